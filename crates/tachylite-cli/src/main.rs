@@ -1,0 +1,3 @@
+//! The `tachylite` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Tachylite's CPU target.

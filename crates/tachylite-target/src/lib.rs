@@ -1,0 +1,1 @@
+//! The interface between Tachylite and the devices it runs on.

@@ -1,0 +1,1 @@
+//! A tensor-graph compiler and inference engine for CPUs and Vulkan GPUs.

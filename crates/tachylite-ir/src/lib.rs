@@ -1,1 +1,49 @@
 //! Tachylite's intermediate representation.
+//!
+//! A [`Module`] is a list of SSA instructions over one closed set of operators, [`Op`]. Every
+//! instruction is checked as it is added, so a module is well typed by construction. Sizes are
+//! [`Dim`]s, which may be symbolic; a [`Source`] settles questions about them with a [`Builder`],
+//! which records the answers as guards.
+//!
+//! This crate is an internal layer of `tachylite`. Its interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod constant;
+mod dim;
+mod dtype;
+mod error;
+mod expr;
+mod fused;
+mod guard;
+mod infer;
+mod layout;
+mod module;
+mod op;
+mod scalar;
+mod scalar_op;
+mod signature;
+mod source;
+mod tensor;
+mod types;
+mod verify;
+
+pub use builder::{Axis, Builder};
+pub use constant::{Constant, Contents};
+pub use dim::{Atom, Dim, Sizes, Symbol, Term};
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use expr::{Expr, Node, NodeId};
+pub use fused::{Fused, Operand, Store};
+pub use guard::Guard;
+pub use layout::{Layout, Mode};
+pub use module::{Instruction, Module, Origin, ValueId};
+pub use op::{Attention, Conv, ConvLayout, Norm, Op, Padding, Reduction, Slice, Window};
+pub use scalar::Scalar;
+pub use scalar_op::ScalarOp;
+pub use signature::{Argument, Signature};
+pub use source::{Source, Stage};
+pub use tensor::{Tensor, TensorMut};
+pub use types::{Shape, TensorType, Type, inverse_permutation, permuted};
+pub use verify::verify;

@@ -1,1 +1,21 @@
 //! The interface between Tachylite and the devices it runs on.
+//!
+//! Work reaches a device in three steps, each rarer than the next: a [`Target`] compiles a module
+//! into an [`Executable`], which is bound to actual sizes, and the [`Bound`] plan is run.
+//! [`Schedule`] and [`MemoryPlan`] are the parts of that which targets have in common.
+//!
+//! This crate is an internal layer of `tachylite`. Its interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod data;
+mod memory;
+mod schedule;
+mod target;
+mod work;
+
+pub use data::{Data, Destination, DeviceBuffer, DeviceMemory};
+pub use memory::{Lifetime, MemoryPlan};
+pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
+pub use target::{Bound, Executable, KernelTime, Speed, Target};
+pub use work::Work;

@@ -1,0 +1,212 @@
+//! Building a module for particular inputs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::guard::Assumptions;
+use crate::signature::InputPattern;
+use crate::{
+    Argument, Dim, Module, Op, Origin, Result, Scalar, Signature, Stage, Tensor, TensorType,
+    ValueId, bail, ensure,
+};
+
+/// How a plan should treat one axis of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis<'a> {
+    /// The size is compiled in.
+    Fixed,
+    /// The size gets a symbol of its own.
+    Free,
+    /// The size shares a symbol with the axes that have the same name and the same size.
+    Named(&'a str),
+}
+
+/// Builds a [`Stage`]: a module together with the guards under which it is right.
+///
+/// Answering a question may eliminate a symbol from the whole module. Dims obtained earlier stay
+/// valid, and may be passed back in; only their structure is out of date, so compare them with
+/// [`Builder::equal`] and not with `==`.
+pub struct Builder<'a> {
+    module: Module,
+    assumptions: Assumptions,
+    inputs: Vec<(&'a dyn Argument, InputPattern)>,
+    named: HashMap<(String, usize), Dim>,
+    origin: Option<Origin>,
+}
+
+impl<'a> Builder<'a> {
+    /// Starts a module with the given name.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self {
+            module: Module::new(name),
+            assumptions: Assumptions::default(),
+            inputs: Vec::new(),
+            named: HashMap::new(),
+            origin: None,
+        }
+    }
+
+    /// The instructions so far.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// Sets the origin of the instructions that follow, and returns the one before.
+    pub fn set_origin(&mut self, origin: Option<Origin>) -> Option<Origin> {
+        std::mem::replace(&mut self.origin, origin)
+    }
+
+    /// Adds the next parameter, shaped like `argument`. Sizes 0 and 1 are always compiled in.
+    pub fn input(
+        &mut self,
+        name: &str,
+        argument: &'a dyn Argument,
+        axes: &[Axis<'_>],
+    ) -> Result<ValueId> {
+        ensure!(
+            axes.len() == argument.shape().len(),
+            InvalidInput,
+            "the input {name:?} should have {} axes, but is {}",
+            axes.len(),
+            TensorType::of(argument)
+        );
+        let dims = (axes.iter().zip(argument.shape())).map(|(axis, &size)| match axis {
+            Axis::Fixed => size.into(),
+            Axis::Free => self.assumptions.fresh(size as i64),
+            Axis::Named(name) => (self.named.entry((name.to_string(), size)))
+                .or_insert_with(|| self.assumptions.fresh(size as i64))
+                .clone(),
+        });
+        let ty = TensorType::new(argument.dtype(), dims);
+        let pattern = InputPattern {
+            ty: ty.clone(),
+            extents: None,
+            exact: None,
+        };
+        self.inputs.push((argument, pattern));
+        let name = name.into();
+        self.add(Op::Parameter { name, ty }, &[])
+    }
+
+    fn position_of(&self, parameter: ValueId) -> Result<usize> {
+        match self.module.parameters().binary_search(&parameter) {
+            Ok(position) if position < self.inputs.len() => Ok(position),
+            _ => bail!(Internal, "{parameter} is not an input"),
+        }
+    }
+
+    /// The elements of a small input. The plan will serve only inputs with exactly these.
+    pub fn input_contents(&mut self, parameter: ValueId) -> Result<Tensor> {
+        let position = self.position_of(parameter)?;
+        let (argument, pattern) = &mut self.inputs[position];
+        Ok(pattern.exact.insert(argument.contents()?).clone())
+    }
+
+    /// The elements of a small integer input, as sizes: those above 1 become symbols, and the rest
+    /// are guarded by value.
+    pub fn input_extents(&mut self, parameter: ValueId) -> Result<Vec<Dim>> {
+        let position = self.position_of(parameter)?;
+        let (argument, pattern) = &mut self.inputs[position];
+        if let Some(extents) = &pattern.extents {
+            return Ok(extents.clone());
+        }
+        let contents = argument.contents()?;
+        let elements = Scalar::elements_of(&contents);
+        let extents = elements.map(|element| self.assumptions.fresh(element.to_i64()));
+        Ok(pattern.extents.insert(extents.collect()).clone())
+    }
+
+    /// Appends an instruction, guarding that its sizes are not negative and that a slice stays
+    /// inside its input.
+    pub fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
+        let op = op.into().map_dims(&|dim| self.assumptions.resolve(dim));
+        let value = self.module.add_from(self.origin.clone(), op, inputs)?;
+        let instruction = &self.module[value];
+        for ty in instruction.ty.tensors() {
+            for dim in ty.shape.iter().filter(|dim| dim.as_symbol().is_none()) {
+                ensure!(
+                    self.assumptions.non_negative(dim)?,
+                    InvalidInput,
+                    "the input is too small: the result would be {}",
+                    ty.map_dims(&|dim| self.at_hints(dim))
+                );
+            }
+        }
+        if let Op::Slice(slice) = &instruction.op {
+            let (slice, input) = (slice.clone(), self.module.ty(inputs[0]).clone());
+            if self.less(&Dim::ZERO, &slice.length)? {
+                let last = &slice.start + (&slice.length - 1) * slice.step;
+                for position in [&slice.start, &last] {
+                    ensure!(
+                        !self.less(position, &Dim::ZERO)?
+                            && self.less(position, &input.shape[slice.axis])?,
+                        InvalidInput,
+                        "axis {} of {} has no position {}",
+                        slice.axis,
+                        input.map_dims(&|dim| self.at_hints(dim)),
+                        self.at_hints(position)
+                    );
+                }
+            }
+        }
+        Ok(value)
+    }
+
+    /// The dim's value for the present inputs, for use in messages. Adds no guard.
+    pub fn at_hints(&self, dim: &Dim) -> Dim {
+        (dim.evaluate(&self.assumptions.hints)).map_or_else(|_| dim.clone(), Dim::from)
+    }
+
+    /// The dim in terms of the symbols that remain.
+    pub fn resolve(&self, dim: &Dim) -> Dim {
+        self.assumptions.resolve(dim)
+    }
+
+    /// Whether two dims are equal. If so, they are the same dim throughout the module from now on.
+    pub fn equal(&mut self, left: &Dim, right: &Dim) -> Result<bool> {
+        if left == right {
+            return Ok(true);
+        }
+        let eliminated = self.assumptions.eliminated();
+        let answer = self.assumptions.is_zero(&(left - right))?;
+        if self.assumptions.eliminated() > eliminated {
+            self.module = self.module.map_dims(&|dim| self.assumptions.resolve(dim));
+        }
+        Ok(answer)
+    }
+
+    /// Whether `left < right`.
+    pub fn less(&mut self, left: &Dim, right: &Dim) -> Result<bool> {
+        Ok(!self.assumptions.non_negative(&(left - right))?)
+    }
+
+    /// The dim's value. The plan will serve only inputs that give exactly this one.
+    pub fn pin(&mut self, dim: &Dim) -> Result<i64> {
+        let value = dim.evaluate(&self.assumptions.hints)?;
+        self.equal(dim, &value.into())?;
+        Ok(value)
+    }
+
+    /// The finished stage, with nothing left over.
+    pub fn finish(mut self, outputs: &[ValueId]) -> Result<Stage> {
+        self.module.set_outputs(outputs)?;
+        let Assumptions {
+            hints,
+            guards,
+            definitions,
+            ..
+        } = self.assumptions;
+        let signature = Signature {
+            inputs: self.inputs.into_iter().map(|input| input.1).collect(),
+            symbol_count: hints.0.len(),
+            definitions,
+            guards: guards.into_iter().collect(),
+        };
+        Ok(Stage {
+            module: self.module,
+            signature,
+            hints,
+            rest: None,
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! Weights and other constants.
+//!
+//! A large constant that derives from others, such as a transposed weight, is kept as a recipe and
+//! evaluated only when a target packs it. Constants compare by what they are made of, so two plans
+//! that derive the same weight share one packed copy.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::tensor::check_byte_length;
+use crate::{DType, Op, Result, Scalar, Tensor, TensorType, Type, bail, error};
+
+/// A tensor that is known at compile time. Cheap to clone, compare and hash.
+#[derive(Clone)]
+pub struct Constant(Arc<Inner>);
+
+struct Inner {
+    ty: TensorType,
+    shape: Vec<usize>,
+    contents: Contents,
+    fingerprint: u64,
+}
+
+/// Where a [`Constant`]'s elements come from.
+pub enum Contents {
+    /// Little-endian elements at any alignment, often in a mapped file.
+    Stored(Bytes),
+    /// The result of an operator on other constants.
+    Recipe {
+        /// The operator.
+        op: Op,
+        /// Its inputs.
+        inputs: Vec<Constant>,
+    },
+}
+
+impl Constant {
+    /// A constant that shares the given little-endian bytes, whatever their alignment.
+    pub fn from_shared(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
+        check_byte_length(dtype, &shape, bytes.len())?;
+        Ok(Self::new(dtype, shape, Contents::Stored(bytes)))
+    }
+
+    /// The result of `op` on `inputs`, not yet evaluated.
+    pub fn recipe(op: Op, inputs: Vec<Constant>) -> Result<Self> {
+        let types: Vec<_> = inputs.iter().map(Constant::ty).collect();
+        let Type::Tensor(ty) = op.infer(&types)? else {
+            bail!(InvalidModel, "a constant cannot be a tuple");
+        };
+        let shape = (ty.shape.as_constant())
+            .ok_or_else(|| error!(InvalidModel, "a constant cannot have the type {ty}"))?;
+        Ok(Self::new(ty.dtype, shape, Contents::Recipe { op, inputs }))
+    }
+
+    fn new(dtype: DType, shape: Vec<usize>, contents: Contents) -> Self {
+        /// Enough to tell weights apart without paging them in.
+        const SAMPLED_BYTES: usize = 128;
+        let mut hasher = DefaultHasher::new();
+        (dtype, &shape).hash(&mut hasher);
+        match &contents {
+            Contents::Stored(bytes) => bytes[..bytes.len().min(SAMPLED_BYTES)].hash(&mut hasher),
+            Contents::Recipe { op, inputs } => (op, inputs).hash(&mut hasher),
+        }
+        Self(Arc::new(Inner {
+            ty: TensorType::new(dtype, shape.iter().copied()),
+            shape,
+            contents,
+            fingerprint: hasher.finish(),
+        }))
+    }
+
+    /// The type, whose dims are all constant.
+    pub fn ty(&self) -> &TensorType {
+        &self.0.ty
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.0.ty.dtype
+    }
+
+    /// The sizes of the axes.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// The number of elements.
+    pub fn count(&self) -> usize {
+        (self.shape().iter()).fold(1, |count, &size| count.saturating_mul(size))
+    }
+
+    /// The stored bytes or the recipe.
+    pub fn contents(&self) -> &Contents {
+        &self.0.contents
+    }
+
+    /// The elements, unless they are a recipe, which takes an evaluator. Stored bytes are copied
+    /// only if they are misaligned.
+    pub fn stored(&self) -> Result<Option<Tensor>> {
+        let Contents::Stored(bytes) = self.contents() else {
+            return Ok(None);
+        };
+        Tensor::from_shared(self.dtype(), self.shape().to_vec(), bytes.clone()).map(Some)
+    }
+
+    /// The element, if exactly one is stored.
+    pub fn as_scalar(&self) -> Option<Scalar> {
+        match self.contents() {
+            Contents::Stored(bytes) if self.count() == 1 => {
+                Some(Scalar::from_le_bytes(self.dtype(), bytes))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        let contents = Contents::Stored(tensor.shared_bytes());
+        Self::new(tensor.dtype(), tensor.shape().to_vec(), contents)
+    }
+}
+
+impl From<Scalar> for Constant {
+    fn from(scalar: Scalar) -> Self {
+        let bytes = &scalar.bits().to_le_bytes()[..scalar.dtype().bytes_for(1)];
+        let contents = Contents::Stored(Bytes::copy_from_slice(bytes));
+        Self::new(scalar.dtype(), Vec::new(), contents)
+    }
+}
+
+impl PartialEq for Contents {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stored(left), Self::Stored(right)) => {
+                std::ptr::eq(&left[..], &right[..]) || left == right
+            }
+            (
+                Self::Recipe { op, inputs },
+                Self::Recipe {
+                    op: other_op,
+                    inputs: other_inputs,
+                },
+            ) => op == other_op && inputs == other_inputs,
+            _ => false,
+        }
+    }
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        let (left, right) = (&self.0, &other.0);
+        Arc::ptr_eq(left, right)
+            || (left.fingerprint == right.fingerprint
+                && left.ty == right.ty
+                && left.contents == right.contents)
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.0.fingerprint);
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.contents() {
+            Contents::Stored(_) => write!(formatter, "{}", self.ty()),
+            Contents::Recipe { op, inputs } => write!(formatter, "{}{inputs:?}", op.name()),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Element types.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytemuck::{CheckedBitPattern, NoUninit};
+use half::{bf16, f16};
+
+use crate::{Error, error};
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that can be the element of a [`Tensor`](crate::Tensor).
+pub trait Element:
+    sealed::Sealed + NoUninit + CheckedBitPattern + Default + PartialOrd + fmt::Debug + Send + Sync
+{
+    /// The element type that this Rust type stands for.
+    const DTYPE: DType;
+}
+
+macro_rules! dtypes {
+    ($($variant:ident($element:ident) $doc:literal,)*) => {
+        /// The type of a tensor's elements.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum DType {
+            $(#[doc = $doc] $variant,)*
+        }
+
+        impl DType {
+            /// Every element type.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The size of one element in bits.
+            pub const fn bits(self) -> usize {
+                match self {
+                    $(Self::$variant => 8 * size_of::<$element>(),)*
+                }
+            }
+
+            /// The type's name, such as `f32`.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($element),)*
+                }
+            }
+        }
+
+        $(
+            impl sealed::Sealed for $element {}
+
+            impl Element for $element {
+                const DTYPE: DType = DType::$variant;
+            }
+        )*
+    };
+}
+
+dtypes! {
+    Bool(bool) "A truth value, stored as a byte that is 0 or 1.",
+    I8(i8) "An 8-bit signed integer.",
+    U8(u8) "An 8-bit unsigned integer.",
+    I16(i16) "A 16-bit signed integer.",
+    U16(u16) "A 16-bit unsigned integer.",
+    I32(i32) "A 32-bit signed integer.",
+    U32(u32) "A 32-bit unsigned integer.",
+    I64(i64) "A 64-bit signed integer.",
+    U64(u64) "A 64-bit unsigned integer.",
+    F16(f16) "An IEEE half-precision float.",
+    BF16(bf16) "A 16-bit float with the range of `f32`.",
+    F32(f32) "An IEEE single-precision float.",
+    F64(f64) "An IEEE double-precision float.",
+}
+
+impl DType {
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a signed or unsigned integer type.
+    pub const fn is_integer(self) -> bool {
+        self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    /// Whether this is a signed integer type.
+    pub const fn is_signed_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    /// The bytes that `count` elements take, or `usize::MAX` if that overflows.
+    pub const fn bytes_for(self, count: usize) -> usize {
+        match count.checked_mul(self.bits()) {
+            Some(bits) => bits.div_ceil(8),
+            None => usize::MAX,
+        }
+    }
+
+    /// The type in which sums of this type accumulate unless a program says otherwise: `f32` for
+    /// the 16-bit floats, else the type itself.
+    pub const fn accumulator(self) -> Self {
+        match self {
+            Self::F16 | Self::BF16 => Self::F32,
+            other => other,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = Self::ALL.iter().find(|dtype| dtype.name() == name);
+        known
+            .copied()
+            .ok_or_else(|| error!(InvalidInput, "unknown element type {name:?}"))
+    }
+}

@@ -1,0 +1,267 @@
+//! Tensors in host memory.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{DType, Element, Result, Scalar, ensure, error};
+
+/// An immutable, row-major array in host memory. Cloning one shares its elements.
+///
+/// Two tensors are equal when their types, shapes and bits are.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Aligned for `dtype`, and all 0 or 1 if that is `bool`.
+    bytes: Bytes,
+}
+
+/// Lends a vector's memory to [`Bytes`], which keeps its alignment.
+struct Owner<T>(Vec<T>);
+
+impl<T: Element> AsRef<[u8]> for Owner<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+fn element_count(shape: &[usize]) -> usize {
+    (shape.iter()).fold(1, |count, &size| count.saturating_mul(size))
+}
+
+pub(crate) fn check_byte_length(dtype: DType, shape: &[usize], length: usize) -> Result<()> {
+    let expected = dtype.bytes_for(element_count(shape));
+    ensure!(
+        length == expected,
+        InvalidInput,
+        "{dtype}{shape:?} takes {expected} bytes, but the data has {length}"
+    );
+    Ok(())
+}
+
+impl Tensor {
+    /// A tensor of the given shape. A `Vec` of elements is taken over without a copy.
+    ///
+    /// Fails if the number of elements is not the product of the shape.
+    pub fn new<T: Element>(
+        shape: impl Into<Vec<usize>>,
+        elements: impl Into<Vec<T>>,
+    ) -> Result<Self> {
+        let (shape, elements) = (shape.into(), elements.into());
+        ensure!(
+            elements.len() == element_count(&shape),
+            InvalidInput,
+            "the shape {shape:?} holds {} elements, but {} were given",
+            element_count(&shape),
+            elements.len()
+        );
+        Ok(Self::from_parts(shape, elements))
+    }
+
+    /// A tensor with one axis.
+    pub fn vector<T: Element>(elements: impl Into<Vec<T>>) -> Self {
+        let elements = elements.into();
+        Self::from_parts(vec![elements.len()], elements)
+    }
+
+    /// A tensor with no axes and one element.
+    pub fn scalar<T: Element>(element: T) -> Self {
+        Self::from_parts(Vec::new(), vec![element])
+    }
+
+    /// A tensor copied from little-endian bytes. For `bool`, any byte but 0 is true.
+    pub fn from_bytes(dtype: DType, shape: impl Into<Vec<usize>>, bytes: &[u8]) -> Result<Self> {
+        let shape = shape.into();
+        check_byte_length(dtype, &shape, bytes.len())?;
+        let mut tensor = TensorMut::zeroed(dtype, shape)?;
+        tensor.as_bytes_mut().copy_from_slice(bytes);
+        Ok(tensor.freeze())
+    }
+
+    fn from_parts<T: Element>(shape: Vec<usize>, elements: Vec<T>) -> Self {
+        Self {
+            dtype: T::DTYPE,
+            shape,
+            bytes: Bytes::from_owner(Owner(elements)),
+        }
+    }
+
+    /// Shares bytes of the right length where they can be read in place, and copies them elsewhere.
+    pub(crate) fn from_shared(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
+        let is_aligned = bytes.as_ptr().addr().is_multiple_of(dtype.bytes_for(1));
+        if !is_aligned || dtype == DType::Bool {
+            return Self::from_bytes(dtype, shape, &bytes);
+        }
+        Ok(Self {
+            dtype,
+            shape,
+            bytes,
+        })
+    }
+
+    pub(crate) fn shared_bytes(&self) -> Bytes {
+        self.bytes.clone()
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The sizes of the axes, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        element_count(&self.shape)
+    }
+
+    /// Whether some axis has size 0.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The elements in row-major order. Fails if `T` is not the element type.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        check_element::<T>(self.dtype)?;
+        if self.is_empty() {
+            return Ok(&[]);
+        }
+        bytemuck::checked::try_cast_slice(&self.bytes).map_err(|cause| error!(Internal, "{cause}"))
+    }
+
+    /// The elements as little-endian bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Every element converted to `f64`, whatever its type.
+    pub fn to_f64_vec(&self) -> Vec<f64> {
+        Scalar::elements_of(self).map(Scalar::to_f64).collect()
+    }
+
+    /// The same elements under another shape, without a copy.
+    pub fn reshape(&self, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        let shape = shape.into();
+        ensure!(
+            element_count(&shape) == self.len(),
+            InvalidInput,
+            "cannot reshape {:?} to {shape:?}",
+            self.shape
+        );
+        Ok(Self {
+            shape,
+            ..self.clone()
+        })
+    }
+}
+
+fn check_element<T: Element>(dtype: DType) -> Result<()> {
+    ensure!(
+        T::DTYPE == dtype,
+        InvalidInput,
+        "the tensor holds {dtype}, not {}",
+        T::DTYPE
+    );
+    Ok(())
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        write!(formatter, "{}{:?} {{", self.dtype, self.shape)?;
+        for (position, element) in Scalar::elements_of(self).take(SHOWN).enumerate() {
+            let separator = if position == 0 { "" } else { ", " };
+            write!(formatter, "{separator}{element}")?;
+        }
+        formatter.write_str(if self.len() > SHOWN { ", ...}" } else { "}" })
+    }
+}
+
+/// A tensor that is still being written.
+#[derive(Debug)]
+pub struct TensorMut {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Words, so that the memory is aligned for every element type.
+    words: Vec<u64>,
+    byte_length: usize,
+}
+
+impl TensorMut {
+    /// A tensor of zeros. Fails instead of aborting if there is too little memory.
+    pub fn zeroed(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        let shape = shape.into();
+        let byte_length = dtype.bytes_for(element_count(&shape));
+        let words = bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>()))
+            .map_err(|()| error!(OutOfMemory, "too little memory for {dtype}{shape:?}"))?;
+        Ok(Self {
+            dtype,
+            shape,
+            words,
+            byte_length,
+        })
+    }
+
+    /// The elements as little-endian bytes, aligned for any element type.
+    pub fn as_bytes_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.byte_length]
+    }
+
+    /// The elements in row-major order. Fails if `T` is not the element type.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        check_element::<T>(self.dtype)?;
+        bytemuck::checked::try_cast_slice_mut(self.as_bytes_mut())
+            .map_err(|cause| error!(Internal, "{cause}"))
+    }
+
+    /// The finished tensor.
+    pub fn freeze(mut self) -> Tensor {
+        if self.dtype == DType::Bool {
+            for byte in self.as_bytes_mut() {
+                *byte = u8::from(*byte != 0);
+            }
+        }
+        Tensor {
+            dtype: self.dtype,
+            shape: self.shape,
+            bytes: Bytes::from_owner(Owner(self.words)).slice(..self.byte_length),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn misfits_are_errors() {
+        let message = |result: Result<Tensor>| result.unwrap_err().to_string();
+        assert_eq!(
+            message(Tensor::new([2, 2], [1.0_f32; 3])),
+            "the shape [2, 2] holds 4 elements, but 3 were given"
+        );
+        assert_eq!(
+            message(Tensor::from_bytes(DType::I32, [2], &[0; 7])),
+            "i32[2] takes 8 bytes, but the data has 7"
+        );
+        assert!(Tensor::scalar(1_i32).as_slice::<f32>().is_err());
+        assert!(TensorMut::zeroed(DType::F32, [usize::MAX, 2]).is_err());
+    }
+
+    #[test]
+    fn any_nonzero_byte_is_true() {
+        let tensor = Tensor::from_bytes(DType::Bool, [3], &[0, 1, 7]).unwrap();
+        assert_eq!(tensor.as_slice::<bool>().unwrap(), [false, true, true]);
+    }
+
+    #[test]
+    fn misaligned_shared_bytes_are_copied() {
+        let bytes = Tensor::vector([0x0100_u32, 0]).shared_bytes().slice(1..5);
+        let tensor = Tensor::from_shared(DType::U32, vec![1], bytes).unwrap();
+        assert_eq!(tensor.as_slice::<u32>().unwrap(), [1]);
+    }
+}

@@ -1,0 +1,129 @@
+//! Tensors on their way into and out of a target.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use tachylite_ir::{Argument, DType, Result, Tensor, TensorMut, TensorType, ensure};
+
+/// An allocation on a device. It keeps the device alive, and frees itself when dropped.
+pub trait DeviceMemory: Any + Send + Sync {
+    /// The name of the target that allocated it.
+    fn device_name(&self) -> String;
+    /// Copies the start of the allocation to the host.
+    fn read(&self, bytes: &mut [u8]) -> Result<()>;
+    /// Overwrites the start of the allocation.
+    fn write(&self, bytes: &[u8]) -> Result<()>;
+}
+
+/// A row-major tensor in a device's memory. Clones refer to the same memory.
+#[derive(Clone)]
+pub struct DeviceBuffer {
+    dtype: DType,
+    shape: Vec<usize>,
+    memory: Arc<dyn DeviceMemory>,
+}
+
+impl DeviceBuffer {
+    /// Gives a type to memory that is large enough for it.
+    pub fn new(dtype: DType, shape: Vec<usize>, memory: Arc<dyn DeviceMemory>) -> Self {
+        Self {
+            dtype,
+            shape,
+            memory,
+        }
+    }
+
+    /// The allocation, if it is of the given kind.
+    pub fn memory<Memory: DeviceMemory>(&self) -> Option<&Memory> {
+        (&*self.memory as &dyn Any).downcast_ref()
+    }
+
+    /// The name of the target that allocated it.
+    pub fn device_name(&self) -> String {
+        self.memory.device_name()
+    }
+
+    /// Whether two buffers are the same memory.
+    pub fn aliases(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.memory, &other.memory)
+    }
+
+    /// Overwrites the buffer with a tensor of the same type.
+    pub fn write(&self, tensor: &Tensor) -> Result<()> {
+        ensure!(
+            (tensor.dtype(), tensor.shape()) == (self.dtype, &self.shape[..]),
+            InvalidInput,
+            "cannot write {} into a buffer of {}",
+            TensorType::of(tensor),
+            TensorType::of(self)
+        );
+        self.memory.write(tensor.as_bytes())
+    }
+}
+
+impl Argument for DeviceBuffer {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn contents(&self) -> Result<Tensor> {
+        let mut tensor = TensorMut::zeroed(self.dtype, &self.shape[..])?;
+        self.memory.read(tensor.as_bytes_mut())?;
+        Ok(tensor.freeze())
+    }
+}
+
+impl fmt::Debug for DeviceBuffer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ty = TensorType::of(self);
+        write!(formatter, "{ty} on {}", self.device_name())
+    }
+}
+
+/// A tensor on the host or on a device.
+#[derive(Clone, Debug)]
+pub enum Data {
+    /// In host memory. A device copies it as part of the run.
+    Host(Tensor),
+    /// In a device's memory.
+    Device(DeviceBuffer),
+}
+
+impl Data {
+    fn inner(&self) -> &dyn Argument {
+        match self {
+            Self::Host(tensor) => tensor,
+            Self::Device(buffer) => buffer,
+        }
+    }
+}
+
+impl Argument for Data {
+    fn dtype(&self) -> DType {
+        self.inner().dtype()
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.inner().shape()
+    }
+
+    fn contents(&self) -> Result<Tensor> {
+        self.inner().contents()
+    }
+}
+
+/// Where an output should go.
+#[derive(Clone, Debug)]
+pub enum Destination {
+    /// To a new host tensor.
+    Host,
+    /// To new memory wherever the target computes: a buffer on a device, a tensor on the host.
+    Resident,
+    /// Into this buffer.
+    Into(DeviceBuffer),
+}

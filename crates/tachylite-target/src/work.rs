@@ -1,0 +1,83 @@
+//! How much arithmetic and memory traffic an operator stands for.
+
+use tachylite_ir::{Dim, Fused, Layout, Node, Op, Result, Sizes, TensorType};
+
+/// The two numbers that bound a kernel's time from below.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Arithmetic operations, counting a multiply-add as two.
+    pub flops: u64,
+    /// Bytes moved if each element is read or written once.
+    pub bytes: u64,
+}
+
+impl Work {
+    /// The work of an operator on its own, which writes its result to memory.
+    pub fn of_op(
+        op: &Op,
+        inputs: &[&TensorType],
+        result: &TensorType,
+        sizes: &Sizes,
+    ) -> Result<Self> {
+        let result_bytes = result.bytes(sizes)? as u64;
+        let mut bytes = result_bytes;
+        for input in inputs {
+            let whole = input.bytes(sizes)? as u64;
+            let is_selective = matches!(op, Op::Gather { .. } | Op::Slice(_));
+            bytes = bytes.saturating_add(match is_selective {
+                true => whole.min(result_bytes),
+                false => whole,
+            });
+        }
+        let flops = flops(op, inputs, &result.shape.count()).length(sizes)? as u64;
+        Ok(Self { flops, bytes })
+    }
+
+    /// The work of a fused kernel: its anchor's arithmetic, and its loads and stores.
+    pub fn of_kernel(fused: &Fused, sizes: &Sizes) -> Result<Self> {
+        let count = fused.shape.count();
+        let selected = match fused.anchor {
+            Some(Op::Gather { .. }) => count.length(sizes)?,
+            _ => usize::MAX,
+        };
+        let mut bytes = 0_usize;
+        for (_, node, dtype) in fused.exprs().flat_map(|expr| expr.iter()) {
+            if let Node::Load { layout, .. } = node {
+                let elements = distinct_elements(layout).length(sizes)?.min(selected);
+                bytes = bytes.saturating_add(dtype.bytes_for(elements));
+            }
+        }
+        for store in &fused.stores {
+            bytes = bytes.saturating_add(store.ty.bytes(sizes)?);
+        }
+        let operands: Vec<_> = fused.operands.iter().map(|operand| operand.ty()).collect();
+        let flops = match &fused.anchor {
+            Some(anchor) => flops(anchor, &operands.iter().collect::<Vec<_>>(), &count),
+            None => count,
+        };
+        Ok(Self {
+            flops: flops.length(sizes)? as u64,
+            bytes: bytes as u64,
+        })
+    }
+}
+
+fn distinct_elements(layout: &Layout) -> Dim {
+    let moving = layout.axes.iter().flatten().filter(|mode| mode.stride != 0);
+    moving.map(|mode| &mode.size).product()
+}
+
+fn flops(op: &Op, inputs: &[&TensorType], results: &Dim) -> Dim {
+    let from_end = |input: usize, back: usize| &inputs[input].shape[inputs[input].rank() - back];
+    match op {
+        Op::MatMul { .. } => results * from_end(0, 1) * 2,
+        Op::Conv(_) => results * inputs[1].shape[1..].iter().product::<Dim>() * 2,
+        Op::Attention(_) => (inputs[0].shape.count() + results) * from_end(1, 2) * 2,
+        Op::WindowReduce { windows, .. } => {
+            results * windows.iter().map(|window| window.size).product::<Dim>()
+        }
+        Op::Reduce { .. } => inputs[0].shape.count(),
+        Op::Elementwise(_) | Op::Softmax | Op::Normalize { .. } => results.clone(),
+        _ => Dim::ZERO,
+    }
+}

@@ -1,3 +1,143 @@
-//! Project automation.
+//! The project's chores: `cargo xtask help` lists them.
+//!
+//! What they need besides Rust is installed on first use, outside the checkout, in the folder that
+//! [`workspace::Workspace`] names. Nothing else on the machine is changed.
 
-fn main() {}
+mod conda;
+mod process;
+mod python;
+#[cfg(feature = "shaderc")]
+mod shaders;
+mod test;
+mod vulkan;
+mod workspace;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use process::{Run, build};
+use python::Python;
+use workspace::Workspace;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Tachylite's chores")]
+enum Task {
+    /// Sets up what the tests need, and runs them on every Vulkan driver that can be had
+    Test {
+        /// Passed to `cargo test`, such as a filter or `--test models`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Runs rustfmt, clippy and rustdoc on the Rust, and ruff and mypy on the Python
+    Lint,
+    /// Compiles shaders/ into the SPIR-V that is committed
+    Shaders {
+        /// Change nothing, and fail if the SPIR-V is out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Exports the test models with their expected outputs
+    #[command(disable_help_flag = true)]
+    Models {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Checks Tachylite on real models, and times it and its peers in turn
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+fn main() -> ExitCode {
+    let task = Task::parse();
+    let outcome = Workspace::locate().and_then(|workspace| match task {
+        Task::Test { arguments } => test::run(&workspace, &arguments),
+        Task::Lint => lint(&workspace),
+        Task::Shaders { check } => shaders(&workspace, check),
+        Task::Models { arguments } => python::export_models(&workspace, &arguments),
+        Task::Bench { arguments } => bench(&workspace, &arguments),
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn lint(workspace: &Workspace) -> Result<()> {
+    workspace.cargo("fmt --all --check").run()?;
+
+    let python = Python::install(workspace)?;
+    let ruff = |verb: &str| {
+        let mut command = python.module("ruff");
+        command
+            .args([verb, "--no-cache"])
+            .current_dir(workspace.root());
+        command
+    };
+    ruff("check").run()?;
+    ruff("format").arg("--check").run()?;
+    python
+        .module("mypy")
+        .current_dir(python.scripts())
+        .arg("--cache-dir")
+        .arg(workspace.cached("mypy"))
+        .arg(".")
+        .run()?;
+
+    // With all features xtask links shaderc, whose build script otherwise builds it from source.
+    let libraries = vulkan::install_shaderc(workspace)?;
+    let cargo = |arguments: &str| {
+        let mut command = workspace.cargo(arguments);
+        command.env("SHADERC_LIB_DIR", &libraries);
+        command
+    };
+    cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
+    cargo("doc --locked --workspace --all-features --lib --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()
+}
+
+#[cfg(feature = "shaderc")]
+fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
+    shaders::run(workspace.root(), check)
+}
+
+/// Installs shaderc, and hands over to a build of xtask that links it.
+#[cfg(not(feature = "shaderc"))]
+fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
+    let libraries = vulkan::install_shaderc(workspace)?;
+    // Cargo itself must not load the libraries that come with shaderc, so it only builds.
+    let xtask = build(
+        workspace
+            .cargo("build --package xtask --features shaderc")
+            .env("SHADERC_LIB_DIR", &libraries),
+        "xtask",
+    )?;
+    std::process::Command::new(xtask)
+        .arg("shaders")
+        .args(check.then_some("--check"))
+        .env("LD_LIBRARY_PATH", &libraries)
+        .env("DYLD_LIBRARY_PATH", &libraries)
+        .run()
+}
+
+fn bench(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+    let python = Python::install(workspace)?;
+    let mut cargo = workspace.cargo("build --release --package tachylite-cli");
+    python
+        .script("bench.py")
+        .arg("--tachylite")
+        .arg(build(&mut cargo, "tachylite")?)
+        .arg("--folder")
+        .arg(workspace.models(arguments))
+        .args(arguments)
+        .run()
+}

@@ -1,0 +1,144 @@
+"""What a benchmark finds, how it is judged, and how it is shown."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from data_sets import Array
+from engines import Timing
+
+TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
+
+
+def deviation(actual: list[Array], expected: list[Array], precision: str) -> float:
+    """How far the worst output is off; infinite for a wrong shape or a value that is not finite.
+
+    In f32 this is the largest difference over the largest expected value. In f16, where single
+    elements stray, it is the norm of the difference over the norm of the expected values.
+    """
+    if [array.shape for array in actual] != [array.shape for array in expected]:
+        return math.inf
+    order = math.inf if precision == "f32" else 2
+    worst = 0.0
+    for ours, theirs in zip(actual, expected, strict=True):
+        exact = theirs.astype(np.float64).ravel()
+        ratio = np.linalg.norm(ours.ravel() - exact, order) / np.linalg.norm(exact, order)
+        worst = max(worst, float(ratio)) if np.isfinite(ratio) else math.inf
+    return worst
+
+
+@dataclass
+class Check:
+    """One engine's outputs for one data set, against onnxruntime's."""
+
+    model: str
+    engine: str
+    precision: str
+    shape: str
+    deviation: float | None = None
+    failure: str | None = None
+
+    def passed(self) -> bool:
+        return self.deviation is not None and self.deviation <= TOLERANCE[self.precision]
+
+
+@dataclass
+class Side:
+    """One engine's rounds on one model and batch."""
+
+    rounds: list[Timing] = field(default_factory=list)
+    failure: str | None = None
+
+    def medians(self) -> list[float]:
+        return [timing["median_ms"] for timing in self.rounds]
+
+    def cell(self) -> str:
+        if self.failure or not self.rounds:
+            return "failed" if self.failure else "not run"
+        medians = self.medians()
+        return (
+            f"{figure(statistics.median(medians))} ({figure(min(medians))}-{figure(max(medians))})"
+        )
+
+
+@dataclass
+class Race:
+    """Tachylite and one peer on one model and batch."""
+
+    model: str
+    batch: int
+    setting: str
+    peer: str
+    ours: Side = field(default_factory=Side)
+    theirs: Side = field(default_factory=Side)
+
+    def ratio(self) -> float | None:
+        """Tachylite's time over the peer's: below 1 where Tachylite is faster."""
+        if any(side.failure or not side.rounds for side in (self.ours, self.theirs)):
+            return None
+        return statistics.median(self.ours.medians()) / statistics.median(self.theirs.medians())
+
+
+def figure(value: float) -> str:
+    """Three significant digits, never in exponent form."""
+    return f"{value:.3g}" if value < 999 else f"{value:.0f}"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def accuracy(checks: list[Check]) -> str:
+    rows = [
+        [
+            check.model,
+            check.engine,
+            check.precision,
+            check.shape,
+            "" if check.deviation is None else f"{check.deviation:.1e}",
+            "ok" if check.passed() else "FAILED" if check.failure else "WRONG",
+        ]
+        for check in checks
+    ]
+    return table(["model", "engine", "precision", "input", "deviation", "verdict"], rows)
+
+
+def latency(races: list[Race]) -> str:
+    rows = [
+        [
+            race.model,
+            str(race.batch),
+            race.setting,
+            race.ours.cell(),
+            race.peer,
+            race.theirs.cell(),
+            "" if (ratio := race.ratio()) is None else figure(ratio),
+        ]
+        for race in races
+    ]
+    header = ["model", "batch", "setting", "Tachylite, ms", "peer", "peer, ms", "time ratio"]
+    return table(header, rows)
+
+
+def notes(checks: list[Check], races: list[Race]) -> list[str]:
+    """The peers' versions and every failure, each once."""
+    lines = [timing["engine"] for race in races for timing in race.theirs.rounds]
+    lines += [
+        f"{check.model}, {check.engine}, {check.precision}: {check.failure}"
+        for check in checks
+        if check.failure
+    ]
+    lines += [
+        f"{race.model}, Tachylite, {race.setting}: {race.ours.failure}"
+        for race in races
+        if race.ours.failure
+    ]
+    lines += [
+        f"{race.model}, {race.peer}, while timing: {race.theirs.failure}"
+        for race in races
+        if race.theirs.failure and race.theirs.rounds
+    ]
+    return list(dict.fromkeys(" ".join(line.split()) for line in lines))

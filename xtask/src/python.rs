@@ -1,0 +1,98 @@
+//! The Python environment in which the scripts of `xtask/python` run.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::conda;
+use crate::process::Run;
+use crate::workspace::{Workspace, variable};
+
+pub struct Python {
+    interpreter: PathBuf,
+    scripts: PathBuf,
+}
+
+impl Python {
+    /// The interpreter that `TACHYLITE_PYTHON` names, or else one with the pinned packages.
+    pub fn install(workspace: &Workspace) -> Result<Self> {
+        let scripts = workspace.root().join("xtask/python");
+        let interpreter = match variable("TACHYLITE_PYTHON") {
+            Some(interpreter) => interpreter,
+            None => {
+                let file = scripts.join("requirements.txt");
+                let requirements = fs::read_to_string(&file)?;
+                interpreter_in(&workspace.installed("python", &requirements, |prefix| {
+                    create_environment(prefix, &requirements)?;
+                    Command::new(interpreter_in(prefix))
+                        .args(["-m", "pip", "install", "--quiet", "--requirement"])
+                        .arg(&file)
+                        .env("PIP_ROOT_USER_ACTION", "ignore")
+                        .run()
+                })?)
+            }
+        };
+        Ok(Self {
+            interpreter,
+            scripts,
+        })
+    }
+
+    pub fn scripts(&self) -> &Path {
+        &self.scripts
+    }
+
+    pub fn module(&self, name: &str) -> Command {
+        let mut command = Command::new(&self.interpreter);
+        command.args(["-m", name]);
+        command
+    }
+
+    pub fn script(&self, name: &str) -> Command {
+        let mut command = Command::new(&self.interpreter);
+        command.arg(self.scripts.join(name));
+        command.env("ORT_DISABLE_TELEMETRY", "1");
+        command.env("TRANSFORMERS_VERBOSITY", "error");
+        command
+    }
+}
+
+/// Brings the models that `arguments` choose up to date; by default, those that are tested.
+pub fn export_models(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+    Python::install(workspace)?
+        .script("export.py")
+        .arg("--folder")
+        .arg(workspace.models(arguments))
+        .args(arguments)
+        .run()
+}
+
+/// On Linux PyPI's PyTorch brings gigabytes of CUDA with it, so conda-forge's is preferred.
+fn create_environment(prefix: &Path, requirements: &str) -> Result<()> {
+    if !cfg!(target_os = "linux") || conda::client().is_none() {
+        let python = if cfg!(windows) { "python" } else { "python3" };
+        return Command::new(python).args(["-m", "venv"]).arg(prefix).run();
+    }
+    let pinned: Vec<String> = requirements
+        .lines()
+        .filter_map(|line| match line.split_once("==")? {
+            ("torch", version) => Some(format!("pytorch={version}=cpu*")),
+            ("torchvision", version) => Some(format!("torchvision={version}=cpu*")),
+            _ => None,
+        })
+        .collect();
+    let mut packages = vec!["python=3.12", "pip"];
+    packages.extend(pinned.iter().map(String::as_str));
+    conda::create(prefix, &packages)
+}
+
+fn interpreter_in(prefix: &Path) -> PathBuf {
+    prefix.join(if cfg!(windows) {
+        "Scripts/python.exe"
+    } else {
+        "bin/python"
+    })
+}

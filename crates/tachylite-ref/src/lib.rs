@@ -1,1 +1,25 @@
-//! Tachylite's reference evaluator.
+//! Tachylite's reference evaluator: the plainest correct meaning of every operator.
+//!
+//! It is the oracle that targets and passes are tested against, the constant folder, and the last
+//! fallback. Each operator computes in `f64` or in exact integers and rounds once, at the end.
+//! There are no threads and no SIMD.
+//!
+//! This crate is an internal layer of `tachylite`. Its interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod contraction;
+mod elementwise;
+mod fused;
+mod interpreter;
+mod movement;
+mod number;
+mod operator;
+mod reduction;
+mod rows;
+mod strided;
+mod target;
+mod view;
+
+pub use interpreter::{evaluate, materialize, run};
+pub use target::Reference;

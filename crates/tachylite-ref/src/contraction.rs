@@ -1,0 +1,132 @@
+//! Sums of products. Their results are never empty here.
+
+use tachylite_ir::{Conv, DType, Result, Sizes};
+
+use crate::number::{Number, narrowed, widened, zeros};
+use crate::reduction::Sliding;
+use crate::view::{View, count};
+
+/// The number of rows that are multiplied by each column while it is in the cache.
+const ROWS_AT_ONCE: usize = 32;
+
+pub(crate) fn dot<N: Number>(left: &[N], right: &[N]) -> N {
+    /// Separate partial sums, so that an addition need not wait for the one before it.
+    const PARTS: usize = 8;
+    let ((left, left_rest), (right, right_rest)) = (left.as_chunks(), right.as_chunks());
+    let mut sums = [N::default(); PARTS];
+    for (left, right) in left.iter().zip(right) {
+        let (left, right): (&[N; PARTS], &[N; PARTS]) = (left, right);
+        sums = std::array::from_fn(|part| sums[part].plus(left[part].times(right[part])));
+    }
+    let rest = left_rest.iter().zip(right_rest);
+    let rest = rest.map(|(&left, &right)| left.times(right));
+    sums.into_iter().chain(rest).fold(N::default(), N::plus)
+}
+
+/// Sets `sums[i * stride + j]` to the dot product of row `i` and column `j`. Both are consecutive
+/// runs of `depth` numbers, and there must be at least one in a run.
+fn multiply<N: Number>(rows: &[N], columns: &[N], depth: usize, sums: &mut [N], stride: usize) {
+    let blocks = rows.chunks(ROWS_AT_ONCE * depth);
+    for (rows, sums) in blocks.zip(sums.chunks_mut(ROWS_AT_ONCE * stride)) {
+        for (j, column) in columns.chunks(depth).enumerate() {
+            for (i, row) in rows.chunks(depth).enumerate() {
+                sums[i * stride + j] = dot(row, column);
+            }
+        }
+    }
+}
+
+pub(crate) fn matmul<N: Number>(
+    left: &View,
+    right: &View,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<View> {
+    let mut sums = zeros::<N>(count(shape))?;
+    let (depth, width) = (right.size_from_end(2), right.size_from_end(1));
+    if depth > 0 {
+        let last = right.shape.len() - 1;
+        let (rows, columns) = (widened(left)?, widened(&right.move_axis(last, last - 1))?);
+        let height = sums.len() / width / count(&right.shape[..last - 1]);
+        let batches = rows
+            .chunks(height * depth)
+            .zip(columns.chunks(width * depth));
+        for ((rows, columns), sums) in batches.zip(sums.chunks_mut(height * width)) {
+            multiply(rows, columns, depth, sums, width);
+        }
+    }
+    narrowed(dtype, shape, &sums)
+}
+
+/// Works channels last: the patch under each window is a row, and each filter is a column.
+pub(crate) fn conv<N: Number>(
+    [input, weights]: [&View; 2],
+    conv: &Conv,
+    dtype: DType,
+    shape: &[usize],
+    sizes: &Sizes,
+) -> Result<View> {
+    let last = shape.len() - 1;
+    let channel_axis = conv.layout.channel_axis(shape.len());
+    let [input, weights] = [input, weights].map(|view| view.move_axis(channel_axis, last));
+    let (channels, group_channels) = (input.shape[last], weights.shape[last]);
+    let (filters, depth) = (weights.shape[0], count(&weights.shape[1..]));
+    let spatial = &shape[conv.layout.spatial_axes(shape.len())];
+    let mut sums = zeros::<N>(count(shape))?;
+    if depth > 0 {
+        let windows = Windows::new(conv, &input.shape[1..last], spatial, sizes)?;
+        let (pixels, weights) = (widened::<N>(&input)?, widened::<N>(&weights)?);
+        let (taps, group_filters) = (depth / group_channels, filters / conv.groups);
+        let mut patches = zeros::<N>(ROWS_AT_ONCE * depth)?;
+        for (block, sums) in sums.chunks_mut(ROWS_AT_ONCE * filters).enumerate() {
+            let (first, rows) = (block * ROWS_AT_ONCE, sums.len() / filters);
+            let read = |index: usize| windows.pixel(first + index / taps, index % taps);
+            let reads: Vec<_> = (0..rows * taps).map(read).collect();
+            for (group, columns) in weights.chunks(group_filters * depth).enumerate() {
+                for (patch, pixel) in patches.chunks_mut(group_channels).zip(&reads) {
+                    match pixel.map(|pixel| pixel * channels + group * group_channels) {
+                        Some(start) => patch.copy_from_slice(&pixels[start..][..group_channels]),
+                        None => patch.fill(N::default()),
+                    }
+                }
+                let sums = &mut sums[group * group_filters..];
+                multiply(&patches[..rows * depth], columns, depth, sums, filters);
+            }
+        }
+    }
+    let result = narrowed(dtype, &[&shape[..1], spatial, &[filters]].concat(), &sums)?;
+    Ok(result.move_axis(last, channel_axis))
+}
+
+/// A convolution's windows over all of its spatial axes.
+struct Windows<'a> {
+    conv: &'a Conv,
+    sliding: Vec<Sliding<'a>>,
+    input: &'a [usize],
+    output: &'a [usize],
+}
+
+impl<'a> Windows<'a> {
+    fn new(conv: &'a Conv, input: &'a [usize], output: &'a [usize], sizes: &Sizes) -> Result<Self> {
+        let axes = conv.windows.iter().zip(input);
+        let sliding = axes.map(|(window, &size)| Sliding::new(window, size, sizes));
+        Ok(Self {
+            conv,
+            sliding: sliding.collect::<Result<_>>()?,
+            input,
+            output,
+        })
+    }
+
+    /// The input pixel under a tap of an output pixel, unless it is in the padding. Pixels are
+    /// numbered through the whole batch.
+    fn pixel(&self, mut output: usize, mut tap: usize) -> Option<usize> {
+        let (mut pixel, mut stride) = (0, 1);
+        for (axis, sliding) in self.sliding.iter().enumerate().rev() {
+            let (outputs, taps) = (self.output[axis], self.conv.windows[axis].size);
+            pixel += stride * sliding.position(output % outputs, tap % taps)?;
+            (output, tap, stride) = (output / outputs, tap / taps, stride * self.input[axis]);
+        }
+        Some(output * stride + pixel)
+    }
+}

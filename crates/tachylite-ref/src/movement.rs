@@ -1,0 +1,61 @@
+//! The operators that move elements without changing them. Their results are never empty here.
+
+use tachylite_ir::{Padding, Result, Scalar, Sizes, TensorMut};
+
+use crate::number::widened;
+use crate::strided::Placement;
+use crate::view::{View, count, scalar};
+
+pub(crate) fn concat(inputs: &[&View], axis: usize, shape: &[usize]) -> Result<View> {
+    let mut result = TensorMut::zeroed(inputs[0].dtype, shape)?;
+    let mut placement = Placement::row_major(shape);
+    for input in inputs {
+        input.copy_into(&mut result, &placement);
+        placement.advance(axis, input.shape[axis] as i64);
+    }
+    Ok(result.into())
+}
+
+pub(crate) fn pad(
+    input: &View,
+    padding: &[Padding],
+    value: Scalar,
+    shape: &[usize],
+    sizes: &Sizes,
+) -> Result<View> {
+    let mut result = TensorMut::zeroed(input.dtype, shape)?;
+    let mut placement = Placement::row_major(shape);
+    (scalar(value).broadcast(shape)).copy_into(&mut result, &placement);
+    for (axis, ends) in padding.iter().enumerate() {
+        placement.advance(axis, ends.before.evaluate(sizes)?);
+    }
+    input.copy_into(&mut result, &placement);
+    Ok(result.into())
+}
+
+pub(crate) fn gather(data: &View, indices: &View, axis: usize, shape: &[usize]) -> Result<View> {
+    let mut result = TensorMut::zeroed(data.dtype, shape)?;
+    let size = data.shape[axis];
+    if size == 0 {
+        return Ok(result.into());
+    }
+    let (data, indices) = (data.dense()?, widened::<i128>(indices)?);
+    let row_bytes = data.dtype.bytes_for(count(&data.shape[axis + 1..]));
+    let mut rows = result.as_bytes_mut().chunks_mut(row_bytes);
+    for table in data.bytes.chunks(size * row_bytes) {
+        for (&index, row) in indices.iter().zip(&mut rows) {
+            let position = from_start(index, size).clamp(0, size as i128 - 1) as usize;
+            row.copy_from_slice(&table[position * row_bytes..][..row_bytes]);
+        }
+    }
+    Ok(result.into())
+}
+
+/// The position of an index that counts from the end if it is negative.
+fn from_start(index: i128, size: usize) -> i128 {
+    if index < 0 {
+        index + size as i128
+    } else {
+        index
+    }
+}

@@ -1,0 +1,219 @@
+//! The two types that all arithmetic is done in: `f64` for floats, and `i128` for integers and
+//! truth values. An operator widens its inputs, computes, and narrows its result.
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use tachylite_ir::{DType, Result, Scalar, TensorMut, error};
+
+use crate::view::View;
+
+/// The number of elements converted at a time: a few widened blocks fit in the L1 cache.
+pub(crate) const BLOCK: usize = 512;
+
+/// Calls a function that is generic over the [`Number`] that holds an element type.
+macro_rules! by_number {
+    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+        match $dtype.is_float() {
+            true => $function::<f64>($($argument),*),
+            false => $function::<i128>($($argument),*),
+        }
+    };
+}
+pub(crate) use by_number;
+
+/// A type that holds every value of a family of element types.
+pub(crate) trait Number: Copy + Default + PartialOrd + Zeroable {
+    fn of(scalar: Scalar) -> Self;
+    /// Converts at most a [`BLOCK`] of aligned elements.
+    fn widen(dtype: DType, bytes: &[u8], values: &mut [Self]);
+    /// Rounds or wraps at most a [`BLOCK`] of values into aligned elements.
+    fn narrow(dtype: DType, values: &[Self], bytes: &mut [u8]);
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+
+    fn smaller(self, other: Self) -> Self {
+        if self.is_nan() || self <= other {
+            self
+        } else {
+            other
+        }
+    }
+
+    fn larger(self, other: Self) -> Self {
+        if self.is_nan() || self >= other {
+            self
+        } else {
+            other
+        }
+    }
+}
+
+/// Writes a function of each input to the output at the same position.
+#[inline]
+pub(crate) fn map<In: Copy, Out>(inputs: &[In], outputs: &mut [Out], function: impl Fn(In) -> Out) {
+    for (output, &input) in outputs.iter_mut().zip(inputs) {
+        *output = function(input);
+    }
+}
+
+/// Rounds so that rounding again, to a 16-bit float, gives what rounding once would have.
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let (kept, exact) = (f64::from(nearest).abs(), value.abs());
+    let truncated = nearest.to_bits() - u32::from(kept > exact);
+    f32::from_bits(truncated | u32::from(kept != exact))
+}
+
+fn widen_halves(halves: &(impl HalfFloatSliceExt + ?Sized), values: &mut [f64]) {
+    let singles = &mut [0.0; BLOCK][..values.len()];
+    halves.convert_to_f32_slice(singles);
+    map(singles, values, f64::from);
+}
+
+fn narrow_halves(values: &[f64], halves: &mut (impl HalfFloatSliceExt + ?Sized)) {
+    let singles = &mut [0.0; BLOCK][..values.len()];
+    map(values, singles, round_to_odd);
+    halves.convert_from_f32_slice(singles);
+}
+
+impl Number for f64 {
+    fn of(scalar: Scalar) -> Self {
+        scalar.to_f64()
+    }
+
+    fn widen(dtype: DType, bytes: &[u8], values: &mut [Self]) {
+        match dtype {
+            DType::F16 => widen_halves(cast_slice::<_, f16>(bytes), values),
+            DType::BF16 => widen_halves(cast_slice::<_, bf16>(bytes), values),
+            DType::F32 => map(cast_slice::<_, f32>(bytes), values, f64::from),
+            _ => values.copy_from_slice(cast_slice(bytes)),
+        }
+    }
+
+    fn narrow(dtype: DType, values: &[Self], bytes: &mut [u8]) {
+        match dtype {
+            DType::F16 => narrow_halves(values, cast_slice_mut::<_, f16>(bytes)),
+            DType::BF16 => narrow_halves(values, cast_slice_mut::<_, bf16>(bytes)),
+            DType::F32 => map(values, cast_slice_mut(bytes), |value| value as f32),
+            _ => bytes.copy_from_slice(cast_slice(values)),
+        }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    fn times(self, other: Self) -> Self {
+        self * other
+    }
+}
+
+impl Number for i128 {
+    fn of(scalar: Scalar) -> Self {
+        scalar.to_i128()
+    }
+
+    fn widen(dtype: DType, bytes: &[u8], values: &mut [Self]) {
+        fn extend<T: Pod + Into<i128>>(bytes: &[u8], values: &mut [i128]) {
+            map(cast_slice(bytes), values, T::into);
+        }
+        match dtype {
+            DType::Bool => map(bytes, values, |byte| (byte != 0).into()),
+            DType::I8 => extend::<i8>(bytes, values),
+            DType::U8 => extend::<u8>(bytes, values),
+            DType::I16 => extend::<i16>(bytes, values),
+            DType::U16 => extend::<u16>(bytes, values),
+            DType::I32 => extend::<i32>(bytes, values),
+            DType::U32 => extend::<u32>(bytes, values),
+            DType::I64 => extend::<i64>(bytes, values),
+            _ => extend::<u64>(bytes, values),
+        }
+    }
+
+    fn narrow(dtype: DType, values: &[Self], bytes: &mut [u8]) {
+        match dtype.bits() {
+            _ if dtype == DType::Bool => map(values, bytes, |value| (value != 0).into()),
+            8 => map(values, bytes, |value| value as u8),
+            16 => map(values, cast_slice_mut(bytes), |value| value as u16),
+            32 => map(values, cast_slice_mut(bytes), |value| value as u32),
+            _ => map(values, cast_slice_mut(bytes), |value| value as u64),
+        }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+
+    fn times(self, other: Self) -> Self {
+        self.wrapping_mul(other)
+    }
+}
+
+/// A vector of zeros. Fails instead of aborting if there is too little memory.
+pub(crate) fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(count)
+        .map_err(|()| error!(OutOfMemory, "too little memory for {count} numbers"))
+}
+
+/// Reads a non-empty view a block at a time.
+pub(crate) struct Reader {
+    view: View,
+    walk: crate::strided::Walk,
+    /// Words, so that the block is aligned for every element type.
+    block: Vec<u64>,
+}
+
+impl Reader {
+    pub fn new(view: &View) -> Result<Self> {
+        // Reading across a transposed view would miss the cache at every element.
+        let view = match view.walk().transposed_axis() {
+            Some(_) if !view.placement.strides.contains(&0) => view.dense()?,
+            _ => view.clone(),
+        };
+        Ok(Self {
+            walk: view.walk(),
+            block: vec![0; BLOCK.min(view.count())],
+            view,
+        })
+    }
+
+    /// At most a [`BLOCK`] of elements, aligned, from the given row-major index on.
+    pub fn bytes(&mut self, first: usize, count: usize) -> &[u8] {
+        let View { dtype, bytes, .. } = &self.view;
+        let block = &mut cast_slice_mut(&mut self.block)[..dtype.bytes_for(count)];
+        self.walk.read(*dtype, bytes, first, block);
+        block
+    }
+
+    /// As [`Reader::bytes`], widened.
+    pub fn read<N: Number>(&mut self, first: usize, values: &mut [N]) {
+        N::widen(self.view.dtype, self.bytes(first, values.len()), values);
+    }
+}
+
+/// Every element of a view, in row-major order.
+pub(crate) fn widened<N: Number>(view: &View) -> Result<Vec<N>> {
+    let mut values = zeros(view.count())?;
+    if !values.is_empty() {
+        let mut reader = Reader::new(view)?;
+        for (index, block) in values.chunks_mut(BLOCK).enumerate() {
+            reader.read(index * BLOCK, block);
+        }
+    }
+    Ok(values)
+}
+
+/// The tensor that holds the values, rounded or wrapped to its type.
+pub(crate) fn narrowed<N: Number>(dtype: DType, shape: &[usize], values: &[N]) -> Result<View> {
+    let mut tensor = TensorMut::zeroed(dtype, shape)?;
+    let blocks = tensor.as_bytes_mut().chunks_mut(dtype.bytes_for(BLOCK));
+    for (values, bytes) in values.chunks(BLOCK).zip(blocks) {
+        N::narrow(dtype, values, bytes);
+    }
+    Ok(tensor.into())
+}

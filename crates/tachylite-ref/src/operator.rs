@@ -1,0 +1,71 @@
+//! One operator on actual tensors.
+
+use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail};
+
+use crate::contraction::{conv, matmul};
+use crate::elementwise::elementwise;
+use crate::number::by_number;
+use crate::reduction::{reduce, window_reduce};
+use crate::view::{View, count, scalar};
+use crate::{fused, interpreter, movement, rows};
+
+/// The operator's result, or the members of its tuple.
+pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
+    if !op.modules().is_empty() {
+        return interpreter::control(op, inputs, sizes);
+    }
+    // The typing rules, applied at the actual sizes, make every check that the kernels rely on.
+    let actual = op.map_dims(&|dim| dim.evaluate(sizes).map_or_else(|_| dim.clone(), Dim::from));
+    let types: Vec<_> = inputs.iter().map(|input| input.ty()).collect();
+    match (op, actual.infer(&types.iter().collect::<Vec<_>>())?) {
+        (Op::Fused(kernel), _) => fused::fused(kernel, inputs, sizes),
+        (_, Type::Tensor(ty)) => {
+            let shape = ty.shape.evaluate(sizes)?;
+            Ok(vec![match count(&shape) {
+                0 => TensorMut::zeroed(ty.dtype, shape)?.into(),
+                _ => tensor(op, inputs, ty.dtype, &shape, sizes)?,
+            }])
+        }
+        (_, Type::Tuple(_)) => bail!(Internal, "{} does not give a tuple", op.name()),
+    }
+}
+
+/// The result of an operator that gives one non-empty tensor of the given type.
+fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Sizes) -> Result<View> {
+    match op {
+        Op::Literal(constant) => interpreter::constant(constant),
+        Op::Iota { length, .. } => {
+            let layout = Layout::contiguous(std::slice::from_ref(length));
+            fused::offsets(&layout.evaluate(sizes)?, dtype, shape)
+        }
+        Op::DimValue(dim) => Ok(scalar(dim.evaluate(sizes)?.into())),
+        Op::Reshape(_) => inputs[0].reshape(shape),
+        Op::Transpose(permutation) => Ok(inputs[0].transpose(permutation)),
+        Op::Broadcast(_) => Ok(inputs[0].broadcast(shape)),
+        Op::Slice(slice) => inputs[0].slice(slice, sizes),
+        Op::Elementwise(op) => elementwise(*op, inputs, shape),
+        Op::Concat { axis } => movement::concat(inputs, *axis, shape),
+        Op::Pad { padding, value } => movement::pad(inputs[0], padding, *value, shape, sizes),
+        Op::Gather { axis } => movement::gather(inputs[0], inputs[1], *axis, shape),
+        Op::Reduce { reduction, axes } => reduce(inputs[0], *reduction, axes, shape),
+        Op::WindowReduce { reduction, windows } => {
+            by_number!(
+                dtype,
+                window_reduce(inputs[0], *reduction, windows, shape, sizes)
+            )
+        }
+        Op::MatMul { .. } => by_number!(dtype, matmul(inputs[0], inputs[1], dtype, shape)),
+        Op::Conv(attributes) => {
+            by_number!(
+                dtype,
+                conv([inputs[0], inputs[1]], attributes, dtype, shape, sizes)
+            )
+        }
+        Op::Softmax => rows::map_rows(inputs[0], rows::softmax),
+        Op::Normalize { norm, epsilon } => rows::map_rows(inputs[0], |row| {
+            rows::normalize(row, *norm, epsilon.to_f64())
+        }),
+        Op::Attention(attention) => rows::attention(inputs, attention, shape),
+        _ => bail!(InvalidModel, "{} has no value outside a module", op.name()),
+    }
+}

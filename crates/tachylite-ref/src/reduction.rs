@@ -1,0 +1,109 @@
+//! The operators that combine elements along axes. Their results are never empty here.
+
+use tachylite_ir::{DType, Reduction, Result, Sizes, Window};
+
+use crate::number::{Number, by_number, narrowed, widened, zeros};
+use crate::view::{View, count};
+
+fn combine<N: Number>(reduction: Reduction, total: N, value: N) -> N {
+    match reduction {
+        Reduction::Sum | Reduction::Mean => total.plus(value),
+        Reduction::Product => total.times(value),
+        Reduction::Min => total.smaller(value),
+        Reduction::Max => total.larger(value),
+    }
+}
+
+fn fold<N: Number>(reduction: Reduction, dtype: DType, values: impl Iterator<Item = N>) -> N {
+    let identity = N::of(reduction.identity(dtype));
+    values.fold(identity, |total, value| combine(reduction, total, value))
+}
+
+pub(crate) fn reduce(
+    input: &View,
+    reduction: Reduction,
+    axes: &[usize],
+    shape: &[usize],
+) -> Result<View> {
+    fn whole_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<View> {
+        narrowed(rows.dtype, shape, &fold_rows::<N>(rows, reduction, shape)?)
+    }
+    let kept = (0..input.shape.len()).filter(|axis| !axes.contains(axis));
+    let rows = input.transpose(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
+    if reduction != Reduction::Mean {
+        return by_number!(input.dtype, whole_rows(&rows, reduction, shape));
+    }
+    let mut sums = fold_rows::<f64>(&rows, reduction, shape)?;
+    let length = (input.count() / sums.len()) as f64;
+    sums.iter_mut().for_each(|sum| *sum /= length);
+    narrowed(input.dtype, shape, &sums)
+}
+
+/// Folds the axes that `rows` has beyond `shape`.
+fn fold_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<Vec<N>> {
+    let (values, mut totals) = (widened::<N>(rows)?, zeros(count(shape))?);
+    let length = values.len() / totals.len();
+    for (index, total) in totals.iter_mut().enumerate() {
+        let row = &values[index * length..][..length];
+        *total = fold(reduction, rows.dtype, row.iter().copied());
+    }
+    Ok(totals)
+}
+
+/// A [`Window`] on an axis of known size.
+pub(crate) struct Sliding<'a> {
+    window: &'a Window,
+    before: i128,
+    size: usize,
+}
+
+impl<'a> Sliding<'a> {
+    pub fn new(window: &'a Window, size: usize, sizes: &Sizes) -> Result<Self> {
+        Ok(Self {
+            window,
+            before: window.padding.before.evaluate(sizes)?.into(),
+            size,
+        })
+    }
+
+    /// The position that a tap of an output reads, unless it is in the padding.
+    pub fn position(&self, output: usize, tap: usize) -> Option<usize> {
+        let start = output as i128 * self.window.stride as i128 - self.before;
+        let position = usize::try_from(start + tap as i128 * self.window.dilation as i128).ok()?;
+        (position < self.size).then_some(position)
+    }
+}
+
+/// Sums and maxima are separable, so the window slides along one axis at a time.
+pub(crate) fn window_reduce<N: Number>(
+    input: &View,
+    reduction: Reduction,
+    windows: &[Window],
+    shape: &[usize],
+    sizes: &Sizes,
+) -> Result<View> {
+    let identity = N::of(reduction.identity(input.dtype));
+    let mut values = widened::<N>(input)?;
+    for (axis, window) in windows.iter().enumerate() {
+        if *window == Window::UNIT {
+            continue;
+        }
+        let (size, outputs) = (input.shape[axis], shape[axis]);
+        let sliding = Sliding::new(window, size, sizes)?;
+        let inner = count(&input.shape[axis + 1..]);
+        let mut slid = zeros(count(&[count(&shape[..=axis]), inner]))?;
+        for (index, totals) in slid.chunks_mut(inner.max(1)).enumerate() {
+            totals.fill(identity);
+            for position in
+                (0..window.size).filter_map(|tap| sliding.position(index % outputs, tap))
+            {
+                let row = &values[(index / outputs * size + position) * inner..];
+                for (total, &value) in totals.iter_mut().zip(row) {
+                    *total = combine(reduction, *total, value);
+                }
+            }
+        }
+        values = slid;
+    }
+    narrowed(input.dtype, shape, &values)
+}

@@ -1,0 +1,169 @@
+//! The evaluator's values: strided views of shared bytes.
+//!
+//! View operators cost nothing here, so a broadcast is never written out for an operator that can
+//! read it in place, and weights are read straight from their file at any alignment.
+
+use bytes::Bytes;
+use tachylite_ir::{
+    Constant, Contents, DType, Result, Sizes, Slice, Tensor, TensorMut, TensorType, error, permuted,
+};
+
+use crate::strided::{Placement, Walk};
+
+/// A tensor whose elements lie anywhere in a buffer. Every coordinate is inside the buffer.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub placement: Placement,
+    pub bytes: Bytes,
+}
+
+/// The number of elements of a shape, saturating.
+pub(crate) fn count(shape: &[usize]) -> usize {
+    (shape.iter()).fold(1, |count, &size| count.saturating_mul(size))
+}
+
+impl View {
+    /// The elements of a constant, unless it is a recipe.
+    pub fn stored(constant: &Constant) -> Option<Self> {
+        let Contents::Stored(bytes) = constant.contents() else {
+            return None;
+        };
+        Some(Self {
+            dtype: constant.dtype(),
+            shape: constant.shape().to_vec(),
+            placement: Placement::row_major(constant.shape()),
+            bytes: bytes.clone(),
+        })
+    }
+
+    pub fn ty(&self) -> TensorType {
+        TensorType::new(self.dtype, self.shape.iter().copied())
+    }
+
+    pub fn count(&self) -> usize {
+        count(&self.shape)
+    }
+
+    /// The size of the axis that is `back` from the end: 1 for the last.
+    pub fn size_from_end(&self, back: usize) -> usize {
+        self.shape[self.shape.len() - back]
+    }
+
+    /// The loops that read a non-empty view in row-major order.
+    pub fn walk(&self) -> Walk {
+        let destination = Placement::row_major(&self.shape);
+        Walk::new(&self.shape, &self.placement, &destination)
+    }
+
+    pub fn copy_into(&self, destination: &mut TensorMut, placement: &Placement) {
+        if self.count() > 0 {
+            let walk = Walk::new(&self.shape, &self.placement, placement);
+            walk.copy(self.dtype, &self.bytes, destination.as_bytes_mut());
+        }
+    }
+
+    /// The same elements, consecutive and in row-major order. Copies only if they are not yet.
+    pub fn dense(&self) -> Result<Self> {
+        let placement = Placement::row_major(&self.shape);
+        if self.count() > 0 && self.walk().is_dense() {
+            let start = self.dtype.bytes_for(self.placement.offset as usize);
+            let end = start + self.dtype.bytes_for(self.count());
+            return Ok(Self {
+                placement,
+                bytes: self.bytes.slice(start..end),
+                ..self.clone()
+            });
+        }
+        let mut copy = TensorMut::zeroed(self.dtype, &self.shape[..])?;
+        self.copy_into(&mut copy, &placement);
+        Ok(copy.into())
+    }
+
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let dense = self.dense()?;
+        let tensor = Constant::from_shared(dense.dtype, dense.shape, dense.bytes)?.stored()?;
+        tensor.ok_or_else(|| error!(Internal, "stored bytes became a recipe"))
+    }
+
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        Ok(Self {
+            shape: shape.to_vec(),
+            placement: Placement::row_major(shape),
+            ..self.dense()?
+        })
+    }
+
+    pub fn transpose(&self, permutation: &[usize]) -> Self {
+        let mut view = self.clone();
+        view.shape = permuted(&self.shape, permutation);
+        view.placement.strides = permuted(&self.placement.strides, permutation);
+        view
+    }
+
+    /// The view with one axis moved to another position and the rest in order.
+    pub fn move_axis(&self, from: usize, to: usize) -> Self {
+        let mut order: Vec<_> = (0..self.shape.len()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.transpose(&order)
+    }
+
+    /// Repeats the axes of size 1. A view with no axes may be given any shape.
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let stride = |axis: usize| match self.shape.get(axis) {
+            None | Some(1) => 0,
+            Some(_) => self.placement.strides[axis],
+        };
+        let mut view = self.clone();
+        view.shape = shape.to_vec();
+        view.placement.strides = (0..shape.len()).map(stride).collect();
+        view
+    }
+
+    pub fn slice(&self, slice: &Slice, sizes: &Sizes) -> Result<Self> {
+        let mut view = self.clone();
+        view.shape[slice.axis] = slice.length.length(sizes)?;
+        (view.placement).advance(slice.axis, slice.start.evaluate(sizes)?);
+        // The step of a single position is arbitrary, and is never taken.
+        let stride = &mut view.placement.strides[slice.axis];
+        *stride = stride.saturating_mul(slice.step);
+        Ok(view)
+    }
+}
+
+/// Lends a tensor's memory to [`Bytes`].
+struct Owner(Tensor);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl From<Tensor> for View {
+    fn from(tensor: Tensor) -> Self {
+        Self {
+            dtype: tensor.dtype(),
+            shape: tensor.shape().to_vec(),
+            placement: Placement::row_major(tensor.shape()),
+            bytes: Bytes::from_owner(Owner(tensor)),
+        }
+    }
+}
+
+impl From<TensorMut> for View {
+    fn from(tensor: TensorMut) -> Self {
+        tensor.freeze().into()
+    }
+}
+
+/// A view with no axes.
+pub(crate) fn scalar(value: tachylite_ir::Scalar) -> View {
+    View {
+        dtype: value.dtype(),
+        shape: Vec::new(),
+        placement: Placement::row_major(&[]),
+        bytes: Bytes::copy_from_slice(&value.bits().to_le_bytes()),
+    }
+}

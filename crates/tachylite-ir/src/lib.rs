@@ -26,6 +26,7 @@ mod scalar_op;
 mod signature;
 mod source;
 mod tensor;
+mod text;
 mod types;
 mod verify;
 

@@ -1,0 +1,137 @@
+//! Scalars, stored tensors and recipes.
+
+use std::fmt::{self, Display};
+
+use super::parser::is_word_character;
+use super::printer::joined;
+use super::{Input, Parser, Printer};
+use crate::{Constant, Contents, DType, Result, Scalar, TensorMut};
+
+/// The most elements of a literal that the abridged form shows.
+const SHOWN_ELEMENTS: usize = 16;
+
+fn read_scalar(dtype: DType, token: &str) -> Option<Scalar> {
+    if let Some(digits) = token.strip_prefix("0x") {
+        let bits = u64::from_str_radix(digits, 16).ok()?;
+        return Some(Scalar::from_bits(dtype, bits)).filter(|scalar| scalar.bits() == bits);
+    }
+    match dtype {
+        DType::Bool => token.parse::<bool>().ok().map(Scalar::from),
+        DType::F64 => token.parse::<f64>().ok().map(Scalar::from),
+        _ if dtype.is_float() => Some(Scalar::from_f64(dtype, token.parse::<f32>().ok()?.into())),
+        _ => {
+            let value: i128 = token.parse().ok()?;
+            Some(Scalar::from_bits(dtype, value as u64)).filter(|scalar| scalar.to_i128() == value)
+        }
+    }
+}
+
+/// The element at `index` of the literal with the given seed: a multiple of 1/128 in [−1, 1), which
+/// every float type holds exactly, or an integer of four bits.
+fn seeded(dtype: DType, seed: u64, index: u64) -> Scalar {
+    /// 2⁶⁴ divided by the golden ratio, whose multiples are evenly spread.
+    const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mix = |state: u64| (state ^ state >> 31).wrapping_add(1).wrapping_mul(SPREAD);
+    let byte = (mix(mix(mix(seed).wrapping_add(index))) >> 56) as i64;
+    match dtype {
+        DType::Bool => Scalar::from(byte >= 128),
+        _ if dtype.is_float() => Scalar::from_f64(dtype, (byte - 128) as f64 / 128.0),
+        _ if dtype.is_signed_integer() => Scalar::from_i64(dtype, byte / 16 - 8),
+        _ => Scalar::from_i64(dtype, byte / 16),
+    }
+}
+
+impl Printer<'_> {
+    /// A scalar in decimal, or as its bits if it is a NaN that `NaN` would not bring back.
+    pub(super) fn scalar(&self, scalar: Scalar) -> impl Display + use<> {
+        let needs_bits = self.is_complete
+            && scalar.to_f64().is_nan()
+            && read_scalar(scalar.dtype(), "NaN") != Some(scalar);
+        fmt::from_fn(move |formatter| match needs_bits {
+            true => write!(formatter, "{:#x}", scalar.bits()),
+            false => write!(formatter, "{scalar}"),
+        })
+    }
+
+    pub(super) fn constant(&mut self, constant: &Constant) -> fmt::Result {
+        let (ty, dtype) = (constant.ty(), constant.dtype());
+        match constant.contents() {
+            Contents::Stored(_) if !self.is_complete && constant.count() > SHOWN_ELEMENTS => {
+                write!(self, "{ty} {{...}}")
+            }
+            Contents::Stored(bytes) => {
+                let elements = bytes.chunks(dtype.bytes_for(1));
+                let elements =
+                    elements.map(|bytes| self.scalar(Scalar::from_le_bytes(dtype, bytes)));
+                let elements = joined(elements).to_string();
+                write!(self, "{ty} {{{elements}}}")
+            }
+            Contents::Recipe { op, inputs } => {
+                let dtypes = inputs.iter().map(|input| Input::unnamed(input.dtype()));
+                self.operation(op, &dtypes.collect::<Vec<_>>(), &mut |printer| {
+                    write!(printer, " (")?;
+                    for (position, input) in inputs.iter().enumerate() {
+                        write!(printer, "{}", if position == 0 { "" } else { ", " })?;
+                        printer.constant(input)?;
+                    }
+                    write!(printer, ")")
+                })
+            }
+        }
+    }
+}
+
+impl Parser<'_> {
+    /// Reads a scalar's text, whatever its type.
+    pub(super) fn scalar_token(&mut self) -> &str {
+        self.run(|c| is_word_character(c) || "+-.".contains(c))
+    }
+
+    pub(super) fn scalar(&mut self, dtype: DType) -> Result<Scalar> {
+        let mark = self.mark();
+        (read_scalar(dtype, self.scalar_token()))
+            .ok_or_else(|| self.expected(mark, format_args!("a value of {dtype}")))
+    }
+
+    pub(super) fn constant(&mut self) -> Result<Constant> {
+        if DType::ALL.iter().any(|dtype| self.sees(dtype.name())) {
+            return self.stored();
+        }
+        let (mark, mut inputs) = (self.mark(), Vec::new());
+        let op = self.operation(&mut |parser| {
+            inputs = parser.enclosed(["(", ")"], Self::constant)?;
+            let dtypes = inputs.iter().map(|input| Input::unnamed(input.dtype()));
+            Ok(dtypes.collect())
+        })?;
+        Constant::recipe(op, inputs).map_err(|error| self.locate(mark, error))
+    }
+
+    fn stored(&mut self) -> Result<Constant> {
+        let mark = self.mark();
+        let (dtype, shape) = (self.dtype()?, self.list(Self::integer::<usize>)?);
+        let tensor = TensorMut::zeroed(dtype, shape);
+        let mut tensor = tensor.map_err(|error| self.locate(mark, error))?;
+        let slots = tensor.as_bytes_mut().chunks_mut(dtype.bytes_for(1));
+        let store = |(slot, scalar): (&mut [u8], Scalar)| {
+            slot.copy_from_slice(&scalar.bits().to_le_bytes()[..slot.len()]);
+        };
+        if let Some(seed) = self.optional("seed", Self::integer)? {
+            let elements = (0..).map(|index| seeded(dtype, seed, index));
+            slots.zip(elements).for_each(store);
+            return Ok(tensor.freeze().into());
+        }
+        let elements = self.enclosed(["{", "}"], |parser| match parser.sees("...") {
+            true => Err(parser.error(parser.mark(), "an abridged literal cannot be read back")),
+            false => parser.scalar(dtype),
+        })?;
+        let (given, wanted) = (elements.len(), slots.len());
+        if given != wanted {
+            return Err(self.error(
+                mark,
+                format!("the literal takes {wanted} elements, not {given}"),
+            ));
+        }
+        slots.zip(elements).for_each(store);
+        Ok(tensor.freeze().into())
+    }
+}

@@ -1,0 +1,123 @@
+//! Composite operators in terms of simpler ones, for targets that have no kernel for them.
+
+use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub};
+use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, ValueId};
+
+use crate::rewrite::Rewriter;
+use crate::{Limits, simplify};
+
+/// Expands the composites that `limits` declines, and concatenations of too many inputs.
+pub fn decompose(module: &Module, limits: &dyn Limits) -> Result<Module> {
+    let rewriter = Rewriter::new(module, &simplify::RULES);
+    let mut decomposer = Decomposer { rewriter, limits };
+    for (value, _) in module.iter() {
+        let op = (decomposer.rewriter).enter(value, &|nested| decompose(nested, limits))?;
+        let replacement = decomposer.emit(op, &decomposer.rewriter.inputs_of(value))?;
+        decomposer.rewriter.replace(value, replacement);
+    }
+    let Decomposer { rewriter, .. } = decomposer;
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+struct Decomposer<'a> {
+    rewriter: Rewriter<'a>,
+    limits: &'a dyn Limits,
+}
+
+impl Decomposer<'_> {
+    fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        let most_inputs = self.limits.max_buffers() - 1;
+        let is_declined = |op: &Op| {
+            let types: Vec<_> = inputs
+                .iter()
+                .map(|&input| self.rewriter.ty(input))
+                .collect();
+            !self.limits.keeps(op, &types)
+        };
+        match &op {
+            Op::Concat { .. } if inputs.len() > most_inputs => {
+                let parts = inputs.chunks(most_inputs);
+                let parts = parts.map(|part| self.rewriter.emit(op.clone(), part));
+                let parts = parts.collect::<Result<Vec<_>>>()?;
+                self.emit(op, &parts)
+            }
+            Op::Softmax if is_declined(&op) => {
+                self.widened(inputs, |this, inputs| this.softmax(inputs[0]))
+            }
+            &Op::Normalize { norm, epsilon } if is_declined(&op) => self
+                .widened(inputs, |this, inputs| {
+                    this.normalize(inputs[0], norm, epsilon)
+                }),
+            Op::Attention(attention) if is_declined(&op) => {
+                self.widened(inputs, |this, inputs| this.attention(inputs, attention))
+            }
+            _ => self.rewriter.emit(op, inputs),
+        }
+    }
+
+    /// Computes in the accumulator's type, as the composite itself would.
+    fn widened(
+        &mut self,
+        inputs: &[ValueId],
+        compute: impl FnOnce(&mut Self, &[ValueId]) -> Result<ValueId>,
+    ) -> Result<ValueId> {
+        let dtype = self.rewriter.ty(inputs[0]).dtype;
+        let widen = |&input: &ValueId| self.rewriter.cast(input, dtype.accumulator());
+        let inputs = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;
+        let result = compute(self, &inputs)?;
+        self.rewriter.cast(result, dtype)
+    }
+
+    /// The reduction of each row, repeated along the row.
+    fn per_row(&mut self, reduction: Reduction, rows: ValueId) -> Result<ValueId> {
+        let rewriter = &mut self.rewriter;
+        let shape = rewriter.shape(rows);
+        let last = shape.len() - 1;
+        let axes = vec![last];
+        let reduced = rewriter.emit(Op::Reduce { reduction, axes }, &[rows])?;
+        let kept = rewriter.emit(Op::Reshape(shape.with(last, 1)), &[reduced])?;
+        rewriter.emit(Op::Broadcast(shape), &[kept])
+    }
+
+    fn softmax(&mut self, rows: ValueId) -> Result<ValueId> {
+        let largest = self.per_row(Reduction::Max, rows)?;
+        let shifted = self.rewriter.emit(Sub, &[rows, largest])?;
+        let weights = self.rewriter.emit(Exp, &[shifted])?;
+        let total = self.per_row(Reduction::Sum, weights)?;
+        self.rewriter.emit(Div, &[weights, total])
+    }
+
+    fn normalize(&mut self, mut rows: ValueId, norm: Norm, epsilon: Scalar) -> Result<ValueId> {
+        if norm == Norm::Layer {
+            let mean = self.per_row(Reduction::Mean, rows)?;
+            rows = self.rewriter.emit(Sub, &[rows, mean])?;
+        }
+        let squares = self.rewriter.emit(Mul, &[rows, rows])?;
+        let mean_square = self.per_row(Reduction::Mean, squares)?;
+        let epsilon = self.rewriter.splat_like(epsilon.to_f64(), rows)?;
+        let padded = self.rewriter.emit(Add, &[mean_square, epsilon])?;
+        let scale = self.rewriter.emit(Rsqrt, &[padded])?;
+        self.rewriter.emit(Mul, &[rows, scale])
+    }
+
+    fn attention(&mut self, inputs: &[ValueId], attention: &Attention) -> Result<ValueId> {
+        let (query, key, values) = (inputs[0], inputs[1], inputs[2]);
+        let matmul = Op::MatMul {
+            accumulator: self.rewriter.ty(query).dtype,
+        };
+        let key = self.rewriter.transpose_matrices(key)?;
+        let scores = self.rewriter.emit(matmul.clone(), &[query, key])?;
+        let scale = self.rewriter.splat_like(attention.scale.to_f64(), scores)?;
+        let mut logits = self.rewriter.emit(Mul, &[scores, scale])?;
+        if let Some(&mask) = inputs.get(3) {
+            logits = self.rewriter.emit(Add, &[logits, mask])?;
+        }
+        let mut weights = self.emit(Op::Softmax, &[logits])?;
+        if attention.zero_nan_rows {
+            let is_number = self.rewriter.emit(Equal, &[weights, weights])?;
+            let zero = self.rewriter.splat_like(0.0, weights)?;
+            weights = self.rewriter.emit(Select, &[is_number, weights, zero])?;
+        }
+        self.rewriter.emit(matmul, &[weights, values])
+    }
+}

@@ -1,0 +1,89 @@
+//! Constant folding.
+//!
+//! Small results are computed at once by the reference evaluator. Large ones become recipes, which
+//! a target evaluates as it packs its weights, so that compiling a plan never copies a weight.
+
+use tachylite_ir::{Constant, Contents, Module, Op, Result, Sizes, Type, ValueId};
+
+use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant, rewrite};
+
+/// The most elements that are computed at once: above any per-channel vector, below any weight
+/// matrix worth sharing between plans.
+pub(crate) const SMALL: usize = 16 * 1024;
+
+/// A recipe is a tree, so a shared part is evaluated once per use. This bounds the repetition.
+const MAX_RECIPE_STEPS: usize = 64;
+
+pub(crate) const RULES: &[Rule] = &[reshape_stored, fold];
+
+/// Replaces instructions that depend only on constants with literals.
+pub fn fold_constants(module: &Module) -> Result<Module> {
+    rewrite(module, &[RULES])
+}
+
+/// Reshaping stored bytes needs no copy, whatever their size.
+fn reshape_stored(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Op::Reshape(shape) = rewriter.op(value));
+    need!(let Op::Literal(constant) = rewriter.op(rewriter.input(value)));
+    need!(let (Contents::Stored(bytes), Some(shape)) = (constant.contents(), shape.as_constant()));
+    let reshaped = Constant::from_shared(constant.dtype(), shape, bytes.clone())?;
+    rewriter.emit(Op::Literal(reshaped), &[]).map(Some)
+}
+
+fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    let instruction = &rewriter[value];
+    let op = &instruction.op;
+    need!(!matches!(op, Op::Literal(_) | Op::Broadcast(_)) && op.modules().is_empty());
+    need!(let Type::Tensor(ty) = &instruction.ty);
+    need!(let Some(shape) = ty.shape.as_constant());
+    let count: usize = shape.iter().product();
+
+    let mut inputs = Vec::new();
+    let mut distinct_elements = 0_usize;
+    for &input in &instruction.inputs {
+        need!(let Some(constant) = repeated_constant(rewriter, input));
+        distinct_elements = distinct_elements.saturating_add(constant.count());
+        inputs.push(match rewriter.op(input) {
+            Op::Literal(_) => constant.clone(),
+            _ if op.is_view() || rewriter.ty(input).shape.as_constant().is_none() => {
+                return Ok(None);
+            }
+            broadcast => Constant::recipe(broadcast.clone(), vec![constant.clone()])?,
+        });
+    }
+    need!(!has_symbols(op));
+
+    let recipe = Constant::recipe(op.clone(), inputs)?;
+    let constant = if is_small(&recipe) {
+        tachylite_ref::materialize(&recipe)?.into()
+    } else {
+        let is_one_sweep = op.is_view()
+            || matches!(
+                op,
+                Op::Elementwise(_) | Op::Concat { .. } | Op::Gather { .. }
+            );
+        need!(is_one_sweep && count <= distinct_elements && steps(&recipe) <= MAX_RECIPE_STEPS);
+        recipe
+    };
+    rewriter.emit(Op::Literal(constant), &[]).map(Some)
+}
+
+fn has_symbols(op: &Op) -> bool {
+    let no_sizes = Sizes::default();
+    op.map_dims(&|dim| dim.evaluate(&no_sizes).unwrap_or(0).into()) != *op
+}
+
+fn is_small(constant: &Constant) -> bool {
+    constant.count() <= SMALL
+        && match constant.contents() {
+            Contents::Stored(_) => true,
+            Contents::Recipe { inputs, .. } => inputs.iter().all(is_small),
+        }
+}
+
+fn steps(constant: &Constant) -> usize {
+    match constant.contents() {
+        Contents::Stored(_) => 0,
+        Contents::Recipe { inputs, .. } => 1 + inputs.iter().map(steps).sum::<usize>(),
+    }
+}

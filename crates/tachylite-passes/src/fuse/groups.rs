@@ -1,0 +1,125 @@
+//! Deciding which instructions share a kernel.
+//!
+//! Groups are totally ordered by [`Rank`], and a group depends only on groups of lower rank. An
+//! elementwise instruction may therefore join the highest group that it depends on, and no other:
+//! this keeps the kernels acyclic without any search.
+
+use tachylite_ir::{Module, Op, Result, Type, ValueId, ensure};
+
+use crate::Limits;
+use crate::rewrite::splat_value;
+use crate::users::Users;
+
+/// Keeps a kernel's live values in registers, and its shader quick to compile.
+const MAX_MEMBERS: usize = 48;
+
+/// The instructions of one kernel. They all have as many elements, in the same order.
+#[derive(Clone, Debug)]
+pub(super) struct Group {
+    /// The anchor if there is one, then elementwise instructions in order.
+    pub members: Vec<Member>,
+    /// The number of loads, taking one for each operand that comes from outside.
+    loads: usize,
+    is_open: bool,
+    rank: Rank,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Member {
+    pub value: ValueId,
+    /// The uses outside the group. A member with any must be stored.
+    pub outside_uses: usize,
+}
+
+/// A group without an anchor ranks just above the last anchor that it depends on, so that side work
+/// on early values never keeps an instruction from joining a later anchor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    last_anchor: Option<ValueId>,
+    group: usize,
+}
+
+impl Group {
+    /// The members that something outside uses.
+    pub fn results(&self) -> impl Iterator<Item = ValueId> {
+        let used = self.members.iter().filter(|member| member.outside_uses > 0);
+        used.map(|member| member.value)
+    }
+
+    /// The buffers that the kernel takes if nothing is inlined into it.
+    pub fn buffers(&self) -> usize {
+        self.loads + self.results().count()
+    }
+
+    /// The member that a value is, or is a reshape of.
+    pub fn position_of(&self, module: &Module, mut value: ValueId) -> Option<usize> {
+        while let Op::Reshape(_) = module[value].op {
+            value = module[value].inputs[0];
+        }
+        self.members.iter().position(|member| member.value == value)
+    }
+
+    /// This group with one more member, unless that needs the group's own results in another order.
+    fn joined_by(&self, module: &Module, member: Member, ranks: &[Option<Rank>]) -> Option<Self> {
+        let mut joined = self.clone();
+        for &input in &module[member.value].inputs {
+            match self.position_of(module, input) {
+                Some(position) => joined.members[position].outside_uses -= 1,
+                None if ranks[input.index()] == Some(self.rank) => return None,
+                None => joined.loads += usize::from(splat_value(module, input).is_none()),
+            }
+        }
+        joined.members.push(member);
+        Some(joined)
+    }
+}
+
+/// The groups of a module, each after those that it depends on.
+pub(super) fn gather(module: &Module, users: &Users, limits: &dyn Limits) -> Result<Vec<Group>> {
+    let uses = users.counts_through(module, |user| matches!(module[user].op, Op::Reshape(_)));
+    let mut groups: Vec<Group> = Vec::new();
+    // For each value, the highest group that it depends on.
+    let mut ranks: Vec<Option<Rank>> = Vec::with_capacity(module.len());
+    for (value, instruction) in module.iter() {
+        let (op, inputs) = (&instruction.op, &instruction.inputs);
+        let highest = inputs.iter().filter_map(|input| ranks[input.index()]).max();
+        if op.is_source() || op.is_view() {
+            ranks.push(highest);
+            continue;
+        }
+        ensure!(
+            matches!(instruction.ty, Type::Tensor(_)),
+            Unsupported,
+            "{} gives a tuple, which no kernel can",
+            op.name()
+        );
+        let member = Member {
+            value,
+            outside_uses: uses[value.index()],
+        };
+        let is_anchor = !matches!(op, Op::Elementwise(_));
+        let joined = (highest.map(|rank| &groups[rank.group]))
+            .filter(|group| !is_anchor && group.is_open && group.members.len() < MAX_MEMBERS)
+            .and_then(|group| group.joined_by(module, member, &ranks))
+            .filter(|group| group.buffers() <= limits.max_buffers());
+        let group = joined.unwrap_or_else(|| Group {
+            members: vec![member],
+            loads: inputs.len(),
+            is_open: !is_anchor || limits.epilogue(op),
+            rank: Rank {
+                last_anchor: match is_anchor {
+                    true => Some(value),
+                    false => highest.and_then(|rank| rank.last_anchor),
+                },
+                group: groups.len(),
+            },
+        });
+        ranks.push(Some(group.rank));
+        match groups.get_mut(group.rank.group) {
+            Some(grown) => *grown = group,
+            None => groups.push(group),
+        }
+    }
+    groups.sort_by_key(|group| group.rank);
+    Ok(groups)
+}

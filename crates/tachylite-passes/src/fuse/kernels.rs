@@ -1,0 +1,200 @@
+//! Turning groups into kernels.
+
+use tachylite_ir::{
+    Expr, Fused, Layout, Module, NodeId, Op, Operand, Result, Shape, Store, ValueId,
+    inverse_permutation,
+};
+
+use super::groups::Group;
+use super::values::{Values, is_plain};
+use crate::Limits;
+use crate::rewrite::splat_value;
+use crate::users::Users;
+
+/// The most nodes that may be inlined into one kernel, for the reasons that bound a group's size.
+const MAX_INLINED_NODES: usize = 64;
+
+pub(super) struct Fuser<'a> {
+    module: &'a Module,
+    users: &'a Users,
+    limits: &'a dyn Limits,
+    /// For each value, how many instructions and outputs read it, through any views.
+    readers: Vec<usize>,
+    values: Values<'a>,
+}
+
+/// What may still be inlined into the kernel being built.
+struct Room {
+    buffers: usize,
+    nodes: usize,
+}
+
+impl Room {
+    /// Takes room for an expression in place of one load, if there is enough.
+    fn take(&mut self, expr: &Expr) -> bool {
+        let buffers = self
+            .buffers
+            .checked_sub(expr.loads().count().saturating_sub(1));
+        let (Some(buffers), Some(nodes)) = (buffers, self.nodes.checked_sub(expr.len() - 1)) else {
+            return false;
+        };
+        *self = Self { buffers, nodes };
+        true
+    }
+}
+
+impl<'a> Fuser<'a> {
+    pub fn new(module: &'a Module, users: &'a Users, limits: &'a dyn Limits) -> Result<Self> {
+        Ok(Self {
+            module,
+            users,
+            limits,
+            readers: users.counts_through(module, |user| module[user].op.is_view()),
+            values: Values::new(module)?,
+        })
+    }
+
+    pub fn finish(self) -> Result<Module> {
+        self.values.finish()
+    }
+
+    /// Emits a group's kernel, or keeps its expression for its only reader to inline.
+    pub fn add(&mut self, group: &Group) -> Result<()> {
+        let head = group.members[0].value;
+        let (mut kernel, nodes) = self.compute(group)?;
+        let results: Vec<_> = group.results().collect();
+        if let (None, &[result]) = (&kernel.anchor, &results[..])
+            && self.readers[result.index()] == 1
+        {
+            let shape = self.module.ty(result).shape.clone();
+            if let Some(expr) = (kernel.epilogue).try_map_layouts(|layout| layout.reshape(&shape)) {
+                self.values.define(result, Operand { shape, expr });
+                return Ok(());
+            }
+        }
+
+        let mut stored = Vec::new();
+        let members = group.members.iter().zip(nodes);
+        for (member, node) in members.filter(|(member, _)| member.outside_uses > 0) {
+            let (value, layout) = self.destination(&kernel, member.value);
+            let ty = self.module.ty(value).clone();
+            kernel.stores.push(Store { node, layout, ty });
+            stored.push(value);
+        }
+        self.values.emit(kernel, head, &stored)
+    }
+
+    /// The group's kernel without its stores, and the node of each member.
+    fn compute(&mut self, group: &Group) -> Result<(Fused, Vec<NodeId>)> {
+        let module = self.module;
+        let mut kernel = Fused {
+            anchor: None,
+            operands: Vec::new(),
+            shape: module.ty(group.members[0].value).shape.clone(),
+            epilogue: Expr::default(),
+            stores: Vec::new(),
+        };
+        let mut room = Room {
+            buffers: self.limits.max_buffers().saturating_sub(group.buffers()),
+            nodes: MAX_INLINED_NODES,
+        };
+        let mut nodes = Vec::new();
+        for member in &group.members {
+            let instruction = &module[member.value];
+            let Op::Elementwise(op) = instruction.op else {
+                for (position, &input) in instruction.inputs.iter().enumerate() {
+                    let operand = self.operand(&instruction.op, position, input, &mut room)?;
+                    kernel.operands.push(operand);
+                }
+                kernel.anchor = Some(instruction.op.clone());
+                nodes.push(kernel.epilogue.anchor(module.ty(member.value).dtype));
+                continue;
+            };
+            let mut operands = Vec::new();
+            for &input in &instruction.inputs {
+                operands.push(match group.position_of(module, input) {
+                    Some(position) => nodes[position],
+                    None => self.read_in_epilogue(&mut kernel, input, &mut room)?,
+                });
+            }
+            nodes.push(kernel.epilogue.apply(op, &operands)?);
+        }
+        Ok((kernel, nodes))
+    }
+
+    /// An input of an anchor: with a prologue if the target takes it, and else stored first.
+    fn operand(
+        &mut self,
+        anchor: &Op,
+        position: usize,
+        input: ValueId,
+        room: &mut Room,
+    ) -> Result<Operand> {
+        let operand = self.values.describe(input)?;
+        let is_accepted = is_plain(&operand)
+            || (self.limits.prologue(anchor, position, &operand) && room.take(&operand.expr));
+        match is_accepted {
+            true => Ok(operand),
+            false => self.values.store(input),
+        }
+    }
+
+    fn read_in_epilogue(
+        &mut self,
+        kernel: &mut Fused,
+        input: ValueId,
+        room: &mut Room,
+    ) -> Result<NodeId> {
+        if let Some(scalar) = splat_value(self.module, input) {
+            return Ok(kernel.epilogue.constant(scalar));
+        }
+        if !room.take(&self.values.describe(input)?.expr) {
+            self.values.store(input)?;
+        }
+        let expr = self.values.reshaped(input, &kernel.shape)?;
+        Ok(kernel.epilogue.append(&expr)[expr.last().index()])
+    }
+
+    /// Where a member is stored: as the end of the reshapes and transposes that are its only use,
+    /// if the kernel can write that order cheaply, and else as itself.
+    fn destination(&self, kernel: &Fused, member: ValueId) -> (ValueId, Layout) {
+        let mut chain = vec![member];
+        while let Some(user) = self.users.only(chain[chain.len() - 1])
+            && matches!(self.module[user].op, Op::Reshape(_) | Op::Transpose(_))
+        {
+            chain.push(user);
+        }
+        let end = chain[chain.len() - 1];
+        let is_worthwhile = |layout: &Layout| {
+            // Scattered stores are slow, but still beat a separate copy into an output.
+            let keeps_rows = layout
+                .flattened()
+                .last()
+                .is_none_or(|mode| mode.stride == 1);
+            let is_possible =
+                |anchor| self.limits.epilogue(anchor) && self.limits.store(anchor, layout);
+            layout.is_contiguous()
+                || ((keeps_rows || self.users.is_output(end))
+                    && kernel.anchor.as_ref().is_none_or(is_possible))
+        };
+        match self
+            .layout_behind(&chain, &kernel.shape)
+            .filter(is_worthwhile)
+        {
+            Some(layout) => (end, layout),
+            None => (member, Layout::contiguous(&kernel.shape)),
+        }
+    }
+
+    /// Where each coordinate of `shape` lands in the last value of a chain of invertible views.
+    fn layout_behind(&self, chain: &[ValueId], shape: &Shape) -> Option<Layout> {
+        let mut layout = Layout::contiguous(&self.module.ty(*chain.last()?).shape);
+        for link in chain.windows(2).rev() {
+            layout = match &self.module[link[1]].op {
+                Op::Transpose(permutation) => layout.transpose(&inverse_permutation(permutation)),
+                _ => layout.reshape(&self.module.ty(link[0]).shape)?,
+            };
+        }
+        layout.reshape(shape)
+    }
+}

@@ -1,0 +1,112 @@
+//! Layout: convolutions become channels-last, and stay so from one layer to the next.
+//!
+//! Each convolution is wrapped in a pair of transposes. The one behind it then sinks through every
+//! operator that does not care about the order of axes, until it cancels against the one in front
+//! of the next convolution. What is left is folded into loads and stores by fusion.
+
+use tachylite_ir::{
+    Conv, ConvLayout, Module, Op, Result, Slice, ValueId, inverse_permutation, permuted,
+};
+
+use crate::rewrite::{Rewriter, Rewritten, need, repeated_constant, rewrite};
+use crate::simplify::followed_by_simplify;
+
+/// Makes every convolution channels-last, and sinks transposes towards the outputs.
+pub fn move_channels_last(module: &Module) -> Result<Module> {
+    let rules = followed_by_simplify(&[
+        wrap_conv,
+        sink_through_elementwise,
+        sink_through_concat,
+        sink_through_reduce,
+        sink_through_axis_operator,
+    ]);
+    rewrite(module, &rules)
+}
+
+fn wrap_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Op::Conv(conv @ Conv { layout: ConvLayout::ChannelsFirst, .. }) = rewriter.op(value));
+    let op = Op::Conv(Conv {
+        layout: ConvLayout::ChannelsLast,
+        ..conv.clone()
+    });
+    let mut channels_last: Vec<_> = (0..rewriter.ty(value).rank()).collect();
+    channels_last[1..].rotate_left(1);
+    sink(rewriter, value, op, &inverse_permutation(&channels_last))
+}
+
+/// Replaces a value with `transpose(op(untransposed inputs))`.
+fn sink(rewriter: &mut Rewriter<'_>, value: ValueId, op: Op, permutation: &[usize]) -> Rewritten {
+    let undo = Op::Transpose(inverse_permutation(permutation));
+    let mut inputs = rewriter[value].inputs.clone();
+    for input in &mut inputs {
+        *input = rewriter.emit(undo.clone(), &[*input])?;
+    }
+    // An input that has just gained a transpose must not sink it straight back.
+    let result = rewriter.append(op, &inputs)?;
+    let transpose = Op::Transpose(permutation.to_vec());
+    rewriter.emit(transpose, &[result]).map(Some)
+}
+
+fn permutation_of(rewriter: &Rewriter<'_>, value: ValueId) -> Option<Vec<usize>> {
+    match rewriter.op(value) {
+        Op::Transpose(permutation) => Some(permutation.clone()),
+        _ => None,
+    }
+}
+
+/// Follows the input that is computed last, since the operator will join that one's kernel.
+fn sink_through_elementwise(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let op @ Op::Elementwise(_) = rewriter.op(value));
+    let inputs = rewriter[value].inputs.iter().copied();
+    let whole =
+        inputs.filter(|&input| !matches!(rewriter.op(input), Op::Broadcast(_) | Op::Literal(_)));
+    need!(let Some(permutation) = whole.max().and_then(|last| permutation_of(rewriter, last)));
+    sink(rewriter, value, op.clone(), &permutation)
+}
+
+fn sink_through_concat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let &Op::Concat { axis } = rewriter.op(value));
+    let inputs = rewriter[value].inputs.iter().copied();
+    let computed = inputs.filter(|&input| repeated_constant(rewriter, input).is_none());
+    let mut permutations: Vec<_> = computed
+        .map(|input| permutation_of(rewriter, input))
+        .collect();
+    permutations.dedup();
+    need!(let [Some(permutation)] = &permutations[..]);
+    let axis = permutation[axis];
+    sink(rewriter, value, Op::Concat { axis }, permutation)
+}
+
+fn sink_through_reduce(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Op::Reduce { reduction, axes } = rewriter.op(value).clone());
+    let input = rewriter.input(value);
+    need!(let Some(mut permutation) = permutation_of(rewriter, input));
+    let mut axes = permuted(&permutation, &axes);
+    axes.sort_unstable();
+    permutation.retain(|axis| !axes.contains(axis));
+    for kept in &mut permutation {
+        *kept -= axes.partition_point(|reduced| reduced < kept);
+    }
+    let reduced = rewriter.emit(Op::Reduce { reduction, axes }, &[rewriter.input(input)])?;
+    let transpose = Op::Transpose(permutation);
+    rewriter.emit(transpose, &[reduced]).map(Some)
+}
+
+/// Operators that keep the rank and treat each axis on its own.
+fn sink_through_axis_operator(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let [input, ref others @ ..] = rewriter[value].inputs[..]);
+    need!(let Some(permutation) = permutation_of(rewriter, input));
+    let inverse = inverse_permutation(&permutation);
+    let mut op = rewriter.op(value).clone();
+    match &mut op {
+        Op::Slice(Slice { axis, .. }) => *axis = permutation[*axis],
+        Op::Gather { axis } if rewriter.ty(others[0]).rank() == 1 => *axis = permutation[*axis],
+        Op::Pad { padding, .. } => *padding = permuted(padding, &inverse),
+        Op::WindowReduce { windows, .. } => *windows = permuted(windows, &inverse),
+        _ => return Ok(None),
+    }
+    let inputs = [&[rewriter.input(input)], others].concat();
+    let result = rewriter.emit(op, &inputs)?;
+    let transpose = Op::Transpose(permutation);
+    rewriter.emit(transpose, &[result]).map(Some)
+}

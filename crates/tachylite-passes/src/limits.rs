@@ -1,0 +1,49 @@
+//! What a target tells the passes about its kernels.
+
+use tachylite_ir::{Layout, Op, Operand, TensorType};
+
+/// The kernels that a target can build.
+///
+/// Every target must build any kernel without an anchor, and any anchor that it supports with
+/// contiguous operands and one contiguous store. Whatever it declines here is split into those.
+pub trait Limits {
+    /// Whether the target has a kernel for this softmax, normalisation or attention. If not, the
+    /// operator is decomposed.
+    fn keeps(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
+        true
+    }
+
+    /// Whether the anchor can compute this operand as it loads it.
+    fn prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool;
+
+    /// Whether the anchor can run any epilogue, with loads of any layout and several stores.
+    fn epilogue(&self, anchor: &Op) -> bool;
+
+    /// Whether an anchor that takes epilogues can store through this permuting layout.
+    fn store(&self, anchor: &Op, layout: &Layout) -> bool;
+
+    /// The most inputs and results that one kernel may have together; at least 8.
+    fn max_buffers(&self) -> usize;
+}
+
+/// The limits of an ideal target, which fuses everything.
+#[derive(Clone, Copy, Debug)]
+pub struct Unlimited;
+
+impl Limits for Unlimited {
+    fn prologue(&self, _: &Op, _: usize, _: &Operand) -> bool {
+        true
+    }
+
+    fn epilogue(&self, _: &Op) -> bool {
+        true
+    }
+
+    fn store(&self, _: &Op, _: &Layout) -> bool {
+        true
+    }
+
+    fn max_buffers(&self) -> usize {
+        usize::MAX
+    }
+}

@@ -1,0 +1,83 @@
+//! The composites that are plain formulas.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::sync::LazyLock;
+
+use tachylite_ir::Reduction::{Max, Mean, Sum};
+use tachylite_ir::ScalarOp::{Erf, Exp, Gelu, GeluTanh, Rsqrt, Sqrt, Tanh};
+use tachylite_ir::{DType, Norm, Op, Scalar, ValueId};
+
+use super::pattern::{Bindings, Pattern};
+use crate::rewrite::{Rewriter, Rewritten, need, splat_value};
+
+fn x() -> Pattern {
+    Pattern::Variable(0)
+}
+
+fn epsilon() -> Pattern {
+    Pattern::Variable(1)
+}
+
+/// The variables of the first spelling that the value has. Patterns are built on first use.
+macro_rules! spelt {
+    ($rewriter:expr, $value:expr, $spellings:expr) => {{
+        static SPELLINGS: LazyLock<Vec<Pattern>> = LazyLock::new(|| $spellings.into());
+        find(&SPELLINGS, $rewriter, $value)
+    }};
+}
+
+fn find(spellings: &[Pattern], rewriter: &Rewriter<'_>, value: ValueId) -> Option<Bindings> {
+    let is_float = rewriter.checked_type(value).ok()?.dtype.is_float();
+    let mut spellings = spellings.iter().filter(|_| is_float);
+    spellings.find_map(|spelling| spelling.find(rewriter, value))
+}
+
+pub(super) fn gelu(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    let found = spelt!(rewriter, value, {
+        [x() * 0.5 * ((x() * FRAC_1_SQRT_2).apply(Erf) + 1.0)]
+    });
+    need!(let Some([Some(input), _]) = found);
+    rewriter.emit(Gelu, &[input]).map(Some)
+}
+
+pub(super) fn gelu_tanh(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    const CUBIC: f64 = 0.044715;
+    let found = spelt!(rewriter, value, {
+        let expanded = x() + x() * x() * x() * CUBIC;
+        let factored = x() * (x() * x() * CUBIC + 1.0);
+        [expanded, factored].map(|cubic| x() * 0.5 * ((cubic * FRAC_2_PI.sqrt()).apply(Tanh) + 1.0))
+    });
+    need!(let Some([Some(input), _]) = found);
+    rewriter.emit(GeluTanh, &[input]).map(Some)
+}
+
+/// A layer norm is the RMS norm of centred rows.
+pub(super) fn normalize(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    let found = spelt!(rewriter, value, {
+        let mean_square = || (x() * x()).per_row(Mean) + epsilon();
+        [
+            x() / mean_square().apply(Sqrt).along_row(),
+            x() * mean_square().apply(Rsqrt).along_row(),
+        ]
+    });
+    need!(let Some([Some(rows), Some(epsilon)]) = found);
+    need!(let Some(epsilon) = splat_value(rewriter, epsilon));
+    // The operator's epsilon is an `f32`, which would change an `f64` result.
+    need!(epsilon.dtype() != DType::F64);
+    let epsilon = Scalar::from_f64(DType::F32, epsilon.to_f64());
+    let (norm, input) = match spelt!(rewriter, rows, [x() - x().per_row(Mean).along_row()]) {
+        Some([Some(uncentred), _]) => (Norm::Layer, uncentred),
+        _ => (Norm::Rms, rows),
+    };
+    let op = Op::Normalize { norm, epsilon };
+    rewriter.emit(op, &[input]).map(Some)
+}
+
+pub(super) fn softmax(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    let found = spelt!(rewriter, value, {
+        let weights = || (x() - x().per_row(Max).along_row()).apply(Exp);
+        [weights() / weights().per_row(Sum).along_row()]
+    });
+    need!(let Some([Some(input), _]) = found);
+    rewriter.emit(Op::Softmax, &[input]).map(Some)
+}

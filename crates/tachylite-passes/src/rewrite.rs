@@ -1,0 +1,236 @@
+//! The driver of all rewriting passes.
+//!
+//! A pass rebuilds its module front to back. Each instruction is first copied and then offered to
+//! the pass's [`Rule`]s, one of which may name another value to stand for it. What a rule emits is
+//! offered to the rules in turn, so one sweep reaches a fixed point. Nothing is ever changed in
+//! place: a rule that gives up halfway leaves only dead code, which is removed at the end.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use tachylite_ir::{
+    Constant, DType, Dim, Instruction, Module, Op, Origin, Result, Scalar, ScalarOp, Shape, ValueId,
+};
+
+use crate::remove_dead_code;
+use crate::users::Users;
+
+/// Gives a value that can replace the given one, or `None` to leave it.
+pub(crate) type Rule = fn(&mut Rewriter<'_>, ValueId) -> Rewritten;
+
+/// What a [`Rule`] returns.
+pub(crate) type Rewritten = Result<Option<ValueId>>;
+
+/// Leaves a [`Rule`] without a replacement unless an expression matches a pattern.
+macro_rules! need {
+    (let $pattern:pat = $value:expr) => {
+        let $pattern = $value else {
+            return Ok(None);
+        };
+    };
+    ($condition:expr) => {
+        if !$condition {
+            return Ok(None);
+        }
+    };
+}
+pub(crate) use need;
+
+/// Computes each distinct instruction once. Every other rewriting pass does this too.
+pub fn merge_common_subexpressions(module: &Module) -> Result<Module> {
+    rewrite(module, &[])
+}
+
+/// Applies the rules, earlier lists first, throughout a module and those nested in it.
+pub(crate) fn rewrite(module: &Module, rules: &[&[Rule]]) -> Result<Module> {
+    let mut rewriter = Rewriter::new(module, rules);
+    for (value, _) in module.iter() {
+        let op = rewriter.enter(value, &|nested| rewrite(nested, rules))?;
+        let replacement = rewriter.emit(op, &rewriter.inputs_of(value))?;
+        rewriter.replace(value, replacement);
+    }
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+/// The module being rebuilt, which it dereferences to.
+pub(crate) struct Rewriter<'a> {
+    original: &'a Module,
+    original_users: Users,
+    rules: &'a [&'a [Rule]],
+    module: Module,
+    replacements: Vec<ValueId>,
+    emitted: HashMap<(Op, Vec<ValueId>), ValueId>,
+    /// For each new value, the uses of the original values that it stands for.
+    use_counts: Vec<usize>,
+    origin: Option<Origin>,
+}
+
+impl<'a> Rewriter<'a> {
+    /// For a pass that walks the original itself. It must [`enter`](Self::enter) and
+    /// [`replace`](Self::replace) every value in order.
+    pub fn new(original: &'a Module, rules: &'a [&'a [Rule]]) -> Self {
+        Self {
+            original,
+            original_users: Users::new(original),
+            rules,
+            module: Module::new(original.name()),
+            replacements: Vec::with_capacity(original.len()),
+            emitted: HashMap::new(),
+            use_counts: Vec::new(),
+            origin: None,
+        }
+    }
+
+    /// Starts on an original value. Returns its operator with `pass` run on its nested modules.
+    pub fn enter(
+        &mut self,
+        value: ValueId,
+        pass: &dyn Fn(&Module) -> Result<Module>,
+    ) -> Result<Op> {
+        let Instruction { op, origin, .. } = &self.original[value];
+        self.origin.clone_from(origin);
+        let mut op = op.clone();
+        for nested in op.modules_mut() {
+            *nested = Arc::new(pass(nested)?);
+        }
+        Ok(op)
+    }
+
+    /// Records what stands for the original value from now on.
+    pub fn replace(&mut self, original: ValueId, replacement: ValueId) {
+        self.replacements.push(replacement);
+        self.use_counts[replacement.index()] += self.original_users.count(original);
+    }
+
+    /// What stands for each of these original values.
+    pub fn replacements_of(&self, originals: &[ValueId]) -> Vec<ValueId> {
+        let replacement = |original: &ValueId| self.replacements[original.index()];
+        originals.iter().map(replacement).collect()
+    }
+
+    /// What stands for the inputs of an original value.
+    pub fn inputs_of(&self, original: ValueId) -> Vec<ValueId> {
+        self.replacements_of(&self.original[original].inputs)
+    }
+
+    /// The new module with these outputs.
+    pub fn finish(&self, outputs: &[ValueId]) -> Result<Module> {
+        let mut module = self.module.clone();
+        module.set_outputs(outputs)?;
+        remove_dead_code(&module)
+    }
+
+    /// The value of an instruction after the rules have had their say.
+    pub fn emit(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
+        let key = (op.into(), inputs.to_vec());
+        if let Some(&known) = self.emitted.get(&key) {
+            return Ok(known);
+        }
+        let mut value = self.append(key.0.clone(), inputs)?;
+        if matches!(key.0, Op::Parameter { .. }) {
+            return Ok(value);
+        }
+        for rule in self.rules.iter().copied().flatten() {
+            if let Some(replacement) = rule(self, value)? {
+                value = replacement;
+                break;
+            }
+        }
+        self.emitted.insert(key, value);
+        Ok(value)
+    }
+
+    /// Adds an instruction that the rules will not see, for a rule that would otherwise undo itself.
+    pub fn append(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        let value = self.module.add_from(self.origin.clone(), op, inputs)?;
+        self.use_counts.push(0);
+        Ok(value)
+    }
+
+    /// Whether several instructions use the value, so that rewriting it for one would repeat work.
+    pub fn is_shared(&self, value: ValueId) -> bool {
+        self.use_counts[value.index()] > 1
+    }
+
+    /// The operator of a value.
+    pub fn op(&self, value: ValueId) -> &Op {
+        &self.module[value].op
+    }
+
+    /// The input of a value that has one.
+    pub fn input(&self, value: ValueId) -> ValueId {
+        self.module[value].inputs[0]
+    }
+
+    /// The shape of a tensor.
+    pub fn shape(&self, value: ValueId) -> Shape {
+        self.ty(value).shape.clone()
+    }
+
+    /// The inputs of a value, if it applies `op`.
+    pub fn operands<const N: usize>(&self, value: ValueId, op: ScalarOp) -> Option<[ValueId; N]> {
+        let applies = *self.op(value) == Op::Elementwise(op);
+        applies.then(|| self[value].inputs[..].try_into().ok())?
+    }
+
+    /// The tensor of the given shape that is `scalar` throughout.
+    pub fn splat(&mut self, scalar: Scalar, shape: &Shape) -> Result<ValueId> {
+        let literal = self.emit(Op::Literal(scalar.into()), &[])?;
+        let ones = Shape(vec![Dim::ONE; shape.len()]);
+        let reshaped = self.emit(Op::Reshape(ones), &[literal])?;
+        self.emit(Op::Broadcast(shape.clone()), &[reshaped])
+    }
+
+    /// The tensor of the same type as `like` that is `number` throughout.
+    pub fn splat_like(&mut self, number: f64, like: ValueId) -> Result<ValueId> {
+        let scalar = Scalar::from_f64(self.ty(like).dtype, number);
+        self.splat(scalar, &self.shape(like))
+    }
+
+    /// The value converted to a type that it may already have.
+    pub fn cast(&mut self, value: ValueId, dtype: DType) -> Result<ValueId> {
+        match self.ty(value).dtype == dtype {
+            true => Ok(value),
+            false => self.emit(ScalarOp::Cast(dtype), &[value]),
+        }
+    }
+
+    /// The value with its last two axes swapped.
+    pub fn transpose_matrices(&mut self, value: ValueId) -> Result<ValueId> {
+        let rank = self.ty(value).rank();
+        let mut permutation: Vec<_> = (0..rank).collect();
+        permutation.swap(rank - 2, rank - 1);
+        self.emit(Op::Transpose(permutation), &[value])
+    }
+}
+
+impl Deref for Rewriter<'_> {
+    type Target = Module;
+
+    fn deref(&self) -> &Module {
+        &self.module
+    }
+}
+
+/// The constant that a value is, or is a broadcast of.
+pub(crate) fn repeated_constant(module: &Module, value: ValueId) -> Option<&Constant> {
+    let source = match module[value].op {
+        Op::Broadcast(_) => module[value].inputs[0],
+        _ => value,
+    };
+    match &module[source].op {
+        Op::Literal(constant) => Some(constant),
+        _ => None,
+    }
+}
+
+/// The one scalar that a value holds throughout.
+pub(crate) fn splat_value(module: &Module, value: ValueId) -> Option<Scalar> {
+    repeated_constant(module, value)?.as_scalar()
+}
+
+/// Both orders of a commutative operator's inputs.
+pub(crate) fn either_order([left, right]: [ValueId; 2]) -> [(ValueId, ValueId); 2] {
+    [(left, right), (right, left)]
+}

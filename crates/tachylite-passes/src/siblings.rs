@@ -1,0 +1,133 @@
+//! Merging matrix products that share their left input, such as a query, key and value.
+//!
+//! One wide product reads that input once and fills a device better than several narrow ones.
+
+use std::collections::HashMap;
+
+use tachylite_ir::ScalarOp::Add;
+use tachylite_ir::{Constant, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
+
+use crate::rewrite::{Rewriter, either_order, repeated_constant};
+use crate::simplify;
+use crate::users::Users;
+
+/// `input * weights + bias`, with constant weights and bias.
+struct Projection<'a> {
+    weights: &'a Constant,
+    bias: Option<&'a Constant>,
+    /// The sum, or the product if there is no bias.
+    result: ValueId,
+}
+
+/// Replaces sibling projections with slices of one.
+pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
+    let users = Users::new(module);
+    let mut families: HashMap<_, Vec<Projection<'_>>> = HashMap::new();
+    for (value, instruction) in module.iter() {
+        if let Some(projection) = Projection::find(module, &users, value) {
+            let family = (
+                instruction.inputs[0],
+                &instruction.op,
+                projection.weights.dtype(),
+            );
+            families.entry(family).or_default().push(projection);
+        }
+    }
+    let mut members = HashMap::new();
+    for ((input, op, _), family) in families.iter().filter(|(_, family)| family.len() > 1) {
+        for (position, projection) in family.iter().enumerate() {
+            members.insert(projection.result, (*input, *op, &family[..], position));
+        }
+    }
+
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    let mut merged = HashMap::new();
+    for (value, _) in module.iter() {
+        let op = rewriter.enter(value, &merge_sibling_matmuls)?;
+        let replacement = match members.get(&value) {
+            None => rewriter.emit(op, &rewriter.inputs_of(value))?,
+            Some(&(input, matmul, family, position)) => {
+                let whole = match merged.get(&family[0].result) {
+                    Some(&whole) => whole,
+                    None => merge(&mut rewriter, input, matmul, family)?,
+                };
+                merged.insert(family[0].result, whole);
+                let columns = Slice {
+                    axis: module.ty(value).rank() - 1,
+                    start: family[..position].iter().map(Projection::width).sum(),
+                    length: family[position].width().into(),
+                    step: 1,
+                };
+                rewriter.emit(Op::Slice(columns), &[whole])?
+            }
+        };
+        rewriter.replace(value, replacement);
+    }
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+impl<'a> Projection<'a> {
+    /// Declines a product that has more elementwise work behind it or is an output: on its own it
+    /// does that work, or that copy, in its epilogue.
+    fn find(module: &'a Module, users: &Users, product: ValueId) -> Option<Self> {
+        let (Op::MatMul { .. }, &[_, weights]) = (&module[product].op, &module[product].inputs[..])
+        else {
+            return None;
+        };
+        let Op::Literal(weights) = &module[weights].op else {
+            return None;
+        };
+        let &[_, width] = weights.shape() else {
+            return None;
+        };
+        let biased = users.only(product).and_then(|sum| {
+            let summands = module[sum].inputs[..].try_into().ok()?;
+            let bias = (either_order(summands).into_iter())
+                .find_map(|(_, bias)| repeated_constant(module, bias))?;
+            let is_per_column = bias.count() == width && bias.shape().last() == Some(&width);
+            (module[sum].op == Add.into() && is_per_column).then_some((sum, bias))
+        });
+        let result = biased.map_or(product, |(sum, _)| sum);
+        let is_elementwise = |&user: &ValueId| matches!(module[user].op, Op::Elementwise(_));
+        let is_bare = !users.is_output(result) && !users.of(result).iter().any(is_elementwise);
+        is_bare.then_some(Self {
+            weights,
+            bias: biased.map(|(_, bias)| bias),
+            result,
+        })
+    }
+
+    fn width(&self) -> usize {
+        self.weights.shape()[1]
+    }
+}
+
+fn merge(
+    rewriter: &mut Rewriter<'_>,
+    input: ValueId,
+    matmul: &Op,
+    family: &[Projection<'_>],
+) -> Result<ValueId> {
+    let weights = family.iter().map(|member| member.weights.clone()).collect();
+    let weights = Constant::recipe(Op::Concat { axis: 1 }, weights)?;
+    let weights = rewriter.emit(Op::Literal(weights), &[])?;
+    let input = rewriter.replacements_of(&[input])[0];
+    let product = rewriter.emit(matmul.clone(), &[input, weights])?;
+    if family.iter().all(|member| member.bias.is_none()) {
+        return Ok(product);
+    }
+
+    let ty = rewriter.ty(product).clone();
+    let axis = ty.rank() - 1;
+    let mut biases = Vec::new();
+    for member in family {
+        let row = Shape(vec![Dim::ONE; ty.rank()]).with(axis, member.width());
+        biases.push(match member.bias {
+            Some(bias) => rewriter.emit(Op::Literal(bias.clone()), &[])?,
+            None => rewriter.splat(Scalar::from_f64(ty.dtype, -0.0), &row)?,
+        });
+    }
+    let bias = rewriter.emit(Op::Concat { axis }, &biases)?;
+    let bias = rewriter.emit(Op::Broadcast(ty.shape), &[bias])?;
+    rewriter.emit(Add, &[product, bias])
+}

@@ -1,0 +1,98 @@
+//! Rules for chains of views. Broadcasts move outwards, so that work is done before it repeats.
+
+use tachylite_ir::{Op, Slice, ValueId, permuted};
+
+use crate::rewrite::{Rewriter, Rewritten, Rule, need, splat_value};
+
+pub(super) const RULES: &[Rule] = &[
+    drop_identity,
+    merge_neighbours,
+    transpose_unit_axes,
+    view_splat,
+    transpose_before_broadcast,
+    compute_before_broadcast,
+];
+
+fn drop_identity(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    let keeps_order = match rewriter.op(value) {
+        Op::Reshape(_) | Op::Broadcast(_) => true,
+        Op::Transpose(permutation) => permutation.is_sorted(),
+        Op::Slice(slice) => slice.step == 1 && slice.start == 0,
+        _ => false,
+    };
+    need!(keeps_order);
+    let input = rewriter.input(value);
+    Ok((rewriter.ty(input) == rewriter.ty(value)).then_some(input))
+}
+
+/// Two views of one kind are one view.
+fn merge_neighbours(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(rewriter.op(value).is_view());
+    let input = rewriter.input(value);
+    let merged = match (rewriter.op(input), rewriter.op(value)) {
+        (Op::Reshape(_), outer @ Op::Reshape(_)) | (Op::Broadcast(_), outer @ Op::Broadcast(_)) => {
+            outer.clone()
+        }
+        (Op::Transpose(inner), Op::Transpose(outer)) => Op::Transpose(permuted(inner, outer)),
+        (Op::Slice(inner), Op::Slice(outer)) if inner.axis == outer.axis => {
+            need!(let Some(step) = inner.step.checked_mul(outer.step));
+            Op::Slice(Slice {
+                start: &inner.start + &outer.start * inner.step,
+                step,
+                ..outer.clone()
+            })
+        }
+        _ => return Ok(None),
+    };
+    rewriter.emit(merged, &[rewriter.input(input)]).map(Some)
+}
+
+/// Moving only axes of size 1 moves no element.
+fn transpose_unit_axes(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Op::Transpose(permutation) = rewriter.op(value));
+    let input = rewriter.input(value);
+    let shape = &rewriter.ty(input).shape;
+    let moved = permutation.iter().filter(|&&axis| shape[axis] != 1);
+    need!(moved.is_sorted());
+    let reshape = Op::Reshape(rewriter.shape(value));
+    rewriter.emit(reshape, &[input]).map(Some)
+}
+
+/// Any view of one repeated scalar is that scalar repeated.
+fn view_splat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(rewriter.op(value).is_view());
+    let input = rewriter.input(value);
+    need!(let (Op::Broadcast(_), Some(scalar)) = (rewriter.op(input), splat_value(rewriter, input)));
+    rewriter.splat(scalar, &rewriter.shape(value)).map(Some)
+}
+
+fn transpose_before_broadcast(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let transpose @ Op::Transpose(_) = rewriter.op(value));
+    let input = rewriter.input(value);
+    need!(let Op::Broadcast(_) = rewriter.op(input));
+    let transposed = rewriter.emit(transpose.clone(), &[rewriter.input(input)])?;
+    let broadcast = Op::Broadcast(rewriter.shape(value));
+    rewriter.emit(broadcast, &[transposed]).map(Some)
+}
+
+/// An elementwise operator need not run along an axis on which all its inputs repeat.
+fn compute_before_broadcast(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let &Op::Elementwise(op) = rewriter.op(value));
+    let mut sources = Vec::new();
+    for &input in &rewriter[value].inputs {
+        need!(let Op::Broadcast(_) = rewriter.op(input));
+        sources.push(rewriter.input(input));
+    }
+    let shape = rewriter.shape(value);
+    let repeats =
+        |axis: usize| (sources.iter()).all(|&source| rewriter.ty(source).shape[axis] == 1);
+    let needed = (0..shape.len())
+        .filter(|&axis| repeats(axis))
+        .fold(shape.clone(), |needed, axis| needed.with(axis, 1));
+    need!(needed != shape);
+    for source in &mut sources {
+        *source = rewriter.emit(Op::Broadcast(needed.clone()), &[*source])?;
+    }
+    let result = rewriter.emit(op, &sources)?;
+    rewriter.emit(Op::Broadcast(shape), &[result]).map(Some)
+}

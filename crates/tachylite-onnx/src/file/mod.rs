@@ -1,0 +1,89 @@
+//! Reading ONNX files. Nothing in them is trusted.
+
+mod order;
+mod proto;
+mod resolve;
+mod storage;
+mod tensor;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use prost::Message;
+use prost::bytes::Bytes;
+use tachylite_ir::{Error, Result, Tensor, bail, error};
+
+use crate::program::Program;
+use storage::{Storage, map_file};
+pub(crate) use tensor::element_type;
+pub use tensor::encode_tensor;
+
+pub(crate) fn load(path: &Path) -> Result<Program> {
+    parse(map_file(path)?, Some(path)).map_err(in_file(path))
+}
+
+/// Reads a model whose external data, if any, is beside `path`.
+pub(crate) fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Program> {
+    resolve::resolve(&decode(bytes, "model")?, Storage::beside(path))
+}
+
+/// Reads a `.pb` file that holds one tensor, and gives its name too.
+pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
+    let bytes = map_file(path)?;
+    let read = || {
+        let message: proto::Tensor = decode(bytes, "tensor")?;
+        let constant = tensor::dense(&message, &mut Storage::beside(Some(path)))?;
+        let shared = tachylite_ref::materialize(&constant)?;
+        // A copy, so that the caller is free to overwrite the file.
+        let tensor = Tensor::from_bytes(shared.dtype(), shared.shape(), shared.as_bytes())?;
+        Ok((message.name, tensor))
+    };
+    let as_input = |error: Error| match error.kind() {
+        tachylite_ir::ErrorKind::InvalidModel => error!(InvalidInput, "{error}"),
+        _ => error,
+    };
+    read().map_err(as_input).map_err(in_file(path))
+}
+
+/// The distinct files that a model keeps its external data in, relative to its folder and never
+/// outside it. They are not opened.
+pub fn external_files(path: &Path) -> Result<Vec<String>> {
+    let model: proto::Model = decode(map_file(path)?, "model").map_err(in_file(path))?;
+    let tensors = model.all_tensors().into_iter();
+    let locations = (tensors.filter(|tensor| tensor.is_external())).map(storage::location);
+    let distinct: Result<BTreeSet<_>> = locations.collect();
+    let distinct = distinct.map_err(in_file(path))?;
+    Ok(distinct.into_iter().map(String::from).collect())
+}
+
+fn in_file(path: &Path) -> impl Fn(Error) -> Error {
+    move |error| error.context(path.display())
+}
+
+/// Decodes a message, naming the things that often turn up in place of one.
+fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
+    require!(!bytes.is_empty(), "not an ONNX {what}: the file is empty");
+    require!(
+        !bytes.starts_with(b"version https://git-lfs"),
+        "not an ONNX {what} but a Git LFS pointer to one; fetch it with `git lfs pull`"
+    );
+    let cause = match M::decode(bytes.clone()) {
+        Ok(message) => return Ok(message),
+        Err(cause) => cause.to_string(),
+    };
+    if cause.contains("recursion limit") {
+        bail!(Unsupported, "subgraphs are nested too deeply");
+    }
+    let start = bytes.trim_ascii_start();
+    let found = match start {
+        [b'<', ..] => "an HTML or XML page",
+        [b'{', ..] => "JSON text",
+        [b'P', b'K', 3, 4, ..] => "a ZIP archive, such as a PyTorch checkpoint",
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => "a NumPy array",
+        _ => bail!(
+            InvalidModel,
+            "not an ONNX {what}, or one that is cut short or damaged ({cause})"
+        ),
+    };
+    bail!(InvalidModel, "not an ONNX {what} but {found}")
+}

@@ -1,0 +1,225 @@
+//! A node as its operator sees it: inputs, attributes, subgraphs, and a way to wait for data.
+//!
+//! A missing input or an attribute of the wrong kind is a sticky failure, like those of the
+//! vocabulary.
+
+use tachylite_ir::{Constant, DType, Dim, Error, Result, error};
+
+use super::{Importer, Item};
+use crate::file::element_type;
+use crate::program::{Attribute, Body, BodyId, Step};
+use crate::vocabulary::{Tape, Value};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Node<'a> {
+    pub tape: &'a Tape<'a>,
+    /// The version of the operator set that gives the node its meaning.
+    pub opset: i64,
+    importer: &'a Importer<'a>,
+    step: &'a Step,
+}
+
+/// Whatever an operator may return.
+pub(crate) trait Outputs {
+    fn into_items(self) -> Result<Vec<Item>>;
+}
+
+impl Outputs for Value<'_> {
+    fn into_items(self) -> Result<Vec<Item>> {
+        Ok(vec![self.into()])
+    }
+}
+
+impl Outputs for Item {
+    fn into_items(self) -> Result<Vec<Item>> {
+        Ok(vec![self])
+    }
+}
+
+impl<T: Into<Item>> Outputs for Vec<T> {
+    fn into_items(self) -> Result<Vec<Item>> {
+        Ok(self.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<T: Outputs> Outputs for Result<T> {
+    fn into_items(self) -> Result<Vec<Item>> {
+        self?.into_items()
+    }
+}
+
+macro_rules! attribute_readers {
+    ($($reader:ident: $kind:literal, $variant:ident($value:ident) => $read:expr, $ty:ty;)*) => {$(
+        pub fn $reader(self, name: &str) -> Option<$ty> {
+            match self.attribute(name)? {
+                Attribute::$variant($value) => Some($read),
+                _ => {
+                    (self.tape).fail(error!(InvalidModel, "the attribute {name} is not {}", $kind));
+                    None
+                }
+            }
+        }
+    )*};
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(importer: &'a Importer<'a>, step: &'a Step) -> Self {
+        Self {
+            tape: importer.tape,
+            opset: step.opset,
+            importer,
+            step,
+        }
+    }
+
+    /// An input of any kind, unless it was left out.
+    pub fn item(self, position: usize) -> Option<Item> {
+        self.importer.read((*self.step.inputs.get(position)?)?)
+    }
+
+    /// The inputs from `first` on, with any that were left out as empty optionals.
+    pub fn items(self, first: usize) -> Vec<Item> {
+        let item = |position| self.item(position).unwrap_or(Item::Absent);
+        (first..self.step.inputs.len()).map(item).collect()
+    }
+
+    pub fn tensor(self, item: &Item) -> Value<'a> {
+        (self.importer.tensor(item)).unwrap_or_else(|error| self.tape.fail(error))
+    }
+
+    pub fn tensors(self, items: &[Item]) -> Vec<Value<'a>> {
+        items.iter().map(|item| self.tensor(item)).collect()
+    }
+
+    pub fn optional(self, position: usize) -> Option<Value<'a>> {
+        self.item(position).map(|item| self.tensor(&item))
+    }
+
+    pub fn input(self, position: usize) -> Value<'a> {
+        let missing = || (self.tape).fail(error!(InvalidModel, "input {position} is missing"));
+        self.optional(position).unwrap_or_else(missing)
+    }
+
+    /// The first `COUNT` inputs.
+    pub fn inputs<const COUNT: usize>(self) -> [Value<'a>; COUNT] {
+        std::array::from_fn(|position| self.input(position))
+    }
+
+    /// Every input, of which there is at least one.
+    pub fn all_inputs(self) -> Vec<Value<'a>> {
+        let count = self.step.inputs.len().max(1);
+        (0..count).map(|position| self.input(position)).collect()
+    }
+
+    pub fn output_count(self) -> usize {
+        self.step.outputs.len()
+    }
+
+    /// Whether the model uses an output.
+    pub fn wants(self, position: usize) -> bool {
+        matches!(self.step.outputs.get(position), Some(Some(_)))
+    }
+
+    pub fn attribute(self, name: &str) -> Option<&'a Attribute> {
+        let found = self.step.attributes.iter().find(|(own, _)| own == name);
+        found.map(|(_, value)| value)
+    }
+
+    attribute_readers! {
+        optional_int: "an integer", Int(value) => *value, i64;
+        optional_float: "a float", Float(value) => f64::from(*value), f64;
+        optional_text: "a string", Text(value) => value, &'a str;
+        ints: "a list of integers", Ints(values) => values, &'a [i64];
+        floats: "a list of floats", Floats(values) => values, &'a [f32];
+        texts: "a list of strings", Texts(values) => values, &'a [String];
+        constant: "a tensor", Tensor(value) => value.clone(), Constant;
+        optional_graph: "a graph", Graph(id) => *id, BodyId;
+    }
+
+    /// An attribute that has no default, fetched by one of the readers.
+    pub fn required<T>(self, name: &str, reader: fn(Self, &str) -> Option<T>) -> Result<T> {
+        reader(self, name).ok_or_else(|| error!(InvalidModel, "the attribute {name} is missing"))
+    }
+
+    pub fn int(self, name: &str, default: i64) -> i64 {
+        self.optional_int(name).unwrap_or(default)
+    }
+
+    pub fn flag(self, name: &str, default: bool) -> bool {
+        self.int(name, default.into()) != 0
+    }
+
+    pub fn float(self, name: &str, default: f64) -> f64 {
+        self.optional_float(name).unwrap_or(default)
+    }
+
+    /// An attribute that must be positive; required if there is no default.
+    pub fn positive(self, name: &str, default: Option<i64>) -> Result<usize> {
+        let value = match default {
+            Some(default) => self.int(name, default),
+            None => self.required(name, Self::optional_int)?,
+        };
+        require!(value > 0, "{name} must be positive, not {value}");
+        Ok(value as usize)
+    }
+
+    /// A string attribute that must be one of `choices`, the first of which is the default.
+    pub fn choice(self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let text = self.optional_text(name).unwrap_or(choices[0]);
+        let choice = choices.iter().copied().find(|&choice| choice == text);
+        choice.ok_or_else(|| error!(InvalidModel, "{name} is {text:?}, not one of {choices:?}"))
+    }
+
+    /// An attribute that names an element type. 0 stands for none.
+    pub fn dtype(self, name: &str, default: DType) -> Result<DType> {
+        match self.int(name, 0) {
+            0 => Ok(default),
+            code => element_type(code),
+        }
+    }
+
+    /// Sizes that older opsets give as an attribute and newer ones as an input.
+    pub fn dims_from(self, name: &str, position: usize) -> Result<Option<Vec<Dim>>> {
+        match self.ints(name) {
+            Some(values) => Ok(Some(values.iter().map(|&value| value.into()).collect())),
+            None => self.optional(position).map(Value::to_dims).transpose(),
+        }
+    }
+
+    /// Integers that older opsets give as an attribute and newer ones as an input.
+    pub fn ints_from(self, name: &str, position: usize) -> Result<Option<Vec<i64>>> {
+        match self.ints(name) {
+            Some(values) => Ok(Some(values.to_vec())),
+            None => self.optional(position).map(Value::to_ints).transpose(),
+        }
+    }
+
+    pub fn body(self, id: BodyId) -> &'a Body {
+        &self.importer.program.bodies[id.0]
+    }
+
+    /// Runs a subgraph. If it waits, the node must call this again in the next stage.
+    pub fn run(self, body: BodyId, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        self.importer.run(body, inputs)
+    }
+
+    /// Keeps `state` for the next stage, in which the operator is called again.
+    pub fn save(self, state: Vec<Item>) {
+        let state = Item::Sequence(state.into());
+        (self.importer.slots.borrow_mut()).insert(self.step.saved, state);
+    }
+
+    /// What the node saved in an earlier stage.
+    pub fn saved(self) -> Option<Vec<Item>> {
+        match self.importer.slots.borrow().get(&self.step.saved)? {
+            Item::Sequence(state) => Some(state.to_vec()),
+            _ => None,
+        }
+    }
+
+    /// Saves `state` and gives the error that makes the node wait.
+    pub fn wait_with(self, state: Vec<Item>) -> Error {
+        self.save(state);
+        self.tape.wait()
+    }
+}

@@ -1,0 +1,64 @@
+//! Convolutions.
+
+use tachylite_ir::{Conv, ConvLayout, Op, Result, Window};
+
+use super::normalization::per_channel;
+use super::window::{spatial_rank, windows};
+use crate::import::Node;
+use crate::vocabulary::Value;
+
+/// The spatial sizes of the weights, which are compiled in.
+pub fn kernel_of(x: Value, weights: Value) -> Result<Vec<usize>> {
+    require!(
+        spatial_rank(x)? + 2 == weights.rank(),
+        "the ranks of the input {x} and the weights {weights} differ"
+    );
+    let sizes = weights.dims(2..);
+    Ok(sizes
+        .iter()
+        .map(|size| weights.tape.pin(size) as usize)
+        .collect())
+}
+
+pub fn convolve<'a>(
+    x: Value<'a>,
+    weights: Value<'a>,
+    windows: Vec<Window>,
+    groups: usize,
+) -> Value<'a> {
+    x.tape.agree(&x.dim(1), &(weights.dim(1) * groups), || {
+        format!("channels differ: the input {x}, and {groups} groups of the weights {weights}")
+    });
+    let outputs = weights.dim(0);
+    x.tape
+        .agree(&(outputs.div_floor(groups) * groups), &outputs, || {
+            format!("{groups} groups do not divide the output channels of the weights {weights}")
+        });
+    let conv = Conv {
+        windows,
+        groups,
+        layout: ConvLayout::ChannelsFirst,
+        accumulator: x.accumulator(),
+    };
+    x.tape.add(Op::Conv(conv), &[x, weights])
+}
+
+/// The convolution that the node's attributes describe.
+pub fn convolve_as<'a>(node: Node<'a>, x: Value<'a>, weights: Value<'a>) -> Result<Value<'a>> {
+    let windows = windows(node, x, &kernel_of(x, weights)?)?;
+    Ok(convolve(
+        x,
+        weights,
+        windows,
+        node.positive("group", Some(1))?,
+    ))
+}
+
+pub fn with_bias<'a>(y: Value<'a>, bias: Option<Value<'a>>) -> Value<'a> {
+    bias.map_or(y, |bias| y + per_channel(bias, y))
+}
+
+pub fn conv(node: Node) -> Result<Value> {
+    let [x, weights] = node.inputs();
+    Ok(with_bias(convolve_as(node, x, weights)?, node.optional(2)))
+}

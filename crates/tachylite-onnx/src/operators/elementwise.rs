@@ -1,0 +1,173 @@
+//! Arithmetic, logic and casts.
+
+use std::f64::consts::LN_2;
+
+use tachylite_ir::{DType, Result, ScalarOp};
+
+use crate::file::element_type;
+use crate::import::Node;
+use crate::vocabulary::{Operand, Value};
+
+pub fn unary(node: Node, op: ScalarOp) -> Value {
+    node.input(0).apply(op)
+}
+
+pub fn binary(node: Node, op: ScalarOp) -> Value {
+    node.input(0).binary(op, node.input(1))
+}
+
+pub fn swapped(node: Node, op: ScalarOp) -> Value {
+    node.input(1).binary(op, node.input(0))
+}
+
+pub fn variadic(node: Node, op: ScalarOp) -> Value {
+    let others = node.all_inputs().into_iter().skip(1);
+    others.fold(node.input(0), |total, next| total.binary(op, next))
+}
+
+/// A function of one input that takes several steps.
+pub fn formula<'a>(node: Node<'a>, formula: impl FnOnce(Value<'a>) -> Value<'a>) -> Value<'a> {
+    node.input(0).precisely(formula)
+}
+
+pub fn rounding(node: Node, op: ScalarOp) -> Value {
+    let x = node.input(0);
+    if x.dtype().is_integer() {
+        x
+    } else {
+        x.apply(op)
+    }
+}
+
+pub fn mean(node: Node) -> Value {
+    variadic(node, ScalarOp::Add) / node.all_inputs().len() as f64
+}
+
+pub fn reciprocal(node: Node) -> Value {
+    1.0 / node.input(0)
+}
+
+pub fn modulo(node: Node) -> Value {
+    let [x, y] = node.inputs();
+    if node.flag("fmod", false) {
+        return x % y;
+    }
+    let remainder = x.modulo(y);
+    match x.dtype().is_float() {
+        // A float's zero has a sign, which is the divisor's too.
+        true => remainder.replace_if(remainder.equal(0), y.sign() * 0.0),
+        false => remainder,
+    }
+}
+
+pub fn pow(node: Node) -> Value {
+    let [base, exponent] = node.inputs();
+    let common = match (base.dtype(), exponent.dtype()) {
+        (base, exponent) if base == exponent => base,
+        (base, exponent) if base.is_integer() && exponent.is_integer() => DType::I64,
+        (base, _) if base.is_integer() => DType::F64,
+        (base, _) => base.accumulator(),
+    };
+    (base.cast(common).pow(exponent.cast(common))).cast(base.dtype())
+}
+
+pub fn bit_shift(node: Node) -> Result<Value> {
+    let [x, count] = node.inputs();
+    Ok(match node.choice("direction", &["LEFT", "RIGHT"])? {
+        "LEFT" => x << count,
+        _ => x >> count,
+    })
+}
+
+pub fn cast(node: Node) -> Result<Value> {
+    let dtype = element_type(node.required("to", Node::optional_int)?)?;
+    Ok(node.input(0).cast(dtype))
+}
+
+pub fn cast_like(node: Node) -> Value {
+    node.input(0).cast(node.input(1).dtype())
+}
+
+pub fn select(node: Node) -> Value {
+    let [condition, x, y] = node.inputs();
+    x.only_if(condition, y)
+}
+
+pub fn is_nan(node: Node) -> Value {
+    node.input(0).is_nan()
+}
+
+pub fn is_inf(node: Node) -> Value {
+    let x = node.input(0);
+    // Nothing equals NaN, so that turns a side off.
+    let side = |name, infinity| {
+        x.equal(if node.flag(name, true) {
+            infinity
+        } else {
+            f64::NAN
+        })
+    };
+    side("detect_positive", f64::INFINITY) | side("detect_negative", f64::NEG_INFINITY)
+}
+
+pub fn relu(node: Node) -> Value {
+    node.input(0).max(0.0)
+}
+
+pub fn clip(node: Node) -> Value {
+    let x = node.input(0);
+    let bound = |name, position| {
+        let attribute = node.optional_float(name).map(|bound| bound.like(x));
+        attribute.or_else(|| node.optional(position))
+    };
+    let raised = bound("min", 1).map_or(x, |lowest| x.max(lowest));
+    bound("max", 2).map_or(raised, |highest| raised.min(highest))
+}
+
+pub fn gelu(node: Node) -> Result<Value> {
+    let op = match node.choice("approximate", &["none", "tanh"])? {
+        "none" => ScalarOp::Gelu,
+        _ => ScalarOp::GeluTanh,
+    };
+    Ok(unary(node, op))
+}
+
+pub fn asin(x: Value) -> Value {
+    2.0 * (x / (1.0 + ((1.0 - x) * (1.0 + x)).sqrt())).atan()
+}
+
+pub fn acos(x: Value) -> Value {
+    2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan()
+}
+
+/// Halving before the exponential would overflow keeps the whole range.
+fn half_exp(x: Value) -> Value {
+    let root = (x * 0.5).exp();
+    root * 0.5 * root
+}
+
+pub fn sinh(x: Value) -> Value {
+    x.tanh() * cosh(x)
+}
+
+pub fn cosh(x: Value) -> Value {
+    half_exp(x) + half_exp(-x)
+}
+
+/// Beyond this, x² ± 1 rounds to x² in every float type, and x² may overflow.
+const HUGE: f64 = 1e9;
+
+pub fn asinh(x: Value) -> Value {
+    let size = x.abs();
+    let moderate = (size + size.square() / (1.0 + (1.0 + size.square()).sqrt())).log1p();
+    x.sign() * moderate.replace_if(size.greater(HUGE), size.log() + LN_2)
+}
+
+pub fn acosh(x: Value) -> Value {
+    let moderate = (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log1p();
+    moderate.replace_if(x.greater(HUGE), x.log() + LN_2)
+}
+
+pub fn atanh(x: Value) -> Value {
+    0.5 * (x.log1p() - (-x).log1p())
+}

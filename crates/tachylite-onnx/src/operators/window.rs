@@ -1,0 +1,89 @@
+//! The attributes that convolutions and pools share.
+
+use tachylite_ir::{Dim, Padding, Result, Window};
+
+use crate::import::Node;
+use crate::vocabulary::Value;
+
+/// Keeps products of sizes, strides and dilations far from overflow.
+const MAX_SETTING: i64 = 1 << 24;
+
+/// An attribute with `count` entries, each at least `lowest`, which is also the default.
+pub fn settings(node: Node, name: &str, count: usize, lowest: i64) -> Result<Vec<usize>> {
+    let given = node.ints(name).filter(|values| !values.is_empty());
+    let values = given.map_or_else(|| vec![lowest; count], <[i64]>::to_vec);
+    require!(
+        values.len() == count,
+        "{name} should have {count} entries, but is {values:?}"
+    );
+    require!(
+        values
+            .iter()
+            .all(|value| (lowest..=MAX_SETTING).contains(value)),
+        "{name} should be from {lowest} to {MAX_SETTING}, but is {values:?}"
+    );
+    Ok(values.into_iter().map(|value| value as usize).collect())
+}
+
+/// The number of axes after the batch and the channels.
+pub fn spatial_rank(x: Value) -> Result<usize> {
+    require!(x.rank() > 2, "{x} has no spatial axes");
+    Ok(x.rank() - 2)
+}
+
+/// The windows as the attributes state them, before any automatic padding.
+pub fn stated_windows(node: Node, kernel: &[usize]) -> Result<Vec<Window>> {
+    let rank = kernel.len();
+    require!(!kernel.contains(&0), "the kernel {kernel:?} is empty");
+    let strides = settings(node, "strides", rank, 1)?;
+    let dilations = settings(node, "dilations", rank, 1)?;
+    let pads = settings(node, "pads", 2 * rank, 0)?;
+    let window = |axis: usize| Window {
+        size: kernel[axis],
+        stride: strides[axis],
+        dilation: dilations[axis],
+        padding: Padding {
+            before: pads[axis].into(),
+            after: pads[rank + axis].into(),
+        },
+    };
+    Ok((0..rank).map(window).collect())
+}
+
+pub fn auto_pad(node: Node) -> Result<&'static str> {
+    match node.optional_text("auto_pad") {
+        Some("") => Ok("NOTSET"),
+        _ => node.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
+    }
+}
+
+/// Divides padding between the two ends. An odd one goes at the end if `upper`.
+pub fn shared_out(total: &Dim, upper: bool) -> Padding {
+    let before = if upper {
+        total.div_floor(2)
+    } else {
+        total.div_ceil(2)
+    };
+    let after = total - &before;
+    Padding { before, after }
+}
+
+/// The windows of a kernel that slides over the spatial axes of `x`.
+pub fn windows(node: Node, x: Value, kernel: &[usize]) -> Result<Vec<Window>> {
+    let mut windows = stated_windows(node, kernel)?;
+    let auto_pad = auto_pad(node)?;
+    for (window, size) in windows.iter_mut().zip(x.dims(2..)) {
+        window.padding = match auto_pad {
+            "NOTSET" => continue,
+            "VALID" => Padding::NONE,
+            _ => {
+                let covered = (size.div_ceil(window.stride) - 1) * window.stride + window.span();
+                match node.tape.less(&covered, &size) {
+                    true => Padding::NONE,
+                    false => shared_out(&(covered - size), auto_pad == "SAME_UPPER"),
+                }
+            }
+        };
+    }
+    Ok(windows)
+}

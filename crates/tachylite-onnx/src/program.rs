@@ -1,0 +1,95 @@
+//! A model after checking: names have become slots, and nodes are in an order that can be run.
+//!
+//! Each call of a model-local function has its own copy of the function's body, so no body is ever
+//! active twice at once and one flat table of slots serves the whole model.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tachylite_ir::{Constant, DType, Origin};
+
+use crate::operators::Lowering;
+
+/// An input or output of a model, as the file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// The name.
+    pub name: String,
+    /// The element type, if declared.
+    pub dtype: Option<DType>,
+    /// The axes, if declared.
+    pub shape: Option<Vec<Extent>>,
+}
+
+/// The declared size of an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Always this size.
+    Fixed(usize),
+    /// Any size, under a name.
+    Named(String),
+    /// Any size.
+    Unknown,
+}
+
+/// A value of the model, numbered across all its graphs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Slot(pub usize);
+
+/// A position in [`Program::bodies`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct BodyId(pub usize);
+
+pub(crate) struct Program {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub bodies: Vec<Body>,
+    pub main: BodyId,
+    pub initializers: HashMap<Slot, Constant>,
+}
+
+/// A graph, a subgraph, or one call's copy of a function.
+pub(crate) struct Body {
+    pub inputs: Vec<Slot>,
+    pub steps: Vec<Step>,
+    pub outputs: Vec<Slot>,
+    /// What the file says of each output, which is all there is to know if a loop makes no trips.
+    pub declared_outputs: Vec<Option<Port>>,
+}
+
+/// A node.
+pub(crate) struct Step {
+    pub origin: Origin,
+    pub lowering: Lowering,
+    /// The version of the operator's domain that the node's graph or function imports.
+    pub opset: i64,
+    pub inputs: Vec<Option<Slot>>,
+    /// The values of enclosing graphs that the node's subgraphs use.
+    pub captures: Vec<Slot>,
+    pub outputs: Vec<Option<Slot>>,
+    /// Where the node keeps its work while it waits for the next stage.
+    pub saved: Slot,
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+impl Step {
+    /// Every value that must be there before the node can run.
+    pub fn reads(&self) -> impl Iterator<Item = Slot> {
+        (self.inputs.iter().flatten().chain(&self.captures)).copied()
+    }
+}
+
+/// Cheap to clone, since a function's callers pass theirs on.
+#[derive(Clone)]
+pub(crate) enum Attribute {
+    Int(i64),
+    Float(f32),
+    Text(Arc<str>),
+    Ints(Arc<[i64]>),
+    Floats(Arc<[f32]>),
+    Texts(Arc<[String]>),
+    Tensor(Constant),
+    Graph(BodyId),
+    /// Of a kind that no supported operator reads.
+    Other,
+}

@@ -1,0 +1,220 @@
+//! Elementwise arithmetic, with implicit broadcasting.
+
+use std::ops;
+
+use tachylite_ir::{DType, Dim, ScalarOp};
+
+use super::{Tape, Value};
+
+/// A tensor, or a number that takes the element type of the tensor that it is used with.
+pub(crate) trait Operand<'a> {
+    fn like(self, other: Value<'a>) -> Value<'a>;
+}
+
+impl<'a> Operand<'a> for Value<'a> {
+    fn like(self, _: Value<'a>) -> Value<'a> {
+        self
+    }
+}
+
+impl<'a> Operand<'a> for f64 {
+    fn like(self, other: Value<'a>) -> Value<'a> {
+        other.tape.number(other.dtype(), self)
+    }
+}
+
+impl<'a> Operand<'a> for i64 {
+    fn like(self, other: Value<'a>) -> Value<'a> {
+        Dim::from(self).like(other)
+    }
+}
+
+impl<'a> Operand<'a> for &Dim {
+    fn like(self, other: Value<'a>) -> Value<'a> {
+        other.tape.size(other.dtype(), self)
+    }
+}
+
+impl<'a> Operand<'a> for Dim {
+    fn like(self, other: Value<'a>) -> Value<'a> {
+        (&self).like(other)
+    }
+}
+
+impl<'a> Tape<'a> {
+    /// The shape that both shapes broadcast to. Asks about a size only where structure leaves doubt.
+    pub fn common_shape(&'a self, left: &[Dim], right: &[Dim]) -> Vec<Dim> {
+        let rank = left.len().max(right.len());
+        let aligned = |shape: &[Dim], axis: usize| match (axis + shape.len()).checked_sub(rank) {
+            Some(axis) => self.resolve(&shape[axis]),
+            None => Dim::ONE,
+        };
+        let common = |axis| {
+            let (first, second) = (aligned(left, axis), aligned(right, axis));
+            if first == 1 {
+                second
+            } else if second == 1 || self.equal(&first, &second) || self.equal(&second, 1) {
+                first
+            } else {
+                if !self.equal(&first, 1) {
+                    let (left, right) = (self.show(left), self.show(right));
+                    let message = format!("the shapes {left} and {right} do not broadcast");
+                    self.fail(self.misfit(&[&first, &second], message));
+                }
+                second
+            }
+        };
+        (0..rank).map(common).collect()
+    }
+
+    pub fn elementwise(&'a self, op: ScalarOp, operands: &[Value<'a>]) -> Value<'a> {
+        let widen = |shape: Vec<Dim>, operand: &Value| self.common_shape(&shape, &operand.shape());
+        let shape = operands.iter().fold(Vec::new(), widen);
+        let operands = operands.iter().map(|operand| operand.broadcast_to(&shape));
+        self.add(op, &operands.collect::<Vec<_>>())
+    }
+}
+
+macro_rules! methods {
+    (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:ident),*) => {
+        impl<'a> Value<'a> {
+            $(pub fn $unary(self) -> Self {
+                self.apply(ScalarOp::$unary_op)
+            })*
+
+            $(pub fn $binary(self, other: impl Operand<'a>) -> Self {
+                self.binary(ScalarOp::$binary_op, other)
+            })*
+        }
+    };
+}
+
+methods! {
+    unary: abs Abs, sign Sign, floor Floor, ceil Ceil, round Round, sqrt Sqrt, exp Exp, log Log,
+        sin Sin, cos Cos, atan Atan, tanh Tanh, sigmoid Sigmoid;
+    binary: min Min, max Max, pow Pow, equal Equal, less Less, less_equal LessEqual
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident $op:ident,)*) => {$(
+        impl<'a, Right: Operand<'a>> ops::$name<Right> for Value<'a> {
+            type Output = Self;
+
+            fn $method(self, right: Right) -> Self {
+                self.binary(ScalarOp::$op, right)
+            }
+        }
+
+        impl<'a> ops::$name<Value<'a>> for f64 {
+            type Output = Value<'a>;
+
+            fn $method(self, right: Value<'a>) -> Value<'a> {
+                self.like(right).binary(ScalarOp::$op, right)
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add Add,
+    Sub sub Sub,
+    Mul mul Mul,
+    Div div Div,
+    Rem rem Rem,
+    BitAnd bitand And,
+    BitOr bitor Or,
+    BitXor bitxor Xor,
+    Shl shl ShiftLeft,
+    Shr shr ShiftRight,
+}
+
+impl ops::Neg for Value<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.apply(ScalarOp::Neg)
+    }
+}
+
+impl ops::Not for Value<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.apply(ScalarOp::Not)
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn binary(self, op: ScalarOp, other: impl Operand<'a>) -> Self {
+        self.tape.elementwise(op, &[self, other.like(self)])
+    }
+
+    pub fn cast(self, dtype: DType) -> Self {
+        match self.dtype() == dtype {
+            true => self,
+            false => self.apply(ScalarOp::Cast(dtype)),
+        }
+    }
+
+    /// Applies a formula of several steps in at least `f32`, so that it is rounded only once.
+    pub fn precisely(self, formula: impl FnOnce(Self) -> Self) -> Self {
+        formula(self.widened()).cast(self.dtype())
+    }
+
+    /// A 16-bit float as `f32`; anything else as it is.
+    pub fn widened(self) -> Self {
+        self.cast(self.dtype().accumulator())
+    }
+
+    pub fn greater(self, other: impl Operand<'a>) -> Self {
+        other.like(self).less(self)
+    }
+
+    pub fn greater_equal(self, other: impl Operand<'a>) -> Self {
+        other.like(self).less_equal(self)
+    }
+
+    pub fn is_nan(self) -> Self {
+        !self.equal(self)
+    }
+
+    pub fn square(self) -> Self {
+        self * self
+    }
+
+    pub fn clamp(self, lowest: impl Operand<'a>, highest: impl Operand<'a>) -> Self {
+        self.max(lowest).min(highest)
+    }
+
+    /// This value where the condition holds, and `otherwise` elsewhere.
+    pub fn only_if(self, condition: Self, otherwise: impl Operand<'a>) -> Self {
+        (self.tape).elementwise(ScalarOp::Select, &[condition, self, otherwise.like(self)])
+    }
+
+    /// `replacement` where the condition holds, and this value elsewhere.
+    pub fn replace_if(self, condition: Self, replacement: impl Operand<'a>) -> Self {
+        replacement.like(self).only_if(condition, self)
+    }
+
+    /// The remainder with the sign of the divisor.
+    pub fn modulo(self, divisor: impl Operand<'a>) -> Self {
+        let divisor = divisor.like(self);
+        let remainder = self % divisor;
+        let signs_differ = remainder.less(0) ^ divisor.less(0);
+        remainder.replace_if(signs_differ & !remainder.equal(0), remainder + divisor)
+    }
+
+    /// log(1 + x), accurate near 0: the rounding of 1 + x is divided out again.
+    pub fn log1p(self) -> Self {
+        let sum = self + 1.0;
+        let corrected = sum.log() * (self / (sum - 1.0));
+        corrected.replace_if(sum.equal(1.0) | sum.equal(f64::INFINITY), self)
+    }
+
+    /// eˣ − 1, accurate near 0, where it is 2t / (1 − t) for t = tanh(x / 2).
+    pub fn expm1(self) -> Self {
+        let tangent = (self * 0.5).tanh();
+        let small = (2.0 * tangent / (1.0 - tangent)).replace_if(self.abs().less(1e-15), self);
+        small.only_if(self.abs().less(0.5), self.exp() - 1.0)
+    }
+}

@@ -1,0 +1,134 @@
+//! Reading a value's elements while importing.
+//!
+//! That works for whatever follows from constants, sizes and inputs. Anything else makes the node
+//! [wait](Tape::wait) for the next stage, in which its inputs are parameters and can be read.
+
+use tachylite_ir::{Constant, DType, Dim, Op, Result, Scalar, Tensor, ValueId, ensure, error};
+
+use super::tracking::{Dependence, is_trackable};
+use super::{Tape, Value};
+
+/// The most elements that an operator may read as sizes or settings.
+const MAX_READ: i64 = 1 << 20;
+
+/// The most operators in the recipe of a constant that crosses into another stage.
+const MAX_RECIPE_STEPS: usize = 64;
+
+impl<'a> Tape<'a> {
+    /// A vector of the dims' values.
+    pub fn vector(&'a self, dtype: DType, dims: &[Dim]) -> Value<'a> {
+        let constants = dims.iter().map(|dim| self.resolve(dim).as_constant());
+        if let Some(constants) = constants.collect::<Option<Vec<_>>>() {
+            return self.constant(Tensor::vector(constants)).cast(dtype);
+        }
+        let elements: Vec<_> = dims.iter().map(|dim| self.size(dtype, dim)).collect();
+        self.stack(&elements, 0)
+    }
+
+    fn recipe(&self, value: ValueId, steps_left: &mut usize) -> Option<Constant> {
+        *steps_left = steps_left.checked_sub(1)?;
+        let instruction = self.builder.borrow().module()[value].clone();
+        if let Op::Literal(constant) = instruction.op {
+            return Some(constant);
+        }
+        let inputs = instruction.inputs.iter();
+        let inputs = inputs.map(|&input| self.recipe(input, steps_left));
+        Constant::recipe(instruction.op, inputs.collect::<Option<_>>()?).ok()
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn dependence(self) -> Dependence {
+        self.tape.dependences.borrow()[self.id.index()]
+    }
+
+    fn is_parameter(self) -> bool {
+        let builder = self.tape.builder.borrow();
+        matches!(builder.module()[self.id].op, Op::Parameter { .. })
+    }
+
+    /// Whether the elements can be read without waiting.
+    pub fn is_readable(self) -> bool {
+        self.dependence() < Dependence::Data || self.is_parameter()
+    }
+
+    fn prepare_to_read(self) -> Result<()> {
+        self.tape.check()?;
+        if !self.is_readable() {
+            return Err(self.tape.wait());
+        }
+        ensure!(
+            self.tape.pin(&self.count()) <= MAX_READ,
+            Unsupported,
+            "{self} is too large to be read while compiling"
+        );
+        Ok(())
+    }
+
+    /// The exact elements, which the plan will be guarded on.
+    pub fn contents(self) -> Result<Tensor> {
+        self.prepare_to_read()?;
+        match self.is_parameter() {
+            true => self.tape.builder.borrow_mut().input_contents(self.id),
+            false => self.tape.pinned(self.id),
+        }
+    }
+
+    /// The elements as sizes, which stay symbolic where they can.
+    pub fn to_dims(self) -> Result<Vec<Dim>> {
+        self.prepare_to_read()?;
+        let dims = match self.is_parameter() {
+            true => self.tape.builder.borrow_mut().input_extents(self.id)?,
+            false => self.tape.know(self.id)?.dims(),
+        };
+        Ok(dims.iter().map(|dim| self.tape.resolve(dim)).collect())
+    }
+
+    pub fn to_ints(self) -> Result<Vec<i64>> {
+        Ok(Scalar::elements_of(&self.contents()?)
+            .map(Scalar::to_i64)
+            .collect())
+    }
+
+    pub fn to_floats(self) -> Result<Vec<f64>> {
+        Ok(self.contents()?.to_f64_vec())
+    }
+
+    fn only<T>(self, elements: impl IntoIterator<Item = T>) -> Result<T> {
+        let elements: Result<[T; 1], _> = Vec::from_iter(elements).try_into();
+        let [element] = elements.map_err(|_| error!(InvalidModel, "{self} is not one value"))?;
+        Ok(element)
+    }
+
+    pub fn to_dim(self) -> Result<Dim> {
+        self.only(self.to_dims()?)
+    }
+
+    pub fn to_scalar(self) -> Result<Scalar> {
+        self.only(Scalar::elements_of(&self.contents()?))
+    }
+
+    pub fn to_int(self) -> Result<i64> {
+        self.to_scalar().map(Scalar::to_i64)
+    }
+
+    /// The same value, written directly in terms of dims if it follows from them. This frees it
+    /// from the shape that it was picked out of, so that a constant size is seen to be constant.
+    pub fn respelled(self) -> Result<Self> {
+        if self.dependence() != Dependence::Sizes {
+            return Ok(self);
+        }
+        let elements = self.tape.vector(self.dtype(), &self.to_dims()?);
+        Ok(elements.reshape(&self.shape()))
+    }
+
+    /// The value as a constant, if it is one and not too involved.
+    pub fn as_constant(self) -> Option<Constant> {
+        if self.dependence() != Dependence::Constants {
+            return None;
+        }
+        let small = is_trackable(&self.ty()).then(|| self.tape.pinned(self.id).ok());
+        (small.flatten().map(Constant::from))
+            .or_else(|| self.tape.recipe(self.id, &mut { MAX_RECIPE_STEPS }))
+    }
+}

@@ -1,0 +1,80 @@
+//! Reductions and matrix products.
+
+use tachylite_ir::{DType, Dim, Op, Reduction, error};
+
+use super::Value;
+
+impl<'a> Value<'a> {
+    /// Combines the elements along some axes, which the result lacks.
+    pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {
+        if axes.is_empty() {
+            return self;
+        }
+        if self.dtype() == DType::Bool {
+            return (self.cast(DType::I32).reduce(reduction, axes)).greater(0);
+        }
+        if reduction == Reduction::Mean && self.dtype().is_integer() {
+            let count: Dim = axes.iter().map(|&axis| self.dim(axis)).product();
+            return self.reduce(Reduction::Sum, axes) / count;
+        }
+        let mut axes = axes.to_vec();
+        axes.sort_unstable();
+        self.apply(Op::Reduce { reduction, axes })
+    }
+
+    /// As [`Value::reduce`], but the axes remain with a size of 1.
+    pub fn reduce_keeping(self, reduction: Reduction, axes: &[usize]) -> Self {
+        self.reduce(reduction, axes).reshape(&self.collapsed(axes))
+    }
+
+    /// The shape with some axes set to 1.
+    pub fn collapsed(self, axes: &[usize]) -> Vec<Dim> {
+        let size = |(axis, size)| if axes.contains(&axis) { Dim::ONE } else { size };
+        self.shape().into_iter().enumerate().map(size).collect()
+    }
+
+    pub fn reduce_all(self, reduction: Reduction) -> Self {
+        self.reduce(reduction, &Vec::from_iter(0..self.rank()))
+    }
+
+    /// The type in which products of this value are summed: at least 32 bits wide.
+    pub fn accumulator(self) -> DType {
+        match self.dtype() {
+            dtype if dtype.is_integer() && dtype.bits() < 32 => DType::I32,
+            dtype => dtype.accumulator(),
+        }
+    }
+
+    /// NumPy's `matmul`. Integers narrower than 32 bits give `i32`.
+    pub fn matmul(self, right: Self) -> Self {
+        let (left, tape) = (self, self.tape);
+        let (left_rank, right_rank) = (left.rank(), right.rank());
+        if left_rank == 0 || right_rank == 0 {
+            return tape.fail(error!(
+                InvalidModel,
+                "an input has no axes: {left} x {right}"
+            ));
+        }
+        let depth = right.dim(right_rank.saturating_sub(2));
+        tape.agree(&left.dim(left_rank - 1), &depth, || {
+            format!("inner sizes differ: {left} x {right}")
+        });
+        if tape.check().is_err() {
+            return left;
+        }
+        let accumulator = left.accumulator();
+        match (left_rank, right_rank) {
+            (_, 1) => left.matmul(right.unsqueeze(1)).squeeze(left_rank - 1),
+            (1, _) => left.unsqueeze(0).matmul(right).squeeze(right_rank - 2),
+            (_, 2) => tape.add(Op::MatMul { accumulator }, &[left, right]),
+            _ => {
+                let batch_of = |side: Self| side.dims(..side.rank() - 2);
+                let batch = tape.common_shape(&batch_of(left), &batch_of(right));
+                let batched = |side: Self| {
+                    side.broadcast_to(&[batch.clone(), side.dims(side.rank() - 2..)].concat())
+                };
+                tape.add(Op::MatMul { accumulator }, &[batched(left), batched(right)])
+            }
+        }
+    }
+}

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attributes;
 mod builder;
 mod constant;
 mod dim;
@@ -30,6 +31,7 @@ mod text;
 mod types;
 mod verify;
 
+pub use attributes::{Attention, Conv, ConvLayout, Norm, Padding, Reduction, Slice, Window};
 pub use builder::{Axis, Builder};
 pub use constant::{Constant, Contents};
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
@@ -40,7 +42,7 @@ pub use fused::{Fused, Operand, Store};
 pub use guard::Guard;
 pub use layout::{Layout, Mode};
 pub use module::{Instruction, Module, Origin, ValueId};
-pub use op::{Attention, Conv, ConvLayout, Norm, Op, Padding, Reduction, Slice, Window};
+pub use op::Op;
 pub use scalar::Scalar;
 pub use scalar_op::ScalarOp;
 pub use signature::{Argument, Signature};

@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
-use crate::{Constant, DType, Dim, Fused, Module, Scalar, ScalarOp, Shape, TensorType};
+use crate::{
+    Attention, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, Reduction, Scalar,
+    ScalarOp, Shape, Slice, TensorType, Window,
+};
 
 /// What an instruction does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +43,8 @@ pub enum Op {
 
     /// A scalar operator on inputs of one shape.
     Elementwise(ScalarOp),
+    /// The same bits as another type of the same width. Neither type is `bool`.
+    BitCast(DType),
 
     /// Joins one or more inputs along an axis.
     Concat {
@@ -60,6 +65,13 @@ pub enum Op {
         /// The axis of the data.
         axis: usize,
     },
+    /// `(data [N, rest..], indices [M], updates [M, rest..])`: the data with each update applied,
+    /// in order, to the row that its `i32` or `i64` index names. A negative index counts from the
+    /// end, and one still out of range is skipped.
+    Scatter {
+        /// How a number is combined with its update, never by the mean. `None` replaces it.
+        combine: Option<Reduction>,
+    },
 
     /// Combines the elements along some axes, which the result lacks.
     Reduce {
@@ -75,6 +87,27 @@ pub enum Op {
         /// The window along every axis; [`Window::UNIT`] leaves an axis alone.
         windows: Vec<Window>,
     },
+    /// Combines each element with all those before it along the last axis.
+    Scan {
+        /// How to combine, never by the mean.
+        reduction: Reduction,
+    },
+    /// The `i64` positions of the first few numbers when the last axis is sorted. Equal numbers
+    /// keep their order, and NaN is above every other.
+    TopK {
+        /// How many positions, at most the size of the axis.
+        count: Dim,
+        /// Whether the largest number comes first, or else the smallest.
+        largest: bool,
+    },
+    /// `(boxes [B, N, 4], scores [B, C, N], limit, overlap threshold, score threshold)`: for each
+    /// image and class, the numbers of the chosen boxes and then −1s, as `i64[B, C, N]`.
+    ///
+    /// A box is two opposite corners. Those that score above the threshold are tried best first,
+    /// ties in order, until `limit` are chosen. One is passed over if its intersection over union
+    /// with a chosen box is above the threshold. The limit is an `i64` and the thresholds are
+    /// `f32`s, with no axes; boxes and scores are `f32`.
+    NonMaxSuppression,
 
     /// `[batch.., M, K] x [batch.., K, N]`, or `[batch.., M, K] x [K, N]`.
     MatMul {
@@ -136,194 +169,6 @@ pub enum Op {
     Fused(Arc<Fused>),
 }
 
-/// The positions `start + i * step` for `i` below `length`, all of which must exist.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Slice {
-    /// The axis that is sliced.
-    pub axis: usize,
-    /// The first position.
-    pub start: Dim,
-    /// The number of positions.
-    pub length: Dim,
-    /// The distance between positions; negative to go backwards.
-    pub step: i64,
-}
-
-/// Positions added at the ends of an axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Padding {
-    /// How many come before the first element.
-    pub before: Dim,
-    /// How many come after the last.
-    pub after: Dim,
-}
-
-impl Padding {
-    /// No padding.
-    pub const NONE: Self = Self {
-        before: Dim::ZERO,
-        after: Dim::ZERO,
-    };
-
-    fn map_dims(&self, map: &dyn Fn(&Dim) -> Dim) -> Self {
-        Self {
-            before: map(&self.before),
-            after: map(&self.after),
-        }
-    }
-}
-
-/// A window sliding along one axis: tap `k` of output `i` reads position
-/// `i * stride + k * dilation - padding.before`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Window {
-    /// The number of taps.
-    pub size: usize,
-    /// The distance between windows.
-    pub stride: usize,
-    /// The distance between taps.
-    pub dilation: usize,
-    /// Positions outside the input that windows may cover, never negative.
-    pub padding: Padding,
-}
-
-impl Window {
-    /// The window that passes an axis through.
-    pub const UNIT: Self = Self {
-        size: 1,
-        stride: 1,
-        dilation: 1,
-        padding: Padding::NONE,
-    };
-
-    /// The distance from the first tap to just past the last.
-    pub fn span(&self) -> Dim {
-        (Dim::from(self.size) - 1) * self.dilation + 1
-    }
-
-    /// The number of windows that fit along an axis of the given size.
-    pub fn output_size(&self, input: &Dim) -> Dim {
-        let padded = input + &self.padding.before + &self.padding.after;
-        (padded - self.span()).div_floor(self.stride) + 1
-    }
-
-    fn map_dims(&self, map: &dyn Fn(&Dim) -> Dim) -> Self {
-        Self {
-            padding: self.padding.map_dims(map),
-            ..*self
-        }
-    }
-}
-
-/// A way to combine numbers. Floats accumulate in at least `f32`, and NaN propagates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reduction {
-    /// The sum; 0 of nothing.
-    Sum,
-    /// The sum divided by the count, for floats only; NaN of nothing.
-    Mean,
-    /// The product; 1 of nothing.
-    Product,
-    /// The smallest; the type's highest value of nothing.
-    Min,
-    /// The largest; the type's lowest value of nothing.
-    Max,
-}
-
-impl Reduction {
-    /// Every reduction.
-    pub const ALL: [Self; 5] = [Self::Sum, Self::Mean, Self::Product, Self::Min, Self::Max];
-
-    /// The name in the text form.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sum => "sum",
-            Self::Mean => "mean",
-            Self::Product => "product",
-            Self::Min => "min",
-            Self::Max => "max",
-        }
-    }
-
-    /// The operator that folds one more element in.
-    pub fn combiner(self) -> ScalarOp {
-        match self {
-            Self::Sum | Self::Mean => ScalarOp::Add,
-            Self::Product => ScalarOp::Mul,
-            Self::Min => ScalarOp::Min,
-            Self::Max => ScalarOp::Max,
-        }
-    }
-
-    /// The value that the fold starts from.
-    pub fn identity(self, dtype: DType) -> Scalar {
-        match self {
-            Self::Sum | Self::Mean => Scalar::from_i64(dtype, 0),
-            Self::Product => Scalar::from_i64(dtype, 1),
-            Self::Min => Scalar::highest(dtype),
-            Self::Max => Scalar::lowest(dtype),
-        }
-    }
-}
-
-/// The attributes of [`Op::Conv`]. Padding reads as 0.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Conv {
-    /// One window for each spatial axis, of the weights' size along it.
-    pub windows: Vec<Window>,
-    /// The number of independent groups that the channels are split into.
-    pub groups: usize,
-    /// Where the channels are.
-    pub layout: ConvLayout,
-    /// As for [`Op::MatMul`].
-    pub accumulator: DType,
-}
-
-/// The order of a convolution's axes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ConvLayout {
-    /// Input and result `[batch, channels, spatial..]`, weights `[out, in / groups, spatial..]`.
-    ChannelsFirst,
-    /// Input and result `[batch, spatial.., channels]`, weights `[out, spatial.., in / groups]`.
-    ChannelsLast,
-}
-
-impl ConvLayout {
-    /// The channel axis of a tensor of the given rank.
-    pub fn channel_axis(self, rank: usize) -> usize {
-        match self {
-            Self::ChannelsFirst => 1,
-            Self::ChannelsLast => rank - 1,
-        }
-    }
-
-    /// The spatial axes of a tensor of the given rank.
-    pub fn spatial_axes(self, rank: usize) -> std::ops::Range<usize> {
-        match self {
-            Self::ChannelsFirst => 2..rank,
-            Self::ChannelsLast => 1..rank - 1,
-        }
-    }
-}
-
-/// The kinds of [`Op::Normalize`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Norm {
-    /// (x − mean) / √(variance + ε).
-    Layer,
-    /// x / √(mean(x²) + ε).
-    Rms,
-}
-
-/// The attributes of [`Op::Attention`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Attention {
-    /// The `f32` that scores are multiplied by before the mask is added.
-    pub scale: Scalar,
-    /// Whether a row whose softmax is NaN, as when the mask is −∞ throughout, gets weights of 0.
-    pub zero_nan_rows: bool,
-}
-
 impl Op {
     /// The name in the text form.
     pub fn name(&self) -> &'static str {
@@ -337,11 +182,16 @@ impl Op {
             Self::Broadcast(_) => "broadcast",
             Self::Slice(_) => "slice",
             Self::Elementwise(op) => op.name(),
+            Self::BitCast(_) => "bit_cast",
             Self::Concat { .. } => "concat",
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
             Self::Reduce { .. } => "reduce",
             Self::WindowReduce { .. } => "window_reduce",
+            Self::Scan { .. } => "scan",
+            Self::TopK { .. } => "top_k",
+            Self::NonMaxSuppression => "non_max_suppression",
             Self::MatMul { .. } => "matmul",
             Self::Conv(_) => "conv",
             Self::Softmax => "softmax",
@@ -404,7 +254,9 @@ impl Op {
         let mut op = self.clone();
         match &mut op {
             Self::Parameter { ty, .. } => *ty = ty.map_dims(map),
-            Self::Iota { length: dim, .. } | Self::DimValue(dim) => *dim = map(dim),
+            Self::Iota { length: dim, .. }
+            | Self::DimValue(dim)
+            | Self::TopK { count: dim, .. } => *dim = map(dim),
             Self::Reshape(shape) | Self::Broadcast(shape) => *shape = shape.map_dims(map),
             Self::Slice(slice) => {
                 slice.start = map(&slice.start);

@@ -15,6 +15,7 @@ mod interpreter;
 mod movement;
 mod number;
 mod operator;
+mod ranking;
 mod reduction;
 mod rows;
 mod strided;

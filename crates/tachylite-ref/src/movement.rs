@@ -51,6 +51,39 @@ pub(crate) fn gather(data: &View, indices: &View, axis: usize, shape: &[usize]) 
     Ok(result.into())
 }
 
+pub(crate) fn scatter(inputs: &[&View]) -> Result<View> {
+    let (data, indices, updates) = (inputs[0], inputs[1], inputs[2].dense()?);
+    let mut result = TensorMut::zeroed(data.dtype, &data.shape[..])?;
+    data.copy_into(&mut result, &Placement::row_major(&data.shape));
+    let rows = data.shape[0];
+    update_rows(
+        result.as_bytes_mut(),
+        rows,
+        indices,
+        &updates.bytes,
+        |_, new| new,
+    )?;
+    Ok(result.into())
+}
+
+/// Merges each row of `updates` into the one of the `rows` of `data` that its index names.
+pub(crate) fn update_rows<T: Copy>(
+    data: &mut [T],
+    rows: usize,
+    indices: &View,
+    updates: &[T],
+    merge: impl Fn(T, T) -> T,
+) -> Result<()> {
+    let length = data.len() / rows;
+    for (index, update) in widened(indices)?.into_iter().zip(updates.chunks(length)) {
+        let position = usize::try_from(from_start(index, rows)).ok();
+        if let Some(row) = position.and_then(|position| data.chunks_mut(length).nth(position)) {
+            (row.iter_mut().zip(update)).for_each(|(old, &new)| *old = merge(*old, new));
+        }
+    }
+    Ok(())
+}
+
 /// The position of an index that counts from the end if it is negative.
 fn from_start(index: i128, size: usize) -> i128 {
     if index < 0 {

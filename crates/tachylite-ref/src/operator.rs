@@ -5,9 +5,10 @@ use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail}
 use crate::contraction::{conv, matmul};
 use crate::elementwise::elementwise;
 use crate::number::by_number;
-use crate::reduction::{reduce, window_reduce};
+use crate::ranking::top_k;
+use crate::reduction::{reduce, scan, scatter_combining, window_reduce};
 use crate::view::{View, count, scalar};
-use crate::{fused, interpreter, movement, rows};
+use crate::{fused, interpreter, movement, ranking, rows};
 
 /// The operator's result, or the members of its tuple.
 pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
@@ -47,6 +48,17 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Concat { axis } => movement::concat(inputs, *axis, shape),
         Op::Pad { padding, value } => movement::pad(inputs[0], padding, *value, shape, sizes),
         Op::Gather { axis } => movement::gather(inputs[0], inputs[1], *axis, shape),
+        Op::BitCast(_) => Ok(View {
+            dtype,
+            ..inputs[0].clone()
+        }),
+        Op::Scatter { combine: None } => movement::scatter(inputs),
+        Op::Scatter {
+            combine: Some(reduction),
+        } => by_number!(dtype, scatter_combining(inputs, *reduction)),
+        Op::Scan { reduction } => by_number!(dtype, scan(inputs[0], *reduction)),
+        Op::TopK { largest, .. } => by_number!(inputs[0].dtype, top_k(inputs[0], *largest, shape)),
+        Op::NonMaxSuppression => ranking::non_max_suppression(inputs),
         Op::Reduce { reduction, axes } => reduce(inputs[0], *reduction, axes, shape),
         Op::WindowReduce { reduction, windows } => {
             by_number!(

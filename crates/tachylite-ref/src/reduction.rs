@@ -2,6 +2,7 @@
 
 use tachylite_ir::{DType, Reduction, Result, Sizes, Window};
 
+use crate::movement::update_rows;
 use crate::number::{Number, by_number, narrowed, widened, zeros};
 use crate::view::{View, count};
 
@@ -48,6 +49,24 @@ fn fold_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> R
         *total = fold(reduction, rows.dtype, row.iter().copied());
     }
     Ok(totals)
+}
+
+pub(crate) fn scan<N: Number>(input: &View, reduction: Reduction) -> Result<View> {
+    let mut values = widened::<N>(input)?;
+    for row in values.chunks_mut(input.size_from_end(1)) {
+        for position in 1..row.len() {
+            row[position] = combine(reduction, row[position - 1], row[position]);
+        }
+    }
+    narrowed(input.dtype, &input.shape, &values)
+}
+
+pub(crate) fn scatter_combining<N: Number>(inputs: &[&View], reduction: Reduction) -> Result<View> {
+    let (data, indices) = (inputs[0], inputs[1]);
+    let (mut values, updates) = (widened::<N>(data)?, widened(inputs[2])?);
+    let merge = |old, new| combine(reduction, old, new);
+    update_rows(&mut values, data.shape[0], indices, &updates, merge)?;
+    narrowed(data.dtype, &data.shape, &values)
 }
 
 /// A [`Window`] on an axis of known size.

@@ -39,6 +39,20 @@ pub(super) fn reduce(
     ))
 }
 
+/// Checks that numbers can be folded in one at a time, with no final step.
+pub(super) fn check_running(input: &TensorType, reduction: Reduction) -> Result<()> {
+    require!(
+        input.dtype != DType::Bool && input.rank() > 0 && reduction != Reduction::Mean,
+        "cannot keep a running {} of {input}",
+        reduction.name()
+    );
+    Ok(())
+}
+
+pub(super) fn scan(input: &TensorType, reduction: Reduction) -> Result<TensorType> {
+    check_running(input, reduction).map(|()| input.clone())
+}
+
 fn slide(window: &Window, size: &Dim) -> Result<Dim> {
     let Window {
         size: taps,

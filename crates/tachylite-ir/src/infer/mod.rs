@@ -14,6 +14,7 @@ mod compute;
 mod control;
 mod kernel;
 mod movement;
+mod ranking;
 
 use crate::{DType, Dim, Op, Result, Shape, TensorType, Type, error};
 
@@ -48,11 +49,16 @@ impl Op {
             Self::Concat { axis } => movement::concat(inputs, *axis)?,
             Self::Pad { padding, value } => movement::pad(only()?, padding, *value)?,
             Self::Gather { axis } => movement::gather(exactly(inputs)?, *axis)?,
+            Self::Scatter { combine } => movement::scatter(exactly(inputs)?, *combine)?,
+            Self::BitCast(dtype) => movement::bit_cast(only()?, *dtype)?,
             Self::Elementwise(op) => compute::elementwise(inputs, *op)?,
             Self::Reduce { reduction, axes } => compute::reduce(only()?, *reduction, axes)?,
             Self::WindowReduce { reduction, windows } => {
                 compute::window_reduce(only()?, *reduction, windows)?
             }
+            Self::Scan { reduction } => compute::scan(only()?, *reduction)?,
+            Self::TopK { count, .. } => ranking::top_k(only()?, count)?,
+            Self::NonMaxSuppression => ranking::non_max_suppression(exactly(inputs)?)?,
             Self::MatMul { accumulator } => compute::matmul(exactly(inputs)?, *accumulator)?,
             Self::Conv(conv) => compute::conv(exactly(inputs)?, conv)?,
             Self::Softmax | Self::Normalize { .. } => compute::along_rows(only()?)?,

@@ -1,7 +1,10 @@
 //! Types of the operators that move elements without changing them.
 
+use super::compute::check_running;
 use super::{check_axis, may_be_a_size, typed};
-use crate::{DType, Dim, Padding, Result, Scalar, Shape, Slice, TensorType, bail, permuted};
+use crate::{
+    DType, Dim, Padding, Reduction, Result, Scalar, Shape, Slice, TensorType, bail, permuted,
+};
 
 pub(super) fn reshape(input: &TensorType, shape: &Shape) -> Result<TensorType> {
     require!(
@@ -86,12 +89,41 @@ pub(super) fn pad(input: &TensorType, padding: &[Padding], value: Scalar) -> Res
     Ok(typed(input.dtype, shape.collect()))
 }
 
-pub(super) fn gather([data, indices]: [&TensorType; 2], axis: usize) -> Result<TensorType> {
-    check_axis(data, axis)?;
+fn check_indices(indices: &TensorType) -> Result<()> {
     require!(
         matches!(indices.dtype, DType::I32 | DType::I64),
         "the indices are {indices}, not i32 or i64"
     );
+    Ok(())
+}
+
+pub(super) fn gather([data, indices]: [&TensorType; 2], axis: usize) -> Result<TensorType> {
+    check_axis(data, axis)?;
+    check_indices(indices)?;
     let shape = [&data.shape[..axis], &indices.shape, &data.shape[axis + 1..]].concat();
     Ok(typed(data.dtype, Shape(shape)))
+}
+
+pub(super) fn scatter(
+    [data, indices, updates]: [&TensorType; 3],
+    combine: Option<Reduction>,
+) -> Result<TensorType> {
+    check_axis(data, 0)?;
+    check_indices(indices)?;
+    require!(
+        indices.rank() == 1 && *updates == typed(data.dtype, data.shape.with(0, &indices.shape[0])),
+        "the updates {updates} at the indices {indices} do not fit {data}"
+    );
+    if let Some(reduction) = combine {
+        check_running(data, reduction)?;
+    }
+    Ok(data.clone())
+}
+
+pub(super) fn bit_cast(input: &TensorType, dtype: DType) -> Result<TensorType> {
+    require!(
+        input.dtype.bits() == dtype.bits() && ![input.dtype, dtype].contains(&DType::Bool),
+        "cannot read the bits of {input} as {dtype}"
+    );
+    Ok(typed(dtype, input.shape.clone()))
 }

@@ -16,6 +16,7 @@ const CONV_LAYOUTS: [(&str, ConvLayout); 2] = [
     ("channels_first", ConvLayout::ChannelsFirst),
     ("channels_last", ConvLayout::ChannelsLast),
 ];
+const ORDERS: [(&str, bool); 2] = [("largest", true), ("smallest", false)];
 const NORMS: [(&str, Norm); 2] = [("layer", Norm::Layer), ("rms", Norm::Rms)];
 
 fn name_of<T: PartialEq>(options: &[(&'static str, T)], chosen: &T) -> &'static str {
@@ -64,8 +65,8 @@ impl Printer<'_> {
                 write!(self, " axis={} start={start} length={length}", slice.axis)?;
                 self.unless_default("step", slice.step, 1)
             }
-            Op::Elementwise(ScalarOp::Cast(dtype)) => write!(self, " {dtype}"),
-            Op::Elementwise(_) | Op::Softmax | Op::Fused(_) => Ok(()),
+            Op::Elementwise(ScalarOp::Cast(dtype)) | Op::BitCast(dtype) => write!(self, " {dtype}"),
+            Op::Elementwise(_) | Op::NonMaxSuppression | Op::Softmax | Op::Fused(_) => Ok(()),
             Op::Concat { axis } | Op::Gather { axis } => write!(self, " axis={axis}"),
             Op::Pad {
                 padding: ends,
@@ -78,6 +79,13 @@ impl Printer<'_> {
             Op::WindowReduce { reduction, windows } => {
                 write!(self, " {}", reduction.name())?;
                 self.windows(windows)
+            }
+            Op::Scatter { combine } => {
+                write!(self, " {}", combine.map_or("replace", Reduction::name))
+            }
+            Op::Scan { reduction } => write!(self, " {}", reduction.name()),
+            Op::TopK { count, largest } => {
+                write!(self, " {} count={count}", name_of(&ORDERS, largest))
             }
             Op::MatMul { accumulator } => {
                 self.unless_default("accumulator", *accumulator, dtype.accumulator())
@@ -224,6 +232,20 @@ impl Parser<'_> {
                 reduction: self.reduction()?,
                 windows: self.windows()?,
             },
+            "bit_cast" => Op::BitCast(self.dtype()?),
+            "scatter" => Op::Scatter {
+                combine: (!self.eat("replace"))
+                    .then(|| self.reduction())
+                    .transpose()?,
+            },
+            "scan" => Op::Scan {
+                reduction: self.reduction()?,
+            },
+            "top_k" => Op::TopK {
+                largest: self.choice(&ORDERS)?,
+                count: self.key("count")?.dim()?,
+            },
+            "non_max_suppression" => Op::NonMaxSuppression,
             "softmax" => Op::Softmax,
             "normalize" => Op::Normalize {
                 norm: self.choice(&NORMS)?,

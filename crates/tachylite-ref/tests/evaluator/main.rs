@@ -1,0 +1,6 @@
+//! The evaluator against values worked out from the definitions.
+
+mod check;
+mod modules;
+mod operators;
+mod scalars;

@@ -1,1 +1,32 @@
-//! Tachylite's CPU target.
+//! Tachylite's CPU target: SIMD kernels on a rayon pool.
+//!
+//! From the top down:
+//!
+//! - `target`, `compile` and `run` are the three steps. Compiling lowers a module and packs its
+//!   `weights`; `bind` turns each kernel into phases for actual sizes; a `team` of threads runs them.
+//! - `phase` holds the kernels, which cut their work into chunks and cache-sized blocks. `eval`
+//!   runs the scalar expressions around them.
+//! - `routines` are the inner loops, the only code compiled once per instruction set, over `simd`.
+//!
+//! This crate is an internal layer of `tachylite`. Its interface may change in any release.
+
+mod axis;
+mod bind;
+mod compile;
+mod eval;
+mod frame;
+mod isa;
+mod memory;
+mod phase;
+mod routines;
+mod run;
+mod simd;
+mod strip;
+mod target;
+mod team;
+mod view;
+mod weights;
+mod window;
+
+pub use isa::Isa;
+pub use target::{Cpu, Options};

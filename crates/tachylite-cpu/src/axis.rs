@@ -1,0 +1,176 @@
+//! An axis of a layout once its sizes are known: a map from an index to an offset.
+
+use std::ops::Range;
+
+/// One digit of an index, and how far it moves the offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digit {
+    pub size: usize,
+    pub stride: isize,
+}
+
+/// A mixed-radix map from indices to offsets, with as few digits as possible.
+///
+/// Nearly every axis has one digit, which is kept apart so that it needs no allocation or division.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Axis {
+    /// The digits before the last, outermost first.
+    outer: Vec<Digit>,
+    inner: Digit,
+}
+
+/// Consecutive indices whose offsets are [`Axis::inner_stride`] apart.
+pub struct Run {
+    /// How many indices of the requested range came before.
+    pub skipped: usize,
+    pub offset: isize,
+    pub len: usize,
+}
+
+impl Axis {
+    /// An axis of one digit.
+    pub fn linear(size: usize, stride: isize) -> Self {
+        Self {
+            outer: Vec::new(),
+            inner: Digit { size, stride },
+        }
+    }
+
+    /// Joins digits, given outermost first.
+    pub fn new(digits: impl IntoIterator<Item = Digit>) -> Self {
+        let mut axis = Self::linear(1, 0);
+        for digit in digits.into_iter().filter(|digit| digit.size != 1) {
+            let last = std::mem::replace(&mut axis.inner, digit);
+            if last.size == 1 || last.stride == digit.stride * digit.size as isize {
+                axis.inner.size *= last.size;
+            } else {
+                axis.outer.push(last);
+            }
+        }
+        axis
+    }
+
+    /// The axis whose index runs through all of `axes`, the last fastest.
+    pub fn join<'a>(axes: impl IntoIterator<Item = &'a Self>) -> Self {
+        Self::new(axes.into_iter().flat_map(Self::digits))
+    }
+
+    /// The digits, outermost first.
+    pub fn digits(&self) -> impl Iterator<Item = Digit> {
+        self.outer.iter().copied().chain([self.inner])
+    }
+
+    pub fn len(&self) -> usize {
+        self.digits().map(|digit| digit.size).product()
+    }
+
+    /// The distance between neighbours, if it is the same everywhere.
+    pub fn stride(&self) -> Option<isize> {
+        self.outer.is_empty().then_some(self.inner.stride)
+    }
+
+    /// The distance between neighbours within a [`Run`].
+    pub fn inner_stride(&self) -> isize {
+        self.inner.stride
+    }
+
+    /// Whether index `i` is at offset `i`.
+    pub fn is_dense(&self) -> bool {
+        self.outer.is_empty() && (self.inner.stride == 1 || self.inner.size <= 1)
+    }
+
+    pub fn offset(&self, index: usize) -> isize {
+        if self.outer.is_empty() {
+            return index as isize * self.inner.stride;
+        }
+        let (mut rest, mut offset) = (index, 0);
+        for digit in [&self.inner].into_iter().chain(self.outer.iter().rev()) {
+            offset += (rest % digit.size) as isize * digit.stride;
+            rest /= digit.size;
+        }
+        offset
+    }
+
+    /// Whether a range of indices is a single run.
+    pub fn is_run(&self, indices: &Range<usize>) -> bool {
+        self.outer.is_empty() || indices.start % self.inner.size + indices.len() <= self.inner.size
+    }
+
+    /// Cuts a range of indices into runs.
+    pub fn runs(&self, indices: Range<usize>) -> impl Iterator<Item = Run> {
+        let mut index = indices.start;
+        std::iter::from_fn(move || {
+            let mut len = indices.end.checked_sub(index).filter(|&left| left > 0)?;
+            if !self.outer.is_empty() {
+                len = len.min(self.inner.size - index % self.inner.size);
+            }
+            let run = Run {
+                skipped: index - indices.start,
+                offset: self.offset(index),
+                len,
+            };
+            index += len;
+            Some(run)
+        })
+    }
+}
+
+/// `0..len` cut into nearly equal parts, each a multiple of `grain` but for the last.
+#[derive(Clone, Copy, Debug)]
+pub struct Split {
+    len: usize,
+    grain: usize,
+    grains: usize,
+    parts: usize,
+}
+
+impl Split {
+    /// Cuts into `parts` parts, or as many as there are grains.
+    pub fn into_parts(len: usize, grain: usize, parts: usize) -> Self {
+        let grains = len.div_ceil(grain);
+        Self {
+            len,
+            grain,
+            grains,
+            parts: parts.max(1).min(grains),
+        }
+    }
+
+    /// Cuts into as few parts as possible of at most `longest`, or of one grain.
+    pub fn at_most(len: usize, grain: usize, longest: usize) -> Self {
+        Self::into_parts(
+            len,
+            grain,
+            len.div_ceil(grain).div_ceil((longest / grain).max(1)),
+        )
+    }
+
+    /// The same range in more parts, if it has fewer than `parts` and grains to spare.
+    #[must_use]
+    pub fn at_least(self, parts: usize) -> Self {
+        Self::into_parts(self.len, self.grain, self.parts.max(parts))
+    }
+
+    pub fn parts(&self) -> usize {
+        self.parts
+    }
+
+    /// The length of the longest part.
+    pub fn longest(&self) -> usize {
+        (self.grains.div_ceil(self.parts.max(1)) * self.grain).min(self.len)
+    }
+
+    pub fn part(&self, index: usize) -> Range<usize> {
+        let start = |index: usize| (self.grains * index).div_ceil(self.parts) * self.grain;
+        start(index)..start(index + 1).min(self.len)
+    }
+}
+
+/// Cuts `range` into pieces of `longest` and a shorter last one.
+pub fn pieces(range: Range<usize>, longest: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let end = range.end;
+    let starts = std::iter::successors(Some(range.start), move |start| Some(start + longest));
+    starts
+        .take_while(move |&start| start < end)
+        .map(move |start| start..end.min(start + longest))
+}

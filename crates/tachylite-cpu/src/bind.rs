@@ -1,0 +1,183 @@
+//! Turning one kernel, at actual sizes, into phases.
+//!
+//! Every layout is checked against its buffer here. That check is what the raw accesses of a run
+//! rest on.
+
+use std::marker::PhantomData;
+
+use tachylite_ir::{DType, Fused, Layout, Result, Sizes, ensure};
+use tachylite_target::Lifetime;
+
+use crate::eval::{Formula, Lane};
+use crate::memory::ALIGNMENT;
+use crate::phase::{self, Phase};
+use crate::routines::Routines;
+use crate::view::{Access, Place};
+use crate::weights::Format;
+
+/// A buffer that a kernel reads or writes.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub place: Place,
+    pub dtype: DType,
+    pub len: usize,
+}
+
+/// Room for some `T` in every worker's scratch memory. It keeps nothing from chunk to chunk.
+pub struct Slot<T>(usize, PhantomData<fn() -> T>);
+
+impl<T> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Slot<T> {}
+
+impl<T> Slot<T> {
+    /// The distance in bytes from the start of scratch memory.
+    pub fn offset(self) -> usize {
+        self.0
+    }
+}
+
+/// What the kernels of a plan add up to.
+#[derive(Default)]
+pub struct Phases {
+    pub list: Vec<Box<dyn Phase>>,
+    /// The arena's buffers.
+    pub lifetimes: Vec<Lifetime>,
+    /// The scratch memory that a worker needs, in bytes.
+    pub scratch: usize,
+}
+
+/// One kernel on its way to becoming phases.
+pub struct Binder<'a> {
+    pub fused: &'a Fused,
+    /// The sizes of the anchor's result.
+    pub shape: Vec<usize>,
+    pub sizes: &'a Sizes,
+    pub inputs: Vec<Buffer>,
+    pub outputs: Vec<Buffer>,
+    /// The second operand, if it was given a format of its own when the plan was compiled.
+    pub weight: Option<(Place, Format)>,
+    pub routines: &'a dyn Routines,
+    pub threads: usize,
+    /// The kernel's position in the schedule.
+    pub step: usize,
+    pub phases: &'a mut Phases,
+    /// The scratch memory taken by the phase being built, in bytes.
+    pub taken: usize,
+}
+
+impl Binder<'_> {
+    /// Where a load of one of the kernel's inputs reads.
+    pub fn load(&self, input: usize, layout: &Layout) -> Result<Access> {
+        self.access(self.inputs[input], layout)
+    }
+
+    /// Where one of the kernel's stores writes.
+    pub fn store(&self, position: usize) -> Result<Access> {
+        self.access(self.outputs[position], &self.fused.stores[position].layout)
+    }
+
+    /// The offsets that an index node takes its values from.
+    pub fn index(&self, layout: &Layout) -> Result<Access> {
+        Ok(Access::new(
+            Place::Nowhere,
+            DType::I64,
+            &layout.evaluate(self.sizes)?,
+        ))
+    }
+
+    fn access(&self, buffer: Buffer, layout: &Layout) -> Result<Access> {
+        let layout = layout.evaluate(self.sizes)?;
+        ensure!(
+            layout.axes.iter().flatten().all(|mode| mode.size >= 0)
+                && layout
+                    .reach()
+                    .is_none_or(|reach| *reach.start() >= 0 && *reach.end() < buffer.len as i64),
+            InvalidInput,
+            "at these sizes an access leaves a buffer of {} elements",
+            buffer.len
+        );
+        Ok(Access::new(buffer.place, buffer.dtype, &layout))
+    }
+
+    pub fn operand_shape(&self, position: usize) -> Result<Vec<usize>> {
+        self.fused.operands[position].shape.evaluate(self.sizes)
+    }
+
+    /// An operand in memory: where it lies if that `suits` the anchor, and else in contiguous lanes
+    /// that an extra phase writes. Call this before taking scratch memory.
+    pub fn operand(&mut self, position: usize, suits: impl Fn(&Access) -> bool) -> Result<Access> {
+        let operand = &self.fused.operands[position];
+        if let Some((input, layout)) = operand.expr.as_load() {
+            let access = self.load(input, layout)?;
+            if suits(&access) {
+                return Ok(access);
+            }
+        }
+        let (shape, dtype) = (
+            self.operand_shape(position)?,
+            Lane::of(operand.dtype()).dtype(),
+        );
+        let staged = Access::contiguous(Place::Arena(self.phases.lifetimes.len()), dtype, &shape);
+        self.phases.lifetimes.push(Lifetime {
+            bytes: dtype.bytes_for(operand.shape.count().length(self.sizes)?),
+            first_step: self.step,
+            last_step: self.step,
+        });
+        let mut formula = Formula::new(self, &operand.expr)?;
+        formula.stores.push((operand.expr.last(), staged.clone()));
+        phase::elementwise(self, &formula, &shape);
+        Ok(staged)
+    }
+
+    /// Like [`Self::operand`], for an anchor that reads lanes in place.
+    pub fn native_operand(
+        &mut self,
+        position: usize,
+        suits: impl Fn(&Access) -> bool,
+    ) -> Result<Access> {
+        self.operand(position, |access| {
+            Lane::is_native(access.dtype) && suits(access)
+        })
+    }
+
+    /// Takes scratch memory for the phase being built.
+    pub fn scratch<T>(&mut self, len: usize) -> Slot<T> {
+        let slot = Slot(self.taken, PhantomData);
+        let bytes = len
+            .saturating_mul(size_of::<T>())
+            .checked_next_multiple_of(ALIGNMENT);
+        self.taken = self.taken.saturating_add(bytes.unwrap_or(usize::MAX));
+        slot
+    }
+
+    /// Takes scratch memory for lanes of any type.
+    pub fn lanes(&mut self, len: usize) -> Slot<()> {
+        Slot(self.scratch::<u64>(len).0, PhantomData)
+    }
+
+    /// How many chunks to cut some work into, given its cost in multiply-adds.
+    pub fn chunks_for(&self, cost: usize) -> usize {
+        // A few microseconds of arithmetic. Handing a smaller chunk to another core, with the cache
+        // lines that go with it, costs as much as running it.
+        const LEAST_COST: usize = 1 << 17;
+        // Enough for the others to even out a thread that is late or slow.
+        const PER_THREAD: usize = 8;
+
+        match cost / LEAST_COST {
+            _ if self.threads == 1 => 1,
+            few if few < self.threads => few.max(1),
+            many => (many / self.threads).min(PER_THREAD) * self.threads,
+        }
+    }
+
+    /// Ends the phase being built.
+    pub fn push(&mut self, phase: impl Phase + 'static) {
+        self.phases.scratch = self.phases.scratch.max(std::mem::take(&mut self.taken));
+        self.phases.list.push(Box::new(phase));
+    }
+}

@@ -1,0 +1,214 @@
+//! A lowered module with its weights packed, and how it is bound to sizes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tachylite_ir::{Constant, Module, Op, Result, Sizes, TensorType};
+use tachylite_target::{self as target, Bound, Executable, Kernel, MemoryPlan, Order, Schedule};
+
+use crate::bind::{Binder, Buffer, Phases};
+use crate::memory::ALIGNMENT;
+use crate::phase;
+use crate::run::{Plan, Shaped};
+use crate::target::Engine;
+use crate::view::Place;
+use crate::weights::{Format, Request, Weight};
+
+/// A module compiled for any sizes.
+pub struct Compiled {
+    module: Module,
+    kernels: Arc<Kernels>,
+}
+
+/// What every binding of a module shares.
+pub struct Kernels {
+    pub engine: Arc<Engine>,
+    pub schedule: Schedule,
+    pub weights: Vec<Weight>,
+    pub uses: Vec<WeightUses>,
+}
+
+/// The weights of one kernel, as positions among the module's.
+pub struct WeightUses {
+    /// For each input that is a constant and is read in row-major order.
+    inputs: Vec<Option<usize>>,
+    /// For the second operand, if it is packed.
+    pub packed: Option<(usize, Format)>,
+}
+
+/// The distinct weights of a module, in the order that kernels first need them.
+#[derive(Default)]
+struct Requests {
+    list: Vec<Request>,
+    positions: HashMap<Request, usize>,
+}
+
+impl Requests {
+    fn add(&mut self, constant: &Constant, shape: &[usize], format: Format) -> usize {
+        let request = Request {
+            constant: constant.clone(),
+            shape: shape.to_vec(),
+            format,
+        };
+        *self.positions.entry(request).or_insert_with_key(|request| {
+            self.list.push(request.clone());
+            self.list.len() - 1
+        })
+    }
+
+    fn add_packed(
+        &mut self,
+        kernel: &Kernel,
+        hints: &Sizes,
+        engine: &Engine,
+    ) -> Option<(usize, Format)> {
+        let operand = kernel.fused.operands.get(1)?;
+        let ((input, layout), shape) = (operand.expr.as_load()?, operand.shape.as_constant()?);
+        let target::Buffer::Constant(constant) = &kernel.inputs[input] else {
+            return None;
+        };
+        if !layout.is_contiguous() || constant.count() != shape.iter().product() {
+            return None;
+        }
+        let format = Format::choose(&kernel.fused, &shape, hints, &*engine.routines)?;
+        Some((self.add(constant, &shape, format), format))
+    }
+
+    fn add_kernel(&mut self, kernel: &Kernel, hints: &Sizes, engine: &Engine) -> WeightUses {
+        let (fused, packed) = (&kernel.fused, self.add_packed(kernel, hints, engine));
+        let mut formats = vec![None; kernel.inputs.len()];
+        for (position, expr) in fused.exprs().enumerate() {
+            let is_table =
+                position == 0 && matches!(fused.anchor, Some(Op::Gather { .. })) && expr.len() == 1;
+            for (input, _) in expr.loads().filter(|_| position != 1 || packed.is_none()) {
+                formats[input] = Some(if is_table {
+                    Format::Table
+                } else {
+                    Format::Plain
+                });
+            }
+        }
+        let add = |(buffer, format): (&target::Buffer, Option<Format>)| match buffer {
+            target::Buffer::Constant(constant) => {
+                Some(self.add(constant, constant.shape(), format?))
+            }
+            _ => None,
+        };
+        WeightUses {
+            inputs: kernel.inputs.iter().zip(formats).map(add).collect(),
+            packed,
+        }
+    }
+}
+
+impl Compiled {
+    pub fn new(engine: Arc<Engine>, module: Module, hints: &Sizes) -> Result<Self> {
+        let schedule = Schedule::new(&module, Order::Sequential)?;
+        let mut requests = Requests::default();
+        let uses = schedule
+            .kernels
+            .iter()
+            .map(|kernel| requests.add_kernel(kernel, hints, &engine))
+            .collect();
+        let weights = engine
+            .weights
+            .get(&requests.list, &*engine.routines, &engine.team)?;
+        Ok(Self {
+            module,
+            kernels: Arc::new(Kernels {
+                engine,
+                schedule,
+                weights,
+                uses,
+            }),
+        })
+    }
+}
+
+impl Executable for Compiled {
+    fn module(&self) -> &Module {
+        &self.module
+    }
+
+    fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
+        let Kernels {
+            engine,
+            schedule,
+            uses,
+            ..
+        } = &*self.kernels;
+        let shaped = |types: &[TensorType]| {
+            let shaped = |ty: &TensorType| {
+                // Measuring a type checks that its size can be addressed.
+                ty.bytes(sizes)?;
+                Ok((ty.dtype, ty.shape.evaluate(sizes)?))
+            };
+            types.iter().map(shaped).collect::<Result<Vec<Shaped>>>()
+        };
+        let (inputs, outputs) = (shaped(&schedule.inputs)?, shaped(&schedule.outputs)?);
+        let mut phases = Phases {
+            lifetimes: schedule.lifetimes(sizes)?,
+            ..Phases::default()
+        };
+        let mut phase_ends = Vec::with_capacity(schedule.kernels.len());
+        for (kernel, uses) in schedule.kernels.iter().zip(uses) {
+            let resolve = |buffer: &target::Buffer, weight: Option<usize>| {
+                let dtype = schedule.ty(buffer).dtype;
+                let (place, len) = match buffer {
+                    &target::Buffer::Input(index) => {
+                        (Place::Input(index), inputs[index].1.iter().product())
+                    }
+                    &target::Buffer::Output(index) => {
+                        (Place::Output(index), outputs[index].1.iter().product())
+                    }
+                    &target::Buffer::Temporary(index) => (
+                        Place::Arena(index),
+                        phases.lifetimes[index].bytes / dtype.bytes_for(1),
+                    ),
+                    target::Buffer::Constant(constant) => weight
+                        .map_or((Place::Nowhere, 0), |index| {
+                            (Place::Weight(index), constant.count())
+                        }),
+                };
+                Buffer { place, dtype, len }
+            };
+            let mut binder = Binder {
+                fused: &kernel.fused,
+                shape: kernel.fused.shape.evaluate(sizes)?,
+                sizes,
+                inputs: kernel
+                    .inputs
+                    .iter()
+                    .zip(&uses.inputs)
+                    .map(|(buffer, &weight)| resolve(buffer, weight))
+                    .collect(),
+                outputs: kernel
+                    .outputs
+                    .iter()
+                    .map(|buffer| resolve(buffer, None))
+                    .collect(),
+                weight: uses
+                    .packed
+                    .map(|(index, format)| (Place::Weight(index), format)),
+                routines: &*engine.routines,
+                threads: engine.team.size(),
+                step: kernel.step,
+                phases: &mut phases,
+                taken: 0,
+            };
+            phase::bind(&mut binder).map_err(|error| error.context(&kernel.origin))?;
+            phase_ends.push(phases.list.len());
+        }
+        Ok(Box::new(Plan {
+            kernels: self.kernels.clone(),
+            sizes: sizes.clone(),
+            inputs,
+            outputs,
+            memory: MemoryPlan::new(&phases.lifetimes, ALIGNMENT)?,
+            scratch: phases.scratch,
+            chunks: phases.list.iter().map(|phase| phase.chunks()).collect(),
+            phases: phases.list,
+            phase_ends,
+        }))
+    }
+}

@@ -1,0 +1,157 @@
+//! What happens to an anchor's result.
+//!
+//! An epilogue that starts with a bias, a residual or a clamp hands those to the register tile as
+//! its *head*. If nothing else is left, the tile stores straight to the output. Otherwise it stores
+//! to scratch memory, and the rest runs as a [`Program`] while that is still in the cache.
+
+use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
+
+use super::{Formula, Lane, Program};
+use crate::bind::{Binder, Slot};
+use crate::frame::Worker;
+use crate::routines::Finish;
+use crate::strip::{AnyStrip, Block, Strip};
+use crate::view::{Grouping, View};
+
+#[derive(Default)]
+struct Head {
+    bias: Option<View>,
+    residual: Option<View>,
+    low: Option<f32>,
+    high: Option<f32>,
+}
+
+enum Rest {
+    /// The values are stored as they are, and every block of this view is a strip.
+    Store(View),
+    Program(Program),
+}
+
+pub struct Epilogue {
+    head: Head,
+    rest: Rest,
+}
+
+impl Head {
+    /// Takes over the one use of `value`, if registers can do it. Returns the node that results.
+    fn absorb(
+        &mut self,
+        formula: &Formula<'_>,
+        value: NodeId,
+        grouping: &Grouping,
+    ) -> Option<NodeId> {
+        let mut uses = formula.expr.iter().filter_map(|(id, node, _)| match node {
+            Node::Apply(op, operands) if operands.contains(&value) => Some((id, op, operands)),
+            _ => None,
+        });
+        let (user, op, operands) = uses.next()?;
+        if uses.next().is_some() || formula.stores.iter().any(|(node, _)| *node == value) {
+            return None;
+        }
+        let other = *operands.iter().find(|&&operand| operand != value)?;
+        let unclamped = self.low.is_none() && self.high.is_none();
+        match (op, &formula.expr[other]) {
+            (ScalarOp::Add, Node::Load { .. }) if unclamped => {
+                let view = formula.reads[other.index()].as_ref()?.view(grouping);
+                let is_bias = view.rows.stride() == Some(0) && self.bias.is_none();
+                let slot = if is_bias {
+                    &mut self.bias
+                } else {
+                    &mut self.residual
+                };
+                if slot.is_some() || view.dtype != DType::F32 || !view.is_strip() {
+                    return None;
+                }
+                *slot = Some(view);
+            }
+            (ScalarOp::Max | ScalarOp::Min, Node::Constant(bound)) if !bound.to_f64().is_nan() => {
+                let slot = match op {
+                    ScalarOp::Max if unclamped => &mut self.low,
+                    ScalarOp::Min if self.high.is_none() => &mut self.high,
+                    _ => return None,
+                };
+                *slot = Some(bound.to_f64() as f32);
+            }
+            _ => return None,
+        }
+        Some(user)
+    }
+}
+
+impl Epilogue {
+    /// The kernel's epilogue, for an anchor that calls [`Self::output`].
+    pub fn new(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
+        let formula = Formula::epilogue(binder)?;
+        Ok(Self::after(Head::default(), binder, &formula, grouping))
+    }
+
+    /// The kernel's epilogue, for an anchor of register tiles that calls [`Self::finish`].
+    pub fn with_head(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
+        let (mut formula, mut head) = (Formula::epilogue(binder)?, Head::default());
+        while let Some(next) = formula
+            .given
+            .and_then(|value| head.absorb(&formula, value, grouping))
+        {
+            formula.given = Some(next);
+        }
+        Ok(Self::after(head, binder, &formula, grouping))
+    }
+
+    fn after(
+        head: Head,
+        binder: &mut Binder<'_>,
+        formula: &Formula<'_>,
+        grouping: &Grouping,
+    ) -> Self {
+        let store = match &formula.stores[..] {
+            [(node, access)] if Some(*node) == formula.given => Some(access.view(grouping)),
+            _ => None,
+        };
+        let rest = match store {
+            Some(view) if Lane::is_native(view.dtype) && view.is_strip() => Rest::Store(view),
+            _ => Rest::Program(Program::new(binder, formula, grouping)),
+        };
+        Self { head, rest }
+    }
+
+    /// Where the anchor should put a block: in the output itself, or else in `spare`.
+    pub fn output(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
+        let in_place = match &self.rest {
+            Rest::Store(view) => worker.in_place(view, block),
+            Rest::Program(_) => None,
+        };
+        in_place.unwrap_or_else(|| Strip::dense(worker.scratch(spare), block.columns.len()))
+    }
+
+    /// What tiles should do with a block's sums, ending with a store to [`Self::output`].
+    pub fn finish(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> Finish {
+        let Head {
+            bias,
+            residual,
+            low,
+            high,
+        } = &self.head;
+        let strip = |view: &Option<View>| Some(worker.in_place(view.as_ref()?, block)?.cast());
+        let bounds = (
+            low.unwrap_or(f32::NEG_INFINITY),
+            high.unwrap_or(f32::INFINITY),
+        );
+        Finish {
+            start: strip(bias),
+            residual: strip(residual),
+            clamp: low.or(*high).map(|_| bounds),
+            output: self.output(worker, block, spare).cast(),
+        }
+    }
+
+    /// Does the rest, once a block's values are in the strip that [`Self::output`] gave.
+    ///
+    /// # Safety
+    /// The block must lie within the result, and no other thread may work on it.
+    pub unsafe fn complete(&self, worker: &Worker<'_>, block: &Block, values: AnyStrip) {
+        if let Rest::Program(program) = &self.rest {
+            // SAFETY: the contract is the same.
+            unsafe { program.run(worker, block, values) };
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Scalar expressions, run as short lists of loops over blocks that fit the nearest cache.
+//!
+//! Thirteen element types are computed in three kinds of [`Lane`]: loads widen, stores narrow.
+
+mod apply;
+mod cast;
+mod epilogue;
+mod lane;
+mod program;
+mod transfer;
+
+pub use apply::apply;
+pub use epilogue::Epilogue;
+pub(crate) use lane::with_stored;
+pub use lane::{Lane, Stored, Truth, fill, wrap};
+pub use program::{BLOCK, Formula, Program};
+pub use transfer::{load, load_run};

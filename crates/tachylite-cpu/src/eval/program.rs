@@ -1,0 +1,320 @@
+//! An expression turned into a list of steps over blocks.
+//!
+//! Each step leaves a strip. That is usually a register in scratch memory, but a load of rows that
+//! are already lanes leaves them where they are, a broadcast row is held once, and a value that is
+//! about to be stored is computed straight into its destination.
+
+use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
+
+use super::{Lane, apply, fill, transfer};
+use crate::axis::pieces;
+use crate::bind::{Binder, Slot};
+use crate::frame::Worker;
+use crate::strip::{AnyStrip, Block, Strip};
+use crate::view::{Access, Grouping, View};
+
+/// The lanes in a register: 4 KiB of `f32`, so that a handful stay in the nearest cache while each
+/// loop is long enough to hide the cost of choosing it.
+pub const BLOCK: usize = 1024;
+
+/// The width of a block when some view is transposed. A square reads and writes whole cache lines.
+const TRANSPOSED_COLUMNS: usize = 32;
+
+/// An expression with its layouts at actual sizes, and what becomes of its values.
+pub struct Formula<'a> {
+    pub expr: &'a Expr,
+    /// For each node that is a load or an index, where it reads.
+    pub reads: Vec<Option<Access>>,
+    pub stores: Vec<(NodeId, Access)>,
+    /// The node whose values the caller provides.
+    pub given: Option<NodeId>,
+}
+
+impl<'a> Formula<'a> {
+    /// An expression that stores nothing yet.
+    pub fn new(binder: &Binder<'_>, expr: &'a Expr) -> Result<Self> {
+        let read = |(_, node, _): (NodeId, &Node, DType)| match node {
+            Node::Load { input, layout } => binder.load(*input, layout).map(Some),
+            Node::Index(layout) => binder.index(layout).map(Some),
+            _ => Ok(None),
+        };
+        let anchor = expr
+            .iter()
+            .find(|(_, node, _)| matches!(node, Node::Anchor));
+        Ok(Self {
+            expr,
+            reads: expr.iter().map(read).collect::<Result<_>>()?,
+            stores: Vec::new(),
+            given: anchor.map(|(id, ..)| id),
+        })
+    }
+
+    /// The kernel's epilogue with its stores.
+    pub fn epilogue(binder: &Binder<'a>) -> Result<Self> {
+        let mut formula = Self::new(binder, &binder.fused.epilogue)?;
+        for (position, store) in binder.fused.stores.iter().enumerate() {
+            formula.stores.push((store.node, binder.store(position)?));
+        }
+        Ok(formula)
+    }
+
+    /// The stores and then the reads.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.stores
+            .iter()
+            .map(|(_, access)| access)
+            .chain(self.reads.iter().flatten())
+    }
+
+    fn operands(&self, node: NodeId) -> &'a [NodeId] {
+        match &self.expr[node] {
+            Node::Apply(_, operands) if Some(node) != self.given => operands,
+            _ => &[],
+        }
+    }
+
+    /// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
+    fn last_uses(&self, result: Option<NodeId>) -> Vec<Option<NodeId>> {
+        let mut last_uses = vec![None; self.expr.len()];
+        let kept = |node| Some(node) == result || self.stores.iter().any(|store| store.0 == node);
+        for (node, ..) in self.expr.iter().rev() {
+            if kept(node) {
+                last_uses[node.index()].get_or_insert(node);
+            }
+            if last_uses[node.index()].is_some() {
+                for operand in self.operands(node) {
+                    last_uses[operand.index()].get_or_insert(node);
+                }
+            }
+        }
+        last_uses
+    }
+}
+
+enum Action {
+    Given,
+    Constant(Scalar),
+    Load(View),
+    Index(View),
+    /// An operator with the type of its last operand, and the nodes it reads.
+    Apply((ScalarOp, DType), [usize; 3]),
+}
+
+struct Step {
+    node: usize,
+    dtype: DType,
+    action: Action,
+    register: Slot<()>,
+    stores: Vec<View>,
+}
+
+/// A formula ready to run on blocks of a matrix.
+pub struct Program {
+    steps: Vec<Step>,
+    /// Where each node's values are for the block in hand.
+    values: Slot<AnyStrip>,
+    block_columns: usize,
+}
+
+impl Program {
+    /// The program that performs the formula's stores.
+    pub fn new(binder: &mut Binder<'_>, formula: &Formula<'_>, grouping: &Grouping) -> Self {
+        Self::build(binder, formula, grouping, None)
+    }
+
+    /// The program whose last node is read with [`Self::evaluate`].
+    pub fn prologue(binder: &mut Binder<'_>, formula: &Formula<'_>, grouping: &Grouping) -> Self {
+        Self::build(binder, formula, grouping, Some(formula.expr.last()))
+    }
+
+    fn build(
+        binder: &mut Binder<'_>,
+        formula: &Formula<'_>,
+        grouping: &Grouping,
+        result: Option<NodeId>,
+    ) -> Self {
+        let last_uses = formula.last_uses(result);
+        let (mut steps, mut free) = (Vec::<Step>::new(), Vec::new());
+        for (id, node, dtype) in formula.expr.iter() {
+            if last_uses[id.index()].is_none() {
+                continue;
+            }
+            let read = formula.reads[id.index()]
+                .as_ref()
+                .map(|access| access.view(grouping));
+            let operands = formula.operands(id);
+            let action = match (node, read, operands) {
+                (Node::Apply(op, _), _, [.., last]) => {
+                    let nodes = std::array::from_fn(|at| operands.get(at).unwrap_or(last).index());
+                    Action::Apply((*op, formula.expr.dtype(*last)), nodes)
+                }
+                (Node::Constant(value), ..) => Action::Constant(*value),
+                (Node::Index(_), Some(view), _) => Action::Index(view),
+                (_, Some(view), _) => Action::Load(view),
+                _ => Action::Given,
+            };
+            let stores = formula.stores.iter().filter(|(node, _)| *node == id);
+            steps.push(Step {
+                node: id.index(),
+                dtype,
+                action,
+                register: free.pop().unwrap_or_else(|| binder.lanes(BLOCK)),
+                stores: stores.map(|(_, access)| access.view(grouping)).collect(),
+            });
+            // Registers are freed only now, so that no step overwrites an operand that is narrower.
+            let spent = steps.iter().filter(|step| last_uses[step.node] == Some(id));
+            free.extend(spent.map(|step| step.register));
+        }
+        let transposed = steps.iter().any(|step| {
+            matches!(&step.action, Action::Load(view) if view.is_transposed())
+                || step.stores.iter().any(View::is_transposed)
+        });
+        Self {
+            steps,
+            values: binder.scratch(formula.expr.len()),
+            block_columns: if transposed {
+                TRANSPOSED_COLUMNS
+            } else {
+                BLOCK
+            },
+        }
+    }
+
+    /// Cuts a block into parts that fit a register, each with its corner within the block.
+    fn parts(&self, block: &Block) -> impl Iterator<Item = (Block, (usize, usize))> {
+        let Block { rows, columns } = block.clone();
+        let width = self
+            .block_columns
+            .max(BLOCK / rows.len().max(1))
+            .min(columns.len())
+            .max(1);
+        pieces(rows.clone(), BLOCK / width).flat_map(move |part_rows| {
+            let (top, left) = (part_rows.start - rows.start, columns.start);
+            pieces(columns.clone(), width).map(move |part| {
+                (
+                    Block::new(part_rows.clone(), part.clone()),
+                    (top, part.start - left),
+                )
+            })
+        })
+    }
+
+    /// Performs the stores of a block. `given` holds the block's values of the formula's given node.
+    ///
+    /// # Safety
+    /// The block must lie within the matrix, and no other thread may store to it.
+    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, given: AnyStrip) {
+        for (part, corner) in self.parts(block) {
+            // SAFETY: the part is within the block, and fits a register.
+            unsafe { self.run_part(worker, &part, given, corner, None) };
+        }
+    }
+
+    /// The values of a prologue over a block: where they lie if they can be read there, and else
+    /// computed into `spare`.
+    ///
+    /// # Safety
+    /// The block must lie within the matrix, and `spare` must have room for it.
+    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
+        let last = &self.steps[self.steps.len() - 1];
+        if let Action::Load(view) = &last.action
+            && let Some(strip) = worker.in_place(view, block)
+        {
+            return strip;
+        }
+        let output = Strip::dense(worker.scratch(spare), block.columns.len());
+        for (part, corner) in self.parts(block) {
+            let output = output.skip(corner.0, corner.1, Lane::of(last.dtype).size());
+            // SAFETY: the part is within the block, and fits a register.
+            unsafe { self.run_part(worker, &part, output, corner, Some(output)) };
+        }
+        output
+    }
+
+    /// # Safety
+    /// The part must lie within the matrix and fit a register. `given`, from `corner` on, and
+    /// `result`, which receives the last step, must hold it.
+    unsafe fn run_part(
+        &self,
+        worker: &Worker<'_>,
+        part: &Block,
+        given: AnyStrip,
+        corner: (usize, usize),
+        result: Option<AnyStrip>,
+    ) {
+        let (routines, extent, values) =
+            (worker.routines, part.extent(), worker.scratch(self.values));
+        for (position, step) in self.steps.iter().enumerate() {
+            let register = Strip::dense(worker.scratch(step.register), extent.columns);
+            let destination = match step.stores.first() {
+                Some(store) => worker.in_place(store, part),
+                None => result.filter(|_| position + 1 == self.steps.len()),
+            };
+            let output = destination.unwrap_or(register);
+            // Rows that are all alike are made once, unless they are wanted somewhere.
+            let (alike, alike_part) = match destination {
+                Some(_) => (output, part.clone()),
+                None => {
+                    let first = part.rows.start..part.rows.start + 1;
+                    (
+                        Strip {
+                            stride: 0,
+                            ..register
+                        },
+                        Block::new(first, part.columns.clone()),
+                    )
+                }
+            };
+            // SAFETY: every strip holds the part in the lanes of its node, operands were computed by
+            // earlier steps, and binding checked that the views lie within their buffers.
+            unsafe {
+                let value = match &step.action {
+                    Action::Given => given.skip(corner.0, corner.1, Lane::of(step.dtype).size()),
+                    Action::Constant(value) => {
+                        fill(*value, alike, alike_part.extent());
+                        alike
+                    }
+                    Action::Load(view) => {
+                        let in_place = worker
+                            .in_place(view, part)
+                            .filter(|_| destination.is_none());
+                        in_place.unwrap_or_else(|| {
+                            let repeats =
+                                view.rows.inner_stride() == 0 && view.rows.is_run(&part.rows);
+                            let (lanes, part) = if repeats {
+                                (alike, &alike_part)
+                            } else {
+                                (output, part)
+                            };
+                            transfer::load(routines, view, worker.base(view.place), part, lanes);
+                            lanes
+                        })
+                    }
+                    Action::Index(view) => {
+                        let mut offsets = [0_i64; BLOCK];
+                        let offsets = Strip::dense(offsets.as_mut_ptr(), extent.columns);
+                        transfer::offsets(view, part, offsets);
+                        let op = (ScalarOp::Cast(step.dtype), DType::I64);
+                        apply(routines, op, [offsets.cast(); 3], output, extent);
+                        output
+                    }
+                    Action::Apply(op, nodes) => {
+                        apply(
+                            routines,
+                            *op,
+                            nodes.map(|node| *values.add(node)),
+                            output,
+                            extent,
+                        );
+                        output
+                    }
+                };
+                *values.add(step.node) = value;
+                let is_stored = destination.is_some_and(|strip| strip.start == value.start);
+                for store in step.stores.iter().skip(usize::from(is_stored)) {
+                    transfer::store(routines, store, worker.base(store.place), part, value);
+                }
+            }
+        }
+    }
+}

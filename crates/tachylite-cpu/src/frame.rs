@@ -1,0 +1,62 @@
+//! The memory of one run, as a worker sees it.
+
+use crate::bind::Slot;
+use crate::eval::Lane;
+use crate::routines::Routines;
+use crate::strip::{AnyStrip, Block};
+use crate::view::{Place, View};
+use crate::weights::Weight;
+
+/// Where each buffer of a run starts.
+pub struct Frame<'a> {
+    pub inputs: &'a [Address],
+    pub outputs: &'a [Address],
+    pub weights: &'a [Weight],
+    pub arena: Address,
+    /// The offset in bytes of each buffer in the arena.
+    pub offsets: &'a [usize],
+}
+
+/// The start of a buffer that the threads of a run share.
+#[derive(Clone, Copy)]
+pub struct Address(pub *mut u8);
+
+// SAFETY: an address is only a number, and whoever reads or writes through it answers for that.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
+
+/// One thread's part in a run.
+pub struct Worker<'a> {
+    pub frame: &'a Frame<'a>,
+    pub routines: &'a dyn Routines,
+    /// Memory that no other worker uses, as large as any phase has asked for.
+    pub scratch: *mut u8,
+}
+
+impl Worker<'_> {
+    pub fn base(&self, place: Place) -> *mut u8 {
+        let frame = self.frame;
+        match place {
+            Place::Input(index) => frame.inputs[index].0,
+            Place::Output(index) => frame.outputs[index].0,
+            Place::Weight(index) => frame.weights[index].start(),
+            Place::Arena(index) => frame.arena.0.wrapping_add(frame.offsets[index]),
+            Place::Nowhere => std::ptr::null_mut(),
+        }
+    }
+
+    /// The address of an element of a buffer of `T`.
+    pub fn element<T>(&self, place: Place, offset: isize) -> *mut T {
+        self.base(place).cast::<T>().wrapping_offset(offset)
+    }
+
+    pub fn scratch<T>(&self, slot: Slot<T>) -> *mut T {
+        self.scratch.wrapping_add(slot.offset()).cast()
+    }
+
+    /// A block of a view, if it can be used as lanes where it lies.
+    pub fn in_place(&self, view: &View, block: &Block) -> Option<AnyStrip> {
+        Lane::is_native(view.dtype).then(|| view.strip(self.base(view.place), block))?
+    }
+}

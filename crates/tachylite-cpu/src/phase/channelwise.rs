@@ -1,0 +1,108 @@
+//! Depthwise and small-group convolution, and pooling: vectors run along the channels.
+
+use tachylite_ir::Result;
+
+use super::contraction::Windowed;
+use super::table::Table;
+use super::{Grid, Phase};
+use crate::bind::{Binder, Slot};
+use crate::eval::Epilogue;
+use crate::frame::Worker;
+use crate::routines::{Channelwise, Panel, TILE_ROWS, Taps, Upcoming};
+use crate::strip::{Extent, Strip};
+use crate::view::{Grouping, Place};
+
+/// The most results in a chunk, which stay in the second cache until the epilogue has run.
+const MOST_RESULTS: usize = 32 << 10;
+
+/// Each multiply-add here needs a load of its own, and so costs as much as this many in a matmul.
+const TAP_COST: usize = 3;
+
+struct Sliding {
+    kind: Channelwise,
+    input: Windowed,
+    weights: Place,
+    /// The rows of weights per tap.
+    depth: usize,
+    channels: usize,
+    grid: Grid,
+    table: Table,
+    epilogue: Epilogue,
+    spare: Slot<()>,
+}
+
+/// The axes from `first_column` on are channels.
+pub fn bind(
+    binder: &mut Binder<'_>,
+    input: Windowed,
+    first_column: usize,
+    kind: Channelwise,
+    (weights, depth): (Place, usize),
+) -> Result<()> {
+    let channels: usize = binder.shape[first_column..].iter().product();
+    let extent = Extent::new(input.window.rows(), channels);
+    let chunks = binder.chunks_for(
+        extent
+            .len()
+            .saturating_mul(input.window.taps() * depth.max(1) * TAP_COST),
+    );
+    let most_rows = (MOST_RESULTS / channels).min(Table::most_rows(&input));
+    let grain = Extent::new(TILE_ROWS, 4 * binder.routines.lanes());
+    let grid = Grid::new(
+        extent,
+        chunks,
+        grain,
+        Extent::new(most_rows, MOST_RESULTS / TILE_ROWS),
+    );
+    let grouping = Grouping::split(first_column, binder.shape.len());
+    let (padding, epilogue) = match kind {
+        // Tiles start from the bias, which is right only for sums.
+        Channelwise::Maximum => (f32::NEG_INFINITY, Epilogue::new(binder, &grouping)?),
+        _ => (0.0, Epilogue::with_head(binder, &grouping)?),
+    };
+    let phase = Sliding {
+        table: Table::new(binder, &input, grid.largest().rows, channels, padding),
+        kind,
+        input,
+        weights,
+        depth,
+        channels,
+        grid,
+        epilogue,
+        spare: binder.lanes(grid.largest().len()),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+impl Phase for Sliding {
+    fn chunks(&self) -> usize {
+        self.grid.len()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let block = self.grid.block(chunk);
+        let padded = self.channels.next_multiple_of(worker.routines.lanes());
+        let finish = self.epilogue.finish(worker, &block, self.spare);
+        // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
+        unsafe {
+            let taps = self.table.fill(worker, &self.input, 0, block.rows.clone());
+            let panel = Panel {
+                extent: block.extent(),
+                taps: Taps {
+                    offset: block.columns.start,
+                    ..taps
+                },
+                depth: self.depth,
+                weights: Strip::dense(
+                    worker.element(self.weights, block.columns.start as isize),
+                    padded,
+                ),
+                upcoming: Upcoming::NOTHING,
+                finish,
+            };
+            worker.routines.channelwise(self.kind, &panel);
+            self.epilogue.complete(worker, &block, finish.output.cast());
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Matmul, convolution and pooling, brought to one form and handed to the phase that suits them.
+
+use tachylite_ir::{self as ir, Conv, ConvLayout, Reduction, Result, ensure};
+
+use super::{channelwise, plain, product, winograd};
+use crate::axis::Axis;
+use crate::bind::Binder;
+use crate::eval::Lane;
+use crate::routines::Channelwise;
+use crate::strip::Block;
+use crate::view::{Access, Grouping, Place, View};
+use crate::weights::Format;
+use crate::window::{Slide, Window};
+
+/// An input, read through a window. Each address that the window gives starts adjacent lanes.
+pub struct Windowed {
+    pub place: Place,
+    pub offset: isize,
+    pub window: Window,
+}
+
+/// The second operand of a contraction.
+pub enum Weights {
+    /// Panels, packed when the plan was compiled.
+    Packed(Place),
+    /// A matrix of depth by columns, with each matrix of a batch after the last as in the result.
+    Live(View),
+}
+
+/// A batch of products, each of rows of taps by a matrix of weights.
+pub struct Contraction {
+    pub input: Windowed,
+    /// How far each product's input is from the first's.
+    pub batch: Axis,
+    /// Whether the products are the groups of a convolution, whose results lie side by side. Else
+    /// they lie one below another.
+    pub grouped: bool,
+    /// The elements read through each tap.
+    pub depth: usize,
+    /// The columns of each product.
+    pub columns: usize,
+    pub weights: Weights,
+}
+
+impl Contraction {
+    /// Where a block of one product lies among them all, if each is `height` rows high.
+    pub fn locate(&self, product: usize, block: &Block, height: usize) -> Block {
+        match self.grouped {
+            true => block.shifted(0, product * self.columns),
+            false => block.shifted(product * height, 0),
+        }
+    }
+
+    fn bind(self, binder: &mut Binder<'_>) -> Result<()> {
+        match lane(binder) {
+            Lane::Single => product::bind(binder, self),
+            _ => plain::contraction(binder, self),
+        }
+    }
+}
+
+fn lane(binder: &Binder<'_>) -> Lane {
+    Lane::of(binder.fused.operands[0].dtype())
+}
+
+fn weights(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Weights> {
+    let access = match (binder.weight, lane(binder)) {
+        (Some((place, _)), _) => return Ok(Weights::Packed(place)),
+        // Tiles read copies of the weights, which can be made from any layout and type.
+        (None, Lane::Single) => binder.operand(1, |_| true)?,
+        (None, _) => binder.native_operand(1, |access| access.view(grouping).columns.is_dense())?,
+    };
+    Ok(Weights::Live(access.view(grouping)))
+}
+
+pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
+    let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
+    let left = binder.native_operand(0, |access| access.axes[last].is_dense())?;
+    // When there is one matrix on the right, the batch is only more rows.
+    let first_row = right_rank - 2;
+    let window = Window::over_rows(&left.join(first_row..last));
+    let contraction = Contraction {
+        input: Windowed {
+            place: left.place,
+            offset: left.offset,
+            window,
+        },
+        batch: left.join(0..first_row),
+        grouped: false,
+        depth: left.axes[last].len(),
+        columns: binder.shape[last],
+        weights: weights(binder, &Grouping::by_last_axis(right_rank))?,
+    };
+    contraction.bind(binder)
+}
+
+/// The first operand under one window per axis. If there is an axis left, it is the channels.
+fn windowed<'a>(
+    binder: &mut Binder<'_>,
+    windows: impl Iterator<Item = &'a ir::Window> + Clone,
+) -> Result<Windowed> {
+    let sliding = windows.clone().count();
+    let suits = |access: &Access| {
+        let (sliding, channels) = access.axes.split_at(sliding);
+        sliding.iter().all(|axis| axis.stride().is_some()) && channels.iter().all(Axis::is_dense)
+    };
+    let input = binder.native_operand(0, suits)?;
+    let slide = |((window, axis), &outputs): ((&ir::Window, &Axis), &usize)| {
+        Ok(Slide {
+            inputs: axis.len(),
+            input_stride: axis.inner_stride(),
+            outputs,
+            taps: window.size,
+            step: window.stride,
+            dilation: window.dilation,
+            padding: window.padding.before.length(binder.sizes)?,
+        })
+    };
+    let slides = windows
+        .zip(&input.axes)
+        .zip(&binder.shape)
+        .map(slide)
+        .collect::<Result<_>>()?;
+    Ok(Windowed {
+        place: input.place,
+        offset: input.offset,
+        window: Window::new(slides),
+    })
+}
+
+pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
+    ensure!(
+        conv.layout == ConvLayout::ChannelsLast,
+        Internal,
+        "a convolution's channels are not last"
+    );
+    let rank = binder.shape.len();
+    let input = windowed(binder, [&ir::Window::UNIT].into_iter().chain(&conv.windows))?;
+    let depth = binder.operand_shape(1)?[rank - 1];
+    match binder.weight {
+        Some((place, Format::Winograd(tiling))) => {
+            winograd::bind(binder, input, depth, place, tiling)
+        }
+        Some((place, Format::Channelwise)) => {
+            let kind = if depth == 1 {
+                Channelwise::Depthwise
+            } else {
+                Channelwise::SmallGroups
+            };
+            channelwise::bind(binder, input, rank - 1, kind, (place, depth))
+        }
+        _ => Contraction {
+            input,
+            batch: Axis::linear(conv.groups, depth as isize),
+            grouped: true,
+            depth,
+            columns: binder.shape[rank - 1] / conv.groups,
+            weights: weights(
+                binder,
+                &Grouping {
+                    rows: (1..rank).collect(),
+                    columns: vec![0],
+                },
+            )?,
+        }
+        .bind(binder),
+    }
+}
+
+pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
+    let windows = windows.strip_suffix(&[ir::Window::UNIT]).unwrap_or(windows);
+    let input = windowed(binder, windows.iter())?;
+    if lane(binder) != Lane::Single {
+        return plain::pool(binder, input, windows.len(), reduction);
+    }
+    let kind = if reduction == Reduction::Max {
+        Channelwise::Maximum
+    } else {
+        Channelwise::Sum
+    };
+    channelwise::bind(binder, input, windows.len(), kind, (Place::Nowhere, 0))
+}

@@ -1,0 +1,124 @@
+//! Gather: each row of the result is a row of the data, chosen by an index.
+
+use tachylite_ir::{DType, Result};
+
+use super::elementwise::ELEMENT_COST;
+use super::{Grid, Phase};
+use crate::axis::Axis;
+use crate::bind::{Binder, Slot};
+use crate::eval::{BLOCK, Epilogue, Stored, load_run, with_stored};
+use crate::frame::Worker;
+use crate::strip::{AnyStrip, Block, Extent, Strip};
+use crate::view::{Grouping, View};
+
+struct Gather {
+    /// Rows are the axes before the gathered one, and columns those after it.
+    data: View,
+    gathered: Axis,
+    /// One row.
+    indices: View,
+    /// Whether rows are single elements, so that the result is better seen as one long row.
+    is_flat: bool,
+    grid: Grid,
+    epilogue: Epilogue,
+    spare: Slot<()>,
+}
+
+pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
+    let (data, indices) = (binder.operand(0, |_| true)?, binder.operand(1, |_| true)?);
+    let data_view = data.view(&Grouping {
+        rows: (0..axis).collect(),
+        columns: (axis + 1..data.axes.len()).collect(),
+    });
+    let (count, columns) = (
+        binder.shape.iter().product::<usize>(),
+        data_view.columns.len(),
+    );
+    let is_flat = columns == 1;
+    let (first_column, extent) = match is_flat {
+        true => (0, Extent::new(1, count)),
+        false => (
+            axis + indices.axes.len(),
+            Extent::new(count / columns, columns),
+        ),
+    };
+    let most = Extent::new((4 * BLOCK).div_ceil(extent.columns), 4 * BLOCK);
+    let chunks = binder.chunks_for(count.saturating_mul(ELEMENT_COST));
+    let grid = Grid::new(extent, chunks, Extent::new(1, 64), most);
+    let phase = Gather {
+        data: data_view,
+        gathered: data.axes[axis].clone(),
+        indices: indices.view(&Grouping::split(0, indices.axes.len())),
+        is_flat,
+        grid,
+        epilogue: Epilogue::new(binder, &Grouping::split(first_column, binder.shape.len()))?,
+        spare: binder.lanes(grid.largest().len()),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+/// # Safety
+/// `T` must be the data's type, the block must lie within the result, and `output` must hold it.
+unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, output: AnyStrip) {
+    let Gather {
+        data,
+        gathered,
+        indices,
+        ..
+    } = gather;
+    let (block, output) = match gather.is_flat {
+        true => (
+            Block::new(block.columns.clone(), 0..1),
+            Strip::dense(output.start.cast(), 1),
+        ),
+        false => (block.clone(), output.cast::<T::Wide>()),
+    };
+    let (count, choices) = (indices.columns.len(), gathered.len() as i64);
+    let (mut outer, mut position) = (block.rows.start / count, block.rows.start % count);
+    for row in 0..block.rows.len() {
+        // SAFETY: the row is within the block, and the index is clamped into the gathered axis.
+        unsafe {
+            let lanes = std::slice::from_raw_parts_mut(output.at(row, 0), block.columns.len());
+            if choices == 0 {
+                lanes.fill(T::Wide::default());
+                continue;
+            }
+            let index = indices.address(worker.base(indices.place), 0, position);
+            let index = match indices.dtype {
+                DType::I32 => i64::from(*index.cast::<i32>()),
+                _ => *index.cast::<i64>(),
+            };
+            let index = if index < 0 { index + choices } else { index }.clamp(0, choices - 1);
+            let start = data.offset + data.rows.offset(outer) + gathered.offset(index as usize);
+            for run in data.columns.runs(block.columns.clone()) {
+                let first = worker.element::<T>(data.place, start + run.offset);
+                load_run(
+                    first,
+                    data.columns.inner_stride(),
+                    &mut lanes[run.skipped..][..run.len],
+                );
+            }
+        }
+        position += 1;
+        if position == count {
+            (outer, position) = (outer + 1, 0);
+        }
+    }
+}
+
+impl Phase for Gather {
+    fn chunks(&self) -> usize {
+        self.grid.len()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let block = self.grid.block(chunk);
+        let output = self.epilogue.output(worker, &block, self.spare);
+        // SAFETY: the block is this chunk's, and the spare holds the largest.
+        unsafe {
+            with_stored!(self.data.dtype, read(self, worker, &block, output));
+            self.epilogue.complete(worker, &block, output);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A block of a matrix product, as register tiles in an order that suits the caches.
+//!
+//! The depth is cut into slices. For each slice the weights come a panel at a time, and every tile
+//! of rows passes over that panel while it is in the nearest cache. Meanwhile the tiles fetch the
+//! next panel from memory, so that weights used only once per run still cost almost nothing.
+
+use std::ops::Range;
+
+use crate::axis::{Split, pieces};
+use crate::bind::{Binder, Slot};
+use crate::eval;
+use crate::frame::Worker;
+use crate::routines::{Finish, Panel, Taps, Upcoming};
+use crate::strip::{Block, Extent, Strip};
+use crate::view::View;
+use crate::weights::Panels;
+
+/// The most of the depth that one pass covers. Longer slices reload their sums less often, and
+/// shorter ones keep a block's input in the second cache while the panels go by.
+const SLICE: usize = 512;
+
+/// The depth of a product: some taps, with the same number of elements read through each.
+#[derive(Clone, Copy)]
+pub struct Depth {
+    per_tap: usize,
+    taps: Split,
+    steps: Split,
+}
+
+impl Depth {
+    pub fn new(taps: usize, per_tap: usize) -> Self {
+        Self {
+            per_tap,
+            taps: Split::at_most(taps, 1, SLICE / per_tap.max(1)),
+            // Slices start on cache lines of the input.
+            steps: Split::at_most(per_tap, 16, SLICE),
+        }
+    }
+
+    /// The rows of weights in the longest slice.
+    fn longest(&self) -> usize {
+        self.taps.longest() * self.steps.longest()
+    }
+
+    fn slices(&self) -> usize {
+        self.taps.parts() * self.steps.parts().max(1)
+    }
+
+    /// A slice's taps, and its steps within each. A depth of nothing has one empty slice.
+    fn slice(&self, index: usize) -> (Range<usize>, Range<usize>) {
+        match self.steps.parts() {
+            0 => (0..0, 0..0),
+            parts => (
+                self.taps.part(index / parts),
+                self.steps.part(index % parts),
+            ),
+        }
+    }
+
+    /// A slice's rows of the weights.
+    fn rows(&self, index: usize) -> Range<usize> {
+        let (taps, steps) = self.slice(index);
+        let start = taps.start * self.per_tap + steps.start;
+        start..start + taps.len() * steps.len()
+    }
+
+    /// Takes scratch memory for one slice of one panel.
+    pub fn panel_scratch(&self, binder: &mut Binder<'_>) -> Slot<f32> {
+        binder.scratch(self.longest() * binder.routines.panel_width())
+    }
+}
+
+/// The weights of a block.
+#[derive(Clone, Copy)]
+pub enum Factors<'a> {
+    Packed {
+        /// The block's first panel.
+        start: *const f32,
+        /// The first panel of the block that this thread is likely to compute next.
+        then: Option<*const f32>,
+    },
+    /// Weights that are packed a slice of a panel at a time, just before they are used.
+    Live {
+        view: &'a View,
+        /// The block's first row and column in the view.
+        corner: (usize, usize),
+        spare: Slot<f32>,
+    },
+}
+
+impl Factors<'_> {
+    /// The panels at `base` from a matrix and a column on, and those that are likely to follow.
+    pub fn packed(
+        base: *mut u8,
+        panels: Panels,
+        first: (usize, usize),
+        then: Option<(usize, usize)>,
+    ) -> Self {
+        let panel = |(matrix, column)| {
+            base.cast_const()
+                .cast::<f32>()
+                .wrapping_add(panels.offset(matrix, column))
+        };
+        Self::Packed {
+            start: panel(first),
+            then: then.map(panel),
+        }
+    }
+}
+
+/// Computes a block.
+///
+/// # Safety
+/// `taps` must have an address for each row and tap, with the depth's elements after it. The
+/// weights and the strips of `finish` must cover the extent, which must not be empty.
+pub unsafe fn multiply(
+    worker: &Worker<'_>,
+    taps: Taps,
+    depth: &Depth,
+    factors: Factors<'_>,
+    extent: Extent,
+    finish: &Finish,
+) {
+    let routines = worker.routines;
+    let (lanes, width, slices) = (routines.lanes(), routines.panel_width(), depth.slices());
+    let total = taps.count * depth.per_tap;
+    let padded = |column: usize| (extent.columns - column).min(width).next_multiple_of(lanes);
+    for index in 0..slices {
+        let ((slice_taps, steps), rows) = (depth.slice(index), depth.rows(index));
+        let is_last = index + 1 == slices;
+        let finish = Finish {
+            start: if index == 0 {
+                finish.start
+            } else {
+                Some(finish.output)
+            },
+            ..if is_last {
+                *finish
+            } else {
+                Finish::plain(finish.output)
+            }
+        };
+        for columns in pieces(0..extent.columns, width) {
+            let (weights, upcoming) = match factors {
+                Factors::Packed { start, then } => {
+                    let part = |first: *const f32, column, rows: Range<usize>| Upcoming {
+                        start: first.wrapping_add(column * total + rows.start * padded(column)),
+                        len: rows.len() * padded(column),
+                    };
+                    let upcoming = match then {
+                        _ if columns.end < extent.columns => part(start, columns.end, rows.clone()),
+                        _ if !is_last => part(start, 0, depth.rows(index + 1)),
+                        Some(then) => part(then, 0, depth.rows(0)),
+                        None => Upcoming::NOTHING,
+                    };
+                    (
+                        part(start, columns.start, rows.clone()).start.cast_mut(),
+                        upcoming,
+                    )
+                }
+                Factors::Live {
+                    view,
+                    corner,
+                    spare,
+                } => {
+                    let block =
+                        Block::new(rows.clone(), columns.clone()).shifted(corner.0, corner.1);
+                    let panel = Strip::dense(worker.scratch(spare), padded(columns.start));
+                    // SAFETY: the block is within the view, and the spare holds a slice of a panel.
+                    unsafe {
+                        eval::load(
+                            routines,
+                            view,
+                            worker.base(view.place),
+                            &block,
+                            panel.cast(),
+                        )
+                    };
+                    (panel.start, Upcoming::NOTHING)
+                }
+            };
+            let panel = Panel {
+                extent: Extent::new(extent.rows, columns.len()),
+                taps: Taps {
+                    table: taps.table.from(slice_taps.start, 0),
+                    count: slice_taps.len(),
+                    offset: taps.offset + steps.start,
+                },
+                depth: steps.len(),
+                weights: Strip::dense(weights, padded(columns.start)),
+                upcoming,
+                finish: finish.from(0, columns.start),
+            };
+            // SAFETY: the panel is a part of the caller's block and depth.
+            unsafe { routines.multiply(&panel) };
+        }
+    }
+}
+
+/// The single tap of a matrix whose rows start at the given addresses.
+///
+/// # Safety
+/// `table` must have room for them all.
+pub unsafe fn rows_at(table: *mut *const f32, rows: impl Iterator<Item = *mut f32>) -> Taps {
+    for (row, address) in rows.enumerate() {
+        // SAFETY: the caller has made room.
+        unsafe { *table.add(row) = address };
+    }
+    Taps {
+        table: Strip::dense(table, 0),
+        count: 1,
+        offset: 0,
+    }
+}

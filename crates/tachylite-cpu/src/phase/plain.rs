@@ -1,0 +1,217 @@
+//! Matmul, convolution and pooling of integers and doubles, as plain loops over a row at a time.
+
+use std::slice;
+
+use tachylite_ir::{DType, Reduction, Result, Scalar, ScalarOp, bail};
+
+use super::Phase;
+use super::contraction::{Contraction, Weights, Windowed};
+use super::elementwise::ELEMENT_COST;
+use crate::axis::Split;
+use crate::bind::{Binder, Slot};
+use crate::eval::{self, Epilogue, Lane};
+use crate::frame::Worker;
+use crate::strip::{AnyStrip, Block, Strip};
+use crate::view::{Grouping, View};
+
+enum Function {
+    Contraction(Contraction, View),
+    Pool(Windowed, Reduction),
+}
+
+struct Plain {
+    function: Function,
+    /// The type of the result.
+    dtype: DType,
+    /// The rows of every product.
+    rows: Split,
+    columns: usize,
+    epilogue: Epilogue,
+    spare: Slot<()>,
+}
+
+pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
+    let Weights::Live(weights) = &contraction.weights else {
+        bail!(Internal, "only floats of up to 32 bits are packed");
+    };
+    let (weights, columns) = (weights.clone(), contraction.columns);
+    let terms = contraction.input.window.taps() * contraction.depth;
+    let grouping = Grouping::by_last_axis(binder.shape.len());
+    bind(
+        binder,
+        Function::Contraction(contraction, weights),
+        &grouping,
+        columns,
+        terms,
+    )
+}
+
+/// The axes from `first_column` on are channels.
+pub fn pool(
+    binder: &mut Binder<'_>,
+    input: Windowed,
+    first_column: usize,
+    reduction: Reduction,
+) -> Result<()> {
+    let (columns, terms) = (
+        binder.shape[first_column..].iter().product(),
+        input.window.taps(),
+    );
+    let grouping = Grouping::split(first_column, binder.shape.len());
+    bind(
+        binder,
+        Function::Pool(input, reduction),
+        &grouping,
+        columns,
+        terms,
+    )
+}
+
+fn bind(
+    binder: &mut Binder<'_>,
+    function: Function,
+    grouping: &Grouping,
+    columns: usize,
+    terms: usize,
+) -> Result<()> {
+    let count: usize = binder.shape.iter().product();
+    let chunks = binder.chunks_for(count.saturating_mul(terms).saturating_mul(ELEMENT_COST));
+    let epilogue = &binder.fused.epilogue;
+    let anchor = epilogue
+        .iter()
+        .find(|(_, node, _)| matches!(node, tachylite_ir::Node::Anchor));
+    let phase = Plain {
+        function,
+        dtype: anchor.map_or(binder.fused.operands[0].dtype(), |(.., dtype)| dtype),
+        rows: Split::into_parts(count / columns, 1, chunks),
+        columns,
+        epilogue: Epilogue::new(binder, grouping)?,
+        spare: binder.lanes(columns),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+/// Adds one row of one product to `sums`.
+///
+/// # Safety
+/// `T` must be the operands' lane type, and `sums` as long as a row.
+unsafe fn accumulate<T: Copy>(
+    worker: &Worker<'_>,
+    (contraction, weights): (&Contraction, &View),
+    (product, row): (usize, usize),
+    sums: *mut T,
+    mul_add: impl Fn(T, T, T) -> T,
+) {
+    let Contraction {
+        input,
+        depth,
+        columns,
+        ..
+    } = contraction;
+    let taps = input.window.taps();
+    let corner = contraction.locate(product, &Block::new(0..0, 0..0), taps * depth);
+    for tap in 0..taps {
+        let Some(offset) = input.window.offset(row, tap) else {
+            continue;
+        };
+        let values = worker.element::<T>(
+            input.place,
+            input.offset + contraction.batch.offset(product) + offset,
+        );
+        for step in 0..*depth {
+            let row = corner.rows.start + tap * depth + step;
+            let factors = weights.address(worker.base(weights.place), row, corner.columns.start);
+            // SAFETY: the tap reads `depth` adjacent lanes, and the weights' columns are adjacent.
+            unsafe {
+                let (value, factors) = (
+                    *values.add(step),
+                    slice::from_raw_parts(factors.cast(), *columns),
+                );
+                for (sum, &factor) in slice::from_raw_parts_mut(sums, *columns)
+                    .iter_mut()
+                    .zip(factors)
+                {
+                    *sum = mul_add(value, factor, *sum);
+                }
+            }
+        }
+    }
+}
+
+impl Plain {
+    /// # Safety
+    /// The row must be this thread's to compute.
+    unsafe fn run_row(&self, worker: &Worker<'_>, row: usize) {
+        let mut block = Block::new(row..row + 1, 0..self.columns);
+        let extent = block.extent();
+        // SAFETY: the output holds one row of lanes, and so does the input at each tap of a pool.
+        unsafe {
+            let apply = |op, output, values| {
+                eval::apply(
+                    worker.routines,
+                    op,
+                    [output, values, values],
+                    output,
+                    extent,
+                )
+            };
+            let output: AnyStrip;
+            match &self.function {
+                Function::Contraction(contraction, weights) => {
+                    let height = contraction.input.window.rows();
+                    let at = (row / height, row % height);
+                    block = contraction.locate(
+                        at.0,
+                        &Block::new(at.1..at.1 + 1, block.columns),
+                        height,
+                    );
+                    output = self.epilogue.output(worker, &block, self.spare);
+                    eval::fill(Scalar::from_i64(self.dtype, 0), output, extent);
+                    let operands = (contraction, weights);
+                    if Lane::of(self.dtype) == Lane::Double {
+                        accumulate(
+                            worker,
+                            operands,
+                            at,
+                            output.start.cast(),
+                            |x: f64, y, sum| x * y + sum,
+                        );
+                    } else {
+                        let mul_add = |x: i64, y, sum| x.wrapping_mul(y).wrapping_add(sum);
+                        accumulate(worker, operands, at, output.start.cast(), mul_add);
+                        apply((ScalarOp::Cast(self.dtype), DType::I64), output, output);
+                    }
+                }
+                Function::Pool(input, reduction) => {
+                    output = self.epilogue.output(worker, &block, self.spare);
+                    eval::fill(reduction.identity(self.dtype), output, extent);
+                    for offset in
+                        (0..input.window.taps()).filter_map(|tap| input.window.offset(row, tap))
+                    {
+                        let values = worker.element::<u64>(input.place, input.offset + offset);
+                        apply(
+                            (reduction.combiner(), self.dtype),
+                            output,
+                            Strip::dense(values, 0).cast(),
+                        );
+                    }
+                }
+            }
+            self.epilogue.complete(worker, &block, output);
+        }
+    }
+}
+
+impl Phase for Plain {
+    fn chunks(&self) -> usize {
+        self.rows.parts()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        for row in self.rows.part(chunk) {
+            // SAFETY: the row is this chunk's.
+            unsafe { self.run_row(worker, row) };
+        }
+    }
+}

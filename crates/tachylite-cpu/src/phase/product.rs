@@ -1,0 +1,159 @@
+//! Matmul, and convolution as a matmul whose rows are read through a window.
+
+use tachylite_ir::Result;
+
+use super::Phase;
+use super::contraction::{Contraction, Weights};
+use super::gemm::{self, Depth, Factors};
+use super::table::Table;
+use crate::axis::Split;
+use crate::bind::{Binder, Slot};
+use crate::eval::Epilogue;
+use crate::frame::Worker;
+use crate::routines::TILE_ROWS;
+use crate::strip::Block;
+use crate::view::Grouping;
+use crate::weights::Panels;
+
+/// The most rows in a chunk. With a slice of the depth each, they fill half of a 512 KiB cache.
+const MOST_ROWS: usize = 24 * TILE_ROWS;
+
+/// The most sums in a chunk, which stay in the second cache until the epilogue has run.
+const MOST_SUMS: usize = 16 << 10;
+
+/// Fetching a weight takes about as long as using it for this many rows.
+const FETCH_ROWS: usize = 12;
+
+struct Product {
+    contraction: Contraction,
+    height: usize,
+    rows: Split,
+    columns: Split,
+    /// Whether consecutive chunks share their weights, rather than their rows.
+    column_major: bool,
+    table: Table,
+    depth: Depth,
+    epilogue: Epilogue,
+    panel: Slot<f32>,
+    spare: Slot<()>,
+}
+
+pub fn bind(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
+    let Contraction {
+        input,
+        batch,
+        depth,
+        columns,
+        ..
+    } = &contraction;
+    let (height, width) = (input.window.rows(), binder.routines.panel_width());
+    let cost = [
+        batch.len(),
+        height.max(FETCH_ROWS),
+        *columns,
+        input.window.taps(),
+        *depth,
+    ];
+    let chunks = binder
+        .chunks_for(cost.into_iter().fold(1, usize::saturating_mul))
+        .div_ceil(batch.len());
+    let mut rows = Split::at_most(height, 1, MOST_ROWS.min(Table::most_rows(input)));
+    let mut across = Split::at_most(*columns, width, MOST_SUMS / rows.longest());
+    // Threads take consecutive chunks. Each should read its own part of the larger operand, and
+    // share the smaller.
+    let column_major = *columns * input.window.taps() > height;
+    let share = |wanted: usize| wanted.next_multiple_of(binder.threads.min(chunks));
+    if column_major {
+        across = across.at_least(share(across.parts().max(chunks.div_ceil(rows.parts()))));
+    }
+    let wanted = rows.parts().max(chunks.div_ceil(across.parts()));
+    let wanted = if column_major { wanted } else { share(wanted) };
+    rows = rows.at_least(wanted.min(height / (2 * TILE_ROWS)));
+    if height > rows.parts() * 2 * TILE_ROWS {
+        rows = Split::into_parts(height, TILE_ROWS, rows.parts());
+    }
+
+    let table = Table::for_product(binder, input, rows.longest(), *depth);
+    let depth = Depth::new(table.taps, table.depth);
+    let phase = Product {
+        contraction,
+        height,
+        rows,
+        columns: across,
+        column_major,
+        table,
+        depth,
+        epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(binder.shape.len()))?,
+        panel: depth.panel_scratch(binder),
+        spare: binder.lanes(rows.longest() * across.longest()),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+impl Product {
+    /// A chunk's product, and its block of that product.
+    fn chunk(&self, chunk: usize) -> (usize, Block) {
+        let (down, across) = (self.rows.parts(), self.columns.parts());
+        let (product, index) = (chunk / (down * across), chunk % (down * across));
+        let (row, column) = match self.column_major {
+            true => (index % down, index / down),
+            false => (index / across, index % across),
+        };
+        (
+            product,
+            Block::new(self.rows.part(row), self.columns.part(column)),
+        )
+    }
+}
+
+impl Phase for Product {
+    fn chunks(&self) -> usize {
+        self.contraction.batch.len() * self.rows.parts() * self.columns.parts()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let Contraction {
+            input,
+            batch,
+            columns,
+            weights,
+            ..
+        } = &self.contraction;
+        let (product, block) = self.chunk(chunk);
+        let total_depth = self.table.taps * self.table.depth;
+        let factors = match weights {
+            Weights::Packed(place) => {
+                let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
+                let then = next.map(|(product, block)| (product, block.columns.start));
+                let panels = Panels::new(total_depth, *columns, worker.routines);
+                Factors::packed(
+                    worker.base(*place),
+                    panels,
+                    (product, block.columns.start),
+                    then,
+                )
+            }
+            Weights::Live(view) => {
+                let top = Block::new(0..0, block.columns.clone());
+                let corner = self.contraction.locate(product, &top, total_depth);
+                Factors::Live {
+                    view,
+                    corner: (corner.rows.start, corner.columns.start),
+                    spare: self.panel,
+                }
+            }
+        };
+        let result = self.contraction.locate(product, &block, self.height);
+        let finish = self.epilogue.finish(worker, &result, self.spare);
+        // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
+        unsafe {
+            let taps = self
+                .table
+                .fill(worker, input, batch.offset(product), block.rows.clone());
+            gemm::multiply(worker, taps, &self.depth, factors, block.extent(), &finish);
+            self.epilogue
+                .complete(worker, &result, finish.output.cast());
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Convolution by Winograd's algorithm over the last two spatial axes.
+//!
+//! A chunk takes a few tiles through all three steps, so the transformed inputs and products never
+//! leave its core's cache. The taps of any earlier axes count as more input channels.
+
+use std::ops::Range;
+
+use tachylite_ir::Result;
+
+use super::contraction::Windowed;
+use super::gemm::{self, Depth, Factors};
+use super::table::Table;
+use super::{Grid, Phase};
+use crate::axis::{Split, pieces};
+use crate::bind::{Binder, Slot};
+use crate::eval::Epilogue;
+use crate::frame::Worker;
+use crate::routines::{Finish, Planes, TILE_ROWS, Taps, Tiling};
+use crate::strip::{Block, Extent, Strip};
+use crate::view::{Grouping, Place};
+use crate::weights::Panels;
+use crate::window::{Slide, Window};
+
+/// The most tiles in a chunk. More would use each weight more often, but push the transformed
+/// inputs out of the second cache.
+const MOST_TILES: usize = 4 * TILE_ROWS;
+
+/// The output channels whose products are held at a time.
+const GROUP: usize = 64;
+
+/// Added to the length of a plane, so that the positions of a tile fall in different cache sets.
+const STAGGER: usize = 16;
+
+/// The most lines in a tile.
+const MOST_LINES: usize = 4;
+
+struct Winograd {
+    tiling: Tiling,
+    /// A window whose rows are tiles, and whose taps are their inputs.
+    input: Windowed,
+    weights: Place,
+    panels: Panels,
+    /// The height and width of an output image.
+    image: Extent,
+    /// Tiles by output channels.
+    grid: Grid,
+    table: Table,
+    depth: Depth,
+    epilogue: Epilogue,
+    transformed: Slot<f32>,
+    products: Slot<f32>,
+    rows: Slot<*const f32>,
+    spares: [Slot<()>; MOST_LINES],
+}
+
+pub fn bind(
+    binder: &mut Binder<'_>,
+    input: Windowed,
+    channels: usize,
+    weights: Place,
+    tiling: Tiling,
+) -> Result<()> {
+    let rank = binder.shape.len();
+    let (image, outputs) = (
+        Extent::new(binder.shape[rank - 3], binder.shape[rank - 2]),
+        binder.shape[rank - 1],
+    );
+    let mut slides = input.window.outer;
+    slides.push(input.window.inner);
+    for slide in &mut slides[rank - 3..] {
+        let step = tiling.outputs();
+        *slide = Slide {
+            outputs: slide.outputs.div_ceil(step),
+            taps: tiling.side(),
+            step,
+            ..*slide
+        };
+    }
+    let input = Windowed {
+        window: Window::new(slides),
+        ..input
+    };
+    let (tiles, depth) = (
+        input.window.rows(),
+        input.window.taps() / tiling.positions() * channels,
+    );
+
+    // Chunks that share tiles each transform them again, and chunks that share output channels each
+    // stream the weights again. So there are no more chunks than it takes to occupy the threads.
+    let mut rows = Split::at_most(tiles, 1, MOST_TILES);
+    if rows.parts() >= binder.threads {
+        rows = rows.at_least(rows.parts().next_multiple_of(binder.threads));
+    } else {
+        let panels = outputs.div_ceil(binder.routines.panel_width());
+        rows = rows.at_least(
+            binder
+                .threads
+                .div_ceil(panels)
+                .min(tiles.div_ceil(TILE_ROWS)),
+        );
+    }
+    let columns = Split::into_parts(
+        outputs,
+        binder.routines.panel_width(),
+        binder.threads / rows.parts(),
+    );
+    let most = rows.longest();
+    let phase = Winograd {
+        tiling,
+        weights,
+        panels: Panels::new(depth, outputs, binder.routines),
+        image,
+        grid: Grid { rows, columns },
+        table: Table::new(binder, &input, most, channels, 0.0),
+        input,
+        depth: Depth::new(1, depth),
+        epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
+        transformed: binder.scratch(tiling.positions() * (most * depth + STAGGER)),
+        products: binder.scratch(tiling.positions() * (most * GROUP + STAGGER)),
+        rows: binder.scratch(most),
+        spares: std::array::from_fn(|_| binder.lanes(most * tiling.outputs() * GROUP)),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+fn planes(start: *mut f32, extent: Extent) -> Planes {
+    Planes {
+        first: Strip::dense(start, extent.columns),
+        stride: extent.len() + STAGGER,
+    }
+}
+
+impl Winograd {
+    /// Turns the products of some tiles and channels into results.
+    ///
+    /// # Safety
+    /// The tiles and channels must be this thread's, and `products` must hold them.
+    unsafe fn write(
+        &self,
+        worker: &Worker<'_>,
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        products: Planes,
+    ) {
+        let (side, image) = (self.tiling.outputs(), self.image);
+        let bands = image.rows.div_ceil(side);
+        for (skipped, band, across) in self.input.window.runs(tiles) {
+            let (top, left) = (band % bands * side, across.start * side);
+            let (height, width) = (
+                side.min(image.rows - top),
+                (across.len() * side).min(image.columns - left),
+            );
+            let line = |line: usize| {
+                let first = band / bands * image.len() + (top + line) * image.columns + left;
+                Block::new(first..first + width, channels.clone())
+            };
+            let finishes: [Finish; MOST_LINES] = std::array::from_fn(|index| {
+                self.epilogue
+                    .finish(worker, &line(index.min(height - 1)), self.spares[index])
+            });
+            let (finishes, extent) = (&finishes[..height], Extent::new(width, channels.len()));
+            // SAFETY: the lines are these tiles' pixels, and each spare holds a line of every tile.
+            unsafe {
+                worker.routines.transform_output(
+                    self.tiling,
+                    products.from(skipped, 0),
+                    extent,
+                    finishes,
+                );
+                for (index, finish) in finishes.iter().enumerate() {
+                    self.epilogue
+                        .complete(worker, &line(index), finish.output.cast());
+                }
+            }
+        }
+    }
+}
+
+impl Phase for Winograd {
+    fn chunks(&self) -> usize {
+        self.grid.len()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let Block {
+            rows: tiles,
+            columns,
+        } = self.grid.block(chunk);
+        let (positions, channels) = (self.tiling.positions(), self.table.depth);
+        let transformed = planes(
+            worker.scratch(self.transformed),
+            Extent::new(tiles.len(), self.panels.depth),
+        );
+        // SAFETY: the block is this chunk's, and the scratch memory was sized for the most tiles.
+        unsafe {
+            let taps = self.table.fill(worker, &self.input, 0, tiles.clone());
+            for outer_tap in 0..taps.count / positions {
+                let taps = Taps {
+                    table: taps.table.from(outer_tap * positions, 0),
+                    count: positions,
+                    offset: 0,
+                };
+                let (extent, planes) = (
+                    Extent::new(tiles.len(), channels),
+                    transformed.from(0, outer_tap * channels),
+                );
+                worker
+                    .routines
+                    .transform_input(self.tiling, taps, extent, planes);
+            }
+            let rows = (0..tiles.len()).map(|tile| transformed.first.at(tile, 0));
+            let taps = gemm::rows_at(worker.scratch(self.rows), rows);
+            for group in pieces(columns.clone(), GROUP) {
+                let extent = Extent::new(tiles.len(), group.len());
+                let products = planes(worker.scratch(self.products), extent);
+                for position in 0..positions {
+                    let then = match position + 1 < positions {
+                        true => (position + 1, group.start),
+                        false => (
+                            0,
+                            if group.end < columns.end {
+                                group.end
+                            } else {
+                                columns.start
+                            },
+                        ),
+                    };
+                    let factors = Factors::packed(
+                        worker.base(self.weights),
+                        self.panels,
+                        (position, group.start),
+                        Some(then),
+                    );
+                    let taps = Taps {
+                        offset: position * transformed.stride,
+                        ..taps
+                    };
+                    gemm::multiply(
+                        worker,
+                        taps,
+                        &self.depth,
+                        factors,
+                        extent,
+                        &Finish::plain(products.plane(position)),
+                    );
+                }
+                self.write(worker, tiles.clone(), group, products);
+            }
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The ways in which one tap changes the sums of a register tile.
+
+use super::tile::Panel;
+use crate::simd::{Simd, Vector};
+use crate::strip::Strip;
+
+/// Steps of the depth loop per iteration, enough to hide its counter and prefetches.
+const UNROLL: usize = 4;
+
+const CACHE_LINE: usize = 64;
+
+/// The position of the prefetches within the upcoming weights.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetcher {
+    address: *const u8,
+    step: usize,
+}
+
+impl Prefetcher {
+    /// Prefetches per iteration: one for every two cache lines of weights that it reads, so that
+    /// two tiles are enough to fetch a whole panel.
+    #[inline(always)]
+    fn per_iteration(width: usize) -> usize {
+        (UNROLL * width * size_of::<f32>()).div_ceil(2 * CACHE_LINE)
+    }
+
+    /// Spreads the fetches evenly over the panel's work, since a burst would stall it.
+    pub fn new(panel: &Panel, tiles: usize, width: usize) -> Self {
+        let iterations = tiles * panel.taps.count * (panel.depth / UNROLL);
+        let fetches = (iterations * Self::per_iteration(width)).max(1);
+        let step = (panel.upcoming.len * size_of::<f32>())
+            .div_ceil(fetches)
+            .min(CACHE_LINE);
+        Self {
+            address: panel.upcoming.start.cast(),
+            step,
+        }
+    }
+}
+
+/// How one tap changes the sums of a tile.
+pub(super) trait Accumulate: Copy {
+    /// What the sums start from when there is no bias.
+    const IDENTITY: f32 = 0.0;
+
+    /// # Safety
+    /// The inputs and the weights must be as the implementing type describes.
+    unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        tap: Tap<ROWS>,
+        prefetcher: &mut Prefetcher,
+    );
+}
+
+/// The operands of one tap of one tile.
+#[derive(Clone, Copy)]
+pub(super) struct Tap<const ROWS: usize> {
+    pub inputs: [*const f32; ROWS],
+    pub weights: Strip,
+    pub depth: usize,
+    /// The lanes in use in the last vector of a row.
+    pub last_lanes: usize,
+}
+
+#[inline(always)]
+pub(super) fn lanes_of<S: Simd, const VECTORS: usize>(vector: usize, last_lanes: usize) -> usize {
+    if vector + 1 == VECTORS {
+        last_lanes
+    } else {
+        S::LANES
+    }
+}
+
+impl<const ROWS: usize> Tap<ROWS> {
+    /// # Safety
+    /// `step` must be less than the depth.
+    #[inline(always)]
+    unsafe fn weights<S: Simd, const VECTORS: usize>(
+        &self,
+        simd: S,
+        step: usize,
+    ) -> [S::Vector; VECTORS] {
+        let mut weights = [simd.splat(0.0); VECTORS];
+        for (vector, weight) in weights.iter_mut().enumerate() {
+            // SAFETY: a tap has `depth` rows of `VECTORS` whole vectors.
+            *weight = unsafe { simd.load(self.weights.at(step, vector * S::LANES)) };
+        }
+        weights
+    }
+
+    /// # Safety
+    /// The input rows must be as wide as the tile.
+    #[inline(always)]
+    unsafe fn input<S: Simd, const VECTORS: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        vector: usize,
+    ) -> S::Vector {
+        let lanes = lanes_of::<S, VECTORS>(vector, self.last_lanes);
+        // SAFETY: these lanes are within the tile's width.
+        unsafe { simd.load_first(self.inputs[row].add(vector * S::LANES), lanes) }
+    }
+
+    /// # Safety
+    /// `step` must be less than the depth, and the input rows that long.
+    #[inline(always)]
+    unsafe fn outer_product<S: Simd, const VECTORS: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        step: usize,
+    ) {
+        // SAFETY: the caller vouches for `step`.
+        unsafe {
+            let weights = self.weights::<S, VECTORS>(simd, step);
+            for (sums, input) in sums.iter_mut().zip(self.inputs) {
+                let input = simd.splat(*input.add(step));
+                for (sum, weight) in sums.iter_mut().zip(weights) {
+                    *sum = input.mul_add(weight, *sum);
+                }
+            }
+        }
+    }
+}
+
+/// A matrix product: each input row has `depth` elements, and each meets a row of weights.
+#[derive(Clone, Copy)]
+pub(super) struct Dense;
+
+impl Accumulate for Dense {
+    #[inline(always)]
+    unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        tap: Tap<ROWS>,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let mut step = 0;
+        while step < tap.depth / UNROLL * UNROLL {
+            for _ in 0..Prefetcher::per_iteration(VECTORS * S::LANES) {
+                simd.prefetch(prefetcher.address);
+                prefetcher.address = prefetcher.address.wrapping_add(prefetcher.step);
+            }
+            // SAFETY: all four steps are less than the depth.
+            unsafe {
+                tap.outer_product(simd, sums, step);
+                tap.outer_product(simd, sums, step + 1);
+                tap.outer_product(simd, sums, step + 2);
+                tap.outer_product(simd, sums, step + 3);
+            }
+            step += UNROLL;
+        }
+        for step in step..tap.depth {
+            // SAFETY: `step` is less than the depth.
+            unsafe { tap.outer_product(simd, sums, step) };
+        }
+    }
+}
+
+/// A depthwise convolution: each input row is as wide as the tile, and the depth is one.
+#[derive(Clone, Copy)]
+pub(super) struct Depthwise;
+
+impl Accumulate for Depthwise {
+    #[inline(always)]
+    unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        tap: Tap<ROWS>,
+        _: &mut Prefetcher,
+    ) {
+        // SAFETY: there is one row of weights, and the inputs are as wide as the tile.
+        unsafe {
+            let weights = tap.weights::<S, VECTORS>(simd, 0);
+            for (row, sums) in sums.iter_mut().enumerate() {
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    let input = tap.input::<S, VECTORS>(simd, row, vector);
+                    *sum = input.mul_add(weights[vector], *sum);
+                }
+            }
+        }
+    }
+}
+
+/// A convolution whose groups have `depth` channels in and out, a power of two less than the lane
+/// count. Each input row is as wide as the tile. In row `d` of the weights, output channel `c` has
+/// its weight for input channel `c ^ d`, which lies in the same vector.
+#[derive(Clone, Copy)]
+pub(super) struct SmallGroups;
+
+impl Accumulate for SmallGroups {
+    #[inline(always)]
+    unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        tap: Tap<ROWS>,
+        _: &mut Prefetcher,
+    ) {
+        for distance in 0..tap.depth {
+            // SAFETY: `distance` is less than the depth, and the inputs are as wide as the tile.
+            unsafe {
+                let weights = tap.weights::<S, VECTORS>(simd, distance);
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        let input = tap.input::<S, VECTORS>(simd, row, vector);
+                        *sum = input.exchange(distance).mul_add(weights[vector], *sum);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Pooling by sum or by maximum: each input row is as wide as the tile, and there are no weights.
+#[derive(Clone, Copy)]
+pub(super) struct Pool<const MAXIMUM: bool>;
+
+impl<const MAXIMUM: bool> Accumulate for Pool<MAXIMUM> {
+    const IDENTITY: f32 = if MAXIMUM { f32::NEG_INFINITY } else { 0.0 };
+
+    #[inline(always)]
+    unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        tap: Tap<ROWS>,
+        _: &mut Prefetcher,
+    ) {
+        for (row, sums) in sums.iter_mut().enumerate() {
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: the inputs are as wide as the tile.
+                let input = unsafe { tap.input::<S, VECTORS>(simd, row, vector) };
+                *sum = if MAXIMUM {
+                    sum.maximum(input)
+                } else {
+                    *sum + input
+                };
+            }
+        }
+    }
+}

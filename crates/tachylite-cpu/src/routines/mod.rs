@@ -1,0 +1,91 @@
+//! The inner loops, written once and compiled for each instruction set.
+//!
+//! Everything else in the crate reaches them through `dyn Routines` and is compiled only once. A
+//! call does enough work that the indirection does not show.
+
+/// Runs `$body` for each vector of a row. The ragged last vector gets its own copy of the body, so
+/// that the main loop has no masks.
+macro_rules! for_vectors {
+    ($simd:ty, $len:expr, |$column:ident, $lanes:ident| $body:block) => {{
+        let mut $column = 0;
+        while $column + <$simd>::LANES <= $len {
+            let $lanes = <$simd>::LANES;
+            $body
+            $column += $lanes;
+        }
+        if $column < $len {
+            let $lanes = $len - $column;
+            $body
+        }
+    }};
+}
+
+mod accumulate;
+mod copy;
+mod map;
+mod rows;
+mod tile;
+mod winograd;
+
+use tachylite_ir::{Norm, ScalarOp};
+
+pub use self::rows::Softmax;
+pub use self::tile::{Channelwise, Finish, Panel, TILE_ROWS, Taps, Upcoming};
+pub use self::winograd::{Planes, Tiling};
+use crate::simd::Simd;
+use crate::strip::{Extent, Strip};
+
+macro_rules! routines {
+    ($(fn $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)? = $function:path;)*) => {
+        /// The inner loops of one instruction set.
+        pub trait Routines: Send + Sync {
+            /// The number of `f32` in a vector.
+            fn lanes(&self) -> usize;
+
+            /// The number of columns in a full register tile.
+            fn panel_width(&self) -> usize;
+
+            $(
+                #[doc = concat!("Calls [`", stringify!($function), "`].")]
+                ///
+                /// # Safety
+                /// As for that function.
+                unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)?;
+            )*
+        }
+
+        impl<S: Simd> Routines for S {
+            fn lanes(&self) -> usize {
+                S::LANES
+            }
+
+            fn panel_width(&self) -> usize {
+                S::LANES * S::TILE_VECTORS
+            }
+
+            $(
+                unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)? {
+                    let simd = *self;
+                    // SAFETY: the contract is the same.
+                    simd.vectorize(#[inline(always)] move || unsafe { $function(simd, $($parameter),*) })
+                }
+            )*
+        }
+    };
+}
+
+routines! {
+    fn multiply(panel: &Panel) = tile::multiply;
+    fn channelwise(kind: Channelwise, panel: &Panel) = tile::channelwise;
+    fn transform_input(tiling: Tiling, taps: Taps, extent: Extent, planes: Planes)
+        = winograd::transform_input;
+    fn transform_output(tiling: Tiling, planes: Planes, extent: Extent, lines: &[Finish])
+        = winograd::transform_output;
+    fn map(op: ScalarOp, operands: [Strip; 3], output: Strip, extent: Extent) -> bool = map::map;
+    fn softmax(options: Softmax, mask: Option<Strip>, input: Strip, output: Strip, extent: Extent)
+        = rows::softmax;
+    fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)
+        = rows::normalize;
+    fn copy(source: Strip, destination: Strip, extent: Extent) = copy::copy;
+    fn transpose(source: Strip, destination: Strip, extent: Extent) = copy::transpose;
+}

@@ -1,0 +1,266 @@
+//! The transforms of Winograd's minimal filtering, for 3×3 windows.
+//!
+//! A tile of `m × m` outputs depends on `(m + 2)²` inputs. Inputs and weights are evaluated as
+//! polynomials at `m + 2` points per axis, multiplied point by point, and interpolated back. Summed
+//! over channels, each of the `(m + 2)²` *positions* is one matrix product.
+
+use super::tile::{Finish, Taps};
+use crate::simd::{Simd, Vector};
+use crate::strip::{Extent, Strip};
+
+/// The size of the output tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tiling {
+    /// 2.25 times fewer multiplications, 1.8 times more weights.
+    Two = 2,
+    /// Four times fewer multiplications, four times more weights.
+    Four = 4,
+}
+
+// `Four` evaluates at 0, ±NEAR, ±FAR and infinity. Points placed on both sides of one keep the
+// transforms' entries close in size, and so lose fewer digits than the usual ±1 and ±2. Both are
+// short binary fractions, so their powers are exact.
+const NEAR: f32 = 0.625;
+const FAR: f32 = 1.5;
+
+/// The longest side of an input tile.
+const MAX_SIDE: usize = 6;
+
+impl Tiling {
+    /// The side of an output tile.
+    pub fn outputs(self) -> usize {
+        self as usize
+    }
+
+    /// The side of an input tile.
+    pub fn side(self) -> usize {
+        self.outputs() + 2
+    }
+
+    /// The number of matrix products.
+    pub fn positions(self) -> usize {
+        self.side() * self.side()
+    }
+
+    /// Per point, the factors of three neighbouring weights along one axis.
+    pub fn weight_factors(self) -> Vec<[f32; 3]> {
+        let points: &[f32] = match self {
+            Self::Two => &[0.0, 1.0, -1.0],
+            Self::Four => &[0.0, NEAR, -NEAR, FAR, -FAR],
+        };
+        let factors = |&point: &f32| {
+            let others = points.iter().filter(|&&other| other != point);
+            let scale: f32 = others.map(|other| point - other).product();
+            [1.0, point, point * point].map(|power| power / scale)
+        };
+        points
+            .iter()
+            .map(factors)
+            .chain([[0.0, 0.0, 1.0]])
+            .collect()
+    }
+}
+
+/// Rows of tiles by channels, for each position.
+#[derive(Clone, Copy)]
+pub struct Planes {
+    pub first: Strip,
+    /// The distance from one position to the next, in elements.
+    pub stride: usize,
+}
+
+impl Planes {
+    #[inline(always)]
+    pub fn plane(self, position: usize) -> Strip {
+        self.first.from(0, position * self.stride)
+    }
+
+    /// The planes that start at a tile and a channel.
+    pub fn from(self, tile: usize, channel: usize) -> Self {
+        Self {
+            first: self.first.from(tile, channel),
+            ..self
+        }
+    }
+}
+
+/// Transforms `SIDE` inputs along one axis.
+#[inline(always)]
+fn evaluate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE] {
+    if SIDE == 4 {
+        return [
+            x[2] - x[0],
+            x[2] + x[1],
+            x[2] - x[1],
+            x[3] - x[1],
+            x[4],
+            x[5],
+        ];
+    }
+    let [near, far] = [x[0].filled(NEAR), x[0].filled(FAR)];
+    let [less_near, less_far] = [x[0].filled(-NEAR * NEAR), x[0].filled(-FAR * FAR)];
+    let (product, sum) = (less_near * less_far, less_near + less_far);
+    let (near_even, near_odd) = (x[2].mul_add(less_far, x[4]), x[1].mul_add(less_far, x[3]));
+    let (far_even, far_odd) = (x[2].mul_add(less_near, x[4]), x[1].mul_add(less_near, x[3]));
+    [
+        x[0].mul_add(product, x[2].mul_add(sum, x[4])),
+        near_odd.mul_add(near, near_even),
+        near_odd.mul_add(near.negate(), near_even),
+        far_odd.mul_add(far, far_even),
+        far_odd.mul_add(far.negate(), far_even),
+        x[1].mul_add(product, x[3].mul_add(sum, x[5])),
+    ]
+}
+
+/// Turns `SIDE` products along one axis into `SIDE - 2` outputs.
+#[inline(always)]
+fn interpolate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE - 2] {
+    let (near_even, near_odd) = (x[1] + x[2], x[1] - x[2]);
+    if SIDE == 4 {
+        return [x[0] + near_even, near_odd + x[3], x[4], x[5]];
+    }
+    let (far_even, far_odd) = (x[3] + x[4], x[3] - x[4]);
+    let any = x[0];
+    let cubes = near_odd.mul_add(any.filled(NEAR * NEAR * NEAR), x[5]);
+    [
+        x[0] + near_even + far_even,
+        far_odd.mul_add(any.filled(FAR), near_odd * any.filled(NEAR)),
+        far_even.mul_add(any.filled(FAR * FAR), near_even * any.filled(NEAR * NEAR)),
+        far_odd.mul_add(any.filled(FAR * FAR * FAR), cubes),
+    ]
+}
+
+/// Transforms input tiles. `extent` is tiles by channels.
+///
+/// # Safety
+/// `taps` must have a line per position, with an address of `extent.columns` channels per tile, and
+/// `planes` must have room for the extent at each position.
+#[inline(always)]
+pub(super) unsafe fn transform_input<S: Simd>(
+    simd: S,
+    tiling: Tiling,
+    taps: Taps,
+    extent: Extent,
+    planes: Planes,
+) {
+    // SAFETY: the side is the tiling's.
+    unsafe {
+        match tiling {
+            Tiling::Two => evaluate_tiles::<S, 4>(simd, taps, extent, planes),
+            Tiling::Four => evaluate_tiles::<S, 6>(simd, taps, extent, planes),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`transform_input`].
+#[inline(always)]
+unsafe fn evaluate_tiles<S: Simd, const SIDE: usize>(
+    simd: S,
+    taps: Taps,
+    extent: Extent,
+    planes: Planes,
+) {
+    let blank = [simd.splat(0.0); MAX_SIDE];
+    for tile in 0..extent.rows {
+        for channel in (0..extent.columns).step_by(S::LANES) {
+            let lanes = S::LANES.min(extent.columns - channel);
+            let mut rows = [blank; MAX_SIDE];
+            for (y, row) in rows.iter_mut().enumerate().take(SIDE) {
+                let mut line = blank;
+                for (x, value) in line.iter_mut().enumerate().take(SIDE) {
+                    // SAFETY: the tap, the tile and the lanes are within the caller's bounds.
+                    *value = unsafe {
+                        simd.load_first((*taps.table.at(y * SIDE + x, tile)).add(channel), lanes)
+                    };
+                }
+                *row = evaluate::<_, SIDE>(line);
+            }
+            for x in 0..SIDE {
+                let column = evaluate::<_, SIDE>(column_of(&rows, x));
+                for (y, value) in column.into_iter().enumerate().take(SIDE) {
+                    let address = planes.plane(y * SIDE + x).at(tile, channel);
+                    // SAFETY: the position, the tile and the lanes are within the caller's bounds.
+                    unsafe { simd.store_first(address, lanes, value) };
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn column_of<V: Copy, const N: usize>(rows: &[[V; N]; MAX_SIDE], x: usize) -> [V; MAX_SIDE] {
+    [
+        rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x],
+    ]
+}
+
+/// Turns the products of tiles that lie side by side into lines of output. `extent` is the pixels
+/// of one line by channels; it and `lines` stop short where the image ends.
+///
+/// # Safety
+/// `planes` must hold the tiles that cover the extent, and each of `lines` the extent.
+#[inline(always)]
+pub(super) unsafe fn transform_output<S: Simd>(
+    simd: S,
+    tiling: Tiling,
+    planes: Planes,
+    extent: Extent,
+    lines: &[Finish],
+) {
+    // SAFETY: the side is the tiling's.
+    unsafe {
+        match tiling {
+            Tiling::Two => interpolate_tiles::<S, 4>(simd, planes, extent, lines),
+            Tiling::Four => interpolate_tiles::<S, 6>(simd, planes, extent, lines),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`transform_output`].
+#[inline(always)]
+unsafe fn interpolate_tiles<S: Simd, const SIDE: usize>(
+    simd: S,
+    planes: Planes,
+    extent: Extent,
+    lines: &[Finish],
+) {
+    let zero = simd.splat(0.0);
+    for (tile, left) in (0..extent.rows).step_by(SIDE - 2).enumerate() {
+        for channel in (0..extent.columns).step_by(S::LANES) {
+            let lanes = S::LANES.min(extent.columns - channel);
+            let mut columns = [[zero; MAX_SIDE - 2]; MAX_SIDE];
+            for (x, column) in columns.iter_mut().enumerate().take(SIDE) {
+                let mut products = [zero; MAX_SIDE];
+                for (y, product) in products.iter_mut().enumerate().take(SIDE) {
+                    let address = planes.plane(y * SIDE + x).at(tile, channel);
+                    // SAFETY: the position, the tile and the lanes are within the caller's bounds.
+                    *product = unsafe { simd.load_first(address, lanes) };
+                }
+                *column = interpolate::<_, SIDE>(products);
+            }
+            for (y, &line) in lines.iter().enumerate().take(SIDE - 2) {
+                let sums = interpolate::<_, SIDE>(column_of(&columns, y));
+                for (pixel, mut sum) in (left..).zip(sums).take(SIDE - 2) {
+                    if pixel >= extent.rows {
+                        break;
+                    }
+                    // SAFETY: the pixel and the lanes are within the extent.
+                    unsafe {
+                        if let Some(start) = line.start {
+                            sum = sum + simd.load_first(start.at(pixel, channel), lanes);
+                        }
+                        if let Some(residual) = line.residual {
+                            sum = sum + simd.load_first(residual.at(pixel, channel), lanes);
+                        }
+                        if let Some((low, high)) = line.clamp {
+                            sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));
+                        }
+                        simd.store_first(line.output.at(pixel, channel), lanes, sum);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! A module bound to sizes, and its runs.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tachylite_ir::{DType, Result, Sizes, TensorMut, bail, ensure};
+use tachylite_target::{self as target, Bound, Data, Destination, KernelTime, MemoryPlan};
+
+use crate::compile::Kernels;
+use crate::frame::{Address, Frame, Worker};
+use crate::memory::Memory;
+use crate::phase::Phase;
+use crate::team::{Progress, Work};
+use crate::weights::Format;
+
+/// An element type and actual sizes.
+pub type Shaped = (DType, Vec<usize>);
+
+/// Workers' scratch memory is this far apart, in multiples, so that prefetchers stay out of each
+/// other's.
+const PAGE: usize = 4096;
+
+pub struct Plan {
+    pub kernels: Arc<Kernels>,
+    pub sizes: Sizes,
+    pub inputs: Vec<Shaped>,
+    pub outputs: Vec<Shaped>,
+    pub memory: MemoryPlan,
+    /// The bytes of scratch memory per worker.
+    pub scratch: usize,
+    pub phases: Vec<Box<dyn Phase>>,
+    /// The number of chunks in each phase.
+    pub chunks: Vec<usize>,
+    /// For each kernel, the number of phases up to its end.
+    pub phase_ends: Vec<usize>,
+}
+
+/// The working memory of one run. It grows to fit each plan that borrows it.
+pub struct Context {
+    /// The arena, and then each worker's scratch memory.
+    memory: Memory,
+    /// The inputs, and then the outputs.
+    addresses: Vec<Address>,
+    progress: Progress,
+}
+
+struct Run<'a> {
+    plan: &'a Plan,
+    frame: Frame<'a>,
+    scratch: Address,
+    /// When each phase finished, if the run is being timed.
+    clock: Option<&'a Mutex<Vec<Instant>>>,
+}
+
+impl Work for Run<'_> {
+    fn phases(&self) -> &[usize] {
+        &self.plan.chunks
+    }
+
+    fn run(&self, phase: usize, chunk: usize, worker: usize) {
+        let worker = Worker {
+            frame: &self.frame,
+            routines: &*self.plan.kernels.engine.routines,
+            scratch: self
+                .scratch
+                .0
+                .wrapping_add(worker * self.plan.scratch.next_multiple_of(PAGE)),
+        };
+        // SAFETY: the frame's buffers were checked or allocated at the plan's sizes, and the team
+        // gives each chunk and each worker's number to one thread, a phase at a time.
+        unsafe { self.plan.phases[phase].run(&worker, chunk) };
+    }
+
+    fn finished(&self, _phase: usize) {
+        if let Some(clock) = self.clock {
+            clock.lock().push(Instant::now());
+        }
+    }
+}
+
+impl Plan {
+    fn execute(&self, inputs: &[Data], clock: Option<&Mutex<Vec<Instant>>>) -> Result<Vec<Data>> {
+        let engine = &self.kernels.engine;
+        let pooled = engine.contexts.lock().pop();
+        let mut context = pooled.unwrap_or_else(|| Context {
+            memory: Memory::empty(),
+            addresses: Vec::new(),
+            progress: Progress::new(engine.team.size()),
+        });
+        let outputs = self.execute_in(&mut context, inputs, clock);
+        engine.contexts.lock().push(context);
+        outputs
+    }
+
+    fn execute_in(
+        &self,
+        context: &mut Context,
+        inputs: &[Data],
+        clock: Option<&Mutex<Vec<Instant>>>,
+    ) -> Result<Vec<Data>> {
+        let Context {
+            memory,
+            addresses,
+            progress,
+        } = context;
+        ensure!(
+            inputs.len() == self.inputs.len(),
+            InvalidInput,
+            "the plan takes {} inputs",
+            self.inputs.len()
+        );
+        addresses.clear();
+        for (input, (dtype, shape)) in inputs.iter().zip(&self.inputs) {
+            match input {
+                Data::Host(tensor) if tensor.dtype() == *dtype && tensor.shape() == shape => {
+                    addresses.push(Address(tensor.as_bytes().as_ptr().cast_mut()));
+                }
+                _ => bail!(
+                    InvalidInput,
+                    "the plan takes {dtype}{shape:?} in host memory, not {input:?}"
+                ),
+            }
+        }
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|(dtype, shape)| TensorMut::zeroed(*dtype, &shape[..]));
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        addresses.extend(
+            outputs
+                .iter_mut()
+                .map(|output| Address(output.as_bytes_mut().as_mut_ptr())),
+        );
+
+        let team = &self.kernels.engine.team;
+        let workers = self
+            .chunks
+            .iter()
+            .fold(1, |most, &chunks| chunks.max(most))
+            .min(team.size());
+        let pages = |bytes: usize| bytes.div_ceil(PAGE).saturating_mul(PAGE);
+        let arena = pages(self.memory.bytes);
+        memory.reserve(arena.saturating_add(pages(self.scratch).saturating_mul(workers)))?;
+        let (inputs, written) = addresses.split_at(inputs.len());
+        let frame = Frame {
+            inputs,
+            outputs: written,
+            weights: &self.kernels.weights,
+            arena: Address(memory.start()),
+            offsets: &self.memory.offsets,
+        };
+        let run = Run {
+            plan: self,
+            frame,
+            scratch: Address(memory.start().wrapping_add(arena)),
+            clock,
+        };
+        // The clock's first entry is the start.
+        run.finished(0);
+        team.run(&run, workers, progress);
+        Ok(outputs
+            .into_iter()
+            .map(|output| Data::Host(output.freeze()))
+            .collect())
+    }
+
+    /// The algorithm of a kernel, and its shapes.
+    fn describe(&self, index: usize) -> Result<String> {
+        let fused = &self.kernels.schedule.kernels[index].fused;
+        let algorithm = match self.kernels.uses[index].packed {
+            Some((_, Format::Winograd(tiling))) => format!(" (winograd {0}x{0})", tiling.outputs()),
+            Some((_, Format::Channelwise)) => " (channelwise)".to_owned(),
+            _ => String::new(),
+        };
+        let mut name = format!(
+            "{}{algorithm} {:?}",
+            fused.name(),
+            fused.shape.evaluate(&self.sizes)?
+        );
+        if let Some(weights) = fused.operands.get(1) {
+            name += &format!(" with {:?}", weights.shape.evaluate(&self.sizes)?);
+        }
+        Ok(name)
+    }
+}
+
+impl Bound for Plan {
+    // Every destination is a new host tensor, since this target has no buffers of its own.
+    fn run(&self, inputs: &[Data], _destinations: &[Destination]) -> Result<Vec<Data>> {
+        self.execute(inputs, None)
+    }
+
+    fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
+        let clock = Mutex::new(Vec::with_capacity(self.phases.len() + 1));
+        self.execute(inputs, Some(&clock))?;
+        let (instants, mut start) = (clock.into_inner(), 0);
+        let time = |(index, &end): (usize, &usize)| {
+            let kernel = &self.kernels.schedule.kernels[index];
+            let duration = instants[end] - instants[std::mem::replace(&mut start, end)];
+            let work = target::Work::of_kernel(&kernel.fused, &self.sizes)?;
+            Ok(KernelTime::new(
+                self.describe(index)?,
+                kernel.origin.clone(),
+                duration,
+                work,
+            ))
+        };
+        self.phase_ends.iter().enumerate().map(time).collect()
+    }
+}

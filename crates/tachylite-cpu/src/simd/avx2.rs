@@ -1,0 +1,165 @@
+//! AVX2 with FMA: sixteen registers of eight lanes.
+
+use std::arch::x86_64::*;
+
+use super::{Simd, Vector};
+
+/// Proof that the processor has AVX2 and FMA.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+/// Eight `f32`.
+#[derive(Clone, Copy)]
+pub struct F32x8(__m256);
+
+impl Avx2 {
+    /// The token, if this processor has the instructions.
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+    }
+
+    intrinsics! {
+        fn first_lanes(self, count: usize) -> __m256i {
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lane_numbers())
+        }
+    }
+}
+
+#[inline(always)]
+fn lane_numbers() -> __m256i {
+    bytemuck::cast([0_i32, 1, 2, 3, 4, 5, 6, 7])
+}
+
+impl Simd for Avx2 {
+    type Vector = F32x8;
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token proves that the features are present.
+        unsafe { enabled(body) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
+        fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, source: *const f32) -> F32x8 {
+        // SAFETY: the caller vouches for `source`.
+        F32x8(unsafe { _mm256_loadu_ps(source) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, source: *const f32, count: usize) -> F32x8 {
+        // SAFETY: the caller vouches for `count` elements, and masked lanes are not read.
+        unsafe {
+            if count == Self::LANES {
+                return self.load(source);
+            }
+            F32x8(_mm256_maskload_ps(source, self.first_lanes(count)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, destination: *mut f32, value: F32x8) {
+        // SAFETY: the caller vouches for `destination`.
+        unsafe { _mm256_storeu_ps(destination, value.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, destination: *mut f32, count: usize, value: F32x8) {
+        // SAFETY: the caller vouches for `count` elements, and masked lanes are not written.
+        unsafe {
+            // A masked store takes about twenty times as long as a plain one on AMD processors.
+            if count == Self::LANES {
+                return self.store(destination, value);
+            }
+            _mm256_maskstore_ps(destination, self.first_lanes(count), value.0);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_square(
+        self,
+        source: *const f32,
+        source_stride: isize,
+        destination: *mut f32,
+        destination_stride: isize,
+    ) {
+        // Loading rows `r` and `r + 4` into the halves of one register leaves a 4×4 transpose
+        // within each half, which needs no shuffle across halves.
+        for first in [0, 4] {
+            // SAFETY: every access lies in the caller's squares.
+            unsafe {
+                let mut rows = [_mm256_setzero_ps(); 4];
+                for (row, halves) in (0..).zip(&mut rows) {
+                    let upper = source.offset(row * source_stride + first);
+                    *halves = _mm256_loadu2_m128(upper.offset(4 * source_stride), upper);
+                }
+                let low = [
+                    _mm256_unpacklo_ps(rows[0], rows[1]),
+                    _mm256_unpacklo_ps(rows[2], rows[3]),
+                ];
+                let high = [
+                    _mm256_unpackhi_ps(rows[0], rows[1]),
+                    _mm256_unpackhi_ps(rows[2], rows[3]),
+                ];
+                let columns = [
+                    _mm256_shuffle_ps::<0x44>(low[0], low[1]),
+                    _mm256_shuffle_ps::<0xEE>(low[0], low[1]),
+                    _mm256_shuffle_ps::<0x44>(high[0], high[1]),
+                    _mm256_shuffle_ps::<0xEE>(high[0], high[1]),
+                ];
+                for (row, column) in (first..).zip(columns) {
+                    _mm256_storeu_ps(destination.offset(row * destination_stride), column);
+                }
+            }
+        }
+    }
+}
+
+operators!(F32x8: Add::add = _mm256_add_ps, Sub::sub = _mm256_sub_ps);
+operators!(F32x8: Mul::mul = _mm256_mul_ps, Div::div = _mm256_div_ps);
+
+impl Vector for F32x8 {
+    type Mask = __m256;
+
+    intrinsics! {
+        fn filled(self, value: f32) -> Self { Self(_mm256_set1_ps(value)) }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        // These two instructions return their second operand when either is NaN.
+        fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+        fn copysign(self, sign: Self) -> Self {
+            Self(_mm256_or_ps(self.abs().0, _mm256_and_ps(sign.0, _mm256_set1_ps(-0.0))))
+        }
+        fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+        fn round(self) -> Self {
+            Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
+        }
+        fn floor(self) -> Self { Self(_mm256_floor_ps(self.0)) }
+        fn power_of_two(self) -> Self {
+            let biased = _mm256_add_epi32(_mm256_cvtps_epi32(self.0), _mm256_set1_epi32(127));
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(biased)))
+        }
+        fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn where_or(self, mask: __m256, otherwise: Self) -> Self {
+            Self(_mm256_blendv_ps(otherwise.0, self.0, mask))
+        }
+        fn exchange(self, distance: usize) -> Self {
+            let partners = _mm256_xor_si256(lane_numbers(), _mm256_set1_epi32(distance as i32));
+            Self(_mm256_permutevar8x32_ps(self.0, partners))
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! AVX-512: thirty-two registers of sixteen lanes, and masks for ragged edges.
+
+use std::arch::x86_64::*;
+
+use super::avx2::Avx2;
+use super::{Simd, Vector};
+
+/// Proof that the processor has AVX-512F, and with it AVX2.
+#[derive(Clone, Copy)]
+pub struct Avx512(Avx2);
+
+/// Sixteen `f32`.
+#[derive(Clone, Copy)]
+pub struct F32x16(__m512);
+
+impl Avx512 {
+    /// The token, if this processor has the instructions.
+    pub fn detect() -> Option<Self> {
+        Avx2::detect()
+            .filter(|_| is_x86_feature_detected!("avx512f"))
+            .map(Self)
+    }
+}
+
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1_u32 << count) - 1) as __mmask16
+}
+
+impl Simd for Avx512 {
+    type Vector = F32x16;
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx2,fma")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token proves that the features are present.
+        unsafe { enabled(body) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, source: *const f32) -> F32x16 {
+        // SAFETY: the caller vouches for `source`.
+        F32x16(unsafe { _mm512_loadu_ps(source) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, source: *const f32, count: usize) -> F32x16 {
+        // SAFETY: the caller vouches for `count` elements, and masked lanes are not read.
+        F32x16(unsafe { _mm512_maskz_loadu_ps(first_lanes(count), source) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, destination: *mut f32, value: F32x16) {
+        // SAFETY: the caller vouches for `destination`.
+        unsafe { _mm512_storeu_ps(destination, value.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, destination: *mut f32, count: usize, value: F32x16) {
+        // SAFETY: the caller vouches for `count` elements, and masked lanes are not written.
+        unsafe { _mm512_mask_storeu_ps(destination, first_lanes(count), value.0) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        self.0.prefetch(address);
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_square(
+        self,
+        source: *const f32,
+        source_stride: isize,
+        destination: *mut f32,
+        destination_stride: isize,
+    ) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            self.0
+                .transpose_square(source, source_stride, destination, destination_stride)
+        }
+    }
+}
+
+operators!(F32x16: Add::add = _mm512_add_ps, Sub::sub = _mm512_sub_ps);
+operators!(F32x16: Mul::mul = _mm512_mul_ps, Div::div = _mm512_div_ps);
+
+impl Vector for F32x16 {
+    type Mask = __mmask16;
+
+    intrinsics! {
+        fn filled(self, value: f32) -> Self { Self(_mm512_set1_ps(value)) }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        // These two instructions return their second operand when either is NaN.
+        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
+        fn copysign(self, sign: Self) -> Self {
+            let sign = _mm512_and_si512(_mm512_castps_si512(sign.0), _mm512_set1_epi32(i32::MIN));
+            Self(_mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(self.abs().0), sign)))
+        }
+        fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+        fn round(self) -> Self {
+            Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
+        }
+        fn floor(self) -> Self {
+            Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0))
+        }
+        fn power_of_two(self) -> Self {
+            let biased = _mm512_add_epi32(_mm512_cvtps_epi32(self.0), _mm512_set1_epi32(127));
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(biased)))
+        }
+        fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn where_or(self, mask: __mmask16, otherwise: Self) -> Self {
+            Self(_mm512_mask_blend_ps(mask, otherwise.0, self.0))
+        }
+        fn exchange(self, distance: usize) -> Self {
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let partners = _mm512_xor_si512(lanes, _mm512_set1_epi32(distance as i32));
+            Self(_mm512_permutexvar_ps(partners, self.0))
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! A small layer over the vector instructions of each processor family.
+//!
+//! An instruction set is one file that implements two traits. Its [`Simd`] token can only be had
+//! from run-time detection, and a [`Vector`] can only be had from a token or from another vector.
+//! Holding either therefore proves that the instructions exist, which makes arithmetic safe.
+//!
+//! Code that is generic over these traits must be `#[inline(always)]` all the way up to a call of
+//! [`Simd::vectorize`]: a function left out of line is compiled without the target features, and
+//! each of its vector operations becomes a call.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// Implements the arithmetic operators of a one-field vector type with the given intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! operators {
+    ($vector:ident: $($operator:ident::$method:ident = $intrinsic:ident),*) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                // SAFETY: a vector exists only where its instruction set was detected.
+                Self(unsafe { $intrinsic(self.0, other.0) })
+            }
+        }
+    )*};
+}
+
+/// Defines methods whose bodies call intrinsics that need nothing but the instruction set.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> $result {
+            // SAFETY: `self` exists only where its instruction set was detected.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+pub mod math;
+pub mod portable;
+
+/// The most lanes that any instruction set has.
+pub const MAX_LANES: usize = 16;
+
+/// The side of the square that [`Simd::transpose_square`] transposes.
+pub const SQUARE: usize = 8;
+
+/// Proof that an instruction set is present, and the source of its vectors.
+///
+/// Reads need no alignment at all, so that weights can be packed straight from their file.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// A register full of `f32`.
+    type Vector: Vector;
+
+    /// The number of `f32` in a vector.
+    const LANES: usize;
+
+    /// The width in vectors of a register tile: two with 16 registers, four with 32.
+    const TILE_VECTORS: usize;
+
+    /// Calls `body`, an `#[inline(always)]` closure, compiled with this instruction set.
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
+
+    /// A vector with `value` in every lane.
+    fn splat(self, value: f32) -> Self::Vector;
+
+    /// Reads a vector.
+    ///
+    /// # Safety
+    /// `source` must be readable for `LANES` elements.
+    unsafe fn load(self, source: *const f32) -> Self::Vector;
+
+    /// Reads `count <= LANES` elements, leaving zeros in the other lanes.
+    ///
+    /// # Safety
+    /// `source` must be readable for `count` elements.
+    #[inline(always)]
+    unsafe fn load_first(self, source: *const f32, count: usize) -> Self::Vector {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `source`, and `lanes` holds any vector.
+        unsafe {
+            if count == Self::LANES {
+                return self.load(source);
+            }
+            let bytes = count * size_of::<f32>();
+            source
+                .cast::<u8>()
+                .copy_to_nonoverlapping(lanes.as_mut_ptr().cast(), bytes);
+            self.load(lanes.as_ptr())
+        }
+    }
+
+    /// Writes a vector.
+    ///
+    /// # Safety
+    /// `destination` must be writable for `LANES` elements.
+    unsafe fn store(self, destination: *mut f32, value: Self::Vector);
+
+    /// Writes the first `count <= LANES` lanes.
+    ///
+    /// # Safety
+    /// `destination` must be writable for `count` elements.
+    #[inline(always)]
+    unsafe fn store_first(self, destination: *mut f32, count: usize, value: Self::Vector) {
+        // SAFETY: the caller vouches for `destination`, and there are at least `count` lanes.
+        unsafe {
+            if count == Self::LANES {
+                return self.store(destination, value);
+            }
+            destination.copy_from_nonoverlapping(self.to_array(value).as_ptr(), count);
+        }
+    }
+
+    /// The lanes of `value`, followed by zeros.
+    #[inline(always)]
+    fn to_array(self, value: Self::Vector) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: `lanes` holds any vector.
+        unsafe { self.store(lanes.as_mut_ptr(), value) };
+        lanes
+    }
+
+    /// Combines the lanes of `value` pairwise, always in the same order.
+    #[inline(always)]
+    fn fold(self, value: Self::Vector, combine: impl Fn(f32, f32) -> f32) -> f32 {
+        let mut lanes = self.to_array(value);
+        let mut half = Self::LANES / 2;
+        while half > 0 {
+            for lane in 0..half {
+                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+            }
+            half /= 2;
+        }
+        lanes[0]
+    }
+
+    /// Asks for the cache line at `address`, which need not be valid, to be brought near.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+
+    /// Transposes a square of side [`SQUARE`]. Strides are between rows, in elements.
+    ///
+    /// # Safety
+    /// The source square must be readable, the destination square writable, and the two disjoint.
+    #[inline(always)]
+    unsafe fn transpose_square(
+        self,
+        source: *const f32,
+        source_stride: isize,
+        destination: *mut f32,
+        destination_stride: isize,
+    ) {
+        for row in 0..SQUARE as isize {
+            for column in 0..SQUARE as isize {
+                // SAFETY: both elements lie in the caller's squares.
+                unsafe {
+                    *destination.offset(column * destination_stride + row) =
+                        source.offset(row * source_stride + column).read_unaligned();
+                }
+            }
+        }
+    }
+}
+
+/// Lanewise arithmetic on `f32`.
+pub trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    /// One truth value per lane.
+    type Mask: Copy;
+
+    /// A vector of this type with `value` in every lane.
+    fn filled(self, value: f32) -> Self;
+
+    /// `self * factor + addend`, rounded once where the processor can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// The greater of the two. A NaN in `self` is kept; one in `bound` may be lost.
+    fn at_least(self, bound: Self) -> Self;
+
+    /// The lesser of the two. A NaN in `self` is kept; one in `bound` may be lost.
+    fn at_most(self, bound: Self) -> Self;
+
+    /// The magnitude of `self` with the sign of `sign`.
+    fn copysign(self, sign: Self) -> Self;
+
+    /// The magnitude.
+    fn abs(self) -> Self;
+
+    /// The square root.
+    fn sqrt(self) -> Self;
+
+    /// The nearest integer, ties to even.
+    fn round(self) -> Self;
+
+    /// The greatest integer that is not greater.
+    fn floor(self) -> Self;
+
+    /// `2^self` for an integer from -126 to 127, and zero for -127.
+    fn power_of_two(self) -> Self;
+
+    /// Where `self < other`.
+    fn less(self, other: Self) -> Self::Mask;
+
+    /// Where `self == other`.
+    fn equal(self, other: Self) -> Self::Mask;
+
+    /// `self` where `mask` holds and `otherwise` elsewhere.
+    fn where_or(self, mask: Self::Mask, otherwise: Self) -> Self;
+
+    /// In each lane `i`, lane `i ^ distance` of `self`. `distance` is less than the lane count.
+    fn exchange(self, distance: usize) -> Self;
+
+    /// The greater of the two, or NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        self.at_least(other).where_or(other.equal(other), other)
+    }
+
+    /// The lesser of the two, or NaN if either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        self.at_most(other).where_or(other.equal(other), other)
+    }
+
+    /// `-self`.
+    #[inline(always)]
+    fn negate(self) -> Self {
+        self.filled(-0.0) - self
+    }
+}

@@ -1,0 +1,104 @@
+//! Plain arrays, for any processor. The compiler vectorises them as far as the baseline allows.
+
+use std::array;
+use std::ops::{Add, Div, Mul, Sub};
+
+use super::{Simd, Vector};
+
+const LANES: usize = 4;
+
+/// The instruction set that is always present.
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+/// A few `f32`.
+#[derive(Clone, Copy)]
+pub struct Lanes([f32; LANES]);
+
+impl Simd for Portable {
+    type Vector = Lanes;
+    const LANES: usize = LANES;
+    const TILE_VECTORS: usize = 2;
+
+    // Out of line like the other instruction sets, so that each tile is optimised on its own.
+    #[inline(never)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Lanes {
+        Lanes([value; LANES])
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, source: *const f32) -> Lanes {
+        // SAFETY: the caller vouches for `source`.
+        Lanes(unsafe { source.cast::<[f32; LANES]>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, destination: *mut f32, value: Lanes) {
+        // SAFETY: the caller vouches for `destination`, and an array is aligned like its elements.
+        unsafe { destination.cast::<[f32; LANES]>().write(value.0) }
+    }
+}
+
+/// Defines methods lane by lane.
+macro_rules! lanewise {
+    ($(fn $name:ident($($parameters:tt)*) = |$lane:tt| $value:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> Self {
+            let mut lanes = [0.0; LANES];
+            for ($lane, result) in lanes.iter_mut().enumerate() {
+                *result = $value;
+            }
+            Self(lanes)
+        }
+    )*};
+}
+
+macro_rules! operator {
+    ($operator:ident::$method:ident) => {
+        impl $operator for Lanes {
+            type Output = Self;
+
+            lanewise! { fn $method(self, other: Self) = |i| self.0[i].$method(other.0[i]); }
+        }
+    };
+}
+
+operator!(Add::add);
+operator!(Sub::sub);
+operator!(Mul::mul);
+operator!(Div::div);
+
+impl Vector for Lanes {
+    type Mask = [bool; LANES];
+
+    lanewise! {
+        fn filled(self, value: f32) = |_| value;
+        // `f32::mul_add` is a slow library call where the baseline has no such instruction.
+        fn mul_add(self, factor: Self, addend: Self) = |i| self.0[i] * factor.0[i] + addend.0[i];
+        fn at_least(self, bound: Self) = |i| if bound.0[i] > self.0[i] { bound.0[i] } else { self.0[i] };
+        fn at_most(self, bound: Self) = |i| if bound.0[i] < self.0[i] { bound.0[i] } else { self.0[i] };
+        fn copysign(self, sign: Self) = |i| self.0[i].copysign(sign.0[i]);
+        fn abs(self) = |i| self.0[i].abs();
+        fn sqrt(self) = |i| self.0[i].sqrt();
+        fn round(self) = |i| self.0[i].round_ties_even();
+        fn floor(self) = |i| self.0[i].floor();
+        fn power_of_two(self) = |i| f32::from_bits(((self.0[i] + 127.0) as u32) << 23);
+        fn where_or(self, mask: Self::Mask, otherwise: Self) = |i| if mask[i] { self.0[i] } else { otherwise.0[i] };
+        fn exchange(self, distance: usize) = |i| self.0[(i ^ distance) % LANES];
+    }
+
+    #[inline(always)]
+    fn less(self, other: Self) -> Self::Mask {
+        array::from_fn(|lane| self.0[lane] < other.0[lane])
+    }
+
+    #[inline(always)]
+    fn equal(self, other: Self) -> Self::Mask {
+        array::from_fn(|lane| self.0[lane] == other.0[lane])
+    }
+}

@@ -1,0 +1,147 @@
+//! The CPU as a [`Target`].
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType, error};
+use tachylite_passes::Limits;
+use tachylite_target::{Executable, Speed, Target};
+
+use crate::compile::Compiled;
+use crate::routines::Routines;
+use crate::run::Context;
+use crate::team::Team;
+use crate::{Isa, phase, weights};
+
+/// How to set up a [`Cpu`].
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The most threads that a run uses, its caller among them. By default, as many as the process
+    /// may use, given its affinity and its container's limits.
+    pub threads: Option<NonZeroUsize>,
+    /// The instruction set. By default, the best that the processor has.
+    pub isa: Option<Isa>,
+}
+
+/// The processor that the program runs on. Its plans share threads, weights and working memory.
+pub struct Cpu {
+    isa: Isa,
+    engine: Arc<Engine>,
+}
+
+/// What the plans of one target share.
+pub(crate) struct Engine {
+    pub routines: Box<dyn Routines>,
+    pub team: Team,
+    pub weights: weights::Cache,
+    /// The working memory of runs that have ended.
+    pub contexts: Mutex<Vec<Context>>,
+}
+
+impl Cpu {
+    /// Starts the threads. Fails if the processor lacks the instruction set that was asked for.
+    pub fn new(options: Options) -> Result<Self> {
+        let isa = options.isa.unwrap_or_else(|| Isa::detected()[0]);
+        let routines = isa
+            .routines()
+            .ok_or_else(|| error!(Unsupported, "this processor does not have {isa}"))?;
+        let threads = options
+            .threads
+            .or_else(|| std::thread::available_parallelism().ok());
+        let threads = threads.map_or(1, NonZeroUsize::get);
+        let team = Team::new(threads)
+            .map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?;
+        let engine = Engine {
+            routines,
+            team,
+            weights: weights::Cache::default(),
+            contexts: Mutex::default(),
+        };
+        Ok(Self {
+            isa,
+            engine: Arc::new(engine),
+        })
+    }
+
+    /// The instruction set in use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The most threads that a run uses.
+    pub fn threads(&self) -> usize {
+        self.engine.team.size()
+    }
+}
+
+impl Target for Cpu {
+    fn name(&self) -> String {
+        "cpu".to_owned()
+    }
+
+    fn description(&self) -> String {
+        let plural = if self.threads() == 1 { "" } else { "s" };
+        format!("{}, {} thread{plural}", self.isa, self.threads())
+    }
+
+    fn supports(&self, op: &Op, inputs: &[&TensorType]) -> Result<()> {
+        phase::supports(op, inputs.iter().map(|input| input.dtype))
+    }
+
+    fn speed(&self) -> Speed {
+        let (threads, lanes) = (self.threads() as f64, self.engine.routines.lanes() as f64);
+        Speed {
+            // Two multiply-adds per lane and cycle, at 2.5 GHz.
+            flops_per_second: threads * lanes * 1e10,
+            // A few cores are enough to saturate memory.
+            bytes_per_second: threads.min(8.0) * 1e10,
+            transfer_bytes_per_second: f64::INFINITY,
+            seconds_per_run: 1e-6,
+        }
+    }
+
+    fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
+        let lowered = tachylite_passes::lower(module, &Fusion)?;
+        Ok(Box::new(Compiled::new(
+            self.engine.clone(),
+            lowered,
+            hints,
+        )?))
+    }
+}
+
+/// What the kernels take on.
+struct Fusion;
+
+impl Limits for Fusion {
+    fn keeps(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
+        inputs.iter().all(|input| input.dtype != DType::F64)
+    }
+
+    fn prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
+        match anchor {
+            // These read an element more than once, or by address. They take any view, and copy the
+            // few that they cannot read in place, but arithmetic is better done by its producer.
+            Op::MatMul { .. }
+            | Op::Conv(_)
+            | Op::WindowReduce { .. }
+            | Op::Gather { .. }
+            | Op::Attention(_) => operand.expr.as_load().is_some(),
+            _ => true,
+        }
+    }
+
+    fn epilogue(&self, anchor: &Op) -> bool {
+        !matches!(anchor, Op::Concat { .. } | Op::Pad { .. })
+    }
+
+    fn store(&self, anchor: &Op, _layout: &Layout) -> bool {
+        self.epilogue(anchor)
+    }
+
+    fn max_buffers(&self) -> usize {
+        // About as many streams as a core's prefetchers follow.
+        32
+    }
+}

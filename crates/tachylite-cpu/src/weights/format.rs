@@ -1,0 +1,146 @@
+//! The forms that a weight can take, and which one a kernel gets. For a convolution that is also
+//! the choice of algorithm.
+
+use tachylite_ir::{Conv, Fused, Op, Sizes};
+
+use crate::eval::Lane;
+use crate::routines::{Routines, Tiling};
+
+/// How a weight is laid out. All but the first two hold `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    /// Row-major and aligned.
+    Plain,
+    /// Row-major at any alignment, so that a gather's table is read from its file.
+    Table,
+    /// The right side of a matmul, as [`Panels`].
+    Matrix,
+    /// A convolution's filters: [`Panels`] for each group, with taps and channels as the depth.
+    Filters { groups: usize },
+    /// Filters for [`Channelwise`](crate::routines::Channelwise) tiles: a row of all output
+    /// channels, padded to whole vectors, for each tap and each channel of a group.
+    Channelwise,
+    /// Transformed 3×3 filters: [`Panels`] for each position. Their depth is the channels, for
+    /// each tap of any axes before the last two.
+    Winograd(Tiling),
+}
+
+/// Matrices one after another, each cut into panels as wide as a register tile. A panel's rows are
+/// adjacent, and the last panel is only as many vectors wide as it needs to be.
+#[derive(Clone, Copy)]
+pub struct Panels {
+    pub depth: usize,
+    /// The columns of a matrix, rounded up to whole vectors.
+    pub padded_columns: usize,
+}
+
+impl Panels {
+    pub fn new(depth: usize, columns: usize, routines: &dyn Routines) -> Self {
+        Self {
+            depth,
+            padded_columns: columns.next_multiple_of(routines.lanes()),
+        }
+    }
+
+    /// Where the panel with the given first column starts, in elements.
+    pub fn offset(self, matrix: usize, column: usize) -> usize {
+        (matrix * self.padded_columns + column) * self.depth
+    }
+}
+
+impl Format {
+    /// The format for a kernel's second operand, a constant of the given shape, if it has a use for
+    /// one. `hints` are typical sizes.
+    pub fn choose(
+        fused: &Fused,
+        shape: &[usize],
+        hints: &Sizes,
+        routines: &dyn Routines,
+    ) -> Option<Self> {
+        if Lane::of(fused.operands[1].dtype()) != Lane::Single || shape.contains(&0) {
+            return None;
+        }
+        match (fused.anchor.as_ref()?, shape) {
+            (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix),
+            (Op::Conv(conv), &[outputs, .., channels]) => {
+                let groups = conv.groups;
+                let is_narrow = channels.is_power_of_two() && channels < routines.lanes();
+                if is_narrow && outputs == groups * channels {
+                    return Some(Self::Channelwise);
+                }
+                let result = fused.shape.evaluate(hints).ok();
+                let tiling = result.and_then(|result| best_tiling(conv, &result, shape, routines));
+                Some(tiling.map_or(Self::Filters { groups }, Self::Winograd))
+            }
+            _ => None,
+        }
+    }
+
+    /// The number of matrices in a weight of the given shape, and the size of each.
+    pub fn matrices(self, shape: &[usize], routines: &dyn Routines) -> (usize, Panels) {
+        let rest = || shape[1..].iter().product::<usize>();
+        let (count, depth, columns) = match self {
+            Self::Plain | Self::Table => (0, 0, 0),
+            Self::Matrix => (1, shape[0], shape[1]),
+            Self::Filters { groups } => (groups, rest(), shape[0] / groups),
+            Self::Channelwise => (1, rest(), shape[0]),
+            Self::Winograd(tiling) => (tiling.positions(), rest() / 9, shape[0]),
+        };
+        (count, Panels::new(depth, columns, routines))
+    }
+
+    /// The number of `f32` that packing writes.
+    pub fn len(self, shape: &[usize], routines: &dyn Routines) -> usize {
+        let (count, panels) = self.matrices(shape, routines);
+        panels.offset(count, 0)
+    }
+}
+
+/// The tiling with which Winograd's algorithm beats a direct convolution by most, if any does.
+fn best_tiling(
+    conv: &Conv,
+    result: &[usize],
+    filters: &[usize],
+    routines: &dyn Routines,
+) -> Option<Tiling> {
+    // Transforming one element, in or out, takes as long as this many multiply-adds in a tile.
+    const TRANSFORM: f64 = 12.0;
+    // Fetching a weight from memory takes as long as this many vector multiply-adds.
+    const FETCH: f64 = 1.6;
+    // The share of the lesser of arithmetic and fetching that does not hide behind the greater.
+    const EXPOSED: f64 = 0.3;
+
+    let ([.., vertical, horizontal], [images @ .., height, width, outputs]) =
+        (&conv.windows[..], result)
+    else {
+        return None;
+    };
+    let fits =
+        |window: &tachylite_ir::Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
+    if conv.groups != 1 || !fits(vertical) || !fits(horizontal) {
+        return None;
+    }
+    let (images, depth) = (
+        images.iter().product::<usize>(),
+        filters[1..].iter().product::<usize>() / 9,
+    );
+    // Costs are in multiply-adds, per pair of an input and an output channel.
+    let cost = |weights: usize, uses: f64| {
+        let fetch = FETCH * routines.lanes() as f64;
+        weights as f64 * (uses.max(fetch) + EXPOSED * uses.min(fetch))
+    };
+    let tiled = |tiling: Tiling| {
+        let tiles = images * height.div_ceil(tiling.outputs()) * width.div_ceil(tiling.outputs());
+        let transforms = TRANSFORM / *outputs as f64 + TRANSFORM / depth as f64;
+        (
+            cost(tiling.positions(), tiles as f64 * (1.0 + transforms)),
+            Some(tiling),
+        )
+    };
+    let direct = (cost(9, (images * height * width) as f64), None);
+    let choices = [direct, tiled(Tiling::Two), tiled(Tiling::Four)];
+    choices
+        .into_iter()
+        .min_by(|left, right| left.0.total_cmp(&right.0))?
+        .1
+}

@@ -1,1 +1,4 @@
 //! Tachylite's Vulkan target.
+mod driver;
+mod error;
+mod options;

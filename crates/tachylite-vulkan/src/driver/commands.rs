@@ -1,0 +1,311 @@
+//! Recording commands once, and running them any number of times.
+//!
+//! Recorded commands refer to buffers and pipelines without owning them. Whoever keeps a
+//! [`Commands`] keeps those alive beside it, and records again when one of them is replaced.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ash::vk;
+
+use super::adapter::DeviceKind;
+use super::buffer::Buffer;
+use super::device::Device;
+use super::pipeline::Pipeline;
+use crate::error::{During, Result, VulkanError};
+
+/// How long to poll a fence before sleeping on it. Waking from sleep takes about 0.1 ms, which is
+/// no longer worth a core once a run has taken this long.
+const POLLING_TIME: Duration = Duration::from_millis(5);
+
+pub(crate) struct Commands {
+    device: Arc<Device>,
+    pool: vk::CommandPool,
+    fence: vk::Fence,
+    /// Command buffers from the pool, of which the first `recorded` hold the current commands.
+    buffers: Vec<vk::CommandBuffer>,
+    recorded: usize,
+}
+
+impl Commands {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let mut commands = Self {
+            device: device.clone(),
+            pool: vk::CommandPool::null(),
+            fence: vk::Fence::null(),
+            buffers: Vec::new(),
+            recorded: 0,
+        };
+        let pool =
+            vk::CommandPoolCreateInfo::default().queue_family_index(device.adapter.queue_family);
+        // SAFETY: the device has a queue of this family. `drop` accepts null handles.
+        unsafe {
+            commands.pool =
+                (device.raw.create_command_pool(&pool, None)).during("vkCreateCommandPool")?;
+            commands.fence =
+                (device.raw.create_fence(&Default::default(), None)).during("vkCreateFence")?;
+        }
+        Ok(commands)
+    }
+
+    /// Replaces the commands with what `write` records. They start after all earlier submissions,
+    /// and what they write is visible to the host once they have run.
+    pub fn record(&mut self, write: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
+        self.recorded = 0;
+        // SAFETY: `run` waits, so none of the pool's buffers is pending.
+        unsafe { (self.device.raw).reset_command_pool(self.pool, Default::default()) }
+            .during("vkResetCommandPool")?;
+        let mut recorder = Recorder {
+            commands: self,
+            current: 0,
+        };
+        recorder.begin()?;
+        recorder.barrier(Barrier::Everything);
+        write(&mut recorder)?;
+        recorder.barrier(Barrier::Host);
+        recorder.end()?;
+        self.recorded = recorder.current + 1;
+        Ok(())
+    }
+
+    /// Submits the commands and waits for them.
+    pub fn run(&mut self) -> Result<()> {
+        let device = &self.device.raw;
+        let submitted = self.submit();
+        let finished = match submitted {
+            Ok(()) => self.wait(),
+            Err(_) => Ok(()),
+        };
+        if submitted.is_err() || finished.is_err() {
+            // Buffers may be freed as soon as this returns, so nothing may be left running. If this
+            // fails too, the device is lost and runs nothing.
+            // SAFETY: the lock gives exclusive use of the queue.
+            let _ = unsafe { device.queue_wait_idle(*self.device.queue.lock()) };
+        }
+        // SAFETY: no submission is pending on the fence.
+        let reset = unsafe { device.reset_fences(&[self.fence]) }.during("vkResetFences");
+        submitted.and(finished).and(reset)?;
+        self.device.check_validation()
+    }
+
+    fn submit(&self) -> Result<()> {
+        for (index, buffer) in self.buffers[..self.recorded].iter().enumerate() {
+            let submission = vk::SubmitInfo::default().command_buffers(std::slice::from_ref(buffer));
+            let is_last = index + 1 == self.recorded;
+            let fence = if is_last { self.fence } else { vk::Fence::null() };
+            let queue = self.device.queue.lock();
+            // SAFETY: the buffer is recorded and not pending, the fence is unsignalled, and the lock
+            // gives exclusive use of the queue.
+            unsafe { self.device.raw.queue_submit(*queue, &[submission], fence) }
+                .during("vkQueueSubmit")?;
+        }
+        Ok(())
+    }
+
+    fn wait(&self) -> Result<()> {
+        let device = &self.device.raw;
+        if self.recorded == 0 {
+            return Ok(());
+        }
+        // A software device needs the core that polling would take.
+        if self.device.adapter.info.kind != DeviceKind::Software {
+            let start = Instant::now();
+            while start.elapsed() < POLLING_TIME {
+                // SAFETY: the fence belongs to this device.
+                if unsafe { device.get_fence_status(self.fence) }.during("vkGetFenceStatus")? {
+                    return Ok(());
+                }
+                std::hint::spin_loop();
+            }
+        }
+        // SAFETY: the fence was submitted, so it is signalled or the device is lost in finite time.
+        unsafe { device.wait_for_fences(&[self.fence], true, u64::MAX) }.during("vkWaitForFences")
+    }
+}
+
+impl Drop for Commands {
+    fn drop(&mut self) {
+        // SAFETY: `run` waits, so neither is in use.
+        unsafe {
+            self.device.raw.destroy_fence(self.fence, None);
+            self.device.raw.destroy_command_pool(self.pool, None);
+        }
+    }
+}
+
+/// What waits for what.
+#[derive(Clone, Copy)]
+pub(crate) enum Barrier {
+    /// Later dispatches wait for earlier ones.
+    Kernels,
+    /// Later dispatches and copies wait for earlier ones.
+    Everything,
+    /// The host sees what copies wrote.
+    Host,
+}
+
+pub(crate) struct Recorder<'a> {
+    commands: &'a mut Commands,
+    current: usize,
+}
+
+impl Recorder<'_> {
+    fn parts(&self) -> (&ash::Device, vk::CommandBuffer) {
+        let commands = &*self.commands;
+        (&commands.device.raw, commands.buffers[self.current])
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let commands = &mut *self.commands;
+        if self.current == commands.buffers.len() {
+            let info = vk::CommandBufferAllocateInfo::default()
+                .command_pool(commands.pool)
+                .command_buffer_count(1);
+            // SAFETY: the pool is borrowed exclusively.
+            let allocated = unsafe { commands.device.raw.allocate_command_buffers(&info) };
+            (commands.buffers).extend(allocated.during("vkAllocateCommandBuffers")?);
+        }
+        let (device, buffer) = self.parts();
+        // SAFETY: the buffer is new or was reset with its pool.
+        unsafe { device.begin_command_buffer(buffer, &Default::default()) }
+            .during("vkBeginCommandBuffer")
+    }
+
+    fn end(&self) -> Result<()> {
+        let (device, buffer) = self.parts();
+        // SAFETY: the buffer is recording.
+        unsafe { device.end_command_buffer(buffer) }.during("vkEndCommandBuffer")
+    }
+
+    /// Puts what follows in a submission of its own. Barriers reach across submissions.
+    pub fn next_submission(&mut self) -> Result<()> {
+        self.end()?;
+        self.current += 1;
+        self.begin()
+    }
+
+    pub fn barrier(&mut self, barrier: Barrier) {
+        use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
+        let kernels = (
+            Stage::COMPUTE_SHADER,
+            Access::SHADER_READ | Access::SHADER_WRITE,
+        );
+        let copies = (
+            Stage::TRANSFER,
+            Access::TRANSFER_READ | Access::TRANSFER_WRITE,
+        );
+        let both = (kernels.0 | copies.0, kernels.1 | copies.1);
+        let (before, after) = match barrier {
+            Barrier::Kernels => (kernels, kernels),
+            Barrier::Everything => (both, both),
+            Barrier::Host => (copies, (Stage::HOST, Access::HOST_READ)),
+        };
+        let memory = [vk::MemoryBarrier::default()
+            .src_access_mask(before.1 & (Access::SHADER_WRITE | Access::TRANSFER_WRITE))
+            .dst_access_mask(after.1)];
+        let (device, buffer) = self.parts();
+        let flags = vk::DependencyFlags::empty();
+        // SAFETY: the buffer is recording, and each access belongs to its stage.
+        unsafe { device.cmd_pipeline_barrier(buffer, before.0, after.0, flags, &memory, &[], &[]) };
+    }
+
+    /// Copies between two buffers, each given with an offset.
+    pub fn copy(&mut self, from: (&Buffer, u64), to: (&Buffer, u64), bytes: u64) {
+        assert!(from.1 + bytes <= from.0.bytes() && to.1 + bytes <= to.0.bytes());
+        if bytes > 0 {
+            let region = vk::BufferCopy {
+                src_offset: from.1,
+                dst_offset: to.1,
+                size: bytes,
+            };
+            let (device, buffer) = self.parts();
+            // SAFETY: the buffer is recording, and the region was checked above.
+            unsafe { device.cmd_copy_buffer(buffer, from.0.raw, to.0.raw, &[region]) };
+        }
+    }
+
+    /// Launches a kernel. The grid is folded as `begin_workgroup` in the shaders expects.
+    pub fn dispatch(&mut self, pipeline: &Pipeline, arguments: &[u32], workgroups: u32) {
+        let owner = &self.commands.device;
+        let rows = workgroups.div_ceil(owner.adapter.hardware.workgroups_per_axis);
+        let (device, buffer) = self.parts();
+        // SAFETY: the buffer is recording, the arguments fit the layout's push constants, and the
+        // kernel stays within the buffers that they point to.
+        unsafe {
+            device.cmd_bind_pipeline(buffer, vk::PipelineBindPoint::COMPUTE, pipeline.raw);
+            if !arguments.is_empty() {
+                let (layout, stage) = (owner.raw.pipeline_layout, vk::ShaderStageFlags::COMPUTE);
+                device.cmd_push_constants(buffer, layout, stage, 0, bytemuck::cast_slice(arguments));
+            }
+            device.cmd_dispatch(buffer, workgroups.div_ceil(rows.max(1)), rows, 1);
+        }
+    }
+
+    pub fn reset_timestamps(&mut self, timestamps: &Timestamps) {
+        let (device, buffer) = self.parts();
+        // SAFETY: the buffer is recording, and the range is the whole pool.
+        unsafe { device.cmd_reset_query_pool(buffer, timestamps.pool, 0, timestamps.count) };
+    }
+
+    /// Notes the time at which everything recorded so far has finished.
+    pub fn timestamp(&mut self, timestamps: &Timestamps, index: u32) {
+        assert!(index < timestamps.count);
+        let (device, buffer) = self.parts();
+        let stage = vk::PipelineStageFlags::BOTTOM_OF_PIPE;
+        // SAFETY: the buffer is recording, and the index was checked above.
+        unsafe { device.cmd_write_timestamp(buffer, stage, timestamps.pool, index) };
+    }
+}
+
+pub(crate) struct Timestamps {
+    device: Arc<Device>,
+    pool: vk::QueryPool,
+    count: u32,
+    nanoseconds_per_tick: f32,
+    mask: u64,
+}
+
+impl Timestamps {
+    pub fn new(device: &Arc<Device>, count: u32) -> Result<Self> {
+        let Some((nanoseconds_per_tick, mask)) = device.adapter.hardware.timestamps else {
+            let name = &device.adapter.info.name;
+            return Err(VulkanError::Unsupported(format!(
+                "{name} has no timestamps to profile with"
+            )));
+        };
+        let info = vk::QueryPoolCreateInfo::default()
+            .query_type(vk::QueryType::TIMESTAMP)
+            .query_count(count.max(1));
+        // SAFETY: the count is not zero.
+        let pool =
+            unsafe { device.raw.create_query_pool(&info, None) }.during("vkCreateQueryPool")?;
+        Ok(Self {
+            device: device.clone(),
+            pool,
+            count: info.query_count,
+            nanoseconds_per_tick,
+            mask,
+        })
+    }
+
+    /// The time from each timestamp to the next, once all of them have been written.
+    pub fn intervals(&self) -> Result<Vec<Duration>> {
+        let mut ticks = vec![0u64; self.count as usize];
+        let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
+        // SAFETY: there is one 64-bit slot for each query of the pool.
+        unsafe { (self.device.raw).get_query_pool_results(self.pool, 0, &mut ticks, flags) }
+            .during("vkGetQueryPoolResults")?;
+        let intervals = ticks.windows(2).map(|pair| {
+            let elapsed = (pair[1].wrapping_sub(pair[0]) & self.mask) as f64;
+            Duration::from_nanos((elapsed * f64::from(self.nanoseconds_per_tick)) as u64)
+        });
+        Ok(intervals.collect())
+    }
+}
+
+impl Drop for Timestamps {
+    fn drop(&mut self) {
+        // SAFETY: `Commands::run` waits, so the pool is not in use.
+        unsafe { self.device.raw.destroy_query_pool(self.pool, None) };
+    }
+}

@@ -1,0 +1,147 @@
+//! A logical device, with its one queue and its allocator.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use ash::{ext, khr, vk};
+use gpu_allocator::AllocationSizes;
+use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
+use parking_lot::Mutex;
+
+use super::adapter::Adapter;
+use super::pipeline::PUSH_CONSTANT_WORDS;
+use crate::error::{During, Result, VulkanError};
+
+const MEBIBYTE: u64 = 1 << 20;
+
+pub(crate) struct Device {
+    pub adapter: Adapter,
+    pub(super) queue: Mutex<vk::Queue>,
+    // Declared before `raw`, so that its memory is freed while the device still exists.
+    pub(super) allocator: Mutex<Allocator>,
+    pub(super) raw: RawDevice,
+}
+
+/// The handles that are destroyed after everything else.
+pub(super) struct RawDevice {
+    device: ash::Device,
+    /// Kernels take push constants and no descriptors, so all pipelines share one layout.
+    pub pipeline_layout: vk::PipelineLayout,
+}
+
+impl Device {
+    /// Opens a device with exactly the features that `adapter.hardware` lists.
+    pub fn open(adapter: Adapter) -> Result<Arc<Self>> {
+        if let Some(reason) = &adapter.info.unusable {
+            return Err(VulkanError::UnusableDevice {
+                name: adapter.info.name.clone(),
+                reason: reason.clone(),
+            });
+        }
+        let raw = RawDevice::create(&adapter)?;
+        // SAFETY: the device was created with one queue of this family.
+        let queue = unsafe { raw.get_device_queue(adapter.queue_family, 0) };
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: adapter.instance.raw.clone(),
+            device: raw.device.clone(),
+            physical_device: adapter.raw,
+            debug_settings: Default::default(),
+            buffer_device_address: true,
+            // Blocks start small, so that a small model takes little memory, and double from there.
+            allocation_sizes: AllocationSizes::new(32 * MEBIBYTE, 16 * MEBIBYTE)
+                .with_max_device_memblock_size(128 * MEBIBYTE),
+        })
+        .map_err(|error| VulkanError::UnusableDevice {
+            name: adapter.info.name.clone(),
+            reason: error.to_string(),
+        })?;
+        Ok(Arc::new(Self {
+            adapter,
+            queue: Mutex::new(queue),
+            allocator: Mutex::new(allocator),
+            raw,
+        }))
+    }
+
+    /// Fails if the validation layer is on and has objected to anything so far.
+    pub fn check_validation(&self) -> Result<()> {
+        self.adapter.instance.check_validation()
+    }
+}
+
+impl RawDevice {
+    fn create(adapter: &Adapter) -> Result<Self> {
+        let hardware = &adapter.hardware;
+        let cooperative = hardware.fragment.is_some();
+        let features = vk::PhysicalDeviceFeatures::default()
+            .shader_int64(hardware.int64)
+            .shader_float64(hardware.float64);
+        let mut features_11 = vk::PhysicalDeviceVulkan11Features::default()
+            .storage_buffer16_bit_access(hardware.storage_16_bit);
+        let mut features_12 = vk::PhysicalDeviceVulkan12Features::default()
+            .buffer_device_address(true)
+            .storage_buffer8_bit_access(hardware.storage_8_bit)
+            .shader_float16(cooperative)
+            .vulkan_memory_model(cooperative)
+            .vulkan_memory_model_device_scope(cooperative);
+        let mut size_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
+            .subgroup_size_control(true)
+            .compute_full_subgroups(true);
+        let mut matrices =
+            vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let queues = [vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(adapter.queue_family)
+            .queue_priorities(&[1.0])];
+
+        let mut extensions = Vec::new();
+        let mut info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_features(&features)
+            .push_next(&mut features_11)
+            .push_next(&mut features_12);
+        if cooperative {
+            extensions.push(khr::cooperative_matrix::NAME.as_ptr());
+            extensions.push(ext::subgroup_size_control::NAME.as_ptr());
+            info = info.push_next(&mut size_control).push_next(&mut matrices);
+        }
+        if adapter.portability_subset {
+            extensions.push(khr::portability_subset::NAME.as_ptr());
+        }
+        let info = info.enabled_extension_names(&extensions);
+        // SAFETY: the adapter reported every feature and extension that is asked for.
+        let device = unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
+            .during("vkCreateDevice")?;
+        let mut raw = Self {
+            device,
+            pipeline_layout: vk::PipelineLayout::null(),
+        };
+
+        let ranges = [vk::PushConstantRange::default()
+            .stage_flags(vk::ShaderStageFlags::COMPUTE)
+            .size(4 * PUSH_CONSTANT_WORDS as u32)];
+        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
+        // SAFETY: every device allows this many push constants.
+        raw.pipeline_layout =
+            unsafe { raw.create_pipeline_layout(&info, None) }.during("vkCreatePipelineLayout")?;
+        Ok(raw)
+    }
+}
+
+impl Deref for RawDevice {
+    type Target = ash::Device;
+
+    fn deref(&self) -> &ash::Device {
+        &self.device
+    }
+}
+
+impl Drop for RawDevice {
+    fn drop(&mut self) {
+        // SAFETY: every other object of the device holds the `Device`, so all are gone; and every
+        // submission is waited for by the call that makes it.
+        unsafe {
+            self.destroy_pipeline_layout(self.pipeline_layout, None);
+            self.destroy_device(None);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Owning wrappers around Vulkan objects. All of the crate's `unsafe` code is here.
+//!
+//! Every object holds an `Arc` of its [`Device`], so the device is destroyed last. Nothing in this
+//! module knows about tensors.
+
+mod adapter;
+mod buffer;
+mod commands;
+mod device;
+mod instance;
+mod pipeline;
+mod pipeline_files;
+mod transfer;
+
+pub(crate) use adapter::{Adapter, Fragment, Hardware};
+pub use adapter::{DeviceInfo, DeviceKind};
+pub(crate) use buffer::{Buffer, StagingBuffer};
+pub(crate) use commands::{Barrier, Commands, Recorder, Timestamps};
+pub(crate) use device::Device;
+pub(crate) use instance::Instance;
+pub(crate) use pipeline::{PUSH_CONSTANT_WORDS, Pipeline, Pipelines, Shader};
+pub(crate) use transfer::Transfers;

@@ -1,0 +1,87 @@
+//! Copies between host memory and device buffers, outside of any run.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::buffer::{Buffer, StagingBuffer};
+use super::commands::Commands;
+use super::device::Device;
+use crate::error::Result;
+
+/// Large enough that a submission is a small part of a chunk's time, and small enough that every
+/// thread that loads weights can have one.
+const CHUNK_BYTES: usize = 2 << 20;
+
+pub(crate) struct Transfers {
+    device: Arc<Device>,
+    idle: Mutex<Vec<Channel>>,
+}
+
+struct Channel {
+    commands: Commands,
+    staging: StagingBuffer,
+}
+
+impl Transfers {
+    pub fn new(device: &Arc<Device>) -> Self {
+        Self {
+            device: device.clone(),
+            idle: Mutex::default(),
+        }
+    }
+
+    /// A new buffer that holds `bytes`.
+    pub fn upload(&self, bytes: &[u8], purpose: &'static str) -> Result<Buffer> {
+        let buffer = Buffer::new(&self.device, bytes.len() as u64, purpose)?;
+        self.with_channel(|channel| {
+            for (offset, chunk) in (0..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
+                channel.staging.contents()[..chunk.len()].copy_from_slice(chunk);
+                let staging = (channel.staging.buffer(), 0);
+                copy(&mut channel.commands, staging, (&buffer, offset), chunk)?;
+            }
+            Ok(())
+        })?;
+        Ok(buffer)
+    }
+
+    /// Fills `bytes` from the start of `buffer`.
+    pub fn download(&self, buffer: &Buffer, bytes: &mut [u8]) -> Result<()> {
+        self.with_channel(|channel| {
+            let chunks = bytes.chunks_mut(CHUNK_BYTES);
+            for (offset, chunk) in (0..).step_by(CHUNK_BYTES).zip(chunks) {
+                let staging = (channel.staging.buffer(), 0);
+                copy(&mut channel.commands, (buffer, offset), staging, chunk)?;
+                chunk.copy_from_slice(&channel.staging.contents()[..chunk.len()]);
+            }
+            Ok(())
+        })
+    }
+
+    fn with_channel(&self, transfer: impl FnOnce(&mut Channel) -> Result<()>) -> Result<()> {
+        let idle = self.idle.lock().pop();
+        let mut channel = match idle {
+            Some(channel) => channel,
+            None => Channel {
+                commands: Commands::new(&self.device)?,
+                staging: StagingBuffer::new(&self.device, CHUNK_BYTES as u64)?,
+            },
+        };
+        transfer(&mut channel)?;
+        self.idle.lock().push(channel);
+        Ok(())
+    }
+}
+
+fn copy(
+    commands: &mut Commands,
+    from: (&Buffer, u64),
+    to: (&Buffer, u64),
+    chunk: &[u8],
+) -> Result<()> {
+    commands.record(|recorder| {
+        recorder.copy(from, to, chunk.len() as u64);
+        Ok(())
+    })?;
+    commands.run()
+}

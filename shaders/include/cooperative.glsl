@@ -1,0 +1,31 @@
+// Cooperative matrices: f16 operands and f32 sums, in whatever fragment shape the device offers.
+// Each side of a fragment is a multiple of 8, so a row of it is a whole number of `uvec4`s.
+
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+layout(constant_id = 20) const uint FRAGMENT_ROWS = 16;
+layout(constant_id = 21) const uint FRAGMENT_COLUMNS = 16;
+layout(constant_id = 22) const uint FRAGMENT_DEPTH = 16;
+// The length of `scratch`.
+layout(constant_id = 23) const uint SHARED_VECTORS = 1;
+
+#define LeftFragment \
+    coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA>
+#define RightFragment \
+    coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB>
+#define SumFragment \
+    coopmat<float, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator>
+
+#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
+#define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
+
+// All of a kernel's tiles, as eight f16 or four f32 per vector. Rows are padded by one vector, which
+// makes their pitch odd and so spreads a fragment's rows over all banks.
+shared uvec4 scratch[SHARED_VECTORS];
+
+Octet read_octet(const uint vector) {
+    return Octet(uintBitsToFloat(scratch[vector]), uintBitsToFloat(scratch[vector + 1]));
+}

@@ -1,0 +1,116 @@
+// Scalar functions that GLSL lacks, or defines too loosely to match the reference evaluator.
+// Emitted code calls them by name.
+
+const float INFINITE = uintBitsToFloat(0x7f800000u);
+const float NOT_A_NUMBER = uintBitsToFloat(0x7fc00000u);
+
+// Absolute error below 2e-7. Near zero, where that would be a large relative error, the Taylor
+// series takes over from formula 7.1.26 of Abramowitz and Stegun.
+float math_erf(const float x) {
+    const float square = x * x;
+    float series = -1.0 / 42.0;
+    series = series * square + 1.0 / 10.0;
+    series = series * square - 1.0 / 3.0;
+    series = (series * square + 1.0) * x * 1.1283791671;
+
+    const float t = 1.0 / (1.0 + 0.3275911 * abs(x));
+    float tail = 1.061405429;
+    tail = tail * t - 1.453152027;
+    tail = tail * t + 1.421413741;
+    tail = tail * t - 0.284496736;
+    tail = tail * t + 0.254829592;
+    const float magnitude = 1.0 - tail * t * exp2(square * -1.4426950409);
+    return square < 0.0625 ? series : (x < 0.0 ? -magnitude : magnitude);
+}
+
+// The built-in divides two exponentials on some drivers, which is NaN for a large argument.
+float math_tanh(const float x) {
+    const float square = x * x;
+    float series = -17.0 / 315.0;
+    series = series * square + 2.0 / 15.0;
+    series = series * square - 1.0 / 3.0;
+    series = (series * square + 1.0) * x;
+
+    const float decay = exp(-2.0 * abs(x));
+    const float magnitude = (1.0 - decay) / (1.0 + decay);
+    return square < 0.03 ? series : (x < 0.0 ? -magnitude : magnitude);
+}
+
+// The built-in is undefined at zero and below, and has only an absolute error bound near one.
+float math_log(const float x) {
+    const float ratio = (x - 1.0) / (x + 1.0);
+    const float square = ratio * ratio;
+    const float series = 2.0 * ratio * (1.0 + square * (1.0 / 3.0 + square * (0.2 + square / 7.0)));
+    const float positive = abs(x - 1.0) < 0.25 ? series : log(x);
+    const float finite = x > 0.0 ? positive : (x == 0.0 ? -INFINITE : NOT_A_NUMBER);
+    return x == INFINITE ? x : finite;
+}
+
+// As C's `powf`. The built-in is undefined for a base of zero or less.
+float math_pow(const float base, const float exponent) {
+    const bool whole = floor(exponent) == exponent;
+    const bool odd = whole && fract(exponent * 0.5) == 0.5;
+    const float size = abs(base);
+    const float magnitude = size == 1.0 && !isnan(exponent) ? 1.0 : exp(exponent * math_log(size));
+    const float result = odd && floatBitsToInt(base) < 0 ? -magnitude : magnitude;
+    const bool undefined = base < 0.0 && !whole && !isinf(base);
+    return exponent == 0.0 || base == 1.0 ? 1.0 : (undefined ? NOT_A_NUMBER : result);
+}
+
+// The sine of `x` plus some quarter turns. The built-in is accurate only within one turn of zero,
+// and then only to 2^-11. Pi / 2 is subtracted in pieces of few bits, so that each product is
+// exact for up to 2^16 quarter turns even where multiply-add is not fused.
+float turned_sine(const float x, const int quarter_turns) {
+    const float turns = roundEven(x * 0.6366197724);
+    precise float angle = fma(turns, -1.5703125, x);
+    angle = fma(turns, -4.825592041015625e-4, angle);
+    angle = fma(turns, -1.2665987014770508e-6, angle);
+    angle = fma(turns, -9.920936294705029e-10, angle);
+
+    const float square = angle * angle;
+    float sine = 1.0 / 362880.0;
+    sine = sine * square - 1.0 / 5040.0;
+    sine = sine * square + 1.0 / 120.0;
+    sine = sine * square - 1.0 / 6.0;
+    sine = (sine * square + 1.0) * angle;
+    float cosine = 1.0 / 40320.0;
+    cosine = cosine * square - 1.0 / 720.0;
+    cosine = cosine * square + 1.0 / 24.0;
+    cosine = cosine * square - 0.5;
+    cosine = cosine * square + 1.0;
+
+    const int quadrant = int(turns - 4.0 * floor(turns * 0.25)) + quarter_turns;
+    const float value = (quadrant & 1) == 0 ? sine : cosine;
+    return (quadrant & 2) == 0 ? value : -value;
+}
+
+float math_sin(const float x) { return turned_sine(x, 0); }
+
+float math_cos(const float x) { return turned_sine(x, 1); }
+
+// The nearest f16, ties to even, for drivers whose own conversion truncates.
+float math_round_to_f16(const float x) {
+    const uint bits = floatBitsToUint(x);
+    const float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & 0xffffe000u);
+    const float subnormal = roundEven(x * 16777216.0) * (1.0 / 16777216.0);
+    const float overflowed = uintBitsToFloat((bits & 0x80000000u) | 0x7f800000u);
+    const float size = abs(x);
+    return isnan(x) ? x : size >= 65520.0 ? overflowed : size < 6.103515625e-5 ? subnormal : normal;
+}
+
+// The nearest bf16, ties to even.
+float math_round_to_bf16(const float x) {
+    const uint bits = floatBitsToUint(x);
+    const uint rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) & 0xffff0000u;
+    return isnan(x) ? NOT_A_NUMBER : uintBitsToFloat(rounded);
+}
+
+void mention_math_library() {
+    math_erf(0.0);
+    math_tanh(0.0);
+    math_pow(0.0, 0.0);
+    math_sin(0.0);
+    math_cos(0.0);
+    math_round_to_f16(0.0);
+    math_round_to_bf16(0.0);
+}

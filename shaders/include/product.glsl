@@ -1,0 +1,113 @@
+// What the two matrix product kernels share: sizes, the place of a workgroup's tile, and split-K.
+//
+// A product is [batch, rows, depth] x [batch, depth, columns]. A convolution is the same product:
+// its left hook finds the input pixel under a window tap, and its batch is the group.
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+
+layout(constant_id = 1) const uint TILE_ROWS = 32;
+layout(constant_id = 2) const uint TILE_COLUMNS = 32;
+layout(constant_id = 3) const uint TILE_DEPTH = 32;
+// Workgroups that share the depth of one tile, for products with too few tiles to fill the device.
+layout(constant_id = 4) const uint SPLITS = 1;
+// Whether the right hook's lanes run along the depth. If not, they run along the columns.
+layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
+// Whether the steps of all splits cover the depth exactly, so that loads need no check.
+layout(constant_id = 6) const bool EXACT_DEPTH = false;
+
+uint hook_batches() { return 0; }
+uint hook_rows() { return 0; }
+uint hook_columns() { return 0; }
+uint hook_depth() { return 0; }
+uvec2 hook_partial_sums() { return uvec2(0); }
+uvec2 hook_arrivals() { return uvec2(0); }
+
+struct Tile {
+    uint index;
+    uint batch;
+    uint row;
+    uint column;
+    uint split;
+    // This workgroup takes `steps` steps of TILE_DEPTH, starting at `depth`.
+    uint depth;
+    uint steps;
+};
+
+// Columns vary fastest, so workgroups that run together share their left rows in cache.
+Tile locate_tile(const uint workgroup) {
+    const uint across = divide_up(hook_columns(), TILE_COLUMNS);
+    const uint down = divide_up(hook_rows(), TILE_ROWS);
+    Tile tile;
+    tile.index = workgroup / SPLITS;
+    tile.split = workgroup % SPLITS;
+    const uint band = tile.index / across;
+    tile.batch = hook_batches() == 1 ? 0 : band / down;
+    tile.row = (band - tile.batch * down) * TILE_ROWS;
+    tile.column = tile.index % across * TILE_COLUMNS;
+    tile.steps = divide_up(hook_depth(), TILE_DEPTH * SPLITS);
+    tile.depth = tile.split * tile.steps * TILE_DEPTH;
+    return tile;
+}
+
+bool within_depth(const uint depth) {
+    return EXACT_DEPTH || depth < hook_depth();
+}
+
+// Loads past the last row or column repeat it instead of branching: their sums are never stored.
+uint clamp_row(const uint row) {
+    return min(row, hook_rows() - 1);
+}
+
+uint clamp_column(const uint column, const uint lanes) {
+    return hook_columns() % TILE_COLUMNS == 0
+        ? column
+        : min(column, (hook_columns() - 1) / lanes * lanes);
+}
+
+bool within_result(const uint row, const uint column) {
+    return row < hook_rows() && (hook_columns() % TILE_COLUMNS == 0 || column < hook_columns());
+}
+
+// Split-K. Each workgroup publishes its partial sums, and the last to arrive adds them all in the
+// order of their splits. So no workgroup waits for another, and every run gives the same bits.
+
+layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer PartialSums {
+    vec4 quads[];
+};
+// One counter per tile, zeroed by the host at the head of each submission.
+layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Arrivals {
+    uint counts[];
+};
+
+const uint TILE_QUADS = TILE_ROWS * TILE_COLUMNS / 4;
+
+shared uint earlier_arrivals;
+
+void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
+    const uint first = (tile.index * SPLITS + tile.split) * TILE_QUADS;
+    PartialSums(hook_partial_sums()).quads[first + quad] = sum;
+}
+
+bool arrive_last(const Tile tile) {
+    memoryBarrierBuffer();
+    barrier();
+    if (gl_LocalInvocationIndex == 0) {
+        earlier_arrivals = atomicAdd(Arrivals(hook_arrivals()).counts[tile.index], 1);
+    }
+    barrier();
+    if (earlier_arrivals != SPLITS - 1) {
+        return false;
+    }
+    memoryBarrierBuffer();
+    return true;
+}
+
+vec4 total_of_partial_sums(const Tile tile, const uint quad) {
+    vec4 total = vec4(0.0);
+    [[unroll]] for (uint split = 0; split < SPLITS; split++) {
+        const uint first = (tile.index * SPLITS + split) * TILE_QUADS;
+        total += PartialSums(hook_partial_sums()).quads[first + quad];
+    }
+    return total;
+}

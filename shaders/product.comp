@@ -1,0 +1,162 @@
+#version 460
+
+// Matrix product and convolution in f32 arithmetic, for any device.
+//
+// Operand tiles pass through shared memory, fetched into registers one step ahead so that loads
+// overlap arithmetic. A thread sums THREAD_ROWS rows by THREAD_QUADS groups of four columns, both
+// interleaved with its neighbours' so that shared reads are broadcast or conflict-free.
+
+#include "kernel.glsl"
+#include "product.glsl"
+
+layout(constant_id = 7) const uint THREAD_ROWS = 4;
+layout(constant_id = 8) const uint THREAD_QUADS = 1;
+
+vec4 hook_load_left(const uint batch, const uint row, const uint depth) { return vec4(0.0); }
+// At (column, depth) if RIGHT_ALONG_DEPTH, else at (depth, column).
+vec4 hook_load_right(const uint batch, const uint outer, const uint inner) { return vec4(0.0); }
+void hook_store(const vec4 values, const uint batch, const uint row, const uint column) {}
+
+const uint DEPTH_QUADS = TILE_DEPTH / 4;
+const uint COLUMN_QUADS = TILE_COLUMNS / 4;
+const uint THREADS_ACROSS = COLUMN_QUADS / THREAD_QUADS;
+const uint THREADS_DOWN = TILE_ROWS / THREAD_ROWS;
+
+const uint LEFT_QUADS = TILE_ROWS * DEPTH_QUADS;
+const uint RIGHT_QUADS = TILE_COLUMNS * DEPTH_QUADS;
+const uint LEFT_LOADS = (LEFT_QUADS + THREADS - 1) / THREADS;
+const uint RIGHT_LOADS = (RIGHT_QUADS + THREADS - 1) / THREADS;
+// An odd pitch spreads neighbouring rows over all banks.
+const uint PITCH = DEPTH_QUADS + 1;
+
+shared vec4 left_tile[TILE_ROWS * PITCH];
+shared vec4 right_tile[TILE_COLUMNS * PITCH];
+
+vec4 next_left[LEFT_LOADS];
+vec4 next_right[RIGHT_LOADS];
+vec4 sums[THREAD_ROWS][THREAD_QUADS];
+
+void fetch(const Tile tile, const uint first_depth) {
+    [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
+        const uint quad = load * THREADS + gl_LocalInvocationIndex;
+        const uint row = clamp_row(tile.row + quad / DEPTH_QUADS);
+        const uint depth = first_depth + quad % DEPTH_QUADS * 4;
+        const bool wanted = (LEFT_QUADS % THREADS == 0 || quad < LEFT_QUADS) && within_depth(depth);
+        next_left[load] = wanted ? hook_load_left(tile.batch, row, depth) : vec4(0.0);
+    }
+    [[unroll]] for (uint load = 0; load < RIGHT_LOADS; load++) {
+        const uint quad = load * THREADS + gl_LocalInvocationIndex;
+        const uint column = RIGHT_ALONG_DEPTH
+            ? clamp_column(tile.column + quad / DEPTH_QUADS, 1)
+            : clamp_column(tile.column + quad % COLUMN_QUADS * 4, 4);
+        const uint depth =
+            first_depth + (RIGHT_ALONG_DEPTH ? quad % DEPTH_QUADS * 4 : quad / COLUMN_QUADS);
+        const uvec2 at = RIGHT_ALONG_DEPTH ? uvec2(column, depth) : uvec2(depth, column);
+        const bool wanted =
+            (RIGHT_QUADS % THREADS == 0 || quad < RIGHT_QUADS) && within_depth(depth);
+        next_right[load] = wanted ? hook_load_right(tile.batch, at.x, at.y) : vec4(0.0);
+    }
+}
+
+// Where a column starts when the right tile runs along the depth. The four columns of a quad are
+// kept apart, so that neighbouring threads read neighbouring rows of the tile.
+uint right_column_start(const uint column_quad, const uint lane) {
+    return (lane * COLUMN_QUADS + column_quad) * PITCH;
+}
+
+void stash() {
+    [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
+        const uint quad = load * THREADS + gl_LocalInvocationIndex;
+        if (LEFT_QUADS % THREADS == 0 || quad < LEFT_QUADS) {
+            left_tile[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = next_left[load];
+        }
+    }
+    [[unroll]] for (uint load = 0; load < RIGHT_LOADS; load++) {
+        const uint quad = load * THREADS + gl_LocalInvocationIndex;
+        const uint column = quad / DEPTH_QUADS;
+        const uint place = RIGHT_ALONG_DEPTH
+            ? right_column_start(column / 4, column % 4) + quad % DEPTH_QUADS
+            : quad;
+        if (RIGHT_QUADS % THREADS == 0 || quad < RIGHT_QUADS) {
+            right_tile[place] = next_right[load];
+        }
+    }
+}
+
+void multiply(const uint down, const uint across) {
+    [[unroll]] for (uint depth_quad = 0; depth_quad < DEPTH_QUADS; depth_quad++) {
+        // blocks[quad][depth] holds four columns.
+        mat4 blocks[THREAD_QUADS];
+        [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
+            const uint column_quad = quad * THREADS_ACROSS + across;
+            mat4 block;
+            [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+                block[lane] = right_tile[RIGHT_ALONG_DEPTH
+                    ? right_column_start(column_quad, lane) + depth_quad
+                    : (depth_quad * 4 + lane) * COLUMN_QUADS + column_quad];
+            }
+            blocks[quad] = RIGHT_ALONG_DEPTH ? transpose(block) : block;
+        }
+        [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
+            const vec4 left = left_tile[(row * THREADS_DOWN + down) * PITCH + depth_quad];
+            [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
+                [[unroll]] for (uint depth = 0; depth < 4; depth++) {
+                    sums[row][quad] = fma(vec4(left[depth]), blocks[quad][depth], sums[row][quad]);
+                }
+            }
+        }
+    }
+}
+
+uint partial_sum_place(const uint row, const uint quad) {
+    return (row * THREAD_QUADS + quad) * THREADS + gl_LocalInvocationIndex;
+}
+
+void main() {
+    uint workgroup;
+    if (!begin_workgroup(workgroup)) {
+        return;
+    }
+    const Tile tile = locate_tile(workgroup);
+    const uint down = gl_LocalInvocationIndex / THREADS_ACROSS;
+    const uint across = gl_LocalInvocationIndex % THREADS_ACROSS;
+    [[unroll]] for (uint sum = 0; sum < THREAD_ROWS * THREAD_QUADS; sum++) {
+        sums[sum / THREAD_QUADS][sum % THREAD_QUADS] = vec4(0.0);
+    }
+
+    fetch(tile, tile.depth);
+    [[dont_unroll]] for (uint step = 1; step <= tile.steps; step++) {
+        stash();
+        barrier();
+        if (step < tile.steps) {
+            fetch(tile, tile.depth + step * TILE_DEPTH);
+        }
+        multiply(down, across);
+        barrier();
+    }
+
+    if (SPLITS > 1) {
+        [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
+            [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
+                publish_partial_sum(tile, partial_sum_place(row, quad), sums[row][quad]);
+            }
+        }
+        if (!arrive_last(tile)) {
+            return;
+        }
+        [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
+            [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
+                sums[row][quad] = total_of_partial_sums(tile, partial_sum_place(row, quad));
+            }
+        }
+    }
+    [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
+        [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
+            const uint result_row = tile.row + row * THREADS_DOWN + down;
+            const uint result_column = tile.column + (quad * THREADS_ACROSS + across) * 4;
+            if (within_result(result_row, result_column)) {
+                hook_store(sums[row][quad], tile.batch, result_row, result_column);
+            }
+        }
+    }
+}

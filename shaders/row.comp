@@ -1,0 +1,151 @@
+#version 460
+
+// Softmax, layer norm and RMS norm: statistics of a row, then a pass that applies them.
+//
+// A team of threads shares a row. A row that fits in the team's registers is read once; a longer
+// one, or one of symbolic length, is read again for each pass.
+
+#extension GL_KHR_shader_subgroup_shuffle : require
+
+#include "kernel.glsl"
+
+const uint SOFTMAX = 0;
+const uint LAYER_NORM = 1;
+const uint RMS_NORM = 2;
+
+layout(constant_id = 1) const uint PROGRAM = 0;
+layout(constant_id = 2) const uint TEAM = 1;
+// Neighbouring threads that are certain to be in one subgroup; at most TEAM.
+layout(constant_id = 3) const uint SHUFFLE_WIDTH = 1;
+// Octets of the row that each thread keeps in registers, or zero to keep none.
+layout(constant_id = 4) const uint KEPT = 0;
+
+uint hook_rows() { return 0; }
+uint hook_columns() { return 0; }
+float hook_epsilon() { return 0.0; }
+Octet hook_load(const uint row, const uint column) { return Octet(0.0); }
+void hook_store(const Octet values, const uint row, const uint column) {}
+
+// One half for each of the two statistics, so that the second need not wait for the first's readers.
+shared float exchange[2][THREADS / SHUFFLE_WIDTH];
+
+Octet kept[KEPT + 1];
+uint row;
+
+float combine(const float first, const float second, const bool maximum) {
+    return maximum ? max(first, second) : first + second;
+}
+
+// The sum or maximum over all lanes of the team. Every member gets the same bits.
+float reduce_team(const vec4 lanes, const bool maximum, const uint statistic) {
+    float value = combine(
+        combine(lanes.x, lanes.y, maximum), combine(lanes.z, lanes.w, maximum), maximum);
+    [[unroll]] for (uint distance = 1; distance < SHUFFLE_WIDTH; distance *= 2) {
+        value = combine(value, subgroupShuffleXor(value, distance), maximum);
+    }
+    if (TEAM > SHUFFLE_WIDTH) {
+        const uint thread = gl_LocalInvocationIndex;
+        if (thread % SHUFFLE_WIDTH == 0) {
+            exchange[statistic][thread / SHUFFLE_WIDTH] = value;
+        }
+        barrier();
+        const uint first = thread / TEAM * (TEAM / SHUFFLE_WIDTH);
+        value = exchange[statistic][first];
+        [[unroll]] for (uint other = 1; other < TEAM / SHUFFLE_WIDTH; other++) {
+            value = combine(value, exchange[statistic][first + other], maximum);
+        }
+    }
+    return value;
+}
+
+uint column_of(const uint octet) {
+    return (octet * TEAM + gl_LocalInvocationIndex % TEAM) * 8;
+}
+
+Octet load(const uint octet) {
+    return column_of(octet) < hook_columns() ? hook_load(row, column_of(octet)) : Octet(0.0);
+}
+
+// Half an octet, with `filler` in the lanes that are past the end of the row.
+vec4 masked(const vec4 values, const uint column, const float filler) {
+    const bvec4 inside = hook_columns() % 4 == 0
+        ? bvec4(column < hook_columns())
+        : lessThan(column + uvec4(0, 1, 2, 3), uvec4(hook_columns()));
+    return mix(vec4(filler), values, inside);
+}
+
+// The three passes. `center` is the row's maximum or mean, and `factor` scales the result.
+const uint FIND_CENTER = 0;
+const uint FIND_SPREAD = 1;
+const uint APPLY = 2;
+
+vec4 statistic;
+float center;
+float factor;
+
+vec4 centered(const vec4 values) {
+    return PROGRAM == SOFTMAX ? exp(values - center) : values - center;
+}
+
+void visit(const uint pass, const Octet values, const uint column) {
+    if (pass == APPLY) {
+        if (column < hook_columns()) {
+            hook_store(Octet(centered(values[0]), centered(values[1])) * factor, row, column);
+        }
+        return;
+    }
+    [[unroll]] for (uint part = 0; part < 2; part++) {
+        if (pass == FIND_SPREAD) {
+            const vec4 terms = masked(centered(values[part]), column + 4 * part, 0.0);
+            statistic += PROGRAM == SOFTMAX ? terms : terms * terms;
+        } else if (PROGRAM == SOFTMAX) {
+            statistic = max(statistic, masked(values[part], column + 4 * part, LOWEST_FLOAT));
+        } else {
+            statistic += values[part];
+        }
+    }
+}
+
+void run(const uint pass) {
+    if (KEPT > 0) {
+        [[unroll]] for (uint octet = 0; octet < KEPT; octet++) {
+            visit(pass, kept[octet], column_of(octet));
+        }
+    } else {
+        for (uint octet = 0; column_of(octet) < hook_columns(); octet++) {
+            visit(pass, hook_load(row, column_of(octet)), column_of(octet));
+        }
+    }
+}
+
+void main() {
+    uint workgroup;
+    if (!begin_workgroup(workgroup)) {
+        return;
+    }
+    // Teams past the last row repeat it, so that all threads reach the barriers.
+    const uint own_row = workgroup * (THREADS / TEAM) + gl_LocalInvocationIndex / TEAM;
+    row = min(own_row, hook_rows() - 1);
+    [[unroll]] for (uint octet = 0; octet < KEPT; octet++) {
+        kept[octet] = load(octet);
+    }
+
+    center = 0.0;
+    if (PROGRAM != RMS_NORM) {
+        statistic = vec4(PROGRAM == SOFTMAX ? LOWEST_FLOAT : 0.0);
+        run(FIND_CENTER);
+        center = reduce_team(statistic, PROGRAM == SOFTMAX, 0);
+        center = PROGRAM == SOFTMAX ? center : center / float(hook_columns());
+    }
+
+    statistic = vec4(0.0);
+    run(FIND_SPREAD);
+    const float total = reduce_team(statistic, false, 1);
+    factor = PROGRAM == SOFTMAX
+        ? 1.0 / total
+        : inversesqrt(total / float(hook_columns()) + hook_epsilon());
+
+    if (own_row == row) {
+        run(APPLY);
+    }
+}

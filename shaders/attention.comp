@@ -9,6 +9,7 @@
 #include "attention.glsl"
 
 vec4 hook_load_query(const uint head, const uint query, const uint depth) { return vec4(0.0); }
+// Keys and values past the last are zeros.
 vec4 hook_load_key(const uint head, const uint key, const uint depth) { return vec4(0.0); }
 vec4 hook_load_value(const uint head, const uint key, const uint column) { return vec4(0.0); }
 float hook_load_mask(const uint head, const uint query, const uint key) { return 0.0; }
@@ -31,7 +32,7 @@ shared float maxima[THREADS];
 void load_keys_and_values(const uint head, const uint first_key) {
     [[unroll]] for (uint start = 0; start < TILE_KEYS * DEPTH_QUADS; start += THREADS) {
         const uint quad = start + gl_LocalInvocationIndex;
-        const uint key = min(first_key + quad / DEPTH_QUADS, hook_keys() - 1);
+        const uint key = first_key + quad / DEPTH_QUADS;
         const vec4 loaded = hook_load_key(head, key, quad % DEPTH_QUADS * 4);
         if (quad < TILE_KEYS * DEPTH_QUADS) {
             keys[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = loaded;
@@ -40,8 +41,7 @@ void load_keys_and_values(const uint head, const uint first_key) {
     [[unroll]] for (uint start = 0; start < TILE_KEYS * WIDTH_QUADS; start += THREADS) {
         const uint quad = start + gl_LocalInvocationIndex;
         const uint key = first_key + quad / WIDTH_QUADS;
-        const vec4 loaded =
-            key < hook_keys() ? hook_load_value(head, key, quad % WIDTH_QUADS * 4) : vec4(0.0);
+        const vec4 loaded = hook_load_value(head, key, quad % WIDTH_QUADS * 4);
         if (quad < TILE_KEYS * WIDTH_QUADS) {
             values[quad] = loaded;
         }
@@ -76,7 +76,7 @@ void main() {
         vec4 products[MEMBER_KEYS];
         [[unroll]] for (uint own = 0; own < MEMBER_KEYS; own++) {
             const uint key = first_key + own * TEAM + member;
-            scores[own] = hook_load_mask(head, query, min(key, hook_keys() - 1));
+            scores[own] = hook_load_mask(head, query, key);
             products[own] = vec4(0.0);
         }
         load_keys_and_values(head, first_key);
@@ -125,7 +125,7 @@ void main() {
     [[unroll]] for (uint own = 0; own < MEMBER_QUADS; own++) {
         const uint quad = own * TEAM + member;
         if (first_query + row == query && quad < WIDTH_QUADS) {
-            hook_store(sums[own] * normalizer(total), head, query, quad * 4);
+            hook_store(normalized(sums[own], total), head, query, quad * 4);
         }
     }
 }

@@ -14,6 +14,7 @@
 #include "attention.glsl"
 
 uvec4 hook_load_query(const uint head, const uint query, const uint depth) { return uvec4(0); }
+// Keys and values past the last are zeros.
 uvec4 hook_load_key(const uint head, const uint key, const uint depth) { return uvec4(0); }
 uvec4 hook_load_value(const uint head, const uint key, const uint column) { return uvec4(0); }
 Octet hook_load_mask(const uint head, const uint query, const uint key) { return Octet(0.0); }
@@ -65,15 +66,13 @@ void fetch(const uint first_key) {
         const uint vector = load * THREADS + gl_LocalInvocationIndex;
         const uint key = first_key + vector / DEPTH_VECTORS;
         const uint depth = vector % DEPTH_VECTORS * 8;
-        const bool wanted = key < hook_keys() && depth < hook_depth();
-        next_keys[load] = wanted ? hook_load_key(head, key, depth) : uvec4(0);
+        next_keys[load] = hook_load_key(head, key, depth);
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
         const uint vector = load * THREADS + gl_LocalInvocationIndex;
         const uint key = first_key + vector / WIDTH_VECTORS;
         const uint column = vector % WIDTH_VECTORS * 8;
-        const bool wanted = key < hook_keys() && column < hook_width();
-        next_values[load] = wanted ? hook_load_value(head, key, column) : uvec4(0);
+        next_values[load] = hook_load_value(head, key, column);
     }
 }
 
@@ -98,7 +97,7 @@ void load_queries() {
         const uint vector = start + gl_SubgroupInvocationID;
         const uint query = clamp_query(first_query + vector / DEPTH_VECTORS);
         const uint depth = vector % DEPTH_VECTORS * 8;
-        const uvec4 loaded = depth < hook_depth() ? hook_load_query(head, query, depth) : uvec4(0);
+        const uvec4 loaded = hook_load_query(head, query, depth);
         if (FRAGMENT_ROWS * DEPTH_VECTORS % SUBGROUP_SIZE == 0
             || vector < FRAGMENT_ROWS * DEPTH_VECTORS) {
             scratch[own + vector / DEPTH_VECTORS * KEY_PITCH + vector % DEPTH_VECTORS] = loaded;
@@ -193,8 +192,6 @@ void store_result() {
         total += subgroupShuffleXor(total, distance);
     }
     subgroupBarrier();
-    scale_rows(normalizer(total));
-    subgroupBarrier();
     [[unroll]] for (uint j = 0; j < WIDTH_FRAGMENTS; j++) {
         coopMatStore(sums[j], scratch, own + j * FRAGMENT_COLUMNS / 4, RESULT_PITCH, ROW_MAJOR);
     }
@@ -202,8 +199,10 @@ void store_result() {
     [[unroll]] for (uint start = 0; start < FRAGMENT_ROWS * WIDTH_VECTORS; start += SUBGROUP_SIZE) {
         const uint line = (start + gl_SubgroupInvocationID) / WIDTH_VECTORS;
         const uint column = (start + gl_SubgroupInvocationID) % WIDTH_VECTORS * 8;
-        if (line < FRAGMENT_ROWS && first_query + line < hook_queries() && column < hook_width()) {
-            const Octet values = read_octet(own + line * RESULT_PITCH + column / 4);
+        const float weight = subgroupShuffle(total, line % FRAGMENT_ROWS);
+        if (line < FRAGMENT_ROWS && first_query + line < hook_queries()) {
+            const Octet sum = read_octet(own + line * RESULT_PITCH + column / 4);
+            const Octet values = Octet(normalized(sum[0], weight), normalized(sum[1], weight));
             hook_store(values, head, first_query + line, column);
         }
     }
@@ -230,7 +229,7 @@ void main() {
     [[dont_unroll]] for (uint first_key = 0; first_key < hook_keys(); first_key += TILE_KEYS) {
         Octet mask[MEMBER_OCTETS];
         [[unroll]] for (uint octet = 0; octet < MEMBER_OCTETS; octet++) {
-            const uint key = min(first_key + key_of(octet), (hook_keys() - 1) / 8 * 8);
+            const uint key = first_key + key_of(octet);
             mask[octet] = hook_load_mask(head, clamp_query(first_query + row), key);
         }
         barrier();

@@ -41,20 +41,19 @@ void fetch(const Tile tile, const uint first_depth) {
         const uint quad = load * THREADS + gl_LocalInvocationIndex;
         const uint row = clamp_row(tile.row + quad / DEPTH_QUADS);
         const uint depth = first_depth + quad % DEPTH_QUADS * 4;
-        const bool wanted = (LEFT_QUADS % THREADS == 0 || quad < LEFT_QUADS) && within_depth(depth);
-        next_left[load] = wanted ? hook_load_left(tile.batch, row, depth) : vec4(0.0);
+        if (LEFT_QUADS % THREADS == 0 || quad < LEFT_QUADS) {
+            next_left[load] = hook_load_left(tile.batch, row, depth);
+        }
     }
     [[unroll]] for (uint load = 0; load < RIGHT_LOADS; load++) {
         const uint quad = load * THREADS + gl_LocalInvocationIndex;
-        const uint column = RIGHT_ALONG_DEPTH
-            ? clamp_column(tile.column + quad / DEPTH_QUADS, 1)
-            : clamp_column(tile.column + quad % COLUMN_QUADS * 4, 4);
-        const uint depth =
-            first_depth + (RIGHT_ALONG_DEPTH ? quad % DEPTH_QUADS * 4 : quad / COLUMN_QUADS);
-        const uvec2 at = RIGHT_ALONG_DEPTH ? uvec2(column, depth) : uvec2(depth, column);
-        const bool wanted =
-            (RIGHT_QUADS % THREADS == 0 || quad < RIGHT_QUADS) && within_depth(depth);
-        next_right[load] = wanted ? hook_load_right(tile.batch, at.x, at.y) : vec4(0.0);
+        const uvec2 at = RIGHT_ALONG_DEPTH
+            ? uvec2(clamp_column(tile.column + quad / DEPTH_QUADS),
+                    first_depth + quad % DEPTH_QUADS * 4)
+            : uvec2(first_depth + quad / COLUMN_QUADS, tile.column + quad % COLUMN_QUADS * 4);
+        if (RIGHT_QUADS % THREADS == 0 || quad < RIGHT_QUADS) {
+            next_right[load] = hook_load_right(tile.batch, at.x, at.y);
+        }
     }
 }
 
@@ -154,7 +153,7 @@ void main() {
         [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
             const uint result_row = tile.row + row * THREADS_DOWN + down;
             const uint result_column = tile.column + (quad * THREADS_ACROSS + across) * 4;
-            if (within_result(result_row, result_column)) {
+            if (result_row < hook_rows()) {
                 hook_store(sums[row][quad], tile.batch, result_row, result_column);
             }
         }

@@ -84,19 +84,20 @@ void fetch(const Tile tile, const uint first_depth) {
     [[unroll]] for (uint load = 0; load < RIGHT_LOADS; load++) {
         const uint line = load * RIGHT_SPACING + thread / RIGHT_VECTORS;
         const uint lane = thread % RIGHT_VECTORS * 8;
-        const uint depth = first_depth + (RIGHT_ALONG_DEPTH ? lane : line);
         const uvec2 at = RIGHT_ALONG_DEPTH
-            ? uvec2(clamp_column(tile.column + line, 1), depth)
-            : uvec2(depth, clamp_column(tile.column + lane, 8));
-        const bool wanted = within(line, RIGHT_LINES, RIGHT_SPACING) && within_depth(depth);
-        next_right[load] = wanted ? hook_load_right(tile.batch, at.x, at.y) : uvec4(0);
+            ? uvec2(clamp_column(tile.column + line), first_depth + lane)
+            : uvec2(first_depth + line, tile.column + lane);
+        if (within(line, RIGHT_LINES, RIGHT_SPACING)) {
+            next_right[load] = hook_load_right(tile.batch, at.x, at.y);
+        }
     }
     [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
         const uint line = load * LEFT_SPACING + thread / LEFT_VECTORS;
         const uint row = clamp_row(tile.row + line);
         const uint depth = first_depth + thread % LEFT_VECTORS * 8;
-        const bool wanted = within(line, TILE_ROWS, LEFT_SPACING) && within_depth(depth);
-        next_left[load] = wanted ? hook_load_left(tile.batch, row, depth) : uvec4(0);
+        if (within(line, TILE_ROWS, LEFT_SPACING)) {
+            next_left[load] = hook_load_left(tile.batch, row, depth);
+        }
     }
 }
 
@@ -175,7 +176,7 @@ uint partial_sum_place(const uint band, const uint turn, const uint part) {
 }
 
 void load_addends(const Tile tile, const uint band) {
-    const uint column = clamp_column(tile.column + tile_column(), 8);
+    const uint column = tile.column + tile_column();
     [[unroll]] for (uint turn = 0; turn < BAND_STORES; turn++) {
         const uint row = clamp_row(tile.row + tile_row(band, turn));
         addends[turn] = hook_load_addends(tile.batch, row, column);
@@ -185,7 +186,7 @@ void load_addends(const Tile tile, const uint band) {
 void store(const Tile tile, const uint band, const uint turn, const Octet values) {
     const uint row = tile.row + tile_row(band, turn);
     const uint column = tile.column + tile_column();
-    if (within_result(row, column)) {
+    if (row < hook_rows()) {
         hook_store(values, addends[turn], tile.batch, row, column);
     }
 }

@@ -62,10 +62,6 @@ uint column_of(const uint octet) {
     return (octet * TEAM + gl_LocalInvocationIndex % TEAM) * 8;
 }
 
-Octet load(const uint octet) {
-    return column_of(octet) < hook_columns() ? hook_load(row, column_of(octet)) : Octet(0.0);
-}
-
 // Half an octet, with `filler` in the lanes that are past the end of the row.
 vec4 masked(const vec4 values, const uint column, const float filler) {
     const bvec4 inside = hook_columns() % 4 == 0
@@ -89,9 +85,7 @@ vec4 centered(const vec4 values) {
 
 void visit(const uint pass, const Octet values, const uint column) {
     if (pass == APPLY) {
-        if (column < hook_columns()) {
-            hook_store(Octet(centered(values[0]), centered(values[1])) * factor, row, column);
-        }
+        hook_store(Octet(centered(values[0]), centered(values[1])) * factor, row, column);
         return;
     }
     [[unroll]] for (uint part = 0; part < 2; part++) {
@@ -127,7 +121,7 @@ void main() {
     const uint own_row = workgroup * (THREADS / TEAM) + gl_LocalInvocationIndex / TEAM;
     row = min(own_row, hook_rows() - 1);
     [[unroll]] for (uint octet = 0; octet < KEPT; octet++) {
-        kept[octet] = load(octet);
+        kept[octet] = hook_load(row, column_of(octet));
     }
 
     center = 0.0;

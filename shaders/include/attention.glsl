@@ -9,11 +9,11 @@ layout(constant_id = 2) const uint TILE_KEYS = 32;
 // The length of a query or key, and of a value, rounded up to what the kernel's loops step by.
 layout(constant_id = 3) const uint PADDED_DEPTH = 64;
 layout(constant_id = 4) const uint PADDED_WIDTH = 64;
+// Whether a row whose weights are NaN, as when its every key is masked, gives zeros.
+layout(constant_id = 5) const bool ZERO_NAN_ROWS = false;
 
 uint hook_queries() { return 0; }
 uint hook_keys() { return 0; }
-uint hook_depth() { return 0; }
-uint hook_width() { return 0; }
 float hook_scale() { return 0.0; }
 
 void locate_queries(const uint workgroup, out uint head, out uint first_query) {
@@ -31,7 +31,8 @@ uint clamp_query(const uint query) {
 // masked gets weights of zero and not NaN.
 #define INITIAL_MAXIMUM LOWEST_FLOAT
 
-// With no keys at all the result is an empty sum.
-float normalizer(const float total) {
-    return hook_keys() == 0 ? 0.0 : 1.0 / total;
+// Divides weighted values by their row's total weight. With no keys the result is an empty sum.
+vec4 normalized(const vec4 sums, const float total) {
+    const bool empty = hook_keys() == 0 || (ZERO_NAN_ROWS && (isnan(total) || total == 0.0));
+    return empty ? vec4(0.0) : sums * (1.0 / total);
 }

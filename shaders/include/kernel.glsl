@@ -5,9 +5,9 @@
 // operators. A size hook becomes a constant where the size is static, and reads an argument where
 // it is symbolic. Hook parameters are `const` so that they arrive as values.
 //
-// Hooks move several lanes that are neighbours along their last coordinate. The caller passes a
-// first lane that is in range and a multiple of the lane count; lanes past the end of that axis
-// load as zero and are not stored.
+// Hooks move several lanes that are neighbours along their last coordinate. The first lane is a
+// multiple of the lane count. Lanes past the end of that axis load as zero and are not stored; the
+// caller keeps the other coordinates in range.
 
 #extension GL_EXT_control_flow_attributes : require
 

@@ -4,8 +4,41 @@
 const float INFINITE = uintBitsToFloat(0x7f800000u);
 const float NOT_A_NUMBER = uintBitsToFloat(0x7fc00000u);
 
-// Absolute error below 2e-7. Near zero, where that would be a large relative error, the Taylor
-// series takes over from formula 7.1.26 of Abramowitz and Stegun.
+// The built-in may be 2.5 units out, so that 6 / 3 floors to 1. One Newton step corrects it.
+float math_divide(const float dividend, const float divisor) {
+    precise float quotient = dividend / divisor;
+    precise float remainder = fma(-quotient, divisor, dividend);
+    const float corrected = fma(remainder, 1.0 / divisor, quotient);
+    return isnan(corrected) || isinf(corrected) || quotient == 0.0 ? quotient : corrected;
+}
+
+// As C's `fmodf`: long division, whose every subtraction is exact.
+float math_remainder(const float dividend, const float divisor) {
+    if (isnan(dividend) || isinf(dividend) || isnan(divisor) || divisor == 0.0) {
+        return NOT_A_NUMBER;
+    }
+    precise float rest = abs(dividend);
+    const uint size = floatBitsToUint(abs(divisor));
+    const int digits = int(floatBitsToUint(rest) >> 23) - int(size >> 23);
+    for (int digit = digits; digit >= 0; digit--) {
+        const float multiple = uintBitsToFloat(size + (uint(digit) << 23));
+        rest -= rest >= multiple ? multiple : 0.0;
+    }
+    return floatBitsToInt(dividend) < 0 ? -rest : rest;
+}
+
+// 1 - erf(|x|), to within 2e-7: formula 7.1.26 of Abramowitz and Stegun.
+float erf_tail(const float x) {
+    const float t = 1.0 / (1.0 + 0.3275911 * abs(x));
+    float tail = 1.061405429;
+    tail = tail * t - 1.453152027;
+    tail = tail * t + 1.421413741;
+    tail = tail * t - 0.284496736;
+    tail = tail * t + 0.254829592;
+    return tail * t * exp2(x * x * -1.4426950409);
+}
+
+// Near zero the tail's error would be a large part of the result, so the Taylor series takes over.
 float math_erf(const float x) {
     const float square = x * x;
     float series = -1.0 / 42.0;
@@ -13,14 +46,37 @@ float math_erf(const float x) {
     series = series * square - 1.0 / 3.0;
     series = (series * square + 1.0) * x * 1.1283791671;
 
-    const float t = 1.0 / (1.0 + 0.3275911 * abs(x));
-    float tail = 1.061405429;
-    tail = tail * t - 1.453152027;
-    tail = tail * t + 1.421413741;
-    tail = tail * t - 0.284496736;
-    tail = tail * t + 0.254829592;
-    const float magnitude = 1.0 - tail * t * exp2(square * -1.4426950409);
+    const float magnitude = 1.0 - erf_tail(x);
     return square < 0.0625 ? series : (x < 0.0 ? -magnitude : magnitude);
+}
+
+float math_gelu(const float x) {
+    const float below = 0.5 * erf_tail(x * 0.7071067812);
+    return x * (x < 0.0 ? below : 1.0 - below);
+}
+
+float math_sigmoid(const float x) {
+    return 1.0 / (1.0 + exp(-x));
+}
+
+// (1 + tanh(y)) / 2 is the sigmoid of 2y.
+float math_gelu_tanh(const float x) {
+    return x * math_sigmoid(1.5957691216 * (x + 0.044715 * x * x * x));
+}
+
+// The built-in may be 4096 units out. The argument is brought below tan(pi / 8), where eight terms
+// of the Taylor series are enough.
+float math_atan(const float x) {
+    const float size = abs(x);
+    const bool steep = size > 2.4142135624;
+    const bool shallow = size < 0.4142135624;
+    const float reduced = shallow ? size : (steep ? -1.0 / size : (size - 1.0) / (size + 1.0));
+    float series = 0.0;
+    [[unroll]] for (int power = 15; power > 0; power -= 2) {
+        series = 1.0 / float(power) - series * reduced * reduced;
+    }
+    const float angle = series * reduced + (shallow ? 0.0 : (steep ? 1.5707963268 : 0.7853981634));
+    return x < 0.0 ? -angle : angle;
 }
 
 // The built-in divides two exponentials on some drivers, which is NaN for a large argument.
@@ -51,7 +107,17 @@ float math_pow(const float base, const float exponent) {
     const bool whole = floor(exponent) == exponent;
     const bool odd = whole && fract(exponent * 0.5) == 0.5;
     const float size = abs(base);
-    const float magnitude = size == 1.0 && !isnan(exponent) ? 1.0 : exp(exponent * math_log(size));
+    float magnitude = size == 1.0 && !isnan(exponent) ? 1.0 : exp(exponent * math_log(size));
+    // Small whole powers are multiplied out, so that 3 squared is exactly 9.
+    if (whole && abs(exponent) < 32.0) {
+        float power = size;
+        magnitude = 1.0;
+        [[unroll]] for (uint bit = 1; bit < 32; bit *= 2) {
+            magnitude *= (uint(abs(exponent)) & bit) == 0 ? 1.0 : power;
+            power *= power;
+        }
+        magnitude = exponent < 0.0 ? 1.0 / magnitude : magnitude;
+    }
     const float result = odd && floatBitsToInt(base) < 0 ? -magnitude : magnitude;
     const bool undefined = base < 0.0 && !whole && !isinf(base);
     return exponent == 0.0 || base == 1.0 ? 1.0 : (undefined ? NOT_A_NUMBER : result);
@@ -106,6 +172,11 @@ float math_round_to_bf16(const float x) {
 }
 
 void mention_math_library() {
+    math_divide(0.0, 0.0);
+    math_remainder(0.0, 0.0);
+    math_gelu(0.0);
+    math_gelu_tanh(0.0);
+    math_atan(0.0);
     math_erf(0.0);
     math_tanh(0.0);
     math_pow(0.0, 0.0);

@@ -13,8 +13,6 @@ layout(constant_id = 3) const uint TILE_DEPTH = 32;
 layout(constant_id = 4) const uint SPLITS = 1;
 // Whether the right hook's lanes run along the depth. If not, they run along the columns.
 layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
-// Whether the steps of all splits cover the depth exactly, so that loads need no check.
-layout(constant_id = 6) const bool EXACT_DEPTH = false;
 
 uint hook_batches() { return 0; }
 uint hook_rows() { return 0; }
@@ -50,23 +48,14 @@ Tile locate_tile(const uint workgroup) {
     return tile;
 }
 
-bool within_depth(const uint depth) {
-    return EXACT_DEPTH || depth < hook_depth();
-}
-
 // Loads past the last row or column repeat it instead of branching: their sums are never stored.
+// Both operand hooks give zeros past the end of the depth.
 uint clamp_row(const uint row) {
     return min(row, hook_rows() - 1);
 }
 
-uint clamp_column(const uint column, const uint lanes) {
-    return hook_columns() % TILE_COLUMNS == 0
-        ? column
-        : min(column, (hook_columns() - 1) / lanes * lanes);
-}
-
-bool within_result(const uint row, const uint column) {
-    return row < hook_rows() && (hook_columns() % TILE_COLUMNS == 0 || column < hook_columns());
+uint clamp_column(const uint column) {
+    return min(column, hook_columns() - 1);
 }
 
 // Split-K. Each workgroup publishes its partial sums, and the last to arrive adds them all in the

@@ -5,9 +5,10 @@ use std::ffi::{CStr, FromBytesUntilNulError};
 use std::fmt;
 
 use ash::{amd, ext, khr, nv, vk};
+use tachylite_ir::Result;
 
-use super::instance::{Instance, offers};
-use crate::error::{During, Result, VulkanError};
+use super::instance::{Instance, no_driver, offers};
+use super::outcome::During;
 
 /// What sort of hardware a device is. Better kinds sort first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +71,8 @@ pub(crate) struct Hardware {
     pub float64: bool,
     /// Whether converting to f16 is known to round to nearest. Vulkan also allows truncating.
     pub rounds_to_f16: bool,
+    /// Whether a kernel can ask that infinities, NaNs and signed zeros be respected.
+    pub preserves_nan: bool,
     /// Present if f16 cooperative matrices are, with subgroups of exactly `subgroup_size`.
     pub fragment: Option<Fragment>,
     pub subgroup_size: u32,
@@ -119,7 +122,7 @@ impl Adapter {
         let mut seen = std::collections::HashSet::new();
         adapters.retain(|adapter| adapter.uuid.is_none_or(|uuid| seen.insert(uuid)));
         if adapters.is_empty() {
-            return Err(VulkanError::NoDriver);
+            return Err(no_driver());
         }
         Ok(adapters)
     }
@@ -237,6 +240,7 @@ impl Adapter {
             int64: features.shader_int64 == vk::TRUE,
             float64: features.shader_float64 == vk::TRUE,
             rounds_to_f16: properties_12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
+            preserves_nan: properties_12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
             fragment: match cooperative.contains(&vk::FALSE) {
                 true => None,
                 false => self.best_fragment(subgroup_size)?,

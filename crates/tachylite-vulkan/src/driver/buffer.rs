@@ -5,9 +5,10 @@ use std::sync::Arc;
 use ash::vk;
 use gpu_allocator::MemoryLocation;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
+use tachylite_ir::{Result, error};
 
 use super::device::Device;
-use crate::error::{During, Result, VulkanError};
+use super::outcome::During;
 
 pub(crate) struct Buffer {
     device: Arc<Device>,
@@ -32,15 +33,14 @@ impl Buffer {
         purpose: &'static str,
         location: MemoryLocation,
     ) -> Result<Self> {
-        let refuse = |reason| VulkanError::OutOfMemory {
-            bytes,
-            purpose,
-            reason,
+        let refuse = |reason: String| {
+            let name = &device.adapter.info.name;
+            error!(OutOfMemory, "{name} has no room for {bytes} bytes of {purpose}: {reason}")
         };
         let limit = device.adapter.hardware.allocation_bytes;
         if bytes > limit {
             return Err(refuse(format!(
-                "the device's limit for one allocation is {limit}"
+                "one allocation can have at most {limit}"
             )));
         }
         let info = vk::BufferCreateInfo::default()

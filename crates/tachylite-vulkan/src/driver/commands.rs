@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk;
+use tachylite_ir::{Result, bail};
 
 use super::adapter::DeviceKind;
 use super::buffer::Buffer;
 use super::device::Device;
 use super::pipeline::Pipeline;
-use crate::error::{During, Result, VulkanError};
+use super::outcome::During;
 
 /// How long to poll a fence before sleeping on it. Waking from sleep takes about 0.1 ms, which is
 /// no longer worth a core once a run has taken this long.
@@ -224,6 +225,13 @@ impl Recorder<'_> {
         }
     }
 
+    /// Fills a whole buffer with zeros.
+    pub fn clear(&mut self, target: &Buffer) {
+        let (device, buffer) = self.parts();
+        // SAFETY: the buffer is recording.
+        unsafe { device.cmd_fill_buffer(buffer, target.raw, 0, vk::WHOLE_SIZE, 0) };
+    }
+
     /// Launches a kernel. The grid is folded as `begin_workgroup` in the shaders expects.
     pub fn dispatch(&mut self, pipeline: &Pipeline, arguments: &[u32], workgroups: u32) {
         let owner = &self.commands.device;
@@ -269,9 +277,7 @@ impl Timestamps {
     pub fn new(device: &Arc<Device>, count: u32) -> Result<Self> {
         let Some((nanoseconds_per_tick, mask)) = device.adapter.hardware.timestamps else {
             let name = &device.adapter.info.name;
-            return Err(VulkanError::Unsupported(format!(
-                "{name} has no timestamps to profile with"
-            )));
+            bail!(Unsupported, "{name} has no timestamps to profile with");
         };
         let info = vk::QueryPoolCreateInfo::default()
             .query_type(vk::QueryType::TIMESTAMP)

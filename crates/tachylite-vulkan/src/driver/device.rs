@@ -7,10 +7,11 @@ use ash::{ext, khr, vk};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use parking_lot::Mutex;
+use tachylite_ir::{Result, error};
 
 use super::adapter::Adapter;
 use super::pipeline::PUSH_CONSTANT_WORDS;
-use crate::error::{During, Result, VulkanError};
+use super::outcome::During;
 
 const MEBIBYTE: u64 = 1 << 20;
 
@@ -32,11 +33,9 @@ pub(super) struct RawDevice {
 impl Device {
     /// Opens a device with exactly the features that `adapter.hardware` lists.
     pub fn open(adapter: Adapter) -> Result<Arc<Self>> {
+        let unusable = |reason: &str| error!(Device, "{} cannot be used: {reason}", adapter.info.name);
         if let Some(reason) = &adapter.info.unusable {
-            return Err(VulkanError::UnusableDevice {
-                name: adapter.info.name.clone(),
-                reason: reason.clone(),
-            });
+            return Err(unusable(reason));
         }
         let raw = RawDevice::create(&adapter)?;
         // SAFETY: the device was created with one queue of this family.
@@ -51,10 +50,7 @@ impl Device {
             allocation_sizes: AllocationSizes::new(32 * MEBIBYTE, 16 * MEBIBYTE)
                 .with_max_device_memblock_size(128 * MEBIBYTE),
         })
-        .map_err(|error| VulkanError::UnusableDevice {
-            name: adapter.info.name.clone(),
-            reason: error.to_string(),
-        })?;
+        .map_err(|error| unusable(&error.to_string()))?;
         Ok(Arc::new(Self {
             adapter,
             queue: Mutex::new(queue),

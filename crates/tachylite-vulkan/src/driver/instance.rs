@@ -8,8 +8,9 @@ use std::sync::OnceLock;
 
 use ash::{ext, khr, vk};
 use parking_lot::Mutex;
+use tachylite_ir::{Error, Result, bail, error};
 
-use crate::error::{During, Result, VulkanError};
+use super::outcome::During;
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
@@ -34,7 +35,7 @@ impl Instance {
     fn create(validated: bool) -> Result<Self> {
         // SAFETY: this opens the system's Vulkan loader, which is never closed again.
         let entry = unsafe { ash::Entry::load() }
-            .map_err(|error| VulkanError::NoLoader(error.to_string()))?;
+            .map_err(|error| error!(Device, "the Vulkan loader could not be opened: {error}"))?;
         // SAFETY: the call has no preconditions.
         let offered = unsafe { entry.enumerate_instance_extension_properties(None) }
             .during("vkEnumerateInstanceExtensionProperties")?;
@@ -61,8 +62,8 @@ impl Instance {
             .enabled_extension_names(&extensions);
         // SAFETY: `info` and everything it points to outlive the call.
         let raw = match unsafe { entry.create_instance(&info, None) } {
-            Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(VulkanError::NoDriver),
-            Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => Err(VulkanError::NoValidationLayer),
+            Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(no_driver()),
+            Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => Err(error!(Device, "validation is on, but the layer {VALIDATION_LAYER:?} could not be loaded")),
             created => created.during("vkCreateInstance"),
         }?;
 
@@ -89,10 +90,14 @@ impl Instance {
     /// Fails if the validation layer has objected to anything so far.
     pub fn check_validation(&self) -> Result<()> {
         match self.validated.then(|| COMPLAINT.lock().clone()) {
-            Some(Some(complaint)) => Err(VulkanError::Validation(complaint)),
+            Some(Some(complaint)) => bail!(Internal, "Vulkan validation failed: {complaint}"),
             _ => Ok(()),
         }
     }
+}
+
+pub(super) fn no_driver() -> Error {
+    error!(Device, "the Vulkan loader found no driver with a device")
 }
 
 pub(super) fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {

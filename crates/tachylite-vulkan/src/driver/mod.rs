@@ -8,6 +8,7 @@ mod buffer;
 mod commands;
 mod device;
 mod instance;
+mod outcome;
 mod pipeline;
 mod pipeline_files;
 mod transfer;

@@ -7,10 +7,11 @@ use std::sync::{Arc, Weak};
 use ash::vk;
 use parking_lot::Mutex;
 use rayon::prelude::*;
+use tachylite_ir::Result;
 
 use super::device::Device;
 use super::pipeline_files::PipelineFiles;
-use crate::error::{During, Result};
+use super::outcome::During;
 
 /// The 128 bytes of push constants that every device has.
 pub(crate) const PUSH_CONSTANT_WORDS: usize = 32;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tachylite_ir::Result;
 
 use super::buffer::{Buffer, StagingBuffer};
 use super::commands::Commands;
 use super::device::Device;
-use crate::error::Result;
 
 /// Large enough that a submission is a small part of a chunk's time, and small enough that every
 /// thread that loads weights can have one.
@@ -31,18 +31,26 @@ impl Transfers {
         }
     }
 
-    /// A new buffer that holds `bytes`.
-    pub fn upload(&self, bytes: &[u8], purpose: &'static str) -> Result<Buffer> {
-        let buffer = Buffer::new(&self.device, bytes.len() as u64, purpose)?;
+    pub fn clear(&self, buffer: &Buffer) -> Result<()> {
+        self.with_channel(|channel| {
+            channel.commands.record(|recorder| {
+                recorder.clear(buffer);
+                Ok(())
+            })?;
+            channel.commands.run()
+        })
+    }
+
+    /// Copies `bytes` to the start of `buffer`.
+    pub fn upload(&self, bytes: &[u8], buffer: &Buffer) -> Result<()> {
         self.with_channel(|channel| {
             for (offset, chunk) in (0..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
                 channel.staging.contents()[..chunk.len()].copy_from_slice(chunk);
                 let staging = (channel.staging.buffer(), 0);
-                copy(&mut channel.commands, staging, (&buffer, offset), chunk)?;
+                copy(&mut channel.commands, staging, (buffer, offset), chunk)?;
             }
             Ok(())
-        })?;
-        Ok(buffer)
+        })
     }
 
     /// Fills `bytes` from the start of `buffer`.

@@ -1,0 +1,189 @@
+//! Matrix products and convolutions, both seen as `[batch, rows, depth] x [batch, depth, columns]`.
+//!
+//! For a convolution the batch is the group, a row is an output pixel, a column is an output channel
+//! of the group, and the depth runs over the window's taps and then the group's input channels. The
+//! left matrix is never built: reading it finds the input pixel under a tap.
+
+use tachylite_ir::{
+    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, Shape, Window, ensure,
+};
+
+use super::{Job, groups, is_adjacent_along, regroup};
+use crate::link::{Emitter, Epilogue, Form, Id, Point};
+
+/// The channels of a picture. They are padded by one, so that a vector holds whole taps.
+const COLOURS: usize = 3;
+
+pub(super) struct Contraction {
+    pub batches: Dim,
+    pub rows: Dim,
+    pub columns: Dim,
+    pub depth: Dim,
+    /// Whether the right operand is read at (batch, column, depth), and not (batch, depth, column).
+    pub right_along_depth: bool,
+    /// The rearranged weight that `right` loads, if any.
+    pub weight: Option<Constant>,
+    pub epilogue: Epilogue,
+    left: Expr,
+    right: Expr,
+    /// Present for a convolution. Its weights and its result then have no batch axis: the groups lie
+    /// one after the other along their channels.
+    image: Option<Image>,
+}
+
+struct Image {
+    /// Empty if each output pixel reads only the input pixel at its own place.
+    windows: Vec<Window>,
+    input: Shape,
+    /// The result's batch and spatial axes.
+    pixels: Vec<Dim>,
+    /// The input channels of a group, and how much of the depth each tap takes.
+    channels: Dim,
+    tap_depth: Dim,
+}
+
+impl Contraction {
+    pub fn matmul(job: Job) -> Self {
+        let (left, right) = (&job.fused.operands[0], &job.fused.operands[1]);
+        let shape = &job.fused.shape;
+        let (last, batch_axes) = (shape.len() - 1, right.shape.len() - 2);
+        // If the right operand has no batch, the left's is just more rows.
+        let result_groups = groups([0..batch_axes, batch_axes..last, last..last + 1]);
+        let (depth_axis, column_axis) = (batch_axes..batch_axes + 1, batch_axes + 1..batch_axes + 2);
+        let right_along_depth = !is_adjacent_along(&right.expr, batch_axes + 1)
+            && is_adjacent_along(&right.expr, batch_axes);
+        let right_groups = match right_along_depth {
+            true => groups([0..batch_axes, column_axis, depth_axis]),
+            false => groups([0..batch_axes, depth_axis, column_axis]),
+        };
+        Self {
+            batches: shape[..batch_axes].iter().product(),
+            rows: shape[batch_axes..last].iter().product(),
+            columns: shape[last].clone(),
+            depth: left.shape[last].clone(),
+            right_along_depth,
+            weight: None,
+            epilogue: Epilogue::new(job.fused, &result_groups),
+            left: regroup(left, &result_groups),
+            right: regroup(right, &right_groups),
+            image: None,
+        }
+    }
+
+    pub fn conv(job: Job, conv: &Conv) -> Result<Self> {
+        ensure!(
+            conv.layout == ConvLayout::ChannelsLast,
+            Internal,
+            "a convolution was not made channels-last"
+        );
+        let (input, mut weights) = (&job.fused.operands[0], job.fused.operands[1].clone());
+        let shape = &job.fused.shape;
+        let last = shape.len() - 1;
+        let channels = weights.shape[last].clone();
+
+        let mut weight = None;
+        if channels == COLOURS as i64
+            && conv.accumulator == DType::F32
+            && let Some(original) = job.weight(&weights)
+        {
+            let mut padding = vec![Padding::NONE; last + 1];
+            padding[last].after = Dim::ONE;
+            let value = Scalar::from_bits(original.dtype(), 0);
+            let padded;
+            (padded, weights) = job.rearrange(original, Op::Pad { padding, value })?;
+            weight = Some(padded);
+        }
+
+        let pixels_then_channels = groups([0..last, last..last + 1]);
+        let is_pointwise = conv.windows.iter().all(|window| *window == Window::UNIT);
+        let (left, windows, pixels) = match is_pointwise {
+            true => {
+                let pixels = vec![shape[..last].iter().product()];
+                (regroup(input, &pixels_then_channels), Vec::new(), pixels)
+            }
+            false => (input.expr.clone(), conv.windows.clone(), shape[..last].to_vec()),
+        };
+        Ok(Self {
+            batches: conv.groups.into(),
+            rows: pixels.iter().product(),
+            columns: shape[last].div_floor(conv.groups),
+            depth: weights.shape[1..].iter().product(),
+            right_along_depth: true,
+            weight,
+            epilogue: Epilogue::new(job.fused, &pixels_then_channels),
+            left,
+            right: regroup(&weights, &groups([0..1, 1..last + 1])),
+            image: Some(Image {
+                windows,
+                input: input.shape.clone(),
+                pixels,
+                channels,
+                tap_depth: weights.shape[last].clone(),
+            }),
+        })
+    }
+
+    /// The left operand at (batch, row, depth). The shader covers the depth in steps of `tile`.
+    pub fn left<'e>(&self, emitter: &'e Emitter<'e>, point: Point<'e>, tile: usize, form: Form) -> Vec<Id> {
+        let grain = self.image.as_ref().map_or(&self.depth, |image| &image.tap_depth);
+        let mut runs = point.runs(&self.depth, grain, tile);
+        let pitch = runs[0].lanes;
+        if let Some(image) = &self.image {
+            runs = runs.iter().map(|run| image.locate(run)).collect();
+        }
+        emitter.read_runs(&self.left, &runs, pitch, form)
+    }
+
+    /// The right operand. The shader covers the depth and the columns in steps of `tile`.
+    pub fn right<'e>(&self, emitter: &'e Emitter<'e>, mut point: Point<'e>, tile: [usize; 2], form: Form) -> Vec<Id> {
+        let [depth_tile, column_tile] = tile;
+        let (batch, outer, inner) = (point.coordinates[0], point.coordinates[1], point.coordinates[2]);
+        if self.image.is_some() {
+            point = point.at([batch * &self.columns + outer, inner]);
+        }
+        let runs = if self.right_along_depth {
+            point.runs(&self.depth, &self.depth, depth_tile)
+        } else {
+            point.require_covered(outer, &self.depth, depth_tile);
+            point.runs(&self.columns, &self.columns, column_tile)
+        };
+        emitter.read_runs(&self.right, &runs, runs[0].lanes, form)
+    }
+
+    /// The points of the epilogue at (batch, row, column). The shader covers the columns in steps of
+    /// `tile`.
+    pub fn results<'e>(&self, point: Point<'e>, tile: usize) -> Vec<Point<'e>> {
+        let runs = point.runs(&self.columns, &self.columns, tile);
+        let among_groups = |run: &Point<'e>| {
+            let at = &run.coordinates;
+            run.at([at[1], at[0] * &self.columns + at[2]])
+        };
+        match self.image {
+            Some(_) => runs.iter().map(among_groups).collect(),
+            None => runs,
+        }
+    }
+}
+
+impl Image {
+    /// The place in the input of a run of the left matrix that lies within one tap.
+    fn locate<'e>(&self, run: &Point<'e>) -> Point<'e> {
+        let (group, row, depth) = (run.coordinates[0], run.coordinates[1], run.coordinates[2]);
+        let sizes = self.windows.iter().map(|window| Dim::from(window.size));
+        let sizes: Vec<Dim> = sizes.chain([self.tap_depth.clone()]).collect();
+        let taps = depth.split(&sizes);
+        let channel = taps[self.windows.len()];
+
+        let mut point = run.at(row.split(&self.pixels));
+        for (axis, (window, tap)) in (1..).zip(self.windows.iter().zip(taps)) {
+            point.slide(axis, window, tap, &self.input[axis]);
+        }
+        if self.tap_depth == self.channels {
+            point.coordinates.push(group * &self.channels + channel);
+        } else {
+            point.coordinates.push(group * COLOURS);
+            point.lanes = COLOURS;
+        }
+        point
+    }
+}

@@ -1,0 +1,138 @@
+//! Kernels whose every element is independent: elementwise, gather, concat and pad.
+
+use std::iter::once;
+
+use tachylite_ir::{DType, Dim, Padding, Result, Scalar, ScalarOp};
+
+use super::{DEFAULT_THREADS, Job, groups, regroup};
+use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, lanes_dividing};
+
+/// Links `map.comp`. The anchor is evaluated at points over `shape`, a regrouping of the kernel's;
+/// the lanes of a point never straddle a multiple of any of `grains`.
+fn link(
+    job: Job,
+    shape: &[Dim],
+    grains: &[&Dim],
+    anchor: impl for<'e> FnOnce(&'e Emitter<'e>, Point<'e>) -> Vec<Id>,
+) -> Result<Linked> {
+    let sizes = grains.iter().copied().chain([shape.last().unwrap_or(&Dim::ONE)]);
+    let lanes = sizes.fold(job.widest_lanes(), |lanes, size| lanes_dividing(size, lanes));
+    let items = job.fused.shape.count().div_floor(lanes);
+    let epilogue = Epilogue::flat(job.fused);
+
+    let emitter = job.emitter(Template::map());
+    emitter.size_hook("hook_items", &items);
+    emitter.hook("hook_compute", |_, [item]| {
+        let first = item * lanes;
+        let values = anchor(&emitter, Point::new(first.split(shape), lanes));
+        emitter.write(&epilogue, &Point::new([first], lanes), &values);
+        Vec::new()
+    });
+    let algorithm = format!("{lanes} lanes");
+    emitter.finish(algorithm, DEFAULT_THREADS, items.div_ceil(DEFAULT_THREADS))
+}
+
+pub(super) fn elementwise(job: Job) -> Result<Linked> {
+    link(job, &[job.fused.shape.count()], &[], |_, _| Vec::new())
+}
+
+/// A tensor as the axes before some middle ones, those, and the axes after them. If nothing comes
+/// after them, lanes run along the middle.
+struct Around {
+    outer: Dim,
+    inner: Option<Dim>,
+    axis: usize,
+}
+
+impl Around {
+    fn new(shape: &[Dim], axis: usize) -> Self {
+        Self {
+            outer: shape[..axis].iter().product(),
+            inner: Some(shape[axis + 1..].iter().product()).filter(|inner| *inner != 1),
+            axis,
+        }
+    }
+
+    fn shape(&self, middle: Dim) -> Vec<Dim> {
+        let shape = [self.outer.clone(), middle].into_iter();
+        shape.chain(self.inner.clone()).collect()
+    }
+
+    fn groups(&self, rank: usize) -> Vec<Vec<usize>> {
+        let inner = self.inner.as_ref().map(|_| self.axis + 1..rank);
+        groups([0..self.axis, self.axis..self.axis + 1].into_iter().chain(inner))
+    }
+}
+
+pub(super) fn gather(job: Job, axis: usize) -> Result<Linked> {
+    let (data, indices) = (&job.fused.operands[0], &job.fused.operands[1]);
+    let around = Around::new(&data.shape, axis);
+    let data_expr = regroup(data, &around.groups(data.shape.len()));
+    let indices_expr = regroup(indices, &groups(once(0..indices.shape.len())));
+    let size = &data.shape[axis];
+
+    let shape = around.shape(indices.shape.count());
+    let grain = around.inner.as_ref().unwrap_or(&Dim::ONE);
+    link(job, &shape, &[grain], |emitter, mut point| {
+        let index = emitter.read(&indices_expr, &Point::new([point.coordinates[1]], 1))[0];
+        point.coordinates[1] = resolve_index(emitter, index, indices.dtype(), size);
+        if size.as_constant().is_none_or(|size| size == 0) {
+            point.require_below(point.coordinates[1], size);
+        }
+        emitter.read(&data_expr, &point)
+    })
+}
+
+/// Counts a negative index from the end of an axis, and clamps it to the axis.
+fn resolve_index<'e>(emitter: &'e Emitter<'e>, index: Id, dtype: DType, size: &Dim) -> Index<'e> {
+    let apply = |op, left, right| emitter.apply(op, dtype, &[left, right]);
+    let number = |value| emitter.constant(Scalar::from_i64(dtype, value));
+    let size = emitter.cast(emitter.index(size).id(), DType::I32, dtype);
+    let is_negative = apply(ScalarOp::Less, index, number(0));
+    let index = emitter.select(dtype, is_negative, apply(ScalarOp::Add, index, size), index);
+    let index = apply(ScalarOp::Min, index, apply(ScalarOp::Sub, size, number(1)));
+    let index = apply(ScalarOp::Max, index, number(0));
+    Index::new(emitter, emitter.cast(index, dtype, DType::I32))
+}
+
+pub(super) fn concat(job: Job, axis: usize) -> Result<Linked> {
+    let (shape, operands) = (&job.fused.shape, &job.fused.operands);
+    let around = Around::new(shape, axis);
+    let groups = around.groups(shape.len());
+    let grains = match around.inner {
+        Some(_) => Vec::new(),
+        None => operands.iter().map(|part| &part.shape[axis]).collect(),
+    };
+    link(job, &around.shape(shape[axis].clone()), &grains, |emitter, point| {
+        let mut position = point.coordinates[1];
+        let mut values = Vec::new();
+        for operand in operands {
+            let size = &operand.shape[axis];
+            let mut inside = point.clone();
+            inside.coordinates[1] = position;
+            inside.require_below(position, size);
+            let mut lanes = emitter.read(&regroup(operand, &groups), &inside);
+            for (lane, &earlier) in lanes.iter_mut().zip(&values) {
+                *lane = emitter.select(operand.dtype(), position.is_below(size), *lane, earlier);
+            }
+            values = lanes;
+            position = position - size;
+        }
+        values
+    })
+}
+
+pub(super) fn pad(job: Job, padding: &[Padding], value: Scalar) -> Result<Linked> {
+    let input = &job.fused.operands[0];
+    let ends = padding.last().map(|ends| [&ends.before, &ends.after]);
+    let grains = Vec::from_iter(ends.into_iter().flatten());
+    link(job, &job.fused.shape, &grains, |emitter, mut point| {
+        for (axis, ends) in padding.iter().enumerate() {
+            if *ends != Padding::NONE {
+                point.coordinates[axis] = point.coordinates[axis] - &ends.before;
+                point.require_below(point.coordinates[axis], &input.shape[axis]);
+            }
+        }
+        emitter.read_or(&input.expr, &point, value)
+    })
+}

@@ -1,0 +1,75 @@
+//! Softmax and the norms.
+
+use tachylite_ir::{Norm, Result, Scalar};
+
+use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
+use crate::link::{Epilogue, Form, Linked, Point, Template};
+
+/// The values of `PROGRAM` in `row.comp`.
+#[derive(Clone, Copy)]
+enum Program {
+    Softmax,
+    LayerNorm,
+    RmsNorm,
+}
+
+const LANES: usize = 8;
+/// Octets per thread when there are rows enough to fill the device: a few loads in flight each.
+const PREFERRED_OCTETS: usize = 4;
+/// More than this in registers would leave room for too few threads.
+const MAX_KEPT: usize = 8;
+/// A larger team spends longer combining its members than it saves in loads.
+const MAX_TEAM: usize = 512;
+
+pub(super) fn softmax(job: Job) -> Result<Linked> {
+    link(job, Program::Softmax, 0.0_f32.into())
+}
+
+pub(super) fn normalize(job: Job, norm: Norm, epsilon: Scalar) -> Result<Linked> {
+    match norm {
+        Norm::Layer => link(job, Program::LayerNorm, epsilon),
+        Norm::Rms => link(job, Program::RmsNorm, epsilon),
+    }
+}
+
+fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
+    let shape = &job.fused.shape;
+    let last = shape.len() - 1;
+    let (rows, columns) = (shape[..last].iter().product(), &shape[last]);
+    let groups = groups([0..last, last..last + 1]);
+    let input = regroup(&job.fused.operands[0], &groups);
+    let epilogue = Epilogue::new(job.fused, &groups);
+
+    let octets = job.estimate(columns).div_ceil(LANES);
+    let team = (job.saturating_threads() / job.estimate(&rows))
+        .max(octets.div_ceil(PREFERRED_OCTETS))
+        .min(octets)
+        .next_power_of_two()
+        .min(MAX_TEAM)
+        .min(floor_power_of_two(job.hardware.workgroup_threads as usize));
+    let threads = team.max(DEFAULT_THREADS);
+    let kept = match octets.div_ceil(team) {
+        kept @ ..=MAX_KEPT if columns.as_constant().is_some() => kept,
+        _ => 0,
+    };
+    let tile = LANES * (team * kept).max(1);
+
+    let emitter = job.emitter(Template::row());
+    emitter.specialize("PROGRAM", program as u32);
+    emitter.specialize("TEAM", team);
+    emitter.specialize("SHUFFLE_WIDTH", team.min(job.hardware.smallest_subgroup as usize));
+    emitter.specialize("KEPT", kept);
+    emitter.size_hook("hook_rows", &rows);
+    emitter.size_hook("hook_columns", columns);
+    emitter.constant_hook("hook_epsilon", epsilon);
+    emitter.hook("hook_load", |_, at @ [_, _]| {
+        let runs = Point::new(at, LANES).runs(columns, columns, tile);
+        emitter.read_runs(&input, &runs, runs[0].lanes, Form::Registers)
+    });
+    emitter.hook("hook_store", |values, at @ [_, _]| {
+        let runs = Point::new(at, LANES).runs(columns, columns, tile);
+        emitter.write_runs(&epilogue, &runs, values);
+        Vec::new()
+    });
+    emitter.finish(format!("teams of {team}"), threads, rows.div_ceil(threads / team))
+}

@@ -1,0 +1,112 @@
+//! One kernel while its hooks are being filled.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Deref;
+
+use tachylite_ir::{Constant, Dim, Result, Scalar};
+use tachylite_target::{Buffer, Kernel};
+
+use super::{Argument, Id, Index, Template, Writer};
+use crate::driver::{Hardware, Shader};
+
+pub(crate) struct Emitter<'a> {
+    writer: Writer,
+    pub(super) hardware: &'a Hardware,
+    pub(super) inputs: Vec<Buffer>,
+    pub(super) outputs: &'a [Buffer],
+    /// Each argument so far, and the variable that holds it.
+    pub(super) arguments: RefCell<Vec<(Argument, Id)>>,
+    /// The pointer type for each size of access, and whether it writes.
+    pub(super) array_pointers: RefCell<HashMap<(usize, bool), Id>>,
+}
+
+/// A finished kernel.
+pub(crate) struct Linked {
+    pub shader: Shader,
+    pub grid: Grid,
+}
+
+/// How to launch a kernel, at any sizes.
+pub(crate) struct Grid {
+    /// The algorithm and its tiling, for profiles.
+    pub algorithm: String,
+    pub arguments: Vec<Argument>,
+    pub workgroups: Dim,
+    /// The size of [`Argument::PartialSums`].
+    pub partial_sum_bytes: Dim,
+    /// The length of [`Argument::Arrivals`].
+    pub arrivals: Dim,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(template: &'static Template, kernel: &'a Kernel, hardware: &'a Hardware) -> Self {
+        let writer = Writer::new(template);
+        if hardware.preserves_nan {
+            writer.preserve_nan();
+        }
+        Self {
+            writer,
+            hardware,
+            inputs: kernel.inputs.clone(),
+            outputs: &kernel.outputs,
+            arguments: RefCell::default(),
+            array_pointers: RefCell::default(),
+        }
+    }
+
+    /// Makes a rearranged weight the input after the kernel's own.
+    #[must_use]
+    pub fn with_weight(mut self, weight: Option<Constant>) -> Self {
+        self.inputs.extend(weight.map(Buffer::Constant));
+        self
+    }
+
+    /// Fills a hook whose last `N` parameters are coordinates. `body` gets the scalars of the other
+    /// parameters, and gives those of the result.
+    pub fn hook<'e, const N: usize>(
+        &'e self,
+        name: &str,
+        body: impl FnOnce(&[Id], [Index<'e>; N]) -> Vec<Id>,
+    ) {
+        self.replace(name, |values, coordinates| {
+            body(values, coordinates.map(|id| Index::new(self, id)))
+        });
+    }
+
+    /// Fills a hook that returns a size.
+    pub fn size_hook(&self, name: &str, size: &Dim) {
+        self.hook(name, |_, []| vec![self.index(size).id()]);
+    }
+
+    /// Fills a hook that returns a constant.
+    pub fn constant_hook(&self, name: &str, value: Scalar) {
+        self.hook(name, |_, []| vec![self.constant(value)]);
+    }
+
+    pub fn finish(self, algorithm: String, threads: usize, workgroups: Dim) -> Result<Linked> {
+        self.specialize("THREADS", threads);
+        self.size_hook("hook_workgroups", &workgroups);
+        let arguments = self.read_arguments();
+        let (spirv, constants) = self.writer.finish()?;
+        Ok(Linked {
+            shader: Shader {
+                spirv,
+                constants,
+                full_subgroups: false,
+            },
+            grid: Grid { algorithm, arguments,
+            workgroups,
+            partial_sum_bytes: Dim::ZERO,
+            arrivals: Dim::ZERO, },
+        })
+    }
+}
+
+impl Deref for Emitter<'_> {
+    type Target = Writer;
+
+    fn deref(&self) -> &Writer {
+        &self.writer
+    }
+}

@@ -1,0 +1,164 @@
+//! Prologues and epilogues, evaluated at a point.
+
+use std::collections::HashMap;
+
+use tachylite_ir::{DType, Expr, Fused, Layout, Node, NodeId, Scalar, Store};
+
+use super::memory::Access;
+use super::{Emitter, Id, Point};
+
+/// How a load hook returns its lanes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// One register each.
+    Registers,
+    /// As `f16`, two to a word.
+    PackedF16,
+}
+
+/// A kernel's epilogue and stores, over the axes that its store hook has.
+pub(crate) struct Epilogue {
+    expr: Expr,
+    stores: Vec<Store>,
+}
+
+impl Epilogue {
+    /// Merges each group of the kernel's axes into one.
+    pub fn new(fused: &Fused, groups: &[Vec<usize>]) -> Self {
+        let regroup = |store: &Store| Store {
+            layout: store.layout.regroup(groups),
+            ..store.clone()
+        };
+        Self {
+            expr: fused.epilogue.map_layouts(|layout| layout.regroup(groups)),
+            stores: fused.stores.iter().map(regroup).collect(),
+        }
+    }
+
+    /// Over the row-major index of the kernel's result.
+    pub fn flat(fused: &Fused) -> Self {
+        Self::new(fused, &[(0..fused.shape.len()).collect()])
+    }
+
+    /// The first loads whose words for `lanes` lanes fit in `capacity`.
+    fn early_loads(&self, lanes: usize, mut capacity: usize) -> Vec<(NodeId, usize, &Layout, Access)> {
+        let loads = self.expr.iter().filter_map(|(id, node, dtype)| {
+            let Node::Load { input, layout } = node else {
+                return None;
+            };
+            let access = Access::new(layout, dtype, lanes);
+            capacity = capacity.checked_sub(access.words(lanes))?;
+            Some((id, *input, layout, access))
+        });
+        loads.collect()
+    }
+}
+
+impl<'e> Emitter<'e> {
+    /// The lanes of every node. `loaded` has those of any loads that are already done.
+    fn evaluate(
+        &'e self,
+        expr: &Expr,
+        point: &Point<'e>,
+        anchor: &[Id],
+        mut loaded: HashMap<NodeId, Vec<Id>>,
+    ) -> Vec<Vec<Id>> {
+        let mut values: Vec<Vec<Id>> = Vec::with_capacity(expr.len());
+        for (id, node, dtype) in expr.iter() {
+            let lanes = 0..point.lanes;
+            values.push(match node {
+                Node::Load { input, layout } => loaded.remove(&id).unwrap_or_else(|| {
+                    let access = Access::new(layout, dtype, point.lanes);
+                    self.decode(access, &self.fetch(*input, layout, access, point))
+                }),
+                Node::Constant(value) => vec![self.constant(*value); point.lanes],
+                Node::Index(layout) => lanes
+                    .map(|lane| self.offset(layout, &point.lane(lane)).id())
+                    .map(|offset| self.cast(offset, DType::I32, dtype))
+                    .collect(),
+                Node::Anchor => anchor.to_vec(),
+                Node::Apply(op, operands) => {
+                    let operand_type = expr.dtype(operands[operands.len() - 1]);
+                    let apply = |lane: usize| {
+                        let operands = operands.iter().map(|node| values[node.index()][lane]);
+                        self.apply(*op, operand_type, &operands.collect::<Vec<_>>())
+                    };
+                    lanes.map(apply).collect()
+                }
+            });
+        }
+        values
+    }
+
+    /// The lanes of an operand, or `filler` where the point's guard fails.
+    pub fn read_or(&'e self, expr: &Expr, point: &Point<'e>, filler: Scalar) -> Vec<Id> {
+        let mut values = self.evaluate(expr, point, &[], HashMap::new());
+        let lanes = values.pop().unwrap_or_default();
+        let is_filled = expr.as_load().is_some() && filler.bits() == 0;
+        let Some(guard) = point.guard.filter(|_| !is_filled) else {
+            return lanes;
+        };
+        let fill = |lane| self.select(filler.dtype(), guard, lane, self.constant(filler));
+        lanes.into_iter().map(fill).collect()
+    }
+
+    /// The lanes of an operand, or zeros where the point's guard fails.
+    pub fn read(&'e self, expr: &Expr, point: &Point<'e>) -> Vec<Id> {
+        self.read_or(expr, point, Scalar::from_bits(expr.dtype(expr.last()), 0))
+    }
+
+    /// The lanes of several runs one after the other, each padded with zeros to `pitch` lanes.
+    pub fn read_runs(&'e self, expr: &Expr, runs: &[Point<'e>], pitch: usize, form: Form) -> Vec<Id> {
+        let dtype = expr.dtype(expr.last());
+        if let (Form::PackedF16, Some((input, layout))) = (form, expr.as_load()) {
+            let access = Access::new(layout, dtype, pitch);
+            if access.is_packed() && runs.iter().all(|run| run.lanes == pitch) {
+                let fetch = |run| self.fetch(input, layout, access, run);
+                return runs.iter().flat_map(fetch).collect();
+            }
+        }
+        let mut lanes = Vec::new();
+        for run in runs {
+            lanes.extend(self.read(expr, run));
+            lanes.resize(lanes.len() + pitch - run.lanes, self.number(dtype, 0));
+        }
+        match form {
+            Form::Registers => lanes,
+            Form::PackedF16 => self.pack(DType::F16, &lanes),
+        }
+    }
+
+    /// Does as many of the epilogue's loads as fit in `capacity` words, for [`Emitter::write_with`].
+    pub fn load_early(&'e self, epilogue: &Epilogue, point: &Point<'e>, capacity: usize) -> Vec<Id> {
+        let loads = epilogue.early_loads(point.lanes, capacity).into_iter();
+        let words = loads.flat_map(|(_, input, layout, access)| self.fetch(input, layout, access, point));
+        words.collect()
+    }
+
+    /// Evaluates the epilogue on the anchor's lanes, and performs its stores.
+    pub fn write(&'e self, epilogue: &Epilogue, point: &Point<'e>, anchor: &[Id]) {
+        self.write_with(epilogue, point, anchor, &[]);
+    }
+
+    /// As [`Emitter::write`]. `early` is what [`Emitter::load_early`] gave, padded to its capacity.
+    pub fn write_with(&'e self, epilogue: &Epilogue, point: &Point<'e>, anchor: &[Id], mut early: &[Id]) {
+        let mut loaded = HashMap::new();
+        for (node, _, _, access) in epilogue.early_loads(point.lanes, early.len()) {
+            let words;
+            (words, early) = early.split_at(access.words(point.lanes));
+            loaded.insert(node, self.decode(access, words));
+        }
+        let values = self.evaluate(&epilogue.expr, point, anchor, loaded);
+        for (output, store) in epilogue.stores.iter().enumerate() {
+            let lanes = &values[store.node.index()];
+            self.store(output, &store.layout, store.ty.dtype, point, lanes);
+        }
+    }
+
+    /// As [`Emitter::write`], for runs that divide the anchor's lanes among them.
+    pub fn write_runs(&'e self, epilogue: &Epilogue, runs: &[Point<'e>], anchor: &[Id]) {
+        for (run, lanes) in runs.iter().zip(anchor.chunks(anchor.len() / runs.len())) {
+            self.write(epilogue, run, lanes);
+        }
+    }
+}

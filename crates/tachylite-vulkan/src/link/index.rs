@@ -1,0 +1,224 @@
+//! Index arithmetic, written with Rust's operators and emitted as 32-bit instructions.
+//!
+//! Arithmetic wraps, so negative strides and offsets need no special care, and one unsigned
+//! comparison tests both ends of a range.
+
+use std::ops::{Add, Div, Mul, Rem, Sub};
+
+use rspirv::spirv::Op;
+use tachylite_ir::{Dim, Layout, Window, error};
+
+use super::{Argument, Emitter, Id};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Index<'e> {
+    emitter: &'e Emitter<'e>,
+    id: Id,
+}
+
+/// What an [`Index`] can be combined with.
+pub(crate) trait ToIndex<'e> {
+    fn to_index(self, emitter: &'e Emitter<'e>) -> Index<'e>;
+}
+
+impl<'e> ToIndex<'e> for Index<'e> {
+    fn to_index(self, _: &'e Emitter<'e>) -> Self {
+        self
+    }
+}
+
+impl<'e> ToIndex<'e> for usize {
+    fn to_index(self, emitter: &'e Emitter<'e>) -> Index<'e> {
+        emitter.index(&Dim::from(self))
+    }
+}
+
+impl<'e> ToIndex<'e> for &Dim {
+    fn to_index(self, emitter: &'e Emitter<'e>) -> Index<'e> {
+        emitter.index(self)
+    }
+}
+
+impl<'e> Emitter<'e> {
+    /// The value of a dim: a constant, or else an argument.
+    pub fn index(&'e self, dim: &Dim) -> Index<'e> {
+        let id = match dim.as_constant() {
+            None => self.argument(Argument::Size(dim.clone())),
+            Some(value) => {
+                if i32::try_from(value).is_err() {
+                    self.fail(error!(Unsupported, "the size {value} exceeds 32-bit indexing"));
+                }
+                self.word(value as u32)
+            }
+        };
+        Index::new(self, id)
+    }
+
+    /// The element that a layout gives a coordinate.
+    pub(super) fn offset(&'e self, layout: &Layout, coordinates: &[Index<'e>]) -> Index<'e> {
+        let mut offset = self.index(&layout.offset);
+        for (modes, coordinate) in layout.axes.iter().zip(coordinates) {
+            let digits = coordinate.split(modes.iter().map(|mode| &mode.size));
+            for (digit, mode) in digits.into_iter().zip(modes) {
+                offset = offset + digit * &mode.stride;
+            }
+        }
+        offset
+    }
+}
+
+impl<'e> Index<'e> {
+    pub fn new(emitter: &'e Emitter<'e>, id: Id) -> Self {
+        Self { emitter, id }
+    }
+
+    pub fn id(self) -> Id {
+        self.id
+    }
+
+    /// Whether the index is at least 0 and less than `limit`.
+    pub fn is_below(self, limit: &Dim) -> Id {
+        let limit = self.emitter.index(limit);
+        self.emitter.test(Op::ULessThan, &[self.id, limit.id])
+    }
+
+    /// The coordinates that have this row-major index. The outermost size is never needed, so a
+    /// symbolic batch costs no division.
+    pub fn split<'d>(self, sizes: impl IntoIterator<Item = &'d Dim>) -> Vec<Self> {
+        let sizes = Vec::from_iter(sizes);
+        let mut coordinates = vec![self * 0; sizes.len()];
+        let Some(outermost) = sizes.iter().position(|&size| *size != 1) else {
+            return coordinates;
+        };
+        coordinates[sizes.len() - 1] = self;
+        for axis in (outermost + 1..sizes.len()).rev() {
+            coordinates[axis - 1] = coordinates[axis] / sizes[axis];
+            coordinates[axis] = coordinates[axis] % sizes[axis];
+        }
+        coordinates
+    }
+
+    /// Emits an operation, unless a constant operand makes it trivial.
+    fn combine(self, opcode: Op, other: impl ToIndex<'e>) -> Self {
+        let emitter = self.emitter;
+        let other = other.to_index(emitter);
+        let constant = |index: Self| emitter.constant_bits(index.id);
+        let id = match (opcode, constant(self), constant(other)) {
+            (Op::IAdd, Some(0), _) => other.id,
+            (Op::IAdd | Op::ISub, _, Some(0)) | (Op::IMul | Op::UDiv, _, Some(1)) => self.id,
+            // Only code that never runs divides by a size of 0.
+            (Op::IMul | Op::UDiv | Op::UMod, _, Some(0))
+            | (Op::IMul | Op::UDiv | Op::UMod, Some(0), _)
+            | (Op::UMod, _, Some(1)) => emitter.word(0),
+            _ => emitter.op(opcode, emitter.word_type(), &[self.id, other.id]),
+        };
+        Self::new(emitter, id)
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $opcode:ident,)*) => {$(
+        impl<'e, Other: ToIndex<'e>> $operator<Other> for Index<'e> {
+            type Output = Self;
+
+            fn $method(self, other: Other) -> Self {
+                self.combine(Op::$opcode, other)
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add IAdd,
+    Sub sub ISub,
+    Mul mul IMul,
+    Div div UDiv,
+    Rem rem UMod,
+}
+
+/// The largest power of two, up to `limit`, that divides `size` whatever its symbols are.
+pub(crate) fn lanes_dividing(size: &Dim, limit: usize) -> usize {
+    let powers = (0..=limit.ilog2()).map(|exponent| 1 << exponent);
+    let dividing = powers.rev().find(|&lanes| size.is_multiple_of(lanes));
+    dividing.unwrap_or(1)
+}
+
+/// Neighbouring coordinates along the last axis, which are evaluated together.
+///
+/// The first is a multiple of every power of two that divides `lanes`. All are in range wherever the
+/// guard holds; where it does not, memory is left alone.
+#[derive(Clone)]
+pub(crate) struct Point<'e> {
+    pub coordinates: Vec<Index<'e>>,
+    pub lanes: usize,
+    pub guard: Option<Id>,
+}
+
+impl<'e> Point<'e> {
+    pub fn new(coordinates: impl Into<Vec<Index<'e>>>, lanes: usize) -> Self {
+        Self {
+            coordinates: coordinates.into(),
+            lanes,
+            guard: None,
+        }
+    }
+
+    /// The same lanes and guard at other coordinates.
+    #[must_use]
+    pub fn at(&self, coordinates: impl Into<Vec<Index<'e>>>) -> Self {
+        Self {
+            coordinates: coordinates.into(),
+            ..*self
+        }
+    }
+
+    /// The coordinates of one lane.
+    pub fn lane(&self, lane: usize) -> Vec<Index<'e>> {
+        let mut coordinates = self.coordinates.clone();
+        if let Some(last) = coordinates.last_mut() {
+            *last = *last + lane;
+        }
+        coordinates
+    }
+
+    /// Adds to the guard that `index` is in `0..limit`.
+    pub fn require_below(&mut self, index: Index<'e>, limit: &Dim) {
+        let (emitter, condition) = (index.emitter, index.is_below(limit));
+        let both = |guard| emitter.test(Op::LogicalAnd, &[guard, condition]);
+        self.guard = Some(self.guard.map_or(condition, both));
+    }
+
+    /// As [`Point::require_below`], for a shader that covers `size` with one or more whole tiles. If
+    /// they fit exactly there is nothing to check.
+    pub fn require_covered(&mut self, index: Index<'e>, size: &Dim, tile: usize) {
+        if !(size.is_multiple_of(tile) && size.as_constant().is_some_and(|size| size > 0)) {
+            self.require_below(index, size);
+        }
+    }
+
+    /// Moves the coordinate along `axis` from a window to the input under one of its taps, and guards
+    /// against the padding around an input of the given size.
+    pub fn slide(&mut self, axis: usize, window: &Window, tap: Index<'e>, size: &Dim) {
+        let start = self.coordinates[axis] * window.stride - &window.padding.before;
+        self.coordinates[axis] = start + tap * window.dilation;
+        if window.padding.before != 0 || window.padding.after != 0 {
+            self.require_below(self.coordinates[axis], size);
+        }
+    }
+
+    /// Divides a hook's lanes into runs that are each wholly inside or outside an axis of `size`.
+    ///
+    /// Runs divide `grain`, itself a factor of `size`. `tile` is as for [`Point::require_covered`].
+    pub fn runs(&self, size: &Dim, grain: &Dim, tile: usize) -> Vec<Self> {
+        let lanes = lanes_dividing(grain, self.lanes);
+        let run = |first: usize| {
+            let mut run = self.at(self.lane(first));
+            run.lanes = lanes;
+            if let Some(&position) = run.coordinates.last() {
+                run.require_covered(position, size, tile);
+            }
+            run
+        };
+        (0..self.lanes).step_by(lanes).map(run).collect()
+    }
+}

@@ -1,0 +1,158 @@
+//! Loads and stores through layouts, as wide as contiguity and alignment allow.
+
+use rspirv::dr::Operand;
+use rspirv::spirv::{Capability, MemoryAccess, Op, StorageClass};
+use tachylite_ir::{DType, Layout};
+
+use super::writer::ids;
+use super::{Argument, Emitter, Id, Point};
+
+/// The widest access that GPUs have.
+const WIDEST_BYTES: usize = 16;
+
+/// How the lanes of a point are divided among memory accesses.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    dtype: DType,
+    /// The lanes that one access serves.
+    lanes: usize,
+    /// The elements that it moves: one for each lane, or one for them all.
+    elements: usize,
+}
+
+impl Access {
+    pub fn new(layout: &Layout, dtype: DType, lanes: usize) -> Self {
+        let access = |lanes, elements| Self {
+            dtype,
+            lanes,
+            elements,
+        };
+        let Some(innermost) = layout.axes.last().and_then(|modes| modes.last()) else {
+            return access(lanes, 1);
+        };
+        let mut strides = layout.axes.iter().flatten().map(|mode| &mode.stride);
+        strides.next_back();
+        let is_aligned = |width| {
+            let mut distances = strides.clone().chain([&layout.offset]);
+            distances.all(|distance| distance.is_multiple_of(width))
+        };
+        for width in [8, 4, 2] {
+            if !lanes.is_multiple_of(width) || !innermost.size.is_multiple_of(width) {
+                continue;
+            }
+            if innermost.stride == 0 {
+                return access(width, 1);
+            }
+            // Less than a word would ask for 16-bit storage on behalf of an 8-bit type.
+            let fits = (4..=WIDEST_BYTES).contains(&dtype.bytes_for(width));
+            if innermost.stride == 1 && fits && is_aligned(width) {
+                return access(width, width);
+            }
+        }
+        access(1, 1)
+    }
+
+    fn bytes(self) -> usize {
+        self.dtype.bytes_for(self.elements)
+    }
+
+    /// The words that the accesses for `lanes` lanes give.
+    pub fn words(self, lanes: usize) -> usize {
+        lanes / self.lanes * self.bytes().div_ceil(4)
+    }
+
+    /// Whether the words hold the lanes one after the other, with no gaps or repeats.
+    pub fn is_packed(self) -> bool {
+        self.elements == self.lanes && self.bytes() >= 4
+    }
+}
+
+impl<'e> Emitter<'e> {
+    /// The type that an access of so many bytes moves.
+    fn unit_type(&self, bytes: usize) -> Id {
+        match bytes {
+            1 => self.require(Capability::StorageBuffer8BitAccess),
+            2 => self.require(Capability::StorageBuffer16BitAccess),
+            _ => return self.vector_type(self.word_type(), bytes / 4),
+        }
+        self.integer_type(8 * bytes as u32)
+    }
+
+    /// Points to one of the units of `bytes` that start at an address.
+    fn unit_pointer(&self, address: Id, position: Id, bytes: usize, writes: bool) -> Id {
+        let (class, unit) = (StorageClass::PhysicalStorageBuffer, self.unit_type(bytes));
+        let mut known = self.array_pointers.borrow_mut();
+        let array_pointer = *known.entry((bytes, writes)).or_insert_with(|| {
+            let array = self.declare_new(Op::TypeRuntimeArray, None, ids(&[unit]));
+            self.pointer_type(class, self.block_type(array, bytes as u32, writes))
+        });
+        let array = self.op(Op::Bitcast, array_pointer, &[address]);
+        let path = [array, self.word(0), position];
+        self.op(Op::AccessChain, self.pointer_type(class, unit), &path)
+    }
+
+    /// The words of one unit. A unit of less than a word is extended with zeros.
+    pub(super) fn load_unit(&self, address: Id, position: Id, bytes: usize) -> Vec<Id> {
+        let (pointer, ty) = (self.unit_pointer(address, position, bytes, false), self.unit_type(bytes));
+        let unit = self.instruction(Op::Load, ty, aligned(&[pointer], bytes));
+        match bytes {
+            1 | 2 => vec![self.op(Op::UConvert, self.word_type(), &[unit])],
+            _ => self.flatten(unit, ty),
+        }
+    }
+
+    fn store_unit(&self, address: Id, position: Id, bytes: usize, words: Vec<Id>) {
+        let (pointer, ty) = (self.unit_pointer(address, position, bytes, true), self.unit_type(bytes));
+        let unit = match bytes {
+            1 | 2 => self.op(Op::UConvert, ty, &words),
+            _ => self.compose(ty, &mut words.into_iter()),
+        };
+        self.statement(Op::Store, aligned(&[pointer, unit], bytes));
+    }
+
+    /// Where each access of a point is, counted in accesses.
+    fn positions(&'e self, layout: &Layout, access: Access, point: &Point<'e>) -> Vec<Id> {
+        let position = |lane| (self.offset(layout, &point.lane(lane)) / access.elements).id();
+        (0..point.lanes).step_by(access.lanes).map(position).collect()
+    }
+
+    /// The words of a load, or zeros where the point's guard fails.
+    ///
+    /// The guard covers the bare accesses and nothing else, so that the driver can predicate them
+    /// and need not wait for one before it issues the next.
+    pub(super) fn fetch(&'e self, input: usize, layout: &Layout, access: Access, point: &Point<'e>) -> Vec<Id> {
+        let address = self.argument(Argument::Address(self.inputs[input].clone()));
+        let positions = self.positions(layout, access, point);
+        self.when(point.guard, self.word_type(), || {
+            let load = |position| self.load_unit(address, position, access.bytes());
+            positions.into_iter().flat_map(load).collect()
+        })
+    }
+
+    /// The lanes that [`Emitter::fetch`] gave as words.
+    pub(super) fn decode(&self, access: Access, words: &[Id]) -> Vec<Id> {
+        let units = words.chunks(access.words(access.lanes));
+        let lanes = units.flat_map(|unit| {
+            let elements = self.unpack(access.dtype, unit, access.elements);
+            elements.repeat(access.lanes / access.elements)
+        });
+        lanes.collect()
+    }
+
+    pub(super) fn store(&'e self, output: usize, layout: &Layout, dtype: DType, point: &Point<'e>, lanes: &[Id]) {
+        let access = Access::new(layout, dtype, point.lanes);
+        let address = self.argument(Argument::Address(self.outputs[output].clone()));
+        let positions = self.positions(layout, access, point);
+        self.when(point.guard, self.word_type(), || {
+            for (position, lanes) in positions.into_iter().zip(lanes.chunks(access.lanes)) {
+                self.store_unit(address, position, access.bytes(), self.pack(dtype, lanes));
+            }
+            Vec::new()
+        });
+    }
+}
+
+fn aligned(operands: &[Id], bytes: usize) -> Vec<Operand> {
+    let alignment = [MemoryAccess::ALIGNED.into(), Operand::LiteralBit32(bytes as u32)];
+    ids(operands).into_iter().chain(alignment).collect()
+}

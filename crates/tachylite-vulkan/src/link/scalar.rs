@@ -1,0 +1,230 @@
+//! The scalar operators, with the outcomes that the IR defines where SPIR-V defines none.
+
+use rspirv::spirv::{GlslStd450Op as BuiltIn, Op};
+use tachylite_ir::{DType, Scalar, ScalarOp, error};
+
+use super::{Emitter, Id};
+
+/// The function of `math.glsl` that computes an operator on `f32`.
+fn library_function(op: ScalarOp) -> Option<&'static str> {
+    Some(match op {
+        ScalarOp::Log => "math_log",
+        ScalarOp::Sin => "math_sin",
+        ScalarOp::Cos => "math_cos",
+        ScalarOp::Atan => "math_atan",
+        ScalarOp::Tanh => "math_tanh",
+        ScalarOp::Erf => "math_erf",
+        ScalarOp::Sigmoid => "math_sigmoid",
+        ScalarOp::Gelu => "math_gelu",
+        ScalarOp::GeluTanh => "math_gelu_tanh",
+        ScalarOp::Div => "math_divide",
+        ScalarOp::Rem => "math_remainder",
+        ScalarOp::Pow => "math_pow",
+        _ => return None,
+    })
+}
+
+/// Whether an operator can be emitted for operands of a type. Vulkan has no transcendental
+/// functions on `f64`.
+pub(crate) fn is_emitted(op: ScalarOp, dtype: DType) -> bool {
+    let needs_f32 = op == ScalarOp::Exp || (op != ScalarOp::Div && library_function(op).is_some());
+    !(needs_f32 && dtype == DType::F64)
+}
+
+impl Emitter<'_> {
+    /// Applies an operator to operands of type `dtype` (for `Select`, to a condition and those).
+    pub fn apply(&self, op: ScalarOp, dtype: DType, operands: &[Id]) -> Id {
+        let result = match (op, operands) {
+            _ if !is_emitted(op, dtype) => None,
+            (ScalarOp::Cast(target), &[value]) => Some(self.cast(value, dtype, target)),
+            (ScalarOp::Select, &[condition, chosen, otherwise]) => {
+                Some(self.select(dtype, condition, chosen, otherwise))
+            }
+            _ if dtype == DType::Bool => self.apply_to_bools(op, operands),
+            _ if dtype.is_float() => self.apply_to_floats(op, dtype, operands),
+            _ => self.apply_to_integers(op, dtype, operands),
+        };
+        result.unwrap_or_else(|| {
+            self.fail(error!(Unsupported, "Vulkan has no {op} on {dtype}"));
+            operands[0]
+        })
+    }
+
+    fn apply_to_bools(&self, op: ScalarOp, operands: &[Id]) -> Option<Id> {
+        let opcode = match op {
+            ScalarOp::Not => Op::LogicalNot,
+            ScalarOp::And => Op::LogicalAnd,
+            ScalarOp::Or => Op::LogicalOr,
+            ScalarOp::Xor => Op::LogicalNotEqual,
+            ScalarOp::Equal => Op::LogicalEqual,
+            _ => return None,
+        };
+        Some(self.test(opcode, operands))
+    }
+
+    fn apply_to_floats(&self, op: ScalarOp, dtype: DType, operands: &[Id]) -> Option<Id> {
+        let ty = self.ty(dtype);
+        let native = |opcode| self.op(opcode, ty, operands);
+        let built_in = |function| self.built_in(function, ty, operands);
+        let keeping_nan = |function| {
+            operands.iter().fold(built_in(function), |result, &operand| {
+                self.select(dtype, self.test(Op::IsNan, &[operand]), operand, result)
+            })
+        };
+        Some(match op {
+            ScalarOp::Neg => native(Op::FNegate),
+            ScalarOp::Add => native(Op::FAdd),
+            ScalarOp::Sub => native(Op::FSub),
+            ScalarOp::Mul => native(Op::FMul),
+            ScalarOp::Div if dtype == DType::F64 => native(Op::FDiv),
+            ScalarOp::Abs => built_in(BuiltIn::FAbs),
+            ScalarOp::Floor => built_in(BuiltIn::Floor),
+            ScalarOp::Ceil => built_in(BuiltIn::Ceil),
+            ScalarOp::Round => built_in(BuiltIn::RoundEven),
+            ScalarOp::Sqrt => built_in(BuiltIn::Sqrt),
+            ScalarOp::Rsqrt => built_in(BuiltIn::InverseSqrt),
+            ScalarOp::Exp => built_in(BuiltIn::Exp),
+            ScalarOp::Sign => keeping_nan(BuiltIn::FSign),
+            ScalarOp::Min => keeping_nan(BuiltIn::FMin),
+            ScalarOp::Max => keeping_nan(BuiltIn::FMax),
+            ScalarOp::Equal => self.test(Op::FOrdEqual, operands),
+            ScalarOp::Less => self.test(Op::FOrdLessThan, operands),
+            ScalarOp::LessEqual => self.test(Op::FOrdLessThanEqual, operands),
+            _ => self.call(library_function(op)?, ty, operands),
+        })
+    }
+
+    fn apply_to_integers(&self, op: ScalarOp, dtype: DType, operands: &[Id]) -> Option<Id> {
+        let (ty, signed) = (self.ty(dtype), dtype.is_signed_integer());
+        let native = |opcode| self.op(opcode, ty, operands);
+        let less = if signed { Op::SLessThan } else { Op::ULessThan };
+        let (x, y) = (operands[0], operands[operands.len() - 1]);
+        let zero = self.number(dtype, 0);
+        let unwrapped = match op {
+            ScalarOp::Equal => return Some(self.test(Op::IEqual, operands)),
+            ScalarOp::Less => return Some(self.test(less, operands)),
+            ScalarOp::LessEqual => {
+                return Some(self.test(Op::LogicalNot, &[self.test(less, &[y, x])]));
+            }
+            ScalarOp::Neg => native(Op::SNegate),
+            ScalarOp::Not => native(Op::Not),
+            ScalarOp::Add => native(Op::IAdd),
+            ScalarOp::Sub => native(Op::ISub),
+            ScalarOp::Mul => native(Op::IMul),
+            ScalarOp::And => native(Op::BitwiseAnd),
+            ScalarOp::Or => native(Op::BitwiseOr),
+            ScalarOp::Xor => native(Op::BitwiseXor),
+            ScalarOp::Abs => self.select(dtype, self.test(less, &[x, zero]), native(Op::SNegate), x),
+            ScalarOp::Sign => {
+                let is_negative = self.test(less, &[x, zero]);
+                let below = self.select(dtype, is_negative, self.number(dtype, -1), zero);
+                self.select(dtype, self.test(less, &[zero, x]), self.number(dtype, 1), below)
+            }
+            ScalarOp::Min => self.select(dtype, self.test(less, operands), x, y),
+            ScalarOp::Max => self.select(dtype, self.test(less, operands), y, x),
+            ScalarOp::Div => self.quotient(dtype, x, y),
+            // Vulkan leaves `OpSRem` undefined for negative operands.
+            ScalarOp::Rem => {
+                let whole = self.op(Op::IMul, ty, &[self.quotient(dtype, x, y), y]);
+                let rest = self.op(Op::ISub, ty, &[x, whole]);
+                self.select(dtype, self.test(Op::IEqual, &[y, zero]), zero, rest)
+            }
+            ScalarOp::Pow => self.power(dtype, x, y),
+            ScalarOp::ShiftLeft => self.shift(Op::ShiftLeftLogical, dtype, x, y),
+            ScalarOp::ShiftRight if signed => self.shift(Op::ShiftRightArithmetic, dtype, x, y),
+            ScalarOp::ShiftRight => self.shift(Op::ShiftRightLogical, dtype, x, y),
+            _ => return None,
+        };
+        Some(self.round(dtype, unwrapped))
+    }
+
+    /// The hardware never sees a divisor of 0, nor of −1, which overflows the lowest value.
+    fn quotient(&self, dtype: DType, dividend: Id, divisor: Id) -> Id {
+        let ty = self.ty(dtype);
+        let is = |value| self.test(Op::IEqual, &[divisor, self.number(dtype, value)]);
+        let (zero, one) = (self.number(dtype, 0), self.number(dtype, 1));
+        let safe = self.select(dtype, is(0), one, divisor);
+        let quotient = if dtype.is_signed_integer() {
+            let safe = self.select(dtype, is(-1), one, safe);
+            let negated = self.op(Op::SNegate, ty, &[dividend]);
+            self.select(dtype, is(-1), negated, self.op(Op::SDiv, ty, &[dividend, safe]))
+        } else {
+            self.op(Op::UDiv, ty, &[dividend, safe])
+        };
+        self.select(dtype, is(0), zero, quotient)
+    }
+
+    /// Square and multiply, over every bit of the exponent.
+    fn power(&self, dtype: DType, base: Id, exponent: Id) -> Id {
+        let ty = self.ty(dtype);
+        let (zero, one) = (self.number(dtype, 0), self.number(dtype, 1));
+        let (mut result, mut square) = (one, base);
+        for bit in 0..dtype.bits() {
+            let masked = self.op(Op::BitwiseAnd, ty, &[exponent, self.number(dtype, 1 << bit)]);
+            let factor = self.select(dtype, self.test(Op::IEqual, &[masked, zero]), one, square);
+            result = self.op(Op::IMul, ty, &[result, factor]);
+            square = self.op(Op::IMul, ty, &[square, square]);
+        }
+        if !dtype.is_signed_integer() {
+            return result;
+        }
+        // The bits of a negative exponent still have the right parity for a base of 1 or −1.
+        let size = self.apply(ScalarOp::Abs, dtype, &[base]);
+        let inverse = self.select(dtype, self.test(Op::IEqual, &[size, one]), result, zero);
+        self.select(dtype, self.test(Op::SLessThan, &[exponent, zero]), inverse, result)
+    }
+
+    fn shift(&self, opcode: Op, dtype: DType, value: Id, count: Id) -> Id {
+        let highest = self.number(dtype, dtype.bits() as i64 - 1);
+        let in_range = self.test(Op::ULessThanEqual, &[count, highest]);
+        let count = self.select(dtype, in_range, count, highest);
+        let shifted = self.op(opcode, self.ty(dtype), &[value, count]);
+        match opcode {
+            Op::ShiftRightArithmetic => shifted,
+            _ => self.select(dtype, in_range, shifted, self.number(dtype, 0)),
+        }
+    }
+
+    pub fn cast(&self, value: Id, source: DType, target: DType) -> Id {
+        let ty = self.ty(target);
+        let opcode = match (source.is_float(), target.is_float()) {
+            _ if source == DType::Bool => {
+                return self.select(target, value, self.number(target, 1), self.number(target, 0));
+            }
+            (is_float, _) if target == DType::Bool => {
+                let differs = if is_float { Op::FUnordNotEqual } else { Op::INotEqual };
+                return self.test(differs, &[self.round(source, value), self.number(source, 0)]);
+            }
+            (true, false) => return self.truncate(self.round(source, value), source, target),
+            _ if ty == self.ty(source) => return self.round(target, value),
+            (true, true) => Op::FConvert,
+            (false, true) if source.is_signed_integer() => Op::ConvertSToF,
+            (false, true) => Op::ConvertUToF,
+            (false, false) if source.is_signed_integer() => Op::SConvert,
+            (false, false) => Op::UConvert,
+        };
+        self.round(target, self.op(opcode, ty, &[value]))
+    }
+
+    /// Float to integer, clamped, with NaN as 0.
+    fn truncate(&self, value: Id, source: DType, target: DType) -> Id {
+        let (lowest, highest) = (Scalar::lowest(target), Scalar::highest(target));
+        // Both bounds are 0 or powers of two, and so exact.
+        let bound = |bound: i128| self.constant(Scalar::from_f64(source.accumulator(), bound as f64));
+        let too_low = self.test(Op::FOrdLessThanEqual, &[value, bound(lowest.to_i128())]);
+        let too_high = self.test(Op::FOrdGreaterThanEqual, &[value, bound(highest.to_i128() + 1)]);
+        let opcode = match target.is_signed_integer() {
+            true => Op::ConvertFToS,
+            false => Op::ConvertFToU,
+        };
+        let exceptions = [
+            (too_low, self.constant(lowest)),
+            (too_high, self.constant(highest)),
+            (self.test(Op::IsNan, &[value]), self.number(target, 0)),
+        ];
+        let converted = self.op(opcode, self.ty(target), &[value]);
+        (exceptions.into_iter()).fold(converted, |result, (condition, exception)| {
+            self.select(target, condition, exception, result)
+        })
+    }
+}

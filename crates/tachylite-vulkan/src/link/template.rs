@@ -1,0 +1,90 @@
+//! The shaders of `shaders/`, as `cargo xtask shaders` compiled them.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use rspirv::dr::{self, Operand};
+use rspirv::spirv::{Decoration, Op};
+
+use super::Id;
+
+/// A shader whose hooks are still placeholders.
+pub(crate) struct Template {
+    spirv: &'static [u8],
+    parsed: OnceLock<Parsed>,
+}
+
+pub(super) struct Parsed {
+    /// The module without its debug names.
+    pub module: dr::Module,
+    pub functions: HashMap<String, Id>,
+    /// The constant id of each specialisation constant.
+    pub constants: HashMap<String, u32>,
+}
+
+macro_rules! templates {
+    ($($name:ident),*) => {
+        impl Template {
+            $(pub fn $name() -> &'static Self {
+                static TEMPLATE: Template = Template {
+                    spirv: include_bytes!(concat!("../../spirv/", stringify!($name), ".spv")),
+                    parsed: OnceLock::new(),
+                };
+                &TEMPLATE
+            })*
+        }
+    };
+}
+
+templates!(
+    attention,
+    attention_cooperative,
+    depthwise,
+    map,
+    product,
+    product_cooperative,
+    reduce,
+    row
+);
+
+impl Template {
+    pub(super) fn parsed(&self) -> &Parsed {
+        self.parsed.get_or_init(|| {
+            let words: Vec<u32> = bytemuck::pod_collect_to_vec(self.spirv);
+            Parsed::new(dr::load_words(words).expect("the embedded SPIR-V is valid"))
+        })
+    }
+}
+
+impl Parsed {
+    fn new(mut module: dr::Module) -> Self {
+        module.debug_string_source.clear();
+        let debug_names = std::mem::take(&mut module.debug_names);
+        let names: HashMap<Id, &str> = (debug_names.iter())
+            .filter(|instruction| instruction.class.opcode == Op::Name)
+            .map(|name| {
+                let (id, text) = (&name.operands[0], &name.operands[1]);
+                (id.unwrap_id_ref(), text.unwrap_literal_string())
+            })
+            .collect();
+
+        // glslang appends the parameter types to a function's name, after a parenthesis.
+        let functions = module.functions.iter().filter_map(|function| {
+            let id = function.def_id()?;
+            Some((names.get(&id)?.split('(').next()?.to_owned(), id))
+        });
+        let constants = (module.annotations.iter()).filter_map(|note| match note.operands[..] {
+            [
+                Operand::IdRef(id),
+                Operand::Decoration(Decoration::SpecId),
+                Operand::LiteralBit32(constant_id),
+            ] => Some(((*names.get(&id)?).to_owned(), constant_id)),
+            _ => None,
+        });
+        Self {
+            functions: functions.collect(),
+            constants: constants.collect(),
+            module,
+        }
+    }
+}

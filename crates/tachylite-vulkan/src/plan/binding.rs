@@ -1,0 +1,179 @@
+//! A module at actual sizes: where its temporaries lie, and what each launch is told.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, ensure, error};
+use tachylite_target::{Buffer, Lifetime, MemoryPlan};
+
+use super::{Bucket, Shared};
+use crate::driver;
+use crate::link::Argument;
+
+pub(super) const ALIGNMENT: usize = driver::Buffer::ALIGNMENT as usize;
+
+pub(super) struct Binding {
+    /// Tells recordings of this binding from those of any other.
+    pub id: u64,
+    pub shared: Arc<Shared>,
+    pub bucket: Arc<Bucket>,
+    pub sizes: Sizes,
+    /// The inputs and then the outputs.
+    pub ports: Vec<Port>,
+    pub launches: Vec<Launch>,
+    pub arena_bytes: Vec<usize>,
+    /// The arena and offset of each temporary, and then of each launch's partial sums.
+    pub places: Vec<(usize, usize)>,
+    /// The arrival counters of all launches together.
+    pub arrivals: usize,
+}
+
+/// An input or an output.
+pub(super) struct Port {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub bytes: usize,
+}
+
+pub(super) struct Launch {
+    /// The position among the bucket's programs.
+    pub program: usize,
+    pub workgroups: u32,
+    pub arguments: Vec<Value>,
+}
+
+/// An argument, as far as it is known without a workspace.
+pub(super) enum Value {
+    Size(i32),
+    Address(u64),
+    /// A position among the places.
+    Place(usize),
+    /// A position among the ports.
+    Port(usize),
+    /// The first of the launch's arrival counters.
+    Arrivals(usize),
+}
+
+impl Binding {
+    pub fn new(shared: Arc<Shared>, bucket: Arc<Bucket>, sizes: &Sizes) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let schedule = &shared.schedule;
+        let ports = schedule.inputs.iter().chain(&schedule.outputs);
+        let ports = ports.map(|ty| Port::new(ty, sizes)).collect::<Result<_>>()?;
+
+        let mut lifetimes = schedule.lifetimes(sizes)?;
+        let mut launches = Vec::with_capacity(bucket.programs.len());
+        let mut arrivals = 0;
+        for (position, program) in bucket.programs.iter().enumerate() {
+            if index(&program.elements, sizes)? <= 0 {
+                continue;
+            }
+            let (grid, step) = (&program.grid, schedule.kernels[program.kernel].step);
+            let mut resolve = |argument: &Argument| {
+                Ok(match argument {
+                    Argument::Size(dim) => Value::Size(index(dim, sizes)?),
+                    Argument::Address(Buffer::Constant(constant)) => {
+                        check_indexable(constant.count())?;
+                        Value::Address(bucket.weights[constant].address())
+                    }
+                    Argument::Address(Buffer::Temporary(position)) => Value::Place(*position),
+                    Argument::Address(Buffer::Input(position)) => Value::Port(*position),
+                    Argument::Address(Buffer::Output(position)) => {
+                        Value::Port(schedule.inputs.len() + position)
+                    }
+                    Argument::PartialSums => {
+                        lifetimes.push(Lifetime {
+                            bytes: grid.partial_sum_bytes.length(sizes)?,
+                            first_step: step,
+                            last_step: step,
+                        });
+                        Value::Place(lifetimes.len() - 1)
+                    }
+                    Argument::Arrivals => Value::Arrivals(arrivals),
+                })
+            };
+            launches.push(Launch {
+                program: position,
+                workgroups: index(&grid.workgroups, sizes)? as u32,
+                arguments: grid.arguments.iter().map(&mut resolve).collect::<Result<_>>()?,
+            });
+            arrivals += grid.arrivals.length(sizes)?;
+        }
+
+        let limit = usize::try_from(shared.gpu.hardware().allocation_bytes).unwrap_or(usize::MAX);
+        let (mut arena_bytes, mut places) = (Vec::new(), Vec::new());
+        for plan in plan_arenas(&lifetimes, limit)? {
+            places.extend(plan.offsets.iter().map(|&offset| (arena_bytes.len(), offset)));
+            arena_bytes.push(plan.bytes);
+        }
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            shared,
+            bucket,
+            sizes: sizes.clone(),
+            ports,
+            launches,
+            arena_bytes,
+            places,
+            arrivals,
+        })
+    }
+}
+
+impl Port {
+    fn new(ty: &TensorType, sizes: &Sizes) -> Result<Self> {
+        let bytes = ty.bytes(sizes)?;
+        check_indexable(bytes / ty.dtype.bytes_for(1))?;
+        Ok(Self {
+            dtype: ty.dtype,
+            shape: ty.shape.evaluate(sizes)?,
+            bytes,
+        })
+    }
+}
+
+/// Kernels index with 32 bits.
+fn index(dim: &Dim, sizes: &Sizes) -> Result<i32> {
+    let value = dim.evaluate(sizes)?;
+    i32::try_from(value).map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
+}
+
+fn check_indexable(elements: usize) -> Result<()> {
+    ensure!(
+        i32::try_from(elements).is_ok(),
+        Unsupported,
+        "a tensor of {elements} elements exceeds 32-bit indexing"
+    );
+    Ok(())
+}
+
+/// Plans one arena or, if that would exceed what one allocation can have, one for each half of the
+/// buffers, and so on. The plans' offsets follow each other in the order of the buffers.
+fn plan_arenas(buffers: &[Lifetime], limit: usize) -> Result<Vec<MemoryPlan>> {
+    let plan = MemoryPlan::new(buffers, ALIGNMENT)?;
+    if plan.bytes <= limit || buffers.len() == 1 {
+        return Ok(vec![plan]);
+    }
+    let (first, second) = buffers.split_at(buffers.len() / 2);
+    Ok([plan_arenas(first, limit)?, plan_arenas(second, limit)?].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arenas_are_split_only_to_meet_the_allocation_limit() {
+        let buffer = Lifetime {
+            bytes: 1024,
+            first_step: 0,
+            last_step: 0,
+        };
+        let arenas = |limit| {
+            let plans = plan_arenas(&[buffer; 4], limit).unwrap();
+            plans.iter().map(|plan| plan.bytes).collect::<Vec<_>>()
+        };
+        assert_eq!(arenas(4096), [4096]);
+        assert_eq!(arenas(3000), [2048, 2048]);
+    }
+}

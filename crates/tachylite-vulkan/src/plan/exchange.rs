@@ -1,0 +1,62 @@
+//! The memory through which the host and a run exchange data.
+//!
+//! It exists twice with the same layout: mapped on the host, and on the device. A run copies the
+//! front of it to the device before its first kernel, and the back to the host after its last.
+//!
+//! ```text
+//! | address of each port | arrival counters | overflowing arguments | host inputs | host outputs |
+//! |<-------------------- the argument table ----------------------->|
+//! ```
+
+use std::ops::Range;
+
+use super::binding::{ALIGNMENT, Binding, Launch, Value};
+use crate::driver::PUSH_CONSTANT_WORDS;
+use crate::link::PUSHED_BEFORE_OVERFLOW;
+
+const WORD_BYTES: usize = size_of::<u32>();
+pub(super) const ADDRESS_BYTES: usize = size_of::<u64>();
+
+pub(super) struct Exchange {
+    pub arrivals_start: usize,
+    pub overflow_start: usize,
+    /// Where each port lies, if it is a tensor on the host.
+    pub ports: Vec<Option<Range<usize>>>,
+    pub outputs: Range<usize>,
+}
+
+impl Exchange {
+    /// `on_host` says for each port whether it is a host tensor.
+    pub fn new(binding: &Binding, on_host: &[bool]) -> Self {
+        let arrivals_start = ADDRESS_BYTES * binding.ports.len();
+        let overflow_start = arrivals_start + WORD_BYTES * binding.arrivals;
+        let overflow: usize = binding.launches.iter().map(overflowing_words).sum();
+        let mut end = (overflow_start + WORD_BYTES * overflow).next_multiple_of(ALIGNMENT);
+        let mut outputs_start = end;
+
+        let mut ports = Vec::with_capacity(on_host.len());
+        for (port, &on_host) in binding.ports.iter().zip(on_host) {
+            ports.push(on_host.then(|| end..end + port.bytes));
+            if on_host {
+                end += port.bytes.next_multiple_of(ALIGNMENT);
+            }
+            if ports.len() <= binding.shared.schedule.inputs.len() {
+                outputs_start = end;
+            }
+        }
+        Self {
+            arrivals_start,
+            overflow_start,
+            ports,
+            outputs: outputs_start..end,
+        }
+    }
+}
+
+fn overflowing_words(launch: &Launch) -> usize {
+    let words = |value: &Value| if matches!(value, Value::Size(_)) { 1 } else { 2 };
+    match launch.arguments.iter().map(words).sum() {
+        ..=PUSH_CONSTANT_WORDS => 0,
+        words => words - PUSHED_BEFORE_OVERFLOW,
+    }
+}

@@ -1,0 +1,91 @@
+//! From a lowered module to submitted commands.
+//!
+//! | step | made once for each | holds |
+//! |---|---|---|
+//! | [`Compiled`] | module | the schedule, and the caches below |
+//! | `Bucket` | set of sizes, rounded up to powers of two | pipelines and weights |
+//! | `Binding` | set of sizes | the memory plan, and each launch's grid and arguments |
+//! | `Workspace` | run in progress | arenas, staging, and the commands recorded for them |
+//!
+//! Workspaces belong to the module and not to a binding, so a hundred sequence lengths share one
+//! arena, and a new length costs only a binding and a recording.
+
+mod binding;
+mod bucket;
+mod exchange;
+mod run;
+mod workspace;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tachylite_ir::{Module, Result, Sizes};
+use tachylite_target::{Bound, Executable, Order, Schedule};
+
+use crate::gpu::Gpu;
+use binding::Binding;
+use bucket::Bucket;
+use workspace::Workspace;
+
+/// Every power of two of both a batch and a sequence length that a server is likely to see.
+const MAX_BUCKETS: usize = 64;
+
+pub(crate) struct Compiled {
+    module: Module,
+    shared: Arc<Shared>,
+    /// By their rounded sizes, oldest first.
+    buckets: Mutex<VecDeque<(Sizes, Arc<Bucket>)>>,
+}
+
+/// What a module's bindings share.
+struct Shared {
+    gpu: Arc<Gpu>,
+    schedule: Schedule,
+    idle: Mutex<Vec<Workspace>>,
+}
+
+impl Compiled {
+    /// Loads the weights, and builds the pipelines for sizes near the hints.
+    pub fn new(gpu: Arc<Gpu>, module: Module, hints: &Sizes) -> Result<Self> {
+        let shared = Shared {
+            gpu,
+            schedule: Schedule::new(&module, Order::Levels)?,
+            idle: Mutex::default(),
+        };
+        let compiled = Self {
+            module,
+            shared: Arc::new(shared),
+            buckets: Mutex::default(),
+        };
+        compiled.bucket(hints)?;
+        Ok(compiled)
+    }
+
+    fn bucket(&self, sizes: &Sizes) -> Result<Arc<Bucket>> {
+        let round = |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
+        let rounded = Sizes(sizes.0.iter().map(round).collect());
+        if let Some((_, bucket)) = self.buckets.lock().iter().find(|known| known.0 == rounded) {
+            return Ok(bucket.clone());
+        }
+        // No lock is held while building, since a waiting rayon thread may take up another bind.
+        let bucket = Arc::new(Bucket::new(&self.shared, &rounded)?);
+        let mut buckets = self.buckets.lock();
+        if buckets.len() == MAX_BUCKETS {
+            buckets.pop_front();
+        }
+        buckets.push_back((rounded, bucket.clone()));
+        Ok(bucket)
+    }
+}
+
+impl Executable for Compiled {
+    fn module(&self) -> &Module {
+        &self.module
+    }
+
+    fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
+        let bucket = self.bucket(sizes)?;
+        Ok(Box::new(Binding::new(self.shared.clone(), bucket, sizes)?))
+    }
+}

@@ -1,0 +1,155 @@
+//! Running a binding: filling the exchange, submitting, and collecting the outputs.
+
+use rayon::prelude::*;
+use tachylite_ir::{Argument, Result, TensorMut, bail, ensure, error};
+use tachylite_target::{Bound, Data, Destination, DeviceBuffer, KernelTime, Work};
+
+use super::binding::{Binding, Port};
+use super::exchange::ADDRESS_BYTES;
+use super::workspace::{Memory, Recording, Workspace};
+use crate::driver::Timestamps;
+
+/// One core copies this much in about 50 µs, which is what waking the others takes.
+const COPY_CHUNK_BYTES: usize = 1 << 19;
+
+impl Bound for Binding {
+    fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
+        let outputs = self.place_outputs(inputs, destinations)?;
+        let on_host = on_host(inputs, &outputs);
+        self.with_workspace(|workspace| {
+            let (memory, recording) = workspace.prepare(self, &on_host)?;
+            self.submit(memory, recording, inputs, &outputs)?;
+            let ports = self.ports.iter().zip(&recording.exchange.ports).skip(inputs.len());
+            let collect = |(output, (port, range)): (_, (&Port, &Option<_>))| match (output, range.clone()) {
+                (Some(buffer), _) => Ok(Data::Device(buffer)),
+                (None, Some(range)) => {
+                    let mut tensor = TensorMut::zeroed(port.dtype, &port.shape[..])?;
+                    copy(&memory.staging.contents()[range], tensor.as_bytes_mut());
+                    Ok(Data::Host(tensor.freeze()))
+                }
+                (None, None) => bail!(Internal, "an output is neither on the host nor on the device"),
+            };
+            outputs.into_iter().zip(ports).map(collect).collect()
+        })
+    }
+
+    fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
+        let schedule = &self.shared.schedule;
+        let destinations = vec![Destination::Resident; schedule.outputs.len()];
+        let outputs = self.place_outputs(inputs, &destinations)?;
+        let timestamps = Timestamps::new(&self.shared.gpu.device, self.launches.len() as u32 + 1)?;
+        self.with_workspace(|workspace| {
+            let on_host = on_host(inputs, &outputs);
+            let (memory, mut recording) = workspace.record(self, &on_host, Some(&timestamps))?;
+            self.submit(memory, &mut recording, inputs, &outputs)
+        })?;
+
+        let times = self.launches.iter().zip(timestamps.intervals()?).map(|(launch, duration)| {
+            let program = &self.bucket.programs[launch.program];
+            let kernel = &schedule.kernels[program.kernel];
+            let shape = kernel.fused.shape.evaluate(&self.sizes)?;
+            let name = format!("{} {shape:?} ({})", kernel.fused.name(), program.grid.algorithm);
+            let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
+            Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
+        });
+        times.collect()
+    }
+}
+
+impl Binding {
+    /// The buffer that each output goes to, or `None` for the host.
+    fn place_outputs(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Option<DeviceBuffer>>> {
+        let schedule = &self.shared.schedule;
+        ensure!(
+            (inputs.len(), destinations.len()) == (schedule.inputs.len(), schedule.outputs.len()),
+            InvalidInput,
+            "the module has {} inputs and {} outputs",
+            schedule.inputs.len(),
+            schedule.outputs.len()
+        );
+        let place = |(destination, port): (&Destination, &Port)| match destination {
+            Destination::Host => Ok(None),
+            Destination::Resident => self.shared.gpu.allocate(port.dtype, &port.shape).map(Some),
+            Destination::Into(buffer) => Ok(Some(buffer.clone())),
+        };
+        destinations.iter().zip(&self.ports[inputs.len()..]).map(place).collect()
+    }
+
+    /// Borrows an idle workspace, or makes one. After a failure it is dropped.
+    fn with_workspace<T>(&self, run: impl FnOnce(&mut Workspace) -> Result<T>) -> Result<T> {
+        let idle = self.shared.idle.lock().pop();
+        let mut workspace = idle.map_or_else(|| Workspace::new(&self.shared.gpu.device), Ok)?;
+        let result = run(&mut workspace)?;
+        self.shared.idle.lock().push(workspace);
+        Ok(result)
+    }
+
+    fn submit(
+        &self,
+        memory: &mut Memory,
+        recording: &mut Recording,
+        inputs: &[Data],
+        outputs: &[Option<DeviceBuffer>],
+    ) -> Result<()> {
+        let mirror = memory.mirror.address();
+        let staging = memory.staging.contents();
+        let table: &[u8] = bytemuck::cast_slice(&recording.table);
+        staging[..table.len()].copy_from_slice(table);
+
+        for (position, range) in recording.exchange.ports.iter().enumerate() {
+            let port = &self.ports[position];
+            let buffer = match inputs.get(position) {
+                Some(Data::Host(tensor)) => {
+                    port.check(tensor)?;
+                    copy(tensor.as_bytes(), &mut staging[range.clone().unwrap_or_default()]);
+                    None
+                }
+                Some(Data::Device(buffer)) => Some(buffer),
+                None => outputs[position - inputs.len()].as_ref(),
+            };
+            let address = match buffer {
+                Some(buffer) => self.address_of(buffer, port)?,
+                None => mirror + range.clone().unwrap_or_default().start as u64,
+            };
+            staging[position * ADDRESS_BYTES..][..ADDRESS_BYTES].copy_from_slice(&address.to_le_bytes());
+        }
+        recording.commands.run()
+    }
+
+    fn address_of(&self, buffer: &DeviceBuffer, port: &Port) -> Result<u64> {
+        port.check(buffer)?;
+        let gpu = &self.shared.gpu;
+        let memory = gpu.buffer_of(buffer).filter(|memory| memory.bytes() >= port.bytes as u64);
+        let foreign = || error!(InvalidInput, "{buffer:?} is not a buffer of this {}", gpu.name);
+        Ok(memory.ok_or_else(foreign)?.address())
+    }
+}
+
+impl Port {
+    /// Kernels trust these sizes with raw addresses, so the caller's word is not taken for them.
+    fn check(&self, tensor: &dyn Argument) -> Result<()> {
+        let Self { dtype, shape, .. } = self;
+        ensure!(
+            (tensor.dtype(), tensor.shape()) == (*dtype, &shape[..]),
+            InvalidInput,
+            "expected {dtype}{shape:?}, not {}{:?}",
+            tensor.dtype(),
+            tensor.shape()
+        );
+        Ok(())
+    }
+}
+
+/// For each port, whether it is a tensor on the host.
+fn on_host(inputs: &[Data], outputs: &[Option<DeviceBuffer>]) -> Vec<bool> {
+    let inputs = inputs.iter().map(|input| matches!(input, Data::Host(_)));
+    inputs.chain(outputs.iter().map(Option::is_none)).collect()
+}
+
+fn copy(source: &[u8], target: &mut [u8]) {
+    if source.len() <= 2 * COPY_CHUNK_BYTES {
+        return target.copy_from_slice(source);
+    }
+    let chunks = target.par_chunks_mut(COPY_CHUNK_BYTES).zip(source.par_chunks(COPY_CHUNK_BYTES));
+    chunks.for_each(|(target, source)| target.copy_from_slice(source));
+}

@@ -1,0 +1,194 @@
+//! The memory and the recorded commands that one run at a time uses.
+
+use std::sync::Arc;
+
+use tachylite_ir::Result;
+
+use super::binding::{Binding, Launch, Value};
+use super::exchange::{ADDRESS_BYTES, Exchange};
+use crate::driver::{
+    Barrier, Buffer, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer, Timestamps,
+};
+use crate::link::PUSHED_BEFORE_OVERFLOW;
+
+/// Recording again takes about a tenth of a millisecond, so there is little gain in keeping more.
+const MAX_RECORDINGS: usize = 32;
+
+/// Operating systems reset a GPU that spends two seconds on one submission. This leaves room for a
+/// device ten times slower than was guessed.
+const SUBMISSION_SECONDS: f64 = 0.1;
+
+pub(super) struct Workspace {
+    memory: Memory,
+    /// The most recently used comes last. All of them point into the present memory.
+    recordings: Vec<Recording>,
+}
+
+pub(super) struct Memory {
+    arenas: Vec<Buffer>,
+    /// The two copies of the [`Exchange`].
+    pub staging: StagingBuffer,
+    pub mirror: Buffer,
+}
+
+pub(super) struct Recording {
+    binding: u64,
+    on_host: Vec<bool>,
+    pub exchange: Exchange,
+    /// The argument table, without the addresses of the ports.
+    pub table: Vec<u32>,
+    pub commands: Commands,
+}
+
+impl Workspace {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let memory = Memory {
+            arenas: Vec::new(),
+            staging: StagingBuffer::new(device, 0)?,
+            mirror: Buffer::new(device, 0, "inputs and outputs")?,
+        };
+        Ok(Self {
+            memory,
+            recordings: Vec::new(),
+        })
+    }
+
+    /// The commands that run a binding with these ports on the host, recorded if they are not yet.
+    pub fn prepare(&mut self, binding: &Binding, on_host: &[bool]) -> Result<(&mut Memory, &mut Recording)> {
+        let mut recordings = self.recordings.iter();
+        let known = recordings.rposition(|known| known.binding == binding.id && known.on_host == on_host);
+        let recording = match known {
+            Some(position) => self.recordings.remove(position),
+            None => self.record(binding, on_host, None)?.1,
+        };
+        Ok((&mut self.memory, self.recordings.push_mut(recording)))
+    }
+
+    /// Records a binding afresh. With timestamps, kernels run one at a time between them.
+    pub fn record(
+        &mut self,
+        binding: &Binding,
+        on_host: &[bool],
+        timestamps: Option<&Timestamps>,
+    ) -> Result<(&mut Memory, Recording)> {
+        let exchange = Exchange::new(binding, on_host);
+        self.grow(binding, &exchange)?;
+        let mut commands = match self.recordings.len() {
+            MAX_RECORDINGS.. => self.recordings.remove(0).commands,
+            _ => Commands::new(&binding.shared.gpu.device)?,
+        };
+        let mut table = vec![0; exchange.overflow_start / size_of::<u32>()];
+        let memory = &self.memory;
+        commands.record(|recorder| {
+            let (staging, outputs) = (memory.staging.buffer(), &exchange.outputs);
+            let start = outputs.start as u64;
+            recorder.copy((staging, 0), (&memory.mirror, 0), start);
+            recorder.barrier(Barrier::Everything);
+            record_launches(recorder, binding, timestamps, |launch| {
+                memory.push_constants(binding, &exchange, launch, &mut table)
+            })?;
+            if !outputs.is_empty() {
+                recorder.barrier(Barrier::Everything);
+                recorder.copy((&memory.mirror, start), (staging, start), outputs.len() as u64);
+            }
+            Ok(())
+        })?;
+        let recording = Recording {
+            binding: binding.id,
+            on_host: on_host.to_vec(),
+            exchange,
+            table,
+            commands,
+        };
+        Ok((&mut self.memory, recording))
+    }
+
+    /// Replaces whatever memory is too small, which makes all recordings stale.
+    fn grow(&mut self, binding: &Binding, exchange: &Exchange) -> Result<()> {
+        let device = &binding.shared.gpu.device;
+        let memory = &mut self.memory;
+        // Growing by at least a fifth keeps a run of ever longer inputs from allocating for each.
+        let larger = |held: u64, needed: usize| {
+            (needed as u64).max((held + held / 5).min(device.adapter.hardware.allocation_bytes))
+        };
+        for (position, &needed) in binding.arena_bytes.iter().enumerate() {
+            let held = memory.arenas.get(position).map(Buffer::bytes);
+            if held.is_none_or(|held| held < needed as u64) {
+                self.recordings.clear();
+                // Freed first, so that the old and the new arena need not both fit.
+                memory.arenas.truncate(position);
+                let bytes = larger(held.unwrap_or(0), needed);
+                memory.arenas.push(Buffer::new(device, bytes, "intermediate results")?);
+            }
+        }
+        if memory.mirror.bytes() < exchange.outputs.end as u64 {
+            self.recordings.clear();
+            let bytes = larger(memory.mirror.bytes(), exchange.outputs.end);
+            memory.staging = StagingBuffer::new(device, bytes)?;
+            memory.mirror = Buffer::new(device, bytes, "inputs and outputs")?;
+        }
+        Ok(())
+    }
+}
+
+impl Memory {
+    /// A launch's push constants. Arguments that do not fit in them are appended to the table.
+    fn push_constants(&self, binding: &Binding, exchange: &Exchange, launch: &Launch, table: &mut Vec<u32>) -> Vec<u32> {
+        let in_table = |offset: usize| self.mirror.address() + offset as u64;
+        let halves = |address: u64| [address as u32, (address >> 32) as u32];
+        let mut words = Vec::with_capacity(PUSH_CONSTANT_WORDS);
+        for value in &launch.arguments {
+            words.extend(halves(match *value {
+                Value::Size(size) => {
+                    words.push(size as u32);
+                    continue;
+                }
+                Value::Address(address) => address,
+                Value::Place(place) => {
+                    let (arena, offset) = binding.places[place];
+                    self.arenas[arena].address() + offset as u64
+                }
+                Value::Port(port) => in_table(port * ADDRESS_BYTES),
+                Value::Arrivals(first) => in_table(exchange.arrivals_start + first * size_of::<u32>()),
+            }));
+        }
+        if words.len() > PUSH_CONSTANT_WORDS {
+            let address = in_table(size_of_val(&table[..]));
+            table.extend(words.drain(PUSHED_BEFORE_OVERFLOW..));
+            words.extend(halves(address));
+        }
+        words
+    }
+}
+
+/// Records every launch, with one barrier between each level of the schedule and the next.
+fn record_launches(
+    recorder: &mut Recorder,
+    binding: &Binding,
+    timestamps: Option<&Timestamps>,
+    mut push_constants: impl FnMut(&Launch) -> Vec<u32>,
+) -> Result<()> {
+    if let Some(timestamps) = timestamps {
+        recorder.reset_timestamps(timestamps);
+        recorder.timestamp(timestamps, 0);
+    }
+    let mut level = None;
+    let mut seconds = 0.0;
+    for (launch, number) in binding.launches.iter().zip(1..) {
+        let program = &binding.bucket.programs[launch.program];
+        let step = binding.shared.schedule.kernels[program.kernel].step;
+        if level.replace(step).is_some_and(|earlier| earlier != step || timestamps.is_some()) {
+            recorder.barrier(Barrier::Kernels);
+        }
+        if seconds > 0.0 && seconds + program.seconds > SUBMISSION_SECONDS {
+            recorder.next_submission()?;
+            seconds = 0.0;
+        }
+        seconds += program.seconds;
+        recorder.dispatch(&program.pipeline, &push_constants(launch), launch.workgroups);
+        if let Some(timestamps) = timestamps {
+            recorder.timestamp(timestamps, number);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Finding devices, and the [`Target`] for one of them.
+
+use std::sync::Arc;
+
+use tachylite_ir::{DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
+use tachylite_target::{DeviceBuffer, Executable, Speed, Target};
+
+use crate::driver::{Adapter, Device, DeviceInfo, Instance, Pipelines, Transfers};
+use crate::gpu::Gpu;
+use crate::{VulkanOptions, kernel, plan};
+
+/// The machine's Vulkan devices, best first; unusable ones come last. If there are none, the error
+/// says why.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    let adapters = Adapter::enumerate(Instance::shared(VulkanOptions::default().validation)?)?;
+    Ok(adapters.into_iter().map(|adapter| adapter.info).collect())
+}
+
+/// One logical device, with a queue and memory of its own. Several may be open on one GPU.
+pub struct VulkanTarget {
+    gpu: Arc<Gpu>,
+}
+
+impl VulkanTarget {
+    /// Opens the device at `index` in the list of [`devices`].
+    pub fn new(index: usize, options: &VulkanOptions) -> Result<Self> {
+        let adapters = Adapter::enumerate(Instance::shared(options.validation)?)?;
+        let count = adapters.len();
+        let mut adapter = (adapters.into_iter().nth(index))
+            .ok_or_else(|| error!(Device, "there is no Vulkan device {index}: {count} found"))?;
+        if !options.cooperative_matrices {
+            adapter.hardware.fragment = None;
+        }
+        if let Some(units) = options.compute_units {
+            adapter.hardware.compute_units = units.get();
+        }
+        let device = Device::open(adapter)?;
+        device.check_validation()?;
+        let gpu = Gpu {
+            name: format!("gpu:{index}"),
+            pipelines: Pipelines::new(&device, options.cache_directory.as_deref()),
+            transfers: Transfers::new(&device),
+            weights: Default::default(),
+            device,
+        };
+        Ok(Self { gpu: Arc::new(gpu) })
+    }
+
+    /// The device.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.gpu.device.adapter.info
+    }
+}
+
+impl Target for VulkanTarget {
+    fn name(&self) -> String {
+        self.gpu.name.clone()
+    }
+
+    fn description(&self) -> String {
+        self.info().name.clone()
+    }
+
+    fn supports(&self, op: &Op, inputs: &[&TensorType]) -> Result<()> {
+        kernel::supports(self.gpu.hardware(), op, inputs)
+    }
+
+    fn speed(&self) -> Speed {
+        self.gpu.speed()
+    }
+
+    fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
+        let lowered = tachylite_passes::lower(module, self.gpu.hardware())?;
+        Ok(Box::new(plan::Compiled::new(self.gpu.clone(), lowered, hints)?))
+    }
+
+    fn owns(&self, buffer: &DeviceBuffer) -> bool {
+        self.gpu.buffer_of(buffer).is_some()
+    }
+
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
+        let tensor = self.gpu.allocate(dtype, shape)?;
+        if let Some(buffer) = self.gpu.buffer_of(&tensor) {
+            self.gpu.transfers.clear(buffer)?;
+        }
+        Ok(tensor)
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Result<DeviceBuffer> {
+        let buffer = self.gpu.allocate(tensor.dtype(), tensor.shape())?;
+        buffer.write(tensor)?;
+        Ok(buffer)
+    }
+}

@@ -14,6 +14,8 @@ pub(crate) struct Gpu {
     /// As users write it: `gpu:0`.
     pub name: String,
     pub device: Arc<Device>,
+    /// The device's, as the options amend it.
+    pub hardware: Hardware,
     pub pipelines: Pipelines,
     pub transfers: Transfers,
     /// Each weight lives as long as some plan uses it.
@@ -21,10 +23,6 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub fn hardware(&self) -> &Hardware {
-        &self.device.adapter.hardware
-    }
-
     /// Typical rates for the kind and size of the device.
     pub fn speed(&self) -> Speed {
         let (unit_flops, unit_bytes) = match self.device.adapter.info.kind {
@@ -32,7 +30,7 @@ impl Gpu {
             DeviceKind::Integrated => (1e11, 5e9),
             DeviceKind::Software => (1e9, 5e8),
         };
-        let units = f64::from(self.hardware().compute_units);
+        let units = f64::from(self.hardware.compute_units);
         Speed {
             flops_per_second: units * unit_flops,
             bytes_per_second: units * unit_bytes,
@@ -42,8 +40,13 @@ impl Gpu {
     }
 
     /// The given weights on the device. Those not yet there are evaluated and copied in parallel.
-    pub fn load_weights(&self, constants: HashSet<&Constant>) -> Result<HashMap<Constant, Arc<Buffer>>> {
-        self.weights.lock().retain(|_, weak| weak.strong_count() > 0);
+    pub fn load_weights(
+        &self,
+        constants: HashSet<&Constant>,
+    ) -> Result<HashMap<Constant, Arc<Buffer>>> {
+        self.weights
+            .lock()
+            .retain(|_, weak| weak.strong_count() > 0);
         let constants = Vec::from_iter(constants).into_par_iter().with_max_len(1);
         constants
             .map(|constant| Ok((constant.clone(), self.load_weight(constant)?)))
@@ -88,7 +91,11 @@ struct TensorMemory {
 impl TensorMemory {
     fn check_length(&self, bytes: &[u8]) -> Result<()> {
         let (wanted, held) = (bytes.len() as u64, self.buffer.bytes());
-        ensure!(wanted <= held, InvalidInput, "{wanted} bytes do not fit a buffer of {held}");
+        ensure!(
+            wanted <= held,
+            InvalidInput,
+            "{wanted} bytes do not fit a buffer of {held}"
+        );
         Ok(())
     }
 }

@@ -26,24 +26,37 @@ impl VulkanTarget {
     pub fn new(index: usize, options: &VulkanOptions) -> Result<Self> {
         let adapters = Adapter::enumerate(Instance::shared(options.validation)?)?;
         let count = adapters.len();
-        let mut adapter = (adapters.into_iter().nth(index))
+        let adapter = (adapters.into_iter().nth(index))
             .ok_or_else(|| error!(Device, "there is no Vulkan device {index}: {count} found"))?;
-        if !options.cooperative_matrices {
-            adapter.hardware.fragment = None;
-        }
-        if let Some(units) = options.compute_units {
-            adapter.hardware.compute_units = units.get();
-        }
         let device = Device::open(adapter)?;
         device.check_validation()?;
+        Ok(Self::on(device, format!("gpu:{index}"), options))
+    }
+
+    /// Another target on the same logical device, with weights and pipelines of its own. Each of the
+    /// two accepts the other's buffers. Validation stays as it was when the device was opened.
+    #[must_use]
+    pub fn share(&self, options: &VulkanOptions) -> Self {
+        Self::on(self.gpu.device.clone(), self.gpu.name.clone(), options)
+    }
+
+    fn on(device: Arc<Device>, name: String, options: &VulkanOptions) -> Self {
+        let mut hardware = device.adapter.hardware.clone();
+        if !options.cooperative_matrices {
+            hardware.fragment = None;
+        }
+        if let Some(units) = options.compute_units {
+            hardware.compute_units = units.get();
+        }
         let gpu = Gpu {
-            name: format!("gpu:{index}"),
+            name,
+            hardware,
             pipelines: Pipelines::new(&device, options.cache_directory.as_deref()),
             transfers: Transfers::new(&device),
             weights: Default::default(),
             device,
         };
-        Ok(Self { gpu: Arc::new(gpu) })
+        Self { gpu: Arc::new(gpu) }
     }
 
     /// The device.
@@ -62,7 +75,7 @@ impl Target for VulkanTarget {
     }
 
     fn supports(&self, op: &Op, inputs: &[&TensorType]) -> Result<()> {
-        kernel::supports(self.gpu.hardware(), op, inputs)
+        kernel::supports(&self.gpu.hardware, op, inputs)
     }
 
     fn speed(&self) -> Speed {
@@ -70,8 +83,12 @@ impl Target for VulkanTarget {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        let lowered = tachylite_passes::lower(module, self.gpu.hardware())?;
-        Ok(Box::new(plan::Compiled::new(self.gpu.clone(), lowered, hints)?))
+        let lowered = tachylite_passes::lower(module, &self.gpu.hardware)?;
+        Ok(Box::new(plan::Compiled::new(
+            self.gpu.clone(),
+            lowered,
+            hints,
+        )?))
     }
 
     fn owns(&self, buffer: &DeviceBuffer) -> bool {

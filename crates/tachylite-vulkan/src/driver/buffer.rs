@@ -35,13 +35,14 @@ impl Buffer {
     ) -> Result<Self> {
         let refuse = |reason: String| {
             let name = &device.adapter.info.name;
-            error!(OutOfMemory, "{name} has no room for {bytes} bytes of {purpose}: {reason}")
+            error!(
+                OutOfMemory,
+                "{name} has no room for {bytes} bytes of {purpose}: {reason}"
+            )
         };
         let limit = device.adapter.hardware.allocation_bytes;
         if bytes > limit {
-            return Err(refuse(format!(
-                "one allocation can have at most {limit}"
-            )));
+            return Err(refuse(format!("one allocation can have at most {limit}")));
         }
         let info = vk::BufferCreateInfo::default()
             // Vulkan has no empty buffers.

@@ -12,8 +12,8 @@ use tachylite_ir::{Result, bail};
 use super::adapter::DeviceKind;
 use super::buffer::Buffer;
 use super::device::Device;
-use super::pipeline::Pipeline;
 use super::outcome::During;
+use super::pipeline::Pipeline;
 
 /// How long to poll a fence before sleeping on it. Waking from sleep takes about 0.1 ms, which is
 /// no longer worth a core once a run has taken this long.
@@ -91,9 +91,14 @@ impl Commands {
 
     fn submit(&self) -> Result<()> {
         for (index, buffer) in self.buffers[..self.recorded].iter().enumerate() {
-            let submission = vk::SubmitInfo::default().command_buffers(std::slice::from_ref(buffer));
+            let submission =
+                vk::SubmitInfo::default().command_buffers(std::slice::from_ref(buffer));
             let is_last = index + 1 == self.recorded;
-            let fence = if is_last { self.fence } else { vk::Fence::null() };
+            let fence = if is_last {
+                self.fence
+            } else {
+                vk::Fence::null()
+            };
             let queue = self.device.queue.lock();
             // SAFETY: the buffer is recorded and not pending, the fence is unsignalled, and the lock
             // gives exclusive use of the queue.
@@ -243,7 +248,13 @@ impl Recorder<'_> {
             device.cmd_bind_pipeline(buffer, vk::PipelineBindPoint::COMPUTE, pipeline.raw);
             if !arguments.is_empty() {
                 let (layout, stage) = (owner.raw.pipeline_layout, vk::ShaderStageFlags::COMPUTE);
-                device.cmd_push_constants(buffer, layout, stage, 0, bytemuck::cast_slice(arguments));
+                device.cmd_push_constants(
+                    buffer,
+                    layout,
+                    stage,
+                    0,
+                    bytemuck::cast_slice(arguments),
+                );
             }
             device.cmd_dispatch(buffer, workgroups.div_ceil(rows.max(1)), rows, 1);
         }

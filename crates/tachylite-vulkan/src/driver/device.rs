@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tachylite_ir::{Result, error};
 
 use super::adapter::Adapter;
-use super::pipeline::PUSH_CONSTANT_WORDS;
 use super::outcome::During;
+use super::pipeline::PUSH_CONSTANT_WORDS;
 
 const MEBIBYTE: u64 = 1 << 20;
 
@@ -33,7 +33,8 @@ pub(super) struct RawDevice {
 impl Device {
     /// Opens a device with exactly the features that `adapter.hardware` lists.
     pub fn open(adapter: Adapter) -> Result<Arc<Self>> {
-        let unusable = |reason: &str| error!(Device, "{} cannot be used: {reason}", adapter.info.name);
+        let unusable =
+            |reason: &str| error!(Device, "{} cannot be used: {reason}", adapter.info.name);
         if let Some(reason) = &adapter.info.unusable {
             return Err(unusable(reason));
         }

@@ -63,7 +63,10 @@ impl Instance {
         // SAFETY: `info` and everything it points to outlive the call.
         let raw = match unsafe { entry.create_instance(&info, None) } {
             Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(no_driver()),
-            Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => Err(error!(Device, "validation is on, but the layer {VALIDATION_LAYER:?} could not be loaded")),
+            Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => Err(error!(
+                Device,
+                "validation is on, but the layer {VALIDATION_LAYER:?} could not be loaded"
+            )),
             created => created.during("vkCreateInstance"),
         }?;
 

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::device::Device;
-use super::pipeline_files::PipelineFiles;
 use super::outcome::During;
+use super::pipeline_files::PipelineFiles;
 
 /// The 128 bytes of push constants that every device has.
 pub(crate) const PUSH_CONSTANT_WORDS: usize = 32;

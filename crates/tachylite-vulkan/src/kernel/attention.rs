@@ -67,7 +67,13 @@ impl Tiling {
 
     /// The shaders describe these layouts.
     fn shared_bytes(&self) -> usize {
-        let Self { queries, keys, depth, width, .. } = *self;
+        let Self {
+            queries,
+            keys,
+            depth,
+            width,
+            ..
+        } = *self;
         let Some(fragment) = self.fragment else {
             let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 1);
             return size_of::<f32>() * (floats + self.threads);
@@ -88,13 +94,18 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     let operands = &job.fused.operands;
     let (query, key, value) = (&operands[0], &operands[1], &operands[2]);
     let row_axis = query.shape.len() - 2;
-    let groups = groups([0..row_axis, row_axis..row_axis + 1, row_axis + 1..row_axis + 2]);
+    let groups = groups([
+        0..row_axis,
+        row_axis..row_axis + 1,
+        row_axis + 1..row_axis + 2,
+    ]);
     let heads: Dim = query.shape[..row_axis].iter().product();
     let (queries, keys) = (&query.shape[row_axis], &key.shape[row_axis]);
     let (depth, width) = (&query.shape[row_axis + 1], &value.shape[row_axis + 1]);
 
     let candidates = Tiling::candidates(job.hardware, &query.ty(), &value.ty());
-    let tiling = *(candidates.first()).ok_or_else(|| error!(Internal, "no tile of attention fits"))?;
+    let tiling =
+        *(candidates.first()).ok_or_else(|| error!(Internal, "no tile of attention fits"))?;
     let (template, form, lanes, mask_lanes) = match tiling.fragment {
         Some(_) => (Template::attention_cooperative(), Form::PackedF16, 8, 8),
         None => (Template::attention(), Form::Registers, 4, 1),
@@ -133,7 +144,12 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
             return Vec::new();
         };
         let runs = Point::new(at, mask_lanes).runs(keys, keys, tiling.keys);
-        emitter.read_runs(&regroup(mask, &groups), &runs, runs[0].lanes, Form::Registers)
+        emitter.read_runs(
+            &regroup(mask, &groups),
+            &runs,
+            runs[0].lanes,
+            Form::Registers,
+        )
     });
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
         let runs = Point::new(at, lanes).runs(width, width, tiling.width);
@@ -141,8 +157,15 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
         Vec::new()
     });
 
-    let kind = if tiling.fragment.is_some() { "cooperative " } else { "" };
-    let algorithm = format!("depth {depth}, {kind}{}x{} tiles", tiling.queries, tiling.keys);
+    let kind = if tiling.fragment.is_some() {
+        "cooperative "
+    } else {
+        ""
+    };
+    let algorithm = format!(
+        "depth {depth}, {kind}{}x{} tiles",
+        tiling.queries, tiling.keys
+    );
     let workgroups = heads * queries.div_ceil(tiling.queries);
     let mut linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
     linked.shader.full_subgroups = tiling.fragment.is_some();

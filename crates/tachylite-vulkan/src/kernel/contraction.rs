@@ -5,7 +5,8 @@
 //! left matrix is never built: reading it finds the input pixel under a tap.
 
 use tachylite_ir::{
-    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, Shape, Window, ensure,
+    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, Shape, Window,
+    ensure,
 };
 
 use super::{Job, groups, is_adjacent_along, regroup};
@@ -49,7 +50,8 @@ impl Contraction {
         let (last, batch_axes) = (shape.len() - 1, right.shape.len() - 2);
         // If the right operand has no batch, the left's is just more rows.
         let result_groups = groups([0..batch_axes, batch_axes..last, last..last + 1]);
-        let (depth_axis, column_axis) = (batch_axes..batch_axes + 1, batch_axes + 1..batch_axes + 2);
+        let (depth_axis, column_axis) =
+            (batch_axes..batch_axes + 1, batch_axes + 1..batch_axes + 2);
         let right_along_depth = !is_adjacent_along(&right.expr, batch_axes + 1)
             && is_adjacent_along(&right.expr, batch_axes);
         let right_groups = match right_along_depth {
@@ -101,7 +103,11 @@ impl Contraction {
                 let pixels = vec![shape[..last].iter().product()];
                 (regroup(input, &pixels_then_channels), Vec::new(), pixels)
             }
-            false => (input.expr.clone(), conv.windows.clone(), shape[..last].to_vec()),
+            false => (
+                input.expr.clone(),
+                conv.windows.clone(),
+                shape[..last].to_vec(),
+            ),
         };
         Ok(Self {
             batches: conv.groups.into(),
@@ -124,8 +130,17 @@ impl Contraction {
     }
 
     /// The left operand at (batch, row, depth). The shader covers the depth in steps of `tile`.
-    pub fn left<'e>(&self, emitter: &'e Emitter<'e>, point: Point<'e>, tile: usize, form: Form) -> Vec<Id> {
-        let grain = self.image.as_ref().map_or(&self.depth, |image| &image.tap_depth);
+    pub fn left<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        point: Point<'e>,
+        tile: usize,
+        form: Form,
+    ) -> Vec<Id> {
+        let grain = self
+            .image
+            .as_ref()
+            .map_or(&self.depth, |image| &image.tap_depth);
         let mut runs = point.runs(&self.depth, grain, tile);
         let pitch = runs[0].lanes;
         if let Some(image) = &self.image {
@@ -135,9 +150,19 @@ impl Contraction {
     }
 
     /// The right operand. The shader covers the depth and the columns in steps of `tile`.
-    pub fn right<'e>(&self, emitter: &'e Emitter<'e>, mut point: Point<'e>, tile: [usize; 2], form: Form) -> Vec<Id> {
+    pub fn right<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        mut point: Point<'e>,
+        tile: [usize; 2],
+        form: Form,
+    ) -> Vec<Id> {
         let [depth_tile, column_tile] = tile;
-        let (batch, outer, inner) = (point.coordinates[0], point.coordinates[1], point.coordinates[2]);
+        let (batch, outer, inner) = (
+            point.coordinates[0],
+            point.coordinates[1],
+            point.coordinates[2],
+        );
         if self.image.is_some() {
             point = point.at([batch * &self.columns + outer, inner]);
         }

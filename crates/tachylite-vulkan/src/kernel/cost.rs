@@ -37,7 +37,11 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) ->
         }
         Inner::Subgroups(subgroups) => {
             let reads = tiling.rows * subgroups.across + tiling.columns * subgroups.down;
-            (FRAGMENT_RATE, loaded_bytes + 2 * reads * tiling.depth, area * subgroups.slices)
+            (
+                FRAGMENT_RATE,
+                loaded_bytes + 2 * reads * tiling.depth,
+                area * subgroups.slices,
+            )
         }
     };
     let registers = BASE_REGISTERS * tiling.threads + sums + loaded_bytes / 4;

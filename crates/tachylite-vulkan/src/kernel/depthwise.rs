@@ -21,7 +21,10 @@ pub(super) fn suits(job: Job, conv: &Conv) -> bool {
         && conv.groups > 1
         && weights[0] == Dim::from(conv.groups)
         && weights[weights.len() - 1] == 1
-        && conv.windows.last().is_some_and(|last| last.size <= MAX_TAPS)
+        && conv
+            .windows
+            .last()
+            .is_some_and(|last| last.size <= MAX_TAPS)
 }
 
 pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
@@ -63,17 +66,23 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
     emitter.size_hook("hook_lines", &lines);
     emitter.size_hook("hook_line_length", length);
     emitter.size_hook("hook_channels", channels);
-    emitter.hook("hook_load_input", |_, [line, outer_tap, position, channel]| {
-        let position = position - &window.padding.before;
-        let mut point = Point::new([line.split(&shape[..along]), vec![position, channel]].concat(), LANES);
-        for (axis, tap) in (1..).zip(outer_tap.split(outer_sizes)) {
-            point.slide(axis, &conv.windows[axis - 1], tap, &input.shape[axis]);
-        }
-        // Even without padding, the last strip of a line may reach past the input.
-        point.require_below(position, &input.shape[along]);
-        let runs = point.runs(channels, channels, LANES);
-        emitter.read_runs(&input.expr, &runs, runs[0].lanes, Form::Registers)
-    });
+    emitter.hook(
+        "hook_load_input",
+        |_, [line, outer_tap, position, channel]| {
+            let position = position - &window.padding.before;
+            let mut point = Point::new(
+                [line.split(&shape[..along]), vec![position, channel]].concat(),
+                LANES,
+            );
+            for (axis, tap) in (1..).zip(outer_tap.split(outer_sizes)) {
+                point.slide(axis, &conv.windows[axis - 1], tap, &input.shape[axis]);
+            }
+            // Even without padding, the last strip of a line may reach past the input.
+            point.require_below(position, &input.shape[along]);
+            let runs = point.runs(channels, channels, LANES);
+            emitter.read_runs(&input.expr, &runs, runs[0].lanes, Form::Registers)
+        },
+    );
     emitter.hook("hook_load_weight", |_, at @ [_, _]| {
         let runs = Point::new(at, LANES).runs(channels, channels, LANES);
         emitter.read_runs(&weights, &runs, runs[0].lanes, Form::Registers)
@@ -84,5 +93,9 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
         Vec::new()
     });
     let algorithm = format!("depthwise, {pixels} pixels");
-    emitter.finish(algorithm, DEFAULT_THREADS, strips(pixels).div_ceil(DEFAULT_THREADS))
+    emitter.finish(
+        algorithm,
+        DEFAULT_THREADS,
+        strips(pixels).div_ceil(DEFAULT_THREADS),
+    )
 }

@@ -95,7 +95,8 @@ impl Fold {
         let side_by_side = if self.adjacent_steps { 1 } else { 4 };
         let most_threads = (job.hardware.workgroup_threads as usize)
             .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
-        let threads = (team * side_by_side).clamp(DEFAULT_THREADS, floor_power_of_two(most_threads));
+        let threads =
+            (team * side_by_side).clamp(DEFAULT_THREADS, floor_power_of_two(most_threads));
         (threads, team.min(threads / side_by_side))
     }
 
@@ -106,20 +107,28 @@ impl Fold {
         terms: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>,
     ) -> Result<Linked> {
         let epilogue = Epilogue::flat(job.fused);
-        self.link(job, job.emitter(Template::reduce()), terms, |emitter, first, values| {
-            emitter.write(&epilogue, &Point::new([first], self.lanes), values);
-        })
+        self.link(
+            job,
+            job.emitter(Template::reduce()),
+            terms,
+            |emitter, first, values| {
+                emitter.write(&epilogue, &Point::new([first], self.lanes), values);
+            },
+        )
     }
 }
 
 fn most_lanes(job: Job, accumulator: DType) -> usize {
-    job.widest_lanes().min(ACCUMULATOR_BITS / accumulator.bits())
+    job.widest_lanes()
+        .min(ACCUMULATOR_BITS / accumulator.bits())
 }
 
 pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<Linked> {
     let input = &job.fused.operands[0];
     let accumulator = input.dtype().accumulator();
-    let kept: Vec<usize> = (0..input.shape.len()).filter(|axis| !axes.contains(axis)).collect();
+    let kept: Vec<usize> = (0..input.shape.len())
+        .filter(|axis| !axes.contains(axis))
+        .collect();
     let terms: Dim = axes.iter().map(|&axis| &input.shape[axis]).product();
     let along_terms = regroup(input, &[kept.clone(), axes.to_vec()]);
     let mut fold = Fold {
@@ -183,7 +192,9 @@ pub(super) fn contract(job: Job, product: &Contraction, accumulator: DType) -> R
         adjacent_steps: false,
     };
     let shape = [&product.batches, &product.rows, &product.columns];
-    let emitter = job.emitter(Template::reduce()).with_weight(product.weight.clone());
+    let emitter = job
+        .emitter(Template::reduce())
+        .with_weight(product.weight.clone());
     fold.link(
         job,
         emitter,
@@ -194,7 +205,12 @@ pub(super) fn contract(job: Job, product: &Contraction, accumulator: DType) -> R
                 right_at.swap(1, 2);
             }
             let factors = [
-                product.left(emitter, Point::new([at[0], at[1], depth], 1), 1, Form::Registers),
+                product.left(
+                    emitter,
+                    Point::new([at[0], at[1], depth], 1),
+                    1,
+                    Form::Registers,
+                ),
                 product.right(emitter, Point::new(right_at, 1), [1, 1], Form::Registers),
             ];
             let factors = (factors.iter().zip(&job.fused.operands))

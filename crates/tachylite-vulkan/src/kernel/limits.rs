@@ -25,19 +25,29 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
             dtype if dtype.bits() == 8 => (hardware.storage_8_bit, "8-bit storage"),
             _ => continue,
         };
-        ensure!(is_present, Unsupported, "{} needs {feature}, which the device lacks", ty.dtype);
+        ensure!(
+            is_present,
+            Unsupported,
+            "{} needs {feature}, which the device lacks",
+            ty.dtype
+        );
     }
-    let Some(dtype) = inputs.last().map(|input| input.dtype) else {
-        return Ok(());
-    };
-    let is_supported = match op {
+    let dtype = inputs.last().map_or(DType::F32, |input| input.dtype);
+    let has_kernel = match op {
         Op::Elementwise(scalar) => is_emitted(*scalar, dtype),
         Op::Softmax | Op::Normalize { .. } | Op::Attention(_) => dtype != DType::F64,
-        _ => true,
+        Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => true,
+        Op::Reduce { .. } | Op::WindowReduce { .. } | Op::MatMul { .. } | Op::Conv(_) => true,
+        _ if op.is_source() || op.is_view() => true,
+        Op::GetTupleElem { .. } | Op::Fused(_) => true,
+        _ => bail!(Unsupported, "the Vulkan target has no {}", op.name()),
     };
-    if !is_supported {
-        bail!(Unsupported, "Vulkan has no {} on {dtype}", op.name());
-    }
+    ensure!(
+        has_kernel,
+        Unsupported,
+        "the Vulkan target has no {} on {dtype}",
+        op.name()
+    );
     Ok(())
 }
 

@@ -15,8 +15,13 @@ fn link(
     grains: &[&Dim],
     anchor: impl for<'e> FnOnce(&'e Emitter<'e>, Point<'e>) -> Vec<Id>,
 ) -> Result<Linked> {
-    let sizes = grains.iter().copied().chain([shape.last().unwrap_or(&Dim::ONE)]);
-    let lanes = sizes.fold(job.widest_lanes(), |lanes, size| lanes_dividing(size, lanes));
+    let sizes = grains.iter().copied().chain(shape.last());
+    let widest = if shape.is_empty() {
+        1
+    } else {
+        job.widest_lanes()
+    };
+    let lanes = sizes.fold(widest, |lanes, size| lanes_dividing(size, lanes));
     let items = job.fused.shape.count().div_floor(lanes);
     let epilogue = Epilogue::flat(job.fused);
 
@@ -60,7 +65,11 @@ impl Around {
 
     fn groups(&self, rank: usize) -> Vec<Vec<usize>> {
         let inner = self.inner.as_ref().map(|_| self.axis + 1..rank);
-        groups([0..self.axis, self.axis..self.axis + 1].into_iter().chain(inner))
+        groups(
+            [0..self.axis, self.axis..self.axis + 1]
+                .into_iter()
+                .chain(inner),
+        )
     }
 }
 
@@ -72,8 +81,8 @@ pub(super) fn gather(job: Job, axis: usize) -> Result<Linked> {
     let size = &data.shape[axis];
 
     let shape = around.shape(indices.shape.count());
-    let grain = around.inner.as_ref().unwrap_or(&Dim::ONE);
-    link(job, &shape, &[grain], |emitter, mut point| {
+    let grain = around.inner.clone().unwrap_or(Dim::ONE);
+    link(job, &shape, &[&grain], |emitter, mut point| {
         let index = emitter.read(&indices_expr, &Point::new([point.coordinates[1]], 1))[0];
         point.coordinates[1] = resolve_index(emitter, index, indices.dtype(), size);
         if size.as_constant().is_none_or(|size| size == 0) {
@@ -103,23 +112,29 @@ pub(super) fn concat(job: Job, axis: usize) -> Result<Linked> {
         Some(_) => Vec::new(),
         None => operands.iter().map(|part| &part.shape[axis]).collect(),
     };
-    link(job, &around.shape(shape[axis].clone()), &grains, |emitter, point| {
-        let mut position = point.coordinates[1];
-        let mut values = Vec::new();
-        for operand in operands {
-            let size = &operand.shape[axis];
-            let mut inside = point.clone();
-            inside.coordinates[1] = position;
-            inside.require_below(position, size);
-            let mut lanes = emitter.read(&regroup(operand, &groups), &inside);
-            for (lane, &earlier) in lanes.iter_mut().zip(&values) {
-                *lane = emitter.select(operand.dtype(), position.is_below(size), *lane, earlier);
+    link(
+        job,
+        &around.shape(shape[axis].clone()),
+        &grains,
+        |emitter, point| {
+            let mut position = point.coordinates[1];
+            let mut values = Vec::new();
+            for operand in operands {
+                let size = &operand.shape[axis];
+                let mut inside = point.clone();
+                inside.coordinates[1] = position;
+                inside.require_below(position, size);
+                let mut lanes = emitter.read(&regroup(operand, &groups), &inside);
+                for (lane, &earlier) in lanes.iter_mut().zip(&values) {
+                    *lane =
+                        emitter.select(operand.dtype(), position.is_below(size), *lane, earlier);
+                }
+                values = lanes;
+                position = position - size;
             }
-            values = lanes;
-            position = position - size;
-        }
-        values
-    })
+            values
+        },
+    )
 }
 
 pub(super) fn pad(job: Job, padding: &[Padding], value: Scalar) -> Result<Linked> {

@@ -92,7 +92,10 @@ impl<'a> Job<'a> {
         let nodes = self.fused.exprs().flat_map(Expr::iter);
         let loads = nodes.filter(|(_, node, _)| matches!(node, tachylite_ir::Node::Load { .. }));
         let stores = self.fused.stores.iter().map(|store| store.ty.dtype);
-        let bits = loads.map(|(_, _, dtype)| dtype).chain(stores).map(DType::bits);
+        let bits = loads
+            .map(|(_, _, dtype)| dtype)
+            .chain(stores)
+            .map(DType::bits);
         (128 / bits.max().unwrap_or(32)).min(8)
     }
 
@@ -102,11 +105,14 @@ impl<'a> Job<'a> {
         let Buffer::Constant(constant) = &self.kernel.inputs[input] else {
             return None;
         };
-        let is_whole = layout.is_contiguous() && constant.ty().shape.count() == operand.shape.count();
+        let is_whole =
+            layout.is_contiguous() && constant.ty().shape.count() == operand.shape.count();
         match is_whole {
             false => None,
             true if constant.ty().shape == operand.shape => Some(constant.clone()),
-            true => Constant::recipe(Op::Reshape(operand.shape.clone()), vec![constant.clone()]).ok(),
+            true => {
+                Constant::recipe(Op::Reshape(operand.shape.clone()), vec![constant.clone()]).ok()
+            }
         }
     }
 
@@ -115,7 +121,11 @@ impl<'a> Job<'a> {
         let weight = Constant::recipe(op, vec![weight])?;
         let shape = weight.ty().shape.clone();
         let mut expr = Expr::default();
-        expr.load(self.kernel.inputs.len(), Layout::contiguous(&shape), weight.dtype());
+        expr.load(
+            self.kernel.inputs.len(),
+            Layout::contiguous(&shape),
+            weight.dtype(),
+        );
         Ok((weight, Operand { shape, expr }))
     }
 }
@@ -132,7 +142,9 @@ fn regroup(operand: &Operand, groups: &[Vec<usize>]) -> Expr {
 
 /// Whether neighbours along an axis are neighbours in memory, for some load of an expression.
 fn is_adjacent_along(expr: &Expr, axis: usize) -> bool {
-    let mut innermost = expr.loads().filter_map(|(_, layout)| layout.axes[axis].last());
+    let mut innermost = expr
+        .loads()
+        .filter_map(|(_, layout)| layout.axes[axis].last());
     innermost.any(|mode| mode.stride == 1 || mode.stride == -1)
 }
 

@@ -38,7 +38,10 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
     emitter.size_hook("hook_columns", &product.columns);
     emitter.size_hook("hook_depth", &product.depth);
     let is_split = tiling.splits > 1;
-    emitter.address_hook("hook_partial_sums", is_split.then_some(Argument::PartialSums));
+    emitter.address_hook(
+        "hook_partial_sums",
+        is_split.then_some(Argument::PartialSums),
+    );
     emitter.address_hook("hook_arrivals", is_split.then_some(Argument::Arrivals));
 
     let depth_tile = tiling.depth * tiling.splits;
@@ -46,7 +49,12 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
         product.left(&emitter, Point::new(at, lanes), depth_tile, form)
     });
     emitter.hook("hook_load_right", |_, at @ [_, _, _]| {
-        product.right(&emitter, Point::new(at, lanes), [depth_tile, tiling.columns], form)
+        product.right(
+            &emitter,
+            Point::new(at, lanes),
+            [depth_tile, tiling.columns],
+            form,
+        )
     });
     let results = |at| product.results(Point::new(at, lanes), tiling.columns);
     emitter.hook("hook_store", |values, at @ [_, _, _]| {

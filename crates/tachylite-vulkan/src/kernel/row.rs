@@ -57,7 +57,10 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
     let emitter = job.emitter(Template::row());
     emitter.specialize("PROGRAM", program as u32);
     emitter.specialize("TEAM", team);
-    emitter.specialize("SHUFFLE_WIDTH", team.min(job.hardware.smallest_subgroup as usize));
+    emitter.specialize(
+        "SHUFFLE_WIDTH",
+        team.min(job.hardware.smallest_subgroup as usize),
+    );
     emitter.specialize("KEPT", kept);
     emitter.size_hook("hook_rows", &rows);
     emitter.size_hook("hook_columns", columns);
@@ -71,5 +74,9 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
         emitter.write_runs(&epilogue, &runs, values);
         Vec::new()
     });
-    emitter.finish(format!("teams of {team}"), threads, rows.div_ceil(threads / team))
+    emitter.finish(
+        format!("teams of {team}"),
+        threads,
+        rows.div_ceil(threads / team),
+    )
 }

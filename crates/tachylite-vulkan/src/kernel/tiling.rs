@@ -112,7 +112,11 @@ const SUBGROUP_TILES: &[[usize; 7]] = &[
 ];
 
 /// The tiling that the cost model expects to be fastest; on cooperative matrices if given a fragment.
-pub(super) fn choose(problem: &Problem, hardware: &Hardware, fragment: Option<Fragment>) -> Result<Tiling> {
+pub(super) fn choose(
+    problem: &Problem,
+    hardware: &Hardware,
+    fragment: Option<Fragment>,
+) -> Result<Tiling> {
     let tiles = candidates(problem, hardware, fragment);
     let split = |tiling: &Tiling| SPLITS.map(|splits| Tiling { splits, ..*tiling });
     let tilings = tiles.iter().flat_map(split);
@@ -127,12 +131,18 @@ fn candidates(problem: &Problem, hardware: &Hardware, fragment: Option<Fragment>
         Some(fragment) => (SUBGROUP_TILES.iter())
             .map(|tile| Tiling::of_subgroups(*tile, fragment, problem, hardware))
             .collect(),
-        None => THREAD_TILES.iter().copied().map(Tiling::of_threads).collect(),
+        None => THREAD_TILES
+            .iter()
+            .copied()
+            .map(Tiling::of_threads)
+            .collect(),
     };
     // The shaders keep one more word, for split products.
     let fits = |tiling: &Tiling| tiling.shared_bytes(problem) < hardware.shared_bytes as usize;
     tilings.retain(|tiling| {
-        fits(tiling) && tiling.threads <= hardware.workgroup_threads as usize && tiling.loads_evenly()
+        fits(tiling)
+            && tiling.threads <= hardware.workgroup_threads as usize
+            && tiling.loads_evenly()
     });
     tilings
 }
@@ -152,7 +162,12 @@ impl Tiling {
         }
     }
 
-    fn of_subgroups(tile: [usize; 7], fragment: Fragment, problem: &Problem, hardware: &Hardware) -> Self {
+    fn of_subgroups(
+        tile: [usize; 7],
+        fragment: Fragment,
+        problem: &Problem,
+        hardware: &Hardware,
+    ) -> Self {
         let [rows, columns, depth, down, across, slices, stages] = tile;
         let with_band = |band_fragments| Self {
             rows,
@@ -181,7 +196,8 @@ impl Tiling {
     /// The cooperative shader gives each thread one place along the lines of a tile.
     fn loads_evenly(&self) -> bool {
         let divides = |length: usize| self.threads.is_multiple_of(length / 8);
-        matches!(self.inner, Inner::Threads { .. }) || (divides(self.depth) && divides(self.columns))
+        matches!(self.inner, Inner::Threads { .. })
+            || (divides(self.depth) && divides(self.columns))
     }
 
     pub fn shared_bytes(&self, problem: &Problem) -> usize {
@@ -194,7 +210,8 @@ impl Tiling {
                     false => padded(self.depth, self.columns),
                 };
                 let operands = subgroups.stages * (padded(self.rows, self.depth) + right);
-                let band_rows = subgroups.down * subgroups.band_fragments * subgroups.fragment.rows as usize;
+                let band_rows =
+                    subgroups.down * subgroups.band_fragments * subgroups.fragment.rows as usize;
                 operands.max(subgroups.slices * band_rows * (self.columns / 4 + 1))
             }
         };
@@ -204,11 +221,21 @@ impl Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, columns, depth, splits, threads, .. } = self;
+        let Self {
+            rows,
+            columns,
+            depth,
+            splits,
+            threads,
+            ..
+        } = self;
         if let Inner::Subgroups(_) = self.inner {
             write!(formatter, "cooperative ")?;
         }
-        write!(formatter, "{rows}x{columns}x{depth} tiles, {threads} threads")?;
+        write!(
+            formatter,
+            "{rows}x{columns}x{depth} tiles, {threads} threads"
+        )?;
         if *splits > 1 {
             write!(formatter, ", {splits} splits")?;
         }

@@ -79,7 +79,10 @@ impl Emitter<'_> {
             }
             Vec::new()
         });
-        arguments.into_iter().map(|(argument, _)| argument).collect()
+        arguments
+            .into_iter()
+            .map(|(argument, _)| argument)
+            .collect()
     }
 
     fn argument_words(&self, count: usize) -> Vec<Id> {
@@ -100,6 +103,9 @@ impl Emitter<'_> {
         let address = self.compose(self.vector_type(word_type, 2), &mut address);
         let rest = (0..count - PUSHED_BEFORE_OVERFLOW)
             .flat_map(|position| self.load_unit(address, self.word(position as u32), 4));
-        (0..PUSHED_BEFORE_OVERFLOW).map(pushed).chain(rest).collect()
+        (0..PUSHED_BEFORE_OVERFLOW)
+            .map(pushed)
+            .chain(rest)
+            .collect()
     }
 }

@@ -95,10 +95,13 @@ impl<'a> Emitter<'a> {
                 constants,
                 full_subgroups: false,
             },
-            grid: Grid { algorithm, arguments,
-            workgroups,
-            partial_sum_bytes: Dim::ZERO,
-            arrivals: Dim::ZERO, },
+            grid: Grid {
+                algorithm,
+                arguments,
+                workgroups,
+                partial_sum_bytes: Dim::ZERO,
+                arrivals: Dim::ZERO,
+            },
         })
     }
 }

@@ -41,7 +41,11 @@ impl Epilogue {
     }
 
     /// The first loads whose words for `lanes` lanes fit in `capacity`.
-    fn early_loads(&self, lanes: usize, mut capacity: usize) -> Vec<(NodeId, usize, &Layout, Access)> {
+    fn early_loads(
+        &self,
+        lanes: usize,
+        mut capacity: usize,
+    ) -> Vec<(NodeId, usize, &Layout, Access)> {
         let loads = self.expr.iter().filter_map(|(id, node, dtype)| {
             let Node::Load { input, layout } = node else {
                 return None;
@@ -108,7 +112,13 @@ impl<'e> Emitter<'e> {
     }
 
     /// The lanes of several runs one after the other, each padded with zeros to `pitch` lanes.
-    pub fn read_runs(&'e self, expr: &Expr, runs: &[Point<'e>], pitch: usize, form: Form) -> Vec<Id> {
+    pub fn read_runs(
+        &'e self,
+        expr: &Expr,
+        runs: &[Point<'e>],
+        pitch: usize,
+        form: Form,
+    ) -> Vec<Id> {
         let dtype = expr.dtype(expr.last());
         if let (Form::PackedF16, Some((input, layout))) = (form, expr.as_load()) {
             let access = Access::new(layout, dtype, pitch);
@@ -129,9 +139,15 @@ impl<'e> Emitter<'e> {
     }
 
     /// Does as many of the epilogue's loads as fit in `capacity` words, for [`Emitter::write_with`].
-    pub fn load_early(&'e self, epilogue: &Epilogue, point: &Point<'e>, capacity: usize) -> Vec<Id> {
+    pub fn load_early(
+        &'e self,
+        epilogue: &Epilogue,
+        point: &Point<'e>,
+        capacity: usize,
+    ) -> Vec<Id> {
         let loads = epilogue.early_loads(point.lanes, capacity).into_iter();
-        let words = loads.flat_map(|(_, input, layout, access)| self.fetch(input, layout, access, point));
+        let words =
+            loads.flat_map(|(_, input, layout, access)| self.fetch(input, layout, access, point));
         words.collect()
     }
 
@@ -141,7 +157,13 @@ impl<'e> Emitter<'e> {
     }
 
     /// As [`Emitter::write`]. `early` is what [`Emitter::load_early`] gave, padded to its capacity.
-    pub fn write_with(&'e self, epilogue: &Epilogue, point: &Point<'e>, anchor: &[Id], mut early: &[Id]) {
+    pub fn write_with(
+        &'e self,
+        epilogue: &Epilogue,
+        point: &Point<'e>,
+        anchor: &[Id],
+        mut early: &[Id],
+    ) {
         let mut loaded = HashMap::new();
         for (node, _, _, access) in epilogue.early_loads(point.lanes, early.len()) {
             let words;

@@ -46,7 +46,10 @@ impl<'e> Emitter<'e> {
             None => self.argument(Argument::Size(dim.clone())),
             Some(value) => {
                 if i32::try_from(value).is_err() {
-                    self.fail(error!(Unsupported, "the size {value} exceeds 32-bit indexing"));
+                    self.fail(error!(
+                        Unsupported,
+                        "the size {value} exceeds 32-bit indexing"
+                    ));
                 }
                 self.word(value as u32)
             }

@@ -93,7 +93,10 @@ impl<'e> Emitter<'e> {
 
     /// The words of one unit. A unit of less than a word is extended with zeros.
     pub(super) fn load_unit(&self, address: Id, position: Id, bytes: usize) -> Vec<Id> {
-        let (pointer, ty) = (self.unit_pointer(address, position, bytes, false), self.unit_type(bytes));
+        let (pointer, ty) = (
+            self.unit_pointer(address, position, bytes, false),
+            self.unit_type(bytes),
+        );
         let unit = self.instruction(Op::Load, ty, aligned(&[pointer], bytes));
         match bytes {
             1 | 2 => vec![self.op(Op::UConvert, self.word_type(), &[unit])],
@@ -102,7 +105,10 @@ impl<'e> Emitter<'e> {
     }
 
     fn store_unit(&self, address: Id, position: Id, bytes: usize, words: Vec<Id>) {
-        let (pointer, ty) = (self.unit_pointer(address, position, bytes, true), self.unit_type(bytes));
+        let (pointer, ty) = (
+            self.unit_pointer(address, position, bytes, true),
+            self.unit_type(bytes),
+        );
         let unit = match bytes {
             1 | 2 => self.op(Op::UConvert, ty, &words),
             _ => self.compose(ty, &mut words.into_iter()),
@@ -113,14 +119,23 @@ impl<'e> Emitter<'e> {
     /// Where each access of a point is, counted in accesses.
     fn positions(&'e self, layout: &Layout, access: Access, point: &Point<'e>) -> Vec<Id> {
         let position = |lane| (self.offset(layout, &point.lane(lane)) / access.elements).id();
-        (0..point.lanes).step_by(access.lanes).map(position).collect()
+        (0..point.lanes)
+            .step_by(access.lanes)
+            .map(position)
+            .collect()
     }
 
     /// The words of a load, or zeros where the point's guard fails.
     ///
     /// The guard covers the bare accesses and nothing else, so that the driver can predicate them
     /// and need not wait for one before it issues the next.
-    pub(super) fn fetch(&'e self, input: usize, layout: &Layout, access: Access, point: &Point<'e>) -> Vec<Id> {
+    pub(super) fn fetch(
+        &'e self,
+        input: usize,
+        layout: &Layout,
+        access: Access,
+        point: &Point<'e>,
+    ) -> Vec<Id> {
         let address = self.argument(Argument::Address(self.inputs[input].clone()));
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
@@ -139,7 +154,14 @@ impl<'e> Emitter<'e> {
         lanes.collect()
     }
 
-    pub(super) fn store(&'e self, output: usize, layout: &Layout, dtype: DType, point: &Point<'e>, lanes: &[Id]) {
+    pub(super) fn store(
+        &'e self,
+        output: usize,
+        layout: &Layout,
+        dtype: DType,
+        point: &Point<'e>,
+        lanes: &[Id],
+    ) {
         let access = Access::new(layout, dtype, point.lanes);
         let address = self.argument(Argument::Address(self.outputs[output].clone()));
         let positions = self.positions(layout, access, point);
@@ -153,6 +175,9 @@ impl<'e> Emitter<'e> {
 }
 
 fn aligned(operands: &[Id], bytes: usize) -> Vec<Operand> {
-    let alignment = [MemoryAccess::ALIGNED.into(), Operand::LiteralBit32(bytes as u32)];
+    let alignment = [
+        MemoryAccess::ALIGNED.into(),
+        Operand::LiteralBit32(bytes as u32),
+    ];
     ids(operands).into_iter().chain(alignment).collect()
 }

@@ -7,8 +7,8 @@ use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, GlslStd450Op as BuiltIn, Op};
 use tachylite_ir::{DType, Scalar};
 
-use super::writer::{Id, Writer};
 use super::Emitter;
+use super::writer::{Id, Writer};
 
 impl Writer {
     pub(super) fn integer_type(&self, bits: u32) -> Id {
@@ -140,22 +140,27 @@ impl Emitter<'_> {
         }
         let words = elements.chunks(32 / dtype.bits()).map(|chunk| match dtype {
             DType::F16 => self.pack_f16(chunk),
-            _ => chunk.iter().zip(0..).fold(self.word(0), |word, (&element, position)| {
-                let field = [position * dtype.bits(), dtype.bits()];
-                let [offset, bits] = field.map(|bits| self.word(bits as u32));
-                let operands = [word, self.narrow_bits(dtype, element), offset, bits];
-                self.op(Op::BitFieldInsert, word_type, &operands)
-            }),
+            _ => chunk
+                .iter()
+                .zip(0..)
+                .fold(self.word(0), |word, (&element, position)| {
+                    let field = [position * dtype.bits(), dtype.bits()];
+                    let [offset, bits] = field.map(|bits| self.word(bits as u32));
+                    let operands = [word, self.narrow_bits(dtype, element), offset, bits];
+                    self.op(Op::BitFieldInsert, word_type, &operands)
+                }),
         });
         words.collect()
     }
 
     fn pack_f16(&self, elements: &[Id]) -> Id {
         let float = self.ty(DType::F32);
-        let mut rounded = elements.iter().map(|&element| match self.hardware.rounds_to_f16 {
-            true => element,
-            false => self.call("math_round_to_f16", float, &[element]),
-        });
+        let mut rounded = elements
+            .iter()
+            .map(|&element| match self.hardware.rounds_to_f16 {
+                true => element,
+                false => self.call("math_round_to_f16", float, &[element]),
+            });
         let pair = self.compose(self.vector_type(float, 2), &mut rounded);
         self.built_in(BuiltIn::PackHalf2x16, self.word_type(), &[pair])
     }

@@ -67,9 +67,11 @@ impl Emitter<'_> {
         let native = |opcode| self.op(opcode, ty, operands);
         let built_in = |function| self.built_in(function, ty, operands);
         let keeping_nan = |function| {
-            operands.iter().fold(built_in(function), |result, &operand| {
-                self.select(dtype, self.test(Op::IsNan, &[operand]), operand, result)
-            })
+            operands
+                .iter()
+                .fold(built_in(function), |result, &operand| {
+                    self.select(dtype, self.test(Op::IsNan, &[operand]), operand, result)
+                })
         };
         Some(match op {
             ScalarOp::Neg => native(Op::FNegate),
@@ -114,11 +116,18 @@ impl Emitter<'_> {
             ScalarOp::And => native(Op::BitwiseAnd),
             ScalarOp::Or => native(Op::BitwiseOr),
             ScalarOp::Xor => native(Op::BitwiseXor),
-            ScalarOp::Abs => self.select(dtype, self.test(less, &[x, zero]), native(Op::SNegate), x),
+            ScalarOp::Abs => {
+                self.select(dtype, self.test(less, &[x, zero]), native(Op::SNegate), x)
+            }
             ScalarOp::Sign => {
                 let is_negative = self.test(less, &[x, zero]);
                 let below = self.select(dtype, is_negative, self.number(dtype, -1), zero);
-                self.select(dtype, self.test(less, &[zero, x]), self.number(dtype, 1), below)
+                self.select(
+                    dtype,
+                    self.test(less, &[zero, x]),
+                    self.number(dtype, 1),
+                    below,
+                )
             }
             ScalarOp::Min => self.select(dtype, self.test(less, operands), x, y),
             ScalarOp::Max => self.select(dtype, self.test(less, operands), y, x),
@@ -147,7 +156,12 @@ impl Emitter<'_> {
         let quotient = if dtype.is_signed_integer() {
             let safe = self.select(dtype, is(-1), one, safe);
             let negated = self.op(Op::SNegate, ty, &[dividend]);
-            self.select(dtype, is(-1), negated, self.op(Op::SDiv, ty, &[dividend, safe]))
+            self.select(
+                dtype,
+                is(-1),
+                negated,
+                self.op(Op::SDiv, ty, &[dividend, safe]),
+            )
         } else {
             self.op(Op::UDiv, ty, &[dividend, safe])
         };
@@ -160,7 +174,11 @@ impl Emitter<'_> {
         let (zero, one) = (self.number(dtype, 0), self.number(dtype, 1));
         let (mut result, mut square) = (one, base);
         for bit in 0..dtype.bits() {
-            let masked = self.op(Op::BitwiseAnd, ty, &[exponent, self.number(dtype, 1 << bit)]);
+            let masked = self.op(
+                Op::BitwiseAnd,
+                ty,
+                &[exponent, self.number(dtype, 1 << bit)],
+            );
             let factor = self.select(dtype, self.test(Op::IEqual, &[masked, zero]), one, square);
             result = self.op(Op::IMul, ty, &[result, factor]);
             square = self.op(Op::IMul, ty, &[square, square]);
@@ -171,7 +189,12 @@ impl Emitter<'_> {
         // The bits of a negative exponent still have the right parity for a base of 1 or −1.
         let size = self.apply(ScalarOp::Abs, dtype, &[base]);
         let inverse = self.select(dtype, self.test(Op::IEqual, &[size, one]), result, zero);
-        self.select(dtype, self.test(Op::SLessThan, &[exponent, zero]), inverse, result)
+        self.select(
+            dtype,
+            self.test(Op::SLessThan, &[exponent, zero]),
+            inverse,
+            result,
+        )
     }
 
     fn shift(&self, opcode: Op, dtype: DType, value: Id, count: Id) -> Id {
@@ -189,11 +212,23 @@ impl Emitter<'_> {
         let ty = self.ty(target);
         let opcode = match (source.is_float(), target.is_float()) {
             _ if source == DType::Bool => {
-                return self.select(target, value, self.number(target, 1), self.number(target, 0));
+                return self.select(
+                    target,
+                    value,
+                    self.number(target, 1),
+                    self.number(target, 0),
+                );
             }
             (is_float, _) if target == DType::Bool => {
-                let differs = if is_float { Op::FUnordNotEqual } else { Op::INotEqual };
-                return self.test(differs, &[self.round(source, value), self.number(source, 0)]);
+                let differs = if is_float {
+                    Op::FUnordNotEqual
+                } else {
+                    Op::INotEqual
+                };
+                return self.test(
+                    differs,
+                    &[self.round(source, value), self.number(source, 0)],
+                );
             }
             (true, false) => return self.truncate(self.round(source, value), source, target),
             _ if ty == self.ty(source) => return self.round(target, value),
@@ -210,9 +245,13 @@ impl Emitter<'_> {
     fn truncate(&self, value: Id, source: DType, target: DType) -> Id {
         let (lowest, highest) = (Scalar::lowest(target), Scalar::highest(target));
         // Both bounds are 0 or powers of two, and so exact.
-        let bound = |bound: i128| self.constant(Scalar::from_f64(source.accumulator(), bound as f64));
+        let bound =
+            |bound: i128| self.constant(Scalar::from_f64(source.accumulator(), bound as f64));
         let too_low = self.test(Op::FOrdLessThanEqual, &[value, bound(lowest.to_i128())]);
-        let too_high = self.test(Op::FOrdGreaterThanEqual, &[value, bound(highest.to_i128() + 1)]);
+        let too_high = self.test(
+            Op::FOrdGreaterThanEqual,
+            &[value, bound(highest.to_i128() + 1)],
+        );
         let opcode = match target.is_signed_integer() {
             true => Op::ConvertFToS,
             false => Op::ConvertFToU,

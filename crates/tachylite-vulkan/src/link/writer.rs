@@ -151,10 +151,19 @@ impl Writer {
         let mut annotate = |opcode, operands: &[Operand]| {
             annotations.push(Instruction::new(opcode, None, None, operands.to_vec()));
         };
-        let stride = [IdRef(array), Decoration::ArrayStride.into(), Literal(stride)];
+        let stride = [
+            IdRef(array),
+            Decoration::ArrayStride.into(),
+            Literal(stride),
+        ];
         annotate(Op::Decorate, &stride);
         annotate(Op::Decorate, &[IdRef(block), Decoration::Block.into()]);
-        let offset = [IdRef(block), Literal(0), Decoration::Offset.into(), Literal(0)];
+        let offset = [
+            IdRef(block),
+            Literal(0),
+            Decoration::Offset.into(),
+            Literal(0),
+        ];
         annotate(Op::MemberDecorate, &offset);
         if !writable {
             let read_only = [IdRef(block), Literal(0), Decoration::NonWritable.into()];
@@ -214,10 +223,14 @@ impl Writer {
     }
 
     fn function(&self, name: &str) -> Id {
-        self.template.functions.get(name).copied().unwrap_or_else(|| {
-            self.fail(error!(Internal, "the shader has no function {name}"));
-            0
-        })
+        self.template
+            .functions
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| {
+                self.fail(error!(Internal, "the shader has no function {name}"));
+                0
+            })
     }
 
     /// Calls one of the template's functions.
@@ -240,7 +253,12 @@ impl Writer {
     }
 
     /// Runs `body` if there is no condition or it holds. Its values, of type `ty`, are otherwise zero.
-    pub(super) fn when(&self, condition: Option<Id>, ty: Id, body: impl FnOnce() -> Vec<Id>) -> Vec<Id> {
+    pub(super) fn when(
+        &self,
+        condition: Option<Id>,
+        ty: Id,
+        body: impl FnOnce() -> Vec<Id>,
+    ) -> Vec<Id> {
         let Some(condition) = condition else {
             return body();
         };
@@ -283,7 +301,10 @@ impl Writer {
         }
         let scalars = members.into_iter().zip(0..).flat_map(|(member, position)| {
             let operands = vec![Operand::IdRef(value), Operand::LiteralBit32(position)];
-            self.flatten(self.instruction(Op::CompositeExtract, member, operands), member)
+            self.flatten(
+                self.instruction(Op::CompositeExtract, member, operands),
+                member,
+            )
         });
         scalars.collect()
     }
@@ -307,7 +328,10 @@ impl Writer {
     ) {
         let id = self.function(name);
         let functions = &self.template.module.functions;
-        let Some(position) = functions.iter().position(|found| found.def_id() == Some(id)) else {
+        let Some(position) = functions
+            .iter()
+            .position(|found| found.def_id() == Some(id))
+        else {
             return;
         };
         self.begin_block(self.fresh_id());
@@ -343,7 +367,11 @@ impl Writer {
         let called = remove_uncalled_functions(&mut state.module);
         for (name, id) in &self.template.functions {
             let is_open = name.starts_with("hook_") && !state.replaced.contains(id);
-            ensure!(!(is_open && called.contains(id)), Internal, "{name} was not filled");
+            ensure!(
+                !(is_open && called.contains(id)),
+                Internal,
+                "{name} was not filled"
+            );
         }
         for (name, &id) in &self.template.constants {
             let is_set = state.constants.iter().any(|constant| constant[0] == id);

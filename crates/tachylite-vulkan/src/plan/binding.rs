@@ -59,7 +59,9 @@ impl Binding {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let schedule = &shared.schedule;
         let ports = schedule.inputs.iter().chain(&schedule.outputs);
-        let ports = ports.map(|ty| Port::new(ty, sizes)).collect::<Result<_>>()?;
+        let ports = ports
+            .map(|ty| Port::new(ty, sizes))
+            .collect::<Result<_>>()?;
 
         let mut lifetimes = schedule.lifetimes(sizes)?;
         let mut launches = Vec::with_capacity(bucket.programs.len());
@@ -95,15 +97,23 @@ impl Binding {
             launches.push(Launch {
                 program: position,
                 workgroups: index(&grid.workgroups, sizes)? as u32,
-                arguments: grid.arguments.iter().map(&mut resolve).collect::<Result<_>>()?,
+                arguments: grid
+                    .arguments
+                    .iter()
+                    .map(&mut resolve)
+                    .collect::<Result<_>>()?,
             });
             arrivals += grid.arrivals.length(sizes)?;
         }
 
-        let limit = usize::try_from(shared.gpu.hardware().allocation_bytes).unwrap_or(usize::MAX);
+        let limit = usize::try_from(shared.gpu.hardware.allocation_bytes).unwrap_or(usize::MAX);
         let (mut arena_bytes, mut places) = (Vec::new(), Vec::new());
         for plan in plan_arenas(&lifetimes, limit)? {
-            places.extend(plan.offsets.iter().map(|&offset| (arena_bytes.len(), offset)));
+            places.extend(
+                plan.offsets
+                    .iter()
+                    .map(|&offset| (arena_bytes.len(), offset)),
+            );
             arena_bytes.push(plan.bytes);
         }
         Ok(Self {
@@ -135,7 +145,8 @@ impl Port {
 /// Kernels index with 32 bits.
 fn index(dim: &Dim, sizes: &Sizes) -> Result<i32> {
     let value = dim.evaluate(sizes)?;
-    i32::try_from(value).map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
+    i32::try_from(value)
+        .map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
 }
 
 fn check_indexable(elements: usize) -> Result<()> {

@@ -34,11 +34,13 @@ impl Bucket {
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
         let linked = (kernels.par_iter().enumerate())
             .filter(|(_, kernel)| kernel.fused.shape.count() != 0)
-            .map(|(position, kernel)| match kernel::link(kernel, gpu.hardware(), sizes) {
-                Ok(linked) => Ok((position, linked)),
-                Err(error) if kernel.origin.is_empty() => Err(error),
-                Err(error) => Err(error.context(&kernel.origin)),
-            })
+            .map(
+                |(position, kernel)| match kernel::link(kernel, &gpu.hardware, sizes) {
+                    Ok(linked) => Ok((position, linked)),
+                    Err(error) if kernel.origin.is_empty() => Err(error),
+                    Err(error) => Err(error.context(&kernel.origin)),
+                },
+            )
             .collect::<Result<Vec<_>>>()?;
 
         let shaders: Vec<_> = linked.iter().map(|(_, linked)| &linked.shader).collect();
@@ -48,21 +50,26 @@ impl Bucket {
             _ => None,
         });
         let constants = constants.collect();
-        let (pipelines, weights) =
-            rayon::join(|| gpu.pipelines.get(&shaders), || gpu.load_weights(constants));
+        let (pipelines, weights) = rayon::join(
+            || gpu.pipelines.get(&shaders),
+            || gpu.load_weights(constants),
+        );
 
-        let programs = linked.into_iter().zip(pipelines?).map(|((kernel, linked), pipeline)| {
-            let fused = &kernels[kernel].fused;
-            // Rounded sizes can make a derived size negative; such a kernel is taken to be quick.
-            let work = Work::of_kernel(fused, sizes).unwrap_or_default();
-            Program {
-                kernel,
-                elements: fused.shape.count(),
-                pipeline,
-                grid: linked.grid,
-                seconds: gpu.speed().seconds(work),
-            }
-        });
+        let programs = linked
+            .into_iter()
+            .zip(pipelines?)
+            .map(|((kernel, linked), pipeline)| {
+                let fused = &kernels[kernel].fused;
+                // Rounded sizes can make a derived size negative; such a kernel is taken to be quick.
+                let work = Work::of_kernel(fused, sizes).unwrap_or_default();
+                Program {
+                    kernel,
+                    elements: fused.shape.count(),
+                    pipeline,
+                    grid: linked.grid,
+                    seconds: gpu.speed().seconds(work),
+                }
+            });
         Ok(Self {
             programs: programs.collect(),
             weights: weights?,

@@ -54,7 +54,13 @@ impl Exchange {
 }
 
 fn overflowing_words(launch: &Launch) -> usize {
-    let words = |value: &Value| if matches!(value, Value::Size(_)) { 1 } else { 2 };
+    let words = |value: &Value| {
+        if matches!(value, Value::Size(_)) {
+            1
+        } else {
+            2
+        }
+    };
     match launch.arguments.iter().map(words).sum() {
         ..=PUSH_CONSTANT_WORDS => 0,
         words => words - PUSHED_BEFORE_OVERFLOW,

@@ -63,7 +63,8 @@ impl Compiled {
     }
 
     fn bucket(&self, sizes: &Sizes) -> Result<Arc<Bucket>> {
-        let round = |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
+        let round =
+            |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
         let rounded = Sizes(sizes.0.iter().map(round).collect());
         if let Some((_, bucket)) = self.buckets.lock().iter().find(|known| known.0 == rounded) {
             return Ok(bucket.clone());

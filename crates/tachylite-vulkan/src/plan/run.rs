@@ -19,16 +19,24 @@ impl Bound for Binding {
         self.with_workspace(|workspace| {
             let (memory, recording) = workspace.prepare(self, &on_host)?;
             self.submit(memory, recording, inputs, &outputs)?;
-            let ports = self.ports.iter().zip(&recording.exchange.ports).skip(inputs.len());
-            let collect = |(output, (port, range)): (_, (&Port, &Option<_>))| match (output, range.clone()) {
-                (Some(buffer), _) => Ok(Data::Device(buffer)),
-                (None, Some(range)) => {
-                    let mut tensor = TensorMut::zeroed(port.dtype, &port.shape[..])?;
-                    copy(&memory.staging.contents()[range], tensor.as_bytes_mut());
-                    Ok(Data::Host(tensor.freeze()))
-                }
-                (None, None) => bail!(Internal, "an output is neither on the host nor on the device"),
-            };
+            let ports = self
+                .ports
+                .iter()
+                .zip(&recording.exchange.ports)
+                .skip(inputs.len());
+            let collect =
+                |(output, (port, range)): (_, (&Port, &Option<_>))| match (output, range.clone()) {
+                    (Some(buffer), _) => Ok(Data::Device(buffer)),
+                    (None, Some(range)) => {
+                        let mut tensor = TensorMut::zeroed(port.dtype, &port.shape[..])?;
+                        copy(&memory.staging.contents()[range], tensor.as_bytes_mut());
+                        Ok(Data::Host(tensor.freeze()))
+                    }
+                    (None, None) => bail!(
+                        Internal,
+                        "an output is neither on the host nor on the device"
+                    ),
+                };
             outputs.into_iter().zip(ports).map(collect).collect()
         })
     }
@@ -44,21 +52,33 @@ impl Bound for Binding {
             self.submit(memory, &mut recording, inputs, &outputs)
         })?;
 
-        let times = self.launches.iter().zip(timestamps.intervals()?).map(|(launch, duration)| {
-            let program = &self.bucket.programs[launch.program];
-            let kernel = &schedule.kernels[program.kernel];
-            let shape = kernel.fused.shape.evaluate(&self.sizes)?;
-            let name = format!("{} {shape:?} ({})", kernel.fused.name(), program.grid.algorithm);
-            let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
-            Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
-        });
+        let times = self
+            .launches
+            .iter()
+            .zip(timestamps.intervals()?)
+            .map(|(launch, duration)| {
+                let program = &self.bucket.programs[launch.program];
+                let kernel = &schedule.kernels[program.kernel];
+                let shape = kernel.fused.shape.evaluate(&self.sizes)?;
+                let name = format!(
+                    "{} {shape:?} ({})",
+                    kernel.fused.name(),
+                    program.grid.algorithm
+                );
+                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
+                Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
+            });
         times.collect()
     }
 }
 
 impl Binding {
     /// The buffer that each output goes to, or `None` for the host.
-    fn place_outputs(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Option<DeviceBuffer>>> {
+    fn place_outputs(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+    ) -> Result<Vec<Option<DeviceBuffer>>> {
         let schedule = &self.shared.schedule;
         ensure!(
             (inputs.len(), destinations.len()) == (schedule.inputs.len(), schedule.outputs.len()),
@@ -72,7 +92,11 @@ impl Binding {
             Destination::Resident => self.shared.gpu.allocate(port.dtype, &port.shape).map(Some),
             Destination::Into(buffer) => Ok(Some(buffer.clone())),
         };
-        destinations.iter().zip(&self.ports[inputs.len()..]).map(place).collect()
+        destinations
+            .iter()
+            .zip(&self.ports[inputs.len()..])
+            .map(place)
+            .collect()
     }
 
     /// Borrows an idle workspace, or makes one. After a failure it is dropped.
@@ -101,7 +125,10 @@ impl Binding {
             let buffer = match inputs.get(position) {
                 Some(Data::Host(tensor)) => {
                     port.check(tensor)?;
-                    copy(tensor.as_bytes(), &mut staging[range.clone().unwrap_or_default()]);
+                    copy(
+                        tensor.as_bytes(),
+                        &mut staging[range.clone().unwrap_or_default()],
+                    );
                     None
                 }
                 Some(Data::Device(buffer)) => Some(buffer),
@@ -111,7 +138,8 @@ impl Binding {
                 Some(buffer) => self.address_of(buffer, port)?,
                 None => mirror + range.clone().unwrap_or_default().start as u64,
             };
-            staging[position * ADDRESS_BYTES..][..ADDRESS_BYTES].copy_from_slice(&address.to_le_bytes());
+            staging[position * ADDRESS_BYTES..][..ADDRESS_BYTES]
+                .copy_from_slice(&address.to_le_bytes());
         }
         recording.commands.run()
     }
@@ -119,8 +147,15 @@ impl Binding {
     fn address_of(&self, buffer: &DeviceBuffer, port: &Port) -> Result<u64> {
         port.check(buffer)?;
         let gpu = &self.shared.gpu;
-        let memory = gpu.buffer_of(buffer).filter(|memory| memory.bytes() >= port.bytes as u64);
-        let foreign = || error!(InvalidInput, "{buffer:?} is not a buffer of this {}", gpu.name);
+        let memory = gpu
+            .buffer_of(buffer)
+            .filter(|memory| memory.bytes() >= port.bytes as u64);
+        let foreign = || {
+            error!(
+                InvalidInput,
+                "{buffer:?} is not a buffer of this {}", gpu.name
+            )
+        };
         Ok(memory.ok_or_else(foreign)?.address())
     }
 }
@@ -150,6 +185,8 @@ fn copy(source: &[u8], target: &mut [u8]) {
     if source.len() <= 2 * COPY_CHUNK_BYTES {
         return target.copy_from_slice(source);
     }
-    let chunks = target.par_chunks_mut(COPY_CHUNK_BYTES).zip(source.par_chunks(COPY_CHUNK_BYTES));
+    let chunks = target
+        .par_chunks_mut(COPY_CHUNK_BYTES)
+        .zip(source.par_chunks(COPY_CHUNK_BYTES));
     chunks.for_each(|(target, source)| target.copy_from_slice(source));
 }

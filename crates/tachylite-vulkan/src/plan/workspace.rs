@@ -54,9 +54,14 @@ impl Workspace {
     }
 
     /// The commands that run a binding with these ports on the host, recorded if they are not yet.
-    pub fn prepare(&mut self, binding: &Binding, on_host: &[bool]) -> Result<(&mut Memory, &mut Recording)> {
+    pub fn prepare(
+        &mut self,
+        binding: &Binding,
+        on_host: &[bool],
+    ) -> Result<(&mut Memory, &mut Recording)> {
         let mut recordings = self.recordings.iter();
-        let known = recordings.rposition(|known| known.binding == binding.id && known.on_host == on_host);
+        let known =
+            recordings.rposition(|known| known.binding == binding.id && known.on_host == on_host);
         let recording = match known {
             Some(position) => self.recordings.remove(position),
             None => self.record(binding, on_host, None)?.1,
@@ -89,7 +94,11 @@ impl Workspace {
             })?;
             if !outputs.is_empty() {
                 recorder.barrier(Barrier::Everything);
-                recorder.copy((&memory.mirror, start), (staging, start), outputs.len() as u64);
+                recorder.copy(
+                    (&memory.mirror, start),
+                    (staging, start),
+                    outputs.len() as u64,
+                );
             }
             Ok(())
         })?;
@@ -118,7 +127,9 @@ impl Workspace {
                 // Freed first, so that the old and the new arena need not both fit.
                 memory.arenas.truncate(position);
                 let bytes = larger(held.unwrap_or(0), needed);
-                memory.arenas.push(Buffer::new(device, bytes, "intermediate results")?);
+                memory
+                    .arenas
+                    .push(Buffer::new(device, bytes, "intermediate results")?);
             }
         }
         if memory.mirror.bytes() < exchange.outputs.end as u64 {
@@ -133,7 +144,13 @@ impl Workspace {
 
 impl Memory {
     /// A launch's push constants. Arguments that do not fit in them are appended to the table.
-    fn push_constants(&self, binding: &Binding, exchange: &Exchange, launch: &Launch, table: &mut Vec<u32>) -> Vec<u32> {
+    fn push_constants(
+        &self,
+        binding: &Binding,
+        exchange: &Exchange,
+        launch: &Launch,
+        table: &mut Vec<u32>,
+    ) -> Vec<u32> {
         let in_table = |offset: usize| self.mirror.address() + offset as u64;
         let halves = |address: u64| [address as u32, (address >> 32) as u32];
         let mut words = Vec::with_capacity(PUSH_CONSTANT_WORDS);
@@ -149,7 +166,9 @@ impl Memory {
                     self.arenas[arena].address() + offset as u64
                 }
                 Value::Port(port) => in_table(port * ADDRESS_BYTES),
-                Value::Arrivals(first) => in_table(exchange.arrivals_start + first * size_of::<u32>()),
+                Value::Arrivals(first) => {
+                    in_table(exchange.arrivals_start + first * size_of::<u32>())
+                }
             }));
         }
         if words.len() > PUSH_CONSTANT_WORDS {
@@ -177,7 +196,10 @@ fn record_launches(
     for (launch, number) in binding.launches.iter().zip(1..) {
         let program = &binding.bucket.programs[launch.program];
         let step = binding.shared.schedule.kernels[program.kernel].step;
-        if level.replace(step).is_some_and(|earlier| earlier != step || timestamps.is_some()) {
+        if level
+            .replace(step)
+            .is_some_and(|earlier| earlier != step || timestamps.is_some())
+        {
             recorder.barrier(Barrier::Kernels);
         }
         if seconds > 0.0 && seconds + program.seconds > SUBMISSION_SECONDS {
@@ -185,7 +207,11 @@ fn record_launches(
             seconds = 0.0;
         }
         seconds += program.seconds;
-        recorder.dispatch(&program.pipeline, &push_constants(launch), launch.workgroups);
+        recorder.dispatch(
+            &program.pipeline,
+            &push_constants(launch),
+            launch.workgroups,
+        );
         if let Some(timestamps) = timestamps {
             recorder.timestamp(timestamps, number);
         }

@@ -1,0 +1,140 @@
+//! Files from the Hugging Face Hub, kept in the cache that its other clients use.
+//!
+//! A file is named `OWNER/REPO/PATH`, or `OWNER/REPO@REVISION/PATH` for a branch, tag or commit
+//! other than `main`. Certificates are checked against the system's. These variables are read:
+//!
+//! | variable | meaning |
+//! |---|---|
+//! | `HF_HUB_CACHE` | the cache; by default `hub` in `HF_HOME` |
+//! | `HF_HOME` | by default `huggingface` in `XDG_CACHE_HOME` or `~/.cache` |
+//! | `HF_ENDPOINT` | the server; by default `https://huggingface.co` |
+//! | `HF_TOKEN` | the access token; by default the file `HF_TOKEN_PATH`, or `token` in `HF_HOME` |
+//! | `HF_HUB_OFFLINE` | use the cache alone |
+//! | `HF_HUB_ETAG_TIMEOUT`, `HF_HUB_DOWNLOAD_TIMEOUT` | seconds of silence to put up with |
+//!
+//! ```no_run
+//! let model = tachylite::hub::fetch_model("Xenova/all-MiniLM-L6-v2/onnx/model.onnx", |_| {})?;
+//! # Ok::<(), tachylite::hub::Error>(())
+//! ```
+
+mod address;
+mod cache;
+mod server;
+mod settings;
+
+use std::io;
+use std::path::PathBuf;
+
+use address::Address;
+use cache::Cache;
+use server::Server;
+use settings::Settings;
+
+/// Why a file could not be fetched.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The name is not of the form `OWNER/REPO[@REVISION]/PATH`.
+    #[error("{0:?} does not name a file on the Hub: write OWNER/REPO/PATH")]
+    Name(String),
+    /// The server could not be reached, or the transfer broke off.
+    #[error("could not fetch {url}: {reason}")]
+    Network {
+        /// What was asked for.
+        url: String,
+        /// What went wrong.
+        reason: String,
+    },
+    /// The server has no such file, refused it, or sent something else.
+    #[error("could not fetch {url}: {reason}")]
+    Server {
+        /// What was asked for.
+        url: String,
+        /// What the server did.
+        reason: String,
+    },
+    /// Downloads are switched off and the cache lacks the file.
+    #[error("{0} is not in the cache, and HF_HUB_OFFLINE is set")]
+    Offline(String),
+    /// The cache could not be written.
+    #[error("could not write to the cache at {}: {reason}", path.display())]
+    Cache {
+        /// The folder of the repository.
+        path: PathBuf,
+        /// What went wrong.
+        reason: io::Error,
+    },
+    /// The file that was fetched is not an ONNX model.
+    #[error("{0}")]
+    Model(String),
+}
+
+/// How far a download has come. The first report about a file has nothing `received`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The file's path in its repository.
+    pub file: &'a str,
+    /// Bytes so far.
+    pub received: u64,
+    /// The size of the file, if the server told it.
+    pub total: Option<u64>,
+}
+
+/// Returns the path of a file in the cache, after downloading it if it is missing or out of date.
+///
+/// If the server cannot be reached, a copy in the cache is used, with a warning through `tracing`.
+pub fn fetch(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+    let (path, _) = locate(&Address::parse(name)?, &Settings::from_env(), &mut progress)?;
+    Ok(path)
+}
+
+/// Like [`fetch`] for an ONNX model, and also fetches the files that hold its external data.
+pub fn fetch_model(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+    let (address, settings) = (Address::parse(name)?, Settings::from_env());
+    let (model, commit) = locate(&address, &settings, &mut progress)?;
+    let locations =
+        tachylite_onnx::external_files(&model).map_err(|error| Error::Model(error.to_string()))?;
+    for location in locations {
+        // Asking for the model's own commit keeps the two together while the branch moves on.
+        locate(
+            &address.beside(&location, &commit)?,
+            &settings,
+            &mut progress,
+        )?;
+    }
+    Ok(model)
+}
+
+/// The file's path in the cache, and the commit that it belongs to.
+fn locate(
+    address: &Address,
+    settings: &Settings,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<(PathBuf, String), Error> {
+    let cache = Cache::new(&settings.cache, address);
+    let cached = cache.find();
+    // What a commit holds never changes, so there is nothing to ask the server.
+    if settings.offline || (address.names_a_commit() && cached.is_some()) {
+        return cached.ok_or_else(|| Error::Offline(address.to_string()));
+    }
+
+    let server = Server::new(settings);
+    let file = match (server.describe(address), cached) {
+        (Err(error @ Error::Network { .. }), Some(cached)) => {
+            tracing::warn!("{error}; using the copy in the cache");
+            return Ok(cached);
+        }
+        (described, _) => described?,
+    };
+    let path = cache.store(&file, |sink| {
+        server.download(&file, sink, &mut |received| {
+            progress(Progress {
+                file: &address.path,
+                received,
+                total: file.size,
+            });
+        })
+    })?;
+    Ok((path, file.commit))
+}

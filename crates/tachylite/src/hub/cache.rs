@@ -1,0 +1,139 @@
+//! The cache's layout, which is shared with the Hub's other clients.
+//!
+//! ```text
+//! models--OWNER--REPO/blobs/ETAG              the contents
+//! models--OWNER--REPO/snapshots/COMMIT/PATH   a link to a blob
+//! models--OWNER--REPO/refs/REVISION           the commit that a branch or tag last named
+//! .locks/models--OWNER--REPO/ETAG.lock        held by whoever is downloading that blob
+//! ```
+//!
+//! A blob gets its name only when it is whole, so whatever can be found is complete.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::Error;
+use super::address::{Address, is_file_name};
+use super::server::{Interrupted, RemoteFile};
+
+/// The part of the cache that concerns one file.
+pub(super) struct Cache<'a> {
+    address: &'a Address,
+    repository: PathBuf,
+    locks: PathBuf,
+}
+
+impl<'a> Cache<'a> {
+    pub fn new(root: &Path, address: &'a Address) -> Self {
+        let folder = format!("models--{}--{}", address.owner, address.repository);
+        Self {
+            address,
+            repository: root.join(&folder),
+            locks: root.join(".locks").join(folder),
+        }
+    }
+
+    /// The file as of the last time its revision was looked up, and that commit.
+    pub fn find(&self) -> Option<(PathBuf, String)> {
+        let commit = if self.address.names_a_commit() {
+            self.address.revision.clone()
+        } else {
+            fs::read_to_string(self.reference()).ok()?.trim().to_owned()
+        };
+        let path = self.snapshot(&commit);
+        (is_file_name(&commit) && path.is_file()).then_some((path, commit))
+    }
+
+    /// Enters `file`, calling `download` only if the cache lacks its contents.
+    pub fn store(
+        &self,
+        file: &RemoteFile,
+        download: impl FnOnce(&mut dyn Write) -> Result<(), Interrupted>,
+    ) -> Result<PathBuf, Error> {
+        let path = self.snapshot(&file.commit);
+        let stored = self.fill(&path, &file.etag, download);
+        match stored.and_then(|()| Ok(self.remember(&file.commit)?)) {
+            Ok(()) => Ok(path),
+            Err(Interrupted::Source(error)) => Err(error),
+            Err(Interrupted::Sink(reason)) => Err(Error::Cache {
+                path: self.repository.clone(),
+                reason,
+            }),
+        }
+    }
+
+    fn fill(
+        &self,
+        path: &Path,
+        etag: &str,
+        download: impl FnOnce(&mut dyn Write) -> Result<(), Interrupted>,
+    ) -> Result<(), Interrupted> {
+        if path.is_file() {
+            return Ok(());
+        }
+        let lock = create(&self.locks.join(format!("{etag}.lock")))?;
+        lock.lock()?;
+
+        let blob = self.repository.join("blobs").join(etag);
+        if !blob.is_file() {
+            let partial = blob.with_added_extension("incomplete");
+            if let Err(error) = download(&mut create(&partial)?) {
+                // The download's error is the one worth reporting.
+                let _ = fs::remove_file(&partial);
+                return Err(error);
+            }
+            fs::rename(&partial, &blob)?;
+        }
+        // Whoever held the lock before may have made the link.
+        if !path.is_file() {
+            self.link(path, etag)?;
+        }
+        Ok(())
+    }
+
+    fn link(&self, path: &Path, etag: &str) -> io::Result<()> {
+        create_parent(path)?;
+        if path.is_symlink() {
+            fs::remove_file(path)?;
+        }
+        let blob = Path::new("blobs").join(etag);
+        #[cfg(unix)]
+        {
+            // A relative link survives moving the cache.
+            let up = "../".repeat(self.address.path.split('/').count() + 1);
+            if std::os::unix::fs::symlink(Path::new(&up).join(&blob), path).is_ok() {
+                return Ok(());
+            }
+        }
+        // Where there are no links the Python client also moves the blob into the snapshot.
+        fs::rename(self.repository.join(blob), path)
+    }
+
+    fn remember(&self, commit: &str) -> io::Result<()> {
+        let reference = self.reference();
+        let known = fs::read_to_string(&reference).is_ok_and(|known| known == commit);
+        if known || self.address.names_a_commit() {
+            return Ok(());
+        }
+        create(&reference)?.write_all(commit.as_bytes())
+    }
+
+    fn reference(&self) -> PathBuf {
+        self.repository.join("refs").join(&self.address.revision)
+    }
+
+    fn snapshot(&self, commit: &str) -> PathBuf {
+        let folder = self.repository.join("snapshots").join(commit);
+        folder.join(&self.address.path)
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    create_parent(path)?;
+    File::create(path)
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}

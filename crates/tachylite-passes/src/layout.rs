@@ -11,10 +11,14 @@ use tachylite_ir::{
 use crate::rewrite::{Rewriter, Rewritten, need, repeated_constant, rewrite};
 use crate::simplify::followed_by_simplify;
 
-/// Makes every convolution channels-last, and sinks transposes towards the outputs.
+/// Makes every convolution channels-last, between a pair of transposes.
 pub fn move_channels_last(module: &Module) -> Result<Module> {
+    rewrite(module, &followed_by_simplify(&[wrap_conv]))
+}
+
+/// Moves transposes towards the outputs, so that they meet and cancel.
+pub fn sink_transposes(module: &Module) -> Result<Module> {
     let rules = followed_by_simplify(&[
-        wrap_conv,
         sink_through_elementwise,
         sink_through_concat,
         sink_through_reduce,

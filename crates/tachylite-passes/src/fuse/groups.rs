@@ -10,9 +10,6 @@ use crate::Limits;
 use crate::rewrite::splat_value;
 use crate::users::Users;
 
-/// Keeps a kernel's live values in registers, and its shader quick to compile.
-const MAX_MEMBERS: usize = 48;
-
 /// The instructions of one kernel. They all have as many elements, in the same order.
 #[derive(Clone, Debug)]
 pub(super) struct Group {
@@ -75,7 +72,12 @@ impl Group {
 }
 
 /// The groups of a module, each after those that it depends on.
-pub(super) fn gather(module: &Module, users: &Users, limits: &dyn Limits) -> Result<Vec<Group>> {
+pub(super) fn gather(
+    module: &Module,
+    users: &Users,
+    limits: &dyn Limits,
+    max_members: usize,
+) -> Result<Vec<Group>> {
     let uses = users.counts_through(module, |user| matches!(module[user].op, Op::Reshape(_)));
     let mut groups: Vec<Group> = Vec::new();
     // For each value, the highest group that it depends on.
@@ -99,7 +101,7 @@ pub(super) fn gather(module: &Module, users: &Users, limits: &dyn Limits) -> Res
         };
         let is_anchor = !matches!(op, Op::Elementwise(_));
         let joined = (highest.map(|rank| &groups[rank.group]))
-            .filter(|group| !is_anchor && group.is_open && group.members.len() < MAX_MEMBERS)
+            .filter(|group| !is_anchor && group.is_open && group.members.len() < max_members)
             .and_then(|group| group.joined_by(module, member, &ranks))
             .filter(|group| group.buffers() <= limits.max_buffers());
         let group = joined.unwrap_or_else(|| Group {

@@ -11,13 +11,11 @@ use crate::Limits;
 use crate::rewrite::splat_value;
 use crate::users::Users;
 
-/// The most nodes that may be inlined into one kernel, for the reasons that bound a group's size.
-const MAX_INLINED_NODES: usize = 64;
-
 pub(super) struct Fuser<'a> {
     module: &'a Module,
     users: &'a Users,
     limits: &'a dyn Limits,
+    max_inlined_nodes: usize,
     /// For each value, how many instructions and outputs read it, through any views.
     readers: Vec<usize>,
     values: Values<'a>,
@@ -44,11 +42,17 @@ impl Room {
 }
 
 impl<'a> Fuser<'a> {
-    pub fn new(module: &'a Module, users: &'a Users, limits: &'a dyn Limits) -> Result<Self> {
+    pub fn new(
+        module: &'a Module,
+        users: &'a Users,
+        limits: &'a dyn Limits,
+        max_inlined_nodes: usize,
+    ) -> Result<Self> {
         Ok(Self {
             module,
             users,
             limits,
+            max_inlined_nodes,
             readers: users.counts_through(module, |user| module[user].op.is_view()),
             values: Values::new(module)?,
         })
@@ -96,7 +100,7 @@ impl<'a> Fuser<'a> {
         };
         let mut room = Room {
             buffers: self.limits.max_buffers().saturating_sub(group.buffers()),
-            nodes: MAX_INLINED_NODES,
+            nodes: self.max_inlined_nodes,
         };
         let mut nodes = Vec::new();
         for member in &group.members {

@@ -17,12 +17,39 @@ use tachylite_ir::{Module, Result};
 use crate::users::Users;
 use crate::{Limits, remove_dead_code};
 
+/// How large a kernel may grow.
+#[derive(Clone, Copy)]
+struct Size {
+    /// The instructions in its group.
+    members: usize,
+    /// The nodes that are inlined into it.
+    inlined_nodes: usize,
+}
+
 /// Turns a module without dead code into parameters, literals, fused kernels and their members.
 /// Every output is written by a store of its own.
 pub fn fuse(module: &Module, limits: &dyn Limits) -> Result<Module> {
+    // These keep a kernel's live values in registers, and its shader quick to compile.
+    let size = Size {
+        members: 48,
+        inlined_nodes: 64,
+    };
+    make_kernels(module, limits, size)
+}
+
+/// As [`fuse`], but with a kernel for each operator that is not a view.
+pub fn make_separate_kernels(module: &Module, limits: &dyn Limits) -> Result<Module> {
+    let size = Size {
+        members: 1,
+        inlined_nodes: 0,
+    };
+    make_kernels(module, limits, size)
+}
+
+fn make_kernels(module: &Module, limits: &dyn Limits, size: Size) -> Result<Module> {
     let users = Users::new(module);
-    let groups = groups::gather(module, &users, limits)?;
-    let mut fuser = kernels::Fuser::new(module, &users, limits)?;
+    let groups = groups::gather(module, &users, limits, size.members)?;
+    let mut fuser = kernels::Fuser::new(module, &users, limits, size.inlined_nodes)?;
     for group in &groups {
         fuser.add(group)?;
     }

@@ -1,0 +1,95 @@
+//! The order of the passes, and the switches that leave some out.
+
+use tachylite_ir::{Error, Module, Result, bail, verify};
+
+use crate::{
+    Limits, decompose, fold_conv_scales, fuse, make_separate_kernels, merge_sibling_matmuls,
+    move_channels_last, recognize_composites, remove_dead_code, simplify, sink_transposes,
+};
+
+/// The passes that a program runs without, in the order that they run.
+const OPTIONAL: [&str; 6] = [
+    "simplify",
+    "fold-conv-scales",
+    "recognize-composites",
+    "merge-sibling-matmuls",
+    "sink-transposes",
+    "fuse",
+];
+
+type Pass<'a> = (&'static str, &'a dyn Fn(&Module) -> Result<Module>);
+
+/// A choice of passes. The default has them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pipeline {
+    is_off: [bool; OPTIONAL.len()],
+}
+
+impl Pipeline {
+    /// Only what it takes to reach kernels, of which there is one for each operator.
+    pub const MINIMAL: Self = Self {
+        is_off: [true; OPTIONAL.len()],
+    };
+
+    /// The passes that can be switched off, in the order that they run.
+    pub fn names() -> &'static [&'static str] {
+        &OPTIONAL
+    }
+
+    /// This pipeline with one pass switched off.
+    pub fn without(mut self, name: &str) -> Result<Self> {
+        let Some(position) = OPTIONAL.iter().position(|&known| known == name) else {
+            let known = OPTIONAL.join(", ");
+            bail!(InvalidInput, "there is no pass {name:?}; there are {known}");
+        };
+        self.is_off[position] = true;
+        Ok(self)
+    }
+
+    /// Simplifies a program, nested modules included, and recognises its composite operators.
+    pub fn optimize(self, module: &Module) -> Result<Module> {
+        self.run(
+            module,
+            &[
+                ("simplify", &simplify),
+                ("fold-conv-scales", &fold_conv_scales),
+                ("recognize-composites", &recognize_composites),
+            ],
+        )
+    }
+
+    /// Turns a module without control operators into parameters, literals and fused kernels.
+    pub fn lower(self, module: &Module, limits: &dyn Limits) -> Result<Module> {
+        let make_kernels = |module: &Module| match self.runs("fuse") {
+            true => fuse(module, limits),
+            false => make_separate_kernels(module, limits),
+        };
+        self.run(
+            module,
+            &[
+                ("decompose", &|module| decompose(module, limits)),
+                ("merge-sibling-matmuls", &merge_sibling_matmuls),
+                ("move-channels-last", &move_channels_last),
+                ("sink-transposes", &sink_transposes),
+                ("make-kernels", &make_kernels),
+            ],
+        )
+    }
+
+    fn runs(self, name: &str) -> bool {
+        !(OPTIONAL.iter().zip(self.is_off)).any(|(&known, is_off)| known == name && is_off)
+    }
+
+    fn run(self, module: &Module, passes: &[Pass<'_>]) -> Result<Module> {
+        let mut module = remove_dead_code(module)?;
+        for (name, pass) in passes.iter().filter(|(name, _)| self.runs(name)) {
+            let _span = tracing::debug_span!("pass", name).entered();
+            let in_pass = |error: Error| error.context(format_args!("pass {name}"));
+            module = pass(&module).map_err(in_pass)?;
+            if cfg!(debug_assertions) {
+                verify(&module).map_err(in_pass)?;
+            }
+        }
+        Ok(module)
+    }
+}

@@ -1,0 +1,4 @@
+//! Each pass on small programs, and all of them on random ones.
+
+mod limits;
+mod random;

@@ -1,0 +1,124 @@
+//! Random programs must mean the same after the passes as before.
+
+use std::collections::BTreeSet;
+
+use tachylite_graphs::{RandomGraph, seeds};
+use tachylite_ir::{Module, Op};
+use tachylite_passes::{Pipeline, convert_to_f16, optimize, remove_dead_code};
+
+use crate::limits::Abilities;
+
+fn same_results(graph: &RandomGraph, rewritten: &[&Module]) -> Result<(), String> {
+    for case in graph.cases() {
+        let run = |module| {
+            tachylite_ref::run(module, &case.inputs, &case.sizes)
+                .map_err(|error| format!("{error} in {module}"))
+        };
+        let expected = run(graph.module())?;
+        for module in rewritten {
+            (graph.compare(&run(module)?, &expected))
+                .map_err(|failure| format!("{failure} at {:?} in {module}", case.sizes))?;
+        }
+    }
+    Ok(())
+}
+
+fn has_control(module: &Module) -> bool {
+    (module.iter()).any(|(_, instruction)| !instruction.op.modules().is_empty())
+}
+
+fn check_pipeline(
+    graph: &RandomGraph,
+    pipeline: Pipeline,
+    target: Abilities,
+) -> Result<(), String> {
+    let optimized = (pipeline.optimize(graph.module())).map_err(|error| error.to_string())?;
+    if has_control(&optimized) {
+        return same_results(graph, &[&optimized]);
+    }
+    let lowered = (pipeline.lower(&optimized, &target)).map_err(|error| error.to_string())?;
+    target.check(&lowered)?;
+    same_results(graph, &[&optimized, &lowered])
+}
+
+fn for_each_graph(quick: u64, check: impl Fn(u64, &RandomGraph) -> Result<(), String>) {
+    for seed in seeds(quick) {
+        if let Err(failure) = RandomGraph::new(seed).check(|graph| check(seed, graph)) {
+            panic!("{failure}");
+        }
+    }
+}
+
+#[test]
+fn the_passes_keep_results_within_any_limits() {
+    for_each_graph(500, |seed, graph| {
+        check_pipeline(graph, Pipeline::default(), Abilities::random(seed))
+    });
+}
+
+#[test]
+fn any_passes_may_be_switched_off() {
+    for_each_graph(200, |seed, graph| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let names = Pipeline::names().iter().filter(|_| random.bool());
+        let without = |pipeline: Pipeline, name: &&str| pipeline.without(name).unwrap();
+        let pipeline = names.fold(Pipeline::default(), without);
+        check_pipeline(graph, pipeline, Abilities::random(!seed))
+    });
+}
+
+#[test]
+fn half_precision_keeps_the_types_of_inputs_and_outputs() {
+    for_each_graph(200, |_, graph| {
+        let module = graph.module();
+        let halved = optimize(module).and_then(|optimized| convert_to_f16(&optimized));
+        let halved = halved.map_err(|error| error.to_string())?;
+        let is_alike = halved.parameter_types().eq(module.parameter_types())
+            && halved.output_types().eq(module.output_types());
+        is_alike.then_some(()).ok_or_else(|| halved.to_string())
+    });
+}
+
+#[test]
+fn random_programs_print_and_parse_back() {
+    for_each_graph(100, |_, graph| {
+        let mut modules = vec![graph.module().clone()];
+        if !has_control(graph.module()) {
+            let lowered = Pipeline::default().lower(graph.module(), &tachylite_passes::Unlimited);
+            modules.push(lowered.map_err(|error| error.to_string())?);
+        }
+        let differs = |module: &Module| format!("{module:#}").parse().ok().as_ref() != Some(module);
+        (modules.into_iter().find(differs)).map_or(Ok(()), |module| Err(format!("{module:#}")))
+    });
+}
+
+/// Otherwise the tests above could pass by testing nothing.
+#[test]
+fn random_programs_reach_every_family_of_operators() {
+    let mut missing = BTreeSet::from([
+        "attention",
+        "concat",
+        "conv",
+        "gather",
+        "gelu",
+        "if",
+        "loop",
+        "matmul",
+        "normalize",
+        "pad",
+        "reduce",
+        "scan",
+        "scatter",
+        "softmax",
+        "top_k",
+        "window_reduce",
+    ]);
+    for seed in 0..200 {
+        let live = remove_dead_code(RandomGraph::new(seed).module()).unwrap();
+        assert!(!(live.iter()).any(|(_, instruction)| matches!(instruction.op, Op::Attention(_))));
+        for (_, instruction) in optimize(&live).unwrap().iter() {
+            missing.remove(instruction.op.name());
+        }
+    }
+    assert!(missing.is_empty(), "{missing:?} never appear");
+}

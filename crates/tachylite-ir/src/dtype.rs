@@ -21,22 +21,33 @@ pub trait Element:
 }
 
 macro_rules! dtypes {
-    ($($variant:ident($element:ident) $doc:literal,)*) => {
+    (
+        $($variant:ident($element:ident) $doc:literal,)*;
+        $($stored:ident($name:literal) $stored_doc:literal,)*
+    ) => {
         /// The type of a tensor's elements.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = $doc] $variant,)*
+            $(#[doc = $stored_doc] $stored,)*
         }
 
         impl DType {
-            /// Every element type.
+            /// Every element type but the [storage types](Self::is_storage).
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The size of one element in bits.
+            /// Whether a model's inputs and outputs may have this type, but nothing computes in it.
+            /// In a tensor such a number takes a whole byte, and a signed integer fills it.
+            pub const fn is_storage(self) -> bool {
+                matches!(self, $(Self::$stored)|*)
+            }
+
+            /// The bits that one element takes in a tensor; for strings, the fewest.
             pub const fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => 8 * size_of::<$element>(),)*
+                    $(Self::$stored)|* => 8,
                 }
             }
 
@@ -44,6 +55,7 @@ macro_rules! dtypes {
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => stringify!($element),)*
+                    $(Self::$stored => $name,)*
                 }
             }
         }
@@ -72,20 +84,34 @@ dtypes! {
     BF16(bf16) "A 16-bit float with the range of `f32`.",
     F32(f32) "An IEEE single-precision float.",
     F64(f64) "An IEEE double-precision float.",
+    ;
+    I4("i4") "A 4-bit signed integer.",
+    U4("u4") "A 4-bit unsigned integer.",
+    I2("i2") "A 2-bit signed integer.",
+    U2("u2") "A 2-bit unsigned integer.",
+    F8E4M3FN("f8e4m3fn") "An 8-bit float with 4 exponent bits and no infinity.",
+    F8E4M3FNUZ("f8e4m3fnuz") "An 8-bit float with 4 exponent bits, no infinity and one zero.",
+    F8E5M2("f8e5m2") "An 8-bit float with 5 exponent bits.",
+    F8E5M2FNUZ("f8e5m2fnuz") "An 8-bit float with 5 exponent bits, no infinity and one zero.",
+    F8E8M0("f8e8m0") "An 8-bit power of two.",
+    F6E2M3("f6e2m3") "A finite 6-bit float with 2 exponent bits.",
+    F6E3M2("f6e3m2") "A finite 6-bit float with 3 exponent bits.",
+    F4E2M1("f4e2m1") "A finite 4-bit float.",
+    String("string") "Text; see [`Tensor::from_strings`](crate::Tensor::from_strings).",
 }
 
 impl DType {
-    /// Whether this is a floating-point type.
+    /// Whether this is a floating-point type of 16 bits or more.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
-    /// Whether this is a signed or unsigned integer type.
+    /// Whether this is a signed or unsigned integer type of 8 bits or more.
     pub const fn is_integer(self) -> bool {
         self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
-    /// Whether this is a signed integer type.
+    /// Whether this is a signed integer type of 8 bits or more.
     pub const fn is_signed_integer(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }

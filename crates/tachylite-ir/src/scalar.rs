@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::{DType, Element, Tensor};
+use crate::{DType, Element, Narrow, Tensor};
 
 /// One value of any element type. Compared and hashed by its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +33,7 @@ impl Scalar {
             DType::BF16 => bf16::from_f64(value).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
+            _ if let Some(narrow) = Narrow::of(dtype) => narrow.nearest(value).into(),
             _ => {
                 let (lowest, highest) = (Self::lowest(dtype), Self::highest(dtype));
                 (value as i128).clamp(lowest.to_i128(), highest.to_i128()) as u64
@@ -43,7 +44,7 @@ impl Scalar {
 
     /// The nearest float of the given type; for an integer type, the value wrapped into its range.
     pub fn from_i64(dtype: DType, value: i64) -> Self {
-        match dtype.is_float() {
+        match dtype.is_float() || dtype.is_storage() {
             true => Self::from_f64(dtype, value as f64),
             false => Self::from_bits(dtype, value as u64),
         }
@@ -96,6 +97,7 @@ impl Scalar {
             DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
+            dtype if let Some(narrow) = Narrow::of(dtype) => narrow.decode(self.bits as u8),
             _ => self.to_i128() as f64,
         }
     }
@@ -104,7 +106,7 @@ impl Scalar {
     pub fn to_i128(self) -> i128 {
         let unused = 64 - self.dtype.bits();
         match self.dtype {
-            dtype if dtype.is_float() => self.to_f64() as i128,
+            dtype if dtype.is_float() || Narrow::of(dtype).is_some() => self.to_f64() as i128,
             dtype if dtype.is_signed_integer() => ((self.bits << unused) as i64 >> unused).into(),
             _ => self.bits.into(),
         }
@@ -129,6 +131,7 @@ impl fmt::Display for Scalar {
             DType::Bool => write!(formatter, "{}", self.bits != 0),
             DType::F64 => write!(formatter, "{:?}", self.to_f64()),
             dtype if dtype.is_float() => write!(formatter, "{:?}", self.to_f64() as f32),
+            dtype if dtype.is_storage() => write!(formatter, "{}", self.to_f64()),
             _ => write!(formatter, "{}", self.to_i128()),
         }
     }

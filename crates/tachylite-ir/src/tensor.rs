@@ -26,11 +26,19 @@ impl<T: Element> AsRef<[u8]> for Owner<T> {
     }
 }
 
+/// Follows each string of a tensor. It is no part of any UTF-8 text.
+const END_OF_STRING: u8 = 0xff;
+
 fn element_count(shape: &[usize]) -> usize {
     (shape.iter()).fold(1, |count, &size| count.saturating_mul(size))
 }
 
 pub(crate) fn check_byte_length(dtype: DType, shape: &[usize], length: usize) -> Result<()> {
+    ensure!(
+        dtype != DType::String,
+        InvalidInput,
+        "strings have no fixed size in bytes"
+    );
     let expected = dtype.bytes_for(element_count(shape));
     ensure!(
         length == expected,
@@ -77,6 +85,43 @@ impl Tensor {
         let mut tensor = TensorMut::zeroed(dtype, shape)?;
         tensor.as_bytes_mut().copy_from_slice(bytes);
         Ok(tensor.freeze())
+    }
+
+    /// A tensor of [`DType::String`].
+    ///
+    /// Fails if the number of strings is not the product of the shape.
+    pub fn from_strings(
+        shape: impl Into<Vec<usize>>,
+        strings: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self> {
+        let (mut bytes, mut count) = (Vec::new(), 0);
+        for string in strings {
+            bytes.extend(string.as_ref().bytes().chain([END_OF_STRING]));
+            count += 1;
+        }
+        let vector = Self {
+            dtype: DType::String,
+            shape: vec![count],
+            bytes: bytes.into(),
+        };
+        vector.reshape(shape)
+    }
+
+    /// The strings in row-major order. Fails if the element type is not [`DType::String`].
+    pub fn to_strings(&self) -> Result<Vec<&str>> {
+        ensure!(
+            self.dtype == DType::String,
+            InvalidInput,
+            "the tensor holds {}, not strings",
+            self.dtype
+        );
+        let pieces = self
+            .bytes
+            .split(|&byte| byte == END_OF_STRING)
+            .take(self.len());
+        let strings =
+            pieces.map(|piece| str::from_utf8(piece).map_err(|cause| error!(Internal, "{cause}")));
+        strings.collect()
     }
 
     fn from_parts<T: Element>(shape: Vec<usize>, elements: Vec<T>) -> Self {
@@ -138,7 +183,7 @@ impl Tensor {
         &self.bytes
     }
 
-    /// Every element converted to `f64`, whatever its type.
+    /// Every element converted to `f64`, whatever its numeric type.
     pub fn to_f64_vec(&self) -> Vec<f64> {
         Scalar::elements_of(self).map(Scalar::to_f64).collect()
     }
@@ -173,7 +218,18 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 16;
         write!(formatter, "{}{:?} {{", self.dtype, self.shape)?;
-        for (position, element) in Scalar::elements_of(self).take(SHOWN).enumerate() {
+        let elements: Vec<_> = match self.to_strings() {
+            Ok(strings) => strings
+                .iter()
+                .take(SHOWN)
+                .map(|text| format!("{text:?}"))
+                .collect(),
+            Err(_) => Scalar::elements_of(self)
+                .take(SHOWN)
+                .map(|number| number.to_string())
+                .collect(),
+        };
+        for (position, element) in elements.iter().enumerate() {
             let separator = if position == 0 { "" } else { ", " };
             write!(formatter, "{separator}{element}")?;
         }
@@ -195,6 +251,11 @@ impl TensorMut {
     /// A tensor of zeros. Fails instead of aborting if there is too little memory.
     pub fn zeroed(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
         let shape = shape.into();
+        ensure!(
+            dtype != DType::String,
+            InvalidInput,
+            "strings cannot be written in place"
+        );
         let byte_length = dtype.bytes_for(element_count(&shape));
         let words = bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>()))
             .map_err(|()| error!(OutOfMemory, "too little memory for {dtype}{shape:?}"))?;

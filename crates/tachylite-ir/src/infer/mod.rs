@@ -98,6 +98,7 @@ fn may_be_a_size(dim: &Dim) -> bool {
 }
 
 fn check_sizes(ty: &TensorType) -> Result<()> {
+    require!(!ty.dtype.is_storage(), "nothing computes in {}", ty.dtype);
     require!(
         ty.shape.iter().all(may_be_a_size),
         "{ty} has a negative size"

@@ -9,10 +9,15 @@ import argparse
 import json
 import os
 import sys
+import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import export
@@ -21,7 +26,7 @@ from data_sets import DataSet, Oracle
 from engines import Engine, EngineError, Isolated, Tachylite, call
 from peers import MATCHES, Match, Subject
 from results import Check, Race, Side
-from zoo import MODELS
+from zoo import GROUPS, MODELS, expand
 
 STARTED = time.perf_counter()
 
@@ -36,30 +41,51 @@ def usable_cores() -> int:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cargo xtask bench", description=__doc__)
-    export.add_arguments(parser)
+    export.add_arguments(parser, "named")
     add = parser.add_argument
     add("--tachylite", type=Path, required=True, help="the tachylite command, built for release")
     add("--peers", nargs="+", choices=list(MATCHES), help="default: those the hardware suits")
     add("--alone", action="store_true", help="time Tachylite in the peers' settings, without them")
-    add("--time", nargs="*", choices=list(MODELS), help="time only these models; check them all")
+    add(
+        "--time",
+        nargs="*",
+        choices=[*GROUPS, *MODELS],
+        metavar="NAME",
+        help="time only these models; check them all",
+    )
     add("--batches", nargs="+", type=int, default=[1])
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=1.0, help="the length of one engine's turn")
     add("--threads", type=int, default=usable_cores(), help="for both sides on the CPU")
     add("--pin", action="store_true", help="compile for fixed sizes instead of symbolic ones")
+    add("--startup", action="store_true", help="also measure time to a first result, and memory")
     add("--timeout", type=float, default=300, help="seconds until a silent engine is given up")
     add("--json", type=Path, help="write every measurement here, times per kernel included")
     return parser.parse_args()
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A race with what it takes to run it."""
+@dataclass
+class Heat:
+    """The engines that take turns on one model and batch. One may be in several races."""
 
-    race: Race
     data_set: DataSet
-    ours: Engine
-    theirs: Engine | None
+    engines: list[tuple[Engine, Side]] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+
+    def side_of(self, engine: Engine | None) -> Side:
+        if engine is None:
+            return Side()
+        if all(known != engine for known, _ in self.engines):
+            self.engines.append((engine, Side()))
+        return next(side for known, side in self.engines if known == engine)
+
+
+@contextmanager
+def noting_failure(side: Side) -> Iterator[None]:
+    try:
+        yield
+    except EngineError as error:
+        side.failure = str(error)
 
 
 class Bench:
@@ -72,14 +98,15 @@ class Bench:
         has_gpu = any(not gpu["software"] for gpu in self.devices["gpus"])
         names = arguments.peers or ["onnxruntime", *(["pytorch", "webgpu"] if has_gpu else [])]
         self.matches = [MATCHES[name] for name in names]
+        self.entering = threading.Lock()
         self.checks: list[Check] = []
-        self.entries: list[Entry] = []
+        self.heats: dict[tuple[str, int], Heat] = {}
 
     def file(self, model: str) -> Path:
         return Path(self.arguments.folder, model, "model.onnx")
 
     def is_timed(self, model: str) -> bool:
-        return self.arguments.time is None or model in self.arguments.time
+        return self.arguments.time is None or model in expand(self.arguments.time)
 
     def timed_set(self, model: str, batch: int) -> DataSet:
         name = "test_data_set_0" if batch == 1 else f"batch_{batch}"
@@ -94,17 +121,24 @@ class Bench:
         irregular = DataSet(self.file(model).with_name("test_data_set_1"))
         return [*(self.timed_set(model, batch) for batch in sorted(batches)), irregular]
 
-    def tachylite(self, model: str, target: str, precision: str, copies: bool = True) -> Engine:
+    def tachylite(self, model: str, match: Match) -> Engine:
         given = self.arguments
-        options = (f"--target={target}", f"--precision={precision}", f"--threads={given.threads}")
+        options = (
+            f"--target={match.target}",
+            f"--precision={match.precision}",
+            f"--threads={given.threads}",
+            f"--cooperative-matrices={'on' if match.cooperative_matrices else 'off'}",
+        )
         return Tachylite(
-            given.tachylite, self.file(model), options, copies, given.pin, given.timeout
+            given.tachylite, self.file(model), options, match.host_copies, given.pin, given.timeout
         )
 
     def check(
         self, model: str, title: str, precision: str, engine: Engine, data_set: DataSet
     ) -> Check:
         first_input = next(iter(data_set.read("input").values()))
+        # One sum that rounds the other way moves a quantised value by a whole step.
+        precision = "int8" if MODELS[model].quantise else precision
         check = Check(model, title, precision, "x".join(map(str, first_input.shape)))
         try:
             expected = list(data_set.read("output").values())
@@ -115,78 +149,80 @@ class Bench:
             progress(f"{model}, {title}, {precision}: {check.failure or check.deviation}")
         return check
 
-    def enter(self, model: str, match: Match) -> tuple[list[Entry], list[Check]]:
-        """Loads a peer, and checks that it computes the same thing at every size that is timed."""
-        given = self.arguments
+    def enter(self, model: str, matches: list[Match]) -> list[Check]:
+        """Loads the peer of `matches`, and checks that it computes the same at every timed size."""
+        given, (match, *_) = self.arguments, matches
         subject = Subject(model, self.file(model), given.seeded, match.precision, given.threads)
         peer = None if given.alone else Isolated(partial(match.load, subject), given.timeout)
-        ours = self.tachylite(model, match.target, match.precision, match.host_copies)
-        setting = f"{match.target} {match.precision}"
-        if match.target == "gpu":
-            setting += ", host copies" if match.host_copies else ", data on device"
-        entries, checks = [], []
+        checks = []
         for batch in given.batches:
-            race, data_set = Race(model, batch, setting, match.title), self.timed_set(model, batch)
+            heat = self.heats[model, batch]
+            with self.entering:
+                theirs = heat.side_of(peer)
+                for each in matches:
+                    ours = heat.side_of(self.tachylite(model, each))
+                    heat.races.append(Race(model, batch, each.setting(), each.title, ours, theirs))
             if peer:
-                checks.append(self.check(model, match.title, match.precision, peer, data_set))
-                race.theirs.failure = checks[-1].failure
-            entries.append(Entry(race, data_set, ours, peer))
-        return entries, checks
+                checks.append(self.check(model, match.title, match.precision, peer, heat.data_set))
+                theirs.failure = checks[-1].failure
+        return checks
 
     def check_all(self) -> bool:
         """Does all that is not timed, side by side. Returns whether Tachylite was always right."""
-        targets = {match.target for match in self.matches}
-        settings = [("cpu", "f32"), ("gpu", "f32"), ("gpu", "f16")]
+        peers: dict[tuple[str, str], list[Match]] = {}
+        for match in self.matches:
+            peers.setdefault((match.title, match.precision), []).append(match)
+        # Outputs are checked on the host, wherever they stay while they are timed.
+        checked = [replace(match, host_copies=True) for match in self.matches]
+        if any(match.target == "gpu" for match in checked):
+            checked.append(MATCHES["webgpu-f32"])
+        settings = {match.setting().replace(", host copies", ""): match for match in checked}
+        timed = list(filter(self.is_timed, self.models))
+
         with ThreadPoolExecutor(usable_cores()) as pool:
             data_sets = list(pool.map(self.checked_sets, self.models))
-            entering = [
-                pool.submit(self.enter, model, match)
-                for model in filter(self.is_timed, self.models)
-                for match in self.matches
-            ]
+            for model, batch in product(timed, self.arguments.batches):
+                self.heats[model, batch] = Heat(self.timed_set(model, batch))
+            entering = [pool.submit(self.enter, *pair) for pair in product(timed, peers.values())]
             checking = [
                 pool.submit(
                     self.check,
                     model,
-                    f"Tachylite {target}",
-                    precision,
-                    self.tachylite(model, target, precision),
+                    f"Tachylite {setting}",
+                    match.precision,
+                    self.tachylite(model, match),
                     data_set,
                 )
                 for model, sets in zip(self.models, data_sets, strict=True)
-                for target, precision in settings
-                if target in targets
-                for data_set in sets
+                for (setting, match), data_set in product(settings.items(), sets)
             ]
-        self.checks = [job.result() for job in checking]
-        right = all(check.passed() for check in self.checks)
-        for job in entering:
-            entries, checks = job.result()
-            self.entries += entries
-            self.checks += checks
-        return right
-
-    def take_turn(self, side: Side, engine: Engine | None, data_set: DataSet) -> None:
-        if engine and not side.failure:
-            try:
-                side.rounds.append(engine.time(data_set, self.arguments.seconds))
-            except EngineError as error:
-                side.failure = str(error)
+        ours = [job.result() for job in checking]
+        self.checks = ours + [check for job in entering for check in job.result()]
+        return all(check.passed() for check in ours)
 
     def time_round(self, number: int) -> None:
-        for entry in self.entries:
-            race = entry.race
-            turns = [(race.ours, entry.ours), (race.theirs, entry.theirs)]
-            # Whoever goes second inherits warm clocks or a hot chip, so the order alternates.
-            for side, engine in turns if number % 2 == 0 else reversed(turns):
-                self.take_turn(side, engine, entry.data_set)
-            progress(
-                f"{race.model}, batch {race.batch}, {race.setting}: "
-                f"{race.ours.cell()} against {race.theirs.cell()}"
-            )
+        for heat in self.heats.values():
+            # Whoever goes later inherits warm clocks or a hot chip, so the order alternates.
+            for engine, side in heat.engines if number % 2 == 0 else reversed(heat.engines):
+                if not side.failure:
+                    with noting_failure(side):
+                        side.rounds.append(engine.time(heat.data_set, self.arguments.seconds))
+            for race in heat.races:
+                progress(
+                    f"{race.model}, batch {race.batch}, {race.setting}: "
+                    f"{race.ours.cell()} against {race.theirs.cell()} of {race.peer}"
+                )
+
+    def time_starts(self) -> None:
+        for heat in (heat for (_, batch), heat in self.heats.items() if batch == 1):
+            for engine, side in heat.engines:
+                if not side.failure:
+                    with noting_failure(side), tempfile.TemporaryDirectory() as caches:
+                        side.starts = [engine.start(heat.data_set, Path(caches)) for _ in range(2)]
 
     def races(self) -> list[Race]:
-        return [entry.race for entry in self.entries]
+        races = (race for heat in self.heats.values() for race in heat.races)
+        return sorted(races, key=lambda race: (race.setting, race.peer, race.batch))
 
     def save(self) -> None:
         """Writes what is known so far, so that a run that is cut short still leaves it."""
@@ -205,11 +241,12 @@ class Bench:
 
 def main() -> int:
     arguments = parse_arguments()
-    unexported = export.prepare(arguments.models, arguments.folder, arguments.seeded)
+    models = expand(arguments.models)
+    unexported = export.prepare(models, arguments.folder, arguments.seeded)
     for name, reason in unexported.items():
         progress(f"could not export {name}: {reason}")
     try:
-        bench = Bench(arguments, [name for name in arguments.models if name not in unexported])
+        bench = Bench(arguments, [name for name in models if name not in unexported])
     except EngineError as error:
         progress(f"could not run {arguments.tachylite}: {error}")
         return 1
@@ -218,13 +255,19 @@ def main() -> int:
     right = bench.check_all()
     bench.save()
     print(results.accuracy(bench.checks), flush=True)
-    for number in range(arguments.rounds if bench.entries else 0):
+    for number in range(arguments.rounds if bench.heats else 0):
         progress(f"round {number + 1} of {arguments.rounds}")
         bench.time_round(number)
         bench.save()
 
     races = bench.races()
+    if arguments.startup:
+        progress("starting each engine afresh")
+        bench.time_starts()
+        bench.save()
+        print(results.startup(races))
     print(results.latency(races))
+    print(results.means(races))
     print(f"- Tachylite on {bench.devices['cpu']['name']}, {arguments.threads} threads")
     for gpu in bench.devices["gpus"]:
         print(f"- Vulkan device {gpu['index']}: {gpu['name']}")

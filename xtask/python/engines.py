@@ -6,15 +6,18 @@ and no others.
 
 import json
 import multiprocessing
+import os
+import re
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import onnx
 
@@ -26,8 +29,19 @@ WARM_UP_SECONDS = 0.4
 FEWEST_ITERATIONS = 5
 """As in `tachylite perf`."""
 
+Answer = TypeVar("Answer")
+
 Timing = dict[str, Any]
 """What an engine reports about one round: at least `median_ms`."""
+
+
+@dataclass(frozen=True)
+class Startup:
+    """What it takes a new process to get from a file to a first result."""
+
+    seconds: float
+    peak_bytes: int | None
+    """Resident memory. A peer's is counted from where Python and its imports had left it."""
 
 
 class EngineError(Exception):
@@ -41,11 +55,20 @@ class Engine(Protocol):
     def time(self, data_set: DataSet, seconds: float) -> Timing:
         """Warms up, then runs the model again and again for about `seconds`."""
 
+    def start(self, data_set: DataSet, caches: Path) -> Startup:
+        """Runs the model once in a new process, with its and its driver's caches in `caches`."""
 
-def call(command: list[str], timeout: float) -> str:
+
+def cache_variables(folder: Path) -> dict[str, str]:
+    names = ("XDG_CACHE_HOME", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH")
+    return dict.fromkeys(names, str(folder))
+
+
+def call(command: list[str], timeout: float, variables: dict[str, str] | None = None) -> str:
     """The standard output of a command that has to succeed."""
+    env = os.environ | (variables or {})
     try:
-        result = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+        result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EngineError(str(error)) from error
     if result.returncode != 0:
@@ -78,11 +101,17 @@ class Tachylite:
         )
         return timing
 
-    def _call(self, verb: str, data_set: DataSet, *extra: str) -> str:
+    def start(self, data_set: DataSet, caches: Path) -> Startup:
+        once = ("--json", "--warm-up=0", "--iterations=1")
+        report = json.loads(self._call("perf", data_set, *once, caches=caches))
+        milliseconds = report["load_ms"] + report["compile_ms"] + report["first_run_ms"]
+        return Startup(milliseconds / 1e3, report["peak_memory_bytes"])
+
+    def _call(self, verb: str, data_set: DataSet, *extra: str, caches: Path | None = None) -> str:
         inputs = [f"--input={file}" for file in data_set.files("input")]
         dims = self._dims(data_set) if self.pin else []
         command = [str(self.binary), verb, str(self.model), *self.options, *inputs, *dims, *extra]
-        return call(command, self.timeout)
+        return call(command, self.timeout, cache_variables(caches) if caches else None)
 
     def _dims(self, data_set: DataSet) -> list[str]:
         arrays = data_set.read("input")
@@ -125,31 +154,54 @@ def latencies(step: Callable[[], object], seconds: float, fewest: int) -> list[f
     return samples
 
 
+def memory(field: str) -> int | None:
+    """A figure that Linux keeps of this process, in bytes."""
+    status = Path("/proc/self/status")
+    found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 if found else None
+
+
+class Host:
+    """A peer as an `Engine`, in the process that it runs in."""
+
+    def __init__(self, load: Callable[[], Peer]) -> None:
+        self.peer = cache(load)
+        self.bound = cache(lambda data_set: self.peer().bind(data_set.read("input")))
+
+    def outputs(self, data_set: DataSet) -> list[Array]:
+        return self.bound(data_set).outputs()
+
+    def time(self, data_set: DataSet, seconds: float) -> Timing:
+        step = self.bound(data_set).step
+        latencies(step, WARM_UP_SECONDS, 1)
+        samples = latencies(step, seconds, FEWEST_ITERATIONS)
+        return {"median_ms": statistics.median(samples), "engine": self.peer().description}
+
+    def start(self, data_set: DataSet, caches: Path) -> Startup:
+        os.environ.update(cache_variables(caches))
+        before, started = memory("VmRSS"), time.perf_counter()
+        self.bound(data_set).step()
+        seconds, peak = time.perf_counter() - started, memory("VmHWM")
+        return Startup(seconds, peak - before if peak and before else None)
+
+
 def serve(connection: Connection, load: Callable[[], Peer]) -> None:
-    """Answers each `(data set, seconds or None)` with a timing, outputs or an `EngineError`."""
-    peer: Peer | None = None
-    bound: dict[DataSet, Bound] = {}
-    while True:
-        data_set, seconds = connection.recv()
+    """Answers each call of a `Host`'s method with its result or an `EngineError`."""
+    host = Host(load)
+    while request := connection.recv():
+        method, *arguments = request
         try:
-            peer = peer or load()
-            if data_set not in bound:
-                bound[data_set] = peer.bind(data_set.read("input"))
-            if seconds is None:
-                connection.send(bound[data_set].outputs())
-                continue
-            latencies(bound[data_set].step, WARM_UP_SECONDS, 1)
-            samples = latencies(bound[data_set].step, seconds, FEWEST_ITERATIONS)
-            connection.send({"median_ms": statistics.median(samples), "engine": peer.description})
+            connection.send(method(host, *arguments))
         except Exception as error:
             connection.send(EngineError(f"{type(error).__name__}: {str(error)[:600]}"))
 
 
 class Isolated:
-    """A peer in a child process that lives, idle between rounds, until this one ends."""
+    """A peer in a child process, which is idle between turns."""
 
     def __init__(self, load: Callable[[], Peer], timeout: float) -> None:
         context = multiprocessing.get_context("spawn")
+        self.load = load
         self.timeout = timeout
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, load), daemon=True)
@@ -157,20 +209,29 @@ class Isolated:
         theirs.close()
 
     def outputs(self, data_set: DataSet) -> list[Array]:
-        arrays: list[Array] = self._ask(data_set, None)
-        return arrays
+        return self._ask(Host.outputs, data_set)
 
     def time(self, data_set: DataSet, seconds: float) -> Timing:
-        timing: Timing = self._ask(data_set, seconds)
-        return timing
+        return self._ask(Host.time, data_set, seconds)
 
-    def _ask(self, data_set: DataSet, seconds: float | None) -> Any:  # noqa: ANN401
+    def start(self, data_set: DataSet, caches: Path) -> Startup:
+        fresh = Isolated(self.load, self.timeout)
         try:
-            self.connection.send((data_set, seconds))
+            startup = fresh._ask(Host.start, data_set, caches)
+            # A driver writes its cache when the process ends in good order.
+            fresh.connection.send(None)
+            fresh.process.join(10)
+            return startup
+        finally:
+            fresh.process.kill()
+
+    def _ask(self, method: Callable[..., Answer], *arguments: object) -> Answer:
+        try:
+            self.connection.send((method, *arguments))
             if not self.connection.poll(self.timeout):
                 self.process.kill()
                 raise EngineError(f"no answer in {self.timeout:.0f} s")
-            answer = self.connection.recv()
+            answer: Answer | EngineError = self.connection.recv()
         except (EOFError, OSError) as error:
             self.process.join(1)
             raise EngineError(f"its process ended with {self.process.exitcode}") from error

@@ -23,14 +23,16 @@ from pathlib import Path
 import torch
 
 from data_sets import DataSet, Oracle
-from zoo import MODELS, TESTED, Exporter, Model
+from zoo import GROUPS, MODELS, expand
+from zoo.model import Adapter, Exporter, Model
 
 
 def recipe(seeded: bool) -> str:
     """A fingerprint of everything that decides what an export holds."""
     digest = hashlib.sha256(b"seeded" if seeded else b"published")
-    for script in ("data_sets.py", "export.py", "zoo.py"):
-        digest.update(Path(__file__).with_name(script).read_bytes())
+    here = Path(__file__).parent
+    for script in (here / "data_sets.py", here / "export.py", *sorted(here.glob("zoo/*.py"))):
+        digest.update(script.read_bytes())
     for package in ("torch", "transformers", "timm", "onnxscript", "onnxruntime"):
         digest.update(version(package).encode())
     return digest.hexdigest()
@@ -47,20 +49,25 @@ def write_onnx(model: Model, seeded: bool, file: Path) -> None:
     example = tuple(torch.from_numpy(array) for array in model.inputs.irregular().values())
     axes = model.inputs.axes()
     dynamo = model.exporter is Exporter.DYNAMO
+    network = model.network(seeded)
+    # The dynamo exporter counts an adapter's `*arguments` as one argument.
+    shapes = (tuple(axes.values()),) if isinstance(network, Adapter) else tuple(axes.values())
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            model.network(seeded),
+            network,
             example,
             str(file),
             input_names=list(axes),
-            output_names=["output"],
+            output_names=list(model.outputs),
             opset_version=model.opset,
             dynamo=dynamo,
-            dynamic_shapes=tuple(axes.values()) if dynamo else None,
+            dynamic_shapes=shapes if dynamo else None,
             dynamic_axes=None if dynamo else axes,
             external_data=dynamo,
             verbose=False,
         )
+    if model.quantise:
+        model.quantise(file, model.inputs)
 
 
 def export(name: str, folder: Path, seeded: bool, threads: int) -> None:
@@ -97,13 +104,20 @@ def prepare(names: list[str], folder: Path, seeded: bool) -> dict[str, str]:
     workers = min(cores, len(stale))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         jobs = {name: pool.submit(export, name, folder, seeded, cores // workers) for name in stale}
-    return {name: repr(error) for name, job in jobs.items() if (error := job.exception())}
+    return {name: repr(error)[:600] for name, job in jobs.items() if (error := job.exception())}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     """The options that choose models."""
     parser.add_argument("--folder", type=Path, required=True, help="where the models are kept")
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=TESTED)
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        choices=[*GROUPS, *MODELS],
+        default=[default],
+        metavar="NAME",
+        help="models or groups of them, by default %(default)s: %(choices)s",
+    )
     parser.add_argument("--seeded", action="store_true", help="seed all weights; use no network")
 
 
@@ -111,9 +125,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    add_arguments(parser)
+    add_arguments(parser, "all")
     arguments = parser.parse_args()
-    failures = prepare(arguments.models, arguments.folder, arguments.seeded)
+    failures = prepare(expand(arguments.models), arguments.folder, arguments.seeded)
     for name, reason in failures.items():
         print(f"could not export {name}: {reason}", file=sys.stderr)
     return 1 if failures else 0

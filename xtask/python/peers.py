@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -74,10 +75,37 @@ def onnxruntime_webgpu(subject: Subject) -> Peer:
     return OnnxRuntime(session, f"onnxruntime {versions}")
 
 
+class OpenVino:
+    """OpenVINO's CPU plugin, set for latency and compiled for each shape."""
+
+    def __init__(self, subject: Subject) -> None:
+        import openvino
+
+        self.core = openvino.Core()
+        self.subject = subject
+        self.description = f"OpenVINO {version('openvino')}"
+
+    def bind(self, inputs: Arrays) -> Bound:
+        model = self.core.read_model(self.subject.file)
+        model.reshape({name: list(array.shape) for name, array in inputs.items()})
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": self.subject.threads,
+            # Its default is bf16 on processors that have it.
+            "INFERENCE_PRECISION_HINT": "f32",
+        }
+        request = self.core.compile_model(model, "CPU", settings).create_infer_request()
+
+        def run() -> list[Array]:
+            return list(request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
+
+        return Bound(run, run)
+
+
 class CudaGraph:
     """PyTorch in f16, replayed from a CUDA graph. Inputs and outputs stay on the device."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, compiled: bool = False) -> None:
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
         torch.backends.cudnn.benchmark = True
@@ -85,6 +113,15 @@ class CudaGraph:
         self.network = MODELS[subject.name].network(subject.seeded).half().cuda()
         for parameter in self.network.parameters():
             parameter.data = channels_last(parameter.data)
+        self.call: Callable[..., Tensor | tuple[Tensor, ...]] = self.network
+        if compiled:
+            from torch._inductor import config
+
+            # Freezing needs gradients off. Its pool of processes cannot be started from a daemon.
+            torch.set_grad_enabled(False)
+            config.freezing = True
+            config.worker_start_method = "subprocess"
+            self.call = torch.compile(self.network, dynamic=False)
 
     def bind(self, inputs: Arrays) -> Bound:
         arguments = [self._argument(name, array) for name, array in inputs.items()]
@@ -92,11 +129,11 @@ class CudaGraph:
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
             for _ in range(3):
-                self.network(*arguments)
+                self.call(*arguments)
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            output = self.network(*arguments)
+            output = self.call(*arguments)
 
         # The graph reads the arguments' memory but does not keep it alive.
         def step(_arguments: list[Tensor] = arguments) -> None:
@@ -105,7 +142,8 @@ class CudaGraph:
 
         def outputs() -> list[Array]:
             step()
-            return [output.float().cpu().numpy()]
+            tensors = output if isinstance(output, tuple) else (output,)
+            return [tensor.float().cpu().numpy() for tensor in tensors]
 
         return Bound(step, outputs)
 
@@ -115,7 +153,8 @@ class CudaGraph:
         if name == "attention_mask":
             # transformers reads a two-dimensional mask back to the host, which cannot be captured.
             return tensor[:, None, None, :].bool()
-        return channels_last(tensor.half()) if tensor.is_floating_point() else tensor
+        tensor = tensor.half() if tensor.is_floating_point() else tensor
+        return channels_last(tensor) if name == "pixels" else tensor
 
 
 def channels_last(tensor: Tensor) -> Tensor:
@@ -133,11 +172,29 @@ class Match:
     target: str
     precision: str
     host_copies: bool = True
+    cooperative_matrices: bool = True
+
+    def setting(self) -> str:
+        parts = [f"{self.target} {self.precision}"]
+        if self.target == "gpu":
+            parts.append("host copies" if self.host_copies else "data on device")
+        return ", ".join(parts if self.cooperative_matrices else [*parts, "no matrix units"])
 
 
 MATCHES = {
     "onnxruntime": Match("onnxruntime CPU", onnxruntime_cpu, "cpu", "f32"),
+    "openvino": Match("OpenVINO", OpenVino, "cpu", "f32"),
     "pytorch": Match("PyTorch + CUDA graph", CudaGraph, "gpu", "f16", host_copies=False),
+    "torch-compile": Match(
+        "torch.compile + CUDA graph",
+        partial(CudaGraph, compiled=True),
+        "gpu",
+        "f16",
+        host_copies=False,
+    ),
     "webgpu": Match("onnxruntime WebGPU", onnxruntime_webgpu, "gpu", "f16"),
     "webgpu-f32": Match("onnxruntime WebGPU", onnxruntime_webgpu, "gpu", "f32"),
+    "webgpu-plain": Match(
+        "onnxruntime WebGPU", onnxruntime_webgpu, "gpu", "f16", cooperative_matrices=False
+    ),
 }

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from data_sets import Array
-from engines import Timing
+from engines import Startup, Timing
 
-TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
+TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "int8": 2e-2}
 
 
 def deviation(actual: list[Array], expected: list[Array], precision: str) -> float:
     """How far the worst output is off; infinite for a wrong shape or a value that is not finite.
 
-    In f32 this is the largest difference over the largest expected value. In f16, where single
-    elements stray, it is the norm of the difference over the norm of the expected values.
+    In f32 this is the largest difference over the largest expected value. Otherwise single
+    elements stray, and it is the norm of the difference over that of the expected values.
     """
     if [array.shape for array in actual] != [array.shape for array in expected]:
         return math.inf
@@ -49,6 +49,8 @@ class Side:
     """One engine's rounds on one model and batch."""
 
     rounds: list[Timing] = field(default_factory=list)
+    starts: list[Startup] = field(default_factory=list)
+    """With empty caches, then with those that this left."""
     failure: str | None = None
 
     def medians(self) -> list[float]:
@@ -71,14 +73,15 @@ class Race:
     batch: int
     setting: str
     peer: str
-    ours: Side = field(default_factory=Side)
-    theirs: Side = field(default_factory=Side)
+    ours: Side
+    theirs: Side
 
     def ratio(self) -> float | None:
-        """Tachylite's time over the peer's: below 1 where Tachylite is faster."""
+        """Tachylite's time over the peer's, as the median of the rounds: below 1 is faster."""
         if any(side.failure or not side.rounds for side in (self.ours, self.theirs)):
             return None
-        return statistics.median(self.ours.medians()) / statistics.median(self.theirs.medians())
+        pairs = zip(self.ours.medians(), self.theirs.medians(), strict=True)
+        return statistics.median(ours / theirs for ours, theirs in pairs)
 
 
 def figure(value: float) -> str:
@@ -121,6 +124,38 @@ def latency(races: list[Race]) -> str:
     ]
     header = ["model", "batch", "setting", "Tachylite, ms", "peer", "peer, ms", "time ratio"]
     return table(header, rows)
+
+
+def means(races: list[Race]) -> str:
+    """The ratios of each setting, peer and batch, over the models."""
+    groups: dict[tuple[str, str, int], list[float]] = {}
+    for race in races:
+        if (ratio := race.ratio()) is not None:
+            groups.setdefault((race.setting, race.peer, race.batch), []).append(ratio)
+    rows = [
+        [
+            *map(str, (*key, len(ratios))),
+            figure(statistics.geometric_mean(ratios)),
+            figure(max(ratios)),
+        ]
+        for key, ratios in groups.items()
+    ]
+    return table(["setting", "peer", "batch", "models", "geometric mean", "worst ratio"], rows)
+
+
+def startup(races: list[Race]) -> str:
+    def cells(side: Side) -> list[str]:
+        peak = side.starts[-1].peak_bytes if side.starts else None
+        seconds = " / ".join(figure(start.seconds) for start in side.starts)
+        return [seconds, f"{peak / 2**20:.0f}" if peak else ""]
+
+    rows = [
+        [race.model, race.setting, *cells(race.ours), race.peer, *cells(race.theirs)]
+        for race in races
+        if race.ours.starts
+    ]
+    figures = ["first result, cold / warm, s", "peak MiB"]
+    return table(["model", "setting", *figures, "peer", *figures], rows)
 
 
 def notes(checks: list[Check], races: list[Race]) -> list[str]:

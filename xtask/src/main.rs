@@ -131,6 +131,7 @@ fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
 
 fn bench(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     let python = Python::install(workspace)?;
+    python.install_peers()?;
     let mut cargo = workspace.cargo("build --release --package tachylite-cli");
     python
         .script("bench.py")

@@ -41,6 +41,18 @@ impl Python {
         })
     }
 
+    /// Adds what only the benchmark needs, unless the interpreter is the user's own.
+    pub fn install_peers(&self) -> Result<()> {
+        if variable("TACHYLITE_PYTHON").is_some() {
+            return Ok(());
+        }
+        self.module("pip")
+            .args(["install", "--quiet", "--no-deps", "--requirement"])
+            .arg(self.scripts.join("requirements-peers.txt"))
+            .env("PIP_ROOT_USER_ACTION", "ignore")
+            .run()
+    }
+
     pub fn scripts(&self) -> &Path {
         &self.scripts
     }
@@ -60,7 +72,7 @@ impl Python {
     }
 }
 
-/// Brings the models that `arguments` choose up to date; by default, those that are tested.
+/// Brings the models that `arguments` choose up to date; by default, all of them.
 pub fn export_models(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     Python::install(workspace)?
         .script("export.py")
@@ -68,6 +80,16 @@ pub fn export_models(workspace: &Workspace, arguments: &[OsString]) -> Result<()
         .arg(workspace.models(arguments))
         .args(arguments)
         .run()
+}
+
+/// Returns the folder of ONNX's node tests, after writing them if they are not there.
+pub fn write_node_tests(workspace: &Workspace) -> Result<PathBuf> {
+    let folder = workspace.cached("node-tests");
+    Python::install(workspace)?
+        .script("node_tests.py")
+        .arg(&folder)
+        .run()?;
+    Ok(folder)
 }
 
 /// On Linux PyPI's PyTorch brings gigabytes of CUDA with it, so conda-forge's is preferred.

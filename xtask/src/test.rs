@@ -23,6 +23,7 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     let models = skips
         .unless("whole models", exported)
         .map(|()| workspace.models(&[]));
+    let node_tests = skips.unless("ONNX's node tests", python::write_node_tests(workspace));
     let drivers = drivers(workspace, &tachylite, &mut skips)?;
     // A run that is bound to fail should not take a quarter of an hour to say so.
     skips.forbid_under_ci()?;
@@ -30,6 +31,11 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     let suite = || {
         let mut command = workspace.cargo(CARGO_TEST);
         command.envs(models.iter().map(|folder| ("TACHYLITE_MODELS", folder)));
+        command.envs(
+            node_tests
+                .iter()
+                .map(|folder| ("TACHYLITE_NODE_TESTS", folder)),
+        );
         command
     };
     let mut verdicts = Vec::new();

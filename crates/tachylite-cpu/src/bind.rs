@@ -49,6 +49,19 @@ pub struct Phases {
     pub lifetimes: Vec<Lifetime>,
     /// The scratch memory that a worker needs, in bytes.
     pub scratch: usize,
+    /// All the work, in multiply-adds.
+    pub cost: usize,
+}
+
+impl Phases {
+    /// The most threads that a run has work for.
+    pub fn workers(&self) -> usize {
+        // Some tens of microseconds of arithmetic, which is what it takes to wake a thread.
+        const LEAST_SHARE: usize = 1 << 21;
+
+        let chunks = self.list.iter().map(|phase| phase.chunks()).max();
+        chunks.unwrap_or(0).min(self.cost / LEAST_SHARE).max(1)
+    }
 }
 
 /// One kernel on its way to becoming phases.
@@ -122,12 +135,7 @@ impl Binder<'_> {
             self.operand_shape(position)?,
             Lane::of(operand.dtype()).dtype(),
         );
-        let staged = Access::contiguous(Place::Arena(self.phases.lifetimes.len()), dtype, &shape);
-        self.phases.lifetimes.push(Lifetime {
-            bytes: dtype.bytes_for(operand.shape.count().length(self.sizes)?),
-            first_step: self.step,
-            last_step: self.step,
-        });
+        let staged = self.temporary(dtype, &shape);
         let mut formula = Formula::new(self, &operand.expr)?;
         formula.stores.push((operand.expr.last(), staged.clone()));
         phase::elementwise(self, &formula, &shape);
@@ -145,6 +153,17 @@ impl Binder<'_> {
         })
     }
 
+    /// A buffer in the arena that lasts through this kernel's phases.
+    pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Access {
+        let place = Place::Arena(self.phases.lifetimes.len());
+        self.phases.lifetimes.push(Lifetime {
+            bytes: dtype.bytes_for(shape.iter().copied().fold(1, usize::saturating_mul)),
+            first_step: self.step,
+            last_step: self.step,
+        });
+        Access::contiguous(place, dtype, shape)
+    }
+
     /// Takes scratch memory for the phase being built.
     pub fn scratch<T>(&mut self, len: usize) -> Slot<T> {
         let slot = Slot(self.taken, PhantomData);
@@ -160,15 +179,22 @@ impl Binder<'_> {
         Slot(self.scratch::<u64>(len).0, PhantomData)
     }
 
-    /// How many chunks to cut some work into, given its cost in multiply-adds.
-    pub fn chunks_for(&self, cost: usize) -> usize {
+    /// Adds to the plan's cost some work, given as the factors of its cost in multiply-adds.
+    pub fn account(&mut self, factors: impl IntoIterator<Item = usize>) -> usize {
+        let cost = factors.into_iter().fold(1, usize::saturating_mul);
+        self.phases.cost = self.phases.cost.saturating_add(cost);
+        cost
+    }
+
+    /// Accounts for some work, and says how many chunks to cut it into.
+    pub fn chunks_for(&mut self, factors: impl IntoIterator<Item = usize>) -> usize {
         // A few microseconds of arithmetic. Handing a smaller chunk to another core, with the cache
         // lines that go with it, costs as much as running it.
         const LEAST_COST: usize = 1 << 17;
         // Enough for the others to even out a thread that is late or slow.
         const PER_THREAD: usize = 8;
 
-        match cost / LEAST_COST {
+        match self.account(factors) / LEAST_COST {
             _ if self.threads == 1 => 1,
             few if few < self.threads => few.max(1),
             many => (many / self.threads).min(PER_THREAD) * self.threads,

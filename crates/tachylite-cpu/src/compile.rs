@@ -206,6 +206,7 @@ impl Executable for Compiled {
             outputs,
             memory: MemoryPlan::new(&phases.lifetimes, ALIGNMENT)?,
             scratch: phases.scratch,
+            workers: phases.workers().min(engine.team.size()),
             chunks: phases.list.iter().map(|phase| phase.chunks()).collect(),
             phases: phases.list,
             phase_ends,

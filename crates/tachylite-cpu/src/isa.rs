@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tachylite_ir::{Error, error};
+use tachylite_ir::{Error, ensure, error};
 
 use crate::routines::Routines;
 use crate::simd;
+use crate::simd::portable::Portable;
 
 /// A family of vector instructions that there are kernels for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,14 +44,48 @@ impl Isa {
         }
     }
 
+    /// The best instruction set that meets the wishes, and its inner loops.
+    pub(crate) fn choose(
+        wanted: Option<Self>,
+        width: Option<usize>,
+    ) -> Result<(Self, Box<dyn Routines>), Error> {
+        let width = width.unwrap_or(simd::MAX_LANES);
+        ensure!(
+            width.is_power_of_two() && width <= simd::MAX_LANES,
+            InvalidInput,
+            "the vector width is {width}, but must be 1, 2, 4, 8 or 16"
+        );
+        let usable = |isa: Self| {
+            let routines: Box<dyn Routines> = match (isa, width) {
+                (Self::Portable, 1) => Box::new(Portable::<1>),
+                (Self::Portable, 2) => Box::new(Portable::<2>),
+                _ => isa.routines()?,
+            };
+            (routines.lanes() <= width).then_some((isa, routines))
+        };
+        let choices = wanted
+            .as_ref()
+            .map_or(&Self::BEST_FIRST[..], std::slice::from_ref);
+        choices
+            .iter()
+            .copied()
+            .find_map(usable)
+            .ok_or_else(|| match choices[0] {
+                isa if isa.routines().is_none() => {
+                    error!(Unsupported, "this processor does not have {isa}")
+                }
+                isa => error!(InvalidInput, "{isa} has vectors wider than {width}"),
+            })
+    }
+
     /// The inner loops, if this processor can run them.
-    pub(crate) fn routines(self) -> Option<Box<dyn Routines>> {
+    fn routines(self) -> Option<Box<dyn Routines>> {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => Some(Box::new(simd::avx512::Avx512::detect()?)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => Some(Box::new(simd::avx2::Avx2::detect()?)),
-            Self::Portable => Some(Box::new(simd::portable::Portable)),
+            Self::Portable => Some(Box::new(Portable::<4>)),
             _ => None,
         }
     }

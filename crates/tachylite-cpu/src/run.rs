@@ -1,9 +1,9 @@
 //! A module bound to sizes, and its runs.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tachylite_ir::{DType, Result, Sizes, TensorMut, bail, ensure};
 use tachylite_target::{self as target, Bound, Data, Destination, KernelTime, MemoryPlan};
 
@@ -29,6 +29,8 @@ pub struct Plan {
     pub memory: MemoryPlan,
     /// The bytes of scratch memory per worker.
     pub scratch: usize,
+    /// The most threads that a run uses.
+    pub workers: usize,
     pub phases: Vec<Box<dyn Phase>>,
     /// The number of chunks in each phase.
     pub chunks: Vec<usize>,
@@ -45,12 +47,25 @@ pub struct Context {
     progress: Progress,
 }
 
+/// When a run started, and then when the last chunk of each phase ended.
+struct Clock {
+    origin: Instant,
+    nanoseconds: Vec<AtomicU64>,
+}
+
+impl Clock {
+    fn note(&self, entry: usize) {
+        let now = self.origin.elapsed().as_nanos() as u64;
+        self.nanoseconds[entry].fetch_max(now, Ordering::Relaxed);
+    }
+}
+
 struct Run<'a> {
     plan: &'a Plan,
     frame: Frame<'a>,
     scratch: Address,
-    /// When each phase finished, if the run is being timed.
-    clock: Option<&'a Mutex<Vec<Instant>>>,
+
+    clock: Option<&'a Clock>,
 }
 
 impl Work for Run<'_> {
@@ -70,17 +85,14 @@ impl Work for Run<'_> {
         // SAFETY: the frame's buffers were checked or allocated at the plan's sizes, and the team
         // gives each chunk and each worker's number to one thread, a phase at a time.
         unsafe { self.plan.phases[phase].run(&worker, chunk) };
-    }
-
-    fn finished(&self, _phase: usize) {
         if let Some(clock) = self.clock {
-            clock.lock().push(Instant::now());
+            clock.note(phase + 1);
         }
     }
 }
 
 impl Plan {
-    fn execute(&self, inputs: &[Data], clock: Option<&Mutex<Vec<Instant>>>) -> Result<Vec<Data>> {
+    fn execute(&self, inputs: &[Data], clock: Option<&Clock>) -> Result<Vec<Data>> {
         let engine = &self.kernels.engine;
         let pooled = engine.contexts.lock().pop();
         let mut context = pooled.unwrap_or_else(|| Context {
@@ -97,7 +109,7 @@ impl Plan {
         &self,
         context: &mut Context,
         inputs: &[Data],
-        clock: Option<&Mutex<Vec<Instant>>>,
+        clock: Option<&Clock>,
     ) -> Result<Vec<Data>> {
         let Context {
             memory,
@@ -134,14 +146,10 @@ impl Plan {
         );
 
         let team = &self.kernels.engine.team;
-        let workers = self
-            .chunks
-            .iter()
-            .fold(1, |most, &chunks| chunks.max(most))
-            .min(team.size());
+
         let pages = |bytes: usize| bytes.div_ceil(PAGE).saturating_mul(PAGE);
         let arena = pages(self.memory.bytes);
-        memory.reserve(arena.saturating_add(pages(self.scratch).saturating_mul(workers)))?;
+        memory.reserve(arena.saturating_add(pages(self.scratch).saturating_mul(self.workers)))?;
         let (inputs, written) = addresses.split_at(inputs.len());
         let frame = Frame {
             inputs,
@@ -156,9 +164,10 @@ impl Plan {
             scratch: Address(memory.start().wrapping_add(arena)),
             clock,
         };
-        // The clock's first entry is the start.
-        run.finished(0);
-        team.run(&run, workers, progress);
+        if let Some(clock) = clock {
+            clock.note(0);
+        }
+        team.run(&run, self.workers, progress);
         Ok(outputs
             .into_iter()
             .map(|output| Data::Host(output.freeze()))
@@ -192,12 +201,17 @@ impl Bound for Plan {
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
-        let clock = Mutex::new(Vec::with_capacity(self.phases.len() + 1));
+        let clock = Clock {
+            origin: Instant::now(),
+            nanoseconds: (0..=self.phases.len()).map(|_| AtomicU64::new(0)).collect(),
+        };
         self.execute(inputs, Some(&clock))?;
-        let (instants, mut start) = (clock.into_inner(), 0);
-        let time = |(index, &end): (usize, &usize)| {
+        let entry = |index: usize| clock.nanoseconds[index].load(Ordering::Relaxed);
+        let mut start = entry(0);
+        let time = |(index, &phases): (usize, &usize)| {
             let kernel = &self.kernels.schedule.kernels[index];
-            let duration = instants[end] - instants[std::mem::replace(&mut start, end)];
+            let end = entry(phases).max(start);
+            let duration = Duration::from_nanos(end - std::mem::replace(&mut start, end));
             let work = target::Work::of_kernel(&kernel.fused, &self.sizes)?;
             Ok(KernelTime::new(
                 self.describe(index)?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType, error};
-use tachylite_passes::Limits;
+use tachylite_passes::{Limits, Pipeline};
 use tachylite_target::{Executable, Speed, Target};
 
 use crate::compile::Compiled;
@@ -22,11 +22,16 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// The instruction set. By default, the best that the processor has.
     pub isa: Option<Isa>,
+    /// The most `f32` in a vector: 1, 2, 4, 8 or 16. Kernels use the widest instructions within it.
+    pub vector_width: Option<usize>,
+    /// The passes that lower a module.
+    pub pipeline: Pipeline,
 }
 
 /// The processor that the program runs on. Its plans share threads, weights and working memory.
 pub struct Cpu {
     isa: Isa,
+    pipeline: Pipeline,
     engine: Arc<Engine>,
 }
 
@@ -42,10 +47,7 @@ pub(crate) struct Engine {
 impl Cpu {
     /// Starts the threads. Fails if the processor lacks the instruction set that was asked for.
     pub fn new(options: Options) -> Result<Self> {
-        let isa = options.isa.unwrap_or_else(|| Isa::detected()[0]);
-        let routines = isa
-            .routines()
-            .ok_or_else(|| error!(Unsupported, "this processor does not have {isa}"))?;
+        let (isa, routines) = Isa::choose(options.isa, options.vector_width)?;
         let threads = options
             .threads
             .or_else(|| std::thread::available_parallelism().ok());
@@ -60,6 +62,7 @@ impl Cpu {
         };
         Ok(Self {
             isa,
+            pipeline: options.pipeline,
             engine: Arc::new(engine),
         })
     }
@@ -67,6 +70,11 @@ impl Cpu {
     /// The instruction set in use.
     pub fn isa(&self) -> Isa {
         self.isa
+    }
+
+    /// The number of `f32` in the vectors that kernels use.
+    pub fn vector_width(&self) -> usize {
+        self.engine.routines.lanes()
     }
 
     /// The most threads that a run uses.
@@ -102,7 +110,7 @@ impl Target for Cpu {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        let lowered = tachylite_passes::lower(module, &Fusion)?;
+        let lowered = self.pipeline.lower(module, &Fusion)?;
         Ok(Box::new(Compiled::new(
             self.engine.clone(),
             lowered,
@@ -123,7 +131,8 @@ impl Limits for Fusion {
         match anchor {
             // These read an element more than once, or by address. They take any view, and copy the
             // few that they cannot read in place, but arithmetic is better done by its producer.
-            Op::MatMul { .. }
+            Op::BitCast(_)
+            | Op::MatMul { .. }
             | Op::Conv(_)
             | Op::WindowReduce { .. }
             | Op::Gather { .. }
@@ -133,7 +142,14 @@ impl Limits for Fusion {
     }
 
     fn epilogue(&self, anchor: &Op) -> bool {
-        !matches!(anchor, Op::Concat { .. } | Op::Pad { .. })
+        !matches!(
+            anchor,
+            Op::Concat { .. }
+                | Op::Pad { .. }
+                | Op::BitCast(_)
+                | Op::Scatter { .. }
+                | Op::NonMaxSuppression
+        )
     }
 
     fn store(&self, anchor: &Op, _layout: &Layout) -> bool {

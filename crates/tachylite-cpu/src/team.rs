@@ -48,9 +48,6 @@ pub trait Work: Sync {
     /// Runs one chunk. No two threads have the same `worker`, which is less than was asked for,
     /// and every chunk of earlier phases has finished.
     fn run(&self, phase: usize, chunk: usize, worker: usize);
-
-    /// Called on the calling thread when it sees that a phase has finished.
-    fn finished(&self, phase: usize);
 }
 
 impl Team {
@@ -82,7 +79,6 @@ impl Team {
         if seats.count == 1 {
             for (phase, &chunks) in work.phases().iter().enumerate() {
                 (0..chunks).for_each(|chunk| work.run(phase, chunk, 0));
-                work.finished(phase);
             }
             return;
         }
@@ -169,9 +165,6 @@ impl Run<'_> {
             }
             if !self.wait_for(goal) {
                 return;
-            }
-            if worker == 0 {
-                self.work.finished(phase);
             }
         }
     }
@@ -262,10 +255,6 @@ mod tests {
                 self.failing_phase.map(|phase| (phase, 0))
             );
             self.runs[phase][chunk].fetch_add(1, Relaxed);
-        }
-
-        fn finished(&self, phase: usize) {
-            assert!(self.ran_once(phase + 1));
         }
     }
 

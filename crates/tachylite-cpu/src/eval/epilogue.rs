@@ -97,6 +97,14 @@ impl Epilogue {
         Ok(Self::after(head, binder, &formula, grouping))
     }
 
+    /// No epilogue: lanes go to a view of which every block is a strip.
+    pub fn store(view: View) -> Self {
+        Self {
+            head: Head::default(),
+            rest: Rest::Store(view),
+        }
+    }
+
     fn after(
         head: Head,
         binder: &mut Binder<'_>,

@@ -4,6 +4,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use tachylite_ir::{DType, Scalar};
 
+use super::Number;
 use crate::strip::{AnyStrip, Extent, Strip};
 
 /// How the values of an element type are held.
@@ -60,7 +61,7 @@ pub fn wrap(dtype: DType) -> impl Fn(i64) -> i64 + Copy {
 /// An element as it lies in memory.
 pub trait Stored: Copy {
     /// The Rust type of its [`Lane`].
-    type Wide: Copy + Default;
+    type Wide: Number;
 
     fn widen(self) -> Self::Wide;
 
@@ -97,7 +98,7 @@ macro_rules! primitives {
 }
 
 primitives!(i8 => i64, u8 => i64, i16 => i64, u16 => i64, i32 => i64, u32 => i64, i64 => i64);
-primitives!(f32 => f32, f64 => f64);
+primitives!(u64 => u64, f32 => f32, f64 => f64);
 
 macro_rules! halves {
     ($($stored:ty),*) => {$(
@@ -154,7 +155,8 @@ macro_rules! with_stored {
             DType::U16 => $($function)::+::<u16>($($argument),*),
             DType::I32 => $($function)::+::<i32>($($argument),*),
             DType::U32 => $($function)::+::<u32>($($argument),*),
-            DType::I64 | DType::U64 => $($function)::+::<i64>($($argument),*),
+            DType::I64 => $($function)::+::<i64>($($argument),*),
+            DType::U64 => $($function)::+::<u64>($($argument),*),
             DType::F16 => $($function)::+::<half::f16>($($argument),*),
             DType::BF16 => $($function)::+::<half::bf16>($($argument),*),
             DType::F32 => $($function)::+::<f32>($($argument),*),

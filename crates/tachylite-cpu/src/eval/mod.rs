@@ -6,6 +6,7 @@ mod apply;
 mod cast;
 mod epilogue;
 mod lane;
+mod number;
 mod program;
 mod transfer;
 
@@ -13,5 +14,6 @@ pub use apply::apply;
 pub use epilogue::Epilogue;
 pub(crate) use lane::with_stored;
 pub use lane::{Lane, Stored, Truth, fill, wrap};
+pub use number::Number;
 pub use program::{BLOCK, Formula, Program};
 pub use transfer::{load, load_run};

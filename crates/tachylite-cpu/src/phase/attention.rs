@@ -59,7 +59,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         scores.columns,
         features,
     ];
-    let chunks = binder.chunks_for(cost.into_iter().fold(1, usize::saturating_mul));
+    let chunks = binder.chunks_for(cost);
     let most = (MOST_SCORES / scores.columns.max(1)).max(2 * FEWEST_QUERIES);
     let wanted = chunks
         .min(3 * binder.threads)

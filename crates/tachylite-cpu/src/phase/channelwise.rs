@@ -41,11 +41,7 @@ pub fn bind(
 ) -> Result<()> {
     let channels: usize = binder.shape[first_column..].iter().product();
     let extent = Extent::new(input.window.rows(), channels);
-    let chunks = binder.chunks_for(
-        extent
-            .len()
-            .saturating_mul(input.window.taps() * depth.max(1) * TAP_COST),
-    );
+    let chunks = binder.chunks_for([extent.len(), input.window.taps(), depth.max(1), TAP_COST]);
     let most_rows = (MOST_RESULTS / channels).min(Table::most_rows(&input));
     let grain = Extent::new(TILE_ROWS, 4 * binder.routines.lanes());
     let grid = Grid::new(

@@ -68,7 +68,9 @@ fn weights(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Weights> {
         (Some((place, _)), _) => return Ok(Weights::Packed(place)),
         // Tiles read copies of the weights, which can be made from any layout and type.
         (None, Lane::Single) => binder.operand(1, |_| true)?,
-        (None, _) => binder.native_operand(1, |access| access.view(grouping).columns.is_dense())?,
+        (None, _) => {
+            binder.native_operand(1, |access| access.view(grouping).columns.stride().is_some())?
+        }
     };
     Ok(Weights::Live(access.view(grouping)))
 }

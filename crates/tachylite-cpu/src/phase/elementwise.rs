@@ -1,6 +1,6 @@
 //! Kernels with no anchor, and concat and pad, which are such kernels over parts of their result.
 
-use tachylite_ir::{Expr, Padding, Result, Scalar, error};
+use tachylite_ir::{DType, Expr, Padding, Result, Scalar, error};
 
 use super::{Grid, Phase};
 use crate::axis::Axis;
@@ -74,7 +74,7 @@ pub fn elementwise(binder: &mut Binder<'_>, formula: &Formula<'_>, shape: &[usiz
     let grouping = arrange(formula.accesses(), shape);
     let len = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
     let extent = Extent::new(len(&grouping.rows), len(&grouping.columns));
-    let chunks = binder.chunks_for(extent.len().saturating_mul(ELEMENT_COST));
+    let chunks = binder.chunks_for([extent.len(), ELEMENT_COST]);
     // Blocks of whole cache lines in both directions suit transposed accesses too.
     let grid = Grid::new(extent, chunks, Extent::new(16, 64), extent);
     let program = Program::new(binder, formula, &grouping);
@@ -82,7 +82,7 @@ pub fn elementwise(binder: &mut Binder<'_>, formula: &Formula<'_>, shape: &[usiz
 }
 
 /// Writes an expression to the box of the result that starts at `corner`.
-fn write_box(
+pub fn write_box(
     binder: &mut Binder<'_>,
     expr: &Expr,
     corner: &[usize],
@@ -100,6 +100,23 @@ fn write_box(
     formula.stores.push((expr.last(), store));
     elementwise(binder, &formula, shape);
     Ok(())
+}
+
+/// Copies the operand as integers, which keep every bit on their way through lanes.
+pub fn bit_cast(binder: &mut Binder<'_>) -> Result<()> {
+    let operand = &binder.fused.operands[0];
+    let (input, layout) =
+        (operand.expr.as_load()).ok_or_else(|| error!(Internal, "a bit cast has a prologue"))?;
+    let dtype = match operand.dtype().bits() {
+        8 => DType::I8,
+        16 => DType::I16,
+        32 => DType::I32,
+        _ => DType::I64,
+    };
+    (binder.inputs[input].dtype, binder.outputs[0].dtype) = (dtype, dtype);
+    let (mut copy, shape) = (Expr::default(), binder.shape.clone());
+    copy.load(input, layout.clone(), dtype);
+    write_box(binder, &copy, &vec![0; shape.len()], &shape)
 }
 
 pub fn concat(binder: &mut Binder<'_>, axis: usize) -> Result<()> {

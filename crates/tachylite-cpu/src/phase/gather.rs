@@ -1,8 +1,9 @@
 //! Gather: each row of the result is a row of the data, chosen by an index.
 
-use tachylite_ir::{DType, Result};
+use tachylite_ir::Result;
 
 use super::elementwise::ELEMENT_COST;
+use super::scatter::index_at;
 use super::{Grid, Phase};
 use crate::axis::Axis;
 use crate::bind::{Binder, Slot};
@@ -43,7 +44,7 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
         ),
     };
     let most = Extent::new((4 * BLOCK).div_ceil(extent.columns), 4 * BLOCK);
-    let chunks = binder.chunks_for(count.saturating_mul(ELEMENT_COST));
+    let chunks = binder.chunks_for([count, ELEMENT_COST]);
     let grid = Grid::new(extent, chunks, Extent::new(1, 64), most);
     let phase = Gather {
         data: data_view,
@@ -74,7 +75,7 @@ unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, o
         ),
         false => (block.clone(), output.cast::<T::Wide>()),
     };
-    let (count, choices) = (indices.columns.len(), gathered.len() as i64);
+    let (count, choices) = (indices.columns.len(), gathered.len());
     let (mut outer, mut position) = (block.rows.start / count, block.rows.start % count);
     for row in 0..block.rows.len() {
         // SAFETY: the row is within the block, and the index is clamped into the gathered axis.
@@ -84,12 +85,7 @@ unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, o
                 lanes.fill(T::Wide::default());
                 continue;
             }
-            let index = indices.address(worker.base(indices.place), 0, position);
-            let index = match indices.dtype {
-                DType::I32 => i64::from(*index.cast::<i32>()),
-                _ => *index.cast::<i64>(),
-            };
-            let index = if index < 0 { index + choices } else { index }.clamp(0, choices - 1);
+            let index = index_at(worker, indices, position, choices).clamp(0, choices as i64 - 1);
             let start = data.offset + data.rows.offset(outer) + gathered.offset(index as usize);
             for run in data.columns.runs(block.columns.clone()) {
                 let first = worker.element::<T>(data.place, start + run.offset);

@@ -10,6 +10,8 @@ mod plain;
 mod product;
 mod reduce;
 mod rows;
+mod scatter;
+mod suppress;
 mod table;
 mod winograd;
 
@@ -87,24 +89,9 @@ pub fn supports(op: &Op, mut dtypes: impl Iterator<Item = DType>) -> Result<()> 
     if let Some(dtype) = dtypes.find(|&dtype| !is_known(dtype)) {
         bail!(Unsupported, "the CPU target does not compute with {dtype}");
     }
-    let is_anchor = matches!(
-        op,
-        Op::Concat { .. }
-            | Op::Pad { .. }
-            | Op::Gather { .. }
-            | Op::Reduce { .. }
-            | Op::WindowReduce { .. }
-            | Op::MatMul { .. }
-            | Op::Conv(_)
-            | Op::Softmax
-            | Op::Normalize { .. }
-            | Op::Attention(_)
-    );
+    let is_control = matches!(op, Op::Fused(_)) || !op.modules().is_empty();
     ensure!(
-        is_anchor
-            || op.is_source()
-            || op.is_view()
-            || matches!(op, Op::Elementwise(_) | Op::GetTupleElem { .. }),
+        !is_control,
         Unsupported,
         "the CPU target has no kernel for {}",
         op.name()
@@ -125,6 +112,11 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
     match anchor {
         Op::Concat { axis } => elementwise::concat(binder, *axis),
         Op::Pad { padding, value } => elementwise::pad(binder, padding, *value),
+        Op::BitCast(_) => elementwise::bit_cast(binder),
+        Op::Scatter { combine } => scatter::bind(binder, *combine),
+        Op::Scan { reduction } => rows::bind(binder, rows::Function::Scan(*reduction)),
+        &Op::TopK { largest, .. } => rows::bind(binder, rows::Function::TopK { largest }),
+        Op::NonMaxSuppression => suppress::bind(binder),
         Op::Gather { axis } => gather::bind(binder, *axis),
         Op::Reduce { reduction, axes } => reduce::bind(binder, *reduction, axes),
         Op::WindowReduce { reduction, windows } => contraction::pool(binder, *reduction, windows),

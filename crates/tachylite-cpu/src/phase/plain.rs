@@ -75,7 +75,7 @@ fn bind(
     terms: usize,
 ) -> Result<()> {
     let count: usize = binder.shape.iter().product();
-    let chunks = binder.chunks_for(count.saturating_mul(terms).saturating_mul(ELEMENT_COST));
+    let chunks = binder.chunks_for([count, terms, ELEMENT_COST]);
     let epilogue = &binder.fused.epilogue;
     let anchor = epilogue
         .iter()
@@ -122,17 +122,12 @@ unsafe fn accumulate<T: Copy>(
         for step in 0..*depth {
             let row = corner.rows.start + tap * depth + step;
             let factors = weights.address(worker.base(weights.place), row, corner.columns.start);
-            // SAFETY: the tap reads `depth` adjacent lanes, and the weights' columns are adjacent.
+            let (factors, stride) = (factors.cast::<T>(), weights.columns.inner_stride());
+            // SAFETY: the tap reads `depth` adjacent lanes, and the weights' columns are evenly spaced.
             unsafe {
-                let (value, factors) = (
-                    *values.add(step),
-                    slice::from_raw_parts(factors.cast(), *columns),
-                );
-                for (sum, &factor) in slice::from_raw_parts_mut(sums, *columns)
-                    .iter_mut()
-                    .zip(factors)
-                {
-                    *sum = mul_add(value, factor, *sum);
+                let value = *values.add(step);
+                for (column, sum) in (0..).zip(slice::from_raw_parts_mut(sums, *columns)) {
+                    *sum = mul_add(value, *factors.offset(column * stride), *sum);
                 }
             }
         }

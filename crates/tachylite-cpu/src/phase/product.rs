@@ -54,9 +54,7 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
         input.window.taps(),
         *depth,
     ];
-    let chunks = binder
-        .chunks_for(cost.into_iter().fold(1, usize::saturating_mul))
-        .div_ceil(batch.len());
+    let chunks = binder.chunks_for(cost).div_ceil(batch.len());
     let mut rows = Split::at_most(height, 1, MOST_ROWS.min(Table::most_rows(input)));
     let mut across = Split::at_most(*columns, width, MOST_SUMS / rows.longest());
     // Threads take consecutive chunks. Each should read its own part of the larger operand, and

@@ -3,11 +3,11 @@
 //! The operand is a matrix of kept by reduced elements, or the transpose, whichever has adjacent
 //! columns. Blocks of it are combined element by element into one block of partial results, which
 //! is then folded in halves. Every step is an ordinary elementwise loop, and sums come out nearly
-//! pairwise.
+//! pairwise. A very long reduction is cut into segments, whose results a second phase reduces.
 
 use std::ops::Range;
 
-use tachylite_ir::{DType, Reduction, Result, Scalar, ScalarOp};
+use tachylite_ir::{DType, Expr, Layout, Reduction, Result, Scalar, ScalarOp};
 
 use super::Phase;
 use super::elementwise::ELEMENT_COST;
@@ -16,7 +16,7 @@ use crate::bind::{Binder, Slot};
 use crate::eval::{self, BLOCK, Epilogue, Formula, Lane, Program};
 use crate::frame::Worker;
 use crate::strip::{AnyStrip, Block, Extent, Strip};
-use crate::view::Grouping;
+use crate::view::{Access, Grouping};
 
 /// The most results in progress at a time. That leaves room for eight partial results each.
 const MOST_RESULTS: usize = BLOCK / 8;
@@ -24,15 +24,22 @@ const MOST_RESULTS: usize = BLOCK / 8;
 /// An axis shorter than this wastes too much of each vector to serve as the columns.
 const NARROW: usize = 16;
 
+/// The most terms in one partial result, which bounds its rounding error.
+const MOST_TERMS: usize = 128;
+
 struct Reduce {
     reduction: Reduction,
     dtype: DType,
     prologue: Program,
+    /// Its matrix has a row for each segment.
     epilogue: Epilogue,
     /// Whether the kept axes are the columns.
     downwards: bool,
     kept: Split,
     reduced: usize,
+    segment: usize,
+    /// What the results are divided by, if they are the sums of a mean.
+    divisor: Option<usize>,
     /// The results in progress at a time.
     group: usize,
     loaded: Slot<()>,
@@ -41,53 +48,88 @@ struct Reduce {
 
 pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, axes: &[usize]) -> Result<()> {
     let (operand, shape) = (&binder.fused.operands[0], binder.operand_shape(0)?);
+    let count = axes.iter().map(|&axis| shape[axis]).product();
+    let divisor = (reduction == Reduction::Mean).then_some(count);
+    let formula = Formula::new(binder, &operand.expr)?;
+    bind_level(binder, (reduction, divisor), &formula, &shape, axes)
+}
+
+/// Reduces a formula's last node, in as many phases as that takes.
+fn bind_level(
+    binder: &mut Binder<'_>,
+    (reduction, divisor): (Reduction, Option<usize>),
+    formula: &Formula<'_>,
+    shape: &[usize],
+    axes: &[usize],
+) -> Result<()> {
     let kept_axes: Vec<_> = (0..shape.len())
         .filter(|axis| !axes.contains(axis))
         .collect();
     let kept: usize = binder.shape.iter().product();
     let reduced: usize = axes.iter().map(|&axis| shape[axis]).product();
-    let formula = Formula::new(binder, &operand.expr)?;
     let has_adjacent = |axes: &[usize]| {
-        formula
-            .accesses()
-            .filter(|access| access.join(axes.iter().copied()).inner_stride() == 1)
-            .count()
+        let is_adjacent = |access: &&Access| access.join(axes.iter().copied()).inner_stride() == 1;
+        formula.accesses().filter(is_adjacent).count()
     };
     let downwards = match kept.min(reduced) < NARROW {
         true => kept > reduced,
         false => has_adjacent(&kept_axes) > has_adjacent(axes),
     };
-    let (grouping, group) = match downwards {
-        true => (
-            Grouping {
-                rows: axes.to_vec(),
-                columns: kept_axes,
-            },
-            MOST_RESULTS,
-        ),
+    let (rows, columns, group) = match downwards {
+        true => (axes.to_vec(), kept_axes, MOST_RESULTS.min(kept)),
         false => (
-            Grouping {
-                rows: kept_axes,
-                columns: axes.to_vec(),
-            },
+            kept_axes,
+            axes.to_vec(),
             (BLOCK / reduced.max(1)).clamp(1, MOST_RESULTS),
         ),
     };
-    let chunks = binder.chunks_for(kept.saturating_mul(reduced).saturating_mul(ELEMENT_COST));
+    let segment = MOST_TERMS * (BLOCK / group);
+    let segments = reduced.div_ceil(segment).max(1);
+    let chunks = binder.chunks_for([kept, reduced, ELEMENT_COST / 2]);
+
+    let dtype = binder.fused.operands[0].dtype();
+    let partials =
+        (segments > 1).then(|| binder.temporary(Lane::of(dtype).dtype(), &[segments, kept]));
     let phase = Reduce {
         reduction,
-        dtype: operand.dtype(),
-        prologue: Program::prologue(binder, &formula, &grouping),
-        epilogue: Epilogue::new(binder, &Grouping::split(0, binder.shape.len()))?,
+        dtype,
+        prologue: Program::prologue(binder, formula, &Grouping { rows, columns }),
+        epilogue: match &partials {
+            Some(partials) => Epilogue::store(partials.view(&Grouping::by_last_axis(2))),
+            None => Epilogue::new(binder, &Grouping::split(0, binder.shape.len()))?,
+        },
         downwards,
-        kept: Split::into_parts(kept, if downwards { NARROW } else { 1 }, chunks),
+        kept: Split::into_parts(
+            kept,
+            if downwards { 4 * NARROW } else { 1 },
+            chunks.div_ceil(segments),
+        ),
         reduced,
+        segment,
+        divisor: divisor.filter(|_| partials.is_none()),
         group,
         loaded: binder.lanes(BLOCK),
         partial: binder.lanes(BLOCK),
     };
     binder.push(phase);
-    Ok(())
+    let Some(partials) = partials else {
+        return Ok(());
+    };
+    let mut expr = Expr::default();
+    expr.load(0, Layout::contiguous(&[]), partials.dtype);
+    let formula = Formula {
+        expr: &expr,
+        reads: vec![Some(partials)],
+        stores: Vec::new(),
+        given: None,
+    };
+    bind_level(
+        binder,
+        (reduction, divisor),
+        &formula,
+        &[segments, kept],
+        &[0],
+    )
 }
 
 impl Reduce {
@@ -107,10 +149,16 @@ impl Reduce {
     /// Writes the results for some kept elements to adjacent lanes.
     ///
     /// # Safety
-    /// `kept` must be in range and at most a group long, and `results` must hold it.
-    unsafe fn reduce(&self, worker: &Worker<'_>, kept: Range<usize>, results: AnyStrip) {
+    /// Both ranges must be within the operand, `kept` at most a group long, and `results` must hold it.
+    unsafe fn reduce(
+        &self,
+        worker: &Worker<'_>,
+        kept: Range<usize>,
+        reduced: Range<usize>,
+        results: AnyStrip,
+    ) {
         let size = Lane::of(self.dtype).size();
-        let mut span = (BLOCK / kept.len()).min(self.reduced).max(1);
+        let mut span = (BLOCK / kept.len()).min(reduced.len()).max(1);
         let whole = self.extent(kept.len(), span);
         let partial = Strip::dense(worker.scratch(self.partial), whole.columns);
         // SAFETY: no extent is larger than `whole`, which fits a register.
@@ -126,7 +174,7 @@ impl Reduce {
                 );
             };
             eval::fill(self.reduction.identity(self.dtype), partial, whole);
-            for piece in pieces(0..self.reduced, span) {
+            for piece in pieces(reduced, span) {
                 let (rows, columns) = self.oriented(kept.clone(), piece.clone());
                 combine(
                     self.prologue
@@ -150,9 +198,9 @@ impl Reduce {
                     Lane::Double | Lane::Integer => *to.cast::<u64>() = *from.cast(),
                 }
             }
-            if self.reduction == Reduction::Mean {
+            if let Some(divisor) = self.divisor {
                 let (dtype, row) = (self.dtype.accumulator(), Extent::new(1, kept.len()));
-                eval::fill(Scalar::from_f64(dtype, self.reduced as f64), partial, row);
+                eval::fill(Scalar::from_f64(dtype, divisor as f64), partial, row);
                 eval::apply(
                     worker.routines,
                     (ScalarOp::Div, dtype),
@@ -167,17 +215,19 @@ impl Reduce {
 
 impl Phase for Reduce {
     fn chunks(&self) -> usize {
-        self.kept.parts()
+        self.reduced.div_ceil(self.segment).max(1) * self.kept.parts()
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
-        for kept in pieces(self.kept.part(chunk), self.group) {
-            let block = Block::new(0..1, kept.clone());
+        let (segment, part) = (chunk / self.kept.parts(), chunk % self.kept.parts());
+        let reduced = segment * self.segment..self.reduced.min((segment + 1) * self.segment);
+        for kept in pieces(self.kept.part(part), self.group) {
+            let block = Block::new(segment..segment + 1, kept.clone());
             // The loaded values are spent by the time the results are written.
             let results = self.epilogue.output(worker, &block, self.loaded);
             // SAFETY: the results are this chunk's, and at most a group.
             unsafe {
-                self.reduce(worker, kept, results);
+                self.reduce(worker, kept, reduced.clone(), results);
                 self.epilogue.complete(worker, &block, results);
             }
         }

@@ -1,15 +1,17 @@
-//! Softmax and normalisation: prologue, function and epilogue over a few rows at a time.
+//! Functions of whole rows: prologue, function and epilogue over a few rows at a time.
 
-use tachylite_ir::{Norm, Result};
+use std::slice;
+
+use tachylite_ir::{DType, Norm, Reduction, Result};
 
 use super::Phase;
 use super::elementwise::ELEMENT_COST;
 use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
-use crate::eval::{BLOCK, Epilogue, Formula, Program};
+use crate::eval::{BLOCK, Epilogue, Formula, Number, Program, Stored, with_stored};
 use crate::frame::Worker;
 use crate::routines::Softmax;
-use crate::strip::Block;
+use crate::strip::{AnyStrip, Block, Extent};
 use crate::view::Grouping;
 
 #[derive(Clone, Copy)]
@@ -17,42 +19,135 @@ pub enum Function {
     Softmax,
     /// With its epsilon.
     Normalize(Norm, f32),
+    Scan(Reduction),
+    TopK {
+        largest: bool,
+    },
 }
 
 struct Rows {
     function: Function,
+    /// The operand's type.
+    dtype: DType,
     prologue: Program,
     epilogue: Epilogue,
     rows: Split,
-    columns: usize,
-    /// The rows taken at a time, and room for them.
+    /// The length of a row of the operand, and of the result.
+    columns: (usize, usize),
+    /// The rows taken at a time, and room for their operands and their results.
     group: usize,
-    spare: Slot<()>,
+    spares: (Slot<()>, Slot<()>),
+    /// Room for the positions of a row, if they are to be ranked.
+    order: Slot<usize>,
 }
 
 pub fn bind(binder: &mut Binder<'_>, function: Function) -> Result<()> {
-    let grouping = Grouping::by_last_axis(binder.shape.len());
-    let (count, columns) = (
-        binder.shape.iter().product::<usize>(),
-        binder.shape[grouping.rows.len()],
+    let (grouping, operand) = (
+        Grouping::by_last_axis(binder.shape.len()),
+        &binder.fused.operands[0],
     );
-    let formula = Formula::new(binder, &binder.fused.operands[0].expr)?;
-    let group = (2 * BLOCK).div_ceil(columns);
+    let last = grouping.rows.len();
+    let rows: usize = binder.shape[..last].iter().product();
+    let columns = (binder.operand_shape(0)?[last], binder.shape[last]);
+    let formula = Formula::new(binder, &operand.expr)?;
+    let group = (2 * BLOCK).div_ceil(columns.0);
+    let spare = binder.lanes(group * columns.0);
+    let (results, order) = match function {
+        Function::TopK { .. } => (binder.lanes(group * columns.1), binder.scratch(columns.0)),
+        // The other functions can work in place.
+        _ => (spare, binder.scratch(0)),
+    };
     let phase = Rows {
         function,
+        dtype: operand.dtype(),
         prologue: Program::prologue(binder, &formula, &grouping),
         epilogue: Epilogue::new(binder, &grouping)?,
         rows: Split::into_parts(
-            count / columns,
+            rows,
             1,
-            binder.chunks_for(count.saturating_mul(2 * ELEMENT_COST)),
+            binder.chunks_for([rows, columns.0, 2 * ELEMENT_COST]),
         ),
         columns,
         group,
-        spare: binder.lanes(group * columns),
+        spares: (spare, results),
+        order,
     };
     binder.push(phase);
     Ok(())
+}
+
+/// Moves the `count` best of some positions of `values` to the front, best first.
+pub fn choose_best<N: Number>(values: &[N], largest: bool, positions: &mut [usize], count: usize) {
+    let compare = |&left: &usize, &right: &usize| {
+        let rising = values[left].rank(values[right]);
+        (if largest { rising.reverse() } else { rising }).then(left.cmp(&right))
+    };
+    if count < positions.len() {
+        positions.select_nth_unstable_by(count, compare);
+    }
+    positions[..count].sort_unstable_by(compare);
+}
+
+/// The position of the first of the best values.
+fn best_of<N: Number>(values: &[N], largest: bool) -> usize {
+    let (mut best, mut position) = (values[0], 0);
+    for (candidate, &value) in values.iter().enumerate() {
+        let (low, high) = if largest {
+            (best, value)
+        } else {
+            (value, best)
+        };
+        if low < high || (high.is_nan() && !low.is_nan()) {
+            (best, position) = (value, candidate);
+        }
+    }
+    position
+}
+
+/// # Safety
+/// The strips must hold `rows` rows of the operand, in lanes of `T`, and of the result.
+unsafe fn top_k<T: Stored>(
+    phase: &Rows,
+    worker: &Worker<'_>,
+    largest: bool,
+    [input, output]: [AnyStrip; 2],
+    rows: usize,
+) {
+    let (len, count) = phase.columns;
+    for row in 0..rows {
+        // SAFETY: the row is within the strips, and the order was given room for it.
+        let (values, chosen, order) = unsafe {
+            (
+                slice::from_raw_parts(input.cast::<T::Wide>().at(row, 0), len),
+                slice::from_raw_parts_mut(output.cast::<i64>().at(row, 0), count),
+                slice::from_raw_parts_mut(worker.scratch(phase.order), len),
+            )
+        };
+        if let [only] = chosen {
+            *only = best_of(values, largest) as i64;
+            continue;
+        }
+        (order.iter_mut().zip(0..)).for_each(|(slot, position)| *slot = position);
+        choose_best(values, largest, order, count);
+        (chosen.iter_mut().zip(order)).for_each(|(slot, position)| *slot = *position as i64);
+    }
+}
+
+/// # Safety
+/// The strips, which may be the same, must hold the extent in lanes of `T`.
+unsafe fn scan<T: Stored>(reduction: Reduction, strips: [AnyStrip; 2], extent: Extent) {
+    let [input, output] = strips.map(AnyStrip::cast::<T::Wide>);
+    for row in 0..extent.rows {
+        // SAFETY: every element is within the extent, which is not empty.
+        unsafe {
+            let mut running = (*input.at(row, 0)).into_running();
+            *output.at(row, 0) = *input.at(row, 0);
+            for column in 1..extent.columns {
+                running = running.combine(reduction, (*input.at(row, column)).into_running());
+                *output.at(row, column) = T::narrow(Number::from_running(running)).widen();
+            }
+        }
+    }
 }
 
 impl Phase for Rows {
@@ -61,32 +156,34 @@ impl Phase for Rows {
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let routines = worker.routines;
         for rows in pieces(self.rows.part(chunk), self.group) {
-            let block = Block::new(rows, 0..self.columns);
-            // SAFETY: the rows are this chunk's, the spare holds them, and both routines may work
-            // in place. Doubles never get here, so the lanes are `f32`.
+            let operand = Block::new(rows.clone(), 0..self.columns.0);
+            let (result, extent) = (Block::new(rows, 0..self.columns.1), operand.extent());
+            // SAFETY: the rows are this chunk's, and the spares hold them. Softmax and norms of
+            // doubles are decomposed, so their lanes are `f32`.
             unsafe {
-                let input = self.prologue.evaluate(worker, &block, self.spare).cast();
-                let output = self.epilogue.output(worker, &block, self.spare);
+                let input = self.prologue.evaluate(worker, &operand, self.spares.0);
+                let output = self.epilogue.output(worker, &result, self.spares.1);
+                let strips = [input, output];
                 match self.function {
-                    Function::Softmax => worker.routines.softmax(
-                        Softmax::PLAIN,
-                        None,
-                        input,
-                        output.cast(),
-                        block.extent(),
-                    ),
+                    Function::Softmax => {
+                        routines.softmax(Softmax::PLAIN, None, input.cast(), output.cast(), extent);
+                    }
                     Function::Normalize(norm, epsilon) => {
-                        worker.routines.normalize(
-                            norm,
-                            epsilon,
-                            input,
-                            output.cast(),
-                            block.extent(),
+                        routines.normalize(norm, epsilon, input.cast(), output.cast(), extent);
+                    }
+                    Function::Scan(reduction) => {
+                        with_stored!(self.dtype, scan(reduction, strips, extent));
+                    }
+                    Function::TopK { largest } => {
+                        with_stored!(
+                            self.dtype,
+                            top_k(self, worker, largest, strips, extent.rows)
                         );
                     }
                 }
-                self.epilogue.complete(worker, &block, output);
+                self.epilogue.complete(worker, &result, output);
             }
         }
     }

@@ -85,6 +85,8 @@ pub fn bind(
         input.window.taps() / tiling.positions() * channels,
     );
 
+    binder.account([tiles, tiling.positions(), depth, outputs]);
+
     // Chunks that share tiles each transform them again, and chunks that share output channels each
     // stream the weights again. So there are no more chunks than it takes to occupy the threads.
     let mut rows = Split::at_most(tiles, 1, MOST_TILES);

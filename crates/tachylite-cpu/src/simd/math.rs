@@ -141,9 +141,7 @@ pub fn gelu<V: Vector>(x: V) -> V {
         -1.390_138e-6,
     ];
 
-    // x Φ(x) = max(x, 0) - |x| Φ(-|x|) needs one polynomial where erf needs two. The second term
-    // is zero long before the bound, which keeps an infinity out of the product.
-    let magnitude = x.abs().at_most(x.filled(16.0));
-    let tail = exp2_of_negative(polynomial(magnitude, TAIL));
-    magnitude.negate().mul_add(tail, x.at_least(x.filled(0.0)))
+    // Φ(-|x|) needs one polynomial where erf needs two. It is zero long before the bound.
+    let tail = exp2_of_negative(polynomial(x.abs().at_most(x.filled(16.0)), TAIL));
+    x * tail.where_or(x.less(x.filled(0.0)), x.filled(1.0) - tail)
 }

@@ -5,18 +5,16 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use super::{Simd, Vector};
 
-const LANES: usize = 4;
-
 /// The instruction set that is always present.
 #[derive(Clone, Copy)]
-pub struct Portable;
+pub struct Portable<const LANES: usize>;
 
 /// A few `f32`.
 #[derive(Clone, Copy)]
-pub struct Lanes([f32; LANES]);
+pub struct Lanes<const LANES: usize>([f32; LANES]);
 
-impl Simd for Portable {
-    type Vector = Lanes;
+impl<const LANES: usize> Simd for Portable<LANES> {
+    type Vector = Lanes<LANES>;
     const LANES: usize = LANES;
     const TILE_VECTORS: usize = 2;
 
@@ -27,18 +25,18 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn splat(self, value: f32) -> Lanes {
+    fn splat(self, value: f32) -> Self::Vector {
         Lanes([value; LANES])
     }
 
     #[inline(always)]
-    unsafe fn load(self, source: *const f32) -> Lanes {
+    unsafe fn load(self, source: *const f32) -> Self::Vector {
         // SAFETY: the caller vouches for `source`.
         Lanes(unsafe { source.cast::<[f32; LANES]>().read_unaligned() })
     }
 
     #[inline(always)]
-    unsafe fn store(self, destination: *mut f32, value: Lanes) {
+    unsafe fn store(self, destination: *mut f32, value: Self::Vector) {
         // SAFETY: the caller vouches for `destination`, and an array is aligned like its elements.
         unsafe { destination.cast::<[f32; LANES]>().write(value.0) }
     }
@@ -60,7 +58,7 @@ macro_rules! lanewise {
 
 macro_rules! operator {
     ($operator:ident::$method:ident) => {
-        impl $operator for Lanes {
+        impl<const LANES: usize> $operator for Lanes<LANES> {
             type Output = Self;
 
             lanewise! { fn $method(self, other: Self) = |i| self.0[i].$method(other.0[i]); }
@@ -73,7 +71,7 @@ operator!(Sub::sub);
 operator!(Mul::mul);
 operator!(Div::div);
 
-impl Vector for Lanes {
+impl<const LANES: usize> Vector for Lanes<LANES> {
     type Mask = [bool; LANES];
 
     lanewise! {

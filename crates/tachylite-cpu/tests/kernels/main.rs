@@ -1,0 +1,10 @@
+//! Every kernel family against the reference evaluator, on each instruction set of this processor.
+
+mod attention;
+mod convolution;
+mod elementwise;
+mod harness;
+mod matmul;
+mod movement;
+mod reduction;
+mod target;

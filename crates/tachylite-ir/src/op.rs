@@ -72,6 +72,12 @@ pub enum Op {
         /// How a number is combined with its update, never by the mean. `None` replaces it.
         combine: Option<Reduction>,
     },
+    /// `(data [N, rest..], keep [N])`: the rows whose `bool` is true. No target runs this: the
+    /// facade does, and so learns a size that depends on data.
+    Compress {
+        /// The number of such rows: a symbol that no other instruction defines or uses earlier.
+        length: Dim,
+    },
 
     /// Combines the elements along some axes, which the result lacks.
     Reduce {
@@ -187,6 +193,7 @@ impl Op {
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
+            Self::Compress { .. } => "compress",
             Self::Reduce { .. } => "reduce",
             Self::WindowReduce { .. } => "window_reduce",
             Self::Scan { .. } => "scan",
@@ -256,6 +263,7 @@ impl Op {
             Self::Parameter { ty, .. } => *ty = ty.map_dims(map),
             Self::Iota { length: dim, .. }
             | Self::DimValue(dim)
+            | Self::Compress { length: dim }
             | Self::TopK { count: dim, .. } => *dim = map(dim),
             Self::Reshape(shape) | Self::Broadcast(shape) => *shape = shape.map_dims(map),
             Self::Slice(slice) => {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tachylite_ir::{Result, Source};
+use tachylite_ir::{Origin, Result, Source};
 
 use crate::program::{Port, Program};
 use crate::{file, import};
@@ -36,6 +36,12 @@ impl Graph {
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The operator and name of every node, those of subgraphs and functions included.
+    pub fn nodes(&self) -> impl Iterator<Item = &Origin> {
+        let steps = self.0.bodies.iter().flat_map(|body| &body.steps);
+        steps.map(|step| &step.origin)
     }
 
     /// The graph as a source of modules. Dims whose names are in `pinned` are compiled in.

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use tachylite_ir::{Module, Result, ValueId};
+use tachylite_ir::{Module, Op, Result, ValueId};
 
 /// Drops the instructions that no output depends on, in nested modules too. Parameters stay, since
-/// arguments bind by position.
+/// arguments bind by position, and so does [`Op::Compress`], whose symbol others may use.
 pub fn remove_dead_code(module: &Module) -> Result<Module> {
     let mut is_live = vec![false; module.len()];
     for root in module.outputs().iter().chain(module.parameters()) {
         is_live[root.index()] = true;
     }
     for (value, instruction) in module.iter().rev() {
+        is_live[value.index()] |= matches!(instruction.op, Op::Compress { .. });
         if is_live[value.index()] {
             for input in &instruction.inputs {
                 is_live[input.index()] = true;

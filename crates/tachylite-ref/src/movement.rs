@@ -1,6 +1,6 @@
 //! The operators that move elements without changing them. Their results are never empty here.
 
-use tachylite_ir::{Padding, Result, Scalar, Sizes, TensorMut};
+use tachylite_ir::{Padding, Result, Scalar, Sizes, TensorMut, ensure};
 
 use crate::number::widened;
 use crate::strided::Placement;
@@ -48,6 +48,26 @@ pub(crate) fn gather(data: &View, indices: &View, axis: usize, shape: &[usize]) 
             row.copy_from_slice(&table[position * row_bytes..][..row_bytes]);
         }
     }
+    Ok(result.into())
+}
+
+pub(crate) fn compress(data: &View, keep: &View, shape: &[usize]) -> Result<View> {
+    let (data, keep) = (data.dense()?, keep.dense()?);
+    let row_bytes = data.dtype.bytes_for(count(&shape[1..]));
+    let rows = data.bytes.chunks(row_bytes).zip(keep.bytes.iter());
+    let kept = rows
+        .filter(|(_, keep)| **keep != 0)
+        .flat_map(|(row, _)| row);
+    let bytes: Vec<_> = kept.copied().collect();
+    let mut result = TensorMut::zeroed(data.dtype, shape)?;
+    ensure!(
+        bytes.len() == result.as_bytes_mut().len(),
+        InvalidInput,
+        "{} rows are kept, not {}",
+        bytes.len() / row_bytes,
+        shape[0]
+    );
+    result.as_bytes_mut().copy_from_slice(&bytes);
     Ok(result.into())
 }
 

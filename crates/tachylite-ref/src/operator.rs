@@ -48,6 +48,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Concat { axis } => movement::concat(inputs, *axis, shape),
         Op::Pad { padding, value } => movement::pad(inputs[0], padding, *value, shape, sizes),
         Op::Gather { axis } => movement::gather(inputs[0], inputs[1], *axis, shape),
+        Op::Compress { .. } => movement::compress(inputs[0], inputs[1], shape),
         Op::BitCast(_) => Ok(View {
             dtype,
             ..inputs[0].clone()

@@ -1,4 +1,47 @@
 //! A tensor-graph compiler and inference engine for CPUs and Vulkan GPUs.
+//!
+//! ```no_run
+//! use tachylite::{Session, Tensor};
+//!
+//! let session = Session::load("classifier.onnx")?;
+//! let image = Tensor::new([1, 3, 224, 224], vec![0.5_f32; 3 * 224 * 224])?;
+//! let outputs = session.run([("input", image)])?;
+//! let scores: &[f32] = outputs[0].as_slice()?;
+//! # Ok::<(), tachylite::Error>(())
+//! ```
+//!
+//! A [`Model`] comes from an ONNX file, or from a [`Program`] built in code. A [`Session`] compiles
+//! it for the [`Target`]s named in its [`Options`] and runs it. [`Session::plans`] shows what went
+//! where, and why.
 
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod batch;
+mod devices;
+mod engine;
+mod execute;
 #[cfg(feature = "hub")]
 pub mod hub;
+mod model;
+pub mod onnx;
+mod options;
+mod placement;
+mod program;
+mod report;
+mod session;
+mod site;
+mod target;
+mod value;
+
+pub use devices::{CpuInfo, GpuInfo, cpu, gpus};
+pub use half::{bf16, f16};
+pub use model::{Extent, Model, Port};
+pub use options::{Options, Precision};
+pub use program::{ModuleId, Operator, Program, ValueId, Windows};
+pub use report::{Fallback, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo};
+pub use session::Session;
+pub use tachylite_cpu::Isa as InstructionSet;
+pub use tachylite_ir::{DType, Element, Error, ErrorKind, Result, Tensor};
+pub use target::Target;
+pub use value::{Buffer, Outputs, Value};

@@ -50,6 +50,7 @@ impl Op {
             Self::Pad { padding, value } => movement::pad(only()?, padding, *value)?,
             Self::Gather { axis } => movement::gather(exactly(inputs)?, *axis)?,
             Self::Scatter { combine } => movement::scatter(exactly(inputs)?, *combine)?,
+            Self::Compress { length } => movement::compress(exactly(inputs)?, length)?,
             Self::BitCast(dtype) => movement::bit_cast(only()?, *dtype)?,
             Self::Elementwise(op) => compute::elementwise(inputs, *op)?,
             Self::Reduce { reduction, axes } => compute::reduce(only()?, *reduction, axes)?,

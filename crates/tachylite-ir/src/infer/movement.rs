@@ -127,3 +127,11 @@ pub(super) fn bit_cast(input: &TensorType, dtype: DType) -> Result<TensorType> {
     );
     Ok(typed(dtype, input.shape.clone()))
 }
+
+pub(super) fn compress([data, keep]: [&TensorType; 2], length: &Dim) -> Result<TensorType> {
+    require!(
+        keep.dtype == DType::Bool && keep.rank() == 1 && data.shape.first() == keep.shape.first(),
+        "{keep} is not one bool for each row of {data}"
+    );
+    Ok(typed(data.dtype, data.shape.with(0, length)))
+}

@@ -84,6 +84,7 @@ impl Printer<'_> {
                 write!(self, " {}", combine.map_or("replace", Reduction::name))
             }
             Op::Scan { reduction } => write!(self, " {}", reduction.name()),
+            Op::Compress { length } => write!(self, " length={length}"),
             Op::TopK { count, largest } => {
                 write!(self, " {} count={count}", name_of(&ORDERS, largest))
             }
@@ -240,6 +241,9 @@ impl Parser<'_> {
             },
             "scan" => Op::Scan {
                 reduction: self.reduction()?,
+            },
+            "compress" => Op::Compress {
+                length: self.key("length")?.dim()?,
             },
             "top_k" => Op::TopK {
                 largest: self.choice(&ORDERS)?,

@@ -1,0 +1,159 @@
+//! Matching what a caller gives to what a model declares.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, bail, ensure, error};
+use tachylite_target::Data;
+
+use crate::execute::Held;
+use crate::{Extent, Port, Value};
+
+/// The items quoted, with commas between them.
+pub(crate) fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
+    match names.is_empty() {
+        true => "none".to_owned(),
+        false => names.join(", "),
+    }
+}
+
+/// The ports with each pinned name replaced by its size.
+pub(crate) fn with_dims(ports: &[Port], dims: &BTreeMap<String, usize>) -> Result<Vec<Port>> {
+    let mut pinned = ports.to_vec();
+    let mut names = BTreeMap::new();
+    for extent in pinned
+        .iter_mut()
+        .flat_map(|port| port.shape.iter_mut().flatten())
+    {
+        if let Extent::Named(name) = extent
+            && let Some(&size) = *names.entry(name.clone()).or_insert(dims.get(name))
+        {
+            *extent = Extent::Fixed(size);
+        }
+    }
+    if let Some(unknown) = dims.keys().find(|name| !names.contains_key(*name)) {
+        let known = quoted(names.keys().map(String::as_str));
+        bail!(
+            InvalidInput,
+            "no input has the dim {unknown:?}; the dims are {known}"
+        );
+    }
+    Ok(pinned)
+}
+
+/// Named values in the order of the ports.
+pub(crate) fn in_order(
+    ports: &[Port],
+    named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+) -> Result<Vec<Value>> {
+    let mut values = vec![None; ports.len()];
+    for (name, value) in named {
+        let name = name.as_ref();
+        let Some(position) = ports.iter().position(|port| port.name == name) else {
+            let known = quoted(ports.iter().map(Port::name));
+            bail!(
+                InvalidInput,
+                "there is no input {name:?}; the inputs are {known}"
+            );
+        };
+        let earlier = values[position].replace(value.into());
+        ensure!(
+            earlier.is_none(),
+            InvalidInput,
+            "the input {name:?} is given twice"
+        );
+    }
+    let required = |(value, port): (Option<Value>, &Port)| {
+        let Port { name, .. } = port;
+        value.ok_or_else(|| {
+            error!(
+                InvalidInput,
+                "the input {name:?}, {}, is missing",
+                port.type_text()
+            )
+        })
+    };
+    values.into_iter().zip(ports).map(required).collect()
+}
+
+/// One value for each port, in the form that plans run on.
+pub(crate) fn hold(ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
+    ensure!(
+        values.len() == ports.len(),
+        InvalidInput,
+        "the model takes {} inputs, not {}",
+        ports.len(),
+        values.len()
+    );
+    let held = |(value, port): (&Value, &Port)| match value {
+        Value::Tensor(tensor) => Ok(Held::new(Data::Host(tensor.clone()))),
+        Value::Buffer(buffer) => Ok(Held::lent(Data::Device(buffer.inner.clone()))),
+        other => Err(misfit(port, other.kind())),
+    };
+    values.iter().zip(ports).map(held).collect()
+}
+
+/// Checks that each argument has the type and shape that its port declares.
+pub(crate) fn check(ports: &[Port], arguments: &[impl Argument]) -> Result<()> {
+    for (port, argument) in ports.iter().zip(arguments) {
+        let sizes = argument.shape();
+        let admits = |(extent, size): (&Extent, &usize)| match extent {
+            Extent::Fixed(fixed) => fixed == size,
+            Extent::Named(_) | Extent::Unknown => true,
+        };
+        let shape_fits =
+            |shape: &[Extent]| shape.len() == sizes.len() && shape.iter().zip(sizes).all(admits);
+        let dtype_fits = port.dtype.is_none_or(|dtype| dtype == argument.dtype());
+        if !dtype_fits || !port.shape().is_none_or(shape_fits) {
+            return Err(misfit(port, TensorType::of(argument)));
+        }
+    }
+    Ok(())
+}
+
+fn misfit(port: &Port, actual: impl std::fmt::Display) -> tachylite_ir::Error {
+    let (name, expected) = (&port.name, port.type_text());
+    error!(
+        InvalidInput,
+        "the input {name:?} should be {expected}, but is {actual}"
+    )
+}
+
+/// An argument whose type is known before its elements are.
+pub(crate) struct Placeholder {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Whether something has asked for the elements.
+    pub was_read: Cell<bool>,
+}
+
+impl Placeholder {
+    /// The placeholder for a port that leaves nothing open.
+    pub fn new(port: &Port) -> Option<Self> {
+        let size = |extent: &Extent| match extent {
+            Extent::Fixed(size) => Some(*size),
+            Extent::Named(_) | Extent::Unknown => None,
+        };
+        Some(Self {
+            dtype: port.dtype?,
+            shape: port.shape()?.iter().map(size).collect::<Option<_>>()?,
+            was_read: Cell::new(false),
+        })
+    }
+}
+
+impl Argument for Placeholder {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn contents(&self) -> Result<Tensor> {
+        self.was_read.set(true);
+        bail!(InvalidInput, "the input's elements are not known yet")
+    }
+}

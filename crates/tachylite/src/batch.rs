@@ -1,0 +1,140 @@
+//! Sharing a batch among several GPUs, each with a copy of the model.
+
+use tachylite_ir::{Argument, Result, Tensor, TensorType, bail, ensure};
+use tachylite_target::{Data, Destination};
+
+use crate::engine::Engine;
+use crate::execute::{Context, Counters, Held, side_by_side};
+use crate::site::{Role, Site};
+use crate::{Extent, Port, arguments};
+
+/// A list of sites for each GPU, in which it stands for all the GPUs.
+pub(crate) fn replicas(sites: &[Site], inputs: &[Port]) -> Result<Vec<Vec<Site>>> {
+    let Some(first) = sites.iter().position(Site::is_device) else {
+        bail!(
+            InvalidInput,
+            "a batch is split among GPUs, but none is listed"
+        );
+    };
+    ensure!(
+        sites.iter().all(|site| site.offload_copy),
+        InvalidInput,
+        "a split batch is put together on the host, so it needs offload copy"
+    );
+    ensure!(
+        inputs.iter().any(|port| open_first_axis(port).is_some()),
+        InvalidInput,
+        "there is no batch to split: the first axis of every input is fixed"
+    );
+    let replica = |device: &Site| {
+        let replace = |(id, site): (usize, &Site)| match site.is_device() {
+            true if id == first => device.clone(),
+            true => Site {
+                role: Role::Alias,
+                ..device.clone()
+            },
+            false => site.clone(),
+        };
+        sites.iter().enumerate().map(replace).collect()
+    };
+    Ok(sites
+        .iter()
+        .filter(|site| site.is_device())
+        .map(replica)
+        .collect())
+}
+
+fn open_first_axis(port: &Port) -> Option<&Extent> {
+    let first = port.shape()?.first()?;
+    (!matches!(first, Extent::Fixed(_))).then_some(first)
+}
+
+/// The positions of the inputs whose first axis is the batch: the first that is open, and those
+/// declared like it.
+fn batched(ports: &[Port]) -> Vec<usize> {
+    let batch = ports.iter().find_map(open_first_axis);
+    let has_batch =
+        |position: &usize| batch.is_some() && open_first_axis(&ports[*position]) == batch;
+    (0..ports.len()).filter(has_batch).collect()
+}
+
+/// The inputs in at most `parts` shares, none of them empty unless the batch is.
+pub(crate) fn split(
+    inputs: Vec<Held>,
+    ports: &[Port],
+    parts: usize,
+    counters: &Counters,
+) -> Result<Vec<Vec<Held>>> {
+    if parts == 1 {
+        return Ok(vec![inputs]);
+    }
+    let originals: Vec<_> = inputs.iter().map(Held::original).collect();
+    arguments::check(ports, &originals)?;
+    let batched = batched(ports);
+    let rows = originals[batched[0]].shape()[0];
+    let parts = parts.min(rows).max(1);
+    let mut shares = vec![inputs.clone(); parts];
+    for &position in &batched {
+        let whole = inputs[position].tensor(counters)?;
+        ensure!(
+            whole.shape()[0] == rows,
+            InvalidInput,
+            "the input {:?} is {}, but the batch has {rows} rows",
+            ports[position].name(),
+            TensorType::of(&whole)
+        );
+        let row_bytes = whole.as_bytes().len() / rows.max(1);
+        for (part, share) in shares.iter_mut().enumerate() {
+            let (start, end) = (rows * part / parts, rows * (part + 1) / parts);
+            let shape = [&[end - start], &whole.shape()[1..]].concat();
+            let bytes = &whole.as_bytes()[start * row_bytes..end * row_bytes];
+            share[position] =
+                Held::new(Data::Host(Tensor::from_bytes(whole.dtype(), shape, bytes)?));
+        }
+    }
+    Ok(shares)
+}
+
+/// Runs each share on its own engine, and joins the results.
+pub(crate) fn run(
+    engines: &[Engine],
+    shares: Vec<Vec<Held>>,
+    inputs: &[Port],
+    outputs: &[Port],
+    context: &Context<'_>,
+) -> Result<Vec<Held>> {
+    let batch = batched(inputs)[0];
+    let destinations = vec![Destination::Host; outputs.len()];
+    let parts = side_by_side(engines.iter().zip(shares).collect(), |(engine, share)| {
+        let rows = share[batch].original().shape()[0];
+        let results = engine.run(share, &destinations, context)?;
+        let results = results
+            .into_iter()
+            .map(|result| result.into_tensor(context.counters));
+        Ok((rows, results.collect::<Result<Vec<_>>>()?))
+    })?;
+    let join = |(position, port): (usize, &Port)| {
+        let first = &parts[0].1[position];
+        let row_shape = first.shape().get(1..);
+        let (mut bytes, mut total) = (Vec::new(), 0);
+        for (rows, results) in &parts {
+            let part = &results[position];
+            ensure!(
+                part.shape().first() == Some(rows) && part.shape().get(1..) == row_shape,
+                InvalidInput,
+                "the batch cannot be split: for {rows} rows, the output {:?} is {}",
+                port.name(),
+                TensorType::of(part)
+            );
+            bytes.extend_from_slice(part.as_bytes());
+            total += rows;
+        }
+        let shape = [&[total], row_shape.unwrap_or_default()].concat();
+        Ok(Held::new(Data::Host(Tensor::from_bytes(
+            first.dtype(),
+            shape,
+            &bytes,
+        )?)))
+    };
+    outputs.iter().enumerate().map(join).collect()
+}

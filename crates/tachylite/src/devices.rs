@@ -1,0 +1,61 @@
+//! What the machine has.
+
+use std::num::NonZeroUsize;
+
+use tachylite_vulkan::DeviceKind;
+
+use crate::{InstructionSet, Result};
+
+/// A Vulkan device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// The number that [`Target::gpu_at`](crate::Target::gpu_at) takes.
+    pub index: usize,
+    /// The name that its driver gives it.
+    pub name: String,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Whether it is an emulation on the CPU, such as lavapipe.
+    pub is_software: bool,
+    /// The size of its largest memory heap.
+    pub memory_bytes: u64,
+    /// The optional features that it has and Tachylite uses, for people to read.
+    pub features: Vec<String>,
+    /// Why Tachylite cannot use it, if it cannot.
+    pub unusable: Option<String>,
+}
+
+/// The machine's Vulkan devices, best first. If there are none, the error says why.
+pub fn gpus() -> Result<Vec<GpuInfo>> {
+    let devices = tachylite_vulkan::devices()?.into_iter().enumerate();
+    let described = devices.map(|(index, device)| GpuInfo {
+        index,
+        name: device.name,
+        driver: format!("{}, Vulkan {}", device.driver, device.api_version),
+        is_software: device.kind == DeviceKind::Software,
+        memory_bytes: device.memory_bytes,
+        features: device.features.iter().map(ToString::to_string).collect(),
+        unusable: device.unusable,
+    });
+    Ok(described.collect())
+}
+
+/// The processor, as [`Target::cpu`](crate::Target::cpu) uses it by default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CpuInfo {
+    /// The best instruction set that it has.
+    pub instruction_set: InstructionSet,
+    /// The threads that the process may use, given its affinity and its container's limits.
+    pub threads: usize,
+}
+
+/// The machine's processor.
+pub fn cpu() -> CpuInfo {
+    let best = InstructionSet::detected().into_iter().next();
+    CpuInfo {
+        instruction_set: best.unwrap_or(InstructionSet::Portable),
+        threads: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+    }
+}

@@ -1,0 +1,65 @@
+//! One stage, from its IR to something that runs: optimise, set the precision, place, lower.
+
+use std::sync::Arc;
+
+use tachylite_ir::{Module, Result, Signature, Source, Stage};
+use tachylite_passes::{Pipeline, convert_to_f16};
+
+use crate::execute::Block;
+use crate::placement::{Pins, Placement, Placer, Weights};
+use crate::site::Site;
+use crate::{Fallback, Precision, Region};
+
+/// What is the same for every plan of an engine.
+pub(crate) struct Compiler {
+    pub sites: Vec<Site>,
+    pub pipeline: Pipeline,
+    pub precision: Precision,
+    pub pins: Pins,
+}
+
+/// A plan, and what there is to report of it.
+pub(crate) struct Compiled {
+    pub signature: Signature,
+    pub rest: Option<Arc<dyn Source>>,
+    pub block: Block,
+    /// The program as regions, each as its target lowered it.
+    pub module: Module,
+    pub sites: Vec<Site>,
+    pub regions: Vec<Region>,
+    pub fallbacks: Vec<Fallback>,
+    weights: Weights,
+}
+
+impl Compiler {
+    /// Compiles a stage. The weights of `others` count towards each device's budget.
+    pub fn compile(&self, stage: Stage, others: &[Arc<Compiled>]) -> Result<Compiled> {
+        let _span = tracing::debug_span!("compile", signature = %stage.signature).entered();
+        let mut module = self.pipeline.optimize(&stage.module)?;
+        if self.precision == Precision::F16 {
+            module = convert_to_f16(&module)?;
+        }
+        let resident = others.iter().map(|other| &other.weights);
+        let placer = Placer::new(&self.sites, &self.pins, &stage.hints, resident);
+        let Placement {
+            module,
+            regions,
+            fallbacks,
+            weights,
+        } = placer.place(&module)?;
+        for fallback in &fallbacks {
+            tracing::info!("{fallback}");
+        }
+        let (block, module) = Block::compile(&module, &self.sites, &stage.hints)?;
+        Ok(Compiled {
+            signature: stage.signature,
+            rest: stage.rest,
+            block,
+            module,
+            sites: self.sites.clone(),
+            regions,
+            fallbacks,
+            weights,
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! From inputs to a plan that serves them, stage after stage.
+
+mod cache;
+mod compiler;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tachylite_ir::{Argument, Result, Sizes, Source, error};
+use tachylite_target::Destination;
+
+use self::cache::PlanCache;
+pub(crate) use self::compiler::{Compiled, Compiler};
+use crate::Port;
+use crate::arguments::{self, Placeholder};
+use crate::execute::{Context, Counters, Held};
+
+/// A source, and the plans that have been compiled from it for one list of sites.
+pub(crate) struct Engine {
+    compiler: Compiler,
+    source: Arc<dyn Source>,
+    inputs: Arc<[Port]>,
+    cache: PlanCache,
+    /// Held while compiling, so that threads that miss together make one plan.
+    compiling: Mutex<()>,
+}
+
+impl Engine {
+    pub fn new(compiler: Compiler, source: Arc<dyn Source>, inputs: Arc<[Port]>) -> Self {
+        Self {
+            compiler,
+            source,
+            inputs,
+            cache: PlanCache::default(),
+            compiling: Mutex::new(()),
+        }
+    }
+
+    pub fn plans(&self) -> Vec<Arc<Compiled>> {
+        self.cache.plans()
+    }
+
+    /// Compiles the first stage now, if the declared inputs are all that it depends on.
+    pub fn compile_ahead(&self, counters: &Counters) -> Result<()> {
+        let placeholders: Option<Vec<_>> = self.inputs.iter().map(Placeholder::new).collect();
+        let Some(placeholders) = placeholders else {
+            return Ok(());
+        };
+        match self.plan(&self.source, &placeholders, counters) {
+            Err(_) if placeholders.iter().any(|input| input.was_read.get()) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub fn run(
+        &self,
+        inputs: Vec<Held>,
+        destinations: &[Destination],
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        let (plan, sizes, inputs) = self.reach_last_stage(inputs, context, |_| {})?;
+        plan.block.run(inputs, &sizes, destinations, context)
+    }
+
+    pub fn prepare(&self, inputs: Vec<Held>, context: &Context<'_>) -> Result<Vec<Arc<Compiled>>> {
+        let mut plans: Vec<Arc<Compiled>> = Vec::new();
+        let (last, sizes, _) = self.reach_last_stage(inputs, context, |plan| {
+            if !plans.iter().any(|known| Arc::ptr_eq(known, plan)) {
+                plans.push(plan.clone());
+            }
+        })?;
+        last.block.bind(&sizes)?;
+        Ok(plans)
+    }
+
+    /// Runs every stage but the last, and gives that one with its sizes and inputs.
+    fn reach_last_stage(
+        &self,
+        mut inputs: Vec<Held>,
+        context: &Context<'_>,
+        mut visit: impl FnMut(&Arc<Compiled>),
+    ) -> Result<(Arc<Compiled>, Sizes, Vec<Held>)> {
+        let mut source = self.source.clone();
+        loop {
+            let counters = context.counters;
+            let arguments = inputs.iter().map(|input| input.as_argument(counters));
+            let (plan, sizes) = self.plan(&source, &arguments.collect::<Vec<_>>(), counters)?;
+            visit(&plan);
+            let Some(rest) = &plan.rest else {
+                return Ok((plan, sizes, inputs));
+            };
+            let destinations = vec![Destination::Resident; plan.block.output_count()];
+            inputs = plan.block.run(inputs, &sizes, &destinations, context)?;
+            source = rest.clone();
+        }
+    }
+
+    fn plan(
+        &self,
+        source: &Arc<dyn Source>,
+        arguments: &[impl Argument],
+        counters: &Counters,
+    ) -> Result<(Arc<Compiled>, Sizes)> {
+        if let Some(found) = self.cache.find(source, arguments)? {
+            return Ok(found);
+        }
+        // A plan serves only arguments of the declared types, so a hit needs no other check.
+        if Arc::ptr_eq(source, &self.source) {
+            arguments::check(&self.inputs, arguments)?;
+        }
+        let _compiling = self.compiling.lock();
+        if let Some(found) = self.cache.find(source, arguments)? {
+            return Ok(found);
+        }
+        let erased: Vec<_> = arguments
+            .iter()
+            .map(|argument| argument as &dyn Argument)
+            .collect();
+        let stage = source.specialize(&erased)?;
+        let sizes = (stage.signature.bind(arguments)?).ok_or_else(|| {
+            error!(
+                Internal,
+                "the plan for {} refuses its own inputs", stage.signature
+            )
+        })?;
+        let plan = Arc::new(self.compiler.compile(stage, &self.cache.plans())?);
+        counters.count_plan();
+        self.cache.insert(source, plan.clone());
+        Ok((plan, sizes))
+    }
+}

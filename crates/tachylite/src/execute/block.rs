@@ -1,0 +1,304 @@
+//! A placed module as phases of steps over numbered slots.
+//!
+//! The steps of one phase do not depend on each other, so they run at the same time. A slot is
+//! emptied by the last step that reads it, which frees a value as early as can be.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use tachylite_ir::{Module, Op, Result, Sizes, ValueId, error};
+use tachylite_target::{Data, Destination};
+
+use super::control::Control;
+use super::region::Region;
+use super::{Context, Held, side_by_side};
+use crate::site::Site;
+
+pub(crate) struct Block {
+    /// What each slot holds at the start: a literal, or nothing. The parameters' slots come first.
+    initial: Vec<Option<Held>>,
+    phases: Vec<Vec<Step>>,
+    outputs: Vec<Read>,
+}
+
+struct Step {
+    action: Action,
+    inputs: Vec<Read>,
+    results: Range<usize>,
+    /// For each result, who needs it.
+    needs: Vec<Need>,
+}
+
+enum Action {
+    Region(Region),
+    Control(Control),
+}
+
+#[derive(Clone, Copy)]
+struct Read {
+    slot: usize,
+    is_last: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Need {
+    /// Whether a later step may read it in the memory where it is made.
+    nearby: bool,
+    /// The first of the block's outputs that it is.
+    output: Option<usize>,
+}
+
+impl Need {
+    fn destination(self, outputs: &[Destination]) -> Destination {
+        match (
+            self.output.and_then(|output| outputs.get(output)),
+            self.nearby,
+        ) {
+            (Some(Destination::Host) | None, true) => Destination::Resident,
+            (Some(wanted), _) => wanted.clone(),
+            (None, false) => Destination::Host,
+        }
+    }
+}
+
+impl Action {
+    fn is_barrier(&self) -> bool {
+        matches!(self, Self::Control(control) if control.defines().is_some())
+    }
+
+    /// Whether the input at `position` might be read in the memory where `maker` leaves it.
+    fn reads_near(&self, position: usize, maker: &Self) -> bool {
+        match (self, maker) {
+            (Self::Region(reader), Self::Region(maker)) => reader.site.shares_memory(&maker.site),
+            (Self::Region(reader), Self::Control(_)) => reader.site.is_device(),
+            (Self::Control(Control::If { .. }), _) => position >= 1,
+            (Self::Control(Control::Loop { .. }), _) => position >= 2,
+            (Self::Control(Control::Select { .. }), _) => true,
+            (Self::Control(Control::Compress { .. }), _) => false,
+        }
+    }
+
+    /// Compiles an operator, and replaces its nested modules by their lowered forms.
+    fn compile(op: &mut Op, sites: &[Site], hints: &Sizes) -> Result<Self> {
+        if let Op::RunOnTarget { target_id, body } = op {
+            let region = Region::compile(&sites[*target_id], body, hints)?;
+            *body = Arc::new(region.lowered().clone());
+            return Ok(Self::Region(region));
+        }
+        let mut blocks = Vec::new();
+        for nested in op.modules_mut() {
+            let (block, lowered) = Block::compile(nested, sites, hints)?;
+            blocks.push(block);
+            *nested = Arc::new(lowered);
+        }
+        Control::new(op, blocks).map(Self::Control)
+    }
+}
+
+impl Block {
+    /// Compiles each region of a placed module. Also gives the module with its regions lowered.
+    pub fn compile(placed: &Module, sites: &[Site], hints: &Sizes) -> Result<(Self, Module)> {
+        let mut lowered = Module::new(placed.name());
+        let mut initial = vec![None; placed.parameters().len()];
+        let mut steps = Vec::new();
+        // For each value, its slot, or the slot of the first member of its tuple.
+        let mut slots: Vec<usize> = Vec::with_capacity(placed.len());
+        let read = |value: &ValueId, slots: &[usize]| Read {
+            slot: slots[value.index()],
+            is_last: false,
+        };
+        for (_, instruction) in placed.iter() {
+            let mut op = instruction.op.clone();
+            let next = initial.len();
+            slots.push(match &op {
+                Op::Parameter { .. } => lowered.parameters().len(),
+                Op::GetTupleElem { index } => slots[instruction.inputs[0].index()] + index,
+                Op::Literal(constant) => {
+                    let tensor = tachylite_ref::materialize(constant)?;
+                    initial.push(Some(Held::new(Data::Host(tensor))));
+                    next
+                }
+                _ => {
+                    let count = instruction.ty.tensors().len();
+                    initial.resize(next + count, None);
+                    steps.push(Step {
+                        action: Action::compile(&mut op, sites, hints)?,
+                        inputs: instruction
+                            .inputs
+                            .iter()
+                            .map(|input| read(input, &slots))
+                            .collect(),
+                        results: next..next + count,
+                        needs: vec![Need::default(); count],
+                    });
+                    next
+                }
+            });
+            lowered.add_from(instruction.origin.clone(), op, &instruction.inputs)?;
+        }
+        lowered.set_outputs(placed.outputs())?;
+        let outputs = placed.outputs().iter().map(|output| read(output, &slots));
+        Ok((Self::schedule(initial, steps, outputs.collect()), lowered))
+    }
+
+    fn schedule(initial: Vec<Option<Held>>, mut steps: Vec<Step>, mut outputs: Vec<Read>) -> Self {
+        let mut makers = vec![None; initial.len()];
+        let mut needs = vec![Need::default(); initial.len()];
+        let mut phase_numbers: Vec<usize> = Vec::new();
+        let mut earliest = 0;
+        for (number, step) in steps.iter().enumerate() {
+            let mut phase = earliest;
+            for (position, input) in step.inputs.iter().enumerate() {
+                if let Some(maker) = makers[input.slot] {
+                    let (made_in, maker): (usize, &Step) = (phase_numbers[maker], &steps[maker]);
+                    phase = phase.max(made_in + 1);
+                    needs[input.slot].nearby |= step.action.reads_near(position, &maker.action);
+                }
+            }
+            if step.action.is_barrier() {
+                earliest = phase + 1;
+            }
+            phase_numbers.push(phase);
+            makers[step.results.clone()].fill(Some(number));
+        }
+        for (position, output) in outputs.iter().enumerate() {
+            needs[output.slot].output.get_or_insert(position);
+        }
+        for step in &mut steps {
+            step.needs.copy_from_slice(&needs[step.results.clone()]);
+        }
+
+        let mut phases: Vec<Vec<Step>> = Vec::new();
+        for (step, phase) in steps.into_iter().zip(phase_numbers) {
+            phases.resize_with(phases.len().max(phase + 1), Vec::new);
+            phases[phase].push(step);
+        }
+        let mut is_read_later = vec![false; initial.len()];
+        let inputs = phases
+            .iter_mut()
+            .flatten()
+            .flat_map(|step| &mut step.inputs);
+        for read in inputs.chain(&mut outputs).rev() {
+            read.is_last = !std::mem::replace(&mut is_read_later[read.slot], true);
+        }
+        Self {
+            initial,
+            phases,
+            outputs,
+        }
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// Binds the regions that are sure to run at these sizes.
+    pub fn bind(&self, sizes: &Sizes) -> Result<()> {
+        let actions = self.phases.iter().flatten().map(|step| &step.action);
+        for action in actions.take_while(|action| !action.is_barrier()) {
+            if let Action::Region(region) = action {
+                region.prepare(sizes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the module. The destinations are wishes: a result may be anywhere.
+    pub fn run(
+        &self,
+        inputs: Vec<Held>,
+        sizes: &Sizes,
+        destinations: &[Destination],
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        let mut sizes = Cow::Borrowed(sizes);
+        let mut slots = self.initial.clone();
+        for (slot, input) in slots.iter_mut().zip(inputs) {
+            *slot = Some(input);
+        }
+        for phase in &self.phases {
+            if let [step] = &phase[..] {
+                let inputs = fetch(&step.inputs, &mut slots)?;
+                let results = step.run(inputs, &sizes, destinations, context)?;
+                step.finish(results, &mut slots, &mut sizes);
+                continue;
+            }
+            let run_lane = |lane: Lane<'_>| -> Result<Vec<_>> {
+                let run =
+                    |(step, inputs): (&Step, _)| step.run(inputs, &sizes, destinations, context);
+                lane.into_iter().map(run).collect()
+            };
+            let lanes = lanes(phase, &mut slots)?;
+            let steps: Vec<_> = lanes.iter().flatten().map(|(step, _)| *step).collect();
+            let results = side_by_side(lanes, run_lane)?;
+            for (step, results) in steps.into_iter().zip(results.into_iter().flatten()) {
+                step.finish(results, &mut slots, &mut sizes);
+            }
+        }
+        fetch(&self.outputs, &mut slots)
+    }
+}
+
+/// Steps that one thread runs in turn, with their inputs.
+type Lane<'a> = Vec<(&'a Step, Vec<Held>)>;
+
+/// A lane for each region of a phase, and one for all of its control steps.
+fn lanes<'a>(phase: &'a [Step], slots: &mut [Option<Held>]) -> Result<Vec<Lane<'a>>> {
+    let (mut lanes, mut controls) = (Vec::new(), Vec::new());
+    for step in phase {
+        let job = (step, fetch(&step.inputs, slots)?);
+        match step.action {
+            Action::Region(_) => lanes.push(vec![job]),
+            Action::Control(_) => controls.push(job),
+        }
+    }
+    lanes.extend((!controls.is_empty()).then_some(controls));
+    Ok(lanes)
+}
+
+fn fetch(reads: &[Read], slots: &mut [Option<Held>]) -> Result<Vec<Held>> {
+    let fetch_one = |&Read { slot, is_last }: &Read| {
+        let value = if is_last {
+            slots[slot].take()
+        } else {
+            slots[slot].clone()
+        };
+        value.ok_or_else(|| error!(Internal, "slot {slot} is read while it is empty"))
+    };
+    reads.iter().map(fetch_one).collect()
+}
+
+impl Step {
+    fn run(
+        &self,
+        inputs: Vec<Held>,
+        sizes: &Sizes,
+        outputs: &[Destination],
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        let destinations: Vec<_> = self
+            .needs
+            .iter()
+            .map(|need| need.destination(outputs))
+            .collect();
+        match &self.action {
+            Action::Region(region) => region.run(inputs, sizes, destinations, context),
+            Action::Control(control) => control.run(inputs, sizes, &destinations, context),
+        }
+    }
+
+    /// Files the results, and the size that they define if they do.
+    fn finish(&self, results: Vec<Held>, slots: &mut [Option<Held>], sizes: &mut Cow<'_, Sizes>) {
+        if let Action::Control(control) = &self.action
+            && let Some(symbol) = control.defines()
+        {
+            let (Sizes(sizes), position) = (sizes.to_mut(), symbol.0 as usize);
+            sizes.resize(sizes.len().max(position + 1), 0);
+            sizes[position] = results[0].shape()[0] as i64;
+        }
+        for (slot, result) in slots[self.results.clone()].iter_mut().zip(results) {
+            *slot = Some(result);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A tensor during a run, with the copies that have been made of it.
+//!
+//! Every use of a value shares one [`Held`], so it crosses to each device, or to the host, once.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure};
+use tachylite_target::{Data, DeviceBuffer};
+
+use super::Counters;
+use crate::site::Site;
+
+#[derive(Clone)]
+pub(crate) struct Held(Arc<Inner>);
+
+struct Inner {
+    original: Data,
+    /// Whether the original belongs to the caller of the run.
+    is_lent: bool,
+    copies: Mutex<Copies>,
+}
+
+#[derive(Default)]
+struct Copies {
+    host: Option<Tensor>,
+    devices: Vec<DeviceBuffer>,
+}
+
+impl Held {
+    pub fn new(data: Data) -> Self {
+        Self::with_owner(data, false)
+    }
+
+    /// Data that the caller of the run keeps, and may overwrite later.
+    pub fn lent(data: Data) -> Self {
+        Self::with_owner(data, true)
+    }
+
+    fn with_owner(original: Data, is_lent: bool) -> Self {
+        Self(Arc::new(Inner {
+            original,
+            is_lent,
+            copies: Mutex::default(),
+        }))
+    }
+
+    /// The tensor where it was made.
+    pub fn original(&self) -> Data {
+        self.0.original.clone()
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.0.original.shape()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.0.original.dtype()
+    }
+
+    pub fn ty(&self) -> TensorType {
+        TensorType::of(&self.0.original)
+    }
+
+    fn is_last_use(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
+    /// Whether nothing else refers to the original.
+    pub fn is_exclusive(&self) -> bool {
+        self.is_last_use() && !self.0.is_lent
+    }
+
+    /// The tensor on the host.
+    pub fn tensor(&self, counters: &Counters) -> Result<Tensor> {
+        let buffer = match &self.0.original {
+            Data::Host(tensor) => return Ok(tensor.clone()),
+            Data::Device(buffer) => buffer,
+        };
+        let mut copies = self.0.copies.lock();
+        if let Some(tensor) = &copies.host {
+            return Ok(tensor.clone());
+        }
+        counters.count_copy(buffer);
+        Ok(copies.host.insert(buffer.contents()?).clone())
+    }
+
+    /// As [`Held::tensor`], without cloning where that can be avoided.
+    pub fn into_tensor(self, counters: &Counters) -> Result<Tensor> {
+        match Arc::try_unwrap(self.0) {
+            Ok(Inner {
+                original: Data::Host(tensor),
+                ..
+            }) => Ok(tensor),
+            Ok(inner) => Self(Arc::new(inner)).tensor(counters),
+            Err(shared) => Self(shared).tensor(counters),
+        }
+    }
+
+    /// The tensor as an input of a region on the site.
+    pub fn into_input(self, site: &Site, counters: &Counters) -> Result<Data> {
+        if !site.is_device() {
+            return self.into_tensor(counters).map(Data::Host);
+        }
+        let is_there = |buffer: &&DeviceBuffer| site.backend.owns(buffer);
+        if let Data::Device(buffer) = &self.0.original
+            && is_there(&buffer)
+        {
+            return Ok(self.original());
+        }
+        if let Some(buffer) = self.0.copies.lock().devices.iter().find(is_there) {
+            return Ok(Data::Device(buffer.clone()));
+        }
+        let tensor = self.tensor(counters)?;
+        counters.count_copy(&tensor);
+        if self.is_last_use() {
+            // The device copies it as part of the run, which saves a submission.
+            return Ok(Data::Host(tensor));
+        }
+        let buffer = site.backend.upload(&tensor)?;
+        self.0.copies.lock().devices.push(buffer.clone());
+        Ok(Data::Device(buffer))
+    }
+
+    /// Puts the tensor in a buffer, unless it was made there.
+    pub fn store(&self, buffer: &DeviceBuffer, counters: &Counters) -> Result<()> {
+        if matches!(&self.0.original, Data::Device(original) if original.aliases(buffer)) {
+            return Ok(());
+        }
+        ensure!(
+            (self.dtype(), self.shape()) == (buffer.dtype(), buffer.shape()),
+            InvalidInput,
+            "it is {}, but its buffer is {}",
+            self.ty(),
+            TensorType::of(buffer)
+        );
+        counters.count_copy(buffer);
+        buffer.write(&self.tensor(counters)?)
+    }
+
+    /// The tensor as a source or a signature sees it.
+    pub fn as_argument<'a>(&'a self, counters: &'a Counters) -> impl Argument + 'a {
+        Counted(self, counters)
+    }
+}
+
+struct Counted<'a>(&'a Held, &'a Counters);
+
+impl Argument for Counted<'_> {
+    fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn contents(&self) -> Result<Tensor> {
+        self.0.tensor(self.1)
+    }
+}

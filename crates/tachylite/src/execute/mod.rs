@@ -1,0 +1,94 @@
+//! Running a placed program: its regions on their targets, and its control flow on the host.
+
+mod block;
+mod control;
+mod held;
+mod region;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{panic, thread};
+
+use parking_lot::Mutex;
+use tachylite_ir::{Argument, Result, error};
+
+pub(crate) use self::block::Block;
+pub(crate) use self::held::Held;
+use crate::{KernelProfile, Statistics};
+
+/// The running totals behind [`Statistics`].
+#[derive(Default)]
+pub(crate) struct Counters {
+    plans_compiled: AtomicU64,
+    copies: AtomicU64,
+    bytes_copied: AtomicU64,
+}
+
+impl Counters {
+    pub fn count_plan(&self) {
+        self.plans_compiled.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Records that a tensor went from the host to a device, or back.
+    pub fn count_copy(&self, tensor: &dyn Argument) {
+        let bytes = tensor.dtype().bytes_for(tensor.shape().iter().product());
+        self.copies.fetch_add(1, Ordering::Relaxed);
+        self.bytes_copied.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    pub fn read(&self) -> Statistics {
+        Statistics {
+            plans_compiled: self.plans_compiled.load(Ordering::Relaxed),
+            copies: self.copies.load(Ordering::Relaxed),
+            bytes_copied: self.bytes_copied.load(Ordering::Relaxed),
+        }
+    }
+}
+
+/// What every step of one run reports to.
+pub(crate) struct Context<'a> {
+    pub counters: &'a Counters,
+    profile: Option<Mutex<Vec<KernelProfile>>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(counters: &'a Counters) -> Self {
+        Self {
+            counters,
+            profile: None,
+        }
+    }
+
+    /// For a run that times each kernel.
+    pub fn profiling(counters: &'a Counters) -> Self {
+        Self {
+            counters,
+            profile: Some(Mutex::default()),
+        }
+    }
+
+    pub fn into_profile(self) -> Vec<KernelProfile> {
+        self.profile.unwrap_or_default().into_inner()
+    }
+}
+
+/// Does the jobs at the same time, the last on the calling thread, and gives their results in order.
+pub(crate) fn side_by_side<Job: Send, Output: Send>(
+    mut jobs: Vec<Job>,
+    work: impl Fn(Job) -> Result<Output> + Sync,
+) -> Result<Vec<Output>> {
+    let Some(own) = jobs.pop() else {
+        return Ok(Vec::new());
+    };
+    thread::scope(|scope| {
+        let start = |job| {
+            let started = thread::Builder::new().spawn_scoped(scope, || work(job));
+            started.map_err(|cause| error!(Device, "cannot start a thread: {cause}"))
+        };
+        let threads = jobs.into_iter().map(start).collect::<Result<Vec<_>>>()?;
+        let own = work(own);
+        let joined = threads.into_iter().map(|thread| thread.join());
+        let outcomes =
+            joined.map(|outcome| outcome.unwrap_or_else(|cause| panic::resume_unwind(cause)));
+        outcomes.chain([own]).collect()
+    })
+}

@@ -1,0 +1,202 @@
+//! A module compiled for one target, and its bindings to actual sizes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tachylite_ir::{Argument, Dim, Module, Op, Result, Sizes, Slice, Symbol, ensure};
+use tachylite_target::{Bound, Data, Destination, Executable};
+
+use super::{Context, Held};
+use crate::KernelProfile;
+use crate::site::Site;
+
+/// A binding is cheap to make again, and may hold working memory.
+const BINDINGS_KEPT: usize = 16;
+
+/// Targets may assume that a symbol is at least this, since a source compiles smaller sizes in.
+const SMALLEST_SYMBOLIC_SIZE: i64 = 2;
+
+pub(super) struct Region {
+    pub site: Site,
+    body: Arc<Module>,
+    executable: Box<dyn Executable>,
+    /// The symbols that the body mentions.
+    symbols: Vec<Symbol>,
+    /// The dims that must not be negative.
+    lengths: BTreeSet<Dim>,
+    /// Each slice with the size of its axis. A source guards neither these nor the lengths where
+    /// they are nested in control flow or depend on data.
+    slices: HashSet<(Slice, Dim)>,
+    /// The most recently used is last.
+    bindings: Mutex<Vec<Arc<Binding>>>,
+}
+
+struct Binding {
+    /// The sizes of [`Region::symbols`].
+    sizes: Vec<i64>,
+    input_shapes: Vec<Vec<usize>>,
+    output_shapes: Vec<Vec<usize>>,
+    bound: Box<dyn Bound>,
+}
+
+impl Region {
+    pub fn compile(site: &Site, body: &Arc<Module>, hints: &Sizes) -> Result<Self> {
+        let symbols = RefCell::new(BTreeSet::new());
+        let _ = body.map_dims(&|dim| {
+            symbols.borrow_mut().extend(dim.symbols());
+            dim.clone()
+        });
+        let (mut lengths, mut slices) = (BTreeSet::new(), HashSet::new());
+        for (value, instruction) in body.iter() {
+            lengths.extend(body.ty(value).shape.iter().cloned());
+            if let Op::Slice(slice) = &instruction.op {
+                let size = &body.ty(instruction.inputs[0]).shape[slice.axis];
+                slices.insert((slice.clone(), size.clone()));
+            }
+        }
+        Ok(Self {
+            executable: site.backend.compile(body, hints)?,
+            site: site.clone(),
+            body: body.clone(),
+            symbols: symbols.into_inner().into_iter().collect(),
+            lengths,
+            slices,
+            bindings: Mutex::default(),
+        })
+    }
+
+    /// The body as the target lowered it.
+    pub fn lowered(&self) -> &Module {
+        self.executable.module()
+    }
+
+    pub fn prepare(&self, sizes: &Sizes) -> Result<()> {
+        self.binding(sizes).map(drop)
+    }
+
+    /// Runs the body. An output goes to its destination only if the target can put it there.
+    pub fn run(
+        &self,
+        inputs: Vec<Held>,
+        sizes: &Sizes,
+        mut destinations: Vec<Destination>,
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        let binding = self.binding(sizes)?;
+        let fits = |(input, shape): (&Held, &Vec<usize>)| input.shape() == shape;
+        ensure!(
+            inputs.iter().zip(&binding.input_shapes).all(fits),
+            Internal,
+            "the inputs of {} do not have the shapes {:?}",
+            self.body.name(),
+            binding.input_shapes
+        );
+        let outputs = self.body.output_types().zip(&binding.output_shapes);
+        for (destination, (ty, shape)) in destinations.iter_mut().zip(outputs) {
+            if let Destination::Into(buffer) = destination
+                && !(self.site.backend.owns(buffer)
+                    && (buffer.dtype(), buffer.shape()) == (ty.dtype, shape))
+            {
+                *destination = Destination::Host;
+            }
+        }
+        let inputs = inputs
+            .into_iter()
+            .map(|input| input.into_input(&self.site, context.counters));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        if let Some(profile) = &context.profile {
+            // The lock keeps other regions from disturbing the times.
+            let mut profile = profile.lock();
+            let times = binding.bound.profile(&inputs)?.into_iter();
+            profile.extend(times.map(|time| KernelProfile::new(time, self.site.backend.name())));
+        }
+        let hold = |result: Data| {
+            if self.site.is_device() && matches!(result, Data::Host(_)) {
+                context.counters.count_copy(&result);
+            }
+            Held::new(result)
+        };
+        Ok(binding
+            .bound
+            .run(&inputs, &destinations)?
+            .into_iter()
+            .map(hold)
+            .collect())
+    }
+
+    fn binding(&self, sizes: &Sizes) -> Result<Arc<Binding>> {
+        let own_sizes = self
+            .symbols
+            .iter()
+            .map(|&symbol| Dim::from(symbol).evaluate(sizes));
+        let own_sizes = own_sizes.collect::<Result<Vec<_>>>()?;
+        {
+            let mut bindings = self.bindings.lock();
+            if let Some(position) = bindings
+                .iter()
+                .rposition(|binding| binding.sizes == own_sizes)
+            {
+                bindings[position..].rotate_left(1);
+                return Ok(bindings[bindings.len() - 1].clone());
+            }
+        }
+        let binding = Arc::new(self.bind(own_sizes, sizes)?);
+        let mut bindings = self.bindings.lock();
+        if bindings.len() == BINDINGS_KEPT {
+            bindings.remove(0);
+        }
+        bindings.push(binding.clone());
+        Ok(binding)
+    }
+
+    fn bind(&self, own_sizes: Vec<i64>, sizes: &Sizes) -> Result<Binding> {
+        self.check_sizes(sizes)?;
+        let bound = match own_sizes.iter().all(|&size| size >= SMALLEST_SYMBOLIC_SIZE) {
+            true => self.executable.bind(sizes)?,
+            // Only a size that depends on data gets here.
+            false => {
+                let actual =
+                    |dim: &Dim| dim.evaluate(sizes).map_or_else(|_| dim.clone(), Dim::from);
+                let exact = self.body.map_dims(&actual);
+                self.site.backend.compile(&exact, sizes)?.bind(sizes)?
+            }
+        };
+        let shapes = |values: &[_]| -> Result<_> {
+            let shape = |&value| self.body.ty(value).shape.evaluate(sizes);
+            values.iter().map(shape).collect()
+        };
+        Ok(Binding {
+            sizes: own_sizes,
+            input_shapes: shapes(self.body.parameters())?,
+            output_shapes: shapes(self.body.outputs())?,
+            bound,
+        })
+    }
+
+    fn check_sizes(&self, sizes: &Sizes) -> Result<()> {
+        for length in &self.lengths {
+            let length = length.evaluate(sizes)?;
+            ensure!(
+                length >= 0,
+                InvalidInput,
+                "the input is too small: an axis would have {length} positions"
+            );
+        }
+        for (slice, size) in &self.slices {
+            let (start, length) = (slice.start.evaluate(sizes)?, slice.length.evaluate(sizes)?);
+            let last = start.saturating_add((length - 1).saturating_mul(slice.step));
+            let size = size.evaluate(sizes)?;
+            ensure!(
+                length == 0
+                    || [start, last]
+                        .iter()
+                        .all(|position| (0..size).contains(position)),
+                InvalidInput,
+                "cannot slice positions {start} to {last} from an axis of {size}"
+            );
+        }
+        Ok(())
+    }
+}

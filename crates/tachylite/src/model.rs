@@ -1,0 +1,221 @@
+//! Models, whether read from ONNX or built in code.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tachylite_ir::{Argument, DType, Origin, Result, Source};
+use tachylite_onnx::Graph;
+
+use crate::{Program, Value, arguments};
+
+/// The declared size of an axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Extent {
+    /// Always this size.
+    Fixed(usize),
+    /// Any size, under a name.
+    Named(String),
+    /// Any size.
+    Unknown,
+}
+
+impl From<usize> for Extent {
+    fn from(size: usize) -> Self {
+        Self::Fixed(size)
+    }
+}
+
+impl From<&str> for Extent {
+    fn from(name: &str) -> Self {
+        Self::Named(name.to_owned())
+    }
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => write!(formatter, "{size}"),
+            Self::Named(name) => write!(formatter, "{}", name.escape_debug()),
+            Self::Unknown => formatter.write_str("?"),
+        }
+    }
+}
+
+/// An input or output of a model, as it is declared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub(crate) name: String,
+    pub(crate) dtype: Option<DType>,
+    pub(crate) shape: Option<Vec<Extent>>,
+}
+
+impl Port {
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The element type, if the model declares it.
+    pub fn dtype(&self) -> Option<DType> {
+        self.dtype
+    }
+
+    /// The axes, if the model declares them.
+    pub fn shape(&self) -> Option<&[Extent]> {
+        self.shape.as_deref()
+    }
+
+    /// The type alone, such as `f32[batch, 3]`.
+    pub(crate) fn type_text(&self) -> String {
+        let axes = |shape: &[Extent]| shape.iter().map(Extent::to_string).collect::<Vec<_>>();
+        let axes = self
+            .shape()
+            .map_or("..".into(), |shape| axes(shape).join(", "));
+        format!("{}[{axes}]", self.dtype.map_or("?", DType::name))
+    }
+
+    fn from_onnx(port: &tachylite_onnx::Port) -> Self {
+        let extent = |extent: &tachylite_onnx::Extent| match extent {
+            tachylite_onnx::Extent::Fixed(size) => Extent::Fixed(*size),
+            tachylite_onnx::Extent::Named(name) => Extent::Named(name.clone()),
+            tachylite_onnx::Extent::Unknown => Extent::Unknown,
+        };
+        Self {
+            name: port.name.clone(),
+            dtype: port.dtype,
+            shape: (port.shape.as_ref()).map(|shape| shape.iter().map(extent).collect()),
+        }
+    }
+}
+
+/// Writes `name: f32[batch, 3]`, with any control characters escaped.
+impl fmt::Display for Port {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "{}: {}",
+            self.name.escape_debug(),
+            self.type_text()
+        )
+    }
+}
+
+/// A model that has been read and checked, but not compiled. Cheap to clone.
+#[derive(Clone)]
+pub struct Model {
+    definition: Definition,
+    pub(crate) inputs: Arc<[Port]>,
+    pub(crate) outputs: Arc<[Port]>,
+}
+
+#[derive(Clone)]
+enum Definition {
+    Onnx(Graph),
+    Built(Arc<Program>),
+}
+
+impl Model {
+    /// Maps an ONNX file and its external data into memory. The files must not change while the
+    /// model, or a session made from it, is alive.
+    ///
+    /// If the model has unsupported operators, the error lists them all.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Graph::load(path.as_ref()).map(Self::from_graph)
+    }
+
+    /// Reads the contents of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Graph::from_bytes(bytes.into()).map(Self::from_graph)
+    }
+
+    fn from_graph(graph: Graph) -> Self {
+        Self {
+            inputs: graph.inputs().iter().map(Port::from_onnx).collect(),
+            outputs: graph.outputs().iter().map(Port::from_onnx).collect(),
+            definition: Definition::Onnx(graph),
+        }
+    }
+
+    /// The inputs that a run needs, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The outputs in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The unoptimised IR for inputs like these, for people to read. It ends where a shape depends
+    /// on computed data.
+    pub fn to_text(&self, inputs: &[Value]) -> Result<String> {
+        let inputs = arguments::hold(&self.inputs, inputs)?;
+        let inputs: Vec<_> = inputs.iter().map(|input| input.original()).collect();
+        arguments::check(&self.inputs, &inputs)?;
+        let inputs: Vec<_> = inputs.iter().map(|input| input as &dyn Argument).collect();
+        let stage = self.source(BTreeSet::new())?.specialize(&inputs)?;
+        let mut text = format!("// for {}\n{}", stage.signature, stage.module);
+        if stage.rest.is_some() {
+            text += "// The rest of the model depends on these results.\n";
+        }
+        Ok(text)
+    }
+
+    /// The model as a source of modules. Dims whose names are in `pinned` are compiled in.
+    pub(crate) fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
+        match &self.definition {
+            Definition::Onnx(graph) => Ok(graph.source(pinned)),
+            Definition::Built(program) => program.source(&pinned),
+        }
+    }
+
+    /// The operator and name of every node.
+    pub(crate) fn nodes(&self) -> Vec<Origin> {
+        match &self.definition {
+            Definition::Onnx(graph) => graph.nodes().cloned().collect(),
+            Definition::Built(program) => program.nodes(),
+        }
+    }
+
+    /// The highest target id that the model names, if it names any.
+    pub(crate) fn highest_target_id(&self) -> Option<usize> {
+        match &self.definition {
+            Definition::Onnx(_) => None,
+            Definition::Built(program) => program.highest_target_id(),
+        }
+    }
+}
+
+impl From<&Model> for Model {
+    fn from(model: &Model) -> Self {
+        model.clone()
+    }
+}
+
+impl From<Program> for Model {
+    fn from(program: Program) -> Self {
+        Self {
+            inputs: program.inputs().into(),
+            outputs: program.outputs().into(),
+            definition: Definition::Built(Arc::new(program)),
+        }
+    }
+}
+
+impl From<&Program> for Model {
+    fn from(program: &Program) -> Self {
+        program.clone().into()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Model"))
+            .field("inputs", &self.inputs)
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
+    }
+}

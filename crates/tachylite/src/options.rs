@@ -1,0 +1,135 @@
+//! How a session compiles its model.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use tachylite_ir::{Error, Result, bail};
+use tachylite_passes::Pipeline;
+
+use crate::Target;
+use crate::placement::Pins;
+
+/// The number format that a model computes in. Its inputs and outputs always keep their types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own types: `f32` stays `f32`.
+    #[default]
+    F32,
+    /// `f32` weights and activations are stored as `f16` wherever that is safe. Sums stay `f32`.
+    F16,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f32" => Ok(Self::F32),
+            "f16" => Ok(Self::F16),
+            _ => bail!(InvalidInput, "unknown precision {name:?}; give f32 or f16"),
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+        })
+    }
+}
+
+/// The settings of a [`Session`](crate::Session), which checks them when it is made.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub(crate) targets: Option<Vec<Target>>,
+    pub(crate) precision: Precision,
+    pub(crate) dims: BTreeMap<String, usize>,
+    pub(crate) pins: Pins,
+    pub(crate) split_batch: bool,
+    unoptimized: bool,
+    disabled_passes: Vec<String>,
+}
+
+impl Options {
+    /// The defaults: [`Target::auto`], the model's own precision, and every optimisation.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Where to run, in order of preference. A target's id is its position here.
+    #[must_use]
+    pub fn targets(mut self, targets: impl IntoIterator<Item = Target>) -> Self {
+        self.targets = Some(targets.into_iter().collect());
+        self
+    }
+
+    /// The number format to compute in.
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    /// Compiles for one size of a named axis, and refuses inputs of any other.
+    #[must_use]
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
+        self.dims.insert(name.into(), size);
+        self
+    }
+
+    /// Runs the node of this name on one target, whatever else would decide. A node that
+    /// optimisation merges into another goes where that one goes.
+    #[must_use]
+    pub fn pin_node(mut self, name: impl Into<String>, target_id: usize) -> Self {
+        self.pins.nodes.insert(name.into(), target_id);
+        self
+    }
+
+    /// Pins every node with this operator, such as `Conv`, that is not pinned by name.
+    #[must_use]
+    pub fn pin_operator(mut self, operator: impl Into<String>, target_id: usize) -> Self {
+        self.pins.operators.insert(operator.into(), target_id);
+        self
+    }
+
+    /// Gives each listed GPU a copy of the model and an equal share of every batch.
+    ///
+    /// The batch is the first axis of the inputs where that axis is not fixed, and of all outputs.
+    /// The model must treat its rows independently.
+    #[must_use]
+    pub fn split_batch(mut self, enabled: bool) -> Self {
+        self.split_batch = enabled;
+        self
+    }
+
+    /// Whether to run the optional passes, as is the default. Turn them off to find a fault.
+    #[must_use]
+    pub fn optimize(mut self, enabled: bool) -> Self {
+        self.unoptimized = !enabled;
+        self
+    }
+
+    /// Skips one of the [`passes`](Self::passes).
+    #[must_use]
+    pub fn disable_pass(mut self, name: impl Into<String>) -> Self {
+        self.disabled_passes.push(name.into());
+        self
+    }
+
+    /// The names of the optional passes.
+    pub fn passes() -> Vec<&'static str> {
+        Pipeline::names().to_vec()
+    }
+
+    pub(crate) fn pipeline(&self) -> Result<Pipeline> {
+        let all = match self.unoptimized {
+            true => Pipeline::MINIMAL,
+            false => Pipeline::default(),
+        };
+        (self.disabled_passes.iter()).try_fold(all, |pipeline, name| pipeline.without(name))
+    }
+}

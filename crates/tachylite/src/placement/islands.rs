@@ -1,0 +1,113 @@
+//! Keeping a little work from bouncing to a device and back.
+//!
+//! A region of a device that borders on host work is an *island* if the host would finish it in
+//! less time than the trip takes. The device's own speed plays no part, so the user's order holds
+//! for anything larger, even on a device that is slower than the host.
+
+use std::collections::BTreeSet;
+
+use tachylite_ir::ValueId;
+use tachylite_target::Work;
+
+use super::Placer;
+use super::assign::{Choice, Choices};
+use super::graph::{Graph, Wish};
+use super::partition::Partition;
+use crate::Reason;
+use crate::site::Role;
+
+impl Placer<'_> {
+    pub(super) fn return_islands(&self, graph: &Graph, choices: &mut Choices) {
+        for (device, members) in Partition::new(graph, choices).regions() {
+            let is_free = |&member: &ValueId| graph.wish(member) == Wish::Anywhere;
+            if !self.sites[device].is_device() || !members.iter().all(is_free) {
+                continue;
+            }
+            let Some(host) = self.bordering_host(graph, choices, members) else {
+                continue;
+            };
+            let speed = self.sites[device].backend.speed();
+            let saved_bytes = self.bytes_saved(graph, choices, members, device);
+            let trip = speed.seconds_per_run + saved_bytes / speed.transfer_bytes_per_second;
+            if self.seconds_on(host, graph, members) < trip {
+                for member in members {
+                    choices[member.index()] = Some(Choice {
+                        site: host,
+                        reason: Reason::Island,
+                        refusal: None,
+                    });
+                }
+            }
+        }
+    }
+
+    /// The first host target that could take over, if the members trade values with any.
+    fn bordering_host(
+        &self,
+        graph: &Graph,
+        choices: &Choices,
+        members: &[ValueId],
+    ) -> Option<usize> {
+        let neighbours = |&member: &ValueId| {
+            graph
+                .operands(member)
+                .chain(graph.readers(member).iter().copied())
+        };
+        let mut placed = members
+            .iter()
+            .flat_map(neighbours)
+            .filter_map(|value| choices[value.index()].as_ref());
+        placed.find(|choice| !self.sites[choice.site].is_device())?;
+        let takes_all = |&site: &usize| {
+            members
+                .iter()
+                .all(|&member| self.supports(graph, member, site).is_ok())
+        };
+        let is_listed_host =
+            |&site: &usize| self.sites[site].role == Role::Listed && !self.sites[site].is_device();
+        (0..self.sites.len()).filter(is_listed_host).find(takes_all)
+    }
+
+    /// How many fewer bytes would cross to and from the device if the members left it.
+    fn bytes_saved(
+        &self,
+        graph: &Graph,
+        choices: &Choices,
+        members: &[ValueId],
+        device: usize,
+    ) -> f64 {
+        let crosses = |value: ValueId, moved: &[ValueId]| {
+            // What is outside all regions is taken to be where the inputs and outputs are.
+            let outside = !self.sites[device].offload_copy;
+            let is_on_device = |value: &ValueId| match &choices[value.index()] {
+                Some(choice) => choice.site == device && moved.binary_search(value).is_err(),
+                None => outside,
+            };
+            let ends = graph.readers(value).iter().map(is_on_device);
+            (ends.chain(graph.is_output(value).then_some(outside)))
+                .any(|end| end != is_on_device(&value))
+        };
+        let operands = members.iter().flat_map(|&member| graph.operands(member));
+        let touched: BTreeSet<_> = operands.chain(members.iter().copied()).collect();
+        let saved = |value| {
+            let bytes = graph.module.ty(value).bytes(self.hints).unwrap_or(0) as f64;
+            bytes * (f64::from(crosses(value, &[])) - f64::from(crosses(value, members)))
+        };
+        touched.into_iter().map(saved).sum()
+    }
+
+    fn seconds_on(&self, site: usize, graph: &Graph, members: &[ValueId]) -> f64 {
+        let (module, speed) = (&graph.module, self.sites[site].backend.speed());
+        let seconds = |&member: &ValueId| {
+            let instruction = &module[member];
+            let inputs: Vec<_> = instruction
+                .inputs
+                .iter()
+                .map(|&input| module.ty(input))
+                .collect();
+            let work = Work::of_op(&instruction.op, &inputs, module.ty(member), self.hints);
+            work.map_or(f64::INFINITY, |work| speed.seconds(work))
+        };
+        members.iter().map(seconds).sum()
+    }
+}

@@ -1,0 +1,92 @@
+//! Deciding where each instruction runs.
+//!
+//! Placement turns any module into one that holds only parameters, literals, control flow and
+//! `run_on_target` regions, which is the form that a user can write by hand.
+//!
+//! | step | what it does |
+//! |---|---|
+//! | [`graph`] | inlines the user's regions, remembering whose each instruction was |
+//! | [`assign`] | gives each instruction a target: by pin, by hand, or the first that can take it |
+//! | [`partition`] | gathers instructions into as few regions as their dependencies allow |
+//! | [`islands`] | takes back from a GPU the regions that are not worth the trip |
+//! | [`emit`] | builds the regions' modules, and places the bodies of control flow in turn |
+
+mod assign;
+mod emit;
+mod graph;
+mod islands;
+mod partition;
+mod pins;
+mod weights;
+
+use tachylite_ir::{Module, Result, Sizes};
+
+use self::graph::Graph;
+use self::partition::Partition;
+pub(crate) use self::pins::Pins;
+pub(crate) use self::weights::Weights;
+use crate::site::Site;
+use crate::{Fallback, Region};
+
+/// A placed module, and the account of it.
+pub(crate) struct Placement {
+    pub module: Module,
+    pub regions: Vec<Region>,
+    pub fallbacks: Vec<Fallback>,
+    /// The weights that this module puts on each site.
+    pub weights: Weights,
+}
+
+/// Places one module and those nested in it.
+pub(crate) struct Placer<'a> {
+    sites: &'a [Site],
+    pins: &'a Pins,
+    hints: &'a Sizes,
+    /// The weights on each site, those of other plans included.
+    committed: Weights,
+    /// For each site, whether its budget has run out. What follows then goes elsewhere, weights or
+    /// no weights, so that a model is cut once.
+    is_full: Vec<bool>,
+    regions: Vec<Region>,
+    fallbacks: Vec<Fallback>,
+    weights: Weights,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(
+        sites: &'a [Site],
+        pins: &'a Pins,
+        hints: &'a Sizes,
+        resident: impl Iterator<Item = &'a Weights>,
+    ) -> Self {
+        let mut committed = Weights::new(sites.len());
+        resident.for_each(|weights| committed.merge(weights));
+        Self {
+            sites,
+            pins,
+            hints,
+            committed,
+            is_full: vec![false; sites.len()],
+            regions: Vec::new(),
+            fallbacks: Vec::new(),
+            weights: Weights::new(sites.len()),
+        }
+    }
+
+    pub fn place(mut self, module: &Module) -> Result<Placement> {
+        Ok(Placement {
+            module: self.place_module(module, None)?,
+            regions: self.regions,
+            fallbacks: self.fallbacks,
+            weights: self.weights,
+        })
+    }
+
+    /// `home` is the target of the user's region that the module is nested in, if there is one.
+    fn place_module(&mut self, module: &Module, home: Option<usize>) -> Result<Module> {
+        let graph = Graph::new(module, home, self.pins)?;
+        let mut choices = self.assign(&graph)?;
+        self.return_islands(&graph, &mut choices);
+        self.emit(&graph, &choices, &Partition::new(&graph, &choices))
+    }
+}

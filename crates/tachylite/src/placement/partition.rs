@@ -1,0 +1,61 @@
+//! Gathering instructions into regions.
+//!
+//! An instruction's *phase* is the most changes of target on any path to it, and a region is all
+//! that has one phase and one target. Every edge between regions then leads to a later phase, so
+//! regions never wait on each other in a circle, and those of one phase are independent.
+
+use std::collections::BTreeMap;
+
+use tachylite_ir::{Op, ValueId};
+
+use super::assign::Choices;
+use super::graph::{Graph, Part};
+
+/// Something that runs as a whole. Within a phase, units run in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unit {
+    /// A region on the site with this id.
+    Region(usize),
+    /// An instruction that is outside all regions, with the members of its tuple.
+    Outer(ValueId),
+}
+
+/// The members of each unit, by phase.
+pub(super) struct Partition(pub BTreeMap<(usize, Unit), Vec<ValueId>>);
+
+impl Partition {
+    pub fn new(graph: &Graph, choices: &Choices) -> Self {
+        let mut units: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut keys: Vec<Option<(usize, Unit)>> = vec![None; graph.module.len()];
+        let mut earliest = 0;
+        for (value, instruction) in graph.module.iter() {
+            let unit = match (&choices[value.index()], graph.part(value), &instruction.op) {
+                (Some(choice), ..) => Unit::Region(choice.site),
+                // Parameters are there from the start.
+                (_, Part::Dead | Part::Floating, _) | (.., Op::Parameter { .. }) => continue,
+                (.., Op::GetTupleElem { .. }) => Unit::Outer(instruction.inputs[0]),
+                _ => Unit::Outer(value),
+            };
+            let makers = graph
+                .operands(value)
+                .filter_map(|operand| keys[operand.index()]);
+            let after = |(phase, maker): (usize, Unit)| phase + usize::from(maker != unit);
+            let phase = makers.map(after).fold(earliest, usize::max);
+            if matches!(instruction.op, Op::Compress { .. }) {
+                // Any later instruction may use the size that it defines.
+                earliest = phase + 1;
+            }
+            keys[value.index()] = Some((phase, unit));
+            units.entry((phase, unit)).or_default().push(value);
+        }
+        Self(units)
+    }
+
+    /// The site and the members of each region, in an order that they can run in.
+    pub fn regions(&self) -> impl Iterator<Item = (usize, &[ValueId])> {
+        self.0.iter().filter_map(|((_, unit), members)| match unit {
+            Unit::Region(site) => Some((*site, &members[..])),
+            Unit::Outer(_) => None,
+        })
+    }
+}

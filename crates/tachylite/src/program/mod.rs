@@ -1,0 +1,304 @@
+//! Programs built in code.
+//!
+//! The IR's modules are closed and own those nested in them. A [`Program`] lets a user write
+//! modules side by side and use any enclosing value, and closes each when it is first used.
+
+mod control;
+mod draft;
+mod operator;
+mod source;
+mod tensor_ops;
+#[cfg(feature = "unstable-text")]
+mod text;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tachylite_ir::{
+    self as ir, DType, Dim, Op, Origin, Result, Symbol, Tensor, TensorType, bail, ensure,
+};
+
+use self::draft::Draft;
+use self::operator::Kind;
+pub use self::operator::{Operator, Windows};
+use crate::{Extent, Port};
+
+/// A module of a [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleId {
+    program: u64,
+    index: usize,
+}
+
+/// A parameter, a literal or the result of an instruction in a [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueId {
+    module: ModuleId,
+    inner: ir::ValueId,
+}
+
+/// A model built in code: named modules of instructions, one of which is the main one.
+///
+/// Each instruction is checked as it is added. A module may use the values of any module that it
+/// ends up nested in. It must be complete before an instruction runs it.
+///
+/// ```
+/// use tachylite::{DType, Operator, Options, Program, Session, Target, Tensor};
+///
+/// let mut program = Program::new();
+/// let main = program.main();
+/// let x = program.add_parameter(main, "x", DType::F32, &["length".into()])?;
+/// let one = program.add_literal(main, Tensor::scalar(1.0_f32))?;
+/// program.add_instruction(main, Operator::add(), &[x, one])?;
+///
+/// let session = Session::new(program, &Options::new().targets([Target::cpu()]))?;
+/// let outputs = session.run([("x", Tensor::vector([1.0_f32, 2.0]))])?;
+/// assert_eq!(outputs[0].as_slice::<f32>()?, [2.0, 3.0]);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Program {
+    /// Tells this program's handles from those of others.
+    id: u64,
+    /// The main module comes first.
+    drafts: Vec<Draft>,
+    /// What each symbol stands for: a name, or an unknown size.
+    symbols: Vec<Extent>,
+}
+
+impl Default for Program {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Program {
+    /// A program with an empty main module.
+    pub fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            drafts: vec![Draft::new("main")],
+            symbols: Vec::new(),
+        }
+    }
+
+    /// The module that a session runs. Its parameters are the inputs, and its results are the
+    /// outputs, named `output_0`, `output_1` and so on.
+    pub fn main(&self) -> ModuleId {
+        ModuleId {
+            program: self.id,
+            index: 0,
+        }
+    }
+
+    /// Adds an empty module, for [`Program::add_control`] to run.
+    pub fn add_module(&mut self, name: &str) -> ModuleId {
+        self.drafts.push(Draft::new(name));
+        ModuleId {
+            program: self.id,
+            index: self.drafts.len() - 1,
+        }
+    }
+
+    /// Adds the next parameter of a module. Axes with one name have one size throughout the program.
+    pub fn add_parameter(
+        &mut self,
+        module: ModuleId,
+        name: &str,
+        dtype: DType,
+        shape: &[Extent],
+    ) -> Result<ValueId> {
+        let draft = self.open_draft(module)?;
+        ensure!(
+            !draft.has_parameter(name),
+            InvalidModel,
+            "the module {:?} already has a parameter {name:?}",
+            draft.module.name()
+        );
+        let dims: Vec<_> = shape.iter().map(|extent| self.dim(extent)).collect();
+        let inner = self.drafts[module.index].add_parameter(name, TensorType::new(dtype, dims))?;
+        Ok(self.added(module, inner))
+    }
+
+    /// Adds a constant.
+    pub fn add_literal(&mut self, module: ModuleId, tensor: Tensor) -> Result<ValueId> {
+        let inner = self
+            .open_draft(module)?
+            .module
+            .add(Op::Literal(tensor.into()), &[])?;
+        Ok(self.added(module, inner))
+    }
+
+    /// Adds an instruction, or says why the inputs do not fit the operator.
+    pub fn add_instruction(
+        &mut self,
+        module: ModuleId,
+        operator: Operator,
+        inputs: &[ValueId],
+    ) -> Result<ValueId> {
+        self.add_control(module, operator, inputs, &[])
+    }
+
+    /// Adds an instruction that runs other modules, which cannot be changed afterwards.
+    pub fn add_control(
+        &mut self,
+        module: ModuleId,
+        operator: Operator,
+        inputs: &[ValueId],
+        modules: &[ModuleId],
+    ) -> Result<ValueId> {
+        let origin = operator.origin();
+        let added = self.open_draft(module).map(drop).and_then(|()| {
+            let inputs = self.localize_all(module, inputs)?;
+            match operator.kind {
+                Kind::Control(control) => {
+                    self.append_control(module, &origin, control, inputs, modules)
+                }
+                Kind::Tensor(op) => {
+                    ensure!(
+                        modules.is_empty(),
+                        InvalidModel,
+                        "takes no module, but gets {}",
+                        modules.len()
+                    );
+                    self.append_tensor_op(module, &origin, op, &inputs)
+                }
+            }
+        });
+        Ok(self.added(module, added.map_err(|error| error.context(&origin))?))
+    }
+
+    /// Makes these tensors a module's results. Without this, its result is the last thing added to
+    /// it, or all the members if that is a tuple.
+    pub fn add_return(&mut self, module: ModuleId, values: &[ValueId]) -> Result<()> {
+        self.open_draft(module)?;
+        let values = self.localize_all(module, values)?;
+        self.drafts[module.index].set_results(values)
+    }
+
+    /// The element type and the axes of a tensor.
+    pub fn type_of(&self, value: ValueId) -> Result<(DType, Vec<Extent>)> {
+        let ty = self.draft(value.module)?.module.checked_type(value.inner)?;
+        Ok((ty.dtype, self.extents(ty)))
+    }
+
+    fn draft(&self, module: ModuleId) -> Result<&Draft> {
+        match self.drafts.get(module.index) {
+            Some(draft) if module.program == self.id => Ok(draft),
+            _ => bail!(InvalidModel, "a module or value belongs to another program"),
+        }
+    }
+
+    fn open_draft(&mut self, module: ModuleId) -> Result<&mut Draft> {
+        let draft = self.draft(module)?;
+        ensure!(
+            !draft.is_in_use,
+            InvalidModel,
+            "the module {:?} cannot change, since an instruction already runs it",
+            draft.module.name()
+        );
+        Ok(&mut self.drafts[module.index])
+    }
+
+    fn added(&mut self, module: ModuleId, inner: ir::ValueId) -> ValueId {
+        self.drafts[module.index].last = Some(inner);
+        ValueId { module, inner }
+    }
+
+    fn localize_all(&mut self, module: ModuleId, values: &[ValueId]) -> Result<Vec<ir::ValueId>> {
+        values
+            .iter()
+            .map(|&value| self.localize(module, value))
+            .collect()
+    }
+
+    /// What stands for a value inside a module, which captures it if it is another's.
+    fn localize(&mut self, module: ModuleId, value: ValueId) -> Result<ir::ValueId> {
+        let owner = &self.draft(value.module)?.module;
+        if value.module == module {
+            return Ok(value.inner);
+        }
+        let ty = owner.checked_type(value.inner)?.clone();
+        ensure!(
+            module != self.main(),
+            InvalidModel,
+            "a value of the module {:?} is used outside it",
+            owner.name()
+        );
+        match owner[value.inner].op.clone() {
+            // A weight is compiled into each region that uses it.
+            literal @ Op::Literal(_) => self.drafts[module.index].module.add(literal, &[]),
+            _ => self.drafts[module.index].capture(value, ty),
+        }
+    }
+
+    fn dim(&mut self, extent: &Extent) -> Dim {
+        let known = self.symbols.iter().position(|other| other == extent);
+        match (extent, known) {
+            (Extent::Fixed(size), _) => (*size).into(),
+            (Extent::Named(_), Some(number)) => Symbol(number as u32).into(),
+            _ => {
+                self.symbols.push(extent.clone());
+                Symbol(self.symbols.len() as u32 - 1).into()
+            }
+        }
+    }
+
+    fn extents(&self, ty: &TensorType) -> Vec<Extent> {
+        let extent = |dim: &Dim| match (dim.as_constant(), dim.as_symbol()) {
+            (Some(size), _) => Extent::Fixed(size as usize),
+            (_, Some(Symbol(number))) => self.symbols[number as usize].clone(),
+            _ => Extent::Unknown,
+        };
+        ty.shape.iter().map(extent).collect()
+    }
+
+    fn port(&self, name: String, ty: &TensorType) -> Port {
+        Port {
+            name,
+            dtype: Some(ty.dtype),
+            shape: Some(self.extents(ty)),
+        }
+    }
+
+    pub(crate) fn inputs(&self) -> Vec<Port> {
+        let parameters = self.drafts[0].module.parameter_types();
+        parameters
+            .map(|(name, ty)| self.port(name.to_owned(), ty))
+            .collect()
+    }
+
+    pub(crate) fn outputs(&self) -> Vec<Port> {
+        let results = self.drafts[0].result_types().enumerate();
+        results
+            .map(|(position, ty)| self.port(format!("output_{position}"), ty))
+            .collect()
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<Origin> {
+        let instructions = draft::all_instructions(&self.drafts[0].module).into_iter();
+        instructions
+            .filter_map(|instruction| instruction.origin.clone())
+            .collect()
+    }
+
+    pub(crate) fn highest_target_id(&self) -> Option<usize> {
+        let instructions = draft::all_instructions(&self.drafts[0].module).into_iter();
+        let ids = instructions.filter_map(|instruction| match instruction.op {
+            Op::RunOnTarget { target_id, .. } => Some(target_id),
+            _ => None,
+        });
+        ids.max()
+    }
+}
+
+/// Prints the main module and those that it runs, for people to read.
+impl fmt::Debug for Program {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.drafts[0].close(&[]) {
+            Ok(module) => write!(formatter, "{module}"),
+            Err(_) => write!(formatter, "{}", self.drafts[0].module),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Programs from the IR's text form, for the project's own tests.
+
+use std::cell::Cell;
+use std::str::FromStr;
+
+use tachylite_ir::{Dim, Error, Module, Op, Result, ensure, verify};
+
+use super::{Program, draft};
+use crate::Extent;
+
+/// Each symbol of a text gets an entry in a table.
+const MOST_SYMBOLS: u32 = 1 << 16;
+
+/// Reads the IR's text form, which may change in any release. Its symbols are named `s0`, `s1`, ...
+impl FromStr for Program {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let module: Module = text.parse()?;
+        verify(&module)?;
+        let is_kernel =
+            |instruction: &&tachylite_ir::Instruction| matches!(instruction.op, Op::Fused(_));
+        ensure!(
+            !draft::all_instructions(&module).iter().any(is_kernel),
+            Unsupported,
+            "a program cannot hold fused kernels"
+        );
+        for (name, ty) in module.parameter_types() {
+            let is_plain = |dim: &Dim| dim.as_constant().is_some() || dim.as_symbol().is_some();
+            ensure!(
+                ty.shape.iter().all(is_plain),
+                Unsupported,
+                "each axis of the parameter {name:?} must be a number or a symbol, but it is {ty}"
+            );
+        }
+        let count = Cell::new(0);
+        let module = module.map_dims(&|dim| {
+            count.update(|count| {
+                dim.symbols()
+                    .last()
+                    .map_or(count, |last| count.max(last.0.saturating_add(1)))
+            });
+            dim.clone()
+        });
+        ensure!(
+            count.get() <= MOST_SYMBOLS,
+            Unsupported,
+            "the text has too many symbols"
+        );
+
+        let mut program = Self::new();
+        program.symbols = (0..count.get())
+            .map(|number| Extent::Named(format!("s{number}")))
+            .collect();
+        let outputs = module.outputs().to_vec();
+        program.drafts[0].module = module;
+        program.drafts[0].set_results(outputs)?;
+        Ok(program)
+    }
+}

@@ -1,0 +1,65 @@
+//! What a session can tell about itself.
+
+mod dot;
+mod lowering;
+mod plan;
+
+use std::time::Duration;
+
+use tachylite_target::KernelTime;
+
+pub use self::plan::{Fallback, Plan, Reason, Region};
+
+/// One of a session's targets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TargetInfo {
+    /// The short name: `cpu`, `gpu:0` or `ref`.
+    pub name: String,
+    /// What the hardware is, for people.
+    pub description: String,
+}
+
+/// Totals over the life of a session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The plans that it has compiled.
+    pub plans_compiled: u64,
+    /// The tensors that its runs have copied to or from a GPU. Weights do not count, and a copy
+    /// from one GPU to another counts as two.
+    pub copies: u64,
+    /// The size of those tensors.
+    pub bytes_copied: u64,
+}
+
+/// How long one kernel took.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelProfile {
+    /// What the kernel is: its algorithm and shape.
+    pub name: String,
+    /// The node of the model that it came from; may be empty.
+    pub origin: String,
+    /// The name of the target that ran it.
+    pub target: String,
+    /// The time it took.
+    pub duration: Duration,
+    /// The floating-point operations that it stands for.
+    pub flops: u64,
+    /// The fewest bytes that it must read and write.
+    pub bytes: u64,
+}
+
+impl KernelProfile {
+    pub(crate) fn new(time: KernelTime, target: String) -> Self {
+        Self {
+            name: time.name,
+            origin: time.origin,
+            target,
+            duration: time.duration,
+            flops: time.flops,
+            bytes: time.bytes,
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! A model, ready to run.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure, error};
+use tachylite_target::{Data, Destination, DeviceBuffer};
+
+use crate::engine::{Compiler, Engine};
+use crate::execute::{Context, Counters, Held};
+use crate::site::{self, Role, Site};
+use crate::{
+    Buffer, KernelProfile, Model, Options, Outputs, Plan, Port, Statistics, Target, TargetInfo,
+    Value, arguments, batch,
+};
+
+/// A model and the targets that it runs on. Any number of threads may run it at once.
+///
+/// A session compiles a [`Plan`] when it first meets inputs that no earlier plan serves. A plan
+/// serves a whole family of shapes, so that is rare.
+pub struct Session {
+    model: Model,
+    /// The model's inputs, with the pinned dims filled in.
+    inputs: Arc<[Port]>,
+    sites: Vec<Site>,
+    /// One for each GPU if batches are split, and else one in all.
+    engines: Vec<Engine>,
+    counters: Counters,
+}
+
+impl Session {
+    /// Loads an ONNX file, as [`Model::load`] does, with the default options.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::new(Model::load(path)?, &Options::new())
+    }
+
+    /// Opens the targets for a [`Model`] or a [`Program`](crate::Program). If every input's shape is
+    /// known, this compiles too; otherwise that waits for the first inputs.
+    pub fn new(model: impl Into<Model>, options: &Options) -> Result<Self> {
+        let model = model.into();
+        let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
+        let source = model.source(options.dims.keys().cloned().collect())?;
+        let pipeline = options.pipeline()?;
+        let targets = options.targets.clone().unwrap_or_else(Target::auto);
+        let sites = site::open(&targets, pipeline)?;
+        if let Some(id) = model.highest_target_id() {
+            site::by_id(&sites, id).map_err(|error| error.context("run_on_target"))?;
+        }
+        options.pins.check(&model, &sites)?;
+
+        let lists = match options.split_batch {
+            true => batch::replicas(&sites, &inputs)?,
+            false => vec![sites.clone()],
+        };
+        let engine = |sites| {
+            let compiler = Compiler {
+                sites,
+                pipeline,
+                precision: options.precision,
+                pins: options.pins.clone(),
+            };
+            Engine::new(compiler, source.clone(), inputs.clone())
+        };
+        let session = Self {
+            engines: lists.into_iter().map(engine).collect(),
+            model,
+            inputs,
+            sites,
+            counters: Counters::default(),
+        };
+        session.engines[0].compile_ahead(&session.counters)?;
+        Ok(session)
+    }
+
+    /// The model.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Runs the model on named inputs, given in any order.
+    pub fn run(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Outputs> {
+        self.run_ordered(&arguments::in_order(&self.inputs, inputs)?)
+    }
+
+    /// Runs the model on inputs in the order of [`Model::inputs`].
+    pub fn run_ordered(&self, inputs: &[Value]) -> Result<Outputs> {
+        let context = Context::new(&self.counters);
+        let values = match self.sites.iter().find(|site| !site.offload_copy) {
+            None => {
+                let results = self.execute(inputs, &Destination::Host, &context)?;
+                let to_host = |result: Held| result.into_tensor(&self.counters).map(Value::Tensor);
+                results.into_iter().map(to_host).collect::<Result<_>>()?
+            }
+            Some(home) => {
+                let results = self.execute(inputs, &Destination::Resident, &context)?;
+                let to_buffer = |result| self.hand_over(result, home).map(Value::Buffer);
+                results.into_iter().map(to_buffer).collect::<Result<_>>()?
+            }
+        };
+        let ports = self.model.outputs.clone();
+        Ok(Outputs { ports, values })
+    }
+
+    /// Runs the model on inputs in order, and writes each output into a buffer of its type and
+    /// shape. No buffer may be written twice, or be an input too.
+    pub fn run_into(&self, inputs: &[Value], outputs: &[Buffer]) -> Result<()> {
+        let ports = self.model.outputs();
+        ensure!(
+            outputs.len() == ports.len(),
+            InvalidInput,
+            "the model gives {} outputs, not {}",
+            ports.len(),
+            outputs.len()
+        );
+        let in_output = |position: usize| {
+            let name = ports[position].name();
+            move |error: crate::Error| error.context(format_args!("the output {name:?}"))
+        };
+        for (position, output) in outputs.iter().enumerate() {
+            self.adopt(&output.inner).map_err(in_output(position))?;
+            let read = inputs.iter().filter_map(|input| match input {
+                Value::Buffer(buffer) => Some(buffer),
+                _ => None,
+            });
+            if (read.chain(&outputs[..position])).any(|other| other.inner.aliases(&output.inner)) {
+                let error = error!(InvalidInput, "its buffer is already in use in this run");
+                return Err(in_output(position)(error));
+            }
+        }
+        let into = |output: &Buffer| Destination::Into(output.inner.clone());
+        let destinations: Vec<_> = outputs.iter().map(into).collect();
+        let context = Context::new(&self.counters);
+        let results = self.execute_each(inputs, &destinations, &context)?;
+        for (position, (result, output)) in results.iter().zip(outputs).enumerate() {
+            (result.store(&output.inner, &self.counters)).map_err(in_output(position))?;
+        }
+        Ok(())
+    }
+
+    /// Compiles all that a run on inputs like these would, and returns the plans that it would use.
+    /// There are several if a shape depends on computed data; all but the last are then run.
+    pub fn prepare(&self, inputs: &[Value]) -> Result<Vec<Plan>> {
+        let context = Context::new(&self.counters);
+        let mut plans = Vec::new();
+        for (engine, share) in self.engines.iter().zip(self.shares(inputs)?) {
+            plans.extend(engine.prepare(share, &context)?.into_iter().map(Plan));
+        }
+        Ok(plans)
+    }
+
+    /// Runs the model and times each kernel, in the order that they ran.
+    pub fn profile(&self, inputs: &[Value]) -> Result<Vec<KernelProfile>> {
+        let context = Context::profiling(&self.counters);
+        self.execute(inputs, &Destination::Host, &context)?;
+        Ok(context.into_profile())
+    }
+
+    /// The targets, by id.
+    pub fn targets(&self) -> Vec<TargetInfo> {
+        let listed = self.sites.iter().filter(|site| site.role == Role::Listed);
+        let describe = |site: &Site| TargetInfo {
+            name: site.backend.name(),
+            description: site.backend.description(),
+        };
+        listed.map(describe).collect()
+    }
+
+    /// Copies a tensor to a new buffer on one of the session's GPUs.
+    pub fn upload(&self, target_id: usize, tensor: &Tensor) -> Result<Buffer> {
+        self.adopt(
+            &site::by_id(&self.sites, target_id)?
+                .backend
+                .upload(tensor)?,
+        )
+    }
+
+    /// A buffer of zeros on one of the session's GPUs.
+    pub fn allocate(&self, target_id: usize, dtype: DType, shape: &[usize]) -> Result<Buffer> {
+        let site = site::by_id(&self.sites, target_id)?;
+        self.adopt(&site.backend.allocate(dtype, shape)?)
+    }
+
+    /// What the session has done so far.
+    pub fn statistics(&self) -> Statistics {
+        self.counters.read()
+    }
+
+    /// The plans that the session holds, oldest first.
+    pub fn plans(&self) -> Vec<Plan> {
+        self.engines
+            .iter()
+            .flat_map(Engine::plans)
+            .map(Plan)
+            .collect()
+    }
+
+    /// [Checks](Plan::check_lowering) every plan. Fails if none has been compiled yet.
+    pub fn check_lowering(&self) -> Result<()> {
+        let plans = self.plans();
+        ensure!(
+            !plans.is_empty(),
+            InvalidInput,
+            "nothing is compiled yet: run or prepare the session first"
+        );
+        plans.iter().try_for_each(Plan::check_lowering)
+    }
+
+    fn execute(
+        &self,
+        inputs: &[Value],
+        destination: &Destination,
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        let destinations = vec![destination.clone(); self.model.outputs.len()];
+        self.execute_each(inputs, &destinations, context)
+    }
+
+    fn execute_each(
+        &self,
+        inputs: &[Value],
+        destinations: &[Destination],
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        match &self.engines[..] {
+            [engine] => engine.run(self.hold(inputs)?, destinations, context),
+            engines => batch::run(
+                engines,
+                self.shares(inputs)?,
+                &self.inputs,
+                self.model.outputs(),
+                context,
+            ),
+        }
+    }
+
+    /// The inputs of each engine that has any work.
+    fn shares(&self, inputs: &[Value]) -> Result<Vec<Vec<Held>>> {
+        batch::split(
+            self.hold(inputs)?,
+            &self.inputs,
+            self.engines.len(),
+            &self.counters,
+        )
+    }
+
+    fn hold(&self, inputs: &[Value]) -> Result<Vec<Held>> {
+        for (input, port) in inputs.iter().zip(self.inputs.iter()) {
+            if let Value::Buffer(buffer) = input {
+                let in_input = |error: crate::Error| {
+                    error.context(format_args!("the input {:?}", port.name()))
+                };
+                self.adopt(&buffer.inner).map_err(in_input)?;
+            }
+        }
+        arguments::hold(&self.inputs, inputs)
+    }
+
+    fn adopt(&self, buffer: &DeviceBuffer) -> Result<Buffer> {
+        let adopted = self.sites.iter().find_map(|site| site.adopt(buffer));
+        adopted.ok_or_else(|| {
+            error!(
+                InvalidInput,
+                "the buffer {} is on the wrong device: {} is not one of this session's",
+                TensorType::of(buffer),
+                buffer.device_name()
+            )
+        })
+    }
+
+    /// A buffer that nothing else refers to: the result's own if it is on a device that keeps its
+    /// outputs, and else a copy on `home`.
+    fn hand_over(&self, result: Held, home: &Site) -> Result<Buffer> {
+        if let Data::Device(buffer) = result.original()
+            && result.is_exclusive()
+            && let Some(kept) = (self.sites.iter().filter(|site| !site.offload_copy))
+                .find_map(|site| site.adopt(&buffer))
+        {
+            return Ok(kept);
+        }
+        let tensor = result.into_tensor(&self.counters)?;
+        self.counters.count_copy(&tensor as &dyn Argument);
+        self.adopt(&home.backend.upload(&tensor)?)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Session"))
+            .field("model", &self.model)
+            .field("targets", &self.targets())
+            .finish_non_exhaustive()
+    }
+}

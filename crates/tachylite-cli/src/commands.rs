@@ -1,0 +1,8 @@
+//! One module for each command: its `Arguments`, and `execute`.
+
+pub mod devices;
+pub mod inspect;
+pub mod perf;
+pub mod run;
+pub mod test;
+pub mod verify;

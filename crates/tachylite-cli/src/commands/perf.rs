@@ -1,0 +1,175 @@
+//! `tachylite perf`
+
+mod report;
+
+use std::fs;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use tachylite::{Buffer, KernelProfile, Session, Value};
+
+use crate::job::{Job, Switch, report_fallbacks};
+use crate::text::targets_of;
+use report::{Kernel, Latency, Report, milliseconds};
+
+/// With fewer, one slow run could be the median.
+const FEWEST_ITERATIONS: usize = 5;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The number of timed runs [default: as many as take --seconds, and at least 5]
+    #[arg(long, value_name = "N")]
+    iterations: Option<NonZeroUsize>,
+
+    /// How long to time runs for
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    #[arg(conflicts_with = "iterations")]
+    seconds: Duration,
+
+    /// Seconds of runs before the timed ones, in which an idle device speeds up
+    #[arg(long, value_name = "S", default_value = "0.4", value_parser = seconds)]
+    warm_up: Duration,
+
+    /// With off, inputs and outputs stay on the GPU, and their copies are not timed
+    #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
+    offload_copy: Switch,
+
+    /// The device's arithmetic rate, from which each kernel's least possible time follows
+    #[arg(long, value_name = "RATE", value_parser = rate, requires = "peak_gbps")]
+    peak_gflops: Option<f64>,
+
+    /// The device's memory bandwidth in GB/s, likewise
+    #[arg(long, value_name = "RATE", value_parser = rate, requires = "peak_gflops")]
+    peak_gbps: Option<f64>,
+
+    /// Prints one JSON object
+    #[arg(long)]
+    json: bool,
+
+    /// Writes the kernels as a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    #[command(flatten)]
+    job: Job,
+}
+
+pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let report = measure(arguments)?;
+    if arguments.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
+    } else {
+        report.print(out)?;
+    }
+    if let Some(path) = &arguments.trace {
+        let trace = report.trace().to_string();
+        fs::write(path, trace).with_context(|| format!("writing {}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn measure(arguments: &Arguments) -> Result<Report> {
+    let job = &arguments.job;
+    let offload_copy = arguments.offload_copy == Switch::On;
+    let (model, load) = job.model()?;
+    let mut inputs = job.inputs(&model)?;
+
+    let start = Instant::now();
+    let session = Session::new(model, &job.options(offload_copy)?)?;
+    if !offload_copy && job.compiler.starts_on_a_gpu()? {
+        for input in &mut inputs {
+            *input = session.upload(0, &input.to_tensor()?)?.into();
+        }
+    }
+    session.prepare(&inputs)?;
+    let compile = start.elapsed();
+
+    let start = Instant::now();
+    let outputs = session.run_ordered(&inputs)?;
+    let first_run = start.elapsed();
+    let peak_memory_bytes = peak_memory();
+    report_fallbacks(&session);
+
+    // Outputs that stay on a device are written over, as a user who cares for speed would do.
+    let buffers = outputs.iter().map(|output| output.as_buffer().cloned());
+    let buffers: Option<Vec<Buffer>> = buffers.collect::<Result<_, _>>().ok();
+    let mut step = || match &buffers {
+        Some(buffers) => session.run_into(&inputs, buffers),
+        None => session.run_ordered(&inputs).map(drop),
+    };
+    repeat(&mut step, arguments.warm_up, 0)?;
+    let samples = match arguments.iterations {
+        Some(count) => repeat(&mut step, Duration::ZERO, count.get())?,
+        None => repeat(&mut step, arguments.seconds, FEWEST_ITERATIONS)?,
+    };
+
+    let peaks = arguments.peak_gflops.zip(arguments.peak_gbps);
+    let kernels = profile(&session, &inputs, samples.len())?;
+    Ok(Report {
+        targets: targets_of(&session),
+        load_ms: milliseconds(load),
+        compile_ms: milliseconds(compile),
+        first_run_ms: milliseconds(first_run),
+        peak_memory_bytes,
+        latency: Latency::of(samples),
+        kernels: kernels
+            .iter()
+            .map(|kernel| Kernel::new(kernel, peaks))
+            .collect(),
+    })
+}
+
+/// The time of each call, over at least `span` and `fewest` calls.
+fn repeat(
+    step: &mut dyn FnMut() -> Result<(), tachylite::Error>,
+    span: Duration,
+    fewest: usize,
+) -> Result<Vec<Duration>> {
+    let first = Instant::now();
+    let mut samples = Vec::new();
+    while samples.len() < fewest || first.elapsed() < span {
+        let start = Instant::now();
+        step()?;
+        samples.push(start.elapsed());
+    }
+    Ok(samples)
+}
+
+/// Each kernel with its least time over a few runs. Timing kernels slows a run, so these runs are
+/// apart from those that give the latency.
+fn profile(session: &Session, inputs: &[Value], timed_runs: usize) -> Result<Vec<KernelProfile>> {
+    let mut kernels = session.profile(inputs)?;
+    for _ in 1..(timed_runs / 2).min(5) {
+        for (kernel, again) in kernels.iter_mut().zip(session.profile(inputs)?) {
+            // Regions that run side by side may report in another order.
+            if (&kernel.name, &kernel.origin) == (&again.name, &again.origin) {
+                kernel.duration = kernel.duration.min(again.duration);
+            }
+        }
+    }
+    Ok(kernels)
+}
+
+/// The most that this process has had resident, on Linux.
+fn peak_memory() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes * 1024)
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+fn rate(text: &str) -> Result<f64> {
+    let rate: f64 = text.parse()?;
+    ensure!(rate > 0.0 && rate.is_finite(), "a rate is above zero");
+    Ok(rate)
+}

@@ -1,0 +1,56 @@
+//! `tachylite verify`
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use tachylite::{Options, Session, Target};
+
+use crate::job::{Job, report_fallbacks};
+use crate::judge::{Standard, judge, tolerance};
+use crate::text::{table, targets_of};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The largest error that passes [default: 1e-4 in f32, 2e-2 in f16]
+    #[arg(long, value_name = "ERROR", value_parser = tolerance)]
+    tolerance: Option<f64>,
+
+    #[command(flatten)]
+    job: Job,
+}
+
+pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let job = &arguments.job;
+    let (model, _) = job.model()?;
+    let inputs = job.inputs(&model)?;
+    let session = Session::new(model.clone(), &job.options(true)?)?;
+    let actual = session.run_ordered(&inputs)?;
+    report_fallbacks(&session);
+    // Without rewrites, so that a fault in a pass is not made on both sides.
+    let plain = Options::new()
+        .targets([Target::reference()])
+        .optimize(false);
+    let expected = Session::new(model, &plain)?.run_ordered(&inputs)?;
+
+    let standard = Standard::Whole {
+        precision: job.compiler.precision,
+        limit: arguments.tolerance,
+    };
+    let mut rows = Vec::new();
+    let mut wrong = 0;
+    for ((name, actual), expected) in actual.names().zip(actual.iter()).zip(expected.iter()) {
+        let verdict = judge(actual, expected, standard)?;
+        wrong += usize::from(!verdict.passed);
+        let word = if verdict.passed { "ok" } else { "WRONG" };
+        rows.push(vec![word.to_owned(), name.to_string(), verdict.detail]);
+    }
+    writeln!(out, "{} against ref", targets_of(&session))?;
+    table(out, rows, |_| false)?;
+    ensure!(
+        wrong == 0,
+        "{wrong} of {} outputs differ from the reference",
+        actual.len()
+    );
+    Ok(())
+}

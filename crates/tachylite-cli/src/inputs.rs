@@ -1,0 +1,189 @@
+//! A value for every input of a model: from the files that were given, or else generated.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use tachylite::{DType, Element, Extent, Port, Tensor, Value, bf16, f16};
+
+use crate::tensor_file::{self, Contents};
+use crate::text::{tell, type_of};
+
+pub fn gather(
+    ports: &[Port],
+    files: &[PathBuf],
+    dims: &[(String, usize)],
+    seed: u64,
+) -> Result<Vec<Value>> {
+    let given = bind(ports, files)?;
+
+    let mut sizes: HashMap<&str, usize> = HashMap::new();
+    for (port, tensor) in ports.iter().zip(&given) {
+        let shape = tensor.iter().flat_map(Tensor::shape);
+        for (extent, &size) in port.shape().unwrap_or_default().iter().zip(shape) {
+            if let Extent::Named(name) = extent {
+                sizes.insert(name, size);
+            }
+        }
+    }
+    sizes.extend(dims.iter().map(|(name, size)| (name.as_str(), *size)));
+
+    let mut random = Rng::with_seed(seed);
+    let mut values = Vec::new();
+    for (port, tensor) in ports.iter().zip(given) {
+        // Each input has a stream of its own, so that giving one leaves the others as they were.
+        let mut random = random.fork();
+        values.push(Value::from(match tensor {
+            Some(tensor) => tensor,
+            None => {
+                let name = port.name();
+                let tensor = generate(port, &sizes, &mut random)
+                    .with_context(|| format!("cannot generate input {name:?}"))?;
+                let described = type_of(&tensor);
+                tell(
+                    "note",
+                    format_args!("generated input {name:?}: {described}, seed {seed}"),
+                );
+                tensor
+            }
+        }));
+    }
+    Ok(values)
+}
+
+/// The tensor that `files` give each port. Those without a name fill the gaps, in order.
+fn bind(ports: &[Port], files: &[PathBuf]) -> Result<Vec<Option<Tensor>>> {
+    let mut bound = vec![None; ports.len()];
+    let mut unnamed = Vec::new();
+    for argument in files {
+        for (name, tensor) in read(argument, ports)? {
+            let Some(name) = name else {
+                unnamed.push(tensor);
+                continue;
+            };
+            let position = ports.iter().position(|port| port.name() == name);
+            let slot = &mut bound[position.with_context(|| no_such_input(&name, ports))?];
+            ensure!(
+                slot.replace(tensor).is_none(),
+                "input {name:?} is given twice"
+            );
+        }
+    }
+    let count = unnamed.len() + bound.iter().flatten().count();
+    ensure!(
+        count <= ports.len(),
+        "{count} inputs are given, but the model has {}",
+        listed(ports)
+    );
+    for (slot, tensor) in bound.iter_mut().filter(|slot| slot.is_none()).zip(unnamed) {
+        *slot = Some(tensor);
+    }
+    Ok(bound)
+}
+
+/// The tensors of one `[NAME=]FILE`, each with the name of its input if it has one.
+fn read(argument: &Path, ports: &[Port]) -> Result<Vec<(Option<String>, Tensor)>> {
+    let (name, path) = split(argument, ports)?;
+    Ok(match (tensor_file::read(path)?, name) {
+        (Contents::Tensor(tensor), name) => vec![(name.map(str::to_owned), tensor)],
+        (Contents::Archive(arrays), Some(name)) => {
+            let alone = arrays.len() == 1;
+            let found = arrays.into_iter().find(|(key, _)| alone || key == name);
+            let missing = || format!("{} has no array named {name:?}", path.display());
+            vec![(Some(name.to_owned()), found.with_context(missing)?.1)]
+        }
+        (Contents::Archive(arrays), None) => {
+            // `numpy.savez` calls the arrays that it was given no name for arr_0, arr_1 and so on.
+            let is_name = |key: &String| {
+                !key.starts_with("arr_") || ports.iter().any(|port| port.name() == key)
+            };
+            let arrays = arrays.into_iter();
+            arrays
+                .map(|(key, tensor)| (Some(key).filter(is_name), tensor))
+                .collect()
+        }
+    })
+}
+
+/// Both a name and a path may hold `=`, so the model's names decide where the one ends.
+fn split<'a>(argument: &'a Path, ports: &'a [Port]) -> Result<(Option<&'a str>, &'a Path)> {
+    let text = argument.to_str().unwrap_or_default();
+    let named = ports.iter().map(Port::name).filter_map(|name| {
+        let path = text.strip_prefix(name)?.strip_prefix('=')?;
+        Some((name, Path::new(path)))
+    });
+    match (
+        named.max_by_key(|(name, _)| name.len()),
+        text.split_once('='),
+    ) {
+        (Some((name, path)), _) => Ok((Some(name), path)),
+        (None, Some((name, _))) if !argument.exists() => bail!(no_such_input(name, ports)),
+        (None, _) => Ok((None, argument)),
+    }
+}
+
+fn no_such_input(name: &str, ports: &[Port]) -> String {
+    format!(
+        "there is no input {name:?}: the model has {}",
+        listed(ports)
+    )
+}
+
+fn listed(ports: &[Port]) -> String {
+    let names: Vec<_> = ports
+        .iter()
+        .map(|port| format!("{:?}", port.name()))
+        .collect();
+    if names.is_empty() {
+        "none".to_owned()
+    } else {
+        names.join(", ")
+    }
+}
+
+/// Floats lie between -1 and 1. Integers are 0 or 1, which suits masks, flags and most indices.
+/// A dimension whose size nothing gives has size 1.
+fn generate(port: &Port, sizes: &HashMap<&str, usize>, random: &mut Rng) -> Result<Tensor> {
+    let (Some(dtype), Some(extents)) = (port.dtype(), port.shape()) else {
+        bail!("the model does not declare it as a tensor of known type and rank; use --input");
+    };
+    let size = |extent: &Extent| match extent {
+        Extent::Fixed(size) => *size,
+        Extent::Named(name) => sizes.get(name.as_str()).copied().unwrap_or(1),
+        _ => 1,
+    };
+    let shape: Vec<usize> = extents.iter().map(size).collect();
+    let centred = |random: &mut Rng| random.f32() * 2.0 - 1.0;
+    match dtype {
+        DType::F16 => filled(shape, || f16::from_f32(centred(random))),
+        DType::BF16 => filled(shape, || bf16::from_f32(centred(random))),
+        DType::F32 => filled(shape, || centred(random)),
+        DType::F64 => filled(shape, || f64::from(centred(random))),
+        DType::Bool => filled(shape, || random.bool()),
+        DType::I8 => filled(shape, || random.i8(0..2)),
+        DType::U8 => filled(shape, || random.u8(0..2)),
+        DType::I16 => filled(shape, || random.i16(0..2)),
+        DType::U16 => filled(shape, || random.u16(0..2)),
+        DType::I32 => filled(shape, || random.i32(0..2)),
+        DType::U32 => filled(shape, || random.u32(0..2)),
+        DType::I64 => filled(shape, || random.i64(0..2)),
+        DType::U64 => filled(shape, || random.u64(0..2)),
+        _ => bail!("its elements are {dtype}; use --input"),
+    }
+}
+
+fn filled<T: Element>(shape: Vec<usize>, element: impl FnMut() -> T) -> Result<Tensor> {
+    /// A model's declaration alone must not be able to fill the machine's memory.
+    const MOST_BYTES: u64 = 1 << 32;
+    let count = shape
+        .iter()
+        .try_fold(1_usize, |count, &size| count.checked_mul(size));
+    let count = count
+        .filter(|&count| count as u64 <= MOST_BYTES / size_of::<T>() as u64)
+        .with_context(|| format!("{}{shape:?} is larger than 4 GiB", T::DTYPE))?;
+    let mut elements = Vec::new();
+    elements.try_reserve_exact(count)?;
+    elements.resize_with(count, element);
+    Ok(Tensor::new(shape, elements)?)
+}

@@ -1,0 +1,220 @@
+//! The options that commands share: which model, on what inputs, compiled how.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use tachylite::{InstructionSet, Model, Options, Plan, Precision, Session, Target, Value};
+
+use crate::text::tell;
+use crate::{inputs, model};
+
+/// A model with its inputs.
+#[derive(Args)]
+pub struct Job {
+    /// An ONNX file, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
+    model: PathBuf,
+
+    /// A .npy, .npz or .pb file. Unnamed ones bind in order; missing ones are generated
+    #[arg(long = "input", value_name = "[NAME=]FILE")]
+    inputs: Vec<PathBuf>,
+
+    /// Fixes the size of a named dimension
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = sized)]
+    dims: Vec<(String, usize)>,
+
+    /// The seed of generated inputs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    #[command(flatten)]
+    pub compiler: Compiler,
+}
+
+impl Job {
+    /// The model, and how long it took to read, without the time of a download.
+    pub fn model(&self) -> Result<(Model, Duration)> {
+        let path = model::locate(&self.model)?;
+        let start = Instant::now();
+        Ok((Model::load(path)?, start.elapsed()))
+    }
+
+    /// A value for each of the model's inputs, in order.
+    pub fn inputs(&self, model: &Model) -> Result<Vec<Value>> {
+        inputs::gather(model.inputs(), &self.inputs, &self.dims, self.seed)
+    }
+
+    pub fn options(&self, offload_copy: bool) -> Result<Options> {
+        let options = self.compiler.options(offload_copy)?;
+        let fix = |options: Options, (name, size): &(String, usize)| options.dim(name, *size);
+        Ok(self.dims.iter().fold(options, fix))
+    }
+}
+
+/// Where and how a model is compiled.
+#[derive(Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct Compiler {
+    /// ref, cpu, gpu, gpu:N or auto; or several in order of preference, as in gpu,cpu
+    #[arg(long, value_name = "LIST", default_value = "auto", value_parser = target_list)]
+    target: String,
+
+    /// The CPU target's threads [default: the cores that this process may use]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+
+    /// f16 computes f32 models in f16; inputs and outputs keep their types
+    #[arg(long, value_name = "f32|f16", default_value_t = Precision::F32)]
+    pub precision: Precision,
+
+    /// Puts a node on one of the targets, given as it is in --target or by position
+    #[arg(long = "pin-node", value_name = "NAME=TARGET", value_parser = named)]
+    pinned_nodes: Vec<(String, String)>,
+
+    /// Puts every node of an operator type on one of the targets
+    #[arg(long = "pin-operator", value_name = "TYPE=TARGET", value_parser = named)]
+    pinned_operators: Vec<(String, String)>,
+
+    /// The most weights that each GPU may hold, as in 500MB or 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = byte_count)]
+    weight_budget: Option<u64>,
+
+    /// Runs a part of the batch on each target
+    #[arg(long)]
+    split_batch: bool,
+
+    /// Whether GPUs use their matrix units
+    #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
+    cooperative_matrices: Switch,
+
+    /// The CPU target's vector instructions, such as avx2 [default: the widest there are]
+    #[arg(long, value_name = "NAME")]
+    instruction_set: Option<InstructionSet>,
+
+    /// The most elements that a kernel moves at once: 1, 2, 4, 8 or 16 [default: by type]
+    #[arg(long, value_name = "N")]
+    vector_width: Option<usize>,
+
+    /// Leaves out a pass, to find the one that goes wrong
+    #[arg(long = "disable-pass", value_name = "NAME")]
+    disabled_passes: Vec<String>,
+
+    /// Leaves out every pass that can be
+    #[arg(long)]
+    no_optimize: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+impl Compiler {
+    pub fn options(&self, offload_copy: bool) -> Result<Options> {
+        let targets = Target::parse_list(&self.target)?;
+        let configured = targets
+            .iter()
+            .map(|target| self.configure(target.clone(), offload_copy));
+        let mut options = Options::new()
+            .targets(configured)
+            .precision(self.precision)
+            .optimize(!self.no_optimize)
+            .split_batch(self.split_batch);
+        for name in &self.disabled_passes {
+            options = options.disable_pass(name);
+        }
+        for (name, target) in &self.pinned_nodes {
+            options = options.pin_node(name, position(target, &targets)?);
+        }
+        for (name, target) in &self.pinned_operators {
+            options = options.pin_operator(name, position(target, &targets)?);
+        }
+        Ok(options)
+    }
+
+    pub fn starts_on_a_gpu(&self) -> Result<bool> {
+        Ok(Target::parse_list(&self.target)?
+            .first()
+            .is_some_and(Target::is_gpu))
+    }
+
+    fn configure(&self, mut target: Target, offload_copy: bool) -> Target {
+        if target.is_gpu() {
+            target = target
+                .offload_copy(offload_copy)
+                .cooperative_matrices(self.cooperative_matrices == Switch::On);
+            if let Some(bytes) = self.weight_budget {
+                target = target.weight_budget(bytes);
+            }
+        }
+        if let Some(instruction_set) = self.instruction_set {
+            target = target.instruction_set(instruction_set);
+        }
+        if let Some(width) = self.vector_width {
+            target = target.vector_width(width);
+        }
+        match self.threads {
+            Some(threads) => target.threads(threads.get()),
+            None => target,
+        }
+    }
+}
+
+/// Tells of the nodes that do not run on the target that was wanted for them.
+pub fn report_fallbacks(session: &Session) {
+    const MOST_SHOWN: usize = 5;
+    let plans = session.plans();
+    let fallbacks: Vec<_> = plans.iter().flat_map(Plan::fallbacks).collect();
+    for fallback in fallbacks.iter().take(MOST_SHOWN) {
+        tell("note", fallback);
+    }
+    if fallbacks.len() > MOST_SHOWN {
+        let more = fallbacks.len() - MOST_SHOWN;
+        tell(
+            "note",
+            format_args!("so do {more} more; `tachylite inspect --compiled` shows why"),
+        );
+    }
+}
+
+/// The place among `targets` of the one that `word` names or numbers.
+fn position(word: &str, targets: &[Target]) -> Result<usize> {
+    let names: Vec<String> = targets.iter().map(Target::to_string).collect();
+    let numbered = word.parse().ok().filter(|&number| number < targets.len());
+    numbered
+        .or_else(|| names.iter().position(|name| name == word))
+        .with_context(|| {
+            format!(
+                "cannot pin to {word:?}: the targets are {}",
+                names.join(",")
+            )
+        })
+}
+
+/// Checks the spelling alone, so that a typing error is one of usage and a missing device is not.
+fn target_list(text: &str) -> Result<String> {
+    // `auto` looks for devices, which `--help` and a usage error should not wait for.
+    if text != "auto" {
+        Target::parse_list(text)?;
+    }
+    Ok(text.to_owned())
+}
+
+/// Names come from models and may hold `=` themselves.
+fn named(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.rsplit_once('=').context("the = is missing")?;
+    ensure!(!name.is_empty(), "the name is missing");
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn sized(text: &str) -> Result<(String, usize)> {
+    let (name, size) = named(text)?;
+    Ok((name, size.parse().context("a size is a whole number")?))
+}
+
+fn byte_count(text: &str) -> Result<u64> {
+    Ok(parse_size::parse_size(text)?)
+}

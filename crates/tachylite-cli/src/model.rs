@@ -1,0 +1,38 @@
+//! Finding the model that an argument names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use tachylite::hub::{self, Progress};
+
+use crate::text::{printable, tell};
+
+/// The model's file, which is downloaded first if `argument` is `hf:OWNER/REPO/PATH`.
+pub fn locate(argument: &Path) -> Result<PathBuf> {
+    let Some(name) = argument.to_str().and_then(|text| text.strip_prefix("hf:")) else {
+        return Ok(argument.to_owned());
+    };
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
+    // A bar clears itself when it is dropped, and draws nothing unless there is a terminal.
+    let mut bar = ProgressBar::hidden();
+    let path = hub::fetch_model(
+        name,
+        |Progress {
+             file,
+             received,
+             total,
+             ..
+         }| {
+            if received == 0 {
+                bar.finish_and_clear();
+                tell("note", format_args!("downloading {file}"));
+                bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+                bar.set_style(style.clone());
+                bar.set_message(printable(file));
+            }
+            bar.set_position(received);
+        },
+    )?;
+    Ok(path)
+}

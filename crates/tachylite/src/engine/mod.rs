@@ -2,6 +2,8 @@
 
 mod cache;
 mod compiler;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -57,7 +57,8 @@ impl Placer<'_> {
             .iter()
             .flat_map(neighbours)
             .filter_map(|value| choices[value.index()].as_ref());
-        placed.find(|choice| !self.sites[choice.site].is_device())?;
+        // A cut that a budget makes is crossed once, and so is no bounce.
+        placed.find(|choice| !self.sites[choice.site].is_device() && choice.reason != Reason::OverBudget)?;
         let takes_all = |&site: &usize| {
             members
                 .iter()

@@ -1,0 +1,1 @@
+//! Real models, half on the GPU and half on the CPU.

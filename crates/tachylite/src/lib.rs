@@ -18,6 +18,7 @@
 
 mod arguments;
 mod batch;
+pub mod compare;
 mod devices;
 mod engine;
 mod execute;

@@ -28,7 +28,8 @@ pub struct Operand {
     pub expr: Expr,
 }
 
-/// A result of a kernel. Every element of it is written exactly once.
+/// A result of a kernel. No element of it is written twice. Those that are not written at all are
+/// left to other kernels, whose results [`Op::Assemble`] joins with this one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Store {
     /// The node of the epilogue that is stored.

@@ -173,6 +173,9 @@ pub enum Op {
 
     /// One kernel of a lowered module.
     Fused(Arc<Fused>),
+    /// In a lowered module, the tensor of which each input holds a different part. The inputs all
+    /// have its type, and the kernels that give them write into one buffer, so nothing is copied.
+    Assemble,
 }
 
 impl Op {
@@ -210,6 +213,7 @@ impl Op {
             Self::RunOnTarget { .. } => "run_on_target",
             Self::GetTupleElem { .. } => "get_tuple_elem",
             Self::Fused(_) => "fused",
+            Self::Assemble => "assemble",
         }
     }
 

@@ -70,13 +70,9 @@ impl Decomposer<'_> {
 
     /// The reduction of each row, repeated along the row.
     fn per_row(&mut self, reduction: Reduction, rows: ValueId) -> Result<ValueId> {
-        let rewriter = &mut self.rewriter;
-        let shape = rewriter.shape(rows);
-        let last = shape.len() - 1;
-        let axes = vec![last];
-        let reduced = rewriter.emit(Op::Reduce { reduction, axes }, &[rows])?;
-        let kept = rewriter.emit(Op::Reshape(shape.with(last, 1)), &[reduced])?;
-        rewriter.emit(Op::Broadcast(shape), &[kept])
+        let shape = self.rewriter.shape(rows);
+        let kept = (self.rewriter).reduce_keeping(reduction, rows, &[shape.len() - 1])?;
+        self.rewriter.broadcast(kept, &shape)
     }
 
     fn softmax(&mut self, rows: ValueId) -> Result<ValueId> {

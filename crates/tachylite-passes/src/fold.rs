@@ -14,6 +14,13 @@ pub(crate) const SMALL: usize = 16 * 1024;
 /// A recipe is a tree, so a shared part is evaluated once per use. This bounds the repetition.
 const MAX_RECIPE_STEPS: usize = 64;
 
+/// Weights are padded to a whole number of strides, which in three dimensions can make them several
+/// times larger. Anything else that grows is cheaper to compute than to keep.
+const MAX_PADDING_GROWTH: usize = 8;
+
+/// About a tenth of a second of the reference evaluator.
+const MAX_MULTIPLICATIONS: usize = 1 << 28;
+
 pub(crate) const RULES: &[Rule] = &[reshape_stored, fold];
 
 /// Replaces instructions that depend only on constants with literals.
@@ -57,15 +64,31 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let constant = if is_small(&recipe) {
         tachylite_ref::materialize(&recipe)?.into()
     } else {
-        let is_one_sweep = op.is_view()
-            || matches!(
-                op,
-                Op::Elementwise(_) | Op::Concat { .. } | Op::Gather { .. }
-            );
-        need!(is_one_sweep && count <= distinct_elements && steps(&recipe) <= MAX_RECIPE_STEPS);
+        let is_compact = match op {
+            Op::Pad { .. } => count <= distinct_elements.saturating_mul(MAX_PADDING_GROWTH),
+            _ => count <= distinct_elements,
+        };
+        need!(is_compact && is_quick(&recipe) && steps(&recipe) <= MAX_RECIPE_STEPS);
         recipe
     };
     rewriter.emit(Op::Literal(constant), &[]).map(Some)
+}
+
+/// Whether a recipe's last step takes about one sweep over its inputs, or is a small product.
+fn is_quick(recipe: &Constant) -> bool {
+    match recipe.contents() {
+        Contents::Stored(_) => true,
+        Contents::Recipe { op, inputs } => match op {
+            Op::MatMul { .. } => {
+                let depth = inputs[0].shape().last().copied().unwrap_or(1);
+                recipe.count().saturating_mul(depth) <= MAX_MULTIPLICATIONS
+            }
+            Op::Conv(_) | Op::Attention(_) | Op::WindowReduce { .. } | Op::NonMaxSuppression => {
+                false
+            }
+            _ => true,
+        },
+    }
 }
 
 fn has_symbols(op: &Op) -> bool {

@@ -4,14 +4,16 @@ use tachylite_ir::{Error, Module, Result, bail, verify};
 
 use crate::{
     Limits, decompose, fold_conv_scales, fuse, make_separate_kernels, merge_sibling_matmuls,
-    move_channels_last, recognize_composites, remove_dead_code, simplify, sink_transposes,
+    move_channels_last, narrow_to_slices, recognize_composites, remove_dead_code, simplify,
+    sink_transposes,
 };
 
-/// The passes that a program runs without, in the order that they run.
-const OPTIONAL: [&str; 6] = [
+/// The passes that a program can do without, in the order that they run.
+const OPTIONAL: [&str; 7] = [
     "simplify",
     "fold-conv-scales",
     "recognize-composites",
+    "narrow-to-slices",
     "merge-sibling-matmuls",
     "sink-transposes",
     "fuse",
@@ -54,6 +56,7 @@ impl Pipeline {
                 ("simplify", &simplify),
                 ("fold-conv-scales", &fold_conv_scales),
                 ("recognize-composites", &recognize_composites),
+                ("narrow-to-slices", &narrow_to_slices),
             ],
         )
     }

@@ -10,7 +10,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use tachylite_ir::{
-    Constant, DType, Dim, Instruction, Module, Op, Origin, Result, Scalar, ScalarOp, Shape, ValueId,
+    Constant, DType, Dim, Instruction, Module, Op, Origin, Reduction, Result, Scalar, ScalarOp,
+    Shape, ValueId,
 };
 
 use crate::remove_dead_code;
@@ -196,12 +197,40 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// The value under another shape.
+    pub fn reshape(&mut self, value: ValueId, shape: &[Dim]) -> Result<ValueId> {
+        self.emit(Op::Reshape(Shape::new(shape)), &[value])
+    }
+
+    /// The value with its axes reordered.
+    pub fn transpose(&mut self, value: ValueId, permutation: &[usize]) -> Result<ValueId> {
+        self.emit(Op::Transpose(permutation.to_vec()), &[value])
+    }
+
+    /// The value with its axes of size 1 repeated.
+    pub fn broadcast(&mut self, value: ValueId, shape: &[Dim]) -> Result<ValueId> {
+        self.emit(Op::Broadcast(Shape::new(shape)), &[value])
+    }
+
+    /// The reduction along some axes, which stay with size 1.
+    pub fn reduce_keeping(
+        &mut self,
+        reduction: Reduction,
+        value: ValueId,
+        axes: &[usize],
+    ) -> Result<ValueId> {
+        let kept = (axes.iter()).fold(self.shape(value), |kept, &axis| kept.with(axis, 1));
+        let axes = axes.to_vec();
+        let reduced = self.emit(Op::Reduce { reduction, axes }, &[value])?;
+        self.reshape(reduced, &kept)
+    }
+
     /// The value with its last two axes swapped.
     pub fn transpose_matrices(&mut self, value: ValueId) -> Result<ValueId> {
         let rank = self.ty(value).rank();
         let mut permutation: Vec<_> = (0..rank).collect();
         permutation.swap(rank - 2, rank - 1);
-        self.emit(Op::Transpose(permutation), &[value])
+        self.transpose(value, &permutation)
     }
 }
 

@@ -16,6 +16,17 @@ pub(crate) fn concat(inputs: &[&View], axis: usize, shape: &[usize]) -> Result<V
     Ok(result.into())
 }
 
+/// Here every kernel has a buffer of its own, which is 0 wherever it stores nothing.
+pub(crate) fn assemble(parts: &[&View], shape: &[usize]) -> Result<View> {
+    let mut result = TensorMut::zeroed(parts[0].dtype, shape)?;
+    for part in parts {
+        for (whole, part) in result.as_bytes_mut().iter_mut().zip(&part.dense()?.bytes) {
+            *whole |= part;
+        }
+    }
+    Ok(result.into())
+}
+
 pub(crate) fn pad(
     input: &View,
     padding: &[Padding],

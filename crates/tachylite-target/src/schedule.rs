@@ -1,8 +1,9 @@
 //! A lowered module as kernels over buffers.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use tachylite_ir::{Constant, Fused, Module, Op, Result, Sizes, TensorType, bail, ensure};
+use tachylite_ir::{Constant, Fused, Module, Op, Result, Sizes, TensorType, ValueId, bail, ensure};
 
 use crate::{Lifetime, MemoryPlan};
 
@@ -26,7 +27,8 @@ pub struct Kernel {
     pub fused: Arc<Fused>,
     /// What its loads read, by input number.
     pub inputs: Vec<Buffer>,
-    /// What its stores write, in order. These never overlap its inputs.
+    /// What its stores write, in order. Several kernels may each write a part of one buffer, and
+    /// read other parts of it, but no kernel writes an element that it reads.
     pub outputs: Vec<Buffer>,
     /// The step in which it runs. Kernels of one step are independent of each other.
     pub step: usize,
@@ -39,9 +41,9 @@ pub struct Kernel {
 pub struct Temporary {
     /// What it holds.
     pub ty: TensorType,
-    /// The step that writes it.
+    /// The first step that writes it.
     pub first_step: usize,
-    /// The last step that reads it.
+    /// The last step that reads or writes it.
     pub last_step: usize,
 }
 
@@ -59,7 +61,7 @@ pub enum Order {
 pub struct Schedule {
     /// The types of the arguments.
     pub inputs: Vec<TensorType>,
-    /// The types of the results, each of which exactly one store writes.
+    /// The types of the results, each element of which exactly one store writes.
     pub outputs: Vec<TensorType>,
     /// The intermediate results.
     pub temporaries: Vec<Temporary>,
@@ -76,7 +78,8 @@ impl Schedule {
             temporaries: Vec::new(),
             kernels: Vec::new(),
         };
-        let output_positions = output_positions(module)?;
+        let wholes = wholes(module);
+        let mut buffers = output_buffers(module, &wholes)?;
         // For each value: its buffers, and the first step that may read them.
         let mut values: Vec<(Vec<Buffer>, usize)> = Vec::with_capacity(module.len());
         let mut inputs_seen = 0;
@@ -92,16 +95,22 @@ impl Schedule {
                     let (members, ready) = &values[instruction.inputs[0].index()];
                     (vec![members[*index].clone()], *ready)
                 }
+                Op::Assemble => {
+                    let ready = inputs().map(|part| part.1).max().unwrap_or(0);
+                    (values[instruction.inputs[0].index()].0.clone(), ready)
+                }
                 Op::Fused(fused) => {
                     let step = match order {
                         Order::Sequential => schedule.kernels.len(),
                         Order::Levels => inputs().map(|input| input.1).max().unwrap_or(0),
                     };
-                    let stores = fused.stores.iter().zip(&output_positions[value.index()]);
+                    let stores = fused.stores.iter().enumerate();
                     let outputs: Vec<_> = stores
-                        .map(|(store, position)| match position {
-                            Some(position) => Buffer::Output(*position),
-                            None => schedule.add_temporary(&store.ty, step),
+                        .map(|(member, store)| {
+                            let whole = wholes.get(&(value, member)).copied();
+                            (buffers.entry(whole.unwrap_or((value, member))))
+                                .or_insert_with(|| schedule.add_temporary(&store.ty, step))
+                                .clone()
                         })
                         .collect();
                     let origin = instruction.origin.as_ref();
@@ -132,10 +141,11 @@ impl Schedule {
     }
 
     fn add_kernel(&mut self, kernel: Kernel) {
-        for input in &kernel.inputs {
-            if let Buffer::Temporary(index) = input {
-                let last_step = &mut self.temporaries[*index].last_step;
-                *last_step = kernel.step.max(*last_step);
+        for buffer in kernel.inputs.iter().chain(&kernel.outputs) {
+            if let Buffer::Temporary(index) = buffer {
+                let temporary = &mut self.temporaries[*index];
+                temporary.first_step = kernel.step.min(temporary.first_step);
+                temporary.last_step = kernel.step.max(temporary.last_step);
             }
         }
         self.kernels.push(kernel);
@@ -170,22 +180,47 @@ impl Schedule {
     }
 }
 
-/// For each member of each value, the position among the module's outputs that it fills.
-fn output_positions(module: &Module) -> Result<Vec<Vec<Option<usize>>>> {
-    let mut positions: Vec<_> = (module.iter())
-        .map(|(_, instruction)| vec![None; instruction.ty.tensors().len()])
-        .collect();
+/// An instruction, and the position of a tensor among its results.
+type Member = (ValueId, usize);
+
+fn member(module: &Module, value: ValueId) -> Member {
+    match module[value].op {
+        Op::GetTupleElem { index } => (module[value].inputs[0], index),
+        _ => (value, 0),
+    }
+}
+
+/// For each tensor that shares its buffer, the last assembly in that buffer, which is all of it.
+fn wholes(module: &Module) -> HashMap<Member, Member> {
+    let mut wholes = HashMap::new();
+    for (value, instruction) in module.iter().rev() {
+        if instruction.op == Op::Assemble {
+            let parts = instruction.inputs.iter().map(|&part| member(module, part));
+            let sharers: Vec<_> = parts.chain([(value, 0)]).collect();
+            let known = sharers.iter().find_map(|sharer| wholes.get(sharer));
+            let whole = known.copied().unwrap_or((value, 0));
+            wholes.extend(sharers.into_iter().map(|sharer| (sharer, whole)));
+        }
+    }
+    wholes
+}
+
+/// The buffer of each tensor that is an output of the module.
+fn output_buffers(
+    module: &Module,
+    wholes: &HashMap<Member, Member>,
+) -> Result<HashMap<Member, Buffer>> {
+    let mut buffers = HashMap::new();
     for (position, &output) in module.outputs().iter().enumerate() {
-        let (kernel, member) = match module[output].op {
-            Op::GetTupleElem { index } => (module[output].inputs[0], index),
-            _ => (output, 0),
-        };
-        let taken = positions[kernel.index()][member].replace(position);
+        let output = member(module, output);
+        let is_written = matches!(module[output.0].op, Op::Fused(_) | Op::Assemble)
+            && wholes.get(&output).is_none_or(|whole| *whole == output);
+        let taken = buffers.insert(output, Buffer::Output(position));
         ensure!(
-            taken.is_none() && matches!(module[kernel].op, Op::Fused(_)),
+            is_written && taken.is_none(),
             Internal,
             "no kernel writes output {position}"
         );
     }
-    Ok(positions)
+    Ok(buffers)
 }

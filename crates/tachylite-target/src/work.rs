@@ -48,7 +48,7 @@ impl Work {
             }
         }
         for store in &fused.stores {
-            bytes = bytes.saturating_add(store.ty.bytes(sizes)?);
+            bytes = bytes.saturating_add(store.ty.dtype.bytes_for(count.length(sizes)?));
         }
         let operands: Vec<_> = fused.operands.iter().map(|operand| operand.ty()).collect();
         let flops = match &fused.anchor {

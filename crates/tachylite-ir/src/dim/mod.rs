@@ -112,6 +112,18 @@ impl Dim {
         symbols
     }
 
+    /// Whether the dim's form alone shows that no sizes make it negative.
+    pub fn is_never_negative(&self) -> bool {
+        let holds_for = |atom: &Atom| match atom {
+            Atom::Symbol(_) => true,
+            Atom::Quotient(left, right) | Atom::Min(left, right) => {
+                left.is_never_negative() && right.is_never_negative()
+            }
+            Atom::Max(left, right) => left.is_never_negative() || right.is_never_negative(),
+        };
+        (self.terms().iter()).all(|term| term.coefficient > 0 && term.factors.iter().all(holds_for))
+    }
+
     /// The value for the given sizes. Fails if a symbol has no size.
     pub fn evaluate(&self, sizes: &Sizes) -> Result<i64> {
         let terms = match &self.0 {

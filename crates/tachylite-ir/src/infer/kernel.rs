@@ -27,8 +27,7 @@ pub(super) fn fused(inputs: &[&TensorType], fused: &Fused) -> Result<Type> {
     for store in &fused.stores {
         require!(
             store.node.index() < fused.epilogue.len()
-                && fused.epilogue.dtype(store.node) == store.ty.dtype
-                && store.ty.shape.count() == fused.shape.count(),
+                && fused.epilogue.dtype(store.node) == store.ty.dtype,
             "a store of {} does not fit the epilogue",
             store.ty
         );
@@ -40,6 +39,16 @@ pub(super) fn fused(inputs: &[&TensorType], fused: &Fused) -> Result<Type> {
         1 => Ok(Type::Tensor(results.remove(0))),
         _ => Ok(Type::Tuple(results)),
     }
+}
+
+pub(super) fn assemble(parts: &[&TensorType]) -> Result<TensorType> {
+    let Some(&first) = parts.first() else {
+        bail!(InvalidModel, "takes at least one input");
+    };
+    for &part in parts {
+        require!(part == first, "types differ: {first} and {part}");
+    }
+    Ok(first.clone())
 }
 
 fn check_expr(

@@ -80,6 +80,7 @@ impl Op {
                     only()?
                 ));
             }
+            Self::Assemble => kernel::assemble(inputs)?,
             Self::Fused(fused) => return kernel::fused(inputs, fused),
         }))
     }

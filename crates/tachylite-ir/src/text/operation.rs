@@ -66,7 +66,11 @@ impl Printer<'_> {
                 self.unless_default("step", slice.step, 1)
             }
             Op::Elementwise(ScalarOp::Cast(dtype)) | Op::BitCast(dtype) => write!(self, " {dtype}"),
-            Op::Elementwise(_) | Op::NonMaxSuppression | Op::Softmax | Op::Fused(_) => Ok(()),
+            Op::Elementwise(_)
+            | Op::NonMaxSuppression
+            | Op::Softmax
+            | Op::Fused(_)
+            | Op::Assemble => Ok(()),
             Op::Concat { axis } | Op::Gather { axis } => write!(self, " axis={axis}"),
             Op::Pad {
                 padding: ends,
@@ -249,6 +253,7 @@ impl Parser<'_> {
                 largest: self.choice(&ORDERS)?,
                 count: self.key("count")?.dim()?,
             },
+            "assemble" => Op::Assemble,
             "non_max_suppression" => Op::NonMaxSuppression,
             "softmax" => Op::Softmax,
             "normalize" => Op::Normalize {

@@ -6,6 +6,7 @@
 
 use tachylite_ir::{Module, Op, Result, Type, ValueId, ensure};
 
+use super::joins::Joins;
 use crate::Limits;
 use crate::rewrite::splat_value;
 use crate::users::Users;
@@ -76,6 +77,7 @@ pub(super) fn gather(
     module: &Module,
     users: &Users,
     limits: &dyn Limits,
+    joins: &Joins,
     max_members: usize,
 ) -> Result<Vec<Group>> {
     let uses = users.counts_through(module, |user| matches!(module[user].op, Op::Reshape(_)));
@@ -107,7 +109,7 @@ pub(super) fn gather(
         let group = joined.unwrap_or_else(|| Group {
             members: vec![member],
             loads: inputs.len(),
-            is_open: !is_anchor || limits.epilogue(op),
+            is_open: !is_anchor || (limits.epilogue(op) && joins.region_of_concat(value).is_none()),
             rank: Rank {
                 last_anchor: match is_anchor {
                     true => Some(value),

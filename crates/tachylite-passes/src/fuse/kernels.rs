@@ -6,6 +6,7 @@ use tachylite_ir::{
 };
 
 use super::groups::Group;
+use super::joins::{Joins, Place};
 use super::values::{Values, is_plain};
 use crate::Limits;
 use crate::rewrite::splat_value;
@@ -15,6 +16,7 @@ pub(super) struct Fuser<'a> {
     module: &'a Module,
     users: &'a Users,
     limits: &'a dyn Limits,
+    joins: &'a Joins,
     max_inlined_nodes: usize,
     /// For each value, how many instructions and outputs read it, through any views.
     readers: Vec<usize>,
@@ -46,12 +48,14 @@ impl<'a> Fuser<'a> {
         module: &'a Module,
         users: &'a Users,
         limits: &'a dyn Limits,
+        joins: &'a Joins,
         max_inlined_nodes: usize,
     ) -> Result<Self> {
         Ok(Self {
             module,
             users,
             limits,
+            joins,
             max_inlined_nodes,
             readers: users.counts_through(module, |user| module[user].op.is_view()),
             values: Values::new(module)?,
@@ -65,6 +69,9 @@ impl<'a> Fuser<'a> {
     /// Emits a group's kernel, or keeps its expression for its only reader to inline.
     pub fn add(&mut self, group: &Group) -> Result<()> {
         let head = group.members[0].value;
+        if let Some(region) = self.joins.region_of_concat(head) {
+            return self.values.assemble(head, region);
+        }
         let (mut kernel, nodes) = self.compute(group)?;
         let results: Vec<_> = group.results().collect();
         if let (None, &[result]) = (&kernel.anchor, &results[..])
@@ -80,10 +87,10 @@ impl<'a> Fuser<'a> {
         let mut stored = Vec::new();
         let members = group.members.iter().zip(nodes);
         for (member, node) in members.filter(|(member, _)| member.outside_uses > 0) {
-            let (value, layout) = self.destination(&kernel, member.value);
-            let ty = self.module.ty(value).clone();
+            let (place, layout) = self.destination(&kernel, member.value);
+            let ty = place.buffer_type(self.module);
             kernel.stores.push(Store { node, layout, ty });
-            stored.push(value);
+            stored.push(place);
         }
         self.values.emit(kernel, head, &stored)
     }
@@ -160,8 +167,9 @@ impl<'a> Fuser<'a> {
     }
 
     /// Where a member is stored: as the end of the reshapes and transposes that are its only use,
-    /// if the kernel can write that order cheaply, and else as itself.
-    fn destination(&self, kernel: &Fused, member: ValueId) -> (ValueId, Layout) {
+    /// if the kernel can write that order cheaply, and else as itself. An input of a concatenation
+    /// goes straight to its region of that.
+    fn destination(&self, kernel: &Fused, member: ValueId) -> (Place, Layout) {
         let mut chain = vec![member];
         while let Some(user) = self.users.only(chain[chain.len() - 1])
             && matches!(self.module[user].op, Op::Reshape(_) | Op::Transpose(_))
@@ -181,18 +189,21 @@ impl<'a> Fuser<'a> {
                 || ((keeps_rows || self.users.is_output(end))
                     && kernel.anchor.as_ref().is_none_or(is_possible))
         };
-        match self
-            .layout_behind(&chain, &kernel.shape)
-            .filter(is_worthwhile)
-        {
-            Some(layout) => (end, layout),
-            None => (member, Layout::contiguous(&kernel.shape)),
-        }
+        let regions = [self.joins.region_of_part(end).cloned(), None];
+        let mut places = regions
+            .into_iter()
+            .map(|region| Place { value: end, region });
+        let found = places.find_map(|place| {
+            let layout = self.layout_behind(&chain, &place, &kernel.shape)?;
+            is_worthwhile(&layout).then_some((place, layout))
+        });
+        found.unwrap_or_else(|| (Place::own(member), Layout::contiguous(&kernel.shape)))
     }
 
-    /// Where each coordinate of `shape` lands in the last value of a chain of invertible views.
-    fn layout_behind(&self, chain: &[ValueId], shape: &Shape) -> Option<Layout> {
-        let mut layout = Layout::contiguous(&self.module.ty(*chain.last()?).shape);
+    /// Where each coordinate of `shape` lands, given the place of the last of a chain of
+    /// invertible views.
+    fn layout_behind(&self, chain: &[ValueId], place: &Place, shape: &Shape) -> Option<Layout> {
+        let mut layout = place.layout(self.module);
         for link in chain.windows(2).rev() {
             layout = match &self.module[link[1]].op {
                 Op::Transpose(permutation) => layout.transpose(&inverse_permutation(permutation)),

@@ -7,13 +7,18 @@
 //!    is left over forms groups without an anchor.
 //! 2. [`kernels`] turns each group into a kernel, except that a group without an anchor whose
 //!    result is read just once is *inlined* into its reader, usually as a prologue.
+//!
+//! Where [`joins`] finds that it pays, a concatenation has no kernel: the kernels that compute its
+//! inputs store them side by side.
 
 mod groups;
+mod joins;
 mod kernels;
 mod values;
 
 use tachylite_ir::{Module, Result};
 
+use self::joins::Joins;
 use crate::users::Users;
 use crate::{Limits, remove_dead_code};
 
@@ -34,7 +39,7 @@ pub fn fuse(module: &Module, limits: &dyn Limits) -> Result<Module> {
         members: 48,
         inlined_nodes: 64,
     };
-    make_kernels(module, limits, size)
+    make_kernels(module, limits, size, Joins::plan)
 }
 
 /// As [`fuse`], but with a kernel for each operator that is not a view.
@@ -43,13 +48,19 @@ pub fn make_separate_kernels(module: &Module, limits: &dyn Limits) -> Result<Mod
         members: 1,
         inlined_nodes: 0,
     };
-    make_kernels(module, limits, size)
+    make_kernels(module, limits, size, |_, _, _| Joins::default())
 }
 
-fn make_kernels(module: &Module, limits: &dyn Limits, size: Size) -> Result<Module> {
+fn make_kernels(
+    module: &Module,
+    limits: &dyn Limits,
+    size: Size,
+    plan_joins: fn(&Module, &Users, &dyn Limits) -> Joins,
+) -> Result<Module> {
     let users = Users::new(module);
-    let groups = groups::gather(module, &users, limits, size.members)?;
-    let mut fuser = kernels::Fuser::new(module, &users, limits, size.inlined_nodes)?;
+    let joins = plan_joins(module, &users, limits);
+    let groups = groups::gather(module, &users, limits, &joins, size.members)?;
+    let mut fuser = kernels::Fuser::new(module, &users, limits, &joins, size.inlined_nodes)?;
     for group in &groups {
         fuser.add(group)?;
     }

@@ -4,9 +4,12 @@
 //! longer expression for an inlined one. Until a kernel is emitted, the input number of a load is a
 //! position in the table of buffers here.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tachylite_ir::{Expr, Fused, Layout, Module, Op, Operand, Result, Shape, Store, ValueId, bail};
+
+use super::joins::{Place, Region, places_of_inputs};
 
 pub(super) struct Values<'a> {
     original: &'a Module,
@@ -16,6 +19,8 @@ pub(super) struct Values<'a> {
     descriptions: Vec<Option<Operand>>,
     /// For each original value, a kernel's result that is exactly it and is no output yet.
     unclaimed: Vec<Option<ValueId>>,
+    /// The results that hold a value in a region of a concatenation's buffer.
+    parts: HashMap<Place, ValueId>,
 }
 
 impl<'a> Values<'a> {
@@ -27,6 +32,7 @@ impl<'a> Values<'a> {
             buffers: Vec::new(),
             descriptions: vec![None; original.len()],
             unclaimed: vec![None; original.len()],
+            parts: HashMap::new(),
         };
         for &parameter in original.parameters() {
             values.describe(parameter)?;
@@ -73,7 +79,7 @@ impl<'a> Values<'a> {
             Op::DimValue(dim) => layout.offset = dim.clone(),
             op @ (Op::Parameter { .. } | Op::Literal(_)) => {
                 let buffer = self.fused.add(op.clone(), &[])?;
-                return Ok(self.define_as_buffer(source, buffer));
+                return Ok(self.define_as_buffer(&Place::own(source), buffer));
             }
             op => bail!(Internal, "{source} = {} is read before it runs", op.name()),
         }
@@ -88,22 +94,36 @@ impl<'a> Values<'a> {
         self.descriptions[value.index()].insert(operand).clone()
     }
 
-    fn define_as_buffer(&mut self, value: ValueId, buffer: ValueId) -> Operand {
-        let ty = self.original.ty(value);
+    fn define_as_buffer(&mut self, place: &Place, buffer: ValueId) -> Operand {
+        let ty = self.original.ty(place.value);
         let mut expr = Expr::default();
-        expr.load(self.buffers.len(), Layout::contiguous(&ty.shape), ty.dtype);
+        expr.load(self.buffers.len(), place.layout(self.original), ty.dtype);
         self.buffers.push(buffer);
         let shape = ty.shape.clone();
-        self.define(value, Operand { shape, expr })
+        self.define(place.value, Operand { shape, expr })
+    }
+
+    /// Records that a result of the fused module holds a value in the given place.
+    fn record(&mut self, place: &Place, buffer: ValueId) {
+        self.define_as_buffer(place, buffer);
+        match place.region {
+            Some(_) => _ = self.parts.insert(place.clone(), buffer),
+            None => self.unclaimed[place.value.index()] = Some(buffer),
+        }
     }
 
     /// Computes a value into a buffer of its own, and describes it as a contiguous load of that.
     pub fn store(&mut self, value: ValueId) -> Result<Operand> {
-        let Operand { shape, expr } = self.describe(value)?;
+        self.store_in(&Place::own(value))?;
+        self.describe(value)
+    }
+
+    fn store_in(&mut self, place: &Place) -> Result<()> {
+        let Operand { shape, expr } = self.describe(place.value)?;
         let store = Store {
             node: expr.last(),
-            layout: Layout::contiguous(&shape),
-            ty: self.original.ty(value).clone(),
+            layout: place.layout(self.original),
+            ty: place.buffer_type(self.original),
         };
         let kernel = Fused {
             anchor: None,
@@ -112,8 +132,30 @@ impl<'a> Values<'a> {
             epilogue: expr,
             stores: vec![store],
         };
-        self.emit(kernel, value, &[value])?;
-        self.describe(value)
+        self.emit(kernel, place.value, std::slice::from_ref(place))
+    }
+
+    /// Makes a concatenation of inputs that lie side by side in its region, copying those that no
+    /// kernel has stored there.
+    pub fn assemble(&mut self, concat: ValueId, region: &Region) -> Result<()> {
+        let mut parts = Vec::new();
+        for place in places_of_inputs(self.original, concat, region) {
+            if !self.parts.contains_key(&place) {
+                // The copy is for the concatenation. Other readers need not wait for it.
+                let description = self.describe(place.value)?;
+                self.store_in(&place)?;
+                if description.expr.as_load().is_some() {
+                    self.define(place.value, description);
+                }
+            }
+            parts.push(self.parts[&place]);
+        }
+        let origin = self.original[concat].origin.clone();
+        let buffer = self.fused.add_from(origin, Op::Assemble, &parts)?;
+        let region = (region.whole != concat).then(|| region.clone());
+        let value = concat;
+        self.record(&Place { value, region }, buffer);
+        Ok(())
     }
 
     /// A value's expression over another shape with as many elements.
@@ -128,7 +170,7 @@ impl<'a> Values<'a> {
     }
 
     /// Adds a kernel that takes its origin from `head` and whose stores hold `results`.
-    pub fn emit(&mut self, mut kernel: Fused, head: ValueId, results: &[ValueId]) -> Result<()> {
+    pub fn emit(&mut self, mut kernel: Fused, head: ValueId, results: &[Place]) -> Result<()> {
         let mut inputs = Vec::new();
         let prologues = kernel.operands.iter_mut().map(|operand| &mut operand.expr);
         for expr in prologues.chain([&mut kernel.epilogue]) {
@@ -143,13 +185,12 @@ impl<'a> Values<'a> {
         }
         let origin = self.original[head].origin.clone();
         let kernel = (self.fused).add_from(origin, Op::Fused(Arc::new(kernel)), &inputs)?;
-        for (index, &result) in results.iter().enumerate() {
+        for (index, result) in results.iter().enumerate() {
             let buffer = match results.len() {
                 1 => kernel,
                 _ => self.fused.add(Op::GetTupleElem { index }, &[kernel])?,
             };
-            self.define_as_buffer(result, buffer);
-            self.unclaimed[result.index()] = Some(buffer);
+            self.record(result, buffer);
         }
         Ok(())
     }

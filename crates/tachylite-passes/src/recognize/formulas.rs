@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use tachylite_ir::Reduction::{Max, Mean, Sum};
 use tachylite_ir::ScalarOp::{Erf, Exp, Gelu, GeluTanh, Rsqrt, Sqrt, Tanh};
-use tachylite_ir::{DType, Norm, Op, Scalar, ValueId};
+use tachylite_ir::{DType, Norm, Op, Scalar, ValueId, inverse_permutation};
 
 use super::pattern::{Bindings, Pattern};
 use crate::rewrite::{Rewriter, Rewritten, need, splat_value};
@@ -36,7 +36,7 @@ pub(super) fn gelu(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let found = spelt!(rewriter, value, {
         [x() * 0.5 * ((x() * FRAC_1_SQRT_2).apply(Erf) + 1.0)]
     });
-    need!(let Some([Some(input), _]) = found);
+    need!(let Some(Bindings { values: [Some(input), _], .. }) = found);
     rewriter.emit(Gelu, &[input]).map(Some)
 }
 
@@ -47,7 +47,7 @@ pub(super) fn gelu_tanh(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
         let factored = x() * (x() * x() * CUBIC + 1.0);
         [expanded, factored].map(|cubic| x() * 0.5 * ((cubic * FRAC_2_PI.sqrt()).apply(Tanh) + 1.0))
     });
-    need!(let Some([Some(input), _]) = found);
+    need!(let Some(Bindings { values: [Some(input), _], .. }) = found);
     rewriter.emit(GeluTanh, &[input]).map(Some)
 }
 
@@ -58,19 +58,22 @@ pub(super) fn normalize(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
         [
             x() / mean_square().apply(Sqrt).along_row(),
             x() * mean_square().apply(Rsqrt).along_row(),
+            x() / mean_square().pow(0.5).along_row(),
+            x() * mean_square().pow(-0.5).along_row(),
         ]
     });
-    need!(let Some([Some(rows), Some(epsilon)]) = found);
+    need!(let Some(Bindings { values: [Some(rows), Some(epsilon)], axis: Some(axis) }) = found);
     need!(let Some(epsilon) = splat_value(rewriter, epsilon));
     // The operator's epsilon is an `f32`, which would change an `f64` result.
     need!(epsilon.dtype() != DType::F64);
     let epsilon = Scalar::from_f64(DType::F32, epsilon.to_f64());
-    let (norm, input) = match spelt!(rewriter, rows, [x() - x().per_row(Mean).along_row()]) {
-        Some([Some(uncentred), _]) => (Norm::Layer, uncentred),
-        _ => (Norm::Rms, rows),
+    let centred = spelt!(rewriter, rows, [x() - x().per_row(Mean).along_row()]);
+    let centred = centred.filter(|centred| centred.axis == Some(axis));
+    let (norm, input) = match centred.and_then(|centred| centred.values[0]) {
+        Some(uncentred) => (Norm::Layer, uncentred),
+        None => (Norm::Rms, rows),
     };
-    let op = Op::Normalize { norm, epsilon };
-    rewriter.emit(op, &[input]).map(Some)
+    along(rewriter, axis, Op::Normalize { norm, epsilon }, input)
 }
 
 pub(super) fn softmax(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
@@ -78,6 +81,17 @@ pub(super) fn softmax(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten 
         let weights = || (x() - x().per_row(Max).along_row()).apply(Exp);
         [weights() / weights().per_row(Sum).along_row()]
     });
-    need!(let Some([Some(input), _]) = found);
-    rewriter.emit(Op::Softmax, &[input]).map(Some)
+    need!(let Some(Bindings { values: [Some(input), _], axis: Some(axis) }) = found);
+    along(rewriter, axis, Op::Softmax, input)
+}
+
+/// Applies an operator on rows along any axis.
+fn along(rewriter: &mut Rewriter<'_>, axis: usize, op: Op, input: ValueId) -> Rewritten {
+    let mut to_last: Vec<_> = (0..rewriter.ty(input).rank()).collect();
+    to_last[axis..].rotate_left(1);
+    let rows = rewriter.transpose(input, &to_last)?;
+    let result = rewriter.emit(op, &[rows])?;
+    rewriter
+        .transpose(result, &inverse_permutation(&to_last))
+        .map(Some)
 }

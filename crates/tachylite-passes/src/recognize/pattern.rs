@@ -12,8 +12,14 @@ use crate::rewrite::{Rewriter, splat_value};
 /// More than any formula has, and few enough to try in every order.
 const MAX_FACTORS: usize = 6;
 
-/// The value that each variable of a pattern stands for.
-pub(super) type Bindings = [Option<ValueId>; 2];
+/// What a match has found out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Bindings {
+    /// The value that each variable stands for.
+    pub values: [Option<ValueId>; 2],
+    /// The axis that rows run along, which is the same throughout a pattern.
+    pub axis: Option<usize>,
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Pattern {
@@ -24,7 +30,7 @@ pub(super) enum Pattern {
     Apply(ScalarOp, Vec<Pattern>),
     /// A constant coefficient and the other factors.
     Product(f64, Vec<Pattern>),
-    /// A reduction of each row, keeping the last axis with size 1.
+    /// A reduction of each row, keeping its axis with size 1.
     PerRow(Reduction, Box<Pattern>),
     /// One value for each row, broadcast along it.
     AlongRow(Box<Pattern>),
@@ -33,6 +39,10 @@ pub(super) enum Pattern {
 impl Pattern {
     pub fn apply(self, op: ScalarOp) -> Self {
         Self::Apply(op, vec![self])
+    }
+
+    pub fn pow(self, exponent: f64) -> Self {
+        Self::Apply(ScalarOp::Pow, vec![self, exponent.into()])
     }
 
     pub fn per_row(self, reduction: Reduction) -> Self {
@@ -60,7 +70,7 @@ impl Pattern {
         let inputs = &rewriter[value].inputs;
         match (self, rewriter.op(value)) {
             (Self::Variable(slot), _) => {
-                accept_if(*bound[*slot].get_or_insert(value) == value, bound)
+                accept_if(*bound.values[*slot].get_or_insert(value) == value, bound)
             }
             (Self::Number(number), _) => {
                 let is_near = |found: Scalar| is_near(found.to_f64(), *number, found.dtype());
@@ -80,14 +90,17 @@ impl Pattern {
             }
             (Self::PerRow(reduction, rows), Op::Reshape(_)) => {
                 match reduced_rows(rewriter, value, *reduction) {
-                    Some(input) => rows.matches(rewriter, input, bound),
-                    None => Vec::new(),
+                    Some((input, axis)) if *bound.axis.get_or_insert(axis) == axis => {
+                        rows.matches(rewriter, input, bound)
+                    }
+                    _ => Vec::new(),
                 }
             }
-            (Self::AlongRow(each), Op::Broadcast(_))
-                if has_one_per_row(rewriter, inputs[0], value) =>
-            {
-                each.matches(rewriter, inputs[0], bound)
+            (Self::AlongRow(each), Op::Broadcast(_)) => {
+                let mut matches = each.matches(rewriter, inputs[0], bound);
+                let fits = |axis| has_one_per_row(rewriter, inputs[0], value, axis);
+                matches.retain(|found| found.axis.is_some_and(fits));
+                matches
             }
             _ => Vec::new(),
         }
@@ -140,22 +153,25 @@ fn is_near(found: f64, expected: f64, dtype: DType) -> bool {
     (found - expected).abs() <= 2.0 * epsilon * expected.abs()
 }
 
-fn has_one_per_row(rewriter: &Rewriter<'_>, value: ValueId, rows: ValueId) -> bool {
+fn has_one_per_row(rewriter: &Rewriter<'_>, value: ValueId, rows: ValueId, axis: usize) -> bool {
     let shape = &rewriter.ty(rows).shape;
-    !shape.is_empty() && rewriter.ty(value).shape == shape.with(shape.len() - 1, 1)
+    axis < shape.len() && rewriter.ty(value).shape == shape.with(axis, 1)
 }
 
-/// The rows, if the value reshapes their reduction to keep the last axis.
-fn reduced_rows(rewriter: &Rewriter<'_>, value: ValueId, expected: Reduction) -> Option<ValueId> {
+/// The rows and their axis, if the value reshapes their reduction to keep that axis.
+fn reduced_rows(
+    rewriter: &Rewriter<'_>,
+    value: ValueId,
+    expected: Reduction,
+) -> Option<(ValueId, usize)> {
     let reduced = rewriter.input(value);
     let Op::Reduce { reduction, axes } = rewriter.op(reduced) else {
         return None;
     };
-    let rows = rewriter.input(reduced);
-    let fits = *reduction == expected
-        && has_one_per_row(rewriter, value, rows)
-        && axes[..] == [rewriter.ty(rows).rank() - 1];
-    fits.then_some(rows)
+    let (rows, &[axis]) = (rewriter.input(reduced), &axes[..]) else {
+        return None;
+    };
+    (*reduction == expected && has_one_per_row(rewriter, value, rows, axis)).then_some((rows, axis))
 }
 
 /// A float product as its constant coefficient and its other factors. A value that others use too

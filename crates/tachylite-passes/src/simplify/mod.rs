@@ -3,6 +3,9 @@
 //! Besides removing work, these bring a module to the one form that later patterns look for.
 
 mod algebra;
+mod concat;
+mod contraction;
+mod indices;
 mod movement;
 mod views;
 
@@ -12,7 +15,15 @@ use crate::fold;
 use crate::rewrite::{Rule, rewrite};
 
 /// Folding comes last, so that a broadcast is moved out of its way rather than expanded.
-pub(crate) const RULES: [&[Rule]; 4] = [views::RULES, movement::RULES, algebra::RULES, fold::RULES];
+pub(crate) const RULES: [&[Rule]; 7] = [
+    views::RULES,
+    movement::RULES,
+    concat::RULES,
+    indices::RULES,
+    contraction::RULES,
+    algebra::RULES,
+    fold::RULES,
+];
 
 /// Simplifies views and algebra, folding constants as they appear.
 pub fn simplify(module: &Module) -> Result<Module> {
@@ -20,7 +31,8 @@ pub fn simplify(module: &Module) -> Result<Module> {
 }
 
 /// A pass's own rules, followed by those that tidy up after them.
-pub(crate) const fn followed_by_simplify(rules: &'static [Rule]) -> [&'static [Rule]; 5] {
-    let [views, movement, algebra, fold] = RULES;
-    [rules, views, movement, algebra, fold]
+pub(crate) const fn followed_by_simplify(rules: &'static [Rule]) -> [&'static [Rule]; 8] {
+    let mut all = [rules; 8];
+    all.split_at_mut(1).1.copy_from_slice(&RULES);
+    all
 }

@@ -1,15 +1,14 @@
 //! Rules that turn copying operators into views, or into nothing.
 
-use tachylite_ir::{Dim, Op, Padding, Scalar, Slice, Type, ValueId, Window};
+use tachylite_ir::{Dim, Op, Padding, Scalar, Type, ValueId, Window};
 
 use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 
 pub(super) const RULES: &[Rule] = &[
     skip_empty_result,
     drop_identity,
-    drop_empty_concat_inputs,
-    gather_one_position,
     pad_inside_conv,
+    pad_inside_window,
 ];
 
 /// A tensor without elements needs no computing, nor does anything that only it uses.
@@ -37,32 +36,6 @@ fn drop_identity(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     rewriter.emit(reshape, &[rewriter.input(value)]).map(Some)
 }
 
-fn drop_empty_concat_inputs(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let &Op::Concat { axis } = rewriter.op(value));
-    let mut inputs = rewriter[value].inputs.clone();
-    inputs.retain(|&input| rewriter.ty(input).shape[axis] != 0);
-    need!((1..rewriter[value].inputs.len()).contains(&inputs.len()));
-    rewriter.emit(Op::Concat { axis }, &inputs).map(Some)
-}
-
-/// Gathering at one known index is a slice.
-fn gather_one_position(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Gather { axis }, &[data, indices]) = (rewriter.op(value), &rewriter[value].inputs[..]));
-    need!(let Op::Literal(indices) = rewriter.op(indices));
-    need!(let Some(index) = indices.as_scalar().map(Scalar::to_i64));
-    need!(let Some(size @ 1..) = rewriter.ty(data).shape[axis].as_constant());
-    let position = if index < 0 { index + size } else { index };
-    let slice = Slice {
-        axis,
-        start: position.clamp(0, size - 1).into(),
-        length: Dim::ONE,
-        step: 1,
-    };
-    let sliced = rewriter.emit(Op::Slice(slice), &[data])?;
-    let reshape = Op::Reshape(rewriter.shape(value));
-    rewriter.emit(reshape, &[sliced]).map(Some)
-}
-
 /// A convolution pads with zeros by itself.
 fn pad_inside_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let (Op::Conv(conv), &[input, weights]) = (rewriter.op(value), &rewriter[value].inputs[..]));
@@ -76,10 +49,25 @@ fn pad_inside_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
                 .all(|&axis| padding[axis] == Padding::NONE)
     );
     let mut conv = conv.clone();
-    for (window, ends) in (conv.windows.iter_mut()).zip(&padding[conv.layout.spatial_axes(rank)]) {
+    widen(&mut conv.windows, &padding[conv.layout.spatial_axes(rank)]);
+    let inputs = [rewriter.input(input), weights];
+    rewriter.emit(Op::Conv(conv), &inputs).map(Some)
+}
+
+/// Padding takes no part in a window's reduction, just as its identity would not.
+fn pad_inside_window(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Op::WindowReduce { reduction, mut windows } = rewriter.op(value).clone());
+    let input = rewriter.input(value);
+    need!(let Op::Pad { padding, value: fill } = rewriter.op(input));
+    need!(*fill == reduction.identity(fill.dtype()));
+    widen(&mut windows, padding);
+    let op = Op::WindowReduce { reduction, windows };
+    rewriter.emit(op, &[rewriter.input(input)]).map(Some)
+}
+
+fn widen(windows: &mut [Window], padding: &[Padding]) {
+    for (window, ends) in windows.iter_mut().zip(padding) {
         window.padding.before = &window.padding.before + &ends.before;
         window.padding.after = &window.padding.after + &ends.after;
     }
-    let inputs = [rewriter.input(input), weights];
-    rewriter.emit(Op::Conv(conv), &inputs).map(Some)
 }

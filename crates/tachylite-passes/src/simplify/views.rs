@@ -1,6 +1,6 @@
 //! Rules for chains of views. Broadcasts move outwards, so that work is done before it repeats.
 
-use tachylite_ir::{Op, Slice, ValueId, permuted};
+use tachylite_ir::{Dim, Layout, Op, Slice, ValueId, permuted};
 
 use crate::rewrite::{Rewriter, Rewritten, Rule, need, splat_value};
 
@@ -9,7 +9,8 @@ pub(super) const RULES: &[Rule] = &[
     merge_neighbours,
     transpose_unit_axes,
     view_splat,
-    transpose_before_broadcast,
+    view_before_broadcast,
+    cancel_chain,
     compute_before_broadcast,
 ];
 
@@ -66,13 +67,47 @@ fn view_splat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     rewriter.splat(scalar, &rewriter.shape(value)).map(Some)
 }
 
-fn transpose_before_broadcast(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let transpose @ Op::Transpose(_) = rewriter.op(value));
+fn view_before_broadcast(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(rewriter.op(value).is_view());
     let input = rewriter.input(value);
-    need!(let Op::Broadcast(_) = rewriter.op(input));
-    let transposed = rewriter.emit(transpose.clone(), &[rewriter.input(input)])?;
-    let broadcast = Op::Broadcast(rewriter.shape(value));
-    rewriter.emit(broadcast, &[transposed]).map(Some)
+    need!(let Op::Broadcast(repeated) = rewriter.op(input));
+    let source = rewriter.input(input);
+    let viewed = match rewriter.op(value).clone() {
+        Op::Slice(slice) if rewriter.ty(source).shape[slice.axis] == 1 => source,
+        op @ (Op::Slice(_) | Op::Transpose(_)) => rewriter.emit(op, &[source])?,
+        Op::Reshape(shape) if !shape.contains(&Dim::ZERO) => {
+            let layout = Layout::contiguous(&rewriter.ty(source).shape).broadcast(repeated);
+            need!(let Some(layout) = layout.reshape(&shape));
+            // An axis that merges a repeated one with another has no such form.
+            let unrepeated = |axis: usize| match layout.stride(axis)? == 0 {
+                true => Some(Dim::ONE),
+                false => Some(shape[axis].clone()),
+            };
+            need!(let Some(own) = (0..shape.len()).map(unrepeated).collect::<Option<Vec<_>>>());
+            rewriter.reshape(source, &own)?
+        }
+        _ => return Ok(None),
+    };
+    rewriter.broadcast(viewed, &rewriter.shape(value)).map(Some)
+}
+
+/// Reshapes and transposes that leave every element where it was are one reshape.
+fn cancel_chain(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    /// Enough for a transpose that is undone in two steps, each between reshapes.
+    const LONGEST_CHAIN: usize = 7;
+    let is_link = |link: &ValueId| matches!(rewriter.op(*link), Op::Reshape(_) | Op::Transpose(_));
+    let input_of = |&link: &ValueId| rewriter[link].inputs.first().copied();
+    let links = std::iter::successors(Some(value), input_of).take_while(is_link);
+    let links: Vec<_> = links.take(LONGEST_CHAIN).collect();
+    let source = (3..=links.len()).rev().find_map(|length| {
+        let source = rewriter.input(links[length - 1]);
+        let stored = Layout::contiguous(&rewriter.ty(source).shape);
+        let mut views = links[..length].iter().rev().map(|&link| rewriter.op(link));
+        let layout = views.try_fold(stored, |layout, view| layout.view(view))?;
+        layout.is_contiguous().then_some(source)
+    });
+    need!(let Some(source) = source);
+    rewriter.reshape(source, &rewriter.shape(value)).map(Some)
 }
 
 /// An elementwise operator need not run along an axis on which all its inputs repeat.

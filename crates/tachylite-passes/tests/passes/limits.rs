@@ -36,7 +36,9 @@ impl Abilities {
                     instruction.inputs.len() + kernel.stores.len() <= self.buffers
                         && self.can_build(kernel)
                 }
-                Op::Parameter { .. } | Op::Literal(_) | Op::GetTupleElem { .. } => true,
+                Op::Parameter { .. } | Op::Literal(_) | Op::GetTupleElem { .. } | Op::Assemble => {
+                    true
+                }
                 _ => false,
             };
             if !is_possible {

@@ -1,10 +1,11 @@
 //! Random programs must mean the same after the passes as before.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use tachylite_graphs::{RandomGraph, seeds};
-use tachylite_ir::{Module, Op};
+use tachylite_ir::{Error, Expr, Layout, Module, Op, Sizes};
 use tachylite_passes::{Pipeline, convert_to_f16, optimize, remove_dead_code};
+use tachylite_target::{Order, Schedule};
 
 use crate::limits::Abilities;
 
@@ -23,6 +24,41 @@ fn same_results(graph: &RandomGraph, rewritten: &[&Module]) -> Result<(), String
     Ok(())
 }
 
+/// The reference gives every kernel a buffer of its own, so it cannot see two that collide.
+fn writes_each_element_once(lowered: &Module, sizes: &Sizes) -> Result<bool, Error> {
+    let schedule = Schedule::new(lowered, Order::Levels)?;
+    // For each element that has been written, the step that did so.
+    let mut written = HashMap::new();
+    let offsets = |layout: &Layout| {
+        let (count, layout) = (
+            layout.shape().count().evaluate(sizes)?,
+            layout.evaluate(sizes)?,
+        );
+        Ok::<_, Error>((0..count).map(move |index| layout.offset_of(index)))
+    };
+    for kernel in &schedule.kernels {
+        for (input, layout) in kernel.fused.exprs().flat_map(Expr::loads) {
+            let Some(steps) = written.get(&kernel.inputs[input]) else {
+                continue;
+            };
+            let steps: &Vec<Option<usize>> = steps;
+            let is_ready = |offset| steps[offset as usize].is_some_and(|step| step < kernel.step);
+            if !offsets(layout)?.all(is_ready) {
+                return Ok(false);
+            }
+        }
+        for (store, buffer) in kernel.fused.stores.iter().zip(&kernel.outputs) {
+            let count = store.ty.shape.count().length(sizes)?;
+            let steps = written.entry(buffer).or_insert_with(|| vec![None; count]);
+            let is_first = |offset| steps[offset as usize].replace(kernel.step).is_none();
+            if !offsets(&store.layout)?.all(is_first) {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(written.values().flatten().all(Option::is_some))
+}
+
 fn has_control(module: &Module) -> bool {
     (module.iter()).any(|(_, instruction)| !instruction.op.modules().is_empty())
 }
@@ -38,6 +74,9 @@ fn check_pipeline(
     }
     let lowered = (pipeline.lower(&optimized, &target)).map_err(|error| error.to_string())?;
     target.check(&lowered)?;
+    if !writes_each_element_once(&lowered, &graph.cases()[0].sizes).is_ok_and(|holds| holds) {
+        return Err(format!("the kernels do not fit together in {lowered}"));
+    }
     same_results(graph, &[&optimized, &lowered])
 }
 

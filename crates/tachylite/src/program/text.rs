@@ -19,7 +19,7 @@ impl FromStr for Program {
         let module: Module = text.parse()?;
         verify(&module)?;
         let is_kernel =
-            |instruction: &&tachylite_ir::Instruction| matches!(instruction.op, Op::Fused(_));
+            |instruction: &&tachylite_ir::Instruction| matches!(instruction.op, Op::Fused(_) | Op::Assemble);
         ensure!(
             !draft::all_instructions(&module).iter().any(is_kernel),
             Unsupported,

@@ -4,6 +4,8 @@
 //! operator that does not care about the order of axes, until it cancels against the one in front
 //! of the next convolution. What is left is folded into loads and stores by fusion.
 
+mod pieces;
+
 use tachylite_ir::{
     Conv, ConvLayout, Module, Op, Result, Slice, ValueId, inverse_permutation, permuted,
 };
@@ -23,6 +25,8 @@ pub fn sink_transposes(module: &Module) -> Result<Module> {
         sink_through_concat,
         sink_through_reduce,
         sink_through_axis_operator,
+        pieces::sink_through_reshape,
+        pieces::normalize_in_memory_order,
     ]);
     rewrite(module, &rules)
 }
@@ -45,10 +49,8 @@ fn sink(rewriter: &mut Rewriter<'_>, value: ValueId, op: Op, permutation: &[usiz
     for input in &mut inputs {
         *input = rewriter.emit(undo.clone(), &[*input])?;
     }
-    // An input that has just gained a transpose must not sink it straight back.
-    let result = rewriter.append(op, &inputs)?;
-    let transpose = Op::Transpose(permutation.to_vec());
-    rewriter.emit(transpose, &[result]).map(Some)
+    let result = rewriter.emit(op, &inputs)?;
+    rewriter.transpose(result, permutation).map(Some)
 }
 
 fn permutation_of(rewriter: &Rewriter<'_>, value: ValueId) -> Option<Vec<usize>> {
@@ -58,27 +60,56 @@ fn permutation_of(rewriter: &Rewriter<'_>, value: ValueId) -> Option<Vec<usize>>
     }
 }
 
-/// Follows the input that is computed last, since the operator will join that one's kernel.
-fn sink_through_elementwise(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let op @ Op::Elementwise(_) = rewriter.op(value));
-    let inputs = rewriter[value].inputs.iter().copied();
-    let whole =
-        inputs.filter(|&input| !matches!(rewriter.op(input), Op::Broadcast(_) | Op::Literal(_)));
-    need!(let Some(permutation) = whole.max().and_then(|last| permutation_of(rewriter, last)));
-    sink(rewriter, value, op.clone(), &permutation)
+/// The value that a chain of views reads.
+fn beneath_views(rewriter: &Rewriter<'_>, mut value: ValueId) -> ValueId {
+    while rewriter.op(value).is_view() {
+        value = rewriter.input(value);
+    }
+    value
 }
 
+/// The input that is computed last, whose kernel an elementwise operator will join. Views of the
+/// inputs do not change which it is, so a transpose that has sunk is never brought back.
+fn leading_input(rewriter: &Rewriter<'_>, value: ValueId) -> Option<ValueId> {
+    let inputs = rewriter[value].inputs.iter();
+    let sources = inputs.map(|&input| (input, beneath_views(rewriter, input)));
+    let varying = sources.filter(|&(input, source)| {
+        !matches!(rewriter.op(input), Op::Broadcast(_))
+            && !matches!(rewriter.op(source), Op::Literal(_))
+    });
+    Some(varying.max_by_key(|&(_, source)| source)?.0)
+}
+
+fn sink_through_elementwise(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let op @ Op::Elementwise(_) = rewriter.op(value).clone());
+    need!(let Some(leader) = leading_input(rewriter, value));
+    if let Some(permutation) = permutation_of(rewriter, leader) {
+        return sink(rewriter, value, op, &permutation);
+    }
+    // A reshape that merges transposed axes sinks first, and lets the transpose follow.
+    need!(let Op::Reshape(shape) = rewriter.op(leader).clone());
+    let transposed = rewriter.input(leader);
+    need!(permutation_of(rewriter, transposed).is_some());
+    let mut inputs = rewriter[value].inputs.clone();
+    for input in &mut inputs {
+        *input = rewriter.reshape(*input, &rewriter.shape(transposed))?;
+    }
+    let result = rewriter.emit(op, &inputs)?;
+    rewriter.reshape(result, &shape).map(Some)
+}
+
+/// Follows the leading input if the others agree, or if it would otherwise be read across memory.
 fn sink_through_concat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let &Op::Concat { axis } = rewriter.op(value));
-    let inputs = rewriter[value].inputs.iter().copied();
-    let computed = inputs.filter(|&input| repeated_constant(rewriter, input).is_none());
-    let mut permutations: Vec<_> = computed
-        .map(|input| permutation_of(rewriter, input))
-        .collect();
-    permutations.dedup();
-    need!(let [Some(permutation)] = &permutations[..]);
+    need!(let Some(permutation) = leading_input(rewriter, value).and_then(|leader| permutation_of(rewriter, leader)));
+    let agrees = |&input: &ValueId| {
+        repeated_constant(rewriter, input).is_some()
+            || permutation_of(rewriter, input).as_ref() == Some(&permutation)
+    };
+    let keeps_rows = permutation.last() == Some(&(permutation.len() - 1));
+    need!(!keeps_rows || rewriter[value].inputs.iter().all(agrees));
     let axis = permutation[axis];
-    sink(rewriter, value, Op::Concat { axis }, permutation)
+    sink(rewriter, value, Op::Concat { axis }, &permutation)
 }
 
 fn sink_through_reduce(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {

@@ -1,0 +1,194 @@
+//! Reshapes of transposed values.
+//!
+//! A reshape splits axes into pieces and merges those again. Sorting the pieces into the order that
+//! they have in memory shows which transposes the reshape really needs.
+
+use tachylite_ir::ScalarOp::{Add, Mul, Rsqrt, Sub};
+use tachylite_ir::{Dim, Norm, Op, Reduction, Result, ValueId, inverse_permutation, permuted};
+
+use super::permutation_of;
+use crate::rewrite::{Rewriter, Rewritten, need};
+
+/// From this length on, a strided row is slower than a few more passes in the order of memory.
+const LONG_ROW: i64 = 256;
+
+/// A factor of one axis before the reshape and of one after it.
+struct Piece {
+    size: Dim,
+    /// The axis that it belongs to after the reshape.
+    axis: usize,
+    /// Its position among the pieces in the order of memory.
+    position: usize,
+    /// Whether it comes from a broadcast, and so has no place in memory.
+    repeats: bool,
+}
+
+/// `reshape(transpose(x))` or `reshape(broadcast(transpose(x)))`, taken apart.
+struct Pieces {
+    /// The input of the reshape, and the permutation in it.
+    input: ValueId,
+    permutation: Vec<usize>,
+    /// In the order that the reshape gives them.
+    pieces: Vec<Piece>,
+}
+
+impl Pieces {
+    /// The pieces that `input` has under another shape, if neither shape cuts the other unevenly.
+    fn find(rewriter: &Rewriter<'_>, input: ValueId, shape: &[Dim]) -> Option<Self> {
+        let transposed = match rewriter.op(input) {
+            Op::Broadcast(_) => rewriter.input(input),
+            _ => input,
+        };
+        let permutation = permutation_of(rewriter, transposed)?;
+        let sizes = |shape: &[Dim]| -> Vec<(usize, Dim)> {
+            let axes = shape.iter().cloned().enumerate().rev();
+            axes.filter(|(_, size)| *size != 1).collect()
+        };
+        let (mut before, mut after) = (sizes(&rewriter.ty(input).shape), sizes(shape));
+        let mut pieces = Vec::new();
+        while let (Some((source, old)), Some((axis, new))) = (before.pop(), after.pop()) {
+            let size = match old.div_exact(&new) {
+                Some(_) => new.clone(),
+                None => old.clone(),
+            };
+            for (axes, axis, whole) in [(&mut before, source, old), (&mut after, axis, new)] {
+                let rest = whole.div_exact(&size).filter(|rest| *rest != 0)?;
+                axes.extend((rest != 1).then_some((axis, rest)));
+            }
+            pieces.push(Piece {
+                size,
+                axis,
+                position: permutation[source],
+                repeats: rewriter.ty(transposed).shape[source] == 1,
+            });
+        }
+        let mut order: Vec<_> = (0..pieces.len()).collect();
+        order.sort_by_key(|&piece| pieces[piece].position);
+        for (position, piece) in order.into_iter().enumerate() {
+            pieces[piece].position = position;
+        }
+        Some(Self {
+            input,
+            permutation,
+            pieces,
+        })
+    }
+
+    /// The value with one axis for each piece, in the order of memory.
+    fn in_memory(&self, rewriter: &mut Rewriter<'_>) -> Result<ValueId> {
+        let untransposed =
+            rewriter.transpose(self.input, &inverse_permutation(&self.permutation))?;
+        let mut shape = vec![Dim::ONE; self.pieces.len()];
+        for piece in &self.pieces {
+            shape[piece.position] = piece.size.clone();
+        }
+        rewriter.reshape(untransposed, &shape)
+    }
+
+    fn of_axis(&self, axis: usize) -> impl Iterator<Item = &Piece> {
+        self.pieces.iter().filter(move |piece| piece.axis == axis)
+    }
+
+    /// The axes after the reshape, sorted by their innermost pieces. An axis with no place in
+    /// memory stays behind its neighbour.
+    fn order(&self, rank: usize) -> Vec<usize> {
+        let mut keys: Vec<Option<usize>> = Vec::new();
+        for axis in 0..rank {
+            let stored = self.of_axis(axis).filter(|piece| !piece.repeats);
+            let innermost = stored.map(|piece| piece.position).max();
+            keys.push(innermost.or(keys.last().copied().flatten()));
+        }
+        let mut order: Vec<_> = (0..rank).collect();
+        order.sort_by_key(|&axis| keys[axis]);
+        order
+    }
+
+    /// The positions of the pieces of these axes.
+    fn positions(&self, axes: &[usize]) -> Vec<usize> {
+        let pieces = axes.iter().flat_map(|&axis| self.of_axis(axis));
+        pieces.map(|piece| piece.position).collect()
+    }
+
+    /// The axis after the reshape that runs along memory.
+    fn innermost_axis(&self) -> Option<usize> {
+        let stored = self.pieces.iter().filter(|piece| !piece.repeats);
+        Some(stored.max_by_key(|piece| piece.position)?.axis)
+    }
+}
+
+/// Moves a transpose behind a reshape where that removes it from in front, or at least leaves the
+/// axis that runs along memory last.
+pub(super) fn sink_through_reshape(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Op::Reshape(shape) = rewriter.op(value).clone());
+    need!(let Some(pieces) = Pieces::find(rewriter, rewriter.input(value), &shape));
+    let order = pieces.order(shape.len());
+    let positions = pieces.positions(&order);
+    let last_axis = pieces.pieces.last().map(|piece| piece.axis);
+    need!(!order.is_sorted() && (positions.is_sorted() || pieces.innermost_axis() != last_axis));
+    let in_memory = pieces.in_memory(rewriter)?;
+    let regrouped = rewriter.transpose(in_memory, &positions)?;
+    let merged = rewriter.reshape(regrouped, &permuted(&shape, &order))?;
+    rewriter
+        .transpose(merged, &inverse_permutation(&order))
+        .map(Some)
+}
+
+/// A group or instance norm of a channels-last value has rows that cut across memory. Its moments
+/// are taken in the order of memory instead, and applied as a scale and a shift.
+pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let &Op::Normalize { norm, epsilon } = rewriter.op(value));
+    let (input, ty) = (rewriter.input(value), rewriter.ty(value).clone());
+    let row_axis = ty.rank() - 1;
+    need!(
+        ty.shape[row_axis]
+            .as_constant()
+            .is_none_or(|length| length >= LONG_ROW)
+    );
+    let unshaped = match rewriter.op(input) {
+        Op::Reshape(_) => rewriter.input(input),
+        _ => input,
+    };
+    need!(let Some(pieces) = Pieces::find(rewriter, unshaped, &ty.shape));
+    let mut row = pieces.positions(&[row_axis]);
+    let is_strided = !row.is_sorted() || row.first() != Some(&(pieces.pieces.len() - row.len()));
+    need!(is_strided);
+    row.sort_unstable();
+
+    let stored = pieces.in_memory(rewriter)?;
+    let x = rewriter.cast(stored, ty.dtype.accumulator())?;
+    let shape = rewriter.shape(x);
+    let centre = match norm {
+        Norm::Layer => Some(mean(rewriter, x, &row)?),
+        Norm::Rms => None,
+    };
+    let mut centred = x;
+    if let Some(centre) = centre {
+        let centre = rewriter.broadcast(centre, &shape)?;
+        centred = rewriter.emit(Sub, &[x, centre])?;
+    }
+    let squares = rewriter.emit(Mul, &[centred, centred])?;
+    let variance = mean(rewriter, squares, &row)?;
+    let epsilon = rewriter.splat_like(epsilon.to_f64(), variance)?;
+    let padded = rewriter.emit(Add, &[variance, epsilon])?;
+    let scale = rewriter.emit(Rsqrt, &[padded])?;
+    let scale = rewriter.broadcast(scale, &shape)?;
+    // Subtracting again is cheaper than storing the differences, so it must not be merged.
+    if let Some(centre) = centre {
+        let centre = rewriter.broadcast(centre, &shape)?;
+        centred = rewriter.append(Sub.into(), &[x, centre])?;
+    }
+    let scaled = rewriter.emit(Mul, &[centred, scale])?;
+    let result = rewriter.cast(scaled, ty.dtype)?;
+    let axes: Vec<_> = (0..ty.rank()).collect();
+    let restored = rewriter.transpose(result, &pieces.positions(&axes))?;
+    rewriter.reshape(restored, &ty.shape).map(Some)
+}
+
+/// The mean along some axes, which stay with size 1. The last axis is left for a second, small
+/// step, so that the large one reads whole vectors.
+fn mean(rewriter: &mut Rewriter<'_>, value: ValueId, axes: &[usize]) -> Result<ValueId> {
+    let last = rewriter.ty(value).rank() - 1;
+    let (outer, inner) = axes.split_at(axes.partition_point(|&axis| axis < last));
+    let partial = rewriter.reduce_keeping(Reduction::Mean, value, outer)?;
+    rewriter.reduce_keeping(Reduction::Mean, partial, inner)
+}

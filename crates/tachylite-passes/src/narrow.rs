@@ -1,0 +1,138 @@
+//! Computing only the part of a value that is read.
+//!
+//! A classifier reads one token of its encoder's last layer, and a language model often needs the
+//! logits of one position. The rest of that layer is wasted, so the slice moves up through every
+//! operator that treats positions separately, as far as nothing else needs them all.
+
+use tachylite_ir::{Dim, Module, Op, Result, Slice, ValueId};
+
+use crate::rewrite::Rewriter;
+use crate::simplify;
+
+/// A slice that stops below an anchor takes that anchor's epilogue away, so it must be worth it.
+const LEAST_REDUCTION: i64 = 4;
+
+/// What all the users of a value read of it.
+#[derive(Clone, PartialEq)]
+enum Demand {
+    Nothing,
+    Part(Slice),
+    Whole,
+}
+
+/// The part that is computed of a value, and the part that this takes of each input.
+struct Narrowing {
+    part: Slice,
+    inputs: Vec<Option<Slice>>,
+}
+
+/// Computes no more of each value than the slices that follow it keep.
+pub fn narrow_to_slices(module: &Module) -> Result<Module> {
+    let narrowings = plan(module);
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    for (value, instruction) in module.iter() {
+        let mut op = rewriter.enter(value, &narrow_to_slices)?;
+        let mut inputs = rewriter.inputs_of(value);
+        let is_narrow =
+            |position: usize| narrowings[instruction.inputs[position].index()].is_some();
+        if let Some(Narrowing {
+            part,
+            inputs: parts,
+        }) = &narrowings[value.index()]
+        {
+            for (position, part) in parts.iter().enumerate() {
+                if let Some(part) = part.clone().filter(|_| !is_narrow(position)) {
+                    inputs[position] = rewriter.emit(Op::Slice(part), &[inputs[position]])?;
+                }
+            }
+            if let Op::Reshape(shape) | Op::Broadcast(shape) = &mut op {
+                *shape = shape.with(part.axis, &part.length);
+            }
+        }
+        let replacement = match op {
+            Op::Slice(_) if is_narrow(0) => inputs[0],
+            _ => rewriter.emit(op, &inputs)?,
+        };
+        rewriter.replace(value, replacement);
+    }
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+fn plan(module: &Module) -> Vec<Option<Narrowing>> {
+    let mut demands = vec![Demand::Nothing; module.len()];
+    for output in module.outputs() {
+        demands[output.index()] = Demand::Whole;
+    }
+    let mut narrowings = Vec::with_capacity(module.len());
+    for (value, instruction) in module.iter().rev() {
+        let narrowing = match &demands[value.index()] {
+            Demand::Part(part) => parts_of_inputs(module, value, part).map(|inputs| Narrowing {
+                part: part.clone(),
+                inputs,
+            }),
+            _ => None,
+        };
+        for (position, &input) in instruction.inputs.iter().enumerate() {
+            let part = match (&narrowing, &instruction.op) {
+                (Some(narrowing), _) => narrowing.inputs[position].clone(),
+                (None, Op::Slice(slice)) if is_thin(module, input, slice) => Some(slice.clone()),
+                _ => None,
+            };
+            let demand = part.map_or(Demand::Whole, Demand::Part);
+            let known = &mut demands[input.index()];
+            let agrees = *known == Demand::Nothing || *known == demand;
+            *known = if agrees { demand } else { Demand::Whole };
+        }
+        narrowings.push(narrowing);
+    }
+    narrowings.reverse();
+    narrowings
+}
+
+fn is_thin(module: &Module, input: ValueId, slice: &Slice) -> bool {
+    let size = &module.ty(input).shape[slice.axis];
+    let is_few = |length| (size.as_constant()).is_none_or(|size| length <= size / LEAST_REDUCTION);
+    // Any other symbol may be one that is not yet known further up.
+    let is_movable = slice.start.symbols().is_subset(&size.symbols());
+    is_movable && slice.length.as_constant().is_some_and(is_few)
+}
+
+/// The part of each input that a part of a value takes, where `None` is all of it. Gives nothing
+/// if the operator mixes the positions along that axis.
+fn parts_of_inputs(module: &Module, value: ValueId, part: &Slice) -> Option<Vec<Option<Slice>>> {
+    let (inputs, shape) = (&module[value].inputs, &module.ty(value).shape);
+    let along = |axis: usize| {
+        Some(Slice {
+            axis,
+            ..part.clone()
+        })
+    };
+    let same = || Some(part.clone());
+    let input_shape = |position: usize| &module.ty(inputs[position]).shape;
+    // Rows are the last axis but one, and any before that are batch axes.
+    let from_end = shape.len() - part.axis;
+    Some(match &module[value].op {
+        Op::Elementwise(_) => vec![same(); inputs.len()],
+        Op::Softmax | Op::Normalize { .. } if from_end > 1 => vec![same()],
+        Op::MatMul { .. } if from_end > 1 => {
+            let is_batched = from_end > 2 && input_shape(1).len() > 2;
+            vec![same(), same().filter(|_| is_batched)]
+        }
+        Op::Attention(_) if from_end > 1 => {
+            let of_keys = same().filter(|_| from_end > 2);
+            [same(), of_keys.clone(), of_keys, same()][..inputs.len()].to_vec()
+        }
+        Op::Transpose(permutation) => vec![along(permutation[part.axis])],
+        Op::Broadcast(_) => vec![same().filter(|_| input_shape(0)[part.axis] != 1)],
+        Op::Reshape(_) => {
+            let outer = |shape: &[Dim], axis: usize| shape[..axis].iter().product::<Dim>();
+            let is_kept = |&axis: &usize| {
+                input_shape(0)[axis] == shape[part.axis]
+                    && outer(input_shape(0), axis) == outer(shape, part.axis)
+            };
+            let axis = (0..input_shape(0).len()).find(is_kept);
+            vec![along(axis.filter(|_| !shape.contains(&Dim::ZERO))?)]
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,31 @@
+//! Rules that bring products to the forms that targets are quickest at.
+
+use tachylite_ir::{Constant, Op, Scalar, ValueId};
+
+use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
+
+pub(super) const RULES: &[Rule] = &[share_right_matrix, drop_empty_mask];
+
+/// A stack of one repeated matrix is that matrix, which makes the whole product a single one.
+fn share_right_matrix(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let (op @ Op::MatMul { .. }, &[left, right]) = (rewriter.op(value).clone(), &rewriter[value].inputs[..]));
+    let source = match rewriter.op(right) {
+        Op::Broadcast(_) => rewriter.input(right),
+        _ => right,
+    };
+    let (own, shape) = (rewriter.shape(source), rewriter.shape(right));
+    let batch_axes = shape.len() - 2;
+    // Two computed stacks of one matrix each may yet turn out to be attention.
+    let is_weight = source != right || matches!(rewriter.op(source), Op::Literal(_));
+    need!(is_weight && batch_axes > 0 && own[..batch_axes].iter().all(|size| *size == 1));
+    let matrix = rewriter.reshape(source, &own[batch_axes..])?;
+    let matrix = rewriter.broadcast(matrix, &shape[batch_axes..])?;
+    rewriter.emit(op, &[left, matrix]).map(Some)
+}
+
+fn drop_empty_mask(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let (op @ Op::Attention(_), &[query, key, values, mask]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some(Some(mask)) = repeated_constant(rewriter, mask).map(Constant::stored).transpose()?);
+    need!(Scalar::elements_of(&mask).all(|element| element.to_f64() == 0.0));
+    rewriter.emit(op.clone(), &[query, key, values]).map(Some)
+}

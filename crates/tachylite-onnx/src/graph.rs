@@ -5,10 +5,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tachylite_ir::{Origin, Result, Source};
+use tachylite_ir::{Origin, Result, Source, Tensor};
 
 use crate::program::{Port, Program};
-use crate::{file, import};
+use crate::{Datum, datum, file, import};
 
 /// An ONNX model that has been read and checked. Cheap to clone.
 #[derive(Clone)]
@@ -42,6 +42,22 @@ impl Graph {
     pub fn nodes(&self) -> impl Iterator<Item = &Origin> {
         let steps = self.0.bodies.iter().flat_map(|body| &body.steps);
         steps.map(|step| &step.origin)
+    }
+
+    /// Whether every input and output is one tensor of a type that modules compute in. If not,
+    /// the source takes what [`Graph::flatten`] gives, and gives what [`Graph::unflatten`] takes.
+    pub fn is_plain(&self) -> bool {
+        self.0.is_plain()
+    }
+
+    /// The arguments of the source of a graph that is not plain.
+    pub fn flatten(&self, inputs: &[Datum]) -> Result<Vec<Tensor>> {
+        datum::flatten(self.inputs(), inputs)
+    }
+
+    /// The outputs of a graph that is not plain, from the results of its last stage.
+    pub fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<Datum>> {
+        datum::unflatten(self.outputs(), results)
     }
 
     /// The graph as a source of modules. Dims whose names are in `pinned` are compiled in.

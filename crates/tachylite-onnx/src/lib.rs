@@ -17,6 +17,7 @@ macro_rules! require {
     };
 }
 
+mod datum;
 mod file;
 mod graph;
 mod import;
@@ -24,6 +25,8 @@ mod operators;
 mod program;
 mod vocabulary;
 
-pub use file::{encode_tensor, external_files, read_tensor};
+pub use datum::Datum;
+pub use file::{encode_datum, encode_tensor, external_files, read_datum, read_tensor};
 pub use graph::Graph;
-pub use program::{Extent, Port};
+pub use operators::operator_names;
+pub use program::{Container, Extent, Port};

@@ -15,10 +15,28 @@ use crate::operators::Lowering;
 pub struct Port {
     /// The name.
     pub name: String,
+    /// What the tensors are wrapped in, outermost first. Nothing, for a lone tensor.
+    pub containers: Vec<Container>,
     /// The element type, if declared.
     pub dtype: Option<DType>,
     /// The axes, if declared.
     pub shape: Option<Vec<Extent>>,
+}
+
+impl Port {
+    /// Whether the port takes one tensor that a module could take too.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.containers.is_empty() && !self.dtype.is_some_and(DType::is_storage)
+    }
+}
+
+/// A value that holds others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container {
+    /// Any number of values.
+    Sequence,
+    /// One value or none.
+    Optional,
 }
 
 /// The declared size of an axis.
@@ -46,6 +64,12 @@ pub(crate) struct Program {
     pub bodies: Vec<Body>,
     pub main: BodyId,
     pub initializers: HashMap<Slot, Constant>,
+}
+
+impl Program {
+    pub fn is_plain(&self) -> bool {
+        self.inputs.iter().chain(&self.outputs).all(Port::is_plain)
+    }
 }
 
 /// A graph, a subgraph, or one call's copy of a function.

@@ -1,5 +1,6 @@
 //! Reading ONNX files. Nothing in them is trusted.
 
+mod data;
 mod order;
 mod proto;
 mod resolve;
@@ -11,12 +12,12 @@ use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, Result, Tensor, bail, error};
+use tachylite_ir::{Error, Result, bail};
 
 use crate::program::Program;
+pub use data::{encode_datum, encode_tensor, read_datum, read_tensor};
 use storage::{Storage, map_file};
-pub(crate) use tensor::element_type;
-pub use tensor::encode_tensor;
+pub(crate) use tensor::{element_code, element_type};
 
 pub(crate) fn load(path: &Path) -> Result<Program> {
     parse(map_file(path)?, Some(path)).map_err(in_file(path))
@@ -25,24 +26,6 @@ pub(crate) fn load(path: &Path) -> Result<Program> {
 /// Reads a model whose external data, if any, is beside `path`.
 pub(crate) fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Program> {
     resolve::resolve(&decode(bytes, "model")?, Storage::beside(path))
-}
-
-/// Reads a `.pb` file that holds one tensor, and gives its name too.
-pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
-    let bytes = map_file(path)?;
-    let read = || {
-        let message: proto::Tensor = decode(bytes, "tensor")?;
-        let constant = tensor::dense(&message, &mut Storage::beside(Some(path)))?;
-        let shared = tachylite_ref::materialize(&constant)?;
-        // A copy, so that the caller is free to overwrite the file.
-        let tensor = Tensor::from_bytes(shared.dtype(), shared.shape(), shared.as_bytes())?;
-        Ok((message.name, tensor))
-    };
-    let as_input = |error: Error| match error.kind() {
-        tachylite_ir::ErrorKind::InvalidModel => error!(InvalidInput, "{error}"),
-        _ => error,
-    };
-    read().map_err(as_input).map_err(in_file(path))
 }
 
 /// The distinct files that a model keeps its external data in, relative to its folder and never

@@ -124,6 +124,8 @@ pub struct Tensor {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    pub string_data: Vec<Vec<u8>>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -177,19 +179,46 @@ pub struct ValueInfo {
     pub ty: Option<Type>,
 }
 
-/// One of these is set. Only a tensor's type is looked into.
+/// One of these is set.
 #[derive(Message)]
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorType>,
-    #[prost(message, optional, tag = "4")]
-    pub sequence_type: Option<()>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence_type: Option<Box<ContainerType>>,
     #[prost(message, optional, tag = "5")]
     pub map_type: Option<()>,
     #[prost(message, optional, tag = "8")]
     pub sparse_tensor_type: Option<()>,
-    #[prost(message, optional, tag = "9")]
-    pub optional_type: Option<()>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional_type: Option<Box<ContainerType>>,
+}
+
+#[derive(Message)]
+pub struct ContainerType {
+    #[prost(message, optional, tag = "1")]
+    pub elem_type: Option<Type>,
+}
+
+/// A `SequenceProto` or an `OptionalProto`, which number their fields alike.
+#[derive(Message)]
+pub struct Container {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int32, tag = "2")]
+    pub elem_type: i32,
+    #[prost(message, repeated, tag = "3")]
+    pub tensors: Vec<Tensor>,
+    #[prost(message, repeated, tag = "5")]
+    pub sequences: Vec<Container>,
+    #[prost(message, repeated, tag = "7")]
+    pub optionals: Vec<Container>,
+}
+
+impl Container {
+    pub const TENSOR: i32 = 1;
+    pub const SEQUENCE: i32 = 3;
+    pub const OPTIONAL: i32 = 5;
 }
 
 #[derive(Message)]

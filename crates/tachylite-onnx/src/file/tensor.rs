@@ -1,15 +1,16 @@
 //! Tensors and their types, as ONNX stores them.
 
-use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Constant, DType, Result, Scalar, Tensor, TensorMut, bail, ensure, error};
+use tachylite_ir::{
+    Constant, DType, Narrow, Result, Scalar, Tensor, TensorMut, bail, ensure, error,
+};
 
 use super::proto;
 use super::storage::Storage;
-use crate::program::{Extent, Port};
+use crate::program::{Container, Extent, Port};
 
 /// ONNX's element types, each at the position of its code.
-const ELEMENT_TYPES: [(&str, Option<DType>); 27] = [
+const ELEMENT_TYPES: [(&str, Option<DType>); 29] = [
     ("undefined", None),
     ("float", Some(DType::F32)),
     ("uint8", Some(DType::U8)),
@@ -18,7 +19,7 @@ const ELEMENT_TYPES: [(&str, Option<DType>); 27] = [
     ("int16", Some(DType::I16)),
     ("int32", Some(DType::I32)),
     ("int64", Some(DType::I64)),
-    ("string", None),
+    ("string", Some(DType::String)),
     ("bool", Some(DType::Bool)),
     ("float16", Some(DType::F16)),
     ("double", Some(DType::F64)),
@@ -27,16 +28,18 @@ const ELEMENT_TYPES: [(&str, Option<DType>); 27] = [
     ("complex64", None),
     ("complex128", None),
     ("bfloat16", Some(DType::BF16)),
-    ("float8e4m3fn", None),
-    ("float8e4m3fnuz", None),
-    ("float8e5m2", None),
-    ("float8e5m2fnuz", None),
-    ("uint4", None),
-    ("int4", None),
-    ("float4e2m1", None),
-    ("float8e8m0", None),
-    ("uint2", None),
-    ("int2", None),
+    ("float8e4m3fn", Some(DType::F8E4M3FN)),
+    ("float8e4m3fnuz", Some(DType::F8E4M3FNUZ)),
+    ("float8e5m2", Some(DType::F8E5M2)),
+    ("float8e5m2fnuz", Some(DType::F8E5M2FNUZ)),
+    ("uint4", Some(DType::U4)),
+    ("int4", Some(DType::I4)),
+    ("float4e2m1", Some(DType::F4E2M1)),
+    ("float8e8m0", Some(DType::F8E8M0)),
+    ("uint2", Some(DType::U2)),
+    ("int2", Some(DType::I2)),
+    ("float6e2m3", Some(DType::F6E2M3)),
+    ("float6e3m2", Some(DType::F6E3M2)),
 ];
 
 /// The most bytes that a sparse tensor may take once dense; a tiny file can ask for any number.
@@ -52,17 +55,50 @@ pub(crate) fn element_type(code: i64) -> Result<DType> {
     }
 }
 
-/// The contents of a `.pb` file that holds the tensor.
-pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
-    let code = (ELEMENT_TYPES.iter()).position(|(_, dtype)| *dtype == Some(tensor.dtype()));
-    let message = proto::Tensor {
+pub(crate) fn element_code(dtype: DType) -> i32 {
+    let position = (ELEMENT_TYPES.iter()).position(|(_, known)| *known == Some(dtype));
+    position.unwrap_or(0) as i32
+}
+
+pub(super) fn message(name: &str, tensor: &Tensor) -> proto::Tensor {
+    let mut message = proto::Tensor {
         name: name.to_owned(),
-        data_type: code.unwrap_or(0) as i32,
+        data_type: element_code(tensor.dtype()),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
-        raw_data: Some(Bytes::copy_from_slice(tensor.as_bytes())),
         ..Default::default()
     };
-    message.encode_to_vec()
+    match (tensor.to_strings(), Narrow::of(tensor.dtype())) {
+        (Ok(strings), _) => message.string_data = strings.into_iter().map(Vec::from).collect(),
+        (_, Some(narrow)) => message.raw_data = Some(packed(tensor.as_bytes(), narrow).into()),
+        _ => message.raw_data = Some(Bytes::copy_from_slice(tensor.as_bytes())),
+    }
+    message
+}
+
+/// Files keep narrow codes end to end, low bits first.
+fn packed(codes: &[u8], narrow: Narrow) -> Vec<u8> {
+    let bits = narrow.bits() as usize;
+    let mut bytes = vec![0; (codes.len() * bits).div_ceil(8) + 1];
+    for (start, &code) in (0..).step_by(bits).zip(codes) {
+        let [low, high] = ((u16::from(code) & ((1 << bits) - 1)) << (start % 8)).to_le_bytes();
+        bytes[start / 8] |= low;
+        bytes[start / 8 + 1] |= high;
+    }
+    bytes.pop();
+    bytes
+}
+
+fn unpacked(bytes: &[u8], count: usize, narrow: Narrow) -> Vec<u8> {
+    let code = |start: usize| {
+        let pair = [
+            bytes[start / 8],
+            bytes.get(start / 8 + 1).copied().unwrap_or(0),
+        ];
+        narrow.extend((u16::from_le_bytes(pair) >> (start % 8)) as u8)
+    };
+    (0..count)
+        .map(|position| code(position * narrow.bits() as usize))
+        .collect()
 }
 
 /// The shape, and the number of bytes that a tensor of it takes.
@@ -78,7 +114,21 @@ fn measure(dtype: DType, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
 
 pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Constant> {
     let dtype = element_type(tensor.data_type.into())?;
-    let (shape, expected) = measure(dtype, &tensor.dims)?;
+    let (shape, size) = measure(dtype, &tensor.dims)?;
+    if dtype == DType::String {
+        let given = tensor.string_data.len();
+        require!(
+            given == size,
+            "the shape {shape:?} holds {size} strings, but the data has {given}"
+        );
+        let strings = tensor
+            .string_data
+            .iter()
+            .map(|bytes| String::from_utf8_lossy(bytes));
+        return Tensor::from_strings(shape, strings).map(Constant::from);
+    }
+    let packing = Narrow::of(dtype).filter(|narrow| narrow.bits() < 8);
+    let expected = packing.map_or(size, |narrow| (size * narrow.bits() as usize).div_ceil(8));
     let bytes = match &tensor.raw_data {
         _ if tensor.is_external() => storage.bytes_of(tensor, expected)?,
         Some(raw) if !raw.is_empty() => raw.clone(),
@@ -89,7 +139,23 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
         "{dtype}{shape:?} takes {expected} bytes, but the data has {}",
         bytes.len()
     );
+    let bytes = packing.map_or(bytes.clone(), |narrow| {
+        unpacked(&bytes, size, narrow).into()
+    });
     Constant::from_shared(dtype, shape, bytes)
+}
+
+/// The elements of a tensor, copied so that the file is free to change.
+pub(super) fn owned(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Tensor> {
+    let shared = elements(tensor, storage)?;
+    match shared.dtype() {
+        DType::String => Ok(shared),
+        dtype => Tensor::from_bytes(dtype, shared.shape(), shared.as_bytes()),
+    }
+}
+
+fn elements(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Tensor> {
+    (dense(tensor, storage)?.stored()?).ok_or_else(|| error!(Internal, "a file gave a recipe"))
 }
 
 /// The elements as little-endian bytes. Narrow types are stored as the low bits of wider ones.
@@ -103,13 +169,17 @@ fn typed_field(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
         DType::F64 => bytemuck::cast_slice(&tensor.double_data).to_vec(),
         DType::I64 => bytemuck::cast_slice(&tensor.int64_data).to_vec(),
         DType::U32 | DType::U64 => narrowed(&tensor.uint64_data, dtype),
+        // These have a word each, while 2-bit and 4-bit codes come in packed bytes.
+        _ if let Some(narrow) = Narrow::of(dtype).filter(|narrow| narrow.bits() == 6) => {
+            packed(&narrowed(&tensor.int32_data, dtype), narrow)
+        }
         _ => narrowed(&tensor.int32_data, dtype),
     }
 }
 
 pub(super) fn sparse(tensor: &proto::SparseTensor, storage: &mut Storage) -> Result<Constant> {
-    let values = tachylite_ref::materialize(&dense(&tensor.values, storage)?)?;
-    let indices = tachylite_ref::materialize(&dense(&tensor.indices, storage)?)?;
+    let values = elements(&tensor.values, storage)?;
+    let indices = elements(&tensor.indices, storage)?;
     let (shape, bytes) = measure(values.dtype(), &tensor.dims)?;
     ensure!(
         bytes <= MAX_DENSIFIED_BYTES,
@@ -145,17 +215,21 @@ pub(super) fn sparse(tensor: &proto::SparseTensor, storage: &mut Storage) -> Res
 }
 
 pub(super) fn port(info: &proto::ValueInfo) -> Result<Port> {
-    let declared = info.ty.as_ref();
-    if let Some(ty) = declared {
-        let others = [
-            (ty.sequence_type, "a sequence"),
-            (ty.map_type, "a map"),
-            (ty.sparse_tensor_type, "a sparse tensor"),
-            (ty.optional_type, "optional"),
-        ];
-        if let Some((_, kind)) = others.iter().find(|(field, _)| field.is_some()) {
-            bail!(Unsupported, "is {kind}, but only tensors are supported");
-        }
+    let (mut declared, mut containers) = (info.ty.as_ref(), Vec::new());
+    while let Some(ty) = declared {
+        ensure!(ty.map_type.is_none(), Unsupported, "maps are not supported");
+        ensure!(
+            ty.sparse_tensor_type.is_none(),
+            Unsupported,
+            "only constants may be sparse"
+        );
+        let (container, inner) = match (&ty.sequence_type, &ty.optional_type) {
+            (Some(inner), _) => (Container::Sequence, inner),
+            (_, Some(inner)) => (Container::Optional, inner),
+            _ => break,
+        };
+        containers.push(container);
+        declared = inner.elem_type.as_ref();
     }
     let tensor = declared.and_then(|ty| ty.tensor_type.as_ref());
     let code = tensor.map(|ty| ty.elem_type).filter(|&code| code != 0);
@@ -168,6 +242,7 @@ pub(super) fn port(info: &proto::ValueInfo) -> Result<Port> {
     let shape = tensor.and_then(|ty| ty.shape.as_ref());
     Ok(Port {
         name: info.name.clone(),
+        containers,
         dtype: code.map(|code| element_type(code.into())).transpose()?,
         shape: shape.map(|shape| shape.dim.iter().map(extent).collect()),
     })

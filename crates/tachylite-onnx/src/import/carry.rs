@@ -13,6 +13,7 @@ use tachylite_ir::{
 };
 
 use super::{Importer, Item, Unfinished};
+use crate::datum::Strings;
 use crate::program::{Program, Slot};
 use crate::vocabulary::{Dependence, Tape, Value};
 
@@ -23,6 +24,7 @@ enum Carried {
     Input(usize),
     Constant(Constant),
     Sizes(TensorType, Vec<Dim>),
+    Coded(DType, Box<Carried>),
     Sequence(Vec<Carried>),
     Absent,
 }
@@ -33,6 +35,7 @@ struct Handover {
     unfinished: Unfinished,
     slots: Vec<(Slot, Carried)>,
     inputs: Vec<TensorType>,
+    strings: Vec<Arc<str>>,
     /// Symbols that tracked sizes use but no input has as a size. One more input holds them.
     loose_symbols: Vec<Symbol>,
 }
@@ -93,6 +96,7 @@ pub(super) fn remainder<'a>(
         unfinished,
         slots,
         inputs,
+        strings: importer.strings.borrow().list().to_vec(),
         loose_symbols,
     };
     let mut in_use = remainders.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -127,6 +131,12 @@ impl Packer<'_> {
             Item::Sequence(items) => {
                 let items = items.iter().map(|item| self.pack(item));
                 return items.collect::<Result<_>>().map(Carried::Sequence);
+            }
+            Item::Coded(dtype, id) => {
+                return Ok(Carried::Coded(
+                    *dtype,
+                    Box::new(self.pack(&Item::Tensor(*id))?),
+                ));
             }
             Item::Tensor(id) => self.tape.value(*id),
         };
@@ -174,6 +184,7 @@ impl Source for Remainder {
         }
 
         let importer = Importer::new(&self.program, &tape, handover.unfinished.clone());
+        importer.strings.replace(Strings::new(&handover.strings));
         for (slot, carried) in &handover.slots {
             let item = unpack(carried, &tape, &inputs, &symbols);
             importer.slots.borrow_mut().insert(*slot, item);
@@ -192,6 +203,10 @@ fn unpack<'a>(
         Carried::Absent => Item::Absent,
         Carried::Input(position) => inputs[*position].into(),
         Carried::Constant(constant) => tape.constant(constant.clone()).into(),
+        Carried::Coded(dtype, codes) => match unpack(codes, tape, inputs, symbols) {
+            Item::Tensor(id) => Item::Coded(*dtype, id),
+            other => other,
+        },
         Carried::Sequence(items) => {
             let items = items.iter().map(|item| unpack(item, tape, inputs, symbols));
             Item::Sequence(items.collect())

@@ -6,15 +6,19 @@
 
 mod carry;
 mod node;
+mod ports;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tachylite_ir::{Argument, Axis, Result, Source, Stage, ValueId, bail, ensure, error};
+use tachylite_ir::{
+    Argument, Constant, Contents, DType, Narrow, Result, Source, Stage, ValueId, bail, error,
+};
 
-use crate::program::{BodyId, Extent, Program, Slot, Step};
+use crate::datum::{Strings, carrier};
+use crate::program::{BodyId, Program, Slot, Step};
 use crate::vocabulary::{Tape, Value, without_dead_code};
 use carry::Remainders;
 pub(crate) use node::{Node, Outputs};
@@ -23,8 +27,20 @@ pub(crate) use node::{Node, Outputs};
 #[derive(Clone)]
 pub(crate) enum Item {
     Tensor(ValueId),
+    /// A tensor of a storage type, as the [codes](crate::datum::carrier) of its elements.
+    Coded(DType, ValueId),
     Sequence(Rc<[Item]>),
     Absent,
+}
+
+impl Item {
+    /// A tensor of any type, from its codes if that is a storage type.
+    pub fn of_type(dtype: DType, codes: Value) -> Self {
+        match dtype.is_storage() {
+            true => Self::Coded(dtype, codes.id),
+            false => codes.into(),
+        }
+    }
 }
 
 impl From<Value<'_>> for Item {
@@ -42,6 +58,9 @@ pub(crate) struct Importer<'a> {
     tape: &'a Tape<'a>,
     slots: RefCell<HashMap<Slot, Item>>,
     unfinished: RefCell<Unfinished>,
+    strings: RefCell<Strings>,
+    /// The trip number of each loop around the present node.
+    trips: RefCell<Vec<Value<'a>>>,
 }
 
 pub(crate) fn source(program: Arc<Program>, pinned: BTreeSet<String>) -> Arc<dyn Source> {
@@ -58,36 +77,11 @@ struct WholeGraph {
     remainders: Arc<Remainders>,
 }
 
-impl WholeGraph {
-    fn axis<'a>(&self, extent: &'a Extent) -> Axis<'a> {
-        match extent {
-            Extent::Named(name) if !self.pinned.contains(name) => Axis::Named(name),
-            Extent::Named(_) | Extent::Fixed(_) => Axis::Fixed,
-            Extent::Unknown => Axis::Free,
-        }
-    }
-}
-
 impl Source for WholeGraph {
     fn specialize(&self, arguments: &[&dyn Argument]) -> Result<Stage> {
-        let ports = &self.program.inputs;
-        ensure!(
-            arguments.len() == ports.len(),
-            InvalidInput,
-            "the model takes {} inputs, not {}",
-            ports.len(),
-            arguments.len()
-        );
         let tape = Tape::new("main")?;
         let importer = Importer::new(&self.program, &tape, Unfinished::new());
-        let inputs = ports.iter().zip(arguments).map(|(port, &argument)| {
-            let axes = match &port.shape {
-                Some(extents) => extents.iter().map(|extent| self.axis(extent)).collect(),
-                None => vec![Axis::Free; argument.shape().len()],
-            };
-            tape.input(&port.name, argument, &axes).into()
-        });
-        let inputs = inputs.collect();
+        let inputs = importer.inputs(arguments, &self.pinned)?;
         importer.run_stage(inputs, &self.program, &self.remainders)
     }
 }
@@ -99,6 +93,8 @@ impl<'a> Importer<'a> {
             tape,
             slots: RefCell::default(),
             unfinished: RefCell::new(unfinished),
+            strings: RefCell::default(),
+            trips: RefCell::default(),
         }
     }
 
@@ -110,10 +106,7 @@ impl<'a> Importer<'a> {
     ) -> Result<Stage> {
         self.tape.check()?;
         let (outputs, rest) = match self.run(program.main, inputs) {
-            Ok(items) => {
-                let outputs = items.iter().map(|item| Ok(self.tensor(item)?.id));
-                (outputs.collect::<Result<_>>()?, None)
-            }
+            Ok(items) => (self.outputs(&items)?, None),
             Err(_) if self.tape.is_waiting() => {
                 self.tape.recover();
                 let (outputs, rest) = carry::remainder(self, program, remainders)?;
@@ -132,9 +125,33 @@ impl<'a> Importer<'a> {
     fn tensor(&self, item: &Item) -> Result<Value<'a>> {
         match item {
             Item::Tensor(id) => Ok(self.tape.value(*id)),
+            Item::Coded(dtype, _) => bail!(InvalidModel, "does not take a tensor of {dtype}"),
             Item::Sequence(_) => bail!(InvalidModel, "expected a tensor, not a sequence"),
             Item::Absent => bail!(InvalidModel, "expected a tensor, not an empty optional"),
         }
+    }
+
+    fn literal(&self, constant: &Constant) -> Item {
+        let dtype = constant.dtype();
+        let codes = match constant.contents() {
+            Contents::Stored(bytes) if Narrow::of(dtype).is_some() => {
+                Constant::from_shared(carrier(dtype), constant.shape().to_vec(), bytes.clone())
+            }
+            _ if dtype == DType::String
+                && let Ok(Some(strings)) = constant.stored() =>
+            {
+                self.strings
+                    .borrow_mut()
+                    .encode(&strings)
+                    .map(Constant::from)
+            }
+            _ => Ok(constant.clone()),
+        };
+        let codes = codes.map_or_else(
+            |error| self.tape.fail(error),
+            |codes| self.tape.constant(codes),
+        );
+        Item::of_type(dtype, codes)
     }
 
     fn is_ready(&self, slot: Slot) -> bool {
@@ -145,8 +162,7 @@ impl<'a> Importer<'a> {
         if let Some(item) = self.slots.borrow().get(&slot) {
             return Some(item.clone());
         }
-        let constant = self.program.initializers.get(&slot)?;
-        let item = Item::from(self.tape.constant(constant.clone()));
+        let item = self.literal(self.program.initializers.get(&slot)?);
         if self.tape.check().is_ok() {
             self.slots.borrow_mut().insert(slot, item.clone());
         }

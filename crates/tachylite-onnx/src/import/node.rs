@@ -3,7 +3,7 @@
 //! A missing input or an attribute of the wrong kind is a sticky failure, like those of the
 //! vocabulary.
 
-use tachylite_ir::{Constant, DType, Dim, Error, Result, error};
+use tachylite_ir::{Constant, DType, Dim, Error, Result, Tensor, error};
 
 use super::{Importer, Item};
 use crate::file::element_type;
@@ -17,6 +17,8 @@ pub(crate) struct Node<'a> {
     pub opset: i64,
     importer: &'a Importer<'a>,
     step: &'a Step,
+    /// Whether a tensor of a storage type passes for its codes.
+    sees_codes: bool,
 }
 
 /// Whatever an operator may return.
@@ -69,7 +71,47 @@ impl<'a> Node<'a> {
             opset: step.opset,
             importer,
             step,
+            sees_codes: false,
         }
+    }
+
+    /// The node as seen by an operator that only moves elements, and so need not decode them.
+    pub fn seeing_codes(self) -> Self {
+        Self {
+            sees_codes: true,
+            ..self
+        }
+    }
+
+    /// A number that no other node has.
+    pub fn number(self) -> usize {
+        self.step.saved.0
+    }
+
+    /// A constant of any element type.
+    pub fn literal(self, constant: impl Into<Constant>) -> Item {
+        self.importer.literal(&constant.into())
+    }
+
+    /// The element type of an input, which may be a storage type.
+    pub fn dtype_of(self, position: usize) -> DType {
+        match self.item(position) {
+            Some(Item::Coded(dtype, _)) => dtype,
+            _ => self.input(position).dtype(),
+        }
+    }
+
+    /// The elements of an input of any type, which the plan will be guarded on.
+    pub fn contents_of(self, position: usize) -> Result<Tensor> {
+        let codes = self.seeing_codes().input(position).contents()?;
+        self.importer
+            .strings
+            .borrow()
+            .decode(self.dtype_of(position), &codes)
+    }
+
+    pub fn required_item(self, position: usize) -> Result<Item> {
+        (self.item(position)).ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
     }
 
     /// An input of any kind, unless it was left out.
@@ -84,7 +126,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn tensor(self, item: &Item) -> Value<'a> {
-        (self.importer.tensor(item)).unwrap_or_else(|error| self.tape.fail(error))
+        match item {
+            Item::Coded(_, codes) if self.sees_codes => self.tape.value(*codes),
+            _ => (self.importer.tensor(item)).unwrap_or_else(|error| self.tape.fail(error)),
+        }
     }
 
     pub fn tensors(self, items: &[Item]) -> Vec<Value<'a>> {
@@ -203,8 +248,51 @@ impl<'a> Node<'a> {
         self.importer.run(body, inputs)
     }
 
+    /// Runs the body of a loop for one trip.
+    pub fn run_trip(self, body: BodyId, trip: Value<'a>, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        self.importer.trips.borrow_mut().push(trip);
+        let outputs = self.run(body, inputs);
+        self.importer.trips.borrow_mut().pop();
+        outputs
+    }
+
+    /// The trip number of each loop around the node.
+    pub fn trips(self) -> Vec<Value<'a>> {
+        self.importer.trips.borrow().clone()
+    }
+
+    /// Tries one way to lower the node. If that fails or would wait, another may be tried.
+    pub fn attempt<T>(self, lower: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        self.tape.check()?;
+        let unfinished = self.importer.unfinished.borrow().clone();
+        let lowered = lower().and_then(|lowered| self.tape.check().map(|()| lowered));
+        if let Err(cause) = &lowered {
+            tracing::debug!("{} is lowered another way: {cause}", self.step.origin);
+            self.tape.recover();
+            self.importer.unfinished.replace(unfinished);
+        }
+        Ok(lowered.ok())
+    }
+
+    /// A size that has to be computed, and values that go with it. The node waits for them, and
+    /// `compute` is not called again once they are there. A node may ask only once.
+    pub fn measure(
+        self,
+        compute: impl FnOnce() -> (Value<'a>, Vec<Value<'a>>),
+    ) -> Result<(Dim, Vec<Value<'a>>)> {
+        let (size, values) = match self.saved().as_deref() {
+            Some([size, values @ ..]) => (self.tensor(size), self.tensors(values)),
+            _ => compute(),
+        };
+        self.tape.check()?;
+        if !size.is_readable() {
+            return Err(self.wait_with([size].into_iter().chain(values).map(Item::from).collect()));
+        }
+        Ok((size.to_dim()?, values))
+    }
+
     /// Keeps `state` for the next stage, in which the operator is called again.
-    pub fn save(self, state: Vec<Item>) {
+    fn save(self, state: Vec<Item>) {
         let state = Item::Sequence(state.into());
         (self.importer.slots.borrow_mut()).insert(self.step.saved, state);
     }

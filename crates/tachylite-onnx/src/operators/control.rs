@@ -1,13 +1,404 @@
 //! Calls, branches and loops.
+//!
+//! A branch is always settled while importing, if need be by waiting for its condition. A loop
+//! becomes one instruction if its values keep their shapes and its body never waits. Any other is
+//! imported trip by trip, over as many stages as it takes.
 
-use tachylite_ir::{Result, error};
+use tachylite_ir::{DType, Dim, Result, bail, ensure};
 
 use crate::import::{Item, Node};
+use crate::program::{BodyId, Extent, Port};
+use crate::vocabulary::{Dependence, Turn, Value};
+
+/// A loop with a fixed limit of this many trips or fewer is written out.
+const SHORT_LOOP: i64 = 8;
+
+/// The most trips that are written out in one stage.
+const TRIPS_PER_STAGE: usize = 64;
 
 pub fn identity(node: Node) -> Result<Item> {
-    (node.item(0)).ok_or_else(|| error!(InvalidModel, "input 0 is missing"))
+    node.required_item(0)
 }
 
 pub fn call(node: Node) -> Result<Vec<Item>> {
     node.run(node.required("body", Node::optional_graph)?, node.items(0))
+}
+
+pub fn branch(node: Node) -> Result<Vec<Item>> {
+    let name = if node.input(0).to_int()? != 0 {
+        "then_branch"
+    } else {
+        "else_branch"
+    };
+    node.run(node.required(name, Node::optional_graph)?, Vec::new())
+}
+
+/// What a trip gives, or a whole loop.
+struct Trip<'a> {
+    proceed: Value<'a>,
+    carried: Vec<Item>,
+    scanned: Vec<Value<'a>>,
+}
+
+/// What `Loop` and `Scan` have in common.
+struct Iteration<'a, 'b> {
+    node: Node<'a>,
+    limit: Option<Value<'a>>,
+    /// What the file says of each scanned output of the body.
+    declared: &'a [Option<Port>],
+    /// Maps the trip number and the carried values.
+    body: &'b dyn Fn(Value<'a>, Vec<Item>) -> Result<Trip<'a>>,
+}
+
+fn items(values: Vec<Value>) -> Vec<Item> {
+    values.into_iter().map(Item::from).collect()
+}
+
+impl<'a> Iteration<'a, '_> {
+    fn run(&self, proceed: Value<'a>, carried: Vec<Item>) -> Result<Trip<'a>> {
+        let start = Trip {
+            proceed,
+            carried,
+            scanned: Vec::new(),
+        };
+        let fixed = self
+            .limit
+            .filter(|limit| limit.dependence() == Dependence::Constants);
+        let is_short = fixed
+            .map(Value::to_int)
+            .transpose()?
+            .is_some_and(|limit| (1..=SHORT_LOOP).contains(&limit));
+        if self.node.saved().is_none() && !is_short {
+            if let Some(limit) = self.limit.filter(|_| !self.declared.is_empty()) {
+                limit.to_dim()?;
+            }
+            if let Some(end) = self.node.attempt(|| self.as_instruction(&start))? {
+                return Ok(end);
+            }
+        }
+        self.trip_by_trip(start)
+    }
+
+    fn as_instruction(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
+        let (node, tape, proceed) = (self.node, self.node.tape, start.proceed);
+        let initial = node.tensors(&start.carried);
+        let limit = self
+            .limit
+            .unwrap_or_else(|| tape.size(DType::I64, &i64::MAX.into()));
+        if self.declared.is_empty() {
+            let last = tape.repeat(limit, proceed, &initial, |number, carried| {
+                let trip = (self.body)(number, items(carried))?;
+                Ok((trip.proceed, node.tensors(&trip.carried)))
+            })?;
+            return Ok(Trip {
+                proceed,
+                carried: items(last),
+                scanned: Vec::new(),
+            });
+        }
+        let length = limit.to_dim()?;
+        let length = if proceed.to_int()? == 0 || tape.less(&length, 0) {
+            Dim::ZERO
+        } else {
+            length
+        };
+        let Turn { state, results } = tape.scan(&length, initial, |number, carried| {
+            let trip = (self.body)(number, items(carried))?;
+            ensure!(
+                trip.proceed.to_int()? != 0,
+                Unsupported,
+                "the loop ends early"
+            );
+            Ok(Turn {
+                state: node.tensors(&trip.carried),
+                results: trip.scanned,
+            })
+        })?;
+        Ok(Trip {
+            proceed,
+            carried: items(state),
+            scanned: results,
+        })
+    }
+
+    fn trip_by_trip(&self, start: Trip<'a>) -> Result<Trip<'a>> {
+        let (node, tape) = (self.node, self.node.tape);
+        let Trip {
+            mut proceed,
+            mut carried,
+            ..
+        } = start;
+        let mut number = tape.number(DType::I64, 0.0);
+        let mut columns = vec![Vec::new(); self.declared.len()];
+        let saved = node.saved();
+        if let Some(
+            [
+                at,
+                condition,
+                Item::Sequence(values),
+                Item::Sequence(so_far),
+            ],
+        ) = saved.as_deref()
+        {
+            (number, proceed, carried) = (node.tensor(at), node.tensor(condition), values.to_vec());
+            for (column, stacked) in columns.iter_mut().zip(so_far.iter()) {
+                column.push(node.tensor(stacked));
+            }
+        }
+        let joined = |columns: &[Vec<Value<'a>>]| -> Vec<_> {
+            let filled = columns.iter().filter(|column| !column.is_empty());
+            filled.map(|column| tape.concat(column, 0)).collect()
+        };
+
+        let mut trips = 0;
+        loop {
+            let next = || {
+                if trips == TRIPS_PER_STAGE {
+                    return Err(tape.wait());
+                }
+                let is_over = match self.limit {
+                    Some(limit) => !tape.less(number.to_dim()?, limit.to_dim()?),
+                    None => false,
+                };
+                let is_over = is_over || proceed.to_int()? == 0;
+                (!is_over)
+                    .then(|| (self.body)(number, carried.clone()))
+                    .transpose()
+            };
+            let trip = match next() {
+                Ok(Some(trip)) => trip,
+                Ok(None) => break,
+                Err(_) if tape.is_waiting() => {
+                    tape.recover();
+                    // As data, a counter lets later trips share a plan.
+                    let carried = carried.iter().map(|item| as_data(node, item)).collect();
+                    let so_far = Item::Sequence(items(joined(&columns)).into());
+                    let state = vec![
+                        number.opaque().into(),
+                        proceed.into(),
+                        Item::Sequence(carried),
+                        so_far,
+                    ];
+                    tape.check()?;
+                    return Err(node.wait_with(state));
+                }
+                Err(error) => return Err(error),
+            };
+            (number, proceed, carried, trips) = (number + 1, trip.proceed, trip.carried, trips + 1);
+            if saved.is_some() && trips == 1 {
+                let is_counter = |item: &Item| match item {
+                    Item::Tensor(id) => tape.value(*id).dependence() == Dependence::Constants,
+                    _ => false,
+                };
+                for item in carried.iter_mut().filter(|item| is_counter(item)) {
+                    *item = as_data(node, item);
+                }
+            }
+            for (column, value) in columns.iter_mut().zip(trip.scanned) {
+                column.push(value.unsqueeze(0));
+            }
+        }
+        let mut scanned = joined(&columns);
+        if scanned.is_empty() {
+            scanned = self
+                .declared
+                .iter()
+                .map(|port| nothing_scanned(node, port.as_ref()))
+                .collect();
+        }
+        Ok(Trip {
+            proceed,
+            carried,
+            scanned,
+        })
+    }
+}
+
+fn as_data(node: Node, item: &Item) -> Item {
+    match item {
+        Item::Tensor(_) => node.tensor(item).opaque().into(),
+        other => other.clone(),
+    }
+}
+
+/// The scanned output of a loop that made no trips.
+fn nothing_scanned<'a>(node: Node<'a>, port: Option<&Port>) -> Value<'a> {
+    let extents = port
+        .and_then(|port| port.shape.as_deref())
+        .unwrap_or_default();
+    let sizes = extents.iter().map(|extent| match extent {
+        Extent::Fixed(size) => Dim::from(*size),
+        _ => Dim::ZERO,
+    });
+    let dtype = port.and_then(|port| port.dtype).unwrap_or(DType::F32);
+    node.tape
+        .zeros(dtype, &Vec::from_iter([Dim::ZERO].into_iter().chain(sizes)))
+}
+
+/// The body, and what the file says of its outputs after the first `carried`.
+fn body_of<'a>(node: Node<'a>, carried: usize) -> Result<(BodyId, &'a [Option<Port>])> {
+    let id = node.required("body", Node::optional_graph)?;
+    let outputs = &node.body(id).declared_outputs;
+    match outputs.get(carried..) {
+        Some(scanned) => Ok((id, scanned)),
+        None => bail!(
+            InvalidModel,
+            "the body has {} outputs, but needs {carried}",
+            outputs.len()
+        ),
+    }
+}
+
+pub fn repeat(node: Node) -> Result<Vec<Item>> {
+    let initial = node.items(2);
+    let count = initial.len();
+    let (id, declared) = body_of(node, 1 + count)?;
+    let always = node.tape.number(DType::Bool, 1.0);
+    let body = |number, carried| {
+        let inputs = [items(vec![number, always]), carried].concat();
+        let mut outputs = node.run_trip(id, number, inputs)?;
+        let scanned = node.tensors(&outputs.split_off(1 + count));
+        let proceed = node.tensor(&outputs.remove(0));
+        Ok(Trip {
+            proceed,
+            carried: outputs,
+            scanned,
+        })
+    };
+    let limit = node.optional(0).map(|limit| limit.reshape(&[]));
+    let iteration = Iteration {
+        node,
+        limit,
+        declared,
+        body: &body,
+    };
+    let end = iteration.run(node.optional(1).unwrap_or(always), initial)?;
+    Ok([end.carried, items(end.scanned)].concat())
+}
+
+/// A setting that `Scan` has for each of its scanned inputs or outputs.
+fn setting(node: Node, name: &str, position: usize) -> i64 {
+    node.ints(name)
+        .and_then(|values| values.get(position).copied())
+        .unwrap_or(0)
+}
+
+fn directed<'a>(node: Node<'a>, name: &str, position: usize, value: Value<'a>) -> Value<'a> {
+    if setting(node, name, position) == 0 {
+        value
+    } else {
+        value.reverse(0)
+    }
+}
+
+/// The states and the scanned inputs, which follow `skipped` others.
+fn scan_inputs<'a>(node: Node<'a>, skipped: usize) -> Result<(Vec<Item>, Vec<Value<'a>>)> {
+    let (mut states, count) = (node.items(skipped), node.positive("num_scan_inputs", None)?);
+    require!(
+        count <= states.len(),
+        "has fewer than {count} inputs to scan"
+    );
+    let scanned = node.tensors(&states.split_off(states.len() - count));
+    Ok((states, scanned))
+}
+
+fn scan_trip<'a>(
+    node: Node<'a>,
+    inputs: &[Value<'a>],
+    number: Value<'a>,
+    carried: Vec<Item>,
+) -> Result<Trip<'a>> {
+    let count = carried.len();
+    let elements = items(inputs.iter().map(|input| input.gather(0, number)).collect());
+    let mut carried = node.run_trip(
+        body_of(node, count)?.0,
+        number,
+        [carried, elements].concat(),
+    )?;
+    let scanned = node.tensors(&carried.split_off(count));
+    Ok(Trip {
+        proceed: node.tape.number(DType::Bool, 1.0),
+        carried,
+        scanned,
+    })
+}
+
+pub fn scan(node: Node) -> Result<Vec<Item>> {
+    if node.opset < 9 {
+        return batched_scan(node).map(items);
+    }
+    let (states, mut inputs) = scan_inputs(node, 0)?;
+    for (position, input) in inputs.iter_mut().enumerate() {
+        let axis = input.axis(setting(node, "scan_input_axes", position))?;
+        *input = directed(
+            node,
+            "scan_input_directions",
+            position,
+            input.move_axis(axis, 0),
+        );
+    }
+    let length = inputs[0].dim(0);
+    for input in &inputs {
+        node.tape.agree(&input.dim(0), &length, || {
+            "the scanned inputs differ in length".into()
+        });
+    }
+    let iteration = Iteration {
+        node,
+        limit: Some(node.tape.size(DType::I64, &length)),
+        declared: body_of(node, states.len())?.1,
+        body: &|number, carried| scan_trip(node, &inputs, number, carried),
+    };
+    let mut end = iteration.run(node.tape.number(DType::Bool, 1.0), states)?;
+    for (position, output) in end.scanned.into_iter().enumerate() {
+        let axis = output.axis(setting(node, "scan_output_axes", position))?;
+        let output = directed(node, "scan_output_directions", position, output);
+        end.carried.push(output.move_axis(0, axis).into());
+    }
+    Ok(end.carried)
+}
+
+/// The first version, in which everything has a batch axis in front.
+fn batched_scan(node: Node) -> Result<Vec<Value>> {
+    ensure!(
+        node.item(0).is_none(),
+        Unsupported,
+        "sequence lengths are not supported"
+    );
+    let ((states, inputs), tape) = (scan_inputs(node, 1)?, node.tape);
+    let batches = tape.scan(&inputs[0].dim(0), Vec::new(), |batch, _| {
+        let pick = |(position, input): (_, &Value<'_>)| {
+            directed(
+                node,
+                "directions",
+                position,
+                tape.value(input.id).gather(0, batch),
+            )
+        };
+        let inputs: Vec<_> = inputs.iter().enumerate().map(pick).collect();
+        let initial = states
+            .iter()
+            .map(|state| node.tensor(state).gather(0, batch))
+            .collect();
+        let end = tape.scan(&inputs[0].dim(0), initial, |number, state| {
+            let trip = scan_trip(node, &inputs, number, items(state))?;
+            Ok(Turn {
+                state: node.tensors(&trip.carried),
+                results: trip.scanned,
+            })
+        })?;
+        Ok(Turn {
+            state: Vec::new(),
+            results: [end.state, end.results].concat(),
+        })
+    });
+    batches
+        .map(|batches| batches.results)
+        .map_err(|error| without_waiting(node, error))
+}
+
+/// For an operator that cannot go on with its subgraph in a later stage.
+pub fn without_waiting(node: Node, error: tachylite_ir::Error) -> tachylite_ir::Error {
+    node.tape.recover();
+    error
 }

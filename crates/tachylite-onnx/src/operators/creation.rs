@@ -2,33 +2,89 @@
 
 use tachylite_ir::{Constant, DType, Dim, Result, Scalar, Tensor, bail};
 
-use crate::import::Node;
-use crate::vocabulary::Value;
+use crate::import::{Item, Node};
+use crate::vocabulary::{Operand, Value, normalize_axis};
 
-pub fn constant(node: Node) -> Result<Value> {
+pub fn constant(node: Node) -> Result<Item> {
     let value = (node.constant("value"))
         .or_else(|| node.constant("sparse_value"))
         .or_else(|| Some(Scalar::from(node.optional_int("value_int")?).into()))
         .or_else(|| Some(Scalar::from(node.optional_float("value_float")? as f32).into()))
         .or_else(|| Some(Tensor::vector(node.ints("value_ints")?).into()))
-        .or_else(|| Some(Tensor::vector(node.floats("value_floats")?).into()));
-    let is_text = |name| node.attribute(name).is_some();
+        .or_else(|| Some(Tensor::vector(node.floats("value_floats")?).into()))
+        .or_else(|| {
+            Tensor::from_strings([], [node.optional_text("value_string")?])
+                .ok()
+                .map(Constant::from)
+        })
+        .or_else(|| {
+            let texts = node.texts("value_strings")?;
+            Tensor::from_strings([texts.len()], texts)
+                .ok()
+                .map(Constant::from)
+        });
     match value {
-        Some(value) => Ok(node.tape.constant(value)),
-        None if is_text("value_string") || is_text("value_strings") => {
-            bail!(Unsupported, "the element type string is not supported")
-        }
+        Some(value) => Ok(node.literal(value)),
         None => bail!(InvalidModel, "has no value"),
     }
 }
 
-pub fn constant_of_shape(node: Node) -> Result<Value> {
+pub fn constant_of_shape(node: Node) -> Result<Item> {
     let shape = node.input(0).to_dims()?;
-    let zero = || Constant::from(Scalar::from(0.0_f32));
     let value = node
+        .constant("value")
+        .unwrap_or_else(|| Scalar::from(0.0_f32).into());
+    let (dtype, codes) = (
+        value.dtype(),
+        node.seeing_codes().tensor(&node.literal(value)),
+    );
+    Ok(Item::of_type(
+        dtype,
+        codes.reshape(&[]).broadcast_to(&shape),
+    ))
+}
+
+pub fn eye_like(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    x.sizes::<2>()?;
+    Ok((x.positions(1) - x.positions(0))
+        .equal(node.int("k", 0))
+        .cast(node.dtype("dtype", x.dtype())?))
+}
+
+pub fn trilu(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let diagonals = x.positions(x.axis(-1)?) - x.positions(x.axis(-2)?);
+    let last = node
+        .optional(1)
+        .map_or_else(|| 0.like(diagonals), |last| last.reshape(&[]));
+    let kept = if node.flag("upper", true) {
+        diagonals.greater_equal(last)
+    } else {
+        diagonals.less_equal(last)
+    };
+    Ok(x.only_if(kept, 0))
+}
+
+pub fn one_hot(node: Node) -> Result<Value> {
+    let [indices, depth, values] = node.inputs();
+    let depth = if depth.dtype().is_float() {
+        depth.to_int()?.into()
+    } else {
+        depth.to_dim()?
+    };
+    let axis = normalize_axis(node.int("axis", -1), indices.rank() + 1)?;
+    let indices = if node.opset < 11 {
+        indices.cast(DType::I64)
+    } else {
+        indices.wrapped(&depth)
+    };
+    let classes = node
         .tape
-        .constant(node.constant("value").unwrap_or_else(zero));
-    Ok(value.reshape(&[]).broadcast_to(&shape))
+        .iota(DType::I64, depth)
+        .along(axis, indices.rank() + 1);
+    let [off, on] = values.flatten().chunks(0).map(|value| value.reshape(&[]));
+    Ok(on.only_if(indices.unsqueeze(axis).equal(classes), off))
 }
 
 pub fn range(node: Node) -> Result<Value> {

@@ -2,18 +2,25 @@
 
 use std::f64::consts::LN_2;
 
-use tachylite_ir::{DType, Result, ScalarOp};
+use tachylite_ir::{DType, Narrow, Result, ScalarOp};
 
+use super::text;
+use crate::datum::carrier;
 use crate::file::element_type;
-use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
+use crate::import::{Item, Node};
+use crate::vocabulary::{Operand, Overflow, Rounding, Value};
 
 pub fn unary(node: Node, op: ScalarOp) -> Value {
     node.input(0).apply(op)
 }
 
 pub fn binary(node: Node, op: ScalarOp) -> Value {
-    node.input(0).binary(op, node.input(1))
+    let [x, y] = node.inputs();
+    match node.optional_int("axis").and_then(|axis| x.axis(axis).ok()) {
+        // Before opset 7, a node could say where the second operand lines up.
+        Some(axis) if node.opset < 7 => x.binary(op, y.along(axis, x.rank())),
+        _ => x.binary(op, y),
+    }
 }
 
 pub fn swapped(node: Node, op: ScalarOp) -> Value {
@@ -79,13 +86,87 @@ pub fn bit_shift(node: Node) -> Result<Value> {
     })
 }
 
-pub fn cast(node: Node) -> Result<Value> {
-    let dtype = element_type(node.required("to", Node::optional_int)?)?;
-    Ok(node.input(0).cast(dtype))
+pub fn cast(node: Node) -> Result<Item> {
+    cast_to(
+        node,
+        element_type(node.required("to", Node::optional_int)?)?,
+    )
 }
 
-pub fn cast_like(node: Node) -> Value {
-    node.input(0).cast(node.input(1).dtype())
+pub fn cast_like(node: Node) -> Result<Item> {
+    cast_to(node, node.dtype_of(1))
+}
+
+/// The numbers of an input, whose type may be a narrow one.
+pub fn numbers(node: Node, position: usize) -> Value {
+    match node.dtype_of(position) {
+        DType::String => node.input(position),
+        dtype => node.seeing_codes().input(position).decoded(dtype),
+    }
+}
+
+/// Casts numbers to any numeric type as the node's attributes say.
+pub fn encode<'a>(node: Node<'a>, x: Value<'a>, dtype: DType) -> Result<Item> {
+    let overflow = if node.flag("saturate", true) {
+        Overflow::Saturate
+    } else {
+        Overflow::Escape
+    };
+    let rounding = match node.choice("round_mode", &["up", "down", "nearest"])? {
+        "up" => Rounding::Up,
+        "down" => Rounding::Down,
+        _ => Rounding::Nearest,
+    };
+    Ok(Item::of_type(dtype, x.encoded(dtype, overflow, rounding)))
+}
+
+fn cast_to(node: Node, dtype: DType) -> Result<Item> {
+    match (node.dtype_of(0), dtype) {
+        (from, to) if from == to => node.required_item(0),
+        (_, DType::String) => text::to_strings(node),
+        (DType::String, _) => encode(node, text::parse(node, dtype)?, dtype),
+        _ => encode(node, numbers(node, 0), dtype),
+    }
+}
+
+pub fn bit_cast(node: Node) -> Result<Item> {
+    let (from, to) = (
+        node.dtype_of(0),
+        element_type(node.required("to", Node::optional_int)?)?,
+    );
+    let width =
+        |dtype: DType| Narrow::of(dtype).map_or(dtype.bits(), |narrow| narrow.bits() as usize);
+    require!(
+        width(from) == width(to) && ![from, to].contains(&DType::String),
+        "cannot read the bits of {from} as {to}"
+    );
+    let x = node.seeing_codes().input(0);
+    let unused = 8 - width(to).min(8) as i64;
+    let bits = if width(to) > 8 {
+        x.bit_cast(to)
+    } else {
+        x.cast(carrier(to))
+    };
+    Ok(Item::of_type(
+        to,
+        if unused > 0 {
+            bits << unused >> unused
+        } else {
+            bits
+        },
+    ))
+}
+
+pub fn equal(node: Node) -> Value {
+    let has_strings = [0, 1].map(|position| node.dtype_of(position)) == [DType::String; 2];
+    binary(
+        if has_strings {
+            node.seeing_codes()
+        } else {
+            node
+        },
+        ScalarOp::Equal,
+    )
 }
 
 pub fn select(node: Node) -> Value {
@@ -94,11 +175,11 @@ pub fn select(node: Node) -> Value {
 }
 
 pub fn is_nan(node: Node) -> Value {
-    node.input(0).is_nan()
+    numbers(node, 0).is_nan()
 }
 
 pub fn is_inf(node: Node) -> Value {
-    let x = node.input(0);
+    let x = numbers(node, 0);
     // Nothing equals NaN, so that turns a side off.
     let side = |name, infinity| {
         x.equal(if node.flag(name, true) {
@@ -122,14 +203,6 @@ pub fn clip(node: Node) -> Value {
     };
     let raised = bound("min", 1).map_or(x, |lowest| x.max(lowest));
     bound("max", 2).map_or(raised, |highest| raised.min(highest))
-}
-
-pub fn gelu(node: Node) -> Result<Value> {
-    let op = match node.choice("approximate", &["none", "tanh"])? {
-        "none" => ScalarOp::Gelu,
-        _ => ScalarOp::GeluTanh,
-    };
-    Ok(unary(node, op))
 }
 
 pub fn asin(x: Value) -> Value {

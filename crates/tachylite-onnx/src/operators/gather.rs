@@ -1,6 +1,6 @@
-//! Operators that read elements at given indices.
+//! Operators that read or write elements at given indices.
 
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Reduction, Result};
 
 use crate::import::Node;
 use crate::vocabulary::Value;
@@ -55,4 +55,103 @@ pub fn gather_nd(node: Node) -> Result<Value> {
     let coordinates = tuple_coordinates(data, indices, batch)?;
     let offsets = (data.offsets(&coordinates)).broadcast_to(&indices.dims(..indices.last_axis()));
     Ok(data.merge(0..coordinates.len()).gather(0, offsets))
+}
+
+/// Writes or combines `updates` at points given by their coordinates along the first axes.
+fn scatter_points<'a>(
+    node: Node<'a>,
+    coordinates: &[Value<'a>],
+    points: &[tachylite_ir::Dim],
+) -> Result<Value<'a>> {
+    let [data, _, updates] = node.inputs();
+    let (rows, offsets) = (
+        data.merge(0..coordinates.len()),
+        data.offsets(coordinates).broadcast_to(points),
+    );
+    let scatter = |combine| rows.scatter(offsets, updates, combine);
+    let result = match node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])? {
+        "none" => scatter(None),
+        "add" => scatter(Some(Reduction::Sum)),
+        "mul" => scatter(Some(Reduction::Product)),
+        "max" => scatter(Some(Reduction::Max)),
+        "min" => scatter(Some(Reduction::Min)),
+        _ => {
+            let wide = if data.dtype().is_float() {
+                data.accumulator()
+            } else {
+                DType::I64
+            };
+            let sums = rows
+                .cast(wide)
+                .scatter(offsets, updates.cast(wide), Some(Reduction::Sum));
+            let one = node.tape.number(wide, 1.0);
+            let counts =
+                one.broadcast_to(&[rows.dim(0)])
+                    .scatter(offsets, one, Some(Reduction::Sum));
+            let counts = counts.along(0, rows.rank());
+            let sums = if wide.is_float() {
+                sums
+            } else {
+                sums - sums.modulo(counts)
+            };
+            (sums / counts).cast(data.dtype())
+        }
+    };
+    Ok(result.reshape(&data.shape()))
+}
+
+pub fn scatter_elements(node: Node) -> Result<Value> {
+    let [data, indices] = node.inputs();
+    let axis = data.axis(node.int("axis", 0))?;
+    require!(
+        data.rank() == indices.rank(),
+        "the ranks of {data} and {indices} differ"
+    );
+    let coordinates = data.coordinates_along(axis, indices.wrapped(&data.dim(axis)));
+    scatter_points(node, &coordinates, &indices.shape())
+}
+
+pub fn scatter_nd(node: Node) -> Result<Value> {
+    let [data, indices] = node.inputs();
+    scatter_points(
+        node,
+        &tuple_coordinates(data, indices, 0)?,
+        &indices.dims(..indices.last_axis()),
+    )
+}
+
+/// Writes `update` into `cache` at `places` along an axis, which broadcast to the axes up to it.
+pub fn write_along<'a>(
+    cache: Value<'a>,
+    axis: usize,
+    places: Value<'a>,
+    update: Value<'a>,
+) -> Value<'a> {
+    let rank = axis + 1;
+    let leading = (0..axis).map(|axis| {
+        cache
+            .tape
+            .iota(DType::I64, cache.dim(axis))
+            .along(axis, rank)
+    });
+    let offsets = cache.offsets(&Vec::from_iter(leading.chain([places])));
+    let rows = cache.merge(0..rank);
+    let offsets = offsets.only_if(places.is_within(&cache.dim(axis)), rows.dim(0));
+    rows.scatter(offsets, update, None).reshape(&cache.shape())
+}
+
+pub fn tensor_scatter(node: Node) -> Result<Value> {
+    let [cache, update] = node.inputs();
+    let axis = cache.axis(node.int("axis", -2))?;
+    let mut places = node
+        .tape
+        .iota(DType::I64, update.dim(axis))
+        .along(axis, axis + 1);
+    if let Some(starts) = node.optional(2) {
+        places = places + starts.along(0, axis + 1);
+    }
+    if node.choice("mode", &["linear", "circular"])? == "circular" {
+        places = places.modulo(cache.dim(axis));
+    }
+    Ok(write_along(cache, axis, places, update))
 }

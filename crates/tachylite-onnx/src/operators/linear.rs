@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Reduction, Result};
 
 use crate::import::Node;
 use crate::vocabulary::Value;
@@ -10,26 +10,86 @@ pub fn matmul(node: Node) -> Value {
     a.matmul(b).cast(a.dtype())
 }
 
-pub fn gemm(node: Node) -> Result<Value> {
-    let operand = |position, flag| -> Result<Value> {
-        let matrix = node.input(position);
-        matrix.sizes::<2>()?;
-        Ok(if node.flag(flag, false) {
-            matrix.transposed()
-        } else {
-            matrix
-        })
-    };
-    let scaled = |term, name| match node.float(name, 1.0) {
+/// An operand of a `Gemm`, transposed if the attribute `flag` says so.
+pub fn oriented<'a>(node: Node<'a>, matrix: Value<'a>, flag: &str) -> Value<'a> {
+    if node.flag(flag, false) && matrix.rank() > 1 {
+        matrix.transposed()
+    } else {
+        matrix
+    }
+}
+
+/// A term times the attribute `name`.
+pub fn scaled<'a>(node: Node<'a>, term: Value<'a>, name: &str) -> Value<'a> {
+    match node.float(name, 1.0) {
         1.0 => term,
-        factor => term * factor,
-    };
-    let (a, b) = (operand(0, "transA")?, operand(1, "transB")?);
-    let product: Value = scaled(a.matmul(b).cast(a.dtype()), "alpha");
+        factor if term.dtype().is_float() => term * factor,
+        factor => (term.cast(DType::F64) * factor).cast(term.dtype()),
+    }
+}
+
+pub fn gemm(node: Node) -> Result<Value> {
+    let [a, b] = node.inputs();
+    b.sizes::<2>()?;
+    let product = oriented(node, a, "transA").matmul(oriented(node, b, "transB"));
+    let product = scaled(node, product.cast(a.dtype()), "alpha");
     Ok(
         match node.optional(2).filter(|_| node.float("beta", 1.0) != 0.0) {
-            Some(c) => product + scaled(c, "beta").broadcast_to(&product.shape()),
+            Some(c) => product + scaled(node, c, "beta").broadcast_to(&product.shape()),
             None => product,
         },
     )
+}
+
+pub fn grouped_matmul(node: Node) -> Result<Value> {
+    let [x, weights, groups] = node.inputs();
+    let ([rows, _], [_, selections], [count, _, _]) =
+        (x.sizes()?, groups.sizes()?, weights.sizes()?);
+    let weights = oriented(node, weights, "transB");
+    // With few rows it is cheaper to fetch their weights, and with many to apply every group.
+    let y = match node.tape.less(rows * selections, count) {
+        true => x
+            .unsqueeze(1)
+            .unsqueeze(1)
+            .matmul(weights.gather(0, groups))
+            .squeeze(2),
+        false => x
+            .matmul(weights)
+            .gather_points(&[groups.cast(DType::I64), groups.positions(0)]),
+    };
+    Ok(node
+        .optional(3)
+        .map_or(y, |bias| y + bias.gather(0, groups)))
+}
+
+/// Gaussian elimination with partial pivoting.
+pub fn determinant(node: Node) -> Result<Value> {
+    let (x, tape) = (node.input(0), node.tape);
+    let (rows, columns) = (x.axis(-2)?, x.axis(-1)?);
+    tape.agree(&x.dim(rows), &x.dim(columns), || {
+        format!("{x} is not square")
+    });
+    let mut matrix = x.widened();
+    let mut product = tape
+        .number(matrix.dtype(), 1.0)
+        .broadcast_to(&x.collapsed(&[rows, columns]));
+    for left in (0..tape.pin(&x.dim(rows))).rev() {
+        tape.check()?;
+        let best = matrix
+            .slice(columns, 0, 1)
+            .abs()
+            .position_of(Reduction::Max, rows, false);
+        let is_best = matrix.positions(rows).equal(best);
+        let pivot_row = matrix
+            .only_if(is_best, 0)
+            .reduce_keeping(Reduction::Sum, &[rows]);
+        let pivot = pivot_row.slice(columns, 0, 1);
+        let others = matrix
+            .replace_if(is_best, matrix.slice(rows, 0, 1))
+            .slice(rows, 1, left);
+        let factors = others.slice(columns, 0, 1) / pivot.replace_if(pivot.equal(0), 1);
+        matrix = (others - factors * pivot_row).slice(columns, 1, left);
+        product = product * pivot.only_if(best.equal(0), -pivot);
+    }
+    Ok(product.reshape(&x.dims(..rows)).cast(x.dtype()))
 }

@@ -1,11 +1,11 @@
-//! Normalisations and the softmax family.
+//! Normalisations, the softmax family, and the losses built on it.
 
-use tachylite_ir::{DType, Norm, Op, Reduction, Result, Scalar};
+use tachylite_ir::{DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, Window};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
+use crate::vocabulary::{Operand, Value};
 
-fn epsilon(node: Node) -> f64 {
+pub fn epsilon(node: Node) -> f64 {
     node.float("epsilon", 1e-5_f32.into())
 }
 
@@ -17,7 +17,7 @@ pub fn normalize_from(x: Value, first: usize, norm: Norm, epsilon: f64) -> Value
 }
 
 /// The mean and the variance, with the axes kept.
-fn moments<'a>(x: Value<'a>, axes: &[usize]) -> (Value<'a>, Value<'a>) {
+pub fn moments<'a>(x: Value<'a>, axes: &[usize]) -> (Value<'a>, Value<'a>) {
     let mean = x.reduce_keeping(Reduction::Mean, axes);
     (
         mean,
@@ -77,4 +77,163 @@ fn along_rows<'a>(
 
 pub fn softmax(node: Node) -> Result<Value> {
     along_rows(node, |rows| rows.apply(Op::Softmax))
+}
+
+/// The largest element is left out of the sum, where it would swamp the others.
+pub fn log_softmax_of(rows: Value) -> Value {
+    let last = [rows.last_axis()];
+    rows.precisely(|rows| {
+        let shifted = rows - rows.reduce_keeping(Reduction::Max, &last);
+        let is_largest = shifted.equal(0);
+        let ties = is_largest
+            .cast(rows.dtype())
+            .reduce_keeping(Reduction::Sum, &last)
+            - 1.0;
+        let others = shifted
+            .exp()
+            .replace_if(is_largest, 0)
+            .reduce_keeping(Reduction::Sum, &last);
+        shifted - (others + ties).log1p()
+    })
+}
+
+pub fn log_softmax(node: Node) -> Result<Value> {
+    along_rows(node, log_softmax_of)
+}
+
+pub fn hardmax(node: Node) -> Result<Value> {
+    along_rows(node, |rows| {
+        let last = rows.last_axis();
+        rows.positions(last)
+            .equal(rows.position_of(Reduction::Max, last, false))
+            .cast(rows.dtype())
+    })
+}
+
+pub fn rms_normalization(node: Node) -> Result<Value> {
+    let [x, scale] = node.inputs();
+    let first = x.axis(node.int("axis", -1))?;
+    Ok(normalize_from(x, first, Norm::Rms, epsilon(node)).cast(scale.dtype()) * scale)
+}
+
+pub fn instance_normalization(node: Node) -> Result<Value> {
+    let [x, scale, bias] = node.inputs();
+    x.axis(1)?;
+    Ok(
+        normalize_from(x, 2, Norm::Layer, epsilon(node)) * per_channel(scale, x)
+            + per_channel(bias, x),
+    )
+}
+
+/// The scale and bias are for each channel, or as in opset 18 for each group.
+pub fn normalize_groups<'a>(node: Node<'a>, x: Value<'a>, groups: usize) -> Value<'a> {
+    let y =
+        normalize_from(x.split_into(1, groups), 2, Norm::Layer, epsilon(node)).reshape(&x.shape());
+    let [scale, bias] = [1, 2].map(|position| {
+        let vector = node.input(position);
+        per_channel(vector.repeat_each(0, x.dim(1).div_floor(vector.dim(0))), x)
+    });
+    y * scale + bias
+}
+
+pub fn group_normalization(node: Node) -> Result<Value> {
+    Ok(normalize_groups(
+        node,
+        node.input(0),
+        node.positive("num_groups", None)?,
+    ))
+}
+
+pub fn mean_variance_normalization(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let axes = match node.ints("axes").unwrap_or(&[0, 2, 3]) {
+        [] => (0..x.rank()).collect(),
+        axes => x.axes(axes)?,
+    };
+    Ok(x.precisely(|x| {
+        let (mean, variance) = moments(x, &axes);
+        (x - mean) / (variance.sqrt() + node.float("epsilon", 1e-9))
+    }))
+}
+
+/// The `p`-norm, given a way to sum.
+pub fn lp_norm<'a>(x: Value<'a>, p: usize, sum: impl FnOnce(Value<'a>) -> Value<'a>) -> Value<'a> {
+    x.precisely(|x| match p {
+        1 => sum(x.abs()),
+        2 => sum(x.square()).sqrt(),
+        _ => sum(x.abs().pow(p as f64)).pow(1.0 / p as f64),
+    })
+}
+
+pub fn lp_normalization(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let (axes, p) = (
+        [x.axis(node.int("axis", -1))?],
+        node.positive("p", Some(2))?,
+    );
+    Ok(x.precisely(|x| {
+        // Scaled first, so that the powers neither overflow nor vanish.
+        let largest = x.abs().reduce_keeping(Reduction::Max, &axes);
+        let scaled = x / largest.only_if(largest.greater(0) & largest.less(f64::INFINITY), 1);
+        let norm = lp_norm(scaled, p, |powers| {
+            powers.reduce_keeping(Reduction::Sum, &axes)
+        });
+        scaled / norm.replace_if(norm.equal(0), 1)
+    }))
+}
+
+pub fn local_response(node: Node) -> Result<Value> {
+    let (x, size) = (node.input(0), node.positive("size", None)?);
+    let mut windows = vec![Window::UNIT; x.rank()];
+    let (before, after) = (Dim::from((size - 1) / 2), Dim::from(size / 2));
+    windows[x.axis(1)?] = Window {
+        size,
+        padding: Padding { before, after },
+        ..Window::UNIT
+    };
+    Ok(x.precisely(|x| {
+        let sums = x.square().apply(Op::WindowReduce {
+            reduction: Reduction::Sum,
+            windows,
+        });
+        let base = sums * (node.float("alpha", 1e-4) / size as f64) + node.float("bias", 1.0);
+        x / base.pow(node.float("beta", 0.75))
+    }))
+}
+
+fn loss<'a>(node: Node<'a>, log_probabilities: Value<'a>) -> Result<Value<'a>> {
+    let (x, labels) = (log_probabilities, node.input(1).cast(DType::I64));
+    require!(
+        x.rank() >= 2 && labels.rank() + 1 == x.rank(),
+        "the labels {labels} do not fit {x}"
+    );
+    let labels = labels.broadcast_to(&[x.dims(..1), x.dims(2..)].concat());
+    let mut weights = node
+        .optional(2)
+        .map_or_else(|| 1.0.like(x), |weights| weights.gather(0, labels));
+    let mut losses = -x.take_along(1, labels.unsqueeze(1)).squeeze(1) * weights;
+    if let Some(ignored) = node.optional_int("ignore_index") {
+        [losses, weights] = [losses, weights].map(|term| term.replace_if(labels.equal(ignored), 0));
+    }
+    let total = |terms: Value<'a>| {
+        terms
+            .broadcast_to(&labels.shape())
+            .widened()
+            .reduce_all(Reduction::Sum)
+    };
+    Ok(match node.choice("reduction", &["mean", "sum", "none"])? {
+        "mean" => (total(losses) / total(weights)).cast(x.dtype()),
+        "sum" => total(losses).cast(x.dtype()),
+        _ => losses,
+    })
+}
+
+pub fn negative_log_likelihood(node: Node) -> Result<Value> {
+    loss(node, node.input(0))
+}
+
+pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
+    let scores = node.input(0);
+    let log_probabilities = scores.on_axis(scores.axis(1)?, log_softmax_of);
+    Ok(vec![loss(node, log_probabilities)?, log_probabilities])
 }

@@ -1,10 +1,11 @@
 //! Pools.
 
-use tachylite_ir::{Dim, Op, Padding, Reduction, Result, Window};
+use tachylite_ir::{DType, Dim, Op, Padding, Reduction, Result, Window};
 
-use super::window::{auto_pad, settings, spatial_rank, windows};
+use super::normalization::lp_norm;
+use super::window::{auto_pad, settings, spatial_rank, stated_windows, windows};
 use crate::import::Node;
-use crate::vocabulary::Value;
+use crate::vocabulary::{Operand, Value};
 
 /// The windows of a pool over the spatial axes.
 struct Pool {
@@ -40,6 +41,31 @@ impl Pool {
         let windows = [&[Window::UNIT, Window::UNIT], &self.windows[..]].concat();
         x.apply(Op::WindowReduce { reduction, windows })
     }
+
+    /// Where in `x` each of its maxima first occurs.
+    fn positions_of<'a>(&self, maxima: Value<'a>, x: Value<'a>, column_major: bool) -> Value<'a> {
+        let (tape, sizes) = (x.tape, x.dims(2..));
+        let rank = 2 + 2 * sizes.len();
+        let (mut patches, mut maxima) = (x, maxima);
+        let (mut places, mut inside) =
+            (tape.number(DType::I64, 0.0), tape.number(DType::Bool, 1.0));
+        for (axis, (window, size)) in (2..).step_by(2).zip(self.windows.iter().zip(&sizes)) {
+            let taps = tape.taps(window, size);
+            (patches, maxima) = (patches.gather(axis, taps), maxima.unsqueeze(axis + 1));
+            let taps = taps.along(axis, rank);
+            (places, inside) = (places * size + taps, inside & taps.is_within(size));
+        }
+        let found = places.only_if(
+            inside & (patches.equal(maxima) | patches.is_nan()),
+            i64::MAX,
+        );
+        let mut places = found.reduce(Reduction::Min, &Vec::from_iter((3..rank).step_by(2)));
+        if column_major {
+            let coordinates = places.unravel(&sizes).into_iter().zip(&sizes).rev();
+            places = coordinates.fold(0.like(places), |outer, (inner, size)| outer * size + inner);
+        }
+        x.offsets(&[x.positions(0), x.positions(1)]) * sizes.iter().product::<Dim>() + places
+    }
 }
 
 pub fn global(node: Node, reduction: Reduction) -> Value {
@@ -50,11 +76,51 @@ pub fn global(node: Node, reduction: Reduction) -> Value {
 pub fn max_pool(node: Node) -> Result<Vec<Value>> {
     let x = node.input(0);
     let pool = Pool::new(node, x)?;
-    Ok(vec![pool.reduce(x, Reduction::Max)])
+    let mut outputs = vec![pool.reduce(x, Reduction::Max)];
+    if node.wants(1) {
+        outputs.push(pool.positions_of(outputs[0], x, node.flag("storage_order", false)));
+    }
+    Ok(outputs)
+}
+
+pub fn max_unpool(node: Node) -> Result<Value> {
+    let [x, indices] = node.inputs();
+    node.required("kernel_shape", Node::ints)?;
+    let windows = stated_windows(node, &settings(node, "kernel_shape", spatial_rank(x)?, 1)?)?;
+    let sizes = windows.iter().zip(x.dims(2..)).map(|(window, size)| {
+        (size - 1) * window.stride + window.span() - &window.padding.before - &window.padding.after
+    });
+    let shape = node
+        .dims_from("output_shape", 2)?
+        .unwrap_or_else(|| [x.dims(..2), sizes.collect()].concat());
+    Ok(node
+        .tape
+        .zeros(x.dtype(), &shape)
+        .flatten()
+        .scatter(indices, x, None)
+        .reshape(&shape))
+}
+
+pub fn lp_pool(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let pool = Pool::new(node, x)?;
+    Ok(lp_norm(x, node.positive("p", Some(2))?, |powers| {
+        pool.reduce(powers, Reduction::Sum)
+    }))
+}
+
+pub fn global_lp_pool(node: Node) -> Result<Value> {
+    let (x, p) = (node.input(0), node.positive("p", Some(2))?);
+    Ok(lp_norm(x, p, |powers| {
+        powers.reduce_keeping(Reduction::Sum, &Vec::from_iter(2..x.rank()))
+    }))
 }
 
 pub fn average_pool(node: Node) -> Result<Value> {
-    let x = node.input(0);
+    average(node, node.input(0))
+}
+
+pub fn average<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     let pool = Pool::new(node, x)?;
     let counts_padding = node.flag("count_include_pad", false);
     // The number of taps that count is a product over the axes.

@@ -10,7 +10,7 @@ use crate::vocabulary::{Tape, Value, normalize_axis};
 const BEYOND_ANY_AXIS: u64 = 1 << 48;
 
 pub fn shape(node: Node) -> Value {
-    let x = node.input(0);
+    let x = node.seeing_codes().input(0);
     let rank = x.rank() as i64;
     let bound = |name, default| match node.int(name, default) {
         position @ ..0 => (position + rank).max(0) as usize,
@@ -21,12 +21,14 @@ pub fn shape(node: Node) -> Value {
 }
 
 pub fn size(node: Node) -> Value {
-    node.tape.size(DType::I64, &node.input(0).count())
+    node.tape
+        .size(DType::I64, &node.seeing_codes().input(0).count())
 }
 
 pub fn reshape(node: Node) -> Result<Value> {
     let (x, tape) = (node.input(0), node.tape);
-    let mut shape = node.input(1).to_dims()?;
+    let shape = node.dims_from("shape", 1)?;
+    let mut shape = shape.ok_or_else(|| error!(InvalidModel, "the shape is missing"))?;
     let mut inferred = Vec::new();
     for (axis, size) in shape.iter_mut().enumerate() {
         if tape.less(0, &*size) {

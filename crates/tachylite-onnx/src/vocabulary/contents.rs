@@ -122,6 +122,24 @@ impl<'a> Value<'a> {
         Ok(elements.reshape(&self.shape()))
     }
 
+    /// The value as one literal if it is constant, however it was made. Passes fold only what is
+    /// sure to pay, and would leave a weight that takes padding or sums to be made at every run.
+    pub fn folded(self) -> Self {
+        self.as_constant()
+            .map_or(self, |constant| self.tape.constant(constant))
+    }
+
+    /// Whether the value is a small constant, all of whose elements are 0.
+    pub fn is_zero(self) -> bool {
+        let is_small = self
+            .count()
+            .as_constant()
+            .is_some_and(|count| count <= MAX_READ);
+        let elements =
+            (self.dependence() == Dependence::Constants && is_small).then(|| self.to_floats());
+        matches!(elements, Some(Ok(elements)) if elements.iter().all(|&element| element == 0.0))
+    }
+
     /// The value as a constant, if it is one and not too involved.
     pub fn as_constant(self) -> Option<Constant> {
         if self.dependence() != Dependence::Constants {

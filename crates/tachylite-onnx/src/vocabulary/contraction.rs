@@ -37,6 +37,34 @@ impl<'a> Value<'a> {
         self.reduce(reduction, &Vec::from_iter(0..self.rank()))
     }
 
+    pub fn sum(self, axis: usize) -> Self {
+        self.reduce(Reduction::Sum, &[axis])
+    }
+
+    /// Combines each element of an axis with all those before it.
+    pub fn running(self, axis: usize, reduction: Reduction) -> Self {
+        self.on_axis(axis, |rows| rows.apply(Op::Scan { reduction }))
+    }
+
+    /// The `i64` position of the first or last element of an axis that is its maximum or minimum.
+    /// The axis remains. Two reductions suit any axis and any target better than a sort.
+    pub fn position_of(self, extreme: Reduction, axis: usize, last: bool) -> Self {
+        let is_extreme = self.equal(self.reduce_keeping(extreme, &[axis])) | self.is_nan();
+        let positions = self
+            .tape
+            .iota(DType::I32, self.dim(axis))
+            .along(axis, self.rank());
+        let (others, pick) = if last {
+            (0, Reduction::Max)
+        } else {
+            (i32::MAX.into(), Reduction::Min)
+        };
+        positions
+            .only_if(is_extreme, others)
+            .reduce_keeping(pick, &[axis])
+            .cast(DType::I64)
+    }
+
     /// The type in which products of this value are summed: at least 32 bits wide.
     pub fn accumulator(self) -> DType {
         match self.dtype() {

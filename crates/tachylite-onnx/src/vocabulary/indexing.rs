@@ -1,7 +1,7 @@
 //! Reading and writing at computed positions. All of it is index arithmetic over a gather or
 //! scatter along one axis.
 
-use tachylite_ir::{DType, Dim, Op};
+use tachylite_ir::{DType, Dim, Op, Reduction, Window};
 
 use super::Value;
 
@@ -50,5 +50,63 @@ impl<'a> Value<'a> {
     /// NumPy's `take_along_axis`, for `i64` indices that are in range.
     pub fn take_along(self, axis: usize, indices: Self) -> Self {
         self.gather_points(&self.coordinates_along(axis, indices))
+    }
+
+    /// Updates the rows that `indices` name, in order. Those beyond the last are skipped.
+    pub fn scatter(self, indices: Self, updates: Self, combine: Option<Reduction>) -> Self {
+        if self.dtype() == DType::Bool && combine.is_some() {
+            let (data, updates) = (self.cast(DType::I32), updates.cast(DType::I32));
+            return data.scatter(indices, updates, combine).cast(DType::Bool);
+        }
+        let updates = updates.broadcast_to(&[indices.shape(), self.dims(1..)].concat());
+        let inputs = [self, indices.flatten(), updates.merge(0..indices.rank())];
+        self.tape.add(Op::Scatter { combine }, &inputs)
+    }
+
+    /// The positions of the `count` largest or smallest elements of an axis, best first.
+    pub fn ranking(self, axis: usize, count: &Dim, largest: bool) -> Self {
+        let numbers = if self.dtype() == DType::Bool {
+            self.cast(DType::I32)
+        } else {
+            self
+        };
+        numbers.on_axis(axis, |rows| {
+            rows.apply(Op::TopK {
+                count: count.clone(),
+                largest,
+            })
+        })
+    }
+
+    /// Whether each position lies on an axis of the given size.
+    pub fn is_within(self, size: &Dim) -> Self {
+        self.greater_equal(0) & self.less(size)
+    }
+
+    /// The coordinates in `shape` of these row-major positions.
+    pub fn unravel(self, shape: &[Dim]) -> Vec<Self> {
+        let coordinate =
+            |axis: usize| self / shape[axis + 1..].iter().product::<Dim>() % &shape[axis];
+        (0..shape.len()).map(coordinate).collect()
+    }
+
+    /// How many of this vector of truth values hold, and a vector that starts with their positions.
+    pub fn compacted(self) -> (Self, Self) {
+        let (flags, length) = (self.cast(DType::I32), self.count());
+        let places = (flags.running(0, Reduction::Sum) - 1).only_if(self, &length);
+        let positions =
+            self.tape
+                .zeros(DType::I64, &[length])
+                .scatter(places, self.positions(0), None);
+        (flags.reduce_all(Reduction::Sum), positions)
+    }
+}
+
+impl<'a> super::Tape<'a> {
+    /// The position that each tap reads, as `[windows, taps]`. It may lie in the padding.
+    pub fn taps(&'a self, window: &Window, size: &Dim) -> Value<'a> {
+        let starts = self.iota(DType::I64, window.output_size(size)) * window.stride as i64;
+        starts.unsqueeze(1) + self.iota(DType::I64, window.size) * window.dilation as i64
+            - &window.padding.before
     }
 }

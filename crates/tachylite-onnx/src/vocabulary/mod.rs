@@ -12,12 +12,16 @@ mod arithmetic;
 mod contents;
 mod contraction;
 mod indexing;
+mod looping;
+mod narrow;
 mod outline;
 mod tape;
 mod tracking;
 mod views;
 
 pub(crate) use arithmetic::Operand;
+pub(crate) use looping::Turn;
+pub(crate) use narrow::{Overflow, Rounding};
 pub(crate) use outline::without_dead_code;
 pub(crate) use tape::{Tape, Value};
 pub(crate) use tracking::Dependence;

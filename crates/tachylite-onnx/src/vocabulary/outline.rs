@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tachylite_ir::{Module, Result, ValueId};
+use tachylite_ir::{Module, Op, Result, ValueId};
 
 /// What `outputs` are computed from, in order, looking no further back than `is_boundary` values.
 fn needed(
@@ -50,4 +50,48 @@ pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
     let live = needed(module, &roots, |_| false);
     let pruned = Module::new(module.name());
     copy_into(pruned, HashMap::new(), module, live, module.outputs())
+}
+
+/// The module that computes `outputs` from `parameters`, and the values from outside that it takes
+/// as further parameters. It has its own copy of views and of what `is_known`, so that its kernels
+/// can fold them in.
+pub(super) fn outline(
+    source: &Module,
+    parameters: &[ValueId],
+    outputs: &[ValueId],
+    is_known: impl Fn(ValueId) -> bool,
+) -> Result<(Module, Vec<ValueId>)> {
+    let mut varying: BTreeSet<_> = parameters.iter().copied().collect();
+    let first = varying.first().copied();
+    for value in needed(source, outputs, |value| Some(value) < first) {
+        if source[value]
+            .inputs
+            .iter()
+            .any(|input| varying.contains(input))
+        {
+            varying.insert(value);
+        }
+    }
+    let is_captured = |value: ValueId| {
+        let op = &source[value].op;
+        let is_copied = op.is_view() || (is_known(value) && !matches!(op, Op::Parameter { .. }));
+        !varying.contains(&value) && !is_copied
+    };
+    let values = needed(source, outputs, |value| {
+        parameters.contains(&value) || is_captured(value)
+    });
+    let captured: Vec<_> = values
+        .iter()
+        .copied()
+        .filter(|&value| is_captured(value))
+        .collect();
+
+    let (mut body, mut copies) = (Module::new("body"), HashMap::new());
+    for (position, &value) in parameters.iter().chain(&captured).enumerate() {
+        copies.insert(
+            value,
+            body.parameter(format!("input_{position}"), source.ty(value).clone())?,
+        );
+    }
+    Ok((copy_into(body, copies, source, values, outputs)?, captured))
 }

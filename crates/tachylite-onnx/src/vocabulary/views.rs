@@ -184,6 +184,30 @@ impl<'a> Value<'a> {
         std::array::from_fn(|part| self.slice(axis, &length * part, &length))
     }
 
+    /// Each element of an axis `count` times in a row.
+    pub fn repeat_each(self, axis: usize, count: impl Into<Dim>) -> Self {
+        let shape = [
+            self.dims(..axis + 1),
+            vec![count.into()],
+            self.dims(axis + 1..),
+        ]
+        .concat();
+        self.unsqueeze(axis + 1)
+            .broadcast_to(&shape)
+            .merge(axis..axis + 2)
+    }
+
+    /// An axis split in two, the first of the given size.
+    pub fn split_into(self, axis: usize, parts: impl Into<Dim>) -> Self {
+        let parts = parts.into();
+        self.split_axis(axis, &[parts.clone(), self.dim(axis).div_floor(parts)])
+    }
+
+    /// An axis cut or filled with zeros at its end.
+    pub fn resized(self, axis: usize, length: impl Into<Dim>) -> Self {
+        self.pad_axis(axis, Dim::ZERO, length.into() - self.dim(axis), 0.0)
+    }
+
     pub fn reverse(self, axis: usize) -> Self {
         self.strided(axis, self.dim(axis) - 1, self.dim(axis), -1)
     }

@@ -1,0 +1,251 @@
+//! Inputs and outputs that a module cannot take: sequences, optionals, strings, narrow numbers.
+//!
+//! They cross as the ordinary tensors inside them, followed by one more, the [`Manifest`], which
+//! says how those fit together. A plan is guarded on its manifest like on any input that it reads,
+//! so nothing beyond the importer knows about structure.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use prost::Message;
+use tachylite_ir::{DType, Narrow, Result, Tensor, bail, ensure, error};
+
+use crate::file::{element_code, element_type};
+use crate::program::{Container, Port};
+
+/// An input or output of any kind, in host memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Datum {
+    /// A tensor.
+    Tensor(Tensor),
+    /// Any number of values.
+    Sequence(Vec<Datum>),
+    /// One value or none.
+    Optional(Option<Box<Datum>>),
+}
+
+/// The strings in use. A tensor of strings is carried as their positions here, so equal strings
+/// are equal numbers.
+#[derive(Default)]
+pub(crate) struct Strings {
+    list: Vec<Arc<str>>,
+    positions: HashMap<Arc<str>, i32>,
+}
+
+impl Strings {
+    pub fn new(distinct: &[impl AsRef<str>]) -> Self {
+        let mut strings = Self::default();
+        for text in distinct {
+            strings.intern(text.as_ref());
+        }
+        strings
+    }
+
+    pub fn list(&self) -> &[Arc<str>] {
+        &self.list
+    }
+
+    pub fn intern(&mut self, text: &str) -> i32 {
+        *self
+            .positions
+            .entry(text.into())
+            .or_insert_with_key(|text| {
+                self.list.push(text.clone());
+                self.list.len() as i32 - 1
+            })
+    }
+
+    /// A tensor of a storage type as one of the type that carries it.
+    pub fn encode(&mut self, tensor: &Tensor) -> Result<Tensor> {
+        let Some(narrow) = Narrow::of(tensor.dtype()) else {
+            let positions = tensor
+                .to_strings()?
+                .into_iter()
+                .map(|text| self.intern(text));
+            return Tensor::new(tensor.shape(), positions.collect::<Vec<_>>());
+        };
+        let codes: Vec<_> = tensor
+            .as_bytes()
+            .iter()
+            .map(|&code| narrow.extend(code))
+            .collect();
+        Tensor::from_bytes(carrier(tensor.dtype()), tensor.shape(), &codes)
+    }
+
+    pub fn decode(&self, dtype: DType, codes: &Tensor) -> Result<Tensor> {
+        if dtype != DType::String {
+            return Tensor::from_bytes(dtype, codes.shape(), codes.as_bytes());
+        }
+        let text = |&position: &i32| self.list.get(position as usize).map_or("", |text| text);
+        Tensor::from_strings(codes.shape(), codes.as_slice()?.iter().map(text))
+    }
+}
+
+/// The type whose elements stand for those of a storage type inside a module.
+pub(crate) fn carrier(dtype: DType) -> DType {
+    match Narrow::of(dtype) {
+        Some(Narrow::Integer { signed: true, .. }) => DType::I8,
+        Some(_) => DType::U8,
+        None if dtype == DType::String => DType::I32,
+        None => dtype,
+    }
+}
+
+/// How a list of tensors makes up the inputs or outputs.
+#[derive(Message)]
+pub(crate) struct Manifest {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<Entry>,
+    #[prost(string, repeated, tag = "2")]
+    pub strings: Vec<String>,
+}
+
+/// The next tensor of the list, or a sequence, or with neither an empty optional.
+#[derive(Message)]
+pub(crate) struct Entry {
+    /// The ONNX code of the element type that the tensor stands for.
+    #[prost(int32, optional, tag = "1")]
+    element_type: Option<i32>,
+    #[prost(bool, tag = "2")]
+    pub is_sequence: bool,
+    #[prost(message, repeated, tag = "3")]
+    pub members: Vec<Entry>,
+}
+
+impl Entry {
+    pub fn tensor(dtype: DType) -> Self {
+        Self {
+            element_type: Some(element_code(dtype)),
+            ..Self::default()
+        }
+    }
+
+    pub fn sequence(members: Vec<Self>) -> Self {
+        Self {
+            element_type: None,
+            is_sequence: true,
+            members,
+        }
+    }
+
+    pub fn dtype(&self) -> Result<Option<DType>> {
+        self.element_type
+            .map(|code| element_type(code.into()))
+            .transpose()
+    }
+}
+
+impl Manifest {
+    pub fn write(entries: Vec<Entry>, strings: &Strings) -> Tensor {
+        let strings = strings.list.iter().map(|text| text.to_string()).collect();
+        Tensor::vector(Self { entries, strings }.encode_to_vec())
+    }
+
+    pub fn read(tensor: &Tensor) -> Result<Self> {
+        Self::decode(tensor.as_bytes())
+            .map_err(|cause| error!(InvalidInput, "not a manifest: {cause}"))
+    }
+}
+
+pub(crate) fn flatten(ports: &[Port], inputs: &[Datum]) -> Result<Vec<Tensor>> {
+    ensure!(
+        inputs.len() == ports.len(),
+        InvalidInput,
+        "the model takes {} inputs, not {}",
+        ports.len(),
+        inputs.len()
+    );
+    let (mut tensors, mut strings, mut entries) = (Vec::new(), Strings::default(), Vec::new());
+    for (port, input) in ports.iter().zip(inputs) {
+        let entry = take_apart(
+            input,
+            &port.containers,
+            port.dtype,
+            &mut tensors,
+            &mut strings,
+        );
+        entries
+            .push(entry.map_err(|error| error.context(format_args!("the input {:?}", port.name)))?);
+    }
+    tensors.push(Manifest::write(entries, &strings));
+    Ok(tensors)
+}
+
+fn take_apart(
+    datum: &Datum,
+    containers: &[Container],
+    dtype: Option<DType>,
+    tensors: &mut Vec<Tensor>,
+    strings: &mut Strings,
+) -> Result<Entry> {
+    let mut member = |datum, containers| take_apart(datum, containers, dtype, tensors, strings);
+    match (datum, containers) {
+        (Datum::Optional(None), [Container::Optional, ..]) => Ok(Entry::default()),
+        (Datum::Optional(Some(datum)), [Container::Optional, inner @ ..]) => member(datum, inner),
+        (_, [Container::Optional, inner @ ..]) => member(datum, inner),
+        (Datum::Sequence(members), [Container::Sequence, inner @ ..]) => {
+            let members = members.iter().map(|datum| member(datum, inner));
+            members.collect::<Result<_>>().map(Entry::sequence)
+        }
+        (Datum::Tensor(tensor), []) => {
+            let (actual, expected) = (tensor.dtype(), dtype.unwrap_or(tensor.dtype()));
+            ensure!(
+                actual == expected,
+                InvalidInput,
+                "should hold {expected}, not {actual}"
+            );
+            tensors.push(match actual.is_storage() {
+                true => strings.encode(tensor)?,
+                false => tensor.clone(),
+            });
+            Ok(Entry::tensor(actual))
+        }
+        (_, []) => bail!(InvalidInput, "should be a tensor"),
+        (_, [Container::Sequence, ..]) => bail!(InvalidInput, "should be a sequence"),
+    }
+}
+
+pub(crate) fn unflatten(ports: &[Port], mut results: Vec<Tensor>) -> Result<Vec<Datum>> {
+    let manifest = Manifest::read(&results.pop().ok_or_else(too_few_tensors)?)?;
+    let (strings, mut tensors) = (Strings::new(&manifest.strings), results.into_iter());
+    (manifest.entries.iter().zip(ports))
+        .map(|(entry, port)| assemble(entry, &port.containers, &mut tensors, &strings))
+        .collect()
+}
+
+pub(crate) fn too_few_tensors() -> tachylite_ir::Error {
+    error!(
+        InvalidInput,
+        "there are fewer tensors than the manifest lists"
+    )
+}
+
+fn assemble(
+    entry: &Entry,
+    containers: &[Container],
+    tensors: &mut impl Iterator<Item = Tensor>,
+    strings: &Strings,
+) -> Result<Datum> {
+    let inner = containers.get(1..).unwrap_or_default();
+    Ok(match entry.dtype()? {
+        None if !entry.is_sequence => Datum::Optional(None),
+        _ if containers.first() == Some(&Container::Optional) => {
+            Datum::Optional(Some(Box::new(assemble(entry, inner, tensors, strings)?)))
+        }
+        None => {
+            let members = entry
+                .members
+                .iter()
+                .map(|member| assemble(member, inner, tensors, strings));
+            Datum::Sequence(members.collect::<Result<_>>()?)
+        }
+        Some(dtype) => {
+            let tensor = tensors.next().ok_or_else(too_few_tensors)?;
+            Datum::Tensor(if dtype.is_storage() {
+                strings.decode(dtype, &tensor)?
+            } else {
+                tensor
+            })
+        }
+    })
+}

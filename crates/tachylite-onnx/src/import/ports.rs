@@ -1,0 +1,124 @@
+//! A model's inputs as parameters, and its outputs as results.
+
+use std::collections::BTreeSet;
+
+use tachylite_ir::{Argument, Axis, Result, ValueId, ensure};
+
+use super::{Importer, Item};
+use crate::datum::{Entry, Manifest, Strings, too_few_tensors};
+use crate::program::{Extent, Port};
+use crate::vocabulary::Value;
+
+impl<'a> Importer<'a> {
+    pub(super) fn inputs(
+        &self,
+        arguments: &[&'a dyn Argument],
+        pinned: &BTreeSet<String>,
+    ) -> Result<Vec<Item>> {
+        let ports = &self.program.inputs;
+        if self.program.is_plain() {
+            ensure!(
+                arguments.len() == ports.len(),
+                InvalidInput,
+                "the model takes {} inputs, not {}",
+                ports.len(),
+                arguments.len()
+            );
+            let input = |(port, &argument)| self.parameter(port, argument, pinned).into();
+            return Ok(ports.iter().zip(arguments).map(input).collect());
+        }
+
+        let (&last, arguments) = arguments.split_last().ok_or_else(too_few_tensors)?;
+        let manifest = Manifest::read(&last.contents()?)?;
+        self.strings.replace(Strings::new(&manifest.strings));
+        let mut arguments = arguments.iter();
+        let mut items = Vec::new();
+        for (port, entry) in ports.iter().zip(&manifest.entries) {
+            let mut next = || Some(self.parameter(port, *arguments.next()?, pinned));
+            items.push(assemble(entry, &mut next)?);
+        }
+        self.tape
+            .input("manifest", last, &[Axis::Fixed])
+            .contents()?;
+        Ok(items)
+    }
+
+    fn parameter(
+        &self,
+        port: &Port,
+        argument: &'a dyn Argument,
+        pinned: &BTreeSet<String>,
+    ) -> Value<'a> {
+        let rank = argument.shape().len();
+        // Files often declare the shape of one member of a sequence as that of all.
+        let extents = port
+            .shape
+            .as_ref()
+            .filter(|shape| port.containers.is_empty() || shape.len() == rank);
+        let axes = match extents {
+            Some(extents) => extents.iter().map(|extent| axis(extent, pinned)).collect(),
+            None => vec![Axis::Free; rank],
+        };
+        self.tape.input(&port.name, argument, &axes)
+    }
+
+    pub(super) fn outputs(&self, items: &[Item]) -> Result<Vec<ValueId>> {
+        if self.program.is_plain() {
+            let output = |(item, port): (_, &Port)| match self.tensor(item) {
+                Ok(value) => Ok(value.id),
+                Err(error) => Err(error.context(format_args!("the output {:?}", port.name))),
+            };
+            return items
+                .iter()
+                .zip(&self.program.outputs)
+                .map(output)
+                .collect();
+        }
+        let mut results = Vec::new();
+        let entries = items
+            .iter()
+            .map(|item| self.take_apart(item, &mut results))
+            .collect();
+        results.push(
+            self.tape
+                .constant(Manifest::write(entries, &self.strings.borrow()))
+                .id,
+        );
+        Ok(results)
+    }
+
+    fn take_apart(&self, item: &Item, results: &mut Vec<ValueId>) -> Entry {
+        let (dtype, id) = match item {
+            Item::Tensor(id) => (self.tape.value(*id).dtype(), id),
+            Item::Coded(dtype, id) => (*dtype, id),
+            Item::Absent => return Entry::default(),
+            Item::Sequence(members) => {
+                let members = members
+                    .iter()
+                    .map(|member| self.take_apart(member, results));
+                return Entry::sequence(members.collect());
+            }
+        };
+        results.push(*id);
+        Entry::tensor(dtype)
+    }
+}
+
+fn axis<'a>(extent: &'a Extent, pinned: &BTreeSet<String>) -> Axis<'a> {
+    match extent {
+        Extent::Named(name) if !pinned.contains(name) => Axis::Named(name),
+        Extent::Named(_) | Extent::Fixed(_) => Axis::Fixed,
+        Extent::Unknown => Axis::Free,
+    }
+}
+
+fn assemble<'a>(entry: &Entry, next: &mut dyn FnMut() -> Option<Value<'a>>) -> Result<Item> {
+    Ok(match entry.dtype()? {
+        Some(dtype) => Item::of_type(dtype, next().ok_or_else(too_few_tensors)?),
+        None if entry.is_sequence => {
+            let members = entry.members.iter().map(|member| assemble(member, next));
+            Item::Sequence(members.collect::<Result<_>>()?)
+        }
+        None => Item::Absent,
+    })
+}

@@ -1,0 +1,155 @@
+//! Activation functions, as operators and as what other operators name in an attribute.
+
+use tachylite_ir::{Result, ScalarOp, bail};
+
+use super::normalization::per_channel;
+use crate::import::Node;
+use crate::vocabulary::Value;
+
+/// A function of a tensor and up to two settings.
+#[derive(Clone, Copy)]
+pub struct Activation {
+    formula: for<'a> fn(Value<'a>, f64, f64) -> Value<'a>,
+    /// The name and the value of each setting.
+    settings: [Option<(&'static str, f64)>; 2],
+}
+
+impl Activation {
+    /// The activation with its default settings. Case does not matter.
+    pub fn named(name: &str) -> Result<Self> {
+        let new = |formula, settings: &[(&'static str, f64)]| Self {
+            formula,
+            settings: [settings.first().copied(), settings.get(1).copied()],
+        };
+        Ok(match &*name.to_ascii_lowercase() {
+            "relu" => new(|x, _, _| x.max(0.0), &[]),
+            "tanh" => new(|x, _, _| x.tanh(), &[]),
+            "sigmoid" => new(|x, _, _| x.sigmoid(), &[]),
+            "softsign" => new(|x, _, _| x / (1.0 + x.abs()), &[]),
+            "softplus" => new(|x, _, _| softplus(x), &[]),
+            "mish" => new(|x, _, _| x * softplus(x).tanh(), &[]),
+            "hardswish" => new(|x, _, _| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0), &[]),
+            "swish" => new(|x, alpha, _| swish(x, alpha), &[("alpha", 1.0)]),
+            "quickgelu" => new(|x, alpha, _| swish(x, alpha), &[("alpha", 1.702)]),
+            "leakyrelu" => new(
+                |x, alpha, _| x.replace_if(x.less(0), x * alpha),
+                &[("alpha", 0.01)],
+            ),
+            "thresholdedrelu" => new(
+                |x, alpha, _| x.only_if(x.greater(alpha), 0),
+                &[("alpha", 1.0)],
+            ),
+            "elu" => new(|x, alpha, _| elu(x, alpha), &[("alpha", 1.0)]),
+            "celu" => new(
+                |x, alpha, _| x.replace_if(x.less(0), alpha * (x / alpha).expm1()),
+                &[("alpha", 1.0)],
+            ),
+            "selu" => new(
+                |x, alpha, gamma| gamma * elu(x, alpha),
+                &[
+                    ("alpha", 1.673_263_192_176_818_8),
+                    ("gamma", 1.050_701_022_148_132_3),
+                ],
+            ),
+            "hardsigmoid" => new(
+                |x, alpha, beta| (x * alpha + beta).clamp(0.0, 1.0),
+                &[("alpha", 0.2), ("beta", 0.5)],
+            ),
+            "affine" => new(
+                |x, alpha, beta| x * alpha + beta,
+                &[("alpha", 1.0), ("beta", 0.0)],
+            ),
+            "scaledtanh" => new(
+                |x, alpha, beta| alpha * (x * beta).tanh(),
+                &[("alpha", 1.0), ("beta", 1.0)],
+            ),
+            "clip" => new(
+                |x, lowest, highest| x.clamp(lowest, highest),
+                &[("min", f64::MIN), ("max", f64::MAX)],
+            ),
+            _ => bail!(Unsupported, "the activation {name:?} is not supported"),
+        })
+    }
+
+    /// Replaces each setting for which `given`, called with its position and name, has a value.
+    pub fn with(mut self, mut given: impl FnMut(usize, &str) -> Option<f64>) -> Self {
+        for (position, (name, value)) in self.settings.iter_mut().flatten().enumerate() {
+            *value = given(position, name).unwrap_or(*value);
+        }
+        self
+    }
+
+    pub fn apply(self, x: Value) -> Value {
+        let [first, second] = self
+            .settings
+            .map(|setting| setting.map_or(0.0, |(_, value)| value));
+        x.precisely(|x| (self.formula)(x, first, second))
+    }
+}
+
+pub fn activation<'a>(node: Node<'a>, name: &str) -> Result<Value<'a>> {
+    let activation = Activation::named(name)?.with(|_, setting| node.optional_float(setting));
+    Ok(activation.apply(node.input(0)))
+}
+
+fn softplus(x: Value) -> Value {
+    x.max(0.0) + (-x.abs()).exp().log1p()
+}
+
+pub fn swish(x: Value, alpha: f64) -> Value {
+    x * if alpha == 1.0 { x } else { x * alpha }.sigmoid()
+}
+
+fn elu(x: Value, alpha: f64) -> Value {
+    x.replace_if(x.less(0), alpha * x.expm1())
+}
+
+pub fn prelu(node: Node) -> Value {
+    let [x, slope] = node.inputs();
+    let slope = if node.opset < 7 && slope.rank() == 1 {
+        per_channel(slope, x)
+    } else {
+        slope
+    };
+    x.replace_if(x.less(0), x * slope)
+}
+
+pub fn shrink(node: Node) -> Value {
+    let given = node.input(0);
+    let x = if given.dtype().is_float() {
+        given
+    } else {
+        given.cast(tachylite_ir::DType::F64)
+    };
+    let (bias, threshold) = (node.float("bias", 0.0), node.float("lambd", 0.5));
+    let upper = (x - bias).only_if(x.greater(threshold), 0);
+    (x + bias)
+        .only_if(x.less(-threshold), upper)
+        .cast(given.dtype())
+}
+
+pub fn swiglu(node: Node) -> Value {
+    let [gate, x] = node.inputs();
+    gate.precisely(|gate| swish(gate, node.float("alpha", 1.0)) * x.widened())
+}
+
+fn gelu_kind(node: Node) -> Result<ScalarOp> {
+    Ok(match node.choice("approximate", &["none", "tanh"])? {
+        "none" => ScalarOp::Gelu,
+        _ => ScalarOp::GeluTanh,
+    })
+}
+
+pub fn geglu(node: Node) -> Result<Value> {
+    let ([gate, x], op) = (node.inputs(), gelu_kind(node)?);
+    Ok(gate.precisely(|gate| gate.apply(op) * x.widened()))
+}
+
+pub fn gelu(node: Node) -> Result<Value> {
+    Ok(node.input(0).apply(gelu_kind(node)?))
+}
+
+pub fn biased(node: Node, op: ScalarOp) -> Value {
+    let x = node.input(0);
+    node.optional(1).map_or(x, |bias| x + bias).apply(op)
+}

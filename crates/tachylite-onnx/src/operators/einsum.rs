@@ -1,0 +1,193 @@
+//! `Einsum`, as a chain of batched matrix products.
+
+use tachylite_ir::{DType, Dim, Reduction, Result};
+
+use crate::import::Node;
+use crate::vocabulary::Value;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Label {
+    /// An axis of the ellipsis, counted from its end.
+    Ellipsis(std::cmp::Reverse<usize>),
+    Letter(char),
+}
+
+/// A tensor with a distinct label on each axis.
+struct Labelled<'a> {
+    value: Value<'a>,
+    labels: Vec<Label>,
+}
+
+/// The labels of a term whose ellipsis, if it has one, stands for `hidden` axes.
+fn labels(term: &str, hidden: usize) -> Result<Vec<Label>> {
+    let (before, after) = term.split_once("...").unwrap_or((term, ""));
+    let is_letter = |letter: char| letter.is_ascii_alphabetic();
+    require!(
+        before.chars().chain(after.chars()).all(is_letter),
+        "cannot read the term {term:?}"
+    );
+    let hidden = if before.len() == term.len() {
+        0
+    } else {
+        hidden
+    };
+    let ellipsis = (0..hidden)
+        .rev()
+        .map(|from_end| Label::Ellipsis(std::cmp::Reverse(from_end)));
+    Ok(before
+        .chars()
+        .map(Label::Letter)
+        .chain(ellipsis)
+        .chain(after.chars().map(Label::Letter))
+        .collect())
+}
+
+impl<'a> Labelled<'a> {
+    /// Takes the diagonal wherever a label is repeated.
+    fn new(mut value: Value<'a>, mut labels: Vec<Label>) -> Self {
+        let repeated = |labels: &[Label]| {
+            (0..labels.len()).find_map(|later| {
+                Some((
+                    labels[..later]
+                        .iter()
+                        .position(|&label| label == labels[later])?,
+                    later,
+                ))
+            })
+        };
+        while let Some((first, second)) = repeated(&labels) {
+            let size = value.dim(first);
+            value.tape.agree(&size, &value.dim(second), || {
+                format!("a diagonal of {value} is not square")
+            });
+            let diagonal = value.tape.iota(DType::I64, &size) * (size + 1);
+            value = value
+                .move_axis(second, first + 1)
+                .merge(first..first + 2)
+                .gather(first, diagonal);
+            labels.remove(second);
+        }
+        Self { value, labels }
+    }
+
+    fn axes(&self, labels: &[Label]) -> Vec<usize> {
+        let axis = |label| self.labels.iter().position(|own| own == label);
+        labels.iter().filter_map(axis).collect()
+    }
+
+    fn sizes(&self, labels: &[Label]) -> Vec<Dim> {
+        self.axes(labels)
+            .into_iter()
+            .map(|axis| self.value.dim(axis))
+            .collect()
+    }
+
+    fn select(&self, is_wanted: impl Fn(&Label) -> bool) -> Vec<Label> {
+        self.labels.iter().copied().filter(is_wanted).collect()
+    }
+
+    /// Sums over the axes that are not needed any more.
+    fn keep(self, is_needed: impl Fn(&Label) -> bool) -> Self {
+        let summed = self.axes(&self.select(|label| !is_needed(label)));
+        Self {
+            value: self.value.reduce(Reduction::Sum, &summed),
+            labels: self.select(is_needed),
+        }
+    }
+
+    /// The product, summed over the labels that are not needed later.
+    fn times(self, other: Self, later: &[Label]) -> Self {
+        let left = self.keep(|label| later.contains(label) || other.labels.contains(label));
+        let right = other.keep(|label| later.contains(label) || left.labels.contains(label));
+        let batch = left.select(|label| right.labels.contains(label) && later.contains(label));
+        let inner = left.select(|label| !later.contains(label));
+        let rows = left.select(|label| !right.labels.contains(label));
+        let columns = right.select(|label| !left.labels.contains(label));
+
+        let depth = left
+            .value
+            .tape
+            .common_shape(&left.sizes(&inner), &right.sizes(&inner));
+        let matrices = |side: &Self, outer: &[Label]| {
+            let arranged = side
+                .value
+                .transpose(&side.axes(&[&batch, outer, &inner].concat()));
+            let full = arranged
+                .broadcast_to(&[side.sizes(&batch), side.sizes(outer), depth.clone()].concat());
+            let split = batch.len() + outer.len();
+            full.merge(split..full.rank()).merge(batch.len()..split)
+        };
+        let (first, second) = (
+            matrices(&left, &rows),
+            matrices(&right, &columns).transposed(),
+        );
+        let product = if inner.is_empty() {
+            first * second
+        } else {
+            first.matmul(second)
+        };
+        let sizes = [left.sizes(&rows), right.sizes(&columns)].concat();
+        let value = product
+            .cast(first.dtype())
+            .reshape_axes(batch.len()..batch.len() + 2, &sizes);
+        Self {
+            value,
+            labels: [batch, rows, columns].concat(),
+        }
+    }
+}
+
+pub fn einsum(node: Node) -> Result<Value> {
+    let equation = node
+        .required("equation", Node::optional_text)?
+        .replace(' ', "");
+    let (terms, result) = equation
+        .split_once("->")
+        .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
+    let (terms, inputs) = (Vec::from_iter(terms.split(',')), node.all_inputs());
+    require!(
+        terms.len() == inputs.len(),
+        "the equation has {} terms for {} inputs",
+        terms.len(),
+        inputs.len()
+    );
+
+    let (mut operands, mut used) = (Vec::new(), std::collections::BTreeMap::new());
+    for (term, input) in terms.into_iter().zip(inputs) {
+        let labels = labels(term, (input.rank() + 3).saturating_sub(term.len()))?;
+        require!(
+            labels.len() == input.rank(),
+            "the term {term:?} does not fit {input}"
+        );
+        for &label in &labels {
+            *used.entry(label).or_insert(0) += 1;
+        }
+        operands.push(Labelled::new(input, labels));
+    }
+    let is_hidden = |label: &Label| matches!(label, Label::Ellipsis(_));
+    let result = match result {
+        Some(term) => labels(term, used.keys().filter(|label| is_hidden(label)).count())?,
+        None => used
+            .keys()
+            .copied()
+            .filter(|label| is_hidden(label) || used[label] == 1)
+            .collect(),
+    };
+    require!(
+        result.iter().all(|label| used.contains_key(label)),
+        "the result has a label that no input has"
+    );
+
+    let mut product = operands.remove(0);
+    while !operands.is_empty() {
+        let next = operands.remove(0);
+        let later = operands
+            .iter()
+            .flat_map(|operand| &operand.labels)
+            .chain(&result);
+        product = product.times(next, &Vec::from_iter(later.copied()));
+        node.tape.check()?;
+    }
+    let product = product.keep(|label| result.contains(label));
+    Ok(product.value.transpose(&product.axes(&result)))
+}

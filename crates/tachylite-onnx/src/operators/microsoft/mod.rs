@@ -1,0 +1,5 @@
+//! The operators of the `com.microsoft` domain, which onnxruntime's optimiser and quantiser emit.
+
+pub mod attention;
+pub mod fused;
+pub mod quantized;

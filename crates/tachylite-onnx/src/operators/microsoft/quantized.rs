@@ -1,0 +1,231 @@
+//! Operators on quantised tensors.
+
+use tachylite_ir::{DType, Dim, Op, Reduction, Result, ScalarOp, ensure};
+
+use crate::import::{Item, Node};
+use crate::operators::activation::Activation;
+use crate::operators::linear::{oriented, scaled};
+use crate::operators::pooling;
+use crate::operators::quantization::{Quantized, integer_matmul, requantize};
+use crate::vocabulary::{Operand, Value};
+
+fn code_bits(node: Node) -> Result<usize> {
+    let bits = node.positive("bits", Some(4))?;
+    ensure!(
+        [2, 4, 8].contains(&bits),
+        Unsupported,
+        "codes of {bits} bits are not supported"
+    );
+    Ok(bits)
+}
+
+/// The zero point of unsigned codes that have none: the middle of their range.
+fn middle(codes: Value, bits: usize) -> Value {
+    (1 << (bits - 1)).like(codes)
+}
+
+pub fn matmul_n_bits(node: Node) -> Result<Value> {
+    let [x, packed, scales] = node.inputs();
+    ensure!(
+        !node.flag("weight_prepacked", false),
+        Unsupported,
+        "weights packed for a device are not supported"
+    );
+    let (depth, columns, bits) = (
+        node.positive("K", None)?,
+        node.positive("N", None)?,
+        code_bits(node)?,
+    );
+    let blocks = Dim::from(depth).div_ceil(node.positive("block_size", None)?);
+    let rows = |x| Value::flatten(x).split_into(0, columns);
+    let codes = rows(packed).unpacked(bits);
+    let zero = node.optional(3).map(|zero| match zero.dtype() {
+        DType::U8 => rows(zero).unpacked(bits).slice(1, 0, &blocks),
+        _ => rows(zero),
+    });
+    let weights = Quantized {
+        codes,
+        scale: rows(scales),
+        zero: zero.or(Some(middle(codes, bits))),
+    };
+    let weights = match node.optional(4) {
+        Some(block_of) => Quantized {
+            codes: codes.slice(1, 0, depth),
+            ..weights
+        }
+        .map_parameters(|parameter| parameter.gather(1, block_of.slice(0, 0, depth)))
+        .real(),
+        None => Quantized {
+            codes: codes.split_into(1, &blocks),
+            ..weights
+        }
+        .map_parameters(|parameter| parameter.unsqueeze(2))
+        .real()
+        .merge(1..3)
+        .slice(1, 0, depth),
+    };
+    let y = x.matmul(weights.cast(x.dtype()).transposed().folded());
+    Ok(node.optional(5).map_or(y, |bias| y + bias))
+}
+
+pub fn gather_block_quantized(node: Node) -> Result<Value> {
+    let [mut codes, indices, scale] = node.seeing_codes().inputs();
+    let mut zero = node.seeing_codes().optional(3);
+    let (gathered, blocked) = (
+        codes.axis(node.int("gather_axis", 0))?,
+        codes.axis(node.int("quantize_axis", 1))?,
+    );
+    let (block, last) = (node.positive("block_size", Some(128))?, codes.last_axis());
+    let bits = if node.dtype_of(0) == DType::U8 {
+        Some(code_bits(node)?)
+    } else {
+        None
+    };
+    ensure!(
+        bits.is_none() || gathered != last,
+        Unsupported,
+        "cannot gather along the packed axis"
+    );
+
+    let expand = |parameter: Value<'_>, size: Dim| {
+        let parameter = node.tape.value(parameter.id);
+        if gathered == blocked {
+            return parameter.gather(gathered, indices.wrapped(&size) / block as i64);
+        }
+        let axis = if blocked < gathered {
+            blocked
+        } else {
+            blocked + indices.rank() - 1
+        };
+        parameter
+            .gather(gathered, indices)
+            .repeat_each(axis, block)
+            .slice(axis, 0, size)
+    };
+    let size = codes.dim(blocked)
+        * if blocked == last {
+            8 / bits.unwrap_or(8)
+        } else {
+            1
+        };
+    codes = codes.gather(gathered, indices);
+    if let Some(bits) = bits {
+        codes = codes.unpacked(bits);
+        let unpacked =
+            zero.map(|zero| zero.unpacked(bits).slice(last, 0, scale.dim(last)).folded());
+        zero = unpacked.or(Some(middle(codes, bits)));
+    }
+    let rows = Quantized { codes, scale, zero }
+        .map_parameters(|parameter| expand(parameter, size.clone()));
+    Ok(rows.real().cast(scale.dtype()))
+}
+
+fn biased<'a>(node: Node<'a>, y: Value<'a>, position: usize) -> Value<'a> {
+    node.optional(position)
+        .map_or(y, |bias| y + bias.cast(y.dtype()))
+}
+
+pub fn dynamic_matmul(node: Node) -> Value {
+    biased(
+        node,
+        Quantized::dynamic(node.input(0)).matmul(Quantized::from(node, 1)),
+        4,
+    )
+}
+
+pub fn matmul_to_float(node: Node) -> Value {
+    let product = Quantized::at(node, [0, 2, 4]).matmul(Quantized::at(node, [1, 3, 5]));
+    biased(node, product, 6).cast(node.dtype_of(2))
+}
+
+pub fn gemm(node: Node) -> Result<Item> {
+    let (a, b) = (Quantized::from(node, 0), Quantized::from(node, 3));
+    let sums = integer_matmul(
+        [
+            oriented(node, a.codes, "transA"),
+            oriented(node, b.codes, "transB"),
+        ],
+        [a.zero, b.zero],
+    );
+    let y = biased(node, sums, 6).cast(DType::F32) * scaled(node, a.scale * b.scale, "alpha");
+    match node.item(7) {
+        Some(_) => requantize(node, y, 7, node.dtype_of(0)),
+        None => Ok(y.into()),
+    }
+}
+
+pub fn binary(node: Node, op: ScalarOp) -> Result<Item> {
+    let y = Quantized::from(node, 0)
+        .real()
+        .binary(op, Quantized::from(node, 3).real());
+    requantize(node, y, 6, node.dtype_of(0))
+}
+
+/// Applies a function of the numbers of the first input.
+fn unary<'a>(
+    node: Node<'a>,
+    function: impl FnOnce(Value<'a>) -> Result<Value<'a>>,
+) -> Result<Item> {
+    requantize(
+        node,
+        function(Quantized::from(node, 0).real())?,
+        3,
+        node.dtype_of(0),
+    )
+}
+
+pub fn activation(node: Node, name: &str) -> Result<Item> {
+    unary(node, |x| {
+        Ok(Activation::named(name)?
+            .with(|_, setting| node.optional_float(setting))
+            .apply(x))
+    })
+}
+
+pub fn softmax(node: Node) -> Result<Item> {
+    unary(node, |x| {
+        let axis = x.axis(node.int("axis", -1))?;
+        let rows = if node.int("opset", 13) < 13 {
+            x.merge(axis..x.rank())
+        } else {
+            x
+        };
+        Ok(rows
+            .on_axis(axis, |rows| rows.apply(Op::Softmax))
+            .reshape(&x.shape()))
+    })
+}
+
+pub fn average_pool(node: Node, is_global: bool) -> Result<Item> {
+    unary(node, |x| {
+        let channels = if node.flag("channels_last", false) {
+            x.last_axis()
+        } else {
+            1
+        };
+        let x = x.move_axis(channels, 1);
+        let y = match is_global {
+            true => x.reduce_keeping(Reduction::Mean, &Vec::from_iter(2..x.rank())),
+            false => pooling::average(node, x)?,
+        };
+        Ok(y.move_axis(1, channels))
+    })
+}
+
+pub fn concat(node: Node) -> Result<Item> {
+    let firsts = (2..).step_by(3).take(node.items(2).len() / 3);
+    let parts: Vec<_> = firsts
+        .map(|first| Quantized::from(node, first).real())
+        .collect();
+    let axis = node
+        .input(2)
+        .axis(node.required("axis", Node::optional_int)?)?;
+    requantize(node, node.tape.concat(&parts, axis), 0, node.dtype_of(2))
+}
+
+pub fn select(node: Node) -> Result<Item> {
+    let y = Quantized::from(node, 1)
+        .real()
+        .only_if(node.input(0), Quantized::from(node, 4).real());
+    requantize(node, y, 7, node.dtype_of(1))
+}

@@ -1,0 +1,306 @@
+//! Quantised tensors, and the operators of the default domain that make and use them.
+//!
+//! Products are taken of the raw codes, and zero points are accounted for afterwards with sums of
+//! rows and columns. That leaves targets one plain integer kernel to provide.
+
+use tachylite_ir::{DType, Narrow, Padding, Reduction, Result, Scalar};
+
+use super::convolution::{convolve, kernel_of};
+use super::elementwise::{encode, numbers};
+use super::normalization::per_channel;
+use super::window::windows;
+use crate::import::{Item, Node};
+use crate::vocabulary::{Operand, Value};
+
+/// Stands for `(codes - zero) * scale`.
+#[derive(Clone, Copy)]
+pub struct Quantized<'a> {
+    pub codes: Value<'a>,
+    pub scale: Value<'a>,
+    pub zero: Option<Value<'a>>,
+}
+
+/// A scale or zero point that is one number, as one with no axes.
+fn plain(parameter: Value) -> Value {
+    if parameter.count() == 1 {
+        parameter.reshape(&[])
+    } else {
+        parameter
+    }
+}
+
+/// A zero point, unless there is none or it is 0.
+pub fn zero_point(node: Node, position: usize) -> Option<Value> {
+    node.item(position)
+        .map(|_| plain(numbers(node, position)))
+        .filter(|zero| !zero.is_zero())
+}
+
+impl<'a> Quantized<'a> {
+    /// From the inputs at these positions.
+    pub fn at(node: Node<'a>, [codes, scale, zero]: [usize; 3]) -> Self {
+        Self {
+            codes: numbers(node, codes),
+            scale: plain(numbers(node, scale)),
+            zero: zero_point(node, zero),
+        }
+    }
+
+    /// From three inputs in a row.
+    pub fn from(node: Node<'a>, first: usize) -> Self {
+        Self::at(node, [first, first + 1, first + 2])
+    }
+
+    /// As bytes, over the range of the elements and 0.
+    pub fn dynamic(x: Value<'a>) -> Self {
+        let (lowest, highest) = (
+            x.reduce_all(Reduction::Min).min(0.0),
+            x.reduce_all(Reduction::Max).max(0.0),
+        );
+        let scale = ((highest - lowest) / 255.0).replace_if(highest.equal(lowest), 1);
+        let zero = (-lowest / scale).round();
+        let codes = ((x / scale).round() + zero).cast(DType::U8);
+        Self {
+            codes,
+            scale,
+            zero: Some(zero.cast(DType::U8)),
+        }
+    }
+
+    pub fn map_parameters(self, function: impl Fn(Value<'a>) -> Value<'a>) -> Self {
+        let spread = |parameter: Value<'a>| {
+            if parameter.rank() == 0 {
+                parameter
+            } else {
+                function(parameter)
+            }
+        };
+        Self {
+            codes: self.codes,
+            scale: spread(self.scale),
+            zero: self.zero.map(spread),
+        }
+    }
+
+    /// The numbers, in at least `f32`.
+    pub fn real(self) -> Value<'a> {
+        let scale = self.scale.widened();
+        let codes = self.codes.cast(scale.dtype());
+        self.zero
+            .map_or(codes, |zero| codes - zero.cast(scale.dtype()))
+            * scale
+    }
+
+    /// The product, in at least `f32`. Parameters may vary by row on the left and by column on the
+    /// right.
+    pub fn matmul(self, right: Self) -> Value<'a> {
+        let left = self.map_parameters(per_row);
+        if !left.codes.dtype().is_integer() || !right.codes.dtype().is_integer() {
+            return left.real().matmul(right.real());
+        }
+        let scale = left.scale.widened() * right.scale.widened();
+        integer_matmul([left.codes, right.codes], [left.zero, right.zero]).cast(scale.dtype())
+            * scale
+    }
+}
+
+fn per_row(parameter: Value) -> Value {
+    if parameter.rank() == 1 {
+        parameter.unsqueeze(1)
+    } else {
+        parameter
+    }
+}
+
+/// `(left - zeros[0]) · (right - zeros[1])` in `i32`.
+pub fn integer_matmul<'a>(
+    [left, right]: [Value<'a>; 2],
+    zeros: [Option<Value<'a>>; 2],
+) -> Value<'a> {
+    match (left.rank(), right.rank()) {
+        (rank @ 1.., 1) => {
+            return integer_matmul([left, right.unsqueeze(1)], zeros).squeeze(rank - 1);
+        }
+        (1, rank @ 2..) => {
+            return integer_matmul([left.unsqueeze(0), right], zeros).squeeze(rank - 2);
+        }
+        _ => {}
+    }
+    let [left_zero, right_zero] = zeros.map(|zero| Some(zero?.cast(DType::I32)));
+    let sums = |side: Value<'a>, axis| {
+        side.cast(DType::I32)
+            .reduce_keeping(Reduction::Sum, &[axis])
+            .folded()
+    };
+    let mut product = left.matmul(right);
+    if let Some(zero) = left_zero {
+        let columns = sums(right, right.rank().saturating_sub(2));
+        let columns = right_zero.map_or(columns, |other| {
+            columns - other * left.dim(left.last_axis())
+        });
+        product = product - zero * columns;
+    }
+    right_zero.map_or(product, |zero| {
+        product - zero * sums(left, left.last_axis())
+    })
+}
+
+/// As [`integer_matmul`], for the convolution that the node describes.
+fn integer_conv<'a>(
+    node: Node<'a>,
+    [x, weights]: [Value<'a>; 2],
+    zeros: [Option<Value<'a>>; 2],
+) -> Result<Value<'a>> {
+    let (mut x, mut windows) = (x, windows(node, x, &kernel_of(x, weights)?)?);
+    let groups = node.positive("group", Some(1))?;
+    if let Some(zero) = zeros[0] {
+        let spatial = windows
+            .iter_mut()
+            .map(|window| std::mem::replace(&mut window.padding, Padding::NONE));
+        let padding = Vec::from_iter([Padding::NONE; 2].into_iter().chain(spatial));
+        x = match zero.as_constant() {
+            _ if padding.iter().all(|ends| *ends == Padding::NONE) => x,
+            Some(_) => x.pad(&padding, zero.to_scalar()?),
+            // Bytes wrap, so this pads with the zero point and leaves the rest.
+            None => (x - zero).pad(&padding, Scalar::from_i64(x.dtype(), 0)) + zero,
+        };
+    }
+    let mut y = convolve(x, weights, windows.clone(), groups);
+    let mut shifted = weights.cast(DType::I32);
+    if let Some(zero) = zeros[1].map(|zero| zero.cast(DType::I32)) {
+        let ones = 1
+            .like(weights)
+            .broadcast_to(&[vec![groups.into()], weights.dims(1..)].concat());
+        let patches =
+            convolve(x, ones.folded(), windows, groups).repeat_each(1, y.dim(1).div_floor(groups));
+        (y, shifted) = (
+            y - patches * per_channel(zero, y),
+            shifted - zero.along(0, weights.rank()),
+        );
+    }
+    let filters = shifted.merge(1..weights.rank()).sum(1).folded();
+    Ok(zeros[0].map_or(y, |zero| {
+        y - per_channel(filters * zero.cast(DType::I32), y)
+    }))
+}
+
+pub fn matmul_integer(node: Node) -> Value {
+    integer_matmul(
+        node.inputs(),
+        [zero_point(node, 2).map(per_row), zero_point(node, 3)],
+    )
+}
+
+pub fn conv_integer(node: Node) -> Result<Value> {
+    integer_conv(
+        node,
+        node.inputs(),
+        [zero_point(node, 2), zero_point(node, 3)],
+    )
+}
+
+/// Rounds numbers that have been divided by their scale to codes of `dtype`.
+fn to_codes<'a>(
+    node: Node<'a>,
+    steps: Value<'a>,
+    zero: Option<Value<'a>>,
+    dtype: DType,
+) -> Result<Item> {
+    let steps = steps.widened();
+    let shifted = |x: Value<'a>| zero.map_or(x, |zero| x + zero.cast(x.dtype()));
+    let codes = match Narrow::of(dtype) {
+        None => shifted(steps.round()),
+        Some(Narrow::Integer { bits, signed }) => {
+            let lowest = if signed { -1 << (bits - 1) } else { 0 };
+            shifted(steps.round()).clamp(lowest, lowest + (1 << bits) - 1)
+        }
+        Some(_) => shifted(steps),
+    };
+    encode(node, codes, dtype)
+}
+
+/// Quantises by the scale at `position` and the zero point after it, whose type is else `dtype`.
+pub fn requantize<'a>(
+    node: Node<'a>,
+    real: Value<'a>,
+    position: usize,
+    dtype: DType,
+) -> Result<Item> {
+    let dtype = node
+        .item(position + 1)
+        .map_or(dtype, |_| node.dtype_of(position + 1));
+    let steps = real / plain(node.input(position)).cast(real.dtype());
+    to_codes(node, steps, zero_point(node, position + 1), dtype)
+}
+
+/// Spreads parameters for each position of an axis, or for each block along it, over `x`.
+fn spread<'a>(node: Node<'a>, x: Quantized<'a>) -> Result<Quantized<'a>> {
+    if x.scale.rank() == 0 && x.zero.is_none_or(|zero| zero.rank() == 0) {
+        return Ok(x);
+    }
+    let axis = x.codes.axis(node.int("axis", 1))?;
+    Ok(x.map_parameters(|parameter| {
+        let parameter = match node.int("block_size", 0) {
+            0 => parameter.along(axis, x.codes.rank()),
+            block => parameter
+                .repeat_each(axis, block)
+                .slice(axis, 0, x.codes.dim(axis)),
+        };
+        parameter.broadcast_to(&x.codes.shape())
+    }))
+}
+
+pub fn quantize(node: Node) -> Result<Item> {
+    let Quantized {
+        codes: x,
+        scale,
+        zero,
+    } = spread(node, Quantized::from(node, 0))?;
+    let dtype = node.dtype(
+        "output_dtype",
+        node.item(2).map_or(DType::U8, |_| node.dtype_of(2)),
+    )?;
+    let precision = node.dtype(
+        "precision",
+        if scale.dtype() == x.dtype() {
+            x.dtype()
+        } else {
+            DType::F32
+        },
+    )?;
+    let precision = if precision.is_float() {
+        precision
+    } else {
+        DType::F32
+    };
+    to_codes(node, x.cast(precision) / scale.cast(precision), zero, dtype)
+}
+
+pub fn dequantize(node: Node) -> Result<Value> {
+    let x = spread(node, Quantized::from(node, 0))?;
+    Ok(x.real()
+        .cast(node.dtype("output_dtype", x.scale.dtype())?)
+        .folded())
+}
+
+pub fn dynamic_quantize(node: Node) -> Vec<Value> {
+    let Quantized { codes, scale, zero } = Quantized::dynamic(node.input(0));
+    [codes, scale].into_iter().chain(zero).collect()
+}
+
+pub fn linear_matmul(node: Node) -> Result<Item> {
+    requantize(
+        node,
+        Quantized::from(node, 0).matmul(Quantized::from(node, 3)),
+        6,
+        node.dtype_of(0),
+    )
+}
+
+pub fn linear_conv(node: Node) -> Result<Item> {
+    let (x, weights) = (Quantized::from(node, 0), Quantized::from(node, 3));
+    let sums = integer_conv(node, [x.codes, weights.codes], [x.zero, weights.zero])?;
+    let sums = super::convolution::with_bias(sums, node.optional(8)).cast(DType::F32);
+    let steps = sums * per_channel(x.scale * weights.scale / plain(node.input(6)), sums);
+    to_codes(node, steps, zero_point(node, 7), node.dtype_of(7))
+}

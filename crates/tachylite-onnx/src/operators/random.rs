@@ -1,0 +1,119 @@
+//! Random operators.
+//!
+//! Each number is a hash of the seed, the trip of every enclosing loop and its own position. So
+//! any target can draw them, in any order, and every run draws the same ones.
+
+use std::f64::consts::TAU;
+
+use tachylite_ir::{DType, Dim, Op, Reduction, Result};
+
+use crate::import::Node;
+use crate::vocabulary::{Operand, Value};
+
+/// The bits of a draw: few enough that the middle of each step is an `f32`.
+const PRECISION: i64 = 23;
+
+/// The finaliser of MurmurHash3: each bit of the input flips each of the result half the time.
+fn mix(x: Value) -> Value {
+    let x = (x ^ (x >> 16)) * 0x85eb_ca6b;
+    let x = (x ^ (x >> 13)) * 0xc2b2_ae35;
+    x ^ (x >> 16)
+}
+
+/// `f32`s strictly between 0 and 1. Streams are independent of each other.
+fn fractions<'a>(node: Node<'a>, shape: &[Dim], stream: i64) -> Value<'a> {
+    let seed = match node.attribute("seed") {
+        Some(crate::program::Attribute::Int(seed)) => *seed,
+        Some(_) => (node.float("seed", 0.0) as f32).to_bits().into(),
+        None => !(node.number() as i64),
+    };
+    let counter = node.tape.iota(DType::U32, shape.iter().product::<Dim>());
+    let start = mix(mix(seed.like(counter) + 0x9e37_79b9) + stream);
+    let key = node
+        .trips()
+        .into_iter()
+        .fold(start, |key, trip| mix(key + trip.cast(DType::U32)));
+    let whole = mix(mix(counter + key) ^ key) >> (32 - PRECISION);
+    ((whole.cast(DType::F32) + 0.5) * 0.5_f64.powi(PRECISION as i32)).reshape(shape)
+}
+
+/// The shape and type of the result, from attributes or from the input.
+fn result_type(node: Node) -> Result<(Vec<Dim>, DType)> {
+    Ok(match node.optional(0) {
+        Some(like) => (like.shape(), node.dtype("dtype", like.dtype())?),
+        None => {
+            let shape = node
+                .required("shape", Node::ints)?
+                .iter()
+                .map(|&size| size.into());
+            (shape.collect(), node.dtype("dtype", DType::F32)?)
+        }
+    })
+}
+
+pub fn uniform(node: Node) -> Result<Value> {
+    let ((shape, dtype), low) = (result_type(node)?, node.float("low", 0.0));
+    Ok((fractions(node, &shape, 0) * (node.float("high", 1.0) - low) + low).cast(dtype))
+}
+
+/// By the Box–Muller transform.
+pub fn normal(node: Node) -> Result<Value> {
+    let (shape, dtype) = result_type(node)?;
+    let radius = (-2.0 * fractions(node, &shape, 0).log()).max(0.0).sqrt();
+    let standard = radius * (TAU * fractions(node, &shape, 1)).cos();
+    Ok((standard * node.float("scale", 1.0) + node.float("mean", 0.0)).cast(dtype))
+}
+
+pub fn bernoulli(node: Node) -> Result<Value> {
+    let (shape, dtype) = result_type(node)?;
+    Ok(fractions(node, &shape, 0)
+        .less(node.input(0).cast(DType::F32))
+        .cast(dtype))
+}
+
+pub fn multinomial(node: Node) -> Result<Value> {
+    let logits = node.input(0).cast(DType::F32);
+    let [batch, classes] = logits.sizes()?;
+    let bounds = logits
+        .apply(Op::Softmax)
+        .running(1, Reduction::Sum)
+        .unsqueeze(1);
+    let draws = fractions(
+        node,
+        &[
+            batch,
+            node.positive("sample_size", Some(1))?.into(),
+            Dim::ONE,
+        ],
+        0,
+    );
+    let passed = bounds.less(draws * bounds.slice(2, classes - 1, 1));
+    Ok(passed
+        .cast(DType::I32)
+        .sum(2)
+        .cast(node.dtype("dtype", DType::I32)?))
+}
+
+pub fn dropout(node: Node) -> Result<Vec<Value>> {
+    let x = node.input(0);
+    if node.optional(2).map_or(Ok(0), Value::to_int)? == 0 {
+        let mask_type = if node.opset < 10 {
+            x.dtype()
+        } else {
+            DType::Bool
+        };
+        return Ok(vec![
+            x,
+            node.tape.number(mask_type, 1.0).broadcast_to(&x.shape()),
+        ]);
+    }
+    let draws = fractions(node, &x.shape(), 0);
+    let ratio = node
+        .optional(1)
+        .map_or_else(|| 0.5.like(draws), |ratio| ratio.cast(DType::F32));
+    let kept = draws.greater_equal(ratio);
+    Ok(vec![
+        (x * (1.0 / (1.0 - ratio)).cast(x.dtype())).only_if(kept, 0),
+        kept,
+    ])
+}

@@ -1,0 +1,335 @@
+//! `RNN`, `GRU` and `LSTM`.
+//!
+//! The product of the input with its weights is taken for all steps at once, which leaves one
+//! small product in each step.
+
+use tachylite_ir::{DType, Dim, Result};
+
+use super::activation::Activation;
+use super::quantization::Quantized;
+use crate::import::Node;
+use crate::vocabulary::{Turn, Value};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cell {
+    Plain,
+    Gated,
+    LongShortTerm,
+    /// The same with integer weights, which are transposed, and inputs quantised as they come.
+    QuantizedLongShortTerm,
+}
+
+/// The positions of the inputs.
+const INPUT_WEIGHTS: usize = 1;
+const STATE_WEIGHTS: usize = 2;
+const BIAS: usize = 3;
+const LENGTHS: usize = 4;
+const INITIAL_STATES: usize = 5;
+const PEEPHOLES: usize = 7;
+const WEIGHT_SCALES: usize = 8;
+
+impl Cell {
+    fn default_activations(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &["Tanh"],
+            Self::Gated => &["Sigmoid", "Tanh"],
+            _ => &["Sigmoid", "Tanh", "Tanh"],
+        }
+    }
+
+    fn gates(self) -> usize {
+        match self {
+            Self::Plain => 1,
+            Self::Gated => 3,
+            _ => 4,
+        }
+    }
+
+    fn states(self) -> usize {
+        if self.gates() == 4 { 2 } else { 1 }
+    }
+}
+
+/// The activations of every direction. Each takes the next of the settings that it needs.
+fn activations(node: Node, cell: Cell, directions: usize) -> Result<Vec<Activation>> {
+    let defaults = cell.default_activations().repeat(directions);
+    let given = node.texts("activations").filter(|names| !names.is_empty());
+    let names = given.map_or(defaults.clone(), |names| {
+        names.iter().map(String::as_str).collect()
+    });
+    require!(
+        names.len() >= defaults.len(),
+        "takes {} activations, not {}",
+        defaults.len(),
+        names.len()
+    );
+    let mut settings = ["activation_alpha", "activation_beta"]
+        .map(|name| node.floats(name).unwrap_or_default().iter());
+    let mut next = |position: usize, _: &str| settings[position].next().map(|&value| value.into());
+    names
+        .into_iter()
+        .map(|name| Ok(Activation::named(name)?.with(&mut next)))
+        .collect()
+}
+
+/// One direction of a layer.
+struct Pass<'a, 'b> {
+    node: Node<'a>,
+    cell: Cell,
+    direction: usize,
+    activations: &'b [Activation],
+}
+
+impl<'a> Pass<'a, '_> {
+    fn own(&self, position: usize) -> Option<Value<'a>> {
+        self.node
+            .optional(position)
+            .map(|input| input.at(0, self.direction))
+    }
+
+    /// The product with the weights of some of the gates.
+    fn project(&self, x: Value<'a>, position: usize, gates: std::ops::Range<usize>) -> Value<'a> {
+        let own = |position| self.node.input(position).at(0, self.direction);
+        if self.cell == Cell::QuantizedLongShortTerm {
+            let scales = WEIGHT_SCALES + 2 * (position - INPUT_WEIGHTS);
+            let weights = Quantized {
+                codes: own(position),
+                scale: own(scales),
+                zero: Some(own(scales + 1)),
+            };
+            return Quantized::dynamic(x).matmul(weights);
+        }
+        let size = own(position).dim(0).div_floor(self.cell.gates());
+        x.matmul(
+            own(position)
+                .slice(0, &size * gates.start, size * gates.len())
+                .transposed(),
+        )
+    }
+
+    fn activate(&self, position: usize, x: Value<'a>) -> Value<'a> {
+        let clip = self.node.optional_float("clip").filter(|_| position < 2);
+        self.activations[position].apply(clip.map_or(x, |limit| x.clamp(-limit, limit)))
+    }
+
+    fn resets_after_product(&self) -> bool {
+        self.cell == Cell::Gated && self.node.flag("linear_before_reset", false)
+    }
+
+    /// What the input and the biases add to the gates at every step.
+    fn drive(&self, x: Value<'a>) -> Value<'a> {
+        let drive = self.project(x, INPUT_WEIGHTS, 0..self.cell.gates());
+        match self.own(BIAS).map(|bias| bias.chunks(0)) {
+            None => drive,
+            Some([of_input, _]) if self.resets_after_product() => drive + of_input,
+            Some([of_input, of_state]) => drive + (of_input + of_state),
+        }
+    }
+
+    fn step(&self, drive: Value<'a>, state: &[Value<'a>]) -> Vec<Value<'a>> {
+        let (hidden, gates) = (state[0], self.cell.gates());
+        let feedback = |x, gates| self.project(x, STATE_WEIGHTS, gates);
+        match self.cell {
+            Cell::Plain => vec![self.activate(0, drive + feedback(hidden, 0..1))],
+            Cell::Gated => {
+                let [update, reset, candidate] = drive.chunks(1);
+                let [update, candidate] = if self.resets_after_product() {
+                    let product = feedback(hidden, 0..3);
+                    let product = self
+                        .own(BIAS)
+                        .map_or(product, |bias| product + bias.chunks::<2>(0)[1]);
+                    let [to_update, to_reset, to_candidate] = product.chunks(1);
+                    [
+                        update + to_update,
+                        candidate + self.activate(0, reset + to_reset) * to_candidate,
+                    ]
+                } else {
+                    let [to_update, to_reset] = feedback(hidden, 0..2).chunks(1);
+                    let reset = self.activate(0, reset + to_reset);
+                    [
+                        update + to_update,
+                        candidate + feedback(reset * hidden, 2..3),
+                    ]
+                };
+                let update = self.activate(0, update);
+                vec![(1.0 - update) * self.activate(1, candidate) + update * hidden]
+            }
+            _ => {
+                let [input, output, forget, candidate] =
+                    (drive + feedback(hidden, 0..gates)).chunks(1);
+                let peepholes = self.own(PEEPHOLES).map(|weights| weights.chunks::<3>(0));
+                let gate = |sum: Value<'a>, position: usize, memory: Value<'a>| {
+                    self.activate(
+                        0,
+                        peepholes.map_or(sum, |weights| sum + weights[position] * memory),
+                    )
+                };
+                let input = gate(input, 0, state[1]);
+                let forget = if self.node.flag("input_forget", false) {
+                    1.0 - input
+                } else {
+                    gate(forget, 2, state[1])
+                };
+                let memory = forget * state[1] + input * self.activate(1, candidate);
+                vec![gate(output, 1, memory) * self.activate(2, memory), memory]
+            }
+        }
+    }
+
+    /// Runs over `x`, `[steps, batch, features]`.
+    fn run(&self, x: Value<'a>, initial: Vec<Value<'a>>, is_reversed: bool) -> Result<Turn<'a>> {
+        let (drive, steps) = (self.drive(x), x.dim(0));
+        let lengths = self
+            .node
+            .optional(LENGTHS)
+            .map(|lengths| lengths.cast(DType::I64).unsqueeze(1));
+        let mut end = x.tape.scan(&steps, initial, |number, before| {
+            let time = if is_reversed {
+                -number + (&steps - 1)
+            } else {
+                number
+            };
+            let mut state = self.step(drive.gather(0, time), &before);
+            let mut result = state[0];
+            if let Some(is_live) = lengths.map(|lengths| time.less(lengths)) {
+                result = result.only_if(is_live, 0);
+                for (after, before) in state.iter_mut().zip(before) {
+                    *after = after.only_if(is_live, before);
+                }
+            }
+            Ok(Turn {
+                state,
+                results: Vec::from_iter(self.node.wants(0).then_some(result)),
+            })
+        })?;
+        for result in end.results.iter_mut().filter(|_| is_reversed) {
+            *result = result.reverse(0);
+        }
+        Ok(end)
+    }
+}
+
+pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
+    let (tape, batch_first) = (node.tape, node.flag("layout", false));
+    let swapped = |x| {
+        if batch_first {
+            Value::move_axis(x, 0, 1)
+        } else {
+            x
+        }
+    };
+    let x = swapped(node.input(0));
+    let ([_, batch, _], [_, rows, columns]) = (x.sizes()?, node.input(STATE_WEIGHTS).sizes()?);
+    let width: Dim = if cell == Cell::QuantizedLongShortTerm {
+        rows
+    } else {
+        columns
+    };
+    let reversals: &[bool] =
+        match node.choice("direction", &["forward", "reverse", "bidirectional"])? {
+            "forward" => &[false],
+            "reverse" => &[true],
+            _ => &[false, true],
+        };
+    let activations = activations(node, cell, reversals.len())?;
+
+    let mut ends = Vec::new();
+    for (direction, activations) in activations
+        .chunks(cell.default_activations().len())
+        .take(reversals.len())
+        .enumerate()
+    {
+        let initial = (0..cell.states()).map(|state| {
+            let given = node
+                .optional(INITIAL_STATES + state)
+                .map(|given| swapped(given).at(0, direction));
+            given
+                .unwrap_or_else(|| tape.number(x.dtype(), 0.0))
+                .broadcast_to(&[batch.clone(), width.clone()])
+        });
+        let pass = Pass {
+            node,
+            cell,
+            direction,
+            activations,
+        };
+        ends.push(pass.run(x, initial.collect(), reversals[direction])?);
+    }
+    let sequences: Vec<_> = ends.iter().flat_map(|end| end.results.clone()).collect();
+    let sequence = if node.wants(0) {
+        tape.stack(&sequences, 1)
+    } else {
+        x
+    };
+    let mut outputs = vec![if batch_first && node.wants(0) {
+        sequence.move_axis(2, 0)
+    } else {
+        sequence
+    }];
+    for state in 0..cell.states() {
+        outputs.push(swapped(
+            tape.stack(&Vec::from_iter(ends.iter().map(|end| end.state[state])), 0),
+        ));
+    }
+    Ok(outputs)
+}
+
+pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
+    let ([query, key, value], tape) = (node.inputs(), node.tape);
+    let ([batch, steps, _], dtype) = (query.sizes()?, query.dtype());
+    let (query_heads, key_heads) = (
+        node.positive("q_num_heads", None)?,
+        node.positive("kv_num_heads", None)?,
+    );
+    let heads = if node.int("v_num_heads", 0) == 0 {
+        key_heads
+    } else {
+        node.positive("v_num_heads", None)?
+    };
+    let rule = node.choice("update_rule", &["gated_delta", "linear", "gated", "delta"])?;
+
+    // Each of these is `[batch, steps, heads, rows, columns]`.
+    let split = |x, heads| Value::cast(x, DType::F32).split_into(2, heads);
+    let query = split(query, query_heads)
+        .repeat_each(2, heads / key_heads)
+        .split_into(2, heads);
+    let key = split(key, key_heads)
+        .repeat_each(2, heads / key_heads)
+        .unsqueeze(3);
+    let value = split(value, heads).unsqueeze(3);
+    let decay = rule
+        .starts_with("gated")
+        .then(|| split(node.input(4), heads).exp().unsqueeze(4));
+    let rate = rule
+        .ends_with("delta")
+        .then(|| node.input(5).cast(DType::F32).along(0, 5));
+    let scale = match node.float("scale", 0.0) {
+        0.0 => (tape.pin(&key.dim(4)) as f64).sqrt().recip(),
+        scale => scale,
+    };
+
+    let past = node.optional(3).unwrap_or_else(|| tape.number(dtype, 0.0));
+    let initial =
+        past.cast(DType::F32)
+            .broadcast_to(&[batch, heads.into(), key.dim(4), value.dim(4)]);
+    let end = tape.scan(&steps, vec![initial], |step, state| {
+        let (key, value) = (key.gather(1, step), value.gather(1, step));
+        let state = decay.map_or(state[0], |decay| state[0] * decay.gather(1, step));
+        let update = rate.map_or(value, |rate| {
+            rate.gather(1, step) * (value - key.matmul(state))
+        });
+        let state = state + key.transposed() * update;
+        let results = [query.gather(1, step).matmul(state) * scale].into_iter();
+        Ok(Turn {
+            state: vec![state],
+            results: results.chain(node.wants(2).then_some(state)).collect(),
+        })
+    })?;
+    let mut results = end.results.iter().map(|result| result.move_axis(0, 1));
+    let output = results.next().map(|output| output.merge(2..5).cast(dtype));
+    let states = [end.state[0]]
+        .into_iter()
+        .chain(results)
+        .map(|state| state.cast(past.dtype()));
+    Ok(output.into_iter().chain(states).collect())
+}

@@ -1,0 +1,157 @@
+//! Operators that choose elements by their values. Where that decides a size, it is computed with
+//! everything else, and the node waits for that one number.
+
+use tachylite_ir::{DType, Dim, Op, Reduction, Result};
+
+use crate::import::Node;
+use crate::vocabulary::Value;
+
+/// The positions at which a vector of truth values holds, and the values that `compute` gives
+/// along with it.
+fn selected<'a, const COUNT: usize>(
+    node: Node<'a>,
+    compute: impl FnOnce() -> (Value<'a>, [Value<'a>; COUNT]),
+) -> Result<(Value<'a>, [Value<'a>; COUNT])> {
+    let (count, values) = node.measure(|| {
+        let (flags, others) = compute();
+        let (count, positions) = flags.compacted();
+        (count, [&others[..], &[positions]].concat())
+    })?;
+    Ok((
+        values[COUNT].slice(0, 0, count),
+        std::array::from_fn(|position| values[position]),
+    ))
+}
+
+pub fn non_zero(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let (positions, []) = selected(node, || (x.flatten().cast(DType::Bool), []))?;
+    Ok(match x.rank() {
+        0 => node.tape.zeros(DType::I64, &[Dim::ZERO, positions.count()]),
+        _ => node.tape.stack(&positions.unravel(&x.shape()), 0),
+    })
+}
+
+pub fn compress(node: Node) -> Result<Value> {
+    let [x, condition] = node.inputs();
+    let (x, axis) = match node.optional_int("axis") {
+        Some(axis) => (x, x.axis(axis)?),
+        None => (x.flatten(), 0),
+    };
+    let (positions, []) = selected(node, || (condition.flatten().resized(0, x.dim(axis)), []))?;
+    Ok(x.gather(axis, positions))
+}
+
+pub fn top_k(node: Node) -> Result<Vec<Value>> {
+    let x = node.input(0);
+    let axis = x.axis(node.int("axis", -1))?;
+    let count = node
+        .optional_int("k")
+        .map_or_else(|| node.input(1).to_dim(), |count| Ok(count.into()))?;
+    if node.tape.less(x.dim(axis), &count) {
+        let message = format!(
+            "cannot choose {} along axis {axis} of {x}",
+            node.tape.show(std::slice::from_ref(&count))[0]
+        );
+        return Err(node.tape.misfit(&[&count, &x.dim(axis)], message));
+    }
+    let positions = x.ranking(axis, &count, node.flag("largest", true));
+    Ok(vec![x.take_along(axis, positions), positions])
+}
+
+pub fn arg(node: Node, extreme: Reduction) -> Result<Value> {
+    let x = node.input(0);
+    let axis = x.axis(node.int("axis", 0))?;
+    let positions = x.position_of(extreme, axis, node.flag("select_last_index", false));
+    Ok(if node.flag("keepdims", true) {
+        positions
+    } else {
+        positions.squeeze(axis)
+    })
+}
+
+pub fn non_max_suppression(node: Node) -> Result<Value> {
+    let [boxes, scores] = node.inputs().map(|input| input.cast(DType::F32));
+    let [_, classes, count] = scores.sizes()?;
+    let setting =
+        |position, dtype, default| match node.optional(position).filter(|given| given.count() != 0)
+        {
+            Some(given) => given.reshape(&[]).cast(dtype),
+            None => node.tape.number(dtype, default),
+        };
+    node.tape.agree(&boxes.dim(0), &scores.dim(0), || {
+        format!("the batches of {boxes} and {scores} differ")
+    });
+    node.tape.agree(&boxes.dim(1), &count, || {
+        format!("there are not as many of {boxes} as of {scores}")
+    });
+    let (places, [chosen]) = selected(node, || {
+        let mut corners = boxes;
+        if node.flag("center_point_box", false) {
+            let [center, size] = boxes.chunks(2);
+            corners = node
+                .tape
+                .concat(&[center - size * 0.5, center + size * 0.5], 2);
+        }
+        let (limit, overlap) = (setting(2, DType::I64, 0.0), setting(3, DType::F32, 0.0));
+        let inputs = [
+            corners,
+            scores,
+            limit,
+            overlap,
+            setting(4, DType::F32, f64::NEG_INFINITY),
+        ];
+        let chosen = node.tape.add(Op::NonMaxSuppression, &inputs).flatten();
+        (chosen.greater_equal(0), [chosen])
+    })?;
+    let rows = places / count;
+    Ok(node.tape.stack(
+        &[rows / &classes, rows % &classes, chosen.gather(0, places)],
+        1,
+    ))
+}
+
+pub fn unique(node: Node) -> Result<Vec<Value>> {
+    let (x, tape) = (node.input(0), node.tape);
+    let (x, axis) = match node.optional_int("axis") {
+        Some(axis) => (x, x.axis(axis)?),
+        None => (x.flatten(), 0),
+    };
+    let (rows, count) = (x.move_axis(axis, 0).merge(1..x.rank()), x.dim(axis));
+    let width = tape.pin(&rows.dim(1));
+    let (starts, [order, is_new]) = selected(node, || {
+        // Sorts are stable, so sorting by each column from the last orders whole rows.
+        let columns = (0..width).rev().take_while(|_| tape.check().is_ok());
+        let order = columns.fold(x.positions(axis).flatten(), |order, column| {
+            order.gather(
+                0,
+                rows.at(1, column)
+                    .gather(0, order)
+                    .ranking(0, &count, false),
+            )
+        });
+        let (sorted, places) = (rows.gather(0, order), order.positions(0));
+        let previous = sorted.gather(0, places - 1);
+        let repeats = (sorted.equal(previous) | (sorted.is_nan() & previous.is_nan()))
+            .reduce(Reduction::Min, &[1]);
+        let is_new = !repeats | places.equal(0);
+        (is_new, [order, is_new])
+    })?;
+    let groups = is_new.cast(DType::I64).running(0, Reduction::Sum) - 1;
+    let zeros = |like: Value| tape.zeros(DType::I64, &like.shape());
+    let mut first = order.gather(0, starts);
+    let mut inverse = zeros(order).scatter(order, groups, None);
+    let mut counts =
+        zeros(starts).scatter(groups, tape.number(DType::I64, 1.0), Some(Reduction::Sum));
+    if !node.flag("sorted", true) {
+        let by_appearance = first.ranking(0, &first.count(), false);
+        (first, counts) = (
+            first.gather(0, by_appearance),
+            counts.gather(0, by_appearance),
+        );
+        inverse = zeros(first)
+            .scatter(by_appearance, first.positions(0), None)
+            .gather(0, inverse);
+    }
+    Ok(vec![x.gather(axis, first), first, inverse, counts])
+}

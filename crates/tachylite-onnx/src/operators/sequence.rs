@@ -1,0 +1,168 @@
+//! Sequences and optionals, which exist only while importing.
+
+use std::rc::Rc;
+
+use tachylite_ir::{DType, Dim, Result, bail, ensure};
+
+use super::shape::pieces;
+use crate::import::{Item, Node};
+use crate::vocabulary::Value;
+
+/// The most members that splitting a tensor may give.
+const MAX_MEMBERS: i64 = 1 << 16;
+
+fn members(node: Node) -> Result<Rc<[Item]>> {
+    match node.required_item(0)? {
+        Item::Sequence(members) => Ok(members),
+        _ => bail!(InvalidModel, "input 0 is not a sequence"),
+    }
+}
+
+/// Sequences hold only tensors, which also keeps them from nesting without end.
+fn sequence_of(node: Node, members: Vec<Item>) -> Item {
+    node.seeing_codes().tensors(&members);
+    Item::Sequence(members.into())
+}
+
+/// A position that may count from the end of `length` members, and must be below `limit`.
+fn position(given: Value, length: usize, limit: usize) -> Result<usize> {
+    let given = given.to_int()?;
+    let position = if given < 0 {
+        given + length as i64
+    } else {
+        given
+    };
+    ensure!(
+        (0..limit as i64).contains(&position),
+        InvalidInput,
+        "a sequence of {length} has no position {given}"
+    );
+    Ok(position as usize)
+}
+
+pub fn construct(node: Node) -> Item {
+    sequence_of(node, node.items(0))
+}
+
+pub fn length(node: Node) -> Result<Value> {
+    Ok(node.tape.size(DType::I64, &members(node)?.len().into()))
+}
+
+pub fn at(node: Node) -> Result<Item> {
+    let members = members(node)?;
+    Ok(members[position(node.input(1), members.len(), members.len())?].clone())
+}
+
+pub fn insert(node: Node) -> Result<Item> {
+    let mut members = members(node)?.to_vec();
+    let length = members.len();
+    let place = node
+        .optional(2)
+        .map_or(Ok(length), |given| position(given, length, length + 1))?;
+    members.insert(place, node.required_item(1)?);
+    Ok(sequence_of(node, members))
+}
+
+pub fn erase(node: Node) -> Result<Item> {
+    let mut members = members(node)?.to_vec();
+    let given = node
+        .optional(1)
+        .unwrap_or_else(|| node.tape.number(DType::I64, -1.0));
+    members.remove(position(given, members.len(), members.len())?);
+    Ok(Item::Sequence(members.into()))
+}
+
+pub fn concat(node: Node) -> Result<Value> {
+    let axis = node.required("axis", Node::optional_int)?;
+    let parts = node.tensors(&members(node)?);
+    ensure!(!parts.is_empty(), InvalidInput, "the sequence is empty");
+    Ok(match node.flag("new_axis", false) {
+        true => node.tape.stack(&parts, parts[0].unsqueeze(0).axis(axis)?),
+        false => node.tape.concat(&parts, parts[0].axis(axis)?),
+    })
+}
+
+pub fn split(node: Node) -> Result<Item> {
+    let (x, given) = (node.input(0), node.optional(1));
+    let axis = x.axis(node.int("axis", 0))?;
+    let lengths = match given {
+        Some(lengths) if lengths.rank() > 0 => lengths.to_dims()?,
+        _ => {
+            let chunk = given.map_or(Ok(Dim::ONE), Value::to_dim)?;
+            require!(node.tape.less(0, &chunk), "the pieces must not be empty");
+            let count = node.tape.pin(&x.dim(axis).div_ceil(&chunk));
+            ensure!(
+                count <= MAX_MEMBERS,
+                Unsupported,
+                "a tensor splits into at most {MAX_MEMBERS} pieces"
+            );
+            let length = |piece| {
+                if piece + 1 < count {
+                    chunk.clone()
+                } else {
+                    x.dim(axis) - &chunk * piece
+                }
+            };
+            (0..count).map(length).collect()
+        }
+    };
+    let drops_axis = given.is_none() && !node.flag("keepdims", true);
+    let pieces = pieces(x, axis, &lengths).into_iter();
+    let member = |piece: Value| {
+        if drops_axis {
+            piece.squeeze(axis).into()
+        } else {
+            piece.into()
+        }
+    };
+    Ok(Item::Sequence(pieces.map(member).collect()))
+}
+
+pub fn map(node: Node) -> Result<Vec<Item>> {
+    let (body, inputs) = (node.required("body", Node::optional_graph)?, node.items(0));
+    let length = members(node)?.len();
+    let mut rows = node.saved().unwrap_or_default();
+    while rows.len() < length {
+        let argument = |input: &Item| match input {
+            Item::Sequence(members) if members.len() == length => Ok(members[rows.len()].clone()),
+            Item::Sequence(_) => bail!(InvalidInput, "the sequences differ in length"),
+            other => Ok(other.clone()),
+        };
+        let number = node.tape.size(DType::I64, &rows.len().into());
+        match node.run_trip(
+            body,
+            number,
+            inputs.iter().map(argument).collect::<Result<_>>()?,
+        ) {
+            Ok(outputs) => rows.push(sequence_of(node, outputs)),
+            Err(_) if node.tape.is_waiting() => return Err(node.wait_with(rows)),
+            Err(error) => return Err(error),
+        }
+    }
+    let column = |position: usize| {
+        let member = |row: &Item| match row {
+            Item::Sequence(outputs) => outputs.get(position).cloned(),
+            _ => None,
+        };
+        Item::Sequence(rows.iter().filter_map(member).collect())
+    };
+    Ok((0..node.body(body).outputs.len()).map(column).collect())
+}
+
+pub fn optional(node: Node) -> Item {
+    node.item(0).unwrap_or(Item::Absent)
+}
+
+pub fn has_element(node: Node) -> Value {
+    node.tape.constant(tachylite_ir::Scalar::from(!matches!(
+        optional(node),
+        Item::Absent
+    )))
+}
+
+pub fn get_element(node: Node) -> Result<Item> {
+    match optional(node) {
+        Item::Absent => bail!(InvalidInput, "the optional is empty"),
+        element => Ok(element),
+    }
+}

@@ -1,0 +1,194 @@
+//! Loops whose values keep their shapes.
+//!
+//! A body is written on the same tape as everything else, over stand-ins for its parameters, and
+//! then [outlined](outline) into a module.
+
+use std::sync::Arc;
+
+use tachylite_ir::{DType, Dim, Op, Result, Shape, ensure};
+
+use super::outline::outline;
+use super::{Dependence, Tape, Value};
+
+/// A scan of a fixed length is written out if it takes no more instructions than this.
+const UNROLLED_INSTRUCTIONS: usize = 2048;
+
+/// Several steps of a scan share a trip, and with it the cost of starting one and of copying the
+/// stacked results: as many as fit in these two bounds.
+const TRIP_INSTRUCTIONS: usize = 1024;
+const TRIP_STEPS: usize = 16;
+
+/// What a step of a scan gives, or the whole scan.
+pub(crate) struct Turn<'a> {
+    /// What the next step takes.
+    pub state: Vec<Value<'a>>,
+    /// What is stacked along a new first axis.
+    pub results: Vec<Value<'a>>,
+}
+
+impl<'a> Value<'a> {
+    /// The same elements, but not known while importing.
+    pub fn opaque(self) -> Self {
+        let copy = self.apply(Op::Reshape(Shape(self.shape())));
+        if self.tape.check().is_ok() {
+            self.tape.dependences.borrow_mut()[copy.id.index()] = Dependence::Data;
+        }
+        copy
+    }
+}
+
+fn stand_ins<'a>(values: &[Value<'a>]) -> Vec<Value<'a>> {
+    values.iter().map(|value| value.opaque()).collect()
+}
+
+impl<'a> Tape<'a> {
+    fn instruction_count(&self) -> usize {
+        self.builder.borrow().module().len()
+    }
+
+    fn check_invariant(&'a self, before: &[Value<'a>], after: &[Value<'a>]) -> Result<()> {
+        self.check()?;
+        require!(
+            before.len() == after.len(),
+            "the body carries {} values, not {}",
+            after.len(),
+            before.len()
+        );
+        for (before, after) in before.iter().zip(after) {
+            let mut sizes = before.shape().into_iter().zip(after.shape());
+            ensure!(
+                (before.dtype(), before.rank()) == (after.dtype(), after.rank())
+                    && sizes.all(|(before, after)| self.equal(before, after)),
+                Unsupported,
+                "a trip turns {before} into {after}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The carried values after `body` has run at most `limit` times. It maps the trip number and
+    /// those values to whether to go on and their successors.
+    pub fn repeat(
+        &'a self,
+        limit: Value<'a>,
+        condition: Value<'a>,
+        initial: &[Value<'a>],
+        body: impl FnOnce(Value<'a>, Vec<Value<'a>>) -> Result<(Value<'a>, Vec<Value<'a>>)>,
+    ) -> Result<Vec<Value<'a>>> {
+        let (trip, carried) = (limit.opaque(), stand_ins(initial));
+        self.check()?;
+        let (proceed, next) = body(trip, carried.clone())?;
+        self.check_invariant(&carried, &next)?;
+
+        let ids = |first: Value, rest: &[Value]| {
+            Vec::from_iter(
+                [first.id]
+                    .into_iter()
+                    .chain(rest.iter().map(|value| value.id)),
+            )
+        };
+        let (body, captured) = outline(
+            self.builder.borrow().module(),
+            &ids(trip, &carried),
+            &ids(proceed, &next),
+            |id| self.value(id).dependence() <= Dependence::Sizes,
+        )?;
+        let captured = captured.into_iter().map(|id| self.value(id)).collect();
+        let inputs = [vec![limit, condition], initial.to_vec(), captured].concat();
+        let last = self.add(
+            Op::Loop {
+                body: Arc::new(body),
+            },
+            &inputs,
+        );
+        Ok((0..initial.len())
+            .map(|index| last.apply(Op::GetTupleElem { index }))
+            .collect())
+    }
+
+    /// Takes `length` steps, each a function of its number and the state. A few more may be taken,
+    /// whose results are dropped.
+    pub fn scan(
+        &'a self,
+        length: &Dim,
+        initial: Vec<Value<'a>>,
+        step: impl Fn(Value<'a>, Vec<Value<'a>>) -> Result<Turn<'a>>,
+    ) -> Result<Turn<'a>> {
+        let start = self.instruction_count();
+        let (number, state) = (self.number(DType::I64, 0.0).opaque(), stand_ins(&initial));
+        self.check()?;
+        let sample = step(number, state)?;
+        self.check_invariant(&initial, &sample.state)?;
+        let cost = self.instruction_count() - start;
+
+        let fixed = self
+            .resolve(length)
+            .as_constant()
+            .map(|length| length as usize);
+        if let Some(length) =
+            fixed.filter(|length| (1..=(UNROLLED_INSTRUCTIONS / cost).max(1)).contains(length))
+        {
+            return self.unroll(length, initial, |offset, state| {
+                step(self.size(DType::I64, &offset.into()), state)
+            });
+        }
+        let steps = (TRIP_INSTRUCTIONS / cost).clamp(1, TRIP_STEPS);
+        let trips = length.div_ceil(steps);
+        let buffers = sample.results.iter().map(|result| {
+            self.zeros(
+                result.dtype(),
+                &[vec![trips.clone(), steps.into()], result.shape()].concat(),
+            )
+        });
+        let mut state = [initial.clone(), buffers.collect()].concat();
+        if trips != 0 {
+            let always = self.number(DType::Bool, 1.0);
+            state = self.repeat(
+                self.size(DType::I64, &trips),
+                always,
+                &state,
+                |trip, mut state| {
+                    let buffers = state.split_off(initial.len());
+                    let mut turn = self.unroll(steps, state, |offset, before| {
+                        let number = trip * steps as i64 + offset as i64;
+                        let mut turn = step(number, before.clone())?;
+                        if offset > 0 && !length.is_multiple_of(steps) {
+                            for (after, before) in turn.state.iter_mut().zip(before) {
+                                *after = after.only_if(number.less(length), before);
+                            }
+                        }
+                        Ok(turn)
+                    })?;
+                    for (buffer, results) in buffers.into_iter().zip(turn.results) {
+                        turn.state.push(buffer.scatter(trip, results, None));
+                    }
+                    Ok((always, turn.state))
+                },
+            )?;
+        }
+        let buffers = state.split_off(initial.len()).into_iter();
+        let results = buffers
+            .map(|buffer| buffer.merge(0..2).slice(0, 0, length))
+            .collect();
+        Ok(Turn { state, results })
+    }
+
+    fn unroll(
+        &'a self,
+        count: usize,
+        mut state: Vec<Value<'a>>,
+        step: impl Fn(usize, Vec<Value<'a>>) -> Result<Turn<'a>>,
+    ) -> Result<Turn<'a>> {
+        let mut columns: Vec<Vec<_>> = Vec::new();
+        for number in 0..count {
+            let turn = step(number, state)?;
+            state = turn.state;
+            columns.resize(turn.results.len(), Vec::new());
+            for (column, result) in columns.iter_mut().zip(turn.results) {
+                column.push(result);
+            }
+        }
+        let results = columns.iter().map(|column| self.stack(column, 0)).collect();
+        Ok(Turn { state, results })
+    }
+}

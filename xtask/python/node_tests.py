@@ -1,11 +1,14 @@
-"""Writes the core node tests of the installed `onnx`, in the layout of its backend tests.
+"""Writes the node tests of the installed `onnx`, in the layout of its backend tests.
+
+Each has a `data.json` with its tolerances. `index.tsv` repeats them, with whether the test is core
+and the operators that it uses. It is written last, so a folder that has the right one is complete.
 
 A test is core if it uses only the default domain, draws no random numbers, and has only tensors
-of ordinary element types as inputs and outputs. `index.tsv` lists each test with its tolerances.
-It is written last, so a folder that has one for this version of `onnx` is complete.
+of ordinary element types as inputs and outputs.
 """
 
 import argparse
+import json
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,14 +19,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from data_sets import Arrays, DataSet
-
 ORDINARY_TYPES = {
     TensorProto.BOOL,
     *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
     *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
     *(TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE),
 }
+
+# ONNX's own runner allows a bfloat16 output two units in its last place.
+BFLOAT16_RTOL = 2**-6
 
 
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -49,13 +53,27 @@ def is_core(model: onnx.ModelProto, inputs: Sequence[Any]) -> bool:
     )
 
 
-def named(ports: Sequence[onnx.ValueInfoProto], values: Sequence[Any]) -> Arrays:
-    return {
-        port.name: numpy_helper.to_array(value)
-        if isinstance(value, TensorProto)
-        else np.asarray(value)
-        for port, value in zip(ports, values, strict=True)
-    }
+def serialized(port: onnx.ValueInfoProto, value: Any) -> bytes:
+    if port.type.HasField("sequence_type"):
+        return numpy_helper.from_list(value, port.name).SerializeToString()
+    if port.type.HasField("optional_type"):
+        return numpy_helper.from_optional(value, port.name).SerializeToString()
+    if isinstance(value, TensorProto):
+        return value.SerializeToString()
+    return numpy_helper.from_array(np.asarray(value), port.name).SerializeToString()
+
+
+def write(folder: Path, model: onnx.ModelProto, data_sets: Sequence[Any]) -> None:
+    for number, (inputs, outputs) in enumerate(data_sets):
+        data_set = folder / f"test_data_set_{number}"
+        data_set.mkdir(parents=True)
+        for kind, ports, values in (
+            ("input", model.graph.input, inputs),
+            ("output", model.graph.output, outputs),
+        ):
+            for index, (port, value) in enumerate(zip(ports, values, strict=True)):
+                (data_set / f"{kind}_{index}.pb").write_bytes(serialized(port, value))
+    onnx.save(model, folder / "model.onnx")
 
 
 def main() -> None:
@@ -64,11 +82,11 @@ def main() -> None:
     folder: Path = parser.parse_args().folder
 
     index = folder / "index.tsv"
-    heading = f"# onnx {onnx.__version__}\n"
-    if index.exists():
-        if index.read_text().startswith(heading):
-            return
-        shutil.rmtree(folder)
+    heading = f"# onnx {onnx.__version__}: name, rtol, atol, kind, operators\n"
+    if index.exists() and index.read_text().startswith(heading):
+        return
+    for stale in folder.glob("test_*"):
+        shutil.rmtree(stale)
 
     # The tests divide by zero and overflow on purpose, and are made as their module is imported.
     with warnings.catch_warnings(action="ignore"):
@@ -78,16 +96,18 @@ def main() -> None:
 
     rows = []
     for case in cases:
-        if case.model is None or not case.data_sets or not is_core(case.model, case.data_sets[0][0]):
+        if case.model is None or not case.data_sets:
             continue
-        for number, (inputs, outputs) in enumerate(case.data_sets):
-            data_set = DataSet(folder / case.name / f"test_data_set_{number}")
-            data_set.write("input", named(case.model.graph.input, inputs))
-            data_set.write("output", named(case.model.graph.output, outputs))
-        onnx.save(case.model, folder / case.name / "model.onnx")
-        rows.append(f"{case.name}\t{case.rtol}\t{case.atol}\n")
+        graph = case.model.graph
+        write(folder / case.name, case.model, case.data_sets)
+        types = {port.type.tensor_type.elem_type for port in graph.output}
+        rtol = max(case.rtol, BFLOAT16_RTOL) if TensorProto.BFLOAT16 in types else case.rtol
+        (folder / case.name / "data.json").write_text(json.dumps({"rtol": rtol, "atol": case.atol}))
+        kind = "core" if is_core(case.model, case.data_sets[0][0]) else "other"
+        operators = {f"{node.domain}.{node.op_type}".lstrip(".") for node in graph.node}
+        rows.append(f"{case.name}\t{rtol}\t{case.atol}\t{kind}\t{','.join(sorted(operators))}\n")
     index.write_text(heading + "".join(sorted(rows)))
-    print(f"wrote the {len(rows)} core tests of {len(cases)} to {folder}")
+    print(f"wrote {len(rows)} node tests to {folder}")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,22 @@ impl Graph {
         &self.0.inputs
     }
 
+    /// The inputs that have an initializer.
+    pub fn defaults(&self) -> impl Iterator<Item = &Port> {
+        self.0.defaults.iter().map(|(port, _)| port)
+    }
+
+    /// The same graph, but that the named input has no initializer and comes after the others.
+    pub fn without_default(&self, name: &str) -> Option<Self> {
+        let position = self.defaults().position(|port| port.name == name)?;
+        let mut program = Program::clone(&self.0);
+        let (port, slot) = program.defaults.remove(position);
+        program.initializers.remove(&slot);
+        program.bodies[program.main.0].inputs.push(slot);
+        program.inputs.push(port);
+        Some(Self(Arc::new(program)))
+    }
+
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs

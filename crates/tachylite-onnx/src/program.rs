@@ -58,8 +58,11 @@ pub(crate) struct Slot(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct BodyId(pub usize);
 
+#[derive(Clone)]
 pub(crate) struct Program {
     pub inputs: Vec<Port>,
+    /// The inputs that have an initializer, with its slot.
+    pub defaults: Vec<(Port, Slot)>,
     pub outputs: Vec<Port>,
     pub bodies: Vec<Body>,
     pub main: BodyId,
@@ -73,6 +76,7 @@ impl Program {
 }
 
 /// A graph, a subgraph, or one call's copy of a function.
+#[derive(Clone)]
 pub(crate) struct Body {
     pub inputs: Vec<Slot>,
     pub steps: Vec<Step>,
@@ -82,6 +86,7 @@ pub(crate) struct Body {
 }
 
 /// A node.
+#[derive(Clone)]
 pub(crate) struct Step {
     pub origin: Origin,
     pub lowering: Lowering,

@@ -7,7 +7,7 @@ use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, bail, ensure, er
 use tachylite_target::Data;
 
 use crate::execute::Held;
-use crate::{Extent, Port, Value};
+use crate::{Extent, Model, Port, Value};
 
 /// The items quoted, with commas between them.
 pub(crate) fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -78,7 +78,7 @@ pub(crate) fn in_order(
 }
 
 /// One value for each port, in the form that plans run on.
-pub(crate) fn hold(ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
+pub(crate) fn hold(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
     ensure!(
         values.len() == ports.len(),
         InvalidInput,
@@ -86,6 +86,23 @@ pub(crate) fn hold(ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
         ports.len(),
         values.len()
     );
+    if let Some(graph) = model.flattening() {
+        for (value, port) in values
+            .iter()
+            .zip(ports)
+            .filter(|(_, port)| !port.is_sequence())
+        {
+            if let Value::Tensor(tensor) = value {
+                check(std::slice::from_ref(port), std::slice::from_ref(tensor))?;
+            }
+        }
+        let data: Vec<_> = values.iter().map(Value::to_datum).collect::<Result<_>>()?;
+        return Ok(graph
+            .flatten(&data)?
+            .into_iter()
+            .map(|tensor| Held::new(Data::Host(tensor)))
+            .collect());
+    }
     let held = |(value, port): (&Value, &Port)| match value {
         Value::Tensor(tensor) => Ok(Held::new(Data::Host(tensor.clone()))),
         Value::Buffer(buffer) => Ok(Held::lent(Data::Device(buffer.inner.clone()))),

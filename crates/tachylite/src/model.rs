@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tachylite_ir::{Argument, DType, Origin, Result, Source};
-use tachylite_onnx::Graph;
+use tachylite_ir::{Argument, DType, Origin, Result, Source, error};
+use tachylite_onnx::{Container, Graph};
 
 use crate::{Program, Value, arguments};
 
@@ -50,6 +50,8 @@ pub struct Port {
     pub(crate) name: String,
     pub(crate) dtype: Option<DType>,
     pub(crate) shape: Option<Vec<Extent>>,
+    /// What the tensors are wrapped in, outermost first.
+    pub(crate) containers: Vec<Container>,
 }
 
 impl Port {
@@ -68,13 +70,31 @@ impl Port {
         self.shape.as_deref()
     }
 
+    /// Whether the value is a [sequence](Value::Sequence), whose members have the type and shape.
+    pub fn is_sequence(&self) -> bool {
+        self.containers.contains(&Container::Sequence)
+    }
+
+    /// Whether the value is an [optional](Value::Optional).
+    pub fn is_optional(&self) -> bool {
+        self.containers.first() == Some(&Container::Optional)
+    }
+
     /// The type alone, such as `f32[batch, 3]`.
     pub(crate) fn type_text(&self) -> String {
         let axes = |shape: &[Extent]| shape.iter().map(Extent::to_string).collect::<Vec<_>>();
         let axes = self
             .shape()
             .map_or("..".into(), |shape| axes(shape).join(", "));
-        format!("{}[{axes}]", self.dtype.map_or("?", DType::name))
+        let containers = self.containers.iter().map(|container| match container {
+            Container::Sequence => "sequence of ",
+            Container::Optional => "optional ",
+        });
+        format!(
+            "{}{}[{axes}]",
+            String::from_iter(containers),
+            self.dtype.map_or("?", DType::name)
+        )
     }
 
     fn from_onnx(port: &tachylite_onnx::Port) -> Self {
@@ -86,6 +106,7 @@ impl Port {
         Self {
             name: port.name.clone(),
             dtype: port.dtype,
+            containers: port.containers.clone(),
             shape: (port.shape.as_ref()).map(|shape| shape.iter().map(extent).collect()),
         }
     }
@@ -144,6 +165,31 @@ impl Model {
         &self.inputs
     }
 
+    /// The inputs that a run does not take, since the model holds a value for each.
+    pub fn defaults(&self) -> Vec<Port> {
+        let defaults = self.graph().into_iter().flat_map(Graph::defaults);
+        defaults.map(Port::from_onnx).collect()
+    }
+
+    /// The same model, but that runs take one of its [defaults](Self::defaults) as their last input.
+    pub fn without_default(&self, name: &str) -> Result<Self> {
+        let graph = self.graph().and_then(|graph| graph.without_default(name));
+        (graph.map(Self::from_graph))
+            .ok_or_else(|| error!(InvalidInput, "no input {name:?} has a default"))
+    }
+
+    fn graph(&self) -> Option<&Graph> {
+        match &self.definition {
+            Definition::Onnx(graph) => Some(graph),
+            Definition::Built(_) => None,
+        }
+    }
+
+    /// The graph, if its plans take and give [flattened](Graph::flatten) values.
+    pub(crate) fn flattening(&self) -> Option<&Graph> {
+        self.graph().filter(|graph| !graph.is_plain())
+    }
+
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
@@ -152,9 +198,11 @@ impl Model {
     /// The unoptimised IR for inputs like these, for people to read. It ends where a shape depends
     /// on computed data.
     pub fn to_text(&self, inputs: &[Value]) -> Result<String> {
-        let inputs = arguments::hold(&self.inputs, inputs)?;
+        let inputs = arguments::hold(self, &self.inputs, inputs)?;
         let inputs: Vec<_> = inputs.iter().map(|input| input.original()).collect();
-        arguments::check(&self.inputs, &inputs)?;
+        if self.flattening().is_none() {
+            arguments::check(&self.inputs, &inputs)?;
+        }
         let inputs: Vec<_> = inputs.iter().map(|input| input as &dyn Argument).collect();
         let stage = self.source(BTreeSet::new())?.specialize(&inputs)?;
         let mut text = format!("// for {}\n{}", stage.signature, stage.module);

@@ -1,9 +1,11 @@
-//! Tensors in ONNX's `.pb` files.
+//! The supported operators, and values in ONNX's `.pb` files.
 
 use std::fs;
 use std::path::Path;
 
 use tachylite_ir::{Result, Tensor, error};
+
+use crate::{Port, Value};
 
 /// Reads a `TensorProto`: its name, which may be empty, and its elements.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Tensor)> {
@@ -12,7 +14,24 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Tensor)> {
 
 /// Writes a `TensorProto`.
 pub fn write_tensor(path: impl AsRef<Path>, name: &str, tensor: &Tensor) -> Result<()> {
+    write_value(path, name, &tensor.into())
+}
+
+/// Reads the `TensorProto`, `SequenceProto` or `OptionalProto` that a port calls for. The file
+/// itself cannot tell which it is.
+pub fn read_value(path: impl AsRef<Path>, port: &Port) -> Result<Value> {
+    tachylite_onnx::read_datum(path.as_ref(), port.containers.first().copied())
+        .map(Value::from_datum)
+}
+
+/// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`.
+pub fn write_value(path: impl AsRef<Path>, name: &str, value: &Value) -> Result<()> {
     let path = path.as_ref();
-    fs::write(path, tachylite_onnx::encode_tensor(name, tensor))
+    fs::write(path, tachylite_onnx::encode_datum(name, &value.to_datum()?))
         .map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
+}
+
+/// The name of every supported operator, after its domain unless that is the default one.
+pub fn operators() -> impl Iterator<Item = &'static str> {
+    tachylite_onnx::operator_names()
 }

@@ -15,6 +15,8 @@ use crate::{
     Value, arguments, batch,
 };
 
+const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
+
 /// A model and the targets that it runs on. Any number of threads may run it at once.
 ///
 /// A session compiles a [`Plan`] when it first meets inputs that no earlier plan serves. A plan
@@ -49,6 +51,19 @@ impl Session {
         }
         options.pins.check(&model, &sites)?;
 
+        let is_plain = model.flattening().is_none();
+        ensure!(
+            is_plain || !options.split_batch,
+            InvalidInput,
+            "a batch can be split only if {ONLY_TENSORS}"
+        );
+        // Flattened inputs are checked before they are flattened.
+        let declared = if is_plain {
+            inputs.clone()
+        } else {
+            Arc::default()
+        };
+
         let lists = match options.split_batch {
             true => batch::replicas(&sites, &inputs)?,
             false => vec![sites.clone()],
@@ -60,7 +75,7 @@ impl Session {
                 precision: options.precision,
                 pins: options.pins.clone(),
             };
-            Engine::new(compiler, source.clone(), inputs.clone())
+            Engine::new(compiler, source.clone(), declared.clone())
         };
         let session = Self {
             engines: lists.into_iter().map(engine).collect(),
@@ -69,7 +84,9 @@ impl Session {
             sites,
             counters: Counters::default(),
         };
-        session.engines[0].compile_ahead(&session.counters)?;
+        if is_plain {
+            session.engines[0].compile_ahead(&session.counters)?;
+        }
         Ok(session)
     }
 
@@ -90,6 +107,14 @@ impl Session {
     pub fn run_ordered(&self, inputs: &[Value]) -> Result<Outputs> {
         let context = Context::new(&self.counters);
         let values = match self.sites.iter().find(|site| !site.offload_copy) {
+            _ if let Some(graph) = self.model.flattening() => {
+                let results = self
+                    .execute(inputs, &Destination::Host, &context)?
+                    .into_iter();
+                let results = results.map(|result| result.into_tensor(&self.counters));
+                let outputs = graph.unflatten(results.collect::<Result<_>>()?)?;
+                outputs.into_iter().map(Value::from_datum).collect()
+            }
             None => {
                 let results = self.execute(inputs, &Destination::Host, &context)?;
                 let to_host = |result: Held| result.into_tensor(&self.counters).map(Value::Tensor);
@@ -108,6 +133,11 @@ impl Session {
     /// Runs the model on inputs in order, and writes each output into a buffer of its type and
     /// shape. No buffer may be written twice, or be an input too.
     pub fn run_into(&self, inputs: &[Value], outputs: &[Buffer]) -> Result<()> {
+        ensure!(
+            self.model.flattening().is_none(),
+            InvalidInput,
+            "outputs go into buffers only if {ONLY_TENSORS}"
+        );
         let ports = self.model.outputs();
         ensure!(
             outputs.len() == ports.len(),
@@ -256,7 +286,7 @@ impl Session {
                 self.adopt(&buffer.inner).map_err(in_input)?;
             }
         }
-        arguments::hold(&self.inputs, inputs)
+        arguments::hold(&self.model, &self.inputs, inputs)
     }
 
     fn adopt(&self, buffer: &DeviceBuffer) -> Result<Buffer> {

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use tachylite_ir::{Argument, DType, Element, Result, Tensor, bail};
+use tachylite_onnx::Datum;
 use tachylite_target::DeviceBuffer;
 use tachylite_vulkan::VulkanTarget;
 
@@ -104,6 +105,34 @@ impl Value {
         match self {
             Self::Buffer(buffer) => buffer.download(),
             other => other.as_tensor().cloned(),
+        }
+    }
+
+    pub(crate) fn to_datum(&self) -> Result<Datum> {
+        Ok(match self {
+            Self::Sequence(members) => {
+                Datum::Sequence(members.iter().map(Self::to_datum).collect::<Result<_>>()?)
+            }
+            Self::Optional(member) => Datum::Optional(
+                member
+                    .as_deref()
+                    .map(Self::to_datum)
+                    .transpose()?
+                    .map(Box::new),
+            ),
+            tensor => Datum::Tensor(tensor.to_tensor()?),
+        })
+    }
+
+    pub(crate) fn from_datum(datum: Datum) -> Self {
+        match datum {
+            Datum::Tensor(tensor) => Self::Tensor(tensor),
+            Datum::Sequence(members) => {
+                Self::Sequence(members.into_iter().map(Self::from_datum).collect())
+            }
+            Datum::Optional(member) => {
+                Self::Optional(member.map(|member| Box::new(Self::from_datum(*member))))
+            }
         }
     }
 

@@ -165,6 +165,6 @@ fn read(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<Value>> {
         "there is {kind}_{count}.pb, but the model has {count} {kind}s"
     );
     (0..count)
-        .map(|index| Ok(onnx::read_tensor(file(index))?.1.into()))
+        .map(|index| Ok(onnx::read_value(file(index), &ports[index])?))
         .collect()
 }

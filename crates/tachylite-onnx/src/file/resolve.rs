@@ -8,7 +8,7 @@ use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
 use super::storage::Storage;
 use super::{order, proto, tensor};
 use crate::operators::{self, OPSETS};
-use crate::program::{Attribute, Body, BodyId, Program, Slot, Step};
+use crate::program::{Attribute, Body, BodyId, Port, Program, Slot, Step};
 
 /// How deep subgraphs and function calls may nest. Each level costs stack, here and on import.
 const MAX_NESTING: usize = 48;
@@ -37,6 +37,7 @@ pub(super) fn resolve(model: &proto::Model, storage: Storage) -> Result<Program>
         decoded: HashMap::new(),
         bodies: Vec::new(),
         initializers: HashMap::new(),
+        defaults: Vec::new(),
         slot_count: 0,
         copied: 0,
         nesting: 0,
@@ -59,6 +60,7 @@ pub(super) fn resolve(model: &proto::Model, storage: Storage) -> Result<Program>
     let main = resolver.graph(graph, &mut frame)?;
     Ok(Program {
         inputs,
+        defaults: resolver.defaults,
         outputs,
         main,
         bodies: resolver.bodies,
@@ -133,6 +135,7 @@ struct Resolver<'a> {
     decoded: HashMap<*const proto::Attribute, Attribute>,
     bodies: Vec<Body>,
     initializers: HashMap<Slot, Constant>,
+    defaults: Vec<(Port, Slot)>,
     slot_count: usize,
     copied: usize,
     nesting: usize,
@@ -200,6 +203,14 @@ impl<'a> Resolver<'a> {
             let constant = constant.map_err(|error| error.context(place))?;
             let slot = self.define(&mut scope, name)?;
             self.initializers.insert(slot, constant);
+        }
+        if self.nesting == 0 {
+            let defaults = graph.input.iter().filter_map(|input| {
+                let slot =
+                    scope[&*input.name].filter(|slot| self.initializers.contains_key(slot))?;
+                Some((tensor::port(input).ok()?, slot))
+            });
+            self.defaults = defaults.collect();
         }
         let outputs: Vec<_> = graph.output.iter().map(|output| &*output.name).collect();
         let id = self.body(scope, inputs, &graph.node, &outputs, frame)?;

@@ -258,6 +258,7 @@ impl Program {
         Port {
             name,
             dtype: Some(ty.dtype),
+            containers: Vec::new(),
             shape: Some(self.extents(ty)),
         }
     }

@@ -166,8 +166,7 @@ void weigh_keys(const uint first_key, Octet scores[MEMBER_OCTETS]) {
         const vec4 low = exp(scores[octet][0] - maximum);
         const vec4 high = exp(scores[octet][1] - maximum);
         totals += low + high;
-        scratch[own + row * WEIGHT_PITCH + key_of(octet) / 8] = uvec4(
-            packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+        scratch[own + row * WEIGHT_PITCH + key_of(octet) / 8] = pack_halves(low, high);
     }
     const float decay = exp(earlier_maximum - maximum);
     total = total * decay + dot(totals, vec4(1.0));

@@ -9,6 +9,8 @@
 #include "kernel.glsl"
 #include "product.glsl"
 
+// Whether the right hook's lanes run along the depth. If not, they run along the columns.
+layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
 layout(constant_id = 7) const uint THREAD_ROWS = 4;
 layout(constant_id = 8) const uint THREAD_QUADS = 1;
 

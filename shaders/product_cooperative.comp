@@ -11,6 +11,8 @@
 #include "cooperative.glsl"
 #include "product.glsl"
 
+// Whether the right hook's lanes run along the depth. If not, they run along the columns.
+layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
 layout(constant_id = 7) const uint SUBGROUPS_DOWN = 1;
 layout(constant_id = 8) const uint SUBGROUPS_ACROSS = 1;
 layout(constant_id = 9) const uint SLICES = 1;
@@ -18,12 +20,6 @@ layout(constant_id = 9) const uint SLICES = 1;
 layout(constant_id = 10) const uint STAGES = 1;
 // Rows of fragments that each subgroup hands to the store hook at once.
 layout(constant_id = 11) const uint BAND_FRAGMENTS = 1;
-
-// What the epilogue reads from memory, still packed. Loading it is apart from storing so that all of
-// a thread's loads are in flight together, and early.
-struct Addends {
-    uint words[16];
-};
 
 uvec4 hook_load_left(const uint batch, const uint row, const uint depth) { return uvec4(0); }
 // At (column, depth) if RIGHT_ALONG_DEPTH, else at (depth, column).

@@ -29,3 +29,8 @@ shared uvec4 scratch[SHARED_VECTORS];
 Octet read_octet(const uint vector) {
     return Octet(uintBitsToFloat(scratch[vector]), uintBitsToFloat(scratch[vector + 1]));
 }
+
+uvec4 pack_halves(const vec4 low, const vec4 high) {
+    return uvec4(
+        packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+}

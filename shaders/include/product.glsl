@@ -1,4 +1,4 @@
-// What the two matrix product kernels share: sizes, the place of a workgroup's tile, and split-K.
+// What the matrix product kernels share: sizes, the place of a workgroup's tile, and split-K.
 //
 // A product is [batch, rows, depth] x [batch, depth, columns]. A convolution is the same product:
 // its left hook finds the input pixel under a window tap, and its batch is the group.
@@ -11,15 +11,19 @@ layout(constant_id = 2) const uint TILE_COLUMNS = 32;
 layout(constant_id = 3) const uint TILE_DEPTH = 32;
 // Workgroups that share the depth of one tile, for products with too few tiles to fill the device.
 layout(constant_id = 4) const uint SPLITS = 1;
-// Whether the right hook's lanes run along the depth. If not, they run along the columns.
-layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
 
 uint hook_batches() { return 0; }
 uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
 uint hook_depth() { return 0; }
-uvec2 hook_partial_sums() { return uvec2(0); }
+uvec2 hook_scratch() { return uvec2(0); }
 uvec2 hook_arrivals() { return uvec2(0); }
+
+// What the epilogue reads from memory, still packed. Loading it is apart from storing so that all of
+// a thread's loads are in flight together, and early.
+struct Addends {
+    uint words[16];
+};
 
 struct Tile {
     uint index;
@@ -51,7 +55,7 @@ Tile locate_tile(const uint workgroup) {
 // Loads past the last row or column repeat it instead of branching: their sums are never stored.
 // Both operand hooks give zeros past the end of the depth.
 uint clamp_row(const uint row) {
-    return min(row, hook_rows() - 1);
+    return hook_rows() % TILE_ROWS == 0 ? row : min(row, hook_rows() - 1);
 }
 
 uint clamp_column(const uint column) {
@@ -64,7 +68,7 @@ uint clamp_column(const uint column) {
 layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer PartialSums {
     vec4 quads[];
 };
-// One counter per tile, zeroed by the host at the head of each submission.
+// One counter per tile, which is zero before and after the kernel.
 layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Arrivals {
     uint counts[];
 };
@@ -75,7 +79,7 @@ shared uint earlier_arrivals;
 
 void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
     const uint first = (tile.index * SPLITS + tile.split) * TILE_QUADS;
-    PartialSums(hook_partial_sums()).quads[first + quad] = sum;
+    PartialSums(hook_scratch()).quads[first + quad] = sum;
 }
 
 bool arrive_last(const Tile tile) {
@@ -88,6 +92,9 @@ bool arrive_last(const Tile tile) {
     if (earlier_arrivals != SPLITS - 1) {
         return false;
     }
+    if (gl_LocalInvocationIndex == 0) {
+        Arrivals(hook_arrivals()).counts[tile.index] = 0;
+    }
     memoryBarrierBuffer();
     return true;
 }
@@ -96,7 +103,7 @@ vec4 total_of_partial_sums(const Tile tile, const uint quad) {
     vec4 total = vec4(0.0);
     [[unroll]] for (uint split = 0; split < SPLITS; split++) {
         const uint first = (tile.index * SPLITS + split) * TILE_QUADS;
-        total += PartialSums(hook_partial_sums()).quads[first + quad];
+        total += PartialSums(hook_scratch()).quads[first + quad];
     }
     return total;
 }

@@ -1,25 +1,31 @@
 //! What all the plans and buffers of one target share.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use tachylite_ir::{Constant, DType, Result, ensure};
+use tachylite_ir::{DType, Result, ensure};
 use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
 
-use crate::driver::{Buffer, Device, DeviceKind, Hardware, Pipelines, Transfers};
+use crate::VulkanOptions;
+use crate::driver::{Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Transfers, address_words};
+use crate::kernel::{Lanes, Weight};
 
 pub(crate) struct Gpu {
     /// As users write it: `gpu:0`.
     pub name: String,
+    pub options: VulkanOptions,
     pub device: Arc<Device>,
     /// The device's, as the options amend it.
     pub hardware: Hardware,
     pub pipelines: Pipelines,
     pub transfers: Transfers,
     /// Each weight lives as long as some plan uses it.
-    pub weights: Mutex<HashMap<Constant, Weak<Buffer>>>,
+    pub weights: Mutex<HashMap<Weight, Weak<Buffer>>>,
+    pub lanes: OnceLock<Option<Lanes>>,
 }
 
 impl Gpu {
@@ -39,29 +45,53 @@ impl Gpu {
         }
     }
 
+    /// How lanes hold cooperative matrices, if kernels can make use of that. Measured on first use.
+    pub fn lanes(&self) -> Result<Option<&Lanes>> {
+        // Nothing waits on the cell while the probe runs: a waiting rayon thread may come here again.
+        if self.lanes.get().is_none() {
+            let _ = self.lanes.set(self.probe_lanes()?);
+        }
+        Ok(self.lanes.get().and_then(Option::as_ref))
+    }
+
+    fn probe_lanes(&self) -> Result<Option<Lanes>> {
+        let Some((shader, length)) = Lanes::probe(&self.hardware)? else {
+            return Ok(None);
+        };
+        let pipeline = self.pipelines.get(&[&shader])?.remove(0);
+        let mut report = vec![0.0_f32; length];
+        let buffer = Buffer::new(&self.device, size_of_val(&report[..]) as u64, "a probe")?;
+        let mut commands = Commands::new(&self.device)?;
+        commands.record(|recorder| {
+            recorder.dispatch(&pipeline, &address_words(buffer.address()), 1);
+            Ok(())
+        })?;
+        commands.run()?;
+        (self.transfers).download(&buffer, bytemuck::cast_slice_mut(&mut report))?;
+        Ok(Lanes::from_report(&report))
+    }
+
     /// The given weights on the device. Those not yet there are evaluated and copied in parallel.
-    pub fn load_weights(
-        &self,
-        constants: HashSet<&Constant>,
-    ) -> Result<HashMap<Constant, Arc<Buffer>>> {
+    pub fn load_weights(&self, weights: HashSet<&Weight>) -> Result<HashMap<Weight, Arc<Buffer>>> {
         self.weights
             .lock()
             .retain(|_, weak| weak.strong_count() > 0);
-        let constants = Vec::from_iter(constants).into_par_iter().with_max_len(1);
-        constants
-            .map(|constant| Ok((constant.clone(), self.load_weight(constant)?)))
+        // The largest start first, so that none of them is left to finish alone.
+        let weights = weights.into_iter().sorted_by_key(|weight| Reverse(weight.count()));
+        (weights.par_bridge())
+            .map(|weight| Ok((weight.clone(), self.load_weight(weight)?)))
             .collect()
     }
 
-    fn load_weight(&self, constant: &Constant) -> Result<Arc<Buffer>> {
-        if let Some(buffer) = self.weights.lock().get(constant).and_then(Weak::upgrade) {
+    fn load_weight(&self, weight: &Weight) -> Result<Arc<Buffer>> {
+        if let Some(buffer) = self.weights.lock().get(weight).and_then(Weak::upgrade) {
             return Ok(buffer);
         }
-        let bytes = constant.dtype().bytes_for(constant.count());
-        let buffer = Arc::new(Buffer::new(&self.device, bytes as u64, "weights")?);
-        let tensor = tachylite_ref::materialize(constant)?;
-        self.transfers.upload(tensor.as_bytes(), &buffer)?;
-        (self.weights.lock()).insert(constant.clone(), Arc::downgrade(&buffer));
+        let tensor = weight.evaluate()?;
+        let bytes = tensor.as_bytes();
+        let buffer = Arc::new(Buffer::new(&self.device, bytes.len() as u64, "weights")?);
+        self.transfers.upload(bytes, &buffer)?;
+        (self.weights.lock()).insert(weight.clone(), Arc::downgrade(&buffer));
         Ok(buffer)
     }
 
@@ -73,6 +103,14 @@ impl Gpu {
             gpu: self.clone(),
         };
         Ok(DeviceBuffer::new(dtype, shape.to_vec(), Arc::new(memory)))
+    }
+
+    pub fn zeros(self: &Arc<Self>, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
+        let tensor = self.allocate(dtype, shape)?;
+        if let Some(buffer) = self.buffer_of(&tensor) {
+            self.transfers.clear(buffer)?;
+        }
+        Ok(tensor)
     }
 
     /// The memory of a tensor, if it is on this device.

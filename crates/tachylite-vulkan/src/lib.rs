@@ -14,6 +14,7 @@
 
 #![deny(unsafe_code)]
 
+mod cache_files;
 #[allow(unsafe_code)]
 mod driver;
 mod gpu;
@@ -24,5 +25,5 @@ mod plan;
 mod target;
 
 pub use driver::{DeviceInfo, DeviceKind};
-pub use options::VulkanOptions;
+pub use options::{Progress, VulkanOptions};
 pub use target::{VulkanTarget, devices};

@@ -1,12 +1,17 @@
 //! What a user can choose about a Vulkan target.
 
-use std::env;
+use std::sync::Arc;
+use std::{env, fmt};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use tachylite_passes::Pipeline;
+
 /// Options for [`VulkanTarget::new`](crate::VulkanTarget::new).
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct VulkanOptions {
+    /// The passes that lower a module.
+    pub pipeline: Pipeline,
     /// Whether f16 products use cooperative matrices where the device has them. On by default; turn
     /// it off for a driver that only emulates them.
     pub cooperative_matrices: bool,
@@ -19,16 +24,42 @@ pub struct VulkanOptions {
     /// How many multiprocessors to size tiles for. By default, what the driver reports, or a typical
     /// figure for the kind of device if it reports none.
     pub compute_units: Option<NonZeroU32>,
+    /// The elements that a thread loads and stores at a time: 1, 2, 4, 8 or 16, and at most 2 of a
+    /// 64-bit type. By default, as many as fill 16 bytes. It never changes a result.
+    pub vector_width: Option<usize>,
+    /// Whether to time several tilings of each kernel on the device and use the fastest. The winners
+    /// are kept in the cache directory, and are used only while this is on.
+    pub tune: bool,
+    /// Told how tuning proceeds.
+    pub progress: Option<Progress>,
+    /// Without tuning, how many of the tilings that are expected to be fastest to pass over. Any
+    /// number gives right results; tests use it to reach tilings that small inputs would not get.
+    pub tiling_rank: usize,
 }
 
 impl Default for VulkanOptions {
     fn default() -> Self {
         Self {
+            pipeline: Pipeline::default(),
             cooperative_matrices: true,
             cache_directory: default_cache_directory(),
             validation: env::var_os("TACHYLITE_VALIDATION").is_some_and(|value| value == "1"),
             compute_units: None,
+            vector_width: None,
+            tune: false,
+            progress: None,
+            tiling_rank: 0,
         }
+    }
+}
+
+/// A function that is called with the trials that are done, and the number of them in all.
+#[derive(Clone)]
+pub struct Progress(pub Arc<dyn Fn(usize, usize) + Send + Sync>);
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Progress")
     }
 }
 

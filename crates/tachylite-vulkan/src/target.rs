@@ -48,7 +48,10 @@ impl VulkanTarget {
         if let Some(units) = options.compute_units {
             hardware.compute_units = units.get();
         }
+        hardware.vector_width = options.vector_width.map(|width| 1 << width.clamp(1, 16).ilog2());
         let gpu = Gpu {
+            options: options.clone(),
+            lanes: Default::default(),
             name,
             hardware,
             pipelines: Pipelines::new(&device, options.cache_directory.as_deref()),
@@ -83,7 +86,7 @@ impl Target for VulkanTarget {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        let lowered = tachylite_passes::lower(module, &self.gpu.hardware)?;
+        let lowered = (self.gpu.options.pipeline).lower(module, &self.gpu.hardware)?;
         Ok(Box::new(plan::Compiled::new(
             self.gpu.clone(),
             lowered,
@@ -96,11 +99,7 @@ impl Target for VulkanTarget {
     }
 
     fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
-        let tensor = self.gpu.allocate(dtype, shape)?;
-        if let Some(buffer) = self.gpu.buffer_of(&tensor) {
-            self.gpu.transfers.clear(buffer)?;
-        }
-        Ok(tensor)
+        self.gpu.zeros(dtype, shape)
     }
 
     fn upload(&self, tensor: &Tensor) -> Result<DeviceBuffer> {

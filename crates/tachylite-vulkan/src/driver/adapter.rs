@@ -85,6 +85,8 @@ pub(crate) struct Hardware {
     pub workgroup_threads: u32,
     pub workgroups_per_axis: u32,
     pub allocation_bytes: u64,
+    /// The elements that a thread moves at a time, if the user chose that.
+    pub vector_width: Option<usize>,
     /// Nanoseconds per tick, and the mask of a timestamp's valid bits.
     pub timestamps: Option<(f32, u64)>,
 }
@@ -97,7 +99,7 @@ pub(crate) struct Adapter {
     pub(super) queue_family: u32,
     /// Whether the device implements only a subset of Vulkan, which must be acknowledged.
     pub(super) portability_subset: bool,
-    pub(super) pipeline_cache_uuid: [u8; vk::UUID_SIZE],
+    pub pipeline_cache_uuid: [u8; vk::UUID_SIZE],
     uuid: Option<[u8; vk::UUID_SIZE]>,
 }
 
@@ -227,6 +229,7 @@ impl Adapter {
         let cooperative = [
             matrices.cooperative_matrix,
             features_11.storage_buffer16_bit_access,
+            features.shader_int16,
             features_12.shader_float16,
             features_12.vulkan_memory_model,
             features_12.vulkan_memory_model_device_scope,
@@ -235,8 +238,8 @@ impl Adapter {
             fixed_subgroups.into(),
         ];
         self.hardware = Hardware {
-            storage_8_bit: features_12.storage_buffer8_bit_access == vk::TRUE,
-            storage_16_bit: features_11.storage_buffer16_bit_access == vk::TRUE,
+            storage_8_bit: features_12.storage_buffer8_bit_access & features_12.shader_int8 == vk::TRUE,
+            storage_16_bit: features_11.storage_buffer16_bit_access & features.shader_int16 == vk::TRUE,
             int64: features.shader_int64 == vk::TRUE,
             float64: features.shader_float64 == vk::TRUE,
             rounds_to_f16: properties_12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
@@ -257,6 +260,7 @@ impl Adapter {
                 .min(limits.max_compute_work_group_size[0]),
             workgroups_per_axis: limits.max_compute_work_group_count[0],
             allocation_bytes: properties_11.max_memory_allocation_size,
+            vector_width: None,
             timestamps: (timestamp_bits > 0)
                 .then(|| (limits.timestamp_period, u64::MAX >> (64 - timestamp_bits))),
         };

@@ -10,6 +10,11 @@ use tachylite_ir::{Result, error};
 use super::device::Device;
 use super::outcome::During;
 
+/// An address as kernels take it.
+pub(crate) fn address_words(address: u64) -> [u32; 2] {
+    [address as u32, (address >> 32) as u32]
+}
+
 pub(crate) struct Buffer {
     device: Arc<Device>,
     pub(super) raw: vk::Buffer,

@@ -71,6 +71,7 @@ impl RawDevice {
         let hardware = &adapter.hardware;
         let cooperative = hardware.fragment.is_some();
         let features = vk::PhysicalDeviceFeatures::default()
+            .shader_int16(hardware.storage_16_bit)
             .shader_int64(hardware.int64)
             .shader_float64(hardware.float64);
         let mut features_11 = vk::PhysicalDeviceVulkan11Features::default()
@@ -78,6 +79,7 @@ impl RawDevice {
         let mut features_12 = vk::PhysicalDeviceVulkan12Features::default()
             .buffer_device_address(true)
             .storage_buffer8_bit_access(hardware.storage_8_bit)
+            .shader_int8(hardware.storage_8_bit)
             .shader_float16(cooperative)
             .vulkan_memory_model(cooperative)
             .vulkan_memory_model_device_scope(cooperative);

@@ -10,12 +10,11 @@ mod device;
 mod instance;
 mod outcome;
 mod pipeline;
-mod pipeline_files;
 mod transfer;
 
 pub(crate) use adapter::{Adapter, Fragment, Hardware};
 pub use adapter::{DeviceInfo, DeviceKind};
-pub(crate) use buffer::{Buffer, StagingBuffer};
+pub(crate) use buffer::{Buffer, StagingBuffer, address_words};
 pub(crate) use commands::{Barrier, Commands, Recorder, Timestamps};
 pub(crate) use device::Device;
 pub(crate) use instance::Instance;

@@ -11,7 +11,7 @@ use tachylite_ir::Result;
 
 use super::device::Device;
 use super::outcome::During;
-use super::pipeline_files::PipelineFiles;
+use crate::cache_files::CacheFiles;
 
 /// The 128 bytes of push constants that every device has.
 pub(crate) const PUSH_CONSTANT_WORDS: usize = 32;
@@ -41,7 +41,7 @@ impl Drop for Pipeline {
 /// A device's pipelines. Each lives as long as some plan uses it.
 pub(crate) struct Pipelines {
     device: Arc<Device>,
-    files: Option<PipelineFiles>,
+    files: Option<CacheFiles>,
     live: Mutex<HashMap<Shader, Weak<Pipeline>>>,
 }
 
@@ -50,7 +50,7 @@ impl Pipelines {
         let driver = device.adapter.pipeline_cache_uuid;
         Self {
             device: device.clone(),
-            files: cache_directory.map(|directory| PipelineFiles::new(directory, driver)),
+            files: cache_directory.map(|directory| CacheFiles::new(directory, "pipelines", driver)),
             live: Mutex::default(),
         }
     }

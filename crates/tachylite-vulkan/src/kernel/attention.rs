@@ -1,6 +1,6 @@
 //! Flash attention.
 
-use tachylite_ir::{Attention, DType, Dim, Result, TensorType, error};
+use tachylite_ir::{Attention, DType, Dim, Result, TensorType};
 
 use super::product::specialize_fragment;
 use super::tiling::VECTOR_BYTES;
@@ -35,7 +35,7 @@ impl Tiling {
         let mut tilings = Vec::new();
         if let Some(fragment) = hardware.fragment.filter(|_| query.dtype == DType::F16) {
             let (rows, subgroup_size) = (fragment.rows as usize, hardware.subgroup_size as usize);
-            for (subgroups, keys) in [(4, 64), (4, 32), (2, 64), (2, 32)] {
+            for (subgroups, keys) in [(4, 64), (2, 64), (1, 64), (4, 32), (2, 32), (8, 32)] {
                 tilings.push(Self {
                     fragment: Some(fragment),
                     queries: subgroups * rows,
@@ -105,7 +105,7 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
 
     let candidates = Tiling::candidates(job.hardware, &query.ty(), &value.ty());
     let tiling =
-        *(candidates.first()).ok_or_else(|| error!(Internal, "no tile of attention fits"))?;
+        job.choose(candidates)?;
     let (template, form, lanes, mask_lanes) = match tiling.fragment {
         Some(_) => (Template::attention_cooperative(), Form::PackedF16, 8, 8),
         None => (Template::attention(), Form::Registers, 4, 1),

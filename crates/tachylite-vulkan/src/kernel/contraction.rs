@@ -5,15 +5,19 @@
 //! left matrix is never built: reading it finds the input pixel under a tap.
 
 use tachylite_ir::{
-    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, Shape, Window,
+    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, ScalarOp, Shape, Tensor, Window,
     ensure,
 };
 
-use super::{Job, groups, is_adjacent_along, regroup};
-use crate::link::{Emitter, Epilogue, Form, Id, Point};
+use tachylite_target::Buffer;
+
+use super::{Job, Lanes, Weight, groups, is_adjacent_along, regroup};
+use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, lanes_dividing};
 
 /// The channels of a picture. They are padded by one, so that a vector holds whole taps.
 const COLOURS: usize = 3;
+/// Narrower groups leave most of a cooperative matrix, and of a cache line, unused.
+const MERGED_CHANNELS: usize = 32;
 
 pub(super) struct Contraction {
     pub batches: Dim,
@@ -81,12 +85,20 @@ impl Contraction {
         let (input, mut weights) = (&job.fused.operands[0], job.fused.operands[1].clone());
         let shape = &job.fused.shape;
         let last = shape.len() - 1;
+        let mut weight = None;
+        let merged = groups_to_merge(job, conv, &weights.shape);
+        if merged > 1 && let Some(original) = job.weight(&weights) {
+            let diagonal = block_diagonal(original, conv.groups, merged)?;
+            let rearranged;
+            (rearranged, weights) = job.rearrange(diagonal, Op::Reshape(weights.shape.with(last, &weights.shape[last] * merged)))?;
+            weight = Some(rearranged);
+        }
+        let group_count = if weight.is_some() { conv.groups / merged } else { conv.groups };
         let channels = weights.shape[last].clone();
 
-        let mut weight = None;
         if channels == COLOURS as i64
             && conv.accumulator == DType::F32
-            && let Some(original) = job.weight(&weights)
+            && let Some(original) = weight.clone().or_else(|| job.weight(&weights))
         {
             let mut padding = vec![Padding::NONE; last + 1];
             padding[last].after = Dim::ONE;
@@ -110,9 +122,9 @@ impl Contraction {
             ),
         };
         Ok(Self {
-            batches: conv.groups.into(),
+            batches: group_count.into(),
             rows: pixels.iter().product(),
-            columns: shape[last].div_floor(conv.groups),
+            columns: shape[last].div_floor(group_count),
             depth: weights.shape[1..].iter().product(),
             right_along_depth: true,
             weight,
@@ -127,6 +139,36 @@ impl Contraction {
                 tap_depth: weights.shape[last].clone(),
             }),
         })
+    }
+
+    /// The right operand in fragment order, if it is a view of a weight.
+    pub fn packed_weight(&self, job: Job, lanes: &Lanes) -> Option<Weight> {
+        let (input, layout) = self.right.as_load()?;
+        let constant = match job.kernel.inputs.get(input) {
+            Some(Buffer::Constant(constant)) => constant,
+            Some(_) => return None,
+            None => self.weight.as_ref()?,
+        };
+        let shape = [&self.batches, &self.columns, &self.depth].map(Dim::clone);
+        let view = match (&self.image, self.right_along_depth) {
+            (Some(_), _) => layout.reshape(&shape)?,
+            (None, true) => layout.clone(),
+            (None, false) => layout.transpose(&[0, 2, 1]),
+        };
+        let is_static = view.evaluate(&Default::default()).is_ok();
+        (is_static && self.depth != 0 && !view.is_broadcast())
+            .then(|| Weight::packed(constant.clone(), view, lanes))
+    }
+
+    /// The loads that eight neighbours along the depth of the left operand take.
+    pub fn left_accesses(&self) -> usize {
+        let grain = self.image.as_ref().map_or(&self.depth, |image| &image.tap_depth);
+        let lanes = lanes_dividing(grain, 8);
+        accesses(&self.left, lanes).max(1) * 8 / lanes
+    }
+
+    pub fn is_windowed(&self) -> bool {
+        (self.image.as_ref()).is_some_and(|image| !image.windows.is_empty())
     }
 
     /// The left operand at (batch, row, depth). The shader covers the depth in steps of `tile`.
@@ -188,6 +230,39 @@ impl Contraction {
             None => runs,
         }
     }
+}
+
+/// How many neighbouring groups of a convolution to treat as one.
+fn groups_to_merge(job: Job, conv: &Conv, weights: &Shape) -> usize {
+    let is_cooperative =
+        job.hardware.fragment.is_some() && job.fused.operands[0].dtype() == DType::F16;
+    let Some(weights) = weights.as_constant().filter(|_| is_cooperative) else {
+        return 1;
+    };
+    let channels = (weights[0] / conv.groups).max(weights[weights.len() - 1]);
+    let mut counts = (1..=MERGED_CHANNELS / channels.max(1)).rev();
+    (counts.find(|&count| conv.groups.is_multiple_of(count))).unwrap_or(1)
+}
+
+/// Weights in which each group also takes the channels of the others that it is merged with, times
+/// zero.
+fn block_diagonal(weights: Constant, groups: usize, merged: usize) -> Result<Constant> {
+    let channels = weights.shape()[weights.shape().len() - 1];
+    let lines = weights.count() / groups / channels.max(1);
+    let spread = |constant: Constant, shape: [usize; 5]| {
+        let constant = Constant::recipe(Op::Reshape(Shape::new(shape)), vec![constant])?;
+        let whole = Shape::new([groups / merged, merged, lines, merged, channels]);
+        Constant::recipe(Op::Broadcast(whole), vec![constant])
+    };
+    let diagonal = (0..merged * merged).map(|position| position % (merged + 1) == 0);
+    let diagonal = Tensor::vector(Vec::from_iter(diagonal));
+    let zero = Scalar::from_bits(weights.dtype(), 0);
+    let choices = vec![
+        spread(diagonal.into(), [1, merged, 1, merged, 1])?,
+        spread(weights, [groups / merged, merged, lines, 1, channels])?,
+        spread(zero.into(), [1; 5])?,
+    ];
+    Constant::recipe(ScalarOp::Select.into(), choices)
 }
 
 impl Image {

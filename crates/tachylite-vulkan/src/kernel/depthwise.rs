@@ -2,6 +2,7 @@
 
 use std::iter::once;
 
+use itertools::Itertools;
 use tachylite_ir::{Conv, DType, Dim, Op, Result};
 
 use super::{DEFAULT_THREADS, Job, groups, regroup};
@@ -53,7 +54,8 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
     let fills_device = |&pixels: &usize| {
         pixels <= job.estimate(length) && job.estimate(&strips(pixels)) >= job.saturating_threads()
     };
-    let pixels = [MAX_PIXELS, 2].into_iter().find(fills_device).unwrap_or(1);
+    let likely = [MAX_PIXELS, 2].into_iter().find(fills_device).unwrap_or(1);
+    let pixels = job.choose([likely, 1, 2, 4, 7, 8].into_iter().unique())?;
     let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS;
 
     let emitter = job.emitter(Template::depthwise()).with_weight(weight);

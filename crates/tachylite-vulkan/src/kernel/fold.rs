@@ -120,7 +120,7 @@ impl Fold {
 
 fn most_lanes(job: Job, accumulator: DType) -> usize {
     job.widest_lanes()
-        .min(ACCUMULATOR_BITS / accumulator.bits())
+        .min(ACCUMULATOR_BITS / accumulator.bits().max(32))
 }
 
 pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<Linked> {

@@ -19,7 +19,7 @@ fn link(
     let widest = if shape.is_empty() {
         1
     } else {
-        job.widest_lanes()
+        job.preferred_lanes()
     };
     let lanes = sizes.fold(widest, |lanes, size| lanes_dividing(size, lanes));
     let items = job.fused.shape.count().div_floor(lanes);

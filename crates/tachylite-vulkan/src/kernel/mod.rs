@@ -8,21 +8,25 @@ mod contraction;
 mod cost;
 mod depthwise;
 mod fold;
+mod lanes;
 mod limits;
 mod map;
 mod product;
 mod row;
 mod tiling;
+mod weight;
 
 use std::ops::Range;
 
-use tachylite_ir::{Constant, DType, Dim, Expr, Fused, Layout, Op, Operand, Result, Sizes, bail};
+use tachylite_ir::{Constant, DType, Dim, Expr, Fused, Layout, Node, Op, Operand, Result, Sizes, bail, error};
 use tachylite_target::{Buffer, Kernel};
 
 use crate::driver::Hardware;
 use crate::link::{Emitter, Linked, Template};
 use contraction::Contraction;
+pub(crate) use lanes::Lanes;
 pub(crate) use limits::supports;
+pub(crate) use weight::Weight;
 
 /// Threads in a workgroup that has no tile to go by. Every device allows this many.
 const DEFAULT_THREADS: usize = 128;
@@ -32,22 +36,25 @@ const SATURATING_THREADS: usize = 1024;
 
 /// A kernel, and what its tiles are chosen for.
 #[derive(Clone, Copy)]
-struct Job<'a> {
-    kernel: &'a Kernel,
-    fused: &'a Fused,
-    hardware: &'a Hardware,
-    sizes: &'a Sizes,
+pub(crate) struct Job<'a> {
+    pub kernel: &'a Kernel,
+    pub fused: &'a Fused,
+    pub hardware: &'a Hardware,
+    pub lanes: Option<&'a Lanes>,
+    pub sizes: &'a Sizes,
+    /// How many of the tilings that are expected to be fastest to pass over.
+    pub rank: usize,
 }
 
-/// Makes a fused kernel into a shader for a device, tuned for sizes near the given ones.
-pub(crate) fn link(kernel: &Kernel, hardware: &Hardware, sizes: &Sizes) -> Result<Linked> {
-    let job = Job {
-        kernel,
-        fused: &kernel.fused,
-        hardware,
-        sizes,
-    };
-    match &job.fused.anchor {
+/// Whether a kernel would make use of [`Job::lanes`].
+pub(crate) fn uses_lanes(fused: &Fused) -> bool {
+    matches!(fused.anchor, Some(Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_)))
+        && fused.operands[0].dtype() == DType::F16
+}
+
+/// Makes a fused kernel into shaders, to be run one after the other. Most kernels need only one.
+pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
+    let only =    match &job.fused.anchor {
         None => map::elementwise(job),
         Some(Op::Gather { axis }) => map::gather(job, *axis),
         Some(Op::Concat { axis }) => map::concat(job, *axis),
@@ -61,7 +68,8 @@ pub(crate) fn link(kernel: &Kernel, hardware: &Hardware, sizes: &Sizes) -> Resul
         Some(Op::Conv(conv)) if depthwise::suits(job, conv) => depthwise::link(job, conv),
         Some(Op::Conv(conv)) => contract(job, Contraction::conv(job, conv)?, conv.accumulator),
         Some(other) => bail!(Internal, "{} is not an anchor", other.name()),
-    }
+    };
+    Ok(vec![only?])
 }
 
 fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Linked> {
@@ -73,7 +81,13 @@ fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Li
 
 impl<'a> Job<'a> {
     fn emitter(self, template: &'static Template) -> Emitter<'a> {
-        Emitter::new(template, self.kernel, self.hardware)
+        Emitter::new(template, &self.kernel.inputs, &self.kernel.outputs, self.hardware)
+    }
+
+    /// The tiling of this job's rank among candidates that come best first, or else the last.
+    fn choose<Tiling>(self, candidates: impl IntoIterator<Item = Tiling>) -> Result<Tiling> {
+        let chosen = candidates.into_iter().take(self.rank + 1).last();
+        chosen.ok_or_else(|| error!(Unsupported, "no tile of {} fits the device", self.fused.name()))
     }
 
     /// A size to tune for, at least 1.
@@ -89,14 +103,23 @@ impl<'a> Job<'a> {
 
     /// The most lanes that one thread should take: 16 bytes of the widest type that it moves.
     fn widest_lanes(self) -> usize {
-        let nodes = self.fused.exprs().flat_map(Expr::iter);
-        let loads = nodes.filter(|(_, node, _)| matches!(node, tachylite_ir::Node::Load { .. }));
+        // The indices of a gather are read one for all lanes.
+        let is_gather = matches!(self.fused.anchor, Some(Op::Gather { .. }));
+        let exprs = self.fused.exprs().enumerate();
+        let exprs = exprs.filter(|&(position, _)| !(is_gather && position == 1));
+        let nodes = exprs.flat_map(|(_, expr)| expr.iter());
+        let loads = nodes.filter(|(_, node, _)| matches!(node, Node::Load { .. }));
         let stores = self.fused.stores.iter().map(|store| store.ty.dtype);
-        let bits = loads
-            .map(|(_, _, dtype)| dtype)
-            .chain(stores)
-            .map(DType::bits);
-        (128 / bits.max().unwrap_or(32)).min(8)
+        let dtypes = loads.map(|(_, _, dtype)| dtype).chain(stores);
+        128 / dtypes.map(DType::bits).max().unwrap_or(32)
+    }
+
+    /// The lanes of a kernel in which their number has no effect on the result.
+    fn preferred_lanes(self) -> usize {
+        match (self.hardware.vector_width, self.widest_lanes()) {
+            (Some(width), widest @ ..=2) => width.min(widest),
+            (width, widest) => width.unwrap_or(widest),
+        }
     }
 
     /// The weight that an operand is, if it is one and nothing else.

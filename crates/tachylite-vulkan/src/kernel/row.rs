@@ -1,5 +1,6 @@
 //! Softmax and the norms.
 
+use itertools::Itertools;
 use tachylite_ir::{Norm, Result, Scalar};
 
 use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
@@ -45,8 +46,10 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
         .max(octets.div_ceil(PREFERRED_OCTETS))
         .min(octets)
         .next_power_of_two()
-        .min(MAX_TEAM)
-        .min(floor_power_of_two(job.hardware.workgroup_threads as usize));
+;
+    let largest = MAX_TEAM.min(floor_power_of_two(job.hardware.workgroup_threads as usize));
+    let teams = [team, team / 2, team / 4, team * 2, team * 4];
+    let team = job.choose(teams.map(|team| team.clamp(1, largest)).into_iter().unique())?;
     let threads = team.max(DEFAULT_THREADS);
     let kept = match octets.div_ceil(team) {
         kept @ ..=MAX_KEPT if columns.as_constant().is_some() => kept,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tachylite_ir::{Result, error};
+use itertools::iproduct;
 
 use super::cost;
 use crate::driver::{Fragment, Hardware};
@@ -11,8 +11,14 @@ use crate::driver::{Fragment, Hardware};
 pub(super) const VECTOR_BYTES: usize = 16;
 
 const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
+/// The 32-bit registers that a thread can give to sums and operands before it spills.
+const TILE_REGISTERS: usize = 216;
+/// What it needs besides, and what all the threads of a compute unit have together.
+pub(super) const BASE_REGISTERS: usize = 32;
+pub(super) const UNIT_REGISTERS: usize = 65536;
 
-/// The sizes of a product that is `batches` of `[rows, depth] x [depth, columns]`.
+/// A product that is `batches` of `[rows, depth] x [depth, columns]`.
+#[derive(Debug)]
 pub(super) struct Problem {
     pub batches: usize,
     pub rows: usize,
@@ -20,6 +26,16 @@ pub(super) struct Problem {
     pub depth: usize,
     pub element_bytes: usize,
     pub right_along_depth: bool,
+    /// The loads that eight neighbours of the left operand take.
+    pub left_accesses: usize,
+    /// Whether each of them has to find the pixel under a window's tap.
+    pub is_windowed: bool,
+    /// What the epilogue loads and stores for each element of the result.
+    pub epilogue_bytes: usize,
+    /// Present if the product is to run on cooperative matrices.
+    pub fragment: Option<Fragment>,
+    /// Present if the right operand is packed, in blocks of this side.
+    pub block: Option<usize>,
 }
 
 /// One workgroup's share of a product.
@@ -40,22 +56,35 @@ pub(super) struct Tiling {
 pub(super) enum Inner {
     Threads { rows: usize, quads: usize },
     Subgroups(Subgroups),
+    Packed(Packed),
+}
+
+/// The subgroups down a tile, across it, and along its depth.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Team {
+    pub down: usize,
+    pub across: usize,
+    pub slices: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Subgroups {
-    pub fragment: Fragment,
-    pub down: usize,
-    pub across: usize,
-    pub slices: usize,
+    pub team: Team,
     pub stages: usize,
     pub band_fragments: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Packed {
+    pub team: Team,
+    pub is_staged: bool,
 }
 
 /// Rows, columns and depth of a tile, and the rows and quads of each thread.
 #[rustfmt::skip]
 const THREAD_TILES: &[[usize; 5]] = &[
     [128, 128, 16, 8, 2],
+    [128, 128, 32, 8, 2],
     [128,  64, 16, 8, 2],
     [ 64, 128, 16, 8, 2],
     [128,  64, 32, 8, 1],
@@ -63,11 +92,16 @@ const THREAD_TILES: &[[usize; 5]] = &[
     [ 64,  64, 32, 4, 1],
     [ 64,  64, 16, 8, 1],
     [128,  32, 16, 8, 1],
+    [128,  32, 32, 4, 1],
     [ 64,  32, 32, 4, 1],
+    [ 64,  32, 32, 2, 1],
     [ 32,  64, 32, 4, 1],
+    [ 32,  32, 32, 4, 1],
     [ 32,  32, 32, 2, 1],
     [ 32,  32, 64, 2, 1],
     [128,  16, 16, 4, 1],
+    [ 64,  16, 32, 2, 1],
+    [128,   8, 32, 2, 1],
     [128,   4, 16, 1, 1],
     [ 16,  32, 64, 1, 1],
     [  4,  64, 32, 1, 1],
@@ -111,44 +145,80 @@ const SUBGROUP_TILES: &[[usize; 7]] = &[
     [ 32,  32,  32, 2, 1, 1, 1],
 ];
 
-/// The tiling that the cost model expects to be fastest; on cooperative matrices if given a fragment.
-pub(super) fn choose(
-    problem: &Problem,
-    hardware: &Hardware,
-    fragment: Option<Fragment>,
-) -> Result<Tiling> {
-    let tiles = candidates(problem, hardware, fragment);
-    let split = |tiling: &Tiling| SPLITS.map(|splits| Tiling { splits, ..*tiling });
-    let tilings = tiles.iter().flat_map(split);
-    tilings
-        .filter(|tiling| tiling.splits <= problem.depth.div_ceil(tiling.depth))
-        .min_by_key(|tiling| cost::cycles(problem, tiling, hardware) as u64)
-        .ok_or_else(|| error!(Unsupported, "no tile of a matrix product fits the device"))
-}
-
-fn candidates(problem: &Problem, hardware: &Hardware, fragment: Option<Fragment>) -> Vec<Tiling> {
-    let mut tilings: Vec<Tiling> = match fragment {
-        Some(fragment) => (SUBGROUP_TILES.iter())
+/// The `count` tilings that the cost model expects to be fastest, best first.
+pub(super) fn ranked(problem: &Problem, hardware: &Hardware, count: usize) -> Vec<Tiling> {
+    let tiles: Vec<Tiling> = match (problem.fragment, problem.block) {
+        (Some(fragment), Some(block)) => packed_tiles(problem, fragment, block, hardware),
+        (Some(fragment), None) => (SUBGROUP_TILES.iter())
             .map(|tile| Tiling::of_subgroups(*tile, fragment, problem, hardware))
+            .filter(Tiling::loads_evenly)
             .collect(),
-        None => THREAD_TILES
-            .iter()
-            .copied()
-            .map(Tiling::of_threads)
-            .collect(),
+        (None, _) => THREAD_TILES.iter().map(Tiling::of_threads).collect(),
     };
     // The shaders keep one more word, for split products.
-    let fits = |tiling: &Tiling| tiling.shared_bytes(problem) < hardware.shared_bytes as usize;
-    tilings.retain(|tiling| {
-        fits(tiling)
+    let fits = |tiling: &&Tiling| {
+        tiling.shared_bytes(problem) < hardware.shared_bytes as usize
             && tiling.threads <= hardware.workgroup_threads as usize
-            && tiling.loads_evenly()
+    };
+    // No split may be left without work.
+    let divides = |tiling: &Tiling| {
+        let steps = problem.depth.div_ceil(tiling.depth);
+        (tiling.splits - 1) * steps.div_ceil(tiling.splits) < steps
+    };
+    let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLITS)
+        .map(|(tiling, splits)| Tiling { splits, ..*tiling })
+        .filter(divides)
+        .map(|tiling| (cost::cycles(problem, &tiling, hardware) as u64, tiling))
+        .collect();
+    tilings.sort_by_key(|&(cycles, _)| cycles);
+    let best = tilings.into_iter().take(count);
+    best.map(|(_, tiling)| tiling).collect()
+}
+
+/// Every arrangement of subgroups, and of fragments and blocks in them, that has the registers it
+/// needs and is not half empty.
+fn packed_tiles(
+    problem: &Problem,
+    fragment: Fragment,
+    block: usize,
+    hardware: &Hardware,
+) -> Vec<Tiling> {
+    // Pairs of a subgroup's extent and the subgroups along an axis.
+    let extents = |size: usize, grain: usize, grains: &[usize], subgroups: &[usize]| {
+        let pairs = iproduct!(grains, subgroups).map(|(grains, &count)| (grains * grain, count));
+        Vec::from_iter(pairs.filter(|(extent, count)| extent * count < (2 * size).max(grain + 1)))
+    };
+    let shapes = iproduct!(
+        extents(problem.rows, fragment.rows as usize, &[1, 2, 4, 8], &[1, 2, 4, 8]),
+        extents(problem.columns, block, &[1, 2, 3], &[1, 2, 3, 4, 6, 8]),
+        extents(problem.depth, block, &[1, 2, 3, 4, 6], &[1, 2, 3, 4, 6, 8, 12, 16]),
+        [false, true]
+    );
+    let tiles = shapes.filter_map(|((rows, down), (columns, across), (depth, slices), is_staged)| {
+        let subgroups = down * across * slices;
+        let tiling = Tiling {
+            rows: rows * down,
+            columns: columns * across,
+            depth: depth * slices,
+            splits: 1,
+            threads: subgroups * hardware.subgroup_size as usize,
+            inner: Inner::Packed(Packed {
+                team: Team { down, across, slices },
+                is_staged,
+            }),
+        };
+        let registers = tiling.registers(problem);
+        let is_least = (rows, columns, depth) == (fragment.rows as usize, block, block);
+        let has_registers = registers <= TILE_REGISTERS
+            && (registers + BASE_REGISTERS) * tiling.threads <= UNIT_REGISTERS;
+        ((has_registers || is_least) && subgroups <= 16 && (across > 1 || !is_staged))
+            .then_some(tiling)
     });
-    tilings
+    tiles.collect()
 }
 
 impl Tiling {
-    fn of_threads([rows, columns, depth, thread_rows, quads]: [usize; 5]) -> Self {
+    fn of_threads(&[rows, columns, depth, thread_rows, quads]: &[usize; 5]) -> Self {
         Self {
             rows,
             columns,
@@ -176,10 +246,7 @@ impl Tiling {
             splits: 1,
             threads: down * across * slices * hardware.subgroup_size as usize,
             inner: Inner::Subgroups(Subgroups {
-                fragment,
-                down,
-                across,
-                slices,
+                team: Team { down, across, slices },
                 stages,
                 band_fragments,
             }),
@@ -196,8 +263,44 @@ impl Tiling {
     /// The cooperative shader gives each thread one place along the lines of a tile.
     fn loads_evenly(&self) -> bool {
         let divides = |length: usize| self.threads.is_multiple_of(length / 8);
-        matches!(self.inner, Inner::Threads { .. })
-            || (divides(self.depth) && divides(self.columns))
+        divides(self.depth) && divides(self.columns)
+    }
+
+    pub fn team(&self) -> Option<Team> {
+        match self.inner {
+            Inner::Threads { .. } => None,
+            Inner::Subgroups(Subgroups { team, .. }) | Inner::Packed(Packed { team, .. }) => {
+                Some(team)
+            }
+        }
+    }
+
+    /// The sums of all threads together.
+    pub fn sums(&self) -> usize {
+        self.rows * self.columns * self.team().map_or(1, |team| team.slices)
+    }
+
+    /// Whether a thread stores so few octets that it can hold their addends throughout.
+    pub fn loads_addends_early(&self) -> bool {
+        self.rows * self.columns <= 4 * 8 * self.threads
+    }
+
+    /// The lines of operand, each as long as a step is deep, that all threads together load.
+    pub fn loaded_lines(&self) -> [usize; 2] {
+        match self.inner {
+            Inner::Packed(Packed { team, is_staged }) => [
+                self.rows * if is_staged { 1 } else { team.across },
+                self.columns * team.down,
+            ],
+            _ => [self.rows, self.columns],
+        }
+    }
+
+    /// What a thread needs for its sums and the operands that it fetches ahead.
+    pub fn registers(&self, problem: &Problem) -> usize {
+        let element_bytes = problem.fragment.map_or(4, |_| 2);
+        let [left, right] = self.loaded_lines();
+        (self.sums() + (left + right) * self.depth * element_bytes / 4).div_ceil(self.threads)
     }
 
     pub fn shared_bytes(&self, problem: &Problem) -> usize {
@@ -210,9 +313,13 @@ impl Tiling {
                     false => padded(self.depth, self.columns),
                 };
                 let operands = subgroups.stages * (padded(self.rows, self.depth) + right);
-                let band_rows =
-                    subgroups.down * subgroups.band_fragments * subgroups.fragment.rows as usize;
-                operands.max(subgroups.slices * band_rows * (self.columns / 4 + 1))
+                let fragment_rows = problem.fragment.map_or(0, |shape| shape.rows as usize);
+                let band_rows = subgroups.team.down * subgroups.band_fragments * fragment_rows;
+                operands.max(subgroups.team.slices * band_rows * (self.columns / 4 + 1))
+            }
+            Inner::Packed(Packed { team, is_staged }) => {
+                let stages = usize::from(is_staged) * 2 * (self.rows + 1) * self.depth / 8;
+                stages.max(usize::from(team.slices > 1) * self.sums() / 4)
             }
         };
         vectors * VECTOR_BYTES
@@ -221,23 +328,22 @@ impl Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            rows,
-            columns,
-            depth,
-            splits,
-            threads,
-            ..
-        } = self;
-        if let Inner::Subgroups(_) = self.inner {
-            write!(formatter, "cooperative ")?;
+        let kind = match self.inner {
+            Inner::Threads { .. } => "",
+            Inner::Subgroups(_) => "cooperative ",
+            Inner::Packed(packed) if packed.is_staged => "packed and staged ",
+            Inner::Packed(_) => "packed ",
+        };
+        let (rows, columns, depth) = (self.rows, self.columns, self.depth);
+        write!(formatter, "{kind}{rows}x{columns}x{depth} tiles, ")?;
+        match self.team() {
+            Some(Team { down, across, slices }) => {
+                write!(formatter, "{down}x{across}x{slices} subgroups")?;
+            }
+            None => write!(formatter, "{} threads", self.threads)?,
         }
-        write!(
-            formatter,
-            "{rows}x{columns}x{depth} tiles, {threads} threads"
-        )?;
-        if *splits > 1 {
-            write!(formatter, ", {splits} splits")?;
+        if self.splits > 1 {
+            write!(formatter, ", {} splits", self.splits)?;
         }
         Ok(())
     }

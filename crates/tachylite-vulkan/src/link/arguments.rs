@@ -11,24 +11,38 @@ use tachylite_target::Buffer;
 use super::writer::ids;
 use super::{Emitter, Id};
 use crate::driver::PUSH_CONSTANT_WORDS;
+use crate::kernel::Weight;
 
 /// The words that stay in push constants when a kernel's arguments do not all fit.
 pub(crate) const PUSHED_BEFORE_OVERFLOW: usize = PUSH_CONSTANT_WORDS - 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Argument {
-    /// The address of a buffer. An input's or output's can change with every run, so for those it is
-    /// the address of the table entry that holds it.
-    Address(Buffer),
+    /// The address of an input or output can change with every run, so these give that of the table
+    /// entry that holds it.
+    Input(usize),
+    Output(usize),
+    /// The address of a temporary, or of a weight.
+    Temporary(usize),
+    Weight(Weight),
     /// A symbolic size, stride or offset, as an `i32`.
     Size(Dim),
-    /// The address of scratch memory for the partial sums of a split product.
-    PartialSums,
-    /// The address of one zeroed counter for each tile of a split product.
+    /// The address of memory that the passes of one kernel share, and that holds nothing before.
+    Scratch,
+    /// The address of counters for workgroups that split a sum. They must be left at zero.
     Arrivals,
 }
 
 impl Argument {
+    pub(super) fn address_of(buffer: &Buffer) -> Self {
+        match buffer {
+            Buffer::Input(position) => Self::Input(*position),
+            Buffer::Output(position) => Self::Output(*position),
+            Buffer::Temporary(position) => Self::Temporary(*position),
+            Buffer::Constant(constant) => Self::Weight(constant.clone().into()),
+        }
+    }
+
     fn words(&self) -> usize {
         if matches!(self, Self::Size(_)) { 1 } else { 2 }
     }
@@ -62,6 +76,12 @@ impl Emitter<'_> {
         });
     }
 
+    /// Fills the hooks through which workgroups share a sum, if it `is_split` among them.
+    pub fn split_hooks(&self, is_split: bool) {
+        self.address_hook("hook_scratch", is_split.then_some(Argument::Scratch));
+        self.address_hook("hook_arrivals", is_split.then_some(Argument::Arrivals));
+    }
+
     /// Fills the hook that reads the arguments, once all other hooks have asked for theirs.
     pub(super) fn read_arguments(&self) -> Vec<Argument> {
         let arguments = self.arguments.take();
@@ -71,7 +91,7 @@ impl Emitter<'_> {
             for (argument, variable) in &arguments {
                 let ty = self.argument_type(argument);
                 let mut value = self.compose(ty, &mut words);
-                if let Argument::Address(Buffer::Input(_) | Buffer::Output(_)) = argument {
+                if let Argument::Input(_) | Argument::Output(_) = argument {
                     let address = self.load_unit(value, self.word(0), 8);
                     value = self.compose(ty, &mut address.into_iter());
                 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use tachylite_ir::{Constant, Dim, Result, Scalar};
-use tachylite_target::{Buffer, Kernel};
+use tachylite_target::Buffer;
 
 use super::{Argument, Id, Index, Template, Writer};
 use crate::driver::{Hardware, Shader};
@@ -33,14 +33,14 @@ pub(crate) struct Grid {
     pub algorithm: String,
     pub arguments: Vec<Argument>,
     pub workgroups: Dim,
-    /// The size of [`Argument::PartialSums`].
-    pub partial_sum_bytes: Dim,
+    /// The size of [`Argument::Scratch`].
+    pub scratch_bytes: Dim,
     /// The length of [`Argument::Arrivals`].
     pub arrivals: Dim,
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(template: &'static Template, kernel: &'a Kernel, hardware: &'a Hardware) -> Self {
+    pub fn new(template: &'static Template, inputs: &[Buffer], outputs: &'a [Buffer], hardware: &'a Hardware) -> Self {
         let writer = Writer::new(template);
         if hardware.preserves_nan {
             writer.preserve_nan();
@@ -48,8 +48,8 @@ impl<'a> Emitter<'a> {
         Self {
             writer,
             hardware,
-            inputs: kernel.inputs.clone(),
-            outputs: &kernel.outputs,
+            inputs: inputs.to_vec(),
+            outputs,
             arguments: RefCell::default(),
             array_pointers: RefCell::default(),
         }
@@ -99,7 +99,7 @@ impl<'a> Emitter<'a> {
                 algorithm,
                 arguments,
                 workgroups,
-                partial_sum_bytes: Dim::ZERO,
+                scratch_bytes: Dim::ZERO,
                 arrivals: Dim::ZERO,
             },
         })

@@ -40,25 +40,45 @@ impl Epilogue {
         Self::new(fused, &[(0..fused.shape.len()).collect()])
     }
 
-    /// The first loads whose words for `lanes` lanes fit in `capacity`.
-    fn early_loads(
+    /// The bytes that it stores for each element, and loads for that element alone.
+    pub fn bytes_per_element(&self) -> usize {
+        let loads = self.expr.iter().filter_map(|(_, node, dtype)| match node {
+            Node::Load { layout, .. } if !layout.is_broadcast() => Some(dtype),
+            _ => None,
+        });
+        let stores = self.stores.iter().map(|store| store.ty.dtype);
+        loads.chain(stores).map(|dtype| dtype.bytes_for(1)).sum()
+    }
+}
+
+/// How many accesses it takes to evaluate `lanes` neighbours of an expression.
+pub(crate) fn accesses(expr: &Expr, lanes: usize) -> usize {
+    let count = |(_, node, dtype): (_, &Node, _)| match node {
+        Node::Load { layout, .. } => Access::new(layout, dtype, lanes, lanes).count(lanes),
+        _ => 0,
+    };
+    expr.iter().map(count).sum()
+}
+
+impl<'e> Emitter<'e> {
+    /// The first loads of an epilogue whose words for `lanes` lanes fit in `capacity`.
+    fn early_loads<'a>(
         &self,
+        epilogue: &'a Epilogue,
         lanes: usize,
         mut capacity: usize,
-    ) -> Vec<(NodeId, usize, &Layout, Access)> {
-        let loads = self.expr.iter().filter_map(|(id, node, dtype)| {
+    ) -> Vec<(NodeId, usize, &'a Layout, Access)> {
+        let loads = epilogue.expr.iter().filter_map(|(id, node, dtype)| {
             let Node::Load { input, layout } = node else {
                 return None;
             };
-            let access = Access::new(layout, dtype, lanes);
+            let access = self.access(layout, dtype, lanes);
             capacity = capacity.checked_sub(access.words(lanes))?;
             Some((id, *input, layout, access))
         });
         loads.collect()
     }
-}
 
-impl<'e> Emitter<'e> {
     /// The lanes of every node. `loaded` has those of any loads that are already done.
     fn evaluate(
         &'e self,
@@ -72,7 +92,7 @@ impl<'e> Emitter<'e> {
             let lanes = 0..point.lanes;
             values.push(match node {
                 Node::Load { input, layout } => loaded.remove(&id).unwrap_or_else(|| {
-                    let access = Access::new(layout, dtype, point.lanes);
+                    let access = self.access(layout, dtype, point.lanes);
                     self.decode(access, &self.fetch(*input, layout, access, point))
                 }),
                 Node::Constant(value) => vec![self.constant(*value); point.lanes],
@@ -121,7 +141,7 @@ impl<'e> Emitter<'e> {
     ) -> Vec<Id> {
         let dtype = expr.dtype(expr.last());
         if let (Form::PackedF16, Some((input, layout))) = (form, expr.as_load()) {
-            let access = Access::new(layout, dtype, pitch);
+            let access = self.access(layout, dtype, pitch);
             if access.is_packed() && runs.iter().all(|run| run.lanes == pitch) {
                 let fetch = |run| self.fetch(input, layout, access, run);
                 return runs.iter().flat_map(fetch).collect();
@@ -145,7 +165,7 @@ impl<'e> Emitter<'e> {
         point: &Point<'e>,
         capacity: usize,
     ) -> Vec<Id> {
-        let loads = epilogue.early_loads(point.lanes, capacity).into_iter();
+        let loads = self.early_loads(epilogue, point.lanes, capacity).into_iter();
         let words =
             loads.flat_map(|(_, input, layout, access)| self.fetch(input, layout, access, point));
         words.collect()
@@ -165,7 +185,7 @@ impl<'e> Emitter<'e> {
         mut early: &[Id],
     ) {
         let mut loaded = HashMap::new();
-        for (node, _, _, access) in epilogue.early_loads(point.lanes, early.len()) {
+        for (node, _, _, access) in self.early_loads(epilogue, point.lanes, early.len()) {
             let words;
             (words, early) = early.split_at(access.words(point.lanes));
             loaded.insert(node, self.decode(access, words));

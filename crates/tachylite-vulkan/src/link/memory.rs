@@ -21,7 +21,8 @@ pub(super) struct Access {
 }
 
 impl Access {
-    pub fn new(layout: &Layout, dtype: DType, lanes: usize) -> Self {
+    /// The widest access of at most `widest` elements.
+    pub fn new(layout: &Layout, dtype: DType, lanes: usize, widest: usize) -> Self {
         let access = |lanes, elements| Self {
             dtype,
             lanes,
@@ -36,7 +37,7 @@ impl Access {
             let mut distances = strides.clone().chain([&layout.offset]);
             distances.all(|distance| distance.is_multiple_of(width))
         };
-        for width in [8, 4, 2] {
+        for width in [16, 8, 4, 2] {
             if !lanes.is_multiple_of(width) || !innermost.size.is_multiple_of(width) {
                 continue;
             }
@@ -45,7 +46,7 @@ impl Access {
             }
             // Less than a word would ask for 16-bit storage on behalf of an 8-bit type.
             let fits = (4..=WIDEST_BYTES).contains(&dtype.bytes_for(width));
-            if innermost.stride == 1 && fits && is_aligned(width) {
+            if innermost.stride == 1 && fits && width <= widest && is_aligned(width) {
                 return access(width, width);
             }
         }
@@ -61,6 +62,11 @@ impl Access {
         lanes / self.lanes * self.bytes().div_ceil(4)
     }
 
+    /// The accesses that `lanes` lanes take.
+    pub fn count(self, lanes: usize) -> usize {
+        lanes / self.lanes
+    }
+
     /// Whether the words hold the lanes one after the other, with no gaps or repeats.
     pub fn is_packed(self) -> bool {
         self.elements == self.lanes && self.bytes() >= 4
@@ -68,12 +74,20 @@ impl Access {
 }
 
 impl<'e> Emitter<'e> {
+    pub(super) fn access(&self, layout: &Layout, dtype: DType, lanes: usize) -> Access {
+        let widest = self.hardware.vector_width.unwrap_or(usize::MAX);
+        Access::new(layout, dtype, lanes, widest)
+    }
+
     /// The type that an access of so many bytes moves.
     fn unit_type(&self, bytes: usize) -> Id {
-        match bytes {
-            1 => self.require(Capability::StorageBuffer8BitAccess),
-            2 => self.require(Capability::StorageBuffer16BitAccess),
+        let capabilities = match bytes {
+            1 => [Capability::StorageBuffer8BitAccess, Capability::Int8],
+            2 => [Capability::StorageBuffer16BitAccess, Capability::Int16],
             _ => return self.vector_type(self.word_type(), bytes / 4),
+        };
+        for capability in capabilities {
+            self.require(capability);
         }
         self.integer_type(8 * bytes as u32)
     }
@@ -136,7 +150,7 @@ impl<'e> Emitter<'e> {
         access: Access,
         point: &Point<'e>,
     ) -> Vec<Id> {
-        let address = self.argument(Argument::Address(self.inputs[input].clone()));
+        let address = self.argument(Argument::address_of(&self.inputs[input]));
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
             let load = |position| self.load_unit(address, position, access.bytes());
@@ -154,7 +168,7 @@ impl<'e> Emitter<'e> {
         lanes.collect()
     }
 
-    pub(super) fn store(
+    pub fn store(
         &'e self,
         output: usize,
         layout: &Layout,
@@ -162,8 +176,8 @@ impl<'e> Emitter<'e> {
         point: &Point<'e>,
         lanes: &[Id],
     ) {
-        let access = Access::new(layout, dtype, point.lanes);
-        let address = self.argument(Argument::Address(self.outputs[output].clone()));
+        let access = self.access(layout, dtype, point.lanes);
+        let address = self.argument(Argument::address_of(&self.outputs[output]));
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
             for (position, lanes) in positions.into_iter().zip(lanes.chunks(access.lanes)) {

@@ -40,9 +40,11 @@ templates!(
     attention,
     attention_cooperative,
     depthwise,
+    fragment_probe,
     map,
     product,
     product_cooperative,
+    product_packed,
     reduce,
     row
 );

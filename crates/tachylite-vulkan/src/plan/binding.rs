@@ -1,10 +1,11 @@
 //! A module at actual sizes: where its temporaries lie, and what each launch is told.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, ensure, error};
-use tachylite_target::{Buffer, Lifetime, MemoryPlan};
+use tachylite_target::{Lifetime, MemoryPlan};
 
 use super::{Bucket, Shared};
 use crate::driver;
@@ -22,7 +23,7 @@ pub(super) struct Binding {
     pub ports: Vec<Port>,
     pub launches: Vec<Launch>,
     pub arena_bytes: Vec<usize>,
-    /// The arena and offset of each temporary, and then of each launch's partial sums.
+    /// The arena and offset of each temporary, and then of each kernel's scratch memory.
     pub places: Vec<(usize, usize)>,
     /// The arrival counters of all launches together.
     pub arrivals: usize,
@@ -66,30 +67,32 @@ impl Binding {
         let mut lifetimes = schedule.lifetimes(sizes)?;
         let mut launches = Vec::with_capacity(bucket.programs.len());
         let mut arrivals = 0;
+        let mut scratch = HashMap::new();
         for (position, program) in bucket.programs.iter().enumerate() {
             if index(&program.elements, sizes)? <= 0 {
                 continue;
             }
-            let (grid, step) = (&program.grid, schedule.kernels[program.kernel].step);
+            let (grid, step) = (&program.grid, program.level.0);
             let mut resolve = |argument: &Argument| {
                 Ok(match argument {
                     Argument::Size(dim) => Value::Size(index(dim, sizes)?),
-                    Argument::Address(Buffer::Constant(constant)) => {
-                        check_indexable(constant.count())?;
-                        Value::Address(bucket.weights[constant].address())
+                    Argument::Weight(weight) => {
+                        check_indexable(weight.count())?;
+                        Value::Address(bucket.weights[weight].address())
                     }
-                    Argument::Address(Buffer::Temporary(position)) => Value::Place(*position),
-                    Argument::Address(Buffer::Input(position)) => Value::Port(*position),
-                    Argument::Address(Buffer::Output(position)) => {
-                        Value::Port(schedule.inputs.len() + position)
-                    }
-                    Argument::PartialSums => {
-                        lifetimes.push(Lifetime {
-                            bytes: grid.partial_sum_bytes.length(sizes)?,
-                            first_step: step,
-                            last_step: step,
-                        });
-                        Value::Place(lifetimes.len() - 1)
+                    Argument::Temporary(position) => Value::Place(*position),
+                    Argument::Input(position) => Value::Port(*position),
+                    Argument::Output(position) => Value::Port(schedule.inputs.len() + position),
+                    Argument::Scratch => {
+                        let bytes = grid.scratch_bytes.length(sizes)?;
+                        Value::Place(*scratch.entry(program.kernel).or_insert_with(|| {
+                            lifetimes.push(Lifetime {
+                                bytes,
+                                first_step: step,
+                                last_step: step,
+                            });
+                            lifetimes.len() - 1
+                        }))
                     }
                     Argument::Arrivals => Value::Arrivals(arrivals),
                 })

@@ -14,6 +14,7 @@ mod binding;
 mod bucket;
 mod exchange;
 mod run;
+mod tune;
 mod workspace;
 
 use std::collections::VecDeque;
@@ -70,7 +71,11 @@ impl Compiled {
             return Ok(bucket.clone());
         }
         // No lock is held while building, since a waiting rayon thread may take up another bind.
-        let bucket = Arc::new(Bucket::new(&self.shared, &rounded)?);
+        let options = &self.shared.gpu.options;
+        let bucket = Arc::new(match options.tune {
+            true => tune::fastest(&self.shared, sizes, &rounded)?,
+            false => Bucket::new(&self.shared, &rounded, &|_| options.tiling_rank)?,
+        });
         let mut buckets = self.buckets.lock();
         if buckets.len() == MAX_BUCKETS {
             buckets.pop_front();

@@ -1,5 +1,7 @@
 //! Running a binding: filling the exchange, submitting, and collecting the outputs.
 
+use std::time::Duration;
+
 use rayon::prelude::*;
 use tachylite_ir::{Argument, Result, TensorMut, bail, ensure, error};
 use tachylite_target::{Bound, Data, Destination, DeviceBuffer, KernelTime, Work};
@@ -43,19 +45,10 @@ impl Bound for Binding {
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
         let schedule = &self.shared.schedule;
-        let destinations = vec![Destination::Resident; schedule.outputs.len()];
-        let outputs = self.place_outputs(inputs, &destinations)?;
-        let timestamps = Timestamps::new(&self.shared.gpu.device, self.launches.len() as u32 + 1)?;
-        self.with_workspace(|workspace| {
-            let on_host = on_host(inputs, &outputs);
-            let (memory, mut recording) = workspace.record(self, &on_host, Some(&timestamps))?;
-            self.submit(memory, &mut recording, inputs, &outputs)
-        })?;
-
         let times = self
             .launches
             .iter()
-            .zip(timestamps.intervals()?)
+            .zip(self.time_launches(inputs, 1)?)
             .map(|(launch, duration)| {
                 let program = &self.bucket.programs[launch.program];
                 let kernel = &schedule.kernels[program.kernel];
@@ -73,6 +66,27 @@ impl Bound for Binding {
 }
 
 impl Binding {
+    /// The median time of each launch over some runs.
+    pub fn time_launches(&self, inputs: &[Data], runs: usize) -> Result<Vec<Duration>> {
+        let destinations = vec![Destination::Resident; self.shared.schedule.outputs.len()];
+        let outputs = self.place_outputs(inputs, &destinations)?;
+        let timestamps = Timestamps::new(&self.shared.gpu.device, self.launches.len() as u32 + 1)?;
+        let runs: Vec<_> = self.with_workspace(|workspace| {
+            let on_host = on_host(inputs, &outputs);
+            let (memory, mut recording) = workspace.record(self, &on_host, Some(&timestamps))?;
+            let run = |_| {
+                self.submit(memory, &mut recording, inputs, &outputs)?;
+                timestamps.intervals()
+            };
+            (0..runs).map(run).collect()
+        })?;
+        let median = |launch: usize| {
+            let mut times = Vec::from_iter(runs.iter().map(|run| run[launch]));
+            *times.select_nth_unstable(runs.len() / 2).1
+        };
+        Ok((0..self.launches.len()).map(median).collect())
+    }
+
     /// The buffer that each output goes to, or `None` for the host.
     fn place_outputs(
         &self,

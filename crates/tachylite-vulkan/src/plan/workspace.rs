@@ -7,7 +7,7 @@ use tachylite_ir::Result;
 use super::binding::{Binding, Launch, Value};
 use super::exchange::{ADDRESS_BYTES, Exchange};
 use crate::driver::{
-    Barrier, Buffer, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer, Timestamps,
+    Barrier, Buffer, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer, Timestamps, address_words,
 };
 use crate::link::PUSHED_BEFORE_OVERFLOW;
 
@@ -152,10 +152,9 @@ impl Memory {
         table: &mut Vec<u32>,
     ) -> Vec<u32> {
         let in_table = |offset: usize| self.mirror.address() + offset as u64;
-        let halves = |address: u64| [address as u32, (address >> 32) as u32];
         let mut words = Vec::with_capacity(PUSH_CONSTANT_WORDS);
         for value in &launch.arguments {
-            words.extend(halves(match *value {
+            words.extend(address_words(match *value {
                 Value::Size(size) => {
                     words.push(size as u32);
                     continue;
@@ -174,7 +173,7 @@ impl Memory {
         if words.len() > PUSH_CONSTANT_WORDS {
             let address = in_table(size_of_val(&table[..]));
             table.extend(words.drain(PUSHED_BEFORE_OVERFLOW..));
-            words.extend(halves(address));
+            words.extend(address_words(address));
         }
         words
     }
@@ -195,10 +194,9 @@ fn record_launches(
     let mut seconds = 0.0;
     for (launch, number) in binding.launches.iter().zip(1..) {
         let program = &binding.bucket.programs[launch.program];
-        let step = binding.shared.schedule.kernels[program.kernel].step;
         if level
-            .replace(step)
-            .is_some_and(|earlier| earlier != step || timestamps.is_some())
+            .replace(program.level)
+            .is_some_and(|earlier| earlier != program.level || timestamps.is_some())
         {
             recorder.barrier(Barrier::Kernels);
         }

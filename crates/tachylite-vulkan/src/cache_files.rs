@@ -1,8 +1,8 @@
-//! The driver's compiled pipelines on disk, one file each.
+//! What is worth keeping between processes, one file each: compiled pipelines and tuned tilings.
 //!
-//! With a file per pipeline, threads and processes never contend and a model reads only what it
-//! uses. A file starts with a checksum, because drivers crash on damaged data. Any of them may be
-//! deleted at any time, so a failure here is logged and costs only time.
+//! With a file per entry, threads and processes never contend and a model reads only what it uses.
+//! A file starts with a checksum, because drivers crash on damaged data. Any of them may be deleted
+//! at any time, so a failure here is logged and costs only time.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,30 +10,29 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::pipeline::Shader;
-
 /// Room for some thousands of pipelines; a model has a few dozen.
 const CAPACITY_BYTES: u64 = 256 << 20;
-const EXTENSION: &str = "pipeline";
+const EXTENSION: &str = "cache";
 
-pub(super) struct PipelineFiles {
+pub(crate) struct CacheFiles {
     directory: PathBuf,
     driver: [u8; 16],
     grown: AtomicBool,
 }
 
-impl PipelineFiles {
-    pub fn new(cache_directory: &Path, driver: [u8; 16]) -> Self {
+impl CacheFiles {
+    pub fn new(cache_directory: &Path, kind: &str, driver: [u8; 16]) -> Self {
         Self {
-            directory: cache_directory.join("pipelines"),
+            directory: cache_directory.join(kind),
             driver,
             grown: AtomicBool::new(false),
         }
     }
 
-    /// Two shaders with one hash only cost a miss: the driver has its own keys inside the data.
-    fn path(&self, shader: &Shader) -> PathBuf {
-        let name = format!("{:016x}.{EXTENSION}", self.hash(shader));
+    /// Two keys with one hash cost only time: a driver has its own keys inside a pipeline's data, and
+    /// every tiling is right.
+    fn path(&self, key: &impl Hash) -> PathBuf {
+        let name = format!("{:016x}.{EXTENSION}", self.hash(key));
         self.directory.join(name)
     }
 
@@ -43,26 +42,26 @@ impl PipelineFiles {
         hasher.finish()
     }
 
-    pub fn read(&self, shader: &Shader) -> Option<Vec<u8>> {
-        let file = fs::read(self.path(shader)).ok()?;
+    pub fn read(&self, key: &impl Hash) -> Option<Vec<u8>> {
+        let file = fs::read(self.path(key)).ok()?;
         let (checksum, data) = file.split_first_chunk()?;
         (u64::from_le_bytes(*checksum) == self.hash(data)).then(|| data.to_vec())
     }
 
-    pub fn write(&self, shader: &Shader, data: &[u8]) {
+    pub fn write(&self, key: &impl Hash, data: &[u8]) {
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.directory)?;
             let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
             file.write_all(&self.hash(data).to_le_bytes())?;
             file.write_all(data)?;
-            file.persist(self.path(shader))?;
+            file.persist(self.path(key))?;
             Ok(())
         };
         match write() {
             Ok(()) => self.grown.store(true, Ordering::Relaxed),
             Err(error) => {
                 let directory = self.directory.display();
-                tracing::info!("a pipeline could not be cached in {directory}: {error}");
+                tracing::info!("nothing can be cached in {directory}: {error}");
             }
         }
     }
@@ -72,7 +71,7 @@ impl PipelineFiles {
         if self.grown.swap(false, Ordering::Relaxed)
             && let Err(error) = self.trim_to(CAPACITY_BYTES)
         {
-            tracing::info!("the pipeline cache could not be trimmed: {error}");
+            tracing::info!("the cache could not be trimmed: {error}");
         }
     }
 
@@ -101,36 +100,28 @@ impl PipelineFiles {
 mod tests {
     use super::*;
 
-    fn shader(word: u32) -> Shader {
-        Shader {
-            spirv: vec![word],
-            constants: Vec::new(),
-            full_subgroups: false,
-        }
-    }
-
     #[test]
     fn damaged_files_and_other_drivers_files_are_misses() {
         let directory = tempfile::tempdir().unwrap();
-        let files = PipelineFiles::new(directory.path(), [1; 16]);
-        files.write(&shader(0), b"compiled");
-        assert_eq!(files.read(&shader(0)).unwrap(), b"compiled");
-        let other_driver = PipelineFiles::new(directory.path(), [2; 16]);
-        assert_eq!(other_driver.read(&shader(0)), None);
+        let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+        files.write(&0, b"compiled");
+        assert_eq!(files.read(&0).unwrap(), b"compiled");
+        let other_driver = CacheFiles::new(directory.path(), "tests", [2; 16]);
+        assert_eq!(other_driver.read(&0), None);
 
-        let mut bytes = fs::read(files.path(&shader(0))).unwrap();
+        let mut bytes = fs::read(files.path(&0)).unwrap();
         bytes.pop();
-        fs::write(files.path(&shader(0)), bytes).unwrap();
-        assert_eq!(files.read(&shader(0)), None);
+        fs::write(files.path(&0), bytes).unwrap();
+        assert_eq!(files.read(&0), None);
     }
 
     #[test]
     fn trimming_keeps_what_fits() {
         let directory = tempfile::tempdir().unwrap();
-        let files = PipelineFiles::new(directory.path(), [1; 16]);
-        (0..5).for_each(|word| files.write(&shader(word), &[0; 92]));
+        let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+        (0..5).for_each(|word| files.write(&word, &[0; 92]));
         files.trim_to(250).unwrap();
-        let kept = (0..5).filter_map(|word| files.read(&shader(word)));
+        let kept = (0..5).filter_map(|word| files.read(&word));
         assert_eq!(kept.count(), 2);
     }
 }

@@ -1,0 +1,75 @@
+//! Weights as kernels read them.
+
+use tachylite_ir::{Constant, DType, Layout, Result, Sizes, Tensor, TensorMut};
+
+use super::Lanes;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Weight {
+    constant: Constant,
+    /// For `product_packed.comp`: a view of the constant as `[batch, columns, depth]`, and the
+    /// fragments whose order it is to be stored in.
+    packing: Option<(Layout, Lanes)>,
+}
+
+impl From<Constant> for Weight {
+    fn from(constant: Constant) -> Self {
+        Self {
+            constant,
+            packing: None,
+        }
+    }
+}
+
+impl Weight {
+    pub(super) fn packed(constant: Constant, view: Layout, lanes: &Lanes) -> Self {
+        Self {
+            constant,
+            packing: Some((view, lanes.clone())),
+        }
+    }
+
+    /// The elements of the constant that it is made from.
+    pub fn count(&self) -> usize {
+        self.constant.count()
+    }
+
+    pub fn evaluate(&self) -> Result<Tensor> {
+        let tensor = tachylite_ref::materialize(&self.constant)?;
+        match &self.packing {
+            None => Ok(tensor),
+            Some((view, lanes)) => pack(&tensor, view, lanes),
+        }
+    }
+}
+
+fn pack(tensor: &Tensor, view: &Layout, lanes: &Lanes) -> Result<Tensor> {
+    let sizes = Sizes::default();
+    let shape = view.shape().evaluate(&sizes)?;
+    // What each coordinate along an axis adds to an element's offset.
+    let steps = |axis: usize| -> Result<Vec<i64>> {
+        let line = view.regroup(&[[axis]]).evaluate(&sizes)?;
+        let offsets = (0..shape[axis] as i64).map(|at| line.offset_of(at) - line.offset);
+        Ok(offsets.collect())
+    };
+    let (batches, columns, depths) = (steps(0)?, steps(1)?, steps(2)?);
+    let (side, origin) = (lanes.block(), view.offset.evaluate(&sizes)?);
+    let blocks = shape[0] * shape[1].div_ceil(side) * shape[2].div_ceil(side);
+
+    let source = tensor.as_bytes().as_chunks::<2>().0;
+    let mut packed = TensorMut::zeroed(DType::F16, [blocks, side, side])?;
+    let mut blocks = packed.as_bytes_mut().as_chunks_mut().0.chunks_mut(side * side);
+    for batch in batches {
+        for columns in columns.chunks(side) {
+            for (depths, block) in depths.chunks(side).zip(&mut blocks) {
+                for (element, &[column, depth]) in block.iter_mut().zip(&lanes.weight_order) {
+                    let at = (columns.get(column as usize), depths.get(depth as usize));
+                    if let (Some(column), Some(depth)) = at {
+                        *element = source[(origin + batch + column + depth) as usize];
+                    }
+                }
+            }
+        }
+    }
+    Ok(packed.freeze())
+}

@@ -1,0 +1,10 @@
+//! Every family of kernels against the reference evaluator, on the machine's best Vulkan device.
+
+mod attention;
+mod check;
+mod convolutions;
+mod elementwise;
+mod movement;
+mod products;
+mod reductions;
+mod runs;

@@ -1,0 +1,125 @@
+//! Matrix products.
+
+use tachylite_vulkan::VulkanOptions;
+
+use crate::check::{is_hardware, module, operator, options, target};
+
+const FLOATS: [&str; 2] = ["f32", "f16"];
+
+#[test]
+fn by_weights() {
+    for dtype in FLOATS {
+        for (depth, columns) in [(256, 64), (203, 75)] {
+            let left = format!("{dtype}[s0, {depth}]");
+            let right = format!("literal {dtype}[{depth}, {columns}] seed=1");
+            let product = operator("matmul", &[&left, &right]).at(&[[33], [64]]);
+            product.with_other_tilings().run();
+        }
+    }
+}
+
+#[test]
+fn of_batches_with_every_size_symbolic() {
+    for dtype in FLOATS {
+        let (left, right) = (format!("{dtype}[3, s0, s1]"), format!("{dtype}[3, s1, s2]"));
+        let product = operator("matmul", &[&left, &right]);
+        product.at(&[[17, 70, 35], [32, 128, 64], [4, 0, 4]]).run();
+    }
+    operator("matmul", &["f32[s0, 8]", "f32[8, 3]"]).at(&[[0]]).run();
+}
+
+#[test]
+fn of_transposed_operands() {
+    for dtype in FLOATS {
+        module(&format!(
+            "%x = parameter \"x\" : {dtype}[2, 72, 40]
+             %y = parameter \"y\" : {dtype}[2, 24, 72]
+             %w = literal {dtype}[2, 19, 24] seed=1
+             %left = transpose [0, 2, 1] %x
+             %right = transpose [0, 2, 1] %y
+             %weights = transpose [0, 2, 1] %w
+             %first = matmul %left, %right
+             %second = matmul %first, %weights
+             return %second"
+        ))
+        .with_other_tilings()
+        .run();
+    }
+}
+
+#[test]
+fn with_an_epilogue_and_a_permuted_store() {
+    for dtype in FLOATS {
+        let kernels = module(&format!(
+            "%x = parameter \"x\" : {dtype}[s0, 72]
+             %residual = parameter \"residual\" : {dtype}[s0, 96]
+             %w = literal {dtype}[72, 96] seed=1
+             %bias = literal {dtype}[1, 96] seed=2
+             %biases = broadcast [s0, 96] %bias
+             %product = matmul %x, %w
+             %biased = add %product, %biases
+             %active = gelu %biased
+             %sum = add %active, %residual
+             %heads = reshape [s0, 4, 24] %sum
+             %y = transpose [1, 0, 2] %heads
+             return %y, %biased"
+        ))
+        .at(&[[21]])
+        .with_other_tilings()
+        .run();
+        assert!(kernels.iter().all(|name| name.starts_with("matmul")));
+    }
+}
+
+#[test]
+fn a_deep_product_is_split_and_can_run_again() {
+    let wide_device = VulkanOptions {
+        compute_units: 64.try_into().ok(),
+        ..options()
+    };
+    for (left, right) in [
+        ("f32[3, 6000]", "f32[6000, 20]"),
+        ("f16[3, 6000]", "f16[6000, 20]"),
+        ("f16[3, 30000]", "literal f16[30000, 20] seed=1"),
+    ] {
+        let product = operator("matmul", &[left, right]).at(&[[], []]);
+        let kernels = product.with([wide_device.clone()]).run();
+        assert!(kernels.iter().all(|name| name.contains("splits")), "{kernels:?}");
+    }
+}
+
+#[test]
+fn cooperative_matrices_are_used_unless_turned_off() {
+    let Some(device) = target(&options()) else {
+        return;
+    };
+    let has_them = device.info().features.contains(&"cooperative matrices");
+    for cooperative_matrices in [true, false] {
+        let options = VulkanOptions {
+            cooperative_matrices,
+            ..options()
+        };
+        let product = operator("matmul", &["f16[16, 32]", "f16[32, 16]"]);
+        let kernel = product.with([options]).run().remove(0);
+        assert_eq!(kernel.contains("cooperative"), has_them && cooperative_matrices);
+    }
+}
+
+#[test]
+fn of_other_types() {
+    operator("matmul accumulator=i32", &["u8[9, 70]", "i8[70, 11]"]).run();
+    operator("matmul accumulator=i32", &["i8[33, 96]", "literal i8[96, 40] seed=1"]).run();
+    operator("matmul accumulator=i64", &["i64[4, 4]", "i64[4, 4]"]).run();
+    operator("matmul", &["f64[5, 9]", "f64[9, 3]"]).run();
+    operator("matmul", &["bf16[5, 40]", "bf16[40, 12]"]).run();
+}
+
+#[test]
+fn large_enough_for_large_tiles() {
+    if is_hardware() {
+        for right in ["literal f16[520, 776] seed=1", "f16[520, 776]"] {
+            operator("matmul", &["f16[1500, 520]", right]).with_other_tilings().run();
+        }
+    }
+    operator("matmul", &["f32[260, 40]", "f32[40, 264]"]).with_other_tilings().run();
+}

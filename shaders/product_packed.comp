@@ -1,0 +1,335 @@
+#version 460
+
+// Matrix product and convolution with f16 weights that are stored in fragment order.
+//
+// Since the place of each element in a fragment is known, weights go from memory straight into
+// fragments, 16 bytes a lane, and sums go straight from fragments to the store hook. So does the
+// left operand, and then subgroups never wait for each other. Or it is STAGED in shared memory,
+// which pays when several subgroups need the same rows.
+//
+// A step covers BLOCKS blocks of depth for each slice. As soon as a block has been multiplied, its
+// registers are refilled for the next step.
+
+#include "kernel.glsl"
+#include "cooperative.glsl"
+#include "lanes.glsl"
+#include "product.glsl"
+
+layout(constant_id = 7) const uint SUBGROUPS_DOWN = 1;
+layout(constant_id = 8) const uint SUBGROUPS_ACROSS = 1;
+// Subgroups that divide the depth of a step, and add up their sums at the end.
+layout(constant_id = 9) const uint SLICES = 1;
+layout(constant_id = 10) const bool STAGED = false;
+// Whether there are registers to spare for loading the epilogue's addends before the product.
+layout(constant_id = 11) const bool EARLY_ADDENDS = false;
+
+uvec4 hook_load_left(const uint batch, const uint row, const uint depth) { return uvec4(0); }
+// Laid out as [batch][block of columns][block of depth][fragment][lane], and padded with zeros.
+uvec2 hook_weights() { return uvec2(0); }
+Addends hook_load_addends(const uint batch, const uint row, const uint column) {
+    Addends unset;
+    return unset;
+}
+void hook_store(
+    const Octet values, const Addends addends, const uint batch, const uint row, const uint column
+) {}
+
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Weights {
+    uvec4 vectors[];
+};
+
+const uint BLOCKS = TILE_DEPTH / SLICES / BLOCK;
+const uint SUBGROUP_ROWS = TILE_ROWS / SUBGROUPS_DOWN;
+const uint FRAGMENTS_DOWN = SUBGROUP_ROWS / FRAGMENT_ROWS;
+const uint LANE_ROWS = SUBGROUP_ROWS / LANES_DOWN;
+const uint BLOCKS_ACROSS = TILE_COLUMNS / SUBGROUPS_ACROSS / BLOCK;
+const uint FRAGMENTS_ACROSS = BLOCKS_ACROSS * BLOCK_FRAGMENTS;
+const uint BLOCK_LOADS = BLOCK_FRAGMENTS * BLOCK_FRAGMENTS;
+
+// A stage is [block][row][octet]. Blocks are padded so that those of one row use different banks.
+const uint ROW_OCTETS = TILE_DEPTH / 8;
+const uint STAGE_LOADS = (TILE_ROWS * ROW_OCTETS + THREADS - 1) / THREADS;
+const uint BLOCK_PITCH = (TILE_ROWS + 1) * LANES_ACROSS;
+const uint STAGE_VECTORS = TILE_DEPTH / BLOCK * BLOCK_PITCH;
+
+// A lane ends up with OCTETS octets of sums, which the slices take turns to finish.
+const uint OCTETS = LANE_ROWS * BLOCKS_ACROSS;
+const uint TURNS = (OCTETS + SLICES - 1) / SLICES;
+const uint TURNS_TOGETHER = TURNS < 8 ? TURNS : 8;
+const uint SLICE_THREADS = THREADS / SLICES;
+
+uvec4 next_stage[STAGE_LOADS];
+uvec4 left[BLOCKS][LANE_ROWS];
+uvec4 right[BLOCKS][BLOCKS_ACROSS][BLOCK_LOADS];
+SumFragment sums[FRAGMENTS_DOWN][FRAGMENTS_ACROSS];
+Octet results[TURNS];
+Addends addends[TURNS];
+
+Tile tile;
+uint thread;
+uint slice;
+// This lane's first row in the tile, its first place along a block, and its subgroup's first column.
+uint lane_row;
+uint lane_start;
+uint first_column;
+// This lane's first weights in each block of columns.
+uvec2 weights[BLOCKS_ACROSS];
+
+uvec2 advance(const uvec2 address, const uint vectors) {
+    uint carry;
+    const uint low = uaddCarry(address.x, vectors * 16, carry);
+    return uvec2(low, address.y + carry);
+}
+
+uint depth_of(const uint step, const uint block) {
+    return tile.depth + step * TILE_DEPTH + (slice * BLOCKS + block) * BLOCK;
+}
+
+bool is_within_depth(const uint depth) {
+    return hook_depth() % (TILE_DEPTH * SPLITS) == 0 || depth < hook_depth();
+}
+
+void fetch(const uint step, const uint block) {
+    const uint depth = depth_of(step, block);
+    if (!is_within_depth(depth)) {
+        return;
+    }
+    [[unroll]] for (uint across = 0; across < BLOCKS_ACROSS; across++) {
+        Weights source = Weights(advance(weights[across], depth * (BLOCK / 8)));
+        [[unroll]] for (uint load = 0; load < BLOCK_LOADS; load++) {
+            right[block][across][load] = source.vectors[load * SUBGROUP_SIZE];
+        }
+    }
+    if (!STAGED) {
+        [[unroll]] for (uint row = 0; row < LANE_ROWS; row++) {
+            const uint source = clamp_row(tile.row + lane_row + row * LANES_DOWN);
+            left[block][row] = hook_load_left(tile.batch, source, depth + lane_start);
+        }
+    }
+}
+
+// The row and the octet of a stage that this thread loads on its turn.
+bool locate_in_stage(const uint load, out uint row, out uint octet) {
+    const bool is_even = THREADS % ROW_OCTETS == 0;
+    const uint vector = load * THREADS + thread;
+    row = is_even ? load * (THREADS / ROW_OCTETS) + thread / ROW_OCTETS : vector / ROW_OCTETS;
+    octet = (is_even ? thread : vector) % ROW_OCTETS;
+    return (load + 1) * THREADS <= TILE_ROWS * ROW_OCTETS || row < TILE_ROWS;
+}
+
+void fetch_stage(const uint step) {
+    [[unroll]] for (uint load = 0; load < STAGE_LOADS; load++) {
+        uint row;
+        uint octet;
+        if (locate_in_stage(load, row, octet)) {
+            const uint depth = tile.depth + step * TILE_DEPTH + octet * 8;
+            next_stage[load] = hook_load_left(tile.batch, clamp_row(tile.row + row), depth);
+        }
+    }
+}
+
+void stash_stage(const uint start) {
+    [[unroll]] for (uint load = 0; load < STAGE_LOADS; load++) {
+        uint row;
+        uint octet;
+        if (locate_in_stage(load, row, octet)) {
+            const uint block_start = start + octet / LANES_ACROSS * BLOCK_PITCH;
+            scratch[block_start + row * LANES_ACROSS + octet % LANES_ACROSS] = next_stage[load];
+        }
+    }
+}
+
+void multiply(const uint stage_start, const uint block) {
+    const uint start = stage_start + (slice * BLOCKS + block) * BLOCK_PITCH
+        + lane_row * LANES_ACROSS + lane_start / 8;
+    [[unroll]] for (uint i = 0; i < FRAGMENTS_DOWN; i++) {
+        uvec4 octets[ROW_SLOTS];
+        [[unroll]] for (uint slot = 0; slot < ROW_SLOTS; slot++) {
+            const uint row = i * ROW_SLOTS + slot;
+            octets[slot] = STAGED ? scratch[start + row * SUBGROUP_SIZE] : left[block][row];
+        }
+        [[unroll]] for (uint deep = 0; deep < BLOCK_FRAGMENTS; deep++) {
+            LeftFragment factor = LeftFragment(0.0);
+            [[unroll]] for (uint held = 0; held < 8; held++) {
+                const uint slot = held / COLUMN_SLOTS;
+                const uint column = held % COLUMN_SLOTS;
+                factor[element_at(LEFT_RUN, slot, column)] =
+                    half_of(octets[slot], deep * COLUMN_SLOTS + column);
+            }
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_ACROSS; j++) {
+                const uint load = deep * BLOCK_FRAGMENTS + j % BLOCK_FRAGMENTS;
+                RightFragment weight = RightFragment(0.0);
+                [[unroll]] for (uint held = 0; held < 8; held++) {
+                    weight[held] = half_of(right[block][j / BLOCK_FRAGMENTS][load], held);
+                }
+                sums[i][j] = coopMatMulAdd(factor, weight, sums[i][j]);
+            }
+        }
+    }
+}
+
+Octet sums_of(const uint octet) {
+    const uint row = octet / BLOCKS_ACROSS;
+    Octet values;
+    [[unroll]] for (uint column = 0; column < 8; column++) {
+        const uint j = octet % BLOCKS_ACROSS * BLOCK_FRAGMENTS + column / COLUMN_SLOTS;
+        const uint element = element_at(SUM_RUN, row % ROW_SLOTS, column % COLUMN_SLOTS);
+        values[column / 4][column % 4] = sums[row / ROW_SLOTS][j][element];
+    }
+    return values;
+}
+
+uint octet_of(const uint turn) {
+    return turn * SLICES + slice;
+}
+
+bool has_turn(const uint turn) {
+    return (turn + 1) * SLICES <= OCTETS || octet_of(turn) < OCTETS;
+}
+
+uint result_row(const uint turn) {
+    return tile.row + lane_row + octet_of(turn) / BLOCKS_ACROSS * LANES_DOWN;
+}
+
+uint result_column(const uint turn) {
+    return first_column + octet_of(turn) % BLOCKS_ACROSS * BLOCK + lane_start;
+}
+
+void load_addends(const uint turn) {
+    if (has_turn(turn)) {
+        const uint row = clamp_row(result_row(turn));
+        addends[turn] = hook_load_addends(tile.batch, row, result_column(turn));
+    }
+}
+
+void add_up_slices() {
+    if (STAGED) {
+        barrier();
+    }
+    [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
+        const Octet values = sums_of(octet);
+        scratch[2 * octet * THREADS + thread] = floatBitsToUint(values[0]);
+        scratch[(2 * octet + 1) * THREADS + thread] = floatBitsToUint(values[1]);
+    }
+    barrier();
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        results[turn] = Octet(0.0);
+        if (has_turn(turn)) {
+            const uint start = 2 * octet_of(turn) * THREADS + thread % SLICE_THREADS;
+            [[unroll]] for (uint other = 0; other < THREADS; other += SLICE_THREADS) {
+                results[turn][0] += uintBitsToFloat(scratch[start + other]);
+                results[turn][1] += uintBitsToFloat(scratch[start + THREADS + other]);
+            }
+        }
+    }
+}
+
+// True for the workgroup that is to store the tile.
+bool add_up_splits() {
+    [[unroll]] for (uint part = 0; part < 2 * TURNS; part++) {
+        const uint quad = (2 * octet_of(part / 2) + part % 2) * SLICE_THREADS;
+        if (has_turn(part / 2)) {
+            publish_partial_sum(tile, quad + thread % SLICE_THREADS, results[part / 2][part % 2]);
+        }
+    }
+    if (!arrive_last(tile)) {
+        return false;
+    }
+    [[unroll]] for (uint part = 0; part < 2 * TURNS; part++) {
+        const uint quad = (2 * octet_of(part / 2) + part % 2) * SLICE_THREADS;
+        if (has_turn(part / 2)) {
+            results[part / 2][part % 2] = total_of_partial_sums(tile, quad + thread % SLICE_THREADS);
+        }
+    }
+    return true;
+}
+
+void store_results() {
+    [[unroll]] for (uint first = 0; first < TURNS; first += TURNS_TOGETHER) {
+        const uint end = min(first + TURNS_TOGETHER, TURNS);
+        [[unroll]] for (uint turn = first; turn < end; turn++) {
+            if (!EARLY_ADDENDS) {
+                load_addends(turn);
+            }
+        }
+        [[unroll]] for (uint turn = first; turn < end; turn++) {
+            const uint row = result_row(turn);
+            if (has_turn(turn) && (hook_rows() % TILE_ROWS == 0 || row < hook_rows())) {
+                hook_store(results[turn], addends[turn], tile.batch, row, result_column(turn));
+            }
+        }
+    }
+}
+
+void locate_lane() {
+    const uint lane = gl_SubgroupInvocationID;
+    const uint across = gl_SubgroupID % SUBGROUPS_ACROSS;
+    const uint down = gl_SubgroupID / SUBGROUPS_ACROSS % SUBGROUPS_DOWN;
+    thread = gl_SubgroupID * SUBGROUP_SIZE + lane;
+    slice = SLICES == 1 ? 0 : gl_SubgroupID / (SUBGROUPS_ACROSS * SUBGROUPS_DOWN);
+    lane_row = down * SUBGROUP_ROWS + lane / LANES_ACROSS;
+    lane_start = lane % LANES_ACROSS * 8;
+    first_column = tile.column + across * BLOCKS_ACROSS * BLOCK;
+
+    const uint blocks = divide_up(hook_columns(), BLOCK);
+    const uint vectors = divide_up(hook_depth(), BLOCK) * BLOCK_LOADS * SUBGROUP_SIZE;
+    [[unroll]] for (uint own = 0; own < BLOCKS_ACROSS; own++) {
+        const uint block = tile.batch * blocks + min(first_column / BLOCK + own, blocks - 1);
+        weights[own] = advance(hook_weights(), block * vectors + lane);
+    }
+}
+
+void main() {
+    uint workgroup;
+    if (!begin_workgroup(workgroup)) {
+        return;
+    }
+    tile = locate_tile(workgroup);
+    locate_lane();
+    [[unroll]] for (uint sum = 0; sum < FRAGMENTS_DOWN * FRAGMENTS_ACROSS; sum++) {
+        sums[sum / FRAGMENTS_ACROSS][sum % FRAGMENTS_ACROSS] = SumFragment(0.0);
+    }
+
+    if (STAGED) {
+        fetch_stage(0);
+    }
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
+        fetch(0, block);
+    }
+    if (EARLY_ADDENDS) {
+        [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+            load_addends(turn);
+        }
+    }
+    [[dont_unroll]] for (uint step = 0; step < tile.steps; step++) {
+        const bool has_next = step + 1 < tile.steps;
+        // Two stages take turns, so that one barrier a step is enough.
+        const uint stage_start = step % 2 * STAGE_VECTORS;
+        if (STAGED) {
+            stash_stage(stage_start);
+            barrier();
+            if (has_next) {
+                fetch_stage(step + 1);
+            }
+        }
+        [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
+            if (is_within_depth(depth_of(step, block))) {
+                multiply(stage_start, block);
+            }
+            if (has_next) {
+                fetch(step + 1, block);
+            }
+        }
+    }
+
+    if (SLICES > 1) {
+        add_up_slices();
+    } else {
+        [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+            results[turn] = sums_of(turn);
+        }
+    }
+    if (SPLITS == 1 || add_up_splits()) {
+        store_results();
+    }
+}

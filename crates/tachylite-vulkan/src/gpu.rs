@@ -11,7 +11,9 @@ use tachylite_ir::{DType, Result, ensure};
 use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
 
 use crate::VulkanOptions;
-use crate::driver::{Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Transfers, address_words};
+use crate::driver::{
+    Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Transfers, address_words,
+};
 use crate::kernel::{Lanes, Weight};
 
 pub(crate) struct Gpu {
@@ -77,7 +79,9 @@ impl Gpu {
             .lock()
             .retain(|_, weak| weak.strong_count() > 0);
         // The largest start first, so that none of them is left to finish alone.
-        let weights = weights.into_iter().sorted_by_key(|weight| Reverse(weight.count()));
+        let weights = weights
+            .into_iter()
+            .sorted_by_key(|weight| Reverse(weight.count()));
         (weights.par_bridge())
             .map(|weight| Ok((weight.clone(), self.load_weight(weight)?)))
             .collect()

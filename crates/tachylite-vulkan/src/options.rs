@@ -1,9 +1,9 @@
 //! What a user can choose about a Vulkan target.
 
-use std::sync::Arc;
-use std::{env, fmt};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::{env, fmt};
 
 use tachylite_passes::Pipeline;
 

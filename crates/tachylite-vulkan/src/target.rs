@@ -48,7 +48,9 @@ impl VulkanTarget {
         if let Some(units) = options.compute_units {
             hardware.compute_units = units.get();
         }
-        hardware.vector_width = options.vector_width.map(|width| 1 << width.clamp(1, 16).ilog2());
+        hardware.vector_width = options
+            .vector_width
+            .map(|width| 1 << width.clamp(1, 16).ilog2());
         let gpu = Gpu {
             options: options.clone(),
             lanes: Default::default(),

@@ -65,6 +65,7 @@ pub(crate) struct Fragment {
 /// Everything about a device that decides which kernels it gets.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Hardware {
+    pub is_software: bool,
     pub storage_8_bit: bool,
     pub storage_16_bit: bool,
     pub int64: bool,
@@ -175,7 +176,12 @@ impl Adapter {
         let computes = |family: &vk::QueueFamilyProperties| {
             family.queue_flags.contains(vk::QueueFlags::COMPUTE)
         };
-        match families.iter().position(computes) {
+        // Barriers cost less in a queue that cannot draw.
+        let only_computes = |family: &vk::QueueFamilyProperties| {
+            computes(family) && !family.queue_flags.contains(vk::QueueFlags::GRAPHICS)
+        };
+        let dedicated = families.iter().position(only_computes);
+        match dedicated.or_else(|| families.iter().position(computes)) {
             _ if version < vk::API_VERSION_1_2 => adapter.reject("it is older than Vulkan 1.2"),
             None => adapter.reject("it has no compute queue"),
             Some(family) => {
@@ -238,8 +244,11 @@ impl Adapter {
             fixed_subgroups.into(),
         ];
         self.hardware = Hardware {
-            storage_8_bit: features_12.storage_buffer8_bit_access & features_12.shader_int8 == vk::TRUE,
-            storage_16_bit: features_11.storage_buffer16_bit_access & features.shader_int16 == vk::TRUE,
+            is_software: self.info.kind == DeviceKind::Software,
+            storage_8_bit: features_12.storage_buffer8_bit_access & features_12.shader_int8
+                == vk::TRUE,
+            storage_16_bit: features_11.storage_buffer16_bit_access & features.shader_int16
+                == vk::TRUE,
             int64: features.shader_int64 == vk::TRUE,
             float64: features.shader_float64 == vk::TRUE,
             rounds_to_f16: properties_12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,

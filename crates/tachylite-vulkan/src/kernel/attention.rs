@@ -104,8 +104,7 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     let (depth, width) = (&query.shape[row_axis + 1], &value.shape[row_axis + 1]);
 
     let candidates = Tiling::candidates(job.hardware, &query.ty(), &value.ty());
-    let tiling =
-        job.choose(candidates)?;
+    let tiling = job.choose(candidates)?;
     let (template, form, lanes, mask_lanes) = match tiling.fragment {
         Some(_) => (Template::attention_cooperative(), Form::PackedF16, 8, 8),
         None => (Template::attention(), Form::Registers, 4, 1),
@@ -167,7 +166,5 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
         tiling.queries, tiling.keys
     );
     let workgroups = heads * queries.div_ceil(tiling.queries);
-    let mut linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
-    linked.shader.full_subgroups = tiling.fragment.is_some();
-    Ok(linked)
+    emitter.finish(algorithm, tiling.threads, workgroups)
 }

@@ -5,8 +5,8 @@
 //! left matrix is never built: reading it finds the input pixel under a tap.
 
 use tachylite_ir::{
-    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, ScalarOp, Shape, Tensor, Window,
-    ensure,
+    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, ScalarOp, Shape,
+    Tensor, Window, ensure,
 };
 
 use tachylite_target::Buffer;
@@ -87,13 +87,22 @@ impl Contraction {
         let last = shape.len() - 1;
         let mut weight = None;
         let merged = groups_to_merge(job, conv, &weights.shape);
-        if merged > 1 && let Some(original) = job.weight(&weights) {
+        if merged > 1
+            && let Some(original) = job.weight(&weights)
+        {
             let diagonal = block_diagonal(original, conv.groups, merged)?;
             let rearranged;
-            (rearranged, weights) = job.rearrange(diagonal, Op::Reshape(weights.shape.with(last, &weights.shape[last] * merged)))?;
+            (rearranged, weights) = job.rearrange(
+                diagonal,
+                Op::Reshape(weights.shape.with(last, &weights.shape[last] * merged)),
+            )?;
             weight = Some(rearranged);
         }
-        let group_count = if weight.is_some() { conv.groups / merged } else { conv.groups };
+        let group_count = if weight.is_some() {
+            conv.groups / merged
+        } else {
+            conv.groups
+        };
         let channels = weights.shape[last].clone();
 
         if channels == COLOURS as i64
@@ -162,7 +171,10 @@ impl Contraction {
 
     /// The loads that eight neighbours along the depth of the left operand take.
     pub fn left_accesses(&self) -> usize {
-        let grain = self.image.as_ref().map_or(&self.depth, |image| &image.tap_depth);
+        let grain = self
+            .image
+            .as_ref()
+            .map_or(&self.depth, |image| &image.tap_depth);
         let lanes = lanes_dividing(grain, 8);
         accesses(&self.left, lanes).max(1) * 8 / lanes
     }

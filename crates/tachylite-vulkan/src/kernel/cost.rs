@@ -43,7 +43,11 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) ->
     let computing =
         ((area * tiling.depth) as f64 / rate / subgroups).max(shared_bytes as f64 / SHARED_BYTES);
     let loading = loaded_bytes as f64 / MEMORY_BYTES;
-    let exchanged = if tiling.sums() > area { tiling.sums() } else { 0 };
+    let exchanged = if tiling.sums() > area {
+        tiling.sums()
+    } else {
+        0
+    };
     let mut storing = (8 * exchanged) as f64 / SHARED_BYTES
         + (problem.epilogue_bytes * area) as f64 / MEMORY_BYTES;
     let mut waiting = steps * (LOAD_LATENCY + loading).max(computing) + LOAD_LATENCY + storing;

@@ -38,7 +38,11 @@ impl Lanes {
     /// if fragments are not square, or not of eight elements a lane.
     pub fn probe(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
         let lanes = hardware.subgroup_size as usize;
-        let suits = |&Fragment { rows, columns, depth }: &Fragment| {
+        let suits = |&Fragment {
+                         rows,
+                         columns,
+                         depth,
+                     }: &Fragment| {
             rows == columns && rows == depth && (rows * rows) as usize == HELD * lanes
         };
         let Some(fragment) = hardware.fragment.filter(suits) else {
@@ -54,8 +58,7 @@ impl Lanes {
             emitter.store(0, &layout, DType::F32, &point, positions);
             Vec::new()
         });
-        let mut shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
-        shader.full_subgroups = true;
+        let shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
         Ok(Some((shader, USES * lanes * HELD)))
     }
 
@@ -181,6 +184,9 @@ mod tests {
         let halves = |lane, element| (lane % 16, lane / 16 * 8 + element);
         assert_eq!(Lanes::from_report(&report([halves; USES])), None);
         let silent = |_, _| (0, 0);
-        assert_eq!(Lanes::from_report(&report([quarters, silent, quarters])), None);
+        assert_eq!(
+            Lanes::from_report(&report([quarters, silent, quarters])),
+            None
+        );
     }
 }

@@ -18,7 +18,9 @@ mod weight;
 
 use std::ops::Range;
 
-use tachylite_ir::{Constant, DType, Dim, Expr, Fused, Layout, Node, Op, Operand, Result, Sizes, bail, error};
+use tachylite_ir::{
+    Constant, DType, Dim, Expr, Fused, Layout, Node, Op, Operand, Result, Sizes, bail, error,
+};
 use tachylite_target::{Buffer, Kernel};
 
 use crate::driver::Hardware;
@@ -48,13 +50,15 @@ pub(crate) struct Job<'a> {
 
 /// Whether a kernel would make use of [`Job::lanes`].
 pub(crate) fn uses_lanes(fused: &Fused) -> bool {
-    matches!(fused.anchor, Some(Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_)))
-        && fused.operands[0].dtype() == DType::F16
+    matches!(
+        fused.anchor,
+        Some(Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_))
+    ) && fused.operands[0].dtype() == DType::F16
 }
 
 /// Makes a fused kernel into shaders, to be run one after the other. Most kernels need only one.
 pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
-    let only =    match &job.fused.anchor {
+    let only = match &job.fused.anchor {
         None => map::elementwise(job),
         Some(Op::Gather { axis }) => map::gather(job, *axis),
         Some(Op::Concat { axis }) => map::concat(job, *axis),
@@ -81,13 +85,24 @@ fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Li
 
 impl<'a> Job<'a> {
     fn emitter(self, template: &'static Template) -> Emitter<'a> {
-        Emitter::new(template, &self.kernel.inputs, &self.kernel.outputs, self.hardware)
+        Emitter::new(
+            template,
+            &self.kernel.inputs,
+            &self.kernel.outputs,
+            self.hardware,
+        )
     }
 
     /// The tiling of this job's rank among candidates that come best first, or else the last.
     fn choose<Tiling>(self, candidates: impl IntoIterator<Item = Tiling>) -> Result<Tiling> {
         let chosen = candidates.into_iter().take(self.rank + 1).last();
-        chosen.ok_or_else(|| error!(Unsupported, "no tile of {} fits the device", self.fused.name()))
+        chosen.ok_or_else(|| {
+            error!(
+                Unsupported,
+                "no tile of {} fits the device",
+                self.fused.name()
+            )
+        })
     }
 
     /// A size to tune for, at least 1.

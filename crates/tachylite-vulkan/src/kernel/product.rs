@@ -79,7 +79,6 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
     let workgroups = &tiles * tiling.splits;
     let algorithm = format!("depth {}, {tiling}", product.depth);
     let mut linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
-    linked.shader.full_subgroups = fragment.is_some();
     if tiling.splits > 1 {
         let tile_bytes = Dim::from(tiling.rows * tiling.columns * size_of::<f32>());
         linked.grid.scratch_bytes = &linked.grid.workgroups * tile_bytes;
@@ -119,6 +118,7 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
 
 /// Sets the constants of `cooperative.glsl`.
 pub(super) fn specialize_fragment(emitter: &Emitter, fragment: Fragment, shared_bytes: usize) {
+    emitter.cooperate();
     emitter.specialize("FRAGMENT_ROWS", fragment.rows);
     emitter.specialize("FRAGMENT_COLUMNS", fragment.columns);
     emitter.specialize("FRAGMENT_DEPTH", fragment.depth);

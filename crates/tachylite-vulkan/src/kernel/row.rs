@@ -45,11 +45,15 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
     let team = (job.saturating_threads() / job.estimate(&rows))
         .max(octets.div_ceil(PREFERRED_OCTETS))
         .min(octets)
-        .next_power_of_two()
-;
+        .next_power_of_two();
     let largest = MAX_TEAM.min(floor_power_of_two(job.hardware.workgroup_threads as usize));
     let teams = [team, team / 2, team / 4, team * 2, team * 4];
-    let team = job.choose(teams.map(|team| team.clamp(1, largest)).into_iter().unique())?;
+    let team = job.choose(
+        teams
+            .map(|team| team.clamp(1, largest))
+            .into_iter()
+            .unique(),
+    )?;
     let threads = team.max(DEFAULT_THREADS);
     let kept = match octets.div_ceil(team) {
         kept @ ..=MAX_KEPT if columns.as_constant().is_some() => kept,

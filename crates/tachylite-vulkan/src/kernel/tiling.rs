@@ -189,31 +189,47 @@ fn packed_tiles(
         Vec::from_iter(pairs.filter(|(extent, count)| extent * count < (2 * size).max(grain + 1)))
     };
     let shapes = iproduct!(
-        extents(problem.rows, fragment.rows as usize, &[1, 2, 4, 8], &[1, 2, 4, 8]),
+        extents(
+            problem.rows,
+            fragment.rows as usize,
+            &[1, 2, 4, 8],
+            &[1, 2, 4, 8]
+        ),
         extents(problem.columns, block, &[1, 2, 3], &[1, 2, 3, 4, 6, 8]),
-        extents(problem.depth, block, &[1, 2, 3, 4, 6], &[1, 2, 3, 4, 6, 8, 12, 16]),
+        extents(
+            problem.depth,
+            block,
+            &[1, 2, 3, 4, 6],
+            &[1, 2, 3, 4, 6, 8, 12, 16]
+        ),
         [false, true]
     );
-    let tiles = shapes.filter_map(|((rows, down), (columns, across), (depth, slices), is_staged)| {
-        let subgroups = down * across * slices;
-        let tiling = Tiling {
-            rows: rows * down,
-            columns: columns * across,
-            depth: depth * slices,
-            splits: 1,
-            threads: subgroups * hardware.subgroup_size as usize,
-            inner: Inner::Packed(Packed {
-                team: Team { down, across, slices },
-                is_staged,
-            }),
-        };
-        let registers = tiling.registers(problem);
-        let is_least = (rows, columns, depth) == (fragment.rows as usize, block, block);
-        let has_registers = registers <= TILE_REGISTERS
-            && (registers + BASE_REGISTERS) * tiling.threads <= UNIT_REGISTERS;
-        ((has_registers || is_least) && subgroups <= 16 && (across > 1 || !is_staged))
-            .then_some(tiling)
-    });
+    let tiles = shapes.filter_map(
+        |((rows, down), (columns, across), (depth, slices), is_staged)| {
+            let subgroups = down * across * slices;
+            let tiling = Tiling {
+                rows: rows * down,
+                columns: columns * across,
+                depth: depth * slices,
+                splits: 1,
+                threads: subgroups * hardware.subgroup_size as usize,
+                inner: Inner::Packed(Packed {
+                    team: Team {
+                        down,
+                        across,
+                        slices,
+                    },
+                    is_staged,
+                }),
+            };
+            let registers = tiling.registers(problem);
+            let is_least = (rows, columns, depth) == (fragment.rows as usize, block, block);
+            let has_registers = registers <= TILE_REGISTERS
+                && (registers + BASE_REGISTERS) * tiling.threads <= UNIT_REGISTERS;
+            ((has_registers || is_least) && subgroups <= 16 && (across > 1 || !is_staged))
+                .then_some(tiling)
+        },
+    );
     tiles.collect()
 }
 
@@ -246,7 +262,11 @@ impl Tiling {
             splits: 1,
             threads: down * across * slices * hardware.subgroup_size as usize,
             inner: Inner::Subgroups(Subgroups {
-                team: Team { down, across, slices },
+                team: Team {
+                    down,
+                    across,
+                    slices,
+                },
                 stages,
                 band_fragments,
             }),
@@ -337,7 +357,11 @@ impl fmt::Display for Tiling {
         let (rows, columns, depth) = (self.rows, self.columns, self.depth);
         write!(formatter, "{kind}{rows}x{columns}x{depth} tiles, ")?;
         match self.team() {
-            Some(Team { down, across, slices }) => {
+            Some(Team {
+                down,
+                across,
+                slices,
+            }) => {
                 write!(formatter, "{down}x{across}x{slices} subgroups")?;
             }
             None => write!(formatter, "{} threads", self.threads)?,

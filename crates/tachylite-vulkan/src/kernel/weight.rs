@@ -58,7 +58,11 @@ fn pack(tensor: &Tensor, view: &Layout, lanes: &Lanes) -> Result<Tensor> {
 
     let source = tensor.as_bytes().as_chunks::<2>().0;
     let mut packed = TensorMut::zeroed(DType::F16, [blocks, side, side])?;
-    let mut blocks = packed.as_bytes_mut().as_chunks_mut().0.chunks_mut(side * side);
+    let mut blocks = packed
+        .as_bytes_mut()
+        .as_chunks_mut()
+        .0
+        .chunks_mut(side * side);
     for batch in batches {
         for columns in columns.chunks(side) {
             for (depths, block) in depths.chunks(side).zip(&mut blocks) {

@@ -1,6 +1,6 @@
 //! One kernel while its hooks are being filled.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Deref;
 
@@ -19,6 +19,7 @@ pub(crate) struct Emitter<'a> {
     pub(super) arguments: RefCell<Vec<(Argument, Id)>>,
     /// The pointer type for each size of access, and whether it writes.
     pub(super) array_pointers: RefCell<HashMap<(usize, bool), Id>>,
+    is_cooperative: Cell<bool>,
 }
 
 /// A finished kernel.
@@ -40,7 +41,12 @@ pub(crate) struct Grid {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(template: &'static Template, inputs: &[Buffer], outputs: &'a [Buffer], hardware: &'a Hardware) -> Self {
+    pub fn new(
+        template: &'static Template,
+        inputs: &[Buffer],
+        outputs: &'a [Buffer],
+        hardware: &'a Hardware,
+    ) -> Self {
         let writer = Writer::new(template);
         if hardware.preserves_nan {
             writer.preserve_nan();
@@ -51,7 +57,18 @@ impl<'a> Emitter<'a> {
             inputs: inputs.to_vec(),
             outputs,
             arguments: RefCell::default(),
+            is_cooperative: Cell::new(false),
             array_pointers: RefCell::default(),
+        }
+    }
+
+    /// Marks a kernel that uses cooperative matrices.
+    pub fn cooperate(&self) {
+        self.is_cooperative.set(true);
+        // An emulated multiplication is hundreds of instructions, and a tile of them unrolled takes
+        // a minute to compile.
+        if self.hardware.is_software {
+            self.keep_loops_rolled();
         }
     }
 
@@ -93,7 +110,7 @@ impl<'a> Emitter<'a> {
             shader: Shader {
                 spirv,
                 constants,
-                full_subgroups: false,
+                full_subgroups: self.is_cooperative.get(),
             },
             grid: Grid {
                 algorithm,

@@ -165,7 +165,9 @@ impl<'e> Emitter<'e> {
         point: &Point<'e>,
         capacity: usize,
     ) -> Vec<Id> {
-        let loads = self.early_loads(epilogue, point.lanes, capacity).into_iter();
+        let loads = self
+            .early_loads(epilogue, point.lanes, capacity)
+            .into_iter();
         let words =
             loads.flat_map(|(_, input, layout, access)| self.fetch(input, layout, access, point));
         words.collect()

@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use rspirv::binary::Assemble;
 use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{
-    AddressingModel, Capability, Decoration, ExecutionMode, GlslStd450Op, Op, SelectionControl,
-    StorageClass,
+    AddressingModel, Capability, Decoration, ExecutionMode, GlslStd450Op, LoopControl, Op,
+    SelectionControl, StorageClass,
 };
 use tachylite_ir::{Error, Result, ensure, error};
 
@@ -99,6 +99,15 @@ impl Writer {
         let mode = ExecutionMode::SignedZeroInfNanPreserve;
         let operands = vec![main, mode.into(), Operand::LiteralBit32(32)];
         (module.execution_modes).push(Instruction::new(Op::ExecutionMode, None, None, operands));
+    }
+
+    /// Withdraws every request to unroll a loop.
+    pub(super) fn keep_loops_rolled(&self) {
+        let module = &mut self.state.borrow_mut().module;
+        let instructions = module.all_inst_iter_mut();
+        for merge in instructions.filter(|found| found.class.opcode == Op::LoopMerge) {
+            merge.operands[2] = LoopControl::DONT_UNROLL.into();
+        }
     }
 
     /// Gives a specialisation constant its value.

@@ -39,7 +39,10 @@ impl Bucket {
         rank: &(dyn Fn(usize) -> usize + Sync),
     ) -> Result<Self> {
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
-        let lanes = match kernels.iter().any(|kernel| kernel::uses_lanes(&kernel.fused)) {
+        let lanes = match kernels
+            .iter()
+            .any(|kernel| kernel::uses_lanes(&kernel.fused))
+        {
             true => gpu.lanes()?,
             false => None,
         };
@@ -68,7 +71,9 @@ impl Bucket {
         linked.sort_by_key(|&(_, level, _)| level);
 
         let shaders = Vec::from_iter(linked.iter().map(|(_, _, linked)| &linked.shader));
-        let arguments = linked.iter().flat_map(|(_, _, linked)| &linked.grid.arguments);
+        let arguments = linked
+            .iter()
+            .flat_map(|(_, _, linked)| &linked.grid.arguments);
         let weights = arguments.filter_map(|argument| match argument {
             Argument::Weight(weight) => Some(weight),
             _ => None,

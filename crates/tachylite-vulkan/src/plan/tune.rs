@@ -30,7 +30,11 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> R
     let driver = gpu.device.adapter.pipeline_cache_uuid;
     let directory = gpu.options.cache_directory.as_deref();
     let files = directory.map(|directory| CacheFiles::new(directory, "tilings", driver));
-    let setting = format!("{} {:?} {rounded:?}", env!("CARGO_PKG_VERSION"), gpu.hardware);
+    let setting = format!(
+        "{} {:?} {rounded:?}",
+        env!("CARGO_PKG_VERSION"),
+        gpu.hardware
+    );
     let saved = kernels.iter().map(|kernel| {
         let rank = *files.as_ref()?.read(&(&setting, &kernel.fused))?.first()?;
         Some((&*kernel.fused, rank))
@@ -38,7 +42,9 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> R
 
     // The trials hold the pipelines and weights that the winners are about to use.
     let mut trials = Vec::new();
-    let mut winners = saved.collect::<Option<HashMap<&Fused, u8>>>().unwrap_or_default();
+    let mut winners = saved
+        .collect::<Option<HashMap<&Fused, u8>>>()
+        .unwrap_or_default();
     if winners.is_empty() {
         let progress = Progress::new(shared);
         trials = build_trials(shared, sizes, rounded, &progress)?;
@@ -93,7 +99,11 @@ fn race<'a>(
     let distinct = kernels.iter().map(|kernel| (&*kernel.fused, [0.0; TRIALS]));
     let mut seconds: HashMap<_, _> = distinct.collect();
     for (rank, trial) in trials.iter().enumerate() {
-        for (launch, time) in trial.launches.iter().zip(trial.time_launches(&inputs, RUNS)?) {
+        for (launch, time) in trial
+            .launches
+            .iter()
+            .zip(trial.time_launches(&inputs, RUNS)?)
+        {
             let kernel = &kernels[trial.bucket.programs[launch.program].kernel];
             (seconds.entry(&kernel.fused)).and_modify(|sums| sums[rank] += time.as_secs_f64());
         }
@@ -105,7 +115,9 @@ fn race<'a>(
         seconds.iter().position(is_near).unwrap_or(0) as u8
     };
     let winners = seconds.into_iter();
-    Ok(winners.map(|(fused, seconds)| (fused, winner(seconds))).collect())
+    Ok(winners
+        .map(|(fused, seconds)| (fused, winner(seconds)))
+        .collect())
 }
 
 /// Counts each trial twice: once built, and once timed.

@@ -7,7 +7,8 @@ use tachylite_ir::Result;
 use super::binding::{Binding, Launch, Value};
 use super::exchange::{ADDRESS_BYTES, Exchange};
 use crate::driver::{
-    Barrier, Buffer, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer, Timestamps, address_words,
+    Barrier, Buffer, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer, Timestamps,
+    address_words,
 };
 use crate::link::PUSHED_BEFORE_OVERFLOW;
 

@@ -9,10 +9,13 @@ fn masked_with_symbolic_lengths() {
     for dtype in ["f32", "f16"] {
         let shapes = ["[2, s0, 32]", "[2, s1, 32]", "[2, s1, 32]", "[2, s0, s1]"];
         let inputs = shapes.map(|shape| format!("{dtype}{shape}"));
-        operator("attention scale=0.7", &inputs.each_ref().map(String::as_str))
-            .at(&[[19, 150], [32, 256]])
-            .with_other_tilings()
-            .run();
+        operator(
+            "attention scale=0.7",
+            &inputs.each_ref().map(String::as_str),
+        )
+        .at(&[[19, 150], [32, 256]])
+        .with_other_tilings()
+        .run();
     }
 }
 

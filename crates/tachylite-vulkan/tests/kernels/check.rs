@@ -68,7 +68,9 @@ pub struct Check {
 pub fn module(body: &str) -> Check {
     let text = format!("module main {{ {body} }}");
     Check {
-        module: text.parse().unwrap_or_else(|error| panic!("{error}\n{text}")),
+        module: text
+            .parse()
+            .unwrap_or_else(|error| panic!("{error}\n{text}")),
         sizes: vec![Sizes::default()],
         given: Vec::new(),
         options: vec![options()],
@@ -86,7 +88,10 @@ pub fn operator(operator: &str, inputs: &[&str]) -> Check {
         };
     }
     let names = Vec::from_iter((0..inputs.len()).map(|position| format!("%{position}")));
-    module(&format!("{body} %y = {operator} {} return %y", names.join(", ")))
+    module(&format!(
+        "{body} %y = {operator} {} return %y",
+        names.join(", ")
+    ))
 }
 
 impl Check {
@@ -126,9 +131,10 @@ impl Check {
 
     pub fn inputs(&self, sizes: &Sizes) -> Vec<Tensor> {
         let parameters = self.module.parameter_types().zip(1..);
-        let mut inputs = Vec::from_iter(parameters.map(|((_, ty), seed)| {
-            random(ty.dtype, &ty.shape.evaluate(sizes).unwrap(), seed)
-        }));
+        let mut inputs = Vec::from_iter(
+            parameters
+                .map(|((_, ty), seed)| random(ty.dtype, &ty.shape.evaluate(sizes).unwrap(), seed)),
+        );
         for (position, input) in &self.given {
             inputs[*position] = input.clone();
         }
@@ -141,7 +147,11 @@ impl Check {
         let cases = Vec::from_iter(self.sizes.iter().map(|sizes| {
             let inputs = self.inputs(sizes);
             let expected = tachylite_ref::run(&self.module, &inputs, sizes).unwrap();
-            (sizes, Vec::from_iter(inputs.into_iter().map(Data::Host)), expected)
+            (
+                sizes,
+                Vec::from_iter(inputs.into_iter().map(Data::Host)),
+                expected,
+            )
         }));
         let mut kernels = Vec::new();
         for target in self.options.iter().filter_map(target) {
@@ -186,7 +196,8 @@ impl Check {
             };
             let is_close = wanted.is_finite() && (value - wanted).abs() <= tolerance * scale;
             actual == expected
-                || (expected.dtype().is_float() && (is_close || (value.is_nan() && wanted.is_nan())))
+                || (expected.dtype().is_float()
+                    && (is_close || (value.is_nan() && wanted.is_nan())))
         };
         let pairs = Scalar::elements_of(actual).zip(Scalar::elements_of(expected));
         match pairs.enumerate().find(|&(_, pair)| !agree(pair)) {

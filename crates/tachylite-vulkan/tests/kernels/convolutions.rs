@@ -17,10 +17,18 @@ fn check(attributes: &str, input: &str, weights: &str, amend: fn(Check) -> Check
 #[test]
 fn padded_and_pointwise() {
     let padded = "channels_last size=[3, 3] padding=[1:1, 1:1]";
-    check(padded, "[2, 7, 9, 24]", "[40, 3, 3, 24]", Check::with_other_tilings);
-    check("channels_last size=[1, 1]", "[s0, 5, 5, 16]", "[24, 1, 1, 16]", |check| {
-        check.at(&[[3], [0]])
-    });
+    check(
+        padded,
+        "[2, 7, 9, 24]",
+        "[40, 3, 3, 24]",
+        Check::with_other_tilings,
+    );
+    check(
+        "channels_last size=[1, 1]",
+        "[s0, 5, 5, 16]",
+        "[24, 1, 1, 16]",
+        |check| check.at(&[[3], [0]]),
+    );
 }
 
 #[test]
@@ -36,9 +44,16 @@ fn grouped_strided_and_dilated() {
     let line = "channels_first size=[3] stride=[2] dilation=[2] padding=[3:0] groups=2";
     check(line, "[2, 10, 17]", "[6, 5, 3]", |check| check);
     let narrow = "channels_last size=[3, 3] padding=[1:1, 1:1] groups=16";
-    check(narrow, "[1, 6, 6, 64]", "[64, 3, 3, 4]", Check::with_other_tilings);
+    check(
+        narrow,
+        "[1, 6, 6, 64]",
+        "[64, 3, 3, 4]",
+        Check::with_other_tilings,
+    );
     let volume = "channels_last size=[2, 3, 2] stride=[1, 2, 1] padding=[1:0, 0:0, 0:1] groups=2";
-    check(volume, "[1, 3, 7, 4, 48]", "[80, 2, 3, 2, 24]", |check| check);
+    check(volume, "[1, 3, 7, 4, 48]", "[80, 2, 3, 2, 24]", |check| {
+        check
+    });
     let multiplied = "channels_last size=[2] groups=3";
     check(multiplied, "[2, 9, 3]", "[6, 2, 1]", |check| check);
 }
@@ -46,13 +61,18 @@ fn grouped_strided_and_dilated() {
 #[test]
 fn depthwise() {
     let square = "channels_last size=[3, 3] padding=[1:1, 1:1] groups=24";
-    check(square, "[2, 7, 9, 24]", "[24, 3, 3, 1]", Check::with_other_tilings);
+    check(
+        square,
+        "[2, 7, 9, 24]",
+        "[24, 3, 3, 1]",
+        Check::with_other_tilings,
+    );
     let strided = "channels_last size=[3, 3] stride=[2, 2] padding=[0:1, 0:1] groups=16";
     check(strided, "[1, 10, s0, 16]", "[16, 3, 3, 1]", |check| {
         check.at(&[[13]]).with_other_tilings()
     });
     let dilated = "channels_first size=[7, 5] dilation=[1, 2] padding=[3:3, 4:4] groups=5";
-    check(dilated, "[1, 5, 8, 8]", "[5, 7, 5, 1]", |check| check);
+    check(dilated, "[1, 5, 8, 8]", "[5, 1, 7, 5]", |check| check);
 }
 
 #[test]

@@ -9,7 +9,9 @@ use crate::check::{module, operator, options, target, tensor};
 fn special_values(dtype: DType) -> Vec<Scalar> {
     let mut values = vec![Scalar::lowest(dtype), Scalar::highest(dtype)];
     if dtype.is_float() {
-        let numbers = [0.0, -0.0, 0.5, 1.0, -1.0, 1.5, -2.5, 3.0, 6.0, 0.001, -0.3, 20.0, -70.0];
+        let numbers = [
+            0.0, -0.0, 0.5, 1.0, -1.0, 1.5, -2.5, 3.0, 6.0, 0.001, -0.3, 20.0, -70.0,
+        ];
         let numbers = numbers.into_iter().chain([300.0, f64::NAN]);
         values.extend(numbers.map(|number| Scalar::from_f64(dtype, number)));
     } else {
@@ -48,7 +50,15 @@ fn words(text: &str) -> Vec<String> {
 }
 
 const ARITHMETIC: [&str; 9] = [
-    "add", "sub", "mul", "div", "min", "max", "equal", "less", "less_equal",
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "min",
+    "max",
+    "equal",
+    "less",
+    "less_equal",
 ];
 
 #[test]
@@ -66,7 +76,15 @@ fn float_operators() {
 fn integer_operators() {
     for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_integer()) {
         check_operators(dtype, &words("neg abs sign not"), &ARITHMETIC);
-        let binary = ["rem", "pow", "and", "or", "xor", "shift_left", "shift_right"];
+        let binary = [
+            "rem",
+            "pow",
+            "and",
+            "or",
+            "xor",
+            "shift_left",
+            "shift_right",
+        ];
         check_operators(dtype, &[], &binary);
     }
     check_operators(DType::Bool, &words("not"), &["and", "or", "xor", "equal"]);

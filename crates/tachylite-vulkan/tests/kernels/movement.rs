@@ -32,7 +32,9 @@ fn concat() {
 
 #[test]
 fn more_arguments_than_push_constants_hold() {
-    operator("concat axis=0", &["i16[s0, 3]"; 20]).at(&[[2]]).run();
+    operator("concat axis=0", &["i16[s0, 3]"; 20])
+        .at(&[[2]])
+        .run();
 }
 
 #[test]

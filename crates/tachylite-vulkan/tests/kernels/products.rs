@@ -25,7 +25,9 @@ fn of_batches_with_every_size_symbolic() {
         let product = operator("matmul", &[&left, &right]);
         product.at(&[[17, 70, 35], [32, 128, 64], [4, 0, 4]]).run();
     }
-    operator("matmul", &["f32[s0, 8]", "f32[8, 3]"]).at(&[[0]]).run();
+    operator("matmul", &["f32[s0, 8]", "f32[8, 3]"])
+        .at(&[[0]])
+        .run();
 }
 
 #[test]
@@ -84,7 +86,10 @@ fn a_deep_product_is_split_and_can_run_again() {
     ] {
         let product = operator("matmul", &[left, right]).at(&[[], []]);
         let kernels = product.with([wide_device.clone()]).run();
-        assert!(kernels.iter().all(|name| name.contains("splits")), "{kernels:?}");
+        assert!(
+            kernels.iter().all(|name| name.contains("splits")),
+            "{kernels:?}"
+        );
     }
 }
 
@@ -101,14 +106,21 @@ fn cooperative_matrices_are_used_unless_turned_off() {
         };
         let product = operator("matmul", &["f16[16, 32]", "f16[32, 16]"]);
         let kernel = product.with([options]).run().remove(0);
-        assert_eq!(kernel.contains("cooperative"), has_them && cooperative_matrices);
+        assert_eq!(
+            kernel.contains("cooperative"),
+            has_them && cooperative_matrices
+        );
     }
 }
 
 #[test]
 fn of_other_types() {
     operator("matmul accumulator=i32", &["u8[9, 70]", "i8[70, 11]"]).run();
-    operator("matmul accumulator=i32", &["i8[33, 96]", "literal i8[96, 40] seed=1"]).run();
+    operator(
+        "matmul accumulator=i32",
+        &["i8[33, 96]", "literal i8[96, 40] seed=1"],
+    )
+    .run();
     operator("matmul accumulator=i64", &["i64[4, 4]", "i64[4, 4]"]).run();
     operator("matmul", &["f64[5, 9]", "f64[9, 3]"]).run();
     operator("matmul", &["bf16[5, 40]", "bf16[40, 12]"]).run();
@@ -118,8 +130,12 @@ fn of_other_types() {
 fn large_enough_for_large_tiles() {
     if is_hardware() {
         for right in ["literal f16[520, 776] seed=1", "f16[520, 776]"] {
-            operator("matmul", &["f16[1500, 520]", right]).with_other_tilings().run();
+            operator("matmul", &["f16[1500, 520]", right])
+                .with_other_tilings()
+                .run();
         }
     }
-    operator("matmul", &["f32[260, 40]", "f32[40, 264]"]).with_other_tilings().run();
+    operator("matmul", &["f32[260, 40]", "f32[40, 264]"])
+        .with_other_tilings()
+        .run();
 }

@@ -37,23 +37,32 @@ fn nan_propagates() {
 
 #[test]
 fn long_sums() {
-    operator("reduce sum axes=[0]", &["i32[s0]"]).at(&[[300_001], [262_145]]).run();
+    operator("reduce sum axes=[0]", &["i32[s0]"])
+        .at(&[[300_001], [262_145]])
+        .run();
     operator("reduce mean axes=[0]", &["f32[40000, 8]"]).run();
 }
 
 #[test]
 fn pooling() {
     let windows = "size=[1, 3, 3, 1] stride=[1, 2, 2, 1] padding=[0:0, 1:1, 1:0, 0:0]";
-    operator(&format!("window_reduce max {windows}"), &["f16[2, s0, 9, 16]"])
-        .at(&[[8], [5]])
-        .run();
+    operator(
+        &format!("window_reduce max {windows}"),
+        &["f16[2, s0, 9, 16]"],
+    )
+    .at(&[[8], [5]])
+    .run();
     let windows = "size=[1, 2, 3] dilation=[1, 2, 1] padding=[0:0, 0:1, 2:2]";
     operator(&format!("window_reduce sum {windows}"), &["f32[3, 7, 10]"]).run();
 }
 
 #[test]
 fn rows_of_every_length() {
-    for op in ["softmax", "normalize layer epsilon=1e-5", "normalize rms epsilon=1e-6"] {
+    for op in [
+        "softmax",
+        "normalize layer epsilon=1e-5",
+        "normalize rms epsilon=1e-6",
+    ] {
         operator(op, &["f16[5, 768]"]).with_other_tilings().run();
         operator(op, &["f32[131, 3]"]).run();
         operator(op, &["f32[3, s0]"]).at(&[[1001], [1], [0]]).run();

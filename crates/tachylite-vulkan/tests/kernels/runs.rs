@@ -81,7 +81,9 @@ fn a_buffer_that_is_rewritten_gives_new_results_and_the_same_bits() {
     let compiled = target.compile(&layers().module, &sizes).unwrap();
     let bound = compiled.bind(&sizes).unwrap();
     let input = target.allocate(DType::F32, &[3, 2000]).unwrap();
-    let output = [Destination::Into(target.allocate(DType::F32, &[3, 8]).unwrap())];
+    let output = [Destination::Into(
+        target.allocate(DType::F32, &[3, 8]).unwrap(),
+    )];
     let [first, second, third] = [1, 2, 1].map(|seed| {
         input.write(&random(DType::F32, &[3, 2000], seed)).unwrap();
         let outputs = bound.run(&[Data::Device(input.clone())], &output).unwrap();

@@ -3,9 +3,10 @@
 //! Every layout is checked against its buffer here. That check is what the raw accesses of a run
 //! rest on.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use tachylite_ir::{DType, Fused, Layout, Result, Sizes, ensure};
+use tachylite_ir::{DType, Fused, Layout, Result, ScalarOp, Sizes, ensure};
 use tachylite_target::Lifetime;
 
 use crate::eval::{Formula, Lane};
@@ -131,15 +132,42 @@ impl Binder<'_> {
                 return Ok(access);
             }
         }
-        let (shape, dtype) = (
+        self.stage(position, Lane::of(operand.dtype()).dtype())
+    }
+
+    /// An operand cast to a type, in a contiguous buffer that an extra phase writes.
+    pub fn stage(&mut self, position: usize, dtype: DType) -> Result<Access> {
+        let (operand, shape) = (
+            &self.fused.operands[position],
             self.operand_shape(position)?,
-            Lane::of(operand.dtype()).dtype(),
         );
-        let staged = self.temporary(dtype, &shape);
-        let mut formula = Formula::new(self, &operand.expr)?;
-        formula.stores.push((operand.expr.last(), staged.clone()));
+        let (staged, mut expr) = (self.temporary(dtype, &shape), Cow::Borrowed(&operand.expr));
+        // Within a kind of lane, the store does the conversion.
+        if Lane::of(dtype) != Lane::of(operand.dtype()) {
+            expr.to_mut()
+                .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
+        }
+        let mut formula = Formula::new(self, &expr)?;
+        formula.stores.push((expr.last(), staged.clone()));
         phase::elementwise(self, &formula, &shape);
         Ok(staged)
+    }
+
+    /// Like [`Self::operand`], for an anchor that reads only one type.
+    pub fn operand_as(
+        &mut self,
+        position: usize,
+        dtype: DType,
+        suits: impl Fn(&Access) -> bool,
+    ) -> Result<Access> {
+        match self.fused.operands[position].expr.as_load() {
+            Some((input, layout))
+                if self.inputs[input].dtype == dtype && suits(&self.load(input, layout)?) =>
+            {
+                self.load(input, layout)
+            }
+            _ => self.stage(position, dtype),
+        }
     }
 
     /// Like [`Self::operand`], for an anchor that reads lanes in place.

@@ -17,6 +17,7 @@ mod eval;
 mod frame;
 mod isa;
 mod memory;
+mod outputs;
 mod phase;
 mod routines;
 mod run;

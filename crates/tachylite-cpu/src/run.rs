@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use tachylite_ir::{DType, Result, Sizes, TensorMut, bail, ensure};
+use tachylite_ir::{DType, Result, Sizes, bail, ensure};
 use tachylite_target::{self as target, Bound, Data, Destination, KernelTime, MemoryPlan};
 
 use crate::compile::Kernels;
@@ -134,16 +134,8 @@ impl Plan {
                 ),
             }
         }
-        let outputs = self
-            .outputs
-            .iter()
-            .map(|(dtype, shape)| TensorMut::zeroed(*dtype, &shape[..]));
-        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        addresses.extend(
-            outputs
-                .iter_mut()
-                .map(|output| Address(output.as_bytes_mut().as_mut_ptr())),
-        );
+        let mut outputs = self.kernels.engine.outputs.outputs(&self.outputs)?;
+        addresses.extend(outputs.iter_mut().map(|output| Address(output.start())));
 
         let team = &self.kernels.engine.team;
 
@@ -168,10 +160,10 @@ impl Plan {
             clock.note(0);
         }
         team.run(&run, self.workers, progress);
-        Ok(outputs
-            .into_iter()
-            .map(|output| Data::Host(output.freeze()))
-            .collect())
+        let outputs = outputs.into_iter().zip(&self.outputs);
+        outputs
+            .map(|(output, ty)| output.freeze(ty).map(Data::Host))
+            .collect()
     }
 
     /// The algorithm of a kernel, and its shapes.

@@ -20,6 +20,17 @@ impl Extent {
     pub fn len(self) -> usize {
         self.rows * self.columns
     }
+
+    /// The same elements as one row, if no strip with these strides has gaps between its rows.
+    pub fn flattened(self, strides: impl IntoIterator<Item = isize>) -> Self {
+        match strides
+            .into_iter()
+            .all(|stride| stride == self.columns as isize)
+        {
+            true => Self::new(1, self.len()),
+            false => self,
+        }
+    }
 }
 
 /// A rectangle of a matrix.

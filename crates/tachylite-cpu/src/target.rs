@@ -12,7 +12,7 @@ use crate::compile::Compiled;
 use crate::routines::Routines;
 use crate::run::Context;
 use crate::team::Team;
-use crate::{Isa, phase, weights};
+use crate::{Isa, outputs, phase, weights};
 
 /// How to set up a [`Cpu`].
 #[derive(Clone, Debug, Default)]
@@ -42,6 +42,7 @@ pub(crate) struct Engine {
     pub weights: weights::Cache,
     /// The working memory of runs that have ended.
     pub contexts: Mutex<Vec<Context>>,
+    pub outputs: Arc<outputs::Pool>,
 }
 
 impl Cpu {
@@ -59,6 +60,7 @@ impl Cpu {
             team,
             weights: weights::Cache::default(),
             contexts: Mutex::default(),
+            outputs: Arc::default(),
         };
         Ok(Self {
             isa,

@@ -121,6 +121,17 @@ impl View {
             .cast()
     }
 
+    /// The transpose of the block where it lies, if that is a strip.
+    pub fn transposed_strip(&self, base: *mut u8, block: &Block) -> Option<AnyStrip> {
+        let is_strip = self.rows.inner_stride() == 1
+            && self.rows.is_run(&block.rows)
+            && self.columns.is_run(&block.columns);
+        is_strip.then(|| Strip {
+            start: self.address(base, block.rows.start, block.columns.start),
+            stride: self.columns.inner_stride(),
+        })
+    }
+
     /// The block where it lies, if its rows are evenly spaced and each is adjacent elements.
     pub fn strip(&self, base: *mut u8, block: &Block) -> Option<AnyStrip> {
         let adjacent = self.columns.inner_stride() == 1 || block.columns.len() == 1;

@@ -96,6 +96,19 @@ impl Window {
         )
     }
 
+    /// The window whose rows are tiles of this one's outputs, `side` long on each of the last
+    /// `axes` axes, and whose taps are all the inputs of a tile. Those axes must have no dilation.
+    pub fn tiled(self, axes: usize, side: usize) -> Self {
+        let mut slides = self.outer;
+        slides.push(self.inner);
+        for slide in slides.iter_mut().rev().take(axes) {
+            slide.outputs = slide.outputs.div_ceil(side);
+            slide.taps += (side - 1) * slide.step;
+            slide.step *= side;
+        }
+        Self::new(slides)
+    }
+
     pub fn rows(&self) -> usize {
         self.outer
             .iter()

@@ -3,12 +3,15 @@
 //! Most operators on `f32` have a vector routine. The rest are plain loops, one per operator.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::slice;
 
-use tachylite_ir::{DType, ScalarOp};
+use tachylite_ir::{DType, Scalar, ScalarOp};
 
 use super::cast::cast;
-use super::{Lane, wrap};
-use crate::routines::Routines;
+use super::lane::Integer;
+use super::{Lane, Stored, wrap};
+use crate::axis::pieces;
+use crate::routines::{Function, Routines, Words};
 use crate::strip::{AnyStrip, Extent};
 
 /// The operands and the output of one operator. Whoever makes one promises that each strip in use
@@ -45,7 +48,7 @@ impl Loop {
     /// `T` and `R` must be the lane types of the operand and of the output.
     pub unsafe fn unary<T: Copy, R>(self, function: impl Fn(T) -> R) {
         // SAFETY: the caller vouches for the types.
-        unsafe { self.each(|row, column| function(self.get(0, row, column))) }
+        unsafe { self.each(move |row, column| function(self.get(0, row, column))) }
     }
 
     /// # Safety
@@ -53,7 +56,29 @@ impl Loop {
     unsafe fn binary<T: Copy, R>(self, function: impl Fn(T, T) -> R) {
         // SAFETY: the caller vouches for the types.
         unsafe {
-            self.each(|row, column| function(self.get(0, row, column), self.get(1, row, column)))
+            self.each(move |row, column| {
+                function(self.get(0, row, column), self.get(1, row, column))
+            })
+        }
+    }
+
+    /// Rounds `f32` to the precision of a 16-bit float, many at a time.
+    ///
+    /// # Safety
+    /// The operand and the output must be `f32`.
+    pub unsafe fn round_to<T: Stored<Wide = f32> + Default>(self) {
+        let mut narrow = [T::default(); 256];
+        for row in 0..self.extent.rows {
+            for piece in pieces(0..self.extent.columns, narrow.len()) {
+                let [from, to] = [self.operands[0], self.output]
+                    .map(|strip| strip.cast::<f32>().at(row, piece.start));
+                let narrow = &mut narrow[..piece.len()];
+                // SAFETY: the piece is within the extent, and is read before it is written.
+                unsafe {
+                    T::narrow_all(slice::from_raw_parts(from, piece.len()), narrow);
+                    T::widen_all(narrow, slice::from_raw_parts_mut(to, piece.len()));
+                }
+            }
         }
     }
 
@@ -86,6 +111,7 @@ pub unsafe fn apply(
     output: AnyStrip,
     extent: Extent,
 ) {
+    let extent = extent.flattened(operands.iter().chain([&output]).map(|strip| strip.stride));
     let block = Loop {
         operands,
         output,
@@ -93,17 +119,44 @@ pub unsafe fn apply(
     };
     // SAFETY: each arm uses the lane types of this operator on this element type.
     unsafe {
+        if let Some(function) = as_words(op, dtype) {
+            return routines.words(function, [operands[0], operands[1]], output, extent);
+        }
         match (op, Lane::of(dtype)) {
             (ScalarOp::Cast(target), _) => cast(block, dtype, target),
             (_, Lane::Single) => {
-                if !routines.map(op, operands.map(AnyStrip::cast), output.cast(), extent) {
+                if !routines.map(
+                    Function::Scalar(op),
+                    operands.map(AnyStrip::cast),
+                    output.cast(),
+                    extent,
+                ) {
                     singles(block, op);
                 }
             }
+            (ScalarOp::Select, Lane::Word) => block.select::<u32>(),
             (ScalarOp::Select, _) => block.select::<u64>(),
             (_, Lane::Double) => doubles(block, op),
-            (_, Lane::Integer) => integers(block, op, dtype),
+            (_, Lane::Word) => integers::<i32>(block, op, dtype),
+            (_, Lane::Integer) => integers::<i64>(block, op, dtype),
         }
+    }
+}
+
+/// The vector routine for an operator on or to `i32` lanes, if there is one.
+fn as_words(op: ScalarOp, dtype: DType) -> Option<Words> {
+    match (op, dtype) {
+        (ScalarOp::Add, DType::I32) => Some(Words::Add),
+        (ScalarOp::Sub, DType::I32) => Some(Words::Sub),
+        (ScalarOp::Mul, DType::I32) => Some(Words::Mul),
+        (ScalarOp::Cast(DType::F32), _) if Lane::of(dtype) == Lane::Word => Some(Words::ToFloat),
+        (ScalarOp::Cast(target), _)
+            if Lane::of(dtype) == Lane::Single && target.is_integer() && target.bits() <= 16 =>
+        {
+            let [low, high] = [Scalar::lowest(target), Scalar::highest(target)].map(Scalar::to_f64);
+            Some(Words::FromFloat(low as f32, high as f32))
+        }
+        _ => None,
     }
 }
 
@@ -114,7 +167,7 @@ unsafe fn singles(block: Loop, op: ScalarOp) {
     unsafe {
         match op {
             ScalarOp::Sign => block.unary(|x: f32| if x == 0.0 { x } else { x.signum() }),
-            ScalarOp::Log => block.unary(f32::ln),
+
             ScalarOp::Sin => block.unary(f32::sin),
             ScalarOp::Cos => block.unary(f32::cos),
             ScalarOp::Atan => block.unary(f32::atan),
@@ -168,54 +221,63 @@ unsafe fn doubles(block: Loop, op: ScalarOp) {
 }
 
 /// # Safety
-/// The operands must be integers of the given type.
-unsafe fn integers(block: Loop, op: ScalarOp, dtype: DType) {
-    let (wrap, signed) = (wrap(dtype), dtype.is_signed_integer());
-    // Flipping the top bit makes a signed comparison order unsigned numbers.
-    let flip = if signed { 0 } else { i64::MIN };
-    let less = |x: i64, y: i64| (x ^ flip) < (y ^ flip);
+/// The operands must be integers of the given type, whose lanes are `L`.
+unsafe fn integers<L: Integer>(block: Loop, op: ScalarOp, dtype: DType) {
+    // Only a `u64` can look negative when it is not. Flipping its top bit restores the order.
+    let (wrap, is_u64) = (wrap(dtype), size_of::<L>() == 8 && dtype == DType::U64);
+    let flip = if is_u64 { i64::MIN } else { 0 };
+    let less = move |x: i64, y: i64| (x ^ flip) < (y ^ flip);
     let count = |count: i64| u32::try_from(count).unwrap_or(u32::MAX);
-    // SAFETY: comparisons give truth values, and the other operators 64-bit integers.
+    macro_rules! each {
+        ($method:ident, |$($operand:ident),*| $value:expr) => {
+            block.$method(move |$($operand: L),*| {
+                $(let $operand: i64 = $operand.into();)*
+                $value
+            })
+        };
+    }
+    let wrapped = move |value: i64| L::truncate(wrap(value));
+    // SAFETY: comparisons give truth values, and the other operators lanes like their operands'.
     unsafe {
         match op {
-            ScalarOp::Neg => block.unary(|x: i64| wrap(x.wrapping_neg())),
-            ScalarOp::Abs => block.unary(|x| {
-                if less(x, 0) {
-                    wrap(x.wrapping_neg())
-                } else {
-                    x
-                }
-            }),
-            ScalarOp::Sign => block.unary(|x| i64::from(less(0, x)) - i64::from(less(x, 0))),
-            ScalarOp::Not => block.unary(|x: i64| wrap(!x)),
-            ScalarOp::Add => block.binary(|x: i64, y| wrap(x.wrapping_add(y))),
-            ScalarOp::Sub => block.binary(|x: i64, y| wrap(x.wrapping_sub(y))),
-            ScalarOp::Mul => block.binary(|x: i64, y| wrap(x.wrapping_mul(y))),
-            ScalarOp::Div if signed => {
-                block.binary(|x: i64, y| if y == 0 { 0 } else { wrap(x.wrapping_div(y)) });
-            }
-            ScalarOp::Div => block.binary(|x: u64, y| x.checked_div(y).unwrap_or(0)),
-            ScalarOp::Rem if signed => block.binary(|x: i64, y| x.checked_rem(y).unwrap_or(0)),
-            ScalarOp::Rem => block.binary(|x: u64, y| x.checked_rem(y).unwrap_or(0)),
-            ScalarOp::Pow => block.binary(|x: i64, y| {
+            ScalarOp::Neg => each!(unary, |x| wrapped(x.wrapping_neg())),
+            ScalarOp::Abs => each!(unary, |x| wrapped(if less(x, 0) {
+                x.wrapping_neg()
+            } else {
+                x
+            })),
+            ScalarOp::Sign => each!(unary, |x| L::truncate(
+                i64::from(less(0, x)) - i64::from(less(x, 0))
+            )),
+            ScalarOp::Not => each!(unary, |x| wrapped(!x)),
+            ScalarOp::Add => each!(binary, |x, y| wrapped(x.wrapping_add(y))),
+            ScalarOp::Sub => each!(binary, |x, y| wrapped(x.wrapping_sub(y))),
+            ScalarOp::Mul => each!(binary, |x, y| wrapped(x.wrapping_mul(y))),
+            ScalarOp::Div if is_u64 => block.binary(|x: u64, y| x.checked_div(y).unwrap_or(0)),
+            ScalarOp::Div => each!(binary, |x, y| wrapped(if y == 0 {
+                0
+            } else {
+                x.wrapping_div(y)
+            })),
+            ScalarOp::Rem if is_u64 => block.binary(|x: u64, y| x.checked_rem(y).unwrap_or(0)),
+            ScalarOp::Rem => each!(binary, |x, y| L::truncate(x.checked_rem(y).unwrap_or(0))),
+            ScalarOp::Pow => each!(binary, |x, y| {
                 let is_fraction = less(y, 0) && x.unsigned_abs() != 1;
-                if is_fraction {
-                    0
-                } else {
-                    wrap(power(x, y as u64))
-                }
+                wrapped(if is_fraction { 0 } else { power(x, y as u64) })
             }),
-            ScalarOp::Min => block.binary(|x, y| if less(x, y) { x } else { y }),
-            ScalarOp::Max => block.binary(|x, y| if less(x, y) { y } else { x }),
-            ScalarOp::And => block.binary(|x: i64, y| x & y),
-            ScalarOp::Or => block.binary(|x: i64, y| x | y),
-            ScalarOp::Xor => block.binary(|x: i64, y| x ^ y),
-            ScalarOp::ShiftLeft => block.binary(|x: i64, y| wrap(x.unbounded_shl(count(y)))),
-            ScalarOp::ShiftRight if signed => block.binary(|x: i64, y| x.unbounded_shr(count(y))),
-            ScalarOp::ShiftRight => block.binary(|x: u64, y| x.unbounded_shr(count(y as i64))),
-            ScalarOp::Equal => block.binary(|x: i64, y| f32::from(x == y)),
-            ScalarOp::Less => block.binary(|x, y| f32::from(less(x, y))),
-            ScalarOp::LessEqual => block.binary(|x, y| f32::from(!less(y, x))),
+            ScalarOp::Min => each!(binary, |x, y| L::truncate(if less(x, y) { x } else { y })),
+            ScalarOp::Max => each!(binary, |x, y| L::truncate(if less(x, y) { y } else { x })),
+            ScalarOp::And => each!(binary, |x, y| L::truncate(x & y)),
+            ScalarOp::Or => each!(binary, |x, y| L::truncate(x | y)),
+            ScalarOp::Xor => each!(binary, |x, y| L::truncate(x ^ y)),
+            ScalarOp::ShiftLeft => each!(binary, |x, y| wrapped(x.unbounded_shl(count(y)))),
+            ScalarOp::ShiftRight if is_u64 => {
+                block.binary(|x: u64, y| x.unbounded_shr(count(y as i64)))
+            }
+            ScalarOp::ShiftRight => each!(binary, |x, y| L::truncate(x.unbounded_shr(count(y)))),
+            ScalarOp::Equal => each!(binary, |x, y| f32::from(x == y)),
+            ScalarOp::Less => each!(binary, |x, y| f32::from(less(x, y))),
+            ScalarOp::LessEqual => each!(binary, |x, y| f32::from(!less(y, x))),
             _ => unreachable!("{op} takes no integers"),
         }
     }

@@ -4,6 +4,7 @@ use half::{bf16, f16};
 use tachylite_ir::{DType, Scalar};
 
 use super::apply::Loop;
+use super::lane::Integer;
 use super::{Lane, wrap};
 
 /// # Safety
@@ -12,11 +13,13 @@ pub(super) unsafe fn cast(block: Loop, source: DType, target: DType) {
     // SAFETY: each arm reads the lanes of `source` and writes those of `target`.
     unsafe {
         match (Lane::of(source), target) {
-            (Lane::Single, DType::F16) => block.unary(|x| f16::from_f32(x).to_f32()),
-            (Lane::Single, DType::BF16) => block.unary(|x| bf16::from_f32(x).to_f32()),
+            (Lane::Single, DType::F16) => block.round_to::<f16>(),
+            (Lane::Single, DType::BF16) => block.round_to::<bf16>(),
             (Lane::Single, _) => through_double(block, target, |x: f32| x.into()),
             (Lane::Double, _) => through_double(block, target, |x: f64| x),
-            (Lane::Integer, _) if target.is_integer() => block.unary(wrap(target)),
+            (Lane::Word, _) if target.is_integer() => rewrap::<i32>(block, target),
+            (Lane::Word, _) => through_double(block, target, |x: i32| x.into()),
+            (Lane::Integer, _) if target.is_integer() => rewrap::<i64>(block, target),
             // Going through `f64` would round twice.
             (Lane::Integer, DType::F32) if source == DType::U64 => block.unary(|x: u64| x as f32),
             (Lane::Integer, DType::F32) => block.unary(|x: i64| x as f32),
@@ -24,6 +27,19 @@ pub(super) unsafe fn cast(block: Loop, source: DType, target: DType) {
                 through_double(block, target, |x: u64| x as f64)
             }
             (Lane::Integer, _) => through_double(block, target, |x: i64| x as f64),
+        }
+    }
+}
+
+/// # Safety
+/// The operand must be lanes of `L`, and the output lanes of `target`, an integer type.
+unsafe fn rewrap<L: Integer>(block: Loop, target: DType) {
+    let wrap = wrap(target);
+    // SAFETY: each arm writes the lanes of `target`.
+    unsafe {
+        match Lane::of(target) {
+            Lane::Word => block.unary(move |x: L| wrap(x.into()) as i32),
+            _ => block.unary(move |x: L| wrap(x.into())),
         }
     }
 }
@@ -41,12 +57,12 @@ unsafe fn through_double<T: Copy>(block: Loop, target: DType, double: impl Fn(T)
             DType::F32 => block.unary(|x| double(x) as f32),
             DType::F64 => block.unary(double),
             DType::U64 => block.unary(|x| double(x) as u64),
+            DType::I64 => block.unary(|x| double(x) as i64),
+            DType::U32 => block.unary(|x| i64::from(double(x) as u32)),
             _ => {
-                let (low, high) = (
-                    Scalar::lowest(target).to_i64(),
-                    Scalar::highest(target).to_i64(),
-                );
-                block.unary(|x| (double(x) as i64).clamp(low, high));
+                let [low, high] = [Scalar::lowest(target), Scalar::highest(target)]
+                    .map(|bound| bound.to_i64() as i32);
+                block.unary(|x| (double(x) as i32).clamp(low, high));
             }
         }
     }

@@ -1,8 +1,8 @@
 //! What happens to an anchor's result.
 //!
 //! An epilogue that starts with a bias, a residual or a clamp hands those to the register tile as
-//! its *head*. If nothing else is left, the tile stores straight to the output. Otherwise it stores
-//! to scratch memory, and the rest runs as a [`Program`] while that is still in the cache.
+//! its *head*. If nothing else is left, the tile stores straight to the output. Otherwise the
+//! rest runs as a [`Program`] while the block is still in the cache.
 
 use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 
@@ -21,15 +21,13 @@ struct Head {
     high: Option<f32>,
 }
 
-enum Rest {
-    /// The values are stored as they are, and every block of this view is a strip.
-    Store(View),
-    Program(Program),
-}
-
 pub struct Epilogue {
     head: Head,
-    rest: Rest,
+    /// The output, if the anchor's values can wait there. Every block of it is a strip. Its cache
+    /// misses then overlap with the anchor's arithmetic.
+    home: Option<View>,
+    /// What is left to do.
+    rest: Option<Program>,
 }
 
 impl Head {
@@ -101,7 +99,8 @@ impl Epilogue {
     pub fn store(view: View) -> Self {
         Self {
             head: Head::default(),
-            rest: Rest::Store(view),
+            home: Some(view),
+            rest: None,
         }
     }
 
@@ -111,23 +110,24 @@ impl Epilogue {
         formula: &Formula<'_>,
         grouping: &Grouping,
     ) -> Self {
-        let store = match &formula.stores[..] {
-            [(node, access)] if Some(*node) == formula.given => Some(access.view(grouping)),
-            _ => None,
+        let lane = |node| Lane::of(formula.expr.dtype(node));
+        let (home, is_done) = match (&formula.stores[..], formula.given) {
+            ([(node, access)], Some(given)) if lane(*node) == lane(given) => {
+                (Some(access.view(grouping)), *node == given)
+            }
+            _ => (None, false),
         };
-        let rest = match store {
-            Some(view) if Lane::is_native(view.dtype) && view.is_strip() => Rest::Store(view),
-            _ => Rest::Program(Program::new(binder, formula, grouping)),
-        };
-        Self { head, rest }
+        let home = home.filter(|view| Lane::is_native(view.dtype) && view.is_strip());
+        let rest = (home.is_none() || !is_done).then(|| Program::new(binder, formula, grouping));
+        Self { head, home, rest }
     }
 
     /// Where the anchor should put a block: in the output itself, or else in `spare`.
     pub fn output(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
-        let in_place = match &self.rest {
-            Rest::Store(view) => worker.in_place(view, block),
-            Rest::Program(_) => None,
-        };
+        let in_place = self
+            .home
+            .as_ref()
+            .and_then(|view| worker.in_place(view, block));
         in_place.unwrap_or_else(|| Strip::dense(worker.scratch(spare), block.columns.len()))
     }
 
@@ -157,7 +157,7 @@ impl Epilogue {
     /// # Safety
     /// The block must lie within the result, and no other thread may work on it.
     pub unsafe fn complete(&self, worker: &Worker<'_>, block: &Block, values: AnyStrip) {
-        if let Rest::Program(program) = &self.rest {
+        if let Some(program) = &self.rest {
             // SAFETY: the contract is the same.
             unsafe { program.run(worker, block, values) };
         }

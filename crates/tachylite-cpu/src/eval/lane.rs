@@ -15,7 +15,9 @@ pub enum Lane {
     Single,
     /// `f64`.
     Double,
-    /// `i64`, for every integer, wrapped into its type's range. A `u64` keeps its bits.
+    /// `i32`, for the integers that it can hold, wrapped into their type's range.
+    Word,
+    /// `i64`, for the other integers, likewise. A `u64` keeps its bits.
     Integer,
 }
 
@@ -23,7 +25,8 @@ impl Lane {
     pub fn of(dtype: DType) -> Self {
         match dtype {
             DType::F64 => Self::Double,
-            _ if dtype.is_integer() => Self::Integer,
+            DType::U32 | DType::I64 | DType::U64 => Self::Integer,
+            _ if dtype.is_integer() => Self::Word,
             _ => Self::Single,
         }
     }
@@ -33,6 +36,7 @@ impl Lane {
         match self {
             Self::Single => DType::F32,
             Self::Double => DType::F64,
+            Self::Word => DType::I32,
             Self::Integer => DType::I64,
         }
     }
@@ -43,7 +47,10 @@ impl Lane {
 
     /// Whether memory of this type can be computed on where it lies.
     pub fn is_native(dtype: DType) -> bool {
-        matches!(dtype, DType::F32 | DType::F64 | DType::I64 | DType::U64)
+        matches!(
+            dtype,
+            DType::F32 | DType::F64 | DType::I32 | DType::I64 | DType::U64
+        )
     }
 }
 
@@ -56,6 +63,24 @@ pub fn wrap(dtype: DType) -> impl Fn(i64) -> i64 + Copy {
         0
     };
     move |value| ((value & mask) ^ sign).wrapping_sub(sign)
+}
+
+/// The Rust type of either integer [`Lane`]. Operators are written once, for `i64`, and the compiler
+/// narrows them.
+pub trait Integer: Copy + Into<i64> {
+    fn truncate(value: i64) -> Self;
+}
+
+impl Integer for i32 {
+    fn truncate(value: i64) -> Self {
+        value as Self
+    }
+}
+
+impl Integer for i64 {
+    fn truncate(value: i64) -> Self {
+        value
+    }
 }
 
 /// An element as it lies in memory.
@@ -97,7 +122,7 @@ macro_rules! primitives {
     )*};
 }
 
-primitives!(i8 => i64, u8 => i64, i16 => i64, u16 => i64, i32 => i64, u32 => i64, i64 => i64);
+primitives!(i8 => i32, u8 => i32, i16 => i32, u16 => i32, i32 => i32, u32 => i64, i64 => i64);
 primitives!(u64 => u64, f32 => f32, f64 => f64);
 
 macro_rules! halves {
@@ -186,6 +211,7 @@ pub unsafe fn fill(value: Scalar, strip: AnyStrip, extent: Extent) {
         match Lane::of(value.dtype()) {
             Lane::Single => rows(value.to_f64() as f32, strip.cast(), extent),
             Lane::Double => rows(value.to_f64(), strip.cast(), extent),
+            Lane::Word => rows(value.to_i128() as i32, strip.cast(), extent),
             Lane::Integer => rows(value.to_i128() as i64, strip.cast(), extent),
         }
     }

@@ -1,9 +1,10 @@
 //! Scalar expressions, run as short lists of loops over blocks that fit the nearest cache.
 //!
-//! Thirteen element types are computed in three kinds of [`Lane`]: loads widen, stores narrow.
+//! Thirteen element types are computed in four kinds of [`Lane`]: loads widen, stores narrow.
 
 mod apply;
 mod cast;
+mod compound;
 mod epilogue;
 mod lane;
 mod number;

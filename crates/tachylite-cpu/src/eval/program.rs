@@ -6,10 +6,12 @@
 
 use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
 
+use super::compound::{self, Compound};
 use super::{Lane, apply, fill, transfer};
 use crate::axis::pieces;
 use crate::bind::{Binder, Slot};
 use crate::frame::Worker;
+use crate::routines::Function;
 use crate::strip::{AnyStrip, Block, Strip};
 use crate::view::{Access, Grouping, View};
 
@@ -66,7 +68,8 @@ impl<'a> Formula<'a> {
             .chain(self.reads.iter().flatten())
     }
 
-    fn operands(&self, node: NodeId) -> &'a [NodeId] {
+    /// The nodes that must be computed for this one.
+    pub(super) fn operands(&self, node: NodeId) -> &'a [NodeId] {
         match &self.expr[node] {
             Node::Apply(_, operands) if Some(node) != self.given => operands,
             _ => &[],
@@ -74,7 +77,11 @@ impl<'a> Formula<'a> {
     }
 
     /// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
-    fn last_uses(&self, result: Option<NodeId>) -> Vec<Option<NodeId>> {
+    fn last_uses(
+        &self,
+        result: Option<NodeId>,
+        compounds: &[Option<Compound>],
+    ) -> Vec<Option<NodeId>> {
         let mut last_uses = vec![None; self.expr.len()];
         let kept = |node| Some(node) == result || self.stores.iter().any(|store| store.0 == node);
         for (node, ..) in self.expr.iter().rev() {
@@ -82,7 +89,8 @@ impl<'a> Formula<'a> {
                 last_uses[node.index()].get_or_insert(node);
             }
             if last_uses[node.index()].is_some() {
-                for operand in self.operands(node) {
+                let compound = compounds[node.index()].as_ref();
+                for operand in compound.map_or(self.operands(node), |(_, operands)| operands) {
                     last_uses[operand.index()].get_or_insert(node);
                 }
             }
@@ -98,6 +106,7 @@ enum Action {
     Index(View),
     /// An operator with the type of its last operand, and the nodes it reads.
     Apply((ScalarOp, DType), [usize; 3]),
+    Map(Function, [usize; 3]),
 }
 
 struct Step {
@@ -133,7 +142,8 @@ impl Program {
         grouping: &Grouping,
         result: Option<NodeId>,
     ) -> Self {
-        let last_uses = formula.last_uses(result);
+        let compounds = compound::recognize(formula);
+        let last_uses = formula.last_uses(result, &compounds);
         let (mut steps, mut free) = (Vec::<Step>::new(), Vec::new());
         for (id, node, dtype) in formula.expr.iter() {
             if last_uses[id.index()].is_none() {
@@ -144,6 +154,9 @@ impl Program {
                 .map(|access| access.view(grouping));
             let operands = formula.operands(id);
             let action = match (node, read, operands) {
+                _ if let Some((function, nodes)) = compounds[id.index()] => {
+                    Action::Map(function, nodes.map(NodeId::index))
+                }
                 (Node::Apply(op, _), _, [.., last]) => {
                     let nodes = std::array::from_fn(|at| operands.get(at).unwrap_or(last).index());
                     Action::Apply((*op, formula.expr.dtype(*last)), nodes)
@@ -296,6 +309,20 @@ impl Program {
                         transfer::offsets(view, part, offsets);
                         let op = (ScalarOp::Cast(step.dtype), DType::I64);
                         apply(routines, op, [offsets.cast(); 3], output, extent);
+                        output
+                    }
+                    Action::Map(function, nodes) => {
+                        let operands = nodes.map(|node| (*values.add(node)).cast());
+                        let strides = operands
+                            .iter()
+                            .map(|strip| strip.stride)
+                            .chain([output.stride]);
+                        routines.map(
+                            *function,
+                            operands,
+                            output.cast(),
+                            extent.flattened(strides),
+                        );
                         output
                     }
                     Action::Apply(op, nodes) => {

@@ -6,7 +6,7 @@ use tachylite_ir::DType;
 
 use super::{Stored, with_stored};
 use crate::axis::Run;
-use crate::routines::Routines;
+use crate::routines::{Routines, Words};
 use crate::strip::{AnyStrip, Block, Extent, Strip};
 use crate::view::View;
 
@@ -58,6 +58,20 @@ impl Patch {
         }
     }
 
+    /// # Safety
+    /// Both strips must hold the patch, in the types that the function has there.
+    unsafe fn convert(
+        &self,
+        routines: &dyn Routines,
+        function: Words,
+        from: AnyStrip,
+        to: AnyStrip,
+    ) {
+        let extent = self.extent.flattened([from.stride, to.stride]);
+        // SAFETY: the contract is the same.
+        unsafe { routines.words(function, [from; 2], to, extent) }
+    }
+
     fn lanes<T>(&self, lanes: AnyStrip) -> Strip<T> {
         lanes.cast().from(self.corner.0, self.corner.1)
     }
@@ -78,8 +92,23 @@ pub unsafe fn load(
     for_patches(view, base, block, |patch| unsafe {
         let Extent { rows, columns } = patch.extent;
         match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32, _, 1) => routines.copy(patch.rows(), patch.lanes(lanes), patch.extent),
-            (DType::F32, 1, 2..) => {
+            (DType::F32 | DType::I32, _, 1) => {
+                let (from, to) = (patch.rows(), patch.lanes(lanes));
+                routines.copy(from, to, patch.extent.flattened([from.stride, to.stride]));
+            }
+            (DType::I8, _, 1) => patch.convert(
+                routines,
+                Words::FromI8,
+                patch.rows(),
+                patch.lanes::<i32>(lanes).cast(),
+            ),
+            (DType::U8, _, 1) => patch.convert(
+                routines,
+                Words::FromU8,
+                patch.rows(),
+                patch.lanes::<i32>(lanes).cast(),
+            ),
+            (DType::F32 | DType::I32, 1, 2..) => {
                 routines.transpose(
                     patch.columns(),
                     patch.lanes(lanes),
@@ -105,8 +134,23 @@ pub unsafe fn store(
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
         match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32, _, 1) => routines.copy(patch.lanes(lanes), patch.rows(), patch.extent),
-            (DType::F32, 1, _) => {
+            (DType::F32 | DType::I32, _, 1) => {
+                let (from, to) = (patch.lanes(lanes), patch.rows());
+                routines.copy(from, to, patch.extent.flattened([from.stride, to.stride]));
+            }
+            (DType::I8 | DType::U8, _, 1) => patch.convert(
+                routines,
+                Words::ToByte,
+                patch.lanes::<i32>(lanes).cast(),
+                patch.rows(),
+            ),
+            (DType::I16 | DType::U16, _, 1) => patch.convert(
+                routines,
+                Words::ToI16,
+                patch.lanes::<i32>(lanes).cast(),
+                patch.rows(),
+            ),
+            (DType::F32 | DType::I32, 1, _) => {
                 routines.transpose(patch.lanes(lanes), patch.columns(), patch.extent)
             }
             _ => with_stored!(view.dtype, store_patch(&patch, lanes)),

@@ -60,12 +60,12 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         features,
     ];
     let chunks = binder.chunks_for(cost);
-    let most = (MOST_SCORES / scores.columns.max(1)).max(2 * FEWEST_QUERIES);
+    let most = (MOST_SCORES / scores.columns.max(1)).max(3 * FEWEST_QUERIES);
     let wanted = chunks
         .min(3 * binder.threads)
         .div_ceil(heads)
         .min(scores.rows / FEWEST_QUERIES);
-    let queries = Split::at_most(scores.rows, 1, most).at_least(wanted);
+    let queries = Split::at_most(scores.rows, TILE_ROWS, most).at_least(wanted);
     let capacity = queries.longest() * scores.columns;
     let mask = match binder.fused.operands.get(3) {
         Some(mask) => {

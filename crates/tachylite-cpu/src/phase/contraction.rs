@@ -1,8 +1,8 @@
 //! Matmul, convolution and pooling, brought to one form and handed to the phase that suits them.
 
-use tachylite_ir::{self as ir, Conv, ConvLayout, Reduction, Result, ensure};
+use tachylite_ir::{self as ir, Conv, ConvLayout, DType, Reduction, Result, ensure};
 
-use super::{channelwise, plain, product, winograd};
+use super::{channelwise, depthwise, plain, product, winograd};
 use crate::axis::Axis;
 use crate::bind::Binder;
 use crate::eval::Lane;
@@ -63,21 +63,31 @@ fn lane(binder: &Binder<'_>) -> Lane {
     Lane::of(binder.fused.operands[0].dtype())
 }
 
+/// The type in which a contraction reads its operands.
+fn working_type(binder: &Binder<'_>) -> DType {
+    match lane(binder) {
+        Lane::Word => DType::I64,
+        lane => lane.dtype(),
+    }
+}
+
 fn weights(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Weights> {
     let access = match (binder.weight, lane(binder)) {
         (Some((place, _)), _) => return Ok(Weights::Packed(place)),
         // Tiles read copies of the weights, which can be made from any layout and type.
         (None, Lane::Single) => binder.operand(1, |_| true)?,
-        (None, _) => {
-            binder.native_operand(1, |access| access.view(grouping).columns.stride().is_some())?
-        }
+        (None, _) => binder.operand_as(1, working_type(binder), |access| {
+            access.view(grouping).columns.stride().is_some()
+        })?,
     };
     Ok(Weights::Live(access.view(grouping)))
 }
 
 pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
     let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
-    let left = binder.native_operand(0, |access| access.axes[last].is_dense())?;
+    let left = binder.operand_as(0, working_type(binder), |access| {
+        access.axes[last].is_dense()
+    })?;
     // When there is one matrix on the right, the batch is only more rows.
     let first_row = right_rank - 2;
     let window = Window::over_rows(&left.join(first_row..last));
@@ -99,6 +109,7 @@ pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
 /// The first operand under one window per axis. If there is an axis left, it is the channels.
 fn windowed<'a>(
     binder: &mut Binder<'_>,
+    dtype: DType,
     windows: impl Iterator<Item = &'a ir::Window> + Clone,
 ) -> Result<Windowed> {
     let sliding = windows.clone().count();
@@ -106,7 +117,7 @@ fn windowed<'a>(
         let (sliding, channels) = access.axes.split_at(sliding);
         sliding.iter().all(|axis| axis.stride().is_some()) && channels.iter().all(Axis::is_dense)
     };
-    let input = binder.native_operand(0, suits)?;
+    let input = binder.operand_as(0, dtype, suits)?;
     let slide = |((window, axis), &outputs): ((&ir::Window, &Axis), &usize)| {
         Ok(Slide {
             inputs: axis.len(),
@@ -137,11 +148,20 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
         "a convolution's channels are not last"
     );
     let rank = binder.shape.len();
-    let input = windowed(binder, [&ir::Window::UNIT].into_iter().chain(&conv.windows))?;
+    let input = windowed(
+        binder,
+        working_type(binder),
+        [&ir::Window::UNIT].into_iter().chain(&conv.windows),
+    )?;
     let depth = binder.operand_shape(1)?[rank - 1];
     match binder.weight {
         Some((place, Format::Winograd(tiling))) => {
             winograd::bind(binder, input, depth, place, tiling)
+        }
+        Some((place, Format::Channelwise))
+            if depth == 1 && depthwise::suits(&input.window.inner) =>
+        {
+            depthwise::bind(binder, input, place)
         }
         Some((place, Format::Channelwise)) => {
             let kind = if depth == 1 {
@@ -171,7 +191,7 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
 
 pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
     let windows = windows.strip_suffix(&[ir::Window::UNIT]).unwrap_or(windows);
-    let input = windowed(binder, windows.iter())?;
+    let input = windowed(binder, lane(binder).dtype(), windows.iter())?;
     if lane(binder) != Lane::Single {
         return plain::pool(binder, input, windows.len(), reduction);
     }

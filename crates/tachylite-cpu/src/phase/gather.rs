@@ -1,15 +1,15 @@
 //! Gather: each row of the result is a row of the data, chosen by an index.
 
-use tachylite_ir::Result;
+use tachylite_ir::{Result, Scalar};
 
 use super::elementwise::ELEMENT_COST;
 use super::scatter::index_at;
 use super::{Grid, Phase};
 use crate::axis::Axis;
 use crate::bind::{Binder, Slot};
-use crate::eval::{BLOCK, Epilogue, Stored, load_run, with_stored};
+use crate::eval::{BLOCK, Epilogue, Stored, fill, load_run, with_stored};
 use crate::frame::Worker;
-use crate::strip::{AnyStrip, Block, Extent, Strip};
+use crate::strip::{AnyStrip, Block, Extent};
 use crate::view::{Grouping, View};
 
 struct Gather {
@@ -23,6 +23,8 @@ struct Gather {
     grid: Grid,
     epilogue: Epilogue,
     spare: Slot<()>,
+    /// Room for a flat block's decoded indices.
+    offsets: Slot<isize>,
 }
 
 pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
@@ -54,13 +56,67 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
         grid,
         epilogue: Epilogue::new(binder, &Grouping::split(first_column, binder.shape.len()))?,
         spare: binder.lanes(grid.largest().len()),
+        offsets: binder.scratch(grid.largest().columns),
     };
     binder.push(phase);
     Ok(())
 }
 
+/// The offset along the gathered axis, which must not be empty, that an index chooses.
+///
 /// # Safety
-/// `T` must be the data's type, the block must lie within the result, and `output` must hold it.
+/// There must be an index at that position.
+#[inline(always)]
+unsafe fn chosen(gather: &Gather, worker: &Worker<'_>, position: usize, choices: usize) -> isize {
+    // SAFETY: the contract is the same.
+    let index = unsafe { index_at(worker, &gather.indices, position, choices) };
+    gather
+        .gathered
+        .offset(index.clamp(0, choices as i64 - 1) as usize)
+}
+
+/// Reads part of a result whose rows are single elements.
+///
+/// # Safety
+/// As for [`read`].
+unsafe fn read_flat<T: Stored>(
+    gather: &Gather,
+    worker: &Worker<'_>,
+    block: &Block,
+    output: AnyStrip,
+) {
+    let (data, elements) = (&gather.data, block.columns.clone());
+    let (count, choices) = (gather.indices.columns.len(), gather.gathered.len());
+    let (offsets, output) = (
+        worker.scratch(gather.offsets),
+        output.start.cast::<T::Wide>(),
+    );
+    let outers = elements.start / count..elements.end.div_ceil(count);
+    // SAFETY: each position has an index, the offsets have room for a block, and the output too.
+    unsafe {
+        // The indices are decoded once, starting with the block's first and wrapping round.
+        for (slot, position) in (elements.start % count..count)
+            .chain(0..count)
+            .take(count.min(elements.len()))
+            .enumerate()
+        {
+            *offsets.add(slot) = chosen(gather, worker, position, choices);
+        }
+        let (mut done, mut slot) = (0, 0);
+        for outer in outers {
+            let row = worker.element::<T>(data.place, data.offset + data.rows.offset(outer));
+            let end = elements.end.min((outer + 1) * count) - elements.start;
+            for index in done..end {
+                *output.add(index) = row.offset(*offsets.add(slot)).read_unaligned().widen();
+                slot = if slot + 1 == count { 0 } else { slot + 1 };
+            }
+            done = end;
+        }
+    }
+}
+
+/// # Safety
+/// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the result, and `output` must hold it.
 unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, output: AnyStrip) {
     let Gather {
         data,
@@ -68,25 +124,15 @@ unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, o
         indices,
         ..
     } = gather;
-    let (block, output) = match gather.is_flat {
-        true => (
-            Block::new(block.columns.clone(), 0..1),
-            Strip::dense(output.start.cast(), 1),
-        ),
-        false => (block.clone(), output.cast::<T::Wide>()),
-    };
+    let output = output.cast::<T::Wide>();
     let (count, choices) = (indices.columns.len(), gathered.len());
     let (mut outer, mut position) = (block.rows.start / count, block.rows.start % count);
     for row in 0..block.rows.len() {
         // SAFETY: the row is within the block, and the index is clamped into the gathered axis.
         unsafe {
             let lanes = std::slice::from_raw_parts_mut(output.at(row, 0), block.columns.len());
-            if choices == 0 {
-                lanes.fill(T::Wide::default());
-                continue;
-            }
-            let index = index_at(worker, indices, position, choices).clamp(0, choices as i64 - 1);
-            let start = data.offset + data.rows.offset(outer) + gathered.offset(index as usize);
+            let start =
+                data.offset + data.rows.offset(outer) + chosen(gather, worker, position, choices);
             for run in data.columns.runs(block.columns.clone()) {
                 let first = worker.element::<T>(data.place, start + run.offset);
                 load_run(
@@ -113,7 +159,11 @@ impl Phase for Gather {
         let output = self.epilogue.output(worker, &block, self.spare);
         // SAFETY: the block is this chunk's, and the spare holds the largest.
         unsafe {
-            with_stored!(self.data.dtype, read(self, worker, &block, output));
+            match (self.gathered.len(), self.is_flat) {
+                (0, _) => fill(Scalar::from_i64(self.data.dtype, 0), output, block.extent()),
+                (_, true) => with_stored!(self.data.dtype, read_flat(self, worker, &block, output)),
+                (_, false) => with_stored!(self.data.dtype, read(self, worker, &block, output)),
+            }
             self.epilogue.complete(worker, &block, output);
         }
     }

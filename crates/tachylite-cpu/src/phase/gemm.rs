@@ -6,6 +6,8 @@
 
 use std::ops::Range;
 
+use tachylite_ir::DType;
+
 use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
 use crate::eval;
@@ -122,6 +124,23 @@ pub unsafe fn multiply(
     finish: &Finish,
 ) {
     let routines = worker.routines;
+    if let Factors::Live { view, corner, .. } = factors
+        && (extent.rows, taps.count, view.dtype) == (1, 1, DType::F32)
+        && depth.per_tap > 0
+    {
+        let block = Block::new(0..depth.per_tap, 0..extent.columns).shifted(corner.0, corner.1);
+        let base = worker.base(view.place);
+        // SAFETY: the one row has the depth's elements, and the block is within the view.
+        unsafe {
+            let row = (*taps.table.start).wrapping_add(taps.offset);
+            if let Some(matrix) = view.strip(base, &block) {
+                return routines.times_matrix(row, matrix.cast(), block.extent(), finish);
+            }
+            if let Some(transpose) = view.transposed_strip(base, &block) {
+                return routines.times_transpose(row, transpose.cast(), block.extent(), finish);
+            }
+        }
+    }
     let (lanes, width, slices) = (routines.lanes(), routines.panel_width(), depth.slices());
     let total = taps.count * depth.per_tap;
     let padded = |column: usize| (extent.columns - column).min(width).next_multiple_of(lanes);

@@ -3,6 +3,7 @@
 mod attention;
 mod channelwise;
 mod contraction;
+mod depthwise;
 mod elementwise;
 mod gather;
 mod gemm;

@@ -28,6 +28,8 @@ struct Plain {
     columns: usize,
     epilogue: Epilogue,
     spare: Slot<()>,
+    /// Room for a row of integer sums.
+    sums: Slot<i64>,
 }
 
 pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
@@ -87,6 +89,7 @@ fn bind(
         columns,
         epilogue: Epilogue::new(binder, grouping)?,
         spare: binder.lanes(columns),
+        sums: binder.scratch(columns),
     };
     binder.push(phase);
     Ok(())
@@ -174,8 +177,11 @@ impl Plain {
                         );
                     } else {
                         let mul_add = |x: i64, y, sum| x.wrapping_mul(y).wrapping_add(sum);
-                        accumulate(worker, operands, at, output.start.cast(), mul_add);
-                        apply((ScalarOp::Cast(self.dtype), DType::I64), output, output);
+                        let sums = Strip::dense(worker.scratch(self.sums), self.columns);
+                        sums.start.write_bytes(0, self.columns);
+                        accumulate(worker, operands, at, sums.start, mul_add);
+                        let cast = (ScalarOp::Cast(self.dtype), DType::I64);
+                        eval::apply(worker.routines, cast, [sums.cast(); 3], output, extent);
                     }
                 }
                 Function::Pool(input, reduction) => {
@@ -184,7 +190,8 @@ impl Plain {
                     for offset in
                         (0..input.window.taps()).filter_map(|tap| input.window.offset(row, tap))
                     {
-                        let values = worker.element::<u64>(input.place, input.offset + offset);
+                        let bytes = (input.offset + offset) * Lane::of(self.dtype).size() as isize;
+                        let values = worker.element::<u8>(input.place, bytes);
                         apply(
                             (reduction.combiner(), self.dtype),
                             output,

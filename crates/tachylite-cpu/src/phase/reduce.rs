@@ -194,7 +194,7 @@ impl Reduce {
                     results.skip(0, index, size).start,
                 );
                 match Lane::of(self.dtype) {
-                    Lane::Single => *to.cast::<f32>() = *from.cast(),
+                    Lane::Single | Lane::Word => *to.cast::<u32>() = *from.cast(),
                     Lane::Double | Lane::Integer => *to.cast::<u64>() = *from.cast(),
                 }
             }

@@ -19,7 +19,6 @@ use crate::routines::{Finish, Planes, TILE_ROWS, Taps, Tiling};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::{Grouping, Place};
 use crate::weights::Panels;
-use crate::window::{Slide, Window};
 
 /// The most tiles in a chunk. More would use each weight more often, but push the transformed
 /// inputs out of the second cache.
@@ -65,19 +64,8 @@ pub fn bind(
         Extent::new(binder.shape[rank - 3], binder.shape[rank - 2]),
         binder.shape[rank - 1],
     );
-    let mut slides = input.window.outer;
-    slides.push(input.window.inner);
-    for slide in &mut slides[rank - 3..] {
-        let step = tiling.outputs();
-        *slide = Slide {
-            outputs: slide.outputs.div_ceil(step),
-            taps: tiling.side(),
-            step,
-            ..*slide
-        };
-    }
     let input = Windowed {
-        window: Window::new(slides),
+        window: input.window.tiled(2, tiling.outputs()),
         ..input
     };
     let (tiles, depth) = (

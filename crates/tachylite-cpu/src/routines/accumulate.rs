@@ -1,5 +1,7 @@
 //! The ways in which one tap changes the sums of a register tile.
 
+#![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
+
 use super::tile::Panel;
 use crate::simd::{Simd, Vector};
 use crate::strip::Strip;
@@ -115,10 +117,10 @@ impl<const ROWS: usize> Tap<ROWS> {
         // SAFETY: the caller vouches for `step`.
         unsafe {
             let weights = self.weights::<S, VECTORS>(simd, step);
-            for (sums, input) in sums.iter_mut().zip(self.inputs) {
-                let input = simd.splat(*input.add(step));
-                for (sum, weight) in sums.iter_mut().zip(weights) {
-                    *sum = input.mul_add(weight, *sum);
+            for row in 0..ROWS {
+                let input = simd.splat(*self.inputs[row].add(step));
+                for vector in 0..VECTORS {
+                    sums[row][vector] = input.mul_add(weights[vector], sums[row][vector]);
                 }
             }
         }

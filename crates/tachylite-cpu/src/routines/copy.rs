@@ -3,6 +3,9 @@
 use crate::simd::{SQUARE, Simd};
 use crate::strip::{Extent, Strip};
 
+/// The channels of a picture, which every vision model starts by interleaving.
+const COLOURS: usize = 3;
+
 /// Copies the transpose of `source`, whose size is `extent`, to `destination`.
 ///
 /// # Safety
@@ -17,6 +20,16 @@ pub(super) unsafe fn transpose<S: Simd>(
     let Extent { rows, columns } = extent;
     // SAFETY: every square and element lies within the extent.
     unsafe {
+        if rows == COLOURS && destination.stride == COLOURS as isize {
+            // With constant strides the compiler interleaves whole vectors.
+            for column in 0..columns {
+                for row in 0..COLOURS {
+                    *destination.start.add(column * COLOURS + row) =
+                        source.at(row, column).read_unaligned();
+                }
+            }
+            return;
+        }
         if rows < SQUARE || columns < SQUARE {
             for row in 0..rows {
                 for column in 0..columns {

@@ -22,18 +22,24 @@ macro_rules! for_vectors {
 
 mod accumulate;
 mod copy;
+mod depthwise;
 mod map;
 mod rows;
 mod tile;
+mod vector;
 mod winograd;
+mod words;
 
-use tachylite_ir::{Norm, ScalarOp};
+use tachylite_ir::Norm;
 
+pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
+pub use self::map::{Function, Ramp};
 pub use self::rows::Softmax;
 pub use self::tile::{Channelwise, Finish, Panel, TILE_ROWS, Taps, Upcoming};
 pub use self::winograd::{Planes, Tiling};
+pub use self::words::Words;
 use crate::simd::Simd;
-use crate::strip::{Extent, Strip};
+use crate::strip::{AnyStrip, Extent, Strip};
 
 macro_rules! routines {
     ($(fn $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)? = $function:path;)*) => {
@@ -81,7 +87,15 @@ routines! {
         = winograd::transform_input;
     fn transform_output(tiling: Tiling, planes: Planes, extent: Extent, lines: &[Finish])
         = winograd::transform_output;
-    fn map(op: ScalarOp, operands: [Strip; 3], output: Strip, extent: Extent) -> bool = map::map;
+    fn depthwise(window: (usize, usize), panel: &Panel) = depthwise::depthwise;
+    fn times_matrix(row: *const f32, matrix: Strip, extent: Extent, finish: &Finish)
+        = vector::times_matrix;
+    fn times_transpose(row: *const f32, transpose: Strip, extent: Extent, finish: &Finish)
+        = vector::times_transpose;
+    fn map(function: Function, operands: [Strip; 3], output: Strip, extent: Extent) -> bool
+        = map::map;
+    fn words(function: Words, operands: [AnyStrip; 2], output: AnyStrip, extent: Extent)
+        = words::words;
     fn softmax(options: Softmax, mask: Option<Strip>, input: Strip, output: Strip, extent: Extent)
         = rows::softmax;
     fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)

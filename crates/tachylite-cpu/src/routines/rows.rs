@@ -35,11 +35,6 @@ fn first_or<S: Simd>(simd: S, value: S::Vector, lanes: usize, filler: f32) -> S:
     value.where_or(numbers.less(simd.splat(lanes as f32)), simd.splat(filler))
 }
 
-#[inline(always)]
-fn total<S: Simd>(simd: S, sums: S::Vector) -> f32 {
-    simd.fold(sums, |left, right| left + right)
-}
-
 /// Softmax along each row. The mask is added after the scale.
 ///
 /// # Safety
@@ -67,22 +62,21 @@ pub(super) unsafe fn softmax<S: Simd>(
                 simd.store_first(output.at(row, column), lanes, score);
                 peaks = peaks.at_least(first_or(simd, score, lanes, f32::NEG_INFINITY));
             });
-            let peak =
-                simd.splat(simd.fold(peaks, |left, right| if left > right { left } else { right }));
+            let peak = simd.peak(peaks);
 
             let mut sums = simd.splat(0.0);
             for_vectors!(S, extent.columns, |column, lanes| {
                 let score = simd.load_first(output.at(row, column), lanes);
-                let weight = math::exp2_of_negative((score - peak) * simd.splat(LOG2_E));
+                let weight = math::exp2((score - peak) * simd.splat(LOG2_E));
                 simd.store_first(output.at(row, column), lanes, weight);
                 sums = sums + first_or(simd, weight, lanes, 0.0);
             });
-            let sum = total(simd, sums);
-            if options.zero_nan_rows && sum.is_nan() {
+            let sum = simd.total(sums);
+            if options.zero_nan_rows && simd.to_array(sum)[0].is_nan() {
                 output.at(row, 0).write_bytes(0, extent.columns);
                 continue;
             }
-            let factor = simd.splat(1.0 / sum);
+            let factor = simd.splat(1.0) / sum;
             for_vectors!(S, extent.columns, |column, lanes| {
                 let weight = simd.load_first(output.at(row, column), lanes);
                 simd.store_first(output.at(row, column), lanes, weight * factor);
@@ -91,7 +85,7 @@ pub(super) unsafe fn softmax<S: Simd>(
     }
 }
 
-/// The mean over a row of `x - centre`, or of its square.
+/// The mean over a row of `x - centre`, or of its square, in every lane.
 ///
 /// # Safety
 /// `row` must hold `len` elements.
@@ -100,21 +94,21 @@ unsafe fn moment<S: Simd, const SQUARED: bool>(
     simd: S,
     row: *const f32,
     len: usize,
-    centre: f32,
-) -> f32 {
+    centre: S::Vector,
+) -> S::Vector {
     // Independent sums hide the latency of an addition.
     const CHAINS: usize = 4;
-    // Vectors per chain before the sums move to `f64`, so that long rows lose no more than short.
+    // Vectors per chain before the sums are set aside, so that long rows lose little more than short.
     const SPAN: usize = 64;
 
-    let mut sum = 0.0;
-    for start in (0..len).step_by(SPAN * CHAINS * S::LANES) {
-        let len = (len - start).min(SPAN * CHAINS * S::LANES);
+    let (mut sums, mut start) = (simd.splat(0.0), 0);
+    while start < len {
+        let piece = (len - start).min(SPAN * CHAINS * S::LANES);
         let mut chains = [simd.splat(0.0); CHAINS];
-        for_vectors!(S, len, |column, lanes| {
+        for_vectors!(S, piece, |column, lanes| {
             // SAFETY: the lanes are within the row.
             let value = unsafe { simd.load_first(row.add(start + column), lanes) };
-            let value = first_or(simd, value - simd.splat(centre), lanes, 0.0);
+            let value = first_or(simd, value - centre, lanes, 0.0);
             let next = if SQUARED {
                 value.mul_add(value, chains[0])
             } else {
@@ -122,12 +116,10 @@ unsafe fn moment<S: Simd, const SQUARED: bool>(
             };
             chains = [chains[1], chains[2], chains[3], next];
         });
-        sum += f64::from(total(
-            simd,
-            (chains[0] + chains[1]) + (chains[2] + chains[3]),
-        ));
+        sums = sums + ((chains[0] + chains[1]) + (chains[2] + chains[3]));
+        start += piece;
     }
-    (sum / len as f64) as f32
+    simd.total(sums) / simd.splat(len as f32)
 }
 
 /// Normalises each row.
@@ -143,19 +135,32 @@ pub(super) unsafe fn normalize<S: Simd>(
     output: Strip,
     extent: Extent,
 ) {
-    for row in 0..extent.rows {
-        // SAFETY: every access is to lanes of this row.
+    // Each step is taken for several rows before the next, so that one row's wait for its sums
+    // overlaps with another's loads.
+    const GROUP: usize = 8;
+
+    let (zero, len) = (simd.splat(0.0), extent.columns);
+    for top in (0..extent.rows).step_by(GROUP) {
+        let (input, output) = (input.from(top, 0), output.from(top, 0));
+        let mut rows = [(zero, zero); GROUP];
+        let rows = &mut rows[..GROUP.min(extent.rows - top)];
+        // SAFETY: every access is to lanes of these rows.
         unsafe {
-            let mean = match norm {
-                Norm::Layer => moment::<S, false>(simd, input.at(row, 0), extent.columns, 0.0),
-                Norm::Rms => 0.0,
-            };
-            let variance = moment::<S, true>(simd, input.at(row, 0), extent.columns, mean);
-            let factor = simd.splat(1.0 / (variance + epsilon).sqrt());
-            for_vectors!(S, extent.columns, |column, lanes| {
-                let centred = simd.load_first(input.at(row, column), lanes) - simd.splat(mean);
-                simd.store_first(output.at(row, column), lanes, centred * factor);
-            });
+            if norm == Norm::Layer {
+                for (row, (mean, _)) in rows.iter_mut().enumerate() {
+                    *mean = moment::<S, false>(simd, input.at(row, 0), len, zero);
+                }
+            }
+            for (row, (mean, factor)) in rows.iter_mut().enumerate() {
+                let variance = moment::<S, true>(simd, input.at(row, 0), len, *mean);
+                *factor = simd.splat(1.0) / (variance + simd.splat(epsilon)).sqrt();
+            }
+            for (row, &(mean, factor)) in rows.iter().enumerate() {
+                for_vectors!(S, len, |column, lanes| {
+                    let centred = simd.load_first(input.at(row, column), lanes) - mean;
+                    simd.store_first(output.at(row, column), lanes, centred * factor);
+                });
+            }
         }
     }
 }

@@ -58,6 +58,33 @@ impl Finish {
             output: self.output.from(row, column),
         }
     }
+
+    /// Finishes the first lanes of one vector of sums.
+    ///
+    /// # Safety
+    /// The strips must have those elements.
+    #[inline(always)]
+    pub(super) unsafe fn write<S: Simd>(
+        &self,
+        simd: S,
+        mut sum: S::Vector,
+        (row, column): (usize, usize),
+        lanes: usize,
+    ) {
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            if let Some(start) = self.start {
+                sum = sum + simd.load_first(start.at(row, column), lanes);
+            }
+            if let Some(residual) = self.residual {
+                sum = sum + simd.load_first(residual.at(row, column), lanes);
+            }
+            if let Some((low, high)) = self.clamp {
+                sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));
+            }
+            simd.store_first(self.output.at(row, column), lanes, sum);
+        }
+    }
 }
 
 /// Weights that will be needed next, to be fetched from memory while the tiles compute.
@@ -112,8 +139,9 @@ unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTORS: usize>(
     /// Runs a statement for each sum. Closures could be left out of line, and spill the tile.
     macro_rules! each {
         (|$row:ident, $vector:ident, $sum:ident| $body:expr) => {
-            for ($row, sums) in (top..).zip(&mut sums) {
-                for ($vector, $sum) in sums.iter_mut().enumerate() {
+            for index in 0..ROWS {
+                for $vector in 0..VECTORS {
+                    let ($row, $sum) = (top + index, &mut sums[index][$vector]);
                     $body;
                 }
             }

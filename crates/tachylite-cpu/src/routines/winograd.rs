@@ -242,23 +242,12 @@ unsafe fn interpolate_tiles<S: Simd, const SIDE: usize>(
             }
             for (y, &line) in lines.iter().enumerate().take(SIDE - 2) {
                 let sums = interpolate::<_, SIDE>(column_of(&columns, y));
-                for (pixel, mut sum) in (left..).zip(sums).take(SIDE - 2) {
+                for (pixel, sum) in (left..).zip(sums).take(SIDE - 2) {
                     if pixel >= extent.rows {
                         break;
                     }
                     // SAFETY: the pixel and the lanes are within the extent.
-                    unsafe {
-                        if let Some(start) = line.start {
-                            sum = sum + simd.load_first(start.at(pixel, channel), lanes);
-                        }
-                        if let Some(residual) = line.residual {
-                            sum = sum + simd.load_first(residual.at(pixel, channel), lanes);
-                        }
-                        if let Some((low, high)) = line.clamp {
-                            sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));
-                        }
-                        simd.store_first(line.output.at(pixel, channel), lanes, sum);
-                    }
+                    unsafe { line.write(simd, sum, (pixel, channel), lanes) };
                 }
             }
         }

@@ -128,6 +128,18 @@ impl Simd for Avx2 {
 operators!(F32x8: Add::add = _mm256_add_ps, Sub::sub = _mm256_sub_ps);
 operators!(F32x8: Mul::mul = _mm256_mul_ps, Div::div = _mm256_div_ps);
 
+impl F32x8 {
+    #[inline(always)]
+    fn from_bits(bits: __m256i) -> Self {
+        Self(bytemuck::cast(bits))
+    }
+
+    #[inline(always)]
+    fn bits(self) -> __m256i {
+        bytemuck::cast(self.0)
+    }
+}
+
 impl Vector for F32x8 {
     type Mask = __m256;
 
@@ -139,18 +151,16 @@ impl Vector for F32x8 {
         // These two instructions return their second operand when either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
-        fn copysign(self, sign: Self) -> Self {
-            Self(_mm256_or_ps(self.abs().0, _mm256_and_ps(sign.0, _mm256_set1_ps(-0.0))))
-        }
-        fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
+        fn and(self, other: Self) -> Self { Self(_mm256_and_ps(self.0, other.0)) }
+        fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
         fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
         fn round(self) -> Self {
             Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
         }
         fn floor(self) -> Self { Self(_mm256_floor_ps(self.0)) }
-        fn power_of_two(self) -> Self {
-            let biased = _mm256_add_epi32(_mm256_cvtps_epi32(self.0), _mm256_set1_epi32(127));
-            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(biased)))
+        fn fraction_to_exponent(self) -> Self { Self::from_bits(_mm256_slli_epi32::<23>(self.bits())) }
+        fn exponent_field(self) -> Self {
+            Self(_mm256_cvtepi32_ps(_mm256_srli_epi32::<23>(self.bits())))
         }
         fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }

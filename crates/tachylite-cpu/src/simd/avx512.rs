@@ -94,6 +94,18 @@ impl Simd for Avx512 {
 operators!(F32x16: Add::add = _mm512_add_ps, Sub::sub = _mm512_sub_ps);
 operators!(F32x16: Mul::mul = _mm512_mul_ps, Div::div = _mm512_div_ps);
 
+impl F32x16 {
+    #[inline(always)]
+    fn from_bits(bits: __m512i) -> Self {
+        // SAFETY: both types are 64 bytes, of any value.
+        Self(unsafe { std::mem::transmute::<__m512i, __m512>(bits) })
+    }
+
+    intrinsics! {
+        fn bits(self) -> __m512i { _mm512_castps_si512(self.0) }
+    }
+}
+
 impl Vector for F32x16 {
     type Mask = __mmask16;
 
@@ -105,11 +117,8 @@ impl Vector for F32x16 {
         // These two instructions return their second operand when either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
-        fn copysign(self, sign: Self) -> Self {
-            let sign = _mm512_and_si512(_mm512_castps_si512(sign.0), _mm512_set1_epi32(i32::MIN));
-            Self(_mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(self.abs().0), sign)))
-        }
-        fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
+        fn and(self, other: Self) -> Self { Self::from_bits(_mm512_and_si512(self.bits(), other.bits())) }
+        fn xor(self, other: Self) -> Self { Self::from_bits(_mm512_xor_si512(self.bits(), other.bits())) }
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn round(self) -> Self {
             Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
@@ -117,9 +126,9 @@ impl Vector for F32x16 {
         fn floor(self) -> Self {
             Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0))
         }
-        fn power_of_two(self) -> Self {
-            let biased = _mm512_add_epi32(_mm512_cvtps_epi32(self.0), _mm512_set1_epi32(127));
-            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(biased)))
+        fn fraction_to_exponent(self) -> Self { Self::from_bits(_mm512_slli_epi32::<23>(self.bits())) }
+        fn exponent_field(self) -> Self {
+            Self(_mm512_cvtepi32_ps(_mm512_srli_epi32::<23>(self.bits())))
         }
         fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }

@@ -3,7 +3,7 @@
 //! The polynomials are weighted minimax fits, lowest power first. Each function states the error
 //! that the tests hold it to, and passes NaN through.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_1_PI, LOG2_E, SQRT_2};
 
 use super::Vector;
 
@@ -16,12 +16,26 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     sum
 }
 
+// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+/// Adding this rounds a number under `2^22` to an integer, which it leaves in the lowest bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// The integer nearest to `x`, and two to that power. -127 gives zero, and 128 infinity.
+#[inline(always)]
+fn nearest_power<V: Vector>(x: V) -> (V, V) {
+    let biased = x + x.filled(ROUNDER + 127.0);
+    (
+        biased - x.filled(ROUNDER + 127.0),
+        biased.fraction_to_exponent(),
+    )
+}
+
 /// `e^x`, within 2e-7 relative where the result is a normal number.
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
-    // ln 2 in two parts. The first has so few bits that its product with `twos` is exact.
-    const LN_2_HIGH: f32 = 355.0 / 512.0;
-    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
     const SERIES: [f32; 7] = [
         1.0,
         1.0,
@@ -34,16 +48,16 @@ pub fn exp<V: Vector>(x: V) -> V {
 
     // Beyond these bounds the result is zero or infinite anyway.
     let x = x.at_least(x.filled(-105.0)).at_most(x.filled(89.0));
-    let twos = (x * x.filled(LOG2_E)).round();
+    let twos = nearest_power(x * x.filled(LOG2_E)).0;
     let rest = twos.mul_add(x.filled(-LN_2_LOW), twos.mul_add(x.filled(-LN_2_HIGH), x));
     // Scaling in two halves reaches infinity and the subnormal numbers, which one power cannot.
-    let half = (twos * x.filled(0.5)).floor();
-    polynomial(rest, SERIES) * half.power_of_two() * (twos - half).power_of_two()
+    let (half, power) = nearest_power(twos * x.filled(0.5));
+    polynomial(rest, SERIES) * power * nearest_power(twos - half).1
 }
 
-/// `2^x` for `x <= 0`, within 3e-7 relative. Results under `2^-126.5` are zero.
+/// `2^x` for `x <= 128`, within 3e-7 relative. Results under `2^-126.5` are zero.
 #[inline(always)]
-pub fn exp2_of_negative<V: Vector>(x: V) -> V {
+pub fn exp2<V: Vector>(x: V) -> V {
     #[expect(clippy::approx_constant, reason = "fitted, and so only close to ln 2")]
     const SERIES: [f32; 6] = [
         1.0,
@@ -55,8 +69,8 @@ pub fn exp2_of_negative<V: Vector>(x: V) -> V {
     ];
 
     let x = x.at_least(x.filled(-127.0));
-    let twos = x.round();
-    polynomial(x - twos, SERIES) * twos.power_of_two()
+    let (twos, power) = nearest_power(x);
+    polynomial(x - twos, SERIES) * power
 }
 
 /// `1 / (1 + e^-x)`, within 3e-7 relative where the result is a normal number.
@@ -64,6 +78,80 @@ pub fn exp2_of_negative<V: Vector>(x: V) -> V {
 pub fn sigmoid<V: Vector>(x: V) -> V {
     let one = x.filled(1.0);
     one / (one + exp(x.negate()))
+}
+
+/// `x / (1 + 2^y)`.
+#[inline(always)]
+fn gated<V: Vector>(x: V, y: V) -> V {
+    x / (x.filled(1.0) + exp2(y.at_most(x.filled(128.0))))
+}
+
+/// `x sigmoid(x)`, within 3e-7 of `min(|x|, 1)` or of the result.
+#[inline(always)]
+pub fn silu<V: Vector>(x: V) -> V {
+    gated(x, x * x.filled(-LOG2_E))
+}
+
+/// The natural logarithm, within 3e-7 relative.
+#[inline(always)]
+pub fn log<V: Vector>(x: V) -> V {
+    const FRACTION: f32 = f32::from_bits((1 << 23) - 1);
+    // ln((1 + s) / (1 - s)) / s in powers of s².
+    const SERIES: [f32; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
+
+    let (zero, one) = (x.filled(0.0), x.filled(1.0));
+    let is_subnormal = x.less(x.filled(f32::MIN_POSITIVE));
+    let normal = (x * x.filled(16_777_216.0)).where_or(is_subnormal, x);
+    let twos = normal.exponent_field()
+        - x.filled(127.0 + 24.0)
+            .where_or(is_subnormal, x.filled(127.0));
+    // The significand is brought between √½ and √2, so that nothing cancels near one.
+    let significand = normal.and(x.filled(FRACTION)).xor(one);
+    let is_high = x.filled(SQRT_2).less(significand);
+    let significand = (significand * x.filled(0.5)).where_or(is_high, significand);
+    let twos = (twos + one).where_or(is_high, twos);
+    let ratio = (significand - one) / (significand + one);
+    let rest = ratio.mul_add(polynomial(ratio * ratio, SERIES), twos * x.filled(LN_2_LOW));
+    let finite = twos
+        .mul_add(x.filled(LN_2_HIGH), rest)
+        .where_or(x.less(x.filled(f32::INFINITY)), x);
+    let not_positive = x
+        .filled(f32::NEG_INFINITY)
+        .where_or(x.equal(zero), x.filled(f32::NAN));
+    finite.where_or(zero.less(x), not_positive)
+}
+
+/// The greatest magnitude that [`sine`] takes.
+pub const MOST_ANGLE: f32 = 6000.0;
+
+/// The sine, or else the cosine, within 2e-7.
+#[inline(always)]
+pub fn sine<V: Vector, const COSINE: bool>(x: V) -> V {
+    // π in three parts, the first two so short that their products with the turns are exact.
+    const PI: [f32; 3] = [3217.0 / 1024.0, -2391.0 / 268_435_456.0, -1.741_103_3e-9];
+    const SERIES: [f32; 6] = [
+        -1.0 / 6.0,
+        1.0 / 120.0,
+        -1.0 / 5040.0,
+        1.0 / 362_880.0,
+        -1.0 / 39_916_800.0,
+        1.0 / 6_227_020_800.0,
+    ];
+
+    // cos x = sin(x + π/2). Each half turn that is taken off the angle flips the sign.
+    let shift = x.filled(if COSINE { 0.5 } else { 0.0 });
+    let half_turns = x.mul_add(x.filled(FRAC_1_PI), shift) + x.filled(ROUNDER) - x.filled(ROUNDER);
+    let sign = half_turns
+        .mul_add(x.filled(256.0), x.filled(ROUNDER))
+        .fraction_to_exponent();
+    let mut rest = x;
+    for part in PI {
+        rest = (shift - half_turns).mul_add(x.filled(part), rest);
+    }
+    let square = rest * rest;
+    (rest * square)
+        .mul_add(polynomial(square, SERIES), rest)
+        .xor(sign)
 }
 
 /// The hyperbolic tangent, within 3e-7 relative.
@@ -81,7 +169,7 @@ pub fn tanh<V: Vector>(x: V) -> V {
     ];
 
     let one = x.filled(1.0);
-    let decay = exp2_of_negative(x.abs() * x.filled(-2.0 * LOG2_E));
+    let decay = exp2(x.abs() * x.filled(-2.0 * LOG2_E));
     let large = ((one - decay) / (one + decay)).copysign(x);
     (x * polynomial(x * x, SERIES)).where_or(x.abs().less(x.filled(SMALL)), large)
 }
@@ -112,7 +200,7 @@ pub fn erf<V: Vector>(x: V) -> V {
 
     let one = x.filled(1.0);
     let magnitude = x.abs().at_most(x.filled(4.0));
-    let large = (one - exp2_of_negative(polynomial(magnitude, TAIL))).copysign(x);
+    let large = (one - exp2(polynomial(magnitude, TAIL))).copysign(x);
     (x * polynomial(x * x, SERIES)).where_or(magnitude.less(one), large)
 }
 
@@ -120,9 +208,9 @@ pub fn erf<V: Vector>(x: V) -> V {
 /// 3e-7 of `min(|x|, 1)` or of the result.
 #[inline(always)]
 pub fn gelu_tanh<V: Vector>(x: V) -> V {
-    const SCALE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+    const SCALE: f32 = -std::f32::consts::FRAC_2_SQRT_PI * SQRT_2 * LOG2_E;
 
-    x / (x.filled(1.0) + exp(x * polynomial(x * x, [-SCALE, -SCALE * 0.044_715])))
+    gated(x, x * polynomial(x * x, [SCALE, SCALE * 0.044_715]))
 }
 
 /// `x Φ(x)`, the exact form of GELU, within 3e-7 of `min(|x|, 1)` or of the result.
@@ -142,6 +230,6 @@ pub fn gelu<V: Vector>(x: V) -> V {
     ];
 
     // Φ(-|x|) needs one polynomial where erf needs two. It is zero long before the bound.
-    let tail = exp2_of_negative(polynomial(x.abs().at_most(x.filled(16.0)), TAIL));
+    let tail = exp2(polynomial(x.abs().at_most(x.filled(16.0)), TAIL));
     x * tail.where_or(x.less(x.filled(0.0)), x.filled(1.0) - tail)
 }

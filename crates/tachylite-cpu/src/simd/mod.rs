@@ -126,18 +126,22 @@ pub trait Simd: Copy + Send + Sync + 'static {
         lanes
     }
 
-    /// Combines the lanes of `value` pairwise, always in the same order.
+    /// The sum of the lanes, in every lane.
     #[inline(always)]
-    fn fold(self, value: Self::Vector, combine: impl Fn(f32, f32) -> f32) -> f32 {
-        let mut lanes = self.to_array(value);
-        let mut half = Self::LANES / 2;
-        while half > 0 {
-            for lane in 0..half {
-                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-            }
-            half /= 2;
+    fn total(self, mut value: Self::Vector) -> Self::Vector {
+        for level in 0..Self::LANES.ilog2() {
+            value = value + value.exchange(1 << level);
         }
-        lanes[0]
+        value
+    }
+
+    /// The greatest of the lanes, none of which is NaN, in every lane.
+    #[inline(always)]
+    fn peak(self, mut value: Self::Vector) -> Self::Vector {
+        for level in 0..Self::LANES.ilog2() {
+            value = value.at_least(value.exchange(1 << level));
+        }
+        value
     }
 
     /// Asks for the cache line at `address`, which need not be valid, to be brought near.
@@ -187,12 +191,6 @@ pub trait Vector:
     /// The lesser of the two. A NaN in `self` is kept; one in `bound` may be lost.
     fn at_most(self, bound: Self) -> Self;
 
-    /// The magnitude of `self` with the sign of `sign`.
-    fn copysign(self, sign: Self) -> Self;
-
-    /// The magnitude.
-    fn abs(self) -> Self;
-
     /// The square root.
     fn sqrt(self) -> Self;
 
@@ -202,8 +200,17 @@ pub trait Vector:
     /// The greatest integer that is not greater.
     fn floor(self) -> Self;
 
-    /// `2^self` for an integer from -126 to 127, and zero for -127.
-    fn power_of_two(self) -> Self;
+    /// The bits shifted left by the width of the fraction, so that the lowest become the exponent.
+    fn fraction_to_exponent(self) -> Self;
+
+    /// The bits shifted right by the width of the fraction, as an integer.
+    fn exponent_field(self) -> Self;
+
+    /// The bits that are set in both.
+    fn and(self, other: Self) -> Self;
+
+    /// The bits that are set in just one.
+    fn xor(self, other: Self) -> Self;
 
     /// Where `self < other`.
     fn less(self, other: Self) -> Self::Mask;
@@ -232,6 +239,18 @@ pub trait Vector:
     /// `-self`.
     #[inline(always)]
     fn negate(self) -> Self {
-        self.filled(-0.0) - self
+        self.xor(self.filled(-0.0))
+    }
+
+    /// The magnitude.
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.and(self.filled(f32::from_bits(u32::MAX >> 1)))
+    }
+
+    /// The magnitude of `self` with the sign of `sign`.
+    #[inline(always)]
+    fn copysign(self, sign: Self) -> Self {
+        self.abs().xor(sign.and(self.filled(-0.0)))
     }
 }

@@ -80,12 +80,13 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
         fn mul_add(self, factor: Self, addend: Self) = |i| self.0[i] * factor.0[i] + addend.0[i];
         fn at_least(self, bound: Self) = |i| if bound.0[i] > self.0[i] { bound.0[i] } else { self.0[i] };
         fn at_most(self, bound: Self) = |i| if bound.0[i] < self.0[i] { bound.0[i] } else { self.0[i] };
-        fn copysign(self, sign: Self) = |i| self.0[i].copysign(sign.0[i]);
-        fn abs(self) = |i| self.0[i].abs();
+        fn and(self, other: Self) = |i| f32::from_bits(self.0[i].to_bits() & other.0[i].to_bits());
+        fn xor(self, other: Self) = |i| f32::from_bits(self.0[i].to_bits() ^ other.0[i].to_bits());
         fn sqrt(self) = |i| self.0[i].sqrt();
         fn round(self) = |i| self.0[i].round_ties_even();
         fn floor(self) = |i| self.0[i].floor();
-        fn power_of_two(self) = |i| f32::from_bits(((self.0[i] + 127.0) as u32) << 23);
+        fn fraction_to_exponent(self) = |i| f32::from_bits(self.0[i].to_bits() << 23);
+        fn exponent_field(self) = |i| (self.0[i].to_bits() >> 23) as i32 as f32;
         fn where_or(self, mask: Self::Mask, otherwise: Self) = |i| if mask[i] { self.0[i] } else { otherwise.0[i] };
         fn exchange(self, distance: usize) = |i| self.0[(i ^ distance) % LANES];
     }

@@ -106,6 +106,32 @@ fn vector_functions_keep_their_stated_error() {
 }
 
 #[test]
+fn runs_of_operators_that_share_a_loop() {
+    for steps in [
+        "%a = mul %x, %half %b = add %half, %a %c = max %b, %zero %d = min %c, %two %z = mul %x, %d",
+        "%a = min %x, %half %b = max %a, %two %z = sub %b, %half",
+        "%a = add %x, %two %b = mul %a, %half %c = sub %two, %b %z = div %c, %two",
+        "%a = mul %x, %two %b = add %a, %half %z = sub %b, %a",
+        "%a = mul %x, %y %z = add %y, %a",
+        "%a = sigmoid %x %z = mul %a, %x",
+        "%a = sigmoid %x %z = mul %a, %y",
+        "%a = less %x, %zero %b = mul %x, %half %z = select %a, %b, %x",
+        "%a = less %y, %zero %b = mul %x, %half %z = select %a, %b, %x",
+    ] {
+        let constants = [("zero", 0.0), ("half", 0.5), ("two", 2.0)].map(|(name, value)| {
+            format!(
+                "%one_{name} = literal f32[1] {{{value}}} %{name} = broadcast [841] %one_{name}"
+            )
+        });
+        let body = format!(
+            r#"%x = parameter "x" : f32[841] %y = parameter "y" : f32[841] {} {steps} return %z"#,
+            constants.join(" ")
+        );
+        check_on(&body, &pairs(DType::F32), Scale::Element(0.5));
+    }
+}
+
+#[test]
 fn broadcasts_and_views_of_any_shape() {
     check_at(
         r#"%x = parameter "x" : f32[s0, s1, s2]

@@ -1,0 +1,113 @@
+//! Short runs of float operators that one loop does together, with the same roundings.
+
+use tachylite_ir::{Node, NodeId, ScalarOp};
+
+use super::{Formula, Lane};
+use crate::routines::{Function, Ramp};
+
+/// A function, and the nodes that it reads in place of its own node's operands.
+pub(super) type Compound = (Function, [NodeId; 3]);
+
+struct Matcher<'a> {
+    formula: &'a Formula<'a>,
+    uses: Vec<usize>,
+    found: Vec<Option<Compound>>,
+}
+
+/// For each node, the compound that ends there, if any.
+pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
+    let mut uses = vec![0; formula.expr.len()];
+    let operands = formula
+        .expr
+        .iter()
+        .flat_map(|(id, ..)| formula.operands(id));
+    for node in operands.chain(formula.stores.iter().map(|(node, _)| node)) {
+        uses[node.index()] += 1;
+    }
+    let mut matcher = Matcher {
+        formula,
+        uses,
+        found: Vec::new(),
+    };
+    for (id, _, dtype) in formula.expr.iter() {
+        let is_single = dtype.is_float() && Lane::of(dtype) == Lane::Single;
+        let compound = is_single.then(|| matcher.compound(id)).flatten();
+        matcher.found.push(compound);
+    }
+    matcher.found
+}
+
+impl Matcher<'_> {
+    fn compound(&self, node: NodeId) -> Option<Compound> {
+        let Node::Apply(op, _) = self.formula.expr[node] else {
+            return None;
+        };
+        match (op, self.formula.operands(node)) {
+            (ScalarOp::Sub, &[x, y]) => self.ramp(ScalarOp::Add, x, -self.constant(y)?),
+            (ScalarOp::Div, &[x, y]) => Some((Function::Divide(self.constant(y)?), [x; 3])),
+            (ScalarOp::Select, &[condition, negative, x]) => {
+                let slope = self.slope(negative, x)?;
+                let is_sign = matches!(self.inner(condition, ScalarOp::Less)?, &[tested, zero]
+                    if tested == x && self.constant(zero) == Some(0.0));
+                is_sign.then_some((Function::Leaky(slope), [x; 3]))
+            }
+            (ScalarOp::Add | ScalarOp::Mul | ScalarOp::Min | ScalarOp::Max, &[x, y]) => self
+                .commutative(op, x, y)
+                .or_else(|| self.commutative(op, y, x)),
+            _ => None,
+        }
+    }
+
+    fn commutative(&self, op: ScalarOp, x: NodeId, y: NodeId) -> Option<Compound> {
+        if let Some(constant) = self.constant(y) {
+            return self.ramp(op, x, constant);
+        }
+        match op {
+            ScalarOp::Mul if self.inner(y, ScalarOp::Sigmoid)? == [x] => {
+                Some((Function::Silu, [x; 3]))
+            }
+            ScalarOp::Mul => None,
+            ScalarOp::Add if self.found[x.index()].is_none() => {
+                let factors = self.inner(x, ScalarOp::Mul)?;
+                Some((Function::MulAdd, [factors[0], factors[1], y]))
+            }
+            _ => None,
+        }
+    }
+
+    /// `op` with a constant, as the next stage of the ramp that `x` is or else as a new ramp.
+    fn ramp(&self, op: ScalarOp, x: NodeId, constant: f32) -> Option<Compound> {
+        let extended = match self.found[x.index()] {
+            Some((Function::Ramp(ramp), operands)) if self.uses[x.index()] == 1 => {
+                ramp.then(op, constant).map(|ramp| (ramp, operands))
+            }
+            _ => None,
+        };
+        let (ramp, operands) =
+            extended.or_else(|| Some((Ramp::IDENTITY.then(op, constant)?, [x; 3])))?;
+        Some((Function::Ramp(ramp), operands))
+    }
+
+    /// The factor, if `product` is `x` times a constant.
+    fn slope(&self, product: NodeId, x: NodeId) -> Option<f32> {
+        match *self.inner(product, ScalarOp::Mul)? {
+            [left, right] if left == x => self.constant(right),
+            [left, right] if right == x => self.constant(left),
+            _ => None,
+        }
+    }
+
+    /// The operands of a node that applies `op` and has one use.
+    fn inner(&self, node: NodeId, op: ScalarOp) -> Option<&[NodeId]> {
+        let applies = matches!(self.formula.expr[node], Node::Apply(applied, _) if applied == op);
+        let operands = self.formula.operands(node);
+        (applies && self.uses[node.index()] == 1 && !operands.is_empty()).then_some(operands)
+    }
+
+    fn constant(&self, node: NodeId) -> Option<f32> {
+        match self.formula.expr[node] {
+            Node::Constant(value) => Some(value.to_f64() as f32).filter(|value| !value.is_nan()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The integer loops that quantised models spend their time in. They are plain loops, which the
+//! compiler vectorises for each instruction set.
+
+use crate::simd::Simd;
+use crate::strip::{AnyStrip, Extent};
+
+/// A function from or to `i32`.
+#[derive(Clone, Copy, Debug)]
+pub enum Words {
+    Add,
+    Sub,
+    Mul,
+    ToFloat,
+    /// Truncates `f32` and clamps it between two bounds, both far inside the range of `i32`.
+    FromFloat(f32, f32),
+    FromI8,
+    FromU8,
+    ToByte,
+    ToI16,
+}
+
+/// Applies `function` to as many of `operands` as it takes.
+///
+/// # Safety
+/// Each strip in use must hold the extent, in the type that the function has there.
+#[inline(always)]
+pub(super) unsafe fn words<S: Simd>(
+    _: S,
+    function: Words,
+    operands: [AnyStrip; 2],
+    output: AnyStrip,
+    extent: Extent,
+) {
+    macro_rules! each {
+        (|$($operand:ident: $type:ty),*| -> $result:ty $value:block) => {
+            for row in 0..extent.rows {
+                let [$($operand,)* ..] = operands;
+                $(let $operand = $operand.cast::<$type>().at(row, 0);)*
+                let output = output.cast::<$result>().at(row, 0);
+                for column in 0..extent.columns {
+                    // SAFETY: the element is within the extent.
+                    $(let $operand = unsafe { *$operand.add(column) };)*
+                    let value = $value;
+                    // SAFETY: the element is within the extent.
+                    unsafe { *output.add(column) = value };
+                }
+            }
+        };
+    }
+
+    match function {
+        Words::Add => each!(|x: i32, y: i32| -> i32 { x.wrapping_add(y) }),
+        Words::Sub => each!(|x: i32, y: i32| -> i32 { x.wrapping_sub(y) }),
+        Words::Mul => each!(|x: i32, y: i32| -> i32 { x.wrapping_mul(y) }),
+        Words::ToFloat => each!(|x: i32| -> f32 { x as f32 }),
+        Words::FromFloat(low, high) => each!(|x: f32| -> i32 {
+            let x = if x.is_nan() { 0.0 } else { x };
+            let x = if x < low { low } else { x };
+            // SAFETY: the number is between the bounds. A plain `as` would not be vectorised.
+            unsafe { (if x > high { high } else { x }).to_int_unchecked() }
+        }),
+        Words::FromI8 => each!(|x: i8| -> i32 { x.into() }),
+        Words::FromU8 => each!(|x: u8| -> i32 { x.into() }),
+        Words::ToByte => each!(|x: i32| -> u8 { x as u8 }),
+        Words::ToI16 => each!(|x: i32| -> i16 { x as i16 }),
+    }
+}

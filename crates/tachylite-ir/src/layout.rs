@@ -139,15 +139,23 @@ impl Layout {
         Self::new(self.offset.clone(), self.axes.iter().zip(shape).map(axis))
     }
 
-    /// The layout after [`Op::Slice`]. `None` if the axis has several modes.
+    /// The layout after [`Op::Slice`]. `None` if that cuts any mode of the axis but the outermost.
     pub fn slice(&self, slice: &Slice) -> Option<Self> {
-        let stride = self.stride(slice.axis)?;
+        let (stride, inner) = match &self.axes[slice.axis][..] {
+            [] => (Dim::ZERO, &[][..]),
+            [outer, inner @ ..] if inner.is_empty() || slice.step == 1 => {
+                (outer.stride.clone(), inner)
+            }
+            _ => return None,
+        };
+        let block: Dim = inner.iter().map(|mode| &mode.size).product();
+        let outer = Mode {
+            size: slice.length.div_exact(&block)?,
+            stride: &stride * slice.step,
+        };
         let mut sliced = self.clone();
-        sliced.offset = &self.offset + &slice.start * &stride;
-        sliced.axes[slice.axis] = coalesce([Mode {
-            size: slice.length.clone(),
-            stride: stride * slice.step,
-        }]);
+        sliced.offset = &self.offset + slice.start.div_exact(&block)? * &stride;
+        sliced.axes[slice.axis] = coalesce([outer].into_iter().chain(inner.iter().cloned()));
         Some(sliced)
     }
 
@@ -262,6 +270,20 @@ mod tests {
         };
         let layout = Layout::contiguous(&Shape::new([2, 4]));
         assert_eq!(offsets(&layout.slice(&backwards).unwrap()), [3, 1, 7, 5]);
+    }
+
+    #[test]
+    fn a_slice_may_take_whole_blocks_of_a_merged_axis() {
+        let range = |start: i64, length: i64| Slice {
+            axis: 0,
+            start: start.into(),
+            length: length.into(),
+            step: 1,
+        };
+        let transposed = Layout::contiguous(&Shape::new([2, 3])).transpose(&[1, 0]);
+        let merged = transposed.reshape(&Shape::new([6])).unwrap();
+        assert_eq!(offsets(&merged.slice(&range(2, 4)).unwrap()), [1, 4, 2, 5]);
+        assert_eq!(merged.slice(&range(1, 4)), None);
     }
 
     #[test]

@@ -17,6 +17,9 @@ const ALIGNMENT_BYTES: usize = 16;
 /// How far back from a value its kernel's anchor is looked for.
 const LONGEST_EPILOGUE: usize = 32;
 
+/// How many levels of concatenations are looked through for inputs that lie side by side.
+const DEEPEST_NESTING: usize = 2;
+
 /// Positions along the axis of a concatenation that has a buffer of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Region {
@@ -94,7 +97,7 @@ impl Joins {
                 .get(&concat)
                 .filter(|region| region.axis == axis);
             let region = (claimed.cloned())
-                .or_else(|| joins.region_around_inputs(module, concat, axis))
+                .or_else(|| joins.region_around_inputs(module, concat, DEEPEST_NESTING))
                 .or_else(|| joins.saves_work(module, users, limits, &own).then_some(own));
             let Some(region) = region else {
                 continue;
@@ -120,16 +123,27 @@ impl Joins {
         self.parts.get(&value)
     }
 
+    /// The region of a concatenation whose inputs already lie side by side. They may do so within
+    /// further concatenations, which is how one with too many inputs for a kernel is split.
     fn region_around_inputs(
         &self,
         module: &Module,
         concat: ValueId,
-        axis: usize,
+        depth: usize,
     ) -> Option<Region> {
-        let first = self.parts.get(&module[concat].inputs[0])?;
-        let is_there = |place: &Place| self.parts.get(&place.value) == place.region.as_ref();
-        (first.axis == axis && places_of_inputs(module, concat, first).iter().all(is_there))
-            .then(|| first.clone())
+        let Op::Concat { axis } = module[concat].op else {
+            return None;
+        };
+        let region_of = |value: ValueId| match self.parts.get(&value) {
+            Some(region) => Some(region.clone()),
+            None => self.region_around_inputs(module, value, depth.checked_sub(1)?),
+        };
+        let first = region_of(module[concat].inputs[0]).filter(|first| first.axis == axis)?;
+        let is_there = |place: &Place| region_of(place.value) == place.region;
+        (places_of_inputs(module, concat, &first)
+            .iter()
+            .all(is_there))
+        .then_some(first)
     }
 
     /// Whether at least half the inputs would need no copy, since each copy is a kernel.

@@ -12,6 +12,9 @@ use crate::rewrite::{Rewriter, Rewritten, need};
 /// From this length on, a strided row is slower than a few more passes in the order of memory.
 const LONG_ROW: i64 = 256;
 
+/// Up to this length, an axis holds too few vectors to be a good inner loop.
+const SHORT_AXIS: i64 = 64;
+
 /// A factor of one axis before the reshape and of one after it.
 struct Piece {
     size: Dim,
@@ -184,11 +187,22 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
     rewriter.reshape(restored, &ty.shape).map(Some)
 }
 
-/// The mean along some axes, which stay with size 1. The last axis is left for a second, small
-/// step, so that the large one reads whole vectors.
+/// The mean along some axes, in a shape that broadcasts to the value's.
+///
+/// So that the large steps work on whole vectors, the last axis is left for a second, small step.
+/// If it is short, that step gives a copy of the mean for each position along it.
 fn mean(rewriter: &mut Rewriter<'_>, value: ValueId, axes: &[usize]) -> Result<ValueId> {
     let last = rewriter.ty(value).rank() - 1;
     let (outer, inner) = axes.split_at(axes.partition_point(|&axis| axis < last));
     let partial = rewriter.reduce_keeping(Reduction::Mean, value, outer)?;
-    rewriter.reduce_keeping(Reduction::Mean, partial, inner)
+    let mut shape = rewriter.shape(partial);
+    let size = shape[last].clone();
+    if inner.is_empty() || size.as_constant().is_none_or(|size| size > SHORT_AXIS) {
+        return rewriter.reduce_keeping(Reduction::Mean, partial, inner);
+    }
+    shape.0.insert(last, Dim::ONE);
+    let spread = rewriter.reshape(partial, &shape)?;
+    let copies = rewriter.broadcast(spread, &shape.with(last, size))?;
+    let (reduction, axes) = (Reduction::Mean, vec![last + 1]);
+    rewriter.emit(Op::Reduce { reduction, axes }, &[copies])
 }

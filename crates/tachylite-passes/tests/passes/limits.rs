@@ -15,6 +15,16 @@ pub struct Abilities {
 }
 
 impl Abilities {
+    /// The least that a target may offer.
+    pub const NONE: Self = Self {
+        composites: false,
+        views: false,
+        prologues: false,
+        epilogues: false,
+        stores: false,
+        buffers: 8,
+    };
+
     pub fn random(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut likely = || random.f64() < 0.75;

@@ -1,4 +1,11 @@
 //! Each pass on small programs, and all of them on random ones.
 
+mod check;
+mod fusion;
+mod layout;
 mod limits;
+mod precision;
 mod random;
+mod recognition;
+mod simplification;
+mod structure;

@@ -2,57 +2,27 @@
 
 // Folds a sequence of steps into each item: reductions, pooling, and products of integers or f64.
 //
-// A team of threads shares an item. Each member folds every TEAM-th step, and a tree in shared
-// memory combines the members in a fixed order. Only the hooks look inside an accumulator, so this
-// one shader serves every operator and element type.
+// A team of threads shares an item. Each member folds every TEAM-th step, and then the members
+// are combined. Only the hooks look inside an accumulator, so this one shader serves every operator
+// and element type.
 
 #include "kernel.glsl"
+#include "collectives.glsl"
 
 layout(constant_id = 1) const uint TEAM = 1;
 // Whether neighbouring threads take neighbouring steps, or else neighbouring items: whichever are
 // neighbours in memory.
 layout(constant_id = 2) const bool ADJACENT_STEPS = false;
-// The words of an accumulator that the hooks use.
-layout(constant_id = 3) const uint WORDS = 1;
 // Steps that are unrolled, so that their loads are in flight together.
-layout(constant_id = 4) const uint UNROLL = 1;
+layout(constant_id = 3) const uint UNROLL = 1;
 
 const uint ITEMS_PER_WORKGROUP = THREADS / TEAM;
 
-struct Accumulator {
-    uint words[8];
-};
-
 uint hook_items() { return 0; }
 uint hook_steps() { return 0; }
-Accumulator hook_identity() { Accumulator unset; return unset; }
+Accumulator hook_identity() { return holding(0); }
 Accumulator hook_fold(const Accumulator sum, const uint item, const uint step) { return sum; }
-Accumulator hook_combine(const Accumulator first, const Accumulator second) { return first; }
 void hook_store(const Accumulator sum, const uint item) {}
-
-shared uint exchange[WORDS * THREADS];
-
-Accumulator combine_team(Accumulator sum, const uint member) {
-    const uint thread = gl_LocalInvocationIndex;
-    const uint spacing = ADJACENT_STEPS ? 1 : ITEMS_PER_WORKGROUP;
-    [[unroll]] for (uint distance = TEAM / 2; distance > 0; distance /= 2) {
-        // Each round writes slots that no earlier round used, so one barrier is enough.
-        if (member >= distance && member < 2 * distance) {
-            [[unroll]] for (uint word = 0; word < WORDS; word++) {
-                exchange[word * THREADS + thread] = sum.words[word];
-            }
-        }
-        barrier();
-        if (member < distance) {
-            Accumulator other = sum;
-            [[unroll]] for (uint word = 0; word < WORDS; word++) {
-                other.words[word] = exchange[word * THREADS + thread + distance * spacing];
-            }
-            sum = hook_combine(sum, other);
-        }
-    }
-    return sum;
-}
 
 void main() {
     uint workgroup;
@@ -77,7 +47,7 @@ void main() {
             sum = hook_fold(sum, item, step);
         }
     }
-    sum = combine_team(sum, member);
+    sum = spaced_reduce(sum, AS_HOOKED, TEAM, ADJACENT_STEPS ? 1 : ITEMS_PER_WORKGROUP);
     if (live && member == 0) {
         hook_store(sum, item);
     }

@@ -5,9 +5,8 @@
 // A team of threads shares a row. A row that fits in the team's registers is read once; a longer
 // one, or one of symbolic length, is read again for each pass.
 
-#extension GL_KHR_shader_subgroup_shuffle : require
-
 #include "kernel.glsl"
+#include "collectives.glsl"
 
 const uint SOFTMAX = 0;
 const uint LAYER_NORM = 1;
@@ -15,10 +14,8 @@ const uint RMS_NORM = 2;
 
 layout(constant_id = 1) const uint PROGRAM = 0;
 layout(constant_id = 2) const uint TEAM = 1;
-// Neighbouring threads that are certain to be in one subgroup; at most TEAM.
-layout(constant_id = 3) const uint SHUFFLE_WIDTH = 1;
 // Octets of the row that each thread keeps in registers, or zero to keep none.
-layout(constant_id = 4) const uint KEPT = 0;
+layout(constant_id = 3) const uint KEPT = 0;
 
 uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
@@ -26,40 +23,19 @@ float hook_epsilon() { return 0.0; }
 Octet hook_load(const uint row, const uint column) { return Octet(0.0); }
 void hook_store(const Octet values, const uint row, const uint column) {}
 
-// One half for each of the two statistics, so that the second need not wait for the first's readers.
-shared float exchange[2][THREADS / SHUFFLE_WIDTH];
-
 Octet kept[KEPT + 1];
 uint row;
 
-float combine(const float first, const float second, const bool maximum) {
-    return maximum ? max(first, second) : first + second;
-}
-
-// The sum or maximum over all lanes of the team. Every member gets the same bits.
-float reduce_team(const vec4 lanes, const bool maximum, const uint statistic) {
-    float value = combine(
-        combine(lanes.x, lanes.y, maximum), combine(lanes.z, lanes.w, maximum), maximum);
-    [[unroll]] for (uint distance = 1; distance < SHUFFLE_WIDTH; distance *= 2) {
-        value = combine(value, subgroupShuffleXor(value, distance), maximum);
-    }
-    if (TEAM > SHUFFLE_WIDTH) {
-        const uint thread = gl_LocalInvocationIndex;
-        if (thread % SHUFFLE_WIDTH == 0) {
-            exchange[statistic][thread / SHUFFLE_WIDTH] = value;
-        }
-        barrier();
-        const uint first = thread / TEAM * (TEAM / SHUFFLE_WIDTH);
-        value = exchange[statistic][first];
-        [[unroll]] for (uint other = 1; other < TEAM / SHUFFLE_WIDTH; other++) {
-            value = combine(value, exchange[statistic][first + other], maximum);
-        }
-    }
-    return value;
+// The sum or maximum over all lanes of the team.
+float reduce_team(const vec4 lanes, const bool maximum) {
+    const vec2 pair = maximum ? max(lanes.xy, lanes.zw) : lanes.xy + lanes.zw;
+    const float own = maximum ? max(pair.x, pair.y) : pair.x + pair.y;
+    const uint operation = maximum ? AS_FLOAT_MAX : AS_FLOAT_SUM;
+    return uintBitsToFloat(team_reduce(holding(floatBitsToUint(own)), operation, TEAM).words[0]);
 }
 
 uint column_of(const uint octet) {
-    return (octet * TEAM + gl_LocalInvocationIndex % TEAM) * 8;
+    return (octet * TEAM + team_rank(TEAM)) * 8;
 }
 
 // Half an octet, with `filler` in the lanes that are past the end of the row.
@@ -128,13 +104,13 @@ void main() {
     if (PROGRAM != RMS_NORM) {
         statistic = vec4(PROGRAM == SOFTMAX ? LOWEST_FLOAT : 0.0);
         run(FIND_CENTER);
-        center = reduce_team(statistic, PROGRAM == SOFTMAX, 0);
+        center = reduce_team(statistic, PROGRAM == SOFTMAX);
         center = PROGRAM == SOFTMAX ? center : center / float(hook_columns());
     }
 
     statistic = vec4(0.0);
     run(FIND_SPREAD);
-    const float total = reduce_team(statistic, false, 1);
+    const float total = reduce_team(statistic, false);
     factor = PROGRAM == SOFTMAX
         ? 1.0 / total
         : inversesqrt(total / float(hook_columns()) + hook_epsilon());

@@ -12,7 +12,7 @@ use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
 
 use crate::VulkanOptions;
 use crate::driver::{
-    Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Transfers, address_words,
+    Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers, address_words,
 };
 use crate::kernel::{Lanes, Weight};
 
@@ -60,8 +60,13 @@ impl Gpu {
         let Some((shader, length)) = Lanes::probe(&self.hardware)? else {
             return Ok(None);
         };
-        let pipeline = self.pipelines.get(&[&shader])?.remove(0);
-        let mut report = vec![0.0_f32; length];
+        Ok(Lanes::from_report(&self.run_probe(&shader, length)?))
+    }
+
+    /// Runs one workgroup of a shader that writes so many elements at its one argument.
+    pub fn run_probe<T: bytemuck::Pod>(&self, shader: &Shader, length: usize) -> Result<Vec<T>> {
+        let pipeline = self.pipelines.get(&[shader])?.remove(0);
+        let mut report = vec![T::zeroed(); length];
         let buffer = Buffer::new(&self.device, size_of_val(&report[..]) as u64, "a probe")?;
         let mut commands = Commands::new(&self.device)?;
         commands.record(|recorder| {
@@ -70,7 +75,7 @@ impl Gpu {
         })?;
         commands.run()?;
         (self.transfers).download(&buffer, bytemuck::cast_slice_mut(&mut report))?;
-        Ok(Lanes::from_report(&report))
+        Ok(report)
     }
 
     /// The given weights on the device. Those not yet there are evaluated and copied in parallel.

@@ -64,6 +64,11 @@ impl VulkanTarget {
         Self { gpu: Arc::new(gpu) }
     }
 
+    #[cfg(test)]
+    pub(crate) fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
     /// The device.
     pub fn info(&self) -> &DeviceInfo {
         &self.gpu.device.adapter.info

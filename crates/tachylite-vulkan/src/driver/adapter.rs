@@ -78,7 +78,8 @@ pub(crate) struct Hardware {
     pub fragment: Option<Fragment>,
     pub subgroup_size: u32,
     pub can_require_subgroup_size: bool,
-    /// A driver may run a kernel with subgroups this small, unless told not to.
+    /// A driver may run a kernel with subgroups this small, unless told not to; 1 if it has no
+    /// shuffles.
     pub smallest_subgroup: u32,
     /// Multiprocessors: how many workgroups it takes to give all of the device some work.
     pub compute_units: u32,
@@ -232,6 +233,8 @@ impl Adapter {
             (sizes.required_subgroup_size_stages).contains(vk::ShaderStageFlags::COMPUTE);
         let fixed_subgroups =
             can_require_subgroup_size || sizes.min_subgroup_size == sizes.max_subgroup_size;
+        let has_shuffles = (properties_11.subgroup_supported_operations)
+            .contains(vk::SubgroupFeatureFlags::SHUFFLE);
         let cooperative = [
             matrices.cooperative_matrix,
             features_11.storage_buffer16_bit_access,
@@ -242,6 +245,7 @@ impl Adapter {
             size_control.subgroup_size_control,
             size_control.compute_full_subgroups,
             fixed_subgroups.into(),
+            has_shuffles.into(),
         ];
         self.hardware = Hardware {
             is_software: self.info.kind == DeviceKind::Software,
@@ -259,7 +263,11 @@ impl Adapter {
             },
             subgroup_size,
             can_require_subgroup_size,
-            smallest_subgroup: sizes.min_subgroup_size.max(1),
+            smallest_subgroup: if has_shuffles {
+                sizes.min_subgroup_size.max(1)
+            } else {
+                1
+            },
             compute_units: match nvidia.shader_sm_count.max(amd.active_compute_unit_count) {
                 0 => typical_compute_units(self.info.kind),
                 reported => reported,
@@ -282,11 +290,8 @@ impl Adapter {
         );
         self.info.features = self.hardware.feature_names();
 
-        let shuffles = vk::SubgroupFeatureFlags::SHUFFLE;
         if features_12.buffer_device_address == vk::FALSE {
             self.reject("it lacks buffer device addresses");
-        } else if !(properties_11.subgroup_supported_operations).contains(shuffles) {
-            self.reject("it lacks subgroup shuffles");
         }
         Ok(())
     }

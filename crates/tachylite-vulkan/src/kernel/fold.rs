@@ -1,17 +1,12 @@
 //! Kernels that fold many terms into each element: reductions, pooling, and the products that
 //! accumulate in a type other than `f32`.
 
-use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, Window};
+use tachylite_ir::{Constant, DType, Dim, Reduction, Result, ScalarOp, Window};
 
-use super::{Contraction, DEFAULT_THREADS, Job, floor_power_of_two, is_adjacent_along, regroup};
-use crate::link::{Emitter, Epilogue, Form, Id, Index, Linked, Point, Template, lanes_dividing};
-
-/// The size of `Accumulator` in `reduce.comp`, in bits.
-const ACCUMULATOR_BITS: usize = 8 * 32;
-/// Enough loads in flight to cover a pooling window, without much code.
-const MAX_UNROLL: usize = 9;
-/// A team's tree costs about as much as this many steps, so each member gets at least as many.
-const STEPS_PER_MEMBER: usize = 4;
+use super::collectives::{ACCUMULATOR_BITS, Arithmetic};
+use super::folding::Folding;
+use super::{Contraction, Job, is_adjacent_along, regroup};
+use crate::link::{Emitter, Epilogue, Form, Id, Index, Linked, Point, lanes_dividing};
 
 struct Fold {
     reduction: Reduction,
@@ -25,79 +20,42 @@ struct Fold {
 }
 
 impl Fold {
-    /// Links `reduce.comp`. `terms(emitter, first result, step)` gives a term for each lane or, if
-    /// there is one lane, any number of terms. `store(emitter, first result, values)` stores them.
+    /// `terms(emitter, first result, step)` gives a term for each lane or, if there is one lane, any
+    /// number of terms. `store(emitter, first result, values)` stores them.
     fn link(
         &self,
         job: Job,
-        emitter: Emitter,
+        weight: Option<Constant>,
         terms: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
-    ) -> Result<Linked> {
-        let (dtype, lanes) = (self.accumulator, self.lanes);
-        // Narrow integers take a whole word each, as they do in registers.
-        let carrier = if dtype.bits() < 32 { DType::U32 } else { dtype };
-        let unpack = |words: &[Id]| emitter.unpack(carrier, words, lanes);
-        let combine = |words: &[Id], terms: &[Id]| {
-            let mut sums = unpack(words);
-            for (position, &term) in terms.iter().enumerate() {
-                let sum = &mut sums[position % lanes];
-                *sum = emitter.apply(self.reduction.combiner(), dtype, &[*sum, term]);
-            }
-            emitter.pack(carrier, &sums)
+    ) -> Result<Vec<Linked>> {
+        let (reduction, dtype, lanes) = (self.reduction, self.accumulator, self.lanes);
+        let arithmetic = Arithmetic {
+            reduction,
+            dtype,
+            lanes,
         };
-
-        let items = job.fused.shape.count().div_floor(lanes);
-        emitter.size_hook("hook_items", &items);
-        emitter.size_hook("hook_steps", &self.steps);
-        emitter.hook("hook_identity", |_, []| {
-            let identity = emitter.constant(self.reduction.identity(dtype));
-            emitter.pack(carrier, &vec![identity; lanes])
-        });
-        emitter.hook("hook_fold", |words, [item, step]| {
-            combine(words, &terms(&emitter, item * lanes, step))
-        });
-        emitter.hook("hook_combine", |words, []| {
-            let (first, second) = words.split_at(words.len() / 2);
-            combine(first, &unpack(second))
-        });
-        emitter.hook("hook_store", |words, [item]| {
-            let mut values = unpack(words);
-            if self.reduction == Reduction::Mean {
-                let count = emitter.cast(emitter.index(&self.terms).id(), DType::I32, dtype);
-                for value in &mut values {
-                    *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);
+        let folding = Folding {
+            monoid: &arithmetic,
+            items: job.fused.shape.count().div_floor(lanes),
+            steps: self.steps.clone(),
+            adjacent_steps: self.adjacent_steps,
+            weight,
+        };
+        folding.link(
+            job,
+            |emitter, item, step| arithmetic.pack(emitter, &terms(emitter, item * lanes, step)),
+            |emitter, item, words| {
+                let mut values = arithmetic.unpack(emitter, words);
+                if reduction == Reduction::Mean {
+                    let count = emitter.cast(emitter.index(&self.terms).id(), DType::I32, dtype);
+                    for value in &mut values {
+                        *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);
+                    }
                 }
-            }
-            store(&emitter, item * lanes, &values);
-            Vec::new()
-        });
-
-        let (threads, team) = self.teams(job, job.estimate(&items));
-        let unroll = job.estimate(&self.steps).div_ceil(team).min(MAX_UNROLL);
-        emitter.specialize("TEAM", team);
-        emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
-        emitter.specialize("WORDS", lanes * carrier.bits() / 32);
-        emitter.specialize("UNROLL", unroll);
-        let algorithm = format!("{lanes} lanes, teams of {team}");
-        emitter.finish(algorithm, threads, items.div_ceil(threads / team))
-    }
-
-    /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
-    /// memory until their loads coalesce.
-    fn teams(&self, job: Job, items: usize) -> (usize, usize) {
-        let mut wanted = job.saturating_threads() / items;
-        if self.adjacent_steps {
-            wanted = wanted.max(job.hardware.subgroup_size as usize);
-        }
-        let team = floor_power_of_two(wanted.min(job.estimate(&self.steps) / STEPS_PER_MEMBER));
-        // Keep a few items side by side, if it is they that are neighbours in memory.
-        let side_by_side = if self.adjacent_steps { 1 } else { 4 };
-        let most_threads = (job.hardware.workgroup_threads as usize)
-            .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
-        let threads =
-            (team * side_by_side).clamp(DEFAULT_THREADS, floor_power_of_two(most_threads));
-        (threads, team.min(threads / side_by_side))
+                store(emitter, item * lanes, &values);
+            },
+        )
     }
 
     /// Links a fold of the kernel's one operand.
@@ -105,16 +63,11 @@ impl Fold {
         &self,
         job: Job,
         terms: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>,
-    ) -> Result<Linked> {
+    ) -> Result<Vec<Linked>> {
         let epilogue = Epilogue::flat(job.fused);
-        self.link(
-            job,
-            job.emitter(Template::reduce()),
-            terms,
-            |emitter, first, values| {
-                emitter.write(&epilogue, &Point::new([first], self.lanes), values);
-            },
-        )
+        self.link(job, None, terms, |emitter, first, values| {
+            emitter.write(&epilogue, &Point::new([first], self.lanes), values);
+        })
     }
 }
 
@@ -123,7 +76,7 @@ fn most_lanes(job: Job, accumulator: DType) -> usize {
         .min(ACCUMULATOR_BITS / accumulator.bits().max(32))
 }
 
-pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<Linked> {
+pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<Vec<Linked>> {
     let input = &job.fused.operands[0];
     let accumulator = input.dtype().accumulator();
     let kept: Vec<usize> = (0..input.shape.len())
@@ -154,7 +107,7 @@ pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<L
     })
 }
 
-pub(super) fn pool(job: Job, reduction: Reduction, windows: &[Window]) -> Result<Linked> {
+pub(super) fn pool(job: Job, reduction: Reduction, windows: &[Window]) -> Result<Vec<Linked>> {
     let input = &job.fused.operands[0];
     let accumulator = input.dtype().accumulator();
     let sizes: Vec<Dim> = windows.iter().map(|window| window.size.into()).collect();
@@ -182,7 +135,7 @@ pub(super) fn pool(job: Job, reduction: Reduction, windows: &[Window]) -> Result
     })
 }
 
-pub(super) fn contract(job: Job, product: &Contraction, accumulator: DType) -> Result<Linked> {
+pub(super) fn contract(job: Job, product: &Contraction, accumulator: DType) -> Result<Vec<Linked>> {
     let fold = Fold {
         reduction: Reduction::Sum,
         accumulator,
@@ -192,12 +145,9 @@ pub(super) fn contract(job: Job, product: &Contraction, accumulator: DType) -> R
         adjacent_steps: false,
     };
     let shape = [&product.batches, &product.rows, &product.columns];
-    let emitter = job
-        .emitter(Template::reduce())
-        .with_weight(product.weight.clone());
     fold.link(
         job,
-        emitter,
+        product.weight.clone(),
         |emitter, result, depth| {
             let at = result.split(shape);
             let mut right_at = [at[0], depth, at[2]];

@@ -38,6 +38,8 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
         Op::Softmax | Op::Normalize { .. } | Op::Attention(_) => dtype != DType::F64,
         Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => true,
         Op::Reduce { .. } | Op::WindowReduce { .. } | Op::MatMul { .. } | Op::Conv(_) => true,
+        Op::BitCast(_) | Op::Scan { .. } | Op::Scatter { .. } => true,
+        Op::TopK { .. } | Op::NonMaxSuppression => true,
         _ if op.is_source() || op.is_view() => true,
         Op::GetTupleElem { .. } | Op::Fused(_) => true,
         _ => bail!(Unsupported, "the Vulkan target has no {}", op.name()),
@@ -73,7 +75,7 @@ impl Limits for Hardware {
                 runs_along(1) || (is_short && channels.is_some_and(|count| count < FEW_CHANNELS))
             }
             (Op::Conv(_), _) | (Op::Attention(_), 1 | 2) => runs_along(1),
-            (Op::Attention(_), _) => is_short,
+            (Op::Attention(_) | Op::NonMaxSuppression, _) => is_short,
             (Op::WindowReduce { windows, .. }, _) => {
                 is_short || (windows.iter()).all(|window: &Window| window.size <= window.stride)
             }

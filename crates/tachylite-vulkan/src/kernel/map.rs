@@ -9,7 +9,7 @@ use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, lanes_d
 
 /// Links `map.comp`. The anchor is evaluated at points over `shape`, a regrouping of the kernel's;
 /// the lanes of a point never straddle a multiple of any of `grains`.
-fn link(
+pub(super) fn link(
     job: Job,
     shape: &[Dim],
     grains: &[&Dim],
@@ -39,6 +39,15 @@ fn link(
 
 pub(super) fn elementwise(job: Job) -> Result<Linked> {
     link(job, &[job.fused.shape.count()], &[], |_, _| Vec::new())
+}
+
+pub(super) fn bit_cast(job: Job, dtype: DType) -> Result<Linked> {
+    let input = &job.fused.operands[0];
+    let flat = regroup(input, &groups(once(0..input.shape.len())));
+    link(job, &[input.shape.count()], &[], |emitter, point| {
+        let words = emitter.pack(input.dtype(), &emitter.read(&flat, &point));
+        emitter.unpack(dtype, &words, point.lanes)
+    })
 }
 
 /// A tensor as the axes before some middle ones, those, and the axes after them. If nothing comes

@@ -4,15 +4,21 @@
 //! but a linked kernel is right for any.
 
 mod attention;
+mod collectives;
 mod contraction;
 mod cost;
 mod depthwise;
 mod fold;
+mod folding;
 mod lanes;
 mod limits;
 mod map;
 mod product;
 mod row;
+mod scan;
+mod scatter;
+mod select;
+mod sort;
 mod tiling;
 mod weight;
 
@@ -63,22 +69,33 @@ pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
         Some(Op::Gather { axis }) => map::gather(job, *axis),
         Some(Op::Concat { axis }) => map::concat(job, *axis),
         Some(Op::Pad { padding, value }) => map::pad(job, padding, *value),
-        Some(Op::Reduce { reduction, axes }) => fold::reduce(job, *reduction, axes),
-        Some(Op::WindowReduce { reduction, windows }) => fold::pool(job, *reduction, windows),
+        Some(Op::Reduce { reduction, axes }) => return fold::reduce(job, *reduction, axes),
+        Some(Op::WindowReduce { reduction, windows }) => {
+            return fold::pool(job, *reduction, windows);
+        }
+        Some(Op::BitCast(dtype)) => map::bit_cast(job, *dtype),
+        Some(Op::Scan { reduction }) => return scan::link(job, *reduction),
+        Some(Op::Scatter { combine }) => return scatter::link(job, *combine),
+        Some(Op::TopK { largest, .. }) => return select::top_k(job, *largest),
+        Some(Op::NonMaxSuppression) => return select::suppress(job),
         Some(Op::Softmax) => row::softmax(job),
         Some(Op::Normalize { norm, epsilon }) => row::normalize(job, *norm, *epsilon),
         Some(Op::Attention(attention)) => attention::link(job, attention),
-        Some(Op::MatMul { accumulator }) => contract(job, Contraction::matmul(job), *accumulator),
+        Some(Op::MatMul { accumulator }) => {
+            return contract(job, Contraction::matmul(job), *accumulator);
+        }
         Some(Op::Conv(conv)) if depthwise::suits(job, conv) => depthwise::link(job, conv),
-        Some(Op::Conv(conv)) => contract(job, Contraction::conv(job, conv)?, conv.accumulator),
+        Some(Op::Conv(conv)) => {
+            return contract(job, Contraction::conv(job, conv)?, conv.accumulator);
+        }
         Some(other) => bail!(Internal, "{} is not an anchor", other.name()),
     };
     Ok(vec![only?])
 }
 
-fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Linked> {
+fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Vec<Linked>> {
     match accumulator {
-        DType::F32 => product::link(job, &contraction),
+        DType::F32 => Ok(vec![product::link(job, &contraction)?]),
         _ => fold::contract(job, &contraction, accumulator),
     }
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use tachylite_ir::{Norm, Result, Scalar};
 
+use super::collectives::{self, Arithmetic};
 use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
 use crate::link::{Epilogue, Form, Linked, Point, Template};
 
@@ -64,10 +65,7 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
     let emitter = job.emitter(Template::row());
     emitter.specialize("PROGRAM", program as u32);
     emitter.specialize("TEAM", team);
-    emitter.specialize(
-        "SHUFFLE_WIDTH",
-        team.min(job.hardware.smallest_subgroup as usize),
-    );
+    collectives::fill(&emitter, job.hardware, &Arithmetic::WORD_SUM);
     emitter.specialize("KEPT", kept);
     emitter.size_hook("hook_rows", &rows);
     emitter.size_hook("hook_columns", columns);

@@ -93,7 +93,7 @@ impl<'e> Emitter<'e> {
     }
 
     /// Points to one of the units of `bytes` that start at an address.
-    fn unit_pointer(&self, address: Id, position: Id, bytes: usize, writes: bool) -> Id {
+    pub(super) fn unit_pointer(&self, address: Id, position: Id, bytes: usize, writes: bool) -> Id {
         let (class, unit) = (StorageClass::PhysicalStorageBuffer, self.unit_type(bytes));
         let mut known = self.array_pointers.borrow_mut();
         let array_pointer = *known.entry((bytes, writes)).or_insert_with(|| {
@@ -118,7 +118,7 @@ impl<'e> Emitter<'e> {
         }
     }
 
-    fn store_unit(&self, address: Id, position: Id, bytes: usize, words: Vec<Id>) {
+    pub(super) fn store_unit(&self, address: Id, position: Id, bytes: usize, words: Vec<Id>) {
         let (pointer, ty) = (
             self.unit_pointer(address, position, bytes, true),
             self.unit_type(bytes),

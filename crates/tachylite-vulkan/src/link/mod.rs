@@ -14,6 +14,7 @@ mod index;
 mod memory;
 mod register;
 mod scalar;
+mod scratch;
 mod template;
 mod writer;
 
@@ -22,6 +23,7 @@ pub(crate) use emitter::{Emitter, Grid, Linked};
 pub(crate) use expr::{Epilogue, Form, accesses};
 pub(crate) use index::{Index, Point, lanes_dividing};
 pub(crate) use scalar::is_emitted;
+pub(crate) use scratch::share_scratch;
 pub(crate) use template::Template;
 pub(crate) use writer::Id;
 use writer::Writer;

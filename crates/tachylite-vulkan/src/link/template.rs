@@ -23,9 +23,9 @@ pub(super) struct Parsed {
 }
 
 macro_rules! templates {
-    ($($name:ident),*) => {
+    ($($(#[$attribute:meta])* $name:ident),*) => {
         impl Template {
-            $(pub fn $name() -> &'static Self {
+            $($(#[$attribute])* pub fn $name() -> &'static Self {
                 static TEMPLATE: Template = Template {
                     spirv: include_bytes!(concat!("../../spirv/", stringify!($name), ".spv")),
                     parsed: OnceLock::new(),
@@ -46,7 +46,14 @@ templates!(
     product_cooperative,
     product_packed,
     reduce,
-    row
+    row,
+    scan,
+    scatter,
+    sort_merge,
+    sort_tiles,
+    suppress,
+    #[cfg(test)]
+    collectives_test
 );
 
 impl Template {

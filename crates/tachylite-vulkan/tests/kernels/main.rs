@@ -5,6 +5,7 @@ mod check;
 mod convolutions;
 mod elementwise;
 mod movement;
+mod ordering;
 mod products;
 mod reductions;
 mod runs;

@@ -1,0 +1,98 @@
+//! Running sums, products, minima and maxima.
+
+use tachylite_ir::{Dim, Reduction, Result};
+
+use super::collectives::{self, Arithmetic, Monoid};
+use super::folding::Folding;
+use super::{DEFAULT_THREADS, Job, groups, regroup};
+use crate::link::{Epilogue, Index, Linked, Point, Template, share_scratch};
+
+/// The elements that a thread scans by itself between collectives.
+const RUN: usize = 4;
+/// A second pass costs about as much as this many chunks.
+const CHUNKS_PER_PASS: usize = 8;
+/// As for the steps of a fold.
+const MOST_CHUNKS: usize = 1024;
+
+pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
+    let (shape, dtype) = (&job.fused.shape, job.fused.operands[0].dtype());
+    let last = shape.len() - 1;
+    let (rows, columns): (Dim, _) = (shape[..last].iter().product(), &shape[last]);
+    let groups = groups([0..last, last..last + 1]);
+    let input = regroup(&job.fused.operands[0], &groups);
+    let epilogue = Epilogue::new(job.fused, &groups);
+
+    let team = (job.estimate(columns).div_ceil(RUN).next_power_of_two()).min(DEFAULT_THREADS);
+    let chunks = job.estimate(columns).div_ceil(team * RUN);
+    let to_fill = (job.saturating_threads() / (job.estimate(&rows) * team)).clamp(1, chunks);
+    let parts =
+        if chunks > CHUNKS_PER_PASS { to_fill } else { 1 }.max(chunks.div_ceil(MOST_CHUNKS));
+
+    let arithmetic = Arithmetic::of(reduction, dtype);
+    let totals = Folding {
+        monoid: &arithmetic,
+        items: rows.clone(),
+        steps: columns.clone(),
+        adjacent_steps: true,
+        weight: None,
+    };
+    let length = totals.part_length(parts);
+    let mut passes = Vec::new();
+    if parts > 1 {
+        passes.push(totals.total_parts(job, parts, |emitter, row, column| {
+            arithmetic.pack(
+                emitter,
+                &emitter.read(&input, &Point::new([row, column], 1)),
+            )
+        })?);
+    }
+
+    let emitter = job.emitter(Template::scan());
+    collectives::fill(&emitter, job.hardware, &arithmetic);
+    emitter.specialize("TEAM", team);
+    emitter.specialize("PARTS", parts);
+    emitter.specialize("RUN", RUN);
+    emitter.size_hook("hook_rows", &rows);
+    emitter.size_hook("hook_part_length", &length);
+    emitter.hook("hook_identity", |_, []| arithmetic.identity(&emitter));
+    emitter.hook("hook_total", |_, [row, part]| match parts {
+        1 => Vec::new(),
+        _ => totals.load_total(&emitter, row, part),
+    });
+    emitter.hook("hook_load", |_, at| {
+        let point = element(at, [&rows, columns, &length]);
+        arithmetic.pack(
+            &emitter,
+            &emitter.read_or(&input, &point, reduction.identity(dtype)),
+        )
+    });
+    emitter.hook("hook_store", |words, at| {
+        let value = emitter.cast(
+            arithmetic.unpack(&emitter, words)[0],
+            arithmetic.dtype,
+            dtype,
+        );
+        emitter.write(&epilogue, &element(at, [&rows, columns, &length]), &[value]);
+        Vec::new()
+    });
+    let workgroups = (&rows * parts).div_ceil(DEFAULT_THREADS / team);
+    passes.push(emitter.finish(
+        format!("{parts} parts, teams of {team}"),
+        DEFAULT_THREADS,
+        workgroups,
+    )?);
+    Ok(share_scratch(passes, &totals.scratch_words(parts)))
+}
+
+/// The element at a position in a part of a row, guarded against the ends of all three.
+fn element<'e>(
+    [row, part, position]: [Index<'e>; 3],
+    [rows, columns, length]: [&Dim; 3],
+) -> Point<'e> {
+    let column = part * length + position;
+    let mut point = Point::new([row, column], 1);
+    for (index, limit) in [(row, rows), (column, columns), (position, length)] {
+        point.require_below(index, limit);
+    }
+    point
+}

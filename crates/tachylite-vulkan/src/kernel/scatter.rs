@@ -1,0 +1,200 @@
+//! Scatter, turned around: each element of the result looks up the updates to its row.
+//!
+//! So every element is written once, through the epilogue, and repeated indices take effect in
+//! their order.
+
+use std::iter::once;
+
+use tachylite_ir::{DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp};
+
+use super::collectives::{Arithmetic, Monoid};
+use super::sort::Sort;
+use super::{DEFAULT_THREADS, Job, groups, map, regroup};
+use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, share_scratch};
+
+/// So few updates that each element can look at them all.
+const FEW_UPDATES: i64 = 4;
+
+/// The operands as matrices, and the indices as they are.
+struct Scatter {
+    data: Expr,
+    indices: Expr,
+    updates: Expr,
+    dtype: DType,
+    index_dtype: DType,
+    rows: Dim,
+    columns: Dim,
+    update_count: Dim,
+}
+
+pub(super) fn link(job: Job, combine: Option<Reduction>) -> Result<Vec<Linked>> {
+    let (operands, shape) = (&job.fused.operands, &job.fused.shape);
+    let matrix = groups([0..1, 1..shape.len()]);
+    let scatter = Scatter {
+        data: regroup(&operands[0], &matrix),
+        indices: operands[1].expr.clone(),
+        updates: regroup(&operands[2], &matrix),
+        dtype: operands[0].dtype(),
+        index_dtype: operands[1].dtype(),
+        rows: shape[0].clone(),
+        columns: shape[1..].iter().product(),
+        update_count: operands[1].shape[0].clone(),
+    };
+    match (scatter.update_count.as_constant(), combine) {
+        (Some(count @ ..=FEW_UPDATES), _) => Ok(vec![scatter.few(job, count as usize, combine)?]),
+        (_, None) => scatter.replace(job),
+        (_, Some(reduction)) => scatter.combine(job, reduction),
+    }
+}
+
+impl Scatter {
+    /// The row that an update names. If there is no such row, it is all ones.
+    fn row_of<'e>(&self, emitter: &'e Emitter<'e>, update: &Point<'e>) -> Index<'e> {
+        let dtype = self.index_dtype;
+        let apply = |op, left, right| emitter.apply(op, dtype, &[left, right]);
+        let number = |value| emitter.constant(Scalar::from_i64(dtype, value));
+        let select =
+            |condition, chosen, otherwise| emitter.select(dtype, condition, chosen, otherwise);
+        let index = emitter.read(&self.indices, update)[0];
+        let rows = emitter.cast(emitter.index(&self.rows).id(), DType::I32, dtype);
+        let index = select(
+            apply(ScalarOp::Less, index, number(0)),
+            apply(ScalarOp::Add, index, rows),
+            index,
+        );
+        let index = select(
+            apply(ScalarOp::Less, index, rows),
+            apply(ScalarOp::Max, index, number(-1)),
+            number(-1),
+        );
+        Index::new(emitter, emitter.cast(index, dtype, DType::I32))
+    }
+
+    /// The last pass, in which `update(emitter, point, data)` gives the result at a point.
+    fn write(
+        &self,
+        job: Job,
+        update: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>, Vec<Id>) -> Vec<Id>,
+    ) -> Result<Linked> {
+        let shape = [self.rows.clone(), self.columns.clone()];
+        map::link(job, &shape, &[], |emitter, point| {
+            update(emitter, &point, emitter.read(&self.data, &point))
+        })
+    }
+
+    fn few(&self, job: Job, count: usize, combine: Option<Reduction>) -> Result<Linked> {
+        self.write(job, |emitter, point, mut values| {
+            for update in (0..count).map(|update| emitter.index(&update.into())) {
+                let row = self.row_of(emitter, &Point::new([update], 1));
+                let applies = emitter.apply(
+                    ScalarOp::Equal,
+                    DType::U32,
+                    &[row.id(), point.coordinates[0].id()],
+                );
+                let mut source = point.at([update, point.coordinates[1]]);
+                source.guard = Some(applies);
+                for (value, new) in values.iter_mut().zip(emitter.read(&self.updates, &source)) {
+                    let combined = |reduction: Reduction| {
+                        emitter.apply(reduction.combiner(), self.dtype, &[*value, new])
+                    };
+                    *value =
+                        emitter.select(self.dtype, applies, combine.map_or(new, combined), *value);
+                }
+            }
+            values
+        })
+    }
+
+    /// A word for each row comes to hold the number of the last update to it, counted from 1.
+    fn replace(&self, job: Job) -> Result<Vec<Linked>> {
+        let clear = for_each(job, "clearing", &self.rows, |emitter, row| {
+            emitter.store_scratch(row, &[(row * 0).id()], None);
+        })?;
+        let claim = for_each(
+            job,
+            "claiming rows",
+            &self.update_count,
+            |emitter, update| {
+                let row = self.row_of(emitter, &Point::new([update], 1));
+                emitter.raise_scratch(row, (update + 1).id(), row.is_below(&self.rows));
+            },
+        )?;
+        let write = self.write(job, |emitter, point, values| {
+            let update = Index::new(emitter, emitter.load_scratch(point.coordinates[0], 1)[0]) - 1;
+            let applies = update.is_below(&self.update_count);
+            let mut source = point.at([update, point.coordinates[1]]);
+            source.guard = Some(applies);
+            let pairs = emitter.read(&self.updates, &source).into_iter().zip(values);
+            pairs
+                .map(|(new, old)| emitter.select(self.dtype, applies, new, old))
+                .collect()
+        })?;
+        Ok(share_scratch(vec![clear, claim, write], &self.rows))
+    }
+
+    fn combine(&self, job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
+        let sort = Sort {
+            rows: Dim::ONE,
+            length: self.update_count.clone(),
+            wanted: self.update_count.clone(),
+            key_words: 1,
+        };
+        let (mut passes, sorted) = sort.link(job, |emitter, point| {
+            vec![self.row_of(emitter, &point.at([point.coordinates[1]])).id()]
+        })?;
+
+        let arithmetic = Arithmetic::of(reduction, self.dtype);
+        let (elements, data) = (job.fused.shape.count(), &job.fused.operands[0]);
+        let data = regroup(data, &groups(once(0..data.shape.len())));
+        let emitter = job.emitter(Template::scatter());
+        emitter.size_hook("hook_elements", &elements);
+        emitter.size_hook("hook_columns", &self.columns);
+        emitter.size_hook("hook_updates", &self.update_count);
+        emitter.hook("hook_sorted", |_, [place]| {
+            sorted.entry(&emitter, place * 0, place)
+        });
+        emitter.hook("hook_load", |_, at @ [_]| {
+            arithmetic.pack(&emitter, &emitter.read(&data, &Point::new(at, 1)))
+        });
+        emitter.hook("hook_update", |words, at @ [_, _]| {
+            let update =
+                arithmetic.pack(&emitter, &emitter.read(&self.updates, &Point::new(at, 1)));
+            arithmetic.combine(&emitter, words, &update)
+        });
+        emitter.hook("hook_store", |words, at @ [_]| {
+            let value = emitter.cast(
+                arithmetic.unpack(&emitter, words)[0],
+                arithmetic.dtype,
+                self.dtype,
+            );
+            emitter.write(&Epilogue::flat(job.fused), &Point::new(at, 1), &[value]);
+            Vec::new()
+        });
+        passes.push(emitter.finish(
+            "combining".to_owned(),
+            DEFAULT_THREADS,
+            elements.div_ceil(DEFAULT_THREADS),
+        )?);
+        Ok(share_scratch(passes, &sorted.scratch_words))
+    }
+}
+
+/// A pass that does something for each number below `count`.
+fn for_each(
+    job: Job,
+    name: &str,
+    count: &Dim,
+    body: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>),
+) -> Result<Linked> {
+    let emitter = job.emitter(Template::map());
+    emitter.size_hook("hook_items", count);
+    emitter.hook("hook_compute", |_, [item]| {
+        body(&emitter, item);
+        Vec::new()
+    });
+    emitter.finish(
+        name.to_owned(),
+        DEFAULT_THREADS,
+        count.div_ceil(DEFAULT_THREADS),
+    )
+}

@@ -1,0 +1,64 @@
+//! How threads hand words to each other: through the memory that the passes of a kernel share, and
+//! between the lanes of a subgroup.
+
+use rspirv::spirv::{Capability, Op, Scope};
+use tachylite_ir::Dim;
+
+use super::{Argument, Emitter, Id, Index, Linked};
+
+const WORD_BYTES: usize = 4;
+
+/// Gives the passes of a kernel so many words of scratch memory.
+pub(crate) fn share_scratch(mut passes: Vec<Linked>, words: &Dim) -> Vec<Linked> {
+    for pass in &mut passes {
+        pass.grid.scratch_bytes = words * WORD_BYTES;
+    }
+    passes
+}
+
+impl<'e> Emitter<'e> {
+    /// Consecutive words of scratch memory.
+    pub fn load_scratch(&'e self, first: Index<'e>, count: usize) -> Vec<Id> {
+        let address = self.argument(Argument::Scratch);
+        let load = |word| self.load_unit(address, (first + word).id(), WORD_BYTES);
+        (0..count).flat_map(load).collect()
+    }
+
+    /// Writes consecutive words of scratch memory, if there is no guard or it holds.
+    pub fn store_scratch(&'e self, first: Index<'e>, words: &[Id], guard: Option<Id>) {
+        let address = self.argument(Argument::Scratch);
+        let positions = Vec::from_iter((0..words.len()).map(|word| (first + word).id()));
+        self.when(guard, self.word_type(), || {
+            for (position, &word) in positions.into_iter().zip(words) {
+                self.store_unit(address, position, WORD_BYTES, vec![word]);
+            }
+            Vec::new()
+        });
+    }
+
+    /// Atomically raises a word of scratch memory to at least `word`, if the guard holds.
+    pub fn raise_scratch(&'e self, position: Index<'e>, word: Id, guard: Id) {
+        let address = self.argument(Argument::Scratch);
+        let (scope, relaxed) = (self.word(Scope::Device as u32), self.word(0));
+        self.when(Some(guard), self.word_type(), || {
+            let pointer = self.unit_pointer(address, position.id(), WORD_BYTES, true);
+            self.op(
+                Op::AtomicUMax,
+                self.word_type(),
+                &[pointer, scope, relaxed, word],
+            );
+            Vec::new()
+        });
+    }
+
+    /// The word that a lane of the subgroup holds.
+    pub fn shuffle(&self, word: Id, lane: Id) -> Id {
+        self.require(Capability::GroupNonUniformShuffle);
+        let scope = self.word(Scope::Subgroup as u32);
+        self.op(
+            Op::GroupNonUniformShuffle,
+            self.word_type(),
+            &[scope, word, lane],
+        )
+    }
+}

@@ -1,0 +1,160 @@
+// Collectives over a team: a power of two of neighbouring threads, from a small tile of lanes,
+// through a subgroup, to the whole workgroup.
+//
+// A team that is certain to lie inside one subgroup trades words by subgroup shuffles. Any other
+// trades them through shared memory, as all do on a device without shuffles. So every thread of the
+// workgroup must make the same calls, and nothing here depends on the size of a subgroup.
+//
+// Values combine in a fixed order, so every member and every run gets the same bits.
+
+#extension GL_KHR_shader_subgroup_basic : require
+
+// Neighbouring threads that are certain to be in one subgroup; 1 if the device has no shuffles.
+layout(constant_id = 40) const uint SHUFFLE_WIDTH = 1;
+// The words of an accumulator that are in use.
+layout(constant_id = 41) const uint WORDS = 1;
+
+struct Accumulator {
+    uint words[8];
+};
+
+// The word that a lane of this subgroup holds. As a hook, it asks the device for shuffles only
+// where the device has them.
+uint hook_shuffle(const uint word, const uint lane) { return word; }
+Accumulator hook_combine(const Accumulator first, const Accumulator second) { return first; }
+
+// How accumulators combine: as the hook says, or as one word.
+const uint AS_HOOKED = 0;
+const uint AS_FLOAT_SUM = 1;
+const uint AS_FLOAT_MAX = 2;
+const uint AS_BITWISE_OR = 3;
+const uint AS_UNSIGNED_MIN = 4;
+
+// The most partial results that a thread reads from shared memory between two barriers.
+const uint FAN_IN = 16;
+
+shared uint exchange[WORDS * THREADS];
+
+Accumulator holding(const uint word) {
+    return Accumulator(uint[8](word, 0, 0, 0, 0, 0, 0, 0));
+}
+
+Accumulator combine(const Accumulator first, const Accumulator second, const uint operation) {
+    if (operation == AS_HOOKED) {
+        return hook_combine(first, second);
+    }
+    const uvec2 words = uvec2(first.words[0], second.words[0]);
+    const vec2 floats = uintBitsToFloat(words);
+    return holding(
+        operation == AS_FLOAT_SUM ? floatBitsToUint(floats.x + floats.y)
+        : operation == AS_FLOAT_MAX ? floatBitsToUint(max(floats.x, floats.y))
+        : operation == AS_BITWISE_OR ? words.x | words.y
+        : min(words.x, words.y));
+}
+
+void publish(const Accumulator value) {
+    // Slower threads may still be reading what was published before.
+    barrier();
+    [[unroll]] for (uint word = 0; word < WORDS; word++) {
+        exchange[word * THREADS + gl_LocalInvocationIndex] = value.words[word];
+    }
+    barrier();
+}
+
+Accumulator published_by(const uint thread) {
+    Accumulator value = holding(0);
+    [[unroll]] for (uint word = 0; word < WORDS; word++) {
+        value.words[word] = exchange[word * THREADS + thread];
+    }
+    return value;
+}
+
+// This thread's position in its team of `size`.
+uint team_rank(const uint size) {
+    return gl_LocalInvocationIndex % size;
+}
+
+// The value of the member at `source`, modulo the size.
+Accumulator team_shuffle(const Accumulator value, const uint source, const uint size) {
+    const uint difference = team_rank(size) ^ (source % size);
+    if (size == 1) {
+        return value;
+    }
+    if (size > SHUFFLE_WIDTH) {
+        publish(value);
+        return published_by(gl_LocalInvocationIndex ^ difference);
+    }
+    Accumulator other = holding(0);
+    [[unroll]] for (uint word = 0; word < WORDS; word++) {
+        other.words[word] = hook_shuffle(value.words[word], gl_SubgroupInvocationID ^ difference);
+    }
+    return other;
+}
+
+Accumulator team_shuffle_xor(const Accumulator value, const uint mask, const uint size) {
+    return team_shuffle(value, team_rank(size) ^ mask, size);
+}
+
+// The value of the member `distance` before this one, or its own if there is none.
+Accumulator team_shuffle_up(const Accumulator value, const uint distance, const uint size) {
+    const uint rank = team_rank(size);
+    return team_shuffle(value, rank >= distance ? rank - distance : rank, size);
+}
+
+// The value of the member `distance` after this one, or its own if there is none.
+Accumulator team_shuffle_down(const Accumulator value, const uint distance, const uint size) {
+    const uint rank = team_rank(size);
+    return team_shuffle(value, rank + distance < size ? rank + distance : rank, size);
+}
+
+// The combination of the values of `size` threads that are `spacing` apart.
+Accumulator spaced_reduce(
+    const Accumulator own, const uint operation, const uint size, const uint spacing
+) {
+    const uint extent = size * spacing;
+    Accumulator value = own;
+    [[unroll]] for (uint step = spacing; step < min(extent, SHUFFLE_WIDTH); step *= 2) {
+        value = combine(value, team_shuffle_xor(value, step, 2 * step), operation);
+    }
+    [[unroll]] for (uint step = max(spacing, SHUFFLE_WIDTH); step < extent; step *= FAN_IN) {
+        const uint count = min(FAN_IN, extent / step);
+        const uint first = gl_LocalInvocationIndex & ~((count - 1) * step);
+        publish(value);
+        value = published_by(first);
+        [[unroll]] for (uint other = 1; other < count; other++) {
+            value = combine(value, published_by(first + other * step), operation);
+        }
+    }
+    return value;
+}
+
+// The combination of all members' values.
+Accumulator team_reduce(const Accumulator own, const uint operation, const uint size) {
+    return spaced_reduce(own, operation, size, 1);
+}
+
+// The combination of this member's value with those of all before it.
+Accumulator team_scan(const Accumulator own, const uint operation, const uint size) {
+    Accumulator value = own;
+    // In each round, the upper half of a block takes in the total of the lower half.
+    [[unroll]] for (uint half_size = 1; half_size < size; half_size *= 2) {
+        const Accumulator lower = team_shuffle(value, half_size - 1, 2 * half_size);
+        if (team_rank(2 * half_size) >= half_size) {
+            value = combine(lower, value, operation);
+        }
+    }
+    return value;
+}
+
+// A bit for each member of a team of at most 32, set where its vote is true.
+uint team_ballot(const bool vote, const uint size) {
+    return team_reduce(holding(uint(vote) << team_rank(size)), AS_BITWISE_OR, size).words[0];
+}
+
+bool team_any(const bool vote, const uint size) {
+    return team_reduce(holding(uint(vote)), AS_BITWISE_OR, size).words[0] != 0;
+}
+
+bool team_all(const bool vote, const uint size) {
+    return !team_any(!vote, size);
+}

@@ -1,0 +1,60 @@
+#version 460
+
+// A later pass of a sort: groups of sorted runs become one run each.
+//
+// An entry's place in the merged run is the number of entries before it in all the runs of its
+// group, so each thread finds one entry's place alone, by binary searches.
+
+#include "kernel.glsl"
+#include "entries.glsl"
+
+uint hook_rows() { return 0; }
+uint hook_runs_per_row() { return 0; }
+uint hook_runs_per_group() { return 0; }
+// The room that each run has, and the entries that one holds.
+uint hook_run_capacity() { return 0; }
+uint hook_run_length(const uint run) { return 0; }
+// Entries with a place from here on are not wanted.
+uint hook_wanted() { return 0; }
+Entry hook_load(const uint row, const uint run, const uint place) { return Entry(0, 0, 0); }
+void hook_store(const Entry entry, const uint row, const uint group, const uint place) {}
+
+uint count_before(const Entry entry, const uint row, const uint run) {
+    uint low = 0;
+    uint high = hook_run_length(run);
+    while (low < high) {
+        const uint middle = (low + high) / 2;
+        if (precedes(hook_load(row, run, middle), entry)) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+void main() {
+    uint workgroup;
+    if (!begin_workgroup(workgroup)) {
+        return;
+    }
+    const uint item = workgroup * THREADS + gl_LocalInvocationIndex;
+    const uint run = item / hook_run_capacity() % hook_runs_per_row();
+    const uint row = item / hook_run_capacity() / hook_runs_per_row();
+    uint place = item % hook_run_capacity();
+    if (row >= hook_rows() || place >= hook_run_length(run)) {
+        return;
+    }
+    const Entry entry = hook_load(row, run, place);
+    const uint group = run / hook_runs_per_group();
+    const uint first = group * hook_runs_per_group();
+    const uint end = min(first + hook_runs_per_group(), hook_runs_per_row());
+    for (uint other = first; other < end && place < hook_wanted(); other++) {
+        if (other != run) {
+            place += count_before(entry, row, other);
+        }
+    }
+    if (place < hook_wanted()) {
+        hook_store(entry, row, group, place);
+    }
+}

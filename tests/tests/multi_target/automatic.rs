@@ -10,15 +10,25 @@ use crate::{counting, filled, from_text, need_gpu, on, region_targets, run_one};
 fn check(text: &str, session: &Session, inputs: &[Tensor]) -> Result<()> {
     let expected = run_one(&from_text(text, &on("ref"))?, inputs)?.to_f64_vec();
     let actual = run_one(session, inputs)?.to_f64_vec();
-    let largest = expected.iter().fold(0.0_f64, |largest, value| largest.max(value.abs()));
+    let largest = expected
+        .iter()
+        .fold(0.0_f64, |largest, value| largest.max(value.abs()));
     assert_eq!(actual.len(), expected.len());
-    assert!(actual.iter().zip(expected).all(|(actual, expected)| (actual - expected).abs() <= 1e-4 * largest));
+    assert!(
+        actual
+            .iter()
+            .zip(expected)
+            .all(|(actual, expected)| (actual - expected).abs() <= 1e-4 * largest)
+    );
     Ok(())
 }
 
 fn reasons(session: &Session) -> Vec<Vec<Reason>> {
     let plan = &session.plans()[0];
-    let reasons = plan.regions().iter().map(|region| region.reasons.iter().map(|(reason, _)| *reason).collect());
+    let reasons = plan
+        .regions()
+        .iter()
+        .map(|region| region.reasons.iter().map(|(reason, _)| *reason).collect());
     reasons.collect()
 }
 
@@ -49,13 +59,20 @@ fn a_small_island_does_not_go_back_to_the_gpu() -> Result<()> {
     assert_eq!(reasons(&session)[1], [Reason::Unsupported, Reason::Island]);
 
     let plan = &session.plans()[0];
-    let nodes: Vec<_> = plan.fallbacks().iter().map(|fallback| &fallback.node).collect();
+    let nodes: Vec<_> = plan
+        .fallbacks()
+        .iter()
+        .map(|fallback| &fallback.node)
+        .collect();
     assert_eq!(nodes, ["Sin \"once\"", "Sin \"twice\""]);
     // The input and the output cross, and one row of `f64` each way. `first` stays where it is.
     let crossing = 2 * (256 * 512 * 4 + 512 * 8);
     assert_eq!(session.statistics().copies, 4);
     assert_eq!(session.statistics().bytes_copied, crossing);
-    let foreseen = plan.regions().iter().map(|region| region.bytes_uploaded + region.bytes_downloaded);
+    let foreseen = plan
+        .regions()
+        .iter()
+        .map(|region| region.bytes_uploaded + region.bytes_downloaded);
     assert_eq!(foreseen.sum::<u64>(), crossing);
     Ok(())
 }
@@ -67,7 +84,12 @@ fn the_gpu_alone_refuses_what_it_lacks() -> Result<()> {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("gpu:0 cannot run it"), "{error}");
     let pinned = from_text(INTERRUPTED, &on("gpu,cpu").pin_node("twice", 0)).unwrap_err();
-    assert!(pinned.to_string().starts_with("Sin \"twice\": it is pinned: gpu:0 cannot run it"), "{pinned}");
+    assert!(
+        pinned
+            .to_string()
+            .starts_with("Sin \"twice\": it is pinned: gpu:0 cannot run it"),
+        "{pinned}"
+    );
     Ok(())
 }
 
@@ -109,7 +131,11 @@ fn the_first_target_in_the_list_is_preferred() -> Result<()> {
 #[test]
 fn a_pin_by_name_beats_a_pin_by_operator() -> Result<()> {
     need_gpu!();
-    let session = run_layers(&on("cpu,gpu").pin_operator("MatMul", 1).pin_node("layer1", 0))?;
+    let session = run_layers(
+        &on("cpu,gpu")
+            .pin_operator("MatMul", 1)
+            .pin_node("layer1", 0),
+    )?;
     assert_eq!(region_targets(&session), [1, 0, 1, 0, 1]);
     assert_eq!(reasons(&session)[1], [Reason::FirstChoice, Reason::Pinned]);
     assert_eq!(session.statistics().copies, 6);
@@ -119,18 +145,29 @@ fn a_pin_by_name_beats_a_pin_by_operator() -> Result<()> {
 #[test]
 fn a_model_over_budget_is_cut_once_for_each_gpu() -> Result<()> {
     need_gpu!();
-    let targets = [Target::gpu().weight_budget(2500), Target::gpu().weight_budget(1024), Target::cpu()];
+    let targets = [
+        Target::gpu().weight_budget(2500),
+        Target::gpu().weight_budget(1024),
+        Target::cpu(),
+    ];
     let session = run_layers(&Options::new().targets(targets))?;
     assert_snapshot!(session.plans()[0]);
     let weights = |session: &Session| -> Vec<_> {
         let plans = session.plans();
-        plans[plans.len() - 1].regions().iter().map(|region| region.weight_bytes).collect()
+        plans[plans.len() - 1]
+            .regions()
+            .iter()
+            .map(|region| region.weight_bytes)
+            .collect()
     };
     assert_eq!(weights(&session), [2048, 1024, 1024]);
     assert_eq!(session.statistics().copies, 4);
 
     // A second plan shares the weights, and so has room for the same ones.
-    let two_gpus = [Target::gpu().weight_budget(2048), Target::gpu().weight_budget(2048)];
+    let two_gpus = [
+        Target::gpu().weight_budget(2048),
+        Target::gpu().weight_budget(2048),
+    ];
     let session = run_layers(&Options::new().targets(two_gpus))?;
     check(LAYERS, &session, &[counting(&[1, 16])])?;
     assert_eq!(session.statistics().plans_compiled, 2);
@@ -141,7 +178,8 @@ fn a_model_over_budget_is_cut_once_for_each_gpu() -> Result<()> {
 #[test]
 fn a_model_that_fits_nowhere_is_an_error() -> Result<()> {
     need_gpu!();
-    let error = run_layers(&Options::new().targets([Target::gpu().weight_budget(3000)])).unwrap_err();
+    let error =
+        run_layers(&Options::new().targets([Target::gpu().weight_budget(3000)])).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
     assert_snapshot!(error, @r#"MatMul "layer2": gpu:0 has no room for 1024 more bytes of weights: it holds 2048, and its budget is 3000; list cpu as a target too, to run it there"#);
     Ok(())
@@ -160,7 +198,10 @@ fn a_value_crosses_once_however_many_regions_use_it() -> Result<()> {
         %f = add %e, %a from Gpu "f"
         return %f
     }"#;
-    let session = from_text(text, &on("gpu,cpu").pin_operator("Gpu", 0).pin_operator("Cpu", 1))?;
+    let session = from_text(
+        text,
+        &on("gpu,cpu").pin_operator("Gpu", 0).pin_operator("Cpu", 1),
+    )?;
     check(text, &session, &[counting(&[8])])?;
     assert_eq!(region_targets(&session), [0, 1, 0, 1, 0]);
     // Up go x, b and d; down come a, c and f.
@@ -180,7 +221,10 @@ fn a_broadcast_crosses_as_its_input() -> Result<()> {
         %total = reduce sum axes=[0] %product from Gpu "total"
         return %total
     }"#;
-    let session = from_text(text, &on("gpu,cpu").pin_operator("Gpu", 0).pin_operator("Cpu", 1))?;
+    let session = from_text(
+        text,
+        &on("gpu,cpu").pin_operator("Gpu", 0).pin_operator("Cpu", 1),
+    )?;
     check(text, &session, &[counting(&[1, 8])])?;
     assert_eq!(session.statistics().bytes_copied, 2 * 8 * 4);
     Ok(())

@@ -30,7 +30,10 @@ fn buffers_pass_from_one_session_to_another() -> Result<()> {
     assert_eq!(second.statistics().copies, 0);
 
     let copying = from_text(DOUBLE, &on("gpu"))?;
-    assert_eq!(copying.run([("x", &doubled)])?[0].as_tensor()?, &filled(&[5], 6.0));
+    assert_eq!(
+        copying.run([("x", &doubled)])?[0].as_tensor()?,
+        &filled(&[5], 6.0)
+    );
     assert_eq!(copying.statistics().copies, 1);
     Ok(())
 }
@@ -55,15 +58,22 @@ fn outputs_go_into_the_users_buffers() -> Result<()> {
 fn the_cpu_reads_and_writes_buffers_through_copies() -> Result<()> {
     need_gpu!();
     let session = Session::new(sum_of_three()?, &resident())?;
-    let inputs = [1.0, 2.0, 3.0].map(|value| Value::from(session.upload(0, &filled(&[8], value)).unwrap()));
-    assert_eq!(session.run_ordered(&inputs)?[0].as_buffer()?.download()?, filled(&[8], 6.0));
+    let inputs =
+        [1.0, 2.0, 3.0].map(|value| Value::from(session.upload(0, &filled(&[8], value)).unwrap()));
+    assert_eq!(
+        session.run_ordered(&inputs)?[0].as_buffer()?.download()?,
+        filled(&[8], 6.0)
+    );
     assert_eq!(session.statistics().copies, 3);
 
     let on_cpu = Session::new(sum_of_three()?, &resident().pin_operator("add", 1))?;
     let output = on_cpu.allocate(0, DType::F32, &[8])?;
     on_cpu.run_into(&inputs, std::slice::from_ref(&output))?;
     assert_eq!(output.download()?, filled(&[8], 6.0));
-    assert_eq!(on_cpu.run_ordered(&inputs)?[0].as_buffer()?.download()?, filled(&[8], 6.0));
+    assert_eq!(
+        on_cpu.run_ordered(&inputs)?[0].as_buffer()?.download()?,
+        filled(&[8], 6.0)
+    );
     Ok(())
 }
 
@@ -97,15 +107,30 @@ fn a_buffer_of_the_wrong_device_is_an_error() -> Result<()> {
     need_gpu!();
     let both = from_text(DOUBLE, &on("gpu,gpu"))?;
     let on_second = both.upload(1, &filled(&[2], 1.0))?;
-    assert_eq!(both.run([("x", &on_second)])?[0].as_tensor()?, &filled(&[2], 2.0));
+    assert_eq!(
+        both.run([("x", &on_second)])?[0].as_tensor()?,
+        &filled(&[2], 2.0)
+    );
 
     for targets in ["gpu", "cpu"] {
         let session = from_text(DOUBLE, &on(targets))?;
         let error = session.run([("x", &on_second)]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.to_string().starts_with("the input \"x\": the buffer f32[2] is on the wrong device"));
-        let error = (session.run_into(&[filled(&[2], 1.0).into()], std::slice::from_ref(&on_second))).unwrap_err();
-        assert!(error.to_string().starts_with("the output \"output_0\": the buffer f32[2] is on the wrong device"));
+        assert!(
+            error
+                .to_string()
+                .starts_with("the input \"x\": the buffer f32[2] is on the wrong device")
+        );
+        let error = (session.run_into(
+            &[filled(&[2], 1.0).into()],
+            std::slice::from_ref(&on_second),
+        ))
+        .unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .starts_with("the output \"output_0\": the buffer f32[2] is on the wrong device")
+        );
     }
     Ok(())
 }
@@ -115,7 +140,12 @@ fn an_output_buffer_must_fit_and_be_free() -> Result<()> {
     need_gpu!();
     let session = from_text(DOUBLE, &resident())?;
     let input = session.upload(0, &filled(&[3], 1.0))?;
-    let message = |outputs: &[_]| session.run_into(&[(&input).into()], outputs).unwrap_err().to_string();
+    let message = |outputs: &[_]| {
+        session
+            .run_into(&[(&input).into()], outputs)
+            .unwrap_err()
+            .to_string()
+    };
     assert_eq!(message(&[]), "the model gives 1 outputs, not 0");
     assert_eq!(
         message(&[session.allocate(0, DType::F32, &[2])?]),
@@ -125,7 +155,10 @@ fn an_output_buffer_must_fit_and_be_free() -> Result<()> {
         message(std::slice::from_ref(&input)),
         "the output \"output_0\": its buffer is already in use in this run"
     );
-    assert_eq!(input.upload(&filled(&[4], 0.0)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(
+        input.upload(&filled(&[4], 0.0)).unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
     assert_eq!(input.download()?, filled(&[3], 1.0));
     Ok(())
 }

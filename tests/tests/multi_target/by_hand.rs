@@ -1,7 +1,9 @@
 //! Regions that the user places.
 
 use insta::assert_snapshot;
-use tachylite::{DType, ErrorKind, Operator, Options, Program, Reason, Result, Session, Target, Tensor};
+use tachylite::{
+    DType, ErrorKind, Operator, Options, Program, Reason, Result, Session, Target, Tensor,
+};
 
 use crate::{Build, counting, filled, need_gpu, on, region_targets, run_one, shape};
 
@@ -12,12 +14,20 @@ pub fn sum_of_three() -> Result<Program> {
     let [x, y, z] = ["x", "y", "z"].map(|name| program.input(main, name, &[8]).unwrap());
     let [on_cpu, on_gpu] = ["on_cpu", "on_gpu"].map(|name| program.add_module(name));
     for module in [on_cpu, on_gpu] {
-        let terms = [program.input(module, "a", &[8])?, program.input(module, "b", &[8])?];
+        let terms = [
+            program.input(module, "a", &[8])?,
+            program.input(module, "b", &[8])?,
+        ];
         let sum = program.add_instruction(module, Operator::add(), &terms)?;
         program.add_return(module, &[sum])?;
     }
     let partial = program.call(main, Operator::run_on_target(1), &[x, y], &[on_cpu])?;
-    let total = program.call(main, Operator::run_on_target(None), &[partial, z], &[on_gpu])?;
+    let total = program.call(
+        main,
+        Operator::run_on_target(None),
+        &[partial, z],
+        &[on_gpu],
+    )?;
     program.add_return(main, &[total])?;
     Ok(program)
 }
@@ -25,7 +35,10 @@ pub fn sum_of_three() -> Result<Program> {
 #[test]
 fn the_cpu_adds_two_and_the_gpu_adds_a_third() -> Result<()> {
     need_gpu!();
-    let targets = [Target::gpu().offload_copy(true), Target::cpu().offload_copy(false)];
+    let targets = [
+        Target::gpu().offload_copy(true),
+        Target::cpu().offload_copy(false),
+    ];
     let session = Session::new(sum_of_three()?, &Options::new().targets(targets))?;
     session.check_lowering()?;
     let inputs = [("z", 3.0), ("x", 1.0), ("y", 2.0)];
@@ -92,7 +105,8 @@ fn the_gpu_runs_inside_the_cpu_inside_the_gpu() -> Result<()> {
     program.call(main, Operator::run_on_target(0), &[], &[outer])?;
 
     let session = Session::new(program, &on("gpu,cpu"))?;
-    let expected = Tensor::vector([0.0_f32, 1.0, 2.0, 3.0].map(|x| 0.0 - (2.0 * x + 1.0) * x + 2.0 * x));
+    let expected =
+        Tensor::vector([0.0_f32, 1.0, 2.0, 3.0].map(|x| 0.0 - (2.0 * x + 1.0) * x + 2.0 * x));
     assert_eq!(run_one(&session, &[counting(&[4])])?, expected);
     assert_eq!(region_targets(&session), [0, 1, 0, 1, 0]);
     // x goes up once for two regions, and `doubled` stays up although the CPU reads it too.
@@ -135,7 +149,10 @@ fn an_instruction_that_leaves_its_region_fails_the_check() -> Result<()> {
     let session = Session::new(&program, &on("gpu,cpu"))?;
     let output = run_one(&session, &[Tensor::vector([1.0_f64])])?;
     assert!((output.to_f64_vec()[0] - 1.0_f64.sin()).abs() < 1e-15);
-    assert_eq!(session.plans()[0].fallbacks()[0].reason, Reason::Unsupported);
+    assert_eq!(
+        session.plans()[0].fallbacks()[0].reason,
+        Reason::Unsupported
+    );
     let message = session.check_lowering().unwrap_err().to_string();
     assert!(
         message.starts_with("a region was not lowered for gpu:0: sin \"wave\" runs on cpu"),
@@ -174,12 +191,21 @@ fn check_suppression(targets: &str) -> Result<Session> {
     let boxes = Tensor::new([1, 6, 4], corners.concat())?;
     let cases: [(f32, &[i64]); 4] = [(0.0, &[3, 0, 5]), (0.4, &[3, 0]), (0.92, &[3]), (0.99, &[])];
     for (threshold, kept) in cases {
-        let outputs = session.run([("boxes", boxes.clone()), ("threshold", Tensor::scalar(threshold))])?;
+        let outputs = session.run([
+            ("boxes", boxes.clone()),
+            ("threshold", Tensor::scalar(threshold)),
+        ])?;
         let rows = |offset: i64| {
-            let rows = kept.iter().flat_map(|&number| [offset, offset, number + offset]);
+            let rows = kept
+                .iter()
+                .flat_map(|&number| [offset, offset, number + offset]);
             Tensor::new([kept.len(), 3], rows.collect::<Vec<_>>())
         };
-        assert_eq!(outputs.to_tensors()?, [rows(0)?, rows(1)?], "above {threshold}");
+        assert_eq!(
+            outputs.to_tensors()?,
+            [rows(0)?, rows(1)?],
+            "above {threshold}"
+        );
     }
     assert_eq!(session.statistics().plans_compiled, 1);
     session.check_lowering()?;
@@ -207,17 +233,31 @@ fn each_use_of_a_module_has_its_own_sizes() -> Result<()> {
     let choose = program.add_module("choose");
     let limit = program.add_parameter(choose, "limit", DType::I64, &[])?;
     let corners = [0.0_f32, 2.0, 4.0].map(|left| [0.0, left, 1.0, left + 1.0]);
-    let constants = [Tensor::new([1, 3, 4], corners.concat())?, filled(&[1, 1, 3], 1.0), Tensor::scalar(0.5_f32)];
-    let [boxes, scores, half] = constants.map(|tensor| program.add_literal(choose, tensor).unwrap());
-    program.add_instruction(choose, Operator::non_max_suppression(), &[boxes, scores, limit, half, half])?;
+    let constants = [
+        Tensor::new([1, 3, 4], corners.concat())?,
+        filled(&[1, 1, 3], 1.0),
+        Tensor::scalar(0.5_f32),
+    ];
+    let [boxes, scores, half] =
+        constants.map(|tensor| program.add_literal(choose, tensor).unwrap());
+    program.add_instruction(
+        choose,
+        Operator::non_max_suppression(),
+        &[boxes, scores, limit, half, half],
+    )?;
     let parts = ["first", "second"].map(|name| {
         let limit = program.add_parameter(main, name, DType::I64, &[]).unwrap();
-        program.call(main, Operator::run_on_target(0), &[limit], &[choose]).unwrap()
+        program
+            .call(main, Operator::run_on_target(0), &[limit], &[choose])
+            .unwrap()
     });
     let joined = program.add_instruction(main, Operator::concat(0), &parts)?;
     program.add_instruction(main, Operator::slice(1, 2..3), &[joined])?;
 
-    let output = run_one(&Session::new(program, &on("cpu"))?, &[3_i64, 2].map(Tensor::scalar))?;
+    let output = run_one(
+        &Session::new(program, &on("cpu"))?,
+        &[3_i64, 2].map(Tensor::scalar),
+    )?;
     assert_eq!(output, Tensor::new([5, 1], [0_i64, 1, 2, 0, 1])?);
     Ok(())
 }

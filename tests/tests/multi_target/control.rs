@@ -6,7 +6,13 @@ use tachylite::{DType, Extent, ModuleId, Operator, Program, Result, Session, Ten
 use crate::{Build, counting, filled, need_gpu, on, region_targets, run_one};
 
 /// A module that computes `operator(value, constant)` on a target.
-fn leaf(program: &mut Program, target_id: usize, operator: Operator, value: ValueId, constant: f32) -> Result<ModuleId> {
+fn leaf(
+    program: &mut Program,
+    target_id: usize,
+    operator: Operator,
+    value: ValueId,
+    constant: f32,
+) -> Result<ModuleId> {
     let body = program.add_module(&format!("body_{target_id}"));
     program.with_constant(body, operator, value, constant)?;
     program.placed(&format!("leaf_{target_id}"), body, target_id)
@@ -18,7 +24,10 @@ fn if_runs_one_branch_on_the_gpu_and_one_on_the_cpu() -> Result<()> {
     let mut program = Program::new();
     let main = program.main();
     let condition = program.add_parameter(main, "condition", DType::Bool, &[])?;
-    let (x, y) = (program.input(main, "x", &[2, 3])?, program.input(main, "y", &[2, 3])?);
+    let (x, y) = (
+        program.input(main, "x", &[2, 3])?,
+        program.input(main, "y", &[2, 3])?,
+    );
     let branches = [
         leaf(&mut program, 0, Operator::add(), x, 1.0)?,
         leaf(&mut program, 1, Operator::mul(), y, 2.0)?,
@@ -26,7 +35,16 @@ fn if_runs_one_branch_on_the_gpu_and_one_on_the_cpu() -> Result<()> {
     program.call(main, Operator::if_else(), &[condition], &branches)?;
 
     let session = Session::new(program, &on("gpu,cpu"))?;
-    let run = |condition| run_one(&session, &[Tensor::scalar(condition), filled(&[2, 3], 1.0), filled(&[2, 3], 2.0)]);
+    let run = |condition| {
+        run_one(
+            &session,
+            &[
+                Tensor::scalar(condition),
+                filled(&[2, 3], 1.0),
+                filled(&[2, 3], 2.0),
+            ],
+        )
+    };
     assert_eq!(run(false)?, filled(&[2, 3], 4.0));
     assert_eq!(session.statistics().copies, 0);
     assert_eq!(run(true)?, filled(&[2, 3], 2.0));
@@ -41,20 +59,32 @@ fn nested_ifs_reach_four_targets() -> Result<()> {
     need_gpu!();
     let mut program = Program::new();
     let main = program.main();
-    let [outer, inner] = ["outer", "inner"].map(|name| program.add_parameter(main, name, DType::Bool, &[]).unwrap());
+    let [outer, inner] =
+        ["outer", "inner"].map(|name| program.add_parameter(main, name, DType::Bool, &[]).unwrap());
     let x = program.input(main, "x", &[3])?;
     let halves = [0, 2].map(|first| {
         let leaves = [first, first + 1]
             .map(|id| leaf(&mut program, id, Operator::mul(), x, id as f32 + 2.0).unwrap());
         let half = program.add_module(&format!("half_{first}"));
-        program.call(half, Operator::if_else(), &[inner], &leaves).unwrap();
+        program
+            .call(half, Operator::if_else(), &[inner], &leaves)
+            .unwrap();
         half
     });
     program.call(main, Operator::if_else(), &[outer], &halves)?;
 
     let session = Session::new(program, &on("gpu,cpu,ref,ref"))?;
-    for (outer, inner, expected) in [(true, true, 20.0), (true, false, 30.0), (false, true, 40.0), (false, false, 50.0)] {
-        let inputs = [Tensor::scalar(outer), Tensor::scalar(inner), filled(&[3], 10.0)];
+    for (outer, inner, expected) in [
+        (true, true, 20.0),
+        (true, false, 30.0),
+        (false, true, 40.0),
+        (false, false, 50.0),
+    ] {
+        let inputs = [
+            Tensor::scalar(outer),
+            Tensor::scalar(inner),
+            filled(&[3], 10.0),
+        ];
         assert_eq!(run_one(&session, &inputs)?, filled(&[3], expected));
     }
     assert_eq!(region_targets(&session), [0, 1, 2, 3]);
@@ -72,14 +102,26 @@ fn select_module_chooses_by_batch_size() -> Result<()> {
     let candidates = [1, 2, 3, 4].map(|batch| {
         let body = program.add_module("body");
         let input = program.input(body, "input", &[batch, 4]).unwrap();
-        program.with_constant(body, Operator::add(), input, 10.0 * batch as f32).unwrap();
+        program
+            .with_constant(body, Operator::add(), input, 10.0 * batch as f32)
+            .unwrap();
         let candidate = program.add_module(&format!("batch_{batch}"));
         let input = program.input(candidate, "input", &[batch, 4]).unwrap();
-        program.call(candidate, Operator::run_on_target(batch - 1), &[input], &[body]).unwrap();
+        program
+            .call(
+                candidate,
+                Operator::run_on_target(batch - 1),
+                &[input],
+                &[body],
+            )
+            .unwrap();
         candidate
     });
     let selected = program.call(main, Operator::select_module(), &[data], &candidates)?;
-    assert_eq!(program.type_of(selected)?, (DType::F32, vec!["batch".into(), 4.into()]));
+    assert_eq!(
+        program.type_of(selected)?,
+        (DType::F32, vec!["batch".into(), 4.into()])
+    );
     program.add_instruction(main, Operator::neg(), &[selected])?;
 
     let session = Session::new(program, &on("cpu,gpu,ref,ref"))?;
@@ -91,7 +133,10 @@ fn select_module_chooses_by_batch_size() -> Result<()> {
     assert_eq!(session.statistics().copies, 2);
     for batch in [0, 5] {
         let error = run_one(&session, &[filled(&[batch, 4], 1.0)]).unwrap_err();
-        assert_eq!(error.to_string(), format!("select_module: no module takes (f32[{batch}, 4])"));
+        assert_eq!(
+            error.to_string(),
+            format!("select_module: no module takes (f32[{batch}, 4])")
+        );
     }
     session.check_lowering()?;
     assert_snapshot!(session.plans()[0]);
@@ -106,7 +151,9 @@ fn select_module_results_may_be_multiples_of_the_batch() -> Result<()> {
     let candidates = [2, 5].map(|batch| {
         let candidate = program.add_module("flatten");
         let input = program.input(candidate, "input", &[batch, 3]).unwrap();
-        program.add_instruction(candidate, Operator::reshape(&[Extent::Unknown]), &[input]).unwrap();
+        program
+            .add_instruction(candidate, Operator::reshape(&[Extent::Unknown]), &[input])
+            .unwrap();
         candidate
     });
     let flat = program.call(main, Operator::select_module(), &[data], &candidates)?;
@@ -124,7 +171,10 @@ fn accumulate(checker: Option<usize>) -> Result<Program> {
     let mut program = Program::new();
     let main = program.main();
     let limit = program.add_parameter(main, "limit", DType::I64, &[])?;
-    let (start, step) = (program.input(main, "start", &[4])?, program.input(main, "step", &[4])?);
+    let (start, step) = (
+        program.input(main, "start", &[4])?,
+        program.input(main, "step", &[4])?,
+    );
     let always = program.add_literal(main, Tensor::scalar(true))?;
 
     let body = program.add_module("body");
@@ -143,7 +193,12 @@ fn accumulate(checker: Option<usize>) -> Result<Program> {
         }
     };
     program.add_return(body, &[proceeds, next])?;
-    program.call(main, Operator::loop_while(), &[limit, always, start], &[body])?;
+    program.call(
+        main,
+        Operator::loop_while(),
+        &[limit, always, start],
+        &[body],
+    )?;
     Ok(program)
 }
 
@@ -151,7 +206,12 @@ fn accumulate(checker: Option<usize>) -> Result<Program> {
 fn a_loop_keeps_its_values_on_the_gpu() -> Result<()> {
     need_gpu!();
     let session = Session::new(accumulate(None)?, &on("gpu"))?;
-    let run = |limit: i64| run_one(&session, &[Tensor::scalar(limit), filled(&[4], 1.0), filled(&[4], 2.0)]);
+    let run = |limit: i64| {
+        run_one(
+            &session,
+            &[Tensor::scalar(limit), filled(&[4], 1.0), filled(&[4], 2.0)],
+        )
+    };
     assert_eq!(run(0)?, filled(&[4], 1.0));
     assert_eq!(run(-3)?, filled(&[4], 1.0));
     assert_eq!(session.statistics().copies, 0);
@@ -164,7 +224,11 @@ fn a_loop_keeps_its_values_on_the_gpu() -> Result<()> {
 fn the_cpu_decides_when_a_gpu_loop_ends() -> Result<()> {
     need_gpu!();
     let session = Session::new(accumulate(Some(1))?, &on("gpu,cpu"))?;
-    let inputs = [Tensor::scalar(i64::MAX), filled(&[4], 0.0), filled(&[4], 10.0)];
+    let inputs = [
+        Tensor::scalar(i64::MAX),
+        filled(&[4], 0.0),
+        filled(&[4], 10.0),
+    ];
     assert_eq!(run_one(&session, &inputs)?, filled(&[4], 30.0));
     // Two inputs go up, and each of three sums comes down, the last of them only once.
     assert_eq!(session.statistics().copies, 5);

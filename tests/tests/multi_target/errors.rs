@@ -1,7 +1,9 @@
 //! Each mistake is an error that names its cause.
 
 use insta::assert_snapshot;
-use tachylite::{DType, Error, Extent, ModuleId, Operator, Options, Program, Result, Session, Tensor, ValueId};
+use tachylite::{
+    DType, Error, Extent, ModuleId, Operator, Options, Program, Result, Session, Tensor, ValueId,
+};
 
 use crate::by_hand::sum_of_three;
 use crate::{Build, filled, on, run_one, shape};
@@ -20,7 +22,9 @@ fn start() -> (Program, ModuleId, ValueId, ModuleId) {
     let x = program.input(main, "x", &[8]).unwrap();
     let body = program.add_module("body");
     let input = program.input(body, "input", &[8]).unwrap();
-    program.add_instruction(body, Operator::neg(), &[input]).unwrap();
+    program
+        .add_instruction(body, Operator::neg(), &[input])
+        .unwrap();
     (program, main, x, body)
 }
 
@@ -35,8 +39,8 @@ fn regions_with_the_wrong_modules_or_inputs() -> Result<()> {
     };
     assert_snapshot!(region(&[x], &[]), @"InvalidModel: run_on_target: takes exactly one module, but gets 0");
     assert_snapshot!(region(&[x], &[body, body]), @"InvalidModel: run_on_target: takes exactly one module, but gets 2");
-    assert_snapshot!(region(&[], &[body]), @r#"InvalidModel: run_on_target: takes 1 inputs, as the module "body" has 1 parameters, but gets 0"#);
-    assert_snapshot!(region(&[x, x], &[body]), @r#"InvalidModel: run_on_target: takes 1 inputs, as the module "body" has 1 parameters, but gets 2"#);
+    assert_snapshot!(region(&[], &[body]), @r#"InvalidModel: run_on_target: the number of inputs is 0, but must be 1 for the module "body""#);
+    assert_snapshot!(region(&[x, x], &[body]), @r#"InvalidModel: run_on_target: the number of inputs is 2, but must be 1 for the module "body""#);
     assert_snapshot!(region(&[short], &[body]), @r#"InvalidModel: run_on_target: the parameter "input" of the module "body" is f32[8], but gets f32[4]"#);
     assert_snapshot!(region(&[whole], &[body]), @r#"InvalidModel: run_on_target: the parameter "input" of the module "body" is f32[8], but gets i32[8]"#);
     assert_snapshot!(region(&[], &[empty]), @r#"InvalidModel: run_on_target: the module "empty" has no result"#);
@@ -46,7 +50,10 @@ fn regions_with_the_wrong_modules_or_inputs() -> Result<()> {
     // The program is none the worse for any of them.
     program.call(main, Operator::run_on_target(0), &[x], &[body])?;
     let inputs = [filled(&[8], 1.0), filled(&[4], 0.0), Tensor::vector([0; 8])];
-    assert_eq!(run_one(&Session::new(program, &on("cpu"))?, &inputs)?, filled(&[8], -1.0));
+    assert_eq!(
+        run_one(&Session::new(program, &on("cpu"))?, &inputs)?,
+        filled(&[8], -1.0)
+    );
     Ok(())
 }
 
@@ -136,7 +143,11 @@ fn parameters_that_are_missing_or_misshapen() -> Result<()> {
 fn sizes_that_turn_out_not_to_fit() -> Result<()> {
     let mut program = Program::new();
     let main = program.main();
-    let [x, y] = ["x", "y"].map(|name| program.add_parameter(main, name, DType::F32, &["length".into()]).unwrap());
+    let [x, y] = ["x", "y"].map(|name| {
+        program
+            .add_parameter(main, name, DType::F32, &["length".into()])
+            .unwrap()
+    });
     let sum = program.add_instruction(main, Operator::add(), &[x, y])?;
     program.add_instruction(main, Operator::slice(0, 1..4), &[sum])?;
 

@@ -10,12 +10,15 @@ mod operators;
 mod random;
 mod split_batch;
 
-use tachylite::{DType, Extent, Model, ModuleId, Operator, Options, Program, Result, Session, Target, Tensor, ValueId};
+use tachylite::{
+    DType, Extent, Model, ModuleId, Operator, Options, Program, Result, Session, Target, Tensor,
+    ValueId,
+};
 
 /// Ends a test early, and loudly, on a machine with no Vulkan device.
 macro_rules! need_gpu {
     () => {
-        if tachylite::gpus().is_err() {
+        if tachylite_tests::gpu().is_none() {
             return Ok(());
         }
     };
@@ -37,7 +40,9 @@ fn filled(sizes: &[usize], value: f32) -> Tensor {
 
 /// 0, 1, 2, ... in row-major order.
 fn counting(sizes: &[usize]) -> Tensor {
-    let elements: Vec<_> = (0..sizes.iter().product()).map(|index: usize| index as f32).collect();
+    let elements: Vec<_> = (0..sizes.iter().product())
+        .map(|index: usize| index as f32)
+        .collect();
     Tensor::new(sizes, elements).unwrap()
 }
 
@@ -58,7 +63,10 @@ fn from_text(text: &str, options: &Options) -> Result<Session> {
 /// The id of each region's target, in the session's first plan.
 fn region_targets(session: &Session) -> Vec<usize> {
     let plan = &session.plans()[0];
-    plan.regions().iter().map(|region| region.target_id).collect()
+    plan.regions()
+        .iter()
+        .map(|region| region.target_id)
+        .collect()
 }
 
 /// Shorthands for building programs over `f32`.
@@ -66,10 +74,22 @@ trait Build {
     fn input(&mut self, module: ModuleId, name: &str, sizes: &[usize]) -> Result<ValueId>;
 
     /// Adds `operator(value, constant)`.
-    fn with_constant(&mut self, module: ModuleId, operator: Operator, value: ValueId, constant: f32) -> Result<ValueId>;
+    fn with_constant(
+        &mut self,
+        module: ModuleId,
+        operator: Operator,
+        value: ValueId,
+        constant: f32,
+    ) -> Result<ValueId>;
 
     /// Adds a control instruction, and gives the first member of its tuple.
-    fn call(&mut self, module: ModuleId, operator: Operator, inputs: &[ValueId], modules: &[ModuleId]) -> Result<ValueId>;
+    fn call(
+        &mut self,
+        module: ModuleId,
+        operator: Operator,
+        inputs: &[ValueId],
+        modules: &[ModuleId],
+    ) -> Result<ValueId>;
 
     /// A module that only runs `body`, which has no parameters, on a target.
     fn placed(&mut self, name: &str, body: ModuleId, target_id: usize) -> Result<ModuleId>;
@@ -80,12 +100,24 @@ impl Build for Program {
         self.add_parameter(module, name, DType::F32, &shape(sizes))
     }
 
-    fn with_constant(&mut self, module: ModuleId, operator: Operator, value: ValueId, constant: f32) -> Result<ValueId> {
+    fn with_constant(
+        &mut self,
+        module: ModuleId,
+        operator: Operator,
+        value: ValueId,
+        constant: f32,
+    ) -> Result<ValueId> {
         let constant = self.add_literal(module, Tensor::scalar(constant))?;
         self.add_instruction(module, operator, &[value, constant])
     }
 
-    fn call(&mut self, module: ModuleId, operator: Operator, inputs: &[ValueId], modules: &[ModuleId]) -> Result<ValueId> {
+    fn call(
+        &mut self,
+        module: ModuleId,
+        operator: Operator,
+        inputs: &[ValueId],
+        modules: &[ModuleId],
+    ) -> Result<ValueId> {
         let tuple = self.add_control(module, operator, inputs, modules)?;
         self.add_instruction(module, Operator::get_tuple_elem(0), &[tuple])
     }

@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use tachylite::{Options, Program, Result, Session, Target, Tensor, Value};
-use tachylite_graphs::{RandomGraph, seeds};
+use tachylite::{Options, Program, Result, Session, Target};
+use tachylite_tests::{RandomGraph, run, seeds};
 
 use crate::{need_gpu, on};
 
 /// Pins about two in three of the graph's nodes, and leaves the rest to the placer.
 fn random_options(graph: &RandomGraph, seed: u64) -> Options {
     let mut random = Rng::with_seed(seed);
-    let mut targets = [Target::gpu().offload_copy(random.bool()), Target::gpu(), Target::cpu(), Target::reference()];
+    let mut targets = [
+        Target::gpu().offload_copy(random.bool()),
+        Target::gpu(),
+        Target::cpu(),
+        Target::reference(),
+    ];
     random.shuffle(&mut targets);
     let mut options = Options::new().targets(targets).optimize(random.u8(..4) > 0);
     for name in BTreeSet::from_iter(graph.node_names()) {
@@ -22,16 +27,14 @@ fn random_options(graph: &RandomGraph, seed: u64) -> Options {
     options
 }
 
-fn run(session: &Session, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let inputs: Vec<Value> = inputs.iter().map(Into::into).collect();
-    session.run_ordered(&inputs)?.to_tensors()
-}
-
 #[test]
 fn any_placement_equals_the_reference() -> Result<(), String> {
     need_gpu!();
     // Sessions share the logical devices for as long as one is open.
-    let _devices = crate::from_text("module main { %x = literal f32[] {1.0} return %x }", &on("gpu,gpu"));
+    let _devices = crate::from_text(
+        "module main { %x = literal f32[] {1.0} return %x }",
+        &on("gpu,gpu"),
+    );
     let mut mixed = 0;
     for seed in seeds(60) {
         let graph = RandomGraph::new(seed);
@@ -40,7 +43,8 @@ fn any_placement_equals_the_reference() -> Result<(), String> {
             let reference = Session::new(&program, &on("ref").optimize(false))?;
             let session = Session::new(&program, &random_options(graph, seed))?;
             for case in graph.cases() {
-                let (actual, expected) = (run(&session, &case.inputs)?, run(&reference, &case.inputs)?);
+                let (actual, expected) =
+                    (run(&session, &case.inputs)?, run(&reference, &case.inputs)?);
                 if let Err(difference) = graph.compare(&actual, &expected) {
                     return Ok(Err(difference));
                 }
@@ -50,10 +54,21 @@ fn any_placement_equals_the_reference() -> Result<(), String> {
         };
         let outcome = |graph: &RandomGraph| compare(graph).map_err(|error| error.to_string())?;
         match outcome(&graph) {
-            Ok(session) => mixed += usize::from(BTreeSet::from_iter(crate::region_targets(&session)).len() > 1),
-            Err(failure) => panic!("{}", graph.check(|part| outcome(part).map(drop)).err().unwrap_or(failure)),
+            Ok(session) => {
+                mixed += usize::from(BTreeSet::from_iter(crate::region_targets(&session)).len() > 1)
+            }
+            Err(failure) => panic!(
+                "{}",
+                graph
+                    .check(|part| outcome(part).map(drop))
+                    .err()
+                    .unwrap_or(failure)
+            ),
         }
     }
-    assert!(2 * mixed > seeds(60).count(), "only {mixed} programs used several targets");
+    assert!(
+        2 * mixed > seeds(60).count(),
+        "only {mixed} programs used several targets"
+    );
     Ok(())
 }

@@ -23,11 +23,24 @@ fn each_gpu_takes_a_share_of_the_rows() -> Result<()> {
     need_gpu!();
     let reference = from_text(SCALED_ROWS, &on("ref"))?;
     let session = from_text(SCALED_ROWS, &three_gpus())?;
-    let inputs = |rows| [counting(&[rows, 2]), counting(&[1, 2]), counting(&[rows, 2])];
+    let inputs = |rows| {
+        [
+            counting(&[rows, 2]),
+            counting(&[1, 2]),
+            counting(&[rows, 2]),
+        ]
+    };
     for (rows, gpus) in [(7, 3), (3, 3), (2, 2), (1, 1)] {
         let before = session.statistics().copies;
-        assert_eq!(run_one(&session, &inputs(rows))?, run_one(&reference, &inputs(rows))?);
-        assert_eq!(session.statistics().copies - before, 4 * gpus, "{rows} rows");
+        assert_eq!(
+            run_one(&session, &inputs(rows))?,
+            run_one(&reference, &inputs(rows))?
+        );
+        assert_eq!(
+            session.statistics().copies - before,
+            4 * gpus,
+            "{rows} rows"
+        );
     }
     assert_eq!(run_one(&session, &inputs(0))?.shape(), [0, 2]);
     Ok(())
@@ -39,22 +52,37 @@ fn what_cannot_be_split_is_an_error() -> Result<()> {
     let message = |result: Result<Tensor>| result.unwrap_err().to_string();
     let session = from_text(SCALED_ROWS, &three_gpus())?;
     assert_eq!(
-        message(run_one(&session, &[counting(&[6, 2]), counting(&[1, 2]), counting(&[5, 2])])),
+        message(run_one(
+            &session,
+            &[counting(&[6, 2]), counting(&[1, 2]), counting(&[5, 2])]
+        )),
         "the input \"y\" is f32[5, 2], but the batch has 6 rows"
     );
 
     let total = |rows: &str| {
-        format!(r#"module main {{ %x = parameter "x" : f32[{rows}] %y = reduce sum axes=[0] %x return %y }}"#)
+        format!(
+            r#"module main {{ %x = parameter "x" : f32[{rows}] %y = reduce sum axes=[0] %x return %y }}"#
+        )
     };
     assert_eq!(
-        message(run_one(&from_text(&total("s0"), &three_gpus())?, &[counting(&[6])])),
+        message(run_one(
+            &from_text(&total("s0"), &three_gpus())?,
+            &[counting(&[6])]
+        )),
         "the batch cannot be split: for 2 rows, the output \"output_0\" is f32[]"
     );
     assert_eq!(
-        from_text(&total("6"), &three_gpus()).unwrap_err().to_string(),
+        from_text(&total("6"), &three_gpus())
+            .unwrap_err()
+            .to_string(),
         "there is no batch to split: the first axis of every input is fixed"
     );
     let resident = three_gpus().targets([Target::gpu(), Target::gpu().offload_copy(false)]);
-    assert!(from_text(SCALED_ROWS, &resident).unwrap_err().to_string().contains("needs offload copy"));
+    assert!(
+        from_text(SCALED_ROWS, &resident)
+            .unwrap_err()
+            .to_string()
+            .contains("needs offload copy")
+    );
     Ok(())
 }

@@ -110,9 +110,19 @@ fn independent_regions_run_at_the_same_time() -> Result<()> {
     let counters = Counters::default();
     let input = Held::new(Data::Host(Tensor::scalar(3.0_f32)));
     let block = two_regions()?.block;
-    let results = block.run(vec![input], &Sizes::default(), &[], &Context::new(&counters))?;
-    let results = results.into_iter().map(|result| result.into_tensor(&counters));
-    assert_eq!(results.collect::<Result<Vec<_>>>()?, [-3.0_f32, 9.0].map(Tensor::scalar));
+    let results = block.run(
+        vec![input],
+        &Sizes::default(),
+        &[],
+        &Context::new(&counters),
+    )?;
+    let results = results
+        .into_iter()
+        .map(|result| result.into_tensor(&counters));
+    assert_eq!(
+        results.collect::<Result<Vec<_>>>()?,
+        [-3.0_f32, 9.0].map(Tensor::scalar)
+    );
     Ok(())
 }
 

@@ -1,8 +1,13 @@
 //! A module as placement sees it: flat, and with a part for each instruction to play.
 
+use std::collections::HashSet;
+
 use tachylite_ir::{Constant, Module, Op, Result, ValueId};
 
 use super::Pins;
+
+/// The longest chain of instructions that is copied for each reader.
+const LONGEST_FLOATING_CHAIN: usize = 16;
 
 /// What placement does with an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +44,7 @@ impl Wish {
 pub(super) struct Graph {
     /// The instructions, with no `run_on_target` among them.
     pub module: Module,
+    outputs: HashSet<ValueId>,
     wishes: Vec<Wish>,
     parts: Vec<Part>,
     /// For each value, the live instructions that read it, directly or through floating ones.
@@ -49,12 +55,14 @@ impl Graph {
     pub fn new(module: &Module, home: Option<usize>, pins: &Pins) -> Result<Self> {
         let mut graph = Self {
             module: Module::new(module.name()),
+            outputs: HashSet::new(),
             wishes: Vec::new(),
             parts: Vec::new(),
             readers: Vec::new(),
         };
         let outputs = graph.inline(module, None, home, pins)?;
         graph.module.set_outputs(&outputs)?;
+        graph.outputs.extend(outputs);
         graph.parts = graph.cast_parts();
         let mut readers = vec![Vec::new(); graph.module.len()];
         for (value, _) in graph.module.iter() {
@@ -132,8 +140,12 @@ impl Graph {
         let mut parts = Vec::with_capacity(module.len());
         // Whether a value is a source that is not a parameter, or a floating view of one.
         let mut is_free: Vec<bool> = Vec::with_capacity(module.len());
+        let mut chain_lengths: Vec<usize> = Vec::with_capacity(module.len());
         for (value, instruction) in module.iter() {
             let op = &instruction.op;
+            let behind =
+                (instruction.inputs.first()).map_or(0, |input| chain_lengths[input.index()]);
+            let may_float = !is_needed_outside[value.index()] && behind < LONGEST_FLOATING_CHAIN;
             let free = op.is_source() || (op.is_view() && is_free[instruction.inputs[0].index()]);
             // A slice stays with what it slices, so that less crosses.
             let follows_readers =
@@ -142,12 +154,15 @@ impl Graph {
                 _ if !is_live[value.index()] => Part::Dead,
                 _ if is_outer(op) => Part::Outer,
                 Op::Literal(_) => Part::Floating,
-                _ if (free || follows_readers) && !is_needed_outside[value.index()] => {
-                    Part::Floating
-                }
+                _ if may_float && (free || follows_readers) => Part::Floating,
                 _ => Part::Work,
             };
             parts.push(part);
+            chain_lengths.push(if part == Part::Floating {
+                behind + 1
+            } else {
+                0
+            });
             is_free.push(free && part == Part::Floating);
         }
         parts
@@ -166,7 +181,7 @@ impl Graph {
     }
 
     pub fn is_output(&self, value: ValueId) -> bool {
-        self.module.outputs().contains(&value)
+        self.outputs.contains(&value)
     }
 
     /// The instructions that are given a target, in order.

@@ -58,7 +58,9 @@ impl Placer<'_> {
             .flat_map(neighbours)
             .filter_map(|value| choices[value.index()].as_ref());
         // A cut that a budget makes is crossed once, and so is no bounce.
-        placed.find(|choice| !self.sites[choice.site].is_device() && choice.reason != Reason::OverBudget)?;
+        placed.find(|choice| {
+            !self.sites[choice.site].is_device() && choice.reason != Reason::OverBudget
+        })?;
         let takes_all = |&site: &usize| {
             members
                 .iter()

@@ -91,7 +91,7 @@ impl Program {
             ensure!(
                 input_count == count + unseen,
                 InvalidModel,
-                "takes {} inputs, as the module {name:?} has {count} parameters, but gets {input_count}",
+                "the number of inputs is {input_count}, but must be {} for the module {name:?}",
                 count + unseen
             );
             ensure!(

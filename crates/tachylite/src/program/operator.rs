@@ -288,7 +288,7 @@ impl Operator {
     }
 
     /// `[batch.., M, K] x [batch.., K, N]`, or `[batch.., M, K] x [K, N]`. Integers of fewer than
-    /// 32 bits give 32.
+    /// 32 bits give `i32`, here and in [`Operator::conv`].
     pub fn matmul() -> Self {
         Self::tensor("matmul", TensorOp::MatMul)
     }

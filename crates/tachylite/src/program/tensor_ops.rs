@@ -82,7 +82,7 @@ impl Writer<'_> {
                 value: Scalar::from_f64(self.ty(inputs, 0)?.dtype, value),
             },
             TensorOp::MatMul => Op::MatMul {
-                accumulator: self.ty(inputs, 0)?.dtype.accumulator(),
+                accumulator: accumulator(self.ty(inputs, 0)?.dtype),
             },
             TensorOp::Conv { windows, groups } => {
                 let weights = self.ty(inputs, 1)?;
@@ -94,7 +94,7 @@ impl Writer<'_> {
                     windows: windows.of_sizes(&taps)?,
                     groups,
                     layout: ConvLayout::ChannelsFirst,
-                    accumulator: weights.dtype.accumulator(),
+                    accumulator: accumulator(weights.dtype),
                 })
             }
             TensorOp::MaxPool { sizes, windows } => {
@@ -174,6 +174,14 @@ impl Writer<'_> {
         let zero = self.add(Op::Literal(Scalar::from(0_i64).into()), &[])?;
         let is_used = self.elementwise(ScalarOp::LessEqual, &[zero, chosen])?;
         self.add(Op::Compress { length: count }, &[rows, is_used])
+    }
+}
+
+/// The type that products of this type are summed in.
+fn accumulator(dtype: DType) -> DType {
+    match dtype.is_integer() && dtype.bits() < 32 {
+        true => DType::I32,
+        false => dtype.accumulator(),
     }
 }
 

@@ -18,8 +18,9 @@ impl FromStr for Program {
     fn from_str(text: &str) -> Result<Self> {
         let module: Module = text.parse()?;
         verify(&module)?;
-        let is_kernel =
-            |instruction: &&tachylite_ir::Instruction| matches!(instruction.op, Op::Fused(_) | Op::Assemble);
+        let is_kernel = |instruction: &&tachylite_ir::Instruction| {
+            matches!(instruction.op, Op::Fused(_) | Op::Assemble)
+        };
         ensure!(
             !draft::all_instructions(&module).iter().any(is_kernel),
             Unsupported,

@@ -5,22 +5,26 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use tachylite::{DType, Element, Extent, Port, Tensor, Value, bf16, f16};
+use tachylite::{DType, Element, Extent, Model, Port, Tensor, Value, bf16, f16};
 
-use crate::tensor_file::{self, Contents};
+use crate::tensor_file::{self, Contents, Stored};
 use crate::text::{tell, type_of};
 
 pub fn gather(
-    ports: &[Port],
+    model: &mut Model,
     files: &[PathBuf],
     dims: &[(String, usize)],
     seed: u64,
 ) -> Result<Vec<Value>> {
-    let given = bind(ports, files)?;
+    let given = bind(model, files)?;
+    let ports = model.inputs();
 
     let mut sizes: HashMap<&str, usize> = HashMap::new();
-    for (port, tensor) in ports.iter().zip(&given) {
-        let shape = tensor.iter().flat_map(Tensor::shape);
+    for (port, value) in ports.iter().zip(&given) {
+        let shape = value
+            .iter()
+            .flat_map(Value::as_tensor)
+            .flat_map(Tensor::shape);
         for (extent, &size) in port.shape().unwrap_or_default().iter().zip(shape) {
             if let Extent::Named(name) = extent {
                 sizes.insert(name, size);
@@ -31,11 +35,12 @@ pub fn gather(
 
     let mut random = Rng::with_seed(seed);
     let mut values = Vec::new();
-    for (port, tensor) in ports.iter().zip(given) {
+    for (port, value) in ports.iter().zip(given) {
         // Each input has a stream of its own, so that giving one leaves the others as they were.
         let mut random = random.fork();
-        values.push(Value::from(match tensor {
-            Some(tensor) => tensor,
+        values.push(match value {
+            Some(value) => value,
+            None if port.is_optional() => Value::Optional(None),
             None => {
                 let name = port.name();
                 let tensor = generate(port, &sizes, &mut random)
@@ -45,63 +50,76 @@ pub fn gather(
                     "note",
                     format_args!("generated input {name:?}: {described}, seed {seed}"),
                 );
-                tensor
+                tensor.into()
             }
-        }));
+        });
     }
     Ok(values)
 }
 
-/// The tensor that `files` give each port. Those without a name fill the gaps, in order.
-fn bind(ports: &[Port], files: &[PathBuf]) -> Result<Vec<Option<Tensor>>> {
+/// The value that `files` give each input. Those without a name fill the gaps, in order.
+fn bind(model: &mut Model, files: &[PathBuf]) -> Result<Vec<Option<Value>>> {
+    let required = model.inputs().len();
+    let ports = [model.inputs(), &model.defaults()].concat();
     let mut bound = vec![None; ports.len()];
     let mut unnamed = Vec::new();
     for argument in files {
-        for (name, tensor) in read(argument, ports)? {
+        for (name, stored) in read(argument, &ports)? {
             let Some(name) = name else {
-                unnamed.push(tensor);
+                unnamed.push(stored);
                 continue;
             };
             let position = ports.iter().position(|port| port.name() == name);
-            let slot = &mut bound[position.with_context(|| no_such_input(&name, ports))?];
+            let slot =
+                &mut bound[position.with_context(|| no_such_input(&name, &ports[..required]))?];
             ensure!(
-                slot.replace(tensor).is_none(),
+                slot.replace(stored).is_none(),
                 "input {name:?} is given twice"
             );
         }
     }
-    let count = unnamed.len() + bound.iter().flatten().count();
+    let count = unnamed.len() + bound[..required].iter().flatten().count();
+    let names = listed(&ports[..required]);
     ensure!(
-        count <= ports.len(),
-        "{count} inputs are given, but the model has {}",
-        listed(ports)
+        count <= required,
+        "{count} inputs are given, but the model has {names}"
     );
-    for (slot, tensor) in bound.iter_mut().filter(|slot| slot.is_none()).zip(unnamed) {
-        *slot = Some(tensor);
+    for (slot, stored) in bound.iter_mut().filter(|slot| slot.is_none()).zip(unnamed) {
+        *slot = Some(stored);
     }
-    Ok(bound)
+
+    let mut values = Vec::new();
+    for (position, (port, stored)) in ports.iter().zip(bound).enumerate() {
+        if position >= required {
+            if stored.is_none() {
+                continue;
+            }
+            *model = model.without_default(port.name())?;
+        }
+        values.push(stored.map(|stored| stored.value_for(port)).transpose()?);
+    }
+    Ok(values)
 }
 
-/// The tensors of one `[NAME=]FILE`, each with the name of its input if it has one.
-fn read(argument: &Path, ports: &[Port]) -> Result<Vec<(Option<String>, Tensor)>> {
+/// What one `[NAME=]FILE` holds, each part with the name of its input if it has one.
+fn read(argument: &Path, ports: &[Port]) -> Result<Vec<(Option<String>, Stored)>> {
     let (name, path) = split(argument, ports)?;
     Ok(match (tensor_file::read(path)?, name) {
-        (Contents::Tensor(tensor), name) => vec![(name.map(str::to_owned), tensor)],
+        (Contents::Single(stored), name) => vec![(name.map(str::to_owned), stored)],
         (Contents::Archive(arrays), Some(name)) => {
             let alone = arrays.len() == 1;
             let found = arrays.into_iter().find(|(key, _)| alone || key == name);
             let missing = || format!("{} has no array named {name:?}", path.display());
-            vec![(Some(name.to_owned()), found.with_context(missing)?.1)]
+            let (_, tensor) = found.with_context(missing)?;
+            vec![(Some(name.to_owned()), Stored::Array(tensor))]
         }
         (Contents::Archive(arrays), None) => {
             // `numpy.savez` calls the arrays that it was given no name for arr_0, arr_1 and so on.
             let is_name = |key: &String| {
                 !key.starts_with("arr_") || ports.iter().any(|port| port.name() == key)
             };
-            let arrays = arrays.into_iter();
-            arrays
-                .map(|(key, tensor)| (Some(key).filter(is_name), tensor))
-                .collect()
+            let part = |(key, tensor)| (Some(key).filter(is_name), Stored::Array(tensor));
+            arrays.into_iter().map(part).collect()
         }
     })
 }
@@ -131,21 +149,24 @@ fn no_such_input(name: &str, ports: &[Port]) -> String {
 }
 
 fn listed(ports: &[Port]) -> String {
+    const MOST_SHOWN: usize = 8;
     let names: Vec<_> = ports
         .iter()
+        .take(MOST_SHOWN)
         .map(|port| format!("{:?}", port.name()))
         .collect();
-    if names.is_empty() {
-        "none".to_owned()
-    } else {
-        names.join(", ")
+    match ports.len() {
+        0 => "none".to_owned(),
+        1..=MOST_SHOWN => names.join(", "),
+        count => format!("{} and {} more", names.join(", "), count - MOST_SHOWN),
     }
 }
 
 /// Floats lie between -1 and 1. Integers are 0 or 1, which suits masks, flags and most indices.
 /// A dimension whose size nothing gives has size 1.
 fn generate(port: &Port, sizes: &HashMap<&str, usize>, random: &mut Rng) -> Result<Tensor> {
-    let (Some(dtype), Some(extents)) = (port.dtype(), port.shape()) else {
+    let (Some(dtype), Some(extents), false) = (port.dtype(), port.shape(), port.is_sequence())
+    else {
         bail!("the model does not declare it as a tensor of known type and rank; use --input");
     };
     let size = |extent: &Extent| match extent {

@@ -41,9 +41,10 @@ impl Job {
         Ok((Model::load(path)?, start.elapsed()))
     }
 
-    /// A value for each of the model's inputs, in order.
-    pub fn inputs(&self, model: &Model) -> Result<Vec<Value>> {
-        inputs::gather(model.inputs(), &self.inputs, &self.dims, self.seed)
+    /// A value for each of the model's inputs, in order. An input with an initializer becomes one
+    /// of them if it is given.
+    pub fn inputs(&self, model: &mut Model) -> Result<Vec<Value>> {
+        inputs::gather(model, &self.inputs, &self.dims, self.seed)
     }
 
     pub fn options(&self, offload_copy: bool) -> Result<Options> {

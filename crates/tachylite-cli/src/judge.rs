@@ -1,9 +1,9 @@
 //! Whether an output is the one that was expected.
 
 use anyhow::{Result, ensure};
-use tachylite::{DType, Precision, Tensor, Value};
+use tachylite::compare::{self, Mismatch, Tolerance};
+use tachylite::{Precision, Tensor, Value};
 
-use crate::text::{figure, type_of};
 use crate::values::leaves;
 
 /// How close floats have to be. Everything else has to be equal.
@@ -48,7 +48,8 @@ pub fn judge(actual: &Value, expected: &Value, standard: Standard) -> Result<Ver
         if !verdict.passed {
             break;
         }
-        verdict = judge_tensor(actual, expected, standard);
+        verdict = judge_tensor(actual, expected, standard)
+            .unwrap_or_else(|mismatch| Verdict::new(false, mismatch.to_string()));
         verdict.detail = format!("{place:#} {}", verdict.detail)
             .trim_start()
             .to_owned();
@@ -56,84 +57,40 @@ pub fn judge(actual: &Value, expected: &Value, standard: Standard) -> Result<Ver
     Ok(verdict)
 }
 
-fn judge_tensor(actual: &Tensor, expected: &Tensor, standard: Standard) -> Verdict {
-    if (actual.dtype(), actual.shape()) != (expected.dtype(), expected.shape()) {
-        return Verdict::new(
-            false,
-            format!("{}, expected {}", type_of(actual), type_of(expected)),
-        );
-    }
-    if !actual.dtype().is_float() {
-        let equal = actual == expected;
-        return Verdict::new(equal, if equal { "equal" } else { "not equal" });
-    }
-    let narrow = |precision| {
-        precision != Precision::F32 || matches!(actual.dtype(), DType::F16 | DType::BF16)
-    };
-    let (actual, expected) = (actual.to_f64_vec(), expected.to_f64_vec());
-    let differences = actual.iter().zip(&expected).map(|(actual, expected)| {
-        let same = actual == expected || (actual.is_nan() && expected.is_nan());
-        let difference = if same { 0.0 } else { (actual - expected).abs() };
-        if difference.is_nan() {
-            f64::INFINITY
-        } else {
-            difference
-        }
-    });
-    let magnitudes = expected
-        .iter()
-        .map(|value| if value.is_finite() { value.abs() } else { 0.0 });
+fn judge_tensor(
+    actual: &Tensor,
+    expected: &Tensor,
+    standard: Standard,
+) -> Result<Verdict, Mismatch> {
+    let is_narrow = |precision| precision != Precision::F32 || expected.dtype().bits() <= 16;
     match standard {
         Standard::Elements {
             precision,
             rtol,
             atol,
         } => {
-            let usual = if narrow(precision) {
+            let usual = if is_narrow(precision) {
                 (1e-2, 1e-3)
             } else {
                 (1e-3, 1e-5)
             };
-            let (rtol, atol) = (rtol.unwrap_or(usual.0), atol.unwrap_or(usual.1));
-            match differences
-                .zip(magnitudes)
-                .position(|(off, size)| off > atol + rtol * size)
-            {
-                None => Verdict::new(true, "within tolerance"),
-                Some(at) => Verdict::new(
-                    false,
-                    format!(
-                        "element {at} is {}, expected {}",
-                        figure(actual[at]),
-                        figure(expected[at])
-                    ),
-                ),
-            }
+            let tolerance = Tolerance::new(rtol.unwrap_or(usual.0), atol.unwrap_or(usual.1));
+            compare::ordered(actual, expected, tolerance)?;
+            Ok(Verdict::new(true, "within tolerance"))
         }
         Standard::Whole { precision, limit } => {
-            let (off, size, usual, measure) = if narrow(precision) {
-                (
-                    differences.fold(0.0, f64::hypot),
-                    magnitudes.fold(0.0, f64::hypot),
-                    2e-2,
-                    "the norm",
-                )
-            } else {
-                (
-                    differences.fold(0.0, f64::max),
-                    magnitudes.fold(0.0, f64::max),
-                    1e-4,
-                    "the largest value",
-                )
+            let deviation = compare::deviation(actual, expected)?;
+            let (error, measure, usual) = match is_narrow(precision) {
+                true => (deviation.norm, "the norm", 2e-2),
+                false => (deviation.largest, "the largest value", 1e-4),
             };
-            let (error, limit) = (
-                if off == 0.0 { 0.0 } else { off / size },
-                limit.unwrap_or(usual),
-            );
-            Verdict::new(
-                error <= limit,
-                format!("off by {error:.1e} of {measure}; the limit is {limit:.0e}"),
-            )
+            if error == 0.0 {
+                return Ok(Verdict::new(true, "equal"));
+            }
+            let (limit, rms) = (limit.unwrap_or(usual), deviation.rms);
+            let detail =
+                format!("off by {error:.1e} of {measure} (limit {limit:e}), RMS {rms:.1e}");
+            Ok(Verdict::new(error <= limit, detail))
         }
     }
 }

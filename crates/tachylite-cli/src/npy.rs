@@ -1,10 +1,12 @@
-//! NumPy's `.npy` files. `npyz` handles the header; the elements are moved as bytes, whatever
-//! their type.
+//! NumPy's `.npy` files: a header that is a Python dictionary, then the elements.
+//!
+//! Only the three entries that NumPy writes are looked for. A parser of Python literals would
+//! recurse as deeply as a file tells it to.
 
-use std::io::{self, Write};
+use std::borrow::Cow;
+use std::iter::repeat;
 
-use anyhow::{Context, Result, bail};
-use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use anyhow::{Context, Result, bail, ensure};
 use tachylite::{DType, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -25,57 +27,153 @@ const CODES: [(DType, &str); 12] = [
     (DType::F64, "f8"),
 ];
 
-pub fn decode(mut file: &[u8]) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut file).context("not a valid .npy file")?;
-    let npyz::DType::Plain(code) = header.dtype() else {
-        bail!("structured arrays are not supported");
+/// A string is stored as UTF-32, padded with zeros to the length of the longest.
+const LETTER_BYTES: usize = 4;
+
+struct Header<'a> {
+    /// The byte order, the kind and the size, as in `<f4`.
+    code: &'a str,
+    columns_first: bool,
+    shape: Vec<usize>,
+}
+
+impl<'a> Header<'a> {
+    /// The header of a file, and the bytes after it.
+    fn split(file: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (length, rest) = match file.strip_prefix(MAGIC)? {
+            [1, _, low, high, rest @ ..] => (u16::from_le_bytes([*low, *high]).into(), rest),
+            [2 | 3, _, rest @ ..] => {
+                let (length, rest) = rest.split_first_chunk()?;
+                (u32::from_le_bytes(*length) as usize, rest)
+            }
+            _ => return None,
+        };
+        let (text, data) = rest.split_at_checked(length)?;
+        let text = str::from_utf8(text).ok()?;
+        let entry = |key: &str| {
+            let (_, rest) = text.rsplit_once(key)?;
+            Some(rest.get(1..)?.trim_start().strip_prefix(':')?.trim_start())
+        };
+
+        let code = entry("descr")?.split(',').next()?;
+        let (sizes, _) = entry("shape")?.strip_prefix('(')?.split_once(')')?;
+        let sizes = sizes.trim_end().split_terminator(',');
+        // Python 2 marked long integers.
+        let shape = sizes.map(|size| size.trim().trim_end_matches('L').parse().ok());
+        let header = Self {
+            code: code
+                .trim_matches(|letter: char| "'\"}".contains(letter) || letter.is_whitespace()),
+            columns_first: entry("fortran_order")?.starts_with("True"),
+            shape: shape.collect::<Option<_>>()?,
+        };
+        Some((header, data))
+    }
+
+    /// `data` in row-major order and little-endian. Its elements have `width` bytes, in words of
+    /// `word` bytes.
+    fn arrange(&self, data: &'a [u8], width: usize, word: usize) -> Result<Cow<'a, [u8]>> {
+        let (code, shape, found) = (self.code, &self.shape, data.len());
+        let wanted = shape
+            .iter()
+            .try_fold(width, |bytes, &size| bytes.checked_mul(size));
+        let wanted = wanted.with_context(|| format!("the shape {shape:?} is too large"))?;
+        ensure!(
+            wanted == found,
+            "{code}{shape:?} takes {wanted} bytes, but the data has {found}"
+        );
+
+        let mut bytes = Cow::Borrowed(data);
+        if self.columns_first && found > 0 {
+            let offset = |position: usize| {
+                let step = |(rest, offset), &size| (rest / size, offset * size + rest % size);
+                shape.iter().rev().fold((position, 0), step).1 * width
+            };
+            let elements = (0..found / width).flat_map(|at| &data[offset(at)..][..width]);
+            bytes = elements.copied().collect();
+        }
+        if code.starts_with('>') {
+            bytes.to_mut().chunks_mut(word).for_each(<[u8]>::reverse);
+        }
+        Ok(bytes)
+    }
+}
+
+pub fn decode(file: &[u8]) -> Result<Tensor> {
+    let (header, data) = Header::split(file).context("not a valid .npy file")?;
+    let (code, shape) = (header.code, header.shape.as_slice());
+    let kind = code.trim_start_matches(['<', '>', '|', '=']);
+    if let Some((dtype, _)) = CODES.into_iter().find(|&(_, known)| known == kind) {
+        let width = dtype.bytes_for(1);
+        return Ok(Tensor::from_bytes(
+            dtype,
+            shape,
+            &header.arrange(data, width, width)?,
+        )?);
+    }
+    ensure!(
+        !code.starts_with('['),
+        "structured arrays are not supported"
+    );
+    let letters = kind
+        .strip_prefix('U')
+        .and_then(|letters| letters.parse::<usize>().ok());
+    let Some(width @ 1..) = letters.and_then(|letters| letters.checked_mul(LETTER_BYTES)) else {
+        bail!("elements of NumPy's type {code:?} are not supported");
     };
-    let name = code.to_string();
-    let (dtype, _) = CODES
-        .into_iter()
-        .find(|(_, known)| name.get(1..) == Some(known))
-        .with_context(|| format!("elements of NumPy's type {name:?} are not supported"))?;
-    let shape = header.shape().iter().map(|&size| usize::try_from(size));
-    let shape = shape.collect::<Result<Vec<_>, _>>()?;
-
-    // This checks the length, which the reordering relies on.
-    let stored = Tensor::from_bytes(dtype, shape.as_slice(), file)?;
-    let swapped = code.endianness() == Endianness::Big;
-    if stored.is_empty() || (header.order() == Order::C && !swapped) {
-        return Ok(stored);
-    }
-
-    let width = dtype.bytes_for(1);
-    let mut bytes = Vec::with_capacity(file.len());
-    for position in 0..stored.len() {
-        let (mut rest, mut offset) = (position, 0);
-        for (&size, &stride) in shape.iter().zip(header.strides()).rev() {
-            offset += rest % size * stride as usize;
-            rest /= size;
-        }
-        bytes.extend(&file[offset * width..][..width]);
-        if swapped {
-            bytes[position * width..].reverse();
-        }
-    }
-    Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
+    let string = |element: &[u8]| {
+        let (letters, _) = element.as_chunks::<LETTER_BYTES>();
+        let letters = letters
+            .iter()
+            .map(|&letter| char::from_u32(u32::from_le_bytes(letter)));
+        Some(
+            letters
+                .collect::<Option<String>>()?
+                .trim_end_matches('\0')
+                .to_owned(),
+        )
+    };
+    let bytes = header.arrange(data, width, LETTER_BYTES)?;
+    let strings: Option<Vec<String>> = bytes.chunks(width).map(string).collect();
+    Ok(Tensor::from_strings(
+        shape,
+        strings.context("a string is not valid Unicode")?,
+    )?)
 }
 
 pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
     let dtype = tensor.dtype();
+    if let Ok(strings) = tensor.to_strings() {
+        let longest = strings
+            .iter()
+            .map(|text| text.chars().count())
+            .fold(1, usize::max);
+        let padded = strings
+            .iter()
+            .flat_map(|text| text.chars().chain(repeat('\0')).take(longest));
+        let data: Vec<u8> = padded
+            .flat_map(|letter| u32::from(letter).to_le_bytes())
+            .collect();
+        return assemble(&format!("<U{longest}"), tensor.shape(), &data);
+    }
     let (_, code) = CODES
         .into_iter()
         .find(|&(known, _)| known == dtype)
         .with_context(|| format!("NumPy has no type for {dtype}; use --output-format pb"))?;
     let order = if dtype.bits() > 8 { '<' } else { '|' };
-    let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
-    let mut file = WriteOptions::new_header_only()
-        .dtype(npyz::DType::Plain(format!("{order}{code}").parse()?))
-        .shape(&shape)
-        .writer(io::Cursor::new(Vec::new()))
-        .write_header_only()?;
-    file.write_all(tensor.as_bytes())?;
-    Ok(file.into_inner())
+    assemble(&format!("{order}{code}"), tensor.shape(), tensor.as_bytes())
+}
+
+/// A file of version 1.
+fn assemble(code: &str, shape: &[usize], data: &[u8]) -> Result<Vec<u8>> {
+    /// The format wants the data at a multiple of this, so that it can be mapped into memory.
+    const ALIGNMENT: usize = 64;
+    let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
+    let entries = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
+    let before = MAGIC.len() + 4;
+    let width = (before + entries.len() + 1).next_multiple_of(ALIGNMENT) - before - 1;
+    let header = format!("{entries:width$}\n");
+    let length = u16::try_from(header.len())?.to_le_bytes();
+    Ok([MAGIC, &[1, 0], &length, header.as_bytes(), data].concat())
 }
 
 #[cfg(test)]
@@ -133,6 +231,30 @@ mod tests {
     }
 
     #[test]
+    fn reads_and_writes_strings() {
+        let strings = Tensor::from_strings([2], ["é", "ab"]).unwrap();
+        let data = [0, 0, 0, 0xe9, 0, 0, 0, 0, 0, 0, 0, b'a', 0, 0, 0, b'b'];
+        assert_eq!(
+            decode(&file(1, "'>U2'", "False", "(2,)", &data)).unwrap(),
+            strings
+        );
+        assert_eq!(decode(&encode(&strings).unwrap()).unwrap(), strings);
+    }
+
+    #[test]
+    fn no_damage_makes_it_panic() {
+        let whole = file(1, "'>U1'", "True", "(2, 3)", &[0; 24]);
+        for position in 0..whole.len() {
+            assert!(decode(&whole[..position]).is_err());
+            for byte in 0..=u8::MAX {
+                let mut damaged = whole.clone();
+                damaged[position] = byte;
+                assert!(decode(&damaged).map_or(true, |tensor| tensor.len() <= 24));
+            }
+        }
+    }
+
+    #[test]
     fn says_what_is_wrong() {
         let huge = "(4294967296, 4294967296)";
         for (bytes, expected) in [
@@ -140,7 +262,7 @@ mod tests {
                 file(1, "'<f4'", "True", "(2, 2)", &[0; 15]),
                 "takes 16 bytes",
             ),
-            (file(1, "'<f4'", "False", huge, &[]), "but the data has 0"),
+            (file(1, "'<f4'", "False", huge, &[]), "too large"),
             (
                 file(1, "'<c8'", "False", "(1,)", &[0; 8]),
                 "\"<c8\" are not supported",

@@ -2,22 +2,38 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use tachylite::{Tensor, onnx};
+use tachylite::{Port, Tensor, Value, onnx};
 use zip::ZipArchive;
 
 use crate::npy;
+use crate::values::leaves;
 
 const ZIP_MAGIC: &[u8] = b"PK";
 
 pub enum Contents {
-    /// A `.npy` or `.pb` file.
-    Tensor(Tensor),
+    Single(Stored),
     /// A `.npz` file, in the order it was written.
     Archive(Vec<(String, Tensor)>),
+}
+
+#[derive(Clone)]
+pub enum Stored {
+    Array(Tensor),
+    /// A `.pb` file, which does not tell whether it holds a tensor, a sequence or an optional.
+    Message(PathBuf),
+}
+
+impl Stored {
+    pub fn value_for(self, port: &Port) -> Result<Value> {
+        match self {
+            Self::Array(tensor) => Ok(tensor.into()),
+            Self::Message(path) => Ok(onnx::read_value(path, port)?),
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -26,15 +42,6 @@ pub enum Format {
     Npy,
     /// ONNX's TensorProto
     Pb,
-}
-
-impl Format {
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Npy => "npy",
-            Self::Pb => "pb",
-        }
-    }
 }
 
 pub fn read(path: &Path) -> Result<Contents> {
@@ -50,12 +57,10 @@ pub fn read(path: &Path) -> Result<Contents> {
         unpack(file).map(Contents::Archive).with_context(reading)
     } else if bytes == npy::MAGIC || is_called("npy") || is_called("npz") {
         file.read_to_end(&mut bytes).with_context(reading)?;
-        npy::decode(&bytes)
-            .map(Contents::Tensor)
-            .with_context(reading)
+        let tensor = npy::decode(&bytes).with_context(reading)?;
+        Ok(Contents::Single(Stored::Array(tensor)))
     } else {
-        let (_, tensor) = onnx::read_tensor(path)?;
-        Ok(Contents::Tensor(tensor))
+        Ok(Contents::Single(Stored::Message(path.to_owned())))
     }
 }
 
@@ -78,11 +83,19 @@ fn unpack(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
         .collect()
 }
 
-pub fn write(path: &Path, format: Format, name: &str, tensor: &Tensor) -> Result<()> {
+/// Writes output number `index` into `folder`. NumPy's files hold one tensor each.
+pub fn write(folder: &Path, index: usize, format: Format, name: &str, value: &Value) -> Result<()> {
     match format {
-        Format::Npy => npy::encode(tensor)
-            .and_then(|bytes| Ok(fs::write(path, bytes)?))
-            .with_context(|| format!("writing {}", path.display())),
-        Format::Pb => Ok(onnx::write_tensor(path, name, tensor)?),
+        Format::Npy => leaves(value)?.iter().try_for_each(|(place, tensor)| {
+            let path = folder.join(format!("output_{index}{place}.npy"));
+            npy::encode(tensor)
+                .and_then(|bytes| Ok(fs::write(&path, bytes)?))
+                .with_context(|| format!("writing {}", path.display()))
+        }),
+        Format::Pb => Ok(onnx::write_value(
+            folder.join(format!("output_{index}.pb")),
+            name,
+            value,
+        )?),
     }
 }

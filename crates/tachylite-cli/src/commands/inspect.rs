@@ -25,7 +25,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let job = &arguments.job;
-    let (model, _) = job.model()?;
+    let (mut model, _) = job.model()?;
     if !arguments.dot {
         for (title, ports) in [("inputs", model.inputs()), ("outputs", model.outputs())] {
             writeln!(out, "{title}")?;
@@ -37,7 +37,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
 
     // What a model becomes depends on the sizes of its inputs.
-    let inputs = job.inputs(&model)?;
+    let inputs = job.inputs(&mut model)?;
     if !(arguments.compiled || arguments.dot) {
         return Ok(writeln!(out, "{}", model.to_text(&inputs)?.trim_end())?);
     }

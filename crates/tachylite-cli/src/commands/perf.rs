@@ -75,8 +75,8 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 fn measure(arguments: &Arguments) -> Result<Report> {
     let job = &arguments.job;
     let offload_copy = arguments.offload_copy == Switch::On;
-    let (model, load) = job.model()?;
-    let mut inputs = job.inputs(&model)?;
+    let (mut model, load) = job.model()?;
+    let mut inputs = job.inputs(&mut model)?;
 
     let start = Instant::now();
     let session = Session::new(model, &job.options(offload_copy)?)?;

@@ -29,8 +29,8 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let job = &arguments.job;
-    let (model, _) = job.model()?;
-    let inputs = job.inputs(&model)?;
+    let (mut model, _) = job.model()?;
+    let inputs = job.inputs(&mut model)?;
     // A folder that cannot be made should not cost a long run.
     if let Some(folder) = &arguments.output_dir {
         fs::create_dir_all(folder).with_context(|| format!("making {}", folder.display()))?;
@@ -41,19 +41,19 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 
     let mut rows = Vec::new();
     for (index, (name, value)) in outputs.names().zip(outputs.iter()).enumerate() {
-        for (place, tensor) in leaves(value)? {
-            let mut row = vec![
+        let tensors = leaves(value)?;
+        if tensors.is_empty() {
+            rows.push(vec![name.to_owned(), "nothing".to_owned()]);
+        }
+        for (place, tensor) in tensors {
+            rows.push(vec![
                 format!("{name}{place:#}"),
                 type_of(&tensor),
                 summary(&tensor),
-            ];
-            if let Some(folder) = &arguments.output_dir {
-                let format = arguments.output_format;
-                let path = folder.join(format!("output_{index}{place}.{}", format.extension()));
-                tensor_file::write(&path, format, name, &tensor)?;
-                row.push(path.display().to_string());
-            }
-            rows.push(row);
+            ]);
+        }
+        if let Some(folder) = &arguments.output_dir {
+            tensor_file::write(folder, index, arguments.output_format, name, value)?;
         }
     }
     writeln!(out, "ran on {}", targets_of(&session))?;
@@ -63,6 +63,14 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 /// A few elements are shown as they are; more, by their range and mean.
 fn summary(tensor: &Tensor) -> String {
     const MOST_SHOWN: usize = 6;
+    if let Ok(strings) = tensor.to_strings() {
+        let more = if strings.len() > MOST_SHOWN {
+            " and more"
+        } else {
+            ""
+        };
+        return format!("{:?}{more}", &strings[..strings.len().min(MOST_SHOWN)]);
+    }
     let elements = tensor.to_f64_vec();
     if elements.len() <= MOST_SHOWN {
         let figures: Vec<_> = elements.into_iter().map(figure).collect();

@@ -22,8 +22,8 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let job = &arguments.job;
-    let (model, _) = job.model()?;
-    let inputs = job.inputs(&model)?;
+    let (mut model, _) = job.model()?;
+    let inputs = job.inputs(&mut model)?;
     let session = Session::new(model.clone(), &job.options(true)?)?;
     let actual = session.run_ordered(&inputs)?;
     report_fallbacks(&session);

@@ -11,7 +11,7 @@ use zip::{CompressionMethod, ZipWriter};
 
 use crate::{ATTENTION, DENSE, Outcome, case, has_gpu, on_case, tachylite, without_vulkan};
 
-/// Takes `a` and `b`, both `i64[6]`. Its first output is `a * b`, its second `a - b`.
+/// Takes `a` and `b`, both `i64[6]`. Its first output is `-7 a - b`, its second `a + b`.
 const INTEGERS: &str = "int64_arithmetic_and_comparison_above_32_bits";
 /// Gives `tanh(x) + z`, for `x: f32[in.rows, 3]` and `z: f32[dim__2, 3]`.
 const TWO_NAMES: &str = "equal_sizes_under_different_dimension_names";
@@ -76,7 +76,10 @@ impl Scratch {
         self.run(INTEGERS, options)
             .args(["--output-dir=.", "--output-format=pb"])
             .succeeds();
-        self.tensor("output_1.pb").as_slice::<i64>().unwrap()[0]
+        let [first, sum] = ["output_0.pb", "output_1.pb"]
+            .map(|file| self.tensor(file).as_slice::<i64>().unwrap()[0]);
+        let a = -(first + sum) / 6;
+        a - (sum - a)
     }
 }
 
@@ -113,14 +116,14 @@ fn outputs_are_summarised_and_written_as_npy_by_default() {
     let printed = scratch
         .run(INTEGERS, "--input 7.npy --input 2.npy --output-dir .")
         .succeeds();
-    assert!(printed.report.contains("i64[6]") && printed.report.contains("[5, 5, 5, 5, 5, 5]"));
+    assert!(printed.report.contains("i64[6]") && printed.report.contains("[9, 9, 9, 9, 9, 9]"));
     assert_eq!(printed.notes, "");
     assert!(
         scratch
             .read("output_1.npy")
-            .ends_with(&5_i64.to_le_bytes().repeat(6))
+            .ends_with(&9_i64.to_le_bytes().repeat(6))
     );
-    assert_eq!(scratch.difference("--input output_1.npy --input 2.npy"), 3);
+    assert_eq!(scratch.difference("--input output_1.npy --input 2.npy"), 7);
 }
 
 #[test]
@@ -134,10 +137,26 @@ fn inputs_bind_by_name_and_then_in_order() {
         scratch.difference("--input size=9.npy --input b=size=9.npy"),
         0
     );
+}
 
+#[test]
+fn an_input_with_an_initializer_is_given_by_name_or_not_at_all() {
+    let scratch = Scratch::new();
     let listed = "file_initializers_also_listed_as_inputs";
-    let printed = on_case("run", listed, "--input test_data_set_0/input_0.pb").succeeds();
-    assert!(!printed.notes.contains("generated"), "{}", printed.notes);
+    scratch.write("x.npy", npy("<f4", "(3, 8)", &[0; 96]));
+    scratch.write("b.npy", npy("<f4", "(5,)", &4_f32.to_le_bytes().repeat(5)));
+    assert_eq!(scratch.run(listed, "--input x.npy").succeeds().notes, "");
+    let printed = scratch
+        .run(listed, "--input b=b.npy --input x.npy")
+        .succeeds();
+    assert!(
+        printed.report.contains("min 4, max 4"),
+        "{}",
+        printed.report
+    );
+    scratch
+        .run(listed, "--input x.npy --input b.npy")
+        .fails(1, "2 inputs are given");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What the suites that cross crates have in common: the targets to test, and programs as text.
 
+pub mod models;
+
 use std::io::Write;
 use std::sync::OnceLock;
 

@@ -1,0 +1,81 @@
+//! Whole models against onnxruntime's outputs, each at two shapes.
+
+use anyhow::Result;
+use tachylite::{Precision, Session, Target, Tensor};
+use tachylite_tests::models::{Exported, Mark};
+use tachylite_tests::{gpu, only, run};
+
+fn cpu() -> Option<Target> {
+    Some(Target::cpu())
+}
+
+fn check(name: &str, target: Option<Target>, precision: Precision, mark: Mark) -> Result<()> {
+    let (Some(exported), Some(target)) = (Exported::find(name), target) else {
+        return Ok(());
+    };
+    let session = Session::new(exported.model()?, &only(&target).precision(precision))?;
+    exported.check(&session, mark)?;
+    for plan in session.plans() {
+        assert_eq!(plan.fallbacks(), [], "{target} did not run it all");
+    }
+    Ok(())
+}
+
+/// A module for each model, with a test for each `name: (target, precision, mark)`.
+macro_rules! models {
+    ([$($model:ident),+ $(,)?] $tests:tt) => {
+        $(mod $model {
+            use super::*;
+
+            models!(@ $model $tests);
+        })+
+    };
+    (@ $model:ident { $($test:ident: ($target:ident, $precision:ident, $mark:ident),)+ }) => {
+        $(#[test]
+        fn $test() -> Result<()> {
+            check(stringify!($model), $target(), Precision::$precision, Mark::$mark)
+        })+
+    };
+}
+
+models!([resnet50, mobilenet_v2, minilm, bert_base] {
+    on_cpu: (cpu, F32, Single),
+    on_gpu: (gpu, F32, Single),
+    on_gpu_in_f16: (gpu, F16, Coarse),
+});
+
+// A software GPU takes too long over these.
+models!([vit_base, r3d_18] {
+    on_cpu: (cpu, F32, Single),
+});
+
+models!([
+    resnext50_32x4d, gpt2, faster_rcnn, recurrent,
+    convnext, convnext_dynamo, deberta, deberta_dynamo, denoiser, denoiser_dynamo,
+    detr, detr_dynamo, hifigan, hifigan_dynamo, llama, llama_dynamo,
+    lraspp, lraspp_dynamo, segformer, segformer_dynamo, swin, swin_dynamo,
+    t5, t5_dynamo, wav2vec2, wav2vec2_dynamo, whisper, whisper_dynamo,
+] {
+    on_cpu: (cpu, F32, Single),
+    on_gpu: (gpu, F32, Single),
+});
+
+models!([bert_int8, resnet18_int8] {
+    on_cpu: (cpu, F32, Coarse),
+    on_gpu: (gpu, F32, Coarse),
+});
+
+#[test]
+fn minilm_needs_few_plans_for_all_lengths_on_cpu() -> Result<()> {
+    let Some(exported) = Exported::find("minilm") else {
+        return Ok(());
+    };
+    let session = Session::new(exported.model()?, &only(&Target::cpu()))?;
+    for length in 2..=128 {
+        let ones = Tensor::new([1, length], vec![1_i64; length])?;
+        assert_eq!(run(&session, &vec![ones; 3])?[0].shape(), [1, length, 384]);
+    }
+    let plans = session.statistics().plans_compiled;
+    assert!((1..=3).contains(&plans), "{plans} plans");
+    Ok(())
+}

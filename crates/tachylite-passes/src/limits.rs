@@ -13,6 +13,11 @@ pub trait Limits {
         true
     }
 
+    /// Whether this product of `u8`s and constant `i8`s is quicker than the same one of floats.
+    fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
+        false
+    }
+
     /// Whether the anchor can compute this operand as it loads it.
     fn prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool;
 
@@ -31,6 +36,10 @@ pub trait Limits {
 pub struct Unlimited;
 
 impl Limits for Unlimited {
+    fn multiplies_integers(&self, _: &Op, _: &[&TensorType]) -> bool {
+        true
+    }
+
     fn prologue(&self, _: &Op, _: usize, _: &Operand) -> bool {
         true
     }

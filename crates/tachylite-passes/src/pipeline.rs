@@ -5,15 +5,16 @@ use tachylite_ir::{Error, Module, Result, bail, verify};
 use crate::{
     Limits, decompose, fold_conv_scales, fuse, make_separate_kernels, merge_sibling_matmuls,
     move_channels_last, narrow_to_slices, recognize_composites, remove_dead_code, simplify,
-    sink_transposes,
+    sink_transposes, use_integer_products,
 };
 
 /// The passes that a program can do without, in the order that they run.
-const OPTIONAL: [&str; 7] = [
+const OPTIONAL: [&str; 8] = [
     "simplify",
     "fold-conv-scales",
     "recognize-composites",
     "narrow-to-slices",
+    "use-integer-products",
     "merge-sibling-matmuls",
     "sink-transposes",
     "fuse",
@@ -71,6 +72,9 @@ impl Pipeline {
             module,
             &[
                 ("decompose", &|module| decompose(module, limits)),
+                ("use-integer-products", &|module| {
+                    use_integer_products(module, limits)
+                }),
                 ("merge-sibling-matmuls", &merge_sibling_matmuls),
                 ("move-channels-last", &move_channels_last),
                 ("sink-transposes", &sink_transposes),

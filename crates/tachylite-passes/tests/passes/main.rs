@@ -5,6 +5,7 @@ mod fusion;
 mod layout;
 mod limits;
 mod precision;
+mod quantization;
 mod random;
 mod recognition;
 mod simplification;

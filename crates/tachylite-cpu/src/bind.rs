@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use tachylite_ir::{DType, Fused, Layout, Result, ScalarOp, Sizes, ensure};
+use tachylite_ir::{DType, Expr, Fused, Layout, Result, ScalarOp, Sizes, ensure};
 use tachylite_target::Lifetime;
 
 use crate::eval::{Formula, Lane};
@@ -147,10 +147,16 @@ impl Binder<'_> {
             expr.to_mut()
                 .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
         }
-        let mut formula = Formula::new(self, &expr)?;
-        formula.stores.push((expr.last(), staged.clone()));
-        phase::elementwise(self, &formula, &shape);
+        self.write(&expr, &shape, staged.clone())?;
         Ok(staged)
+    }
+
+    /// Adds a phase that stores an expression, evaluated over `shape`.
+    pub fn write(&mut self, expr: &Expr, shape: &[usize], destination: Access) -> Result<()> {
+        let mut formula = Formula::new(self, expr)?;
+        formula.stores.push((expr.last(), destination));
+        phase::elementwise(self, &formula, shape);
+        Ok(())
     }
 
     /// Like [`Self::operand`], for an anchor that reads only one type.

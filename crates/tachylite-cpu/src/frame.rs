@@ -2,7 +2,7 @@
 
 use crate::bind::Slot;
 use crate::eval::Lane;
-use crate::routines::Routines;
+use crate::routines::{Compact, Routines};
 use crate::strip::{AnyStrip, Block};
 use crate::view::{Place, View};
 use crate::weights::Weight;
@@ -43,6 +43,14 @@ impl Worker<'_> {
             Place::Weight(index) => frame.weights[index].start(),
             Place::Arena(index) => frame.arena.0.wrapping_add(frame.offsets[index]),
             Place::Nowhere => std::ptr::null_mut(),
+        }
+    }
+
+    /// The compact form of a packed matrix, if it has one.
+    pub fn compact(&self, place: Place) -> Option<Compact> {
+        match place {
+            Place::Weight(index) => self.frame.weights[index].compact(),
+            _ => None,
         }
     }
 

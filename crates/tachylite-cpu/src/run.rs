@@ -11,6 +11,7 @@ use crate::compile::Kernels;
 use crate::frame::{Address, Frame, Worker};
 use crate::memory::Memory;
 use crate::phase::Phase;
+use crate::routines::Element;
 use crate::team::{Progress, Work};
 use crate::weights::Format;
 
@@ -172,6 +173,12 @@ impl Plan {
         let algorithm = match self.kernels.uses[index].packed {
             Some((_, Format::Winograd(tiling))) => format!(" (winograd {0}x{0})", tiling.outputs()),
             Some((_, Format::Channelwise)) => " (channelwise)".to_owned(),
+            Some((index, _)) if let Some(form) = self.kernels.weights[index].compact() => {
+                format!(" ({}-bit weights)", 32 / form.code.per_word())
+            }
+            Some((_, format)) if format.element() != Element::Float => {
+                format!(" ({}-bit integers)", 32 / format.element().per_word())
+            }
             _ => String::new(),
         };
         let mut name = format!(

@@ -202,7 +202,7 @@ impl Window {
     }
 
     /// Like [`Self::fill`], but with one line per *outer* tap, whose address has all the taps of the
-    /// last axis after it. Those that straddle an edge are copied to `patches` among zeros.
+    /// last axis after it. Those that straddle an edge are copied to `patches` among padding.
     ///
     /// # Safety
     /// The last axis must have no dilation, and its inputs must be adjacent and readable. `table`
@@ -237,12 +237,10 @@ impl Window {
                                 let (first, end) = (start.max(0), (start + span).min(width));
                                 let patch = patches;
                                 patches = patches.offset(span);
-                                patch.write_bytes(0, span as usize);
-                                let inside = patch.offset(first - start);
-                                inside.copy_from_nonoverlapping(
-                                    line.offset(first),
-                                    (end - first) as usize,
-                                );
+                                patch.copy_from_nonoverlapping(source.padding, span as usize);
+                                let inside = patch.offset(first - start).cast::<u8>();
+                                let bytes = (end - first) as usize * size_of::<f32>();
+                                inside.copy_from_nonoverlapping(line.offset(first).cast(), bytes);
                                 patch
                             }
                             _ => source.padding,

@@ -106,6 +106,15 @@ impl Constant {
         Tensor::from_shared(self.dtype(), self.shape().to_vec(), bytes.clone()).map(Some)
     }
 
+    /// Lets go of the pages of mapped files that the constant is made from. A target calls this once
+    /// it has its own copy.
+    pub fn release_pages(&self) {
+        match self.contents() {
+            Contents::Stored(bytes) => crate::mapping::release(bytes),
+            Contents::Recipe { inputs, .. } => inputs.iter().for_each(Self::release_pages),
+        }
+    }
+
     /// The element, if exactly one is stored.
     pub fn as_scalar(&self) -> Option<Scalar> {
         match self.contents() {

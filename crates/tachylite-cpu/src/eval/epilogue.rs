@@ -9,7 +9,7 @@ use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 use super::{Formula, Lane, Program};
 use crate::bind::{Binder, Slot};
 use crate::frame::Worker;
-use crate::routines::Finish;
+use crate::routines::{Finish, Words};
 use crate::strip::{AnyStrip, Block, Strip};
 use crate::view::{Grouping, View};
 
@@ -26,6 +26,8 @@ pub struct Epilogue {
     /// The output, if the anchor's values can wait there. Every block of it is a strip. Its cache
     /// misses then overlap with the anchor's arithmetic.
     home: Option<View>,
+    /// Whether the anchor leaves as `f32` what should be `i32`.
+    has_float_sums: bool,
     /// What is left to do.
     rest: Option<Program>,
 }
@@ -83,9 +85,15 @@ impl Epilogue {
         Ok(Self::after(Head::default(), binder, &formula, grouping))
     }
 
-    /// The kernel's epilogue, for an anchor of register tiles that calls [`Self::finish`].
+    /// The kernel's epilogue, for an anchor that sums floats and calls [`Self::finish`].
     pub fn with_head(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
         let (mut formula, mut head) = (Formula::epilogue(binder)?, Head::default());
+        if Lane::of(binder.fused.operands[0].dtype()) == Lane::Word {
+            return Ok(Self {
+                has_float_sums: true,
+                ..Self::after(head, binder, &formula, grouping)
+            });
+        }
         while let Some(next) = formula
             .given
             .and_then(|value| head.absorb(&formula, value, grouping))
@@ -100,6 +108,7 @@ impl Epilogue {
         Self {
             head: Head::default(),
             home: Some(view),
+            has_float_sums: false,
             rest: None,
         }
     }
@@ -119,7 +128,12 @@ impl Epilogue {
         };
         let home = home.filter(|view| Lane::is_native(view.dtype) && view.is_strip());
         let rest = (home.is_none() || !is_done).then(|| Program::new(binder, formula, grouping));
-        Self { head, home, rest }
+        Self {
+            head,
+            home,
+            has_float_sums: false,
+            rest,
+        }
     }
 
     /// Where the anchor should put a block: in the output itself, or else in `spare`.
@@ -157,6 +171,18 @@ impl Epilogue {
     /// # Safety
     /// The block must lie within the result, and no other thread may work on it.
     pub unsafe fn complete(&self, worker: &Worker<'_>, block: &Block, values: AnyStrip) {
+        if self.has_float_sums {
+            const EXACT: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
+            // SAFETY: the strip holds the block, and both types are as wide.
+            unsafe {
+                worker.routines.words(
+                    Words::FromFloat(-EXACT, EXACT),
+                    [values; 2],
+                    values,
+                    block.extent(),
+                )
+            };
+        }
         if let Some(program) = &self.rest {
             // SAFETY: the contract is the same.
             unsafe { program.run(worker, block, values) };

@@ -2,14 +2,15 @@
 
 use tachylite_ir::{self as ir, Conv, ConvLayout, DType, Reduction, Result, ensure};
 
+use super::integer::input_words;
 use super::{channelwise, depthwise, plain, product, winograd};
 use crate::axis::Axis;
 use crate::bind::Binder;
 use crate::eval::Lane;
-use crate::routines::Channelwise;
+use crate::routines::{Channelwise, Element};
 use crate::strip::Block;
 use crate::view::{Access, Grouping, Place, View};
-use crate::weights::Format;
+use crate::weights::{Format, is_exact_in_floats};
 use crate::window::{Slide, Window};
 
 /// An input, read through a window. Each address that the window gives starts adjacent lanes.
@@ -40,6 +41,8 @@ pub struct Contraction {
     /// The columns of each product.
     pub columns: usize,
     pub weights: Weights,
+    /// What tiles read, if they can compute the products. The input is counted in these.
+    pub element: Option<Element>,
 }
 
 impl Contraction {
@@ -52,9 +55,9 @@ impl Contraction {
     }
 
     fn bind(self, binder: &mut Binder<'_>) -> Result<()> {
-        match lane(binder) {
-            Lane::Single => product::bind(binder, self),
-            _ => plain::contraction(binder, self),
+        match self.element {
+            Some(element) => product::bind(binder, self, element),
+            None => plain::contraction(binder, self),
         }
     }
 }
@@ -63,20 +66,45 @@ fn lane(binder: &Binder<'_>) -> Lane {
     Lane::of(binder.fused.operands[0].dtype())
 }
 
-/// The type in which a contraction reads its operands.
-fn working_type(binder: &Binder<'_>) -> DType {
+/// What tiles would read to sum so many terms, if they can.
+fn element(binder: &Binder<'_>, terms: usize) -> Option<Element> {
+    match binder.weight {
+        Some((_, format)) => Some(format.element()),
+        None => (lane(binder) == Lane::Single || is_exact_in_floats(binder.fused, terms))
+            .then_some(Element::Float),
+    }
+}
+
+/// The type in which plain loops read a contraction's operands.
+fn plain_type(binder: &Binder<'_>) -> DType {
     match lane(binder) {
         Lane::Word => DType::I64,
         lane => lane.dtype(),
     }
 }
 
-fn weights(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Weights> {
-    let access = match (binder.weight, lane(binder)) {
+fn input(
+    binder: &mut Binder<'_>,
+    element: Option<Element>,
+    suits: impl Fn(&Access) -> bool,
+) -> Result<Access> {
+    match element {
+        Some(element) => input_words(binder, element, suits),
+        None => binder.operand_as(0, plain_type(binder), suits),
+    }
+}
+
+fn weights(
+    binder: &mut Binder<'_>,
+    element: Option<Element>,
+    grouping: &Grouping,
+) -> Result<Weights> {
+    let access = match (binder.weight, element) {
         (Some((place, _)), _) => return Ok(Weights::Packed(place)),
-        // Tiles read copies of the weights, which can be made from any layout and type.
-        (None, Lane::Single) => binder.operand(1, |_| true)?,
-        (None, _) => binder.operand_as(1, working_type(binder), |access| {
+        // Tiles read copies of the weights, which can be made from floats in any layout.
+        (None, Some(_)) if lane(binder) == Lane::Single => binder.operand(1, |_| true)?,
+        (None, Some(_)) => binder.stage(1, DType::F32)?,
+        (None, None) => binder.operand_as(1, plain_type(binder), |access| {
             access.view(grouping).columns.stride().is_some()
         })?,
     };
@@ -85,9 +113,8 @@ fn weights(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Weights> {
 
 pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
     let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
-    let left = binder.operand_as(0, working_type(binder), |access| {
-        access.axes[last].is_dense()
-    })?;
+    let element = element(binder, binder.operand_shape(0)?[last]);
+    let left = input(binder, element, |access| access.axes[last].is_dense())?;
     // When there is one matrix on the right, the batch is only more rows.
     let first_row = right_rank - 2;
     let window = Window::over_rows(&left.join(first_row..last));
@@ -101,23 +128,24 @@ pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
         grouped: false,
         depth: left.axes[last].len(),
         columns: binder.shape[last],
-        weights: weights(binder, &Grouping::by_last_axis(right_rank))?,
+        weights: weights(binder, element, &Grouping::by_last_axis(right_rank))?,
+        element,
     };
     contraction.bind(binder)
 }
 
-/// The first operand under one window per axis. If there is an axis left, it is the channels.
+/// Whether windows can slide over an input's first axes, with the rest as its channels.
+fn can_slide(access: &Access, axes: usize) -> bool {
+    let (sliding, channels) = access.axes.split_at(axes);
+    sliding.iter().all(|axis| axis.stride().is_some()) && channels.iter().all(Axis::is_dense)
+}
+
+/// An input under one window per axis. If there is an axis left, it is the channels.
 fn windowed<'a>(
-    binder: &mut Binder<'_>,
-    dtype: DType,
-    windows: impl Iterator<Item = &'a ir::Window> + Clone,
+    binder: &Binder<'_>,
+    input: &Access,
+    windows: impl Iterator<Item = &'a ir::Window>,
 ) -> Result<Windowed> {
-    let sliding = windows.clone().count();
-    let suits = |access: &Access| {
-        let (sliding, channels) = access.axes.split_at(sliding);
-        sliding.iter().all(|axis| axis.stride().is_some()) && channels.iter().all(Axis::is_dense)
-    };
-    let input = binder.operand_as(0, dtype, suits)?;
     let slide = |((window, axis), &outputs): ((&ir::Window, &Axis), &usize)| {
         Ok(Slide {
             inputs: axis.len(),
@@ -148,12 +176,14 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
         "a convolution's channels are not last"
     );
     let rank = binder.shape.len();
+    let element = element(binder, binder.operand_shape(1)?[1..].iter().product());
+    let words = input(binder, element, |access| can_slide(access, rank - 1))?;
     let input = windowed(
         binder,
-        working_type(binder),
+        &words,
         [&ir::Window::UNIT].into_iter().chain(&conv.windows),
     )?;
-    let depth = binder.operand_shape(1)?[rank - 1];
+    let depth = words.axes[rank - 1].len() / conv.groups;
     match binder.weight {
         Some((place, Format::Winograd(tiling))) => {
             winograd::bind(binder, input, depth, place, tiling)
@@ -177,8 +207,10 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
             grouped: true,
             depth,
             columns: binder.shape[rank - 1] / conv.groups,
+            element,
             weights: weights(
                 binder,
+                element,
                 &Grouping {
                     rows: (1..rank).collect(),
                     columns: vec![0],
@@ -191,7 +223,10 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
 
 pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
     let windows = windows.strip_suffix(&[ir::Window::UNIT]).unwrap_or(windows);
-    let input = windowed(binder, lane(binder).dtype(), windows.iter())?;
+    let lanes = binder.operand_as(0, lane(binder).dtype(), |access| {
+        can_slide(access, windows.len())
+    })?;
+    let input = windowed(binder, &lanes, windows.iter())?;
     if lane(binder) != Lane::Single {
         return plain::pool(binder, input, windows.len(), reduction);
     }

@@ -96,10 +96,7 @@ pub fn write_box(
         store.offset += start as isize * stride;
         *axis = Axis::linear(size, stride);
     }
-    let mut formula = Formula::new(binder, expr)?;
-    formula.stores.push((expr.last(), store));
-    elementwise(binder, &formula, shape);
-    Ok(())
+    binder.write(expr, shape, store)
 }
 
 /// Copies the operand as integers, which keep every bit on their way through lanes.

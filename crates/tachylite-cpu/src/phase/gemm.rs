@@ -12,7 +12,7 @@ use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
 use crate::eval;
 use crate::frame::Worker;
-use crate::routines::{Finish, Panel, Taps, Upcoming};
+use crate::routines::{Compact, Element, Finish, Panel, Taps, Upcoming};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::View;
 use crate::weights::Panels;
@@ -20,6 +20,9 @@ use crate::weights::Panels;
 /// The most of the depth that one pass covers. Longer slices reload their sums less often, and
 /// shorter ones keep a block's input in the second cache while the panels go by.
 const SLICE: usize = 512;
+
+/// Up to this many rows, decoding compact weights anew for each is quicker than widening them.
+const FEW_ROWS: usize = 2;
 
 /// The depth of a product: some taps, with the same number of elements read through each.
 #[derive(Clone, Copy)]
@@ -72,10 +75,32 @@ impl Depth {
     }
 }
 
+/// What packed panels hold.
+#[derive(Clone, Copy)]
+pub enum Stored {
+    /// Words that tiles read as they are.
+    Whole(Element),
+    /// Floats in a compact form, and room to widen a slice of a panel.
+    Compact(Compact, Slot<f32>),
+}
+
+impl Stored {
+    /// The rows of a panel that hold some steps of the depth.
+    fn rows(self, steps: Range<usize>) -> Range<usize> {
+        match self {
+            Self::Whole(_) => steps,
+            Self::Compact(form, _) => {
+                form.block_row(steps.start)..form.block_row(steps.end + form.block - 1)
+            }
+        }
+    }
+}
+
 /// The weights of a block.
 #[derive(Clone, Copy)]
 pub enum Factors<'a> {
     Packed {
+        stored: Stored,
         /// The block's first panel.
         start: *const f32,
         /// The first panel of the block that this thread is likely to compute next.
@@ -94,6 +119,7 @@ impl Factors<'_> {
     /// The panels at `base` from a matrix and a column on, and those that are likely to follow.
     pub fn packed(
         base: *mut u8,
+        stored: Stored,
         panels: Panels,
         first: (usize, usize),
         then: Option<(usize, usize)>,
@@ -104,10 +130,73 @@ impl Factors<'_> {
                 .wrapping_add(panels.offset(matrix, column))
         };
         Self::Packed {
+            stored,
             start: panel(first),
             then: then.map(panel),
         }
     }
+}
+
+/// Computes a block of very few rows one row at a time, if that spares preparing the weights.
+/// Returns whether it did.
+///
+/// # Safety
+/// As for [`multiply`], and there must be a single tap with `depth > 0` elements.
+unsafe fn multiply_rows(
+    worker: &Worker<'_>,
+    taps: Taps,
+    depth: usize,
+    factors: Factors<'_>,
+    extent: Extent,
+    finish: &Finish,
+) -> bool {
+    let routines = worker.routines;
+    // SAFETY: the table has an address for each row of the extent.
+    let input = |row: usize| unsafe { *taps.table.at(0, row) }.wrapping_add(taps.offset);
+    match factors {
+        Factors::Live { view, corner, .. } if extent.rows == 1 && view.dtype == DType::F32 => {
+            let block = Block::new(0..depth, 0..extent.columns).shifted(corner.0, corner.1);
+            let (base, size) = (worker.base(view.place), block.extent());
+            // SAFETY: the row has the depth's elements, and the block is within the view.
+            unsafe {
+                match (
+                    view.strip(base, &block),
+                    view.transposed_strip(base, &block),
+                ) {
+                    (Some(matrix), _) => {
+                        routines.times_matrix(input(0), matrix.cast(), size, finish)
+                    }
+                    (_, Some(transpose)) => {
+                        routines.times_transpose(input(0), transpose.cast(), size, finish)
+                    }
+                    _ => return false,
+                }
+            }
+        }
+        Factors::Packed {
+            stored: Stored::Compact(form, _),
+            start,
+            ..
+        } if extent.rows <= FEW_ROWS => {
+            for columns in pieces(0..extent.columns, routines.panel_width()) {
+                let first = start.wrapping_add(columns.start * form.block_row(depth));
+                let panel = Strip::dense(
+                    first.cast_mut(),
+                    columns.len().next_multiple_of(routines.lanes()),
+                );
+                for row in 0..extent.rows {
+                    let (size, finish) = (
+                        Extent::new(depth, columns.len()),
+                        finish.from(row, columns.start),
+                    );
+                    // SAFETY: the row and the panel are the block's.
+                    unsafe { routines.times_compact(form, input(row), panel, size, &finish) };
+                }
+            }
+        }
+        _ => return false,
+    }
+    true
 }
 
 /// Computes a block.
@@ -123,24 +212,19 @@ pub unsafe fn multiply(
     extent: Extent,
     finish: &Finish,
 ) {
-    let routines = worker.routines;
-    if let Factors::Live { view, corner, .. } = factors
-        && (extent.rows, taps.count, view.dtype) == (1, 1, DType::F32)
-        && depth.per_tap > 0
-    {
-        let block = Block::new(0..depth.per_tap, 0..extent.columns).shifted(corner.0, corner.1);
-        let base = worker.base(view.place);
-        // SAFETY: the one row has the depth's elements, and the block is within the view.
-        unsafe {
-            let row = (*taps.table.start).wrapping_add(taps.offset);
-            if let Some(matrix) = view.strip(base, &block) {
-                return routines.times_matrix(row, matrix.cast(), block.extent(), finish);
-            }
-            if let Some(transpose) = view.transposed_strip(base, &block) {
-                return routines.times_transpose(row, transpose.cast(), block.extent(), finish);
-            }
-        }
+    let is_flat = taps.count == 1 && depth.per_tap > 0;
+    // SAFETY: the contract is the same.
+    if is_flat && unsafe { multiply_rows(worker, taps, depth.per_tap, factors, extent, finish) } {
+        return;
     }
+    let routines = worker.routines;
+    let element = match factors {
+        Factors::Packed {
+            stored: Stored::Whole(element),
+            ..
+        } => element,
+        _ => Element::Float,
+    };
     let (lanes, width, slices) = (routines.lanes(), routines.panel_width(), depth.slices());
     let total = taps.count * depth.per_tap;
     let padded = |column: usize| (extent.columns - column).min(width).next_multiple_of(lanes);
@@ -161,10 +245,19 @@ pub unsafe fn multiply(
         };
         for columns in pieces(0..extent.columns, width) {
             let (weights, upcoming) = match factors {
-                Factors::Packed { start, then } => {
-                    let part = |first: *const f32, column, rows: Range<usize>| Upcoming {
-                        start: first.wrapping_add(column * total + rows.start * padded(column)),
-                        len: rows.len() * padded(column),
+                Factors::Packed {
+                    stored,
+                    start,
+                    then,
+                } => {
+                    let height = stored.rows(0..total).end;
+                    let part = |first: *const f32, column, steps: Range<usize>| {
+                        let rows = stored.rows(steps);
+                        Upcoming {
+                            start: first
+                                .wrapping_add(column * height + rows.start * padded(column)),
+                            len: rows.len() * padded(column),
+                        }
                     };
                     let upcoming = match then {
                         _ if columns.end < extent.columns => part(start, columns.end, rows.clone()),
@@ -172,10 +265,17 @@ pub unsafe fn multiply(
                         Some(then) => part(then, 0, depth.rows(0)),
                         None => Upcoming::NOTHING,
                     };
-                    (
-                        part(start, columns.start, rows.clone()).start.cast_mut(),
-                        upcoming,
-                    )
+                    let at = |steps| part(start, columns.start, steps).start.cast_mut();
+                    match stored {
+                        Stored::Whole(_) => (at(rows.clone()), upcoming),
+                        Stored::Compact(form, spare) => {
+                            let [panel, wide] = [at(0..0), worker.scratch(spare)]
+                                .map(|first| Strip::dense(first, padded(columns.start)));
+                            // SAFETY: slices start on multiples of 16 steps, and the spare holds one.
+                            unsafe { routines.widen(form, panel, rows.clone(), wide) };
+                            (wide.start, upcoming)
+                        }
+                    }
                 }
                 Factors::Live {
                     view,
@@ -211,7 +311,7 @@ pub unsafe fn multiply(
                 finish: finish.from(0, columns.start),
             };
             // SAFETY: the panel is a part of the caller's block and depth.
-            unsafe { routines.multiply(&panel) };
+            unsafe { routines.multiply(element, &panel) };
         }
     }
 }

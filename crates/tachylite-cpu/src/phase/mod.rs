@@ -7,6 +7,7 @@ mod depthwise;
 mod elementwise;
 mod gather;
 mod gemm;
+mod integer;
 mod plain;
 mod product;
 mod reduce;

@@ -4,14 +4,14 @@ use tachylite_ir::Result;
 
 use super::Phase;
 use super::contraction::{Contraction, Weights};
-use super::gemm::{self, Depth, Factors};
+use super::gemm::{self, Depth, Factors, Stored};
 use super::table::Table;
 use crate::axis::Split;
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
 use crate::frame::Worker;
-use crate::routines::TILE_ROWS;
-use crate::strip::Block;
+use crate::routines::{Element, TILE_ROWS};
+use crate::strip::{Block, Strip};
 use crate::view::Grouping;
 use crate::weights::Panels;
 
@@ -26,6 +26,7 @@ const FETCH_ROWS: usize = 12;
 
 struct Product {
     contraction: Contraction,
+    element: Element,
     height: usize,
     rows: Split,
     columns: Split,
@@ -38,7 +39,7 @@ struct Product {
     spare: Slot<()>,
 }
 
-pub fn bind(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
+pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element) -> Result<()> {
     let Contraction {
         input,
         batch,
@@ -71,17 +72,22 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
         rows = Split::into_parts(height, TILE_ROWS, rows.parts());
     }
 
-    let table = Table::for_product(binder, input, rows.longest(), *depth);
+    let table = Table::for_product(binder, input, rows.longest(), *depth, element.zeros());
     let depth = Depth::new(table.taps, table.depth);
+    let grouping = Grouping::by_last_axis(binder.shape.len());
     let phase = Product {
         contraction,
+        element,
         height,
         rows,
         columns: across,
         column_major,
         table,
         depth,
-        epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(binder.shape.len()))?,
+        epilogue: match element {
+            Element::Float => Epilogue::with_head(binder, &grouping)?,
+            _ => Epilogue::new(binder, &grouping)?,
+        },
         panel: depth.panel_scratch(binder),
         spare: binder.lanes(rows.longest() * across.longest()),
     };
@@ -120,13 +126,28 @@ impl Phase for Product {
         } = &self.contraction;
         let (product, block) = self.chunk(chunk);
         let total_depth = self.table.taps * self.table.depth;
+        let result = self.contraction.locate(product, &block, self.height);
+        let mut finish = self.epilogue.finish(worker, &result, self.spare);
         let factors = match weights {
             Weights::Packed(place) => {
                 let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
                 let then = next.map(|(product, block)| (product, block.columns.start));
-                let panels = Panels::new(total_depth, *columns, worker.routines);
+                let compact = worker.compact(*place);
+                let rows = compact.map_or(total_depth, |form| form.block_row(total_depth));
+                let panels = Panels::new(rows, *columns, worker.routines);
+                if self.element == (Element::Quads { is_shifted: true }) {
+                    let shifts = panels.offset(batch.len(), 0)
+                        + product * panels.padded_columns
+                        + block.columns.start;
+                    finish.start = Some(Strip::dense(worker.element(*place, shifts as isize), 0));
+                }
+                let words = match compact {
+                    Some(form) => Stored::Compact(form, self.panel),
+                    None => Stored::Whole(self.element),
+                };
                 Factors::packed(
                     worker.base(*place),
+                    words,
                     panels,
                     (product, block.columns.start),
                     then,
@@ -142,8 +163,6 @@ impl Phase for Product {
                 }
             }
         };
-        let result = self.contraction.locate(product, &block, self.height);
-        let finish = self.epilogue.finish(worker, &result, self.spare);
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
         unsafe {
             let taps = self

@@ -56,17 +56,18 @@ impl Table {
         input: &Windowed,
         rows: usize,
         channels: usize,
+        padding: f32,
     ) -> Self {
         let inner = input.window.inner;
         let is_adjacent = inner.dilation == 1 && inner.input_stride == channels as isize;
         if !(is_adjacent && inner.taps > 1 && (1..FEW_CHANNELS).contains(&channels)) {
-            return Self::new(binder, input, rows, channels, 0.0);
+            return Self::new(binder, input, rows, channels, padding);
         }
         let (taps, depth) = (input.window.outer_taps(), inner.taps * channels);
         let patches = Some(binder.scratch(rows * taps * depth));
         Self {
             patches,
-            ..Self::with_taps(binder, input, rows, (taps, depth), 0.0)
+            ..Self::with_taps(binder, input, rows, (taps, depth), padding)
         }
     }
 

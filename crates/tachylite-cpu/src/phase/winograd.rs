@@ -8,14 +8,14 @@ use std::ops::Range;
 use tachylite_ir::Result;
 
 use super::contraction::Windowed;
-use super::gemm::{self, Depth, Factors};
+use super::gemm::{self, Depth, Factors, Stored};
 use super::table::Table;
 use super::{Grid, Phase};
 use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
 use crate::frame::Worker;
-use crate::routines::{Finish, Planes, TILE_ROWS, Taps, Tiling};
+use crate::routines::{Element, Finish, Planes, TILE_ROWS, Taps, Tiling};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::{Grouping, Place};
 use crate::weights::Panels;
@@ -218,6 +218,7 @@ impl Phase for Winograd {
                     };
                     let factors = Factors::packed(
                         worker.base(self.weights),
+                        Stored::Whole(Element::Float),
                         self.panels,
                         (position, group.start),
                         Some(then),

@@ -106,9 +106,10 @@ impl<const ROWS: usize> Tap<ROWS> {
     }
 
     /// # Safety
-    /// `step` must be less than the depth, and the input rows that long.
+    /// `step` must be less than the depth, and the input rows that long. Quads need their
+    /// instructions.
     #[inline(always)]
-    unsafe fn outer_product<S: Simd, const VECTORS: usize>(
+    unsafe fn outer_product<S: Simd, const PER_WORD: usize, const VECTORS: usize>(
         &self,
         simd: S,
         sums: &mut [[S::Vector; VECTORS]; ROWS],
@@ -118,20 +119,26 @@ impl<const ROWS: usize> Tap<ROWS> {
         unsafe {
             let weights = self.weights::<S, VECTORS>(simd, step);
             for row in 0..ROWS {
-                let input = simd.splat(*self.inputs[row].add(step));
+                let input = simd.splat(self.inputs[row].add(step).read_unaligned());
                 for vector in 0..VECTORS {
-                    sums[row][vector] = input.mul_add(weights[vector], sums[row][vector]);
+                    let (sum, weights) = (sums[row][vector], weights[vector]);
+                    sums[row][vector] = match PER_WORD {
+                        1 => input.mul_add(weights, sum),
+                        2 => sum.add_pairs(input, weights),
+                        _ => simd.add_quads(sum, input, weights),
+                    };
                 }
             }
         }
     }
 }
 
-/// A matrix product: each input row has `depth` elements, and each meets a row of weights.
+/// A matrix product: each input row has `depth` words, and each meets a row of weights. A word is
+/// the [`Element`](super::Element) that holds `PER_WORD` numbers.
 #[derive(Clone, Copy)]
-pub(super) struct Dense;
+pub(super) struct Dense<const PER_WORD: usize>;
 
-impl Accumulate for Dense {
+impl<const PER_WORD: usize> Accumulate for Dense<PER_WORD> {
     #[inline(always)]
     unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
         simd: S,
@@ -147,16 +154,16 @@ impl Accumulate for Dense {
             }
             // SAFETY: all four steps are less than the depth.
             unsafe {
-                tap.outer_product(simd, sums, step);
-                tap.outer_product(simd, sums, step + 1);
-                tap.outer_product(simd, sums, step + 2);
-                tap.outer_product(simd, sums, step + 3);
+                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step);
+                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step + 1);
+                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step + 2);
+                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step + 3);
             }
             step += UNROLL;
         }
         for step in step..tap.depth {
             // SAFETY: `step` is less than the depth.
-            unsafe { tap.outer_product(simd, sums, step) };
+            unsafe { tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step) };
         }
     }
 }

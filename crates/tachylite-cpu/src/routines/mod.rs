@@ -21,6 +21,7 @@ macro_rules! for_vectors {
 }
 
 mod accumulate;
+mod compact;
 mod copy;
 mod depthwise;
 mod map;
@@ -30,12 +31,15 @@ mod vector;
 mod winograd;
 mod words;
 
+use std::ops::Range;
+
 use tachylite_ir::Norm;
 
+pub use self::compact::{Code, Compact};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
 pub use self::map::{Function, Ramp};
 pub use self::rows::Softmax;
-pub use self::tile::{Channelwise, Finish, Panel, TILE_ROWS, Taps, Upcoming};
+pub use self::tile::{Channelwise, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming};
 pub use self::winograd::{Planes, Tiling};
 pub use self::words::Words;
 use crate::simd::Simd;
@@ -50,6 +54,9 @@ macro_rules! routines {
 
             /// The number of columns in a full register tile.
             fn panel_width(&self) -> usize;
+
+            /// Whether tiles can multiply [`Element::Quads`].
+            fn multiplies_quads(&self) -> bool;
 
             $(
                 #[doc = concat!("Calls [`", stringify!($function), "`].")]
@@ -69,6 +76,10 @@ macro_rules! routines {
                 S::LANES * S::TILE_VECTORS
             }
 
+            fn multiplies_quads(&self) -> bool {
+                self.has_quads()
+            }
+
             $(
                 unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)? {
                     let simd = *self;
@@ -81,7 +92,10 @@ macro_rules! routines {
 }
 
 routines! {
-    fn multiply(panel: &Panel) = tile::multiply;
+    fn multiply(element: Element, panel: &Panel) = tile::multiply;
+    fn widen(form: Compact, panel: Strip, steps: Range<usize>, output: Strip) = compact::widen;
+    fn times_compact(form: Compact, row: *const f32, panel: Strip, extent: Extent, finish: &Finish)
+        = compact::times_compact;
     fn channelwise(kind: Channelwise, panel: &Panel) = tile::channelwise;
     fn transform_input(tiling: Tiling, taps: Taps, extent: Extent, planes: Planes)
         = winograd::transform_input;

@@ -17,6 +17,39 @@ use crate::strip::{Extent, Strip};
 /// of accumulators take three quarters of the vector registers.
 pub const TILE_ROWS: usize = 6;
 
+/// What the 32-bit words of a product's operands hold. The sums of integers are `i32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    Float,
+    /// Two `i16`. Bytes that are widened to these multiply without saturating on any processor.
+    Pairs,
+    /// Four `u8` of the input, or four `i8` of the weights.
+    Quads {
+        /// Whether the input is signed, and has had [`Self::SHIFT`] added to it.
+        is_shifted: bool,
+    },
+}
+
+impl Element {
+    pub const SHIFT: u8 = 128;
+
+    pub fn per_word(self) -> usize {
+        match self {
+            Self::Float => 1,
+            Self::Pairs => 2,
+            Self::Quads { .. } => 4,
+        }
+    }
+
+    /// The word of the input that stands for zeros.
+    pub fn zeros(self) -> f32 {
+        match self {
+            Self::Quads { is_shifted: true } => f32::from_ne_bytes([Self::SHIFT; 4]),
+            _ => 0.0,
+        }
+    }
+}
+
 /// Where the rows of the input are.
 #[derive(Clone, Copy)]
 pub struct Taps {
@@ -193,23 +226,29 @@ unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTORS: usize>(
 ///
 /// # Safety
 /// The panel must be as [`Dense`] describes, at least one row high and at most one tile wide, and
-/// its rows of weights adjacent.
-pub(super) unsafe fn multiply<S: Simd>(simd: S, panel: &Panel) {
-    // Rows are shared evenly among the tiles, since a tile of one or two rows has too few
-    // independent sums to keep the multipliers busy.
+/// its rows of weights adjacent. The processor must be able to multiply the elements.
+pub(super) unsafe fn multiply<S: Simd>(simd: S, element: Element, panel: &Panel) {
     let Extent { rows, columns } = panel.extent;
-    let tiles = rows.div_ceil(TILE_ROWS);
-    let (height, taller) = (rows / tiles, rows % tiles);
-    let vectors = columns.div_ceil(S::LANES);
+    let (tiles, vectors) = (rows.div_ceil(TILE_ROWS), columns.div_ceil(S::LANES));
+    let stacks = match element {
+        // Rows are shared evenly among the tiles, since a tile of one or two rows has too few
+        // independent sums to keep the multipliers busy.
+        Element::Float => [
+            (rows / tiles + 1, rows % tiles),
+            (rows / tiles, tiles - rows % tiles),
+        ],
+        // Integers make do with two heights, which saves compiling the other four.
+        _ => [(TILE_ROWS, rows / TILE_ROWS), (1, rows % TILE_ROWS)],
+    };
     let mut prefetcher = Prefetcher::new(panel, tiles, vectors * S::LANES);
     let mut top = 0;
-    for (height, count) in [(height + 1, taller), (height, tiles - taller)] {
+    for (height, count) in stacks {
         if count > 0 {
             let stack = match vectors {
-                1 => stack_of_height::<S, 1>(height),
-                3 if const { S::TILE_VECTORS > 2 } => stack_of_height::<S, 3>(height),
-                4 if const { S::TILE_VECTORS > 2 } => stack_of_height::<S, 4>(height),
-                _ => stack_of_height::<S, 2>(height),
+                1 => stack_of::<S, 1>(element, height),
+                3 if const { S::TILE_VECTORS > 2 } => stack_of::<S, 3>(element, height),
+                4 if const { S::TILE_VECTORS > 2 } => stack_of::<S, 4>(element, height),
+                _ => stack_of::<S, 2>(element, height),
             };
             // SAFETY: the two stacks cover the panel's rows exactly.
             unsafe { stack(simd, panel, top, count, &mut prefetcher) };
@@ -220,30 +259,33 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, panel: &Panel) {
 
 type Stack<S> = unsafe fn(S, &Panel, usize, usize, &mut Prefetcher);
 
-fn stack_of_height<S: Simd, const VECTORS: usize>(height: usize) -> Stack<S> {
-    let stacks: [Stack<S>; TILE_ROWS] = [
-        stack::<S, 1, VECTORS>,
-        stack::<S, 2, VECTORS>,
-        stack::<S, 3, VECTORS>,
-        stack::<S, 4, VECTORS>,
-        stack::<S, 5, VECTORS>,
-        stack::<S, 6, VECTORS>,
-    ];
-    stacks[height - 1]
+fn stack_of<S: Simd, const VECTORS: usize>(element: Element, height: usize) -> Stack<S> {
+    match (element, height) {
+        (Element::Float, 1) => stack::<S, 1, 1, VECTORS>,
+        (Element::Float, 2) => stack::<S, 1, 2, VECTORS>,
+        (Element::Float, 3) => stack::<S, 1, 3, VECTORS>,
+        (Element::Float, 4) => stack::<S, 1, 4, VECTORS>,
+        (Element::Float, 5) => stack::<S, 1, 5, VECTORS>,
+        (Element::Float, _) => stack::<S, 1, TILE_ROWS, VECTORS>,
+        (Element::Pairs, 1) => stack::<S, 2, 1, VECTORS>,
+        (Element::Pairs, _) => stack::<S, 2, TILE_ROWS, VECTORS>,
+        (Element::Quads { .. }, 1) => stack::<S, 4, 1, VECTORS>,
+        (Element::Quads { .. }, _) => stack::<S, 4, TILE_ROWS, VECTORS>,
+    }
 }
 
 /// Computes `count` tiles of one shape, from row `top` down.
 ///
 /// # Safety
 /// As for [`multiply`], and the tiles must lie within the panel and span its width.
-unsafe fn stack<S: Simd, const ROWS: usize, const VECTORS: usize>(
+unsafe fn stack<S: Simd, const PER_WORD: usize, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     panel: &Panel,
     top: usize,
     count: usize,
     prefetcher: &mut Prefetcher,
 ) {
-    simd.vectorize(
+    let body = inlined(
         #[inline(always)]
         || {
             // Restating the stride as a constant turns the weights' addresses into immediates.
@@ -255,12 +297,26 @@ unsafe fn stack<S: Simd, const ROWS: usize, const VECTORS: usize>(
                 let corner = (top + index * ROWS, 0);
                 // SAFETY: the caller vouches for these tiles.
                 unsafe {
-                    tile::<S, Dense, ROWS, VECTORS>(simd, &panel, corner, last_lanes, &mut ahead)
+                    tile::<S, Dense<PER_WORD>, ROWS, VECTORS>(
+                        simd, &panel, corner, last_lanes, &mut ahead,
+                    )
                 };
             }
             *prefetcher = ahead;
         },
     );
+    if const { PER_WORD == 4 } {
+        // SAFETY: the caller vouches for the processor.
+        unsafe { simd.vectorize_quads(body) }
+    } else {
+        simd.vectorize(body)
+    }
+}
+
+/// Only a closure that is an argument may have attributes.
+#[inline(always)]
+fn inlined<F: FnOnce()>(body: F) -> F {
+    body
 }
 
 /// The kinds of panel whose columns each depend on nearby columns of the input alone.

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use super::{Simd, Vector};
 
-/// Proof that the processor has AVX2 and FMA.
+/// Proof that the processor has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
 pub struct Avx2(());
 
@@ -15,7 +15,10 @@ pub struct F32x8(__m256);
 impl Avx2 {
     /// The token, if this processor has the instructions.
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+        (is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c"))
+        .then_some(Self(()))
     }
 
     intrinsics! {
@@ -37,7 +40,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
@@ -54,6 +57,12 @@ impl Simd for Avx2 {
     unsafe fn load(self, source: *const f32) -> F32x8 {
         // SAFETY: the caller vouches for `source`.
         F32x8(unsafe { _mm256_loadu_ps(source) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(self, source: *const u16) -> F32x8 {
+        // SAFETY: the caller vouches for `source`.
+        F32x8(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
     }
 
     #[inline(always)]
@@ -158,9 +167,15 @@ impl Vector for F32x8 {
             Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
         }
         fn floor(self) -> Self { Self(_mm256_floor_ps(self.0)) }
-        fn fraction_to_exponent(self) -> Self { Self::from_bits(_mm256_slli_epi32::<23>(self.bits())) }
-        fn exponent_field(self) -> Self {
-            Self(_mm256_cvtepi32_ps(_mm256_srli_epi32::<23>(self.bits())))
+        fn shift_left(self, count: u32) -> Self {
+            Self::from_bits(_mm256_sll_epi32(self.bits(), _mm_cvtsi32_si128(count as i32)))
+        }
+        fn shift_right(self, count: u32) -> Self {
+            Self::from_bits(_mm256_sra_epi32(self.bits(), _mm_cvtsi32_si128(count as i32)))
+        }
+        fn integer_to_float(self) -> Self { Self(_mm256_cvtepi32_ps(self.bits())) }
+        fn add_pairs(self, left: Self, right: Self) -> Self {
+            Self::from_bits(_mm256_add_epi32(self.bits(), _mm256_madd_epi16(left.bits(), right.bits())))
         }
         fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }

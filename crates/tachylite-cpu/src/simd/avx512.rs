@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use super::avx2::Avx2;
 use super::{Simd, Vector};
 
-/// Proof that the processor has AVX-512F, and with it AVX2.
+/// Proof that the processor has AVX-512F and BW, and with it AVX2.
 #[derive(Clone, Copy)]
 pub struct Avx512(Avx2);
 
@@ -17,7 +17,7 @@ impl Avx512 {
     /// The token, if this processor has the instructions.
     pub fn detect() -> Option<Self> {
         Avx2::detect()
-            .filter(|_| is_x86_feature_detected!("avx512f"))
+            .filter(|_| is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"))
             .map(Self)
     }
 }
@@ -34,12 +34,35 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx2,fma")]
+        #[target_feature(enable = "avx512f,avx512bw")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         // SAFETY: the token proves that the features are present.
         unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn has_quads(self) -> bool {
+        is_x86_feature_detected!("avx512vnni")
+    }
+
+    #[inline(always)]
+    unsafe fn vectorize_quads(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+        fn enabled(body: impl FnOnce()) {
+            body()
+        }
+        // SAFETY: the token proves the first two features, and the caller vouches for VNNI.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_quads(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+        // SAFETY: the caller vouches for VNNI.
+        F32x16::from_bits(unsafe {
+            _mm512_dpbusd_epi32(sums.bits(), unsigned.bits(), signed.bits())
+        })
     }
 
     intrinsics! {
@@ -50,6 +73,12 @@ impl Simd for Avx512 {
     unsafe fn load(self, source: *const f32) -> F32x16 {
         // SAFETY: the caller vouches for `source`.
         F32x16(unsafe { _mm512_loadu_ps(source) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(self, source: *const u16) -> F32x16 {
+        // SAFETY: the caller vouches for `source`.
+        F32x16(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(source.cast())) })
     }
 
     #[inline(always)]
@@ -126,9 +155,15 @@ impl Vector for F32x16 {
         fn floor(self) -> Self {
             Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0))
         }
-        fn fraction_to_exponent(self) -> Self { Self::from_bits(_mm512_slli_epi32::<23>(self.bits())) }
-        fn exponent_field(self) -> Self {
-            Self(_mm512_cvtepi32_ps(_mm512_srli_epi32::<23>(self.bits())))
+        fn shift_left(self, count: u32) -> Self {
+            Self::from_bits(_mm512_sll_epi32(self.bits(), _mm_cvtsi32_si128(count as i32)))
+        }
+        fn shift_right(self, count: u32) -> Self {
+            Self::from_bits(_mm512_sra_epi32(self.bits(), _mm_cvtsi32_si128(count as i32)))
+        }
+        fn integer_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(self.bits())) }
+        fn add_pairs(self, left: Self, right: Self) -> Self {
+            Self::from_bits(_mm512_add_epi32(self.bits(), _mm512_madd_epi16(left.bits(), right.bits())))
         }
         fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }

@@ -20,6 +20,8 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 
+const FRACTION_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+
 /// Adding this rounds a number under `2^22` to an integer, which it leaves in the lowest bits.
 const ROUNDER: f32 = (3 << 22) as f32;
 
@@ -29,7 +31,7 @@ fn nearest_power<V: Vector>(x: V) -> (V, V) {
     let biased = x + x.filled(ROUNDER + 127.0);
     (
         biased - x.filled(ROUNDER + 127.0),
-        biased.fraction_to_exponent(),
+        biased.shift_left(FRACTION_BITS),
     )
 }
 
@@ -95,14 +97,14 @@ pub fn silu<V: Vector>(x: V) -> V {
 /// The natural logarithm, within 3e-7 relative.
 #[inline(always)]
 pub fn log<V: Vector>(x: V) -> V {
-    const FRACTION: f32 = f32::from_bits((1 << 23) - 1);
+    const FRACTION: f32 = f32::from_bits((1 << FRACTION_BITS) - 1);
     // ln((1 + s) / (1 - s)) / s in powers of s².
     const SERIES: [f32; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
 
     let (zero, one) = (x.filled(0.0), x.filled(1.0));
     let is_subnormal = x.less(x.filled(f32::MIN_POSITIVE));
     let normal = (x * x.filled(16_777_216.0)).where_or(is_subnormal, x);
-    let twos = normal.exponent_field()
+    let twos = normal.shift_right(FRACTION_BITS).integer_to_float()
         - x.filled(127.0 + 24.0)
             .where_or(is_subnormal, x.filled(127.0));
     // The significand is brought between √½ and √2, so that nothing cancels near one.
@@ -143,7 +145,7 @@ pub fn sine<V: Vector, const COSINE: bool>(x: V) -> V {
     let half_turns = x.mul_add(x.filled(FRAC_1_PI), shift) + x.filled(ROUNDER) - x.filled(ROUNDER);
     let sign = half_turns
         .mul_add(x.filled(256.0), x.filled(ROUNDER))
-        .fraction_to_exponent();
+        .shift_left(FRACTION_BITS);
     let mut rest = x;
     for part in PI {
         rest = (shift - half_turns).mul_add(x.filled(part), rest);

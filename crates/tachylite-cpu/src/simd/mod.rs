@@ -67,6 +67,50 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Calls `body`, an `#[inline(always)]` closure, compiled with this instruction set.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
 
+    /// Whether the processor can multiply bytes in fours, without saturating.
+    #[inline(always)]
+    fn has_quads(self) -> bool {
+        false
+    }
+
+    /// Like [`Self::vectorize`], for a body that calls [`Self::add_quads`].
+    ///
+    /// # Safety
+    /// [`Self::has_quads`] must hold.
+    #[inline(always)]
+    unsafe fn vectorize_quads(self, _body: impl FnOnce()) {
+        unreachable!("this instruction set has no quads")
+    }
+
+    /// Adds to the `i32` in each lane the four products of that lane's `u8` and `i8`.
+    ///
+    /// # Safety
+    /// [`Self::has_quads`] must hold.
+    #[inline(always)]
+    unsafe fn add_quads(
+        self,
+        _sums: Self::Vector,
+        _unsigned: Self::Vector,
+        _signed: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("this instruction set has no quads")
+    }
+
+    /// Reads a vector of `f16`.
+    ///
+    /// # Safety
+    /// `source` must be aligned, and readable for `LANES` elements.
+    #[inline(always)]
+    unsafe fn load_halves(self, source: *const u16) -> Self::Vector {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `source`, and `lanes` holds any vector.
+        unsafe {
+            let halves = std::slice::from_raw_parts(source.cast::<half::f16>(), Self::LANES);
+            half::slice::HalfFloatSliceExt::convert_to_f32_slice(halves, &mut lanes[..Self::LANES]);
+            self.load(lanes.as_ptr())
+        }
+    }
+
     /// A vector with `value` in every lane.
     fn splat(self, value: f32) -> Self::Vector;
 
@@ -200,11 +244,17 @@ pub trait Vector:
     /// The greatest integer that is not greater.
     fn floor(self) -> Self;
 
-    /// The bits shifted left by the width of the fraction, so that the lowest become the exponent.
-    fn fraction_to_exponent(self) -> Self;
+    /// The bits of each lane shifted left by a constant.
+    fn shift_left(self, count: u32) -> Self;
 
-    /// The bits shifted right by the width of the fraction, as an integer.
-    fn exponent_field(self) -> Self;
+    /// The bits of each lane shifted right by a constant, keeping the sign.
+    fn shift_right(self, count: u32) -> Self;
+
+    /// The value of the `i32` in each lane.
+    fn integer_to_float(self) -> Self;
+
+    /// Adds to the `i32` in each lane the two products of the `i16` in that lane of the factors.
+    fn add_pairs(self, left: Self, right: Self) -> Self;
 
     /// The bits that are set in both.
     fn and(self, other: Self) -> Self;

@@ -42,6 +42,16 @@ impl<const LANES: usize> Simd for Portable<LANES> {
     }
 }
 
+#[inline(always)]
+fn integer(lane: f32) -> i32 {
+    lane.to_bits() as i32
+}
+
+#[inline(always)]
+fn float(lane: i32) -> f32 {
+    f32::from_bits(lane as u32)
+}
+
 /// Defines methods lane by lane.
 macro_rules! lanewise {
     ($(fn $name:ident($($parameters:tt)*) = |$lane:tt| $value:expr;)*) => {$(
@@ -85,8 +95,14 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
         fn sqrt(self) = |i| self.0[i].sqrt();
         fn round(self) = |i| self.0[i].round_ties_even();
         fn floor(self) = |i| self.0[i].floor();
-        fn fraction_to_exponent(self) = |i| f32::from_bits(self.0[i].to_bits() << 23);
-        fn exponent_field(self) = |i| (self.0[i].to_bits() >> 23) as i32 as f32;
+        fn shift_left(self, count: u32) = |i| float(integer(self.0[i]) << count);
+        fn shift_right(self, count: u32) = |i| float(integer(self.0[i]) >> count);
+        fn integer_to_float(self) = |i| integer(self.0[i]) as f32;
+        fn add_pairs(self, left: Self, right: Self) = |i| {
+            let (left, right) = (integer(left.0[i]), integer(right.0[i]));
+            let (low, high) = (i32::from(left as i16) * i32::from(right as i16), (left >> 16) * (right >> 16));
+            float(integer(self.0[i]).wrapping_add(low).wrapping_add(high))
+        };
         fn where_or(self, mask: Self::Mask, otherwise: Self) = |i| if mask[i] { self.0[i] } else { otherwise.0[i] };
         fn exchange(self, distance: usize) = |i| self.0[(i ^ distance) % LANES];
     }

@@ -1,22 +1,25 @@
 //! The forms that a weight can take, and which one a kernel gets. For a convolution that is also
 //! the choice of algorithm.
 
-use tachylite_ir::{Conv, Fused, Op, Sizes};
+use tachylite_ir::{Conv, DType, Fused, Op, Operand, Sizes};
 
 use crate::eval::Lane;
-use crate::routines::{Routines, Tiling};
+use crate::routines::{Element, Routines, Tiling};
 
-/// How a weight is laid out. All but the first two hold `f32`.
+/// How a weight is laid out. All but the first two hold 32-bit words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     /// Row-major and aligned.
     Plain,
     /// Row-major at any alignment, so that a gather's table is read from its file.
     Table,
-    /// The right side of a matmul, as [`Panels`].
-    Matrix,
+    /// The right side of a matmul, as [`Panels`]. Floats take a compact form if they have one.
+    Matrix(Element),
     /// A convolution's filters: [`Panels`] for each group, with taps and channels as the depth.
-    Filters { groups: usize },
+    ///
+    /// Each tap's channels are filled up to whole words. For a shifted input, both kinds of panels are
+    /// followed by a row per matrix of what the shift adds to the sums, negated.
+    Filters { groups: usize, element: Element },
     /// Filters for [`Channelwise`](crate::routines::Channelwise) tiles: a row of all output
     /// channels, padded to whole vectors, for each tap and each channel of a group.
     Channelwise,
@@ -57,22 +60,42 @@ impl Format {
         hints: &Sizes,
         routines: &dyn Routines,
     ) -> Option<Self> {
-        if Lane::of(fused.operands[1].dtype()) != Lane::Single || shape.contains(&0) {
-            return None;
-        }
-        match (fused.anchor.as_ref()?, shape) {
-            (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix),
+        let (anchor, terms) = (fused.anchor.as_ref()?, shape.iter().skip(1).product());
+        let is_float = Lane::of(fused.operands[1].dtype()) == Lane::Single;
+        let element = if is_float {
+            Some(Element::Float)
+        } else {
+            integer_element(fused, routines)
+        };
+        let element = element.filter(|_| !shape.contains(&0))?;
+        match (anchor, shape) {
+            (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix(element)),
             (Op::Conv(conv), &[outputs, .., channels]) => {
-                let groups = conv.groups;
+                let (groups, takes_floats) =
+                    (conv.groups, is_float || is_exact_in_floats(fused, terms));
                 let is_narrow = channels.is_power_of_two() && channels < routines.lanes();
-                if is_narrow && outputs == groups * channels {
+                if is_narrow && outputs == groups * channels && takes_floats {
                     return Some(Self::Channelwise);
                 }
-                let result = fused.shape.evaluate(hints).ok();
+                if groups > 1 && !channels.is_multiple_of(element.per_word()) {
+                    return takes_floats.then_some(Self::Filters {
+                        groups,
+                        element: Element::Float,
+                    });
+                }
+                let result = fused.shape.evaluate(hints).ok().filter(|_| is_float);
                 let tiling = result.and_then(|result| best_tiling(conv, &result, shape, routines));
-                Some(tiling.map_or(Self::Filters { groups }, Self::Winograd))
+                Some(tiling.map_or(Self::Filters { groups, element }, Self::Winograd))
             }
             _ => None,
+        }
+    }
+
+    /// What the words of the weights hold, and those of the input that meets them.
+    pub fn element(self) -> Element {
+        match self {
+            Self::Matrix(element) | Self::Filters { element, .. } => element,
+            _ => Element::Float,
         }
     }
 
@@ -81,19 +104,61 @@ impl Format {
         let rest = || shape[1..].iter().product::<usize>();
         let (count, depth, columns) = match self {
             Self::Plain | Self::Table => (0, 0, 0),
-            Self::Matrix => (1, shape[0], shape[1]),
-            Self::Filters { groups } => (groups, rest(), shape[0] / groups),
+            Self::Matrix(element) => (1, shape[0].div_ceil(element.per_word()), shape[1]),
+            Self::Filters { groups, element } => {
+                let channels = shape[shape.len() - 1];
+                (
+                    groups,
+                    rest() / channels * channels.div_ceil(element.per_word()),
+                    shape[0] / groups,
+                )
+            }
             Self::Channelwise => (1, rest(), shape[0]),
             Self::Winograd(tiling) => (tiling.positions(), rest() / 9, shape[0]),
         };
         (count, Panels::new(depth, columns, routines))
     }
 
-    /// The number of `f32` that packing writes.
+    /// The most words that packing writes.
     pub fn len(self, shape: &[usize], routines: &dyn Routines) -> usize {
         let (count, panels) = self.matrices(shape, routines);
-        panels.offset(count, 0)
+        let has_shifts = self.element() == Element::Quads { is_shifted: true };
+        panels.offset(count, 0) + usize::from(has_shifts) * count * panels.padded_columns
     }
+}
+
+fn sums_in_i32(fused: &Fused) -> bool {
+    matches!(
+        fused.anchor,
+        Some(
+            Op::MatMul {
+                accumulator: DType::I32
+            } | Op::Conv(Conv {
+                accumulator: DType::I32,
+                ..
+            })
+        )
+    )
+}
+
+/// The words in which tiles can multiply a kernel's integers.
+fn integer_element(fused: &Fused, routines: &dyn Routines) -> Option<Element> {
+    use DType::{I8, I16, U8};
+    match (fused.operands[0].dtype(), fused.operands[1].dtype()) {
+        _ if !sums_in_i32(fused) => None,
+        (input @ (U8 | I8), I8) if routines.multiplies_quads() => Some(Element::Quads {
+            is_shifted: input == I8,
+        }),
+        (U8 | I8 | I16, U8 | I8 | I16) => Some(Element::Pairs),
+        _ => None,
+    }
+}
+
+/// Whether a kernel sums products of bytes, and so few of them that `f32` loses nothing.
+pub fn is_exact_in_floats(fused: &Fused, terms: usize) -> bool {
+    const MOST_TERMS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
+    let is_byte = |operand: &Operand| operand.dtype().bits() == 8;
+    sums_in_i32(fused) && fused.operands.iter().all(is_byte) && terms <= MOST_TERMS
 }
 
 /// The tiling with which Winograd's algorithm beats a direct convolution by most, if any does.

@@ -1,18 +1,22 @@
 //! Constants in the form that kernels read them, made once and shared between plans.
 
+mod compact;
 mod format;
 mod pack;
+mod source;
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tachylite_ir::{Constant, Contents, Result, Tensor};
 
-pub use self::format::{Format, Panels};
+pub use self::format::{Format, Panels, is_exact_in_floats};
 use crate::memory::{ALIGNMENT, Memory};
-use crate::routines::Routines;
+use crate::routines::{Compact, Routines};
 use crate::team::Team;
 
 /// A constant, and the form in which a kernel wants it.
@@ -29,7 +33,11 @@ enum Storage {
     Stored(Constant),
     Tensor(Tensor),
     /// Part of the memory that holds everything packed for one plan.
-    Packed(Arc<Memory>, usize),
+    Packed {
+        memory: Arc<Memory>,
+        offset: usize,
+        compact: Option<Compact>,
+    },
 }
 
 /// A constant in some [`Format`]. Clones share it.
@@ -40,6 +48,14 @@ impl Weight {
     /// Its first byte, which must not be written through.
     pub fn start(&self) -> *mut u8 {
         self.0.start()
+    }
+
+    /// The compact form that a matrix took, if any.
+    pub fn compact(&self) -> Option<Compact> {
+        match *self.0 {
+            Storage::Packed { compact, .. } => compact,
+            _ => None,
+        }
     }
 }
 
@@ -59,7 +75,7 @@ impl Storage {
                 Contents::Recipe { .. } => unreachable!("recipes are evaluated to tensors"),
             },
             Self::Tensor(tensor) => tensor.as_bytes().as_ptr().cast_mut(),
-            Self::Packed(memory, offset) => memory.start().wrapping_add(*offset),
+            Self::Packed { memory, offset, .. } => memory.start().wrapping_add(*offset),
         }
     }
 }
@@ -76,7 +92,7 @@ impl Cache {
         routines: &dyn Routines,
         team: &Team,
     ) -> Result<Vec<Weight>> {
-        let known: Vec<_> = {
+        let mut weights: Vec<_> = {
             let mut cache = self.0.lock();
             cache.retain(|_, weight| weight.strong_count() > 0);
             requests
@@ -84,37 +100,57 @@ impl Cache {
                 .map(|request| cache.get(request)?.upgrade())
                 .collect()
         };
-        // One block for all of them wastes no part of a huge page between weights.
-        let mut end = 0_usize;
-        let place = |(request, known): (&Request, &Option<_>)| {
-            let len = known
-                .as_ref()
-                .map_or_else(|| request.format.len(&request.shape, routines), |_| 0);
-            let start = end;
-            end = end.saturating_add((len * size_of::<f32>()).next_multiple_of(ALIGNMENT));
-            start
-        };
-        let offsets: Vec<_> = requests.iter().zip(&known).map(place).collect();
-        let memory = Arc::new(Memory::zeroed(end)?);
+        let mut missing: Vec<_> = requests
+            .iter()
+            .zip(&mut weights)
+            .filter(|(_, known)| known.is_none())
+            .collect();
+        // A source is resident until it has been packed. With the largest first, that is while
+        // little else is.
+        missing.sort_by_key(|(request, _)| Reverse(request.constant.count()));
 
-        let make = |request: &Request, offset| match request.format {
+        // One block for all of them wastes no part of a huge page between weights. What compact
+        // forms leave of it is never touched.
+        let bytes = |words: usize| {
+            words
+                .saturating_mul(size_of::<f32>())
+                .next_multiple_of(ALIGNMENT)
+        };
+        let most = missing
+            .iter()
+            .map(|(request, _)| bytes(request.format.len(&request.shape, routines)));
+        let most = most.fold(0, usize::saturating_add);
+        let (memory, end) = (Arc::new(Memory::zeroed(most)?), AtomicUsize::new(0));
+        let make = |request: &Request| match request.format {
             Format::Plain => tachylite_ref::materialize(&request.constant).map(Storage::Tensor),
             Format::Table => Storage::unaligned(&request.constant),
             _ => {
-                let storage = Storage::Packed(memory.clone(), offset);
-                let len = request.format.len(&request.shape, routines);
-                // SAFETY: these zeros were set aside for this request alone.
-                let packed = unsafe { std::slice::from_raw_parts_mut(storage.start().cast(), len) };
-                pack::pack(request, routines, packed).map(|()| storage)
+                let mut offset = 0;
+                let compact = pack::pack(request, routines, |words| {
+                    offset = end.fetch_add(bytes(words), Ordering::Relaxed);
+                    assert!(offset + bytes(words) <= most);
+                    // SAFETY: these zeros were just set aside for this request alone.
+                    unsafe {
+                        std::slice::from_raw_parts_mut(memory.start().add(offset).cast(), words)
+                    }
+                })?;
+                request.constant.release_pages();
+                Ok(Storage::Packed {
+                    memory: memory.clone(),
+                    offset,
+                    compact,
+                })
             }
         };
-        let weights: Vec<_> = team.install(|| {
-            let jobs = (requests, known, offsets).into_par_iter().with_max_len(1);
-            jobs.map(|(request, known, offset)| {
-                known.map_or_else(|| make(request, offset).map(Arc::new), Ok)
-            })
-            .collect::<Result<_>>()
+        team.install(|| {
+            missing
+                .into_iter()
+                .par_bridge()
+                .try_for_each(|(request, weight)| {
+                    make(request).map(|storage| *weight = Some(Arc::new(storage)))
+                })
         })?;
+        let weights: Vec<_> = weights.into_iter().flatten().collect();
         self.0.lock().extend(
             requests
                 .iter()

@@ -1,123 +1,152 @@
 //! Writing a constant in a packed [`Format`].
 
-use rayon::prelude::*;
-use tachylite_ir::{Constant, Contents, Layout, Result, Shape, Sizes};
+use std::ops::Range;
 
-use super::{Format, Panels, Request, Storage};
-use crate::eval;
-use crate::routines::{Routines, Tiling};
-use crate::strip::{Block, Strip};
-use crate::view::{Access, Grouping, Place, View};
+use rayon::prelude::*;
+use tachylite_ir::Result;
+
+use super::compact::{Compaction, interleave, low_bits};
+use super::source::Source;
+use super::{Format, Panels, Request};
+use crate::routines::{Compact, Element, Routines, Tiling};
 
 /// The fewest elements worth giving to another thread.
 const LEAST_JOB: usize = 1 << 16;
 
-/// A constant as a matrix of depth by output channels.
-struct Source<'a> {
-    storage: Storage,
-    view: View,
-    routines: &'a dyn Routines,
-}
-
-/// The constant that the views at the top of a recipe look at, and the layout they add up to.
-fn beneath_views(constant: &Constant) -> (&Constant, Layout) {
-    let mut views = Vec::new();
-    let mut base = constant;
-    while let Contents::Recipe { op, inputs } = base.contents()
-        && op.is_view()
+/// Packs a weight into zeros from `allocate`, which is asked once, for at most the format's length.
+/// Returns the compact form that it took, if any.
+pub(super) fn pack<'a>(
+    request: &Request,
+    routines: &dyn Routines,
+    allocate: impl FnOnce(usize) -> &'a mut [f32],
+) -> Result<Option<Compact>> {
+    let Request {
+        constant,
+        shape,
+        format,
+    } = request;
+    let (count, panels) = format.matrices(shape, routines);
+    if *format == Format::Matrix(Element::Float)
+        && let Some(compaction) = Compaction::find(request, routines)?
     {
-        views.push(op);
-        base = &inputs[0];
-    }
-    let whole = |constant: &Constant| Layout::contiguous(&constant.ty().shape);
-    match views
-        .into_iter()
-        .rev()
-        .try_fold(whole(base), |layout, op| layout.view(op))
-    {
-        Some(layout) => (base, layout),
-        None => (constant, whole(constant)),
-    }
-}
-
-impl<'a> Source<'a> {
-    fn new(request: &Request, routines: &'a dyn Routines) -> Result<Self> {
-        let shape = Shape::new(request.shape.iter().copied());
-        let (base, layout) = beneath_views(&request.constant);
-        let (base, layout) = match layout.reshape(&shape) {
-            Some(layout) => (base, layout),
-            None => (&request.constant, Layout::contiguous(&shape)),
+        let panels = Panels {
+            depth: compaction.form.block_row(panels.depth),
+            ..panels
         };
-        let grouping = match request.format {
-            Format::Matrix => Grouping::by_last_axis(2),
-            _ => Grouping {
-                rows: (1..shape.len()).collect(),
-                columns: vec![0],
-            },
-        };
-        let access = Access::new(
-            Place::Nowhere,
-            base.dtype(),
-            &layout.evaluate(&Sizes::default())?,
+        for_panels(
+            &compaction.values,
+            panels,
+            allocate(panels.offset(1, 0)),
+            |columns, panel| compaction.write(columns, panel),
         );
-        Ok(Self {
-            storage: Storage::unaligned(base)?,
-            view: access.view(&grouping),
-            routines,
-        })
+        return Ok(Some(compaction.form));
     }
 
-    /// Copies the given columns to `panel`, whose rows are as long as the depth allows.
-    fn read(&self, first: usize, columns: usize, panel: &mut [f32]) {
-        let depth = self.view.rows.len();
-        let width = panel.len() / depth;
-        assert!(columns <= width && first + columns <= self.view.columns.len());
-        let block = Block::new(0..depth, first..first + columns);
-        let panel = Strip::dense(panel.as_mut_ptr().cast(), width);
-        // SAFETY: the view is of this storage, and the block was just checked against both sides.
-        unsafe {
-            eval::load(
-                self.routines,
-                &self.view,
-                self.storage.start(),
-                &block,
-                panel,
-            )
-        };
-    }
-}
-
-/// Fills `packed`, which is zeros of the format's length.
-pub(super) fn pack(request: &Request, routines: &dyn Routines, packed: &mut [f32]) -> Result<()> {
-    let source = Source::new(request, routines)?;
-    let (count, panels) = request.format.matrices(&request.shape, routines);
-    let channels = request.shape[request.shape.len() - 1];
-    match request.format {
-        Format::Channelwise => pack_channelwise(&source, channels, panels, packed),
-        Format::Winograd(tiling) => pack_winograd(&source, tiling, channels, panels, packed),
-        _ => {
-            let (width, columns) = (routines.panel_width(), source.view.columns.len() / count);
-            let panel_len = width * panels.depth;
-            packed
-                .par_chunks_mut(panels.offset(1, 0))
-                .enumerate()
-                .for_each(|(matrix, packed)| {
-                    let jobs = packed
-                        .par_chunks_mut(panel_len)
-                        .with_min_len(LEAST_JOB.div_ceil(panel_len));
-                    jobs.enumerate().for_each(|(index, panel)| {
-                        let first = index * width;
-                        source.read(matrix * columns + first, width.min(columns - first), panel);
-                    });
-                });
+    let (source, channels) = match format {
+        Format::Matrix(_) => (Source::matrix(constant, shape, routines)?, shape[0]),
+        _ => (
+            Source::filters(constant, shape, routines)?,
+            shape[shape.len() - 1],
+        ),
+    };
+    let (packed, shifts) =
+        allocate(format.len(shape, routines)).split_at_mut(panels.offset(count, 0));
+    match (*format, format.element()) {
+        (Format::Channelwise, _) => pack_channelwise(&source, channels, panels, packed),
+        (Format::Winograd(tiling), _) => pack_winograd(&source, tiling, channels, panels, packed),
+        (_, Element::Float) => for_panels(&source, panels, packed, |columns, panel| {
+            source.read(0..panels.depth, columns, panel)
+        }),
+        (_, element) => {
+            for_panels(&source, panels, packed, |columns, panel| {
+                pack_integers(&source, element, channels, columns, panel)
+            });
+            write_shifts(
+                bytemuck::cast_slice(packed),
+                panels,
+                routines.panel_width(),
+                bytemuck::cast_slice_mut(shifts),
+            );
         }
     }
-    Ok(())
+    Ok(None)
+}
+
+/// Calls `write` in parallel with each panel of `packed` and its columns of the source.
+fn for_panels(
+    source: &Source<'_>,
+    panels: Panels,
+    packed: &mut [f32],
+    write: impl Fn(Range<usize>, &mut [f32]) + Sync,
+) {
+    let (width, matrix_len) = (source.routines.panel_width(), panels.offset(1, 0));
+    let (columns, panel_len) = (
+        source.columns() / (packed.len() / matrix_len),
+        width * panels.depth,
+    );
+    packed
+        .par_chunks_mut(matrix_len)
+        .enumerate()
+        .for_each(|(matrix, packed)| {
+            let jobs = packed
+                .par_chunks_mut(panel_len)
+                .with_min_len(LEAST_JOB.div_ceil(panel_len));
+            jobs.enumerate().for_each(|(index, panel)| {
+                let first = matrix * columns + index * width;
+                write(first..first + width.min(columns - index * width), panel);
+            });
+        });
+}
+
+fn pack_integers(
+    source: &Source<'_>,
+    element: Element,
+    channels: usize,
+    columns: Range<usize>,
+    panel: &mut [f32],
+) {
+    let (width, per_word) = (
+        columns.len().next_multiple_of(source.routines.lanes()),
+        element.per_word(),
+    );
+    let mut plain = vec![0.0; channels.next_multiple_of(per_word) * width];
+    let taps = bytemuck::cast_slice_mut::<f32, u32>(panel).chunks_mut(plain.len() / per_word);
+    for (tap, words) in taps.enumerate() {
+        source.read(
+            tap * channels..(tap + 1) * channels,
+            columns.clone(),
+            &mut plain[..channels * width],
+        );
+        for (words, rows) in words.chunks_mut(width).zip(plain.chunks(per_word * width)) {
+            interleave(rows, words, low_bits);
+        }
+    }
+}
+
+/// Fills `shifts`, if it is not empty, with what undoes the shift of the input in each column.
+fn write_shifts(packed: &[[i8; 4]], panels: Panels, width: usize, shifts: &mut [i32]) {
+    for (matrix, shifts) in packed
+        .chunks(panels.offset(1, 0))
+        .zip(shifts.chunks_mut(panels.padded_columns))
+    {
+        for (panel, shifts) in matrix
+            .chunks(width * panels.depth)
+            .zip(shifts.chunks_mut(width))
+        {
+            for row in panel.chunks(shifts.len()) {
+                for (shift, quad) in shifts.iter_mut().zip(row) {
+                    *shift = shift.wrapping_sub(
+                        i32::from(Element::SHIFT) * quad.map(i32::from).iter().sum::<i32>(),
+                    );
+                }
+            }
+        }
+    }
 }
 
 fn pack_channelwise(source: &Source<'_>, group: usize, panels: Panels, packed: &mut [f32]) {
     let (width, mut plain) = (panels.padded_columns, vec![0.0; packed.len()]);
-    source.read(0, source.view.columns.len(), &mut plain);
+    source.read(0..source.depth(), 0..source.columns(), &mut plain);
     for (row, packed) in packed.chunks_mut(width).enumerate() {
         for (channel, weight) in packed.iter_mut().enumerate() {
             *weight = plain[(row ^ (channel % group)) * width + channel];
@@ -133,7 +162,7 @@ fn pack_winograd(
     packed: &mut [f32],
 ) {
     // A job transforms one panel's filters, and writes that panel of every position.
-    let (width, columns) = (source.routines.panel_width(), source.view.columns.len());
+    let (width, columns) = (source.routines.panel_width(), source.columns());
     let mut jobs: Vec<Vec<&mut [f32]>> = (0..columns.div_ceil(width)).map(|_| Vec::new()).collect();
     for matrix in packed.chunks_mut(panels.offset(1, 0)) {
         for (job, panel) in jobs.iter_mut().zip(matrix.chunks_mut(width * panels.depth)) {
@@ -146,8 +175,8 @@ fn pack_winograd(
         .for_each(|(index, mut positions)| {
             let mut plain = vec![0.0; 9 * positions[0].len()];
             source.read(
-                index * width,
-                width.min(columns - index * width),
+                0..source.depth(),
+                index * width..columns.min((index + 1) * width),
                 &mut plain,
             );
             let tap_len = positions[0].len() / panels.depth * channels;

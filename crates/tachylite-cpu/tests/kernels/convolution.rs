@@ -1,4 +1,4 @@
-use crate::harness::{check, check_at, kernel_names};
+use crate::harness::{check, check_at, kernel_names, literal};
 
 /// A convolution of `input` with constant filters, a bias and a ReLU, channels first.
 fn layer(dtype: &str, input: &str, filters: &[usize], attributes: &str) -> String {
@@ -194,6 +194,30 @@ fn filters_that_are_inputs() {
                 %w = parameter "w" : {dtype}[{filters}]
                 %y = conv channels_last {SAME} groups={groups} accumulator={accumulator} %x, %w
                 return %y"#
+            ));
+        }
+    }
+}
+
+#[test]
+fn bytes_with_constant_filters() {
+    for (input, weights) in [("u8", "i8"), ("i8", "i8"), ("u8", "u8")] {
+        for (groups, channels, outputs) in [
+            (1, 3, 20),
+            (1, 72, 70),
+            (2, 8, 3),
+            (3, 5, 2),
+            (2, 33, 4),
+            (21, 1, 1),
+            (5, 4, 4),
+        ] {
+            let filters = literal(weights, &[groups * outputs, 3, 3, channels]);
+            check(&format!(
+                r#"%x = parameter "x" : {input}[2, 6, 9, {}]
+                %w = literal {filters}
+                %y = conv channels_last {SAME} groups={groups} accumulator=i32 %x, %w
+                return %y"#,
+                groups * channels
             ));
         }
     }

@@ -183,3 +183,13 @@ pub fn kernel_names(body: &str) -> Vec<String> {
         .map(|kernel| kernel.name)
         .collect()
 }
+
+/// The text of a constant whose integers cover their type's range, which seeded ones do not.
+pub fn literal(dtype: &str, shape: &[usize]) -> String {
+    let module = parse(&format!(
+        r#"%x = parameter "x" : {dtype}{shape:?} return %x"#
+    ));
+    let values = random_inputs(&module, &Sizes::default()).remove(0);
+    let elements = Vec::from_iter(Scalar::elements_of(&values).map(|element| element.to_string()));
+    format!("{dtype}{shape:?} {{{}}}", elements.join(", "))
+}

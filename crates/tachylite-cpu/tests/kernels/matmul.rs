@@ -1,4 +1,4 @@
-use crate::harness::{FLOATS, INTEGERS, check, check_at};
+use crate::harness::{FLOATS, INTEGERS, check, check_at, kernel_names, literal};
 
 #[test]
 fn packed_weights_meet_any_number_of_rows() {
@@ -118,4 +118,90 @@ fn integers_are_exact_and_wrap() {
             return %y"#
         ));
     }
+}
+
+#[test]
+fn small_integers_never_saturate() {
+    for (input, weights) in [
+        ("u8", "i8"),
+        ("i8", "i8"),
+        ("u8", "u8"),
+        ("i8", "u8"),
+        ("i16", "i16"),
+    ] {
+        for (depth, columns) in [(3, 5), (64, 64), (258, 20), (2501, 83)] {
+            let filled = literal(weights, &[depth, columns]);
+            check_at(
+                &format!(
+                    r#"%x = parameter "x" : {input}[s0, {depth}]
+                    %live = parameter "w" : {weights}[{depth}, 3]
+                    %packed = literal {filled}
+                    %y = matmul accumulator=i32 %x, %packed
+                    %z = matmul accumulator=i32 %x, %live
+                    %real = cast f32 %y
+                    return %y, %z, %real"#
+                ),
+                &[[20], [1]],
+            );
+        }
+    }
+}
+
+/// Checks a product with constant `f32[384, 150]` weights, and that they take so many bits each.
+fn check_compact(weights: &str, bits: usize) {
+    let body = |rows| {
+        format!(
+            r#"%x = parameter "x" : f32[{rows}, 384] %w = literal {weights} %y = matmul %x, %w return %y"#
+        )
+    };
+    let names = kernel_names(&body("1")).concat();
+    assert!(names.contains(&format!("{bits}-bit weights")), "{names}");
+    check_at(&body("s0"), &[[1], [2], [3], [50]]);
+}
+
+#[test]
+fn sixteen_bit_weights_stay_narrow() {
+    check_compact("cast f32 (f16[384, 150] seed=1)", 16);
+    check_compact("transpose [1, 0] (cast f32 (bf16[150, 384] seed=1))", 16);
+    let whole_numbers = literal("i8", &[384, 150]).replacen("i8", "f32", 1);
+    check_compact(&whole_numbers, 16);
+}
+
+#[test]
+fn quantised_weights_stay_narrow() {
+    let blocks = |columns: usize, codes: &str, zero: &str| {
+        let shape = format!("[{columns}, 12, 32]");
+        let scale = format!("broadcast {shape} (f32[{columns}, 12, 1] seed=2)");
+        let steps = format!("sub (cast f32 ({codes}), broadcast {shape} (cast f32 ({zero})))");
+        format!("transpose [1, 0] (reshape [{columns}, 384] (mul ({steps}, {scale})))")
+    };
+    let nibbles = |columns| {
+        blocks(
+            columns,
+            &format!("u8[{columns}, 12, 32] seed=1"),
+            "u8[1, 1, 1] {8}",
+        )
+    };
+    check_compact(&nibbles(150), 4);
+    check_compact(
+        &format!("concat axis=1 ({}, {})", nibbles(37), nibbles(113)),
+        4,
+    );
+    check_compact(
+        &blocks(150, "u8[150, 12, 32] seed=1", "u8[150, 12, 1] seed=3"),
+        4,
+    );
+    check_compact(
+        &blocks(
+            150,
+            &literal("u8", &[150, 12, 32]),
+            &literal("u8", &[150, 12, 1]),
+        ),
+        8,
+    );
+    let bytes = literal("i8", &[384, 150]);
+    check_compact(
+        &format!("mul (cast f32 ({bytes}), broadcast [384, 150] (f32[1, 150] seed=2))"),
+        8,
+    );
 }

@@ -28,7 +28,29 @@ pub(super) fn map_file(path: &Path) -> Result<Bytes> {
     // SAFETY: the mapping is read-only, and `Graph::load` documents that the file must not change
     // while it is in use.
     let mapping = unsafe { Mmap::map(&file) }.map_err(unreadable(path))?;
-    Ok(Bytes::from_owner(mapping))
+    Ok(tachylite_ir::share_mapping(MappedFile(mapping)))
+}
+
+struct MappedFile(Mmap);
+
+impl tachylite_ir::Mapping for MappedFile {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[allow(unsafe_code)]
+    fn release(&self, _range: std::ops::Range<usize>) {
+        // A failure only leaves the pages resident.
+        #[cfg(unix)]
+        // SAFETY: the mapping is shared and never written, so its pages come back unchanged.
+        let _ = unsafe {
+            self.0.unchecked_advise_range(
+                memmap2::UncheckedAdvice::DontNeed,
+                _range.start,
+                _range.len(),
+            )
+        };
+    }
 }
 
 /// The file that holds an external tensor, as a path that only goes down from the model's folder.

@@ -6,9 +6,6 @@
 // fragments, 16 bytes a lane, and sums go straight from fragments to the store hook. So does the
 // left operand, and then subgroups never wait for each other. Or it is STAGED in shared memory,
 // which pays when several subgroups need the same rows.
-//
-// A step covers BLOCKS blocks of depth for each slice. As soon as a block has been multiplied, its
-// registers are refilled for the next step.
 
 #include "kernel.glsl"
 #include "cooperative.glsl"
@@ -20,8 +17,11 @@ layout(constant_id = 8) const uint SUBGROUPS_ACROSS = 1;
 // Subgroups that divide the depth of a step, and add up their sums at the end.
 layout(constant_id = 9) const uint SLICES = 1;
 layout(constant_id = 10) const bool STAGED = false;
+// Whether what goes straight into fragments is fetched a step ahead. That takes twice the registers;
+// without it, other subgroups must cover the wait.
+layout(constant_id = 11) const bool AHEAD = false;
 // Whether there are registers to spare for loading the epilogue's addends before the product.
-layout(constant_id = 11) const bool EARLY_ADDENDS = false;
+layout(constant_id = 12) const bool EARLY_ADDENDS = false;
 
 uvec4 hook_load_left(const uint batch, const uint row, const uint depth) { return uvec4(0); }
 // Laid out as [batch][block of columns][block of depth][fragment][lane], and padded with zeros.
@@ -38,6 +38,7 @@ layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer We
     uvec4 vectors[];
 };
 
+// The blocks of depth that each slice takes in a step.
 const uint BLOCKS = TILE_DEPTH / SLICES / BLOCK;
 const uint SUBGROUP_ROWS = TILE_ROWS / SUBGROUPS_DOWN;
 const uint FRAGMENTS_DOWN = SUBGROUP_ROWS / FRAGMENT_ROWS;
@@ -46,11 +47,11 @@ const uint BLOCKS_ACROSS = TILE_COLUMNS / SUBGROUPS_ACROSS / BLOCK;
 const uint FRAGMENTS_ACROSS = BLOCKS_ACROSS * BLOCK_FRAGMENTS;
 const uint BLOCK_LOADS = BLOCK_FRAGMENTS * BLOCK_FRAGMENTS;
 
-// A stage is [block][row][octet]. Blocks are padded so that those of one row use different banks.
 const uint ROW_OCTETS = TILE_DEPTH / 8;
-const uint STAGE_LOADS = (TILE_ROWS * ROW_OCTETS + THREADS - 1) / THREADS;
-const uint BLOCK_PITCH = (TILE_ROWS + 1) * LANES_ACROSS;
-const uint STAGE_VECTORS = TILE_DEPTH / BLOCK * BLOCK_PITCH;
+const uint STAGE_SPACING = STAGED ? THREADS / ROW_OCTETS : 1;
+const uint STAGE_LOADS = STAGED ? (TILE_ROWS + STAGE_SPACING - 1) / STAGE_SPACING : 1;
+const uint STAGE_PITCH = ROW_OCTETS + 1;
+const uint STAGE_VECTORS = TILE_ROWS * STAGE_PITCH;
 
 // A lane ends up with OCTETS octets of sums, which the slices take turns to finish.
 const uint OCTETS = LANE_ROWS * BLOCKS_ACROSS;
@@ -59,8 +60,10 @@ const uint TURNS_TOGETHER = TURNS < 8 ? TURNS : 8;
 const uint SLICE_THREADS = THREADS / SLICES;
 
 uvec4 next_stage[STAGE_LOADS];
+uvec4 next_left[BLOCKS][LANE_ROWS];
+uvec4 next_right[BLOCKS][BLOCKS_ACROSS * BLOCK_LOADS];
 uvec4 left[BLOCKS][LANE_ROWS];
-uvec4 right[BLOCKS][BLOCKS_ACROSS][BLOCK_LOADS];
+uvec4 right[BLOCKS][BLOCKS_ACROSS * BLOCK_LOADS];
 SumFragment sums[FRAGMENTS_DOWN][FRAGMENTS_ACROSS];
 Octet results[TURNS];
 Addends addends[TURNS];
@@ -68,10 +71,12 @@ Addends addends[TURNS];
 Tile tile;
 uint thread;
 uint slice;
-// This lane's first row in the tile, its first place along a block, and its subgroup's first column.
+// This subgroup's first row in the tile and first column in the result; this lane's first row in the
+// tile, and its first place along a block.
+uint subgroup_row;
+uint first_column;
 uint lane_row;
 uint lane_start;
-uint first_column;
 // This lane's first weights in each block of columns.
 uvec2 weights[BLOCKS_ACROSS];
 
@@ -89,7 +94,7 @@ bool is_within_depth(const uint depth) {
     return hook_depth() % (TILE_DEPTH * SPLITS) == 0 || depth < hook_depth();
 }
 
-void fetch(const uint step, const uint block) {
+void fetch_block(const uint step, const uint block) {
     const uint depth = depth_of(step, block);
     if (!is_within_depth(depth)) {
         return;
@@ -97,73 +102,130 @@ void fetch(const uint step, const uint block) {
     [[unroll]] for (uint across = 0; across < BLOCKS_ACROSS; across++) {
         Weights source = Weights(advance(weights[across], depth * (BLOCK / 8)));
         [[unroll]] for (uint load = 0; load < BLOCK_LOADS; load++) {
-            right[block][across][load] = source.vectors[load * SUBGROUP_SIZE];
+            next_right[block][across * BLOCK_LOADS + load] = source.vectors[load * SUBGROUP_SIZE];
         }
     }
     if (!STAGED) {
         [[unroll]] for (uint row = 0; row < LANE_ROWS; row++) {
             const uint source = clamp_row(tile.row + lane_row + row * LANES_DOWN);
-            left[block][row] = hook_load_left(tile.batch, source, depth + lane_start);
+            next_left[block][row] = hook_load_left(tile.batch, source, depth + lane_start);
         }
     }
 }
 
-// The row and the octet of a stage that this thread loads on its turn.
-bool locate_in_stage(const uint load, out uint row, out uint octet) {
-    const bool is_even = THREADS % ROW_OCTETS == 0;
-    const uint vector = load * THREADS + thread;
-    row = is_even ? load * (THREADS / ROW_OCTETS) + thread / ROW_OCTETS : vector / ROW_OCTETS;
-    octet = (is_even ? thread : vector) % ROW_OCTETS;
-    return (load + 1) * THREADS <= TILE_ROWS * ROW_OCTETS || row < TILE_ROWS;
+void fetch(const uint step) {
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
+        fetch_block(step, block);
+    }
+}
+
+void take_fetched() {
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
+        [[unroll]] for (uint row = 0; row < LANE_ROWS; row++) {
+            left[block][row] = next_left[block][row];
+        }
+        [[unroll]] for (uint load = 0; load < BLOCKS_ACROSS * BLOCK_LOADS; load++) {
+            right[block][load] = next_right[block][load];
+        }
+    }
+}
+
+// A thread keeps its octet of a stage, and takes every so many rows.
+uint stage_row(const uint load) {
+    return load * STAGE_SPACING + thread / ROW_OCTETS;
+}
+
+bool has_stage_row(const uint load) {
+    return (load + 1) * STAGE_SPACING <= TILE_ROWS || stage_row(load) < TILE_ROWS;
 }
 
 void fetch_stage(const uint step) {
+    const uint depth = tile.depth + step * TILE_DEPTH + thread % ROW_OCTETS * 8;
     [[unroll]] for (uint load = 0; load < STAGE_LOADS; load++) {
-        uint row;
-        uint octet;
-        if (locate_in_stage(load, row, octet)) {
-            const uint depth = tile.depth + step * TILE_DEPTH + octet * 8;
-            next_stage[load] = hook_load_left(tile.batch, clamp_row(tile.row + row), depth);
+        if (has_stage_row(load)) {
+            const uint row = clamp_row(tile.row + stage_row(load));
+            next_stage[load] = hook_load_left(tile.batch, row, depth);
         }
     }
 }
 
-void stash_stage(const uint start) {
+// Each pair of an octet goes where a fragment's load will give it to the lane that would have loaded
+// the octet directly. This needs a COLUMN_RUN of 2.
+void stash_stage(const uint stage_start) {
+    const uint octet = thread % ROW_OCTETS;
+    const uint first_word = octet / LANES_ACROSS * (BLOCK / 2) + octet % LANES_ACROSS;
     [[unroll]] for (uint load = 0; load < STAGE_LOADS; load++) {
-        uint row;
-        uint octet;
-        if (locate_in_stage(load, row, octet)) {
-            const uint block_start = start + octet / LANES_ACROSS * BLOCK_PITCH;
-            scratch[block_start + row * LANES_ACROSS + octet % LANES_ACROSS] = next_stage[load];
+        const uint start = stage_start + stage_row(load) * STAGE_PITCH;
+        [[unroll]] for (uint pair = 0; pair < 4; pair++) {
+            const uint word = first_word + pair * LANES_ACROSS;
+            if (has_stage_row(load)) {
+                scratch[start + word / 4][word % 4] = next_stage[load][pair];
+            }
         }
     }
+}
+
+LeftFragment left_fragment(const uint stage_start, const uint block, const uint i, const uint deep) {
+    LeftFragment fragment = LeftFragment(0.0);
+    if (STAGED) {
+        const uint depth = (slice * BLOCKS + block) * BLOCK + deep * FRAGMENT_DEPTH;
+        const uint start = stage_start + (subgroup_row + i * FRAGMENT_ROWS) * STAGE_PITCH + depth / 8;
+        coopMatLoad(fragment, scratch, start, STAGE_PITCH, ROW_MAJOR);
+        return fragment;
+    }
+    [[unroll]] for (uint held = 0; held < 8; held++) {
+        const uint slot = held / COLUMN_SLOTS;
+        const uint column = held % COLUMN_SLOTS;
+        fragment[element_at(slot, column)] =
+            half_of(left[block][i * ROW_SLOTS + slot], deep * COLUMN_SLOTS + column);
+    }
+    return fragment;
 }
 
 void multiply(const uint stage_start, const uint block) {
-    const uint start = stage_start + (slice * BLOCKS + block) * BLOCK_PITCH
-        + lane_row * LANES_ACROSS + lane_start / 8;
-    [[unroll]] for (uint i = 0; i < FRAGMENTS_DOWN; i++) {
-        uvec4 octets[ROW_SLOTS];
-        [[unroll]] for (uint slot = 0; slot < ROW_SLOTS; slot++) {
-            const uint row = i * ROW_SLOTS + slot;
-            octets[slot] = STAGED ? scratch[start + row * SUBGROUP_SIZE] : left[block][row];
-        }
-        [[unroll]] for (uint deep = 0; deep < BLOCK_FRAGMENTS; deep++) {
-            LeftFragment factor = LeftFragment(0.0);
-            [[unroll]] for (uint held = 0; held < 8; held++) {
-                const uint slot = held / COLUMN_SLOTS;
-                const uint column = held % COLUMN_SLOTS;
-                factor[element_at(LEFT_RUN, slot, column)] =
-                    half_of(octets[slot], deep * COLUMN_SLOTS + column);
-            }
+    [[unroll]] for (uint deep = 0; deep < BLOCK_FRAGMENTS; deep++) {
+        [[unroll]] for (uint i = 0; i < FRAGMENTS_DOWN; i++) {
+            const LeftFragment factor = left_fragment(stage_start, block, i, deep);
             [[unroll]] for (uint j = 0; j < FRAGMENTS_ACROSS; j++) {
-                const uint load = deep * BLOCK_FRAGMENTS + j % BLOCK_FRAGMENTS;
+                const uint load =
+                    j / BLOCK_FRAGMENTS * BLOCK_LOADS + deep * BLOCK_FRAGMENTS + j % BLOCK_FRAGMENTS;
                 RightFragment weight = RightFragment(0.0);
                 [[unroll]] for (uint held = 0; held < 8; held++) {
-                    weight[held] = half_of(right[block][j / BLOCK_FRAGMENTS][load], held);
+                    weight[held] = half_of(right[block][load], held);
                 }
                 sums[i][j] = coopMatMulAdd(factor, weight, sums[i][j]);
             }
+        }
+    }
+}
+
+// Hardware may be able to wait only for all of a thread's loads at once. So everything that is
+// fetched ahead is asked for together, right after the wait for the last lot.
+void take_step(const uint step) {
+    const bool has_next = tile.steps > 1 && step + 1 < tile.steps;
+    // Two stages take turns, so that one barrier a step is enough.
+    const uint stage_start = step % 2 * STAGE_VECTORS;
+    if (!AHEAD) {
+        fetch(step);
+    }
+    take_fetched();
+    if (STAGED) {
+        stash_stage(stage_start);
+    }
+    if (has_next) {
+        if (STAGED) {
+            fetch_stage(step + 1);
+        }
+        if (AHEAD) {
+            fetch(step + 1);
+        }
+    }
+    if (STAGED) {
+        barrier();
+    }
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
+        if (is_within_depth(depth_of(step, block))) {
+            multiply(stage_start, block);
         }
     }
 }
@@ -173,7 +235,7 @@ Octet sums_of(const uint octet) {
     Octet values;
     [[unroll]] for (uint column = 0; column < 8; column++) {
         const uint j = octet % BLOCKS_ACROSS * BLOCK_FRAGMENTS + column / COLUMN_SLOTS;
-        const uint element = element_at(SUM_RUN, row % ROW_SLOTS, column % COLUMN_SLOTS);
+        const uint element = element_at(row % ROW_SLOTS, column % COLUMN_SLOTS);
         values[column / 4][column % 4] = sums[row / ROW_SLOTS][j][element];
     }
     return values;
@@ -187,8 +249,10 @@ bool has_turn(const uint turn) {
     return (turn + 1) * SLICES <= OCTETS || octet_of(turn) < OCTETS;
 }
 
+// Rows past the last have repeated its sums, so they can repeat its stores too. Branching around
+// them would keep the compiler from sharing work among a lane's octets.
 uint result_row(const uint turn) {
-    return tile.row + lane_row + octet_of(turn) / BLOCKS_ACROSS * LANES_DOWN;
+    return clamp_row(tile.row + lane_row + octet_of(turn) / BLOCKS_ACROSS * LANES_DOWN);
 }
 
 uint result_column(const uint turn) {
@@ -197,8 +261,7 @@ uint result_column(const uint turn) {
 
 void load_addends(const uint turn) {
     if (has_turn(turn)) {
-        const uint row = clamp_row(result_row(turn));
-        addends[turn] = hook_load_addends(tile.batch, row, result_column(turn));
+        addends[turn] = hook_load_addends(tile.batch, result_row(turn), result_column(turn));
     }
 }
 
@@ -254,7 +317,7 @@ void store_results() {
         }
         [[unroll]] for (uint turn = first; turn < end; turn++) {
             const uint row = result_row(turn);
-            if (has_turn(turn) && (hook_rows() % TILE_ROWS == 0 || row < hook_rows())) {
+            if (has_turn(turn)) {
                 hook_store(results[turn], addends[turn], tile.batch, row, result_column(turn));
             }
         }
@@ -267,7 +330,8 @@ void locate_lane() {
     const uint down = gl_SubgroupID / SUBGROUPS_ACROSS % SUBGROUPS_DOWN;
     thread = gl_SubgroupID * SUBGROUP_SIZE + lane;
     slice = SLICES == 1 ? 0 : gl_SubgroupID / (SUBGROUPS_ACROSS * SUBGROUPS_DOWN);
-    lane_row = down * SUBGROUP_ROWS + lane / LANES_ACROSS;
+    subgroup_row = down * SUBGROUP_ROWS;
+    lane_row = subgroup_row + lane / LANES_ACROSS;
     lane_start = lane % LANES_ACROSS * 8;
     first_column = tile.column + across * BLOCKS_ACROSS * BLOCK;
 
@@ -293,33 +357,19 @@ void main() {
     if (STAGED) {
         fetch_stage(0);
     }
-    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
-        fetch(0, block);
+    if (AHEAD) {
+        fetch(0);
     }
     if (EARLY_ADDENDS) {
         [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
             load_addends(turn);
         }
     }
-    [[dont_unroll]] for (uint step = 0; step < tile.steps; step++) {
-        const bool has_next = step + 1 < tile.steps;
-        // Two stages take turns, so that one barrier a step is enough.
-        const uint stage_start = step % 2 * STAGE_VECTORS;
-        if (STAGED) {
-            stash_stage(stage_start);
-            barrier();
-            if (has_next) {
-                fetch_stage(step + 1);
-            }
-        }
-        [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
-            if (is_within_depth(depth_of(step, block))) {
-                multiply(stage_start, block);
-            }
-            if (has_next) {
-                fetch(step + 1, block);
-            }
-        }
+    // The grid has one layer. Not knowing the count, a compiler cannot flatten a short loop and then
+    // put off each load until it is needed.
+    const uint steps = tile.steps + (AHEAD ? gl_WorkGroupID.z : 0);
+    [[dont_unroll]] for (uint step = 0; step < steps; step++) {
+        take_step(step);
     }
 
     if (SLICES > 1) {

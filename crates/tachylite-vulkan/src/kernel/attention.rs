@@ -1,6 +1,9 @@
 //! Flash attention.
 
-use tachylite_ir::{Attention, DType, Dim, Result, TensorType};
+use std::fmt;
+
+use itertools::iproduct;
+use tachylite_ir::{Attention, DType, Dim, Expr, Layout, Mode, Result, TensorType};
 
 use super::product::specialize_fragment;
 use super::tiling::VECTOR_BYTES;
@@ -10,10 +13,19 @@ use crate::link::{Epilogue, Form, Linked, Point, Template};
 
 /// Longer heads would not fit a thread's registers; they get two products and a softmax.
 const MAX_HEAD_SIZE: i64 = 256;
+const OCTET: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Shader {
+    Threads,
+    Cooperative(Fragment),
+    /// With so many slices of the keys.
+    Lanes(Fragment, usize),
+}
 
 #[derive(Clone, Copy)]
 struct Tiling {
-    fragment: Option<Fragment>,
+    shader: Shader,
     queries: usize,
     keys: usize,
     threads: usize,
@@ -23,8 +35,14 @@ struct Tiling {
 }
 
 impl Tiling {
-    /// The tilings that fit the device, largest first.
-    fn candidates(hardware: &Hardware, query: &TensorType, value: &TensorType) -> Vec<Self> {
+    /// The tilings that fit the device, from the fastest shader to the slowest. `block` is that of
+    /// the device's [`Lanes`](super::Lanes).
+    fn candidates(
+        hardware: &Hardware,
+        block: Option<usize>,
+        query: &TensorType,
+        value: &TensorType,
+    ) -> Vec<Self> {
         let size = |ty: &TensorType| match ty.shape.last()?.as_constant()? {
             size @ 1..=MAX_HEAD_SIZE => Some(size as usize),
             _ => None,
@@ -35,22 +53,39 @@ impl Tiling {
         let mut tilings = Vec::new();
         if let Some(fragment) = hardware.fragment.filter(|_| query.dtype == DType::F16) {
             let (rows, subgroup_size) = (fragment.rows as usize, hardware.subgroup_size as usize);
-            for (subgroups, keys) in [(4, 64), (2, 64), (1, 64), (4, 32), (2, 32), (8, 32)] {
-                tilings.push(Self {
-                    fragment: Some(fragment),
-                    queries: subgroups * rows,
-                    keys,
-                    threads: subgroups * subgroup_size,
-                    depth: depth.next_multiple_of(fragment.depth as usize),
-                    width: width.next_multiple_of(fragment.columns as usize),
-                });
+            let tiling = |shader, down: usize, slices: usize, keys| Self {
+                shader,
+                queries: down * rows,
+                keys,
+                threads: down * slices * subgroup_size,
+                depth: depth.next_multiple_of(fragment.depth as usize),
+                width: width.next_multiple_of(fragment.columns as usize),
+            };
+            let teams = [
+                (1, 4),
+                (2, 4),
+                (1, 2),
+                (2, 2),
+                (4, 2),
+                (2, 1),
+                (4, 1),
+                (7, 1),
+                (8, 1),
+            ];
+            for (block, (down, slices), blocks) in iproduct!(block, teams, [1, 2]) {
+                let shader = Shader::Lanes(fragment, slices);
+                tilings.push(tiling(shader, down, slices, slices * blocks * block));
             }
-            // Each of the threads that share a row of scores takes whole octets of it.
-            tilings.retain(|tiling| tiling.keys.is_multiple_of(8 * subgroup_size / rows));
+            for (down, keys) in [(4, 64), (4, 32), (2, 64), (2, 32)] {
+                // Each of the threads that share a row of scores takes whole octets of it.
+                if usize::is_multiple_of(keys, OCTET * subgroup_size / rows) {
+                    tilings.push(tiling(Shader::Cooperative(fragment), down, 1, keys));
+                }
+            }
         }
-        for (queries, keys) in [(16, 64), (16, 32), (16, 16), (8, 16)] {
+        for (queries, keys) in [(16, 64), (32, 32), (16, 32), (8, 64), (16, 16), (8, 16)] {
             tilings.push(Self {
-                fragment: None,
+                shader: Shader::Threads,
                 queries,
                 keys,
                 threads: DEFAULT_THREADS,
@@ -67,27 +102,68 @@ impl Tiling {
 
     /// The shaders describe these layouts.
     fn shared_bytes(&self) -> usize {
-        let Self {
-            queries,
-            keys,
-            depth,
-            width,
-            ..
-        } = *self;
-        let Some(fragment) = self.fragment else {
-            let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 1);
-            return size_of::<f32>() * (floats + self.threads);
-        };
+        let (queries, keys, depth, width) = (self.queries, self.keys, self.depth, self.width);
         let (halves, floats) = (|count: usize| count / 8 + 1, |count: usize| count / 4 + 1);
-        let weights_and_factors = halves(keys) + floats(fragment.columns as usize);
-        let own = (halves(depth).max(floats(keys))).max(weights_and_factors.max(floats(width)));
-        VECTOR_BYTES * (keys * (halves(depth) + halves(width)) + queries * own)
+        let keys_and_values = keys * (halves(depth) + halves(width));
+        match self.shader {
+            Shader::Threads => {
+                let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 1);
+                size_of::<f32>() * (floats + self.threads)
+            }
+            Shader::Cooperative(fragment) => {
+                let weights_and_factors = halves(keys) + floats(fragment.columns as usize);
+                let own = [
+                    halves(depth),
+                    floats(keys),
+                    weights_and_factors,
+                    floats(width),
+                ];
+                VECTOR_BYTES * (keys_and_values + queries * own.into_iter().fold(0, usize::max))
+            }
+            Shader::Lanes(_, slices) => {
+                let operands = keys_and_values + queries * halves(depth);
+                VECTOR_BYTES * operands.max(slices * queries * floats(width))
+            }
+        }
+    }
+
+    /// Ranks the tilings of `attention_lanes.comp` by the cycles that they should take. The others
+    /// follow in their own order.
+    fn cost(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> usize {
+        /// What a step costs a workgroup alone, and each key of a slice adds to that.
+        const STEP_LATENCY: usize = 900;
+        const KEY_LATENCY: usize = 25;
+        /// The keys that a compute unit loads, or one subgroup's worth of scores that it turns into
+        /// results, in a hundred cycles.
+        const LOADED_KEYS: usize = 16;
+        const SCORED_KEYS: usize = 20;
+        let Shader::Lanes(fragment, slices) = self.shader else {
+            return usize::MAX;
+        };
+        let (tiles, steps) = (queries.div_ceil(self.queries), keys.div_ceil(self.keys));
+        let per_unit = (heads * tiles).div_ceil(job.hardware.compute_units as usize);
+        let waiting = steps * (STEP_LATENCY + KEY_LATENCY * self.keys / slices);
+        let scored = self.queries / fragment.rows as usize * (steps * self.keys + 16 * slices);
+        let busy = 100 * steps * self.keys / LOADED_KEYS + 100 * scored / SCORED_KEYS;
+        waiting + per_unit * busy
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tiles = format_args!("{}x{} tiles", self.queries, self.keys);
+        match self.shader {
+            Shader::Threads => write!(formatter, "{tiles}"),
+            Shader::Cooperative(_) => write!(formatter, "cooperative {tiles}"),
+            Shader::Lanes(_, slices) => write!(formatter, "cooperative {tiles}, {slices} slices"),
+        }
     }
 }
 
 /// Whether there is a kernel for attention over such inputs.
 pub(super) fn fits(hardware: &Hardware, inputs: &[&TensorType]) -> bool {
-    inputs[0].dtype != DType::F64 && !Tiling::candidates(hardware, inputs[0], inputs[2]).is_empty()
+    inputs[0].dtype != DType::F64
+        && !Tiling::candidates(hardware, None, inputs[0], inputs[2]).is_empty()
 }
 
 pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
@@ -103,11 +179,15 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     let (queries, keys) = (&query.shape[row_axis], &key.shape[row_axis]);
     let (depth, width) = (&query.shape[row_axis + 1], &value.shape[row_axis + 1]);
 
-    let candidates = Tiling::candidates(job.hardware, &query.ty(), &value.ty());
+    let block = job.lanes.map(|lanes| lanes.block());
+    let mut candidates = Tiling::candidates(job.hardware, block, &query.ty(), &value.ty());
+    let sizes = [&heads, queries, keys].map(|size| job.estimate(size).min(1 << 16));
+    candidates.sort_by_key(|tiling| tiling.cost(job, sizes));
     let tiling = job.choose(candidates)?;
-    let (template, form, lanes, mask_lanes) = match tiling.fragment {
-        Some(_) => (Template::attention_cooperative(), Form::PackedF16, 8, 8),
-        None => (Template::attention(), Form::Registers, 4, 1),
+    let (template, form, lanes) = match tiling.shader {
+        Shader::Threads => (Template::attention(), Form::Registers, 4),
+        Shader::Cooperative(_) => (Template::attention_cooperative(), Form::PackedF16, OCTET),
+        Shader::Lanes(..) => (Template::attention_lanes(), Form::PackedF16, OCTET),
     };
 
     let emitter = job.emitter(template);
@@ -116,7 +196,7 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     emitter.specialize("PADDED_DEPTH", tiling.depth);
     emitter.specialize("PADDED_WIDTH", tiling.width);
     emitter.specialize("ZERO_NAN_ROWS", attention.zero_nan_rows);
-    if let Some(fragment) = tiling.fragment {
+    if let Shader::Cooperative(fragment) | Shader::Lanes(fragment, _) = tiling.shader {
         specialize_fragment(&emitter, fragment, tiling.shared_bytes());
     }
     emitter.size_hook("hook_queries", queries);
@@ -138,33 +218,87 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
             emitter.read_runs(&regroup(operand, &groups), &runs, runs[0].lanes, form)
         });
     }
-    emitter.hook("hook_load_mask", |_, at @ [_, _, _]| {
-        let Some(mask) = operands.get(3) else {
-            return Vec::new();
-        };
-        let runs = Point::new(at, mask_lanes).runs(keys, keys, tiling.keys);
-        emitter.read_runs(
-            &regroup(mask, &groups),
-            &runs,
-            runs[0].lanes,
+
+    let mask = operands.get(3).map(|mask| regroup(mask, &groups));
+    let mask_hook = |name, mask: Option<&Expr>, keys: &Dim, lanes, form| {
+        emitter.hook(name, |_, at @ [_, _, _]| {
+            let runs = Point::new(at, lanes).runs(keys, keys, tiling.keys);
+            let read = |mask| emitter.read_runs(mask, &runs, runs[0].lanes, form);
+            mask.map(read).unwrap_or_default()
+        });
+    };
+    match (tiling.shader, job.lanes) {
+        (Shader::Lanes(..), Some(layout)) => {
+            layout.specialize(&emitter);
+            let mut assumed = Assumed::default();
+            let aligned = mask
+                .as_ref()
+                .map(|mask| mask.map_layouts(|layout| assumed.layout(layout)));
+            let aligned_keys = if mask.is_some() {
+                assumed.dim(keys)
+            } else {
+                keys.clone()
+            };
+            mask_hook("hook_load_mask", mask.as_ref(), keys, lanes, form);
+            mask_hook(
+                "hook_load_aligned_mask",
+                aligned.as_ref(),
+                &aligned_keys,
+                lanes,
+                form,
+            );
+            emitter.size_hook("hook_mask_misalignment", &assumed.misalignment.iter().sum());
+        }
+        (Shader::Threads, _) => mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form),
+        _ => mask_hook(
+            "hook_load_mask",
+            mask.as_ref(),
+            keys,
+            lanes,
             Form::Registers,
-        )
-    });
+        ),
+    }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
         let runs = Point::new(at, lanes).runs(width, width, tiling.width);
         emitter.write_runs(&Epilogue::new(job.fused, &groups), &runs, values);
         Vec::new()
     });
 
-    let kind = if tiling.fragment.is_some() {
-        "cooperative "
-    } else {
-        ""
-    };
-    let algorithm = format!(
-        "depth {depth}, {kind}{}x{} tiles",
-        tiling.queries, tiling.keys
-    );
     let workgroups = heads * queries.div_ceil(tiling.queries);
-    emitter.finish(algorithm, tiling.threads, workgroups)
+    emitter.finish(
+        format!("depth {depth}, {tiling}"),
+        tiling.threads,
+        workgroups,
+    )
+}
+
+/// Takes symbolic sizes for whole octets, as sequence lengths often are, and notes what is left over.
+#[derive(Default)]
+struct Assumed {
+    misalignment: Vec<Dim>,
+}
+
+impl Assumed {
+    fn dim(&mut self, dim: &Dim) -> Dim {
+        if dim.as_constant().is_some() {
+            return dim.clone();
+        }
+        let aligned = dim.div_floor(OCTET) * OCTET;
+        self.misalignment.push(dim - &aligned);
+        aligned
+    }
+
+    /// The layout with aligned distances, and an aligned length along the keys.
+    fn layout(&mut self, layout: &Layout) -> Layout {
+        let mut aligned = layout.clone();
+        aligned.offset = self.dim(&layout.offset);
+        for Mode { stride, .. } in aligned.axes.iter_mut().flatten() {
+            *stride = self.dim(stride);
+        }
+        if let Some(Mode { size, .. }) = aligned.axes.last_mut().and_then(|modes| modes.last_mut())
+        {
+            *size = self.dim(size);
+        }
+        aligned
+    }
 }

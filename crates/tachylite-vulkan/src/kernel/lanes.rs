@@ -3,6 +3,7 @@
 //! Vulkan leaves that to the driver, so it is measured. Where the answer has the form that
 //! `lanes.glsl` describes, kernels can fill and read fragments in registers.
 
+use itertools::iproduct;
 use tachylite_ir::{DType, Dim, Layout, Result, Shape};
 use tachylite_target::Buffer;
 
@@ -17,20 +18,17 @@ const USES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lanes {
-    /// The lanes that share a row of a left or a sum fragment.
-    across: usize,
-    left_run: usize,
-    sum_run: usize,
+    grid: Grid,
     /// For each element of a block of weights in fragment order, its column and its depth.
     pub(super) weight_order: Vec<[u8; 2]>,
 }
 
-/// How a left or a sum fragment is spread over the lanes.
+/// How left and sum fragments are spread over the lanes. `lanes.glsl` explains each field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Grid {
     across: usize,
-    run: usize,
-    /// For each column, which lane of a row holds it, and in which slot.
-    holders: Vec<(usize, usize)>,
+    row_run: usize,
+    column_run: usize,
 }
 
 impl Lanes {
@@ -73,73 +71,72 @@ impl Lanes {
             is_whole.then(|| Vec::from_iter(places))
         };
         let uses: Vec<_> = report.chunks(count).map(places).collect::<Option<_>>()?;
-        let (left, sum) = (Grid::of(&uses[0], side)?, Grid::of(&uses[2], side)?);
-        if left.across != sum.across {
-            return None;
-        }
+        let grid = Grid::of(&uses[0], side).filter(|_| uses[0] == uses[2])?;
 
-        let (slots, fragments) = (side / left.across, HELD * left.across / side);
-        let in_block = |grid: &Grid, fragment: usize, column: usize| {
-            let (lane, slot) = grid.holders[column];
-            (lane * HELD + fragment * slots + slot) as u8
-        };
-        let mut weight_order = Vec::new();
-        for deep in 0..fragments {
-            for across in 0..fragments {
-                weight_order.extend(uses[1].iter().map(|&[row, column]| {
-                    [in_block(&sum, across, column), in_block(&left, deep, row)]
-                }));
-            }
-        }
-        Some(Self {
-            across: left.across,
-            left_run: left.run,
-            sum_run: sum.run,
-            weight_order,
-        })
+        let fragments = HELD * grid.across / side;
+        let in_block = |fragment: usize, at: usize| grid.octet_order(fragment * side + at) as u8;
+        let order = iproduct!(0..fragments, 0..fragments, &uses[1]);
+        let order = order
+            .map(|(deep, across, &[row, column])| [in_block(across, column), in_block(deep, row)]);
+        let weight_order = order.collect();
+        Some(Self { grid, weight_order })
     }
 
     /// The side of the squares that weights are packed in.
     pub(super) fn block(&self) -> usize {
-        HELD * self.across
+        HELD * self.grid.across
+    }
+
+    /// Whether a lane's elements come as pairs of neighbours, and so as whole words.
+    pub(super) fn holds_pairs(&self) -> bool {
+        self.grid.column_run == 2
     }
 
     /// Sets the constants of `lanes.glsl`.
     pub(super) fn specialize(&self, emitter: &Emitter) {
-        emitter.specialize("LANES_ACROSS", self.across);
-        emitter.specialize("LEFT_RUN", self.left_run);
-        emitter.specialize("SUM_RUN", self.sum_run);
+        emitter.specialize("LANES_ACROSS", self.grid.across);
+        emitter.specialize("ROW_RUN", self.grid.row_run);
+        emitter.specialize("COLUMN_RUN", self.grid.column_run);
     }
 }
 
 impl Grid {
     /// The grid that puts each element of each lane at its `[row, column]`, if there is one.
     fn of(places: &[[usize; 2]], side: usize) -> Option<Self> {
-        let widths = [8, 4, 2, 1].into_iter();
-        let mut grids = widths.flat_map(|across| [8, 4, 2, 1].map(|run| (across, run)));
-        grids.find_map(|(across, run)| {
-            let row_slots = HELD * across / side;
-            if row_slots == 0 || run * row_slots > HELD {
-                return None;
-            }
-            let mut holders = vec![None; side];
-            for (position, &[row, column]) in places.iter().enumerate() {
-                let (lane, element) = (position / HELD, position % HELD);
-                let holder = (
-                    lane % across,
-                    element / (run * row_slots) * run + element % run,
-                );
-                let expected_row = lane / across + element / run % row_slots * (side / row_slots);
-                if row != expected_row || *holders[column].get_or_insert(holder) != holder {
-                    return None;
-                }
-            }
-            Some(Self {
-                across,
-                run,
-                holders: holders.into_iter().collect::<Option<_>>()?,
+        const LENGTHS: [usize; 4] = [1, 2, 4, 8];
+        let mut grids = iproduct!(LENGTHS, LENGTHS, LENGTHS)
+            .filter(|&(across, row_run, column_run)| {
+                HELD * across >= side && column_run <= row_run && row_run * across <= side
             })
+            .map(|(across, row_run, column_run)| Self {
+                across,
+                row_run,
+                column_run,
+            });
+        grids.find(|grid| {
+            let place = |position: usize| grid.place(side, position / HELD, position % HELD);
+            (0..places.len()).all(|position| place(position) == places[position])
         })
+    }
+
+    fn place(self, side: usize, lane: usize, element: usize) -> [usize; 2] {
+        let Self {
+            across,
+            row_run,
+            column_run,
+        } = self;
+        let row_slots = HELD * across / side;
+        let slot = element / (row_run * row_slots) * row_run + element % row_run;
+        [
+            lane / across + element / row_run % row_slots * (side / row_slots),
+            (slot / column_run * across + lane % across) * column_run + slot % column_run,
+        ]
+    }
+
+    /// As in `lanes.glsl`, within one block.
+    fn octet_order(self, column: usize) -> usize {
+        let run = column / self.column_run;
+        run % self.across * HELD + run / self.across * self.column_run + column % self.column_run
     }
 }
 
@@ -171,7 +168,7 @@ mod tests {
     #[test]
     fn a_block_of_weights_is_permuted_whole() {
         let lanes = Lanes::from_report(&report([quarters, transposed_quarters, quarters])).unwrap();
-        assert_eq!((lanes.block(), lanes.left_run, lanes.sum_run), (32, 2, 2));
+        assert_eq!((lanes.block(), lanes.grid.row_run), (32, 2));
         let mut order = lanes.weight_order;
         assert_eq!(order[..5], [[0, 0], [0, 1], [2, 0], [2, 1], [0, 2]]);
         order.sort_unstable();

@@ -26,9 +26,9 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
         is_windowed: product.is_windowed(),
         epilogue_bytes: product.epilogue.bytes_per_element(),
         fragment,
-        block: packing.as_ref().map(|(lanes, _)| lanes.block()),
     };
-    let tiling = job.choose(tiling::ranked(&problem, job.hardware, job.rank + 1))?;
+    let layout = packing.as_ref().map(|&(lanes, _)| lanes);
+    let tiling = job.choose(tiling::ranked(&problem, job.hardware, layout, job.rank + 1))?;
     let (template, lanes, form) = match tiling.inner {
         Inner::Threads { .. } => (Template::product(), 4, Form::Registers),
         Inner::Subgroups(_) => (Template::product_cooperative(), 8, Form::PackedF16),
@@ -107,6 +107,7 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
         }
         Inner::Packed(packed) => {
             emitter.specialize("STAGED", packed.is_staged);
+            emitter.specialize("AHEAD", packed.is_ahead);
             emitter.specialize("EARLY_ADDENDS", tiling.loads_addends_early());
             packed.team
         }

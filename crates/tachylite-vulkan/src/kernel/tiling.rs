@@ -4,15 +4,17 @@ use std::fmt;
 
 use itertools::iproduct;
 
-use super::cost;
+use super::{Lanes, cost};
 use crate::driver::{Fragment, Hardware};
 
 /// Shared memory is laid out in `vec4`s or `uvec4`s.
 pub(super) const VECTOR_BYTES: usize = 16;
 
 const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
+/// The most workgroups for each compute unit that splitting may lead to.
+const MAX_SPLIT_WORKGROUPS: usize = 12;
 /// The 32-bit registers that a thread can give to sums and operands before it spills.
-const TILE_REGISTERS: usize = 216;
+const TILE_REGISTERS: usize = 224;
 /// What it needs besides, and what all the threads of a compute unit have together.
 pub(super) const BASE_REGISTERS: usize = 32;
 pub(super) const UNIT_REGISTERS: usize = 65536;
@@ -34,8 +36,6 @@ pub(super) struct Problem {
     pub epilogue_bytes: usize,
     /// Present if the product is to run on cooperative matrices.
     pub fragment: Option<Fragment>,
-    /// Present if the right operand is packed, in blocks of this side.
-    pub block: Option<usize>,
 }
 
 /// One workgroup's share of a product.
@@ -78,6 +78,7 @@ pub(super) struct Subgroups {
 pub(super) struct Packed {
     pub team: Team,
     pub is_staged: bool,
+    pub is_ahead: bool,
 }
 
 /// Rows, columns and depth of a tile, and the rows and quads of each thread.
@@ -145,10 +146,16 @@ const SUBGROUP_TILES: &[[usize; 7]] = &[
     [ 32,  32,  32, 2, 1, 1, 1],
 ];
 
-/// The `count` tilings that the cost model expects to be fastest, best first.
-pub(super) fn ranked(problem: &Problem, hardware: &Hardware, count: usize) -> Vec<Tiling> {
-    let tiles: Vec<Tiling> = match (problem.fragment, problem.block) {
-        (Some(fragment), Some(block)) => packed_tiles(problem, fragment, block, hardware),
+/// The `count` tilings that the cost model expects to be fastest, best first. `lanes` is given if the
+/// right operand is packed for them.
+pub(super) fn ranked(
+    problem: &Problem,
+    hardware: &Hardware,
+    lanes: Option<&Lanes>,
+    count: usize,
+) -> Vec<Tiling> {
+    let tiles: Vec<Tiling> = match (problem.fragment, lanes) {
+        (Some(fragment), Some(lanes)) => packed_tiles(problem, fragment, lanes, hardware),
         (Some(fragment), None) => (SUBGROUP_TILES.iter())
             .map(|tile| Tiling::of_subgroups(*tile, fragment, problem, hardware))
             .filter(Tiling::loads_evenly)
@@ -159,15 +166,19 @@ pub(super) fn ranked(problem: &Problem, hardware: &Hardware, count: usize) -> Ve
     let fits = |tiling: &&Tiling| {
         tiling.shared_bytes(problem) < hardware.shared_bytes as usize
             && tiling.threads <= hardware.workgroup_threads as usize
+            && tiling.registers(problem) <= 4 * TILE_REGISTERS
     };
-    // No split may be left without work.
+    // Splitting is for filling the device, and no split may be left without work.
     let divides = |tiling: &Tiling| {
         let steps = problem.depth.div_ceil(tiling.depth);
-        (tiling.splits - 1) * steps.div_ceil(tiling.splits) < steps
+        let room = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.splits;
+        tiling.splits == 1
+            || (tiling.tiles(problem) <= room
+                && (tiling.splits - 1) * tiling.steps(problem) < steps)
     };
     let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLITS)
         .map(|(tiling, splits)| Tiling { splits, ..*tiling })
-        .filter(divides)
+        .filter(|tiling| divides(tiling) && (hardware.is_software || tiling.has_registers(problem)))
         .map(|tiling| (cost::cycles(problem, &tiling, hardware) as u64, tiling))
         .collect();
     tilings.sort_by_key(|&(cycles, _)| cycles);
@@ -180,33 +191,32 @@ pub(super) fn ranked(problem: &Problem, hardware: &Hardware, count: usize) -> Ve
 fn packed_tiles(
     problem: &Problem,
     fragment: Fragment,
-    block: usize,
+    lanes: &Lanes,
     hardware: &Hardware,
 ) -> Vec<Tiling> {
-    // Pairs of a subgroup's extent and the subgroups along an axis.
-    let extents = |size: usize, grain: usize, grains: &[usize], subgroups: &[usize]| {
-        let pairs = iproduct!(grains, subgroups).map(|(grains, &count)| (grains * grain, count));
+    const COUNTS: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
+    // Pairs of one subgroup's extent along an axis, and the subgroups along it.
+    let extents = |size: usize, grain: usize, grains: &[usize]| {
+        let pairs = iproduct!(grains, COUNTS).map(|(grains, count)| (grains * grain, count));
         Vec::from_iter(pairs.filter(|(extent, count)| extent * count < (2 * size).max(grain + 1)))
     };
-    let shapes = iproduct!(
-        extents(
-            problem.rows,
-            fragment.rows as usize,
-            &[1, 2, 4, 8],
-            &[1, 2, 4, 8]
-        ),
-        extents(problem.columns, block, &[1, 2, 3], &[1, 2, 3, 4, 6, 8]),
-        extents(
-            problem.depth,
-            block,
-            &[1, 2, 3, 4, 6],
-            &[1, 2, 3, 4, 6, 8, 12, 16]
-        ),
-        [false, true]
-    );
-    let tiles = shapes.filter_map(
-        |((rows, down), (columns, across), (depth, slices), is_staged)| {
-            let subgroups = down * across * slices;
+    let (fragment_rows, block) = (fragment.rows as usize, lanes.block());
+    let mut tilings = Vec::new();
+    for ((rows, down), (columns, across), (depth, slices)) in iproduct!(
+        extents(problem.rows, fragment_rows, &[1, 2, 3, 4, 6, 8]),
+        extents(problem.columns, block, &[1, 2, 3]),
+        extents(problem.depth, block, &[1, 2, 3, 4, 6])
+    ) {
+        let subgroups = down * across * slices;
+        if !COUNTS.contains(&subgroups) || down.max(across) > 8 {
+            continue;
+        }
+        for (is_staged, is_ahead) in iproduct!([false, true], [false, true]) {
+            let team = Team {
+                down,
+                across,
+                slices,
+            };
             let tiling = Tiling {
                 rows: rows * down,
                 columns: columns * across,
@@ -214,23 +224,20 @@ fn packed_tiles(
                 splits: 1,
                 threads: subgroups * hardware.subgroup_size as usize,
                 inner: Inner::Packed(Packed {
-                    team: Team {
-                        down,
-                        across,
-                        slices,
-                    },
+                    team,
                     is_staged,
+                    is_ahead,
                 }),
             };
-            let registers = tiling.registers(problem);
-            let is_least = (rows, columns, depth) == (fragment.rows as usize, block, block);
-            let has_registers = registers <= TILE_REGISTERS
-                && (registers + BASE_REGISTERS) * tiling.threads <= UNIT_REGISTERS;
-            ((has_registers || is_least) && subgroups <= 16 && (across > 1 || !is_staged))
-                .then_some(tiling)
-        },
-    );
-    tiles.collect()
+            let can_stage = lanes.holds_pairs()
+                && across > 1
+                && tiling.threads.is_multiple_of(tiling.depth / 8);
+            if can_stage || !is_staged {
+                tilings.push(tiling);
+            }
+        }
+    }
+    tilings
 }
 
 impl Tiling {
@@ -308,7 +315,9 @@ impl Tiling {
     /// The lines of operand, each as long as a step is deep, that all threads together load.
     pub fn loaded_lines(&self) -> [usize; 2] {
         match self.inner {
-            Inner::Packed(Packed { team, is_staged }) => [
+            Inner::Packed(Packed {
+                team, is_staged, ..
+            }) => [
                 self.rows * if is_staged { 1 } else { team.across },
                 self.columns * team.down,
             ],
@@ -316,11 +325,31 @@ impl Tiling {
         }
     }
 
-    /// What a thread needs for its sums and the operands that it fetches ahead.
+    pub fn tiles(&self, problem: &Problem) -> usize {
+        let tiles = problem.rows.div_ceil(self.rows) * problem.columns.div_ceil(self.columns);
+        tiles.saturating_mul(problem.batches)
+    }
+
+    pub fn steps(&self, problem: &Problem) -> usize {
+        problem.depth.div_ceil(self.depth * self.splits)
+    }
+
+    /// What a thread needs for its sums, and for operands that it holds or has asked for.
     pub fn registers(&self, problem: &Problem) -> usize {
-        let element_bytes = problem.fragment.map_or(4, |_| 2);
         let [left, right] = self.loaded_lines();
-        (self.sums() + (left + right) * self.depth * element_bytes / 4).div_ceil(self.threads)
+        let halves = match self.inner {
+            Inner::Threads { .. } => 2 * (left + right),
+            Inner::Packed(packed) if packed.is_ahead && self.steps(problem) > 1 => {
+                2 * (left + right) - usize::from(packed.is_staged) * left
+            }
+            _ => left + right,
+        };
+        (self.sums() + halves * self.depth / 2).div_ceil(self.threads)
+    }
+
+    fn has_registers(&self, problem: &Problem) -> bool {
+        let registers = self.registers(problem);
+        registers <= TILE_REGISTERS && (registers + BASE_REGISTERS) * self.threads <= UNIT_REGISTERS
     }
 
     pub fn shared_bytes(&self, problem: &Problem) -> usize {
@@ -337,8 +366,10 @@ impl Tiling {
                 let band_rows = subgroups.team.down * subgroups.band_fragments * fragment_rows;
                 operands.max(subgroups.team.slices * band_rows * (self.columns / 4 + 1))
             }
-            Inner::Packed(Packed { team, is_staged }) => {
-                let stages = usize::from(is_staged) * 2 * (self.rows + 1) * self.depth / 8;
+            Inner::Packed(Packed {
+                team, is_staged, ..
+            }) => {
+                let stages = usize::from(is_staged) * 2 * self.rows * (self.depth / 8 + 1);
                 stages.max(usize::from(team.slices > 1) * self.sums() / 4)
             }
         };
@@ -365,6 +396,9 @@ impl fmt::Display for Tiling {
                 write!(formatter, "{down}x{across}x{slices} subgroups")?;
             }
             None => write!(formatter, "{} threads", self.threads)?,
+        }
+        if let Inner::Packed(Packed { is_ahead: true, .. }) = self.inner {
+            write!(formatter, ", ahead")?;
         }
         if self.splits > 1 {
             write!(formatter, ", {} splits", self.splits)?;

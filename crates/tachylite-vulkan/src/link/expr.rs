@@ -72,7 +72,8 @@ impl<'e> Emitter<'e> {
             let Node::Load { input, layout } = node else {
                 return None;
             };
-            let access = self.access(layout, dtype, lanes);
+            let mut access = self.access(layout, dtype, lanes);
+            access.is_pinned = true;
             capacity = capacity.checked_sub(access.words(lanes))?;
             Some((id, *input, layout, access))
         });

@@ -18,6 +18,8 @@ pub(super) struct Access {
     lanes: usize,
     /// The elements that it moves: one for each lane, or one for them all.
     elements: usize,
+    /// Whether a load hides that the memory is read-only, which would let a compiler put it off.
+    pub is_pinned: bool,
 }
 
 impl Access {
@@ -27,6 +29,7 @@ impl Access {
             dtype,
             lanes,
             elements,
+            is_pinned: false,
         };
         let Some(innermost) = layout.axes.last().and_then(|modes| modes.last()) else {
             return access(lanes, 1);
@@ -107,10 +110,11 @@ impl<'e> Emitter<'e> {
 
     /// The words of one unit. A unit of less than a word is extended with zeros.
     pub(super) fn load_unit(&self, address: Id, position: Id, bytes: usize) -> Vec<Id> {
-        let (pointer, ty) = (
-            self.unit_pointer(address, position, bytes, false),
-            self.unit_type(bytes),
-        );
+        self.load_through(self.unit_pointer(address, position, bytes, false), bytes)
+    }
+
+    fn load_through(&self, pointer: Id, bytes: usize) -> Vec<Id> {
+        let ty = self.unit_type(bytes);
         let unit = self.instruction(Op::Load, ty, aligned(&[pointer], bytes));
         match bytes {
             1 | 2 => vec![self.op(Op::UConvert, self.word_type(), &[unit])],
@@ -153,7 +157,11 @@ impl<'e> Emitter<'e> {
         let address = self.argument(Argument::address_of(&self.inputs[input]));
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
-            let load = |position| self.load_unit(address, position, access.bytes());
+            let load = |position| {
+                let pointer =
+                    self.unit_pointer(address, position, access.bytes(), access.is_pinned);
+                self.load_through(pointer, access.bytes())
+            };
             positions.into_iter().flat_map(load).collect()
         })
     }

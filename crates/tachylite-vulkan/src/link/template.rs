@@ -39,6 +39,7 @@ macro_rules! templates {
 templates!(
     attention,
     attention_cooperative,
+    attention_lanes,
     depthwise,
     fragment_probe,
     map,

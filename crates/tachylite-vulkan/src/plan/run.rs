@@ -1,13 +1,14 @@
 //! Running a binding: filling the exchange, submitting, and collecting the outputs.
 
-use std::time::Duration;
+use std::slice;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use tachylite_ir::{Argument, Result, TensorMut, bail, ensure, error};
 use tachylite_target::{Bound, Data, Destination, DeviceBuffer, KernelTime, Work};
 
 use super::binding::{Binding, Port};
-use super::exchange::ADDRESS_BYTES;
+use super::exchange::{ADDRESS_BYTES, Exchange};
 use super::workspace::{Memory, Recording, Workspace};
 use crate::driver::Timestamps;
 
@@ -48,7 +49,7 @@ impl Bound for Binding {
         let times = self
             .launches
             .iter()
-            .zip(self.time_launches(inputs, 1)?)
+            .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
             .map(|(launch, duration)| {
                 let program = &self.bucket.programs[launch.program];
                 let kernel = &schedule.kernels[program.kernel];
@@ -66,25 +67,54 @@ impl Bound for Binding {
 }
 
 impl Binding {
-    /// The median time of each launch over some runs.
-    pub fn time_launches(&self, inputs: &[Data], runs: usize) -> Result<Vec<Duration>> {
-        let destinations = vec![Destination::Resident; self.shared.schedule.outputs.len()];
-        let outputs = self.place_outputs(inputs, &destinations)?;
-        let timestamps = Timestamps::new(&self.shared.gpu.device, self.launches.len() as u32 + 1)?;
-        let runs: Vec<_> = self.with_workspace(|workspace| {
-            let on_host = on_host(inputs, &outputs);
-            let (memory, mut recording) = workspace.record(self, &on_host, Some(&timestamps))?;
-            let run = |_| {
-                self.submit(memory, &mut recording, inputs, &outputs)?;
-                timestamps.intervals()
+    /// For each of some bindings of one module at the same sizes, the median time of each launch
+    /// over some rounds. The bindings take turns with no pause, first for `warm_up` without counting.
+    pub fn time_launches(
+        bindings: &[Self],
+        inputs: &[Data],
+        warm_up: Duration,
+        rounds: usize,
+    ) -> Result<Vec<Vec<Duration>>> {
+        let first = &bindings[0];
+        let destinations = vec![Destination::Resident; first.shared.schedule.outputs.len()];
+        let outputs = first.place_outputs(inputs, &destinations)?;
+        let on_host = on_host(inputs, &outputs);
+        let mut rounds: Vec<Vec<Vec<Duration>>> = first.with_workspace(|workspace| {
+            for binding in bindings {
+                workspace.grow(binding, &Exchange::new(binding, &on_host))?;
+            }
+            let mut timers = Vec::new();
+            for binding in bindings {
+                let count = binding.launches.len() as u32 + 1;
+                let timestamps = Timestamps::new(&binding.shared.gpu.device, count)?;
+                let recording = workspace.record(binding, &on_host, Some(&timestamps))?;
+                timers.push((binding, recording, timestamps));
+            }
+            let mut round = || {
+                let runs = timers.iter_mut().map(|(binding, recording, timestamps)| {
+                    // Another binding has run since, and taken this one's place in the caches.
+                    for _ in 0..bindings.len().min(2) {
+                        binding.submit(&mut workspace.memory, recording, inputs, &outputs)?;
+                    }
+                    timestamps.intervals()
+                });
+                runs.collect::<Result<Vec<_>>>()
             };
-            (0..runs).map(run).collect()
+            let start = Instant::now();
+            while start.elapsed() < warm_up {
+                round()?;
+            }
+            (0..rounds).map(|_| round()).collect()
         })?;
-        let median = |launch: usize| {
-            let mut times = Vec::from_iter(runs.iter().map(|run| run[launch]));
-            *times.select_nth_unstable(runs.len() / 2).1
-        };
-        Ok((0..self.launches.len()).map(median).collect())
+
+        let mut medians = rounds[0].clone();
+        for (binding, medians) in medians.iter_mut().enumerate() {
+            for (launch, median) in medians.iter_mut().enumerate() {
+                rounds.sort_by_key(|round| round[binding][launch]);
+                *median = rounds[rounds.len() / 2][binding][launch];
+            }
+        }
+        Ok(medians)
     }
 
     /// The buffer that each output goes to, or `None` for the host.

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rayon::prelude::*;
 use tachylite_ir::{Fused, Result, Sizes};
@@ -14,10 +14,9 @@ use tachylite_target::Data;
 
 use super::{Binding, Bucket, Shared};
 use crate::cache_files::CacheFiles;
-use crate::driver::DeviceKind;
 
-const TRIALS: usize = 16;
-const RUNS: usize = 7;
+const TRIALS: usize = 24;
+const ROUNDS: usize = 5;
 /// A GPU that has been idle takes this long to reach its full clock.
 const WARM_UP: Duration = Duration::from_millis(400);
 /// What a tiling must save to replace one that was expected to be faster. Less is noise.
@@ -46,9 +45,8 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> R
         .collect::<Option<HashMap<&Fused, u8>>>()
         .unwrap_or_default();
     if winners.is_empty() {
-        let progress = Progress::new(shared);
-        trials = build_trials(shared, sizes, rounded, &progress)?;
-        winners = race(shared, &trials, &progress)?;
+        trials = build_trials(shared, sizes, rounded)?;
+        winners = race(shared, &trials)?;
         if let Some(files) = &files {
             for (fused, &rank) in &winners {
                 files.write(&(&setting, fused), &[rank]);
@@ -62,15 +60,13 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> R
     bucket
 }
 
-fn build_trials(
-    shared: &Arc<Shared>,
-    sizes: &Sizes,
-    rounded: &Sizes,
-    progress: &Progress,
-) -> Result<Vec<Binding>> {
+fn build_trials(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> Result<Vec<Binding>> {
+    let built = AtomicUsize::new(0);
     let trial = |rank: usize| {
         let bucket = Bucket::new(shared, rounded, &|_| rank)?;
-        progress.advance();
+        if let Some(progress) = &shared.gpu.options.progress {
+            progress.0(built.fetch_add(1, Ordering::Relaxed) + 1, TRIALS);
+        }
         Binding::new(shared.clone(), Arc::new(bucket), sizes)
     };
     // The first loads the weights for all of them.
@@ -81,33 +77,26 @@ fn build_trials(
 }
 
 /// The trial in which each distinct kernel, summed over its occurrences, took the least time.
-fn race<'a>(
-    shared: &'a Shared,
-    trials: &[Binding],
-    progress: &Progress,
-) -> Result<HashMap<&'a Fused, u8>> {
+fn race<'a>(shared: &'a Shared, trials: &[Binding]) -> Result<HashMap<&'a Fused, u8>> {
     let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
     let ports = &trials[0].ports[..shared.schedule.inputs.len()];
     let zeros = ports.iter().map(|port| gpu.zeros(port.dtype, &port.shape));
     let inputs = zeros.map(|buffer| buffer.map(Data::Device));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let start = Instant::now();
-    while gpu.device.adapter.info.kind != DeviceKind::Software && start.elapsed() < WARM_UP {
-        trials[0].time_launches(&inputs, RUNS)?;
-    }
+    let warm_up = if gpu.hardware.is_software {
+        Duration::ZERO
+    } else {
+        WARM_UP
+    };
+    let times = Binding::time_launches(trials, &inputs, warm_up, ROUNDS)?;
 
     let distinct = kernels.iter().map(|kernel| (&*kernel.fused, [0.0; TRIALS]));
     let mut seconds: HashMap<_, _> = distinct.collect();
-    for (rank, trial) in trials.iter().enumerate() {
-        for (launch, time) in trial
-            .launches
-            .iter()
-            .zip(trial.time_launches(&inputs, RUNS)?)
-        {
+    for (rank, (trial, times)) in trials.iter().zip(times).enumerate() {
+        for (launch, time) in trial.launches.iter().zip(times) {
             let kernel = &kernels[trial.bucket.programs[launch.program].kernel];
             (seconds.entry(&kernel.fused)).and_modify(|sums| sums[rank] += time.as_secs_f64());
         }
-        progress.advance();
     }
     let winner = |seconds: [f64; TRIALS]| {
         let least = seconds.into_iter().fold(f64::INFINITY, f64::min);
@@ -118,24 +107,4 @@ fn race<'a>(
     Ok(winners
         .map(|(fused, seconds)| (fused, winner(seconds)))
         .collect())
-}
-
-/// Counts each trial twice: once built, and once timed.
-struct Progress<'a> {
-    shared: &'a Shared,
-    done: AtomicUsize,
-}
-
-impl<'a> Progress<'a> {
-    fn new(shared: &'a Shared) -> Self {
-        let done = AtomicUsize::new(0);
-        Self { shared, done }
-    }
-
-    fn advance(&self) {
-        let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
-        if let Some(listener) = &self.shared.gpu.options.progress {
-            listener.0(done, 2 * TRIALS);
-        }
-    }
 }

@@ -20,7 +20,7 @@ const MAX_RECORDINGS: usize = 32;
 const SUBMISSION_SECONDS: f64 = 0.1;
 
 pub(super) struct Workspace {
-    memory: Memory,
+    pub memory: Memory,
     /// The most recently used comes last. All of them point into the present memory.
     recordings: Vec<Recording>,
 }
@@ -65,7 +65,7 @@ impl Workspace {
             recordings.rposition(|known| known.binding == binding.id && known.on_host == on_host);
         let recording = match known {
             Some(position) => self.recordings.remove(position),
-            None => self.record(binding, on_host, None)?.1,
+            None => self.record(binding, on_host, None)?,
         };
         Ok((&mut self.memory, self.recordings.push_mut(recording)))
     }
@@ -76,7 +76,7 @@ impl Workspace {
         binding: &Binding,
         on_host: &[bool],
         timestamps: Option<&Timestamps>,
-    ) -> Result<(&mut Memory, Recording)> {
+    ) -> Result<Recording> {
         let exchange = Exchange::new(binding, on_host);
         self.grow(binding, &exchange)?;
         let mut commands = match self.recordings.len() {
@@ -103,18 +103,17 @@ impl Workspace {
             }
             Ok(())
         })?;
-        let recording = Recording {
+        Ok(Recording {
             binding: binding.id,
             on_host: on_host.to_vec(),
             exchange,
             table,
             commands,
-        };
-        Ok((&mut self.memory, recording))
+        })
     }
 
     /// Replaces whatever memory is too small, which makes all recordings stale.
-    fn grow(&mut self, binding: &Binding, exchange: &Exchange) -> Result<()> {
+    pub fn grow(&mut self, binding: &Binding, exchange: &Exchange) -> Result<()> {
         let device = &binding.shared.gpu.device;
         let memory = &mut self.memory;
         // Growing by at least a fifth keeps a run of ever longer inputs from allocating for each.

@@ -4,7 +4,8 @@
 //
 // Operand tiles pass through shared memory, fetched into registers one step ahead so that loads
 // overlap arithmetic. A thread sums THREAD_ROWS rows by THREAD_QUADS groups of four columns, both
-// interleaved with its neighbours' so that shared reads are broadcast or conflict-free.
+// interleaved with its neighbours' so that shared reads are broadcast or conflict-free. A small tile
+// is taken by several slices of threads, which divide the depth of each step.
 
 #include "kernel.glsl"
 #include "product.glsl"
@@ -13,6 +14,7 @@
 layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
 layout(constant_id = 7) const uint THREAD_ROWS = 4;
 layout(constant_id = 8) const uint THREAD_QUADS = 1;
+layout(constant_id = 9) const uint SLICES = 1;
 
 vec4 hook_load_left(const uint batch, const uint row, const uint depth) { return vec4(0.0); }
 // At (column, depth) if RIGHT_ALONG_DEPTH, else at (depth, column).
@@ -31,12 +33,27 @@ const uint RIGHT_LOADS = (RIGHT_QUADS + THREADS - 1) / THREADS;
 // An odd pitch spreads neighbouring rows over all banks.
 const uint PITCH = DEPTH_QUADS + 1;
 
-shared vec4 left_tile[TILE_ROWS * PITCH];
-shared vec4 right_tile[TILE_COLUMNS * PITCH];
+const uint RIGHT_START = TILE_ROWS * PITCH;
+const uint OPERAND_QUADS = RIGHT_START + TILE_COLUMNS * PITCH;
+
+// A thread ends up with SUMS quads of sums, which the slices take turns to finish.
+const uint SUMS = THREAD_ROWS * THREAD_QUADS;
+const uint TURNS = (SUMS + SLICES - 1) / SLICES;
+const uint SLICE_THREADS = THREADS / SLICES;
+const uint SLICE_QUADS = DEPTH_QUADS / SLICES;
+const uint EXCHANGED_QUADS = SLICES > 1 ? SUMS * THREADS : 0;
+
+// The left tile and the right; in the end, the sums of the slices.
+shared vec4 scratch[OPERAND_QUADS > EXCHANGED_QUADS ? OPERAND_QUADS : EXCHANGED_QUADS];
 
 vec4 next_left[LEFT_LOADS];
 vec4 next_right[RIGHT_LOADS];
 vec4 sums[THREAD_ROWS][THREAD_QUADS];
+vec4 results[TURNS];
+
+// This thread's slice, and its number there.
+uint slice;
+uint member;
 
 void fetch(const Tile tile, const uint first_depth) {
     [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
@@ -69,7 +86,7 @@ void stash() {
     [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
         const uint quad = load * THREADS + gl_LocalInvocationIndex;
         if (LEFT_QUADS % THREADS == 0 || quad < LEFT_QUADS) {
-            left_tile[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = next_left[load];
+            scratch[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = next_left[load];
         }
     }
     [[unroll]] for (uint load = 0; load < RIGHT_LOADS; load++) {
@@ -79,27 +96,28 @@ void stash() {
             ? right_column_start(column / 4, column % 4) + quad % DEPTH_QUADS
             : quad;
         if (RIGHT_QUADS % THREADS == 0 || quad < RIGHT_QUADS) {
-            right_tile[place] = next_right[load];
+            scratch[RIGHT_START + place] = next_right[load];
         }
     }
 }
 
 void multiply(const uint down, const uint across) {
-    [[unroll]] for (uint depth_quad = 0; depth_quad < DEPTH_QUADS; depth_quad++) {
+    [[unroll]] for (uint own = 0; own < SLICE_QUADS; own++) {
+        const uint depth_quad = slice * SLICE_QUADS + own;
         // blocks[quad][depth] holds four columns.
         mat4 blocks[THREAD_QUADS];
         [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
             const uint column_quad = quad * THREADS_ACROSS + across;
             mat4 block;
             [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-                block[lane] = right_tile[RIGHT_ALONG_DEPTH
+                block[lane] = scratch[RIGHT_START + (RIGHT_ALONG_DEPTH
                     ? right_column_start(column_quad, lane) + depth_quad
-                    : (depth_quad * 4 + lane) * COLUMN_QUADS + column_quad];
+                    : (depth_quad * 4 + lane) * COLUMN_QUADS + column_quad)];
             }
             blocks[quad] = RIGHT_ALONG_DEPTH ? transpose(block) : block;
         }
         [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
-            const vec4 left = left_tile[(row * THREADS_DOWN + down) * PITCH + depth_quad];
+            const vec4 left = scratch[(row * THREADS_DOWN + down) * PITCH + depth_quad];
             [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
                 [[unroll]] for (uint depth = 0; depth < 4; depth++) {
                     sums[row][quad] = fma(vec4(left[depth]), blocks[quad][depth], sums[row][quad]);
@@ -109,8 +127,50 @@ void multiply(const uint down, const uint across) {
     }
 }
 
-uint partial_sum_place(const uint row, const uint quad) {
-    return (row * THREAD_QUADS + quad) * THREADS + gl_LocalInvocationIndex;
+uint sum_of(const uint turn) {
+    return turn * SLICES + slice;
+}
+
+bool has_turn(const uint turn) {
+    return (turn + 1) * SLICES <= SUMS || sum_of(turn) < SUMS;
+}
+
+void add_up_slices() {
+    [[unroll]] for (uint sum = 0; sum < SUMS; sum++) {
+        const vec4 values = sums[sum / THREAD_QUADS][sum % THREAD_QUADS];
+        if (SLICES == 1) {
+            results[sum] = values;
+        } else {
+            scratch[sum * THREADS + gl_LocalInvocationIndex] = values;
+        }
+    }
+    if (SLICES > 1) {
+        barrier();
+        [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+            results[turn] = vec4(0.0);
+            [[unroll]] for (uint other = 0; other < THREADS; other += SLICE_THREADS) {
+                results[turn] += scratch[min(sum_of(turn), SUMS - 1) * THREADS + other + member];
+            }
+        }
+    }
+}
+
+// True for the workgroup that is to store the tile.
+bool add_up_splits(const Tile tile) {
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        if (has_turn(turn)) {
+            publish_partial_sum(tile, sum_of(turn) * SLICE_THREADS + member, results[turn]);
+        }
+    }
+    if (!arrive_last(tile)) {
+        return false;
+    }
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        if (has_turn(turn)) {
+            results[turn] = total_of_partial_sums(tile, sum_of(turn) * SLICE_THREADS + member);
+        }
+    }
+    return true;
 }
 
 void main() {
@@ -119,9 +179,11 @@ void main() {
         return;
     }
     const Tile tile = locate_tile(workgroup);
-    const uint down = gl_LocalInvocationIndex / THREADS_ACROSS;
-    const uint across = gl_LocalInvocationIndex % THREADS_ACROSS;
-    [[unroll]] for (uint sum = 0; sum < THREAD_ROWS * THREAD_QUADS; sum++) {
+    slice = SLICES == 1 ? 0 : gl_LocalInvocationIndex / SLICE_THREADS;
+    member = gl_LocalInvocationIndex % SLICE_THREADS;
+    const uint down = member / THREADS_ACROSS;
+    const uint across = member % THREADS_ACROSS;
+    [[unroll]] for (uint sum = 0; sum < SUMS; sum++) {
         sums[sum / THREAD_QUADS][sum % THREAD_QUADS] = vec4(0.0);
     }
 
@@ -136,28 +198,15 @@ void main() {
         barrier();
     }
 
-    if (SPLITS > 1) {
-        [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
-            [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
-                publish_partial_sum(tile, partial_sum_place(row, quad), sums[row][quad]);
-            }
-        }
-        if (!arrive_last(tile)) {
-            return;
-        }
-        [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
-            [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
-                sums[row][quad] = total_of_partial_sums(tile, partial_sum_place(row, quad));
-            }
-        }
+    add_up_slices();
+    if (SPLITS > 1 && !add_up_splits(tile)) {
+        return;
     }
-    [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
-        [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
-            const uint result_row = tile.row + row * THREADS_DOWN + down;
-            const uint result_column = tile.column + (quad * THREADS_ACROSS + across) * 4;
-            if (result_row < hook_rows()) {
-                hook_store(sums[row][quad], tile.batch, result_row, result_column);
-            }
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        const uint row = tile.row + sum_of(turn) / THREAD_QUADS * THREADS_DOWN + down;
+        const uint column = tile.column + (sum_of(turn) % THREAD_QUADS * THREADS_ACROSS + across) * 4;
+        if (has_turn(turn) && row < hook_rows()) {
+            hook_store(results[turn], tile.batch, row, column);
         }
     }
 }

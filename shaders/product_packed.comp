@@ -60,10 +60,9 @@ const uint TURNS_TOGETHER = TURNS < 8 ? TURNS : 8;
 const uint SLICE_THREADS = THREADS / SLICES;
 
 uvec4 next_stage[STAGE_LOADS];
-uvec4 next_left[BLOCKS][LANE_ROWS];
-uvec4 next_right[BLOCKS][BLOCKS_ACROSS * BLOCK_LOADS];
-uvec4 left[BLOCKS][LANE_ROWS];
-uvec4 right[BLOCKS][BLOCKS_ACROSS * BLOCK_LOADS];
+// With AHEAD, even and odd steps each have a set of these.
+uvec4 left[2][BLOCKS][LANE_ROWS];
+uvec4 right[2][BLOCKS][BLOCKS_ACROSS * BLOCK_LOADS];
 SumFragment sums[FRAGMENTS_DOWN][FRAGMENTS_ACROSS];
 Octet results[TURNS];
 Addends addends[TURNS];
@@ -94,38 +93,24 @@ bool is_within_depth(const uint depth) {
     return hook_depth() % (TILE_DEPTH * SPLITS) == 0 || depth < hook_depth();
 }
 
-void fetch_block(const uint step, const uint block) {
-    const uint depth = depth_of(step, block);
-    if (!is_within_depth(depth)) {
-        return;
-    }
-    [[unroll]] for (uint across = 0; across < BLOCKS_ACROSS; across++) {
-        Weights source = Weights(advance(weights[across], depth * (BLOCK / 8)));
-        [[unroll]] for (uint load = 0; load < BLOCK_LOADS; load++) {
-            next_right[block][across * BLOCK_LOADS + load] = source.vectors[load * SUBGROUP_SIZE];
-        }
-    }
-    if (!STAGED) {
-        [[unroll]] for (uint row = 0; row < LANE_ROWS; row++) {
-            const uint source = clamp_row(tile.row + lane_row + row * LANES_DOWN);
-            next_left[block][row] = hook_load_left(tile.batch, source, depth + lane_start);
-        }
-    }
-}
-
-void fetch(const uint step) {
+// Past the depth this repeats the last block, which is never multiplied. A branch here would make the
+// compiler copy registers, and so wait for them.
+void fetch(const uint step, const uint set) {
+    const uint last_depth = (hook_depth() - 1) / BLOCK * BLOCK;
+    const bool is_exact = !AHEAD && hook_depth() % (TILE_DEPTH * SPLITS) == 0;
     [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
-        fetch_block(step, block);
-    }
-}
-
-void take_fetched() {
-    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
-        [[unroll]] for (uint row = 0; row < LANE_ROWS; row++) {
-            left[block][row] = next_left[block][row];
+        const uint depth = is_exact ? depth_of(step, block) : min(depth_of(step, block), last_depth);
+        [[unroll]] for (uint across = 0; across < BLOCKS_ACROSS; across++) {
+            Weights source = Weights(advance(weights[across], depth * (BLOCK / 8)));
+            [[unroll]] for (uint load = 0; load < BLOCK_LOADS; load++) {
+                right[set][block][across * BLOCK_LOADS + load] = source.vectors[load * SUBGROUP_SIZE];
+            }
         }
-        [[unroll]] for (uint load = 0; load < BLOCKS_ACROSS * BLOCK_LOADS; load++) {
-            right[block][load] = next_right[block][load];
+        if (!STAGED) {
+            [[unroll]] for (uint row = 0; row < LANE_ROWS; row++) {
+                const uint source = clamp_row(tile.row + lane_row + row * LANES_DOWN);
+                left[set][block][row] = hook_load_left(tile.batch, source, depth + lane_start);
+            }
         }
     }
 }
@@ -165,7 +150,9 @@ void stash_stage(const uint stage_start) {
     }
 }
 
-LeftFragment left_fragment(const uint stage_start, const uint block, const uint i, const uint deep) {
+LeftFragment left_fragment(
+    const uint stage_start, const uint set, const uint block, const uint i, const uint deep
+) {
     LeftFragment fragment = LeftFragment(0.0);
     if (STAGED) {
         const uint depth = (slice * BLOCKS + block) * BLOCK + deep * FRAGMENT_DEPTH;
@@ -177,21 +164,21 @@ LeftFragment left_fragment(const uint stage_start, const uint block, const uint 
         const uint slot = held / COLUMN_SLOTS;
         const uint column = held % COLUMN_SLOTS;
         fragment[element_at(slot, column)] =
-            half_of(left[block][i * ROW_SLOTS + slot], deep * COLUMN_SLOTS + column);
+            half_of(left[set][block][i * ROW_SLOTS + slot], deep * COLUMN_SLOTS + column);
     }
     return fragment;
 }
 
-void multiply(const uint stage_start, const uint block) {
+void multiply(const uint stage_start, const uint set, const uint block) {
     [[unroll]] for (uint deep = 0; deep < BLOCK_FRAGMENTS; deep++) {
         [[unroll]] for (uint i = 0; i < FRAGMENTS_DOWN; i++) {
-            const LeftFragment factor = left_fragment(stage_start, block, i, deep);
+            const LeftFragment factor = left_fragment(stage_start, set, block, i, deep);
             [[unroll]] for (uint j = 0; j < FRAGMENTS_ACROSS; j++) {
                 const uint load =
                     j / BLOCK_FRAGMENTS * BLOCK_LOADS + deep * BLOCK_FRAGMENTS + j % BLOCK_FRAGMENTS;
                 RightFragment weight = RightFragment(0.0);
                 [[unroll]] for (uint held = 0; held < 8; held++) {
-                    weight[held] = half_of(right[block][load], held);
+                    weight[held] = half_of(right[set][block][load], held);
                 }
                 sums[i][j] = coopMatMulAdd(factor, weight, sums[i][j]);
             }
@@ -201,31 +188,27 @@ void multiply(const uint stage_start, const uint block) {
 
 // Hardware may be able to wait only for all of a thread's loads at once. So everything that is
 // fetched ahead is asked for together, right after the wait for the last lot.
-void take_step(const uint step) {
-    const bool has_next = tile.steps > 1 && step + 1 < tile.steps;
-    // Two stages take turns, so that one barrier a step is enough.
-    const uint stage_start = step % 2 * STAGE_VECTORS;
+void take_step(const uint step, const uint set) {
     if (!AHEAD) {
-        fetch(step);
+        fetch(step, set);
     }
-    take_fetched();
+    // Two stages take turns, so that one barrier a step is enough.
+    const uint stage_start = (AHEAD ? set : step % 2) * STAGE_VECTORS;
     if (STAGED) {
         stash_stage(stage_start);
+        if (tile.steps > 1 && (AHEAD || step + 1 < tile.steps)) {
+            fetch_stage(AHEAD ? min(step + 1, tile.steps - 1) : step + 1);
+        }
     }
-    if (has_next) {
-        if (STAGED) {
-            fetch_stage(step + 1);
-        }
-        if (AHEAD) {
-            fetch(step + 1);
-        }
+    if (AHEAD && tile.steps > 1) {
+        fetch(min(step + 1, tile.steps - 1), 1 - set);
     }
     if (STAGED) {
         barrier();
     }
     [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
         if (is_within_depth(depth_of(step, block))) {
-            multiply(stage_start, block);
+            multiply(stage_start, set, block);
         }
     }
 }
@@ -358,7 +341,7 @@ void main() {
         fetch_stage(0);
     }
     if (AHEAD) {
-        fetch(0);
+        fetch(0, 0);
     }
     if (EARLY_ADDENDS) {
         [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
@@ -368,8 +351,11 @@ void main() {
     // The grid has one layer. Not knowing the count, a compiler cannot flatten a short loop and then
     // put off each load until it is needed.
     const uint steps = tile.steps + (AHEAD ? gl_WorkGroupID.z : 0);
-    [[dont_unroll]] for (uint step = 0; step < steps; step++) {
-        take_step(step);
+    [[dont_unroll]] for (uint step = 0; step < steps; step += AHEAD ? 2 : 1) {
+        take_step(step, 0);
+        if (AHEAD && tile.steps > 1 && (tile.steps % 2 == 0 || step + 1 < steps)) {
+            take_step(step + 1, 1);
+        }
     }
 
     if (SLICES > 1) {

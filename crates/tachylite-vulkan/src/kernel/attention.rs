@@ -7,13 +7,15 @@ use tachylite_ir::{Attention, DType, Dim, Expr, Layout, Mode, Result, TensorType
 
 use super::product::specialize_fragment;
 use super::tiling::VECTOR_BYTES;
-use super::{DEFAULT_THREADS, Job, groups, regroup};
+use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
 use crate::driver::{Fragment, Hardware};
 use crate::link::{Epilogue, Form, Linked, Point, Template};
 
 /// Longer heads would not fit a thread's registers; they get two products and a softmax.
 const MAX_HEAD_SIZE: i64 = 256;
 const OCTET: usize = 8;
+/// With more than this, slicing the keys only adds the work of merging them.
+const SUBGROUPS_PER_UNIT: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Shader {
@@ -69,7 +71,6 @@ impl Tiling {
                 (4, 2),
                 (2, 1),
                 (4, 1),
-                (7, 1),
                 (8, 1),
             ];
             for (block, (down, slices), blocks) in iproduct!(block, teams, [1, 2]) {
@@ -127,25 +128,20 @@ impl Tiling {
         }
     }
 
-    /// Ranks the tilings of `attention_lanes.comp` by the cycles that they should take. The others
-    /// follow in their own order.
-    fn cost(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> usize {
-        /// What a step costs a workgroup alone, and each key of a slice adds to that.
-        const STEP_LATENCY: usize = 900;
-        const KEY_LATENCY: usize = 25;
-        /// The keys that a compute unit loads, or one subgroup's worth of scores that it turns into
-        /// results, in a hundred cycles.
-        const LOADED_KEYS: usize = 16;
-        const SCORED_KEYS: usize = 20;
+    /// How far this is from what should suit the sizes best: `attention_lanes.comp`, with as many
+    /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers.
+    fn distance(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> Option<[usize; 3]> {
         let Shader::Lanes(fragment, slices) = self.shader else {
-            return usize::MAX;
+            return None;
         };
-        let (tiles, steps) = (queries.div_ceil(self.queries), keys.div_ceil(self.keys));
-        let per_unit = (heads * tiles).div_ceil(job.hardware.compute_units as usize);
-        let waiting = steps * (STEP_LATENCY + KEY_LATENCY * self.keys / slices);
-        let scored = self.queries / fragment.rows as usize * (steps * self.keys + 16 * slices);
-        let busy = 100 * steps * self.keys / LOADED_KEYS + 100 * scored / SCORED_KEYS;
-        waiting + per_unit * busy
+        let (rows, units) = (fragment.rows as usize, job.hardware.compute_units as usize);
+        let bands = heads.saturating_mul(queries.div_ceil(rows));
+        let wanted = (SUBGROUPS_PER_UNIT * units / bands).min(keys.div_ceil(self.keys / slices));
+        let wanted = floor_power_of_two(wanted).min(4);
+        // With more workgroups than units, it is better that two bands share their keys.
+        let down = (4 / wanted).max(if bands > units { 2 } else { 1 });
+        let distances = [slices.abs_diff(wanted), down.abs_diff(self.queries / rows)];
+        Some([distances[0], self.keys / slices, distances[1]])
     }
 }
 
@@ -181,8 +177,8 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
 
     let block = job.lanes.map(|lanes| lanes.block());
     let mut candidates = Tiling::candidates(job.hardware, block, &query.ty(), &value.ty());
-    let sizes = [&heads, queries, keys].map(|size| job.estimate(size).min(1 << 16));
-    candidates.sort_by_key(|tiling| tiling.cost(job, sizes));
+    let sizes = [&heads, queries, keys].map(|size| job.estimate(size));
+    candidates.sort_by_key(|tiling| tiling.distance(job, sizes).unwrap_or([usize::MAX; 3]));
     let tiling = job.choose(candidates)?;
     let (template, form, lanes) = match tiling.shader {
         Shader::Threads => (Template::attention(), Form::Registers, 4),

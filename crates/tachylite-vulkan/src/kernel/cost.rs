@@ -4,8 +4,10 @@
 //! memory allow. The product then takes either the time for which they keep the unit busy, or that
 //! for which one wave of them after another waits on its own chain of loads and arithmetic,
 //! whichever is longer.
+//!
+//! The costs are a least-squares fit to the times of some thousands of tilings on an H200.
 
-use super::tiling::{Inner, Problem, Tiling, UNIT_REGISTERS};
+use super::tiling::{Inner, Problem, Subgroups, Tiling, UNIT_REGISTERS};
 use crate::driver::Hardware;
 
 /// What things cost under one shader. A vector is eight elements of an operand.
@@ -26,148 +28,254 @@ struct Costs {
     partial_byte: f64,
     exchange: f64,
     /// The cycles that a subgroup waits for one of its own multiply-adds, and a thread for issuing a
-    /// load, finding its tap, and storing a result.
+    /// load and for finding its tap.
     own_multiply_add: f64,
     own_load: f64,
     own_window: f64,
-    own_store: f64,
-    /// The waits for memory, for a barrier, and for adding up slices or splits.
+    /// The waits of a step for memory, and for each further block that is not fetched ahead; at a
+    /// barrier, for each subgroup; and for adding up slices or splits.
     latency: f64,
+    block_latency: f64,
     barrier: f64,
     slices: f64,
     splits: f64,
+    /// How much of a step's work can be done while the next step's loads are under way.
+    hidden: f64,
     /// Fetching the code for each of a thread's loads and results, which runs from a cold cache.
     code: f64,
+    /// Storing each of a thread's results while no other workgroup is there to use the unit.
+    alone: f64,
     /// What a thread needs besides its sums and operands.
     registers: f64,
 }
 
 const PACKED: Costs = Costs {
-    multiply_add: 1.0 / 900.0,
-    left: 0.25,
-    right: 0.08,
-    shared: 0.12,
-    window: 0.08,
-    access: 0.1,
-    operand_byte: 1.0 / 60.0,
-    epilogue_byte: 1.0 / 39.0,
-    partial_byte: 1.0 / 16.0,
-    exchange: 0.2,
-    own_multiply_add: 1.0 / 200.0,
-    own_load: 16.0,
-    own_window: 17.0,
-    own_store: 16.0,
-    latency: 400.0,
-    barrier: 60.0,
-    slices: 120.0,
-    splits: 2850.0,
-    code: 25.0,
-    registers: 36.0,
+    multiply_add: 0.0009,
+    left: 0.21,
+    right: 0.094,
+    shared: 0.17,
+    window: 0.039,
+    access: 0.11,
+    operand_byte: 0.013,
+    epilogue_byte: 0.037,
+    partial_byte: 0.12,
+    exchange: 0.15,
+    own_multiply_add: 0.0017,
+    own_load: 24.0,
+    own_window: 54.0,
+    latency: 590.0,
+    block_latency: 150.0,
+    barrier: 17.0,
+    slices: 20.0,
+    splits: 3800.0,
+    hidden: 0.7,
+    code: 12.0,
+    alone: 18.0,
+    registers: 35.0,
 };
 
 const SUBGROUPS: Costs = Costs {
-    right: 0.25,
-    latency: 700.0,
-    ..PACKED
+    multiply_add: 0.0014,
+    left: 0.79,
+    right: 0.11,
+    shared: 0.0083,
+    window: 0.04,
+    access: 0.12,
+    operand_byte: 0.027,
+    epilogue_byte: 0.0073,
+    partial_byte: 0.048,
+    exchange: 0.019,
+    own_multiply_add: 0.00069,
+    own_load: 8.6,
+    own_window: 35.0,
+    latency: 850.0,
+    block_latency: 100.0,
+    barrier: 7.7,
+    slices: 45.0,
+    splits: 2500.0,
+    hidden: 1.0,
+    code: 39.0,
+    alone: 25.0,
+    registers: 74.0,
 };
 
 const THREADS: Costs = Costs {
-    multiply_add: 1.0 / 100.0,
-    own_multiply_add: 1.0 / 20.0,
-    right: 0.3,
-    left: 0.3,
-    latency: 700.0,
-    ..PACKED
+    multiply_add: 0.01,
+    left: 0.029,
+    right: 0.043,
+    shared: 0.99,
+    window: 0.031,
+    access: 0.038,
+    operand_byte: 0.0061,
+    epilogue_byte: 0.06,
+    partial_byte: 0.052,
+    exchange: 0.14,
+    own_multiply_add: 0.052,
+    own_load: 6.5,
+    own_window: 70.0,
+    latency: 930.0,
+    block_latency: 100.0,
+    barrier: 6.9,
+    slices: 170.0,
+    splits: 3500.0,
+    hidden: 1.0,
+    code: 140.0,
+    alone: 15.0,
+    registers: 88.0,
 };
 
-/// What a unit has besides registers: shared memory, and room for subgroups and workgroups.
-const UNIT_SHARED_BYTES: f64 = 100e3;
+/// What a unit has besides registers: shared memory, and room for threads and workgroups.
+const UNIT_SHARED_BYTES: f64 = 228e3;
 const UNIT_THREADS: f64 = 2048.0;
 const UNIT_WORKGROUPS: f64 = 32.0;
-/// A unit's subgroups are dealt to this many schedulers, each with registers and arithmetic of its own.
+/// A unit's subgroups are dealt to this many schedulers, each with its own registers and arithmetic.
 const SCHEDULERS: f64 = 4.0;
+/// One unit's share of what the device's memory delivers in a cycle.
+const MEMORY_BYTES: f64 = 15.0;
+/// About how often a windowed product reads each element of its input.
+const WINDOW_OVERLAP: f64 = 6.0;
 
-/// Nearly the largest of some times that overlap, but not perfectly.
-fn overlapped<const N: usize>(times: [f64; N]) -> f64 {
-    times.iter().map(|time| time.powi(3)).sum::<f64>().cbrt()
+/// A tiling's quantities for one workgroup. Vectors are counted for one step.
+struct Workgroup {
+    costs: &'static Costs,
+    area: f64,
+    threads: f64,
+    subgroups: f64,
+    depth: f64,
+    steps: f64,
+    left: f64,
+    right: f64,
+    shared: f64,
+    accesses: f64,
+    windows: f64,
+    is_staged: bool,
+    is_ahead: bool,
 }
 
 pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) -> f64 {
-    let (rows, columns) = (tiling.rows, tiling.columns);
-    let (costs, shared_lines, is_staged, is_ahead) = match tiling.inner {
-        Inner::Threads { rows: own, quads } => {
-            let reads = tiling.threads * (own + 4 * quads) / 8;
-            (&THREADS, reads + rows + columns, true, true)
-        }
-        Inner::Subgroups(subgroups) => {
-            let team = subgroups.team;
-            let lines = rows * (team.across + 1) + columns * (team.down + 1);
-            (&SUBGROUPS, lines, true, true)
-        }
-        Inner::Packed(packed) => {
-            let lines = usize::from(packed.is_staged) * rows * (packed.team.across + 1);
-            (&PACKED, lines, packed.is_staged, packed.is_ahead)
-        }
-    };
-    let when = |condition: bool, cycles: f64| if condition { cycles } else { 0.0 };
-    let (area, threads) = ((rows * columns) as f64, tiling.threads as f64);
-    let (depth, steps) = (tiling.depth as f64, tiling.steps(problem) as f64);
-    let (splits, sums) = (tiling.splits as f64, tiling.sums() as f64);
-    let subgroups = (threads / f64::from(hardware.subgroup_size)).ceil();
-    let [left, right] = tiling
-        .loaded_lines()
-        .map(|lines| lines as f64 * depth / 8.0);
-    let (accesses, windows) = (
-        left * problem.left_accesses as f64,
-        when(problem.is_windowed, left),
-    );
-
-    let share = tiling.tiles(problem) as f64 * splits / f64::from(hardware.compute_units);
-    let registers =
-        costs.registers + tiling.registers(problem) as f64 + 2.0 * (windows / threads).min(8.0);
-    let resident = resident(problem, tiling, hardware, registers).min(share.ceil());
-    let imbalance =
-        (resident * subgroups / SCHEDULERS).ceil() * SCHEDULERS / (resident * subgroups);
-
-    let busy_step = overlapped([
-        area * depth * costs.multiply_add * imbalance,
-        left * costs.left
-            + right * costs.right
-            + shared_lines as f64 * depth / 8.0 * costs.shared
-            + windows * costs.window
-            + (accesses - left) * costs.access,
-        ((rows + columns) * problem.element_bytes) as f64 * depth * costs.operand_byte,
-    ]);
-    let busy = steps * busy_step
-        + area * problem.epilogue_bytes as f64 / splits * costs.epilogue_byte
-        + when(sums > area, sums * costs.exchange)
-        + when(splits > 1.0, 8.0 * area * costs.partial_byte);
-
-    let own_step = area * depth / subgroups * costs.own_multiply_add
-        + ((accesses + right) * costs.own_load + windows * costs.own_window) / threads
-        + when(is_staged, costs.barrier);
-    let hidden = when(is_ahead, (steps - 1.0) * own_step.min(costs.latency));
-    let chain = steps * (costs.latency + own_step) - hidden
-        + area / threads * costs.own_store * (1.0 + when(splits > 1.0, splits / 2.0))
-        + when(sums > area, costs.slices)
-        + when(splits > 1.0, costs.splits);
-
+    let workgroup = Workgroup::new(problem, tiling, hardware);
+    let units = f64::from(hardware.compute_units);
+    let share = tiling.tiles(problem) as f64 * tiling.splits as f64 / units;
+    let resident = workgroup.resident(problem, tiling).min(share.ceil());
+    let waves = (share.ceil() / resident).ceil();
     // The last workgroups run with less company, and so a little faster.
     let per_unit = (0.8 * share.ceil() + 0.2 * share).max(1.0);
-    let waves = (share.ceil() / resident).ceil();
-    let code = (area + accesses + windows + right) / threads * costs.code;
-    overlapped([per_unit * busy, waves * chain]) + code
+
+    let Workgroup { costs, area, threads, steps, .. } = workgroup;
+    let is_doubled = matches!(tiling.inner, Inner::Packed(packed) if packed.is_ahead) && steps > 1.0;
+    let loads = workgroup.accesses + workgroup.windows + workgroup.right;
+    let code = (area + loads + when(is_doubled, loads)) / threads * costs.code;
+    let alone = waves * area / threads / resident * costs.alone;
+    let overlapping = [
+        per_unit * workgroup.busy(problem, tiling, resident),
+        waves * workgroup.chain(tiling),
+        least_bytes(problem) / units / MEMORY_BYTES,
+    ];
+    overlapped(overlapping) + code + alone
 }
 
-/// The workgroups that a unit holds at once, if each thread needs so many registers.
-fn resident(problem: &Problem, tiling: &Tiling, hardware: &Hardware, registers: f64) -> f64 {
-    let lanes = f64::from(hardware.subgroup_size);
-    let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * lanes;
-    let subgroups = (UNIT_REGISTERS as f64 / SCHEDULERS / per_subgroup).floor() * SCHEDULERS;
-    let by_threads = (subgroups * lanes).min(UNIT_THREADS) / tiling.threads as f64;
-    let by_memory = UNIT_SHARED_BYTES / (tiling.shared_bytes(problem) + 1024) as f64;
-    by_threads
-        .min(by_memory)
-        .floor()
-        .clamp(1.0, UNIT_WORKGROUPS)
+impl Workgroup {
+    fn new(problem: &Problem, tiling: &Tiling, hardware: &Hardware) -> Self {
+        let (rows, columns) = (tiling.rows, tiling.columns);
+        let (costs, shared_lines, is_staged, is_ahead) = match tiling.inner {
+            Inner::Threads { rows: own, quads, slices } => {
+                let reads = tiling.threads / slices * (own + 4 * quads) / 8;
+                (&THREADS, reads + rows + columns, true, true)
+            }
+            Inner::Subgroups(Subgroups { team, .. }) => {
+                let lines = rows * (team.across + 1) + columns * (team.down + 1);
+                (&SUBGROUPS, lines, true, true)
+            }
+            Inner::Packed(packed) => {
+                let lines = usize::from(packed.is_staged) * rows * (packed.team.across + 1);
+                (&PACKED, lines, packed.is_staged, packed.is_ahead)
+            }
+        };
+        let vectors = |lines: usize| (lines * tiling.depth) as f64 / 8.0;
+        let [left, right] = tiling.loaded_lines().map(vectors);
+        Self {
+            costs,
+            area: (rows * columns) as f64,
+            threads: tiling.threads as f64,
+            subgroups: tiling.threads.div_ceil(hardware.subgroup_size as usize) as f64,
+            depth: tiling.depth as f64,
+            steps: tiling.steps(problem) as f64,
+            left,
+            right,
+            shared: vectors(shared_lines),
+            accesses: left * problem.left_accesses as f64,
+            windows: when(problem.is_windowed, left),
+            is_staged,
+            is_ahead,
+        }
+    }
+
+    /// How many of these a unit holds at once.
+    fn resident(&self, problem: &Problem, tiling: &Tiling) -> f64 {
+        let coordinates = 2.0 * (self.windows / self.threads).min(8.0);
+        let registers = self.costs.registers + tiling.registers(problem) as f64 + coordinates;
+        let lanes = self.threads / self.subgroups;
+        let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * lanes;
+        let subgroups = (UNIT_REGISTERS as f64 / SCHEDULERS / per_subgroup).floor() * SCHEDULERS;
+        let by_threads = (subgroups * lanes).min(UNIT_THREADS) / self.threads;
+        let by_memory = UNIT_SHARED_BYTES / (tiling.shared_bytes(problem) + 1024) as f64;
+        let resident = by_threads.min(by_memory).floor();
+        resident.clamp(1.0, UNIT_WORKGROUPS)
+    }
+
+    /// The time for which it keeps the unit from serving the other `resident` ones.
+    fn busy(&self, problem: &Problem, tiling: &Tiling, resident: f64) -> f64 {
+        let Self { costs, area, depth, .. } = *self;
+        let per_scheduler = resident * self.subgroups / SCHEDULERS;
+        let imbalance = per_scheduler.ceil() / per_scheduler;
+        let loading = self.left * costs.left
+            + self.right * costs.right
+            + self.shared * costs.shared
+            + self.windows * costs.window
+            + (self.accesses - self.left) * costs.access;
+        let operand_bytes = ((tiling.rows + tiling.columns) * problem.element_bytes) as f64 * depth;
+        let step = overlapped([
+            area * depth * costs.multiply_add * imbalance,
+            loading,
+            operand_bytes * costs.operand_byte,
+        ]);
+        let (sums, splits) = (tiling.sums() as f64, tiling.splits as f64);
+        self.steps * step
+            + area * problem.epilogue_bytes as f64 / splits * costs.epilogue_byte
+            + when(sums > area, sums * costs.exchange)
+            + when(splits > 1.0, 8.0 * area * costs.partial_byte)
+    }
+
+    /// The time that it takes with the unit to itself.
+    fn chain(&self, tiling: &Tiling) -> f64 {
+        let Self { costs, area, depth, steps, .. } = *self;
+        let issuing = (self.accesses + self.right) * costs.own_load + self.windows * costs.own_window;
+        let work = area * depth / self.subgroups * costs.own_multiply_add
+            + issuing / self.threads
+            + when(self.is_staged, self.subgroups * costs.barrier);
+        let slices = tiling.sums() as f64 / area;
+        let further_blocks = when(!self.is_ahead && !self.is_staged, depth / slices / 32.0 - 1.0);
+        steps * (costs.latency + further_blocks.max(0.0) * costs.block_latency + work)
+            - when(self.is_ahead, (steps - 1.0) * work.min(costs.latency) * costs.hidden)
+            + when(slices > 1.0, costs.slices)
+            + when(tiling.splits > 1, costs.splits)
+    }
+}
+
+/// What must come from and go to the device's memory under any tiling.
+fn least_bytes(problem: &Problem) -> f64 {
+    let sizes = [problem.batches, problem.rows, problem.columns, problem.depth];
+    let [batches, rows, columns, depth] = sizes.map(|size| size as f64);
+    let overlap = when(problem.is_windowed, WINDOW_OVERLAP).max(1.0);
+    let operands = (rows / overlap + columns) * depth * problem.element_bytes as f64;
+    batches * (operands + rows * columns * problem.epilogue_bytes as f64)
+}
+
+/// Nearly the largest of some times that overlap, but not perfectly.
+fn overlapped(times: [f64; 3]) -> f64 {
+    times.iter().map(|time| time.powi(3)).sum::<f64>().cbrt()
+}
+
+fn when(condition: bool, amount: f64) -> f64 {
+    if condition { amount } else { 0.0 }
 }

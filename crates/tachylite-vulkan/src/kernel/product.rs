@@ -44,8 +44,13 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
     emitter.split_hooks(tiling.splits > 1);
 
     let depth_tile = tiling.depth * tiling.splits;
+    // Loads that go straight into fragments never leave the last block of the depth.
+    let left_tile = match (tiling.inner, layout) {
+        (Inner::Packed(packed), Some(layout)) if !packed.is_staged => layout.block(),
+        _ => depth_tile,
+    };
     emitter.hook("hook_load_left", |_, at @ [_, _, _]| {
-        product.left(&emitter, Point::new(at, lanes), depth_tile, form)
+        product.left(&emitter, Point::new(at, lanes), left_tile, form)
     });
     if let Some((lanes, weight)) = packing {
         lanes.specialize(&emitter);
@@ -96,7 +101,8 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
         specialize_fragment(emitter, fragment, tiling.shared_bytes(problem));
     }
     let team = match tiling.inner {
-        Inner::Threads { rows, quads } => {
+        Inner::Threads { rows, quads, slices } => {
+            emitter.specialize("SLICES", slices);
             emitter.specialize("THREAD_ROWS", rows);
             return emitter.specialize("THREAD_QUADS", quads);
         }

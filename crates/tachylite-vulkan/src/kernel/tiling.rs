@@ -13,11 +13,11 @@ pub(super) const VECTOR_BYTES: usize = 16;
 const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
 /// The most workgroups for each compute unit that splitting may lead to.
 const MAX_SPLIT_WORKGROUPS: usize = 12;
-/// The 32-bit registers that a thread can give to sums and operands before it spills.
-const TILE_REGISTERS: usize = 224;
-/// What it needs besides, and what all the threads of a compute unit have together.
-pub(super) const BASE_REGISTERS: usize = 32;
+/// The 32-bit registers that a compute unit has, that one thread can have, and that it needs besides
+/// those for sums and operands.
 pub(super) const UNIT_REGISTERS: usize = 65536;
+const THREAD_REGISTERS: usize = 256;
+const BASE_REGISTERS: usize = 40;
 
 /// A product that is `batches` of `[rows, depth] x [depth, columns]`.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ pub(super) struct Tiling {
 /// How a tile is divided within its workgroup. The shaders explain each field.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Inner {
-    Threads { rows: usize, quads: usize },
+    Threads { rows: usize, quads: usize, slices: usize },
     Subgroups(Subgroups),
     Packed(Packed),
 }
@@ -81,31 +81,45 @@ pub(super) struct Packed {
     pub is_ahead: bool,
 }
 
-/// Rows, columns and depth of a tile, and the rows and quads of each thread.
+/// Rows, columns and depth of a tile; the rows and quads of each thread; and slices.
 #[rustfmt::skip]
-const THREAD_TILES: &[[usize; 5]] = &[
-    [128, 128, 16, 8, 2],
-    [128, 128, 32, 8, 2],
-    [128,  64, 16, 8, 2],
-    [ 64, 128, 16, 8, 2],
-    [128,  64, 32, 8, 1],
-    [ 64,  64, 32, 8, 1],
-    [ 64,  64, 32, 4, 1],
-    [ 64,  64, 16, 8, 1],
-    [128,  32, 16, 8, 1],
-    [128,  32, 32, 4, 1],
-    [ 64,  32, 32, 4, 1],
-    [ 64,  32, 32, 2, 1],
-    [ 32,  64, 32, 4, 1],
-    [ 32,  32, 32, 4, 1],
-    [ 32,  32, 32, 2, 1],
-    [ 32,  32, 64, 2, 1],
-    [128,  16, 16, 4, 1],
-    [ 64,  16, 32, 2, 1],
-    [128,   8, 32, 2, 1],
-    [128,   4, 16, 1, 1],
-    [ 16,  32, 64, 1, 1],
-    [  4,  64, 32, 1, 1],
+const THREAD_TILES: &[[usize; 6]] = &[
+    [128, 128,  16, 8, 2,  1],
+    [128,  64,  16, 8, 2,  1],
+    [ 64, 128,  16, 8, 2,  1],
+    [128,  64,  32, 8, 1,  1],
+    [ 64,  64,  32, 8, 1,  1],
+    [ 64,  64,  32, 4, 1,  1],
+    [ 64,  64,  64, 8, 1,  2],
+    [ 64,  64,  16, 8, 1,  1],
+    [128,  32,  16, 8, 1,  1],
+    [128,  32,  32, 4, 1,  1],
+    [ 64,  32,  32, 4, 1,  1],
+    [ 64,  32,  64, 8, 1,  4],
+    [ 64,  32,  64, 4, 1,  2],
+    [ 32,  64,  32, 4, 1,  1],
+    [ 32,  64,  64, 8, 1,  4],
+    [ 32,  32,  32, 4, 1,  1],
+    [ 32,  32,  32, 2, 1,  1],
+    [ 32,  32,  64, 4, 1,  2],
+    [ 32,  32,  64, 4, 1,  4],
+    [ 32,  32, 128, 4, 1,  4],
+    [ 32,  32, 128, 8, 1,  8],
+    [128,  16,  16, 4, 1,  1],
+    [ 64,  16,  32, 2, 1,  1],
+    [ 32,  16, 128, 4, 1,  8],
+    [ 16,  32, 128, 4, 1,  8],
+    [ 16,  32,  64, 2, 1,  2],
+    [ 16,  16, 256, 4, 1, 16],
+    [128,   8,  32, 2, 1,  1],
+    [128,   4,  16, 1, 1,  1],
+    [  4,  64, 128, 4, 1,  8],
+    [  4,  32, 256, 4, 1, 32],
+    [  4,  16, 512, 4, 1, 64],
+    [  1,  64, 128, 1, 1,  8],
+    [  1,  32, 256, 1, 1, 32],
+    [  1,  16, 512, 1, 1, 64],
+    [  1,   8, 512, 1, 1, 64],
 ];
 
 /// Rows, columns and depth of a tile; the subgroups down, across and along the depth; and stages.
@@ -166,7 +180,6 @@ pub(super) fn ranked(
     let fits = |tiling: &&Tiling| {
         tiling.shared_bytes(problem) < hardware.shared_bytes as usize
             && tiling.threads <= hardware.workgroup_threads as usize
-            && tiling.registers(problem) <= 4 * TILE_REGISTERS
     };
     // Splitting is for filling the device, and no split may be left without work.
     let divides = |tiling: &Tiling| {
@@ -241,16 +254,17 @@ fn packed_tiles(
 }
 
 impl Tiling {
-    fn of_threads(&[rows, columns, depth, thread_rows, quads]: &[usize; 5]) -> Self {
+    fn of_threads(&[rows, columns, depth, thread_rows, quads, slices]: &[usize; 6]) -> Self {
         Self {
             rows,
             columns,
             depth,
             splits: 1,
-            threads: rows / thread_rows * columns / (4 * quads),
+            threads: rows / thread_rows * columns / (4 * quads) * slices,
             inner: Inner::Threads {
                 rows: thread_rows,
                 quads,
+                slices,
             },
         }
     }
@@ -304,7 +318,11 @@ impl Tiling {
 
     /// The sums of all threads together.
     pub fn sums(&self) -> usize {
-        self.rows * self.columns * self.team().map_or(1, |team| team.slices)
+        let slices = match self.inner {
+            Inner::Threads { slices, .. } => slices,
+            Inner::Subgroups(Subgroups { team, .. }) | Inner::Packed(Packed { team, .. }) => team.slices,
+        };
+        self.rows * self.columns * slices
     }
 
     /// Whether a thread stores so few octets that it can hold their addends throughout.
@@ -348,13 +366,17 @@ impl Tiling {
     }
 
     fn has_registers(&self, problem: &Problem) -> bool {
-        let registers = self.registers(problem);
-        registers <= TILE_REGISTERS && (registers + BASE_REGISTERS) * self.threads <= UNIT_REGISTERS
+        // Workgroups take registers in steps of four subgroups of 32.
+        let available = (UNIT_REGISTERS / self.threads.next_multiple_of(128)).min(THREAD_REGISTERS);
+        self.registers(problem) + BASE_REGISTERS <= available
     }
 
     pub fn shared_bytes(&self, problem: &Problem) -> usize {
         let vectors = match self.inner {
-            Inner::Threads { .. } => (self.rows + self.columns) * (self.depth / 4 + 1),
+            Inner::Threads { slices, .. } => {
+                let operands = (self.rows + self.columns) * (self.depth / 4 + 1);
+                operands.max(usize::from(slices > 1) * self.sums() / 4)
+            }
             Inner::Subgroups(subgroups) => {
                 let padded = |lines: usize, length: usize| lines * (length / 8 + 1);
                 let right = match problem.right_along_depth {

@@ -161,8 +161,15 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) ->
     // The last workgroups run with less company, and so a little faster.
     let per_unit = (0.8 * share.ceil() + 0.2 * share).max(1.0);
 
-    let Workgroup { costs, area, threads, steps, .. } = workgroup;
-    let is_doubled = matches!(tiling.inner, Inner::Packed(packed) if packed.is_ahead) && steps > 1.0;
+    let Workgroup {
+        costs,
+        area,
+        threads,
+        steps,
+        ..
+    } = workgroup;
+    let is_doubled =
+        matches!(tiling.inner, Inner::Packed(packed) if packed.is_ahead) && steps > 1.0;
     let loads = workgroup.accesses + workgroup.windows + workgroup.right;
     let code = (area + loads + when(is_doubled, loads)) / threads * costs.code;
     let alone = waves * area / threads / resident * costs.alone;
@@ -178,7 +185,11 @@ impl Workgroup {
     fn new(problem: &Problem, tiling: &Tiling, hardware: &Hardware) -> Self {
         let (rows, columns) = (tiling.rows, tiling.columns);
         let (costs, shared_lines, is_staged, is_ahead) = match tiling.inner {
-            Inner::Threads { rows: own, quads, slices } => {
+            Inner::Threads {
+                rows: own,
+                quads,
+                slices,
+            } => {
                 let reads = tiling.threads / slices * (own + 4 * quads) / 8;
                 (&THREADS, reads + rows + columns, true, true)
             }
@@ -225,7 +236,9 @@ impl Workgroup {
 
     /// The time for which it keeps the unit from serving the other `resident` ones.
     fn busy(&self, problem: &Problem, tiling: &Tiling, resident: f64) -> f64 {
-        let Self { costs, area, depth, .. } = *self;
+        let Self {
+            costs, area, depth, ..
+        } = *self;
         let per_scheduler = resident * self.subgroups / SCHEDULERS;
         let imbalance = per_scheduler.ceil() / per_scheduler;
         let loading = self.left * costs.left
@@ -248,15 +261,28 @@ impl Workgroup {
 
     /// The time that it takes with the unit to itself.
     fn chain(&self, tiling: &Tiling) -> f64 {
-        let Self { costs, area, depth, steps, .. } = *self;
-        let issuing = (self.accesses + self.right) * costs.own_load + self.windows * costs.own_window;
+        let Self {
+            costs,
+            area,
+            depth,
+            steps,
+            ..
+        } = *self;
+        let issuing =
+            (self.accesses + self.right) * costs.own_load + self.windows * costs.own_window;
         let work = area * depth / self.subgroups * costs.own_multiply_add
             + issuing / self.threads
             + when(self.is_staged, self.subgroups * costs.barrier);
         let slices = tiling.sums() as f64 / area;
-        let further_blocks = when(!self.is_ahead && !self.is_staged, depth / slices / 32.0 - 1.0);
+        let further_blocks = when(
+            !self.is_ahead && !self.is_staged,
+            depth / slices / 32.0 - 1.0,
+        );
         steps * (costs.latency + further_blocks.max(0.0) * costs.block_latency + work)
-            - when(self.is_ahead, (steps - 1.0) * work.min(costs.latency) * costs.hidden)
+            - when(
+                self.is_ahead,
+                (steps - 1.0) * work.min(costs.latency) * costs.hidden,
+            )
             + when(slices > 1.0, costs.slices)
             + when(tiling.splits > 1, costs.splits)
     }
@@ -264,7 +290,12 @@ impl Workgroup {
 
 /// What must come from and go to the device's memory under any tiling.
 fn least_bytes(problem: &Problem) -> f64 {
-    let sizes = [problem.batches, problem.rows, problem.columns, problem.depth];
+    let sizes = [
+        problem.batches,
+        problem.rows,
+        problem.columns,
+        problem.depth,
+    ];
     let [batches, rows, columns, depth] = sizes.map(|size| size as f64);
     let overlap = when(problem.is_windowed, WINDOW_OVERLAP).max(1.0);
     let operands = (rows / overlap + columns) * depth * problem.element_bytes as f64;

@@ -52,7 +52,8 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
 
     let strips = |pixels: usize| &lines * length.div_ceil(pixels) * channels.div_ceil(LANES);
     let fills_device = |&pixels: &usize| {
-        pixels <= job.estimate(length) && job.estimate(&strips(pixels)) >= job.saturating_threads() * 3 / 4
+        pixels <= job.estimate(length)
+            && job.estimate(&strips(pixels)) >= job.saturating_threads() * 3 / 4
     };
     let likely = [MAX_PIXELS, 2].into_iter().find(fills_device).unwrap_or(1);
     let pixels = job.choose([likely, 1, 2, 4, 7, 8].into_iter().unique())?;

@@ -101,7 +101,11 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
         specialize_fragment(emitter, fragment, tiling.shared_bytes(problem));
     }
     let team = match tiling.inner {
-        Inner::Threads { rows, quads, slices } => {
+        Inner::Threads {
+            rows,
+            quads,
+            slices,
+        } => {
             emitter.specialize("SLICES", slices);
             emitter.specialize("THREAD_ROWS", rows);
             return emitter.specialize("THREAD_QUADS", quads);

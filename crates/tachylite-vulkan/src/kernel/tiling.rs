@@ -54,7 +54,11 @@ pub(super) struct Tiling {
 /// How a tile is divided within its workgroup. The shaders explain each field.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Inner {
-    Threads { rows: usize, quads: usize, slices: usize },
+    Threads {
+        rows: usize,
+        quads: usize,
+        slices: usize,
+    },
     Subgroups(Subgroups),
     Packed(Packed),
 }
@@ -320,7 +324,9 @@ impl Tiling {
     pub fn sums(&self) -> usize {
         let slices = match self.inner {
             Inner::Threads { slices, .. } => slices,
-            Inner::Subgroups(Subgroups { team, .. }) | Inner::Packed(Packed { team, .. }) => team.slices,
+            Inner::Subgroups(Subgroups { team, .. }) | Inner::Packed(Packed { team, .. }) => {
+                team.slices
+            }
         };
         self.rows * self.columns * slices
     }

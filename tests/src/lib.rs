@@ -2,6 +2,9 @@
 
 pub mod models;
 
+#[cfg(doctest)]
+mod manual;
+
 use std::io::Write;
 use std::sync::OnceLock;
 

@@ -40,7 +40,7 @@ pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
 pub use options::{Options, Precision};
 pub use program::{ModuleId, Operator, Program, ValueId, Windows};
-pub use report::{Fallback, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo};
+pub use report::{Fallback, Fault, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo};
 pub use session::Session;
 pub use tachylite_cpu::Isa as InstructionSet;
 pub use tachylite_ir::{DType, Element, Error, ErrorKind, Result, Tensor};

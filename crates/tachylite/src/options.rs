@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use tachylite_ir::{Error, Result, bail};
 use tachylite_passes::Pipeline;
+use tachylite_vulkan::Progress;
 
 use crate::Target;
 use crate::placement::Pins;
@@ -50,6 +52,7 @@ pub struct Options {
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) pins: Pins,
     pub(crate) split_batch: bool,
+    pub(crate) tuning_progress: Option<Progress>,
     unoptimized: bool,
     disabled_passes: Vec<String>,
 }
@@ -103,6 +106,17 @@ impl Options {
     #[must_use]
     pub fn split_batch(mut self, enabled: bool) -> Self {
         self.split_batch = enabled;
+        self
+    }
+
+    /// A function to call while a GPU is [tuned](Target::tune), with the trials that are done and
+    /// the number of them in all.
+    #[must_use]
+    pub fn on_tuning_progress(
+        mut self,
+        report: impl Fn(usize, usize) + Send + Sync + 'static,
+    ) -> Self {
+        self.tuning_progress = Some(Progress(Arc::new(report)));
         self
     }
 

@@ -11,8 +11,8 @@ use crate::engine::{Compiler, Engine};
 use crate::execute::{Context, Counters, Held};
 use crate::site::{self, Role, Site};
 use crate::{
-    Buffer, KernelProfile, Model, Options, Outputs, Plan, Port, Statistics, Target, TargetInfo,
-    Value, arguments, batch,
+    Buffer, Fault, KernelProfile, Model, Options, Outputs, Plan, Port, Statistics, Target,
+    TargetInfo, Value, arguments, batch,
 };
 
 const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
@@ -45,7 +45,7 @@ impl Session {
         let source = model.source(options.dims.keys().cloned().collect())?;
         let pipeline = options.pipeline()?;
         let targets = options.targets.clone().unwrap_or_else(Target::auto);
-        let sites = site::open(&targets, pipeline)?;
+        let sites = site::open(&targets, pipeline, options.tuning_progress.as_ref())?;
         if let Some(id) = model.highest_target_id() {
             site::by_id(&sites, id).map_err(|error| error.context("run_on_target"))?;
         }
@@ -187,6 +187,23 @@ impl Session {
         let context = Context::profiling(&self.counters);
         self.execute(inputs, &Destination::Host, &context)?;
         Ok(context.into_profile())
+    }
+
+    /// If an output differs from the reference evaluator's, finds the instruction where that starts:
+    /// all that the rest of the model needs is right before it, and not after it. `agrees` takes an
+    /// actual and an expected tensor.
+    ///
+    /// This compiles and runs parts of the model a dozen times or so, on the reference evaluator too.
+    pub fn find_fault(
+        &self,
+        inputs: &[Value],
+        agrees: impl Fn(&Tensor, &Tensor) -> bool,
+    ) -> Result<Option<Fault>> {
+        let inputs = self
+            .hold(inputs)?
+            .into_iter()
+            .map(|input| input.into_tensor(&self.counters));
+        self.engines[0].find_fault(inputs.collect::<Result<_>>()?, &agrees)
     }
 
     /// The targets, by id.

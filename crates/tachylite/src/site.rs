@@ -10,7 +10,7 @@ use tachylite_ir::{Result, ensure};
 use tachylite_passes::Pipeline;
 use tachylite_ref::Reference;
 use tachylite_target::{DeviceBuffer, Target as Backend};
-use tachylite_vulkan::{VulkanOptions, VulkanTarget};
+use tachylite_vulkan::{Progress, VulkanOptions, VulkanTarget};
 
 use crate::target::Kind;
 use crate::{Buffer, Target};
@@ -52,7 +52,7 @@ impl Site {
         }
     }
 
-    fn reference(role: Role) -> Self {
+    pub fn reference(role: Role) -> Self {
         Self {
             role,
             interprets: true,
@@ -77,7 +77,11 @@ impl Site {
 }
 
 /// Opens each target in turn.
-pub(crate) fn open(targets: &[Target], pipeline: Pipeline) -> Result<Vec<Site>> {
+pub(crate) fn open(
+    targets: &[Target],
+    pipeline: Pipeline,
+    progress: Option<&Progress>,
+) -> Result<Vec<Site>> {
     ensure!(
         !targets.is_empty(),
         InvalidInput,
@@ -85,6 +89,13 @@ pub(crate) fn open(targets: &[Target], pipeline: Pipeline) -> Result<Vec<Site>> 
     );
     let mut sites = Vec::new();
     for (id, target) in targets.iter().enumerate() {
+        if let Some(width) = target.vector_width {
+            ensure!(
+                [1, 2, 4, 8, 16].contains(&width),
+                InvalidInput,
+                "a vector width is 1, 2, 4, 8 or 16, not {width}"
+            );
+        }
         sites.push(match target.kind {
             Kind::Reference => Site::reference(Role::Listed),
             Kind::Cpu => Site::on_host(Cpu::new(tachylite_cpu::Options {
@@ -97,7 +108,15 @@ pub(crate) fn open(targets: &[Target], pipeline: Pipeline) -> Result<Vec<Site>> 
                 let earlier = targets[..id].iter();
                 let repeats = earlier.filter(|other| other.kind == target.kind).count();
                 let device = logical_device(index, repeats)?;
-                on_device(device, target, targets.len() == 1, pipeline)
+                let options = VulkanOptions {
+                    pipeline,
+                    cooperative_matrices: target.cooperative_matrices,
+                    vector_width: target.vector_width,
+                    tune: target.tune,
+                    progress: progress.cloned(),
+                    ..VulkanOptions::default()
+                };
+                on_device(device, target, targets.len() == 1, &options)
             }
         });
     }
@@ -112,19 +131,15 @@ fn on_device(
     device: Arc<VulkanTarget>,
     target: &Target,
     is_alone: bool,
-    _pipeline: Pipeline,
+    options: &VulkanOptions,
 ) -> Site {
-    let options = VulkanOptions {
-        cooperative_matrices: target.cooperative_matrices,
-        ..VulkanOptions::default()
-    };
     // The last quarter is for activations, and for whatever else uses the GPU.
     let default_budget = match is_alone {
         true => u64::MAX,
         false => device.info().memory_bytes / 4 * 3,
     };
     Site {
-        backend: Arc::new(device.share(&options)),
+        backend: Arc::new(device.share(options)),
         device: Some(device),
         role: Role::Listed,
         interprets: false,

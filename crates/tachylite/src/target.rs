@@ -19,6 +19,7 @@ pub struct Target {
     pub(crate) vector_width: Option<usize>,
     pub(crate) offload_copy: bool,
     pub(crate) cooperative_matrices: bool,
+    pub(crate) tune: bool,
     pub(crate) weight_budget: Option<u64>,
 }
 
@@ -38,6 +39,7 @@ impl Target {
             vector_width: None,
             offload_copy: true,
             cooperative_matrices: true,
+            tune: false,
             weight_budget: None,
         }
     }
@@ -122,6 +124,14 @@ impl Target {
     #[must_use]
     pub fn cooperative_matrices(mut self, enabled: bool) -> Self {
         self.cooperative_matrices = enabled;
+        self
+    }
+
+    /// For a GPU: whether to time several tilings of each kernel and use the fastest. The winners
+    /// are kept on disk for each device and driver, so a search is made once.
+    #[must_use]
+    pub fn tune(mut self, enabled: bool) -> Self {
+        self.tune = enabled;
         self
     }
 

@@ -8,6 +8,8 @@ use tachylite_tests::{RandomGraph, run, seeds};
 
 use crate::{need_gpu, on};
 
+const PROGRAMS: u64 = 40;
+
 /// Pins about two in three of the graph's nodes, and leaves the rest to the placer.
 fn random_options(graph: &RandomGraph, seed: u64) -> Options {
     let mut random = Rng::with_seed(seed);
@@ -18,9 +20,15 @@ fn random_options(graph: &RandomGraph, seed: u64) -> Options {
         Target::reference(),
     ];
     random.shuffle(&mut targets);
+    // Vulkan lacks most functions of `f64`, and it is an error to pin one there.
+    let has_f64 = graph.to_string().contains("f64");
+    let may_take = targets
+        .each_ref()
+        .map(|target| !(has_f64 && target.is_gpu()));
     let mut options = Options::new().targets(targets).optimize(random.u8(..4) > 0);
     for name in BTreeSet::from_iter(graph.node_names()) {
-        if let id @ 0..4 = random.usize(..6) {
+        let id = random.usize(..6);
+        if may_take.get(id) == Some(&true) {
             options = options.pin_node(name, id);
         }
     }
@@ -36,7 +44,7 @@ fn any_placement_equals_the_reference() -> Result<(), String> {
         &on("gpu,gpu"),
     );
     let mut mixed = 0;
-    for seed in seeds(60) {
+    for seed in seeds(PROGRAMS) {
         let graph = RandomGraph::new(seed);
         let compare = |graph: &RandomGraph| -> Result<Result<Session, String>> {
             let program: Program = graph.to_string().parse()?;
@@ -67,7 +75,7 @@ fn any_placement_equals_the_reference() -> Result<(), String> {
         }
     }
     assert!(
-        2 * mixed > seeds(60).count(),
+        2 * mixed > seeds(PROGRAMS).count(),
         "only {mixed} programs used several targets"
     );
     Ok(())

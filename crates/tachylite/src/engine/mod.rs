@@ -2,6 +2,7 @@
 
 mod cache;
 mod compiler;
+mod fault;
 #[cfg(test)]
 mod tests;
 

@@ -6,6 +6,7 @@ mod plan;
 
 use std::time::Duration;
 
+use tachylite_ir::Tensor;
 use tachylite_target::KernelTime;
 
 pub use self::plan::{Fallback, Plan, Reason, Region};
@@ -31,6 +32,20 @@ pub struct Statistics {
     pub copies: u64,
     /// The size of those tensors.
     pub bytes_copied: u64,
+}
+
+/// An instruction whose result is not the reference evaluator's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The instruction, as it is numbered in the unoptimised IR of its stage.
+    pub instruction: String,
+    /// The node of the model that it came from; may be empty.
+    pub node: String,
+    /// What the session gives for it.
+    pub actual: Tensor,
+    /// What the reference evaluator gives.
+    pub expected: Tensor,
 }
 
 /// How long one kernel took.

@@ -1,0 +1,150 @@
+//! Finding the instruction at which a model goes wrong.
+//!
+//! Making every value an output would prevent the fusions that are most likely to be at fault. So
+//! the model is cut after one instruction, with the values that cross the cut as its outputs, and
+//! the cut is moved by bisection.
+
+use tachylite_ir::{Argument, Module, Op, Result, Sizes, Stage, Tensor, Type, ValueId, error};
+use tachylite_passes::Pipeline;
+use tachylite_target::Data;
+
+use super::{Compiler, Engine};
+use crate::execute::{Context, Counters, Held};
+use crate::placement::Pins;
+use crate::site::{Role, Site};
+use crate::{Fault, Precision};
+
+/// Whether an actual tensor is close enough to the expected one.
+type Judge<'a> = &'a dyn Fn(&Tensor, &Tensor) -> bool;
+
+impl Engine {
+    pub fn find_fault(&self, mut inputs: Vec<Tensor>, agrees: Judge<'_>) -> Result<Option<Fault>> {
+        let oracle = Compiler {
+            sites: vec![Site::reference(Role::Listed)],
+            pipeline: Pipeline::MINIMAL,
+            precision: Precision::F32,
+            pins: Pins::default(),
+        };
+        crate::arguments::check(&self.inputs, &inputs)?;
+        let mut source = self.source.clone();
+        loop {
+            let arguments = Vec::from_iter(inputs.iter().map(|input| input as &dyn Argument));
+            let stage = source.specialize(&arguments)?;
+            let sizes = stage.signature.bind(&inputs)?;
+            let trial = Trial {
+                compilers: [&self.compiler, &oracle],
+                sizes: sizes.ok_or_else(|| error!(Internal, "a stage refuses its own inputs"))?,
+                stage: &stage,
+                inputs: &inputs,
+                agrees,
+            };
+            let [actual, expected] = trial.run(stage.module.outputs())?;
+            if !actual
+                .iter()
+                .zip(&expected)
+                .all(|(actual, expected)| agrees(actual, expected))
+            {
+                return trial.bisect();
+            }
+            match stage.rest {
+                Some(rest) => (source, inputs) = (rest, expected),
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+/// One stage and its inputs.
+struct Trial<'a> {
+    /// The one that is on trial, and the oracle.
+    compilers: [&'a Compiler; 2],
+    stage: &'a Stage,
+    inputs: &'a [Tensor],
+    sizes: Sizes,
+    agrees: Judge<'a>,
+}
+
+impl Trial<'_> {
+    /// The actual and the expected tensors of some values.
+    fn run(&self, outputs: &[ValueId]) -> Result<[Vec<Tensor>; 2]> {
+        let run_with = |compiler: &Compiler| {
+            let mut module = self.stage.module.clone();
+            module.set_outputs(outputs)?;
+            let stage = Stage {
+                module,
+                signature: self.stage.signature.clone(),
+                hints: self.stage.hints.clone(),
+                rest: None,
+            };
+            let counters = Counters::default();
+            let inputs = self
+                .inputs
+                .iter()
+                .map(|input| Held::new(Data::Host(input.clone())));
+            let block = compiler.compile(stage, &[])?.block;
+            let results =
+                block.run(inputs.collect(), &self.sizes, &[], &Context::new(&counters))?;
+            results
+                .into_iter()
+                .map(|result| result.into_tensor(&counters))
+                .collect::<Result<_>>()
+        };
+        Ok([run_with(self.compilers[0])?, run_with(self.compilers[1])?])
+    }
+
+    /// The earliest value that crosses a cut and is wrong, if one is.
+    fn fault_at(&self, cut: ValueId) -> Result<Option<Fault>> {
+        let module = &self.stage.module;
+        let crossing = crossing(module, cut);
+        let [actual, expected] = self.run(&crossing)?;
+        let mut results = crossing.into_iter().zip(actual.into_iter().zip(expected));
+        let wrong = results.find(|(_, (actual, expected))| !(self.agrees)(actual, expected));
+        Ok(wrong.map(|(value, (actual, expected))| {
+            let instruction = &module[value];
+            Fault {
+                instruction: format!("{value} = {} : {}", instruction.op.name(), instruction.ty),
+                node: (instruction.origin.as_ref())
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
+                actual,
+                expected,
+            }
+        }))
+    }
+
+    /// The fault at a cut that has one, where the cut before it has none.
+    fn bisect(&self) -> Result<Option<Fault>> {
+        let values = self.stage.module.iter().map(|(value, _)| value);
+        let cuts = Vec::from_iter(values.filter(|&value| is_computed(&self.stage.module, value)));
+        let (mut low, mut high, mut found) = (0, cuts.len(), None);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.fault_at(cuts[middle])? {
+                None => low = middle + 1,
+                fault => (high, found) = (middle, fault),
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn is_computed(module: &Module, value: ValueId) -> bool {
+    let instruction = &module[value];
+    matches!(instruction.ty, Type::Tensor(_))
+        && !matches!(instruction.op, Op::Parameter { .. } | Op::Literal(_))
+}
+
+/// The computed values up to `cut` that are needed after it, in order.
+fn crossing(module: &Module, cut: ValueId) -> Vec<ValueId> {
+    let later = module.iter().filter(|(value, _)| *value > cut);
+    let read = later
+        .flat_map(|(_, instruction)| &instruction.inputs)
+        .chain(module.outputs());
+    let mut crossing = Vec::from_iter(
+        read.copied()
+            .filter(|&value| value <= cut && is_computed(module, value)),
+    );
+    crossing.sort_unstable();
+    crossing.dedup();
+    crossing
+}

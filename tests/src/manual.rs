@@ -1,0 +1,10 @@
+//! The manual's examples, compiled and run as doc tests.
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../docs/rust.md")]
+mod rust {}
+
+#[doc = include_str!("../../docs/targets.md")]
+mod targets {}

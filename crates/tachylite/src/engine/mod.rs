@@ -3,6 +3,7 @@
 mod cache;
 mod compiler;
 mod fault;
+mod pool;
 #[cfg(test)]
 mod tests;
 
@@ -126,7 +127,9 @@ impl Engine {
                 "the plan for {} refuses its own inputs", stage.signature
             )
         })?;
-        let plan = Arc::new(self.compiler.compile(stage, &self.cache.plans())?);
+        let plan = Arc::new(pool::compile(|| {
+            self.compiler.compile(stage, &self.cache.plans())
+        })?);
         counters.count_plan();
         self.cache.insert(source, plan.clone());
         Ok((plan, sizes))

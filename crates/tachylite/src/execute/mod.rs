@@ -5,8 +5,9 @@ mod control;
 mod held;
 mod region;
 
+use std::panic;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{panic, thread};
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use parking_lot::Mutex;
 use tachylite_ir::{Argument, Result, error};
@@ -80,15 +81,30 @@ pub(crate) fn side_by_side<Job: Send, Output: Send>(
         return Ok(Vec::new());
     };
     thread::scope(|scope| {
-        let start = |job| {
-            let started = thread::Builder::new().spawn_scoped(scope, || work(job));
-            started.map_err(|cause| error!(Device, "cannot start a thread: {cause}"))
-        };
-        let threads = jobs.into_iter().map(start).collect::<Result<Vec<_>>>()?;
+        let threads = jobs.into_iter().map(|job| start(scope, || work(job)));
+        let threads = threads.collect::<Result<Vec<_>>>()?;
         let own = work(own);
-        let joined = threads.into_iter().map(|thread| thread.join());
-        let outcomes =
-            joined.map(|outcome| outcome.unwrap_or_else(|cause| panic::resume_unwind(cause)));
-        outcomes.chain([own]).collect()
+        threads.into_iter().map(join).chain([own]).collect()
     })
+}
+
+/// Does a job on a new thread, and waits for it.
+pub(crate) fn on_another_thread<Output: Send>(
+    job: impl FnOnce() -> Result<Output> + Send,
+) -> Result<Output> {
+    thread::scope(|scope| join(start(scope, job)?))
+}
+
+fn start<'scope, Output: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    job: impl FnOnce() -> Output + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, Output>> {
+    let started = thread::Builder::new().spawn_scoped(scope, job);
+    started.map_err(|cause| error!(Device, "cannot start a thread: {cause}"))
+}
+
+fn join<Output>(thread: ScopedJoinHandle<'_, Output>) -> Output {
+    thread
+        .join()
+        .unwrap_or_else(|cause| panic::resume_unwind(cause))
 }

@@ -13,6 +13,10 @@ fn check(name: &str, target: Option<Target>, precision: Precision, mark: Mark) -
     let (Some(exported), Some(target)) = (Exported::find(name), target) else {
         return Ok(());
     };
+    // Software emulates matrix units a hundred times more slowly than it runs plain shaders. The
+    // tests of the kernels cover them there.
+    let is_software = target.is_gpu() && tachylite::gpus()?[0].is_software;
+    let target = target.cooperative_matrices(!is_software);
     let session = Session::new(exported.model()?, &only(&target).precision(precision))?;
     exported.check(&session, mark)?;
     for plan in session.plans() {
@@ -30,39 +34,51 @@ macro_rules! models {
             models!(@ $model $tests);
         })+
     };
-    (@ $model:ident { $($test:ident: ($target:ident, $precision:ident, $mark:ident),)+ }) => {
+    (@ $model:ident { $($(#[$attribute:meta])* $test:ident: ($target:ident, $precision:ident, $mark:ident),)+ }) => {
         $(#[test]
+        $(#[$attribute])*
         fn $test() -> Result<()> {
             check(stringify!($model), $target(), Precision::$precision, Mark::$mark)
         })+
     };
 }
 
-models!([resnet50, mobilenet_v2, minilm, bert_base] {
+// A software driver spends most of a test compiling shaders, for some seconds a model, so it gets
+// one model of each kind. docs/testing.md says what the names of tests mean to `cargo xtask test`.
+
+models!([minilm] {
     on_cpu: (cpu, F32, Single),
     on_gpu: (gpu, F32, Single),
     on_gpu_in_f16: (gpu, F16, Coarse),
 });
 
-// A software GPU takes too long over these.
-models!([vit_base, r3d_18] {
+models!([resnet50, mobilenet_v2, bert_base] {
     on_cpu: (cpu, F32, Single),
+    on_one_driver: (gpu, F32, Single),
+    on_one_driver_in_f16: (gpu, F16, Coarse),
 });
 
 models!([
-    resnext50_32x4d, gpt2, faster_rcnn, recurrent,
-    convnext, convnext_dynamo, deberta, deberta_dynamo, denoiser, denoiser_dynamo,
-    detr, detr_dynamo, hifigan, hifigan_dynamo, llama, llama_dynamo,
-    lraspp, lraspp_dynamo, segformer, segformer_dynamo, swin, swin_dynamo,
-    t5, t5_dynamo, wav2vec2, wav2vec2_dynamo, whisper, whisper_dynamo,
+    convnext, deberta_dynamo, denoiser_dynamo, detr, faster_rcnn, hifigan, llama_dynamo, recurrent,
+    segformer, swin_dynamo, t5, wav2vec2, whisper_dynamo,
 ] {
     on_cpu: (cpu, F32, Single),
-    on_gpu: (gpu, F32, Single),
+    on_one_driver: (gpu, F32, Single),
+});
+
+models!([
+    gpt2, r3d_18, resnext50_32x4d, vit_base,
+    convnext_dynamo, deberta, denoiser, detr_dynamo, hifigan_dynamo, llama, lraspp, lraspp_dynamo,
+    segformer_dynamo, swin, t5_dynamo, wav2vec2_dynamo, whisper,
+] {
+    on_cpu: (cpu, F32, Single),
+    #[ignore = "slow on a software device"]
+    on_hardware: (gpu, F32, Single),
 });
 
 models!([bert_int8, resnet18_int8] {
     on_cpu: (cpu, F32, Coarse),
-    on_gpu: (gpu, F32, Coarse),
+    on_one_driver: (gpu, F32, Coarse),
 });
 
 #[test]

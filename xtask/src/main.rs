@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use process::{Run, build};
+use process::{Build, Run};
 use python::Python;
 use workspace::Workspace;
 
@@ -74,6 +74,18 @@ fn main() -> ExitCode {
 fn lint(workspace: &Workspace) -> Result<()> {
     workspace.cargo("fmt --all --check").run()?;
 
+    // With all features xtask links shaderc, whose build script otherwise builds it from source.
+    let libraries = vulkan::install_shaderc(workspace)?;
+    let cargo = |arguments: &str| {
+        let mut command = workspace.cargo(arguments);
+        command.env("SHADERC_LIB_DIR", &libraries);
+        command
+    };
+    cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
+    cargo("doc --locked --workspace --all-features --lib --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+
     let python = Python::install(workspace)?;
     let ruff = |verb: &str| {
         let mut command = python.module("ruff");
@@ -90,18 +102,6 @@ fn lint(workspace: &Workspace) -> Result<()> {
         .arg("--cache-dir")
         .arg(workspace.cached("mypy"))
         .arg(".")
-        .run()?;
-
-    // With all features xtask links shaderc, whose build script otherwise builds it from source.
-    let libraries = vulkan::install_shaderc(workspace)?;
-    let cargo = |arguments: &str| {
-        let mut command = workspace.cargo(arguments);
-        command.env("SHADERC_LIB_DIR", &libraries);
-        command
-    };
-    cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
-    cargo("doc --locked --workspace --all-features --lib --no-deps")
-        .env("RUSTDOCFLAGS", "-D warnings")
         .run()
 }
 
@@ -115,13 +115,12 @@ fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
 fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
     let libraries = vulkan::install_shaderc(workspace)?;
     // Cargo itself must not load the libraries that come with shaderc, so it only builds.
-    let xtask = build(
+    let build = Build::of(
         workspace
             .cargo("build --package xtask --features shaderc")
             .env("SHADERC_LIB_DIR", &libraries),
-        "xtask",
     )?;
-    std::process::Command::new(xtask)
+    std::process::Command::new(build.program("xtask")?)
         .arg("shaders")
         .args(check.then_some("--check"))
         .env("LD_LIBRARY_PATH", &libraries)
@@ -132,11 +131,11 @@ fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
 fn bench(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     let python = Python::install(workspace)?;
     python.install_peers()?;
-    let mut cargo = workspace.cargo("build --release --package tachylite-cli");
+    let build = Build::of(&mut workspace.cargo("build --release --package tachylite-cli"))?;
     python
         .script("bench.py")
         .arg("--tachylite")
-        .arg(build(&mut cargo, "tachylite")?)
+        .arg(build.program("tachylite")?)
         .arg("--folder")
         .arg(workspace.models(arguments))
         .args(arguments)

@@ -51,17 +51,43 @@ pub fn exists(program: &str) -> bool {
     output.is_ok_and(|output| output.status.success())
 }
 
-/// Runs a cargo command that builds `binary`, and returns where that went.
-pub fn build(cargo: &mut Command, binary: &str) -> Result<PathBuf> {
-    let messages = cargo
-        .arg("--message-format=json-render-diagnostics")
-        .read()?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
-        .filter(|message| {
-            message["target"]["name"] == binary && message["profile"]["test"] == false
-        })
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo built no program named {binary}"))
+/// A program that cargo built.
+pub struct Artifact {
+    pub name: String,
+    pub executable: PathBuf,
+    pub package_folder: PathBuf,
+    pub is_test: bool,
+}
+
+pub struct Build(pub Vec<Artifact>);
+
+impl Build {
+    /// Runs a cargo command that builds programs.
+    pub fn of(cargo: &mut Command) -> Result<Self> {
+        let messages = cargo
+            .arg("--message-format=json-render-diagnostics")
+            .read()?;
+        let artifact = |line: &str| {
+            let message: serde_json::Value = serde_json::from_str(line).ok()?;
+            Some(Artifact {
+                name: message["target"]["name"].as_str()?.to_owned(),
+                executable: message["executable"].as_str()?.into(),
+                package_folder: Path::new(message["manifest_path"].as_str()?)
+                    .parent()?
+                    .into(),
+                is_test: message["profile"]["test"] == true,
+            })
+        };
+        Ok(Self(messages.lines().filter_map(artifact).collect()))
+    }
+
+    pub fn program(&self, name: &str) -> Result<&Path> {
+        let found = self
+            .0
+            .iter()
+            .find(|artifact| artifact.name == name && !artifact.is_test);
+        Ok(&found
+            .with_context(|| format!("cargo built no program named {name}"))?
+            .executable)
+    }
 }

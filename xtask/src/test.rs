@@ -1,13 +1,16 @@
-//! `cargo xtask test`: the whole suite, once for each Vulkan driver.
+//! `cargo xtask test`: the whole suite, and its Vulkan tests again for each further driver.
 //!
 //! Whatever cannot be set up is a skip. Skips are listed at the end, and under CI they fail.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::process::{Run, build};
+use crate::process::{Artifact, Build, Run};
 use crate::python;
 use crate::vulkan::{Environment, Runtime, lavapipe_under};
 use crate::workspace::{Workspace, variable};
@@ -15,59 +18,125 @@ use crate::workspace::{Workspace, variable};
 /// Every run selects the same packages, or their features would differ and be built again.
 const CARGO_TEST: &str = "test --workspace --no-fail-fast";
 
+/// The packages whose tests depend on the driver.
+const USING_VULKAN: [&str; 2] = ["crates/tachylite-vulkan", "tests"];
+
+/// A test with one of these in its name has nothing to learn from a second driver.
+const NOT_REPEATED: [&str; 2] = ["on_cpu", "one_driver"];
+
+/// An ignored test with this in its name is too slow for a software device, and no other.
+const NEEDS_HARDWARE: &str = "on_hardware";
+
+struct Driver {
+    device: String,
+    is_hardware: bool,
+    environment: Environment,
+}
+
 pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
-    let tachylite = build(workspace.cargo(CARGO_TEST).arg("--no-run"), "tachylite")?;
+    // Installing mostly waits for the network, which leaves the cores to the compiler.
+    let (build, (models, node_tests)) = thread::scope(|scope| {
+        let data = scope.spawn(|| {
+            let models = python::export_models(workspace, &[]).map(|()| workspace.models(&[]));
+            (models, python::write_node_tests(workspace))
+        });
+        let build = Build::of(workspace.cargo(CARGO_TEST).arg("--no-run"));
+        (
+            build,
+            data.join().expect("preparing the data does not panic"),
+        )
+    });
+    let build = build?;
 
     let mut skips = Skips::default();
-    let exported = python::export_models(workspace, &[]);
-    let models = skips
-        .unless("whole models", exported)
-        .map(|()| workspace.models(&[]));
-    let node_tests = skips.unless("ONNX's node tests", python::write_node_tests(workspace));
-    let drivers = drivers(workspace, &tachylite, &mut skips)?;
+    let mut data = Vec::new();
+    data.extend(
+        skips
+            .unless("whole models", models)
+            .map(|folder| ("TACHYLITE_MODELS", folder)),
+    );
+    data.extend(
+        skips
+            .unless("ONNX's node tests", node_tests)
+            .map(|folder| ("TACHYLITE_NODE_TESTS", folder)),
+    );
+    let drivers = drivers(workspace, build.program("tachylite")?, &mut skips)?;
     // A run that is bound to fail should not take a quarter of an hour to say so.
     skips.forbid_under_ci()?;
 
-    let suite = || {
+    let mut verdicts = Vec::new();
+    let mut attempt = |driver: Option<&Driver>, mut command: Command| {
+        command.envs(data.iter().cloned());
+        if let Some(driver) = driver {
+            driver
+                .environment
+                .apply(&mut command)
+                .env("TACHYLITE_REQUIRE_GPU", "1");
+        }
+        let device = driver.map_or("no Vulkan device", |driver| &driver.device);
+        eprintln!("\n==== Testing with {device} ====\n");
+        let start = Instant::now();
+        let outcome = command.run();
+        verdicts.push((device.to_owned(), start.elapsed(), outcome));
+    };
+    let cargo_test = || {
         let mut command = workspace.cargo(CARGO_TEST);
-        command.envs(models.iter().map(|folder| ("TACHYLITE_MODELS", folder)));
-        command.envs(
-            node_tests
-                .iter()
-                .map(|folder| ("TACHYLITE_NODE_TESTS", folder)),
-        );
+        command.args(arguments);
         command
     };
-    let mut verdicts = Vec::new();
-    if drivers.is_empty() {
-        verdicts.push(("no Vulkan device", suite().args(arguments).run().is_ok()));
+
+    attempt(drivers.first(), cargo_test());
+    for driver in drivers.iter().skip(1) {
+        if arguments.is_empty() {
+            repeats(workspace, &build).for_each(|command| attempt(Some(driver), command));
+        } else {
+            attempt(Some(driver), cargo_test());
+        }
     }
-    for (index, (device, environment)) in drivers.iter().enumerate() {
-        eprintln!("\n==== Testing with {device} ====\n");
-        let mut command = suite();
-        // Doc tests are compiled on every run, and once is enough.
-        command.args((index > 0 && arguments.is_empty()).then_some("--tests"));
-        command.args(arguments).env("TACHYLITE_REQUIRE_GPU", "1");
-        verdicts.push((device, environment.apply(&mut command).run().is_ok()));
+    if let Some(driver) = drivers
+        .iter()
+        .find(|driver| driver.is_hardware && arguments.is_empty())
+    {
+        let mut command = cargo_test();
+        command.args(["--tests", "--", "--ignored", NEEDS_HARDWARE]);
+        attempt(Some(driver), command);
     }
 
-    for (device, passed) in &verdicts {
-        eprintln!(
-            "{} with {device}",
-            if *passed { "passed" } else { "FAILED" }
-        );
+    for runs in verdicts.chunk_by(|left, right| left.0 == right.0) {
+        let time: Duration = runs.iter().map(|(_, time, _)| time).sum();
+        eprintln!("{:.0?} with {}", time, runs[0].0);
+        for failure in runs
+            .iter()
+            .filter_map(|(.., outcome)| outcome.as_ref().err())
+        {
+            eprintln!("    FAILED: {failure:#}");
+        }
     }
     skips.show();
-    ensure!(verdicts.iter().all(|(_, passed)| *passed), "tests failed");
+    ensure!(
+        verdicts.iter().all(|(.., outcome)| outcome.is_ok()),
+        "tests failed"
+    );
     Ok(())
 }
 
-/// A hardware GPU if there is one, and both lavapipes; each with the name of its device.
-fn drivers(
-    workspace: &Workspace,
-    tachylite: &Path,
-    skips: &mut Skips,
-) -> Result<Vec<(String, Environment)>> {
+/// The test programs that each further driver runs. Cargo cannot choose packages without building
+/// them again, so they are started as it would start them.
+fn repeats(workspace: &Workspace, build: &Build) -> impl Iterator<Item = Command> {
+    let folders = USING_VULKAN.map(|folder| workspace.root().join(folder));
+    let chosen = move |test: &&Artifact| test.is_test && folders.contains(&test.package_folder);
+    build.0.iter().filter(chosen).map(|test| {
+        let mut command = Command::new(&test.executable);
+        command
+            .args(NOT_REPEATED.into_iter().flat_map(|word| ["--skip", word]))
+            .current_dir(&test.package_folder)
+            .env("CARGO_MANIFEST_DIR", &test.package_folder);
+        command
+    })
+}
+
+/// A hardware GPU if there is one, and both lavapipes.
+fn drivers(workspace: &Workspace, tachylite: &Path, skips: &mut Skips) -> Result<Vec<Driver>> {
     let recent = "conda-forge's lavapipe, which has cooperative matrices";
     let runtime = skips.unless(recent, Runtime::install(workspace));
     let system = "the system's lavapipe";
@@ -100,7 +169,11 @@ fn drivers(
                 "the layer could not be loaded",
             );
         }
-        drivers.push((device, environment));
+        drivers.push(Driver {
+            device,
+            is_hardware: probe.hardware,
+            environment,
+        });
     }
     if drivers.is_empty() {
         skips.add("ALL VULKAN TESTS", "no driver could be had");

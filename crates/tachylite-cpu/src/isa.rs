@@ -85,6 +85,8 @@ impl Isa {
             Self::Avx512 => Some(Box::new(simd::avx512::Avx512::detect()?)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => Some(Box::new(simd::avx2::Avx2::detect()?)),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => Some(Box::new(simd::neon::Neon::detect()?)),
             Self::Portable => Some(Box::new(Portable::<4>)),
             _ => None,
         }

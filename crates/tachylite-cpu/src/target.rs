@@ -112,7 +112,10 @@ impl Target for Cpu {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        let lowered = self.pipeline.lower(module, &Fusion)?;
+        let limits = Fusion {
+            has_quick_integers: matches!(self.isa, Isa::Avx2 | Isa::Avx512),
+        };
+        let lowered = self.pipeline.lower(module, &limits)?;
         Ok(Box::new(Compiled::new(
             self.engine.clone(),
             lowered,
@@ -122,11 +125,18 @@ impl Target for Cpu {
 }
 
 /// What the kernels take on.
-struct Fusion;
+struct Fusion {
+    /// Whether an instruction multiplies more integers than floats.
+    has_quick_integers: bool,
+}
 
 impl Limits for Fusion {
     fn keeps(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
         inputs.iter().all(|input| input.dtype != DType::F64)
+    }
+
+    fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
+        self.has_quick_integers
     }
 
     fn prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {

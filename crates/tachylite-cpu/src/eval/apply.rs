@@ -5,13 +5,13 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 use std::slice;
 
-use tachylite_ir::{DType, Scalar, ScalarOp};
+use tachylite_ir::{DType, ScalarOp};
 
 use super::cast::cast;
 use super::lane::Integer;
 use super::{Lane, Stored, wrap};
 use crate::axis::pieces;
-use crate::routines::{Function, Routines, Words};
+use crate::routines::{Bounds, Function, Routines, Words};
 use crate::strip::{AnyStrip, Extent};
 
 /// The operands and the output of one operator. Whoever makes one promises that each strip in use
@@ -123,6 +123,18 @@ pub unsafe fn apply(
             return routines.words(function, [operands[0], operands[1]], output, extent);
         }
         match (op, Lane::of(dtype)) {
+            _ if let Some(function) = as_conversion(op, dtype) => {
+                routines.map(
+                    function,
+                    operands.map(AnyStrip::cast),
+                    output.cast(),
+                    extent,
+                );
+            }
+            // Every narrower integer in these lanes is an `i32` already.
+            (ScalarOp::Cast(DType::I32), Lane::Word) => {
+                routines.copy(operands[0].cast(), output.cast(), extent)
+            }
             (ScalarOp::Cast(target), _) => cast(block, dtype, target),
             (_, Lane::Single) => {
                 if !routines.map(
@@ -143,19 +155,21 @@ pub unsafe fn apply(
     }
 }
 
-/// The vector routine for an operator on or to `i32` lanes, if there is one.
+/// The vector routine for an operator on `i32` lanes, if there is one.
 fn as_words(op: ScalarOp, dtype: DType) -> Option<Words> {
     match (op, dtype) {
         (ScalarOp::Add, DType::I32) => Some(Words::Add),
         (ScalarOp::Sub, DType::I32) => Some(Words::Sub),
         (ScalarOp::Mul, DType::I32) => Some(Words::Mul),
-        (ScalarOp::Cast(DType::F32), _) if Lane::of(dtype) == Lane::Word => Some(Words::ToFloat),
-        (ScalarOp::Cast(target), _)
-            if Lane::of(dtype) == Lane::Single && target.is_integer() && target.bits() <= 16 =>
-        {
-            let [low, high] = [Scalar::lowest(target), Scalar::highest(target)].map(Scalar::to_f64);
-            Some(Words::FromFloat(low as f32, high as f32))
-        }
+        _ => None,
+    }
+}
+
+/// The vector routine for a cast between `f32` and `i32` lanes, if there is one.
+fn as_conversion(op: ScalarOp, dtype: DType) -> Option<Function> {
+    match (op, Lane::of(dtype)) {
+        (ScalarOp::Cast(DType::F32), Lane::Word) => Some(Function::FromWord),
+        (ScalarOp::Cast(target), Lane::Single) => Bounds::of(target).map(Function::ToWord),
         _ => None,
     }
 }

@@ -1,9 +1,9 @@
 //! Short runs of float operators that one loop does together, with the same roundings.
 
-use tachylite_ir::{Node, NodeId, ScalarOp};
+use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
 use super::{Formula, Lane};
-use crate::routines::{Function, Ramp};
+use crate::routines::{Bounds, Function, Ramp};
 
 /// A function, and the nodes that it reads in place of its own node's operands.
 pub(super) type Compound = (Function, [NodeId; 3]);
@@ -31,7 +31,10 @@ pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
     };
     for (id, _, dtype) in formula.expr.iter() {
         let is_single = dtype.is_float() && Lane::of(dtype) == Lane::Single;
-        let compound = is_single.then(|| matcher.compound(id)).flatten();
+        let compound = match is_single {
+            true => matcher.compound(id),
+            false => matcher.quantize(id),
+        };
         matcher.found.push(compound);
     }
     matcher.found
@@ -58,7 +61,57 @@ impl Matcher<'_> {
         }
     }
 
+    /// A cast of `round(x / divisor) + zero` to a small integer.
+    fn quantize(&self, node: NodeId) -> Option<Compound> {
+        let (&Node::Apply(ScalarOp::Cast(target), _), &[shifted]) =
+            (&self.formula.expr[node], self.formula.operands(node))
+        else {
+            return None;
+        };
+        let bounds =
+            Bounds::of(target).filter(|_| self.formula.expr.dtype(shifted) == DType::F32)?;
+        let (rounded, zero) = self
+            .with_constant(shifted, ScalarOp::Add)
+            .unwrap_or((shifted, 0.0));
+        let steps = self.inner(rounded, ScalarOp::Round)?[0];
+        let (x, divisor) = self
+            .with_constant(steps, ScalarOp::Div)
+            .unwrap_or((steps, 1.0));
+        Some((
+            Function::Quantize {
+                divisor,
+                zero,
+                bounds,
+            },
+            [x; 3],
+        ))
+    }
+
+    /// `x * y`, where `x` is a cast of an `i32` lane, perhaps less a constant.
+    fn dequantize(&self, x: NodeId, y: NodeId) -> Option<Compound> {
+        let word = |node| {
+            let word = self.inner(node, ScalarOp::Cast(DType::F32))?[0];
+            (Lane::of(self.formula.expr.dtype(word)) == Lane::Word).then_some(word)
+        };
+        let Some(scale) = self.constant(y) else {
+            return Some((Function::Rescale, [word(x)?, y, y]));
+        };
+        let (cast, zero) = self.with_constant(x, ScalarOp::Sub).unwrap_or((x, 0.0));
+        Some((Function::Dequantize { zero, scale }, [word(cast)?; 3]))
+    }
+
+    /// The operands of an inner node that applies `op` with a constant on the right.
+    fn with_constant(&self, node: NodeId, op: ScalarOp) -> Option<(NodeId, f32)> {
+        let operands = self.inner(node, op)?;
+        Some((operands[0], self.constant(operands[1])?))
+    }
+
     fn commutative(&self, op: ScalarOp, x: NodeId, y: NodeId) -> Option<Compound> {
+        if op == ScalarOp::Mul
+            && let Some(compound) = self.dequantize(x, y)
+        {
+            return Some(compound);
+        }
         if let Some(constant) = self.constant(y) {
             return self.ramp(op, x, constant);
         }
@@ -66,7 +119,7 @@ impl Matcher<'_> {
             ScalarOp::Mul if self.inner(y, ScalarOp::Sigmoid)? == [x] => {
                 Some((Function::Silu, [x; 3]))
             }
-            ScalarOp::Mul => None,
+
             ScalarOp::Add if self.found[x.index()].is_none() => {
                 let factors = self.inner(x, ScalarOp::Mul)?;
                 Some((Function::MulAdd, [factors[0], factors[1], y]))

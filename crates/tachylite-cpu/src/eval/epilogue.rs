@@ -9,7 +9,7 @@ use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 use super::{Formula, Lane, Program};
 use crate::bind::{Binder, Slot};
 use crate::frame::Worker;
-use crate::routines::{Finish, Words};
+use crate::routines::{Bounds, Finish, Function};
 use crate::strip::{AnyStrip, Block, Strip};
 use crate::view::{Grouping, View};
 
@@ -78,6 +78,10 @@ impl Head {
     }
 }
 
+fn has_words(binder: &Binder<'_>) -> bool {
+    Lane::of(binder.fused.operands[0].dtype()) == Lane::Word
+}
+
 impl Epilogue {
     /// The kernel's epilogue, for an anchor that calls [`Self::output`].
     pub fn new(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
@@ -85,15 +89,21 @@ impl Epilogue {
         Ok(Self::after(Head::default(), binder, &formula, grouping))
     }
 
+    /// Like [`Self::new`], for an anchor that works in `f32` even on small integers.
+    pub fn after_floats(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
+        Ok(Self {
+            has_float_sums: has_words(binder),
+            ..Self::new(binder, grouping)?
+        })
+    }
+
     /// The kernel's epilogue, for an anchor that sums floats and calls [`Self::finish`].
     pub fn with_head(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
-        let (mut formula, mut head) = (Formula::epilogue(binder)?, Head::default());
-        if Lane::of(binder.fused.operands[0].dtype()) == Lane::Word {
-            return Ok(Self {
-                has_float_sums: true,
-                ..Self::after(head, binder, &formula, grouping)
-            });
+        if has_words(binder) {
+            return Self::after_floats(binder, grouping);
         }
+        let (mut formula, mut head) = (Formula::epilogue(binder)?, Head::default());
+
         while let Some(next) = formula
             .given
             .and_then(|value| head.absorb(&formula, value, grouping))
@@ -172,12 +182,12 @@ impl Epilogue {
     /// The block must lie within the result, and no other thread may work on it.
     pub unsafe fn complete(&self, worker: &Worker<'_>, block: &Block, values: AnyStrip) {
         if self.has_float_sums {
-            const EXACT: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
+            let values = values.cast();
             // SAFETY: the strip holds the block, and both types are as wide.
             unsafe {
-                worker.routines.words(
-                    Words::FromFloat(-EXACT, EXACT),
-                    [values; 2],
+                worker.routines.map(
+                    Function::ToWord(Bounds::EXACT),
+                    [values; 3],
                     values,
                     block.extent(),
                 )

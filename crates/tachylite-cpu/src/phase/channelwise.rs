@@ -1,6 +1,6 @@
 //! Depthwise and small-group convolution, and pooling: vectors run along the channels.
 
-use tachylite_ir::Result;
+use tachylite_ir::{Result, Scalar};
 
 use super::contraction::Windowed;
 use super::table::Table;
@@ -53,7 +53,10 @@ pub fn bind(
     let grouping = Grouping::split(first_column, binder.shape.len());
     let (padding, epilogue) = match kind {
         // Tiles start from the bias, which is right only for sums.
-        Channelwise::Maximum => (f32::NEG_INFINITY, Epilogue::new(binder, &grouping)?),
+        Channelwise::Maximum => (
+            Scalar::lowest(binder.fused.operands[0].dtype()).to_f64() as f32,
+            Epilogue::after_floats(binder, &grouping)?,
+        ),
         _ => (0.0, Epilogue::with_head(binder, &grouping)?),
     };
     let phase = Sliding {

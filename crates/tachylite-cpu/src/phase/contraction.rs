@@ -223,11 +223,16 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
 
 pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
     let windows = windows.strip_suffix(&[ir::Window::UNIT]).unwrap_or(windows);
-    let lanes = binder.operand_as(0, lane(binder).dtype(), |access| {
-        can_slide(access, windows.len())
-    })?;
+    let dtype = binder.fused.operands[0].dtype();
+    let is_small = dtype.bits() <= 16 && reduction == Reduction::Max;
+    let lane = if is_small {
+        Lane::Single
+    } else {
+        Lane::of(dtype)
+    };
+    let lanes = binder.operand_as(0, lane.dtype(), |access| can_slide(access, windows.len()))?;
     let input = windowed(binder, &lanes, windows.iter())?;
-    if lane(binder) != Lane::Single {
+    if lane != Lane::Single {
         return plain::pool(binder, input, windows.len(), reduction);
     }
     let kind = if reduction == Reduction::Max {

@@ -7,15 +7,17 @@ use super::scatter::index_at;
 use super::{Grid, Phase};
 use crate::axis::Axis;
 use crate::bind::{Binder, Slot};
-use crate::eval::{BLOCK, Epilogue, Stored, fill, load_run, with_stored};
+use crate::eval::{BLOCK, Epilogue, Formula, Stored, fill, load_run, with_stored};
 use crate::frame::Worker;
 use crate::strip::{AnyStrip, Block, Extent};
 use crate::view::{Grouping, View};
 
 struct Gather {
-    /// Rows are the axes before the gathered one, and columns those after it.
+    /// Rows are the axes before the gathered one, and columns the last few after it.
     data: View,
     gathered: Axis,
+    /// The axes between those two.
+    middle: Axis,
     /// One row.
     indices: View,
     /// Whether rows are single elements, so that the result is better seen as one long row.
@@ -29,21 +31,29 @@ struct Gather {
 
 pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
     let (data, indices) = (binder.operand(0, |_| true)?, binder.operand(1, |_| true)?);
+    let (rank, count) = (binder.shape.len(), binder.shape.iter().product::<usize>());
+    let after = axis + indices.axes.len();
+    let is_flat = binder.shape[after..].iter().all(|&size| size == 1);
+    // Columns take as many axes as the epilogue can treat as one.
+    let formula = Formula::epilogue(binder)?;
+    let merges = |&first: &usize| {
+        formula
+            .accesses()
+            .all(|access| access.join(first..rank).stride().is_some())
+    };
+    let longest = (after..rank)
+        .rfind(|&axis| binder.shape[axis] > 1)
+        .unwrap_or(rank);
+    let split = (after..longest).find(merges).unwrap_or(longest);
+    let first_data_column = axis + 1 + split - after;
     let data_view = data.view(&Grouping {
         rows: (0..axis).collect(),
-        columns: (axis + 1..data.axes.len()).collect(),
+        columns: (first_data_column..data.axes.len()).collect(),
     });
-    let (count, columns) = (
-        binder.shape.iter().product::<usize>(),
-        data_view.columns.len(),
-    );
-    let is_flat = columns == 1;
+    let columns = data_view.columns.len();
     let (first_column, extent) = match is_flat {
         true => (0, Extent::new(1, count)),
-        false => (
-            axis + indices.axes.len(),
-            Extent::new(count / columns, columns),
-        ),
+        false => (split, Extent::new(count / columns, columns)),
     };
     let most = Extent::new((4 * BLOCK).div_ceil(extent.columns), 4 * BLOCK);
     let chunks = binder.chunks_for([count, ELEMENT_COST]);
@@ -51,6 +61,7 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
     let phase = Gather {
         data: data_view,
         gathered: data.axes[axis].clone(),
+        middle: data.join(axis + 1..first_data_column),
         indices: indices.view(&Grouping::split(0, indices.axes.len())),
         is_flat,
         grid,
@@ -118,31 +129,34 @@ unsafe fn read_flat<T: Stored>(
 /// # Safety
 /// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the result, and `output` must hold it.
 unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, output: AnyStrip) {
-    let Gather {
-        data,
-        gathered,
-        indices,
-        ..
-    } = gather;
-    let output = output.cast::<T::Wide>();
-    let (count, choices) = (indices.columns.len(), gathered.len());
-    let (mut outer, mut position) = (block.rows.start / count, block.rows.start % count);
-    for row in 0..block.rows.len() {
-        // SAFETY: the row is within the block, and the index is clamped into the gathered axis.
+    let Gather { data, middle, .. } = gather;
+    let (count, choices, lines) = (
+        gather.indices.columns.len(),
+        gather.gathered.len(),
+        middle.len(),
+    );
+    let (taken, mut line) = (block.rows.start / lines, block.rows.start % lines);
+    let (mut outer, mut position, mut row) = (taken / count, taken % count, 0);
+    while row < block.rows.len() {
+        let len = (lines - line).min(block.rows.len() - row);
+        // SAFETY: the rows are within the block, and the index is clamped into the gathered axis.
         unsafe {
-            let lanes = std::slice::from_raw_parts_mut(output.at(row, 0), block.columns.len());
             let start =
                 data.offset + data.rows.offset(outer) + chosen(gather, worker, position, choices);
             for run in data.columns.runs(block.columns.clone()) {
-                let first = worker.element::<T>(data.place, start + run.offset);
-                load_run(
-                    first,
-                    data.columns.inner_stride(),
-                    &mut lanes[run.skipped..][..run.len],
-                );
+                for step in 0..len {
+                    let first = worker
+                        .element::<T>(data.place, start + middle.offset(line + step) + run.offset);
+                    let lanes = output.cast::<T::Wide>().at(row + step, run.skipped);
+                    load_run(
+                        first,
+                        data.columns.inner_stride(),
+                        std::slice::from_raw_parts_mut(lanes, run.len),
+                    );
+                }
             }
         }
-        position += 1;
+        (row, line, position) = (row + len, 0, position + 1);
         if position == count {
             (outer, position) = (outer + 1, 0);
         }

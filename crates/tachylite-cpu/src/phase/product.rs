@@ -21,6 +21,9 @@ const MOST_ROWS: usize = 24 * TILE_ROWS;
 /// The most sums in a chunk, which stay in the second cache until the epilogue has run.
 const MOST_SUMS: usize = 16 << 10;
 
+/// The most weights that stay in the second cache while rows stream past them.
+const FEW_WEIGHTS: usize = 64 << 10;
+
 /// Fetching a weight takes about as long as using it for this many rows.
 const FETCH_ROWS: usize = 12;
 
@@ -55,9 +58,25 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element)
         input.window.taps(),
         *depth,
     ];
-    let chunks = binder.chunks_for(cost).div_ceil(batch.len());
-    let mut rows = Split::at_most(height, 1, MOST_ROWS.min(Table::most_rows(input)));
-    let mut across = Split::at_most(*columns, width, MOST_SUMS / rows.longest());
+    let mut chunks = binder.chunks_for(cost);
+    let weights = columns.saturating_mul(input.window.taps() * depth);
+    if height < FETCH_ROWS {
+        // Weights that are few may well be in a cache, and then take far less time than was assumed.
+        chunks =
+            chunks.min((weights.saturating_mul(batch.len()) / FEW_WEIGHTS).max(1) * binder.threads);
+    }
+    let chunks = chunks.div_ceil(batch.len());
+    // With few weights the time goes on the results, and whole rows of them stream best.
+    let most_rows = match weights <= FEW_WEIGHTS {
+        true => (MOST_SUMS / columns).clamp(4 * TILE_ROWS, MOST_ROWS),
+        false => MOST_ROWS,
+    };
+    let mut rows = Split::at_most(height, 1, most_rows.min(Table::most_rows(input)));
+    let mut across = Split::at_most(
+        *columns,
+        width,
+        (MOST_SUMS / rows.longest()).next_multiple_of(width),
+    );
     // Threads take consecutive chunks. Each should read its own part of the larger operand, and
     // share the smaller.
     let column_major = *columns * input.window.taps() > height;

@@ -1,7 +1,8 @@
 //! One function over a block of `f32`. Truth values are the floats 0 and 1.
 
-use tachylite_ir::ScalarOp;
+use tachylite_ir::{DType, Scalar, ScalarOp};
 
+use crate::simd::pair::Four;
 use crate::simd::{Simd, Vector, math};
 use crate::strip::{Extent, Strip};
 
@@ -18,6 +19,47 @@ pub enum Function {
     Silu,
     /// `x`, times a slope where it is negative.
     Leaky(f32),
+    /// The value of an `i32`.
+    FromWord,
+    /// `(x - zero) * scale`, where `x` is an `i32`.
+    Dequantize {
+        zero: f32,
+        scale: f32,
+    },
+    /// `x * y`, where `x` is an `i32`.
+    Rescale,
+    ToWord(Bounds),
+    /// `round(x / divisor) + zero` as a word.
+    Quantize {
+        divisor: f32,
+        zero: f32,
+        bounds: Bounds,
+    },
+}
+
+/// What a float is clamped to before it is truncated to an `i32`. NaN gives zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds(f32, f32);
+
+impl Bounds {
+    /// The integers that `f32` holds without gaps.
+    pub const EXACT: Self = Self(-16_777_216.0, 16_777_216.0);
+
+    /// The range of a type, if it is an integer of at most 16 bits.
+    pub fn of(dtype: DType) -> Option<Self> {
+        let float = |bound: Scalar| bound.to_f64() as f32;
+        (dtype.is_integer() && dtype.bits() <= 16)
+            .then(|| Self(float(Scalar::lowest(dtype)), float(Scalar::highest(dtype))))
+    }
+
+    #[inline(always)]
+    fn to_word<V: Vector>(self, x: V) -> V {
+        let number = x.where_or(x.equal(x), x.filled(0.0));
+        number
+            .at_least(x.filled(self.0))
+            .at_most(x.filled(self.1))
+            .float_to_integer()
+    }
 }
 
 /// `min(max(x * scale + shift, low), high)`, where no constant is NaN.
@@ -72,6 +114,32 @@ pub(super) unsafe fn map<S: Simd>(
         };
     }
 
+    // For functions of many steps.
+    macro_rules! interleaved {
+        ($function:expr) => {
+            for row in 0..extent.rows {
+                let (input, output, mut column) = (operands[0].at(row, 0), output.at(row, 0), 0);
+                while column + 4 * S::LANES <= extent.columns {
+                    // SAFETY: the vectors are within the extent.
+                    let x = unsafe { Four::load(simd, input.add(column)) };
+                    let values: Four<S::Vector> = $function(x);
+                    // SAFETY: the vectors are within the extent.
+                    unsafe { values.store(simd, output.add(column)) };
+                    column += 4 * S::LANES;
+                }
+                while column < extent.columns {
+                    let lanes = S::LANES.min(extent.columns - column);
+                    // SAFETY: the lanes are within the extent.
+                    let x = unsafe { simd.load_first(input.add(column), lanes) };
+                    let value = $function(x);
+                    // SAFETY: the lanes are within the extent.
+                    unsafe { simd.store_first(output.add(column), lanes, value) };
+                    column += lanes;
+                }
+            }
+        };
+    }
+
     let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
     match function {
         Function::Ramp(Ramp {
@@ -83,7 +151,23 @@ pub(super) unsafe fn map<S: Simd>(
         }),
         Function::Divide(divisor) => each!(|x| x / simd.splat(divisor)),
         Function::Leaky(slope) => each!(|x| (x * simd.splat(slope)).where_or(x.less(zero), x)),
-        Function::Silu => each!(|x| math::silu(x)),
+        Function::Silu => interleaved!(math::silu),
+        Function::FromWord => each!(|x| x.integer_to_float()),
+        Function::Dequantize { zero, scale } => {
+            each!(|x| (x.integer_to_float() - simd.splat(zero)) * simd.splat(scale))
+        }
+        Function::Rescale => each!(|x, y| x.integer_to_float() * y),
+        Function::ToWord(bounds) => each!(|x| bounds.to_word(x)),
+        Function::Quantize {
+            divisor,
+            zero,
+            bounds,
+        } if divisor == 1.0 => each!(|x| bounds.to_word(x.round() + simd.splat(zero))),
+        Function::Quantize {
+            divisor,
+            zero,
+            bounds,
+        } => each!(|x| bounds.to_word((x / simd.splat(divisor)).round() + simd.splat(zero))),
         Function::MulAdd => each!(|x, y, z| x * y + z),
         Function::Scalar(op) => match op {
             // SAFETY: the operand holds the extent.
@@ -92,8 +176,8 @@ pub(super) unsafe fn map<S: Simd>(
             {
                 return false;
             }
-            ScalarOp::Sin => each!(|x| math::sine::<_, false>(x)),
-            ScalarOp::Cos => each!(|x| math::sine::<_, true>(x)),
+            ScalarOp::Sin => interleaved!(math::sine::<_, false>),
+            ScalarOp::Cos => interleaved!(math::sine::<_, true>),
             ScalarOp::Log => each!(|x| math::log(x)),
             ScalarOp::Neg => each!(|x| x.negate()),
             ScalarOp::Abs => each!(|x| x.abs()),
@@ -102,12 +186,12 @@ pub(super) unsafe fn map<S: Simd>(
             ScalarOp::Round => each!(|x| x.round()),
             ScalarOp::Sqrt => each!(|x| x.sqrt()),
             ScalarOp::Rsqrt => each!(|x| one / x.sqrt()),
-            ScalarOp::Exp => each!(|x| math::exp(x)),
-            ScalarOp::Tanh => each!(|x| math::tanh(x)),
-            ScalarOp::Erf => each!(|x| math::erf(x)),
-            ScalarOp::Sigmoid => each!(|x| math::sigmoid(x)),
-            ScalarOp::Gelu => each!(|x| math::gelu(x)),
-            ScalarOp::GeluTanh => each!(|x| math::gelu_tanh(x)),
+            ScalarOp::Exp => interleaved!(math::exp),
+            ScalarOp::Tanh => interleaved!(math::tanh),
+            ScalarOp::Erf => interleaved!(math::erf),
+            ScalarOp::Sigmoid => interleaved!(math::sigmoid),
+            ScalarOp::Gelu => interleaved!(math::gelu),
+            ScalarOp::GeluTanh => interleaved!(math::gelu_tanh),
             ScalarOp::Not => each!(|x| one - x),
             ScalarOp::Add => each!(|x, y| x + y),
             ScalarOp::Sub => each!(|x, y| x - y),

@@ -37,7 +37,7 @@ use tachylite_ir::Norm;
 
 pub use self::compact::{Code, Compact};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
-pub use self::map::{Function, Ramp};
+pub use self::map::{Bounds, Function, Ramp};
 pub use self::rows::Softmax;
 pub use self::tile::{Channelwise, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming};
 pub use self::winograd::{Planes, Tiling};
@@ -114,6 +114,7 @@ routines! {
         = rows::softmax;
     fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)
         = rows::normalize;
+    fn prefetch(start: *const u8, stride: isize, bytes: Extent) = copy::prefetch;
     fn copy(source: Strip, destination: Strip, extent: Extent) = copy::copy;
     fn transpose(source: Strip, destination: Strip, extent: Extent) = copy::transpose;
 }

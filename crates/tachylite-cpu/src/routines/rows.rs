@@ -1,9 +1,12 @@
-//! Softmax and normalisation, a row at a time while it is in the nearest cache.
+//! Softmax and normalisation, a few rows at a time while they are in the nearest cache.
 
 use std::f32::consts::LOG2_E;
+use std::ops::Range;
 
 use tachylite_ir::Norm;
 
+use crate::axis::pieces;
+use crate::simd::pair::Four;
 use crate::simd::{MAX_LANES, Simd, Vector, math};
 use crate::strip::{Extent, Strip};
 
@@ -21,6 +24,16 @@ impl Softmax {
         scale: 1.0,
         zero_nan_rows: false,
     };
+}
+
+/// The most rows that take each step before any takes the next. One row's wait for its sum then
+/// overlaps with another's loads.
+const GROUP: usize = 8;
+
+/// Cuts rows into groups that fit the nearest cache.
+#[inline(always)]
+fn groups(extent: Extent) -> impl Iterator<Item = Range<usize>> {
+    pieces(0..extent.rows, (4096 / extent.columns).clamp(1, GROUP))
 }
 
 /// `value` in its first `lanes` lanes and `filler` in the rest.
@@ -48,41 +61,93 @@ pub(super) unsafe fn softmax<S: Simd>(
     output: Strip,
     extent: Extent,
 ) {
-    for row in 0..extent.rows {
-        // SAFETY: every access is to lanes of this row.
+    let len = extent.columns;
+    for rows in groups(extent) {
+        let mut statistics = [simd.splat(0.0); GROUP];
+        // SAFETY: every access is to lanes of these rows.
         unsafe {
-            // A NaN is lost from the maximum, but reaches the sum and so the whole row.
-            let mut peaks = simd.splat(f32::NEG_INFINITY);
-            for_vectors!(S, extent.columns, |column, lanes| {
-                let mut score =
-                    simd.load_first(input.at(row, column), lanes) * simd.splat(options.scale);
-                if let Some(mask) = mask {
-                    score = score + simd.load_first(mask.at(row, column), lanes);
-                }
-                simd.store_first(output.at(row, column), lanes, score);
-                peaks = peaks.at_least(first_or(simd, score, lanes, f32::NEG_INFINITY));
-            });
-            let peak = simd.peak(peaks);
-
-            let mut sums = simd.splat(0.0);
-            for_vectors!(S, extent.columns, |column, lanes| {
-                let score = simd.load_first(output.at(row, column), lanes);
-                let weight = math::exp2((score - peak) * simd.splat(LOG2_E));
-                simd.store_first(output.at(row, column), lanes, weight);
-                sums = sums + first_or(simd, weight, lanes, 0.0);
-            });
-            let sum = simd.total(sums);
-            if options.zero_nan_rows && simd.to_array(sum)[0].is_nan() {
-                output.at(row, 0).write_bytes(0, extent.columns);
-                continue;
+            for (row, peak) in rows.clone().zip(&mut statistics) {
+                let mask = mask.map(|mask| mask.at(row, 0).cast_const());
+                *peak = write_scores(
+                    simd,
+                    options.scale,
+                    mask,
+                    [input.at(row, 0), output.at(row, 0)],
+                    len,
+                );
             }
-            let factor = simd.splat(1.0) / sum;
-            for_vectors!(S, extent.columns, |column, lanes| {
-                let weight = simd.load_first(output.at(row, column), lanes);
-                simd.store_first(output.at(row, column), lanes, weight * factor);
-            });
+            for (row, statistic) in rows.clone().zip(&mut statistics) {
+                *statistic = exponentiate(simd, *statistic, output.at(row, 0), len);
+            }
+            for (row, &sum) in rows.zip(&statistics) {
+                if options.zero_nan_rows && simd.to_array(sum)[0].is_nan() {
+                    output.at(row, 0).write_bytes(0, len);
+                    continue;
+                }
+                let factor = simd.splat(1.0) / sum;
+                for_vectors!(S, len, |column, lanes| {
+                    let weight = simd.load_first(output.at(row, column), lanes);
+                    simd.store_first(output.at(row, column), lanes, weight * factor);
+                });
+            }
         }
     }
+}
+
+/// Writes `input * scale + mask` and returns its maximum in every lane. A NaN may be lost from
+/// that, but reaches the sum and so the whole row.
+///
+/// # Safety
+/// Each row must hold `len` elements.
+#[inline(always)]
+unsafe fn write_scores<S: Simd>(
+    simd: S,
+    scale: f32,
+    mask: Option<*const f32>,
+    [input, output]: [*mut f32; 2],
+    len: usize,
+) -> S::Vector {
+    let mut peaks = simd.splat(f32::NEG_INFINITY);
+    // SAFETY: the lanes are within the rows.
+    unsafe {
+        for_vectors!(S, len, |column, lanes| {
+            let mut score = simd.load_first(input.add(column), lanes) * simd.splat(scale);
+            if let Some(mask) = mask {
+                score = score + simd.load_first(mask.add(column), lanes);
+            }
+            simd.store_first(output.add(column), lanes, score);
+            peaks = peaks.at_least(first_or(simd, score, lanes, f32::NEG_INFINITY));
+        });
+    }
+    simd.peak(peaks)
+}
+
+/// Replaces each score by `e^(score - peak)`, and returns their sum in every lane.
+///
+/// # Safety
+/// The row must hold `len` elements.
+#[inline(always)]
+unsafe fn exponentiate<S: Simd>(simd: S, peak: S::Vector, row: *mut f32, len: usize) -> S::Vector {
+    #[inline(always)]
+    fn weight<V: Vector>(score: V, peak: V) -> V {
+        math::exp2((score - peak) * score.filled(LOG2_E))
+    }
+
+    let (mut sums, whole) = (simd.splat(0.0), len - len % (4 * S::LANES));
+    // SAFETY: the lanes are within the row.
+    unsafe {
+        for column in (0..whole).step_by(4 * S::LANES) {
+            let weights = weight(Four::load(simd, row.add(column)), Four::repeat(peak));
+            weights.store(simd, row.add(column));
+            sums = sums + weights.sum();
+        }
+        for_vectors!(S, len - whole, |column, lanes| {
+            let weights = weight(simd.load_first(row.add(whole + column), lanes), peak);
+            simd.store_first(row.add(whole + column), lanes, weights);
+            sums = sums + first_or(simd, weights, lanes, 0.0);
+        });
+    }
+    simd.total(sums)
 }
 
 /// The mean over a row of `x - centre`, or of its square, in every lane.
@@ -135,15 +200,11 @@ pub(super) unsafe fn normalize<S: Simd>(
     output: Strip,
     extent: Extent,
 ) {
-    // Each step is taken for several rows before the next, so that one row's wait for its sums
-    // overlaps with another's loads.
-    const GROUP: usize = 8;
-
     let (zero, len) = (simd.splat(0.0), extent.columns);
-    for top in (0..extent.rows).step_by(GROUP) {
-        let (input, output) = (input.from(top, 0), output.from(top, 0));
+    for group in groups(extent) {
+        let (input, output) = (input.from(group.start, 0), output.from(group.start, 0));
         let mut rows = [(zero, zero); GROUP];
-        let rows = &mut rows[..GROUP.min(extent.rows - top)];
+        let rows = &mut rows[..group.len()];
         // SAFETY: every access is to lanes of these rows.
         unsafe {
             if norm == Norm::Layer {

@@ -10,9 +10,7 @@ pub enum Words {
     Add,
     Sub,
     Mul,
-    ToFloat,
-    /// Truncates `f32` and clamps it between two bounds, both far inside the range of `i32`.
-    FromFloat(f32, f32),
+
     FromI8,
     FromU8,
     ToByte,
@@ -52,13 +50,6 @@ pub(super) unsafe fn words<S: Simd>(
         Words::Add => each!(|x: i32, y: i32| -> i32 { x.wrapping_add(y) }),
         Words::Sub => each!(|x: i32, y: i32| -> i32 { x.wrapping_sub(y) }),
         Words::Mul => each!(|x: i32, y: i32| -> i32 { x.wrapping_mul(y) }),
-        Words::ToFloat => each!(|x: i32| -> f32 { x as f32 }),
-        Words::FromFloat(low, high) => each!(|x: f32| -> i32 {
-            let x = if x.is_nan() { 0.0 } else { x };
-            let x = if x < low { low } else { x };
-            // SAFETY: the number is between the bounds. A plain `as` would not be vectorised.
-            unsafe { (if x > high { high } else { x }).to_int_unchecked() }
-        }),
         Words::FromI8 => each!(|x: i8| -> i32 { x.into() }),
         Words::FromU8 => each!(|x: u8| -> i32 { x.into() }),
         Words::ToByte => each!(|x: i32| -> u8 { x as u8 }),

@@ -174,6 +174,7 @@ impl Vector for F32x8 {
             Self::from_bits(_mm256_sra_epi32(self.bits(), _mm_cvtsi32_si128(count as i32)))
         }
         fn integer_to_float(self) -> Self { Self(_mm256_cvtepi32_ps(self.bits())) }
+        fn float_to_integer(self) -> Self { Self::from_bits(_mm256_cvttps_epi32(self.0)) }
         fn add_pairs(self, left: Self, right: Self) -> Self {
             Self::from_bits(_mm256_add_epi32(self.bits(), _mm256_madd_epi16(left.bits(), right.bits())))
         }

@@ -162,6 +162,7 @@ impl Vector for F32x16 {
             Self::from_bits(_mm512_sra_epi32(self.bits(), _mm_cvtsi32_si128(count as i32)))
         }
         fn integer_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(self.bits())) }
+        fn float_to_integer(self) -> Self { Self::from_bits(_mm512_cvttps_epi32(self.0)) }
         fn add_pairs(self, left: Self, right: Self) -> Self {
             Self::from_bits(_mm512_add_epi32(self.bits(), _mm512_madd_epi16(left.bits(), right.bits())))
         }

@@ -43,6 +43,9 @@ pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod pair;
 pub mod portable;
 
 /// The most lanes that any instruction set has.
@@ -252,6 +255,9 @@ pub trait Vector:
 
     /// The value of the `i32` in each lane.
     fn integer_to_float(self) -> Self;
+
+    /// Each lane truncated to an `i32`, whose range it must be within.
+    fn float_to_integer(self) -> Self;
 
     /// Adds to the `i32` in each lane the two products of the `i16` in that lane of the factors.
     fn add_pairs(self, left: Self, right: Self) -> Self;

@@ -73,7 +73,8 @@ impl Format {
             (Op::Conv(conv), &[outputs, .., channels]) => {
                 let (groups, takes_floats) =
                     (conv.groups, is_float || is_exact_in_floats(fused, terms));
-                let is_narrow = channels.is_power_of_two() && channels < routines.lanes();
+                let is_narrow = channels == 1
+                    || (groups > 1 && channels.is_power_of_two() && channels < routines.lanes());
                 if is_narrow && outputs == groups * channels && takes_floats {
                     return Some(Self::Channelwise);
                 }

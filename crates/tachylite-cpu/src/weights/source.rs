@@ -7,7 +7,7 @@ use tachylite_ir::{Constant, Contents, DType, Layout, Op, Result, ScalarOp, Shap
 
 use super::Storage;
 use crate::eval::{self, Lane};
-use crate::routines::{Routines, Words};
+use crate::routines::{Function, Routines};
 use crate::strip::{Block, Strip};
 use crate::view::{Access, Grouping, Place, View};
 
@@ -131,8 +131,12 @@ impl<'a> Source<'a> {
                 unsafe {
                     eval::load(self.routines, view, storage.start(), &block, lanes);
                     if Lane::of(view.dtype) == Lane::Word {
-                        self.routines
-                            .words(Words::ToFloat, [lanes; 2], lanes, block.extent());
+                        self.routines.map(
+                            Function::FromWord,
+                            [lanes.cast(); 3],
+                            lanes.cast(),
+                            block.extent(),
+                        );
                     }
                 }
             }

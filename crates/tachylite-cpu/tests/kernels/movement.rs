@@ -88,6 +88,21 @@ fn gather_from_a_constant_table_with_an_epilogue() {
 }
 
 #[test]
+fn gather_of_lines_that_are_weighted_and_stored_transposed() {
+    check_at(
+        r#"%x = parameter "x" : f32[2, 9, s0, 21]
+        %index = parameter "index" : i64[5]
+        %share = parameter "share" : f32[1, 5, 1, 1]
+        %shares = broadcast [2, 5, s0, 21] %share
+        %lines = gather axis=1 %x, %index
+        %weighted = mul %lines, %shares
+        %y = transpose [0, 3, 1, 2] %weighted
+        return %y"#,
+        &[[300], [1], [7]],
+    );
+}
+
+#[test]
 fn scatter_applies_updates_in_order() {
     for dtype in ["f32", "f64", "i8", "u32", "u64"] {
         for combine in ["replace", "sum", "product", "min", "max"] {

@@ -128,6 +128,9 @@ unsafe fn write_scores<S: Simd>(
 /// The row must hold `len` elements.
 #[inline(always)]
 unsafe fn exponentiate<S: Simd>(simd: S, peak: S::Vector, row: *mut f32, len: usize) -> S::Vector {
+    // The weights that are summed before being set aside, so that a long row loses few digits.
+    const SPAN: usize = 4096;
+
     #[inline(always)]
     fn weight<V: Vector>(score: V, peak: V) -> V {
         math::exp2((score - peak) * score.filled(LOG2_E))
@@ -136,10 +139,14 @@ unsafe fn exponentiate<S: Simd>(simd: S, peak: S::Vector, row: *mut f32, len: us
     let (mut sums, whole) = (simd.splat(0.0), len - len % (4 * S::LANES));
     // SAFETY: the lanes are within the row.
     unsafe {
-        for column in (0..whole).step_by(4 * S::LANES) {
-            let weights = weight(Four::load(simd, row.add(column)), Four::repeat(peak));
-            weights.store(simd, row.add(column));
-            sums = sums + weights.sum();
+        for start in (0..whole).step_by(SPAN) {
+            let mut partial = simd.splat(0.0);
+            for column in (start..whole.min(start + SPAN)).step_by(4 * S::LANES) {
+                let weights = weight(Four::load(simd, row.add(column)), Four::repeat(peak));
+                weights.store(simd, row.add(column));
+                partial = partial + weights.sum();
+            }
+            sums = sums + partial;
         }
         for_vectors!(S, len - whole, |column, lanes| {
             let weights = weight(simd.load_first(row.add(whole + column), lanes), peak);

@@ -141,6 +141,7 @@ impl Limits for Fusion {
 
     fn prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
         match anchor {
+            Op::Conv(_) if operand.combines_tensors() => true,
             // These read an element more than once, or by address. They take any view, and copy the
             // few that they cannot read in place, but arithmetic is better done by its producer.
             Op::BitCast(_)

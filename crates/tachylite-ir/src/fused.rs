@@ -46,6 +46,13 @@ impl Operand {
         self.expr.dtype(self.expr.last())
     }
 
+    /// Whether the prologue combines several tensors of its own size, so that computing it ahead
+    /// would write and read one more.
+    pub fn combines_tensors(&self) -> bool {
+        let whole = self.expr.loads().filter(|(_, layout)| layout.is_dense());
+        whole.count() > 1
+    }
+
     /// The type that the anchor sees.
     pub fn ty(&self) -> TensorType {
         TensorType::new(self.dtype(), self.shape.iter())

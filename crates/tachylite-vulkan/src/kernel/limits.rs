@@ -70,6 +70,7 @@ impl Limits for Hardware {
         match (anchor, position) {
             (Op::MatMul { .. }, 0) => runs_along(1),
             (Op::MatMul { .. }, _) => runs_along(1) || runs_along(2),
+            (Op::Conv(_), _) if is_short && operand.combines_tensors() => true,
             (Op::Conv(_), 0) => {
                 let channels = operand.shape.last().and_then(|size| size.as_constant());
                 runs_along(1) || (is_short && channels.is_some_and(|count| count < FEW_CHANNELS))

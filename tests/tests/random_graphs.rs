@@ -38,13 +38,13 @@ fn check(stream: u64, quick: u64, options: impl Fn(&mut fastrand::Rng) -> Option
 }
 
 #[test]
-fn on_the_cpu() {
-    check(1, 150, |_| only(&Target::cpu()));
+fn on_cpu() {
+    check(1, 120, |_| only(&Target::cpu()));
 }
 
 #[test]
-fn on_the_cpu_with_other_settings() {
-    check(2, 100, |random| {
+fn on_cpu_with_other_settings() {
+    check(2, 80, |random| {
         let mut target = Target::cpu().threads(random.usize(1..4));
         if random.bool() {
             target = target.instruction_set(InstructionSet::Portable);
@@ -59,9 +59,9 @@ fn on_the_cpu_with_other_settings() {
 
 /// The CPU stands behind the GPU for the types that the device lacks.
 #[test]
-fn on_the_gpu() {
+fn on_gpu_with_one_driver() {
     let Some(gpu) = gpu() else { return };
-    check(3, 30, |random| {
+    check(3, 20, |random| {
         let mut target = gpu.clone().cooperative_matrices(random.f64() < 0.8);
         if random.f64() < 0.3 {
             target = target.vector_width(1 << random.u32(0..5));

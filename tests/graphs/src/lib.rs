@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod accuracy;
+pub mod damage;
 mod draft;
 mod idioms;
 mod operators;

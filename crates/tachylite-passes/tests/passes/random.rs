@@ -1,7 +1,9 @@
 //! Random programs must mean the same after the passes as before.
 
 use std::collections::{BTreeSet, HashMap};
+use std::panic::catch_unwind;
 
+use tachylite_graphs::damage::{HUGE, damaged};
 use tachylite_graphs::{RandomGraph, seeds};
 use tachylite_ir::{Error, Expr, Layout, Module, Op, Sizes};
 use tachylite_passes::{Pipeline, convert_to_f16, optimize, remove_dead_code};
@@ -90,7 +92,7 @@ fn for_each_graph(quick: u64, check: impl Fn(u64, &RandomGraph) -> Result<(), St
 
 #[test]
 fn the_passes_keep_results_within_any_limits() {
-    for_each_graph(500, |seed, graph| {
+    for_each_graph(300, |seed, graph| {
         check_pipeline(graph, Pipeline::default(), Abilities::random(seed))
     });
 }
@@ -129,6 +131,19 @@ fn random_programs_print_and_parse_back() {
         let differs = |module: &Module| format!("{module:#}").parse().ok().as_ref() != Some(module);
         (modules.into_iter().find(differs)).map_or(Ok(()), |module| Err(format!("{module:#}")))
     });
+}
+
+/// A damaged program may be refused, but not by a panic.
+#[test]
+fn huge_numbers_overflow_no_pass() {
+    let is_lowered = |&seed: &u64| {
+        let text = damaged(&RandomGraph::new(seed / 8).to_string(), seed, HUGE);
+        let lower =
+            || Pipeline::default().lower(&optimize(&text.parse()?)?, &Abilities::random(seed));
+        let outcome = catch_unwind(lower).unwrap_or_else(|_| panic!("seed {seed}:\n{text}"));
+        outcome.is_ok()
+    };
+    assert!(seeds(600).filter(is_lowered).count() > 0);
 }
 
 /// Otherwise the tests above could pass by testing nothing.

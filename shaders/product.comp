@@ -1,6 +1,6 @@
 #version 460
 
-// Matrix product and convolution in f32 arithmetic, for any device.
+// Matrix product and convolution in f32 or wrapping 32-bit integer arithmetic, for any device.
 //
 // Operand tiles pass through shared memory, fetched into registers one step ahead so that loads
 // overlap arithmetic. A thread sums THREAD_ROWS rows by THREAD_QUADS groups of four columns, both
@@ -15,11 +15,14 @@ layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
 layout(constant_id = 7) const uint THREAD_ROWS = 4;
 layout(constant_id = 8) const uint THREAD_QUADS = 1;
 layout(constant_id = 9) const uint SLICES = 1;
+// Whether the words that hooks give and take are integers, or else the bits of floats. Integers are
+// never split among workgroups.
+layout(constant_id = 10) const bool INTEGERS = false;
 
-vec4 hook_load_left(const uint batch, const uint row, const uint depth) { return vec4(0.0); }
+uvec4 hook_load_left(const uint batch, const uint row, const uint depth) { return uvec4(0); }
 // At (column, depth) if RIGHT_ALONG_DEPTH, else at (depth, column).
-vec4 hook_load_right(const uint batch, const uint outer, const uint inner) { return vec4(0.0); }
-void hook_store(const vec4 values, const uint batch, const uint row, const uint column) {}
+uvec4 hook_load_right(const uint batch, const uint outer, const uint inner) { return uvec4(0); }
+void hook_store(const uvec4 values, const uint batch, const uint row, const uint column) {}
 
 const uint DEPTH_QUADS = TILE_DEPTH / 4;
 const uint COLUMN_QUADS = TILE_COLUMNS / 4;
@@ -44,12 +47,12 @@ const uint SLICE_QUADS = DEPTH_QUADS / SLICES;
 const uint EXCHANGED_QUADS = SLICES > 1 ? SUMS * THREADS : 0;
 
 // The left tile and the right; in the end, the sums of the slices.
-shared vec4 scratch[OPERAND_QUADS > EXCHANGED_QUADS ? OPERAND_QUADS : EXCHANGED_QUADS];
+shared uvec4 scratch[OPERAND_QUADS > EXCHANGED_QUADS ? OPERAND_QUADS : EXCHANGED_QUADS];
 
-vec4 next_left[LEFT_LOADS];
-vec4 next_right[RIGHT_LOADS];
-vec4 sums[THREAD_ROWS][THREAD_QUADS];
-vec4 results[TURNS];
+uvec4 next_left[LEFT_LOADS];
+uvec4 next_right[RIGHT_LOADS];
+uvec4 sums[THREAD_ROWS][THREAD_QUADS];
+uvec4 results[TURNS];
 
 // This thread's slice, and its number there.
 uint slice;
@@ -101,26 +104,43 @@ void stash() {
     }
 }
 
+uvec4 add(const uvec4 first, const uvec4 second) {
+    return INTEGERS
+        ? first + second
+        : floatBitsToUint(uintBitsToFloat(first) + uintBitsToFloat(second));
+}
+
+uvec4 multiply_add(const uint factor, const uvec4 factors, const uvec4 sum) {
+    return INTEGERS
+        ? factor * factors + sum
+        : floatBitsToUint(
+            fma(vec4(uintBitsToFloat(factor)), uintBitsToFloat(factors), uintBitsToFloat(sum)));
+}
+
 void multiply(const uint down, const uint across) {
     [[unroll]] for (uint own = 0; own < SLICE_QUADS; own++) {
         const uint depth_quad = slice * SLICE_QUADS + own;
         // blocks[quad][depth] holds four columns.
-        mat4 blocks[THREAD_QUADS];
+        uvec4 blocks[THREAD_QUADS][4];
         [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
             const uint column_quad = quad * THREADS_ACROSS + across;
-            mat4 block;
+            uvec4 block[4];
             [[unroll]] for (uint lane = 0; lane < 4; lane++) {
                 block[lane] = scratch[RIGHT_START + (RIGHT_ALONG_DEPTH
                     ? right_column_start(column_quad, lane) + depth_quad
                     : (depth_quad * 4 + lane) * COLUMN_QUADS + column_quad)];
             }
-            blocks[quad] = RIGHT_ALONG_DEPTH ? transpose(block) : block;
+            [[unroll]] for (uint depth = 0; depth < 4; depth++) {
+                blocks[quad][depth] = RIGHT_ALONG_DEPTH
+                    ? uvec4(block[0][depth], block[1][depth], block[2][depth], block[3][depth])
+                    : block[depth];
+            }
         }
         [[unroll]] for (uint row = 0; row < THREAD_ROWS; row++) {
-            const vec4 left = scratch[(row * THREADS_DOWN + down) * PITCH + depth_quad];
+            const uvec4 left = scratch[(row * THREADS_DOWN + down) * PITCH + depth_quad];
             [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
                 [[unroll]] for (uint depth = 0; depth < 4; depth++) {
-                    sums[row][quad] = fma(vec4(left[depth]), blocks[quad][depth], sums[row][quad]);
+                    sums[row][quad] = multiply_add(left[depth], blocks[quad][depth], sums[row][quad]);
                 }
             }
         }
@@ -137,7 +157,7 @@ bool has_turn(const uint turn) {
 
 void add_up_slices() {
     [[unroll]] for (uint sum = 0; sum < SUMS; sum++) {
-        const vec4 values = sums[sum / THREAD_QUADS][sum % THREAD_QUADS];
+        const uvec4 values = sums[sum / THREAD_QUADS][sum % THREAD_QUADS];
         if (SLICES == 1) {
             results[sum] = values;
         } else {
@@ -147,9 +167,10 @@ void add_up_slices() {
     if (SLICES > 1) {
         barrier();
         [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
-            results[turn] = vec4(0.0);
+            results[turn] = uvec4(0);
             [[unroll]] for (uint other = 0; other < THREADS; other += SLICE_THREADS) {
-                results[turn] += scratch[min(sum_of(turn), SUMS - 1) * THREADS + other + member];
+                const uint place = min(sum_of(turn), SUMS - 1) * THREADS + other + member;
+                results[turn] = add(results[turn], scratch[place]);
             }
         }
     }
@@ -159,7 +180,8 @@ void add_up_slices() {
 bool add_up_splits(const Tile tile) {
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         if (has_turn(turn)) {
-            publish_partial_sum(tile, sum_of(turn) * SLICE_THREADS + member, results[turn]);
+            const uint quad = sum_of(turn) * SLICE_THREADS + member;
+            publish_partial_sum(tile, quad, uintBitsToFloat(results[turn]));
         }
     }
     if (!arrive_last(tile)) {
@@ -167,7 +189,8 @@ bool add_up_splits(const Tile tile) {
     }
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         if (has_turn(turn)) {
-            results[turn] = total_of_partial_sums(tile, sum_of(turn) * SLICE_THREADS + member);
+            const uint quad = sum_of(turn) * SLICE_THREADS + member;
+            results[turn] = floatBitsToUint(total_of_partial_sums(tile, quad));
         }
     }
     return true;
@@ -184,7 +207,7 @@ void main() {
     const uint down = member / THREADS_ACROSS;
     const uint across = member % THREADS_ACROSS;
     [[unroll]] for (uint sum = 0; sum < SUMS; sum++) {
-        sums[sum / THREAD_QUADS][sum % THREAD_QUADS] = vec4(0.0);
+        sums[sum / THREAD_QUADS][sum % THREAD_QUADS] = uvec4(0);
     }
 
     fetch(tile, tile.depth);

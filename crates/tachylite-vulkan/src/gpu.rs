@@ -1,20 +1,16 @@
 //! What all the plans and buffers of one target share.
 
-use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
-use itertools::Itertools;
-use parking_lot::Mutex;
-use rayon::prelude::*;
-use tachylite_ir::{DType, Result, ensure};
+use tachylite_ir::{DType, Result, Tensor, ensure};
 use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
 
 use crate::VulkanOptions;
 use crate::driver::{
     Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers, address_words,
 };
-use crate::kernel::{Lanes, Weight};
+use crate::kernel::Lanes;
+use crate::weights::Weights;
 
 pub(crate) struct Gpu {
     /// As users write it: `gpu:0`.
@@ -25,8 +21,7 @@ pub(crate) struct Gpu {
     pub hardware: Hardware,
     pub pipelines: Pipelines,
     pub transfers: Transfers,
-    /// Each weight lives as long as some plan uses it.
-    pub weights: Mutex<HashMap<Weight, Weak<Buffer>>>,
+    pub weights: Weights,
     pub lanes: OnceLock<Option<Lanes>>,
 }
 
@@ -78,37 +73,11 @@ impl Gpu {
         Ok(report)
     }
 
-    /// The given weights on the device. Those not yet there are evaluated and copied in parallel.
-    pub fn load_weights(&self, weights: HashSet<&Weight>) -> Result<HashMap<Weight, Arc<Buffer>>> {
-        self.weights
-            .lock()
-            .retain(|_, weak| weak.strong_count() > 0);
-        // The largest start first, so that none of them is left to finish alone.
-        let weights = weights
-            .into_iter()
-            .sorted_by_key(|weight| Reverse(weight.count()));
-        (weights.par_bridge())
-            .map(|weight| Ok((weight.clone(), self.load_weight(weight)?)))
-            .collect()
-    }
-
-    fn load_weight(&self, weight: &Weight) -> Result<Arc<Buffer>> {
-        if let Some(buffer) = self.weights.lock().get(weight).and_then(Weak::upgrade) {
-            return Ok(buffer);
-        }
-        let tensor = weight.evaluate()?;
-        let bytes = tensor.as_bytes();
-        let buffer = Arc::new(Buffer::new(&self.device, bytes.len() as u64, "weights")?);
-        self.transfers.upload(bytes, &buffer)?;
-        (self.weights.lock()).insert(weight.clone(), Arc::downgrade(&buffer));
-        Ok(buffer)
-    }
-
     /// A tensor with unspecified contents.
     pub fn allocate(self: &Arc<Self>, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
         let count = (shape.iter()).fold(1_usize, |count, &size| count.saturating_mul(size));
         let memory = TensorMemory {
-            buffer: Buffer::new(&self.device, dtype.bytes_for(count) as u64, "a tensor")?,
+            buffer: Buffer::brief(&self.device, dtype.bytes_for(count) as u64, "a tensor")?,
             gpu: self.clone(),
         };
         Ok(DeviceBuffer::new(dtype, shape.to_vec(), Arc::new(memory)))
@@ -120,6 +89,12 @@ impl Gpu {
             self.transfers.clear(buffer)?;
         }
         Ok(tensor)
+    }
+
+    pub fn upload(self: &Arc<Self>, tensor: &Tensor) -> Result<DeviceBuffer> {
+        let buffer = self.allocate(tensor.dtype(), tensor.shape())?;
+        buffer.write(tensor)?;
+        Ok(buffer)
     }
 
     /// The memory of a tensor, if it is on this device.
@@ -159,6 +134,6 @@ impl DeviceMemory for TensorMemory {
 
     fn write(&self, bytes: &[u8]) -> Result<()> {
         self.check_length(bytes)?;
-        self.gpu.transfers.upload(bytes, &self.buffer)
+        self.gpu.transfers.upload(bytes, &self.buffer, 0)
     }
 }

@@ -23,6 +23,7 @@ mod link;
 mod options;
 mod plan;
 mod target;
+mod weights;
 
 pub use driver::{DeviceInfo, DeviceKind};
 pub use options::{Progress, VulkanOptions};

@@ -32,6 +32,9 @@ pub struct VulkanOptions {
     pub tune: bool,
     /// Told how tuning proceeds.
     pub progress: Option<Progress>,
+    /// A limit on one allocation below the device's own, for testing what happens beyond it: tensors
+    /// are bound from several allocations, and kernels reach them with 64-bit offsets.
+    pub allocation_limit: Option<u64>,
     /// Without tuning, how many of the tilings that are expected to be fastest to pass over. Any
     /// number gives right results; tests use it to reach tilings that small inputs would not get.
     pub tiling_rank: usize,
@@ -48,6 +51,7 @@ impl Default for VulkanOptions {
             vector_width: None,
             tune: false,
             progress: None,
+            allocation_limit: None,
             tiling_rank: 0,
         }
     }

@@ -26,15 +26,19 @@ impl VulkanTarget {
     pub fn new(index: usize, options: &VulkanOptions) -> Result<Self> {
         let adapters = Adapter::enumerate(Instance::shared(options.validation)?)?;
         let count = adapters.len();
-        let adapter = (adapters.into_iter().nth(index))
+        let mut adapter = (adapters.into_iter().nth(index))
             .ok_or_else(|| error!(Device, "there is no Vulkan device {index}: {count} found"))?;
+        let limit = &mut adapter.hardware.allocation_bytes;
+        *limit = options
+            .allocation_limit
+            .map_or(*limit, |lower| lower.min(*limit));
         let device = Device::open(adapter)?;
         device.check_validation()?;
         Ok(Self::on(device, format!("gpu:{index}"), options))
     }
 
     /// Another target on the same logical device, with weights and pipelines of its own. Each of the
-    /// two accepts the other's buffers. Validation stays as it was when the device was opened.
+    /// two accepts the other's buffers. Validation and the allocation limit stay as they were when the device was opened.
     #[must_use]
     pub fn share(&self, options: &VulkanOptions) -> Self {
         Self::on(self.gpu.device.clone(), self.gpu.name.clone(), options)
@@ -67,6 +71,11 @@ impl VulkanTarget {
     #[cfg(test)]
     pub(crate) fn gpu(&self) -> &Gpu {
         &self.gpu
+    }
+
+    /// The device memory that this logical device holds, in use or not.
+    pub fn reserved_bytes(&self) -> u64 {
+        self.gpu.device.reserved_bytes()
     }
 
     /// The device.
@@ -110,8 +119,6 @@ impl Target for VulkanTarget {
     }
 
     fn upload(&self, tensor: &Tensor) -> Result<DeviceBuffer> {
-        let buffer = self.gpu.allocate(tensor.dtype(), tensor.shape())?;
-        buffer.write(tensor)?;
-        Ok(buffer)
+        self.gpu.upload(tensor)
     }
 }

@@ -87,6 +87,8 @@ pub(crate) struct Hardware {
     pub workgroup_threads: u32,
     pub workgroups_per_axis: u32,
     pub allocation_bytes: u64,
+    /// Whether a larger buffer can be bound from several allocations.
+    pub sparse_binding: bool,
     /// The elements that a thread moves at a time, if the user chose that.
     pub vector_width: Option<usize>,
     /// Nanoseconds per tick, and the mask of a timestamp's valid bits.
@@ -187,7 +189,7 @@ impl Adapter {
             None => adapter.reject("it has no compute queue"),
             Some(family) => {
                 adapter.queue_family = family as u32;
-                adapter.query_hardware(&core.limits, families[family].timestamp_valid_bits)?;
+                adapter.query_hardware(&core.limits, &families[family])?;
             }
         }
         Ok(adapter)
@@ -200,7 +202,7 @@ impl Adapter {
     fn query_hardware(
         &mut self,
         limits: &vk::PhysicalDeviceLimits,
-        timestamp_bits: u32,
+        queue: &vk::QueueFamilyProperties,
     ) -> Result<()> {
         // SAFETY: the device came from this instance.
         let extensions = unsafe {
@@ -247,6 +249,7 @@ impl Adapter {
             fixed_subgroups.into(),
             has_shuffles.into(),
         ];
+        let timestamp_bits = queue.timestamp_valid_bits;
         self.hardware = Hardware {
             is_software: self.info.kind == DeviceKind::Software,
             storage_8_bit: features_12.storage_buffer8_bit_access & features_12.shader_int8
@@ -277,6 +280,8 @@ impl Adapter {
                 .min(limits.max_compute_work_group_size[0]),
             workgroups_per_axis: limits.max_compute_work_group_count[0],
             allocation_bytes: properties_11.max_memory_allocation_size,
+            sparse_binding: features.sparse_binding == vk::TRUE
+                && queue.queue_flags.contains(vk::QueueFlags::SPARSE_BINDING),
             vector_width: None,
             timestamps: (timestamp_bits > 0)
                 .then(|| (limits.timestamp_period, u64::MAX >> (64 - timestamp_bits))),
@@ -353,6 +358,7 @@ impl Hardware {
             ("16-bit storage", self.storage_16_bit),
             ("i64", self.int64),
             ("f64", self.float64),
+            ("sparse binding", self.sparse_binding),
             ("timestamps", self.timestamps.is_some()),
         ];
         let present = features.into_iter().filter(|&(_, present)| present);

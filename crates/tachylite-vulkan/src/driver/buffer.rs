@@ -7,8 +7,11 @@ use gpu_allocator::MemoryLocation;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 use tachylite_ir::{Result, error};
 
-use super::device::Device;
+use super::device::{Device, Pool};
 use super::outcome::During;
+
+/// The size of allocation that every device allows.
+const SPARSE_PIECE_BYTES: u64 = 1 << 30;
 
 /// An address as kernels take it.
 pub(crate) fn address_words(address: u64) -> [u32; 2] {
@@ -18,7 +21,9 @@ pub(crate) fn address_words(address: u64) -> [u32; 2] {
 pub(crate) struct Buffer {
     device: Arc<Device>,
     pub(super) raw: vk::Buffer,
-    allocation: Allocation,
+    pool: Pool,
+    /// More than one only if the buffer is larger than an allocation can be.
+    allocations: Vec<Allocation>,
     address: u64,
     bytes: u64,
 }
@@ -29,27 +34,41 @@ impl Buffer {
 
     /// Device-local memory with unspecified contents. `purpose` names it in errors.
     pub fn new(device: &Arc<Device>, bytes: u64, purpose: &'static str) -> Result<Self> {
-        Self::allocate(device, bytes, purpose, MemoryLocation::GpuOnly)
+        Self::allocate(device, bytes, purpose, Pool::Lasting)
+    }
+
+    /// The same, for what may be made and dropped with every run.
+    pub fn brief(device: &Arc<Device>, bytes: u64, purpose: &'static str) -> Result<Self> {
+        Self::allocate(device, bytes, purpose, Pool::Brief)
     }
 
     fn allocate(
         device: &Arc<Device>,
         bytes: u64,
         purpose: &'static str,
-        location: MemoryLocation,
+        pool: Pool,
     ) -> Result<Self> {
+        let (info, hardware) = (&device.adapter.info, &device.adapter.hardware);
         let refuse = |reason: String| {
-            let name = &device.adapter.info.name;
+            let name = &info.name;
             error!(
                 OutOfMemory,
                 "{name} has no room for {bytes} bytes of {purpose}: {reason}"
             )
         };
-        let limit = device.adapter.hardware.allocation_bytes;
-        if bytes > limit {
+        let limit = hardware.allocation_bytes;
+        let is_sparse = bytes > limit && pool != Pool::Staging;
+        if is_sparse && !hardware.sparse_binding {
             return Err(refuse(format!("one allocation can have at most {limit}")));
         }
-        let info = vk::BufferCreateInfo::default()
+        if bytes > info.memory_bytes.max(limit) {
+            return Err(refuse(format!("it has {} in all", info.memory_bytes)));
+        }
+        let description = vk::BufferCreateInfo::default()
+            .flags(match is_sparse {
+                true => vk::BufferCreateFlags::SPARSE_BINDING,
+                false => vk::BufferCreateFlags::empty(),
+            })
             // Vulkan has no empty buffers.
             .size(bytes.max(1).next_multiple_of(Self::ALIGNMENT))
             .usage(
@@ -58,37 +77,80 @@ impl Buffer {
                     | vk::BufferUsageFlags::TRANSFER_SRC
                     | vk::BufferUsageFlags::TRANSFER_DST,
             );
-        // SAFETY: the size is not zero, and device addresses are enabled.
-        let raw = unsafe { device.raw.create_buffer(&info, None) }
+        // SAFETY: the size is not zero, and device addresses and any sparse binding are enabled.
+        let raw = unsafe { device.raw.create_buffer(&description, None) }
             .map_err(|result| refuse(result.to_string()))?;
         let mut buffer = Self {
             device: device.clone(),
             raw,
-            allocation: Allocation::default(),
+            pool,
+            allocations: Vec::new(),
             address: 0,
             bytes,
         };
 
         // SAFETY: the buffer was just created on this device.
-        let mut requirements = unsafe { device.raw.get_buffer_memory_requirements(raw) };
-        requirements.alignment = requirements.alignment.max(Self::ALIGNMENT);
-        let allocation = device.allocator.lock().allocate(&AllocationCreateDesc {
-            name: purpose,
-            requirements,
-            location,
-            linear: true,
-            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
-        });
-        buffer.allocation = allocation.map_err(|error| refuse(error.to_string()))?;
-        // SAFETY: the allocation meets the buffer's requirements, and is bound before its address is
-        // asked for.
-        buffer.address = unsafe {
-            let (memory, offset) = (buffer.allocation.memory(), buffer.allocation.offset());
-            (device.raw.bind_buffer_memory(raw, memory, offset)).during("vkBindBufferMemory")?;
-            let info = vk::BufferDeviceAddressInfo::default().buffer(raw);
-            device.raw.get_buffer_device_address(&info)
+        let whole = unsafe { device.raw.get_buffer_memory_requirements(raw) };
+        let alignment = whole.alignment.max(Self::ALIGNMENT);
+        let piece = match is_sparse {
+            true => (limit.min(SPARSE_PIECE_BYTES) / alignment).max(1) * alignment,
+            false => whole.size,
         };
+        for index in 0..whole.size.div_ceil(piece) {
+            let size = piece.min(whole.size - index * piece);
+            let allocation = device.allocator(pool).allocate(&AllocationCreateDesc {
+                name: purpose,
+                requirements: whole.size(size).alignment(alignment),
+                location: match pool {
+                    // Also for uploads: `CpuToGpu` prefers mapped device memory, which can be tiny
+                    // or slow.
+                    Pool::Staging => MemoryLocation::GpuToCpu,
+                    _ => MemoryLocation::GpuOnly,
+                },
+                linear: true,
+                allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+            });
+            (buffer.allocations).push(allocation.map_err(|error| refuse(error.to_string()))?);
+        }
+        match is_sparse {
+            true => buffer.bind_pieces(piece)?,
+            false => buffer.bind_whole()?,
+        }
+        let query = vk::BufferDeviceAddressInfo::default().buffer(raw);
+        // SAFETY: the buffer is bound.
+        buffer.address = unsafe { device.raw.get_buffer_device_address(&query) };
         Ok(buffer)
+    }
+
+    fn bind_whole(&self) -> Result<()> {
+        let (device, allocation) = (&self.device.raw, &self.allocations[0]);
+        // SAFETY: the allocation meets the buffer's requirements.
+        unsafe { device.bind_buffer_memory(self.raw, allocation.memory(), allocation.offset()) }
+            .during("vkBindBufferMemory")
+    }
+
+    fn bind_pieces(&self, piece: u64) -> Result<()> {
+        let bind = |(allocation, index): (&Allocation, u64)| {
+            vk::SparseMemoryBind::default()
+                .resource_offset(index * piece)
+                .size(allocation.size())
+                // SAFETY: the allocation lives as long as the buffer.
+                .memory(unsafe { allocation.memory() })
+                .memory_offset(allocation.offset())
+        };
+        let binds = Vec::from_iter(self.allocations.iter().zip(0..).map(bind));
+        let buffers = [vk::SparseBufferMemoryBindInfo::default()
+            .buffer(self.raw)
+            .binds(&binds)];
+        let work = [vk::BindSparseInfo::default().buffer_binds(&buffers)];
+        let (device, queue) = (&self.device.raw, self.device.queue.lock());
+        // SAFETY: the queue binds sparsely and the lock gives exclusive use of it; the pieces are
+        // whole pages, and cover the buffer.
+        unsafe {
+            (device.queue_bind_sparse(*queue, &work, vk::Fence::null()))
+                .during("vkQueueBindSparse")?;
+            device.queue_wait_idle(*queue).during("vkQueueWaitIdle")
+        }
     }
 
     /// Where kernels find the buffer.
@@ -109,9 +171,10 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: a submission borrows its buffers until it has finished.
         unsafe { self.device.raw.destroy_buffer(self.raw, None) };
-        let allocation = std::mem::take(&mut self.allocation);
-        if let Err(error) = self.device.allocator.lock().free(allocation) {
-            tracing::error!("freeing device memory failed: {error}");
+        for allocation in self.allocations.drain(..) {
+            if let Err(error) = self.device.allocator(self.pool).free(allocation) {
+                tracing::error!("freeing device memory failed: {error}");
+            }
         }
     }
 }
@@ -121,8 +184,7 @@ pub(crate) struct StagingBuffer(Buffer);
 
 impl StagingBuffer {
     pub fn new(device: &Arc<Device>, bytes: u64) -> Result<Self> {
-        // Also for uploads: `CpuToGpu` prefers mapped device memory, which can be tiny or slow.
-        Buffer::allocate(device, bytes, "staging", MemoryLocation::GpuToCpu).map(Self)
+        Buffer::allocate(device, bytes, "staging", Pool::Staging).map(Self)
     }
 
     pub fn buffer(&self) -> &Buffer {
@@ -130,7 +192,7 @@ impl StagingBuffer {
     }
 
     pub fn contents(&mut self) -> &mut [u8] {
-        let contents = self.0.allocation.mapped_slice_mut();
+        let contents = self.0.allocations[0].mapped_slice_mut();
         contents.expect("the allocator maps all host-visible memory")
     }
 }

@@ -1,4 +1,4 @@
-//! A logical device, with its one queue and its allocator.
+//! A logical device, with its one queue and its allocators.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ash::{ext, khr, vk};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tachylite_ir::{Result, error};
 
 use super::adapter::Adapter;
@@ -18,9 +18,20 @@ const MEBIBYTE: u64 = 1 << 20;
 pub(crate) struct Device {
     pub adapter: Adapter,
     pub(super) queue: Mutex<vk::Queue>,
-    // Declared before `raw`, so that its memory is freed while the device still exists.
-    pub(super) allocator: Mutex<Allocator>,
+    // Declared before `raw`, so that their memory is freed while the device still exists.
+    allocators: [Mutex<Allocator>; 3],
     pub(super) raw: RawDevice,
+}
+
+/// Where memory comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pool {
+    /// Small blocks, and an allocation of just the right size for anything larger.
+    Lasting,
+    /// Large blocks, so that a tensor made for one run seldom costs a call to the driver.
+    Brief,
+    /// The host's cached memory.
+    Staging,
 }
 
 /// The handles that are destroyed after everything else.
@@ -41,23 +52,41 @@ impl Device {
         let raw = RawDevice::create(&adapter)?;
         // SAFETY: the device was created with one queue of this family.
         let queue = unsafe { raw.get_device_queue(adapter.queue_family, 0) };
-        let allocator = Allocator::new(&AllocatorCreateDesc {
-            instance: adapter.instance.raw.clone(),
-            device: raw.device.clone(),
-            physical_device: adapter.raw,
-            debug_settings: Default::default(),
-            buffer_device_address: true,
-            // Blocks start small, so that a small model takes little memory, and double from there.
-            allocation_sizes: AllocationSizes::new(32 * MEBIBYTE, 16 * MEBIBYTE)
-                .with_max_device_memblock_size(128 * MEBIBYTE),
-        })
-        .map_err(|error| unusable(&error.to_string()))?;
+        let allocator = |allocation_sizes| {
+            let allocator = Allocator::new(&AllocatorCreateDesc {
+                instance: adapter.instance.raw.clone(),
+                device: raw.device.clone(),
+                physical_device: adapter.raw,
+                debug_settings: Default::default(),
+                buffer_device_address: true,
+                allocation_sizes,
+            });
+            allocator
+                .map(Mutex::new)
+                .map_err(|error| unusable(&error.to_string()))
+        };
+        let blocks = |device, host| AllocationSizes::new(device * MEBIBYTE, host * MEBIBYTE);
+        let allocators = [
+            allocator(blocks(4, 4))?,
+            allocator(blocks(32, 4).with_max_device_memblock_size(128 * MEBIBYTE))?,
+            allocator(blocks(16, 16))?,
+        ];
         Ok(Arc::new(Self {
             adapter,
             queue: Mutex::new(queue),
-            allocator: Mutex::new(allocator),
+            allocators,
             raw,
         }))
+    }
+
+    pub(super) fn allocator(&self, pool: Pool) -> MutexGuard<'_, Allocator> {
+        self.allocators[pool as usize].lock()
+    }
+
+    /// The device memory that is held, in use or not.
+    pub fn reserved_bytes(&self) -> u64 {
+        let capacity = |pool| self.allocator(pool).capacity();
+        capacity(Pool::Lasting) + capacity(Pool::Brief)
     }
 
     /// Fails if the validation layer is on and has objected to anything so far.
@@ -71,6 +100,7 @@ impl RawDevice {
         let hardware = &adapter.hardware;
         let cooperative = hardware.fragment.is_some();
         let features = vk::PhysicalDeviceFeatures::default()
+            .sparse_binding(hardware.sparse_binding)
             .shader_int16(hardware.storage_16_bit)
             .shader_int64(hardware.int64)
             .shader_float64(hardware.float64);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::buffer::{Buffer, StagingBuffer};
@@ -10,7 +11,7 @@ use super::commands::Commands;
 use super::device::Device;
 
 /// Large enough that a submission is a small part of a chunk's time, and small enough that every
-/// thread that loads weights can have one.
+/// thread can have one.
 const CHUNK_BYTES: usize = 2 << 20;
 
 pub(crate) struct Transfers {
@@ -41,28 +42,38 @@ impl Transfers {
         })
     }
 
-    /// Copies `bytes` to the start of `buffer`.
-    pub fn upload(&self, bytes: &[u8], buffer: &Buffer) -> Result<()> {
-        self.with_channel(|channel| {
-            for (offset, chunk) in (0..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
+    /// Copies `bytes` into `buffer`, from `start` on.
+    pub fn upload(&self, bytes: &[u8], buffer: &Buffer, start: u64) -> Result<()> {
+        let chunks = bytes.par_chunks(CHUNK_BYTES).enumerate();
+        chunks.try_for_each(|(index, chunk)| {
+            self.with_channel(|channel| {
                 channel.staging.contents()[..chunk.len()].copy_from_slice(chunk);
-                let staging = (channel.staging.buffer(), 0);
-                copy(&mut channel.commands, staging, (buffer, offset), chunk)?;
-            }
-            Ok(())
+                let to = (buffer, start + (index * CHUNK_BYTES) as u64);
+                copy(
+                    &mut channel.commands,
+                    (channel.staging.buffer(), 0),
+                    to,
+                    chunk,
+                )
+            })
         })
     }
 
     /// Fills `bytes` from the start of `buffer`.
     pub fn download(&self, buffer: &Buffer, bytes: &mut [u8]) -> Result<()> {
-        self.with_channel(|channel| {
-            let chunks = bytes.chunks_mut(CHUNK_BYTES);
-            for (offset, chunk) in (0..).step_by(CHUNK_BYTES).zip(chunks) {
-                let staging = (channel.staging.buffer(), 0);
-                copy(&mut channel.commands, (buffer, offset), staging, chunk)?;
+        let chunks = bytes.par_chunks_mut(CHUNK_BYTES).enumerate();
+        chunks.try_for_each(|(index, chunk)| {
+            self.with_channel(|channel| {
+                let from = (buffer, (index * CHUNK_BYTES) as u64);
+                copy(
+                    &mut channel.commands,
+                    from,
+                    (channel.staging.buffer(), 0),
+                    chunk,
+                )?;
                 chunk.copy_from_slice(&channel.staging.contents()[..chunk.len()]);
-            }
-            Ok(())
+                Ok(())
+            })
         })
     }
 

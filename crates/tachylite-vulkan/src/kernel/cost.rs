@@ -5,7 +5,7 @@
 //! for which one wave of them after another waits on its own chain of loads and arithmetic,
 //! whichever is longer.
 //!
-//! The costs are a least-squares fit to the times of some thousands of tilings on an H200.
+//! The costs are fitted to the times of some thousands of tilings on an H200.
 
 use super::tiling::{Inner, Problem, Subgroups, Tiling, UNIT_REGISTERS};
 use crate::driver::Hardware;
@@ -47,31 +47,34 @@ struct Costs {
     alone: f64,
     /// What a thread needs besides its sums and operands.
     registers: f64,
+    /// The share by which a workgroup is slower if it is large, or does not divide among schedulers.
+    uneven: f64,
 }
 
 const PACKED: Costs = Costs {
-    multiply_add: 0.0009,
-    left: 0.22,
-    right: 0.11,
-    shared: 0.17,
-    window: 0.039,
-    access: 0.079,
+    multiply_add: 0.0007,
+    left: 0.26,
+    right: 0.086,
+    shared: 0.19,
+    window: 0.058,
+    access: 0.07,
     operand_byte: 0.013,
-    epilogue_byte: 0.028,
-    partial_byte: 0.11,
-    exchange: 0.11,
-    own_multiply_add: 0.0022,
-    own_load: 26.0,
-    own_window: 48.0,
-    latency: 450.0,
-    block_latency: 40.0,
-    barrier: 34.0,
-    slices: 320.0,
+    epilogue_byte: 0.026,
+    partial_byte: 0.14,
+    exchange: 0.1,
+    own_multiply_add: 0.0027,
+    own_load: 28.0,
+    own_window: 31.0,
+    latency: 500.0,
+    block_latency: 41.0,
+    barrier: 26.0,
+    slices: 330.0,
     splits: 3900.0,
-    hidden: 0.42,
-    code: 25.0,
-    alone: 20.0,
-    registers: 39.0,
+    hidden: 0.36,
+    code: 28.0,
+    alone: 27.0,
+    registers: 27.0,
+    uneven: 0.026,
 };
 
 const SUBGROUPS: Costs = Costs {
@@ -97,31 +100,33 @@ const SUBGROUPS: Costs = Costs {
     code: 39.0,
     alone: 25.0,
     registers: 74.0,
+    uneven: 0.05,
 };
 
 const THREADS: Costs = Costs {
-    multiply_add: 0.01,
-    left: 0.013,
-    right: 0.007,
+    multiply_add: 0.0099,
+    left: 0.015,
+    right: 0.0057,
     shared: 1.0,
-    window: 0.042,
-    access: 0.023,
+    window: 0.051,
+    access: 0.028,
     operand_byte: 0.0045,
-    epilogue_byte: 0.057,
-    partial_byte: 0.071,
-    exchange: 0.17,
-    own_multiply_add: 0.054,
-    own_load: 3.2,
-    own_window: 140.0,
-    latency: 850.0,
+    epilogue_byte: 0.06,
+    partial_byte: 0.073,
+    exchange: 0.15,
+    own_multiply_add: 0.055,
+    own_load: 3.8,
+    own_window: 120.0,
+    latency: 860.0,
     block_latency: 100.0,
-    barrier: 11.0,
-    slices: 110.0,
+    barrier: 8.7,
+    slices: 87.0,
     splits: 3700.0,
     hidden: 1.0,
-    code: 140.0,
-    alone: 9.1,
-    registers: 88.0,
+    code: 130.0,
+    alone: 9.2,
+    registers: 84.0,
+    uneven: 0.05,
 };
 
 /// What a unit has besides registers: shared memory, and room for threads and workgroups.
@@ -178,7 +183,8 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) ->
         waves * workgroup.chain(tiling),
         least_bytes(problem) / units / MEMORY_BYTES,
     ];
-    overlapped(overlapping) + code + alone
+    let is_even = [1.0, 2.0, 4.0, 8.0].contains(&workgroup.subgroups);
+    (overlapped(overlapping) + code + alone) * (1.0 + when(!is_even, costs.uneven))
 }
 
 impl Workgroup {

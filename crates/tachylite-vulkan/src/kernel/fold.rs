@@ -1,5 +1,5 @@
-//! Kernels that fold many terms into each element: reductions, pooling, and the products that
-//! accumulate in a type other than `f32`.
+//! Kernels that fold many terms into each element: reductions, pooling, and products of 64-bit
+//! types.
 
 use tachylite_ir::{Constant, DType, Dim, Reduction, Result, ScalarOp, Window};
 
@@ -48,7 +48,7 @@ impl Fold {
             |emitter, item, words| {
                 let mut values = arithmetic.unpack(emitter, words);
                 if reduction == Reduction::Mean {
-                    let count = emitter.cast(emitter.index(&self.terms).id(), DType::I32, dtype);
+                    let count = emitter.cast(emitter.size(&self.terms), DType::I32, dtype);
                     for value in &mut values {
                         *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);
                     }

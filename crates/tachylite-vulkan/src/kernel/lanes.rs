@@ -52,7 +52,7 @@ impl Lanes {
         specialize_fragment(&emitter, fragment, matrices_bytes);
         emitter.hook("hook_report", |positions, [fragment, lane]| {
             let layout = Layout::contiguous(&Shape::new([USES, lanes, HELD]));
-            let point = Point::new([fragment, lane, lane * 0], HELD);
+            let point = Point::new([fragment, lane, lane.zero()], HELD);
             emitter.store(0, &layout, DType::F32, &point, positions);
             Vec::new()
         });

@@ -11,6 +11,8 @@ use crate::link::is_emitted;
 const FEW_CHANNELS: i64 = 8;
 /// A prologue that is evaluated many times per element may still be a cast, a shift and a scale.
 const SHORT_PROLOGUE: usize = 8;
+/// Reading less than this share of an input costs less than rearranging all of it.
+const SPARSE_SHARE: f64 = 0.125;
 /// Their addresses fit in push constants, with room for some sizes.
 const MAX_BUFFERS: usize = 12;
 
@@ -53,6 +55,11 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
     Ok(())
 }
 
+fn skips_input(windows: &[Window]) -> bool {
+    let share = |window: &Window| window.size as f64 / window.stride as f64;
+    windows.iter().map(share).product::<f64>() < SPARSE_SHARE
+}
+
 impl Limits for Hardware {
     fn keeps(&self, op: &Op, inputs: &[&TensorType]) -> bool {
         !matches!(op, Op::Attention(_)) || attention::fits(self, inputs)
@@ -71,6 +78,8 @@ impl Limits for Hardware {
             (Op::MatMul { .. }, 0) => runs_along(1),
             (Op::MatMul { .. }, _) => runs_along(1) || runs_along(2),
             (Op::Conv(_), _) if is_short && operand.combines_tensors() => true,
+            // Windows that skip most of the input are better off reading it where it is.
+            (Op::Conv(conv), 0) if is_view && skips_input(&conv.windows) => true,
             (Op::Conv(_), 0) => {
                 let channels = operand.shape.last().and_then(|size| size.as_constant());
                 runs_along(1) || (is_short && channels.is_some_and(|count| count < FEW_CHANNELS))

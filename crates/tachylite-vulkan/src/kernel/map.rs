@@ -105,7 +105,7 @@ pub(super) fn gather(job: Job, axis: usize) -> Result<Linked> {
 fn resolve_index<'e>(emitter: &'e Emitter<'e>, index: Id, dtype: DType, size: &Dim) -> Index<'e> {
     let apply = |op, left, right| emitter.apply(op, dtype, &[left, right]);
     let number = |value| emitter.constant(Scalar::from_i64(dtype, value));
-    let size = emitter.cast(emitter.index(size).id(), DType::I32, dtype);
+    let size = emitter.cast(emitter.size(size), DType::I32, dtype);
     let is_negative = apply(ScalarOp::Less, index, number(0));
     let index = emitter.select(dtype, is_negative, apply(ScalarOp::Add, index, size), index);
     let index = apply(ScalarOp::Min, index, apply(ScalarOp::Sub, size, number(1)));

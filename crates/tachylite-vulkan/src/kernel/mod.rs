@@ -52,6 +52,8 @@ pub(crate) struct Job<'a> {
     pub sizes: &'a Sizes,
     /// How many of the tilings that are expected to be fastest to pass over.
     pub rank: usize,
+    /// Whether a tensor is too large for 32-bit offsets.
+    pub is_wide: bool,
 }
 
 /// Whether a kernel would make use of [`Job::lanes`].
@@ -94,9 +96,13 @@ pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
 }
 
 fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Vec<Linked>> {
-    match accumulator {
-        DType::F32 => Ok(vec![product::link(job, &contraction)?]),
-        _ => fold::contract(job, &contraction, accumulator),
+    let operands = job.fused.operands.iter().map(Operand::dtype);
+    match operands
+        .chain([accumulator])
+        .all(|dtype| dtype.bits() <= 32)
+    {
+        true => Ok(vec![product::link(job, &contraction, accumulator)?]),
+        false => fold::contract(job, &contraction, accumulator),
     }
 }
 
@@ -108,6 +114,7 @@ impl<'a> Job<'a> {
             &self.kernel.outputs,
             self.hardware,
         )
+        .with_wide_indices(self.is_wide)
     }
 
     /// The tiling of this job's rank among candidates that come best first, or else the last.

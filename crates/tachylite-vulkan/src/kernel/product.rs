@@ -1,4 +1,4 @@
-//! Tiled matrix products and convolutions that accumulate in `f32`.
+//! Tiled matrix products and convolutions that accumulate in 32 bits.
 
 use tachylite_ir::{DType, Dim, Result};
 
@@ -10,10 +10,10 @@ use crate::link::{Argument, Emitter, Form, Linked, Point, Template};
 /// The size of `Addends` in `product.glsl`.
 const ADDEND_WORDS: usize = 16;
 
-pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
+pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Result<Linked> {
     let dtype = job.fused.operands[0].dtype();
     let fragment = job.hardware.fragment.filter(|_| dtype == DType::F16);
-    let packing = (job.lanes.filter(|_| fragment.is_some()))
+    let packing = (job.lanes.filter(|_| fragment.is_some() && !job.is_wide))
         .and_then(|lanes| Some((lanes, product.packed_weight(job, lanes)?)));
     let problem = Problem {
         batches: job.estimate(&product.batches),
@@ -25,12 +25,13 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
         left_accesses: product.left_accesses(),
         is_windowed: product.is_windowed(),
         epilogue_bytes: product.epilogue.bytes_per_element(),
+        is_integer: accumulator.is_integer(),
         fragment,
     };
     let layout = packing.as_ref().map(|&(lanes, _)| lanes);
     let tiling = job.choose(tiling::ranked(&problem, job.hardware, layout, job.rank + 1))?;
     let (template, lanes, form) = match tiling.inner {
-        Inner::Threads { .. } => (Template::product(), 4, Form::Registers),
+        Inner::Threads { .. } => (Template::product(), 4, Form::Words),
         Inner::Subgroups(_) => (Template::product_cooperative(), 8, Form::PackedF16),
         Inner::Packed(_) => (Template::product_packed(), 8, Form::PackedF16),
     };
@@ -71,6 +72,10 @@ pub(super) fn link(job: Job, product: &Contraction) -> Result<Linked> {
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
         let (sums, addends) = values.split_at(lanes);
+        let sums = &match form {
+            Form::Words => emitter.registers_of(accumulator, sums),
+            _ => sums.to_vec(),
+        };
         match &results(at)[..] {
             [whole] => emitter.write_with(&product.epilogue, whole, sums, addends),
             runs => emitter.write_runs(&product.epilogue, runs, sums),
@@ -107,6 +112,7 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
             slices,
         } => {
             emitter.specialize("SLICES", slices);
+            emitter.specialize("INTEGERS", problem.is_integer);
             emitter.specialize("THREAD_ROWS", rows);
             return emitter.specialize("THREAD_QUADS", quads);
         }

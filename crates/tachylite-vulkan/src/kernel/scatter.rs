@@ -56,7 +56,7 @@ impl Scatter {
         let select =
             |condition, chosen, otherwise| emitter.select(dtype, condition, chosen, otherwise);
         let index = emitter.read(&self.indices, update)[0];
-        let rows = emitter.cast(emitter.index(&self.rows).id(), DType::I32, dtype);
+        let rows = emitter.cast(emitter.size(&self.rows), DType::I32, dtype);
         let index = select(
             apply(ScalarOp::Less, index, number(0)),
             apply(ScalarOp::Add, index, rows),
@@ -108,7 +108,7 @@ impl Scatter {
     /// A word for each row comes to hold the number of the last update to it, counted from 1.
     fn replace(&self, job: Job) -> Result<Vec<Linked>> {
         let clear = for_each(job, "clearing", &self.rows, |emitter, row| {
-            emitter.store_scratch(row, &[(row * 0).id()], None);
+            emitter.store_scratch(row, &[row.zero().id()], None);
         })?;
         let claim = for_each(
             job,
@@ -151,7 +151,7 @@ impl Scatter {
         emitter.size_hook("hook_columns", &self.columns);
         emitter.size_hook("hook_updates", &self.update_count);
         emitter.hook("hook_sorted", |_, [place]| {
-            sorted.entry(&emitter, place * 0, place)
+            sorted.entry(&emitter, place.zero(), place)
         });
         emitter.hook("hook_load", |_, at @ [_]| {
             arithmetic.pack(&emitter, &emitter.read(&data, &Point::new(at, 1)))

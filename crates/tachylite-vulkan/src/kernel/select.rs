@@ -173,7 +173,7 @@ pub(super) fn suppress(job: Job) -> Result<Vec<Linked>> {
     emitter.hook("hook_corners", |_, [row, number]| {
         emitter.read(
             &boxes.expr,
-            &Point::new([row / classes, number, row * 0], 4),
+            &Point::new([row / classes, number, row.zero()], 4),
         )
     });
     emitter.hook("hook_store", |number, at @ [_, _]| {

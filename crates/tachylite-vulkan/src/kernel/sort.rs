@@ -65,12 +65,12 @@ impl Runs {
 impl Sorted {
     /// The words of the `Entry` at a place of a row.
     pub fn entry<'e>(&self, emitter: &'e Emitter<'e>, row: Index<'e>, place: Index<'e>) -> Vec<Id> {
-        self.runs.load(emitter, [row, row * 0, place])
+        self.runs.load(emitter, [row, row.zero(), place])
     }
 
     /// The position whose key is at a place of a row.
     pub fn position<'e>(&self, emitter: &'e Emitter<'e>, row: Index<'e>, place: Index<'e>) -> Id {
-        emitter.load_scratch(self.runs.address([row, row * 0, place]) + 1, 1)[0]
+        emitter.load_scratch(self.runs.address([row, row.zero(), place]) + 1, 1)[0]
     }
 }
 
@@ -187,7 +187,7 @@ impl Sort {
             vec![emitter.apply(
                 ScalarOp::Min,
                 DType::U32,
-                &[left.id(), emitter.index(&from.capacity).id()],
+                &[left.id(), emitter.size(&from.capacity)],
             )]
         });
         emitter.hook("hook_load", |_, at| from.load(&emitter, at));

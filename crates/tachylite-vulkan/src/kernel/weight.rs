@@ -29,18 +29,31 @@ impl Weight {
         }
     }
 
-    /// The elements of the constant that it is made from.
-    pub fn count(&self) -> usize {
-        self.constant.count()
+    pub fn bytes(&self) -> Result<usize> {
+        let count = match &self.packing {
+            None => self.constant.count(),
+            Some((view, lanes)) => packed_shape(view, lanes)?.iter().product(),
+        };
+        Ok(self.constant.dtype().bytes_for(count))
     }
 
-    pub fn evaluate(&self) -> Result<Tensor> {
-        let tensor = tachylite_ref::materialize(&self.constant)?;
-        match &self.packing {
-            None => Ok(tensor),
-            Some((view, lanes)) => pack(&tensor, view, lanes),
+    /// Computes the elements for `consume`, and then lets go of the files that they came from.
+    pub fn evaluate(&self, consume: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let mut tensor = tachylite_ref::materialize(&self.constant)?;
+        if let Some((view, lanes)) = &self.packing {
+            tensor = pack(&tensor, view, lanes)?;
         }
+        consume(tensor.as_bytes())?;
+        self.constant.release_pages();
+        Ok(())
     }
+}
+
+/// So many blocks, and their sides.
+fn packed_shape(view: &Layout, lanes: &Lanes) -> Result<[usize; 3]> {
+    let (shape, side) = (view.shape().evaluate(&Sizes::default())?, lanes.block());
+    let blocks = shape[0] * shape[1].div_ceil(side) * shape[2].div_ceil(side);
+    Ok([blocks, side, side])
 }
 
 fn pack(tensor: &Tensor, view: &Layout, lanes: &Lanes) -> Result<Tensor> {
@@ -54,10 +67,9 @@ fn pack(tensor: &Tensor, view: &Layout, lanes: &Lanes) -> Result<Tensor> {
     };
     let (batches, columns, depths) = (steps(0)?, steps(1)?, steps(2)?);
     let (side, origin) = (lanes.block(), view.offset.evaluate(&sizes)?);
-    let blocks = shape[0] * shape[1].div_ceil(side) * shape[2].div_ceil(side);
 
     let source = tensor.as_bytes().as_chunks::<2>().0;
-    let mut packed = TensorMut::zeroed(DType::F16, [blocks, side, side])?;
+    let mut packed = TensorMut::zeroed(DType::F16, packed_shape(view, lanes)?)?;
     let mut blocks = packed
         .as_bytes_mut()
         .as_chunks_mut()

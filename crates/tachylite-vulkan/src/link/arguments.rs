@@ -27,6 +27,8 @@ pub(crate) enum Argument {
     Weight(Weight),
     /// A symbolic size, stride or offset, as an `i32`.
     Size(Dim),
+    /// The same as an `i64`.
+    WideSize(Dim),
     /// The address of memory that the passes of one kernel share, and that holds nothing before.
     Scratch,
     /// The address of counters for workgroups that split a sum. They must be left at zero.
@@ -92,7 +94,7 @@ impl Emitter<'_> {
                 let ty = self.argument_type(argument);
                 let mut value = self.compose(ty, &mut words);
                 if let Argument::Input(_) | Argument::Output(_) = argument {
-                    let address = self.load_unit(value, self.word(0), 8);
+                    let address = self.load_unit(value, self.number(self.index_type, 0), 8);
                     value = self.compose(ty, &mut address.into_iter());
                 }
                 self.statement(Op::Store, ids(&[*variable, value]));
@@ -121,8 +123,9 @@ impl Emitter<'_> {
         }
         let mut address = (PUSHED_BEFORE_OVERFLOW..PUSH_CONSTANT_WORDS).map(pushed);
         let address = self.compose(self.vector_type(word_type, 2), &mut address);
-        let rest = (0..count - PUSHED_BEFORE_OVERFLOW)
-            .flat_map(|position| self.load_unit(address, self.word(position as u32), 4));
+        let rest = (0..count - PUSHED_BEFORE_OVERFLOW).flat_map(|position| {
+            self.load_unit(address, self.number(self.index_type, position as i64), 4)
+        });
         (0..PUSHED_BEFORE_OVERFLOW)
             .map(pushed)
             .chain(rest)

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Deref;
 
-use tachylite_ir::{Constant, Dim, Result, Scalar};
+use tachylite_ir::{Constant, DType, Dim, Result, Scalar, error};
 use tachylite_target::Buffer;
 
 use super::{Argument, Id, Index, Template, Writer};
@@ -13,6 +13,8 @@ use crate::driver::{Hardware, Shader};
 pub(crate) struct Emitter<'a> {
     writer: Writer,
     pub(super) hardware: &'a Hardware,
+    /// `i32` or `i64`.
+    pub(super) index_type: DType,
     pub(super) inputs: Vec<Buffer>,
     pub(super) outputs: &'a [Buffer],
     /// Each argument so far, and the variable that holds it.
@@ -54,6 +56,7 @@ impl<'a> Emitter<'a> {
         Self {
             writer,
             hardware,
+            index_type: DType::I32,
             inputs: inputs.to_vec(),
             outputs,
             arguments: RefCell::default(),
@@ -70,6 +73,18 @@ impl<'a> Emitter<'a> {
         if self.hardware.is_software {
             self.keep_loops_rolled();
         }
+    }
+
+    #[must_use]
+    pub fn with_wide_indices(mut self, is_wide: bool) -> Self {
+        if is_wide {
+            self.index_type = DType::I64;
+            if !self.hardware.int64 {
+                let lack = "64-bit integers, which the device lacks";
+                self.fail(error!(Unsupported, "so large a tensor needs {lack}"));
+            }
+        }
+        self
     }
 
     /// Makes a rearranged weight the input after the kernel's own.
@@ -93,7 +108,7 @@ impl<'a> Emitter<'a> {
 
     /// Fills a hook that returns a size.
     pub fn size_hook(&self, name: &str, size: &Dim) {
-        self.hook(name, |_, []| vec![self.index(size).id()]);
+        self.hook(name, |_, []| vec![self.size(size)]);
     }
 
     /// Fills a hook that returns a constant.

@@ -12,6 +12,8 @@ use super::{Emitter, Id, Point};
 pub(crate) enum Form {
     /// One register each.
     Registers,
+    /// The bits of one register each.
+    Words,
     /// As `f16`, two to a word.
     PackedF16,
 }
@@ -98,8 +100,8 @@ impl<'e> Emitter<'e> {
                 }),
                 Node::Constant(value) => vec![self.constant(*value); point.lanes],
                 Node::Index(layout) => lanes
-                    .map(|lane| self.offset(layout, &point.lane(lane)).id())
-                    .map(|offset| self.cast(offset, DType::I32, dtype))
+                    .map(|lane| self.offset(layout, &point.lane(lane)).position())
+                    .map(|offset| self.cast(offset, self.index_type, dtype))
                     .collect(),
                 Node::Anchor => anchor.to_vec(),
                 Node::Apply(op, operands) => {
@@ -155,6 +157,8 @@ impl<'e> Emitter<'e> {
         }
         match form {
             Form::Registers => lanes,
+            Form::Words if dtype.is_float() => self.pack(DType::F32, &lanes),
+            Form::Words => lanes,
             Form::PackedF16 => self.pack(DType::F16, &lanes),
         }
     }

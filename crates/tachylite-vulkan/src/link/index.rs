@@ -1,4 +1,5 @@
-//! Index arithmetic, written with Rust's operators and emitted as 32-bit instructions.
+//! Index arithmetic, written with Rust's operators and emitted as 32-bit instructions, or as 64-bit
+//! ones for a kernel with a very large tensor. Coordinates that shaders see are always 32-bit.
 //!
 //! Arithmetic wraps, so negative strides and offsets need no special care, and one unsigned
 //! comparison tests both ends of a range.
@@ -6,7 +7,7 @@
 use std::ops::{Add, Div, Mul, Rem, Sub};
 
 use rspirv::spirv::Op;
-use tachylite_ir::{Dim, Layout, Window, error};
+use tachylite_ir::{DType, Dim, Layout, Window, error};
 
 use super::{Argument, Emitter, Id};
 
@@ -40,21 +41,31 @@ impl<'e> ToIndex<'e> for &Dim {
 }
 
 impl<'e> Emitter<'e> {
-    /// The value of a dim: a constant, or else an argument.
+    /// The value of a dim as an index.
     pub fn index(&'e self, dim: &Dim) -> Index<'e> {
-        let id = match dim.as_constant() {
-            None => self.argument(Argument::Size(dim.clone())),
-            Some(value) => {
-                if i32::try_from(value).is_err() {
-                    self.fail(error!(
-                        Unsupported,
-                        "the size {value} exceeds 32-bit indexing"
-                    ));
-                }
-                self.word(value as u32)
+        let id = match (self.index_type, dim.as_constant()) {
+            (DType::I32, _) => self.size(dim),
+            (_, Some(value)) => self.number(DType::I64, value),
+            (_, None) => {
+                let words = self.argument(Argument::WideSize(dim.clone()));
+                self.op(Op::Bitcast, self.ty(DType::I64), &[words])
             }
         };
-        Index::new(self, id)
+        Index { emitter: self, id }
+    }
+
+    /// The value of a dim as an `i32`: a constant, or else an argument.
+    pub fn size(&self, dim: &Dim) -> Id {
+        let Some(value) = dim.as_constant() else {
+            return self.argument(Argument::Size(dim.clone()));
+        };
+        if i32::try_from(value).is_err() {
+            self.fail(error!(
+                Unsupported,
+                "the size {value} exceeds 32-bit indexing"
+            ));
+        }
+        self.word(value as u32)
     }
 
     /// The element that a layout gives a coordinate.
@@ -71,11 +82,25 @@ impl<'e> Emitter<'e> {
 }
 
 impl<'e> Index<'e> {
-    pub fn new(emitter: &'e Emitter<'e>, id: Id) -> Self {
+    /// The index that an `i32` stands for.
+    pub fn new(emitter: &'e Emitter<'e>, word: Id) -> Self {
+        let id = emitter.cast(word, DType::I32, emitter.index_type);
         Self { emitter, id }
     }
 
+    /// As an `i32`, which it must fit.
     pub fn id(self) -> Id {
+        (self.emitter).cast(self.id, self.emitter.index_type, DType::I32)
+    }
+
+    /// The index 0, in the same kernel.
+    #[must_use]
+    pub fn zero(self) -> Self {
+        self.emitter.index(&Dim::ZERO)
+    }
+
+    /// In the emitter's index type.
+    pub(super) fn position(self) -> Id {
         self.id
     }
 
@@ -89,7 +114,7 @@ impl<'e> Index<'e> {
     /// symbolic batch costs no division.
     pub fn split<'d>(self, sizes: impl IntoIterator<Item = &'d Dim>) -> Vec<Self> {
         let sizes = Vec::from_iter(sizes);
-        let mut coordinates = vec![self * 0; sizes.len()];
+        let mut coordinates = vec![self.zero(); sizes.len()];
         let Some(outermost) = sizes.iter().position(|&size| *size != 1) else {
             return coordinates;
         };
@@ -112,10 +137,10 @@ impl<'e> Index<'e> {
             // Only code that never runs divides by a size of 0.
             (Op::IMul | Op::UDiv | Op::UMod, _, Some(0))
             | (Op::IMul | Op::UDiv | Op::UMod, Some(0), _)
-            | (Op::UMod, _, Some(1)) => emitter.word(0),
-            _ => emitter.op(opcode, emitter.word_type(), &[self.id, other.id]),
+            | (Op::UMod, _, Some(1)) => emitter.number(emitter.index_type, 0),
+            _ => emitter.op(opcode, emitter.ty(emitter.index_type), &[self.id, other.id]),
         };
-        Self::new(emitter, id)
+        Self { emitter, id }
     }
 }
 

@@ -95,7 +95,8 @@ impl<'e> Emitter<'e> {
         self.integer_type(8 * bytes as u32)
     }
 
-    /// Points to one of the units of `bytes` that start at an address.
+    /// Points to one of the units of `bytes` that start at an address. `position` is of the index
+    /// type.
     pub(super) fn unit_pointer(&self, address: Id, position: Id, bytes: usize, writes: bool) -> Id {
         let (class, unit) = (StorageClass::PhysicalStorageBuffer, self.unit_type(bytes));
         let mut known = self.array_pointers.borrow_mut();
@@ -103,6 +104,21 @@ impl<'e> Emitter<'e> {
             let array = self.declare_new(Op::TypeRuntimeArray, None, ids(&[unit]));
             self.pointer_type(class, self.block_type(array, bytes as u32, writes))
         });
+        // Drivers compute the offset of an element in 32 bits, so a wide one is added to the address.
+        let (address, position) = match self.index_type {
+            DType::I32 => (address, position),
+            wide => {
+                let ty = self.ty(wide);
+                let offset = self.op(Op::IMul, ty, &[position, self.number(wide, bytes as i64)]);
+                let sum = self.op(
+                    Op::IAdd,
+                    ty,
+                    &[self.op(Op::Bitcast, ty, &[address]), offset],
+                );
+                let words = self.op(Op::Bitcast, self.vector_type(self.word_type(), 2), &[sum]);
+                (words, self.word(0))
+            }
+        };
         let array = self.op(Op::Bitcast, array_pointer, &[address]);
         let path = [array, self.word(0), position];
         self.op(Op::AccessChain, self.pointer_type(class, unit), &path)
@@ -136,7 +152,7 @@ impl<'e> Emitter<'e> {
 
     /// Where each access of a point is, counted in accesses.
     fn positions(&'e self, layout: &Layout, access: Access, point: &Point<'e>) -> Vec<Id> {
-        let position = |lane| (self.offset(layout, &point.lane(lane)) / access.elements).id();
+        let position = |lane| (self.offset(layout, &point.lane(lane)) / access.elements).position();
         (0..point.lanes)
             .step_by(access.lanes)
             .map(position)

@@ -153,6 +153,14 @@ impl Emitter<'_> {
         words.collect()
     }
 
+    /// The registers of a type whose bits are `words`. Integers wrap.
+    pub fn registers_of(&self, dtype: DType, words: &[Id]) -> Vec<Id> {
+        match dtype.is_float() {
+            true => self.unpack(DType::F32, words, words.len()),
+            false => words.iter().map(|&word| self.round(dtype, word)).collect(),
+        }
+    }
+
     fn pack_f16(&self, elements: &[Id]) -> Id {
         let float = self.ty(DType::F32);
         let mut rounded = elements

@@ -20,14 +20,14 @@ impl<'e> Emitter<'e> {
     /// Consecutive words of scratch memory.
     pub fn load_scratch(&'e self, first: Index<'e>, count: usize) -> Vec<Id> {
         let address = self.argument(Argument::Scratch);
-        let load = |word| self.load_unit(address, (first + word).id(), WORD_BYTES);
+        let load = |word| self.load_unit(address, (first + word).position(), WORD_BYTES);
         (0..count).flat_map(load).collect()
     }
 
     /// Writes consecutive words of scratch memory, if there is no guard or it holds.
     pub fn store_scratch(&'e self, first: Index<'e>, words: &[Id], guard: Option<Id>) {
         let address = self.argument(Argument::Scratch);
-        let positions = Vec::from_iter((0..words.len()).map(|word| (first + word).id()));
+        let positions = Vec::from_iter((0..words.len()).map(|word| (first + word).position()));
         self.when(guard, self.word_type(), || {
             for (position, &word) in positions.into_iter().zip(words) {
                 self.store_unit(address, position, WORD_BYTES, vec![word]);
@@ -41,7 +41,7 @@ impl<'e> Emitter<'e> {
         let address = self.argument(Argument::Scratch);
         let (scope, relaxed) = (self.word(Scope::Device as u32), self.word(0));
         self.when(Some(guard), self.word_type(), || {
-            let pointer = self.unit_pointer(address, position.id(), WORD_BYTES, true);
+            let pointer = self.unit_pointer(address, position.position(), WORD_BYTES, true);
             self.op(
                 Op::AtomicUMax,
                 self.word_type(),

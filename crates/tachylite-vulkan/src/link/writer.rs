@@ -186,11 +186,12 @@ impl Writer {
         Some(state.module.types_global_values[*state.positions.get(&id)?].clone())
     }
 
-    /// The bits of a 32-bit value, if it is a constant.
-    pub(super) fn constant_bits(&self, id: Id) -> Option<u32> {
+    /// The bits of a value, if it is a constant.
+    pub(super) fn constant_bits(&self, id: Id) -> Option<u64> {
         let global = self.global(id)?;
         match (global.class.opcode, &global.operands[..]) {
-            (Op::Constant, &[Operand::LiteralBit32(bits)]) => Some(bits),
+            (Op::Constant, &[Operand::LiteralBit32(bits)]) => Some(bits.into()),
+            (Op::Constant, &[Operand::LiteralBit64(bits)]) => Some(bits),
             _ => None,
         }
     }

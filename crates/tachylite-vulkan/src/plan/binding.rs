@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, ensure, error};
+use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, error};
 use tachylite_target::{Lifetime, MemoryPlan};
 
 use super::{Bucket, Shared};
@@ -46,7 +46,8 @@ pub(super) struct Launch {
 /// An argument, as far as it is known without a workspace.
 pub(super) enum Value {
     Size(i32),
-    Address(u64),
+    /// An address, or a wide size.
+    Wide(u64),
     /// A position among the places.
     Place(usize),
     /// A position among the ports.
@@ -69,17 +70,15 @@ impl Binding {
         let mut arrivals = 0;
         let mut scratch = HashMap::new();
         for (position, program) in bucket.programs.iter().enumerate() {
-            if index(&program.elements, sizes)? <= 0 {
+            if program.elements.evaluate(sizes)? <= 0 {
                 continue;
             }
             let (grid, step) = (&program.grid, program.level.0);
             let mut resolve = |argument: &Argument| {
                 Ok(match argument {
                     Argument::Size(dim) => Value::Size(index(dim, sizes)?),
-                    Argument::Weight(weight) => {
-                        check_indexable(weight.count())?;
-                        Value::Address(bucket.weights[weight].address())
-                    }
+                    Argument::WideSize(dim) => Value::Wide(dim.evaluate(sizes)? as u64),
+                    Argument::Weight(weight) => Value::Wide(bucket.weights[weight].address()),
                     Argument::Temporary(position) => Value::Place(*position),
                     Argument::Input(position) => Value::Port(*position),
                     Argument::Output(position) => Value::Port(schedule.inputs.len() + position),
@@ -135,30 +134,19 @@ impl Binding {
 
 impl Port {
     fn new(ty: &TensorType, sizes: &Sizes) -> Result<Self> {
-        let bytes = ty.bytes(sizes)?;
-        check_indexable(bytes / ty.dtype.bytes_for(1))?;
         Ok(Self {
             dtype: ty.dtype,
             shape: ty.shape.evaluate(sizes)?,
-            bytes,
+            bytes: ty.bytes(sizes)?,
         })
     }
 }
 
-/// Kernels index with 32 bits.
+/// Shaders count with 32 bits.
 fn index(dim: &Dim, sizes: &Sizes) -> Result<i32> {
     let value = dim.evaluate(sizes)?;
     i32::try_from(value)
         .map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
-}
-
-fn check_indexable(elements: usize) -> Result<()> {
-    ensure!(
-        i32::try_from(elements).is_ok(),
-        Unsupported,
-        "a tensor of {elements} elements exceeds 32-bit indexing"
-    );
-    Ok(())
 }
 
 /// Plans one arena or, if that would exceed what one allocation can have, one for each half of the

@@ -8,14 +8,24 @@ use tachylite_ir::{Dim, Result, Sizes};
 use tachylite_target::{Kernel, Work};
 
 use super::Shared;
-use crate::driver::{Buffer, Pipeline};
+use crate::driver::Pipeline;
 use crate::kernel::{self, Job, Weight};
 use crate::link::{Argument, Grid};
+use crate::weights::Placed;
+
+/// What decides the pipelines for some sizes.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Key {
+    /// The sizes, rounded up to powers of two.
+    pub sizes: Sizes,
+    /// The kernels that need 64-bit offsets.
+    wide: Vec<usize>,
+}
 
 pub(super) struct Bucket {
     /// One for each pass of each kernel that is not always empty, sorted by level.
     pub programs: Vec<Program>,
-    pub weights: HashMap<Weight, Arc<Buffer>>,
+    pub weights: HashMap<Weight, Arc<Placed>>,
 }
 
 pub(super) struct Program {
@@ -31,11 +41,33 @@ pub(super) struct Program {
     pub seconds: f64,
 }
 
+impl Key {
+    pub fn new(shared: &Shared, sizes: &Sizes) -> Result<Self> {
+        let schedule = &shared.schedule;
+        let limit = shared.gpu.hardware.allocation_bytes.min(i32::MAX as u64);
+        let mut wide = Vec::new();
+        for (position, kernel) in schedule.kernels.iter().enumerate() {
+            let buffers = kernel.inputs.iter().chain(&kernel.outputs);
+            let mut largest = 0;
+            for buffer in buffers {
+                largest = schedule.ty(buffer).bytes(sizes)?.max(largest);
+            }
+            if largest as u64 > limit {
+                wide.push(position);
+            }
+        }
+        let round =
+            |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
+        let sizes = Sizes(sizes.0.iter().map(round).collect());
+        Ok(Self { sizes, wide })
+    }
+}
+
 impl Bucket {
     /// `rank` says for each kernel of the schedule which of its tilings to take.
     pub fn new(
         shared: &Shared,
-        sizes: &Sizes,
+        Key { sizes, wide }: &Key,
         rank: &(dyn Fn(usize) -> usize + Sync),
     ) -> Result<Self> {
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
@@ -54,6 +86,7 @@ impl Bucket {
                 lanes,
                 sizes,
                 rank: rank(position),
+                is_wide: wide.contains(&position),
             };
             let passes = kernel::link(job).map_err(|error| match kernel.origin.is_empty() {
                 true => error,
@@ -79,8 +112,10 @@ impl Bucket {
             _ => None,
         });
         let weights = weights.collect();
-        let (pipelines, weights) =
-            rayon::join(|| gpu.pipelines.get(&shaders), || gpu.load_weights(weights));
+        let (pipelines, weights) = rayon::join(
+            || gpu.pipelines.get(&shaders),
+            || gpu.weights.load(gpu, weights),
+        );
 
         let programs = linked.into_iter().zip(pipelines?);
         let programs = programs.map(|((kernel, level, linked), pipeline)| {

@@ -26,7 +26,7 @@ use tachylite_target::{Bound, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
 use binding::Binding;
-use bucket::Bucket;
+use bucket::{Bucket, Key};
 use workspace::Workspace;
 
 /// Every power of two of both a batch and a sequence length that a server is likely to see.
@@ -35,8 +35,8 @@ const MAX_BUCKETS: usize = 64;
 pub(crate) struct Compiled {
     module: Module,
     shared: Arc<Shared>,
-    /// By their rounded sizes, oldest first.
-    buckets: Mutex<VecDeque<(Sizes, Arc<Bucket>)>>,
+    /// Oldest first.
+    buckets: Mutex<VecDeque<(Key, Arc<Bucket>)>>,
 }
 
 /// What a module's bindings share.
@@ -64,23 +64,21 @@ impl Compiled {
     }
 
     fn bucket(&self, sizes: &Sizes) -> Result<Arc<Bucket>> {
-        let round =
-            |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
-        let rounded = Sizes(sizes.0.iter().map(round).collect());
-        if let Some((_, bucket)) = self.buckets.lock().iter().find(|known| known.0 == rounded) {
+        let key = Key::new(&self.shared, sizes)?;
+        if let Some((_, bucket)) = self.buckets.lock().iter().find(|known| known.0 == key) {
             return Ok(bucket.clone());
         }
         // No lock is held while building, since a waiting rayon thread may take up another bind.
         let options = &self.shared.gpu.options;
         let bucket = Arc::new(match options.tune {
-            true => tune::fastest(&self.shared, sizes, &rounded)?,
-            false => Bucket::new(&self.shared, &rounded, &|_| options.tiling_rank)?,
+            true => tune::fastest(&self.shared, sizes, &key)?,
+            false => Bucket::new(&self.shared, &key, &|_| options.tiling_rank)?,
         });
         let mut buckets = self.buckets.lock();
         if buckets.len() == MAX_BUCKETS {
             buckets.pop_front();
         }
-        buckets.push_back((rounded, bucket.clone()));
+        buckets.push_back((key, bucket.clone()));
         Ok(bucket)
     }
 }

@@ -15,8 +15,71 @@ use crate::driver::Timestamps;
 /// One core copies this much in about 50 µs, which is what waking the others takes.
 const COPY_CHUNK_BYTES: usize = 1 << 19;
 
+/// A larger host tensor is copied in pieces, so that no staging memory of its size stays pinned.
+const STAGED_BYTES: u64 = 256 << 20;
+
 impl Bound for Binding {
     fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
+        let limit = STAGED_BYTES.min(self.shared.gpu.hardware.allocation_bytes);
+        let is_large = |port: &Port| port.bytes as u64 > limit;
+        if !self.ports.iter().any(is_large) {
+            return self.run_staged(inputs, destinations);
+        }
+        self.check_counts(inputs, destinations)?;
+        let (input_ports, output_ports) = self.ports.split_at(inputs.len());
+        let uploaded = inputs
+            .iter()
+            .zip(input_ports)
+            .map(|(input, port)| match input {
+                Data::Host(tensor) if is_large(port) => {
+                    self.shared.gpu.upload(tensor).map(Data::Device)
+                }
+                _ => Ok(input.clone()),
+            });
+        let resident = destinations
+            .iter()
+            .zip(output_ports)
+            .map(|(destination, port)| match destination {
+                Destination::Host if is_large(port) => Destination::Resident,
+                _ => destination.clone(),
+            });
+        let uploaded = uploaded.collect::<Result<Vec<_>>>()?;
+        let outputs = self.run_staged(&uploaded, &Vec::from_iter(resident))?;
+        let fetched = outputs
+            .into_iter()
+            .zip(destinations)
+            .map(|(output, destination)| match destination {
+                Destination::Host => output.contents().map(Data::Host),
+                _ => Ok(output),
+            });
+        fetched.collect()
+    }
+
+    fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
+        let schedule = &self.shared.schedule;
+        let times = self
+            .launches
+            .iter()
+            .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
+            .map(|(launch, duration)| {
+                let program = &self.bucket.programs[launch.program];
+                let kernel = &schedule.kernels[program.kernel];
+                let shape = kernel.fused.shape.evaluate(&self.sizes)?;
+                let name = format!(
+                    "{} {shape:?} ({})",
+                    kernel.fused.name(),
+                    program.grid.algorithm
+                );
+                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
+                Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
+            });
+        times.collect()
+    }
+}
+
+impl Binding {
+    /// Runs with host tensors copied by the run's own commands.
+    fn run_staged(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
         let outputs = self.place_outputs(inputs, destinations)?;
         let on_host = on_host(inputs, &outputs);
         self.with_workspace(|workspace| {
@@ -44,29 +107,18 @@ impl Bound for Binding {
         })
     }
 
-    fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
+    fn check_counts(&self, inputs: &[Data], destinations: &[Destination]) -> Result<()> {
         let schedule = &self.shared.schedule;
-        let times = self
-            .launches
-            .iter()
-            .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
-            .map(|(launch, duration)| {
-                let program = &self.bucket.programs[launch.program];
-                let kernel = &schedule.kernels[program.kernel];
-                let shape = kernel.fused.shape.evaluate(&self.sizes)?;
-                let name = format!(
-                    "{} {shape:?} ({})",
-                    kernel.fused.name(),
-                    program.grid.algorithm
-                );
-                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
-                Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
-            });
-        times.collect()
+        ensure!(
+            (inputs.len(), destinations.len()) == (schedule.inputs.len(), schedule.outputs.len()),
+            InvalidInput,
+            "the module has {} inputs and {} outputs",
+            schedule.inputs.len(),
+            schedule.outputs.len()
+        );
+        Ok(())
     }
-}
 
-impl Binding {
     /// For each of some bindings of one module at the same sizes, the median time of each launch
     /// over some rounds. The bindings take turns with no pause, first for `warm_up` without counting.
     pub fn time_launches(
@@ -123,14 +175,7 @@ impl Binding {
         inputs: &[Data],
         destinations: &[Destination],
     ) -> Result<Vec<Option<DeviceBuffer>>> {
-        let schedule = &self.shared.schedule;
-        ensure!(
-            (inputs.len(), destinations.len()) == (schedule.inputs.len(), schedule.outputs.len()),
-            InvalidInput,
-            "the module has {} inputs and {} outputs",
-            schedule.inputs.len(),
-            schedule.outputs.len()
-        );
+        self.check_counts(inputs, destinations)?;
         let place = |(destination, port): (&Destination, &Port)| match destination {
             Destination::Host => Ok(None),
             Destination::Resident => self.shared.gpu.allocate(port.dtype, &port.shape).map(Some),

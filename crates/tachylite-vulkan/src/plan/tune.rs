@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use tachylite_ir::{Fused, Result, Sizes};
 use tachylite_target::Data;
 
-use super::{Binding, Bucket, Shared};
+use super::{Binding, Bucket, Key, Shared};
 use crate::cache_files::CacheFiles;
 
 const TRIALS: usize = 24;
@@ -24,16 +24,12 @@ const MARGIN: f64 = 0.02;
 
 /// The bucket with each kernel's fastest tiling, as an earlier process found it or as it is timed
 /// now at `sizes`.
-pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> Result<Bucket> {
+pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<Bucket> {
     let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
     let driver = gpu.device.adapter.pipeline_cache_uuid;
     let directory = gpu.options.cache_directory.as_deref();
     let files = directory.map(|directory| CacheFiles::new(directory, "tilings", driver));
-    let setting = format!(
-        "{} {:?} {rounded:?}",
-        env!("CARGO_PKG_VERSION"),
-        gpu.hardware
-    );
+    let setting = format!("{} {:?} {key:?}", env!("CARGO_PKG_VERSION"), gpu.hardware);
     let saved = kernels.iter().map(|kernel| {
         let rank = *files.as_ref()?.read(&(&setting, &kernel.fused))?.first()?;
         Some((&*kernel.fused, rank))
@@ -45,7 +41,7 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> R
         .collect::<Option<HashMap<&Fused, u8>>>()
         .unwrap_or_default();
     if winners.is_empty() {
-        trials = build_trials(shared, sizes, rounded)?;
+        trials = build_trials(shared, sizes, key)?;
         winners = race(shared, &trials)?;
         if let Some(files) = &files {
             for (fused, &rank) in &winners {
@@ -55,15 +51,15 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> R
         }
     }
     let rank = |kernel: usize| usize::from(winners[&*kernels[kernel].fused]);
-    let bucket = Bucket::new(shared, rounded, &rank);
+    let bucket = Bucket::new(shared, key, &rank);
     drop(trials);
     bucket
 }
 
-fn build_trials(shared: &Arc<Shared>, sizes: &Sizes, rounded: &Sizes) -> Result<Vec<Binding>> {
+fn build_trials(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<Vec<Binding>> {
     let built = AtomicUsize::new(0);
     let trial = |rank: usize| {
-        let bucket = Bucket::new(shared, rounded, &|_| rank)?;
+        let bucket = Bucket::new(shared, key, &|_| rank)?;
         if let Some(progress) = &shared.gpu.options.progress {
             progress.0(built.fetch_add(1, Ordering::Relaxed) + 1, TRIALS);
         }

@@ -159,7 +159,7 @@ impl Memory {
                     words.push(size as u32);
                     continue;
                 }
-                Value::Address(address) => address,
+                Value::Wide(value) => value,
                 Value::Place(place) => {
                     let (arena, offset) = binding.places[place];
                     self.arenas[arena].address() + offset as u64

@@ -28,7 +28,11 @@ pub fn options() -> VulkanOptions {
 }
 
 pub fn target(options: &VulkanOptions) -> Option<VulkanTarget> {
-    Some(DEVICE.as_ref()?.share(options))
+    let device = DEVICE.as_ref()?;
+    Some(match options.allocation_limit {
+        Some(_) => VulkanTarget::new(0, options).unwrap(),
+        None => device.share(options),
+    })
 }
 
 /// Whether the device is fast enough for large inputs and many pipelines.

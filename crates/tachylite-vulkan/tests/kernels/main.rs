@@ -4,6 +4,7 @@ mod attention;
 mod check;
 mod convolutions;
 mod elementwise;
+mod memory;
 mod movement;
 mod ordering;
 mod products;

@@ -121,6 +121,11 @@ fn of_other_types() {
         &["i8[33, 96]", "literal i8[96, 40] seed=1"],
     )
     .run();
+    operator(
+        "matmul accumulator=i16",
+        &["i16[2, 3, 300]", "u16[2, 300, 5]"],
+    )
+    .run();
     operator("matmul accumulator=i64", &["i64[4, 4]", "i64[4, 4]"]).run();
     operator("matmul", &["f64[5, 9]", "f64[9, 3]"]).run();
     operator("matmul", &["bf16[5, 40]", "bf16[40, 12]"]).run();

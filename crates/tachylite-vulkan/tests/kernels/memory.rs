@@ -1,0 +1,77 @@
+//! How much memory a module takes, and tensors larger than one allocation.
+
+use tachylite_ir::{DType, ErrorKind, Sizes};
+use tachylite_target::{Data, Destination, Target};
+use tachylite_vulkan::{VulkanOptions, VulkanTarget};
+
+use crate::check::{module, operator, options, random, target};
+
+const LIMIT: u64 = 128 << 10;
+
+#[test]
+fn tensors_beyond_the_allocation_limit() {
+    let limited = VulkanOptions {
+        allocation_limit: Some(LIMIT),
+        ..options()
+    };
+    let Some(device) = target(&limited) else {
+        return;
+    };
+    if !device.info().features.contains(&"sparse binding") {
+        let error = device
+            .allocate(DType::U8, &[LIMIT as usize + 1])
+            .unwrap_err();
+        return assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    }
+    let conv = "conv channels_first size=[3, 3] stride=[30, 30] dilation=[3, 3] \
+                padding=[1:1, 1:1] groups=2";
+    for check in [
+        operator(
+            conv,
+            &["f32[s0, 16, 64, 40]", "literal f32[8, 8, 3, 3] seed=1"],
+        ),
+        operator("matmul", &["f16[s0, 300]", "literal f16[300, 256] seed=1"]),
+        operator("scan sum", &["i32[s0, 40000]"]),
+        module(
+            "%x = parameter \"x\" : f32[s0, 200, 300]
+             %turned = transpose [0, 2, 1] %x
+             %back = slice axis=1 start=299 length=300 step=-1 %turned
+             %count = iota f32 60000*s0
+             %counts = reshape [s0, 300, 200] %count
+             %product = mul %back, %counts
+             %weights = softmax %x
+             %sums = reduce sum axes=[1] %weights
+             return %product, %sums",
+        ),
+    ] {
+        check.at(&[[2]]).with([limited.clone()]).run();
+    }
+}
+
+#[test]
+fn a_module_takes_little_more_than_its_weights_and_live_results() {
+    if target(&options()).is_none() {
+        return;
+    }
+    const TENSOR_BYTES: u64 = 12 << 20;
+    let chain = module(
+        "%x = parameter \"x\" : f32[1, 1024]
+         %w = literal f32[3072, 1024] seed=1
+         %rows = broadcast [3072, 1024] %x
+         %0 = add %rows, %w
+         %1 = softmax %0
+         %2 = softmax %1
+         %3 = softmax %2
+         %4 = softmax %3
+         %y = reduce max axes=[1] %4
+         return %y",
+    );
+    let (device, sizes) = (VulkanTarget::new(0, &options()).unwrap(), Sizes::default());
+    let compiled = device.compile(&chain.module, &sizes).unwrap();
+    let input = Data::Host(random(DType::F32, &[1, 1024], 1));
+    let bound = compiled.bind(&sizes).unwrap();
+    bound.run(&[input], &[Destination::Host]).unwrap();
+    let live = 2 * TENSOR_BYTES;
+    let allowed = TENSOR_BYTES + live..=TENSOR_BYTES + live + live / 5;
+    assert!(allowed.contains(&device.reserved_bytes()));
+}

@@ -110,8 +110,8 @@ mod tests {
         let (rank, first) = (thread % team, thread / team * team);
         let members = first..first + team;
         let (voters, spacing) = (team.min(32), THREADS / team);
-        let votes =
-            (0..voters).map(|bit| usize::from((thread / voters * voters + bit) % 3 == 0) << bit);
+        let votes = (0..voters)
+            .map(|bit| usize::from((thread / voters * voters + bit).is_multiple_of(3)) << bit);
         [
             rank,
             value(first + (5 * thread + 3) % team),

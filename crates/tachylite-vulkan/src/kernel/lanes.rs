@@ -144,8 +144,11 @@ impl Grid {
 mod tests {
     use super::*;
 
-    /// A report for 16 x 16 fragments in which each of the uses has the given `(row, column)`s.
-    fn report(places: [fn(usize, usize) -> (usize, usize); USES]) -> Vec<f32> {
+    /// The row and column of an element of a lane.
+    type Place = fn(usize, usize) -> (usize, usize);
+
+    /// A report for 16 x 16 fragments.
+    fn report(places: [Place; USES]) -> Vec<f32> {
         let positions = places.into_iter().flat_map(|place| {
             (0..256).map(move |position| place(position / HELD, position % HELD))
         });

@@ -1,4 +1,4 @@
-//! Short runs of float operators that one loop does together, with the same roundings.
+//! Short runs of operators that one loop does together, with the same roundings.
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
@@ -33,7 +33,10 @@ pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
         let is_single = dtype.is_float() && Lane::of(dtype) == Lane::Single;
         let compound = match is_single {
             true => matcher.compound(id),
-            false => matcher.quantize(id),
+            false if Lane::of(dtype) == Lane::Word => {
+                matcher.quantize(id).or_else(|| matcher.bits(id))
+            }
+            false => None,
         };
         matcher.found.push(compound);
     }
@@ -87,6 +90,39 @@ impl Matcher<'_> {
         ))
     }
 
+    /// A cast of an `i32` lane to a byte, or an exclusive or with a constant, or one after the other.
+    /// That is how signed codes become unsigned.
+    fn bits(&self, node: NodeId) -> Option<Compound> {
+        let expr = self.formula.expr;
+        match (&expr[node], self.formula.operands(node)) {
+            (Node::Apply(ScalarOp::Cast(DType::U8), _), &[x])
+                if Lane::of(expr.dtype(x)) == Lane::Word =>
+            {
+                Some((
+                    Function::Bits {
+                        keep: u8::MAX.into(),
+                        flip: 0,
+                    },
+                    [x; 3],
+                ))
+            }
+            (Node::Apply(ScalarOp::Xor, _), &[x, y]) if let Node::Constant(constant) = expr[y] => {
+                let (keep, operands) = match self.found[x.index()] {
+                    Some((Function::Bits { keep, flip: 0 }, operands)) => (keep, operands),
+                    _ => (u32::MAX, [x; 3]),
+                };
+                Some((
+                    Function::Bits {
+                        keep,
+                        flip: constant.to_i64() as u32,
+                    },
+                    operands,
+                ))
+            }
+            _ => None,
+        }
+    }
+
     /// `x * y`, where `x` is a cast of an `i32` lane, perhaps less a constant.
     fn dequantize(&self, x: NodeId, y: NodeId) -> Option<Compound> {
         let word = |node| {
@@ -120,6 +156,11 @@ impl Matcher<'_> {
                 Some((Function::Silu, [x; 3]))
             }
 
+            ScalarOp::Add
+                if let Some((Function::Rescale, [word, scale, _])) = self.found[x.index()] =>
+            {
+                (self.uses[x.index()] == 1).then_some((Function::RescaleAdd, [word, scale, y]))
+            }
             ScalarOp::Add if self.found[x.index()].is_none() => {
                 let factors = self.inner(x, ScalarOp::Mul)?;
                 Some((Function::MulAdd, [factors[0], factors[1], y]))

@@ -12,7 +12,7 @@ use crate::axis::pieces;
 use crate::bind::{Binder, Slot};
 use crate::frame::Worker;
 use crate::routines::Function;
-use crate::strip::{AnyStrip, Block, Extent, Strip};
+use crate::strip::{AnyStrip, Block, Strip};
 use crate::view::{Access, Grouping, View};
 
 /// The lanes in a register: 4 KiB of `f32`, so that a handful stay in the nearest cache while each
@@ -21,9 +21,6 @@ pub const BLOCK: usize = 1024;
 
 /// The width of a block when some view is transposed. A square reads and writes whole cache lines.
 const TRANSPOSED_COLUMNS: usize = 32;
-
-/// The fewest steps in a program that prefetches.
-const LONG: usize = 7;
 
 /// An expression with its layouts at actual sizes, and what becomes of its values.
 pub struct Formula<'a> {
@@ -136,8 +133,6 @@ pub struct Program {
     /// Where each node's values are for the block in hand.
     values: Slot<AnyStrip>,
     block_columns: usize,
-    /// The views that are worth fetching ahead.
-    streams: Vec<View>,
 }
 
 impl Program {
@@ -193,12 +188,8 @@ impl Program {
             let spent = steps.iter().filter(|step| last_uses[step.node] == Some(id));
             free.extend(spent.map(|step| step.register));
         }
-        let views = || steps.iter().flat_map(Step::views);
-        let transposed = views().any(View::is_transposed);
-        let is_stream =
-            |view: &&View| steps.len() >= LONG && view.is_strip() && view.rows.inner_stride() != 0;
+        let transposed = steps.iter().flat_map(Step::views).any(View::is_transposed);
         Self {
-            streams: views().filter(is_stream).cloned().collect(),
             steps,
             values: binder.scratch(formula.expr.len()),
             block_columns: if transposed {
@@ -228,35 +219,12 @@ impl Program {
         })
     }
 
-    /// Starts to fetch what a part will read and write. Each of those loops is too brief to hide its
-    /// own cache misses, but a long program has arithmetic enough to hide them all.
-    fn prefetch(&self, worker: &Worker<'_>, part: &Block) {
-        for view in &self.streams {
-            if let Some(strip) = view.strip(worker.base(view.place), part) {
-                let size = view.dtype.bytes_for(1);
-                let bytes = Extent::new(part.rows.len(), part.columns.len() * size);
-                // SAFETY: a prefetch reads nothing.
-                unsafe {
-                    worker.routines.prefetch(
-                        strip.start.cast(),
-                        strip.stride * size as isize,
-                        bytes,
-                    )
-                };
-            }
-        }
-    }
-
     /// Performs the stores of a block. `given` holds the block's values of the formula's given node.
     ///
     /// # Safety
     /// The block must lie within the matrix, and no other thread may store to it.
     pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, given: AnyStrip) {
-        let mut parts = self.parts(block).peekable();
-        while let Some((part, corner)) = parts.next() {
-            if let Some((next, _)) = parts.peek() {
-                self.prefetch(worker, next);
-            }
+        for (part, corner) in self.parts(block) {
             // SAFETY: the part is within the block, and fits a register.
             unsafe { self.run_part(worker, &part, given, corner, None) };
         }

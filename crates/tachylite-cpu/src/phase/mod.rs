@@ -17,7 +17,7 @@ mod suppress;
 mod table;
 mod winograd;
 
-use tachylite_ir::{DType, Op, Result, bail, ensure};
+use tachylite_ir::{Conv, DType, Op, Result, bail, ensure};
 
 pub use self::elementwise::elementwise;
 use crate::axis::Split;
@@ -90,6 +90,19 @@ pub fn supports(op: &Op, mut dtypes: impl Iterator<Item = DType>) -> Result<()> 
     };
     if let Some(dtype) = dtypes.find(|&dtype| !is_known(dtype)) {
         bail!(Unsupported, "the CPU target does not compute with {dtype}");
+    }
+    if let Op::WindowReduce { windows, .. } | Op::Conv(Conv { windows, .. }) = op {
+        // Each tap has an entry in a table.
+        const MOST_TAPS: usize = 1 << 26;
+        let taps = windows
+            .iter()
+            .map(|window| window.size)
+            .fold(1, usize::saturating_mul);
+        ensure!(
+            taps <= MOST_TAPS,
+            Unsupported,
+            "the CPU target has no kernel for a window of {taps} positions"
+        );
     }
     let is_control = matches!(op, Op::Fused(_)) || !op.modules().is_empty();
     ensure!(

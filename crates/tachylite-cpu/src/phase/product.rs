@@ -27,14 +27,13 @@ const FEW_WEIGHTS: usize = 64 << 10;
 /// Fetching a weight takes about as long as using it for this many rows.
 const FETCH_ROWS: usize = 12;
 
+/// The fewest rows for which a thread fetches all the weights itself.
+const BAND: usize = 4 * FETCH_ROWS;
+
 struct Product {
     contraction: Contraction,
     element: Element,
-    height: usize,
-    rows: Split,
-    columns: Split,
-    /// Whether consecutive chunks share their weights, rather than their rows.
-    column_major: bool,
+    cuts: Cuts,
     table: Table,
     depth: Depth,
     epilogue: Epilogue,
@@ -42,65 +41,82 @@ struct Product {
     spare: Slot<()>,
 }
 
-pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element) -> Result<()> {
-    let Contraction {
-        input,
-        batch,
-        depth,
-        columns,
-        ..
-    } = &contraction;
-    let (height, width) = (input.window.rows(), binder.routines.panel_width());
-    let cost = [
-        batch.len(),
-        height.max(FETCH_ROWS),
-        *columns,
-        input.window.taps(),
-        *depth,
-    ];
-    let mut chunks = binder.chunks_for(cost);
-    let weights = columns.saturating_mul(input.window.taps() * depth);
-    if height < FETCH_ROWS {
-        // Weights that are few may well be in a cache, and then take far less time than was assumed.
-        chunks =
-            chunks.min((weights.saturating_mul(batch.len()) / FEW_WEIGHTS).max(1) * binder.threads);
-    }
-    let chunks = chunks.div_ceil(batch.len());
-    // With few weights the time goes on the results, and whole rows of them stream best.
-    let most_rows = match weights <= FEW_WEIGHTS {
-        true => (MOST_SUMS / columns).clamp(4 * TILE_ROWS, MOST_ROWS),
-        false => MOST_ROWS,
-    };
-    let mut rows = Split::at_most(height, 1, most_rows.min(Table::most_rows(input)));
-    let mut across = Split::at_most(
-        *columns,
-        width,
-        (MOST_SUMS / rows.longest()).next_multiple_of(width),
-    );
-    // Threads take consecutive chunks. Each should read its own part of the larger operand, and
-    // share the smaller.
-    let column_major = *columns * input.window.taps() > height;
-    let share = |wanted: usize| wanted.next_multiple_of(binder.threads.min(chunks));
-    if column_major {
-        across = across.at_least(share(across.parts().max(chunks.div_ceil(rows.parts()))));
-    }
-    let wanted = rows.parts().max(chunks.div_ceil(across.parts()));
-    let wanted = if column_major { wanted } else { share(wanted) };
-    rows = rows.at_least(wanted.min(height / (2 * TILE_ROWS)));
-    if height > rows.parts() * 2 * TILE_ROWS {
-        rows = Split::into_parts(height, TILE_ROWS, rows.parts());
-    }
+/// How one product of a batch is cut into chunks.
+struct Cuts {
+    rows: Split,
+    columns: Split,
+    /// Whether consecutive chunks share their weights, rather than their rows.
+    column_major: bool,
+}
 
-    let table = Table::for_product(binder, input, rows.longest(), *depth, element.zeros());
+impl Cuts {
+    fn new(binder: &mut Binder<'_>, contraction: &Contraction) -> Self {
+        let (window, products) = (&contraction.input.window, contraction.batch.len());
+        let (height, columns, threads) = (window.rows(), contraction.columns, binder.threads);
+        let weights = columns.saturating_mul(window.taps() * contraction.depth);
+        let mut chunks = binder.chunks_for([products, height.max(FETCH_ROWS), weights]);
+        if height < FETCH_ROWS {
+            // Few weights may well be in a cache, and then take far less time than was assumed.
+            chunks = chunks.min((weights.saturating_mul(products) / FEW_WEIGHTS).max(1) * threads);
+        }
+        let chunks = chunks.div_ceil(products);
+        let share = |wanted: usize| wanted.next_multiple_of(threads.min(chunks));
+
+        // With few weights the time goes on the results, and whole rows of them stream best.
+        let has_few_weights = weights <= FEW_WEIGHTS;
+        let most_rows = if has_few_weights {
+            (MOST_SUMS / columns).clamp(4 * TILE_ROWS, MOST_ROWS)
+        } else {
+            MOST_ROWS
+        };
+        let mut rows = Split::at_most(
+            height,
+            1,
+            most_rows.min(Table::most_rows(&contraction.input)),
+        );
+
+        // Threads take consecutive chunks. If each has a band of rows tall enough to hide the
+        // fetching of all the weights, activations stay with one core from layer to layer. If not,
+        // each reads its own part of the larger operand and shares the smaller.
+        let column_major = height < BAND * threads && columns * window.taps() > height;
+        if !column_major {
+            rows = rows.at_least(share(rows.parts()).min(height / (2 * TILE_ROWS)));
+        }
+        let width = binder.routines.panel_width();
+        let mut across = Split::at_most(
+            columns,
+            width,
+            (MOST_SUMS / rows.longest()).next_multiple_of(width),
+        );
+        let wanted = across.parts().max(chunks.div_ceil(rows.parts()));
+        match (column_major, has_few_weights) {
+            (true, _) => across = across.at_least(share(wanted)),
+            (false, false) => across = across.at_least(wanted),
+            (false, true) => {}
+        }
+        let wanted = rows.parts().max(chunks.div_ceil(across.parts()));
+        let wanted = if column_major { wanted } else { share(wanted) };
+        rows = rows.at_least(wanted.min(height / (2 * TILE_ROWS)));
+        if height > rows.parts() * 2 * TILE_ROWS {
+            rows = Split::into_parts(height, TILE_ROWS, rows.parts());
+        }
+        Self {
+            rows,
+            columns: across,
+            column_major,
+        }
+    }
+}
+
+pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element) -> Result<()> {
+    let cuts = Cuts::new(binder, &contraction);
+    let (input, depth, rows) = (&contraction.input, contraction.depth, cuts.rows);
+    let table = Table::for_product(binder, input, rows.longest(), depth, element.zeros());
     let depth = Depth::new(table.taps, table.depth);
     let grouping = Grouping::by_last_axis(binder.shape.len());
     let phase = Product {
         contraction,
         element,
-        height,
-        rows,
-        columns: across,
-        column_major,
         table,
         depth,
         epilogue: match element {
@@ -108,7 +124,8 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element)
             _ => Epilogue::new(binder, &grouping)?,
         },
         panel: depth.panel_scratch(binder),
-        spare: binder.lanes(rows.longest() * across.longest()),
+        spare: binder.lanes(rows.longest() * cuts.columns.longest()),
+        cuts,
     };
     binder.push(phase);
     Ok(())
@@ -117,22 +134,22 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element)
 impl Product {
     /// A chunk's product, and its block of that product.
     fn chunk(&self, chunk: usize) -> (usize, Block) {
-        let (down, across) = (self.rows.parts(), self.columns.parts());
+        let (down, across) = (self.cuts.rows.parts(), self.cuts.columns.parts());
         let (product, index) = (chunk / (down * across), chunk % (down * across));
-        let (row, column) = match self.column_major {
+        let (row, column) = match self.cuts.column_major {
             true => (index % down, index / down),
             false => (index / across, index % across),
         };
         (
             product,
-            Block::new(self.rows.part(row), self.columns.part(column)),
+            Block::new(self.cuts.rows.part(row), self.cuts.columns.part(column)),
         )
     }
 }
 
 impl Phase for Product {
     fn chunks(&self) -> usize {
-        self.contraction.batch.len() * self.rows.parts() * self.columns.parts()
+        self.contraction.batch.len() * self.cuts.rows.parts() * self.cuts.columns.parts()
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
@@ -145,7 +162,9 @@ impl Phase for Product {
         } = &self.contraction;
         let (product, block) = self.chunk(chunk);
         let total_depth = self.table.taps * self.table.depth;
-        let result = self.contraction.locate(product, &block, self.height);
+        let result = self
+            .contraction
+            .locate(product, &block, input.window.rows());
         let mut finish = self.epilogue.finish(worker, &result, self.spare);
         let factors = match weights {
             Weights::Packed(place) => {

@@ -1,6 +1,5 @@
 //! Copies between layouts: the loops that pack weights and load transposed operands.
 
-use crate::memory::ALIGNMENT;
 use crate::simd::{SQUARE, Simd};
 use crate::strip::{Extent, Strip};
 
@@ -66,22 +65,5 @@ pub(super) unsafe fn copy<S: Simd>(simd: S, source: Strip, destination: Strip, e
                 simd.store_first(destination.at(row, column), lanes, value);
             }
         });
-    }
-}
-
-/// Asks for rows of bytes, `stride` bytes apart, to be brought near.
-///
-/// # Safety
-/// None is needed, since the addresses need not be valid.
-#[inline(always)]
-pub(super) unsafe fn prefetch<S: Simd>(simd: S, start: *const u8, stride: isize, bytes: Extent) {
-    for row in 0..bytes.rows {
-        for column in (0..bytes.columns).step_by(ALIGNMENT) {
-            simd.prefetch(
-                start
-                    .wrapping_offset(row as isize * stride)
-                    .wrapping_add(column),
-            );
-        }
     }
 }

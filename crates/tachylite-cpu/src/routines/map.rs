@@ -28,6 +28,13 @@ pub enum Function {
     },
     /// `x * y`, where `x` is an `i32`.
     Rescale,
+    /// `x * y + z`, where `x` is an `i32`.
+    RescaleAdd,
+    /// `x & keep ^ flip`, on the bits of an `i32`.
+    Bits {
+        keep: u32,
+        flip: u32,
+    },
     ToWord(Bounds),
     /// `round(x / divisor) + zero` as a word.
     Quantize {
@@ -157,6 +164,14 @@ pub(super) unsafe fn map<S: Simd>(
             each!(|x| (x.integer_to_float() - simd.splat(zero)) * simd.splat(scale))
         }
         Function::Rescale => each!(|x, y| x.integer_to_float() * y),
+        Function::RescaleAdd => each!(|x, y, z| x.integer_to_float() * y + z),
+        Function::Bits { keep, flip } => {
+            let (keep, flip) = (
+                simd.splat(f32::from_bits(keep)),
+                simd.splat(f32::from_bits(flip)),
+            );
+            each!(|x| x.and(keep).xor(flip));
+        }
         Function::ToWord(bounds) => each!(|x| bounds.to_word(x)),
         Function::Quantize {
             divisor,

@@ -114,7 +114,6 @@ routines! {
         = rows::softmax;
     fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)
         = rows::normalize;
-    fn prefetch(start: *const u8, stride: isize, bytes: Extent) = copy::prefetch;
     fn copy(source: Strip, destination: Strip, extent: Extent) = copy::copy;
     fn transpose(source: Strip, destination: Strip, extent: Extent) = copy::transpose;
 }

@@ -4,7 +4,7 @@
 //! elementwise instruction may therefore join the highest group that it depends on, and no other:
 //! this keeps the kernels acyclic without any search.
 
-use tachylite_ir::{Module, Op, Result, Type, ValueId, ensure};
+use tachylite_ir::{Instruction, Module, Op, Result, ScalarOp, Type, ValueId, ensure};
 
 use super::joins::Joins;
 use crate::Limits;
@@ -72,6 +72,39 @@ impl Group {
     }
 }
 
+/// For each value, the last anchor that it is or depends on.
+fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
+    let mut anchors: Vec<Option<ValueId>> = Vec::with_capacity(module.len());
+    for (value, Instruction { op, inputs, .. }) in module.iter() {
+        anchors.push(match op.is_source() || op.is_view() || matches!(op, Op::Elementwise(_)) {
+            true => inputs.iter().filter_map(|input| anchors[input.index()]).max(),
+            false => Some(value),
+        });
+    }
+    anchors
+}
+
+/// Whether the value is a cast to a wider type that, after a scale and a shift, only the epilogue of
+/// a later kernel reads, as a quantised residual is. That kernel had better load the narrow value.
+fn widens_for_later(
+    module: &Module,
+    users: &Users,
+    last_anchors: &[Option<ValueId>],
+    value: ValueId,
+) -> bool {
+    const LONGEST_CHAIN: usize = 3;
+    let Op::Elementwise(ScalarOp::Cast(wide)) = module[value].op else {
+        return false;
+    };
+    let next = |&link: &ValueId| {
+        let is_elementwise = |user: &ValueId| matches!(module[*user].op, Op::Elementwise(_));
+        users.only(link).filter(is_elementwise)
+    };
+    let mut chain = std::iter::successors(next(&value), next).take(LONGEST_CHAIN);
+    wide.bits() > module.ty(module[value].inputs[0]).dtype.bits()
+        && chain.any(|link| last_anchors[link.index()] > last_anchors[value.index()])
+}
+
 /// The groups of a module, each after those that it depends on.
 pub(super) fn gather(
     module: &Module,
@@ -81,6 +114,7 @@ pub(super) fn gather(
     max_members: usize,
 ) -> Result<Vec<Group>> {
     let uses = users.counts_through(module, |user| matches!(module[user].op, Op::Reshape(_)));
+    let last_anchors = last_anchors(module);
     let mut groups: Vec<Group> = Vec::new();
     // For each value, the highest group that it depends on.
     let mut ranks: Vec<Option<Rank>> = Vec::with_capacity(module.len());
@@ -104,6 +138,7 @@ pub(super) fn gather(
         let is_anchor = !matches!(op, Op::Elementwise(_));
         let joined = (highest.map(|rank| &groups[rank.group]))
             .filter(|group| !is_anchor && group.is_open && group.members.len() < max_members)
+            .filter(|_| !widens_for_later(module, users, &last_anchors, value))
             .and_then(|group| group.joined_by(module, member, &ranks))
             .filter(|group| group.buffers() <= limits.max_buffers());
         let group = joined.unwrap_or_else(|| Group {

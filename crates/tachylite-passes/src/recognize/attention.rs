@@ -82,7 +82,8 @@ impl Scores {
                     && let Some(scores) = inner(rewriter, input)?
                 {
                     let is_alone = steps == 0 && scores.mask.is_none();
-                    need!(low <= if is_alone { HIDING } else { ABSORBING });
+                    let is_low = low <= if is_alone { HIDING } else { ABSORBING };
+need!(is_low);
                     let seen = scores.mask_or_zero(rewriter, value)?;
                     let hidden = rewriter.splat_like(low.min(ABSORBING), value)?;
                     let sides = if input == chosen {

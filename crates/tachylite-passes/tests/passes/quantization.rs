@@ -1,7 +1,7 @@
 //! Products of dequantised tensors.
 
 use tachylite_ir::{Module, Op, Result};
-use tachylite_passes::{Unlimited, simplify, use_integer_products};
+use tachylite_passes::{Unlimited, lower, simplify, use_integer_products};
 
 use crate::check::{F32_TOLERANCE, rewritten, snapshot, splat};
 use crate::limits::Abilities;
@@ -82,4 +82,24 @@ fn views_may_stand_between_the_codes_and_a_matrix_product() {
         &body,
         F32_TOLERANCE
     )));
+}
+
+#[test]
+fn a_signed_residual_is_stored_once_as_the_unsigned_codes_that_the_product_takes() {
+    let numbers = [("step", "0.01"), ("zero", "-20.0")];
+    let numbers = numbers.map(|(name, number)| splat(name, number, "s0, 4")).join(" ");
+    snapshot!(
+        |module: &_| lower(&simplify(module)?, &Unlimited),
+        format!(
+            r#"%x = parameter "x" : f32[s0, 4] {numbers}
+               %normal = normalize rms epsilon=1e-5 %x
+               %steps = div %normal, %step  %whole = round %steps  %moved = add %whole, %zero
+               %codes = cast i8 %moved
+               %floats = cast f32 %codes  %centred = sub %floats, %zero  %real = mul %centred, %step
+               %w = literal mul (cast f32 (i8[4, 4] seed=1), broadcast [4, 4] (f32[1, 4] seed=2))
+               %product = matmul %real, %w
+               %y = add %product, %real
+               return %y"#
+        )
+    );
 }

@@ -9,6 +9,8 @@
 //!
 //! where the first sum on the right is of 8-bit integers and the second is a constant.
 
+mod unsigned;
+
 use tachylite_ir::ScalarOp::{Cast, Mul, Sub, Xor};
 use tachylite_ir::{
     Constant, Contents, DType, Dim, Module, Op, Padding, Reduction, Result, Scalar, Shape,
@@ -27,13 +29,19 @@ const MAX_TERMS: i64 = 1 << 16;
 /// Turns products of dequantised tensors into integer products, where the target prefers those.
 pub fn use_integer_products(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    let mut has_any = false;
     for (value, _) in module.iter() {
         let op = rewriter.enter(value, &|nested| use_integer_products(nested, limits))?;
         let floats = rewriter.emit(op, &rewriter.inputs_of(value))?;
         let integers = on_codes(&mut rewriter, floats, limits)?;
+        has_any |= integers.is_some();
         rewriter.replace(value, integers.unwrap_or(floats));
     }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+    let module = rewriter.finish(&rewriter.replacements_of(module.outputs()))?;
+    match has_any {
+        true => unsigned::quantize_to_unsigned(&module),
+        false => Ok(module),
+    }
 }
 
 /// `(codes - zero) * scale`, with a constant scale of the same shape as the codes.

@@ -170,7 +170,8 @@ macro_rules! in_every_rank {
 }
 
 in_every_rank!(of_f32: F32);
-in_every_rank!(of_f16_with_one_driver: F16, of_bf16_with_one_driver: BF16, of_i8_with_one_driver: I8);
+in_every_rank!(of_f16_with_one_driver: F16);
+in_every_rank!(of_bf16_with_one_driver: BF16, of_i8_with_one_driver: I8);
 
 /// `scale * x0 + x1` convolved with `scale * w0 + w1`, then a bias, two residuals and a ReLU.
 fn several_of_each(dtype: DType, spatial: &[usize]) -> (String, Vec<Tensor>) {

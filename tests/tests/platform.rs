@@ -2,8 +2,8 @@
 //!
 //! All results are exact, so the width may change nothing but the kernel.
 //!
-//! A tile search builds two dozen pipelines, which is slow on a software device. By default only two
-//! types are searched; `--include-ignored` searches every type at every width.
+//! A tile search builds two dozen pipelines, which is slow on a software device. By default only
+//! two types are searched; `--include-ignored` searches every type at every width.
 
 use fastrand::Rng;
 use tachylite::compare::{Tolerance, ordered};

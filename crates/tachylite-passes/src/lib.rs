@@ -1,7 +1,8 @@
 //! Tachylite's passes, each a function from a module to an equivalent module.
 //!
-//! [`optimize`] runs once on a whole program and knows no target. [`lower`] runs on each region
-//! once it is placed, and turns it into fused kernels within the target's [`Limits`].
+//! A [`Pipeline`] gives their order. [`optimize`] runs once on a whole program and knows no
+//! target. [`lower`] runs on each region once it is placed, and turns it into fused kernels within
+//! the target's [`Limits`].
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 

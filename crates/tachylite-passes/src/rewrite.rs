@@ -17,6 +17,10 @@ use tachylite_ir::{
 use crate::remove_dead_code;
 use crate::users::Users;
 
+/// How many rules may be at work within each other. A rule that follows a chain of instructions
+/// stops here, however long a model makes that chain, before the stack runs out.
+const MAX_DEPTH: usize = 48;
+
 /// Gives a value that can replace the given one, or `None` to leave it.
 pub(crate) type Rule = fn(&mut Rewriter<'_>, ValueId) -> Rewritten;
 
@@ -65,6 +69,7 @@ pub(crate) struct Rewriter<'a> {
     /// For each new value, the uses of the original values that it stands for.
     use_counts: Vec<usize>,
     origin: Option<Origin>,
+    depth: usize,
 }
 
 impl<'a> Rewriter<'a> {
@@ -80,6 +85,7 @@ impl<'a> Rewriter<'a> {
             emitted: HashMap::new(),
             use_counts: Vec::new(),
             origin: None,
+            depth: 0,
         }
     }
 
@@ -132,17 +138,18 @@ impl<'a> Rewriter<'a> {
         if matches!(key.0, Op::Parameter { .. }) {
             return Ok(value);
         }
-        for rule in self.rules.iter().copied().flatten() {
-            if let Some(replacement) = rule(self, value)? {
-                value = replacement;
-                break;
-            }
+        if self.depth < MAX_DEPTH {
+            self.depth += 1;
+            let mut rules = self.rules.iter().copied().flatten();
+            let found = rules.find_map(|rule| rule(self, value).transpose());
+            self.depth -= 1;
+            value = found.transpose()?.unwrap_or(value);
         }
         self.emitted.insert(key, value);
         Ok(value)
     }
 
-    /// Adds an instruction that the rules will not see, for a rule that would otherwise undo itself.
+    /// Adds an instruction that the rules will not see, and that no equal one will stand for.
     pub fn append(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         let value = self.module.add_from(self.origin.clone(), op, inputs)?;
         self.use_counts.push(0);
@@ -169,10 +176,15 @@ impl<'a> Rewriter<'a> {
         self.ty(value).shape.clone()
     }
 
+    /// The operator and the inputs of a value, if it has `N` inputs.
+    pub fn parts<const N: usize>(&self, value: ValueId) -> Option<(&Op, [ValueId; N])> {
+        Some((self.op(value), self[value].inputs[..].try_into().ok()?))
+    }
+
     /// The inputs of a value, if it applies `op`.
     pub fn operands<const N: usize>(&self, value: ValueId, op: ScalarOp) -> Option<[ValueId; N]> {
-        let applies = *self.op(value) == Op::Elementwise(op);
-        applies.then(|| self[value].inputs[..].try_into().ok())?
+        let (found, inputs) = self.parts(value)?;
+        (*found == Op::Elementwise(op)).then_some(inputs)
     }
 
     /// The tensor of the given shape that is `scalar` throughout.

@@ -76,16 +76,21 @@ impl Group {
 fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
     let mut anchors: Vec<Option<ValueId>> = Vec::with_capacity(module.len());
     for (value, Instruction { op, inputs, .. }) in module.iter() {
-        anchors.push(match op.is_source() || op.is_view() || matches!(op, Op::Elementwise(_)) {
-            true => inputs.iter().filter_map(|input| anchors[input.index()]).max(),
-            false => Some(value),
-        });
+        anchors.push(
+            match op.is_source() || op.is_view() || matches!(op, Op::Elementwise(_)) {
+                true => inputs
+                    .iter()
+                    .filter_map(|input| anchors[input.index()])
+                    .max(),
+                false => Some(value),
+            },
+        );
     }
     anchors
 }
 
-/// Whether the value is a cast to a wider type that, after a scale and a shift, only the epilogue of
-/// a later kernel reads, as a quantised residual is. That kernel had better load the narrow value.
+/// Whether the value is a cast to a wider type that, after a scale and a shift, only the epilogue
+/// of a later kernel reads, as with a quantised residual. That kernel had better load it narrow.
 fn widens_for_later(
     module: &Module,
     users: &Users,

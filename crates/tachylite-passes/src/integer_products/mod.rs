@@ -1,7 +1,7 @@
 //! Products of quantised tensors, computed on their codes.
 //!
-//! A quantised model dequantises both inputs of each product and multiplies floats. With `z` and `s`
-//! the zero point and scale of the input, and `t` the scale of an output channel's weights,
+//! A quantised model dequantises both inputs of each product and multiplies floats. With `z` and
+//! `s` the zero point and scale of the input, and `t` the scale of an output channel's weights,
 //!
 //! ```text
 //! Σ (x − z) s · w t  =  (Σ x w − z Σ w) · s t
@@ -13,7 +13,7 @@ mod unsigned;
 
 use tachylite_ir::ScalarOp::{Cast, Mul, Sub, Xor};
 use tachylite_ir::{
-    Constant, Contents, DType, Dim, Module, Op, Padding, Reduction, Result, Scalar, Shape,
+    Constant, Contents, Conv, DType, Dim, Module, Op, Padding, Reduction, Result, Scalar, Shape,
     TensorType, ValueId,
 };
 
@@ -171,9 +171,11 @@ fn on_codes(rewriter: &mut Rewriter<'_>, value: ValueId, limits: &dyn Limits) ->
         &[&unsigned, &TensorType::new(DType::I8, kernel.iter())]
     ));
 
-    need!(let Some(x @ Quantized { scale: Some(x_scale), .. }) = Quantized::find(rewriter, input, 0)?);
-    need!(let Some(w @ Quantized { scale: Some(w_scale), .. }) = Quantized::find(rewriter, weights, 0)?);
-    need!(let (Some(x_scale), Some(w_scale)) = (splat_value(rewriter, x_scale), repeated_constant(rewriter, w_scale).cloned()));
+    need!(let Some(x) = Quantized::find(rewriter, input, 0)?);
+    need!(let Some(w) = Quantized::find(rewriter, weights, 0)?);
+    need!(let (Some(x_scale), Some(w_scale)) = (x.scale, w.scale));
+    need!(let Some(x_scale) = splat_value(rewriter, x_scale));
+    need!(let Some(w_scale) = repeated_constant(rewriter, w_scale).cloned());
     let zero = x.zero_as(rewriter, DType::U8);
     need!(zero == f64::from(zero as u8) && w.zero_as(rewriter, DType::I8) == 0.0);
     need!(w_scale.shape()[outputs] == w_scale.count());
@@ -181,13 +183,7 @@ fn on_codes(rewriter: &mut Rewriter<'_>, value: ValueId, limits: &dyn Limits) ->
     let weights = w.codes_as(rewriter, DType::I8)?;
     let mut input = x.codes_as(rewriter, DType::U8)?;
     if let (Op::Conv(conv), true) = (&mut op, zero != 0.0) {
-        // Padding stands for the number 0, whose code is the zero point.
-        let mut padding = vec![Padding::NONE; ty.rank()];
-        for (axis, window) in conv.layout.spatial_axes(ty.rank()).zip(&mut conv.windows) {
-            padding[axis] = std::mem::replace(&mut window.padding, Padding::NONE);
-        }
-        let value = (zero as u8).into();
-        input = rewriter.emit(Op::Pad { padding, value }, &[input])?;
+        input = pad_ahead(rewriter, input, conv, zero as u8)?;
     }
     let spread = |rewriter: &mut Rewriter<'_>, vector: ValueId| {
         let count = rewriter.shape(vector).count();
@@ -209,6 +205,22 @@ fn on_codes(rewriter: &mut Rewriter<'_>, value: ValueId, limits: &dyn Limits) ->
     let scales = spread(rewriter, scales)?;
     let floats = rewriter.cast(sums, DType::F32)?;
     rewriter.emit(Mul, &[floats, scales]).map(Some)
+}
+
+/// Takes a convolution's padding over. It stands for the number 0, whose code is the zero point.
+fn pad_ahead(
+    rewriter: &mut Rewriter<'_>,
+    codes: ValueId,
+    conv: &mut Conv,
+    zero: u8,
+) -> Result<ValueId> {
+    let rank = rewriter.ty(codes).rank();
+    let mut padding = vec![Padding::NONE; rank];
+    for (axis, window) in conv.layout.spatial_axes(rank).zip(&mut conv.windows) {
+        padding[axis] = std::mem::replace(&mut window.padding, Padding::NONE);
+    }
+    let value = zero.into();
+    rewriter.emit(Op::Pad { padding, value }, &[codes])
 }
 
 fn times(rewriter: &mut Rewriter<'_>, value: ValueId, number: f64) -> Result<ValueId> {

@@ -13,7 +13,10 @@ use crate::simplify::followed_by_simplify;
 const SHIFT: f64 = 128.0;
 
 pub(super) fn quantize_to_unsigned(module: &Module) -> Result<Module> {
-    rewrite(module, &followed_by_simplify(&[convert, dequantize, merge_zero_points]))
+    rewrite(
+        module,
+        &followed_by_simplify(&[convert, dequantize, merge_zero_points]),
+    )
 }
 
 /// The value of a splat that is small and whole, so that sums with it are exact.

@@ -101,7 +101,8 @@ fn sink_through_elementwise(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewr
 /// Follows the leading input if the others agree, or if it would otherwise be read across memory.
 fn sink_through_concat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let &Op::Concat { axis } = rewriter.op(value));
-    need!(let Some(permutation) = leading_input(rewriter, value).and_then(|leader| permutation_of(rewriter, leader)));
+    need!(let Some(leader) = leading_input(rewriter, value));
+    need!(let Some(permutation) = permutation_of(rewriter, leader));
     let agrees = |&input: &ValueId| {
         repeated_constant(rewriter, input).is_some()
             || permutation_of(rewriter, input).as_ref() == Some(&permutation)

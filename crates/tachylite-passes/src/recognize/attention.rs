@@ -83,7 +83,7 @@ impl Scores {
                 {
                     let is_alone = steps == 0 && scores.mask.is_none();
                     let is_low = low <= if is_alone { HIDING } else { ABSORBING };
-need!(is_low);
+                    need!(is_low);
                     let seen = scores.mask_or_zero(rewriter, value)?;
                     let hidden = rewriter.splat_like(low.min(ABSORBING), value)?;
                     let sides = if input == chosen {
@@ -148,8 +148,7 @@ need!(is_low);
 
 /// The inputs of a matrix product whose inputs have the same batch axes.
 fn batched_product(rewriter: &Rewriter<'_>, value: ValueId) -> Option<[ValueId; 2]> {
-    let (Op::MatMul { .. }, &[left, right]) = (rewriter.op(value), &rewriter[value].inputs[..])
-    else {
+    let Some((Op::MatMul { .. }, [left, right])) = rewriter.parts(value) else {
         return None;
     };
     (rewriter.ty(left).rank() == rewriter.ty(right).rank()).then_some([left, right])

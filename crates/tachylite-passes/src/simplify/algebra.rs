@@ -18,7 +18,7 @@ pub(super) const RULES: &[Rule] = &[
 
 /// x + 0, x − 0, x · 1, x / 1 and their like.
 fn drop_neutral_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Elementwise(op), &[left, right]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some((&Op::Elementwise(op), [left, right])) = rewriter.parts(value));
     let dtype = rewriter.ty(value).dtype;
     let neutral = match op {
         // Adding +0 would turn −0 into +0.

@@ -59,9 +59,10 @@ fn split(shape: &Shape, axis: usize, outer: impl Into<Dim>, inner: impl Into<Dim
 }
 
 fn repeat_one_input(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Concat { axis }, [first, others @ ..]) = (rewriter.op(value), &rewriter[value].inputs[..]));
-    need!(others.iter().all(|other| other == first));
-    let (input, count, shape) = (*first, others.len() + 1, rewriter.shape(*first));
+    need!(let &Op::Concat { axis } = rewriter.op(value));
+    let (input, inputs) = (rewriter.input(value), &rewriter[value].inputs);
+    need!(inputs.iter().all(|&other| other == input));
+    let (count, shape) = (inputs.len(), rewriter.shape(input));
     let single = rewriter.reshape(input, &split(&shape, axis, 1, &shape[axis]))?;
     let repeated = rewriter.broadcast(single, &split(&shape, axis, count, &shape[axis]))?;
     rewriter.reshape(repeated, &rewriter.shape(value)).map(Some)
@@ -70,7 +71,7 @@ fn repeat_one_input(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 /// The halves of a value in the other order, negated or not, as a rotary embedding has them. They
 /// are a view times a sign, which the work around them can take in.
 fn swap_halves(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Concat { axis }, &[first, second]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some((&Op::Concat { axis }, [first, second])) = rewriter.parts(value));
     let [(first, first_sign), (second, second_sign)] =
         [first, second].map(|half| match rewriter.operands(half, Neg) {
             Some([negated]) => (negated, -1),

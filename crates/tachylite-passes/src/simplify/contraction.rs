@@ -1,6 +1,6 @@
 //! Rules that bring products to the forms that targets are quickest at.
 
-use tachylite_ir::{Constant, Op, Scalar, ValueId};
+use tachylite_ir::{Op, Scalar, ValueId};
 
 use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
 
@@ -8,7 +8,8 @@ pub(super) const RULES: &[Rule] = &[share_right_matrix, drop_empty_mask];
 
 /// A stack of one repeated matrix is that matrix, which makes the whole product a single one.
 fn share_right_matrix(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (op @ Op::MatMul { .. }, &[left, right]) = (rewriter.op(value).clone(), &rewriter[value].inputs[..]));
+    need!(let Some((op @ Op::MatMul { .. }, [left, right])) = rewriter.parts(value));
+    let op = op.clone();
     let source = match rewriter.op(right) {
         Op::Broadcast(_) => rewriter.input(right),
         _ => right,
@@ -24,8 +25,9 @@ fn share_right_matrix(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten 
 }
 
 fn drop_empty_mask(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (op @ Op::Attention(_), &[query, key, values, mask]) = (rewriter.op(value), &rewriter[value].inputs[..]));
-    need!(let Some(Some(mask)) = repeated_constant(rewriter, mask).map(Constant::stored).transpose()?);
+    need!(let Some((op @ Op::Attention(_), [query, key, values, mask])) = rewriter.parts(value));
+    need!(let Some(mask) = repeated_constant(rewriter, mask));
+    need!(let Some(mask) = mask.stored()?);
     need!(Scalar::elements_of(&mask).all(|element| element.to_f64() == 0.0));
     rewriter.emit(op.clone(), &[query, key, values]).map(Some)
 }

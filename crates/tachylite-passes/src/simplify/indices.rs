@@ -1,8 +1,8 @@
 //! Rules for integers that are evenly spaced, such as the positions that exporters count out in
 //! order to index with them.
 //!
-//! Such a tensor is the offsets of some [`Layout`], so its range is known and gathering with it is a
-//! view.
+//! Such a tensor is the offsets of some [`Layout`], so its range is known and gathering with it
+//! is a view.
 
 use tachylite_ir::ScalarOp::{Add, Less, LessEqual, Mul, Sub};
 use tachylite_ir::{Constant, DType, Dim, Layout, Mode, Module, Op, Scalar, Slice, ValueId};
@@ -20,7 +20,7 @@ const LARGEST_COEFFICIENT: u64 = 1 << 30;
 
 /// Gathering at one known index is a slice, even if that index is negative or out of range.
 fn gather_one_position(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Gather { axis }, &[data, indices]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some((&Op::Gather { axis }, [data, indices])) = rewriter.parts(value));
     need!(let Op::Literal(indices) = rewriter.op(indices));
     need!(let Some(index) = indices.as_scalar().map(Scalar::to_i64));
     need!(let Some(size @ 1..) = rewriter.ty(data).shape[axis].as_constant());
@@ -37,7 +37,7 @@ fn gather_one_position(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
 
 /// Gathering at evenly spaced positions, each perhaps repeated, is a slice and a broadcast.
 fn gather_evenly(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Gather { axis }, &[data, indices]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some((&Op::Gather { axis }, [data, indices])) = rewriter.parts(value));
     need!(let Some(positions) = offsets(rewriter, indices, &mut { BUDGET }));
     need!(let Some([lowest, highest]) = range(&positions));
     let shape = rewriter.shape(data);
@@ -78,10 +78,10 @@ fn gather_evenly(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 
 /// A comparison that has the same answer at every position, such as whether a count is negative.
 fn decide_comparison(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (&Op::Elementwise(op @ (Less | LessEqual)), &[left, right]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some((&Op::Elementwise(op @ (Less | LessEqual)), sides)) = rewriter.parts(value));
     let mut budget = BUDGET;
-    need!(let [Some(left), Some(right)] = [left, right].map(|side| offsets(rewriter, side, &mut budget)));
-    need!(let Some([lowest, highest]) = sum(&right, &scaled(&left, &(-1).into())).as_ref().and_then(range));
+    need!(let [Some(left), Some(right)] = sides.map(|side| offsets(rewriter, side, &mut budget)));
+    need!(let Some([lowest, highest]) = difference(&right, &left).as_ref().and_then(range));
     let least_gap = i64::from(op == Less);
     let (always, never) = (lowest - least_gap, -highest + least_gap - 1);
     need!(always.is_never_negative() || never.is_never_negative());
@@ -102,7 +102,7 @@ fn offsets(module: &Module, value: ValueId, budget: &mut usize) -> Option<Layout
         Op::DimValue(dim) => Layout::new(dim.clone(), []),
         Op::Literal(constant) => fit(constant)?.reshape(&ty.shape)?,
         Op::Elementwise(Add) => sum(&input(0)?, &input(1)?)?,
-        Op::Elementwise(Sub) => sum(&input(0)?, &scaled(&input(1)?, &(-1).into()))?,
+        Op::Elementwise(Sub) => difference(&input(0)?, &input(1)?)?,
         Op::Elementwise(Mul) => match [input(0)?, input(1)?] {
             [factor, other] | [other, factor] if is_uniform(&factor) => {
                 scaled(&other, &factor.offset)
@@ -162,6 +162,10 @@ fn sum(left: &Layout, right: &Layout) -> Option<Layout> {
     };
     let axes: Option<Vec<_>> = left.shape().iter().enumerate().map(axis).collect();
     Some(Layout::new(&left.offset + &right.offset, axes?))
+}
+
+fn difference(left: &Layout, right: &Layout) -> Option<Layout> {
+    sum(left, &scaled(right, &(-1).into()))
 }
 
 /// The lowest and the highest offset, if there are any and the sign of each stride is known.

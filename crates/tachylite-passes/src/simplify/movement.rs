@@ -38,7 +38,7 @@ fn drop_identity(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 
 /// A convolution pads with zeros by itself.
 fn pad_inside_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let (Op::Conv(conv), &[input, weights]) = (rewriter.op(value), &rewriter[value].inputs[..]));
+    need!(let Some((Op::Conv(conv), [input, weights])) = rewriter.parts(value));
     need!(let Op::Pad { padding, value: fill } = rewriter.op(input));
     let rank = padding.len();
     let other_axes = [0, conv.layout.channel_axis(rank)];

@@ -63,7 +63,8 @@ fn transpose_unit_axes(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
 fn view_splat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(rewriter.op(value).is_view());
     let input = rewriter.input(value);
-    need!(let (Op::Broadcast(_), Some(scalar)) = (rewriter.op(input), splat_value(rewriter, input)));
+    need!(let Op::Broadcast(_) = rewriter.op(input));
+    need!(let Some(scalar) = splat_value(rewriter, input));
     rewriter.splat(scalar, &rewriter.shape(value)).map(Some)
 }
 

@@ -87,7 +87,9 @@ fn views_may_stand_between_the_codes_and_a_matrix_product() {
 #[test]
 fn a_signed_residual_is_stored_once_as_the_unsigned_codes_that_the_product_takes() {
     let numbers = [("step", "0.01"), ("zero", "-20.0")];
-    let numbers = numbers.map(|(name, number)| splat(name, number, "s0, 4")).join(" ");
+    let numbers = numbers
+        .map(|(name, number)| splat(name, number, "s0, 4"))
+        .join(" ");
     snapshot!(
         |module: &_| lower(&simplify(module)?, &Unlimited),
         format!(

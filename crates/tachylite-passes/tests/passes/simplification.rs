@@ -2,7 +2,7 @@
 
 use tachylite_passes::{fold_constants, merge_common_subexpressions, remove_dead_code, simplify};
 
-use crate::check::{snapshot, splat};
+use crate::check::{count, rewritten, snapshot, splat};
 
 #[test]
 fn dead_code_goes_but_parameters_stay() {
@@ -194,4 +194,16 @@ fn a_repeated_matrix_is_shared() {
            %y = matmul %x, %stack
            return %y"#
     );
+}
+
+#[test]
+fn a_rule_that_follows_a_long_chain_does_not_exhaust_the_stack() {
+    let links = (1..=3000).map(|link| format!("%{link} = concat axis=0 %{}, %y ", link - 1));
+    let body = format!(
+        r#"%0 = parameter "x" : f32[4]  %y = parameter "y" : f32[4] {}
+           %first = slice axis=0 start=0 length=1 %3000
+           return %first"#,
+        links.collect::<String>()
+    );
+    assert!(count(&rewritten(&simplify, &body, 0.0), "concat") < 3000);
 }

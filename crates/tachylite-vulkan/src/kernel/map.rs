@@ -2,10 +2,14 @@
 
 use std::iter::once;
 
-use tachylite_ir::{DType, Dim, Padding, Result, Scalar, ScalarOp};
+use tachylite_ir::{DType, Dim, Layout, Mode, Padding, Result, Scalar, ScalarOp};
 
 use super::{DEFAULT_THREADS, Job, groups, regroup};
 use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, lanes_dividing};
+
+/// The most rows that a workgroup of a transposing kernel takes, and the fewest columns.
+const PATCH_ROWS: usize = 32;
+const PATCH_COLUMNS: usize = 16;
 
 /// Links `map.comp`. The anchor is evaluated at points over `shape`, a regrouping of the kernel's;
 /// the lanes of a point never straddle a multiple of any of `grains`.
@@ -38,7 +42,55 @@ pub(super) fn link(
 }
 
 pub(super) fn elementwise(job: Job) -> Result<Linked> {
-    link(job, &[job.fused.shape.count()], &[], |_, _| Vec::new())
+    let loads = job.fused.epilogue.loads().map(|(_, layout)| layout);
+    let mut layouts = loads.chain(job.fused.stores.iter().map(|store| &store.layout));
+    match layouts.find_map(|layout| transposed_axes(job, layout)) {
+        Some(shape) => in_patches(job, &shape),
+        None => link(job, &[job.fused.shape.count()], &[], |_, _| Vec::new()),
+    }
+}
+
+/// The kernel's shape as `[outer, rows, columns]`, if a layout has its neighbours along those rows
+/// and both sides are long enough to fill a patch.
+fn transposed_axes(job: Job, layout: &Layout) -> Option<[Dim; 3]> {
+    let modes = layout.flattened();
+    let along = modes.iter().position(|mode| mode.stride == 1)?;
+    let count = |modes: &[Mode]| modes.iter().map(|mode| &mode.size).product::<Dim>();
+    let shape = [&modes[..along], &modes[along..=along], &modes[along + 1..]].map(count);
+    let is_long = |size: &Dim| job.estimate(size) >= PATCH_ROWS / 2;
+    (!layout.is_broadcast() && shape[1..].iter().all(is_long)).then_some(shape)
+}
+
+/// Gives each workgroup a patch of rows and columns, so that it uses whole cache lines along both.
+fn in_patches(job: Job, [outer, rows, columns]: &[Dim; 3]) -> Result<Linked> {
+    let lanes = lanes_dividing(columns, job.preferred_lanes());
+    let across = (PATCH_COLUMNS / lanes).max(4);
+    let down = DEFAULT_THREADS / across;
+    let grid = [
+        outer.clone(),
+        rows.div_ceil(down),
+        columns.div_ceil(across * lanes),
+        down.into(),
+        across.into(),
+    ];
+    let workgroups: Dim = grid[..3].iter().product();
+
+    let emitter = job.emitter(Template::map());
+    emitter.size_hook("hook_items", &(&workgroups * DEFAULT_THREADS));
+    emitter.hook("hook_compute", |_, [item]| {
+        let at = item.split(&grid);
+        let (row, column) = (at[1] * down + at[3], (at[2] * across + at[4]) * lanes);
+        let mut point = Point::new([(at[0] * rows + row) * columns + column], lanes);
+        point.require_covered(row, rows, down);
+        point.require_covered(column, columns, across * lanes);
+        emitter.write(&Epilogue::flat(job.fused), &point, &[]);
+        Vec::new()
+    });
+    emitter.finish(
+        format!("{lanes} lanes, in patches"),
+        DEFAULT_THREADS,
+        workgroups,
+    )
 }
 
 pub(super) fn bit_cast(job: Job, dtype: DType) -> Result<Linked> {

@@ -117,6 +117,17 @@ fn views_and_indices() {
 }
 
 #[test]
+fn transposes_go_in_patches() {
+    for (ty, sizes) in [
+        ("f16[3, 40, s0]", [[50], [64]]),
+        ("f32[2, s0, 17]", [[33], [48]]),
+    ] {
+        let kernels = operator("transpose [0, 2, 1]", &[ty]).at(&sizes).run();
+        assert!(kernels.iter().all(|name| name.contains("patches")));
+    }
+}
+
+#[test]
 fn a_grid_too_long_for_one_axis() {
     let ty = format!("u8[{}]", 65536 * 128 + 77);
     operator("not", &[&ty]).run();

@@ -4,10 +4,11 @@ Each has a `data.json` with its tolerances. `index.tsv` repeats them, with wheth
 and the operators that it uses. It is written last, so a folder that has the right one is complete.
 
 A test is core if it uses only the default domain, draws no random numbers, and has only tensors
-of ordinary element types as inputs and outputs.
+of ordinary element types as inputs and outputs. The project's own `peer_tests` are written too.
 """
 
 import argparse
+import hashlib
 import json
 import shutil
 import warnings
@@ -18,6 +19,8 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
+
+import peer_tests
 
 ORDINARY_TYPES = {
     TensorProto.BOOL,
@@ -63,17 +66,21 @@ def serialized(port: onnx.ValueInfoProto, value: Any) -> bytes:
     return numpy_helper.from_array(np.asarray(value), port.name).SerializeToString()
 
 
-def write(folder: Path, model: onnx.ModelProto, data_sets: Sequence[Any]) -> None:
+def write(folder: Path, model: onnx.ModelProto, data_sets: Sequence[Any], rtol: float, atol: float, kind: str) -> str:
+    """Writes a test, and gives its row of the index."""
     for number, (inputs, outputs) in enumerate(data_sets):
         data_set = folder / f"test_data_set_{number}"
         data_set.mkdir(parents=True)
-        for kind, ports, values in (
+        for role, ports, values in (
             ("input", model.graph.input, inputs),
             ("output", model.graph.output, outputs),
         ):
             for index, (port, value) in enumerate(zip(ports, values, strict=True)):
-                (data_set / f"{kind}_{index}.pb").write_bytes(serialized(port, value))
+                (data_set / f"{role}_{index}.pb").write_bytes(serialized(port, value))
     onnx.save(model, folder / "model.onnx")
+    (folder / "data.json").write_text(json.dumps({"rtol": rtol, "atol": atol}))
+    operators = {f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.node}
+    return f"{folder.name}\t{rtol}\t{atol}\t{kind}\t{','.join(sorted(operators))}\n"
 
 
 def main() -> None:
@@ -82,10 +89,11 @@ def main() -> None:
     folder: Path = parser.parse_args().folder
 
     index = folder / "index.tsv"
-    heading = f"# onnx {onnx.__version__}: name, rtol, atol, kind, operators\n"
+    sources = hashlib.sha256(Path(__file__).read_bytes() + Path(peer_tests.__file__).read_bytes())
+    heading = f"# onnx {onnx.__version__}, {sources.hexdigest()[:8]}: name, rtol, atol, kind, operators\n"
     if index.exists() and index.read_text().startswith(heading):
         return
-    for stale in folder.glob("test_*"):
+    for stale in [*folder.glob("test_*"), *folder.glob("peer_*")]:
         shutil.rmtree(stale)
 
     # The tests divide by zero and overflow on purpose, and are made as their module is imported.
@@ -98,14 +106,12 @@ def main() -> None:
     for case in cases:
         if case.model is None or not case.data_sets:
             continue
-        graph = case.model.graph
-        write(folder / case.name, case.model, case.data_sets)
-        types = {port.type.tensor_type.elem_type for port in graph.output}
+        types = {port.type.tensor_type.elem_type for port in case.model.graph.output}
         rtol = max(case.rtol, BFLOAT16_RTOL) if TensorProto.BFLOAT16 in types else case.rtol
-        (folder / case.name / "data.json").write_text(json.dumps({"rtol": rtol, "atol": case.atol}))
         kind = "core" if is_core(case.model, case.data_sets[0][0]) else "other"
-        operators = {f"{node.domain}.{node.op_type}".lstrip(".") for node in graph.node}
-        rows.append(f"{case.name}\t{rtol}\t{case.atol}\t{kind}\t{','.join(sorted(operators))}\n")
+        rows.append(write(folder / case.name, case.model, case.data_sets, rtol, case.atol, kind))
+    for test in peer_tests.peer_tests():
+        rows.append(write(folder / f"peer_{test.name}", test.model, test.data_sets(), 1e-3, test.atol, "peer"))
     index.write_text(heading + "".join(sorted(rows)))
     print(f"wrote {len(rows)} node tests to {folder}")
 

@@ -24,17 +24,20 @@ impl<'a> Importer<'a> {
                 ports.len(),
                 arguments.len()
             );
-            let input = |(port, &argument)| self.parameter(port, argument, pinned).into();
+            let input = |(port, &argument): (&Port, _)| self.parameter(&port.name, port, argument, pinned).into();
             return Ok(ports.iter().zip(arguments).map(input).collect());
         }
 
         let (&last, arguments) = arguments.split_last().ok_or_else(too_few_tensors)?;
         let manifest = Manifest::read(&last.contents()?)?;
         self.strings.replace(Strings::new(&manifest.strings));
-        let mut arguments = arguments.iter();
+        let mut arguments = arguments.iter().enumerate();
         let mut items = Vec::new();
         for (port, entry) in ports.iter().zip(&manifest.entries) {
-            let mut next = || Some(self.parameter(port, *arguments.next()?, pinned));
+            let mut next = || {
+ let (position, &argument) = arguments.next()?;
+ Some(self.parameter(&format!("{}#{position}", port.name), port, argument, pinned))
+};
             items.push(assemble(entry, &mut next)?);
         }
         self.tape
@@ -45,6 +48,7 @@ impl<'a> Importer<'a> {
 
     fn parameter(
         &self,
+        name: &str,
         port: &Port,
         argument: &'a dyn Argument,
         pinned: &BTreeSet<String>,
@@ -59,7 +63,7 @@ impl<'a> Importer<'a> {
             Some(extents) => extents.iter().map(|extent| axis(extent, pinned)).collect(),
             None => vec![Axis::Free; rank],
         };
-        self.tape.input(&port.name, argument, &axes)
+        self.tape.input(name, argument, &axes)
     }
 
     pub(super) fn outputs(&self, items: &[Item]) -> Result<Vec<ValueId>> {

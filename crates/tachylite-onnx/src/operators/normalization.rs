@@ -1,6 +1,6 @@
 //! Normalisations, the softmax family, and the losses built on it.
 
-use tachylite_ir::{DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, Window};
+use tachylite_ir::{DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, ScalarOp, Window};
 
 use crate::import::Node;
 use crate::vocabulary::{Operand, Value};
@@ -79,22 +79,44 @@ pub fn softmax(node: Node) -> Result<Value> {
     along_rows(node, |rows| rows.apply(Op::Softmax))
 }
 
-/// The largest element is left out of the sum, where it would swamp the others.
+/// log Σ eˣ over rows that have a 0, with the axes kept. Its 1 is left out of the sum, where it
+/// would swamp the other terms.
+fn log_sum_exp_of_shifted<'a>(shifted: Value<'a>, axes: &[usize]) -> Value<'a> {
+    let is_largest = shifted.equal(0);
+    let ties = is_largest.cast(shifted.dtype()).reduce_keeping(Reduction::Sum, axes) - 1.0;
+    let others = shifted.exp().replace_if(is_largest, 0).reduce_keeping(Reduction::Sum, axes);
+    (others + ties).log1p()
+}
+
 pub fn log_softmax_of(rows: Value) -> Value {
     let last = [rows.last_axis()];
     rows.precisely(|rows| {
         let shifted = rows - rows.reduce_keeping(Reduction::Max, &last);
-        let is_largest = shifted.equal(0);
-        let ties = is_largest
-            .cast(rows.dtype())
-            .reduce_keeping(Reduction::Sum, &last)
-            - 1.0;
-        let others = shifted
-            .exp()
-            .replace_if(is_largest, 0)
-            .reduce_keeping(Reduction::Sum, &last);
-        shifted - (others + ties).log1p()
+        shifted - log_sum_exp_of_shifted(shifted, &last)
     })
+}
+
+/// If `total` is Σ exp(x − max x), the exponents and the axes.
+fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
+    let (Op::Reduce { reduction: Reduction::Sum, axes }, terms) = total.maker() else { return None };
+    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker() else { return None };
+    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker() else { return None };
+    let (reduce, rows) = operands[1].maker();
+    let is_shifted = reduce == Op::Reduce { reduction: Reduction::Max, axes: axes.clone() }
+        && rows[0].id == operands[0].id
+        && [terms[0], exponents[0]].iter().all(|step| step.shape() == rows[0].shape())
+        && total.shape() == rows[0].collapsed(&axes)
+        && operands[1].broadcast_source().shape() == total.shape();
+    is_shifted.then_some((exponents[0], axes))
+}
+
+/// A log-softmax that is written out, as older opsets define it, is as accurate as the operator.
+pub fn log(node: Node) -> Value {
+    let x = node.input(0);
+    match softmax_denominator(x) {
+        Some((shifted, axes)) => shifted.precisely(|shifted| log_sum_exp_of_shifted(shifted, &axes)),
+        None => x.log(),
+    }
 }
 
 pub fn log_softmax(node: Node) -> Result<Value> {

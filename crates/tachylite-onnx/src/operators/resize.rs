@@ -89,12 +89,12 @@ impl Method {
                 let [start, end] = region.map(|bound| bound.cast(dtype) * (from - 1.0));
                 match is_single {
                     true => outputs + (start + end) * 0.5,
-                    false => start + divide(outputs * (end - start), exact_size - 1.0),
+                    false => start + divide(outputs * (end - start), to - 1.0),
                 }
             }
             ("pytorch_half_pixel" | "align_corners", _) if is_single => outputs,
             ("align_corners" | "tf_crop_and_resize", _) => {
-                divide(outputs * (from - 1.0), exact_size - 1.0)
+                divide(outputs * (from - 1.0), to - 1.0)
             }
             ("asymmetric", _) => divide(outputs, scale),
             ("tf_half_pixel_for_nn", _) => divide(outputs + 0.5, scale),

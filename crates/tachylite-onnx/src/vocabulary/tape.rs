@@ -251,6 +251,25 @@ impl<'a> Value<'a> {
         self.rank().saturating_sub(1)
     }
 
+    /// The operator and inputs that made the elements, whatever reshapes and broadcasts came after.
+    pub fn maker(self) -> (Op, Vec<Self>) {
+        let builder = self.tape.builder.borrow();
+        let mut instruction = &builder.module()[self.id];
+        while matches!(instruction.op, Op::Reshape(_) | Op::Broadcast(_)) {
+            instruction = &builder.module()[instruction.inputs[0]];
+        }
+        (instruction.op.clone(), instruction.inputs.iter().map(|&id| self.tape.value(id)).collect())
+    }
+
+    /// What this value is a broadcast of, or else the value.
+    pub fn broadcast_source(self) -> Self {
+        let builder = self.tape.builder.borrow();
+        match &builder.module()[self.id] {
+            broadcast if matches!(broadcast.op, Op::Broadcast(_)) => self.tape.value(broadcast.inputs[0]),
+            _ => self,
+        }
+    }
+
     /// Appends an instruction whose only input is this value.
     pub fn apply(self, op: impl Into<Op>) -> Value<'a> {
         self.tape.add(op, &[self])

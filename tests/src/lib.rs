@@ -5,6 +5,9 @@ pub mod models;
 #[cfg(doctest)]
 mod manual;
 
+pub mod backend;
+pub mod onnx_file;
+
 use std::io::Write;
 use std::sync::OnceLock;
 

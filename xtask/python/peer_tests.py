@@ -93,8 +93,11 @@ def node(
     attributes = {key.rstrip("_"): value for key, value in attributes.items()}
     only = helper.make_node(operator, names, results, domain=domain, **attributes)
     declared = [onnx.ValueInfoProto(name=result) for result in results if result]
+    for port in declared:
+        if port.name == "text":
+            port.type.tensor_type.elem_type = onnx.TensorProto.STRING
     graph = helper.make_graph([only], name, ports, declared, constants)
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", opset), *([helper.make_opsetid(domain, 3 if "ml" in domain else 1)] if domain else [])]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     return PeerTest(f"{operator.lower()}_{name}", model, fed, atol)
 
@@ -243,7 +246,7 @@ def others() -> Iterator[PeerTest]:
     equations = ("bij,bjk,bkl->bil", "bii->b", "...ij,...kj", "bij,cij->jcb", "bij,bij->bij", "bij,bkl->ik")
     for index, equation in enumerate(equations):
         yield node(str(index), "Einsum", *[cube] * (equation.count(",") + 1), equation=equation, atol=2e-3)
-    for length in (400, 1030):
+    for length in (400, 2048):
         yield node(f"length_{length}", "DFT", lambda n: floats(2, 30 * n, 2), scalar(length, np.int64), atol=2e-3)
     yield node("long_frames", "STFT", lambda n: floats(2, 1100 + 20 * n, 1), scalar(160, np.int64), floats(1024), atol=2e-3)
     yield node("rows", "Unique", lambda n: codes(np.int64, 0, 2, n, 3), outputs="y,i,j,c", axis=0, sorted=0)
@@ -253,7 +256,8 @@ def others() -> Iterator[PeerTest]:
     yield node("opset11", "LogSoftmax", cube, opset=11)
     yield node("opset18", "GroupNormalization", image(6), floats(3), floats(3), opset=18, num_groups=3)
     yield node("rms", "SimplifiedLayerNormalization", lambda n: floats(n, 8), floats(8), epsilon=1e-3)
-    yield node("text", "Cast", lambda n: codes(np.int64, -99, 99, n), to=onnx.TensorProto.STRING)
+    yield text("cast_to_text_and_back", """(int64[N] x) => (string[N] y, float[N] z) {
+        y = Cast<to = 8>(x) z = Cast<to = 1>(y) }""", lambda n: codes(np.int64, -99, 99, n))
 
 
 def quantised() -> Iterator[PeerTest]:
@@ -405,6 +409,60 @@ def grouped_query(
     )
 
 
+def forest(prefix: str, targets: int, lowest: float) -> dict[str, Any]:
+    """Three trees, in each of which node 0 leads to a leaf and to another branch."""
+    leaves = list(product(range(3), (1, 3, 4), range(targets)))
+    return {
+        "nodes_treeids": [tree for tree in range(3) for _ in range(5)],
+        "nodes_nodeids": [0, 1, 2, 3, 4] * 3,
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "BRANCH_GT", "LEAF", "LEAF"] * 3,
+        "nodes_featureids": codes(np.int64, 0, 4, 15).tolist(),
+        "nodes_values": (floats(15) / 2).tolist(),
+        "nodes_truenodeids": [1, 0, 3, 0, 0] * 3,
+        "nodes_falsenodeids": [2, 0, 4, 0, 0] * 3,
+        f"{prefix}_treeids": [leaf[0] for leaf in leaves],
+        f"{prefix}_nodeids": [leaf[1] for leaf in leaves],
+        f"{prefix}_ids": [leaf[2] for leaf in leaves],
+        f"{prefix}_weights": RANDOM.uniform(lowest, 1 / 3, len(leaves)).tolist(),
+    }
+
+
+def classical() -> Iterator[PeerTest]:
+    def x(n: int) -> Array:
+        return floats(n, 4)
+
+    def whole(n: int) -> Array:
+        return codes(np.int64, 0, 4, n, 1)
+
+    def listed(count: int) -> Any:
+        return floats(count).tolist()
+
+    ml, names = "ai.onnx.ml.", ["a", "b", "c"]
+    yield node("columns", ml + "Scaler", x, offset=listed(4), scale=listed(4))
+    yield node("rows", ml + "Normalizer", x, norm="L1")
+    yield node("zeros", ml + "Imputer", whole, imputed_value_int64s=[9], replaced_value_int64=2)
+    yield node("numbers", ml + "OneHotEncoder", whole, cats_int64s=[3, 0, 1])
+    yield node("to_text", ml + "CategoryMapper", whole, outputs="text", cats_int64s=[3, 0, 1], cats_strings=names)
+    yield node("targets", ml + "LinearRegressor", x, coefficients=listed(8), intercepts=listed(2), targets=2)
+    yield node(
+        "named", ml + "LinearClassifier", x, outputs="text,z", coefficients=listed(12), intercepts=listed(3),
+        classlabels_strings=names, post_transform="SOFTMAX",
+    )
+    for aggregate in ("SUM", "AVERAGE", "MAX"):
+        yield node(
+            aggregate.lower(), ml + "TreeEnsembleRegressor", x, n_targets=2, aggregate_function=aggregate,
+            base_values=listed(2), **forest("target", 2, -1),
+        )
+    trees, labels = ml + "TreeEnsembleClassifier", "classlabels_int64s"
+    classifiers: dict[str, dict[str, Any]] = {
+        "three_classes": {labels: [4, 5, 6], **forest("class", 3, 0)},
+        "one_probability": {labels: [0, 1], **forest("class", 1, 0)},
+        "one_margin": {labels: [0, 1], "post_transform": "LOGISTIC", "base_values": [0.2], **forest("class", 1, -0.4)},
+    }
+    for name, settings in classifiers.items():
+        yield node(name, trees, x, outputs="y,z", **settings)
+
+
 def peer_tests() -> Iterator[PeerTest]:
-    for group in (resizes, windows, recurrences, control_flow, others, quantised, fused, attention):
+    for group in (resizes, windows, recurrences, control_flow, others, quantised, fused, attention, classical):
         yield from group()

@@ -34,7 +34,8 @@ enum Carried {
 struct Handover {
     unfinished: Unfinished,
     slots: Vec<(Slot, Carried)>,
-    inputs: Vec<TensorType>,
+    /// The sizes of each input, but for those that may be anything.
+    inputs: Vec<Vec<Option<Dim>>>,
     strings: Vec<Arc<str>>,
     /// Symbols that tracked sizes use but no input has as a size. One more input holds them.
     loose_symbols: Vec<Symbol>,
@@ -80,8 +81,12 @@ pub(super) fn remainder<'a>(
             slots.push((slot, packer.pack(&item)?));
         }
     }
-    let inputs: Vec<_> = packer.outputs.iter().map(|output| output.ty()).collect();
-    for size in inputs.iter().flat_map(|input| input.shape.iter()) {
+    let inputs: Vec<_> = packer
+        .outputs
+        .iter()
+        .map(|output| output.firm_sizes())
+        .collect();
+    for size in inputs.iter().flatten().flatten() {
         packer
             .symbols
             .retain(|&symbol| size.as_symbol() != Some(symbol));
@@ -166,16 +171,17 @@ impl Source for Remainder {
         );
         let tape = Tape::new("stage")?;
         let (mut inputs, mut symbols) = (Vec::new(), BTreeMap::new());
-        for (position, (ty, &argument)) in handover.inputs.iter().zip(arguments).enumerate() {
-            let names: Vec<_> = ty.shape.iter().map(Dim::to_string).collect();
-            let axes = (ty.shape.iter().zip(&names)).map(|(size, name)| match size.as_constant() {
-                Some(_) => Axis::Fixed,
-                None => Axis::Named(name),
+        for (position, (sizes, &argument)) in handover.inputs.iter().zip(arguments).enumerate() {
+            let names: Vec<_> = sizes.iter().map(|size| format!("{size:?}")).collect();
+            let axes = sizes.iter().zip(&names).map(|(size, name)| match size {
+                None => Axis::Free,
+                Some(size) if size.as_constant().is_some() => Axis::Fixed,
+                Some(_) => Axis::Named(name),
             });
             let axes: Vec<_> = axes.collect();
             let input = tape.input(&format!("carried_{position}"), argument, &axes);
-            let sizes = ty.shape.iter().zip(input.shape());
-            symbols.extend(sizes.filter_map(|(old, new)| Some((old.as_symbol()?, new))));
+            let sizes = sizes.iter().zip(input.shape());
+            symbols.extend(sizes.filter_map(|(old, new)| Some((old.as_ref()?.as_symbol()?, new))));
             inputs.push(input);
         }
         if let Some(&argument) = arguments.get(inputs.len()) {

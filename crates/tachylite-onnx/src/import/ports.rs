@@ -24,7 +24,9 @@ impl<'a> Importer<'a> {
                 ports.len(),
                 arguments.len()
             );
-            let input = |(port, &argument): (&Port, _)| self.parameter(&port.name, port, argument, pinned).into();
+            let input = |(port, &argument): (&Port, _)| {
+                self.parameter(&port.name, port, argument, pinned).into()
+            };
             return Ok(ports.iter().zip(arguments).map(input).collect());
         }
 
@@ -35,9 +37,9 @@ impl<'a> Importer<'a> {
         let mut items = Vec::new();
         for (port, entry) in ports.iter().zip(&manifest.entries) {
             let mut next = || {
- let (position, &argument) = arguments.next()?;
- Some(self.parameter(&format!("{}#{position}", port.name), port, argument, pinned))
-};
+                let (position, &argument) = arguments.next()?;
+                Some(self.parameter(&format!("{}#{position}", port.name), port, argument, pinned))
+            };
             items.push(assemble(entry, &mut next)?);
         }
         self.tape

@@ -76,7 +76,7 @@ impl<'a> Iteration<'a, '_> {
                 return Ok(end);
             }
         }
-        self.trip_by_trip(start)
+        self.trip_by_trip(&start)
     }
 
     fn as_instruction(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
@@ -121,84 +121,50 @@ impl<'a> Iteration<'a, '_> {
         })
     }
 
-    fn trip_by_trip(&self, start: Trip<'a>) -> Result<Trip<'a>> {
+    fn trip_by_trip(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
         let (node, tape) = (self.node, self.node.tape);
-        let Trip {
-            mut proceed,
-            mut carried,
-            ..
-        } = start;
-        let mut number = tape.number(DType::I64, 0.0);
-        let mut columns = vec![Vec::new(); self.declared.len()];
         let saved = node.saved();
-        if let Some(
-            [
-                at,
-                condition,
-                Item::Sequence(values),
-                Item::Sequence(so_far),
-            ],
-        ) = saved.as_deref()
-        {
-            (number, proceed, carried) = (node.tensor(at), node.tensor(condition), values.to_vec());
-            for (column, stacked) in columns.iter_mut().zip(so_far.iter()) {
-                column.push(node.tensor(stacked));
-            }
-        }
-        let joined = |columns: &[Vec<Value<'a>>]| -> Vec<_> {
-            let filled = columns.iter().filter(|column| !column.is_empty());
-            filled.map(|column| tape.concat(column, 0)).collect()
+        let mut progress = match saved.as_deref() {
+            Some(
+                [
+                    number,
+                    proceed,
+                    Item::Sequence(carried),
+                    Item::Sequence(scanned),
+                ],
+            ) => Progress {
+                number: node.tensor(number),
+                proceed: node.tensor(proceed),
+                carried: carried.to_vec(),
+                scanned: vec![node.tensors(scanned)],
+            },
+            _ => Progress {
+                number: tape.number(DType::I64, 0.0),
+                proceed: start.proceed,
+                carried: start.carried.clone(),
+                scanned: Vec::new(),
+            },
         };
-
-        let mut trips = 0;
-        loop {
-            let next = || {
-                if trips == TRIPS_PER_STAGE {
-                    return Err(tape.wait());
-                }
-                let is_over = match self.limit {
-                    Some(limit) => !tape.less(number.to_dim()?, limit.to_dim()?),
-                    None => false,
-                };
-                let is_over = is_over || proceed.to_int()? == 0;
-                (!is_over)
-                    .then(|| (self.body)(number, carried.clone()))
-                    .transpose()
+        for trips in 0.. {
+            // A body that waits would otherwise hand new constants to a new plan at every trip.
+            let should_pause = saved.is_some()
+                && trips == 1
+                && progress.has_changing_constants(node, &start.carried);
+            let next = match should_pause || trips == TRIPS_PER_STAGE {
+                true => Err(tape.wait()),
+                false => self.advance(&mut progress),
             };
-            let trip = match next() {
-                Ok(Some(trip)) => trip,
-                Ok(None) => break,
+            match next {
+                Ok(true) => {}
+                Ok(false) => break,
                 Err(_) if tape.is_waiting() => {
                     tape.recover();
-                    // As data, a counter lets later trips share a plan.
-                    let carried = carried.iter().map(|item| as_data(node, item)).collect();
-                    let so_far = Item::Sequence(items(joined(&columns)).into());
-                    let state = vec![
-                        number.opaque().into(),
-                        proceed.into(),
-                        Item::Sequence(carried),
-                        so_far,
-                    ];
-                    tape.check()?;
-                    return Err(node.wait_with(state));
+                    return Err(node.wait_with(progress.into_state(node, &start.carried)));
                 }
                 Err(error) => return Err(error),
-            };
-            (number, proceed, carried, trips) = (number + 1, trip.proceed, trip.carried, trips + 1);
-            if saved.is_some() && trips == 1 {
-                let is_counter = |item: &Item| match item {
-                    Item::Tensor(id) => tape.value(*id).dependence() == Dependence::Constants,
-                    _ => false,
-                };
-                for item in carried.iter_mut().filter(|item| is_counter(item)) {
-                    *item = as_data(node, item);
-                }
-            }
-            for (column, value) in columns.iter_mut().zip(trip.scanned) {
-                column.push(value.unsqueeze(0));
             }
         }
-        let mut scanned = joined(&columns);
+        let mut scanned = progress.joined();
         if scanned.is_empty() {
             scanned = self
                 .declared
@@ -207,17 +173,101 @@ impl<'a> Iteration<'a, '_> {
                 .collect();
         }
         Ok(Trip {
-            proceed,
-            carried,
+            proceed: progress.proceed,
+            carried: progress.carried,
             scanned,
         })
     }
+
+    /// Makes one more trip, unless the loop is over.
+    fn advance(&self, progress: &mut Progress<'a>) -> Result<bool> {
+        let is_spent = match self.limit {
+            Some(limit) => !self
+                .node
+                .tape
+                .less(progress.number.to_dim()?, limit.to_dim()?),
+            None => false,
+        };
+        if is_spent || progress.proceed.to_int()? == 0 {
+            return Ok(false);
+        }
+        let Trip {
+            proceed,
+            carried,
+            scanned,
+        } = (self.body)(progress.number, progress.carried.clone())?;
+        (progress.number, progress.proceed, progress.carried) =
+            (progress.number + 1, proceed, carried);
+        progress
+            .scanned
+            .push(scanned.iter().map(|value| value.unsqueeze(0)).collect());
+        Ok(true)
+    }
 }
 
-fn as_data(node: Node, item: &Item) -> Item {
-    match item {
-        Item::Tensor(_) => node.tensor(item).opaque().into(),
-        other => other.clone(),
+/// A loop between two trips.
+struct Progress<'a> {
+    number: Value<'a>,
+    proceed: Value<'a>,
+    carried: Vec<Item>,
+    /// For each run of trips, its part of every scanned output.
+    scanned: Vec<Vec<Value<'a>>>,
+}
+
+/// A carried tensor, and the axes whose sizes are no longer the initial ones.
+fn changed_axes<'a>(node: Node<'a>, now: &Item, initial: &Item) -> Option<(Value<'a>, Vec<usize>)> {
+    let [Item::Tensor(now), Item::Tensor(initial)] = [now, initial] else {
+        return None;
+    };
+    let (now, initial) = (node.tape.value(*now), node.tape.value(*initial).shape());
+    Some((
+        now,
+        (0..now.rank())
+            .filter(|&axis| initial.get(axis) != Some(&now.dim(axis)))
+            .collect(),
+    ))
+}
+
+impl<'a> Progress<'a> {
+    fn joined(&self) -> Vec<Value<'a>> {
+        let runs = self.scanned.iter().filter(|run| !run.is_empty());
+        let column = |position: usize| Vec::from_iter(runs.clone().map(|run| run[position]));
+        let count = runs.clone().next().map_or(0, Vec::len);
+        (0..count)
+            .map(|position| self.number.tape.concat(&column(position), 0))
+            .collect()
+    }
+
+    fn has_changing_constants(&self, node: Node<'a>, initial: &[Item]) -> bool {
+        let mut tensors = self
+            .carried
+            .iter()
+            .zip(initial)
+            .filter_map(|(now, initial)| changed_axes(node, now, initial));
+        tensors.any(|(value, axes)| {
+            value.dependence() == Dependence::Constants
+                || axes
+                    .iter()
+                    .any(|&axis| value.dim(axis).as_constant().is_some())
+        })
+    }
+
+    /// All that changes goes on as data of any size, so that later stages are alike and share plans.
+    fn into_state(self, node: Node<'a>, initial: &[Item]) -> Vec<Item> {
+        let carried = self.carried.iter().zip(initial).map(|(now, initial)| {
+            changed_axes(node, now, initial)
+                .map_or(now.clone(), |(value, axes)| value.loosened(axes).into())
+        });
+        let scanned = self
+            .joined()
+            .into_iter()
+            .map(|column| column.loosened(vec![0]).into());
+        vec![
+            self.number.opaque().into(),
+            self.proceed.into(),
+            Item::Sequence(carried.collect()),
+            Item::Sequence(scanned.collect()),
+        ]
     }
 }
 

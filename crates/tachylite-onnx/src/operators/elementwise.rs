@@ -125,7 +125,10 @@ fn cast_to(node: Node, dtype: DType) -> Result<Item> {
         (from, to) if from == to => node.required_item(0),
         (_, DType::String) => text::to_strings(node),
         (DType::String, _) => encode(node, text::parse(node, dtype)?, dtype),
-        _ => encode(node, numbers(node, 0), dtype),
+        _ => {
+            let x = numbers(node, 0);
+            encode(node, x.truncated_sizes(dtype).unwrap_or(x), dtype)
+        }
     }
 }
 

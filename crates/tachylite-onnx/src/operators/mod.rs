@@ -14,6 +14,7 @@ mod elementwise;
 mod gather;
 mod linear;
 mod microsoft;
+mod ml;
 mod normalization;
 mod packing;
 mod pooling;

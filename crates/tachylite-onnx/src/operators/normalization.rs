@@ -83,8 +83,14 @@ pub fn softmax(node: Node) -> Result<Value> {
 /// would swamp the other terms.
 fn log_sum_exp_of_shifted<'a>(shifted: Value<'a>, axes: &[usize]) -> Value<'a> {
     let is_largest = shifted.equal(0);
-    let ties = is_largest.cast(shifted.dtype()).reduce_keeping(Reduction::Sum, axes) - 1.0;
-    let others = shifted.exp().replace_if(is_largest, 0).reduce_keeping(Reduction::Sum, axes);
+    let ties = is_largest
+        .cast(shifted.dtype())
+        .reduce_keeping(Reduction::Sum, axes)
+        - 1.0;
+    let others = shifted
+        .exp()
+        .replace_if(is_largest, 0)
+        .reduce_keeping(Reduction::Sum, axes);
     (others + ties).log1p()
 }
 
@@ -98,13 +104,32 @@ pub fn log_softmax_of(rows: Value) -> Value {
 
 /// If `total` is Σ exp(x − max x), the exponents and the axes.
 fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
-    let (Op::Reduce { reduction: Reduction::Sum, axes }, terms) = total.maker() else { return None };
-    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker() else { return None };
-    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker() else { return None };
+    let (
+        Op::Reduce {
+            reduction: Reduction::Sum,
+            axes,
+        },
+        terms,
+    ) = total.maker()
+    else {
+        return None;
+    };
+    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker() else {
+        return None;
+    };
+    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker() else {
+        return None;
+    };
     let (reduce, rows) = operands[1].maker();
-    let is_shifted = reduce == Op::Reduce { reduction: Reduction::Max, axes: axes.clone() }
+    let is_shifted = reduce
+        == Op::Reduce {
+            reduction: Reduction::Max,
+            axes: axes.clone(),
+        }
         && rows[0].id == operands[0].id
-        && [terms[0], exponents[0]].iter().all(|step| step.shape() == rows[0].shape())
+        && [terms[0], exponents[0]]
+            .iter()
+            .all(|step| step.shape() == rows[0].shape())
         && total.shape() == rows[0].collapsed(&axes)
         && operands[1].broadcast_source().shape() == total.shape();
     is_shifted.then_some((exponents[0], axes))
@@ -114,7 +139,9 @@ fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
 pub fn log(node: Node) -> Value {
     let x = node.input(0);
     match softmax_denominator(x) {
-        Some((shifted, axes)) => shifted.precisely(|shifted| log_sum_exp_of_shifted(shifted, &axes)),
+        Some((shifted, axes)) => {
+            shifted.precisely(|shifted| log_sum_exp_of_shifted(shifted, &axes))
+        }
         None => x.log(),
     }
 }

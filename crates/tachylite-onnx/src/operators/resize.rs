@@ -10,6 +10,9 @@ use crate::vocabulary::{Operand, Value};
 /// A scale that is a whole number of these parts gives sizes that stay symbolic.
 const SCALE_PARTS: f64 = 1024.0;
 
+/// A position this close to halfway is there but for the rounding of the scale.
+const TIE: f64 = 1e-6;
+
 /// The most taps that an antialiasing filter may have.
 const MAX_TAPS: f64 = 4096.0;
 
@@ -93,9 +96,7 @@ impl Method {
                 }
             }
             ("pytorch_half_pixel" | "align_corners", _) if is_single => outputs,
-            ("align_corners" | "tf_crop_and_resize", _) => {
-                divide(outputs * (from - 1.0), to - 1.0)
-            }
+            ("align_corners" | "tf_crop_and_resize", _) => divide(outputs * (from - 1.0), to - 1.0),
             ("asymmetric", _) => divide(outputs, scale),
             ("tf_half_pixel_for_nn", _) => divide(outputs + 0.5, scale),
             ("half_pixel_symmetric", _) => from * 0.5 * (1.0 - to / exact_size) + centred(),
@@ -123,10 +124,25 @@ impl Method {
         };
         let sources = self.sources(node, stretch, dtype);
         let y = match (self.mode, self.rounding) {
+            // Before opset 11 the rounding was left open. This is onnxruntime's.
+            ("nearest", _) if node.opset < 11 && stretch.scale < Some(1.0) => {
+                read(x, axis, sources.ceil())
+            }
             ("nearest", "floor") => read(x, axis, sources.floor()),
             ("nearest", "ceil") => read(x, axis, sources.ceil()),
-            ("nearest", "round_prefer_ceil") => read(x, axis, (sources + 0.5).floor()),
-            ("nearest", _) => read(x, axis, (sources - 0.5).ceil()),
+            ("nearest", rounding) => {
+                let half = if rounding == "round_prefer_ceil" {
+                    0.5 - TIE
+                } else {
+                    0.5 + TIE
+                };
+                let below = sources.floor();
+                read(
+                    x,
+                    axis,
+                    below.replace_if((sources - below).greater(half), below + 1.0),
+                )
+            }
             _ => self.filter(node, x, stretch, sources)?,
         };
         if stretch.region.is_none() {

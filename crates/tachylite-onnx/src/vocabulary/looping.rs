@@ -35,6 +35,28 @@ impl<'a> Value<'a> {
         }
         copy
     }
+
+    /// As [`Value::opaque`], and the next stage will take any size along these axes.
+    pub fn loosened(self, axes: Vec<usize>) -> Self {
+        let copy = self.opaque();
+        self.tape.loose_axes.borrow_mut().insert(copy.id, axes);
+        copy
+    }
+
+    /// The sizes that the next stage may rely on.
+    pub fn firm_sizes(self) -> Vec<Option<Dim>> {
+        let loose = self
+            .tape
+            .loose_axes
+            .borrow()
+            .get(&self.id)
+            .cloned()
+            .unwrap_or_default();
+        let sizes = self.shape().into_iter().enumerate();
+        sizes
+            .map(|(axis, size)| (!loose.contains(&axis)).then_some(size))
+            .collect()
+    }
 }
 
 fn stand_ins<'a>(values: &[Value<'a>]) -> Vec<Value<'a>> {

@@ -15,6 +15,7 @@ mod indexing;
 mod looping;
 mod narrow;
 mod outline;
+mod ratios;
 mod tape;
 mod tracking;
 mod views;

@@ -48,9 +48,17 @@ impl Value<'_> {
             Some(Narrow::PowerOfTwo) => self.cast(DType::F32).power_of_two(overflow, rounding),
             Some(Narrow::Integer { bits, signed }) => {
                 let (whole, unused) = (self.cast(DType::I32), i64::from(32 - bits));
-                let wrapped = if signed { whole << unused >> unused } else { whole & ((1 << bits) - 1) };
+                let wrapped = if signed {
+                    whole << unused >> unused
+                } else {
+                    whole & ((1 << bits) - 1)
+                };
                 // The standard leaves a float that does not fit open; its reference gives 0.
-                if self.dtype().is_float() { whole.only_if(whole.equal(wrapped), 0) } else { wrapped }
+                if self.dtype().is_float() {
+                    whole.only_if(whole.equal(wrapped), 0)
+                } else {
+                    wrapped
+                }
             }
         };
         codes.cast(carrier(dtype))

@@ -23,6 +23,7 @@ pub(crate) struct Tape<'a> {
     /// Indexed by [`ValueId`].
     pub(super) dependences: RefCell<Vec<Dependence>>,
     pub(super) known: RefCell<HashMap<ValueId, Known>>,
+    pub(super) loose_axes: RefCell<HashMap<ValueId, Vec<usize>>>,
     failure: RefCell<Option<Error>>,
     /// Whether the failure only means that the node needs data from a later stage.
     waiting: Cell<bool>,
@@ -44,6 +45,7 @@ impl<'a> Tape<'a> {
             builder: RefCell::new(builder),
             dependences: RefCell::new(vec![Dependence::Constants]),
             known: RefCell::default(),
+            loose_axes: RefCell::default(),
             failure: RefCell::default(),
             waiting: Cell::new(false),
             placeholder,
@@ -258,14 +260,23 @@ impl<'a> Value<'a> {
         while matches!(instruction.op, Op::Reshape(_) | Op::Broadcast(_)) {
             instruction = &builder.module()[instruction.inputs[0]];
         }
-        (instruction.op.clone(), instruction.inputs.iter().map(|&id| self.tape.value(id)).collect())
+        (
+            instruction.op.clone(),
+            instruction
+                .inputs
+                .iter()
+                .map(|&id| self.tape.value(id))
+                .collect(),
+        )
     }
 
     /// What this value is a broadcast of, or else the value.
     pub fn broadcast_source(self) -> Self {
         let builder = self.tape.builder.borrow();
         match &builder.module()[self.id] {
-            broadcast if matches!(broadcast.op, Op::Broadcast(_)) => self.tape.value(broadcast.inputs[0]),
+            broadcast if matches!(broadcast.op, Op::Broadcast(_)) => {
+                self.tape.value(broadcast.inputs[0])
+            }
             _ => self,
         }
     }

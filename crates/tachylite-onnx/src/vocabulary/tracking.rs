@@ -60,7 +60,11 @@ impl Known {
 }
 
 pub(super) fn is_trackable(ty: &TensorType) -> bool {
-    matches!(ty.dtype, DType::I64 | DType::I32 | DType::Bool) && has_at_most(ty, MAX_TRACKED)
+    matches!(ty.dtype, DType::I64 | DType::I32 | DType::Bool) && is_small(ty)
+}
+
+pub(super) fn is_small(ty: &TensorType) -> bool {
+    has_at_most(ty, MAX_TRACKED)
 }
 
 fn has_at_most(ty: &TensorType, limit: usize) -> bool {
@@ -225,23 +229,31 @@ impl<'a> Tape<'a> {
                 total.map(|total| vec![total])
             }
             Op::Reduce { .. } => None,
-            _ => {
-                let (mut pool, mut labels) = (Vec::new(), Vec::new());
-                for (position, (&input, elements)) in inputs.iter().zip(elements).enumerate() {
-                    if matches!(op, Op::Gather { .. }) && position == 1 {
-                        labels.push(self.pinned(input)?);
-                        continue;
-                    }
-                    let shape = self.value(input).ty().shape.evaluate(&Sizes::default())?;
-                    let positions = (pool.len() as i64..).take(elements.len());
-                    labels.push(Tensor::new(shape, positions.collect::<Vec<_>>())?);
-                    pool.extend(elements);
-                }
-                let moved = evaluate(op, &labels)?;
-                let element = |&label: &i64| pool.get(label as usize).cloned();
-                moved.as_slice::<i64>()?.iter().map(element).collect()
-            }
+            _ => self.moved(op, inputs, elements)?,
         })
+    }
+
+    /// Where an operator that only moves elements puts the given ones of each input.
+    pub(super) fn moved<T: Clone>(
+        &'a self,
+        op: &Op,
+        inputs: &[ValueId],
+        elements: Vec<Vec<T>>,
+    ) -> Result<Option<Vec<T>>> {
+        let (mut pool, mut labels) = (Vec::new(), Vec::new());
+        for (position, (&input, elements)) in inputs.iter().zip(elements).enumerate() {
+            if matches!(op, Op::Gather { .. }) && position == 1 {
+                labels.push(self.pinned(input)?);
+                continue;
+            }
+            let shape = self.value(input).ty().shape.evaluate(&Sizes::default())?;
+            let positions = (pool.len() as i64..).take(elements.len());
+            labels.push(Tensor::new(shape, positions.collect::<Vec<_>>())?);
+            pool.extend(elements);
+        }
+        let moved = evaluate(op, &labels)?;
+        let element = |&label: &i64| pool.get(label as usize).cloned();
+        Ok(moved.as_slice::<i64>()?.iter().map(element).collect())
     }
 
     fn scalar_over_dims(&'a self, op: ScalarOp, result: DType, operands: &[&Dim]) -> Option<Dim> {

@@ -1,0 +1,230 @@
+//! What the importer promises beyond single operators: where weights may be, how few plans a
+//! model takes, and what random operators draw.
+
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom, Write};
+
+use tachylite::{Model, Session, Target, Tensor, Value, onnx};
+use tachylite_tests::onnx_file::{
+    FLOAT, INT64, Message, external, graph, integers, model, node, tensor,
+};
+use tachylite_tests::{only, run, targets};
+
+fn session(graph: Message, target: &Target) -> Session {
+    Session::new(Model::from_bytes(model(graph, 21)).unwrap(), &only(target)).unwrap()
+}
+
+fn floats(outputs: &[Tensor]) -> &[f32] {
+    outputs[0].as_slice().unwrap()
+}
+
+#[cfg(unix)]
+#[test]
+fn a_model_and_its_data_may_be_links_into_a_folder_of_blobs() {
+    let cache = tempfile::tempdir().unwrap();
+    let (blobs, snapshot) = (
+        cache.path().join("blobs"),
+        cache.path().join("snapshots/main"),
+    );
+    let negate =
+        graph([node("Neg", "x", "y")], "y").constant("x", external(&[1], "model.onnx_data", 1));
+    let data = [&[0][..], &2.5_f32.to_le_bytes()].concat();
+    for (blob, name, bytes) in [
+        ("1f", "model.onnx", model(negate, 21).into()),
+        ("2e", "model.onnx_data", data),
+    ] {
+        fs::create_dir_all(&blobs)
+            .and(fs::create_dir_all(&snapshot))
+            .unwrap();
+        fs::write(blobs.join(blob), bytes).unwrap();
+        std::os::unix::fs::symlink(format!("../../blobs/{blob}"), snapshot.join(name)).unwrap();
+    }
+    let session = Session::new(
+        Model::load(snapshot.join("model.onnx")).unwrap(),
+        &only(&Target::cpu()),
+    );
+    assert_eq!(floats(&run(&session.unwrap(), &[]).unwrap()), [-2.5]);
+}
+
+#[test]
+fn a_weight_may_be_larger_than_two_gibibytes() {
+    const ROWS: i64 = (1 << 28) + 9;
+    let folder = tempfile::tempdir().unwrap();
+    // The file is sparse but for its last element.
+    let mut data = File::create(folder.path().join("table")).unwrap();
+    data.seek(SeekFrom::Start(8 * ROWS as u64 - 4)).unwrap();
+    data.write_all(&7.0_f32.to_le_bytes()).unwrap();
+    let look_up = graph([node("Gather", "table,rows", "y")], "y").input("rows", INT64, &[2]);
+    let path = folder.path().join("model.onnx");
+    fs::write(
+        &path,
+        model(
+            look_up.constant("table", external(&[ROWS, 2], "table", 0)),
+            21,
+        ),
+    )
+    .unwrap();
+
+    let session = Session::new(Model::load(path).unwrap(), &only(&Target::cpu())).unwrap();
+    let rows = run(&session, &[Tensor::vector([0, ROWS - 1])]).unwrap();
+    assert_eq!(floats(&rows), [0.0, 0.0, 0.0, 7.0]);
+}
+
+#[test]
+fn a_default_can_be_replaced() {
+    let negate = graph([node("Neg", "x", "y")], "y").input("x", FLOAT, &[]);
+    let negate = model(
+        negate.constant("x", tensor(FLOAT, &[], 1.0_f32.to_le_bytes())),
+        21,
+    );
+    let (model, options) = (Model::from_bytes(negate).unwrap(), only(&Target::cpu()));
+    assert_eq!(model.defaults()[0].to_string(), "x: f32[]");
+    assert_eq!(
+        floats(&run(&Session::new(&model, &options).unwrap(), &[]).unwrap()),
+        [-1.0]
+    );
+    let session = Session::new(model.without_default("x").unwrap(), &options).unwrap();
+    assert_eq!(
+        floats(&run(&session, &[Tensor::scalar(3.0_f32)]).unwrap()),
+        [-3.0]
+    );
+    assert!(model.without_default("y").is_err());
+}
+
+/// The plans that it takes to run a graph on `f32[length, 1, 2]` for many lengths.
+fn plans_for_many_lengths(graph: Message) -> u64 {
+    let session = session(graph.input("x", FLOAT, &[-1, 1, 2]), &Target::cpu());
+    for length in 2..80 {
+        run(
+            &session,
+            &[Tensor::new([length, 1, 2], vec![1.0_f32; 2 * length]).unwrap()],
+        )
+        .unwrap();
+    }
+    session.statistics().plans_compiled
+}
+
+#[test]
+fn one_plan_serves_a_recurrence_of_any_length() {
+    let lstm = graph([node("LSTM", "x,w,w", "y").int("hidden_size", 2)], "y");
+    assert_eq!(
+        plans_for_many_lengths(lstm.constant("w", tensor(FLOAT, &[1, 8, 2], [0; 64]))),
+        1
+    );
+}
+
+#[test]
+fn a_size_that_depends_on_data_is_a_symbol_of_the_next_stage() {
+    assert_eq!(
+        plans_for_many_lengths(graph([node("NonZero", "x", "y")], "y")),
+        2
+    );
+}
+
+#[test]
+fn sizes_are_followed_through_floats() {
+    let nodes = [
+        node("Shape", "x", "shape"),
+        node("Cast", "shape", "real").int("to", FLOAT),
+        node("Div", "real,three", "thirds"),
+        node("Ceil", "thirds", "rounded"),
+        node("Cast", "rounded", "sizes").int("to", INT64),
+        node("ConstantOfShape", "sizes", "y"),
+    ];
+    assert_eq!(
+        plans_for_many_lengths(
+            graph(nodes, "y").constant("three", tensor(FLOAT, &[], 3.0_f32.to_le_bytes()))
+        ),
+        1
+    );
+}
+
+#[test]
+fn the_trips_of_a_growing_loop_share_their_plans() {
+    let step = [
+        node("Concat", "so_far,x", "longer").int("axis", 0),
+        node("Identity", "go", "again"),
+    ];
+    let body = graph(step, "again,longer")
+        .input("trip", INT64, &[])
+        .input("go", 9, &[])
+        .input("so_far", FLOAT, &[-1]);
+    let grow =
+        graph([node("Loop", "trips,,x", "y").subgraph("body", body)], "y").input("x", FLOAT, &[2]);
+    let session = session(
+        grow.constant("trips", integers(&[], &[1000])),
+        &Target::cpu(),
+    );
+    let outputs = run(&session, &[Tensor::vector([1.0_f32, 2.0])]).unwrap();
+    assert_eq!(floats(&outputs), [1.0, 2.0].repeat(1001));
+    assert!(
+        session.statistics().plans_compiled <= 4,
+        "{:?}",
+        session.statistics()
+    );
+}
+
+#[test]
+fn random_numbers_have_their_distribution_and_repeat() {
+    const COUNT: i64 = 40_000;
+    let draw = |operator, output| node(operator, "", output).ints("shape", &[COUNT]);
+    let nodes = [
+        draw("RandomUniform", "uniform"),
+        draw("RandomNormal", "normal"),
+        node("RandomNormalLike", "normal", "other"),
+        node("Mul", "normal,other", "product"),
+        node("Bernoulli", "uniform", "coins"),
+        node("Multinomial", "logits", "classes").int("sample_size", COUNT),
+        node("Dropout", "uniform,,training", "dropped"),
+    ];
+    let logits = [0.0, 3.0_f32.ln()].map(f32::to_le_bytes).concat();
+    let graph = graph(nodes, "uniform,normal,product,coins,classes,dropped")
+        .constant("logits", tensor(FLOAT, &[1, 2], logits))
+        .constant("training", tensor(9, &[], [1]));
+    let moments = [
+        (0.5, 1.0 / 12.0),
+        (0.0, 1.0),
+        (0.0, 1.0),
+        (0.5, 0.25),
+        (0.75, 0.1875),
+        (0.5, 5.0 / 12.0),
+    ];
+    for target in targets() {
+        let session = session(graph.clone(), &target);
+        let outputs = run(&session, &[]).unwrap();
+        assert_eq!(outputs, run(&session, &[]).unwrap());
+        for (draws, (mean, variance)) in outputs.iter().map(Tensor::to_f64_vec).zip(moments) {
+            let moment = |power| {
+                draws
+                    .iter()
+                    .map(|draw| (draw - mean).powi(power))
+                    .sum::<f64>()
+                    / COUNT as f64
+            };
+            assert!(
+                moment(1).abs() < 4.0 * (variance / COUNT as f64).sqrt(),
+                "{mean} is off by {}",
+                moment(1)
+            );
+            assert!(
+                (moment(2) / variance - 1.0).abs() < 0.05,
+                "{} is not {variance}",
+                moment(2)
+            );
+        }
+    }
+}
+
+#[test]
+fn narrow_numbers_and_strings_survive_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("value.pb");
+    for tensor in [
+        Tensor::from_bytes(tachylite::DType::I4, [3], &[0xf8, 7, 0xff]).unwrap(),
+        Tensor::from_bytes(tachylite::DType::F6E3M2, [5], &[63, 0, 33, 1, 42]).unwrap(),
+        Tensor::from_strings([2, 1], ["", "été\0"]).unwrap(),
+    ] {
+        onnx::write_value(&path, "x", &Value::from(&tensor)).unwrap();
+        assert_eq!(onnx::read_tensor(&path).unwrap(), ("x".to_owned(), tensor));
+    }
+}

@@ -270,7 +270,7 @@ fn assert_survives(bytes: Vec<u8>, inputs: &[Value], what: impl Fn() -> String) 
 }
 
 #[test]
-fn damaged_files_never_panic() {
+fn damaged_files_never_panic_on_cpu() {
     let mut accepted = 0;
     for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("cases")).unwrap() {
         let folder = entry.unwrap().path();
@@ -332,7 +332,7 @@ fn arbitrary_node(operator: &str, random: &mut Rng) -> Message {
 }
 
 #[test]
-fn no_operator_panics_on_arbitrary_operands() {
+fn arbitrary_operands_never_panic_on_cpu() {
     let mut accepted = 0;
     for (number, operator) in (0..).zip(onnx::operators()) {
         for seed in seeds(60) {

@@ -27,16 +27,16 @@ fn check(options: &Options) {
 }
 
 #[test]
-fn on_the_reference() {
+fn reference_on_cpu() {
     check(&oracle());
 }
 
 #[test]
-fn on_the_cpu() {
+fn on_cpu() {
     check(&only(&Target::cpu()));
 }
 
 #[test]
-fn on_the_gpu() {
+fn on_gpu() {
     gpu().iter().map(only).for_each(|options| check(&options));
 }

@@ -71,6 +71,17 @@ fn a_weight_may_be_larger_than_two_gibibytes() {
 }
 
 #[test]
+fn a_size_is_inferred_beside_an_empty_axis() {
+    let reshape = graph([node("Reshape", "x,shape", "y")], "y").input("x", FLOAT, &[-1, 6]);
+    let session = session(
+        reshape.constant("shape", integers(&[3], &[0, -1, 2])),
+        &Target::cpu(),
+    );
+    let outputs = run(&session, &[Tensor::new([0, 6], [0.0_f32; 0]).unwrap()]).unwrap();
+    assert_eq!(outputs[0].shape(), [0, 3, 2]);
+}
+
+#[test]
 fn a_default_can_be_replaced() {
     let negate = graph([node("Neg", "x", "y")], "y").input("x", FLOAT, &[]);
     let negate = model(

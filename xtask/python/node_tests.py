@@ -56,17 +56,25 @@ def is_core(model: onnx.ModelProto, inputs: Sequence[Any]) -> bool:
     )
 
 
-def serialized(port: onnx.ValueInfoProto, value: Any) -> bytes:
+def serialized(port: onnx.ValueInfoProto, value: object) -> bytes:
+    message: Any = value
     if port.type.HasField("sequence_type"):
-        return numpy_helper.from_list(value, port.name).SerializeToString()
-    if port.type.HasField("optional_type"):
-        return numpy_helper.from_optional(value, port.name).SerializeToString()
-    if isinstance(value, TensorProto):
-        return value.SerializeToString()
-    return numpy_helper.from_array(np.asarray(value), port.name).SerializeToString()
+        message = numpy_helper.from_list(message, port.name)
+    elif port.type.HasField("optional_type"):
+        message = numpy_helper.from_optional(message, port.name)
+    elif not isinstance(value, TensorProto):
+        message = numpy_helper.from_array(np.asarray(value), port.name)
+    return bytes(message.SerializeToString())
 
 
-def write(folder: Path, model: onnx.ModelProto, data_sets: Sequence[Any], rtol: float, atol: float, kind: str) -> str:
+def write(
+    folder: Path,
+    model: onnx.ModelProto,
+    data_sets: Sequence[Any],
+    rtol: float,
+    atol: float,
+    kind: str,
+) -> str:
     """Writes a test, and gives its row of the index."""
     for number, (inputs, outputs) in enumerate(data_sets):
         data_set = folder / f"test_data_set_{number}"
@@ -89,8 +97,11 @@ def main() -> None:
     folder: Path = parser.parse_args().folder
 
     index = folder / "index.tsv"
-    sources = hashlib.sha256(Path(__file__).read_bytes() + Path(peer_tests.__file__).read_bytes())
-    heading = f"# onnx {onnx.__version__}, {sources.hexdigest()[:8]}: name, rtol, atol, kind, operators\n"
+    scripts = [Path(__file__), *sorted(Path(peer_tests.__file__).parent.glob("*.py"))]
+    sources = hashlib.sha256(b"".join(script.read_bytes() for script in scripts))
+    heading = (
+        f"# onnx {onnx.__version__}, {sources.hexdigest()[:8]}: name, rtol, atol, kind, operators\n"
+    )
     if index.exists() and index.read_text().startswith(heading):
         return
     for stale in [*folder.glob("test_*"), *folder.glob("peer_*")]:
@@ -110,8 +121,12 @@ def main() -> None:
         rtol = max(case.rtol, BFLOAT16_RTOL) if TensorProto.BFLOAT16 in types else case.rtol
         kind = "core" if is_core(case.model, case.data_sets[0][0]) else "other"
         rows.append(write(folder / case.name, case.model, case.data_sets, rtol, case.atol, kind))
-    for test in peer_tests.peer_tests():
-        rows.append(write(folder / f"peer_{test.name}", test.model, test.data_sets(), 1e-3, test.atol, "peer"))
+    for test in peer_tests.every_test():
+        rows.append(
+            write(
+                folder / f"peer_{test.name}", test.model, test.data_sets(), 1e-3, test.atol, "peer"
+            )
+        )
     index.write_text(heading + "".join(sorted(rows)))
     print(f"wrote {len(rows)} node tests to {folder}")
 

@@ -2,10 +2,13 @@
 //!
 //! `cargo xtask test` writes them and names their folder in `TACHYLITE_NODE_TESTS`. Each target has
 //! a list of known failures, and a test that is listed but passes is a failure too.
+//!
+//! A software GPU takes minutes to compile all their shaders. With `TACHYLITE_GPU_STRIDE=N` the GPU
+//! runs only every Nth test.
 
 mod operator_page;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -99,24 +102,27 @@ fn run_all<'a>(tests: &'a [Test], options: &Options) -> Vec<(&'a Test, Outcome)>
     })
 }
 
-/// The names in a target's list. A line that starts with `#` gives the reason for those below it.
-fn known_failures(target: &str) -> BTreeSet<String> {
+/// The names in a target's list, and whether each fails on every device. A line that starts with
+/// `#` gives the reason for those below it, and a `?` after a name says that some devices pass.
+fn known_failures(target: &str) -> BTreeMap<String, bool> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/known_failures");
     let list = fs::read_to_string(folder.join(target).with_extension("txt")).unwrap();
     assert!(
         list.split("\n\n").all(|group| group.starts_with("# ")),
         "a failure has no reason"
     );
-    list.lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .map(String::from)
+    let names = list
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    names
+        .map(|name| (name.trim_end_matches('?').into(), !name.ends_with('?')))
         .collect()
 }
 
 fn judge(target: &str, outcomes: &[(&Test, Outcome)]) {
-    if outcomes.is_empty() {
+    let Some((test, _)) = outcomes.first() else {
         return;
-    }
+    };
     let share = |kinds: &[&str], counts: fn(&Outcome) -> bool| {
         let chosen = outcomes
             .iter()
@@ -135,29 +141,28 @@ fn judge(target: &str, outcomes: &[(&Test, Outcome)]) {
     let (mut known, mut surprises) = (known_failures(target), Vec::new());
     for (Test { name, .. }, outcome) in outcomes {
         match (outcome, known.remove(name)) {
-            (Outcome::Failed(cause), false) => surprises.push(format!("{name} fails: {cause}")),
-            (_, true) if outcome.is_pass() => {
+            (Outcome::Failed(cause), None) => surprises.push(format!("{name} fails: {cause}")),
+            (_, Some(true)) if outcome.is_pass() => {
                 surprises.push(format!("{name} is listed, but passes"))
             }
             _ => {}
         }
     }
-    surprises.extend(
-        known
-            .iter()
-            .map(|name| format!("{name} is listed, but does not exist")),
-    );
+    let absent = known
+        .keys()
+        .filter(|name| !test.folder.with_file_name(name).exists());
+    surprises.extend(absent.map(|name| format!("{name} is listed, but does not exist")));
     surprises.sort();
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
 }
 
 #[test]
-fn on_the_reference() {
+fn reference_on_cpu() {
     judge("ref", &run_all(&tests(), &oracle()));
 }
 
 #[test]
-fn on_the_cpu() {
+fn on_cpu() {
     let tests = tests();
     let outcomes = run_all(&tests, &only(&Target::cpu().threads(1)));
     judge("cpu", &outcomes);
@@ -171,15 +176,15 @@ fn on_the_cpu() {
 }
 
 #[test]
-fn on_the_gpu_and_the_cpu() {
-    let (Some(gpu), tests) = (gpu(), tests()) else {
-        return;
-    };
+fn on_gpu_with_one_driver() {
+    let Some(gpu) = gpu() else { return };
+    let stride = env::var("TACHYLITE_GPU_STRIDE").map_or(1, |stride| stride.parse().unwrap());
+    let tests = Vec::from_iter(tests().into_iter().step_by(stride));
     let outcomes = run_all(
         &tests,
         &Options::new().targets([gpu, Target::cpu().threads(1)]),
     );
-    if env::var_os("TACHYLITE_BLESS").is_some() {
+    if env::var_os("TACHYLITE_BLESS").is_some() && stride == 1 {
         operator_page::write(&outcomes);
     }
     judge("gpu", &outcomes);

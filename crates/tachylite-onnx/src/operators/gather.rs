@@ -1,6 +1,6 @@
 //! Operators that read or write elements at given indices.
 
-use tachylite_ir::{DType, Reduction, Result};
+use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
 use crate::vocabulary::Value;
@@ -22,14 +22,32 @@ pub fn gather(node: Node) -> Result<Value> {
         .split_axis(axis, &indices.shape()))
 }
 
-pub fn gather_elements(node: Node) -> Result<Value> {
+/// The indices of `GatherElements` or `ScatterElements` and their axis. They lose the last axes
+/// along which they are only repeated, as `expand_as` leaves them, so that whole rows move at once.
+fn element_indices<'a>(node: Node<'a>) -> Result<(Value<'a>, usize)> {
     let [data, indices] = node.inputs();
     let axis = data.axis(node.int("axis", 0))?;
     require!(
         data.rank() == indices.rank(),
         "the ranks of {data} and {indices} differ"
     );
-    Ok(data.take_along(axis, indices.wrapped(&data.dim(axis))))
+    let source = indices.broadcast_source();
+    let is_repeated =
+        |&axis: &usize| source.dim(axis) == 1 && node.tape.equal(indices.dim(axis), data.dim(axis));
+    let rank = data.rank()
+        - (axis + 1..data.rank())
+            .rev()
+            .take_while(is_repeated)
+            .count();
+    let rows = source
+        .reshape(&source.dims(..rank))
+        .wrapped(&data.dim(axis));
+    Ok((rows.broadcast_to(&indices.dims(..rank)), axis))
+}
+
+pub fn gather_elements(node: Node) -> Result<Value> {
+    let (indices, axis) = element_indices(node)?;
+    Ok(node.input(0).take_along(axis, indices))
 }
 
 /// The coordinates in `data` of index tuples, whose first `batch` axes are those of `data`.
@@ -61,7 +79,7 @@ pub fn gather_nd(node: Node) -> Result<Value> {
 fn scatter_points<'a>(
     node: Node<'a>,
     coordinates: &[Value<'a>],
-    points: &[tachylite_ir::Dim],
+    points: &[Dim],
 ) -> Result<Value<'a>> {
     let [data, _, updates] = node.inputs();
     let (rows, offsets) = (
@@ -101,14 +119,8 @@ fn scatter_points<'a>(
 }
 
 pub fn scatter_elements(node: Node) -> Result<Value> {
-    let [data, indices] = node.inputs();
-    let axis = data.axis(node.int("axis", 0))?;
-    require!(
-        data.rank() == indices.rank(),
-        "the ranks of {data} and {indices} differ"
-    );
-    let coordinates = data.coordinates_along(axis, indices.wrapped(&data.dim(axis)));
-    scatter_points(node, &coordinates, &indices.shape())
+    let (indices, axis) = element_indices(node)?;
+    scatter_points(node, &indices.coordinates_along(axis), &indices.shape())
 }
 
 pub fn scatter_nd(node: Node) -> Result<Value> {

@@ -1,6 +1,8 @@
 //! Normalisations, the softmax family, and the losses built on it.
 
-use tachylite_ir::{DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, ScalarOp, Window};
+use tachylite_ir::{
+    DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, ScalarOp, Tensor, Window,
+};
 
 use crate::import::Node;
 use crate::vocabulary::{Operand, Value};
@@ -175,22 +177,15 @@ pub fn instance_normalization(node: Node) -> Result<Value> {
 }
 
 /// The scale and bias are for each channel, or as in opset 18 for each group.
-pub fn normalize_groups<'a>(node: Node<'a>, x: Value<'a>, groups: usize) -> Value<'a> {
-    let y =
-        normalize_from(x.split_into(1, groups), 2, Norm::Layer, epsilon(node)).reshape(&x.shape());
+pub fn group_normalization(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let groups = x.split_into(1, node.positive("num_groups", None)?);
+    let y = normalize_from(groups, 2, Norm::Layer, epsilon(node)).reshape(&x.shape());
     let [scale, bias] = [1, 2].map(|position| {
         let vector = node.input(position);
         per_channel(vector.repeat_each(0, x.dim(1).div_floor(vector.dim(0))), x)
     });
-    y * scale + bias
-}
-
-pub fn group_normalization(node: Node) -> Result<Value> {
-    Ok(normalize_groups(
-        node,
-        node.input(0),
-        node.positive("num_groups", None)?,
-    ))
+    Ok(y * scale + bias)
 }
 
 pub fn mean_variance_normalization(node: Node) -> Result<Value> {
@@ -285,4 +280,13 @@ pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
     let scores = node.input(0);
     let log_probabilities = scores.on_axis(scores.axis(1)?, log_softmax_of);
     Ok(vec![loss(node, log_probabilities)?, log_probabilities])
+}
+
+/// An operator that never left the experimental stage, but is in models converted from Core ML.
+pub fn image_scaler(node: Node) -> Value {
+    let scaled = node.input(0) * node.float("scale", 1.0);
+    let bias = node
+        .floats("bias")
+        .map(|bias| node.tape.constant(Tensor::vector(bias)));
+    bias.map_or(scaled, |bias| scaled + per_channel(bias, scaled))
 }

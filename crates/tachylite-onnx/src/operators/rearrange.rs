@@ -2,7 +2,7 @@
 
 use tachylite_ir::{DType, Dim, Padding, Reduction, Result, Scalar, error};
 
-use super::window::stated_windows;
+use super::window::{settings, stated_windows};
 use crate::import::Node;
 use crate::vocabulary::{Dependence, Value};
 
@@ -187,4 +187,18 @@ pub fn col2im(node: Node) -> Result<Value> {
         Some(Reduction::Sum),
     );
     Ok(sums.move_axis(0, 2).split_axis(2, &image))
+}
+
+/// An operator that never left the experimental stage, but is in models converted from Core ML.
+pub fn crop(node: Node) -> Result<Value> {
+    let (x, border) = (node.input(0), settings(node, "border", 4, 0)?);
+    let mut sizes = [
+        x.dim(2) - border[1] - border[3],
+        x.dim(3) - border[0] - border[2],
+    ];
+    if let Some(&[height, width]) = node.ints("scale") {
+        sizes = [height.into(), width.into()];
+    }
+    Ok(x.slice(2, border[1], &sizes[0])
+        .slice(3, border[0], &sizes[1]))
 }

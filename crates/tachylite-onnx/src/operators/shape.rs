@@ -43,8 +43,18 @@ pub fn reshape(node: Node) -> Result<Value> {
     }
     require!(inferred.len() <= 1, "more than one size is -1");
     if let Some(&axis) = inferred.first() {
-        let others = tape.resolve(&shape.iter().product());
-        shape[axis] = x.count().div_floor(others);
+        // Where an axis is empty, as in a batch of no detections, the others still say the size.
+        let filled = |sizes: &[Dim]| {
+            sizes
+                .iter()
+                .map(|size| tape.resolve(size))
+                .filter(|size| *size != 0)
+                .product::<Dim>()
+        };
+        shape[axis] = match tape.resolve(&shape.iter().product()) {
+            others if others == 0 => filled(&x.shape()).div_floor(filled(&shape)),
+            others => x.count().div_floor(others),
+        };
     }
     Ok(x.reshape(&shape))
 }

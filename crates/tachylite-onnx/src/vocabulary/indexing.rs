@@ -38,18 +38,22 @@ impl<'a> Value<'a> {
         (self.merge(0..coordinates.len())).gather(0, self.offsets(coordinates))
     }
 
-    /// For each element of `indices`, its own coordinates, but with its value along `axis`.
-    pub fn coordinates_along(self, axis: usize, indices: Self) -> Vec<Self> {
-        let coordinate = |other| match other == axis {
-            true => indices,
-            false => indices.positions(other),
+    /// For each of these indices, its own coordinates, but with its value along `axis`.
+    pub fn coordinates_along(self, axis: usize) -> Vec<Self> {
+        let coordinate = |other| {
+            if other == axis {
+                self
+            } else {
+                self.positions(other)
+            }
         };
         (0..self.rank()).map(coordinate).collect()
     }
 
-    /// NumPy's `take_along_axis`, for `i64` indices that are in range.
+    /// NumPy's `take_along_axis`, for `i64` indices that are in range. Any axes that they lack at
+    /// the end are taken whole.
     pub fn take_along(self, axis: usize, indices: Self) -> Self {
-        self.gather_points(&self.coordinates_along(axis, indices))
+        self.gather_points(&indices.coordinates_along(axis))
     }
 
     /// Updates the rows that `indices` name, in order. Those beyond the last are skipped.

@@ -175,11 +175,12 @@ pub fn group_query_attention(node: Node) -> Result<Vec<Value>> {
         node.optional(3).map_or(Dim::ZERO, |past| past.dim(2)),
     );
 
-    // Where the new positions start. Only a batch can have sequences of different lengths.
+    // Where the new positions start: at the end of the cache, unless that has room to spare or the
+    // sequences of a batch may differ in length.
     let is_prompt = tape.equal(&total, &new);
     let is_appended = (is_prompt || batch == 1) && tape.equal(&cached + &new, &total);
     let lengths = node.input(5).flatten().cast(DType::I64).along(0, 4) + 1;
-    let start = if is_prompt || batch == 1 {
+    let start = if is_prompt || is_appended {
         tape.size(DType::I64, &(&total - &new))
     } else {
         lengths - &new
@@ -218,7 +219,7 @@ pub fn group_query_attention(node: Node) -> Result<Vec<Value>> {
     if is_causal && !(is_appended && new == 1) {
         scores.mask(lags.greater_equal(0), f64::NEG_INFINITY);
     }
-    if batch != 1 && (is_prompt || !is_causal) {
+    if (is_prompt && batch != 1) || !is_causal {
         scores.mask(scores.key_positions().less(lengths), f64::NEG_INFINITY);
     }
     if let window @ 0.. = node.int("local_window_size", -1) {

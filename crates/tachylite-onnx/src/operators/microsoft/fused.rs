@@ -1,10 +1,10 @@
 //! Several ordinary operators in one. They are taken apart, for the passes to fuse as they see fit.
 
-use tachylite_ir::{DType, Norm, Reduction, Result, ScalarOp};
+use tachylite_ir::{DType, Norm, Reduction, Result};
 
 use crate::import::Node;
-use crate::operators::activation::{Activation, swish};
-use crate::operators::normalization::{moments, normalize_from, normalize_groups};
+use crate::operators::activation::Activation;
+use crate::operators::normalization::{moments, normalize_from};
 use crate::operators::{convolution, linear};
 use crate::vocabulary::Value;
 
@@ -56,37 +56,6 @@ pub fn embed_normalization(node: Node) -> Result<Vec<Value>> {
         lengths.unwrap_or_else(|| tape.zeros(DType::I32, &[batch])),
         sum,
     ])
-}
-
-pub fn group_norm(node: Node) -> Result<Value> {
-    let x = node.input(0);
-    let channels = if node.flag("channels_last", true) {
-        x.last_axis()
-    } else {
-        1
-    };
-    let y = normalize_groups(
-        node,
-        x.move_axis(channels, 1),
-        node.positive("groups", None)?,
-    );
-    Ok(if node.flag("activation", false) {
-        swish(y, 1.0)
-    } else {
-        y
-    }
-    .move_axis(1, channels))
-}
-
-pub fn bias_split_gelu(node: Node) -> Value {
-    let [x, bias] = node.inputs();
-    let [linear, gate] = (x + bias).chunks(x.last_axis());
-    linear * gate.apply(ScalarOp::Gelu)
-}
-
-pub fn bias_add(node: Node) -> Value {
-    let [x, bias, skip] = node.inputs();
-    x + bias + skip
 }
 
 pub fn matmul(node: Node) -> Value {

@@ -39,13 +39,13 @@ fn check_halves(name: &str, budget: u64) -> Result<()> {
 }
 
 #[test]
-fn resnet50_in_halves() -> Result<()> {
+fn resnet50_in_halves_with_one_driver() -> Result<()> {
     // Most of its 102 MB of weights are in its last layers.
     check_halves("resnet50", 14_000_000)
 }
 
 #[test]
-fn minilm_in_halves() -> Result<()> {
+fn minilm_in_halves_with_one_driver() -> Result<()> {
     // The embeddings take 48 MB, and each of six layers 7 MB.
     check_halves("minilm", 69_000_000)
 }

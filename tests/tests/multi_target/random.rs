@@ -36,7 +36,7 @@ fn random_options(graph: &RandomGraph, seed: u64) -> Options {
 }
 
 #[test]
-fn any_placement_equals_the_reference() -> Result<(), String> {
+fn any_placement_equals_the_reference_with_one_driver() -> Result<(), String> {
     need_gpu!();
     // Sessions share the logical devices for as long as one is open.
     let _devices = crate::from_text(

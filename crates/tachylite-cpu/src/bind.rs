@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use tachylite_ir::{DType, Expr, Fused, Layout, Result, ScalarOp, Sizes, ensure};
 use tachylite_target::Lifetime;
@@ -42,11 +43,13 @@ impl<T> Slot<T> {
     }
 }
 
-/// What the kernels of a plan add up to.
+/// What a kernel comes to, or several in a row.
 #[derive(Default)]
 pub struct Phases {
-    pub list: Vec<Box<dyn Phase>>,
-    /// The arena's buffers.
+    pub list: Vec<Arc<dyn Phase>>,
+    /// The number of the arena's buffers that come before these.
+    pub first_buffer: usize,
+    /// Buffers in the arena.
     pub lifetimes: Vec<Lifetime>,
     /// The scratch memory that a worker needs, in bytes.
     pub scratch: usize,
@@ -55,6 +58,19 @@ pub struct Phases {
 }
 
 impl Phases {
+    /// The number of the arena's next buffer.
+    pub fn buffers(&self) -> usize {
+        self.first_buffer + self.lifetimes.len()
+    }
+
+    /// Adds phases whose buffers come straight after these.
+    pub fn append(&mut self, other: &Self) {
+        self.list.extend_from_slice(&other.list);
+        self.lifetimes.extend_from_slice(&other.lifetimes);
+        self.scratch = self.scratch.max(other.scratch);
+        self.cost = self.cost.saturating_add(other.cost);
+    }
+
     /// The most threads that a run has work for.
     pub fn workers(&self) -> usize {
         // Some tens of microseconds of arithmetic, which is what it takes to wake a thread.
@@ -189,7 +205,7 @@ impl Binder<'_> {
 
     /// A buffer in the arena that lasts through this kernel's phases.
     pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Access {
-        let place = Place::Arena(self.phases.lifetimes.len());
+        let place = Place::Arena(self.phases.buffers());
         self.phases.lifetimes.push(Lifetime {
             bytes: dtype.bytes_for(shape.iter().copied().fold(1, usize::saturating_mul)),
             first_step: self.step,
@@ -238,6 +254,6 @@ impl Binder<'_> {
     /// Ends the phase being built.
     pub fn push(&mut self, phase: impl Phase + 'static) {
         self.phases.scratch = self.phases.scratch.max(std::mem::take(&mut self.taken));
-        self.phases.list.push(Box::new(phase));
+        self.phases.list.push(Arc::new(phase));
     }
 }

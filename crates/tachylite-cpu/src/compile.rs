@@ -1,9 +1,11 @@
 //! A lowered module with its weights packed, and how it is bound to sizes.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tachylite_ir::{Constant, Module, Op, Result, Sizes, TensorType};
+use parking_lot::Mutex;
+use tachylite_ir::{Constant, Dim, Module, Op, Result, Sizes, Symbol, TensorType};
 use tachylite_target::{self as target, Bound, Executable, Kernel, MemoryPlan, Order, Schedule};
 
 use crate::bind::{Binder, Buffer, Phases};
@@ -18,6 +20,65 @@ use crate::weights::{Format, Request, Weight};
 pub struct Compiled {
     module: Module,
     kernels: Arc<Kernels>,
+    /// For each kernel.
+    memos: Mutex<Vec<Memo>>,
+}
+
+/// A kernel as it was last bound. A language model is bound anew for every token, though most of
+/// its kernels never see the size that changes.
+struct Memo {
+    /// The symbols that the kernel and its buffers depend on.
+    symbols: Vec<Symbol>,
+    /// Their values, and the phases for those.
+    bound: Option<(Vec<i64>, Phases)>,
+}
+
+impl Memo {
+    fn new(kernel: &Kernel, schedule: &Schedule) -> Self {
+        let symbols = RefCell::new(BTreeSet::new());
+        let note = |dim: &Dim| {
+            symbols.borrow_mut().extend(dim.symbols());
+            dim.clone()
+        };
+        let _ = kernel.fused.map_dims(&note);
+        for buffer in kernel.inputs.iter().chain(&kernel.outputs) {
+            let _ = schedule.ty(buffer).map_dims(&note);
+        }
+        Self {
+            symbols: Vec::from_iter(symbols.into_inner()),
+            bound: None,
+        }
+    }
+
+    /// The kernel's phases, which `bind` makes unless the last ones still serve.
+    fn phases(
+        &mut self,
+        sizes: &Sizes,
+        first_buffer: usize,
+        bind: impl FnOnce(&mut Phases) -> Result<()>,
+    ) -> Result<&Phases> {
+        let values = || {
+            self.symbols
+                .iter()
+                .filter_map(|symbol| sizes.0.get(symbol.0 as usize).copied())
+        };
+        let serves = |(known, phases): &(Vec<i64>, Phases)| {
+            values().eq(known.iter().copied())
+                && (phases.lifetimes.is_empty() || phases.first_buffer == first_buffer)
+        };
+        let bound = match self.bound.take().filter(serves) {
+            Some(bound) => bound,
+            None => {
+                let mut phases = Phases {
+                    first_buffer,
+                    ..Phases::default()
+                };
+                bind(&mut phases)?;
+                (values().collect(), phases)
+            }
+        };
+        Ok(&self.bound.insert(bound).1)
+    }
 }
 
 /// What every binding of a module shares.
@@ -113,8 +174,13 @@ impl Compiled {
         let weights = engine
             .weights
             .get(&requests.list, &*engine.routines, &engine.team)?;
+        let memos = schedule
+            .kernels
+            .iter()
+            .map(|kernel| Memo::new(kernel, &schedule));
         Ok(Self {
             module,
+            memos: Mutex::new(memos.collect()),
             kernels: Arc::new(Kernels {
                 engine,
                 schedule,
@@ -151,7 +217,12 @@ impl Executable for Compiled {
             ..Phases::default()
         };
         let mut phase_ends = Vec::with_capacity(schedule.kernels.len());
-        for (kernel, uses) in schedule.kernels.iter().zip(uses) {
+        for ((kernel, uses), memo) in schedule
+            .kernels
+            .iter()
+            .zip(uses)
+            .zip(&mut *self.memos.lock())
+        {
             let resolve = |buffer: &target::Buffer, weight: Option<usize>| {
                 let dtype = schedule.ty(buffer).dtype;
                 let (place, len) = match buffer {
@@ -172,31 +243,34 @@ impl Executable for Compiled {
                 };
                 Buffer { place, dtype, len }
             };
-            let mut binder = Binder {
-                fused: &kernel.fused,
-                shape: kernel.fused.shape.evaluate(sizes)?,
-                sizes,
-                inputs: kernel
-                    .inputs
-                    .iter()
-                    .zip(&uses.inputs)
-                    .map(|(buffer, &weight)| resolve(buffer, weight))
-                    .collect(),
-                outputs: kernel
-                    .outputs
-                    .iter()
-                    .map(|buffer| resolve(buffer, None))
-                    .collect(),
-                weight: uses
-                    .packed
-                    .map(|(index, format)| (Place::Weight(index), format)),
-                routines: &*engine.routines,
-                threads: engine.team.size(),
-                step: kernel.step,
-                phases: &mut phases,
-                taken: 0,
+            let bind = |phases: &mut Phases| {
+                phase::bind(&mut Binder {
+                    fused: &kernel.fused,
+                    shape: kernel.fused.shape.evaluate(sizes)?,
+                    sizes,
+                    inputs: kernel
+                        .inputs
+                        .iter()
+                        .zip(&uses.inputs)
+                        .map(|(buffer, &weight)| resolve(buffer, weight))
+                        .collect(),
+                    outputs: kernel
+                        .outputs
+                        .iter()
+                        .map(|buffer| resolve(buffer, None))
+                        .collect(),
+                    weight: uses
+                        .packed
+                        .map(|(index, format)| (Place::Weight(index), format)),
+                    routines: &*engine.routines,
+                    threads: engine.team.size(),
+                    step: kernel.step,
+                    phases,
+                    taken: 0,
+                })
             };
-            phase::bind(&mut binder).map_err(|error| error.context(&kernel.origin))?;
+            let bound = memo.phases(sizes, phases.buffers(), bind);
+            phases.append(bound.map_err(|error| error.context(&kernel.origin))?);
             phase_ends.push(phases.list.len());
         }
         Ok(Box::new(Plan {

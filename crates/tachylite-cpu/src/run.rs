@@ -32,7 +32,7 @@ pub struct Plan {
     pub scratch: usize,
     /// The most threads that a run uses.
     pub workers: usize,
-    pub phases: Vec<Box<dyn Phase>>,
+    pub phases: Vec<Arc<dyn Phase>>,
     /// The number of chunks in each phase.
     pub chunks: Vec<usize>,
     /// For each kernel, the number of phases up to its end.

@@ -41,6 +41,8 @@ pub struct Contraction {
     /// The columns of each product.
     pub columns: usize,
     pub weights: Weights,
+    /// The first axis of the result that counts towards its columns.
+    pub first_column: usize,
     /// What tiles read, if they can compute the products. The input is counted in these.
     pub element: Option<Element>,
 }
@@ -113,6 +115,9 @@ fn weights(
 
 pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
     let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
+    if binder.shape[last] == 1 && lane(binder) == Lane::Single {
+        return times_column(binder);
+    }
     let element = element(binder, binder.operand_shape(0)?[last]);
     let left = input(binder, element, |access| access.axes[last].is_dense())?;
     // When there is one matrix on the right, the batch is only more rows.
@@ -128,8 +133,38 @@ pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
         grouped: false,
         depth: left.axes[last].len(),
         columns: binder.shape[last],
+        first_column: last,
         weights: weights(binder, element, &Grouping::by_last_axis(right_rank))?,
         element,
+    };
+    contraction.bind(binder)
+}
+
+/// A matmul whose right side is one column would use one lane of each vector. Its transpose, a row
+/// times a matrix, has the same results in the same order.
+fn times_column(binder: &mut Binder<'_>) -> Result<()> {
+    let (last, batch_axes) = (
+        binder.shape.len() - 1,
+        binder.fused.operands[1].shape.len() - 2,
+    );
+    let matrix = binder.operand(0, |_| true)?.view(&Grouping {
+        rows: (0..batch_axes).chain([last]).collect(),
+        columns: (batch_axes..last).collect(),
+    });
+    let column = binder.native_operand(1, |access| access.axes[batch_axes].is_dense())?;
+    let contraction = Contraction {
+        input: Windowed {
+            place: column.place,
+            offset: column.offset,
+            window: Window::new(Vec::new()),
+        },
+        batch: column.join(0..batch_axes),
+        grouped: false,
+        depth: column.axes[batch_axes].len(),
+        columns: matrix.columns.len(),
+        weights: Weights::Live(matrix),
+        first_column: batch_axes,
+        element: Some(Element::Float),
     };
     contraction.bind(binder)
 }
@@ -205,6 +240,7 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
             input,
             batch: Axis::linear(conv.groups, depth as isize),
             grouped: true,
+            first_column: rank - 1,
             depth,
             columns: binder.shape[rank - 1] / conv.groups,
             element,

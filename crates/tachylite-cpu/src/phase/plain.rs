@@ -15,7 +15,7 @@ use crate::strip::{AnyStrip, Block, Strip};
 use crate::view::{Grouping, View};
 
 enum Function {
-    Contraction(Contraction, View),
+    Contraction(Box<Contraction>, View),
     Pool(Windowed, Reduction),
 }
 
@@ -41,7 +41,7 @@ pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<
     let grouping = Grouping::by_last_axis(binder.shape.len());
     bind(
         binder,
-        Function::Contraction(contraction, weights),
+        Function::Contraction(Box::new(contraction), weights),
         &grouping,
         columns,
         terms,
@@ -166,7 +166,7 @@ impl Plain {
                     );
                     output = self.epilogue.output(worker, &block, self.spare);
                     eval::fill(Scalar::from_i64(self.dtype, 0), output, extent);
-                    let operands = (contraction, weights);
+                    let operands = (&**contraction, weights);
                     if Lane::of(self.dtype) == Lane::Double {
                         accumulate(
                             worker,

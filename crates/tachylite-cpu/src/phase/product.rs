@@ -113,7 +113,7 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element)
     let (input, depth, rows) = (&contraction.input, contraction.depth, cuts.rows);
     let table = Table::for_product(binder, input, rows.longest(), depth, element.zeros());
     let depth = Depth::new(table.taps, table.depth);
-    let grouping = Grouping::by_last_axis(binder.shape.len());
+    let grouping = Grouping::split(contraction.first_column, binder.shape.len());
     let phase = Product {
         contraction,
         element,

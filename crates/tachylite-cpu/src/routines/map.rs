@@ -147,6 +147,15 @@ pub(super) unsafe fn map<S: Simd>(
         };
     }
 
+    let has_large_angles = || {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                // SAFETY: the operand holds the extent.
+                unsafe { largest(simd, operands[0], extent) > math::MOST_ANGLE }
+            },
+        )
+    };
     let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
     match function {
         Function::Ramp(Ramp {
@@ -174,10 +183,10 @@ pub(super) unsafe fn map<S: Simd>(
         }
         Function::ToWord(bounds) => each!(|x| bounds.to_word(x)),
         Function::Quantize {
-            divisor,
+            divisor: 1.0,
             zero,
             bounds,
-        } if divisor == 1.0 => each!(|x| bounds.to_word(x.round() + simd.splat(zero))),
+        } => each!(|x| bounds.to_word(x.round() + simd.splat(zero))),
         Function::Quantize {
             divisor,
             zero,
@@ -185,12 +194,7 @@ pub(super) unsafe fn map<S: Simd>(
         } => each!(|x| bounds.to_word((x / simd.splat(divisor)).round() + simd.splat(zero))),
         Function::MulAdd => each!(|x, y, z| x * y + z),
         Function::Scalar(op) => match op {
-            // SAFETY: the operand holds the extent.
-            ScalarOp::Sin | ScalarOp::Cos
-                if unsafe { largest(simd, operands[0], extent) } > math::MOST_ANGLE =>
-            {
-                return false;
-            }
+            ScalarOp::Sin | ScalarOp::Cos if has_large_angles() => return false,
             ScalarOp::Sin => interleaved!(math::sine::<_, false>),
             ScalarOp::Cos => interleaved!(math::sine::<_, true>),
             ScalarOp::Log => each!(|x| math::log(x)),

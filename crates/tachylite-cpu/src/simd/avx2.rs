@@ -1,5 +1,6 @@
 //! AVX2 with FMA: sixteen registers of eight lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{Simd, Vector};
@@ -31,6 +32,26 @@ impl Avx2 {
 #[inline(always)]
 fn lane_numbers() -> __m256i {
     bytemuck::cast([0_i32, 1, 2, 3, 4, 5, 6, 7])
+}
+
+/// In assembly, since the compiler regroups a tile's integer sums until they no longer fit the
+/// registers.
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn add_pairs(mut sums: __m256, left: __m256, right: __m256) -> __m256 {
+    // SAFETY: the instructions are enabled, and touch only these registers.
+    unsafe {
+        asm!(
+            "vpmaddwd {products}, {left}, {right}",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums,
+            left = in(ymm_reg) left,
+            right = in(ymm_reg) right,
+            products = out(ymm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+    sums
 }
 
 impl Simd for Avx2 {
@@ -176,7 +197,7 @@ impl Vector for F32x8 {
         fn integer_to_float(self) -> Self { Self(_mm256_cvtepi32_ps(self.bits())) }
         fn float_to_integer(self) -> Self { Self::from_bits(_mm256_cvttps_epi32(self.0)) }
         fn add_pairs(self, left: Self, right: Self) -> Self {
-            Self::from_bits(_mm256_add_epi32(self.bits(), _mm256_madd_epi16(left.bits(), right.bits())))
+            Self(add_pairs(self.0, left.0, right.0))
         }
         fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }

@@ -1,5 +1,6 @@
 //! AVX-512: thirty-two registers of sixteen lanes, and masks for ragged edges.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::avx2::Avx2;
@@ -25,6 +26,25 @@ impl Avx512 {
 #[inline(always)]
 fn first_lanes(count: usize) -> __mmask16 {
     ((1_u32 << count) - 1) as __mmask16
+}
+
+/// In assembly, for the same reason as with AVX2.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+fn add_pairs(mut sums: __m512, left: __m512, right: __m512) -> __m512 {
+    // SAFETY: the instructions are enabled, and touch only these registers.
+    unsafe {
+        asm!(
+            "vpmaddwd {products}, {left}, {right}",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(zmm_reg) sums,
+            left = in(zmm_reg) left,
+            right = in(zmm_reg) right,
+            products = out(zmm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+    sums
 }
 
 impl Simd for Avx512 {
@@ -164,7 +184,7 @@ impl Vector for F32x16 {
         fn integer_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(self.bits())) }
         fn float_to_integer(self) -> Self { Self::from_bits(_mm512_cvttps_epi32(self.0)) }
         fn add_pairs(self, left: Self, right: Self) -> Self {
-            Self::from_bits(_mm512_add_epi32(self.bits(), _mm512_madd_epi16(left.bits(), right.bits())))
+            Self(add_pairs(self.0, left.0, right.0))
         }
         fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }

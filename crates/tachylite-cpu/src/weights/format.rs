@@ -69,6 +69,7 @@ impl Format {
         };
         let element = element.filter(|_| !shape.contains(&0))?;
         match (anchor, shape) {
+            (Op::MatMul { .. }, [_, 1]) if is_float => None,
             (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix(element)),
             (Op::Conv(conv), &[outputs, .., channels]) => {
                 let (groups, takes_floats) =

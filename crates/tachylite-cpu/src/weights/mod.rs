@@ -134,7 +134,7 @@ impl Cache {
                         std::slice::from_raw_parts_mut(memory.start().add(offset).cast(), words)
                     }
                 })?;
-                request.constant.release_pages();
+
                 Ok(Storage::Packed {
                     memory: memory.clone(),
                     offset,
@@ -147,7 +147,10 @@ impl Cache {
                 .into_iter()
                 .par_bridge()
                 .try_for_each(|(request, weight)| {
-                    make(request).map(|storage| *weight = Some(Arc::new(storage)))
+                    *weight = Some(Arc::new(make(request)?));
+                    // What is still read from the file comes back as it is needed.
+                    request.constant.release_pages();
+                    Result::Ok(())
                 })
         })?;
         let weights: Vec<_> = weights.into_iter().flatten().collect();

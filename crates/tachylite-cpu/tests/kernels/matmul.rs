@@ -50,6 +50,26 @@ fn live_operands_have_any_sizes() {
 }
 
 #[test]
+fn a_matrix_times_a_column() {
+    for (left, right) in [
+        ("3, s0, s1", "3, s1, 1"),
+        ("3, s0, s1", "s1, 1"),
+        ("s0, s1", "s1, 1"),
+    ] {
+        check_at(
+            &format!(
+                r#"%x = parameter "x" : f32[{left}]
+                %column = parameter "column" : f32[{right}]
+                %product = matmul %x, %column
+                %y = tanh %product
+                return %y"#
+            ),
+            &[[700, 41], [1, 1], [5, 0], [19, 300]],
+        );
+    }
+}
+
+#[test]
 fn transposed_operands_and_results() {
     check_at(
         r#"%stored = parameter "x" : f32[2, 50, s0]

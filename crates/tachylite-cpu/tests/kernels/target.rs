@@ -2,7 +2,7 @@ use tachylite_cpu::{Cpu, Isa, Options};
 use tachylite_ir::{ErrorKind, Sizes, Tensor};
 use tachylite_target::{Data, Target};
 
-use crate::harness::{cpu, parse, random_inputs, run};
+use crate::harness::{check_at, cpu, parse, random_inputs, run};
 
 const NETWORK: &str = r#"%x = parameter "x" : f32[s0, 200]
     %w = literal f32[200, 200] seed=1
@@ -36,6 +36,20 @@ fn concurrent_runs_of_two_plans_give_the_same_bits() {
             });
         }
     });
+}
+
+#[test]
+fn kernels_whose_sizes_stay_are_right_beside_those_whose_sizes_change() {
+    // Both products copy their left side into the arena first, unless they are empty.
+    check_at(
+        r#"%x = parameter "x" : f16[s0, 9]
+        %other = parameter "other" : f16[s1, 9]
+        %w = literal f16[9, 4] seed=1
+        %y = matmul %x, %w
+        %z = matmul %other, %w
+        return %y, %z"#,
+        &[[3, 5], [4, 5], [0, 5], [700, 5], [700, 2]],
+    );
 }
 
 #[test]

@@ -55,12 +55,15 @@ impl Draft {
             accuracies: Vec::new(),
             pool: Vec::new(),
         };
-        let mut shape = draft.symbols.clone();
-        for _ in 0..draft.random.usize(1..3) {
-            shape.push(draft.constant_size().into());
+        // The first input brings in every symbol. It is drawn again if it is too large.
+        while draft.module.is_empty() {
+            let mut shape = draft.symbols.clone();
+            for _ in 0..draft.random.usize(1..3) {
+                shape.push(draft.constant_size().into());
+            }
+            draft.random.shuffle(&mut shape);
+            draft.parameter(draft.float, Shape(shape));
         }
-        draft.random.shuffle(&mut shape);
-        draft.parameter(draft.float, Shape(shape));
         draft
     }
 

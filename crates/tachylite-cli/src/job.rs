@@ -82,9 +82,9 @@ pub struct Compiler {
     #[arg(long, value_name = "SIZE", value_parser = byte_count)]
     weight_budget: Option<u64>,
 
-    /// Runs a part of the batch on each target
-    #[arg(long)]
-    split_batch: bool,
+    /// Shares the dimension of this name among the listed GPUs
+    #[arg(long, value_name = "DIM")]
+    split_batch: Option<String>,
 
     /// Whether GPUs use their matrix units
     #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
@@ -122,8 +122,10 @@ impl Compiler {
         let mut options = Options::new()
             .targets(configured)
             .precision(self.precision)
-            .optimize(!self.no_optimize)
-            .split_batch(self.split_batch);
+            .optimize(!self.no_optimize);
+        if let Some(dim) = &self.split_batch {
+            options = options.split_batch(dim);
+        }
         for name in &self.disabled_passes {
             options = options.disable_pass(name);
         }
@@ -186,7 +188,11 @@ fn position(word: &str, targets: &[Target]) -> Result<usize> {
     let names: Vec<String> = targets.iter().map(Target::to_string).collect();
     let numbered = word.parse().ok().filter(|&number| number < targets.len());
     numbered
-        .or_else(|| names.iter().position(|name| name == word))
+        .or_else(|| {
+            targets
+                .iter()
+                .position(|target| word.parse().ok().as_ref() == Some(target))
+        })
         .with_context(|| {
             format!(
                 "cannot pin to {word:?}: the targets are {}",

@@ -9,7 +9,7 @@ use crate::site::{Role, Site};
 use crate::{Extent, Port, arguments};
 
 /// A list of sites for each GPU, in which it stands for all the GPUs.
-pub(crate) fn replicas(sites: &[Site], inputs: &[Port]) -> Result<Vec<Vec<Site>>> {
+pub(crate) fn replicas(sites: &[Site]) -> Result<Vec<Vec<Site>>> {
     let Some(first) = sites.iter().position(Site::is_device) else {
         bail!(
             InvalidInput,
@@ -20,11 +20,6 @@ pub(crate) fn replicas(sites: &[Site], inputs: &[Port]) -> Result<Vec<Vec<Site>>
         sites.iter().all(|site| site.offload_copy),
         InvalidInput,
         "a split batch is put together on the host, so it needs offload copy"
-    );
-    ensure!(
-        inputs.iter().any(|port| open_first_axis(port).is_some()),
-        InvalidInput,
-        "there is no batch to split: the first axis of every input is fixed"
     );
     let replica = |device: &Site| {
         let replace = |(id, site): (usize, &Site)| match site.is_device() {
@@ -44,24 +39,33 @@ pub(crate) fn replicas(sites: &[Site], inputs: &[Port]) -> Result<Vec<Vec<Site>>
         .collect())
 }
 
-fn open_first_axis(port: &Port) -> Option<&Extent> {
-    let first = port.shape()?.first()?;
-    (!matches!(first, Extent::Fixed(_))).then_some(first)
-}
-
-/// The positions of the inputs whose first axis is the batch: the first that is open, and those
-/// declared like it.
-fn batched(ports: &[Port]) -> Vec<usize> {
-    let batch = ports.iter().find_map(open_first_axis);
-    let has_batch =
-        |position: &usize| batch.is_some() && open_first_axis(&ports[*position]) == batch;
-    (0..ports.len()).filter(has_batch).collect()
+/// The positions of the inputs whose first axis is the named dim. There is at least one.
+pub(crate) fn batched(ports: &[Port], dim: &str) -> Result<Vec<usize>> {
+    let (batch, mut positions) = (Extent::from(dim), Vec::new());
+    for (position, port) in ports.iter().enumerate() {
+        let Some([first, rest @ ..]) = port.shape() else {
+            continue;
+        };
+        ensure!(
+            !rest.contains(&batch),
+            InvalidInput,
+            "the batch {dim:?} cannot be split: it is a later axis of {port}"
+        );
+        positions.extend((*first == batch).then_some(position));
+    }
+    ensure!(
+        !positions.is_empty(),
+        InvalidInput,
+        "there is no batch to split: no input has {dim:?}, left open, as its first axis"
+    );
+    Ok(positions)
 }
 
 /// The inputs in at most `parts` shares, none of them empty unless the batch is.
 pub(crate) fn split(
     inputs: Vec<Held>,
     ports: &[Port],
+    batched: &[usize],
     parts: usize,
     counters: &Counters,
 ) -> Result<Vec<Vec<Held>>> {
@@ -70,11 +74,10 @@ pub(crate) fn split(
     }
     let originals: Vec<_> = inputs.iter().map(Held::original).collect();
     arguments::check(ports, &originals)?;
-    let batched = batched(ports);
     let rows = originals[batched[0]].shape()[0];
     let parts = parts.min(rows).max(1);
     let mut shares = vec![inputs.clone(); parts];
-    for &position in &batched {
+    for &position in batched {
         let whole = inputs[position].tensor(counters)?;
         ensure!(
             whole.shape()[0] == rows,
@@ -95,15 +98,14 @@ pub(crate) fn split(
     Ok(shares)
 }
 
-/// Runs each share on its own engine, and joins the results.
+/// Runs each share on its own engine, and joins the results. The input at `batch` is one that was split.
 pub(crate) fn run(
     engines: &[Engine],
     shares: Vec<Vec<Held>>,
-    inputs: &[Port],
+    batch: usize,
     outputs: &[Port],
     context: &Context<'_>,
 ) -> Result<Vec<Held>> {
-    let batch = batched(inputs)[0];
     let destinations = vec![Destination::Host; outputs.len()];
     let parts = side_by_side(engines.iter().zip(shares).collect(), |(engine, share)| {
         let rows = share[batch].original().shape()[0];

@@ -51,7 +51,7 @@ pub struct Options {
     pub(crate) precision: Precision,
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) pins: Pins,
-    pub(crate) split_batch: bool,
+    pub(crate) batch_dim: Option<String>,
     pub(crate) tuning_progress: Option<Progress>,
     unoptimized: bool,
     disabled_passes: Vec<String>,
@@ -84,8 +84,8 @@ impl Options {
         self
     }
 
-    /// Runs the node of this name on one target, whatever else would decide. A node that
-    /// optimisation merges into another goes where that one goes.
+    /// Runs the node of this name on one target, whatever else would decide. Optimisation does
+    /// not merge it with nodes that are not pinned alike.
     #[must_use]
     pub fn pin_node(mut self, name: impl Into<String>, target_id: usize) -> Self {
         self.pins.nodes.insert(name.into(), target_id);
@@ -101,11 +101,11 @@ impl Options {
 
     /// Gives each listed GPU a copy of the model and an equal share of every batch.
     ///
-    /// The batch is the first axis of the inputs where that axis is not fixed, and of all outputs.
-    /// The model must treat its rows independently.
+    /// `dim` names the batch. It must be the first axis of the inputs that have it, and of all
+    /// outputs, and the model must treat its rows independently.
     #[must_use]
-    pub fn split_batch(mut self, enabled: bool) -> Self {
-        self.split_batch = enabled;
+    pub fn split_batch(mut self, dim: impl Into<String>) -> Self {
+        self.batch_dim = Some(dim.into());
         self
     }
 

@@ -28,6 +28,8 @@ pub struct Session {
     sites: Vec<Site>,
     /// One for each GPU if batches are split, and else one in all.
     engines: Vec<Engine>,
+    /// The positions of the inputs that are split among the engines.
+    batched: Vec<usize>,
     counters: Counters,
 }
 
@@ -53,9 +55,14 @@ impl Session {
 
         let is_plain = model.flattening().is_none();
         ensure!(
-            is_plain || !options.split_batch,
+            is_plain || options.batch_dim.is_none(),
             InvalidInput,
             "a batch can be split only if {ONLY_TENSORS}"
+        );
+        ensure!(
+            is_plain || sites.iter().all(|site| site.offload_copy),
+            InvalidInput,
+            "offload copy can be off only if {ONLY_TENSORS}"
         );
         // Flattened inputs are checked before they are flattened.
         let declared = if is_plain {
@@ -64,9 +71,9 @@ impl Session {
             Arc::default()
         };
 
-        let lists = match options.split_batch {
-            true => batch::replicas(&sites, &inputs)?,
-            false => vec![sites.clone()],
+        let (lists, batched) = match &options.batch_dim {
+            Some(dim) => (batch::replicas(&sites)?, batch::batched(&inputs, dim)?),
+            None => (vec![sites.clone()], Vec::new()),
         };
         let engine = |sites| {
             let compiler = Compiler {
@@ -82,6 +89,7 @@ impl Session {
             model,
             inputs,
             sites,
+            batched,
             counters: Counters::default(),
         };
         if is_plain {
@@ -277,7 +285,7 @@ impl Session {
             engines => batch::run(
                 engines,
                 self.shares(inputs)?,
-                &self.inputs,
+                self.batched[0],
                 self.model.outputs(),
                 context,
             ),
@@ -289,6 +297,7 @@ impl Session {
         batch::split(
             self.hold(inputs)?,
             &self.inputs,
+            &self.batched,
             self.engines.len(),
             &self.counters,
         )

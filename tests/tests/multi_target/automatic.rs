@@ -242,3 +242,34 @@ fn names_stay_text_in_reports() -> Result<()> {
     assert!(!plan.to_string().contains('\u{1b}'));
     Ok(())
 }
+
+#[test]
+fn a_pinned_node_is_not_merged_into_attention() -> Result<()> {
+    let text = r#"module main {
+        %q = parameter "q" : f32[2, 5, 4]
+        %keys = transpose [0, 2, 1] %q from Transpose "keys"
+        %scores = matmul %q, %keys from MatMul "scores"
+        %weights = softmax %scores from Softmax "weights"
+        %y = matmul %weights, %q from MatMul "y"
+        return %y
+    }"#;
+    assert!(
+        from_text(text, &on("cpu,ref"))?.plans()[0]
+            .to_string()
+            .contains("attention")
+    );
+    let session = from_text(text, &on("cpu,ref").pin_operator("Softmax", 1))?;
+    check(text, &session, &[counting(&[2, 5, 4])])?;
+    assert_eq!(region_targets(&session), [0, 1, 0]);
+    assert_eq!(reasons(&session)[1], [Reason::Pinned]);
+    Ok(())
+}
+
+#[test]
+fn small_steps_stay_with_weights_that_never_fit() -> Result<()> {
+    need_gpu!();
+    let targets = [Target::gpu().weight_budget(1000), Target::cpu()];
+    let session = run_layers(&Options::new().targets(targets))?;
+    assert_eq!(region_targets(&session), [1]);
+    Ok(())
+}

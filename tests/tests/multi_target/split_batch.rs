@@ -5,7 +5,7 @@ use tachylite::{Options, Result, Target, Tensor};
 use crate::{counting, from_text, need_gpu, on, run_one};
 
 fn three_gpus() -> Options {
-    on("gpu,gpu,gpu,cpu").split_batch(true)
+    on("gpu,gpu,gpu,cpu").split_batch("s0")
 }
 
 const SCALED_ROWS: &str = r#"module main {
@@ -75,7 +75,13 @@ fn what_cannot_be_split_is_an_error() -> Result<()> {
         from_text(&total("6"), &three_gpus())
             .unwrap_err()
             .to_string(),
-        "there is no batch to split: the first axis of every input is fixed"
+        "there is no batch to split: no input has \"s0\", left open, as its first axis"
+    );
+    assert!(from_text(SCALED_ROWS, &three_gpus().dim("s0", 6)).is_err());
+    let square = r#"module main { %x = parameter "x" : f32[s0, s0] return %x }"#;
+    assert_eq!(
+        from_text(square, &three_gpus()).unwrap_err().to_string(),
+        "the batch \"s0\" cannot be split: it is a later axis of x: f32[s0, s0]"
     );
     let resident = three_gpus().targets([Target::gpu(), Target::gpu().offload_copy(false)]);
     assert!(
@@ -83,6 +89,25 @@ fn what_cannot_be_split_is_an_error() -> Result<()> {
             .unwrap_err()
             .to_string()
             .contains("needs offload copy")
+    );
+    Ok(())
+}
+
+#[test]
+fn an_input_with_another_first_axis_goes_to_every_gpu() -> Result<()> {
+    need_gpu!();
+    let text = r#"module main {
+        %keys = parameter "keys" : f32[s1, 2]
+        %queries = parameter "queries" : f32[s0, 2]
+        %columns = transpose [1, 0] %keys
+        %scores = matmul %queries, %columns
+        return %scores
+    }"#;
+    let inputs = [counting(&[6, 2]), counting(&[6, 2])];
+    let expected = run_one(&from_text(text, &on("ref"))?, &inputs)?;
+    assert_eq!(
+        run_one(&from_text(text, &three_gpus())?, &inputs)?,
+        expected
     );
     Ok(())
 }

@@ -6,7 +6,7 @@ use tachylite_ir::{Module, Result, Signature, Source, Stage};
 use tachylite_passes::{Pipeline, convert_to_f16};
 
 use crate::execute::Block;
-use crate::placement::{Pins, Placement, Placer, Weights};
+use crate::placement::{Pins, Placement, Placer, Weights, fence_pins};
 use crate::site::Site;
 use crate::{Fallback, Precision, Region};
 
@@ -35,7 +35,12 @@ impl Compiler {
     /// Compiles a stage. The weights of `others` count towards each device's budget.
     pub fn compile(&self, stage: Stage, others: &[Arc<Compiled>]) -> Result<Compiled> {
         let _span = tracing::debug_span!("compile", signature = %stage.signature).entered();
-        let mut module = self.pipeline.optimize(&stage.module)?;
+        let mut module = match self.pins.is_empty() {
+            true => self.pipeline.optimize(&stage.module)?,
+            false => self
+                .pipeline
+                .optimize(&fence_pins(&stage.module, &self.pins)?)?,
+        };
         if self.precision == Precision::F16 {
             module = convert_to_f16(&module)?;
         }

@@ -1,9 +1,10 @@
 //! A placed module as phases of steps over numbered slots.
 //!
-//! The steps of one phase do not depend on each other, so they run at the same time. A slot is
-//! emptied by the last step that reads it, which frees a value as early as can be.
+//! The steps of one phase do not depend on each other, so those on different targets run at the
+//! same time. A slot is emptied by the last step that reads it, which frees a value as early as can be.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub(crate) struct Block {
 
 struct Step {
     action: Action,
+    site_ids: BTreeSet<usize>,
     inputs: Vec<Read>,
     results: Range<usize>,
     /// For each result, who needs it.
@@ -123,6 +125,7 @@ impl Block {
                     let count = instruction.ty.tensors().len();
                     initial.resize(next + count, None);
                     steps.push(Step {
+                        site_ids: site_ids(&op),
                         action: Action::compile(&mut op, sites, hints)?,
                         inputs: instruction
                             .inputs
@@ -243,18 +246,25 @@ impl Block {
 /// Steps that one thread runs in turn, with their inputs.
 type Lane<'a> = Vec<(&'a Step, Vec<Held>)>;
 
-/// A lane for each region of a phase, and one for all of its control steps.
+/// A lane for each set of sites that the steps of a phase use.
 fn lanes<'a>(phase: &'a [Step], slots: &mut [Option<Held>]) -> Result<Vec<Lane<'a>>> {
-    let (mut lanes, mut controls) = (Vec::new(), Vec::new());
+    let mut lanes: BTreeMap<_, Lane<'a>> = BTreeMap::new();
     for step in phase {
         let job = (step, fetch(&step.inputs, slots)?);
-        match step.action {
-            Action::Region(_) => lanes.push(vec![job]),
-            Action::Control(_) => controls.push(job),
-        }
+        lanes.entry(&step.site_ids).or_default().push(job);
     }
-    lanes.extend((!controls.is_empty()).then_some(controls));
-    Ok(lanes)
+    Ok(lanes.into_values().collect())
+}
+
+/// The ids of the sites that an operator of a placed module runs anything on.
+fn site_ids(op: &Op) -> BTreeSet<usize> {
+    if let Op::RunOnTarget { target_id, .. } = op {
+        return [*target_id].into();
+    }
+    let nested = op.modules().into_iter().flat_map(|module| module.iter());
+    nested
+        .flat_map(|(_, instruction)| site_ids(&instruction.op))
+        .collect()
 }
 
 fn fetch(reads: &[Read], slots: &mut [Option<Held>]) -> Result<Vec<Held>> {

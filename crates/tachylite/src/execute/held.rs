@@ -108,17 +108,19 @@ impl Held {
         {
             return Ok(self.original());
         }
-        if let Some(buffer) = self.0.copies.lock().devices.iter().find(is_there) {
+        // The host has a copy already if any other device does.
+        let tensor = self.tensor(counters)?;
+        let mut copies = self.0.copies.lock();
+        if let Some(buffer) = copies.devices.iter().find(is_there) {
             return Ok(Data::Device(buffer.clone()));
         }
-        let tensor = self.tensor(counters)?;
         counters.count_copy(&tensor);
         if self.is_last_use() {
             // The device copies it as part of the run, which saves a submission.
             return Ok(Data::Host(tensor));
         }
         let buffer = site.backend.upload(&tensor)?;
-        self.0.copies.lock().devices.push(buffer.clone());
+        copies.devices.push(buffer.clone());
         Ok(Data::Device(buffer))
     }
 

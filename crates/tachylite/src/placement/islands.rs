@@ -48,19 +48,24 @@ impl Placer<'_> {
         choices: &Choices,
         members: &[ValueId],
     ) -> Option<usize> {
-        let neighbours = |&member: &ValueId| {
+        let on_host = |value: ValueId| {
+            let choice = choices[value.index()].as_ref();
+            choice.filter(|choice| !self.sites[choice.site].is_device())
+        };
+        let borders = |&member: &ValueId| {
+            let mut readers = graph
+                .readers(member)
+                .iter()
+                .filter_map(|&reader| on_host(reader));
+            // To hand over where a budget runs out is what the budget is for.
             graph
                 .operands(member)
-                .chain(graph.readers(member).iter().copied())
+                .any(|operand| on_host(operand).is_some())
+                || readers.any(|reader| reader.reason != Reason::OverBudget)
         };
-        let mut placed = members
-            .iter()
-            .flat_map(neighbours)
-            .filter_map(|value| choices[value.index()].as_ref());
-        // A cut that a budget makes is crossed once, and so is no bounce.
-        placed.find(|choice| {
-            !self.sites[choice.site].is_device() && choice.reason != Reason::OverBudget
-        })?;
+        if !members.iter().any(borders) {
+            return None;
+        }
         let takes_all = |&site: &usize| {
             members
                 .iter()

@@ -5,6 +5,7 @@
 //!
 //! | step | what it does |
 //! |---|---|
+//! | [`fence`] | before the module is optimised, puts regions around what is pinned |
 //! | [`graph`] | inlines the user's regions, remembering whose each instruction was |
 //! | [`assign`] | gives each instruction a target: by pin, by hand, or the first that can take it |
 //! | [`partition`] | gathers instructions into as few regions as their dependencies allow |
@@ -13,6 +14,7 @@
 
 mod assign;
 mod emit;
+mod fence;
 mod graph;
 mod islands;
 mod partition;
@@ -21,6 +23,7 @@ mod weights;
 
 use tachylite_ir::{Module, Result, Sizes};
 
+pub(crate) use self::fence::fence_pins;
 use self::graph::Graph;
 use self::partition::Partition;
 pub(crate) use self::pins::Pins;

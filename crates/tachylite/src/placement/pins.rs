@@ -16,6 +16,10 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.operators.is_empty()
+    }
+
     pub fn target_of(&self, origin: &Origin) -> Option<usize> {
         let by_name = self.nodes.get(&*origin.name);
         by_name.or(self.operators.get(&*origin.operator)).copied()
@@ -23,7 +27,7 @@ impl Pins {
 
     /// Checks that every pin names a target, and some node of the model.
     pub fn check(&self, model: &Model, sites: &[Site]) -> Result<()> {
-        if self.nodes.is_empty() && self.operators.is_empty() {
+        if self.is_empty() {
             return Ok(());
         }
         for (pinned, &id) in self.nodes.iter().chain(&self.operators) {

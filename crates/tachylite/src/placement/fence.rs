@@ -1,0 +1,128 @@
+//! Keeping the passes from merging nodes that are pinned differently.
+//!
+//! Nothing moves across the border of a region. So before a module is optimised, each stretch of
+//! instructions with one pin is put in a region of its own, which placement inlines again.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use tachylite_ir::{Instruction, Module, Op, Result, Type, ValueId};
+
+use super::Pins;
+
+/// The module with its pinned instructions in regions, in nested modules too.
+pub(crate) fn fence_pins(module: &Module, pins: &Pins) -> Result<Module> {
+    let mut fencer = Fencer {
+        original: module,
+        last_reads: last_reads(module),
+        module: Module::new(module.name()),
+        copies: HashMap::new(),
+    };
+    let (mut stretch, mut target) = (Vec::new(), 0);
+    for (value, instruction) in module.iter() {
+        let pin = pin_of(instruction, pins);
+        // A source reads nothing, so it can go ahead of a stretch without ending it.
+        if pin != Some(target) && !instruction.op.is_source() {
+            fencer.enclose(&std::mem::take(&mut stretch), target)?;
+        }
+        if let Some(pin) = pin {
+            stretch.push(value);
+            target = pin;
+            continue;
+        }
+        let mut op = instruction.op.clone();
+        for nested in op.modules_mut() {
+            *nested = Arc::new(fence_pins(nested, pins)?);
+        }
+        let inputs = fencer.copies_of(&instruction.inputs);
+        let copy = fencer
+            .module
+            .add_from(instruction.origin.clone(), op, &inputs)?;
+        fencer.copies.insert(value, copy);
+    }
+    fencer.enclose(&stretch, target)?;
+    let outputs = fencer.copies_of(module.outputs());
+    fencer.module.set_outputs(&outputs)?;
+    Ok(fencer.module)
+}
+
+/// The pin of an instruction that a target runs.
+fn pin_of(instruction: &Instruction, pins: &Pins) -> Option<usize> {
+    let is_work = matches!(instruction.ty, Type::Tensor(_))
+        && !instruction.op.is_source()
+        && !matches!(
+            instruction.op,
+            Op::GetTupleElem { .. } | Op::Compress { .. }
+        );
+    pins.target_of(instruction.origin.as_ref().filter(|_| is_work)?)
+}
+
+/// For each value, the position of its last reader; past the end for an output.
+fn last_reads(module: &Module) -> Vec<usize> {
+    let mut last_reads = vec![0; module.len()];
+    for (value, instruction) in module.iter() {
+        for input in &instruction.inputs {
+            last_reads[input.index()] = value.index();
+        }
+    }
+    for output in module.outputs() {
+        last_reads[output.index()] = module.len();
+    }
+    last_reads
+}
+
+struct Fencer<'a> {
+    original: &'a Module,
+    last_reads: Vec<usize>,
+    module: Module,
+    copies: HashMap<ValueId, ValueId>,
+}
+
+impl Fencer<'_> {
+    fn copies_of(&self, values: &[ValueId]) -> Vec<ValueId> {
+        values.iter().map(|value| self.copies[value]).collect()
+    }
+
+    /// Appends a region that holds a stretch, and the sources that it reads other than parameters.
+    fn enclose(&mut self, stretch: &[ValueId], target_id: usize) -> Result<()> {
+        let Some(end) = stretch.last() else {
+            return Ok(());
+        };
+        let original = self.original;
+        let read = stretch.iter().flat_map(|&value| &original[value].inputs);
+        let all: BTreeSet<_> = read.chain(stretch).copied().collect();
+        let (mut body, mut inner, mut arguments) =
+            (Module::new("pinned"), HashMap::new(), Vec::new());
+        for value in all {
+            let Instruction {
+                op, inputs, origin, ..
+            } = &original[value];
+            let is_constant = op.is_source() && !matches!(op, Op::Parameter { .. });
+            let copy = if is_constant || stretch.binary_search(&value).is_ok() {
+                let inputs = Vec::from_iter(inputs.iter().map(|input| inner[input]));
+                body.add_from(origin.clone(), op.clone(), &inputs)?
+            } else {
+                arguments.push(self.copies[&value]);
+                body.parameter(value.to_string(), original.ty(value).clone())?
+            };
+            inner.insert(value, copy);
+        }
+        let results = Vec::from_iter(
+            stretch
+                .iter()
+                .filter(|value| self.last_reads[value.index()] > end.index()),
+        );
+        body.set_outputs(&Vec::from_iter(results.iter().map(|value| inner[value])))?;
+        let body = Arc::new(body);
+        let tuple = self
+            .module
+            .add(Op::RunOnTarget { target_id, body }, &arguments)?;
+        for (index, &value) in results.into_iter().enumerate() {
+            self.copies.insert(
+                value,
+                self.module.add(Op::GetTupleElem { index }, &[tuple])?,
+            );
+        }
+        Ok(())
+    }
+}

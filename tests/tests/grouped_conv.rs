@@ -1,10 +1,11 @@
 //! Grouped convolutions in one, two and three dimensions, with work fused into loads and stores.
 //!
-//! The tests of tensors past 4 GiB are ignored by default. They need up to 18 GB on each target.
+//! The tests of tensors past 4 GiB are ignored by default. They need up to 18 GB on the GPU, which
+//! a software device refuses, so without a real one they check the CPU alone.
 
 use fastrand::Rng;
 use tachylite::compare::{Tolerance, deviation};
-use tachylite::{DType, Tensor};
+use tachylite::{DType, Target, Tensor, gpus};
 use tachylite_tests::{assert_gives, compile, expected, only, run, small_numbers, targets, values};
 
 /// A convolution that is alike along every spatial axis.
@@ -232,7 +233,7 @@ fn several_inputs_weights_and_residuals_are_one_kernel() {
 
 /// Checks a convolution whose stride passes over nearly all of a huge input. Only what it reads is
 /// filled in, and the same numbers side by side, with a stride of one filter, give the same result.
-fn check_large(problem: Problem, spatial: &[usize]) {
+fn check_sparse(problem: Problem, spatial: &[usize], targets: &[Target]) {
     let Problem {
         filter,
         stride,
@@ -275,10 +276,16 @@ fn check_large(problem: Problem, spatial: &[usize]) {
     let taps = Tensor::new(compact_shape, taps).unwrap();
     let wanted = expected(&compact.text(DType::F32, &compact_spatial), &[taps]);
     let inputs = [Tensor::new(shape, elements).unwrap()];
-    for target in targets() {
-        let session = compile(&problem.text(DType::F32, spatial), &only(&target)).unwrap();
+    for target in targets {
+        let session = compile(&problem.text(DType::F32, spatial), &only(target)).unwrap();
         assert_gives(&session, &inputs, &wanted, tolerance(DType::F32));
     }
+}
+
+fn check_large(problem: Problem, spatial: &[usize]) {
+    let mut targets = targets();
+    targets.retain(|target| !target.is_gpu() || !gpus().unwrap()[0].is_software);
+    check_sparse(problem, spatial, &targets);
 }
 
 const SPARSE: Problem = Problem {
@@ -289,18 +296,13 @@ const SPARSE: Problem = Problem {
 
 #[test]
 fn a_stride_that_passes_over_most_of_the_input() {
-    check_large(
-        Problem {
-            channels: (8, 4),
-            ..SPARSE
-        },
-        &[605, 302],
-    );
+    let channels = (8, 4);
+    check_sparse(Problem { channels, ..SPARSE }, &[605, 302], &targets());
 }
 
 #[test]
 #[ignore = "takes 4.9 GB"]
-fn large_batch() {
+fn large_batch_on_hardware() {
     let problem = Problem::new(1, 128, 4, 192);
     check_large(
         Problem {
@@ -315,13 +317,13 @@ fn large_batch() {
 
 #[test]
 #[ignore = "takes 17 GB"]
-fn large_picture() {
+fn large_picture_on_hardware() {
     check_large(SPARSE, &[4096, 2048]);
 }
 
 #[test]
 #[ignore = "takes 5.4 GB"]
-fn large_volume() {
+fn large_volume_on_hardware() {
     check_large(
         Problem {
             stride: 100,

@@ -31,7 +31,12 @@ const uint AS_BITWISE_OR = 3;
 const uint AS_UNSIGNED_MIN = 4;
 
 // The most partial results that a thread reads from shared memory between two barriers.
-const uint FAN_IN = 16;
+const uint FAN_IN_BITS = 4;
+const uint FAN_IN = 1 << FAN_IN_BITS;
+// Loops run to the largest subgroup or workgroup and skip what a team does not need. Drivers unroll
+// them before they know a function's arguments.
+const uint SUBGROUP_BITS = 7;
+const uint WORKGROUP_BITS = 12;
 
 shared uint exchange[WORDS * THREADS];
 
@@ -107,22 +112,37 @@ Accumulator team_shuffle_down(const Accumulator value, const uint distance, cons
     return team_shuffle(value, rank + distance < size ? rank + distance : rank, size);
 }
 
+// Combines the values of `count` threads that are `step` apart, through shared memory.
+Accumulator combine_published(
+    const Accumulator own, const uint operation, const uint count, const uint step
+) {
+    const uint first = gl_LocalInvocationIndex & ~((count - 1) * step);
+    publish(own);
+    Accumulator value = published_by(first);
+    [[unroll]] for (uint other = 1; other < FAN_IN; other++) {
+        if (other < count) {
+            value = combine(value, published_by(first + other * step), operation);
+        }
+    }
+    return value;
+}
+
 // The combination of the values of `size` threads that are `spacing` apart.
 Accumulator spaced_reduce(
     const Accumulator own, const uint operation, const uint size, const uint spacing
 ) {
     const uint extent = size * spacing;
     Accumulator value = own;
-    [[unroll]] for (uint step = spacing; step < min(extent, SHUFFLE_WIDTH); step *= 2) {
-        value = combine(value, team_shuffle_xor(value, step, 2 * step), operation);
+    [[unroll]] for (uint bit = 0; bit < SUBGROUP_BITS; bit++) {
+        const uint step = 1 << bit;
+        if (step >= spacing && step < extent && step < SHUFFLE_WIDTH) {
+            value = combine(value, team_shuffle_xor(value, step, 2 * step), operation);
+        }
     }
-    [[unroll]] for (uint step = max(spacing, SHUFFLE_WIDTH); step < extent; step *= FAN_IN) {
-        const uint count = min(FAN_IN, extent / step);
-        const uint first = gl_LocalInvocationIndex & ~((count - 1) * step);
-        publish(value);
-        value = published_by(first);
-        [[unroll]] for (uint other = 1; other < count; other++) {
-            value = combine(value, published_by(first + other * step), operation);
+    [[unroll]] for (uint bit = 0; bit < WORKGROUP_BITS; bit += FAN_IN_BITS) {
+        const uint step = max(spacing, SHUFFLE_WIDTH) << bit;
+        if (step < extent) {
+            value = combine_published(value, operation, min(FAN_IN, extent / step), step);
         }
     }
     return value;
@@ -137,10 +157,13 @@ Accumulator team_reduce(const Accumulator own, const uint operation, const uint 
 Accumulator team_scan(const Accumulator own, const uint operation, const uint size) {
     Accumulator value = own;
     // In each round, the upper half of a block takes in the total of the lower half.
-    [[unroll]] for (uint half_size = 1; half_size < size; half_size *= 2) {
-        const Accumulator lower = team_shuffle(value, half_size - 1, 2 * half_size);
-        if (team_rank(2 * half_size) >= half_size) {
-            value = combine(lower, value, operation);
+    [[unroll]] for (uint bit = 0; bit < WORKGROUP_BITS; bit++) {
+        const uint half_size = 1 << bit;
+        if (half_size < size) {
+            const Accumulator lower = team_shuffle(value, half_size - 1, 2 * half_size);
+            if (team_rank(2 * half_size) >= half_size) {
+                value = combine(lower, value, operation);
+            }
         }
     }
     return value;

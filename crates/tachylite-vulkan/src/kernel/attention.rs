@@ -17,9 +17,22 @@ const OCTET: usize = 8;
 /// With more than this, slicing the keys only adds the work of merging them.
 const SUBGROUPS_PER_UNIT: usize = 8;
 
+/// The queries and keys of a tile of `attention.comp`, and the queries of a team; largest first.
+const THREAD_TILES: [[usize; 3]; 8] = [
+    [64, 32, 4],
+    [32, 32, 2],
+    [16, 64, 2],
+    [16, 32, 1],
+    [8, 64, 1],
+    [16, 16, 1],
+    [8, 32, 1],
+    [8, 16, 1],
+];
+
 #[derive(Clone, Copy)]
 enum Shader {
-    Threads,
+    /// With so many queries for each team.
+    Threads(usize),
     Cooperative(Fragment),
     /// With so many slices of the keys.
     Lanes(Fragment, usize),
@@ -84,9 +97,9 @@ impl Tiling {
                 }
             }
         }
-        for (queries, keys) in [(16, 64), (32, 32), (16, 32), (8, 64), (16, 16), (8, 16)] {
+        for [queries, keys, rows] in THREAD_TILES {
             tilings.push(Self {
-                shader: Shader::Threads,
+                shader: Shader::Threads(rows),
                 queries,
                 keys,
                 threads: DEFAULT_THREADS,
@@ -107,9 +120,9 @@ impl Tiling {
         let (halves, floats) = (|count: usize| count / 8 + 1, |count: usize| count / 4 + 1);
         let keys_and_values = keys * (halves(depth) + halves(width));
         match self.shader {
-            Shader::Threads => {
-                let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 1);
-                size_of::<f32>() * (floats + self.threads)
+            Shader::Threads(rows) => {
+                let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 4);
+                size_of::<f32>() * (floats + rows * self.threads)
             }
             Shader::Cooperative(fragment) => {
                 let weights_and_factors = halves(keys) + floats(fragment.columns as usize);
@@ -129,19 +142,26 @@ impl Tiling {
     }
 
     /// How far this is from what should suit the sizes best: `attention_lanes.comp`, with as many
-    /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers.
-    fn distance(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> Option<[usize; 3]> {
-        let Shader::Lanes(fragment, slices) = self.shader else {
-            return None;
+    /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers. The
+    /// other shaders keep their order, except for tiles too large to fill the device or be filled.
+    fn distance(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> [usize; 3] {
+        let units = job.hardware.compute_units as usize;
+        let (rows, slices) = match self.shader {
+            Shader::Lanes(fragment, slices) => (fragment.rows as usize, slices),
+            Shader::Cooperative(_) => return [usize::MAX - 1, 0, 0],
+            Shader::Threads(_) => {
+                let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
+                let is_too_large = tiles < units * 2 / 3 || self.queries >= 2 * queries;
+                return [usize::MAX, usize::from(is_too_large) * self.queries, 0];
+            }
         };
-        let (rows, units) = (fragment.rows as usize, job.hardware.compute_units as usize);
         let bands = heads.saturating_mul(queries.div_ceil(rows));
         let wanted = (SUBGROUPS_PER_UNIT * units / bands).min(keys.div_ceil(self.keys / slices));
         let wanted = floor_power_of_two(wanted).min(4);
         // With more workgroups than units, it is better that two bands share their keys.
         let down = (4 / wanted).max(if bands > units { 2 } else { 1 });
         let distances = [slices.abs_diff(wanted), down.abs_diff(self.queries / rows)];
-        Some([distances[0], self.keys / slices, distances[1]])
+        [distances[0], self.keys / slices, distances[1]]
     }
 }
 
@@ -149,7 +169,7 @@ impl fmt::Display for Tiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tiles = format_args!("{}x{} tiles", self.queries, self.keys);
         match self.shader {
-            Shader::Threads => write!(formatter, "{tiles}"),
+            Shader::Threads(_) => write!(formatter, "{tiles}"),
             Shader::Cooperative(_) => write!(formatter, "cooperative {tiles}"),
             Shader::Lanes(_, slices) => write!(formatter, "cooperative {tiles}, {slices} slices"),
         }
@@ -178,10 +198,10 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     let block = job.lanes.map(|lanes| lanes.block());
     let mut candidates = Tiling::candidates(job.hardware, block, &query.ty(), &value.ty());
     let sizes = [&heads, queries, keys].map(|size| job.estimate(size));
-    candidates.sort_by_key(|tiling| tiling.distance(job, sizes).unwrap_or([usize::MAX; 3]));
+    candidates.sort_by_key(|tiling| tiling.distance(job, sizes));
     let tiling = job.choose(candidates)?;
     let (template, form, lanes) = match tiling.shader {
-        Shader::Threads => (Template::attention(), Form::Registers, 4),
+        Shader::Threads(_) => (Template::attention(), Form::Registers, 4),
         Shader::Cooperative(_) => (Template::attention_cooperative(), Form::PackedF16, OCTET),
         Shader::Lanes(..) => (Template::attention_lanes(), Form::PackedF16, OCTET),
     };
@@ -194,6 +214,9 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     emitter.specialize("ZERO_NAN_ROWS", attention.zero_nan_rows);
     if let Shader::Cooperative(fragment) | Shader::Lanes(fragment, _) = tiling.shader {
         specialize_fragment(&emitter, fragment, tiling.shared_bytes());
+    }
+    if let Shader::Threads(rows) = tiling.shader {
+        emitter.specialize("ROWS", rows);
     }
     emitter.size_hook("hook_queries", queries);
     emitter.size_hook("hook_keys", keys);
@@ -245,7 +268,7 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
             );
             emitter.size_hook("hook_mask_misalignment", &assumed.misalignment.iter().sum());
         }
-        (Shader::Threads, _) => mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form),
+        (Shader::Threads(_), _) => mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form),
         _ => mask_hook(
             "hook_load_mask",
             mask.as_ref(),

@@ -52,29 +52,29 @@ struct Costs {
 }
 
 const PACKED: Costs = Costs {
-    multiply_add: 0.0007,
-    left: 0.26,
-    right: 0.086,
-    shared: 0.19,
-    window: 0.058,
-    access: 0.07,
-    operand_byte: 0.013,
-    epilogue_byte: 0.026,
+    multiply_add: 0.0008,
+    left: 0.24,
+    right: 0.083,
+    shared: 0.18,
+    window: 0.079,
+    access: 0.076,
+    operand_byte: 0.015,
+    epilogue_byte: 0.024,
     partial_byte: 0.14,
-    exchange: 0.1,
-    own_multiply_add: 0.0027,
-    own_load: 28.0,
-    own_window: 31.0,
-    latency: 500.0,
-    block_latency: 41.0,
-    barrier: 26.0,
-    slices: 330.0,
-    splits: 3900.0,
-    hidden: 0.36,
-    code: 28.0,
-    alone: 27.0,
-    registers: 27.0,
-    uneven: 0.026,
+    exchange: 0.088,
+    own_multiply_add: 0.0019,
+    own_load: 23.0,
+    own_window: 30.0,
+    latency: 540.0,
+    block_latency: 96.0,
+    barrier: 33.0,
+    slices: 230.0,
+    splits: 4000.0,
+    hidden: 0.29,
+    code: 33.0,
+    alone: 23.0,
+    registers: 37.0,
+    uneven: 0.048,
 };
 
 const SUBGROUPS: Costs = Costs {
@@ -104,28 +104,28 @@ const SUBGROUPS: Costs = Costs {
 };
 
 const THREADS: Costs = Costs {
-    multiply_add: 0.0099,
-    left: 0.015,
-    right: 0.0057,
-    shared: 1.0,
-    window: 0.051,
-    access: 0.028,
-    operand_byte: 0.0045,
-    epilogue_byte: 0.06,
-    partial_byte: 0.073,
+    multiply_add: 0.0093,
+    left: 0.017,
+    right: 0.0071,
+    shared: 0.97,
+    window: 0.044,
+    access: 0.031,
+    operand_byte: 0.0047,
+    epilogue_byte: 0.059,
+    partial_byte: 0.076,
     exchange: 0.15,
-    own_multiply_add: 0.055,
-    own_load: 3.8,
-    own_window: 120.0,
-    latency: 860.0,
+    own_multiply_add: 0.06,
+    own_load: 6.9,
+    own_window: 90.0,
+    latency: 890.0,
     block_latency: 100.0,
-    barrier: 8.7,
-    slices: 87.0,
-    splits: 3700.0,
+    barrier: 7.5,
+    slices: 96.0,
+    splits: 3600.0,
     hidden: 1.0,
-    code: 130.0,
-    alone: 9.2,
-    registers: 84.0,
+    code: 160.0,
+    alone: 5.0,
+    registers: 81.0,
     uneven: 0.05,
 };
 
@@ -137,6 +137,9 @@ const UNIT_WORKGROUPS: f64 = 32.0;
 const SCHEDULERS: f64 = 4.0;
 /// One unit's share of what the device's memory delivers in a cycle.
 const MEMORY_BYTES: f64 = 15.0;
+/// How far a count of registers may be off. A tiling that only just fills the device in one wave
+/// takes two if it gets a few more.
+const REGISTER_DOUBT: f64 = 8.0;
 /// About how often a windowed product reads each element of its input.
 const WINDOW_OVERLAP: f64 = 6.0;
 
@@ -159,9 +162,22 @@ struct Workgroup {
 
 pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) -> f64 {
     let workgroup = Workgroup::new(problem, tiling, hardware);
+    let doubts = [-REGISTER_DOUBT, REGISTER_DOUBT];
+    let outcomes = doubts.map(|doubt| cycles_with(&workgroup, problem, tiling, hardware, doubt));
+    f64::midpoint(outcomes[0], outcomes[1])
+}
+
+/// The cycles if the driver gives a thread `doubt` more registers than expected.
+fn cycles_with(
+    workgroup: &Workgroup,
+    problem: &Problem,
+    tiling: &Tiling,
+    hardware: &Hardware,
+    doubt: f64,
+) -> f64 {
     let units = f64::from(hardware.compute_units);
     let share = tiling.tiles(problem) as f64 * tiling.splits as f64 / units;
-    let resident = workgroup.resident(problem, tiling).min(share.ceil());
+    let resident = workgroup.resident(problem, tiling, doubt).min(share.ceil());
     let waves = (share.ceil() / resident).ceil();
     // The last workgroups run with less company, and so a little faster.
     let per_unit = (0.8 * share.ceil() + 0.2 * share).max(1.0);
@@ -172,7 +188,7 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) ->
         threads,
         steps,
         ..
-    } = workgroup;
+    } = *workgroup;
     let is_doubled =
         matches!(tiling.inner, Inner::Packed(packed) if packed.is_ahead) && steps > 1.0;
     let loads = workgroup.accesses + workgroup.windows + workgroup.right;
@@ -228,9 +244,10 @@ impl Workgroup {
     }
 
     /// How many of these a unit holds at once.
-    fn resident(&self, problem: &Problem, tiling: &Tiling) -> f64 {
+    fn resident(&self, problem: &Problem, tiling: &Tiling, doubt: f64) -> f64 {
         let coordinates = 2.0 * (self.windows / self.threads).min(8.0);
-        let registers = self.costs.registers + tiling.registers(problem) as f64 + coordinates;
+        let registers =
+            self.costs.registers + tiling.registers(problem) as f64 + coordinates + doubt;
         let lanes = self.threads / self.subgroups;
         let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * lanes;
         let subgroups = (UNIT_REGISTERS as f64 / SCHEDULERS / per_subgroup).floor() * SCHEDULERS;

@@ -11,7 +11,8 @@ use crate::link::{Epilogue, Form, Linked, Point, Template};
 const LANES: usize = 4;
 /// The last axis of the window is unrolled, which beyond this takes too long to compile.
 const MAX_TAPS: usize = 32;
-/// A window of up to this many taps is unrolled whole, so that all its loads are in flight together.
+/// A window is unrolled whole, so that all its loads are in flight together, if it has at most this
+/// many taps; or twice as many, if the device is too empty to cover the waits between its rows.
 const MAX_UNROLLED_TAPS: usize = 25;
 /// Four pixels already share most of a small window's loads; more only cost registers.
 const MAX_PIXELS: usize = 4;
@@ -57,7 +58,7 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
     };
     let likely = [MAX_PIXELS, 2].into_iter().find(fills_device).unwrap_or(1);
     let pixels = job.choose([likely, 1, 2, 4, 7, 8].into_iter().unique())?;
-    let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS;
+    let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS * if likely == 1 { 2 } else { 1 };
 
     let emitter = job.emitter(Template::depthwise()).with_weight(weight);
     emitter.specialize("PIXELS", pixels);

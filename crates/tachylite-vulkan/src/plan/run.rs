@@ -1,10 +1,10 @@
 //! Running a binding: filling the exchange, submitting, and collecting the outputs.
 
-use std::slice;
 use std::time::{Duration, Instant};
+use std::{mem, slice};
 
 use rayon::prelude::*;
-use tachylite_ir::{Argument, Result, TensorMut, bail, ensure, error};
+use tachylite_ir::{Argument, Result, TensorMut, ensure, error};
 use tachylite_target::{Bound, Data, Destination, DeviceBuffer, KernelTime, Work};
 
 use super::binding::{Binding, Port};
@@ -90,20 +90,24 @@ impl Binding {
                 .iter()
                 .zip(&recording.exchange.ports)
                 .skip(inputs.len());
-            let collect =
-                |(output, (port, range)): (_, (&Port, &Option<_>))| match (output, range.clone()) {
-                    (Some(buffer), _) => Ok(Data::Device(buffer)),
-                    (None, Some(range)) => {
-                        let mut tensor = TensorMut::zeroed(port.dtype, &port.shape[..])?;
-                        copy(&memory.staging.contents()[range], tensor.as_bytes_mut());
-                        Ok(Data::Host(tensor.freeze()))
-                    }
-                    (None, None) => bail!(
-                        Internal,
-                        "an output is neither on the host nor on the device"
-                    ),
-                };
-            outputs.into_iter().zip(ports).map(collect).collect()
+            let staging = &*memory.staging.contents();
+            let (mut tensors, mut sources) = (Vec::new(), Vec::new());
+            for (port, range) in ports.filter_map(|(port, range)| Some((port, range.clone()?))) {
+                tensors.push(TensorMut::zeroed(port.dtype, &port.shape[..])?);
+                sources.push(&staging[range]);
+            }
+            copy(
+                sources
+                    .into_iter()
+                    .zip(tensors.iter_mut().map(TensorMut::as_bytes_mut)),
+            );
+            let mut tensors = tensors
+                .into_iter()
+                .map(|tensor| Data::Host(tensor.freeze()));
+            let outputs = outputs.into_iter().map(|output| output.map(Data::Device));
+            Ok(outputs
+                .filter_map(|output| output.or_else(|| tensors.next()))
+                .collect())
         })
     }
 
@@ -209,15 +213,13 @@ impl Binding {
         let table: &[u8] = bytemuck::cast_slice(&recording.table);
         staging[..table.len()].copy_from_slice(table);
 
+        let mut sources = Vec::new();
         for (position, range) in recording.exchange.ports.iter().enumerate() {
             let port = &self.ports[position];
             let buffer = match inputs.get(position) {
                 Some(Data::Host(tensor)) => {
                     port.check(tensor)?;
-                    copy(
-                        tensor.as_bytes(),
-                        &mut staging[range.clone().unwrap_or_default()],
-                    );
+                    sources.push((tensor.as_bytes(), range.clone().unwrap_or_default()));
                     None
                 }
                 Some(Data::Device(buffer)) => Some(buffer),
@@ -230,6 +232,14 @@ impl Binding {
             staging[position * ADDRESS_BYTES..][..ADDRESS_BYTES]
                 .copy_from_slice(&address.to_le_bytes());
         }
+        // The inputs lie one after the other.
+        let (mut rest, mut passed) = (staging, 0);
+        copy(sources.into_iter().map(|(source, range)| {
+            let target;
+            (target, rest) = mem::take(&mut rest)[range.start - passed..].split_at_mut(range.len());
+            passed = range.end;
+            (source, target)
+        }));
         recording.commands.run()
     }
 
@@ -270,12 +280,15 @@ fn on_host(inputs: &[Data], outputs: &[Option<DeviceBuffer>]) -> Vec<bool> {
     inputs.chain(outputs.iter().map(Option::is_none)).collect()
 }
 
-fn copy(source: &[u8], target: &mut [u8]) {
-    if source.len() <= 2 * COPY_CHUNK_BYTES {
-        return target.copy_from_slice(source);
+/// Copies each source to its target, in parallel if there is enough of them together.
+fn copy<'a>(pairs: impl Iterator<Item = (&'a [u8], &'a mut [u8])>) {
+    let chunks = Vec::from_iter(pairs.flat_map(|(source, target)| {
+        (source.chunks(COPY_CHUNK_BYTES)).zip(target.chunks_mut(COPY_CHUNK_BYTES))
+    }));
+    let bytes: usize = chunks.iter().map(|(source, _)| source.len()).sum();
+    let copy = |(source, target): (&[u8], &mut [u8])| target.copy_from_slice(source);
+    match bytes > 2 * COPY_CHUNK_BYTES {
+        true => chunks.into_par_iter().for_each(copy),
+        false => chunks.into_iter().for_each(copy),
     }
-    let chunks = target
-        .par_chunks_mut(COPY_CHUNK_BYTES)
-        .zip(source.par_chunks(COPY_CHUNK_BYTES));
-    chunks.for_each(|(target, source)| target.copy_from_slice(source));
 }

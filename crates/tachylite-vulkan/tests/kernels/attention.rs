@@ -20,6 +20,19 @@ fn masked_with_symbolic_lengths() {
 }
 
 #[test]
+fn enough_queries_for_a_team_to_take_several() {
+    let inputs = [
+        "f32[3, 130, 16]",
+        "f32[3, 45, 16]",
+        "f32[3, 45, 40]",
+        "f32[3, 130, 45]",
+    ];
+    operator("attention scale=0.5", &inputs)
+        .with_other_tilings()
+        .run();
+}
+
+#[test]
 fn heads_of_awkward_sizes() {
     let attention = |inputs| operator("attention scale=0.25", inputs);
     attention(&["f16[3, 5, 20]", "f16[3, 9, 20]", "f16[3, 9, 7]"]).run();

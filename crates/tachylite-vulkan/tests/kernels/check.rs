@@ -164,6 +164,10 @@ impl Check {
                 let bound = compiled.bind(sizes).unwrap();
                 let buffers = expected.iter().map(|output| poisoned(&target, output));
                 let outputs = bound.run(inputs, &Vec::from_iter(buffers)).unwrap();
+                let on_host = vec![Destination::Host; expected.len()];
+                for (copied, output) in bound.run(inputs, &on_host).unwrap().iter().zip(&outputs) {
+                    assert!(copied.contents().unwrap() == output.contents().unwrap());
+                }
                 let profile = bound.profile(inputs).unwrap();
                 let names = Vec::from_iter(profile.into_iter().map(|kernel| kernel.name));
                 for (position, (output, expected)) in outputs.iter().zip(expected).enumerate() {

@@ -13,10 +13,6 @@ fn check(name: &str, target: Option<Target>, precision: Precision, mark: Mark) -
     let (Some(exported), Some(target)) = (Exported::find(name), target) else {
         return Ok(());
     };
-    // Software emulates matrix units a hundred times more slowly than it runs plain shaders. The
-    // tests of the kernels cover them there.
-    let is_software = target.is_gpu() && tachylite::gpus()?[0].is_software;
-    let target = target.cooperative_matrices(!is_software);
     let session = Session::new(exported.model()?, &only(&target).precision(precision))?;
     exported.check(&session, mark)?;
     for plan in session.plans() {

@@ -96,13 +96,20 @@ fn lint(workspace: &Workspace) -> Result<()> {
     };
     ruff("check").run()?;
     ruff("format").arg("--check").run()?;
-    python
-        .module("mypy")
-        .current_dir(python.scripts())
-        .arg("--cache-dir")
-        .arg(workspace.cached("mypy"))
-        .arg(".")
-        .run()
+    let package = workspace.root().join("crates/tachylite-python");
+    for (folder, sources) in [
+        (python.scripts(), &["."][..]),
+        (&package, &["python", "tests"]),
+    ] {
+        python
+            .module("mypy")
+            .current_dir(folder)
+            .arg("--cache-dir")
+            .arg(workspace.cached("mypy"))
+            .args(sources)
+            .run()?;
+    }
+    Ok(())
 }
 
 #[cfg(feature = "shaderc")]

@@ -53,6 +53,10 @@ impl Python {
             .run()
     }
 
+    pub fn interpreter(&self) -> &Path {
+        &self.interpreter
+    }
+
     pub fn scripts(&self) -> &Path {
         &self.scripts
     }
@@ -80,16 +84,6 @@ pub fn export_models(workspace: &Workspace, arguments: &[OsString]) -> Result<()
         .arg(workspace.models(arguments))
         .args(arguments)
         .run()
-}
-
-/// Returns the folder of ONNX's node tests, after writing them if they are not there.
-pub fn write_node_tests(workspace: &Workspace) -> Result<PathBuf> {
-    let folder = workspace.cached("node-tests");
-    Python::install(workspace)?
-        .script("node_tests.py")
-        .arg(&folder)
-        .run()?;
-    Ok(folder)
 }
 
 /// On Linux PyPI's PyTorch brings gigabytes of CUDA with it, so conda-forge's is preferred.

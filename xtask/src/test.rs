@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 
 use crate::process::{Artifact, Build, Run};
-use crate::python;
+use crate::python::{self, Python};
 use crate::vulkan::{Environment, Runtime, lavapipe_under};
 use crate::workspace::{Workspace, variable};
 
@@ -34,32 +34,14 @@ struct Driver {
 }
 
 pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+    let mut skips = Skips::default();
     // Installing mostly waits for the network, which leaves the cores to the compiler.
-    let (build, (models, node_tests)) = thread::scope(|scope| {
-        let data = scope.spawn(|| {
-            let models = python::export_models(workspace, &[]).map(|()| workspace.models(&[]));
-            (models, python::write_node_tests(workspace))
-        });
+    let (build, data) = thread::scope(|scope| {
+        let data = scope.spawn(|| prepare_data(workspace, &mut skips));
         let build = Build::of(workspace.cargo(CARGO_TEST).arg("--no-run"));
-        (
-            build,
-            data.join().expect("preparing the data does not panic"),
-        )
+        (build, data.join().expect("preparing data does not panic"))
     });
     let build = build?;
-
-    let mut skips = Skips::default();
-    let mut data = Vec::new();
-    data.extend(
-        skips
-            .unless("whole models", models)
-            .map(|folder| ("TACHYLITE_MODELS", folder)),
-    );
-    data.extend(
-        skips
-            .unless("ONNX's node tests", node_tests)
-            .map(|folder| ("TACHYLITE_NODE_TESTS", folder)),
-    );
     let drivers = drivers(workspace, build.program("tachylite")?, &mut skips)?;
     // A run that is bound to fail should not take a quarter of an hour to say so.
     skips.forbid_under_ci()?;
@@ -118,6 +100,27 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         "tests failed"
     );
     Ok(())
+}
+
+/// The variables that tell the tests where what needs Python is.
+fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, PathBuf)> {
+    let everything = "whole models, ONNX's node tests and the Python package";
+    let Some(python) = skips.unless(everything, Python::install(workspace)) else {
+        return Vec::new();
+    };
+    let mut data = vec![("TACHYLITE_PYTHON", python.interpreter().to_owned())];
+    if skips
+        .unless("whole models", python::export_models(workspace, &[]))
+        .is_some()
+    {
+        data.push(("TACHYLITE_MODELS", workspace.models(&[])));
+    }
+    let folder = workspace.cached("node-tests");
+    let written = python.script("node_tests.py").arg(&folder).run();
+    if skips.unless("ONNX's node tests", written).is_some() {
+        data.push(("TACHYLITE_NODE_TESTS", folder));
+    }
+    data
 }
 
 /// The test programs that each further driver runs. Cargo cannot choose packages without building

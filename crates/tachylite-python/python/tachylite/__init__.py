@@ -1,0 +1,27 @@
+"""Compiles and runs ONNX models on CPUs and Vulkan GPUs, through onnxruntime's calls.
+
+>>> import tachylite
+>>> session = tachylite.InferenceSession("model.onnx")
+>>> (scores,) = session.run(None, {"pixels": pixels})
+"""
+
+from tachylite._arrays import Buffer
+from tachylite._native import VERSION as __version__
+from tachylite._native import DeviceError, Error, InvalidInput, InvalidModel, Unsupported
+from tachylite._session import InferenceSession, NodeArg
+from tachylite._settings import GraphOptimizationLevel, SessionOptions, get_available_providers
+
+__all__ = [
+    "Buffer",
+    "DeviceError",
+    "Error",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidInput",
+    "InvalidModel",
+    "NodeArg",
+    "SessionOptions",
+    "Unsupported",
+    "__version__",
+    "get_available_providers",
+]

@@ -1,0 +1,158 @@
+"""Sessions."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from tachylite import _native
+from tachylite._arrays import TYPES, Buffer, from_value, to_tensor, to_value
+from tachylite._settings import (
+    GraphOptimizationLevel,
+    Provider,
+    SessionOptions,
+    Settings,
+    provider_of,
+    targets_for,
+)
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output as the model declares it."""
+
+    name: str
+    type: str
+    """Such as `tensor(float)`."""
+    shape: list[int | str | None]
+
+
+def describe(port: _native.Port) -> NodeArg:
+    kind = f"tensor({TYPES[port.dtype][1] if port.dtype else 'undefined'})"
+    kind = f"seq({kind})" if port.is_sequence else kind
+    return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, port.shape)
+
+
+class InferenceSession:
+    """A model, compiled for its targets as shapes come. Threads may share it; it can be pickled.
+
+    Args:
+        path_or_bytes: an ONNX file, or its contents.
+        sess_options: threads, optimisation and fixed dimensions, as onnxruntime takes them.
+        providers: the CPU if `CPUExecutionProvider` comes first, or else the best device.
+        provider_options: ignored.
+        targets: instead of providers, a list such as `"gpu,cpu"`. A missing device is an error.
+        precision: `"f32"`, or `"f16"` to compute an f32 model in f16.
+        offload_copy: with `False`, a GPU takes and gives `Buffer`s instead of arrays.
+        weight_budget: the most bytes of weights that each GPU may hold.
+        pin_nodes: for names of nodes, the position in `targets` to run them on.
+        pin_operators: the same for types of operators.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, object]] | None = None,
+        *,
+        targets: str | None = None,
+        precision: str = "f32",
+        offload_copy: bool = True,
+        weight_budget: int | None = None,
+        pin_nodes: Mapping[str, int] | None = None,
+        pin_operators: Mapping[str, int] | None = None,
+    ) -> None:
+        if targets is not None and providers:
+            raise _native.InvalidInput("give providers or targets, not both")
+        options = sess_options or SessionOptions()
+        settings = Settings(
+            targets=targets_for(providers) if targets is None else targets,
+            precision=precision,
+            threads=options.intra_op_num_threads or None,
+            optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            offload_copy=offload_copy,
+            weight_budget=weight_budget,
+            dims=dict(options.dims),
+            pin_nodes=dict(pin_nodes or {}),
+            pin_operators=dict(pin_operators or {}),
+        )
+        # A pickle may be opened in another folder.
+        source = path_or_bytes
+        self.__setstate__(
+            (source if isinstance(source, bytes) else str(Path(source).absolute()), settings)
+        )
+
+    def __getstate__(self) -> tuple[str | bytes, Settings]:
+        return self._state
+
+    def __setstate__(self, state: tuple[str | bytes, Settings]) -> None:
+        self._state = state
+        self._session = _native.Session(*state)
+        self._inputs = {port.name for port in self._session.inputs()}
+        self._outputs = [port.name for port in self._session.outputs()]
+        # One for each set of initializers that runs have overridden.
+        self._variants = {frozenset[str](): self._session}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        run_options: object = None,
+    ) -> list[Any]:
+        """The named outputs, or all. Sequences are lists, and empty optionals are `None`."""
+        for name in output_names or ():
+            if name not in self._outputs:
+                raise _native.InvalidInput(f"no output {name!r}: the model has {self._outputs}")
+        session = self._variant(frozenset(input_feed.keys() - self._inputs))
+        ports = session.inputs()
+        missing = [
+            port.name for port in ports if port.name not in input_feed and not port.is_optional
+        ]
+        if missing:
+            raise _native.InvalidInput(f"the inputs {missing} are missing")
+        values = session.run([to_value(input_feed.get(port.name), port) for port in ports])
+        outputs = dict(zip(self._outputs, values, strict=True))
+        return [from_value(outputs[name]) for name in output_names or self._outputs]
+
+    def _variant(self, overridden: frozenset[str]) -> _native.Session:
+        if overridden not in self._variants:
+            unknown = sorted(overridden - {port.name for port in self._session.defaults()})
+            if unknown:
+                raise _native.InvalidInput(
+                    f"no inputs {unknown}: the model has {sorted(self._inputs)}"
+                )
+            self._variants[overridden] = self._session.without_defaults(sorted(overridden))
+        return self._variants[overridden]
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that have no initializer."""
+        return [describe(port) for port in self._session.inputs()]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that a run may leave out."""
+        return [describe(port) for port in self._session.defaults()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """The outputs, in the order that `run` gives them."""
+        return [describe(port) for port in self._session.outputs()]
+
+    def get_providers(self) -> list[str]:
+        """The kinds of device that are in use."""
+        return list(dict.fromkeys(map(provider_of, self.targets)))
+
+    @property
+    def targets(self) -> list[str]:
+        """The targets that are in use, such as `["gpu:0", "cpu"]`."""
+        return self._session.targets()
+
+    def plans(self) -> list[str]:
+        """Each plan compiled so far: its regions, why each is on its target, and its IR."""
+        return [plan for session in list(self._variants.values()) for plan in session.plans()]
+
+    def upload(self, array: ArrayLike, target_id: int = 0) -> Buffer:
+        """Copies an array to the device of one of the targets."""
+        return Buffer(self._session.upload(target_id, to_tensor(array)))

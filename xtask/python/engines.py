@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from multiprocessing.connection import Connection
@@ -188,12 +189,13 @@ class Host:
 def serve(connection: Connection, load: Callable[[], Peer]) -> None:
     """Answers each call of a `Host`'s method with its result or an `EngineError`."""
     host = Host(load)
-    while request := connection.recv():
-        method, *arguments = request
-        try:
-            connection.send(method(host, *arguments))
-        except Exception as error:
-            connection.send(EngineError(f"{type(error).__name__}: {str(error)[:600]}"))
+    with suppress(EOFError):
+        while True:
+            method, *arguments = connection.recv()
+            try:
+                connection.send(method(host, *arguments))
+            except Exception as error:
+                connection.send(EngineError(f"{type(error).__name__}: {str(error)[:600]}"))
 
 
 class Isolated:
@@ -219,7 +221,7 @@ class Isolated:
         try:
             startup = fresh._ask(Host.start, data_set, caches)
             # A driver writes its cache when the process ends in good order.
-            fresh.connection.send(None)
+            fresh.connection.close()
             fresh.process.join(10)
             return startup
         finally:

@@ -59,7 +59,7 @@ def get_available_providers() -> list[str]:
 
 
 def targets_for(providers: Sequence[Provider] | None) -> str:
-    """Any provider but the CPU's asks for a GPU. As in onnxruntime, it may turn out to be absent."""
+    """Any provider but the CPU's asks for a GPU. As in onnxruntime, there may be none."""
     names = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
     for name in names:
         if not name.endswith("ExecutionProvider"):

@@ -4,9 +4,22 @@ use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use tachylite::Value;
+use tachylite::{DType, Value};
 
 use crate::raise;
+
+/// Numbers that tensors hold but programs do not, so that `DType` does not parse their names.
+const STORED: [DType; 12] = {
+    use DType::*;
+    [
+        I2, U2, I4, U4, F4E2M1, F6E2M3, F6E3M2, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F8E8M0,
+    ]
+};
+
+fn element_type(name: &str) -> tachylite::Result<DType> {
+    let stored = STORED.into_iter().find(|dtype| dtype.name() == name);
+    stored.map_or_else(|| name.parse(), Ok)
+}
 
 #[pyclass(frozen, module = "tachylite._native")]
 pub struct Tensor(pub tachylite::Tensor);
@@ -15,7 +28,7 @@ pub struct Tensor(pub tachylite::Tensor);
 impl Tensor {
     #[new]
     fn new(py: Python<'_>, dtype: &str, shape: Vec<usize>, data: PyBuffer<u8>) -> PyResult<Self> {
-        let (dtype, bytes) = (dtype.parse().map_err(raise)?, data.to_vec(py)?);
+        let (dtype, bytes) = (element_type(dtype).map_err(raise)?, data.to_vec(py)?);
         tachylite::Tensor::from_bytes(dtype, shape, &bytes)
             .map(Self)
             .map_err(raise)

@@ -1,7 +1,7 @@
 //! Kernels that fold many terms into each element: reductions, pooling, and products of 64-bit
 //! types.
 
-use tachylite_ir::{Constant, DType, Dim, Reduction, Result, ScalarOp, Window};
+use tachylite_ir::{Constant, DType, Dim, Reduction, Result, Scalar, ScalarOp, Window};
 
 use super::collectives::{ACCUMULATOR_BITS, Arithmetic};
 use super::folding::Folding;
@@ -47,7 +47,10 @@ impl Fold {
             |emitter, item, step| arithmetic.pack(emitter, &terms(emitter, item * lanes, step)),
             |emitter, item, words| {
                 let mut values = arithmetic.unpack(emitter, words);
-                if reduction == Reduction::Mean {
+                if reduction == Reduction::Mean && self.terms == 0 {
+                    // Mesa 22 folds a constant 0 / 0 to 0.
+                    values.fill(emitter.constant(Scalar::from_f64(dtype, f64::NAN)));
+                } else if reduction == Reduction::Mean {
                     let count = emitter.cast(emitter.size(&self.terms), DType::I32, dtype);
                     for value in &mut values {
                         *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);

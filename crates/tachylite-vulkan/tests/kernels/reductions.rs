@@ -14,6 +14,11 @@ fn every_reduction() {
 }
 
 #[test]
+fn the_mean_of_an_axis_that_is_always_empty_is_nan() {
+    operator("reduce mean axes=[1]", &["f16[3, 0]"]).run();
+}
+
+#[test]
 fn every_set_of_axes() {
     for axes in ["0", "1", "2", "0, 1", "0, 2", "1, 2", "0, 1, 2"] {
         operator(&format!("reduce sum axes=[{axes}]"), &["f16[5, 37, 24]"]).run();

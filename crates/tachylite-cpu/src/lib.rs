@@ -3,7 +3,8 @@
 //! From the top down:
 //!
 //! - `target`, `compile` and `run` are the three steps. Compiling lowers a module and packs its
-//!   `weights`; `bind` turns each kernel into phases for actual sizes; a `team` of threads runs them.
+//!   `weights`; `bind` turns each kernel into phases for actual sizes; a `team` of threads runs
+//!   them.
 //! - `phase` holds the kernels, which cut their work into chunks and cache-sized blocks. `eval`
 //!   runs the scalar expressions around them.
 //! - `routines` are the inner loops, the only code compiled once per instruction set, over `simd`.

@@ -63,7 +63,8 @@ impl Pool {
     fn lend(self: &Arc<Self>, len: usize) -> Result<Loan> {
         let least = len.saturating_add(ALIGNMENT);
         let known = self.spare.lock().take(least);
-        // Room to spare lets a result that creeps up in size, like a cache of keys, reuse its block.
+        // Room to spare lets a result that creeps up in size, like a cache of keys, reuse its
+        // block.
         let block = known.or_else(|| bytemuck::try_zeroed_vec(least.saturating_add(len / 8)).ok());
         let block =
             block.ok_or_else(|| error!(OutOfMemory, "cannot allocate a result of {len} bytes"))?;

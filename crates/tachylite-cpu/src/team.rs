@@ -3,10 +3,10 @@
 //! A run is a list of phases, each cut into chunks that may run in any order. The calling thread
 //! works too, and recruits whichever threads of the rayon pool are idle, once for the whole run.
 //!
-//! Each worker owns a *lane*: the same contiguous share of every phase, so that what it wrote in one
-//! layer tends to be in its own cache for the next. A worker that has emptied its lane takes chunks
-//! from the others, so a phase never waits for a thread that has not arrived. Between phases workers
-//! spin; after the last they return to rayon and sleep.
+//! Each worker owns a *lane*: the same contiguous share of every phase, so that what it wrote in
+//! one layer tends to be in its own cache for the next. A worker that has emptied its lane takes
+//! chunks from the others, so a phase never waits for a thread that has not arrived. Between phases
+//! workers spin; after the last they return to rayon and sleep.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};

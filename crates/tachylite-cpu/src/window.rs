@@ -201,8 +201,8 @@ impl Window {
         }
     }
 
-    /// Like [`Self::fill`], but with one line per *outer* tap, whose address has all the taps of the
-    /// last axis after it. Those that straddle an edge are copied to `patches` among padding.
+    /// Like [`Self::fill`], but with one line per *outer* tap, whose address has all the taps of
+    /// the last axis after it. Those that straddle an edge are copied to `patches` among padding.
     ///
     /// # Safety
     /// The last axis must have no dilation, and its inputs must be adjacent and readable. `table`

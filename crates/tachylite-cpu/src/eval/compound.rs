@@ -90,8 +90,8 @@ impl Matcher<'_> {
         ))
     }
 
-    /// A cast of an `i32` lane to a byte, or an exclusive or with a constant, or one after the other.
-    /// That is how signed codes become unsigned.
+    /// A cast of an `i32` lane to a byte, or an exclusive or with a constant, or one after the
+    /// other. That is how signed codes become unsigned.
     fn bits(&self, node: NodeId) -> Option<Compound> {
         let expr = self.formula.expr;
         match (&expr[node], self.formula.operands(node)) {

@@ -65,8 +65,8 @@ pub fn wrap(dtype: DType) -> impl Fn(i64) -> i64 + Copy {
     move |value| ((value & mask) ^ sign).wrapping_sub(sign)
 }
 
-/// The Rust type of either integer [`Lane`]. Operators are written once, for `i64`, and the compiler
-/// narrows them.
+/// The Rust type of either integer [`Lane`]. Operators are written once, for `i64`, and the
+/// compiler narrows them.
 pub trait Integer: Copy + Into<i64> {
     fn truncate(value: i64) -> Self;
 }

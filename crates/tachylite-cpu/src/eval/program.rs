@@ -219,7 +219,8 @@ impl Program {
         })
     }
 
-    /// Performs the stores of a block. `given` holds the block's values of the formula's given node.
+    /// Performs the stores of a block. `given` holds the block's values of the formula's given
+    /// node.
     ///
     /// # Safety
     /// The block must lie within the matrix, and no other thread may store to it.
@@ -285,8 +286,8 @@ impl Program {
                     )
                 }
             };
-            // SAFETY: every strip holds the part in the lanes of its node, operands were computed by
-            // earlier steps, and binding checked that the views lie within their buffers.
+            // SAFETY: every strip holds the part in the lanes of its node, operands were computed
+            // by earlier steps, and binding checked that the views lie within their buffers.
             unsafe {
                 let value = match &step.action {
                     Action::Given => given.skip(corner.0, corner.1, Lane::of(step.dtype).size()),

@@ -127,7 +127,8 @@ unsafe fn read_flat<T: Stored>(
 }
 
 /// # Safety
-/// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the result, and `output` must hold it.
+/// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the
+/// result, and `output` must hold it.
 unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, output: AnyStrip) {
     let Gather { data, middle, .. } = gather;
     let (count, choices, lines) = (

@@ -271,7 +271,8 @@ pub unsafe fn multiply(
                         Stored::Compact(form, spare) => {
                             let [panel, wide] = [at(0..0), worker.scratch(spare)]
                                 .map(|first| Strip::dense(first, padded(columns.start)));
-                            // SAFETY: slices start on multiples of 16 steps, and the spare holds one.
+                            // SAFETY: slices start on multiples of 16 steps, and the spare holds
+                            // one.
                             unsafe { routines.widen(form, panel, rows.clone(), wide) };
                             (wide.start, upcoming)
                         }

@@ -126,7 +126,8 @@ unsafe fn accumulate<T: Copy>(
             let row = corner.rows.start + tap * depth + step;
             let factors = weights.address(worker.base(weights.place), row, corner.columns.start);
             let (factors, stride) = (factors.cast::<T>(), weights.columns.inner_stride());
-            // SAFETY: the tap reads `depth` adjacent lanes, and the weights' columns are evenly spaced.
+            // SAFETY: the tap reads `depth` adjacent lanes, and the weights' columns are evenly
+            // spaced.
             unsafe {
                 let value = *values.add(step);
                 for (column, sum) in (0..).zip(slice::from_raw_parts_mut(sums, *columns)) {

@@ -149,7 +149,8 @@ impl Reduce {
     /// Writes the results for some kept elements to adjacent lanes.
     ///
     /// # Safety
-    /// Both ranges must be within the operand, `kept` at most a group long, and `results` must hold it.
+    /// Both ranges must be within the operand, `kept` at most a group long, and `results` must hold
+    /// it.
     unsafe fn reduce(
         &self,
         worker: &Worker<'_>,

@@ -33,8 +33,15 @@ impl Prefetcher {
         let step = (panel.upcoming.len * size_of::<f32>())
             .div_ceil(fetches)
             .min(CACHE_LINE);
+        // With nothing to fetch, any mapped address will do. An unmapped one would walk the page tables
+        // every time.
+        let start = if step == 0 {
+            panel.weights.start
+        } else {
+            panel.upcoming.start
+        };
         Self {
-            address: panel.upcoming.start.cast(),
+            address: start.cast(),
             step,
         }
     }

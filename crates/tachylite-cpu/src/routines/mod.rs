@@ -84,7 +84,10 @@ macro_rules! routines {
                 unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)? {
                     let simd = *self;
                     // SAFETY: the contract is the same.
-                    simd.vectorize(#[inline(always)] move || unsafe { $function(simd, $($parameter),*) })
+                    simd.vectorize(
+                        #[inline(always)]
+                        move || unsafe { $function(simd, $($parameter),*) },
+                    )
                 }
             )*
         }

@@ -170,7 +170,8 @@ unsafe fn moment<S: Simd, const SQUARED: bool>(
 ) -> S::Vector {
     // Independent sums hide the latency of an addition.
     const CHAINS: usize = 4;
-    // Vectors per chain before the sums are set aside, so that long rows lose little more than short.
+    // Vectors per chain before the sums are set aside, so that long rows lose little more than
+    // short.
     const SPAN: usize = 64;
 
     let (mut sums, mut start) = (simd.splat(0.0), 0);

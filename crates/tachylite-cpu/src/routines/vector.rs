@@ -13,7 +13,8 @@ const CHAINS: usize = 4;
 /// Multiplies a row by a matrix of the given extent.
 ///
 /// # Safety
-/// `row` must have `extent.rows` elements, the matrix the extent, and `finish` a row of its columns.
+/// `row` must have `extent.rows` elements, the matrix the extent, and `finish` a row of its
+/// columns.
 #[inline(always)]
 pub(super) unsafe fn times_matrix<S: Simd>(
     simd: S,

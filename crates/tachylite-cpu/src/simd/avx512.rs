@@ -166,8 +166,12 @@ impl Vector for F32x16 {
         // These two instructions return their second operand when either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
-        fn and(self, other: Self) -> Self { Self::from_bits(_mm512_and_si512(self.bits(), other.bits())) }
-        fn xor(self, other: Self) -> Self { Self::from_bits(_mm512_xor_si512(self.bits(), other.bits())) }
+        fn and(self, other: Self) -> Self {
+            Self::from_bits(_mm512_and_si512(self.bits(), other.bits()))
+        }
+        fn xor(self, other: Self) -> Self {
+            Self::from_bits(_mm512_xor_si512(self.bits(), other.bits()))
+        }
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn round(self) -> Self {
             Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
@@ -186,8 +190,12 @@ impl Vector for F32x16 {
         fn add_pairs(self, left: Self, right: Self) -> Self {
             Self(add_pairs(self.0, left.0, right.0))
         }
-        fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
-        fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn less(self, other: Self) -> __mmask16 {
+            _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0)
+        }
+        fn equal(self, other: Self) -> __mmask16 {
+            _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0)
+        }
         fn where_or(self, mask: __mmask16, otherwise: Self) -> Self {
             Self(_mm512_mask_blend_ps(mask, otherwise.0, self.0))
         }

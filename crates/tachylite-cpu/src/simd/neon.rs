@@ -40,7 +40,7 @@ impl Simd for Neon {
     intrinsics! {
         fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
         fn prefetch(self, address: *const u8) -> () {
-            asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+            asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack))
         }
     }
 

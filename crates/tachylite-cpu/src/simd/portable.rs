@@ -88,8 +88,12 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
         fn filled(self, value: f32) = |_| value;
         // `f32::mul_add` is a slow library call where the baseline has no such instruction.
         fn mul_add(self, factor: Self, addend: Self) = |i| self.0[i] * factor.0[i] + addend.0[i];
-        fn at_least(self, bound: Self) = |i| if bound.0[i] > self.0[i] { bound.0[i] } else { self.0[i] };
-        fn at_most(self, bound: Self) = |i| if bound.0[i] < self.0[i] { bound.0[i] } else { self.0[i] };
+        fn at_least(self, bound: Self) = |i| {
+            if bound.0[i] > self.0[i] { bound.0[i] } else { self.0[i] }
+        };
+        fn at_most(self, bound: Self) = |i| {
+            if bound.0[i] < self.0[i] { bound.0[i] } else { self.0[i] }
+        };
         fn and(self, other: Self) = |i| f32::from_bits(self.0[i].to_bits() & other.0[i].to_bits());
         fn xor(self, other: Self) = |i| f32::from_bits(self.0[i].to_bits() ^ other.0[i].to_bits());
         fn sqrt(self) = |i| self.0[i].sqrt();
@@ -101,10 +105,13 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
         fn float_to_integer(self) = |i| float(self.0[i] as i32);
         fn add_pairs(self, left: Self, right: Self) = |i| {
             let (left, right) = (integer(left.0[i]), integer(right.0[i]));
-            let (low, high) = (i32::from(left as i16) * i32::from(right as i16), (left >> 16) * (right >> 16));
+            let low = i32::from(left as i16) * i32::from(right as i16);
+            let high = (left >> 16) * (right >> 16);
             float(integer(self.0[i]).wrapping_add(low).wrapping_add(high))
         };
-        fn where_or(self, mask: Self::Mask, otherwise: Self) = |i| if mask[i] { self.0[i] } else { otherwise.0[i] };
+        fn where_or(self, mask: Self::Mask, otherwise: Self) = |i| {
+            if mask[i] { self.0[i] } else { otherwise.0[i] }
+        };
         fn exchange(self, distance: usize) = |i| self.0[(i ^ distance) % LANES];
     }
 

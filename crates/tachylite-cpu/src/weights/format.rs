@@ -17,8 +17,8 @@ pub enum Format {
     Matrix(Element),
     /// A convolution's filters: [`Panels`] for each group, with taps and channels as the depth.
     ///
-    /// Each tap's channels are filled up to whole words. For a shifted input, both kinds of panels are
-    /// followed by a row per matrix of what the shift adds to the sums, negated.
+    /// Each tap's channels are filled up to whole words. For a shifted input, both kinds of panels
+    /// are followed by a row per matrix of what the shift adds to the sums, negated.
     Filters { groups: usize, element: Element },
     /// Filters for [`Channelwise`](crate::routines::Channelwise) tiles: a row of all output
     /// channels, padded to whole vectors, for each tap and each channel of a group.

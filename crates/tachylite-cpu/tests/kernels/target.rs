@@ -115,3 +115,21 @@ fn an_instruction_set_that_the_processor_lacks_is_refused() {
     .unwrap();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
 }
+
+#[test]
+fn a_window_too_large_for_a_table_is_declined() {
+    let supports = |size: usize| {
+        let module = parse(&format!(
+            r#"%x = parameter "x" : f32[4]
+            %y = window_reduce max size=[{size}] padding=[{size}:0] %x
+            return %y"#
+        ));
+        let (pool, input) = (module.outputs()[0], module.parameters()[0]);
+        cpu(1, Options::default()).supports(&module[pool].op, &[module.ty(input)])
+    };
+    assert!(supports(1000).is_ok());
+    assert_eq!(
+        supports(1 << 40).unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
+}

@@ -83,10 +83,12 @@ macro_rules! routines {
             $(
                 unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)? {
                     let simd = *self;
-                    // SAFETY: the contract is the same.
                     simd.vectorize(
                         #[inline(always)]
-                        move || unsafe { $function(simd, $($parameter),*) },
+                        move || {
+                            // SAFETY: the contract is the same.
+                            unsafe { $function(simd, $($parameter),*) }
+                        },
                     )
                 }
             )*

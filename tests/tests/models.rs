@@ -40,7 +40,7 @@ macro_rules! models {
 }
 
 // A software driver spends most of a test compiling shaders, for some seconds a model, so it gets
-// one model of each kind. docs/testing.md says what the names of tests mean to `cargo xtask test`.
+// only a few. docs/testing.md says what the names of tests mean to `cargo xtask test`.
 
 models!([minilm] {
     on_cpu: (cpu, F32, Single),
@@ -54,18 +54,16 @@ models!([resnet50, mobilenet_v2, bert_base] {
     on_one_driver_in_f16: (gpu, F16, Coarse),
 });
 
-models!([
-    convnext, deberta_dynamo, denoiser_dynamo, detr, faster_rcnn, hifigan, llama_dynamo, recurrent,
-    segformer, swin_dynamo, t5, wav2vec2, whisper_dynamo,
-] {
+models!([deberta_dynamo, denoiser_dynamo, llama_dynamo, recurrent] {
     on_cpu: (cpu, F32, Single),
     on_one_driver: (gpu, F32, Single),
 });
 
 models!([
     gpt2, r3d_18, resnext50_32x4d, vit_base,
-    convnext_dynamo, deberta, denoiser, detr_dynamo, hifigan_dynamo, llama, lraspp, lraspp_dynamo,
-    segformer_dynamo, swin, t5_dynamo, wav2vec2_dynamo, whisper,
+    convnext, convnext_dynamo, deberta, denoiser, detr, detr_dynamo, faster_rcnn,
+    hifigan, hifigan_dynamo, llama, lraspp, lraspp_dynamo, segformer, segformer_dynamo,
+    swin, swin_dynamo, t5, t5_dynamo, wav2vec2, wav2vec2_dynamo, whisper, whisper_dynamo,
 ] {
     on_cpu: (cpu, F32, Single),
     #[ignore = "slow on a software device"]
@@ -74,7 +72,8 @@ models!([
 
 models!([bert_int8, resnet18_int8] {
     on_cpu: (cpu, F32, Coarse),
-    on_one_driver: (gpu, F32, Coarse),
+    #[ignore = "slow on a software device"]
+    on_hardware: (gpu, F32, Coarse),
 });
 
 #[test]

@@ -11,6 +11,9 @@ pub trait Run {
 
     /// Like [`Run::run`], and returns the standard output.
     fn read(&mut self) -> Result<String>;
+
+    /// Runs the command unseen. If it fails, what it printed is in the error.
+    fn run_quietly(&mut self) -> Result<()>;
 }
 
 impl Run for Command {
@@ -29,13 +32,31 @@ impl Run for Command {
         expect_success(&line, output.status)?;
         Ok(String::from_utf8(output.stdout)?)
     }
+
+    fn run_quietly(&mut self) -> Result<()> {
+        let line = describe(self);
+        let output = self
+            .output()
+            .with_context(|| format!("starting `{line}`"))?;
+        let (status, printed) = (output.status, [output.stdout, output.stderr].concat());
+        let printed = String::from_utf8_lossy(&printed);
+        ensure!(
+            status.success(),
+            "`{line}` failed with {status}:\n{printed}"
+        );
+        Ok(())
+    }
 }
 
-fn announce(command: &Command) -> String {
+fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name();
     let words = program.into_iter().chain(command.get_args());
     let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
-    let line = words.join(" ");
+    words.join(" ")
+}
+
+fn announce(command: &Command) -> String {
+    let line = describe(command);
     eprintln!("$ {line}");
     line
 }

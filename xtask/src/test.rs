@@ -46,60 +46,120 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     // A run that is bound to fail should not take a quarter of an hour to say so.
     skips.forbid_under_ci()?;
 
-    let mut verdicts = Vec::new();
-    let mut attempt = |driver: Option<&Driver>, mut command: Command| {
-        command.envs(data.iter().cloned());
-        if let Some(driver) = driver {
-            driver
-                .environment
-                .apply(&mut command)
-                .env("TACHYLITE_REQUIRE_GPU", "1");
-        }
-        let device = driver.map_or("no Vulkan device", |driver| &driver.device);
-        eprintln!("\n==== Testing with {device} ====\n");
-        let start = Instant::now();
-        let outcome = command.run();
-        verdicts.push((device.to_owned(), start.elapsed(), outcome));
+    let suite = Suite {
+        workspace,
+        build: &build,
+        data: &data,
     };
-    let cargo_test = || {
-        let mut command = workspace.cargo(CARGO_TEST);
-        command.args(arguments);
-        command
-    };
-
-    attempt(drivers.first(), cargo_test());
-    for driver in drivers.iter().skip(1) {
-        if arguments.is_empty() {
-            repeats(workspace, &build).for_each(|command| attempt(Some(driver), command));
-        } else {
-            attempt(Some(driver), cargo_test());
-        }
-    }
-    if let Some(driver) = drivers
-        .iter()
-        .find(|driver| driver.is_hardware && arguments.is_empty())
+    let verdicts = suite.run(&drivers, arguments);
+    for Verdict {
+        device,
+        time,
+        failures,
+    } in &verdicts
     {
-        let mut command = cargo_test();
-        command.args(["--tests", "--", "--ignored", NEEDS_HARDWARE]);
-        attempt(Some(driver), command);
-    }
-
-    for runs in verdicts.chunk_by(|left, right| left.0 == right.0) {
-        let time: Duration = runs.iter().map(|(_, time, _)| time).sum();
-        eprintln!("{:.0?} with {}", time, runs[0].0);
-        for failure in runs
-            .iter()
-            .filter_map(|(.., outcome)| outcome.as_ref().err())
-        {
-            eprintln!("    FAILED: {failure:#}");
+        let word = if failures.is_empty() {
+            "passed"
+        } else {
+            "FAILED"
+        };
+        eprintln!("{word} in {time:.0?} with {device}");
+        for failure in failures {
+            eprintln!("    {failure:#}");
         }
     }
     skips.show();
     ensure!(
-        verdicts.iter().all(|(.., outcome)| outcome.is_ok()),
+        verdicts.iter().all(|verdict| verdict.failures.is_empty()),
         "tests failed"
     );
     Ok(())
+}
+
+/// The tests, built and with their data.
+struct Suite<'a> {
+    workspace: &'a Workspace,
+    build: &'a Build,
+    data: &'a [(&'static str, PathBuf)],
+}
+
+struct Verdict {
+    device: String,
+    time: Duration,
+    failures: Vec<anyhow::Error>,
+}
+
+impl Suite<'_> {
+    fn run(&self, drivers: &[Driver], arguments: &[OsString]) -> Vec<Verdict> {
+        let cargo_test = || {
+            let mut command = self.workspace.cargo(CARGO_TEST);
+            command.args(arguments);
+            command
+        };
+        let Some((first, others)) = drivers.split_first() else {
+            return vec![self.attempt(None, [cargo_test()], Command::run)];
+        };
+        if !arguments.is_empty() {
+            let attempt = |driver| self.attempt(Some(driver), [cargo_test()], Command::run);
+            return drivers.iter().map(attempt).collect();
+        }
+
+        let mut commands = vec![cargo_test()];
+        if first.is_hardware {
+            let mut slow = cargo_test();
+            slow.args(["--tests", "--", "--ignored", NEEDS_HARDWARE]);
+            commands.push(slow);
+        }
+        // A program's last test leaves cores idle, so the other drivers run meanwhile.
+        thread::scope(|scope| {
+            let repeat = |driver| self.attempt(Some(driver), self.repeats(), Command::run_quietly);
+            let repeated = scope.spawn(move || others.iter().map(repeat).collect::<Vec<_>>());
+            let mut verdicts = vec![self.attempt(Some(first), commands, Command::run)];
+            verdicts.extend(repeated.join().expect("running programs does not panic"));
+            verdicts
+        })
+    }
+
+    fn attempt(
+        &self,
+        driver: Option<&Driver>,
+        commands: impl IntoIterator<Item = Command>,
+        run: fn(&mut Command) -> Result<()>,
+    ) -> Verdict {
+        let start = Instant::now();
+        let failures = commands.into_iter().filter_map(|mut command| {
+            command.envs(self.data.iter().cloned());
+            if let Some(driver) = driver {
+                driver
+                    .environment
+                    .apply(&mut command)
+                    .env("TACHYLITE_REQUIRE_GPU", "1");
+            }
+            run(&mut command).err()
+        });
+        Verdict {
+            failures: failures.collect(),
+            time: start.elapsed(),
+            device: driver
+                .map_or("no Vulkan device", |driver| &driver.device)
+                .to_owned(),
+        }
+    }
+
+    /// The test programs that each further driver runs. Cargo cannot choose packages without
+    /// building them again, so they are started as it would start them.
+    fn repeats(&self) -> impl Iterator<Item = Command> {
+        let folders = USING_VULKAN.map(|folder| self.workspace.root().join(folder));
+        let chosen = move |test: &&Artifact| test.is_test && folders.contains(&test.package_folder);
+        self.build.0.iter().filter(chosen).map(|test| {
+            let mut command = Command::new(&test.executable);
+            command
+                .args(NOT_REPEATED.into_iter().flat_map(|word| ["--skip", word]))
+                .current_dir(&test.package_folder)
+                .env("CARGO_MANIFEST_DIR", &test.package_folder);
+            command
+        })
+    }
 }
 
 /// The variables that tell the tests where what needs Python is.
@@ -121,21 +181,6 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
         data.push(("TACHYLITE_NODE_TESTS", folder));
     }
     data
-}
-
-/// The test programs that each further driver runs. Cargo cannot choose packages without building
-/// them again, so they are started as it would start them.
-fn repeats(workspace: &Workspace, build: &Build) -> impl Iterator<Item = Command> {
-    let folders = USING_VULKAN.map(|folder| workspace.root().join(folder));
-    let chosen = move |test: &&Artifact| test.is_test && folders.contains(&test.package_folder);
-    build.0.iter().filter(chosen).map(|test| {
-        let mut command = Command::new(&test.executable);
-        command
-            .args(NOT_REPEATED.into_iter().flat_map(|word| ["--skip", word]))
-            .current_dir(&test.package_folder)
-            .env("CARGO_MANIFEST_DIR", &test.package_folder);
-        command
-    })
 }
 
 /// A hardware GPU if there is one, and both lavapipes.

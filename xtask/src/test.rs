@@ -156,7 +156,8 @@ impl Suite<'_> {
             command
                 .args(NOT_REPEATED.into_iter().flat_map(|word| ["--skip", word]))
                 .current_dir(&test.package_folder)
-                .env("CARGO_MANIFEST_DIR", &test.package_folder);
+                .env("CARGO_MANIFEST_DIR", &test.package_folder)
+                .env("INSTA_WORKSPACE_ROOT", self.workspace.root());
             command
         })
     }

@@ -18,13 +18,19 @@ pub(crate) struct Index<'e> {
 }
 
 /// What an [`Index`] can be combined with.
-pub(crate) trait ToIndex<'e> {
+pub(crate) trait ToIndex<'e>: Copy {
     fn to_index(self, emitter: &'e Emitter<'e>) -> Index<'e>;
+    /// As an `i32`. A size that does not fit is an error.
+    fn to_word(self, emitter: &'e Emitter<'e>) -> Id;
 }
 
 impl<'e> ToIndex<'e> for Index<'e> {
     fn to_index(self, _: &'e Emitter<'e>) -> Self {
         self
+    }
+
+    fn to_word(self, _: &'e Emitter<'e>) -> Id {
+        self.id()
     }
 }
 
@@ -32,11 +38,19 @@ impl<'e> ToIndex<'e> for usize {
     fn to_index(self, emitter: &'e Emitter<'e>) -> Index<'e> {
         emitter.index(&Dim::from(self))
     }
+
+    fn to_word(self, emitter: &'e Emitter<'e>) -> Id {
+        emitter.size(&Dim::from(self))
+    }
 }
 
 impl<'e> ToIndex<'e> for &Dim {
     fn to_index(self, emitter: &'e Emitter<'e>) -> Index<'e> {
         emitter.index(self)
+    }
+
+    fn to_word(self, emitter: &'e Emitter<'e>) -> Id {
+        emitter.size(self)
     }
 }
 
@@ -66,6 +80,51 @@ impl<'e> Emitter<'e> {
             ));
         }
         self.word(value as u32)
+    }
+
+    fn divide_by_shifting(&self, dividend: Id, divisor: u64) -> [Id; 2] {
+        let (ty, mask) = (
+            self.ty(DType::I64),
+            self.number(DType::I64, divisor as i64 - 1),
+        );
+        [
+            self.op(
+                Op::ShiftRightLogical,
+                ty,
+                &[dividend, self.word(divisor.ilog2())],
+            ),
+            self.op(Op::BitwiseAnd, ty, &[dividend, mask]),
+        ]
+    }
+
+    /// The quotient and remainder of a wide index by an `i32`. NVIDIA's driver miscompiles 64-bit
+    /// division of indices, so the high bits are divided in 32 and the low ones brought down singly.
+    fn divide_long(&self, dividend: Id, divisor: Id) -> [Id; 2] {
+        /// Enough for an index below 2^40.
+        const LOW_BITS: u32 = 8;
+        let (wide, word) = (self.ty(DType::I64), self.word_type());
+        let op = |opcode, first, second| self.op(opcode, word, &[first, second]);
+        let high = self.op(
+            Op::ShiftRightLogical,
+            wide,
+            &[dividend, self.word(LOW_BITS)],
+        );
+        let [high, low] = [high, dividend].map(|part| self.op(Op::UConvert, word, &[part]));
+        let mut remainder = op(Op::UMod, high, divisor);
+        let mut digits = self.word(0);
+        for bit in (0..LOW_BITS).rev() {
+            let next = op(Op::ShiftRightLogical, low, self.word(bit));
+            let next = op(Op::BitwiseAnd, next, self.word(1));
+            remainder = op(Op::IAdd, op(Op::IAdd, remainder, remainder), next);
+            let goes = self.test(Op::UGreaterThanEqual, &[remainder, divisor]);
+            let if_it_goes = |amount| self.select(DType::U32, goes, amount, self.word(0));
+            remainder = op(Op::ISub, remainder, if_it_goes(divisor));
+            digits = op(Op::IAdd, digits, if_it_goes(self.word(1 << bit)));
+        }
+        let [quotient, digits, remainder] = [op(Op::UDiv, high, divisor), digits, remainder]
+            .map(|part| self.op(Op::UConvert, wide, &[part]));
+        let quotient = self.op(Op::ShiftLeftLogical, wide, &[quotient, self.word(LOW_BITS)]);
+        [self.op(Op::IAdd, wide, &[quotient, digits]), remainder]
     }
 
     /// The element that a layout gives a coordinate.
@@ -127,9 +186,9 @@ impl<'e> Index<'e> {
     }
 
     /// Emits an operation, unless a constant operand makes it trivial.
-    fn combine(self, opcode: Op, other: impl ToIndex<'e>) -> Self {
+    fn combine(self, opcode: Op, operand: impl ToIndex<'e>) -> Self {
         let emitter = self.emitter;
-        let other = other.to_index(emitter);
+        let other = operand.to_index(emitter);
         let constant = |index: Self| emitter.constant_bits(index.id);
         let id = match (opcode, constant(self), constant(other)) {
             (Op::IAdd, Some(0), _) => other.id,
@@ -138,6 +197,17 @@ impl<'e> Index<'e> {
             (Op::IMul | Op::UDiv | Op::UMod, _, Some(0))
             | (Op::IMul | Op::UDiv | Op::UMod, Some(0), _)
             | (Op::UMod, _, Some(1)) => emitter.number(emitter.index_type, 0),
+            (Op::UDiv | Op::UMod, _, divisor) if emitter.index_type == DType::I64 => {
+                let [quotient, remainder] = match divisor.filter(|size| size.is_power_of_two()) {
+                    Some(size) => emitter.divide_by_shifting(self.id, size),
+                    None => emitter.divide_long(self.id, operand.to_word(emitter)),
+                };
+                if opcode == Op::UDiv {
+                    quotient
+                } else {
+                    remainder
+                }
+            }
             _ => emitter.op(opcode, emitter.ty(emitter.index_type), &[self.id, other.id]),
         };
         Self { emitter, id }

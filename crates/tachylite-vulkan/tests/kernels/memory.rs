@@ -31,6 +31,14 @@ fn tensors_beyond_the_allocation_limit() {
             &["f32[s0, 16, 64, 40]", "literal f32[8, 8, 3, 3] seed=1"],
         ),
         operator("matmul", &["f16[s0, 300]", "literal f16[300, 256] seed=1"]),
+        operator(
+            conv,
+            &["f32[s0, 14, 400, 35]", "literal f32[8, 7, 3, 3] seed=1"],
+        ),
+        operator(
+            "conv channels_last size=[2, 2] stride=[6, 6]",
+            &["f32[8, 6, 6, 192]", "literal f32[4, 2, 2, 192] seed=1"],
+        ),
         operator("scan sum", &["i32[s0, 40000]"]),
         module(
             "%x = parameter \"x\" : f32[s0, 200, 300]

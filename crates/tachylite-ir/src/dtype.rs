@@ -9,13 +9,11 @@ use half::{bf16, f16};
 use crate::{Error, error};
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: super::NoUninit + super::CheckedBitPattern {}
 }
 
 /// A Rust type that can be the element of a [`Tensor`](crate::Tensor).
-pub trait Element:
-    sealed::Sealed + NoUninit + CheckedBitPattern + Default + PartialOrd + fmt::Debug + Send + Sync
-{
+pub trait Element: sealed::Sealed + Copy + Default + PartialOrd + fmt::Debug + Send + Sync {
     /// The element type that this Rust type stands for.
     const DTYPE: DType;
 }
@@ -126,6 +124,7 @@ impl DType {
 
     /// The type in which sums of this type accumulate unless a program says otherwise: `f32` for
     /// the 16-bit floats, else the type itself.
+    #[doc(hidden)]
     pub const fn accumulator(self) -> Self {
         match self {
             Self::F16 | Self::BF16 => Self::F32,

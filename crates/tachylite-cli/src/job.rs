@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
 use tachylite::{InstructionSet, Model, Options, Plan, Precision, Session, Target, Value};
 
 use crate::text::tell;
@@ -98,6 +99,10 @@ pub struct Compiler {
     #[arg(long, value_name = "N")]
     vector_width: Option<usize>,
 
+    /// Times several tilings of each GPU kernel, and keeps the fastest for later runs with --tune
+    #[arg(long)]
+    tune: bool,
+
     /// Leaves out a pass, to find the one that goes wrong
     #[arg(long = "disable-pass", value_name = "NAME")]
     disabled_passes: Vec<String>,
@@ -123,6 +128,9 @@ impl Compiler {
             .targets(configured)
             .precision(self.precision)
             .optimize(!self.no_optimize);
+        if self.tune {
+            options = options.on_tuning_progress(tuning_bar()?);
+        }
         if let Some(dim) = &self.split_batch {
             options = options.split_batch(dim);
         }
@@ -148,6 +156,7 @@ impl Compiler {
         if target.is_gpu() {
             target = target
                 .offload_copy(offload_copy)
+                .tune(self.tune)
                 .cooperative_matrices(self.cooperative_matrices == Switch::On);
             if let Some(bytes) = self.weight_budget {
                 target = target.weight_budget(bytes);
@@ -164,6 +173,22 @@ impl Compiler {
             None => target,
         }
     }
+}
+
+/// Shows each search of tilings as a bar, if there is a terminal.
+fn tuning_bar() -> Result<impl Fn(usize, usize) + Send + Sync + 'static> {
+    let style = ProgressStyle::with_template("tuning {wide_bar} {pos}/{len} {eta}")?;
+    let bar = ProgressBar::no_length().with_style(style);
+    Ok(move |done: usize, total: usize| {
+        if bar.is_finished() {
+            bar.reset();
+        }
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+        if done >= total {
+            bar.finish_and_clear();
+        }
+    })
 }
 
 /// Tells of the nodes that do not run on the target that was wanted for them.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tachylite::{Options, Session, Target};
+use tachylite::{Options, Session, Target, Tensor, Value};
 
 use crate::job::{Job, report_fallbacks};
 use crate::judge::{Standard, judge, tolerance};
@@ -15,6 +15,10 @@ pub struct Arguments {
     /// The largest error that passes [default: 1e-4 in f32, 2e-2 in f16]
     #[arg(long, value_name = "ERROR", value_parser = tolerance)]
     tolerance: Option<f64>,
+
+    /// If an output is wrong, finds the instruction at which that starts
+    #[arg(long)]
+    per_instruction: bool,
 
     #[command(flatten)]
     job: Job,
@@ -47,10 +51,40 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
     writeln!(out, "{} against ref", targets_of(&session))?;
     table(out, rows, |_| false)?;
+    if arguments.per_instruction && wrong > 0 {
+        report_fault(&session, &inputs, standard, out)?;
+    }
     ensure!(
         wrong == 0,
         "{wrong} of {} outputs differ from the reference",
         actual.len()
     );
+    Ok(())
+}
+
+fn report_fault(
+    session: &Session,
+    inputs: &[Value],
+    standard: Standard,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let verdict =
+        |actual: &Tensor, expected: &Tensor| judge(&actual.into(), &expected.into(), standard);
+    let agrees = |actual: &Tensor, expected: &Tensor| {
+        verdict(actual, expected).is_ok_and(|verdict| verdict.passed)
+    };
+    let Some(fault) = session.find_fault(inputs, agrees)? else {
+        writeln!(
+            out,
+            "no instruction is wrong when each stage gets the reference's inputs"
+        )?;
+        return Ok(());
+    };
+    let detail = verdict(&fault.actual, &fault.expected)?.detail;
+    writeln!(
+        out,
+        "first wrong: {} from {}: {detail}",
+        fault.instruction, fault.node
+    )?;
     Ok(())
 }

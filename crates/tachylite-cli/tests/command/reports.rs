@@ -82,6 +82,29 @@ fn verify_passes_what_is_right_and_fails_what_is_not() {
     let too_strict = format!("{sizes} --target ref --precision f16 --tolerance 1e-6");
     let printed = on_case("verify", ATTENTION, &too_strict).exits(1);
     assert!(printed.report.contains("WRONG") && printed.notes.contains("1 of 1 outputs"));
+
+    let located = on_case(
+        "verify",
+        ATTENTION,
+        &format!("{too_strict} --per-instruction"),
+    )
+    .exits(1);
+    let last = located.report.lines().last().unwrap();
+    assert!(
+        last.starts_with("first wrong: %") && last.contains("from MatMul"),
+        "{last}"
+    );
+}
+
+#[test]
+fn tuning_keeps_the_results_right_with_one_driver() {
+    if has_gpu() {
+        let case = "preactivation_of_dense_layer_is_also_output";
+        let report = on_case("verify", case, "--target gpu --tune")
+            .succeeds()
+            .report;
+        assert!(report.contains("\nok "), "{report}");
+    }
 }
 
 #[test]

@@ -235,6 +235,12 @@ impl Emitter<'_> {
             (true, true) => Op::FConvert,
             (false, true) if source.is_signed_integer() => Op::ConvertSToF,
             (false, true) => Op::ConvertUToF,
+            // Mesa 22 compares the result of a widening `OpSConvert` with a constant as unsigned.
+            (false, false) if source.is_signed_integer() && target.bits() == 64 => {
+                let operands = [value, self.word(31)];
+                let sign = self.op(Op::ShiftRightArithmetic, self.word_type(), &operands);
+                return self.unpack(target, &[value, sign], 1)[0];
+            }
             (false, false) if source.is_signed_integer() => Op::SConvert,
             (false, false) => Op::UConvert,
         };

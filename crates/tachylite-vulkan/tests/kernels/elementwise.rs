@@ -168,3 +168,16 @@ fn misaligned_views() {
         .run();
     }
 }
+
+#[test]
+fn widened_integers_compare_with_constants() {
+    for (dtype, bound) in [("i32", 0), ("i8", -1), ("u32", 1 << 31), ("u32", -1_i64)] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[21]  %wide = cast i64 %x
+               %bound = literal i64[1] {{{bound}}}  %bounds = broadcast [21] %bound
+               %below = less %wide, %bounds  %above = less %bounds, %wide
+               return %below, %above"#
+        ))
+        .run();
+    }
+}

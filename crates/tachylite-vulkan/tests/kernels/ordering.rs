@@ -146,3 +146,18 @@ fn bits_are_read_as_other_types() {
         operator(&format!("bit_cast {target}"), &[&format!("{source}[3, 8]")]).run();
     }
 }
+
+#[test]
+fn the_padding_after_suppression_passes_through_the_epilogue() {
+    for result in ["%used", "%wide"] {
+        module(&format!(
+            r#"%boxes = parameter "boxes" : f32[1, 20, 4]  %scores = parameter "scores" : f32[1, 1, 20]
+               %limit = literal i64[] {{4}}  %half = literal f32[] {{0.5}}
+               %chosen = non_max_suppression %boxes, %scores, %limit, %half, %half
+               %zero = literal i64[1, 1, 1] {{0}}  %zeros = broadcast [1, 1, 20] %zero
+               %used = less_equal %zeros, %chosen  %wide = cast i32 %used
+               return %chosen, {result}"#
+        ))
+        .run();
+    }
+}

@@ -108,7 +108,7 @@ pub(crate) fn run(
 ) -> Result<Vec<Held>> {
     let destinations = vec![Destination::Host; outputs.len()];
     let parts = side_by_side(engines.iter().zip(shares).collect(), |(engine, share)| {
-        let rows = share[batch].original().shape()[0];
+        let rows = share[batch].shape()[0];
         let results = engine.run(share, &destinations, context)?;
         let results = results
             .into_iter()

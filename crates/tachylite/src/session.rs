@@ -115,18 +115,18 @@ impl Session {
     pub fn run_ordered(&self, inputs: &[Value]) -> Result<Outputs> {
         let context = Context::new(&self.counters);
         let values = match self.sites.iter().find(|site| !site.offload_copy) {
-            _ if let Some(graph) = self.model.flattening() => {
-                let results = self
-                    .execute(inputs, &Destination::Host, &context)?
-                    .into_iter();
-                let results = results.map(|result| result.into_tensor(&self.counters));
-                let outputs = graph.unflatten(results.collect::<Result<_>>()?)?;
-                outputs.into_iter().map(Value::from_datum).collect()
-            }
             None => {
                 let results = self.execute(inputs, &Destination::Host, &context)?;
-                let to_host = |result: Held| result.into_tensor(&self.counters).map(Value::Tensor);
-                results.into_iter().map(to_host).collect::<Result<_>>()?
+                let to_host = |result: Held| result.into_tensor(&self.counters);
+                let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
+                match self.model.flattening() {
+                    None => tensors.into_iter().map(Value::Tensor).collect(),
+                    Some(graph) => graph
+                        .unflatten(tensors)?
+                        .into_iter()
+                        .map(Value::from_datum)
+                        .collect(),
+                }
             }
             Some(home) => {
                 let results = self.execute(inputs, &Destination::Resident, &context)?;

@@ -4,11 +4,11 @@
 use insta::assert_snapshot;
 use tachylite::{ErrorKind, Options, Reason, Result, Session, Target, Tensor};
 
-use crate::{counting, filled, from_text, need_gpu, on, region_targets, run_one};
+use crate::{compile, counting, filled, need_gpu, on, region_targets, run_one};
 
 /// Checks a session against the reference evaluator.
 fn check(text: &str, session: &Session, inputs: &[Tensor]) -> Result<()> {
-    let expected = run_one(&from_text(text, &on("ref"))?, inputs)?.to_f64_vec();
+    let expected = run_one(&compile(text, &on("ref"))?, inputs)?.to_f64_vec();
     let actual = run_one(session, inputs)?.to_f64_vec();
     let largest = expected
         .iter()
@@ -53,7 +53,7 @@ const INTERRUPTED: &str = r#"module main {
 fn a_small_island_does_not_go_back_to_the_gpu() -> Result<()> {
     need_gpu!();
     let targets = [Target::gpu(), Target::cpu().threads(1)];
-    let session = from_text(INTERRUPTED, &Options::new().targets(targets))?;
+    let session = compile(INTERRUPTED, &Options::new().targets(targets))?;
     check(INTERRUPTED, &session, &[filled(&[256, 512], 0.01)])?;
     assert_eq!(region_targets(&session), [0, 1, 0]);
     assert_eq!(reasons(&session)[1], [Reason::Unsupported, Reason::Island]);
@@ -80,10 +80,10 @@ fn a_small_island_does_not_go_back_to_the_gpu() -> Result<()> {
 #[test]
 fn the_gpu_alone_refuses_what_it_lacks() -> Result<()> {
     need_gpu!();
-    let error = from_text(INTERRUPTED, &on("gpu")).unwrap_err();
+    let error = compile(INTERRUPTED, &on("gpu")).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("gpu:0 cannot run it"), "{error}");
-    let pinned = from_text(INTERRUPTED, &on("gpu,cpu").pin_node("twice", 0)).unwrap_err();
+    let pinned = compile(INTERRUPTED, &on("gpu,cpu").pin_node("twice", 0)).unwrap_err();
     assert!(
         pinned
             .to_string()
@@ -111,7 +111,7 @@ const LAYERS: &str = r#"module main {
 }"#;
 
 fn run_layers(options: &Options) -> Result<Session> {
-    let session = from_text(LAYERS, options)?;
+    let session = compile(LAYERS, options)?;
     check(LAYERS, &session, &[counting(&[3, 16])])?;
     Ok(session)
 }
@@ -198,7 +198,7 @@ fn a_value_crosses_once_however_many_regions_use_it() -> Result<()> {
         %f = add %e, %a from Gpu "f"
         return %f
     }"#;
-    let session = from_text(
+    let session = compile(
         text,
         &on("gpu,cpu").pin_operator("Gpu", 0).pin_operator("Cpu", 1),
     )?;
@@ -221,7 +221,7 @@ fn a_broadcast_crosses_as_its_input() -> Result<()> {
         %total = reduce sum axes=[0] %product from Gpu "total"
         return %total
     }"#;
-    let session = from_text(
+    let session = compile(
         text,
         &on("gpu,cpu").pin_operator("Gpu", 0).pin_operator("Cpu", 1),
     )?;
@@ -237,7 +237,7 @@ fn names_stay_text_in_reports() -> Result<()> {
         %y = abs %x from Abs "\\\"}&amp;\n"
         return %y
     }"#;
-    let plan = &from_text(text, &on("ref"))?.plans()[0];
+    let plan = &compile(text, &on("ref"))?.plans()[0];
     assert_snapshot!(plan.to_dot());
     assert!(!plan.to_string().contains('\u{1b}'));
     Ok(())
@@ -254,11 +254,11 @@ fn a_pinned_node_is_not_merged_into_attention() -> Result<()> {
         return %y
     }"#;
     assert!(
-        from_text(text, &on("cpu,ref"))?.plans()[0]
+        compile(text, &on("cpu,ref"))?.plans()[0]
             .to_string()
             .contains("attention")
     );
-    let session = from_text(text, &on("cpu,ref").pin_operator("Softmax", 1))?;
+    let session = compile(text, &on("cpu,ref").pin_operator("Softmax", 1))?;
     check(text, &session, &[counting(&[2, 5, 4])])?;
     assert_eq!(region_targets(&session), [0, 1, 0]);
     assert_eq!(reasons(&session)[1], [Reason::Pinned]);

@@ -3,7 +3,7 @@
 use tachylite::{DType, ErrorKind, Options, Result, Session, Target, Value};
 
 use crate::by_hand::sum_of_three;
-use crate::{counting, filled, from_text, need_gpu, on};
+use crate::{compile, counting, filled, need_gpu, on};
 
 const DOUBLE: &str = r#"module main {
     %x = parameter "x" : f32[s0]
@@ -18,18 +18,18 @@ fn resident() -> Options {
 #[test]
 fn buffers_pass_from_one_session_to_another() -> Result<()> {
     need_gpu!();
-    let first = from_text(DOUBLE, &resident())?;
+    let first = compile(DOUBLE, &resident())?;
     let input = first.upload(0, &filled(&[5], 1.5))?;
     let doubled = first.run([("x", &input)])?[0].as_buffer()?.clone();
     assert_eq!(first.statistics().copies, 0);
     drop((first, input));
 
-    let second = from_text(DOUBLE, &resident())?;
+    let second = compile(DOUBLE, &resident())?;
     let outputs = second.run([("x", &doubled)])?;
     assert_eq!(outputs[0].as_buffer()?.download()?, filled(&[5], 6.0));
     assert_eq!(second.statistics().copies, 0);
 
-    let copying = from_text(DOUBLE, &on("gpu"))?;
+    let copying = compile(DOUBLE, &on("gpu"))?;
     assert_eq!(
         copying.run([("x", &doubled)])?[0].as_tensor()?,
         &filled(&[5], 6.0)
@@ -41,7 +41,7 @@ fn buffers_pass_from_one_session_to_another() -> Result<()> {
 #[test]
 fn outputs_go_into_the_users_buffers() -> Result<()> {
     need_gpu!();
-    let session = from_text(DOUBLE, &resident())?;
+    let session = compile(DOUBLE, &resident())?;
     let [ping, pong] = [(); 2].map(|()| session.allocate(0, DType::F32, &[3]).unwrap());
     assert_eq!(ping.download()?, filled(&[3], 0.0));
     ping.upload(&filled(&[3], 1.0))?;
@@ -86,7 +86,7 @@ fn no_output_shares_memory_with_anything_else() -> Result<()> {
         %y = abs %x
         return %x, %y, %y, %constant
     }"#;
-    let session = from_text(text, &resident())?;
+    let session = compile(text, &resident())?;
     let input = session.upload(0, &counting(&[2]))?;
     for _ in 0..2 {
         for output in session.run([("x", &input)])? {
@@ -105,7 +105,7 @@ fn no_output_shares_memory_with_anything_else() -> Result<()> {
 #[test]
 fn a_buffer_of_the_wrong_device_is_an_error() -> Result<()> {
     need_gpu!();
-    let both = from_text(DOUBLE, &on("gpu,gpu"))?;
+    let both = compile(DOUBLE, &on("gpu,gpu"))?;
     let on_second = both.upload(1, &filled(&[2], 1.0))?;
     assert_eq!(
         both.run([("x", &on_second)])?[0].as_tensor()?,
@@ -113,7 +113,7 @@ fn a_buffer_of_the_wrong_device_is_an_error() -> Result<()> {
     );
 
     for targets in ["gpu", "cpu"] {
-        let session = from_text(DOUBLE, &on(targets))?;
+        let session = compile(DOUBLE, &on(targets))?;
         let error = session.run([("x", &on_second)]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(
@@ -138,7 +138,7 @@ fn a_buffer_of_the_wrong_device_is_an_error() -> Result<()> {
 #[test]
 fn an_output_buffer_must_fit_and_be_free() -> Result<()> {
     need_gpu!();
-    let session = from_text(DOUBLE, &resident())?;
+    let session = compile(DOUBLE, &resident())?;
     let input = session.upload(0, &filled(&[3], 1.0))?;
     let message = |outputs: &[_]| {
         session

@@ -11,9 +11,9 @@ mod random;
 mod split_batch;
 
 use tachylite::{
-    DType, Extent, Model, ModuleId, Operator, Options, Program, Result, Session, Target, Tensor,
-    ValueId,
+    DType, Extent, ModuleId, Operator, Options, Program, Result, Session, Target, Tensor, ValueId,
 };
+use tachylite_tests::{compile, run};
 
 /// Ends a test early, and loudly, on a machine with no Vulkan device.
 macro_rules! need_gpu {
@@ -48,16 +48,10 @@ fn counting(sizes: &[usize]) -> Tensor {
 
 /// The only output of a run on inputs in order.
 fn run_one(session: &Session, inputs: &[Tensor]) -> Result<Tensor> {
-    let inputs: Vec<_> = inputs.iter().map(Into::into).collect();
-    let [output] = &session.run_ordered(&inputs)?[..] else {
+    let [output] = &run(session, inputs)?[..] else {
         panic!("there is not exactly one output");
     };
-    output.to_tensor()
-}
-
-/// A session for a program in the IR's text form.
-fn from_text(text: &str, options: &Options) -> Result<Session> {
-    Session::new(Model::from(text.parse::<Program>()?), options)
+    Ok(output.clone())
 }
 
 /// The id of each region's target, in the session's first plan.

@@ -39,7 +39,7 @@ fn random_options(graph: &RandomGraph, seed: u64) -> Options {
 fn any_placement_equals_the_reference_with_one_driver() -> Result<(), String> {
     need_gpu!();
     // Sessions share the logical devices for as long as one is open.
-    let _devices = crate::from_text(
+    let _devices = crate::compile(
         "module main { %x = literal f32[] {1.0} return %x }",
         &on("gpu,gpu"),
     );

@@ -2,7 +2,7 @@
 
 use tachylite::{Options, Result, Target, Tensor};
 
-use crate::{counting, from_text, need_gpu, on, run_one};
+use crate::{compile, counting, need_gpu, on, run_one};
 
 fn three_gpus() -> Options {
     on("gpu,gpu,gpu,cpu").split_batch("s0")
@@ -21,8 +21,8 @@ const SCALED_ROWS: &str = r#"module main {
 #[test]
 fn each_gpu_takes_a_share_of_the_rows() -> Result<()> {
     need_gpu!();
-    let reference = from_text(SCALED_ROWS, &on("ref"))?;
-    let session = from_text(SCALED_ROWS, &three_gpus())?;
+    let reference = compile(SCALED_ROWS, &on("ref"))?;
+    let session = compile(SCALED_ROWS, &three_gpus())?;
     let inputs = |rows| {
         [
             counting(&[rows, 2]),
@@ -50,7 +50,7 @@ fn each_gpu_takes_a_share_of_the_rows() -> Result<()> {
 fn what_cannot_be_split_is_an_error() -> Result<()> {
     need_gpu!();
     let message = |result: Result<Tensor>| result.unwrap_err().to_string();
-    let session = from_text(SCALED_ROWS, &three_gpus())?;
+    let session = compile(SCALED_ROWS, &three_gpus())?;
     assert_eq!(
         message(run_one(
             &session,
@@ -66,26 +66,24 @@ fn what_cannot_be_split_is_an_error() -> Result<()> {
     };
     assert_eq!(
         message(run_one(
-            &from_text(&total("s0"), &three_gpus())?,
+            &compile(&total("s0"), &three_gpus())?,
             &[counting(&[6])]
         )),
         "the batch cannot be split: for 2 rows, the output \"output_0\" is f32[]"
     );
     assert_eq!(
-        from_text(&total("6"), &three_gpus())
-            .unwrap_err()
-            .to_string(),
+        compile(&total("6"), &three_gpus()).unwrap_err().to_string(),
         "there is no batch to split: no input has \"s0\", left open, as its first axis"
     );
-    assert!(from_text(SCALED_ROWS, &three_gpus().dim("s0", 6)).is_err());
+    assert!(compile(SCALED_ROWS, &three_gpus().dim("s0", 6)).is_err());
     let square = r#"module main { %x = parameter "x" : f32[s0, s0] return %x }"#;
     assert_eq!(
-        from_text(square, &three_gpus()).unwrap_err().to_string(),
+        compile(square, &three_gpus()).unwrap_err().to_string(),
         "the batch \"s0\" cannot be split: it is a later axis of x: f32[s0, s0]"
     );
     let resident = three_gpus().targets([Target::gpu(), Target::gpu().offload_copy(false)]);
     assert!(
-        from_text(SCALED_ROWS, &resident)
+        compile(SCALED_ROWS, &resident)
             .unwrap_err()
             .to_string()
             .contains("needs offload copy")
@@ -104,10 +102,7 @@ fn an_input_with_another_first_axis_goes_to_every_gpu() -> Result<()> {
         return %scores
     }"#;
     let inputs = [counting(&[6, 2]), counting(&[6, 2])];
-    let expected = run_one(&from_text(text, &on("ref"))?, &inputs)?;
-    assert_eq!(
-        run_one(&from_text(text, &three_gpus())?, &inputs)?,
-        expected
-    );
+    let expected = run_one(&compile(text, &on("ref"))?, &inputs)?;
+    assert_eq!(run_one(&compile(text, &three_gpus())?, &inputs)?, expected);
     Ok(())
 }

@@ -4,11 +4,11 @@
 //! the model is cut after one instruction, with the values that cross the cut as its outputs, and
 //! the cut is moved by bisection.
 
-use tachylite_ir::{Argument, Module, Op, Result, Sizes, Stage, Tensor, Type, ValueId, error};
+use tachylite_ir::{Module, Op, Result, Sizes, Stage, Tensor, Type, ValueId};
 use tachylite_passes::Pipeline;
 use tachylite_target::Data;
 
-use super::{Compiler, Engine};
+use super::{Compiler, Engine, specialize};
 use crate::execute::{Context, Counters, Held};
 use crate::placement::Pins;
 use crate::site::{Role, Site};
@@ -28,12 +28,10 @@ impl Engine {
         crate::arguments::check(&self.inputs, &inputs)?;
         let mut source = self.source.clone();
         loop {
-            let arguments = Vec::from_iter(inputs.iter().map(|input| input as &dyn Argument));
-            let stage = source.specialize(&arguments)?;
-            let sizes = stage.signature.bind(&inputs)?;
+            let (stage, sizes) = specialize(&*source, &inputs)?;
             let trial = Trial {
                 compilers: [&self.compiler, &oracle],
-                sizes: sizes.ok_or_else(|| error!(Internal, "a stage refuses its own inputs"))?,
+                sizes,
                 stage: &stage,
                 inputs: &inputs,
                 agrees,

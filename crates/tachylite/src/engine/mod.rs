@@ -10,7 +10,7 @@ mod tests;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, Result, Sizes, Source, error};
+use tachylite_ir::{Argument, Result, Sizes, Source, Stage, error};
 use tachylite_target::Destination;
 
 use self::cache::PlanCache;
@@ -116,17 +116,7 @@ impl Engine {
         if let Some(found) = self.cache.find(source, arguments)? {
             return Ok(found);
         }
-        let erased: Vec<_> = arguments
-            .iter()
-            .map(|argument| argument as &dyn Argument)
-            .collect();
-        let stage = source.specialize(&erased)?;
-        let sizes = (stage.signature.bind(arguments)?).ok_or_else(|| {
-            error!(
-                Internal,
-                "the plan for {} refuses its own inputs", stage.signature
-            )
-        })?;
+        let (stage, sizes) = specialize(&**source, arguments)?;
         let plan = Arc::new(pool::compile(|| {
             self.compiler.compile(stage, &self.cache.plans())
         })?);
@@ -134,4 +124,14 @@ impl Engine {
         self.cache.insert(source, plan.clone());
         Ok((plan, sizes))
     }
+}
+
+/// The stage of a source that serves the arguments, and its sizes for them.
+fn specialize(source: &dyn Source, arguments: &[impl Argument]) -> Result<(Stage, Sizes)> {
+    let erased = arguments.iter().map(|argument| argument as &dyn Argument);
+    let stage = source.specialize(&erased.collect::<Vec<_>>())?;
+    let signature = &stage.signature;
+    let sizes = (signature.bind(arguments)?)
+        .ok_or_else(|| error!(Internal, "the plan for {signature} refuses its own inputs"))?;
+    Ok((stage, sizes))
 }

@@ -45,8 +45,9 @@ impl fmt::Display for Guard {
     }
 }
 
-/// Sizes below this are compiled as constants: they change what broadcasts and what is empty.
-const SMALLEST_SYMBOLIC_SIZE: i64 = 2;
+/// Sizes below this are compiled as constants: they change what broadcasts and what is empty. So a
+/// target may assume that every symbol is at least this.
+pub const SMALLEST_SYMBOLIC_SIZE: i64 = 2;
 
 /// The symbols of one specialisation and what has been assumed about them.
 #[derive(Debug, Default)]

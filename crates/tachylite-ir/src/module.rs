@@ -3,12 +3,13 @@
 //! A program is its main module. Control operators own the modules that they run, and those are
 //! closed: everything they use from outside arrives as a parameter.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Index;
 use std::sync::Arc;
 
-use crate::{Dim, Op, Result, TensorType, Type, bail, ensure, error};
+use crate::{Dim, Op, Result, Symbol, TensorType, Type, bail, ensure, error};
 
 /// An instruction of a [`Module`], and the value it gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -213,6 +214,13 @@ impl Module {
     /// The type of each result.
     pub fn output_types(&self) -> impl Iterator<Item = &TensorType> {
         self.outputs.iter().map(|&output| self.ty(output))
+    }
+
+    /// The symbols that the module mentions, those of nested modules included.
+    pub fn symbols(&self) -> BTreeSet<Symbol> {
+        // A result's type is made of the dims of its operator and of its inputs.
+        let operators = self.instructions.iter().map(|instruction| &instruction.op);
+        operators.flat_map(Op::symbols).collect()
     }
 
     /// This module with every dim replaced. `map` must keep equal dims equal, as a substitution does.

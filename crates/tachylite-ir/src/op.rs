@@ -3,11 +3,13 @@
 //! The set is closed and small: importers lower to it, so a target needs only a few kernel
 //! families. Broadcasts are explicit and types are never promoted.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
     Attention, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, Reduction, Scalar,
-    ScalarOp, Shape, Slice, TensorType, Window,
+    ScalarOp, Shape, Slice, Symbol, TensorType, Window,
 };
 
 /// What an instruction does.
@@ -259,9 +261,28 @@ impl Op {
         }
     }
 
+    /// The symbols that the operator mentions, those of nested modules included.
+    pub fn symbols(&self) -> BTreeSet<Symbol> {
+        let nested = self.modules().into_iter();
+        let symbols = RefCell::new(BTreeSet::from_iter(nested.flat_map(|body| body.symbols())));
+        self.map_own_dims(&|dim| {
+            symbols.borrow_mut().extend(dim.symbols());
+            dim.clone()
+        });
+        symbols.into_inner()
+    }
+
     /// This operator with every dim in it replaced, those of nested modules included.
     #[must_use]
     pub fn map_dims(&self, map: &dyn Fn(&Dim) -> Dim) -> Self {
+        let mut op = self.map_own_dims(map);
+        for module in op.modules_mut() {
+            *module = Arc::new(module.map_dims(map));
+        }
+        op
+    }
+
+    fn map_own_dims(&self, map: &dyn Fn(&Dim) -> Dim) -> Self {
         let mut op = self.clone();
         match &mut op {
             Self::Parameter { ty, .. } => *ty = ty.map_dims(map),
@@ -285,9 +306,6 @@ impl Op {
             }
             Self::Fused(fused) => *fused = Arc::new(fused.map_dims(map)),
             _ => {}
-        }
-        for module in op.modules_mut() {
-            *module = Arc::new(module.map_dims(map));
         }
         op
     }

@@ -31,6 +31,12 @@ impl Shape {
         self.iter().map(|dim| dim.length(sizes)).collect()
     }
 
+    /// Whether some sizes could make the two shapes equal.
+    pub fn may_equal(&self, other: &Self) -> bool {
+        let may_equal = |(own, other): (&Dim, &Dim)| (own - other).as_constant().unwrap_or(0) == 0;
+        self.len() == other.len() && self.iter().zip(other.iter()).all(may_equal)
+    }
+
     /// This shape with one axis resized.
     #[must_use]
     pub fn with(&self, axis: usize, size: impl Into<Dim>) -> Self {

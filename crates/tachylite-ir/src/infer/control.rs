@@ -91,10 +91,7 @@ pub(super) fn repeat(inputs: &[&TensorType], body: &Module) -> Result<Type> {
 
 /// Whether some sizes could make the two types equal.
 fn may_agree(left: &TensorType, right: &TensorType) -> bool {
-    let may_be_equal = |(left, right): (&Dim, &Dim)| (left - right).as_constant().unwrap_or(0) == 0;
-    left.dtype == right.dtype
-        && left.rank() == right.rank()
-        && left.shape.iter().zip(right.shape.iter()).all(may_be_equal)
+    left.dtype == right.dtype && left.shape.may_equal(&right.shape)
 }
 
 pub(super) fn select(

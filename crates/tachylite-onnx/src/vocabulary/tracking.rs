@@ -73,12 +73,7 @@ fn has_at_most(ty: &TensorType, limit: usize) -> bool {
 }
 
 fn has_symbols(op: &Op) -> bool {
-    let found = std::cell::Cell::new(false);
-    let _ = op.map_dims(&|dim| {
-        found.set(found.get() || dim.as_constant().is_none());
-        dim.clone()
-    });
-    found.get()
+    !op.symbols().is_empty()
 }
 
 /// Whether the operator has a meaning over dims that does not compile their values in.

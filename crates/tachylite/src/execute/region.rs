@@ -1,11 +1,12 @@
 //! A module compiled for one target, and its bindings to actual sizes.
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, Dim, Module, Op, Result, Sizes, Slice, Symbol, ensure};
+use tachylite_ir::{
+    Argument, Dim, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice, Symbol, ensure,
+};
 use tachylite_target::{Bound, Data, Destination, Executable};
 
 use super::{Context, Held};
@@ -14,9 +15,6 @@ use crate::site::Site;
 
 /// A binding is cheap to make again, and may hold working memory.
 const BINDINGS_KEPT: usize = 16;
-
-/// Targets may assume that a symbol is at least this, since a source compiles smaller sizes in.
-const SMALLEST_SYMBOLIC_SIZE: i64 = 2;
 
 pub(super) struct Region {
     pub site: Site,
@@ -43,11 +41,6 @@ struct Binding {
 
 impl Region {
     pub fn compile(site: &Site, body: &Arc<Module>, hints: &Sizes) -> Result<Self> {
-        let symbols = RefCell::new(BTreeSet::new());
-        let _ = body.map_dims(&|dim| {
-            symbols.borrow_mut().extend(dim.symbols());
-            dim.clone()
-        });
         let (mut lengths, mut slices) = (BTreeSet::new(), HashSet::new());
         for (value, instruction) in body.iter() {
             lengths.extend(body.ty(value).shape.iter().cloned());
@@ -60,7 +53,7 @@ impl Region {
             executable: site.backend.compile(body, hints)?,
             site: site.clone(),
             body: body.clone(),
-            symbols: symbols.into_inner().into_iter().collect(),
+            symbols: Vec::from_iter(body.symbols()),
             lengths,
             slices,
             bindings: Mutex::default(),

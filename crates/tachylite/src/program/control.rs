@@ -157,17 +157,11 @@ pub(super) fn select_module(
     results: Vec<TensorType>,
     inputs: &[&TensorType],
 ) -> Result<Op> {
-    let may_equal = |(left, right): (&Dim, &Dim)| (left - right).as_constant().unwrap_or(0) == 0;
     modules.retain(|module| {
         let mut pairs = module.parameter_types().zip(inputs);
         // A wrong type or rank stays, for the IR to report.
         pairs.all(|((_, parameter), input)| {
-            parameter.rank() != input.rank()
-                || parameter
-                    .shape
-                    .iter()
-                    .zip(input.shape.iter())
-                    .all(may_equal)
+            parameter.rank() != input.rank() || parameter.shape.may_equal(&input.shape)
         })
     });
     if modules.is_empty() {

@@ -1,6 +1,5 @@
 //! Programs from the IR's text form, for the project's own tests.
 
-use std::cell::Cell;
 use std::str::FromStr;
 
 use tachylite_ir::{Dim, Error, Module, Op, Result, ensure, verify};
@@ -34,23 +33,15 @@ impl FromStr for Program {
                 "each axis of the parameter {name:?} must be a number or a symbol, but it is {ty}"
             );
         }
-        let count = Cell::new(0);
-        let module = module.map_dims(&|dim| {
-            count.update(|count| {
-                dim.symbols()
-                    .last()
-                    .map_or(count, |last| count.max(last.0.saturating_add(1)))
-            });
-            dim.clone()
-        });
+        let count = (module.symbols().last()).map_or(0, |last| last.0.saturating_add(1));
         ensure!(
-            count.get() <= MOST_SYMBOLS,
+            count <= MOST_SYMBOLS,
             Unsupported,
             "the text has too many symbols"
         );
 
         let mut program = Self::new();
-        program.symbols = (0..count.get())
+        program.symbols = (0..count)
             .map(|number| Extent::Named(format!("s{number}")))
             .collect();
         let outputs = module.outputs().to_vec();

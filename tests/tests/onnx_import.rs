@@ -176,7 +176,7 @@ fn the_trips_of_a_growing_loop_share_their_plans() {
 }
 
 #[test]
-fn random_numbers_have_their_distribution_and_repeat() {
+fn random_numbers_have_their_distribution() {
     const COUNT: i64 = 40_000;
     let draw = |operator, output| node(operator, "", output).ints("shape", &[COUNT]);
     let nodes = [
@@ -201,7 +201,8 @@ fn random_numbers_have_their_distribution_and_repeat() {
         (0.5, 5.0 / 12.0),
     ];
     for target in targets() {
-        let session = session(graph.clone(), &target);
+        let seeded = Model::from_bytes(model(graph.clone(), 21)).unwrap();
+        let session = Session::new(seeded.with_seed(1), &only(&target)).unwrap();
         let outputs = run(&session, &[]).unwrap();
         assert_eq!(outputs, run(&session, &[]).unwrap());
         for (draws, (mean, variance)) in outputs.iter().map(Tensor::to_f64_vec).zip(moments) {
@@ -224,6 +225,32 @@ fn random_numbers_have_their_distribution_and_repeat() {
             );
         }
     }
+}
+
+#[test]
+fn only_nodes_without_a_seed_draw_anew_in_each_run() {
+    let draw = |output| node("RandomUniform", "", output).ints("shape", &[8]);
+    let body = graph(
+        [node("Identity", "go", "again"), draw("noise")],
+        "again,noise",
+    )
+    .input("trip", INT64, &[])
+    .input("go", 9, &[]);
+    let nodes = [
+        draw("seeded").int("seed", 5),
+        draw("plain"),
+        node("Loop", "trips,,", "looped").subgraph("body", body),
+        node("NonZero", "x", "places"),
+        node("RandomUniformLike", "places", "later").int("dtype", FLOAT),
+    ];
+    let graph = graph(nodes, "seeded,plain,looped,later").input("x", FLOAT, &[4]);
+    let graph = graph.constant("trips", integers(&[], &[100]));
+    let session = session(graph, &Target::cpu());
+    let draws = || run(&session, &[Tensor::vector([1.0_f32; 4])]).unwrap();
+    let (first, plans) = (draws(), session.statistics().plans_compiled);
+    let repeats = first.iter().zip(draws()).map(|(old, new)| *old == new);
+    assert_eq!(Vec::from_iter(repeats), [true, false, false, false]);
+    assert_eq!(session.statistics().plans_compiled, plans);
 }
 
 #[test]

@@ -49,6 +49,23 @@ impl Graph {
         Some(Self(Arc::new(program)))
     }
 
+    /// Whether the source takes a `u32` with no axes after its other arguments: the seed of the
+    /// random nodes that have none.
+    pub fn takes_seed(&self) -> bool {
+        self.0.seed_argument().is_some()
+    }
+
+    /// The same graph, but that random nodes without a seed take theirs from this one in every run.
+    #[must_use]
+    pub fn with_seed(&self, seed: u32) -> Self {
+        let Some(slot) = self.0.seed else {
+            return self.clone();
+        };
+        let mut program = Program::clone(&self.0);
+        (program.initializers).insert(slot, Tensor::scalar(seed).into());
+        Self(Arc::new(program))
+    }
+
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs

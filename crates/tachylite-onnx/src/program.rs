@@ -67,11 +67,19 @@ pub(crate) struct Program {
     pub bodies: Vec<Body>,
     pub main: BodyId,
     pub initializers: HashMap<Slot, Constant>,
+    /// The seed of the random nodes that have none, if there are any. Unless it has been given an
+    /// initializer, it is one more argument after all the others.
+    pub seed: Option<Slot>,
 }
 
 impl Program {
     pub fn is_plain(&self) -> bool {
         self.inputs.iter().chain(&self.outputs).all(Port::is_plain)
+    }
+
+    /// The slot of the seed, if each run has to bring one.
+    pub fn seed_argument(&self) -> Option<Slot> {
+        (self.seed).filter(|slot| !self.initializers.contains_key(slot))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, bail, ensure, error};
 use tachylite_target::Data;
@@ -77,8 +78,17 @@ pub(crate) fn in_order(
     values.into_iter().zip(ports).map(required).collect()
 }
 
-/// One value for each port, in the form that plans run on.
+/// One value for each port, in the form that plans run on, and a new seed if the model takes one.
 pub(crate) fn hold(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
+    let mut held = hold_declared(model, ports, values)?;
+    if model.seed_port().is_some() {
+        let seed = Tensor::scalar(RandomState::new().hash_one(()) as u32);
+        held.push(Held::new(Data::Host(seed)));
+    }
+    Ok(held)
+}
+
+fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
     ensure!(
         values.len() == ports.len(),
         InvalidInput,

@@ -178,6 +178,26 @@ impl Model {
             .ok_or_else(|| error!(InvalidInput, "no input {name:?} has a default"))
     }
 
+    /// The same model, but that its random operators draw the same numbers in every run and on
+    /// every target. Otherwise those that have no seed of their own draw new ones each time.
+    #[must_use]
+    pub fn with_seed(&self, seed: u32) -> Self {
+        (self.graph()).map_or_else(
+            || self.clone(),
+            |graph| Self::from_graph(graph.with_seed(seed)),
+        )
+    }
+
+    /// The argument that follows the inputs, if each run needs a seed for random operators.
+    pub(crate) fn seed_port(&self) -> Option<Port> {
+        self.graph()?.takes_seed().then(|| Port {
+            name: "seed".to_owned(),
+            dtype: Some(DType::U32),
+            shape: Some(Vec::new()),
+            containers: Vec::new(),
+        })
+    }
+
     fn graph(&self) -> Option<&Graph> {
         match &self.definition {
             Definition::Onnx(graph) => Some(graph),

@@ -65,8 +65,8 @@ impl Session {
             "offload copy can be off only if {ONLY_TENSORS}"
         );
         // Flattened inputs are checked before they are flattened.
-        let declared = if is_plain {
-            inputs.clone()
+        let declared: Arc<[Port]> = if is_plain {
+            inputs.iter().cloned().chain(model.seed_port()).collect()
         } else {
             Arc::default()
         };

@@ -28,6 +28,8 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let job = &arguments.job;
     let (mut model, _) = job.model()?;
     let inputs = job.inputs(&mut model)?;
+    // Both sides must draw the same random numbers.
+    let model = model.with_seed(0);
     let session = Session::new(model.clone(), &job.options(true)?)?;
     let actual = session.run_ordered(&inputs)?;
     report_fallbacks(&session);

@@ -58,7 +58,9 @@ pub(super) fn resolve(model: &proto::Model, storage: Storage) -> Result<Program>
         ..Frame::default()
     };
     let main = resolver.graph(graph, &mut frame)?;
+    let mut steps = resolver.bodies.iter().flat_map(|body| &body.steps);
     Ok(Program {
+        seed: (steps.any(operators::lacks_seed)).then(|| resolver.new_slot()),
         inputs,
         defaults: resolver.defaults,
         outputs,

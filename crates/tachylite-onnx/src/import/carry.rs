@@ -59,7 +59,7 @@ pub(super) fn remainder<'a>(
     remainders: &Arc<Remainders>,
 ) -> Result<(Vec<ValueId>, Arc<dyn Source>)> {
     let unfinished = importer.unfinished.take();
-    let mut live = BTreeSet::new();
+    let mut live = BTreeSet::from_iter(program.seed);
     for (id, positions) in &unfinished {
         let body = &program.bodies[id.0];
         live.extend(&body.outputs);

@@ -88,6 +88,12 @@ impl<'a> Node<'a> {
         self.step.saved.0
     }
 
+    /// The `u32` that the run gives to random nodes that have no seed.
+    pub fn seed_of_run(self) -> Value<'a> {
+        let seed = (self.importer.program.seed).and_then(|slot| self.importer.read(slot));
+        self.tensor(&seed.unwrap_or(Item::Absent))
+    }
+
     /// A constant of any element type.
     pub fn literal(self, constant: impl Into<Constant>) -> Item {
         self.importer.literal(&constant.into())

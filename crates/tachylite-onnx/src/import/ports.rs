@@ -15,6 +15,21 @@ impl<'a> Importer<'a> {
         arguments: &[&'a dyn Argument],
         pinned: &BTreeSet<String>,
     ) -> Result<Vec<Item>> {
+        let Some(slot) = self.program.seed_argument() else {
+            return self.declared_inputs(arguments, pinned);
+        };
+        let (&seed, arguments) = arguments.split_last().ok_or_else(too_few_tensors)?;
+        let items = self.declared_inputs(arguments, pinned)?;
+        let seed = self.tape.input("seed", seed, &[]);
+        self.slots.borrow_mut().insert(slot, seed.into());
+        Ok(items)
+    }
+
+    fn declared_inputs(
+        &self,
+        arguments: &[&'a dyn Argument],
+        pinned: &BTreeSet<String>,
+    ) -> Result<Vec<Item>> {
         let ports = &self.program.inputs;
         if self.program.is_plain() {
             ensure!(

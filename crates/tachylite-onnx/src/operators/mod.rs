@@ -38,6 +38,7 @@ use std::ops::RangeInclusive;
 use tachylite_ir::Result;
 
 use crate::import::{Item, Node, Outputs};
+pub(crate) use random::lacks_seed;
 use table::TABLE;
 
 /// The versions of the default domain that the functions here implement.

@@ -1,17 +1,30 @@
 //! Random operators.
 //!
 //! Each number is a hash of the seed, the trip of every enclosing loop and its own position. So
-//! any target can draw them, in any order, and every run draws the same ones.
+//! any target can draw them, in any order. A node without a seed combines its number with the
+//! seed of the run.
 
 use std::f64::consts::TAU;
 
 use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
 use crate::import::Node;
+use crate::program::{Attribute, Step};
 use crate::vocabulary::{Operand, Value};
 
 /// The bits of a draw: few enough that the middle of each step is an `f32`.
 const PRECISION: i64 = 23;
+
+/// Whether a node may draw random numbers, and has no seed of its own.
+pub fn lacks_seed(step: &Step) -> bool {
+    let draws = match &*step.origin.operator {
+        "Bernoulli" | "Multinomial" => true,
+        "RandomNormal" | "RandomNormalLike" | "RandomUniform" | "RandomUniformLike" => true,
+        "Dropout" => matches!(step.inputs.get(2), Some(Some(_))),
+        _ => false,
+    };
+    draws && step.attributes.iter().all(|(name, _)| name != "seed")
+}
 
 /// The finaliser of MurmurHash3: each bit of the input flips each of the result half the time.
 fn mix(x: Value) -> Value {
@@ -22,13 +35,13 @@ fn mix(x: Value) -> Value {
 
 /// `f32`s strictly between 0 and 1. Streams are independent of each other.
 fn fractions<'a>(node: Node<'a>, shape: &[Dim], stream: i64) -> Value<'a> {
-    let seed = match node.attribute("seed") {
-        Some(crate::program::Attribute::Int(seed)) => *seed,
-        Some(_) => (node.float("seed", 0.0) as f32).to_bits().into(),
-        None => !(node.number() as i64),
-    };
     let counter = node.tape.iota(DType::U32, shape.iter().product::<Dim>());
-    let start = mix(mix(seed.like(counter) + 0x9e37_79b9) + stream);
+    let seed = match node.attribute("seed") {
+        Some(Attribute::Int(seed)) => seed.like(counter),
+        Some(_) => i64::from((node.float("seed", 0.0) as f32).to_bits()).like(counter),
+        None => mix(node.seed_of_run()) ^ !(node.number() as i64),
+    };
+    let start = mix(mix(seed + 0x9e37_79b9) + stream);
     let key = node
         .trips()
         .into_iter()

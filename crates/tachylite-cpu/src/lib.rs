@@ -13,6 +13,7 @@
 
 mod axis;
 mod bind;
+mod buffer;
 mod compile;
 mod eval;
 mod frame;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tachylite_ir::{DType, Result, Sizes, bail, ensure};
 use tachylite_target::{self as target, Bound, Data, Destination, KernelTime, MemoryPlan};
 
+use crate::buffer::Claims;
 use crate::compile::Kernels;
 use crate::frame::{Address, Frame, Worker};
 use crate::memory::Memory;
@@ -93,7 +94,12 @@ impl Work for Run<'_> {
 }
 
 impl Plan {
-    fn execute(&self, inputs: &[Data], clock: Option<&Clock>) -> Result<Vec<Data>> {
+    fn execute(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        clock: Option<&Clock>,
+    ) -> Result<Vec<Data>> {
         let engine = &self.kernels.engine;
         let pooled = engine.contexts.lock().pop();
         let mut context = pooled.unwrap_or_else(|| Context {
@@ -101,7 +107,7 @@ impl Plan {
             addresses: Vec::new(),
             progress: Progress::new(engine.team.size()),
         });
-        let outputs = self.execute_in(&mut context, inputs, clock);
+        let outputs = self.execute_in(&mut context, inputs, destinations, clock);
         engine.contexts.lock().push(context);
         outputs
     }
@@ -110,6 +116,7 @@ impl Plan {
         &self,
         context: &mut Context,
         inputs: &[Data],
+        destinations: &[Destination],
         clock: Option<&Clock>,
     ) -> Result<Vec<Data>> {
         let Context {
@@ -124,8 +131,10 @@ impl Plan {
             self.inputs.len()
         );
         addresses.clear();
-        for (input, (dtype, shape)) in inputs.iter().zip(&self.inputs) {
+        let mut claims = Claims::default();
+        for (input, ty @ (dtype, shape)) in inputs.iter().zip(&self.inputs) {
             match input {
+                Data::Device(buffer) => addresses.push(claims.claim(buffer, ty)?),
                 Data::Host(tensor) if tensor.dtype() == *dtype && tensor.shape() == shape => {
                     addresses.push(Address(tensor.as_bytes().as_ptr().cast_mut()));
                 }
@@ -135,8 +144,21 @@ impl Plan {
                 ),
             }
         }
-        let mut outputs = self.kernels.engine.outputs.outputs(&self.outputs)?;
-        addresses.extend(outputs.iter_mut().map(|output| Address(output.start())));
+        let buffer_for = |position: usize| match destinations.get(position) {
+            Some(Destination::Into(buffer)) => Some(buffer),
+            _ => None,
+        };
+        let types = || self.outputs.iter().enumerate();
+        let on_host = types().filter(|&(position, _)| buffer_for(position).is_none());
+        let on_host = Vec::from_iter(on_host.map(|(_, ty)| ty.clone()));
+        let mut tensors = self.kernels.engine.outputs.outputs(&on_host)?;
+        let mut starts = tensors.iter_mut().map(|tensor| Address(tensor.start()));
+        for (position, ty) in types() {
+            addresses.extend(match buffer_for(position) {
+                Some(buffer) => Some(claims.claim(buffer, ty)?),
+                None => starts.next(),
+            });
+        }
 
         let team = &self.kernels.engine.team;
 
@@ -161,10 +183,12 @@ impl Plan {
             clock.note(0);
         }
         team.run(&run, self.workers, progress);
-        let outputs = outputs.into_iter().zip(&self.outputs);
-        outputs
-            .map(|(output, ty)| output.freeze(ty).map(Data::Host))
-            .collect()
+        let mut tensors = tensors.into_iter();
+        let output = |(position, ty)| match buffer_for(position) {
+            Some(buffer) => Some(Ok(Data::Device(buffer.clone()))),
+            None => Some(tensors.next()?.freeze(ty).map(Data::Host)),
+        };
+        types().filter_map(output).collect()
     }
 
     /// The algorithm of a kernel, and its shapes.
@@ -194,9 +218,8 @@ impl Plan {
 }
 
 impl Bound for Plan {
-    // Every destination is a new host tensor, since this target has no buffers of its own.
-    fn run(&self, inputs: &[Data], _destinations: &[Destination]) -> Result<Vec<Data>> {
-        self.execute(inputs, None)
+    fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
+        self.execute(inputs, destinations, None)
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
@@ -204,7 +227,7 @@ impl Bound for Plan {
             origin: Instant::now(),
             nanoseconds: (0..=self.phases.len()).map(|_| AtomicU64::new(0)).collect(),
         };
-        self.execute(inputs, Some(&clock))?;
+        self.execute(inputs, &[], Some(&clock))?;
         let entry = |index: usize| clock.nanoseconds[index].load(Ordering::Relaxed);
         let mut start = entry(0);
         let time = |(index, &phases): (usize, &usize)| {

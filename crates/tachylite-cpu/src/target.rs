@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType, error};
 use tachylite_passes::{Limits, Pipeline};
-use tachylite_target::{Executable, Speed, Target};
+use tachylite_target::{DeviceBuffer, Executable, Speed, Target};
 
 use crate::compile::Compiled;
 use crate::routines::Routines;
 use crate::run::Context;
 use crate::team::Team;
-use crate::{Isa, outputs, phase, weights};
+use crate::{Isa, buffer, outputs, phase, weights};
 
 /// How to set up a [`Cpu`].
 #[derive(Clone, Debug, Default)]
@@ -121,6 +121,14 @@ impl Target for Cpu {
             lowered,
             hints,
         )?))
+    }
+
+    fn owns(&self, buffer: &DeviceBuffer) -> bool {
+        buffer::is_own(buffer)
+    }
+
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
+        buffer::zeros(dtype, shape)
     }
 }
 

@@ -53,6 +53,10 @@ pub enum Op {
         /// The axis.
         axis: usize,
     },
+    /// `(state [N, rest..], rows [M, rest..])`: the two joined, in the state's own memory. The state
+    /// is a parameter, and the result is an output. Whoever runs the module gives that output a
+    /// destination which already begins with the state, so only the rows are written.
+    Append,
     /// Surrounds the input with a constant.
     Pad {
         /// What to add to each axis, never negative.
@@ -177,6 +181,7 @@ pub enum Op {
     Fused(Arc<Fused>),
     /// In a lowered module, the tensor of which each input holds a different part. The inputs all
     /// have its type, and the kernels that give them write into one buffer, so nothing is copied.
+    /// In the lowered form of [`Op::Append`] the first input is instead the state, which is shorter.
     Assemble,
 }
 
@@ -195,6 +200,7 @@ impl Op {
             Self::Elementwise(op) => op.name(),
             Self::BitCast(_) => "bit_cast",
             Self::Concat { .. } => "concat",
+            Self::Append => "append",
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",

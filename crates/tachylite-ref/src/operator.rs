@@ -46,6 +46,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Slice(slice) => inputs[0].slice(slice, sizes),
         Op::Elementwise(op) => elementwise(*op, inputs, shape),
         Op::Concat { axis } => movement::concat(inputs, *axis, shape),
+        Op::Append => movement::concat(inputs, 0, shape),
         Op::Assemble => movement::assemble(inputs, shape),
         Op::Pad { padding, value } => movement::pad(inputs[0], padding, *value, shape, sizes),
         Op::Gather { axis } => movement::gather(inputs[0], inputs[1], *axis, shape),

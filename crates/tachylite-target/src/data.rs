@@ -21,7 +21,13 @@ pub trait DeviceMemory: Any + Send + Sync {
 pub struct DeviceBuffer {
     dtype: DType,
     shape: Vec<usize>,
+    /// The elements that the memory has room for.
+    capacity: usize,
     memory: Arc<dyn DeviceMemory>,
+}
+
+fn element_count(shape: &[usize]) -> usize {
+    shape.iter().copied().fold(1, usize::saturating_mul)
 }
 
 impl DeviceBuffer {
@@ -29,9 +35,20 @@ impl DeviceBuffer {
     pub fn new(dtype: DType, shape: Vec<usize>, memory: Arc<dyn DeviceMemory>) -> Self {
         Self {
             dtype,
+            capacity: element_count(&shape),
             shape,
             memory,
         }
+    }
+
+    /// The start of the same memory under another shape, if that has no more elements than the
+    /// buffer was made with.
+    pub fn resized(&self, shape: &[usize]) -> Option<Self> {
+        (element_count(shape) <= self.capacity).then(|| Self {
+            shape: shape.to_vec(),
+            memory: self.memory.clone(),
+            ..*self
+        })
     }
 
     /// The allocation, if it is of the given kind.

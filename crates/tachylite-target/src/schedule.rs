@@ -61,7 +61,8 @@ pub enum Order {
 pub struct Schedule {
     /// The types of the arguments.
     pub inputs: Vec<TensorType>,
-    /// The types of the results, each element of which exactly one store writes.
+    /// The types of the results, each element of which exactly one store writes, unless it is
+    /// in the state of an [`Op::Append`].
     pub outputs: Vec<TensorType>,
     /// The intermediate results.
     pub temporaries: Vec<Temporary>,
@@ -97,7 +98,15 @@ impl Schedule {
                 }
                 Op::Assemble => {
                     let ready = inputs().map(|part| part.1).max().unwrap_or(0);
-                    (values[instruction.inputs[0].index()].0.clone(), ready)
+                    let whole = inputs().next_back().map(|part| part.0.clone());
+                    let whole = whole.unwrap_or_default();
+                    ensure!(
+                        !is_parameter(module, instruction.inputs[0])
+                            || matches!(whole[..], [Buffer::Output(_)]),
+                        Internal,
+                        "{value} continues a state, but is not an output"
+                    );
+                    (whole, ready)
                 }
                 Op::Fused(fused) => {
                     let step = match order {
@@ -190,12 +199,19 @@ fn member(module: &Module, value: ValueId) -> Member {
     }
 }
 
+/// A parameter among the parts of an assembly is a state, which is in place before the run.
+fn is_parameter(module: &Module, value: ValueId) -> bool {
+    matches!(module[value].op, Op::Parameter { .. })
+}
+
 /// For each tensor that shares its buffer, the last assembly in that buffer, which is all of it.
 fn wholes(module: &Module) -> HashMap<Member, Member> {
     let mut wholes = HashMap::new();
     for (value, instruction) in module.iter().rev() {
         if instruction.op == Op::Assemble {
-            let parts = instruction.inputs.iter().map(|&part| member(module, part));
+            let parts = instruction.inputs.iter().copied();
+            let parts = parts.filter(|&part| !is_parameter(module, part));
+            let parts = parts.map(|part| member(module, part));
             let sharers: Vec<_> = parts.chain([(value, 0)]).collect();
             let known = sharers.iter().find_map(|sharer| wholes.get(sharer));
             let whole = known.copied().unwrap_or((value, 0));

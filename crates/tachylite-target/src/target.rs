@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tachylite_ir::{DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
+use tachylite_ir::{Argument, DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
 
 use crate::{Data, Destination, DeviceBuffer, Work};
 
@@ -26,8 +26,8 @@ pub trait Target: Send + Sync {
     /// typical sizes: they may steer tuning, but the result must be right for any.
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>>;
 
-    /// Whether the buffer lives in this target's memory. A target that computes in host memory
-    /// has no buffers, and keeps the defaults of this method and the next two.
+    /// Whether the buffer lives in this target's memory. One that has no buffers keeps the
+    /// defaults of this method and the next three.
     fn owns(&self, _buffer: &DeviceBuffer) -> bool {
         false
     }
@@ -42,6 +42,11 @@ pub trait Target: Send + Sync {
         let buffer = self.allocate(tensor.dtype(), tensor.shape())?;
         buffer.write(tensor)?;
         Ok(buffer)
+    }
+
+    /// Overwrites one of the target's buffers with another of the same type and shape.
+    fn copy(&self, from: &DeviceBuffer, to: &DeviceBuffer) -> Result<()> {
+        to.write(&from.contents()?)
     }
 }
 
@@ -60,7 +65,8 @@ pub trait Bound: Send + Sync {
     ///
     /// The caller guarantees one input for each parameter and one destination for each output, of
     /// the bound types; that every buffer is the target's own; and that no destination buffer is
-    /// also an input or another destination.
+    /// also an input or another destination. But if the target has buffers, the result of an
+    /// [`Op::Append`] goes into the very memory of its state.
     fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>>;
 
     /// Runs the module once and times each kernel.

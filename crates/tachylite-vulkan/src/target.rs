@@ -121,4 +121,15 @@ impl Target for VulkanTarget {
     fn upload(&self, tensor: &Tensor) -> Result<DeviceBuffer> {
         self.gpu.upload(tensor)
     }
+
+    fn copy(&self, from: &DeviceBuffer, to: &DeviceBuffer) -> Result<()> {
+        let ty = TensorType::of(from);
+        match (self.gpu.buffer_of(from), self.gpu.buffer_of(to)) {
+            (Some(source), Some(target)) if ty == TensorType::of(to) => {
+                let bytes = ty.bytes(&Sizes::default())?;
+                self.gpu.transfers.copy(source, target, bytes as u64)
+            }
+            _ => Err(error!(InvalidInput, "cannot copy {from:?} to {to:?}")),
+        }
+    }
 }

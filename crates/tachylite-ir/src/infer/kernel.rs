@@ -42,13 +42,18 @@ pub(super) fn fused(inputs: &[&TensorType], fused: &Fused) -> Result<Type> {
 }
 
 pub(super) fn assemble(parts: &[&TensorType]) -> Result<TensorType> {
-    let Some(&first) = parts.first() else {
+    let (Some(&first), Some(&whole)) = (parts.first(), parts.last()) else {
         bail!(InvalidModel, "takes at least one input");
     };
-    for &part in parts {
-        require!(part == first, "types differ: {first} and {part}");
+    let is_state = first.dtype == whole.dtype
+        && first
+            .shape
+            .get(1..)
+            .is_some_and(|row| Some(row) == whole.shape.get(1..));
+    for &part in &parts[usize::from(is_state)..] {
+        require!(part == whole, "types differ: {part} and {whole}");
     }
-    Ok(first.clone())
+    Ok(whole.clone())
 }
 
 fn check_expr(

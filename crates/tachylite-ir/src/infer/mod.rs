@@ -47,6 +47,7 @@ impl Op {
             Self::Broadcast(shape) => movement::broadcast(only()?, shape)?,
             Self::Slice(slice) => movement::slice(only()?, slice)?,
             Self::Concat { axis } => movement::concat(inputs, *axis)?,
+            Self::Append => movement::concat(&exactly::<2>(inputs)?, 0)?,
             Self::Pad { padding, value } => movement::pad(only()?, padding, *value)?,
             Self::Gather { axis } => movement::gather(exactly(inputs)?, *axis)?,
             Self::Scatter { combine } => movement::scatter(exactly(inputs)?, *combine)?,

@@ -70,6 +70,7 @@ impl Printer<'_> {
             | Op::NonMaxSuppression
             | Op::Softmax
             | Op::Fused(_)
+            | Op::Append
             | Op::Assemble => Ok(()),
             Op::Concat { axis } | Op::Gather { axis } => write!(self, " axis={axis}"),
             Op::Pad {
@@ -253,6 +254,7 @@ impl Parser<'_> {
                 largest: self.choice(&ORDERS)?,
                 count: self.key("count")?.dim()?,
             },
+            "append" => Op::Append,
             "assemble" => Op::Assemble,
             "non_max_suppression" => Op::NonMaxSuppression,
             "softmax" => Op::Softmax,

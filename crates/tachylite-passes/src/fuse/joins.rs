@@ -70,7 +70,7 @@ pub(super) fn places_of_inputs(module: &Module, concat: ValueId, region: &Region
     module[concat].inputs.iter().map(place).collect()
 }
 
-/// The plan for all concatenations. By default each is a kernel.
+/// The plan for all concatenations. One that it leaves out is a kernel.
 #[derive(Default)]
 pub(super) struct Joins {
     concats: HashMap<ValueId, Region>,
@@ -78,8 +78,21 @@ pub(super) struct Joins {
 }
 
 impl Joins {
-    pub fn plan(module: &Module, users: &Users, limits: &dyn Limits) -> Self {
+    /// Only what has no kernel to fall back on: each append.
+    pub fn required(module: &Module, users: &Users, _: &dyn Limits) -> Self {
         let mut joins = Self::default();
+        for (whole, _) in module
+            .iter()
+            .filter(|(_, instruction)| instruction.op == Op::Append)
+        {
+            let (axis, start) = (0, Dim::ZERO);
+            joins.claim(module, users, whole, Region { whole, axis, start });
+        }
+        joins
+    }
+
+    pub fn plan(module: &Module, users: &Users, limits: &dyn Limits) -> Self {
+        let mut joins = Self::required(module, users, limits);
         for (concat, instruction) in module.iter().rev() {
             let Op::Concat { axis } = instruction.op else {
                 continue;
@@ -99,18 +112,24 @@ impl Joins {
             let region = (claimed.cloned())
                 .or_else(|| joins.region_around_inputs(module, concat, DEEPEST_NESTING))
                 .or_else(|| joins.saves_work(module, users, limits, &own).then_some(own));
-            let Some(region) = region else {
-                continue;
-            };
-            for Place { value, region } in places_of_inputs(module, concat, &region) {
-                // An output needs a buffer of its own.
-                if let Some(region) = region.filter(|_| !users.is_output(value)) {
-                    joins.parts.entry(value).or_insert(region);
-                }
+            if let Some(region) = region {
+                joins.claim(module, users, concat, region);
             }
-            joins.concats.insert(concat, region);
         }
         joins
+    }
+
+    /// Puts a concatenation in a region, and with it those of its inputs that are still free.
+    fn claim(&mut self, module: &Module, users: &Users, concat: ValueId, region: Region) {
+        let places = places_of_inputs(module, concat, &region);
+        let is_append = module[concat].op == Op::Append;
+        for Place { value, region } in places.into_iter().skip(usize::from(is_append)) {
+            // An output needs a buffer of its own.
+            if let Some(region) = region.filter(|_| !users.is_output(value)) {
+                self.parts.entry(value).or_insert(region);
+            }
+        }
+        self.concats.insert(concat, region);
     }
 
     /// Where a concatenation is, if it happens in place.

@@ -48,7 +48,7 @@ pub fn make_separate_kernels(module: &Module, limits: &dyn Limits) -> Result<Mod
         members: 1,
         inlined_nodes: 0,
     };
-    make_kernels(module, limits, size, |_, _, _| Joins::default())
+    make_kernels(module, limits, size, Joins::required)
 }
 
 fn make_kernels(

@@ -139,7 +139,11 @@ impl<'a> Values<'a> {
     /// kernel has stored there.
     pub fn assemble(&mut self, concat: ValueId, region: &Region) -> Result<()> {
         let mut parts = Vec::new();
-        for place in places_of_inputs(self.original, concat, region) {
+        let mut places = places_of_inputs(self.original, concat, region);
+        if self.original[concat].op == Op::Append {
+            parts.push(self.state(places.remove(0).value)?);
+        }
+        for place in places {
             if !self.parts.contains_key(&place) {
                 // The copy is for the concatenation. Other readers need not wait for it.
                 let description = self.describe(place.value)?;
@@ -156,6 +160,17 @@ impl<'a> Values<'a> {
         let value = concat;
         self.record(&Place { value, region }, buffer);
         Ok(())
+    }
+
+    /// The parameter of the fused module that an append continues.
+    fn state(&self, state: ValueId) -> Result<ValueId> {
+        match self.original.parameters().binary_search(&state) {
+            Ok(position) => Ok(self.fused.parameters()[position]),
+            Err(_) => bail!(
+                InvalidModel,
+                "an append continues {state}, which is no parameter"
+            ),
+        }
     }
 
     /// A value's expression over another shape with as many elements.

@@ -77,6 +77,17 @@ impl Transfers {
         })
     }
 
+    /// Copies the start of one buffer to the start of another.
+    pub fn copy(&self, from: &Buffer, to: &Buffer, bytes: u64) -> Result<()> {
+        self.with_channel(|channel| {
+            channel.commands.record(|recorder| {
+                recorder.copy((from, 0), (to, 0), bytes);
+                Ok(())
+            })?;
+            channel.commands.run()
+        })
+    }
+
     fn with_channel(&self, transfer: impl FnOnce(&mut Channel) -> Result<()>) -> Result<()> {
         let idle = self.idle.lock().pop();
         let mut channel = match idle {

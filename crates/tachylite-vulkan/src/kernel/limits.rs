@@ -38,7 +38,7 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
     let has_kernel = match op {
         Op::Elementwise(scalar) => is_emitted(*scalar, dtype),
         Op::Softmax | Op::Normalize { .. } | Op::Attention(_) => dtype != DType::F64,
-        Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => true,
+        Op::Concat { .. } | Op::Append | Op::Pad { .. } | Op::Gather { .. } => true,
         Op::Reduce { .. } | Op::WindowReduce { .. } | Op::MatMul { .. } | Op::Conv(_) => true,
         Op::BitCast(_) | Op::Scan { .. } | Op::Scatter { .. } => true,
         Op::TopK { .. } | Op::NonMaxSuppression => true,

@@ -4,9 +4,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use tachylite_ir::{Constant, DType, Result, Tensor, TensorMut, error};
+use tachylite_ir::{DType, Result, Tensor, TensorMut, error};
 
 use crate::memory::ALIGNMENT;
 
@@ -102,6 +101,12 @@ impl AsRef<[u8]> for Loan {
     }
 }
 
+impl AsMut<[u8]> for Loan {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.block[self.start..][..self.len]
+    }
+}
+
 impl Drop for Loan {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade() {
@@ -114,7 +119,7 @@ impl Output {
     pub fn start(&mut self) -> *mut u8 {
         match self {
             Self::Small(tensor) => tensor.as_bytes_mut().as_mut_ptr(),
-            Self::Large(loan) => loan.block[loan.start..].as_mut_ptr(),
+            Self::Large(loan) => loan.as_mut().as_mut_ptr(),
         }
     }
 
@@ -122,11 +127,7 @@ impl Output {
     pub fn freeze(self, (dtype, shape): &(DType, Vec<usize>)) -> Result<Tensor> {
         match self {
             Self::Small(tensor) => Ok(tensor.freeze()),
-            Self::Large(loan) => {
-                Constant::from_shared(*dtype, shape.clone(), Bytes::from_owner(loan))?
-                    .stored()?
-                    .ok_or_else(|| error!(Internal, "a result has no elements"))
-            }
+            Self::Large(loan) => Tensor::from_sole_owner(*dtype, shape.clone(), loan),
         }
     }
 }

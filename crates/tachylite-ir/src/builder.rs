@@ -99,7 +99,9 @@ impl<'a> Builder<'a> {
     pub fn input_contents(&mut self, parameter: ValueId) -> Result<Tensor> {
         let position = self.position_of(parameter)?;
         let (argument, pattern) = &mut self.inputs[position];
-        Ok(pattern.exact.insert(argument.contents()?).clone())
+        // The plan outlives the run, after which memory that the caller lent may change.
+        let contents = argument.contents()?.into_exclusive()?;
+        Ok(pattern.exact.insert(contents).clone())
     }
 
     /// The elements of a small integer input, as sizes: those above 1 become symbols, and the rest

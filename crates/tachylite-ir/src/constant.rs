@@ -110,7 +110,7 @@ impl Constant {
     /// it has its own copy.
     pub fn release_pages(&self) {
         match self.contents() {
-            Contents::Stored(bytes) => crate::mapping::release(bytes),
+            Contents::Stored(bytes) => crate::release_pages(bytes),
             Contents::Recipe { inputs, .. } => inputs.iter().for_each(Self::release_pages),
         }
     }

@@ -18,6 +18,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A file could not be read, written or fetched.
     Io,
+    /// The caller stopped the run.
+    Cancelled,
     /// A fault in Tachylite itself.
     Internal,
 }

@@ -7,7 +7,7 @@
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod attributes;
 mod builder;
@@ -20,6 +20,7 @@ mod fused;
 mod guard;
 mod infer;
 mod layout;
+#[allow(unsafe_code)]
 mod mapping;
 mod module;
 mod narrow;
@@ -43,7 +44,7 @@ pub use expr::{Expr, Node, NodeId};
 pub use fused::{Fused, Operand, Store};
 pub use guard::{Guard, SMALLEST_SYMBOLIC_SIZE};
 pub use layout::{Layout, Mode};
-pub use mapping::{Mapping, share_mapping};
+pub use mapping::{map_file, release_pages};
 pub use module::{Instruction, Module, Origin, ValueId};
 pub use narrow::{Minifloat, Narrow};
 pub use op::Op;

@@ -2,18 +2,55 @@
 //!
 //! A slice of [`Bytes`] does not say what it is a slice of, so mappings are found by address.
 
+use std::fs::File;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
+use memmap2::Mmap;
+
+use crate::{Result, ensure, error};
 
 /// A file in memory.
-pub trait Mapping: Send + Sync + 'static {
+trait Mapping: Send + Sync + 'static {
     /// Its contents.
     fn bytes(&self) -> &[u8];
 
     /// Lets go of the pages under a range of its bytes. They are read again if they are needed.
     fn release(&self, range: Range<usize>);
+}
+
+impl Mapping for Mmap {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    fn release(&self, _range: Range<usize>) {
+        // A failure only leaves the pages resident.
+        #[cfg(unix)]
+        // SAFETY: the mapping is shared and never written, so its pages come back unchanged.
+        let _ = unsafe {
+            self.unchecked_advise_range(
+                memmap2::UncheckedAdvice::DontNeed,
+                _range.start,
+                _range.len(),
+            )
+        };
+    }
+}
+
+/// The contents of a file, which must not change while they are in use.
+pub fn map_file(path: &Path) -> Result<Bytes> {
+    let unreadable = |cause| error!(Io, "cannot read {path:?}: {cause}");
+    // Asked before opening, which would wait for ever on a pipe.
+    let is_file = path.metadata().map_err(unreadable)?.is_file();
+    ensure!(is_file, Io, "cannot read {path:?}: not a regular file");
+    let file = File::open(path).map_err(unreadable)?;
+    // SAFETY: the mapping is read-only, and whatever loads a model documents that its files must
+    // not change while it is in use.
+    let mapping = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
+    Ok(share_mapping(mapping))
 }
 
 static MAPPINGS: Mutex<Vec<Weak<dyn Mapping>>> = Mutex::new(Vec::new());
@@ -26,9 +63,8 @@ impl AsRef<[u8]> for Owner {
     }
 }
 
-/// The contents of a mapping, such that [`Constant::release_pages`](crate::Constant::release_pages)
-/// reaches it.
-pub fn share_mapping(mapping: impl Mapping) -> Bytes {
+/// The contents of a mapping, such that [`release_pages`] reaches it.
+fn share_mapping(mapping: impl Mapping) -> Bytes {
     let mapping: Arc<dyn Mapping> = Arc::new(mapping);
     let mut mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
     mappings.retain(|known| known.strong_count() > 0);
@@ -37,7 +73,7 @@ pub fn share_mapping(mapping: impl Mapping) -> Bytes {
 }
 
 /// Releases the pages under `bytes`, if they are part of a mapping.
-pub(crate) fn release(bytes: &[u8]) {
+pub fn release_pages(bytes: &[u8]) {
     let locate = |mapping: &Weak<dyn Mapping>| {
         let mapping = mapping.upgrade()?;
         let start = bytes

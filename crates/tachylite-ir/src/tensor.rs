@@ -1,6 +1,7 @@
 //! Tensors in host memory.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -9,12 +10,31 @@ use crate::{DType, Element, Result, Scalar, ensure, error};
 /// An immutable, row-major array in host memory. Cloning one shares its elements.
 ///
 /// Two tensors are equal when their types, shapes and bits are.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     /// Aligned for `dtype`, and all 0 or 1 if that is `bool`.
     bytes: Bytes,
+    /// Counts what shares the memory, if that is on the heap and was given up by its maker.
+    holders: Option<Arc<()>>,
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, &self.shape, &self.bytes) == (other.dtype, &other.shape, &other.bytes)
+    }
+}
+
+impl Eq for Tensor {}
+
+/// Lends a tensor's memory to [`Bytes`], which then counts among its holders.
+struct Holder(Tensor);
+
+impl AsRef<[u8]> for Holder {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
 }
 
 /// Lends a vector's memory to [`Bytes`], which keeps its alignment.
@@ -87,6 +107,52 @@ impl Tensor {
         Ok(tensor.freeze())
     }
 
+    /// A tensor that reads little-endian bytes where they are, and keeps their owner alive. They
+    /// are copied only if they are misaligned, or of `bool`.
+    ///
+    /// ```
+    /// # use tachylite_ir::{DType, Tensor};
+    /// let pixels: std::sync::Arc<[u8]> = vec![7; 6].into();
+    /// let tensor = Tensor::from_owner(DType::U8, [2, 3], pixels.clone())?;
+    /// assert_eq!(tensor.as_bytes().as_ptr(), pixels.as_ptr());
+    /// # Ok::<(), tachylite_ir::Error>(())
+    /// ```
+    pub fn from_owner(
+        dtype: DType,
+        shape: impl Into<Vec<usize>>,
+        owner: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<Self> {
+        let (shape, bytes) = (shape.into(), Bytes::from_owner(owner));
+        check_byte_length(dtype, &shape, bytes.len())?;
+        Self::from_shared(dtype, shape, bytes)
+    }
+
+    /// As [`Tensor::from_owner`], for writable memory that only the owner refers to.
+    #[doc(hidden)]
+    pub fn from_sole_owner(
+        dtype: DType,
+        shape: Vec<usize>,
+        owner: impl AsRef<[u8]> + AsMut<[u8]> + Send + 'static,
+    ) -> Result<Self> {
+        Ok(Self {
+            holders: Some(Arc::default()),
+            ..Self::from_owner(dtype, shape, owner)?
+        })
+    }
+
+    /// The same elements in writable memory that nothing else refers to. They are copied unless
+    /// that is so already.
+    #[doc(hidden)]
+    pub fn into_exclusive(mut self) -> Result<Self> {
+        match self.holders.as_mut().and_then(Arc::get_mut) {
+            Some(()) => Ok(self),
+            None if self.dtype == DType::String => {
+                Self::from_strings(self.shape(), self.to_strings()?)
+            }
+            None => Self::from_bytes(self.dtype, self.shape, &self.bytes),
+        }
+    }
+
     /// A tensor of [`DType::String`].
     ///
     /// Fails if the number of strings is not the product of the shape.
@@ -103,6 +169,7 @@ impl Tensor {
             dtype: DType::String,
             shape: vec![count],
             bytes: bytes.into(),
+            holders: Some(Arc::default()),
         };
         vector.reshape(shape)
     }
@@ -129,6 +196,7 @@ impl Tensor {
             dtype: T::DTYPE,
             shape,
             bytes: Bytes::from_owner(Owner(elements)),
+            holders: Some(Arc::default()),
         }
     }
 
@@ -142,11 +210,12 @@ impl Tensor {
             dtype,
             shape,
             bytes,
+            holders: None,
         })
     }
 
     pub(crate) fn shared_bytes(&self) -> Bytes {
-        self.bytes.clone()
+        Bytes::from_owner(Holder(self.clone()))
     }
 
     /// The element type.
@@ -290,6 +359,7 @@ impl TensorMut {
             dtype: self.dtype,
             shape: self.shape,
             bytes: Bytes::from_owner(Owner(self.words)).slice(..self.byte_length),
+            holders: Some(Arc::default()),
         }
     }
 }
@@ -317,6 +387,23 @@ mod tests {
     fn any_nonzero_byte_is_true() {
         let tensor = Tensor::from_bytes(DType::Bool, [3], &[0, 1, 7]).unwrap();
         assert_eq!(tensor.as_slice::<bool>().unwrap(), [false, true, true]);
+    }
+
+    #[test]
+    fn only_memory_that_is_shared_is_copied_to_make_it_exclusive() {
+        let is_kept = |tensor: Tensor| {
+            let start = tensor.as_bytes().as_ptr();
+            tensor.into_exclusive().unwrap().as_bytes().as_ptr() == start
+        };
+        let new = || Tensor::vector([1_u8, 2]);
+        assert!(is_kept(new()));
+        let tensor = new();
+        assert!(!is_kept(tensor.reshape([2, 1]).unwrap()));
+        let _constant = crate::Constant::from(tensor.clone());
+        assert!(!is_kept(tensor));
+        assert!(!is_kept(
+            Tensor::from_owner(DType::U8, [2], &[1, 2]).unwrap()
+        ));
     }
 
     #[test]

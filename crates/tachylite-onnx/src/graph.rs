@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tachylite_ir::{Origin, Result, Source, Tensor};
 
 use crate::program::{Port, Program};
-use crate::{Datum, datum, file, import};
+use crate::{Datum, Files, datum, file, import};
 
 /// An ONNX model that has been read and checked. Cheap to clone.
 #[derive(Clone)]
@@ -25,7 +25,20 @@ impl Graph {
 
     /// Reads a model that has no external data.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        file::parse(bytes.into(), None).map(|program| Self(Arc::new(program)))
+        Self::from_files(Files {
+            model: bytes.into(),
+            ..Files::default()
+        })
+    }
+
+    /// Reads a model whose files are in memory.
+    pub fn from_files(files: Files) -> Result<Self> {
+        file::parse(files, None).map(|program| Self(Arc::new(program)))
+    }
+
+    /// The files that it was read from.
+    pub fn files(&self) -> &Files {
+        &self.0.files
     }
 
     /// The inputs that have no initializer, in order.

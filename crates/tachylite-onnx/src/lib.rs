@@ -8,7 +8,7 @@
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 /// Refuses a model as invalid unless a condition holds.
 macro_rules! require {
@@ -26,7 +26,7 @@ mod program;
 mod vocabulary;
 
 pub use datum::Datum;
-pub use file::{encode_datum, encode_tensor, external_files, read_datum, read_tensor};
+pub use file::{Files, encode_datum, encode_tensor, external_files, read_datum, read_tensor};
 pub use graph::Graph;
 pub use operators::operator_names;
 pub use program::{Container, Extent, Port};

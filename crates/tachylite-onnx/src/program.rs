@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tachylite_ir::{Constant, DType, Origin};
 
+use crate::Files;
 use crate::operators::Lowering;
 
 /// An input or output of a model, as the file declares it.
@@ -67,6 +68,8 @@ pub(crate) struct Program {
     pub bodies: Vec<Body>,
     pub main: BodyId,
     pub initializers: HashMap<Slot, Constant>,
+    /// What it was read from.
+    pub files: Files,
     /// The seed of the random nodes that have none, if there are any. Unless it has been given an
     /// initializer, it is one more argument after all the others.
     pub seed: Option<Slot>,

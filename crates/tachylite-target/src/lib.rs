@@ -8,12 +8,14 @@
 
 #![forbid(unsafe_code)]
 
+mod cancellation;
 mod data;
 mod memory;
 mod schedule;
 mod target;
 mod work;
 
+pub use cancellation::Cancellation;
 pub use data::{Data, Destination, DeviceBuffer, DeviceMemory};
 pub use memory::{Lifetime, MemoryPlan};
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tachylite_ir::{Argument, DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
 
-use crate::{Data, Destination, DeviceBuffer, Work};
+use crate::{Cancellation, Data, Destination, DeviceBuffer, Work};
 
 /// Something that runs modules. One instance serves all the plans of a session, so it is where
 /// packed weights and pipelines are shared.
@@ -68,6 +68,16 @@ pub trait Bound: Send + Sync {
     /// also an input or another destination. But if the target has buffers, the result of an
     /// [`Op::Append`] goes into the very memory of its state.
     fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>>;
+
+    /// As [`Bound::run`], but fails soon after it is cancelled. By default the run is finished.
+    fn run_cancellable(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        _cancellation: &Cancellation,
+    ) -> Result<Vec<Data>> {
+        self.run(inputs, destinations)
+    }
 
     /// Runs the module once and times each kernel.
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>>;

@@ -54,6 +54,9 @@ impl Printer<'_> {
     }
 
     pub(super) fn constant(&mut self, constant: &Constant) -> fmt::Result {
+        if let Some(&number) = self.numbered.get(constant) {
+            return write!(self, "${number}");
+        }
         let (ty, dtype) = (constant.ty(), constant.dtype());
         match constant.contents() {
             Contents::Stored(_) if !self.is_complete && constant.count() > SHOWN_ELEMENTS => {
@@ -94,6 +97,11 @@ impl Parser<'_> {
     }
 
     pub(super) fn constant(&mut self) -> Result<Constant> {
+        if self.eat("$") {
+            let (mark, number) = (self.mark(), self.integer::<usize>()?);
+            let constant = self.numbered.get(number).cloned();
+            return constant.ok_or_else(|| self.expected(mark, "an earlier constant"));
+        }
         if DType::ALL.iter().any(|dtype| self.sees(dtype.name())) {
             return self.stored();
         }

@@ -12,6 +12,7 @@ mod module;
 mod operation;
 mod parser;
 mod printer;
+mod stage;
 mod types;
 
 use std::fmt;

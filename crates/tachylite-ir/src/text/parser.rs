@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{Error, Module, Result, error};
+use crate::{Constant, Error, Module, Result, error};
 
 /// How deeply dims, recipes, kernels and modules may nest. Code that walks them recurses, so this
 /// bounds its stack; real programs stay under ten.
@@ -24,6 +24,8 @@ pub(super) struct Parser<'a> {
     pub modules: HashMap<(String, usize), (Arc<Module>, usize)>,
     /// How deeply modules nest in the one being read.
     pub module_depth: usize,
+    /// The constants that `$N` stands for.
+    pub numbered: Vec<Constant>,
 }
 
 /// A place in the text, as the text that follows it.
@@ -38,6 +40,7 @@ impl<'a> Parser<'a> {
             depth: 0,
             modules: HashMap::new(),
             module_depth: 0,
+            numbered: Vec::new(),
         };
         parser.advance(0);
         parser

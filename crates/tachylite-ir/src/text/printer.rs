@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::{self, Display};
 
 use super::parser::is_word_character;
-use crate::Module;
+use crate::{Constant, Module};
 
 pub(super) struct Printer<'a> {
     out: &'a mut dyn fmt::Write,
@@ -12,6 +12,8 @@ pub(super) struct Printer<'a> {
     pub is_complete: bool,
     /// The label of each module printed so far, by its address.
     pub labels: HashMap<*const Module, String>,
+    /// The constants that are written as `$N`.
+    pub numbered: HashMap<Constant, usize>,
     indentation: usize,
 }
 
@@ -21,6 +23,7 @@ impl<'a> Printer<'a> {
             is_complete: formatter.alternate(),
             out: formatter,
             labels: HashMap::new(),
+            numbered: HashMap::new(),
             indentation: 0,
         }
     }

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, ErrorKind, Result, Tensor, error};
+use tachylite_ir::{Error, ErrorKind, Result, Tensor, error, map_file};
 
-use super::storage::{Storage, map_file};
+use super::storage::Storage;
 use super::{decode, in_file, proto, tensor};
 use crate::{Container, Datum};
 

@@ -7,25 +7,42 @@ mod resolve;
 mod storage;
 mod tensor;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, Result, bail};
+use tachylite_ir::{Error, Result, bail, map_file};
 
 use crate::program::Program;
 pub use data::{encode_datum, encode_tensor, read_datum, read_tensor};
-use storage::{Storage, map_file};
+use storage::Storage;
 pub(crate) use tensor::{element_code, element_type};
 
-pub(crate) fn load(path: &Path) -> Result<Program> {
-    parse(map_file(path)?, Some(path)).map_err(in_file(path))
+/// The contents of all the files that a model consists of.
+#[derive(Clone, Default)]
+pub struct Files {
+    /// The `ModelProto`.
+    pub model: Bytes,
+    /// Its external data, by the location that it gives.
+    pub external: BTreeMap<String, Bytes>,
 }
 
-/// Reads a model whose external data, if any, is beside `path`.
-pub(crate) fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Program> {
-    resolve::resolve(&decode(bytes, "model")?, Storage::beside(path))
+pub(crate) fn load(path: &Path) -> Result<Program> {
+    let files = Files {
+        model: map_file(path)?,
+        ..Files::default()
+    };
+    parse(files, Some(path)).map_err(in_file(path))
+}
+
+/// Reads a model. External data that is not among the files is looked for beside `path`.
+pub(crate) fn parse(Files { model, external }: Files, path: Option<&Path>) -> Result<Program> {
+    let mut storage = Storage::beside(path);
+    storage.files = external;
+    let mut program = resolve::resolve(&decode(model.clone(), "model")?, storage)?;
+    program.files.model = model;
+    Ok(program)
 }
 
 /// The distinct files that a model keeps its external data in, relative to its folder and never

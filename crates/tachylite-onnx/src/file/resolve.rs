@@ -67,6 +67,10 @@ pub(super) fn resolve(model: &proto::Model, storage: Storage) -> Result<Program>
         main,
         bodies: resolver.bodies,
         initializers: resolver.initializers,
+        files: super::Files {
+            external: resolver.storage.files,
+            ..Default::default()
+        },
     })
 }
 

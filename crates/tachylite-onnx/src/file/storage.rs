@@ -1,56 +1,20 @@
-//! Mapped files, and the rule for where external data may be.
+//! The rule for where external data may be.
 //!
 //! A model names its data files itself, so it must not be able to read whatever the user can. A
 //! data file has to be inside the model's folder once links are followed. If the model is itself a
 //! link, as in the Hugging Face cache, the folder that it points into counts too.
 
-use std::collections::HashMap;
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use memmap2::Mmap;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, Result, bail, ensure, error};
+use tachylite_ir::{Error, Result, bail, error, map_file};
 
 use super::proto;
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| error!(Io, "cannot read {path:?}: {cause}")
-}
-
-#[allow(unsafe_code)]
-pub(super) fn map_file(path: &Path) -> Result<Bytes> {
-    // Asked before opening, which would wait for ever on a pipe.
-    let is_file = path.metadata().map_err(unreadable(path))?.is_file();
-    ensure!(is_file, Io, "cannot read {path:?}: not a regular file");
-    let file = File::open(path).map_err(unreadable(path))?;
-    // SAFETY: the mapping is read-only, and `Graph::load` documents that the file must not change
-    // while it is in use.
-    let mapping = unsafe { Mmap::map(&file) }.map_err(unreadable(path))?;
-    Ok(tachylite_ir::share_mapping(MappedFile(mapping)))
-}
-
-struct MappedFile(Mmap);
-
-impl tachylite_ir::Mapping for MappedFile {
-    fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    #[allow(unsafe_code)]
-    fn release(&self, _range: std::ops::Range<usize>) {
-        // A failure only leaves the pages resident.
-        #[cfg(unix)]
-        // SAFETY: the mapping is shared and never written, so its pages come back unchanged.
-        let _ = unsafe {
-            self.0.unchecked_advise_range(
-                memmap2::UncheckedAdvice::DontNeed,
-                _range.start,
-                _range.len(),
-            )
-        };
-    }
 }
 
 /// The file that holds an external tensor, as a path that only goes down from the model's folder.
@@ -68,14 +32,15 @@ pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
 /// The external data of one model. Each file is mapped once.
 pub(super) struct Storage {
     model: Option<PathBuf>,
-    files: HashMap<String, Bytes>,
+    /// Those that have been read, by location.
+    pub files: BTreeMap<String, Bytes>,
 }
 
 impl Storage {
     pub fn beside(model: Option<&Path>) -> Self {
         Self {
             model: model.map(Path::to_owned),
-            files: HashMap::new(),
+            files: BTreeMap::new(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::typed;
-use crate::{DType, Dim, Module, Result, Shape, TensorType, Type, bail};
+use crate::{DType, Module, Result, Shape, TensorType, Type, bail};
 
 fn check_input_count(inputs: &[&TensorType], module: &Module) -> Result<()> {
     require!(

@@ -1,6 +1,6 @@
 //! Grouped convolutions in one, two and three dimensions, with work fused into loads and stores.
 //!
-//! The tests of tensors past 4 GiB are ignored by default. They need up to 18 GB on the GPU, which
+//! `cargo xtask large` runs the tests of tensors past 4 GiB. They need up to 18 GB on the GPU, which
 //! a software device refuses, so without a real one they check the CPU alone.
 
 use fastrand::Rng;

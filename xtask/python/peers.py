@@ -1,11 +1,15 @@
 """The engines that Tachylite is compared with, each set up as its users would for speed."""
 
+import subprocess
+import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import torch
@@ -102,14 +106,96 @@ class OpenVino:
         return Bound(run, run)
 
 
+class Ncnn:
+    """ncnn on Vulkan in f16, on the network as its converter, pnnx, makes it for each shape."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.description = f"ncnn {version('ncnn')}"
+
+    def bind(self, inputs: Arrays) -> Bound:
+        import ncnn
+
+        if ncnn.get_gpu_count() == 0:
+            raise RuntimeError("ncnn finds no Vulkan device")
+        network = ncnn.Net()
+        network.opt.use_vulkan_compute = True
+        with tempfile.TemporaryDirectory() as folder:
+            stem = self._convert(inputs, Path(folder))
+            if network.load_param(f"{stem}.param") or network.load_model(f"{stem}.bin"):
+                raise RuntimeError("ncnn cannot load what pnnx made of the network")
+        # ncnn has no 64-bit integers.
+        narrow = [
+            array.astype(np.int32) if array.dtype == np.int64 else array.copy()
+            for array in inputs.values()
+        ]
+
+        def run() -> list[Array]:
+            with network.create_extractor() as extractor:
+                for position, array in enumerate(narrow):
+                    extractor.input(f"in{position}", ncnn.Mat(array, batch_index=0))
+                status, output = extractor.extract("out0")
+            if status != 0:
+                raise RuntimeError(f"ncnn failed with {status}")
+            return [output.numpy(batch_index=0).copy()]
+
+        return Bound(run, run)
+
+    def _convert(self, inputs: Arrays, folder: Path) -> Path:
+        import pnnx
+
+        network = MODELS[self.subject.name].network(self.subject.seeded)
+        example = tuple(torch.tensor(array) for array in inputs.values())
+        with warnings.catch_warnings(action="ignore"):
+            traced = torch.jit.trace(network, example, check_trace=False)  # type: ignore[no-untyped-call]
+        traced.save(folder / "network.pt")
+        shapes = ",".join(
+            str(list(array.shape)).replace(" ", "") + ("i64" if array.dtype == np.int64 else "f32")
+            for array in inputs.values()
+        )
+        command = [pnnx.EXEC_PATH, "network.pt", f"inputshape={shapes}"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        return folder / "network.ncnn"
+
+
+def describe_cuda() -> str:
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
+    cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+    return f"PyTorch {torch.__version__} with cuDNN {cudnn} on {torch.cuda.get_device_name()}"
+
+
+def capture(call: Callable[..., Tensor | tuple[Tensor, ...]], arguments: list[Tensor]) -> Bound:
+    """A call as a CUDA graph. Its inputs and outputs stay on the device."""
+    # Capture needs cuDNN's search for algorithms to be over, and on another stream.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+        for _ in range(3):
+            call(*arguments)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = call(*arguments)
+
+    # The graph reads the memory of the arguments and the weights, but does not keep it alive.
+    def step(_kept: object = (call, arguments)) -> None:
+        graph.replay()
+        torch.cuda.synchronize()
+
+    def outputs() -> list[Array]:
+        step()
+        tensors = output if isinstance(output, tuple) else (output,)
+        return [tensor.float().cpu().numpy() for tensor in tensors]
+
+    return Bound(step, outputs)
+
+
 class CudaGraph:
-    """PyTorch in f16, replayed from a CUDA graph. Inputs and outputs stay on the device."""
+    """PyTorch in f16, replayed from a CUDA graph."""
 
     def __init__(self, subject: Subject, compiled: bool = False) -> None:
-        if not torch.cuda.is_available():
-            raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
+        self.description = describe_cuda()
         torch.backends.cudnn.benchmark = True
-        self.description = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}"
         self.network = MODELS[subject.name].network(subject.seeded).half().cuda()
         for parameter in self.network.parameters():
             parameter.data = channels_last(parameter.data)
@@ -124,28 +210,7 @@ class CudaGraph:
             self.call = torch.compile(self.network, dynamic=False)
 
     def bind(self, inputs: Arrays) -> Bound:
-        arguments = [self._argument(name, array) for name, array in inputs.items()]
-        # Capture needs cuDNN's search for algorithms to be over, and on another stream.
-        torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
-            for _ in range(3):
-                self.call(*arguments)
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            output = self.call(*arguments)
-
-        # The graph reads the arguments' memory but does not keep it alive.
-        def step(_arguments: list[Tensor] = arguments) -> None:
-            graph.replay()
-            torch.cuda.synchronize()
-
-        def outputs() -> list[Array]:
-            step()
-            tensors = output if isinstance(output, tuple) else (output,)
-            return [tensor.float().cpu().numpy() for tensor in tensors]
-
-        return Bound(step, outputs)
+        return capture(self.call, [self._argument(name, array) for name, array in inputs.items()])
 
     @staticmethod
     def _argument(name: str, array: Array) -> Tensor:
@@ -173,18 +238,32 @@ class Match:
     precision: str
     host_copies: bool = True
     cooperative_matrices: bool = True
+    tune: bool = False
+
+    def options(self) -> tuple[str, ...]:
+        """Those of the `tachylite` command."""
+        return (
+            f"--target={self.target}",
+            *([] if self.precision == "f32" else [f"--precision={self.precision}"]),
+            f"--cooperative-matrices={'on' if self.cooperative_matrices else 'off'}",
+            *(["--tune"] if self.tune else []),
+        )
 
     def setting(self) -> str:
         parts = [f"{self.target} {self.precision}"]
         if self.target == "gpu":
             parts.append("host copies" if self.host_copies else "data on device")
-        return ", ".join(parts if self.cooperative_matrices else [*parts, "no matrix units"])
+        parts += [] if self.cooperative_matrices else ["no matrix units"]
+        return ", ".join([*parts, "tuned"] if self.tune else parts)
 
 
 MATCHES = {
     "onnxruntime": Match("onnxruntime CPU", onnxruntime_cpu, "cpu", "f32"),
     "openvino": Match("OpenVINO", OpenVino, "cpu", "f32"),
     "pytorch": Match("PyTorch + CUDA graph", CudaGraph, "gpu", "f16", host_copies=False),
+    "pytorch-tuned": Match(
+        "PyTorch + CUDA graph", CudaGraph, "gpu", "f16", host_copies=False, tune=True
+    ),
     "torch-compile": Match(
         "torch.compile + CUDA graph",
         partial(CudaGraph, compiled=True),
@@ -192,6 +271,7 @@ MATCHES = {
         "f16",
         host_copies=False,
     ),
+    "ncnn": Match("ncnn Vulkan", Ncnn, "gpu", "f16"),
     "webgpu": Match("onnxruntime WebGPU", onnxruntime_webgpu, "gpu", "f16"),
     "webgpu-f32": Match("onnxruntime WebGPU", onnxruntime_webgpu, "gpu", "f32"),
     "webgpu-plain": Match(

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from data_sets import Array
 from engines import Startup, Timing
 
 TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "int8": 2e-2}
+
+GROSS_DEVIATION = 0.25
 
 
 def deviation(actual: list[Array], expected: list[Array], precision: str) -> float:
@@ -42,6 +44,11 @@ class Check:
 
     def passed(self) -> bool:
         return self.deviation is not None and self.deviation <= TOLERANCE[self.precision]
+
+    def objection(self) -> str | None:
+        """Why the engine's time would mean nothing. One that merely rounds worse is timed."""
+        is_wrong = self.deviation is not None and self.deviation > GROSS_DEVIATION
+        return self.failure or ("it computes something else" if is_wrong else None)
 
 
 @dataclass
@@ -82,6 +89,14 @@ class Race:
             return None
         pairs = zip(self.ours.medians(), self.theirs.medians(), strict=True)
         return statistics.median(ours / theirs for ours, theirs in pairs)
+
+
+def record(checks: list[Check], races: list[Race]) -> dict[str, object]:
+    """Every measurement, as plain data."""
+    return {
+        "checks": [asdict(check) | {"passed": check.passed()} for check in checks],
+        "races": [asdict(race) | {"ratio": race.ratio()} for race in races],
+    }
 
 
 def figure(value: float) -> str:

@@ -3,6 +3,7 @@
 //! What they need besides Rust is installed on first use, outside the checkout, in the folder that
 //! [`workspace::Workspace`] names. Nothing else on the machine is changed.
 
+mod bench;
 mod conda;
 mod process;
 mod python;
@@ -31,6 +32,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Runs the convolutions of tensors past 4 GiB, on the CPU and on a hardware GPU. Takes 18 GB
+    Large,
     /// Runs rustfmt, clippy and rustdoc on the Rust, and ruff and mypy on the Python
     Lint,
     /// Compiles shaders/ into the SPIR-V that is committed
@@ -45,7 +48,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Checks Tachylite on real models, and times it and its peers in turn
+    /// Checks Tachylite and times it and its peers in turn: on `models` (the default), `kernels`, ...
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(allow_hyphen_values = true)]
@@ -57,10 +60,11 @@ fn main() -> ExitCode {
     let task = Task::parse();
     let outcome = Workspace::locate().and_then(|workspace| match task {
         Task::Test { arguments } => test::run(&workspace, &arguments),
+        Task::Large => test::large(&workspace),
         Task::Lint => lint(&workspace),
         Task::Shaders { check } => shaders(&workspace, check),
         Task::Models { arguments } => python::export_models(&workspace, &arguments),
-        Task::Bench { arguments } => bench(&workspace, &arguments),
+        Task::Bench { arguments } => bench::run(&workspace, &arguments),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -132,19 +136,5 @@ fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
         .args(check.then_some("--check"))
         .env("LD_LIBRARY_PATH", &libraries)
         .env("DYLD_LIBRARY_PATH", &libraries)
-        .run()
-}
-
-fn bench(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
-    let python = Python::install(workspace)?;
-    python.install_peers()?;
-    let build = Build::of(&mut workspace.cargo("build --release --package tachylite-cli"))?;
-    python
-        .script("bench.py")
-        .arg("--tachylite")
-        .arg(build.program("tachylite")?)
-        .arg("--folder")
-        .arg(workspace.models(arguments))
-        .args(arguments)
         .run()
 }

@@ -76,6 +76,15 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     Ok(())
 }
 
+/// The cases run one at a time, since together they would not fit into most machines' memory.
+pub fn large(workspace: &Workspace) -> Result<()> {
+    workspace
+        .cargo(CARGO_TEST)
+        .args(["--test", "grouped_conv", "--"])
+        .args(["--ignored", "--test-threads=1", "large_"])
+        .run()
+}
+
 /// The tests, built and with their data.
 struct Suite<'a> {
     workspace: &'a Workspace,

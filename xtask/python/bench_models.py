@@ -6,44 +6,31 @@ reported. docs/performance.md gives the method.
 """
 
 import argparse
-import json
-import os
 import sys
-import tempfile
 import threading
-import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 
+import chart
 import export
+import heats
 import results
 from data_sets import DataSet, Oracle
-from engines import Engine, EngineError, Isolated, Tachylite, call
+from engines import Engine, EngineError, Isolated, Tachylite
+from heats import Heat, Machine, cpu_options, progress, usable_cores
 from peers import MATCHES, Match, Subject
-from results import Check, Race, Side
+from results import Check, Race
 from zoo import GROUPS, MODELS, expand
-
-STARTED = time.perf_counter()
-
-
-def progress(message: str) -> None:
-    print(f"[{time.perf_counter() - STARTED:4.0f} s] {message}", file=sys.stderr, flush=True)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cargo xtask bench", description=__doc__)
     export.add_arguments(parser, "named")
+    heats.add_arguments(parser)
     add = parser.add_argument
-    add("--tachylite", type=Path, required=True, help="the tachylite command, built for release")
     add("--peers", nargs="+", choices=list(MATCHES), help="default: those the hardware suits")
     add("--alone", action="store_true", help="time Tachylite in the peers' settings, without them")
     add(
@@ -54,50 +41,19 @@ def parse_arguments() -> argparse.Namespace:
         help="time only these models; check them all",
     )
     add("--batches", nargs="+", type=int, default=[1])
-    add("--rounds", type=int, default=3)
-    add("--seconds", type=float, default=1.0, help="the length of one engine's turn")
-    add("--threads", type=int, default=usable_cores(), help="for both sides on the CPU")
     add("--pin", action="store_true", help="compile for fixed sizes instead of symbolic ones")
     add("--startup", action="store_true", help="also measure time to a first result, and memory")
-    add("--timeout", type=float, default=300, help="seconds until a silent engine is given up")
-    add("--json", type=Path, help="write every measurement here, times per kernel included")
+    add("--chart", type=Path, metavar="FILE", help="draw the races with PyTorch as an SVG file")
     return parser.parse_args()
-
-
-@dataclass
-class Heat:
-    """The engines that take turns on one model and batch. One may be in several races."""
-
-    data_set: DataSet
-    engines: list[tuple[Engine, Side]] = field(default_factory=list)
-    races: list[Race] = field(default_factory=list)
-
-    def side_of(self, engine: Engine | None) -> Side:
-        if engine is None:
-            return Side()
-        if all(known != engine for known, _ in self.engines):
-            self.engines.append((engine, Side()))
-        return next(side for known, side in self.engines if known == engine)
-
-
-@contextmanager
-def noting_failure(side: Side) -> Iterator[None]:
-    try:
-        yield
-    except EngineError as error:
-        side.failure = str(error)
 
 
 class Bench:
     def __init__(self, arguments: argparse.Namespace, models: list[str]) -> None:
         self.arguments = arguments
         self.models = models
-        self.devices = json.loads(
-            call([str(arguments.tachylite), "devices", "--json"], arguments.timeout)
-        )
-        has_gpu = any(not gpu["software"] for gpu in self.devices["gpus"])
-        names = arguments.peers or ["onnxruntime", *(["pytorch", "webgpu"] if has_gpu else [])]
-        self.matches = [MATCHES[name] for name in names]
+        self.machine = Machine(arguments)
+        suited = ["onnxruntime", *(["pytorch", "webgpu"] if self.machine.has_gpu() else [])]
+        self.matches = [MATCHES[name] for name in arguments.peers or suited]
         self.entering = threading.Lock()
         self.checks: list[Check] = []
         self.heats: dict[tuple[str, int], Heat] = {}
@@ -123,31 +79,21 @@ class Bench:
 
     def tachylite(self, model: str, match: Match) -> Engine:
         given = self.arguments
-        options = (
-            f"--target={match.target}",
-            f"--precision={match.precision}",
-            f"--threads={given.threads}",
-            f"--cooperative-matrices={'on' if match.cooperative_matrices else 'off'}",
-        )
+        options = (*match.options(), *cpu_options(given))
         return Tachylite(
             given.tachylite, self.file(model), options, match.host_copies, given.pin, given.timeout
         )
 
     def check(
-        self, model: str, title: str, precision: str, engine: Engine, data_set: DataSet
+        self, model: str, title: str, match: Match, engine: Engine, data_set: DataSet
     ) -> Check:
-        first_input = next(iter(data_set.read("input").values()))
         # One sum that rounds the other way moves a quantised value by a whole step.
-        precision = "int8" if MODELS[model].quantise else precision
-        check = Check(model, title, precision, "x".join(map(str, first_input.shape)))
-        try:
-            expected = list(data_set.read("output").values())
-            check.deviation = results.deviation(engine.outputs(data_set), expected, precision)
-        except EngineError as error:
-            check.failure = str(error)
-        if not check.passed():
-            progress(f"{model}, {title}, {precision}: {check.failure or check.deviation}")
-        return check
+        precision = "int8" if MODELS[model].quantise else match.precision
+        return heats.check(model, title, precision, engine, data_set)
+
+    def check_ours(self, model: str, match: Match, data_set: DataSet) -> Check:
+        title = f"Tachylite {match.setting()}"
+        return self.check(model, title, match, self.tachylite(model, match), data_set)
 
     def enter(self, model: str, matches: list[Match]) -> list[Check]:
         """Loads the peer of `matches`, and checks that it computes the same at every timed size."""
@@ -163,8 +109,8 @@ class Bench:
                     ours = heat.side_of(self.tachylite(model, each))
                     heat.races.append(Race(model, batch, each.setting(), each.title, ours, theirs))
             if peer:
-                checks.append(self.check(model, match.title, match.precision, peer, heat.data_set))
-                theirs.failure = checks[-1].failure
+                checks.append(self.check(model, match.title, match, peer, heat.data_set))
+                theirs.failure = checks[-1].objection()
         return checks
 
     def check_all(self) -> bool:
@@ -176,7 +122,7 @@ class Bench:
         checked = [replace(match, host_copies=True) for match in self.matches]
         if any(match.target == "gpu" for match in checked):
             checked.append(MATCHES["webgpu-f32"])
-        settings = {match.setting().replace(", host copies", ""): match for match in checked}
+        settings = {match.setting(): match for match in checked}.values()
         timed = list(filter(self.is_timed, self.models))
 
         with ThreadPoolExecutor(usable_cores()) as pool:
@@ -185,58 +131,26 @@ class Bench:
                 self.heats[model, batch] = Heat(self.timed_set(model, batch))
             entering = [pool.submit(self.enter, *pair) for pair in product(timed, peers.values())]
             checking = [
-                pool.submit(
-                    self.check,
-                    model,
-                    f"Tachylite {setting}",
-                    match.precision,
-                    self.tachylite(model, match),
-                    data_set,
-                )
+                pool.submit(self.check_ours, model, match, data_set)
                 for model, sets in zip(self.models, data_sets, strict=True)
-                for (setting, match), data_set in product(settings.items(), sets)
+                for match, data_set in product(settings, sets)
+                if not match.tune
             ]
         ours = [job.result() for job in checking]
+        # The first run with tuning times kernels, for which it needs the device to itself.
+        for match in (match for match in settings if match.tune):
+            for (model, batch), heat in self.heats.items():
+                progress(f"tuning {model}, batch {batch}")
+                ours.append(self.check_ours(model, match, heat.data_set))
         self.checks = ours + [check for job in entering for check in job.result()]
         return all(check.passed() for check in ours)
-
-    def time_round(self, number: int) -> None:
-        for heat in self.heats.values():
-            # Whoever goes later inherits warm clocks or a hot chip, so the order alternates.
-            for engine, side in heat.engines if number % 2 == 0 else reversed(heat.engines):
-                if not side.failure:
-                    with noting_failure(side):
-                        side.rounds.append(engine.time(heat.data_set, self.arguments.seconds))
-            for race in heat.races:
-                progress(
-                    f"{race.model}, batch {race.batch}, {race.setting}: "
-                    f"{race.ours.cell()} against {race.theirs.cell()} of {race.peer}"
-                )
-
-    def time_starts(self) -> None:
-        for heat in (heat for (_, batch), heat in self.heats.items() if batch == 1):
-            for engine, side in heat.engines:
-                if not side.failure:
-                    with noting_failure(side), tempfile.TemporaryDirectory() as caches:
-                        side.starts = [engine.start(heat.data_set, Path(caches)) for _ in range(2)]
 
     def races(self) -> list[Race]:
         races = (race for heat in self.heats.values() for race in heat.races)
         return sorted(races, key=lambda race: (race.setting, race.peer, race.batch))
 
     def save(self) -> None:
-        """Writes what is known so far, so that a run that is cut short still leaves it."""
-        if self.arguments.json:
-            record = {
-                "arguments": vars(self.arguments),
-                "devices": self.devices,
-                "checks": [asdict(check) | {"passed": check.passed()} for check in self.checks],
-                "races": [asdict(race) | {"ratio": race.ratio()} for race in self.races()],
-            }
-            text = json.dumps(record, indent=1, default=str)
-            # JSON has no infinity.
-            text = text.replace('"deviation": Infinity', '"deviation": null')
-            self.arguments.json.write_text(text)
+        self.machine.save(**results.record(self.checks, self.races()))
 
 
 def main() -> int:
@@ -257,22 +171,23 @@ def main() -> int:
     print(results.accuracy(bench.checks), flush=True)
     for number in range(arguments.rounds if bench.heats else 0):
         progress(f"round {number + 1} of {arguments.rounds}")
-        bench.time_round(number)
+        for heat in bench.heats.values():
+            heat.time_round(number, arguments.seconds)
         bench.save()
 
     races = bench.races()
     if arguments.startup:
         progress("starting each engine afresh")
-        bench.time_starts()
+        for heat in (heat for (_, batch), heat in bench.heats.items() if batch == 1):
+            heat.time_starts()
         bench.save()
         print(results.startup(races))
     print(results.latency(races))
     print(results.means(races))
-    print(f"- Tachylite on {bench.devices['cpu']['name']}, {arguments.threads} threads")
-    for gpu in bench.devices["gpus"]:
-        print(f"- Vulkan device {gpu['index']}: {gpu['name']}")
-    for note in results.notes(bench.checks, races):
+    for note in (*bench.machine.notes(), *results.notes(bench.checks, races)):
         print(f"- {note}")
+    if arguments.chart:
+        chart.draw(races, arguments.chart)
     return 0 if right and not unexported and not any(race.ours.failure for race in races) else 1
 
 

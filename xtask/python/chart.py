@@ -1,0 +1,43 @@
+"""Draws how long Tachylite and PyTorch take with the data on a GPU."""
+
+import statistics
+from pathlib import Path
+
+from results import Race, figure
+
+SETTING = "gpu f16, data on device"
+
+COLOURS = ("#d1495b", "#00798c", "#edae49")
+
+
+def draw(races: list[Race], file: Path) -> None:
+    """A panel for each batch size, with a group of bars for each model, scaled to its longest."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    times: dict[int, dict[str, dict[str, float]]] = {}
+    for race in races:
+        if race.setting == SETTING and race.ratio() is not None:
+            engines = times.setdefault(race.batch, {}).setdefault(race.model, {})
+            engines["Tachylite"] = statistics.median(race.ours.medians())
+            engines[race.peer] = statistics.median(race.theirs.medians())
+    groups = (engines for models in times.values() for engines in models.values())
+    names = list(dict.fromkeys(name for engines in groups for name in engines))
+
+    drawing = Figure(figsize=(9, 4), layout="constrained")
+    bars = {}
+    for position, (batch, models) in enumerate(times.items(), 1):
+        panel = drawing.add_subplot(1, len(times), position)
+        for row, engines in enumerate(models.values()):
+            for name, time in engines.items():
+                rank, length = names.index(name), time / max(engines.values())
+                bars[name] = panel.barh(row + rank / 4, length, 1 / 4, color=COLOURS[rank])
+                panel.bar_label(bars[name], [figure(time)], padding=3, fontsize=8)
+        panel.set_yticks([row + (len(names) - 1) / 8 for row in range(len(models))], list(models))
+        panel.set(title=f"batch {batch}: milliseconds, shorter is faster", xticks=[])
+        panel.invert_yaxis()
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    drawing.legend(bars.values(), bars, loc="outside lower center", ncols=3, frameon=False)
+    # The same figures give the same file, and its text stays text.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        drawing.savefig(file, metadata={"Date": None})

@@ -1,0 +1,140 @@
+"""What the benchmarks share: their options, and engines taking turns on the same work."""
+
+import argparse
+import json
+import math
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import results
+from data_sets import DataSet
+from engines import Engine, EngineError, call
+from results import Check, Race, Side
+
+STARTED = time.perf_counter()
+
+
+def progress(message: str) -> None:
+    print(f"[{time.perf_counter() - STARTED:4.0f} s] {message}", file=sys.stderr, flush=True)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that say what is timed for how long."""
+    add = parser.add_argument
+    add("--tachylite", type=Path, required=True, help="the tachylite command, built for release")
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=1.0, help="the length of one engine's turn")
+    add("--threads", type=int, default=usable_cores(), help="for both sides on the CPU")
+    add("--instruction-set", metavar="NAME", help="holds Tachylite, and no peer, to such as avx2")
+    add("--timeout", type=float, default=300, help="seconds until a silent engine is given up")
+    add("--json", type=Path, help="write every measurement here, times per kernel included")
+
+
+def cpu_options(arguments: argparse.Namespace) -> tuple[str, ...]:
+    """What tells the `tachylite` command of the CPU that a benchmark is to use."""
+    held = [f"--instruction-set={arguments.instruction_set}"] if arguments.instruction_set else []
+    return f"--threads={arguments.threads}", *held
+
+
+class Machine:
+    """The devices that Tachylite finds."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self.devices = json.loads(
+            call([str(arguments.tachylite), "devices", "--json"], arguments.timeout)
+        )
+
+    def has_gpu(self) -> bool:
+        return any(not gpu["software"] for gpu in self.devices["gpus"])
+
+    def notes(self) -> list[str]:
+        cpu = f"Tachylite on {self.devices['cpu']['name']}, {' '.join(cpu_options(self.arguments))}"
+        gpus = (f"Vulkan device {gpu['index']}: {gpu['name']}" for gpu in self.devices["gpus"])
+        return [cpu, *gpus]
+
+    def save(self, **findings: object) -> None:
+        """Writes what is known so far, so that a run that is cut short still leaves it."""
+        if self.arguments.json:
+            record = {"arguments": vars(self.arguments), "devices": self.devices, **findings}
+            self.arguments.json.write_text(json.dumps(finite(record), indent=1, default=str))
+
+
+def finite(value: Any) -> Any:  # noqa: ANN401
+    """The same data with null for infinity, which JSON lacks."""
+    match value:
+        case dict():
+            return {key: finite(entry) for key, entry in value.items()}
+        case list():
+            return [finite(entry) for entry in value]
+        case float() if math.isinf(value):
+            return None
+    return value
+
+
+def check(subject: str, title: str, precision: str, engine: Engine, data_set: DataSet) -> Check:
+    """Compares an engine's outputs with those of the data set."""
+    first_input = next(iter(data_set.read("input").values()))
+    found = Check(subject, title, precision, "x".join(map(str, first_input.shape)))
+    try:
+        expected = list(data_set.read("output").values())
+        found.deviation = results.deviation(engine.outputs(data_set), expected, precision)
+    except EngineError as error:
+        found.failure = str(error)
+    if not found.passed():
+        progress(f"{subject}, {title}, {precision}: {found.failure or found.deviation}")
+    return found
+
+
+@contextmanager
+def noting_failure(side: Side) -> Iterator[None]:
+    try:
+        yield
+    except EngineError as error:
+        side.failure = str(error)
+
+
+@dataclass
+class Heat:
+    """The engines that take turns on one set of inputs. One may be in several races."""
+
+    data_set: DataSet
+    engines: list[tuple[Engine, Side]] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+
+    def side_of(self, engine: Engine | None) -> Side:
+        if engine is None:
+            return Side()
+        if all(known != engine for known, _ in self.engines):
+            self.engines.append((engine, Side()))
+        return next(side for known, side in self.engines if known == engine)
+
+    def time_round(self, number: int, seconds: float) -> None:
+        # Whoever goes later inherits warm clocks or a hot chip, so the order alternates.
+        for engine, side in self.engines if number % 2 == 0 else reversed(self.engines):
+            if not side.failure:
+                with noting_failure(side):
+                    side.rounds.append(engine.time(self.data_set, seconds))
+        for race in self.races:
+            progress(
+                f"{race.model}, batch {race.batch}, {race.setting}: "
+                f"{race.ours.cell()} against {race.theirs.cell()} of {race.peer}"
+            )
+
+    def time_starts(self) -> None:
+        """Starts each engine with empty caches, and again with what that left in them."""
+        for engine, side in self.engines:
+            if not side.failure:
+                with noting_failure(side), tempfile.TemporaryDirectory() as caches:
+                    side.starts = [engine.start(self.data_set, Path(caches)) for _ in range(2)]

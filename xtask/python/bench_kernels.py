@@ -21,7 +21,7 @@ import torch
 import heats
 import results
 from data_sets import Arrays, DataSet, Oracle
-from engines import WARM_UP_SECONDS, Bound, Isolated, Tachylite, latencies
+from engines import WARM_UP_SECONDS, Bound, Tachylite, latencies
 from heats import Heat, Machine, cpu_options, progress, usable_cores
 from kernels import CONVOLUTIONS, STREAMS, Convolution, Stream
 from peers import Subject, capture, describe_cuda, onnxruntime_cpu
@@ -129,7 +129,7 @@ class Bench:
         ours = self.checked(title, file, heat, target, precision)
         subject = Subject(title, file, True, precision, given.threads)
         load = partial(CuDnn, problem) if on_gpu else partial(onnxruntime_cpu, subject)
-        peer = Isolated(load, given.timeout)
+        peer = heats.isolated(load, given)
         check = heats.check(title, name, precision, peer, data_set)
         self.peer_checks.append(check)
         theirs = heat.side_of(peer)

@@ -19,9 +19,10 @@ import export
 import heats
 import results
 from data_sets import DataSet, Oracle
-from engines import Engine, EngineError, Isolated, Tachylite
+from engines import Engine, EngineError, Tachylite
 from heats import Heat, Machine, cpu_options, progress, usable_cores
 from peers import MATCHES, Match, Subject
+from processor import ProcessorError
 from results import Check, Race
 from zoo import GROUPS, MODELS, expand
 
@@ -99,7 +100,7 @@ class Bench:
         """Loads the peer of `matches`, and checks that it computes the same at every timed size."""
         given, (match, *_) = self.arguments, matches
         subject = Subject(model, self.file(model), given.seeded, match.precision, given.threads)
-        peer = None if given.alone else Isolated(partial(match.load, subject), given.timeout)
+        peer = None if given.alone else heats.isolated(partial(match.load, subject), given)
         checks = []
         for batch in given.batches:
             heat = self.heats[model, batch]
@@ -184,6 +185,11 @@ def main() -> int:
         print(results.startup(races))
     print(results.latency(races))
     print(results.means(races))
+    if on_cpu := [race for race in races if race.setting.startswith("cpu")]:
+        try:
+            print(results.shares(on_cpu, bench.machine.limits()))
+        except ProcessorError as error:
+            progress(f"could not measure the limits: {error}")
     for note in (*bench.machine.notes(), *results.notes(bench.checks, races)):
         print(f"- {note}")
     if arguments.chart:

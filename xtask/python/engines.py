@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerContext, SpawnContext
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -201,10 +202,16 @@ def serve(connection: Connection, load: Callable[[], Peer]) -> None:
 class Isolated:
     """A peer in a child process, which is idle between turns."""
 
-    def __init__(self, load: Callable[[], Peer], timeout: float) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, load: Callable[[], Peer], timeout: float, avx2: bool = False) -> None:
+        """With `avx2`, the peer sees a processor that has nothing wider."""
+        context: SpawnContext | ForkServerContext = multiprocessing.get_context("spawn")
+        if avx2:
+            # A fork server runs this before the script's imports look at the processor.
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["held_to_avx2"])
         self.load = load
         self.timeout = timeout
+        self.avx2 = avx2
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, load), daemon=True)
         self.process.start()
@@ -217,7 +224,7 @@ class Isolated:
         return self._ask(Host.time, data_set, seconds)
 
     def start(self, data_set: DataSet, caches: Path) -> Startup:
-        fresh = Isolated(self.load, self.timeout)
+        fresh = Isolated(self.load, self.timeout, self.avx2)
         try:
             startup = fresh._ask(Host.start, data_set, caches)
             # A driver writes its cache when the process ends in good order.

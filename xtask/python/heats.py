@@ -7,15 +7,16 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import processor
 import results
 from data_sets import DataSet
-from engines import Engine, EngineError, call
+from engines import Engine, EngineError, Isolated, Peer, call
 from results import Check, Race, Side
 
 STARTED = time.perf_counter()
@@ -36,15 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=1.0, help="the length of one engine's turn")
     add("--threads", type=int, default=usable_cores(), help="for both sides on the CPU")
-    add("--instruction-set", metavar="NAME", help="holds Tachylite, and no peer, to such as avx2")
+    add("--avx2", action="store_true", help="hide AVX-512 from both sides")
     add("--timeout", type=float, default=300, help="seconds until a silent engine is given up")
     add("--json", type=Path, help="write every measurement here, times per kernel included")
 
 
 def cpu_options(arguments: argparse.Namespace) -> tuple[str, ...]:
     """What tells the `tachylite` command of the CPU that a benchmark is to use."""
-    held = [f"--instruction-set={arguments.instruction_set}"] if arguments.instruction_set else []
-    return f"--threads={arguments.threads}", *held
+    return f"--threads={arguments.threads}", *["--instruction-set=avx2"] * arguments.avx2
+
+
+def isolated(load: Callable[[], Peer], arguments: argparse.Namespace) -> Engine:
+    return Isolated(load, arguments.timeout, arguments.avx2)
 
 
 class Machine:
@@ -58,6 +62,11 @@ class Machine:
 
     def has_gpu(self) -> bool:
         return any(not gpu["software"] for gpu in self.devices["gpus"])
+
+    def limits(self) -> processor.Limits:
+        """Of the CPU, with the threads and instructions that the benchmark uses."""
+        widest = self.devices["cpu"]["instruction_set"]
+        return processor.limits("avx2" if self.arguments.avx2 else widest, self.arguments.threads)
 
     def notes(self) -> list[str]:
         cpu = f"Tachylite on {self.devices['cpu']['name']}, {' '.join(cpu_options(self.arguments))}"

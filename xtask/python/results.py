@@ -8,6 +8,7 @@ import numpy as np
 
 from data_sets import Array
 from engines import Startup, Timing
+from processor import Limits
 
 TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "int8": 2e-2}
 
@@ -156,6 +157,24 @@ def means(races: list[Race]) -> str:
         for key, ratios in groups.items()
     ]
     return table(["setting", "peer", "batch", "models", "geometric mean", "worst ratio"], rows)
+
+
+def shares(races: list[Race], limits: Limits) -> str:
+    """How near each model comes to the time that its arithmetic, or else its bytes, must take.
+
+    Arithmetic is counted as the model states it, so doing less of it can pass 100%.
+    """
+    rows = []
+    for race in {(race.model, race.batch): race for race in races if race.ours.rounds}.values():
+        kernels, time = race.ours.rounds[0]["kernels"], statistics.median(race.ours.medians())
+        gflops, gbps = (
+            sum(kernel[amount] for kernel in kernels) / time / 1e6 for amount in ("flops", "bytes")
+        )
+        share, limit = max((gflops / limits.gflops, "FMA"), (gbps / limits.gbps, "bandwidth"))
+        cells = figure(gflops), figure(gbps), f"{share:.0%} of {limit}"
+        rows.append([race.model, str(race.batch), *cells])
+    rows.append(["the limits", "", figure(limits.gflops), figure(limits.gbps), ""])
+    return table(["model", "batch", "GFLOP/s", "GB/s", "share of the limit"], rows)
 
 
 def startup(races: list[Race]) -> str:

@@ -109,7 +109,7 @@ pub(crate) fn run(
     let destinations = vec![Destination::Host; outputs.len()];
     let parts = side_by_side(engines.iter().zip(shares).collect(), |(engine, share)| {
         let rows = share[batch].shape()[0];
-        let results = engine.run(share, &destinations, context)?;
+        let results = engine.run(share, None, &destinations, context)?;
         let results = results
             .into_iter()
             .map(|result| result.into_tensor(context.counters));

@@ -19,6 +19,7 @@
 mod arguments;
 mod batch;
 pub mod compare;
+mod decoder;
 mod devices;
 mod engine;
 mod execute;
@@ -32,9 +33,11 @@ mod program;
 mod report;
 mod session;
 mod site;
+mod state;
 mod target;
 mod value;
 
+pub use decoder::Decoder;
 pub use devices::{CpuInfo, GpuInfo, cpu, gpus};
 pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
@@ -42,6 +45,7 @@ pub use options::{Options, Precision};
 pub use program::{ModuleId, Operator, Program, ValueId, Windows};
 pub use report::{Fallback, Fault, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo};
 pub use session::Session;
+pub use state::State;
 pub use tachylite_cpu::Isa as InstructionSet;
 pub use tachylite_ir::{DType, Element, Error, ErrorKind, Result, Tensor};
 pub use target::Target;

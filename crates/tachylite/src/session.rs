@@ -10,9 +10,10 @@ use tachylite_target::{Data, Destination, DeviceBuffer};
 use crate::engine::{Compiler, Engine};
 use crate::execute::{Context, Counters, Held};
 use crate::site::{self, Role, Site};
+use crate::state::Pairing;
 use crate::{
-    Buffer, Fault, KernelProfile, Model, Options, Outputs, Plan, Port, Statistics, Target,
-    TargetInfo, Value, arguments, batch,
+    Buffer, Fault, KernelProfile, Model, Options, Outputs, Plan, Port, Precision, State,
+    Statistics, Target, TargetInfo, Value, arguments, batch,
 };
 
 const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
@@ -30,6 +31,8 @@ pub struct Session {
     engines: Vec<Engine>,
     /// The positions of the inputs that are split among the engines.
     batched: Vec<usize>,
+    /// What an `f32` cache is kept as.
+    cache_dtype: DType,
     counters: Counters,
 }
 
@@ -90,6 +93,10 @@ impl Session {
             inputs,
             sites,
             batched,
+            cache_dtype: match options.precision {
+                Precision::F16 => DType::F16,
+                _ => DType::F32,
+            },
             counters: Counters::default(),
         };
         if is_plain {
@@ -114,28 +121,62 @@ impl Session {
     /// Runs the model on inputs in the order of [`Model::inputs`].
     pub fn run_ordered(&self, inputs: &[Value]) -> Result<Outputs> {
         let context = Context::new(&self.counters);
-        let values = match self.sites.iter().find(|site| !site.offload_copy) {
-            None => {
-                let results = self.execute(inputs, &Destination::Host, &context)?;
-                let to_host = |result: Held| result.into_tensor(&self.counters);
-                let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
-                match self.model.flattening() {
-                    None => tensors.into_iter().map(Value::Tensor).collect(),
-                    Some(graph) => graph
-                        .unflatten(tensors)?
-                        .into_iter()
-                        .map(Value::from_datum)
-                        .collect(),
-                }
-            }
-            Some(home) => {
-                let results = self.execute(inputs, &Destination::Resident, &context)?;
-                let to_buffer = |result| self.hand_over(result, home).map(Value::Buffer);
-                results.into_iter().map(to_buffer).collect::<Result<_>>()?
-            }
-        };
-        let ports = self.model.outputs.clone();
-        Ok(Outputs { ports, values })
+        let results = self.execute(inputs, &self.destination(), &context)?;
+        self.deliver(results, &self.model.outputs)
+    }
+
+    /// An empty state, in which each output named first in a pair is the next run's input named
+    /// second. [`Model::cache_pairs`] lists those of a language model.
+    ///
+    /// An open axis that takes its size from no other input starts at 0, and may grow. A state with
+    /// none starts as zeros.
+    pub fn new_state(
+        &self,
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<State> {
+        ensure!(
+            self.model.flattening().is_none(),
+            Unsupported,
+            "a model can have a state only if {ONLY_TENSORS}"
+        );
+        ensure!(
+            self.engines.len() == 1,
+            Unsupported,
+            "a session that splits its batches cannot have a state"
+        );
+        let pairing = Pairing::new(&self.inputs, self.model.outputs(), pairs, self.cache_dtype)?;
+        Ok(State::new(pairing, self.inputs.clone()))
+    }
+
+    /// Runs the model on a state and on its other inputs, by name. The paired outputs become the
+    /// state, and the others are returned.
+    pub fn run_with_state(
+        &self,
+        state: &mut State,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Outputs> {
+        let inputs = arguments::in_order(&state.pairing.inputs, inputs)?;
+        self.advance(state, &inputs)
+    }
+
+    /// As [`Session::run_with_state`], on inputs in order.
+    pub(crate) fn advance(&self, state: &mut State, inputs: &[Value]) -> Result<Outputs> {
+        let results = self.execute_with_state(state, inputs, &Context::new(&self.counters))?;
+        let ports = state.pairing.outputs.clone();
+        state.advance(results, &self.counters, |others| {
+            self.deliver(others, &ports)
+        })
+    }
+
+    /// Times a run that the state does not keep, though it may write into the state's spare room.
+    pub(crate) fn profile_with_state(
+        &self,
+        state: &mut State,
+        inputs: &[Value],
+    ) -> Result<Vec<KernelProfile>> {
+        let context = Context::profiling(&self.counters);
+        self.execute_with_state(state, inputs, &context)?;
+        Ok(context.into_profile())
     }
 
     /// Runs the model on inputs in order, and writes each output into a buffer of its type and
@@ -226,17 +267,12 @@ impl Session {
 
     /// Copies a tensor to a new buffer on one of the session's GPUs.
     pub fn upload(&self, target_id: usize, tensor: &Tensor) -> Result<Buffer> {
-        self.adopt(
-            &site::by_id(&self.sites, target_id)?
-                .backend
-                .upload(tensor)?,
-        )
+        self.adopt(&self.gpu(target_id)?.backend.upload(tensor)?)
     }
 
     /// A buffer of zeros on one of the session's GPUs.
     pub fn allocate(&self, target_id: usize, dtype: DType, shape: &[usize]) -> Result<Buffer> {
-        let site = site::by_id(&self.sites, target_id)?;
-        self.adopt(&site.backend.allocate(dtype, shape)?)
+        self.adopt(&self.gpu(target_id)?.backend.allocate(dtype, shape)?)
     }
 
     /// What the session has done so far.
@@ -264,6 +300,67 @@ impl Session {
         plans.iter().try_for_each(Plan::check_lowering)
     }
 
+    fn gpu(&self, target_id: usize) -> Result<&Site> {
+        let site = site::by_id(&self.sites, target_id)?;
+        let name = site.backend.name();
+        ensure!(site.is_device(), Unsupported, "{name} has no device memory");
+        Ok(site)
+    }
+
+    /// The first target that keeps its outputs, if any does.
+    fn home(&self) -> Option<&Site> {
+        self.sites.iter().find(|site| !site.offload_copy)
+    }
+
+    /// Where the outputs that a caller gets should be made.
+    fn destination(&self) -> Destination {
+        self.home()
+            .map_or(Destination::Host, |_| Destination::Resident)
+    }
+
+    fn deliver(&self, results: Vec<Held>, ports: &Arc<[Port]>) -> Result<Outputs> {
+        let values = match self.home() {
+            None => {
+                let to_host = |result: Held| result.into_tensor(&self.counters);
+                let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
+                match self.model.flattening() {
+                    None => tensors.into_iter().map(Value::Tensor).collect(),
+                    Some(graph) => graph
+                        .unflatten(tensors)?
+                        .into_iter()
+                        .map(Value::from_datum)
+                        .collect(),
+                }
+            }
+            Some(home) => {
+                let to_buffer = |result| self.hand_over(result, home).map(Value::Buffer);
+                results.into_iter().map(to_buffer).collect::<Result<_>>()?
+            }
+        };
+        let ports = ports.clone();
+        Ok(Outputs { ports, values })
+    }
+
+    fn execute_with_state(
+        &self,
+        state: &State,
+        inputs: &[Value],
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        ensure!(
+            Arc::ptr_eq(&state.owner, &self.inputs),
+            InvalidInput,
+            "the state belongs to another session"
+        );
+        let pairing = &state.pairing;
+        let mut destinations = vec![self.destination(); self.model.outputs.len()];
+        for pair in &pairing.pairs {
+            destinations[pair.output] = Destination::Resident;
+        }
+        let arguments = state.lend(self.hold_for(&pairing.inputs, inputs)?)?;
+        self.engines[0].run(arguments, Some(pairing), &destinations, context)
+    }
+
     fn execute(
         &self,
         inputs: &[Value],
@@ -281,7 +378,7 @@ impl Session {
         context: &Context<'_>,
     ) -> Result<Vec<Held>> {
         match &self.engines[..] {
-            [engine] => engine.run(self.hold(inputs)?, destinations, context),
+            [engine] => engine.run(self.hold(inputs)?, None, destinations, context),
             engines => batch::run(
                 engines,
                 self.shares(inputs)?,
@@ -304,7 +401,11 @@ impl Session {
     }
 
     fn hold(&self, inputs: &[Value]) -> Result<Vec<Held>> {
-        for (input, port) in inputs.iter().zip(self.inputs.iter()) {
+        self.hold_for(&self.inputs, inputs)
+    }
+
+    fn hold_for(&self, ports: &[Port], inputs: &[Value]) -> Result<Vec<Held>> {
+        for (input, port) in inputs.iter().zip(ports) {
             if let Value::Buffer(buffer) = input {
                 let in_input = |error: crate::Error| {
                     error.context(format_args!("the input {:?}", port.name()))
@@ -312,7 +413,7 @@ impl Session {
                 self.adopt(&buffer.inner).map_err(in_input)?;
             }
         }
-        arguments::hold(&self.model, &self.inputs, inputs)
+        arguments::hold(&self.model, ports, inputs)
     }
 
     fn adopt(&self, buffer: &DeviceBuffer) -> Result<Buffer> {

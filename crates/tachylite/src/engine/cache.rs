@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use tachylite_ir::{Argument, Result, Sizes, Source};
 
 use super::Compiled;
+use crate::state::Pairing;
 
 /// More than the families of shapes that a model meets, unless a guard is on an exact value.
 const PLANS_PER_SOURCE: usize = 16;
@@ -20,8 +21,21 @@ pub(super) struct PlanCache {
     clock: AtomicU64,
 }
 
+/// What plans are compiled from: a source, for runs that carry a state or for those that do not.
+#[derive(Clone)]
+pub(super) struct Subject {
+    pub source: Arc<dyn Source>,
+    pub pairing: Option<Arc<Pairing>>,
+}
+
+impl PartialEq for Subject {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.source, &other.source) && self.pairing == other.pairing
+    }
+}
+
 struct Entry {
-    source: Arc<dyn Source>,
+    subject: Subject,
     plan: Arc<Compiled>,
     last_used: AtomicU64,
 }
@@ -39,17 +53,14 @@ impl PlanCache {
             .collect()
     }
 
-    /// The oldest plan of the source that serves the arguments, and its sizes for them.
+    /// The oldest plan of the subject that serves the arguments, and its sizes for them.
     pub fn find(
         &self,
-        source: &Arc<dyn Source>,
+        subject: &Subject,
         arguments: &[impl Argument],
     ) -> Result<Option<(Arc<Compiled>, Sizes)>> {
         let entries = self.entries.read();
-        for entry in entries
-            .iter()
-            .filter(|entry| Arc::ptr_eq(&entry.source, source))
-        {
+        for entry in entries.iter().filter(|entry| entry.subject == *subject) {
             if let Some(sizes) = entry.plan.signature.bind(arguments)? {
                 entry.last_used.store(self.now(), Ordering::Relaxed);
                 return Ok(Some((entry.plan.clone(), sizes)));
@@ -58,9 +69,9 @@ impl PlanCache {
         Ok(None)
     }
 
-    pub fn insert(&self, source: &Arc<dyn Source>, plan: Arc<Compiled>) {
+    pub fn insert(&self, subject: &Subject, plan: Arc<Compiled>) {
         let mut entries = self.entries.write();
-        let is_sibling = |entry: &Entry| Arc::ptr_eq(&entry.source, source);
+        let is_sibling = |entry: &Entry| entry.subject == *subject;
         let is_crowded =
             entries.iter().filter(|entry| is_sibling(entry)).count() >= PLANS_PER_SOURCE;
         if is_crowded {
@@ -79,7 +90,7 @@ impl PlanCache {
             }
         }
         entries.push(Entry {
-            source: source.clone(),
+            subject: subject.clone(),
             plan,
             last_used: self.now().into(),
         });

@@ -8,6 +8,7 @@ use tachylite_passes::{Pipeline, convert_to_f16};
 use crate::execute::Block;
 use crate::placement::{Pins, Placement, Placer, Weights, fence_pins};
 use crate::site::Site;
+use crate::state::Carrying;
 use crate::{Fallback, Precision, Region};
 
 /// What is the same for every plan of an engine.
@@ -33,7 +34,12 @@ pub(crate) struct Compiled {
 
 impl Compiler {
     /// Compiles a stage. The weights of `others` count towards each device's budget.
-    pub fn compile(&self, stage: Stage, others: &[Arc<Compiled>]) -> Result<Compiled> {
+    pub fn compile(
+        &self,
+        stage: Stage,
+        carrying: Option<Carrying<'_>>,
+        others: &[Arc<Compiled>],
+    ) -> Result<Compiled> {
         let _span = tracing::debug_span!("compile", signature = %stage.signature).entered();
         let mut module = match self.pins.is_empty() {
             true => self.pipeline.optimize(&stage.module)?,
@@ -43,6 +49,9 @@ impl Compiler {
         };
         if self.precision == Precision::F16 {
             module = convert_to_f16(&module)?;
+        }
+        if let Some(carrying) = carrying {
+            module = carrying.rewrite(&module)?;
         }
         let resident = others.iter().map(|other| &other.weights);
         let placer = Placer::new(&self.sites, &self.pins, &stage.hints, resident);

@@ -79,7 +79,7 @@ impl Trial<'_> {
                 .inputs
                 .iter()
                 .map(|input| Held::new(Data::Host(input.clone())));
-            let block = compiler.compile(stage, &[])?.block;
+            let block = compiler.compile(stage, None, &[])?.block;
             let results =
                 block.run(inputs.collect(), &self.sizes, &[], &Context::new(&counters))?;
             results

@@ -13,11 +13,12 @@ use parking_lot::Mutex;
 use tachylite_ir::{Argument, Result, Sizes, Source, Stage, error};
 use tachylite_target::Destination;
 
-use self::cache::PlanCache;
+use self::cache::{PlanCache, Subject};
 pub(crate) use self::compiler::{Compiled, Compiler};
 use crate::Port;
 use crate::arguments::{self, Placeholder};
 use crate::execute::{Context, Counters, Held};
+use crate::state::{Carrying, Pairing, Restored};
 
 /// A source, and the plans that have been compiled from it for one list of sites.
 pub(crate) struct Engine {
@@ -50,25 +51,27 @@ impl Engine {
         let Some(placeholders) = placeholders else {
             return Ok(());
         };
-        match self.plan(&self.source, &placeholders, counters) {
+        match self.plan(&self.first_stage(None), &placeholders, counters) {
             Err(_) if placeholders.iter().any(|input| input.was_read.get()) => Ok(()),
             outcome => outcome.map(drop),
         }
     }
 
+    /// Runs the source. Paired inputs and outputs are in the form that they are kept in.
     pub fn run(
         &self,
         inputs: Vec<Held>,
+        pairing: Option<&Arc<Pairing>>,
         destinations: &[Destination],
         context: &Context<'_>,
     ) -> Result<Vec<Held>> {
-        let (plan, sizes, inputs) = self.reach_last_stage(inputs, context, |_| {})?;
+        let (plan, sizes, inputs) = self.reach_last_stage(inputs, pairing, context, |_| {})?;
         plan.block.run(inputs, &sizes, destinations, context)
     }
 
     pub fn prepare(&self, inputs: Vec<Held>, context: &Context<'_>) -> Result<Vec<Arc<Compiled>>> {
         let mut plans: Vec<Arc<Compiled>> = Vec::new();
-        let (last, sizes, _) = self.reach_last_stage(inputs, context, |plan| {
+        let (last, sizes, _) = self.reach_last_stage(inputs, None, context, |plan| {
             if !plans.iter().any(|known| Arc::ptr_eq(known, plan)) {
                 plans.push(plan.clone());
             }
@@ -77,51 +80,67 @@ impl Engine {
         Ok(plans)
     }
 
+    fn first_stage(&self, pairing: Option<&Arc<Pairing>>) -> Subject {
+        Subject {
+            source: self.source.clone(),
+            pairing: pairing.cloned(),
+        }
+    }
+
     /// Runs every stage but the last, and gives that one with its sizes and inputs.
     fn reach_last_stage(
         &self,
         mut inputs: Vec<Held>,
+        pairing: Option<&Arc<Pairing>>,
         context: &Context<'_>,
         mut visit: impl FnMut(&Arc<Compiled>),
     ) -> Result<(Arc<Compiled>, Sizes, Vec<Held>)> {
-        let mut source = self.source.clone();
+        let mut subject = self.first_stage(pairing);
         loop {
             let counters = context.counters;
             let arguments = inputs.iter().map(|input| input.as_argument(counters));
-            let (plan, sizes) = self.plan(&source, &arguments.collect::<Vec<_>>(), counters)?;
+            let (plan, sizes) = self.plan(&subject, &arguments.collect::<Vec<_>>(), counters)?;
             visit(&plan);
             let Some(rest) = &plan.rest else {
                 return Ok((plan, sizes, inputs));
             };
             let destinations = vec![Destination::Resident; plan.block.output_count()];
             inputs = plan.block.run(inputs, &sizes, &destinations, context)?;
-            source = rest.clone();
+            subject.source = rest.clone();
         }
     }
 
     fn plan(
         &self,
-        source: &Arc<dyn Source>,
+        subject: &Subject,
         arguments: &[impl Argument],
         counters: &Counters,
     ) -> Result<(Arc<Compiled>, Sizes)> {
-        if let Some(found) = self.cache.find(source, arguments)? {
+        let (source, pairing) = (&subject.source, subject.pairing.as_deref());
+        let is_first = Arc::ptr_eq(source, &self.source);
+        let arguments = &Restored::all(arguments, pairing.filter(|_| is_first));
+        if let Some(found) = self.cache.find(subject, arguments)? {
             return Ok(found);
         }
         // A plan serves only arguments of the declared types, so a hit needs no other check.
-        if Arc::ptr_eq(source, &self.source) {
+        if is_first {
             arguments::check(&self.inputs, arguments)?;
         }
         let _compiling = self.compiling.lock();
-        if let Some(found) = self.cache.find(source, arguments)? {
+        if let Some(found) = self.cache.find(subject, arguments)? {
             return Ok(found);
         }
         let (stage, sizes) = specialize(&**source, arguments)?;
+        let carrying = pairing.map(|pairing| Carrying {
+            pairing,
+            is_first,
+            is_last: stage.rest.is_none(),
+        });
         let plan = Arc::new(pool::compile(|| {
-            self.compiler.compile(stage, &self.cache.plans())
+            self.compiler.compile(stage, carrying, &self.cache.plans())
         })?);
         counters.count_plan();
-        self.cache.insert(source, plan.clone());
+        self.cache.insert(subject, plan.clone());
         Ok((plan, sizes))
     }
 }

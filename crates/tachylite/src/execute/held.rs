@@ -5,11 +5,16 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure};
+use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure, error};
 use tachylite_target::{Data, DeviceBuffer};
 
 use super::Counters;
 use crate::site::Site;
+
+/// A state that runs out of room gets twice what it needs, within these bounds. Each token reads
+/// all of a cache, so one more copy in thousands of tokens is not worth more memory.
+const FEWEST_SPARE_ROWS: usize = 128;
+const MOST_SPARE_ROWS: usize = 2048;
 
 #[derive(Clone)]
 pub(crate) struct Held(Arc<Inner>);
@@ -99,14 +104,14 @@ impl Held {
 
     /// The tensor as an input of a region on the site.
     pub fn into_input(self, site: &Site, counters: &Counters) -> Result<Data> {
-        if !site.is_device() {
-            return self.into_tensor(counters).map(Data::Host);
-        }
         let is_there = |buffer: &&DeviceBuffer| site.backend.owns(buffer);
         if let Data::Device(buffer) = &self.0.original
             && is_there(&buffer)
         {
             return Ok(self.original());
+        }
+        if !site.is_device() {
+            return self.into_tensor(counters).map(Data::Host);
         }
         // The host has a copy already if any other device does.
         let tensor = self.tensor(counters)?;
@@ -122,6 +127,34 @@ impl Held {
         let buffer = site.backend.upload(&tensor)?;
         copies.devices.push(buffer.clone());
         Ok(Data::Device(buffer))
+    }
+
+    /// A buffer on the site that begins with this state and has the given longer shape: the state's
+    /// own memory if that has room, and else more, with rows to spare.
+    pub fn extended(
+        &self,
+        shape: &[usize],
+        site: &Site,
+        counters: &Counters,
+    ) -> Result<DeviceBuffer> {
+        let own = match &self.0.original {
+            Data::Device(buffer) if site.backend.owns(buffer) => Some(buffer),
+            _ => None,
+        };
+        if let Some(longer) = own.and_then(|buffer| buffer.resized(shape)) {
+            return Ok(longer);
+        }
+        let mut roomy = shape.to_vec();
+        roomy[0] += shape[0].clamp(FEWEST_SPARE_ROWS, MOST_SPARE_ROWS);
+        let memory = site.backend.allocate(self.dtype(), &roomy)?;
+        match own {
+            _ if self.shape().contains(&0) => {}
+            Some(buffer) => site
+                .backend
+                .copy(buffer, &start_of(&memory, self.shape())?)?,
+            None => self.store(&start_of(&memory, self.shape())?, counters)?,
+        }
+        start_of(&memory, shape)
     }
 
     /// Puts the tensor in a buffer, unless it was made there.
@@ -144,6 +177,11 @@ impl Held {
     pub fn as_argument<'a>(&'a self, counters: &'a Counters) -> impl Argument + 'a {
         Counted(self, counters)
     }
+}
+
+/// The start of a buffer, under a shape that is no larger.
+pub(super) fn start_of(buffer: &DeviceBuffer, shape: &[usize]) -> Result<DeviceBuffer> {
+    (buffer.resized(shape)).ok_or_else(|| error!(Internal, "{buffer:?} has no room for {shape:?}"))
 }
 
 struct Counted<'a>(&'a Held, &'a Counters);

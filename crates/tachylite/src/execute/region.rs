@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tachylite_ir::{
-    Argument, Dim, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice, Symbol, ensure,
+    Argument, Dim, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice, Symbol, ValueId,
+    ensure,
 };
 use tachylite_target::{Bound, Data, Destination, Executable};
 
+use super::held::start_of;
 use super::{Context, Held};
 use crate::KernelProfile;
 use crate::site::Site;
@@ -27,6 +29,8 @@ pub(super) struct Region {
     /// Each slice with the size of its axis. A source guards neither these nor the lengths where
     /// they are nested in control flow or depend on data.
     slices: HashSet<(Slice, Dim)>,
+    /// The position of each output that is appended in place, and of its state among the inputs.
+    appends: Vec<(usize, usize)>,
     /// The most recently used is last.
     bindings: Mutex<Vec<Arc<Binding>>>,
 }
@@ -49,7 +53,20 @@ impl Region {
                 slices.insert((slice.clone(), size.clone()));
             }
         }
+        let append = |(output, &value): (usize, &ValueId)| {
+            let state = body[value]
+                .inputs
+                .first()
+                .filter(|_| body[value].op == Op::Append)?;
+            Some((output, body.parameters().binary_search(state).ok()?))
+        };
+        let outputs = body.outputs().iter().enumerate();
         Ok(Self {
+            // An interpreter has no buffers, and joins the two as it would any.
+            appends: outputs
+                .filter(|_| !site.interprets)
+                .filter_map(append)
+                .collect(),
             executable: site.backend.compile(body, hints)?,
             site: site.clone(),
             body: body.clone(),
@@ -72,7 +89,7 @@ impl Region {
     /// Runs the body. An output goes to its destination only if the target can put it there.
     pub fn run(
         &self,
-        inputs: Vec<Held>,
+        mut inputs: Vec<Held>,
         sizes: &Sizes,
         mut destinations: Vec<Destination>,
         context: &Context<'_>,
@@ -94,6 +111,12 @@ impl Region {
             {
                 *destination = Destination::Host;
             }
+        }
+        for &(output, input) in &self.appends {
+            let (state, shape) = (&inputs[input], &binding.output_shapes[output]);
+            let longer = state.extended(shape, &self.site, context.counters)?;
+            inputs[input] = Held::new(Data::Device(start_of(&longer, state.shape())?));
+            destinations[output] = Destination::Into(longer);
         }
         let inputs = inputs
             .into_iter()

@@ -1,0 +1,208 @@
+//! `tachylite decode`
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde::Serialize;
+use tachylite::{Decoder, KernelProfile, Model, Session};
+
+use crate::job::{Compiler, report_fallbacks};
+use crate::model;
+use crate::text::{figure, table, targets_of};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// An ONNX file, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
+    model: PathBuf,
+
+    /// The numbers of the tokens to start from
+    #[arg(long, value_name = "ID,..", value_delimiter = ',', required = true)]
+    prompt: Vec<u32>,
+
+    /// How many tokens to add
+    #[arg(long, value_name = "N", default_value = "64")]
+    tokens: NonZeroUsize,
+
+    /// Decodes this many times more once all is compiled, and gives the median of their times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    repeats: usize,
+
+    /// Lists the kernels of one token, halfway through
+    #[arg(long)]
+    profile: bool,
+
+    /// Prints one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    compiler: Compiler,
+}
+
+/// Scripts rely on the names of these fields.
+#[derive(Serialize)]
+struct Report {
+    targets: String,
+    tokens: Vec<u32>,
+    plans: u64,
+    /// Until the first token.
+    prompt_ms: f64,
+    /// The mean for each later one, if there are any.
+    token_ms: Option<f64>,
+    kernels: Vec<Kernels>,
+}
+
+/// The launches of one algorithm and shape, taken together.
+#[derive(Serialize)]
+struct Kernels {
+    name: String,
+    count: usize,
+    ms: f64,
+    bytes: u64,
+}
+
+/// One pass from the prompt to the last token.
+struct Round {
+    tokens: Vec<u32>,
+    prompt: Duration,
+    rest: Duration,
+}
+
+pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let model = Model::load(model::locate(&arguments.model)?)?;
+    let session = Session::new(model, &arguments.compiler.options(true)?)?;
+    let mut decoder = Decoder::new(&session)?;
+    let mut rounds = vec![decode(&mut decoder, arguments)?];
+    let tokens = rounds[0].tokens.clone();
+    report_fallbacks(&session);
+    if arguments.repeats > 0 {
+        let again = (0..arguments.repeats).map(|_| decode(&mut decoder, arguments));
+        rounds = again.collect::<Result<_>>()?;
+        let is_steady = rounds.iter().all(|round| round.tokens == tokens);
+        ensure!(is_steady, "a repeat gave other tokens");
+    }
+    let median_ms = |time: fn(&Round) -> Duration| {
+        let mut times = Vec::from_iter(rounds.iter().map(time));
+        times.sort_unstable();
+        times[times.len() / 2].as_secs_f64() * 1e3
+    };
+    let later = tokens.len() - 1;
+    let mut kernels = Vec::new();
+    if arguments.profile {
+        decoder.truncate(0)?;
+        decoder.feed(&[&arguments.prompt, &tokens[..later / 2]].concat())?;
+        kernels = gather(decoder.profile(&[tokens[later / 2]])?);
+    }
+    let report = Report {
+        targets: targets_of(&session),
+        plans: session.statistics().plans_compiled,
+        prompt_ms: median_ms(|round| round.prompt),
+        token_ms: (later > 0).then(|| median_ms(|round| round.rest) / later as f64),
+        tokens,
+        kernels,
+    };
+    match arguments.json {
+        true => writeln!(out, "{}", serde_json::to_string(&report)?)?,
+        false => report.print(out)?,
+    }
+    Ok(())
+}
+
+fn decode(decoder: &mut Decoder<'_>, arguments: &Arguments) -> Result<Round> {
+    decoder.truncate(0)?;
+    let start = Instant::now();
+    let mut tokens = vec![best(&decoder.feed(&arguments.prompt)?)?];
+    let prompt = start.elapsed();
+    while tokens.len() < arguments.tokens.get() {
+        tokens.push(best(&decoder.feed(&tokens[tokens.len() - 1..])?)?);
+    }
+    Ok(Round {
+        tokens,
+        prompt,
+        rest: start.elapsed() - prompt,
+    })
+}
+
+/// The first token with the highest logit.
+fn best(logits: &[f32]) -> Result<u32> {
+    // Unlike one search that remembers a position, each of these sweeps becomes vector code.
+    const BLOCK: usize = 512;
+    let highest_of = |block: &[f32]| block.iter().copied().fold(f32::NAN, f32::max);
+    let peaks = Vec::from_iter(logits.chunks(BLOCK).map(highest_of));
+    let highest = highest_of(&peaks);
+    let find = |among: &[f32]| among.iter().position(|&logit| logit == highest);
+    let start = find(&peaks).map(|block| block * BLOCK);
+    let token = start.and_then(|start| Some(start + find(&logits[start..])?));
+    Ok(token.context("the model gave no logit that is a number")? as u32)
+}
+
+/// The kernels by name, slowest first.
+fn gather(profile: Vec<KernelProfile>) -> Vec<Kernels> {
+    let mut groups: Vec<Vec<KernelProfile>> = Vec::new();
+    for kernel in profile {
+        match groups.iter_mut().find(|group| group[0].name == kernel.name) {
+            Some(group) => group.push(kernel),
+            None => groups.push(vec![kernel]),
+        }
+    }
+    let time = |group: &[KernelProfile]| -> Duration { group.iter().map(|kernel| kernel.duration).sum() };
+    groups.sort_by_key(|group| Reverse(time(group)));
+    let total = |group: &Vec<KernelProfile>| Kernels {
+        name: group[0].name.clone(),
+        count: group.len(),
+        ms: time(group).as_secs_f64() * 1e3,
+        bytes: group.iter().map(|kernel| kernel.bytes).sum(),
+    };
+    groups.iter().map(total).collect()
+}
+
+impl Report {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut summary = vec![("target", self.targets.clone())];
+        if !self.kernels.is_empty() {
+            let header = ["ms", "count", "MB", "kernel"].map(String::from).to_vec();
+            let row = |kernels: &Kernels| {
+                vec![
+                    format!("{:.4}", kernels.ms),
+                    kernels.count.to_string(),
+                    format!("{:.2}", kernels.bytes as f64 / 1e6),
+                    kernels.name.clone(),
+                ]
+            };
+            let rows = std::iter::once(header).chain(self.kernels.iter().map(row));
+            table(out, rows, |column| column < 3)?;
+            writeln!(out)?;
+            let count: usize = self.kernels.iter().map(|kernels| kernels.count).sum();
+            let ms = self.kernels.iter().map(|kernels| kernels.ms).sum();
+            summary.push(("kernels", format!("{count} in {} ms", figure(ms))));
+        }
+        let tokens = Vec::from_iter(self.tokens.iter().map(u32::to_string));
+        summary.push(("plans", self.plans.to_string()));
+        summary.push(("prompt", format!("{} ms", figure(self.prompt_ms))));
+        summary.extend(self.token_ms.map(|ms| {
+            let rate = format!("{} ms, {} a second", figure(ms), figure(1e3 / ms));
+            ("each token", rate)
+        }));
+        summary.push(("tokens", tokens.join(",")));
+        let rows = summary.into_iter().map(|(title, text)| vec![title.to_owned(), text]);
+        table(out, rows, |_| false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_of_the_highest_logits_wins() {
+        let mut logits = vec![-1.0; 2000];
+        (logits[3], logits[700], logits[1999]) = (f32::NAN, 2.0, 2.0);
+        assert_eq!(best(&logits).unwrap(), 700);
+        assert!(best(&[f32::NAN]).is_err() && best(&[]).is_err());
+    }
+}

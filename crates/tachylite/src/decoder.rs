@@ -1,0 +1,186 @@
+//! Feeding a language model token by token.
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use tachylite_ir::{DType, Op, Result, ScalarOp, Sizes, Tensor, bail, ensure};
+
+use crate::arguments::quoted;
+use crate::{Extent, KernelProfile, Port, Session, State, Value};
+
+/// What a decoder's input is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Tokens,
+    Mask,
+    Positions,
+    /// Whether a merged decoder is to take its branch that reads the cache.
+    HasCache,
+    /// How many of the last positions need logits.
+    LogitsKept,
+}
+
+/// The names that Hugging Face's and onnxruntime's exporters use.
+const ROLES: [(&str, Role); 7] = [
+    ("input_ids", Role::Tokens),
+    ("attention_mask", Role::Mask),
+    ("position_ids", Role::Positions),
+    ("cache_position", Role::Positions),
+    ("use_cache_branch", Role::HasCache),
+    ("num_logits_to_keep", Role::LogitsKept),
+    ("logits_to_keep", Role::LogitsKept),
+];
+
+/// One sequence of a language model: it takes tokens, and scores those that may come next.
+///
+/// It keeps the model's [caches](crate::Model::cache_pairs) as a [`State`], and fills in the mask
+/// and the positions. For batches, or models with other inputs, use a `State` directly.
+///
+/// ```no_run
+/// use tachylite::{Decoder, Session};
+///
+/// let session = Session::load("gpt2.onnx")?;
+/// let mut decoder = Decoder::new(&session)?;
+/// let mut tokens = vec![15496, 11];
+/// for _ in 0..20 {
+///     let logits = decoder.feed(&tokens[decoder.position()..])?;
+///     let best = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
+///     tokens.extend(best.map(|token| token as u32));
+/// }
+/// # Ok::<(), tachylite::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Decoder<'a> {
+    session: &'a Session,
+    state: State,
+    /// For each input that is not in the state.
+    roles: Vec<Role>,
+    /// The position of the logits among the outputs that are not.
+    logits: usize,
+    position: usize,
+}
+
+impl<'a> Decoder<'a> {
+    /// Starts an empty sequence. Fails if the model has no cache, or an input of unknown purpose.
+    pub fn new(session: &'a Session) -> Result<Self> {
+        let pairs = session.model().cache_pairs();
+        ensure!(
+            !pairs.is_empty(),
+            Unsupported,
+            "the model has no cache, such as an output \"present.0.key\" for an input \
+             \"past_key_values.0.key\"; export it with one"
+        );
+        let state = session.new_state(pairs)?;
+        let role = |port: &Port| match ROLES.iter().find(|(name, _)| *name == port.name()) {
+            Some(&(_, role)) => Ok(role),
+            None => bail!(
+                Unsupported,
+                "a decoder cannot fill in the input {port}; it knows {}",
+                quoted(ROLES.map(|(name, _)| name))
+            ),
+        };
+        let (inputs, outputs) = (&state.pairing.inputs, &state.pairing.outputs);
+        let roles = inputs.iter().map(role).collect::<Result<Vec<_>>>()?;
+        ensure!(
+            roles.contains(&Role::Tokens) && !outputs.is_empty(),
+            Unsupported,
+            "a decoder needs the input \"input_ids\", and an output of logits"
+        );
+        let logits = outputs.iter().position(|port| port.name() == "logits");
+        Ok(Self {
+            session,
+            roles,
+            logits: logits.unwrap_or(0),
+            state,
+            position: 0,
+        })
+    }
+
+    /// The number of tokens in the sequence.
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    /// Adds one or more tokens to the sequence, and gives the logits of the token after them.
+    pub fn feed(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let inputs = self.inputs(tokens)?;
+        let outputs = self.session.advance(&mut self.state, &inputs)?;
+        self.position += tokens.len();
+        last_row(&outputs[self.logits].to_tensor()?)
+    }
+
+    /// Times each kernel that [`feed`](Self::feed) would run. The sequence stays as it is.
+    pub fn profile(&mut self, tokens: &[u32]) -> Result<Vec<KernelProfile>> {
+        let inputs = self.inputs(tokens)?;
+        self.session.profile_with_state(&mut self.state, &inputs)
+    }
+
+    /// Forgets all but the first `length` tokens. A model with a recurrent state can go back only
+    /// to 0.
+    pub fn truncate(&mut self, length: usize) -> Result<()> {
+        match length {
+            0 => self.state.reset(),
+            _ if length >= self.position => return Ok(()),
+            _ => self.state.truncate(length)?,
+        }
+        self.position = length;
+        Ok(())
+    }
+
+    fn inputs(&self, tokens: &[u32]) -> Result<Vec<Value>> {
+        ensure!(
+            !tokens.is_empty(),
+            InvalidInput,
+            "there are no tokens to feed"
+        );
+        let pairing = &self.state.pairing;
+        if let Some([.., Extent::Fixed(count)]) = pairing.outputs[self.logits].shape()
+            && let Some(token) = tokens.iter().find(|&&token| token as usize >= *count)
+        {
+            bail!(
+                InvalidInput,
+                "there is no token {token} in a vocabulary of {count}"
+            );
+        }
+        let (past, total) = (self.position, self.position + tokens.len());
+        let input = |(port, role): (&Port, &Role)| {
+            let elements = match role {
+                Role::Tokens => tokens.iter().copied().map(i64::from).collect(),
+                Role::Mask => vec![1; total],
+                Role::Positions => Vec::from_iter(past as i64..total as i64),
+                Role::HasCache => vec![i64::from(past > 0)],
+                Role::LogitsKept => vec![1],
+            };
+            let mut shape = vec![1; port.shape().map_or(2, <[_]>::len)];
+            if let Some(last) = shape.last_mut() {
+                *last = elements.len();
+            }
+            cast(
+                Tensor::new(shape, elements)?,
+                port.dtype().unwrap_or(DType::I64),
+            )
+            .map(Value::from)
+        };
+        pairing.inputs.iter().zip(&self.roles).map(input).collect()
+    }
+}
+
+fn cast(tensor: Tensor, dtype: DType) -> Result<Tensor> {
+    if tensor.dtype() == dtype {
+        return Ok(tensor);
+    }
+    let op = Op::from(ScalarOp::Cast(dtype));
+    Ok(tachylite_ref::evaluate(&op, &[tensor], &Sizes::default())?.remove(0))
+}
+
+fn last_row(logits: &Tensor) -> Result<Vec<f32>> {
+    let width = logits
+        .shape()
+        .last()
+        .map_or(1, |&width| width.min(logits.len()));
+    let start = logits.len() - width;
+    Ok(match logits.dtype() {
+        DType::F32 => logits.as_slice()?[start..].to_vec(),
+        DType::F16 => logits.as_slice::<f16>()?[start..].to_f32_vec(),
+        _ => cast(logits.clone(), DType::F32)?.as_slice()?[start..].to_vec(),
+    })
+}

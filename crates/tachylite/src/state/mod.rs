@@ -1,0 +1,233 @@
+//! Tensors that are carried from one run to the next.
+
+mod pairing;
+mod rewrite;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tachylite_ir::{Argument, Result, Tensor, bail, ensure, error};
+use tachylite_target::Data;
+
+use self::pairing::Pair;
+pub(crate) use self::pairing::{Pairing, Restored};
+pub(crate) use self::rewrite::Carrying;
+use crate::execute::{Counters, Held};
+use crate::{Model, Port, arguments};
+
+/// Outputs of a model that are inputs of its next run, such as a language model's keys and values.
+///
+/// [`Session::new_state`](crate::Session::new_state) makes one, and
+/// [`run_with_state`](crate::Session::run_with_state) advances it. Its tensors stay on their
+/// targets, and one that the model extends by concatenation grows in place. A run that fails leaves
+/// it as it was. Threads that share a session each have a state of their own.
+pub struct State {
+    pub(crate) pairing: Arc<Pairing>,
+    /// The inputs of its session, by whose address that knows it.
+    pub(crate) owner: Arc<[Port]>,
+    /// For each pair.
+    slots: Vec<Slot>,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The tensor in the form that is kept. No other slot shares its memory.
+    data: Option<Data>,
+    /// If not, the data is kept only for its memory.
+    is_current: bool,
+}
+
+impl Slot {
+    fn holding(data: Data) -> Self {
+        Self {
+            data: Some(data),
+            is_current: true,
+        }
+    }
+
+    fn current(&self) -> Option<&Data> {
+        self.data.as_ref().filter(|_| self.is_current)
+    }
+}
+
+impl State {
+    pub(crate) fn new(pairing: Pairing, owner: Arc<[Port]>) -> Self {
+        Self {
+            slots: pairing.pairs.iter().map(|_| Slot::default()).collect(),
+            pairing: Arc::new(pairing),
+            owner,
+        }
+    }
+
+    /// Starts again as a new state would, but keeps the memory for what grows.
+    pub fn reset(&mut self) {
+        for slot in &mut self.slots {
+            slot.is_current = false;
+        }
+    }
+
+    /// Forgets all but the first `length` positions of every tensor, which copies nothing on a
+    /// target. Fails, changing nothing, if some tensor does not grow.
+    pub fn truncate(&mut self, length: usize) -> Result<()> {
+        let truncated = |(pair, slot): (&Pair, &Slot)| {
+            let port = &pair.port;
+            ensure!(
+                pair.axis.is_some(),
+                InvalidInput,
+                "{port} has no positions to forget"
+            );
+            let data = slot.current().filter(|data| data.shape()[0] > length);
+            data.map(|data| first_rows(data, length)).transpose()
+        };
+        let cuts = self.pairing.pairs.iter().zip(&self.slots).map(truncated);
+        let cuts = cuts.collect::<Result<Vec<_>>>()?;
+        for (slot, cut) in self.slots.iter_mut().zip(cuts) {
+            slot.data = cut.or(slot.data.take());
+        }
+        Ok(())
+    }
+
+    /// A copy of what the next run will get for an input, in the model's own type and layout. It is
+    /// `None` until the state has been run or set.
+    pub fn get(&self, input: &str) -> Result<Option<Tensor>> {
+        let number = self.number_of(input)?;
+        let restore = |data: &Data| self.pairing.pairs[number].restore(data.contents()?);
+        self.slots[number].current().map(restore).transpose()
+    }
+
+    /// Replaces what the next run will get for an input.
+    pub fn set(&mut self, input: &str, tensor: &Tensor) -> Result<()> {
+        let number = self.number_of(input)?;
+        let pair = &self.pairing.pairs[number];
+        arguments::check(
+            std::slice::from_ref(&pair.port),
+            std::slice::from_ref(tensor),
+        )?;
+        self.slots[number] = Slot::holding(Data::Host(pair.keep(tensor)?));
+        Ok(())
+    }
+
+    /// The names of the inputs that it stands in for.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.pairing.pairs.iter().map(|pair| pair.port.name())
+    }
+
+    fn number_of(&self, input: &str) -> Result<usize> {
+        self.names().position(|name| name == input).ok_or_else(|| {
+            let known = arguments::quoted(self.names());
+            error!(
+                InvalidInput,
+                "the state has no input {input:?}; it has {known}"
+            )
+        })
+    }
+
+    /// Puts the state's tensors in their places among the other arguments.
+    pub(crate) fn lend(&self, mut arguments: Vec<Held>) -> Result<Vec<Held>> {
+        let shapes = Vec::from_iter(arguments.iter().map(Held::shape));
+        let data = |(pair, slot): (&Pair, &Slot)| {
+            if let Some(data) = slot.current() {
+                return Ok(data.clone());
+            }
+            let start = self.pairing.start_of(pair, &shapes)?;
+            Ok(match &slot.data {
+                Some(Data::Device(spare))
+                    if pair.axis.is_some()
+                        && let Some(empty) = spare.resized(start.shape()) =>
+                {
+                    Data::Device(empty)
+                }
+                _ => Data::Host(start),
+            })
+        };
+        let data = self.pairing.pairs.iter().zip(&self.slots).map(data);
+        for (pair, data) in self
+            .pairing
+            .pairs
+            .iter()
+            .zip(data.collect::<Result<Vec<_>>>()?)
+        {
+            arguments.insert(pair.input, Held::lent(data));
+        }
+        Ok(arguments)
+    }
+
+    /// Takes the paired ones from the results of a run, once `deliver` has accepted the others.
+    pub(crate) fn advance<Delivered>(
+        &mut self,
+        results: Vec<Held>,
+        counters: &Counters,
+        deliver: impl FnOnce(Vec<Held>) -> Result<Delivered>,
+    ) -> Result<Delivered> {
+        let mut results = Vec::from_iter(results.into_iter().map(Some));
+        let paired = self
+            .pairing
+            .pairs
+            .iter()
+            .map(|pair| results[pair.output].take());
+        let paired = Vec::from_iter(paired);
+        let delivered = deliver(results.into_iter().flatten().collect())?;
+        let next = |(result, slot): (Option<Held>, &Slot)| {
+            let Some(result) = result else {
+                bail!(Internal, "an output is paired twice");
+            };
+            let data = result.original();
+            let is_unchanged = matches!(
+                (&data, &slot.data),
+                (Data::Device(new), Some(Data::Device(old))) if new.aliases(old)
+            );
+            // A model may give an input, or one value twice. Memory that grows cannot be shared.
+            Ok(Slot::holding(match is_unchanged || result.is_exclusive() {
+                true => data,
+                false => Data::Host(result.into_tensor(counters)?),
+            }))
+        };
+        self.slots = paired
+            .into_iter()
+            .zip(&self.slots)
+            .map(next)
+            .collect::<Result<_>>()?;
+        Ok(delivered)
+    }
+}
+
+fn first_rows(data: &Data, length: usize) -> Result<Data> {
+    let shape = [&[length], &data.shape()[1..]].concat();
+    if let Data::Device(buffer) = data
+        && let Some(shorter) = buffer.resized(&shape)
+    {
+        return Ok(Data::Device(shorter));
+    }
+    let (dtype, tensor) = (data.dtype(), data.contents()?);
+    let bytes = &tensor.as_bytes()[..dtype.bytes_for(shape.iter().product())];
+    Tensor::from_bytes(dtype, shape, bytes).map(Data::Host)
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("State"))
+            .field("inputs", &Vec::from_iter(self.names()))
+            .finish_non_exhaustive()
+    }
+}
+
+impl Model {
+    /// Each output that is a decoder's cache, with the input that takes it back, going by the names
+    /// that exporters give them: `present.0.key` and `past_key_values.0.key`, or `present_0` and
+    /// `past_0`. The keys and values of an encoder do not change, and are left out.
+    pub fn cache_pairs(&self) -> Vec<(&str, &str)> {
+        let pair = |output: &'_ Port| {
+            let rest = output.name().strip_prefix("present")?;
+            let is_past = |input: &&Port| {
+                let mut prefixes = ["past", "past_key_values"].into_iter();
+                prefixes.any(|prefix| input.name().strip_prefix(prefix) == Some(rest))
+            };
+            let is_encoders = rest.contains("encoder") || rest.contains("cross");
+            self.inputs().iter().find(is_past).filter(|_| !is_encoders)
+        };
+        let pairs = self.outputs().iter();
+        pairs
+            .filter_map(|output| Some((output.name(), pair(output)?.name())))
+            .collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! Making a stage take and give its states as they are kept, and extend them in place.
+
+use std::collections::HashMap;
+
+use tachylite_ir::{Module, Op, Origin, Result, ScalarOp, TensorType, ValueId, ensure, permuted};
+use tachylite_passes::remove_dead_code;
+
+use super::pairing::{Pair, Pairing};
+
+/// The part that one stage of a model has in carrying its states.
+#[derive(Clone, Copy)]
+pub(crate) struct Carrying<'a> {
+    pub pairing: &'a Pairing,
+    /// Whether the stage's parameters are the model's inputs.
+    pub is_first: bool,
+    /// Whether its outputs are the model's.
+    pub is_last: bool,
+}
+
+/// The rewritten module so far.
+struct Draft {
+    module: Module,
+    origin: Option<Origin>,
+}
+
+impl Draft {
+    fn add(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        self.module.add_from(self.origin.clone(), op, inputs)
+    }
+
+    fn chain(&mut self, mut ops: impl Iterator<Item = Op>, value: ValueId) -> Result<ValueId> {
+        ops.try_fold(value, |value, op| self.add(op, &[value]))
+    }
+
+    fn keep(&mut self, pair: &Pair, value: ValueId) -> Result<ValueId> {
+        self.chain(pair.keeping(self.module.ty(value).dtype), value)
+    }
+
+    fn state(&self, pair: &Pair) -> ValueId {
+        self.module.parameters()[pair.input]
+    }
+
+    /// Whether the state is empty and the value could be its first rows.
+    fn would_start(&self, pair: &Pair, rows: ValueId) -> bool {
+        let [state, rows] = [self.state(pair), rows].map(|value| &self.module.ty(value).shape);
+        pair.axis.is_some() && rows.count() != 0 && *state == rows.with(0, 0)
+    }
+}
+
+/// The value, less a conversion between the model's element type and the one that is kept.
+fn before_conversion(module: &Module, pair: &Pair, value: ValueId) -> ValueId {
+    let (Op::Elementwise(ScalarOp::Cast(to)), &[input]) =
+        (&module[value].op, &module[value].inputs[..])
+    else {
+        return value;
+    };
+    let (from, types) = (module.ty(input).dtype, [pair.model_dtype, pair.kept_dtype]);
+    if [[from, *to], [*to, from]].contains(&types) {
+        input
+    } else {
+        value
+    }
+}
+
+/// The concatenation that makes a pair's output of its input and some more rows.
+fn extension(module: &Module, pair: &Pair) -> Option<ValueId> {
+    let concat = before_conversion(module, pair, module.outputs()[pair.output]);
+    let (first, rest) = module[concat].inputs.split_first()?;
+    let is_extension = module[concat].op == Op::Concat { axis: pair.axis? }
+        && before_conversion(module, pair, *first) == module.parameters()[pair.input]
+        && rest.iter().any(|&rows| module.ty(rows).shape.count() != 0);
+    is_extension.then_some(concat)
+}
+
+impl Carrying<'_> {
+    pub fn rewrite(self, module: &Module) -> Result<Module> {
+        let pairs = &self.pairing.pairs;
+        let is_whole = self.is_first && self.is_last;
+        let extension = |pair| Some((extension(module, pair)?, pair));
+        let extensions: HashMap<_, _> = pairs
+            .iter()
+            .filter(|_| is_whole)
+            .filter_map(extension)
+            .collect();
+        // By the position of their output.
+        let mut appends = HashMap::new();
+
+        let mut draft = Draft {
+            module: Module::new(module.name()),
+            origin: None,
+        };
+        let mut copies: Vec<ValueId> = Vec::with_capacity(module.len());
+        for (value, instruction) in module.iter() {
+            draft.origin.clone_from(&instruction.origin);
+            let inputs =
+                Vec::from_iter(instruction.inputs.iter().map(|input| copies[input.index()]));
+            let number = self.pairing.number_of(draft.module.parameters().len());
+            copies.push(match &instruction.op {
+                Op::Parameter { name, ty }
+                    if let Some(number) = number.filter(|_| self.is_first) =>
+                {
+                    let pair = &pairs[number];
+                    let kept = TensorType::new(pair.kept_dtype, permuted(&ty.shape, &pair.order));
+                    let state = draft.module.parameter(name.clone(), kept)?;
+                    draft.chain(pair.restoring(ty.dtype), state)?
+                }
+                concat if let Some(pair) = extensions.get(&value) => {
+                    let rows = match inputs[1..] {
+                        [rows] => rows,
+                        _ => draft.add(concat.clone(), &inputs[1..])?,
+                    };
+                    let rows = draft.keep(pair, rows)?;
+                    let whole = draft.add(Op::Append, &[draft.state(pair), rows])?;
+                    appends.insert(pair.output, whole);
+                    draft.chain(pair.restoring(module.ty(value).dtype), whole)?
+                }
+                op => draft.add(op.clone(), &inputs)?,
+            });
+        }
+
+        let mut outputs =
+            Vec::from_iter(module.outputs().iter().map(|output| copies[output.index()]));
+        for pair in pairs.iter().filter(|_| self.is_last) {
+            if let Some(&whole) = appends.get(&pair.output) {
+                outputs[pair.output] = whole;
+                continue;
+            }
+            let output = module.outputs()[pair.output];
+            let ty = module.ty(output);
+            ensure!(
+                (ty.dtype, ty.rank()) == (pair.model_dtype, pair.order.len()),
+                InvalidInput,
+                "the output that is paired with {} is {ty}",
+                pair.port
+            );
+            draft.origin.clone_from(&module[output].origin);
+            let rows = draft.keep(
+                pair,
+                copies[before_conversion(module, pair, output).index()],
+            )?;
+            // A concatenation with nothing has vanished by now, but the rows need room to grow.
+            outputs[pair.output] = match is_whole && draft.would_start(pair, rows) {
+                true => draft.add(Op::Append, &[draft.state(pair), rows])?,
+                false => rows,
+            };
+        }
+        draft.module.set_outputs(&outputs)?;
+        remove_dead_code(&draft.module)
+    }
+}

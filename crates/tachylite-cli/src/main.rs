@@ -22,7 +22,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use tracing_subscriber::filter::LevelFilter;
 
-use commands::{devices, inspect, perf, run, test, verify};
+use commands::{decode, devices, inspect, perf, run, test, verify};
 
 /// Compiles and runs ONNX models on the CPU and on Vulkan GPUs
 #[derive(Parser)]
@@ -32,6 +32,8 @@ enum Command {
     Run(run::Arguments),
     /// Measure a model's latency, and the time of each kernel
     Perf(perf::Arguments),
+    /// Continue a prompt with a language model's likeliest tokens, and time them
+    Decode(decode::Arguments),
     /// Compare a target's outputs with those of the reference evaluator
     Verify(verify::Arguments),
     /// Run folders of a model with inputs and expected outputs, as ONNX's backend tests are
@@ -49,6 +51,7 @@ impl Command {
         match self {
             Self::Run(arguments) => run::execute(arguments, out),
             Self::Perf(arguments) => perf::execute(arguments, out),
+            Self::Decode(arguments) => decode::execute(arguments, out),
             Self::Verify(arguments) => verify::execute(arguments, out),
             Self::Test(arguments) => test::execute(arguments, out),
             Self::Inspect(arguments) => inspect::execute(arguments, out),

@@ -150,7 +150,8 @@ fn gather(profile: Vec<KernelProfile>) -> Vec<Kernels> {
             None => groups.push(vec![kernel]),
         }
     }
-    let time = |group: &[KernelProfile]| -> Duration { group.iter().map(|kernel| kernel.duration).sum() };
+    let time =
+        |group: &[KernelProfile]| -> Duration { group.iter().map(|kernel| kernel.duration).sum() };
     groups.sort_by_key(|group| Reverse(time(group)));
     let total = |group: &Vec<KernelProfile>| Kernels {
         name: group[0].name.clone(),
@@ -189,7 +190,9 @@ impl Report {
             ("each token", rate)
         }));
         summary.push(("tokens", tokens.join(",")));
-        let rows = summary.into_iter().map(|(title, text)| vec![title.to_owned(), text]);
+        let rows = summary
+            .into_iter()
+            .map(|(title, text)| vec![title.to_owned(), text]);
         table(out, rows, |_| false)
     }
 }

@@ -1,5 +1,6 @@
 //! One module for each command: its `Arguments`, and `execute`.
 
+pub mod compile;
 pub mod decode;
 pub mod devices;
 pub mod inspect;

@@ -13,7 +13,7 @@ use crate::text::{tell, type_of};
 pub fn gather(
     model: &mut Model,
     files: &[PathBuf],
-    dims: &[(String, usize)],
+    dims: &[(&str, usize)],
     seed: u64,
 ) -> Result<Vec<Value>> {
     let given = bind(model, files)?;
@@ -31,7 +31,7 @@ pub fn gather(
             }
         }
     }
-    sizes.extend(dims.iter().map(|(name, size)| (name.as_str(), *size)));
+    sizes.extend(dims.iter().copied());
 
     let mut random = Rng::with_seed(seed);
     let mut values = Vec::new();

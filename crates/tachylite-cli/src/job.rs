@@ -15,12 +15,12 @@ use crate::{inputs, model};
 /// A model with its inputs.
 #[derive(Args)]
 pub struct Job {
-    /// An ONNX file, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
-    model: PathBuf,
+    /// An ONNX file, a saved model, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
+    pub model: PathBuf,
 
     /// A .npy, .npz or .pb file. Unnamed ones bind in order; missing ones are generated
     #[arg(long = "input", value_name = "[NAME=]FILE")]
-    inputs: Vec<PathBuf>,
+    pub inputs: Vec<PathBuf>,
 
     /// Fixes the size of a named dimension
     #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = sized)]
@@ -45,13 +45,19 @@ impl Job {
     /// A value for each of the model's inputs, in order. An input with an initializer becomes one
     /// of them if it is given.
     pub fn inputs(&self, model: &mut Model) -> Result<Vec<Value>> {
-        inputs::gather(model, &self.inputs, &self.dims, self.seed)
+        let options = self.fix_dims(model.options());
+        let dims = Vec::from_iter(options.get_dims());
+        inputs::gather(model, &self.inputs, &dims, self.seed)
     }
 
-    pub fn options(&self, offload_copy: bool) -> Result<Options> {
-        let options = self.compiler.options(offload_copy)?;
+    /// The options that the model was saved with, if it was, as the arguments amend them.
+    pub fn options(&self, model: &Model, offload_copy: bool) -> Result<Options> {
+        (self.compiler).amend(self.fix_dims(model.options()), offload_copy)
+    }
+
+    fn fix_dims(&self, options: Options) -> Options {
         let fix = |options: Options, (name, size): &(String, usize)| options.dim(name, *size);
-        Ok(self.dims.iter().fold(options, fix))
+        self.dims.iter().fold(options, fix)
     }
 }
 
@@ -59,17 +65,17 @@ impl Job {
 #[derive(Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct Compiler {
-    /// ref, cpu, gpu, gpu:N or auto; or several in order of preference, as in gpu,cpu
-    #[arg(long, value_name = "LIST", default_value = "auto", value_parser = target_list)]
-    target: String,
+    /// ref, cpu, gpu, gpu:N or auto; or several in order of preference, as in gpu,cpu [default: auto]
+    #[arg(long, value_name = "LIST", value_parser = target_list)]
+    target: Option<String>,
 
     /// The CPU target's threads [default: the cores that this process may use]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 
     /// f16 computes f32 models in f16; inputs and outputs keep their types
-    #[arg(long, value_name = "f32|f16", default_value_t = Precision::F32)]
-    pub precision: Precision,
+    #[arg(long, value_name = "f32|f16")]
+    precision: Option<Precision>,
 
     /// Puts a node on one of the targets, given as it is in --target or by position
     #[arg(long = "pin-node", value_name = "NAME=TARGET", value_parser = named)]
@@ -87,9 +93,9 @@ pub struct Compiler {
     #[arg(long, value_name = "DIM")]
     split_batch: Option<String>,
 
-    /// Whether GPUs use their matrix units
-    #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
-    cooperative_matrices: Switch,
+    /// Whether GPUs use their matrix units [default: on]
+    #[arg(long, value_enum, value_name = "SWITCH")]
+    cooperative_matrices: Option<Switch>,
 
     /// The CPU target's vector instructions, such as avx2 [default: the widest there are]
     #[arg(long, value_name = "NAME")]
@@ -120,14 +126,25 @@ pub enum Switch {
 
 impl Compiler {
     pub fn options(&self, offload_copy: bool) -> Result<Options> {
-        let targets = Target::parse_list(&self.target)?;
+        self.amend(Options::new(), offload_copy)
+    }
+
+    /// Some options, with what the arguments set in their place.
+    pub fn amend(&self, mut options: Options, offload_copy: bool) -> Result<Options> {
+        let targets = match &self.target {
+            Some(list) => Target::parse_list(list)?,
+            None => options.get_targets(),
+        };
         let configured = targets
             .iter()
             .map(|target| self.configure(target.clone(), offload_copy));
-        let mut options = Options::new()
-            .targets(configured)
-            .precision(self.precision)
-            .optimize(!self.no_optimize);
+        options = options.targets(configured);
+        if let Some(precision) = self.precision {
+            options = options.precision(precision);
+        }
+        if self.no_optimize {
+            options = options.optimize(false);
+        }
         if self.tune {
             options = options.on_tuning_progress(tuning_bar()?);
         }
@@ -146,18 +163,15 @@ impl Compiler {
         Ok(options)
     }
 
-    pub fn starts_on_a_gpu(&self) -> Result<bool> {
-        Ok(Target::parse_list(&self.target)?
-            .first()
-            .is_some_and(Target::is_gpu))
-    }
-
     fn configure(&self, mut target: Target, offload_copy: bool) -> Target {
         if target.is_gpu() {
-            target = target
-                .offload_copy(offload_copy)
-                .tune(self.tune)
-                .cooperative_matrices(self.cooperative_matrices == Switch::On);
+            target = target.offload_copy(offload_copy);
+            if self.tune {
+                target = target.tune(true);
+            }
+            if let Some(switch) = self.cooperative_matrices {
+                target = target.cooperative_matrices(switch == Switch::On);
+            }
             if let Some(bytes) = self.weight_budget {
                 target = target.weight_budget(bytes);
             }
@@ -214,9 +228,8 @@ fn position(word: &str, targets: &[Target]) -> Result<usize> {
     let numbered = word.parse().ok().filter(|&number| number < targets.len());
     numbered
         .or_else(|| {
-            targets
-                .iter()
-                .position(|target| word.parse().ok().as_ref() == Some(target))
+            let named = word.parse::<Target>().ok()?.to_string();
+            names.iter().position(|name| *name == named)
         })
         .with_context(|| {
             format!(

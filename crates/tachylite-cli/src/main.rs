@@ -22,7 +22,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use tracing_subscriber::filter::LevelFilter;
 
-use commands::{decode, devices, inspect, perf, run, test, verify};
+use commands::{compile, decode, devices, inspect, perf, run, test, verify};
 
 /// Compiles and runs ONNX models on the CPU and on Vulkan GPUs
 #[derive(Parser)]
@@ -30,6 +30,8 @@ use commands::{decode, devices, inspect, perf, run, test, verify};
 enum Command {
     /// Run a model once, and summarise or save its outputs
     Run(run::Arguments),
+    /// Save a model with its weights, options and plans, as one file that runs on any machine
+    Compile(compile::Arguments),
     /// Measure a model's latency, and the time of each kernel
     Perf(perf::Arguments),
     /// Continue a prompt with a language model's likeliest tokens, and time them
@@ -50,6 +52,7 @@ impl Command {
     fn execute(&self, out: &mut dyn Write) -> Result<()> {
         match self {
             Self::Run(arguments) => run::execute(arguments, out),
+            Self::Compile(arguments) => compile::execute(arguments, out),
             Self::Perf(arguments) => perf::execute(arguments, out),
             Self::Decode(arguments) => decode::execute(arguments, out),
             Self::Verify(arguments) => verify::execute(arguments, out),

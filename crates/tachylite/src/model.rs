@@ -1,14 +1,16 @@
-//! Models, whether read from ONNX or built in code.
+//! Models, whether read from a file or built in code.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tachylite_ir::{Argument, DType, Origin, Result, Source, error};
-use tachylite_onnx::{Container, Graph};
+use bytes::Bytes;
+use tachylite_ir::{Argument, DType, Origin, Result, Source, error, map_file};
+use tachylite_onnx::{Container, Files, Graph};
 
-use crate::{Program, Value, arguments};
+use crate::saved::{self, Plans};
+use crate::{Options, Program, Value, arguments};
 
 /// The declared size of an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -127,37 +129,87 @@ impl fmt::Display for Port {
 /// A model that has been read and checked, but not compiled. Cheap to clone.
 #[derive(Clone)]
 pub struct Model {
-    definition: Definition,
+    pub(crate) definition: Definition,
     pub(crate) inputs: Arc<[Port]>,
     pub(crate) outputs: Arc<[Port]>,
+    /// What it was saved with.
+    pub(crate) options: Arc<Options>,
+    pub(crate) plans: Option<Plans>,
 }
 
 #[derive(Clone)]
-enum Definition {
-    Onnx(Graph),
+pub(crate) enum Definition {
+    Onnx(Onnx),
     Built(Arc<Program>),
 }
 
+/// A graph, and how it has been changed since it was read.
+#[derive(Clone)]
+pub(crate) struct Onnx {
+    pub graph: Graph,
+    pub without_defaults: Vec<String>,
+    pub seed: Option<u32>,
+}
+
 impl Model {
-    /// Maps an ONNX file and its external data into memory. The files must not change while the
-    /// model, or a session made from it, is alive.
+    /// Maps a [saved model](crate::Session::save), or an ONNX file and its external data, into
+    /// memory. The files must not change while the model, or a session made from it, is alive.
+    /// They may be replaced by renaming, as saving does.
     ///
     /// If the model has unsupported operators, the error lists them all.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Graph::load(path.as_ref()).map(Self::from_graph)
+        let path = path.as_ref();
+        let file = map_file(path)?;
+        match saved::is_saved(&file) || path.extension().is_some_and(|found| found == "tachy") {
+            true => saved::open(file).map_err(|error| error.context(path.display())),
+            false => Graph::load(path).map(Self::from_graph),
+        }
     }
 
-    /// Reads the contents of an ONNX file that has no external data.
+    /// Reads the contents of a saved model, or of an ONNX file that has no external data.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Graph::from_bytes(bytes.into()).map(Self::from_graph)
+        let file = Bytes::from(bytes.into());
+        match saved::is_saved(&file) {
+            true => saved::open(file),
+            false => Self::from_onnx_files(file, BTreeMap::new()),
+        }
+    }
+
+    pub(crate) fn from_onnx_files(model: Bytes, external: BTreeMap<String, Bytes>) -> Result<Self> {
+        Graph::from_files(Files { model, external }).map(Self::from_graph)
     }
 
     fn from_graph(graph: Graph) -> Self {
+        let onnx = Onnx {
+            graph,
+            without_defaults: Vec::new(),
+            seed: None,
+        };
+        Self::from_onnx(onnx, Arc::default())
+    }
+
+    fn from_onnx(onnx: Onnx, options: Arc<Options>) -> Self {
         Self {
-            inputs: graph.inputs().iter().map(Port::from_onnx).collect(),
-            outputs: graph.outputs().iter().map(Port::from_onnx).collect(),
-            definition: Definition::Onnx(graph),
+            inputs: onnx.graph.inputs().iter().map(Port::from_onnx).collect(),
+            outputs: onnx.graph.outputs().iter().map(Port::from_onnx).collect(),
+            definition: Definition::Onnx(onnx),
+            options,
+            plans: None,
         }
+    }
+
+    /// The options that the model was [saved](crate::Session::save) with, or else the defaults.
+    ///
+    /// ```no_run
+    /// use tachylite::{Model, Session, Target};
+    ///
+    /// let model = Model::load("encoder.tachy")?;
+    /// let on_the_cpu = model.options().targets([Target::cpu().threads(2)]);
+    /// let session = Session::new(model, &on_the_cpu)?;
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn options(&self) -> Options {
+        Options::clone(&self.options)
     }
 
     /// The inputs that a run needs, in order.
@@ -173,8 +225,14 @@ impl Model {
 
     /// The same model, but that runs take one of its [defaults](Self::defaults) as their last input.
     pub fn without_default(&self, name: &str) -> Result<Self> {
-        let graph = self.graph().and_then(|graph| graph.without_default(name));
-        (graph.map(Self::from_graph))
+        let changed = self.onnx().and_then(|onnx| {
+            Some(Onnx {
+                graph: onnx.graph.without_default(name)?,
+                without_defaults: [&onnx.without_defaults[..], &[name.to_owned()]].concat(),
+                seed: onnx.seed,
+            })
+        });
+        (changed.map(|onnx| Self::from_onnx(onnx, self.options.clone())))
             .ok_or_else(|| error!(InvalidInput, "no input {name:?} has a default"))
     }
 
@@ -182,10 +240,16 @@ impl Model {
     /// every target. Otherwise those that have no seed of their own draw new ones each time.
     #[must_use]
     pub fn with_seed(&self, seed: u32) -> Self {
-        (self.graph()).map_or_else(
-            || self.clone(),
-            |graph| Self::from_graph(graph.with_seed(seed)),
-        )
+        let is_random = |onnx: &&Onnx| onnx.graph.takes_seed() || onnx.seed.is_some();
+        let Some(onnx) = self.onnx().filter(is_random) else {
+            return self.clone();
+        };
+        let seeded = Onnx {
+            graph: onnx.graph.with_seed(seed),
+            without_defaults: onnx.without_defaults.clone(),
+            seed: Some(seed),
+        };
+        Self::from_onnx(seeded, self.options.clone())
     }
 
     /// The argument that follows the inputs, if each run needs a seed for random operators.
@@ -198,11 +262,15 @@ impl Model {
         })
     }
 
-    fn graph(&self) -> Option<&Graph> {
+    fn onnx(&self) -> Option<&Onnx> {
         match &self.definition {
-            Definition::Onnx(graph) => Some(graph),
+            Definition::Onnx(onnx) => Some(onnx),
             Definition::Built(_) => None,
         }
+    }
+
+    fn graph(&self) -> Option<&Graph> {
+        self.onnx().map(|onnx| &onnx.graph)
     }
 
     /// The graph, if its plans take and give [flattened](Graph::flatten) values.
@@ -235,7 +303,7 @@ impl Model {
     /// The model as a source of modules. Dims whose names are in `pinned` are compiled in.
     pub(crate) fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
         match &self.definition {
-            Definition::Onnx(graph) => Ok(graph.source(pinned)),
+            Definition::Onnx(onnx) => Ok(onnx.graph.source(pinned)),
             Definition::Built(program) => program.source(&pinned),
         }
     }
@@ -243,7 +311,7 @@ impl Model {
     /// The operator and name of every node.
     pub(crate) fn nodes(&self) -> Vec<Origin> {
         match &self.definition {
-            Definition::Onnx(graph) => graph.nodes().cloned().collect(),
+            Definition::Onnx(onnx) => onnx.graph.nodes().cloned().collect(),
             Definition::Built(program) => program.nodes(),
         }
     }
@@ -269,6 +337,8 @@ impl From<Program> for Model {
             inputs: program.inputs().into(),
             outputs: program.outputs().into(),
             definition: Definition::Built(Arc::new(program)),
+            options: Arc::default(),
+            plans: None,
         }
     }
 }

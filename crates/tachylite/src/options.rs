@@ -53,8 +53,8 @@ pub struct Options {
     pub(crate) pins: Pins,
     pub(crate) batch_dim: Option<String>,
     pub(crate) tuning_progress: Option<Progress>,
-    unoptimized: bool,
-    disabled_passes: Vec<String>,
+    pub(crate) unoptimized: bool,
+    pub(crate) disabled_passes: Vec<String>,
 }
 
 impl Options {
@@ -132,6 +132,21 @@ impl Options {
     pub fn disable_pass(mut self, name: impl Into<String>) -> Self {
         self.disabled_passes.push(name.into());
         self
+    }
+
+    /// The [targets](Self::targets), which by default are those of [`Target::auto`].
+    pub fn get_targets(&self) -> Vec<Target> {
+        self.targets.clone().unwrap_or_else(Target::auto)
+    }
+
+    /// The [precision](Self::precision).
+    pub fn get_precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// The name and size of each [dim](Self::dim) that is fixed.
+    pub fn get_dims(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.dims.iter().map(|(name, size)| (name.as_str(), *size))
     }
 
     /// The names of the optional passes.

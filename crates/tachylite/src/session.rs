@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure, error};
-use tachylite_target::{Data, Destination, DeviceBuffer};
+use tachylite_target::{Cancellation, Data, Destination, DeviceBuffer};
 
 use crate::engine::{Compiler, Engine};
 use crate::execute::{Context, Counters, Held};
@@ -13,7 +13,7 @@ use crate::site::{self, Role, Site};
 use crate::state::Pairing;
 use crate::{
     Buffer, Fault, KernelProfile, Model, Options, Outputs, Plan, Port, Precision, State,
-    Statistics, Target, TargetInfo, Value, arguments, batch,
+    Statistics, TargetInfo, Value, arguments, batch, saved,
 };
 
 const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
@@ -24,6 +24,7 @@ const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary el
 /// serves a whole family of shapes, so that is rare.
 pub struct Session {
     model: Model,
+    options: Options,
     /// The model's inputs, with the pinned dims filled in.
     inputs: Arc<[Port]>,
     sites: Vec<Site>,
@@ -37,9 +38,11 @@ pub struct Session {
 }
 
 impl Session {
-    /// Loads an ONNX file, as [`Model::load`] does, with the default options.
+    /// Loads a file as [`Model::load`] does: a saved model with the options that it was saved with,
+    /// or an ONNX file with the default ones.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::new(Model::load(path)?, &Options::new())
+        let model = Model::load(path)?;
+        Self::new(&model, &model.options)
     }
 
     /// Opens the targets for a [`Model`] or a [`Program`](crate::Program). If every input's shape is
@@ -49,7 +52,7 @@ impl Session {
         let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
         let source = model.source(options.dims.keys().cloned().collect())?;
         let pipeline = options.pipeline()?;
-        let targets = options.targets.clone().unwrap_or_else(Target::auto);
+        let targets = options.get_targets();
         let sites = site::open(&targets, pipeline, options.tuning_progress.as_ref())?;
         if let Some(id) = model.highest_target_id() {
             site::by_id(&sites, id).map_err(|error| error.context("run_on_target"))?;
@@ -78,6 +81,7 @@ impl Session {
             Some(dim) => (batch::replicas(&sites)?, batch::batched(&inputs, dim)?),
             None => (vec![sites.clone()], Vec::new()),
         };
+        let stages = saved::stages(&model, options);
         let engine = |sites| {
             let compiler = Compiler {
                 sites,
@@ -85,11 +89,12 @@ impl Session {
                 precision: options.precision,
                 pins: options.pins.clone(),
             };
-            Engine::new(compiler, source.clone(), declared.clone())
+            Engine::new(compiler, source.clone(), declared.clone()).with_optimized(&stages)
         };
         let session = Self {
             engines: lists.into_iter().map(engine).collect(),
             model,
+            options: options.clone(),
             inputs,
             sites,
             batched,
@@ -103,6 +108,30 @@ impl Session {
             session.engines[0].compile_ahead(&session.counters)?;
         }
         Ok(session)
+    }
+
+    /// Writes the model, its weights, the options and the plans compiled so far to one file, which
+    /// [`Session::load`] opens on any machine and in any later release.
+    ///
+    /// An old file at `path` stays whole until the new one replaces it. A target's threads,
+    /// instruction set and vector width are not saved.
+    ///
+    /// ```
+    /// # use tachylite::{DType, Operator, Options, Program, Session, Tensor};
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("negate.tachy");
+    /// let mut program = Program::new();
+    /// let x = program.add_parameter(program.main(), "x", DType::F32, &[])?;
+    /// program.add_instruction(program.main(), Operator::neg(), &[x])?;
+    /// Session::new(program, &Options::new())?.save(&path)?;
+    ///
+    /// let outputs = Session::load(&path)?.run([("x", Tensor::scalar(2.0_f32))])?;
+    /// assert_eq!(outputs[0].as_slice::<f32>()?, [-2.0]);
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let stages = self.engines[0].optimized();
+        saved::save(&self.model, &self.options, &stages, path.as_ref())
     }
 
     /// The model.
@@ -120,7 +149,35 @@ impl Session {
 
     /// Runs the model on inputs in the order of [`Model::inputs`].
     pub fn run_ordered(&self, inputs: &[Value]) -> Result<Outputs> {
-        let context = Context::new(&self.counters);
+        self.run_in(inputs, Context::new(&self.counters))
+    }
+
+    /// As [`Session::run_ordered`], but fails with [`ErrorKind::Cancelled`](crate::ErrorKind) soon
+    /// after the run is cancelled, and leaves the session as it was. Compiling is not interrupted.
+    ///
+    /// ```no_run
+    /// # use tachylite::{Cancellation, Session, Value};
+    /// # let (session, inputs): (Session, Vec<Value>) = (Session::load("model.onnx")?, vec![]);
+    /// let cancellation = Cancellation::new();
+    /// let timer = cancellation.clone();
+    /// std::thread::spawn(move || {
+    ///     std::thread::sleep(std::time::Duration::from_secs(5));
+    ///     timer.cancel();
+    /// });
+    /// let outputs = session.run_cancellable(&inputs, &cancellation)?;
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn run_cancellable(
+        &self,
+        inputs: &[Value],
+        cancellation: &Cancellation,
+    ) -> Result<Outputs> {
+        let mut context = Context::new(&self.counters);
+        context.cancellation = Some(cancellation);
+        self.run_in(inputs, context)
+    }
+
+    fn run_in(&self, inputs: &[Value], context: Context<'_>) -> Result<Outputs> {
         let results = self.execute(inputs, &self.destination(), &context)?;
         self.deliver(results, &self.model.outputs)
     }

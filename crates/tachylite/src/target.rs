@@ -14,6 +14,7 @@ use crate::{InstructionSet, gpus};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub(crate) kind: Kind,
+    pub(crate) is_chosen_by_auto: bool,
     pub(crate) threads: usize,
     pub(crate) instruction_set: Option<InstructionSet>,
     pub(crate) vector_width: Option<usize>,
@@ -34,6 +35,7 @@ impl Target {
     fn new(kind: Kind) -> Self {
         Self {
             kind,
+            is_chosen_by_auto: false,
             threads: 0,
             instruction_set: None,
             vector_width: None,
@@ -69,11 +71,23 @@ impl Target {
     }
 
     /// The best hardware GPU and then the CPU, or the CPU alone if there is no such GPU.
+    /// A [saved](crate::Session::save) session chooses again where it is opened.
     pub fn auto() -> Vec<Self> {
         let mut devices = gpus().unwrap_or_default().into_iter();
         let best = devices.find(|gpu| !gpu.is_software && gpu.unusable.is_none());
         let gpu = best.map(|gpu| Self::gpu_at(gpu.index));
-        gpu.into_iter().chain([Self::cpu()]).collect()
+        let mark = |target| Self {
+            is_chosen_by_auto: true,
+            ..target
+        };
+        gpu.into_iter().chain([Self::cpu()]).map(mark).collect()
+    }
+
+    /// Whether a list is what [`Target::auto`] gave, with any settings.
+    pub(crate) fn is_auto(list: &[Self]) -> bool {
+        let kinds = |list: &[Self]| Vec::from_iter(list.iter().map(|target| target.kind));
+        let is_marked = !list.is_empty() && list.iter().all(|target| target.is_chosen_by_auto);
+        is_marked && kinds(list) == kinds(&Self::auto())
     }
 
     /// Reads `auto`, or names such as `gpu:1,cpu` with commas between them.

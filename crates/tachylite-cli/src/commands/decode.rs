@@ -75,7 +75,7 @@ struct Round {
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let model = Model::load(model::locate(&arguments.model)?)?;
-    let session = Session::new(model, &arguments.compiler.options(true)?)?;
+    let session = Session::new(&model, &arguments.compiler.amend(model.options(), true)?)?;
     let mut decoder = Decoder::new(&session)?;
     let mut rounds = vec![decode(&mut decoder, arguments)?];
     let tokens = rounds[0].tokens.clone();

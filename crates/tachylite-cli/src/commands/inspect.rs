@@ -41,7 +41,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     if !(arguments.compiled || arguments.dot) {
         return Ok(writeln!(out, "{}", model.to_text(&inputs)?.trim_end())?);
     }
-    let session = Session::new(model, &job.options(true)?)?;
+    let session = Session::new(&model, &job.options(&model, true)?)?;
     for plan in session.prepare(&inputs)? {
         let text = if arguments.dot {
             plan.to_dot()

@@ -79,8 +79,9 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     let mut inputs = job.inputs(&mut model)?;
 
     let start = Instant::now();
-    let session = Session::new(model, &job.options(offload_copy)?)?;
-    if !offload_copy && job.compiler.starts_on_a_gpu()? {
+    let options = job.options(&model, offload_copy)?;
+    let session = Session::new(model, &options)?;
+    if !offload_copy && options.get_targets()[0].is_gpu() {
         for input in &mut inputs {
             *input = session.upload(0, &input.to_tensor()?)?.into();
         }

@@ -35,7 +35,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     if let Some(folder) = &arguments.output_dir {
         fs::create_dir_all(folder).with_context(|| format!("making {}", folder.display()))?;
     }
-    let session = Session::new(model, &job.options(true)?)?;
+    let session = Session::new(&model, &job.options(&model, true)?)?;
     let outputs = session.run_ordered(&inputs)?;
     report_fallbacks(&session);
 

@@ -113,7 +113,7 @@ fn run(folder: &Path, arguments: &Arguments, options: &Options) -> Result<()> {
     data_sets.retain(|path| name(path).starts_with("test_data_set_"));
     ensure!(!data_sets.is_empty(), "there is no test_data_set_N");
 
-    let standard = standard(folder, arguments)?;
+    let standard = standard(folder, arguments, options)?;
     let model = Model::load(folder.join(MODEL))?;
     let session = Session::new(model.clone(), options)?;
     for data_set in &data_sets {
@@ -122,8 +122,8 @@ fn run(folder: &Path, arguments: &Arguments, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn standard(folder: &Path, arguments: &Arguments) -> Result<Standard> {
-    let precision = arguments.compiler.precision;
+fn standard(folder: &Path, arguments: &Arguments, options: &Options) -> Result<Standard> {
+    let precision = options.get_precision();
     if arguments.whole {
         return Ok(Standard::Whole {
             precision,

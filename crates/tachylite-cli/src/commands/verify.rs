@@ -30,7 +30,8 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let inputs = job.inputs(&mut model)?;
     // Both sides must draw the same random numbers.
     let model = model.with_seed(0);
-    let session = Session::new(model.clone(), &job.options(true)?)?;
+    let options = job.options(&model, true)?;
+    let session = Session::new(&model, &options)?;
     let actual = session.run_ordered(&inputs)?;
     report_fallbacks(&session);
     // Without rewrites, so that a fault in a pass is not made on both sides.
@@ -40,7 +41,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let expected = Session::new(model, &plain)?.run_ordered(&inputs)?;
 
     let standard = Standard::Whole {
-        precision: job.compiler.precision,
+        precision: options.get_precision(),
         limit: arguments.tolerance,
     };
     let mut rows = Vec::new();

@@ -10,7 +10,7 @@ use super::Compiled;
 use crate::state::Pairing;
 
 /// More than the families of shapes that a model meets, unless a guard is on an exact value.
-const PLANS_PER_SOURCE: usize = 16;
+pub(super) const PLANS_PER_SOURCE: usize = 16;
 
 /// Bounds a model of many stages. Plans share their weights, so each costs little.
 const PLANS_IN_ALL: usize = 256;

@@ -40,7 +40,12 @@ impl Compiler {
         carrying: Option<Carrying<'_>>,
         others: &[Arc<Compiled>],
     ) -> Result<Compiled> {
-        let _span = tracing::debug_span!("compile", signature = %stage.signature).entered();
+        self.lower(&self.optimize(stage)?, carrying, others)
+    }
+
+    /// The half of compiling that knows no target.
+    pub fn optimize(&self, stage: Stage) -> Result<Stage> {
+        let _span = tracing::debug_span!("optimize", signature = %stage.signature).entered();
         let mut module = match self.pins.is_empty() {
             true => self.pipeline.optimize(&stage.module)?,
             false => self
@@ -50,9 +55,20 @@ impl Compiler {
         if self.precision == Precision::F16 {
             module = convert_to_f16(&module)?;
         }
-        if let Some(carrying) = carrying {
-            module = carrying.rewrite(&module)?;
-        }
+        Ok(Stage { module, ..stage })
+    }
+
+    /// The other half: places an optimised stage, and has each target lower its regions.
+    pub fn lower(
+        &self,
+        stage: &Stage,
+        carrying: Option<Carrying<'_>>,
+        others: &[Arc<Compiled>],
+    ) -> Result<Compiled> {
+        let _span = tracing::debug_span!("lower", signature = %stage.signature).entered();
+        let rewritten = carrying
+            .map(|carrying| carrying.rewrite(&stage.module))
+            .transpose()?;
         let resident = others.iter().map(|other| &other.weights);
         let placer = Placer::new(&self.sites, &self.pins, &stage.hints, resident);
         let Placement {
@@ -60,14 +76,14 @@ impl Compiler {
             regions,
             fallbacks,
             weights,
-        } = placer.place(&module)?;
+        } = placer.place(rewritten.as_ref().unwrap_or(&stage.module))?;
         for fallback in &fallbacks {
             tracing::info!("{fallback}");
         }
         let (block, module) = Block::compile(&module, &self.sites, &stage.hints)?;
         Ok(Compiled {
-            signature: stage.signature,
-            rest: stage.rest,
+            signature: stage.signature.clone(),
+            rest: stage.rest.clone(),
             block,
             module,
             sites: self.sites.clone(),

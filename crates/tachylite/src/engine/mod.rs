@@ -3,6 +3,7 @@
 mod cache;
 mod compiler;
 mod fault;
+mod optimized;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub(crate) struct Engine {
     source: Arc<dyn Source>,
     inputs: Arc<[Port]>,
     cache: PlanCache,
+    optimized: Mutex<Vec<Arc<Stage>>>,
     /// Held while compiling, so that threads that miss together make one plan.
     compiling: Mutex<()>,
 }
@@ -37,6 +39,7 @@ impl Engine {
             source,
             inputs,
             cache: PlanCache::default(),
+            optimized: Mutex::default(),
             compiling: Mutex::new(()),
         }
     }
@@ -130,14 +133,14 @@ impl Engine {
         if let Some(found) = self.cache.find(subject, arguments)? {
             return Ok(found);
         }
-        let (stage, sizes) = specialize(&**source, arguments)?;
+        let (stage, sizes) = self.optimize(source, arguments)?;
         let carrying = pairing.map(|pairing| Carrying {
             pairing,
             is_first,
             is_last: stage.rest.is_none(),
         });
         let plan = Arc::new(pool::compile(|| {
-            self.compiler.compile(stage, carrying, &self.cache.plans())
+            self.compiler.lower(&stage, carrying, &self.cache.plans())
         })?);
         counters.count_plan();
         self.cache.insert(subject, plan.clone());

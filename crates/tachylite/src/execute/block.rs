@@ -215,6 +215,7 @@ impl Block {
         destinations: &[Destination],
         context: &Context<'_>,
     ) -> Result<Vec<Held>> {
+        context.check_cancellation()?;
         let mut sizes = Cow::Borrowed(sizes);
         let mut slots = self.initial.clone();
         for (slot, input) in slots.iter_mut().zip(inputs) {

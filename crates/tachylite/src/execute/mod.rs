@@ -11,6 +11,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use parking_lot::Mutex;
 use tachylite_ir::{Argument, Result, error};
+use tachylite_target::Cancellation;
 
 pub(crate) use self::block::Block;
 pub(crate) use self::held::Held;
@@ -48,6 +49,7 @@ impl Counters {
 /// What every step of one run reports to.
 pub(crate) struct Context<'a> {
     pub counters: &'a Counters,
+    pub cancellation: Option<&'a Cancellation>,
     profile: Option<Mutex<Vec<KernelProfile>>>,
 }
 
@@ -55,6 +57,7 @@ impl<'a> Context<'a> {
     pub fn new(counters: &'a Counters) -> Self {
         Self {
             counters,
+            cancellation: None,
             profile: None,
         }
     }
@@ -62,9 +65,14 @@ impl<'a> Context<'a> {
     /// For a run that times each kernel.
     pub fn profiling(counters: &'a Counters) -> Self {
         Self {
-            counters,
             profile: Some(Mutex::default()),
+            ..Self::new(counters)
         }
+    }
+
+    /// Fails if the run has been cancelled.
+    fn check_cancellation(&self) -> Result<()> {
+        self.cancellation.map_or(Ok(()), Cancellation::check)
     }
 
     pub fn into_profile(self) -> Vec<KernelProfile> {

@@ -134,12 +134,13 @@ impl Region {
             }
             Held::new(result)
         };
-        Ok(binding
-            .bound
-            .run(&inputs, &destinations)?
-            .into_iter()
-            .map(hold)
-            .collect())
+        context.check_cancellation()?;
+        let bound = &binding.bound;
+        let results = match context.cancellation {
+            Some(cancellation) => bound.run_cancellable(&inputs, &destinations, cancellation)?,
+            None => bound.run(&inputs, &destinations)?,
+        };
+        Ok(results.into_iter().map(hold).collect())
     }
 
     fn binding(&self, sizes: &Sizes) -> Result<Arc<Binding>> {

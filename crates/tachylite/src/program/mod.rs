@@ -5,6 +5,7 @@
 
 mod control;
 mod draft;
+mod history;
 mod operator;
 mod source;
 mod tensor_ops;
@@ -15,10 +16,12 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tachylite_ir::{
-    self as ir, DType, Dim, Op, Origin, Result, Symbol, Tensor, TensorType, bail, ensure,
+    self as ir, Constant, DType, Dim, Op, Origin, Result, Symbol, Tensor, TensorType, bail, ensure,
 };
 
 use self::draft::Draft;
+use self::history::Call;
+pub(crate) use self::history::SavedCall;
 use self::operator::Kind;
 pub use self::operator::{Operator, Windows};
 use crate::{Extent, Port};
@@ -64,6 +67,8 @@ pub struct Program {
     drafts: Vec<Draft>,
     /// What each symbol stands for: a name, or an unknown size.
     symbols: Vec<Extent>,
+    /// How it was built, if that was through this interface.
+    history: Option<Vec<Call>>,
 }
 
 impl Default for Program {
@@ -80,6 +85,7 @@ impl Program {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             drafts: vec![Draft::new("main")],
             symbols: Vec::new(),
+            history: Some(Vec::new()),
         }
     }
 
@@ -95,6 +101,7 @@ impl Program {
     /// Adds an empty module, for [`Program::add_control`] to run.
     pub fn add_module(&mut self, name: &str) -> ModuleId {
         self.drafts.push(Draft::new(name));
+        self.record(Call::Module(name.to_owned()));
         ModuleId {
             program: self.id,
             index: self.drafts.len() - 1,
@@ -118,16 +125,23 @@ impl Program {
         );
         let dims: Vec<_> = shape.iter().map(|extent| self.dim(extent)).collect();
         let inner = self.drafts[module.index].add_parameter(name, TensorType::new(dtype, dims))?;
-        Ok(self.added(module, inner))
+        let value = self.added(module, inner);
+        self.record(Call::Parameter(
+            value,
+            name.to_owned(),
+            dtype,
+            shape.to_vec(),
+        ));
+        Ok(value)
     }
 
     /// Adds a constant.
     pub fn add_literal(&mut self, module: ModuleId, tensor: Tensor) -> Result<ValueId> {
-        let inner = self
-            .open_draft(module)?
-            .module
-            .add(Op::Literal(tensor.into()), &[])?;
-        Ok(self.added(module, inner))
+        let (draft, constant) = (self.open_draft(module)?, Constant::from(tensor));
+        let inner = draft.module.add(Op::Literal(constant.clone()), &[])?;
+        let value = self.added(module, inner);
+        self.record(Call::Literal(value, constant));
+        Ok(value)
     }
 
     /// Adds an instruction, or says why the inputs do not fit the operator.
@@ -151,7 +165,7 @@ impl Program {
         let origin = operator.origin();
         let added = self.open_draft(module).map(drop).and_then(|()| {
             let inputs = self.localize_all(module, inputs)?;
-            match operator.kind {
+            match operator.kind.clone() {
                 Kind::Control(control) => {
                     self.append_control(module, &origin, control, inputs, modules)
                 }
@@ -166,15 +180,24 @@ impl Program {
                 }
             }
         });
-        Ok(self.added(module, added.map_err(|error| error.context(&origin))?))
+        let value = self.added(module, added.map_err(|error| error.context(&origin))?);
+        self.record(Call::Instruction(
+            value,
+            operator,
+            inputs.to_vec(),
+            modules.to_vec(),
+        ));
+        Ok(value)
     }
 
     /// Makes these tensors a module's results. Without this, its result is the last thing added to
     /// it, or all the members if that is a tuple.
     pub fn add_return(&mut self, module: ModuleId, values: &[ValueId]) -> Result<()> {
         self.open_draft(module)?;
-        let values = self.localize_all(module, values)?;
-        self.drafts[module.index].set_results(values)
+        let results = self.localize_all(module, values)?;
+        self.drafts[module.index].set_results(results)?;
+        self.record(Call::Return(module, values.to_vec()));
+        Ok(())
     }
 
     /// The element type and the axes of a tensor.

@@ -13,8 +13,8 @@ use crate::Extent;
 #[derive(Clone, Debug)]
 pub struct Operator {
     pub(super) kind: Kind,
-    type_name: &'static str,
-    node_name: String,
+    pub(super) type_name: &'static str,
+    pub(super) node_name: String,
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +96,9 @@ impl Windows {
 
 macro_rules! elementwise {
     ($($name:ident => $op:ident, $doc:literal;)*) => {
+        /// The functions that follow.
+        pub(super) const ELEMENTWISE: &[fn() -> Self] = &[$(Self::$name),*];
+
         $(
             #[doc = $doc]
             pub fn $name() -> Self {

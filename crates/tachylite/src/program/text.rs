@@ -41,6 +41,7 @@ impl FromStr for Program {
         );
 
         let mut program = Self::new();
+        program.history = None;
         program.symbols = (0..count)
             .map(|number| Extent::Named(format!("s{number}")))
             .collect();

@@ -1,0 +1,51 @@
+//! `tachylite compile`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use tachylite::Session;
+
+use crate::job::{Job, report_fallbacks};
+use crate::text::{printable, tell};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The file to write, usually NAME.tachy
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    job: Job,
+}
+
+pub fn execute(Arguments { output, job }: &Arguments, out: &mut dyn Write) -> Result<()> {
+    // A saved model may be saved over, since it loses nothing by that.
+    let is_the_source = (output.canonicalize())
+        .is_ok_and(|output| job.model.canonicalize().is_ok_and(|model| model == output));
+    ensure!(
+        !is_the_source || output.extension().is_some_and(|found| found == "tachy"),
+        "the output {output:?} is the model itself"
+    );
+
+    let (mut model, _) = job.model()?;
+    // Generated inputs would be of size 1, which gets a plan of its own.
+    let inputs = (!job.inputs.is_empty()).then(|| job.inputs(&mut model));
+    let inputs = inputs.transpose()?;
+    let session = Session::new(&model, &job.options(&model, true)?)?;
+    if let Some(inputs) = inputs {
+        session.prepare(&inputs)?;
+    }
+    if session.plans().is_empty() {
+        tell(
+            "note",
+            "the inputs' sizes are open, so compiling waits for the first run; \
+             --input or --dim compiles now",
+        );
+    }
+    report_fallbacks(&session);
+    session.save(output)?;
+    let name = printable(&output.to_string_lossy());
+    Ok(writeln!(out, "saved {name}")?)
+}

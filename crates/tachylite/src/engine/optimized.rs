@@ -1,0 +1,47 @@
+//! The optimised IR of a model's plans. A saved model keeps it, and spares a later process the
+//! importing and optimising.
+
+use std::sync::Arc;
+
+use tachylite_ir::{Argument, Result, Sizes, Source, Stage};
+
+use super::cache::PLANS_PER_SOURCE;
+use super::{Engine, pool, specialize};
+
+impl Engine {
+    /// Takes stages that were optimised for this engine's source and options.
+    #[must_use]
+    pub fn with_optimized(mut self, stages: &[Arc<Stage>]) -> Self {
+        *self.optimized.get_mut() = stages.to_vec();
+        self
+    }
+
+    /// The latest stages that are the whole model. One that has a rest cannot be written down.
+    pub fn optimized(&self) -> Vec<Arc<Stage>> {
+        self.optimized.lock().clone()
+    }
+
+    /// The optimised stage of a source that serves the arguments, and its sizes for them.
+    pub(super) fn optimize(
+        &self,
+        source: &Arc<dyn Source>,
+        arguments: &[impl Argument],
+    ) -> Result<(Arc<Stage>, Sizes)> {
+        let is_first = Arc::ptr_eq(source, &self.source);
+        for stage in self.optimized().into_iter().filter(|_| is_first) {
+            if let Some(sizes) = stage.signature.bind(arguments)? {
+                return Ok((stage, sizes));
+            }
+        }
+        let (stage, sizes) = specialize(&**source, arguments)?;
+        let stage = Arc::new(pool::compile(|| self.compiler.optimize(stage))?);
+        if is_first && stage.rest.is_none() {
+            let mut optimized = self.optimized.lock();
+            if optimized.len() >= PLANS_PER_SOURCE {
+                optimized.remove(0);
+            }
+            optimized.push(stage.clone());
+        }
+        Ok((stage, sizes))
+    }
+}

@@ -1,0 +1,132 @@
+//! Saved models, whose format docs/file-format.md lays down.
+//!
+//! Every later release has to open what this one writes. So a file rests on things that are stable
+//! already: ONNX, the calls of the [`Program`] builder, and the names of the public options. The
+//! types here are the format, and a field of theirs may be added but never changed. The IR
+//! appears only in [`plans`], which any release may ignore.
+
+mod container;
+mod options;
+mod plans;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tachylite_ir::{Result, Stage, error};
+
+pub(crate) use self::container::{Reader, Span, Writer, is_saved};
+use self::options::SavedOptions;
+pub(crate) use self::plans::Plans;
+use crate::model::Definition;
+use crate::program::SavedCall;
+use crate::{Model, Options, Program};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    /// The release that wrote the file.
+    release: String,
+    model: Source,
+    options: SavedOptions,
+    /// What only that release can read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cache: Option<Span>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Source {
+    Onnx {
+        file: Span,
+        external: BTreeMap<String, Span>,
+        /// The defaults that have become inputs, in order.
+        without_defaults: Vec<String>,
+        seed: Option<u32>,
+    },
+    Program(Vec<SavedCall>),
+}
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// Writes a model, its options, and those of its optimised stages that are worth their room.
+pub(crate) fn save(
+    model: &Model,
+    options: &Options,
+    stages: &[Arc<Stage>],
+    path: &Path,
+) -> Result<()> {
+    let mut writer = Writer::default();
+    let source = match &model.definition {
+        Definition::Onnx(onnx) => {
+            let files = onnx.graph.files();
+            Source::Onnx {
+                file: writer.add(files.model.clone()),
+                external: (files.external.iter())
+                    .map(|(location, bytes)| (location.clone(), writer.add(bytes.clone())))
+                    .collect(),
+                without_defaults: onnx.without_defaults.clone(),
+                seed: onnx.seed,
+            }
+        }
+        Definition::Built(program) => Source::Program(program.save(&mut writer)?),
+    };
+    let manifest = Manifest {
+        release: RELEASE.to_owned(),
+        model: source,
+        options: SavedOptions::new(options, model),
+        cache: plans::save(stages, &mut writer)?,
+    };
+    writer.finish(&to_json(&manifest)?, path)
+}
+
+pub(crate) fn open(file: Bytes) -> Result<Model> {
+    let reader = Reader::new(file)?;
+    let manifest: Manifest = serde_json::from_slice(reader.manifest()).map_err(unknown)?;
+    let mut model = match manifest.model {
+        Source::Onnx {
+            file,
+            external,
+            without_defaults,
+            seed,
+        } => {
+            let external = (external.into_iter())
+                .map(|(location, span)| Ok((location, reader.get(span)?)))
+                .collect::<Result<_>>()?;
+            let model = Model::from_onnx_files(reader.get(file)?, external)?;
+            let model = seed
+                .iter()
+                .fold(model, |model, &seed| model.with_seed(seed));
+            (without_defaults.iter()).try_fold(model, |model, name| model.without_default(name))?
+        }
+        Source::Program(calls) => Program::replay(calls, &reader)?.into(),
+    };
+    model.options = manifest.options.restore().map_err(unknown)?.into();
+    let cache = manifest.cache.filter(|_| manifest.release == RELEASE);
+    model.plans = cache.map(|span| Plans::new(reader, span));
+    Ok(model)
+}
+
+/// The stages that were saved with a model, if they suit these options.
+pub(crate) fn stages(model: &Model, options: &Options) -> Vec<Arc<Stage>> {
+    let settings = SavedOptions::before_placement;
+    match &model.plans {
+        Some(plans) if settings(options) == settings(&model.options) => plans.stages(),
+        _ => Vec::new(),
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|cause| error!(Internal, "cannot save the model: {cause}"))
+}
+
+/// The error for what passed the checksum and yet means nothing here.
+pub(crate) fn unknown(cause: impl std::fmt::Display) -> tachylite_ir::Error {
+    error!(
+        Unsupported,
+        "the saved model needs a newer Tachylite than {RELEASE}: {}",
+        cause.to_string().escape_debug()
+    )
+}

@@ -1,0 +1,150 @@
+//! The options of a saved model. Those at their defaults are left out, so a file needs a newer
+//! release only if it uses something new.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tachylite_ir::Result;
+
+use crate::placement::Pins;
+use crate::{Model, Options, Target};
+
+const AUTO: &str = "auto";
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SavedOptions {
+    #[serde(skip_serializing_if = "is_default")]
+    targets: Vec<SavedTarget>,
+    #[serde(skip_serializing_if = "is_default")]
+    split_batch: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    precision: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    dims: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pinned_nodes: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pinned_operators: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    no_optimize: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    disabled_passes: Vec<String>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SavedTarget {
+    name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    no_offload_copy: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    no_cooperative_matrices: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    tune: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    weight_budget: Option<u64>,
+}
+
+impl SavedOptions {
+    pub fn new(options: &Options, model: &Model) -> Self {
+        let listed = options.targets.as_deref().unwrap_or_default();
+        let mut targets = Vec::from_iter(listed.iter().map(SavedTarget::new));
+        // Ids keep their meaning only in the list that they were given for.
+        let uses_ids = !options.pins.is_empty() || model.highest_target_id().is_some();
+        if !uses_ids && options.batch_dim.is_none() && Target::is_auto(listed) {
+            targets.truncate(1);
+            targets[0].name = AUTO.to_owned();
+        }
+        Self {
+            targets,
+            split_batch: options.batch_dim.clone(),
+            ..Self::before_placement(options)
+        }
+    }
+
+    /// All that optimised IR depends on.
+    pub fn before_placement(options: &Options) -> Self {
+        let Options {
+            targets: _,
+            batch_dim: _,
+            tuning_progress: _,
+            precision,
+            dims,
+            pins,
+            unoptimized,
+            disabled_passes,
+        } = options.clone();
+        Self {
+            precision: (!is_default(&precision)).then(|| precision.to_string()),
+            dims,
+            pinned_nodes: pins.nodes,
+            pinned_operators: pins.operators,
+            no_optimize: unoptimized,
+            disabled_passes,
+            ..Self::default()
+        }
+    }
+
+    pub fn restore(mut self) -> Result<Options> {
+        // A pass that has gone is as disabled as it can be.
+        (self.disabled_passes).retain(|name| Options::passes().contains(&name.as_str()));
+        let lists = self.targets.iter().map(SavedTarget::restore);
+        let targets = lists.collect::<Result<Vec<_>>>()?.concat();
+        let precision = self.precision.map(|name| name.parse()).transpose()?;
+        Ok(Options {
+            targets: (!targets.is_empty()).then_some(targets),
+            batch_dim: self.split_batch,
+            tuning_progress: None,
+            precision: precision.unwrap_or_default(),
+            dims: self.dims,
+            pins: Pins {
+                nodes: self.pinned_nodes,
+                operators: self.pinned_operators,
+            },
+            unoptimized: self.no_optimize,
+            disabled_passes: self.disabled_passes,
+        })
+    }
+}
+
+impl SavedTarget {
+    fn new(target: &Target) -> Self {
+        let Target {
+            kind: _,
+            is_chosen_by_auto: _,
+            // These suit the machine, and the file may be opened on another.
+            threads: _,
+            instruction_set: _,
+            vector_width: _,
+            offload_copy,
+            cooperative_matrices,
+            tune,
+            weight_budget,
+        } = *target;
+        Self {
+            name: target.to_string(),
+            no_offload_copy: !offload_copy,
+            no_cooperative_matrices: !cooperative_matrices,
+            tune,
+            weight_budget,
+        }
+    }
+
+    /// More than one target, if it is `auto`.
+    fn restore(&self) -> Result<Vec<Target>> {
+        let configure = |target| Target {
+            offload_copy: !self.no_offload_copy,
+            cooperative_matrices: !self.no_cooperative_matrices,
+            tune: self.tune,
+            weight_budget: self.weight_budget,
+            ..target
+        };
+        let targets = Target::parse_list(&self.name)?;
+        Ok(targets.into_iter().map(configure).collect())
+    }
+}

@@ -73,7 +73,7 @@ fn kernels(text: &str, shapes: &[&[usize]], target: &Target, precision: Precisio
 }
 
 fn check(name: &str, text: &str, shapes: &[&[usize]]) {
-    let mut settings = vec![("cpu", Target::cpu(), Precision::F32)];
+    let mut settings = vec![("cpu", Target::cpu(), Precision::Original)];
     settings.extend(gpu().map(|gpu| ("gpu_f16", gpu, Precision::F16)));
     for (suffix, target, precision) in settings {
         let plan = kernels(text, shapes, &target, precision);

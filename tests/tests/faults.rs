@@ -39,6 +39,6 @@ fn the_first_wrong_instruction_is_named() -> Result<()> {
 #[test]
 fn a_right_model_has_no_fault() -> Result<()> {
     assert!(find_fault(Precision::F16, 5.0)?.is_none());
-    assert!(find_fault(Precision::F32, 500.0)?.is_none());
+    assert!(find_fault(Precision::Original, 500.0)?.is_none());
     Ok(())
 }

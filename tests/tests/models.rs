@@ -43,20 +43,20 @@ macro_rules! models {
 // only a few. docs/testing.md says what the names of tests mean to `cargo xtask test`.
 
 models!([minilm] {
-    on_cpu: (cpu, F32, Single),
-    on_gpu: (gpu, F32, Single),
+    on_cpu: (cpu, Original, Single),
+    on_gpu: (gpu, Original, Single),
     on_gpu_in_f16: (gpu, F16, Coarse),
 });
 
 models!([resnet50, mobilenet_v2, bert_base] {
-    on_cpu: (cpu, F32, Single),
-    on_one_driver: (gpu, F32, Single),
+    on_cpu: (cpu, Original, Single),
+    on_one_driver: (gpu, Original, Single),
     on_one_driver_in_f16: (gpu, F16, Coarse),
 });
 
 models!([deberta_dynamo, denoiser_dynamo, llama_dynamo, recurrent] {
-    on_cpu: (cpu, F32, Single),
-    on_one_driver: (gpu, F32, Single),
+    on_cpu: (cpu, Original, Single),
+    on_one_driver: (gpu, Original, Single),
 });
 
 models!([
@@ -65,15 +65,15 @@ models!([
     hifigan, hifigan_dynamo, llama, lraspp, lraspp_dynamo, segformer, segformer_dynamo,
     swin, swin_dynamo, t5, t5_dynamo, wav2vec2, wav2vec2_dynamo, whisper, whisper_dynamo,
 ] {
-    on_cpu: (cpu, F32, Single),
+    on_cpu: (cpu, Original, Single),
     #[ignore = "slow on a software device"]
-    on_hardware: (gpu, F32, Single),
+    on_hardware: (gpu, Original, Single),
 });
 
 models!([bert_int8, resnet18_int8] {
-    on_cpu: (cpu, F32, Coarse),
+    on_cpu: (cpu, Original, Coarse),
     #[ignore = "slow on a software device"]
-    on_hardware: (gpu, F32, Coarse),
+    on_hardware: (gpu, Original, Coarse),
 });
 
 #[test]

@@ -57,6 +57,20 @@ pub fn gather(
     Ok(values)
 }
 
+/// A value for each of the model's inputs, with none generated.
+pub fn sample(model: &Model, files: &[PathBuf]) -> Result<Vec<Value>> {
+    let given = bind(&mut model.clone(), files)?;
+    let required = |(value, port): (Option<Value>, &Port)| {
+        (value.or(port.is_optional().then_some(Value::Optional(None))))
+            .with_context(|| format!("input {:?} is missing", port.name()))
+    };
+    given
+        .into_iter()
+        .zip(model.inputs())
+        .map(required)
+        .collect()
+}
+
 /// The value that `files` give each input. Those without a name fill the gaps, in order.
 fn bind(model: &mut Model, files: &[PathBuf]) -> Result<Vec<Option<Value>>> {
     let required = model.inputs().len();

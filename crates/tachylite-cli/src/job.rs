@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tachylite::{InstructionSet, Model, Options, Plan, Precision, Session, Target, Value};
 
 use crate::text::tell;
-use crate::{inputs, model};
+use crate::{calibration, inputs, model};
 
 /// A model with its inputs.
 #[derive(Args)]
@@ -29,6 +29,10 @@ pub struct Job {
     /// The seed of generated inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+
+    /// Typical inputs, with which --precision int8 quantises activations as well as weights
+    #[arg(long, value_name = "DIR")]
+    calibration: Option<PathBuf>,
 
     #[command(flatten)]
     pub compiler: Compiler,
@@ -51,8 +55,20 @@ impl Job {
     }
 
     /// The options that the model was saved with, if it was, as the arguments amend them.
+    /// With `--calibration`, this runs the model on the samples.
     pub fn options(&self, model: &Model, offload_copy: bool) -> Result<Options> {
-        (self.compiler).amend(self.fix_dims(model.options()), offload_copy)
+        let options = (self.compiler).amend(self.fix_dims(model.options()), offload_copy)?;
+        let Some(folder) = &self.calibration else {
+            return Ok(options);
+        };
+        ensure!(
+            options.get_precision() == Precision::Int8,
+            "--calibration is for --precision int8"
+        );
+        // Samples may have other sizes than --dim fixes.
+        let original = self.compiler.amend(model.options(), true)?;
+        let session = Session::new(model, &original.precision(Precision::Original))?;
+        Ok(options.calibration(calibration::calibrate(&session, folder)?))
     }
 
     fn fix_dims(&self, options: Options) -> Options {
@@ -73,9 +89,13 @@ pub struct Compiler {
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 
-    /// f16 computes f32 models in f16; inputs and outputs keep their types
-    #[arg(long, value_name = "f32|f16")]
+    /// original, f32, f16, bf16, int8 or int4; inputs and outputs keep their types [default: original]
+    #[arg(long, value_name = "NAME")]
     precision: Option<Precision>,
+
+    /// Leaves a node in the model's own types, whatever --precision says
+    #[arg(long = "keep-precision", value_name = "NODE")]
+    kept_nodes: Vec<String>,
 
     /// Puts a node on one of the targets, given as it is in --target or by position
     #[arg(long = "pin-node", value_name = "NAME=TARGET", value_parser = named)]
@@ -150,6 +170,9 @@ impl Compiler {
         }
         if let Some(dim) = &self.split_batch {
             options = options.split_batch(dim);
+        }
+        for name in &self.kept_nodes {
+            options = options.keep_precision(name);
         }
         for name in &self.disabled_passes {
             options = options.disable_pass(name);

@@ -62,14 +62,13 @@ fn judge_tensor(
     expected: &Tensor,
     standard: Standard,
 ) -> Result<Verdict, Mismatch> {
-    let is_narrow = |precision| precision != Precision::F32 || expected.dtype().bits() <= 16;
     match standard {
         Standard::Elements {
             precision,
             rtol,
             atol,
         } => {
-            let usual = if is_narrow(precision) {
+            let usual = if coarseness(precision, expected).is_some() {
                 (1e-2, 1e-3)
             } else {
                 (1e-3, 1e-5)
@@ -80,9 +79,9 @@ fn judge_tensor(
         }
         Standard::Whole { precision, limit } => {
             let deviation = compare::deviation(actual, expected)?;
-            let (error, measure, usual) = match is_narrow(precision) {
-                true => (deviation.norm, "the norm", 2e-2),
-                false => (deviation.largest, "the largest value", 1e-4),
+            let (error, measure, usual) = match coarseness(precision, expected) {
+                Some(usual) => (deviation.norm, "the norm", usual),
+                None => (deviation.largest, "the largest value", 1e-4),
             };
             if error == 0.0 {
                 return Ok(Verdict::new(true, "equal"));
@@ -92,6 +91,18 @@ fn judge_tensor(
                 format!("off by {error:.1e} of {measure} (limit {limit:e}), RMS {rms:.1e}");
             Ok(Verdict::new(error <= limit, detail))
         }
+    }
+}
+
+/// The share of its norm by which a deep model's output is usually off, unless it has `f32`'s digits.
+fn coarseness(precision: Precision, expected: &Tensor) -> Option<f64> {
+    match precision {
+        Precision::Int4 => Some(4e-1),
+        // This is a cosine of 0.98.
+        Precision::Int8 => Some(2e-1),
+        Precision::BF16 => Some(1e-1),
+        Precision::F16 => Some(2e-2),
+        _ => (expected.dtype().bits() <= 16).then_some(2e-2),
     }
 }
 

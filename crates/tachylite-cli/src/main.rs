@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod calibration;
 mod commands;
 mod inputs;
 mod job;

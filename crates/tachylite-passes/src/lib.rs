@@ -11,14 +11,16 @@
 mod conv_scale;
 mod dead_code;
 mod decompose;
+mod factors;
 mod fold;
 mod fuse;
-mod half_precision;
 mod integer_products;
 mod layout;
 mod limits;
 mod narrow;
 mod pipeline;
+mod precision;
+mod recipe;
 mod recognize;
 mod rewrite;
 mod siblings;
@@ -30,14 +32,18 @@ use tachylite_ir::{Module, Result};
 pub use conv_scale::fold_conv_scales;
 pub use dead_code::remove_dead_code;
 pub use decompose::decompose;
+pub use factors::Factors;
 pub use fold::fold_constants;
 pub use fuse::{fuse, make_separate_kernels};
-pub use half_precision::convert_to_f16;
 pub use integer_products::use_integer_products;
 pub use layout::{move_channels_last, sink_transposes};
 pub use limits::{Limits, Unlimited};
 pub use narrow::narrow_to_slices;
 pub use pipeline::Pipeline;
+pub use precision::{
+    Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
+    quantize_tables, quantize_weights,
+};
 pub use recognize::recognize_composites;
 pub use rewrite::merge_common_subexpressions;
 pub use siblings::merge_sibling_matmuls;

@@ -83,7 +83,8 @@ impl Pipeline {
         )
     }
 
-    fn runs(self, name: &str) -> bool {
+    /// Whether a pass is switched on.
+    pub fn runs(self, name: &str) -> bool {
         !(OPTIONAL.iter().zip(self.is_off)).any(|(&known, is_off)| known == name && is_off)
     }
 

@@ -128,6 +128,15 @@ impl<'a> Rewriter<'a> {
         remove_dead_code(&module)
     }
 
+    /// The new module, whose outputs are cast back to the types of the original's.
+    pub fn finish_with_own_types(&mut self) -> Result<Module> {
+        let mut outputs = self.replacements_of(self.original.outputs());
+        for (output, ty) in outputs.iter_mut().zip(self.original.output_types()) {
+            *output = self.cast(*output, ty.dtype)?;
+        }
+        self.finish(&outputs)
+    }
+
     /// The value of an instruction after the rules have had their say.
     pub fn emit(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
         let key = (op.into(), inputs.to_vec());
@@ -199,6 +208,17 @@ impl<'a> Rewriter<'a> {
     pub fn splat_like(&mut self, number: f64, like: ValueId) -> Result<ValueId> {
         let scalar = Scalar::from_f64(self.ty(like).dtype, number);
         self.splat(scalar, &self.shape(like))
+    }
+
+    /// The value that is a constant.
+    pub fn literal(&mut self, constant: &Constant) -> Result<ValueId> {
+        self.emit(Op::Literal(constant.clone()), &[])
+    }
+
+    /// `value op number`.
+    pub fn with_number(&mut self, op: ScalarOp, value: ValueId, number: f64) -> Result<ValueId> {
+        let splat = self.splat_like(number, value)?;
+        self.emit(op, &[value, splat])
     }
 
     /// The value converted to a type that it may already have.

@@ -1,54 +1,21 @@
 //! How a session compiles its model.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use tachylite_ir::{Error, Result, bail};
+use tachylite_ir::Result;
 use tachylite_passes::Pipeline;
 use tachylite_vulkan::Progress;
 
-use crate::Target;
 use crate::placement::Pins;
-
-/// The number format that a model computes in. Its inputs and outputs always keep their types.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Precision {
-    /// The model's own types: `f32` stays `f32`.
-    #[default]
-    F32,
-    /// `f32` weights and activations are stored as `f16` wherever that is safe. Sums stay `f32`.
-    F16,
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "f32" => Ok(Self::F32),
-            "f16" => Ok(Self::F16),
-            _ => bail!(InvalidInput, "unknown precision {name:?}; give f32 or f16"),
-        }
-    }
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-        })
-    }
-}
+use crate::precision::Numerics;
+use crate::{Calibration, Precision, Target};
 
 /// The settings of a [`Session`](crate::Session), which checks them when it is made.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) targets: Option<Vec<Target>>,
-    pub(crate) precision: Precision,
+    pub(crate) numerics: Numerics,
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) pins: Pins,
     pub(crate) batch_dim: Option<String>,
@@ -73,7 +40,23 @@ impl Options {
     /// The number format to compute in.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.precision = precision;
+        self.numerics.precision = precision;
+        self
+    }
+
+    /// What [`Precision::Int8`] needs to quantise the inputs of layers as well as their weights.
+    /// Other precisions make no use of it.
+    #[must_use]
+    pub fn calibration(mut self, calibration: Calibration) -> Self {
+        self.numerics.calibration = Some(calibration);
+        self
+    }
+
+    /// Leaves the node of this name in the model's own types, whatever the precision.
+    /// [`Session::layer_errors`](crate::Session::layer_errors) finds those that need it.
+    #[must_use]
+    pub fn keep_precision(mut self, name: impl Into<String>) -> Self {
+        self.numerics.kept_nodes.insert(name.into());
         self
     }
 
@@ -141,7 +124,7 @@ impl Options {
 
     /// The [precision](Self::precision).
     pub fn get_precision(&self) -> Precision {
-        self.precision
+        self.numerics.precision
     }
 
     /// The name and size of each [dim](Self::dim) that is fixed.

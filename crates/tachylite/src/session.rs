@@ -7,13 +7,13 @@ use std::sync::Arc;
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure, error};
 use tachylite_target::{Cancellation, Data, Destination, DeviceBuffer};
 
-use crate::engine::{Compiler, Engine};
+use crate::engine::{Calibrator, Compiler, Engine};
 use crate::execute::{Context, Counters, Held};
 use crate::site::{self, Role, Site};
 use crate::state::Pairing;
 use crate::{
-    Buffer, Fault, KernelProfile, Model, Options, Outputs, Plan, Port, Precision, State,
-    Statistics, TargetInfo, Value, arguments, batch, saved,
+    Buffer, Calibration, Fault, KernelProfile, LayerError, Model, Options, Outputs, Plan, Port,
+    Precision, State, Statistics, TargetInfo, Value, arguments, batch, saved,
 };
 
 const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
@@ -58,6 +58,7 @@ impl Session {
             site::by_id(&sites, id).map_err(|error| error.context("run_on_target"))?;
         }
         options.pins.check(&model, &sites)?;
+        options.numerics.check(&model)?;
 
         let is_plain = model.flattening().is_none();
         ensure!(
@@ -86,7 +87,7 @@ impl Session {
             let compiler = Compiler {
                 sites,
                 pipeline,
-                precision: options.precision,
+                numerics: options.numerics.clone(),
                 pins: options.pins.clone(),
             };
             Engine::new(compiler, source.clone(), declared.clone()).with_optimized(&stages)
@@ -98,7 +99,8 @@ impl Session {
             inputs,
             sites,
             batched,
-            cache_dtype: match options.precision {
+            cache_dtype: match options.get_precision() {
+                Precision::BF16 => DType::BF16,
                 Precision::F16 => DType::F16,
                 _ => DType::F32,
             },
@@ -305,11 +307,36 @@ impl Session {
         inputs: &[Value],
         agrees: impl Fn(&Tensor, &Tensor) -> bool,
     ) -> Result<Option<Fault>> {
-        let inputs = self
-            .hold(inputs)?
-            .into_iter()
-            .map(|input| input.into_tensor(&self.counters));
-        self.engines[0].find_fault(inputs.collect::<Result<_>>()?, &agrees)
+        self.engines[0].find_fault(self.on_host(inputs)?, &agrees)
+    }
+
+    /// Runs the model in its own types on typical inputs, and notes the values that reach each layer.
+    /// A sample has the inputs in order. The result suits this model at any shape, on any target.
+    pub fn calibrate(
+        &self,
+        samples: impl IntoIterator<Item = impl AsRef<[Value]>>,
+    ) -> Result<Calibration> {
+        let mut calibrator = Calibrator::new(&self.engines[0]);
+        let mut samples = samples.into_iter().enumerate().peekable();
+        ensure!(
+            samples.peek().is_some(),
+            InvalidInput,
+            "calibration needs at least one sample"
+        );
+        for (number, sample) in samples {
+            (self.on_host(sample.as_ref()))
+                .and_then(|inputs| calibrator.add(inputs))
+                .map_err(|error| error.context(format_args!("sample {number}")))?;
+        }
+        Ok(calibrator.finish())
+    }
+
+    /// For each layer whose precision the session changes, how far that alone moves the outputs for
+    /// these inputs. The worst comes first.
+    ///
+    /// This compiles and runs the model once for each layer.
+    pub fn layer_errors(&self, inputs: &[Value]) -> Result<Vec<LayerError>> {
+        self.engines[0].layer_errors(self.on_host(inputs)?)
     }
 
     /// The targets, by id.
@@ -471,6 +498,11 @@ impl Session {
             }
         }
         arguments::hold(&self.model, ports, inputs)
+    }
+
+    fn on_host(&self, inputs: &[Value]) -> Result<Vec<Tensor>> {
+        let to_tensor = |input: Held| input.into_tensor(&self.counters);
+        self.hold(inputs)?.into_iter().map(to_tensor).collect()
     }
 
     fn adopt(&self, buffer: &DeviceBuffer) -> Result<Buffer> {

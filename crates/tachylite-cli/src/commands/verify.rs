@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tachylite::{Options, Session, Target, Tensor, Value};
+use tachylite::{Options, Precision, Session, Target, Tensor, Value};
 
 use crate::job::{Job, report_fallbacks};
 use crate::judge::{Standard, judge, tolerance};
@@ -12,13 +12,17 @@ use crate::text::{table, targets_of};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The largest error that passes [default: 1e-4 in f32, 2e-2 in f16]
+    /// The largest error that passes [default: f32 1e-4, f16 2e-2, bf16 0.1, int8 0.2, int4 0.4]
     #[arg(long, value_name = "ERROR", value_parser = tolerance)]
     tolerance: Option<f64>,
 
     /// If an output is wrong, finds the instruction at which that starts
     #[arg(long)]
     per_instruction: bool,
+
+    /// With --precision, how many of the layers that cause most error to name; 0 skips the search
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    layers: usize,
 
     #[command(flatten)]
     job: Job,
@@ -54,6 +58,9 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
     writeln!(out, "{} against ref", targets_of(&session))?;
     table(out, rows, |_| false)?;
+    if options.get_precision() != Precision::Original && arguments.layers > 0 {
+        report_layers(&session, &inputs, arguments.layers, out)?;
+    }
     if arguments.per_instruction && wrong > 0 {
         report_fault(&session, &inputs, standard, out)?;
     }
@@ -63,6 +70,47 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         actual.len()
     );
     Ok(())
+}
+
+/// Independent errors add in squares, so that is how they are shared out.
+fn report_layers(
+    session: &Session,
+    inputs: &[Value],
+    most: usize,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut layers = session.layer_errors(inputs)?;
+    let count = layers.len();
+    layers.retain(|layer| layer.error > 0.0);
+    if layers.is_empty() {
+        writeln!(out, "no layer's precision changes an output")?;
+        return Ok(());
+    }
+    let total: f64 = layers.iter().map(|layer| layer.error.powi(2)).sum();
+    writeln!(
+        out,
+        "\nof {count} layers, these cause the most error, each converted alone"
+    )?;
+    let rows = layers.into_iter().take(most).map(|layer| {
+        let share = match total.is_finite() {
+            true => format!("{:.0}%", 100.0 * layer.error.powi(2) / total),
+            false => "-".to_owned(),
+        };
+        vec![
+            format!("{:.1e}", layer.error),
+            share,
+            layer.operator,
+            layer.name,
+        ]
+    });
+    let heading = ["error", "share", "operator", "node"]
+        .map(str::to_owned)
+        .into();
+    Ok(table(
+        out,
+        std::iter::once(heading).chain(rows),
+        |column| column < 2,
+    )?)
 }
 
 fn report_fault(

@@ -7,6 +7,7 @@ mod concat;
 mod contraction;
 mod indices;
 mod movement;
+mod tables;
 mod views;
 
 use tachylite_ir::{Module, Result};
@@ -15,11 +16,12 @@ use crate::fold;
 use crate::rewrite::{Rule, rewrite};
 
 /// Folding comes last, so that a broadcast is moved out of its way rather than expanded.
-pub(crate) const RULES: [&[Rule]; 7] = [
+pub(crate) const RULES: [&[Rule]; 8] = [
     views::RULES,
     movement::RULES,
     concat::RULES,
     indices::RULES,
+    tables::RULES,
     contraction::RULES,
     algebra::RULES,
     fold::RULES,
@@ -31,8 +33,8 @@ pub fn simplify(module: &Module) -> Result<Module> {
 }
 
 /// A pass's own rules, followed by those that tidy up after them.
-pub(crate) const fn followed_by_simplify(rules: &'static [Rule]) -> [&'static [Rule]; 8] {
-    let mut all = [rules; 8];
+pub(crate) const fn followed_by_simplify(rules: &'static [Rule]) -> [&'static [Rule]; 9] {
+    let mut all = [rules; 9];
     all.split_at_mut(1).1.copy_from_slice(&RULES);
     all
 }

@@ -1,11 +1,16 @@
 //! Conversion to `f16`.
 
-use tachylite_passes::convert_to_f16;
+use tachylite_ir::{DType, Module, Result};
+use tachylite_passes::{Scope, convert_to_half};
 
 use crate::check::{rewritten, splat};
 
 /// A few roundings to `f16`.
 const TOLERANCE: f64 = 3e-3;
+
+pub fn convert_to_f16(module: &Module) -> Result<Module> {
+    convert_to_half(module, DType::F16, Scope::ALL)
+}
 
 #[test]
 fn layers_become_half_between_inputs_and_outputs_that_do_not() {

@@ -6,10 +6,11 @@ use std::panic::catch_unwind;
 use tachylite_graphs::damage::{HUGE, damaged};
 use tachylite_graphs::{RandomGraph, seeds};
 use tachylite_ir::{Error, Expr, Layout, Module, Op, Sizes};
-use tachylite_passes::{Pipeline, convert_to_f16, optimize, remove_dead_code};
+use tachylite_passes::{Pipeline, optimize, remove_dead_code};
 use tachylite_target::{Order, Schedule};
 
 use crate::limits::Abilities;
+use crate::precision::convert_to_f16;
 
 fn same_results(graph: &RandomGraph, rewritten: &[&Module]) -> Result<(), String> {
     for case in graph.cases() {

@@ -45,7 +45,7 @@ class InferenceSession:
         providers: the CPU if `CPUExecutionProvider` comes first, or else the best device.
         provider_options: ignored.
         targets: instead of providers, a list such as `"gpu,cpu"`. A missing device is an error.
-        precision: `"f32"`, or `"f16"` to compute an f32 model in f16.
+        precision: `"f32"`, `"f16"`, `"bf16"`, `"int8"` or `"int4"`, instead of the model's own.
         offload_copy: with `False`, a GPU takes and gives `Buffer`s instead of arrays.
         weight_budget: the most bytes of weights that each GPU may hold.
         pin_nodes: for names of nodes, the position in `targets` to run them on.
@@ -60,7 +60,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, object]] | None = None,
         *,
         targets: str | None = None,
-        precision: str = "f32",
+        precision: str = "original",
         offload_copy: bool = True,
         weight_budget: int | None = None,
         pin_nodes: Mapping[str, int] | None = None,

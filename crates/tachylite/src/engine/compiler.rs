@@ -1,21 +1,23 @@
 //! One stage, from its IR to something that runs: optimise, set the precision, place, lower.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tachylite_ir::{Module, Result, Signature, Source, Stage};
-use tachylite_passes::{Pipeline, convert_to_f16};
+use tachylite_passes::{Pipeline, quantize_tables, simplify};
 
 use crate::execute::Block;
 use crate::placement::{Pins, Placement, Placer, Weights, fence_pins};
+use crate::precision::Numerics;
 use crate::site::Site;
 use crate::state::Carrying;
-use crate::{Fallback, Precision, Region};
+use crate::{Fallback, Region};
 
 /// What is the same for every plan of an engine.
 pub(crate) struct Compiler {
     pub sites: Vec<Site>,
     pub pipeline: Pipeline,
-    pub precision: Precision,
+    pub numerics: Numerics,
     pub pins: Pins,
 }
 
@@ -46,16 +48,22 @@ impl Compiler {
     /// The half of compiling that knows no target.
     pub fn optimize(&self, stage: Stage) -> Result<Stage> {
         let _span = tracing::debug_span!("optimize", signature = %stage.signature).entered();
-        let mut module = match self.pins.is_empty() {
-            true => self.pipeline.optimize(&stage.module)?,
-            false => self
-                .pipeline
-                .optimize(&fence_pins(&stage.module, &self.pins)?)?,
-        };
-        if self.precision == Precision::F16 {
-            module = convert_to_f16(&module)?;
-        }
+        let module = self.run_passes(&stage.module, self.numerics.quantizes())?;
+        let module = self.numerics.convert(&module, self.numerics.scope())?;
         Ok(Stage { module, ..stage })
+    }
+
+    /// Optimises a module in its own types. Quantising needs each layer's weights as one constant, so
+    /// a module is simplified for it even if that pass is off.
+    pub fn run_passes(&self, module: &Module, to_quantize: bool) -> Result<Module> {
+        let module = match self.pins.is_empty() {
+            true => self.pipeline.optimize(module)?,
+            false => self.pipeline.optimize(&fence_pins(module, &self.pins)?)?,
+        };
+        match to_quantize && !self.pipeline.runs("simplify") {
+            true => simplify(&module),
+            false => Ok(module),
+        }
     }
 
     /// The other half: places an optimised stage, and has each target lower its regions.
@@ -66,9 +74,14 @@ impl Compiler {
         others: &[Arc<Compiled>],
     ) -> Result<Compiled> {
         let _span = tracing::debug_span!("lower", signature = %stage.signature).entered();
-        let rewritten = carrying
-            .map(|carrying| carrying.rewrite(&stage.module))
-            .transpose()?;
+        let mut module = Cow::Borrowed(&stage.module);
+        // A device would copy a whole table, where the CPU reads the rows in use from the file.
+        if self.numerics.quantizes() && self.sites.first().is_some_and(Site::is_device) {
+            module = Cow::Owned(quantize_tables(&module, self.numerics.scope())?);
+        }
+        if let Some(carrying) = carrying {
+            module = Cow::Owned(carrying.rewrite(&module)?);
+        }
         let resident = others.iter().map(|other| &other.weights);
         let placer = Placer::new(&self.sites, &self.pins, &stage.hints, resident);
         let Placement {
@@ -76,7 +89,7 @@ impl Compiler {
             regions,
             fallbacks,
             weights,
-        } = placer.place(rewritten.as_ref().unwrap_or(&stage.module))?;
+        } = placer.place(&module)?;
         for fallback in &fallbacks {
             tracing::info!("{fallback}");
         }

@@ -9,10 +9,11 @@ use tachylite_passes::Pipeline;
 use tachylite_target::Data;
 
 use super::{Compiler, Engine, specialize};
+use crate::Fault;
 use crate::execute::{Context, Counters, Held};
 use crate::placement::Pins;
+use crate::precision::Numerics;
 use crate::site::{Role, Site};
-use crate::{Fault, Precision};
 
 /// Whether an actual tensor is close enough to the expected one.
 type Judge<'a> = &'a dyn Fn(&Tensor, &Tensor) -> bool;
@@ -22,7 +23,7 @@ impl Engine {
         let oracle = Compiler {
             sites: vec![Site::reference(Role::Listed)],
             pipeline: Pipeline::MINIMAL,
-            precision: Precision::F32,
+            numerics: Numerics::default(),
             pins: Pins::default(),
         };
         crate::arguments::check(&self.inputs, &inputs)?;

@@ -3,6 +3,7 @@
 mod cache;
 mod compiler;
 mod fault;
+mod measure;
 mod optimized;
 mod pool;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use tachylite_target::Destination;
 
 use self::cache::{PlanCache, Subject};
 pub(crate) use self::compiler::{Compiled, Compiler};
+pub(crate) use self::measure::Calibrator;
 use crate::Port;
 use crate::arguments::{self, Placeholder};
 use crate::execute::{Context, Counters, Held};

@@ -10,10 +10,11 @@ use tachylite_ref::Reference;
 use tachylite_target::{Bound, Data, Destination, Executable, KernelTime, Speed, Target};
 
 use super::{Compiled, Compiler};
+use crate::Plan;
 use crate::execute::{Context, Counters, Held};
 use crate::placement::Pins;
+use crate::precision::Numerics;
 use crate::site::Site;
-use crate::{Plan, Precision};
 
 /// The reference evaluator, except that no run ends until two have begun.
 #[derive(Clone)]
@@ -98,7 +99,7 @@ fn two_regions() -> Result<Compiled> {
     let compiler = Compiler {
         sites: vec![Site::on_host(meeting.clone()), Site::on_host(meeting)],
         pipeline: Pipeline::default(),
-        precision: Precision::F32,
+        numerics: Numerics::default(),
         pins: Pins::default(),
     };
     let stage = Builder::new("main").finish(&[])?;

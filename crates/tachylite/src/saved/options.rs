@@ -1,13 +1,16 @@
 //! The options of a saved model. Those at their defaults are left out, so a file needs a newer
 //! release only if it uses something new.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tachylite_ir::Result;
+use tachylite_passes::Ranges;
 
 use crate::placement::Pins;
-use crate::{Model, Options, Target};
+use crate::precision::Numerics;
+use crate::{Calibration, Model, Options, Target};
 
 const AUTO: &str = "auto";
 
@@ -24,6 +27,10 @@ pub(super) struct SavedOptions {
     split_batch: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     precision: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    calibration: Option<Ranges>,
+    #[serde(skip_serializing_if = "is_default")]
+    kept_nodes: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     dims: BTreeMap<String, usize>,
     #[serde(skip_serializing_if = "is_default")]
@@ -73,7 +80,12 @@ impl SavedOptions {
             targets: _,
             batch_dim: _,
             tuning_progress: _,
-            precision,
+            numerics:
+                Numerics {
+                    precision,
+                    calibration,
+                    kept_nodes,
+                },
             dims,
             pins,
             unoptimized,
@@ -81,6 +93,8 @@ impl SavedOptions {
         } = options.clone();
         Self {
             precision: (!is_default(&precision)).then(|| precision.to_string()),
+            calibration: calibration.map(|seen| Arc::unwrap_or_clone(seen.ranges)),
+            kept_nodes,
             dims,
             pinned_nodes: pins.nodes,
             pinned_operators: pins.operators,
@@ -100,7 +114,11 @@ impl SavedOptions {
             targets: (!targets.is_empty()).then_some(targets),
             batch_dim: self.split_batch,
             tuning_progress: None,
-            precision: precision.unwrap_or_default(),
+            numerics: Numerics {
+                precision: precision.unwrap_or_default(),
+                calibration: (self.calibration.map(Arc::new)).map(|ranges| Calibration { ranges }),
+                kept_nodes: self.kept_nodes,
+            },
             dims: self.dims,
             pins: Pins {
                 nodes: self.pinned_nodes,

@@ -1,0 +1,129 @@
+//! Weights of 4 or 8 bits, with a scale for each short block. This needs no calibration.
+//!
+//! The result is the recipe that a model quantised beforehand would have. Nothing is evaluated
+//! here, and every plan arrives at the same recipe, so they share one packed copy.
+
+use tachylite_ir::ScalarOp::{Add, Div, Less, Min, Mul, Neg, Select, Sub};
+use tachylite_ir::{Constant, DType, Module, Op, Reduction, Result};
+
+use super::Scope;
+use super::layer::{Layer, is_contraction, plain_weights};
+use crate::fold::SMALL;
+use crate::recipe::Recipe;
+use crate::rewrite::Rewriter;
+use crate::simplify;
+
+/// The lengths of block, of which the first that divides the depth is taken. At 32, the scales add
+/// one bit to each weight.
+const LENGTHS: [usize; 3] = [32, 16, 8];
+
+/// Smaller tables, such as those of positions, save too little to be worth their error.
+const LARGE_TABLE: usize = 1 << 21;
+
+/// Quantises the weights of large matrix products to 4 or 8 bits, along their depth.
+///
+/// A product that no other follows, such as a language model's head, gets 8 bits in any case:
+/// nothing after it averages its error out.
+pub fn quantize_weights(module: &Module, bits: u32, scope: Scope<'_>) -> Result<Module> {
+    quantize_module(module, bits, scope, false)
+}
+
+/// `is_followed` says whether a contraction outside the module depends on its outputs.
+fn quantize_module(
+    module: &Module,
+    bits: u32,
+    scope: Scope<'_>,
+    is_followed: bool,
+) -> Result<Module> {
+    let is_followed = followed_values(module, is_followed);
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    for (value, instruction) in module.iter() {
+        let is_followed = is_followed[value.index()];
+        let quantize_nested = |nested: &_| quantize_module(nested, bits, scope, is_followed);
+        let op = rewriter.enter(value, &quantize_nested)?;
+        let mut inputs = rewriter.inputs_of(value);
+        if let (Op::MatMul { .. }, Some(layer)) = (&op, Layer::find(module, value))
+            && layer.weights.count() > SMALL
+            && scope.includes(instruction)
+            && let Some(weights) =
+                quantize_columns(layer.weights, if is_followed { bits } else { 8 })?
+        {
+            inputs[1] = rewriter.literal(&weights)?;
+        }
+        let replacement = rewriter.emit(op, &inputs)?;
+        rewriter.replace(value, replacement);
+    }
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+/// Quantises large embedding tables to 8 bits, along their rows.
+pub fn quantize_tables(module: &Module, scope: Scope<'_>) -> Result<Module> {
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    for (value, instruction) in module.iter() {
+        let op = rewriter.enter(value, &|nested| quantize_tables(nested, scope))?;
+        let mut inputs = rewriter.inputs_of(value);
+        if op == (Op::Gather { axis: 0 })
+            && let Some(table) = plain_weights(module, instruction.inputs[0])
+            && table.count() >= LARGE_TABLE
+            && scope.includes(instruction)
+            && let Some(table) = quantize_rows(table, 8)?
+        {
+            inputs[0] = rewriter.literal(&table)?;
+        }
+        let replacement = rewriter.emit(op, &inputs)?;
+        rewriter.replace(value, replacement);
+    }
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+/// For each value, whether a contraction depends on it. Any nested module is taken to have one.
+fn followed_values(module: &Module, are_outputs_followed: bool) -> Vec<bool> {
+    let mut is_followed = vec![false; module.len()];
+    for output in module.outputs() {
+        is_followed[output.index()] = are_outputs_followed;
+    }
+    for (value, instruction) in module.iter().rev() {
+        let op = &instruction.op;
+        if is_followed[value.index()] || is_contraction(op) || !op.modules().is_empty() {
+            for input in &instruction.inputs {
+                is_followed[input.index()] = true;
+            }
+        }
+    }
+    is_followed
+}
+
+fn quantize_columns(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
+    let transposed = |matrix: &Constant| matrix.then(Op::Transpose(vec![1, 0]));
+    let rows = quantize_rows(&transposed(matrix)?, bits)?;
+    rows.map(|rows| transposed(&rows)).transpose()
+}
+
+/// A matrix rounded to codes and back, if its rows are whole blocks.
+///
+/// There is one more negative step than positive, so the scale takes the sign that puts the block's
+/// largest magnitude on that side.
+fn quantize_rows(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
+    let &[rows, depth] = matrix.shape() else {
+        return Ok(None);
+    };
+    let Some(length) = LENGTHS.into_iter().find(|&it| depth.is_multiple_of(it)) else {
+        return Ok(None);
+    };
+    let middle = f64::from(1 << (bits - 1));
+    let blocks = (matrix.cast(DType::F32)?).reshape(&[rows, depth / length, length])?;
+    let highest = blocks.reduce_keeping(Reduction::Max, &[2])?;
+    let lowest = blocks.reduce_keeping(Reduction::Min, &[2])?;
+    let is_positive = lowest.then(Neg)?.with(Less, &highest)?;
+    let extreme = Constant::recipe(Select.into(), vec![is_positive, highest, lowest])?;
+    let scale = extreme.with_number(Div, -middle)?;
+
+    // The cast rounds down. A block of zeros gives NaN here, and some code with a scale of 0.
+    let steps = blocks.with(Div, &scale)?.with_number(Add, middle + 0.5)?;
+    let codes = steps
+        .with_number(Min, 2.0 * middle - 1.0)?
+        .cast(DType::U8)?;
+    let centred = codes.cast(DType::F32)?.with_number(Sub, middle)?;
+    let restored = centred.with(Mul, &scale)?.reshape(matrix.shape())?;
+    restored.cast(matrix.dtype()).map(Some)
+}

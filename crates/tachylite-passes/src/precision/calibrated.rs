@@ -1,0 +1,211 @@
+//! Layers on 8-bit inputs and weights, given the ranges that their inputs were seen to have.
+//!
+//! Each layer's input is quantised and dequantised, and its weights become a recipe that does the
+//! same. That is the form of a model that arrives quantised, so lowering treats the two alike.
+//!
+//! An integer product needs one scale for its whole input, yet a few channels are often far larger
+//! than the rest. So each channel gets a step of its own, which is moved into the weights that meet
+//! that channel before they are quantised in turn.
+
+use std::collections::HashMap;
+
+use tachylite_ir::ScalarOp::{Abs, Add, Div, Mul, Round, Sub};
+use tachylite_ir::{
+    Constant, DType, Module, Op, Reduction, Result, Tensor, ValueId, Window, ensure,
+};
+
+use super::layer::Layer;
+use super::ranges::key_of;
+use super::{Ranges, Scope};
+use crate::recipe::{Recipe, aligned, axes_but};
+use crate::rewrite::{Rewriter, repeated_constant};
+use crate::simplify;
+
+/// A channel's step grows with this power of its magnitude. At 1 the weights would bear all the
+/// difference between channels, and a channel that was quiet in calibration would soon be clipped.
+/// Of 0, 1/3, 1/2 and 2/3, this kept MiniLM's embeddings closest.
+const SMOOTHING: f64 = 1.0 / 3.0;
+
+/// No channel counts as quieter than this share of the loudest.
+const QUIETEST: f64 = 1.0 / 64.0;
+
+/// Quantises the inputs and weights of the layers whose ranges are known.
+///
+/// Fails if the module has layers and the ranges are of none of them.
+pub fn quantize_layers(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result<Module> {
+    let layers = module
+        .iter()
+        .filter_map(|(value, _)| Layer::find(module, value));
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        layers.partition(|layer| ranges.contains_key(&key_of(layer.weights)));
+    ensure!(
+        unknown.is_empty() || !known.is_empty(),
+        InvalidInput,
+        "the calibration has none of these {} layers: it is of another model, or its samples \
+         never reached them",
+        unknown.len()
+    );
+    quantize_module(module, ranges, scope)
+}
+
+fn quantize_module(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result<Module> {
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    // Inputs of convolutions that a residual connection may read as codes too.
+    let mut skips: HashMap<ValueId, Coding> = HashMap::new();
+    for (value, instruction) in module.iter() {
+        let op = rewriter.enter(value, &|nested| quantize_module(nested, ranges, scope))?;
+        let mut inputs = rewriter.inputs_of(value);
+        let layer = Layer::find(module, value).filter(|_| scope.includes(instruction));
+        let coding = (layer.as_ref()).and_then(|layer| Coding::of(module, value, layer, ranges));
+        let replacement = if let (Some(layer), Some(coding)) = (layer, coding) {
+            let centred = coding.centred_codes(&mut rewriter, inputs[0])?;
+            let weights = coding.weights(&layer)?;
+            let weights = rewriter.emit(Op::Literal(weights), &[])?;
+            // After a rectifier codes lose little. A residual stream that is never rectified would
+            // gather the error of every layer.
+            if matches!(op, Op::Conv(_)) && coding.zero == 0.0 {
+                skips.insert(layer.input, coding);
+            }
+            let product = rewriter.emit(op, &[centred, weights])?;
+            rewriter.cast(product, module.ty(value).dtype)?
+        } else {
+            if is_residual_sum(module, value) {
+                for (input, original) in inputs.iter_mut().zip(&instruction.inputs) {
+                    if let Some(coding) = skips.get(original) {
+                        *input = coding.round_trip(&mut rewriter, *input)?;
+                    }
+                }
+            }
+            rewriter.emit(op, &inputs)?
+        };
+        rewriter.replace(value, replacement);
+    }
+    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+}
+
+fn is_residual_sum(module: &Module, value: ValueId) -> bool {
+    let is_computed = |&input: &ValueId| repeated_constant(module, input).is_none();
+    module[value].op == Add.into() && module[value].inputs.iter().all(is_computed)
+}
+
+/// How a layer's input becomes bytes: it stands for `(codes - zero) * steps`.
+struct Coding {
+    /// The axis of the channels.
+    axis: usize,
+    /// One for each channel.
+    steps: Vec<f32>,
+    zero: f64,
+}
+
+impl Coding {
+    fn of(module: &Module, value: ValueId, layer: &Layer<'_>, ranges: &Ranges) -> Option<Self> {
+        let channels = &module.ty(layer.input).shape[layer.channels];
+        let fits = |seen: &&Vec<_>| *channels == seen.len() as i64;
+        let seen = ranges.get(&key_of(layer.weights)).filter(fits);
+        if let (None, Some(origin)) = (seen, &module[value].origin) {
+            tracing::warn!("calibration did not reach {origin}, so its input is not quantised");
+        }
+        Self::covering(seen?, layer.channels)
+    }
+
+    /// The finest coding that holds 0 and every range, unless they are all just 0.
+    fn covering(ranges: &[[f32; 2]], axis: usize) -> Option<Self> {
+        let ranges = ranges.iter().map(|range| range.map(f64::from));
+        let magnitudes = ranges.clone().map(|[low, high]| high.max(-low));
+        let loudest = magnitudes.clone().fold(0.0, f64::max);
+        let shares = magnitudes.map(|it| (it / loudest).max(QUIETEST).powf(SMOOTHING));
+        let (lowest, highest) = (ranges.zip(shares.clone())).fold(
+            (0.0_f64, 0.0_f64),
+            |(lowest, highest), ([low, high], share)| {
+                (lowest.min(low / share), highest.max(high / share))
+            },
+        );
+        let step = (highest - lowest) / f64::from(u8::MAX);
+        let steps: Vec<_> = shares.map(|share| (share * step) as f32).collect();
+        let zero = (-lowest / step).round().abs();
+        (steps.iter().all(|step| step.is_normal())).then_some(Self { axis, steps, zero })
+    }
+
+    /// The value times a number for each channel.
+    fn scaled(
+        &self,
+        rewriter: &mut Rewriter<'_>,
+        value: ValueId,
+        numbers: Vec<f32>,
+    ) -> Result<ValueId> {
+        let shape = rewriter.shape(value);
+        let numbers = Tensor::new(aligned(numbers.len(), self.axis, shape.len()), numbers)?;
+        let numbers = rewriter.emit(Op::Literal(numbers.into()), &[])?;
+        let numbers = rewriter.broadcast(numbers, &shape)?;
+        rewriter.emit(Mul, &[value, numbers])
+    }
+
+    fn codes(&self, rewriter: &mut Rewriter<'_>, value: ValueId) -> Result<ValueId> {
+        // Rounding keeps the order of numbers, so pooling can work on a quarter of the bytes.
+        if let Op::WindowReduce {
+            reduction: Reduction::Max,
+            windows,
+        } = rewriter.op(value)
+            && windows[self.axis] == Window::UNIT
+            && !rewriter.is_shared(rewriter.input(value))
+        {
+            let (pool, input) = (rewriter.op(value).clone(), rewriter.input(value));
+            let codes = self.rounded(rewriter, input)?;
+            return rewriter.emit(pool, &[codes]);
+        }
+        self.rounded(rewriter, value)
+    }
+
+    fn rounded(&self, rewriter: &mut Rewriter<'_>, value: ValueId) -> Result<ValueId> {
+        let floats = rewriter.cast(value, DType::F32)?;
+        let reciprocals = self.steps.iter().map(|step| step.recip()).collect();
+        let steps = self.scaled(rewriter, floats, reciprocals)?;
+        let mut whole = rewriter.emit(Round, &[steps])?;
+        if self.zero != 0.0 {
+            whole = rewriter.with_number(Add, whole, self.zero)?;
+        }
+        rewriter.cast(whole, DType::U8)
+    }
+
+    /// The codes less their zero point, as `f32`.
+    fn centred_codes(&self, rewriter: &mut Rewriter<'_>, value: ValueId) -> Result<ValueId> {
+        let codes = self.codes(rewriter, value)?;
+        let floats = rewriter.cast(codes, DType::F32)?;
+        rewriter.with_number(Sub, floats, self.zero)
+    }
+
+    /// The value as its codes give it back.
+    fn round_trip(&self, rewriter: &mut Rewriter<'_>, value: ValueId) -> Result<ValueId> {
+        let centred = self.centred_codes(rewriter, value)?;
+        let restored = self.scaled(rewriter, centred, self.steps.clone())?;
+        rewriter.cast(restored, rewriter.ty(value).dtype)
+    }
+
+    /// The weights for centred codes: symmetric bytes with a scale for each output channel.
+    fn weights(&self, layer: &Layer<'_>) -> Result<Constant> {
+        let weights = layer.weights.cast(DType::F32)?;
+        let weights = weights.with(Mul, &self.steps_across(layer)?)?;
+        let others = axes_but(layer.outputs, weights.shape().len());
+        let largest = weights.then(Abs)?.reduce_keeping(Reduction::Max, &others)?;
+        let scale = largest.with_number(Div, i8::MAX.into())?;
+        // A channel of zeros gives NaN here, whose code is 0.
+        let codes = weights.with(Div, &scale)?.then(Round)?.cast(DType::I8)?;
+        codes.cast(DType::F32)?.with(Mul, &scale)
+    }
+
+    /// For each of a layer's weights, the step of the channel that it meets, ready to broadcast.
+    fn steps_across(&self, layer: &Layer<'_>) -> Result<Constant> {
+        let shape = layer.weights.shape();
+        // A convolution's weights have their channels where its input has.
+        let axis = if layer.outputs == 0 { self.axis } else { 0 };
+        let mut spread = aligned(shape[axis], axis, shape.len());
+        let groups = self.steps.chunks(shape[axis]);
+        let outputs_per_group = match groups.len() {
+            1 => 1,
+            count => shape[layer.outputs] / count,
+        };
+        spread[layer.outputs] = groups.len() * outputs_per_group;
+        let steps = groups.flat_map(|group| group.repeat(outputs_per_group));
+        Ok(Tensor::new(spread, Vec::from_iter(steps))?.into())
+    }
+}

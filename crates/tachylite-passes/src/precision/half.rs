@@ -1,0 +1,165 @@
+//! Conversion of an `f32` program to `f16` or `bf16`.
+//!
+//! Contractions are what 16 bits speed up, so they take them, and other operators follow their
+//! inputs. Work that never meets a contraction's result, such as building a mask or a position
+//! encoding, so stays `f32`. So does anything *wide*: a value that could leave the narrow range, and
+//! whatever is computed from it until a contraction, softmax or norm takes it in. Parameters and
+//! outputs keep their types.
+
+use tachylite_ir::ScalarOp::{Cast, Equal, Exp, Max, Mul, Pow, Round, Select, Sub};
+use tachylite_ir::{DType, Module, Op, Reduction, Result, Scalar, ValueId};
+
+use super::Scope;
+use super::layer::is_contraction;
+use crate::factors::is_byte;
+use crate::fold::SMALL;
+use crate::rewrite::Rewriter;
+use crate::{Factors, simplify};
+
+/// The position of the mask among the inputs of [`Op::Attention`].
+const MASK: usize = 3;
+
+/// Stores the `f32` activations and weights of a module as `half` wherever that is safe.
+pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result<Module> {
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    let is_delicate = delicate_values(module);
+    let mut is_wide = Vec::with_capacity(module.len());
+    for (value, instruction) in module.iter() {
+        let mut op = rewriter.enter(value, &|nested| convert_to_half(nested, half, scope))?;
+        let mut inputs = rewriter.inputs_of(value);
+        let originals = &instruction.inputs;
+        let positions_of = |dtype: DType| {
+            let has_it = |input| module.checked_type(input).is_ok_and(|ty| ty.dtype == dtype);
+            Vec::from_iter((0..originals.len()).filter(|&position| has_it(originals[position])))
+        };
+        let (floats, integers) = (positions_of(DType::F32), positions_of(DType::I32));
+
+        let has_wide_input =
+            (floats.iter().chain(&integers)).any(|&position| is_wide[originals[position].index()]);
+        let has_half_input =
+            (floats.iter()).any(|&position| rewriter.ty(inputs[position]).dtype == half);
+        let wide =
+            has_wide_input || is_delicate[value.index()] || may_leave_range(&op, originals, half)?;
+        let (dtype, gives_wide) = match op {
+            // Sums of integers are large until they are scaled.
+            _ if is_contraction(&op) && floats.is_empty() => (DType::F32, true),
+            _ if !scope.includes(instruction) => (DType::F32, wide || has_half_input),
+            _ if is_contraction(&op) && is_quantized(module, value) => (DType::F32, false),
+            _ if is_contraction(&op) => (half, false),
+            Op::Softmax | Op::Normalize { .. } if wide => (DType::F32, false),
+            _ if has_half_input && !wide && follows_inputs(&op) => (half, false),
+            _ => (DType::F32, wide),
+        };
+        for &position in &floats {
+            if matches!(op, Op::Attention(_)) && position == MASK {
+                inputs[position] = keep_finite(&mut rewriter, inputs[position], dtype)?;
+            }
+            inputs[position] = rewriter.cast(inputs[position], dtype)?;
+        }
+        if let (Op::Pad { value, .. }, false) = (&mut op, floats.is_empty()) {
+            *value = Scalar::from_f64(dtype, value.to_f64());
+        }
+        let replacement = rewriter.emit(op, &inputs)?;
+        rewriter.replace(value, replacement);
+        is_wide.push(gives_wide);
+    }
+    rewriter.finish_with_own_types()
+}
+
+/// For each value, whether it is elementwise work on the way to a softmax, an attention's mask or a
+/// rounding. A mask may hold the lowest `f32` without any constant showing it, and a rounding turns a
+/// small error into a whole step.
+fn delicate_values(module: &Module) -> Vec<bool> {
+    let mut is_delicate = vec![false; module.len()];
+    for (value, instruction) in module.iter().rev() {
+        let (op, inputs) = (&instruction.op, &instruction.inputs[..]);
+        is_delicate[value.index()] |= *op == Round.into();
+        let reached = match op {
+            Op::Softmax => inputs,
+            Op::Attention(_) => &inputs[MASK..],
+            _ if is_delicate[value.index()] => inputs,
+            _ => &[],
+        };
+        for &input in reached {
+            let op = &module[input].op;
+            is_delicate[input.index()] |= op.is_view() || matches!(op, Op::Elementwise(_));
+        }
+    }
+    // A view rounds nothing, so it may as well be of narrow elements.
+    for (value, instruction) in module.iter() {
+        is_delicate[value.index()] &= !instruction.op.is_view();
+    }
+    is_delicate
+}
+
+/// Whether both sides of a product are dequantised bytes, so that lowering can multiply those.
+fn is_quantized(module: &Module, product: ValueId) -> bool {
+    /// More instructions than any exporter puts between a tensor's codes and its product.
+    const MAX_STEPS: usize = 8;
+    let &[input, weights] = &module[product].inputs[..] else {
+        return false;
+    };
+    let earlier = |&value: &ValueId| {
+        let op = &module[value].op;
+        let is_step = op.is_view() || matches!(op, Op::Elementwise(Mul | Sub | Cast(_)));
+        is_step.then(|| module[value].inputs[0])
+    };
+    let mut steps = std::iter::successors(Some(input), earlier).take(MAX_STEPS);
+    matches!(&module[weights].op, Op::Literal(weights) if Factors::of(weights).is_some())
+        && steps.any(|value| is_byte(module.ty(value).dtype))
+}
+
+/// Whether the operator works alike on 16 bits, giving them where it gave `f32`.
+fn follows_inputs(op: &Op) -> bool {
+    op.is_view()
+        || matches!(
+            op,
+            Op::Elementwise(_)
+                | Op::Concat { .. }
+                | Op::Pad { .. }
+                | Op::Gather { .. }
+                | Op::Reduce { .. }
+                | Op::WindowReduce { .. }
+                | Op::Softmax
+                | Op::Normalize { .. }
+        )
+}
+
+/// The largest finite number of a 16-bit float, and the smallest that has all its digits.
+fn limits_of(half: DType) -> (f64, f64) {
+    match half {
+        DType::BF16 => (half::bf16::MAX.into(), half::bf16::MIN_POSITIVE.into()),
+        _ => (half::f16::MAX.into(), half::f16::MIN_POSITIVE.into()),
+    }
+}
+
+/// Whether ordinary inputs could give a result that `half` cannot hold.
+fn may_leave_range(op: &Op, inputs: &[ValueId], half: DType) -> Result<bool> {
+    let (largest, smallest) = limits_of(half);
+    let overflows = |scalar: Scalar| scalar.to_f64().abs() > largest;
+    // A lone tiny constant is an epsilon or a scale, which must not vanish.
+    let vanishes = |scalar: Scalar| scalar.to_f64() != 0.0 && scalar.to_f64().abs() < smallest;
+    Ok(match op {
+        Op::Literal(constant) if constant.dtype() == DType::F32 && constant.count() <= SMALL => {
+            constant.as_scalar().is_some_and(vanishes)
+                || (constant.stored()?)
+                    .is_some_and(|tensor| Scalar::elements_of(&tensor).any(overflows))
+        }
+        Op::Pad { value, .. } => overflows(*value),
+        Op::Reduce { reduction, .. } => matches!(reduction, Reduction::Sum | Reduction::Product),
+        Op::Elementwise(Mul) => inputs[0] == inputs[1],
+        Op::Elementwise(op) => matches!(op, Exp | Pow),
+        _ => false,
+    })
+}
+
+/// Raises a mask's finite values to the lowest `dtype`. As −∞ they would make a hidden row NaN.
+fn keep_finite(rewriter: &mut Rewriter<'_>, mask: ValueId, dtype: DType) -> Result<ValueId> {
+    if dtype == DType::F32 || rewriter.ty(mask).dtype == dtype {
+        return Ok(mask);
+    }
+    let infinite = rewriter.splat_like(f64::NEG_INFINITY, mask)?;
+    let is_infinite = rewriter.emit(Equal, &[mask, infinite])?;
+    let raised = rewriter.with_number(Max, mask, -limits_of(dtype).0)?;
+    rewriter.emit(Select, &[is_infinite, infinite, raised])
+}

@@ -1,0 +1,154 @@
+//! The number formats that a session can compute in, and the passes that lead to each.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use tachylite_ir::{DType, Error, Module, Result, ensure, error};
+use tachylite_passes::{
+    Ranges, Scope, convert_to_f32, convert_to_half, quantize_layers, quantize_weights,
+};
+
+use crate::Model;
+
+/// The number format that a model computes in. Its inputs and outputs always keep their types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own types.
+    #[default]
+    Original,
+    /// What the model computes in `f16` or `bf16` is computed in `f32`.
+    F32,
+    /// `f32` weights and activations are stored as `f16` wherever that is safe. Sums stay `f32`.
+    F16,
+    /// As [`F16`](Self::F16), with `bf16`: fewer digits, and the range of `f32`.
+    BF16,
+    /// With a [`Calibration`], matrix products and convolutions multiply 8-bit integers. Without
+    /// one, the weights of matrix products are stored in 8 bits, and the arithmetic stays as it is.
+    Int8,
+    /// The weights of matrix products are stored in 4 bits, and the arithmetic stays as it is.
+    Int4,
+}
+
+impl Precision {
+    const ALL: [Self; 6] = [
+        Self::Original,
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::Int8,
+        Self::Int4,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Original => "original",
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+            Self::Int8 => "int8",
+            Self::Int4 => "int4",
+        }
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|known| known.name() == name);
+        found.ok_or_else(|| {
+            let known = Self::ALL.map(Self::name).join(", ");
+            error!(
+                InvalidInput,
+                "unknown precision {name:?}; give one of {known}"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+/// The values that each layer of a model was seen to receive, which [`Precision::Int8`] needs to
+/// quantise them. [`Session::calibrate`](crate::Session::calibrate) makes one. Cheap to clone.
+#[derive(Clone, PartialEq)]
+pub struct Calibration {
+    pub(crate) ranges: Arc<Ranges>,
+}
+
+impl fmt::Debug for Calibration {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Calibration"))
+            .field("layers", &self.ranges.len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What lowering the precision of one layer alone does to a model's outputs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerError {
+    /// The operator of the node that the layer came from; may be empty.
+    pub operator: String,
+    /// The node's name, as [`Options::keep_precision`](crate::Options::keep_precision) takes it; may
+    /// be empty.
+    pub name: String,
+    /// The norm of the change over the norm of the output, for the float output that changes most.
+    /// Infinite if an element is no longer finite.
+    pub error: f64,
+}
+
+/// The options that bear on precision.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Numerics {
+    pub precision: Precision,
+    pub calibration: Option<Calibration>,
+    pub kept_nodes: BTreeSet<String>,
+}
+
+impl Numerics {
+    /// Checks that the model has the nodes that are to be kept.
+    pub fn check(&self, model: &Model) -> Result<()> {
+        if self.kept_nodes.is_empty() {
+            return Ok(());
+        }
+        let nodes = model.nodes();
+        let names: BTreeSet<_> = nodes.iter().map(|node| &*node.name).collect();
+        for name in &self.kept_nodes {
+            ensure!(
+                !name.is_empty() && names.contains(name.as_str()),
+                InvalidInput,
+                "cannot keep the precision of {name:?}: no node has that name"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn quantizes(&self) -> bool {
+        matches!(self.precision, Precision::Int8 | Precision::Int4)
+    }
+
+    /// All but the nodes that are kept.
+    pub fn scope(&self) -> Scope<'_> {
+        Scope::Except(&self.kept_nodes)
+    }
+
+    /// Converts the part of an optimised module that is in `scope`.
+    pub fn convert(&self, module: &Module, scope: Scope<'_>) -> Result<Module> {
+        match (self.precision, &self.calibration) {
+            (Precision::Original, _) => Ok(module.clone()),
+            (Precision::F32, _) => convert_to_f32(module, scope),
+            (Precision::F16, _) => convert_to_half(module, DType::F16, scope),
+            (Precision::BF16, _) => convert_to_half(module, DType::BF16, scope),
+            (Precision::Int8, Some(seen)) => quantize_layers(module, &seen.ranges, scope),
+            (Precision::Int8, None) => quantize_weights(module, 8, scope),
+            (Precision::Int4, _) => quantize_weights(module, 4, scope),
+        }
+    }
+}

@@ -7,6 +7,7 @@
 // and so is each input pixel that their windows share.
 
 #include "kernel.glsl"
+#include "words.glsl"
 
 layout(constant_id = 1) const uint PIXELS = 1;
 // The window along the last spatial axis.
@@ -22,11 +23,13 @@ uint hook_line_length() { return 0; }
 uint hook_channels() { return 0; }
 
 // `position` counts from the start of the padding; outside the input the result is zero.
-vec4 hook_load_input(const uint line, const uint outer_tap, const uint position, const uint channel) {
-    return vec4(0.0);
+uvec4 hook_load_input(
+    const uint line, const uint outer_tap, const uint position, const uint channel
+) {
+    return uvec4(0);
 }
-vec4 hook_load_weight(const uint tap, const uint channel) { return vec4(0.0); }
-void hook_store(const vec4 values, const uint pixel, const uint channel) {}
+uvec4 hook_load_weight(const uint tap, const uint channel) { return uvec4(0); }
+void hook_store(const uvec4 values, const uint pixel, const uint channel) {}
 
 // Input pixels under the windows of one thread. Those that no tap uses are never loaded.
 const uint SPAN = (PIXELS - 1) * STRIDE + (TAPS - 1) * DILATION + 1;
@@ -34,22 +37,23 @@ const uint SPAN = (PIXELS - 1) * STRIDE + (TAPS - 1) * DILATION + 1;
 const bool SHARE_INPUTS = DILATION == 1 && STRIDE < TAPS;
 const uint HELD = SHARE_INPUTS ? SPAN : 1;
 
-vec4 sums[PIXELS];
+uvec4 sums[PIXELS];
 
 void accumulate(const uint line, const uint outer_tap, const uint start, const uint channel) {
-    vec4 inputs[HELD];
+    uvec4 inputs[HELD];
     if (SHARE_INPUTS) {
         [[unroll]] for (uint offset = 0; offset < HELD; offset++) {
             inputs[offset] = hook_load_input(line, outer_tap, start + offset, channel);
         }
     }
     [[unroll]] for (uint tap = 0; tap < TAPS; tap++) {
-        const vec4 weight = hook_load_weight(outer_tap * TAPS + tap, channel);
+        const uvec4 weight = hook_load_weight(outer_tap * TAPS + tap, channel);
         [[unroll]] for (uint pixel = 0; pixel < PIXELS; pixel++) {
             const uint offset = pixel * STRIDE + tap * DILATION;
-            sums[pixel] += weight * (SHARE_INPUTS
+            const uvec4 values = SHARE_INPUTS
                 ? inputs[offset]
-                : hook_load_input(line, outer_tap, start + offset, channel));
+                : hook_load_input(line, outer_tap, start + offset, channel);
+            sums[pixel] = multiply_add(values, weight, sums[pixel]);
         }
     }
 }
@@ -70,7 +74,7 @@ void main() {
     }
 
     [[unroll]] for (uint pixel = 0; pixel < PIXELS; pixel++) {
-        sums[pixel] = vec4(0.0);
+        sums[pixel] = uvec4(0);
     }
     for (uint outer_tap = 0; outer_tap < OUTER_TAPS; outer_tap += UNROLL) {
         [[unroll]] for (uint ahead = 0; ahead < UNROLL; ahead++) {

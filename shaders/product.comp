@@ -9,19 +9,21 @@
 
 #include "kernel.glsl"
 #include "product.glsl"
+#include "words.glsl"
 
 // Whether the right hook's lanes run along the depth. If not, they run along the columns.
 layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
 layout(constant_id = 7) const uint THREAD_ROWS = 4;
 layout(constant_id = 8) const uint THREAD_QUADS = 1;
 layout(constant_id = 9) const uint SLICES = 1;
-// Whether the words that hooks give and take are integers, or else the bits of floats. Integers are
-// never split among workgroups.
-layout(constant_id = 10) const bool INTEGERS = false;
 
+// Operands are loaded as memory packs them, and widened to four words only when they are stashed:
+// to do so at once would be to wait for them. With dot products, the depth counts words of four bytes.
 uvec4 hook_load_left(const uint batch, const uint row, const uint depth) { return uvec4(0); }
 // At (column, depth) if RIGHT_ALONG_DEPTH, else at (depth, column).
 uvec4 hook_load_right(const uint batch, const uint outer, const uint inner) { return uvec4(0); }
+uvec4 hook_widen_left(const uvec4 loaded) { return loaded; }
+uvec4 hook_widen_right(const uvec4 loaded) { return loaded; }
 void hook_store(const uvec4 values, const uint batch, const uint row, const uint column) {}
 
 const uint DEPTH_QUADS = TILE_DEPTH / 4;
@@ -89,7 +91,7 @@ void stash() {
     [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
         const uint quad = load * THREADS + gl_LocalInvocationIndex;
         if (LEFT_QUADS % THREADS == 0 || quad < LEFT_QUADS) {
-            scratch[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = next_left[load];
+            scratch[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = hook_widen_left(next_left[load]);
         }
     }
     [[unroll]] for (uint load = 0; load < RIGHT_LOADS; load++) {
@@ -99,22 +101,9 @@ void stash() {
             ? right_column_start(column / 4, column % 4) + quad % DEPTH_QUADS
             : quad;
         if (RIGHT_QUADS % THREADS == 0 || quad < RIGHT_QUADS) {
-            scratch[RIGHT_START + place] = next_right[load];
+            scratch[RIGHT_START + place] = hook_widen_right(next_right[load]);
         }
     }
-}
-
-uvec4 add(const uvec4 first, const uvec4 second) {
-    return INTEGERS
-        ? first + second
-        : floatBitsToUint(uintBitsToFloat(first) + uintBitsToFloat(second));
-}
-
-uvec4 multiply_add(const uint factor, const uvec4 factors, const uvec4 sum) {
-    return INTEGERS
-        ? factor * factors + sum
-        : floatBitsToUint(
-            fma(vec4(uintBitsToFloat(factor)), uintBitsToFloat(factors), uintBitsToFloat(sum)));
 }
 
 void multiply(const uint down, const uint across) {
@@ -140,7 +129,8 @@ void multiply(const uint down, const uint across) {
             const uvec4 left = scratch[(row * THREADS_DOWN + down) * PITCH + depth_quad];
             [[unroll]] for (uint quad = 0; quad < THREAD_QUADS; quad++) {
                 [[unroll]] for (uint depth = 0; depth < 4; depth++) {
-                    sums[row][quad] = multiply_add(left[depth], blocks[quad][depth], sums[row][quad]);
+                    sums[row][quad] =
+                        multiply_add(uvec4(left[depth]), blocks[quad][depth], sums[row][quad]);
                 }
             }
         }
@@ -181,7 +171,7 @@ bool add_up_splits(const Tile tile) {
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         if (has_turn(turn)) {
             const uint quad = sum_of(turn) * SLICE_THREADS + member;
-            publish_partial_sum(tile, quad, uintBitsToFloat(results[turn]));
+            publish_partial_words(tile, quad, results[turn]);
         }
     }
     if (!arrive_last(tile)) {
@@ -190,7 +180,10 @@ bool add_up_splits(const Tile tile) {
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         if (has_turn(turn)) {
             const uint quad = sum_of(turn) * SLICE_THREADS + member;
-            results[turn] = floatBitsToUint(total_of_partial_sums(tile, quad));
+            results[turn] = uvec4(0);
+            [[unroll]] for (uint split = 0; split < SPLITS; split++) {
+                results[turn] = add(results[turn], partial_words(tile, split, quad));
+            }
         }
     }
     return true;

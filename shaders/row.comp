@@ -21,9 +21,17 @@ uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
 float hook_epsilon() { return 0.0; }
 Octet hook_load(const uint row, const uint column) { return Octet(0.0); }
-void hook_store(const Octet values, const uint row, const uint column) {}
+Addends hook_load_addends(const uint row, const uint column) {
+    Addends unset;
+    return unset;
+}
+void hook_store(const Octet values, const Addends addends, const uint row, const uint column) {}
+
+// With so little in registers, the epilogue's loads need not wait for the statistics.
+const bool EARLY_ADDENDS = KEPT == 1;
 
 Octet kept[KEPT + 1];
+Addends addends;
 uint row;
 
 // The sum or maximum over all lanes of the team.
@@ -61,7 +69,10 @@ vec4 centered(const vec4 values) {
 
 void visit(const uint pass, const Octet values, const uint column) {
     if (pass == APPLY) {
-        hook_store(Octet(centered(values[0]), centered(values[1])) * factor, row, column);
+        if (!EARLY_ADDENDS) {
+            addends = hook_load_addends(row, column);
+        }
+        hook_store(Octet(centered(values[0]), centered(values[1])) * factor, addends, row, column);
         return;
     }
     [[unroll]] for (uint part = 0; part < 2; part++) {
@@ -98,6 +109,9 @@ void main() {
     row = min(own_row, hook_rows() - 1);
     [[unroll]] for (uint octet = 0; octet < KEPT; octet++) {
         kept[octet] = hook_load(row, column_of(octet));
+    }
+    if (EARLY_ADDENDS) {
+        addends = hook_load_addends(row, column_of(0));
     }
 
     center = 0.0;

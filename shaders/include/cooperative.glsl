@@ -1,5 +1,8 @@
 // Cooperative matrices: f16 operands and f32 sums, in whatever fragment shape the device offers.
 // Each side of a fragment is a multiple of 8, so a row of it is a whole number of `uvec4`s.
+//
+// For bf16 operands the host changes what `float16_t` is declared as, so a kernel may move and convert
+// values of that type, but not compute with them.
 
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
@@ -32,5 +35,6 @@ Octet read_octet(const uint vector) {
 
 uvec4 pack_halves(const vec4 low, const vec4 high) {
     return uvec4(
-        packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+        packFloat2x16(f16vec2(low.xy)), packFloat2x16(f16vec2(low.zw)),
+        packFloat2x16(f16vec2(high.xy)), packFloat2x16(f16vec2(high.zw)));
 }

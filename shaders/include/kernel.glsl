@@ -19,6 +19,12 @@ layout(constant_id = 0) const uint THREADS = 64;
 // Eight f32 lanes: 16 bytes of f16 in memory, the widest access that GPUs have.
 #define Octet mat2x4
 
+// What an epilogue reads from memory, still packed. Loading it is apart from storing so that all of
+// a thread's loads are in flight together, and early.
+struct Addends {
+    uint words[16];
+};
+
 #define NEGATIVE_INFINITY uintBitsToFloat(0xff800000u)
 #define LOWEST_FLOAT (-3.402823466e38)
 

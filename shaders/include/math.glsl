@@ -55,6 +55,19 @@ float math_gelu(const float x) {
     return x * (x < 0.0 ? below : 1.0 - below);
 }
 
+// Within a sixth of the rounding error of f16, at half the cost. The polynomial is a minimax fit to
+// the binary logarithm of the normal distribution's tail.
+float math_gelu_f16(const float x) {
+    const float size = min(abs(x), 6.0);
+    float exponent = -3.2023337e-4;
+    exponent = exponent * size + 5.8246242e-3;
+    exponent = exponent * size - 4.8228586e-2;
+    exponent = exponent * size - 0.46413177;
+    exponent = exponent * size - 1.1491718;
+    exponent = exponent * size - 1.0001207;
+    return x * float(x >= 0.0) - size * exp2(exponent);
+}
+
 float math_sigmoid(const float x) {
     return 1.0 / (1.0 + exp(-x));
 }
@@ -171,7 +184,27 @@ float math_round_to_bf16(const float x) {
     return isnan(x) ? NOT_A_NUMBER : uintBitsToFloat(rounded);
 }
 
+// The quotient of unsigned 64-bit integers, each as its low and high word. The divisor is not 0.
+// NVIDIA's driver has miscompiled the built-in, so this is long division.
+uvec2 math_divide_wide(const uvec2 dividend, const uvec2 divisor) {
+    if (dividend.y == 0) {
+        return uvec2(divisor.y == 0 ? dividend.x / divisor.x : 0, 0);
+    }
+    uvec2 quotient = uvec2(0, divisor.y == 0 ? dividend.y / divisor.x : 0);
+    uvec2 rest = uvec2(dividend.y - quotient.y * divisor.x, 0);
+    for (int bit = 31; bit >= 0; bit--) {
+        rest = uvec2(rest.x << 1 | dividend.x >> bit & 1, rest.y << 1 | rest.x >> 31);
+        if (rest.y > divisor.y || (rest.y == divisor.y && rest.x >= divisor.x)) {
+            rest -= uvec2(divisor.x, divisor.y + uint(rest.x < divisor.x));
+            quotient.x |= 1u << bit;
+        }
+    }
+    return quotient;
+}
+
 void mention_math_library() {
+    math_divide_wide(uvec2(0), uvec2(1));
+    math_gelu_f16(0.0);
     math_divide(0.0, 0.0);
     math_remainder(0.0, 0.0);
     math_gelu(0.0);

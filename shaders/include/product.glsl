@@ -19,12 +19,6 @@ uint hook_depth() { return 0; }
 uvec2 hook_scratch() { return uvec2(0); }
 uvec2 hook_arrivals() { return uvec2(0); }
 
-// What the epilogue reads from memory, still packed. Loading it is apart from storing so that all of
-// a thread's loads are in flight together, and early.
-struct Addends {
-    uint words[16];
-};
-
 struct Tile {
     uint index;
     uint batch;
@@ -66,7 +60,7 @@ uint clamp_column(const uint column) {
 // order of their splits. So no workgroup waits for another, and every run gives the same bits.
 
 layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer PartialSums {
-    vec4 quads[];
+    uvec4 quads[];
 };
 // One counter per tile, which is zero before and after the kernel.
 layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Arrivals {
@@ -77,9 +71,13 @@ const uint TILE_QUADS = TILE_ROWS * TILE_COLUMNS / 4;
 
 shared uint earlier_arrivals;
 
-void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
+void publish_partial_words(const Tile tile, const uint quad, const uvec4 sum) {
     const uint first = (tile.index * SPLITS + tile.split) * TILE_QUADS;
     PartialSums(hook_scratch()).quads[first + quad] = sum;
+}
+
+void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
+    publish_partial_words(tile, quad, floatBitsToUint(sum));
 }
 
 bool arrive_last(const Tile tile) {
@@ -99,11 +97,14 @@ bool arrive_last(const Tile tile) {
     return true;
 }
 
+uvec4 partial_words(const Tile tile, const uint split, const uint quad) {
+    return PartialSums(hook_scratch()).quads[(tile.index * SPLITS + split) * TILE_QUADS + quad];
+}
+
 vec4 total_of_partial_sums(const Tile tile, const uint quad) {
     vec4 total = vec4(0.0);
     [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-        const uint first = (tile.index * SPLITS + split) * TILE_QUADS;
-        total += PartialSums(hook_scratch()).quads[first + quad];
+        total += uintBitsToFloat(partial_words(tile, split, quad));
     }
     return total;
 }

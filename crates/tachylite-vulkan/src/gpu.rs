@@ -22,7 +22,7 @@ pub(crate) struct Gpu {
     pub pipelines: Pipelines,
     pub transfers: Transfers,
     pub weights: Weights,
-    pub lanes: OnceLock<Option<Lanes>>,
+    pub lanes: [OnceLock<Option<Lanes>>; 2],
 }
 
 impl Gpu {
@@ -42,17 +42,19 @@ impl Gpu {
         }
     }
 
-    /// How lanes hold cooperative matrices, if kernels can make use of that. Measured on first use.
-    pub fn lanes(&self) -> Result<Option<&Lanes>> {
+    /// How lanes hold cooperative matrices of `f16` or `bf16`, if kernels can make use of that.
+    /// Measured on first use.
+    pub fn lanes(&self, dtype: DType) -> Result<Option<&Lanes>> {
+        let lanes = &self.lanes[usize::from(dtype == DType::BF16)];
         // Nothing waits on the cell while the probe runs: a waiting rayon thread may come here again.
-        if self.lanes.get().is_none() {
-            let _ = self.lanes.set(self.probe_lanes()?);
+        if lanes.get().is_none() {
+            let _ = lanes.set(self.probe_lanes(dtype)?);
         }
-        Ok(self.lanes.get().and_then(Option::as_ref))
+        Ok(lanes.get().and_then(Option::as_ref))
     }
 
-    fn probe_lanes(&self) -> Result<Option<Lanes>> {
-        let Some((shader, length)) = Lanes::probe(&self.hardware)? else {
+    fn probe_lanes(&self, dtype: DType) -> Result<Option<Lanes>> {
+        let Some((shader, length)) = Lanes::probe(&self.hardware, dtype)? else {
             return Ok(None);
         };
         Ok(Lanes::from_report(&self.run_probe(&shader, length)?))

@@ -25,6 +25,6 @@ mod plan;
 mod target;
 mod weights;
 
-pub use driver::{DeviceInfo, DeviceKind};
+pub use driver::{DeviceInfo, DeviceKind, MemoryUse};
 pub use options::{Progress, VulkanOptions};
 pub use target::{VulkanTarget, devices};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tachylite_ir::{DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
 use tachylite_target::{DeviceBuffer, Executable, Speed, Target};
 
-use crate::driver::{Adapter, Device, DeviceInfo, Instance, Pipelines, Transfers};
+use crate::driver::{Adapter, Device, DeviceInfo, Instance, MemoryUse, Pipelines, Transfers};
 use crate::gpu::Gpu;
 use crate::{VulkanOptions, kernel, plan};
 
@@ -73,9 +73,9 @@ impl VulkanTarget {
         &self.gpu
     }
 
-    /// The device memory that this logical device holds, in use or not.
-    pub fn reserved_bytes(&self) -> u64 {
-        self.gpu.device.reserved_bytes()
+    /// How much memory this logical device holds, and what for.
+    pub fn memory(&self) -> MemoryUse {
+        self.gpu.device.memory()
     }
 
     /// The device.

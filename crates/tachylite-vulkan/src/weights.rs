@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -20,9 +21,25 @@ pub(crate) struct Weights(Mutex<HashMap<Weight, Weak<Placed>>>);
 pub(crate) struct Placed {
     slab: Arc<Buffer>,
     offset: u64,
+    bytes: u64,
+}
+
+impl Drop for Placed {
+    fn drop(&mut self) {
+        (self.slab.device().weight_bytes).fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 impl Placed {
+    fn new(slab: Arc<Buffer>, offset: u64, bytes: u64) -> Self {
+        (slab.device().weight_bytes).fetch_add(bytes, Ordering::Relaxed);
+        Self {
+            slab,
+            offset,
+            bytes,
+        }
+    }
+
     pub fn address(&self) -> u64 {
         self.slab.address() + self.offset
     }
@@ -65,14 +82,14 @@ impl Weights {
 /// Room for weights of the given sizes, in as few allocations as will hold them in that order.
 fn place(gpu: &Gpu, sizes: impl Iterator<Item = u64>) -> Result<Vec<Placed>> {
     let (mut slabs, mut places) = (Vec::<u64>::new(), Vec::new());
-    for bytes in sizes {
-        let bytes = bytes.next_multiple_of(Buffer::ALIGNMENT);
+    for size in sizes {
+        let bytes = size.next_multiple_of(Buffer::ALIGNMENT);
         let is_full = |&held: &u64| held.saturating_add(bytes) > gpu.hardware.allocation_bytes;
         if slabs.last().is_none_or(is_full) {
             slabs.push(0);
         }
         let last = slabs.len() - 1;
-        places.push((last, slabs[last]));
+        places.push((last, slabs[last], size));
         slabs[last] += bytes;
     }
     let allocate = |bytes| Buffer::new(&gpu.device, bytes, "weights").map(Arc::new);
@@ -80,9 +97,7 @@ fn place(gpu: &Gpu, sizes: impl Iterator<Item = u64>) -> Result<Vec<Placed>> {
         .into_iter()
         .map(allocate)
         .collect::<Result<Vec<_>>>()?;
-    let placed = |(slab, offset): (usize, u64)| Placed {
-        slab: slabs[slab].clone(),
-        offset,
-    };
+    let placed =
+        |(slab, offset, bytes): (usize, _, _)| Placed::new(slabs[slab].clone(), offset, bytes);
     Ok(places.into_iter().map(placed).collect())
 }

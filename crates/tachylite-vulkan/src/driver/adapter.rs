@@ -5,8 +5,9 @@ use std::ffi::{CStr, FromBytesUntilNulError};
 use std::fmt;
 
 use ash::{amd, ext, khr, nv, vk};
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Result};
 
+use super::bfloat16;
 use super::instance::{Instance, no_driver, offers};
 use super::outcome::During;
 
@@ -76,6 +77,10 @@ pub(crate) struct Hardware {
     pub preserves_nan: bool,
     /// Present if f16 cooperative matrices are, with subgroups of exactly `subgroup_size`.
     pub fragment: Option<Fragment>,
+    /// Whether there are bf16 ones of the same shape.
+    pub bf16_fragments: bool,
+    /// Whether four bytes can be multiplied by four others and summed in one instruction.
+    pub dot_products: bool,
     pub subgroup_size: u32,
     pub can_require_subgroup_size: bool,
     /// A driver may run a kernel with subgroups this small, unless told not to; 1 if it has no
@@ -229,6 +234,9 @@ impl Adapter {
             self.features(has(ext::subgroup_size_control::NAME));
         let matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR =
             self.features(has(khr::cooperative_matrix::NAME));
+        let bf16: bfloat16::Features = self.features(has(bfloat16::NAME));
+        let dots: vk::PhysicalDeviceShaderIntegerDotProductFeatures =
+            self.features(has(khr::shader_integer_dot_product::NAME));
 
         let subgroup_size = properties_11.subgroup_size;
         let can_require_subgroup_size =
@@ -249,6 +257,14 @@ impl Adapter {
             fixed_subgroups.into(),
             has_shuffles.into(),
         ];
+        let best_fragment = |operands| self.best_fragment(operands, subgroup_size);
+        let fragment = match cooperative.contains(&vk::FALSE) {
+            true => None,
+            false => best_fragment(vk::ComponentTypeKHR::FLOAT16)?,
+        };
+        let bf16_fragments = fragment.is_some()
+            && bf16.has_matrices()
+            && best_fragment(bfloat16::COMPONENT_TYPE)? == fragment;
         let timestamp_bits = queue.timestamp_valid_bits;
         self.hardware = Hardware {
             is_software: self.info.kind == DeviceKind::Software,
@@ -260,10 +276,9 @@ impl Adapter {
             float64: features.shader_float64 == vk::TRUE,
             rounds_to_f16: properties_12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
             preserves_nan: properties_12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
-            fragment: match cooperative.contains(&vk::FALSE) {
-                true => None,
-                false => self.best_fragment(subgroup_size)?,
-            },
+            fragment,
+            bf16_fragments,
+            dot_products: dots.shader_integer_dot_product == vk::TRUE,
             subgroup_size,
             can_require_subgroup_size,
             smallest_subgroup: if has_shuffles {
@@ -325,8 +340,12 @@ impl Adapter {
         features
     }
 
-    /// The largest f16 fragment with f32 sums that the cooperative kernels can use.
-    fn best_fragment(&self, subgroup_size: u32) -> Result<Option<Fragment>> {
+    /// The largest fragment with f32 sums that the cooperative kernels can use.
+    fn best_fragment(
+        &self,
+        operands: vk::ComponentTypeKHR,
+        subgroup_size: u32,
+    ) -> Result<Option<Fragment>> {
         let extension =
             khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device offers the extension.
@@ -335,7 +354,7 @@ impl Adapter {
                 .during("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")?;
         let usable = shapes.iter().filter(|shape| {
             let sides = [shape.m_size, shape.n_size, shape.k_size];
-            [shape.a_type, shape.b_type] == [vk::ComponentTypeKHR::FLOAT16; 2]
+            [shape.a_type, shape.b_type] == [operands; 2]
                 && [shape.c_type, shape.result_type] == [vk::ComponentTypeKHR::FLOAT32; 2]
                 && shape.scope == vk::ScopeKHR::SUBGROUP
                 && sides.iter().all(|side| [8, 16].contains(side))
@@ -351,9 +370,17 @@ impl Adapter {
 }
 
 impl Hardware {
+    /// The shape of cooperative matrices for operands of a type, if there are any.
+    pub fn fragment_for(&self, dtype: DType) -> Option<Fragment> {
+        let is_offered = dtype == DType::F16 || (dtype == DType::BF16 && self.bf16_fragments);
+        self.fragment.filter(|_| is_offered)
+    }
+
     fn feature_names(&self) -> Vec<&'static str> {
         let features = [
             ("cooperative matrices", self.fragment.is_some()),
+            ("bf16 matrices", self.bf16_fragments),
+            ("integer dot products", self.dot_products),
             ("8-bit storage", self.storage_8_bit),
             ("16-bit storage", self.storage_16_bit),
             ("i64", self.int64),

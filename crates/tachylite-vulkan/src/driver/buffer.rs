@@ -1,6 +1,7 @@
 //! Buffers on the device, and mapped buffers on the host to stage copies through.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ash::vk;
 use gpu_allocator::MemoryLocation;
@@ -13,6 +14,9 @@ use super::outcome::During;
 /// The size of allocation that every device allows.
 const SPARSE_PIECE_BYTES: u64 = 1 << 30;
 
+/// A device may allow only 4096 allocations, and each takes a call to the operating system.
+const MAX_DEDICATED_BUFFERS: u64 = 256;
+
 /// An address as kernels take it.
 pub(crate) fn address_words(address: u64) -> [u32; 2] {
     [address as u32, (address >> 32) as u32]
@@ -22,6 +26,7 @@ pub(crate) struct Buffer {
     device: Arc<Device>,
     pub(super) raw: vk::Buffer,
     pool: Pool,
+    is_dedicated: bool,
     /// More than one only if the buffer is larger than an allocation can be.
     allocations: Vec<Allocation>,
     address: u64,
@@ -80,10 +85,17 @@ impl Buffer {
         // SAFETY: the size is not zero, and device addresses and any sparse binding are enabled.
         let raw = unsafe { device.raw.create_buffer(&description, None) }
             .map_err(|result| refuse(result.to_string()))?;
+        let take = |count| (count < MAX_DEDICATED_BUFFERS).then_some(count + 1);
+        let is_dedicated = pool == Pool::Lasting
+            && !is_sparse
+            && (device.dedicated_buffers)
+                .try_update(Ordering::Relaxed, Ordering::Relaxed, take)
+                .is_ok();
         let mut buffer = Self {
             device: device.clone(),
             raw,
             pool,
+            is_dedicated,
             allocations: Vec::new(),
             address: 0,
             bytes,
@@ -108,7 +120,10 @@ impl Buffer {
                     _ => MemoryLocation::GpuOnly,
                 },
                 linear: true,
-                allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+                allocation_scheme: match is_dedicated {
+                    true => AllocationScheme::DedicatedBuffer(raw),
+                    false => AllocationScheme::GpuAllocatorManaged,
+                },
             });
             (buffer.allocations).push(allocation.map_err(|error| refuse(error.to_string()))?);
         }
@@ -162,6 +177,10 @@ impl Buffer {
         self.bytes
     }
 
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub fn is_on(&self, device: &Arc<Device>) -> bool {
         Arc::ptr_eq(&self.device, device)
     }
@@ -171,6 +190,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: a submission borrows its buffers until it has finished.
         unsafe { self.device.raw.destroy_buffer(self.raw, None) };
+        (self.device.dedicated_buffers).fetch_sub(self.is_dedicated.into(), Ordering::Relaxed);
         for allocation in self.allocations.drain(..) {
             if let Err(error) = self.device.allocator(self.pool).free(allocation) {
                 tracing::error!("freeing device memory failed: {error}");

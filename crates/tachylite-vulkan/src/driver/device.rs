@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ash::{ext, khr, vk};
 use gpu_allocator::AllocationSizes;
@@ -10,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tachylite_ir::{Result, error};
 
 use super::adapter::Adapter;
+use super::bfloat16;
 use super::outcome::During;
 use super::pipeline::PUSH_CONSTANT_WORDS;
 
@@ -17,16 +19,34 @@ const MEBIBYTE: u64 = 1 << 20;
 
 pub(crate) struct Device {
     pub adapter: Adapter,
+    /// The figures of [`MemoryUse`] that only the users of its buffers know.
+    pub weight_bytes: AtomicU64,
+    pub activation_bytes: AtomicU64,
+    /// The buffers that have an allocation to themselves.
+    pub(super) dedicated_buffers: AtomicU64,
     pub(super) queue: Mutex<vk::Queue>,
     // Declared before `raw`, so that their memory is freed while the device still exists.
     allocators: [Mutex<Allocator>; 3],
     pub(super) raw: RawDevice,
 }
 
+/// The bytes of a logical device's own memory, over all the targets that share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// All that is allocated, in use or not.
+    pub held: u64,
+    /// The weights, in the form that kernels read.
+    pub weights: u64,
+    /// The most that any module so far has needed at one time for its inputs, its outputs and the
+    /// intermediate results that are still to be read.
+    pub activations: u64,
+}
+
 /// Where memory comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pool {
-    /// Small blocks, and an allocation of just the right size for anything larger.
+    /// An allocation of just the right size or, once there are many of those, small blocks.
     Lasting,
     /// Large blocks, so that a tensor made for one run seldom costs a call to the driver.
     Brief,
@@ -73,6 +93,9 @@ impl Device {
         ];
         Ok(Arc::new(Self {
             adapter,
+            weight_bytes: AtomicU64::new(0),
+            activation_bytes: AtomicU64::new(0),
+            dedicated_buffers: AtomicU64::new(0),
             queue: Mutex::new(queue),
             allocators,
             raw,
@@ -83,10 +106,13 @@ impl Device {
         self.allocators[pool as usize].lock()
     }
 
-    /// The device memory that is held, in use or not.
-    pub fn reserved_bytes(&self) -> u64 {
+    pub fn memory(&self) -> MemoryUse {
         let capacity = |pool| self.allocator(pool).capacity();
-        capacity(Pool::Lasting) + capacity(Pool::Brief)
+        MemoryUse {
+            held: capacity(Pool::Lasting) + capacity(Pool::Brief),
+            weights: self.weight_bytes.load(Ordering::Relaxed),
+            activations: self.activation_bytes.load(Ordering::Relaxed),
+        }
     }
 
     /// Fails if the validation layer is on and has objected to anything so far.
@@ -118,6 +144,9 @@ impl RawDevice {
             .compute_full_subgroups(true);
         let mut matrices =
             vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let mut bf16 = bfloat16::Features::of_matrices(true);
+        let mut dots = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default()
+            .shader_integer_dot_product(true);
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(adapter.queue_family)
             .queue_priorities(&[1.0])];
@@ -132,6 +161,14 @@ impl RawDevice {
             extensions.push(khr::cooperative_matrix::NAME.as_ptr());
             extensions.push(ext::subgroup_size_control::NAME.as_ptr());
             info = info.push_next(&mut size_control).push_next(&mut matrices);
+        }
+        if hardware.bf16_fragments {
+            extensions.push(bfloat16::NAME.as_ptr());
+            info = info.push_next(&mut bf16);
+        }
+        if hardware.dot_products {
+            extensions.push(khr::shader_integer_dot_product::NAME.as_ptr());
+            info = info.push_next(&mut dots);
         }
         if adapter.portability_subset {
             extensions.push(khr::portability_subset::NAME.as_ptr());

@@ -4,6 +4,7 @@
 //! module knows about tensors.
 
 mod adapter;
+mod bfloat16;
 mod buffer;
 mod commands;
 mod device;
@@ -17,6 +18,7 @@ pub use adapter::{DeviceInfo, DeviceKind};
 pub(crate) use buffer::{Buffer, StagingBuffer, address_words};
 pub(crate) use commands::{Barrier, Commands, Recorder, Timestamps};
 pub(crate) use device::Device;
+pub use device::MemoryUse;
 pub(crate) use instance::Instance;
 pub(crate) use pipeline::{PUSH_CONSTANT_WORDS, Pipeline, Pipelines, Shader};
 pub(crate) use transfer::Transfers;

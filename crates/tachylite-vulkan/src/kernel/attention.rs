@@ -66,7 +66,7 @@ impl Tiling {
             return Vec::new();
         };
         let mut tilings = Vec::new();
-        if let Some(fragment) = hardware.fragment.filter(|_| query.dtype == DType::F16) {
+        if let Some(fragment) = hardware.fragment_for(query.dtype) {
             let (rows, subgroup_size) = (fragment.rows as usize, hardware.subgroup_size as usize);
             let tiling = |shader, down: usize, slices: usize, keys| Self {
                 shader,
@@ -202,8 +202,8 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     let tiling = job.choose(candidates)?;
     let (template, form, lanes) = match tiling.shader {
         Shader::Threads(_) => (Template::attention(), Form::Registers, 4),
-        Shader::Cooperative(_) => (Template::attention_cooperative(), Form::PackedF16, OCTET),
-        Shader::Lanes(..) => (Template::attention_lanes(), Form::PackedF16, OCTET),
+        Shader::Cooperative(_) => (Template::attention_cooperative(), Form::Packed, OCTET),
+        Shader::Lanes(..) => (Template::attention_lanes(), Form::Packed, OCTET),
     };
 
     let emitter = job.emitter(template);
@@ -213,7 +213,7 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     emitter.specialize("PADDED_WIDTH", tiling.width);
     emitter.specialize("ZERO_NAN_ROWS", attention.zero_nan_rows);
     if let Shader::Cooperative(fragment) | Shader::Lanes(fragment, _) = tiling.shader {
-        specialize_fragment(&emitter, fragment, tiling.shared_bytes());
+        specialize_fragment(&emitter, fragment, query.dtype(), tiling.shared_bytes());
     }
     if let Shader::Threads(rows) = tiling.shader {
         emitter.specialize("ROWS", rows);

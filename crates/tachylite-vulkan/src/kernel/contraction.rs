@@ -48,10 +48,20 @@ struct Image {
 }
 
 impl Contraction {
-    pub fn matmul(job: Job) -> Self {
-        let (left, right) = (&job.fused.operands[0], &job.fused.operands[1]);
+    pub fn matmul(job: Job, accumulator: DType) -> Result<Self> {
+        let (left, mut right) = (&job.fused.operands[0], job.fused.operands[1].clone());
         let shape = &job.fused.shape;
         let (last, batch_axes) = (shape.len() - 1, right.shape.len() - 2);
+        let mut weight = None;
+        // The four bytes of a dot product must be neighbours.
+        if job.has_dot_products(accumulator)
+            && let Some(original) = job.weight(&right)
+        {
+            let swapped = Vec::from_iter((0..batch_axes).chain([batch_axes + 1, batch_axes]));
+            let (turned, operand) = job.rearrange(original, Op::Transpose(swapped.clone()))?;
+            right.expr = (operand.expr).map_layouts(|layout| layout.transpose(&swapped));
+            weight = Some(turned);
+        }
         // If the right operand has no batch, the left's is just more rows.
         let result_groups = groups([0..batch_axes, batch_axes..last, last..last + 1]);
         let (depth_axis, column_axis) =
@@ -62,18 +72,18 @@ impl Contraction {
             true => groups([0..batch_axes, column_axis, depth_axis]),
             false => groups([0..batch_axes, depth_axis, column_axis]),
         };
-        Self {
+        Ok(Self {
             batches: shape[..batch_axes].iter().product(),
             rows: shape[batch_axes..last].iter().product(),
             columns: shape[last].clone(),
             depth: left.shape[last].clone(),
             right_along_depth,
-            weight: None,
+            weight,
             epilogue: Epilogue::new(job.fused, &result_groups),
             left: regroup(left, &result_groups),
-            right: regroup(right, &right_groups),
+            right: regroup(&right, &right_groups),
             image: None,
-        }
+        })
     }
 
     pub fn conv(job: Job, conv: &Conv) -> Result<Self> {
@@ -106,7 +116,7 @@ impl Contraction {
         let channels = weights.shape[last].clone();
 
         if channels == COLOURS as i64
-            && conv.accumulator == DType::F32
+            && job.sums_words(conv.accumulator)
             && let Some(original) = weight.clone().or_else(|| job.weight(&weights))
         {
             let mut padding = vec![Padding::NONE; last + 1];
@@ -169,14 +179,14 @@ impl Contraction {
             .then(|| Weight::packed(constant.clone(), view, lanes))
     }
 
-    /// The loads that eight neighbours along the depth of the left operand take.
-    pub fn left_accesses(&self) -> usize {
+    /// The loads that so many neighbours along the depth of the left operand take.
+    pub fn left_accesses(&self, neighbours: usize) -> usize {
         let grain = self
             .image
             .as_ref()
             .map_or(&self.depth, |image| &image.tap_depth);
-        let lanes = lanes_dividing(grain, 8);
-        accesses(&self.left, lanes).max(1) * 8 / lanes
+        let lanes = lanes_dividing(grain, neighbours);
+        accesses(&self.left, lanes).max(1) * neighbours / lanes
     }
 
     pub fn is_windowed(&self) -> bool {
@@ -246,8 +256,7 @@ impl Contraction {
 
 /// How many neighbouring groups of a convolution to treat as one.
 fn groups_to_merge(job: Job, conv: &Conv, weights: &Shape) -> usize {
-    let is_cooperative =
-        job.hardware.fragment.is_some() && job.fused.operands[0].dtype() == DType::F16;
+    let is_cooperative = job.hardware.fragment_for(job.factor_types()[0]).is_some();
     let Some(weights) = weights.as_constant().filter(|_| is_cooperative) else {
         return 1;
     };

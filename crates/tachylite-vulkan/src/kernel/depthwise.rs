@@ -3,12 +3,12 @@
 use std::iter::once;
 
 use itertools::Itertools;
-use tachylite_ir::{Conv, DType, Dim, Op, Result};
+use tachylite_ir::{Conv, Dim, Op, Result};
 
+use super::words::{self, LANES};
 use super::{DEFAULT_THREADS, Job, groups, regroup};
 use crate::link::{Epilogue, Form, Linked, Point, Template};
 
-const LANES: usize = 4;
 /// The last axis of the window is unrolled, which beyond this takes too long to compile.
 const MAX_TAPS: usize = 32;
 /// A window is unrolled whole, so that all its loads are in flight together, if it has at most this
@@ -19,7 +19,7 @@ const MAX_PIXELS: usize = 4;
 
 pub(super) fn suits(job: Job, conv: &Conv) -> bool {
     let weights = &job.fused.operands[1].shape;
-    conv.accumulator == DType::F32
+    job.sums_words(conv.accumulator)
         && conv.groups > 1
         && weights[0] == Dim::from(conv.groups)
         && weights[weights.len() - 1] == 1
@@ -61,6 +61,8 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
     let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS * if likely == 1 { 2 } else { 1 };
 
     let emitter = job.emitter(Template::depthwise()).with_weight(weight);
+    let dtypes = job.factor_types();
+    words::fill(&emitter, dtypes, false);
     emitter.specialize("PIXELS", pixels);
     emitter.specialize("TAPS", window.size);
     emitter.specialize("STRIDE", window.stride);
@@ -84,16 +86,22 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
             // Even without padding, the last strip of a line may reach past the input.
             point.require_below(position, &input.shape[along]);
             let runs = point.runs(channels, channels, LANES);
-            emitter.read_runs(&input.expr, &runs, runs[0].lanes, Form::Registers)
+            let lanes = emitter.read_runs(&input.expr, &runs, runs[0].lanes, Form::Registers);
+            emitter.words_of(dtypes[0], &lanes)
         },
     );
     emitter.hook("hook_load_weight", |_, at @ [_, _]| {
         let runs = Point::new(at, LANES).runs(channels, channels, LANES);
-        emitter.read_runs(&weights, &runs, runs[0].lanes, Form::Registers)
+        let lanes = emitter.read_runs(&weights, &runs, runs[0].lanes, Form::Registers);
+        emitter.words_of(dtypes[1], &lanes)
     });
     emitter.hook("hook_store", |values, at @ [_, _]| {
         let runs = Point::new(at, LANES).runs(channels, channels, LANES);
-        emitter.write_runs(&epilogue, &runs, values);
+        emitter.write_runs(
+            &epilogue,
+            &runs,
+            &emitter.registers_of(conv.accumulator, values),
+        );
         Vec::new()
     });
     let algorithm = format!("depthwise, {pixels} pixels");

@@ -1,12 +1,17 @@
 //! Kernels that fold many terms into each element: reductions, pooling, and products of 64-bit
 //! types.
 
-use tachylite_ir::{Constant, DType, Dim, Reduction, Result, Scalar, ScalarOp, Window};
+use tachylite_ir::{Constant, DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp, Window};
 
 use super::collectives::{ACCUMULATOR_BITS, Arithmetic};
 use super::folding::Folding;
 use super::{Contraction, Job, is_adjacent_along, regroup};
-use crate::link::{Emitter, Epilogue, Form, Id, Index, Linked, Point, lanes_dividing};
+use crate::link::{
+    Emitter, Epilogue, Form, Id, Index, Linked, Point, lanes_dividing, loads_vectors,
+};
+
+/// A shorter row is not worth the parts of its neighbours that are read with it.
+const COVERED_VECTORS: usize = 4;
 
 struct Fold {
     reduction: Reduction,
@@ -40,6 +45,7 @@ impl Fold {
             items: job.fused.shape.count().div_floor(lanes),
             steps: self.steps.clone(),
             adjacent_steps: self.adjacent_steps,
+            is_scalar: lanes == 1 && self.steps == self.terms,
             weight,
         };
         folding.link(
@@ -72,6 +78,27 @@ impl Fold {
             emitter.write(&epilogue, &Point::new([first], self.lanes), values);
         })
     }
+
+    /// Links a fold of rows that lie one after the other in `flat`, but are not whole vectors. Each
+    /// is read as the aligned vectors that cover it. Every buffer is padded to hold the last.
+    fn link_covering(mut self, job: Job, flat: &Expr) -> Result<Vec<Linked>> {
+        let width = job.widest_lanes();
+        self.steps = (&self.terms + (width - 1)).div_ceil(width);
+        let (length, end) = (&self.terms, job.fused.operands[0].shape.count());
+        self.link_flat(job, |emitter, result, step| {
+            let start = result * length;
+            let first = (start / width + step) * width;
+            let mut point = Point::new([first], width);
+            point.require_below(first, &end);
+            let identity = emitter.constant(self.reduction.identity(self.accumulator));
+            let term = |(lane, term): (usize, Id)| {
+                let is_own = (first - start + lane).is_below(length);
+                emitter.select(self.accumulator, is_own, term, identity)
+            };
+            let lanes = emitter.read(flat, &point).into_iter();
+            lanes.enumerate().map(term).collect()
+        })
+    }
 }
 
 fn most_lanes(job: Job, accumulator: DType) -> usize {
@@ -98,6 +125,13 @@ pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<V
 
     if fold.adjacent_steps {
         let width = lanes_dividing(&fold.terms, job.widest_lanes());
+        let flat = regroup(input, &[[&kept, axes].concat()]);
+        if width < job.widest_lanes()
+            && job.estimate(&fold.terms) >= COVERED_VECTORS * job.widest_lanes()
+            && loads_vectors(&flat, job.widest_lanes())
+        {
+            return fold.link_covering(job, &flat);
+        }
         fold.steps = fold.terms.div_floor(width);
         return fold.link_flat(job, |emitter, result, step| {
             emitter.read(&along_terms, &Point::new([result, step * width], width))

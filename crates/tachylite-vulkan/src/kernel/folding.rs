@@ -10,12 +10,20 @@ use super::collectives::{self, ACCUMULATOR_BITS, Monoid};
 use super::{DEFAULT_THREADS, Job, floor_power_of_two};
 use crate::link::{Emitter, Id, Index, Linked, Template, share_scratch};
 
-/// Enough loads in flight to cover a pooling window, without much code.
+/// Enough loads in flight to cover a pooling window, without much code; and as many as it takes to
+/// keep memory busy with one element a step.
 const MAX_UNROLL: usize = 9;
+const MAX_SCALAR_UNROLL: usize = 16;
+/// The items that a workgroup takes side by side if they are neighbours in memory: few while there
+/// is little work, and else enough to read long runs.
+const SIDE_BY_SIDE: [usize; 2] = [4, 64];
 /// Combining a team costs about as much as this many steps, so each member gets at least as many.
 const STEPS_PER_MEMBER: usize = 4;
 /// A second pass costs about as much as this many steps.
 const STEPS_PER_PASS: usize = 32;
+/// Long folds are cut into so many times the threads that fill the device, so that the last of them
+/// do not run alone for long.
+const MAX_WAVES: usize = 2;
 /// A thread takes no more steps than about this, even on a device that is already full: lavapipe
 /// abandons a loop after 65535, and long `f32` sums lose accuracy.
 const MOST_STEPS: usize = 4096;
@@ -27,6 +35,8 @@ pub(super) struct Folding<'a> {
     pub steps: Dim,
     /// Whether neighbouring steps are neighbours in memory, or else neighbouring items.
     pub adjacent_steps: bool,
+    /// Whether a step loads single elements.
+    pub is_scalar: bool,
     /// A rearranged weight that the terms read.
     pub weight: Option<Constant>,
 }
@@ -55,6 +65,7 @@ impl Folding<'_> {
             steps: parts.into(),
             items: self.items.clone(),
             adjacent_steps: job.estimate(&self.items) == 1,
+            is_scalar: true,
             weight: None,
             ..*self
         };
@@ -72,7 +83,9 @@ impl Folding<'_> {
     fn parts(&self, job: Job) -> usize {
         let (items, (_, team)) = (job.estimate(&self.items), self.teams(job));
         let steps = job.estimate(&self.steps) / team;
-        let to_fill = (job.saturating_threads() / (items * team)).min(steps / STEPS_PER_MEMBER);
+        let waves = (steps / STEPS_PER_PASS).clamp(1, MAX_WAVES);
+        let to_fill =
+            (waves * job.saturating_threads() / (items * team)).min(steps / STEPS_PER_MEMBER);
         let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
         worthwhile.max(steps.div_ceil(MOST_STEPS)).max(1)
     }
@@ -152,10 +165,14 @@ impl Folding<'_> {
         let (threads, team) = self.teams(job);
         emitter.specialize("TEAM", team);
         emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
-        emitter.specialize(
-            "UNROLL",
-            job.estimate(&self.steps).div_ceil(team).min(MAX_UNROLL),
-        );
+        let most = if self.is_scalar {
+            MAX_SCALAR_UNROLL
+        } else {
+            MAX_UNROLL
+        };
+        // Rounds of equal length leave the fewest steps to be taken one by one.
+        let steps = (job.estimate(&self.steps) / team).max(1);
+        emitter.specialize("UNROLL", steps / steps.div_ceil(most));
         let algorithm = format!("{} words, teams of {team}", monoid.words());
         emitter.finish(algorithm, threads, self.items.div_ceil(threads / team))
     }
@@ -163,13 +180,18 @@ impl Folding<'_> {
     /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
     /// memory until their loads coalesce.
     fn teams(&self, job: Job) -> (usize, usize) {
-        let mut wanted = job.saturating_threads() / job.estimate(&self.items);
+        let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
+        let mut wanted = job.saturating_threads() / items;
         if self.adjacent_steps {
             wanted = wanted.max(job.hardware.subgroup_size as usize);
         }
-        let team = floor_power_of_two(wanted.min(job.estimate(&self.steps) / STEPS_PER_MEMBER));
-        // Keep a few items side by side, if it is they that are neighbours in memory.
-        let side_by_side = if self.adjacent_steps { 1 } else { 4 };
+        let team = floor_power_of_two(wanted.min(steps / STEPS_PER_MEMBER));
+        let [fewest, most] = SIDE_BY_SIDE;
+        let work = items.saturating_mul(steps) / job.saturating_threads();
+        let side_by_side = match self.adjacent_steps {
+            true => 1,
+            false => floor_power_of_two(work.min(items).clamp(fewest, most)),
+        };
         let most_threads = (job.hardware.workgroup_threads as usize)
             .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
         let threads =

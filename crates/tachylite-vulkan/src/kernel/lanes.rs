@@ -34,7 +34,7 @@ struct Grid {
 impl Lanes {
     /// The kernel that finds the layout, and how many `f32`s it writes at its one argument. `None`
     /// if fragments are not square, or not of eight elements a lane.
-    pub fn probe(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
+    pub fn probe(hardware: &Hardware, dtype: DType) -> Result<Option<(Shader, usize)>> {
         let lanes = hardware.subgroup_size as usize;
         let suits = |&Fragment {
                          rows,
@@ -43,13 +43,13 @@ impl Lanes {
                      }: &Fragment| {
             rows == columns && rows == depth && (rows * rows) as usize == HELD * lanes
         };
-        let Some(fragment) = hardware.fragment.filter(suits) else {
+        let Some(fragment) = hardware.fragment_for(dtype).filter(suits) else {
             return Ok(None);
         };
         let report = [Buffer::Temporary(0)];
         let emitter = Emitter::new(Template::fragment_probe(), &[], &report, hardware);
         let matrices_bytes = HELD * lanes * (size_of::<u16>() + size_of::<f32>());
-        specialize_fragment(&emitter, fragment, matrices_bytes);
+        specialize_fragment(&emitter, fragment, dtype, matrices_bytes);
         emitter.hook("hook_report", |positions, [fragment, lane]| {
             let layout = Layout::contiguous(&Shape::new([USES, lanes, HELD]));
             let point = Point::new([fragment, lane, lane.zero()], HELD);

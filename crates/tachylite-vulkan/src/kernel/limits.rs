@@ -65,6 +65,10 @@ impl Limits for Hardware {
         !matches!(op, Op::Attention(_)) || attention::fits(self, inputs)
     }
 
+    fn multiplies_integers(&self, _: &Op, _: &[&TensorType]) -> bool {
+        self.dot_products
+    }
+
     /// Tiled kernels read each element many times, and fetch ahead without waiting for the data. So
     /// they take only views, and only those that they can read along memory.
     fn prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool {

@@ -2,14 +2,20 @@
 
 use std::iter::once;
 
+use itertools::Itertools;
 use tachylite_ir::{DType, Dim, Layout, Mode, Padding, Result, Scalar, ScalarOp};
 
-use super::{DEFAULT_THREADS, Job, groups, regroup};
+use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
 use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, lanes_dividing};
 
 /// The most rows that a workgroup of a transposing kernel takes, and the fewest columns.
 const PATCH_ROWS: usize = 32;
 const PATCH_COLUMNS: usize = 16;
+
+/// What a thread of a large kernel should load from each input, in units of 16 bytes. With less,
+/// workgroups end faster than a device can start them.
+const VECTORS_IN_FLIGHT: usize = 2;
+const MAX_UNROLL: usize = 8;
 
 /// Links `map.comp`. The anchor is evaluated at points over `shape`, a regrouping of the kernel's;
 /// the lanes of a point never straddle a multiple of any of `grains`.
@@ -26,28 +32,74 @@ pub(super) fn link(
         job.preferred_lanes()
     };
     let lanes = sizes.fold(widest, |lanes, size| lanes_dividing(size, lanes));
-    let items = job.fused.shape.count().div_floor(lanes);
-    let epilogue = Epilogue::flat(job.fused);
-
     let emitter = job.emitter(Template::map());
-    emitter.size_hook("hook_items", &items);
     emitter.hook("hook_compute", |_, [item]| {
         let first = item * lanes;
         let values = anchor(&emitter, Point::new(first.split(shape), lanes));
+        let epilogue = Epilogue::flat(job.fused);
         emitter.write(&epilogue, &Point::new([first], lanes), &values);
         Vec::new()
     });
-    let algorithm = format!("{lanes} lanes");
+    no_leftovers(&emitter);
+    finish_in_lanes(job, emitter, lanes)
+}
+
+/// Finishes `map.comp` with one item for each thread.
+pub(super) fn finish(emitter: Emitter, algorithm: String, items: &Dim) -> Result<Linked> {
+    no_leftovers(&emitter);
+    emitter.specialize("UNROLL", 1);
+    emitter.size_hook("hook_items", items);
     emitter.finish(algorithm, DEFAULT_THREADS, items.div_ceil(DEFAULT_THREADS))
+}
+
+fn no_leftovers(emitter: &Emitter) {
+    emitter.size_hook("hook_leftovers", &Dim::ZERO);
+    emitter.hook("hook_compute_leftover", |_, [_]| Vec::new());
+}
+
+/// Finishes `map.comp` for items of so many of the kernel's elements.
+fn finish_in_lanes(job: Job, emitter: Emitter, lanes: usize) -> Result<Linked> {
+    let count = job.fused.shape.count();
+    let items = count.div_floor(lanes);
+    let waves = job.estimate(&items) / job.saturating_threads();
+    let wanted = VECTORS_IN_FLIGHT * job.widest_lanes() / lanes;
+    let likely = floor_power_of_two(wanted.min(waves / 2).min(MAX_UNROLL));
+    let others = [1, 2, 4, 8].into_iter().filter(|&unroll| unroll <= waves);
+    let unroll = job.choose(once(likely).chain(others).unique())?;
+    emitter.specialize("UNROLL", unroll);
+    emitter.size_hook("hook_items", &items);
+    let algorithm = match unroll {
+        1 => format!("{lanes} lanes"),
+        _ => format!("{lanes} lanes, {unroll} times"),
+    };
+    let workgroups = count.div_ceil(lanes * unroll * DEFAULT_THREADS);
+    emitter.finish(algorithm, DEFAULT_THREADS, workgroups)
 }
 
 pub(super) fn elementwise(job: Job) -> Result<Linked> {
     let loads = job.fused.epilogue.loads().map(|(_, layout)| layout);
     let mut layouts = loads.chain(job.fused.stores.iter().map(|store| &store.layout));
-    match layouts.find_map(|layout| transposed_axes(job, layout)) {
-        Some(shape) => in_patches(job, &shape),
-        None => link(job, &[job.fused.shape.count()], &[], |_, _| Vec::new()),
+    if let Some(shape) = layouts.find_map(|layout| transposed_axes(job, layout)) {
+        return in_patches(job, &shape);
     }
+    let (count, epilogue) = (job.fused.shape.count(), Epilogue::flat(job.fused));
+    let lanes = job.preferred_lanes();
+    // A small kernel is over sooner with more threads, and with less code to fetch.
+    let is_large = job.estimate(&count) >= job.saturating_threads() * 2;
+    if count.is_multiple_of(lanes) || !is_large || !epilogue.stores_vectors(lanes) {
+        return link(job, &[count], &[], |_, _| Vec::new());
+    }
+
+    let whole = count.div_floor(lanes) * lanes;
+    let emitter = job.emitter(Template::map());
+    let compute = |first, lanes| {
+        emitter.write(&epilogue, &Point::new([first], lanes), &[]);
+        Vec::new()
+    };
+    emitter.hook("hook_compute", |_, [item]| compute(item * lanes, lanes));
+    emitter.size_hook("hook_leftovers", &(&count - &whole));
+    emitter.hook("hook_compute_leftover", |_, [at]| compute(at + &whole, 1));
+    finish_in_lanes(job, emitter, lanes)
 }
 
 /// The kernel's shape as `[outer, rows, columns]`, if a layout has its neighbours along those rows
@@ -76,7 +128,6 @@ fn in_patches(job: Job, [outer, rows, columns]: &[Dim; 3]) -> Result<Linked> {
     let workgroups: Dim = grid[..3].iter().product();
 
     let emitter = job.emitter(Template::map());
-    emitter.size_hook("hook_items", &(&workgroups * DEFAULT_THREADS));
     emitter.hook("hook_compute", |_, [item]| {
         let at = item.split(&grid);
         let (row, column) = (at[1] * down + at[3], (at[2] * across + at[4]) * lanes);
@@ -86,11 +137,8 @@ fn in_patches(job: Job, [outer, rows, columns]: &[Dim; 3]) -> Result<Linked> {
         emitter.write(&Epilogue::flat(job.fused), &point, &[]);
         Vec::new()
     });
-    emitter.finish(
-        format!("{lanes} lanes, in patches"),
-        DEFAULT_THREADS,
-        workgroups,
-    )
+    let algorithm = format!("{lanes} lanes, in patches");
+    finish(emitter, algorithm, &(workgroups * DEFAULT_THREADS))
 }
 
 pub(super) fn bit_cast(job: Job, dtype: DType) -> Result<Linked> {

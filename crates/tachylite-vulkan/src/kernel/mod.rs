@@ -21,6 +21,7 @@ mod select;
 mod sort;
 mod tiling;
 mod weight;
+mod words;
 
 use std::ops::Range;
 
@@ -56,12 +57,14 @@ pub(crate) struct Job<'a> {
     pub is_wide: bool,
 }
 
-/// Whether a kernel would make use of [`Job::lanes`].
-pub(crate) fn uses_lanes(fused: &Fused) -> bool {
-    matches!(
+/// The type of operands for which a kernel would make use of [`Job::lanes`].
+pub(crate) fn lanes_wanted(fused: &Fused) -> Option<DType> {
+    let dtype = fused.operands.first()?.dtype();
+    let multiplies = matches!(
         fused.anchor,
         Some(Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_))
-    ) && fused.operands[0].dtype() == DType::F16
+    );
+    (multiplies && matches!(dtype, DType::F16 | DType::BF16)).then_some(dtype)
 }
 
 /// Makes a fused kernel into shaders, to be run one after the other. Most kernels need only one.
@@ -84,7 +87,7 @@ pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
         Some(Op::Normalize { norm, epsilon }) => row::normalize(job, *norm, *epsilon),
         Some(Op::Attention(attention)) => attention::link(job, attention),
         Some(Op::MatMul { accumulator }) => {
-            return contract(job, Contraction::matmul(job), *accumulator);
+            return contract(job, Contraction::matmul(job, *accumulator)?, *accumulator);
         }
         Some(Op::Conv(conv)) if depthwise::suits(job, conv) => depthwise::link(job, conv),
         Some(Op::Conv(conv)) => {
@@ -96,11 +99,7 @@ pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
 }
 
 fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Vec<Linked>> {
-    let operands = job.fused.operands.iter().map(Operand::dtype);
-    match operands
-        .chain([accumulator])
-        .all(|dtype| dtype.bits() <= 32)
-    {
+    match job.sums_words(accumulator) {
         true => Ok(vec![product::link(job, &contraction, accumulator)?]),
         false => fold::contract(job, &contraction, accumulator),
     }
@@ -159,6 +158,24 @@ impl<'a> Job<'a> {
             (Some(width), widest @ ..=2) => width.min(widest),
             (width, widest) => width.unwrap_or(widest),
         }
+    }
+
+    /// The types of a product's two operands.
+    fn factor_types(self) -> [DType; 2] {
+        [0, 1].map(|position| self.fused.operands[position].dtype())
+    }
+
+    /// Whether a product's operands and sums each fit a word.
+    fn sums_words(self, accumulator: DType) -> bool {
+        let mut dtypes = self.factor_types().into_iter().chain([accumulator]);
+        dtypes.all(|dtype| dtype.bits() <= 32)
+    }
+
+    /// Whether a product could take four bytes of each operand at a time.
+    fn has_dot_products(self, accumulator: DType) -> bool {
+        self.hardware.dot_products
+            && self.sums_words(accumulator)
+            && self.factor_types().map(DType::bits) == [8, 8]
     }
 
     /// The weight that an operand is, if it is one and nothing else.

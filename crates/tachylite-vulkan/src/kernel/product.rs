@@ -3,83 +3,91 @@
 use tachylite_ir::{DType, Dim, Result};
 
 use super::tiling::{self, Inner, Problem, Tiling};
-use super::{Contraction, Job};
+use super::{Contraction, Job, words};
 use crate::driver::Fragment;
-use crate::link::{Argument, Emitter, Form, Linked, Point, Template};
+use crate::link::{Argument, Emitter, Form, Index, Linked, Point, Template};
 
-/// The size of `Addends` in `product.glsl`.
-const ADDEND_WORDS: usize = 16;
+/// The bytes that a dot product takes of each operand.
+const DOT_BYTES: usize = 4;
 
 pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Result<Linked> {
-    let dtype = job.fused.operands[0].dtype();
-    let fragment = job.hardware.fragment.filter(|_| dtype == DType::F16);
+    let dtypes @ [dtype, _] = job.factor_types();
+    let fragment = job.hardware.fragment_for(dtype);
     let packing = (job.lanes.filter(|_| fragment.is_some() && !job.is_wide))
         .and_then(|lanes| Some((lanes, product.packed_weight(job, lanes)?)));
+    let is_dotted = job.has_dot_products(accumulator) && product.right_along_depth;
+    // The elements that the shader takes for one along the depth.
+    let unit = if is_dotted { DOT_BYTES } else { 1 };
+    let depth = product.depth.div_ceil(unit);
     let problem = Problem {
         batches: job.estimate(&product.batches),
         rows: job.estimate(&product.rows),
         columns: job.estimate(&product.columns),
-        depth: job.estimate(&product.depth),
-        element_bytes: dtype.bytes_for(1),
+        depth: job.estimate(&depth),
+        element_bytes: dtype.bytes_for(unit),
         right_along_depth: product.right_along_depth,
-        left_accesses: product.left_accesses(),
+        left_accesses: product.left_accesses(8 * unit),
         is_windowed: product.is_windowed(),
         epilogue_bytes: product.epilogue.bytes_per_element(),
-        is_integer: accumulator.is_integer(),
         fragment,
     };
     let layout = packing.as_ref().map(|&(lanes, _)| lanes);
     let tiling = job.choose(tiling::ranked(&problem, job.hardware, layout, job.rank + 1))?;
-    let (template, lanes, form) = match tiling.inner {
-        Inner::Threads { .. } => (Template::product(), 4, Form::Words),
-        Inner::Subgroups(_) => (Template::product_cooperative(), 8, Form::PackedF16),
-        Inner::Packed(_) => (Template::product_packed(), 8, Form::PackedF16),
+    let (template, lanes) = match tiling.inner {
+        Inner::Threads { .. } => (Template::product(), words::LANES),
+        Inner::Subgroups(_) => (Template::product_cooperative(), 8),
+        Inner::Packed(_) => (Template::product_packed(), 8),
     };
 
     let emitter = job.emitter(template).with_weight(product.weight.clone());
-    specialize_tiling(&emitter, &tiling, &problem);
+    specialize_tiling(&emitter, &tiling);
+    match fragment {
+        Some(shape) => specialize_fragment(&emitter, shape, dtype, tiling.shared_bytes(&problem)),
+        None => fill_word_hooks(&emitter, dtypes, is_dotted),
+    }
     emitter.size_hook("hook_batches", &product.batches);
     emitter.size_hook("hook_rows", &product.rows);
     emitter.size_hook("hook_columns", &product.columns);
-    emitter.size_hook("hook_depth", &product.depth);
+    emitter.size_hook("hook_depth", &depth);
     emitter.split_hooks(tiling.splits > 1);
 
-    let depth_tile = tiling.depth * tiling.splits;
+    let depth_tile = tiling.depth * tiling.splits * unit;
     // Loads that go straight into fragments never leave the last block of the depth.
     let left_tile = match (tiling.inner, layout) {
         (Inner::Packed(packed), Some(layout)) if !packed.is_staged => layout.block(),
         _ => depth_tile,
     };
-    emitter.hook("hook_load_left", |_, at @ [_, _, _]| {
-        product.left(&emitter, Point::new(at, lanes), left_tile, form)
+    emitter.hook("hook_load_left", |_, at| {
+        product.left(
+            &emitter,
+            operand_at(at, lanes, unit),
+            left_tile,
+            Form::Packed,
+        )
     });
     if let Some((lanes, weight)) = packing {
         lanes.specialize(&emitter);
         emitter.address_hook("hook_weights", Some(Argument::Weight(weight)));
     } else {
         emitter.specialize("RIGHT_ALONG_DEPTH", product.right_along_depth);
-        emitter.hook("hook_load_right", |_, at @ [_, _, _]| {
+        emitter.hook("hook_load_right", |_, at| {
             let tile = [depth_tile, tiling.columns];
-            product.right(&emitter, Point::new(at, lanes), tile, form)
+            product.right(&emitter, operand_at(at, lanes, unit), tile, Form::Packed)
         });
     }
     let results = |at| product.results(Point::new(at, lanes), tiling.columns);
     if fragment.is_some() {
-        emitter.hook("hook_load_addends", |_, at| match &results(at)[..] {
-            [whole] => emitter.load_early(&product.epilogue, whole, ADDEND_WORDS),
-            _ => Vec::new(),
+        emitter.hook("hook_load_addends", |_, at| {
+            emitter.load_addends(&product.epilogue, &results(at))
         });
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
         let (sums, addends) = values.split_at(lanes);
-        let sums = &match form {
-            Form::Words => emitter.registers_of(accumulator, sums),
-            _ => sums.to_vec(),
+        let sums = &match fragment {
+            Some(_) => sums.to_vec(),
+            None => emitter.registers_of(accumulator, sums),
         };
-        match &results(at)[..] {
-            [whole] => emitter.write_with(&product.epilogue, whole, sums, addends),
-            runs => emitter.write_runs(&product.epilogue, runs, sums),
-        }
+        emitter.write_with(&product.epilogue, &results(at), sums, addends);
         Vec::new()
     });
 
@@ -87,7 +95,8 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
         * product.rows.div_ceil(tiling.rows)
         * product.columns.div_ceil(tiling.columns);
     let workgroups = &tiles * tiling.splits;
-    let algorithm = format!("depth {}, {tiling}", product.depth);
+    let dots = if is_dotted { ", dot products" } else { "" };
+    let algorithm = format!("depth {}, {tiling}{dots}", product.depth);
     let mut linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
     if tiling.splits > 1 {
         let tile_bytes = Dim::from(tiling.rows * tiling.columns * size_of::<f32>());
@@ -97,14 +106,30 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
     Ok(linked)
 }
 
-fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
+/// The elements that a load hook's lanes stand for, if each is `unit` of them.
+fn operand_at([batch, outer, inner]: [Index; 3], lanes: usize, unit: usize) -> Point {
+    Point::new([batch, outer, inner * unit], lanes * unit)
+}
+
+/// Says how `product.comp` makes words of its operands, and multiplies them.
+fn fill_word_hooks(emitter: &Emitter, dtypes: [DType; 2], is_dotted: bool) {
+    words::fill(emitter, dtypes, is_dotted);
+    for (name, dtype) in ["hook_widen_left", "hook_widen_right"]
+        .into_iter()
+        .zip(dtypes)
+    {
+        emitter.hook(name, |loaded, []| match is_dotted {
+            true => loaded.to_vec(),
+            false => emitter.words_of(dtype, &emitter.unpack(dtype, loaded, words::LANES)),
+        });
+    }
+}
+
+fn specialize_tiling(emitter: &Emitter, tiling: &Tiling) {
     emitter.specialize("TILE_ROWS", tiling.rows);
     emitter.specialize("TILE_COLUMNS", tiling.columns);
     emitter.specialize("TILE_DEPTH", tiling.depth);
     emitter.specialize("SPLITS", tiling.splits);
-    if let Some(fragment) = problem.fragment {
-        specialize_fragment(emitter, fragment, tiling.shared_bytes(problem));
-    }
     let team = match tiling.inner {
         Inner::Threads {
             rows,
@@ -112,7 +137,6 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
             slices,
         } => {
             emitter.specialize("SLICES", slices);
-            emitter.specialize("INTEGERS", problem.is_integer);
             emitter.specialize("THREAD_ROWS", rows);
             return emitter.specialize("THREAD_QUADS", quads);
         }
@@ -134,8 +158,13 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling, problem: &Problem) {
 }
 
 /// Sets the constants of `cooperative.glsl`.
-pub(super) fn specialize_fragment(emitter: &Emitter, fragment: Fragment, shared_bytes: usize) {
-    emitter.cooperate();
+pub(super) fn specialize_fragment(
+    emitter: &Emitter,
+    fragment: Fragment,
+    dtype: DType,
+    shared_bytes: usize,
+) {
+    emitter.cooperate(dtype);
     emitter.specialize("FRAGMENT_ROWS", fragment.rows);
     emitter.specialize("FRAGMENT_COLUMNS", fragment.columns);
     emitter.specialize("FRAGMENT_DEPTH", fragment.depth);

@@ -70,13 +70,17 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
     emitter.size_hook("hook_rows", &rows);
     emitter.size_hook("hook_columns", columns);
     emitter.constant_hook("hook_epsilon", epsilon);
-    emitter.hook("hook_load", |_, at @ [_, _]| {
-        let runs = Point::new(at, LANES).runs(columns, columns, tile);
+    let runs = |at: [_; 2]| Point::new(at, LANES).runs(columns, columns, tile);
+    emitter.hook("hook_load", |_, at| {
+        let runs = runs(at);
         emitter.read_runs(&input, &runs, runs[0].lanes, Form::Registers)
     });
-    emitter.hook("hook_store", |values, at @ [_, _]| {
-        let runs = Point::new(at, LANES).runs(columns, columns, tile);
-        emitter.write_runs(&epilogue, &runs, values);
+    emitter.hook("hook_load_addends", |_, at| {
+        emitter.load_addends(&epilogue, &runs(at))
+    });
+    emitter.hook("hook_store", |values, at| {
+        let (values, addends) = values.split_at(LANES);
+        emitter.write_with(&epilogue, &runs(at), values, addends);
         Vec::new()
     });
     emitter.finish(

@@ -34,6 +34,7 @@ pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
         items: rows.clone(),
         steps: columns.clone(),
         adjacent_steps: true,
+        is_scalar: true,
         weight: None,
     };
     let length = totals.part_length(parts);

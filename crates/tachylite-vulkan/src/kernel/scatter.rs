@@ -187,14 +187,9 @@ fn for_each(
     body: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>),
 ) -> Result<Linked> {
     let emitter = job.emitter(Template::map());
-    emitter.size_hook("hook_items", count);
     emitter.hook("hook_compute", |_, [item]| {
         body(&emitter, item);
         Vec::new()
     });
-    emitter.finish(
-        name.to_owned(),
-        DEFAULT_THREADS,
-        count.div_ceil(DEFAULT_THREADS),
-    )
+    map::finish(emitter, name.to_owned(), count)
 }

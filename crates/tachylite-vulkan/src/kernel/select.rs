@@ -109,6 +109,7 @@ fn best_of_each(job: Job, rows: &Rows) -> Result<Vec<Linked>> {
         items: rows.count.clone(),
         steps: rows.length.clone(),
         adjacent_steps: is_adjacent_along(&rows.expr, 1),
+        is_scalar: true,
         weight: None,
     };
     folding.link(

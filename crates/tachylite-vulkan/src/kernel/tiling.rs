@@ -27,7 +27,6 @@ pub(super) struct Problem {
     pub columns: usize,
     pub depth: usize,
     pub element_bytes: usize,
-    pub is_integer: bool,
     pub right_along_depth: bool,
     /// The loads that eight neighbours of the left operand take.
     pub left_accesses: usize,
@@ -191,8 +190,7 @@ pub(super) fn ranked(
         let steps = problem.depth.div_ceil(tiling.depth);
         let room = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.splits;
         tiling.splits == 1
-            || (!problem.is_integer
-                && tiling.tiles(problem) <= room
+            || (tiling.tiles(problem) <= room
                 && (tiling.splits - 1) * tiling.steps(problem) < steps)
     };
     let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLITS)

@@ -1,6 +1,6 @@
 //! Weights as kernels read them.
 
-use tachylite_ir::{Constant, DType, Layout, Result, Sizes, Tensor, TensorMut};
+use tachylite_ir::{Constant, Layout, Result, Sizes, Tensor, TensorMut};
 
 use super::Lanes;
 
@@ -69,7 +69,7 @@ fn pack(tensor: &Tensor, view: &Layout, lanes: &Lanes) -> Result<Tensor> {
     let (side, origin) = (lanes.block(), view.offset.evaluate(&sizes)?);
 
     let source = tensor.as_bytes().as_chunks::<2>().0;
-    let mut packed = TensorMut::zeroed(DType::F16, packed_shape(view, lanes)?)?;
+    let mut packed = TensorMut::zeroed(tensor.dtype(), packed_shape(view, lanes)?)?;
     let mut blocks = packed
         .as_bytes_mut()
         .as_chunks_mut()

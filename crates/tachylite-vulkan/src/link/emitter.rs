@@ -65,8 +65,11 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Marks a kernel that uses cooperative matrices.
-    pub fn cooperate(&self) {
+    /// Marks a kernel that uses cooperative matrices of `f16` or `bf16`.
+    pub fn cooperate(&self, dtype: DType) {
+        if dtype == DType::BF16 {
+            self.use_bf16();
+        }
         self.is_cooperative.set(true);
         // An emulated multiplication is hundreds of instructions, and a tile of them unrolled takes
         // a minute to compile.

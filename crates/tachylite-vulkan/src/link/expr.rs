@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tachylite_ir::{DType, Expr, Fused, Layout, Node, NodeId, Scalar, Store};
+use tachylite_ir::{Expr, Fused, Layout, Node, NodeId, Scalar, Store};
 
 use super::memory::Access;
 use super::{Emitter, Id, Point};
@@ -12,11 +12,12 @@ use super::{Emitter, Id, Point};
 pub(crate) enum Form {
     /// One register each.
     Registers,
-    /// The bits of one register each.
-    Words,
-    /// As `f16`, two to a word.
-    PackedF16,
+    /// In words, as memory holds their type.
+    Packed,
 }
+
+/// The size of `Addends` in `kernel.glsl`.
+const ADDEND_WORDS: usize = 16;
 
 /// A kernel's epilogue and stores, over the axes that its store hook has.
 pub(crate) struct Epilogue {
@@ -42,6 +43,12 @@ impl Epilogue {
         Self::new(fused, &[(0..fused.shape.len()).collect()])
     }
 
+    /// Whether each store takes so many neighbours as whole words.
+    pub fn stores_vectors(&self, lanes: usize) -> bool {
+        let access = |store: &Store| Access::new(&store.layout, store.ty.dtype, lanes, lanes);
+        self.stores.iter().all(|store| access(store).is_packed())
+    }
+
     /// The bytes that it stores for each element, and loads for that element alone.
     pub fn bytes_per_element(&self) -> usize {
         let loads = self.expr.iter().filter_map(|(_, node, dtype)| match node {
@@ -60,6 +67,12 @@ pub(crate) fn accesses(expr: &Expr, lanes: usize) -> usize {
         _ => 0,
     };
     expr.iter().map(count).sum()
+}
+
+/// Whether each load of an expression over one axis takes `lanes` neighbours in a single access.
+pub(crate) fn loads_vectors(expr: &Expr, lanes: usize) -> bool {
+    accesses(expr, lanes) == expr.loads().count()
+        && expr.loads().all(|(_, layout)| layout.stride(0).is_some())
 }
 
 impl<'e> Emitter<'e> {
@@ -143,7 +156,7 @@ impl<'e> Emitter<'e> {
         form: Form,
     ) -> Vec<Id> {
         let dtype = expr.dtype(expr.last());
-        if let (Form::PackedF16, Some((input, layout))) = (form, expr.as_load()) {
+        if let (Form::Packed, Some((input, layout))) = (form, expr.as_load()) {
             let access = self.access(layout, dtype, pitch);
             if access.is_packed() && runs.iter().all(|run| run.lanes == pitch) {
                 let fetch = |run| self.fetch(input, layout, access, run);
@@ -157,34 +170,38 @@ impl<'e> Emitter<'e> {
         }
         match form {
             Form::Registers => lanes,
-            Form::Words if dtype.is_float() => self.pack(DType::F32, &lanes),
-            Form::Words => lanes,
-            Form::PackedF16 => self.pack(DType::F16, &lanes),
+            Form::Packed => self.pack(dtype, &lanes),
         }
     }
 
-    /// Does as many of the epilogue's loads as fit in `capacity` words, for [`Emitter::write_with`].
-    pub fn load_early(
-        &'e self,
-        epilogue: &Epilogue,
-        point: &Point<'e>,
-        capacity: usize,
-    ) -> Vec<Id> {
-        let loads = self
-            .early_loads(epilogue, point.lanes, capacity)
-            .into_iter();
-        let words =
-            loads.flat_map(|(_, input, layout, access)| self.fetch(input, layout, access, point));
-        words.collect()
+    /// Does as many of the epilogue's loads as fit in `Addends`, for [`Emitter::write_with`].
+    pub fn load_addends(&'e self, epilogue: &Epilogue, runs: &[Point<'e>]) -> Vec<Id> {
+        let [point] = runs else { return Vec::new() };
+        let loads = self.early_loads(epilogue, point.lanes, ADDEND_WORDS);
+        let fetch = |(_, input, layout, access)| self.fetch(input, layout, access, point);
+        loads.into_iter().flat_map(fetch).collect()
     }
 
     /// Evaluates the epilogue on the anchor's lanes, and performs its stores.
     pub fn write(&'e self, epilogue: &Epilogue, point: &Point<'e>, anchor: &[Id]) {
-        self.write_with(epilogue, point, anchor, &[]);
+        self.write_point(epilogue, point, anchor, &[]);
     }
 
-    /// As [`Emitter::write`]. `early` is what [`Emitter::load_early`] gave, padded to its capacity.
+    /// As [`Emitter::write_runs`], with what [`Emitter::load_addends`] gave for the same runs.
     pub fn write_with(
+        &'e self,
+        epilogue: &Epilogue,
+        runs: &[Point<'e>],
+        anchor: &[Id],
+        addends: &[Id],
+    ) {
+        match runs {
+            [whole] => self.write_point(epilogue, whole, anchor, addends),
+            _ => self.write_runs(epilogue, runs, anchor),
+        }
+    }
+
+    fn write_point(
         &'e self,
         epilogue: &Epilogue,
         point: &Point<'e>,

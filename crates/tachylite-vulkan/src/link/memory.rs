@@ -40,8 +40,11 @@ impl Access {
             let mut distances = strides.clone().chain([&layout.offset]);
             distances.all(|distance| distance.is_multiple_of(width))
         };
+        // Lanes never leave their axis, so they can straddle only the seams between its modes.
+        let has_seams = layout.axes.last().is_some_and(|modes| modes.len() > 1);
         for width in [16, 8, 4, 2] {
-            if !lanes.is_multiple_of(width) || !innermost.size.is_multiple_of(width) {
+            if !lanes.is_multiple_of(width) || (has_seams && !innermost.size.is_multiple_of(width))
+            {
                 continue;
             }
             if innermost.stride == 0 {

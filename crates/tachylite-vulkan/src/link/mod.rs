@@ -20,7 +20,7 @@ mod writer;
 
 pub(crate) use arguments::{Argument, PUSHED_BEFORE_OVERFLOW};
 pub(crate) use emitter::{Emitter, Grid, Linked};
-pub(crate) use expr::{Epilogue, Form, accesses};
+pub(crate) use expr::{Epilogue, Form, accesses, loads_vectors};
 pub(crate) use index::{Index, Point, lanes_dividing};
 pub(crate) use scalar::is_emitted;
 pub(crate) use scratch::share_scratch;

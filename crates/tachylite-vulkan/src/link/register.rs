@@ -153,6 +153,14 @@ impl Emitter<'_> {
         words.collect()
     }
 
+    /// The bits of registers of a type of up to 32 bits.
+    pub fn words_of(&self, dtype: DType, registers: &[Id]) -> Vec<Id> {
+        match dtype.is_float() {
+            true => self.pack(DType::F32, registers),
+            false => registers.to_vec(),
+        }
+    }
+
     /// The registers of a type whose bits are `words`. Integers wrap.
     pub fn registers_of(&self, dtype: DType, words: &[Id]) -> Vec<Id> {
         match dtype.is_float() {

@@ -1,8 +1,9 @@
 //! The scalar operators, with the outcomes that the IR defines where SPIR-V defines none.
 
-use rspirv::spirv::{GlslStd450Op as BuiltIn, Op};
+use rspirv::spirv::{Capability, GlslStd450Op as BuiltIn, Op, PackedVectorFormat};
 use tachylite_ir::{DType, Scalar, ScalarOp, error};
 
+use super::writer::ids;
 use super::{Emitter, Id};
 
 /// The function of `math.glsl` that computes an operator on `f32`.
@@ -50,6 +51,22 @@ impl Emitter<'_> {
         })
     }
 
+    /// The sum of the products of the bytes of two words, each of `i8`s or of `u8`s.
+    pub fn dot(&self, dtypes: [DType; 2], [left, right]: [Id; 2]) -> Id {
+        self.require_extension("SPV_KHR_integer_dot_product");
+        self.require(Capability::DotProduct);
+        self.require(Capability::DotProductInput4x8BitPacked);
+        let (opcode, words) = match dtypes.map(DType::is_signed_integer) {
+            [true, true] => (Op::SDot, [left, right]),
+            [true, false] => (Op::SUDot, [left, right]),
+            [false, true] => (Op::SUDot, [right, left]),
+            [false, false] => (Op::UDot, [left, right]),
+        };
+        let mut operands = ids(&words);
+        operands.push(PackedVectorFormat::PackedVectorFormat4x8Bit.into());
+        self.instruction(opcode, self.word_type(), operands)
+    }
+
     fn apply_to_bools(&self, op: ScalarOp, operands: &[Id]) -> Option<Id> {
         let opcode = match op {
             ScalarOp::Not => Op::LogicalNot,
@@ -67,11 +84,11 @@ impl Emitter<'_> {
         let native = |opcode| self.op(opcode, ty, operands);
         let built_in = |function| self.built_in(function, ty, operands);
         let keeping_nan = |function| {
-            operands
-                .iter()
-                .fold(built_in(function), |result, &operand| {
-                    self.select(dtype, self.test(Op::IsNan, &[operand]), operand, result)
-                })
+            let [first, last] = [operands[0], operands[operands.len() - 1]]
+                .map(|operand| self.test(Op::IsNan, &[operand]));
+            let is_nan = self.test(Op::LogicalOr, &[first, last]);
+            let nan = self.constant(Scalar::from_f64(dtype, f64::NAN));
+            self.select(dtype, is_nan, nan, built_in(function))
         };
         Some(match op {
             ScalarOp::Neg => native(Op::FNegate),
@@ -79,6 +96,7 @@ impl Emitter<'_> {
             ScalarOp::Sub => native(Op::FSub),
             ScalarOp::Mul => native(Op::FMul),
             ScalarOp::Div if dtype == DType::F64 => native(Op::FDiv),
+            ScalarOp::Gelu if dtype == DType::F16 => self.call("math_gelu_f16", ty, operands),
             ScalarOp::Abs => built_in(BuiltIn::FAbs),
             ScalarOp::Floor => built_in(BuiltIn::Floor),
             ScalarOp::Ceil => built_in(BuiltIn::Ceil),
@@ -147,25 +165,27 @@ impl Emitter<'_> {
         Some(self.round(dtype, unwrapped))
     }
 
-    /// The hardware never sees a divisor of 0, nor of −1, which overflows the lowest value.
+    /// Rounds towards 0, and is 0 for a divisor of 0. The hardware divides only magnitudes, and so
+    /// never overflows.
     fn quotient(&self, dtype: DType, dividend: Id, divisor: Id) -> Id {
-        let ty = self.ty(dtype);
-        let is = |value| self.test(Op::IEqual, &[divisor, self.number(dtype, value)]);
-        let (zero, one) = (self.number(dtype, 0), self.number(dtype, 1));
-        let safe = self.select(dtype, is(0), one, divisor);
-        let quotient = if dtype.is_signed_integer() {
-            let safe = self.select(dtype, is(-1), one, safe);
-            let negated = self.op(Op::SNegate, ty, &[dividend]);
-            self.select(
-                dtype,
-                is(-1),
-                negated,
-                self.op(Op::SDiv, ty, &[dividend, safe]),
-            )
-        } else {
-            self.op(Op::UDiv, ty, &[dividend, safe])
+        let (ty, zero) = (self.ty(dtype), self.number(dtype, 0));
+        let by_zero = self.test(Op::IEqual, &[divisor, zero]);
+        let divisor = self.select(dtype, by_zero, self.number(dtype, 1), divisor);
+        let is_negative = |value| self.apply(ScalarOp::Less, dtype, &[value, zero]);
+        let negate_if = |condition, value| {
+            self.select(dtype, condition, self.op(Op::SNegate, ty, &[value]), value)
         };
-        self.select(dtype, is(0), zero, quotient)
+        let magnitudes = [dividend, divisor].map(|value| negate_if(is_negative(value), value));
+        let magnitude = if dtype.bits() == 64 {
+            let pair = self.vector_type(self.word_type(), 2);
+            let pairs = magnitudes.map(|value| self.op(Op::Bitcast, pair, &[value]));
+            let quotient = self.call("math_divide_wide", pair, &pairs);
+            self.op(Op::Bitcast, ty, &[quotient])
+        } else {
+            self.op(Op::UDiv, ty, &magnitudes)
+        };
+        let signs_differ = self.test(Op::LogicalNotEqual, &[dividend, divisor].map(is_negative));
+        self.select(dtype, by_zero, zero, negate_if(signs_differ, magnitude))
     }
 
     /// Square and multiply, over every bit of the exponent.

@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use rspirv::binary::Assemble;
 use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{
-    AddressingModel, Capability, Decoration, ExecutionMode, GlslStd450Op, LoopControl, Op,
-    SelectionControl, StorageClass,
+    AddressingModel, Capability, Decoration, ExecutionMode, FPEncoding, GlslStd450Op, LoopControl,
+    Op, SelectionControl, StorageClass,
 };
 use tachylite_ir::{Error, Result, ensure, error};
 
@@ -88,6 +88,26 @@ impl Writer {
         let wanted = Instruction::new(Op::Capability, None, None, vec![capability.into()]);
         if !capabilities.contains(&wanted) {
             capabilities.push(wanted);
+        }
+    }
+
+    pub(super) fn require_extension(&self, name: &str) {
+        let extensions = &mut self.state.borrow_mut().module.extensions;
+        let wanted = Instruction::new(Op::Extension, None, None, vec![name.into()]);
+        if !extensions.contains(&wanted) {
+            extensions.push(wanted);
+        }
+    }
+
+    /// Makes the template's 16-bit floats, and its matrices of them, `bf16`.
+    pub(super) fn use_bf16(&self) {
+        self.require_extension("SPV_KHR_bfloat16");
+        self.require(Capability::BFloat16TypeKHR);
+        self.require(Capability::BFloat16CooperativeMatrixKHR);
+        for global in &mut self.state.borrow_mut().module.types_global_values {
+            if global.class.opcode == Op::TypeFloat && global.operands == [16_u32.into()] {
+                global.operands.push(FPEncoding::BFloat16KHR.into());
+            }
         }
     }
 

@@ -63,9 +63,12 @@ impl Binding {
         let ports = schedule.inputs.iter().chain(&schedule.outputs);
         let ports = ports
             .map(|ty| Port::new(ty, sizes))
-            .collect::<Result<_>>()?;
+            .collect::<Result<Vec<_>>>()?;
 
         let mut lifetimes = schedule.lifetimes(sizes)?;
+        let port_bytes = ports.iter().map(|port| port.bytes as u64);
+        let live_bytes = port_bytes.fold(most_live_bytes(&lifetimes), u64::saturating_add);
+        (shared.gpu.device.activation_bytes).fetch_max(live_bytes, Ordering::Relaxed);
         let mut launches = Vec::with_capacity(bucket.programs.len());
         let mut arrivals = 0;
         let mut scratch = HashMap::new();
@@ -147,6 +150,17 @@ fn index(dim: &Dim, sizes: &Sizes) -> Result<i32> {
     let value = dim.evaluate(sizes)?;
     i32::try_from(value)
         .map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
+}
+
+fn most_live_bytes(buffers: &[Lifetime]) -> u64 {
+    let steps = buffers.iter().map(|buffer| buffer.last_step + 1).max();
+    let mut live = vec![0_u64; steps.unwrap_or(0)];
+    for buffer in buffers {
+        for bytes in &mut live[buffer.first_step..=buffer.last_step] {
+            *bytes = bytes.saturating_add(buffer.bytes as u64);
+        }
+    }
+    live.into_iter().max().unwrap_or(0)
 }
 
 /// Plans one arena or, if that would exceed what one allocation can have, one for each half of the

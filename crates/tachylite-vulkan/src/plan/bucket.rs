@@ -71,19 +71,16 @@ impl Bucket {
         rank: &(dyn Fn(usize) -> usize + Sync),
     ) -> Result<Self> {
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
-        let lanes = match kernels
-            .iter()
-            .any(|kernel| kernel::uses_lanes(&kernel.fused))
-        {
-            true => gpu.lanes()?,
-            false => None,
-        };
+        let lanes = kernels.iter().map(|kernel| {
+            kernel::lanes_wanted(&kernel.fused).map_or(Ok(None), |dtype| gpu.lanes(dtype))
+        });
+        let lanes = lanes.collect::<Result<Vec<_>>>()?;
         let link = |(position, kernel): (usize, &Kernel)| {
             let job = Job {
                 kernel,
                 fused: &kernel.fused,
                 hardware: &gpu.hardware,
-                lanes,
+                lanes: lanes[position],
                 sizes,
                 rank: rank(position),
                 is_wide: wide.contains(&position),

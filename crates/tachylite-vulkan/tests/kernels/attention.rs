@@ -6,7 +6,7 @@ use crate::check::{module, operator, tensor};
 
 #[test]
 fn masked_with_symbolic_lengths() {
-    for dtype in ["f32", "f16"] {
+    for dtype in ["f32", "f16", "bf16"] {
         let shapes = ["[2, s0, 32]", "[2, s1, 32]", "[2, s1, 32]", "[2, s0, s1]"];
         let inputs = shapes.map(|shape| format!("{dtype}{shape}"));
         operator(

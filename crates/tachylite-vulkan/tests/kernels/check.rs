@@ -27,6 +27,14 @@ pub fn options() -> VulkanOptions {
     }
 }
 
+/// Options under which small inputs get the kernels that large ones would.
+pub fn on_one_unit() -> VulkanOptions {
+    VulkanOptions {
+        compute_units: 1.try_into().ok(),
+        ..options()
+    }
+}
+
 pub fn target(options: &VulkanOptions) -> Option<VulkanTarget> {
     let device = DEVICE.as_ref()?;
     Some(match options.allocation_limit {

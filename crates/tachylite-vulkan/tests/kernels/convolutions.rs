@@ -91,6 +91,10 @@ fn integers() {
     let conv = "conv channels_last size=[3, 3] padding=[1:1, 1:1] groups=2 accumulator=i32";
     operator(conv, &["u8[1, 5, 5, 16]", "literal i8[6, 3, 3, 8] seed=1"]).run();
     operator(conv, &["i8[1, 4, 5, 6]", "i8[4, 3, 3, 3]"]).run();
+    operator(conv, &["u8[1, 4, 5, 6]", "literal i8[4, 3, 3, 3] seed=1"]).run();
+    let depthwise = "conv channels_last size=[3, 3] padding=[1:1, 1:1] groups=6 accumulator=i32";
+    let kernels = operator(depthwise, &["u8[2, 5, 7, 6]", "i8[6, 3, 3, 1]"]).run();
+    assert!(kernels.iter().all(|name| name.contains("depthwise")));
 }
 
 #[test]

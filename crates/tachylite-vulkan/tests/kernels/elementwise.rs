@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct};
 use tachylite_ir::{DType, Scalar, Tensor};
 use tachylite_vulkan::VulkanOptions;
 
-use crate::check::{module, operator, options, target, tensor};
+use crate::check::{module, on_one_unit, operator, options, target, tensor};
 
 fn special_values(dtype: DType) -> Vec<Scalar> {
     let mut values = vec![Scalar::lowest(dtype), Scalar::highest(dtype)];
@@ -90,6 +90,65 @@ fn integer_operators() {
     check_operators(DType::Bool, &words("not"), &["and", "or", "xor", "equal"]);
 }
 
+/// NVIDIA's own 64-bit division has been seen to go wrong where it knew something of the operands.
+#[test]
+fn wide_integers_divide_at_every_magnitude() {
+    const COUNT: usize = 4096;
+    for dtype in [DType::I64, DType::U64] {
+        let of_any_length = |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let number = |_| Scalar::from_i64(dtype, random.i64(..) >> random.u32(..64));
+            vector((0..COUNT).map(number).collect())
+        };
+        let mut body = format!(
+            r#"%x = parameter "x" : {dtype}[{COUNT}]  %y = parameter "y" : {dtype}[{COUNT}]
+               %short = cast u32 %y  %widened = cast {dtype} %short  %count = iota {dtype} {COUNT}"#
+        );
+        let mut divisors = words("%y %widened %count");
+        for constant in [6, 35, 224, 1 << 20, 4_294_967_297_i64] {
+            body += &format!(
+                " %c{constant} = literal {dtype}[1] {{{constant}}}
+                  %all{constant} = broadcast [{COUNT}] %c{constant}"
+            );
+            divisors.push(format!("%all{constant}"));
+        }
+        let mut results = Vec::new();
+        for (op, dividend, divisor) in iproduct!(["div", "rem"], ["%x", "%widened"], &divisors) {
+            body += &format!(" %{} = {op} {dividend}, {divisor}", results.len());
+            results.push(format!("%{}", results.len()));
+        }
+        module(&format!("{body} return {}", results.join(", ")))
+            .given(0, of_any_length(1))
+            .given(1, of_any_length(2))
+            .run();
+    }
+}
+
+#[test]
+fn gelu_in_f16_is_as_good_as_its_type_allows() {
+    let finite = (0..=u16::MAX).map(|bits| Scalar::from_bits(DType::F16, bits.into()));
+    let finite = Vec::from_iter(finite.filter(|value| value.to_f64().is_finite()));
+    let check = operator("gelu", &[&format!("f16[{}]", finite.len())]);
+    check.given(0, vector(finite)).elementwise().run();
+}
+
+#[test]
+fn large_tensors_go_in_vectors_whatever_their_size() {
+    for (dtype, lanes) in [("u8", "16 lanes"), ("f16", "8 lanes"), ("f32", "4 lanes")] {
+        let kernels = module(&format!(
+            r#"%x = parameter "x" : {dtype}[s0, s1]
+               %row = parameter "row" : {dtype}[1, s1]  %rows = broadcast [s0, s1] %row
+               %column = parameter "column" : {dtype}[s0, 1]  %columns = broadcast [s0, s1] %column
+               %product = mul %x, %rows  %y = add %product, %columns
+               return %y"#
+        ))
+        .at(&[[257, 259], [512, 300]])
+        .with([on_one_unit()])
+        .run();
+        assert!(kernels.iter().all(|name| name.contains(lanes)));
+    }
+}
+
 #[test]
 fn casts_between_all_types() {
     let casts = Vec::from_iter(DType::ALL.iter().map(|target| format!("cast {target}")));
@@ -130,7 +189,14 @@ fn transposes_go_in_patches() {
 #[test]
 fn a_grid_too_long_for_one_axis() {
     let ty = format!("u8[{}]", 65536 * 128 + 77);
-    operator("not", &[&ty]).run();
+    // The second choice is an item for each thread.
+    let singly = VulkanOptions {
+        vector_width: Some(1),
+        tiling_rank: 1,
+        ..options()
+    };
+    let kernels = operator("not", &[&ty]).with([singly]).run();
+    assert!(kernels.iter().all(|name| name.ends_with("(1 lanes)")));
 }
 
 #[test]

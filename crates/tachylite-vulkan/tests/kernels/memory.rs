@@ -61,11 +61,11 @@ fn a_module_takes_little_more_than_its_weights_and_live_results() {
     if target(&options()).is_none() {
         return;
     }
-    const TENSOR_BYTES: u64 = 12 << 20;
+    const TENSOR_BYTES: u64 = 3 << 18;
     let chain = module(
         "%x = parameter \"x\" : f32[1, 1024]
-         %w = literal f32[3072, 1024] seed=1
-         %rows = broadcast [3072, 1024] %x
+         %w = literal f32[192, 1024] seed=1
+         %rows = broadcast [192, 1024] %x
          %0 = add %rows, %w
          %1 = softmax %0
          %2 = softmax %1
@@ -79,7 +79,10 @@ fn a_module_takes_little_more_than_its_weights_and_live_results() {
     let input = Data::Host(random(DType::F32, &[1, 1024], 1));
     let bound = compiled.bind(&sizes).unwrap();
     bound.run(&[input], &[Destination::Host]).unwrap();
-    let live = 2 * TENSOR_BYTES;
+    let (memory, live) = (device.memory(), 2 * TENSOR_BYTES + 4 * (1024 + 192));
+    assert_eq!((memory.weights, memory.activations), (TENSOR_BYTES, live));
     let allowed = TENSOR_BYTES + live..=TENSOR_BYTES + live + live / 5;
-    assert!(allowed.contains(&device.reserved_bytes()));
+    assert!(allowed.contains(&memory.held));
+    drop((bound, compiled));
+    assert_eq!((device.memory().held, device.memory().weights), (0, 0));
 }

@@ -132,6 +132,41 @@ fn of_other_types() {
 }
 
 #[test]
+fn of_bytes_by_dot_products() {
+    let has_them =
+        target(&options()).is_some_and(|gpu| gpu.info().features.contains(&"integer dot products"));
+    for (left, right) in [
+        ("u8[37, 208]", "literal i8[208, 40] seed=1"),
+        ("i8[5, 71]", "literal u8[71, 9] seed=1"),
+        ("u8[2, 3, 20]", "literal u8[2, 20, 6] seed=1"),
+        ("i8[2, 20000]", "literal i8[20000, 8] seed=1"),
+    ] {
+        let kernels = operator("matmul accumulator=i32", &[left, right]).run();
+        assert!((kernels.iter()).all(|name| name.contains("dot products") == has_them));
+    }
+    // Seeded literals are small, so these reach the ends of both ranges.
+    for [left, right] in [["u8", "i8"], ["i8", "u8"], ["u8", "u8"], ["i8", "i8"]] {
+        module(&format!(
+            r#"%x = parameter "x" : {left}[9, 48]  %y = parameter "y" : {right}[7, 48]
+               %turned = transpose [1, 0] %y  %product = matmul accumulator=i32 %x, %turned
+               return %product"#
+        ))
+        .run();
+    }
+}
+
+#[test]
+fn of_bf16_on_its_own_matrices() {
+    let has_them =
+        target(&options()).is_some_and(|gpu| gpu.info().features.contains(&"bf16 matrices"));
+    for right in ["literal bf16[203, 75] seed=1", "bf16[203, 75]"] {
+        let product = operator("matmul", &["bf16[33, 203]", right]);
+        let kernels = product.with_other_tilings().run();
+        assert!((kernels.iter()).all(|name| name.contains("subgroups") == has_them));
+    }
+}
+
+#[test]
 fn large_enough_for_large_tiles() {
     if is_hardware() {
         for right in ["literal f16[520, 776] seed=1", "f16[520, 776]"] {

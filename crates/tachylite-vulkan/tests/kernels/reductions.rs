@@ -2,7 +2,7 @@
 
 use tachylite_ir::Tensor;
 
-use crate::check::{module, operator};
+use crate::check::{module, on_one_unit, operator};
 
 #[test]
 fn every_reduction() {
@@ -46,6 +46,21 @@ fn long_sums() {
         .at(&[[300_001], [262_145]])
         .run();
     operator("reduce mean axes=[0]", &["f32[40000, 8]"]).run();
+}
+
+#[test]
+fn rows_and_columns_that_are_not_whole_vectors() {
+    for (reduction, ty) in [
+        ("max axes=[1]", "f16[s0, s1]"),
+        ("sum axes=[1]", "u8[s0, s1]"),
+        ("min axes=[0, 1]", "f32[s0, s1]"),
+        ("sum axes=[0]", "i32[s0, s1]"),
+    ] {
+        operator(&format!("reduce {reduction}"), &[ty])
+            .at(&[[333, 257], [1, 65], [7, 128]])
+            .with([on_one_unit()])
+            .run();
+    }
 }
 
 #[test]

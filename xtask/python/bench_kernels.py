@@ -23,9 +23,9 @@ import results
 from data_sets import Arrays, DataSet, Oracle
 from engines import WARM_UP_SECONDS, Bound, Tachylite, latencies
 from heats import Heat, Machine, cpu_options, progress, usable_cores
-from kernels import CONVOLUTIONS, STREAMS, Convolution, Stream
 from peers import Subject, capture, describe_cuda, onnxruntime_cpu
 from results import Check, Race, Side, figure
+from single_kernels import CONVOLUTIONS, STREAMS, Convolution, Stream
 
 TABLES = ("cudnn", "onnxruntime", "bandwidth")
 

@@ -8,33 +8,14 @@ mod manual;
 pub mod backend;
 pub mod onnx_file;
 
-use std::io::Write;
-use std::sync::OnceLock;
-
 use tachylite::compare::{Tolerance, ordered};
-use tachylite::{Options, Program, Result, Session, Target, Tensor, Value, gpus};
+use tachylite::{Options, Program, Result, Session, Target, Tensor, Value};
 
 pub use tachylite_graphs::{Case, RandomGraph, seeds, small_numbers};
 
-/// The best Vulkan device. If there is none, this says so once, past the harness's capture, or
-/// fails the test if `TACHYLITE_REQUIRE_GPU` is set.
+/// The best Vulkan device, if there is one. Its absence is reported, or fails the test.
 pub fn gpu() -> Option<Target> {
-    static ABSENCE: OnceLock<Option<String>> = OnceLock::new();
-    let absence = ABSENCE.get_or_init(|| {
-        let cause = match gpus() {
-            Ok(found) => found.into_iter().next()?.unusable?,
-            Err(error) => error.to_string(),
-        };
-        let notice = format!("\n!!!! SKIPPING THE GPU IN EVERY TEST OF THIS SUITE: {cause}\n");
-        std::io::stderr().write_all(notice.as_bytes()).ok();
-        Some(cause)
-    });
-    let Some(cause) = absence else {
-        return Some(Target::gpu());
-    };
-    let is_required = std::env::var_os("TACHYLITE_REQUIRE_GPU").is_some_and(|set| !set.is_empty());
-    assert!(!is_required, "TACHYLITE_REQUIRE_GPU is set, but {cause}");
-    None
+    tachylite_vulkan::testing::has_device().then(Target::gpu)
 }
 
 /// The CPU, and the [`gpu`] if there is one.

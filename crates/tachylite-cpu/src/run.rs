@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tachylite_ir::{DType, Result, Sizes, bail, ensure};
-use tachylite_target::{self as target, Bound, Data, Destination, KernelTime, MemoryPlan};
+use tachylite_target::{
+    self as target, Bound, Cancellation, Data, Destination, KernelTime, MemoryPlan,
+};
 
 use crate::buffer::Claims;
 use crate::compile::Kernels;
@@ -68,6 +70,7 @@ struct Run<'a> {
     scratch: Address,
 
     clock: Option<&'a Clock>,
+    cancellation: Option<&'a Cancellation>,
 }
 
 impl Work for Run<'_> {
@@ -76,6 +79,10 @@ impl Work for Run<'_> {
     }
 
     fn run(&self, phase: usize, chunk: usize, worker: usize) {
+        // Whoever begins a later phase has seen this one end, and so sees the cancellation too.
+        if self.cancellation.is_some_and(Cancellation::is_cancelled) {
+            return;
+        }
         let worker = Worker {
             frame: &self.frame,
             routines: &*self.plan.kernels.engine.routines,
@@ -99,6 +106,7 @@ impl Plan {
         inputs: &[Data],
         destinations: &[Destination],
         clock: Option<&Clock>,
+        cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>> {
         let engine = &self.kernels.engine;
         let pooled = engine.contexts.lock().pop();
@@ -107,7 +115,7 @@ impl Plan {
             addresses: Vec::new(),
             progress: Progress::new(engine.team.size()),
         });
-        let outputs = self.execute_in(&mut context, inputs, destinations, clock);
+        let outputs = self.execute_in(&mut context, inputs, destinations, clock, cancellation);
         engine.contexts.lock().push(context);
         outputs
     }
@@ -118,6 +126,7 @@ impl Plan {
         inputs: &[Data],
         destinations: &[Destination],
         clock: Option<&Clock>,
+        cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>> {
         let Context {
             memory,
@@ -178,11 +187,13 @@ impl Plan {
             frame,
             scratch: Address(memory.start().wrapping_add(arena)),
             clock,
+            cancellation,
         };
         if let Some(clock) = clock {
             clock.note(0);
         }
         team.run(&run, self.workers, progress);
+        cancellation.map_or(Ok(()), Cancellation::check)?;
         let mut tensors = tensors.into_iter();
         let output = |(position, ty)| match buffer_for(position) {
             Some(buffer) => Some(Ok(Data::Device(buffer.clone()))),
@@ -219,7 +230,16 @@ impl Plan {
 
 impl Bound for Plan {
     fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
-        self.execute(inputs, destinations, None)
+        self.execute(inputs, destinations, None, None)
+    }
+
+    fn run_cancellable(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        cancellation: &Cancellation,
+    ) -> Result<Vec<Data>> {
+        self.execute(inputs, destinations, None, Some(cancellation))
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
@@ -227,7 +247,7 @@ impl Bound for Plan {
             origin: Instant::now(),
             nanoseconds: (0..=self.phases.len()).map(|_| AtomicU64::new(0)).collect(),
         };
-        self.execute(inputs, &[], Some(&clock))?;
+        self.execute(inputs, &[], Some(&clock), None)?;
         let entry = |index: usize| clock.nanoseconds[index].load(Ordering::Relaxed);
         let mut start = entry(0);
         let time = |(index, &phases): (usize, &usize)| {

@@ -4,6 +4,7 @@
 //! A file starts with a checksum, because drivers crash on damaged data. Any of them may be deleted
 //! at any time, so a failure here is logged and costs only time.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// Room for some thousands of pipelines; a model has a few dozen.
 const CAPACITY_BYTES: u64 = 256 << 20;
 const EXTENSION: &str = "cache";
+const PARTIAL_EXTENSION: &str = "partial";
 
 pub(crate) struct CacheFiles {
     directory: PathBuf,
@@ -51,7 +53,8 @@ impl CacheFiles {
     pub fn write(&self, key: &impl Hash, data: &[u8]) {
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.directory)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
+            let suffix = format!(".{PARTIAL_EXTENSION}");
+            let mut file = tempfile::NamedTempFile::with_suffix_in(suffix, &self.directory)?;
             file.write_all(&self.hash(data).to_le_bytes())?;
             file.write_all(data)?;
             file.persist(self.path(key))?;
@@ -75,12 +78,16 @@ impl CacheFiles {
         }
     }
 
+    /// Another process may be trimming too, so any file may vanish meanwhile. What a killed process
+    /// left half written counts as well.
     fn trim_to(&self, capacity: u64) -> io::Result<()> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.directory)? {
             let path = entry?.path();
-            if path.extension().is_some_and(|found| found == EXTENSION) {
-                let metadata = path.metadata()?;
+            let is_ours = |found: &OsStr| found == EXTENSION || found == PARTIAL_EXTENSION;
+            if path.extension().is_some_and(is_ours)
+                && let Ok(metadata) = path.metadata()
+            {
                 files.push((metadata.modified()?, metadata.len(), path));
             }
         }
@@ -88,8 +95,11 @@ impl CacheFiles {
         let mut kept = 0;
         for (_, bytes, path) in files.into_iter().rev() {
             kept += bytes;
-            if kept > capacity {
-                fs::remove_file(path)?;
+            if kept > capacity
+                && let Err(error) = fs::remove_file(path)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(error);
             }
         }
         Ok(())
@@ -113,6 +123,42 @@ mod tests {
         bytes.pop();
         fs::write(files.path(&0), bytes).unwrap();
         assert_eq!(files.read(&0), None);
+    }
+
+    #[test]
+    fn the_cache_stays_within_its_size_and_spares_what_is_not_its_own() {
+        let directory = tempfile::tempdir().unwrap();
+        let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+        files.write(&0, b"new");
+        let names = ["old.cache", "killed.partial", "notes.txt"];
+        let paths = names.map(|name| files.directory.join(name));
+        for path in &paths {
+            let file = fs::File::create(path).unwrap();
+            file.set_len(CAPACITY_BYTES).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        files.trim();
+        assert_eq!(paths.map(|path| path.exists()), [false, false, true]);
+        assert_eq!(files.read(&0).unwrap(), b"new");
+    }
+
+    #[test]
+    fn those_who_share_a_folder_read_whole_entries_or_none() {
+        let directory = tempfile::tempdir().unwrap();
+        let work = |byte: u8| {
+            let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+            for key in (0..8).cycle().take(100) {
+                files.write(&key, &[byte; 1000]);
+                let is_whole = |data: Vec<u8>| data == [data[0]; 1000];
+                assert!(files.read(&key).is_none_or(is_whole));
+                files.trim_to(4000).unwrap();
+            }
+        };
+        std::thread::scope(|scope| {
+            for byte in 0..4 {
+                scope.spawn(move || work(byte));
+            }
+        });
     }
 
     #[test]

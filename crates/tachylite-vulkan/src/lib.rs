@@ -23,6 +23,8 @@ mod link;
 mod options;
 mod plan;
 mod target;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod weights;
 
 pub use driver::{DeviceInfo, DeviceKind, MemoryUse};

@@ -78,6 +78,11 @@ impl VulkanTarget {
         self.gpu.device.memory()
     }
 
+    /// Whether the logical device has failed for good, so that another must be opened.
+    pub fn is_lost(&self) -> bool {
+        self.gpu.device.is_lost()
+    }
+
     /// The device.
     pub fn info(&self) -> &DeviceInfo {
         &self.gpu.device.adapter.info

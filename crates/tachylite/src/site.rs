@@ -148,11 +148,14 @@ fn on_device(
     }
 }
 
-/// One of the logical devices on a GPU. It stays open while any session or buffer uses it.
+/// One of the logical devices on a GPU. It stays open while any session or buffer uses it. One that
+/// is lost is replaced.
 fn logical_device(index: usize, number: usize) -> Result<Arc<VulkanTarget>> {
     static OPEN: Mutex<BTreeMap<(usize, usize), Weak<VulkanTarget>>> = Mutex::new(BTreeMap::new());
     let mut open = OPEN.lock();
-    if let Some(device) = open.get(&(index, number)).and_then(Weak::upgrade) {
+    if let Some(device) = open.get(&(index, number)).and_then(Weak::upgrade)
+        && !device.is_lost()
+    {
         return Ok(device);
     }
     // Sessions compile on targets that share this one, so it has no pipelines to keep.

@@ -1,5 +1,6 @@
 //! The `tachylite` command, run as a user or a script would run it.
 
+mod compile;
 mod hub;
 mod reports;
 mod run;
@@ -7,18 +8,12 @@ mod run;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use tachylite_vulkan::testing::has_device as has_gpu;
+
 /// Gives `relu(x w + b)`, for `x: f32[3, 8]`.
 const DENSE: &str = "file_domain_spelt_ai_onnx_in_opset_import";
 /// Takes `ids: i64[batch, sequence]`.
 const ATTENTION: &str = "dynamic_batch_and_sequence_self_attention";
-
-fn has_gpu() -> bool {
-    let usable = |gpu: &tachylite::GpuInfo| gpu.unusable.is_none();
-    let found = tachylite::gpus().is_ok_and(|gpus| gpus.iter().any(usable));
-    let required = std::env::var_os("TACHYLITE_REQUIRE_GPU").is_some();
-    assert!(found || !required, "there is no Vulkan device");
-    found
-}
 
 /// The model of one of the small cases.
 fn case(name: &str) -> PathBuf {

@@ -3,11 +3,14 @@
 //! Recorded commands refer to buffers and pipelines without owning them. Whoever keeps a
 //! [`Commands`] keeps those alive beside it, and records again when one of them is replaced.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ash::vk;
-use tachylite_ir::{Result, bail};
+use tachylite_ir::{ErrorKind, Result, bail};
+use tachylite_target::Cancellation;
 
 use super::adapter::DeviceKind;
 use super::buffer::Buffer;
@@ -71,8 +74,20 @@ impl Commands {
 
     /// Submits the commands and waits for them.
     pub fn run(&mut self) -> Result<()> {
+        self.run_submissions(0..self.recorded)
+    }
+
+    /// The same, but one submission at a time, so that those after a cancellation are never made.
+    pub fn run_cancellable(&mut self, cancellation: &Cancellation) -> Result<()> {
+        (0..self.recorded).try_for_each(|index| {
+            cancellation.check()?;
+            self.run_submissions(index..index + 1)
+        })
+    }
+
+    fn run_submissions(&mut self, range: Range<usize>) -> Result<()> {
         let device = &self.device.raw;
-        let submitted = self.submit();
+        let submitted = self.submit(&self.buffers[range]);
         let finished = match submitted {
             Ok(()) => self.wait(),
             Err(_) => Ok(()),
@@ -85,15 +100,18 @@ impl Commands {
         }
         // SAFETY: no submission is pending on the fence.
         let reset = unsafe { device.reset_fences(&[self.fence]) }.during("vkResetFences");
-        submitted.and(finished).and(reset)?;
+        submitted.and(finished).and(reset).inspect_err(|error| {
+            let is_lost = error.kind() == ErrorKind::Device;
+            self.device.is_lost.fetch_or(is_lost, Ordering::Relaxed);
+        })?;
         self.device.check_validation()
     }
 
-    fn submit(&self) -> Result<()> {
-        for (index, buffer) in self.buffers[..self.recorded].iter().enumerate() {
+    fn submit(&self, buffers: &[vk::CommandBuffer]) -> Result<()> {
+        for (index, buffer) in buffers.iter().enumerate() {
             let submission =
                 vk::SubmitInfo::default().command_buffers(std::slice::from_ref(buffer));
-            let is_last = index + 1 == self.recorded;
+            let is_last = index + 1 == buffers.len();
             let fence = if is_last {
                 self.fence
             } else {
@@ -239,8 +257,23 @@ impl Recorder<'_> {
 
     /// Launches a kernel. The grid is folded as `begin_workgroup` in the shaders expects.
     pub fn dispatch(&mut self, pipeline: &Pipeline, arguments: &[u32], workgroups: u32) {
+        self.dispatch_part(pipeline, arguments, workgroups, (0, 1));
+    }
+
+    /// Launches one of so many equal parts of a kernel, each some rows of its grid. If there are
+    /// several, its shader must be [divisible](super::Shader::is_divisible).
+    pub fn dispatch_part(
+        &mut self,
+        pipeline: &Pipeline,
+        arguments: &[u32],
+        workgroups: u32,
+        (part, parts): (u16, u16),
+    ) {
+        let (part, parts) = (u32::from(part), u32::from(parts));
         let owner = &self.commands.device;
         let rows = workgroups.div_ceil(owner.adapter.hardware.workgroups_per_axis);
+        let rows_in_part = rows.div_ceil(parts);
+        let columns = workgroups.div_ceil((rows_in_part * parts).max(1));
         let (device, buffer) = self.parts();
         // SAFETY: the buffer is recording, the arguments fit the layout's push constants, and the
         // kernel stays within the buffers that they point to.
@@ -256,7 +289,10 @@ impl Recorder<'_> {
                     bytemuck::cast_slice(arguments),
                 );
             }
-            device.cmd_dispatch(buffer, workgroups.div_ceil(rows.max(1)), rows, 1);
+            match part * rows_in_part {
+                0 => device.cmd_dispatch(buffer, columns, rows_in_part, 1),
+                first => device.cmd_dispatch_base(buffer, 0, first, 0, columns, rows_in_part, 1),
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use ash::{ext, khr, vk};
 use gpu_allocator::AllocationSizes;
@@ -25,6 +25,7 @@ pub(crate) struct Device {
     /// The buffers that have an allocation to themselves.
     pub(super) dedicated_buffers: AtomicU64,
     pub(super) queue: Mutex<vk::Queue>,
+    pub(super) is_lost: AtomicBool,
     // Declared before `raw`, so that their memory is freed while the device still exists.
     allocators: [Mutex<Allocator>; 3],
     pub(super) raw: RawDevice,
@@ -97,6 +98,7 @@ impl Device {
             activation_bytes: AtomicU64::new(0),
             dedicated_buffers: AtomicU64::new(0),
             queue: Mutex::new(queue),
+            is_lost: AtomicBool::new(false),
             allocators,
             raw,
         }))
@@ -113,6 +115,11 @@ impl Device {
             weights: self.weight_bytes.load(Ordering::Relaxed),
             activations: self.activation_bytes.load(Ordering::Relaxed),
         }
+    }
+
+    /// Whether the device has failed for good.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Relaxed)
     }
 
     /// Fails if the validation layer is on and has objected to anything so far.
@@ -177,6 +184,8 @@ impl RawDevice {
         // SAFETY: the adapter reported every feature and extension that is asked for.
         let device = unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
             .during("vkCreateDevice")?;
+        #[cfg(feature = "testing")]
+        let device = super::sabotage::intercept(adapter.instance, device);
         let mut raw = Self {
             device,
             pipeline_layout: vk::PipelineLayout::null(),

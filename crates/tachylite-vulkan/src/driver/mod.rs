@@ -11,6 +11,8 @@ mod device;
 mod instance;
 mod outcome;
 mod pipeline;
+#[cfg(feature = "testing")]
+pub(crate) mod sabotage;
 mod transfer;
 
 pub(crate) use adapter::{Adapter, Fragment, Hardware};

@@ -19,7 +19,7 @@ impl<T> During<T> for Result<T, vk::Result> {
             }
             vk::Result::ERROR_DEVICE_LOST => error!(
                 Device,
-                "the Vulkan device was lost in {call}; it must be opened again"
+                "the Vulkan device was lost in {call}; a new session will open it again"
             ),
             _ => error!(Device, "{call} failed with {result:?}"),
         })

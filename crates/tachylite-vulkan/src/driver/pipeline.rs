@@ -24,6 +24,8 @@ pub(crate) struct Shader {
     pub constants: Vec<[u32; 2]>,
     /// Whether subgroups must be full, and of the device's usual size.
     pub full_subgroups: bool,
+    /// Whether its grid may be launched in parts.
+    pub is_divisible: bool,
 }
 
 pub(crate) struct Pipeline {
@@ -135,6 +137,10 @@ impl Pipelines {
             }
         }
         let info = vk::ComputePipelineCreateInfo::default()
+            .flags(match shader.is_divisible {
+                true => vk::PipelineCreateFlags::DISPATCH_BASE,
+                false => vk::PipelineCreateFlags::empty(),
+            })
             .stage(stage)
             .layout(device.pipeline_layout);
         // SAFETY: `info` and all it points to outlive the call, and a pipeline does not need its

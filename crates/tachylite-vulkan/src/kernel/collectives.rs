@@ -136,11 +136,10 @@ mod tests {
             cache_directory: None,
             ..VulkanOptions::default()
         };
-        let target = match VulkanTarget::new(0, &options) {
-            Ok(target) => target,
-            Err(error) if std::env::var_os("TACHYLITE_REQUIRE_GPU").is_some() => panic!("{error}"),
-            Err(error) => return eprintln!("SKIPPED, for want of a Vulkan device: {error}"),
-        };
+        if !crate::testing::has_device() {
+            return;
+        }
+        let target = VulkanTarget::new(0, &options).unwrap();
         let gpu = target.gpu();
         let widest = gpu.hardware.smallest_subgroup;
         for smallest_subgroup in [1, widest.min(4), widest] {

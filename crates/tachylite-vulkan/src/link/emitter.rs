@@ -126,6 +126,7 @@ impl<'a> Emitter<'a> {
         let (spirv, constants) = self.writer.finish()?;
         Ok(Linked {
             shader: Shader {
+                is_divisible: false,
                 spirv,
                 constants,
                 full_subgroups: self.is_cooperative.get(),

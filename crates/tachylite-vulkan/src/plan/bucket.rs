@@ -8,6 +8,7 @@ use tachylite_ir::{Dim, Result, Sizes};
 use tachylite_target::{Kernel, Work};
 
 use super::Shared;
+use super::workspace::SUBMISSION_SECONDS;
 use crate::driver::Pipeline;
 use crate::kernel::{self, Job, Weight};
 use crate::link::{Argument, Grid};
@@ -100,6 +101,14 @@ impl Bucket {
         let mut linked = Vec::from_iter(linked.into_iter().flatten());
         linked.sort_by_key(|&(_, level, _)| level);
 
+        // Rounded sizes can make a derived size negative; such a kernel is taken to be quick.
+        let seconds = |kernel: usize| {
+            let work = Work::of_kernel(&kernels[kernel].fused, sizes);
+            gpu.speed().seconds(work.unwrap_or_default())
+        };
+        for (kernel, _, linked) in &mut linked {
+            linked.shader.is_divisible = seconds(*kernel) > SUBMISSION_SECONDS;
+        }
         let shaders = Vec::from_iter(linked.iter().map(|(_, _, linked)| &linked.shader));
         let arguments = linked
             .iter()
@@ -117,15 +126,13 @@ impl Bucket {
         let programs = linked.into_iter().zip(pipelines?);
         let programs = programs.map(|((kernel, level, linked), pipeline)| {
             let fused = &kernels[kernel].fused;
-            // Rounded sizes can make a derived size negative; such a kernel is taken to be quick.
-            let work = Work::of_kernel(fused, sizes).unwrap_or_default();
             Program {
                 kernel,
                 level,
                 elements: fused.shape.count(),
                 pipeline,
                 grid: linked.grid,
-                seconds: gpu.speed().seconds(work),
+                seconds: seconds(kernel),
             }
         });
         Ok(Self {

@@ -5,7 +5,7 @@ use std::{mem, slice};
 
 use rayon::prelude::*;
 use tachylite_ir::{Argument, Result, TensorMut, ensure, error};
-use tachylite_target::{Bound, Data, Destination, DeviceBuffer, KernelTime, Work};
+use tachylite_target::{Bound, Cancellation, Data, Destination, DeviceBuffer, KernelTime, Work};
 
 use super::binding::{Binding, Port};
 use super::exchange::{ADDRESS_BYTES, Exchange};
@@ -20,39 +20,16 @@ const STAGED_BYTES: u64 = 256 << 20;
 
 impl Bound for Binding {
     fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
-        let limit = STAGED_BYTES.min(self.shared.gpu.hardware.allocation_bytes);
-        let is_large = |port: &Port| port.bytes as u64 > limit;
-        if !self.ports.iter().any(is_large) {
-            return self.run_staged(inputs, destinations);
-        }
-        self.check_counts(inputs, destinations)?;
-        let (input_ports, output_ports) = self.ports.split_at(inputs.len());
-        let uploaded = inputs
-            .iter()
-            .zip(input_ports)
-            .map(|(input, port)| match input {
-                Data::Host(tensor) if is_large(port) => {
-                    self.shared.gpu.upload(tensor).map(Data::Device)
-                }
-                _ => Ok(input.clone()),
-            });
-        let resident = destinations
-            .iter()
-            .zip(output_ports)
-            .map(|(destination, port)| match destination {
-                Destination::Host if is_large(port) => Destination::Resident,
-                _ => destination.clone(),
-            });
-        let uploaded = uploaded.collect::<Result<Vec<_>>>()?;
-        let outputs = self.run_staged(&uploaded, &Vec::from_iter(resident))?;
-        let fetched = outputs
-            .into_iter()
-            .zip(destinations)
-            .map(|(output, destination)| match destination {
-                Destination::Host => output.contents().map(Data::Host),
-                _ => Ok(output),
-            });
-        fetched.collect()
+        self.execute(inputs, destinations, None)
+    }
+
+    fn run_cancellable(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        cancellation: &Cancellation,
+    ) -> Result<Vec<Data>> {
+        self.execute(inputs, destinations, Some(cancellation))
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
@@ -78,13 +55,59 @@ impl Bound for Binding {
 }
 
 impl Binding {
+    fn execute(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<Data>> {
+        let limit = STAGED_BYTES.min(self.shared.gpu.hardware.allocation_bytes);
+        let is_large = |port: &Port| port.bytes as u64 > limit;
+        if !self.ports.iter().any(is_large) {
+            return self.run_staged(inputs, destinations, cancellation);
+        }
+        self.check_counts(inputs, destinations)?;
+        let (input_ports, output_ports) = self.ports.split_at(inputs.len());
+        let uploaded = inputs
+            .iter()
+            .zip(input_ports)
+            .map(|(input, port)| match input {
+                Data::Host(tensor) if is_large(port) => {
+                    self.shared.gpu.upload(tensor).map(Data::Device)
+                }
+                _ => Ok(input.clone()),
+            });
+        let resident = destinations
+            .iter()
+            .zip(output_ports)
+            .map(|(destination, port)| match destination {
+                Destination::Host if is_large(port) => Destination::Resident,
+                _ => destination.clone(),
+            });
+        let uploaded = uploaded.collect::<Result<Vec<_>>>()?;
+        let outputs = self.run_staged(&uploaded, &Vec::from_iter(resident), cancellation)?;
+        let fetched = outputs
+            .into_iter()
+            .zip(destinations)
+            .map(|(output, destination)| match destination {
+                Destination::Host => output.contents().map(Data::Host),
+                _ => Ok(output),
+            });
+        fetched.collect()
+    }
+
     /// Runs with host tensors copied by the run's own commands.
-    fn run_staged(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
+    fn run_staged(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<Data>> {
         let outputs = self.place_outputs(inputs, destinations)?;
         let on_host = on_host(inputs, &outputs);
         self.with_workspace(|workspace| {
             let (memory, recording) = workspace.prepare(self, &on_host)?;
-            self.submit(memory, recording, inputs, &outputs)?;
+            self.submit(memory, recording, inputs, &outputs, cancellation)?;
             let ports = self
                 .ports
                 .iter()
@@ -150,7 +173,7 @@ impl Binding {
                 let runs = timers.iter_mut().map(|(binding, recording, timestamps)| {
                     // Another binding has run since, and taken this one's place in the caches.
                     for _ in 0..bindings.len().min(2) {
-                        binding.submit(&mut workspace.memory, recording, inputs, &outputs)?;
+                        binding.submit(&mut workspace.memory, recording, inputs, &outputs, None)?;
                     }
                     timestamps.intervals()
                 });
@@ -207,6 +230,7 @@ impl Binding {
         recording: &mut Recording,
         inputs: &[Data],
         outputs: &[Option<DeviceBuffer>],
+        cancellation: Option<&Cancellation>,
     ) -> Result<()> {
         let mirror = memory.mirror.address();
         let staging = memory.staging.contents();
@@ -240,7 +264,10 @@ impl Binding {
             passed = range.end;
             (source, target)
         }));
-        recording.commands.run()
+        match cancellation {
+            Some(cancellation) => recording.commands.run_cancellable(cancellation),
+            None => recording.commands.run(),
+        }
     }
 
     fn address_of(&self, buffer: &DeviceBuffer, port: &Port) -> Result<u64> {

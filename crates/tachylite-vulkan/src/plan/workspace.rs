@@ -17,7 +17,7 @@ const MAX_RECORDINGS: usize = 32;
 
 /// Operating systems reset a GPU that spends two seconds on one submission. This leaves room for a
 /// device ten times slower than was guessed.
-const SUBMISSION_SECONDS: f64 = 0.1;
+pub(super) const SUBMISSION_SECONDS: f64 = 0.1;
 
 pub(super) struct Workspace {
     pub memory: Memory,
@@ -200,16 +200,23 @@ fn record_launches(
         {
             recorder.barrier(Barrier::Kernels);
         }
-        if seconds > 0.0 && seconds + program.seconds > SUBMISSION_SECONDS {
-            recorder.next_submission()?;
-            seconds = 0.0;
+        // A kernel that is too long for one submission is spread over several.
+        let parts = (program.seconds / SUBMISSION_SECONDS).ceil() as u32;
+        let parts = parts.min(launch.workgroups).clamp(1, u16::MAX.into()) as u16;
+        let (arguments, each) = (push_constants(launch), program.seconds / f64::from(parts));
+        for part in 0..parts {
+            if seconds > 0.0 && seconds + each > SUBMISSION_SECONDS {
+                recorder.next_submission()?;
+                seconds = 0.0;
+            }
+            seconds += each;
+            recorder.dispatch_part(
+                &program.pipeline,
+                &arguments,
+                launch.workgroups,
+                (part, parts),
+            );
         }
-        seconds += program.seconds;
-        recorder.dispatch(
-            &program.pipeline,
-            &push_constants(launch),
-            launch.workgroups,
-        );
         if let Some(timestamps) = timestamps {
             recorder.timestamp(timestamps, number);
         }

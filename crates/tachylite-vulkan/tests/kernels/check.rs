@@ -4,20 +4,11 @@ use std::sync::LazyLock;
 
 use tachylite_ir::{Argument, DType, Module, Scalar, Sizes, Tensor};
 use tachylite_target::{Data, Destination, Target};
+use tachylite_vulkan::testing::has_device;
 use tachylite_vulkan::{DeviceKind, VulkanOptions, VulkanTarget};
 
-/// Without a device a test is skipped, unless `TACHYLITE_REQUIRE_GPU` is set.
-static DEVICE: LazyLock<Option<VulkanTarget>> = LazyLock::new(|| {
-    let is_required = std::env::var_os("TACHYLITE_REQUIRE_GPU").is_some();
-    match VulkanTarget::new(0, &options()) {
-        Ok(target) => Some(target),
-        Err(error) if is_required => panic!("{error}"),
-        Err(error) => {
-            eprintln!("SKIPPED, for want of a Vulkan device: {error}");
-            None
-        }
-    }
-});
+static DEVICE: LazyLock<Option<VulkanTarget>> =
+    LazyLock::new(|| has_device().then(|| VulkanTarget::new(0, &options()).unwrap()));
 
 /// The defaults, with no files written.
 pub fn options() -> VulkanOptions {

@@ -1,0 +1,103 @@
+//! Memory stays flat over many runs, shapes and sessions.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tachylite::Result;
+use tachylite_tests::{only, targets};
+use tachylite_vulkan::testing::Sabotage;
+
+use crate::{layer, run_layer};
+
+struct Counting(AtomicUsize);
+
+#[global_allocator]
+static HEAP: Counting = Counting(AtomicUsize::new(0));
+
+// SAFETY: every call is passed on unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.0.fetch_add(layout.size(), Ordering::Relaxed);
+        // SAFETY: the caller keeps to the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        self.0.fetch_sub(layout.size(), Ordering::Relaxed);
+        // SAFETY: the caller keeps to the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+struct Usage {
+    heap: usize,
+    /// This sees the driver's own memory too. It is 0 except on Linux.
+    resident: usize,
+    device: u64,
+}
+
+impl Usage {
+    /// Threads that are ending may not have freed theirs yet.
+    const HEAP_SLACK: usize = 64 << 10;
+    /// The system's allocator keeps some of what is freed.
+    const RESIDENT_SLACK: usize = 48 << 20;
+
+    fn now(sabotage: &Sabotage) -> Self {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+        let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
+        Self {
+            heap: HEAP.0.load(Ordering::Relaxed),
+            resident: kibibytes.unwrap_or(0) << 10,
+            device: sabotage.allocated_bytes(),
+        }
+    }
+
+    /// Asserts that some work, done twice to fill every cache, takes no more memory when repeated.
+    fn assert_flat(sabotage: &Sabotage, title: &str, times: usize, work: &dyn Fn() -> Result<()>) {
+        (0..2).try_for_each(|_| work()).unwrap();
+        let before = Self::now(sabotage);
+        (0..times).try_for_each(|_| work()).unwrap();
+        let after = Self::now(sabotage);
+        let report = format!("{title}: from {before:?} to {after:?}");
+        assert!(after.heap <= before.heap + Self::HEAP_SLACK, "{report}");
+        assert!(
+            after.resident <= before.resident + Self::RESIDENT_SLACK,
+            "{report}"
+        );
+        assert!(after.device <= before.device, "{report}");
+        println!("{report}");
+    }
+}
+
+fn wear(runs: usize, shapes: usize, sessions: usize) -> Result<()> {
+    let sabotage = Sabotage::begin();
+    for target in targets() {
+        let session = layer(&only(&target))?;
+        let every_shape = || (1..=shapes).try_for_each(|rows| run_layer(&session, rows));
+        let title = format!("{target}, {runs} runs over {shapes} shapes");
+        Usage::assert_flat(&sabotage, &title, runs / shapes, &every_shape);
+
+        let brief_session = || run_layer(&layer(&only(&target))?, 8);
+        let title = format!("{target}, {sessions} sessions beside another");
+        Usage::assert_flat(&sabotage, &title, sessions, &brief_session);
+        drop(session);
+        let title = format!("{target}, {sessions} sessions");
+        Usage::assert_flat(&sabotage, &title, sessions, &brief_session);
+        assert_eq!(sabotage.allocated_bytes(), 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn memory_stays_flat_with_one_driver() -> Result<()> {
+    wear(2000, 50, 10)
+}
+
+#[test]
+#[ignore = "takes minutes; `cargo xtask soak` runs it"]
+fn memory_stays_flat_for_long() -> Result<()> {
+    wear(100_000, 1000, 200)
+}

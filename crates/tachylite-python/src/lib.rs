@@ -1,7 +1,7 @@
 //! `tachylite._native`: the facade as Python classes. The package in `python/` gives them
 //! onnxruntime's shape and deals with NumPy; `_native.pyi` there describes this module.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod session;
 mod value;
@@ -30,6 +30,7 @@ pyo3::create_exception!(
     Error,
     "A device is missing or has failed."
 );
+pyo3::create_exception!(tachylite, Cancelled, Error, "The run was terminated.");
 
 fn raise(error: tachylite::Error) -> PyErr {
     let message = error.to_string();
@@ -38,6 +39,7 @@ fn raise(error: tachylite::Error) -> PyErr {
         ErrorKind::Unsupported => Unsupported::new_err(message),
         ErrorKind::InvalidInput => InvalidInput::new_err(message),
         ErrorKind::Device => DeviceError::new_err(message),
+        ErrorKind::Cancelled => Cancelled::new_err(message),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         _ => Error::new_err(message),
     }
@@ -48,11 +50,11 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::session::{Port, Session};
+    use super::session::{Cancellation, Port, Session};
     #[pymodule_export]
-    use super::value::{Buffer, Tensor};
+    use super::value::Tensor;
     #[pymodule_export]
-    use super::{DeviceError, Error, InvalidInput, InvalidModel, Unsupported};
+    use super::{Cancelled, DeviceError, Error, InvalidInput, InvalidModel, Unsupported};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

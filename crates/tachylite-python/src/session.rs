@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use tachylite::{Extent, Model, Options, Target};
+use tachylite::{Extent, Model, Options, Precision, Target, Value};
 
-use crate::raise;
-use crate::value::{self, Buffer, Tensor};
+use crate::value::{self, Tensor};
+use crate::{InvalidInput, raise};
 
 #[derive(FromPyObject)]
 enum Source {
@@ -16,14 +16,15 @@ enum Source {
     Path(PathBuf),
 }
 
-/// Read from the attributes of the package's `Settings`.
+/// Read from the attributes of the package's `Settings`. What is `None` stays as the model was saved.
 #[derive(FromPyObject)]
 struct Settings {
-    targets: String,
-    precision: String,
+    targets: Option<String>,
+    precision: Option<String>,
+    keep_precision: Vec<String>,
     threads: Option<usize>,
     optimize: bool,
-    offload_copy: bool,
+    offload_copy: Option<bool>,
     weight_budget: Option<u64>,
     dims: BTreeMap<String, usize>,
     pin_nodes: BTreeMap<String, usize>,
@@ -31,10 +32,13 @@ struct Settings {
 }
 
 impl Settings {
-    fn options(self) -> tachylite::Result<Options> {
+    fn amend(self, mut options: Options) -> tachylite::Result<Options> {
         let configure = |mut target: Target| {
             if target.is_gpu() {
-                target = target.offload_copy(self.offload_copy);
+                target = self
+                    .offload_copy
+                    .into_iter()
+                    .fold(target, Target::offload_copy);
                 target = self
                     .weight_budget
                     .into_iter()
@@ -42,14 +46,21 @@ impl Settings {
             }
             self.threads.into_iter().fold(target, Target::threads)
         };
-        let mut options = Options::new()
-            .targets(
-                Target::parse_list(&self.targets)?
-                    .into_iter()
-                    .map(configure),
-            )
-            .precision(self.precision.parse()?)
-            .optimize(self.optimize);
+        let targets = match &self.targets {
+            Some(list) => Target::parse_list(list)?,
+            None => options.get_targets(),
+        };
+        options = options.targets(targets.into_iter().map(configure));
+        if let Some(precision) = self.precision {
+            options = options.precision(precision.parse()?);
+        }
+        options = self
+            .keep_precision
+            .into_iter()
+            .fold(options, Options::keep_precision);
+        if !self.optimize {
+            options = options.optimize(false);
+        }
         for (name, size) in self.dims {
             options = options.dim(name, size);
         }
@@ -115,6 +126,25 @@ fn ports(ports: &[tachylite::Port]) -> Vec<Port> {
 }
 
 #[pyclass(frozen, module = "tachylite._native")]
+pub struct Cancellation(tachylite::Cancellation);
+
+#[pymethods]
+impl Cancellation {
+    #[new]
+    fn new() -> Self {
+        Self(tachylite::Cancellation::new())
+    }
+
+    fn cancel(&self) {
+        self.0.cancel();
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled()
+    }
+}
+
+#[pyclass(frozen, module = "tachylite._native")]
 pub struct Session {
     session: tachylite::Session,
     options: Options,
@@ -124,6 +154,13 @@ impl Session {
     fn open(model: Model, options: Options) -> tachylite::Result<Self> {
         let session = tachylite::Session::new(model, &options)?;
         Ok(Self { session, options })
+    }
+
+    fn values(&self, inputs: &[Bound<'_, PyAny>]) -> PyResult<Vec<Value>> {
+        let inputs = inputs.iter().zip(self.session.model().inputs());
+        inputs
+            .map(|(object, port)| value::from_python(object, port))
+            .collect()
     }
 }
 
@@ -136,7 +173,9 @@ impl Session {
                 Source::Bytes(bytes) => Model::from_bytes(&*bytes),
                 Source::Path(path) => Model::load(path),
             };
-            Self::open(model?, settings.options()?)
+            let model = model?;
+            let options = settings.amend(model.options())?;
+            Self::open(model, options)
         };
         py.detach(open).map_err(raise)
     }
@@ -148,6 +187,22 @@ impl Session {
             .try_fold(model, |model, name| model.without_default(name));
         py.detach(|| Self::open(model?, self.options.clone()))
             .map_err(raise)
+    }
+
+    fn calibrated(&self, py: Python<'_>, samples: Vec<Vec<Bound<'_, PyAny>>>) -> PyResult<Self> {
+        if self.options.get_precision() != Precision::Int8 {
+            return Err(InvalidInput::new_err(
+                "calibration is for the precision int8",
+            ));
+        }
+        let samples = samples.iter().map(|sample| self.values(sample));
+        let samples = samples.collect::<PyResult<Vec<_>>>()?;
+        let open = || {
+            let calibration = self.session.calibrate(&samples)?;
+            let options = self.options.clone().calibration(calibration);
+            Self::open(self.session.model().clone(), options)
+        };
+        py.detach(open).map_err(raise)
     }
 
     fn inputs(&self) -> Vec<Port> {
@@ -178,19 +233,28 @@ impl Session {
             .collect()
     }
 
-    fn upload(&self, py: Python<'_>, target_id: usize, tensor: &Tensor) -> PyResult<Buffer> {
-        py.detach(|| self.session.upload(target_id, &tensor.0))
-            .map(Buffer)
+    fn upload(&self, py: Python<'_>, target_id: usize, tensor: &Tensor) -> PyResult<Tensor> {
+        let upload = || self.session.upload(target_id, tensor.value.as_tensor()?);
+        py.detach(|| Tensor::result(upload()?.into()))
             .map_err(raise)
     }
 
-    fn run(&self, py: Python<'_>, inputs: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<Py<PyAny>>> {
-        let inputs = inputs.iter().zip(self.session.model().inputs());
-        let inputs = inputs.map(|(object, port)| value::from_python(object, port));
-        let inputs = inputs.collect::<PyResult<Vec<_>>>()?;
-        let outputs = py
-            .detach(|| self.session.run_ordered(&inputs))
-            .map_err(raise)?;
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.session.save(path)).map_err(raise)
+    }
+
+    fn run(
+        &self,
+        py: Python<'_>,
+        inputs: Vec<Bound<'_, PyAny>>,
+        cancellation: Option<&Cancellation>,
+    ) -> PyResult<Vec<Py<PyAny>>> {
+        let inputs = self.values(&inputs)?;
+        let run = || match cancellation {
+            Some(Cancellation(cancellation)) => self.session.run_cancellable(&inputs, cancellation),
+            None => self.session.run_ordered(&inputs),
+        };
+        let outputs = py.detach(run).map_err(raise)?;
         outputs
             .into_iter()
             .map(|output| value::to_python(py, output))

@@ -1,12 +1,11 @@
-//! Tensors and device buffers, and their passage as lists and `None`.
+//! Tensors, which share memory with NumPy's arrays, and their passage as lists and `None`.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::types::PyByteArray;
 use tachylite::{DType, Value};
 
-use crate::raise;
+use crate::{InvalidInput, raise};
 
 /// Numbers that tensors hold but programs do not, so that `DType` does not parse their names.
 const STORED: [DType; 12] = {
@@ -21,63 +20,93 @@ fn element_type(name: &str) -> tachylite::Result<DType> {
     stored.map_or_else(|| name.parse(), Ok)
 }
 
+/// The memory of a contiguous array.
+struct Lent(PyBuffer<u8>);
+
+impl AsRef<[u8]> for Lent {
+    #[allow(unsafe_code)]
+    fn as_ref(&self) -> &[u8] {
+        match self.0.len_bytes() {
+            0 => &[],
+            // SAFETY: an exporter keeps its bytes in place until the buffer is released, and the
+            // package documents that an input must not be written while a run reads it.
+            length => unsafe { std::slice::from_raw_parts(self.0.buf_ptr().cast(), length) },
+        }
+    }
+}
+
+/// A tensor on the host or on a device.
 #[pyclass(frozen, module = "tachylite._native")]
-pub struct Tensor(pub tachylite::Tensor);
+pub struct Tensor {
+    pub value: Value,
+    #[pyo3(get)]
+    dtype: &'static str,
+    #[pyo3(get)]
+    shape: Vec<usize>,
+    /// The address and the length of bytes that Python may write to, if this is a result on the host.
+    #[pyo3(get)]
+    memory: Option<(usize, usize)>,
+}
+
+impl Tensor {
+    fn input(tensor: tachylite::Tensor) -> Self {
+        Self {
+            dtype: tensor.dtype().name(),
+            shape: tensor.shape().to_vec(),
+            value: tensor.into(),
+            memory: None,
+        }
+    }
+
+    /// A result that is also an input, a weight or another result is copied, and no other.
+    pub fn result(value: Value) -> tachylite::Result<Self> {
+        if let Value::Buffer(buffer) = &value {
+            return Ok(Self {
+                dtype: buffer.dtype().name(),
+                shape: buffer.shape().to_vec(),
+                value,
+                memory: None,
+            });
+        }
+        let tensor = value.to_tensor()?;
+        drop(value);
+        let tensor = tensor.into_exclusive()?;
+        let bytes = tensor.as_bytes();
+        Ok(Self {
+            memory: Some((bytes.as_ptr().expose_provenance(), bytes.len())),
+            ..Self::input(tensor)
+        })
+    }
+}
 
 #[pymethods]
 impl Tensor {
     #[new]
-    fn new(py: Python<'_>, dtype: &str, shape: Vec<usize>, data: PyBuffer<u8>) -> PyResult<Self> {
-        let (dtype, bytes) = (element_type(dtype).map_err(raise)?, data.to_vec(py)?);
-        tachylite::Tensor::from_bytes(dtype, shape, &bytes)
-            .map(Self)
+    fn new(dtype: &str, shape: Vec<usize>, data: PyBuffer<u8>) -> PyResult<Self> {
+        if !data.is_c_contiguous() {
+            return Err(InvalidInput::new_err("the array has gaps"));
+        }
+        element_type(dtype)
+            .and_then(|dtype| tachylite::Tensor::from_owner(dtype, shape, Lent(data)))
+            .map(Self::input)
             .map_err(raise)
     }
 
     #[staticmethod]
     fn from_strings(shape: Vec<usize>, strings: Vec<String>) -> PyResult<Self> {
         tachylite::Tensor::from_strings(shape, strings)
-            .map(Self)
+            .map(Self::input)
             .map_err(raise)
     }
 
-    #[getter]
-    fn dtype(&self) -> &'static str {
-        self.0.dtype().name()
-    }
-
-    #[getter]
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    /// A copy, since callers write to the arrays that they get and a tensor may be a weight.
-    fn bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyByteArray> {
-        PyByteArray::new(py, self.0.as_bytes())
-    }
-
     fn strings(&self) -> PyResult<Vec<&str>> {
-        self.0.to_strings().map_err(raise)
-    }
-}
-
-#[pyclass(frozen, module = "tachylite._native")]
-pub struct Buffer(pub tachylite::Buffer);
-
-#[pymethods]
-impl Buffer {
-    #[getter]
-    fn dtype(&self) -> &'static str {
-        self.0.dtype().name()
+        let tensor = self.value.as_tensor();
+        tensor.and_then(|tensor| tensor.to_strings()).map_err(raise)
     }
 
-    #[getter]
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    fn download(&self, py: Python<'_>) -> PyResult<Tensor> {
-        py.detach(|| self.0.download()).map(Tensor).map_err(raise)
+    fn download(&self, py: Python<'_>) -> PyResult<Self> {
+        py.detach(|| Self::result(self.value.to_tensor()?.into()))
+            .map_err(raise)
     }
 }
 
@@ -86,6 +115,7 @@ pub fn from_python(object: &Bound<'_, PyAny>, port: &tachylite::Port) -> PyResul
     if object.is_none() {
         return Ok(Value::Optional(None));
     }
+    let leaf = |object: &Bound<'_, PyAny>| Ok(object.cast::<Tensor>()?.get().value.clone());
     let value = match object.extract::<Vec<Bound<'_, PyAny>>>() {
         Ok(items) => Value::Sequence(items.iter().map(leaf).collect::<PyResult<_>>()?),
         Err(_) => leaf(object)?,
@@ -96,22 +126,14 @@ pub fn from_python(object: &Bound<'_, PyAny>, port: &tachylite::Port) -> PyResul
     })
 }
 
-fn leaf(object: &Bound<'_, PyAny>) -> PyResult<Value> {
-    Ok(match object.cast::<Buffer>() {
-        Ok(buffer) => Value::from(&buffer.get().0),
-        Err(_) => Value::from(&object.cast::<Tensor>()?.get().0),
-    })
-}
-
 pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Py<PyAny>> {
     match value {
-        Value::Buffer(buffer) => Buffer(buffer).into_py_any(py),
         Value::Optional(None) => Ok(py.None()),
         Value::Optional(Some(inner)) => to_python(py, *inner),
         Value::Sequence(items) => {
             let items = items.into_iter().map(|item| to_python(py, item));
             items.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
         }
-        _ => Tensor(value.to_tensor().map_err(raise)?).into_py_any(py),
+        _ => Tensor::result(value).map_err(raise)?.into_py_any(py),
     }
 }

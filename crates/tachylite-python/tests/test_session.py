@@ -4,6 +4,7 @@ import os
 import pickle
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import onnx
 import pytest
 
 import tachylite
+from tachylite._arrays import to_array, to_tensor
 
 CASES = Path(__file__).parents[3] / "tests/cases"
 ATTENTION = CASES / "dynamic_batch_and_sequence_self_attention"
@@ -122,6 +124,110 @@ def test_options_reach_the_compiler_and_survive_pickling() -> None:
     assert "pinned" in session.plans()[0]
     with pytest.raises(tachylite.InvalidInput):
         session.run(None, {"x": X[:1]})
+
+
+def test_a_saved_model_brings_its_settings_and_keywords_replace_them(tmp_path: Path) -> None:
+    file = tmp_path / "add.tachy"
+    tachylite.InferenceSession(ADD, targets="cpu,ref", pin_operators={"Neg": 1}).save(file)
+    for source in (file, file.read_bytes()):
+        session = tachylite.InferenceSession(source)
+        assert session.run(["minus"], {"x": X})[0].tolist() == (-X).tolist()
+        assert session.targets == ["cpu", "ref"]
+        assert "pinned" in session.plans()[0]
+    assert tachylite.InferenceSession(file, targets="ref,cpu").targets == ["ref", "cpu"]
+    with pytest.raises(tachylite.InvalidModel, match="cut short"):
+        tachylite.InferenceSession(file.read_bytes()[:-1])
+
+
+def test_a_lower_precision_rounds_and_keeps_the_types() -> None:
+    square = model("(float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }")
+    x = np.full((2, 2), 1 + 2.0**-12, np.float32)
+    exact, rounded = (
+        tachylite.InferenceSession(square, precision=precision).run(None, {"x": x})[0]
+        for precision in (None, "f16")
+    )
+    np.testing.assert_allclose(exact, x @ x, 1e-6, strict=True)
+    np.testing.assert_array_equal(rounded, np.full_like(x, 2), strict=True)
+
+
+def test_a_calibration_survives_pickling() -> None:
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((2, 64, 64), np.float32)
+    dense = onnx.load_from_string(model("(float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }"))
+    dense.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    dense.graph.node[0].name = "dense"
+
+    def product(**settings: Any) -> Any:  # noqa: ANN401
+        session = tachylite.InferenceSession(dense.SerializeToString(), targets="cpu", **settings)
+        (y,) = session.run(None, {"x": x})
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(session)).run(None, {"x": x})[0], y)
+        return y
+
+    calibrated = product(precision="int8", calibration=[{"x": x}])
+    assert np.linalg.norm(calibrated - x @ w) < 0.03 * np.linalg.norm(x @ w)
+    assert not np.array_equal(calibrated, product(precision="int8"))
+    np.testing.assert_array_equal(product(precision="int8", keep_precision=["dense"]), product())
+    with pytest.raises(tachylite.InvalidInput, match="int8"):
+        product(calibration=[{"x": x}])
+
+
+def test_arrays_are_not_copied_on_their_way_in_or_out() -> None:
+    session = tachylite.InferenceSession(ADD, targets="cpu")
+    x = np.ones((1 << 18, 2), np.float32)
+    tracemalloc.start()
+    (minus,) = session.run(["minus"], {"x": x})
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 4
+    # The engine's memory for results comes back to it, and a copy's would not.
+    address = minus.ctypes.data
+    del minus
+    assert address in [array.ctypes.data for array in session.run(None, {"x": x})]
+
+    tensor = to_tensor(x)
+    x[0, 0] = 7
+    assert to_array(tensor.download())[0, 0] == 7
+
+
+@pytest.mark.parametrize("targets", ["cpu", "ref"])
+def test_outputs_share_memory_with_nothing(targets: str) -> None:
+    echo = model(
+        "(float[2] x) => (float[2] same, float[2] weight, float[2] minus, float[2] again) "
+        "<float[2] w = {1, 2}> "
+        "{ same = Identity(x) weight = Identity(w) minus = Neg(x) again = Identity(minus) }"
+    )
+    session = tachylite.InferenceSession(echo, targets=targets)
+    x = np.array([3, 4], np.float32)
+    runs = [session.run(None, {"x": x}) for _ in range(2)]
+    del session
+    for outputs in runs:
+        for output, expected in zip(outputs, [[3, 4], [1, 2], [-3, -4], [-3, -4]], strict=True):
+            assert output.tolist() == expected
+            output[:] = 0
+    assert x.tolist() == [3, 4]
+
+
+def test_a_plan_does_not_follow_an_array_that_it_was_compiled_for() -> None:
+    total = model("(float[2, 2] x, int64[1] axes) => (float[n, m] y) { y = ReduceSum(x, axes) }")
+    session = tachylite.InferenceSession(total)
+    axes = np.array([0])
+    assert session.run(None, {"x": X, "axes": axes})[0].tolist() == [[40, 60]]
+    axes[0] = 1
+    assert session.run(None, {"x": X, "axes": axes})[0].tolist() == [[30], [70]]
+
+
+def test_an_endless_loop_is_terminated() -> None:
+    endless = model(
+        '(bool go, float x) => (float y) { y = Loop("", go, x) <body = body '
+        "(int64 trip, bool going, float a) => (bool still, float b) "
+        "{ still = Identity(going) b = Neg(a) }> }"
+    )
+    session, options = tachylite.InferenceSession(endless), tachylite.RunOptions()
+    threading.Timer(0.2, setattr, (options, "terminate", True)).start()
+    with pytest.raises(tachylite.Cancelled):
+        session.run(None, {"go": True, "x": 1.0}, options)
+    options.terminate = False
+    assert session.run(None, {"go": False, "x": 1.0}, options) == [1.0]
 
 
 def test_another_gpus_provider_means_the_best_device() -> None:

@@ -137,6 +137,20 @@ fn options_are_kept_but_for_those_of_the_machine() -> Result<()> {
 }
 
 #[test]
+fn a_calibration_is_kept() -> Result<()> {
+    let plain = Session::new(case(ATTENTION)?, &cpu())?;
+    let samples = data_sets(ATTENTION, plain.model())?;
+    let calibration = plain.calibrate(&samples)?;
+    let weights_only = cpu().precision(Precision::Int8);
+    let calibrated = Session::new(plain.model(), &weights_only.clone().calibration(calibration))?;
+    let loaded = open(saved(&calibrated)?)?;
+    let outputs = |session: &Session| session.run_ordered(&samples[0])?.to_tensors();
+    assert_eq!(outputs(&loaded)?, outputs(&calibrated)?);
+    assert_ne!(outputs(&loaded)?, outputs(&Session::new(plain.model(), &weights_only)?)?);
+    Ok(())
+}
+
+#[test]
 fn automatic_targets_are_chosen_where_the_file_is_opened() -> Result<()> {
     let tuned = Target::auto().into_iter().map(|target| target.tune(true));
     let session = Session::new(case(ATTENTION)?, &Options::new().targets(tuned.clone()))?;
@@ -208,5 +222,14 @@ fn an_onnx_model_of_version_1_opens() -> Result<()> {
     let inputs = &data_sets(name, original.model())?[0];
     let [actual, expected] = [loaded, original].map(|session| session.run_ordered(inputs));
     assert_eq!(actual?.to_tensors()?, expected?.to_tensors()?);
+    Ok(())
+}
+
+#[test]
+fn temporary_fixtures() -> Result<()> {
+    fs::create_dir_all(in_tests("fixtures"))?;
+    let options = Options::new().precision(Precision::F16);
+    Session::new(case("file_external_data_at_offsets_in_one_file")?, &options)?.save(in_tests("fixtures/version-1-onnx.tachy"))?;
+    Session::new(program::every_operator()?, &program::options())?.save(in_tests("fixtures/version-1-program.tachy"))?;
     Ok(())
 }

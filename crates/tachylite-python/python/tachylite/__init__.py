@@ -7,12 +7,13 @@
 
 from tachylite._arrays import Buffer
 from tachylite._native import VERSION as __version__
-from tachylite._native import DeviceError, Error, InvalidInput, InvalidModel, Unsupported
+from tachylite._native import Cancelled, DeviceError, Error, InvalidInput, InvalidModel, Unsupported
 from tachylite._session import InferenceSession, NodeArg
-from tachylite._settings import GraphOptimizationLevel, SessionOptions, get_available_providers
+from tachylite._settings import GraphOptimizationLevel, RunOptions, SessionOptions, get_available_providers
 
 __all__ = [
     "Buffer",
+    "Cancelled",
     "DeviceError",
     "Error",
     "GraphOptimizationLevel",
@@ -20,6 +21,7 @@ __all__ = [
     "InvalidInput",
     "InvalidModel",
     "NodeArg",
+    "RunOptions",
     "SessionOptions",
     "Unsupported",
     "__version__",

@@ -45,7 +45,7 @@ WIDENED = {"i2": np.int8, "i4": np.int8, "u2": np.uint8, "u4": np.uint8}
 class Buffer:
     """A tensor that stays on a device. Any session on that device takes it as an input."""
 
-    def __init__(self, native: _native.Buffer) -> None:
+    def __init__(self, native: _native.Tensor) -> None:
         self._native = native
         self.shape = tuple(native.shape)
         self.dtype: np.dtype[Any] = np.dtype(TYPES[native.dtype][0])
@@ -56,7 +56,10 @@ class Buffer:
 
 
 def to_tensor(value: object, declared: str | None = None) -> _native.Tensor:
-    """An array keeps its type. Plain numbers and lists get the `declared` one."""
+    """An array keeps its type. Plain numbers and lists get the `declared` one.
+
+    A contiguous array is read where it is.
+    """
     is_plain = not hasattr(value, "__array__")
     array = np.asarray(value, TYPES[declared][0] if declared and is_plain else None)
     if array.dtype.kind in "OSUT":
@@ -69,11 +72,25 @@ def to_tensor(value: object, declared: str | None = None) -> _native.Tensor:
     return _native.Tensor(NAMES[dtype], array.shape, elements.view(np.uint8).data)
 
 
+class Memory:
+    """Gives NumPy the bytes of a result, which lives as long as any array that views them."""
+
+    def __init__(self, tensor: _native.Tensor, address: int, length: int) -> None:
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (length,),
+            "typestr": "|u1",
+        }
+
+
 def to_array(tensor: _native.Tensor) -> Array:
     dtype = TYPES[tensor.dtype][0]
     if tensor.dtype == "string":
         return np.array(tensor.strings(), dtype).reshape(tensor.shape)
-    elements = np.frombuffer(tensor.bytes(), WIDENED.get(tensor.dtype, dtype))
+    assert tensor.memory is not None
+    elements = np.asarray(Memory(tensor, *tensor.memory)).view(WIDENED.get(tensor.dtype, dtype))
     return elements.astype(dtype, copy=False).reshape(tensor.shape)
 
 
@@ -89,6 +106,6 @@ def to_value(value: object, port: _native.Port) -> "_native.Value":
 def from_value(value: "_native.Value") -> Array | Buffer | list[Any] | None:
     if isinstance(value, list):
         return [from_value(item) for item in value]
-    if isinstance(value, _native.Buffer):
-        return Buffer(value)
-    return None if value is None else to_array(value)
+    if value is None:
+        return None
+    return Buffer(value) if value.memory is None else to_array(value)

@@ -1,7 +1,8 @@
 """Sessions."""
 
 import os
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,14 @@ from tachylite._arrays import TYPES, Buffer, from_value, to_tensor, to_value
 from tachylite._settings import (
     GraphOptimizationLevel,
     Provider,
+    RunOptions,
     SessionOptions,
     Settings,
     provider_of,
     targets_for,
 )
+
+Feed = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -36,16 +40,28 @@ def describe(port: _native.Port) -> NodeArg:
     return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, port.shape)
 
 
+def in_order(feed: Feed, session: _native.Session) -> list["_native.Value"]:
+    ports = session.inputs()
+    missing = [port.name for port in ports if port.name not in feed and not port.is_optional]
+    if missing:
+        raise _native.InvalidInput(f"the inputs {missing} are missing")
+    return [to_value(feed.get(port.name), port) for port in ports]
+
+
 class InferenceSession:
     """A model, compiled for its targets as shapes come. Threads may share it; it can be pickled.
 
+    A saved model brings its own settings, and those that are given here replace them.
+
     Args:
-        path_or_bytes: an ONNX file, or its contents.
+        path_or_bytes: an ONNX file or a saved model, or its contents.
         sess_options: threads, optimisation and fixed dimensions, as onnxruntime takes them.
         providers: the CPU if `CPUExecutionProvider` comes first, or else the best device.
         provider_options: ignored.
         targets: instead of providers, a list such as `"gpu,cpu"`. A missing device is an error.
         precision: `"f32"`, `"f16"`, `"bf16"`, `"int8"` or `"int4"`, instead of the model's own.
+        keep_precision: the names of nodes that stay in the model's own types.
+        calibration: typical feeds, with which `"int8"` quantises activations as well as weights.
         offload_copy: with `False`, a GPU takes and gives `Buffer`s instead of arrays.
         weight_budget: the most bytes of weights that each GPU may hold.
         pin_nodes: for names of nodes, the position in `targets` to run them on.
@@ -60,8 +76,10 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, object]] | None = None,
         *,
         targets: str | None = None,
-        precision: str = "original",
-        offload_copy: bool = True,
+        precision: str | None = None,
+        keep_precision: Sequence[str] = (),
+        calibration: Iterable[Feed] | None = None,
+        offload_copy: bool | None = None,
         weight_budget: int | None = None,
         pin_nodes: Mapping[str, int] | None = None,
         pin_operators: Mapping[str, int] | None = None,
@@ -72,6 +90,7 @@ class InferenceSession:
         settings = Settings(
             targets=targets_for(providers) if targets is None else targets,
             precision=precision,
+            keep_precision=keep_precision,
             threads=options.intra_op_num_threads or None,
             optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             offload_copy=offload_copy,
@@ -82,16 +101,29 @@ class InferenceSession:
         )
         # A pickle may be opened in another folder.
         source = path_or_bytes
-        self.__setstate__(
-            (source if isinstance(source, bytes) else str(Path(source).absolute()), settings)
-        )
+        self._source = source if isinstance(source, bytes) else str(Path(source).absolute())
+        self._settings = settings
+        session = _native.Session(self._source, settings)
+        if calibration is not None:
+            session = session.calibrated([in_order(feed, session) for feed in calibration])
+        self._adopt(session, is_calibrated=calibration is not None)
 
     def __getstate__(self) -> tuple[str | bytes, Settings]:
-        return self._state
+        if not self._is_calibrated:
+            return self._source, self._settings
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder) / "model.tachy"
+            self.save(file)
+            return file.read_bytes(), self._settings
 
     def __setstate__(self, state: tuple[str | bytes, Settings]) -> None:
-        self._state = state
-        self._session = _native.Session(*state)
+        self._source, self._settings = state
+        self._adopt(_native.Session(*state), is_calibrated=False)
+
+    def _adopt(self, session: _native.Session, *, is_calibrated: bool) -> None:
+        self._session = session
+        # Then the source alone does not give the same session again.
+        self._is_calibrated = is_calibrated
         self._inputs = {port.name for port in self._session.inputs()}
         self._outputs = [port.name for port in self._session.outputs()]
         # One for each set of initializers that runs have overridden.
@@ -100,21 +132,19 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, object],
-        run_options: object = None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """The named outputs, or all. Sequences are lists, and empty optionals are `None`."""
+        """The named outputs, or all. Sequences are lists, and empty optionals are `None`.
+
+        Inputs are read where they are, so they must not be written until this returns.
+        """
         for name in output_names or ():
             if name not in self._outputs:
                 raise _native.InvalidInput(f"no output {name!r}: the model has {self._outputs}")
         session = self._variant(frozenset(input_feed.keys() - self._inputs))
-        ports = session.inputs()
-        missing = [
-            port.name for port in ports if port.name not in input_feed and not port.is_optional
-        ]
-        if missing:
-            raise _native.InvalidInput(f"the inputs {missing} are missing")
-        values = session.run([to_value(input_feed.get(port.name), port) for port in ports])
+        inputs = in_order(input_feed, session)
+        values = session.run(inputs, run_options._cancellation if run_options else None)
         outputs = dict(zip(self._outputs, values, strict=True))
         return [from_value(outputs[name]) for name in output_names or self._outputs]
 
@@ -152,6 +182,10 @@ class InferenceSession:
     def plans(self) -> list[str]:
         """Each plan compiled so far: its regions, why each is on its target, and its IR."""
         return [plan for session in list(self._variants.values()) for plan in session.plans()]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model with its settings and plans as one file, which opens on any machine."""
+        self._session.save(os.fspath(path))
 
     def upload(self, array: ArrayLike, target_id: int = 0) -> Buffer:
         """Copies an array to the device of one of the targets."""

@@ -14,13 +14,14 @@ Provider = str | tuple[str, dict[str, object]]
 
 @dataclass(frozen=True)
 class Settings:
-    """The native module reads these attributes."""
+    """The native module reads these attributes. What is `None` stays as the model was saved."""
 
-    targets: str
-    precision: str
+    targets: str | None
+    precision: str | None
+    keep_precision: Sequence[str]
     threads: int | None
     optimize: bool
-    offload_copy: bool
+    offload_copy: bool | None
     weight_budget: int | None
     dims: dict[str, int]
     pin_nodes: dict[str, int]
@@ -49,6 +50,25 @@ class SessionOptions:
         self.dims[name] = size
 
 
+class RunOptions:
+    """Lets another thread stop the runs that are given it."""
+
+    def __init__(self) -> None:
+        self._cancellation = _native.Cancellation()
+
+    @property
+    def terminate(self) -> bool:
+        """Once this is set, runs raise `Cancelled`. Clearing it lets later runs go ahead."""
+        return self._cancellation.is_cancelled()
+
+    @terminate.setter
+    def terminate(self, terminate: bool) -> None:
+        if terminate:
+            self._cancellation.cancel()
+        elif self.terminate:
+            self._cancellation = _native.Cancellation()
+
+
 def provider_of(target: str) -> str:
     return GPU_PROVIDER if target.startswith("gpu") else CPU_PROVIDER
 
@@ -58,9 +78,11 @@ def get_available_providers() -> list[str]:
     return [provider_of(target) for target in _native.auto_targets()]
 
 
-def targets_for(providers: Sequence[Provider] | None) -> str:
+def targets_for(providers: Sequence[Provider] | None) -> str | None:
     """Any provider but the CPU's asks for a GPU. As in onnxruntime, there may be none."""
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
+    if not providers:
+        return None
+    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
     for name in names:
         if not name.endswith("ExecutionProvider"):
             raise _native.InvalidInput(f"{name!r} is not a provider; use targets= for a target")

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tachylite_ir::Result;
-use tachylite_passes::Ranges;
 
 use crate::placement::Pins;
 use crate::precision::Numerics;
@@ -18,6 +17,16 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+type Ranges<Bound> = BTreeMap<u64, Vec<[Bound; 2]>>;
+
+fn convert<Old: Copy, New>(ranges: &Ranges<Old>, bound: fn(Old) -> New) -> Ranges<New> {
+    let layer = |channels: &[[Old; 2]]| channels.iter().map(|range| range.map(bound)).collect();
+    ranges
+        .iter()
+        .map(|(&key, channels)| (key, layer(channels)))
+        .collect()
+}
+
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct SavedOptions {
@@ -27,8 +36,9 @@ pub(super) struct SavedOptions {
     split_batch: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     precision: Option<String>,
+    /// The bounds are the bits of `f32`s, since JSON has no infinity.
     #[serde(skip_serializing_if = "is_default")]
-    calibration: Option<Ranges>,
+    calibration: Option<Ranges<u32>>,
     #[serde(skip_serializing_if = "is_default")]
     kept_nodes: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -93,7 +103,7 @@ impl SavedOptions {
         } = options.clone();
         Self {
             precision: (!is_default(&precision)).then(|| precision.to_string()),
-            calibration: calibration.map(|seen| Arc::unwrap_or_clone(seen.ranges)),
+            calibration: calibration.map(|seen| convert(&seen.ranges, f32::to_bits)),
             kept_nodes,
             dims,
             pinned_nodes: pins.nodes,
@@ -116,7 +126,9 @@ impl SavedOptions {
             tuning_progress: None,
             numerics: Numerics {
                 precision: precision.unwrap_or_default(),
-                calibration: (self.calibration.map(Arc::new)).map(|ranges| Calibration { ranges }),
+                calibration: self.calibration.map(|ranges| Calibration {
+                    ranges: Arc::new(convert(&ranges, f32::from_bits)),
+                }),
                 kept_nodes: self.kept_nodes,
             },
             dims: self.dims,

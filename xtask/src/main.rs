@@ -5,6 +5,8 @@
 
 mod bench;
 mod conda;
+mod install;
+mod portability;
 mod process;
 mod python;
 #[cfg(feature = "shaderc")]
@@ -34,6 +36,12 @@ enum Task {
     },
     /// Runs the convolutions of tensors past 4 GiB, on the CPU and on a hardware GPU. Takes 18 GB
     Large,
+    /// Checks that memory stays flat over 100,000 runs and 200 sessions
+    Soak,
+    /// Installs the last commit in each way that users can, and runs minilm with it
+    Install(install::Arguments),
+    /// Checks that the source compiles for Windows and macOS
+    CrossCheck,
     /// Runs rustfmt, clippy and rustdoc on the Rust, and ruff and mypy on the Python
     Lint,
     /// Compiles shaders/ into the SPIR-V that is committed
@@ -61,6 +69,9 @@ fn main() -> ExitCode {
     let outcome = Workspace::locate().and_then(|workspace| match task {
         Task::Test { arguments } => test::run(&workspace, &arguments),
         Task::Large => test::large(&workspace),
+        Task::Soak => test::soak(&workspace),
+        Task::Install(arguments) => install::run(&workspace, &arguments),
+        Task::CrossCheck => portability::check_other_systems(&workspace),
         Task::Lint => lint(&workspace),
         Task::Shaders { check } => shaders(&workspace, check),
         Task::Models { arguments } => python::export_models(&workspace, &arguments),
@@ -86,6 +97,7 @@ fn lint(workspace: &Workspace) -> Result<()> {
         command
     };
     cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
+    portability::check_features(workspace)?;
     cargo("doc --locked --workspace --all-features --lib --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
@@ -103,7 +115,7 @@ fn lint(workspace: &Workspace) -> Result<()> {
     let package = workspace.root().join("crates/tachylite-python");
     for (folder, sources) in [
         (python.scripts(), &["."][..]),
-        (&package, &["python", "tests"]),
+        (&package, &["python", "tests", "examples"]),
     ] {
         python
             .module("mypy")

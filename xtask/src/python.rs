@@ -43,12 +43,22 @@ impl Python {
 
     /// Adds what only the benchmark needs, unless the interpreter is the user's own.
     pub fn install_peers(&self) -> Result<()> {
+        self.add("requirements-peers.txt", &["--no-deps"])
+    }
+
+    /// Likewise what only the Python package needs.
+    pub fn install_package_tools(&self) -> Result<()> {
+        self.add("requirements-package.txt", &["--no-compile"])
+    }
+
+    fn add(&self, requirements: &str, options: &[&str]) -> Result<()> {
         if variable("TACHYLITE_PYTHON").is_some() {
             return Ok(());
         }
         self.module("pip")
-            .args(["install", "--quiet", "--no-deps", "--requirement"])
-            .arg(self.scripts.join("requirements-peers.txt"))
+            .args(["install", "--quiet", "--requirement"])
+            .arg(self.scripts.join(requirements))
+            .args(options)
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .run()
     }
@@ -105,7 +115,7 @@ fn create_environment(prefix: &Path, requirements: &str) -> Result<()> {
     conda::create(prefix, &packages)
 }
 
-fn interpreter_in(prefix: &Path) -> PathBuf {
+pub fn interpreter_in(prefix: &Path) -> PathBuf {
     prefix.join(if cfg!(windows) {
         "Scripts/python.exe"
     } else {

@@ -85,6 +85,12 @@ pub fn large(workspace: &Workspace) -> Result<()> {
         .run()
 }
 
+/// The long form of the test of memory, on whichever Vulkan driver the environment has.
+pub fn soak(workspace: &Workspace) -> Result<()> {
+    let test = "--test abuse -- --ignored --nocapture flat_for_long";
+    workspace.cargo(CARGO_TEST).args(test.split(' ')).run()
+}
+
 /// The tests, built and with their data.
 struct Suite<'a> {
     workspace: &'a Workspace,
@@ -179,6 +185,7 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
         return Vec::new();
     };
     let mut data = vec![("TACHYLITE_PYTHON", python.interpreter().to_owned())];
+    skips.unless("the Ray example", python.install_package_tools());
     if skips
         .unless("whole models", python::export_models(workspace, &[]))
         .is_some()

@@ -3,16 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
-use tachylite::hub::{self, Progress};
-
-use crate::text::{printable, tell};
 
 /// The model's file, which is downloaded first if `argument` is `hf:OWNER/REPO/PATH`.
 pub fn locate(argument: &Path) -> Result<PathBuf> {
-    let Some(name) = argument.to_str().and_then(|text| text.strip_prefix("hf:")) else {
-        return Ok(argument.to_owned());
-    };
+    match argument.to_str().and_then(|text| text.strip_prefix("hf:")) {
+        Some(name) => download(name),
+        None => Ok(argument.to_owned()),
+    }
+}
+
+#[cfg(not(feature = "hub"))]
+fn download(name: &str) -> Result<PathBuf> {
+    anyhow::bail!("downloading {name:?} needs the command's cargo feature `hub`")
+}
+
+#[cfg(feature = "hub")]
+fn download(name: &str) -> Result<PathBuf> {
+    use indicatif::{ProgressBar, ProgressStyle};
+    use tachylite::hub::{self, Progress};
+
+    use crate::text::{printable, tell};
+
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
     // A bar clears itself when it is dropped, and draws nothing unless there is a terminal.
     let mut bar = ProgressBar::hidden();

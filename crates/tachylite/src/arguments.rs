@@ -96,7 +96,7 @@ fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<
         ports.len(),
         values.len()
     );
-    if let Some(graph) = model.flattening() {
+    if let Some(flattening) = model.flattening() {
         for (value, port) in values
             .iter()
             .zip(ports)
@@ -106,9 +106,8 @@ fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<
                 check(std::slice::from_ref(port), std::slice::from_ref(tensor))?;
             }
         }
-        let data: Vec<_> = values.iter().map(Value::to_datum).collect::<Result<_>>()?;
-        return Ok(graph
-            .flatten(&data)?
+        return Ok(flattening
+            .flatten(values)?
             .into_iter()
             .map(|tensor| Held::new(Data::Host(tensor)))
             .collect());

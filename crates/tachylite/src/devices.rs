@@ -2,8 +2,6 @@
 
 use std::num::NonZeroUsize;
 
-use tachylite_vulkan::DeviceKind;
-
 use crate::{InstructionSet, Result};
 
 /// A Vulkan device.
@@ -28,17 +26,7 @@ pub struct GpuInfo {
 
 /// The machine's Vulkan devices, best first. If there are none, the error says why.
 pub fn gpus() -> Result<Vec<GpuInfo>> {
-    let devices = tachylite_vulkan::devices()?.into_iter().enumerate();
-    let described = devices.map(|(index, device)| GpuInfo {
-        index,
-        name: device.name,
-        driver: format!("{}, Vulkan {}", device.driver, device.api_version),
-        is_software: device.kind == DeviceKind::Software,
-        memory_bytes: device.memory_bytes,
-        features: device.features.iter().map(ToString::to_string).collect(),
-        unusable: device.unusable,
-    });
-    Ok(described.collect())
+    crate::gpu::list()
 }
 
 /// The processor, as [`Target::cpu`](crate::Target::cpu) uses it by default.

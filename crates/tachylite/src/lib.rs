@@ -23,9 +23,12 @@ mod decoder;
 mod devices;
 mod engine;
 mod execute;
+#[cfg_attr(not(feature = "vulkan"), path = "without_gpu.rs")]
+mod gpu;
 #[cfg(feature = "hub")]
 pub mod hub;
 mod model;
+#[cfg(feature = "onnx")]
 pub mod onnx;
 mod options;
 mod placement;

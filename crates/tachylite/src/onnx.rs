@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use tachylite_ir::{Result, Tensor, error};
+use tachylite_onnx::Container;
 
 use crate::{Port, Value};
 
@@ -20,8 +21,11 @@ pub fn write_tensor(path: impl AsRef<Path>, name: &str, tensor: &Tensor) -> Resu
 /// Reads the `TensorProto`, `SequenceProto` or `OptionalProto` that a port calls for. The file
 /// itself cannot tell which it is.
 pub fn read_value(path: impl AsRef<Path>, port: &Port) -> Result<Value> {
-    tachylite_onnx::read_datum(path.as_ref(), port.containers.first().copied())
-        .map(Value::from_datum)
+    let container = match port.is_optional() {
+        true => Some(Container::Optional),
+        false => port.is_sequence().then_some(Container::Sequence),
+    };
+    tachylite_onnx::read_datum(path.as_ref(), container).map(Value::from_datum)
 }
 
 /// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`.

@@ -1,15 +1,26 @@
 //! How a session compiles its model.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use tachylite_ir::Result;
 use tachylite_passes::Pipeline;
-use tachylite_vulkan::Progress;
 
 use crate::placement::Pins;
 use crate::precision::Numerics;
 use crate::{Calibration, Precision, Target};
+
+/// What [`Options::on_tuning_progress`] was given.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "vulkan"), expect(dead_code))]
+pub(crate) struct Progress(pub Arc<dyn Fn(usize, usize) + Send + Sync>);
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Progress")
+    }
+}
 
 /// The settings of a [`Session`](crate::Session), which checks them when it is made.
 #[derive(Clone, Debug, Default)]

@@ -409,11 +409,7 @@ impl Session {
                 let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
                 match self.model.flattening() {
                     None => tensors.into_iter().map(Value::Tensor).collect(),
-                    Some(graph) => graph
-                        .unflatten(tensors)?
-                        .into_iter()
-                        .map(Value::from_datum)
-                        .collect(),
+                    Some(flattening) => flattening.unflatten(tensors)?,
                 }
             }
             Some(home) => {

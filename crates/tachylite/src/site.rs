@@ -1,17 +1,16 @@
 //! Targets once they are open.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tachylite_cpu::Cpu;
 use tachylite_ir::{Result, ensure};
 use tachylite_passes::Pipeline;
 use tachylite_ref::Reference;
 use tachylite_target::{DeviceBuffer, Target as Backend};
-use tachylite_vulkan::{Progress, VulkanOptions, VulkanTarget};
 
+use crate::gpu::{self, Device};
+use crate::options::Progress;
 use crate::target::Kind;
 use crate::{Buffer, Target};
 
@@ -20,7 +19,7 @@ use crate::{Buffer, Target};
 pub(crate) struct Site {
     pub backend: Arc<dyn Backend>,
     /// The logical device, if the target has memory of its own.
-    pub device: Option<Arc<VulkanTarget>>,
+    pub device: Option<Arc<Device>>,
     pub role: Role,
     /// Whether it runs modules as they are written, and not as fused kernels.
     pub interprets: bool,
@@ -104,20 +103,7 @@ pub(crate) fn open(
                 vector_width: target.vector_width,
                 pipeline,
             })?),
-            Kind::Gpu(index) => {
-                let earlier = targets[..id].iter();
-                let repeats = earlier.filter(|other| other.kind == target.kind).count();
-                let device = logical_device(index, repeats)?;
-                let options = VulkanOptions {
-                    pipeline,
-                    cooperative_matrices: target.cooperative_matrices,
-                    vector_width: target.vector_width,
-                    tune: target.tune,
-                    progress: progress.cloned(),
-                    ..VulkanOptions::default()
-                };
-                on_device(device, target, targets.len() == 1, &options)
-            }
+            Kind::Gpu(index) => gpu::open(index, id, targets, pipeline, progress)?,
         });
     }
     let lists = |kind| targets.iter().any(|target| target.kind == kind);
@@ -125,47 +111,6 @@ pub(crate) fn open(
         sites.push(Site::reference(Role::LastResort));
     }
     Ok(sites)
-}
-
-fn on_device(
-    device: Arc<VulkanTarget>,
-    target: &Target,
-    is_alone: bool,
-    options: &VulkanOptions,
-) -> Site {
-    // The last quarter is for activations, and for whatever else uses the GPU.
-    let default_budget = match is_alone {
-        true => u64::MAX,
-        false => device.info().memory_bytes / 4 * 3,
-    };
-    Site {
-        backend: Arc::new(device.share(options)),
-        device: Some(device),
-        role: Role::Listed,
-        interprets: false,
-        offload_copy: target.offload_copy,
-        weight_budget: target.weight_budget.unwrap_or(default_budget),
-    }
-}
-
-/// One of the logical devices on a GPU. It stays open while any session or buffer uses it. One that
-/// is lost is replaced.
-fn logical_device(index: usize, number: usize) -> Result<Arc<VulkanTarget>> {
-    static OPEN: Mutex<BTreeMap<(usize, usize), Weak<VulkanTarget>>> = Mutex::new(BTreeMap::new());
-    let mut open = OPEN.lock();
-    if let Some(device) = open.get(&(index, number)).and_then(Weak::upgrade)
-        && !device.is_lost()
-    {
-        return Ok(device);
-    }
-    // Sessions compile on targets that share this one, so it has no pipelines to keep.
-    let options = VulkanOptions {
-        cache_directory: None,
-        ..VulkanOptions::default()
-    };
-    let device = Arc::new(VulkanTarget::new(index, &options)?);
-    open.insert((index, number), Arc::downgrade(&device));
-    Ok(device)
 }
 
 /// The site with an id that a user gave.

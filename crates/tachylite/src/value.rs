@@ -5,11 +5,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use tachylite_ir::{Argument, DType, Element, Result, Tensor, bail};
-use tachylite_onnx::Datum;
 use tachylite_target::DeviceBuffer;
-use tachylite_vulkan::VulkanTarget;
 
 use crate::Port;
+use crate::gpu::Device;
 
 /// A row-major tensor in a GPU's memory. Clones refer to the same memory.
 ///
@@ -18,11 +17,11 @@ use crate::Port;
 pub struct Buffer {
     pub(crate) inner: DeviceBuffer,
     /// Later sessions find the logical device for as long as something holds it.
-    _device: Arc<VulkanTarget>,
+    _device: Arc<Device>,
 }
 
 impl Buffer {
-    pub(crate) fn new(inner: DeviceBuffer, device: Arc<VulkanTarget>) -> Self {
+    pub(crate) fn new(inner: DeviceBuffer, device: Arc<Device>) -> Self {
         Self {
             inner,
             _device: device,
@@ -105,34 +104,6 @@ impl Value {
         match self {
             Self::Buffer(buffer) => buffer.download(),
             other => other.as_tensor().cloned(),
-        }
-    }
-
-    pub(crate) fn to_datum(&self) -> Result<Datum> {
-        Ok(match self {
-            Self::Sequence(members) => {
-                Datum::Sequence(members.iter().map(Self::to_datum).collect::<Result<_>>()?)
-            }
-            Self::Optional(member) => Datum::Optional(
-                member
-                    .as_deref()
-                    .map(Self::to_datum)
-                    .transpose()?
-                    .map(Box::new),
-            ),
-            tensor => Datum::Tensor(tensor.to_tensor()?),
-        })
-    }
-
-    pub(crate) fn from_datum(datum: Datum) -> Self {
-        match datum {
-            Datum::Tensor(tensor) => Self::Tensor(tensor),
-            Datum::Sequence(members) => {
-                Self::Sequence(members.into_iter().map(Self::from_datum).collect())
-            }
-            Datum::Optional(member) => {
-                Self::Optional(member.map(|member| Box::new(Self::from_datum(*member))))
-            }
         }
     }
 

@@ -64,32 +64,20 @@ fn endless_loops_that_grow_or_are_constant_stop_on_cpu() -> Result<()> {
 }
 
 #[test]
-fn one_long_kernel_stops_midway() -> Result<()> {
+fn a_long_run_of_one_region_stops_midway() -> Result<()> {
     let _turn = Sabotage::begin();
-    // Nothing of the size of the broadcasts is ever stored.
-    let text = r#"module main {
-        %x = parameter "x" : f32[s0, 1, 1]
-        %y = parameter "y" : f32[1, s0, 1]
-        %z = parameter "z" : f32[1, 1, s1]
-        %xs = broadcast [s0, s0, s1] %x
-        %ys = broadcast [s0, s0, s1] %y
-        %zs = broadcast [s0, s0, s1] %z
-        %products = mul %xs, %ys
-        %powers = pow %products, %zs
-        %sums = reduce sum axes=[2] %powers
-        return %sums
-    }"#;
-    let inputs = |rows: usize, terms: usize| {
-        let ones = |shape: [usize; 3]| Tensor::new(shape, vec![1.0_f32; shape.iter().product()]);
-        [[rows, 1, 1], [1, rows, 1], [1, 1, terms]].map(|shape| ones(shape).unwrap())
-    };
+    let products = (0..128).map(|step| format!("%{} = matmul %{step}, %0\n", step + 1));
+    let products = String::from_iter(products);
+    let text =
+        format!(r#"module main {{ %0 = parameter "x" : f32[s0, s0] {products} return %128 }}"#);
+    let zeros = |size: usize| [Tensor::new([size, size], vec![0.0_f32; size * size]).unwrap()];
     for target in targets() {
-        let session = compile(text, &only(&target))?;
-        let long = inputs(2048, 1 << 15);
+        let is_slow = target.is_gpu() && tachylite::gpus()?[0].is_software;
+        let long = zeros(if is_slow { 1024 } else { 4096 });
+        let session = compile(&text, &only(&target))?;
         session.prepare(&values(&long))?;
         assert_stops(&session, &long);
-        let sums = Tensor::new([2, 2], [3.0_f32; 4])?;
-        assert_eq!(run(&session, &inputs(2, 3))?, [sums], "{target}");
+        assert_eq!(run(&session, &zeros(2))?, zeros(2), "{target}");
     }
     Ok(())
 }

@@ -142,11 +142,17 @@ fn a_calibration_is_kept() -> Result<()> {
     let samples = data_sets(ATTENTION, plain.model())?;
     let calibration = plain.calibrate(&samples)?;
     let weights_only = cpu().precision(Precision::Int8);
-    let calibrated = Session::new(plain.model(), &weights_only.clone().calibration(calibration))?;
+    let calibrated = Session::new(
+        plain.model(),
+        &weights_only.clone().calibration(calibration),
+    )?;
     let loaded = open(saved(&calibrated)?)?;
     let outputs = |session: &Session| session.run_ordered(&samples[0])?.to_tensors();
     assert_eq!(outputs(&loaded)?, outputs(&calibrated)?);
-    assert_ne!(outputs(&loaded)?, outputs(&Session::new(plain.model(), &weights_only)?)?);
+    assert_ne!(
+        outputs(&loaded)?,
+        outputs(&Session::new(plain.model(), &weights_only)?)?
+    );
     Ok(())
 }
 
@@ -222,14 +228,5 @@ fn an_onnx_model_of_version_1_opens() -> Result<()> {
     let inputs = &data_sets(name, original.model())?[0];
     let [actual, expected] = [loaded, original].map(|session| session.run_ordered(inputs));
     assert_eq!(actual?.to_tensors()?, expected?.to_tensors()?);
-    Ok(())
-}
-
-#[test]
-fn temporary_fixtures() -> Result<()> {
-    fs::create_dir_all(in_tests("fixtures"))?;
-    let options = Options::new().precision(Precision::F16);
-    Session::new(case("file_external_data_at_offsets_in_one_file")?, &options)?.save(in_tests("fixtures/version-1-onnx.tachy"))?;
-    Session::new(program::every_operator()?, &program::options())?.save(in_tests("fixtures/version-1-program.tachy"))?;
     Ok(())
 }

@@ -91,7 +91,7 @@ impl Program {
         }
     }
 
-    pub(crate) fn save(&self, writer: &mut Writer) -> Result<Vec<SavedCall>> {
+    pub(super) fn calls(&self, writer: &mut Writer) -> Result<Vec<SavedCall>> {
         let Some(history) = &self.history else {
             bail!(Unsupported, "a program from IR text cannot be saved");
         };

@@ -12,11 +12,14 @@ mod tensor_ops;
 #[cfg(feature = "unstable-text")]
 mod text;
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tachylite_ir::{
-    self as ir, Constant, DType, Dim, Op, Origin, Result, Symbol, Tensor, TensorType, bail, ensure,
+    self as ir, Constant, DType, Dim, Op, Origin, Result, Source, Symbol, Tensor, TensorType, bail,
+    ensure,
 };
 
 use self::draft::Draft;
@@ -24,6 +27,8 @@ use self::history::Call;
 pub(crate) use self::history::SavedCall;
 use self::operator::Kind;
 pub use self::operator::{Operator, Windows};
+use crate::model::Definition;
+use crate::saved::{SavedModel, Writer};
 use crate::{Extent, Port};
 
 /// A module of a [`Program`].
@@ -285,29 +290,39 @@ impl Program {
             shape: Some(self.extents(ty)),
         }
     }
+}
 
-    pub(crate) fn inputs(&self) -> Vec<Port> {
+impl Definition for Program {
+    fn inputs(&self) -> Vec<Port> {
         let parameters = self.drafts[0].module.parameter_types();
         parameters
             .map(|(name, ty)| self.port(name.to_owned(), ty))
             .collect()
     }
 
-    pub(crate) fn outputs(&self) -> Vec<Port> {
+    fn outputs(&self) -> Vec<Port> {
         let results = self.drafts[0].result_types().enumerate();
         results
             .map(|(position, ty)| self.port(format!("output_{position}"), ty))
             .collect()
     }
 
-    pub(crate) fn nodes(&self) -> Vec<Origin> {
+    fn nodes(&self) -> Vec<Origin> {
         let instructions = draft::all_instructions(&self.drafts[0].module).into_iter();
         instructions
             .filter_map(|instruction| instruction.origin.clone())
             .collect()
     }
 
-    pub(crate) fn highest_target_id(&self) -> Option<usize> {
+    fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
+        self.finish(&pinned)
+    }
+
+    fn save(&self, writer: &mut Writer) -> Result<SavedModel> {
+        self.calls(writer).map(SavedModel::Program)
+    }
+
+    fn highest_target_id(&self) -> Option<usize> {
         let instructions = draft::all_instructions(&self.drafts[0].module).into_iter();
         let ids = instructions.filter_map(|instruction| match instruction.op {
             Op::RunOnTarget { target_id, .. } => Some(target_id),

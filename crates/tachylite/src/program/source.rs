@@ -22,7 +22,7 @@ struct Finished {
 
 impl Program {
     /// Dims whose names are in `pinned` are compiled in.
-    pub(crate) fn source(&self, pinned: &BTreeSet<String>) -> Result<Arc<dyn Source>> {
+    pub(super) fn finish(&self, pinned: &BTreeSet<String>) -> Result<Arc<dyn Source>> {
         let main = self.drafts[0].close(&[])?;
         let given = main.parameter_types().flat_map(|(_, ty)| ty.shape.iter());
         let computed = super::control::computed_symbols(&main);

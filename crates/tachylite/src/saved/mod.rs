@@ -20,7 +20,7 @@ use tachylite_ir::{Result, Stage, error};
 pub(crate) use self::container::{Reader, Span, Writer, is_saved};
 use self::options::SavedOptions;
 pub(crate) use self::plans::Plans;
-use crate::model::Definition;
+use crate::model::onnx;
 use crate::program::SavedCall;
 use crate::{Model, Options, Program};
 
@@ -29,7 +29,7 @@ use crate::{Model, Options, Program};
 struct Manifest {
     /// The release that wrote the file.
     release: String,
-    model: Source,
+    model: SavedModel,
     options: SavedOptions,
     /// What only that release can read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -38,7 +38,7 @@ struct Manifest {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Source {
+pub(crate) enum SavedModel {
     Onnx {
         file: Span,
         external: BTreeMap<String, Span>,
@@ -59,23 +59,9 @@ pub(crate) fn save(
     path: &Path,
 ) -> Result<()> {
     let mut writer = Writer::default();
-    let source = match &model.definition {
-        Definition::Onnx(onnx) => {
-            let files = onnx.graph.files();
-            Source::Onnx {
-                file: writer.add(files.model.clone()),
-                external: (files.external.iter())
-                    .map(|(location, bytes)| (location.clone(), writer.add(bytes.clone())))
-                    .collect(),
-                without_defaults: onnx.without_defaults.clone(),
-                seed: onnx.seed,
-            }
-        }
-        Definition::Built(program) => Source::Program(program.save(&mut writer)?),
-    };
     let manifest = Manifest {
         release: RELEASE.to_owned(),
-        model: source,
+        model: model.definition.save(&mut writer)?,
         options: SavedOptions::new(options, model),
         cache: plans::save(stages, &mut writer)?,
     };
@@ -86,7 +72,7 @@ pub(crate) fn open(file: Bytes) -> Result<Model> {
     let reader = Reader::new(file)?;
     let manifest: Manifest = serde_json::from_slice(reader.manifest()).map_err(unknown)?;
     let mut model = match manifest.model {
-        Source::Onnx {
+        SavedModel::Onnx {
             file,
             external,
             without_defaults,
@@ -95,13 +81,13 @@ pub(crate) fn open(file: Bytes) -> Result<Model> {
             let external = (external.into_iter())
                 .map(|(location, span)| Ok((location, reader.get(span)?)))
                 .collect::<Result<_>>()?;
-            let model = Model::from_onnx_files(reader.get(file)?, external)?;
+            let model = Model::new(onnx::read(reader.get(file)?, external)?);
             let model = seed
                 .iter()
                 .fold(model, |model, &seed| model.with_seed(seed));
             (without_defaults.iter()).try_fold(model, |model, name| model.without_default(name))?
         }
-        Source::Program(calls) => Program::replay(calls, &reader)?.into(),
+        SavedModel::Program(calls) => Program::replay(calls, &reader)?.into(),
     };
     model.options = manifest.options.restore().map_err(unknown)?.into();
     let cache = manifest.cache.filter(|_| manifest.release == RELEASE);

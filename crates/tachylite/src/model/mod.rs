@@ -1,0 +1,238 @@
+//! Models, whether read from a file or built in code.
+
+#[cfg_attr(not(feature = "onnx"), path = "without_onnx.rs")]
+pub(crate) mod onnx;
+mod port;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tachylite_ir::{Argument, DType, Origin, Result, Source, Tensor, error, map_file};
+
+pub use self::port::{Extent, Port};
+use crate::saved::{self, Plans, SavedModel, Writer};
+use crate::{Options, Program, Value, arguments};
+
+/// What a model is made from: an ONNX graph or a [`Program`].
+pub(crate) trait Definition: Send + Sync {
+    fn inputs(&self) -> Vec<Port>;
+
+    fn outputs(&self) -> Vec<Port>;
+
+    /// The operator and name of every node.
+    fn nodes(&self) -> Vec<Origin>;
+
+    /// Dims whose names are in `pinned` are compiled in.
+    fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>>;
+
+    fn save(&self, writer: &mut Writer) -> Result<SavedModel>;
+
+    /// The highest target id that it names, if it names any.
+    fn highest_target_id(&self) -> Option<usize> {
+        None
+    }
+
+    fn defaults(&self) -> Vec<Port> {
+        Vec::new()
+    }
+
+    fn without_default(&self, _name: &str) -> Option<Arc<dyn Definition>> {
+        None
+    }
+
+    /// Whether each run needs a seed for random operators.
+    fn takes_seed(&self) -> bool {
+        false
+    }
+
+    /// Nothing, if a seed would change nothing.
+    fn with_seed(&self, _seed: u32) -> Option<Arc<dyn Definition>> {
+        None
+    }
+
+    fn flattening(&self) -> Option<&dyn Flattening> {
+        None
+    }
+}
+
+/// How inputs and outputs that a module cannot take, such as sequences, pass as plain tensors.
+pub(crate) trait Flattening {
+    fn flatten(&self, inputs: &[Value]) -> Result<Vec<Tensor>>;
+
+    fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<Value>>;
+}
+
+/// A model that has been read and checked, but not compiled. Cheap to clone.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) definition: Arc<dyn Definition>,
+    pub(crate) inputs: Arc<[Port]>,
+    pub(crate) outputs: Arc<[Port]>,
+    /// What it was saved with.
+    pub(crate) options: Arc<Options>,
+    pub(crate) plans: Option<Plans>,
+}
+
+impl Model {
+    /// Maps a [saved model](crate::Session::save), or an ONNX file and its external data, into
+    /// memory. The files must not change while the model, or a session made from it, is alive.
+    /// They may be replaced by renaming, as saving does.
+    ///
+    /// If the model has unsupported operators, the error lists them all.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let file = map_file(path)?;
+        match saved::is_saved(&file) || path.extension().is_some_and(|found| found == "tachy") {
+            true => saved::open(file).map_err(|error| error.context(path.display())),
+            false => onnx::load(path).map(Self::new),
+        }
+    }
+
+    /// Reads the contents of a saved model, or of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        let file = Bytes::from(bytes.into());
+        match saved::is_saved(&file) {
+            true => saved::open(file),
+            false => onnx::read(file, BTreeMap::new()).map(Self::new),
+        }
+    }
+
+    pub(crate) fn new(definition: Arc<dyn Definition>) -> Self {
+        Self {
+            inputs: definition.inputs().into(),
+            outputs: definition.outputs().into(),
+            definition,
+            options: Arc::default(),
+            plans: None,
+        }
+    }
+
+    /// Saved plans are for the old definition, but the options still apply.
+    fn redefined(&self, definition: Arc<dyn Definition>) -> Self {
+        Self {
+            options: self.options.clone(),
+            ..Self::new(definition)
+        }
+    }
+
+    /// The options that the model was [saved](crate::Session::save) with, or else the defaults.
+    ///
+    /// ```no_run
+    /// use tachylite::{Model, Session, Target};
+    ///
+    /// let model = Model::load("encoder.tachy")?;
+    /// let on_the_cpu = model.options().targets([Target::cpu().threads(2)]);
+    /// let session = Session::new(model, &on_the_cpu)?;
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn options(&self) -> Options {
+        Options::clone(&self.options)
+    }
+
+    /// The inputs that a run needs, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The inputs that a run does not take, since the model holds a value for each.
+    pub fn defaults(&self) -> Vec<Port> {
+        self.definition.defaults()
+    }
+
+    /// The same model, but that runs take one of its [defaults](Self::defaults) as their last input.
+    pub fn without_default(&self, name: &str) -> Result<Self> {
+        let changed = self.definition.without_default(name);
+        (changed.map(|definition| self.redefined(definition)))
+            .ok_or_else(|| error!(InvalidInput, "no input {name:?} has a default"))
+    }
+
+    /// The same model, but that its random operators draw the same numbers in every run and on
+    /// every target. Otherwise those that have no seed of their own draw new ones each time.
+    #[must_use]
+    pub fn with_seed(&self, seed: u32) -> Self {
+        let changed = self.definition.with_seed(seed);
+        changed.map_or_else(|| self.clone(), |definition| self.redefined(definition))
+    }
+
+    /// The argument that follows the inputs, if each run needs a seed for random operators.
+    pub(crate) fn seed_port(&self) -> Option<Port> {
+        self.definition.takes_seed().then(|| Port {
+            name: "seed".to_owned(),
+            dtype: Some(DType::U32),
+            shape: Some(Vec::new()),
+            containers: Vec::new(),
+        })
+    }
+
+    /// Nothing, if plans take and give the model's own inputs and outputs.
+    pub(crate) fn flattening(&self) -> Option<&dyn Flattening> {
+        self.definition.flattening()
+    }
+
+    /// The outputs in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The unoptimised IR for inputs like these, for people to read. It ends where a shape depends
+    /// on computed data.
+    pub fn to_text(&self, inputs: &[Value]) -> Result<String> {
+        let inputs = arguments::hold(self, &self.inputs, inputs)?;
+        let inputs: Vec<_> = inputs.iter().map(|input| input.original()).collect();
+        if self.flattening().is_none() {
+            arguments::check(&self.inputs, &inputs)?;
+        }
+        let inputs: Vec<_> = inputs.iter().map(|input| input as &dyn Argument).collect();
+        let stage = self.source(BTreeSet::new())?.specialize(&inputs)?;
+        let mut text = format!("// for {}\n{}", stage.signature, stage.module);
+        if stage.rest.is_some() {
+            text += "// The rest of the model depends on these results.\n";
+        }
+        Ok(text)
+    }
+
+    /// The model as a source of modules. Dims whose names are in `pinned` are compiled in.
+    pub(crate) fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
+        self.definition.source(pinned)
+    }
+
+    /// The operator and name of every node.
+    pub(crate) fn nodes(&self) -> Vec<Origin> {
+        self.definition.nodes()
+    }
+
+    /// The highest target id that the model names, if it names any.
+    pub(crate) fn highest_target_id(&self) -> Option<usize> {
+        self.definition.highest_target_id()
+    }
+}
+
+impl From<&Model> for Model {
+    fn from(model: &Model) -> Self {
+        model.clone()
+    }
+}
+
+impl From<Program> for Model {
+    fn from(program: Program) -> Self {
+        Self::new(Arc::new(program))
+    }
+}
+
+impl From<&Program> for Model {
+    fn from(program: &Program) -> Self {
+        program.clone().into()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Model"))
+            .field("inputs", &self.inputs)
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+//! Models that were read from ONNX.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tachylite_ir::{Origin, Result, Source, Tensor};
+use tachylite_onnx::{Datum, Files, Graph};
+
+use super::port::Container;
+use super::{Definition, Flattening};
+use crate::saved::{SavedModel, Writer};
+use crate::{Extent, Port, Value};
+
+/// A graph, and how it has been changed since it was read.
+struct Onnx {
+    graph: Graph,
+    without_defaults: Vec<String>,
+    seed: Option<u32>,
+}
+
+pub(crate) fn load(path: &Path) -> Result<Arc<dyn Definition>> {
+    Graph::load(path).map(unchanged)
+}
+
+pub(crate) fn read(model: Bytes, external: BTreeMap<String, Bytes>) -> Result<Arc<dyn Definition>> {
+    Graph::from_files(Files { model, external }).map(unchanged)
+}
+
+fn unchanged(graph: Graph) -> Arc<dyn Definition> {
+    Arc::new(Onnx {
+        graph,
+        without_defaults: Vec::new(),
+        seed: None,
+    })
+}
+
+impl Definition for Onnx {
+    fn inputs(&self) -> Vec<Port> {
+        self.graph.inputs().iter().map(Port::from_onnx).collect()
+    }
+
+    fn outputs(&self) -> Vec<Port> {
+        self.graph.outputs().iter().map(Port::from_onnx).collect()
+    }
+
+    fn nodes(&self) -> Vec<Origin> {
+        self.graph.nodes().cloned().collect()
+    }
+
+    fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
+        Ok(self.graph.source(pinned))
+    }
+
+    fn save(&self, writer: &mut Writer) -> Result<SavedModel> {
+        let Files { model, external } = self.graph.files().clone();
+        Ok(SavedModel::Onnx {
+            file: writer.add(model),
+            external: (external.into_iter())
+                .map(|(location, bytes)| (location, writer.add(bytes)))
+                .collect(),
+            without_defaults: self.without_defaults.clone(),
+            seed: self.seed,
+        })
+    }
+
+    fn defaults(&self) -> Vec<Port> {
+        self.graph.defaults().map(Port::from_onnx).collect()
+    }
+
+    fn without_default(&self, name: &str) -> Option<Arc<dyn Definition>> {
+        Some(Arc::new(Self {
+            graph: self.graph.without_default(name)?,
+            without_defaults: [&self.without_defaults[..], &[name.to_owned()]].concat(),
+            seed: self.seed,
+        }))
+    }
+
+    fn takes_seed(&self) -> bool {
+        self.graph.takes_seed()
+    }
+
+    fn with_seed(&self, seed: u32) -> Option<Arc<dyn Definition>> {
+        if !self.takes_seed() && self.seed.is_none() {
+            return None;
+        }
+        Some(Arc::new(Self {
+            graph: self.graph.with_seed(seed),
+            without_defaults: self.without_defaults.clone(),
+            seed: Some(seed),
+        }))
+    }
+
+    fn flattening(&self) -> Option<&dyn Flattening> {
+        (!self.graph.is_plain()).then_some(self)
+    }
+}
+
+impl Flattening for Onnx {
+    fn flatten(&self, inputs: &[Value]) -> Result<Vec<Tensor>> {
+        let data: Vec<_> = inputs.iter().map(Value::to_datum).collect::<Result<_>>()?;
+        self.graph.flatten(&data)
+    }
+
+    fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<Value>> {
+        let data = self.graph.unflatten(results)?;
+        Ok(data.into_iter().map(Value::from_datum).collect())
+    }
+}
+
+impl Port {
+    fn from_onnx(port: &tachylite_onnx::Port) -> Self {
+        let extent = |extent: &tachylite_onnx::Extent| match extent {
+            tachylite_onnx::Extent::Fixed(size) => Extent::Fixed(*size),
+            tachylite_onnx::Extent::Named(name) => Extent::Named(name.clone()),
+            tachylite_onnx::Extent::Unknown => Extent::Unknown,
+        };
+        let container = |container: &_| match container {
+            tachylite_onnx::Container::Sequence => Container::Sequence,
+            tachylite_onnx::Container::Optional => Container::Optional,
+        };
+        Self {
+            name: port.name.clone(),
+            dtype: port.dtype,
+            containers: port.containers.iter().map(container).collect(),
+            shape: (port.shape.as_ref()).map(|shape| shape.iter().map(extent).collect()),
+        }
+    }
+}
+
+impl Value {
+    pub(crate) fn to_datum(&self) -> Result<Datum> {
+        Ok(match self {
+            Self::Sequence(members) => {
+                Datum::Sequence(members.iter().map(Self::to_datum).collect::<Result<_>>()?)
+            }
+            Self::Optional(member) => Datum::Optional(
+                member
+                    .as_deref()
+                    .map(Self::to_datum)
+                    .transpose()?
+                    .map(Box::new),
+            ),
+            tensor => Datum::Tensor(tensor.to_tensor()?),
+        })
+    }
+
+    pub(crate) fn from_datum(datum: Datum) -> Self {
+        match datum {
+            Datum::Tensor(tensor) => Self::Tensor(tensor),
+            Datum::Sequence(members) => {
+                Self::Sequence(members.into_iter().map(Self::from_datum).collect())
+            }
+            Datum::Optional(member) => {
+                Self::Optional(member.map(|member| Box::new(Self::from_datum(*member))))
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+"""A user's script: runs the model in a folder of ONNX's test layout, and checks its first output."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import tachylite
+
+folder = Path(sys.argv[1])
+tensors = {
+    file.stem: onnx.numpy_helper.to_array(onnx.load_tensor(file))
+    for file in (folder / "test_data_set_0").glob("*.pb")
+}
+session = tachylite.InferenceSession(folder / "model.onnx")
+feed = {port.name: tensors[f"input_{number}"] for number, port in enumerate(session.get_inputs())}
+expected = tensors["output_0"]
+error = np.abs(session.run(None, feed)[0] - expected).max() / np.abs(expected).max()
+assert error <= 1e-4, f"off by {error}"
+print(f"the output is right to {error:.1e}")

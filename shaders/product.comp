@@ -171,10 +171,10 @@ bool add_up_splits(const Tile tile) {
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         if (has_turn(turn)) {
             const uint quad = sum_of(turn) * SLICE_THREADS + member;
-            publish_partial_words(tile, quad, results[turn]);
+            publish_part(tile.index, tile.split, quad, results[turn]);
         }
     }
-    if (!arrive_last(tile)) {
+    if (!arrive_last(tile.index)) {
         return false;
     }
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
@@ -182,7 +182,7 @@ bool add_up_splits(const Tile tile) {
             const uint quad = sum_of(turn) * SLICE_THREADS + member;
             results[turn] = uvec4(0);
             [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-                results[turn] = add(results[turn], partial_words(tile, split, quad));
+                results[turn] = add(results[turn], published_part(tile.index, split, quad));
             }
         }
     }

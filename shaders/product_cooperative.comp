@@ -268,7 +268,7 @@ void main() {
         }
         finish_band(tile, band);
     }
-    if (SPLITS > 1 && arrive_last(tile)) {
+    if (SPLITS > 1 && arrive_last(tile.index)) {
         [[unroll]] for (uint band = 0; band < BANDS; band++) {
             if (BANDS > 1) {
                 load_addends(tile, band);

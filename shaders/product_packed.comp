@@ -37,6 +37,10 @@ void hook_store(
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Weights {
     uvec4 vectors[];
 };
+// The same, for loads that a compiler must not put off because it knows that they could wait.
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer PinnedWeights {
+    uvec4 vectors[];
+};
 
 // The blocks of depth that each slice takes in a step.
 const uint BLOCKS = TILE_DEPTH / SLICES / BLOCK;
@@ -101,9 +105,11 @@ void fetch(const uint step, const uint set) {
     [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
         const uint depth = is_exact ? depth_of(step, block) : min(depth_of(step, block), last_depth);
         [[unroll]] for (uint across = 0; across < BLOCKS_ACROSS; across++) {
-            Weights source = Weights(advance(weights[across], depth * (BLOCK / 8)));
+            const uvec2 source = advance(weights[across], depth * (BLOCK / 8));
             [[unroll]] for (uint load = 0; load < BLOCK_LOADS; load++) {
-                right[set][block][across * BLOCK_LOADS + load] = source.vectors[load * SUBGROUP_SIZE];
+                right[set][block][across * BLOCK_LOADS + load] = STAGED && AHEAD
+                    ? PinnedWeights(source).vectors[load * SUBGROUP_SIZE]
+                    : Weights(source).vectors[load * SUBGROUP_SIZE];
             }
         }
         if (!STAGED) {
@@ -196,6 +202,9 @@ void take_step(const uint step, const uint set) {
     const uint stage_start = (AHEAD ? set : step % 2) * STAGE_VECTORS;
     if (STAGED) {
         stash_stage(stage_start);
+        if (AHEAD) {
+            barrier();
+        }
         if (tile.steps > 1 && (AHEAD || step + 1 < tile.steps)) {
             fetch_stage(AHEAD ? min(step + 1, tile.steps - 1) : step + 1);
         }
@@ -203,7 +212,7 @@ void take_step(const uint step, const uint set) {
     if (AHEAD && tile.steps > 1) {
         fetch(min(step + 1, tile.steps - 1), 1 - set);
     }
-    if (STAGED) {
+    if (STAGED && !AHEAD) {
         barrier();
     }
     [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
@@ -278,7 +287,7 @@ bool add_up_splits() {
             publish_partial_sum(tile, quad + thread % SLICE_THREADS, results[part / 2][part % 2]);
         }
     }
-    if (!arrive_last(tile)) {
+    if (!arrive_last(tile.index)) {
         return false;
     }
     [[unroll]] for (uint part = 0; part < 2 * TURNS; part++) {

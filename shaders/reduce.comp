@@ -19,7 +19,7 @@ layout(constant_id = 3) const uint UNROLL = 1;
 const uint ITEMS_PER_WORKGROUP = THREADS / TEAM;
 
 uint hook_items() { return 0; }
-uint hook_steps() { return 0; }
+uint hook_steps(const uint item) { return 0; }
 Accumulator hook_identity() { return holding(0); }
 Accumulator hook_fold(const Accumulator sum, const uint item, const uint step) { return sum; }
 void hook_store(const Accumulator sum, const uint item) {}
@@ -37,13 +37,14 @@ void main() {
 
     Accumulator sum = hook_identity();
     if (live) {
+        const uint steps = hook_steps(item);
         uint step = member;
-        for (; step + (UNROLL - 1) * TEAM < hook_steps(); step += UNROLL * TEAM) {
+        for (; step + (UNROLL - 1) * TEAM < steps; step += UNROLL * TEAM) {
             [[unroll]] for (uint ahead = 0; ahead < UNROLL; ahead++) {
                 sum = hook_fold(sum, item, step + ahead * TEAM);
             }
         }
-        for (; step < hook_steps(); step += TEAM) {
+        for (; step < steps; step += TEAM) {
             sum = hook_fold(sum, item, step);
         }
     }

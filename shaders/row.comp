@@ -2,8 +2,8 @@
 
 // Softmax, layer norm and RMS norm: statistics of a row, then a pass that applies them.
 //
-// A team of threads shares a row. A row that fits in the team's registers is read once; a longer
-// one, or one of symbolic length, is read again for each pass.
+// A team of threads shares a row. As much of it as fits in the team's registers is read once, and
+// the rest again for each pass.
 
 #include "kernel.glsl"
 #include "collectives.glsl"
@@ -14,8 +14,11 @@ const uint RMS_NORM = 2;
 
 layout(constant_id = 1) const uint PROGRAM = 0;
 layout(constant_id = 2) const uint TEAM = 1;
-// Octets of the row that each thread keeps in registers, or zero to keep none.
-layout(constant_id = 3) const uint KEPT = 0;
+// Octets of the row that each thread keeps in registers.
+layout(constant_id = 3) const uint KEPT = 1;
+// The distance between the lanes of an octet: 1, or TEAM for rows that are not whole vectors, so that
+// neighbouring threads still read neighbouring elements.
+layout(constant_id = 4) const uint SPACING = 1;
 
 uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
@@ -30,7 +33,7 @@ void hook_store(const Octet values, const Addends addends, const uint row, const
 // With so little in registers, the epilogue's loads need not wait for the statistics.
 const bool EARLY_ADDENDS = KEPT == 1;
 
-Octet kept[KEPT + 1];
+Octet kept[KEPT];
 Addends addends;
 uint row;
 
@@ -43,14 +46,15 @@ float reduce_team(const vec4 lanes, const bool maximum) {
 }
 
 uint column_of(const uint octet) {
-    return (octet * TEAM + team_rank(TEAM)) * 8;
+    return octet * TEAM * 8 + team_rank(TEAM) * (SPACING == 1 ? 8 : 1);
 }
 
 // Half an octet, with `filler` in the lanes that are past the end of the row.
 vec4 masked(const vec4 values, const uint column, const float filler) {
-    const bvec4 inside = hook_columns() % 4 == 0
+    const uvec4 columns = column + uvec4(0, SPACING, 2 * SPACING, 3 * SPACING);
+    const bvec4 inside = SPACING == 1 && hook_columns() % 4 == 0
         ? bvec4(column < hook_columns())
-        : lessThan(column + uvec4(0, 1, 2, 3), uvec4(hook_columns()));
+        : lessThan(columns, uvec4(hook_columns()));
     return mix(vec4(filler), values, inside);
 }
 
@@ -67,20 +71,22 @@ vec4 centered(const vec4 values) {
     return PROGRAM == SOFTMAX ? exp(values - center) : values - center;
 }
 
-void visit(const uint pass, const Octet values, const uint column) {
+void visit(const uint pass, const Octet values, const uint octet) {
+    const uint column = column_of(octet);
     if (pass == APPLY) {
-        if (!EARLY_ADDENDS) {
+        if (!EARLY_ADDENDS || octet > 0) {
             addends = hook_load_addends(row, column);
         }
         hook_store(Octet(centered(values[0]), centered(values[1])) * factor, addends, row, column);
         return;
     }
     [[unroll]] for (uint part = 0; part < 2; part++) {
+        const uint first = column + 4 * part * SPACING;
         if (pass == FIND_SPREAD) {
-            const vec4 terms = masked(centered(values[part]), column + 4 * part, 0.0);
+            const vec4 terms = masked(centered(values[part]), first, 0.0);
             statistic += PROGRAM == SOFTMAX ? terms : terms * terms;
         } else if (PROGRAM == SOFTMAX) {
-            statistic = max(statistic, masked(values[part], column + 4 * part, LOWEST_FLOAT));
+            statistic = max(statistic, masked(values[part], first, LOWEST_FLOAT));
         } else {
             statistic += values[part];
         }
@@ -88,13 +94,12 @@ void visit(const uint pass, const Octet values, const uint column) {
 }
 
 void run(const uint pass) {
-    if (KEPT > 0) {
-        [[unroll]] for (uint octet = 0; octet < KEPT; octet++) {
-            visit(pass, kept[octet], column_of(octet));
-        }
-    } else {
-        for (uint octet = 0; column_of(octet) < hook_columns(); octet++) {
-            visit(pass, hook_load(row, column_of(octet)), column_of(octet));
+    [[unroll]] for (uint octet = 0; octet < KEPT; octet++) {
+        visit(pass, kept[octet], octet);
+    }
+    if (hook_columns() > KEPT * TEAM * 8) {
+        for (uint octet = KEPT; column_of(octet) < hook_columns(); octet++) {
+            visit(pass, hook_load(row, column_of(octet)), octet);
         }
     }
 }

@@ -1,6 +1,6 @@
-// What the two attention kernels share.
+// What the attention kernels share.
 //
-// Both are flash attention: a workgroup keeps a tile of queries and walks over the keys a tile at a
+// All are flash attention: a workgroup keeps a tile of queries and walks over the keys a tile at a
 // time, holding each row's running maximum and total, so the scores never reach device memory.
 
 // Queries and keys per tile.

@@ -3,21 +3,17 @@
 // A product is [batch, rows, depth] x [batch, depth, columns]. A convolution is the same product:
 // its left hook finds the input pixel under a window tap, and its batch is the group.
 
-#extension GL_EXT_buffer_reference : require
-#extension GL_EXT_buffer_reference_uvec2 : require
-
 layout(constant_id = 1) const uint TILE_ROWS = 32;
 layout(constant_id = 2) const uint TILE_COLUMNS = 32;
 layout(constant_id = 3) const uint TILE_DEPTH = 32;
-// Workgroups that share the depth of one tile, for products with too few tiles to fill the device.
-layout(constant_id = 4) const uint SPLITS = 1;
+
+const uint PART_QUADS = TILE_ROWS * TILE_COLUMNS / 4;
+#include "splits.glsl"
 
 uint hook_batches() { return 0; }
 uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
 uint hook_depth() { return 0; }
-uvec2 hook_scratch() { return uvec2(0); }
-uvec2 hook_arrivals() { return uvec2(0); }
 
 struct Tile {
     uint index;
@@ -56,55 +52,14 @@ uint clamp_column(const uint column) {
     return min(column, hook_columns() - 1);
 }
 
-// Split-K. Each workgroup publishes its partial sums, and the last to arrive adds them all in the
-// order of their splits. So no workgroup waits for another, and every run gives the same bits.
-
-layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer PartialSums {
-    uvec4 quads[];
-};
-// One counter per tile, which is zero before and after the kernel.
-layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Arrivals {
-    uint counts[];
-};
-
-const uint TILE_QUADS = TILE_ROWS * TILE_COLUMNS / 4;
-
-shared uint earlier_arrivals;
-
-void publish_partial_words(const Tile tile, const uint quad, const uvec4 sum) {
-    const uint first = (tile.index * SPLITS + tile.split) * TILE_QUADS;
-    PartialSums(hook_scratch()).quads[first + quad] = sum;
-}
-
 void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
-    publish_partial_words(tile, quad, floatBitsToUint(sum));
-}
-
-bool arrive_last(const Tile tile) {
-    memoryBarrierBuffer();
-    barrier();
-    if (gl_LocalInvocationIndex == 0) {
-        earlier_arrivals = atomicAdd(Arrivals(hook_arrivals()).counts[tile.index], 1);
-    }
-    barrier();
-    if (earlier_arrivals != SPLITS - 1) {
-        return false;
-    }
-    if (gl_LocalInvocationIndex == 0) {
-        Arrivals(hook_arrivals()).counts[tile.index] = 0;
-    }
-    memoryBarrierBuffer();
-    return true;
-}
-
-uvec4 partial_words(const Tile tile, const uint split, const uint quad) {
-    return PartialSums(hook_scratch()).quads[(tile.index * SPLITS + split) * TILE_QUADS + quad];
+    publish_part(tile.index, tile.split, quad, floatBitsToUint(sum));
 }
 
 vec4 total_of_partial_sums(const Tile tile, const uint quad) {
     vec4 total = vec4(0.0);
     [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-        total += uintBitsToFloat(partial_words(tile, split, quad));
+        total += uintBitsToFloat(published_part(tile.index, split, quad));
     }
     return total;
 }

@@ -44,6 +44,7 @@ pub use precision::{
     Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
     quantize_tables, quantize_weights,
 };
+pub use recipe::Recipe;
 pub use recognize::recognize_composites;
 pub use rewrite::merge_common_subexpressions;
 pub use siblings::merge_sibling_matmuls;

@@ -3,15 +3,17 @@
 use tachylite_ir::{Constant, DType, Op, Reduction, Result, Scalar, ScalarOp, Shape};
 
 /// The steps of a recipe. Each gives a constant that a target evaluates when it packs its weights.
-pub(crate) trait Recipe {
+pub trait Recipe {
     /// The result of an operator that has one input.
     fn then(&self, op: impl Into<Op>) -> Result<Constant>;
 
     /// The elements converted to a type that they may already have.
     fn cast(&self, dtype: DType) -> Result<Constant>;
 
+    /// The same elements in another shape.
     fn reshape(&self, shape: &[usize]) -> Result<Constant>;
 
+    /// The axes of size 1 repeated.
     fn broadcast(&self, shape: &[usize]) -> Result<Constant>;
 
     /// The reduction along some axes, which stay with size 1.

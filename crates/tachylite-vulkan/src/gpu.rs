@@ -9,7 +9,7 @@ use crate::VulkanOptions;
 use crate::driver::{
     Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers, address_words,
 };
-use crate::kernel::Lanes;
+use crate::kernel::{CodeBits, Lanes};
 use crate::weights::Weights;
 
 pub(crate) struct Gpu {
@@ -22,6 +22,7 @@ pub(crate) struct Gpu {
     pub pipelines: Pipelines,
     pub transfers: Transfers,
     pub weights: Weights,
+    pub code_bits: CodeBits,
     pub lanes: [OnceLock<Option<Lanes>>; 2],
 }
 

@@ -11,6 +11,7 @@ use tachylite_ir::{
 
 use tachylite_target::Buffer;
 
+use super::blocks::Blocks;
 use super::{Job, Lanes, Weight, groups, is_adjacent_along, regroup};
 use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, lanes_dividing};
 
@@ -18,6 +19,8 @@ use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, lanes_dividing};
 const COLOURS: usize = 3;
 /// Narrower groups leave most of a cooperative matrix, and of a cache line, unused.
 const MERGED_CHANNELS: usize = 32;
+/// The same for dot products, and one load.
+const MERGED_BYTES: usize = 16;
 
 pub(super) struct Contraction {
     pub batches: Dim,
@@ -26,8 +29,10 @@ pub(super) struct Contraction {
     pub depth: Dim,
     /// Whether the right operand is read at (batch, column, depth), and not (batch, depth, column).
     pub right_along_depth: bool,
-    /// The rearranged weight that `right` loads, if any.
-    pub weight: Option<Constant>,
+    /// The rearranged weights that the right operand is read from, if any.
+    pub weights: Vec<Constant>,
+    /// Present if it is read from their codes.
+    pub blocks: Option<Blocks>,
     pub epilogue: Epilogue,
     left: Expr,
     right: Expr,
@@ -72,13 +77,18 @@ impl Contraction {
             true => groups([0..batch_axes, column_axis, depth_axis]),
             false => groups([0..batch_axes, depth_axis, column_axis]),
         };
+        let (blocks, weights) = match Blocks::of(job, &job.fused.operands[1])? {
+            Some((blocks, weights)) => (Some(blocks), weights),
+            None => (None, Vec::from_iter(weight)),
+        };
         Ok(Self {
             batches: shape[..batch_axes].iter().product(),
             rows: shape[batch_axes..last].iter().product(),
             columns: shape[last].clone(),
             depth: left.shape[last].clone(),
-            right_along_depth,
-            weight,
+            right_along_depth: right_along_depth || blocks.is_some(),
+            weights,
+            blocks,
             epilogue: Epilogue::new(job.fused, &result_groups),
             left: regroup(left, &result_groups),
             right: regroup(&right, &right_groups),
@@ -146,7 +156,8 @@ impl Contraction {
             columns: shape[last].div_floor(group_count),
             depth: weights.shape[1..].iter().product(),
             right_along_depth: true,
-            weight,
+            weights: Vec::from_iter(weight),
+            blocks: None,
             epilogue: Epilogue::new(job.fused, &pixels_then_channels),
             left,
             right: regroup(&weights, &groups([0..1, 1..last + 1])),
@@ -162,11 +173,11 @@ impl Contraction {
 
     /// The right operand in fragment order, if it is a view of a weight.
     pub fn packed_weight(&self, job: Job, lanes: &Lanes) -> Option<Weight> {
-        let (input, layout) = self.right.as_load()?;
+        let (input, layout) = self.right.as_load().filter(|_| self.blocks.is_none())?;
         let constant = match job.kernel.inputs.get(input) {
             Some(Buffer::Constant(constant)) => constant,
             Some(_) => return None,
-            None => self.weight.as_ref()?,
+            None => self.weights.first()?,
         };
         let shape = [&self.batches, &self.columns, &self.depth].map(Dim::clone);
         let view = match (&self.image, self.right_along_depth) {
@@ -187,6 +198,16 @@ impl Contraction {
             .map_or(&self.depth, |image| &image.tap_depth);
         let lanes = lanes_dividing(grain, neighbours);
         accesses(&self.left, lanes).max(1) * neighbours / lanes
+    }
+
+    /// What a profile adds about quantised weights.
+    pub fn codes(&self) -> String {
+        let named = |blocks: &Blocks| format!(", {}-bit codes", blocks.bits);
+        self.blocks.as_ref().map(named).unwrap_or_default()
+    }
+
+    pub fn is_convolution(&self) -> bool {
+        self.image.is_some()
     }
 
     pub fn is_windowed(&self) -> bool {
@@ -236,7 +257,10 @@ impl Contraction {
             point.require_covered(outer, &self.depth, depth_tile);
             point.runs(&self.columns, &self.columns, column_tile)
         };
-        emitter.read_runs(&self.right, &runs, runs[0].lanes, form)
+        match &self.blocks {
+            Some(blocks) => blocks.read(emitter, &runs[0], form),
+            None => emitter.read_runs(&self.right, &runs, runs[0].lanes, form),
+        }
     }
 
     /// The points of the epilogue at (batch, row, column). The shader covers the columns in steps of
@@ -257,11 +281,16 @@ impl Contraction {
 /// How many neighbouring groups of a convolution to treat as one.
 fn groups_to_merge(job: Job, conv: &Conv, weights: &Shape) -> usize {
     let is_cooperative = job.hardware.fragment_for(job.factor_types()[0]).is_some();
-    let Some(weights) = weights.as_constant().filter(|_| is_cooperative) else {
+    let merged_channels = match (is_cooperative, job.has_dot_products(conv.accumulator)) {
+        (true, _) => MERGED_CHANNELS,
+        (_, true) => MERGED_BYTES,
+        _ => return 1,
+    };
+    let Some(weights) = weights.as_constant() else {
         return 1;
     };
     let channels = (weights[0] / conv.groups).max(weights[weights.len() - 1]);
-    let mut counts = (1..=MERGED_CHANNELS / channels.max(1)).rev();
+    let mut counts = (1..=merged_channels / channels.max(1)).rev();
     (counts.find(|&count| conv.groups.is_multiple_of(count))).unwrap_or(1)
 }
 

@@ -60,7 +60,9 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
     let pixels = job.choose([likely, 1, 2, 4, 7, 8].into_iter().unique())?;
     let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS * if likely == 1 { 2 } else { 1 };
 
-    let emitter = job.emitter(Template::depthwise()).with_weight(weight);
+    let emitter = job
+        .emitter(Template::depthwise())
+        .with_weights(weight.as_slice());
     let dtypes = job.factor_types();
     words::fill(&emitter, dtypes, false);
     emitter.specialize("PIXELS", pixels);

@@ -1,36 +1,34 @@
-//! Kernels that fold many terms into each element: reductions, pooling, and products of 64-bit
-//! types.
+//! Kernels that fold many terms into each element: reductions and pooling.
 
 use tachylite_ir::{Constant, DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp, Window};
 
 use super::collectives::{ACCUMULATOR_BITS, Arithmetic};
-use super::folding::Folding;
-use super::{Contraction, Job, is_adjacent_along, regroup};
-use crate::link::{
-    Emitter, Epilogue, Form, Id, Index, Linked, Point, lanes_dividing, loads_vectors,
-};
+use super::folding::{Folding, Step};
+use super::{Job, is_adjacent_along, regroup};
+use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, lanes_dividing, loads_vectors};
 
 /// A shorter row is not worth the parts of its neighbours that are read with it.
 const COVERED_VECTORS: usize = 4;
 
-struct Fold {
-    reduction: Reduction,
-    accumulator: DType,
+pub(super) struct Fold {
+    pub reduction: Reduction,
+    pub accumulator: DType,
     /// The results that one item stands for.
-    lanes: usize,
-    steps: Dim,
+    pub lanes: usize,
+    pub steps: Dim,
     /// The terms of each result, which a mean divides by.
-    terms: Dim,
-    adjacent_steps: bool,
+    pub terms: Dim,
+    pub adjacent_steps: bool,
+    pub step: Step,
 }
 
 impl Fold {
     /// `terms(emitter, first result, step)` gives a term for each lane or, if there is one lane, any
     /// number of terms. `store(emitter, first result, values)` stores them.
-    fn link(
+    pub fn link(
         &self,
         job: Job,
-        weight: Option<Constant>,
+        weights: &[Constant],
         terms: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Vec<Linked>> {
@@ -45,8 +43,8 @@ impl Fold {
             items: job.fused.shape.count().div_floor(lanes),
             steps: self.steps.clone(),
             adjacent_steps: self.adjacent_steps,
-            is_scalar: lanes == 1 && self.steps == self.terms,
-            weight,
+            step: self.step,
+            weights,
         };
         folding.link(
             job,
@@ -74,7 +72,7 @@ impl Fold {
         terms: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>,
     ) -> Result<Vec<Linked>> {
         let epilogue = Epilogue::flat(job.fused);
-        self.link(job, None, terms, |emitter, first, values| {
+        self.link(job, &[], terms, |emitter, first, values| {
             emitter.write(&epilogue, &Point::new([first], self.lanes), values);
         })
     }
@@ -101,7 +99,7 @@ impl Fold {
     }
 }
 
-fn most_lanes(job: Job, accumulator: DType) -> usize {
+pub(super) fn most_lanes(job: Job, accumulator: DType) -> usize {
     job.widest_lanes()
         .min(ACCUMULATOR_BITS / accumulator.bits().max(32))
 }
@@ -121,6 +119,7 @@ pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<V
         steps: terms.clone(),
         terms,
         adjacent_steps: is_adjacent_along(&along_terms, 1),
+        step: Step::Vector,
     };
 
     if fold.adjacent_steps {
@@ -132,13 +131,14 @@ pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<V
         {
             return fold.link_covering(job, &flat);
         }
-        fold.steps = fold.terms.div_floor(width);
+        (fold.steps, fold.step) = (fold.terms.div_floor(width), Step::of(width));
         return fold.link_flat(job, |emitter, result, step| {
             emitter.read(&along_terms, &Point::new([result, step * width], width))
         });
     }
     let along_results = regroup(input, &[axes.to_vec(), kept]);
     fold.lanes = lanes_dividing(&job.fused.shape.count(), most_lanes(job, accumulator));
+    fold.step = Step::of(fold.lanes);
     fold.link_flat(job, |emitter, first, step| {
         emitter.read(&along_results, &Point::new([step, first], fold.lanes))
     })
@@ -162,6 +162,7 @@ pub(super) fn pool(job: Job, reduction: Reduction, windows: &[Window]) -> Result
         steps: terms.clone(),
         terms,
         adjacent_steps: false,
+        step: Step::of(lanes),
     };
     fold.link_flat(job, |emitter, first, step| {
         let mut point = Point::new(first.split(job.fused.shape.iter()), lanes);
@@ -170,43 +171,4 @@ pub(super) fn pool(job: Job, reduction: Reduction, windows: &[Window]) -> Result
         }
         emitter.read_or(&input.expr, &point, reduction.identity(input.dtype()))
     })
-}
-
-pub(super) fn contract(job: Job, product: &Contraction, accumulator: DType) -> Result<Vec<Linked>> {
-    let fold = Fold {
-        reduction: Reduction::Sum,
-        accumulator,
-        lanes: 1,
-        steps: product.depth.clone(),
-        terms: product.depth.clone(),
-        adjacent_steps: false,
-    };
-    let shape = [&product.batches, &product.rows, &product.columns];
-    fold.link(
-        job,
-        product.weight.clone(),
-        |emitter, result, depth| {
-            let at = result.split(shape);
-            let mut right_at = [at[0], depth, at[2]];
-            if product.right_along_depth {
-                right_at.swap(1, 2);
-            }
-            let factors = [
-                product.left(
-                    emitter,
-                    Point::new([at[0], at[1], depth], 1),
-                    1,
-                    Form::Registers,
-                ),
-                product.right(emitter, Point::new(right_at, 1), [1, 1], Form::Registers),
-            ];
-            let factors = (factors.iter().zip(&job.fused.operands))
-                .map(|(factor, operand)| emitter.cast(factor[0], operand.dtype(), accumulator));
-            vec![emitter.apply(ScalarOp::Mul, accumulator, &factors.collect::<Vec<_>>())]
-        },
-        |emitter, result, values| {
-            let runs = product.results(Point::new(result.split(shape), 1), 1);
-            emitter.write_runs(&product.epilogue, &runs, values);
-        },
-    )
 }

@@ -4,21 +4,15 @@
 //! leaves the total of each part in scratch memory and a second combines those, so no workgroup
 //! waits for another.
 
-use tachylite_ir::{Constant, DType, Dim, Result, ScalarOp};
+use tachylite_ir::{Constant, Dim, Result};
 
 use super::collectives::{self, ACCUMULATOR_BITS, Monoid};
 use super::{DEFAULT_THREADS, Job, floor_power_of_two};
 use crate::link::{Emitter, Id, Index, Linked, Template, share_scratch};
 
-/// Enough loads in flight to cover a pooling window, without much code; and as many as it takes to
-/// keep memory busy with one element a step.
-const MAX_UNROLL: usize = 9;
-const MAX_SCALAR_UNROLL: usize = 16;
 /// The items that a workgroup takes side by side if they are neighbours in memory: few while there
 /// is little work, and else enough to read long runs.
 const SIDE_BY_SIDE: [usize; 2] = [4, 64];
-/// Combining a team costs about as much as this many steps, so each member gets at least as many.
-const STEPS_PER_MEMBER: usize = 4;
 /// A second pass costs about as much as this many steps.
 const STEPS_PER_PASS: usize = 32;
 /// Long folds are cut into so many times the threads that fill the device, so that the last of them
@@ -28,6 +22,42 @@ const MAX_WAVES: usize = 2;
 /// abandons a loop after 65535, and long `f32` sums lose accuracy.
 const MOST_STEPS: usize = 4096;
 
+/// What a thread loads in one step.
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Element,
+    Vector,
+    /// Several vectors, with much arithmetic on them.
+    Block,
+}
+
+impl Step {
+    pub fn of(lanes: usize) -> Self {
+        if lanes == 1 {
+            Self::Element
+        } else {
+            Self::Vector
+        }
+    }
+
+    /// Enough loads in flight to keep memory busy and to cover a pooling window, without much code.
+    fn max_unroll(self) -> usize {
+        match self {
+            Self::Element => 16,
+            Self::Vector => 9,
+            Self::Block => 2,
+        }
+    }
+
+    /// Combining a team costs about as much as this many steps, so each member gets as many.
+    fn per_member(self) -> usize {
+        match self {
+            Self::Element | Self::Vector => 4,
+            Self::Block => 1,
+        }
+    }
+}
+
 /// A fold of `steps` terms into each of `items` accumulators.
 pub(super) struct Folding<'a> {
     pub monoid: &'a dyn Monoid,
@@ -35,10 +65,9 @@ pub(super) struct Folding<'a> {
     pub steps: Dim,
     /// Whether neighbouring steps are neighbours in memory, or else neighbouring items.
     pub adjacent_steps: bool,
-    /// Whether a step loads single elements.
-    pub is_scalar: bool,
-    /// A rearranged weight that the terms read.
-    pub weight: Option<Constant>,
+    pub step: Step,
+    /// Rearranged weights that the terms read.
+    pub weights: &'a [Constant],
 }
 
 /// `(emitter, item, step)`: the words of one or more accumulators that a step takes in.
@@ -59,20 +88,21 @@ impl Folding<'_> {
     ) -> Result<Vec<Linked>> {
         let parts = self.parts(job);
         if parts == 1 {
-            return Ok(vec![self.pass(job, terms, store)?]);
+            return Ok(vec![self.pass(job, None, terms, store)?]);
         }
         let totals = Folding {
             steps: parts.into(),
             items: self.items.clone(),
             adjacent_steps: job.estimate(&self.items) == 1,
-            is_scalar: true,
-            weight: None,
+            step: Step::Element,
+            weights: &[],
             ..*self
         };
         let passes = vec![
             self.total_parts(job, parts, terms)?,
             totals.pass(
                 job,
+                None,
                 |emitter, item, part| self.load_total(emitter, item, part),
                 store,
             )?,
@@ -85,7 +115,7 @@ impl Folding<'_> {
         let steps = job.estimate(&self.steps) / team;
         let waves = (steps / STEPS_PER_PASS).clamp(1, MAX_WAVES);
         let to_fill =
-            (waves * job.saturating_threads() / (items * team)).min(steps / STEPS_PER_MEMBER);
+            (waves * job.saturating_threads() / (items * team)).min(steps / self.step.per_member());
         let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
         worthwhile.max(steps.div_ceil(MOST_STEPS)).max(1)
     }
@@ -105,25 +135,37 @@ impl Folding<'_> {
         let of_parts = Folding {
             items: &self.items * parts,
             steps: length.clone(),
-            weight: self.weight.clone(),
             ..*self
         };
         of_parts.pass(
             job,
+            Some((self, parts)),
             |emitter, item, step| {
-                let step = item / &self.items * &length + step;
-                let (exists, last) = (
-                    step.is_below(&self.steps),
-                    emitter.index(&(&self.steps - 1)),
-                );
-                let step = emitter.apply(ScalarOp::Min, DType::U32, &[step.id(), last.id()]);
-                let terms = terms(emitter, item % &self.items, Index::new(emitter, step));
-                let identity = self.monoid.identity(emitter).into_iter().cycle();
-                let keep = |(term, identity)| emitter.select(DType::U32, exists, term, identity);
-                terms.into_iter().zip(identity).map(keep).collect()
+                let part = item / &self.items;
+                let step = match self.adjacent_steps {
+                    true => part * &length + step,
+                    false => step * parts + part,
+                };
+                terms(emitter, item % &self.items, step)
             },
             |emitter, item, total| emitter.store_scratch(item * words, &total[..words], None),
         )
+    }
+
+    /// The steps of one item of [`Folding::total_parts`]. Adjacent steps are cut into runs. Others
+    /// are dealt out in turn, so that neighbouring parts read neighbouring memory.
+    fn steps_of_part<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        item: Index<'e>,
+        parts: usize,
+    ) -> Index<'e> {
+        let (part, steps) = (item / &self.items, emitter.index(&self.steps));
+        let length = self.part_length(parts);
+        match self.adjacent_steps {
+            true => (steps - (part * &length).min(&self.steps)).min(&length),
+            false => (steps + (parts - 1) - part) / parts,
+        }
     }
 
     /// What [`Folding::total_parts`] left for one part of an item.
@@ -137,20 +179,25 @@ impl Folding<'_> {
         emitter.load_scratch((part * &self.items + item) * words, words)
     }
 
-    /// Links `reduce.comp`.
+    /// Links `reduce.comp`. If its items are the parts of another fold's, that is given with their
+    /// number.
     fn pass(
         &self,
         job: Job,
+        whole: Option<(&Folding, usize)>,
         terms: impl Terms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Linked> {
         let monoid = self.monoid;
-        let emitter = job
-            .emitter(Template::reduce())
-            .with_weight(self.weight.clone());
+        let emitter = job.emitter(Template::reduce()).with_weights(self.weights);
         collectives::fill(&emitter, job.hardware, monoid);
         emitter.size_hook("hook_items", &self.items);
-        emitter.size_hook("hook_steps", &self.steps);
+        emitter.hook("hook_steps", |_, [item]| {
+            vec![match whole {
+                Some((whole, parts)) => whole.steps_of_part(&emitter, item, parts).id(),
+                None => emitter.size(&self.steps),
+            }]
+        });
         emitter.hook("hook_identity", |_, []| monoid.identity(&emitter));
         emitter.hook("hook_fold", |sum, [item, step]| {
             let terms = terms(&emitter, item, step);
@@ -165,14 +212,9 @@ impl Folding<'_> {
         let (threads, team) = self.teams(job);
         emitter.specialize("TEAM", team);
         emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
-        let most = if self.is_scalar {
-            MAX_SCALAR_UNROLL
-        } else {
-            MAX_UNROLL
-        };
         // Rounds of equal length leave the fewest steps to be taken one by one.
         let steps = (job.estimate(&self.steps) / team).max(1);
-        emitter.specialize("UNROLL", steps / steps.div_ceil(most));
+        emitter.specialize("UNROLL", steps / steps.div_ceil(self.step.max_unroll()));
         let algorithm = format!("{} words, teams of {team}", monoid.words());
         emitter.finish(algorithm, threads, self.items.div_ceil(threads / team))
     }
@@ -185,7 +227,11 @@ impl Folding<'_> {
         if self.adjacent_steps {
             wanted = wanted.max(job.hardware.subgroup_size as usize);
         }
-        let team = floor_power_of_two(wanted.min(steps / STEPS_PER_MEMBER));
+        let team = floor_power_of_two(wanted.min(match self.step {
+            // A second round of blocks takes longer than an idle member does.
+            Step::Block => steps.next_power_of_two(),
+            _ => steps / self.step.per_member(),
+        }));
         let [fewest, most] = SIDE_BY_SIDE;
         let work = items.saturating_mul(steps) / job.saturating_threads();
         let side_by_side = match self.adjacent_steps {
@@ -194,8 +240,12 @@ impl Folding<'_> {
         };
         let most_threads = (job.hardware.workgroup_threads as usize)
             .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
-        let threads =
-            (team * side_by_side).clamp(DEFAULT_THREADS, floor_power_of_two(most_threads));
+        // Small workgroups of short folds would end faster than a device can start them.
+        let is_crowded = items.saturating_mul(team) >= 4 * job.saturating_threads();
+        let fewest_threads = if is_crowded { 4 } else { 1 } * DEFAULT_THREADS;
+        let threads = (team * side_by_side)
+            .max(fewest_threads)
+            .min(floor_power_of_two(most_threads));
         (threads, team.min(threads / side_by_side))
     }
 }

@@ -14,7 +14,7 @@ const PATCH_COLUMNS: usize = 16;
 
 /// What a thread of a large kernel should load from each input, in units of 16 bytes. With less,
 /// workgroups end faster than a device can start them.
-const VECTORS_IN_FLIGHT: usize = 2;
+const VECTORS_IN_FLIGHT: usize = 4;
 const MAX_UNROLL: usize = 8;
 
 /// Links `map.comp`. The anchor is evaluated at points over `shape`, a regrouping of the kernel's;
@@ -44,12 +44,18 @@ pub(super) fn link(
     finish_in_lanes(job, emitter, lanes)
 }
 
-/// Finishes `map.comp` with one item for each thread.
-pub(super) fn finish(emitter: Emitter, algorithm: String, items: &Dim) -> Result<Linked> {
+/// Finishes `map.comp` with `unroll` items for each thread.
+pub(super) fn finish(
+    emitter: Emitter,
+    algorithm: String,
+    items: &Dim,
+    unroll: usize,
+) -> Result<Linked> {
     no_leftovers(&emitter);
-    emitter.specialize("UNROLL", 1);
+    emitter.specialize("UNROLL", unroll);
     emitter.size_hook("hook_items", items);
-    emitter.finish(algorithm, DEFAULT_THREADS, items.div_ceil(DEFAULT_THREADS))
+    let workgroups = items.div_ceil(unroll * DEFAULT_THREADS);
+    emitter.finish(algorithm, DEFAULT_THREADS, workgroups)
 }
 
 fn no_leftovers(emitter: &Emitter) {
@@ -57,15 +63,19 @@ fn no_leftovers(emitter: &Emitter) {
     emitter.hook("hook_compute_leftover", |_, [_]| Vec::new());
 }
 
+fn choose_unroll(job: Job, items: &Dim, lanes: usize) -> Result<usize> {
+    let waves = job.estimate(items) / job.saturating_threads();
+    let wanted = VECTORS_IN_FLIGHT * job.widest_lanes() / lanes;
+    let likely = floor_power_of_two(wanted.min(waves / 4).min(MAX_UNROLL));
+    let others = [1, 2, 4, 8].into_iter().filter(|&unroll| unroll <= waves);
+    job.choose(once(likely).chain(others).unique())
+}
+
 /// Finishes `map.comp` for items of so many of the kernel's elements.
 fn finish_in_lanes(job: Job, emitter: Emitter, lanes: usize) -> Result<Linked> {
     let count = job.fused.shape.count();
     let items = count.div_floor(lanes);
-    let waves = job.estimate(&items) / job.saturating_threads();
-    let wanted = VECTORS_IN_FLIGHT * job.widest_lanes() / lanes;
-    let likely = floor_power_of_two(wanted.min(waves / 2).min(MAX_UNROLL));
-    let others = [1, 2, 4, 8].into_iter().filter(|&unroll| unroll <= waves);
-    let unroll = job.choose(once(likely).chain(others).unique())?;
+    let unroll = choose_unroll(job, &items, lanes)?;
     emitter.specialize("UNROLL", unroll);
     emitter.size_hook("hook_items", &items);
     let algorithm = match unroll {
@@ -138,7 +148,13 @@ fn in_patches(job: Job, [outer, rows, columns]: &[Dim; 3]) -> Result<Linked> {
         Vec::new()
     });
     let algorithm = format!("{lanes} lanes, in patches");
-    finish(emitter, algorithm, &(workgroups * DEFAULT_THREADS))
+    let items = workgroups * DEFAULT_THREADS;
+    finish(
+        emitter,
+        algorithm,
+        &items,
+        choose_unroll(job, &items, lanes)?,
+    )
 }
 
 pub(super) fn bit_cast(job: Job, dtype: DType) -> Result<Linked> {

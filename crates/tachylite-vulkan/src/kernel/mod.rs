@@ -4,6 +4,7 @@
 //! but a linked kernel is right for any.
 
 mod attention;
+mod blocks;
 mod collectives;
 mod contraction;
 mod cost;
@@ -20,6 +21,7 @@ mod scatter;
 mod select;
 mod sort;
 mod tiling;
+mod vector;
 mod weight;
 mod words;
 
@@ -32,6 +34,7 @@ use tachylite_target::{Buffer, Kernel};
 
 use crate::driver::Hardware;
 use crate::link::{Emitter, Linked, Template};
+pub(crate) use blocks::CodeBits;
 use contraction::Contraction;
 pub(crate) use lanes::Lanes;
 pub(crate) use limits::supports;
@@ -50,6 +53,7 @@ pub(crate) struct Job<'a> {
     pub fused: &'a Fused,
     pub hardware: &'a Hardware,
     pub lanes: Option<&'a Lanes>,
+    pub code_bits: &'a CodeBits,
     pub sizes: &'a Sizes,
     /// How many of the tilings that are expected to be fastest to pass over.
     pub rank: usize,
@@ -99,9 +103,9 @@ pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
 }
 
 fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Vec<Linked>> {
-    match job.sums_words(accumulator) {
+    match job.sums_words(accumulator) && !vector::suits(job, &contraction) {
         true => Ok(vec![product::link(job, &contraction, accumulator)?]),
-        false => fold::contract(job, &contraction, accumulator),
+        false => vector::link(job, &contraction, accumulator),
     }
 }
 
@@ -195,7 +199,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// A weight rearranged by `op`, and the operand that loads it from [`Emitter::with_weight`].
+    /// A weight rearranged by `op`, and the operand that loads it from [`Emitter::with_weights`].
     fn rearrange(self, weight: Constant, op: Op) -> Result<(Constant, Operand)> {
         let weight = Constant::recipe(op, vec![weight])?;
         let shape = weight.ty().shape.clone();

@@ -1,6 +1,6 @@
 //! Tiled matrix products and convolutions that accumulate in 32 bits.
 
-use tachylite_ir::{DType, Dim, Result};
+use tachylite_ir::{DType, Result};
 
 use super::tiling::{self, Inner, Problem, Tiling};
 use super::{Contraction, Job, words};
@@ -39,7 +39,9 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
         Inner::Packed(_) => (Template::product_packed(), 8),
     };
 
-    let emitter = job.emitter(template).with_weight(product.weight.clone());
+    let mut emitter = job.emitter(template).with_weights(&product.weights);
+    emitter.pins_loads =
+        matches!(tiling.inner, Inner::Packed(packed) if packed.is_staged && packed.is_ahead);
     specialize_tiling(&emitter, &tiling);
     match fragment {
         Some(shape) => specialize_fragment(&emitter, shape, dtype, tiling.shared_bytes(&problem)),
@@ -49,7 +51,7 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
     emitter.size_hook("hook_rows", &product.rows);
     emitter.size_hook("hook_columns", &product.columns);
     emitter.size_hook("hook_depth", &depth);
-    emitter.split_hooks(tiling.splits > 1);
+    emitter.split_among(tiling.splits);
 
     let depth_tile = tiling.depth * tiling.splits * unit;
     // Loads that go straight into fragments never leave the last block of the depth.
@@ -96,14 +98,9 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
         * product.columns.div_ceil(tiling.columns);
     let workgroups = &tiles * tiling.splits;
     let dots = if is_dotted { ", dot products" } else { "" };
-    let algorithm = format!("depth {}, {tiling}{dots}", product.depth);
-    let mut linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
-    if tiling.splits > 1 {
-        let tile_bytes = Dim::from(tiling.rows * tiling.columns * size_of::<f32>());
-        linked.grid.scratch_bytes = &linked.grid.workgroups * tile_bytes;
-        linked.grid.arrivals = tiles;
-    }
-    Ok(linked)
+    let algorithm = format!("depth {}, {tiling}{dots}{}", product.depth, product.codes());
+    let linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
+    Ok(linked.with_parts(tiles, tiling.rows * tiling.columns))
 }
 
 /// The elements that a load hook's lanes stand for, if each is `unit` of them.
@@ -129,7 +126,6 @@ fn specialize_tiling(emitter: &Emitter, tiling: &Tiling) {
     emitter.specialize("TILE_ROWS", tiling.rows);
     emitter.specialize("TILE_COLUMNS", tiling.columns);
     emitter.specialize("TILE_DEPTH", tiling.depth);
-    emitter.specialize("SPLITS", tiling.splits);
     let team = match tiling.inner {
         Inner::Threads {
             rows,

@@ -1,11 +1,11 @@
 //! Softmax and the norms.
 
 use itertools::Itertools;
-use tachylite_ir::{Norm, Result, Scalar};
+use tachylite_ir::{Dim, Norm, Result, Scalar};
 
 use super::collectives::{self, Arithmetic};
 use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
-use crate::link::{Epilogue, Form, Linked, Point, Template};
+use crate::link::{Epilogue, Form, Index, Linked, Point, Template};
 
 /// The values of `PROGRAM` in `row.comp`.
 #[derive(Clone, Copy)]
@@ -57,10 +57,10 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
     )?;
     let threads = team.max(DEFAULT_THREADS);
     let kept = match octets.div_ceil(team) {
-        kept @ ..=MAX_KEPT if columns.as_constant().is_some() => kept,
-        _ => 0,
+        kept @ ..=MAX_KEPT => kept,
+        _ => 1,
     };
-    let tile = LANES * (team * kept).max(1);
+    let spacing = if columns.is_multiple_of(2) { 1 } else { team };
 
     let emitter = job.emitter(Template::row());
     emitter.specialize("PROGRAM", program as u32);
@@ -70,7 +70,8 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
     emitter.size_hook("hook_rows", &rows);
     emitter.size_hook("hook_columns", columns);
     emitter.constant_hook("hook_epsilon", epsilon);
-    let runs = |at: [_; 2]| Point::new(at, LANES).runs(columns, columns, tile);
+    emitter.specialize("SPACING", spacing);
+    let runs = |at| octet_at(at, columns, spacing, LANES * team * kept);
     emitter.hook("hook_load", |_, at| {
         let runs = runs(at);
         emitter.read_runs(&input, &runs, runs[0].lanes, Form::Registers)
@@ -88,4 +89,13 @@ fn link(job: Job, program: Program, epsilon: Scalar) -> Result<Linked> {
         threads,
         rows.div_ceil(threads / team),
     )
+}
+
+/// The runs of an octet whose lanes are `spacing` apart, in a row that is covered in steps of `tile`.
+fn octet_at<'e>(at: [Index<'e>; 2], columns: &Dim, spacing: usize, tile: usize) -> Vec<Point<'e>> {
+    if spacing == 1 {
+        return Point::new(at, LANES).runs(columns, columns, tile);
+    }
+    let lane = |lane| Point::new([at[0], at[1] + lane * spacing], 1).runs(columns, columns, tile);
+    (0..LANES).flat_map(lane).collect()
 }

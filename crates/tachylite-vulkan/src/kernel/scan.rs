@@ -3,7 +3,7 @@
 use tachylite_ir::{Dim, Reduction, Result};
 
 use super::collectives::{self, Arithmetic, Monoid};
-use super::folding::Folding;
+use super::folding::{Folding, Step};
 use super::{DEFAULT_THREADS, Job, groups, regroup};
 use crate::link::{Epilogue, Index, Linked, Point, Template, share_scratch};
 
@@ -34,8 +34,8 @@ pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
         items: rows.clone(),
         steps: columns.clone(),
         adjacent_steps: true,
-        is_scalar: true,
-        weight: None,
+        step: Step::Element,
+        weights: &[],
     };
     let length = totals.part_length(parts);
     let mut passes = Vec::new();

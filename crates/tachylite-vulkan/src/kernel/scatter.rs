@@ -191,5 +191,5 @@ fn for_each(
         body(&emitter, item);
         Vec::new()
     });
-    map::finish(emitter, name.to_owned(), count)
+    map::finish(emitter, name.to_owned(), count, 1)
 }

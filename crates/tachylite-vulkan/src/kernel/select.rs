@@ -3,7 +3,7 @@
 use tachylite_ir::{DType, Dim, Expr, Operand, Result, Scalar, ScalarOp};
 
 use super::collectives::{self, Arithmetic, Monoid};
-use super::folding::Folding;
+use super::folding::{Folding, Step};
 use super::sort::{Sort, Sorted, key_of, key_words};
 use super::{DEFAULT_THREADS, Job, groups, is_adjacent_along, map, regroup};
 use crate::link::{Argument, Emitter, Epilogue, Id, Linked, Point, Template, share_scratch};
@@ -109,8 +109,8 @@ fn best_of_each(job: Job, rows: &Rows) -> Result<Vec<Linked>> {
         items: rows.count.clone(),
         steps: rows.length.clone(),
         adjacent_steps: is_adjacent_along(&rows.expr, 1),
-        is_scalar: true,
-        weight: None,
+        step: Step::Element,
+        weights: &[],
     };
     folding.link(
         job,

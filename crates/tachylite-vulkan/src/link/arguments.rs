@@ -78,10 +78,11 @@ impl Emitter<'_> {
         });
     }
 
-    /// Fills the hooks through which workgroups share a sum, if it `is_split` among them.
-    pub fn split_hooks(&self, is_split: bool) {
-        self.address_hook("hook_scratch", is_split.then_some(Argument::Scratch));
-        self.address_hook("hook_arrivals", is_split.then_some(Argument::Arrivals));
+    /// Fills the hooks of `splits.glsl`, for so many workgroups to a tile.
+    pub fn split_among(&self, splits: usize) {
+        self.specialize("SPLITS", splits);
+        self.address_hook("hook_scratch", (splits > 1).then_some(Argument::Scratch));
+        self.address_hook("hook_arrivals", (splits > 1).then_some(Argument::Arrivals));
     }
 
     /// Fills the hook that reads the arguments, once all other hooks have asked for theirs.

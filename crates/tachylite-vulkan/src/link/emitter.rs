@@ -21,6 +21,8 @@ pub(crate) struct Emitter<'a> {
     pub(super) arguments: RefCell<Vec<(Argument, Id)>>,
     /// The pointer type for each size of access, and whether it writes.
     pub(super) array_pointers: RefCell<HashMap<(usize, bool), Id>>,
+    /// Whether every load is pinned where it stands.
+    pub pins_loads: bool,
     is_cooperative: Cell<bool>,
 }
 
@@ -60,6 +62,7 @@ impl<'a> Emitter<'a> {
             inputs: inputs.to_vec(),
             outputs,
             arguments: RefCell::default(),
+            pins_loads: false,
             is_cooperative: Cell::new(false),
             array_pointers: RefCell::default(),
         }
@@ -90,10 +93,10 @@ impl<'a> Emitter<'a> {
         self
     }
 
-    /// Makes a rearranged weight the input after the kernel's own.
+    /// Makes rearranged weights the inputs after the kernel's own.
     #[must_use]
-    pub fn with_weight(mut self, weight: Option<Constant>) -> Self {
-        self.inputs.extend(weight.map(Buffer::Constant));
+    pub fn with_weights(mut self, weights: &[Constant]) -> Self {
+        (self.inputs).extend(weights.iter().cloned().map(Buffer::Constant));
         self
     }
 

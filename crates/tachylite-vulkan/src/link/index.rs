@@ -169,6 +169,15 @@ impl<'e> Index<'e> {
         self.emitter.test(Op::ULessThan, &[self.id, limit.id])
     }
 
+    /// The lesser of two indices that are not negative.
+    #[must_use]
+    pub fn min(self, limit: &Dim) -> Self {
+        let emitter = self.emitter;
+        let other = emitter.index(limit).id;
+        let id = emitter.select(emitter.index_type, self.is_below(limit), self.id, other);
+        Self { emitter, id }
+    }
+
     /// The coordinates that have this row-major index. The outermost size is never needed, so a
     /// symbolic batch costs no division.
     pub fn split<'d>(self, sizes: impl IntoIterator<Item = &'d Dim>) -> Vec<Self> {

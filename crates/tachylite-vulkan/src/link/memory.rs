@@ -82,7 +82,10 @@ impl Access {
 impl<'e> Emitter<'e> {
     pub(super) fn access(&self, layout: &Layout, dtype: DType, lanes: usize) -> Access {
         let widest = self.hardware.vector_width.unwrap_or(usize::MAX);
-        Access::new(layout, dtype, lanes, widest)
+        Access {
+            is_pinned: self.pins_loads,
+            ..Access::new(layout, dtype, lanes, widest)
+        }
     }
 
     /// The type that an access of so many bytes moves.

@@ -16,6 +16,18 @@ pub(crate) fn share_scratch(mut passes: Vec<Linked>, words: &Dim) -> Vec<Linked>
     passes
 }
 
+impl Linked {
+    /// Gives the kernel the memory of `splits.glsl`, if it has more workgroups than tiles.
+    #[must_use]
+    pub fn with_parts(mut self, tiles: Dim, part_words: usize) -> Self {
+        if self.grid.workgroups != tiles {
+            self.grid.scratch_bytes = &self.grid.workgroups * (part_words * WORD_BYTES);
+            self.grid.arrivals = tiles;
+        }
+        self
+    }
+}
+
 impl<'e> Emitter<'e> {
     /// Consecutive words of scratch memory.
     pub fn load_scratch(&'e self, first: Index<'e>, count: usize) -> Vec<Id> {

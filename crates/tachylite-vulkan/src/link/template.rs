@@ -40,6 +40,7 @@ templates!(
     attention,
     attention_cooperative,
     attention_lanes,
+    attention_single,
     depthwise,
     fragment_probe,
     map,

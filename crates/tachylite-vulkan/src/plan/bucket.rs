@@ -82,6 +82,7 @@ impl Bucket {
                 fused: &kernel.fused,
                 hardware: &gpu.hardware,
                 lanes: lanes[position],
+                code_bits: &gpu.code_bits,
                 sizes,
                 rank: rank(position),
                 is_wide: wide.contains(&position),

@@ -1,8 +1,11 @@
 //! Flash attention.
 
+use itertools::iproduct;
 use tachylite_ir::{DType, Scalar};
 
-use crate::check::{module, operator, tensor};
+use tachylite_vulkan::VulkanOptions;
+
+use crate::check::{module, operator, options, tensor};
 
 #[test]
 fn masked_with_symbolic_lengths() {
@@ -33,8 +36,35 @@ fn enough_queries_for_a_team_to_take_several() {
 }
 
 #[test]
+fn few_queries_over_a_cache_that_grows() {
+    let wide_device = VulkanOptions {
+        compute_units: 64.try_into().ok(),
+        ..options()
+    };
+    for (dtype, queries) in [("f32", 1), ("f16", 3)] {
+        let kernels = module(&format!(
+            r#"%query = parameter "query" : {dtype}[2, {queries}, 48]
+               %keys = parameter "keys" : {dtype}[s0, 2, 48]
+               %values = parameter "values" : {dtype}[s0, 2, 40]
+               %mask = parameter "mask" : {dtype}[2, {queries}, s0]
+               %key = transpose [1, 0, 2] %keys  %value = transpose [1, 0, 2] %values
+               %y = attention scale=0.9 %query, %key, %value, %mask
+               return %y"#
+        ))
+        .at(&[[513], [1024], [5]])
+        .with([wide_device.clone()])
+        .run();
+        let is_split = |name: &String| name.contains("splits") && !name.contains(" 1 splits");
+        assert!(kernels.iter().take(2).all(is_split), "{kernels:?}");
+    }
+}
+
+#[test]
 fn heads_of_awkward_sizes() {
     let attention = |inputs| operator("attention scale=0.25", inputs);
+    attention(&["f16[3, 9, 20]", "f16[3, 9, 20]", "f16[3, 9, 7]"]).run();
+    attention(&["f32[3, 9, 3]", "f32[3, 9, 3]", "f32[3, 9, 10]"]).run();
+    attention(&["f16[9, 8]", "f16[0, 8]", "f16[0, 8]"]).run();
     attention(&["f16[3, 5, 20]", "f16[3, 9, 20]", "f16[3, 9, 7]"]).run();
     attention(&["f16[1, 1, 128]", "f16[1, 70, 128]", "f16[1, 70, 128]"]).run();
     attention(&["f32[3, 5, 3]", "f32[3, 9, 3]", "f32[3, 9, 10]"]).run();
@@ -44,17 +74,18 @@ fn heads_of_awkward_sizes() {
 
 #[test]
 fn rows_that_the_mask_hides_in_part_or_whole() {
-    for (dtype, flag) in [(DType::F32, ""), (DType::F16, "zero_nan_rows")] {
-        // Row 0 sees nothing, row 1 only the last key, and row 2 everything.
-        let mask = (0..3 * 80).map(|position| match position {
+    let kinds = [(DType::F32, ""), (DType::F16, "zero_nan_rows")];
+    for ((dtype, flag), rows) in iproduct!(kinds, [3, 9]) {
+        // Row 0 sees nothing, row 1 only the last key, and the rest everything.
+        let mask = (0..rows * 80).map(|position| match position {
             159.. => Scalar::from_f64(dtype, 0.0),
             _ => Scalar::from_f64(dtype, f64::NEG_INFINITY),
         });
-        let inputs = ["[3, 16]", "[80, 16]", "[80, 16]", "[3, 80]"];
-        let inputs = inputs.map(|shape| format!("{dtype}{shape}"));
+        let inputs = [[rows, 16], [80, 16], [80, 16], [rows, 80]];
+        let inputs = inputs.map(|shape| format!("{dtype}{shape:?}"));
         let attention = format!("attention scale=1.0 {flag}");
         operator(&attention, &inputs.each_ref().map(String::as_str))
-            .given(3, tensor(dtype, &[3, 80], mask))
+            .given(3, tensor(dtype, &[rows, 80], mask))
             .run();
     }
 }

@@ -2,7 +2,7 @@
 
 use tachylite_vulkan::VulkanOptions;
 
-use crate::check::{is_hardware, module, operator, options, target};
+use crate::check::{is_hardware, module, on_one_unit, operator, options, target};
 
 const FLOATS: [&str; 2] = ["f32", "f16"];
 
@@ -152,6 +152,59 @@ fn of_bytes_by_dot_products() {
                return %product"#
         ))
         .run();
+    }
+}
+
+#[test]
+fn of_one_row() {
+    for right in [
+        "literal f32[200, 76] seed=1",
+        "f32[200, 75]",
+        "f16[200, 72]",
+    ] {
+        let left = if right.contains("f16") {
+            "f16[1, 200]"
+        } else {
+            "f32[1, 200]"
+        };
+        let kernels = operator("matmul", &[left, right]).run();
+        assert!(kernels.iter().all(|name| name.contains("teams")));
+    }
+    module(
+        r#"%x = parameter "x" : f32[3, 1, s0]  %y = parameter "y" : f32[3, 9, s0]
+           %turned = transpose [0, 2, 1] %y  %product = matmul %x, %turned
+           return %product"#,
+    )
+    .at(&[[200], [0]])
+    .run();
+}
+
+#[test]
+fn by_weights_that_stay_quantised() {
+    // Each has the shape [24, 3, 64]: blocks of 64 along a depth of 192.
+    let spread = |constant: &str| format!("broadcast [24, 3, 64] ({constant})");
+    let nibbles = format!("and (u8[24, 3, 64] seed=1, {})", spread("u8[1, 1, 1] {15}"));
+    let bytes = |dtype| format!("mul ({dtype}[24, 3, 64] seed=2, {dtype}[24, 3, 64] seed=3)");
+    let (middle, zeros) = ("f32[1, 1, 1] {8.0}", "cast f32 (u8[24, 3, 1] seed=4)");
+    for (dtype, codes, zero, bits) in [
+        ("f32", nibbles.clone(), middle, 4),
+        ("f16", nibbles, zeros, 4),
+        ("f16", bytes("u8"), middle, 8),
+        ("f32", bytes("i8"), zeros, 8),
+    ] {
+        let centred = format!("sub (cast f32 ({codes}), {})", spread(zero));
+        let scaled = format!("mul ({centred}, {})", spread("f32[24, 3, 1] seed=5"));
+        let part = format!("transpose [1, 0] (reshape [24, 192] ({scaled}))");
+        let weights = format!("literal cast {dtype} (concat axis=1 ({part}, {part}))");
+        let kernels = operator("matmul", &[&format!("{dtype}[s0, 192]"), &weights])
+            .at(&[[1], [3], [20]])
+            .with([on_one_unit()])
+            .run();
+        let codes = format!("{bits}-bit codes");
+        assert!(
+            kernels.iter().all(|name| name.contains(&codes)),
+            "{kernels:?}"
+        );
     }
 }
 

@@ -55,6 +55,7 @@ fn rows_and_columns_that_are_not_whole_vectors() {
         ("sum axes=[1]", "u8[s0, s1]"),
         ("min axes=[0, 1]", "f32[s0, s1]"),
         ("sum axes=[0]", "i32[s0, s1]"),
+        ("sum axes=[0, 1]", "i32[s0, s1, 3]"),
     ] {
         operator(&format!("reduce {reduction}"), &[ty])
             .at(&[[333, 257], [1, 65], [7, 128]])

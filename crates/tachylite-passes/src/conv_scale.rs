@@ -64,12 +64,11 @@ fn scale_weights(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let &[input, weights] = &rewriter[conv].inputs[..]);
     let shape = rewriter.shape(weights);
     let per_output = Shape(vec![Dim::ONE; shape.len()]).with(0, scale.count());
-    let scale = rewriter.emit(Op::Literal(scale), &[])?;
+    let scale = rewriter.literal(&scale)?;
     let scale = rewriter.emit(Op::Reshape(per_output), &[scale])?;
     let scale = rewriter.emit(Op::Broadcast(shape), &[scale])?;
     let weights = rewriter.emit(Mul, &[weights, scale])?;
-    let op = rewriter.op(conv).clone();
-    rewriter.emit(op, &[input, weights]).map(Some)
+    rewriter.redo(conv, &[input, weights]).map(Some)
 }
 
 fn scale_before_bias(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {

@@ -3,28 +3,23 @@
 use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub};
 use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, ValueId};
 
-use crate::rewrite::Rewriter;
+use crate::rewrite::{Rewriter, rebuild};
 use crate::{Limits, simplify};
 
 /// Expands the composites that `limits` declines, and concatenations of too many inputs.
 pub fn decompose(module: &Module, limits: &dyn Limits) -> Result<Module> {
-    let rewriter = Rewriter::new(module, &simplify::RULES);
-    let mut decomposer = Decomposer { rewriter, limits };
-    for (value, _) in module.iter() {
-        let op = (decomposer.rewriter).enter(value, &|nested| decompose(nested, limits))?;
-        let replacement = decomposer.emit(op, &decomposer.rewriter.inputs_of(value))?;
-        decomposer.rewriter.replace(value, replacement);
-    }
-    let Decomposer { rewriter, .. } = decomposer;
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+    let nested = |_, nested: &Module| decompose(nested, limits);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        Decomposer { rewriter, limits }.emit(step.op, &step.inputs)
+    })
 }
 
-struct Decomposer<'a> {
-    rewriter: Rewriter<'a>,
+struct Decomposer<'a, 'module> {
+    rewriter: &'a mut Rewriter<'module>,
     limits: &'a dyn Limits,
 }
 
-impl Decomposer<'_> {
+impl Decomposer<'_, '_> {
     fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         let most_inputs = self.limits.max_buffers() - 1;
         let is_declined = |op: &Op| {
@@ -90,8 +85,7 @@ impl Decomposer<'_> {
         }
         let squares = self.rewriter.emit(Mul, &[rows, rows])?;
         let mean_square = self.per_row(Reduction::Mean, squares)?;
-        let epsilon = self.rewriter.splat_like(epsilon.to_f64(), rows)?;
-        let padded = self.rewriter.emit(Add, &[mean_square, epsilon])?;
+        let padded = (self.rewriter).with_number(Add, mean_square, epsilon.to_f64())?;
         let scale = self.rewriter.emit(Rsqrt, &[padded])?;
         self.rewriter.emit(Mul, &[rows, scale])
     }
@@ -103,8 +97,7 @@ impl Decomposer<'_> {
         };
         let key = self.rewriter.transpose_matrices(key)?;
         let scores = self.rewriter.emit(matmul.clone(), &[query, key])?;
-        let scale = self.rewriter.splat_like(attention.scale.to_f64(), scores)?;
-        let mut logits = self.rewriter.emit(Mul, &[scores, scale])?;
+        let mut logits = (self.rewriter).with_number(Mul, scores, attention.scale.to_f64())?;
         if let Some(&mask) = inputs.get(3) {
             logits = self.rewriter.emit(Add, &[logits, mask])?;
         }

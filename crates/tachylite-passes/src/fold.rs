@@ -5,13 +5,15 @@
 
 use tachylite_ir::{Constant, Contents, Module, Op, Result, Sizes, Type, ValueId};
 
+use crate::Factors;
 use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant, rewrite};
 
 /// The most elements that are computed at once: above any per-channel vector, below any weight
 /// matrix worth sharing between plans.
 pub(crate) const SMALL: usize = 16 * 1024;
 
-/// A recipe is a tree, so a shared part is evaluated once per use. This bounds the repetition.
+/// A recipe is compared and printed as a tree, so a shared part counts once per use. This bounds the
+/// repetition.
 const MAX_RECIPE_STEPS: usize = 64;
 
 /// Weights are padded to a whole number of strides, which in three dimensions can make them several
@@ -34,7 +36,7 @@ fn reshape_stored(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Op::Literal(constant) = rewriter.op(rewriter.input(value)));
     need!(let (Contents::Stored(bytes), Some(shape)) = (constant.contents(), shape.as_constant()));
     let reshaped = Constant::from_shared(constant.dtype(), shape, bytes.clone())?;
-    rewriter.emit(Op::Literal(reshaped), &[]).map(Some)
+    rewriter.literal(&reshaped).map(Some)
 }
 
 fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
@@ -61,7 +63,9 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(!has_symbols(op));
 
     let recipe = Constant::recipe(op.clone(), inputs)?;
-    let constant = if is_small(&recipe) {
+    // Evaluated, a transposed matrix of quantised weights could no longer be multiplied as codes.
+    let is_quantized = matches!(op, Op::Transpose(_)) && Factors::of(&recipe).is_some();
+    let constant = if is_small(&recipe) && !is_quantized {
         tachylite_ref::materialize(&recipe)?.into()
     } else {
         let is_compact = match op {
@@ -71,7 +75,7 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
         need!(is_compact && is_quick(&recipe) && steps(&recipe) <= MAX_RECIPE_STEPS);
         recipe
     };
-    rewriter.emit(Op::Literal(constant), &[]).map(Some)
+    rewriter.literal(&constant).map(Some)
 }
 
 /// Whether a recipe's last step takes about one sweep over its inputs, or is a small product.

@@ -6,7 +6,7 @@
 
 use tachylite_ir::{Dim, Module, Op, Result, Slice, ValueId};
 
-use crate::rewrite::Rewriter;
+use crate::rewrite::{Step, rebuild};
 use crate::simplify;
 
 /// A slice that stops below an anchor takes that anchor's epilogue away, so it must be worth it.
@@ -29,12 +29,15 @@ struct Narrowing {
 /// Computes no more of each value than the slices that follow it keep.
 pub fn narrow_to_slices(module: &Module) -> Result<Module> {
     let narrowings = plan(module);
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
-    for (value, instruction) in module.iter() {
-        let mut op = rewriter.enter(value, &narrow_to_slices)?;
-        let mut inputs = rewriter.inputs_of(value);
+    let nested = |_, nested: &Module| narrow_to_slices(nested);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Step {
+            value,
+            mut op,
+            mut inputs,
+        } = step;
         let is_narrow =
-            |position: usize| narrowings[instruction.inputs[position].index()].is_some();
+            |position: usize| narrowings[module[value].inputs[position].index()].is_some();
         if let Some(Narrowing {
             part,
             inputs: parts,
@@ -49,13 +52,11 @@ pub fn narrow_to_slices(module: &Module) -> Result<Module> {
                 *shape = shape.with(part.axis, &part.length);
             }
         }
-        let replacement = match op {
-            Op::Slice(_) if is_narrow(0) => inputs[0],
-            _ => rewriter.emit(op, &inputs)?,
-        };
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+        match op {
+            Op::Slice(_) if is_narrow(0) => Ok(inputs[0]),
+            _ => rewriter.emit(op, &inputs),
+        }
+    })
 }
 
 fn plan(module: &Module) -> Vec<Option<Narrowing>> {

@@ -14,8 +14,8 @@ const OPTIONAL: [&str; 8] = [
     "fold-conv-scales",
     "recognize-composites",
     "narrow-to-slices",
-    "use-integer-products",
     "merge-sibling-matmuls",
+    "use-integer-products",
     "sink-transposes",
     "fuse",
 ];
@@ -72,10 +72,10 @@ impl Pipeline {
             module,
             &[
                 ("decompose", &|module| decompose(module, limits)),
+                ("merge-sibling-matmuls", &merge_sibling_matmuls),
                 ("use-integer-products", &|module| {
                     use_integer_products(module, limits)
                 }),
-                ("merge-sibling-matmuls", &merge_sibling_matmuls),
                 ("move-channels-last", &move_channels_last),
                 ("sink-transposes", &sink_transposes),
                 ("make-kernels", &make_kernels),

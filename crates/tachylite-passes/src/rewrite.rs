@@ -49,13 +49,32 @@ pub fn merge_common_subexpressions(module: &Module) -> Result<Module> {
 
 /// Applies the rules, earlier lists first, throughout a module and those nested in it.
 pub(crate) fn rewrite(module: &Module, rules: &[&[Rule]]) -> Result<Module> {
+    let nested = |_, nested: &Module| rewrite(nested, rules);
+    rebuild(module, rules, nested, |rewriter, step| {
+        rewriter.emit(step.op, &step.inputs)
+    })
+}
+
+/// For a pass that needs more than rules: see [`Rewriter::walk`]. Outputs keep their types.
+pub(crate) fn rebuild(
+    module: &Module,
+    rules: &[&[Rule]],
+    nested: impl Fn(ValueId, &Module) -> Result<Module>,
+    replace: impl FnMut(&mut Rewriter<'_>, Step) -> Result<ValueId>,
+) -> Result<Module> {
     let mut rewriter = Rewriter::new(module, rules);
-    for (value, _) in module.iter() {
-        let op = rewriter.enter(value, &|nested| rewrite(nested, rules))?;
-        let replacement = rewriter.emit(op, &rewriter.inputs_of(value))?;
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+    let outputs = rewriter.walk(nested, replace)?;
+    rewriter.finish(&outputs)
+}
+
+/// An instruction of the original module, ready to be emitted in the new one.
+pub(crate) struct Step {
+    /// Its value in the original.
+    pub value: ValueId,
+    /// Its operator, whose nested modules have been through the pass.
+    pub op: Op,
+    /// What stands for its inputs.
+    pub inputs: Vec<ValueId>,
 }
 
 /// The module being rebuilt, which it dereferences to.
@@ -73,8 +92,6 @@ pub(crate) struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    /// For a pass that walks the original itself. It must [`enter`](Self::enter) and
-    /// [`replace`](Self::replace) every value in order.
     pub fn new(original: &'a Module, rules: &'a [&'a [Rule]]) -> Self {
         Self {
             original,
@@ -89,25 +106,30 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// Starts on an original value. Returns its operator with `pass` run on its nested modules.
-    pub fn enter(
+    /// Has `replace` give a value to stand for each of the original's, in order, and `nested` a
+    /// module for each that a value's operator holds. Returns what stands for the outputs.
+    pub fn walk(
         &mut self,
-        value: ValueId,
-        pass: &dyn Fn(&Module) -> Result<Module>,
-    ) -> Result<Op> {
-        let Instruction { op, origin, .. } = &self.original[value];
-        self.origin.clone_from(origin);
-        let mut op = op.clone();
-        for nested in op.modules_mut() {
-            *nested = Arc::new(pass(nested)?);
+        nested: impl Fn(ValueId, &Module) -> Result<Module>,
+        mut replace: impl FnMut(&mut Self, Step) -> Result<ValueId>,
+    ) -> Result<Vec<ValueId>> {
+        let original = self.original;
+        for (value, instruction) in original.iter() {
+            self.origin.clone_from(&instruction.origin);
+            let mut op = instruction.op.clone();
+            for module in op.modules_mut() {
+                *module = Arc::new(nested(value, module)?);
+            }
+            let inputs = self.replacements_of(&instruction.inputs);
+            let replacement = replace(self, Step { value, op, inputs })?;
+            self.replacements.push(replacement);
+            self.use_counts[replacement.index()] += self.original_users.count(value);
         }
-        Ok(op)
-    }
-
-    /// Records what stands for the original value from now on.
-    pub fn replace(&mut self, original: ValueId, replacement: ValueId) {
-        self.replacements.push(replacement);
-        self.use_counts[replacement.index()] += self.original_users.count(original);
+        let mut outputs = self.replacements_of(original.outputs());
+        for (output, ty) in outputs.iter_mut().zip(original.output_types()) {
+            *output = self.cast(*output, ty.dtype)?;
+        }
+        Ok(outputs)
     }
 
     /// What stands for each of these original values.
@@ -116,25 +138,10 @@ impl<'a> Rewriter<'a> {
         originals.iter().map(replacement).collect()
     }
 
-    /// What stands for the inputs of an original value.
-    pub fn inputs_of(&self, original: ValueId) -> Vec<ValueId> {
-        self.replacements_of(&self.original[original].inputs)
-    }
-
     /// The new module with these outputs.
-    pub fn finish(&self, outputs: &[ValueId]) -> Result<Module> {
-        let mut module = self.module.clone();
-        module.set_outputs(outputs)?;
-        remove_dead_code(&module)
-    }
-
-    /// The new module, whose outputs are cast back to the types of the original's.
-    pub fn finish_with_own_types(&mut self) -> Result<Module> {
-        let mut outputs = self.replacements_of(self.original.outputs());
-        for (output, ty) in outputs.iter_mut().zip(self.original.output_types()) {
-            *output = self.cast(*output, ty.dtype)?;
-        }
-        self.finish(&outputs)
+    pub fn finish(mut self, outputs: &[ValueId]) -> Result<Module> {
+        self.module.set_outputs(outputs)?;
+        remove_dead_code(&self.module)
     }
 
     /// The value of an instruction after the rules have had their say.
@@ -156,6 +163,15 @@ impl<'a> Rewriter<'a> {
         }
         self.emitted.insert(key, value);
         Ok(value)
+    }
+
+    /// A value's operator on other inputs, under that value's origin.
+    pub fn redo(&mut self, value: ValueId, inputs: &[ValueId]) -> Result<ValueId> {
+        let Instruction { op, origin, .. } = self.module[value].clone();
+        let current = std::mem::replace(&mut self.origin, origin);
+        let redone = self.emit(op, inputs);
+        self.origin = current;
+        redone
     }
 
     /// Adds an instruction that the rules will not see, and that no equal one will stand for.

@@ -3,13 +3,14 @@
 //! One wide product reads that input once and fills a device better than several narrow ones.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use tachylite_ir::ScalarOp::Add;
 use tachylite_ir::{Constant, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
 
-use crate::rewrite::{Rewriter, either_order, repeated_constant};
-use crate::simplify;
+use crate::rewrite::{Rewriter, either_order, rebuild, repeated_constant};
 use crate::users::Users;
+use crate::{Factors, simplify};
 
 /// `input * weights + bias`, with constant weights and bias.
 struct Projection<'a> {
@@ -29,41 +30,37 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
                 instruction.inputs[0],
                 &instruction.op,
                 projection.weights.dtype(),
+                // Beside floats, codes would have to be dequantised for good.
+                Factors::of(projection.weights).is_some(),
             );
             families.entry(family).or_default().push(projection);
         }
     }
     let mut members = HashMap::new();
-    for ((input, op, _), family) in families.iter().filter(|(_, family)| family.len() > 1) {
+    for ((input, op, ..), family) in families.iter().filter(|(_, family)| family.len() > 1) {
         for (position, projection) in family.iter().enumerate() {
             members.insert(projection.result, (*input, *op, &family[..], position));
         }
     }
 
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
     let mut merged = HashMap::new();
-    for (value, _) in module.iter() {
-        let op = rewriter.enter(value, &merge_sibling_matmuls)?;
-        let replacement = match members.get(&value) {
-            None => rewriter.emit(op, &rewriter.inputs_of(value))?,
-            Some(&(input, matmul, family, position)) => {
-                let whole = match merged.get(&family[0].result) {
-                    Some(&whole) => whole,
-                    None => merge(&mut rewriter, input, matmul, family)?,
-                };
-                merged.insert(family[0].result, whole);
-                let columns = Slice {
-                    axis: module.ty(value).rank() - 1,
-                    start: family[..position].iter().map(Projection::width).sum(),
-                    length: family[position].width().into(),
-                    step: 1,
-                };
-                rewriter.emit(Op::Slice(columns), &[whole])?
-            }
+    let nested = |_, nested: &Module| merge_sibling_matmuls(nested);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Some(&(input, matmul, family, position)) = members.get(&step.value) else {
+            return rewriter.emit(step.op, &step.inputs);
         };
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+        let whole = match merged.entry(family[0].result) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(slot) => *slot.insert(merge(rewriter, input, matmul, family)?),
+        };
+        let columns = Slice {
+            axis: module.ty(step.value).rank() - 1,
+            start: family[..position].iter().map(Projection::width).sum(),
+            length: family[position].width().into(),
+            step: 1,
+        };
+        rewriter.emit(Op::Slice(columns), &[whole])
+    })
 }
 
 impl<'a> Projection<'a> {
@@ -110,7 +107,7 @@ fn merge(
 ) -> Result<ValueId> {
     let weights = family.iter().map(|member| member.weights.clone()).collect();
     let weights = Constant::recipe(Op::Concat { axis: 1 }, weights)?;
-    let weights = rewriter.emit(Op::Literal(weights), &[])?;
+    let weights = rewriter.literal(&weights)?;
     let input = rewriter.replacements_of(&[input])[0];
     let product = rewriter.emit(matmul.clone(), &[input, weights])?;
     if family.iter().all(|member| member.bias.is_none()) {
@@ -123,7 +120,7 @@ fn merge(
     for member in family {
         let row = Shape(vec![Dim::ONE; ty.rank()]).with(axis, member.width());
         biases.push(match member.bias {
-            Some(bias) => rewriter.emit(Op::Literal(bias.clone()), &[])?,
+            Some(bias) => rewriter.literal(bias)?,
             None => rewriter.splat(Scalar::from_f64(ty.dtype, -0.0), &row)?,
         });
     }

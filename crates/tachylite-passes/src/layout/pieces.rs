@@ -171,8 +171,7 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
     }
     let squares = rewriter.emit(Mul, &[centred, centred])?;
     let variance = mean(rewriter, squares, &row)?;
-    let epsilon = rewriter.splat_like(epsilon.to_f64(), variance)?;
-    let padded = rewriter.emit(Add, &[variance, epsilon])?;
+    let padded = rewriter.with_number(Add, variance, epsilon.to_f64())?;
     let scale = rewriter.emit(Rsqrt, &[padded])?;
     let scale = rewriter.broadcast(scale, &shape)?;
     // Subtracting again is cheaper than storing the differences, so it must not be merged.

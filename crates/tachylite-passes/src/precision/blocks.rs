@@ -4,13 +4,13 @@
 //! here, and every plan arrives at the same recipe, so they share one packed copy.
 
 use tachylite_ir::ScalarOp::{Add, Div, Less, Min, Mul, Neg, Select, Sub};
-use tachylite_ir::{Constant, DType, Module, Op, Reduction, Result};
+use tachylite_ir::{Constant, DType, Module, Op, Reduction, Result, ValueId};
 
 use super::Scope;
 use super::layer::{Layer, is_contraction, plain_weights};
 use crate::fold::SMALL;
 use crate::recipe::Recipe;
-use crate::rewrite::Rewriter;
+use crate::rewrite::{Step, rebuild};
 use crate::simplify;
 
 /// The lengths of block, of which the first that divides the depth is taken. At 32, the scales add
@@ -36,44 +36,46 @@ fn quantize_module(
     is_followed: bool,
 ) -> Result<Module> {
     let is_followed = followed_values(module, is_followed);
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
-    for (value, instruction) in module.iter() {
-        let is_followed = is_followed[value.index()];
-        let quantize_nested = |nested: &_| quantize_module(nested, bits, scope, is_followed);
-        let op = rewriter.enter(value, &quantize_nested)?;
-        let mut inputs = rewriter.inputs_of(value);
+    let nested = |value: ValueId, nested: &Module| {
+        quantize_module(nested, bits, scope, is_followed[value.index()])
+    };
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Step {
+            value,
+            op,
+            mut inputs,
+        } = step;
+        let bits = if is_followed[value.index()] { bits } else { 8 };
         if let (Op::MatMul { .. }, Some(layer)) = (&op, Layer::find(module, value))
             && layer.weights.count() > SMALL
-            && scope.includes(instruction)
-            && let Some(weights) =
-                quantize_columns(layer.weights, if is_followed { bits } else { 8 })?
+            && scope.includes(&module[value])
+            && let Some(weights) = quantize_columns(layer.weights, bits)?
         {
             inputs[1] = rewriter.literal(&weights)?;
         }
-        let replacement = rewriter.emit(op, &inputs)?;
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+        rewriter.emit(op, &inputs)
+    })
 }
 
 /// Quantises large embedding tables to 8 bits, along their rows.
 pub fn quantize_tables(module: &Module, scope: Scope<'_>) -> Result<Module> {
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
-    for (value, instruction) in module.iter() {
-        let op = rewriter.enter(value, &|nested| quantize_tables(nested, scope))?;
-        let mut inputs = rewriter.inputs_of(value);
+    let nested = |_, nested: &Module| quantize_tables(nested, scope);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Step {
+            value,
+            op,
+            mut inputs,
+        } = step;
         if op == (Op::Gather { axis: 0 })
-            && let Some(table) = plain_weights(module, instruction.inputs[0])
+            && let Some(table) = plain_weights(module, module[value].inputs[0])
             && table.count() >= LARGE_TABLE
-            && scope.includes(instruction)
+            && scope.includes(&module[value])
             && let Some(table) = quantize_rows(table, 8)?
         {
             inputs[0] = rewriter.literal(&table)?;
         }
-        let replacement = rewriter.emit(op, &inputs)?;
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+        rewriter.emit(op, &inputs)
+    })
 }
 
 /// For each value, whether a contraction depends on it. Any nested module is taken to have one.

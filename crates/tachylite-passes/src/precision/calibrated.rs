@@ -18,7 +18,7 @@ use super::layer::Layer;
 use super::ranges::key_of;
 use super::{Ranges, Scope};
 use crate::recipe::{Recipe, aligned, axes_but};
-use crate::rewrite::{Rewriter, repeated_constant};
+use crate::rewrite::{Rewriter, Step, rebuild, repeated_constant};
 use crate::simplify;
 
 /// A channel's step grows with this power of its magnitude. At 1 the weights would bear all the
@@ -49,38 +49,37 @@ pub fn quantize_layers(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Re
 }
 
 fn quantize_module(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result<Module> {
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
     // Inputs of convolutions that a residual connection may read as codes too.
     let mut skips: HashMap<ValueId, Coding> = HashMap::new();
-    for (value, instruction) in module.iter() {
-        let op = rewriter.enter(value, &|nested| quantize_module(nested, ranges, scope))?;
-        let mut inputs = rewriter.inputs_of(value);
-        let layer = Layer::find(module, value).filter(|_| scope.includes(instruction));
-        let coding = (layer.as_ref()).and_then(|layer| Coding::of(module, value, layer, ranges));
-        let replacement = if let (Some(layer), Some(coding)) = (layer, coding) {
-            let centred = coding.centred_codes(&mut rewriter, inputs[0])?;
-            let weights = coding.weights(&layer)?;
-            let weights = rewriter.emit(Op::Literal(weights), &[])?;
+    let nested = |_, nested: &Module| quantize_module(nested, ranges, scope);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Step {
+            value,
+            op,
+            mut inputs,
+        } = step;
+        if let Some(layer) = Layer::find(module, value).filter(|_| scope.includes(&module[value]))
+            && let Some(coding) = Coding::of(module, value, &layer, ranges)
+        {
+            let centred = coding.centred_codes(rewriter, inputs[0])?;
+            let weights = rewriter.literal(&coding.weights(&layer)?)?;
             // After a rectifier codes lose little. A residual stream that is never rectified would
             // gather the error of every layer.
             if matches!(op, Op::Conv(_)) && coding.zero == 0.0 {
                 skips.insert(layer.input, coding);
             }
             let product = rewriter.emit(op, &[centred, weights])?;
-            rewriter.cast(product, module.ty(value).dtype)?
-        } else {
-            if is_residual_sum(module, value) {
-                for (input, original) in inputs.iter_mut().zip(&instruction.inputs) {
-                    if let Some(coding) = skips.get(original) {
-                        *input = coding.round_trip(&mut rewriter, *input)?;
-                    }
+            return rewriter.cast(product, module.ty(value).dtype);
+        }
+        if is_residual_sum(module, value) {
+            for (input, original) in inputs.iter_mut().zip(&module[value].inputs) {
+                if let Some(coding) = skips.get(original) {
+                    *input = coding.round_trip(rewriter, *input)?;
                 }
             }
-            rewriter.emit(op, &inputs)?
-        };
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish(&rewriter.replacements_of(module.outputs()))
+        }
+        rewriter.emit(op, &inputs)
+    })
 }
 
 fn is_residual_sum(module: &Module, value: ValueId) -> bool {
@@ -135,7 +134,7 @@ impl Coding {
     ) -> Result<ValueId> {
         let shape = rewriter.shape(value);
         let numbers = Tensor::new(aligned(numbers.len(), self.axis, shape.len()), numbers)?;
-        let numbers = rewriter.emit(Op::Literal(numbers.into()), &[])?;
+        let numbers = rewriter.literal(&numbers.into())?;
         let numbers = rewriter.broadcast(numbers, &shape)?;
         rewriter.emit(Mul, &[value, numbers])
     }
@@ -149,9 +148,8 @@ impl Coding {
             && windows[self.axis] == Window::UNIT
             && !rewriter.is_shared(rewriter.input(value))
         {
-            let (pool, input) = (rewriter.op(value).clone(), rewriter.input(value));
-            let codes = self.rounded(rewriter, input)?;
-            return rewriter.emit(pool, &[codes]);
+            let codes = self.rounded(rewriter, rewriter.input(value))?;
+            return rewriter.redo(value, &[codes]);
         }
         self.rounded(rewriter, value)
     }

@@ -13,7 +13,7 @@ use super::Scope;
 use super::layer::is_contraction;
 use crate::factors::is_byte;
 use crate::fold::SMALL;
-use crate::rewrite::Rewriter;
+use crate::rewrite::{Rewriter, Step, rebuild};
 use crate::{Factors, simplify};
 
 /// The position of the mask among the inputs of [`Op::Attention`].
@@ -21,12 +21,16 @@ const MASK: usize = 3;
 
 /// Stores the `f32` activations and weights of a module as `half` wherever that is safe.
 pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result<Module> {
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
     let is_delicate = delicate_values(module);
     let mut is_wide = Vec::with_capacity(module.len());
-    for (value, instruction) in module.iter() {
-        let mut op = rewriter.enter(value, &|nested| convert_to_half(nested, half, scope))?;
-        let mut inputs = rewriter.inputs_of(value);
+    let nested = |_, nested: &Module| convert_to_half(nested, half, scope);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Step {
+            value,
+            mut op,
+            mut inputs,
+        } = step;
+        let instruction = &module[value];
         let originals = &instruction.inputs;
         let positions_of = |dtype: DType| {
             let has_it = |input| module.checked_type(input).is_ok_and(|ty| ty.dtype == dtype);
@@ -52,18 +56,16 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
         };
         for &position in &floats {
             if matches!(op, Op::Attention(_)) && position == MASK {
-                inputs[position] = keep_finite(&mut rewriter, inputs[position], dtype)?;
+                inputs[position] = keep_finite(rewriter, inputs[position], dtype)?;
             }
             inputs[position] = rewriter.cast(inputs[position], dtype)?;
         }
         if let (Op::Pad { value, .. }, false) = (&mut op, floats.is_empty()) {
             *value = Scalar::from_f64(dtype, value.to_f64());
         }
-        let replacement = rewriter.emit(op, &inputs)?;
-        rewriter.replace(value, replacement);
         is_wide.push(gives_wide);
-    }
-    rewriter.finish_with_own_types()
+        rewriter.emit(op, &inputs)
+    })
 }
 
 /// For each value, whether it is elementwise work on the way to a softmax, an attention's mask or a

@@ -10,7 +10,7 @@ use tachylite_ir::{Constant, Contents, DType, Module, Op, Reduction, Result, Val
 
 use super::layer::Layer;
 use crate::recipe::axes_but;
-use crate::rewrite::Rewriter;
+use crate::rewrite::{Rewriter, Step};
 
 /// For each layer's key, the lowest and the highest value in each channel of its input.
 pub type Ranges = BTreeMap<u64, Vec<[f32; 2]>>;
@@ -22,9 +22,13 @@ pub type Ranges = BTreeMap<u64, Vec<[f32; 2]>>;
 pub fn observe_ranges(module: &Module) -> Result<(Module, Vec<u64>)> {
     let mut rewriter = Rewriter::new(module, &[]);
     let (mut keys, mut observed) = (Vec::new(), Vec::new());
-    for (value, _) in module.iter() {
-        let mut op = rewriter.enter(value, &|nested| Ok(nested.clone()))?;
-        let inputs = rewriter.inputs_of(value);
+    let unchanged = |_, nested: &Module| Ok(nested.clone());
+    let outputs = rewriter.walk(unchanged, |rewriter, step| {
+        let Step {
+            value,
+            mut op,
+            inputs,
+        } = step;
         let mut added_members = 0..0;
         if let Op::RunOnTarget { body, .. } = &mut op {
             let (extended, inner_keys) = observe_ranges(body)?;
@@ -33,19 +37,18 @@ pub fn observe_ranges(module: &Module) -> Result<(Module, Vec<u64>)> {
             keys.extend(inner_keys);
         }
         let copy = rewriter.emit(op, &inputs)?;
-        rewriter.replace(value, copy);
         for index in added_members {
             observed.push(rewriter.emit(Op::GetTupleElem { index }, &[copy])?);
         }
         if let Some(layer) = Layer::find(module, value) {
             keys.push(key_of(layer.weights));
             for reduction in [Reduction::Min, Reduction::Max] {
-                observed.push(by_channel(&mut rewriter, reduction, inputs[0], &layer)?);
+                observed.push(by_channel(rewriter, reduction, inputs[0], &layer)?);
             }
         }
-    }
-    let outputs = [rewriter.replacements_of(module.outputs()), observed].concat();
-    Ok((rewriter.finish(&outputs)?, keys))
+        Ok(copy)
+    })?;
+    Ok((rewriter.finish(&[outputs, observed].concat())?, keys))
 }
 
 fn by_channel(

@@ -4,16 +4,20 @@ use tachylite_ir::ScalarOp::Cast;
 use tachylite_ir::{DType, Module, Op, Result, Scalar, ValueId};
 
 use super::Scope;
-use crate::rewrite::Rewriter;
+use crate::rewrite::{Step, rebuild};
 use crate::simplify;
 
 /// Makes all arithmetic on 16-bit floats `f32`, and drops the roundings between its steps.
 /// Parameters and outputs keep their types, and so do weights until they are used.
 pub fn convert_to_f32(module: &Module, scope: Scope<'_>) -> Result<Module> {
-    let mut rewriter = Rewriter::new(module, &simplify::RULES);
-    for (value, instruction) in module.iter() {
-        let mut op = rewriter.enter(value, &|nested| convert_to_f32(nested, scope))?;
-        let mut inputs = rewriter.inputs_of(value);
+    let nested = |_, nested: &Module| convert_to_f32(nested, scope);
+    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
+        let Step {
+            value,
+            mut op,
+            mut inputs,
+        } = step;
+        let instruction = &module[value];
         let is_widened =
             |(&input, &original): (&ValueId, &ValueId)| rewriter[input].ty != module[original].ty;
         let widens = scope.includes(instruction)
@@ -38,8 +42,6 @@ pub fn convert_to_f32(module: &Module, scope: Scope<'_>) -> Result<Module> {
             }
             _ => {}
         }
-        let replacement = rewriter.emit(op, &inputs)?;
-        rewriter.replace(value, replacement);
-    }
-    rewriter.finish_with_own_types()
+        rewriter.emit(op, &inputs)
+    })
 }

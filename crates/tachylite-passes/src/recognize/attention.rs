@@ -110,10 +110,7 @@ impl Scores {
         need!(let Some((factor, input)) = as_multiple(rewriter, value));
         need!(let Some(mut scores) = inner(rewriter, input)?);
         scores.scale *= factor;
-        let scale_mask = |mask| {
-            let factor = rewriter.splat_like(factor, mask)?;
-            rewriter.emit(Mul, &[mask, factor])
-        };
+        let scale_mask = |mask| rewriter.with_number(Mul, mask, factor);
         scores.map_mask(scale_mask).map(Some)
     }
 

@@ -5,8 +5,10 @@ use std::panic::catch_unwind;
 
 use tachylite_graphs::damage::{HUGE, damaged};
 use tachylite_graphs::{RandomGraph, seeds};
-use tachylite_ir::{Error, Expr, Layout, Module, Op, Sizes};
-use tachylite_passes::{Pipeline, optimize, remove_dead_code};
+use tachylite_ir::{DType, Error, Expr, Layout, Module, Op, Sizes};
+use tachylite_passes::{
+    Pipeline, Scope, convert_to_f32, convert_to_half, optimize, remove_dead_code,
+};
 use tachylite_target::{Order, Schedule};
 
 use crate::limits::Abilities;
@@ -110,14 +112,21 @@ fn any_passes_may_be_switched_off() {
 }
 
 #[test]
-fn half_precision_keeps_the_types_of_inputs_and_outputs() {
+fn every_precision_keeps_the_types_of_inputs_and_outputs() {
+    let conversions: [fn(&Module) -> tachylite_ir::Result<Module>; 3] = [
+        convert_to_f16,
+        |module| convert_to_half(module, DType::BF16, Scope::ALL),
+        |module| convert_to_f32(module, Scope::ALL),
+    ];
     for_each_graph(200, |_, graph| {
         let module = graph.module();
-        let halved = optimize(module).and_then(|optimized| convert_to_f16(&optimized));
-        let halved = halved.map_err(|error| error.to_string())?;
-        let is_alike = halved.parameter_types().eq(module.parameter_types())
-            && halved.output_types().eq(module.output_types());
-        is_alike.then_some(()).ok_or_else(|| halved.to_string())
+        let optimized = optimize(module).map_err(|error| error.to_string())?;
+        conversions.iter().try_for_each(|convert| {
+            let converted = convert(&optimized).map_err(|error| error.to_string())?;
+            let is_alike = converted.parameter_types().eq(module.parameter_types())
+                && converted.output_types().eq(module.output_types());
+            is_alike.then_some(()).ok_or_else(|| converted.to_string())
+        })
     });
 }
 

@@ -7,6 +7,7 @@ mod bench;
 mod conda;
 mod install;
 mod portability;
+mod fuzz;
 mod process;
 mod python;
 #[cfg(feature = "shaderc")]
@@ -42,6 +43,20 @@ enum Task {
     Install(install::Arguments),
     /// Checks that the source compiles for Windows and macOS
     CrossCheck,
+    /// Compares many random graphs with the reference evaluator, on every target
+    RandomGraphs {
+        /// How many for each target, or a range of seeds as FIRST..END
+        #[arg(default_value = "5000")]
+        seeds: String,
+    },
+    /// Fuzzes the importer, the IR's parser and the tensor readers
+    Fuzz(fuzz::Arguments),
+    /// Compares each node of a model with onnxruntime, on onnxruntime's own inputs
+    #[command(disable_help_flag = true)]
+    Isolate {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Runs rustfmt, clippy and rustdoc on the Rust, and ruff and mypy on the Python
     Lint,
     /// Compiles shaders/ into the SPIR-V that is committed
@@ -72,6 +87,9 @@ fn main() -> ExitCode {
         Task::Soak => test::soak(&workspace),
         Task::Install(arguments) => install::run(&workspace, &arguments),
         Task::CrossCheck => portability::check_other_systems(&workspace),
+        Task::RandomGraphs { seeds } => random_graphs(&workspace, &seeds),
+        Task::Fuzz(arguments) => fuzz::run(&workspace, &arguments),
+        Task::Isolate { arguments } => isolate(&workspace, &arguments),
         Task::Lint => lint(&workspace),
         Task::Shaders { check } => shaders(&workspace, check),
         Task::Models { arguments } => python::export_models(&workspace, &arguments),
@@ -84,6 +102,23 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn random_graphs(workspace: &Workspace, seeds: &str) -> Result<()> {
+    workspace
+        .cargo("test --workspace --test random_graphs")
+        .env("TACHYLITE_SEEDS", seeds)
+        .run()
+}
+
+fn isolate(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+    let build = Build::of(&mut workspace.cargo("build --release --package tachylite-cli"))?;
+    Python::install(workspace)?
+        .script("isolate.py")
+        .arg("--tachylite")
+        .arg(build.program("tachylite")?)
+        .args(arguments)
+        .run()
 }
 
 fn lint(workspace: &Workspace) -> Result<()> {

@@ -1,15 +1,22 @@
-//! NumPy's `.npy` files: a header that is a Python dictionary, then the elements.
+//! NumPy's `.npy` files: a header that is a Python dictionary, then the elements. A `.npz`
+//! file is a ZIP archive of them.
 //!
 //! Only the three entries that NumPy writes are looked for. A parser of Python literals would
 //! recurse as deeply as a file tells it to.
 
 use std::borrow::Cow;
+use std::io::{Read, Seek};
 use std::iter::repeat;
 
 use anyhow::{Context, Result, bail, ensure};
 use tachylite::{DType, Tensor};
+use zip::ZipArchive;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
+pub const ARCHIVE_MAGIC: &[u8] = b"PK";
+
+/// As in NumPy. Reordering an array takes time for each axis of each element.
+const MAX_RANK: usize = 64;
 
 /// NumPy's name for each type, less the mark of the byte order.
 const CODES: [(DType, &str); 12] = [
@@ -101,6 +108,10 @@ impl<'a> Header<'a> {
 pub fn decode(file: &[u8]) -> Result<Tensor> {
     let (header, data) = Header::split(file).context("not a valid .npy file")?;
     let (code, shape) = (header.code, header.shape.as_slice());
+    ensure!(
+        shape.len() <= MAX_RANK,
+        "an array is limited to {MAX_RANK} axes"
+    );
     let kind = code.trim_start_matches(['<', '>', '|', '=']);
     if let Some((dtype, _)) = CODES.into_iter().find(|&(_, known)| known == kind) {
         let width = dtype.bytes_for(1);
@@ -138,6 +149,21 @@ pub fn decode(file: &[u8]) -> Result<Tensor> {
         shape,
         strings.context("a string is not valid Unicode")?,
     )?)
+}
+
+/// The arrays of a `.npz` file by name, in the order that they were written.
+pub fn decode_archive(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+    let mut archive = ZipArchive::new(file).context("not a valid .npz file")?;
+    let count = archive.len();
+    let member = |index| {
+        let mut entry = archive.by_index(index)?;
+        let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        let (place, mut bytes) = (|| format!("{name:?}"), Vec::new());
+        entry.read_to_end(&mut bytes).with_context(place)?;
+        let array = decode(&bytes).with_context(place)?;
+        Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), array))
+    };
+    (0..count).map(member).collect()
 }
 
 pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
@@ -257,12 +283,14 @@ mod tests {
     #[test]
     fn says_what_is_wrong() {
         let huge = "(4294967296, 4294967296)";
+        let deep = format!("({})", "1,".repeat(65));
         for (bytes, expected) in [
             (
                 file(1, "'<f4'", "True", "(2, 2)", &[0; 15]),
                 "takes 16 bytes",
             ),
             (file(1, "'<f4'", "False", huge, &[]), "too large"),
+            (file(1, "'|u1'", "True", &deep, &[0]), "limited to 64 axes"),
             (
                 file(1, "'<c8'", "False", "(1,)", &[0; 8]),
                 "\"<c8\" are not supported",

@@ -1,18 +1,15 @@
 //! Tensors in files. What a file is follows from its first bytes, whatever it is called.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use tachylite::{Port, Tensor, Value, onnx};
-use zip::ZipArchive;
 
 use crate::npy;
 use crate::values::leaves;
-
-const ZIP_MAGIC: &[u8] = b"PK";
 
 pub enum Contents {
     Single(Stored),
@@ -53,8 +50,9 @@ pub fn read(path: &Path) -> Result<Contents> {
 
     // A damaged file is best described by the reader of the format that it claims to be in.
     let is_called = |extension: &str| path.extension().is_some_and(|found| found == extension);
-    if bytes.starts_with(ZIP_MAGIC) {
-        unpack(file).map(Contents::Archive).with_context(reading)
+    if bytes.starts_with(npy::ARCHIVE_MAGIC) {
+        let arrays = npy::decode_archive(file).with_context(reading)?;
+        Ok(Contents::Archive(arrays))
     } else if bytes == npy::MAGIC || is_called("npy") || is_called("npz") {
         file.read_to_end(&mut bytes).with_context(reading)?;
         let tensor = npy::decode(&bytes).with_context(reading)?;
@@ -62,25 +60,6 @@ pub fn read(path: &Path) -> Result<Contents> {
     } else {
         Ok(Contents::Single(Stored::Message(path.to_owned())))
     }
-}
-
-fn unpack(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
-    let mut archive = ZipArchive::new(file).context("not a valid .npz file")?;
-    (0..archive.len())
-        .map(|index| {
-            let mut entry = archive.by_index(index)?;
-            let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
-            let mut bytes = Vec::new();
-            entry
-                .read_to_end(&mut bytes)
-                .with_context(|| format!("{name:?}"))?;
-            let tensor = npy::decode(&bytes).with_context(|| format!("{name:?}"))?;
-            Ok((
-                name.strip_suffix(".npy").unwrap_or(&name).to_owned(),
-                tensor,
-            ))
-        })
-        .collect()
 }
 
 /// Writes output number `index` into `folder`. NumPy's files hold one tensor each.

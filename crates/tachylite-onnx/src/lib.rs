@@ -26,7 +26,9 @@ mod program;
 mod vocabulary;
 
 pub use datum::Datum;
-pub use file::{Files, encode_datum, encode_tensor, external_files, read_datum, read_tensor};
+pub use file::{
+    Files, decode_datum, encode_datum, encode_tensor, external_files, read_datum, read_tensor,
+};
 pub use graph::Graph;
 pub use operators::operator_names;
 pub use program::{Container, Extent, Port};

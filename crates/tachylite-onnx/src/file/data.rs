@@ -10,11 +10,14 @@ use super::storage::Storage;
 use super::{decode, in_file, proto, tensor};
 use crate::{Container, Datum};
 
-fn read<T>(path: &Path, parse: impl FnOnce(Bytes, &mut Storage) -> Result<T>) -> Result<T> {
-    let as_input = |error: Error| match error.kind() {
+fn as_input(error: Error) -> Error {
+    match error.kind() {
         ErrorKind::InvalidModel => error!(InvalidInput, "{error}"),
         _ => error,
-    };
+    }
+}
+
+fn read<T>(path: &Path, parse: impl FnOnce(Bytes, &mut Storage) -> Result<T>) -> Result<T> {
     let parsed = parse(map_file(path)?, &mut Storage::beside(Some(path)));
     parsed.map_err(as_input).map_err(in_file(path))
 }
@@ -30,13 +33,20 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
 
 /// Reads a `.pb` file that holds a container, or else a tensor. The file cannot tell which.
 pub fn read_datum(path: &Path, container: Option<Container>) -> Result<Datum> {
-    let Some(container) = container else {
-        return read_tensor(path).map(|(_, tensor)| Datum::Tensor(tensor));
-    };
-    read(path, |bytes, storage| match bytes.is_empty() {
-        true => contents(&proto::Container::default(), container, storage),
-        false => contents(&decode(bytes, "sequence or optional")?, container, storage),
-    })
+    read(path, |bytes, storage| datum(bytes, container, storage))
+}
+
+/// As [`read_datum`], from the contents of a file that has no external data.
+pub fn decode_datum(bytes: Vec<u8>, container: Option<Container>) -> Result<Datum> {
+    datum(bytes.into(), container, &mut Storage::beside(None)).map_err(as_input)
+}
+
+fn datum(bytes: Bytes, container: Option<Container>, storage: &mut Storage) -> Result<Datum> {
+    match container {
+        None => tensor::owned(&decode(bytes, "tensor")?, storage).map(Datum::Tensor),
+        Some(kind) if bytes.is_empty() => contents(&proto::Container::default(), kind, storage),
+        Some(kind) => contents(&decode(bytes, "sequence or optional")?, kind, storage),
+    }
 }
 
 fn contents(message: &proto::Container, kind: Container, storage: &mut Storage) -> Result<Datum> {

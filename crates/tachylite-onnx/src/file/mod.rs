@@ -15,7 +15,7 @@ use prost::bytes::Bytes;
 use tachylite_ir::{Error, Result, bail, map_file};
 
 use crate::program::Program;
-pub use data::{encode_datum, encode_tensor, read_datum, read_tensor};
+pub use data::{decode_datum, encode_datum, encode_tensor, read_datum, read_tensor};
 use storage::Storage;
 pub(crate) use tensor::{element_code, element_type};
 

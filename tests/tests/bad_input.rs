@@ -159,11 +159,15 @@ fn attributes_and_shapes_must_make_sense() {
 
 #[test]
 fn a_tensor_too_large_for_memory_is_an_error() {
-    let huge = from_x(
-        integers(&[1], &[1 << 45]),
-        [node("ConstantOfShape", "x", "y")],
-    );
-    assert_refused(run(huge), OutOfMemory, "140737488355328 bytes");
+    let filled = |count, last| {
+        let nodes = [node("ConstantOfShape", "x", "all"), node(last, "all", "y")];
+        run(from_x(integers(&[1], &[count]), nodes))
+    };
+    let message = r#"ConstantOfShape "all": f32[35184372088832] is beyond the limit"#;
+    assert_refused(filled(1 << 45, "Neg"), OutOfMemory, message);
+    // No memory would be asked for here, and the run would go on for hours.
+    assert_refused(filled(1 << 45, "ArgMax"), OutOfMemory, message);
+    assert_refused(filled(1 << 42, "Neg"), OutOfMemory, "17592186044416 bytes");
 }
 
 #[test]

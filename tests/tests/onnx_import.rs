@@ -254,6 +254,27 @@ fn only_nodes_without_a_seed_draw_anew_in_each_run() {
 }
 
 #[test]
+fn an_input_may_be_called_seed() {
+    let noise = graph([node("RandomNormalLike", "seed", "y")], "y").input("seed", FLOAT, &[2]);
+    let session = session(noise, &Target::cpu());
+    let outputs = session.run([("seed", Tensor::vector([0.0_f32; 2]))]);
+    assert_eq!(outputs.unwrap().to_tensors().unwrap()[0].shape(), [2]);
+}
+
+#[test]
+fn any_byte_but_zero_is_true() {
+    let both = graph([node("Xor", "x,constant", "y")], "y").input("x", 9, &[3]);
+    let both = both.constant("constant", tensor(9, &[3], [0, 2, 255]));
+    for target in targets() {
+        let outputs = run(
+            &session(both.clone(), &target),
+            &[Tensor::vector([true; 3])],
+        );
+        assert_eq!(outputs.unwrap(), [Tensor::vector([true, false, false])]);
+    }
+}
+
+#[test]
 fn narrow_numbers_and_strings_survive_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("value.pb");

@@ -5,9 +5,9 @@
 
 mod bench;
 mod conda;
+mod fuzz;
 mod install;
 mod portability;
-mod fuzz;
 mod process;
 mod python;
 #[cfg(feature = "shaderc")]

@@ -13,7 +13,7 @@ CHOSEN = (
     "test_optional_",
     "test_sequence_",
     "test_string_",
-    "test_cast_FLOAT_to_FLOAT",
+    "test_cast_FLOAT_to_",
     "test_cast_INT",
 )
 

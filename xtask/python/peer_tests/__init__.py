@@ -21,5 +21,8 @@ def every_test() -> Iterator[PeerTest]:
         microsoft.fused,
         microsoft.attention,
         classical.classical,
+        classical.support_vectors,
+        microsoft.others,
+        standard.leniencies,
     ):
         yield from group()

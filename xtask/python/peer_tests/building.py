@@ -107,7 +107,7 @@ def node(
     return PeerTest(f"{operator.lower()}_{name}", model, fed, atol)
 
 
-def text(name: str, graph: str, *inputs: Fed) -> PeerTest:
+def text(name: str, graph: str, *inputs: Fed, opset: int = 18) -> PeerTest:
     """A graph in ONNX's text form."""
-    header = '<ir_version: 10, opset_import: ["" : 18]> main '
+    header = f'<ir_version: 10, opset_import: ["" : {opset}]> main '
     return PeerTest(name, onnx.parser.parse_model(header + graph), inputs)

@@ -92,3 +92,32 @@ def classical() -> Iterator[PeerTest]:
     }
     for name, settings in classifiers.items():
         yield node(name, trees, x, outputs="y,z", **settings)
+
+
+def support_vectors() -> Iterator[PeerTest]:
+    def x(n: int) -> Array:
+        return floats(n, 4)
+
+    def machine(kernel: str, vectors: int, rivals: int, pairs: int) -> dict[str, Any]:
+        return {
+            "kernel_type": kernel,
+            "kernel_params": [0.4, 0.3, 3.0],
+            "support_vectors": floats(4 * vectors).tolist(),
+            "coefficients": floats(rivals * vectors).tolist(),
+            "rho": (floats(pairs) / 4).tolist(),
+        }
+
+    regressor, classifier = "ai.onnx.ml.SVMRegressor", "ai.onnx.ml.SVMClassifier"
+    for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID"):
+        yield node(kernel.lower(), regressor, x, n_supports=5, **machine(kernel, 5, 1, 1))
+    yield node("novelty", regressor, x, n_supports=5, one_class=1, **machine("RBF", 5, 1, 1))
+    plain: dict[str, Any] = {"coefficients": floats(4).tolist(), "rho": [0.2]}
+    yield node("without_vectors", regressor, x, kernel_params=[0.0] * 3, **plain)
+    for classes in (2, 4):
+        counts, pairs = [2, 3, 1, 2][:classes], classes * (classes - 1) // 2
+        settings = machine("RBF", sum(counts), classes - 1, pairs)
+        settings |= {"vectors_per_class": counts, "classlabels_ints": [7, 5, 9, 3][:classes]}
+        yield node(f"{classes}_classes", classifier, x, outputs="y,z", **settings)
+        settings |= {"prob_a": (floats(pairs) - 3).tolist(), "prob_b": floats(pairs).tolist()}
+        yield node(f"{classes}_probabilities", classifier, x, outputs="y,z", **settings)
+    yield node("resized", "ai.onnx.ml.FeatureVectorizer", x, x, inputdimensions=[3, 6])

@@ -8,6 +8,7 @@ from peer_tests.building import (
     Fed,
     PeerTest,
     floats,
+    ints,
     scalar,
     text,
 )
@@ -123,6 +124,27 @@ GRAPHS = {
             y = GatherElements(x, places)
             z = ScatterElements<reduction = "add">(x, places, y)
         }""",
+    "sequence_in_an_optional": """
+        (float[N, 3] x) => (y) <int64 last = {-1}> {
+            turned = Transpose(x)
+            both = SequenceConstruct(x, turned)
+            maybe = Optional(both)
+            surely = OptionalGetElement(maybe)
+            y = SequenceAt(surely, last)
+        }""",
+    "random_draws_with_one_outcome": """
+        (float[N, 3] x) => (y, z) <float[1, 3] logits = {-500, 0, -500}> {
+            a = RandomUniform<shape = [3], low = 2.0, high = 2.000001>()
+            b = RandomUniformLike<low = -5.0, high = -4.999999>(x)
+            c = RandomNormal<shape = [3], mean = 7.0, scale = 1e-9>()
+            d = RandomNormalLike<mean = 11.0, scale = 1e-9>(x)
+            chance = Sigmoid(x)
+            coin = Bernoulli(chance)
+            square = Mul(coin, coin)
+            nothing = Sub(square, coin)
+            y = Sum(a, b, c, d, nothing)
+            z = Multinomial<sample_size = 4>(logits)
+        }""",
     "cast_to_text_and_back": """
         (float[N, 3] x, int64 m) => (string y, z) {
             y = Cast<to = 8>(m)
@@ -131,8 +153,25 @@ GRAPHS = {
         }""",
 }
 
+RAGGED_SCAN = """
+    (int64[2] lengths, float[2, 3] start, float[2, N, 3] x) => (y, z) {
+        y, z = Scan(lengths, start, x, x) <
+            num_scan_inputs = 2, directions = [1, 0],
+            body = step (float[3] a, float[3] last, float[3] first) => (float[3] b, float[3] row) {
+                b = Add(a, last)
+                row = Mul(b, first)
+            }
+        >
+    }"""
+
 
 def graphs() -> Iterator[PeerTest]:
     inputs: list[Fed] = [lambda n: floats(n, 3), lambda n: scalar(2 * n, np.int64)]
     for name, graph in GRAPHS.items():
         yield text(name, graph, *inputs[: 2 if "int64 m" in graph else 1])
+    ragged: list[Fed] = [
+        lambda n: ints(n - 2, n),
+        lambda _: floats(2, 3),
+        lambda n: floats(2, n, 3),
+    ]
+    yield text("scan_opset8_with_lengths", RAGGED_SCAN, *ragged, opset=8)

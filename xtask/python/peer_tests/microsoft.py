@@ -363,3 +363,35 @@ def grouped_query(
         kv_num_heads=2,
         **settings,
     )
+
+
+def others() -> Iterator[PeerTest]:
+    def pixels(n: int) -> Array:
+        return codes(np.uint8, 0, 256, 2, n, 6, 4)
+
+    def words(n: int) -> Array:
+        return codes(np.int16, -999, 999, n, 4)
+
+    microsoft, rows = "com.microsoft.", unit_rows(24)
+    for kind, name in enumerate(("fp4", "nf4")):
+        weights = codes(np.uint8, 0, 256, 60), 50 * positive(8)
+        sizes: dict[str, Any] = {"K": 24, "N": 5, "block_size": 16, "quant_type": kind}
+        yield node(name, microsoft + "MatMulBnb4", rows, *weights, **sizes)
+    yield node("words", microsoft + "MatMulInteger16", words, words(4))
+    yield node(
+        "roots", microsoft + "CDist", lambda n: floats(n, 3), floats(4, 3), metric="euclidean"
+    )
+    yield node("last", microsoft + "ExpandDims", rows, scalar(-1, np.int32))
+    yield node("rows", microsoft + "GatherND", rows, ints(1, 3, 0, 2).reshape(2, 2))
+    yield node("of_microsoft", microsoft + "Pad", rows, ints(0, 1, 2, 0, 3, 0), mode="edge")
+    yield node("scaled", microsoft + "TransposeMatMul", rows, rows, transB=1, alpha=0.5)
+    yield node("padded", microsoft + "NhwcMaxPool", pixels, kernel_shape=[3, 2], pads=[1] * 4)
+    yield node(
+        "channels_last",
+        microsoft + "QLinearConv",
+        *(pixels, positive(), scalar(120, np.uint8)),
+        *(codes(np.int8, -60, 60, 6, 4, 3, 3), positive(6), np.zeros(6, np.int8)),
+        *(scalar(0.05), scalar(120, np.uint8)),
+        pads=[1] * 4,
+        channels_last=1,
+    )

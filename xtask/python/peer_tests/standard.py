@@ -193,3 +193,18 @@ def others() -> Iterator[PeerTest]:
     yield node(
         "rms", "SimplifiedLayerNormalization", lambda n: floats(n, 8), floats(8), epsilon=1e-3
     )
+
+
+def leniencies() -> Iterator[PeerTest]:
+    """What the standard forbids or has dropped, but files have because onnxruntime takes it."""
+
+    def x(n: int) -> Array:
+        return floats(1, 3, n)
+
+    yield node("beside_nothing", "Concat", x, lambda n: floats(n, 0, 2 * n), x, axis=1)
+    yield node("axis_twice", "ReduceSum", x, ints(2, -1))
+    yield node("axis_twice", "Squeeze", x, ints(0, 0))
+    yield node("longest_step", "Slice", x, ints(0), ints(2**63 - 1), ints(2), ints(2**63 - 1))
+    yield node("opset9", "DynamicSlice", x, ints(1), ints(-1), ints(2), opset=9)
+    yield node("opset7", "Scale", x, opset=7, scale=2.5)
+    yield node("opset7", "ParametricSoftplus", x, opset=7, alpha=0.5, beta=2.0)

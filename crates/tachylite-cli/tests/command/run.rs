@@ -127,6 +127,27 @@ fn outputs_are_summarised_and_written_as_npy_by_default() {
 }
 
 #[test]
+fn a_name_from_the_model_is_no_path_and_no_escape_code() {
+    let scratch = Scratch::new();
+    let field = |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();
+    // A graph whose input is its output.
+    let port = field(1, b"../\x1b[2J");
+    let graph = [field(11, &port), field(12, &port)].concat();
+    scratch.write("model.onnx", field(7, &graph));
+    let mut command = tachylite(&["run", "model.onnx", "--input=7.npy", "--output-dir=out"]);
+    let printed = command
+        .arg("--target=cpu")
+        .current_dir(&scratch.0)
+        .succeeds();
+    assert!(!(printed.report + &printed.notes).contains('\x1b'));
+
+    let list = |folder| fs::read_dir(scratch.0.path().join(folder)).unwrap();
+    let written = list("out").map(|entry| entry.unwrap().file_name());
+    assert_eq!(Vec::from_iter(written), ["output_0.npy"]);
+    assert_eq!(list(".").count(), 4);
+}
+
+#[test]
 fn inputs_bind_by_name_and_then_in_order() {
     let scratch = Scratch::new();
     assert_eq!(scratch.difference("--input 7.npy --input 2.npy"), 5);

@@ -139,6 +139,10 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
         "{dtype}{shape:?} takes {expected} bytes, but the data has {}",
         bytes.len()
     );
+    if dtype == DType::Bool {
+        // Any byte but 0 is true, and a copy makes them all 1.
+        return Tensor::from_bytes(dtype, shape, &bytes).map(Constant::from);
+    }
     let bytes = packing.map_or(bytes.clone(), |narrow| {
         unpacked(&bytes, size, narrow).into()
     });

@@ -14,7 +14,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tachylite_ir::{
-    Argument, Constant, Contents, DType, Narrow, Result, Source, Stage, ValueId, bail, error,
+    Argument, Constant, Contents, DType, Narrow, Result, Source, Stage, ValueId, bail, ensure,
+    error,
 };
 
 use crate::datum::{Strings, carrier};
@@ -22,6 +23,10 @@ use crate::program::{BodyId, Program, Slot, Step};
 use crate::vocabulary::{Tape, Value, without_dead_code};
 use carry::Remainders;
 pub(crate) use node::{Node, Outputs};
+
+/// The most elements of a node's output. A larger one that is fused away would need no memory, and
+/// so not fail, but it would take hours.
+const MAX_ELEMENTS: i64 = 1 << 42;
 
 /// What a slot holds. An optional that has a value is just that value.
 #[derive(Clone)]
@@ -84,6 +89,19 @@ impl Source for WholeGraph {
         let inputs = importer.inputs(arguments, &self.pinned)?;
         importer.run_stage(inputs, &self.program, &self.remainders)
     }
+}
+
+fn within_limit(output: Value) -> Result<Value> {
+    let count = output.tape.show(&output.shape()).count();
+    ensure!(
+        count
+            .as_constant()
+            .is_none_or(|count| count <= MAX_ELEMENTS),
+        OutOfMemory,
+        "{output} is beyond the limit of 2^{} elements",
+        MAX_ELEMENTS.ilog2()
+    );
+    Ok(output)
 }
 
 impl<'a> Importer<'a> {
@@ -237,7 +255,7 @@ impl<'a> Importer<'a> {
         for (slot, item) in step.outputs.iter().zip(items) {
             let Some(slot) = slot else { continue };
             let item = match item {
-                Item::Tensor(id) => self.tape.value(id).respelled()?.into(),
+                Item::Tensor(id) => within_limit(self.tape.value(id))?.respelled()?.into(),
                 other => other,
             };
             self.slots.borrow_mut().insert(*slot, item);

@@ -20,7 +20,11 @@ impl<'a> Importer<'a> {
         };
         let (&seed, arguments) = arguments.split_last().ok_or_else(too_few_tensors)?;
         let items = self.declared_inputs(arguments, pinned)?;
-        let seed = self.tape.input("seed", seed, &[]);
+        let mut name = String::from("seed");
+        while self.program.inputs.iter().any(|port| port.name == name) {
+            name.push('_');
+        }
+        let seed = self.tape.input(&name, seed, &[]);
         self.slots.borrow_mut().insert(slot, seed.into());
         Ok(items)
     }

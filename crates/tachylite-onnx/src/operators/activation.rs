@@ -63,6 +63,11 @@ impl Activation {
                 |x, alpha, beta| alpha * (x * beta).tanh(),
                 &[("alpha", 1.0), ("beta", 1.0)],
             ),
+            "parametricsoftplus" => new(
+                |x, alpha, beta| alpha * softplus(x * beta),
+                &[("alpha", 1.0), ("beta", 1.0)],
+            ),
+            "scale" => new(|x, scale, _| x * scale, &[("scale", 1.0)]),
             "clip" => new(
                 |x, lowest, highest| x.clamp(lowest, highest),
                 &[("min", f64::MIN), ("max", f64::MAX)],

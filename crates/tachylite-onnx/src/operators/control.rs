@@ -410,33 +410,13 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
 
 /// The first version, in which everything has a batch axis in front.
 fn batched_scan(node: Node) -> Result<Vec<Value>> {
-    ensure!(
-        node.item(0).is_none(),
-        Unsupported,
-        "sequence lengths are not supported"
-    );
     let ((states, inputs), tape) = (scan_inputs(node, 1)?, node.tape);
+    let states = node.tensors(&states);
     let batches = tape.scan(&inputs[0].dim(0), Vec::new(), |batch, _| {
-        let pick = |(position, input): (_, &Value<'_>)| {
-            directed(
-                node,
-                "directions",
-                position,
-                tape.value(input.id).gather(0, batch),
-            )
-        };
-        let inputs: Vec<_> = inputs.iter().enumerate().map(pick).collect();
-        let initial = states
-            .iter()
-            .map(|state| node.tensor(state).gather(0, batch))
-            .collect();
-        let end = tape.scan(&inputs[0].dim(0), initial, |number, state| {
-            let trip = scan_trip(node, &inputs, number, items(state))?;
-            Ok(Turn {
-                state: node.tensors(&trip.carried),
-                results: trip.scanned,
-            })
-        })?;
+        let [states, inputs] = [&states, &inputs]
+            .map(|values| Vec::from_iter(values.iter().map(|value| value.gather(0, batch))));
+        let length = node.optional(0).map(|lengths| lengths.gather(0, batch));
+        let end = scan_sequence(node, states, inputs, length)?;
         Ok(Turn {
             state: Vec::new(),
             results: [end.state, end.results].concat(),
@@ -445,6 +425,31 @@ fn batched_scan(node: Node) -> Result<Vec<Value>> {
     batches
         .map(|batches| batches.results)
         .map_err(|error| without_waiting(node, error))
+}
+
+/// Scans one member of a batch. Past its `length` the states stay, and the results are zeros.
+fn scan_sequence<'a>(
+    node: Node<'a>,
+    states: Vec<Value<'a>>,
+    mut inputs: Vec<Value<'a>>,
+    length: Option<Value<'a>>,
+) -> Result<Turn<'a>> {
+    let (tape, steps) = (node.tape, inputs[0].dim(0));
+    let length = length.unwrap_or_else(|| tape.size(DType::I64, &steps));
+    for (position, input) in inputs.iter_mut().enumerate() {
+        if setting(node, "directions", position) != 0 {
+            *input = input.gather(0, length - 1 - tape.iota(DType::I64, &steps));
+        }
+    }
+    tape.scan(&steps, states, |number, before| {
+        let trip = scan_trip(node, &inputs, number, items(before.clone()))?;
+        let is_live = number.less(length);
+        let states = node.tensors(&trip.carried).into_iter().zip(before);
+        Ok(Turn {
+            state: Vec::from_iter(states.map(|(after, before)| after.only_if(is_live, before))),
+            results: Vec::from_iter(trip.scanned.iter().map(|row| row.only_if(is_live, 0))),
+        })
+    })
 }
 
 /// For an operator that cannot go on with its subgraph in a later stage.

@@ -62,6 +62,23 @@ pub fn grouped_matmul(node: Node) -> Result<Value> {
         .map_or(y, |bias| y + bias.gather(0, groups)))
 }
 
+/// Between each row of one matrix and each of another. Differences are taken first, since the
+/// expanded square would lose small distances between large vectors.
+pub fn squared_distances<'a>(left: Value<'a>, right: Value<'a>) -> Value<'a> {
+    (left.unsqueeze(1) - right).square().sum(2)
+}
+
+pub fn distances(node: Node) -> Result<Value> {
+    let [left, right] = node.inputs();
+    let squares = squared_distances(left, right);
+    Ok(
+        match node.choice("metric", &["sqeuclidean", "euclidean"])? {
+            "euclidean" => squares.sqrt(),
+            _ => squares,
+        },
+    )
+}
+
 /// Gaussian elimination with partial pivoting.
 pub fn determinant(node: Node) -> Result<Value> {
     let (x, tape) = (node.input(0), node.tape);

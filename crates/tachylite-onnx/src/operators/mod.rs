@@ -31,6 +31,7 @@ mod shape;
 mod signal;
 mod table;
 mod text;
+mod training;
 mod window;
 
 use std::ops::RangeInclusive;

@@ -5,16 +5,20 @@ use tachylite_ir::{DType, Dim, Result, Tensor, bail};
 use crate::import::Node;
 use crate::vocabulary::Value;
 
-/// How `Pack` and `Unpack` lay codes out: groups of digits, each a number of `width` bits.
+/// How `Pack` and `Unpack` lay codes out along an axis: in groups, each of which is one number
+/// whose digits are the codes. The bits of those numbers follow each other without gaps.
 struct Packing {
+    axis: usize,
     radix: i64,
+    /// The codes of a group.
     digits: usize,
+    /// The bits of a group.
     width: usize,
 }
 
 impl Packing {
     fn of(node: Node) -> Result<Self> {
-        let (radix, digits) = match node.optional_int("bits") {
+        let (radix, digits): (i64, _) = match node.optional_int("bits") {
             Some(bits @ 1..=8) => (1 << bits, 1),
             Some(bits) => bail!(InvalidModel, "bits should be from 1 to 8, not {bits}"),
             None => (
@@ -22,20 +26,31 @@ impl Packing {
                 node.positive("group_size", None)?,
             ),
         };
-        match u32::try_from(digits)
-            .ok()
-            .and_then(|digits| i64::checked_pow(radix, digits))
-        {
-            Some(values @ 2..) if radix <= 256 => Ok(Self {
-                radix,
-                digits,
-                width: (values - 1).ilog2() as usize + 1,
-            }),
-            _ => bail!(
+        let values = (u32::try_from(digits).ok()).and_then(|digits| radix.checked_pow(digits));
+        let Some(values @ 2..) = values.filter(|_| radix <= 256) else {
+            bail!(
                 InvalidModel,
                 "cannot pack groups of {digits} digits of the radix {radix}"
-            ),
-        }
+            );
+        };
+        Ok(Self {
+            axis: node.input(0).axis(node.int("axis", -1))?,
+            radix,
+            digits,
+            width: (values - 1).ilog2() as usize + 1,
+        })
+    }
+
+    fn pack<'a>(&self, codes: Value<'a>, word: DType) -> Value<'a> {
+        let groups = codes.dim(codes.last_axis()).div_ceil(self.digits);
+        let words = (&groups * self.width).div_ceil(word.bits());
+        let groups = from_digits(codes, self.radix, self.digits, groups);
+        regrouped(groups, self.width, word.bits(), words)
+    }
+
+    fn unpack<'a>(&self, words: Value<'a>, word: DType, count: &Dim) -> Value<'a> {
+        let groups = regrouped(words, word.bits(), self.width, count.div_ceil(self.digits));
+        to_digits(groups, self.radix, self.digits).slice(words.last_axis(), 0, count)
     }
 }
 
@@ -58,60 +73,31 @@ fn from_digits(x: Value, radix: i64, count: usize, numbers: Dim) -> Value {
     (groups * powers(x, radix, count)).sum(x.rank())
 }
 
-pub fn pack(node: Node) -> Result<Value> {
-    let (
-        x,
-        Packing {
-            radix,
-            digits,
-            width,
-        },
-    ) = (node.input(0), Packing::of(node)?);
-    let (axis, word) = (
-        x.axis(node.int("axis", -1))?,
-        node.dtype("output_type", DType::U8)?,
-    );
+/// The bits of numbers of one width, as `count` numbers of another.
+fn regrouped(x: Value, from_width: usize, to_width: usize, count: Dim) -> Value {
+    from_digits(to_digits(x, 2, from_width), 2, to_width, count)
+}
+
+fn word_type(dtype: DType) -> Result<DType> {
     require!(
-        matches!(word, DType::U8 | DType::U32),
-        "cannot pack into {word}"
+        matches!(dtype, DType::U8 | DType::U32),
+        "packed words are u8 or u32, not {dtype}"
     );
-    let groups = x.dim(axis).div_ceil(digits);
-    let words = (&groups * width).div_ceil(word.bits());
-    let pack = |codes| {
-        from_digits(
-            to_digits(from_digits(codes, radix, digits, groups), 2, width),
-            2,
-            word.bits(),
-            words,
-        )
-    };
-    Ok(x.cast(DType::I64).on_axis(axis, pack).cast(word))
+    Ok(dtype)
+}
+
+pub fn pack(node: Node) -> Result<Value> {
+    let (codes, packing) = (node.input(0).cast(DType::I64), Packing::of(node)?);
+    let word = word_type(node.dtype("output_type", DType::U8)?)?;
+    let words = codes.on_axis(packing.axis, |codes| packing.pack(codes, word));
+    Ok(words.cast(word))
 }
 
 pub fn unpack(node: Node) -> Result<Value> {
-    let (
-        x,
-        Packing {
-            radix,
-            digits,
-            width,
-        },
-    ) = (node.input(0), Packing::of(node)?);
-    let (axis, count) = (x.axis(node.int("axis", -1))?, node.input(1).to_dim()?);
-    require!(
-        matches!(x.dtype(), DType::U8 | DType::U32),
-        "cannot unpack {x}"
-    );
-    let unpack = |words| {
-        let groups = from_digits(
-            to_digits(words, 2, x.dtype().bits()),
-            2,
-            width,
-            count.div_ceil(digits),
-        );
-        to_digits(groups, radix, digits).slice(x.last_axis(), 0, &count)
-    };
-    Ok(x.cast(DType::I64).on_axis(axis, unpack).cast(DType::U8))
+    let (words, packing) = (node.input(0).cast(DType::I64), Packing::of(node)?);
+    let (word, count) = (word_type(node.dtype_of(0))?, node.input(1).to_dim()?);
+    let codes = words.on_axis(packing.axis, |words| packing.unpack(words, word, &count));
+    Ok(codes.cast(DType::U8))
 }
 
 /// The values of the 4-bit codes of `iq4_nl` and, doubled, of `mxfp4`.

@@ -83,6 +83,10 @@ pub fn max_pool(node: Node) -> Result<Vec<Value>> {
     Ok(outputs)
 }
 
+pub fn largest<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
+    Ok(Pool::new(node, x)?.reduce(x, Reduction::Max))
+}
+
 pub fn max_unpool(node: Node) -> Result<Value> {
     let [x, indices] = node.inputs();
     node.required("kernel_shape", Node::ints)?;

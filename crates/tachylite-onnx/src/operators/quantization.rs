@@ -299,8 +299,15 @@ pub fn linear_matmul(node: Node) -> Result<Item> {
 
 pub fn linear_conv(node: Node) -> Result<Item> {
     let (x, weights) = (Quantized::from(node, 0), Quantized::from(node, 3));
-    let sums = integer_conv(node, [x.codes, weights.codes], [x.zero, weights.zero])?;
+    // Only onnxruntime's own version of the operator has this attribute.
+    let channels = match node.flag("channels_last", false) {
+        true => x.codes.last_axis(),
+        false => 1,
+    };
+    let codes = [x.codes.move_axis(channels, 1), weights.codes];
+    let sums = integer_conv(node, codes, [x.zero, weights.zero])?;
     let sums = super::convolution::with_bias(sums, node.optional(8)).cast(DType::F32);
     let steps = sums * per_channel(x.scale * weights.scale / plain(node.input(6)), sums);
+    let steps = steps.move_axis(1, channels);
     to_codes(node, steps, zero_point(node, 7), node.dtype_of(7))
 }

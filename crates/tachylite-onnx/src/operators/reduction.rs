@@ -11,7 +11,7 @@ pub fn reduce_with<'a>(
     formula: impl FnOnce(Value<'a>, &[usize]) -> Value<'a>,
 ) -> Result<Value<'a>> {
     let x = node.input(0);
-    let mut axes = x.axes(&node.ints_from("axes", 1)?.unwrap_or_default())?;
+    let mut axes = x.axis_set(&node.ints_from("axes", 1)?.unwrap_or_default())?;
     if axes.is_empty() && !node.flag("noop_with_empty_axes", false) {
         axes = (0..x.rank()).collect();
     }

@@ -9,6 +9,9 @@ use crate::vocabulary::{Tape, Value, normalize_axis};
 /// the end".
 const BEYOND_ANY_AXIS: u64 = 1 << 48;
 
+/// A quotient of dims may multiply a size by its divisor, which a longer step could make overflow.
+const LONGEST_SYMBOLIC_STEP: u64 = 1 << 14;
+
 pub fn shape(node: Node) -> Value {
     let x = node.seeing_codes().input(0);
     let rank = x.rank() as i64;
@@ -75,7 +78,7 @@ pub fn squeeze(node: Node) -> Result<Value> {
     let x = node.input(0);
     let is_one = |axis: &usize| node.tape.equal(x.dim(*axis), 1);
     let axes = match node.ints_from("axes", 1)? {
-        Some(axes) if !axes.is_empty() => x.axes(&axes)?,
+        Some(axes) if !axes.is_empty() => x.axis_set(&axes)?,
         _ => (0..x.rank()).filter(is_one).collect(),
     };
     require!(
@@ -139,8 +142,12 @@ pub fn tile(node: Node) -> Result<Value> {
 pub fn concat(node: Node) -> Result<Value> {
     let axis = node.required("axis", Node::optional_int)?;
     let mut parts = node.all_inputs();
-    // PyTorch lets an empty vector stand for nothing beside tensors of any rank.
-    if parts.iter().any(|part| part.rank() > 1) {
+    // As in onnxruntime, an empty tensor of any shape stands for nothing beside one that is not
+    // empty. As in PyTorch, an empty vector does so beside any tensor.
+    let is_empty = |part: &Value| part.shape().contains(&Dim::ZERO);
+    if !parts.iter().all(is_empty) {
+        parts.retain(|part| !is_empty(part));
+    } else if parts.iter().any(|part| part.rank() > 1) {
         parts.retain(|part| part.shape() != [Dim::ZERO]);
     }
     Ok(node.tape.concat(&parts, parts[0].axis(axis)?))
@@ -221,7 +228,10 @@ pub fn slice(node: Node) -> Result<Value> {
         let highest = if step > 0 { size.clone() } else { &size - 1 };
         let start = clamp_bound(tape, start, &size, Dim::ZERO, highest.clone());
         let end = clamp_bound(tape, end, &size, Dim::from(step.signum().min(0)), highest);
-        let length = -(&start - end).div_floor(step);
+        let length = match step.unsigned_abs() < LONGEST_SYMBOLIC_STEP {
+            true => -(&start - end).div_floor(step),
+            false => -Dim::from(tape.pin(&(&start - end))).div_floor(step),
+        };
         x = match tape.less(0, &length) && tape.less(0, &size) {
             true if length == 1 => x.slice(axis, start, 1),
             true => x.strided(axis, start, length, step),

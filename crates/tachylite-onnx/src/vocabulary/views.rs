@@ -1,5 +1,6 @@
 //! Rearranging, slicing, joining and padding.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use tachylite_ir::{Dim, Op, Padding, Result, Scalar, Shape, Slice, error};
@@ -61,6 +62,12 @@ impl<'a> Value<'a> {
             positions.push(position);
         }
         Ok(positions)
+    }
+
+    /// A set of axes of this tensor, in which any may be named twice, as onnxruntime allows.
+    pub fn axis_set(self, axes: &[i64]) -> Result<Vec<usize>> {
+        let positions = axes.iter().map(|&axis| self.axis(axis));
+        Ok(Vec::from_iter(positions.collect::<Result<BTreeSet<_>>>()?))
     }
 
     fn has_shape(self, shape: &[Dim]) -> bool {

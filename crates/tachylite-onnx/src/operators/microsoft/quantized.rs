@@ -1,6 +1,6 @@
 //! Operators on quantised tensors.
 
-use tachylite_ir::{DType, Dim, Op, Reduction, Result, ScalarOp, ensure};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result, ScalarOp, Tensor, bail, ensure};
 
 use crate::import::{Item, Node};
 use crate::operators::activation::Activation;
@@ -66,6 +66,59 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
     };
     let y = x.matmul(weights.cast(x.dtype()).transposed().folded());
     Ok(node.optional(5).map_or(y, |bias| y + bias))
+}
+
+/// The numbers that bitsandbytes' 4-bit codes stand for: small floats, whose top bit is the sign,
+/// and quantiles of the normal distribution.
+const FP4_MAGNITUDES: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+const NF4: [f32; 16] = [
+    -1.0,
+    -0.696_192_8,
+    -0.525_073_05,
+    -0.394_917_5,
+    -0.284_441_38,
+    -0.184_773_43,
+    -0.091_050_036,
+    0.0,
+    0.079_580_3,
+    0.160_930_2,
+    0.246_112_3,
+    0.337_915_24,
+    0.440_709_83,
+    0.562_617,
+    0.722_956_84,
+    1.0,
+];
+
+pub fn matmul_bnb4(node: Node) -> Result<Value> {
+    let [x, packed, scales] = node.inputs();
+    let shape = [node.positive("N", None)?, node.positive("K", None)?].map(Dim::from);
+    let numbers = match node.required("quant_type", Node::optional_int)? {
+        0 => [12.0, -12.0]
+            .map(|largest| FP4_MAGNITUDES.map(|size| size / largest))
+            .concat(),
+        1 => NF4.to_vec(),
+        other => bail!(InvalidModel, "quant_type is {other}, not 0 or 1"),
+    };
+    // The high half of a byte comes first, and blocks run on from one row into the next.
+    let codes = packed.flatten().unsqueeze(1).unpacked(4).reverse(1);
+    let numbers = node.tape.constant(Tensor::vector(numbers));
+    let [numbers, scales] = [
+        numbers.gather(0, codes.cast(DType::I32)),
+        (scales.cast(DType::F32)).repeat_each(0, node.positive("block_size", None)?),
+    ]
+    .map(|all| all.flatten().slice(0, 0, &shape[0] * &shape[1]));
+    let weights = (numbers * scales).reshape(&shape).cast(x.dtype());
+    Ok(match node.flag("transB", true) {
+        true => x.matmul(weights.transposed().folded()),
+        false => x.matmul(weights.folded()),
+    })
+}
+
+pub fn max_pool_channels_last(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let y = pooling::largest(node, x.move_axis(x.last_axis(), 1))?;
+    Ok(y.move_axis(1, x.last_axis()))
 }
 
 pub fn gather_block_quantized(node: Node) -> Result<Value> {

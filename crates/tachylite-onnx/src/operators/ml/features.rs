@@ -12,6 +12,22 @@ pub fn extract(node: Node) -> Value {
     x.gather(x.last_axis(), columns.flatten())
 }
 
+pub fn vectorize(node: Node) -> Result<Value> {
+    let (inputs, widths) = (
+        node.all_inputs(),
+        node.required("inputdimensions", Node::ints)?,
+    );
+    require!(
+        widths.len() == inputs.len(),
+        "inputdimensions should have one entry for each input, but is {widths:?}"
+    );
+    let columns = inputs.into_iter().zip(widths).map(|(x, &width)| {
+        let x = if x.rank() == 1 { x.unsqueeze(0) } else { x };
+        x.cast(DType::F32).merge(1..x.rank()).resized(1, width)
+    });
+    Ok(node.tape.concat(&Vec::from_iter(columns), 1))
+}
+
 pub fn binarize(node: Node) -> Value {
     let x = node.input(0);
     x.greater(node.float("threshold", 0.0)).cast(x.dtype())

@@ -1,6 +1,7 @@
 //! The operators of the `ai.onnx.ml` domain, which scikit-learn and boosting libraries export.
 
 pub mod features;
+pub mod support_vectors;
 pub mod trees;
 
 use tachylite_ir::{Constant, DType, Op, Reduction, Result, Tensor, bail, error};
@@ -69,6 +70,11 @@ fn transformed<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
 
 /// The label of the best of each row of scores, and the transformed scores.
 fn classified<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
+    labelled(node, scores, scores)
+}
+
+/// The label of the class that has the most votes in each row, and the transformed scores.
+fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
     let (labels, dtype) = table(
         node,
         &[
@@ -77,7 +83,7 @@ fn classified<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
             "classlabels_strings",
         ],
     )?;
-    let best = labels.gather(0, scores.position_of(Reduction::Max, 1, false).squeeze(1));
+    let best = labels.gather(0, votes.position_of(Reduction::Max, 1, false).squeeze(1));
     Ok(vec![
         Item::of_type(dtype, best),
         transformed(node, scores)?.cast(DType::F32).into(),

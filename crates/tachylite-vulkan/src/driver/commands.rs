@@ -74,22 +74,30 @@ impl Commands {
 
     /// Submits the commands and waits for them.
     pub fn run(&mut self) -> Result<()> {
-        self.run_submissions(0..self.recorded)
+        self.run_while(|| {})
     }
 
-    /// The same, but one submission at a time, so that those after a cancellation are never made.
+    /// As [`Self::run`], with something for the host to do before it waits.
+    pub fn run_while(&mut self, meanwhile: impl FnOnce()) -> Result<()> {
+        self.run_submissions(0..self.recorded, meanwhile)
+    }
+
+    /// As [`Self::run`], but one submission at a time, so that none is made after a cancellation.
     pub fn run_cancellable(&mut self, cancellation: &Cancellation) -> Result<()> {
         (0..self.recorded).try_for_each(|index| {
             cancellation.check()?;
-            self.run_submissions(index..index + 1)
+            self.run_submissions(index..index + 1, || {})
         })
     }
 
-    fn run_submissions(&mut self, range: Range<usize>) -> Result<()> {
+    fn run_submissions(&mut self, range: Range<usize>, meanwhile: impl FnOnce()) -> Result<()> {
         let device = &self.device.raw;
         let submitted = self.submit(&self.buffers[range]);
         let finished = match submitted {
-            Ok(()) => self.wait(),
+            Ok(()) => {
+                meanwhile();
+                self.wait()
+            }
             Err(_) => Ok(()),
         };
         if submitted.is_err() || finished.is_err() {

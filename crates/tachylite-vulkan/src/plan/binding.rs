@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, error};
 use tachylite_target::{Lifetime, MemoryPlan};
 
+use super::foresight::Errand;
 use super::{Bucket, Shared};
 use crate::driver;
 use crate::link::Argument;
@@ -27,6 +29,8 @@ pub(super) struct Binding {
     pub places: Vec<(usize, usize)>,
     /// The arrival counters of all launches together.
     pub arrivals: usize,
+    /// What its first run does while it waits for the device.
+    pub errand: Mutex<Option<Errand>>,
 }
 
 /// An input or an output.
@@ -131,6 +135,7 @@ impl Binding {
             arena_bytes,
             places,
             arrivals,
+            errand: Mutex::default(),
         })
     }
 }

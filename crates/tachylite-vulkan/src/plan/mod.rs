@@ -13,6 +13,7 @@
 mod binding;
 mod bucket;
 mod exchange;
+mod foresight;
 mod run;
 mod tune;
 mod workspace;
@@ -27,6 +28,7 @@ use tachylite_target::{Bound, Executable, Order, Schedule};
 use crate::gpu::Gpu;
 use binding::Binding;
 use bucket::{Bucket, Key};
+use foresight::Foresight;
 use workspace::Workspace;
 
 /// Every power of two of both a batch and a sequence length that a server is likely to see.
@@ -37,6 +39,7 @@ pub(crate) struct Compiled {
     shared: Arc<Shared>,
     /// Oldest first.
     buckets: Mutex<VecDeque<(Key, Arc<Bucket>)>>,
+    foresight: Arc<Mutex<Foresight>>,
 }
 
 /// What a module's bindings share.
@@ -58,6 +61,7 @@ impl Compiled {
             module,
             shared: Arc::new(shared),
             buckets: Mutex::default(),
+            foresight: Arc::default(),
         };
         compiled.bucket(hints)?;
         Ok(compiled)
@@ -89,7 +93,7 @@ impl Executable for Compiled {
     }
 
     fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
-        let bucket = self.bucket(sizes)?;
-        Ok(Box::new(Binding::new(self.shared.clone(), bucket, sizes)?))
+        let afresh = || Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes);
+        Ok(Box::new(Foresight::bind(&self.foresight, sizes, afresh)?))
     }
 }

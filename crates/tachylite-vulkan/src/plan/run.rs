@@ -106,14 +106,21 @@ impl Binding {
         let outputs = self.place_outputs(inputs, destinations)?;
         let on_host = on_host(inputs, &outputs);
         self.with_workspace(|workspace| {
-            let (memory, recording) = workspace.prepare(self, &on_host)?;
-            self.submit(memory, recording, inputs, &outputs, cancellation)?;
+            let mut recording = workspace.take(self, &on_host)?;
+            self.stage(&mut workspace.memory, &recording, inputs, &outputs)?;
+            match cancellation {
+                Some(cancellation) => recording.commands.run_cancellable(cancellation)?,
+                // The run that needs what fails here tries again, and reports it.
+                None => {
+                    (recording.commands).run_while(|| _ = self.look_ahead(workspace, &on_host))?
+                }
+            }
             let ports = self
                 .ports
                 .iter()
                 .zip(&recording.exchange.ports)
                 .skip(inputs.len());
-            let staging = &*memory.staging.contents();
+            let staging = &*workspace.memory.staging.contents();
             let (mut tensors, mut sources) = (Vec::new(), Vec::new());
             for (port, range) in ports.filter_map(|(port, range)| Some((port, range.clone()?))) {
                 tensors.push(TensorMut::zeroed(port.dtype, &port.shape[..])?);
@@ -124,6 +131,7 @@ impl Binding {
                     .into_iter()
                     .zip(tensors.iter_mut().map(TensorMut::as_bytes_mut)),
             );
+            workspace.keep(recording);
             let mut tensors = tensors
                 .into_iter()
                 .map(|tensor| Data::Host(tensor.freeze()));
@@ -173,7 +181,8 @@ impl Binding {
                 let runs = timers.iter_mut().map(|(binding, recording, timestamps)| {
                     // Another binding has run since, and taken this one's place in the caches.
                     for _ in 0..bindings.len().min(2) {
-                        binding.submit(&mut workspace.memory, recording, inputs, &outputs, None)?;
+                        binding.stage(&mut workspace.memory, recording, inputs, &outputs)?;
+                        recording.commands.run()?;
                     }
                     timestamps.intervals()
                 });
@@ -224,13 +233,13 @@ impl Binding {
         Ok(result)
     }
 
-    fn submit(
+    /// Writes the argument table and the host's inputs where the recording fetches them from.
+    fn stage(
         &self,
         memory: &mut Memory,
-        recording: &mut Recording,
+        recording: &Recording,
         inputs: &[Data],
         outputs: &[Option<DeviceBuffer>],
-        cancellation: Option<&Cancellation>,
     ) -> Result<()> {
         let mirror = memory.mirror.address();
         let staging = memory.staging.contents();
@@ -264,10 +273,7 @@ impl Binding {
             passed = range.end;
             (source, target)
         }));
-        match cancellation {
-            Some(cancellation) => recording.commands.run_cancellable(cancellation),
-            None => recording.commands.run(),
-        }
+        Ok(())
     }
 
     fn address_of(&self, buffer: &DeviceBuffer, port: &Port) -> Result<u64> {

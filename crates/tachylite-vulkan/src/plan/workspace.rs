@@ -55,19 +55,35 @@ impl Workspace {
     }
 
     /// The commands that run a binding with these ports on the host, recorded if they are not yet.
-    pub fn prepare(
-        &mut self,
-        binding: &Binding,
-        on_host: &[bool],
-    ) -> Result<(&mut Memory, &mut Recording)> {
+    /// They are the caller's until it hands them to [`Self::keep`], and the memory must not grow
+    /// meanwhile.
+    pub fn take(&mut self, binding: &Binding, on_host: &[bool]) -> Result<Recording> {
         let mut recordings = self.recordings.iter();
         let known =
             recordings.rposition(|known| known.binding == binding.id && known.on_host == on_host);
-        let recording = match known {
-            Some(position) => self.recordings.remove(position),
-            None => self.record(binding, on_host, None)?,
+        match known {
+            Some(position) => Ok(self.recordings.remove(position)),
+            None => self.record(binding, on_host, None),
+        }
+    }
+
+    pub fn keep(&mut self, recording: Recording) {
+        self.recordings.push(recording);
+    }
+
+    /// Records a binding for later, if it fits the memory that a run is using now.
+    pub fn record_ahead(&mut self, binding: &Binding, on_host: &[bool]) -> Result<()> {
+        let Memory { arenas, mirror, .. } = &self.memory;
+        let fits = |(position, &needed): (usize, &usize)| {
+            (arenas.get(position)).is_some_and(|arena: &Buffer| arena.bytes() >= needed as u64)
         };
-        Ok((&mut self.memory, self.recordings.push_mut(recording)))
+        if binding.arena_bytes.iter().enumerate().all(fits)
+            && mirror.bytes() >= Exchange::new(binding, on_host).outputs.end as u64
+        {
+            let recording = self.record(binding, on_host, None)?;
+            self.keep(recording);
+        }
+        Ok(())
     }
 
     /// Records a binding afresh. With timestamps, kernels run one at a time between them.

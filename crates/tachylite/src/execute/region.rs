@@ -18,6 +18,10 @@ use crate::site::Site;
 /// A binding is cheap to make again, and may hold working memory.
 const BINDINGS_KEPT: usize = 16;
 
+/// A run on the host sweeps the weights through its caches, after which one binding takes as long as
+/// four that follow each other. So a state that grows steadily is bound for this many more steps.
+const STEPS_AHEAD: i64 = 7;
+
 pub(super) struct Region {
     pub site: Site,
     body: Arc<Module>,
@@ -33,6 +37,8 @@ pub(super) struct Region {
     appends: Vec<(usize, usize)>,
     /// The most recently used is last.
     bindings: Mutex<Vec<Arc<Binding>>>,
+    /// The sizes of the last two bindings that were made, the later one last.
+    trail: Mutex<[Sizes; 2]>,
 }
 
 struct Binding {
@@ -74,6 +80,7 @@ impl Region {
             lengths,
             slices,
             bindings: Mutex::default(),
+            trail: Mutex::default(),
         })
     }
 
@@ -143,12 +150,13 @@ impl Region {
         Ok(results.into_iter().map(hold).collect())
     }
 
+    fn own_sizes(&self, sizes: &Sizes) -> Result<Vec<i64>> {
+        let size = |&symbol| Dim::from(symbol).evaluate(sizes);
+        self.symbols.iter().map(size).collect()
+    }
+
     fn binding(&self, sizes: &Sizes) -> Result<Arc<Binding>> {
-        let own_sizes = self
-            .symbols
-            .iter()
-            .map(|&symbol| Dim::from(symbol).evaluate(sizes));
-        let own_sizes = own_sizes.collect::<Result<Vec<_>>>()?;
+        let own_sizes = self.own_sizes(sizes)?;
         {
             let mut bindings = self.bindings.lock();
             if let Some(position) = bindings
@@ -159,13 +167,43 @@ impl Region {
                 return Ok(bindings[bindings.len() - 1].clone());
             }
         }
-        let binding = Arc::new(self.bind(own_sizes, sizes)?);
+        let binding = self.keep(self.bind(own_sizes, sizes)?);
+        if !self.appends.is_empty() && !self.site.is_device() {
+            self.bind_ahead(sizes);
+        }
+        Ok(binding)
+    }
+
+    fn keep(&self, binding: Binding) -> Arc<Binding> {
         let mut bindings = self.bindings.lock();
         if bindings.len() == BINDINGS_KEPT {
             bindings.remove(0);
         }
-        bindings.push(binding.clone());
-        Ok(binding)
+        bindings.push_mut(Arc::new(binding)).clone()
+    }
+
+    /// Follows the trail further, if these sizes continue it.
+    fn bind_ahead(&self, sizes: &Sizes) {
+        // Threads that take turns leave no trail, so none need wait here.
+        let Some(mut trail) = self.trail.try_lock() else {
+            return;
+        };
+        let onward = |[before, last]: &[Sizes; 2]| {
+            let next =
+                |(before, last): (&i64, &i64)| last.saturating_add(last.abs_diff(*before) as i64);
+            Sizes(before.0.iter().zip(&last.0).map(next).collect())
+        };
+        let is_steady = onward(&trail) == *sizes && trail[1] != *sizes;
+        *trail = [trail[1].clone(), sizes.clone()];
+        for _ in (0..STEPS_AHEAD).filter(|_| is_steady) {
+            let next = onward(&trail);
+            // If these sizes do come, their run reports what is wrong with them.
+            let Ok(binding) = (self.own_sizes(&next)).and_then(|own| self.bind(own, &next)) else {
+                break;
+            };
+            self.keep(binding);
+            *trail = [trail[1].clone(), next];
+        }
     }
 
     fn bind(&self, own_sizes: Vec<i64>, sizes: &Sizes) -> Result<Binding> {

@@ -1,0 +1,68 @@
+//! Binding and recording for the next sizes while the device is busy with the present ones.
+//!
+//! A language model is one position longer with every token, so none of its runs finds a binding or
+//! a recording. Making them takes the host nearly as long as the run takes a large GPU.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tachylite_ir::{Result, Sizes};
+
+use super::{Binding, Key, Workspace};
+
+/// What a module has been bound to lately, and the binding that it is expected to need next.
+#[derive(Default)]
+pub(super) struct Foresight {
+    latest: Sizes,
+    expected: Sizes,
+    ready: Option<Binding>,
+}
+
+/// The binding that is to be made during a run.
+pub(super) struct Errand {
+    sizes: Sizes,
+    /// Where to leave it, unless the module has been dropped.
+    foresight: Weak<Mutex<Foresight>>,
+}
+
+impl Foresight {
+    /// The binding that was made ahead, or else a new one. If the sizes have twice moved by the same
+    /// step, its first run prepares for a third.
+    pub fn bind(
+        shared: &Arc<Mutex<Self>>,
+        sizes: &Sizes,
+        afresh: impl FnOnce() -> Result<Binding>,
+    ) -> Result<Binding> {
+        let mut this = shared.lock();
+        let ready = this.ready.take().filter(|ready| ready.sizes == *sizes);
+        let is_steady = this.expected == *sizes;
+        let onward = |(now, before): (&i64, &i64)| now.saturating_add(now.abs_diff(*before) as i64);
+        this.expected = Sizes(sizes.0.iter().zip(&this.latest.0).map(onward).collect());
+        this.latest.clone_from(sizes);
+        let errand = (is_steady && this.expected != *sizes).then(|| Errand {
+            sizes: this.expected.clone(),
+            foresight: Arc::downgrade(shared),
+        });
+        drop(this);
+        let mut binding = ready.map_or_else(afresh, Ok)?;
+        *binding.errand.get_mut() = errand;
+        Ok(binding)
+    }
+}
+
+impl Binding {
+    /// Does as much of the errand as needs no new pipeline or memory, since it may be in vain.
+    pub fn look_ahead(&self, workspace: &mut Workspace, on_host: &[bool]) -> Result<()> {
+        let Some(Errand { sizes, foresight }) = self.errand.lock().take() else {
+            return Ok(());
+        };
+        if let Some(foresight) = foresight.upgrade()
+            && Key::new(&self.shared, &sizes)? == Key::new(&self.shared, &self.sizes)?
+        {
+            let next = Self::new(self.shared.clone(), self.bucket.clone(), &sizes)?;
+            workspace.record_ahead(&next, on_host)?;
+            foresight.lock().ready = Some(next);
+        }
+        Ok(())
+    }
+}

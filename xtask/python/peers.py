@@ -53,9 +53,19 @@ def onnxruntime_cpu(subject: Subject) -> Peer:
 
 
 def onnxruntime_webgpu(subject: Subject) -> Peer:
-    import onnxruntime_ep_webgpu as plugin
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = onnx.load(subject.file)
+    if subject.precision == "f16":
+        model = convert_float_to_float16(model, keep_io_types=True)
+        # The converter appends the casts that it makes.
+        OnnxModel.graph_topological_sort(model.graph)
+    return webgpu_session(model)
+
+
+def webgpu_session(model: onnx.ModelProto) -> OnnxRuntime:
+    import onnxruntime_ep_webgpu as plugin
 
     onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
     provider = plugin.get_ep_name()
@@ -66,11 +76,6 @@ def onnxruntime_webgpu(subject: Subject) -> Peer:
     options.add_provider_for_devices(devices[:1], {})
     options.log_severity_level = 3
 
-    model = onnx.load(subject.file)
-    if subject.precision == "f16":
-        model = convert_float_to_float16(model, keep_io_types=True)
-        # The converter appends the casts that it makes.
-        OnnxModel.graph_topological_sort(model.graph)
     # Left to itself, onnxruntime answers a failure of the GPU by running on the CPU.
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
     if provider not in session.get_providers():

@@ -190,7 +190,15 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
         .unless("whole models", python::export_models(workspace, &[]))
         .is_some()
     {
-        data.push(("TACHYLITE_MODELS", workspace.models(&[])));
+        let (models, folder) = (workspace.models(&[]), workspace.cached("decoders"));
+        let written = python
+            .script("decoder_tests.py")
+            .args([&folder, &models])
+            .run();
+        if skips.unless("language models", written).is_some() {
+            data.push(("TACHYLITE_DECODERS", folder));
+        }
+        data.push(("TACHYLITE_MODELS", models));
     }
     let folder = workspace.cached("node-tests");
     let written = python.script("node_tests.py").arg(&folder).run();

@@ -6,7 +6,7 @@ initializers as in real files, and there are older opsets and the `com.microsoft
 
 from collections.abc import Iterator
 
-from peer_tests import classical, graphs, microsoft, standard
+from peer_tests import classical, graphs, microsoft, optimised, standard
 from peer_tests.building import PeerTest
 
 
@@ -21,6 +21,7 @@ def every_test() -> Iterator[PeerTest]:
         microsoft.fused,
         microsoft.attention,
         classical.classical,
+        optimised.optimised,
         classical.support_vectors,
         microsoft.others,
         standard.leniencies,

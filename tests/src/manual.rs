@@ -11,3 +11,6 @@ mod rust {}
 
 #[doc = include_str!("../../docs/targets.md")]
 mod targets {}
+
+#[doc = include_str!("../../docs/language-models.md")]
+mod language_models {}

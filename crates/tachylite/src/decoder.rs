@@ -69,7 +69,7 @@ impl<'a> Decoder<'a> {
             "the model has no cache, such as an output \"present.0.key\" for an input \
              \"past_key_values.0.key\"; export it with one"
         );
-        let state = session.new_state(pairs)?;
+        let mut pairing = session.pairing(pairs)?;
         let role = |port: &Port| match ROLES.iter().find(|(name, _)| *name == port.name()) {
             Some(&(_, role)) => Ok(role),
             None => bail!(
@@ -78,7 +78,7 @@ impl<'a> Decoder<'a> {
                 quoted(ROLES.map(|(name, _)| name))
             ),
         };
-        let (inputs, outputs) = (&state.pairing.inputs, &state.pairing.outputs);
+        let (inputs, outputs) = (&pairing.inputs, &pairing.outputs);
         let roles = inputs.iter().map(role).collect::<Result<Vec<_>>>()?;
         ensure!(
             roles.contains(&Role::Tokens) && !outputs.is_empty(),
@@ -86,11 +86,14 @@ impl<'a> Decoder<'a> {
             "a decoder needs the input \"input_ids\", and an output of logits"
         );
         let logits = outputs.iter().position(|port| port.name() == "logits");
+        let logits = logits.unwrap_or(0);
+        let mut all_outputs = session.model().outputs().iter();
+        pairing.last_row_of = all_outputs.position(|port| *port == outputs[logits]);
         Ok(Self {
             session,
             roles,
-            logits: logits.unwrap_or(0),
-            state,
+            logits,
+            state: session.state_of(pairing),
             position: 0,
         })
     }

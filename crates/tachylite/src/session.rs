@@ -193,6 +193,17 @@ impl Session {
         &self,
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<State> {
+        Ok(self.state_of(self.pairing(pairs)?))
+    }
+
+    pub(crate) fn state_of(&self, pairing: Pairing) -> State {
+        State::new(pairing, self.inputs.clone())
+    }
+
+    pub(crate) fn pairing(
+        &self,
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Pairing> {
         ensure!(
             self.model.flattening().is_none(),
             Unsupported,
@@ -203,8 +214,7 @@ impl Session {
             Unsupported,
             "a session that splits its batches cannot have a state"
         );
-        let pairing = Pairing::new(&self.inputs, self.model.outputs(), pairs, self.cache_dtype)?;
-        Ok(State::new(pairing, self.inputs.clone()))
+        Pairing::new(&self.inputs, self.model.outputs(), pairs, self.cache_dtype)
     }
 
     /// Runs the model on a state and on its other inputs, by name. The paired outputs become the

@@ -11,9 +11,13 @@ use clap::Args;
 use serde::Serialize;
 use tachylite::{Decoder, KernelProfile, Model, Session};
 
+use super::perf::seconds;
 use crate::job::{Compiler, report_fallbacks};
 use crate::model;
 use crate::text::{figure, table, targets_of};
+
+/// With fewer, one slow round could be the median.
+const FEWEST_ROUNDS: usize = 3;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,9 +32,9 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "64")]
     tokens: NonZeroUsize,
 
-    /// Decodes this many times more once all is compiled, and gives the median of their times
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    repeats: usize,
+    /// Once all is compiled, decodes again and again for this long, and gives the median times
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    seconds: Option<Duration>,
 
     /// Lists the kernels of one token, halfway through
     #[arg(long)]
@@ -80,9 +84,12 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let mut rounds = vec![decode(&mut decoder, arguments)?];
     let tokens = rounds[0].tokens.clone();
     report_fallbacks(&session);
-    if arguments.repeats > 0 {
-        let again = (0..arguments.repeats).map(|_| decode(&mut decoder, arguments));
-        rounds = again.collect::<Result<_>>()?;
+    if let Some(span) = arguments.seconds {
+        let start = Instant::now();
+        rounds.clear();
+        while rounds.len() < FEWEST_ROUNDS || start.elapsed() < span {
+            rounds.push(decode(&mut decoder, arguments)?);
+        }
         let is_steady = rounds.iter().all(|round| round.tokens == tokens);
         ensure!(is_steady, "a repeat gave other tokens");
     }

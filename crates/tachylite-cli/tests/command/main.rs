@@ -1,6 +1,7 @@
 //! The `tachylite` command, run as a user or a script would run it.
 
 mod compile;
+mod decode;
 mod hub;
 mod reports;
 mod run;

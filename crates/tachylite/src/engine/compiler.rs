@@ -80,7 +80,7 @@ impl Compiler {
             module = Cow::Owned(quantize_tables(&module, self.numerics.scope())?);
         }
         if let Some(carrying) = carrying {
-            module = Cow::Owned(carrying.rewrite(&module)?);
+            module = Cow::Owned(carrying.rewrite(&module, self.pipeline)?);
         }
         let resident = others.iter().map(|other| &other.weights);
         let placer = Placer::new(&self.sites, &self.pins, &stage.hints, resident);

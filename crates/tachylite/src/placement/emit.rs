@@ -172,10 +172,14 @@ impl Placer<'_> {
             Some(choice) => !self.sites[choice.site].shares_memory(site),
             None => site.offload_copy,
         };
+        // A state stays where it is appended to.
+        let is_append = |value: &ValueId| graph.module[*value].op == Op::Append;
+        let appends = border.members.iter().filter(|member| is_append(member));
+        uploaded.extend(appends.map(|&append| (border.site, graph.module[append].inputs[0])));
         let arrives =
             |&value: &ValueId| is_elsewhere(&value) && uploaded.insert((border.site, value));
         let departs = |&value: &ValueId| {
-            (graph.is_output(value) && site.offload_copy)
+            (graph.is_output(value) && site.offload_copy && !is_append(&value))
                 || graph.readers(value).iter().any(is_elsewhere)
         };
         let copied = |value| match site.is_device() {

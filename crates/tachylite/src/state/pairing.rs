@@ -21,6 +21,8 @@ pub(crate) struct Pairing {
     /// The inputs and the outputs that are in no pair.
     pub inputs: Vec<Port>,
     pub outputs: Arc<[Port]>,
+    /// The position among the model's outputs of one whose last row is all that is wanted.
+    pub last_row_of: Option<usize>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -134,6 +136,7 @@ impl Pairing {
             pairs: links.iter().map(pair).collect::<Result<_>>()?,
             outputs: without(outputs, |output| links.iter().any(|link| link.1 == output)).into(),
             inputs: others,
+            last_row_of: None,
         })
     }
 

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use tachylite_ir::{Module, Op, Origin, Result, ScalarOp, TensorType, ValueId, ensure, permuted};
-use tachylite_passes::remove_dead_code;
+use tachylite_ir::{
+    Dim, Module, Op, Origin, Result, ScalarOp, Slice, TensorType, ValueId, ensure, permuted,
+};
+use tachylite_passes::{Pipeline, narrow_to_slices, remove_dead_code};
 
 use super::pairing::{Pair, Pairing};
 
@@ -72,8 +74,38 @@ fn extension(module: &Module, pair: &Pair) -> Option<ValueId> {
     is_extension.then_some(concat)
 }
 
+/// The module with an output cut down to the last row of each of its matrices, if they have several.
+fn with_last_row(module: &Module, output: usize) -> Result<Option<Module>> {
+    let mut outputs = module.outputs().to_vec();
+    let shape = &module.ty(outputs[output]).shape;
+    let has_several = |&axis: &usize| shape[axis].as_constant().is_none_or(|rows| rows > 1);
+    let Some(axis) = shape.len().checked_sub(2).filter(has_several) else {
+        return Ok(None);
+    };
+    let last = Slice {
+        axis,
+        start: &shape[axis] - 1,
+        length: Dim::ONE,
+        step: 1,
+    };
+    let mut cut = module.clone();
+    outputs[output] = cut.add(Op::Slice(last), &[outputs[output]])?;
+    cut.set_outputs(&outputs)?;
+    Ok(Some(cut))
+}
+
 impl Carrying<'_> {
-    pub fn rewrite(self, module: &Module) -> Result<Module> {
+    pub fn rewrite(self, module: &Module, pipeline: Pipeline) -> Result<Module> {
+        let Some(output) = self.pairing.last_row_of.filter(|_| self.is_last) else {
+            return self.carry(module);
+        };
+        match with_last_row(module, output)? {
+            Some(cut) if pipeline.runs("narrow-to-slices") => self.carry(&narrow_to_slices(&cut)?),
+            cut => self.carry(cut.as_ref().unwrap_or(module)),
+        }
+    }
+
+    fn carry(self, module: &Module) -> Result<Module> {
         let pairs = &self.pairing.pairs;
         let is_whole = self.is_first && self.is_last;
         let extension = |pair| Some((extension(module, pair)?, pair));

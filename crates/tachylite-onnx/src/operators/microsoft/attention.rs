@@ -73,12 +73,14 @@ fn self_attention<'a>(
         _ => projected.chunks::<3>(2).to_vec(),
     };
     let [query, key, value] = [0, 1, 2].map(|part| split_heads(parts[part], heads));
-    let past = |part: usize| node.optional(past).map(|past| past.at(0, part));
-    let (key, value) = (after(past(0), key), after(past(1), value));
+    // One concatenation onto the past, as a state needs in order to grow in place.
+    let new = || node.tape.stack(&[key, value], 0);
+    let longer = (node.optional(past)).map(|past| node.tape.concat(&[past, new()], 3));
+    let present = longer.or_else(|| node.wants(1).then(new));
+    let (key, value) = longer.map_or((key, value), |both| (both.at(0, 0), both.at(0, 1)));
     let mut scores = Scores::new(node, query, key)?;
     hide_keys(node, &mut scores, node.optional(mask), [query, key])?;
     bias.into_iter().for_each(|bias| scores.add(bias));
-    let present = node.wants(1).then(|| node.tape.stack(&[key, value], 0));
     Ok([join_heads(scores.attend(value))]
         .into_iter()
         .chain(present)

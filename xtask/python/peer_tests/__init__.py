@@ -21,9 +21,9 @@ def every_test() -> Iterator[PeerTest]:
         microsoft.fused,
         microsoft.attention,
         classical.classical,
-        optimised.optimised,
         classical.support_vectors,
         microsoft.others,
         standard.leniencies,
+        optimised.optimised,
     ):
         yield from group()

@@ -170,7 +170,7 @@ impl Trial<'_> {
         fs::write(folder.join("Cargo.toml"), manifest)?;
         fs::write(
             folder.join("src/main.rs"),
-            include_str!("../consumers/minilm.rs"),
+            include_str!("../consumer/main.rs"),
         )?;
         (self
             .cargo("run", folder)
@@ -202,7 +202,9 @@ impl Trial<'_> {
         .run()?;
         clean().args(["-I", "-c", "import tachylite"]).run()?;
         (clean().args(["-m", "pip", "install", "--quiet", "onnx"])).run()?;
-        let script = self.checkout().join("xtask/consumers/minilm.py");
+        let script = self
+            .checkout()
+            .join("crates/tachylite-python/tests/installed.py");
         clean().arg("-I").arg(script).arg(&self.model).run()
     }
 }

@@ -48,7 +48,7 @@ class Embedder:
 
 
 def open_session(model: Path, threads: int) -> tachylite.InferenceSession:
-    """A session made from bytes is pickled with them, so other machines need no copy of the file."""
+    """A session made from bytes is pickled with them, so other machines need no file."""
     options = tachylite.SessionOptions(intra_op_num_threads=threads)
     return tachylite.InferenceSession(model.read_bytes(), options)
 

@@ -28,7 +28,8 @@ def can_isolate() -> bool:
 
 def write_encoder(folder: Path) -> Tokenizer:
     model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 21]> graph (int64[n, t] input_ids) => (float[n, t, 16] y)'
+        '<ir_version: 10, opset_import: ["": 21]> '
+        "graph (int64[n, t] input_ids) => (float[n, t, 16] y)"
         "{ rows = Gather(table, input_ids) mixed = MatMul(rows, weights) y = Tanh(mixed) }"
     )
     random = np.random.default_rng(0)

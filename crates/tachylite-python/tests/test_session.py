@@ -153,7 +153,9 @@ def test_a_lower_precision_rounds_and_keeps_the_types() -> None:
 def test_a_calibration_survives_pickling() -> None:
     random = np.random.default_rng(0)
     x, w = random.standard_normal((2, 64, 64), np.float32)
-    dense = onnx.load_from_string(model("(float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }"))
+    dense = onnx.load_from_string(
+        model("(float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }")
+    )
     dense.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
     dense.graph.node[0].name = "dense"
 

@@ -25,6 +25,14 @@ pub struct GpuInfo {
 }
 
 /// The machine's Vulkan devices, best first. If there are none, the error says why.
+///
+/// ```
+/// match tachylite::gpus() {
+///     Ok(gpus) => gpus.iter().for_each(|gpu| println!("gpu:{} is {}", gpu.index, gpu.name)),
+///     Err(reason) => println!("there is no GPU: {reason}"),
+/// }
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 pub fn gpus() -> Result<Vec<GpuInfo>> {
     crate::gpu::list()
 }
@@ -40,6 +48,12 @@ pub struct CpuInfo {
 }
 
 /// The machine's processor.
+///
+/// ```
+/// let cpu = tachylite::cpu();
+/// println!("{} threads with {}", cpu.threads, cpu.instruction_set);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 pub fn cpu() -> CpuInfo {
     let best = InstructionSet::detected().into_iter().next();
     CpuInfo {

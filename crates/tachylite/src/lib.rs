@@ -1,18 +1,27 @@
 //! A tensor-graph compiler and inference engine for CPUs and Vulkan GPUs.
 //!
-//! ```no_run
+//! ```
 //! use tachylite::{Session, Tensor};
 //!
-//! let session = Session::load("classifier.onnx")?;
-//! let image = Tensor::new([1, 3, 224, 224], vec![0.5_f32; 3 * 224 * 224])?;
-//! let outputs = session.run([("input", image)])?;
-//! let scores: &[f32] = outputs[0].as_slice()?;
+//! let session = Session::load("examples/dense.onnx")?;
+//! let rows = Tensor::new([2, 2], vec![5.0_f32, 2.0, 1.0, 4.0])?;
+//! let outputs = session.run([("x", rows)])?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [3.0, 0.0]);
 //! # Ok::<(), tachylite::Error>(())
 //! ```
 //!
+//! That model, which the examples use throughout, takes `x: f32[batch, 2]`. Its node `dense`
+//! subtracts the second column from the first, and its node `relu` gives `y: f32[batch, 1]`.
+//!
 //! A [`Model`] comes from an ONNX file, or from a [`Program`] built in code. A [`Session`] compiles
 //! it for the [`Target`]s named in its [`Options`] and runs it. [`Session::plans`] shows what went
-//! where, and why.
+//! where, and why. [`Session::save`] writes it all to one file.
+//!
+//! | cargo feature | default | adds |
+//! |---|---|---|
+//! | `onnx` | on | ONNX models |
+//! | `vulkan` | on | GPUs |
+//! | `hub` | off | downloads from the Hugging Face Hub |
 
 #![forbid(unsafe_code)]
 

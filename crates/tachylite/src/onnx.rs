@@ -14,6 +14,17 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Tensor)> {
 }
 
 /// Writes a `TensorProto`.
+///
+/// ```
+/// use tachylite::{Tensor, onnx};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("input_0.pb");
+/// let tensor = Tensor::vector([1_i64, 2]);
+/// onnx::write_tensor(&path, "ids", &tensor)?;
+/// assert_eq!(onnx::read_tensor(&path)?, ("ids".to_owned(), tensor));
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 pub fn write_tensor(path: impl AsRef<Path>, name: &str, tensor: &Tensor) -> Result<()> {
     write_value(path, name, &tensor.into())
 }
@@ -36,6 +47,11 @@ pub fn write_value(path: impl AsRef<Path>, name: &str, value: &Value) -> Result<
 }
 
 /// The name of every supported operator, after its domain unless that is the default one.
+///
+/// ```
+/// assert!(tachylite::onnx::operators().any(|name| name == "Conv"));
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 pub fn operators() -> impl Iterator<Item = &'static str> {
     tachylite_onnx::operator_names()
 }

@@ -23,6 +23,18 @@ impl fmt::Debug for Progress {
 }
 
 /// The settings of a [`Session`](crate::Session), which checks them when it is made.
+///
+/// ```
+/// use tachylite::{Model, Options, Session, Target};
+///
+/// let options = Options::new()
+///     .targets([Target::cpu(), Target::reference()])
+///     .dim("batch", 8)
+///     .pin_node("relu", 1);
+/// let session = Session::new(Model::load("examples/dense.onnx")?, &options)?;
+/// assert_eq!(session.plans()[0].regions().len(), 2);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) targets: Option<Vec<Target>>,

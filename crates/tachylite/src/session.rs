@@ -22,6 +22,20 @@ const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary el
 ///
 /// A session compiles a [`Plan`] when it first meets inputs that no earlier plan serves. A plan
 /// serves a whole family of shapes, so that is rare.
+///
+/// ```
+/// use tachylite::{Session, Tensor};
+///
+/// let session = Session::load("examples/dense.onnx")?;
+/// let run = |rows: usize| session.run([("x", Tensor::new([rows, 2], vec![1.0_f32; rows * 2])?)]);
+/// std::thread::scope(|scope| {
+///     for rows in 2..6 {
+///         scope.spawn(move || assert!(run(rows).is_ok()));
+///     }
+/// });
+/// assert_eq!(session.statistics().plans_compiled, 1);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 pub struct Session {
     model: Model,
     options: Options,
@@ -157,16 +171,17 @@ impl Session {
     /// As [`Session::run_ordered`], but fails with [`ErrorKind::Cancelled`](crate::ErrorKind) soon
     /// after the run is cancelled, and leaves the session as it was. Compiling is not interrupted.
     ///
-    /// ```no_run
-    /// # use tachylite::{Cancellation, Session, Value};
-    /// # let (session, inputs): (Session, Vec<Value>) = (Session::load("model.onnx")?, vec![]);
+    /// ```
+    /// # use tachylite::{Cancellation, ErrorKind, Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// # let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
     /// let cancellation = Cancellation::new();
-    /// let timer = cancellation.clone();
-    /// std::thread::spawn(move || {
-    ///     std::thread::sleep(std::time::Duration::from_secs(5));
-    ///     timer.cancel();
-    /// });
-    /// let outputs = session.run_cancellable(&inputs, &cancellation)?;
+    /// let switch = cancellation.clone();
+    /// std::thread::spawn(move || switch.cancel());
+    /// match session.run_cancellable(&inputs, &cancellation) {
+    ///     Ok(outputs) => assert_eq!(outputs[0].as_slice::<f32>()?, [3.0]),
+    ///     Err(error) => assert_eq!(error.kind(), ErrorKind::Cancelled),
+    /// }
     /// # Ok::<(), tachylite::Error>(())
     /// ```
     pub fn run_cancellable(
@@ -291,6 +306,17 @@ impl Session {
 
     /// Compiles all that a run on inputs like these would, and returns the plans that it would use.
     /// There are several if a shape depends on computed data; all but the last are then run.
+    ///
+    /// ```
+    /// # use tachylite::{Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+    /// session.prepare(&inputs)?;
+    /// let compiled = session.statistics().plans_compiled;
+    /// session.run_ordered(&inputs)?;
+    /// assert_eq!(session.statistics().plans_compiled, compiled);
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
     pub fn prepare(&self, inputs: &[Value]) -> Result<Vec<Plan>> {
         let context = Context::new(&self.counters);
         let mut plans = Vec::new();
@@ -301,6 +327,16 @@ impl Session {
     }
 
     /// Runs the model and times each kernel, in the order that they ran.
+    ///
+    /// ```
+    /// # use tachylite::{Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+    /// for kernel in session.profile(&inputs)? {
+    ///     println!("{} on {}: {:?}", kernel.name, kernel.target, kernel.duration);
+    /// }
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
     pub fn profile(&self, inputs: &[Value]) -> Result<Vec<KernelProfile>> {
         let context = Context::profiling(&self.counters);
         self.execute(inputs, &Destination::Host, &context)?;
@@ -312,6 +348,15 @@ impl Session {
     /// actual and an expected tensor.
     ///
     /// This compiles and runs parts of the model a dozen times or so, on the reference evaluator too.
+    ///
+    /// ```
+    /// # use tachylite::{Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+    /// let fault = session.find_fault(&inputs, |actual, expected| actual == expected)?;
+    /// assert!(fault.is_none());
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
     pub fn find_fault(
         &self,
         inputs: &[Value],
@@ -322,6 +367,16 @@ impl Session {
 
     /// Runs the model in its own types on typical inputs, and notes the values that reach each layer.
     /// A sample has the inputs in order. The result suits this model at any shape, on any target.
+    ///
+    /// ```
+    /// # use tachylite::{Options, Precision, Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+    /// let calibration = session.calibrate([&inputs])?;
+    /// let options = Options::new().precision(Precision::Int8).calibration(calibration);
+    /// let quantized = Session::new(session.model(), &options)?;
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
     pub fn calibrate(
         &self,
         samples: impl IntoIterator<Item = impl AsRef<[Value]>>,

@@ -11,6 +11,17 @@ use crate::{InstructionSet, gpus};
 /// [`Session`](crate::Session) is made.
 ///
 /// A setting that does not apply to the kind of target has no effect.
+///
+/// ```
+/// use tachylite::{Options, Target};
+///
+/// let options = Options::new().targets([
+///     Target::gpu().weight_budget(2 << 30),
+///     Target::cpu().threads(4),
+/// ]);
+/// assert_eq!(Target::parse_list("gpu:1,cpu")?, [Target::gpu_at(1), Target::cpu()]);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub(crate) kind: Kind,

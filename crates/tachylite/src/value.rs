@@ -13,6 +13,20 @@ use crate::gpu::Device;
 /// A row-major tensor in a GPU's memory. Clones refer to the same memory.
 ///
 /// Any session on the same device takes it, and it may outlive the session that made it.
+///
+/// ```
+/// use tachylite::{DType, Model, Options, Session, Target, Tensor};
+///
+/// # if tachylite::gpus().is_ok_and(|gpus| gpus[0].unusable.is_none()) {
+/// let options = Options::new().targets([Target::gpu()]);
+/// let session = Session::new(Model::load("examples/dense.onnx")?, &options)?;
+/// let input = session.upload(0, &Tensor::new([1, 2], [5.0_f32, 2.0])?)?;
+/// let output = session.allocate(0, DType::F32, &[1, 1])?;
+/// session.run_into(&[input.into()], &[output.clone()])?;
+/// assert_eq!(output.download()?.as_slice::<f32>()?, [3.0]);
+/// # }
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) inner: DeviceBuffer,
@@ -56,6 +70,16 @@ impl fmt::Debug for Buffer {
 }
 
 /// An input or output of a model. Cheap to clone.
+///
+/// ```
+/// use tachylite::{Tensor, Value};
+///
+/// let value = Value::from(Tensor::vector([1_i64, 2]));
+/// assert_eq!(value.as_slice::<i64>()?, [1, 2]);
+/// let sequence = Value::Sequence(vec![value.clone(), value]);
+/// assert!(sequence.as_tensor().is_err());
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Value {
@@ -148,6 +172,16 @@ impl From<&Value> for Value {
 }
 
 /// The results of a run: a slice of values in the model's order, which can also be read by name.
+///
+/// ```
+/// # use tachylite::{Session, Tensor, Value};
+/// # let session = Session::load("examples/dense.onnx")?;
+/// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+/// let outputs = session.run_ordered(&inputs)?;
+/// assert!(outputs.names().eq(["y"]));
+/// assert_eq!(outputs.get("y").unwrap().as_tensor()?, outputs[0].as_tensor()?);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Outputs {
     pub(crate) ports: Arc<[Port]>,

@@ -45,6 +45,8 @@ impl Usage {
     const RESIDENT_SLACK: usize = 48 << 20;
 
     fn now(sabotage: &Sabotage) -> Self {
+        // The queues of rayon's ended threads are freed a few at a time, some hundred sessions later.
+        (0..1000).for_each(|_| crossbeam_epoch::pin().flush());
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
         let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse().ok());

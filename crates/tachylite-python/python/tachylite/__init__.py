@@ -9,7 +9,12 @@ from tachylite._arrays import Buffer
 from tachylite._native import VERSION as __version__
 from tachylite._native import Cancelled, DeviceError, Error, InvalidInput, InvalidModel, Unsupported
 from tachylite._session import InferenceSession, NodeArg
-from tachylite._settings import GraphOptimizationLevel, RunOptions, SessionOptions, get_available_providers
+from tachylite._settings import (
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+)
 
 __all__ = [
     "Buffer",

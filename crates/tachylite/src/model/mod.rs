@@ -66,6 +66,15 @@ pub(crate) trait Flattening {
 }
 
 /// A model that has been read and checked, but not compiled. Cheap to clone.
+///
+/// ```
+/// use tachylite::{Model, Options, Precision, Session};
+///
+/// let model = Model::load("examples/dense.onnx")?;
+/// let exact = Session::new(&model, &Options::new())?;
+/// let quick = Session::new(&model, &Options::new().precision(Precision::F16))?;
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Model {
     pub(crate) definition: Arc<dyn Definition>,
@@ -120,10 +129,10 @@ impl Model {
 
     /// The options that the model was [saved](crate::Session::save) with, or else the defaults.
     ///
-    /// ```no_run
+    /// ```
     /// use tachylite::{Model, Session, Target};
     ///
-    /// let model = Model::load("encoder.tachy")?;
+    /// let model = Model::load("examples/dense.onnx")?;
     /// let on_the_cpu = model.options().targets([Target::cpu().threads(2)]);
     /// let session = Session::new(model, &on_the_cpu)?;
     /// # Ok::<(), tachylite::Error>(())

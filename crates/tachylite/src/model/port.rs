@@ -46,6 +46,17 @@ pub(crate) enum Container {
 }
 
 /// An input or output of a model, as it is declared.
+///
+/// ```
+/// use tachylite::{DType, Extent, Model};
+///
+/// let model = Model::load("examples/dense.onnx")?;
+/// let input = &model.inputs()[0];
+/// assert_eq!(input.to_string(), "x: f32[batch, 2]");
+/// assert_eq!(input.dtype(), Some(DType::F32));
+/// assert_eq!(input.shape(), Some(&[Extent::from("batch"), Extent::from(2)][..]));
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     pub(crate) name: String,

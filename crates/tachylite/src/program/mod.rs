@@ -160,6 +160,24 @@ impl Program {
     }
 
     /// Adds an instruction that runs other modules, which cannot be changed afterwards.
+    ///
+    /// ```
+    /// use tachylite::{DType, Operator, Options, Program, Session, Tensor};
+    ///
+    /// let mut program = Program::new();
+    /// let main = program.main();
+    /// let flag = program.add_parameter(main, "flag", DType::Bool, &[])?;
+    /// let x = program.add_parameter(main, "x", DType::F32, &[])?;
+    /// let (yes, no) = (program.add_module("yes"), program.add_module("no"));
+    /// program.add_instruction(yes, Operator::neg(), &[x])?;
+    /// program.add_instruction(no, Operator::exp(), &[x])?;
+    /// program.add_control(main, Operator::if_else(), &[flag], &[yes, no])?;
+    ///
+    /// let session = Session::new(program, &Options::new())?;
+    /// let outputs = session.run([("flag", Tensor::scalar(true)), ("x", Tensor::scalar(2.0_f32))])?;
+    /// assert_eq!(outputs[0].as_slice::<f32>()?, [-2.0]);
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
     pub fn add_control(
         &mut self,
         module: ModuleId,

@@ -10,6 +10,17 @@ use crate::Extent;
 ///
 /// Elementwise operators broadcast their inputs as NumPy does. Types are never promoted. The IR's
 /// manual gives the outcome of each edge case.
+///
+/// ```
+/// use tachylite::{DType, Extent, Operator, Program};
+///
+/// let mut program = Program::new();
+/// let main = program.main();
+/// let x = program.add_parameter(main, "x", DType::F32, &["rows".into(), 8.into()])?;
+/// let sums = program.add_instruction(main, Operator::reduce_sum(&[1]).named("sums"), &[x])?;
+/// assert_eq!(program.type_of(sums)?, (DType::F32, vec![Extent::from("rows")]));
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Operator {
     pub(super) kind: Kind,
@@ -59,6 +70,18 @@ pub(super) enum TensorOp {
 }
 
 /// How the windows of a convolution or a pool move. Each list has one entry for each spatial axis.
+///
+/// ```
+/// use tachylite::{DType, Extent, Operator, Program, Windows};
+///
+/// let mut program = Program::new();
+/// let main = program.main();
+/// let x = program.add_parameter(main, "x", DType::F32, &[8.into(), 8.into()])?;
+/// let windows = Windows::new().strides(&[2, 2]).padding(&[(1, 1), (0, 0)]);
+/// let pooled = program.add_instruction(main, Operator::max_pool(&[3, 3], windows), &[x])?;
+/// assert_eq!(program.type_of(pooled)?.1, [4, 3].map(Extent::from));
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Windows {
     pub(super) strides: Option<Vec<usize>>,

@@ -10,6 +10,16 @@ use crate::engine::Compiled;
 
 /// A model as it was compiled for a family of inputs. Printing it gives its regions, why each is
 /// where it is, and its IR; that text is for people, and may change between releases.
+///
+/// ```
+/// # use tachylite::{Session, Tensor, Value};
+/// # let session = Session::load("examples/dense.onnx")?;
+/// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+/// let plan = &session.prepare(&inputs)?[0];
+/// assert!(plan.fallbacks().is_empty());
+/// println!("{plan}");
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Plan(pub(crate) Arc<Compiled>);
 

@@ -1,10 +1,11 @@
-"""A user's script: runs the model in a folder of ONNX's test layout, and checks its first output."""
+"""Checks a model in a folder of ONNX's test layout. `cargo xtask install` tries a wheel so."""
 
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+
 import tachylite
 
 folder = Path(sys.argv[1])

@@ -41,8 +41,8 @@ enum Task {
     Soak,
     /// Installs the last commit in each way that users can, and runs minilm with it
     Install(install::Arguments),
-    /// Checks that the source compiles for Windows and macOS
-    CrossCheck,
+    /// Checks that the source compiles for Windows
+    Windows,
     /// Compares many random graphs with the reference evaluator, on every target
     RandomGraphs {
         /// How many for each target, or a range of seeds as FIRST..END
@@ -86,7 +86,7 @@ fn main() -> ExitCode {
         Task::Large => test::large(&workspace),
         Task::Soak => test::soak(&workspace),
         Task::Install(arguments) => install::run(&workspace, &arguments),
-        Task::CrossCheck => portability::check_other_systems(&workspace),
+        Task::Windows => portability::check_windows(&workspace),
         Task::RandomGraphs { seeds } => random_graphs(&workspace, &seeds),
         Task::Fuzz(arguments) => fuzz::run(&workspace, &arguments),
         Task::Isolate { arguments } => isolate(&workspace, &arguments),

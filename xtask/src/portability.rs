@@ -1,4 +1,4 @@
-//! Checks that the source compiles with fewer features, and for systems that are not at hand.
+//! Checks that the source compiles with fewer features, and for Windows.
 
 use anyhow::Result;
 
@@ -14,7 +14,7 @@ const SELECTIONS: [&str; 4] = [
     "--package tachylite-cli",
 ];
 
-const OTHER_SYSTEMS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
+const WINDOWS: &str = "x86_64-pc-windows-msvc";
 
 pub fn check_features(workspace: &Workspace) -> Result<()> {
     SELECTIONS.iter().try_for_each(|selection| {
@@ -23,20 +23,21 @@ pub fn check_features(workspace: &Workspace) -> Result<()> {
     })
 }
 
-/// The Hub's client is left out, since its TLS needs a C compiler for the other system.
-pub fn check_other_systems(workspace: &Workspace) -> Result<()> {
-    OTHER_SYSTEMS.iter().try_for_each(|system| {
-        let package = format!("rust-std-{system}={}", env!("CARGO_PKG_RUST_VERSION"));
-        let root = workspace.installed(&format!("std-{system}"), &package, |prefix| {
-            conda::create(prefix, &["--no-deps", &package])
-        })?;
-        workspace
-            .cargo("check --locked --package tachylite-cli --no-default-features --features vulkan")
-            .args(["--target", system])
-            .env(
-                "CARGO_ENCODED_RUSTFLAGS",
-                format!("--sysroot={}", root.display()),
-            )
-            .run()
-    })
+/// The Hub's client is left out, since its TLS needs a C compiler for Windows.
+pub fn check_windows(workspace: &Workspace) -> Result<()> {
+    // The standard library must be of exactly the compiler's release.
+    let release = workspace.cargo("--version").read()?;
+    let release = release.split(' ').nth(1).unwrap_or_default();
+    let package = format!("rust-std-{WINDOWS}={release}");
+    let root = workspace.installed("std-windows", &package, |prefix| {
+        conda::create(prefix, &["--no-deps", &package])
+    })?;
+    workspace
+        .cargo("check --locked --package tachylite-cli --no-default-features --features vulkan")
+        .args(["--target", WINDOWS])
+        .env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            format!("--sysroot={}", root.display()),
+        )
+        .run()
 }

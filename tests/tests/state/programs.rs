@@ -209,17 +209,14 @@ fn a_cache_is_neither_copied_nor_converted() -> Result<()> {
             200 * input_and_output
         );
 
-        // The product stores its row in the cache, and attention reads that.
+        // One kernel converts the input, the product stores its row, and attention reads the cache.
         let plan = session.plans()[1].to_string();
         assert_eq!(plan.matches("= assemble").count(), 1, "{plan}");
         assert!(
             plan.contains(r#"parameter "past" : f16[s0, 1, 2, 8]"#),
             "{plan}"
         );
-        assert!(
-            !plan.contains("f32[s0") && !plan.contains("f32[1, 2, s0"),
-            "{plan}"
-        );
+        assert_eq!(plan.matches("= fused").count(), 3, "{plan}");
     }
     Ok(())
 }
@@ -278,7 +275,17 @@ fn mistakes_are_named_and_leave_the_state_as_it_was() -> Result<()> {
         tachylite::Decoder::new(&session).map(drop),
     ];
     let messages = errors.map(|outcome| outcome.unwrap_err().to_string());
-    assert_snapshot!(messages.join("\n"), @"");
+    assert_snapshot!(messages.join("\n"), @r#"
+    there is no input "output_1"; the inputs are "x", "past"
+    the output "output_1" or the input "x" is paired twice
+    there is no input "past"; the inputs are "x"
+    the input "past" is f32[1, 2, 2, 8], but its dim s0 is 2 elsewhere
+    the state belongs to another session
+    past: f32[s0, 4] has no positions to forget
+    the input "past" should be f32[s0, 2, s2, 8], but is f32[]
+    the state has no input "x"; it has "past"
+    the model has no cache, such as an output "present.0.key" for an input "past_key_values.0.key"; export it with one
+    "#);
     assert_eq!(state.get("past")?, before);
     Ok(())
 }

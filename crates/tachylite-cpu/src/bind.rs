@@ -91,6 +91,8 @@ pub struct Binder<'a> {
     pub outputs: Vec<Buffer>,
     /// The second operand, if it was given a format of its own when the plan was compiled.
     pub weight: Option<(Place, Format)>,
+    /// The elements of all the plan's weights. A few stay in one core's cache from run to run.
+    pub all_weights: usize,
     pub routines: &'a dyn Routines,
     pub threads: usize,
     /// The kernel's position in the schedule.

@@ -10,6 +10,7 @@ use tachylite_target::{self as target, Bound, Executable, Kernel, MemoryPlan, Or
 
 use crate::bind::{Binder, Buffer, Phases};
 use crate::memory::ALIGNMENT;
+use crate::overwrite::overwrite_spent_inputs;
 use crate::phase;
 use crate::run::{Plan, Shaped};
 use crate::target::Engine;
@@ -20,6 +21,8 @@ use crate::weights::{Format, Request, Weight};
 pub struct Compiled {
     module: Module,
     kernels: Arc<Kernels>,
+    /// The elements of all the weights.
+    all_weights: usize,
     /// For each kernel.
     memos: Mutex<Vec<Memo>>,
 }
@@ -164,7 +167,8 @@ impl Requests {
 
 impl Compiled {
     pub fn new(engine: Arc<Engine>, module: Module, hints: &Sizes) -> Result<Self> {
-        let schedule = Schedule::new(&module, Order::Sequential)?;
+        let mut schedule = Schedule::new(&module, Order::Sequential)?;
+        overwrite_spent_inputs(&mut schedule);
         let mut requests = Requests::default();
         let uses = schedule
             .kernels
@@ -180,6 +184,8 @@ impl Compiled {
             .map(|kernel| Memo::new(kernel, &schedule));
         Ok(Self {
             module,
+            all_weights: (requests.list.iter().map(|request| request.constant.count()))
+                .fold(0, usize::saturating_add),
             memos: Mutex::new(memos.collect()),
             kernels: Arc::new(Kernels {
                 engine,
@@ -262,6 +268,7 @@ impl Executable for Compiled {
                     weight: uses
                         .packed
                         .map(|(index, format)| (Place::Weight(index), format)),
+                    all_weights: self.all_weights,
                     routines: &*engine.routines,
                     threads: engine.team.size(),
                     step: kernel.step,

@@ -2,10 +2,10 @@
 
 use crate::bind::Slot;
 use crate::eval::Lane;
-use crate::routines::{Compact, Routines};
+use crate::routines::Routines;
 use crate::strip::{AnyStrip, Block};
 use crate::view::{Place, View};
-use crate::weights::Weight;
+use crate::weights::{Packing, Weight};
 
 /// Where each buffer of a run starts.
 pub struct Frame<'a> {
@@ -46,11 +46,10 @@ impl Worker<'_> {
         }
     }
 
-    /// The compact form of a packed matrix, if it has one.
-    pub fn compact(&self, place: Place) -> Option<Compact> {
+    pub fn packing(&self, place: Place) -> &Packing {
         match place {
-            Place::Weight(index) => self.frame.weights[index].compact(),
-            _ => None,
+            Place::Weight(index) => self.frame.weights[index].packing(),
+            _ => &Packing::Whole,
         }
     }
 

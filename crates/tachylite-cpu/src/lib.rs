@@ -20,6 +20,7 @@ mod frame;
 mod isa;
 mod memory;
 mod outputs;
+mod overwrite;
 mod phase;
 mod routines;
 mod run;

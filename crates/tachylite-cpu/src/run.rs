@@ -16,7 +16,7 @@ use crate::memory::Memory;
 use crate::phase::Phase;
 use crate::routines::Element;
 use crate::team::{Progress, Work};
-use crate::weights::Format;
+use crate::weights::{Format, Packing};
 
 /// An element type and actual sizes.
 pub type Shaped = (DType, Vec<usize>);
@@ -207,8 +207,13 @@ impl Plan {
         let fused = &self.kernels.schedule.kernels[index].fused;
         let algorithm = match self.kernels.uses[index].packed {
             Some((_, Format::Winograd(tiling))) => format!(" (winograd {0}x{0})", tiling.outputs()),
+            Some((_, Format::PlainWinograd(tiling))) => {
+                format!(" (winograd {0}x{0}, plain filters)", tiling.outputs())
+            }
             Some((_, Format::Channelwise)) => " (channelwise)".to_owned(),
-            Some((index, _)) if let Some(form) = self.kernels.weights[index].compact() => {
+            Some((index, _))
+                if let Packing::Compact(form) = self.kernels.weights[index].packing() =>
+            {
                 format!(" ({}-bit weights)", 32 / form.code.per_word())
             }
             Some((_, format)) if format.element() != Element::Float => {

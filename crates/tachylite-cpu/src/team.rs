@@ -6,7 +6,8 @@
 //! Each worker owns a *lane*: the same contiguous share of every phase, so that what it wrote in
 //! one layer tends to be in its own cache for the next. A worker that has emptied its lane takes
 //! chunks from the others, so a phase never waits for a thread that has not arrived. Between phases
-//! workers spin; after the last they return to rayon and sleep.
+//! workers spin; after the last they return to rayon and sleep. A phase of one chunk is always the
+//! caller's, so that a series of them costs no more than on one thread.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -147,8 +148,23 @@ impl Run<'_> {
         }
         let _alarm = AbandonOnPanic(&self.progress.abandoned);
         let finished = &self.progress.finished.0;
-        let mut goal = 0;
+        // The chunks so far, and those of them that the caller has run without telling.
+        let (mut goal, mut untold) = (0, 0);
         for (phase, &chunks) in self.work.phases().iter().enumerate() {
+            if chunks <= 1 {
+                if worker == 0 && chunks == 1 {
+                    self.work.run(phase, 0, worker);
+                    untold += 1;
+                }
+                goal += chunks;
+                continue;
+            }
+            if untold > 0 {
+                finished.fetch_add(std::mem::take(&mut untold), Release);
+            }
+            if !self.wait_for(goal) {
+                return;
+            }
             goal += chunks;
             for lane in (worker..self.workers).chain(0..worker) {
                 if finished.load(Relaxed) >= goal {

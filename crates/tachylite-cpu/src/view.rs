@@ -6,7 +6,7 @@ use crate::axis::{Axis, Digit};
 use crate::strip::{AnyStrip, Block, Strip};
 
 /// A buffer of a run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Input(usize),
     Output(usize),

@@ -5,7 +5,9 @@ mod report;
 use std::fs;
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -33,6 +35,10 @@ pub struct Arguments {
     /// Seconds of runs before the timed ones, in which an idle device speeds up
     #[arg(long, value_name = "S", default_value = "0.4", value_parser = seconds)]
     warm_up: Duration,
+
+    /// The threads that run the one session at once. Each makes all the timed runs
+    #[arg(long, value_name = "N", default_value = "1")]
+    callers: NonZeroUsize,
 
     /// With off, inputs and outputs stay on the GPU, and their copies are not timed
     #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
@@ -75,6 +81,11 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 fn measure(arguments: &Arguments) -> Result<Report> {
     let job = &arguments.job;
     let offload_copy = arguments.offload_copy == Switch::On;
+    ensure!(
+        offload_copy || arguments.callers == NonZeroUsize::MIN,
+        "several callers need --offload-copy on"
+    );
+    let memory_before_bytes = memory("VmRSS:");
     let (mut model, load) = job.model()?;
     let mut inputs = job.inputs(&mut model)?;
 
@@ -92,21 +103,24 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     let start = Instant::now();
     let outputs = session.run_ordered(&inputs)?;
     let first_run = start.elapsed();
-    let peak_memory_bytes = peak_memory();
+    let peak_memory_bytes = memory("VmHWM:");
     report_fallbacks(&session);
 
     // Outputs that stay on a device are written over, as a user who cares for speed would do.
     let buffers = outputs.iter().map(|output| output.as_buffer().cloned());
     let buffers: Option<Vec<Buffer>> = buffers.collect::<Result<_, _>>().ok();
-    let mut step = || match &buffers {
+    let step = || match &buffers {
         Some(buffers) => session.run_into(&inputs, buffers),
         None => session.run_ordered(&inputs).map(drop),
     };
-    repeat(&mut step, arguments.warm_up, 0)?;
-    let samples = match arguments.iterations {
-        Some(count) => repeat(&mut step, Duration::ZERO, count.get())?,
-        None => repeat(&mut step, arguments.seconds, FEWEST_ITERATIONS)?,
+    let (span, fewest) = match arguments.iterations {
+        Some(count) => (Duration::ZERO, count.get()),
+        None => (arguments.seconds, FEWEST_ITERATIONS),
     };
+    repeat_on(arguments.callers, &step, arguments.warm_up, 0)?;
+    let start = Instant::now();
+    let samples = repeat_on(arguments.callers, &step, span, fewest)?;
+    let runs_per_second = samples.len() as f64 / start.elapsed().as_secs_f64();
 
     let peaks = arguments.peak_gflops.zip(arguments.peak_gbps);
     let kernels = profile(&session, &inputs, samples.len())?;
@@ -115,7 +129,10 @@ fn measure(arguments: &Arguments) -> Result<Report> {
         load_ms: milliseconds(load),
         compile_ms: milliseconds(compile),
         first_run_ms: milliseconds(first_run),
+        memory_before_bytes,
         peak_memory_bytes,
+        final_memory_bytes: memory("VmRSS:"),
+        runs_per_second,
         latency: Latency::of(samples),
         kernels: kernels
             .iter()
@@ -124,12 +141,31 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     })
 }
 
-/// The time of each call, over at least `span` and `fewest` calls.
-fn repeat(
-    step: &mut dyn FnMut() -> Result<(), tachylite::Error>,
+type Step<'a> = &'a (dyn Fn() -> Result<(), tachylite::Error> + Sync);
+
+/// [`repeat`] on this thread and on others at once.
+fn repeat_on(
+    callers: NonZeroUsize,
+    step: Step<'_>,
     span: Duration,
     fewest: usize,
 ) -> Result<Vec<Duration>> {
+    thread::scope(|scope| {
+        let call = move || repeat(step, span, fewest);
+        let others = (1..callers.get()).map(|_| thread::Builder::new().spawn_scoped(scope, call));
+        let others: Vec<_> = others
+            .collect::<Result<_, _>>()
+            .context("starting a caller")?;
+        let mut samples = call()?;
+        for other in others {
+            samples.extend(other.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        }
+        Ok(samples)
+    })
+}
+
+/// The time of each call, over at least `span` and `fewest` calls.
+fn repeat(step: Step<'_>, span: Duration, fewest: usize) -> Result<Vec<Duration>> {
     let first = Instant::now();
     let mut samples = Vec::new();
     while samples.len() < fewest || first.elapsed() < span {
@@ -155,12 +191,10 @@ fn profile(session: &Session, inputs: &[Value], timed_runs: usize) -> Result<Vec
     Ok(kernels)
 }
 
-/// The most that this process has had resident, on Linux.
-fn peak_memory() -> Option<u64> {
+/// One of Linux's figures for this process's memory.
+fn memory(field: &str) -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
     let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024)
 }

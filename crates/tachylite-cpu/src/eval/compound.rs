@@ -3,7 +3,7 @@
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
 use super::{Formula, Lane};
-use crate::routines::{Bounds, Function, Ramp};
+use crate::routines::{Bounds, Dequantizer, Function, Quantizer, Ramp};
 
 /// A function, and the nodes that it reads in place of its own node's operands.
 pub(super) type Compound = (Function, [NodeId; 3]);
@@ -73,19 +73,29 @@ impl Matcher<'_> {
         };
         let bounds =
             Bounds::of(target).filter(|_| self.formula.expr.dtype(shifted) == DType::F32)?;
-        let (rounded, zero) = self
-            .with_constant(shifted, ScalarOp::Add)
+        self.quantize_by_constants(shifted, bounds).or_else(|| {
+            let &[rounded, zero] = self.inner(shifted, ScalarOp::Add)? else {
+                return None;
+            };
+            let ratio = self.inner(self.inner(rounded, ScalarOp::Round)?[0], ScalarOp::Div)?;
+            Some((Function::QuantizeBy(bounds), [ratio[0], ratio[1], zero]))
+        })
+    }
+
+    fn quantize_by_constants(&self, shifted: NodeId, bounds: Bounds) -> Option<Compound> {
+        let (rounded, zero) = (self.with_constant(shifted, ScalarOp::Add))
+            .filter(|(_, zero)| zero.fract() == 0.0)
             .unwrap_or((shifted, 0.0));
         let steps = self.inner(rounded, ScalarOp::Round)?[0];
         let (x, divisor) = self
             .with_constant(steps, ScalarOp::Div)
             .unwrap_or((steps, 1.0));
         Some((
-            Function::Quantize {
+            Function::Quantize(Quantizer {
                 divisor,
                 zero,
                 bounds,
-            },
+            }),
             [x; 3],
         ))
     }
@@ -133,7 +143,10 @@ impl Matcher<'_> {
             return Some((Function::Rescale, [word(x)?, y, y]));
         };
         let (cast, zero) = self.with_constant(x, ScalarOp::Sub).unwrap_or((x, 0.0));
-        Some((Function::Dequantize { zero, scale }, [word(cast)?; 3]))
+        Some((
+            Function::Dequantize(Dequantizer { zero, scale }),
+            [word(cast)?; 3],
+        ))
     }
 
     /// The operands of an inner node that applies `op` with a constant on the right.

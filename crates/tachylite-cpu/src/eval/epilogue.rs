@@ -6,6 +6,7 @@
 
 use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 
+use super::requantize::Requantization;
 use super::{Formula, Lane, Program};
 use crate::bind::{Binder, Slot};
 use crate::frame::Worker;
@@ -29,7 +30,12 @@ pub struct Epilogue {
     /// Whether the anchor leaves as `f32` what should be `i32`.
     has_float_sums: bool,
     /// What is left to do.
-    rest: Option<Program>,
+    rest: Option<Rest>,
+}
+
+enum Rest {
+    Program(Program),
+    Requantize(Box<Requantization>),
 }
 
 impl Head {
@@ -137,7 +143,14 @@ impl Epilogue {
             _ => (None, false),
         };
         let home = home.filter(|view| Lane::is_native(view.dtype) && view.is_strip());
-        let rest = (home.is_none() || !is_done).then(|| Program::new(binder, formula, grouping));
+        let rest =
+            (home.is_none() || !is_done).then(|| match Requantization::find(formula, grouping) {
+                Some(requantization) => Rest::Requantize(Box::new(requantization)),
+                None => Rest::Program(Program::new(binder, formula, grouping)),
+            });
+        // The rest may still have to read the input whose place the output takes.
+        let is_read = |view: &View| binder.inputs.iter().any(|input| input.place == view.place);
+        let home = home.filter(|view| rest.is_none() || !is_read(view));
         Self {
             head,
             home,
@@ -193,9 +206,13 @@ impl Epilogue {
                 )
             };
         }
-        if let Some(program) = &self.rest {
-            // SAFETY: the contract is the same.
-            unsafe { program.run(worker, block, values) };
+        // SAFETY: the contract is the same.
+        unsafe {
+            match &self.rest {
+                Some(Rest::Program(program)) => program.run(worker, block, values),
+                Some(Rest::Requantize(requantization)) => requantization.run(worker, block, values),
+                None => {}
+            }
         }
     }
 }

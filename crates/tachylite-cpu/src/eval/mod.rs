@@ -9,6 +9,7 @@ mod epilogue;
 mod lane;
 mod number;
 mod program;
+mod requantize;
 mod transfer;
 
 pub use apply::apply;

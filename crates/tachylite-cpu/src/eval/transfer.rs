@@ -72,6 +72,13 @@ impl Patch {
         unsafe { routines.words(function, [from; 2], to, extent) }
     }
 
+    /// # Safety
+    /// Both strips must hold the patch.
+    unsafe fn copy(&self, routines: &dyn Routines, from: Strip, to: Strip) {
+        // SAFETY: the contract is the same.
+        unsafe { routines.copy(from, to, self.extent.flattened([from.stride, to.stride])) }
+    }
+
     fn lanes<T>(&self, lanes: AnyStrip) -> Strip<T> {
         lanes.cast().from(self.corner.0, self.corner.1)
     }
@@ -90,30 +97,15 @@ pub unsafe fn load(
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
+        let (from, to) = (patch.rows(), patch.lanes::<f32>(lanes));
+        let convert = |function| patch.convert(routines, function, from.cast(), to.cast());
         let Extent { rows, columns } = patch.extent;
         match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32 | DType::I32, _, 1) => {
-                let (from, to) = (patch.rows(), patch.lanes(lanes));
-                routines.copy(from, to, patch.extent.flattened([from.stride, to.stride]));
-            }
-            (DType::I8, _, 1) => patch.convert(
-                routines,
-                Words::FromI8,
-                patch.rows(),
-                patch.lanes::<i32>(lanes).cast(),
-            ),
-            (DType::U8, _, 1) => patch.convert(
-                routines,
-                Words::FromU8,
-                patch.rows(),
-                patch.lanes::<i32>(lanes).cast(),
-            ),
+            (DType::F32 | DType::I32, _, 1) => patch.copy(routines, from, to),
+            (DType::I8, _, 1) => convert(Words::FromI8),
+            (DType::U8, _, 1) => convert(Words::FromU8),
             (DType::F32 | DType::I32, 1, 2..) => {
-                routines.transpose(
-                    patch.columns(),
-                    patch.lanes(lanes),
-                    Extent::new(columns, rows),
-                );
+                routines.transpose(patch.columns(), to, Extent::new(columns, rows));
             }
             _ => with_stored!(view.dtype, load_patch(&patch, lanes)),
         }
@@ -133,25 +125,14 @@ pub unsafe fn store(
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
+        let (from, to) = (patch.lanes::<f32>(lanes), patch.rows());
+        let convert = |function| patch.convert(routines, function, from.cast(), to.cast());
         match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32 | DType::I32, _, 1) => {
-                let (from, to) = (patch.lanes(lanes), patch.rows());
-                routines.copy(from, to, patch.extent.flattened([from.stride, to.stride]));
-            }
-            (DType::I8 | DType::U8, _, 1) => patch.convert(
-                routines,
-                Words::ToByte,
-                patch.lanes::<i32>(lanes).cast(),
-                patch.rows(),
-            ),
-            (DType::I16 | DType::U16, _, 1) => patch.convert(
-                routines,
-                Words::ToI16,
-                patch.lanes::<i32>(lanes).cast(),
-                patch.rows(),
-            ),
+            (DType::F32 | DType::I32, _, 1) => patch.copy(routines, from, to),
+            (DType::I8 | DType::U8, _, 1) => convert(Words::ToByte),
+            (DType::I16 | DType::U16, _, 1) => convert(Words::ToI16),
             (DType::F32 | DType::I32, 1, _) => {
-                routines.transpose(patch.lanes(lanes), patch.columns(), patch.extent)
+                routines.transpose(from, patch.columns(), patch.extent)
             }
             _ => with_stored!(view.dtype, store_patch(&patch, lanes)),
         }

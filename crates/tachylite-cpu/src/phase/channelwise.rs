@@ -11,6 +11,7 @@ use crate::frame::Worker;
 use crate::routines::{Channelwise, Panel, TILE_ROWS, Taps, Upcoming};
 use crate::strip::{Extent, Strip};
 use crate::view::{Grouping, Place};
+use crate::weights::Format;
 
 /// The most results in a chunk, which stay in the second cache until the epilogue has run.
 const MOST_RESULTS: usize = 32 << 10;
@@ -60,7 +61,12 @@ pub fn bind(
         _ => (0.0, Epilogue::with_head(binder, &grouping)?),
     };
     let phase = Sliding {
-        table: Table::new(binder, &input, grid.largest().rows, channels, padding),
+        table: Table::new(
+            binder,
+            &input,
+            Extent::new(grid.largest().rows, channels),
+            padding,
+        ),
         kind,
         input,
         weights,
@@ -81,7 +87,7 @@ impl Phase for Sliding {
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let block = self.grid.block(chunk);
-        let padded = self.channels.next_multiple_of(worker.routines.lanes());
+        let padded = Format::channelwise_stride(self.channels);
         let finish = self.epilogue.finish(worker, &block, self.spare);
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
         unsafe {

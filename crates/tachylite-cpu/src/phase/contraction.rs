@@ -3,6 +3,7 @@
 use tachylite_ir::{self as ir, Conv, ConvLayout, DType, Reduction, Result, ensure};
 
 use super::integer::input_words;
+use super::winograd::Filters;
 use super::{channelwise, depthwise, plain, product, winograd};
 use crate::axis::Axis;
 use crate::bind::Binder;
@@ -221,12 +222,14 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     let depth = words.axes[rank - 1].len() / conv.groups;
     match binder.weight {
         Some((place, Format::Winograd(tiling))) => {
-            winograd::bind(binder, input, depth, place, tiling)
+            winograd::bind(binder, input, depth, (place, Filters::Transformed), tiling)
         }
-        Some((place, Format::Channelwise))
-            if depth == 1 && depthwise::suits(&input.window.inner) =>
-        {
-            depthwise::bind(binder, input, place)
+        Some((place, Format::PlainWinograd(tiling))) => {
+            let filters = Filters::plain(binder, tiling);
+            winograd::bind(binder, input, depth, (place, filters), tiling)
+        }
+        Some((place, Format::Channelwise)) if depthwise::suits(&input.window.inner) => {
+            depthwise::bind(binder, input, place, depth)
         }
         Some((place, Format::Channelwise)) => {
             let kind = if depth == 1 {

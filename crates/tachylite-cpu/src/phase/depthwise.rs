@@ -1,4 +1,5 @@
-//! Depthwise convolution with the commonest windows, in runs of pixels along the last axis.
+//! Depthwise and small-group convolution with the commonest windows, in runs of pixels along the
+//! last axis.
 
 use tachylite_ir::Result;
 
@@ -11,6 +12,7 @@ use crate::frame::Worker;
 use crate::routines::{Panel, RUN, RUN_WINDOWS, Taps, Upcoming, run_span};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::{Grouping, Place};
+use crate::weights::Format;
 use crate::window::Slide;
 
 /// The most channels in a chunk, so that their weights stay in the nearest cache.
@@ -25,6 +27,8 @@ struct Depthwise {
     /// The filter's taps and step along the last axis.
     filter: (usize, usize),
     weights: Place,
+    /// The channels in a group.
+    group: usize,
     /// The pixels in a line of the result, by its channels.
     line: Extent,
     /// Runs by channels.
@@ -39,7 +43,12 @@ pub fn suits(last: &Slide) -> bool {
     last.dilation == 1 && RUN_WINDOWS.contains(&(last.taps, last.step)) && last.outputs > RUN / 2
 }
 
-pub fn bind(binder: &mut Binder<'_>, mut input: Windowed, weights: Place) -> Result<()> {
+pub fn bind(
+    binder: &mut Binder<'_>,
+    mut input: Windowed,
+    weights: Place,
+    group: usize,
+) -> Result<()> {
     let (last, rank) = (input.window.inner, binder.shape.len());
     let (filter, line) = (
         (last.taps, last.step),
@@ -48,7 +57,7 @@ pub fn bind(binder: &mut Binder<'_>, mut input: Windowed, weights: Place) -> Res
     let chunks = binder.chunks_for([
         input.window.rows(),
         line.columns,
-        input.window.taps() + RESULT_COST,
+        input.window.taps() * group + RESULT_COST,
     ]);
     input.window = input.window.tiled(1, RUN);
     debug_assert_eq!(input.window.inner.taps, run_span(filter));
@@ -61,10 +70,11 @@ pub fn bind(binder: &mut Binder<'_>, mut input: Windowed, weights: Place) -> Res
     );
     let most = grid.largest();
     let phase = Depthwise {
-        table: Table::new(binder, &input, most.rows, line.columns, 0.0),
+        table: Table::new(binder, &input, Extent::new(most.rows, line.columns), 0.0),
         input,
         filter,
         weights,
+        group,
         line,
         grid,
         epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
@@ -86,7 +96,7 @@ impl Phase for Depthwise {
         } = self.grid.block(chunk);
         let weights = Strip::dense(
             worker.element(self.weights, columns.start as isize),
-            self.line.columns.next_multiple_of(worker.routines.lanes()),
+            Format::channelwise_stride(self.line.columns),
         );
         // SAFETY: the table was sized for the most runs.
         let taps = unsafe { self.table.fill(worker, &self.input, 0, runs.clone()) };
@@ -100,7 +110,7 @@ impl Phase for Depthwise {
                     count: self.input.window.outer_taps(),
                     offset: columns.start,
                 },
-                depth: 1,
+                depth: self.group,
                 weights,
                 upcoming: Upcoming::NOTHING,
                 finish: self.epilogue.finish(worker, &block, self.spare),

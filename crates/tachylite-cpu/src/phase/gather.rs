@@ -1,6 +1,9 @@
 //! Gather: each row of the result is a row of the data, chosen by an index.
 
-use tachylite_ir::{Result, Scalar};
+use std::ops::Range;
+use std::slice;
+
+use tachylite_ir::{DType, Result, Scalar};
 
 use super::elementwise::ELEMENT_COST;
 use super::scatter::index_at;
@@ -86,6 +89,38 @@ unsafe fn chosen(gather: &Gather, worker: &Worker<'_>, position: usize, choices:
         .offset(index.clamp(0, choices as i64 - 1) as usize)
 }
 
+/// Writes the offsets that some indices of type `I` choose.
+///
+/// # Safety
+/// There must be an index at each position, and room for its offset.
+unsafe fn decode<I: Copy + Into<i64>>(
+    gather: &Gather,
+    worker: &Worker<'_>,
+    positions: Range<usize>,
+    offsets: *mut isize,
+) {
+    let Gather {
+        indices, gathered, ..
+    } = gather;
+    let (choices, step) = (gathered.len() as i64, indices.columns.inner_stride());
+    for run in indices.columns.runs(positions) {
+        let first = worker.element::<I>(indices.place, indices.offset + run.offset);
+        // SAFETY: the run is among the caller's positions.
+        let offsets = unsafe { slice::from_raw_parts_mut(offsets.add(run.skipped), run.len) };
+        for (position, offset) in (0..).zip(&mut *offsets) {
+            // SAFETY: as above.
+            let index: i64 = unsafe { *first.offset(position * step) }.into();
+            let index = if index < 0 { index + choices } else { index };
+            *offset = index.min(choices - 1).max(0) as isize;
+        }
+        if !gathered.is_dense() {
+            for offset in offsets {
+                *offset = gathered.offset(*offset as usize);
+            }
+        }
+    }
+}
+
 /// Reads part of a result whose rows are single elements.
 ///
 /// # Safety
@@ -97,31 +132,30 @@ unsafe fn read_flat<T: Stored>(
     output: AnyStrip,
 ) {
     let (data, elements) = (&gather.data, block.columns.clone());
-    let (count, choices) = (gather.indices.columns.len(), gather.gathered.len());
-    let (offsets, output) = (
+    let count = gather.indices.columns.len();
+    let (offsets, mut output) = (
         worker.scratch(gather.offsets),
         output.start.cast::<T::Wide>(),
     );
-    let outers = elements.start / count..elements.end.div_ceil(count);
-    // SAFETY: each position has an index, the offsets have room for a block, and the output too.
-    unsafe {
-        // The indices are decoded once, starting with the block's first and wrapping round.
-        for (slot, position) in (elements.start % count..count)
-            .chain(0..count)
-            .take(count.min(elements.len()))
-            .enumerate()
-        {
-            *offsets.add(slot) = chosen(gather, worker, position, choices);
-        }
-        let (mut done, mut slot) = (0, 0);
-        for outer in outers {
-            let row = worker.element::<T>(data.place, data.offset + data.rows.offset(outer));
-            let end = elements.end.min((outer + 1) * count) - elements.start;
-            for index in done..end {
-                *output.add(index) = row.offset(*offsets.add(slot)).read_unaligned().widen();
-                slot = if slot + 1 == count { 0 } else { slot + 1 };
+    let decode = match gather.indices.dtype {
+        DType::I32 => decode::<i32>,
+        _ => decode::<i64>,
+    };
+    let mut decoded = 0..0;
+    for outer in elements.start / count..elements.end.div_ceil(count) {
+        let first = outer * count;
+        let positions = elements.start.saturating_sub(first)..count.min(elements.end - first);
+        let row = worker.element::<T>(data.place, data.offset + data.rows.offset(outer));
+        // SAFETY: each position has an index, the offsets have room for a block, and the output too.
+        unsafe {
+            if positions != decoded {
+                decode(gather, worker, positions.clone(), offsets);
+                decoded = positions;
             }
-            done = end;
+            for &offset in slice::from_raw_parts(offsets, decoded.len()) {
+                *output = row.offset(offset).read_unaligned().widen();
+                output = output.add(1);
+            }
         }
     }
 }
@@ -138,21 +172,27 @@ unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, o
     );
     let (taken, mut line) = (block.rows.start / lines, block.rows.start % lines);
     let (mut outer, mut position, mut row) = (taken / count, taken % count, 0);
+    // Lines that are adjacent on both sides are copied as one.
+    let width = block.columns.len();
+    let is_solid = data.columns.is_dense()
+        && middle.stride() == Some(width as isize)
+        && output.stride == width as isize;
     while row < block.rows.len() {
         let len = (lines - line).min(block.rows.len() - row);
+        let (copies, lines_each) = if is_solid { (1, len) } else { (len, 1) };
         // SAFETY: the rows are within the block, and the index is clamped into the gathered axis.
         unsafe {
             let start =
                 data.offset + data.rows.offset(outer) + chosen(gather, worker, position, choices);
             for run in data.columns.runs(block.columns.clone()) {
-                for step in 0..len {
+                for step in 0..copies {
                     let first = worker
                         .element::<T>(data.place, start + middle.offset(line + step) + run.offset);
                     let lanes = output.cast::<T::Wide>().at(row + step, run.skipped);
                     load_run(
                         first,
                         data.columns.inner_stride(),
-                        std::slice::from_raw_parts_mut(lanes, run.len),
+                        slice::from_raw_parts_mut(lanes, lines_each * run.len),
                     );
                 }
             }

@@ -12,7 +12,9 @@ use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
 use crate::eval;
 use crate::frame::Worker;
-use crate::routines::{Compact, Element, Finish, Panel, Taps, Upcoming};
+use crate::routines::{
+    Code, Compact, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming, digits_len,
+};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::View;
 use crate::weights::Panels;
@@ -24,9 +26,13 @@ const SLICE: usize = 512;
 /// Up to this many rows, decoding compact weights anew for each is quicker than widening them.
 const FEW_ROWS: usize = 2;
 
+/// The same for nibbles that meet the digits of a row.
+const FEW_ROWS_OF_DIGITS: usize = 8;
+
 /// The depth of a product: some taps, with the same number of elements read through each.
 #[derive(Clone, Copy)]
 pub struct Depth {
+    total: usize,
     per_tap: usize,
     taps: Split,
     steps: Split,
@@ -34,11 +40,16 @@ pub struct Depth {
 
 impl Depth {
     pub fn new(taps: usize, per_tap: usize) -> Self {
+        Self::in_slices(taps, per_tap, SLICE)
+    }
+
+    fn in_slices(taps: usize, per_tap: usize, longest: usize) -> Self {
         Self {
+            total: taps * per_tap,
             per_tap,
-            taps: Split::at_most(taps, 1, SLICE / per_tap.max(1)),
+            taps: Split::at_most(taps, 1, longest / per_tap.max(1)),
             // Slices start on cache lines of the input.
-            steps: Split::at_most(per_tap, 16, SLICE),
+            steps: Split::at_most(per_tap, 16, longest),
         }
     }
 
@@ -69,9 +80,10 @@ impl Depth {
         start..start + taps.len() * steps.len()
     }
 
-    /// Takes scratch memory for one slice of one panel.
+    /// Takes scratch memory for one slice of one panel, or for a row of the input or its digits.
     pub fn panel_scratch(&self, binder: &mut Binder<'_>) -> Slot<f32> {
-        binder.scratch(self.longest() * binder.routines.panel_width())
+        let panel = self.longest() * binder.routines.panel_width();
+        binder.scratch(panel.max(digits_len(self.total)))
     }
 }
 
@@ -174,23 +186,29 @@ unsafe fn multiply_rows(
             }
         }
         Factors::Packed {
-            stored: Stored::Compact(form, _),
+            stored: Stored::Compact(form, spare),
             start,
             ..
-        } if extent.rows <= FEW_ROWS => {
-            for columns in pieces(0..extent.columns, routines.panel_width()) {
-                let first = start.wrapping_add(columns.start * form.block_row(depth));
-                let panel = Strip::dense(
-                    first.cast_mut(),
-                    columns.len().next_multiple_of(routines.lanes()),
-                );
-                for row in 0..extent.rows {
-                    let (size, finish) = (
-                        Extent::new(depth, columns.len()),
-                        finish.from(row, columns.start),
-                    );
-                    // SAFETY: the row and the panel are the block's.
-                    unsafe { routines.times_compact(form, input(row), panel, size, &finish) };
+        } => {
+            let takes_digits = form.code == Code::Nibble && routines.multiplies_digits();
+            if extent.rows
+                > if takes_digits {
+                    FEW_ROWS_OF_DIGITS
+                } else {
+                    FEW_ROWS
+                }
+            {
+                return false;
+            }
+            let digits = worker.scratch(spare);
+            for row in 0..extent.rows {
+                let (size, finish) = (Extent::new(depth, extent.columns), finish.from(row, 0));
+                // SAFETY: the row and the panels are the block's, and the spare holds the digits.
+                unsafe {
+                    match takes_digits && routines.write_digits(form, input(row), depth, digits) {
+                        true => routines.times_digits(form, digits, start, size, &finish),
+                        false => routines.times_compact(form, input(row), start, size, &finish),
+                    }
                 }
             }
         }
@@ -218,30 +236,33 @@ pub unsafe fn multiply(
         return;
     }
     let routines = worker.routines;
-    let element = match factors {
+    let (element, is_streamed) = match factors {
         Factors::Packed {
             stored: Stored::Whole(element),
             ..
-        } => element,
-        _ => Element::Float,
+        } => (element, extent.rows <= TILE_ROWS),
+        _ => (Element::Float, false),
+    };
+    // One tile uses each weight once. Memory is quickest when they are simply read in order.
+    let depth = match is_streamed {
+        true => Depth::in_slices(taps.count, depth.per_tap, usize::MAX),
+        false => *depth,
     };
     let (lanes, width, slices) = (routines.lanes(), routines.panel_width(), depth.slices());
-    let total = taps.count * depth.per_tap;
     let padded = |column: usize| (extent.columns - column).min(width).next_multiple_of(lanes);
     for index in 0..slices {
         let ((slice_taps, steps), rows) = (depth.slice(index), depth.rows(index));
         let is_last = index + 1 == slices;
+        // The residual comes first, since the output may be in its place.
         let finish = Finish {
             start: if index == 0 {
                 finish.start
             } else {
                 Some(finish.output)
             },
-            ..if is_last {
-                *finish
-            } else {
-                Finish::plain(finish.output)
-            }
+            residual: finish.residual.filter(|_| index == 0),
+            clamp: finish.clamp.filter(|_| is_last),
+            output: finish.output,
         };
         for columns in pieces(0..extent.columns, width) {
             let (weights, upcoming) = match factors {
@@ -250,7 +271,7 @@ pub unsafe fn multiply(
                     start,
                     then,
                 } => {
-                    let height = stored.rows(0..total).end;
+                    let height = stored.rows(0..depth.total).end;
                     let part = |first: *const f32, column, steps: Range<usize>| {
                         let rows = stored.rows(steps);
                         Upcoming {
@@ -260,6 +281,7 @@ pub unsafe fn multiply(
                         }
                     };
                     let upcoming = match then {
+                        _ if is_streamed => Upcoming::NOTHING,
                         _ if columns.end < extent.columns => part(start, columns.end, rows.clone()),
                         _ if !is_last => part(start, 0, depth.rows(index + 1)),
                         Some(then) => part(then, 0, depth.rows(0)),

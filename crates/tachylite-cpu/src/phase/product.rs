@@ -10,10 +10,10 @@ use crate::axis::Split;
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
 use crate::frame::Worker;
-use crate::routines::{Element, TILE_ROWS};
-use crate::strip::{Block, Strip};
+use crate::routines::{Clipped, Element, TILE_ROWS};
+use crate::strip::{Block, Extent, Strip};
 use crate::view::Grouping;
-use crate::weights::Panels;
+use crate::weights::{Packing, Panels};
 
 /// The most rows in a chunk. With a slice of the depth each, they fill half of a 512 KiB cache.
 const MOST_ROWS: usize = 24 * TILE_ROWS;
@@ -54,10 +54,14 @@ impl Cuts {
         let (window, products) = (&contraction.input.window, contraction.batch.len());
         let (height, columns, threads) = (window.rows(), contraction.columns, binder.threads);
         let weights = columns.saturating_mul(window.taps() * contraction.depth);
-        let mut chunks = binder.chunks_for([products, height.max(FETCH_ROWS), weights]);
+        let is_cached = binder.weight.is_some() && binder.all_weights <= 2 * FEW_WEIGHTS;
+        let fetch_rows = if is_cached { 1 } else { FETCH_ROWS };
+        let mut chunks = binder.chunks_for([products, height.max(fetch_rows), weights]);
         if height < FETCH_ROWS {
             // Few weights may well be in a cache, and then take far less time than was assumed.
-            chunks = chunks.min((weights.saturating_mul(products) / FEW_WEIGHTS).max(1) * threads);
+            // Many stream best in long runs.
+            let shares = weights.saturating_mul(products) / (2 * FEW_WEIGHTS * threads);
+            chunks = chunks.min(shares.max(1) * threads);
         }
         let chunks = chunks.div_ceil(products);
         let share = |wanted: usize| wanted.next_multiple_of(threads.min(chunks));
@@ -111,7 +115,12 @@ impl Cuts {
 pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element) -> Result<()> {
     let cuts = Cuts::new(binder, &contraction);
     let (input, depth, rows) = (&contraction.input, contraction.depth, cuts.rows);
-    let table = Table::for_product(binder, input, rows.longest(), depth, element.zeros());
+    let table = Table::for_product(
+        binder,
+        input,
+        Extent::new(rows.longest(), depth),
+        element.zeros(),
+    );
     let depth = Depth::new(table.taps, table.depth);
     let grouping = Grouping::split(contraction.first_column, binder.shape.len());
     let phase = Product {
@@ -166,23 +175,27 @@ impl Phase for Product {
             .contraction
             .locate(product, &block, input.window.rows());
         let mut finish = self.epilogue.finish(worker, &result, self.spare);
+        let mut hazards = None;
         let factors = match weights {
             Weights::Packed(place) => {
                 let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
                 let then = next.map(|(product, block)| (product, block.columns.start));
-                let compact = worker.compact(*place);
-                let rows = compact.map_or(total_depth, |form| form.block_row(total_depth));
+                let (words, rows) = match worker.packing(*place) {
+                    &Packing::Compact(form) => (
+                        Stored::Compact(form, self.panel),
+                        form.block_row(total_depth),
+                    ),
+                    _ => (Stored::Whole(self.element), total_depth),
+                };
                 let panels = Panels::new(rows, *columns, worker.routines);
+                let left = product * panels.padded_columns + block.columns.start;
+                if let Packing::Hazardous(found) = worker.packing(*place) {
+                    hazards = Some((found, left));
+                }
                 if self.element == (Element::Quads { is_shifted: true }) {
-                    let shifts = panels.offset(batch.len(), 0)
-                        + product * panels.padded_columns
-                        + block.columns.start;
+                    let shifts = panels.offset(batch.len(), 0) + left;
                     finish.start = Some(Strip::dense(worker.element(*place, shifts as isize), 0));
                 }
-                let words = match compact {
-                    Some(form) => Stored::Compact(form, self.panel),
-                    None => Stored::Whole(self.element),
-                };
                 Factors::packed(
                     worker.base(*place),
                     words,
@@ -207,6 +220,17 @@ impl Phase for Product {
                 .table
                 .fill(worker, input, batch.offset(product), block.rows.clone());
             gemm::multiply(worker, taps, &self.depth, factors, block.extent(), &finish);
+            if let Some((hazards, left)) = hazards {
+                let clipped = Clipped {
+                    taps,
+                    per_tap: self.table.depth,
+                    left,
+                    sums: finish.output,
+                    extent: block.extent(),
+                    spare: worker.scratch(self.panel),
+                };
+                worker.routines.undo_saturation(hazards, clipped);
+            }
             self.epilogue
                 .complete(worker, &result, finish.output.cast());
         }

@@ -83,9 +83,11 @@ fn bind_level(
             (BLOCK / reduced.max(1)).clamp(1, MOST_RESULTS),
         ),
     };
-    let segment = MOST_TERMS * (BLOCK / group);
-    let segments = reduced.div_ceil(segment).max(1);
     let chunks = binder.chunks_for([kept, reduced, ELEMENT_COST / 2]);
+    // If there are fewer results than threads, each thread takes a segment.
+    let share = reduced.div_ceil(chunks.min(binder.threads).div_ceil(kept));
+    let segment = share.clamp(1, MOST_TERMS * (BLOCK / group));
+    let segments = reduced.div_ceil(segment).max(1);
 
     let dtype = binder.fused.operands[0].dtype();
     let partials =

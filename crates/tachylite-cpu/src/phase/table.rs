@@ -6,7 +6,7 @@ use super::contraction::Windowed;
 use crate::bind::{Binder, Slot};
 use crate::frame::Worker;
 use crate::routines::Taps;
-use crate::strip::Strip;
+use crate::strip::{Extent, Strip};
 use crate::window::Source;
 
 /// With fewer channels than this, a tap is too short to repay loading its row addresses, and the
@@ -33,60 +33,44 @@ impl Table {
         MOST_ENTRIES / input.window.taps()
     }
 
-    /// A table for `rows` rows whose taps each read `channels` elements, or `padding` outside.
-    pub fn new(
-        binder: &mut Binder<'_>,
-        input: &Windowed,
-        rows: usize,
-        channels: usize,
-        padding: f32,
-    ) -> Self {
-        Self::with_taps(
-            binder,
-            input,
-            rows,
-            (input.window.taps(), channels),
-            padding,
-        )
+    /// A table whose taps each read `extent.columns` elements, or `padding` outside.
+    pub fn new(binder: &mut Binder<'_>, input: &Windowed, extent: Extent, padding: f32) -> Self {
+        Self::with_taps(binder, input, input.window.taps(), extent, padding)
     }
 
     /// Like [`Self::new`], for a product. It sums over taps and channels alike, so they may merge.
     pub fn for_product(
         binder: &mut Binder<'_>,
         input: &Windowed,
-        rows: usize,
-        channels: usize,
+        extent: Extent,
         padding: f32,
     ) -> Self {
-        let inner = input.window.inner;
+        let (inner, channels) = (input.window.inner, extent.columns);
         let is_adjacent = inner.dilation == 1 && inner.input_stride == channels as isize;
         if !(is_adjacent && inner.taps > 1 && (1..FEW_CHANNELS).contains(&channels)) {
-            return Self::new(binder, input, rows, channels, padding);
+            return Self::new(binder, input, extent, padding);
         }
-        let (taps, depth) = (input.window.outer_taps(), inner.taps * channels);
-        let patches = Some(binder.scratch(rows * taps * depth));
+        let taps = input.window.outer_taps();
+        let extent = Extent::new(extent.rows, inner.taps * channels);
         Self {
-            patches,
-            ..Self::with_taps(binder, input, rows, (taps, depth), padding)
+            patches: Some(binder.scratch(taps * extent.len())),
+            ..Self::with_taps(binder, input, taps, extent, padding)
         }
     }
 
     fn with_taps(
         binder: &mut Binder<'_>,
         input: &Windowed,
-        rows: usize,
-        (taps, depth): (usize, usize),
+        taps: usize,
+        extent: Extent,
         padding: f32,
     ) -> Self {
-        let padding = input
-            .window
-            .is_padded()
-            .then(|| (padding, binder.scratch(depth)));
+        let is_padded = input.window.is_padded();
         Self {
             taps,
-            depth,
-            entries: binder.scratch(rows * taps),
-            padding,
+            depth: extent.columns,
+            padding: is_padded.then(|| (padding, binder.scratch(extent.columns))),
+            entries: binder.scratch(extent.rows * taps),
             patches: None,
         }
     }

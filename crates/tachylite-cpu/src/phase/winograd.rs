@@ -15,14 +15,10 @@ use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
 use crate::frame::Worker;
-use crate::routines::{Element, Finish, Planes, TILE_ROWS, Taps, Tiling};
+use crate::routines::{Element, Finish, Panel, Planes, TILE_ROWS, Taps, Tiling, Upcoming};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::{Grouping, Place};
-use crate::weights::Panels;
-
-/// The most tiles in a chunk. More would use each weight more often, but push the transformed
-/// inputs out of the second cache.
-const MOST_TILES: usize = 4 * TILE_ROWS;
+use crate::weights::{MOST_TILES, Panels};
 
 /// The output channels whose products are held at a time.
 const GROUP: usize = 64;
@@ -33,11 +29,57 @@ const STAGGER: usize = 16;
 /// The most lines in a tile.
 const MOST_LINES: usize = 4;
 
+/// The plain weights of each tap that are transformed at a time. A line of positions made from them
+/// stays in or near the first cache.
+const SLICE: usize = 2048;
+
+/// The form in which the weights are stored.
+pub enum Filters {
+    /// A matrix for each position.
+    Transformed,
+    /// One matrix, with nine rows for each step of the depth.
+    Plain {
+        factors: Vec<[f32; 3]>,
+        /// Room for a line of positions.
+        line: Slot<f32>,
+    },
+}
+
+impl Filters {
+    pub fn plain(binder: &mut Binder<'_>, tiling: Tiling) -> Self {
+        Self::Plain {
+            factors: tiling.weight_factors(),
+            line: binder.scratch(tiling.side() * (SLICE + STAGGER)),
+        }
+    }
+}
+
+/// Some steps of a panel of plain filters.
+struct Slice {
+    start: *mut f32,
+    steps: Range<usize>,
+    columns: Range<usize>,
+    /// The steps by the columns, in whole vectors.
+    extent: Extent,
+}
+
+impl Slice {
+    /// The part to fetch during the product for one position of the slice before.
+    fn share(&self, position: usize, tiling: Tiling) -> Upcoming {
+        let len = 9 * self.extent.len() / tiling.positions();
+        Upcoming {
+            start: self.start.wrapping_add(position * len),
+            len,
+        }
+    }
+}
+
 struct Winograd {
     tiling: Tiling,
     /// A window whose rows are tiles, and whose taps are their inputs.
     input: Windowed,
     weights: Place,
+    filters: Filters,
     panels: Panels,
     /// The height and width of an output image.
     image: Extent,
@@ -56,7 +98,7 @@ pub fn bind(
     binder: &mut Binder<'_>,
     input: Windowed,
     channels: usize,
-    weights: Place,
+    (weights, filters): (Place, Filters),
     tiling: Tiling,
 ) -> Result<()> {
     let rank = binder.shape.len();
@@ -98,10 +140,11 @@ pub fn bind(
     let phase = Winograd {
         tiling,
         weights,
+        filters,
         panels: Panels::new(depth, outputs, binder.routines),
         image,
         grid: Grid { rows, columns },
-        table: Table::new(binder, &input, most, channels, 0.0),
+        table: Table::new(binder, &input, Extent::new(most, channels), 0.0),
         input,
         depth: Depth::new(1, depth),
         epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
@@ -121,7 +164,120 @@ fn planes(start: *mut f32, extent: Extent) -> Planes {
     }
 }
 
+/// The transformed inputs of a chunk, and where their products with a group of channels go.
+#[derive(Clone, Copy)]
+struct Operands {
+    /// The tiles at the first position.
+    inputs: Taps,
+    /// The distance from one position of the inputs to the next.
+    stride: usize,
+    tiles: usize,
+    products: Planes,
+}
+
+impl Operands {
+    fn inputs(&self, position: usize, step: usize) -> Taps {
+        Taps {
+            offset: position * self.stride + step,
+            ..self.inputs
+        }
+    }
+}
+
 impl Winograd {
+    /// Computes the products for a group of channels. The channels from `then` on are likely next.
+    ///
+    /// # Safety
+    /// The operands must have been made for this group, and the filters be transformed.
+    unsafe fn multiply(
+        &self,
+        worker: &Worker<'_>,
+        operands: Operands,
+        group: &Range<usize>,
+        then: usize,
+    ) {
+        let positions = self.tiling.positions();
+        for position in 0..positions {
+            let then = match position + 1 < positions {
+                true => (position + 1, group.start),
+                false => (0, then),
+            };
+            let factors = Factors::packed(
+                worker.base(self.weights),
+                Stored::Whole(Element::Float),
+                self.panels,
+                (position, group.start),
+                Some(then),
+            );
+            let extent = Extent::new(operands.tiles, group.len());
+            let (taps, finish) = (
+                operands.inputs(position, 0),
+                Finish::plain(operands.products.plane(position)),
+            );
+            // SAFETY: each position has inputs, weights and products of this extent.
+            unsafe { gemm::multiply(worker, taps, &self.depth, factors, extent, &finish) };
+        }
+    }
+
+    /// The slices of plain filters for a group of channels, in the order that they are used.
+    fn slices(&self, worker: &Worker<'_>, group: Range<usize>) -> impl Iterator<Item = Slice> {
+        let (lanes, width) = (worker.routines.lanes(), worker.routines.panel_width());
+        let weights = worker.element::<f32>(self.weights, 0);
+        pieces(0..self.panels.depth, SLICE / width).flat_map(move |steps| {
+            pieces(group.clone(), width).map(move |columns| {
+                let extent = Extent::new(steps.len(), columns.len().next_multiple_of(lanes));
+                let start = self.panels.offset(0, columns.start) + steps.start * extent.columns;
+                Slice {
+                    start: weights.wrapping_add(9 * start),
+                    steps: steps.clone(),
+                    columns,
+                    extent,
+                }
+            })
+        })
+    }
+
+    /// Transforms a slice of filters, a line of positions at a time, and adds its products.
+    ///
+    /// # Safety
+    /// The products of the operands must start at the slice's first column.
+    unsafe fn multiply_slice(
+        &self,
+        worker: &Worker<'_>,
+        (factors, line): (&[[f32; 3]], Slot<f32>),
+        operands: Operands,
+        slice: &Slice,
+        next: &Slice,
+    ) {
+        let (routines, side) = (worker.routines, self.tiling.side());
+        let line = planes(worker.scratch(line), slice.extent);
+        let taps = Planes {
+            first: Strip::dense(slice.start, 9 * slice.extent.columns),
+            stride: slice.extent.columns,
+        };
+        for y in 0..side {
+            // SAFETY: the slice has nine taps, and the line room for the longest.
+            unsafe { routines.transform_filters(factors, y, taps, slice.extent, line) };
+            for x in 0..side {
+                let position = y * side + x;
+                let products = operands.products.plane(position);
+                let panel = Panel {
+                    extent: Extent::new(operands.tiles, slice.columns.len()),
+                    taps: operands.inputs(position, slice.steps.start),
+                    depth: slice.steps.len(),
+                    weights: line.plane(x),
+                    upcoming: next.share(position, self.tiling),
+                    finish: Finish {
+                        start: (slice.steps.start > 0).then_some(products),
+                        ..Finish::plain(products)
+                    },
+                };
+                // SAFETY: the panel is a part of the operands, with the weights just made.
+                unsafe { routines.multiply(Element::Float, &panel) };
+            }
+        }
+    }
+
     /// Turns the products of some tiles and channels into results.
     ///
     /// # Safety
@@ -204,37 +360,33 @@ impl Phase for Winograd {
             for group in pieces(columns.clone(), GROUP) {
                 let extent = Extent::new(tiles.len(), group.len());
                 let products = planes(worker.scratch(self.products), extent);
-                for position in 0..positions {
-                    let then = match position + 1 < positions {
-                        true => (position + 1, group.start),
-                        false => (
-                            0,
-                            if group.end < columns.end {
-                                group.end
-                            } else {
-                                columns.start
-                            },
-                        ),
-                    };
-                    let factors = Factors::packed(
-                        worker.base(self.weights),
-                        Stored::Whole(Element::Float),
-                        self.panels,
-                        (position, group.start),
-                        Some(then),
-                    );
-                    let taps = Taps {
-                        offset: position * transformed.stride,
-                        ..taps
-                    };
-                    gemm::multiply(
-                        worker,
-                        taps,
-                        &self.depth,
-                        factors,
-                        extent,
-                        &Finish::plain(products.plane(position)),
-                    );
+                let operands = Operands {
+                    inputs: taps,
+                    stride: transformed.stride,
+                    tiles: tiles.len(),
+                    products,
+                };
+                let then = if group.end < columns.end {
+                    group.end
+                } else {
+                    columns.start
+                };
+                match &self.filters {
+                    Filters::Transformed => self.multiply(worker, operands, &group, then),
+                    Filters::Plain { factors, line } => {
+                        let slices = || self.slices(worker, group.clone());
+                        let following = slices()
+                            .skip(1)
+                            .chain(self.slices(worker, then..columns.end));
+                        for (slice, next) in slices().zip(following) {
+                            let products = products.from(0, slice.columns.start - group.start);
+                            let operands = Operands {
+                                products,
+                                ..operands
+                            };
+                            self.multiply_slice(worker, (factors, *line), operands, &slice, &next);
+                        }
+                    }
                 }
                 self.write(worker, tiles.clone(), group, products);
             }

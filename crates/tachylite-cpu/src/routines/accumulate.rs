@@ -11,6 +11,12 @@ const UNROLL: usize = 4;
 
 const CACHE_LINE: usize = 64;
 
+// The instructions that multiply a word of the input by a vector of weights.
+pub(super) const FLOATS: u8 = 0;
+pub(super) const PAIRS: u8 = 1;
+pub(super) const QUADS: u8 = 2;
+pub(super) const CLIPPED_QUADS: u8 = 3;
+
 /// The position of the prefetches within the upcoming weights.
 #[derive(Clone, Copy)]
 pub(super) struct Prefetcher {
@@ -116,7 +122,7 @@ impl<const ROWS: usize> Tap<ROWS> {
     /// `step` must be less than the depth, and the input rows that long. Quads need their
     /// instructions.
     #[inline(always)]
-    unsafe fn outer_product<S: Simd, const PER_WORD: usize, const VECTORS: usize>(
+    unsafe fn outer_product<S: Simd, const PRODUCT: u8, const VECTORS: usize>(
         &self,
         simd: S,
         sums: &mut [[S::Vector; VECTORS]; ROWS],
@@ -129,10 +135,11 @@ impl<const ROWS: usize> Tap<ROWS> {
                 let input = simd.splat(self.inputs[row].add(step).read_unaligned());
                 for vector in 0..VECTORS {
                     let (sum, weights) = (sums[row][vector], weights[vector]);
-                    sums[row][vector] = match PER_WORD {
-                        1 => input.mul_add(weights, sum),
-                        2 => sum.add_pairs(input, weights),
-                        _ => simd.add_quads(sum, input, weights),
+                    sums[row][vector] = match PRODUCT {
+                        FLOATS => input.mul_add(weights, sum),
+                        PAIRS => sum.add_pairs(input, weights),
+                        QUADS => simd.add_quads(sum, input, weights),
+                        _ => simd.add_clipped_quads(sum, input, weights),
                     };
                 }
             }
@@ -141,11 +148,11 @@ impl<const ROWS: usize> Tap<ROWS> {
 }
 
 /// A matrix product: each input row has `depth` words, and each meets a row of weights. A word is
-/// the [`Element`](super::Element) that holds `PER_WORD` numbers.
+/// the [`Element`](super::Element) that the instruction `PRODUCT` takes.
 #[derive(Clone, Copy)]
-pub(super) struct Dense<const PER_WORD: usize>;
+pub(super) struct Dense<const PRODUCT: u8>;
 
-impl<const PER_WORD: usize> Accumulate for Dense<PER_WORD> {
+impl<const PRODUCT: u8> Accumulate for Dense<PRODUCT> {
     #[inline(always)]
     unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
         simd: S,
@@ -154,6 +161,23 @@ impl<const PER_WORD: usize> Accumulate for Dense<PER_WORD> {
         prefetcher: &mut Prefetcher,
     ) {
         let mut step = 0;
+        if const { PRODUCT == FLOATS && ROWS == 1 } {
+            // One row has too few sums to hide the latency of a multiply-add, so each step of an
+            // iteration gets its own.
+            let mut chains = [[[simd.splat(0.0); VECTORS]; ROWS]; UNROLL];
+            while step < tap.depth / UNROLL * UNROLL {
+                for chain in &mut chains {
+                    // SAFETY: `step` is less than the depth.
+                    unsafe { tap.outer_product::<S, PRODUCT, VECTORS>(simd, chain, step) };
+                    step += 1;
+                }
+            }
+            for chain in chains {
+                for vector in 0..VECTORS {
+                    sums[0][vector] = sums[0][vector] + chain[0][vector];
+                }
+            }
+        }
         while step < tap.depth / UNROLL * UNROLL {
             for _ in 0..Prefetcher::per_iteration(VECTORS * S::LANES) {
                 simd.prefetch(prefetcher.address);
@@ -161,16 +185,16 @@ impl<const PER_WORD: usize> Accumulate for Dense<PER_WORD> {
             }
             // SAFETY: all four steps are less than the depth.
             unsafe {
-                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step);
-                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step + 1);
-                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step + 2);
-                tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step + 3);
+                tap.outer_product::<S, PRODUCT, VECTORS>(simd, sums, step);
+                tap.outer_product::<S, PRODUCT, VECTORS>(simd, sums, step + 1);
+                tap.outer_product::<S, PRODUCT, VECTORS>(simd, sums, step + 2);
+                tap.outer_product::<S, PRODUCT, VECTORS>(simd, sums, step + 3);
             }
             step += UNROLL;
         }
         for step in step..tap.depth {
             // SAFETY: `step` is less than the depth.
-            unsafe { tap.outer_product::<S, PER_WORD, VECTORS>(simd, sums, step) };
+            unsafe { tap.outer_product::<S, PRODUCT, VECTORS>(simd, sums, step) };
         }
     }
 }
@@ -200,9 +224,9 @@ impl Accumulate for Depthwise {
     }
 }
 
-/// A convolution whose groups have `depth` channels in and out, a power of two less than the lane
-/// count. Each input row is as wide as the tile. In row `d` of the weights, output channel `c` has
-/// its weight for input channel `c ^ d`, which lies in the same vector.
+/// A convolution whose groups have `depth` channels in and out, a power of two that a vector holds.
+/// Each input row is as wide as the tile. In row `d` of the weights, input channel `c` has its
+/// weight for output channel `c ^ d`, which lies in the same vector.
 #[derive(Clone, Copy)]
 pub(super) struct SmallGroups;
 
@@ -221,7 +245,7 @@ impl Accumulate for SmallGroups {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         let input = tap.input::<S, VECTORS>(simd, row, vector);
-                        *sum = input.exchange(distance).mul_add(weights[vector], *sum);
+                        *sum = *sum + (input * weights[vector]).exchange(distance);
                     }
                 }
             }

@@ -13,9 +13,6 @@ use super::tile::Finish;
 use crate::simd::{Simd, Vector};
 use crate::strip::{Extent, Strip};
 
-/// How far ahead of a single row's product the weights are fetched, in bytes.
-const LOOKAHEAD: usize = 4096;
-
 /// What a word holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -25,7 +22,7 @@ pub enum Code {
     BFloat,
     /// Four signed integers, likewise.
     Byte,
-    /// Eight signed integers, likewise.
+    /// Eight signed integers, likewise, each with eight added.
     Nibble,
 }
 
@@ -62,14 +59,14 @@ impl Compact {
     }
 }
 
-/// Calls a function with a code's number as a constant.
+/// Expands a macro with the constant that a code is equal to.
 macro_rules! with_code {
-    ($code:expr, $function:ident($($argument:expr),*)) => {
+    ($code:expr, $body:ident) => {
         match $code {
-            Code::Half => $function::<S, { Code::Half as u8 }>($($argument),*),
-            Code::BFloat => $function::<S, { Code::BFloat as u8 }>($($argument),*),
-            Code::Byte => $function::<S, { Code::Byte as u8 }>($($argument),*),
-            Code::Nibble => $function::<S, { Code::Nibble as u8 }>($($argument),*),
+            Code::Half => $body!(Code::Half),
+            Code::BFloat => $body!(Code::BFloat),
+            Code::Byte => $body!(Code::Byte),
+            Code::Nibble => $body!(Code::Nibble),
         }
     };
 }
@@ -92,7 +89,9 @@ unsafe fn decode<S: Simd>(simd: S, code: Code, words: *const f32, step: usize) -
                 .load(words)
                 .and(simd.splat(f32::from_bits(u32::MAX << bits))),
             (Code::Byte | Code::Nibble, _) => {
-                let top = simd.load(words).shift_left(32 - bits * (step as u32 + 1));
+                let signs = if code == Code::Nibble { 0x8888_8888 } else { 0 };
+                let word = simd.load(words).xor(simd.splat(f32::from_bits(signs)));
+                let top = word.shift_left(32 - bits * (step as u32 + 1));
                 top.shift_right(32 - bits).integer_to_float()
             }
         }
@@ -112,8 +111,13 @@ pub(super) unsafe fn widen<S: Simd>(
     steps: Range<usize>,
     output: Strip,
 ) {
-    // SAFETY: the contract is the same.
-    unsafe { with_code!(form.code, widen_code(simd, form, panel, steps, output)) }
+    macro_rules! widen {
+        ($code:path) => {
+            // SAFETY: the contract is the same.
+            unsafe { widen_code::<S, { $code as u8 }>(simd, form, panel, steps, output) }
+        };
+    }
+    with_code!(form.code, widen)
 }
 
 /// # Safety
@@ -164,113 +168,156 @@ unsafe fn widen_code<S: Simd, const CODE: u8>(
     }
 }
 
-/// Multiplies one row by a panel of the given depth and width.
+/// A single row times compact panels, a few vectors of columns at a time.
+pub(super) trait RowProduct: Copy {
+    /// The products with `VECTORS` vectors of a panel.
+    ///
+    /// # Safety
+    /// The panel must have them, over the whole depth.
+    unsafe fn vectors<S: Simd, const VECTORS: usize>(
+        self,
+        simd: S,
+        panel: Strip,
+    ) -> [S::Vector; VECTORS];
+}
+
+/// Computes a product with consecutive panels. `size` is their depth by their columns.
 ///
 /// # Safety
-/// `row` must be as long as the depth, and `finish` must have a row as wide as the panel.
+/// The product must be of that depth and form, and `finish` must have a row of those columns.
+#[inline(always)]
+pub(super) unsafe fn times_panels<S: Simd>(
+    simd: S,
+    product: impl RowProduct,
+    form: Compact,
+    panels: *const f32,
+    size: Extent,
+    finish: &Finish,
+) {
+    let (width, height) = (S::TILE_VECTORS * S::LANES, form.block_row(size.rows));
+    let whole = size.columns - size.columns % width;
+    let panel =
+        |left: usize, width| Strip::dense(panels.wrapping_add(left * height).cast_mut(), width);
+    macro_rules! compute {
+        ($vectors:literal, $panel:expr, $left:expr, $lanes:expr) => {
+            // SAFETY: the panel has these vectors, and the lanes are within the columns.
+            unsafe {
+                let totals = product.vectors::<S, $vectors>(simd, $panel);
+                for vector in 0..$vectors {
+                    finish.write(simd, totals[vector], (0, $left + vector * S::LANES), $lanes);
+                }
+            }
+        };
+    }
+    for left in (0..whole).step_by(width) {
+        match S::TILE_VECTORS {
+            4 => compute!(4, panel(left, width), left, S::LANES),
+            _ => compute!(2, panel(left, width), left, S::LANES),
+        }
+    }
+    let last = panel(whole, (size.columns - whole).next_multiple_of(S::LANES));
+    for left in (whole..size.columns).step_by(S::LANES) {
+        compute!(
+            1,
+            last.from(0, left - whole),
+            left,
+            S::LANES.min(size.columns - left)
+        );
+    }
+}
+
+/// Multiplies a row of floats by consecutive panels.
+///
+/// # Safety
+/// As for [`times_panels`], and `row` must be as long as the depth.
 #[inline(always)]
 pub(super) unsafe fn times_compact<S: Simd>(
     simd: S,
     form: Compact,
     row: *const f32,
-    panel: Strip,
-    extent: Extent,
+    panels: *const f32,
+    size: Extent,
     finish: &Finish,
 ) {
-    // SAFETY: the contract is the same.
-    unsafe {
-        with_code!(
-            form.code,
-            times_code(simd, form, row, panel, extent, finish)
-        )
+    macro_rules! times {
+        ($code:path) => {{
+            let product = Floats::<{ $code as u8 }> {
+                form,
+                row,
+                depth: size.rows,
+            };
+            // SAFETY: the contract is the same.
+            unsafe { times_panels(simd, product, form, panels, size, finish) }
+        }};
     }
+    with_code!(form.code, times)
 }
 
-/// # Safety
-/// As for [`times_compact`].
-#[inline(always)]
-unsafe fn times_code<S: Simd, const CODE: u8>(
-    simd: S,
+/// A row that meets weights as they are decoded.
+#[derive(Clone, Copy)]
+struct Floats<const CODE: u8> {
     form: Compact,
     row: *const f32,
-    panel: Strip,
-    extent: Extent,
-    finish: &Finish,
-) {
-    let form = Compact {
-        code: CODES[CODE as usize],
-        ..form
-    };
-    // SAFETY: each call takes vectors that the panel has.
-    unsafe {
-        if extent.columns == S::TILE_VECTORS * S::LANES {
-            return match S::TILE_VECTORS {
-                4 => times_vectors::<S, 4>(simd, form, (row, extent.rows), panel, finish, S::LANES),
-                _ => times_vectors::<S, 2>(simd, form, (row, extent.rows), panel, finish, S::LANES),
-            };
-        }
-        for column in (0..extent.columns).step_by(S::LANES) {
-            let (panel, finish) = (panel.from(0, column), finish.from(0, column));
-            let lanes = S::LANES.min(extent.columns - column);
-            times_vectors::<S, 1>(simd, form, (row, extent.rows), panel, &finish, lanes);
-        }
-    }
+    depth: usize,
 }
 
-/// # Safety
-/// As for [`times_compact`], with a width of `VECTORS` vectors of which `lanes` each are in use.
-#[inline(always)]
-unsafe fn times_vectors<S: Simd, const VECTORS: usize>(
-    simd: S,
-    form: Compact,
-    (mut row, depth): (*const f32, usize),
-    mut panel: Strip,
-    finish: &Finish,
-    lanes: usize,
-) {
-    let (zero, per_word) = (simd.splat(0.0), form.code.per_word());
-    let mut totals = [zero; VECTORS];
-    // SAFETY: the row and the panel advance together, a block at a time.
-    unsafe {
-        for _ in 0..depth / form.block {
-            // Even and odd steps have sums of their own, to hide the latency of a multiply-add.
-            let mut sums = [[zero; VECTORS]; 2];
-            let headers = panel;
-            if form.has_offsets {
-                let mut inputs = zero;
-                for_vectors!(S, form.block, |step, lanes| {
-                    inputs = inputs + simd.load_first(row.add(step), lanes);
-                });
-                let inputs = simd.total(inputs);
-                for vector in 0..VECTORS {
-                    sums[0][vector] = inputs * simd.load(headers.at(1, vector * S::LANES));
-                }
-            }
-            panel = panel.from(form.headers(), 0);
-            for _ in 0..form.block / per_word {
-                for line in 0..(VECTORS * S::LANES).div_ceil(16) {
-                    simd.prefetch(panel.at(0, 16 * line).cast::<u8>().wrapping_add(LOOKAHEAD));
-                }
-                for part in 0..per_word {
-                    let input = simd.splat(*row.add(part));
+impl<const CODE: u8> RowProduct for Floats<CODE> {
+    #[inline(always)]
+    unsafe fn vectors<S: Simd, const VECTORS: usize>(
+        self,
+        simd: S,
+        mut panel: Strip,
+    ) -> [S::Vector; VECTORS] {
+        let Self {
+            form,
+            mut row,
+            depth,
+        } = self;
+        let form = Compact {
+            code: CODES[CODE as usize],
+            ..form
+        };
+        let (zero, per_word) = (simd.splat(0.0), form.code.per_word());
+        let mut totals = [zero; VECTORS];
+        // SAFETY: the row and the panel advance together, a block at a time.
+        unsafe {
+            for _ in 0..depth / form.block {
+                // Even and odd steps have sums of their own, to hide the latency of a multiply-add.
+                let mut sums = [[zero; VECTORS]; 2];
+                let headers = panel;
+                if form.has_offsets {
+                    let mut inputs = zero;
+                    for_vectors!(S, form.block, |step, lanes| {
+                        inputs = inputs + simd.load_first(row.add(step), lanes);
+                    });
+                    let inputs = simd.total(inputs);
                     for vector in 0..VECTORS {
-                        let weights = decode(simd, form.code, panel.at(0, vector * S::LANES), part);
-                        sums[part % 2][vector] = input.mul_add(weights, sums[part % 2][vector]);
+                        sums[0][vector] = inputs * simd.load(headers.at(1, vector * S::LANES));
                     }
                 }
-                (row, panel) = (row.add(per_word), panel.from(1, 0));
-            }
-            for vector in 0..VECTORS {
-                let scale = if per_word > 2 {
-                    simd.load(headers.at(0, vector * S::LANES))
-                } else {
-                    simd.splat(1.0)
-                };
-                totals[vector] = (sums[0][vector] + sums[1][vector]).mul_add(scale, totals[vector]);
+                panel = panel.from(form.headers(), 0);
+                for _ in 0..form.block / per_word {
+                    for part in 0..per_word {
+                        let input = simd.splat(*row.add(part));
+                        for vector in 0..VECTORS {
+                            let weights =
+                                decode(simd, form.code, panel.at(0, vector * S::LANES), part);
+                            sums[part % 2][vector] = input.mul_add(weights, sums[part % 2][vector]);
+                        }
+                    }
+                    (row, panel) = (row.add(per_word), panel.from(1, 0));
+                }
+                for vector in 0..VECTORS {
+                    let scale = if per_word > 2 {
+                        simd.load(headers.at(0, vector * S::LANES))
+                    } else {
+                        simd.splat(1.0)
+                    };
+                    totals[vector] =
+                        (sums[0][vector] + sums[1][vector]).mul_add(scale, totals[vector]);
+                }
             }
         }
-        for vector in 0..VECTORS {
-            finish.write(simd, totals[vector], (0, vector * S::LANES), lanes);
-        }
+        totals
     }
 }

@@ -1,5 +1,6 @@
 //! Depthwise convolution of a run of neighbouring pixels. Their windows overlap, so each input is
-//! loaded once and meets several weights.
+//! loaded once and meets several weights. Groups that fit a vector are a few such convolutions, whose
+//! sums change lanes between one and the next.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -22,8 +23,8 @@ pub const fn run_span((taps, step): (usize, usize)) -> usize {
 ///
 /// # Safety
 /// The window must be one of [`RUN_WINDOWS`]. For each of its `count` outer taps, the panel's table
-/// must have [`run_span`] lines with an address for each run, and the weights a row for each tap of
-/// the window. All must be as wide as the panel.
+/// must have [`run_span`] lines with an address for each run, and the weights `depth` rows for each
+/// tap of the window, as [`SmallGroups`](super::accumulate::SmallGroups) describes. All must be as wide as the panel.
 pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), panel: &Panel) {
     let line = match window {
         (3, 1) => line::<S, 3, 1>,
@@ -68,26 +69,37 @@ unsafe fn run<S: Simd, const TAPS: usize, const STEP: usize>(
     let mut sums = [simd.splat(0.0); RUN];
     // SAFETY: the table has every input of the run, and only pixels within the panel are finished.
     unsafe {
-        let mut entry = taps.table.at(0, index);
-        for outer_tap in 0..taps.count {
-            let mut weights = [simd.splat(0.0); TAPS];
-            for tap in 0..TAPS {
-                weights[tap] = simd.load(panel.weights.at(outer_tap * TAPS + tap, column));
-            }
-            // Spelled out, since the compiler gives up unrolling loops this large.
-            macro_rules! positions {
-                ($($position:literal)*) => {$(if $position < span {
-                    let input = simd.load_first((*entry).add(taps.offset + column), lanes);
-                    entry = entry.wrapping_offset(taps.table.stride);
-                    for pixel in 0..RUN {
-                        let tap = usize::wrapping_sub($position, pixel * STEP);
-                        if tap < TAPS {
-                            sums[pixel] = input.mul_add(weights[tap], sums[pixel]);
+        for distance in (0..panel.depth).rev() {
+            let mut entry = taps.table.at(0, index);
+            for outer_tap in 0..taps.count {
+                let mut weights = [simd.splat(0.0); TAPS];
+                for tap in 0..TAPS {
+                    weights[tap] = simd.load(
+                        panel
+                            .weights
+                            .at((outer_tap * TAPS + tap) * panel.depth + distance, column),
+                    );
+                }
+                // Spelled out, since the compiler gives up unrolling loops this large.
+                macro_rules! positions {
+                    ($($position:literal)*) => {$(if $position < span {
+                        let input = simd.load_first((*entry).add(taps.offset + column), lanes);
+                        entry = entry.wrapping_offset(taps.table.stride);
+                        for pixel in 0..RUN {
+                            let tap = usize::wrapping_sub($position, pixel * STEP);
+                            if tap < TAPS {
+                                sums[pixel] = input.mul_add(weights[tap], sums[pixel]);
+                            }
                         }
-                    }
-                })*};
+                    })*};
+                }
+                positions!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
             }
-            positions!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+            if distance > 0 {
+                for pixel in 0..RUN {
+                    sums[pixel] = sums[pixel].exchange(distance ^ (distance - 1));
+                }
+            }
         }
         for pixel in 0..RUN {
             if pixel < pixels {

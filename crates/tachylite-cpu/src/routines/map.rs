@@ -21,11 +21,8 @@ pub enum Function {
     Leaky(f32),
     /// The value of an `i32`.
     FromWord,
-    /// `(x - zero) * scale`, where `x` is an `i32`.
-    Dequantize {
-        zero: f32,
-        scale: f32,
-    },
+    /// Of an `i32`.
+    Dequantize(Dequantizer),
     /// `x * y`, where `x` is an `i32`.
     Rescale,
     /// `x * y + z`, where `x` is an `i32`.
@@ -36,12 +33,42 @@ pub enum Function {
         flip: u32,
     },
     ToWord(Bounds),
-    /// `round(x / divisor) + zero` as a word.
-    Quantize {
-        divisor: f32,
-        zero: f32,
-        bounds: Bounds,
-    },
+    /// To a word.
+    Quantize(Quantizer),
+    /// `round(x / y) + z` as a word.
+    QuantizeBy(Bounds),
+}
+
+/// `round(x / divisor) + zero`, within bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Quantizer {
+    pub divisor: f32,
+    pub zero: f32,
+    pub bounds: Bounds,
+}
+
+impl Quantizer {
+    #[inline(always)]
+    pub(super) fn apply<V: Vector>(self, mut x: V) -> V {
+        if self.divisor != 1.0 {
+            x = x / x.filled(self.divisor);
+        }
+        self.bounds.clamp(x.round() + x.filled(self.zero))
+    }
+}
+
+/// `(x - zero) * scale`.
+#[derive(Clone, Copy, Debug)]
+pub struct Dequantizer {
+    pub zero: f32,
+    pub scale: f32,
+}
+
+impl Dequantizer {
+    #[inline(always)]
+    pub(super) fn apply<V: Vector>(self, x: V) -> V {
+        (x - x.filled(self.zero)) * x.filled(self.scale)
+    }
 }
 
 /// What a float is clamped to before it is truncated to an `i32`. NaN gives zero.
@@ -60,12 +87,9 @@ impl Bounds {
     }
 
     #[inline(always)]
-    fn to_word<V: Vector>(self, x: V) -> V {
+    fn clamp<V: Vector>(self, x: V) -> V {
         let number = x.where_or(x.equal(x), x.filled(0.0));
-        number
-            .at_least(x.filled(self.0))
-            .at_most(x.filled(self.1))
-            .float_to_integer()
+        number.at_least(x.filled(self.0)).at_most(x.filled(self.1))
     }
 }
 
@@ -169,9 +193,7 @@ pub(super) unsafe fn map<S: Simd>(
         Function::Leaky(slope) => each!(|x| (x * simd.splat(slope)).where_or(x.less(zero), x)),
         Function::Silu => interleaved!(math::silu),
         Function::FromWord => each!(|x| x.integer_to_float()),
-        Function::Dequantize { zero, scale } => {
-            each!(|x| (x.integer_to_float() - simd.splat(zero)) * simd.splat(scale))
-        }
+        Function::Dequantize(dequantizer) => each!(|x| dequantizer.apply(x.integer_to_float())),
         Function::Rescale => each!(|x, y| x.integer_to_float() * y),
         Function::RescaleAdd => each!(|x, y, z| x.integer_to_float() * y + z),
         Function::Bits { keep, flip } => {
@@ -181,17 +203,11 @@ pub(super) unsafe fn map<S: Simd>(
             );
             each!(|x| x.and(keep).xor(flip));
         }
-        Function::ToWord(bounds) => each!(|x| bounds.to_word(x)),
-        Function::Quantize {
-            divisor: 1.0,
-            zero,
-            bounds,
-        } => each!(|x| bounds.to_word(x.round() + simd.splat(zero))),
-        Function::Quantize {
-            divisor,
-            zero,
-            bounds,
-        } => each!(|x| bounds.to_word((x / simd.splat(divisor)).round() + simd.splat(zero))),
+        Function::ToWord(bounds) => each!(|x| bounds.clamp(x).float_to_integer()),
+        Function::Quantize(quantizer) => each!(|x| quantizer.apply(x).float_to_integer()),
+        Function::QuantizeBy(bounds) => {
+            each!(|x, y, z| bounds.clamp((x / y).round() + z).float_to_integer())
+        }
         Function::MulAdd => each!(|x, y, z| x * y + z),
         Function::Scalar(op) => match op {
             ScalarOp::Sin | ScalarOp::Cos if has_large_angles() => return false,

@@ -24,8 +24,11 @@ mod accumulate;
 mod compact;
 mod copy;
 mod depthwise;
+mod digits;
 mod map;
+mod requantize;
 mod rows;
+mod saturation;
 mod tile;
 mod vector;
 mod winograd;
@@ -37,8 +40,11 @@ use tachylite_ir::Norm;
 
 pub use self::compact::{Code, Compact};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
-pub use self::map::{Bounds, Function, Ramp};
+pub use self::digits::digits_len;
+pub use self::map::{Bounds, Dequantizer, Function, Quantizer, Ramp};
+pub use self::requantize::Requantize;
 pub use self::rows::Softmax;
+pub use self::saturation::{Clipped, Hazards};
 pub use self::tile::{Channelwise, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming};
 pub use self::winograd::{Planes, Tiling};
 pub use self::words::Words;
@@ -57,6 +63,12 @@ macro_rules! routines {
 
             /// Whether tiles can multiply [`Element::Quads`].
             fn multiplies_quads(&self) -> bool;
+
+            /// Whether those saturate at their weights' [`Hazards`].
+            fn clips_quads(&self) -> bool;
+
+            /// Whether there are the instructions for [`digits`].
+            fn multiplies_digits(&self) -> bool;
 
             $(
                 #[doc = concat!("Calls [`", stringify!($function), "`].")]
@@ -77,7 +89,15 @@ macro_rules! routines {
             }
 
             fn multiplies_quads(&self) -> bool {
-                self.has_quads()
+                self.has_quads() || S::HAS_CLIPPED_QUADS
+            }
+
+            fn multiplies_digits(&self) -> bool {
+                S::HAS_BYTE_PAIRS
+            }
+
+            fn clips_quads(&self) -> bool {
+                !self.has_quads()
             }
 
             $(
@@ -98,10 +118,17 @@ macro_rules! routines {
 
 routines! {
     fn multiply(element: Element, panel: &Panel) = tile::multiply;
+    fn undo_saturation(hazards: &Hazards, block: Clipped) = saturation::undo_saturation;
     fn widen(form: Compact, panel: Strip, steps: Range<usize>, output: Strip) = compact::widen;
-    fn times_compact(form: Compact, row: *const f32, panel: Strip, extent: Extent, finish: &Finish)
+    fn times_compact(form: Compact, row: *const f32, panels: *const f32, size: Extent, finish: &Finish)
         = compact::times_compact;
+    fn write_digits(form: Compact, row: *const f32, depth: usize, digits: *mut f32) -> bool
+        = digits::write_digits;
+    fn times_digits(form: Compact, row: *const f32, panels: *const f32, size: Extent, finish: &Finish)
+        = digits::times_digits;
     fn channelwise(kind: Channelwise, panel: &Panel) = tile::channelwise;
+    fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
+        = winograd::transform_filters;
     fn transform_input(tiling: Tiling, taps: Taps, extent: Extent, planes: Planes)
         = winograd::transform_input;
     fn transform_output(tiling: Tiling, planes: Planes, extent: Extent, lines: &[Finish])
@@ -115,6 +142,8 @@ routines! {
         = map::map;
     fn words(function: Words, operands: [AnyStrip; 2], output: AnyStrip, extent: Extent)
         = words::words;
+    fn requantize(steps: &Requantize<AnyStrip>, sums: Strip, extent: Extent)
+        = requantize::requantize;
     fn softmax(options: Softmax, mask: Option<Strip>, input: Strip, output: Strip, extent: Extent)
         = rows::softmax;
     fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)

@@ -8,7 +8,8 @@
 use std::ops::Range;
 
 use super::accumulate::{
-    Accumulate, Dense, Depthwise, Pool, Prefetcher, SmallGroups, Tap, lanes_of,
+    Accumulate, CLIPPED_QUADS, Dense, Depthwise, FLOATS, PAIRS, Pool, Prefetcher, QUADS,
+    SmallGroups, Tap, lanes_of,
 };
 use crate::simd::{Simd, Vector};
 use crate::strip::{Extent, Strip};
@@ -245,10 +246,10 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, element: Element, panel: &Panel)
     for (height, count) in stacks {
         if count > 0 {
             let stack = match vectors {
-                1 => stack_of::<S, 1>(element, height),
-                3 if const { S::TILE_VECTORS > 2 } => stack_of::<S, 3>(element, height),
-                4 if const { S::TILE_VECTORS > 2 } => stack_of::<S, 4>(element, height),
-                _ => stack_of::<S, 2>(element, height),
+                1 => stack_of::<S, 1>(simd, element, height),
+                3 if const { S::TILE_VECTORS > 2 } => stack_of::<S, 3>(simd, element, height),
+                4 if const { S::TILE_VECTORS > 2 } => stack_of::<S, 4>(simd, element, height),
+                _ => stack_of::<S, 2>(simd, element, height),
             };
             // SAFETY: the two stacks cover the panel's rows exactly.
             unsafe { stack(simd, panel, top, count, &mut prefetcher) };
@@ -259,18 +260,25 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, element: Element, panel: &Panel)
 
 type Stack<S> = unsafe fn(S, &Panel, usize, usize, &mut Prefetcher);
 
-fn stack_of<S: Simd, const VECTORS: usize>(element: Element, height: usize) -> Stack<S> {
+fn stack_of<S: Simd, const VECTORS: usize>(simd: S, element: Element, height: usize) -> Stack<S> {
     match (element, height) {
-        (Element::Float, 1) => stack::<S, 1, 1, VECTORS>,
-        (Element::Float, 2) => stack::<S, 1, 2, VECTORS>,
-        (Element::Float, 3) => stack::<S, 1, 3, VECTORS>,
-        (Element::Float, 4) => stack::<S, 1, 4, VECTORS>,
-        (Element::Float, 5) => stack::<S, 1, 5, VECTORS>,
-        (Element::Float, _) => stack::<S, 1, TILE_ROWS, VECTORS>,
-        (Element::Pairs, 1) => stack::<S, 2, 1, VECTORS>,
-        (Element::Pairs, _) => stack::<S, 2, TILE_ROWS, VECTORS>,
-        (Element::Quads { .. }, 1) => stack::<S, 4, 1, VECTORS>,
-        (Element::Quads { .. }, _) => stack::<S, 4, TILE_ROWS, VECTORS>,
+        (Element::Float, 1) => stack::<S, FLOATS, 1, VECTORS>,
+        (Element::Float, 2) => stack::<S, FLOATS, 2, VECTORS>,
+        (Element::Float, 3) => stack::<S, FLOATS, 3, VECTORS>,
+        (Element::Float, 4) => stack::<S, FLOATS, 4, VECTORS>,
+        (Element::Float, 5) => stack::<S, FLOATS, 5, VECTORS>,
+        (Element::Float, _) => stack::<S, FLOATS, TILE_ROWS, VECTORS>,
+        (Element::Pairs, _) => integer_stack::<S, PAIRS, VECTORS>(height),
+        _ if simd.has_quads() => integer_stack::<S, QUADS, VECTORS>(height),
+        _ if const { S::HAS_CLIPPED_QUADS } => integer_stack::<S, CLIPPED_QUADS, VECTORS>(height),
+        _ => unreachable!("this instruction set has no quads"),
+    }
+}
+
+fn integer_stack<S: Simd, const PRODUCT: u8, const VECTORS: usize>(height: usize) -> Stack<S> {
+    match height {
+        1 => stack::<S, PRODUCT, 1, VECTORS>,
+        _ => stack::<S, PRODUCT, TILE_ROWS, VECTORS>,
     }
 }
 
@@ -278,7 +286,7 @@ fn stack_of<S: Simd, const VECTORS: usize>(element: Element, height: usize) -> S
 ///
 /// # Safety
 /// As for [`multiply`], and the tiles must lie within the panel and span its width.
-unsafe fn stack<S: Simd, const PER_WORD: usize, const ROWS: usize, const VECTORS: usize>(
+unsafe fn stack<S: Simd, const PRODUCT: u8, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     panel: &Panel,
     top: usize,
@@ -297,7 +305,7 @@ unsafe fn stack<S: Simd, const PER_WORD: usize, const ROWS: usize, const VECTORS
                 let corner = (top + index * ROWS, 0);
                 // SAFETY: the caller vouches for these tiles.
                 unsafe {
-                    tile::<S, Dense<PER_WORD>, ROWS, VECTORS>(
+                    tile::<S, Dense<PRODUCT>, ROWS, VECTORS>(
                         simd, &panel, corner, last_lanes, &mut ahead,
                     )
                 };
@@ -305,7 +313,7 @@ unsafe fn stack<S: Simd, const PER_WORD: usize, const ROWS: usize, const VECTORS
             *prefetcher = ahead;
         },
     );
-    if const { PER_WORD == 4 } {
+    if const { PRODUCT == QUADS } {
         // SAFETY: the caller vouches for the processor.
         unsafe { simd.vectorize_quads(body) }
     } else {

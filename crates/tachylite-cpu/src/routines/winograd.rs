@@ -84,6 +84,53 @@ impl Planes {
     }
 }
 
+/// Transforms filters for one line of positions. `factors` are a tiling's
+/// [`weight_factors`](Tiling::weight_factors).
+///
+/// # Safety
+/// `taps` must have nine planes and `output` one for each factor, all of the extent, whose rows are
+/// whole vectors.
+#[inline(always)]
+pub(super) unsafe fn transform_filters<S: Simd>(
+    simd: S,
+    factors: &[[f32; 3]],
+    line: usize,
+    taps: Planes,
+    extent: Extent,
+    output: Planes,
+) {
+    let (side, vertical) = (factors.len(), factors[line]);
+    let (origin, near, far) = (factors[0][0], factors[1], factors[3]);
+    for row in 0..extent.rows {
+        for column in (0..extent.columns).step_by(S::LANES) {
+            let at = |planes: Planes, position| planes.plane(position).at(row, column);
+            let mut sums = [simd.splat(0.0); 3];
+            // SAFETY: the vector is within each plane.
+            unsafe {
+                for (x, sum) in sums.iter_mut().enumerate() {
+                    *sum = simd.load(at(taps, x)) * simd.splat(vertical[0]);
+                    for y in [1, 2] {
+                        *sum = simd
+                            .load(at(taps, 3 * y + x))
+                            .mul_add(simd.splat(vertical[y]), *sum);
+                    }
+                }
+                simd.store(at(output, 0), sums[0] * simd.splat(origin));
+                // Opposite points differ only in the sign of the middle weight.
+                for (point, [first, middle, last]) in [(1, near), (3, far)] {
+                    if point + 1 < side {
+                        let even = sums[2].mul_add(simd.splat(last), sums[0] * simd.splat(first));
+                        let odd = sums[1] * simd.splat(middle);
+                        simd.store(at(output, point), even + odd);
+                        simd.store(at(output, point + 1), even - odd);
+                    }
+                }
+                simd.store(at(output, side - 1), sums[2]);
+            }
+        }
+    }
+}
+
 /// Transforms `SIDE` inputs along one axis.
 #[inline(always)]
 fn evaluate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE] {

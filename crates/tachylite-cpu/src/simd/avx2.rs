@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Simd, Vector};
+use super::{MAX_LANES, Simd, Vector};
 
 /// Proof that the processor has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
@@ -54,10 +54,37 @@ fn add_pairs(mut sums: __m256, left: __m256, right: __m256) -> __m256 {
     sums
 }
 
+/// In assembly for the same reason. A tile has no register left for the ones.
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn add_clipped_quads(mut sums: __m256, unsigned: __m256, signed: __m256) -> __m256 {
+    #[repr(align(32))]
+    struct Aligned(#[expect(dead_code, reason = "the assembly reads it")] [i16; 16]);
+    static ONES: Aligned = Aligned([1; 16]);
+
+    // SAFETY: the instructions are enabled, and touch only these registers and the ones.
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {unsigned}, {signed}",
+            "vpmaddwd {products}, {products}, [{ones}]",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums,
+            unsigned = in(ymm_reg) unsigned,
+            signed = in(ymm_reg) signed,
+            ones = in(reg) &raw const ONES,
+            products = out(ymm_reg) _,
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 impl Simd for Avx2 {
     type Vector = F32x8;
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
+    const HAS_CLIPPED_QUADS: bool = true;
+    const HAS_BYTE_PAIRS: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -69,7 +96,55 @@ impl Simd for Avx2 {
         unsafe { enabled(body) }
     }
 
+    #[inline(always)]
+    fn has_quads(self) -> bool {
+        is_x86_feature_detected!("avxvnni")
+    }
+
+    #[inline(always)]
+    unsafe fn vectorize_quads(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn enabled(body: impl FnOnce()) {
+            body()
+        }
+        // SAFETY: the token proves the first three features, and the caller vouches for VNNI.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_quads(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+        // SAFETY: the caller vouches for VNNI.
+        F32x8::from_bits(unsafe {
+            _mm256_dpbusd_avx_epi32(sums.bits(), unsigned.bits(), signed.bits())
+        })
+    }
+
     intrinsics! {
+        fn add_clipped_quads(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            F32x8(add_clipped_quads(sums.0, unsigned.0, signed.0))
+        }
+        fn add_clipping_error(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            let (input, weights) = (unsigned.bits(), signed.bits());
+            let low = _mm256_and_si256(weights, _mm256_set1_epi16(0xff));
+            let first = _mm256_maddubs_epi16(input, low);
+            let second = _mm256_maddubs_epi16(input, _mm256_xor_si256(weights, low));
+            // The exact sum wraps, but its distance from the clipped one fits.
+            let error =
+                _mm256_sub_epi16(_mm256_adds_epi16(first, second), _mm256_add_epi16(first, second));
+            sums.add_pairs(F32x8::from_bits(error), F32x8::from_bits(_mm256_set1_epi16(1)))
+        }
+        fn add_byte_pairs(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            let products = _mm256_maddubs_epi16(unsigned.bits(), signed.bits());
+            F32x8::from_bits(_mm256_add_epi16(sums.bits(), products))
+        }
+        fn widen_bytes(self, bytes: [u8; MAX_LANES]) -> F32x8 {
+            F32x8::from_bits(_mm256_cvtepu8_epi32(bytemuck::cast(bytes)))
+        }
+        fn low_bytes(self, words: F32x8) -> [u8; MAX_LANES] {
+            let halves = _mm256_shuffle_epi8(words.bits(), _mm256_set1_epi32(0x0c08_0400));
+            let upper = _mm256_extracti128_si256::<1>(halves);
+            bytemuck::cast(_mm_unpacklo_epi32(_mm256_castsi256_si128(halves), upper))
+        }
         fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
@@ -196,6 +271,9 @@ impl Vector for F32x8 {
         }
         fn integer_to_float(self) -> Self { Self(_mm256_cvtepi32_ps(self.bits())) }
         fn float_to_integer(self) -> Self { Self::from_bits(_mm256_cvttps_epi32(self.0)) }
+        fn integer_sub(self, other: Self) -> Self {
+            Self::from_bits(_mm256_sub_epi32(self.bits(), other.bits()))
+        }
         fn add_pairs(self, left: Self, right: Self) -> Self {
             Self(add_pairs(self.0, left.0, right.0))
         }

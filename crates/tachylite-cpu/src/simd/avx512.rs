@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::avx2::Avx2;
-use super::{Simd, Vector};
+use super::{MAX_LANES, Simd, Vector};
 
 /// Proof that the processor has AVX-512F and BW, and with it AVX2.
 #[derive(Clone, Copy)]
@@ -51,6 +51,7 @@ impl Simd for Avx512 {
     type Vector = F32x16;
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
+    const HAS_BYTE_PAIRS: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -86,6 +87,16 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
+        fn add_byte_pairs(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            let products = _mm512_maddubs_epi16(unsigned.bits(), signed.bits());
+            F32x16::from_bits(_mm512_add_epi16(sums.bits(), products))
+        }
+        fn widen_bytes(self, bytes: [u8; MAX_LANES]) -> F32x16 {
+            F32x16::from_bits(_mm512_cvtepu8_epi32(bytemuck::cast(bytes)))
+        }
+        fn low_bytes(self, words: F32x16) -> [u8; MAX_LANES] {
+            bytemuck::cast(_mm512_cvtepi32_epi8(words.bits()))
+        }
         fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
     }
 
@@ -187,6 +198,9 @@ impl Vector for F32x16 {
         }
         fn integer_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(self.bits())) }
         fn float_to_integer(self) -> Self { Self::from_bits(_mm512_cvttps_epi32(self.0)) }
+        fn integer_sub(self, other: Self) -> Self {
+            Self::from_bits(_mm512_sub_epi32(self.bits(), other.bits()))
+        }
         fn add_pairs(self, left: Self, right: Self) -> Self {
             Self(add_pairs(self.0, left.0, right.0))
         }

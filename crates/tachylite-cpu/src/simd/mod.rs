@@ -67,6 +67,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The width in vectors of a register tile: two with 16 registers, four with 32.
     const TILE_VECTORS: usize;
 
+    /// Whether there are [`Self::add_clipped_quads`] and [`Self::add_clipping_error`].
+    const HAS_CLIPPED_QUADS: bool = false;
+
+    /// Whether there is [`Self::add_byte_pairs`].
+    const HAS_BYTE_PAIRS: bool = false;
+
     /// Calls `body`, an `#[inline(always)]` closure, compiled with this instruction set.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
 
@@ -97,6 +103,40 @@ pub trait Simd: Copy + Send + Sync + 'static {
         _signed: Self::Vector,
     ) -> Self::Vector {
         unreachable!("this instruction set has no quads")
+    }
+
+    /// Like [`Self::add_quads`], but the first two products and the last two must each sum to an
+    /// `i16`. They saturate if not.
+    #[inline(always)]
+    fn add_clipped_quads(
+        self,
+        _sums: Self::Vector,
+        _unsigned: Self::Vector,
+        _signed: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("this instruction set has no clipped quads")
+    }
+
+    /// Adds to the `i32` in each lane what [`Self::add_clipped_quads`] would, less the exact sum.
+    #[inline(always)]
+    fn add_clipping_error(
+        self,
+        _sums: Self::Vector,
+        _unsigned: Self::Vector,
+        _signed: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("this instruction set has no clipped quads")
+    }
+
+    /// Adds to each `i16` the two products of the `u8` and `i8` in its place. They must fit.
+    #[inline(always)]
+    fn add_byte_pairs(
+        self,
+        _sums: Self::Vector,
+        _unsigned: Self::Vector,
+        _signed: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("this instruction set has no pairs of bytes")
     }
 
     /// Reads a vector of `f16`.
@@ -171,6 +211,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: `lanes` holds any vector.
         unsafe { self.store(lanes.as_mut_ptr(), value) };
         lanes
+    }
+
+    /// The first bytes, each as an `i32`.
+    #[inline(always)]
+    fn widen_bytes(self, bytes: [u8; MAX_LANES]) -> Self::Vector {
+        let lanes = bytes.map(|byte| f32::from_bits(byte.into()));
+        // SAFETY: `lanes` holds any vector.
+        unsafe { self.load(lanes.as_ptr()) }
+    }
+
+    /// The lowest byte of each lane, followed by anything.
+    #[inline(always)]
+    fn low_bytes(self, words: Self::Vector) -> [u8; MAX_LANES] {
+        self.to_array(words).map(|lane| lane.to_bits() as u8)
     }
 
     /// The sum of the lanes, in every lane.
@@ -258,6 +312,9 @@ pub trait Vector:
 
     /// Each lane truncated to an `i32`, whose range it must be within.
     fn float_to_integer(self) -> Self;
+
+    /// The wrapping difference of the `i32` in each lane.
+    fn integer_sub(self, other: Self) -> Self;
 
     /// Adds to the `i32` in each lane the two products of the `i16` in that lane of the factors.
     fn add_pairs(self, left: Self, right: Self) -> Self;

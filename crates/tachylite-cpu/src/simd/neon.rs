@@ -134,6 +134,9 @@ impl Vector for F32x4 {
         }
         fn integer_to_float(self) -> Self { Self(vcvtq_f32_s32(self.bits())) }
         fn float_to_integer(self) -> Self { Self::from_bits(vcvtq_s32_f32(self.0)) }
+        fn integer_sub(self, other: Self) -> Self {
+            Self::from_bits(vsubq_s32(self.bits(), other.bits()))
+        }
         fn add_pairs(self, left: Self, right: Self) -> Self {
             let (left, right) = (vreinterpretq_s16_f32(left.0), vreinterpretq_s16_f32(right.0));
             let low = vmull_s16(vget_low_s16(left), vget_low_s16(right));

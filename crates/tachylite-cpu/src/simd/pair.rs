@@ -93,6 +93,7 @@ impl<V: Vector> Vector for Pair<V> {
         shift_right(; count: u32)
         integer_to_float()
         float_to_integer()
+        integer_sub(other)
         add_pairs(left, right)
         and(other)
         xor(other)

@@ -103,6 +103,9 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
         fn shift_right(self, count: u32) = |i| float(integer(self.0[i]) >> count);
         fn integer_to_float(self) = |i| integer(self.0[i]) as f32;
         fn float_to_integer(self) = |i| float(self.0[i] as i32);
+        fn integer_sub(self, other: Self) = |i| {
+            float(integer(self.0[i]).wrapping_sub(integer(other.0[i])))
+        };
         fn add_pairs(self, left: Self, right: Self) = |i| {
             let (left, right) = (integer(left.0[i]), integer(right.0[i]));
             let low = i32::from(left as i16) * i32::from(right as i16);

@@ -1,7 +1,8 @@
 //! Finding the matrices that a [`Compact`] form holds without loss, and writing them in it.
 
 use half::f16;
-use tachylite_ir::{Constant, Contents, DType, Op, Result, Scalar, ScalarOp};
+use tachylite_ir::{Constant, Contents, DType, Result};
+use tachylite_passes::Factors;
 
 use super::Request;
 use super::source::{Source, beneath_views, side_by_side};
@@ -22,52 +23,6 @@ pub struct Compaction<'a> {
     centre: f32,
     /// The zero points and the scales, if the values are codes.
     parameters: Option<[Source<'a>; 2]>,
-}
-
-/// The codes, the zero points and the scales, each of the constant's shape, if it is
-/// `(codes - zero) * scale` in `f32` beneath some views and concats.
-fn factor(constant: &Constant) -> Option<[Constant; 3]> {
-    let Contents::Recipe { op, inputs } = constant.contents() else {
-        return None;
-    };
-    if op.is_view() || matches!(op, Op::Concat { .. }) {
-        let factors: Vec<_> = inputs.iter().map(factor).collect::<Option<_>>()?;
-        let apply = |which: usize| {
-            Constant::recipe(
-                op.clone(),
-                factors.iter().map(|each| each[which].clone()).collect(),
-            )
-            .ok()
-        };
-        return Some([apply(0)?, apply(1)?, apply(2)?]);
-    }
-    let split = |steps: &Constant, scale: &Constant| {
-        let (codes, zero) = match steps.contents() {
-            Contents::Recipe {
-                op: Op::Elementwise(ScalarOp::Sub),
-                inputs,
-            } => (&inputs[0], inputs[1].clone()),
-            _ => (steps, zeros_like(steps)?),
-        };
-        matches!(beneath_views(codes).0.dtype(), DType::I8 | DType::U8)
-            .then(|| [codes.clone(), zero, scale.clone()])
-    };
-    match (op, &inputs[..], constant.dtype()) {
-        (Op::Elementwise(ScalarOp::Mul), [left, right], DType::F32) => {
-            split(left, right).or_else(|| split(right, left))
-        }
-        _ => None,
-    }
-}
-
-fn zeros_like(constant: &Constant) -> Option<Constant> {
-    let ones = tachylite_ir::Shape::new(constant.shape().iter().map(|_| 1_usize));
-    let zero = Constant::recipe(
-        Op::Reshape(ones),
-        vec![Scalar::from_f64(DType::F32, 0.0).into()],
-    )
-    .ok()?;
-    Constant::recipe(Op::Broadcast(constant.ty().shape.clone()), vec![zero]).ok()
 }
 
 /// The 16-bit float that holds every element. Many models are trained in `bf16` and saved in `f32`.
@@ -130,38 +85,49 @@ impl<'a> Compaction<'a> {
         let Request {
             constant, shape, ..
         } = request;
-        let source = |constant: &Constant| Source::matrix(constant, shape, routines);
         let mut blocks = BLOCKS
             .into_iter()
-            .filter(|&block| shape[0].is_multiple_of(block))
-            .peekable();
-        let Some(&longest) = blocks
-            .peek()
+            .filter(|&block| shape[0].is_multiple_of(block));
+        let Some(block) = blocks
+            .next()
             .filter(|_| constant.count() >= FEWEST_ELEMENTS)
         else {
             return Ok(None);
         };
-        if let Some(code) = float_code(constant) {
-            let form = Compact {
-                code,
-                block: longest,
-                has_offsets: false,
-            };
-            return Ok(Some(Self {
-                form,
-                values: source(constant)?,
+        if let Some(factors) = Factors::of(constant)
+            && let Some(codes) = Self::of_codes(&factors, shape, routines)?
+        {
+            return Ok(Some(codes));
+        }
+        let halves = |code| {
+            Ok(Self {
+                form: Compact {
+                    code,
+                    block,
+                    has_offsets: false,
+                },
+                values: Source::matrix(constant, shape, routines)?,
                 centre: 0.0,
                 parameters: None,
-            }));
-        }
-        let Some([codes, zero, scale]) = factor(constant) else {
+            })
+        };
+        float_code(constant).map(halves).transpose()
+    }
+
+    fn of_codes(
+        factors: &Factors,
+        shape: &[usize],
+        routines: &'a dyn Routines,
+    ) -> Result<Option<Self>> {
+        let source = |constant: &Constant| Source::matrix(constant, shape, routines);
+        let (zero, scale) = (source(&factors.zero)?, source(&factors.scale)?);
+        let fits = |&block: &usize| {
+            shape[0].is_multiple_of(block) && zero.repeats(block) && scale.repeats(block)
+        };
+        let Some(block) = BLOCKS.into_iter().find(fits) else {
             return Ok(None);
         };
-        let (zero, scale) = (source(&zero)?, source(&scale)?);
-        let Some(block) = blocks.find(|&block| zero.repeats(block) && scale.repeats(block)) else {
-            return Ok(None);
-        };
-        let (values, zeros) = (source(&codes)?, range_of(&zero, block));
+        let (values, zeros) = (source(&factors.codes)?, range_of(&zero, block));
         let (low, high) = range_of(&values, 1);
         let (code, half) = match high - low {
             ..16.0 => (Code::Nibble, 8.0),
@@ -210,8 +176,9 @@ impl<'a> Compaction<'a> {
                 match form.code {
                     Code::Half => write_halves(rows, lanes, words),
                     Code::BFloat => interleave(rows, words, |value| value.to_bits() >> 16),
-                    Code::Byte | Code::Nibble => {
-                        interleave(rows, words, |value| low_bits(value - self.centre))
+                    Code::Byte => interleave(rows, words, |value| low_bits(value - self.centre)),
+                    Code::Nibble => {
+                        interleave(rows, words, |value| low_bits(value - self.centre + 8.0))
                     }
                 }
             }

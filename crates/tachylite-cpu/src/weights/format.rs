@@ -3,8 +3,10 @@
 
 use tachylite_ir::{Conv, DType, Fused, Op, Operand, Sizes};
 
+use super::tiling::winograd_format;
 use crate::eval::Lane;
 use crate::routines::{Element, Routines, Tiling};
+use crate::simd::MAX_LANES;
 
 /// How a weight is laid out. All but the first two hold 32-bit words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,11 +23,14 @@ pub enum Format {
     /// are followed by a row per matrix of what the shift adds to the sums, negated.
     Filters { groups: usize, element: Element },
     /// Filters for [`Channelwise`](crate::routines::Channelwise) tiles: a row of all output
-    /// channels, padded to whole vectors, for each tap and each channel of a group.
+    /// channels for each tap and each channel of a group.
     Channelwise,
     /// Transformed 3×3 filters: [`Panels`] for each position. Their depth is the channels, for
     /// each tap of any axes before the last two.
     Winograd(Tiling),
+    /// 3×3 filters that are transformed as they are used: [`Panels`] with nine rows, one for each
+    /// tap, for each step of that depth.
+    PlainWinograd(Tiling),
 }
 
 /// Matrices one after another, each cut into panels as wide as a register tile. A panel's rows are
@@ -74,8 +79,10 @@ impl Format {
             (Op::Conv(conv), &[outputs, .., channels]) => {
                 let (groups, takes_floats) =
                     (conv.groups, is_float || is_exact_in_floats(fused, terms));
+                // Integer tiles are quicker once a group fills a vector.
+                let widest = routines.lanes() - usize::from(!is_float);
                 let is_narrow = channels == 1
-                    || (groups > 1 && channels.is_power_of_two() && channels < routines.lanes());
+                    || (groups > 1 && channels.is_power_of_two() && channels <= widest);
                 if is_narrow && outputs == groups * channels && takes_floats {
                     return Some(Self::Channelwise);
                 }
@@ -86,8 +93,9 @@ impl Format {
                     });
                 }
                 let result = fused.shape.evaluate(hints).ok().filter(|_| is_float);
-                let tiling = result.and_then(|result| best_tiling(conv, &result, shape, routines));
-                Some(tiling.map_or(Self::Filters { groups, element }, Self::Winograd))
+                let tiled =
+                    result.and_then(|result| winograd_format(conv, &result, channels, routines));
+                Some(tiled.unwrap_or(Self::Filters { groups, element }))
             }
             _ => None,
         }
@@ -115,10 +123,17 @@ impl Format {
                     shape[0] / groups,
                 )
             }
-            Self::Channelwise => (1, rest(), shape[0]),
+            Self::Channelwise => (1, rest(), Self::channelwise_stride(shape[0])),
+            Self::PlainWinograd(_) => (1, rest(), shape[0]),
             Self::Winograd(tiling) => (tiling.positions(), rest() / 9, shape[0]),
         };
         (count, Panels::new(depth, columns, routines))
+    }
+
+    /// The distance between the rows of [`Self::Channelwise`] filters. An odd number of cache lines
+    /// spreads the taps of a channel over all the sets of a cache.
+    pub fn channelwise_stride(channels: usize) -> usize {
+        (channels.div_ceil(MAX_LANES) | 1) * MAX_LANES
     }
 
     /// The most words that packing writes.
@@ -161,53 +176,4 @@ pub fn is_exact_in_floats(fused: &Fused, terms: usize) -> bool {
     const MOST_TERMS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
     let is_byte = |operand: &Operand| operand.dtype().bits() == 8;
     sums_in_i32(fused) && fused.operands.iter().all(is_byte) && terms <= MOST_TERMS
-}
-
-/// The tiling with which Winograd's algorithm beats a direct convolution by most, if any does.
-fn best_tiling(
-    conv: &Conv,
-    result: &[usize],
-    filters: &[usize],
-    routines: &dyn Routines,
-) -> Option<Tiling> {
-    // Transforming one element, in or out, takes as long as this many multiply-adds in a tile.
-    const TRANSFORM: f64 = 12.0;
-    // Fetching a weight from memory takes as long as this many vector multiply-adds.
-    const FETCH: f64 = 1.6;
-    // The share of the lesser of arithmetic and fetching that does not hide behind the greater.
-    const EXPOSED: f64 = 0.3;
-
-    let ([.., vertical, horizontal], [images @ .., height, width, outputs]) =
-        (&conv.windows[..], result)
-    else {
-        return None;
-    };
-    let fits =
-        |window: &tachylite_ir::Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
-    if conv.groups != 1 || !fits(vertical) || !fits(horizontal) {
-        return None;
-    }
-    let (images, depth) = (
-        images.iter().product::<usize>(),
-        filters[1..].iter().product::<usize>() / 9,
-    );
-    // Costs are in multiply-adds, per pair of an input and an output channel.
-    let cost = |weights: usize, uses: f64| {
-        let fetch = FETCH * routines.lanes() as f64;
-        weights as f64 * (uses.max(fetch) + EXPOSED * uses.min(fetch))
-    };
-    let tiled = |tiling: Tiling| {
-        let tiles = images * height.div_ceil(tiling.outputs()) * width.div_ceil(tiling.outputs());
-        let transforms = TRANSFORM / *outputs as f64 + TRANSFORM / depth as f64;
-        (
-            cost(tiling.positions(), tiles as f64 * (1.0 + transforms)),
-            Some(tiling),
-        )
-    };
-    let direct = (cost(9, (images * height * width) as f64), None);
-    let choices = [direct, tiled(Tiling::Two), tiled(Tiling::Four)];
-    choices
-        .into_iter()
-        .min_by(|left, right| left.0.total_cmp(&right.0))?
-        .1
 }

@@ -4,6 +4,7 @@ mod compact;
 mod format;
 mod pack;
 mod source;
+mod tiling;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -15,8 +16,9 @@ use rayon::prelude::*;
 use tachylite_ir::{Constant, Contents, Result, Tensor};
 
 pub use self::format::{Format, Panels, is_exact_in_floats};
+pub use self::tiling::MOST_TILES;
 use crate::memory::{ALIGNMENT, Memory};
-use crate::routines::{Compact, Routines};
+use crate::routines::{Compact, Hazards, Routines};
 use crate::team::Team;
 
 /// A constant, and the form in which a kernel wants it.
@@ -28,6 +30,14 @@ pub struct Request {
     pub format: Format,
 }
 
+/// What became of a weight's panels, given the values in them.
+pub enum Packing {
+    Whole,
+    Compact(Compact),
+    /// Whole, with products that can saturate.
+    Hazardous(Hazards),
+}
+
 enum Storage {
     /// Bytes at any alignment, usually in a mapped file.
     Stored(Constant),
@@ -36,7 +46,7 @@ enum Storage {
     Packed {
         memory: Arc<Memory>,
         offset: usize,
-        compact: Option<Compact>,
+        packing: Packing,
     },
 }
 
@@ -50,11 +60,10 @@ impl Weight {
         self.0.start()
     }
 
-    /// The compact form that a matrix took, if any.
-    pub fn compact(&self) -> Option<Compact> {
-        match *self.0 {
-            Storage::Packed { compact, .. } => compact,
-            _ => None,
+    pub fn packing(&self) -> &Packing {
+        match &*self.0 {
+            Storage::Packed { packing, .. } => packing,
+            _ => &Packing::Whole,
         }
     }
 }
@@ -126,7 +135,7 @@ impl Cache {
             Format::Table => Storage::unaligned(&request.constant),
             _ => {
                 let mut offset = 0;
-                let compact = pack::pack(request, routines, |words| {
+                let packing = pack::pack(request, routines, |words| {
                     offset = end.fetch_add(bytes(words), Ordering::Relaxed);
                     assert!(offset + bytes(words) <= most);
                     // SAFETY: these zeros were just set aside for this request alone.
@@ -138,7 +147,7 @@ impl Cache {
                 Ok(Storage::Packed {
                     memory: memory.clone(),
                     offset,
-                    compact,
+                    packing,
                 })
             }
         };

@@ -7,19 +7,20 @@ use tachylite_ir::Result;
 
 use super::compact::{Compaction, interleave, low_bits};
 use super::source::Source;
-use super::{Format, Panels, Request};
-use crate::routines::{Compact, Element, Routines, Tiling};
+use super::{Format, Packing, Panels, Request};
+use crate::axis::pieces;
+use crate::routines::{Element, Hazards, Planes, Routines, Tiling};
+use crate::strip::{Extent, Strip};
 
 /// The fewest elements worth giving to another thread.
 const LEAST_JOB: usize = 1 << 16;
 
 /// Packs a weight into zeros from `allocate`, which is asked once, for at most the format's length.
-/// Returns the compact form that it took, if any.
 pub(super) fn pack<'a>(
     request: &Request,
     routines: &dyn Routines,
     allocate: impl FnOnce(usize) -> &'a mut [f32],
-) -> Result<Option<Compact>> {
+) -> Result<Packing> {
     let Request {
         constant,
         shape,
@@ -39,7 +40,7 @@ pub(super) fn pack<'a>(
             allocate(panels.offset(1, 0)),
             |columns, panel| compaction.write(columns, panel),
         );
-        return Ok(Some(compaction.form));
+        return Ok(Packing::Compact(compaction.form));
     }
 
     let (source, channels) = match format {
@@ -54,6 +55,9 @@ pub(super) fn pack<'a>(
     match (*format, format.element()) {
         (Format::Channelwise, _) => pack_channelwise(&source, channels, panels, packed),
         (Format::Winograd(tiling), _) => pack_winograd(&source, tiling, channels, panels, packed),
+        (Format::PlainWinograd(_), _) => for_panels(&source, panels, packed, |columns, panel| {
+            pack_by_channel(&source, channels, columns, panel)
+        }),
         (_, Element::Float) => for_panels(&source, panels, packed, |columns, panel| {
             source.read(0..panels.depth, columns, panel)
         }),
@@ -67,9 +71,16 @@ pub(super) fn pack<'a>(
                 routines.panel_width(),
                 bytemuck::cast_slice_mut(shifts),
             );
+            if element != Element::Pairs && routines.clips_quads() {
+                return Ok(Packing::Hazardous(hazards(
+                    bytemuck::cast_slice(packed),
+                    panels,
+                    routines,
+                )));
+            }
         }
     }
-    Ok(None)
+    Ok(Packing::Whole)
 }
 
 /// Calls `write` in parallel with each panel of `packed` and its columns of the source.
@@ -144,12 +155,41 @@ fn write_shifts(packed: &[[i8; 4]], panels: Panels, width: usize, shifts: &mut [
     }
 }
 
+/// The hazards of all the matrices, with their columns numbered one after another.
+fn hazards(packed: &[[i8; 4]], panels: Panels, routines: &dyn Routines) -> Hazards {
+    let (mut hazards, mut left) = (Hazards::default(), 0);
+    for matrix in packed.chunks(panels.offset(1, 0)) {
+        for panel in matrix.chunks(routines.panel_width() * panels.depth) {
+            let columns = left..left + panel.len() / panels.depth;
+            left = columns.end;
+            hazards.add(panel, columns, routines.lanes());
+        }
+    }
+    hazards
+}
+
 fn pack_channelwise(source: &Source<'_>, group: usize, panels: Panels, packed: &mut [f32]) {
     let (width, mut plain) = (panels.padded_columns, vec![0.0; packed.len()]);
     source.read(0..source.depth(), 0..source.columns(), &mut plain);
     for (row, packed) in packed.chunks_mut(width).enumerate() {
+        let (first, distance) = (row / group * group, row % group);
         for (channel, weight) in packed.iter_mut().enumerate() {
-            *weight = plain[(row ^ (channel % group)) * width + channel];
+            *weight = plain[(first + channel % group) * width + (channel ^ distance)];
+        }
+    }
+}
+
+/// Writes a panel of filters with the nine taps of each channel together.
+fn pack_by_channel(source: &Source<'_>, channels: usize, columns: Range<usize>, panel: &mut [f32]) {
+    let width = panel.len() / source.depth();
+    let mut plain = vec![0.0; channels * width];
+    for (tap, rows) in pieces(0..source.depth(), channels).enumerate() {
+        source.read(rows, columns.clone(), &mut plain);
+        let places = panel
+            .chunks_mut(width)
+            .skip(tap / 9 * 9 * channels + tap % 9);
+        for (place, row) in places.step_by(9).zip(plain.chunks(width)) {
+            place.copy_from_slice(row);
         }
     }
 }
@@ -180,27 +220,24 @@ fn pack_winograd(
                 &mut plain,
             );
             let tap_len = positions[0].len() / panels.depth * channels;
-            let mut line = vec![0.0; 3 * tap_len];
-            for (outer_tap, filters) in plain.chunks(9 * tap_len).enumerate() {
-                for (vertical, positions) in factors.iter().zip(positions.chunks_mut(tiling.side()))
-                {
-                    combine(vertical, filters, &mut line);
-                    for (horizontal, panel) in factors.iter().zip(positions) {
-                        combine(
-                            horizontal,
-                            &line,
-                            &mut panel[outer_tap * tap_len..][..tap_len],
-                        );
+            let mut line = vec![0.0; tiling.side() * tap_len];
+            for (outer_tap, filters) in plain.chunks_mut(9 * tap_len).enumerate() {
+                for (index, panels) in positions.chunks_mut(tiling.side()).enumerate() {
+                    let [taps, output] = [&mut *filters, &mut line].map(|rows| Planes {
+                        first: Strip::dense(rows.as_mut_ptr(), 0),
+                        stride: tap_len,
+                    });
+                    let extent = Extent::new(1, tap_len);
+                    // SAFETY: there are nine taps and room for a line, in rows of whole vectors.
+                    unsafe {
+                        source
+                            .routines
+                            .transform_filters(&factors, index, taps, extent, output)
+                    };
+                    for (panel, weights) in panels.iter_mut().zip(line.chunks(tap_len)) {
+                        panel[outer_tap * tap_len..][..tap_len].copy_from_slice(weights);
                     }
                 }
             }
         });
-}
-
-/// Sums the thirds of `parts`, each times its factor.
-fn combine(factors: &[f32; 3], parts: &[f32], sums: &mut [f32]) {
-    let [first, second, third] = [0, 1, 2].map(|part| &parts[part * sums.len()..][..sums.len()]);
-    for (((sum, first), second), third) in sums.iter_mut().zip(first).zip(second).zip(third) {
-        *sum = factors[0] * first + factors[1] * second + factors[2] * third;
-    }
 }

@@ -1,4 +1,6 @@
-use crate::harness::{check, check_at, kernel_names, literal};
+use tachylite_ir::{DType, Scalar};
+
+use crate::harness::{Scale, check, check_at, check_on, kernel_names, literal, tensor};
 
 /// A convolution of `input` with constant filters, a bias and a ReLU, channels first.
 fn layer(dtype: &str, input: &str, filters: &[usize], attributes: &str) -> String {
@@ -89,6 +91,56 @@ fn winograd_covers_ragged_tiles() {
                 attributes,
             );
             check_at(&body, &[[1, side, side], [2, 1, 1], [3, 5, 11]]);
+        }
+    }
+}
+
+#[test]
+fn large_filters_are_transformed_as_they_are_used() {
+    let cube = "size=[3, 3, 3] padding=[1:1, 1:1, 1:1]";
+    for (tiling, side, channels, outputs) in [("4x4", 12, 150, 70), ("2x2", 2, 170, 150)] {
+        let depth = if side == 2 { 24 } else { 2 };
+        let body = |input: &str| layer("f32", input, &[outputs, channels, 3, 3, 3], cube);
+        let names =
+            kernel_names(&body(&format!("1, {channels}, {depth}, {side}, {side}"))).concat();
+        assert!(
+            names.contains(&format!("{tiling}, plain filters")),
+            "{names}"
+        );
+        check_at(
+            &body(&format!("1, {channels}, s0, s1, s2")),
+            &[[depth, side, side], [1, 1, 5]],
+        );
+    }
+}
+
+#[test]
+fn results_take_the_place_of_spent_residuals() {
+    for (filters, attributes) in [
+        ("40, 3, 3, 40", SAME.to_owned()),
+        ("40, 3, 3, 1", format!("{SAME} groups=40")),
+        ("40, 5, 5, 40", "size=[5, 5] padding=[2:2, 2:2]".to_owned()),
+    ] {
+        // The residual is added in registers, after them, or both.
+        for ending in [
+            "%sum = add %second, %skip",
+            "%active = tanh %second %sum = add %active, %skip",
+            "%once = add %second, %skip %sum = mul %once, %skip",
+        ] {
+            check_at(
+                &format!(
+                    r#"%x = parameter "x" : f32[1, s0, s1, 40]
+                    %other = parameter "other" : f32[1, s0, s1, 40]
+                    %w = literal f32[{filters}] seed=1
+                    %skip = softmax %x
+                    %small = softmax %other
+                    %second = conv channels_last {attributes} %small, %w
+                    {ending}
+                    %y = conv channels_last {attributes} %sum, %w
+                    return %y"#
+                ),
+                &[[12, 15], [1, 1]],
+            );
         }
     }
 }
@@ -221,6 +273,21 @@ fn bytes_with_constant_filters() {
             ));
         }
     }
+}
+
+#[test]
+fn a_few_large_bytes_among_small_ones_do_not_saturate() {
+    let filters = literal("i8", &[45, 3, 3, 40]);
+    let input = tensor(DType::U8, &[1, 9, 11, 40], |index| {
+        Scalar::from_i64(DType::U8, if index % 701 == 0 { 255 } else { 127 })
+    });
+    let body = format!(
+        r#"%x = parameter "x" : u8[1, 9, 11, 40]
+        %w = literal {filters}
+        %y = conv channels_last {SAME} accumulator=i32 %x, %w
+        return %y"#
+    );
+    check_on(&body, &[input], Scale::Largest);
 }
 
 #[test]

@@ -1,4 +1,8 @@
-use crate::harness::{FLOATS, INTEGERS, check, check_at, kernel_names, literal};
+use tachylite_ir::{DType, Scalar};
+
+use crate::harness::{
+    FLOATS, INTEGERS, Scale, check, check_at, check_on, kernel_names, literal, tensor,
+};
 
 #[test]
 fn packed_weights_meet_any_number_of_rows() {
@@ -167,6 +171,126 @@ fn small_integers_never_saturate() {
     }
 }
 
+#[test]
+fn the_largest_bytes_never_saturate() {
+    let full = tensor(DType::U8, &[13, 8], |_| Scalar::from_i64(DType::U8, 255));
+    let pairs = [
+        "127, 127",
+        "-128, -128",
+        "127, 1",
+        "127, 2",
+        "-128, 0",
+        "-128, -1",
+        "-128, 127",
+    ];
+    let rows = pairs.map(|pair| [pair; 4].join(", ")).join(", ");
+    let body = format!(
+        r#"%x = parameter "x" : u8[13, 8]
+        %w = literal transpose [1, 0] (i8[7, 8] {{{rows}}})
+        %y = matmul accumulator=i32 %x, %w
+        return %y"#
+    );
+    check_on(&body, &[full], Scale::Largest);
+}
+
+#[test]
+fn quantised_layers_round_as_the_reference_does() {
+    // Steps that are powers of two leave nothing for a rewrite to round differently.
+    let constant = |name: &str, value: f32| {
+        format!(
+            "%{name}_1 = literal f32[1, 1] {{{value:?}}} %{name} = broadcast [s0, 75] %{name}_1"
+        )
+    };
+    let constants = [("small", 0.0625), ("step", 0.5), ("zero", 100.0)];
+    let constants = constants
+        .map(|(name, value)| constant(name, value))
+        .join("\n");
+    let residual = "%wide = cast f32 %skip %centred = sub %wide, %zero %term = mul %centred, %step";
+    let round_trip = "%ratio = div %biased, %step %near = round %ratio %raised = add %near, %zero
+        %codes = cast u8 %raised %back = cast f32 %codes %level = sub %back, %zero
+        %rounded = mul %level, %step";
+    for (scale, middle, dtype) in [
+        ("%scales", "%real = neg %biased".to_owned(), "u8"),
+        (
+            "%scales",
+            "%real = reshape [s0, 75] %biased".to_owned(),
+            "i8",
+        ),
+        (
+            "%small",
+            format!("{residual} %real = add %term, %biased"),
+            "u8",
+        ),
+        (
+            "%scales",
+            format!("{residual} {round_trip} %real = add %rounded, %term"),
+            "u8",
+        ),
+    ] {
+        let row = |name: &str, values: &str| {
+            format!("%{name}_row = literal {values} %{name} = broadcast [s0, 75] %{name}_row")
+        };
+        let rows = [
+            row("shifts", "i32[1, 75] seed=2"),
+            row("scales", "cast f32 (f16[1, 75] seed=3)"),
+            row("bias", "cast f32 (i8[1, 75] seed=4)"),
+        ];
+        check_at(
+            &format!(
+                r#"%x = parameter "x" : u8[s0, 2]
+                %skip = parameter "skip" : u8[s0, 75]
+                %w = literal i8[2, 75] seed=1
+                {constants} {}
+                %sums = matmul accumulator=i32 %x, %w
+                %shifted = sub %sums, %shifts
+                %float = cast f32 %shifted
+                %scaled = mul %float, {scale}
+                %biased = add %scaled, %bias
+                {middle}
+                %steps = div %real, %step
+                %whole = round %steps
+                %code = add %whole, %zero
+                %y = cast {dtype} %code
+                return %y"#,
+                rows.join("\n")
+            ),
+            &[[37], [1]],
+        );
+    }
+}
+
+#[test]
+fn four_bit_weights_meet_rows_of_any_magnitude() {
+    for block in [8, 16, 32, 128] {
+        let shape = format!("[{}, {block}, 70]", 384 / block);
+        let scale = format!("broadcast {shape} (f32[{}, 1, 70] seed=2)", 384 / block);
+        let body = format!(
+            r#"%x = parameter "x" : f32[1, 384]
+            %w = literal reshape [384, 70] (mul (cast f32 (i8{shape} seed=1), {scale}))
+            %y = matmul %x, %w
+            return %y"#
+        );
+        assert!(kernel_names(&body).concat().contains("4-bit weights"));
+        for (usual, outlier) in [
+            (1.0, 1e4),
+            (1e30, 0.0),
+            (1e-35, 0.0),
+            (0.0, 1.0),
+            (1.0, f64::NAN),
+        ] {
+            let row = tensor(DType::F32, &[1, 384], |step| {
+                let value = if step == 77 {
+                    outlier
+                } else {
+                    usual * (step as f64).sin()
+                };
+                Scalar::from_f64(DType::F32, value)
+            });
+            check_on(&body, &[row], Scale::Largest);
+        }
+    }
+}
+
 /// Checks a product with constant `f32[384, 150]` weights, and that they take so many bits each.
 fn check_compact(weights: &str, bits: usize) {
     let body = |rows| {
@@ -176,7 +300,7 @@ fn check_compact(weights: &str, bits: usize) {
     };
     let names = kernel_names(&body("1")).concat();
     assert!(names.contains(&format!("{bits}-bit weights")), "{names}");
-    check_at(&body("s0"), &[[1], [2], [3], [50]]);
+    check_at(&body("s0"), &[[1], [2], [3], [8], [50]]);
 }
 
 #[test]

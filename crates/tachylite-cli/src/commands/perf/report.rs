@@ -17,8 +17,14 @@ pub struct Report {
     pub load_ms: f64,
     pub compile_ms: f64,
     pub first_run_ms: f64,
+    /// Of the host, before the model was opened.
+    pub memory_before_bytes: Option<u64>,
     /// Of the host, up to the first result.
     pub peak_memory_bytes: Option<u64>,
+    /// Of the host, after all the runs.
+    pub final_memory_bytes: Option<u64>,
+    /// Of all the callers together.
+    pub runs_per_second: f64,
     #[serde(flatten)]
     pub latency: Latency,
     pub kernels: Vec<Kernel>,
@@ -146,6 +152,10 @@ impl Report {
             (
                 "kernels",
                 format!("{} in {}", self.kernels.len(), time(total_ms)),
+            ),
+            (
+                "throughput",
+                format!("{} runs/s", figure(self.runs_per_second)),
             ),
             ("latency", format!("median {median} ms ({spread})")),
         ];

@@ -1,0 +1,186 @@
+//! What keeps products of bytes exact on processors whose instruction for them saturates.
+//!
+//! AVX2 multiplies 32 bytes at once, but sums each two neighbouring products in 16 bits. That can
+//! overflow only if the two weights sum to more than 128 either way, and an input is above 127. In
+//! a trained layer both are rare. Packing lists those weights, and wherever they meet such inputs,
+//! what the tiles lost is added afterwards.
+
+#![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
+
+use std::ops::Range;
+
+use super::tile::Taps;
+use crate::simd::{Simd, Vector};
+use crate::strip::{Extent, Strip};
+
+/// The rows that are looked at together.
+const BAND: usize = 8;
+
+/// The vectors of some panels that have a pair of weights whose products can saturate.
+#[derive(Default)]
+pub struct Hazards {
+    /// The first column and the row of each vector, in that order.
+    places: Vec<(usize, usize)>,
+    /// A copy of each.
+    words: Vec<[i8; 4]>,
+}
+
+impl Hazards {
+    /// Adds those of a panel that lies to the right of the ones before it.
+    pub fn add(&mut self, panel: &[[i8; 4]], columns: Range<usize>, lanes: usize) {
+        let is_large = |pair: &[i8; 2]| (i16::from(pair[0]) + i16::from(pair[1])).abs() > 128;
+        for left in (0..columns.len()).step_by(lanes) {
+            for (row, words) in panel.chunks(columns.len()).enumerate() {
+                let words = &words[left..][..lanes];
+                let pairs = words.as_flattened().as_chunks().0;
+                if pairs.iter().fold(false, |any, pair| any | is_large(pair)) {
+                    self.words.extend_from_slice(words);
+                    self.places.push((columns.start + left, row));
+                }
+            }
+        }
+    }
+}
+
+/// A block of a product that tiles have computed.
+#[derive(Clone, Copy)]
+pub struct Clipped {
+    pub taps: Taps,
+    /// The words that are read through each tap.
+    pub per_tap: usize,
+    /// The first column, as the hazards count them.
+    pub left: usize,
+    pub sums: Strip,
+    pub extent: Extent,
+    /// Room for a word for each step of the depth.
+    pub spare: *mut f32,
+}
+
+/// Adds to a block's sums what saturation took from them.
+///
+/// # Safety
+/// There must be clipped quads. The taps must have an address for each row and span the depth of
+/// the panels, and the sums must hold the extent.
+#[inline(always)]
+pub(super) unsafe fn undo_saturation<S: Simd>(simd: S, hazards: &Hazards, block: Clipped) {
+    let Clipped { left, extent, .. } = block;
+    let [first, end] = [left, left + extent.columns]
+        .map(|bound| hazards.places.partition_point(|place| place.0 < bound));
+    if first == end || !S::HAS_CLIPPED_QUADS {
+        return;
+    }
+    for top in (0..extent.rows).step_by(BAND) {
+        // SAFETY: the band starts within the block, and each place lies within it too.
+        unsafe {
+            block.merge_inputs(simd, top);
+            let mut index = first;
+            while index < end {
+                let (column, step) = hazards.places[index];
+                index += match block.has_large_input(step) {
+                    true => {
+                        let words = hazards.words[index * S::LANES..].as_ptr().cast();
+                        block.restore(simd, (top, column), &hazards.places[index..end], words)
+                    }
+                    false => 1,
+                };
+            }
+        }
+    }
+}
+
+impl Clipped {
+    /// The inputs of a band through one tap. Rows past the end repeat the last.
+    ///
+    /// # Safety
+    /// The tap and the band's first row must be within the block.
+    #[inline(always)]
+    unsafe fn inputs(&self, tap: usize, top: usize) -> [*const f32; BAND] {
+        let mut inputs = [std::ptr::null(); BAND];
+        for row in 0..BAND {
+            let entry = self
+                .taps
+                .table
+                .at(tap, (top + row).min(self.extent.rows - 1));
+            // SAFETY: the entry is within the table.
+            inputs[row] = unsafe { *entry }.wrapping_add(self.taps.offset);
+        }
+        inputs
+    }
+
+    /// Writes to the spare, for each step, the bits that are set in some row of a band.
+    ///
+    /// # Safety
+    /// As for [`undo_saturation`], and the band must start within the block.
+    #[inline(always)]
+    unsafe fn merge_inputs<S: Simd>(&self, simd: S, top: usize) {
+        let all = simd.splat(f32::from_bits(u32::MAX));
+        for tap in 0..self.taps.count {
+            // SAFETY: the lanes are within the tap's words, for which the spare has room.
+            unsafe {
+                let (inputs, merged) = (self.inputs(tap, top), self.spare.add(tap * self.per_tap));
+                for_vectors!(S, self.per_tap, |step, lanes| {
+                    let mut unset = all;
+                    for input in inputs {
+                        unset = unset.and(simd.load_first(input.add(step), lanes).xor(all));
+                    }
+                    simd.store_first(merged.add(step), lanes, unset.xor(all));
+                });
+            }
+        }
+    }
+
+    /// # Safety
+    /// The inputs must have been merged, and the step be within the depth.
+    #[inline(always)]
+    unsafe fn has_large_input(&self, step: usize) -> bool {
+        // SAFETY: the spare has a word for each step.
+        unsafe { *self.spare.add(step).cast::<u32>() & 0x8080_8080 != 0 }
+    }
+
+    /// Mends a band in one column of vectors, whose hazards come first. Returns their number.
+    ///
+    /// # Safety
+    /// The band's inputs must have been merged, and there must be a vector for each place.
+    #[inline(always)]
+    unsafe fn restore<S: Simd>(
+        &self,
+        simd: S,
+        (top, column): (usize, usize),
+        places: &[(usize, usize)],
+        words: *const f32,
+    ) -> usize {
+        let (mut errors, mut count, mut tap) = ([simd.splat(0.0); BAND], 0, 0);
+        // SAFETY: the steps are within the depth, and only sums within the extent are written.
+        unsafe {
+            let mut inputs = self.inputs(tap, top);
+            while let Some(&(_, step)) = places.get(count).filter(|place| place.0 == column) {
+                if self.has_large_input(step) {
+                    if step >= (tap + 1) * self.per_tap {
+                        tap = step / self.per_tap;
+                        inputs = self.inputs(tap, top);
+                    }
+                    let weights = simd.load(words.add(count * S::LANES));
+                    for row in 0..BAND {
+                        let input = inputs[row].add(step - tap * self.per_tap).read_unaligned();
+                        errors[row] =
+                            simd.add_clipping_error(errors[row], simd.splat(input), weights);
+                    }
+                }
+                count += 1;
+            }
+            let column = column - self.left;
+            let lanes = S::LANES.min(self.extent.columns - column);
+            for row in 0..BAND {
+                if top + row < self.extent.rows {
+                    let sums = self.sums.at(top + row, column);
+                    simd.store_first(
+                        sums,
+                        lanes,
+                        simd.load_first(sums, lanes).integer_sub(errors[row]),
+                    );
+                }
+            }
+        }
+        count
+    }
+}

@@ -151,6 +151,22 @@ fn sizes_are_followed_through_floats() {
 }
 
 #[test]
+fn one_plan_counts_in_floats_up_to_any_size() {
+    let nodes = [
+        node("Size", "x", "size"),
+        node("Cast", "size", "limit").int("to", FLOAT),
+        node("Range", "step,limit,step", "y"),
+    ];
+    let count = graph(nodes, "y").constant("step", tensor(FLOAT, &[], 1.5_f32.to_le_bytes()));
+    assert_eq!(plans_for_many_lengths(count.clone()), 1);
+    let session = session(count.input("x", FLOAT, &[-1]), &Target::cpu());
+    for (size, expected) in [(6, &[1.5, 3.0, 4.5][..]), (7, &[1.5, 3.0, 4.5, 6.0])] {
+        let outputs = run(&session, &[Tensor::vector(vec![0.0_f32; size])]).unwrap();
+        assert_eq!(floats(&outputs), expected);
+    }
+}
+
+#[test]
 fn the_trips_of_a_growing_loop_share_their_plans() {
     let step = [
         node("Concat", "so_far,x", "longer").int("axis", 0),

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use prost::Message;
-use tachylite_ir::{DType, Narrow, Result, Tensor, bail, ensure, error};
+use tachylite_ir::{DType, Error, Narrow, Result, Tensor, bail, ensure, error};
 
 use crate::file::{element_code, element_type};
 use crate::program::{Container, Port};
@@ -213,7 +213,7 @@ pub(crate) fn unflatten(ports: &[Port], mut results: Vec<Tensor>) -> Result<Vec<
         .collect()
 }
 
-pub(crate) fn too_few_tensors() -> tachylite_ir::Error {
+pub(crate) fn too_few_tensors() -> Error {
     error!(
         InvalidInput,
         "there are fewer tensors than the manifest lists"

@@ -1,6 +1,6 @@
 //! Activation functions, as operators and as what other operators name in an attribute.
 
-use tachylite_ir::{Result, ScalarOp, bail};
+use tachylite_ir::{DType, Result, ScalarOp, bail};
 
 use super::normalization::per_channel;
 use crate::import::Node;
@@ -124,7 +124,7 @@ pub fn shrink(node: Node) -> Value {
     let x = if given.dtype().is_float() {
         given
     } else {
-        given.cast(tachylite_ir::DType::F64)
+        given.cast(DType::F64)
     };
     let (bias, threshold) = (node.float("bias", 0.0), node.float("lambd", 0.5));
     let upper = (x - bias).only_if(x.greater(threshold), 0);

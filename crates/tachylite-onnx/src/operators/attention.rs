@@ -34,8 +34,8 @@ pub struct Scores<'a> {
 
 impl<'a> Scores<'a> {
     pub fn new(node: Node<'a>, query: Value<'a>, key: Value<'a>) -> Result<Self> {
-        let ([batch, heads, _, features], [key_batch, key_heads, _, key_features]) =
-            (query.sizes()?, key.sizes()?);
+        let [batch, heads, _, features] = query.sizes()?;
+        let [key_batch, key_heads, _, key_features] = key.sizes()?;
         let misfit = || format!("the query {query} and the key {key} do not fit together");
         node.tape.agree(&batch, &key_batch, misfit);
         node.tape.agree(&features, &key_features, misfit);
@@ -164,10 +164,8 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         query = split_heads(query, node.positive("q_num_heads", None)?);
         (key, value) = (split_heads(key, shared), split_heads(value, shared));
     }
-    let (past, lengths) = (
-        node.optional(4),
-        node.optional(6).map(|lengths| lengths.along(0, 4)),
-    );
+    let past = node.optional(4);
+    let lengths = node.optional(6).map(|lengths| lengths.along(0, 4));
     let (key, value) = (after(past, key), after(node.optional(5), value));
     let mut scores = Scores::new(node, query, key)?;
 

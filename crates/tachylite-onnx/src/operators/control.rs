@@ -4,7 +4,7 @@
 //! becomes one instruction if its values keep their shapes and its body never waits. Any other is
 //! imported trip by trip, over as many stages as it takes.
 
-use tachylite_ir::{DType, Dim, Result, bail, ensure};
+use tachylite_ir::{DType, Dim, Error, Result, bail, ensure};
 
 use crate::import::{Item, Node};
 use crate::program::{BodyId, Extent, Port};
@@ -453,7 +453,7 @@ fn scan_sequence<'a>(
 }
 
 /// For an operator that cannot go on with its subgraph in a later stage.
-pub fn without_waiting(node: Node, error: tachylite_ir::Error) -> tachylite_ir::Error {
+pub fn without_waiting(node: Node, error: Error) -> Error {
     node.tape.recover();
     error
 }

@@ -160,10 +160,8 @@ fn transposed_extents(node: Node, x: Value, windows: &[Window]) -> Result<Vec<(D
 pub fn causal_conv(node: Node) -> Result<Vec<Value>> {
     let ([x, weights], tape) = (node.inputs(), node.tape);
     let [batch, channels, length] = x.sizes()?;
-    let (size, dilation) = (
-        kernel_of(x, weights)?[0],
-        node.positive("dilation", Some(1))?,
-    );
+    let size = kernel_of(x, weights)?[0];
+    let dilation = node.positive("dilation", Some(1))?;
     let window = Window {
         size,
         dilation,

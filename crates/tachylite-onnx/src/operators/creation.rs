@@ -2,6 +2,7 @@
 
 use tachylite_ir::{Constant, DType, Dim, Result, Scalar, Tensor, bail};
 
+use super::shape::steps_between;
 use crate::import::{Item, Node};
 use crate::vocabulary::{Operand, Value, normalize_axis};
 
@@ -34,10 +35,8 @@ pub fn constant_of_shape(node: Node) -> Result<Item> {
     let value = node
         .constant("value")
         .unwrap_or_else(|| Scalar::from(0.0_f32).into());
-    let (dtype, codes) = (
-        value.dtype(),
-        node.seeing_codes().tensor(&node.literal(value)),
-    );
+    let dtype = value.dtype();
+    let codes = node.seeing_codes().tensor(&node.literal(value));
     Ok(Item::of_type(
         dtype,
         codes.reshape(&[]).broadcast_to(&shape),
@@ -87,19 +86,27 @@ pub fn one_hot(node: Node) -> Result<Value> {
     Ok(on.only_if(indices.unsqueeze(axis).equal(classes), off))
 }
 
-pub fn range(node: Node) -> Result<Value> {
-    let [start, limit, delta] = node.inputs().map(|input| input.reshape(&[]));
-    let dtype = start.dtype();
-    let length = if dtype.is_float() {
-        let [start, limit, delta] = node.inputs().map(Value::to_scalar);
-        let (span, delta) = (limit?.to_f64() - start?.to_f64(), delta?.to_f64());
-        require!(delta != 0.0, "the step is 0");
-        Dim::from((span / delta).ceil() as i64)
-    } else {
-        let delta = node.input(2).to_int()?;
+/// The length of a range, which is negative if its step leads away from its limit.
+fn range_length<'a>(start: Value<'a>, limit: Value<'a>, delta: Value<'a>) -> Result<Dim> {
+    if !start.dtype().is_float() {
+        let (start_size, limit, delta) = (start.to_dim()?, limit.to_dim()?, delta.to_int()?);
         require!(delta != 0, "the step is 0");
-        -(node.input(0).to_dim()? - node.input(1).to_dim()?).div_floor(delta)
-    };
+        return Ok(steps_between(start.tape, &start_size, &limit, delta));
+    }
+    // Positions are often counted in floats, up to a size. One plan should serve every size.
+    if let Some(length) = ((limit - start) / delta).ceil().truncated_sizes(DType::I64) {
+        return length.to_dim();
+    }
+    let [start, limit, delta] = [start, limit, delta].map(Value::to_scalar);
+    let (span, delta) = (limit?.to_f64() - start?.to_f64(), delta?.to_f64());
+    require!(delta != 0.0, "the step is 0");
+    Ok(Dim::from((span / delta).ceil() as i64))
+}
+
+pub fn range(node: Node) -> Result<Value> {
+    let [start, limit, delta] = node.inputs();
+    let (dtype, length) = (start.dtype(), range_length(start, limit, delta)?);
+    let [start, delta] = [start, delta].map(|input| input.reshape(&[]));
     require!(
         limit.dtype() == dtype && dtype != DType::Bool,
         "cannot count from {start} to {limit}"

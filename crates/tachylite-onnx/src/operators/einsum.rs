@@ -1,5 +1,8 @@
 //! `Einsum`, as a chain of batched matrix products.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
@@ -8,7 +11,7 @@ use crate::vocabulary::Value;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
     /// An axis of the ellipsis, counted from its end.
-    Ellipsis(std::cmp::Reverse<usize>),
+    Ellipsis(Reverse<usize>),
     Letter(char),
 }
 
@@ -33,7 +36,7 @@ fn labels(term: &str, hidden: usize) -> Result<Vec<Label>> {
     };
     let ellipsis = (0..hidden)
         .rev()
-        .map(|from_end| Label::Ellipsis(std::cmp::Reverse(from_end)));
+        .map(|from_end| Label::Ellipsis(Reverse(from_end)));
     Ok(before
         .chars()
         .map(Label::Letter)
@@ -117,10 +120,8 @@ impl<'a> Labelled<'a> {
             let split = batch.len() + outer.len();
             full.merge(split..full.rank()).merge(batch.len()..split)
         };
-        let (first, second) = (
-            matrices(&left, &rows),
-            matrices(&right, &columns).transposed(),
-        );
+        let first = matrices(&left, &rows);
+        let second = matrices(&right, &columns).transposed();
         let product = if inner.is_empty() {
             first * second
         } else {
@@ -152,7 +153,7 @@ pub fn einsum(node: Node) -> Result<Value> {
         inputs.len()
     );
 
-    let (mut operands, mut used) = (Vec::new(), std::collections::BTreeMap::new());
+    let (mut operands, mut used) = (Vec::new(), BTreeMap::new());
     for (term, input) in terms.into_iter().zip(inputs) {
         let labels = labels(term, (input.rank() + 3).saturating_sub(term.len()))?;
         require!(

@@ -133,10 +133,8 @@ fn cast_to(node: Node, dtype: DType) -> Result<Item> {
 }
 
 pub fn bit_cast(node: Node) -> Result<Item> {
-    let (from, to) = (
-        node.dtype_of(0),
-        element_type(node.required("to", Node::optional_int)?)?,
-    );
+    let from = node.dtype_of(0);
+    let to = element_type(node.required("to", Node::optional_int)?)?;
     let width =
         |dtype: DType| Narrow::of(dtype).map_or(dtype.bits(), |narrow| narrow.bits() as usize);
     require!(

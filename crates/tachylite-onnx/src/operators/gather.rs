@@ -82,10 +82,8 @@ fn scatter_points<'a>(
     points: &[Dim],
 ) -> Result<Value<'a>> {
     let [data, _, updates] = node.inputs();
-    let (rows, offsets) = (
-        data.merge(0..coordinates.len()),
-        data.offsets(coordinates).broadcast_to(points),
-    );
+    let rows = data.merge(0..coordinates.len());
+    let offsets = data.offsets(coordinates).broadcast_to(points);
     let scatter = |combine| rows.scatter(offsets, updates, combine);
     let result = match node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])? {
         "none" => scatter(None),

@@ -43,8 +43,9 @@ pub fn gemm(node: Node) -> Result<Value> {
 
 pub fn grouped_matmul(node: Node) -> Result<Value> {
     let [x, weights, groups] = node.inputs();
-    let ([rows, _], [_, selections], [count, _, _]) =
-        (x.sizes()?, groups.sizes()?, weights.sizes()?);
+    let [rows, _] = x.sizes()?;
+    let [_, selections] = groups.sizes()?;
+    let [count, _, _] = weights.sizes()?;
     let weights = oriented(node, weights, "transB");
     // With few rows it is cheaper to fetch their weights, and with many to apply every group.
     let y = match node.tape.less(rows * selections, count) {

@@ -211,10 +211,8 @@ pub fn lp_norm<'a>(x: Value<'a>, p: usize, sum: impl FnOnce(Value<'a>) -> Value<
 
 pub fn lp_normalization(node: Node) -> Result<Value> {
     let x = node.input(0);
-    let (axes, p) = (
-        [x.axis(node.int("axis", -1))?],
-        node.positive("p", Some(2))?,
-    );
+    let axes = [x.axis(node.int("axis", -1))?];
+    let p = node.positive("p", Some(2))?;
     Ok(x.precisely(|x| {
         // Scaled first, so that the powers neither overflow nor vanish.
         let largest = x.abs().reduce_keeping(Reduction::Max, &axes);

@@ -202,10 +202,8 @@ fn block_format(name: &str) -> Result<(usize, Decoder)> {
 }
 
 pub fn dequantize_packed(node: Node) -> Result<Value> {
-    let (x, (size, decode)) = (
-        node.input(0),
-        block_format(node.required("format", Node::optional_text)?)?,
-    );
+    let x = node.input(0);
+    let (size, decode) = block_format(node.required("format", Node::optional_text)?)?;
     let shape: Vec<Dim> = node
         .required("shape", Node::ints)?
         .iter()

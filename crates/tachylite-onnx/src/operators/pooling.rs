@@ -47,8 +47,8 @@ impl Pool {
         let (tape, sizes) = (x.tape, x.dims(2..));
         let rank = 2 + 2 * sizes.len();
         let (mut patches, mut maxima) = (x, maxima);
-        let (mut places, mut inside) =
-            (tape.number(DType::I64, 0.0), tape.number(DType::Bool, 1.0));
+        let mut places = tape.number(DType::I64, 0.0);
+        let mut inside = tape.number(DType::Bool, 1.0);
         for (axis, (window, size)) in (2..).step_by(2).zip(self.windows.iter().zip(&sizes)) {
             let taps = tape.taps(window, size);
             (patches, maxima) = (patches.gather(axis, taps), maxima.unsqueeze(axis + 1));

@@ -53,10 +53,8 @@ impl<'a> Quantized<'a> {
 
     /// As bytes, over the range of the elements and 0.
     pub fn dynamic(x: Value<'a>) -> Self {
-        let (lowest, highest) = (
-            x.reduce_all(Reduction::Min).min(0.0),
-            x.reduce_all(Reduction::Max).max(0.0),
-        );
+        let lowest = x.reduce_all(Reduction::Min).min(0.0);
+        let highest = x.reduce_all(Reduction::Max).max(0.0);
         let scale = ((highest - lowest) / 255.0).replace_if(highest.equal(lowest), 1);
         let zero = (-lowest / scale).round();
         let codes = ((x / scale).round() + zero).cast(DType::U8);

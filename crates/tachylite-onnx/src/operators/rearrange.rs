@@ -25,10 +25,8 @@ pub fn pad(node: Node) -> Result<Value> {
     );
     let mut padding = vec![Padding::NONE; x.rank()];
     for (position, &axis) in axes.iter().enumerate() {
-        let (before, after) = (
-            amounts[position].clone(),
-            amounts[axes.len() + position].clone(),
-        );
+        let before = amounts[position].clone();
+        let after = amounts[axes.len() + position].clone();
         padding[axis] = Padding { before, after };
     }
 
@@ -60,10 +58,8 @@ pub fn pad(node: Node) -> Result<Value> {
                 Dim::ZERO
             }
         };
-        let (before, after) = (
-            &ends.before - cut(&ends.before),
-            &ends.after - cut(&ends.after),
-        );
+        let before = &ends.before - cut(&ends.before);
+        let after = &ends.after - cut(&ends.after);
         x = x.pad_axis(axis, cut(&ends.before), cut(&ends.after), 0.0);
         let (size, last) = (x.dim(axis), x.dim(axis) - 1);
         let positions = tape.iota(DType::I32, &size + &before + after) - before;
@@ -139,10 +135,8 @@ pub fn space_to_depth(node: Node) -> Result<Value> {
 
 pub fn reverse_sequence(node: Node) -> Result<Value> {
     let [x, lengths] = node.inputs();
-    let (batch, time) = (
-        x.axis(node.int("batch_axis", 1))?,
-        x.axis(node.int("time_axis", 0))?,
-    );
+    let batch = x.axis(node.int("batch_axis", 1))?;
+    let time = x.axis(node.int("time_axis", 0))?;
     require!(
         batch + time == 1,
         "the batch and time axes must be the first two"

@@ -277,10 +277,8 @@ pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
 pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
     let ([query, key, value], tape) = (node.inputs(), node.tape);
     let ([batch, steps, _], dtype) = (query.sizes()?, query.dtype());
-    let (query_heads, key_heads) = (
-        node.positive("q_num_heads", None)?,
-        node.positive("kv_num_heads", None)?,
-    );
+    let query_heads = node.positive("q_num_heads", None)?;
+    let key_heads = node.positive("kv_num_heads", None)?;
     let heads = if node.int("v_num_heads", 0) == 0 {
         key_heads
     } else {

@@ -274,10 +274,8 @@ pub fn max_roi_pool(node: Node) -> Result<Value> {
     for (axis, &count) in (2..).zip(bins) {
         let start = corner(4 - axis);
         let size = (corner(6 - axis) - start + 1.0).max(1.0) / count;
-        let (pixels, bins) = (
-            y.unsqueeze(axis),
-            node.tape.iota(start.dtype(), count).along(axis, 5),
-        );
+        let pixels = y.unsqueeze(axis);
+        let bins = node.tape.iota(start.dtype(), count).along(axis, 5);
         let places = pixels.positions(axis + 1).cast(start.dtype()) - start;
         let inside =
             places.greater_equal((bins * size).floor()) & places.less(((bins + 1.0) * size).ceil());
@@ -292,10 +290,8 @@ pub fn deform_conv(node: Node) -> Result<Value> {
     let ([x, weights, offsets], tape) = (node.inputs(), node.tape);
     let kernel = kernel_of(x, weights)?;
     let (rank, taps) = (kernel.len(), kernel.iter().copied().product::<Dim>());
-    let (groups, offset_groups) = (
-        node.positive("group", Some(1))?,
-        node.positive("offset_group", Some(1))?,
-    );
+    let groups = node.positive("group", Some(1))?;
+    let offset_groups = node.positive("offset_group", Some(1))?;
     let outputs = offsets.dims(2..);
 
     // Points are `[batch * offset groups, kernel.., outputs..]`.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tachylite_ir::{DType, Dim, Result, bail, ensure};
+use tachylite_ir::{DType, Dim, Result, Scalar, bail, ensure};
 
 use super::shape::pieces;
 use crate::import::{Item, Node};
@@ -154,10 +154,8 @@ pub fn optional(node: Node) -> Item {
 }
 
 pub fn has_element(node: Node) -> Value {
-    node.tape.constant(tachylite_ir::Scalar::from(!matches!(
-        optional(node),
-        Item::Absent
-    )))
+    let is_present = !matches!(optional(node), Item::Absent);
+    node.tape.constant(Scalar::from(is_present))
 }
 
 pub fn get_element(node: Node) -> Result<Item> {

@@ -209,6 +209,15 @@ fn clamp_bound<'a>(tape: &'a Tape<'a>, bound: &Dim, size: &Dim, lowest: Dim, hig
     }
 }
 
+/// How many steps from `start` stay short of `end`; not positive if they lead away from it.
+pub fn steps_between<'a>(tape: &'a Tape<'a>, start: &Dim, end: &Dim, step: i64) -> Dim {
+    let distance = match step.unsigned_abs() < LONGEST_SYMBOLIC_STEP {
+        true => start - end,
+        false => tape.pin(&(start - end)).into(),
+    };
+    -distance.div_floor(step)
+}
+
 pub fn slice(node: Node) -> Result<Value> {
     let (mut x, tape) = (node.input(0), node.tape);
     let starts = node.dims_from("starts", 1)?.unwrap_or_default();
@@ -228,10 +237,7 @@ pub fn slice(node: Node) -> Result<Value> {
         let highest = if step > 0 { size.clone() } else { &size - 1 };
         let start = clamp_bound(tape, start, &size, Dim::ZERO, highest.clone());
         let end = clamp_bound(tape, end, &size, Dim::from(step.signum().min(0)), highest);
-        let length = match step.unsigned_abs() < LONGEST_SYMBOLIC_STEP {
-            true => -(&start - end).div_floor(step),
-            false => -Dim::from(tape.pin(&(&start - end))).div_floor(step),
-        };
+        let length = steps_between(tape, &start, &end, step);
         x = match tape.less(0, &length) && tape.less(0, &size) {
             true if length == 1 => x.slice(axis, start, 1),
             true => x.strided(axis, start, length, step),

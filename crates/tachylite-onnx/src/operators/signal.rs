@@ -206,10 +206,8 @@ pub fn stft(node: Node) -> Result<Value> {
 
 /// A sum of cosines of 0, 1, ... times the phase.
 pub fn window<'a>(node: Node<'a>, coefficients: &[f64]) -> Result<Value<'a>> {
-    let (size, dtype) = (
-        node.input(0).to_dim()?,
-        node.dtype("output_datatype", DType::F32)?,
-    );
+    let size = node.input(0).to_dim()?;
+    let dtype = node.dtype("output_datatype", DType::F32)?;
     let steps = node.tape.iota(
         if dtype == DType::F64 {
             dtype

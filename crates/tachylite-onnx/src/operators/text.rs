@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use regex_lite::Regex;
-use tachylite_ir::{DType, Reduction, Result, Scalar, Tensor, TensorMut, ensure, error};
+use tachylite_ir::{
+    DType, Reduction, Result, Scalar, Shape, Tensor, TensorMut, bail, ensure, error,
+};
 
 use crate::import::{Item, Node};
 use crate::vocabulary::Value;
@@ -42,7 +44,7 @@ pub fn parse(node: Node, dtype: DType) -> Result<Value> {
         let number = match (text.trim().parse::<i128>(), text.trim().parse()) {
             (Ok(whole), _) if wide == DType::I64 => Scalar::from_i64(wide, whole as i64),
             (_, Ok(real)) => Scalar::from_f64(wide, real),
-            _ => return Err(error!(InvalidInput, "{text:?} is not a number")),
+            _ => bail!(InvalidInput, "{text:?} is not a number"),
         };
         bytes.copy_from_slice(&number.bits().to_le_bytes());
     }
@@ -53,7 +55,7 @@ pub fn concat(node: Node) -> Result<Item> {
     let [left, right] = [node.contents_of(0)?, node.contents_of(1)?];
     // Broadcasting the positions says which strings meet.
     let [first, second] = [&left, &right].map(|strings| {
-        let shape = tachylite_ir::Shape::new(strings.shape().iter().copied());
+        let shape = Shape::new(strings.shape().iter().copied());
         node.tape.iota(DType::I64, strings.len()).reshape(&shape)
     });
     let pairs = (first * right.len() as i64 + second).contents()?;
@@ -116,17 +118,12 @@ fn words(text: &str, most: usize) -> Vec<&str> {
 
 pub fn normalize(node: Node) -> Result<Item> {
     let strings = node.contents_of(0)?;
-    let (&[] | &[1]) = strings
-        .shape()
-        .split_last()
-        .map_or(&[0][..], |(_, leading)| leading)
-    else {
-        return Err(error!(
-            InvalidInput,
-            "takes one row of strings, not the shape {:?}",
-            strings.shape()
-        ));
-    };
+    ensure!(
+        matches!(strings.shape(), [_] | [1, _]),
+        InvalidInput,
+        "takes one row of strings, not the shape {:?}",
+        strings.shape()
+    );
     let folded = |text: &str| match node.flag("is_case_sensitive", false) {
         true => text.to_owned(),
         false => text.to_lowercase(),
@@ -170,10 +167,8 @@ pub fn tf_idf(node: Node) -> Result<Value> {
         Some(strings) => node.literal(Tensor::from_strings([strings.len()], strings)?),
         None => node.literal(Tensor::vector(node.required("pool_int64s", Node::ints)?)),
     };
-    let (pool, last) = (
-        node.seeing_codes().tensor(&pool).cast(x.dtype()),
-        x.axis(-1)?,
-    );
+    let pool = node.seeing_codes().tensor(&pool).cast(x.dtype());
+    let last = x.axis(-1)?;
     let starts = node.required("ngram_counts", Node::ints)?;
     let places = node.required("ngram_indexes", Node::ints)?;
     let lengths =
@@ -219,10 +214,8 @@ pub fn tf_idf(node: Node) -> Result<Value> {
         .max()
         .map_or(0, |place| place.saturating_add(1));
     let zeros = tape.zeros(DType::F32, &[vec![width.into()], x.dims(..last)].concat());
-    let (places, counts) = (
-        tape.constant(Tensor::vector(places)),
-        tape.concat(&counts, last),
-    );
+    let places = tape.constant(Tensor::vector(places));
+    let counts = tape.concat(&counts, last);
     let counts = zeros
         .scatter(places, counts.move_axis(last, 0), Some(Reduction::Sum))
         .move_axis(0, last);

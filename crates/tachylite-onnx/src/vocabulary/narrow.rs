@@ -1,6 +1,6 @@
 //! Between ordinary numbers and the codes of narrow ones.
 
-use tachylite_ir::{DType, Minifloat, Narrow, Tensor};
+use tachylite_ir::{DType, Minifloat, Narrow, Op, Tensor};
 
 use super::Value;
 use crate::datum::carrier;
@@ -67,7 +67,7 @@ impl Value<'_> {
     pub fn bit_cast(self, dtype: DType) -> Self {
         match self.dtype() == dtype {
             true => self,
-            false => self.apply(tachylite_ir::Op::BitCast(dtype)),
+            false => self.apply(Op::BitCast(dtype)),
         }
     }
 

@@ -151,11 +151,9 @@ pub fn group_query_attention(node: Node) -> Result<Vec<Value>> {
         node,
         &[(12, "k_scale"), (13, "v_scale"), (16, "query_seqlens")],
     )?;
-    let (tape, heads, shared) = (
-        node.tape,
-        node.positive("num_heads", None)?,
-        node.positive("kv_num_heads", None)?,
-    );
+    let tape = node.tape;
+    let heads = node.positive("num_heads", None)?;
+    let shared = node.positive("kv_num_heads", None)?;
     let [mut query, mut key, value] = match node.optional(1).filter(|key| key.rank() == 3) {
         Some(key) => [
             split_heads(node.input(0), heads),
@@ -172,10 +170,8 @@ pub fn group_query_attention(node: Node) -> Result<Vec<Value>> {
         }
     };
     let [batch, _, new, _] = query.sizes()?;
-    let (total, cached) = (
-        node.input(6).to_dim()?,
-        node.optional(3).map_or(Dim::ZERO, |past| past.dim(2)),
-    );
+    let total = node.input(6).to_dim()?;
+    let cached = node.optional(3).map_or(Dim::ZERO, |past| past.dim(2));
 
     // Where the new positions start: at the end of the cache, unless that has room to spare or the
     // sequences of a batch may differ in length.

@@ -31,11 +31,9 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
         Unsupported,
         "weights packed for a device are not supported"
     );
-    let (depth, columns, bits) = (
-        node.positive("K", None)?,
-        node.positive("N", None)?,
-        code_bits(node)?,
-    );
+    let depth = node.positive("K", None)?;
+    let columns = node.positive("N", None)?;
+    let bits = code_bits(node)?;
     let blocks = Dim::from(depth).div_ceil(node.positive("block_size", None)?);
     let rows = |x| Value::flatten(x).split_into(0, columns);
     let codes = rows(packed).unpacked(bits);
@@ -124,10 +122,8 @@ pub fn max_pool_channels_last(node: Node) -> Result<Value> {
 pub fn gather_block_quantized(node: Node) -> Result<Value> {
     let [mut codes, indices, scale] = node.seeing_codes().inputs();
     let mut zero = node.seeing_codes().optional(3);
-    let (gathered, blocked) = (
-        codes.axis(node.int("gather_axis", 0))?,
-        codes.axis(node.int("quantize_axis", 1))?,
-    );
+    let gathered = codes.axis(node.int("gather_axis", 0))?;
+    let blocked = codes.axis(node.int("quantize_axis", 1))?;
     let (block, last) = (node.positive("block_size", Some(128))?, codes.last_axis());
     let bits = if node.dtype_of(0) == DType::U8 {
         Some(code_bits(node)?)

@@ -13,10 +13,8 @@ pub fn extract(node: Node) -> Value {
 }
 
 pub fn vectorize(node: Node) -> Result<Value> {
-    let (inputs, widths) = (
-        node.all_inputs(),
-        node.required("inputdimensions", Node::ints)?,
-    );
+    let inputs = node.all_inputs();
+    let widths = node.required("inputdimensions", Node::ints)?;
     require!(
         widths.len() == inputs.len(),
         "inputdimensions should have one entry for each input, but is {widths:?}"
@@ -55,10 +53,8 @@ fn same<'a>(left: Value<'a>, right: Value<'a>) -> Value<'a> {
 }
 
 pub fn impute(node: Node) -> Result<Value> {
-    let (x, (fillers, _)) = (
-        node.input(0),
-        table(node, &["imputed_value_floats", "imputed_value_int64s"])?,
-    );
+    let x = node.input(0);
+    let (fillers, _) = table(node, &["imputed_value_floats", "imputed_value_int64s"])?;
     let name = if x.dtype().is_float() {
         "replaced_value_float"
     } else {
@@ -70,10 +66,8 @@ pub fn impute(node: Node) -> Result<Value> {
 }
 
 pub fn one_hot(node: Node) -> Result<Value> {
-    let (x, (categories, _)) = (
-        node.seeing_codes().input(0),
-        table(node, &["cats_int64s", "cats_strings"])?,
-    );
+    let x = node.seeing_codes().input(0);
+    let (categories, _) = table(node, &["cats_int64s", "cats_strings"])?;
     Ok(x.cast(categories.dtype())
         .unsqueeze(x.rank())
         .equal(categories)
@@ -81,11 +75,9 @@ pub fn one_hot(node: Node) -> Result<Value> {
 }
 
 fn translate(node: Node, keys: &[&str], values: &[&str]) -> Result<Item> {
-    let (x, (keys, _), (values, dtype)) = (
-        node.seeing_codes().input(0),
-        table(node, keys)?,
-        table(node, values)?,
-    );
+    let x = node.seeing_codes().input(0);
+    let (keys, _) = table(node, keys)?;
+    let (values, dtype) = table(node, values)?;
     let (name, usual) = match dtype {
         DType::String => ("default_string", Tensor::from_strings([], ["_Unused"])?),
         _ if dtype.is_float() => ("default_float", Tensor::scalar(-0.0_f32)),

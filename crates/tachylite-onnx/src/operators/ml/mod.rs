@@ -91,10 +91,8 @@ fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<V
 }
 
 fn linear_scores<'a>(node: Node<'a>) -> Result<Value<'a>> {
-    let (x, (weights, _)) = (
-        samples(node)?.cast(DType::F32),
-        table(node, &["coefficients"])?,
-    );
+    let x = samples(node)?.cast(DType::F32);
+    let (weights, _) = table(node, &["coefficients"])?;
     let scores = x.matmul(
         weights
             .split_into(0, weights.count().div_floor(x.dim(1)))

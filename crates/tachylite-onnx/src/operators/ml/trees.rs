@@ -61,10 +61,8 @@ fn columns<'a, const COUNT: usize>(
 impl Forest {
     /// From the attributes of `TreeEnsemble`.
     fn indexed(node: Node) -> Result<Self> {
-        let (thresholds, weights) = (
-            numbers(node, &["nodes_splits"])?,
-            numbers(node, &["leaf_weights"])?,
-        );
+        let thresholds = numbers(node, &["nodes_splits"])?;
+        let weights = numbers(node, &["leaf_weights"])?;
         let names = [
             "nodes_falsenodeids",
             "nodes_falseleafs",
@@ -123,13 +121,11 @@ impl Forest {
                 .ok_or_else(|| error!(InvalidModel, "tree {tree} has no node {id}"))
         };
         let thresholds = numbers(node, &["nodes_values", "nodes_values_as_tensor"])?;
-        let (mut forest, mut seen) = (
-            Self {
-                thresholds,
-                ..Self::default()
-            },
-            BTreeSet::new(),
-        );
+        let mut forest = Self {
+            thresholds,
+            ..Self::default()
+        };
+        let mut seen = BTreeSet::new();
         for (at, (mode, tree)) in modes.iter().zip(trees).enumerate() {
             let code = MODES[..MEMBER].iter().position(|known| known == mode);
             require!(
@@ -187,11 +183,9 @@ impl Forest {
         let whole = |values: &[i64]| tape.constant(Tensor::vector(values));
         let real = |values: &[f64]| tape.constant(Tensor::vector(values)).cast(x.dtype());
         let features = whole(node.required("nodes_featureids", Node::ints)?);
-        let (children, modes, thresholds) = (
-            whole(self.children.as_flattened()),
-            whole(&self.modes),
-            real(&self.thresholds),
-        );
+        let children = whole(self.children.as_flattened());
+        let modes = whole(&self.modes);
+        let thresholds = real(&self.thresholds);
         let missing = node
             .ints("nodes_missing_value_tracks_true")
             .filter(|flags| flags.iter().any(|&flag| flag != 0));
@@ -207,10 +201,8 @@ impl Forest {
         let roots = whole(&self.roots).broadcast_to(&[x.dim(0), self.roots.len().into()]);
         let end = tape.scan(&self.depth()?.into(), vec![roots], |_, state| {
             let places = state[0];
-            let (feature, threshold) = (
-                x.take_along(1, features.gather(0, places)),
-                thresholds.gather(0, places),
-            );
+            let feature = x.take_along(1, features.gather(0, places));
+            let threshold = thresholds.gather(0, places);
             let test = |mode: i64| match mode {
                 0 => feature.less_equal(threshold),
                 1 => feature.less(threshold),
@@ -255,14 +247,12 @@ impl Forest {
         let weights = tape.constant(Tensor::vector(Vec::from_iter(
             self.votes.iter().map(|vote| vote.2),
         )));
-        let (nothing, fold) = (
-            combine.identity(x.dtype()),
-            if combine == Reduction::Mean {
-                Reduction::Sum
-            } else {
-                combine
-            },
-        );
+        let nothing = combine.identity(x.dtype());
+        let fold = if combine == Reduction::Mean {
+            Reduction::Sum
+        } else {
+            combine
+        };
         let blank = tape
             .constant(nothing)
             .broadcast_to(&[self.children.len().into(), targets.into()]);

@@ -79,10 +79,15 @@ impl Axis {
         self.outer.is_empty() && (self.inner.stride == 1 || self.inner.size <= 1)
     }
 
+    #[inline]
     pub fn offset(&self, index: usize) -> isize {
-        if self.outer.is_empty() {
-            return index as isize * self.inner.stride;
+        match self.outer.is_empty() {
+            true => index as isize * self.inner.stride,
+            false => self.offset_by_digits(index),
         }
+    }
+
+    fn offset_by_digits(&self, index: usize) -> isize {
         let (mut rest, mut offset) = (index, 0);
         for digit in [&self.inner].into_iter().chain(self.outer.iter().rev()) {
             offset += (rest % digit.size) as isize * digit.stride;

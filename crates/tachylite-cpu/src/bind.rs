@@ -155,26 +155,7 @@ impl Binder<'_> {
 
     /// An operand cast to a type, in a contiguous buffer that an extra phase writes.
     pub fn stage(&mut self, position: usize, dtype: DType) -> Result<Access> {
-        let (operand, shape) = (
-            &self.fused.operands[position],
-            self.operand_shape(position)?,
-        );
-        let (staged, mut expr) = (self.temporary(dtype, &shape), Cow::Borrowed(&operand.expr));
-        // Within a kind of lane, the store does the conversion.
-        if Lane::of(dtype) != Lane::of(operand.dtype()) {
-            expr.to_mut()
-                .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
-        }
-        self.write(&expr, &shape, staged.clone())?;
-        Ok(staged)
-    }
-
-    /// Adds a phase that stores an expression, evaluated over `shape`.
-    pub fn write(&mut self, expr: &Expr, shape: &[usize], destination: Access) -> Result<()> {
-        let mut formula = Formula::new(self, expr)?;
-        formula.stores.push((expr.last(), destination));
-        phase::elementwise(self, &formula, shape);
-        Ok(())
+        self.operand_as(position, dtype, |_| false)
     }
 
     /// Like [`Self::operand`], for an anchor that reads only one type.
@@ -184,14 +165,54 @@ impl Binder<'_> {
         dtype: DType,
         suits: impl Fn(&Access) -> bool,
     ) -> Result<Access> {
-        match self.fused.operands[position].expr.as_load() {
-            Some((input, layout))
-                if self.inputs[input].dtype == dtype && suits(&self.load(input, layout)?) =>
-            {
-                self.load(input, layout)
+        let order = Vec::from_iter(0..self.fused.operands[position].shape.len());
+        self.operand_in_order(position, dtype, &order, suits)
+    }
+
+    /// Like [`Self::operand_as`], but a copy has its axes in the given order, outermost first.
+    pub fn operand_in_order(
+        &mut self,
+        position: usize,
+        dtype: DType,
+        order: &[usize],
+        suits: impl Fn(&Access) -> bool,
+    ) -> Result<Access> {
+        if let Some((input, layout)) = self.fused.operands[position].expr.as_load() {
+            let access = self.load(input, layout)?;
+            if access.dtype == dtype && suits(&access) {
+                return Ok(access);
             }
-            _ => self.stage(position, dtype),
         }
+        let shape = self.operand_shape(position)?;
+        let mut staged = self.temporary(
+            dtype,
+            &Vec::from_iter(order.iter().map(|&axis| shape[axis])),
+        );
+        for (&axis, stored) in order.iter().zip(staged.axes.clone()) {
+            staged.axes[axis] = stored;
+        }
+        self.write_operand(position, staged.clone())?;
+        Ok(staged)
+    }
+
+    /// Adds a phase that stores an operand, cast to the destination's type.
+    pub fn write_operand(&mut self, position: usize, destination: Access) -> Result<()> {
+        let (operand, dtype) = (&self.fused.operands[position], destination.dtype);
+        let mut expr = Cow::Borrowed(&operand.expr);
+        // Within a kind of lane, the store does the conversion.
+        if Lane::of(dtype) != Lane::of(operand.dtype()) {
+            expr.to_mut()
+                .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
+        }
+        self.write(&expr, &self.operand_shape(position)?, destination)
+    }
+
+    /// Adds a phase that stores an expression, evaluated over `shape`.
+    pub fn write(&mut self, expr: &Expr, shape: &[usize], destination: Access) -> Result<()> {
+        let mut formula = Formula::new(self, expr)?;
+        formula.stores.push((expr.last(), destination));
+        phase::elementwise(self, &formula, shape);
+        Ok(())
     }
 
     /// Like [`Self::operand`], for an anchor that reads lanes in place.

@@ -184,7 +184,6 @@ unsafe fn singles(block: Loop, op: ScalarOp) {
 
             ScalarOp::Sin => block.unary(f32::sin),
             ScalarOp::Cos => block.unary(f32::cos),
-            ScalarOp::Atan => block.unary(f32::atan),
             ScalarOp::Rem => block.binary(|x: f32, y| x % y),
             ScalarOp::Pow => block.binary(f32::powf),
             _ => unreachable!("{op} has a vector routine, or takes no floats"),

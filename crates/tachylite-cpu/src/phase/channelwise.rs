@@ -32,15 +32,19 @@ struct Sliding {
     spare: Slot<()>,
 }
 
-/// The axes from `first_column` on are channels.
+/// The columns of the grouping are the channels.
 pub fn bind(
     binder: &mut Binder<'_>,
     input: Windowed,
-    first_column: usize,
+    grouping: &Grouping,
     kind: Channelwise,
     (weights, depth): (Place, usize),
 ) -> Result<()> {
-    let channels: usize = binder.shape[first_column..].iter().product();
+    let channels: usize = grouping
+        .columns
+        .iter()
+        .map(|&axis| binder.shape[axis])
+        .product();
     let extent = Extent::new(input.window.rows(), channels);
     let chunks = binder.chunks_for([extent.len(), input.window.taps(), depth.max(1), TAP_COST]);
     let most_rows = (MOST_RESULTS / channels).min(Table::most_rows(&input));
@@ -51,14 +55,13 @@ pub fn bind(
         grain,
         Extent::new(most_rows, MOST_RESULTS / TILE_ROWS),
     );
-    let grouping = Grouping::split(first_column, binder.shape.len());
     let (padding, epilogue) = match kind {
         // Tiles start from the bias, which is right only for sums.
         Channelwise::Maximum => (
             Scalar::lowest(binder.fused.operands[0].dtype()).to_f64() as f32,
-            Epilogue::after_floats(binder, &grouping)?,
+            Epilogue::after_floats(binder, grouping)?,
         ),
-        _ => (0.0, Epilogue::with_head(binder, &grouping)?),
+        _ => (0.0, Epilogue::with_head(binder, grouping)?),
     };
     let phase = Sliding {
         table: Table::new(

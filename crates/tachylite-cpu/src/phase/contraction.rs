@@ -107,9 +107,11 @@ fn weights(
         // Tiles read copies of the weights, which can be made from floats in any layout.
         (None, Some(_)) if lane(binder) == Lane::Single => binder.operand(1, |_| true)?,
         (None, Some(_)) => binder.stage(1, DType::F32)?,
-        (None, None) => binder.operand_as(1, plain_type(binder), |access| {
-            access.view(grouping).columns.stride().is_some()
-        })?,
+        (None, None) => {
+            let order = [&grouping.rows[..], &grouping.columns].concat();
+            let is_strip = |access: &Access| access.view(grouping).is_strip();
+            binder.operand_in_order(1, plain_type(binder), &order, is_strip)?
+        }
     };
     Ok(Weights::Live(access.view(grouping)))
 }
@@ -170,39 +172,72 @@ fn times_column(binder: &mut Binder<'_>) -> Result<()> {
     contraction.bind(binder)
 }
 
-/// Whether windows can slide over an input's first axes, with the rest as its channels.
-fn can_slide(access: &Access, axes: usize) -> bool {
-    let (sliding, channels) = access.axes.split_at(axes);
-    sliding.iter().all(|axis| axis.stride().is_some()) && channels.iter().all(Axis::is_dense)
+/// Whether windows can slide over an input's rows, with its columns as the channels.
+fn can_slide(access: &Access, grouping: &Grouping) -> bool {
+    let is_even = |&axis: &usize| access.axes[axis].stride().is_some();
+    grouping.rows.iter().all(is_even) && access.join(grouping.columns.iter().copied()).is_dense()
 }
 
-/// An input under one window per axis. If there is an axis left, it is the channels.
+/// An input under a window for each of some axes.
 fn windowed<'a>(
     binder: &Binder<'_>,
     input: &Access,
-    windows: impl Iterator<Item = &'a ir::Window>,
+    windows: impl Iterator<Item = (usize, &'a ir::Window)>,
 ) -> Result<Windowed> {
-    let slide = |((window, axis), &outputs): ((&ir::Window, &Axis), &usize)| {
+    let slide = |(axis, window): (usize, &ir::Window)| {
         Ok(Slide {
-            inputs: axis.len(),
-            input_stride: axis.inner_stride(),
-            outputs,
+            inputs: input.axes[axis].len(),
+            input_stride: input.axes[axis].inner_stride(),
+            outputs: binder.shape[axis],
             taps: window.size,
             step: window.stride,
             dilation: window.dilation,
             padding: window.padding.before.length(binder.sizes)?,
         })
     };
-    let slides = windows
-        .zip(&input.axes)
-        .zip(&binder.shape)
-        .map(slide)
-        .collect::<Result<_>>()?;
+    let slides = windows.map(slide).collect::<Result<_>>()?;
     Ok(Windowed {
         place: input.place,
         offset: input.offset,
         window: Window::new(slides),
     })
+}
+
+/// The input with each channel repeated, so that every output channel has one of its own.
+fn repeat_channels(binder: &mut Binder<'_>, copies: usize) -> Result<Access> {
+    let mut shape = binder.operand_shape(0)?;
+    let last = shape.len() - 1;
+    let channels = Axis::linear(shape[last], copies as isize);
+    shape[last] *= copies;
+    let repeated = binder.temporary(DType::F32, &shape);
+    for offset in 0..copies as isize {
+        let mut copy = Access {
+            offset,
+            ..repeated.clone()
+        };
+        copy.axes[last] = channels.clone();
+        binder.write_operand(0, copy)?;
+    }
+    Ok(repeated)
+}
+
+/// The axes that a pool slides over, and those that serve as its channels. These are the last ones
+/// without a window, or else the first if they fill more of a vector.
+fn arrange_pool(windows: &[ir::Window], shape: &[usize], lanes: usize) -> Grouping {
+    let (rank, is_unit) = (shape.len(), |window: &&ir::Window| {
+        **window == ir::Window::UNIT
+    });
+    let leading = windows.iter().take_while(is_unit).count();
+    let end = rank - usize::from(windows.last().as_ref().is_some_and(is_unit));
+    let [first, last] =
+        [&shape[..leading], &shape[end..]].map(|sizes| sizes.iter().product::<usize>());
+    match leading < end && last < first.min(lanes) {
+        true => Grouping {
+            rows: (leading..rank).collect(),
+            columns: (0..leading).collect(),
+        },
+        false => Grouping::split(end, rank),
+    }
 }
 
 pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
@@ -213,13 +248,18 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     );
     let rank = binder.shape.len();
     let element = element(binder, binder.operand_shape(1)?[1..].iter().product());
-    let words = input(binder, element, |access| can_slide(access, rank - 1))?;
-    let input = windowed(
-        binder,
-        &words,
-        [&ir::Window::UNIT].into_iter().chain(&conv.windows),
-    )?;
-    let depth = words.axes[rank - 1].len() / conv.groups;
+    let (by_pixel, filters) = (Grouping::by_last_axis(rank), binder.operand_shape(1)?);
+    let (words, depth) = match (binder.weight, filters[0] / conv.groups, filters[rank - 1]) {
+        (Some((_, Format::Channelwise)), copies @ 2.., 1) => (repeat_channels(binder, copies)?, 1),
+        _ => {
+            let words = input(binder, element, |access| can_slide(access, &by_pixel))?;
+            let depth = words.axes[rank - 1].len() / conv.groups;
+            (words, depth)
+        }
+    };
+    let over_batch = ir::Window::UNIT;
+    let windows = [&over_batch].into_iter().chain(&conv.windows);
+    let input = windowed(binder, &words, windows.enumerate())?;
     match binder.weight {
         Some((place, Format::Winograd(tiling))) => {
             winograd::bind(binder, input, depth, (place, Filters::Transformed), tiling)
@@ -237,7 +277,7 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
             } else {
                 Channelwise::SmallGroups
             };
-            channelwise::bind(binder, input, rank - 1, kind, (place, depth))
+            channelwise::bind(binder, input, &by_pixel, kind, (place, depth))
         }
         _ => Contraction {
             input,
@@ -261,7 +301,6 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
 }
 
 pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
-    let windows = windows.strip_suffix(&[ir::Window::UNIT]).unwrap_or(windows);
     let dtype = binder.fused.operands[0].dtype();
     let is_small = dtype.bits() <= 16 && reduction == Reduction::Max;
     let lane = if is_small {
@@ -269,15 +308,23 @@ pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window
     } else {
         Lane::of(dtype)
     };
-    let lanes = binder.operand_as(0, lane.dtype(), |access| can_slide(access, windows.len()))?;
-    let input = windowed(binder, &lanes, windows.iter())?;
+    let grouping = arrange_pool(windows, &binder.shape, binder.routines.lanes());
+    let order = [&grouping.rows[..], &grouping.columns].concat();
+    let lanes = binder.operand_in_order(0, lane.dtype(), &order, |access| {
+        can_slide(access, &grouping)
+    })?;
+    let input = windowed(
+        binder,
+        &lanes,
+        grouping.rows.iter().map(|&axis| (axis, &windows[axis])),
+    )?;
     if lane != Lane::Single {
-        return plain::pool(binder, input, windows.len(), reduction);
+        return plain::pool(binder, input, &grouping, reduction);
     }
     let kind = if reduction == Reduction::Max {
         Channelwise::Maximum
     } else {
         Channelwise::Sum
     };
-    channelwise::bind(binder, input, windows.len(), kind, (Place::Nowhere, 0))
+    channelwise::bind(binder, input, &grouping, kind, (Place::Nowhere, 0))
 }

@@ -83,7 +83,14 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
 #[inline(always)]
 unsafe fn chosen(gather: &Gather, worker: &Worker<'_>, position: usize, choices: usize) -> isize {
     // SAFETY: the contract is the same.
-    let index = unsafe { index_at(worker, &gather.indices, position, choices) };
+    let index = unsafe {
+        index_at(
+            worker.base(gather.indices.place),
+            &gather.indices,
+            position,
+            choices,
+        )
+    };
     gather
         .gathered
         .offset(index.clamp(0, choices as i64 - 1) as usize)

@@ -11,7 +11,7 @@ use crate::axis::Split;
 use crate::bind::{Binder, Slot};
 use crate::eval::{self, Epilogue, Lane};
 use crate::frame::Worker;
-use crate::strip::{AnyStrip, Block, Strip};
+use crate::strip::{AnyStrip, Block, Extent, Strip};
 use crate::view::{Grouping, View};
 
 enum Function {
@@ -48,22 +48,25 @@ pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<
     )
 }
 
-/// The axes from `first_column` on are channels.
+/// The columns of the grouping are the channels.
 pub fn pool(
     binder: &mut Binder<'_>,
     input: Windowed,
-    first_column: usize,
+    grouping: &Grouping,
     reduction: Reduction,
 ) -> Result<()> {
     let (columns, terms) = (
-        binder.shape[first_column..].iter().product(),
+        grouping
+            .columns
+            .iter()
+            .map(|&axis| binder.shape[axis])
+            .product(),
         input.window.taps(),
     );
-    let grouping = Grouping::split(first_column, binder.shape.len());
     bind(
         binder,
         Function::Pool(input, reduction),
-        &grouping,
+        grouping,
         columns,
         terms,
     )
@@ -95,16 +98,12 @@ fn bind(
     Ok(())
 }
 
-/// Adds one row of one product to `sums`.
-///
-/// # Safety
-/// `T` must be the operands' lane type, and `sums` as long as a row.
-unsafe fn accumulate<T: Copy>(
+/// Calls `multiply` with the input and the weights of each tap of one row of one product.
+fn for_taps<T>(
     worker: &Worker<'_>,
     (contraction, weights): (&Contraction, &View),
     (product, row): (usize, usize),
-    sums: *mut T,
-    mul_add: impl Fn(T, T, T) -> T,
+    multiply: impl Fn(*const T, Strip<T>, Extent),
 ) {
     let Contraction {
         input,
@@ -122,17 +121,34 @@ unsafe fn accumulate<T: Copy>(
             input.place,
             input.offset + contraction.batch.offset(product) + offset,
         );
-        for step in 0..*depth {
-            let row = corner.rows.start + tap * depth + step;
-            let factors = weights.address(worker.base(weights.place), row, corner.columns.start);
-            let (factors, stride) = (factors.cast::<T>(), weights.columns.inner_stride());
-            // SAFETY: the tap reads `depth` adjacent lanes, and the weights' columns are evenly
-            // spaced.
-            unsafe {
-                let value = *values.add(step);
-                for (column, sum) in (0..).zip(slice::from_raw_parts_mut(sums, *columns)) {
-                    *sum = mul_add(value, *factors.offset(column * stride), *sum);
-                }
+        let top = corner.rows.start + tap * depth;
+        let factors = Strip {
+            start: weights
+                .address(worker.base(weights.place), top, corner.columns.start)
+                .cast(),
+            stride: weights.rows.inner_stride(),
+        };
+        multiply(values, factors, Extent::new(*depth, *columns));
+    }
+}
+
+/// Adds a row times a matrix to some sums.
+///
+/// # Safety
+/// `row` must have `extent.rows` elements, the matrix the extent, and `sums` its columns.
+unsafe fn multiply_integers(row: *const i64, matrix: Strip<i64>, sums: *mut i64, extent: Extent) {
+    for step in 0..extent.rows {
+        // SAFETY: the step and the columns are within the extent.
+        unsafe {
+            let (value, factors) = (
+                *row.add(step),
+                slice::from_raw_parts(matrix.at(step, 0), extent.columns),
+            );
+            for (sum, factor) in slice::from_raw_parts_mut(sums, extent.columns)
+                .iter_mut()
+                .zip(factors)
+            {
+                *sum = value.wrapping_mul(*factor).wrapping_add(*sum);
             }
         }
     }
@@ -169,18 +185,20 @@ impl Plain {
                     eval::fill(Scalar::from_i64(self.dtype, 0), output, extent);
                     let operands = (&**contraction, weights);
                     if Lane::of(self.dtype) == Lane::Double {
-                        accumulate(
-                            worker,
-                            operands,
-                            at,
-                            output.start.cast(),
-                            |x: f64, y, sum| x * y + sum,
-                        );
+                        for_taps(worker, operands, at, |row, matrix, extent| {
+                            worker.routines.multiply_doubles(
+                                row,
+                                matrix,
+                                output.start.cast(),
+                                extent,
+                            )
+                        });
                     } else {
-                        let mul_add = |x: i64, y, sum| x.wrapping_mul(y).wrapping_add(sum);
                         let sums = Strip::dense(worker.scratch(self.sums), self.columns);
                         sums.start.write_bytes(0, self.columns);
-                        accumulate(worker, operands, at, sums.start, mul_add);
+                        for_taps(worker, operands, at, |row, matrix, extent| {
+                            multiply_integers(row, matrix, sums.start, extent)
+                        });
                         let cast = (ScalarOp::Cast(self.dtype), DType::I64);
                         eval::apply(worker.routines, cast, [sums.cast(); 3], output, extent);
                     }

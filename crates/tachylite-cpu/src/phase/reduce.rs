@@ -148,6 +148,23 @@ impl Reduce {
         Extent::new(rows, columns)
     }
 
+    /// Copies the first partial result of each kept element to adjacent lanes.
+    ///
+    /// # Safety
+    /// Both strips must have `kept` such lanes.
+    unsafe fn collect(&self, partial: AnyStrip, results: AnyStrip, kept: usize) {
+        for index in 0..kept {
+            let (row, column) = self.oriented(index, 0);
+            // SAFETY: the lanes are the caller's, and are copied at their own width.
+            unsafe {
+                match Lane::of(self.dtype).size() {
+                    4 => *results.cast::<u32>().at(0, index) = *partial.cast().at(row, column),
+                    _ => *results.cast::<u64>().at(0, index) = *partial.cast().at(row, column),
+                }
+            }
+        }
+    }
+
     /// Writes the results for some kept elements to adjacent lanes.
     ///
     /// # Safety
@@ -176,30 +193,31 @@ impl Reduce {
                     self.extent(kept.len(), span),
                 );
             };
-            eval::fill(self.reduction.identity(self.dtype), partial, whole);
-            for piece in pieces(reduced, span) {
-                let (rows, columns) = self.oriented(kept.clone(), piece.clone());
-                combine(
-                    self.prologue
-                        .evaluate(worker, &Block::new(rows, columns), self.loaded),
-                    piece.len(),
-                );
-            }
-            while span > 1 {
-                let (row, column) = self.oriented(0, span.div_ceil(2));
-                combine(partial.skip(row, column, size), span / 2);
-                span = span.div_ceil(2);
-            }
-            for index in 0..kept.len() {
-                let (row, column) = self.oriented(index, 0);
-                let (from, to) = (
-                    partial.skip(row, column, size).start,
-                    results.skip(0, index, size).start,
-                );
-                match Lane::of(self.dtype) {
-                    Lane::Single | Lane::Word => *to.cast::<u32>() = *from.cast(),
-                    Lane::Double | Lane::Integer => *to.cast::<u64>() = *from.cast(),
+            let evaluate = |piece| {
+                let (rows, columns) = self.oriented(kept.clone(), piece);
+                self.prologue
+                    .evaluate(worker, &Block::new(rows, columns), self.loaded)
+            };
+            let folds_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
+            let values = if folds_rows && span == reduced.len() {
+                evaluate(reduced)
+            } else {
+                eval::fill(self.reduction.identity(self.dtype), partial, whole);
+                pieces(reduced, span)
+                    .for_each(|piece| combine(evaluate(piece.clone()), piece.len()));
+                partial
+            };
+            if folds_rows {
+                worker
+                    .routines
+                    .fold(self.reduction, values.cast(), results.start.cast(), whole);
+            } else {
+                while span > 1 {
+                    let (row, column) = self.oriented(0, span.div_ceil(2));
+                    combine(partial.skip(row, column, size), span / 2);
+                    span = span.div_ceil(2);
                 }
+                self.collect(partial, results, kept.len());
             }
             if let Some(divisor) = self.divisor {
                 let (dtype, row) = (self.dtype.accumulator(), Extent::new(1, kept.len()));

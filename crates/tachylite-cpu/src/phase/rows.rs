@@ -1,5 +1,6 @@
 //! Functions of whole rows: prologue, function and epilogue over a few rows at a time.
 
+use std::cmp::Ordering;
 use std::slice;
 
 use tachylite_ir::{DType, Norm, Reduction, Result};
@@ -50,7 +51,13 @@ pub fn bind(binder: &mut Binder<'_>, function: Function) -> Result<()> {
     let rows: usize = binder.shape[..last].iter().product();
     let columns = (binder.operand_shape(0)?[last], binder.shape[last]);
     let formula = Formula::new(binder, &operand.expr)?;
-    let group = (2 * BLOCK).div_ceil(columns.0);
+    // A transposed operand is read a whole cache line of rows at a time.
+    let is_transposed = formula
+        .accesses()
+        .any(|access| access.view(&grouping).is_transposed());
+    let group = (2 * BLOCK)
+        .div_ceil(columns.0)
+        .max(if is_transposed { rows.min(16) } else { 1 });
     let spare = binder.lanes(group * columns.0);
     let (results, order) = match function {
         Function::TopK { .. } => (binder.lanes(group * columns.1), binder.scratch(columns.0)),
@@ -76,32 +83,50 @@ pub fn bind(binder: &mut Binder<'_>, function: Function) -> Result<()> {
     Ok(())
 }
 
-/// Moves the `count` best of some positions of `values` to the front, best first.
-pub fn choose_best<N: Number>(values: &[N], largest: bool, positions: &mut [usize], count: usize) {
-    let compare = |&left: &usize, &right: &usize| {
+/// Orders positions of `values`, best first.
+fn ranking<N: Number>(values: &[N], largest: bool) -> impl Fn(&usize, &usize) -> Ordering + Copy {
+    move |&left, &right| {
         let rising = values[left].rank(values[right]);
         (if largest { rising.reverse() } else { rising }).then(left.cmp(&right))
-    };
+    }
+}
+
+/// Moves the `count` best of some positions of `values` to the front, best first.
+pub fn choose_best<N: Number>(values: &[N], largest: bool, positions: &mut [usize], count: usize) {
+    let compare = ranking(values, largest);
     if count < positions.len() {
         positions.select_nth_unstable_by(count, compare);
     }
     positions[..count].sort_unstable_by(compare);
 }
 
-/// The position of the first of the best values.
-fn best_of<N: Number>(values: &[N], largest: bool) -> usize {
-    let (mut best, mut position) = (values[0], 0);
-    for (candidate, &value) in values.iter().enumerate() {
-        let (low, high) = if largest {
-            (best, value)
-        } else {
-            (value, best)
-        };
-        if low < high || (high.is_nan() && !low.is_nan()) {
-            (best, position) = (value, candidate);
+/// Moves the positions of the `count > 0` best values to the front of `order`, best first.
+///
+/// Few values of a long row beat the worst of the best so far, and those that do not are passed over
+/// many at a time.
+fn find_best<N: Number>(values: &[N], largest: bool, order: &mut [usize], count: usize) {
+    const RUN: usize = 32;
+
+    let (mut len, mut bar) = (0, None::<N>);
+    for run in pieces(0..values.len(), RUN) {
+        // No comparison with NaN holds, so that is always looked at.
+        let loses = |value: N, bar: N| if largest { value <= bar } else { value >= bar };
+        if bar.is_some_and(|bar| {
+            (values[run.clone()].iter()).fold(true, |all, &value| all & loses(value, bar))
+        }) {
+            continue;
+        }
+        for position in run.filter(|&position| !bar.is_some_and(|bar| loses(values[position], bar)))
+        {
+            order[len] = position;
+            len += 1;
+        }
+        if len >= 2 * count {
+            order[..len].select_nth_unstable_by(count - 1, ranking(values, largest));
+            (len, bar) = (count, Some(values[order[count - 1]]));
         }
     }
-    position
+    choose_best(values, largest, &mut order[..len], count);
 }
 
 /// # Safety
@@ -123,12 +148,7 @@ unsafe fn top_k<T: Stored>(
                 slice::from_raw_parts_mut(worker.scratch(phase.order), len),
             )
         };
-        if let [only] = chosen {
-            *only = best_of(values, largest) as i64;
-            continue;
-        }
-        (order.iter_mut().zip(0..)).for_each(|(slot, position)| *slot = position);
-        choose_best(values, largest, order, count);
+        find_best(values, largest, order, count);
         (chosen.iter_mut().zip(order)).for_each(|(slot, position)| *slot = *position as i64);
     }
 }
@@ -137,16 +157,26 @@ unsafe fn top_k<T: Stored>(
 /// The strips, which may be the same, must hold the extent in lanes of `T`.
 unsafe fn scan<T: Stored>(reduction: Reduction, strips: [AnyStrip; 2], extent: Extent) {
     let [input, output] = strips.map(AnyStrip::cast::<T::Wide>);
-    for row in 0..extent.rows {
-        // SAFETY: every element is within the extent, which is not empty.
-        unsafe {
-            let mut running = (*input.at(row, 0)).into_running();
-            *output.at(row, 0) = *input.at(row, 0);
-            for column in 1..extent.columns {
-                running = running.combine(reduction, (*input.at(row, column)).into_running());
-                *output.at(row, column) = T::narrow(Number::from_running(running)).widen();
+    macro_rules! each_row {
+        ($reduction:expr) => {
+            for row in 0..extent.rows {
+                // SAFETY: every element is within the extent, which is not empty.
+                unsafe {
+                    let mut running = (*input.at(row, 0)).into_running();
+                    *output.at(row, 0) = *input.at(row, 0);
+                    for column in 1..extent.columns {
+                        running =
+                            running.combine($reduction, (*input.at(row, column)).into_running());
+                        *output.at(row, column) = T::narrow(Number::from_running(running)).widen();
+                    }
+                }
             }
-        }
+        };
+    }
+    // Sums, which are nearly all scans, get a loop without a choice in it.
+    match reduction {
+        Reduction::Sum => each_row!(Reduction::Sum),
+        other => each_row!(other),
     }
 }
 

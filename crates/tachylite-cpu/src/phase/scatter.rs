@@ -48,15 +48,15 @@ pub fn bind(binder: &mut Binder<'_>, combine: Option<Reduction>) -> Result<()> {
 /// Reads element `position` of a row of `i32` or `i64`, and counts a negative one from `end`.
 ///
 /// # Safety
-/// The view must have that element.
-#[inline]
-pub unsafe fn index_at(worker: &Worker<'_>, indices: &View, position: usize, end: usize) -> i64 {
-    let address = indices.address(worker.base(indices.place), 0, position);
+/// The view, of the buffer at `base`, must have that element.
+#[inline(always)]
+pub unsafe fn index_at(base: *mut u8, indices: &View, position: usize, end: usize) -> i64 {
+    let offset = indices.offset + indices.columns.offset(position);
     // SAFETY: the caller vouches for the element, which is read as its own type.
     let index = unsafe {
         match indices.dtype {
-            DType::I32 => i64::from(*address.cast::<i32>()),
-            _ => *address.cast::<i64>(),
+            DType::I32 => i64::from(*base.cast::<i32>().offset(offset)),
+            _ => *base.cast::<i64>().offset(offset),
         }
     };
     if index < 0 { index + end as i64 } else { index }
@@ -67,23 +67,33 @@ pub unsafe fn index_at(worker: &Worker<'_>, indices: &View, position: usize, end
 unsafe fn update<T: Stored>(scatter: &Scatter, worker: &Worker<'_>, chunk: usize) {
     let (output, updates) = (&scatter.output, &scatter.updates);
     let (rows, columns) = (output.rows.len(), scatter.columns.part(chunk));
+    let first = |view: &View| view.offset + columns.start as isize;
+    let (old, new) = (
+        worker.element::<T>(output.place, first(output)),
+        worker.element::<T::Wide>(updates.place, first(updates)),
+    );
+    let indices = worker.base(scatter.indices.place);
     for position in 0..scatter.indices.columns.len() {
         // SAFETY: the row is checked, the columns are in range, and both views have them adjacent.
         unsafe {
-            let index = index_at(worker, &scatter.indices, position, rows);
+            let index = index_at(indices, &scatter.indices, position, rows);
             let Some(row) = usize::try_from(index).ok().filter(|&row| row < rows) else {
                 continue;
             };
-            let new = updates.address(worker.base(updates.place), position, columns.start);
-            let old = output.address(worker.base(output.place), row, columns.start);
-            let new = std::slice::from_raw_parts(new.cast::<T::Wide>(), columns.len());
-            let old = std::slice::from_raw_parts_mut(old.cast::<T>(), columns.len());
-            let Some(reduction) = scatter.combine else {
-                T::narrow_all(new, old);
-                continue;
-            };
-            for (old, &new) in old.iter_mut().zip(new) {
-                *old = T::narrow(old.widen().combine(reduction, new));
+            let new = std::slice::from_raw_parts(
+                new.offset(updates.rows.offset(position)),
+                columns.len(),
+            );
+            let old =
+                std::slice::from_raw_parts_mut(old.offset(output.rows.offset(row)), columns.len());
+            match (scatter.combine, old, new) {
+                (None, [old], &[new]) => *old = T::narrow(new),
+                (None, old, _) => T::narrow_all(new, old),
+                (Some(reduction), old, _) => {
+                    for (old, &new) in old.iter_mut().zip(new) {
+                        *old = T::narrow(old.widen().combine(reduction, new));
+                    }
+                }
             }
         }
     }

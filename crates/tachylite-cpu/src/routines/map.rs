@@ -213,6 +213,7 @@ pub(super) unsafe fn map<S: Simd>(
             ScalarOp::Sin | ScalarOp::Cos if has_large_angles() => return false,
             ScalarOp::Sin => interleaved!(math::sine::<_, false>),
             ScalarOp::Cos => interleaved!(math::sine::<_, true>),
+            ScalarOp::Atan => interleaved!(math::atan),
             ScalarOp::Log => each!(|x| math::log(x)),
             ScalarOp::Neg => each!(|x| x.negate()),
             ScalarOp::Abs => each!(|x| x.abs()),

@@ -36,7 +36,7 @@ mod words;
 
 use std::ops::Range;
 
-use tachylite_ir::Norm;
+use tachylite_ir::{Norm, Reduction};
 
 pub use self::compact::{Code, Compact};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
@@ -148,6 +148,9 @@ routines! {
         = rows::softmax;
     fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)
         = rows::normalize;
+    fn fold(reduction: Reduction, input: Strip, results: *mut f32, extent: Extent) = rows::fold;
+    fn multiply_doubles(row: *const f64, matrix: Strip<f64>, sums: *mut f64, extent: Extent)
+        = vector::multiply_doubles;
     fn copy(source: Strip, destination: Strip, extent: Extent) = copy::copy;
     fn transpose(source: Strip, destination: Strip, extent: Extent) = copy::transpose;
 }

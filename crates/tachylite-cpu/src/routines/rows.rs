@@ -1,9 +1,9 @@
-//! Softmax and normalisation, a few rows at a time while they are in the nearest cache.
+//! Softmax, normalisation and reductions, a few rows at a time while they are in the nearest cache.
 
 use std::f32::consts::LOG2_E;
-use std::ops::Range;
+use std::ops::{Add, Mul, Range};
 
-use tachylite_ir::Norm;
+use tachylite_ir::{Norm, Reduction};
 
 use crate::axis::pieces;
 use crate::simd::pair::Four;
@@ -231,5 +231,46 @@ pub(super) unsafe fn normalize<S: Simd>(
                 });
             }
         }
+    }
+}
+
+/// Reduces each row to one of `results`. A mean is taken as a sum.
+///
+/// # Safety
+/// The strip must hold the extent, and `results` an element for each row. They may start together.
+#[inline(always)]
+pub(super) unsafe fn fold<S: Simd>(
+    simd: S,
+    reduction: Reduction,
+    input: Strip,
+    results: *mut f32,
+    extent: Extent,
+) {
+    macro_rules! fold {
+        ($identity:expr, $combine:path) => {
+            for row in 0..extent.rows {
+                let mut chains = [simd.splat($identity); 2];
+                for_vectors!(S, extent.columns, |column, lanes| {
+                    // SAFETY: the lanes are within the row.
+                    let value = unsafe { simd.load_first(input.at(row, column), lanes) };
+                    chains = [
+                        chains[1],
+                        $combine(chains[0], first_or(simd, value, lanes, $identity)),
+                    ];
+                });
+                let mut all = $combine(chains[0], chains[1]);
+                for level in 0..S::LANES.ilog2() {
+                    all = $combine(all, all.exchange(1 << level));
+                }
+                // SAFETY: there is a result for each row, and no later row lies there.
+                unsafe { *results.add(row) = simd.to_array(all)[0] };
+            }
+        };
+    }
+    match reduction {
+        Reduction::Sum | Reduction::Mean => fold!(0.0, Add::add),
+        Reduction::Product => fold!(1.0, Mul::mul),
+        Reduction::Min => fold!(f32::INFINITY, Vector::minimum),
+        Reduction::Max => fold!(f32::NEG_INFINITY, Vector::maximum),
     }
 }

@@ -84,3 +84,43 @@ pub(super) unsafe fn times_transpose<S: Simd>(
         }
     }
 }
+
+/// Adds a row times a matrix of `f64` to some sums. The compiler vectorises this as it can.
+///
+/// # Safety
+/// `row` must have `extent.rows` elements, the matrix the extent, and `sums` its columns.
+#[inline(always)]
+pub(super) unsafe fn multiply_doubles<S: Simd>(
+    _: S,
+    row: *const f64,
+    matrix: Strip<f64>,
+    sums: *mut f64,
+    extent: Extent,
+) {
+    let whole = extent.rows - extent.rows % CHAINS;
+    // SAFETY: every element lies within the extent.
+    unsafe {
+        let sums = std::slice::from_raw_parts_mut(sums, extent.columns);
+        for top in (0..whole).step_by(CHAINS) {
+            add_rows::<CHAINS>(row.add(top), matrix.from(top, 0), sums);
+        }
+        for top in whole..extent.rows {
+            add_rows::<1>(row.add(top), matrix.from(top, 0), sums);
+        }
+    }
+}
+
+/// # Safety
+/// There must be `ROWS` factors, and as many rows as long as the sums.
+#[inline(always)]
+unsafe fn add_rows<const ROWS: usize>(factors: *const f64, rows: Strip<f64>, sums: &mut [f64]) {
+    // SAFETY: the caller vouches for the elements.
+    unsafe {
+        let factors = factors.cast::<[f64; ROWS]>().read();
+        for (column, sum) in sums.iter_mut().enumerate() {
+            for row in 0..ROWS {
+                *sum += factors[row] * *rows.at(row, column);
+            }
+        }
+    }
+}

@@ -180,13 +180,24 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn store_first(self, destination: *mut f32, count: usize, value: F32x8) {
-        // SAFETY: the caller vouches for `count` elements, and masked lanes are not written.
+        // SAFETY: the caller vouches for `count` elements, which the pieces add up to.
         unsafe {
-            // A masked store takes about twenty times as long as a plain one on AMD processors.
             if count == Self::LANES {
                 return self.store(destination, value);
             }
-            _mm256_maskstore_ps(destination, self.first_lanes(count), value.0);
+            // A masked store takes about twenty times as long as a plain one on AMD processors.
+            let mut rest = _mm256_castps256_ps128(value.0);
+            if count & 4 != 0 {
+                _mm_storeu_ps(destination, rest);
+                rest = _mm256_extractf128_ps::<1>(value.0);
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(destination.add(count & 4).cast(), _mm_castps_si128(rest));
+                rest = _mm_movehl_ps(rest, rest);
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(destination.add(count & 6), rest);
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 //! The polynomials are weighted minimax fits, lowest power first. Each function states the error
 //! that the tests hold it to, and passes NaN through.
 
-use std::f32::consts::{FRAC_1_PI, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_PI_2, LOG2_E, SQRT_2};
 
 use super::Vector;
 
@@ -121,6 +121,31 @@ pub fn log<V: Vector>(x: V) -> V {
         .filled(f32::NEG_INFINITY)
         .where_or(x.equal(zero), x.filled(f32::NAN));
     finite.where_or(zero.less(x), not_positive)
+}
+
+/// The arctangent, within 3e-7 relative.
+#[inline(always)]
+pub fn atan<V: Vector>(x: V) -> V {
+    // atan(t) / t in powers of t², up to one.
+    const RATIO: [f32; 9] = [
+        1.0,
+        -0.333_331_53,
+        0.199_937_73,
+        -0.142_110_54,
+        0.106_66,
+        -0.075_522_04,
+        0.043_211_732,
+        -0.016_367_843,
+        0.002_920_669_7,
+    ];
+
+    let (one, magnitude) = (x.filled(1.0), x.abs());
+    let is_steep = one.less(magnitude);
+    let slope = (one / magnitude).where_or(is_steep, magnitude);
+    let angle = slope * polynomial(slope * slope, RATIO);
+    (x.filled(FRAC_PI_2) - angle)
+        .where_or(is_steep, angle)
+        .copysign(x)
 }
 
 /// The greatest magnitude that [`sine`] takes.

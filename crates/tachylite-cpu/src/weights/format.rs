@@ -83,7 +83,10 @@ impl Format {
                 let widest = routines.lanes() - usize::from(!is_float);
                 let is_narrow = channels == 1
                     || (groups > 1 && channels.is_power_of_two() && channels <= widest);
-                if is_narrow && outputs == groups * channels && takes_floats {
+                // A few outputs for each channel are a depthwise filter on copies of it.
+                let has_few_copies =
+                    channels == 1 && groups > 1 && outputs < groups * routines.lanes();
+                if takes_floats && (has_few_copies || is_narrow && outputs == groups * channels) {
                     return Some(Self::Channelwise);
                 }
                 if groups > 1 && !channels.is_multiple_of(element.per_word()) {

@@ -174,6 +174,7 @@ fn groups_of_any_size() {
         (2, 32, 32),
         (4, 3, 5),
         (7, 1, 2),
+        (21, 1, 3),
         (6, 2, 1),
         (2, 24, 24),
     ] {
@@ -261,6 +262,7 @@ fn bytes_with_constant_filters() {
             (3, 5, 2),
             (2, 33, 4),
             (21, 1, 1),
+            (9, 1, 2),
             (5, 4, 4),
         ] {
             let filters = literal(weights, &[groups * outputs, 3, 3, channels]);
@@ -315,6 +317,7 @@ fn pooling() {
         for reduction in ["max", "sum"] {
             for windows in [
                 "size=[1, 3, 3, 1] stride=[1, 2, 2, 1] padding=[0:0, 1:1, 1:1, 0:0]",
+                "size=[1, 1, 3, 1] padding=[0:0, 0:0, 1:1, 0:0]",
                 "size=[1, 1, 2, 3] dilation=[1, 1, 2, 1] padding=[0:0, 0:0, 0:3, 2:2]",
             ] {
                 check_at(

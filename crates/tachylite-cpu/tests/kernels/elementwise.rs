@@ -86,6 +86,8 @@ fn vector_functions_keep_their_stated_error() {
         ("sigmoid", -87.0, 30.0, tiny),
         ("tanh", -10.0, 10.0, tiny),
         ("erf", -5.0, 5.0, tiny),
+        ("atan", -4.0, 4.0, tiny),
+        ("atan", -1e4, 1e4, tiny),
         ("gelu", -12.0, 12.0, 0.5),
         ("gelu_tanh", -12.0, 12.0, 0.5),
         ("log", 0.0, 4.0, tiny),

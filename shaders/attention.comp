@@ -8,6 +8,7 @@
 
 #include "kernel.glsl"
 #include "attention.glsl"
+#include "attention_splits.glsl"
 
 layout(constant_id = 6) const uint ROWS = 1;
 
@@ -168,7 +169,7 @@ void main() {
     if (!begin_workgroup(workgroup)) {
         return;
     }
-    locate_queries(workgroup, head, first_query);
+    locate_queries(workgroup / SPLITS, head, first_query);
     member = gl_LocalInvocationIndex % TEAM;
     [[unroll]] for (uint row = 0; row < ROWS; row++) {
         maxima[row] = INITIAL_MAXIMUM;
@@ -178,12 +179,13 @@ void main() {
         }
     }
 
-    fetch(0);
+    const uint start = workgroup % SPLITS * TILE_KEYS;
+    fetch(start);
     load_queries();
-    [[dont_unroll]] for (uint first_key = 0; first_key < hook_keys(); first_key += TILE_KEYS) {
+    [[dont_unroll]] for (uint first_key = start; first_key < hook_keys(); first_key += KEY_STEP) {
         stash();
-        if (first_key + TILE_KEYS < hook_keys()) {
-            fetch(first_key + TILE_KEYS);
+        if (first_key + KEY_STEP < hook_keys()) {
+            fetch(first_key + KEY_STEP);
         }
         barrier();
         score_keys(first_key);
@@ -198,9 +200,24 @@ void main() {
         const uint query = first_query + tile_row(row);
         [[unroll]] for (uint own = 0; own < MEMBER_QUADS; own++) {
             const uint quad = own * TEAM + member;
-            if (query < hook_queries() && quad < WIDTH_QUADS) {
-                hook_store(normalized(sums[row][own], totals[row]), head, query, quad * 4);
+            if (query >= hook_queries() || quad >= WIDTH_QUADS) {
+                continue;
             }
+            if (SPLITS == 1) {
+                hook_store(normalized(sums[row][own], totals[row]), head, query, quad * 4);
+            } else {
+                const vec2 statistics = vec2(maxima[row], totals[row]);
+                publish_columns(workgroup, tile_row(row), quad, sums[row][own], statistics);
+            }
+        }
+    }
+    const uint tile = workgroup / SPLITS;
+    if (SPLITS > 1 && arrive_last(tile)) {
+        const uint quads = min(TILE_QUERIES, hook_queries() - first_query) * WIDTH_QUADS;
+        for (uint quad = gl_LocalInvocationIndex; quad < quads; quad += THREADS) {
+            const uint row = quad / WIDTH_QUADS;
+            const vec4 merged = merged_columns(tile, row, quad % WIDTH_QUADS, LOG2_E);
+            hook_store(merged, head, first_query + row, quad % WIDTH_QUADS * 4);
         }
     }
 }

@@ -13,6 +13,7 @@
 #include "cooperative.glsl"
 #include "lanes.glsl"
 #include "attention.glsl"
+#include "attention_splits.glsl"
 
 uvec4 hook_load_query(const uint head, const uint query, const uint depth) { return uvec4(0); }
 // Keys and values past the last are zeros.
@@ -23,8 +24,6 @@ uvec4 hook_load_mask(const uint head, const uint query, const uint key) { return
 uvec4 hook_load_aligned_mask(const uint head, const uint query, const uint key) { return uvec4(0); }
 uint hook_mask_misalignment() { return 0; }
 void hook_store(const Octet values, const uint head, const uint query, const uint column) {}
-
-const float LOG2_E = 1.4426950409;
 
 const uint SUBGROUPS_DOWN = TILE_QUERIES / FRAGMENT_ROWS;
 const uint SLICES = THREADS / SUBGROUP_SIZE / SUBGROUPS_DOWN;
@@ -207,7 +206,7 @@ void publish_slice() {
     }
 }
 
-void merge_slices(const uint row, const uint column) {
+void merge_slices(const uint workgroup, const uint row, const uint column) {
     vec2 statistics[SLICES];
     float maximum = INITIAL_MAXIMUM;
     [[unroll]] for (uint other = 0; other < SLICES; other++) {
@@ -221,8 +220,13 @@ void merge_slices(const uint row, const uint column) {
         sum += read_octet(result_start(other, row) + column / 4) * decay;
         total += statistics[other].y * decay;
     }
-    const Octet values = Octet(normalized(sum[0], total), normalized(sum[1], total));
-    hook_store(values, head, first_query + row, column);
+    if (SPLITS == 1) {
+        const Octet values = Octet(normalized(sum[0], total), normalized(sum[1], total));
+        hook_store(values, head, first_query + row, column);
+    } else {
+        publish_columns(workgroup, row, column / 4, sum[0], vec2(maximum, total));
+        publish_columns(workgroup, row, column / 4 + 1, sum[1], vec2(maximum, total));
+    }
 }
 
 void main() {
@@ -230,7 +234,7 @@ void main() {
     if (!begin_workgroup(workgroup)) {
         return;
     }
-    locate_queries(workgroup, head, first_query);
+    locate_queries(workgroup / SPLITS, head, first_query);
     thread = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
     slice = SLICES == 1 ? 0 : gl_SubgroupID / SUBGROUPS_DOWN;
     subgroup_row = gl_SubgroupID % SUBGROUPS_DOWN * FRAGMENT_ROWS;
@@ -244,17 +248,18 @@ void main() {
         sums[j] = SumFragment(0.0);
     }
 
-    fetch(0);
+    const uint start = workgroup % SPLITS * TILE_KEYS;
+    fetch(start);
     load_queries();
-    [[dont_unroll]] for (uint first_key = 0; first_key < hook_keys(); first_key += TILE_KEYS) {
+    [[dont_unroll]] for (uint first_key = start; first_key < hook_keys(); first_key += KEY_STEP) {
         stash();
         if (hook_mask_misalignment() == 0) {
             load_mask(first_key, true);
         } else {
             load_mask(first_key, false);
         }
-        if (first_key + TILE_KEYS < hook_keys()) {
-            fetch(first_key + TILE_KEYS);
+        if (first_key + KEY_STEP < hook_keys()) {
+            fetch(first_key + KEY_STEP);
         }
         barrier();
         if (first_query + subgroup_row < hook_queries()
@@ -268,15 +273,26 @@ void main() {
         barrier();
     }
 
-    if (hook_keys() == 0) {
+    if (start >= hook_keys()) {
         barrier();
     }
     publish_slice();
     barrier();
-    [[unroll]] for (uint start = 0; start < TILE_QUERIES * WIDTH_VECTORS; start += THREADS) {
-        const uint row = (start + thread) / WIDTH_VECTORS;
-        if (row < TILE_QUERIES && first_query + row < hook_queries()) {
-            merge_slices(row, (start + thread) % WIDTH_VECTORS * 8);
+    const uint octets = min(TILE_QUERIES, hook_queries() - first_query) * WIDTH_VECTORS;
+    [[unroll]] for (uint first = 0; first < TILE_QUERIES * WIDTH_VECTORS; first += THREADS) {
+        const uint octet = first + thread;
+        if (octet < octets) {
+            merge_slices(workgroup, octet / WIDTH_VECTORS, octet % WIDTH_VECTORS * 8);
+        }
+    }
+    const uint tile = workgroup / SPLITS;
+    if (SPLITS > 1 && arrive_last(tile)) {
+        for (uint octet = thread; octet < octets; octet += THREADS) {
+            const uint row = octet / WIDTH_VECTORS;
+            const uint quad = octet % WIDTH_VECTORS * 2;
+            const Octet values = Octet(
+                merged_columns(tile, row, quad, 1.0), merged_columns(tile, row, quad + 1, 1.0));
+            hook_store(values, head, first_query + row, quad * 4);
         }
     }
 }

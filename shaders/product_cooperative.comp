@@ -171,6 +171,18 @@ uint partial_sum_place(const uint band, const uint turn, const uint part) {
     return (tile_row(band, turn) * 2 + part) * ROW_OCTETS + tile_column() / 8;
 }
 
+void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
+    publish_part(tile.index, tile.split, quad, floatBitsToUint(sum));
+}
+
+vec4 total_of_partial_sums(const Tile tile, const uint quad) {
+    vec4 total = vec4(0.0);
+    [[unroll]] for (uint split = 0; split < SPLITS; split++) {
+        total += uintBitsToFloat(published_part(tile.index, split, quad));
+    }
+    return total;
+}
+
 void load_addends(const Tile tile, const uint band) {
     const uint column = tile.column + tile_column();
     [[unroll]] for (uint turn = 0; turn < BAND_STORES; turn++) {

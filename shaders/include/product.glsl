@@ -51,15 +51,3 @@ uint clamp_row(const uint row) {
 uint clamp_column(const uint column) {
     return min(column, hook_columns() - 1);
 }
-
-void publish_partial_sum(const Tile tile, const uint quad, const vec4 sum) {
-    publish_part(tile.index, tile.split, quad, floatBitsToUint(sum));
-}
-
-vec4 total_of_partial_sums(const Tile tile, const uint quad) {
-    vec4 total = vec4(0.0);
-    [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-        total += uintBitsToFloat(published_part(tile.index, split, quad));
-    }
-    return total;
-}

@@ -12,6 +12,9 @@ use crate::driver::{
 use crate::kernel::{CodeBits, Lanes};
 use crate::weights::Weights;
 
+/// The types that there may be cooperative matrices of.
+const LANE_TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::I8];
+
 pub(crate) struct Gpu {
     /// As users write it: `gpu:0`.
     pub name: String,
@@ -23,7 +26,7 @@ pub(crate) struct Gpu {
     pub transfers: Transfers,
     pub weights: Weights,
     pub code_bits: CodeBits,
-    pub lanes: [OnceLock<Option<Lanes>>; 2],
+    pub lanes: [OnceLock<Option<Lanes>>; LANE_TYPES.len()],
 }
 
 impl Gpu {
@@ -43,10 +46,13 @@ impl Gpu {
         }
     }
 
-    /// How lanes hold cooperative matrices of `f16` or `bf16`, if kernels can make use of that.
-    /// Measured on first use.
+    /// How lanes hold cooperative matrices of a type, if kernels can make use of that. Measured on
+    /// first use.
     pub fn lanes(&self, dtype: DType) -> Result<Option<&Lanes>> {
-        let lanes = &self.lanes[usize::from(dtype == DType::BF16)];
+        let Some(position) = LANE_TYPES.iter().position(|&known| known == dtype) else {
+            return Ok(None);
+        };
+        let lanes = &self.lanes[position];
         // Nothing waits on the cell while the probe runs: a waiting rayon thread may come here again.
         if lanes.get().is_none() {
             let _ = lanes.set(self.probe_lanes(dtype)?);
@@ -55,6 +61,15 @@ impl Gpu {
     }
 
     fn probe_lanes(&self, dtype: DType) -> Result<Option<Lanes>> {
+        if dtype == DType::I8 {
+            let (Some(lanes), Some((shader, length))) =
+                (self.lanes(DType::F16)?, Lanes::probe_bytes(&self.hardware)?)
+            else {
+                return Ok(None);
+            };
+            let agrees = self.run_probe::<u32>(&shader, length)? == vec![1; length];
+            return Ok(agrees.then(|| lanes.clone()));
+        }
         let Some((shader, length)) = Lanes::probe(&self.hardware, dtype)? else {
             return Ok(None);
         };

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ffi::{CStr, FromBytesUntilNulError};
 use std::fmt;
 
+use ash::vk::ComponentTypeKHR as Component;
 use ash::{amd, ext, khr, nv, vk};
 use tachylite_ir::{DType, Result};
 
@@ -79,6 +80,8 @@ pub(crate) struct Hardware {
     pub fragment: Option<Fragment>,
     /// Whether there are bf16 ones of the same shape.
     pub bf16_fragments: bool,
+    /// Whether there are ones of signed bytes, of the same shape but twice as deep.
+    pub byte_fragments: bool,
     /// Whether four bytes can be multiplied by four others and summed in one instruction.
     pub dot_products: bool,
     pub subgroup_size: u32,
@@ -257,14 +260,31 @@ impl Adapter {
             fixed_subgroups.into(),
             has_shuffles.into(),
         ];
-        let best_fragment = |operands| self.best_fragment(operands, subgroup_size);
-        let fragment = match cooperative.contains(&vk::FALSE) {
-            true => None,
-            false => best_fragment(vk::ComponentTypeKHR::FLOAT16)?,
+        let shapes = match cooperative.contains(&vk::FALSE) {
+            true => Vec::new(),
+            false => self.matrix_shapes()?,
         };
-        let bf16_fragments = fragment.is_some()
-            && bf16.has_matrices()
-            && best_fragment(bfloat16::COMPONENT_TYPE)? == fragment;
+        let offered = |operands, sums| {
+            let of_types = shapes
+                .iter()
+                .filter(move |shape| shape.0 == [operands, sums]);
+            of_types.map(|&(_, fragment)| fragment)
+        };
+        let fragment = offered(Component::FLOAT16, Component::FLOAT32)
+            .filter(|shape| shape.is_usable(subgroup_size))
+            .max_by_key(|shape| shape.rows * shape.columns * shape.depth);
+        let bf16_fragments = bf16.has_matrices()
+            && offered(bfloat16::COMPONENT_TYPE, Component::FLOAT32)
+                .any(|shape| Some(shape) == fragment);
+        let byte_fragments = features_12.shader_int8 & features_12.storage_buffer8_bit_access
+            == vk::TRUE
+            && offered(Component::SINT8, Component::SINT32).any(|shape| {
+                fragment
+                    == Some(Fragment {
+                        depth: shape.depth / 2,
+                        ..shape
+                    })
+            });
         let timestamp_bits = queue.timestamp_valid_bits;
         self.hardware = Hardware {
             is_software: self.info.kind == DeviceKind::Software,
@@ -278,6 +298,7 @@ impl Adapter {
             preserves_nan: properties_12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
             fragment,
             bf16_fragments,
+            byte_fragments,
             dot_products: dots.shader_integer_dot_product == vk::TRUE,
             subgroup_size,
             can_require_subgroup_size,
@@ -340,32 +361,40 @@ impl Adapter {
         features
     }
 
-    /// The largest fragment with f32 sums that the cooperative kernels can use.
-    fn best_fragment(
-        &self,
-        operands: vk::ComponentTypeKHR,
-        subgroup_size: u32,
-    ) -> Result<Option<Fragment>> {
+    /// The multiplications that a subgroup can do: the types of the operands and of the sums, and the
+    /// shape.
+    fn matrix_shapes(&self) -> Result<Vec<([Component; 2], Fragment)>> {
         let extension =
             khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device offers the extension.
         let shapes =
             unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) }
                 .during("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")?;
-        let usable = shapes.iter().filter(|shape| {
-            let sides = [shape.m_size, shape.n_size, shape.k_size];
-            [shape.a_type, shape.b_type] == [operands; 2]
-                && [shape.c_type, shape.result_type] == [vk::ComponentTypeKHR::FLOAT32; 2]
+        let plain = shapes.iter().filter(|shape| {
+            (shape.a_type, shape.c_type) == (shape.b_type, shape.result_type)
                 && shape.scope == vk::ScopeKHR::SUBGROUP
-                && sides.iter().all(|side| [8, 16].contains(side))
-                && shape.m_size <= subgroup_size
+                && shape.saturating_accumulation == vk::FALSE
         });
-        let largest = usable.max_by_key(|shape| shape.m_size * shape.n_size * shape.k_size);
-        Ok(largest.map(|shape| Fragment {
-            rows: shape.m_size,
-            columns: shape.n_size,
-            depth: shape.k_size,
-        }))
+        let described = plain.map(|shape| {
+            let (rows, columns, depth) = (shape.m_size, shape.n_size, shape.k_size);
+            (
+                [shape.a_type, shape.c_type],
+                Fragment {
+                    rows,
+                    columns,
+                    depth,
+                },
+            )
+        });
+        Ok(described.collect())
+    }
+}
+
+impl Fragment {
+    /// Whether the cooperative kernels can use this shape.
+    fn is_usable(self, subgroup_size: u32) -> bool {
+        let sides = [self.rows, self.columns, self.depth];
+        sides.iter().all(|side| [8, 16].contains(side)) && self.rows <= subgroup_size
     }
 }
 
@@ -380,6 +409,7 @@ impl Hardware {
         let features = [
             ("cooperative matrices", self.fragment.is_some()),
             ("bf16 matrices", self.bf16_fragments),
+            ("8-bit matrices", self.byte_fragments),
             ("integer dot products", self.dot_products),
             ("8-bit storage", self.storage_8_bit),
             ("16-bit storage", self.storage_16_bit),

@@ -228,7 +228,8 @@ impl Recorder<'_> {
         );
         let both = (kernels.0 | copies.0, kernels.1 | copies.1);
         let (before, after) = match barrier {
-            Barrier::Kernels => (kernels, kernels),
+            // A write needs only that earlier ones have landed, and asking for no more is quicker.
+            Barrier::Kernels => (kernels, (kernels.0, Access::SHADER_READ)),
             Barrier::Everything => (both, both),
             Barrier::Host => (copies, (Stage::HOST, Access::HOST_READ)),
         };

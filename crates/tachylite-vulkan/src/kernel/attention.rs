@@ -3,9 +3,8 @@
 use std::fmt;
 
 use itertools::iproduct;
-use tachylite_ir::{Attention, DType, Dim, Expr, Layout, Mode, Reduction, Result, TensorType};
+use tachylite_ir::{Attention, DType, Dim, Expr, Layout, Mode, Result, TensorType};
 
-use super::collectives::{self, ACCUMULATOR_BITS, Arithmetic};
 use super::product::specialize_fragment;
 use super::tiling::VECTOR_BYTES;
 use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
@@ -17,12 +16,8 @@ const MAX_HEAD_SIZE: i64 = 256;
 const OCTET: usize = 8;
 /// With more than this, slicing the keys only adds the work of merging them.
 const SUBGROUPS_PER_UNIT: usize = 8;
-
-/// Up to this many queries may be taken one at a time, by teams that each load so many keys at once.
-const MAX_SINGLE_QUERIES: usize = 8;
-const TEAM_KEYS: usize = 4;
-/// Merging workgroups takes about as long as this many tiles of keys.
-const TILES_PER_MERGE: usize = 2;
+/// One thread reads what all the splits have for its columns.
+const MAX_SPLITS: usize = 16;
 
 /// The queries and keys of a tile of `attention.comp`, and the queries of a team; largest first.
 const THREAD_TILES: [[usize; 3]; 8] = [
@@ -43,8 +38,6 @@ enum Shader {
     Cooperative(Fragment),
     /// With so many slices of the keys.
     Lanes(Fragment, usize),
-    /// With so many workgroups for each query.
-    Single(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -116,57 +109,12 @@ impl Tiling {
                 width: width.next_multiple_of(4),
             });
         }
+        // The shaders keep one more word, for splits.
         tilings.retain(|tiling| {
-            tiling.shared_bytes() <= hardware.shared_bytes as usize
+            tiling.shared_bytes() < hardware.shared_bytes as usize
                 && tiling.threads <= hardware.workgroup_threads as usize
         });
         tilings
-    }
-
-    /// The tilings of `attention_single.comp`, best first; none if there are queries enough for tiles.
-    fn single(job: Job, [heads, queries, keys]: [usize; 3], head_size: usize) -> Vec<Self> {
-        let (hardware, rows) = (job.hardware, heads.saturating_mul(queries));
-        let units = hardware.compute_units as usize;
-        // Each query reads the keys for itself, which matrix units make a waste on a full device.
-        let is_wasteful = job.lanes.is_some() && queries > 1 && rows > 2 * units;
-        if queries > MAX_SINGLE_QUERIES || is_wasteful {
-            return Vec::new();
-        }
-        let team = head_size.div_ceil(OCTET).next_power_of_two();
-        let most_threads = (hardware.workgroup_threads as usize)
-            .min(hardware.shared_bytes as usize / (2 * ACCUMULATOR_BITS / 8));
-        let tiling = |threads: usize, splits: usize| {
-            let threads = threads.min(floor_power_of_two(most_threads));
-            Self {
-                shader: Shader::Single(splits.clamp(1, threads / team)),
-                queries: 1,
-                keys: threads / team * TEAM_KEYS,
-                threads,
-                depth: team * OCTET,
-                width: team * OCTET,
-            }
-        };
-        let threads = if rows > units {
-            DEFAULT_THREADS
-        } else {
-            2 * DEFAULT_THREADS
-        };
-        let tiles = keys.div_ceil(tiling(threads, 1).keys);
-        let splits = match tiles > TILES_PER_MERGE {
-            true => (4 * units / rows).min(tiles),
-            false => 1,
-        };
-        let choices = [
-            (threads, splits),
-            (threads, 1),
-            (512, 1),
-            (512, splits / 2),
-            (threads, splits / 2),
-            (128, splits * 2),
-        ];
-        choices
-            .map(|(threads, splits)| tiling(threads, splits))
-            .into()
     }
 
     /// The shaders describe these layouts.
@@ -175,7 +123,6 @@ impl Tiling {
         let (halves, floats) = (|count: usize| count / 8 + 1, |count: usize| count / 4 + 1);
         let keys_and_values = keys * (halves(depth) + halves(width));
         match self.shader {
-            Shader::Single(_) => self.threads * ACCUMULATOR_BITS / 8,
             Shader::Threads(rows) => {
                 let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 4);
                 size_of::<f32>() * (floats + rows * self.threads)
@@ -197,6 +144,22 @@ impl Tiling {
         }
     }
 
+    /// The workgroups that should share the keys of one tile of queries.
+    fn splits(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> usize {
+        // Merging workgroups takes about as long as this many tiles of keys.
+        let merging = match self.shader {
+            Shader::Threads(_) => 2,
+            Shader::Lanes(..) => 4,
+            Shader::Cooperative(_) => return 1,
+        };
+        let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
+        let to_fill = 2 * job.hardware.compute_units as usize / tiles;
+        match keys.div_ceil(self.keys) {
+            steps if steps > merging => to_fill.min(steps).clamp(1, MAX_SPLITS),
+            _ => 1,
+        }
+    }
+
     /// How far this is from what should suit the sizes best: `attention_lanes.comp`, with as many
     /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers. The
     /// other shaders keep their order, except for tiles too large to fill the device or be filled.
@@ -204,7 +167,6 @@ impl Tiling {
         let units = job.hardware.compute_units as usize;
         let (rows, slices) = match self.shader {
             Shader::Lanes(fragment, slices) => (fragment.rows as usize, slices),
-            Shader::Single(_) => return [0; 3],
             Shader::Cooperative(_) => return [usize::MAX - 1, 0, 0],
             Shader::Threads(_) => {
                 let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
@@ -226,7 +188,6 @@ impl fmt::Display for Tiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tiles = format_args!("{}x{} tiles", self.queries, self.keys);
         match self.shader {
-            Shader::Single(splits) => write!(formatter, "{tiles}, {splits} splits"),
             Shader::Threads(_) => write!(formatter, "{tiles}"),
             Shader::Cooperative(_) => write!(formatter, "cooperative {tiles}"),
             Shader::Lanes(_, slices) => write!(formatter, "cooperative {tiles}, {slices} slices"),
@@ -254,18 +215,11 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     let (depth, width) = (&query.shape[row_axis + 1], &value.shape[row_axis + 1]);
 
     let block = job.lanes.map(|lanes| lanes.block());
+    let mut candidates = Tiling::candidates(job.hardware, block, &query.ty(), &value.ty());
     let sizes = [&heads, queries, keys].map(|size| job.estimate(size));
-    let mut candidates = Tiling::single(job, sizes, job.estimate(depth).max(job.estimate(width)));
-    candidates.extend(Tiling::candidates(
-        job.hardware,
-        block,
-        &query.ty(),
-        &value.ty(),
-    ));
     candidates.sort_by_key(|tiling| tiling.distance(job, sizes));
     let tiling = job.choose(candidates)?;
     let (template, form, lanes) = match tiling.shader {
-        Shader::Single(_) => (Template::attention_single(), Form::Registers, OCTET),
         Shader::Threads(_) => (Template::attention(), Form::Registers, 4),
         Shader::Cooperative(_) => (Template::attention_cooperative(), Form::Packed, OCTET),
         Shader::Lanes(..) => (Template::attention_lanes(), Form::Packed, OCTET),
@@ -283,15 +237,9 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     if let Shader::Threads(rows) = tiling.shader {
         emitter.specialize("ROWS", rows);
     }
-    let mut splits = 1;
-    if let Shader::Single(count) = tiling.shader {
-        splits = count;
+    let splits = tiling.splits(job, sizes);
+    if !matches!(tiling.shader, Shader::Cooperative(_)) {
         emitter.split_among(splits);
-        let sums = Arithmetic {
-            lanes: OCTET,
-            ..Arithmetic::of(Reduction::Sum, DType::F32)
-        };
-        collectives::fill(&emitter, job.hardware, &sums);
     }
     emitter.size_hook("hook_queries", queries);
     emitter.size_hook("hook_keys", keys);
@@ -343,9 +291,7 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
             );
             emitter.size_hook("hook_mask_misalignment", &assumed.misalignment.iter().sum());
         }
-        (Shader::Threads(_) | Shader::Single(_), _) => {
-            mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form)
-        }
+        (Shader::Threads(_), _) => mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form),
         _ => mask_hook(
             "hook_load_mask",
             mask.as_ref(),
@@ -361,10 +307,13 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     });
 
     let tiles = heads * queries.div_ceil(tiling.queries);
-    let algorithm = format!("depth {depth}, {tiling}");
+    let algorithm = match splits {
+        1 => format!("depth {depth}, {tiling}"),
+        _ => format!("depth {depth}, {tiling}, {splits} splits"),
+    };
     let linked = emitter.finish(algorithm, tiling.threads, &tiles * splits)?;
-    // A part is a query's sums, and a vector for its maximum and total.
-    Ok(linked.with_parts(tiles, tiling.width + 4))
+    // A row of a part ends with a vector of statistics.
+    Ok(linked.with_parts(tiles, tiling.queries * (tiling.width + 4)))
 }
 
 /// Takes symbolic sizes for whole octets, as sequence lengths often are, and notes what is left over.

@@ -5,14 +5,14 @@
 //! left matrix is never built: reading it finds the input pixel under a tap.
 
 use tachylite_ir::{
-    Constant, Conv, ConvLayout, DType, Dim, Expr, Op, Padding, Result, Scalar, ScalarOp, Shape,
-    Tensor, Window, ensure,
+    Constant, Conv, ConvLayout, DType, Dim, Expr, Layout, Op, Padding, Result, Scalar, ScalarOp,
+    Shape, Tensor, Window, ensure,
 };
 
 use tachylite_target::Buffer;
 
 use super::blocks::Blocks;
-use super::{Job, Lanes, Weight, groups, is_adjacent_along, regroup};
+use super::{Job, groups, is_adjacent_along, regroup};
 use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, lanes_dividing};
 
 /// The channels of a picture. They are padded by one, so that a vector holds whole taps.
@@ -171,8 +171,8 @@ impl Contraction {
         })
     }
 
-    /// The right operand in fragment order, if it is a view of a weight.
-    pub fn packed_weight(&self, job: Job, lanes: &Lanes) -> Option<Weight> {
+    /// The weight that the right operand is a view of, and that view as `[batch, columns, depth]`.
+    pub fn right_weight(&self, job: Job) -> Option<(Constant, Layout)> {
         let (input, layout) = self.right.as_load().filter(|_| self.blocks.is_none())?;
         let constant = match job.kernel.inputs.get(input) {
             Some(Buffer::Constant(constant)) => constant,
@@ -186,8 +186,7 @@ impl Contraction {
             (None, false) => layout.transpose(&[0, 2, 1]),
         };
         let is_static = view.evaluate(&Default::default()).is_ok();
-        (is_static && self.depth != 0 && !view.is_broadcast())
-            .then(|| Weight::packed(constant.clone(), view, lanes))
+        (is_static && self.depth != 0 && !view.is_broadcast()).then(|| (constant.clone(), view))
     }
 
     /// The loads that so many neighbours along the depth of the left operand take.
@@ -280,7 +279,8 @@ impl Contraction {
 
 /// How many neighbouring groups of a convolution to treat as one.
 fn groups_to_merge(job: Job, conv: &Conv, weights: &Shape) -> usize {
-    let is_cooperative = job.hardware.fragment_for(job.factor_types()[0]).is_some();
+    let is_cooperative =
+        job.hardware.fragment_for(job.factor_types()[0]).is_some() || job.lanes.is_some();
     let merged_channels = match (is_cooperative, job.has_dot_products(conv.accumulator)) {
         (true, _) => MERGED_CHANNELS,
         (_, true) => MERGED_BYTES,

@@ -1,5 +1,6 @@
 //! Kernels that fold many terms into each element: reductions and pooling.
 
+use itertools::iproduct;
 use tachylite_ir::{Constant, DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp, Window};
 
 use super::collectives::{ACCUMULATOR_BITS, Arithmetic};
@@ -9,6 +10,8 @@ use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, lanes_dividing, l
 
 /// A shorter row is not worth the parts of its neighbours that are read with it.
 const COVERED_VECTORS: usize = 4;
+/// A thread can hold several rows of up to this length.
+const MAX_SHORT_ROW: usize = 8;
 
 pub(super) struct Fold {
     pub reduction: Reduction,
@@ -23,8 +26,8 @@ pub(super) struct Fold {
 }
 
 impl Fold {
-    /// `terms(emitter, first result, step)` gives a term for each lane or, if there is one lane, any
-    /// number of terms. `store(emitter, first result, values)` stores them.
+    /// `terms(emitter, first result, step)` gives a term for each lane, any number of times over.
+    /// `store(emitter, first result, values)` stores them.
     pub fn link(
         &self,
         job: Job,
@@ -77,6 +80,17 @@ impl Fold {
         })
     }
 
+    /// Links a fold whose item is several short rows of `flat`, which together are whole vectors.
+    fn link_short_rows(&self, job: Job, flat: &Expr, length: usize) -> Result<Vec<Linked>> {
+        self.link_flat(job, |emitter, first, _| {
+            let vector = |vector| Point::new([first * length + vector * self.lanes], self.lanes);
+            let rows = (0..length).flat_map(|position| emitter.read(flat, &vector(position)));
+            let rows = Vec::from_iter(rows);
+            let terms = iproduct!(0..length, 0..self.lanes);
+            terms.map(|(term, row)| rows[row * length + term]).collect()
+        })
+    }
+
     /// Links a fold of rows that lie one after the other in `flat`, but are not whole vectors. Each
     /// is read as the aligned vectors that cover it. Every buffer is padded to hold the last.
     fn link_covering(mut self, job: Job, flat: &Expr) -> Result<Vec<Linked>> {
@@ -125,11 +139,21 @@ pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<V
     if fold.adjacent_steps {
         let width = lanes_dividing(&fold.terms, job.widest_lanes());
         let flat = regroup(input, &[[&kept, axes].concat()]);
-        if width < job.widest_lanes()
-            && job.estimate(&fold.terms) >= COVERED_VECTORS * job.widest_lanes()
-            && loads_vectors(&flat, job.widest_lanes())
-        {
-            return fold.link_covering(job, &flat);
+        if width < job.widest_lanes() && loads_vectors(&flat, job.widest_lanes()) {
+            let (count, length) = (job.fused.shape.count(), job.estimate(&fold.terms));
+            if length >= COVERED_VECTORS * job.widest_lanes() {
+                return fold.link_covering(job, &flat);
+            }
+            let lanes = lanes_dividing(&count, most_lanes(job, accumulator));
+            let is_large = job.estimate(&count) >= lanes * job.saturating_threads();
+            if fold.terms == Dim::from(length) && length <= MAX_SHORT_ROW && is_large {
+                return Fold {
+                    lanes,
+                    steps: Dim::ONE,
+                    ..fold
+                }
+                .link_short_rows(job, &flat, length);
+            }
         }
         (fold.steps, fold.step) = (fold.terms.div_floor(width), Step::of(width));
         return fold.link_flat(job, |emitter, result, step| {

@@ -15,9 +15,6 @@ use crate::link::{Emitter, Id, Index, Linked, Template, share_scratch};
 const SIDE_BY_SIDE: [usize; 2] = [4, 64];
 /// A second pass costs about as much as this many steps.
 const STEPS_PER_PASS: usize = 32;
-/// Long folds are cut into so many times the threads that fill the device, so that the last of them
-/// do not run alone for long.
-const MAX_WAVES: usize = 2;
 /// A thread takes no more steps than about this, even on a device that is already full: lavapipe
 /// abandons a loop after 65535, and long `f32` sums lose accuracy.
 const MOST_STEPS: usize = 4096;
@@ -93,7 +90,8 @@ impl Folding<'_> {
         let totals = Folding {
             steps: parts.into(),
             items: self.items.clone(),
-            adjacent_steps: job.estimate(&self.items) == 1,
+            // Few items must each have a workgroup, for there to be enough threads.
+            adjacent_steps: job.estimate(&self.items) <= parts,
             step: Step::Element,
             weights: &[],
             ..*self
@@ -111,11 +109,12 @@ impl Folding<'_> {
     }
 
     fn parts(&self, job: Job) -> usize {
-        let (items, (_, team)) = (job.estimate(&self.items), self.teams(job));
+        let items = job.estimate(&self.items);
+        // The parts of an item lie side by side too.
+        let (_, team) = self.teams(job, SIDE_BY_SIDE[1]);
         let steps = job.estimate(&self.steps) / team;
-        let waves = (steps / STEPS_PER_PASS).clamp(1, MAX_WAVES);
         let to_fill =
-            (waves * job.saturating_threads() / (items * team)).min(steps / self.step.per_member());
+            (self.filling_threads(job) / (items * team)).min(steps / self.step.per_member());
         let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
         worthwhile.max(steps.div_ceil(MOST_STEPS)).max(1)
     }
@@ -209,7 +208,7 @@ impl Folding<'_> {
             Vec::new()
         });
 
-        let (threads, team) = self.teams(job);
+        let (threads, team) = self.teams(job, job.estimate(&self.items));
         emitter.specialize("TEAM", team);
         emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
         // Rounds of equal length leave the fewest steps to be taken one by one.
@@ -219,11 +218,23 @@ impl Folding<'_> {
         emitter.finish(algorithm, threads, self.items.div_ceil(threads / team))
     }
 
-    /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
-    /// memory until their loads coalesce.
-    fn teams(&self, job: Job) -> (usize, usize) {
+    /// The steps for each thread, if the device were just full.
+    fn work(&self, job: Job) -> usize {
         let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
-        let mut wanted = job.saturating_threads() / items;
+        items.saturating_mul(steps) / job.saturating_threads()
+    }
+
+    /// It takes more threads to keep memory busy with single elements.
+    fn filling_threads(&self, job: Job) -> usize {
+        let is_starved = matches!(self.step, Step::Element) && self.work(job) > STEPS_PER_PASS;
+        job.saturating_threads() * if is_starved { 4 } else { 1 }
+    }
+
+    /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
+    /// memory until their loads coalesce. So many items are `neighbours` in memory, if steps are not.
+    fn teams(&self, job: Job, neighbours: usize) -> (usize, usize) {
+        let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
+        let mut wanted = self.filling_threads(job) / items;
         if self.adjacent_steps {
             wanted = wanted.max(job.hardware.subgroup_size as usize);
         }
@@ -233,10 +244,9 @@ impl Folding<'_> {
             _ => steps / self.step.per_member(),
         }));
         let [fewest, most] = SIDE_BY_SIDE;
-        let work = items.saturating_mul(steps) / job.saturating_threads();
         let side_by_side = match self.adjacent_steps {
             true => 1,
-            false => floor_power_of_two(work.min(items).clamp(fewest, most)),
+            false => floor_power_of_two(self.work(job).min(neighbours).clamp(fewest, most)),
         };
         let most_threads = (job.hardware.workgroup_threads as usize)
             .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));

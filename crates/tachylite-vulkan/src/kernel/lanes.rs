@@ -60,6 +60,29 @@ impl Lanes {
         Ok(Some((shader, USES * lanes * HELD)))
     }
 
+    /// The kernel that writes a word for each lane, which is 1 if it holds bytes as it holds `f16`s.
+    pub fn probe_bytes(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
+        let Some(fragment) = hardware.fragment.filter(|_| hardware.byte_fragments) else {
+            return Ok(None);
+        };
+        let (report, lanes) = ([Buffer::Temporary(0)], hardware.subgroup_size as usize);
+        let emitter = Emitter::new(Template::bytes_probe(), &[], &report, hardware);
+        specialize_fragment(
+            &emitter,
+            fragment,
+            DType::I8,
+            HELD * lanes * size_of::<u16>(),
+        );
+        emitter.hook("hook_report", |agrees, [lane]| {
+            let word = emitter.cast(agrees[0], DType::Bool, DType::U32);
+            let layout = Layout::contiguous(&Shape::new([lanes]));
+            emitter.store(0, &layout, DType::U32, &Point::new([lane], 1), &[word]);
+            Vec::new()
+        });
+        let shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
+        Ok(Some((shader, lanes)))
+    }
+
     /// Reads the probe's report: the row-major position of each element of each lane, for each use.
     pub fn from_report(report: &[f32]) -> Option<Self> {
         let count = report.len() / USES;

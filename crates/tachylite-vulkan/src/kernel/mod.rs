@@ -14,6 +14,7 @@ mod folding;
 mod lanes;
 mod limits;
 mod map;
+mod packing;
 mod product;
 mod row;
 mod scan;
@@ -61,14 +62,13 @@ pub(crate) struct Job<'a> {
     pub is_wide: bool,
 }
 
-/// The type of operands for which a kernel would make use of [`Job::lanes`].
+/// The type of the right operand, if a kernel could make use of [`Job::lanes`].
 pub(crate) fn lanes_wanted(fused: &Fused) -> Option<DType> {
-    let dtype = fused.operands.first()?.dtype();
     let multiplies = matches!(
         fused.anchor,
         Some(Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_))
     );
-    (multiplies && matches!(dtype, DType::F16 | DType::BF16)).then_some(dtype)
+    multiplies.then(|| fused.operands[1].dtype())
 }
 
 /// Makes a fused kernel into shaders, to be run one after the other. Most kernels need only one.

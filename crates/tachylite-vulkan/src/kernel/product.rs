@@ -2,22 +2,30 @@
 
 use tachylite_ir::{DType, Result};
 
+use super::packing::Packing;
 use super::tiling::{self, Inner, Problem, Tiling};
 use super::{Contraction, Job, words};
 use crate::driver::Fragment;
-use crate::link::{Argument, Emitter, Form, Index, Linked, Point, Template};
+use crate::link::{Emitter, Form, Index, Linked, Point, Template};
 
 /// The bytes that a dot product takes of each operand.
 const DOT_BYTES: usize = 4;
 
 pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Result<Linked> {
     let dtypes @ [dtype, _] = job.factor_types();
-    let fragment = job.hardware.fragment_for(dtype);
-    let packing = (job.lanes.filter(|_| fragment.is_some() && !job.is_wide))
-        .and_then(|lanes| Some((lanes, product.packed_weight(job, lanes)?)));
-    let is_dotted = job.has_dot_products(accumulator) && product.right_along_depth;
+    let packing = Packing::of(job, product)?;
+    let fragment = match packing {
+        Some(_) => job.hardware.fragment,
+        None => job.hardware.fragment_for(dtype),
+    };
+    let is_dotted =
+        fragment.is_none() && job.has_dot_products(accumulator) && product.right_along_depth;
     // The elements that the shader takes for one along the depth.
-    let unit = if is_dotted { DOT_BYTES } else { 1 };
+    let unit = match fragment {
+        Some(_) => 16 / dtype.bits(),
+        None if is_dotted => DOT_BYTES,
+        None => 1,
+    };
     let depth = product.depth.div_ceil(unit);
     let problem = Problem {
         batches: job.estimate(&product.batches),
@@ -31,15 +39,17 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
         epilogue_bytes: product.epilogue.bytes_per_element(),
         fragment,
     };
-    let layout = packing.as_ref().map(|&(lanes, _)| lanes);
+    let layout = packing.as_ref().map(|packing| packing.lanes);
     let tiling = job.choose(tiling::ranked(&problem, job.hardware, layout, job.rank + 1))?;
     let (template, lanes) = match tiling.inner {
         Inner::Threads { .. } => (Template::product(), words::LANES),
         Inner::Subgroups(_) => (Template::product_cooperative(), 8),
+        Inner::Packed(_) if dtype.is_integer() => (Template::product_packed_bytes(), 8),
         Inner::Packed(_) => (Template::product_packed(), 8),
     };
 
-    let mut emitter = job.emitter(template).with_weights(&product.weights);
+    let mut emitter = (job.emitter(template).with_weights(&product.weights))
+        .with_weights(packing.as_ref().and_then(Packing::weights).as_slice());
     emitter.pins_loads =
         matches!(tiling.inner, Inner::Packed(packed) if packed.is_staged && packed.is_ahead);
     specialize_tiling(&emitter, &tiling);
@@ -56,7 +66,7 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
     let depth_tile = tiling.depth * tiling.splits * unit;
     // Loads that go straight into fragments never leave the last block of the depth.
     let left_tile = match (tiling.inner, layout) {
-        (Inner::Packed(packed), Some(layout)) if !packed.is_staged => layout.block(),
+        (Inner::Packed(packed), Some(layout)) if !packed.is_staged => layout.block() * unit,
         _ => depth_tile,
     };
     emitter.hook("hook_load_left", |_, at| {
@@ -67,9 +77,8 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
             Form::Packed,
         )
     });
-    if let Some((lanes, weight)) = packing {
-        lanes.specialize(&emitter);
-        emitter.address_hook("hook_weights", Some(Argument::Weight(weight)));
+    if let Some(packing) = &packing {
+        packing.fill(&emitter);
     } else {
         emitter.specialize("RIGHT_ALONG_DEPTH", product.right_along_depth);
         emitter.hook("hook_load_right", |_, at| {
@@ -85,9 +94,14 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
         let (sums, addends) = values.split_at(lanes);
-        let sums = &match fragment {
-            Some(_) => sums.to_vec(),
-            None => emitter.registers_of(accumulator, sums),
+        let sums = &match (&packing, tiling.inner) {
+            (_, Inner::Subgroups(_)) => sums.to_vec(),
+            (None, _) => emitter.registers_of(accumulator, sums),
+            (Some(packing), _) => {
+                let point = Point::new([at[0], at[1].zero(), at[2]], lanes);
+                let runs = point.runs(&product.columns, &product.columns, tiling.columns);
+                emitter.registers_of(accumulator, &packing.correct(&emitter, &runs, sums))
+            }
         };
         emitter.write_with(&product.epilogue, &results(at), sums, addends);
         Vec::new()

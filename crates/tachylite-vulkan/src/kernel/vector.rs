@@ -17,7 +17,7 @@ const QUANTIZED_LANES: usize = 4;
 /// Whether a product of 32-bit sums is quicker this way than in tiles.
 pub(super) fn suits(job: Job, product: &Contraction) -> bool {
     let rows = job.estimate(&product.rows);
-    let is_packed = (job.lanes).is_some_and(|lanes| product.packed_weight(job, lanes).is_some());
+    let is_packed = job.lanes.is_some() && product.right_weight(job).is_some();
     match product.blocks {
         Some(_) => rows <= MAX_QUANTIZED_ROWS,
         None => {

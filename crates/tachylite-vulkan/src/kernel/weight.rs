@@ -1,14 +1,14 @@
 //! Weights as kernels read them.
 
-use tachylite_ir::{Constant, Layout, Result, Sizes, Tensor, TensorMut};
+use tachylite_ir::{Constant, DType, Layout, Result, Sizes, Tensor, TensorMut};
 
 use super::Lanes;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Weight {
     constant: Constant,
-    /// For `product_packed.comp`: a view of the constant as `[batch, columns, depth]`, and the
-    /// fragments whose order it is to be stored in.
+    /// For `packed.glsl`: a view of the constant's bytes as `[batch, columns, depth]` elements of 16
+    /// bits, and the fragments whose order it is to be stored in.
     packing: Option<(Layout, Lanes)>,
 }
 
@@ -30,11 +30,12 @@ impl Weight {
     }
 
     pub fn bytes(&self) -> Result<usize> {
-        let count = match &self.packing {
-            None => self.constant.count(),
-            Some((view, lanes)) => packed_shape(view, lanes)?.iter().product(),
-        };
-        Ok(self.constant.dtype().bytes_for(count))
+        Ok(match &self.packing {
+            None => self.constant.dtype().bytes_for(self.constant.count()),
+            Some((view, lanes)) => {
+                DType::U16.bytes_for(packed_shape(view, lanes)?.iter().product())
+            }
+        })
     }
 
     /// Computes the elements for `consume`, and then lets go of the files that they came from.
@@ -69,7 +70,7 @@ fn pack(tensor: &Tensor, view: &Layout, lanes: &Lanes) -> Result<Tensor> {
     let (side, origin) = (lanes.block(), view.offset.evaluate(&sizes)?);
 
     let source = tensor.as_bytes().as_chunks::<2>().0;
-    let mut packed = TensorMut::zeroed(tensor.dtype(), packed_shape(view, lanes)?)?;
+    let mut packed = TensorMut::zeroed(DType::U16, packed_shape(view, lanes)?)?;
     let mut blocks = packed
         .as_bytes_mut()
         .as_chunks_mut()

@@ -68,7 +68,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Marks a kernel that uses cooperative matrices of `f16` or `bf16`.
+    /// Marks a kernel that uses cooperative matrices of a type.
     pub fn cooperate(&self, dtype: DType) {
         if dtype == DType::BF16 {
             self.use_bf16();

@@ -34,6 +34,10 @@ pub fn target(options: &VulkanOptions) -> Option<VulkanTarget> {
     })
 }
 
+pub fn has_feature(name: &str) -> bool {
+    (DEVICE.as_ref()).is_some_and(|device| device.info().features.contains(&name))
+}
+
 /// Whether the device is fast enough for large inputs and many pipelines.
 pub fn is_hardware() -> bool {
     (DEVICE.as_ref()).is_some_and(|device| device.info().kind != DeviceKind::Software)

@@ -2,7 +2,7 @@
 
 use tachylite_vulkan::VulkanOptions;
 
-use crate::check::{is_hardware, module, on_one_unit, operator, options, target};
+use crate::check::{has_feature, is_hardware, module, on_one_unit, operator, options, target};
 
 const FLOATS: [&str; 2] = ["f32", "f16"];
 
@@ -95,10 +95,10 @@ fn a_deep_product_is_split_and_can_run_again() {
 
 #[test]
 fn cooperative_matrices_are_used_unless_turned_off() {
-    let Some(device) = target(&options()) else {
+    if target(&options()).is_none() {
         return;
-    };
-    let has_them = device.info().features.contains(&"cooperative matrices");
+    }
+    let has_them = has_feature("cooperative matrices");
     for cooperative_matrices in [true, false] {
         let options = VulkanOptions {
             cooperative_matrices,
@@ -133,15 +133,19 @@ fn of_other_types() {
 
 #[test]
 fn of_bytes_by_dot_products() {
-    let has_them =
-        target(&options()).is_some_and(|gpu| gpu.info().features.contains(&"integer dot products"));
+    let has_them = has_feature("integer dot products");
+    let without_matrices = VulkanOptions {
+        cooperative_matrices: false,
+        ..options()
+    };
     for (left, right) in [
         ("u8[37, 208]", "literal i8[208, 40] seed=1"),
         ("i8[5, 71]", "literal u8[71, 9] seed=1"),
         ("u8[2, 3, 20]", "literal u8[2, 20, 6] seed=1"),
         ("i8[2, 20000]", "literal i8[20000, 8] seed=1"),
     ] {
-        let kernels = operator("matmul accumulator=i32", &[left, right]).run();
+        let product = operator("matmul accumulator=i32", &[left, right]);
+        let kernels = product.with([without_matrices.clone()]).run();
         assert!((kernels.iter()).all(|name| name.contains("dot products") == has_them));
     }
     // Seeded literals are small, so these reach the ends of both ranges.
@@ -152,6 +156,38 @@ fn of_bytes_by_dot_products() {
                return %product"#
         ))
         .run();
+    }
+}
+
+#[test]
+fn of_bytes_on_their_own_matrices() {
+    let has_them = has_feature("8-bit matrices");
+    // A product of seeded bytes wraps, and so covers their range.
+    let weights = |shape: &str| format!("literal mul (i8{shape} seed=1, i8{shape} seed=2)");
+    let conv = "conv channels_last size=[3, 3] padding=[1:1, 1:1] groups=4 accumulator=i32";
+    for (op, left, right) in [
+        (
+            "matmul accumulator=i32",
+            "u8[70, 512]",
+            weights("[512, 64]"),
+        ),
+        (
+            "matmul accumulator=i32",
+            "i8[33, 202]",
+            weights("[202, 75]"),
+        ),
+        (
+            "matmul accumulator=i32",
+            "u8[3, 9000]",
+            weights("[9000, 11]"),
+        ),
+        (conv, "u8[2, 7, 7, 32]", weights("[32, 3, 3, 8]")),
+    ] {
+        let kernels = operator(op, &[left, &right]).with_other_tilings().run();
+        assert!(
+            (kernels.iter()).all(|name| name.contains("packed") == has_them),
+            "{kernels:?}"
+        );
     }
 }
 
@@ -210,8 +246,7 @@ fn by_weights_that_stay_quantised() {
 
 #[test]
 fn of_bf16_on_its_own_matrices() {
-    let has_them =
-        target(&options()).is_some_and(|gpu| gpu.info().features.contains(&"bf16 matrices"));
+    let has_them = has_feature("bf16 matrices");
     for right in ["literal bf16[203, 75] seed=1", "bf16[203, 75]"] {
         let product = operator("matmul", &["bf16[33, 203]", right]);
         let kernels = product.with_other_tilings().run();

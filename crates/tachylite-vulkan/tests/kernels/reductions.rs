@@ -56,6 +56,7 @@ fn rows_and_columns_that_are_not_whole_vectors() {
         ("min axes=[0, 1]", "f32[s0, s1]"),
         ("sum axes=[0]", "i32[s0, s1]"),
         ("sum axes=[0, 1]", "i32[s0, s1, 3]"),
+        ("sum axes=[3]", "u8[s0, s1, 4, 3]"),
     ] {
         operator(&format!("reduce {reduction}"), &[ty])
             .at(&[[333, 257], [1, 65], [7, 128]])

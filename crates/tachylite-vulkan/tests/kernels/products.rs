@@ -146,7 +146,8 @@ fn of_bytes_by_dot_products() {
     ] {
         let product = operator("matmul accumulator=i32", &[left, right]);
         let kernels = product.with([without_matrices.clone()]).run();
-        assert!((kernels.iter()).all(|name| name.contains("dot products") == has_them));
+        let is_dotted = kernels.iter().any(|name| name.contains("dot products"));
+        assert_eq!(is_dotted, has_them, "{kernels:?}");
     }
     // Seeded literals are small, so these reach the ends of both ranges.
     for [left, right] in [["u8", "i8"], ["i8", "u8"], ["u8", "u8"], ["i8", "i8"]] {

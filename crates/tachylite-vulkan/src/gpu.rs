@@ -7,7 +7,8 @@ use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
 
 use crate::VulkanOptions;
 use crate::driver::{
-    Buffer, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers, address_words,
+    Buffer, CommandPool, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers,
+    address_words,
 };
 use crate::kernel::{CodeBits, Lanes};
 use crate::weights::Weights;
@@ -81,7 +82,7 @@ impl Gpu {
         let pipeline = self.pipelines.get(&[shader])?.remove(0);
         let mut report = vec![T::zeroed(); length];
         let buffer = Buffer::new(&self.device, size_of_val(&report[..]) as u64, "a probe")?;
-        let mut commands = Commands::new(&self.device)?;
+        let mut commands = Commands::new(CommandPool::new(&self.device)?)?;
         commands.record(|recorder| {
             recorder.dispatch(&pipeline, &address_words(buffer.address()), 1);
             Ok(())

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ash::vk;
+use parking_lot::Mutex;
 use tachylite_ir::{ErrorKind, Result, bail};
 use tachylite_target::Cancellation;
 
@@ -22,9 +23,38 @@ use super::pipeline::Pipeline;
 /// no longer worth a core once a run has taken this long.
 const POLLING_TIME: Duration = Duration::from_millis(5);
 
+/// Where recorded commands are kept. A new pool asks the operating system for memory when it is first
+/// used, which takes longer than recording a whole model.
+pub(crate) struct CommandPool {
+    device: Arc<Device>,
+    /// Locked while any of its buffers is made, recorded or freed.
+    raw: Mutex<vk::CommandPool>,
+}
+
+impl CommandPool {
+    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
+        let info = vk::CommandPoolCreateInfo::default()
+            .flags(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
+            .queue_family_index(device.adapter.queue_family);
+        // SAFETY: the device has a queue of this family.
+        let raw = unsafe { device.raw.create_command_pool(&info, None) };
+        Ok(Arc::new(Self {
+            device: device.clone(),
+            raw: Mutex::new(raw.during("vkCreateCommandPool")?),
+        }))
+    }
+}
+
+impl Drop for CommandPool {
+    fn drop(&mut self) {
+        // SAFETY: all commands hold their pool, so none is left.
+        unsafe { (self.device.raw).destroy_command_pool(*self.raw.get_mut(), None) };
+    }
+}
+
 pub(crate) struct Commands {
     device: Arc<Device>,
-    pool: vk::CommandPool,
+    pool: Arc<CommandPool>,
     fence: vk::Fence,
     /// Command buffers from the pool, of which the first `recorded` hold the current commands.
     buffers: Vec<vk::CommandBuffer>,
@@ -32,35 +62,28 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let mut commands = Self {
-            device: device.clone(),
-            pool: vk::CommandPool::null(),
-            fence: vk::Fence::null(),
+    pub fn new(pool: Arc<CommandPool>) -> Result<Self> {
+        let device = pool.device.clone();
+        // SAFETY: the call has no preconditions.
+        let fence = unsafe { device.raw.create_fence(&Default::default(), None) };
+        Ok(Self {
+            fence: fence.during("vkCreateFence")?,
+            device,
+            pool,
             buffers: Vec::new(),
             recorded: 0,
-        };
-        let pool =
-            vk::CommandPoolCreateInfo::default().queue_family_index(device.adapter.queue_family);
-        // SAFETY: the device has a queue of this family. `drop` accepts null handles.
-        unsafe {
-            commands.pool =
-                (device.raw.create_command_pool(&pool, None)).during("vkCreateCommandPool")?;
-            commands.fence =
-                (device.raw.create_fence(&Default::default(), None)).during("vkCreateFence")?;
-        }
-        Ok(commands)
+        })
     }
 
     /// Replaces the commands with what `write` records. They start after all earlier submissions,
     /// and what they write is visible to the host once they have run.
     pub fn record(&mut self, write: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
         self.recorded = 0;
-        // SAFETY: `run` waits, so none of the pool's buffers is pending.
-        unsafe { (self.device.raw).reset_command_pool(self.pool, Default::default()) }
-            .during("vkResetCommandPool")?;
+        let pool = self.pool.clone();
+        let pool = pool.raw.lock();
         let mut recorder = Recorder {
             commands: self,
+            pool: *pool,
             current: 0,
         };
         recorder.begin()?;
@@ -157,10 +180,13 @@ impl Commands {
 
 impl Drop for Commands {
     fn drop(&mut self) {
-        // SAFETY: `run` waits, so neither is in use.
+        let pool = self.pool.raw.lock();
+        // SAFETY: `run` waits, so none of these is in use; and the pool is locked.
         unsafe {
             self.device.raw.destroy_fence(self.fence, None);
-            self.device.raw.destroy_command_pool(self.pool, None);
+            if !self.buffers.is_empty() {
+                self.device.raw.free_command_buffers(*pool, &self.buffers);
+            }
         }
     }
 }
@@ -178,6 +204,7 @@ pub(crate) enum Barrier {
 
 pub(crate) struct Recorder<'a> {
     commands: &'a mut Commands,
+    pool: vk::CommandPool,
     current: usize,
 }
 
@@ -191,14 +218,17 @@ impl Recorder<'_> {
         let commands = &mut *self.commands;
         if self.current == commands.buffers.len() {
             let info = vk::CommandBufferAllocateInfo::default()
-                .command_pool(commands.pool)
+                .command_pool(self.pool)
                 .command_buffer_count(1);
-            // SAFETY: the pool is borrowed exclusively.
+            // SAFETY: the pool is locked.
             let allocated = unsafe { commands.device.raw.allocate_command_buffers(&info) };
             (commands.buffers).extend(allocated.during("vkAllocateCommandBuffers")?);
         }
         let (device, buffer) = self.parts();
-        // SAFETY: the buffer is new or was reset with its pool.
+        // SAFETY: `run` waits, so the buffer is not pending; and its pool is locked.
+        unsafe { device.reset_command_buffer(buffer, Default::default()) }
+            .during("vkResetCommandBuffer")?;
+        // SAFETY: the buffer was just reset.
         unsafe { device.begin_command_buffer(buffer, &Default::default()) }
             .during("vkBeginCommandBuffer")
     }

@@ -18,7 +18,7 @@ mod transfer;
 pub(crate) use adapter::{Adapter, Fragment, Hardware};
 pub use adapter::{DeviceInfo, DeviceKind};
 pub(crate) use buffer::{Buffer, StagingBuffer, address_words};
-pub(crate) use commands::{Barrier, Commands, Recorder, Timestamps};
+pub(crate) use commands::{Barrier, CommandPool, Commands, Recorder, Timestamps};
 pub(crate) use device::Device;
 pub use device::MemoryUse;
 pub(crate) use instance::Instance;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::buffer::{Buffer, StagingBuffer};
-use super::commands::Commands;
+use super::commands::{CommandPool, Commands};
 use super::device::Device;
 
 /// Large enough that a submission is a small part of a chunk's time, and small enough that every
@@ -93,7 +93,7 @@ impl Transfers {
         let mut channel = match idle {
             Some(channel) => channel,
             None => Channel {
-                commands: Commands::new(&self.device)?,
+                commands: Commands::new(CommandPool::new(&self.device)?)?,
                 staging: StagingBuffer::new(&self.device, CHUNK_BYTES as u64)?,
             },
         };

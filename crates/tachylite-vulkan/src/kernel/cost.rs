@@ -39,8 +39,10 @@ struct Costs {
     barrier: f64,
     slices: f64,
     splits: f64,
-    /// How much of a step's work can be done while the next step's loads are under way.
+    /// How much of a step's work can be done while the next step's loads are under way: if they go
+    /// straight into fragments, and if through shared memory.
     hidden: f64,
+    staged_hidden: f64,
     /// Fetching the code for each of a thread's loads and results, which runs from a cold cache.
     code: f64,
     /// Storing each of a thread's results while no other workgroup is there to use the unit.
@@ -54,27 +56,28 @@ struct Costs {
 const PACKED: Costs = Costs {
     multiply_add: 0.0008,
     left: 0.24,
-    right: 0.083,
-    shared: 0.18,
-    window: 0.079,
-    access: 0.076,
-    operand_byte: 0.015,
-    epilogue_byte: 0.024,
-    partial_byte: 0.14,
-    exchange: 0.088,
-    own_multiply_add: 0.0019,
-    own_load: 23.0,
-    own_window: 30.0,
-    latency: 540.0,
-    block_latency: 96.0,
-    barrier: 33.0,
-    slices: 230.0,
-    splits: 4000.0,
-    hidden: 0.29,
-    code: 33.0,
-    alone: 23.0,
-    registers: 37.0,
-    uneven: 0.048,
+    right: 0.12,
+    shared: 0.11,
+    window: 0.069,
+    access: 0.068,
+    operand_byte: 0.017,
+    epilogue_byte: 0.025,
+    partial_byte: 0.042,
+    exchange: 0.1,
+    own_multiply_add: 0.0016,
+    own_load: 26.0,
+    own_window: 48.0,
+    latency: 600.0,
+    block_latency: 6.5,
+    barrier: 60.0,
+    slices: 530.0,
+    splits: 4800.0,
+    hidden: 0.44,
+    staged_hidden: 0.67,
+    code: 26.0,
+    alone: 14.0,
+    registers: 32.0,
+    uneven: 0.024,
 };
 
 const SUBGROUPS: Costs = Costs {
@@ -97,6 +100,7 @@ const SUBGROUPS: Costs = Costs {
     slices: 45.0,
     splits: 2500.0,
     hidden: 1.0,
+    staged_hidden: 1.0,
     code: 39.0,
     alone: 25.0,
     registers: 74.0,
@@ -123,6 +127,7 @@ const THREADS: Costs = Costs {
     slices: 96.0,
     splits: 3600.0,
     hidden: 1.0,
+    staged_hidden: 1.0,
     code: 160.0,
     alone: 5.0,
     registers: 81.0,
@@ -296,6 +301,11 @@ impl Workgroup {
         let work = area * depth / self.subgroups * costs.own_multiply_add
             + issuing / self.threads
             + when(self.is_staged, self.subgroups * costs.barrier);
+        let hidden = if self.is_staged {
+            costs.staged_hidden
+        } else {
+            costs.hidden
+        };
         let slices = tiling.sums() as f64 / area;
         let further_blocks = when(
             !self.is_ahead && !self.is_staged,
@@ -304,7 +314,7 @@ impl Workgroup {
         steps * (costs.latency + further_blocks.max(0.0) * costs.block_latency + work)
             - when(
                 self.is_ahead,
-                (steps - 1.0) * work.min(costs.latency) * costs.hidden,
+                (steps - 1.0) * work.min(costs.latency) * hidden,
             )
             + when(slices > 1.0, costs.slices)
             + when(tiling.splits > 1, costs.splits)

@@ -7,8 +7,8 @@ use tachylite_ir::Result;
 use super::binding::{Binding, Launch, Value};
 use super::exchange::{ADDRESS_BYTES, Exchange};
 use crate::driver::{
-    Barrier, Buffer, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer, Timestamps,
-    address_words,
+    Barrier, Buffer, CommandPool, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer,
+    Timestamps, address_words,
 };
 use crate::link::PUSHED_BEFORE_OVERFLOW;
 
@@ -21,6 +21,7 @@ pub(super) const SUBMISSION_SECONDS: f64 = 0.1;
 
 pub(super) struct Workspace {
     pub memory: Memory,
+    pool: Arc<CommandPool>,
     /// The most recently used comes last. All of them point into the present memory.
     recordings: Vec<Recording>,
 }
@@ -50,6 +51,7 @@ impl Workspace {
         };
         Ok(Self {
             memory,
+            pool: CommandPool::new(device)?,
             recordings: Vec::new(),
         })
     }
@@ -97,7 +99,7 @@ impl Workspace {
         self.grow(binding, &exchange)?;
         let mut commands = match self.recordings.len() {
             MAX_RECORDINGS.. => self.recordings.remove(0).commands,
-            _ => Commands::new(&binding.shared.gpu.device)?,
+            _ => Commands::new(self.pool.clone())?,
         };
         let mut table = vec![0; exchange.overflow_start / size_of::<u32>()];
         let memory = &self.memory;

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+use itertools::iproduct;
 use tachylite_vulkan::VulkanOptions;
 
 use crate::check::{has_feature, is_hardware, module, on_one_unit, operator, options, target};
@@ -183,8 +184,19 @@ fn of_bytes_on_their_own_matrices() {
             weights("[9000, 11]"),
         ),
         (conv, "u8[2, 7, 7, 32]", weights("[32, 3, 3, 8]")),
+        (
+            "matmul accumulator=i32",
+            "u8[300, 256]",
+            weights("[256, 256]"),
+        ),
     ] {
-        let kernels = operator(op, &[left, &right]).with_other_tilings().run();
+        // One unit gets the tiles of a large product.
+        let devices = [options(), on_one_unit()];
+        let ranked = iproduct!(devices, [0, 3]).map(|(device, tiling_rank)| VulkanOptions {
+            tiling_rank,
+            ..device
+        });
+        let kernels = operator(op, &[left, &right]).with(ranked).run();
         assert!(
             (kernels.iter()).all(|name| name.contains("packed") == has_them),
             "{kernels:?}"

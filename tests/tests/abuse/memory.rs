@@ -2,6 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use tachylite::Result;
 use tachylite_tests::{only, targets};
@@ -29,6 +31,20 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+/// The bytes on the heap once they have stopped changing. A session's threads end after it is
+/// dropped, and their queues are freed only when other threads come by.
+fn settled_heap() -> usize {
+    let mut earlier = usize::MAX;
+    loop {
+        thread::sleep(Duration::from_millis(100));
+        (0..1000).for_each(|_| crossbeam_epoch::pin().flush());
+        let bytes = HEAP.0.load(Ordering::Relaxed);
+        if std::mem::replace(&mut earlier, bytes) == bytes {
+            return bytes;
+        }
+    }
+}
+
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
 struct Usage {
@@ -39,19 +55,18 @@ struct Usage {
 }
 
 impl Usage {
-    /// Threads that are ending may not have freed theirs yet.
+    /// On a busy machine, a few threads may be slow to end.
     const HEAP_SLACK: usize = 64 << 10;
     /// The system's allocator keeps some of what is freed.
     const RESIDENT_SLACK: usize = 48 << 20;
 
     fn now(sabotage: &Sabotage) -> Self {
-        // The queues of rayon's ended threads are freed a few at a time, some hundred sessions later.
-        (0..1000).for_each(|_| crossbeam_epoch::pin().flush());
+        let heap = settled_heap();
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
         let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
         Self {
-            heap: HEAP.0.load(Ordering::Relaxed),
+            heap,
             resident: kibibytes.unwrap_or(0) << 10,
             device: sabotage.allocated_bytes(),
         }

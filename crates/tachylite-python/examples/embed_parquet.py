@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("tokenizer", help="its tokenizer.json")
     parser.add_argument("sentences", help="a Parquet file or folder with a column `sentence`")
     parser.add_argument("destination", help="the folder to write to")
-    parser.add_argument("--workers", type=int, default=2, help="leave Ray a core to read with")
+    parser.add_argument("--workers", type=int, required=True, help="leave Ray a core to read with")
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
     given = parser.parse_args()
     arguments = (open_session(given.model, given.threads), Tokenizer.from_file(given.tokenizer))

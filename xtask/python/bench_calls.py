@@ -1,4 +1,4 @@
-"""What it costs to call a session on the CPU: once, from many threads, and under an affinity mask."""
+"""What it costs to call a session on the CPU: once, from many threads, or on one core."""
 
 import argparse
 import os

@@ -280,6 +280,8 @@ impl Executable for Compiled {
             phases.append(bound.map_err(|error| error.context(&kernel.origin))?);
             phase_ends.push(phases.list.len());
         }
+        let threads = engine.team.size();
+        phase::form_chains(&schedule.kernels, &phase_ends, &mut phases, sizes, threads)?;
         Ok(Box::new(Plan {
             kernels: self.kernels.clone(),
             sizes: sizes.clone(),
@@ -287,7 +289,7 @@ impl Executable for Compiled {
             outputs,
             memory: MemoryPlan::new(&phases.lifetimes, ALIGNMENT)?,
             scratch: phases.scratch,
-            workers: phases.workers().min(engine.team.size()),
+            workers: phases.workers().min(threads),
             chunks: phases.list.iter().map(|phase| phase.chunks()).collect(),
             phases: phases.list,
             phase_ends,

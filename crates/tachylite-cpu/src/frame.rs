@@ -32,12 +32,17 @@ pub struct Worker<'a> {
     pub routines: &'a dyn Routines,
     /// Memory that no other worker uses, as large as any phase has asked for.
     pub scratch: *mut u8,
+    /// Buffers of the arena that lie elsewhere for this worker.
+    pub stand_ins: [Option<(Place, Address)>; 2],
 }
 
 impl Worker<'_> {
     pub fn base(&self, place: Place) -> *mut u8 {
         let frame = self.frame;
         match place {
+            _ if let Some(found) = self.stand_ins.iter().flatten().find(|each| each.0 == place) => {
+                found.1.0
+            }
             Place::Input(index) => frame.inputs[index].0,
             Place::Output(index) => frame.outputs[index].0,
             Place::Weight(index) => frame.weights[index].start(),

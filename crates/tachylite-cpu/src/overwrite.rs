@@ -3,7 +3,7 @@
 //! That saves a buffer, and the kernel writes to cache lines that it has just fetched. In return
 //! every kernel reads an element of its epilogue's inputs before it writes that element's result.
 
-use tachylite_ir::TensorType;
+use tachylite_ir::{Op, TensorType};
 use tachylite_target::{Buffer, Kernel, Schedule, Temporary};
 
 /// Moves each result that can into the temporary of such an input. Its own is left empty.
@@ -34,6 +34,14 @@ fn spent_input(kernel: &Kernel, temporaries: &[Temporary]) -> Option<(usize, usi
     let (fused, &[Buffer::Temporary(result)]) = (&kernel.fused, &kernel.outputs[..]) else {
         return None;
     };
+    // A layer that narrows has a larger input than either, and is better left free to end a chain.
+    if let (Some(Op::Conv(_)), [input, _]) = (&fused.anchor, &fused.operands[..])
+        && let [Some(inputs), Some(outputs)] =
+            [&input.shape, &fused.shape].map(|shape| shape.last()?.as_constant())
+        && outputs < inputs
+    {
+        return None;
+    }
     let is_spent = |&input: &usize| {
         let is_it = |position: usize| kernel.inputs[position] == Buffer::Temporary(input);
         let mut of_operands = fused

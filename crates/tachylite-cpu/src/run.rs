@@ -85,6 +85,7 @@ impl Work for Run<'_> {
         }
         let worker = Worker {
             frame: &self.frame,
+            stand_ins: [None; 2],
             routines: &*self.plan.kernels.engine.routines,
             scratch: self
                 .scratch
@@ -228,6 +229,12 @@ impl Plan {
         );
         if let Some(weights) = fused.operands.get(1) {
             name += &format!(" with {:?}", weights.shape.evaluate(&self.sizes)?);
+        }
+        let start = index
+            .checked_sub(1)
+            .map_or(0, |before| self.phase_ends[before]);
+        if self.chunks[start..self.phase_ends[index]] == [0] {
+            name += ", timed with the layer before";
         }
         Ok(name)
     }

@@ -33,6 +33,17 @@ impl Slide {
         }
     }
 
+    /// The most inputs that some consecutive outputs read, from the first to the last.
+    pub fn span(&self, outputs: usize) -> usize {
+        ((outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1).min(self.inputs)
+    }
+
+    /// The inputs from the first to the last that some outputs read.
+    pub fn reads(&self, outputs: Range<usize>) -> Range<usize> {
+        let clamp = |index: isize| index.clamp(0, self.inputs as isize) as usize;
+        clamp(self.index(outputs.start, 0))..clamp(self.index(outputs.end - 1, self.taps - 1) + 1)
+    }
+
     /// The index that an output reads through a tap. Padding lies outside `0..inputs`.
     fn index(&self, output: usize, tap: usize) -> isize {
         (output * self.step + tap * self.dilation) as isize - self.padding as isize

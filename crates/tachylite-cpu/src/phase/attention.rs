@@ -2,8 +2,8 @@
 
 use tachylite_ir::{self as ir, Result};
 
-use super::Phase;
 use super::gemm::{self, Depth, Factors};
+use super::{Phase, decoding};
 use crate::axis::Split;
 use crate::bind::{Binder, Slot};
 use crate::eval::{Epilogue, Formula, Program};
@@ -24,7 +24,7 @@ struct Attention {
     query: View,
     key: View,
     value: View,
-    mask: Option<(Program, Slot<()>)>,
+    mask: Option<Mask>,
     heads: usize,
     /// Queries by keys, for one head.
     scores: Extent,
@@ -37,6 +37,33 @@ struct Attention {
     spare: Slot<()>,
 }
 
+/// What is added to the scores, and room for a block of it.
+pub struct Mask(Program, Slot<()>);
+
+impl Mask {
+    /// The kernel's mask, if it has one, for blocks of up to `capacity` scores.
+    pub fn new(binder: &mut Binder<'_>, capacity: usize) -> Result<Option<Self>> {
+        let Some(mask) = binder.fused.operands.get(3) else {
+            return Ok(None);
+        };
+        let (formula, by_rows) = (
+            Formula::new(binder, &mask.expr)?,
+            Grouping::by_last_axis(binder.shape.len()),
+        );
+        Ok(Some(Self(
+            Program::prologue(binder, &formula, &by_rows),
+            binder.lanes(capacity),
+        )))
+    }
+
+    /// # Safety
+    /// The block must lie within the scores, and be no larger than the capacity.
+    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block) -> Strip {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.evaluate(worker, block, self.1) }.cast()
+    }
+}
+
 pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     let rank = binder.shape.len();
     let by_rows = Grouping::by_last_axis(rank);
@@ -44,11 +71,24 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         rows: (0..rank - 2).chain([rank - 1]).collect(),
         columns: vec![rank - 2],
     };
-    let query = binder
-        .native_operand(0, |access| access.axes[rank - 1].is_dense())?
-        .view(&by_rows);
-    let key = binder.operand(1, |_| true)?.view(&transposed);
-    let value = binder.operand(2, |_| true)?.view(&by_rows);
+    let options = Softmax {
+        scale: attention.scale.to_f64() as f32,
+        zero_nan_rows: attention.zero_nan_rows,
+    };
+    let operands = [
+        binder.native_operand(0, |access| access.axes[rank - 1].is_dense())?,
+        binder.operand(1, |_| true)?,
+        binder.operand(2, |_| true)?,
+    ];
+    if decoding::suits(&operands) {
+        return decoding::bind(binder, options, &operands);
+    }
+    let [query, key, value] = &operands;
+    let (query, key, value) = (
+        query.view(&by_rows),
+        key.view(&transposed),
+        value.view(&by_rows),
+    );
 
     let heads: usize = binder.shape[..rank - 2].iter().product();
     let scores = Extent::new(binder.shape[rank - 2], key.columns.len());
@@ -67,25 +107,13 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         .min(scores.rows / FEWEST_QUERIES);
     let queries = Split::at_most(scores.rows, TILE_ROWS, most).at_least(wanted);
     let capacity = queries.longest() * scores.columns;
-    let mask = match binder.fused.operands.get(3) {
-        Some(mask) => {
-            let formula = Formula::new(binder, &mask.expr)?;
-            Some((
-                Program::prologue(binder, &formula, &by_rows),
-                binder.lanes(capacity),
-            ))
-        }
-        None => None,
-    };
+    let mask = Mask::new(binder, capacity)?;
     let depths = [
         Depth::new(1, query.columns.len()),
         Depth::new(1, scores.columns),
     ];
     let phase = Attention {
-        options: Softmax {
-            scale: attention.scale.to_f64() as f32,
-            zero_nan_rows: attention.zero_nan_rows,
-        },
+        options,
         spare: binder.lanes(queries.longest() * value.columns.len()),
         query,
         key,
@@ -149,7 +177,7 @@ impl Phase for Attention {
                 let mask = self
                     .mask
                     .as_ref()
-                    .map(|(mask, spare)| mask.evaluate(worker, &scores, *spare).cast());
+                    .map(|mask| mask.evaluate(worker, &scores));
                 worker
                     .routines
                     .softmax(self.options, mask, weights, weights, scores.extent());

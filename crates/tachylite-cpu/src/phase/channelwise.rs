@@ -4,14 +4,15 @@ use tachylite_ir::{Result, Scalar};
 
 use super::contraction::Windowed;
 use super::table::Table;
-use super::{Grid, Phase};
+use super::{Grid, Layer, Phase};
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
 use crate::frame::Worker;
 use crate::routines::{Channelwise, Panel, TILE_ROWS, Taps, Upcoming};
-use crate::strip::{Extent, Strip};
+use crate::strip::{Block, Extent, Strip};
 use crate::view::{Grouping, Place};
 use crate::weights::Format;
+use crate::window::Window;
 
 /// The most results in a chunk, which stay in the second cache until the epilogue has run.
 const MOST_RESULTS: usize = 32 << 10;
@@ -26,6 +27,7 @@ struct Sliding {
     /// The rows of weights per tap.
     depth: usize,
     channels: usize,
+    has_channels_last: bool,
     grid: Grid,
     table: Table,
     epilogue: Epilogue,
@@ -75,6 +77,7 @@ pub fn bind(
         weights,
         depth,
         channels,
+        has_channels_last: grouping.columns == [grouping.rows.len()],
         grid,
         epilogue,
         spare: binder.lanes(grid.largest().len()),
@@ -88,8 +91,26 @@ impl Phase for Sliding {
         self.grid.len()
     }
 
+    fn layer(&self) -> Option<&dyn Layer> {
+        self.has_channels_last.then_some(self)
+    }
+
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
-        let block = self.grid.block(chunk);
+        // SAFETY: the block is this chunk's.
+        unsafe { self.run_block(worker, self.grid.block(chunk)) }
+    }
+}
+
+impl Layer for Sliding {
+    fn window(&self) -> &Window {
+        &self.input.window
+    }
+
+    fn grid(&self) -> Grid {
+        self.grid
+    }
+
+    unsafe fn run_block(&self, worker: &Worker<'_>, block: Block) {
         let padded = Format::channelwise_stride(self.channels);
         let finish = self.epilogue.finish(worker, &block, self.spare);
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.

@@ -5,7 +5,7 @@ use tachylite_ir::Result;
 
 use super::contraction::Windowed;
 use super::table::Table;
-use super::{Grid, Phase};
+use super::{Grid, Layer, Phase};
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
 use crate::frame::Worker;
@@ -13,7 +13,7 @@ use crate::routines::{Panel, RUN, RUN_WINDOWS, Taps, Upcoming, run_span};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::{Grouping, Place};
 use crate::weights::Format;
-use crate::window::Slide;
+use crate::window::{Slide, Window};
 
 /// The most channels in a chunk, so that their weights stay in the nearest cache.
 const MOST_CHANNELS: usize = 256;
@@ -89,11 +89,27 @@ impl Phase for Depthwise {
         self.grid.len()
     }
 
+    fn layer(&self) -> Option<&dyn Layer> {
+        Some(self)
+    }
+
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
-        let Block {
-            rows: runs,
-            columns,
-        } = self.grid.block(chunk);
+        // SAFETY: the block is this chunk's.
+        unsafe { self.run_block(worker, self.grid.block(chunk)) }
+    }
+}
+
+impl Layer for Depthwise {
+    fn window(&self) -> &Window {
+        &self.input.window
+    }
+
+    fn grid(&self) -> Grid {
+        self.grid
+    }
+
+    unsafe fn run_block(&self, worker: &Worker<'_>, block: Block) {
+        let (runs, columns) = (block.rows, block.columns);
         let weights = Strip::dense(
             worker.element(self.weights, columns.start as isize),
             Format::channelwise_stride(self.line.columns),

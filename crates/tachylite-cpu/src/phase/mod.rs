@@ -1,8 +1,10 @@
 //! The kernels, each bound to actual sizes as one or more phases.
 
 mod attention;
+mod chain;
 mod channelwise;
 mod contraction;
+mod decoding;
 mod depthwise;
 mod elementwise;
 mod gather;
@@ -19,6 +21,8 @@ mod winograd;
 
 use tachylite_ir::{Conv, DType, Op, Result, bail, ensure};
 
+use self::chain::Layer;
+pub use self::chain::form_chains;
 pub use self::elementwise::elementwise;
 use crate::axis::Split;
 use crate::bind::Binder;
@@ -33,6 +37,11 @@ use crate::strip::{Block, Extent};
 pub trait Phase: Send + Sync {
     fn chunks(&self) -> usize;
 
+    /// The phase as a part of a chain, if it can be one.
+    fn layer(&self) -> Option<&dyn Layer> {
+        None
+    }
+
     /// Computes one chunk.
     ///
     /// # Safety
@@ -43,7 +52,7 @@ pub trait Phase: Send + Sync {
 
 /// A matrix cut into blocks, numbered row by row.
 #[derive(Clone, Copy, Debug)]
-struct Grid {
+pub struct Grid {
     rows: Split,
     columns: Split,
 }

@@ -2,10 +2,10 @@
 
 use tachylite_ir::Result;
 
-use super::Phase;
 use super::contraction::{Contraction, Weights};
 use super::gemm::{self, Depth, Factors, Stored};
 use super::table::Table;
+use super::{Grid, Layer, Phase};
 use crate::axis::Split;
 use crate::bind::{Binder, Slot};
 use crate::eval::Epilogue;
@@ -14,6 +14,7 @@ use crate::routines::{Clipped, Element, TILE_ROWS};
 use crate::strip::{Block, Extent, Strip};
 use crate::view::Grouping;
 use crate::weights::{Packing, Panels};
+use crate::window::Window;
 
 /// The most rows in a chunk. With a slice of the depth each, they fill half of a 512 KiB cache.
 const MOST_ROWS: usize = 24 * TILE_ROWS;
@@ -154,14 +155,17 @@ impl Product {
             Block::new(self.cuts.rows.part(row), self.cuts.columns.part(column)),
         )
     }
-}
 
-impl Phase for Product {
-    fn chunks(&self) -> usize {
-        self.contraction.batch.len() * self.cuts.rows.parts() * self.cuts.columns.parts()
-    }
-
-    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+    /// Computes a block of one product. `then` is the product and the column that are likely next.
+    ///
+    /// # Safety
+    /// As for [`Layer::run_block`].
+    unsafe fn compute(
+        &self,
+        worker: &Worker<'_>,
+        (product, block): (usize, Block),
+        then: Option<(usize, usize)>,
+    ) {
         let Contraction {
             input,
             batch,
@@ -169,7 +173,6 @@ impl Phase for Product {
             weights,
             ..
         } = &self.contraction;
-        let (product, block) = self.chunk(chunk);
         let total_depth = self.table.taps * self.table.depth;
         let result = self
             .contraction
@@ -178,8 +181,6 @@ impl Phase for Product {
         let mut hazards = None;
         let factors = match weights {
             Weights::Packed(place) => {
-                let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
-                let then = next.map(|(product, block)| (product, block.columns.start));
                 let (words, rows) = match worker.packing(*place) {
                     &Packing::Compact(form) => (
                         Stored::Compact(form, self.panel),
@@ -234,5 +235,41 @@ impl Phase for Product {
             self.epilogue
                 .complete(worker, &result, finish.output.cast());
         }
+    }
+}
+
+impl Phase for Product {
+    fn chunks(&self) -> usize {
+        self.contraction.batch.len() * self.cuts.rows.parts() * self.cuts.columns.parts()
+    }
+
+    fn layer(&self) -> Option<&dyn Layer> {
+        let Contraction { batch, weights, .. } = &self.contraction;
+        (batch.len() == 1 && matches!(weights, Weights::Packed(_))).then_some(self)
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
+        let then = next.map(|(product, block)| (product, block.columns.start));
+        // SAFETY: the block is this chunk's.
+        unsafe { self.compute(worker, self.chunk(chunk), then) }
+    }
+}
+
+impl Layer for Product {
+    fn window(&self) -> &Window {
+        &self.contraction.input.window
+    }
+
+    fn grid(&self) -> Grid {
+        Grid {
+            rows: self.cuts.rows,
+            columns: self.cuts.columns,
+        }
+    }
+
+    unsafe fn run_block(&self, worker: &Worker<'_>, block: Block) {
+        // SAFETY: the contract is the same.
+        unsafe { self.compute(worker, (0, block), None) }
     }
 }

@@ -29,6 +29,7 @@ mod map;
 mod requantize;
 mod rows;
 mod saturation;
+mod segment;
 mod tile;
 mod vector;
 mod winograd;
@@ -45,6 +46,7 @@ pub use self::map::{Bounds, Dequantizer, Function, Quantizer, Ramp};
 pub use self::requantize::Requantize;
 pub use self::rows::Softmax;
 pub use self::saturation::{Clipped, Hazards};
+pub use self::segment::Segment;
 pub use self::tile::{Channelwise, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming};
 pub use self::winograd::{Planes, Tiling};
 pub use self::words::Words;
@@ -146,6 +148,7 @@ routines! {
         = requantize::requantize;
     fn softmax(options: Softmax, mask: Option<Strip>, input: Strip, output: Strip, extent: Extent)
         = rows::softmax;
+    fn attend(segment: &Segment) = segment::attend;
     fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)
         = rows::normalize;
     fn fold(reduction: Reduction, input: Strip, results: *mut f32, extent: Extent) = rows::fold;

@@ -100,7 +100,7 @@ pub(super) unsafe fn softmax<S: Simd>(
 /// # Safety
 /// Each row must hold `len` elements.
 #[inline(always)]
-unsafe fn write_scores<S: Simd>(
+pub(super) unsafe fn write_scores<S: Simd>(
     simd: S,
     scale: f32,
     mask: Option<*const f32>,
@@ -127,7 +127,12 @@ unsafe fn write_scores<S: Simd>(
 /// # Safety
 /// The row must hold `len` elements.
 #[inline(always)]
-unsafe fn exponentiate<S: Simd>(simd: S, peak: S::Vector, row: *mut f32, len: usize) -> S::Vector {
+pub(super) unsafe fn exponentiate<S: Simd>(
+    simd: S,
+    peak: S::Vector,
+    row: *mut f32,
+    len: usize,
+) -> S::Vector {
     // The weights that are summed before being set aside, so that a long row loses few digits.
     const SPAN: usize = 4096;
 

@@ -1,9 +1,9 @@
 //! What keeps products of bytes exact on processors whose instruction for them saturates.
 //!
 //! AVX2 multiplies 32 bytes at once, but sums each two neighbouring products in 16 bits. That can
-//! overflow only if the two weights sum to more than 128 either way, and an input is above 127. In
-//! a trained layer both are rare. Packing lists those weights, and wherever they meet such inputs,
-//! what the tiles lost is added afterwards.
+//! overflow only if the two weights sum to more than 128 either way, and the two inputs to more than
+//! 255. In a trained layer both are rare. Packing lists those weights, and wherever they meet such
+//! inputs, what the tiles lost is added afterwards.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -15,6 +15,9 @@ use crate::strip::{Extent, Strip};
 
 /// The rows that are looked at together.
 const BAND: usize = 8;
+
+/// The bits of a word that are set in its two sums of inputs, if they are more than 255.
+const LARGE: u32 = 0x0100_0100;
 
 /// The vectors of some panels that have a pair of weights whose products can saturate.
 #[derive(Default)]
@@ -72,7 +75,9 @@ pub(super) unsafe fn undo_saturation<S: Simd>(simd: S, hazards: &Hazards, block:
     for top in (0..extent.rows).step_by(BAND) {
         // SAFETY: the band starts within the block, and each place lies within it too.
         unsafe {
-            block.merge_inputs(simd, top);
+            if !block.mark_large_inputs(simd, top) {
+                continue;
+            }
             let mut index = first;
             while index < end {
                 let (column, step) = hazards.places[index];
@@ -107,40 +112,46 @@ impl Clipped {
         inputs
     }
 
-    /// Writes to the spare, for each step, the bits that are set in some row of a band.
+    /// Writes to the spare, for each step, the bits of the sums of inputs that are set in some row
+    /// of a band. Returns whether any sum is large.
     ///
     /// # Safety
     /// As for [`undo_saturation`], and the band must start within the block.
     #[inline(always)]
-    unsafe fn merge_inputs<S: Simd>(&self, simd: S, top: usize) {
-        let all = simd.splat(f32::from_bits(u32::MAX));
+    unsafe fn mark_large_inputs<S: Simd>(&self, simd: S, top: usize) -> bool {
+        let (zero, ones) = (simd.splat(0.0), simd.splat(f32::from_bits(0x0101_0101)));
+        let mut all_marks = zero;
         for tap in 0..self.taps.count {
             // SAFETY: the lanes are within the tap's words, for which the spare has room.
             unsafe {
-                let (inputs, merged) = (self.inputs(tap, top), self.spare.add(tap * self.per_tap));
+                let (inputs, spare) = (self.inputs(tap, top), self.spare.add(tap * self.per_tap));
                 for_vectors!(S, self.per_tap, |step, lanes| {
-                    let mut unset = all;
+                    let mut marks = zero;
                     for input in inputs {
-                        unset = unset.and(simd.load_first(input.add(step), lanes).xor(all));
+                        let input = simd.load_first(input.add(step), lanes);
+                        marks = marks.or(simd.add_byte_pairs(zero, input, ones));
                     }
-                    simd.store_first(merged.add(step), lanes, unset.xor(all));
+                    simd.store_first(spare.add(step), lanes, marks);
+                    all_marks = all_marks.or(marks);
                 });
             }
         }
+        let lanes = simd.to_array(all_marks);
+        lanes.iter().fold(0, |bits, lane| bits | lane.to_bits()) & LARGE != 0
     }
 
     /// # Safety
-    /// The inputs must have been merged, and the step be within the depth.
+    /// The inputs must have been marked, and the step be within the depth.
     #[inline(always)]
     unsafe fn has_large_input(&self, step: usize) -> bool {
         // SAFETY: the spare has a word for each step.
-        unsafe { *self.spare.add(step).cast::<u32>() & 0x8080_8080 != 0 }
+        unsafe { *self.spare.add(step).cast::<u32>() & LARGE != 0 }
     }
 
     /// Mends a band in one column of vectors, whose hazards come first. Returns their number.
     ///
     /// # Safety
-    /// The band's inputs must have been merged, and there must be a vector for each place.
+    /// The band's inputs must have been marked, and there must be a vector for each place.
     #[inline(always)]
     unsafe fn restore<S: Simd>(
         &self,

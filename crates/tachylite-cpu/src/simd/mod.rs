@@ -349,6 +349,12 @@ pub trait Vector:
         self.at_most(other).where_or(other.equal(other), other)
     }
 
+    /// The bits that are set in either. The compiler makes one instruction of it.
+    #[inline(always)]
+    fn or(self, other: Self) -> Self {
+        self.xor(other).xor(self.and(other))
+    }
+
     /// `-self`.
     #[inline(always)]
     fn negate(self) -> Self {

@@ -1,6 +1,6 @@
-use tachylite_ir::Tensor;
+use tachylite_ir::{DType, Scalar, Tensor};
 
-use crate::harness::{FLOATS, Scale, check_at, check_on};
+use crate::harness::{FLOATS, Scale, check_at, check_on, tensor};
 
 #[test]
 fn any_number_of_queries_and_keys() {
@@ -60,6 +60,32 @@ fn heads_are_read_and_written_in_place_under_a_mask() {
             &[[35], [1]],
         );
     }
+}
+
+#[test]
+fn a_few_queries_read_a_cache_whose_first_keys_are_masked() {
+    let shapes = [
+        ("q", &[3, 4, 24][..]),
+        ("cache", &[300, 3, 24]),
+        ("padding", &[1, 1, 300]),
+    ];
+    let inputs = shapes.map(|(name, shape)| {
+        tensor(DType::F32, shape, |index| match (name, index) {
+            ("padding", ..150) => Scalar::from_f64(DType::F32, f64::NEG_INFINITY),
+            _ => Scalar::from_f64(DType::F32, ((index * index) as f64).sin()),
+        })
+    });
+    check_on(
+        r#"%q = parameter "q" : f32[3, 4, 24]
+        %cache = parameter "cache" : f32[300, 3, 24]
+        %padding = parameter "padding" : f32[1, 1, 300]
+        %k = transpose [1, 0, 2] %cache
+        %mask = broadcast [3, 4, 300] %padding
+        %y = attention scale=2 %q, %k, %k, %mask
+        return %y"#,
+        &inputs,
+        Scale::Largest,
+    );
 }
 
 #[test]

@@ -312,6 +312,55 @@ fn a_residual_block_of_depthwise_between_pointwise() {
 }
 
 #[test]
+fn chains_of_layers_take_large_pictures_in_strips() {
+    for (middle, filters) in [
+        (
+            "conv channels_last size=[3, 3] padding=[1:1, 1:1] groups=32",
+            ", %filters",
+        ),
+        (
+            "conv channels_last size=[3, 3] stride=[2, 2] padding=[0:1, 0:1] groups=32",
+            ", %filters",
+        ),
+        (
+            "conv channels_last size=[3, 3] dilation=[2, 1] padding=[7:0, 1:1] groups=32",
+            ", %filters",
+        ),
+        (
+            "window_reduce max size=[1, 1, 2, 1] stride=[1, 3, 1, 1]",
+            "",
+        ),
+    ] {
+        let ending = match middle.contains("[1:1, 1:1]") {
+            true => "add %narrow, %skip",
+            false => "neg %narrow",
+        };
+        let body = |sizes: &str| {
+            format!(
+                r#"%x = parameter "x" : f32[{sizes}, 4]
+                %expand = literal f32[32, 1, 1, 4] seed=1
+                %filters = literal f32[32, 3, 3, 1] seed=2
+                %project = literal f32[4, 1, 1, 32] seed=3
+                %skip = softmax %x
+                %wide = conv channels_last size=[1, 1] %skip, %expand
+                %gated = tanh %wide
+                %mixed = {middle} %gated{filters}
+                %narrow = conv channels_last size=[1, 1] %mixed, %project
+                %sum = {ending}
+                %y = softmax %sum
+                return %y"#
+            )
+        };
+        let names = kernel_names(&body("1, 151, 29"));
+        assert!(
+            names[2].contains("timed with the layer before"),
+            "{names:?}"
+        );
+        check_at(&body("s0, s1, s2"), &[[1, 151, 29], [3, 80, 18], [1, 5, 5]]);
+    }
+}
+
+#[test]
 fn pooling() {
     for dtype in ["f32", "f16", "f64", "i8", "u8", "i64"] {
         for reduction in ["max", "sum"] {

@@ -12,7 +12,7 @@ use tachylite_passes::Pipeline;
 pub struct VulkanOptions {
     /// The passes that lower a module.
     pub pipeline: Pipeline,
-    /// Whether f16 products use cooperative matrices where the device has them. On by default; turn
+    /// Whether products use cooperative matrices where the device has them. On by default; turn
     /// it off for a driver that only emulates them.
     pub cooperative_matrices: bool,
     /// Where compiled pipelines are kept between processes, or `None` to keep none. The default is

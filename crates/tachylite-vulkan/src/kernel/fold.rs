@@ -3,13 +3,17 @@
 use itertools::iproduct;
 use tachylite_ir::{Constant, DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp, Window};
 
-use super::collectives::{ACCUMULATOR_BITS, Arithmetic};
+use super::collectives::{ACCUMULATOR_BITS, Arithmetic, Monoid};
 use super::folding::{Folding, Step};
 use super::{Job, is_adjacent_along, regroup};
-use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, lanes_dividing, loads_vectors};
+use crate::link::{
+    Emitter, Epilogue, Id, Index, Linked, Point, lanes_dividing, loads_vectors, share_scratch,
+};
 
 /// A shorter row is not worth the parts of its neighbours that are read with it.
 const COVERED_VECTORS: usize = 4;
+/// The rows of each misalignment that it takes to pay for a second pass over their totals.
+const SKEWED_ROWS: usize = 32;
 /// A thread can hold several rows of up to this length.
 const MAX_SHORT_ROW: usize = 8;
 
@@ -53,19 +57,82 @@ impl Fold {
             job,
             |emitter, item, step| arithmetic.pack(emitter, &terms(emitter, item * lanes, step)),
             |emitter, item, words| {
-                let mut values = arithmetic.unpack(emitter, words);
-                if reduction == Reduction::Mean && self.terms == 0 {
-                    // Mesa 22 folds a constant 0 / 0 to 0.
-                    values.fill(emitter.constant(Scalar::from_f64(dtype, f64::NAN)));
-                } else if reduction == Reduction::Mean {
-                    let count = emitter.cast(emitter.size(&self.terms), DType::I32, dtype);
-                    for value in &mut values {
-                        *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);
-                    }
-                }
+                let values = self.finished(emitter, arithmetic.unpack(emitter, words));
                 store(emitter, item * lanes, &values);
             },
         )
+    }
+
+    /// The results that some totals give.
+    fn finished(&self, emitter: &Emitter, mut values: Vec<Id>) -> Vec<Id> {
+        let dtype = self.accumulator;
+        if self.reduction == Reduction::Mean && self.terms == 0 {
+            // Mesa 22 folds a constant 0 / 0 to 0.
+            values.fill(emitter.constant(Scalar::from_f64(dtype, f64::NAN)));
+        } else if self.reduction == Reduction::Mean {
+            let count = emitter.cast(emitter.size(&self.terms), DType::I32, dtype);
+            for value in &mut values {
+                *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);
+            }
+        }
+        values
+    }
+
+    /// Links a fold down the columns of matrices that lie one after the other in `flat`, and whose
+    /// rows are not whole vectors. Rows that are a multiple of a vector's width apart are misaligned
+    /// alike. So a first pass folds the aligned vectors that cover such rows, and a second finds each
+    /// column in its totals.
+    fn link_skewed(
+        &self,
+        job: Job,
+        flat: &Expr,
+        [matrices, columns]: [Dim; 2],
+    ) -> Result<Vec<Linked>> {
+        let width = most_lanes(job, self.accumulator);
+        let [wide, single] = [width, 1].map(|lanes| Arithmetic {
+            reduction: self.reduction,
+            dtype: self.accumulator,
+            lanes,
+        });
+        let vectors = (&columns + (width - 1)).div_ceil(width);
+        let covering = Folding {
+            monoid: &wide,
+            items: &matrices * &vectors,
+            steps: self.terms.clone(),
+            adjacent_steps: false,
+            step: Step::Vector,
+            weights: &[],
+        };
+        let parts = covering.parts(job).next_multiple_of(width);
+        let first_pass = covering.total_parts(job, parts, |emitter, item, row| {
+            let start = (item / &vectors * &self.terms + row) * &columns;
+            let first = (start / width + item % &vectors) * width;
+            let mut point = Point::new([first], width);
+            point.require_below(first, &job.fused.operands[0].shape.count());
+            wide.pack(emitter, &emitter.read(flat, &point))
+        })?;
+        let second_pass = Folding::of_totals(job, &single, &matrices * &columns, parts).pass(
+            job,
+            None,
+            |emitter, result, part| {
+                let (matrix, column) = (result / &columns, result % &columns);
+                let skew = (matrix * &self.terms + part) * &columns % width;
+                let lane = (part * &covering.items + matrix * &vectors) * width + skew + column;
+                emitter.load_scratch(lane * single.words(), single.words())
+            },
+            |emitter, result, words| {
+                let values = self.finished(emitter, single.unpack(emitter, words));
+                emitter.write(
+                    &Epilogue::flat(job.fused),
+                    &Point::new([result], 1),
+                    &values,
+                );
+            },
+        )?;
+        Ok(share_scratch(
+            vec![first_pass, second_pass],
+            &covering.scratch_words(parts),
+        ))
     }
 
     /// Links a fold of the kernel's one operand.
@@ -160,12 +227,30 @@ pub(super) fn reduce(job: Job, reduction: Reduction, axes: &[usize]) -> Result<V
             emitter.read(&along_terms, &Point::new([result, step * width], width))
         });
     }
+    if let Some((flat, sides)) = as_skewed_matrices(job, axes, most_lanes(job, accumulator)) {
+        return fold.link_skewed(job, &flat, sides);
+    }
     let along_results = regroup(input, &[axes.to_vec(), kept]);
     fold.lanes = lanes_dividing(&job.fused.shape.count(), most_lanes(job, accumulator));
     fold.step = Step::of(fold.lanes);
     fold.link_flat(job, |emitter, first, step| {
         emitter.read(&along_results, &Point::new([step, first], fold.lanes))
     })
+}
+
+/// The operand over one axis, and its count of matrices and of their columns, if a reduction is down
+/// large matrices whose rows are not whole vectors of `width`.
+fn as_skewed_matrices(job: Job, axes: &[usize], width: usize) -> Option<(Expr, [Dim; 2])> {
+    let input = &job.fused.operands[0];
+    let (first, end) = (*axes.first()?, axes.last()? + 1);
+    let [matrices, rows, columns]: [Dim; 3] = [0..first, first..end, end..input.shape.len()]
+        .map(|axes| input.shape[axes].iter().product());
+    let flat = regroup(input, &[(0..input.shape.len()).collect()]);
+    let is_large = job.estimate(&rows) >= SKEWED_ROWS * width
+        && job.estimate(&columns) >= COVERED_VECTORS * width
+        && job.estimate(&input.shape.count()) >= SKEWED_ROWS * job.saturating_threads();
+    let is_skewed = end - first == axes.len() && !columns.is_multiple_of(width);
+    (is_large && is_skewed && loads_vectors(&flat, width)).then_some((flat, [matrices, columns]))
 }
 
 pub(super) fn pool(job: Job, reduction: Reduction, windows: &[Window]) -> Result<Vec<Linked>> {

@@ -75,7 +75,7 @@ pub(super) trait Terms:
 
 impl<F: for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>> Terms for F {}
 
-impl Folding<'_> {
+impl<'a> Folding<'a> {
     /// The passes of the fold. `store(emitter, item, words)` gets each finished accumulator.
     pub fn link(
         &self,
@@ -87,18 +87,9 @@ impl Folding<'_> {
         if parts == 1 {
             return Ok(vec![self.pass(job, None, terms, store)?]);
         }
-        let totals = Folding {
-            steps: parts.into(),
-            items: self.items.clone(),
-            // Few items must each have a workgroup, for there to be enough threads.
-            adjacent_steps: job.estimate(&self.items) <= parts,
-            step: Step::Element,
-            weights: &[],
-            ..*self
-        };
         let passes = vec![
             self.total_parts(job, parts, terms)?,
-            totals.pass(
+            Folding::of_totals(job, self.monoid, self.items.clone(), parts).pass(
                 job,
                 None,
                 |emitter, item, part| self.load_total(emitter, item, part),
@@ -108,7 +99,21 @@ impl Folding<'_> {
         Ok(share_scratch(passes, &self.scratch_words(parts)))
     }
 
-    fn parts(&self, job: Job) -> usize {
+    /// The fold that combines the totals of so many parts.
+    pub fn of_totals(job: Job, monoid: &'a dyn Monoid, items: Dim, parts: usize) -> Self {
+        Self {
+            monoid,
+            // Few items must each have a workgroup, for there to be enough threads.
+            adjacent_steps: job.estimate(&items) <= parts,
+            items,
+            steps: parts.into(),
+            step: Step::Element,
+            weights: &[],
+        }
+    }
+
+    /// How many parts to cut the steps of each item into.
+    pub fn parts(&self, job: Job) -> usize {
         let items = job.estimate(&self.items);
         // The parts of an item lie side by side too.
         let (_, team) = self.teams(job, SIDE_BY_SIDE[1]);
@@ -180,7 +185,7 @@ impl Folding<'_> {
 
     /// Links `reduce.comp`. If its items are the parts of another fold's, that is given with their
     /// number.
-    fn pass(
+    pub fn pass(
         &self,
         job: Job,
         whole: Option<(&Folding, usize)>,

@@ -56,6 +56,8 @@ fn rows_and_columns_that_are_not_whole_vectors() {
         ("min axes=[0, 1]", "f32[s0, s1]"),
         ("sum axes=[0]", "i32[s0, s1]"),
         ("sum axes=[0, 1]", "i32[s0, s1, 3]"),
+        ("mean axes=[1]", "f16[3, s0, s1]"),
+        ("max axes=[0]", "i64[s0, s1]"),
         ("sum axes=[3]", "u8[s0, s1, 4, 3]"),
     ] {
         operator(&format!("reduce {reduction}"), &[ty])

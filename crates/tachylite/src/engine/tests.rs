@@ -103,7 +103,7 @@ fn two_regions() -> Result<Compiled> {
         pins: Pins::default(),
     };
     let stage = Builder::new("main").finish(&[])?;
-    compiler.compile(Stage { module, ..stage }, &[])
+    compiler.compile(Stage { module, ..stage }, None, &[])
 }
 
 #[test]

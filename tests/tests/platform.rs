@@ -201,6 +201,29 @@ macro_rules! floats {
 integers!(of_u8: u8);
 floats!(of_f16: f16);
 
+/// Drivers have got 64-bit division wrong, and they treat a constant divisor apart.
+#[test]
+fn large_integers_divide_exactly() {
+    const COUNT: usize = 1024;
+    let random = &mut Rng::with_seed(4);
+    for dtype in [DType::I64, DType::U64] {
+        let mut of_any_length = || {
+            let numbers = (0..COUNT).map(|_| (random.i64(..) >> random.u32(..64)).to_le_bytes());
+            Tensor::from_bytes(dtype, [COUNT], &numbers.collect::<Vec<_>>().concat()).unwrap()
+        };
+        let inputs = vec![("x", of_any_length()), ("y", of_any_length())];
+        let instructions = format!(
+            "%c = literal {dtype}[1] {{224}}  %small = broadcast [{COUNT}] %c
+             %d = literal {dtype}[1] {{1000000000039}}  %large = broadcast [{COUNT}] %d
+             %0 = div %x, %y  %1 = div %x, %small  %2 = div %x, %large
+             %3 = rem %x, %y  %4 = rem %x, %small  %5 = rem %x, %large
+             return %0, %1, %2, %3, %4, %5"
+        );
+        let trial = Trial::new(inputs, &instructions);
+        targets().iter().for_each(|target| trial.check(target));
+    }
+}
+
 /// Where there are several drivers, `cargo xtask test` runs these with the first.
 mod one_driver {
     use super::*;

@@ -19,12 +19,13 @@ import export
 import heats
 import results
 from data_sets import DataSet, Oracle
-from engines import Engine, EngineError, Tachylite
+from engines import Engine, EngineError, Tachylite, Timing
 from heats import Heat, Machine, cpu_options, progress, usable_cores
 from peers import MATCHES, Match, Subject
 from processor import ProcessorError
 from results import Check, Race
 from zoo import GROUPS, MODELS, expand
+from zoo.inputs import Tokens
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--batches", nargs="+", type=int, default=[1])
     add("--pin", action="store_true", help="compile for fixed sizes instead of symbolic ones")
-    add("--startup", action="store_true", help="also measure time to a first result, and memory")
+    add("--startup", action="store_true", help="also measure first results, new sizes and memory")
     add("--chart", type=Path, metavar="FILE", help="draw the races with PyTorch as an SVG file")
     return parser.parse_args()
 
@@ -78,7 +79,7 @@ class Bench:
         irregular = DataSet(self.file(model).with_name("test_data_set_1"))
         return [*(self.timed_set(model, batch) for batch in sorted(batches)), irregular]
 
-    def tachylite(self, model: str, match: Match) -> Engine:
+    def tachylite(self, model: str, match: Match) -> Tachylite:
         given = self.arguments
         options = (*match.options(), *cpu_options(given))
         return Tachylite(
@@ -146,6 +147,17 @@ class Bench:
         self.checks = ours + [check for job in entering for check in job.result()]
         return all(check.passed() for check in ours)
 
+    def sweeps(self) -> dict[tuple[str, str], Timing]:
+        """Texts of each length in the power of two that the timed one ends, by model and setting."""
+        found = {}
+        settings = {match.setting(): match for match in self.matches if not match.tune}
+        for model, (setting, match) in product(self.models, settings.items()):
+            inputs, heat = MODELS[model].inputs, self.heats.get((model, 1))
+            if heat and isinstance(inputs, Tokens) and not self.arguments.pin:
+                sweep = f"--sweep=sequence={inputs.length // 2 + 1}..{inputs.length - 1}"
+                found[model, setting] = self.tachylite(model, match).time(heat.data_set, 0, sweep)
+        return found
+
     def races(self) -> list[Race]:
         races = (race for heat in self.heats.values() for race in heat.races)
         return sorted(races, key=lambda race: (race.setting, race.peer, race.batch))
@@ -183,6 +195,8 @@ def main() -> int:
             heat.time_starts()
         bench.save()
         print(results.startup(races))
+        print(results.new_sizes(bench.sweeps()))
+        print(results.gpu_memory(races))
     print(results.latency(races))
     print(results.means(races))
     if on_cpu := [race for race in races if race.setting.startswith("cpu")]:

@@ -95,11 +95,11 @@ class Tachylite:
             tensors = (onnx.load_tensor(file) for file in DataSet(Path(folder)).files("output"))
             return [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
 
-    def time(self, data_set: DataSet, seconds: float) -> Timing:
+    def time(self, data_set: DataSet, seconds: float, *extra: str) -> Timing:
         copy = "on" if self.offload_copy else "off"
         pace = (f"--warm-up={WARM_UP_SECONDS}", f"--seconds={seconds}")
         timing: Timing = json.loads(
-            self._call("perf", data_set, "--json", f"--offload-copy={copy}", *pace)
+            self._call("perf", data_set, "--json", f"--offload-copy={copy}", *pace, *extra)
         )
         return timing
 

@@ -192,6 +192,26 @@ def startup(races: list[Race]) -> str:
     return table(["model", "setting", *figures, "peer", *figures], rows)
 
 
+def new_sizes(sweeps: dict[tuple[str, str], Timing]) -> str:
+    rows = []
+    for key, timing in sweeps.items():
+        extras = [run["first_ms"] - run["again_ms"] for run in timing["new_sizes"]]
+        rows.append([*key, figure(statistics.median(extras)), figure(max(extras))])
+    return table(["model", "setting", "a new length adds, ms", "at most"], rows)
+
+
+def gpu_memory(races: list[Race]) -> str:
+    rows = {}
+    for race in races:
+        if memory := race.ours.rounds and race.ours.rounds[0]["gpu_memory"]:
+            sizes = [memory[f"{part}_bytes"] / 2**20 for part in ("held", "weight", "activation")]
+            held, weights, activations = sizes
+            key = race.model, str(race.batch), race.setting
+            rows[key] = [*key, *map(figure, (*sizes, (held - weights) / activations))]
+    header = ["model", "batch", "setting", "GPU memory, MiB", "weights", "live activations"]
+    return table([*header, "the rest over those"], list(rows.values())) if rows else ""
+
+
 def notes(checks: list[Check], races: list[Race]) -> list[str]:
     """The peers' versions and every failure, each once."""
     lines = [timing["engine"] for race in races for timing in race.theirs.rounds]

@@ -19,18 +19,10 @@ pub fn gather(
     let given = bind(model, files)?;
     let ports = model.inputs();
 
-    let mut sizes: HashMap<&str, usize> = HashMap::new();
-    for (port, value) in ports.iter().zip(&given) {
-        let shape = value
-            .iter()
-            .flat_map(Value::as_tensor)
-            .flat_map(Tensor::shape);
-        for (extent, &size) in port.shape().unwrap_or_default().iter().zip(shape) {
-            if let Extent::Named(name) = extent {
-                sizes.insert(name, size);
-            }
-        }
-    }
+    let known = ports.iter().zip(&given);
+    let mut sizes: HashMap<&str, usize> = known
+        .flat_map(|(port, value)| value.iter().flat_map(move |value| named_sizes(port, value)))
+        .collect();
     sizes.extend(dims.iter().copied());
 
     let mut random = Rng::with_seed(seed);
@@ -55,6 +47,34 @@ pub fn gather(
         });
     }
     Ok(values)
+}
+
+/// The same inputs, but for those with the dimension `dim`, which are generated with that size.
+pub fn resized(model: &Model, inputs: &[Value], dim: &str, size: usize) -> Result<Vec<Value>> {
+    let pairs = || model.inputs().iter().zip(inputs);
+    let mut sizes: HashMap<&str, usize> = pairs()
+        .flat_map(|(port, value)| named_sizes(port, value))
+        .collect();
+    ensure!(
+        sizes.insert(dim, size).is_some(),
+        "no input has a dimension {dim:?}"
+    );
+    let mut random = Rng::with_seed(0);
+    let resize = |(port, value)| match named_sizes(port, value).any(|(name, _)| name == dim) {
+        true => generate(port, &sizes, &mut random).map(Value::from),
+        false => Ok(value.clone()),
+    };
+    pairs().map(resize).collect()
+}
+
+/// The sizes that a value gives to its port's named dimensions.
+fn named_sizes<'a>(port: &'a Port, value: &Value) -> impl Iterator<Item = (&'a str, usize)> {
+    let shape = value.as_tensor().map(Tensor::shape).unwrap_or_default();
+    let axes = port.shape().unwrap_or_default().iter().zip(shape);
+    axes.filter_map(|(extent, &size)| match extent {
+        Extent::Named(name) => Some((name.as_str(), size)),
+        _ => None,
+    })
 }
 
 /// A value for each of the model's inputs, with none generated.

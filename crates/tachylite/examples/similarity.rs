@@ -5,12 +5,12 @@
 //! cargo run --release --example similarity -- "One of your own." "And another."
 //! ```
 
+use std::path::Path;
 use std::time::Instant;
 
-use anyhow::Result;
-use rten_text::Tokenizer;
-use rten_text::tokenizer::EncodeOptions;
+use anyhow::{Error, Result};
 use tachylite::{Session, Tensor, hub};
+use tokenizers::{Tokenizer, TruncationParams};
 
 const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
 
@@ -38,7 +38,7 @@ fn main() -> Result<()> {
     };
     let model = hub::fetch_model(&format!("{REPOSITORY}/onnx/model.onnx"), announce)?;
     let tokenizer = hub::fetch(&format!("{REPOSITORY}/tokenizer.json"), announce)?;
-    let tokens = tokenize(&Tokenizer::from_file(tokenizer)?, &sentences)?;
+    let tokens = tokenize(&tokenizer, &sentences).map_err(Error::from_boxed)?;
 
     let start = Instant::now();
     let session = Session::load(model)?;
@@ -60,16 +60,16 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn tokenize(tokenizer: &Tokenizer, sentences: &[String]) -> Result<Vec<Vec<u32>>> {
-    let encode = |sentence: &String| {
-        let options = EncodeOptions {
-            max_chunk_len: Some(MOST_TOKENS),
-            ..Default::default()
-        };
-        Ok(tokenizer
-            .encode(sentence.as_str(), Some(options))?
-            .into_token_ids())
+fn tokenize(file: &Path, sentences: &[String]) -> tokenizers::Result<Vec<Vec<u32>>> {
+    let truncation = TruncationParams {
+        max_length: MOST_TOKENS,
+        ..TruncationParams::default()
     };
+    let mut tokenizer = Tokenizer::from_file(file)?;
+    tokenizer
+        .with_padding(None)
+        .with_truncation(Some(truncation))?;
+    let encode = |text: &String| Ok(tokenizer.encode(text.as_str(), true)?.get_ids().to_vec());
     sentences.iter().map(encode).collect()
 }
 

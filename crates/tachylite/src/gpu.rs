@@ -11,7 +11,7 @@ use tachylite_vulkan::{DeviceKind, VulkanOptions};
 
 use crate::options::Progress;
 use crate::site::{Role, Site};
-use crate::{GpuInfo, Target};
+use crate::{GpuInfo, GpuMemory, Target};
 
 pub(crate) fn list() -> Result<Vec<GpuInfo>> {
     let devices = tachylite_vulkan::devices()?.into_iter().enumerate();
@@ -59,6 +59,15 @@ pub(crate) fn open(
         offload_copy: target.offload_copy,
         weight_budget: target.weight_budget.unwrap_or(default_budget),
     })
+}
+
+pub(crate) fn memory(device: &Device) -> GpuMemory {
+    let memory = device.memory();
+    GpuMemory {
+        held_bytes: memory.held,
+        weight_bytes: memory.weights,
+        activation_bytes: memory.activations,
+    }
 }
 
 /// One of the logical devices on a GPU. It stays open while any session or buffer uses it. One that

@@ -58,7 +58,9 @@ pub use model::{Extent, Model, Port};
 pub use options::Options;
 pub use precision::{Calibration, LayerError, Precision};
 pub use program::{ModuleId, Operator, Program, ValueId, Windows};
-pub use report::{Fallback, Fault, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo};
+pub use report::{
+    Fallback, Fault, GpuMemory, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo,
+};
 pub use session::Session;
 pub use state::State;
 pub use tachylite_cpu::Isa as InstructionSet;

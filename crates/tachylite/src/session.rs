@@ -12,8 +12,8 @@ use crate::execute::{Context, Counters, Held};
 use crate::site::{self, Role, Site};
 use crate::state::Pairing;
 use crate::{
-    Buffer, Calibration, Fault, KernelProfile, LayerError, Model, Options, Outputs, Plan, Port,
-    Precision, State, Statistics, TargetInfo, Value, arguments, batch, saved,
+    Buffer, Calibration, Fault, GpuMemory, KernelProfile, LayerError, Model, Options, Outputs,
+    Plan, Port, Precision, State, Statistics, TargetInfo, Value, arguments, batch, gpu, saved,
 };
 
 const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
@@ -422,6 +422,12 @@ impl Session {
     /// A buffer of zeros on one of the session's GPUs.
     pub fn allocate(&self, target_id: usize, dtype: DType, shape: &[usize]) -> Result<Buffer> {
         self.adopt(&self.gpu(target_id)?.backend.allocate(dtype, shape)?)
+    }
+
+    /// How much memory is in use on one of the session's GPUs.
+    pub fn gpu_memory(&self, target_id: usize) -> Result<GpuMemory> {
+        let device = self.gpu(target_id)?.device.as_deref();
+        Ok(gpu::memory(device.expect("a GPU's site has a device")))
     }
 
     /// What the session has done so far.

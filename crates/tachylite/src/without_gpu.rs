@@ -5,7 +5,7 @@ use tachylite_passes::Pipeline;
 
 use crate::options::Progress;
 use crate::site::Site;
-use crate::{GpuInfo, Target};
+use crate::{GpuInfo, GpuMemory, Target};
 
 pub(crate) enum Device {}
 
@@ -21,6 +21,10 @@ pub(crate) fn open(
     _: Option<&Progress>,
 ) -> Result<Site> {
     Err(left_out())
+}
+
+pub(crate) fn memory(device: &Device) -> GpuMemory {
+    match *device {}
 }
 
 fn left_out() -> Error {

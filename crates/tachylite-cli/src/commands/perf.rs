@@ -1,6 +1,7 @@
 //! `tachylite perf`
 
 mod report;
+mod sweep;
 
 use std::fs;
 use std::io::Write;
@@ -16,7 +17,8 @@ use tachylite::{Buffer, KernelProfile, Session, Value};
 
 use crate::job::{Job, Switch, report_fallbacks};
 use crate::text::targets_of;
-use report::{Kernel, Latency, Report, milliseconds};
+use report::{GpuMemory, Kernel, Latency, Report, milliseconds};
+use sweep::Sweep;
 
 /// With fewer, one slow run could be the median.
 const FEWEST_ITERATIONS: usize = 5;
@@ -43,6 +45,10 @@ pub struct Arguments {
     /// With off, inputs and outputs stay on the GPU, and their copies are not timed
     #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
     offload_copy: Switch,
+
+    /// Afterwards gives a dimension each of these sizes, and times the first run with each
+    #[arg(long, value_name = "NAME=FIRST..LAST")]
+    sweep: Option<Sweep>,
 
     /// The device's arithmetic rate, from which each kernel's least possible time follows
     #[arg(long, value_name = "RATE", value_parser = rate, requires = "peak_gbps")]
@@ -87,16 +93,18 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     );
     let memory_before_bytes = memory("VmRSS:");
     let (mut model, load) = job.model()?;
-    let mut inputs = job.inputs(&mut model)?;
+    let host_inputs = job.inputs(&mut model)?;
 
     let start = Instant::now();
     let options = job.options(&model, offload_copy)?;
     let session = Session::new(model, &options)?;
-    if !offload_copy && options.get_targets()[0].is_gpu() {
-        for input in &mut inputs {
-            *input = session.upload(0, &input.to_tensor()?)?.into();
-        }
-    }
+    let stays_on_gpu = !offload_copy && options.get_targets()[0].is_gpu();
+    let place = |input: Value| match stays_on_gpu {
+        true => Ok(session.upload(0, &input.to_tensor()?)?.into()),
+        false => Ok(input),
+    };
+    let inputs = host_inputs.iter().cloned().map(place);
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
     session.prepare(&inputs)?;
     let compile = start.elapsed();
 
@@ -121,9 +129,12 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     let start = Instant::now();
     let samples = repeat_on(arguments.callers, &step, span, fewest)?;
     let runs_per_second = samples.len() as f64 / start.elapsed().as_secs_f64();
+    let gpu_memory = session.gpu_memory(0).ok().map(GpuMemory::from);
 
     let peaks = arguments.peak_gflops.zip(arguments.peak_gbps);
     let kernels = profile(&session, &inputs, samples.len())?;
+    let sweep = |sweep: &Sweep| sweep.measure(&session, &host_inputs, place);
+    let new_sizes = arguments.sweep.as_ref().map(sweep).transpose()?;
     Ok(Report {
         targets: targets_of(&session),
         load_ms: milliseconds(load),
@@ -132,6 +143,8 @@ fn measure(arguments: &Arguments) -> Result<Report> {
         memory_before_bytes,
         peak_memory_bytes,
         final_memory_bytes: memory("VmRSS:"),
+        gpu_memory,
+        new_sizes: new_sizes.unwrap_or_default(),
         runs_per_second,
         latency: Latency::of(samples),
         kernels: kernels

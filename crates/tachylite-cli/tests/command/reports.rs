@@ -31,6 +31,15 @@ fn perf_reports_latency_and_kernels() {
         let kernels = report["kernels"].as_array().unwrap();
         let flops: f64 = kernels.iter().map(|kernel| number(&kernel["flops"])).sum();
         assert!(flops >= 2.0 * 3.0 * 8.0 * 5.0, "{report}");
+
+        let memory = &report["gpu_memory"];
+        assert_eq!(memory.is_null(), *target == "cpu");
+        if !memory.is_null() {
+            let [held, weights, activations] =
+                ["held_bytes", "weight_bytes", "activation_bytes"].map(|key| number(&memory[key]));
+            assert!(weights >= 4.0 * 8.0 * 5.0 && activations > 0.0, "{memory}");
+            assert!(held >= weights + activations, "{memory}");
+        }
     }
 
     let options = format!("{QUICK} --target cpu --peak-gflops 100 --peak-gbps 20");
@@ -40,6 +49,21 @@ fn perf_reports_latency_and_kernels() {
             .iter()
             .all(|word| table.contains(word))
     );
+}
+
+#[test]
+fn perf_times_new_sizes() {
+    let sweep = |sizes| {
+        let options = format!("{QUICK} --json --target cpu --sweep {sizes}");
+        on_case("perf", ATTENTION, &options)
+    };
+    let report = sweep("sequence=5..7").succeeds().json();
+    let runs = report["new_sizes"].as_array().unwrap();
+    assert!(runs.iter().map(|run| &run["size"]).eq(&[5, 6, 7]));
+    assert!(runs.iter().all(|run| number(&run["first_ms"]) > 0.0));
+
+    assert!(sweep("length=5..7").exits(1).notes.contains("\"length\""));
+    assert!(sweep("sequence=7..5").exits(2).notes.contains("above"));
 }
 
 #[test]

@@ -34,6 +34,18 @@ pub struct Statistics {
     pub bytes_copied: u64,
 }
 
+/// The memory of a GPU that Tachylite has taken, for all the sessions of this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuMemory {
+    /// All that is allocated, in use or not.
+    pub held_bytes: u64,
+    /// The weights, in the form that kernels read.
+    pub weight_bytes: u64,
+    /// The most that a run has needed at one time for inputs, outputs and intermediate results.
+    pub activation_bytes: u64,
+}
+
 /// An instruction whose result is not the reference evaluator's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use tachylite::KernelProfile;
 
+use super::sweep::NewSize;
 use crate::text::{figure, table};
 
 /// Scripts rely on the names of these fields.
@@ -23,11 +24,21 @@ pub struct Report {
     pub peak_memory_bytes: Option<u64>,
     /// Of the host, after all the runs.
     pub final_memory_bytes: Option<u64>,
+    /// Of the first target, if that is a GPU, after the timed runs.
+    pub gpu_memory: Option<GpuMemory>,
+    pub new_sizes: Vec<NewSize>,
     /// Of all the callers together.
     pub runs_per_second: f64,
     #[serde(flatten)]
     pub latency: Latency,
     pub kernels: Vec<Kernel>,
+}
+
+#[derive(Serialize)]
+pub struct GpuMemory {
+    held_bytes: u64,
+    weight_bytes: u64,
+    activation_bytes: u64,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -55,6 +66,24 @@ pub struct Kernel {
 
 pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
+}
+
+impl From<tachylite::GpuMemory> for GpuMemory {
+    fn from(memory: tachylite::GpuMemory) -> Self {
+        Self {
+            held_bytes: memory.held_bytes,
+            weight_bytes: memory.weight_bytes,
+            activation_bytes: memory.activation_bytes,
+        }
+    }
+}
+
+impl GpuMemory {
+    fn summary(&self) -> String {
+        let [held, weights, activations] =
+            [self.held_bytes, self.weight_bytes, self.activation_bytes].map(HumanBytes);
+        format!("{held}, for {weights} of weights and {activations} of live activations")
+    }
 }
 
 impl Latency {
@@ -125,7 +154,13 @@ impl Report {
             column < numeric
         })?;
         writeln!(out)?;
+        let summary = self.summary(total_ms).into_iter();
+        let rows = summary.filter_map(|(title, text)| Some(vec![title.to_owned(), text?]));
+        table(out, rows, |_| false)
+    }
 
+    /// Each title, with its figures if there are any.
+    fn summary(&self, kernels_ms: f64) -> Vec<(&str, Option<String>)> {
         let Latency {
             iterations,
             min_ms,
@@ -135,35 +170,26 @@ impl Report {
             max_ms,
         } = self.latency;
         let [min, median, p90, p99, max] = [min_ms, median_ms, p90_ms, p99_ms, max_ms].map(figure);
-        let time = |ms| format!("{} ms", figure(ms));
         let spread = format!("min {min}, p90 {p90}, p99 {p99}, max {max}; {iterations} runs");
-        let memory = self
-            .peak_memory_bytes
-            .map(|bytes| HumanBytes(bytes).to_string());
-        let summary = [
-            ("target", self.targets.clone()),
-            ("load", time(self.load_ms)),
-            ("compile", time(self.compile_ms)),
-            ("first run", time(self.first_run_ms)),
+        let time = |ms| format!("{} ms", figure(ms));
+        let kernels = format!("{} in {}", self.kernels.len(), time(kernels_ms));
+        let throughput = format!("{} runs/s", figure(self.runs_per_second));
+        let host_memory = self.peak_memory_bytes.map(HumanBytes);
+        vec![
+            ("target", Some(self.targets.clone())),
+            ("load", Some(time(self.load_ms))),
+            ("compile", Some(time(self.compile_ms))),
+            ("first run", Some(time(self.first_run_ms))),
+            ("host memory", host_memory.map(|bytes| bytes.to_string())),
             (
-                "host memory",
-                memory.unwrap_or_else(|| "not known".to_owned()),
+                "GPU memory",
+                self.gpu_memory.as_ref().map(GpuMemory::summary),
             ),
-            (
-                "kernels",
-                format!("{} in {}", self.kernels.len(), time(total_ms)),
-            ),
-            (
-                "throughput",
-                format!("{} runs/s", figure(self.runs_per_second)),
-            ),
-            ("latency", format!("median {median} ms ({spread})")),
-        ];
-        table(
-            out,
-            summary.map(|(title, text)| vec![title.to_owned(), text]),
-            |_| false,
-        )
+            ("a new size", NewSize::summary(&self.new_sizes)),
+            ("kernels", Some(kernels)),
+            ("throughput", Some(throughput)),
+            ("latency", Some(format!("median {median} ms ({spread})"))),
+        ]
     }
 
     /// The Trace Event Format, with a track for each target and the kernels end to end.

@@ -35,9 +35,9 @@ macro_rules! need {
         };
     };
     ($condition:expr) => {
-        if !$condition {
+        let true = $condition else {
             return Ok(None);
-        }
+        };
     };
 }
 pub(crate) use need;

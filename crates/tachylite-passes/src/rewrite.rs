@@ -35,9 +35,10 @@ macro_rules! need {
         };
     };
     ($condition:expr) => {
-        let true = $condition else {
-            return Ok(None);
-        };
+        match $condition {
+            true => {}
+            false => return Ok(None),
+        }
     };
 }
 pub(crate) use need;

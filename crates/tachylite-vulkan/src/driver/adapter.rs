@@ -72,7 +72,7 @@ pub(crate) struct Hardware {
     pub storage_16_bit: bool,
     pub int64: bool,
     pub float64: bool,
-    /// Whether converting to a 16-bit float is known to round to nearest. Vulkan also allows truncating.
+    /// Whether converting to `f16` is known to round to nearest. Vulkan also allows truncating.
     pub rounds_to_f16: bool,
     /// Whether a kernel can ask that infinities, NaNs and signed zeros be respected.
     pub preserves_nan: bool,

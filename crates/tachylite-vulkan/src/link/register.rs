@@ -140,12 +140,7 @@ impl Emitter<'_> {
         }
         let words = elements.chunks(32 / dtype.bits()).map(|chunk| match dtype {
             DType::F16 => self.pack_f16(chunk),
-            DType::BF16 if self.hardware.rounds_to_f16 && self.hardware.bf16_fragments => {
-                let floats = self.vector_type(self.ty(DType::F32), 2);
-                let pair = self.compose(floats, &mut chunk.iter().copied());
-                let rounded = self.op(Op::FConvert, self.vector_type(self.bf16_type(), 2), &[pair]);
-                self.op(Op::Bitcast, word_type, &[rounded])
-            }
+            // This rounds `bf16` with integer operations, since NVIDIA's conversion to it truncates.
             _ => chunk
                 .iter()
                 .zip(0..)

@@ -45,10 +45,6 @@ pub(super) fn ids(ids: &[Id]) -> Vec<Operand> {
     ids.iter().copied().map(Operand::IdRef).collect()
 }
 
-fn bf16_operands() -> Vec<Operand> {
-    vec![16_u32.into(), FPEncoding::BFloat16KHR.into()]
-}
-
 impl Writer {
     pub(super) fn new(template: &'static Template) -> Self {
         let template = template.parsed();
@@ -111,16 +107,10 @@ impl Writer {
         let state = &mut *self.state.borrow_mut();
         let half = (Op::TypeFloat, None, vec![16_u32.into()]);
         if let Some(id) = state.declared.remove(&half) {
-            let operands = bf16_operands();
+            let operands = vec![16_u32.into(), FPEncoding::BFloat16KHR.into()];
             state.module.types_global_values[state.positions[&id]].operands = operands.clone();
             state.declared.insert((Op::TypeFloat, None, operands), id);
         }
-    }
-
-    pub(super) fn bf16_type(&self) -> Id {
-        self.require_extension("SPV_KHR_bfloat16");
-        self.require(Capability::BFloat16TypeKHR);
-        self.declare(Op::TypeFloat, None, bf16_operands())
     }
 
     /// Tells the driver not to assume that `f32` values are finite.

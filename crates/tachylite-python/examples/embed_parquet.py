@@ -64,7 +64,9 @@ def embed(
     embedder: Callable[..., Embedder] = Embedder,
 ) -> None:
     """Each worker makes an `embedder` of `arguments`. If one dies, Ray does its batches again."""
-    ray.data.read_parquet(sentences).repartition(4 * workers).map_batches(
+    # Reading comes first, since it stalls if the workers have taken the cores that it needs.
+    rows = ray.data.read_parquet(sentences).repartition(4 * workers).materialize()
+    rows.map_batches(
         embedder,
         fn_constructor_args=arguments,
         batch_size=batch_size,
@@ -79,7 +81,7 @@ def main() -> None:
     parser.add_argument("tokenizer", help="its tokenizer.json")
     parser.add_argument("sentences", help="a Parquet file or folder with a column `sentence`")
     parser.add_argument("destination", help="the folder to write to")
-    parser.add_argument("--workers", type=int, required=True, help="leave Ray a core to read with")
+    parser.add_argument("--workers", type=int, required=True, help="leave Ray a core to write with")
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
     given = parser.parse_args()
     arguments = (open_session(given.model, given.threads), Tokenizer.from_file(given.tokenizer))

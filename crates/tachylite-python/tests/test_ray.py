@@ -52,6 +52,8 @@ def run_cluster(folder: Path) -> None:
             **os.environ,
             "HOME": str(folder),
             "PYTHONPATH": os.pathsep.join([str(TESTS.parent / "examples"), *sys.path]),
+            # Each of these is a process that takes seconds to start.
+            "RAY_DATA_PARQUET_FOOTER_NUM_ACTORS": "1",
             "RAY_TMPDIR": scratch,
             "RAY_USAGE_STATS_ENABLED": "0",
             # On any system, this makes loopback the node's address, which Ray otherwise probes for.

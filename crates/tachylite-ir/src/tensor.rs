@@ -402,7 +402,7 @@ mod tests {
         let _constant = crate::Constant::from(tensor.clone());
         assert!(!is_kept(tensor));
         assert!(!is_kept(
-            Tensor::from_owner(DType::U8, [2], &[1, 2]).unwrap()
+            Tensor::from_owner(DType::U8, [2], [1, 2]).unwrap()
         ));
     }
 

@@ -81,11 +81,14 @@ impl Binding {
                 continue;
             }
             let (grid, step) = (&program.grid, program.level.0);
+            let mut weights = program.weights.iter();
             let mut resolve = |argument: &Argument| {
                 Ok(match argument {
                     Argument::Size(dim) => Value::Size(index(dim, sizes)?),
                     Argument::WideSize(dim) => Value::Wide(dim.evaluate(sizes)? as u64),
-                    Argument::Weight(weight) => Value::Wide(bucket.weights[weight].address()),
+                    Argument::Weight(_) => {
+                        Value::Wide(weights.next().expect("each weight is placed").address())
+                    }
                     Argument::Temporary(position) => Value::Place(*position),
                     Argument::Input(position) => Value::Port(*position),
                     Argument::Output(position) => Value::Port(schedule.inputs.len() + position),

@@ -1,6 +1,5 @@
 //! A module's pipelines and weights, for one range of sizes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -26,7 +25,6 @@ pub(super) struct Key {
 pub(super) struct Bucket {
     /// One for each pass of each kernel that is not always empty, sorted by level.
     pub programs: Vec<Program>,
-    pub weights: HashMap<Weight, Arc<Placed>>,
 }
 
 pub(super) struct Program {
@@ -38,6 +36,8 @@ pub(super) struct Program {
     pub elements: Dim,
     pub pipeline: Arc<Pipeline>,
     pub grid: Grid,
+    /// In the order of the arguments. Finding them by their keys would be most of a binding's time.
+    pub weights: Vec<Arc<Placed>>,
     /// A rough guess at the time that it takes.
     pub seconds: f64,
 }
@@ -111,34 +111,37 @@ impl Bucket {
             linked.shader.is_divisible = seconds(*kernel) > SUBMISSION_SECONDS;
         }
         let shaders = Vec::from_iter(linked.iter().map(|(_, _, linked)| &linked.shader));
-        let arguments = linked
-            .iter()
-            .flat_map(|(_, _, linked)| &linked.grid.arguments);
-        let weights = arguments.filter_map(|argument| match argument {
-            Argument::Weight(weight) => Some(weight),
-            _ => None,
-        });
-        let weights = weights.collect();
+        let weights = (linked.iter())
+            .flat_map(|(_, _, linked)| weights_of(&linked.grid))
+            .collect();
         let (pipelines, weights) = rayon::join(
             || gpu.pipelines.get(&shaders),
             || gpu.weights.load(gpu, weights),
         );
+        let (pipelines, placed) = (pipelines?, weights?);
 
-        let programs = linked.into_iter().zip(pipelines?);
+        let programs = linked.into_iter().zip(pipelines);
         let programs = programs.map(|((kernel, level, linked), pipeline)| {
-            let fused = &kernels[kernel].fused;
+            let weights = weights_of(&linked.grid).map(|weight| placed[weight].clone());
             Program {
                 kernel,
                 level,
-                elements: fused.shape.count(),
+                elements: kernels[kernel].fused.shape.count(),
                 pipeline,
+                weights: weights.collect(),
                 grid: linked.grid,
                 seconds: seconds(kernel),
             }
         });
         Ok(Self {
             programs: programs.collect(),
-            weights: weights?,
         })
     }
+}
+
+fn weights_of(grid: &Grid) -> impl Iterator<Item = &Weight> {
+    grid.arguments.iter().filter_map(|argument| match argument {
+        Argument::Weight(weight) => Some(weight),
+        _ => None,
+    })
 }

@@ -3,14 +3,14 @@
 use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub};
 use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, ValueId};
 
+use crate::Limits;
 use crate::rewrite::{Rewriter, rebuild};
-use crate::{Limits, simplify};
 
 /// Expands the composites that `limits` declines, and concatenations of too many inputs.
 pub fn decompose(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let nested = |_, nested: &Module| decompose(nested, limits);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        Decomposer { rewriter, limits }.emit(step.op, &step.inputs)
+    rebuild(module, nested, |rewriter, _, op, inputs| {
+        Decomposer { rewriter, limits }.emit(op, &inputs)
     })
 }
 

@@ -34,7 +34,7 @@ pub use dead_code::remove_dead_code;
 pub use decompose::decompose;
 pub use factors::Factors;
 pub use fold::fold_constants;
-pub use fuse::{fuse, make_separate_kernels};
+pub use fuse::fuse;
 pub use integer_products::use_integer_products;
 pub use layout::{move_channels_last, sink_transposes};
 pub use limits::{Limits, Unlimited};
@@ -46,7 +46,6 @@ pub use precision::{
 };
 pub use recipe::Recipe;
 pub use recognize::recognize_composites;
-pub use rewrite::merge_common_subexpressions;
 pub use siblings::merge_sibling_matmuls;
 pub use simplify::simplify;
 

@@ -6,8 +6,7 @@
 
 use tachylite_ir::{Dim, Module, Op, Result, Slice, ValueId};
 
-use crate::rewrite::{Step, rebuild};
-use crate::simplify;
+use crate::rewrite::rebuild;
 
 /// A slice that stops below an anchor takes that anchor's epilogue away, so it must be worth it.
 const LEAST_REDUCTION: i64 = 4;
@@ -30,12 +29,7 @@ struct Narrowing {
 pub fn narrow_to_slices(module: &Module) -> Result<Module> {
     let narrowings = plan(module);
     let nested = |_, nested: &Module| narrow_to_slices(nested);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Step {
-            value,
-            mut op,
-            mut inputs,
-        } = step;
+    rebuild(module, nested, |rewriter, value, mut op, mut inputs| {
         let is_narrow =
             |position: usize| narrowings[module[value].inputs[position].index()].is_some();
         if let Some(Narrowing {

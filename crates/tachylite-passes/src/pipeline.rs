@@ -2,10 +2,11 @@
 
 use tachylite_ir::{Error, Module, Result, bail, verify};
 
+use crate::fuse::make_separate_kernels;
 use crate::{
-    Limits, decompose, fold_conv_scales, fuse, make_separate_kernels, merge_sibling_matmuls,
-    move_channels_last, narrow_to_slices, recognize_composites, remove_dead_code, simplify,
-    sink_transposes, use_integer_products,
+    Limits, decompose, fold_conv_scales, fuse, merge_sibling_matmuls, move_channels_last,
+    narrow_to_slices, recognize_composites, remove_dead_code, simplify, sink_transposes,
+    use_integer_products,
 };
 
 /// The passes that a program can do without, in the order that they run.

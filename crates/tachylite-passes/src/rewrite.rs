@@ -4,6 +4,7 @@
 //! the pass's [`Rule`]s, one of which may name another value to stand for it. What a rule emits is
 //! offered to the rules in turn, so one sweep reaches a fixed point. Nothing is ever changed in
 //! place: a rule that gives up halfway leaves only dead code, which is removed at the end.
+//! Equal instructions are emitted once.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -14,8 +15,8 @@ use tachylite_ir::{
     Shape, ValueId,
 };
 
-use crate::remove_dead_code;
 use crate::users::Users;
+use crate::{remove_dead_code, simplify};
 
 /// How many rules may be at work within each other. A rule that follows a chain of instructions
 /// stops here, however long a model makes that chain, before the stack runs out.
@@ -43,39 +44,24 @@ macro_rules! need {
 }
 pub(crate) use need;
 
-/// Computes each distinct instruction once. Every other rewriting pass does this too.
-pub fn merge_common_subexpressions(module: &Module) -> Result<Module> {
-    rewrite(module, &[])
-}
-
 /// Applies the rules, earlier lists first, throughout a module and those nested in it.
 pub(crate) fn rewrite(module: &Module, rules: &[&[Rule]]) -> Result<Module> {
     let nested = |_, nested: &Module| rewrite(nested, rules);
-    rebuild(module, rules, nested, |rewriter, step| {
-        rewriter.emit(step.op, &step.inputs)
-    })
-}
-
-/// For a pass that needs more than rules: see [`Rewriter::walk`]. Outputs keep their types.
-pub(crate) fn rebuild(
-    module: &Module,
-    rules: &[&[Rule]],
-    nested: impl Fn(ValueId, &Module) -> Result<Module>,
-    replace: impl FnMut(&mut Rewriter<'_>, Step) -> Result<ValueId>,
-) -> Result<Module> {
     let mut rewriter = Rewriter::new(module, rules);
-    let outputs = rewriter.walk(nested, replace)?;
+    let outputs = rewriter.walk(nested, |rewriter, _, op, inputs| rewriter.emit(op, &inputs))?;
     rewriter.finish(&outputs)
 }
 
-/// An instruction of the original module, ready to be emitted in the new one.
-pub(crate) struct Step {
-    /// Its value in the original.
-    pub value: ValueId,
-    /// Its operator, whose nested modules have been through the pass.
-    pub op: Op,
-    /// What stands for its inputs.
-    pub inputs: Vec<ValueId>,
+/// For a pass that needs more than rules: see [`Rewriter::walk`]. What it emits is simplified, and
+/// outputs keep their types.
+pub(crate) fn rebuild(
+    module: &Module,
+    nested: impl Fn(ValueId, &Module) -> Result<Module>,
+    replace: impl FnMut(&mut Rewriter<'_>, ValueId, Op, Vec<ValueId>) -> Result<ValueId>,
+) -> Result<Module> {
+    let mut rewriter = Rewriter::new(module, &simplify::RULES);
+    let outputs = rewriter.walk(nested, replace)?;
+    rewriter.finish(&outputs)
 }
 
 /// The module being rebuilt, which it dereferences to.
@@ -109,10 +95,13 @@ impl<'a> Rewriter<'a> {
 
     /// Has `replace` give a value to stand for each of the original's, in order, and `nested` a
     /// module for each that a value's operator holds. Returns what stands for the outputs.
+    ///
+    /// `replace` gets the original value, its operator with the new modules, and what stands for its
+    /// inputs.
     pub fn walk(
         &mut self,
         nested: impl Fn(ValueId, &Module) -> Result<Module>,
-        mut replace: impl FnMut(&mut Self, Step) -> Result<ValueId>,
+        mut replace: impl FnMut(&mut Self, ValueId, Op, Vec<ValueId>) -> Result<ValueId>,
     ) -> Result<Vec<ValueId>> {
         let original = self.original;
         for (value, instruction) in original.iter() {
@@ -122,7 +111,7 @@ impl<'a> Rewriter<'a> {
                 *module = Arc::new(nested(value, module)?);
             }
             let inputs = self.replacements_of(&instruction.inputs);
-            let replacement = replace(self, Step { value, op, inputs })?;
+            let replacement = replace(self, value, op, inputs)?;
             self.replacements.push(replacement);
             self.use_counts[replacement.index()] += self.original_users.count(value);
         }

@@ -8,9 +8,9 @@ use std::collections::hash_map::Entry;
 use tachylite_ir::ScalarOp::Add;
 use tachylite_ir::{Constant, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
 
+use crate::Factors;
 use crate::rewrite::{Rewriter, either_order, rebuild, repeated_constant};
 use crate::users::Users;
-use crate::{Factors, simplify};
 
 /// `input * weights + bias`, with constant weights and bias.
 struct Projection<'a> {
@@ -45,16 +45,16 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
 
     let mut merged = HashMap::new();
     let nested = |_, nested: &Module| merge_sibling_matmuls(nested);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Some(&(input, matmul, family, position)) = members.get(&step.value) else {
-            return rewriter.emit(step.op, &step.inputs);
+    rebuild(module, nested, |rewriter, value, op, inputs| {
+        let Some(&(input, matmul, family, position)) = members.get(&value) else {
+            return rewriter.emit(op, &inputs);
         };
         let whole = match merged.entry(family[0].result) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(slot) => *slot.insert(merge(rewriter, input, matmul, family)?),
         };
         let columns = Slice {
-            axis: module.ty(step.value).rank() - 1,
+            axis: module.ty(value).rank() - 1,
             start: family[..position].iter().map(Projection::width).sum(),
             length: family[position].width().into(),
             step: 1,

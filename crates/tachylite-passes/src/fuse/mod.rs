@@ -43,7 +43,7 @@ pub fn fuse(module: &Module, limits: &dyn Limits) -> Result<Module> {
 }
 
 /// As [`fuse`], but with a kernel for each operator that is not a view.
-pub fn make_separate_kernels(module: &Module, limits: &dyn Limits) -> Result<Module> {
+pub(crate) fn make_separate_kernels(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let size = Size {
         members: 1,
         inlined_nodes: 0,

@@ -7,7 +7,7 @@ use crate::factors::is_byte;
 use crate::rewrite::{Rewriter, Rewritten, either_order, need, repeated_constant, splat_value};
 
 /// More instructions than any exporter puts between a tensor's codes and its product.
-const MAX_STEPS: usize = 8;
+pub(crate) const MAX_STEPS: usize = 8;
 
 /// What an unsigned code is above the signed one for the same number.
 pub(super) const SHIFT: f64 = 128.0;
@@ -79,7 +79,7 @@ impl Dequantized {
 }
 
 /// `cast(round(steps) + zero)` to a byte.
-pub(super) struct Quantized {
+pub(crate) struct Quantized {
     pub steps: ValueId,
     pub zero: f64,
     pub dtype: DType,

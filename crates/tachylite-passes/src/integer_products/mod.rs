@@ -10,7 +10,7 @@
 //! where the first sum on the right is of 8-bit integers and the last is a constant. Targets are
 //! quickest with unsigned `x` and signed `w`, so codes of the other kind are moved by 128.
 
-mod codes;
+pub(crate) mod codes;
 mod requantize;
 mod unsigned;
 mod weights;
@@ -24,7 +24,7 @@ use self::codes::{Dequantized, SHIFT, flip_signedness, keep_codes, pool_codes};
 use self::weights::Weights;
 use crate::Limits;
 use crate::recipe::{axes_but, filled};
-use crate::rewrite::{Rewriter, Rewritten, need, rebuild, rewrite};
+use crate::rewrite::{Rewriter, Rewritten, need, rewrite};
 use crate::simplify::followed_by_simplify;
 
 /// So many products of two differences of bytes cannot overflow an `i32`.
@@ -36,8 +36,9 @@ pub fn use_integer_products(module: &Module, limits: &dyn Limits) -> Result<Modu
     let rules = followed_by_simplify(&[pool_codes, keep_codes]);
     let mut has_any = false;
     let nested = |_, nested: &Module| use_integer_products(nested, limits);
-    let module = rebuild(module, &rules, nested, |rewriter, step| {
-        let copy = rewriter.emit(step.op, &step.inputs)?;
+    let mut rewriter = Rewriter::new(module, &rules);
+    let outputs = rewriter.walk(nested, |rewriter, _, op, inputs| {
+        let copy = rewriter.emit(op, &inputs)?;
         let integers = match Product::find(rewriter, copy, limits) {
             Some(product) if product.ty.dtype.is_float() => product.on_codes(rewriter)?,
             Some(product) => product.with_signed_weights(rewriter)?,
@@ -46,6 +47,7 @@ pub fn use_integer_products(module: &Module, limits: &dyn Limits) -> Result<Modu
         has_any |= integers.is_some();
         Ok(integers.unwrap_or(copy))
     })?;
+    let module = rewriter.finish(&outputs)?;
     if !has_any {
         return Ok(module);
     }

@@ -124,8 +124,7 @@ fn sink_through_reduce(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
         *kept -= axes.partition_point(|reduced| reduced < kept);
     }
     let reduced = rewriter.emit(Op::Reduce { reduction, axes }, &[rewriter.input(input)])?;
-    let transpose = Op::Transpose(permutation);
-    rewriter.emit(transpose, &[reduced]).map(Some)
+    rewriter.transpose(reduced, &permutation).map(Some)
 }
 
 /// Operators that keep the rank and treat each axis on its own.
@@ -143,6 +142,5 @@ fn sink_through_axis_operator(rewriter: &mut Rewriter<'_>, value: ValueId) -> Re
     }
     let inputs = [&[rewriter.input(input)], others].concat();
     let result = rewriter.emit(op, &inputs)?;
-    let transpose = Op::Transpose(permutation);
-    rewriter.emit(transpose, &[result]).map(Some)
+    rewriter.transpose(result, &permutation).map(Some)
 }

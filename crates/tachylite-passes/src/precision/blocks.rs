@@ -4,14 +4,13 @@
 //! here, and every plan arrives at the same recipe, so they share one packed copy.
 
 use tachylite_ir::ScalarOp::{Add, Div, Less, Min, Mul, Neg, Select, Sub};
-use tachylite_ir::{Constant, DType, Module, Op, Reduction, Result, ValueId};
+use tachylite_ir::{Constant, DType, Instruction, Module, Op, Reduction, Result, ValueId};
 
 use super::Scope;
 use super::layer::{Layer, is_contraction, plain_weights};
 use crate::fold::SMALL;
 use crate::recipe::Recipe;
-use crate::rewrite::{Step, rebuild};
-use crate::simplify;
+use crate::rewrite::rebuild;
 
 /// The lengths of block, of which the first that divides the depth is taken. At 32, the scales add
 /// one bit to each weight.
@@ -25,6 +24,13 @@ const LARGE_TABLE: usize = 1 << 21;
 /// A product that no other follows, such as a language model's head, gets 8 bits in any case:
 /// nothing after it averages its error out.
 pub fn quantize_weights(module: &Module, bits: u32, scope: Scope<'_>) -> Result<Module> {
+    let is_conv = |&(value, instruction): &(ValueId, &Instruction)| {
+        matches!(instruction.op, Op::Conv(_)) && Layer::find(module, value).is_some()
+    };
+    // The other scopes are trials, one for each layer.
+    if let (Scope::Except(_), count @ 1..) = (scope, module.iter().filter(is_conv).count()) {
+        tracing::warn!("convolutions need int8 and a calibration; {count} are left as they are");
+    }
     quantize_module(module, bits, scope, false)
 }
 
@@ -39,12 +45,7 @@ fn quantize_module(
     let nested = |value: ValueId, nested: &Module| {
         quantize_module(nested, bits, scope, is_followed[value.index()])
     };
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Step {
-            value,
-            op,
-            mut inputs,
-        } = step;
+    rebuild(module, nested, |rewriter, value, op, mut inputs| {
         let bits = if is_followed[value.index()] { bits } else { 8 };
         if let (Op::MatMul { .. }, Some(layer)) = (&op, Layer::find(module, value))
             && layer.weights.count() > SMALL
@@ -60,12 +61,7 @@ fn quantize_module(
 /// Quantises large embedding tables to 8 bits, along their rows.
 pub fn quantize_tables(module: &Module, scope: Scope<'_>) -> Result<Module> {
     let nested = |_, nested: &Module| quantize_tables(nested, scope);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Step {
-            value,
-            op,
-            mut inputs,
-        } = step;
+    rebuild(module, nested, |rewriter, value, op, mut inputs| {
         if op == (Op::Gather { axis: 0 })
             && let Some(table) = plain_weights(module, module[value].inputs[0])
             && table.count() >= LARGE_TABLE

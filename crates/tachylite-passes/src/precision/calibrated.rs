@@ -17,9 +17,9 @@ use tachylite_ir::{
 use super::layer::Layer;
 use super::ranges::key_of;
 use super::{Ranges, Scope};
+use crate::integer_products::codes::Quantized;
 use crate::recipe::{Recipe, aligned, axes_but};
-use crate::rewrite::{Rewriter, Step, rebuild, repeated_constant};
-use crate::simplify;
+use crate::rewrite::{Rewriter, rebuild, repeated_constant};
 
 /// A channel's step grows with this power of its magnitude. At 1 the weights would bear all the
 /// difference between channels, and a channel that was quiet in calibration would soon be clipped.
@@ -52,12 +52,7 @@ fn quantize_module(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result
     // Inputs of convolutions that a residual connection may read as codes too.
     let mut skips: HashMap<ValueId, Coding> = HashMap::new();
     let nested = |_, nested: &Module| quantize_module(nested, ranges, scope);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Step {
-            value,
-            op,
-            mut inputs,
-        } = step;
+    rebuild(module, nested, |rewriter, value, op, mut inputs| {
         if let Some(layer) = Layer::find(module, value).filter(|_| scope.includes(&module[value]))
             && let Some(coding) = Coding::of(module, value, &layer, ranges)
         {
@@ -158,11 +153,8 @@ impl Coding {
         let floats = rewriter.cast(value, DType::F32)?;
         let reciprocals = self.steps.iter().map(|step| step.recip()).collect();
         let steps = self.scaled(rewriter, floats, reciprocals)?;
-        let mut whole = rewriter.emit(Round, &[steps])?;
-        if self.zero != 0.0 {
-            whole = rewriter.with_number(Add, whole, self.zero)?;
-        }
-        rewriter.cast(whole, DType::U8)
+        let (zero, dtype) = (self.zero, DType::U8);
+        Quantized { steps, zero, dtype }.emit(rewriter)
     }
 
     /// The codes less their zero point, as `f32`.

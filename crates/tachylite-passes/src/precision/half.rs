@@ -6,30 +6,32 @@
 //! whatever is computed from it until a contraction, softmax or norm takes it in. Parameters and
 //! outputs keep their types.
 
-use tachylite_ir::ScalarOp::{Cast, Equal, Exp, Max, Mul, Pow, Round, Select, Sub};
-use tachylite_ir::{DType, Module, Op, Reduction, Result, Scalar, ValueId};
+use tachylite_ir::ScalarOp::{
+    Cast, Ceil, Div, Equal, Exp, Floor, Max, Mul, Pow, Round, Select, Sub,
+};
+use tachylite_ir::{DType, Module, Op, Reduction, Result, Scalar, ValueId, Window};
 
 use super::Scope;
-use super::layer::is_contraction;
+use super::layer::{is_contraction, is_outer_product};
+use crate::Factors;
 use crate::factors::is_byte;
 use crate::fold::SMALL;
-use crate::rewrite::{Rewriter, Step, rebuild};
-use crate::{Factors, simplify};
+use crate::integer_products::codes::MAX_STEPS;
+use crate::rewrite::{Rewriter, rebuild};
 
 /// The position of the mask among the inputs of [`Op::Attention`].
 const MASK: usize = 3;
+
+/// A window of up to so many elements can sum values of 1,000 in `f16`, so ordinary pooling leaves
+/// what follows it narrow.
+const SMALL_WINDOW: usize = 64;
 
 /// Stores the `f32` activations and weights of a module as `half` wherever that is safe.
 pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result<Module> {
     let is_delicate = delicate_values(module);
     let mut is_wide = Vec::with_capacity(module.len());
     let nested = |_, nested: &Module| convert_to_half(nested, half, scope);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Step {
-            value,
-            mut op,
-            mut inputs,
-        } = step;
+    rebuild(module, nested, |rewriter, value, mut op, mut inputs| {
         let instruction = &module[value];
         let originals = &instruction.inputs;
         let positions_of = |dtype: DType| {
@@ -43,11 +45,12 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
         let has_half_input =
             (floats.iter()).any(|&position| rewriter.ty(inputs[position]).dtype == half);
         let wide =
-            has_wide_input || is_delicate[value.index()] || may_leave_range(&op, originals, half)?;
+            has_wide_input || is_delicate[value.index()] || may_leave_range(module, value, half)?;
         let (dtype, gives_wide) = match op {
             // Sums of integers are large until they are scaled.
             _ if is_contraction(&op) && floats.is_empty() => (DType::F32, true),
             _ if !scope.includes(instruction) => (DType::F32, wide || has_half_input),
+            _ if is_outer_product(module, value) => (DType::F32, wide),
             _ if is_contraction(&op) && is_quantized(module, value) => (DType::F32, false),
             _ if is_contraction(&op) => (half, false),
             Op::Softmax | Op::Normalize { .. } if wide => (DType::F32, false),
@@ -68,23 +71,26 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
     })
 }
 
-/// For each value, whether it is elementwise work on the way to a softmax, an attention's mask or a
-/// rounding. A mask may hold the lowest `f32` without any constant showing it, and a rounding turns a
-/// small error into a whole step.
+/// For each value, whether it is elementwise work, a concatenation or padding on the way to a
+/// softmax, an attention's mask or a rounding. A mask may hold the lowest `f32` without any constant
+/// showing it, and a rounding turns a small error into a whole step.
 fn delicate_values(module: &Module) -> Vec<bool> {
     let mut is_delicate = vec![false; module.len()];
     for (value, instruction) in module.iter().rev() {
         let (op, inputs) = (&instruction.op, &instruction.inputs[..]);
-        is_delicate[value.index()] |= *op == Round.into();
+        is_delicate[value.index()] |= matches!(op, Op::Elementwise(Round | Floor | Ceil));
         let reached = match op {
             Op::Softmax => inputs,
+            // As in a softmax that is spelt out, or its logarithm.
+            Op::Elementwise(Exp) if module[inputs[0]].op == Sub.into() => inputs,
             Op::Attention(_) => &inputs[MASK..],
             _ if is_delicate[value.index()] => inputs,
             _ => &[],
         };
         for &input in reached {
             let op = &module[input].op;
-            is_delicate[input.index()] |= op.is_view() || matches!(op, Op::Elementwise(_));
+            is_delicate[input.index()] |= op.is_view()
+                || matches!(op, Op::Elementwise(_) | Op::Concat { .. } | Op::Pad { .. });
         }
     }
     // A view rounds nothing, so it may as well be of narrow elements.
@@ -96,8 +102,6 @@ fn delicate_values(module: &Module) -> Vec<bool> {
 
 /// Whether both sides of a product are dequantised bytes, so that lowering can multiply those.
 fn is_quantized(module: &Module, product: ValueId) -> bool {
-    /// More instructions than any exporter puts between a tensor's codes and its product.
-    const MAX_STEPS: usize = 8;
     let &[input, weights] = &module[product].inputs[..] else {
         return false;
     };
@@ -136,7 +140,8 @@ fn limits_of(half: DType) -> (f64, f64) {
 }
 
 /// Whether ordinary inputs could give a result that `half` cannot hold.
-fn may_leave_range(op: &Op, inputs: &[ValueId], half: DType) -> Result<bool> {
+fn may_leave_range(module: &Module, value: ValueId, half: DType) -> Result<bool> {
+    let (op, inputs) = (&module[value].op, &module[value].inputs);
     let (largest, smallest) = limits_of(half);
     let overflows = |scalar: Scalar| scalar.to_f64().abs() > largest;
     // A lone tiny constant is an epsilon or a scale, which must not vanish.
@@ -148,11 +153,27 @@ fn may_leave_range(op: &Op, inputs: &[ValueId], half: DType) -> Result<bool> {
                     .is_some_and(|tensor| Scalar::elements_of(&tensor).any(overflows))
         }
         Op::Pad { value, .. } => overflows(*value),
-        Op::Reduce { reduction, .. } => matches!(reduction, Reduction::Sum | Reduction::Product),
+        Op::Reduce { reduction, .. } | Op::Scan { reduction } => {
+            matches!(reduction, Reduction::Sum | Reduction::Product)
+        }
+        Op::WindowReduce { reduction, windows } => {
+            let grow = |count: usize, window: &Window| count.saturating_mul(window.size);
+            *reduction == Reduction::Sum && windows.iter().fold(1, grow) > SMALL_WINDOW
+        }
+        // A size may be out of range, though the quotient is not.
+        Op::Elementwise(Div) => module.ty(value).dtype == DType::F32 && is_size(module, inputs[1]),
         Op::Elementwise(Mul) => inputs[0] == inputs[1],
         Op::Elementwise(op) => matches!(op, Exp | Pow),
         _ => false,
     })
+}
+
+/// Whether a float is nothing but the value of a dim.
+fn is_size(module: &Module, mut value: ValueId) -> bool {
+    while module[value].op.is_view() || matches!(module[value].op, Op::Elementwise(Cast(_))) {
+        value = module[value].inputs[0];
+    }
+    matches!(module[value].op, Op::DimValue(_))
 }
 
 /// Raises a mask's finite values to the lowest `dtype`. As −∞ they would make a hidden row NaN.

@@ -1,6 +1,6 @@
 //! The layers of a model: its products with constant weights.
 
-use tachylite_ir::{Constant, DType, Instruction, Module, Op, ValueId};
+use tachylite_ir::{Constant, DType, Dim, Instruction, Module, Op, ValueId};
 
 use crate::Factors;
 
@@ -22,6 +22,7 @@ impl<'a> Layer<'a> {
         let weights = plain_weights(module, weights)?;
         let rank = module.ty(input).rank();
         let (channels, outputs) = match &module[value].op {
+            _ if is_outer_product(module, value) => return None,
             Op::MatMul { .. } if weights.shape().len() == 2 => (rank - 1, 1),
             Op::Conv(conv) => (conv.layout.channel_axis(rank), 0),
             _ => return None,
@@ -46,6 +47,13 @@ pub(super) fn plain_weights(module: &Module, value: ValueId) -> Option<&Constant
 
 pub(super) fn is_contraction(op: &Op) -> bool {
     matches!(op, Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_))
+}
+
+/// Whether a value is a matrix product that sums nothing. Fewer bits would not speed that up, and
+/// would ruin the commonest: a rotary embedding's positions times its frequencies.
+pub(super) fn is_outer_product(module: &Module, value: ValueId) -> bool {
+    let Instruction { op, inputs, .. } = &module[value];
+    matches!(op, Op::MatMul { .. }) && module.ty(inputs[0]).shape.last() == Some(&Dim::ONE)
 }
 
 /// Every matrix product, convolution and attention, in nested modules too.

@@ -10,7 +10,7 @@ use tachylite_ir::{Constant, Contents, DType, Module, Op, Reduction, Result, Val
 
 use super::layer::Layer;
 use crate::recipe::axes_but;
-use crate::rewrite::{Rewriter, Step};
+use crate::rewrite::Rewriter;
 
 /// For each layer's key, the lowest and the highest value in each channel of its input.
 pub type Ranges = BTreeMap<u64, Vec<[f32; 2]>>;
@@ -23,12 +23,7 @@ pub fn observe_ranges(module: &Module) -> Result<(Module, Vec<u64>)> {
     let mut rewriter = Rewriter::new(module, &[]);
     let (mut keys, mut observed) = (Vec::new(), Vec::new());
     let unchanged = |_, nested: &Module| Ok(nested.clone());
-    let outputs = rewriter.walk(unchanged, |rewriter, step| {
-        let Step {
-            value,
-            mut op,
-            inputs,
-        } = step;
+    let outputs = rewriter.walk(unchanged, |rewriter, value, mut op, inputs| {
         let mut added_members = 0..0;
         if let Op::RunOnTarget { body, .. } = &mut op {
             let (extended, inner_keys) = observe_ranges(body)?;
@@ -62,56 +57,47 @@ fn by_channel(
     rewriter.cast(reduced, DType::F32)
 }
 
-/// A digest of some weights. Saved models hold these, so it depends on nothing that a release of
-/// Rust could change. Layers that share a key share their ranges, which is safe.
+/// A digest of some weights: their shape, the largest stored tensor that they are made from, and
+/// where they are cut from it. Layers that share a key share their ranges, which is safe.
+///
+/// Saved models hold these. So it leaves out the other steps of a recipe, which change with the
+/// passes, and depends on nothing that a release of Rust could change.
 pub(super) fn key_of(weights: &Constant) -> u64 {
-    /// Enough to tell weights apart without paging them all in.
-    const SAMPLES: usize = 32;
-    const SAMPLE_BYTES: usize = 16;
     /// Bounds the walk through a recipe whose steps are shared many times.
     const MAX_STEPS: usize = 256;
 
-    let mut digest = Digest::default();
+    let (mut largest, mut starts) = ((0, 0), 0_i64);
     let mut pending = vec![weights];
     for _ in 0..MAX_STEPS {
         let Some(constant) = pending.pop() else {
             break;
         };
-        (constant.shape().iter()).for_each(|&size| digest.add_number(size as i64));
         match constant.contents() {
-            Contents::Stored(bytes) => {
-                for piece in bytes.chunks(bytes.len().div_ceil(SAMPLES).max(SAMPLE_BYTES)) {
-                    digest.add(&piece[..piece.len().min(SAMPLE_BYTES)]);
-                }
-            }
+            Contents::Stored(bytes) => largest = largest.max((bytes.len(), sample(bytes))),
             Contents::Recipe { op, inputs } => {
                 if let Op::Slice(slice) = op {
-                    digest.add_number(slice.start.as_constant().unwrap_or(0));
+                    starts = starts.wrapping_add(slice.start.as_constant().unwrap_or(0));
                 }
                 pending.extend(inputs);
             }
         }
     }
-    digest.0
+    let sizes = weights.shape().iter().map(|&size| size as u64);
+    let numbers = sizes.chain([largest.1, starts as u64]);
+    digest(numbers.flat_map(u64::to_le_bytes))
+}
+
+/// A digest of enough bytes to tell weights apart, without paging them all in.
+fn sample(bytes: &[u8]) -> u64 {
+    const SAMPLES: usize = 32;
+    const SAMPLE_BYTES: usize = 16;
+    let pieces = bytes.chunks(bytes.len().div_ceil(SAMPLES).max(SAMPLE_BYTES));
+    digest(pieces.flat_map(|piece| piece.iter().copied().take(SAMPLE_BYTES)))
 }
 
 /// The 64-bit FNV-1a hash.
-struct Digest(u64);
-
-impl Default for Digest {
-    fn default() -> Self {
-        Self(0xcbf2_9ce4_8422_2325)
-    }
-}
-
-impl Digest {
-    fn add(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-        }
-    }
-
-    fn add_number(&mut self, number: i64) {
-        self.add(&number.to_le_bytes());
-    }
+fn digest(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
 }

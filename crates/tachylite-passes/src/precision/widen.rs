@@ -4,19 +4,13 @@ use tachylite_ir::ScalarOp::Cast;
 use tachylite_ir::{DType, Module, Op, Result, Scalar, ValueId};
 
 use super::Scope;
-use crate::rewrite::{Step, rebuild};
-use crate::simplify;
+use crate::rewrite::rebuild;
 
 /// Makes all arithmetic on 16-bit floats `f32`, and drops the roundings between its steps.
 /// Parameters and outputs keep their types, and so do weights until they are used.
 pub fn convert_to_f32(module: &Module, scope: Scope<'_>) -> Result<Module> {
     let nested = |_, nested: &Module| convert_to_f32(nested, scope);
-    rebuild(module, &simplify::RULES, nested, |rewriter, step| {
-        let Step {
-            value,
-            mut op,
-            mut inputs,
-        } = step;
+    rebuild(module, nested, |rewriter, value, mut op, mut inputs| {
         let instruction = &module[value];
         let is_widened =
             |(&input, &original): (&ValueId, &ValueId)| rewriter[input].ty != module[original].ty;

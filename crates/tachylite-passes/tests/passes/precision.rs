@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tachylite_graphs::small_numbers;
-use tachylite_ir::{DType, Module, Result, Sizes};
+use tachylite_ir::{DType, Module, Result, Sizes, Tensor};
 use tachylite_passes::{
     Ranges, Scope, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
     quantize_tables, quantize_weights,
@@ -55,6 +55,75 @@ fn a_mask_of_the_lowest_f32_stays_finite() {
         splat("lowest", "-3.4e38", "1, s0")
     );
     insta::assert_snapshot!(rewritten(&convert_to_f16, &body, TOLERANCE));
+}
+
+#[test]
+fn long_sums_and_counts_stay_wide() {
+    for (total, divisor) in [
+        ("scan sum %large", "%large"),
+        (
+            "window_reduce sum size=[1, 81] padding=[0:0, 40:40] %large",
+            "%large",
+        ),
+        ("abs %large", "%count"),
+    ] {
+        let body = format!(
+            r#"%x = parameter "x" : f32[s0, 100] {}
+               %w = literal f32[100, 100] seed=1  %product = matmul %x, %w
+               %large = add %product, %shift
+               %n = dim_value 70000*s0  %float = cast f32 %n  %one = reshape [1, 1] %float
+               %count = broadcast [s0, 100] %one
+               %total = {total}  %y = div %total, {divisor}
+               return %y"#,
+            splat("shift", "2000.0", "s0, 100")
+        );
+        rewritten(&convert_to_f16, &body, TOLERANCE);
+    }
+}
+
+#[test]
+fn positions_times_frequencies_keep_their_digits() {
+    let body = format!(
+        r#"%x = parameter "x" : f32[s0, 1] {}
+           %positions = add %x, %past  %frequencies = literal f32[1, 2] {{1.0, 0.3}}
+           %angles = matmul %positions, %frequencies  %y = cos %angles
+           return %y"#,
+        splat("past", "3000.0", "s0, 1")
+    );
+    rewritten(&convert_to_f16, &body, 0.0);
+    rewritten(&calibrated, &body, 0.0);
+}
+
+#[test]
+fn coordinates_are_added_in_f32_before_they_are_rounded_down() {
+    let body = format!(
+        r#"%x = parameter "x" : f32[s0, 2] {}
+           %w = literal f32[2, 2] {{0.5, 0.25, 1.0, 0.75}}  %offsets = matmul %x, %w
+           %places = add %offsets, %origin  %whole = floor %places  %y = sub %whole, %origin
+           return %y"#,
+        splat("origin", "5000.0", "s0, 2")
+    );
+    rewritten(&convert_to_f16, &body, 0.0);
+}
+
+#[test]
+fn a_mask_that_no_constant_shows_is_added_in_f32() {
+    for tail in [
+        "%both = concat axis=1 %masked, %masked  %y = softmax %both",
+        "%top = reduce max axes=[1] %masked  %kept = reshape [s0, 1] %top
+         %tops = broadcast [s0, 4] %kept  %shifted = sub %masked, %tops  %y = exp %shifted",
+    ] {
+        let module = parse(&format!(
+            r#"%x = parameter "x" : f32[s0, 4]  %mask = parameter "mask" : f32[s0, 4]
+               %w = literal f32[4, 4] seed=1  %scores = matmul %x, %w
+               %masked = add %scores, %mask  {tail}
+               return %y"#
+        ));
+        let inputs = [1.0, f32::MIN].map(|number| Tensor::new([1, 4], [number; 4]).unwrap());
+        let [actual, expected] = [&convert_to_f16(&module).unwrap(), &module]
+            .map(|module| tachylite_ref::run(module, &inputs, &Sizes(vec![1])).unwrap());
+        assert_eq!(actual[0].to_f64_vec(), expected[0].to_f64_vec());
+    }
 }
 
 #[test]
@@ -186,4 +255,20 @@ fn a_layer_whose_input_was_always_zero_stays_as_it_is() {
         .values_mut()
         .for_each(|channels| channels.fill([0.0; 2]));
     assert!(quantize_layers(&module, &ranges, Scope::ALL).unwrap() == module);
+}
+
+/// Saved models hold these keys, so they may not change with the passes.
+#[test]
+fn a_layer_is_known_by_its_stored_weights_whatever_is_folded_into_them() {
+    let key = |weights: &str| {
+        let module = parse(&format!(
+            r#"%x = parameter "x" : f32[s0, 4]  %w = literal {weights}  %y = matmul %x, %w
+               return %y"#
+        ));
+        observe_ranges(&module).unwrap().1
+    };
+    let plain = key("f32[4, 3] seed=1");
+    let scaled = "mul (f32[4, 3] seed=1, broadcast [4, 3] (f32[1, 3] seed=2))";
+    assert_eq!(key(scaled), plain);
+    assert_ne!(key("f32[4, 3] seed=2"), plain);
 }

@@ -1,6 +1,6 @@
 //! Dead code, common subexpressions, folding and the rules of `simplify`.
 
-use tachylite_passes::{fold_constants, merge_common_subexpressions, remove_dead_code, simplify};
+use tachylite_passes::{fold_constants, remove_dead_code, simplify};
 
 use crate::check::{count, rewritten, snapshot, splat};
 
@@ -19,7 +19,7 @@ fn dead_code_goes_but_parameters_stay() {
 #[test]
 fn equal_instructions_and_constants_are_merged() {
     snapshot!(
-        merge_common_subexpressions,
+        simplify,
         r#"%x = parameter "x" : f32[2]
            %a = literal f32[2] {1.0, 2.0}
            %b = literal f32[2] {1.0, 2.0}

@@ -1,11 +1,12 @@
 //! `--calibration DIR`
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use tachylite::{Calibration, Session};
+use tachylite::{Calibration, Model, Session};
 
 use crate::inputs;
 
@@ -33,12 +34,25 @@ pub fn calibrate(session: &Session, folder: &Path) -> Result<Calibration> {
     let values = samples.iter().map_while(|(entry, files)| {
         current = entry;
         bar.inc(1);
-        let values = inputs::sample(session.model(), files);
+        let files = Vec::from_iter(files.iter().map(|file| argument(session.model(), file)));
+        let values = inputs::sample(session.model(), &files);
         values.map_err(|error| unread = Err(error)).ok()
     });
     let calibration = session.calibrate(values);
     let outcome = unread.and_then(|()| Ok(calibration?));
     outcome.with_context(|| format!("calibrating with {}", current.display()))
+}
+
+/// A file as `--input` would give it. One that is named after an input is that input, since in any
+/// other order tensors of one type, such as tokens and their mask, would swap places unnoticed.
+fn argument(model: &Model, file: &Path) -> PathBuf {
+    let is_named = |name: &&str| model.inputs().iter().any(|port| port.name() == *name);
+    let stem = file.file_stem().and_then(OsStr::to_str);
+    let is_archive = file.extension() == Some("npz".as_ref());
+    match stem.filter(is_named).filter(|_| !is_archive) {
+        Some(name) => format!("{name}={}", file.display()).into(),
+        None => file.to_owned(),
+    }
 }
 
 /// What a folder holds, with `input_2` before `input_10`.

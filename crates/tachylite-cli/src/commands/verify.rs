@@ -89,7 +89,7 @@ fn report_layers(
     let total: f64 = layers.iter().map(|layer| layer.error.powi(2)).sum();
     writeln!(
         out,
-        "\nof {count} layers, these cause the most error, each converted alone"
+        "\nthe layers that cause most error, each converted alone ({count} tried)"
     )?;
     let rows = layers.into_iter().take(most).map(|layer| {
         let share = match total.is_finite() {

@@ -3,6 +3,7 @@
 mod compile;
 mod decode;
 mod hub;
+mod precision;
 mod reports;
 mod run;
 

@@ -14,3 +14,6 @@ mod targets {}
 
 #[doc = include_str!("../../docs/language-models.md")]
 mod language_models {}
+
+#[doc = include_str!("../../docs/precision.md")]
+mod precision {}

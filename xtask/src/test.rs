@@ -5,8 +5,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -165,7 +165,13 @@ impl Suite<'_> {
     /// building them again, so they are started as it would start them.
     fn repeats(&self) -> impl Iterator<Item = Command> {
         let folders = USING_VULKAN.map(|folder| self.workspace.root().join(folder));
-        let chosen = move |test: &&Artifact| test.is_test && folders.contains(&test.package_folder);
+        let names = env::var("TACHYLITE_REPEAT").ok();
+        let chosen = move |test: &&Artifact| {
+            let lists = |names: &String| names.split(',').any(|name| name == test.name);
+            test.is_test
+                && folders.contains(&test.package_folder)
+                && names.as_ref().is_none_or(lists)
+        };
         self.build.0.iter().filter(chosen).map(|test| {
             let mut command = Command::new(&test.executable);
             command

@@ -102,6 +102,8 @@ impl Environment {
             // Loaders older than 1.3.207 know only the second name.
             variables.push(("VK_DRIVER_FILES", manifest.into()));
             variables.push(("VK_ICD_FILENAMES", manifest.into()));
+            // Most kernels run once, on a few elements, so optimising them does not repay its time.
+            variables.push(("GALLIVM_PERF", "nopt".into()));
         }
         if let Some(Runtime { prefix }) = runtime {
             let mut libraries = vec![prefix.join("exposed")];

@@ -60,7 +60,7 @@ pub fn bind(
         input.window.taps() * group + RESULT_COST,
     ]);
     input.window = input.window.tiled(1, RUN);
-    debug_assert_eq!(input.window.inner.taps, run_span(filter));
+    assert_eq!(input.window.inner.taps, run_span(filter));
 
     let grid = Grid::new(
         Extent::new(input.window.rows(), line.columns),

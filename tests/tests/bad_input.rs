@@ -53,6 +53,7 @@ fn things_that_are_not_models_are_named() {
             "Git LFS pointer",
         ),
         (b"\n<!DOCTYPE html><html></html>", "an HTML or XML page"),
+        (b"\xef\xbb\xbf<html></html>", "an HTML or XML page"),
         (b"PK\x03\x04archive", "a ZIP archive"),
         (&whole[..whole.len() / 2], "cut short"),
         (&whole[..2], "it has no graph"),
@@ -134,6 +135,11 @@ fn attributes_and_shapes_must_make_sense() {
             r#"Conv "y": strides should be from 1"#,
         ),
         (conv().int("group", 3), "channels differ"),
+        (
+            node("GroupNormalization", "x,x,x", "y").int("num_groups", 3),
+            "3 groups do not divide axis 1 of f32[4, 2, 3, 5]",
+        ),
+        (node("ConvTranspose", "x,x", "y"), "channels differ"),
         (conv().int("group", 0), "group must be positive"),
         (
             conv().text("group", "two"),
@@ -216,6 +222,13 @@ fn external_data_must_be_there_and_in_the_folder() {
     };
     load("weights", 0).unwrap();
     assert_refused(load("absent", 0), Io, "absent");
+    for (text, message) in [
+        ("version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        ("<!DOCTYPE html><html></html>", "is an HTML page"),
+    ] {
+        fs::write(folder.join("stub"), text).unwrap();
+        assert_refused(load("stub", 0), InvalidModel, message);
+    }
     assert_refused(load("weights", 4), InvalidModel, "is too short");
     assert_refused(load("weights", u64::MAX), InvalidModel, "is too short");
     assert_refused(

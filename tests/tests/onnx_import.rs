@@ -303,3 +303,43 @@ fn narrow_numbers_and_strings_survive_a_file() {
         assert_eq!(onnx::read_tensor(&path).unwrap(), ("x".to_owned(), tensor));
     }
 }
+
+#[test]
+fn strings_are_moved_and_ordered_like_numbers() {
+    let nodes = [
+        node("Unique", "x", "distinct"),
+        node("SplitToSequence", "distinct", "pieces"),
+        node("SequenceErase", "pieces", "fewer"),
+        node("ConcatFromSequence", "fewer", "pair").int("axis", 0),
+        node("ScatterElements", "x,places,pair", "scattered"),
+        node("OneHot", "places,depth,pair", "hot"),
+    ];
+    let graph = graph(nodes, "distinct,scattered,hot")
+        .input("x", 8, &[-1])
+        .constant("places", integers(&[2], &[1, 0]))
+        .constant("depth", integers(&[], &[2]));
+    let strings =
+        |shape: &[usize], text: &str| Tensor::from_strings(shape, text.split(' ')).unwrap();
+    let outputs = run(&session(graph, &Target::cpu()), &[strings(&[4], "c b c a")]);
+    let expected = [
+        strings(&[3], "a b c"),
+        strings(&[4], "b a c a"),
+        strings(&[2, 2], "a b b a"),
+    ];
+    assert_eq!(outputs.unwrap(), expected);
+}
+
+#[test]
+fn an_old_batch_normalization_trains_if_it_gives_statistics() {
+    let normalize = node("BatchNormalization", "x,c,c,c,c", "y,mean,variance,a,b");
+    let graph = graph([normalize], "a,b")
+        .input("x", FLOAT, &[2, 1])
+        .constant("c", tensor(FLOAT, &[1], [0; 4]));
+    let model = Model::from_bytes(model(graph, 9)).unwrap();
+    let session = Session::new(model, &only(&Target::cpu())).unwrap();
+    let outputs = run(&session, &[Tensor::new([2, 1], [1.0_f32, 5.0]).unwrap()]);
+    assert_eq!(
+        outputs.unwrap(),
+        [3.0_f32, 4.0].map(|x| Tensor::vector([x]))
+    );
+}

@@ -105,8 +105,19 @@ impl<'a> Header<'a> {
     }
 }
 
+/// Why a file has no header that can be read.
+fn fault(file: &[u8]) -> &'static str {
+    match file.trim_ascii_start() {
+        [] => "it is empty",
+        [b'<', ..] => "it is an HTML or XML page",
+        text if text.starts_with(b"version https://git-lfs") => "it is a Git LFS pointer",
+        _ => "its header is missing, cut short or damaged",
+    }
+}
+
 pub fn decode(file: &[u8]) -> Result<Tensor> {
-    let (header, data) = Header::split(file).context("not a valid .npy file")?;
+    let (header, data) =
+        Header::split(file).with_context(|| format!("not a valid .npy file: {}", fault(file)))?;
     let (code, shape) = (header.code, header.shape.as_slice());
     ensure!(
         shape.len() <= MAX_RANK,
@@ -303,7 +314,9 @@ mod tests {
                 file(9, "'<f4'", "False", "()", &[0; 4]),
                 "not a valid .npy file",
             ),
-            (MAGIC.to_vec(), "not a valid .npy file"),
+            (MAGIC.to_vec(), "cut short"),
+            (Vec::new(), "is empty"),
+            (b"version https://git-lfs.github.com".to_vec(), "Git LFS"),
         ] {
             let message = format!("{:#}", decode(&bytes).unwrap_err());
             assert!(message.contains(expected), "{message}");

@@ -208,3 +208,19 @@ def leniencies() -> Iterator[PeerTest]:
     yield node("opset9", "DynamicSlice", x, ints(1), ints(-1), ints(2), opset=9)
     yield node("opset7", "Scale", x, opset=7, scale=2.5)
     yield node("opset7", "ParametricSoftplus", x, opset=7, alpha=0.5, beta=2.0)
+    yield node("beyond_the_input", "AveragePool", x, kernel_shape=[7], strides=[4])
+    yield node(
+        "valid_ceil", "MaxPool", x, kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1
+    )
+    weights, lengths = (floats(1, 6, 3), floats(1, 6, 2)), np.array([0, 2], np.int32)
+    yield node(
+        "no_steps",
+        "GRU",
+        lambda _: floats(2, 2, 3),
+        *weights,
+        None,
+        lengths,
+        floats(1, 2, 2),
+        outputs="y,h",
+        hidden_size=2,
+    )

@@ -60,13 +60,25 @@ fn in_file(path: &Path) -> impl Fn(Error) -> Error {
     move |error| error.context(path.display())
 }
 
+/// What a download often leaves in place of a file. These starts are too long for data to have them
+/// by chance.
+fn failed_download(bytes: &[u8]) -> Option<&'static str> {
+    let starts_with = |text: &str| {
+        (bytes.get(..text.len())).is_some_and(|start| start.eq_ignore_ascii_case(text.as_bytes()))
+    };
+    if starts_with("version https://git-lfs") {
+        Some("a Git LFS pointer; fetch the file with `git lfs pull`")
+    } else {
+        starts_with("<!doctype html").then_some("an HTML page")
+    }
+}
+
 /// Decodes a message, naming the things that often turn up in place of one.
 fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
     require!(!bytes.is_empty(), "not an ONNX {what}: the file is empty");
-    require!(
-        !bytes.starts_with(b"version https://git-lfs"),
-        "not an ONNX {what} but a Git LFS pointer to one; fetch it with `git lfs pull`"
-    );
+    if let Some(found) = failed_download(&bytes) {
+        bail!(InvalidModel, "not an ONNX {what} but {found}");
+    }
     let cause = match M::decode(bytes.clone()) {
         Ok(message) => return Ok(message),
         Err(cause) => cause.to_string(),
@@ -76,7 +88,8 @@ fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
     }
     let start = bytes.trim_ascii_start();
     let found = match start {
-        [b'<', ..] => "an HTML or XML page",
+        [b'<', ..] | [0xef, 0xbb, 0xbf, b'<', ..] => "an HTML or XML page",
+        [b'G', b'G', b'U', b'F', ..] => "a GGUF file",
         [b'{', ..] => "JSON text",
         [b'P', b'K', 3, 4, ..] => "a ZIP archive, such as a PyTorch checkpoint",
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => "a NumPy array",

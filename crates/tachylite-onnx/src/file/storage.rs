@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use prost::bytes::Bytes;
 use tachylite_ir::{Error, Result, bail, error, map_file};
 
-use super::proto;
+use super::{failed_download, proto};
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| error!(Io, "cannot read {path:?}: {cause}")
@@ -66,6 +66,9 @@ impl Storage {
     fn file(&mut self, location: &str) -> Result<&Bytes> {
         if !self.files.contains_key(location) {
             let bytes = map_file(&self.confine(location)?)?;
+            if let Some(found) = failed_download(&bytes) {
+                bail!(InvalidModel, "the external data {location:?} is {found}");
+            }
             self.files.insert(location.to_owned(), bytes);
         }
         Ok(&self.files[location])

@@ -1,10 +1,10 @@
 //! Attention and rotary embeddings. Heads are `[batch, heads, positions, features]`.
 
-use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar};
+use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar, bail};
 
 use super::control::without_waiting;
 use crate::import::Node;
-use crate::vocabulary::Value;
+use crate::vocabulary::{Operand, Value};
 
 /// From `[batch, positions, heads * features]`.
 pub fn split_heads(x: Value, heads: usize) -> Value {
@@ -73,7 +73,7 @@ impl<'a> Scores<'a> {
     }
 
     /// How far each key lies behind each query, the first of which is at `start`.
-    pub fn lags(&self, start: impl crate::vocabulary::Operand<'a>) -> Value<'a> {
+    pub fn lags(&self, start: impl Operand<'a>) -> Value<'a> {
         self.query.positions(2) + start - self.key_positions()
     }
 
@@ -232,7 +232,7 @@ pub fn flex_attention(node: Node) -> Result<Value> {
             .map_err(|error| without_waiting(node, error))?[..]
         {
             [result] => Ok(node.tensor(result)),
-            _ => tachylite_ir::bail!(InvalidModel, "{name} should have one output"),
+            _ => bail!(InvalidModel, "{name} should have one output"),
         },
     };
     let precision = node.dtype("softmax_precision", query.dtype().accumulator())?;

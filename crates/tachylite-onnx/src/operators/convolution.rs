@@ -3,7 +3,7 @@
 use tachylite_ir::{Conv, ConvLayout, Dim, Op, Padding, Result, Window};
 
 use super::activation::swish;
-use super::normalization::per_channel;
+use super::normalization::{in_groups, per_channel};
 use super::window::{auto_pad, settings, shared_out, spatial_rank, stated_windows, windows};
 use crate::import::Node;
 use crate::vocabulary::Value;
@@ -70,9 +70,12 @@ pub fn conv_transpose(node: Node) -> Result<Value> {
     let [x, weights] = node.inputs();
     let (groups, rank) = (node.positive("group", Some(1))?, spatial_rank(x)?);
     let stated = stated_windows(node, &kernel_of(x, weights)?)?;
+    node.tape.agree(&x.dim(1), &weights.dim(0), || {
+        format!("channels differ: the input {x}, and the weights {weights}")
+    });
 
     // From [in, out / groups, taps..] to [groups, in / groups, out / groups, (taps, phases)..].
-    let (mut phased, mut windows) = (weights.split_into(0, groups), Vec::new());
+    let (mut phased, mut windows) = (in_groups(weights, 0, groups), Vec::new());
     for (axis, window) in (3..).step_by(2).zip(&stated) {
         let taps = node.tape.pin(&window.span().div_ceil(window.stride));
         let dilated = phased

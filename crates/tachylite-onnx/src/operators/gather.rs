@@ -1,6 +1,6 @@
 //! Operators that read or write elements at given indices.
 
-use tachylite_ir::{DType, Dim, Reduction, Result};
+use tachylite_ir::{DType, Dim, Reduction, Result, ensure};
 
 use crate::import::Node;
 use crate::vocabulary::Value;
@@ -85,7 +85,14 @@ fn scatter_points<'a>(
     let rows = data.merge(0..coordinates.len());
     let offsets = data.offsets(coordinates).broadcast_to(points);
     let scatter = |combine| rows.scatter(offsets, updates, combine);
-    let result = match node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])? {
+    let reduction = node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])?;
+    let dtype = node.dtype_of(0);
+    ensure!(
+        reduction == "none" || !dtype.is_storage(),
+        Unsupported,
+        "elements of {dtype} can only be replaced"
+    );
+    let result = match reduction {
         "none" => scatter(None),
         "add" => scatter(Some(Reduction::Sum)),
         "mul" => scatter(Some(Reduction::Product)),

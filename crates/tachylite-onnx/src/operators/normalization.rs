@@ -1,11 +1,9 @@
-//! Normalisations, the softmax family, and the losses built on it.
+//! Normalisations.
 
-use tachylite_ir::{
-    DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, ScalarOp, Tensor, Window,
-};
+use tachylite_ir::{DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, Tensor, Window};
 
 use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
+use crate::vocabulary::Value;
 
 pub fn epsilon(node: Node) -> f64 {
     node.float("epsilon", 1e-5_f32.into())
@@ -41,124 +39,29 @@ pub fn batch_normalization(node: Node) -> Result<Vec<Value>> {
     let x = node.input(0);
     let dtype = x.dtype().accumulator();
     let [_, scale, bias, mut mean, mut variance] = node.inputs();
-    let mut running = Vec::new();
-    if node.flag("training_mode", false) {
+    let (mut running, mut of_batch) = (Vec::new(), Vec::new());
+    // Before opset 14, a node trained if it had outputs for the statistics.
+    if node.flag("training_mode", node.opset < 14 && node.wants(1)) {
         let others: Vec<_> = (0..x.rank()).filter(|&axis| axis != 1).collect();
         let (batch_mean, batch_variance) = moments(x.widened(), &others);
         let momentum = node.float("momentum", 0.9_f32.into());
         for (kept, current) in [(&mut mean, batch_mean), (&mut variance, batch_variance)] {
             let current = current.flatten().cast(kept.dtype());
             running.push(*kept * momentum + current * (1.0 - momentum));
+            of_batch.push(current);
             *kept = current;
         }
     }
     let factor = scale.cast(dtype) / (variance.cast(dtype) + epsilon(node)).sqrt();
     let shift = bias.cast(dtype) - mean.cast(dtype) * factor;
     let y = x * per_channel(factor, x) + per_channel(shift, x);
-    Ok([vec![y], running].concat())
+    Ok([vec![y], running, of_batch].concat())
 }
 
 /// A vector with one element for each channel, spread over `x`.
 pub fn per_channel<'a>(vector: Value<'a>, x: Value<'a>) -> Value<'a> {
     let aligned = vector.cast(x.dtype()).along(x.last_axis().min(1), x.rank());
     aligned.broadcast_to(&x.shape())
-}
-
-/// Applies a function of rows. Before opset 13 a row is all the axes from `axis` on.
-fn along_rows<'a>(
-    node: Node<'a>,
-    of_rows: impl FnOnce(Value<'a>) -> Value<'a>,
-) -> Result<Value<'a>> {
-    let x = node.input(0);
-    if node.opset >= 13 {
-        return Ok(x.on_axis(x.axis(node.int("axis", -1))?, of_rows));
-    }
-    let first = x.axis(node.int("axis", x.last_axis().min(1) as i64))?;
-    Ok(of_rows(x.merge(first..x.rank())).reshape(&x.shape()))
-}
-
-pub fn softmax(node: Node) -> Result<Value> {
-    along_rows(node, |rows| rows.apply(Op::Softmax))
-}
-
-/// log Σ eˣ over rows that have a 0, with the axes kept. Its 1 is left out of the sum, where it
-/// would swamp the other terms.
-fn log_sum_exp_of_shifted<'a>(shifted: Value<'a>, axes: &[usize]) -> Value<'a> {
-    let is_largest = shifted.equal(0);
-    let ties = is_largest
-        .cast(shifted.dtype())
-        .reduce_keeping(Reduction::Sum, axes)
-        - 1.0;
-    let others = shifted
-        .exp()
-        .replace_if(is_largest, 0)
-        .reduce_keeping(Reduction::Sum, axes);
-    (others + ties).log1p()
-}
-
-pub fn log_softmax_of(rows: Value) -> Value {
-    let last = [rows.last_axis()];
-    rows.precisely(|rows| {
-        let shifted = rows - rows.reduce_keeping(Reduction::Max, &last);
-        shifted - log_sum_exp_of_shifted(shifted, &last)
-    })
-}
-
-/// If `total` is Σ exp(x − max x), the exponents and the axes.
-fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
-    let (
-        Op::Reduce {
-            reduction: Reduction::Sum,
-            axes,
-        },
-        terms,
-    ) = total.maker()
-    else {
-        return None;
-    };
-    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker() else {
-        return None;
-    };
-    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker() else {
-        return None;
-    };
-    let (reduce, rows) = operands[1].maker();
-    let is_shifted = reduce
-        == Op::Reduce {
-            reduction: Reduction::Max,
-            axes: axes.clone(),
-        }
-        && rows[0].id == operands[0].id
-        && [terms[0], exponents[0]]
-            .iter()
-            .all(|step| step.shape() == rows[0].shape())
-        && total.shape() == rows[0].collapsed(&axes)
-        && operands[1].broadcast_source().shape() == total.shape();
-    is_shifted.then_some((exponents[0], axes))
-}
-
-/// A log-softmax that is written out, as older opsets define it, is as accurate as the operator.
-pub fn log(node: Node) -> Value {
-    let x = node.input(0);
-    match softmax_denominator(x) {
-        Some((shifted, axes)) => {
-            shifted.precisely(|shifted| log_sum_exp_of_shifted(shifted, &axes))
-        }
-        None => x.log(),
-    }
-}
-
-pub fn log_softmax(node: Node) -> Result<Value> {
-    along_rows(node, log_softmax_of)
-}
-
-pub fn hardmax(node: Node) -> Result<Value> {
-    along_rows(node, |rows| {
-        let last = rows.last_axis();
-        rows.positions(last)
-            .equal(rows.position_of(Reduction::Max, last, false))
-            .cast(rows.dtype())
-    })
 }
 
 pub fn rms_normalization(node: Node) -> Result<Value> {
@@ -176,10 +79,19 @@ pub fn instance_normalization(node: Node) -> Result<Value> {
     )
 }
 
+/// An axis of channels as `[groups, channels of a group]`.
+pub fn in_groups(x: Value, axis: usize, groups: usize) -> Value {
+    let channels = x.dim(axis);
+    (x.tape).agree(&(channels.div_floor(groups) * groups), &channels, || {
+        format!("{groups} groups do not divide axis {axis} of {x}")
+    });
+    x.split_into(axis, groups)
+}
+
 /// The scale and bias are for each channel, or as in opset 18 for each group.
 pub fn group_normalization(node: Node) -> Result<Value> {
     let x = node.input(0);
-    let groups = x.split_into(1, node.positive("num_groups", None)?);
+    let groups = in_groups(x, 1, node.positive("num_groups", None)?);
     let y = normalize_from(groups, 2, Norm::Layer, epsilon(node)).reshape(&x.shape());
     let [scale, bias] = [1, 2].map(|position| {
         let vector = node.input(position);
@@ -241,43 +153,6 @@ pub fn local_response(node: Node) -> Result<Value> {
         let base = sums * (node.float("alpha", 1e-4) / size as f64) + node.float("bias", 1.0);
         x / base.pow(node.float("beta", 0.75))
     }))
-}
-
-fn loss<'a>(node: Node<'a>, log_probabilities: Value<'a>) -> Result<Value<'a>> {
-    let (x, labels) = (log_probabilities, node.input(1).cast(DType::I64));
-    require!(
-        x.rank() >= 2 && labels.rank() + 1 == x.rank(),
-        "the labels {labels} do not fit {x}"
-    );
-    let labels = labels.broadcast_to(&[x.dims(..1), x.dims(2..)].concat());
-    let mut weights = node
-        .optional(2)
-        .map_or_else(|| 1.0.like(x), |weights| weights.gather(0, labels));
-    let mut losses = -x.take_along(1, labels.unsqueeze(1)).squeeze(1) * weights;
-    if let Some(ignored) = node.optional_int("ignore_index") {
-        [losses, weights] = [losses, weights].map(|term| term.replace_if(labels.equal(ignored), 0));
-    }
-    let total = |terms: Value<'a>| {
-        terms
-            .broadcast_to(&labels.shape())
-            .widened()
-            .reduce_all(Reduction::Sum)
-    };
-    Ok(match node.choice("reduction", &["mean", "sum", "none"])? {
-        "mean" => (total(losses) / total(weights)).cast(x.dtype()),
-        "sum" => total(losses).cast(x.dtype()),
-        _ => losses,
-    })
-}
-
-pub fn negative_log_likelihood(node: Node) -> Result<Value> {
-    loss(node, node.input(0))
-}
-
-pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
-    let scores = node.input(0);
-    let log_probabilities = scores.on_axis(scores.axis(1)?, log_softmax_of);
-    Ok(vec![loss(node, log_probabilities)?, log_probabilities])
 }
 
 /// An operator that never left the experimental stage, but is in models converted from Core ML.

@@ -10,7 +10,7 @@ use crate::vocabulary::{Operand, Value};
 /// The windows of a pool over the spatial axes.
 struct Pool {
     windows: Vec<Window>,
-    /// For each axis, the part of the padding at its end that only `ceil_mode` put there.
+    /// For each axis, the part of the padding at its end that only rounding up put there.
     overhangs: Vec<Dim>,
 }
 
@@ -20,18 +20,19 @@ impl Pool {
         let kernel = settings(node, "kernel_shape", spatial_rank(x)?, 1)?;
         let mut windows = windows(node, x, &kernel)?;
         let mut overhangs = vec![Dim::ZERO; windows.len()];
-        if node.flag("ceil_mode", false) && auto_pad(node)? == "NOTSET" {
-            for ((window, overhang), size) in
-                windows.iter_mut().zip(&mut overhangs).zip(x.dims(2..))
-            {
-                // One more window is added if it covers something new, and starts before the end.
-                let end = size.clone() + &window.padding.before;
-                let next_start = window.output_size(&size) * window.stride;
-                let missing = &next_start + window.span() - &end - &window.padding.after;
-                if node.tape.less(&missing, window.stride) && node.tape.less(&next_start, &end) {
-                    window.padding.after = &window.padding.after + &missing;
-                    *overhang = missing;
-                }
+        let rounds_up = node.flag("ceil_mode", false) && !auto_pad(node)?.starts_with("SAME");
+        for ((window, overhang), size) in windows.iter_mut().zip(&mut overhangs).zip(x.dims(2..)) {
+            // onnxruntime also rounds up where not even one window fits.
+            let count = window.output_size(&size);
+            if !rounds_up && node.tape.less(0, &count) {
+                continue;
+            }
+            // One more window is added if it covers something new, and starts before the end.
+            let (next_start, end) = (count * window.stride, size + &window.padding.before);
+            let missing = &next_start + window.span() - &end - &window.padding.after;
+            if node.tape.less(&missing, window.stride) && node.tape.less(&next_start, &end) {
+                window.padding.after = &window.padding.after + &missing;
+                *overhang = missing;
             }
         }
         Ok(Self { windows, overhangs })

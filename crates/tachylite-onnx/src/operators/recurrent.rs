@@ -205,6 +205,11 @@ impl<'a> Pass<'a, '_> {
         for result in end.results.iter_mut().filter(|_| is_reversed) {
             *result = result.reverse(0);
         }
+        if let Some(lengths) = lengths {
+            for state in &mut end.state {
+                *state = state.only_if(lengths.greater(0), 0);
+            }
+        }
         Ok(end)
     }
 }

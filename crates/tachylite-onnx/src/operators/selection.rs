@@ -3,7 +3,8 @@
 
 use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
-use crate::import::Node;
+use super::text;
+use crate::import::{Item, Node};
 use crate::vocabulary::Value;
 
 /// The positions at which a vector of truth values holds, and the values that `compute` gives
@@ -111,8 +112,12 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
     ))
 }
 
-pub fn unique(node: Node) -> Result<Vec<Value>> {
-    let (x, tape) = (node.input(0), node.tape);
+pub fn unique(node: Node) -> Result<Vec<Item>> {
+    let (given, dtype, tape) = (node.seeing_codes().input(0), node.dtype_of(0), node.tape);
+    let x = match dtype {
+        DType::String => text::ranks(node)?,
+        _ => node.input(0),
+    };
     let (x, axis) = match node.optional_int("axis") {
         Some(axis) => (x, x.axis(axis)?),
         None => (x.flatten(), 0),
@@ -153,5 +158,6 @@ pub fn unique(node: Node) -> Result<Vec<Value>> {
             .scatter(by_appearance, first.positions(0), None)
             .gather(0, inverse);
     }
-    Ok(vec![x.gather(axis, first), first, inverse, counts])
+    let distinct = Item::of_type(dtype, given.reshape(&x.shape()).gather(axis, first));
+    Ok(vec![distinct, first.into(), inverse.into(), counts.into()])
 }

@@ -72,18 +72,23 @@ pub fn erase(node: Node) -> Result<Item> {
     Ok(Item::Sequence(members.into()))
 }
 
-pub fn concat(node: Node) -> Result<Value> {
+pub fn concat(node: Node) -> Result<Item> {
     let axis = node.required("axis", Node::optional_int)?;
-    let parts = node.tensors(&members(node)?);
+    let members = members(node)?;
+    let parts = node.seeing_codes().tensors(&members);
     ensure!(!parts.is_empty(), InvalidInput, "the sequence is empty");
-    Ok(match node.flag("new_axis", false) {
+    let whole = match node.flag("new_axis", false) {
         true => node.tape.stack(&parts, parts[0].unsqueeze(0).axis(axis)?),
         false => node.tape.concat(&parts, parts[0].axis(axis)?),
+    };
+    Ok(match members[0] {
+        Item::Coded(dtype, _) => Item::of_type(dtype, whole),
+        _ => whole.into(),
     })
 }
 
 pub fn split(node: Node) -> Result<Item> {
-    let (x, given) = (node.input(0), node.optional(1));
+    let (x, given) = (node.seeing_codes().input(0), node.optional(1));
     let axis = x.axis(node.int("axis", 0))?;
     let lengths = match given {
         Some(lengths) if lengths.rank() > 0 => lengths.to_dims()?,
@@ -109,11 +114,12 @@ pub fn split(node: Node) -> Result<Item> {
     let drops_axis = given.is_none() && !node.flag("keepdims", true);
     let pieces = pieces(x, axis, &lengths).into_iter();
     let member = |piece: Value| {
-        if drops_axis {
-            piece.squeeze(axis).into()
+        let piece = if drops_axis {
+            piece.squeeze(axis)
         } else {
-            piece.into()
-        }
+            piece
+        };
+        Item::of_type(node.dtype_of(0), piece)
     };
     Ok(Item::Sequence(pieces.map(member).collect()))
 }

@@ -51,6 +51,17 @@ pub fn parse(node: Node, dtype: DType) -> Result<Value> {
     Ok(node.tape.constant(numbers.freeze()))
 }
 
+/// For each string, how many come before it in order.
+pub fn ranks(node: Node) -> Result<Value> {
+    let strings = node.contents_of(0)?;
+    let texts = strings.to_strings()?;
+    let mut sorted = texts.clone();
+    sorted.sort_unstable();
+    let rank = |text| sorted.partition_point(|other| other < text) as i64;
+    let ranks = Tensor::new(strings.shape(), Vec::from_iter(texts.iter().map(rank)))?;
+    Ok(node.tape.constant(ranks))
+}
+
 pub fn concat(node: Node) -> Result<Item> {
     let [left, right] = [node.contents_of(0)?, node.contents_of(1)?];
     // Broadcasting the positions says which strings meet.

@@ -131,7 +131,7 @@ fn evaluate(op: &Op, inputs: &[Tensor]) -> Result<Tensor> {
 }
 
 /// Constant dims as a tensor of a type whose shape is constant.
-pub(super) fn tensor_of(ty: &TensorType, elements: Vec<i64>) -> Result<Tensor> {
+fn tensor_of(ty: &TensorType, elements: Vec<i64>) -> Result<Tensor> {
     let tensor = Tensor::new(ty.shape.evaluate(&Sizes::default())?, elements)?;
     evaluate(&ScalarOp::Cast(ty.dtype).into(), &[tensor])
 }

@@ -1,0 +1,140 @@
+//! The softmax family, and the losses built on it.
+
+use tachylite_ir::{DType, Op, Reduction, Result, ScalarOp};
+
+use crate::import::Node;
+use crate::vocabulary::{Operand, Value};
+
+/// Applies a function of rows. Before opset 13 a row is all the axes from `axis` on.
+fn along_rows<'a>(
+    node: Node<'a>,
+    of_rows: impl FnOnce(Value<'a>) -> Value<'a>,
+) -> Result<Value<'a>> {
+    let x = node.input(0);
+    if node.opset >= 13 {
+        return Ok(x.on_axis(x.axis(node.int("axis", -1))?, of_rows));
+    }
+    let first = x.axis(node.int("axis", x.last_axis().min(1) as i64))?;
+    Ok(of_rows(x.merge(first..x.rank())).reshape(&x.shape()))
+}
+
+pub fn softmax(node: Node) -> Result<Value> {
+    along_rows(node, |rows| rows.apply(Op::Softmax))
+}
+
+/// log Σ eˣ over rows that have a 0, with the axes kept. Its 1 is left out of the sum, where it
+/// would swamp the other terms.
+fn log_sum_exp_of_shifted<'a>(shifted: Value<'a>, axes: &[usize]) -> Value<'a> {
+    let is_largest = shifted.equal(0);
+    let ties = is_largest
+        .cast(shifted.dtype())
+        .reduce_keeping(Reduction::Sum, axes)
+        - 1.0;
+    let others = shifted
+        .exp()
+        .replace_if(is_largest, 0)
+        .reduce_keeping(Reduction::Sum, axes);
+    (others + ties).log1p()
+}
+
+fn log_softmax_of(rows: Value) -> Value {
+    let last = [rows.last_axis()];
+    rows.precisely(|rows| {
+        let shifted = rows - rows.reduce_keeping(Reduction::Max, &last);
+        shifted - log_sum_exp_of_shifted(shifted, &last)
+    })
+}
+
+/// If `total` is Σ exp(x − max x), the exponents and the axes.
+fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
+    let (
+        Op::Reduce {
+            reduction: Reduction::Sum,
+            axes,
+        },
+        terms,
+    ) = total.maker()
+    else {
+        return None;
+    };
+    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker() else {
+        return None;
+    };
+    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker() else {
+        return None;
+    };
+    let (reduce, rows) = operands[1].maker();
+    let is_shifted = reduce
+        == Op::Reduce {
+            reduction: Reduction::Max,
+            axes: axes.clone(),
+        }
+        && rows[0].id == operands[0].id
+        && [terms[0], exponents[0]]
+            .iter()
+            .all(|step| step.shape() == rows[0].shape())
+        && total.shape() == rows[0].collapsed(&axes)
+        && operands[1].broadcast_source().shape() == total.shape();
+    is_shifted.then_some((exponents[0], axes))
+}
+
+/// A log-softmax that is written out, as older opsets define it, is as accurate as the operator.
+pub fn log(node: Node) -> Value {
+    let x = node.input(0);
+    match softmax_denominator(x) {
+        Some((shifted, axes)) => {
+            shifted.precisely(|shifted| log_sum_exp_of_shifted(shifted, &axes))
+        }
+        None => x.log(),
+    }
+}
+
+pub fn log_softmax(node: Node) -> Result<Value> {
+    along_rows(node, log_softmax_of)
+}
+
+pub fn hardmax(node: Node) -> Result<Value> {
+    along_rows(node, |rows| {
+        let last = rows.last_axis();
+        rows.positions(last)
+            .equal(rows.position_of(Reduction::Max, last, false))
+            .cast(rows.dtype())
+    })
+}
+
+fn loss<'a>(node: Node<'a>, log_probabilities: Value<'a>) -> Result<Value<'a>> {
+    let (x, labels) = (log_probabilities, node.input(1).cast(DType::I64));
+    require!(
+        x.rank() >= 2 && labels.rank() + 1 == x.rank(),
+        "the labels {labels} do not fit {x}"
+    );
+    let labels = labels.broadcast_to(&[x.dims(..1), x.dims(2..)].concat());
+    let mut weights = node
+        .optional(2)
+        .map_or_else(|| 1.0.like(x), |weights| weights.gather(0, labels));
+    let mut losses = -x.take_along(1, labels.unsqueeze(1)).squeeze(1) * weights;
+    if let Some(ignored) = node.optional_int("ignore_index") {
+        [losses, weights] = [losses, weights].map(|term| term.replace_if(labels.equal(ignored), 0));
+    }
+    let total = |terms: Value<'a>| {
+        terms
+            .broadcast_to(&labels.shape())
+            .widened()
+            .reduce_all(Reduction::Sum)
+    };
+    Ok(match node.choice("reduction", &["mean", "sum", "none"])? {
+        "mean" => (total(losses) / total(weights)).cast(x.dtype()),
+        "sum" => total(losses).cast(x.dtype()),
+        _ => losses,
+    })
+}
+
+pub fn negative_log_likelihood(node: Node) -> Result<Value> {
+    loss(node, node.input(0))
+}
+
+pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
+    let scores = node.input(0);
+    let log_probabilities = scores.on_axis(scores.axis(1)?, log_softmax_of);
+    Ok(vec![loss(node, log_probabilities)?, log_probabilities])
+}

@@ -145,10 +145,6 @@ pub enum Switch {
 }
 
 impl Compiler {
-    pub fn options(&self, offload_copy: bool) -> Result<Options> {
-        self.amend(Options::new(), offload_copy)
-    }
-
     /// Some options, with what the arguments set in their place.
     pub fn amend(&self, mut options: Options, offload_copy: bool) -> Result<Options> {
         let targets = match &self.target {
@@ -186,18 +182,17 @@ impl Compiler {
         Ok(options)
     }
 
+    /// The CPU gets a GPU's settings too, so that a saved `auto` has them where it finds one.
     fn configure(&self, mut target: Target, offload_copy: bool) -> Target {
-        if target.is_gpu() {
-            target = target.offload_copy(offload_copy);
-            if self.tune {
-                target = target.tune(true);
-            }
-            if let Some(switch) = self.cooperative_matrices {
-                target = target.cooperative_matrices(switch == Switch::On);
-            }
-            if let Some(bytes) = self.weight_budget {
-                target = target.weight_budget(bytes);
-            }
+        target = target.offload_copy(offload_copy);
+        if self.tune {
+            target = target.tune(true);
+        }
+        if let Some(switch) = self.cooperative_matrices {
+            target = target.cooperative_matrices(switch == Switch::On);
+        }
+        if let Some(bytes) = self.weight_budget {
+            target = target.weight_budget(bytes);
         }
         if let Some(instruction_set) = self.instruction_set {
             target = target.instruction_set(instruction_set);

@@ -27,23 +27,15 @@ fn download(name: &str) -> Result<PathBuf> {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
     // A bar clears itself when it is dropped, and draws nothing unless there is a terminal.
     let mut bar = ProgressBar::hidden();
-    let path = hub::fetch_model(
-        name,
-        |Progress {
-             file,
-             received,
-             total,
-             ..
-         }| {
-            if received == 0 {
-                bar.finish_and_clear();
-                tell("note", format_args!("downloading {file}"));
-                bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-                bar.set_style(style.clone());
-                bar.set_message(printable(file));
-            }
-            bar.set_position(received);
-        },
-    )?;
-    Ok(path)
+    let show = |progress: Progress<'_>| {
+        if progress.received == 0 {
+            bar.finish_and_clear();
+            tell("note", format_args!("downloading {}", progress.file));
+            bar = (progress.total).map_or_else(ProgressBar::no_length, ProgressBar::new);
+            bar.set_style(style.clone());
+            bar.set_message(printable(progress.file));
+        }
+        bar.set_position(progress.received);
+    };
+    Ok(hub::fetch_model(name, show)?)
 }

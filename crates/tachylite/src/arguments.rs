@@ -43,6 +43,18 @@ pub(crate) fn with_dims(ports: &[Port], dims: &BTreeMap<String, usize>) -> Resul
     Ok(pinned)
 }
 
+/// The position of the port with this name. `kind` says what the ports are.
+pub(crate) fn position(ports: &[Port], name: &str, kind: &str) -> Result<usize> {
+    let found = ports.iter().position(|port| port.name == name);
+    found.ok_or_else(|| {
+        let known = quoted(ports.iter().map(Port::name));
+        error!(
+            InvalidInput,
+            "there is no {kind} {name:?}; the {kind}s are {known}"
+        )
+    })
+}
+
 /// Named values in the order of the ports.
 pub(crate) fn in_order(
     ports: &[Port],
@@ -51,14 +63,7 @@ pub(crate) fn in_order(
     let mut values = vec![None; ports.len()];
     for (name, value) in named {
         let name = name.as_ref();
-        let Some(position) = ports.iter().position(|port| port.name == name) else {
-            let known = quoted(ports.iter().map(Port::name));
-            bail!(
-                InvalidInput,
-                "there is no input {name:?}; the inputs are {known}"
-            );
-        };
-        let earlier = values[position].replace(value.into());
+        let earlier = values[position(ports, name, "input")?].replace(value.into());
         ensure!(
             earlier.is_none(),
             InvalidInput,

@@ -1,6 +1,6 @@
 //! Sharing a batch among several GPUs, each with a copy of the model.
 
-use tachylite_ir::{Argument, Result, Tensor, TensorType, bail, ensure};
+use tachylite_ir::{Argument, Result, Tensor, TensorType, ensure};
 use tachylite_target::{Data, Destination};
 
 use crate::engine::Engine;
@@ -8,13 +8,10 @@ use crate::execute::{Context, Counters, Held, side_by_side};
 use crate::site::{Role, Site};
 use crate::{Extent, Port, arguments};
 
-/// A list of sites for each GPU, in which it stands for all the GPUs.
+/// A list of sites for each GPU, in which it stands for all the GPUs. With none, the list itself.
 pub(crate) fn replicas(sites: &[Site]) -> Result<Vec<Vec<Site>>> {
     let Some(first) = sites.iter().position(Site::is_device) else {
-        bail!(
-            InvalidInput,
-            "a batch is split among GPUs, but none is listed"
-        );
+        return Ok(vec![sites.to_vec()]);
     };
     ensure!(
         sites.iter().all(|site| site.offload_copy),

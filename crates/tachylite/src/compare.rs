@@ -133,7 +133,7 @@ pub struct Deviation {
 /// one, or that differs and is not a float.
 pub fn deviation(actual: &Tensor, expected: &Tensor) -> Result<Deviation, Mismatch> {
     ordered(actual, expected, Tolerance::new(0.0, f64::MAX))?;
-    let (mut differences, mut magnitudes) = (Extent::default(), Extent::default());
+    let (mut differences, mut magnitudes) = (Size::default(), Size::default());
     for pair in items(actual).zip(items(expected)) {
         if let (Item::Float(found), Item::Float(wanted)) = pair
             && wanted.to_f64().is_finite()
@@ -152,12 +152,12 @@ pub fn deviation(actual: &Tensor, expected: &Tensor) -> Result<Deviation, Mismat
 }
 
 #[derive(Default)]
-struct Extent {
+struct Size {
     largest: f64,
     norm: f64,
 }
 
-impl Extent {
+impl Size {
     fn include(&mut self, number: f64) {
         self.largest = self.largest.max(number.abs());
         self.norm = self.norm.hypot(number);

@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use tachylite_ir::{DType, Op, Result, ScalarOp, Sizes, Tensor, bail, ensure};
 
 use crate::arguments::quoted;
-use crate::{Extent, KernelProfile, Port, Session, State, Value};
+use crate::{Extent, KernelProfile, Model, Port, Session, State, Value};
 
 /// What a decoder's input is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,22 +35,24 @@ const ROLES: [(&str, Role); 7] = [
 /// It keeps the model's [caches](crate::Model::cache_pairs) as a [`State`], and fills in the mask
 /// and the positions. For batches, or models with other inputs, use a `State` directly.
 ///
-/// ```no_run
+/// ```
 /// use tachylite::{Decoder, Session};
 ///
-/// let session = Session::load("gpt2.onnx")?;
+/// // This model has ten tokens, and predicts the last digit of the sum of those so far.
+/// let session = Session::load("examples/digits.onnx")?;
 /// let mut decoder = Decoder::new(&session)?;
-/// let mut tokens = vec![15496, 11];
-/// for _ in 0..20 {
+/// let mut tokens = vec![1, 2];
+/// for _ in 0..4 {
 ///     let logits = decoder.feed(&tokens[decoder.position()..])?;
 ///     let best = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
 ///     tokens.extend(best.map(|token| token as u32));
 /// }
+/// assert_eq!(tokens, [1, 2, 3, 6, 2, 4]);
 /// # Ok::<(), tachylite::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Decoder<'a> {
-    session: &'a Session,
+pub struct Decoder {
+    session: Session,
     state: State,
     /// For each input that is not in the state.
     roles: Vec<Role>,
@@ -59,9 +61,9 @@ pub struct Decoder<'a> {
     position: usize,
 }
 
-impl<'a> Decoder<'a> {
+impl Decoder {
     /// Starts an empty sequence. Fails if the model has no cache, or an input of unknown purpose.
-    pub fn new(session: &'a Session) -> Result<Self> {
+    pub fn new(session: &Session) -> Result<Self> {
         let pairs = session.model().cache_pairs();
         ensure!(
             !pairs.is_empty(),
@@ -90,7 +92,7 @@ impl<'a> Decoder<'a> {
         let mut all_outputs = session.model().outputs().iter();
         pairing.last_row_of = all_outputs.position(|port| *port == outputs[logits]);
         Ok(Self {
-            session,
+            session: session.clone(),
             roles,
             logits,
             state: session.state_of(pairing),
@@ -164,6 +166,33 @@ impl<'a> Decoder<'a> {
             .map(Value::from)
         };
         pairing.inputs.iter().zip(&self.roles).map(input).collect()
+    }
+}
+
+impl Model {
+    /// Each output that is a decoder's cache, with the input that takes it back, going by the names
+    /// that exporters give them: `present.0.key` and `past_key_values.0.key`, or `present_0` and
+    /// `past_0`. The keys and values of an encoder do not change, and are left out.
+    ///
+    /// ```
+    /// let model = tachylite::Model::load("examples/digits.onnx")?;
+    /// assert_eq!(model.cache_pairs(), [("present_0", "past_0")]);
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn cache_pairs(&self) -> Vec<(&str, &str)> {
+        let pair = |output: &'_ Port| {
+            let rest = output.name().strip_prefix("present")?;
+            let is_past = |input: &&Port| {
+                let mut prefixes = ["past", "past_key_values"].into_iter();
+                prefixes.any(|prefix| input.name().strip_prefix(prefix) == Some(rest))
+            };
+            let is_encoders = rest.contains("encoder") || rest.contains("cross");
+            self.inputs().iter().find(is_past).filter(|_| !is_encoders)
+        };
+        let pairs = self.outputs().iter();
+        pairs
+            .filter_map(|output| Some((output.name(), pair(output)?.name())))
+            .collect()
     }
 }
 

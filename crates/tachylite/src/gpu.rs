@@ -1,10 +1,11 @@
 //! All that the facade knows of Vulkan: listing devices and opening them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::process;
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tachylite_ir::Result;
+use tachylite_ir::{Result, ensure};
 use tachylite_passes::Pipeline;
 pub(crate) use tachylite_vulkan::VulkanTarget as Device;
 use tachylite_vulkan::{DeviceKind, VulkanOptions};
@@ -74,6 +75,13 @@ pub(crate) fn memory(device: &Device) -> GpuMemory {
 /// is lost is replaced.
 fn logical_device(index: usize, number: usize) -> Result<Arc<Device>> {
     static OPEN: Mutex<BTreeMap<(usize, usize), Weak<Device>>> = Mutex::new(BTreeMap::new());
+    static OPENER: OnceLock<u32> = OnceLock::new();
+    // A fork has the driver's state and none of its threads, so it would wait for ever.
+    ensure!(
+        *OPENER.get_or_init(process::id) == process::id(),
+        Device,
+        "a process cannot use a GPU if it was forked from one that did; start it afresh"
+    );
     let mut open = OPEN.lock();
     if let Some(device) = open.get(&(index, number)).and_then(Weak::upgrade)
         && !device.is_lost()

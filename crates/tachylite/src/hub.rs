@@ -14,7 +14,7 @@
 //!
 //! ```no_run
 //! let model = tachylite::hub::fetch_model("Xenova/all-MiniLM-L6-v2/onnx/model.onnx", |_| {})?;
-//! # Ok::<(), tachylite::hub::Error>(())
+//! # Ok::<(), tachylite::Error>(())
 //! ```
 
 mod address;
@@ -30,43 +30,37 @@ use cache::Cache;
 use server::Server;
 use settings::Settings;
 
+use crate::{ErrorKind, Result};
+
 /// Why a file could not be fetched.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The name is not of the form `OWNER/REPO[@REVISION]/PATH`.
+enum Error {
     #[error("{0:?} does not name a file on the Hub: write OWNER/REPO/PATH")]
     Name(String),
     /// The server could not be reached, or the transfer broke off.
     #[error("could not fetch {url}: {reason}")]
-    Network {
-        /// What was asked for.
-        url: String,
-        /// What went wrong.
-        reason: String,
-    },
+    Network { url: String, reason: String },
     /// The server has no such file, refused it, or sent something else.
     #[error("could not fetch {url}: {reason}")]
-    Server {
-        /// What was asked for.
-        url: String,
-        /// What the server did.
-        reason: String,
-    },
-    /// Downloads are switched off and the cache lacks the file.
+    Server { url: String, reason: String },
     #[error("{0} is not in the cache, and HF_HUB_OFFLINE is set")]
     Offline(String),
-    /// The cache could not be written.
     #[error("could not write to the cache at {}: {reason}", path.display())]
-    Cache {
-        /// The folder of the repository.
-        path: PathBuf,
-        /// What went wrong.
-        reason: io::Error,
-    },
-    /// The file that was fetched is not an ONNX model.
+    Cache { path: PathBuf, reason: io::Error },
+    /// The model's external data is not where it may be.
     #[error("{0}")]
     Model(String),
+}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Name(_) => ErrorKind::InvalidInput,
+            Error::Model(_) => ErrorKind::InvalidModel,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, error)
+    }
 }
 
 /// How far a download has come. The first report about a file has nothing `received`.
@@ -84,18 +78,17 @@ pub struct Progress<'a> {
 /// Returns the path of a file in the cache, after downloading it if it is missing or out of date.
 ///
 /// If the server cannot be reached, a copy in the cache is used, with a warning through `tracing`.
-pub fn fetch(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+/// Any other failure to fetch or to store the file is of the kind [`ErrorKind::Io`].
+pub fn fetch(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
     let (path, _) = locate(&Address::parse(name)?, &Settings::from_env(), &mut progress)?;
     Ok(path)
 }
 
 /// Like [`fetch`] for an ONNX model, and also fetches the files that hold its external data.
-pub fn fetch_model(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+pub fn fetch_model(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
     let (address, settings) = (Address::parse(name)?, Settings::from_env());
     let (model, commit) = locate(&address, &settings, &mut progress)?;
-    let locations =
-        tachylite_onnx::external_files(&model).map_err(|error| Error::Model(error.to_string()))?;
-    for location in locations {
+    for location in tachylite_onnx::external_files(&model)? {
         // Asking for the model's own commit keeps the two together while the branch moves on.
         locate(
             &address.beside(&location, &commit)?,

@@ -68,3 +68,11 @@ pub use tachylite_ir::{DType, Element, Error, ErrorKind, Result, Tensor};
 pub use tachylite_target::Cancellation;
 pub use target::Target;
 pub use value::{Buffer, Outputs, Value};
+
+// Users may rely on these bounds, which a change to a private field could take away.
+const _: () = {
+    const fn crosses_threads<T: Send + Sync + 'static>() {}
+    crosses_threads::<(Model, Program, Operator, Options, Target, Calibration)>();
+    crosses_threads::<(Session, State, Decoder, Plan, Cancellation)>();
+    crosses_threads::<(Tensor, Buffer, Value, Outputs, Error)>();
+};

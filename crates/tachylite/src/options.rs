@@ -105,7 +105,8 @@ impl Options {
         self
     }
 
-    /// Gives each listed GPU a copy of the model and an equal share of every batch.
+    /// Gives each listed GPU a copy of the model and an equal share of every batch. With one GPU
+    /// or none, a batch stays whole.
     ///
     /// `dim` names the batch. It must be the first axis of the inputs that have it, and of all
     /// outputs, and the model must treat its rows independently.
@@ -155,7 +156,7 @@ impl Options {
         self.dims.iter().map(|(name, size)| (name.as_str(), *size))
     }
 
-    /// The names of the optional passes.
+    /// The names of the optional passes, which may change between releases.
     pub fn passes() -> Vec<&'static str> {
         Pipeline::names().to_vec()
     }

@@ -25,7 +25,7 @@ use crate::{InstructionSet, gpus};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub(crate) kind: Kind,
-    pub(crate) is_chosen_by_auto: bool,
+    pub(crate) chosen_by_auto: Mark,
     pub(crate) threads: usize,
     pub(crate) instruction_set: Option<InstructionSet>,
     pub(crate) vector_width: Option<usize>,
@@ -42,11 +42,21 @@ pub(crate) enum Kind {
     Reference,
 }
 
+/// A note on a target that makes it no different from one without.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) struct Mark(bool);
+
+impl PartialEq for Mark {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl Target {
     fn new(kind: Kind) -> Self {
         Self {
             kind,
-            is_chosen_by_auto: false,
+            chosen_by_auto: Mark(false),
             threads: 0,
             instruction_set: None,
             vector_width: None,
@@ -83,12 +93,18 @@ impl Target {
 
     /// The best hardware GPU and then the CPU, or the CPU alone if there is no such GPU.
     /// A [saved](crate::Session::save) session chooses again where it is opened.
+    ///
+    /// ```
+    /// use tachylite::Target;
+    ///
+    /// assert_eq!(Target::auto().last(), Some(&Target::cpu()));
+    /// ```
     pub fn auto() -> Vec<Self> {
         let mut devices = gpus().unwrap_or_default().into_iter();
         let best = devices.find(|gpu| !gpu.is_software && gpu.unusable.is_none());
         let gpu = best.map(|gpu| Self::gpu_at(gpu.index));
         let mark = |target| Self {
-            is_chosen_by_auto: true,
+            chosen_by_auto: Mark(true),
             ..target
         };
         gpu.into_iter().chain([Self::cpu()]).map(mark).collect()
@@ -97,7 +113,7 @@ impl Target {
     /// Whether a list is what [`Target::auto`] gave, with any settings.
     pub(crate) fn is_auto(list: &[Self]) -> bool {
         let kinds = |list: &[Self]| Vec::from_iter(list.iter().map(|target| target.kind));
-        let is_marked = !list.is_empty() && list.iter().all(|target| target.is_chosen_by_auto);
+        let is_marked = !list.is_empty() && list.iter().all(|target| target.chosen_by_auto.0);
         is_marked && kinds(list) == kinds(&Self::auto())
     }
 

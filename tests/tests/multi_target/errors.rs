@@ -175,7 +175,7 @@ fn options_that_name_nothing() -> Result<()> {
     assert_snapshot!(open(on("cpu,ref").pin_node("first", 0)), @r#"InvalidInput: cannot pin "first": no node has that name"#);
     assert_snapshot!(open(on("cpu,ref").pin_operator("Conv", 0)), @r#"InvalidInput: cannot pin "Conv": the model's operators are "add", "get_tuple_elem", "run_on_target""#);
     assert_snapshot!(open(on("cpu,ref").pin_operator("add", 2)), @r#"InvalidInput: cannot pin "add": the target id 2 is out of range: the ids are 0 to 1"#);
-    assert_snapshot!(open(on("cpu,ref").split_batch("batch")), @"InvalidInput: a batch is split among GPUs, but none is listed");
+    assert_snapshot!(open(on("cpu,ref").split_batch("batch")), @r#"InvalidInput: there is no batch to split: no input has "batch", left open, as its first axis"#);
     assert_snapshot!(message(tachylite::Target::parse_list("gpu,,cpu")), @r#"InvalidInput: unknown target ""; give auto, or a list of cpu, gpu, gpu:N and ref"#);
     Ok(())
 }

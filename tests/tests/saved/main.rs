@@ -168,6 +168,15 @@ fn automatic_targets_are_chosen_where_the_file_is_opened() -> Result<()> {
 }
 
 #[test]
+fn pins_keep_the_list_that_they_were_given_for() -> Result<()> {
+    let options = Options::new().pin_operator("Softmax", 0);
+    let file = saved(&Session::new(case(ATTENTION)?, &options)?)?;
+    let list = format!(r#""targets":[{{"name":"{}"}}"#, Target::auto()[0]);
+    assert!(String::from_utf8_lossy(&file).contains(&list));
+    Ok(())
+}
+
+#[test]
 fn a_file_from_one_target_runs_on_another() -> Result<()> {
     let Some(gpu) = gpu() else { return Ok(()) };
     let name = "file_external_data_at_offsets_in_one_file";
@@ -228,5 +237,28 @@ fn an_onnx_model_of_version_1_opens() -> Result<()> {
     let inputs = &data_sets(name, original.model())?[0];
     let [actual, expected] = [loaded, original].map(|session| session.run_ordered(inputs));
     assert_eq!(actual?.to_tensors()?, expected?.to_tensors()?);
+    Ok(())
+}
+
+#[test]
+fn the_options_of_version_1_keep_their_meaning() -> Result<()> {
+    let model = Model::load(in_tests("fixtures/version-1-options.tachy"))?;
+    let gpu = Target::gpu().cooperative_matrices(false).tune(true);
+    let expected = Options::new()
+        .targets([gpu.weight_budget(1 << 20), Target::cpu()])
+        .split_batch("batch")
+        .precision(Precision::Int8)
+        .keep_precision("dense")
+        .dim("rows", 2)
+        .pin_node("dense", 1)
+        .pin_operator("Relu", 1)
+        .optimize(false)
+        .disable_pass("simplify");
+    assert_eq!(format!("{:?}", model.options()), format!("{expected:?}"));
+
+    let without_a_gpu = model.options().targets([Target::cpu(), Target::cpu()]);
+    let input = Tensor::new([1, 2, 2], [5.0_f32, 2.0, 1.0, 4.0])?;
+    let outputs = run(&Session::new(&model, &without_a_gpu)?, &[input])?;
+    assert_eq!(outputs[0].as_slice::<f32>()?, [3.0, 0.0]);
     Ok(())
 }

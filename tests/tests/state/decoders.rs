@@ -47,7 +47,7 @@ fn best(logits: &[f32]) -> u32 {
 }
 
 /// Adds so many tokens to a sequence, of which the decoder has seen all but the last.
-fn extend(decoder: &mut Decoder<'_>, tokens: &mut Vec<u32>, count: usize) -> Result<()> {
+fn extend(decoder: &mut Decoder, tokens: &mut Vec<u32>, count: usize) -> Result<()> {
     for _ in 0..count {
         tokens.push(best(&decoder.feed(&tokens[decoder.position()..])?));
     }

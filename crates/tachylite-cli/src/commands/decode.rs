@@ -21,7 +21,7 @@ const FEWEST_ROUNDS: usize = 3;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An ONNX file, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
+    /// An ONNX file, a saved model, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
     model: PathBuf,
 
     /// The numbers of the tokens to start from
@@ -120,7 +120,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn decode(decoder: &mut Decoder<'_>, arguments: &Arguments) -> Result<Round> {
+fn decode(decoder: &mut Decoder, arguments: &Arguments) -> Result<Round> {
     decoder.truncate(0)?;
     let start = Instant::now();
     let mut tokens = vec![best(&decoder.feed(&arguments.prompt)?)?];

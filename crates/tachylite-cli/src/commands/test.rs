@@ -62,7 +62,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         );
     }
 
-    let options = arguments.compiler.options(true)?;
+    let options = arguments.compiler.amend(Options::new(), true)?;
     let mut failed = 0;
     for folder in &tests {
         let line = match run(folder, arguments, &options) {
@@ -114,10 +114,9 @@ fn run(folder: &Path, arguments: &Arguments, options: &Options) -> Result<()> {
     ensure!(!data_sets.is_empty(), "there is no test_data_set_N");
 
     let standard = standard(folder, arguments, options)?;
-    let model = Model::load(folder.join(MODEL))?;
-    let session = Session::new(model.clone(), options)?;
+    let session = Session::new(Model::load(folder.join(MODEL))?, options)?;
     for data_set in &data_sets {
-        check(&model, &session, data_set, standard).with_context(|| name(data_set))?;
+        check(&session, data_set, standard).with_context(|| name(data_set))?;
     }
     Ok(())
 }
@@ -142,7 +141,8 @@ fn standard(folder: &Path, arguments: &Arguments, options: &Options) -> Result<S
     })
 }
 
-fn check(model: &Model, session: &Session, data_set: &Path, standard: Standard) -> Result<()> {
+fn check(session: &Session, data_set: &Path, standard: Standard) -> Result<()> {
+    let model = session.model();
     let expected = read(data_set, "output", model.outputs())?;
     let actual = session.run_ordered(&read(data_set, "input", model.inputs())?)?;
     for ((port, actual), expected) in model.outputs().iter().zip(actual.iter()).zip(&expected) {

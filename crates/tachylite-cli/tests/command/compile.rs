@@ -63,9 +63,19 @@ fn a_model_that_was_saved_for_a_gpu_runs_without_one_if_asked() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    let file = compile(DENSE, "--target gpu", folder.path());
+    let file = compile(ATTENTION, "--target gpu --split-batch batch", folder.path());
     without_vulkan(&mut on_file("run", &file, "")).fails(1, "no driver");
     without_vulkan(&mut on_file("run", &file, "--target auto")).succeeds();
+}
+
+#[test]
+fn a_machine_without_a_gpu_saves_the_settings_for_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("model.tachy");
+    let mut command = on_case("compile", DENSE, "--tune --weight-budget 1000 -o");
+    without_vulkan(command.arg(&file)).succeeds();
+    let expected = r#"[{"name":"auto","tune":true,"weight_budget":1000}]"#;
+    assert!(String::from_utf8_lossy(&fs::read(file).unwrap()).contains(expected));
 }
 
 #[test]
@@ -98,7 +108,7 @@ fn a_process_that_is_killed_while_it_writes_leaves_the_old_file_whole() {
         .stderr(Stdio::null())
         .status()
         .unwrap();
-    assert!(!status.success());
+    assert_eq!(status.code(), None, "it should have been killed");
     assert_eq!(fs::read(&file).unwrap(), old);
 }
 

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use tachylite_ir::{Module, Result, Signature, Source, Stage};
+use tachylite_ir::{Module, Result, Signature, Sizes, Source, Stage, Tensor};
 use tachylite_passes::{Pipeline, quantize_tables, simplify};
+use tachylite_target::Data;
 
-use crate::execute::Block;
+use crate::execute::{Block, Context, Counters, Held};
 use crate::placement::{Pins, Placement, Placer, Weights, fence_pins};
 use crate::precision::Numerics;
 use crate::site::Site;
@@ -34,15 +35,21 @@ pub(crate) struct Compiled {
     weights: Weights,
 }
 
+impl Compiled {
+    /// A run that a session does not count, with inputs and outputs on the host.
+    pub fn evaluate(&self, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
+        let counters = Counters::default();
+        let inputs = inputs.iter().cloned().map(Data::Host).map(Held::new);
+        let results = (self.block).run(inputs.collect(), sizes, &[], &Context::new(&counters))?;
+        let to_tensor = |result: Held| result.into_tensor(&counters);
+        results.into_iter().map(to_tensor).collect()
+    }
+}
+
 impl Compiler {
-    /// Compiles a stage. The weights of `others` count towards each device's budget.
-    pub fn compile(
-        &self,
-        stage: Stage,
-        carrying: Option<Carrying<'_>>,
-        others: &[Arc<Compiled>],
-    ) -> Result<Compiled> {
-        self.lower(&self.optimize(stage)?, carrying, others)
+    /// Compiles a stage by itself.
+    pub fn compile(&self, stage: Stage) -> Result<Compiled> {
+        self.lower(&self.optimize(stage)?, None, &[])
     }
 
     /// The half of compiling that knows no target.
@@ -66,7 +73,8 @@ impl Compiler {
         }
     }
 
-    /// The other half: places an optimised stage, and has each target lower its regions.
+    /// The other half: places an optimised stage, and has each target lower its regions. The
+    /// weights of `others` count towards each device's budget.
     pub fn lower(
         &self,
         stage: &Stage,

@@ -6,11 +6,9 @@
 
 use tachylite_ir::{Module, Op, Result, Sizes, Stage, Tensor, Type, ValueId};
 use tachylite_passes::Pipeline;
-use tachylite_target::Data;
 
-use super::{Compiler, Engine, specialize};
+use super::{Compiler, Engine, pool, specialize};
 use crate::Fault;
-use crate::execute::{Context, Counters, Held};
 use crate::placement::Pins;
 use crate::precision::Numerics;
 use crate::site::{Role, Site};
@@ -75,18 +73,7 @@ impl Trial<'_> {
                 hints: self.stage.hints.clone(),
                 rest: None,
             };
-            let counters = Counters::default();
-            let inputs = self
-                .inputs
-                .iter()
-                .map(|input| Held::new(Data::Host(input.clone())));
-            let block = compiler.compile(stage, None, &[])?.block;
-            let results =
-                block.run(inputs.collect(), &self.sizes, &[], &Context::new(&counters))?;
-            results
-                .into_iter()
-                .map(|result| result.into_tensor(&counters))
-                .collect::<Result<_>>()
+            pool::compile(|| compiler.compile(stage))?.evaluate(self.inputs, &self.sizes)
         };
         Ok([run_with(self.compilers[0])?, run_with(self.compilers[1])?])
     }

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use tachylite_ir::{Module, Origin, Result, Sizes, Source, Stage, Tensor, ensure};
 use tachylite_passes::{Ranges, Scope, contractions, observe_ranges};
-use tachylite_target::Data;
 
 use super::{Compiled, Engine, pool, specialize};
 use crate::compare::deviation;
-use crate::execute::{Context, Counters, Held};
 use crate::{Calibration, LayerError, arguments};
 
 /// A plan that gives the ranges of its layers' inputs after its own outputs.
@@ -42,7 +40,7 @@ impl<'a> Calibrator<'a> {
         while let Some(source) = next {
             let (position, sizes) = self.observer_for(source, &inputs)?;
             let Observer { plan, layers, .. } = &self.observers[position];
-            inputs = run(plan, &inputs, &sizes)?;
+            inputs = plan.evaluate(&inputs, &sizes)?;
             let observed = inputs.split_off(inputs.len() - 2 * layers.len());
             for (&key, [lowest, highest]) in layers.iter().zip(observed.as_chunks().0) {
                 let ranges = self.ranges.entry(key).or_default();
@@ -111,7 +109,7 @@ impl Engine {
             let module = compiler.run_passes(&stage.module, numerics.quantizes())?;
             // While this plan lives, each trial has only its own layer's weights to pack.
             let baseline = self.build(&stage, module.clone())?;
-            let expected = run(&baseline, &inputs, &sizes)?;
+            let expected = baseline.evaluate(&inputs, &sizes)?;
             let unconverted = numerics.convert(&module, Scope::Nothing)?;
             for layer in contractions(&module) {
                 let text = |part: fn(&Origin) -> &str| layer.origin.as_ref().map_or("", part);
@@ -120,7 +118,7 @@ impl Engine {
                 if trial == unconverted || numerics.kept_nodes.contains(name) {
                     continue;
                 }
-                let actual = run(&self.build(&stage, trial)?, &inputs, &sizes)?;
+                let actual = self.build(&stage, trial)?.evaluate(&inputs, &sizes)?;
                 errors.push(LayerError {
                     operator: operator.to_owned(),
                     name: name.to_owned(),
@@ -143,14 +141,6 @@ impl Engine {
         };
         pool::compile(|| self.compiler.lower(&stage, None, &[]))
     }
-}
-
-fn run(plan: &Compiled, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
-    let counters = Counters::default();
-    let inputs = inputs.iter().cloned().map(Data::Host).map(Held::new);
-    let results = (plan.block).run(inputs.collect(), sizes, &[], &Context::new(&counters))?;
-    let to_tensor = |result: Held| result.into_tensor(&counters);
-    results.into_iter().map(to_tensor).collect()
 }
 
 fn largest_change(actual: &[Tensor], expected: &[Tensor]) -> f64 {

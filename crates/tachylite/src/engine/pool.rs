@@ -4,8 +4,9 @@
 //! that could deadlock: its threads might all be waiting for the lock, or the one that holds it
 //! might steal a job that wants it too. So compiling has a pool of its own.
 
-use std::sync::OnceLock;
+use std::process;
 
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tachylite_ir::{Result, error};
 
@@ -24,14 +25,15 @@ pub(super) fn compile<Output: Send>(job: impl FnOnce() -> Result<Output> + Send)
 fn pool() -> Result<&'static ThreadPool> {
     /// As much as a program's main thread usually has.
     const STACK_BYTES: usize = 8 << 20;
-    static POOL: OnceLock<ThreadPool> = OnceLock::new();
-    if let Some(pool) = POOL.get() {
+    /// With the id of its process, since a fork has none of the threads.
+    static POOL: Mutex<Option<(u32, &ThreadPool)>> = Mutex::new(None);
+    let mut kept = POOL.lock();
+    if let Some((_, pool)) = kept.filter(|(owner, _)| *owner == process::id()) {
         return Ok(pool);
     }
-    let builder = ThreadPoolBuilder::new().stack_size(STACK_BYTES);
-    let pool = (builder
-        .thread_name(|number| format!("tachylite-compile-{number}"))
-        .build())
-    .map_err(|cause| error!(Device, "cannot start the compiler's threads: {cause}"))?;
-    Ok(POOL.get_or_init(|| pool))
+    let builder = (ThreadPoolBuilder::new().stack_size(STACK_BYTES))
+        .thread_name(|number| format!("tachylite-compile-{number}"));
+    let pool = (builder.build())
+        .map_err(|cause| error!(Device, "cannot start the compiler's threads: {cause}"))?;
+    Ok(kept.insert((process::id(), Box::leak(Box::new(pool)))).1)
 }

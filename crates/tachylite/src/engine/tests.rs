@@ -103,7 +103,7 @@ fn two_regions() -> Result<Compiled> {
         pins: Pins::default(),
     };
     let stage = Builder::new("main").finish(&[])?;
-    compiler.compile(Stage { module, ..stage }, None, &[])
+    compiler.compile(Stage { module, ..stage })
 }
 
 #[test]

@@ -82,12 +82,12 @@ impl Port {
         self.shape.as_deref()
     }
 
-    /// Whether the value is a [sequence](Value::Sequence), whose members have the type and shape.
+    /// Whether the value is a [sequence](crate::Value::Sequence), whose members have the type and shape.
     pub fn is_sequence(&self) -> bool {
         self.containers.contains(&Container::Sequence)
     }
 
-    /// Whether the value is an [optional](Value::Optional).
+    /// Whether the value is an [optional](crate::Value::Optional).
     pub fn is_optional(&self) -> bool {
         self.containers.first() == Some(&Container::Optional)
     }

@@ -24,6 +24,7 @@ use crate::Extent;
 #[derive(Clone, Debug)]
 pub struct Operator {
     pub(super) kind: Kind,
+    /// The function that made it, by whose name pins and saved models know it.
     pub(super) type_name: &'static str,
     pub(super) node_name: String,
 }
@@ -138,7 +139,7 @@ macro_rules! reductions {
             pub fn $name(axes: &[usize]) -> Self {
                 let (reduction, mut axes) = (Reduction::$reduction, axes.to_vec());
                 axes.sort_unstable();
-                Self::tensor(stringify!($name), TensorOp::Plain(Op::Reduce { reduction, axes }))
+                Self::plain(stringify!($name), Op::Reduce { reduction, axes })
             }
         )*
     };
@@ -157,8 +158,8 @@ impl Operator {
         Self::new(type_name, Kind::Tensor(op))
     }
 
-    fn plain(op: Op) -> Self {
-        Self::tensor(op.name(), TensorOp::Plain(op))
+    fn plain(type_name: &'static str, op: Op) -> Self {
+        Self::tensor(type_name, TensorOp::Plain(op))
     }
 
     pub(super) fn origin(&self) -> Origin {
@@ -209,7 +210,7 @@ impl Operator {
 
     /// One member of a tuple.
     pub fn get_tuple_elem(index: usize) -> Self {
-        Self::plain(Op::GetTupleElem { index })
+        Self::plain("get_tuple_elem", Op::GetTupleElem { index })
     }
 
     elementwise! {
@@ -261,7 +262,7 @@ impl Operator {
 
     /// Reorders axes: axis `i` of the result is axis `permutation[i]` of the input.
     pub fn transpose(permutation: &[usize]) -> Self {
-        Self::plain(Op::Transpose(permutation.to_vec()))
+        Self::plain("transpose", Op::Transpose(permutation.to_vec()))
     }
 
     /// Adds leading axes and repeats those of size 1, to reach a shape.
@@ -276,7 +277,7 @@ impl Operator {
 
     /// Joins one or more inputs along an axis.
     pub fn concat(axis: usize) -> Self {
-        Self::plain(Op::Concat { axis })
+        Self::plain("concat", Op::Concat { axis })
     }
 
     /// Adds positions before and after each axis, filled with a value.
@@ -288,7 +289,7 @@ impl Operator {
     /// `(data, indices)`: replaces an axis of the data by the axes of the indices. A negative index
     /// counts from the end, and one still out of range is clamped.
     pub fn gather(axis: usize) -> Self {
-        Self::plain(Op::Gather { axis })
+        Self::plain("gather", Op::Gather { axis })
     }
 
     reductions! {
@@ -302,15 +303,13 @@ impl Operator {
     /// The running sum along the last axis.
     pub fn cumulative_sum() -> Self {
         let reduction = Reduction::Sum;
-        Self::tensor("cumulative_sum", TensorOp::Plain(Op::Scan { reduction }))
+        Self::plain("cumulative_sum", Op::Scan { reduction })
     }
 
     /// The `i64` positions of the largest few elements along the last axis, largest first.
     pub fn top_k(count: usize) -> Self {
-        Self::plain(Op::TopK {
-            count: count.into(),
-            largest: true,
-        })
+        let (count, largest) = (count.into(), true);
+        Self::plain("top_k", Op::TopK { count, largest })
     }
 
     /// `[batch.., M, K] x [batch.., K, N]`, or `[batch.., M, K] x [K, N]`. Integers of fewer than
@@ -333,7 +332,7 @@ impl Operator {
 
     /// Softmax along the last axis.
     pub fn softmax() -> Self {
-        Self::plain(Op::Softmax)
+        Self::plain("softmax", Op::Softmax)
     }
 
     /// (x − mean) / √(variance + ε) along the last axis.
@@ -348,7 +347,7 @@ impl Operator {
 
     fn normalize(type_name: &'static str, norm: Norm, epsilon: f32) -> Self {
         let epsilon = epsilon.into();
-        Self::tensor(type_name, TensorOp::Plain(Op::Normalize { norm, epsilon }))
+        Self::plain(type_name, Op::Normalize { norm, epsilon })
     }
 
     /// `(boxes f32[B, N, 4], scores f32[B, C, N], limit i64[], overlap threshold f32[], score

@@ -69,11 +69,11 @@ struct SavedTarget {
 
 impl SavedOptions {
     pub fn new(options: &Options, model: &Model) -> Self {
-        let listed = options.targets.as_deref().unwrap_or_default();
+        let listed = options.get_targets();
         let mut targets = Vec::from_iter(listed.iter().map(SavedTarget::new));
         // Ids keep their meaning only in the list that they were given for.
         let uses_ids = !options.pins.is_empty() || model.highest_target_id().is_some();
-        if !uses_ids && options.batch_dim.is_none() && Target::is_auto(listed) {
+        if !uses_ids && Target::is_auto(&listed) {
             targets.truncate(1);
             targets[0].name = AUTO.to_owned();
         }
@@ -146,7 +146,7 @@ impl SavedTarget {
     fn new(target: &Target) -> Self {
         let Target {
             kind: _,
-            is_chosen_by_auto: _,
+            chosen_by_auto: _,
             // These suit the machine, and the file may be opened on another.
             threads: _,
             instruction_set: _,

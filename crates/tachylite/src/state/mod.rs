@@ -13,7 +13,7 @@ use self::pairing::Pair;
 pub(crate) use self::pairing::{Pairing, Restored};
 pub(crate) use self::rewrite::Carrying;
 use crate::execute::{Counters, Held};
-use crate::{Model, Port, arguments};
+use crate::{Port, arguments};
 
 /// Outputs of a model that are inputs of its next run, such as a language model's keys and values.
 ///
@@ -21,6 +21,20 @@ use crate::{Model, Port, arguments};
 /// [`run_with_state`](crate::Session::run_with_state) advances it. Its tensors stay on their
 /// targets, and one that the model extends by concatenation grows in place. A run that fails leaves
 /// it as it was. Threads that share a session each have a state of their own.
+///
+/// ```
+/// use tachylite::{Session, Tensor};
+///
+/// // This model's cache holds the tokens themselves.
+/// let session = Session::load("examples/digits.onnx")?;
+/// let mut state = session.new_state([("present_0", "past_0")])?;
+/// for tokens in [[1_i64, 2], [3, 4]] {
+///     session.run_with_state(&mut state, [("input_ids", Tensor::new([1, 2], tokens)?)])?;
+/// }
+/// state.truncate(3)?;
+/// assert_eq!(state.get("past_0")?, Some(Tensor::new([1, 3], [1.0_f32, 2.0, 3.0])?));
+/// # Ok::<(), tachylite::Error>(())
+/// ```
 pub struct State {
     pub(crate) pairing: Arc<Pairing>,
     /// The inputs of its session, by whose address that knows it.
@@ -140,13 +154,9 @@ impl State {
                 _ => Data::Host(start),
             })
         };
-        let data = self.pairing.pairs.iter().zip(&self.slots).map(data);
-        for (pair, data) in self
-            .pairing
-            .pairs
-            .iter()
-            .zip(data.collect::<Result<Vec<_>>>()?)
-        {
+        let pairs = &self.pairing.pairs;
+        let data = pairs.iter().zip(&self.slots).map(data);
+        for (pair, data) in pairs.iter().zip(data.collect::<Result<Vec<_>>>()?) {
             arguments.insert(pair.input, Held::lent(data));
         }
         Ok(arguments)
@@ -208,26 +218,5 @@ impl fmt::Debug for State {
         (formatter.debug_struct("State"))
             .field("inputs", &Vec::from_iter(self.names()))
             .finish_non_exhaustive()
-    }
-}
-
-impl Model {
-    /// Each output that is a decoder's cache, with the input that takes it back, going by the names
-    /// that exporters give them: `present.0.key` and `past_key_values.0.key`, or `present_0` and
-    /// `past_0`. The keys and values of an encoder do not change, and are left out.
-    pub fn cache_pairs(&self) -> Vec<(&str, &str)> {
-        let pair = |output: &'_ Port| {
-            let rest = output.name().strip_prefix("present")?;
-            let is_past = |input: &&Port| {
-                let mut prefixes = ["past", "past_key_values"].into_iter();
-                prefixes.any(|prefix| input.name().strip_prefix(prefix) == Some(rest))
-            };
-            let is_encoders = rest.contains("encoder") || rest.contains("cross");
-            self.inputs().iter().find(is_past).filter(|_| !is_encoders)
-        };
-        let pairs = self.outputs().iter();
-        pairs
-            .filter_map(|output| Some((output.name(), pair(output)?.name())))
-            .collect()
     }
 }

@@ -11,7 +11,7 @@ use tachylite_ir::{
     inverse_permutation, permuted,
 };
 
-use crate::arguments::quoted;
+use crate::arguments::position;
 use crate::{Extent, Port};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -37,17 +37,6 @@ pub(crate) struct Pair {
     pub order: Vec<usize>,
     pub model_dtype: DType,
     pub kept_dtype: DType,
-}
-
-fn position(ports: &[Port], name: &str, kind: &str) -> Result<usize> {
-    let found = ports.iter().position(|port| port.name == name);
-    found.ok_or_else(|| {
-        let known = quoted(ports.iter().map(Port::name));
-        error!(
-            InvalidInput,
-            "there is no {kind} {name:?}; the {kind}s are {known}"
-        )
-    })
 }
 
 fn without(ports: &[Port], is_paired: impl Fn(usize) -> bool) -> Vec<Port> {

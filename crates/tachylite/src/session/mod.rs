@@ -1,0 +1,207 @@
+//! A model, ready to run: making one, saving it, and asking what it has done.
+
+mod buffers;
+mod diagnosis;
+mod running;
+mod stateful;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tachylite_ir::{DType, Result, ensure};
+
+use crate::engine::{Compiler, Engine};
+use crate::execute::Counters;
+use crate::site::{self, Role, Site};
+use crate::{
+    Model, Options, Plan, Port, Precision, Statistics, TargetInfo, arguments, batch, saved,
+};
+
+const ONLY_TENSORS: &str = "every input and output is a tensor of an ordinary element type";
+
+/// A model and the targets that it runs on. Any number of threads may run it at once.
+/// Clones are cheap, and share all that it has compiled.
+///
+/// A session compiles a [`Plan`] when it first meets inputs that no earlier plan serves. A plan
+/// serves a whole family of shapes, so that is rare.
+///
+/// ```
+/// use tachylite::{Session, Tensor};
+///
+/// let session = Session::load("examples/dense.onnx")?;
+/// let run = |rows: usize| session.run([("x", Tensor::new([rows, 2], vec![1.0_f32; rows * 2])?)]);
+/// std::thread::scope(|scope| {
+///     for rows in 2..6 {
+///         scope.spawn(move || assert!(run(rows).is_ok()));
+///     }
+/// });
+/// assert_eq!(session.statistics().plans_compiled, 1);
+/// # Ok::<(), tachylite::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Session {
+    model: Model,
+    options: Arc<Options>,
+    /// The model's inputs, with the pinned dims filled in.
+    inputs: Arc<[Port]>,
+    sites: Arc<[Site]>,
+    /// One for each GPU if batches are split among some, and else one in all.
+    engines: Arc<[Engine]>,
+    /// The positions of the inputs that are split among the engines.
+    batched: Arc<[usize]>,
+    /// What an `f32` cache is kept as.
+    cache_dtype: DType,
+    counters: Arc<Counters>,
+}
+
+impl Session {
+    /// Loads a file as [`Model::load`] does: a saved model with the options that it was saved with,
+    /// or an ONNX file with the default ones.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let model = Model::load(path)?;
+        Self::new(&model, &model.options)
+    }
+
+    /// Opens the targets for a [`Model`] or a [`Program`](crate::Program). If every input's shape is
+    /// known, this compiles too; otherwise that waits for the first inputs.
+    ///
+    /// Only these options apply. [`Model::options`] has those that a model was saved with.
+    pub fn new(model: impl Into<Model>, options: &Options) -> Result<Self> {
+        let model = model.into();
+        let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
+        let source = model.source(options.dims.keys().cloned().collect())?;
+        let pipeline = options.pipeline()?;
+        let targets = options.get_targets();
+        let sites = site::open(&targets, pipeline, options.tuning_progress.as_ref())?;
+        if let Some(id) = model.highest_target_id() {
+            site::by_id(&sites, id).map_err(|error| error.context("run_on_target"))?;
+        }
+        options.pins.check(&model, &sites)?;
+        options.numerics.check(&model)?;
+
+        let is_plain = model.flattening().is_none();
+        ensure!(
+            is_plain || options.batch_dim.is_none(),
+            InvalidInput,
+            "a batch can be split only if {ONLY_TENSORS}"
+        );
+        ensure!(
+            is_plain || sites.iter().all(|site| site.offload_copy),
+            InvalidInput,
+            "offload copy can be off only if {ONLY_TENSORS}"
+        );
+        // Flattened inputs are checked before they are flattened.
+        let declared: Arc<[Port]> = if is_plain {
+            inputs.iter().cloned().chain(model.seed_port()).collect()
+        } else {
+            Arc::default()
+        };
+
+        let (lists, batched) = match &options.batch_dim {
+            Some(dim) => (batch::replicas(&sites)?, batch::batched(&inputs, dim)?),
+            None => (vec![sites.clone()], Vec::new()),
+        };
+        let stages = saved::stages(&model, options);
+        let engine = |sites| {
+            let compiler = Compiler {
+                sites,
+                pipeline,
+                numerics: options.numerics.clone(),
+                pins: options.pins.clone(),
+            };
+            Engine::new(compiler, source.clone(), declared.clone()).with_optimized(&stages)
+        };
+        let session = Self {
+            engines: lists.into_iter().map(engine).collect(),
+            model,
+            options: options.clone().into(),
+            inputs,
+            sites: sites.into(),
+            batched: batched.into(),
+            cache_dtype: match options.get_precision() {
+                Precision::BF16 => DType::BF16,
+                Precision::F16 => DType::F16,
+                _ => DType::F32,
+            },
+            counters: Arc::default(),
+        };
+        if is_plain {
+            session.engines[0].compile_ahead(&session.counters)?;
+        }
+        Ok(session)
+    }
+
+    /// Writes the model, its weights, the options and the plans compiled so far to one file, which
+    /// [`Session::load`] opens on any machine and in any later release.
+    ///
+    /// An old file at `path` stays whole until the new one replaces it. A target's threads,
+    /// instruction set and vector width are not saved.
+    ///
+    /// ```
+    /// # use tachylite::{DType, Operator, Options, Program, Session, Tensor};
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("negate.tachy");
+    /// let mut program = Program::new();
+    /// let x = program.add_parameter(program.main(), "x", DType::F32, &[])?;
+    /// program.add_instruction(program.main(), Operator::neg(), &[x])?;
+    /// Session::new(program, &Options::new())?.save(&path)?;
+    ///
+    /// let outputs = Session::load(&path)?.run([("x", Tensor::scalar(2.0_f32))])?;
+    /// assert_eq!(outputs[0].as_slice::<f32>()?, [-2.0]);
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let stages = self.engines[0].optimized();
+        saved::save(&self.model, &self.options, &stages, path.as_ref())
+    }
+
+    /// The model.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The targets, by id.
+    pub fn targets(&self) -> Vec<TargetInfo> {
+        let listed = self.sites.iter().filter(|site| site.role == Role::Listed);
+        let describe = |site: &Site| TargetInfo {
+            name: site.backend.name(),
+            description: site.backend.description(),
+        };
+        listed.map(describe).collect()
+    }
+
+    /// What the session has done so far.
+    pub fn statistics(&self) -> Statistics {
+        self.counters.read()
+    }
+
+    /// The plans that the session holds, oldest first.
+    pub fn plans(&self) -> Vec<Plan> {
+        self.engines
+            .iter()
+            .flat_map(Engine::plans)
+            .map(Plan)
+            .collect()
+    }
+
+    /// [Checks](Plan::check_lowering) every plan. Fails if none has been compiled yet.
+    pub fn check_lowering(&self) -> Result<()> {
+        let plans = self.plans();
+        ensure!(
+            !plans.is_empty(),
+            InvalidInput,
+            "nothing is compiled yet: run or prepare the session first"
+        );
+        plans.iter().try_for_each(Plan::check_lowering)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Session"))
+            .field("model", &self.model)
+            .field("targets", &self.targets())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,152 @@
+//! A run: from the caller's values, through the engines, to the caller's outputs.
+
+use std::sync::Arc;
+
+use tachylite_ir::Result;
+use tachylite_target::{Cancellation, Destination};
+
+use super::Session;
+use crate::execute::{Context, Held};
+use crate::{Outputs, Plan, Port, Value, arguments, batch};
+
+impl Session {
+    /// Runs the model on named inputs, given in any order.
+    pub fn run(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Outputs> {
+        self.run_ordered(&arguments::in_order(&self.inputs, inputs)?)
+    }
+
+    /// Runs the model on inputs in the order of [`Model::inputs`](crate::Model::inputs).
+    pub fn run_ordered(&self, inputs: &[Value]) -> Result<Outputs> {
+        self.run_in(inputs, Context::new(&self.counters))
+    }
+
+    /// As [`Session::run_ordered`], but fails with [`ErrorKind::Cancelled`](crate::ErrorKind) soon
+    /// after the run is cancelled, and leaves the session as it was. Compiling is not interrupted.
+    ///
+    /// ```
+    /// # use tachylite::{Cancellation, ErrorKind, Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// # let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+    /// let cancellation = Cancellation::new();
+    /// let switch = cancellation.clone();
+    /// std::thread::spawn(move || switch.cancel());
+    /// match session.run_cancellable(&inputs, &cancellation) {
+    ///     Ok(outputs) => assert_eq!(outputs[0].as_slice::<f32>()?, [3.0]),
+    ///     Err(error) => assert_eq!(error.kind(), ErrorKind::Cancelled),
+    /// }
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn run_cancellable(
+        &self,
+        inputs: &[Value],
+        cancellation: &Cancellation,
+    ) -> Result<Outputs> {
+        let mut context = Context::new(&self.counters);
+        context.cancellation = Some(cancellation);
+        self.run_in(inputs, context)
+    }
+
+    /// Compiles all that a run on inputs like these would, and returns the plans that it would use.
+    /// There are several if a shape depends on computed data; all but the last are then run.
+    ///
+    /// ```
+    /// # use tachylite::{Session, Tensor, Value};
+    /// # let session = Session::load("examples/dense.onnx")?;
+    /// let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
+    /// session.prepare(&inputs)?;
+    /// let compiled = session.statistics().plans_compiled;
+    /// session.run_ordered(&inputs)?;
+    /// assert_eq!(session.statistics().plans_compiled, compiled);
+    /// # Ok::<(), tachylite::Error>(())
+    /// ```
+    pub fn prepare(&self, inputs: &[Value]) -> Result<Vec<Plan>> {
+        let context = Context::new(&self.counters);
+        let mut plans = Vec::new();
+        for (engine, share) in self.engines.iter().zip(self.shares(inputs)?) {
+            plans.extend(engine.prepare(share, &context)?.into_iter().map(Plan));
+        }
+        Ok(plans)
+    }
+
+    fn run_in(&self, inputs: &[Value], context: Context<'_>) -> Result<Outputs> {
+        let results = self.execute(inputs, &self.destination(), &context)?;
+        self.deliver(results, &self.model.outputs)
+    }
+
+    pub(super) fn execute(
+        &self,
+        inputs: &[Value],
+        destination: &Destination,
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        let destinations = vec![destination.clone(); self.model.outputs.len()];
+        self.execute_each(inputs, &destinations, context)
+    }
+
+    pub(super) fn execute_each(
+        &self,
+        inputs: &[Value],
+        destinations: &[Destination],
+        context: &Context<'_>,
+    ) -> Result<Vec<Held>> {
+        match &self.engines[..] {
+            [engine] => engine.run(self.hold(inputs)?, None, destinations, context),
+            engines => batch::run(
+                engines,
+                self.shares(inputs)?,
+                self.batched[0],
+                self.model.outputs(),
+                context,
+            ),
+        }
+    }
+
+    /// The inputs of each engine that has any work.
+    fn shares(&self, inputs: &[Value]) -> Result<Vec<Vec<Held>>> {
+        batch::split(
+            self.hold(inputs)?,
+            &self.inputs,
+            &self.batched,
+            self.engines.len(),
+            &self.counters,
+        )
+    }
+
+    pub(super) fn hold(&self, inputs: &[Value]) -> Result<Vec<Held>> {
+        self.hold_for(&self.inputs, inputs)
+    }
+
+    pub(super) fn hold_for(&self, ports: &[Port], inputs: &[Value]) -> Result<Vec<Held>> {
+        for (input, port) in inputs.iter().zip(ports) {
+            if let Value::Buffer(buffer) = input {
+                let in_input = |error: crate::Error| {
+                    error.context(format_args!("the input {:?}", port.name()))
+                };
+                self.adopt(&buffer.inner).map_err(in_input)?;
+            }
+        }
+        arguments::hold(&self.model, ports, inputs)
+    }
+
+    pub(super) fn deliver(&self, results: Vec<Held>, ports: &Arc<[Port]>) -> Result<Outputs> {
+        let values = match self.home() {
+            None => {
+                let to_host = |result: Held| result.into_tensor(&self.counters);
+                let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
+                match self.model.flattening() {
+                    None => tensors.into_iter().map(Value::Tensor).collect(),
+                    Some(flattening) => flattening.unflatten(tensors)?,
+                }
+            }
+            Some(home) => {
+                let to_buffer = |result| self.hand_over(result, home).map(Value::Buffer);
+                results.into_iter().map(to_buffer).collect::<Result<_>>()?
+            }
+        };
+        let ports = ports.clone();
+        Ok(Outputs { ports, values })
+    }
+}

@@ -1,6 +1,7 @@
 """Embeds a Parquet file of sentences on a Ray cluster, with one session for each worker.
 
     pip install ./crates/tachylite-python "ray[data]" tokenizers
+    ray start --head --disable-usage-stats
     python embed_parquet.py model.onnx tokenizer.json sentences.parquet embeddings --workers 8
 
 The model is an encoder such as Xenova/all-MiniLM-L6-v2, as ONNX or as a saved model. Every machine
@@ -84,6 +85,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, required=True, help="leave Ray a core to write with")
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
     given = parser.parse_args()
+    # Left to itself, Ray would start a cluster that listens on every interface.
+    ray.init(address="auto")
     arguments = (open_session(given.model, given.threads), Tokenizer.from_file(given.tokenizer))
     embed(
         given.sentences, given.destination, arguments, workers=given.workers, threads=given.threads

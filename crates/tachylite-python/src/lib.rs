@@ -3,6 +3,7 @@
 
 #![deny(unsafe_code)]
 
+mod log;
 mod session;
 mod value;
 
@@ -50,6 +51,8 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use super::log::set_default_logger_severity;
+    #[pymodule_export]
     use super::session::{Cancellation, Port, Session};
     #[pymodule_export]
     use super::value::Tensor;
@@ -58,6 +61,12 @@ mod native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::log::start();
+        Ok(())
+    }
 
     /// The targets that `auto` stands for on this machine.
     #[pyfunction]

@@ -22,7 +22,7 @@ struct Settings {
     targets: Option<String>,
     precision: Option<String>,
     keep_precision: Vec<String>,
-    threads: Option<usize>,
+    threads: usize,
     optimize: bool,
     offload_copy: Option<bool>,
     weight_budget: Option<u64>,
@@ -34,17 +34,13 @@ struct Settings {
 impl Settings {
     fn amend(self, mut options: Options) -> tachylite::Result<Options> {
         let configure = |mut target: Target| {
-            if target.is_gpu() {
-                target = self
-                    .offload_copy
-                    .into_iter()
-                    .fold(target, Target::offload_copy);
-                target = self
-                    .weight_budget
-                    .into_iter()
-                    .fold(target, Target::weight_budget);
+            if let Some(enabled) = self.offload_copy {
+                target = target.offload_copy(enabled);
             }
-            self.threads.into_iter().fold(target, Target::threads)
+            if let Some(bytes) = self.weight_budget {
+                target = target.weight_budget(bytes);
+            }
+            target.threads(self.threads)
         };
         let targets = match &self.targets {
             Some(list) => Target::parse_list(list)?,
@@ -54,10 +50,9 @@ impl Settings {
         if let Some(precision) = self.precision {
             options = options.precision(precision.parse()?);
         }
-        options = self
-            .keep_precision
-            .into_iter()
-            .fold(options, Options::keep_precision);
+        for name in self.keep_precision {
+            options = options.keep_precision(name);
+        }
         if !self.optimize {
             options = options.optimize(false);
         }

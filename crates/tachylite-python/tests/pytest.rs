@@ -36,7 +36,7 @@ fn the_python_package_passes_its_tests() -> io::Result<()> {
     )?;
 
     let status = Command::new(python)
-        .args(["-m", "pytest", "--quiet", "-p", "no:cacheprovider"])
+        .args(["-m", "pytest", "--quiet", "-rs", "-p", "no:cacheprovider"])
         .arg(root.join("tests"))
         .env("PYTHONPATH", site.path())
         .status()?;

@@ -1,5 +1,6 @@
 """The package, used as onnxruntime is."""
 
+import multiprocessing
 import os
 import pickle
 import threading
@@ -134,7 +135,7 @@ def test_a_saved_model_brings_its_settings_and_keywords_replace_them(tmp_path: P
         assert session.run(["minus"], {"x": X})[0].tolist() == (-X).tolist()
         assert session.targets == ["cpu", "ref"]
         assert "pinned" in session.plans()[0]
-    assert tachylite.InferenceSession(file, targets="ref,cpu").targets == ["ref", "cpu"]
+    assert tachylite.InferenceSession(file, targets=["ref", "cpu"]).targets == ["ref", "cpu"]
     with pytest.raises(tachylite.InvalidModel, match="cut short"):
         tachylite.InferenceSession(file.read_bytes()[:-1])
 
@@ -232,11 +233,45 @@ def test_an_endless_loop_is_terminated() -> None:
     assert session.run(None, {"go": False, "x": 1.0}, options) == [1.0]
 
 
-def test_another_gpus_provider_means_the_best_device() -> None:
-    session = tachylite.InferenceSession(
-        ADD, providers=["CUDAExecutionProvider", "CPUExecutionProvider"]
-    )
+def test_another_gpus_provider_means_the_best_device_and_warns_if_there_is_none(
+    recwarn: pytest.WarningsRecorder,
+) -> None:
+    providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    session = tachylite.InferenceSession(ADD, providers=providers)
     assert session.get_providers() == tachylite.get_available_providers()
+    assert tachylite.get_device() == ("CPU" if session.targets == ["cpu"] else "GPU")
+    assert len(recwarn) == (session.targets == ["cpu"])
+
+
+def test_the_engines_warnings_are_shown_unless_they_are_turned_off(
+    capfd: pytest.CaptureFixture[str],
+) -> None:
+    negation = model("(float[a, b, c] x) => (float[a, b, c] y) { y = Neg(x) }")
+    for severity in (3, 2):
+        tachylite.set_default_logger_severity(severity)
+        session = tachylite.InferenceSession(negation, targets="ref")
+        for shape in np.ndindex(3, 3, 3):
+            session.run(None, {"x": np.ones(shape, np.float32)})
+        assert ("keeps being recompiled" in capfd.readouterr().err) == (severity == 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_can_use_its_parents_session() -> None:
+    square = model("(float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }")
+    options = tachylite.SessionOptions(intra_op_num_threads=2)
+    session = tachylite.InferenceSession(square, options, targets="cpu")
+
+    def check() -> None:
+        (y,) = session.run(None, {"x": np.ones((256, 256), np.float32)})
+        assert (y == 256).all()
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 @pytest.mark.skipif("TACHYLITE_REQUIRE_GPU" not in os.environ, reason="needs a Vulkan device")

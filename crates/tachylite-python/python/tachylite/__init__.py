@@ -7,13 +7,23 @@
 
 from tachylite._arrays import Buffer
 from tachylite._native import VERSION as __version__
-from tachylite._native import Cancelled, DeviceError, Error, InvalidInput, InvalidModel, Unsupported
+from tachylite._native import (
+    Cancelled,
+    DeviceError,
+    Error,
+    InvalidInput,
+    InvalidModel,
+    Unsupported,
+    set_default_logger_severity,
+)
 from tachylite._session import InferenceSession, NodeArg
 from tachylite._settings import (
+    ExecutionMode,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
     get_available_providers,
+    get_device,
 )
 
 __all__ = [
@@ -21,6 +31,7 @@ __all__ = [
     "Cancelled",
     "DeviceError",
     "Error",
+    "ExecutionMode",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidInput",
@@ -31,4 +42,6 @@ __all__ = [
     "Unsupported",
     "__version__",
     "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
 ]

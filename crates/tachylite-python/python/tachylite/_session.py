@@ -1,5 +1,6 @@
 """Sessions."""
 
+import copy
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -58,7 +59,7 @@ class InferenceSession:
         sess_options: threads, optimisation and fixed dimensions, as onnxruntime takes them.
         providers: the CPU if `CPUExecutionProvider` comes first, or else the best device.
         provider_options: ignored.
-        targets: instead of providers, a list such as `"gpu,cpu"`. A missing device is an error.
+        targets: instead of providers, `"gpu,cpu"` or `["gpu", "cpu"]`, say. Each must be there.
         precision: `"f32"`, `"f16"`, `"bf16"`, `"int8"` or `"int4"`, instead of the model's own.
         keep_precision: the names of nodes that stay in the model's own types.
         calibration: typical feeds, with which `"int8"` quantises activations as well as weights.
@@ -75,7 +76,7 @@ class InferenceSession:
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, object]] | None = None,
         *,
-        targets: str | None = None,
+        targets: str | Sequence[str] | None = None,
         precision: str | None = None,
         keep_precision: Sequence[str] = (),
         calibration: Iterable[Feed] | None = None,
@@ -86,16 +87,20 @@ class InferenceSession:
     ) -> None:
         if targets is not None and providers:
             raise _native.InvalidInput("give providers or targets, not both")
+        if targets is None:
+            targets = targets_for(providers)
+        elif not isinstance(targets, str):
+            targets = ",".join(targets)
         options = sess_options or SessionOptions()
         settings = Settings(
-            targets=targets_for(providers) if targets is None else targets,
+            targets=targets,
             precision=precision,
-            keep_precision=keep_precision,
-            threads=options.intra_op_num_threads or None,
+            keep_precision=copy.copy(keep_precision),
+            threads=options.intra_op_num_threads,
             optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             offload_copy=offload_copy,
             weight_budget=weight_budget,
-            dims=dict(options.dims),
+            dims=dict(options._dims),
             pin_nodes=dict(pin_nodes or {}),
             pin_operators=dict(pin_operators or {}),
         )
@@ -128,6 +133,7 @@ class InferenceSession:
         self._outputs = [port.name for port in self._session.outputs()]
         # One for each set of initializers that runs have overridden.
         self._variants = {frozenset[str](): self._session}
+        self._process = os.getpid()
 
     def run(
         self,
@@ -139,6 +145,7 @@ class InferenceSession:
 
         Inputs are read where they are, so they must not be written until this returns.
         """
+        self._survive_fork()
         for name in output_names or ():
             if name not in self._outputs:
                 raise _native.InvalidInput(f"no output {name!r}: the model has {self._outputs}")
@@ -147,6 +154,11 @@ class InferenceSession:
         values = session.run(inputs, run_options._cancellation if run_options else None)
         outputs = dict(zip(self._outputs, values, strict=True))
         return [from_value(outputs[name]) for name in output_names or self._outputs]
+
+    def _survive_fork(self) -> None:
+        """A forked process has none of its parent's threads, so it opens the session again."""
+        if self._process != os.getpid():
+            self.__setstate__(self.__getstate__())
 
     def _variant(self, overridden: frozenset[str]) -> _native.Session:
         if overridden not in self._variants:
@@ -189,4 +201,5 @@ class InferenceSession:
 
     def upload(self, array: ArrayLike, target_id: int = 0) -> Buffer:
         """Copies an array to the device of one of the targets."""
+        self._survive_fork()
         return Buffer(self._session.upload(target_id, to_tensor(array)))

@@ -1,6 +1,7 @@
 """What a session is compiled with, and onnxruntime's ways of saying it."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -9,7 +10,7 @@ from tachylite import _native
 CPU_PROVIDER = "CPUExecutionProvider"
 GPU_PROVIDER = "VulkanExecutionProvider"
 
-Provider = str | tuple[str, dict[str, object]]
+Provider = str | tuple[str, Mapping[str, object]]
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Settings:
     targets: str | None
     precision: str | None
     keep_precision: Sequence[str]
-    threads: int | None
+    threads: int
     optimize: bool
     offload_copy: bool | None
     weight_budget: int | None
@@ -34,7 +35,15 @@ class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
     ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    """Either may be set. Regions on different targets always run at the same time if they can."""
+
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
 
 
 @dataclass
@@ -43,11 +52,11 @@ class SessionOptions:
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    dims: dict[str, int] = field(default_factory=dict)
+    _dims: dict[str, int] = field(default_factory=dict, init=False)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Compiles for one size of a named dimension."""
-        self.dims[name] = size
+        self._dims[name] = size
 
 
 class RunOptions:
@@ -78,6 +87,11 @@ def get_available_providers() -> list[str]:
     return [provider_of(target) for target in _native.auto_targets()]
 
 
+def get_device() -> str:
+    """`"GPU"` if a session would use one by default, and else `"CPU"`."""
+    return "GPU" if GPU_PROVIDER in get_available_providers() else "CPU"
+
+
 def targets_for(providers: Sequence[Provider] | None) -> str | None:
     """Any provider but the CPU's asks for a GPU. As in onnxruntime, there may be none."""
     if not providers:
@@ -86,4 +100,8 @@ def targets_for(providers: Sequence[Provider] | None) -> str | None:
     for name in names:
         if not name.endswith("ExecutionProvider"):
             raise _native.InvalidInput(f"{name!r} is not a provider; use targets= for a target")
-    return "cpu" if names[:1] == [CPU_PROVIDER] else "auto"
+    if names[0] == CPU_PROVIDER:
+        return "cpu"
+    if get_device() == "CPU":
+        warnings.warn(f"there is no GPU for {names[0]}, so the CPU is used", stacklevel=3)
+    return "auto"

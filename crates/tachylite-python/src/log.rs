@@ -1,0 +1,40 @@
+//! The engine's warnings and notes, which go to standard error as onnxruntime's do.
+
+use std::sync::OnceLock;
+
+use pyo3::prelude::*;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, fmt, reload};
+
+use crate::{Error, InvalidInput};
+
+/// By onnxruntime's numbers for them.
+const LEVELS: [LevelFilter; 5] = [
+    LevelFilter::DEBUG,
+    LevelFilter::INFO,
+    LevelFilter::WARN,
+    LevelFilter::ERROR,
+    LevelFilter::OFF,
+];
+
+/// Starts the log the first time, and gives what changes its level.
+pub fn start() -> &'static reload::Handle<LevelFilter, Registry> {
+    static LEVEL: OnceLock<reload::Handle<LevelFilter, Registry>> = OnceLock::new();
+    LEVEL.get_or_init(|| {
+        let (filter, level) = reload::Layer::new(LevelFilter::WARN);
+        let lines = fmt::layer().with_writer(std::io::stderr).without_time();
+        // This library has its own copy of `tracing`, so nothing else can have set a subscriber.
+        Registry::default().with(filter).with(lines).init();
+        level
+    })
+}
+
+/// Sets what is written to standard error: 0 for all, 1 for notes such as nodes that fall back to
+/// another target, 2 for warnings, as is the default, and 3 or 4 for neither.
+#[pyfunction]
+pub fn set_default_logger_severity(severity: usize) -> PyResult<()> {
+    let level = (LEVELS.get(severity))
+        .ok_or_else(|| InvalidInput::new_err(format!("a severity is 0 to 4, not {severity}")))?;
+    (start().reload(*level)).map_err(|cause| Error::new_err(cause.to_string()))
+}

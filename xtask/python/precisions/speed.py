@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import tempfile
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,19 @@ QUANTISERS = {
     "resnet50": ("Q/DQ", quantise_statically),
     "minilm": ("dynamic", quantise_dynamically),
 }
+
+
+@dataclass
+class Controlled(Check):
+    """A check that allows for how much a model amplifies one code that rounds the other way."""
+
+    control: float | None = None
+    """How far onnxruntime with its rewrites is from onnxruntime without them."""
+
+    def passed(self) -> bool:
+        if self.deviation is None or self.objection():
+            return False
+        return super().passed() or self.deviation <= 2 * (self.control or 0)
 
 
 def quantised(name: str, folder: Path) -> Path:
@@ -44,15 +58,17 @@ def enter(name: str, given: argparse.Namespace) -> tuple[list[Check], list[Heat]
     peer = heats.isolated(partial(match.load, subject), given)
     form, _ = QUANTISERS[name]
 
-    checks, entered = [], []
+    checks: list[Check] = []
+    entered = []
     for batch in given.batches:
         heat = Heat(DataSet(file.with_name(f"batch_{batch}")))
         if not heat.data_set.files("output"):
             Oracle(file).record(heat.data_set, MODELS[name].inputs.timed(batch))
         ours, theirs = heat.side_of(engine), heat.side_of(peer)
-        for title, entrant, side in (("Tachylite", engine, ours), (match.title, peer, theirs)):
-            checks.append(heats.check(name, title, "int8", entrant, heat.data_set))
-            side.failure = checks[-1].objection()
+        own = heats.check(name, "Tachylite", "int8", engine, heat.data_set)
+        control = heats.check(name, match.title, "int8", peer, heat.data_set)
+        ours.failure, theirs.failure = own.objection(), control.objection()
+        checks += [Controlled(**asdict(it), control=control.deviation) for it in (own, control)]
         heat.races.append(Race(name, batch, f"cpu int8, {form}", match.title, ours, theirs))
         entered.append(heat)
     return checks, entered

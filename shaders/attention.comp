@@ -216,7 +216,7 @@ void main() {
         const uint quads = min(TILE_QUERIES, hook_queries() - first_query) * WIDTH_QUADS;
         for (uint quad = gl_LocalInvocationIndex; quad < quads; quad += THREADS) {
             const uint row = quad / WIDTH_QUADS;
-            const vec4 merged = merged_columns(tile, row, quad % WIDTH_QUADS, LOG2_E);
+            const vec4 merged = merged_columns(tile, row, quad % WIDTH_QUADS);
             hook_store(merged, head, first_query + row, quad % WIDTH_QUADS * 4);
         }
     }

@@ -52,7 +52,7 @@ uvec4 next_values[VALUE_LOADS];
 uvec4 mask[ROW_SLOTS][KEY_BLOCKS];
 SumFragment scores[KEY_FRAGMENTS];
 SumFragment sums[WIDTH_FRAGMENTS];
-// For each of this lane's rows, in units of powers of two; and the lane's share of the total weight.
+// For each of this lane's rows: its greatest score, and the lane's share of the total weight.
 float maxima[ROW_SLOTS];
 float totals[ROW_SLOTS];
 
@@ -140,14 +140,15 @@ void score_keys() {
     }
 }
 
-// Turns the scores of one of this lane's rows into weights, and decays what came before them.
+// Turns the scores of one of this lane's rows into weights, and decays what came before them. Scores
+// are not kept as powers of two, in which a mask of the lowest bf16 would overflow.
 void weigh_keys(const uint first_key, const uint slot) {
     float maximum = maxima[slot];
     [[unroll]] for (uint held = 0; held < 8 * KEY_BLOCKS; held++) {
         const uint element = element_at(slot, held % COLUMN_SLOTS);
         const float masking = float(half_of(mask[slot][held / 8], held % 8));
         float score = scores[held / COLUMN_SLOTS][element];
-        score = fma(score, hook_scale() * LOG2_E, masking * LOG2_E);
+        score = fma(score, hook_scale(), masking);
         const uint key = first_key + lane_key + held / 8 * BLOCK + held % 8;
         score = key < hook_keys() ? score : NEGATIVE_INFINITY;
         scores[held / COLUMN_SLOTS][element] = score;
@@ -157,12 +158,12 @@ void weigh_keys(const uint first_key, const uint slot) {
         maximum = max(maximum, subgroupShuffleXor(maximum, distance));
     }
 
-    const float decay = exp2(maxima[slot] - maximum);
+    const float decay = exp(maxima[slot] - maximum);
     maxima[slot] = maximum;
     totals[slot] *= decay;
     [[unroll]] for (uint held = 0; held < 8 * KEY_BLOCKS; held++) {
         const uint element = element_at(slot, held % COLUMN_SLOTS);
-        const float weight = exp2(scores[held / COLUMN_SLOTS][element] - maximum);
+        const float weight = exp(scores[held / COLUMN_SLOTS][element] - maximum);
         scores[held / COLUMN_SLOTS][element] = weight;
         totals[slot] += weight;
     }
@@ -216,7 +217,7 @@ void merge_slices(const uint workgroup, const uint row, const uint column) {
     Octet sum = Octet(0.0);
     float total = 0.0;
     [[unroll]] for (uint other = 0; other < SLICES; other++) {
-        const float decay = SLICES == 1 ? 1.0 : exp2(statistics[other].x - maximum);
+        const float decay = SLICES == 1 ? 1.0 : exp(statistics[other].x - maximum);
         sum += read_octet(result_start(other, row) + column / 4) * decay;
         total += statistics[other].y * decay;
     }
@@ -290,8 +291,8 @@ void main() {
         for (uint octet = thread; octet < octets; octet += THREADS) {
             const uint row = octet / WIDTH_VECTORS;
             const uint quad = octet % WIDTH_VECTORS * 2;
-            const Octet values = Octet(
-                merged_columns(tile, row, quad, 1.0), merged_columns(tile, row, quad + 1, 1.0));
+            const Octet values =
+                Octet(merged_columns(tile, row, quad), merged_columns(tile, row, quad + 1));
             hook_store(values, head, first_query + row, quad * 4);
         }
     }

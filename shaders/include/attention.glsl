@@ -31,8 +31,6 @@ uint clamp_query(const uint query) {
 // masked gets weights of zero and not NaN.
 #define INITIAL_MAXIMUM LOWEST_FLOAT
 
-const float LOG2_E = 1.4426950409;
-
 // Divides weighted values by their row's total weight. With no keys the result is an empty sum.
 vec4 normalized(const vec4 sums, const float total) {
     const bool empty = hook_keys() == 0 || (ZERO_NAN_ROWS && (isnan(total) || total == 0.0));

@@ -20,8 +20,8 @@ void publish_columns(
     }
 }
 
-// Four finished columns of a row. A weight is 2 to the power of `unit` times its score.
-vec4 merged_columns(const uint tile, const uint row, const uint quad, const float unit) {
+// Four finished columns of a row.
+vec4 merged_columns(const uint tile, const uint row, const uint quad) {
     vec2 statistics[SPLITS];
     float maximum = INITIAL_MAXIMUM;
     [[unroll]] for (uint split = 0; split < SPLITS; split++) {
@@ -31,7 +31,7 @@ vec4 merged_columns(const uint tile, const uint row, const uint quad, const floa
     vec4 sums = vec4(0.0);
     float total = 0.0;
     [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-        const float decay = exp2((statistics[split].x - maximum) * unit);
+        const float decay = exp(statistics[split].x - maximum);
         sums += uintBitsToFloat(published_part(tile, split, row * PART_PITCH + quad)) * decay;
         total += statistics[split].y * decay;
     }

@@ -74,12 +74,17 @@ fn heads_of_awkward_sizes() {
 
 #[test]
 fn rows_that_the_mask_hides_in_part_or_whole() {
-    let kinds = [(DType::F32, ""), (DType::F16, "zero_nan_rows")];
-    for ((dtype, flag), rows) in iproduct!(kinds, [3, 9]) {
+    let kinds = [
+        (DType::F32, "", f64::NEG_INFINITY),
+        (DType::F16, "zero_nan_rows", f64::NEG_INFINITY),
+        // Exporters hide keys with the lowest number too, which leaves a hidden row an even mix.
+        (DType::BF16, "", half::bf16::MIN.to_f64()),
+    ];
+    for ((dtype, flag, hidden), rows) in iproduct!(kinds, [3, 9]) {
         // Row 0 sees nothing, row 1 only the last key, and the rest everything.
         let mask = (0..rows * 80).map(|position| match position {
             159.. => Scalar::from_f64(dtype, 0.0),
-            _ => Scalar::from_f64(dtype, f64::NEG_INFINITY),
+            _ => Scalar::from_f64(dtype, hidden),
         });
         let inputs = [[rows, 16], [80, 16], [80, 16], [rows, 80]];
         let inputs = inputs.map(|shape| format!("{dtype}{shape:?}"));

@@ -130,7 +130,8 @@ impl Workspace {
         })
     }
 
-    /// Replaces whatever memory is too small, which makes all recordings stale.
+    /// Replaces whatever memory is too small, which makes all recordings stale. Nothing shrinks, so
+    /// every binding that has fitted still does.
     pub fn grow(&mut self, binding: &Binding, exchange: &Exchange) -> Result<()> {
         let device = &binding.shared.gpu.device;
         let memory = &mut self.memory;
@@ -143,11 +144,12 @@ impl Workspace {
             if held.is_none_or(|held| held < needed as u64) {
                 self.recordings.clear();
                 // Freed first, so that the old and the new arena need not both fit.
-                memory.arenas.truncate(position);
+                if held.is_some() {
+                    memory.arenas.remove(position);
+                }
                 let bytes = larger(held.unwrap_or(0), needed);
-                memory
-                    .arenas
-                    .push(Buffer::new(device, bytes, "intermediate results")?);
+                let arena = Buffer::new(device, bytes, "intermediate results")?;
+                memory.arenas.insert(position, arena);
             }
         }
         if memory.mirror.bytes() < exchange.outputs.end as u64 {

@@ -99,12 +99,11 @@ const COMPACTION: &str = "
     %count = reduce sum axes=[0] %flags
     return %kept, %count";
 
-#[test]
-fn a_stream_is_compacted_at_every_length() {
+fn check_compaction(lengths: &[usize]) {
     let text = program("f32[s0]", COMPACTION);
     for target in targets() {
         let session = compile(&text, &only(&target)).unwrap();
-        for length in LENGTHS {
+        for &length in lengths {
             let input = numbers(DType::F32, &[length]);
             let mut kept = input.as_slice::<f32>().unwrap().to_vec();
             kept.retain(|&element| element > 0.0);
@@ -118,6 +117,22 @@ fn a_stream_is_compacted_at_every_length() {
             );
         }
     }
+}
+
+#[test]
+fn a_stream_is_compacted_at_every_length() {
+    check_compaction(&LENGTHS);
+}
+
+#[test]
+#[ignore = "is slow on a software device"]
+fn the_longest_stream_is_compacted_and_normalized_on_hardware() {
+    check_compaction(&[LONGEST]);
+    let instructions = "%layer = normalize layer epsilon=1e-3 %x
+                        %rms = normalize rms epsilon=1e-3 %x
+                        return %layer, %rms";
+    let cases = [vec![numbers(DType::F32, &[LONGEST])]];
+    assert_agree(&program("f32[s0]", instructions), &cases, ROUNDING);
 }
 
 #[test]

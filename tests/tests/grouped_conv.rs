@@ -120,15 +120,15 @@ fn tolerance(dtype: DType) -> Tolerance {
     }
 }
 
-fn check_problems(dtype: DType, spatial: &[usize]) {
+/// A software device would take minutes over the whole batch of more than a line.
+const SHORT_BATCH: usize = 2;
+
+fn check_problems(dtype: DType, spatial: &[usize], most_batch: usize) {
     let random = &mut Rng::with_seed(0);
     for (position, mut problem) in PROBLEMS.into_iter().enumerate() {
         // Each problem meets each layout in some number of dimensions.
         problem.channels_last = (position + spatial.len()).is_multiple_of(2);
-        // A software device would take minutes over the whole batch of more than a line.
-        if spatial.len() > 1 {
-            problem.batch = problem.batch.min(2);
-        }
+        problem.batch = problem.batch.min(most_batch);
         println!("{problem:?}");
         let shape = problem.input_shape(spatial);
         let inputs = [match dtype {
@@ -154,17 +154,23 @@ macro_rules! in_every_rank {
 
             #[test]
             fn in_one_dimension() {
-                check_problems(DType::$dtype, &[7]);
+                check_problems(DType::$dtype, &[7], WIDE.batch);
             }
 
             #[test]
             fn in_two_dimensions() {
-                check_problems(DType::$dtype, &[6, 5]);
+                check_problems(DType::$dtype, &[6, 5], SHORT_BATCH);
             }
 
             #[test]
             fn in_three_dimensions() {
-                check_problems(DType::$dtype, &[2, 3, 4]);
+                check_problems(DType::$dtype, &[2, 3, 4], SHORT_BATCH);
+            }
+
+            #[test]
+            #[ignore = "is slow on a software device"]
+            fn with_the_whole_batch_on_hardware() {
+                check_problems(DType::$dtype, &[6, 5], WIDE.batch);
             }
         }
     )*};

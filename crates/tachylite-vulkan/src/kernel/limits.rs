@@ -109,3 +109,29 @@ impl Limits for Hardware {
         MAX_BUFFERS
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tachylite_ir::{ErrorKind, ScalarOp};
+
+    use super::*;
+
+    #[test]
+    fn what_a_device_lacks_is_named() {
+        let add = |dtype| {
+            let ty = TensorType::new(dtype, [4_usize]);
+            supports(&Hardware::default(), &ScalarOp::Add.into(), &[&ty, &ty])
+        };
+        add(DType::F32).unwrap();
+        for (dtype, feature) in [
+            (DType::F64, "64-bit floats"),
+            (DType::U64, "64-bit integers"),
+            (DType::BF16, "16-bit storage"),
+            (DType::I8, "8-bit storage"),
+        ] {
+            let error = add(dtype).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            assert!(error.to_string().contains(feature), "{error}");
+        }
+    }
+}

@@ -86,3 +86,24 @@ fn a_module_takes_little_more_than_its_weights_and_live_results() {
     drop((bound, compiled));
     assert_eq!((device.memory().held, device.memory().weights), (0, 0));
 }
+
+#[test]
+fn a_convolution_makes_no_copy_of_its_windows() {
+    if target(&options()).is_none() {
+        return;
+    }
+    let conv = operator(
+        "conv channels_last size=[3, 3] padding=[1:1, 1:1] groups=2",
+        &["f32[1, 128, 128, 8]", "literal f32[8, 3, 3, 4] seed=1"],
+    );
+    let (device, sizes) = (VulkanTarget::new(0, &options()).unwrap(), Sizes::default());
+    let compiled = device.compile(&conv.module, &sizes).unwrap();
+    let input = conv.inputs(&sizes).remove(0);
+    let image_bytes = input.as_bytes().len() as u64;
+    let bound = compiled.bind(&sizes).unwrap();
+    bound
+        .run(&[Data::Host(input)], &[Destination::Host])
+        .unwrap();
+    // The input and the result are two images, and the windows would be nine more.
+    assert!(device.memory().held < 3 * image_bytes);
+}

@@ -175,9 +175,10 @@ fn blocked_factors(job: Job, operand: &Operand) -> Option<Factors> {
     };
     let factors = Factors::of(&weight)?;
     let repeats = |factor, length| repeats_down(factor, &[], length);
-    (repeats(&factors.scale, BLOCK) && repeats(&factors.zero, BLOCK))
-        .then_some(factors.clone())
-        .filter(|_| !repeats(&factors.scale, depth))
+    let is_blocked = repeats(&factors.scale, BLOCK)
+        && repeats(&factors.zero, BLOCK)
+        && !repeats(&factors.scale, depth);
+    is_blocked.then_some(factors)
 }
 
 /// Whether a recipe's form shows that a matrix is the same for each run of `length` rows. The matrix

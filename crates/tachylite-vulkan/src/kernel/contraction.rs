@@ -8,7 +8,6 @@ use tachylite_ir::{
     Constant, Conv, ConvLayout, DType, Dim, Expr, Layout, Op, Padding, Result, Scalar, ScalarOp,
     Shape, Tensor, Window, ensure,
 };
-
 use tachylite_target::Buffer;
 
 use super::blocks::Blocks;
@@ -189,13 +188,14 @@ impl Contraction {
         (is_static && self.depth != 0 && !view.is_broadcast()).then(|| (constant.clone(), view))
     }
 
+    /// The stretch of the left operand's depth that no run may straddle.
+    fn left_grain(&self) -> &Dim {
+        (self.image.as_ref()).map_or(&self.depth, |image| &image.tap_depth)
+    }
+
     /// The loads that so many neighbours along the depth of the left operand take.
     pub fn left_accesses(&self, neighbours: usize) -> usize {
-        let grain = self
-            .image
-            .as_ref()
-            .map_or(&self.depth, |image| &image.tap_depth);
-        let lanes = lanes_dividing(grain, neighbours);
+        let lanes = lanes_dividing(self.left_grain(), neighbours);
         accesses(&self.left, lanes).max(1) * neighbours / lanes
     }
 
@@ -221,11 +221,7 @@ impl Contraction {
         tile: usize,
         form: Form,
     ) -> Vec<Id> {
-        let grain = self
-            .image
-            .as_ref()
-            .map_or(&self.depth, |image| &image.tap_depth);
-        let mut runs = point.runs(&self.depth, grain, tile);
+        let mut runs = point.runs(&self.depth, self.left_grain(), tile);
         let pitch = runs[0].lanes;
         if let Some(image) = &self.image {
             runs = runs.iter().map(|run| image.locate(run)).collect();

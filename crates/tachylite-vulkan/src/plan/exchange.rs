@@ -54,12 +54,9 @@ impl Exchange {
 }
 
 fn overflowing_words(launch: &Launch) -> usize {
-    let words = |value: &Value| {
-        if matches!(value, Value::Size(_)) {
-            1
-        } else {
-            2
-        }
+    let words = |value: &Value| match value {
+        Value::Size(_) => 1,
+        _ => 2,
     };
     match launch.arguments.iter().map(words).sum() {
         ..=PUSH_CONSTANT_WORDS => 0,

@@ -68,7 +68,6 @@ struct Run<'a> {
     plan: &'a Plan,
     frame: Frame<'a>,
     scratch: Address,
-
     clock: Option<&'a Clock>,
     cancellation: Option<&'a Cancellation>,
 }
@@ -170,8 +169,6 @@ impl Plan {
             });
         }
 
-        let team = &self.kernels.engine.team;
-
         let pages = |bytes: usize| bytes.div_ceil(PAGE).saturating_mul(PAGE);
         let arena = pages(self.memory.bytes);
         memory.reserve(arena.saturating_add(pages(self.scratch).saturating_mul(self.workers)))?;
@@ -193,7 +190,7 @@ impl Plan {
         if let Some(clock) = clock {
             clock.note(0);
         }
-        team.run(&run, self.workers, progress);
+        self.kernels.engine.team.run(&run, self.workers, progress);
         cancellation.map_or(Ok(()), Cancellation::check)?;
         let mut tensors = tensors.into_iter();
         let output = |(position, ty)| match buffer_for(position) {

@@ -168,7 +168,6 @@ impl Matcher<'_> {
             ScalarOp::Mul if self.inner(y, ScalarOp::Sigmoid)? == [x] => {
                 Some((Function::Silu, [x; 3]))
             }
-
             ScalarOp::Add
                 if let Some((Function::Rescale, [word, scale, _])) = self.found[x.index()] =>
             {

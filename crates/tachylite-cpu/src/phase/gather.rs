@@ -76,26 +76,6 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
     Ok(())
 }
 
-/// The offset along the gathered axis, which must not be empty, that an index chooses.
-///
-/// # Safety
-/// There must be an index at that position.
-#[inline(always)]
-unsafe fn chosen(gather: &Gather, worker: &Worker<'_>, position: usize, choices: usize) -> isize {
-    // SAFETY: the contract is the same.
-    let index = unsafe {
-        index_at(
-            worker.base(gather.indices.place),
-            &gather.indices,
-            position,
-            choices,
-        )
-    };
-    gather
-        .gathered
-        .offset(index.clamp(0, choices as i64 - 1) as usize)
-}
-
 /// Writes the offsets that some indices of type `I` choose.
 ///
 /// # Safety
@@ -171,12 +151,14 @@ unsafe fn read_flat<T: Stored>(
 /// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the
 /// result, and `output` must hold it.
 unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, output: AnyStrip) {
-    let Gather { data, middle, .. } = gather;
-    let (count, choices, lines) = (
-        gather.indices.columns.len(),
-        gather.gathered.len(),
-        middle.len(),
-    );
+    let Gather {
+        data,
+        gathered,
+        middle,
+        indices,
+        ..
+    } = gather;
+    let (count, choices, lines) = (indices.columns.len(), gathered.len(), middle.len());
     let (taken, mut line) = (block.rows.start / lines, block.rows.start % lines);
     let (mut outer, mut position, mut row) = (taken / count, taken % count, 0);
     // Lines that are adjacent on both sides are copied as one.
@@ -189,8 +171,9 @@ unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, o
         let (copies, lines_each) = if is_solid { (1, len) } else { (len, 1) };
         // SAFETY: the rows are within the block, and the index is clamped into the gathered axis.
         unsafe {
-            let start =
-                data.offset + data.rows.offset(outer) + chosen(gather, worker, position, choices);
+            let index = index_at(worker.base(indices.place), indices, position, choices);
+            let chosen = gathered.offset(index.clamp(0, choices as i64 - 1) as usize);
+            let start = data.offset + data.rows.offset(outer) + chosen;
             for run in data.columns.runs(block.columns.clone()) {
                 for step in 0..copies {
                     let first = worker

@@ -191,13 +191,11 @@ unsafe fn multiply_rows(
             ..
         } => {
             let takes_digits = form.code == Code::Nibble && routines.multiplies_digits();
-            if extent.rows
-                > if takes_digits {
-                    FEW_ROWS_OF_DIGITS
-                } else {
-                    FEW_ROWS
-                }
-            {
+            let most_rows = match takes_digits {
+                true => FEW_ROWS_OF_DIGITS,
+                false => FEW_ROWS,
+            };
+            if extent.rows > most_rows {
                 return false;
             }
             let digits = worker.scratch(spare);

@@ -34,7 +34,7 @@ struct Plain {
 
 pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
     let Weights::Live(weights) = &contraction.weights else {
-        bail!(Internal, "only floats of up to 32 bits are packed");
+        bail!(Internal, "plain loops cannot read packed weights");
     };
     let (weights, columns) = (weights.clone(), contraction.columns);
     let terms = contraction.input.window.taps() * contraction.depth;

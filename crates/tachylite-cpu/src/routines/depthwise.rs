@@ -24,7 +24,8 @@ pub const fn run_span((taps, step): (usize, usize)) -> usize {
 /// # Safety
 /// The window must be one of [`RUN_WINDOWS`]. For each of its `count` outer taps, the panel's table
 /// must have [`run_span`] lines with an address for each run, and the weights `depth` rows for each
-/// tap of the window, as [`SmallGroups`](super::accumulate::SmallGroups) describes. All must be as wide as the panel.
+/// tap of the window, as [`SmallGroups`](super::accumulate::SmallGroups) describes. All must be as
+/// wide as the panel.
 pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), panel: &Panel) {
     let line = match window {
         (3, 1) => line::<S, 3, 1>,

@@ -148,7 +148,7 @@ class Bench:
         return all(check.passed() for check in ours)
 
     def sweeps(self) -> dict[tuple[str, str], Timing]:
-        """Texts of each length in the power of two that the timed one ends, by model and setting."""
+        """Each shorter text that shares the timed one's bucket, by model and setting."""
         found = {}
         settings = {match.setting(): match for match in self.matches if not match.tune}
         for model, (setting, match) in product(self.models, settings.items()):

@@ -145,8 +145,9 @@ impl Trial<'_> {
             let archive = self
                 .target()
                 .join(format!("package/{name}-{version}.crate"));
+            // Packaged files all have one old date, with which cargo would reuse an earlier build.
             (Command::new("tar")
-                .arg("-xzf")
+                .arg("-xzmf")
                 .arg(archive)
                 .current_dir(&folder))
             .run()?;

@@ -33,6 +33,7 @@ macro_rules! dtypes {
 
         impl DType {
             /// Every element type but the [storage types](Self::is_storage).
+            #[doc(hidden)]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// Whether a model's inputs and outputs may have this type, but nothing computes in it.

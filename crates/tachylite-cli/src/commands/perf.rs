@@ -196,7 +196,7 @@ fn profile(session: &Session, inputs: &[Value], timed_runs: usize) -> Result<Vec
     for _ in 1..(timed_runs / 2).min(5) {
         for (kernel, again) in kernels.iter_mut().zip(session.profile(inputs)?) {
             // Regions that run side by side may report in another order.
-            if (&kernel.name, &kernel.origin) == (&again.name, &again.origin) {
+            if (&kernel.name, &kernel.node) == (&again.name, &again.node) {
                 kernel.duration = kernel.duration.min(again.duration);
             }
         }

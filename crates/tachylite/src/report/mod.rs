@@ -67,7 +67,7 @@ pub struct KernelProfile {
     /// What the kernel is: its algorithm and shape.
     pub name: String,
     /// The node of the model that it came from; may be empty.
-    pub origin: String,
+    pub node: String,
     /// The name of the target that ran it.
     pub target: String,
     /// The time it took.
@@ -82,7 +82,7 @@ impl KernelProfile {
     pub(crate) fn new(time: KernelTime, target: String) -> Self {
         Self {
             name: time.name,
-            origin: time.origin,
+            node: time.origin,
             target,
             duration: time.duration,
             flops: time.flops,

@@ -54,7 +54,7 @@ pub struct Latency {
 #[derive(Serialize)]
 pub struct Kernel {
     name: String,
-    origin: String,
+    node: String,
     target: String,
     ms: f64,
     flops: u64,
@@ -110,7 +110,7 @@ impl Kernel {
         let floor = |(gflops, gbps)| f64::max(flops as f64 / gflops, bytes as f64 / gbps) / 1e6;
         Self {
             name: profile.name.clone(),
-            origin: profile.origin.clone(),
+            node: profile.node.clone(),
             target: profile.target.clone(),
             ms: milliseconds(profile.duration),
             flops,
@@ -134,7 +134,7 @@ impl Kernel {
             over(megabytes, self.ms, ""),
         ];
         cells.extend(self.floor_ms.map(|floor| over(100.0 * floor, self.ms, "%")));
-        cells.extend([&self.target, &self.name, &self.origin].map(String::clone));
+        cells.extend([&self.target, &self.name, &self.node].map(String::clone));
         cells
     }
 }
@@ -206,7 +206,7 @@ impl Report {
             events.push(json!({
                 "ph": "X", "pid": 1, "tid": track + 1, "name": kernel.name,
                 "ts": clock_us, "dur": kernel.ms * 1e3,
-                "args": { "node": kernel.origin, "flops": kernel.flops, "bytes": kernel.bytes },
+                "args": { "node": kernel.node, "flops": kernel.flops, "bytes": kernel.bytes },
             }));
             clock_us += kernel.ms * 1e3;
         }

@@ -14,6 +14,8 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+import onnx
+
 import chart
 import export
 import heats
@@ -154,7 +156,9 @@ class Bench:
         for model, (setting, match) in product(self.models, settings.items()):
             inputs, heat = MODELS[model].inputs, self.heats.get((model, 1))
             if heat and isinstance(inputs, Tokens) and not self.arguments.pin:
-                sweep = f"--sweep=sequence={inputs.length // 2 + 1}..{inputs.length - 1}"
+                tokens = onnx.load(self.file(model), load_external_data=False).graph.input[0]
+                dim = tokens.type.tensor_type.shape.dim[1].dim_param
+                sweep = f"--sweep={dim}={inputs.length // 2 + 1}..{inputs.length - 1}"
                 found[model, setting] = self.tachylite(model, match).time(heat.data_set, 0, sweep)
         return found
 

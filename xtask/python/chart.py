@@ -31,10 +31,11 @@ def draw(races: list[Race], file: Path) -> None:
         for row, engines in enumerate(models.values()):
             for name, time in engines.items():
                 rank, length = names.index(name), time / max(engines.values())
-                bars[name] = panel.barh(row + rank / 4, length, 1 / 4, color=COLOURS[rank])
-                panel.bar_label(bars[name], [figure(time)], padding=3, fontsize=8)
+                drawn = panel.barh(row + rank / 4, length, 1 / 4, color=COLOURS[rank])
+                bars[name] = drawn.patches[0]
+                panel.bar_label(drawn, [figure(time)], padding=3, fontsize=8)
         panel.set_yticks([row + (len(names) - 1) / 8 for row in range(len(models))], list(models))
-        panel.set(title=f"batch {batch}: milliseconds, shorter is faster", xticks=[])
+        panel.set(title=f"milliseconds at batch {batch}", xticks=[])
         panel.invert_yaxis()
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     drawing.legend(bars.values(), bars, loc="outside lower center", ncols=3, frameon=False)

@@ -126,8 +126,10 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_arguments(parser, "all")
+    parser.add_argument("--without", nargs="*", default=[], metavar="NAME", help="all but these")
     arguments = parser.parse_args()
-    failures = prepare(expand(arguments.models), arguments.folder, arguments.seeded)
+    names = [name for name in expand(arguments.models) if name not in arguments.without]
+    failures = prepare(names, arguments.folder, arguments.seeded)
     for name, reason in failures.items():
         print(f"could not export {name}: {reason}", file=sys.stderr)
     return 1 if failures else 0

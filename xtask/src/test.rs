@@ -120,6 +120,7 @@ impl Suite<'_> {
         }
 
         let mut commands = vec![cargo_test()];
+        commands[0].arg("--").args(skipping(&left_out()));
         if first.is_hardware {
             let mut slow = cargo_test();
             slow.args(["--tests", "--", "--ignored", NEEDS_HARDWARE]);
@@ -167,7 +168,7 @@ impl Suite<'_> {
         let folders = USING_VULKAN.map(|folder| self.workspace.root().join(folder));
         let names = env::var("TACHYLITE_REPEAT").ok();
         let chosen = move |test: &&Artifact| {
-            let lists = |names: &String| names.split(',').any(|name| name == test.name);
+            let lists = |names: &String| names.split_whitespace().any(|name| name == test.name);
             test.is_test
                 && folders.contains(&test.package_folder)
                 && names.as_ref().is_none_or(lists)
@@ -175,13 +176,23 @@ impl Suite<'_> {
         self.build.0.iter().filter(chosen).map(|test| {
             let mut command = Command::new(&test.executable);
             command
-                .args(NOT_REPEATED.into_iter().flat_map(|word| ["--skip", word]))
+                .args(skipping(&NOT_REPEATED))
                 .current_dir(&test.package_folder)
                 .env("CARGO_MANIFEST_DIR", &test.package_folder)
                 .env("INSTA_WORKSPACE_ROOT", self.workspace.root());
             command
         })
     }
+}
+
+/// Parts of the names of tests that are not to run. A whole module, `NAME::`, may be a model's.
+fn left_out() -> Vec<String> {
+    let names = env::var("TACHYLITE_SKIP").unwrap_or_default();
+    names.split_whitespace().map(String::from).collect()
+}
+
+fn skipping(names: &[impl AsRef<str>]) -> impl Iterator<Item = &str> {
+    names.iter().flat_map(|name| ["--skip", name.as_ref()])
 }
 
 /// The variables that tell the tests where what needs Python is.
@@ -192,8 +203,11 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
     };
     let mut data = vec![("TACHYLITE_PYTHON", python.interpreter().to_owned())];
     skips.unless("the Ray example", python.install_package_tools());
+    let left_out = left_out();
+    let unused = left_out.iter().filter_map(|name| name.strip_suffix("::"));
+    let choice = Vec::from_iter(["--without"].into_iter().chain(unused).map(OsString::from));
     if skips
-        .unless("whole models", python::export_models(workspace, &[]))
+        .unless("whole models", python::export_models(workspace, &choice))
         .is_some()
     {
         let (models, folder) = (workspace.models(&[]), workspace.cached("decoders"));

@@ -241,6 +241,24 @@ fn an_onnx_model_of_version_1_opens() -> Result<()> {
 }
 
 #[test]
+fn a_calibration_of_version_1_finds_its_layers() -> Result<()> {
+    let name = "file_domain_spelt_ai_onnx_in_opset_import";
+    let original = Session::new(case(name)?, &cpu())?;
+    let samples = data_sets(name, original.model())?;
+    let outputs = |model: &Model, options: Options| {
+        // With other passes, the plan in the file is not used.
+        let session = Session::new(model, &options.disable_pass("simplify"))?;
+        session.run_ordered(&samples[0])?.to_tensors()
+    };
+    let saved = Model::load(in_tests("fixtures/version-1-calibration.tachy"))?;
+    let afresh = (cpu().precision(Precision::Int8)).calibration(original.calibrate(&samples)?);
+    let quantized = outputs(&saved, saved.options())?;
+    assert_eq!(quantized, outputs(original.model(), afresh)?);
+    assert_ne!(quantized, outputs(original.model(), cpu())?);
+    Ok(())
+}
+
+#[test]
 fn the_options_of_version_1_keep_their_meaning() -> Result<()> {
     let model = Model::load(in_tests("fixtures/version-1-options.tachy"))?;
     let gpu = Target::gpu().cooperative_matrices(false).tune(true);

@@ -45,8 +45,8 @@ class Encoder(nn.Module):
         heads = (weights @ value.permute(0, 2, 1, 3)).permute(0, 2, 1, 3).contiguous()
         x = self.norms[1](self.mix(heads.view(heads.size(0), heads.size(1), WIDTH)) + x)
         inner = nn.functional.gelu(self.up(x), approximate=self.approximate)
-        x = self.norms[2](self.down(inner) + x)
-        return x
+        result: torch.Tensor = self.norms[2](self.down(inner) + x)
+        return result
 
 
 class Gated(nn.Module):
@@ -81,11 +81,11 @@ def exported(network: nn.Module, *inputs: Fed) -> onnx.ModelProto:
         torch.onnx.export(
             network.eval(),
             example,
-            file,
+            file,  # type: ignore[arg-type]
             input_names=names,
             dynamic_axes=axes,
             opset_version=17,
-            dynamo=False,  # type: ignore[arg-type]
+            dynamo=False,
         )
     return onnx.load_from_string(file.getvalue())
 

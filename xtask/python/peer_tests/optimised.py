@@ -45,7 +45,7 @@ class Encoder(nn.Module):
         heads = (weights @ value.permute(0, 2, 1, 3)).permute(0, 2, 1, 3).contiguous()
         x = self.norms[1](self.mix(heads.view(heads.size(0), heads.size(1), WIDTH)) + x)
         inner = nn.functional.gelu(self.up(x), approximate=self.approximate)
-        result: torch.Tensor = self.norms[2](self.down(inner) + x)
+        result: Tensor = self.norms[2](self.down(inner) + x)
         return result
 
 

@@ -1,9 +1,9 @@
 //! What keeps products of bytes exact on processors whose instruction for them saturates.
 //!
-//! AVX2 multiplies 32 bytes at once, but sums each two neighbouring products in 16 bits. That can
-//! overflow only if the two weights sum to more than 128 either way, and the two inputs to more than
-//! 255. In a trained layer both are rare. Packing lists those weights, and wherever they meet such
-//! inputs, what the tiles lost is added afterwards.
+//! Without VNNI, x86 sums each two neighbouring products of bytes in 16 bits. That can overflow only
+//! if the two weights sum to more than 128 either way, and the two inputs to more than 255. In a
+//! trained layer both are rare. Packing lists those weights, and wherever they meet such inputs, what
+//! the tiles lost is added afterwards.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 

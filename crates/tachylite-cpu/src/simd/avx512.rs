@@ -47,10 +47,32 @@ fn add_pairs(mut sums: __m512, left: __m512, right: __m512) -> __m512 {
     sums
 }
 
+/// In assembly too. Here a tile has a register to spare for the ones.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+fn add_clipped_quads(mut sums: __m512, unsigned: __m512, signed: __m512) -> __m512 {
+    // SAFETY: the instructions are enabled, and touch only these registers.
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {unsigned}, {signed}",
+            "vpmaddwd {products}, {products}, {ones}",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(zmm_reg) sums,
+            unsigned = in(zmm_reg) unsigned,
+            signed = in(zmm_reg) signed,
+            ones = in(zmm_reg) _mm512_set1_epi16(1),
+            products = out(zmm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 impl Simd for Avx512 {
     type Vector = F32x16;
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
+    const HAS_CLIPPED_QUADS: bool = true;
     const HAS_BYTE_PAIRS: bool = true;
 
     #[inline(always)]
@@ -87,6 +109,18 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
+        fn add_clipped_quads(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            F32x16(add_clipped_quads(sums.0, unsigned.0, signed.0))
+        }
+        fn add_clipping_error(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            let (input, weights) = (unsigned.bits(), signed.bits());
+            let low = _mm512_and_si512(weights, _mm512_set1_epi16(0xff));
+            let first = _mm512_maddubs_epi16(input, low);
+            let second = _mm512_maddubs_epi16(input, _mm512_xor_si512(weights, low));
+            let error =
+                _mm512_sub_epi16(_mm512_adds_epi16(first, second), _mm512_add_epi16(first, second));
+            sums.add_pairs(F32x16::from_bits(error), F32x16::from_bits(_mm512_set1_epi16(1)))
+        }
         fn add_byte_pairs(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
             let products = _mm512_maddubs_epi16(unsigned.bits(), signed.bits());
             F32x16::from_bits(_mm512_add_epi16(sums.bits(), products))

@@ -10,7 +10,7 @@ use crate::{Atom, Dim, Result, Sizes, Symbol};
 
 /// A fact about the sizes that a plan relies on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Guard {
+pub(crate) enum Guard {
     /// The dim is 0.
     Zero(Dim),
     /// The dim is not 0.

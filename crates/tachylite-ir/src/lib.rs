@@ -42,7 +42,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, Node, NodeId};
 pub use fused::{Fused, Operand, Store};
-pub use guard::{Guard, SMALLEST_SYMBOLIC_SIZE};
+pub use guard::SMALLEST_SYMBOLIC_SIZE;
 pub use layout::{Layout, Mode};
 pub use mapping::{map_file, release_pages};
 pub use module::{Instruction, Module, Origin, ValueId};

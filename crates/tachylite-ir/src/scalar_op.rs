@@ -134,11 +134,6 @@ impl ScalarOp {
         self.description().0
     }
 
-    /// The number of operands.
-    pub fn arity(self) -> usize {
-        self.description().1
-    }
-
     /// Whether the two operands may be swapped.
     pub fn is_commutative(self) -> bool {
         use ScalarOp::{Add, And, Equal, Max, Min, Mul, Or, Xor};

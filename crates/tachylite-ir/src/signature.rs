@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{DType, Dim, Guard, Result, Scalar, Sizes, Symbol, Tensor, TensorType};
+use crate::guard::Guard;
+use crate::{DType, Dim, Result, Scalar, Sizes, Symbol, Tensor, TensorType};
 
 /// An actual input, wherever it is stored.
 pub trait Argument {
@@ -101,11 +102,6 @@ impl Signature {
             }
         }
         Ok(Some(sizes))
-    }
-
-    /// The facts about the symbols that the plan relies on.
-    pub fn guards(&self) -> &[Guard] {
-        &self.guards
     }
 }
 

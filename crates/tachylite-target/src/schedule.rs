@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tachylite_ir::{Constant, Fused, Module, Op, Result, Sizes, TensorType, ValueId, bail, ensure};
 
-use crate::{Lifetime, MemoryPlan};
+use crate::Lifetime;
 
 /// Memory that a kernel reads or writes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -171,7 +171,7 @@ impl Schedule {
     }
 
     /// The lifetime of each temporary at the given sizes. A target may append its own scratch
-    /// memory before making a [`MemoryPlan`].
+    /// memory before making a [`MemoryPlan`](crate::MemoryPlan).
     pub fn lifetimes(&self, sizes: &Sizes) -> Result<Vec<Lifetime>> {
         let lifetime = |temporary: &Temporary| {
             Ok(Lifetime {
@@ -181,11 +181,6 @@ impl Schedule {
             })
         };
         self.temporaries.iter().map(lifetime).collect()
-    }
-
-    /// Places the temporaries in one arena.
-    pub fn plan_memory(&self, sizes: &Sizes, alignment: usize) -> Result<MemoryPlan> {
-        MemoryPlan::new(&self.lifetimes(sizes)?, alignment)
     }
 }
 

@@ -101,7 +101,6 @@ pub struct KernelTime {
 
 impl KernelTime {
     /// The record of one kernel.
-    #[doc(hidden)]
     pub fn new(name: String, origin: String, duration: Duration, work: Work) -> Self {
         Self {
             name,

@@ -13,10 +13,11 @@ use bytes::Bytes;
 
 use super::printer::joined;
 use super::{Parser, Printer};
+use crate::guard::Guard;
 use crate::signature::InputPattern;
 use crate::{
-    Constant, Contents, DType, Dim, Guard, Module, Op, Result, Signature, Sizes, Stage, Symbol,
-    ensure, verify,
+    Constant, Contents, DType, Dim, Module, Op, Result, Signature, Sizes, Stage, Symbol, ensure,
+    verify,
 };
 
 impl Stage {

@@ -36,6 +36,8 @@ macro_rules! dtypes {
             #[doc(hidden)]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
+            const STORAGE: &[Self] = &[$(Self::$stored),*];
+
             /// Whether a model's inputs and outputs may have this type, but nothing computes in it.
             /// In a tensor such a number takes a whole byte, and a signed integer fills it.
             pub const fn is_storage(self) -> bool {
@@ -140,13 +142,27 @@ impl fmt::Display for DType {
     }
 }
 
+/// Reads the [name](DType::name) of any type.
 impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = Self::ALL.iter().find(|dtype| dtype.name() == name);
+        let mut known = Self::ALL.iter().chain(Self::STORAGE).copied();
         known
-            .copied()
+            .find(|dtype| dtype.name() == name)
             .ok_or_else(|| error!(InvalidInput, "unknown element type {name:?}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_parses_back() {
+        for dtype in [DType::Bool, DType::BF16, DType::I4, DType::String] {
+            assert_eq!(dtype.to_string().parse::<DType>().unwrap(), dtype);
+        }
+        assert!("float".parse::<DType>().is_err());
     }
 }

@@ -7,19 +7,6 @@ use tachylite::{DType, Value};
 
 use crate::{InvalidInput, raise};
 
-/// Numbers that tensors hold but programs do not, so that `DType` does not parse their names.
-const STORED: [DType; 12] = {
-    use DType::*;
-    [
-        I2, U2, I4, U4, F4E2M1, F6E2M3, F6E3M2, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F8E8M0,
-    ]
-};
-
-fn element_type(name: &str) -> tachylite::Result<DType> {
-    let stored = STORED.into_iter().find(|dtype| dtype.name() == name);
-    stored.map_or_else(|| name.parse(), Ok)
-}
-
 /// The memory of a contiguous array.
 struct Lent(PyBuffer<u8>);
 
@@ -86,7 +73,8 @@ impl Tensor {
         if !data.is_c_contiguous() {
             return Err(InvalidInput::new_err("the array has gaps"));
         }
-        element_type(dtype)
+        dtype
+            .parse::<DType>()
             .and_then(|dtype| tachylite::Tensor::from_owner(dtype, shape, Lent(data)))
             .map(Self::input)
             .map_err(raise)

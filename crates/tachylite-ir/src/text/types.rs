@@ -63,7 +63,11 @@ impl Parser<'_> {
     }
 
     pub(super) fn dtype(&mut self) -> Result<DType> {
-        self.word("an element type", |word| word.parse().ok())
+        self.word("an element type", |word| {
+            word.parse()
+                .ok()
+                .filter(|dtype: &DType| !dtype.is_storage())
+        })
     }
 
     pub(super) fn tensor_type(&mut self) -> Result<TensorType> {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use tachylite_ir::{DType, Expr, Fused, Layout, Result, ScalarOp, Sizes, ensure};
+use tachylite_ir::{DType, Expr, Fused, Layout, Result, ScalarOp, Sizes, element_count, ensure};
 use tachylite_target::Lifetime;
 
 use crate::eval::{Formula, Lane};
@@ -230,7 +230,7 @@ impl Binder<'_> {
     pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Access {
         let place = Place::Arena(self.phases.buffers());
         self.phases.lifetimes.push(Lifetime {
-            bytes: dtype.bytes_for(shape.iter().copied().fold(1, usize::saturating_mul)),
+            bytes: dtype.bytes_for(element_count(shape)),
             first_step: self.step,
             last_step: self.step,
         });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use tachylite_ir::{Argument, DType, Result, ensure, error};
+use tachylite_ir::{Argument, DType, Result, element_count, ensure, error};
 use tachylite_target::{DeviceBuffer, DeviceMemory};
 
 use crate::frame::Address;
@@ -17,7 +17,7 @@ struct HostMemory {
 }
 
 pub fn zeros(dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
-    let len = dtype.bytes_for(shape.iter().copied().fold(1, usize::saturating_mul));
+    let len = dtype.bytes_for(element_count(shape));
     let memory = Mutex::new(Memory::zeroed(len)?);
     let memory = Arc::new(HostMemory { memory, len });
     Ok(DeviceBuffer::new(dtype, shape.to_vec(), memory))

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tachylite_ir::{DType, Result, Tensor, TensorMut, error};
+use tachylite_ir::{DType, Result, Tensor, TensorMut, element_count, error};
 
 use crate::memory::ALIGNMENT;
 
@@ -45,7 +45,7 @@ impl Pool {
     pub fn outputs(self: &Arc<Self>, types: &[(DType, Vec<usize>)]) -> Result<Vec<Output>> {
         let mut lent = 0_usize;
         let output = |(dtype, shape): &(DType, Vec<usize>)| {
-            let len = dtype.bytes_for(shape.iter().copied().fold(1, usize::saturating_mul));
+            let len = dtype.bytes_for(element_count(shape));
             if len < LARGE || *dtype == DType::Bool {
                 return TensorMut::zeroed(*dtype, &shape[..]).map(Output::Small);
             }

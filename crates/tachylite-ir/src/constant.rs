@@ -11,7 +11,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::tensor::check_byte_length;
-use crate::{DType, Op, Result, Scalar, Tensor, TensorType, Type, bail, error};
+use crate::{
+    DType, Op, Result, Scalar, Tensor, TensorType, Type, bail, element_count, ensure, error,
+};
+
+/// The most operators between a constant and its stored parts. Walking a recipe recurses, and a saved
+/// file can chain them without nesting its text. Passes stay far below this.
+const MAX_DEPTH: usize = 256;
 
 /// A tensor that is known at compile time. Cheap to clone, compare and hash.
 #[derive(Clone)]
@@ -22,6 +28,7 @@ struct Inner {
     shape: Vec<usize>,
     contents: Contents,
     fingerprint: u64,
+    depth: usize,
 }
 
 /// Where a [`Constant`]'s elements come from.
@@ -52,7 +59,13 @@ impl Constant {
         };
         let shape = (ty.shape.as_constant())
             .ok_or_else(|| error!(InvalidModel, "a constant cannot have the type {ty}"))?;
-        Ok(Self::new(ty.dtype, shape, Contents::Recipe { op, inputs }))
+        let recipe = Self::new(ty.dtype, shape, Contents::Recipe { op, inputs });
+        ensure!(
+            recipe.0.depth <= MAX_DEPTH,
+            Unsupported,
+            "a constant is derived in more than {MAX_DEPTH} steps"
+        );
+        Ok(recipe)
     }
 
     fn new(dtype: DType, shape: Vec<usize>, contents: Contents) -> Self {
@@ -64,7 +77,12 @@ impl Constant {
             Contents::Stored(bytes) => bytes[..bytes.len().min(SAMPLED_BYTES)].hash(&mut hasher),
             Contents::Recipe { op, inputs } => (op, inputs).hash(&mut hasher),
         }
+        let depth = match &contents {
+            Contents::Stored(_) => None,
+            Contents::Recipe { inputs, .. } => inputs.iter().map(|input| input.0.depth + 1).max(),
+        };
         Self(Arc::new(Inner {
+            depth: depth.unwrap_or(0),
             ty: TensorType::new(dtype, shape.iter().copied()),
             shape,
             contents,
@@ -89,7 +107,7 @@ impl Constant {
 
     /// The number of elements.
     pub fn count(&self) -> usize {
-        (self.shape().iter()).fold(1, |count, &size| count.saturating_mul(size))
+        element_count(self.shape())
     }
 
     /// The stored bytes or the recipe.
@@ -103,7 +121,7 @@ impl Constant {
         let Contents::Stored(bytes) = self.contents() else {
             return Ok(None);
         };
-        Tensor::from_shared(self.dtype(), self.shape().to_vec(), bytes.clone()).map(Some)
+        Tensor::from_stored(self.dtype(), self.shape().to_vec(), bytes.clone()).map(Some)
     }
 
     /// Lets go of the pages of mapped files that the constant is made from. A target calls this once
@@ -183,5 +201,19 @@ impl fmt::Debug for Constant {
             Contents::Stored(_) => write!(formatter, "{}", self.ty()),
             Contents::Recipe { op, inputs } => write!(formatter, "{}{inputs:?}", op.name()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ScalarOp;
+
+    #[test]
+    fn a_chain_of_recipes_has_a_limit() {
+        let negate = |constant, _| Constant::recipe(ScalarOp::Neg.into(), vec![constant]);
+        let longest = (0..MAX_DEPTH).try_fold(Scalar::from(1.0_f32).into(), negate);
+        let error = negate(longest.unwrap(), 0).unwrap_err();
+        assert!(error.to_string().contains("more than 256 steps"));
     }
 }

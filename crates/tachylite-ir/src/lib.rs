@@ -53,5 +53,5 @@ pub use scalar_op::ScalarOp;
 pub use signature::{Argument, Signature};
 pub use source::{Source, Stage};
 pub use tensor::{Tensor, TensorMut};
-pub use types::{Shape, TensorType, Type, inverse_permutation, permuted};
+pub use types::{Shape, TensorType, Type, element_count, inverse_permutation, permuted};
 pub use verify::verify;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{DType, Element, Result, Scalar, ensure, error};
+use crate::{DType, Element, Result, Scalar, element_count, ensure, error};
 
 /// An immutable, row-major array in host memory. Cloning one shares its elements.
 ///
@@ -48,10 +48,6 @@ impl<T: Element> AsRef<[u8]> for Owner<T> {
 
 /// Follows each string of a tensor. It is no part of any UTF-8 text.
 const END_OF_STRING: u8 = 0xff;
-
-fn element_count(shape: &[usize]) -> usize {
-    (shape.iter()).fold(1, |count, &size| count.saturating_mul(size))
-}
 
 pub(crate) fn check_byte_length(dtype: DType, shape: &[usize], length: usize) -> Result<()> {
     ensure!(
@@ -122,9 +118,7 @@ impl Tensor {
         shape: impl Into<Vec<usize>>,
         owner: impl AsRef<[u8]> + Send + 'static,
     ) -> Result<Self> {
-        let (shape, bytes) = (shape.into(), Bytes::from_owner(owner));
-        check_byte_length(dtype, &shape, bytes.len())?;
-        Self::from_shared(dtype, shape, bytes)
+        Self::from_shared(dtype, shape.into(), Bytes::from_owner(owner))
     }
 
     /// As [`Tensor::from_owner`], for writable memory that only the owner refers to.
@@ -200,8 +194,15 @@ impl Tensor {
         }
     }
 
-    /// Shares bytes of the right length where they can be read in place, and copies them elsewhere.
-    pub(crate) fn from_shared(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
+    /// As [`Tensor::from_owner`], for bytes that are shared already.
+    #[doc(hidden)]
+    pub fn from_shared(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
+        check_byte_length(dtype, &shape, bytes.len())?;
+        Self::from_stored(dtype, shape, bytes)
+    }
+
+    /// The same for the bytes of a constant, which are known to fit, and may be those of strings.
+    pub(crate) fn from_stored(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
         let is_aligned = bytes.as_ptr().addr().is_multiple_of(dtype.bytes_for(1));
         if !is_aligned || dtype == DType::Bool {
             return Self::from_bytes(dtype, shape, &bytes);
@@ -214,8 +215,14 @@ impl Tensor {
         })
     }
 
-    pub(crate) fn shared_bytes(&self) -> Bytes {
-        Bytes::from_owner(Holder(self.clone()))
+    /// The elements as bytes that keep their memory alive.
+    #[doc(hidden)]
+    pub fn shared_bytes(&self) -> Bytes {
+        match self.holders {
+            Some(_) => Bytes::from_owner(Holder(self.clone())),
+            // Another owner for each view of a view would make a chain too long to drop.
+            None => self.bytes.clone(),
+        }
     }
 
     /// The element type.
@@ -252,9 +259,12 @@ impl Tensor {
         &self.bytes
     }
 
-    /// Every element converted to `f64`, whatever its numeric type.
+    /// Every element converted to `f64`, whatever its numeric type. A string gives NaN.
     pub fn to_f64_vec(&self) -> Vec<f64> {
-        Scalar::elements_of(self).map(Scalar::to_f64).collect()
+        match self.dtype {
+            DType::String => vec![f64::NAN; self.len()],
+            _ => Scalar::elements_of(self).map(Scalar::to_f64).collect(),
+        }
     }
 
     /// The same elements under another shape, without a copy.
@@ -381,6 +391,19 @@ mod tests {
         );
         assert!(Tensor::scalar(1_i32).as_slice::<f32>().is_err());
         assert!(TensorMut::zeroed(DType::F32, [usize::MAX, 2]).is_err());
+    }
+
+    #[test]
+    fn a_constant_gives_its_strings_back() {
+        let strings = Tensor::from_strings([2], ["", "abc"]).unwrap();
+        let constant = crate::Constant::from(strings.clone());
+        assert_eq!(constant.stored().unwrap(), Some(strings));
+    }
+
+    #[test]
+    fn strings_are_not_numbers() {
+        let strings = Tensor::from_strings([2], ["12", "abc"]).unwrap();
+        assert_eq!(format!("{:?}", strings.to_f64_vec()), "[NaN, NaN]");
     }
 
     #[test]

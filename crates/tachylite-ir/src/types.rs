@@ -78,6 +78,11 @@ impl fmt::Debug for Shape {
     }
 }
 
+/// The number of elements of an actual shape, saturating.
+pub fn element_count(shape: &[usize]) -> usize {
+    shape.iter().copied().fold(1, usize::saturating_mul)
+}
+
 /// The items in a new order: position `i` of the result holds `items[permutation[i]]`.
 pub fn permuted<T: Clone>(items: &[T], permutation: &[usize]) -> Vec<T> {
     let item = |&position: &usize| items[position].clone();

@@ -1,10 +1,10 @@
 //! Sums of products. Their results are never empty here.
 
-use tachylite_ir::{Conv, DType, Result, Sizes};
+use tachylite_ir::{Conv, DType, Result, Sizes, element_count};
 
 use crate::number::{Number, narrowed, widened, zeros};
 use crate::reduction::Sliding;
-use crate::view::{View, count};
+use crate::view::View;
 
 /// The number of rows that are multiplied by each column while it is in the cache.
 const ROWS_AT_ONCE: usize = 32;
@@ -42,12 +42,12 @@ pub(crate) fn matmul<N: Number>(
     dtype: DType,
     shape: &[usize],
 ) -> Result<View> {
-    let mut sums = zeros::<N>(count(shape))?;
+    let mut sums = zeros::<N>(element_count(shape))?;
     let (depth, width) = (right.size_from_end(2), right.size_from_end(1));
     if depth > 0 {
         let last = right.shape.len() - 1;
         let (rows, columns) = (widened(left)?, widened(&right.move_axis(last, last - 1))?);
-        let height = sums.len() / width / count(&right.shape[..last - 1]);
+        let height = sums.len() / width / element_count(&right.shape[..last - 1]);
         let batches = rows
             .chunks(height * depth)
             .zip(columns.chunks(width * depth));
@@ -70,9 +70,9 @@ pub(crate) fn conv<N: Number>(
     let channel_axis = conv.layout.channel_axis(shape.len());
     let [input, weights] = [input, weights].map(|view| view.move_axis(channel_axis, last));
     let (channels, group_channels) = (input.shape[last], weights.shape[last]);
-    let (filters, depth) = (weights.shape[0], count(&weights.shape[1..]));
+    let (filters, depth) = (weights.shape[0], element_count(&weights.shape[1..]));
     let spatial = &shape[conv.layout.spatial_axes(shape.len())];
-    let mut sums = zeros::<N>(count(shape))?;
+    let mut sums = zeros::<N>(element_count(shape))?;
     if depth > 0 {
         let windows = Windows::new(conv, &input.shape[1..last], spatial, sizes)?;
         let (pixels, weights) = (widened::<N>(&input)?, widened::<N>(&weights)?);

@@ -5,10 +5,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use tachylite_ir::{DType, Result, Scalar, ScalarOp, TensorMut, bail};
+use tachylite_ir::{DType, Result, Scalar, ScalarOp, TensorMut, bail, element_count};
 
 use crate::number::{BLOCK, Number, Reader, map};
-use crate::view::{View, count};
+use crate::view::View;
 
 /// Applies an operator to views whose elements, in row-major order, each fill `shape`.
 pub(crate) fn elementwise(op: ScalarOp, inputs: &[&View], shape: &[usize]) -> Result<View> {
@@ -45,7 +45,7 @@ impl Job<'_> {
         mut fill: impl FnMut(&mut [Reader], usize, usize, &mut [u8]) -> Result<()>,
     ) -> Result<View> {
         let mut result = TensorMut::zeroed(self.to, self.shape)?;
-        let total = count(self.shape);
+        let total = element_count(self.shape);
         if total > 0 {
             let readers = self.inputs.iter().map(|input| Reader::new(input));
             let mut readers = readers.collect::<Result<Vec<_>>>()?;

@@ -4,12 +4,14 @@
 //! was made from. The kernel's type has been checked at its actual sizes, so its layouts stay inside
 //! their buffers.
 
-use tachylite_ir::{DType, Expr, Fused, Layout, Node, Result, ScalarOp, Sizes, TensorMut, error};
+use tachylite_ir::{
+    DType, Expr, Fused, Layout, Node, Result, ScalarOp, Sizes, TensorMut, element_count, error,
+};
 
 use crate::elementwise::elementwise;
 use crate::operator::apply;
 use crate::strided::Placement;
-use crate::view::{View, count, scalar};
+use crate::view::{View, scalar};
 
 pub(crate) fn fused(kernel: &Fused, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
     let inputs = inputs.iter().map(|input| input.dense());
@@ -77,7 +79,7 @@ fn by_modes(layout: &Layout, sizes: &Sizes) -> Result<(Vec<usize>, Placement)> {
 
 /// The offset that a layout gives each coordinate, as numbers of the given type.
 pub(crate) fn offsets(layout: &Layout<i64>, dtype: DType, shape: &[usize]) -> Result<View> {
-    let mut offsets = TensorMut::zeroed(DType::I64, [count(shape)])?;
+    let mut offsets = TensorMut::zeroed(DType::I64, [element_count(shape)])?;
     for (offset, index) in offsets.as_mut_slice()?.iter_mut().zip(0..) {
         *offset = layout.offset_of(index);
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tachylite_ir::{
-    Constant, Contents, Instruction, Module, Op, Result, Sizes, Tensor, ValueId, bail, ensure,
-    error,
+    Constant, Contents, Error, Instruction, Module, Op, Result, Sizes, Tensor, ValueId, bail,
+    ensure, error,
 };
 
 use crate::number::widened;
@@ -16,12 +16,15 @@ use crate::view::{View, scalar};
 ///
 /// `sizes` gives the symbols in the operator their values. Fails if the inputs do not fit it.
 pub fn evaluate(op: &Op, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
-    on_tensors(inputs, |inputs| apply(op, inputs, sizes))
+    let results = on_tensors(inputs, |inputs| apply(op, inputs, sizes))?;
+    results.iter().map(View::to_tensor).collect()
 }
 
 /// Runs a module on one input for each parameter, freeing each value after its last use.
 pub fn run(module: &Module, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
-    on_tensors(inputs, |inputs| call(module, inputs, sizes))
+    let results = on_tensors(inputs, |inputs| call(module, inputs, sizes))?;
+    let written = |(view, &output): (&View, _)| view.to_tensor().map_err(at(module, output));
+    results.iter().zip(module.outputs()).map(written).collect()
 }
 
 /// The elements of a constant. Stored ones are shared where they are aligned, and a recipe is
@@ -33,10 +36,17 @@ pub fn materialize(constant: &Constant) -> Result<Tensor> {
 pub(crate) fn on_tensors(
     inputs: &[Tensor],
     function: impl FnOnce(&[&View]) -> Result<Vec<View>>,
-) -> Result<Vec<Tensor>> {
+) -> Result<Vec<View>> {
     let inputs: Vec<View> = inputs.iter().cloned().map(View::from).collect();
-    let results = function(&inputs.iter().collect::<Vec<_>>())?;
-    results.iter().map(View::to_tensor).collect()
+    function(&inputs.iter().collect::<Vec<_>>())
+}
+
+/// Names the node that an instruction came from, or else the instruction, in front of an error.
+fn at(module: &Module, value: ValueId) -> impl Fn(Error) -> Error {
+    move |error| match &module[value].origin {
+        Some(origin) => error.context(origin),
+        None => error.context(format_args!("{value} = {}", module[value].op.name())),
+    }
 }
 
 /// Runs a recipe as a module, so that a shared step runs once and its depth takes no stack.
@@ -123,11 +133,7 @@ pub(crate) fn call_timed(
                     .iter()
                     .map(|input| &values[input.index()][0])
                     .collect();
-                let results =
-                    apply(op, &inputs, sizes).map_err(|error| match &instruction.origin {
-                        Some(origin) => error.context(origin),
-                        None => error.context(format_args!("{value} = {}", op.name())),
-                    })?;
+                let results = apply(op, &inputs, sizes).map_err(at(module, value))?;
                 report(value, started.elapsed());
                 results
             }

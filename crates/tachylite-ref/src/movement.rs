@@ -1,10 +1,10 @@
 //! The operators that move elements without changing them. Their results are never empty here.
 
-use tachylite_ir::{Padding, Result, Scalar, Sizes, TensorMut, ensure};
+use tachylite_ir::{Padding, Result, Scalar, Sizes, TensorMut, element_count, ensure};
 
 use crate::number::widened;
 use crate::strided::Placement;
-use crate::view::{View, count, scalar};
+use crate::view::{View, scalar};
 
 pub(crate) fn concat(inputs: &[&View], axis: usize, shape: &[usize]) -> Result<View> {
     let mut result = TensorMut::zeroed(inputs[0].dtype, shape)?;
@@ -51,7 +51,7 @@ pub(crate) fn gather(data: &View, indices: &View, axis: usize, shape: &[usize]) 
         return Ok(result.into());
     }
     let (data, indices) = (data.dense()?, widened::<i128>(indices)?);
-    let row_bytes = data.dtype.bytes_for(count(&data.shape[axis + 1..]));
+    let row_bytes = data.dtype.bytes_for(element_count(&data.shape[axis + 1..]));
     let mut rows = result.as_bytes_mut().chunks_mut(row_bytes);
     for table in data.bytes.chunks(size * row_bytes) {
         for (&index, row) in indices.iter().zip(&mut rows) {
@@ -64,7 +64,7 @@ pub(crate) fn gather(data: &View, indices: &View, axis: usize, shape: &[usize]) 
 
 pub(crate) fn compress(data: &View, keep: &View, shape: &[usize]) -> Result<View> {
     let (data, keep) = (data.dense()?, keep.dense()?);
-    let row_bytes = data.dtype.bytes_for(count(&shape[1..]));
+    let row_bytes = data.dtype.bytes_for(element_count(&shape[1..]));
     let rows = data.bytes.chunks(row_bytes).zip(keep.bytes.iter());
     let kept = rows
         .filter(|(_, keep)| **keep != 0)

@@ -1,13 +1,13 @@
 //! One operator on actual tensors.
 
-use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail};
+use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail, element_count};
 
 use crate::contraction::{conv, matmul};
 use crate::elementwise::elementwise;
 use crate::number::by_number;
 use crate::ranking::top_k;
 use crate::reduction::{reduce, scan, scatter_combining, window_reduce};
-use crate::view::{View, count, scalar};
+use crate::view::{View, scalar};
 use crate::{fused, interpreter, movement, ranking, rows};
 
 /// The operator's result, or the members of its tuple.
@@ -22,7 +22,7 @@ pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View
         (Op::Fused(kernel), _) => fused::fused(kernel, inputs, sizes),
         (_, Type::Tensor(ty)) => {
             let shape = ty.shape.evaluate(sizes)?;
-            Ok(vec![match count(&shape) {
+            Ok(vec![match element_count(&shape) {
                 0 => TensorMut::zeroed(ty.dtype, shape)?.into(),
                 _ => tensor(op, inputs, ty.dtype, &shape, sizes)?,
             }])

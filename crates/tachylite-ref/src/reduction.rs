@@ -1,10 +1,10 @@
 //! The operators that combine elements along axes. Their results are never empty here.
 
-use tachylite_ir::{DType, Reduction, Result, Sizes, Window};
+use tachylite_ir::{DType, Reduction, Result, Sizes, Window, element_count};
 
 use crate::movement::update_rows;
 use crate::number::{Number, by_number, narrowed, widened, zeros};
-use crate::view::{View, count};
+use crate::view::View;
 
 fn combine<N: Number>(reduction: Reduction, total: N, value: N) -> N {
     match reduction {
@@ -42,7 +42,7 @@ pub(crate) fn reduce(
 
 /// Folds the axes that `rows` has beyond `shape`.
 fn fold_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<Vec<N>> {
-    let (values, mut totals) = (widened::<N>(rows)?, zeros(count(shape))?);
+    let (values, mut totals) = (widened::<N>(rows)?, zeros(element_count(shape))?);
     let length = values.len() / totals.len();
     for (index, total) in totals.iter_mut().enumerate() {
         let row = &values[index * length..][..length];
@@ -109,8 +109,8 @@ pub(crate) fn window_reduce<N: Number>(
         }
         let (size, outputs) = (input.shape[axis], shape[axis]);
         let sliding = Sliding::new(window, size, sizes)?;
-        let inner = count(&input.shape[axis + 1..]);
-        let mut slid = zeros(count(&[count(&shape[..=axis]), inner]))?;
+        let inner = element_count(&input.shape[axis + 1..]);
+        let mut slid = zeros(element_count(&[element_count(&shape[..=axis]), inner]))?;
         for (index, totals) in slid.chunks_mut(inner.max(1)).enumerate() {
             totals.fill(identity);
             for position in

@@ -1,10 +1,10 @@
 //! The composite operators, which work on whole rows. Their results are never empty here.
 
-use tachylite_ir::{Attention, Norm, Result};
+use tachylite_ir::{Attention, Norm, Result, element_count};
 
 use crate::contraction::dot;
 use crate::number::{Number, narrowed, widened, zeros};
-use crate::view::{View, count};
+use crate::view::View;
 
 /// Changes each row along the last axis.
 pub(crate) fn map_rows(input: &View, change: impl Fn(&mut [f64])) -> Result<View> {
@@ -37,7 +37,7 @@ pub(crate) fn attention(inputs: &[&View], attention: &Attention, shape: &[usize]
     let (queries, keys, values) = (widened(query)?, widened(key)?, widened::<f64>(value)?);
     let mask = inputs.get(3).map(|mask| widened::<f64>(mask)).transpose()?;
     let scale = attention.scale.to_f64();
-    let (mut results, mut weights) = (zeros::<f64>(count(shape))?, zeros::<f64>(length)?);
+    let (mut results, mut weights) = (zeros::<f64>(element_count(shape))?, zeros::<f64>(length)?);
     for (row, result) in results.chunks_mut(width).enumerate() {
         let first = row / height * length;
         for (position, weight) in weights.iter_mut().enumerate() {

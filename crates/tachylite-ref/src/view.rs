@@ -5,7 +5,8 @@
 
 use bytes::Bytes;
 use tachylite_ir::{
-    Constant, Contents, DType, Result, Sizes, Slice, Tensor, TensorMut, TensorType, error, permuted,
+    Constant, Contents, DType, Result, Sizes, Slice, Tensor, TensorMut, TensorType, element_count,
+    permuted,
 };
 
 use crate::strided::{Placement, Walk};
@@ -17,11 +18,6 @@ pub(crate) struct View {
     pub shape: Vec<usize>,
     pub placement: Placement,
     pub bytes: Bytes,
-}
-
-/// The number of elements of a shape, saturating.
-pub(crate) fn count(shape: &[usize]) -> usize {
-    (shape.iter()).fold(1, |count, &size| count.saturating_mul(size))
 }
 
 impl View {
@@ -43,7 +39,7 @@ impl View {
     }
 
     pub fn count(&self) -> usize {
-        count(&self.shape)
+        element_count(&self.shape)
     }
 
     /// The size of the axis that is `back` from the end: 1 for the last.
@@ -83,8 +79,7 @@ impl View {
 
     pub fn to_tensor(&self) -> Result<Tensor> {
         let dense = self.dense()?;
-        let tensor = Constant::from_shared(dense.dtype, dense.shape, dense.bytes)?.stored()?;
-        tensor.ok_or_else(|| error!(Internal, "stored bytes became a recipe"))
+        Tensor::from_shared(dense.dtype, dense.shape, dense.bytes)
     }
 
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
@@ -132,22 +127,13 @@ impl View {
     }
 }
 
-/// Lends a tensor's memory to [`Bytes`].
-struct Owner(Tensor);
-
-impl AsRef<[u8]> for Owner {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-}
-
 impl From<Tensor> for View {
     fn from(tensor: Tensor) -> Self {
         Self {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
             placement: Placement::row_major(tensor.shape()),
-            bytes: Bytes::from_owner(Owner(tensor)),
+            bytes: tensor.shared_bytes(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use tachylite_ir::{Argument, DType, Result, Tensor, TensorMut, TensorType, ensure};
+use tachylite_ir::{Argument, DType, Result, Tensor, TensorMut, TensorType, element_count, ensure};
 
 /// An allocation on a device. It keeps the device alive, and frees itself when dropped.
 pub trait DeviceMemory: Any + Send + Sync {
@@ -24,10 +24,6 @@ pub struct DeviceBuffer {
     /// The elements that the memory has room for.
     capacity: usize,
     memory: Arc<dyn DeviceMemory>,
-}
-
-fn element_count(shape: &[usize]) -> usize {
-    shape.iter().copied().fold(1, usize::saturating_mul)
 }
 
 impl DeviceBuffer {

@@ -2,7 +2,7 @@
 
 use prost::bytes::Bytes;
 use tachylite_ir::{
-    Constant, DType, Narrow, Result, Scalar, Tensor, TensorMut, bail, ensure, error,
+    Constant, DType, Narrow, Result, Scalar, Tensor, TensorMut, bail, element_count, ensure, error,
 };
 
 use super::proto;
@@ -106,8 +106,7 @@ fn measure(dtype: DType, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     let shape: Result<Vec<_>, _> = dims.iter().map(|&size| usize::try_from(size)).collect();
     let shape =
         shape.map_err(|_| error!(InvalidModel, "the shape {dims:?} has a negative size"))?;
-    let count = (shape.iter()).fold(1_usize, |count, &size| count.saturating_mul(size));
-    let bytes = dtype.bytes_for(count);
+    let bytes = dtype.bytes_for(element_count(&shape));
     require!(bytes < usize::MAX, "the shape {dims:?} overflows");
     Ok((shape, bytes))
 }

@@ -101,6 +101,22 @@ fn too_large_a_result_is_an_error() {
     let huge = Op::Broadcast(Shape::new([1_i64 << 48]));
     let error = evaluate(&huge, &[Tensor::vector([0.0])], &Sizes::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+
+    let program = r#"module m {
+        %x = literal f32[1] {0} %r = broadcast [281474976710656] %x from Expand "all" return %r
+    }"#;
+    assert_eq!(
+        run(program).unwrap_err().to_string(),
+        r#"Expand "all": too little memory for f32[281474976710656]"#
+    );
+}
+
+#[test]
+fn a_view_of_ever_more_views_can_be_dropped() {
+    let reshape = Op::Reshape(Shape::new([2]));
+    let view = |last: Vec<_>, _| evaluate(&reshape, &last, &Sizes::default()).unwrap();
+    let first = vec![Tensor::vector([1, 2])];
+    assert_eq!((0..100_000).fold(first.clone(), view), first);
 }
 
 /// The sizes cross tiles and blocks unevenly.

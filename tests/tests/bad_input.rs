@@ -173,7 +173,8 @@ fn a_tensor_too_large_for_memory_is_an_error() {
     assert_refused(filled(1 << 45, "Neg"), OutOfMemory, message);
     // No memory would be asked for here, and the run would go on for hours.
     assert_refused(filled(1 << 45, "ArgMax"), OutOfMemory, message);
-    assert_refused(filled(1 << 42, "Neg"), OutOfMemory, "17592186044416 bytes");
+    let message = r#"17592186044416 bytes; the largest result is f32[4398046511104], of Neg "y""#;
+    assert_refused(filled(1 << 42, "Neg"), OutOfMemory, message);
 }
 
 #[test]

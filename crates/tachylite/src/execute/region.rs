@@ -1,12 +1,13 @@
 //! A module compiled for one target, and its bindings to actual sizes.
 
 use std::collections::{BTreeSet, HashSet};
+use std::iter::repeat;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tachylite_ir::{
-    Argument, Dim, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice, Symbol, ValueId,
-    ensure,
+    Argument, Dim, Error, ErrorKind, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice,
+    Symbol, ValueId, ensure, error,
 };
 use tachylite_target::{Bound, Data, Destination, Executable};
 
@@ -144,10 +145,31 @@ impl Region {
         context.check_cancellation()?;
         let bound = &binding.bound;
         let results = match context.cancellation {
-            Some(cancellation) => bound.run_cancellable(&inputs, &destinations, cancellation)?,
-            None => bound.run(&inputs, &destinations)?,
+            Some(cancellation) => bound.run_cancellable(&inputs, &destinations, cancellation),
+            None => bound.run(&inputs, &destinations),
         };
+        let results = results.map_err(|error| self.explain(error, sizes))?;
         Ok(results.into_iter().map(hold).collect())
+    }
+
+    /// Adds the largest result of a kernel, and its node, to a lack of memory. A target allocates
+    /// many tensors at once, so it cannot name one itself.
+    fn explain(&self, error: Error, sizes: &Sizes) -> Error {
+        if error.kind() != ErrorKind::OutOfMemory {
+            return error;
+        }
+        let instructions = self.lowered().iter().map(|(_, instruction)| instruction);
+        let largest = instructions
+            .filter(|instruction| matches!(instruction.op, Op::Fused(_)))
+            .flat_map(|kernel| kernel.ty.tensors().iter().zip(repeat(&kernel.origin)))
+            .max_by_key(|(ty, _)| ty.bytes(sizes).ok());
+        match largest.map(|(ty, origin)| (ty.dtype, ty.shape.evaluate(sizes), origin)) {
+            Some((dtype, Ok(shape), Some(origin))) => error!(
+                OutOfMemory,
+                "{error}; the largest result is {dtype}{shape:?}, of {origin}"
+            ),
+            _ => error,
+        }
     }
 
     fn own_sizes(&self, sizes: &Sizes) -> Result<Vec<i64>> {
@@ -167,7 +189,8 @@ impl Region {
                 return Ok(bindings[bindings.len() - 1].clone());
             }
         }
-        let binding = self.keep(self.bind(own_sizes, sizes)?);
+        let binding = self.bind(own_sizes, sizes);
+        let binding = self.keep(binding.map_err(|error| self.explain(error, sizes))?);
         if !self.appends.is_empty() && !self.site.is_device() {
             self.bind_ahead(sizes);
         }

@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::io::{Read, Seek};
 use std::iter::repeat;
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use tachylite::{DType, Tensor};
@@ -44,18 +45,34 @@ struct Header<'a> {
     shape: Vec<usize>,
 }
 
+/// The most bytes that come before the text of a header.
+const PREAMBLE_BYTES: usize = MAGIC.len() + 6;
+
+/// Where the text of the header lies. Only structured arrays need more of it than version 1 allows.
+fn header_text(file: &[u8]) -> Option<Range<usize>> {
+    let (start, length) = match *file.strip_prefix(MAGIC)? {
+        [1, _, low, high, ..] => (PREAMBLE_BYTES - 2, [low, high]),
+        [2 | 3, _, low, high, 0, 0, ..] => (PREAMBLE_BYTES, [low, high]),
+        _ => return None,
+    };
+    Some(start..start + usize::from(u16::from_le_bytes(length)))
+}
+
 impl<'a> Header<'a> {
     /// The header of a file, and the bytes after it.
-    fn split(file: &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let (length, rest) = match file.strip_prefix(MAGIC)? {
-            [1, _, low, high, rest @ ..] => (u16::from_le_bytes([*low, *high]).into(), rest),
-            [2 | 3, _, rest @ ..] => {
-                let (length, rest) = rest.split_first_chunk()?;
-                (u32::from_le_bytes(*length) as usize, rest)
-            }
-            _ => return None,
-        };
-        let (text, data) = rest.split_at_checked(length)?;
+    fn split(file: &'a [u8]) -> Result<(Self, &'a [u8])> {
+        let (header, data) =
+            Self::parse(file).with_context(|| format!("not a valid .npy file: {}", fault(file)))?;
+        ensure!(
+            header.shape.len() <= MAX_RANK,
+            "an array is limited to {MAX_RANK} axes"
+        );
+        Ok((header, data))
+    }
+
+    fn parse(file: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let place = header_text(file)?;
+        let (data, text) = (file.get(place.end..)?, &file[place]);
         let text = str::from_utf8(text).ok()?;
         let entry = |key: &str| {
             let (_, rest) = text.rsplit_once(key)?;
@@ -76,33 +93,69 @@ impl<'a> Header<'a> {
         Some((header, data))
     }
 
-    /// `data` in row-major order and little-endian. Its elements have `width` bytes, in words of
-    /// `word` bytes.
-    fn arrange(&self, data: &'a [u8], width: usize, word: usize) -> Result<Cow<'a, [u8]>> {
-        let (code, shape, found) = (self.code, &self.shape, data.len());
+    /// The type of the elements, and the bytes that each takes in the file.
+    fn element(&self) -> Result<(DType, usize)> {
+        let code = self.code;
+        let kind = code.trim_start_matches(['<', '>', '|', '=']);
+        if let Some((dtype, _)) = CODES.into_iter().find(|&(_, known)| known == kind) {
+            return Ok((dtype, dtype.bytes_for(1)));
+        }
+        ensure!(
+            !code.starts_with('['),
+            "structured arrays are not supported"
+        );
+        let letters = kind
+            .strip_prefix('U')
+            .and_then(|letters| letters.parse::<usize>().ok());
+        match letters.and_then(|letters| letters.checked_mul(LETTER_BYTES)) {
+            Some(width @ 1..) => Ok((DType::String, width)),
+            _ => bail!("elements of NumPy's type {code:?} are not supported"),
+        }
+    }
+
+    /// The bytes that the elements take. Fails unless that is how many were `found`.
+    fn check_length(&self, found: u64) -> Result<usize> {
+        let (code, shape, (_, width)) = (self.code, &self.shape, self.element()?);
         let wanted = shape
             .iter()
             .try_fold(width, |bytes, &size| bytes.checked_mul(size));
         let wanted = wanted.with_context(|| format!("the shape {shape:?} is too large"))?;
         ensure!(
-            wanted == found,
+            wanted as u64 == found,
             "{code}{shape:?} takes {wanted} bytes, but the data has {found}"
         );
+        Ok(wanted)
+    }
 
-        let mut bytes = Cow::Borrowed(data);
-        if self.columns_first && found > 0 {
+    /// `data` in row-major order and little-endian. Its elements have `width` bytes, in words of
+    /// `word` bytes.
+    fn arrange(&self, data: &'a [u8], width: usize, word: usize) -> Result<Cow<'a, [u8]>> {
+        let (shape, length) = (&self.shape, self.check_length(data.len() as u64)?);
+        let is_big_endian = self.code.starts_with('>');
+        if !self.columns_first && !is_big_endian {
+            return Ok(Cow::Borrowed(data));
+        }
+        let mut bytes = Vec::new();
+        reserve(&mut bytes, length)?;
+        if self.columns_first {
             let offset = |position: usize| {
                 let step = |(rest, offset), &size| (rest / size, offset * size + rest % size);
                 shape.iter().rev().fold((position, 0), step).1 * width
             };
-            let elements = (0..found / width).flat_map(|at| &data[offset(at)..][..width]);
-            bytes = elements.copied().collect();
+            bytes.extend((0..length / width).flat_map(|at| &data[offset(at)..][..width]));
+        } else {
+            bytes.extend(data);
         }
-        if code.starts_with('>') {
-            bytes.to_mut().chunks_mut(word).for_each(<[u8]>::reverse);
+        if is_big_endian {
+            bytes.chunks_mut(word).for_each(<[u8]>::reverse);
         }
-        Ok(bytes)
+        Ok(Cow::Owned(bytes))
     }
+}
+
+fn reserve(bytes: &mut Vec<u8>, length: usize) -> Result<()> {
+    let reserved = bytes.try_reserve_exact(length).ok();
+    reserved.with_context(|| format!("too little memory for an array of {length} bytes"))
 }
 
 /// Why a file has no header that can be read.
@@ -110,38 +163,20 @@ fn fault(file: &[u8]) -> &'static str {
     match file.trim_ascii_start() {
         [] => "it is empty",
         [b'<', ..] => "it is an HTML or XML page",
-        text if text.starts_with(b"version https://git-lfs") => "it is a Git LFS pointer",
+        text if text.starts_with(b"version https://git-lfs") => {
+            "it is a Git LFS pointer; fetch the file with `git lfs pull`"
+        }
         _ => "its header is missing, cut short or damaged",
     }
 }
 
 pub fn decode(file: &[u8]) -> Result<Tensor> {
-    let (header, data) =
-        Header::split(file).with_context(|| format!("not a valid .npy file: {}", fault(file)))?;
-    let (code, shape) = (header.code, header.shape.as_slice());
-    ensure!(
-        shape.len() <= MAX_RANK,
-        "an array is limited to {MAX_RANK} axes"
-    );
-    let kind = code.trim_start_matches(['<', '>', '|', '=']);
-    if let Some((dtype, _)) = CODES.into_iter().find(|&(_, known)| known == kind) {
-        let width = dtype.bytes_for(1);
-        return Ok(Tensor::from_bytes(
-            dtype,
-            shape,
-            &header.arrange(data, width, width)?,
-        )?);
+    let (header, data) = Header::split(file)?;
+    let ((dtype, width), shape) = (header.element()?, header.shape.as_slice());
+    if dtype != DType::String {
+        let bytes = header.arrange(data, width, width)?;
+        return Ok(Tensor::from_bytes(dtype, shape, &bytes)?);
     }
-    ensure!(
-        !code.starts_with('['),
-        "structured arrays are not supported"
-    );
-    let letters = kind
-        .strip_prefix('U')
-        .and_then(|letters| letters.parse::<usize>().ok());
-    let Some(width @ 1..) = letters.and_then(|letters| letters.checked_mul(LETTER_BYTES)) else {
-        bail!("elements of NumPy's type {code:?} are not supported");
-    };
     let string = |element: &[u8]| {
         let (letters, _) = element.as_chunks::<LETTER_BYTES>();
         let letters = letters
@@ -162,16 +197,41 @@ pub fn decode(file: &[u8]) -> Result<Tensor> {
     )?)
 }
 
+/// A member that the archive says has `size` bytes. A small archive can inflate to any size, so the
+/// header is read first, and then only what it calls for.
+fn inflate(mut member: impl Read, size: u64) -> Result<Vec<u8>> {
+    /// Enough of a file without a header to tell what it is instead.
+    const SAMPLE_BYTES: usize = 256;
+    let mut read_up_to = |length: usize, file: &mut Vec<u8>| {
+        let missing = length.saturating_sub(file.len());
+        member.by_ref().take(missing as u64).read_to_end(file)
+    };
+    let mut file = Vec::new();
+    read_up_to(PREAMBLE_BYTES, &mut file)?;
+    let header_end = header_text(&file).map_or(SAMPLE_BYTES, |text| text.end);
+    read_up_to(header_end, &mut file)?;
+    let (header, _) = Header::split(&file)?;
+    let length = header.check_length(size.saturating_sub(header_end as u64))?;
+    reserve(&mut file, length)?;
+    read_up_to(header_end + length, &mut file)?;
+    // Reaching the end is also what tests the checksum.
+    ensure!(
+        member.read(&mut [0])? == 0,
+        "the data goes on after its {length} bytes"
+    );
+    Ok(file)
+}
+
 /// The arrays of a `.npz` file by name, in the order that they were written.
 pub fn decode_archive(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
     let mut archive = ZipArchive::new(file).context("not a valid .npz file")?;
     let count = archive.len();
     let member = |index| {
-        let mut entry = archive.by_index(index)?;
+        let entry = archive.by_index(index)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
-        let (place, mut bytes) = (|| format!("{name:?}"), Vec::new());
-        entry.read_to_end(&mut bytes).with_context(place)?;
-        let array = decode(&bytes).with_context(place)?;
+        let size = entry.size();
+        let array = inflate(entry, size).and_then(|file| decode(&file));
+        let array = array.with_context(|| format!("{name:?}"))?;
         Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), array))
     };
     (0..count).map(member).collect()
@@ -276,6 +336,22 @@ mod tests {
             strings
         );
         assert_eq!(decode(&encode(&strings).unwrap()).unwrap(), strings);
+    }
+
+    #[test]
+    fn a_member_is_inflated_no_further_than_its_header_calls_for() {
+        for (length, stated, expected) in [
+            (8, 1 << 40, "takes 8 bytes, but the data has 1099511627776"),
+            (8, 8, "goes on after its 8 bytes"),
+            (1_u64 << 62, 1 << 62, "too little memory for an array of"),
+        ] {
+            let header = file(1, "'|u1'", "False", &format!("({length},)"), &[]);
+            let mut zeros = std::io::repeat(0).take(1000);
+            let member = header.as_slice().chain(&mut zeros);
+            let error = inflate(member, header.len() as u64 + stated).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+            assert!(zeros.limit() >= 1000 - 9);
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tachylite::{Calibration, Model, Session};
 
-use crate::inputs;
+use crate::inputs::{self, InputFile};
 
 /// Runs a session on each sample in a folder. A sample is a tensor file or a folder of them.
 pub fn calibrate(session: &Session, folder: &Path) -> Result<Calibration> {
@@ -34,7 +34,7 @@ pub fn calibrate(session: &Session, folder: &Path) -> Result<Calibration> {
     let values = samples.iter().map_while(|(entry, files)| {
         current = entry;
         bar.inc(1);
-        let files = Vec::from_iter(files.iter().map(|file| argument(session.model(), file)));
+        let files = Vec::from_iter(files.iter().map(|file| input_file(session.model(), file)));
         let values = inputs::sample(session.model(), &files);
         values.map_err(|error| unread = Err(error)).ok()
     });
@@ -43,16 +43,13 @@ pub fn calibrate(session: &Session, folder: &Path) -> Result<Calibration> {
     outcome.with_context(|| format!("calibrating with {}", current.display()))
 }
 
-/// A file as `--input` would give it. One that is named after an input is that input, since in any
-/// other order tensors of one type, such as tokens and their mask, would swap places unnoticed.
-fn argument(model: &Model, file: &Path) -> PathBuf {
+/// A file that is named after an input is that input, since in any other order tensors of one
+/// type, such as tokens and their mask, would swap places unnoticed.
+fn input_file<'a>(model: &Model, file: &'a Path) -> InputFile<'a> {
     let is_named = |name: &&str| model.inputs().iter().any(|port| port.name() == *name);
     let stem = file.file_stem().and_then(OsStr::to_str);
     let is_archive = file.extension() == Some("npz".as_ref());
-    match stem.filter(is_named).filter(|_| !is_archive) {
-        Some(name) => format!("{name}={}", file.display()).into(),
-        None => file.to_owned(),
-    }
+    (stem.filter(is_named).filter(|_| !is_archive), file)
 }
 
 /// What a folder holds, with `input_2` before `input_10`.

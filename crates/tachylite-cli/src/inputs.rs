@@ -10,13 +10,19 @@ use tachylite::{DType, Element, Extent, Model, Port, Tensor, Value, bf16, f16};
 use crate::tensor_file::{self, Contents, Stored};
 use crate::text::{tell, type_of};
 
+/// A tensor file, and the name of the input that it is for, if it is given by name.
+pub type InputFile<'a> = (Option<&'a str>, &'a Path);
+
+/// A value for each of the model's inputs, given any number of `[NAME=]FILE`.
 pub fn gather(
     model: &mut Model,
-    files: &[PathBuf],
+    arguments: &[PathBuf],
     dims: &[(&str, usize)],
     seed: u64,
 ) -> Result<Vec<Value>> {
-    let given = bind(model, files)?;
+    let ports = all_ports(model);
+    let files = arguments.iter().map(|argument| split(argument, &ports));
+    let given = bind(model, &files.collect::<Result<Vec<_>>>()?)?;
     let ports = model.inputs();
 
     let known = ports.iter().zip(&given);
@@ -78,7 +84,7 @@ fn named_sizes<'a>(port: &'a Port, value: &Value) -> impl Iterator<Item = (&'a s
 }
 
 /// A value for each of the model's inputs, with none generated.
-pub fn sample(model: &Model, files: &[PathBuf]) -> Result<Vec<Value>> {
+pub fn sample(model: &Model, files: &[InputFile<'_>]) -> Result<Vec<Value>> {
     let given = bind(&mut model.clone(), files)?;
     let required = |(value, port): (Option<Value>, &Port)| {
         (value.or(port.is_optional().then_some(Value::Optional(None))))
@@ -91,14 +97,19 @@ pub fn sample(model: &Model, files: &[PathBuf]) -> Result<Vec<Value>> {
         .collect()
 }
 
+/// The inputs, and then those that have a default.
+fn all_ports(model: &Model) -> Vec<Port> {
+    [model.inputs(), &model.defaults()].concat()
+}
+
 /// The value that `files` give each input. Those without a name fill the gaps, in order.
-fn bind(model: &mut Model, files: &[PathBuf]) -> Result<Vec<Option<Value>>> {
+fn bind(model: &mut Model, files: &[InputFile<'_>]) -> Result<Vec<Option<Value>>> {
     let required = model.inputs().len();
-    let ports = [model.inputs(), &model.defaults()].concat();
+    let ports = all_ports(model);
     let mut bound = vec![None; ports.len()];
     let mut unnamed = Vec::new();
-    for argument in files {
-        for (name, stored) in read(argument, &ports)? {
+    for &file in files {
+        for (name, stored) in read(file, &ports)? {
             let Some(name) = name else {
                 unnamed.push(stored);
                 continue;
@@ -135,9 +146,8 @@ fn bind(model: &mut Model, files: &[PathBuf]) -> Result<Vec<Option<Value>>> {
     Ok(values)
 }
 
-/// What one `[NAME=]FILE` holds, each part with the name of its input if it has one.
-fn read(argument: &Path, ports: &[Port]) -> Result<Vec<(Option<String>, Stored)>> {
-    let (name, path) = split(argument, ports)?;
+/// What one file holds, each part with the name of its input if it has one.
+fn read((name, path): InputFile<'_>, ports: &[Port]) -> Result<Vec<(Option<String>, Stored)>> {
     Ok(match (tensor_file::read(path)?, name) {
         (Contents::Single(stored), name) => vec![(name.map(str::to_owned), stored)],
         (Contents::Archive(arrays), Some(name)) => {
@@ -159,7 +169,7 @@ fn read(argument: &Path, ports: &[Port]) -> Result<Vec<(Option<String>, Stored)>
 }
 
 /// Both a name and a path may hold `=`, so the model's names decide where the one ends.
-fn split<'a>(argument: &'a Path, ports: &'a [Port]) -> Result<(Option<&'a str>, &'a Path)> {
+fn split<'a>(argument: &'a Path, ports: &'a [Port]) -> Result<InputFile<'a>> {
     let text = argument.to_str().unwrap_or_default();
     let named = ports.iter().map(Port::name).filter_map(|name| {
         let path = text.strip_prefix(name)?.strip_prefix('=')?;

@@ -7,7 +7,7 @@ use std::process::Command;
 use tachylite::{Tensor, onnx};
 use tempfile::TempDir;
 
-use crate::{ATTENTION, DENSE, Outcome, case, has_gpu, on_case};
+use crate::{ATTENTION, DENSE, Outcome, case, has_gpu, on_case, tachylite};
 
 const GROUPED: &str = "conv2d_grouped_strided_dilated_with_prologue_and_epilogue";
 const DEPTHWISE: &str = "conv2d_depthwise_strided_dilated_with_prologue_and_epilogue";
@@ -67,6 +67,22 @@ fn calibrating(folder: &Path) -> Command {
     let mut command = on_case("run", DENSE, "--target cpu --precision int8 --calibration");
     command.arg(folder);
     command
+}
+
+#[test]
+fn an_equals_sign_in_a_sample_s_path_names_no_input() {
+    let folder = TempDir::new().unwrap();
+    let samples = folder.path().join("x=1");
+    fs::create_dir(&samples).unwrap();
+    let tensor = Tensor::new([3, 8], [1.0_f32; 24]).unwrap();
+    onnx::write_tensor(samples.join("sample.pb"), "", &tensor).unwrap();
+    let mut command = tachylite(&[
+        "run",
+        "--target=cpu",
+        "--precision=int8",
+        "--calibration=x=1",
+    ]);
+    command.arg(case(DENSE)).current_dir(&folder).succeeds();
 }
 
 #[test]

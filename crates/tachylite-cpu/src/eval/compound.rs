@@ -89,7 +89,7 @@ impl Matcher<'_> {
         let steps = self.inner(rounded, ScalarOp::Round)?[0];
         let (x, divisor) = self
             .with_constant(steps, ScalarOp::Div)
-            .unwrap_or((steps, 1.0));
+            .map_or((steps, None), |(x, divisor)| (x, Some(divisor)));
         Some((
             Function::Quantize(Quantizer {
                 divisor,

@@ -2,7 +2,8 @@
 //!
 //! Each step leaves a strip. That is usually a register in scratch memory, but a load of rows that
 //! are already lanes leaves them where they are, a broadcast row is held once, and a value that is
-//! about to be stored is computed straight into its destination.
+//! about to be stored is computed straight into its destination. A value that is the same everywhere
+//! is computed once for all the parts of a block.
 
 use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
 
@@ -115,6 +116,21 @@ struct Step {
     action: Action,
     register: Slot<()>,
     stores: Vec<View>,
+    /// Whether it leaves one row of one number, in a register that no other step uses.
+    is_uniform: bool,
+}
+
+impl Action {
+    fn is_uniform(&self, earlier: &[Step]) -> bool {
+        match self {
+            Self::Constant(_) => true,
+            Self::Load(view) => view.rows.stride() == Some(0) && view.columns.stride() == Some(0),
+            Self::Apply(_, nodes) | Self::Map(_, nodes) => {
+                (earlier.iter()).all(|step| step.is_uniform || !nodes.contains(&step.node))
+            }
+            Self::Given | Self::Index(_) => false,
+        }
+    }
 }
 
 impl Step {
@@ -177,16 +193,24 @@ impl Program {
                 _ => Action::Given,
             };
             let stores = formula.stores.iter().filter(|(node, _)| *node == id);
+            let stores = Vec::from_iter(stores.map(|(_, access)| access.view(grouping)));
+            let is_uniform = stores.is_empty() && result != Some(id) && action.is_uniform(&steps);
+            let reused = if is_uniform { None } else { free.pop() };
             steps.push(Step {
                 node: id.index(),
                 dtype,
                 action,
-                register: free.pop().unwrap_or_else(|| binder.lanes(BLOCK)),
-                stores: stores.map(|(_, access)| access.view(grouping)).collect(),
+                register: reused.unwrap_or_else(|| binder.lanes(BLOCK)),
+                stores,
+                is_uniform,
             });
             // Registers are freed only now, so that no step overwrites an operand that is narrower.
             let spent = steps.iter().filter(|step| last_uses[step.node] == Some(id));
-            free.extend(spent.map(|step| step.register));
+            free.extend(
+                spent
+                    .filter(|step| !step.is_uniform)
+                    .map(|step| step.register),
+            );
         }
         let transposed = steps.iter().flat_map(Step::views).any(View::is_transposed);
         Self {
@@ -200,7 +224,8 @@ impl Program {
         }
     }
 
-    /// Cuts a block into parts that fit a register, each with its corner within the block.
+    /// Cuts a block into parts that fit a register, each with its corner within the block. None
+    /// is wider than the first.
     fn parts(&self, block: &Block) -> impl Iterator<Item = (Block, (usize, usize))> {
         let Block { rows, columns } = block.clone();
         let width = self
@@ -231,18 +256,24 @@ impl Program {
         }
     }
 
+    /// The values of a prologue over a block, if they can be read where they lie.
+    pub fn in_place(&self, worker: &Worker<'_>, block: &Block) -> Option<AnyStrip> {
+        match &self.steps.last()?.action {
+            Action::Load(view) => worker.in_place(view, block),
+            _ => None,
+        }
+    }
+
     /// The values of a prologue over a block: where they lie if they can be read there, and else
     /// computed into `spare`.
     ///
     /// # Safety
     /// The block must lie within the matrix, and `spare` must have room for it.
     pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
-        let last = &self.steps[self.steps.len() - 1];
-        if let Action::Load(view) = &last.action
-            && let Some(strip) = worker.in_place(view, block)
-        {
+        if let Some(strip) = self.in_place(worker, block) {
             return strip;
         }
+        let last = &self.steps[self.steps.len() - 1];
         let output = Strip::dense(worker.scratch(spare), block.columns.len());
         for (part, corner) in self.parts(block) {
             let output = output.skip(corner.0, corner.1, Lane::of(last.dtype).size());
@@ -254,7 +285,7 @@ impl Program {
 
     /// # Safety
     /// The part must lie within the matrix and fit a register. `given`, from `corner` on, and
-    /// `result`, which receives the last step, must hold it.
+    /// `result`, which receives the last step, must hold it. The block's first part must have run.
     unsafe fn run_part(
         &self,
         worker: &Worker<'_>,
@@ -263,10 +294,16 @@ impl Program {
         corner: (usize, usize),
         result: Option<AnyStrip>,
     ) {
-        let (routines, extent, values) =
-            (worker.routines, part.extent(), worker.scratch(self.values));
+        let (routines, values) = (worker.routines, worker.scratch(self.values));
+        let first_row = &Block::new(part.rows.start..part.rows.start + 1, part.columns.clone());
         for (position, step) in self.steps.iter().enumerate() {
-            let register = Strip::dense(worker.scratch(step.register), extent.columns);
+            let (part, stride) = match step.is_uniform {
+                true if corner != (0, 0) => continue,
+                true => (first_row, 0),
+                false => (part, part.columns.len()),
+            };
+            let extent = part.extent();
+            let register = Strip::dense(worker.scratch(step.register), stride);
             let destination = match step.stores.first() {
                 Some(store) => worker.in_place(store, part),
                 None => result.filter(|_| position + 1 == self.steps.len()),
@@ -274,17 +311,8 @@ impl Program {
             let output = destination.unwrap_or(register);
             // Rows that are all alike are made once, unless they are wanted somewhere.
             let (alike, alike_part) = match destination {
-                Some(_) => (output, part.clone()),
-                None => {
-                    let first = part.rows.start..part.rows.start + 1;
-                    (
-                        Strip {
-                            stride: 0,
-                            ..register
-                        },
-                        Block::new(first, part.columns.clone()),
-                    )
-                }
+                Some(_) => (output, part),
+                None => (Strip::dense(register.start, 0), first_row),
             };
             // SAFETY: every strip holds the part in the lanes of its node, operands were computed
             // by earlier steps, and binding checked that the views lie within their buffers.
@@ -303,7 +331,7 @@ impl Program {
                             let repeats =
                                 view.rows.inner_stride() == 0 && view.rows.is_run(&part.rows);
                             let (lanes, part) = if repeats {
-                                (alike, &alike_part)
+                                (alike, alike_part)
                             } else {
                                 (output, part)
                             };

@@ -178,6 +178,21 @@ impl Reduce {
         results: AnyStrip,
     ) {
         let size = Lane::of(self.dtype).size();
+        let folds_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
+        let is_extreme = matches!(self.reduction, Reduction::Min | Reduction::Max);
+        // Nothing is rounded on the way to an extreme, so one long chain does as well as pairs.
+        if folds_rows && is_extreme && !reduced.is_empty() {
+            let block = Block::new(kept.clone(), reduced.clone());
+            if let Some(values) = self.prologue.in_place(worker, &block) {
+                let (values, results) = (values.cast(), results.start.cast());
+                // SAFETY: the strip is the block's, and there is a result for each of its rows.
+                return unsafe {
+                    worker
+                        .routines
+                        .fold(self.reduction, values, results, block.extent())
+                };
+            }
+        }
         let mut span = (BLOCK / kept.len()).min(reduced.len()).max(1);
         let whole = self.extent(kept.len(), span);
         let partial = Strip::dense(worker.scratch(self.partial), whole.columns);
@@ -198,7 +213,6 @@ impl Reduce {
                 self.prologue
                     .evaluate(worker, &Block::new(rows, columns), self.loaded)
             };
-            let folds_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
             let values = if folds_rows && span == reduced.len() {
                 evaluate(reduced)
             } else {

@@ -42,18 +42,17 @@ pub enum Function {
 /// `round(x / divisor) + zero`, within bounds.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantizer {
-    pub divisor: f32,
+    pub divisor: Option<f32>,
     pub zero: f32,
     pub bounds: Bounds,
 }
 
 impl Quantizer {
+    /// The code of a number that has been divided already. Loops branch around the division
+    /// themselves: given the choice for one vector, the compiler always divides.
     #[inline(always)]
-    pub(super) fn apply<V: Vector>(self, mut x: V) -> V {
-        if self.divisor != 1.0 {
-            x = x / x.filled(self.divisor);
-        }
-        self.bounds.clamp(x.round() + x.filled(self.zero))
+    pub(super) fn code<V: Vector>(self, steps: V) -> V {
+        self.bounds.clamp(steps.round() + steps.filled(self.zero))
     }
 }
 
@@ -204,7 +203,10 @@ pub(super) unsafe fn map<S: Simd>(
             each!(|x| x.and(keep).xor(flip));
         }
         Function::ToWord(bounds) => each!(|x| bounds.clamp(x).float_to_integer()),
-        Function::Quantize(quantizer) => each!(|x| quantizer.apply(x).float_to_integer()),
+        Function::Quantize(quantizer) => match quantizer.divisor {
+            Some(step) => each!(|x| quantizer.code(x / simd.splat(step)).float_to_integer()),
+            None => each!(|x| quantizer.code(x).float_to_integer()),
+        },
         Function::QuantizeBy(bounds) => {
             each!(|x, y, z| bounds.clamp((x / y).round() + z).float_to_integer())
         }

@@ -92,6 +92,14 @@ impl Requantize<AnyStrip> {
                 simd.load_first($strip.cast::<f32>().at(row, $column), lanes)
             };
         }
+        macro_rules! quantize {
+            ($quantizer:expr) => {
+                if let Some(divisor) = $quantizer.divisor {
+                    each!(|real, _| real / simd.splat(divisor));
+                }
+                each!(|steps, _| $quantizer.code(steps));
+            };
+        }
         // SAFETY: the caller vouches for the elements.
         unsafe {
             each!(|_, column| words!(sums, column));
@@ -108,7 +116,8 @@ impl Requantize<AnyStrip> {
                 each!(|real, column| real + words!(bias, column));
             }
             if let Some((quantizer, dequantizer)) = self.rounding {
-                each!(|real, _| dequantizer.apply(quantizer.apply(real)));
+                quantize!(quantizer);
+                each!(|code, _| dequantizer.apply(code));
             }
             if let Some((codes, dequantizer)) = self.residual {
                 each!(|real, column| {
@@ -116,7 +125,8 @@ impl Requantize<AnyStrip> {
                     real + dequantizer.apply(codes.integer_to_float())
                 });
             }
-            each!(|real, _| self.last.apply(real).float_to_integer());
+            quantize!(self.last);
+            each!(|code, _| code.float_to_integer());
             for vector in 0..VECTORS {
                 let output = self.output.cast::<u8>().at(row, left + vector * S::LANES);
                 store_bytes(simd, output, lanes, values[vector]);

@@ -202,3 +202,27 @@ fn bit_casts_keep_every_bit() {
         ));
     }
 }
+
+#[test]
+fn numbers_that_are_the_same_everywhere_outlast_the_steps_around_them() {
+    check_at(
+        r#"%x = parameter "x" : f32[s0, s1]
+        %row = parameter "row" : f32[1, s1]
+        %one = parameter "one" : f32[1, 1]
+        %byte = parameter "byte" : u8[1, 1]
+        %gain = broadcast [s0, s1] %row
+        %scale = broadcast [s0, s1] %one
+        %code = broadcast [s0, s1] %byte
+        %0 = mul %x, %gain
+        %1 = abs %0
+        %2 = neg %1
+        %shift = cast f32 %code
+        %both = mul %shift, %scale
+        %3 = max %2, %scale
+        %4 = sub %3, %both
+        %y = mul %4, %x
+        %sums = reduce max axes=[1] %y
+        return %y, %both, %sums"#,
+        &[[1, 1], [3000, 1], [1, 5000], [70, 300], [3, 2500]],
+    );
+}

@@ -44,6 +44,25 @@ fn reductions_of_every_type() {
 }
 
 #[test]
+fn an_extreme_is_found_anywhere_in_a_long_row() {
+    const LENGTH: usize = 5003;
+    for (reduction, peak) in [("max", 9.0), ("min", -9.0), ("max", f32::NAN)] {
+        let places = [0, 1023, 1024, 2600, LENGTH - 1];
+        let element = |at: usize| match at % LENGTH == places[at / LENGTH] {
+            true => peak,
+            false => (at as f32).sin(),
+        };
+        let rows = Tensor::new([5, LENGTH], Vec::from_iter((0..5 * LENGTH).map(element))).unwrap();
+        let body = format!(
+            r#"%x = parameter "x" : f32[5, {LENGTH}]
+            %y = reduce {reduction} axes=[1] %x
+            return %y"#
+        );
+        check_on(&body, &[rows], Scale::Largest);
+    }
+}
+
+#[test]
 fn a_long_sum_loses_few_digits() {
     let body = r#"%x = parameter "x" : f32[4194304] %y = reduce sum axes=[0] %x return %y"#;
     check_on(

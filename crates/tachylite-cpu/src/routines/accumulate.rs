@@ -3,13 +3,11 @@
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
 use super::tile::Panel;
-use crate::simd::{Simd, Vector};
+use crate::simd::{CACHE_LINE, Simd, Vector};
 use crate::strip::Strip;
 
 /// Steps of the depth loop per iteration, enough to hide its counter and prefetches.
 const UNROLL: usize = 4;
-
-const CACHE_LINE: usize = 64;
 
 // The instructions that multiply a word of the input by a vector of weights.
 pub(super) const FLOATS: u8 = 0;

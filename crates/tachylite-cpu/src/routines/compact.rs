@@ -168,6 +168,23 @@ unsafe fn widen_code<S: Simd, const CODE: u8>(
     }
 }
 
+/// How many bytes ahead of a row product its weights are asked for. Its loop is so long that the
+/// processor, left to itself, has too few reads under way to keep memory busy.
+const LOOKAHEAD: usize = 8 << 10;
+
+/// Moves down some rows of `VECTORS` vectors, and asks for as many upcoming weights. Panels are
+/// consecutive, so these may be the next one's.
+#[inline(always)]
+pub(super) fn advance<S: Simd, const VECTORS: usize>(simd: S, panel: Strip, rows: usize) -> Strip {
+    for row in 0..rows {
+        simd.prefetch_words(
+            panel.at(row, 0).wrapping_byte_add(LOOKAHEAD),
+            VECTORS * S::LANES,
+        );
+    }
+    panel.from(rows, 0)
+}
+
 /// A single row times compact panels, a few vectors of columns at a time.
 pub(super) trait RowProduct: Copy {
     /// The products with `VECTORS` vectors of a panel.
@@ -295,7 +312,7 @@ impl<const CODE: u8> RowProduct for Floats<CODE> {
                         sums[0][vector] = inputs * simd.load(headers.at(1, vector * S::LANES));
                     }
                 }
-                panel = panel.from(form.headers(), 0);
+                panel = advance::<S, VECTORS>(simd, panel, form.headers());
                 for _ in 0..form.block / per_word {
                     for part in 0..per_word {
                         let input = simd.splat(*row.add(part));
@@ -305,7 +322,7 @@ impl<const CODE: u8> RowProduct for Floats<CODE> {
                             sums[part % 2][vector] = input.mul_add(weights, sums[part % 2][vector]);
                         }
                     }
-                    (row, panel) = (row.add(per_word), panel.from(1, 0));
+                    (row, panel) = (row.add(per_word), advance::<S, VECTORS>(simd, panel, 1));
                 }
                 for vector in 0..VECTORS {
                     let scale = if per_word > 2 {

@@ -6,7 +6,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::compact::{Compact, RowProduct, times_panels};
+use super::compact::{Compact, RowProduct, advance, times_panels};
 use super::tile::Finish;
 use crate::simd::{Simd, Vector};
 use crate::strip::{Extent, Strip};
@@ -151,14 +151,15 @@ impl<const QUADS: bool> RowProduct for Digits<QUADS> {
         unsafe {
             for _ in 0..depth / form.block {
                 let headers = words;
-                words = words.from(1 + usize::from(form.has_offsets), 0);
+                words = advance::<S, VECTORS>(simd, words, form.headers());
                 for _ in 0..runs {
                     let [unit, inputs] = digits.cast::<[f32; HEADER]>().read();
                     digits = digits.add(HEADER);
                     let mut sums = [[zero; DIGITS]; VECTORS];
                     for _ in 0..run / WORD {
                         add_word::<S, QUADS, VECTORS>(simd, &mut sums, digits, words.start);
-                        (digits, words) = (digits.add(WORD), words.from(1, 0));
+                        digits = digits.add(WORD);
+                        words = advance::<S, VECTORS>(simd, words, 1);
                     }
                     for vector in 0..VECTORS {
                         let mut offset = simd.splat(-8.0);

@@ -6,9 +6,6 @@ use super::vector::{times_matrix, times_transpose};
 use crate::simd::{Simd, Vector};
 use crate::strip::{Extent, Strip};
 
-/// The `f32` in a cache line.
-const LINE: usize = 16;
-
 /// Some keys of one head, and all that is needed to attend to them.
 pub struct Segment {
     pub scale: f32,
@@ -43,9 +40,7 @@ pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
     for query in 0..queries {
         let fetch = |rows: Strip, len: usize| {
             for key in keys * query / queries..keys * (query + 1) / queries {
-                for line in 0..len.div_ceil(LINE) {
-                    simd.prefetch(rows.at(key, line * LINE).cast());
-                }
+                simd.prefetch_words(rows.at(key, 0), len);
             }
         };
         let mask = segment.mask.map(|mask| mask.at(query, 0).cast_const());

@@ -54,6 +54,9 @@ pub const MAX_LANES: usize = 16;
 /// The side of the square that [`Simd::transpose_square`] transposes.
 pub const SQUARE: usize = 8;
 
+/// The bytes that one prefetch brings.
+pub const CACHE_LINE: usize = 64;
+
 /// Proof that an instruction set is present, and the source of its vectors.
 ///
 /// Reads need no alignment at all, so that weights can be packed straight from their file.
@@ -248,6 +251,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Asks for the cache line at `address`, which need not be valid, to be brought near.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
+
+    /// Likewise for `len` words from `start`.
+    #[inline(always)]
+    fn prefetch_words(self, start: *const f32, len: usize) {
+        for line in 0..(len * size_of::<f32>()).div_ceil(CACHE_LINE) {
+            self.prefetch(start.wrapping_byte_add(line * CACHE_LINE).cast());
+        }
+    }
 
     /// Transposes a square of side [`SQUARE`]. Strides are between rows, in elements.
     ///

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tachylite_ir::{DType, Result, Tensor, ensure};
+use tachylite_ir::{DType, Result, Tensor, element_count, ensure};
 use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
 
 use crate::VulkanOptions;
@@ -11,6 +11,7 @@ use crate::driver::{
     address_words,
 };
 use crate::kernel::{CodeBits, Lanes};
+use crate::tensors::Tensors;
 use crate::weights::Weights;
 
 /// The types that there may be cooperative matrices of.
@@ -25,6 +26,7 @@ pub(crate) struct Gpu {
     pub hardware: Hardware,
     pub pipelines: Pipelines,
     pub transfers: Transfers,
+    pub tensors: Tensors,
     pub weights: Weights,
     pub code_bits: CodeBits,
     pub lanes: [OnceLock<Option<Lanes>>; LANE_TYPES.len()],
@@ -94,9 +96,10 @@ impl Gpu {
 
     /// A tensor with unspecified contents.
     pub fn allocate(self: &Arc<Self>, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
-        let count = (shape.iter()).fold(1_usize, |count, &size| count.saturating_mul(size));
+        let bytes = dtype.bytes_for(element_count(shape)) as u64;
         let memory = TensorMemory {
-            buffer: Buffer::brief(&self.device, dtype.bytes_for(count) as u64, "a tensor")?,
+            buffer: self.tensors.allocate(&self.device, bytes)?,
+            bytes,
             gpu: self.clone(),
         };
         Ok(DeviceBuffer::new(dtype, shape.to_vec(), Arc::new(memory)))
@@ -118,20 +121,22 @@ impl Gpu {
 
     /// The memory of a tensor, if it is on this device.
     pub fn buffer_of<'a>(&self, tensor: &'a DeviceBuffer) -> Option<&'a Buffer> {
-        let buffer = &tensor.memory::<TensorMemory>()?.buffer;
+        let buffer = &*tensor.memory::<TensorMemory>()?.buffer;
         buffer.is_on(&self.device).then_some(buffer)
     }
 }
 
 /// What is behind a [`DeviceBuffer`].
 struct TensorMemory {
-    buffer: Buffer,
+    buffer: Arc<Buffer>,
+    /// The buffer may have more, left by an earlier tensor.
+    bytes: u64,
     gpu: Arc<Gpu>,
 }
 
 impl TensorMemory {
     fn check_length(&self, bytes: &[u8]) -> Result<()> {
-        let (wanted, held) = (bytes.len() as u64, self.buffer.bytes());
+        let (wanted, held) = (bytes.len() as u64, self.bytes);
         ensure!(
             wanted <= held,
             InvalidInput,

@@ -23,6 +23,7 @@ mod link;
 mod options;
 mod plan;
 mod target;
+mod tensors;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod weights;

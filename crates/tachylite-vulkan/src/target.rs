@@ -62,6 +62,7 @@ impl VulkanTarget {
             hardware,
             pipelines: Pipelines::new(&device, options.cache_directory.as_deref()),
             transfers: Transfers::new(&device),
+            tensors: Default::default(),
             weights: Default::default(),
             code_bits: Default::default(),
             device,

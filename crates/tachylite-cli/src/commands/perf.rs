@@ -133,6 +133,8 @@ fn measure(arguments: &Arguments) -> Result<Report> {
 
     let peaks = arguments.peak_gflops.zip(arguments.peak_gbps);
     let kernels = profile(&session, &inputs, samples.len())?;
+    // Or the first new size would also pay for a second set of tensors on the device.
+    drop((inputs, outputs, buffers));
     let sweep = |sweep: &Sweep| sweep.measure(&session, &host_inputs, place);
     let new_sizes = arguments.sweep.as_ref().map(sweep).transpose()?;
     Ok(Report {

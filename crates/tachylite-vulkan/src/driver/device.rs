@@ -17,6 +17,9 @@ use super::pipeline::PUSH_CONSTANT_WORDS;
 
 const MEBIBYTE: u64 = 1 << 20;
 
+/// The first block of [`Pool::Brief`].
+pub(crate) const BLOCK_BYTES: u64 = 32 * MEBIBYTE;
+
 pub(crate) struct Device {
     pub adapter: Adapter,
     /// The figures of [`MemoryUse`] that only the users of its buffers know.
@@ -86,11 +89,11 @@ impl Device {
                 .map(Mutex::new)
                 .map_err(|error| unusable(&error.to_string()))
         };
-        let blocks = |device, host| AllocationSizes::new(device * MEBIBYTE, host * MEBIBYTE);
+        let brief = AllocationSizes::new(BLOCK_BYTES, 4 * MEBIBYTE);
         let allocators = [
-            allocator(blocks(4, 4))?,
-            allocator(blocks(32, 4).with_max_device_memblock_size(128 * MEBIBYTE))?,
-            allocator(blocks(16, 16))?,
+            allocator(AllocationSizes::new(4 * MEBIBYTE, 4 * MEBIBYTE))?,
+            allocator(brief.with_max_device_memblock_size(4 * BLOCK_BYTES))?,
+            allocator(AllocationSizes::new(16 * MEBIBYTE, 16 * MEBIBYTE))?,
         ];
         Ok(Arc::new(Self {
             adapter,

@@ -58,6 +58,8 @@ pub(crate) struct Job<'a> {
     pub sizes: &'a Sizes,
     /// How many of the tilings that are expected to be fastest to pass over.
     pub rank: usize,
+    /// The scratch bytes that would hardly add to the module's memory.
+    pub scratch_room: usize,
     /// Whether a tensor is too large for 32-bit offsets.
     pub is_wide: bool,
 }

@@ -37,6 +37,7 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
         left_accesses: product.left_accesses(8 * unit),
         is_windowed: product.is_windowed(),
         epilogue_bytes: product.epilogue.bytes_per_element(),
+        scratch_room: job.scratch_room,
         fragment,
     };
     let layout = packing.as_ref().map(|packing| packing.lanes);

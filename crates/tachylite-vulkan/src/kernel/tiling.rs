@@ -13,6 +13,8 @@ pub(super) const VECTOR_BYTES: usize = 16;
 const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
 /// The most workgroups for each compute unit that splitting may lead to.
 const MAX_SPLIT_WORKGROUPS: usize = 12;
+/// How many times faster splits must be, if their partial sums add to a module's memory.
+const GAIN_WORTH_MEMORY: f64 = 2.0;
 /// The 32-bit registers that a compute unit has, that one thread can have, and that it needs besides
 /// those for sums and operands.
 pub(super) const UNIT_REGISTERS: usize = 65536;
@@ -34,6 +36,8 @@ pub(super) struct Problem {
     pub is_windowed: bool,
     /// What the epilogue loads and stores for each element of the result.
     pub epilogue_bytes: usize,
+    /// The bytes that the partial sums of splits should keep to.
+    pub scratch_room: usize,
     /// Present if the product is to run on cooperative matrices.
     pub fragment: Option<Fragment>,
 }
@@ -193,12 +197,19 @@ pub(super) fn ranked(
             || (tiling.tiles(problem) <= room
                 && (tiling.splits - 1) * tiling.steps(problem) < steps)
     };
+    let price = |tiling: &Tiling| {
+        let cycles = cost::cycles(problem, tiling, hardware);
+        match tiling.scratch_bytes(problem) > problem.scratch_room {
+            true => (cycles * GAIN_WORTH_MEMORY) as u64,
+            false => cycles as u64,
+        }
+    };
     let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLITS)
         .map(|(tiling, splits)| Tiling { splits, ..*tiling })
         .filter(|tiling| divides(tiling) && (hardware.is_software || tiling.has_registers(problem)))
-        .map(|tiling| (cost::cycles(problem, &tiling, hardware) as u64, tiling))
+        .map(|tiling| (price(&tiling), tiling))
         .collect();
-    tilings.sort_by_key(|&(cycles, _)| cycles);
+    tilings.sort_by_key(|&(price, _)| price);
     let best = tilings.into_iter().take(count);
     best.map(|(_, tiling)| tiling).collect()
 }
@@ -352,6 +363,12 @@ impl Tiling {
     pub fn tiles(&self, problem: &Problem) -> usize {
         let tiles = problem.rows.div_ceil(self.rows) * problem.columns.div_ceil(self.columns);
         tiles.saturating_mul(problem.batches)
+    }
+
+    /// What the partial sums of splits take.
+    fn scratch_bytes(&self, problem: &Problem) -> usize {
+        let parts = usize::from(self.splits > 1) * self.splits * self.tiles(problem);
+        parts * self.rows * self.columns * size_of::<f32>()
     }
 
     pub fn steps(&self, problem: &Problem) -> usize {

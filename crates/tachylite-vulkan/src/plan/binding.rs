@@ -9,6 +9,7 @@ use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, error};
 use tachylite_target::{Lifetime, MemoryPlan};
 
 use super::foresight::Errand;
+use super::liveness::live_bytes;
 use super::{Bucket, Shared};
 use crate::driver;
 use crate::link::Argument;
@@ -70,9 +71,9 @@ impl Binding {
             .collect::<Result<Vec<_>>>()?;
 
         let mut lifetimes = schedule.lifetimes(sizes)?;
-        let port_bytes = ports.iter().map(|port| port.bytes as u64);
-        let live_bytes = port_bytes.fold(most_live_bytes(&lifetimes), u64::saturating_add);
-        (shared.gpu.device.activation_bytes).fetch_max(live_bytes, Ordering::Relaxed);
+        let peak = live_bytes(&lifetimes).into_iter().max().unwrap_or(0);
+        let activations = (ports.iter().map(|port| port.bytes)).fold(peak, usize::saturating_add);
+        (shared.gpu.device.activation_bytes).fetch_max(activations as u64, Ordering::Relaxed);
         let mut launches = Vec::with_capacity(bucket.programs.len());
         let mut arrivals = 0;
         let mut scratch = HashMap::new();
@@ -158,17 +159,6 @@ fn index(dim: &Dim, sizes: &Sizes) -> Result<i32> {
     let value = dim.evaluate(sizes)?;
     i32::try_from(value)
         .map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
-}
-
-fn most_live_bytes(buffers: &[Lifetime]) -> u64 {
-    let steps = buffers.iter().map(|buffer| buffer.last_step + 1).max();
-    let mut live = vec![0_u64; steps.unwrap_or(0)];
-    for buffer in buffers {
-        for bytes in &mut live[buffer.first_step..=buffer.last_step] {
-            *bytes = bytes.saturating_add(buffer.bytes as u64);
-        }
-    }
-    live.into_iter().max().unwrap_or(0)
 }
 
 /// Plans one arena or, if that would exceed what one allocation can have, one for each half of the

@@ -7,6 +7,7 @@ use tachylite_ir::{Dim, Result, Sizes};
 use tachylite_target::{Kernel, Work};
 
 use super::Shared;
+use super::liveness::scratch_room;
 use super::workspace::SUBMISSION_SECONDS;
 use crate::driver::Pipeline;
 use crate::kernel::{self, Job, Weight};
@@ -76,6 +77,7 @@ impl Bucket {
             kernel::lanes_wanted(&kernel.fused).map_or(Ok(None), |dtype| gpu.lanes(dtype))
         });
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let room = scratch_room(&shared.schedule, sizes);
         let link = |(position, kernel): (usize, &Kernel)| {
             let job = Job {
                 kernel,
@@ -85,6 +87,7 @@ impl Bucket {
                 code_bits: &gpu.code_bits,
                 sizes,
                 rank: rank(position),
+                scratch_room: room[&*kernel.fused],
                 is_wide: wide.contains(&position),
             };
             let passes = kernel::link(job).map_err(|error| match kernel.origin.is_empty() {

@@ -14,6 +14,7 @@ mod binding;
 mod bucket;
 mod exchange;
 mod foresight;
+mod liveness;
 mod run;
 mod tune;
 mod workspace;

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use tachylite_ir::{Fused, Result, Sizes};
 use tachylite_target::Data;
 
+use super::liveness::scratch_room;
 use super::{Binding, Bucket, Key, Shared};
 use crate::cache_files::CacheFiles;
 
@@ -30,9 +31,11 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<
     let directory = gpu.options.cache_directory.as_deref();
     let files = directory.map(|directory| CacheFiles::new(directory, "tilings", driver));
     let setting = format!("{} {:?} {key:?}", env!("CARGO_PKG_VERSION"), gpu.hardware);
-    let saved = kernels.iter().map(|kernel| {
-        let rank = *files.as_ref()?.read(&(&setting, &kernel.fused))?.first()?;
-        Some((&*kernel.fused, rank))
+    // A rank counts in a list of tilings, whose order depends on the room for scratch memory.
+    let room = scratch_room(&shared.schedule, &key.sizes);
+    let saved = room.iter().map(|(&fused, room)| {
+        let rank = *files.as_ref()?.read(&(&setting, fused, room))?.first()?;
+        Some((fused, rank))
     });
 
     // The trials hold the pipelines and weights that the winners are about to use.
@@ -45,7 +48,7 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<
         winners = race(shared, &trials)?;
         if let Some(files) = &files {
             for (fused, &rank) in &winners {
-                files.write(&(&setting, fused), &[rank]);
+                files.write(&(&setting, fused, room[fused]), &[rank]);
             }
             files.trim();
         }

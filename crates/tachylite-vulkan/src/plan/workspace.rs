@@ -13,7 +13,8 @@ use crate::driver::{
 use crate::link::PUSHED_BEFORE_OVERFLOW;
 
 /// Recording again takes about a tenth of a millisecond, so there is little gain in keeping more.
-const MAX_RECORDINGS: usize = 32;
+/// And on NVIDIA's driver a pool of over 1,500 launches or so stalls a run for milliseconds to grow.
+const MAX_RECORDINGS: usize = 8;
 
 /// Operating systems reset a GPU that spends two seconds on one submission. This leaves room for a
 /// device ten times slower than was guessed.

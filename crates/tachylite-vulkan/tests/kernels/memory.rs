@@ -1,6 +1,8 @@
 //! How much memory a module takes, and tensors larger than one allocation.
 
-use tachylite_ir::{DType, ErrorKind, Sizes};
+use std::num::NonZeroU32;
+
+use tachylite_ir::{Argument, DType, ErrorKind, Sizes};
 use tachylite_target::{Data, Destination, Target};
 use tachylite_vulkan::{VulkanOptions, VulkanTarget};
 
@@ -85,6 +87,64 @@ fn a_module_takes_little_more_than_its_weights_and_live_results() {
     assert!(allowed.contains(&memory.held));
     drop((bound, compiled));
     assert_eq!((device.memory().held, device.memory().weights), (0, 0));
+}
+
+#[test]
+fn tensors_that_stay_on_the_device_take_little_more_than_their_size() {
+    if target(&options()).is_none() {
+        return;
+    }
+    let negate = operator("neg", &["f32[s0, 256]"]);
+    let device = VulkanTarget::new(0, &options()).unwrap();
+    let compiled = device.compile(&negate.module, &Sizes(vec![128])).unwrap();
+    for rows in [65, 80, 100, 120, 128, 65, 120] {
+        let input = device.upload(&random(DType::F32, &[rows, 256], 1)).unwrap();
+        let bound = compiled.bind(&Sizes(vec![rows as i64])).unwrap();
+        (bound.run(&[Data::Device(input)], &[Destination::Resident])).unwrap();
+    }
+    let memory = device.memory();
+    assert_eq!(memory.activations, 2 * 4 * 128 * 256);
+    assert!(memory.held <= memory.activations + memory.activations / 5);
+}
+
+#[test]
+fn live_tensors_never_share_memory_and_a_new_one_is_zero() {
+    let Some(device) = target(&options()) else {
+        return;
+    };
+    let tensors = Vec::from_iter((0..20).map(|seed| random(DType::F32, &[64], seed)));
+    let buffers = Vec::from_iter(tensors.iter().map(|tensor| device.upload(tensor).unwrap()));
+    for (buffer, tensor) in buffers.into_iter().zip(&tensors) {
+        assert_eq!(buffer.contents().unwrap().as_bytes(), tensor.as_bytes());
+    }
+    let fresh = device.allocate(DType::F32, &[60]).unwrap();
+    assert_eq!(fresh.contents().unwrap().as_bytes(), [0; 240]);
+}
+
+#[test]
+fn partial_sums_add_little_to_the_arena() {
+    let large = VulkanOptions {
+        compute_units: NonZeroU32::new(132),
+        ..options()
+    };
+    if target(&large).is_none() {
+        return;
+    }
+    let layer = module(
+        "%x = parameter \"x\" : f32[128, 256]
+         %up = literal f32[256, 1024] seed=1
+         %down = literal f32[1024, 256] seed=2
+         %wide = matmul %x, %up
+         %y = matmul %wide, %down
+         return %y",
+    );
+    let (device, sizes) = (VulkanTarget::new(0, &large).unwrap(), Sizes::default());
+    let compiled = device.compile(&layer.module, &sizes).unwrap();
+    let input = Data::Host(random(DType::F32, &[128, 256], 1));
+    let bound = compiled.bind(&sizes).unwrap();
+    bound.run(&[input], &[Destination::Host]).unwrap();
+    let memory = device.memory();
+    assert!(memory.held - memory.weights <= memory.activations + memory.activations / 5);
 }
 
 #[test]

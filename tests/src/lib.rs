@@ -8,10 +8,55 @@ mod manual;
 pub mod backend;
 pub mod onnx_file;
 
+use std::io::Write;
+use std::path::PathBuf;
+
 use tachylite::compare::{Tolerance, ordered};
 use tachylite::{Options, Program, Result, Session, Target, Tensor, Value};
 
 pub use tachylite_graphs::{Case, RandomGraph, seeds, small_numbers};
+
+/// Writes a line past the harness's capture.
+pub fn announce(line: &str) {
+    let line = format!("\n{line}\n");
+    std::io::stderr().write_all(line.as_bytes()).ok();
+}
+
+/// The folder that `cargo xtask test` names in a variable. Without it, `what` is loudly skipped.
+pub fn prepared(variable: &str, what: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os(variable);
+    if folder.is_none() {
+        announce(&format!(
+            "!!!! SKIPPING {what}, which `cargo xtask test` writes"
+        ));
+    }
+    folder.map(PathBuf::from)
+}
+
+/// The bytes of this process's memory by one of Linux's measures, such as `VmRSS`. Elsewhere, 0.
+///
+/// What glibc keeps of freed memory is given back first. It keeps some for each thread, which comes to
+/// megabytes wherever a software driver has compiled a shader or run many.
+pub fn memory_bytes(measure: &str) -> usize {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is glibc's signature, and the function only gives free pages back.
+        unsafe extern "C" {
+            safe fn malloc_trim(padding: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+    if !cfg!(target_os = "linux") {
+        return 0;
+    }
+    let status = std::fs::read_to_string("/proc/self/status").expect("Linux has this file");
+    let figure = |line: &str| {
+        let rest = line.strip_prefix(measure)?.strip_prefix(':')?;
+        rest.split_whitespace().next()?.parse::<usize>().ok()
+    };
+    let kibibytes = status.lines().find_map(figure);
+    kibibytes.unwrap_or_else(|| panic!("there is no {measure} in:\n{status}")) << 10
+}
 
 /// The best Vulkan device, if there is one. Its absence is reported, or fails the test.
 pub fn gpu() -> Option<Target> {

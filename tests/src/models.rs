@@ -1,7 +1,6 @@
 //! The whole models that `cargo xtask test` exports, with onnxruntime's outputs for two shapes.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tachylite::compare::deviation;
@@ -38,12 +37,7 @@ pub struct Exported(PathBuf);
 impl Exported {
     /// If the variable is not set, this says so past the harness's capture.
     pub fn find(name: &str) -> Option<Self> {
-        let root = std::env::var_os("TACHYLITE_MODELS");
-        if root.is_none() {
-            let notice = format!("!!!! SKIPPING {name}, which `cargo xtask test` exports\n");
-            std::io::stderr().write_all(notice.as_bytes()).ok();
-        }
-        Some(Self(Path::new(&root?).join(name)))
+        Some(Self(crate::prepared("TACHYLITE_MODELS", name)?.join(name)))
     }
 
     /// Reads the model.

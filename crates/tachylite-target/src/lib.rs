@@ -11,6 +11,7 @@
 mod cancellation;
 mod data;
 mod memory;
+mod pool;
 mod schedule;
 mod target;
 mod work;
@@ -18,6 +19,7 @@ mod work;
 pub use cancellation::Cancellation;
 pub use data::{Data, Destination, DeviceBuffer, DeviceMemory};
 pub use memory::{Lifetime, MemoryPlan};
+pub use pool::compile_pool;
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
 pub use target::{Bound, Executable, KernelTime, Speed, Target};
 pub use work::Work;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use tachylite::Result;
-use tachylite_tests::{only, targets};
+use tachylite_tests::{memory_bytes, only, targets};
 use tachylite_vulkan::testing::Sabotage;
 
 use crate::{layer, run_layer};
@@ -31,16 +31,31 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// The bytes on the heap once they have stopped changing. A session's threads end after it is
-/// dropped, and their queues are freed only when other threads come by.
+/// Frees what rayon has left of threads that have ended.
+///
+/// Its queues use crossbeam-epoch, where the record of such a thread goes into the bag of whichever
+/// thread comes by next. A bag is emptied only when it is full, with some 140 KB, so each thread that
+/// outlives sessions has to be asked.
+fn collect_garbage() {
+    let flush = || crossbeam_epoch::pin().flush();
+    let compilers = tachylite_target::compile_pool().unwrap();
+    // Emptying a bag leaves a little garbage of its own, which a few rounds gather in one place.
+    for _ in 0..50 {
+        compilers.broadcast(|_| flush());
+        rayon::broadcast(|_| flush());
+        (0..20).for_each(|_| flush());
+    }
+}
+
+/// The bytes on the heap once they have stopped falling. A session's threads end after it is dropped.
 fn settled_heap() -> usize {
-    let mut earlier = usize::MAX;
+    let mut least = usize::MAX;
     loop {
         thread::sleep(Duration::from_millis(100));
-        (0..1000).for_each(|_| crossbeam_epoch::pin().flush());
-        let bytes = HEAP.0.load(Ordering::Relaxed);
-        if std::mem::replace(&mut earlier, bytes) == bytes {
-            return bytes;
+        collect_garbage();
+        match HEAP.0.load(Ordering::Relaxed) {
+            bytes if bytes < least => least = bytes,
+            _ => return least,
         }
     }
 }
@@ -61,13 +76,9 @@ impl Usage {
     const RESIDENT_SLACK: usize = 48 << 20;
 
     fn now(sabotage: &Sabotage) -> Self {
-        let heap = settled_heap();
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
         Self {
-            heap,
-            resident: kibibytes.unwrap_or(0) << 10,
+            heap: settled_heap(),
+            resident: memory_bytes("VmRSS"),
             device: sabotage.allocated_bytes(),
         }
     }

@@ -9,14 +9,13 @@
 mod operator_page;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, thread};
 
 use tachylite::compare::Tolerance;
 use tachylite::{Options, Session, Target};
-use tachylite_tests::{backend, gpu, only, oracle};
+use tachylite_tests::{announce, backend, gpu, only, oracle, prepared};
 
 struct Test {
     name: String,
@@ -41,16 +40,8 @@ impl Outcome {
     }
 }
 
-/// Writes past the harness's capture.
-fn announce(line: String) {
-    std::io::stderr()
-        .write_all(format!("\n{line}\n").as_bytes())
-        .ok();
-}
-
 fn tests() -> Vec<Test> {
-    let Some(folder) = env::var_os("TACHYLITE_NODE_TESTS").map(PathBuf::from) else {
-        announce("!!!! SKIPPING THE NODE TESTS: run them with `cargo xtask test`".into());
+    let Some(folder) = prepared("TACHYLITE_NODE_TESTS", "every node test") else {
         return Vec::new();
     };
     let index = fs::read_to_string(folder.join("index.tsv")).unwrap();
@@ -130,7 +121,7 @@ fn judge(target: &str, outcomes: &[(&Test, Outcome)]) {
         let passed = chosen.clone().filter(|(_, outcome)| counts(outcome));
         format!("{} of {}", passed.count(), chosen.count())
     };
-    announce(format!(
+    announce(&format!(
         "{target} passes {} node tests, {} core tests ({} with no fallback) and {} peer tests",
         share(&["core", "other"], Outcome::is_pass),
         share(&["core"], Outcome::is_pass),

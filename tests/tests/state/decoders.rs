@@ -1,13 +1,11 @@
 //! Decoders of each form, against the tokens that `decoder_tests.py` has from onnxruntime.
 
-use std::io::Write;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use tachylite::compare::deviation;
 use tachylite::{Decoder, Model, Options, Precision, Session, Target, Tensor};
-use tachylite_tests::{gpu, only, targets};
+use tachylite_tests::{gpu, memory_bytes, only, prepared, targets};
 
 struct Recorded {
     model: Model,
@@ -18,12 +16,10 @@ struct Recorded {
 impl Recorded {
     /// If `TACHYLITE_DECODERS` is not set, this says so past the harness's capture.
     fn find(name: &str) -> Result<Option<Self>> {
-        let Some(folder) = std::env::var_os("TACHYLITE_DECODERS") else {
-            let notice = format!("!!!! SKIPPING {name}, which `cargo xtask test` writes\n");
-            std::io::stderr().write_all(notice.as_bytes())?;
+        let Some(folder) = prepared("TACHYLITE_DECODERS", name) else {
             return Ok(None);
         };
-        let text = std::fs::read_to_string(Path::new(&folder).join(format!("{name}.txt")))?;
+        let text = std::fs::read_to_string(folder.join(format!("{name}.txt")))?;
         let mut lines = text.lines();
         let mut line = || lines.next().context("a line is missing");
         let numbers = |line: &str| line.split(' ').map(str::parse).collect::<Result<_, _>>();
@@ -146,19 +142,15 @@ fn a_decoder_can_go_back_on_cpu() -> Result<()> {
     Ok(())
 }
 
-/// The memory of this process, which with a software GPU includes the device's.
-fn resident_bytes() -> Result<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"));
-    let kibibytes = line.and_then(|line| line.split_whitespace().next());
-    Ok(kibibytes.context("no RssAnon")?.parse::<u64>()? << 10)
+#[test]
+#[ignore = "is slow on a software device"]
+fn gpt2_on_hardware() -> Result<()> {
+    gives_the_same_tokens("gpt2", Vec::from_iter(gpu()))
 }
 
-fn generates_a_thousand(test: &str, target: Option<Target>) -> Result<()> {
+fn generates_a_thousand(test: &str, name: &str, target: Option<Target>) -> Result<()> {
     const ALONE: &str = "TACHYLITE_TEST_IS_ALONE";
-    let (Some(recorded), Some(target)) = (Recorded::find("group_query")?, target) else {
+    let (Some(recorded), Some(target)) = (Recorded::find(name)?, target) else {
         return Ok(());
     };
     // Other tests would move the memory of a process that they shared.
@@ -177,23 +169,34 @@ fn generates_a_thousand(test: &str, target: Option<Target>) -> Result<()> {
     // A prompt of one token needs the most plans, since a past of one has its own.
     let mut tokens = vec![7];
     extend(&mut decoder, &mut tokens, 600)?;
-    let before = resident_bytes()?;
+    // A device's memory is not among the anonymous pages, even with some software drivers.
+    let on_device = || session.gpu_memory(0).map_or(0, |memory| memory.held_bytes);
+    let (before, before_on_device) = (memory_bytes("RssAnon"), on_device());
+    assert_eq!(before_on_device > 0, target.is_gpu());
     extend(&mut decoder, &mut tokens, 400)?;
-    let growth = resident_bytes()?.saturating_sub(before);
+    let growth = memory_bytes("RssAnon").saturating_sub(before);
     assert_eq!(session.statistics().plans_compiled, 3);
     // The caches grow by 0.2 MiB. A binding kept for each token would take 4 MiB or more.
     assert!(growth < 2 << 20, "memory grew by {growth} bytes");
+    let growth = on_device().saturating_sub(before_on_device);
+    assert!(growth < 2 << 20, "device memory grew by {growth} bytes");
     Ok(())
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
 fn a_thousand_tokens_need_few_plans_and_little_memory_on_cpu() -> Result<()> {
-    generates_a_thousand("little_memory_on_cpu", Some(Target::cpu()))
+    generates_a_thousand("little_memory_on_cpu", "group_query", Some(Target::cpu()))
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
 fn a_thousand_tokens_need_few_plans_and_little_memory_one_driver() -> Result<()> {
-    generates_a_thousand("little_memory_one_driver", gpu())
+    generates_a_thousand("little_memory_one_driver", "group_query", gpu())
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
+fn a_thousand_tokens_need_as_little_in_a_merged_decoder_on_cpu() -> Result<()> {
+    generates_a_thousand("in_a_merged_decoder", "merged", Some(Target::cpu()))
 }

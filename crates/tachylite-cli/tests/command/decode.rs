@@ -1,5 +1,6 @@
 //! `tachylite decode`
 
+use std::io::Write;
 use std::path::Path;
 
 use crate::{DENSE, Outcome, on_case, tachylite};
@@ -7,7 +8,9 @@ use crate::{DENSE, Outcome, on_case, tachylite};
 #[test]
 fn decoding_gives_the_recorded_tokens() {
     let Some(folder) = std::env::var_os("TACHYLITE_DECODERS") else {
-        return eprintln!("!!!! SKIPPING a decoder, which `cargo xtask test` writes");
+        // The harness would hide `eprintln!`.
+        let notice = "\n!!!! SKIPPING a decoder, which `cargo xtask test` writes\n";
+        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
     };
     let listing = std::fs::read_to_string(Path::new(&folder).join("merged.txt")).unwrap();
     let [model, prompt, tokens] = listing.lines().collect::<Vec<_>>()[..] else {

@@ -1,39 +1,16 @@
-//! The threads that plans are compiled on.
-//!
-//! Compiling uses rayon while it holds a session's lock. On a pool that the user's own jobs share,
-//! that could deadlock: its threads might all be waiting for the lock, or the one that holds it
-//! might steal a job that wants it too. So compiling has a pool of its own.
+//! The way onto the threads that plans are compiled on, from any other thread.
 
-use std::process;
-
-use parking_lot::Mutex;
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use tachylite_ir::{Result, error};
+use tachylite_ir::Result;
+use tachylite_target::compile_pool;
 
 use crate::execute::on_another_thread;
 
 /// Does a job on the compiler's pool. The calling thread does nothing else meanwhile.
 pub(super) fn compile<Output: Send>(job: impl FnOnce() -> Result<Output> + Send) -> Result<Output> {
-    let pool = pool()?;
+    let pool = compile_pool()?;
     match rayon::current_thread_index() {
         None => pool.install(job),
         // A rayon thread that waits for another pool runs its own pool's jobs.
         Some(_) => on_another_thread(|| pool.install(job)),
     }
-}
-
-fn pool() -> Result<&'static ThreadPool> {
-    /// As much as a program's main thread usually has.
-    const STACK_BYTES: usize = 8 << 20;
-    /// With the id of its process, since a fork has none of the threads.
-    static POOL: Mutex<Option<(u32, &ThreadPool)>> = Mutex::new(None);
-    let mut kept = POOL.lock();
-    if let Some((_, pool)) = kept.filter(|(owner, _)| *owner == process::id()) {
-        return Ok(pool);
-    }
-    let builder = (ThreadPoolBuilder::new().stack_size(STACK_BYTES))
-        .thread_name(|number| format!("tachylite-compile-{number}"));
-    let pool = (builder.build())
-        .map_err(|cause| error!(Device, "cannot start the compiler's threads: {cause}"))?;
-    Ok(kept.insert((process::id(), Box::leak(Box::new(pool)))).1)
 }

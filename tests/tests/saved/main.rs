@@ -7,9 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tachylite::{Model, Options, Precision, Session, Target, Tensor, Value, onnx};
+use tachylite::{Model, Options, Precision, Session, Target, Tensor, Value};
 use tachylite_tests::onnx_file::{FLOAT, graph, model, node};
-use tachylite_tests::{gpu, only, run};
+use tachylite_tests::{backend, gpu, only, run};
 
 const ATTENTION: &str = "dynamic_batch_and_sequence_self_attention";
 
@@ -26,11 +26,7 @@ fn case(name: &str) -> Result<Model> {
 /// The inputs of each of a case's data sets.
 fn data_sets(name: &str, model: &Model) -> Result<Vec<Vec<Value>>> {
     let folders = (0..).map(|number| in_tests(format!("cases/{name}/test_data_set_{number}")));
-    let read = |folder: PathBuf| {
-        let ports = model.inputs().iter().enumerate();
-        let file = |position| folder.join(format!("input_{position}.pb"));
-        (ports.map(|(position, port)| Ok(onnx::read_value(file(position), port)?))).collect()
-    };
+    let read = |folder: PathBuf| backend::read(&folder, "input", model.inputs());
     folders
         .take_while(|folder| folder.exists())
         .map(read)
@@ -69,9 +65,6 @@ fn forge(mut file: Vec<u8>, old: &[u8], new: &[u8]) -> Vec<u8> {
 fn every_case_gives_the_same_bits_and_plans_once_saved_on_cpu() -> Result<()> {
     for entry in fs::read_dir(in_tests("cases"))? {
         let name = entry?.file_name().into_string().unwrap();
-        if !in_tests("cases").join(&name).is_dir() {
-            continue;
-        }
         let original = Session::new(case(&name)?, &cpu())?;
         let data_sets = data_sets(&name, original.model())?;
         original.prepare(&data_sets[0])?;
@@ -232,11 +225,15 @@ fn a_file_that_is_in_use_can_be_saved_over() -> Result<()> {
 #[test]
 fn an_onnx_model_of_version_1_opens() -> Result<()> {
     let name = "file_external_data_at_offsets_in_one_file";
-    let loaded = Session::load(in_tests("fixtures/version-1-onnx.tachy"))?;
-    let original = Session::new(case(name)?, &loaded.model().options())?;
-    let inputs = &data_sets(name, original.model())?[0];
-    let [actual, expected] = [loaded, original].map(|session| session.run_ordered(inputs));
-    assert_eq!(actual?.to_tensors()?, expected?.to_tensors()?);
+    let file = fs::read(in_tests("fixtures/version-1-onnx.tachy"))?;
+    // To the release that wrote it, the plan in the file would hide a fault in reading the model.
+    let from_another = forge(file.clone(), b"0.1.0", b"0.0.0");
+    for loaded in [open(file)?, open(from_another)?] {
+        let original = Session::new(case(name)?, &loaded.model().options())?;
+        let inputs = &data_sets(name, original.model())?[0];
+        let [actual, expected] = [loaded, original].map(|session| session.run_ordered(inputs));
+        assert_eq!(actual?.to_tensors()?, expected?.to_tensors()?);
+    }
     Ok(())
 }
 

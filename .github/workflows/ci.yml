@@ -15,4 +15,6 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+      # The test of Ray keeps its cluster in a network namespace, which this image denies to users.
+      - run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run

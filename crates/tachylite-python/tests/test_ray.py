@@ -63,7 +63,8 @@ def run_cluster(folder: Path) -> None:
         subprocess.run(command, env=environment, check=True, timeout=600)
 
 
-@pytest.mark.skipif(not can_isolate(), reason="needs a network namespace")
+# Under CI nothing may be skipped, so there it fails with the complaint of `unshare`.
+@pytest.mark.skipif(not (os.environ.get("CI") or can_isolate()), reason="needs a network namespace")
 def test_the_rows_are_those_of_one_process_though_a_worker_is_killed(tmp_path: Path) -> None:
     tokenizer = write_encoder(tmp_path)
     random = np.random.default_rng(1)

@@ -16,6 +16,7 @@ import onnx
 import pytest
 
 import tachylite
+from tachylite import backend
 from tachylite._arrays import to_array, to_tensor
 
 CASES = Path(__file__).parents[3] / "tests/cases"
@@ -297,3 +298,12 @@ def test_other_threads_go_on_during_a_run() -> None:
         time.sleep(1e-4)
         wakes += 1
     assert wakes > 10
+
+
+@pytest.mark.skipif("TACHYLITE_REQUIRE_GPU" not in os.environ, reason="needs a Vulkan device")
+def test_the_backend_runs_on_vulkan_which_the_standard_runner_never_asks_for() -> None:
+    negate = onnx.load_from_string(model("(float[2, 2] x) => (float[2, 2] y) { y = Neg(x) }"))
+    (negated,) = backend.run_model(negate, X, "VULKAN")
+    assert negated.tolist() == (-X).tolist()
+    with pytest.raises(ValueError, match="CUDA"):
+        backend.prepare(negate, "CUDA")

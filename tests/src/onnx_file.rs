@@ -4,6 +4,8 @@
 pub const FLOAT: i64 = 1;
 /// ONNX's code for `i64`.
 pub const INT64: i64 = 7;
+/// ONNX's code for strings.
+pub const STRING: i64 = 8;
 /// ONNX's code for `bool`.
 pub const BOOL: i64 = 9;
 

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tachylite::ErrorKind::{self, InvalidInput, InvalidModel, Io, OutOfMemory, Unsupported};
 use tachylite::{Model, Result, Session, Target, Tensor, Value, onnx};
 use tachylite_tests::onnx_file::{
-    BOOL, FLOAT, Message, external, graph, integers, model, node, tensor,
+    BOOL, FLOAT, Message, STRING, external, graph, integers, model, node, tensor,
 };
 use tachylite_tests::{backend, only, seeds};
 
@@ -115,7 +115,10 @@ fn data_must_fit_its_dims() {
             tensor(22, &[5], [0; 2]),
             "takes 3 bytes, but the data has 2",
         ),
-        (tensor(8, &[2], []), "holds 2 strings, but the data has 0"),
+        (
+            tensor(STRING, &[2], []),
+            "holds 2 strings, but the data has 0",
+        ),
     ] {
         assert_refused(
             run(negated(x.clone())),

@@ -3,6 +3,8 @@
 //! `cargo xtask large` runs the tests of tensors past 4 GiB. They need up to 18 GB on the GPU, which
 //! a software device refuses, so without a real one they check the CPU alone.
 
+use std::sync::Mutex;
+
 use fastrand::Rng;
 use tachylite::compare::{Tolerance, deviation};
 use tachylite::{DType, Target, Tensor, gpus};
@@ -289,6 +291,9 @@ fn check_sparse(problem: Problem, spatial: &[usize], targets: &[Target]) {
 }
 
 fn check_large(problem: Problem, spatial: &[usize]) {
+    // Together they would not fit a machine that has room for each.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let mut targets = targets();
     targets.retain(|target| !target.is_gpu() || !gpus().unwrap()[0].is_software);
     check_sparse(problem, spatial, &targets);

@@ -6,7 +6,7 @@ use std::io::{Seek, SeekFrom, Write};
 
 use tachylite::{Model, Session, Target, Tensor, Value, onnx};
 use tachylite_tests::onnx_file::{
-    FLOAT, INT64, Message, external, graph, integers, model, node, tensor,
+    BOOL, FLOAT, INT64, Message, STRING, external, graph, integers, model, node, tensor,
 };
 use tachylite_tests::{only, run, targets};
 
@@ -174,7 +174,7 @@ fn the_trips_of_a_growing_loop_share_their_plans() {
     ];
     let body = graph(step, "again,longer")
         .input("trip", INT64, &[])
-        .input("go", 9, &[])
+        .input("go", BOOL, &[])
         .input("so_far", FLOAT, &[-1]);
     let grow =
         graph([node("Loop", "trips,,x", "y").subgraph("body", body)], "y").input("x", FLOAT, &[2]);
@@ -207,7 +207,7 @@ fn random_numbers_have_their_distribution() {
     let logits = [0.0, 3.0_f32.ln()].map(f32::to_le_bytes).concat();
     let graph = graph(nodes, "uniform,normal,product,coins,classes,dropped")
         .constant("logits", tensor(FLOAT, &[1, 2], logits))
-        .constant("training", tensor(9, &[], [1]));
+        .constant("training", tensor(BOOL, &[], [1]));
     let moments = [
         (0.5, 1.0 / 12.0),
         (0.0, 1.0),
@@ -251,7 +251,7 @@ fn only_nodes_without_a_seed_draw_anew_in_each_run() {
         "again,noise",
     )
     .input("trip", INT64, &[])
-    .input("go", 9, &[]);
+    .input("go", BOOL, &[]);
     let nodes = [
         draw("seeded").int("seed", 5),
         draw("plain"),
@@ -279,8 +279,8 @@ fn an_input_may_be_called_seed() {
 
 #[test]
 fn any_byte_but_zero_is_true() {
-    let both = graph([node("Xor", "x,constant", "y")], "y").input("x", 9, &[3]);
-    let both = both.constant("constant", tensor(9, &[3], [0, 2, 255]));
+    let both = graph([node("Xor", "x,constant", "y")], "y").input("x", BOOL, &[3]);
+    let both = both.constant("constant", tensor(BOOL, &[3], [0, 2, 255]));
     for target in targets() {
         let outputs = run(
             &session(both.clone(), &target),
@@ -315,7 +315,7 @@ fn strings_are_moved_and_ordered_like_numbers() {
         node("OneHot", "places,depth,pair", "hot"),
     ];
     let graph = graph(nodes, "distinct,scattered,hot")
-        .input("x", 8, &[-1])
+        .input("x", STRING, &[-1])
         .constant("places", integers(&[2], &[1, 0]))
         .constant("depth", integers(&[], &[2]));
     let strings =

@@ -114,10 +114,10 @@ impl Trial<'_> {
             self.debug || bytes < LARGEST_COMMAND_BYTES,
             "the command should have under {LARGEST_COMMAND_BYTES} bytes"
         );
-        (Command::new(program)
+        Command::new(program)
             .args(["test", "--whole"])
-            .arg(&self.model))
-        .run()
+            .arg(&self.model)
+            .run()
     }
 
     fn dependency(&self) -> Result<()> {
@@ -146,11 +146,11 @@ impl Trial<'_> {
                 .target()
                 .join(format!("package/{name}-{version}.crate"));
             // Packaged files all have one old date, with which cargo would reuse an earlier build.
-            (Command::new("tar")
+            Command::new("tar")
                 .arg("-xzmf")
                 .arg(archive)
-                .current_dir(&folder))
-            .run()?;
+                .current_dir(&folder)
+                .run()?;
             if name != "tachylite-cli" {
                 rest += &format!("{name} = {{ path = \"{name}-{version}\" }}\n");
             }
@@ -173,11 +173,10 @@ impl Trial<'_> {
             folder.join("src/main.rs"),
             include_str!("../consumer/main.rs"),
         )?;
-        (self
-            .cargo("run", folder)
+        self.cargo("run", folder)
             .args(self.release())
-            .arg(&self.model))
-        .run()
+            .arg(&self.model)
+            .run()
     }
 
     fn wheel(&self) -> Result<()> {
@@ -197,10 +196,10 @@ impl Trial<'_> {
         python.module("venv").arg(&environment).run()?;
         let clean = || Command::new(python::interpreter_in(&environment));
         // The script reads its data with `onnx`, which the package itself must not need.
-        (clean()
+        clean()
             .args(["-m", "pip", "install", "--quiet"])
-            .arg(wheel.path()))
-        .run()?;
+            .arg(wheel.path())
+            .run()?;
         clean().args(["-I", "-c", "import tachylite"]).run()?;
         (clean().args(["-m", "pip", "install", "--quiet", "onnx"])).run()?;
         let script = self

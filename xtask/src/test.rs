@@ -81,7 +81,7 @@ pub fn large(workspace: &Workspace) -> Result<()> {
     workspace
         .cargo(CARGO_TEST)
         .args(["--test", "grouped_conv", "--"])
-        .args(["--ignored", "--test-threads=1", "large_"])
+        .args(["--ignored", "large_"])
         .run()
 }
 

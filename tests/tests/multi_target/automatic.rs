@@ -2,24 +2,16 @@
 //! these programs get an instruction that the GPU lacks.
 
 use insta::assert_snapshot;
+use tachylite::compare::deviation;
 use tachylite::{ErrorKind, Options, Reason, Result, Session, Target, Tensor};
 
 use crate::{compile, counting, filled, need_gpu, on, region_targets, run_one};
 
 /// Checks a session against the reference evaluator.
 fn check(text: &str, session: &Session, inputs: &[Tensor]) -> Result<()> {
-    let expected = run_one(&compile(text, &on("ref"))?, inputs)?.to_f64_vec();
-    let actual = run_one(session, inputs)?.to_f64_vec();
-    let largest = expected
-        .iter()
-        .fold(0.0_f64, |largest, value| largest.max(value.abs()));
-    assert_eq!(actual.len(), expected.len());
-    assert!(
-        actual
-            .iter()
-            .zip(expected)
-            .all(|(actual, expected)| (actual - expected).abs() <= 1e-4 * largest)
-    );
+    let expected = run_one(&compile(text, &on("ref"))?, inputs)?;
+    let error = deviation(&run_one(session, inputs)?, &expected).unwrap();
+    assert!(error.largest <= 1e-4, "{error:?}");
     Ok(())
 }
 

@@ -14,8 +14,6 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-import onnx
-
 import chart
 import export
 import heats
@@ -156,10 +154,11 @@ class Bench:
         for model, (setting, match) in product(self.models, settings.items()):
             inputs, heat = MODELS[model].inputs, self.heats.get((model, 1))
             if heat and isinstance(inputs, Tokens) and not self.arguments.pin:
-                tokens = onnx.load(self.file(model), load_external_data=False).graph.input[0]
-                dim = tokens.type.tensor_type.shape.dim[1].dim_param
+                engine = self.tachylite(model, match)
+                sizes = engine.sizes(heat.data_set)
+                dim = next(name for name, size in sizes.items() if size == inputs.length)
                 sweep = f"--sweep={dim}={inputs.length // 2 + 1}..{inputs.length - 1}"
-                found[model, setting] = self.tachylite(model, match).time(heat.data_set, 0, sweep)
+                found[model, setting] = engine.time(heat.data_set, 0, sweep)
         return found
 
     def races(self) -> list[Race]:

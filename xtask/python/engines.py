@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkServerContext, SpawnContext
 from pathlib import Path
@@ -23,6 +23,7 @@ from typing import Any, Protocol, TypeVar
 
 import onnx
 
+import processor
 from data_sets import Array, Arrays, DataSet
 
 WARM_UP_SECONDS = 0.4
@@ -111,13 +112,15 @@ class Tachylite:
 
     def _call(self, verb: str, data_set: DataSet, *extra: str, caches: Path | None = None) -> str:
         inputs = [f"--input={file}" for file in data_set.files("input")]
-        dims = self._dims(data_set) if self.pin else []
+        pinned = self.sizes(data_set) if self.pin else {}
+        dims = [f"--dim={name}={size}" for name, size in pinned.items()]
         command = [str(self.binary), verb, str(self.model), *self.options, *inputs, *dims, *extra]
         return call(command, self.timeout, cache_variables(caches) if caches else None)
 
-    def _dims(self, data_set: DataSet) -> list[str]:
+    def sizes(self, data_set: DataSet) -> dict[str, int]:
+        """What a data set makes of the model's named dimensions."""
         arrays = data_set.read("input")
-        sizes = {
+        return {
             dim.dim_param: size
             for entry in onnx.load(self.model, load_external_data=False).graph.input
             for dim, size in zip(
@@ -125,7 +128,6 @@ class Tachylite:
             )
             if dim.dim_param
         }
-        return [f"--dim={name}={size}" for name, size in sizes.items()]
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,11 @@ class Host:
         return Startup(seconds, peak - before if peak and before else None)
 
 
+def load_held(load: Callable[[], Peer]) -> Peer:
+    processor.require_avx2()
+    return load()
+
+
 def serve(connection: Connection, load: Callable[[], Peer]) -> None:
     """Answers each call of a `Host`'s method with its result or an `EngineError`."""
     host = Host(load)
@@ -209,11 +216,15 @@ class Isolated:
             # A fork server runs this before the script's imports look at the processor.
             context = multiprocessing.get_context("forkserver")
             context.set_forkserver_preload(["held_to_avx2"])
+            # Older Pythons do not give the server their path, and it ignores what it cannot find.
+            folders = str(Path(__file__).parent), os.environ.get("PYTHONPATH")
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         self.load = load
         self.timeout = timeout
         self.avx2 = avx2
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(theirs, load), daemon=True)
+        loading = partial(load_held, load) if avx2 else load
+        self.process = context.Process(target=serve, args=(theirs, loading), daemon=True)
         self.process.start()
         theirs.close()
 

@@ -95,9 +95,9 @@ def difference(name: str, actual: Array, expected: Array) -> Difference:
     return Difference(gap / scale, name, detail)
 
 
-def nudge(model: onnx.ModelProto) -> None:
+def nudge(model: onnx.ModelProto, seed: int = 0) -> None:
     """Moves each element of the `f32` weights by one unit in the last place, up or down."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for tensor in model.graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT and np.prod(tensor.dims) > LARGEST_CONSTANT:
             weights = numpy_helper.to_array(tensor)

@@ -90,9 +90,18 @@ int hide_avx512(void) {
     return sigaction(SIGSEGV, &action, NULL) == 0 && allow_cpuid(0) == 0;
 }
 
+int sees_avx512(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ebx & bit_AVX512F);
+}
+
 #else
 
 int hide_avx512(void) {
+    return 0;
+}
+
+int sees_avx512(void) {
     return 0;
 }
 

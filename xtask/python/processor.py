@@ -100,5 +100,11 @@ def hold_to_avx2() -> None:
         raise ProcessorError("this system cannot trap cpuid, so a peer cannot be held to AVX2")
 
 
+def require_avx2() -> None:
+    """Fails unless this process is held to AVX2. A fork server skips preloads in silence."""
+    if library("portable").sees_avx512():
+        raise ProcessorError("AVX-512 could not be hidden from the peer")
+
+
 if __name__ == "__main__":
     print(limits(sys.argv[1], int(sys.argv[2])))

@@ -179,3 +179,12 @@ pub fn pieces(range: Range<usize>, longest: usize) -> impl Iterator<Item = Range
         .take_while(move |&start| start < end)
         .map(move |start| start..end.min(start + longest))
 }
+
+/// The least range that holds all the indices of both.
+pub fn hull(first: Range<usize>, second: Range<usize>) -> Range<usize> {
+    match (first.is_empty(), second.is_empty()) {
+        (true, _) => second,
+        (_, true) => first,
+        _ => first.start.min(second.start)..first.end.max(second.end),
+    }
+}

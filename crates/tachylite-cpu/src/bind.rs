@@ -102,7 +102,7 @@ pub struct Binder<'a> {
     pub taken: usize,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
     /// Where a load of one of the kernel's inputs reads.
     pub fn load(&self, input: usize, layout: &Layout) -> Result<Access> {
         self.access(self.inputs[input], layout)
@@ -195,15 +195,21 @@ impl Binder<'_> {
         Ok(staged)
     }
 
-    /// Adds a phase that stores an operand, cast to the destination's type.
-    pub fn write_operand(&mut self, position: usize, destination: Access) -> Result<()> {
-        let (operand, dtype) = (&self.fused.operands[position], destination.dtype);
+    /// An operand's expression, made fit to be stored as `dtype`.
+    pub fn operand_expr(&self, position: usize, dtype: DType) -> Result<Cow<'a, Expr>> {
+        let operand = &self.fused.operands[position];
         let mut expr = Cow::Borrowed(&operand.expr);
         // Within a kind of lane, the store does the conversion.
         if Lane::of(dtype) != Lane::of(operand.dtype()) {
             expr.to_mut()
                 .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
         }
+        Ok(expr)
+    }
+
+    /// Adds a phase that stores an operand, cast to the destination's type.
+    pub fn write_operand(&mut self, position: usize, destination: Access) -> Result<()> {
+        let expr = self.operand_expr(position, destination.dtype)?;
         self.write(&expr, &self.operand_shape(position)?, destination)
     }
 
@@ -235,6 +241,13 @@ impl Binder<'_> {
             last_step: self.step,
         });
         Access::contiguous(place, dtype, shape)
+    }
+
+    /// Gives back the memory of one of this kernel's temporaries, which a stand-in replaces.
+    pub fn release(&mut self, temporary: Place) {
+        if let Place::Arena(index) = temporary {
+            self.phases.lifetimes[index - self.phases.first_buffer].bytes = 0;
+        }
     }
 
     /// Takes scratch memory for the phase being built.

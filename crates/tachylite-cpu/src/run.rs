@@ -230,8 +230,9 @@ impl Plan {
         let start = index
             .checked_sub(1)
             .map_or(0, |before| self.phase_ends[before]);
-        if self.chunks[start..self.phase_ends[index]] == [0] {
-            name += ", timed with the layer before";
+        let phases = &self.phases[start..self.phase_ends[index]];
+        for remark in phases.iter().filter_map(|phase| phase.remark()) {
+            name += &format!(", {remark}");
         }
         Ok(name)
     }

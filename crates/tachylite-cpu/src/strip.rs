@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::axis::hull;
+
 /// The number of rows and columns that a routine works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -47,6 +49,14 @@ impl Block {
 
     pub fn extent(&self) -> Extent {
         Extent::new(self.rows.len(), self.columns.len())
+    }
+
+    /// The least rectangle that holds both.
+    pub fn hull(&self, other: &Self) -> Self {
+        Self::new(
+            hull(self.rows.clone(), other.rows.clone()),
+            hull(self.columns.clone(), other.columns.clone()),
+        )
     }
 
     /// The same rectangle, further down and to the right.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::axis::Axis;
+use crate::axis::{Axis, hull};
 use crate::strip::Strip;
 
 /// How a window moves along one axis.
@@ -152,6 +152,24 @@ impl Window {
         Some(self.line(row / outputs, tap / taps)? + self.inner.offset(row % outputs, tap % taps)?)
     }
 
+    /// The inputs, numbered in row-major order, from the first to the last that some rows read.
+    pub fn reads(&self, rows: Range<usize>) -> Range<usize> {
+        let of_run = |(_, mut line, outputs): (usize, usize, Range<usize>)| {
+            let (mut read, mut stride) = (self.inner.reads(outputs), self.inner.inputs);
+            for slide in self.outer.iter().rev() {
+                let output = line % slide.outputs;
+                let lines = slide.reads(output..output + 1);
+                if read.is_empty() || lines.is_empty() {
+                    return 0..0;
+                }
+                read = read.start + lines.start * stride..read.end + (lines.end - 1) * stride;
+                (line, stride) = (line / slide.outputs, stride * slide.inputs);
+            }
+            read
+        };
+        self.runs(rows).map(of_run).fold(0..0, hull)
+    }
+
     /// The offset along the outer axes.
     fn line(&self, mut line: usize, mut tap: usize) -> Option<isize> {
         let mut offset = 0;
@@ -257,6 +275,42 @@ impl Window {
                             _ => source.padding,
                         };
                     }
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_read_nothing_outside_what_they_declare() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for _ in 0..2000 {
+            let (mut slides, mut stride) = (Vec::new(), 1);
+            for _ in 0..random.usize(1..4) {
+                let slide = Slide {
+                    inputs: random.usize(0..7),
+                    input_stride: stride,
+                    outputs: random.usize(1..6),
+                    taps: random.usize(1..4),
+                    step: random.usize(1..4),
+                    dilation: random.usize(1..4),
+                    padding: random.usize(0..5),
+                };
+                stride *= slide.inputs as isize;
+                slides.insert(0, slide);
+            }
+            let window = Window::new(slides);
+            let first = random.usize(..window.rows());
+            let rows = first..random.usize(first..window.rows()) + 1;
+            let declared = window.reads(rows.clone());
+            assert!(declared.end <= stride as usize, "{window:?} {rows:?}");
+            for row in rows {
+                for offset in (0..window.taps()).filter_map(|tap| window.offset(row, tap)) {
+                    assert!(declared.contains(&(offset as usize)), "{window:?} {row}");
                 }
             }
         }

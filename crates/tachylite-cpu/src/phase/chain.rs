@@ -120,6 +120,10 @@ impl Phase for Chained {
         0
     }
 
+    fn remark(&self) -> Option<&'static str> {
+        Some("timed with the layer before")
+    }
+
     unsafe fn run(&self, _: &Worker<'_>, _: usize) {}
 }
 

@@ -2,9 +2,9 @@
 
 use tachylite_ir::{self as ir, Conv, ConvLayout, DType, Reduction, Result, ensure};
 
-use super::integer::input_words;
 use super::winograd::Filters;
-use super::{channelwise, depthwise, plain, product, winograd};
+use super::words::{Pending, input_words};
+use super::{channelwise, depthwise, plain, product, prologue, winograd};
 use crate::axis::Axis;
 use crate::bind::Binder;
 use crate::eval::Lane;
@@ -86,14 +86,14 @@ fn plain_type(binder: &Binder<'_>) -> DType {
     }
 }
 
-fn input(
-    binder: &mut Binder<'_>,
+fn input<'a>(
+    binder: &mut Binder<'a>,
     element: Option<Element>,
     suits: impl Fn(&Access) -> bool,
-) -> Result<Access> {
+) -> Result<(Access, Option<Pending<'a>>)> {
     match element {
         Some(element) => input_words(binder, element, suits),
-        None => binder.operand_as(0, plain_type(binder), suits),
+        None => Ok((binder.operand_as(0, plain_type(binder), suits)?, None)),
     }
 }
 
@@ -122,7 +122,8 @@ pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
         return times_column(binder);
     }
     let element = element(binder, binder.operand_shape(0)?[last]);
-    let left = input(binder, element, |access| access.axes[last].is_dense())?;
+    let (left, pending) = input(binder, element, |access| access.axes[last].is_dense())?;
+    pending.map_or(Ok(()), |pending| pending.write(binder))?;
     // When there is one matrix on the right, the batch is only more rows.
     let first_row = right_rank - 2;
     let window = Window::over_rows(&left.join(first_row..last));
@@ -249,17 +250,33 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     let rank = binder.shape.len();
     let element = element(binder, binder.operand_shape(1)?[1..].iter().product());
     let (by_pixel, filters) = (Grouping::by_last_axis(rank), binder.operand_shape(1)?);
-    let (words, depth) = match (binder.weight, filters[0] / conv.groups, filters[rank - 1]) {
-        (Some((_, Format::Channelwise)), copies @ 2.., 1) => (repeat_channels(binder, copies)?, 1),
+    let (words, depth, pending) = match (binder.weight, filters[0] / conv.groups, filters[rank - 1])
+    {
+        (Some((_, Format::Channelwise)), copies @ 2.., 1) => {
+            (repeat_channels(binder, copies)?, 1, None)
+        }
         _ => {
-            let words = input(binder, element, |access| can_slide(access, &by_pixel))?;
+            let (words, pending) = input(binder, element, |access| can_slide(access, &by_pixel))?;
             let depth = words.axes[rank - 1].len() / conv.groups;
-            (words, depth)
+            (words, depth, pending)
         }
     };
     let over_batch = ir::Window::UNIT;
     let windows = [&over_batch].into_iter().chain(&conv.windows);
     let input = windowed(binder, &words, windows.enumerate())?;
+    convolve(binder, input, element, conv.groups, depth)?;
+    pending.map_or(Ok(()), |pending| prologue::supply(binder, pending))
+}
+
+/// Adds the phase that suits the form of the weights. Each group reads `depth` words of a pixel.
+fn convolve(
+    binder: &mut Binder<'_>,
+    input: Windowed,
+    element: Option<Element>,
+    groups: usize,
+    depth: usize,
+) -> Result<()> {
+    let rank = binder.shape.len();
     match binder.weight {
         Some((place, Format::Winograd(tiling))) => {
             winograd::bind(binder, input, depth, (place, Filters::Transformed), tiling)
@@ -277,15 +294,16 @@ pub fn conv(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
             } else {
                 Channelwise::SmallGroups
             };
+            let by_pixel = Grouping::by_last_axis(rank);
             channelwise::bind(binder, input, &by_pixel, kind, (place, depth))
         }
         _ => Contraction {
             input,
-            batch: Axis::linear(conv.groups, depth as isize),
+            batch: Axis::linear(groups, depth as isize),
             grouped: true,
             first_column: rank - 1,
             depth,
-            columns: binder.shape[rank - 1] / conv.groups,
+            columns: binder.shape[rank - 1] / groups,
             element,
             weights: weights(
                 binder,

@@ -93,6 +93,11 @@ impl Phase for Depthwise {
         Some(self)
     }
 
+    fn reads(&self, chunk: usize) -> Option<Block> {
+        let Block { rows, columns } = self.grid.block(chunk);
+        Some(Block::new(self.input.window.reads(rows), columns))
+    }
+
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         // SAFETY: the block is this chunk's.
         unsafe { self.run_block(worker, self.grid.block(chunk)) }

@@ -14,7 +14,7 @@ use crate::view::{Access, Grouping};
 pub const ELEMENT_COST: usize = 16;
 
 /// Rows shorter than this leave most of a vector empty, so a longer axis makes better columns.
-const NARROW: usize = 8;
+pub const NARROW: usize = 8;
 
 struct Elementwise {
     program: Program,

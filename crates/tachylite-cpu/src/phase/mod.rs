@@ -9,15 +9,16 @@ mod depthwise;
 mod elementwise;
 mod gather;
 mod gemm;
-mod integer;
 mod plain;
 mod product;
+mod prologue;
 mod reduce;
 mod rows;
 mod scatter;
 mod suppress;
 mod table;
 mod winograd;
+mod words;
 
 use tachylite_ir::{Conv, DType, Op, Result, bail, ensure};
 
@@ -39,6 +40,16 @@ pub trait Phase: Send + Sync {
 
     /// The phase as a part of a chain, if it can be one.
     fn layer(&self) -> Option<&dyn Layer> {
+        None
+    }
+
+    /// For a convolution, a block of its input's pixels by words that has all that a chunk reads.
+    fn reads(&self, _chunk: usize) -> Option<Block> {
+        None
+    }
+
+    /// What a profile adds to the kernel's name.
+    fn remark(&self) -> Option<&'static str> {
         None
     }
 

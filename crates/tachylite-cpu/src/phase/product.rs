@@ -248,6 +248,12 @@ impl Phase for Product {
         (batch.len() == 1 && matches!(weights, Weights::Packed(_))).then_some(self)
     }
 
+    fn reads(&self, chunk: usize) -> Option<Block> {
+        let ((group, block), depth) = (self.chunk(chunk), self.contraction.depth);
+        let pixels = self.window().reads(block.rows);
+        Some(Block::new(pixels, 0..depth).shifted(0, group * depth))
+    }
+
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
         let then = next.map(|(product, block)| (product, block.columns.start));

@@ -328,6 +328,11 @@ impl Phase for Winograd {
         self.grid.len()
     }
 
+    fn reads(&self, chunk: usize) -> Option<Block> {
+        let pixels = self.input.window.reads(self.grid.block(chunk).rows);
+        Some(Block::new(pixels, 0..self.table.depth))
+    }
+
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let Block {
             rows: tiles,

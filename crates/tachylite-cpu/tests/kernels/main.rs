@@ -6,5 +6,6 @@ mod elementwise;
 mod harness;
 mod matmul;
 mod movement;
+mod prologue;
 mod reduction;
 mod target;

@@ -1,38 +1,54 @@
-//! The input of a product of small integers, as the 32-bit words that its tiles read.
+//! The input of a product, as the 32-bit words that its tiles read.
 
 use std::borrow::Cow;
 
-use tachylite_ir::{DType, Result, Scalar, ScalarOp};
+use tachylite_ir::{DType, Expr, Result, Scalar, ScalarOp};
 
 use crate::axis::{Axis, Digit};
 use crate::bind::Binder;
 use crate::routines::Element;
 use crate::view::Access;
 
+/// An input that has a temporary, but is not yet written to it.
+pub struct Pending<'a> {
+    pub expr: Cow<'a, Expr>,
+    pub shape: Vec<usize>,
+    /// In row-major order, with each row of the last axis in whole words.
+    pub destination: Access,
+    pub per_word: usize,
+}
+
+impl Pending<'_> {
+    /// Adds a phase that writes all of it.
+    pub fn write(self, binder: &mut Binder<'_>) -> Result<()> {
+        binder.write(&self.expr, &self.shape, self.destination)
+    }
+}
+
 /// The first operand with its last axis in words, the last of them filled up with anything. It is
-/// read in place if it has that form already and `suits` the anchor.
-pub fn input_words(
-    binder: &mut Binder<'_>,
+/// read in place if it has that form already and `suits` the anchor, and else is pending.
+pub fn input_words<'a>(
+    binder: &mut Binder<'a>,
     element: Element,
     suits: impl Fn(&Access) -> bool,
-) -> Result<Access> {
+) -> Result<(Access, Option<Pending<'a>>)> {
+    let per_word = element.per_word();
     let dtype = match element {
-        Element::Float => return binder.operand_as(0, DType::F32, suits),
+        Element::Float => DType::F32,
         Element::Pairs => DType::I16,
         Element::Quads { .. } => DType::U8,
     };
-    let operand = &binder.fused.operands[0];
-    if let Some((input, layout)) = operand.expr.as_load() {
+    if let Some((input, layout)) = binder.fused.operands[0].expr.as_load() {
         let access = binder.load(input, layout)?;
         if access.dtype == dtype
             && suits(&access)
-            && let Some(words) = in_words(&access, element.per_word())
+            && let Some(words) = in_words(&access, per_word)
         {
-            return Ok(words);
+            return Ok((words, None));
         }
     }
 
-    let mut expr = Cow::Borrowed(&operand.expr);
+    let mut expr = binder.operand_expr(0, dtype)?;
     if element == (Element::Quads { is_shifted: true }) {
         let expr = expr.to_mut();
         let wide = expr.apply(ScalarOp::Cast(DType::I32), &[expr.last()])?;
@@ -41,13 +57,18 @@ pub fn input_words(
     }
     let shape = binder.operand_shape(0)?;
     let (last, mut padded) = (shape.len() - 1, shape.clone());
-    padded[last] = shape[last].next_multiple_of(element.per_word());
-    let mut staged = binder.temporary(dtype, &padded);
-    staged.axes[last] = Axis::linear(shape[last], 1);
-    let place = staged.place;
-    binder.write(&expr, &shape, staged)?;
-    padded[last] /= element.per_word();
-    Ok(Access::contiguous(place, DType::F32, &padded))
+    padded[last] = shape[last].next_multiple_of(per_word);
+    let mut destination = binder.temporary(dtype, &padded);
+    destination.axes[last] = Axis::linear(shape[last], 1);
+    padded[last] /= per_word;
+    let words = Access::contiguous(destination.place, DType::F32, &padded);
+    let pending = Pending {
+        expr,
+        shape,
+        destination,
+        per_word,
+    };
+    Ok((words, Some(pending)))
 }
 
 /// The same memory counted in words, if every row of the dense last axis is whole words.

@@ -234,9 +234,10 @@ impl Window {
     /// the last axis after it. Those that straddle an edge are copied to `patches` among padding.
     ///
     /// # Safety
-    /// The last axis must have no dilation, and its inputs must be adjacent and readable. `table`
-    /// must have room for [`Self::outer_taps`] lines of `rows.len()` addresses, and `patches` for
-    /// what they all point to.
+    /// The last axis must have no dilation, and its inputs must be adjacent. Those that the rows
+    /// read must be in memory, though the start of their line need not be. `table` must have room
+    /// for [`Self::outer_taps`] lines of `rows.len()` addresses, and `patches` for what they all
+    /// point to.
     pub unsafe fn fill_merged(
         &self,
         source: Source,
@@ -261,7 +262,9 @@ impl Window {
                     // made room for each entry and its patch.
                     unsafe {
                         *table.at(tap, row) = match line {
-                            Some(line) if start >= 0 && start + span <= width => line.offset(start),
+                            Some(line) if start >= 0 && start + span <= width => {
+                                line.wrapping_offset(start)
+                            }
                             Some(line) if start + span > 0 && start < width => {
                                 let (first, end) = (start.max(0), (start + span).min(width));
                                 let patch = patches;
@@ -269,7 +272,8 @@ impl Window {
                                 patch.copy_from_nonoverlapping(source.padding, span as usize);
                                 let inside = patch.offset(first - start).cast::<u8>();
                                 let bytes = (end - first) as usize * size_of::<f32>();
-                                inside.copy_from_nonoverlapping(line.offset(first).cast(), bytes);
+                                let inputs = line.wrapping_offset(first);
+                                inside.copy_from_nonoverlapping(inputs.cast(), bytes);
                                 patch
                             }
                             _ => source.padding,

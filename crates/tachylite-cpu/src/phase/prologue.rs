@@ -26,6 +26,9 @@ const MOST_WORDS: usize = 128 << 10;
 /// Bands that would evaluate more than this many times the input are slower than writing it whole.
 const MOST_OVERLAP: f64 = 1.5;
 
+/// Planning visits every chunk, and must end even for a result that no memory could hold.
+const MOST_CHUNKS: usize = 1 << 18;
+
 /// Consecutive chunks of the convolution, and the pixels and words that they read.
 struct Band {
     chunks: Range<usize>,
@@ -77,7 +80,7 @@ pub fn supply(binder: &mut Binder<'_>, input: Pending<'_>) -> Result<()> {
 /// Gathers each thread's share of the chunks into bands, unless these would not repay it.
 fn plan(convolution: &dyn Phase, input: &Pending<'_>, threads: usize) -> Option<Vec<Band>> {
     let (&channels, pixels) = input.shape.split_last()?;
-    if channels < NARROW {
+    if channels < NARROW || convolution.chunks() > MOST_CHUNKS {
         return None;
     }
     let words = channels.div_ceil(input.per_word);

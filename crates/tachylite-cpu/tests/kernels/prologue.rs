@@ -1,6 +1,10 @@
 //! Convolutions whose input cannot be read where it lies.
 
-use crate::harness::{check_at, kernel_names, literal};
+use tachylite_cpu::Options;
+use tachylite_ir::{ErrorKind, Sizes};
+use tachylite_target::{Data, Target};
+
+use crate::harness::{check_at, cpu, kernel_names, literal, parse, random_inputs};
 
 const SAME: &str = "size=[3, 3] padding=[1:1, 1:1]";
 
@@ -99,6 +103,7 @@ fn filters_that_are_inputs_meet_bands() {
 fn channels_are_moved_last_in_bands() {
     for (shape, filters, attributes) in [
         ("2, 20, 4001", "3, 20, 5", "size=[5] padding=[2:2]"),
+        ("1, 8, 40001", "2, 8, 3", "size=[3] padding=[1:1]"),
         ("2, 20, 150, 29", "3, 20, 3, 3", SAME),
         (
             "2, 20, 60, 7, 9",
@@ -127,4 +132,16 @@ fn lines_too_long_for_a_band_are_written_whole() {
     );
     assert!(!is_banded(&body));
     check_at(&body, &[[]]);
+}
+
+#[test]
+fn a_result_beyond_any_memory_is_refused_without_planning_its_bands() {
+    let attributes = format!("channels_last size=[1] padding=[0:{}]", 1_u64 << 45);
+    let filters = "literal f32[2, 1, 8] seed=1";
+    let module = parse(&of_three_inputs("f32", "1, 4, 8", filters, &attributes));
+    let sizes = Sizes::default();
+    let inputs = Vec::from_iter(random_inputs(&module, &sizes).into_iter().map(Data::Host));
+    let executable = cpu(1, Options::default()).compile(&module, &sizes).unwrap();
+    let outputs = (executable.bind(&sizes)).and_then(|bound| bound.run(&inputs, &[]));
+    assert_eq!(outputs.unwrap_err().kind(), ErrorKind::OutOfMemory);
 }

@@ -28,7 +28,7 @@ fn layer(dtype: &str, input: &str, filters: &[usize], attributes: &str) -> Strin
     )
 }
 
-const SAME: &str = "size=[3, 3] padding=[1:1, 1:1]";
+pub const SAME: &str = "size=[3, 3] padding=[1:1, 1:1]";
 
 #[test]
 fn dense_filters() {

@@ -4,9 +4,8 @@ use tachylite_cpu::Options;
 use tachylite_ir::{ErrorKind, Sizes};
 use tachylite_target::{Data, Target};
 
+use crate::convolution::SAME;
 use crate::harness::{check_at, cpu, kernel_names, literal, parse, random_inputs};
-
-const SAME: &str = "size=[3, 3] padding=[1:1, 1:1]";
 
 fn is_banded(body: &str) -> bool {
     let names = kernel_names(body);

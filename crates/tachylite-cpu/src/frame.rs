@@ -1,5 +1,9 @@
 //! The memory of one run, as a worker sees it.
 
+use std::sync::OnceLock;
+
+use tachylite_ir::Error;
+
 use crate::bind::Slot;
 use crate::eval::Lane;
 use crate::routines::Routines;
@@ -7,7 +11,7 @@ use crate::strip::{AnyStrip, Block};
 use crate::view::{Place, View};
 use crate::weights::{Packing, Weight};
 
-/// Where each buffer of a run starts.
+/// Where each buffer of a run starts, and where it reports a fault.
 pub struct Frame<'a> {
     pub inputs: &'a [Address],
     pub outputs: &'a [Address],
@@ -15,6 +19,8 @@ pub struct Frame<'a> {
     pub arena: Address,
     /// The offset in bytes of each buffer in the arena.
     pub offsets: &'a [usize],
+    /// The first check that failed, if any has.
+    pub fault: OnceLock<Error>,
 }
 
 /// The start of a buffer that the threads of a run share.

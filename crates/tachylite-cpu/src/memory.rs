@@ -71,6 +71,10 @@ impl Memory {
         Ok(())
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn start(&self) -> *mut u8 {
         self.start
     }

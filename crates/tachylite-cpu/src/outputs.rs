@@ -59,6 +59,13 @@ impl Pool {
         outputs
     }
 
+    /// Keeps at most so many bytes, until a run has larger results.
+    pub fn shrink_to(&self, bytes: usize) {
+        let mut spare = self.spare.lock();
+        spare.limit = spare.limit.min(bytes);
+        spare.trim();
+    }
+
     fn lend(self: &Arc<Self>, len: usize) -> Result<Loan> {
         let least = len.saturating_add(ALIGNMENT);
         let known = self.spare.lock().take(least);
@@ -87,6 +94,10 @@ impl Spare {
     fn give(&mut self, block: Vec<u8>) {
         self.bytes += block.len();
         self.blocks.push_back(block);
+        self.trim();
+    }
+
+    fn trim(&mut self) {
         while self.bytes > self.limit
             && let Some(oldest) = self.blocks.pop_front()
         {

@@ -1,10 +1,10 @@
 //! A module bound to sizes, and its runs.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tachylite_ir::{DType, Result, Sizes, bail, ensure};
+use tachylite_ir::{DType, Result, Sizes, bail, element_count, ensure};
 use tachylite_target::{
     self as target, Bound, Cancellation, Data, Destination, KernelTime, MemoryPlan,
 };
@@ -24,6 +24,10 @@ pub type Shaped = (DType, Vec<usize>);
 /// Workers' scratch memory is this far apart, in multiples, so that prefetchers stay out of each
 /// other's.
 const PAGE: usize = 4096;
+
+fn whole_pages(bytes: usize) -> usize {
+    bytes.div_ceil(PAGE).saturating_mul(PAGE)
+}
 
 pub struct Plan {
     pub kernels: Arc<Kernels>,
@@ -78,8 +82,9 @@ impl Work for Run<'_> {
     }
 
     fn run(&self, phase: usize, chunk: usize, worker: usize) {
-        // Whoever begins a later phase has seen this one end, and so sees the cancellation too.
-        if self.cancellation.is_some_and(Cancellation::is_cancelled) {
+        // Whoever begins a later phase has seen this one end, and so sees why it stopped too.
+        let is_cancelled = self.cancellation.is_some_and(Cancellation::is_cancelled);
+        if is_cancelled || self.frame.fault.get().is_some() {
             return;
         }
         let worker = Worker {
@@ -116,8 +121,28 @@ impl Plan {
             progress: Progress::new(engine.team.size()),
         });
         let outputs = self.execute_in(&mut context, inputs, destinations, clock, cancellation);
+        let held = context.memory.len();
         engine.contexts.lock().push(context);
+        self.release_surplus(held);
         outputs
+    }
+
+    /// Gives back the memory that only much larger runs than the recent ones have needed.
+    fn release_surplus(&self, held: usize) {
+        let engine = &self.kernels.engine;
+        let bytes = |(dtype, shape): &Shaped| dtype.bytes_for(element_count(shape));
+        let needed =
+            (self.outputs.iter().map(bytes)).fold(self.working_bytes(), usize::saturating_add);
+        if let Some(limit) = engine.retention.lock().note(needed, held) {
+            (engine.contexts.lock()).retain(|context| context.memory.len() <= limit);
+            engine.outputs.shrink_to(limit);
+        }
+    }
+
+    /// The bytes of the arena and of each worker's scratch memory.
+    fn working_bytes(&self) -> usize {
+        let scratch = whole_pages(self.scratch).saturating_mul(self.workers);
+        whole_pages(self.memory.bytes).saturating_add(scratch)
     }
 
     fn execute_in(
@@ -169,9 +194,7 @@ impl Plan {
             });
         }
 
-        let pages = |bytes: usize| bytes.div_ceil(PAGE).saturating_mul(PAGE);
-        let arena = pages(self.memory.bytes);
-        memory.reserve(arena.saturating_add(pages(self.scratch).saturating_mul(self.workers)))?;
+        memory.reserve(self.working_bytes())?;
         let (inputs, written) = addresses.split_at(inputs.len());
         let frame = Frame {
             inputs,
@@ -179,11 +202,12 @@ impl Plan {
             weights: &self.kernels.weights,
             arena: Address(memory.start()),
             offsets: &self.memory.offsets,
+            fault: OnceLock::new(),
         };
         let run = Run {
             plan: self,
             frame,
-            scratch: Address(memory.start().wrapping_add(arena)),
+            scratch: Address(memory.start().wrapping_add(whole_pages(self.memory.bytes))),
             clock,
             cancellation,
         };
@@ -192,6 +216,7 @@ impl Plan {
         }
         self.kernels.engine.team.run(&run, self.workers, progress);
         cancellation.map_or(Ok(()), Cancellation::check)?;
+        run.frame.fault.into_inner().map_or(Ok(()), Err)?;
         let mut tensors = tensors.into_iter();
         let output = |(position, ty)| match buffer_for(position) {
             Some(buffer) => Some(Ok(Data::Device(buffer.clone()))),

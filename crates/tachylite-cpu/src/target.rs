@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType, error};
 use tachylite_passes::{Limits, Pipeline};
-use tachylite_target::{DeviceBuffer, Executable, Speed, Target};
+use tachylite_target::{DeviceBuffer, Executable, Retention, Speed, Target};
 
 use crate::compile::Compiled;
 use crate::routines::Routines;
@@ -43,6 +43,7 @@ pub(crate) struct Engine {
     /// The working memory of runs that have ended.
     pub contexts: Mutex<Vec<Context>>,
     pub outputs: Arc<outputs::Pool>,
+    pub retention: Mutex<Retention>,
 }
 
 impl Cpu {
@@ -61,6 +62,7 @@ impl Cpu {
             weights: weights::Cache::default(),
             contexts: Mutex::default(),
             outputs: Arc::default(),
+            retention: Mutex::default(),
         };
         Ok(Self {
             isa,

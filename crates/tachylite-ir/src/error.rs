@@ -52,6 +52,15 @@ impl Error {
     pub fn context(self, place: impl Display) -> Self {
         Self::new(self.kind, format_args!("{place}: {}", self.message))
     }
+
+    /// As [`Error::context`], for a place that may be unknown.
+    #[must_use]
+    pub fn at(self, place: Option<impl Display>) -> Self {
+        match place {
+            Some(place) => self.context(place),
+            None => self,
+        }
+    }
 }
 
 /// Makes an [`Error`] from the name of an [`ErrorKind`] and a format string.

@@ -1,8 +1,9 @@
 //! Scalar expressions: what a kernel computes for each element.
 
 use std::ops::Index;
+use std::slice;
 
-use crate::{DType, Dim, Layout, Result, Scalar, ScalarOp, ensure};
+use crate::{Check, DType, Dim, Layout, Origin, Result, Scalar, ScalarOp, ensure};
 
 /// A node of an [`Expr`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,6 +34,34 @@ pub enum Node {
     Anchor,
     /// An operator on earlier nodes.
     Apply(ScalarOp, Vec<NodeId>),
+    /// The value of an earlier node, which must pass a check.
+    Check {
+        /// What it must be.
+        check: Check,
+        /// The earlier node.
+        operand: NodeId,
+        /// The node of the model that a fault is reported for; the kernel may stand for many.
+        origin: Option<Origin>,
+    },
+}
+
+impl Node {
+    /// The earlier nodes that it uses.
+    pub fn operands(&self) -> &[NodeId] {
+        match self {
+            Self::Apply(_, operands) => operands,
+            Self::Check { operand, .. } => slice::from_ref(operand),
+            _ => &[],
+        }
+    }
+
+    fn operands_mut(&mut self) -> &mut [NodeId] {
+        match self {
+            Self::Apply(_, operands) => operands,
+            Self::Check { operand, .. } => slice::from_mut(operand),
+            _ => &mut [],
+        }
+    }
 }
 
 /// A list of distinct, typed nodes in which each comes after those it uses.
@@ -86,15 +115,32 @@ impl Expr {
         Ok(self.intern(Node::Apply(op, operands.to_vec()), dtype))
     }
 
+    /// Adds a [`Node::Check`]. Fails if the check does not take the operand's type.
+    pub fn check(
+        &mut self,
+        check: Check,
+        operand: NodeId,
+        origin: Option<Origin>,
+    ) -> Result<NodeId> {
+        let dtype = self.dtype(operand);
+        check.takes(dtype)?;
+        Ok(self.intern(
+            Node::Check {
+                check,
+                operand,
+                origin,
+            },
+            dtype,
+        ))
+    }
+
     /// Copies another expression in, and returns where each of its nodes went.
     pub fn append(&mut self, other: &Expr) -> Vec<NodeId> {
         let mut copies: Vec<NodeId> = Vec::with_capacity(other.len());
         for (_, node, dtype) in other.iter() {
             let mut node = node.clone();
-            if let Node::Apply(_, operands) = &mut node {
-                for operand in operands {
-                    *operand = copies[operand.index()];
-                }
+            for operand in node.operands_mut() {
+                *operand = copies[operand.index()];
             }
             copies.push(self.intern(node, dtype));
         }
@@ -135,6 +181,11 @@ impl Expr {
         })
     }
 
+    /// Whether evaluating it can fail.
+    pub fn has_checks(&self) -> bool {
+        (self.nodes.iter()).any(|(node, _)| matches!(node, Node::Check { .. }))
+    }
+
     /// The input and layout, if the expression is one load and nothing else.
     pub fn as_load(&self) -> Option<(usize, &Layout)> {
         self.loads().next().filter(|_| self.len() == 1)
@@ -169,7 +220,13 @@ impl Expr {
     }
 
     pub(crate) fn map_dims(&self, map: &dyn Fn(&Dim) -> Dim) -> Self {
-        self.map_layouts(|layout| layout.map_dims(map))
+        let mut mapped = self.map_layouts(|layout| layout.map_dims(map));
+        for (node, _) in &mut mapped.nodes {
+            if let Node::Check { check, .. } = node {
+                *check = check.map_dims(map);
+            }
+        }
+        mapped
     }
 
     fn layouts_mut(&mut self) -> impl Iterator<Item = &mut Layout> {

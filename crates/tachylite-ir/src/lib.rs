@@ -11,6 +11,7 @@
 
 mod attributes;
 mod builder;
+mod check;
 mod constant;
 mod dim;
 mod dtype;
@@ -36,6 +37,7 @@ mod verify;
 
 pub use attributes::{Attention, Conv, ConvLayout, Norm, Padding, Reduction, Slice, Window};
 pub use builder::{Axis, Builder};
+pub use check::{Allowed, BoundCheck, Check};
 pub use constant::{Constant, Contents};
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
 pub use dtype::{DType, Element};

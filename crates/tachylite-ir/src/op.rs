@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Attention, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, Reduction, Scalar,
+    Attention, Check, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, Reduction, Scalar,
     ScalarOp, Shape, Slice, Symbol, TensorType, Window,
 };
 
@@ -45,6 +45,8 @@ pub enum Op {
 
     /// A scalar operator on inputs of one shape.
     Elementwise(ScalarOp),
+    /// The same integers. The run fails if one that its results depend on does not pass.
+    Check(Check),
     /// The same bits as another type of the same width. Neither type is `bool`.
     BitCast(DType),
 
@@ -198,6 +200,7 @@ impl Op {
             Self::Broadcast(_) => "broadcast",
             Self::Slice(_) => "slice",
             Self::Elementwise(op) => op.name(),
+            Self::Check(_) => "check",
             Self::BitCast(_) => "bit_cast",
             Self::Concat { .. } => "concat",
             Self::Append => "append",
@@ -239,6 +242,11 @@ impl Op {
             self,
             Self::Reshape(_) | Self::Transpose(_) | Self::Broadcast(_) | Self::Slice(_)
         )
+    }
+
+    /// Whether a kernel computes the operator as one node of an [`Expr`](crate::Expr).
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Self::Elementwise(_) | Self::Check(_))
     }
 
     /// The modules nested in the operator.
@@ -301,6 +309,7 @@ impl Op {
                 slice.start = map(&slice.start);
                 slice.length = map(&slice.length);
             }
+            Self::Check(check) => *check = check.map_dims(map),
             Self::Pad { padding, .. } => {
                 *padding = padding.iter().map(|ends| ends.map_dims(map)).collect();
             }

@@ -42,7 +42,12 @@ fn reshape_stored(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let instruction = &rewriter[value];
     let op = &instruction.op;
-    need!(!matches!(op, Op::Literal(_) | Op::Broadcast(_)) && op.modules().is_empty());
+    // A check that is still here fails, but only if it is ever run.
+    need!(!matches!(
+        op,
+        Op::Literal(_) | Op::Broadcast(_) | Op::Check(_)
+    ));
+    need!(op.modules().is_empty());
     need!(let Type::Tensor(ty) = &instruction.ty);
     need!(let Some(shape) = ty.shape.as_constant());
     let count: usize = shape.iter().product();

@@ -5,9 +5,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use tachylite_ir::{DType, Result, Scalar, ScalarOp, TensorMut, bail, element_count};
+use tachylite_ir::{Check, DType, Result, Scalar, ScalarOp, Sizes, TensorMut, bail, element_count};
 
-use crate::number::{BLOCK, Number, Reader, map};
+use crate::number::{BLOCK, Number, Reader, map, widened};
 use crate::view::View;
 
 /// Applies an operator to views whose elements, in row-major order, each fill `shape`.
@@ -28,6 +28,18 @@ pub(crate) fn elementwise(op: ScalarOp, inputs: &[&View], shape: &[usize]) -> Re
             map(x, output, |x| integer_to_float(x, to));
             Ok(())
         }),
+    }
+}
+
+/// The same view, unless one of its elements does not pass the check.
+pub(crate) fn checked(input: &View, check: &Check, sizes: &Sizes) -> Result<View> {
+    let check = check.bind(sizes)?;
+    let mut values = widened::<i128>(input)?
+        .into_iter()
+        .map(|value| value as i64);
+    match values.find(|&value| !check.admits(value)) {
+        Some(value) => Err(check.fault(value)),
+        None => Ok(input.clone()),
     }
 }
 

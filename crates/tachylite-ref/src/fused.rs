@@ -8,7 +8,7 @@ use tachylite_ir::{
     DType, Expr, Fused, Layout, Node, Result, ScalarOp, Sizes, TensorMut, element_count, error,
 };
 
-use crate::elementwise::elementwise;
+use crate::elementwise::{checked, elementwise};
 use crate::operator::apply;
 use crate::strided::Placement;
 use crate::view::{View, scalar};
@@ -61,6 +61,7 @@ fn nodes(
                 let operands = operands.iter().map(|operand| &values[operand.index()]);
                 elementwise(*op, &operands.collect::<Vec<_>>(), shape)?
             }
+            Node::Check { check, operand, .. } => checked(&values[operand.index()], check, sizes)?,
         });
     }
     Ok(values)

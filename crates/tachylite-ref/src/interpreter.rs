@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tachylite_ir::{
-    Constant, Contents, Error, Instruction, Module, Op, Result, Sizes, Tensor, ValueId, bail,
-    ensure, error,
+    Check, Constant, Contents, Error, Instruction, Module, Op, Result, Sizes, Tensor, ValueId,
+    bail, ensure, error,
 };
 
+use crate::elementwise::checked;
 use crate::number::widened;
 use crate::operator::apply;
 use crate::view::{View, scalar};
@@ -31,6 +32,12 @@ pub fn run(module: &Module, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tens
 /// evaluated.
 pub fn materialize(constant: &Constant) -> Result<Tensor> {
     self::constant(constant)?.to_tensor()
+}
+
+/// Whether a constant passes a check whose bounds need no sizes.
+pub fn always_passes(constant: &Constant, check: &Check) -> bool {
+    let elements = self::constant(constant);
+    elements.is_ok_and(|elements| checked(&elements, check, &Sizes::default()).is_ok())
 }
 
 pub(crate) fn on_tensors(

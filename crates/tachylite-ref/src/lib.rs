@@ -22,5 +22,5 @@ mod strided;
 mod target;
 mod view;
 
-pub use interpreter::{evaluate, materialize, run};
+pub use interpreter::{always_passes, evaluate, materialize, run};
 pub use target::Reference;

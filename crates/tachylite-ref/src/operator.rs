@@ -3,7 +3,7 @@
 use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail, element_count};
 
 use crate::contraction::{conv, matmul};
-use crate::elementwise::elementwise;
+use crate::elementwise::{checked, elementwise};
 use crate::number::by_number;
 use crate::ranking::top_k;
 use crate::reduction::{reduce, scan, scatter_combining, window_reduce};
@@ -45,6 +45,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Broadcast(_) => Ok(inputs[0].broadcast(shape)),
         Op::Slice(slice) => inputs[0].slice(slice, sizes),
         Op::Elementwise(op) => elementwise(*op, inputs, shape),
+        Op::Check(check) => checked(inputs[0], check, sizes),
         Op::Concat { axis } => movement::concat(inputs, *axis, shape),
         Op::Append => movement::concat(inputs, 0, shape),
         Op::Assemble => movement::assemble(inputs, shape),

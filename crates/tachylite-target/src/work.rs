@@ -77,7 +77,7 @@ fn flops(op: &Op, inputs: &[&TensorType], results: &Dim) -> Dim {
             results * windows.iter().map(|window| window.size).product::<Dim>()
         }
         Op::Reduce { .. } => inputs[0].shape.count(),
-        Op::Elementwise(_) | Op::Softmax | Op::Normalize { .. } => results.clone(),
+        Op::Elementwise(_) | Op::Check(_) | Op::Softmax | Op::Normalize { .. } => results.clone(),
         _ => Dim::ZERO,
     }
 }

@@ -11,6 +11,7 @@ use crate::driver::{
     address_words,
 };
 use crate::kernel::{CodeBits, Lanes};
+use crate::plan::IdleWorkspaces;
 use crate::tensors::Tensors;
 use crate::weights::Weights;
 
@@ -27,6 +28,7 @@ pub(crate) struct Gpu {
     pub pipelines: Pipelines,
     pub transfers: Transfers,
     pub tensors: Tensors,
+    pub workspaces: IdleWorkspaces,
     pub weights: Weights,
     pub code_bits: CodeBits,
     pub lanes: [OnceLock<Option<Lanes>>; LANE_TYPES.len()],

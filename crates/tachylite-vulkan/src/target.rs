@@ -63,6 +63,7 @@ impl VulkanTarget {
             pipelines: Pipelines::new(&device, options.cache_directory.as_deref()),
             transfers: Transfers::new(&device),
             tensors: Default::default(),
+            workspaces: Default::default(),
             weights: Default::default(),
             code_bits: Default::default(),
             device,

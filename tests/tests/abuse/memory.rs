@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use tachylite::Result;
-use tachylite_tests::{memory_bytes, only, targets};
+use tachylite::{Result, Tensor};
+use tachylite_tests::{compile, memory_bytes, only, run, targets};
 use tachylite_vulkan::testing::Sabotage;
 
 use crate::{layer, run_layer};
@@ -122,6 +122,43 @@ fn wear(runs: usize, shapes: usize, sessions: usize) -> Result<()> {
 #[test]
 fn memory_stays_flat_with_one_driver() -> Result<()> {
     wear(2000, 50, 10)
+}
+
+#[test]
+fn one_large_run_leaves_no_large_arena_with_one_driver() -> Result<()> {
+    const COLUMNS: usize = 1024;
+    const LARGE_BYTES: usize = 32 << 20;
+    // The sums wait for the whole of the first result, which is in the arena.
+    let text = r#"module main {
+        %x = parameter "x" : f32[s0, 1]
+        %wide = broadcast [s0, 1024] %x
+        %sums = scan sum %wide
+        %y = reduce max axes=[0] %sums
+        return %y
+    }"#;
+    let sabotage = Sabotage::begin();
+    // One row has a plan of its own, and two rows share that of the large run.
+    for (target, rows) in targets()
+        .into_iter()
+        .flat_map(|target| [(target.clone(), 1), (target, 2)])
+    {
+        let session = compile(text, &only(&target))?;
+        let bytes_after = |rows: usize, runs: usize| -> Result<usize> {
+            let x = [Tensor::new([rows, 1], vec![1.0_f32; rows])?];
+            (0..runs).try_for_each(|_| run(&session, &x).map(drop))?;
+            Ok(match session.gpu_memory(0) {
+                Ok(_) => sabotage.allocated_bytes() as usize,
+                Err(_) => memory_bytes("VmRSS"),
+            })
+        };
+        let large = bytes_after(LARGE_BYTES / (4 * COLUMNS), 1)?;
+        let small = bytes_after(rows, 16)?;
+        assert!(
+            small + LARGE_BYTES * 3 / 4 < large,
+            "{target}: from {large} to {small}"
+        );
+    }
+    Ok(())
 }
 
 #[test]

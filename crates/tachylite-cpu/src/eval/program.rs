@@ -7,6 +7,7 @@
 
 use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
 
+use super::check::Checker;
 use super::compound::{self, Compound};
 use super::{Lane, apply, fill, transfer};
 use crate::axis::pieces;
@@ -28,6 +29,8 @@ pub struct Formula<'a> {
     pub expr: &'a Expr,
     /// For each node that is a load or an index, where it reads.
     pub reads: Vec<Option<Access>>,
+    /// For each node that is a check, its bounds.
+    pub checkers: Vec<Option<Checker>>,
     pub stores: Vec<(NodeId, Access)>,
     /// The node whose values the caller provides.
     pub given: Option<NodeId>,
@@ -41,12 +44,19 @@ impl<'a> Formula<'a> {
             Node::Index(layout) => binder.index(layout).map(Some),
             _ => Ok(None),
         };
+        let checker = |(_, node, _): (NodeId, &Node, DType)| match node {
+            Node::Check { check, origin, .. } => {
+                Checker::new(check, origin.as_ref(), binder.sizes).map(Some)
+            }
+            _ => Ok(None),
+        };
         let anchor = expr
             .iter()
             .find(|(_, node, _)| matches!(node, Node::Anchor));
         Ok(Self {
             expr,
             reads: expr.iter().map(read).collect::<Result<_>>()?,
+            checkers: expr.iter().map(checker).collect::<Result<_>>()?,
             stores: Vec::new(),
             given: anchor.map(|(id, ..)| id),
         })
@@ -71,9 +81,9 @@ impl<'a> Formula<'a> {
 
     /// The nodes that must be computed for this one.
     pub(super) fn operands(&self, node: NodeId) -> &'a [NodeId] {
-        match &self.expr[node] {
-            Node::Apply(_, operands) if Some(node) != self.given => operands,
-            _ => &[],
+        match Some(node) == self.given {
+            true => &[],
+            false => self.expr[node].operands(),
         }
     }
 
@@ -108,6 +118,7 @@ enum Action {
     /// An operator with the type of its last operand, and the nodes it reads.
     Apply((ScalarOp, DType), [usize; 3]),
     Map(Function, [usize; 3]),
+    Check(Box<Checker>, usize),
 }
 
 struct Step {
@@ -128,7 +139,7 @@ impl Action {
             Self::Apply(_, nodes) | Self::Map(_, nodes) => {
                 (earlier.iter()).all(|step| step.is_uniform || !nodes.contains(&step.node))
             }
-            Self::Given | Self::Index(_) => false,
+            Self::Given | Self::Index(_) | Self::Check(..) => false,
         }
     }
 }
@@ -186,6 +197,9 @@ impl Program {
                 (Node::Apply(op, _), _, [.., last]) => {
                     let nodes = std::array::from_fn(|at| operands.get(at).unwrap_or(last).index());
                     Action::Apply((*op, formula.expr.dtype(*last)), nodes)
+                }
+                (_, _, [operand]) if let Some(checker) = &formula.checkers[id.index()] => {
+                    Action::Check(Box::new(checker.clone()), operand.index())
                 }
                 (Node::Constant(value), ..) => Action::Constant(*value),
                 (Node::Index(_), Some(view), _) => Action::Index(view),
@@ -359,6 +373,12 @@ impl Program {
                             output.cast(),
                             extent.flattened(strides),
                         );
+                        output
+                    }
+                    Action::Check(checker, node) => {
+                        let (operand, copy) = (*values.add(*node), ScalarOp::Cast(step.dtype));
+                        checker.run(worker.frame, step.dtype, operand, extent);
+                        apply(routines, (copy, step.dtype), [operand; 3], output, extent);
                         output
                     }
                     Action::Apply(op, nodes) => {

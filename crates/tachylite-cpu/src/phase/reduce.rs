@@ -122,6 +122,7 @@ fn bind_level(
     let formula = Formula {
         expr: &expr,
         reads: vec![Some(partials)],
+        checkers: vec![None],
         stores: Vec::new(),
         given: None,
     };

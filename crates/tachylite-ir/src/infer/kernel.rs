@@ -74,7 +74,7 @@ fn check_expr(
                 layout.shape()
             ),
             Node::Anchor => require!(anchor == Some(dtype), "there is no anchor of {dtype}"),
-            Node::Constant(_) | Node::Apply(..) => {}
+            Node::Constant(_) | Node::Apply(..) | Node::Check { .. } => {}
         }
     }
     Ok(())

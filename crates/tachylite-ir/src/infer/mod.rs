@@ -54,6 +54,11 @@ impl Op {
             Self::Compress { length } => movement::compress(exactly(inputs)?, length)?,
             Self::BitCast(dtype) => movement::bit_cast(only()?, *dtype)?,
             Self::Elementwise(op) => compute::elementwise(inputs, *op)?,
+            Self::Check(check) => {
+                let input = only()?;
+                check.takes(input.dtype)?;
+                input.clone()
+            }
             Self::Reduce { reduction, axes } => compute::reduce(only()?, *reduction, axes)?,
             Self::WindowReduce { reduction, windows } => {
                 compute::window_reduce(only()?, *reduction, windows)?

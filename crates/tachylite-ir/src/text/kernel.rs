@@ -88,6 +88,16 @@ impl Printer<'_> {
                         _ => write!(self, "{op} {operands}")?,
                     }
                 }
+                Node::Check {
+                    check,
+                    operand,
+                    origin,
+                } => {
+                    write!(self, "check")?;
+                    self.check(check)?;
+                    write!(self, " {}", node_name(operand))?;
+                    self.origin(origin.as_ref())?;
+                }
             }
         }
         Ok(())
@@ -207,6 +217,10 @@ impl<'a> Parser<'a> {
             Ok(scope.expr.offset(self.layout(scope.shape)?, dtype))
         } else if self.eat("anchor") {
             Ok(scope.expr.anchor(self.dtype()?))
+        } else if self.eat("check") {
+            let (check, operand) = (self.check()?, self.node_use(scope)?);
+            let origin = self.eat("from").then(|| self.origin()).transpose()?;
+            (scope.expr.check(check, operand, origin)).map_err(|error| self.locate(mark, error))
         } else {
             let op = self.scalar_operator()?;
             let operands = self.separated(|parser| parser.node_use(scope))?;

@@ -85,7 +85,11 @@ impl Printer<'_> {
         if !shows_type {
             write!(self, " : {ty}")?;
         }
-        if let Some(origin) = instruction.origin.as_ref().filter(|_| self.is_complete) {
+        self.origin(instruction.origin.as_ref())
+    }
+
+    pub(super) fn origin(&mut self, origin: Option<&Origin>) -> fmt::Result {
+        if let Some(origin) = origin.filter(|_| self.is_complete) {
             write!(self, " from {}", name(&origin.operator))?;
             if !origin.name.is_empty() {
                 write!(self, " {:?}", origin.name)?;
@@ -197,7 +201,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn origin(&mut self) -> Result<Origin> {
+    pub(super) fn origin(&mut self) -> Result<Origin> {
         let operator = self.name()?.into();
         let name = self.sees("\"").then(|| self.string()).transpose()?;
         Ok(Origin {

@@ -8,8 +8,8 @@ use std::fmt::{self, Display};
 use super::printer::joined;
 use super::{Input, Parser, Printer};
 use crate::{
-    Attention, Conv, ConvLayout, DType, Norm, Op, Padding, Reduction, Result, ScalarOp, Slice,
-    Window,
+    Allowed, Attention, Check, Conv, ConvLayout, DType, Norm, Op, Padding, Reduction, Result,
+    ScalarOp, Slice, Window,
 };
 
 const CONV_LAYOUTS: [(&str, ConvLayout); 2] = [
@@ -72,6 +72,7 @@ impl Printer<'_> {
             | Op::Fused(_)
             | Op::Append
             | Op::Assemble => Ok(()),
+            Op::Check(check) => self.check(check),
             Op::Concat { axis } | Op::Gather { axis } => write!(self, " axis={axis}"),
             Op::Pad {
                 padding: ends,
@@ -135,6 +136,18 @@ impl Printer<'_> {
                 write!(self, " {target_id} {}", self.reference(body))
             }
             Op::GetTupleElem { index } => write!(self, " {index}"),
+        }
+    }
+
+    pub(super) fn check(&mut self, check: &Check) -> fmt::Result {
+        write!(self, " {:?}", check.subject)?;
+        match &check.allowed {
+            Allowed::Range(range) => write!(self, " range={}:{}", range.start(), range.end())?,
+            Allowed::NonZero => write!(self, " non_zero")?,
+        }
+        match &check.complaint {
+            Some(complaint) => write!(self, " complaint={complaint:?}"),
+            None => Ok(()),
         }
     }
 
@@ -228,6 +241,7 @@ impl Parser<'_> {
                 length: self.key("length")?.dim()?,
                 step: self.optional("step", Self::integer)?.unwrap_or(1),
             }),
+            "check" => Op::Check(self.check()?),
             "concat" => Op::Concat { axis: self.axis()? },
             "gather" => Op::Gather { axis: self.axis()? },
             "reduce" => Op::Reduce {
@@ -297,6 +311,23 @@ impl Parser<'_> {
         }
         self.word("an operator", |word| {
             ScalarOp::PLAIN.iter().copied().find(|op| op.name() == word)
+        })
+    }
+
+    pub(super) fn check(&mut self) -> Result<Check> {
+        let subject = self.string()?.into();
+        let allowed = match self.eat("non_zero") {
+            true => Allowed::NonZero,
+            false => {
+                let (low, high) = self.key("range")?.dim_pair()?;
+                Allowed::Range(low..=high)
+            }
+        };
+        let complaint = self.optional("complaint", Self::string)?.map(Into::into);
+        Ok(Check {
+            subject,
+            allowed,
+            complaint,
         })
     }
 

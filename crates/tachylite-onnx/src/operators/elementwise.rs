@@ -16,6 +16,11 @@ pub fn unary(node: Node, op: ScalarOp) -> Value {
 
 pub fn binary(node: Node, op: ScalarOp) -> Value {
     let [x, y] = node.inputs();
+    let y = if op == ScalarOp::Div {
+        y.as_divisor()
+    } else {
+        y
+    };
     match node.optional_int("axis").and_then(|axis| x.axis(axis).ok()) {
         // Before opset 7, a node could say where the second operand lines up.
         Some(axis) if node.opset < 7 => x.binary(op, y.along(axis, x.rank())),
@@ -55,7 +60,7 @@ pub fn reciprocal(node: Node) -> Value {
 }
 
 pub fn modulo(node: Node) -> Value {
-    let [x, y] = node.inputs();
+    let (x, y) = (node.input(0), node.input(1).as_divisor());
     if node.flag("fmod", false) {
         return x % y;
     }

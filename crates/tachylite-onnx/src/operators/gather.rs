@@ -11,7 +11,7 @@ pub fn gather(node: Node) -> Result<Value> {
     // One fixed position is a view, which costs nothing.
     let only = (indices.count() == 1).then(|| indices.as_constant()?.as_scalar());
     let Some(index) = only.flatten().filter(|index| index.dtype().is_integer()) else {
-        return Ok(data.gather(axis, indices));
+        return Ok(data.gather(axis, indices.indices_into(&data.dim(axis))));
     };
     let position = match index.to_i64() {
         from_end @ ..0 => data.dim(axis) + from_end,
@@ -31,6 +31,13 @@ fn element_indices<'a>(node: Node<'a>) -> Result<(Value<'a>, usize)> {
         data.rank() == indices.rank(),
         "the ranks of {data} and {indices} differ"
     );
+    for other in (0..data.rank()).filter(|&other| other != axis) {
+        let sizes = [&data.dim(other), &indices.dim(other)];
+        if node.tape.less(sizes[0], sizes[1]) {
+            let message = format!("the indices {indices} are longer than {data} on axis {other}");
+            return Err(node.tape.misfit(&sizes, message));
+        }
+    }
     let source = indices.broadcast_source();
     let is_repeated =
         |&axis: &usize| source.dim(axis) == 1 && node.tape.equal(indices.dim(axis), data.dim(axis));
@@ -41,6 +48,7 @@ fn element_indices<'a>(node: Node<'a>) -> Result<(Value<'a>, usize)> {
             .count();
     let rows = source
         .reshape(&source.dims(..rank))
+        .indices_into(&data.dim(axis))
         .wrapped(&data.dim(axis));
     Ok((rows.broadcast_to(&indices.dims(..rank)), axis))
 }
@@ -62,8 +70,15 @@ pub fn tuple_coordinates<'a>(
         batch <= last && batch + length <= data.rank(),
         "the indices {tuples} do not fit {data}"
     );
+    for axis in 0..batch {
+        let message = || format!("the batch axes of the indices {tuples} and of {data} differ");
+        data.tape.agree(&tuples.dim(axis), &data.dim(axis), message);
+    }
     let batches = (0..batch).map(|axis| tuples.positions(axis).squeeze(last));
-    let given = (0..length).map(|entry| tuples.at(last, entry).wrapped(&data.dim(batch + entry)));
+    let given = (0..length).map(|entry| {
+        let size = data.dim(batch + entry);
+        tuples.at(last, entry).indices_into(&size).wrapped(&size)
+    });
     Ok(batches.chain(given).collect())
 }
 
@@ -164,10 +179,20 @@ pub fn tensor_scatter(node: Node) -> Result<Value> {
         .tape
         .iota(DType::I64, update.dim(axis))
         .along(axis, axis + 1);
+    let sizes = [&cache.dim(axis), &update.dim(axis)];
+    if node.tape.less(sizes[0], sizes[1]) {
+        let message = format!("the update {update} is longer than the cache {cache}");
+        return Err(node.tape.misfit(&sizes, message));
+    }
+    let is_circular = node.choice("mode", &["linear", "circular"])? == "circular";
     if let Some(starts) = node.optional(2) {
+        let starts = match is_circular {
+            true => starts,
+            false => starts.between("write index", 0, sizes[0] - sizes[1]),
+        };
         places = places + starts.along(0, axis + 1);
     }
-    if node.choice("mode", &["linear", "circular"])? == "circular" {
+    if is_circular {
         places = places.modulo(cache.dim(axis));
     }
     Ok(write_along(cache, axis, places, update))

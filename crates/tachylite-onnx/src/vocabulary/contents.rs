@@ -31,6 +31,9 @@ impl<'a> Tape<'a> {
         if let Op::Literal(constant) = instruction.op {
             return Some(constant);
         }
+        if let Op::Check(_) = instruction.op {
+            return None;
+        }
         let inputs = instruction.inputs.iter();
         let inputs = inputs.map(|&input| self.recipe(input, steps_left));
         Constant::recipe(instruction.op, inputs.collect::<Option<_>>()?).ok()

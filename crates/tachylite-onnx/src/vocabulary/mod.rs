@@ -9,6 +9,7 @@
 //! [`Value::dim`] and [`Value::dims`], never by indexing.
 
 mod arithmetic;
+mod checks;
 mod contents;
 mod contraction;
 mod indexing;

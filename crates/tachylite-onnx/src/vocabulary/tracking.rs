@@ -8,8 +8,8 @@
 use std::rc::Rc;
 
 use tachylite_ir::{
-    Atom, DType, Dim, Module, Op, Reduction, Result, Scalar, ScalarOp, Sizes, Tensor, TensorType,
-    Type, ValueId, ensure, error,
+    Allowed, Atom, Check, DType, Dim, Module, Op, Reduction, Result, Scalar, ScalarOp, Sizes,
+    Tensor, TensorType, Type, ValueId, ensure, error,
 };
 
 use super::Tape;
@@ -81,7 +81,8 @@ fn keeps_symbols(op: &Op) -> bool {
     use ScalarOp as S;
     match op {
         Op::Elementwise(op) => !matches!(op, S::Pow | S::ShiftLeft | S::ShiftRight),
-        Op::DimValue(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Reduce { .. } => true,
+        Op::DimValue(_) | Op::Check(_) => true,
+        Op::Concat { .. } | Op::Gather { .. } | Op::Reduce { .. } => true,
         op => op.is_view() && !has_symbols(op),
     }
 }
@@ -176,6 +177,12 @@ impl<'a> Tape<'a> {
         let dims = match op {
             Op::Parameter { .. } => Some(self.builder.borrow_mut().input_extents(value)?),
             Op::DimValue(dim) => Some(vec![dim.clone()]),
+            Op::Check(check) if is_trackable(&ty) => {
+                let dims = self.known.borrow()[&inputs[0]].dims();
+                let guarded = dims.iter().try_for_each(|dim| self.guard(check, dim));
+                guarded.map_err(|error| error.at(instruction.origin.as_ref()))?;
+                Some(dims)
+            }
             _ if inputs.iter().any(is_symbolic) => self.over_dims(op, inputs, &ty)?,
             _ => None,
         };
@@ -193,6 +200,19 @@ impl<'a> Tape<'a> {
             Some(constants) => tensor_of(&ty, constants).map(Known::Tensor),
             None => Ok(Known::Dims(dims.into())),
         }
+    }
+
+    /// Fails unless a dim passes a check, and guards the plan on that.
+    fn guard(&'a self, check: &Check, dim: &Dim) -> Result<()> {
+        let passes = match &check.allowed {
+            Allowed::Range(range) => !self.less(dim, range.start()) && !self.less(range.end(), dim),
+            Allowed::NonZero => !self.equal(dim, 0),
+        };
+        if passes {
+            return Ok(());
+        }
+        let actual = check.map_dims(&|bound| self.pin(bound).into());
+        Err(actual.bind(&Sizes::default())?.fault(self.pin(dim)))
     }
 
     /// The result as dims, if the operator can be applied to them.

@@ -77,7 +77,7 @@ fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
     let mut anchors: Vec<Option<ValueId>> = Vec::with_capacity(module.len());
     for (value, Instruction { op, inputs, .. }) in module.iter() {
         anchors.push(
-            match op.is_source() || op.is_view() || matches!(op, Op::Elementwise(_)) {
+            match op.is_source() || op.is_view() || op.is_elementwise() {
                 true => inputs
                     .iter()
                     .filter_map(|input| anchors[input.index()])
@@ -102,7 +102,7 @@ fn widens_for_later(
         return false;
     };
     let next = |&link: &ValueId| {
-        let is_elementwise = |user: &ValueId| matches!(module[*user].op, Op::Elementwise(_));
+        let is_elementwise = |user: &ValueId| module[*user].op.is_elementwise();
         users.only(link).filter(is_elementwise)
     };
     let mut chain = std::iter::successors(next(&value), next).take(LONGEST_CHAIN);
@@ -140,7 +140,7 @@ pub(super) fn gather(
             value,
             outside_uses: uses[value.index()],
         };
-        let is_anchor = !matches!(op, Op::Elementwise(_));
+        let is_anchor = !op.is_elementwise();
         let joined = (highest.map(|rank| &groups[rank.group]))
             .filter(|group| !is_anchor && group.is_open && group.members.len() < max_members)
             .filter(|_| !widens_for_later(module, users, &last_anchors, value))

@@ -201,7 +201,7 @@ fn anchor_behind(module: &Module, mut value: ValueId) -> Option<&Op> {
     for _ in 0..LONGEST_EPILOGUE {
         let instruction = &module[Some(value).filter(is_computed)?];
         match instruction.op {
-            Op::Elementwise(_) | Op::Reshape(_) | Op::Transpose(_) => {
+            Op::Elementwise(_) | Op::Check(_) | Op::Reshape(_) | Op::Transpose(_) => {
                 value = instruction
                     .inputs
                     .iter()

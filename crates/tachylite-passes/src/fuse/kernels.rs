@@ -1,7 +1,7 @@
 //! Turning groups into kernels.
 
 use tachylite_ir::{
-    Expr, Fused, Layout, Module, NodeId, Op, Operand, Result, Shape, Store, ValueId,
+    Expr, Fused, Layout, Module, NodeId, Op, Operand, Result, Shape, Store, ValueId, bail,
     inverse_permutation,
 };
 
@@ -66,7 +66,7 @@ impl<'a> Fuser<'a> {
         self.values.finish()
     }
 
-    /// Emits a group's kernel, or keeps its expression for its only reader to inline.
+    /// Emits a group's kernel, or keeps its expression for its readers to inline.
     pub fn add(&mut self, group: &Group) -> Result<()> {
         let head = group.members[0].value;
         if let Some(region) = self.joins.region_of_concat(head) {
@@ -75,7 +75,7 @@ impl<'a> Fuser<'a> {
         let (mut kernel, nodes) = self.compute(group)?;
         let results: Vec<_> = group.results().collect();
         if let (None, &[result]) = (&kernel.anchor, &results[..])
-            && self.readers[result.index()] == 1
+            && (self.readers[result.index()] == 1 || is_checked_load(&kernel.epilogue))
         {
             let shape = self.module.ty(result).shape.clone();
             if let Some(expr) = (kernel.epilogue).try_map_layouts(|layout| layout.reshape(&shape)) {
@@ -112,7 +112,7 @@ impl<'a> Fuser<'a> {
         let mut nodes = Vec::new();
         for member in &group.members {
             let instruction = &module[member.value];
-            let Op::Elementwise(op) = instruction.op else {
+            if !instruction.op.is_elementwise() {
                 for (position, &input) in instruction.inputs.iter().enumerate() {
                     let operand = self.operand(&instruction.op, position, input, &mut room)?;
                     kernel.operands.push(operand);
@@ -120,7 +120,7 @@ impl<'a> Fuser<'a> {
                 kernel.anchor = Some(instruction.op.clone());
                 nodes.push(kernel.epilogue.anchor(module.ty(member.value).dtype));
                 continue;
-            };
+            }
             let mut operands = Vec::new();
             for &input in &instruction.inputs {
                 operands.push(match group.position_of(module, input) {
@@ -128,7 +128,14 @@ impl<'a> Fuser<'a> {
                     None => self.read_in_epilogue(&mut kernel, input, &mut room)?,
                 });
             }
-            nodes.push(kernel.epilogue.apply(op, &operands)?);
+            nodes.push(match &instruction.op {
+                Op::Elementwise(op) => kernel.epilogue.apply(*op, &operands)?,
+                Op::Check(check) => {
+                    let origin = instruction.origin.clone();
+                    kernel.epilogue.check(check.clone(), operands[0], origin)?
+                }
+                other => bail!(Internal, "{} is not elementwise", other.name()),
+            });
         }
         Ok((kernel, nodes))
     }
@@ -142,8 +149,12 @@ impl<'a> Fuser<'a> {
         room: &mut Room,
     ) -> Result<Operand> {
         let operand = self.values.describe(input)?;
+        // Any other prologue may also be evaluated on padding, which must not fail.
+        let is_exact = matches!((anchor, position), (Op::Gather { .. }, 1));
         let is_accepted = is_plain(&operand)
-            || (self.limits.prologue(anchor, position, &operand) && room.take(&operand.expr));
+            || ((is_exact || !operand.expr.has_checks())
+                && self.limits.prologue(anchor, position, &operand)
+                && room.take(&operand.expr));
         match is_accepted {
             true => Ok(operand),
             false => self.values.store(input),
@@ -212,4 +223,9 @@ impl<'a> Fuser<'a> {
         }
         layout.reshape(shape)
     }
+}
+
+/// Whether an expression only checks what it loads, which is cheaper to repeat than to store.
+fn is_checked_load(expr: &Expr) -> bool {
+    expr.len() == 2 && expr.has_checks()
 }

@@ -1,16 +1,24 @@
 //! Rules for integers that are evenly spaced, such as the positions that exporters count out in
 //! order to index with them.
 //!
-//! Such a tensor is the offsets of some [`Layout`], so its range is known and gathering with it
-//! is a view.
+//! Such a tensor is the offsets of some [`Layout`], so its range is known, it needs no check,
+//! and gathering with it is a view.
 
 use tachylite_ir::ScalarOp::{Add, Less, LessEqual, Mul, Sub};
-use tachylite_ir::{Constant, DType, Dim, Layout, Mode, Module, Op, Scalar, Slice, ValueId};
+use tachylite_ir::{
+    Allowed, Constant, DType, Dim, Layout, Mode, Module, Op, Scalar, Slice, ValueId,
+};
 
 use crate::fold::SMALL;
-use crate::rewrite::{Rewriter, Rewritten, Rule, need};
+use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
 
-pub(super) const RULES: &[Rule] = &[gather_one_position, gather_evenly, decide_comparison];
+pub(super) const RULES: &[Rule] = &[
+    gather_one_position,
+    gather_evenly,
+    decide_comparison,
+    prove_check,
+    pass_constant,
+];
 
 /// How many instructions are looked through for one question.
 const BUDGET: usize = 32;
@@ -87,6 +95,28 @@ fn decide_comparison(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(always.is_never_negative() || never.is_never_negative());
     let answer = always.is_never_negative().into();
     rewriter.splat(answer, &rewriter.shape(value)).map(Some)
+}
+
+/// A check on positions that are known to lie in its range.
+fn prove_check(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((Op::Check(check), [input])) = rewriter.parts(value));
+    need!(let Some(positions) = offsets(rewriter, input, &mut { BUDGET }));
+    need!(let Some([lowest, highest]) = range(&positions));
+    let passes = match &check.allowed {
+        Allowed::Range(range) => {
+            (lowest - range.start()).is_never_negative()
+                && (range.end() - highest).is_never_negative()
+        }
+        Allowed::NonZero => (lowest - 1).is_never_negative(),
+    };
+    Ok(passes.then_some(input))
+}
+
+/// A check that a constant passes.
+fn pass_constant(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((Op::Check(check), [input])) = rewriter.parts(value));
+    need!(let Some(constant) = repeated_constant(rewriter, input));
+    Ok(tachylite_ref::always_passes(constant, check).then_some(input))
 }
 
 /// The layout whose offsets are the value's elements.

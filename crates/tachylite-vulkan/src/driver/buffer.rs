@@ -199,7 +199,8 @@ impl Drop for Buffer {
     }
 }
 
-/// A buffer in the host's cached memory, which the device reaches with copy commands.
+/// A buffer in the host's cached memory, which the device reaches with copy commands, and kernels
+/// only to report a fault.
 pub(crate) struct StagingBuffer(Buffer);
 
 impl StagingBuffer {

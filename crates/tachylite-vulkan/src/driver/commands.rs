@@ -198,7 +198,7 @@ pub(crate) enum Barrier {
     Kernels,
     /// Later dispatches and copies wait for earlier ones.
     Everything,
-    /// The host sees what copies wrote.
+    /// The host sees what copies and kernels wrote.
     Host,
 }
 
@@ -261,7 +261,7 @@ impl Recorder<'_> {
             // A write needs only that earlier ones have landed, and asking for no more is quicker.
             Barrier::Kernels => (kernels, (kernels.0, Access::SHADER_READ)),
             Barrier::Everything => (both, both),
-            Barrier::Host => (copies, (Stage::HOST, Access::HOST_READ)),
+            Barrier::Host => (both, (Stage::HOST, Access::HOST_READ)),
         };
         let memory = [vk::MemoryBarrier::default()
             .src_access_mask(before.1 & (Access::SHADER_WRITE | Access::TRANSFER_WRITE))

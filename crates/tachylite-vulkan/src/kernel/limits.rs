@@ -40,7 +40,7 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
         Op::Softmax | Op::Normalize { .. } | Op::Attention(_) => dtype != DType::F64,
         Op::Concat { .. } | Op::Append | Op::Pad { .. } | Op::Gather { .. } => true,
         Op::Reduce { .. } | Op::WindowReduce { .. } | Op::MatMul { .. } | Op::Conv(_) => true,
-        Op::BitCast(_) | Op::Scan { .. } | Op::Scatter { .. } => true,
+        Op::Check(_) | Op::BitCast(_) | Op::Scan { .. } | Op::Scatter { .. } => true,
         Op::TopK { .. } | Op::NonMaxSuppression => true,
         _ if op.is_source() || op.is_view() => true,
         Op::GetTupleElem { .. } | Op::Fused(_) => true,

@@ -5,7 +5,7 @@
 //! hook inside a loop never reads the table.
 
 use rspirv::spirv::{Op, StorageClass};
-use tachylite_ir::Dim;
+use tachylite_ir::{Check, Dim, Origin};
 use tachylite_target::Buffer;
 
 use super::writer::ids;
@@ -33,6 +33,10 @@ pub(crate) enum Argument {
     Scratch,
     /// The address of counters for workgroups that split a sum. They must be left at zero.
     Arrivals,
+    /// The address of the run's [`Status`](super::Status).
+    Status,
+    /// The number by which the status names a check of this node.
+    Check(Check, Option<Origin>),
 }
 
 impl Argument {
@@ -46,7 +50,11 @@ impl Argument {
     }
 
     fn words(&self) -> usize {
-        if matches!(self, Self::Size(_)) { 1 } else { 2 }
+        if matches!(self, Self::Size(_) | Self::Check(..)) {
+            1
+        } else {
+            2
+        }
     }
 }
 

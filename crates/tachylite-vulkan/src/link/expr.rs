@@ -125,6 +125,15 @@ impl<'e> Emitter<'e> {
                     };
                     lanes.map(apply).collect()
                 }
+                Node::Check {
+                    check,
+                    operand,
+                    origin,
+                } => {
+                    let lanes = &values[operand.index()];
+                    self.check(check, origin.as_ref(), dtype, lanes, point.guard);
+                    lanes.clone()
+                }
             });
         }
         values

@@ -8,6 +8,7 @@
 //! accesses are vectors. It is also naive. Sharing and hoisting are left to the driver's compiler.
 
 mod arguments;
+mod check;
 mod emitter;
 mod expr;
 mod index;
@@ -19,6 +20,7 @@ mod template;
 mod writer;
 
 pub(crate) use arguments::{Argument, PUSHED_BEFORE_OVERFLOW};
+pub(crate) use check::Status;
 pub(crate) use emitter::{Emitter, Grid, Linked};
 pub(crate) use expr::{Epilogue, Form, accesses, loads_vectors};
 pub(crate) use index::{Index, Point, lanes_dividing};

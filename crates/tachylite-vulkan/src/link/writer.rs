@@ -10,7 +10,7 @@ use rspirv::binary::Assemble;
 use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{
     AddressingModel, Capability, Decoration, ExecutionMode, FPEncoding, GlslStd450Op, LoopControl,
-    Op, SelectionControl, StorageClass,
+    MemoryModel, Op, Scope, SelectionControl, StorageClass,
 };
 use tachylite_ir::{Error, Result, ensure, error};
 
@@ -121,6 +121,15 @@ impl Writer {
         let mode = ExecutionMode::SignedZeroInfNanPreserve;
         let operands = vec![main, mode.into(), Operand::LiteralBit32(32)];
         (module.execution_modes).push(Instruction::new(Op::ExecutionMode, None, None, operands));
+    }
+
+    /// The scope of an atomic operation that all invocations of a dispatch share.
+    pub(super) fn device_scope(&self) -> Scope {
+        let model = self.template.module.memory_model.as_ref();
+        if model.is_some_and(|model| model.operands[1] == MemoryModel::Vulkan.into()) {
+            self.require(Capability::VulkanMemoryModelDeviceScope);
+        }
+        Scope::Device
     }
 
     /// Withdraws every request to unroll a loop.

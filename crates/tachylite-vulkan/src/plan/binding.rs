@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use tachylite_ir::{DType, Dim, Result, Sizes, TensorType, error};
+use tachylite_ir::{BoundCheck, DType, Dim, Origin, Result, Sizes, TensorType, error};
 use tachylite_target::{Lifetime, MemoryPlan};
 
 use super::foresight::Errand;
@@ -30,6 +30,8 @@ pub(super) struct Binding {
     pub places: Vec<(usize, usize)>,
     /// The arrival counters of all launches together.
     pub arrivals: usize,
+    /// The checks of all launches, in the order of their numbers.
+    pub checks: Vec<(BoundCheck, Option<Origin>)>,
     /// What its first run does while it waits for the device.
     pub errand: Mutex<Option<Errand>>,
 }
@@ -59,6 +61,8 @@ pub(super) enum Value {
     Port(usize),
     /// The first of the launch's arrival counters.
     Arrivals(usize),
+    /// The run's status.
+    Status,
 }
 
 impl Binding {
@@ -75,7 +79,7 @@ impl Binding {
         let activations = (ports.iter().map(|port| port.bytes)).fold(peak, usize::saturating_add);
         (shared.gpu.device.activation_bytes).fetch_max(activations as u64, Ordering::Relaxed);
         let mut launches = Vec::with_capacity(bucket.programs.len());
-        let mut arrivals = 0;
+        let (mut arrivals, mut checks) = (0, Vec::new());
         let mut scratch = HashMap::new();
         for (position, program) in bucket.programs.iter().enumerate() {
             if program.elements.evaluate(sizes)? <= 0 {
@@ -105,6 +109,11 @@ impl Binding {
                         }))
                     }
                     Argument::Arrivals => Value::Arrivals(arrivals),
+                    Argument::Status => Value::Status,
+                    Argument::Check(check, origin) => {
+                        checks.push((check.bind(sizes)?, origin.clone()));
+                        Value::Size(checks.len() as i32)
+                    }
                 })
             };
             launches.push(Launch {
@@ -139,6 +148,7 @@ impl Binding {
             arena_bytes,
             places,
             arrivals,
+            checks,
             errand: Mutex::default(),
         })
     }

@@ -4,20 +4,21 @@
 //! front of it to the device before its first kernel, and the back to the host after its last.
 //!
 //! ```text
-//! | address of each port | arrival counters | overflowing arguments | host inputs | host outputs |
-//! |<-------------------- the argument table ----------------------->|
+//! | port addresses | status | arrival counters | overflowing arguments | inputs | outputs |
+//! |<------------------------ the argument table ---------------------->|
 //! ```
 
 use std::ops::Range;
 
 use super::binding::{ALIGNMENT, Binding, Launch, Value};
 use crate::driver::PUSH_CONSTANT_WORDS;
-use crate::link::PUSHED_BEFORE_OVERFLOW;
+use crate::link::{PUSHED_BEFORE_OVERFLOW, Status};
 
 const WORD_BYTES: usize = size_of::<u32>();
 pub(super) const ADDRESS_BYTES: usize = size_of::<u64>();
 
 pub(super) struct Exchange {
+    pub status: Range<usize>,
     pub arrivals_start: usize,
     pub overflow_start: usize,
     /// Where each port lies, if it is a tensor on the host.
@@ -28,7 +29,8 @@ pub(super) struct Exchange {
 impl Exchange {
     /// `on_host` says for each port whether it is a host tensor.
     pub fn new(binding: &Binding, on_host: &[bool]) -> Self {
-        let arrivals_start = ADDRESS_BYTES * binding.ports.len();
+        let status_start = ADDRESS_BYTES * binding.ports.len();
+        let arrivals_start = status_start + size_of::<Status>();
         let overflow_start = arrivals_start + WORD_BYTES * binding.arrivals;
         let overflow: usize = binding.launches.iter().map(overflowing_words).sum();
         let mut end = (overflow_start + WORD_BYTES * overflow).next_multiple_of(ALIGNMENT);
@@ -45,6 +47,7 @@ impl Exchange {
             }
         }
         Self {
+            status: status_start..arrivals_start,
             arrivals_start,
             overflow_start,
             ports,

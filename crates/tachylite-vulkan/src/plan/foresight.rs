@@ -8,7 +8,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tachylite_ir::{Result, Sizes};
 
-use super::{Binding, Key, Workspace};
+use super::workspace::Workspace;
+use super::{Binding, Key};
 
 /// What a module has been bound to lately, and the binding that it is expected to need next.
 #[derive(Default)]

@@ -14,6 +14,7 @@ mod binding;
 mod bucket;
 mod exchange;
 mod foresight;
+mod idle;
 mod liveness;
 mod run;
 mod tune;
@@ -30,7 +31,8 @@ use crate::gpu::Gpu;
 use binding::Binding;
 use bucket::{Bucket, Key};
 use foresight::Foresight;
-use workspace::Workspace;
+use idle::Idle;
+pub(crate) use idle::IdleWorkspaces;
 
 /// Every power of two of both a batch and a sequence length that a server is likely to see.
 const MAX_BUCKETS: usize = 64;
@@ -47,16 +49,16 @@ pub(crate) struct Compiled {
 struct Shared {
     gpu: Arc<Gpu>,
     schedule: Schedule,
-    idle: Mutex<Vec<Workspace>>,
+    idle: Arc<Idle>,
 }
 
 impl Compiled {
     /// Loads the weights, and builds the pipelines for sizes near the hints.
     pub fn new(gpu: Arc<Gpu>, module: Module, hints: &Sizes) -> Result<Self> {
         let shared = Shared {
-            gpu,
             schedule: Schedule::new(&module, Order::Levels)?,
-            idle: Mutex::default(),
+            idle: gpu.workspaces.register(),
+            gpu,
         };
         let compiled = Self {
             module,

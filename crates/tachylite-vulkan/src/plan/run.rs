@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 use std::{mem, slice};
 
 use rayon::prelude::*;
-use tachylite_ir::{Argument, Result, TensorMut, ensure, error};
+use tachylite_ir::{Argument, Error, Result, TensorMut, ensure, error};
 use tachylite_target::{Bound, Cancellation, Data, Destination, DeviceBuffer, KernelTime, Work};
 
 use super::binding::{Binding, Port};
 use super::exchange::{ADDRESS_BYTES, Exchange};
 use super::workspace::{Memory, Recording, Workspace};
 use crate::driver::Timestamps;
+use crate::link::Status;
 
 /// One core copies this much in about 50 µs, which is what waking the others takes.
 const COPY_CHUNK_BYTES: usize = 1 << 19;
@@ -115,6 +116,10 @@ impl Binding {
                     (recording.commands).run_while(|| _ = self.look_ahead(workspace, &on_host))?
                 }
             }
+            if let Some(fault) = self.fault(&mut workspace.memory, &recording) {
+                workspace.keep(recording);
+                return Ok(Err(fault));
+            }
             let ports = self
                 .ports
                 .iter()
@@ -136,10 +141,17 @@ impl Binding {
                 .into_iter()
                 .map(|tensor| Data::Host(tensor.freeze()));
             let outputs = outputs.into_iter().map(|output| output.map(Data::Device));
-            Ok(outputs
-                .filter_map(|output| output.or_else(|| tensors.next()))
-                .collect())
-        })
+            let outputs = outputs.filter_map(|output| output.or_else(|| tensors.next()));
+            Ok(Ok(outputs.collect()))
+        })?
+    }
+
+    /// The error of a finished run in which a check failed. Its workspace is as good as before.
+    fn fault(&self, memory: &mut Memory, recording: &Recording) -> Option<Error> {
+        let status = &memory.staging.contents()[recording.exchange.status.clone()];
+        let status: Status = bytemuck::pod_read_unaligned(status);
+        let (check, origin) = self.checks.get(status.check.checked_sub(1)? as usize)?;
+        Some(check.fault(status.value).at(origin.as_ref()))
     }
 
     fn check_counts(&self, inputs: &[Data], destinations: &[Destination]) -> Result<()> {
@@ -229,7 +241,7 @@ impl Binding {
         let idle = self.shared.idle.lock().pop();
         let mut workspace = idle.map_or_else(|| Workspace::new(&self.shared.gpu.device), Ok)?;
         let result = run(&mut workspace)?;
-        self.shared.idle.lock().push(workspace);
+        (self.shared.gpu.workspaces).give_back(workspace, &self.shared.idle);
         Ok(result)
     }
 
@@ -241,10 +253,12 @@ impl Binding {
         inputs: &[Data],
         outputs: &[Option<DeviceBuffer>],
     ) -> Result<()> {
-        let mirror = memory.mirror.address();
+        let (mirror, status) = (memory.mirror.address(), recording.exchange.status.clone());
+        let clear = Status::clear(memory.staging.buffer().address() + status.start as u64);
         let staging = memory.staging.contents();
         let table: &[u8] = bytemuck::cast_slice(&recording.table);
         staging[..table.len()].copy_from_slice(table);
+        staging[status].copy_from_slice(bytemuck::bytes_of(&clear));
 
         let mut sources = Vec::new();
         for (position, range) in recording.exchange.ports.iter().enumerate() {

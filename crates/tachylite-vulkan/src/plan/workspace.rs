@@ -22,6 +22,8 @@ pub(super) const SUBMISSION_SECONDS: f64 = 0.1;
 
 pub(super) struct Workspace {
     pub memory: Memory,
+    /// What the latest run needed of it.
+    pub needed_bytes: usize,
     pool: Arc<CommandPool>,
     /// The most recently used comes last. All of them point into the present memory.
     recordings: Vec<Recording>,
@@ -52,6 +54,7 @@ impl Workspace {
         };
         Ok(Self {
             memory,
+            needed_bytes: 0,
             pool: CommandPool::new(device)?,
             recordings: Vec::new(),
         })
@@ -64,10 +67,13 @@ impl Workspace {
         let mut recordings = self.recordings.iter();
         let known =
             recordings.rposition(|known| known.binding == binding.id && known.on_host == on_host);
-        match known {
-            Some(position) => Ok(self.recordings.remove(position)),
-            None => self.record(binding, on_host, None),
-        }
+        let recording = match known {
+            Some(position) => self.recordings.remove(position),
+            None => self.record(binding, on_host, None)?,
+        };
+        let arenas: usize = binding.arena_bytes.iter().sum();
+        self.needed_bytes = arenas + recording.exchange.outputs.end;
+        Ok(recording)
     }
 
     pub fn keep(&mut self, recording: Recording) {
@@ -131,7 +137,7 @@ impl Workspace {
         })
     }
 
-    /// Replaces whatever memory is too small, which makes all recordings stale. Nothing shrinks, so
+    /// Replaces whatever memory is too small, which makes all recordings stale. Nothing shrinks here, so
     /// every binding that has fitted still does.
     pub fn grow(&mut self, binding: &Binding, exchange: &Exchange) -> Result<()> {
         let device = &binding.shared.gpu.device;
@@ -164,6 +170,12 @@ impl Workspace {
 }
 
 impl Memory {
+    /// What it takes of the device's memory.
+    pub fn bytes(&self) -> usize {
+        let buffers = self.arenas.iter().chain([&self.mirror]);
+        buffers.map(|buffer| buffer.bytes() as usize).sum()
+    }
+
     /// A launch's push constants. Arguments that do not fit in them are appended to the table.
     fn push_constants(
         &self,
@@ -185,6 +197,7 @@ impl Memory {
                     let (arena, offset) = binding.places[place];
                     self.arenas[arena].address() + offset as u64
                 }
+                Value::Status => in_table(exchange.status.start),
                 Value::Port(port) => in_table(port * ADDRESS_BYTES),
                 Value::Arrivals(first) => {
                     in_table(exchange.arrivals_start + first * size_of::<u32>())

@@ -235,8 +235,8 @@ impl Operator {
         add => Add, "x + y.";
         sub => Sub, "x − y.";
         mul => Mul, "x × y.";
-        div => Div, "x / y. Integers round towards 0.";
-        rem => Rem, "The remainder, with the sign of x.";
+        div => Div, "x / y. Integers round towards 0, and a divisor of 0 fails the run.";
+        rem => Rem, "The remainder, with the sign of x. An integer divisor of 0 fails the run.";
         pow => Pow, "xʸ.";
         min => Min, "The smaller of two.";
         max => Max, "The larger of two.";
@@ -287,7 +287,7 @@ impl Operator {
     }
 
     /// `(data, indices)`: replaces an axis of the data by the axes of the indices. A negative index
-    /// counts from the end, and one still out of range is clamped.
+    /// counts from the end, and one still out of range fails the run.
     pub fn gather(axis: usize) -> Self {
         Self::plain("gather", Op::Gather { axis })
     }

@@ -1,8 +1,8 @@
 //! Lowering a program's tensor operators to the IR, whose broadcasts and attributes are explicit.
 
 use tachylite_ir::{
-    Conv, ConvLayout, DType, Dim, Module, Op, Origin, Padding, Reduction, Result, Scalar, ScalarOp,
-    Shape, Slice, TensorType, ValueId, Window, bail, ensure, error,
+    Check, Conv, ConvLayout, DType, Dim, Module, Op, Origin, Padding, Reduction, Result, Scalar,
+    ScalarOp, Shape, Slice, TensorType, ValueId, Window, bail, ensure, error,
 };
 
 use super::operator::TensorOp;
@@ -58,7 +58,20 @@ impl Writer<'_> {
         inputs: &[ValueId],
     ) -> Result<ValueId> {
         let op = match op {
+            TensorOp::Plain(op @ Op::Gather { axis }) if let &[data, indices] = inputs => {
+                self.module.result_type(&op, inputs)?;
+                let check = Check::index(&self.module.ty(data).shape[axis]);
+                let indices = self.add(Op::Check(check), &[indices])?;
+                return self.add(op, &[data, indices]);
+            }
             TensorOp::Plain(op) => op,
+            TensorOp::Elementwise(op @ (ScalarOp::Div | ScalarOp::Rem))
+                if let &[dividend, divisor] = inputs
+                    && self.ty(inputs, 1)?.dtype.is_integer() =>
+            {
+                let divisor = self.add(Op::Check(Check::divisor()), &[divisor])?;
+                return self.elementwise(op, &[dividend, divisor]);
+            }
             TensorOp::Elementwise(op) => return self.elementwise(op, inputs),
             TensorOp::Reshape(_) => Op::Reshape(complete(&dims, &self.ty(inputs, 0)?)?),
             TensorOp::Broadcast(_) => {

@@ -1,0 +1,43 @@
+//! Refusing bad data at run time.
+//!
+//! Each function gives the same integers. A run fails, naming the node, if one that is used through
+//! that result does not pass; a check whose result is unused is dead code.
+
+use tachylite_ir::{Allowed, Check, DType, Dim, Op};
+
+use super::Value;
+
+impl Value<'_> {
+    /// These integers, each of which must pass a check.
+    pub fn checked(self, check: Check) -> Self {
+        // Settled here, a constant stays one that later nodes can fold.
+        let check = check.map_dims(&|dim| self.tape.resolve(dim));
+        let constant = self
+            .broadcast_source()
+            .as_constant()
+            .filter(|_| self.dtype().is_integer());
+        match constant.is_some_and(|constant| tachylite_ref::always_passes(&constant, &check)) {
+            true => self,
+            false => self.apply(Op::Check(check)),
+        }
+    }
+
+    /// These integers as `i64`s, which must lie from `low` to `high`, both included.
+    pub fn between(self, subject: &str, low: impl Into<Dim>, high: impl Into<Dim>) -> Self {
+        let allowed = Allowed::Range(low.into()..=high.into());
+        self.cast(DType::I64).checked(Check::new(subject, allowed))
+    }
+
+    /// These `i32`s or `i64`s, which must index an axis of this size from its start or its end.
+    pub fn indices_into(self, size: &Dim) -> Self {
+        self.checked(Check::index(size))
+    }
+
+    /// These numbers, which must not be 0 if they are integers.
+    pub fn as_divisor(self) -> Self {
+        match self.dtype().is_integer() {
+            true => self.checked(Check::divisor()),
+            false => self,
+        }
+    }
+}

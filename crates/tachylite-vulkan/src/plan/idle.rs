@@ -1,0 +1,41 @@
+//! The workspaces that no run is using, for all the modules of one target.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tachylite_target::Retention;
+
+use super::workspace::Workspace;
+
+/// The idle workspaces of one module.
+pub(super) type Idle = Mutex<Vec<Workspace>>;
+
+/// Knows every module's idle workspaces. A large input often has a plan of its own, whose memory
+/// must go although only other plans run afterwards.
+#[derive(Default)]
+pub(crate) struct IdleWorkspaces {
+    modules: Mutex<Vec<Weak<Idle>>>,
+    retention: Mutex<Retention>,
+}
+
+impl IdleWorkspaces {
+    /// An empty list for a new module.
+    pub(super) fn register(&self) -> Arc<Idle> {
+        let (idle, mut modules) = (Arc::default(), self.modules.lock());
+        modules.retain(|module| module.strong_count() > 0);
+        modules.push(Arc::downgrade(&idle));
+        idle
+    }
+
+    /// Takes a workspace back from a run, and frees what only much larger runs have needed.
+    pub(super) fn give_back(&self, workspace: Workspace, idle: &Idle) {
+        let (needed, held) = (workspace.needed_bytes, workspace.memory.bytes());
+        idle.lock().push(workspace);
+        let Some(limit) = self.retention.lock().note(needed, held) else {
+            return;
+        };
+        for idle in self.modules.lock().iter().filter_map(Weak::upgrade) {
+            (idle.lock()).retain(|workspace| workspace.memory.bytes() <= limit);
+        }
+    }
+}

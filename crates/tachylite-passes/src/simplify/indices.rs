@@ -100,16 +100,11 @@ fn decide_comparison(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 /// A check on positions that are known to lie in its range.
 fn prove_check(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((Op::Check(check), [input])) = rewriter.parts(value));
+    need!(let Allowed::Range(allowed) = &check.allowed);
     need!(let Some(positions) = offsets(rewriter, input, &mut { BUDGET }));
     need!(let Some([lowest, highest]) = range(&positions));
-    let passes = match &check.allowed {
-        Allowed::Range(range) => {
-            (lowest - range.start()).is_never_negative()
-                && (range.end() - highest).is_never_negative()
-        }
-        Allowed::NonZero => (lowest - 1).is_never_negative(),
-    };
-    Ok(passes.then_some(input))
+    let margins = [lowest - allowed.start(), allowed.end() - highest];
+    Ok(margins.iter().all(Dim::is_never_negative).then_some(input))
 }
 
 /// A check that a constant passes.

@@ -25,6 +25,19 @@ fn a_layer_is_one_kernel() {
 }
 
 #[test]
+fn a_check_is_a_prologue_only_of_a_gather() {
+    snapshot!(
+        fuse_all,
+        r#"%ids = parameter "ids" : i32[s0]
+           %checked = check "index" range=-100:99 %ids
+           %codes = literal i8[100, 4] seed=1  %scales = literal f32[100] seed=2
+           %rows = gather axis=0 %codes, %checked  %factors = gather axis=0 %scales, %checked
+           %counts = check "count" range=-50:50 %ids  %total = reduce sum axes=[0] %counts
+           return %rows, %factors, %total"#
+    );
+}
+
+#[test]
 fn what_a_target_declines_gets_kernels_of_its_own() {
     snapshot!(|module: &_| fuse(module, &Abilities::NONE), LAYER);
 }

@@ -147,6 +147,22 @@ fn concatenations_of_slices_become_views() {
 }
 
 #[test]
+fn checks_that_must_pass_are_dropped() {
+    snapshot!(
+        simplify,
+        r#"%x = parameter "x" : f32[s0]
+           %count = iota i64 s0
+           %all = check "index" range=-s0:s0 - 1 %count
+           %maybe_too_long = check "index" range=0:7 %count
+           %uneven = literal i32[3] {3, -1, 7}
+           %constant = check "divisor" non_zero %uneven
+           %size = dim_value s0
+           %maybe_empty = check "divisor" non_zero %size
+           return %all, %maybe_too_long, %constant, %maybe_empty"#
+    );
+}
+
+#[test]
 fn evenly_spaced_gathers_become_views() {
     snapshot!(
         simplify,

@@ -195,7 +195,7 @@ def main() -> int:
     if arguments.startup:
         progress("starting each engine afresh")
         for heat in (heat for (_, batch), heat in bench.heats.items() if batch == 1):
-            heat.time_starts()
+            heat.time_starts(arguments.rounds)
         bench.save()
         print(results.startup(races))
         print(results.new_sizes(bench.sweeps()))

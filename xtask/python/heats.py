@@ -141,9 +141,15 @@ class Heat:
                 f"{race.ours.cell()} against {race.theirs.cell()} of {race.peer}"
             )
 
-    def time_starts(self) -> None:
-        """Starts each engine with empty caches, and again with what that left in them."""
-        for engine, side in self.engines:
-            if not side.failure:
-                with noting_failure(side), tempfile.TemporaryDirectory() as caches:
-                    side.starts = [engine.start(self.data_set, Path(caches)) for _ in range(2)]
+    def time_starts(self, rounds: int) -> None:
+        """Starts each engine with empty caches, then in turns with what that left in them."""
+        with tempfile.TemporaryDirectory() as folder:
+            turns = list(enumerate(self.engines))
+            for _ in range(1 + rounds):
+                for number, (engine, side) in turns:
+                    caches = Path(folder, str(number))
+                    caches.mkdir(exist_ok=True)
+                    if not side.failure:
+                        with noting_failure(side):
+                            side.starts.append(engine.start(self.data_set, caches))
+                turns.reverse()

@@ -58,7 +58,7 @@ class Side:
 
     rounds: list[Timing] = field(default_factory=list)
     starts: list[Startup] = field(default_factory=list)
-    """With empty caches, then with those that this left."""
+    """With empty caches, then once a round with those that this left."""
     failure: str | None = None
 
     def medians(self) -> list[float]:
@@ -179,9 +179,14 @@ def shares(races: list[Race], limits: Limits) -> str:
 
 def startup(races: list[Race]) -> str:
     def cells(side: Side) -> list[str]:
-        peak = side.starts[-1].peak_bytes if side.starts else None
-        seconds = " / ".join(figure(start.seconds) for start in side.starts)
-        return [seconds, f"{peak / 2**20:.0f}" if peak else ""]
+        cold, warm = side.starts[:1], side.starts[1:]
+        medians = (
+            statistics.median(start.seconds for start in starts)
+            for starts in (cold, warm)
+            if starts
+        )
+        peak = max((start.peak_bytes or 0 for start in warm), default=0)
+        return [" / ".join(map(figure, medians)), f"{peak / 2**20:.0f}" if peak else ""]
 
     rows = [
         [race.model, race.setting, *cells(race.ours), race.peer, *cells(race.theirs)]

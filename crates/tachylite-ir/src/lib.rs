@@ -17,12 +17,12 @@ mod dim;
 mod dtype;
 mod error;
 mod expr;
+#[allow(unsafe_code)]
+mod files;
 mod fused;
 mod guard;
 mod infer;
 mod layout;
-#[allow(unsafe_code)]
-mod mapping;
 mod module;
 mod narrow;
 mod op;
@@ -43,10 +43,10 @@ pub use dim::{Atom, Dim, Sizes, Symbol, Term};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, Node, NodeId};
+pub use files::{LoadedFile, Loader, cache_directory, read_start, release_pages};
 pub use fused::{Fused, Operand, Store};
 pub use guard::SMALLEST_SYMBOLIC_SIZE;
 pub use layout::{Layout, Mode};
-pub use mapping::{map_file, release_pages};
 pub use module::{Instruction, Module, Origin, ValueId};
 pub use narrow::{Minifloat, Narrow};
 pub use op::Op;
@@ -57,3 +57,6 @@ pub use source::{Source, Stage};
 pub use tensor::{Tensor, TensorMut};
 pub use types::{Shape, TensorType, Type, element_count, inverse_permutation, permuted};
 pub use verify::verify;
+
+/// A hash of this crate's source.
+pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

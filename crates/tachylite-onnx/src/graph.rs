@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tachylite_ir::{Origin, Result, Source, Tensor};
+use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 
 use crate::program::{Port, Program};
 use crate::{Datum, Files, datum, file, import};
@@ -15,12 +15,11 @@ use crate::{Datum, Files, datum, file, import};
 pub struct Graph(Arc<Program>);
 
 impl Graph {
-    /// Maps a model and its external data into memory. The files must not change while the graph,
-    /// or anything compiled from it, is alive.
+    /// Loads a model, and then its external data.
     ///
     /// Fails with one error that lists every unsupported operator in the model.
-    pub fn load(path: &Path) -> Result<Self> {
-        file::load(path).map(|program| Self(Arc::new(program)))
+    pub fn load(path: &Path, loader: &mut Loader) -> Result<Self> {
+        file::load(path, loader).map(|program| Self(Arc::new(program)))
     }
 
     /// Reads a model that has no external data.
@@ -33,7 +32,7 @@ impl Graph {
 
     /// Reads a model whose files are in memory.
     pub fn from_files(files: Files) -> Result<Self> {
-        file::parse(files, None).map(|program| Self(Arc::new(program)))
+        file::parse(files).map(|program| Self(Arc::new(program)))
     }
 
     /// The files that it was read from.

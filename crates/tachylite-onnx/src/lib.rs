@@ -32,3 +32,6 @@ pub use file::{
 pub use graph::Graph;
 pub use operators::operator_names;
 pub use program::{Container, Extent, Port};
+
+/// A hash of this crate's source.
+pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

@@ -49,6 +49,9 @@ pub use recognize::recognize_composites;
 pub use siblings::merge_sibling_matmuls;
 pub use simplify::simplify;
 
+/// A hash of this crate's source.
+pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");
+
 /// Runs [`Pipeline::optimize`] with every pass.
 pub fn optimize(module: &Module) -> Result<Module> {
     Pipeline::default().optimize(module)

@@ -24,3 +24,6 @@ mod view;
 
 pub use interpreter::{always_passes, evaluate, materialize, run};
 pub use target::Reference;
+
+/// A hash of this crate's source.
+pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

@@ -25,3 +25,6 @@ pub use retention::Retention;
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
 pub use target::{Bound, Executable, KernelTime, Speed, Target};
 pub use work::Work;
+
+/// A hash of this crate's source.
+pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

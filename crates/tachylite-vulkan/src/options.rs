@@ -45,7 +45,7 @@ impl Default for VulkanOptions {
         Self {
             pipeline: Pipeline::default(),
             cooperative_matrices: true,
-            cache_directory: default_cache_directory(),
+            cache_directory: tachylite_ir::cache_directory(),
             validation: env::var_os("TACHYLITE_VALIDATION").is_some_and(|value| value == "1"),
             compute_units: None,
             vector_width: None,
@@ -65,19 +65,4 @@ impl fmt::Debug for Progress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Progress")
     }
-}
-
-fn default_cache_directory() -> Option<PathBuf> {
-    if let Some(chosen) = env::var_os("TACHYLITE_CACHE_DIR") {
-        return (!chosen.is_empty()).then(|| chosen.into());
-    }
-    let variable = |name| Some(PathBuf::from(env::var_os(name)?)).filter(|path| path.is_absolute());
-    let caches = if cfg!(windows) {
-        variable("LOCALAPPDATA")
-    } else if cfg!(target_os = "macos") {
-        Some(env::home_dir()?.join("Library/Caches"))
-    } else {
-        variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))
-    };
-    Some(caches?.join("tachylite"))
 }

@@ -23,7 +23,7 @@
 //! | `vulkan` | on | GPUs |
 //! | `hub` | off | downloads from the Hugging Face Hub |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arguments;
 mod batch;

@@ -1,5 +1,7 @@
 //! Saved models.
 
+mod onnx_files;
+mod ownership;
 mod program;
 mod refusals;
 
@@ -86,7 +88,7 @@ fn every_case_gives_the_same_bits_and_plans_once_saved_on_cpu() -> Result<()> {
 }
 
 #[test]
-fn a_saved_plan_is_used_only_by_its_release_and_with_its_options() -> Result<()> {
+fn a_saved_plan_is_used_only_by_its_build_and_with_its_options() -> Result<()> {
     let negating = graph([node("Neg", "x", "y")], "y").input("x", FLOAT, &[-1]);
     let session = Session::new(Model::from_bytes(model(negating, 17))?, &cpu())?;
     run(&session, &[Tensor::vector([1.0_f32; 3])])?;
@@ -103,9 +105,11 @@ fn a_saved_plan_is_used_only_by_its_release_and_with_its_options() -> Result<()>
     assert!(!uses_the_plan(&file, &cpu(), 1)?);
     assert!(!uses_the_plan(&file, &cpu().precision(Precision::F16), 5)?);
 
-    let release = env!("CARGO_PKG_VERSION");
-    let another = "9".repeat(release.len());
-    let from_another = forge(file.clone(), release.as_bytes(), another.as_bytes());
+    // The same release, built from another source.
+    let release = concat!(env!("CARGO_PKG_VERSION"), "+");
+    let (text, other) = (String::from_utf8_lossy(&file), [b'0'; 32]);
+    let fingerprint = &text.rsplit_once(release).unwrap().1[..other.len()];
+    let from_another = forge(file.clone(), fingerprint.as_bytes(), &other);
     assert!(!uses_the_plan(&from_another, &cpu(), 5)?);
     assert!(!uses_the_plan(&forge(file, b"= abs", b"= ???"), &cpu(), 5)?);
     Ok(())
@@ -226,9 +230,9 @@ fn a_file_that_is_in_use_can_be_saved_over() -> Result<()> {
 fn an_onnx_model_of_version_1_opens() -> Result<()> {
     let name = "file_external_data_at_offsets_in_one_file";
     let file = fs::read(in_tests("fixtures/version-1-onnx.tachy"))?;
-    // To the release that wrote it, the plan in the file would hide a fault in reading the model.
-    let from_another = forge(file.clone(), b"0.1.0", b"0.0.0");
-    for loaded in [open(file)?, open(from_another)?] {
+    // With an operator changed in the file's plan, the outputs show that the plan is not used.
+    let with_a_wrong_plan = forge(file.clone(), b"= add", b"= sub");
+    for loaded in [open(file)?, open(with_a_wrong_plan)?] {
         let original = Session::new(case(name)?, &loaded.model().options())?;
         let inputs = &data_sets(name, original.model())?[0];
         let [actual, expected] = [loaded, original].map(|session| session.run_ordered(inputs));
@@ -243,8 +247,7 @@ fn a_calibration_of_version_1_finds_its_layers() -> Result<()> {
     let original = Session::new(case(name)?, &cpu())?;
     let samples = data_sets(name, original.model())?;
     let outputs = |model: &Model, options: Options| {
-        // With other passes, the plan in the file is not used.
-        let session = Session::new(model, &options.disable_pass("simplify"))?;
+        let session = Session::new(model, &options)?;
         session.run_ordered(&samples[0])?.to_tensors()
     };
     let saved = Model::load(in_tests("fixtures/version-1-calibration.tachy"))?;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use tachylite::Session;
 
@@ -21,14 +21,6 @@ pub struct Arguments {
 }
 
 pub fn execute(Arguments { output, job }: &Arguments, out: &mut dyn Write) -> Result<()> {
-    // A saved model may be saved over, since it loses nothing by that.
-    let is_the_source = (output.canonicalize())
-        .is_ok_and(|output| job.model.canonicalize().is_ok_and(|model| model == output));
-    ensure!(
-        !is_the_source || output.extension().is_some_and(|found| found == "tachy"),
-        "the output {output:?} is the model itself"
-    );
-
     let (mut model, _) = job.model()?;
     // Generated inputs would be of size 1, which gets a plan of its own.
     let inputs = (!job.inputs.is_empty()).then(|| job.inputs(&mut model));

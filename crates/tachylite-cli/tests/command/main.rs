@@ -3,6 +3,8 @@
 mod compile;
 mod decode;
 mod hub;
+#[cfg(target_os = "linux")]
+mod loading;
 mod precision;
 mod reports;
 mod run;

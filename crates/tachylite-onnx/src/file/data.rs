@@ -4,7 +4,7 @@ use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, ErrorKind, Result, Tensor, error, map_file};
+use tachylite_ir::{Error, ErrorKind, Loader, Result, Tensor, error};
 
 use super::storage::Storage;
 use super::{decode, in_file, proto, tensor};
@@ -18,7 +18,8 @@ fn as_input(error: Error) -> Error {
 }
 
 fn read<T>(path: &Path, parse: impl FnOnce(Bytes, &mut Storage) -> Result<T>) -> Result<T> {
-    let parsed = parse(map_file(path)?, &mut Storage::beside(Some(path)));
+    let mut loader = Loader::in_memory();
+    let parsed = parse(loader.load(path)?, &mut Storage::beside(path, &mut loader));
     parsed.map_err(as_input).map_err(in_file(path))
 }
 
@@ -38,7 +39,7 @@ pub fn read_datum(path: &Path, container: Option<Container>) -> Result<Datum> {
 
 /// As [`read_datum`], from the contents of a file that has no external data.
 pub fn decode_datum(bytes: Vec<u8>, container: Option<Container>) -> Result<Datum> {
-    datum(bytes.into(), container, &mut Storage::beside(None)).map_err(as_input)
+    datum(bytes.into(), container, &mut Storage::default()).map_err(as_input)
 }
 
 fn datum(bytes: Bytes, container: Option<Container>, storage: &mut Storage) -> Result<Datum> {

@@ -1,6 +1,8 @@
 //! Reading ONNX files. Nothing in them is trusted.
 
+mod confinement;
 mod data;
+mod foreign;
 mod order;
 mod proto;
 mod resolve;
@@ -12,10 +14,11 @@ use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, Result, bail, map_file};
+use tachylite_ir::{Error, Loader, Result, bail, error, read_start};
 
 use crate::program::Program;
 pub use data::{decode_datum, encode_datum, encode_tensor, read_datum, read_tensor};
+use foreign::Foreign;
 use storage::Storage;
 pub(crate) use tensor::{element_code, element_type};
 
@@ -28,27 +31,41 @@ pub struct Files {
     pub external: BTreeMap<String, Bytes>,
 }
 
-pub(crate) fn load(path: &Path) -> Result<Program> {
-    let files = Files {
-        model: map_file(path)?,
-        ..Files::default()
-    };
-    parse(files, Some(path)).map_err(in_file(path))
+pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Program> {
+    let model = load_model(path, loader)?;
+    build(model, Storage::beside(path, loader)).map_err(in_file(path))
 }
 
-/// Reads a model. External data that is not among the files is looked for beside `path`.
-pub(crate) fn parse(Files { model, external }: Files, path: Option<&Path>) -> Result<Program> {
-    let mut storage = Storage::beside(path);
-    storage.files = external;
-    let mut program = resolve::resolve(&decode(model.clone(), "model")?, storage)?;
+pub(crate) fn parse(Files { model, external }: Files) -> Result<Program> {
+    build(model, Storage::holding(external))
+}
+
+fn build(model: Bytes, storage: Storage) -> Result<Program> {
+    let mut program = resolve::resolve(&decode_model(model.clone())?, storage)?;
     program.files.model = model;
     Ok(program)
+}
+
+/// A file of another kind can have many gigabytes, so it is refused by its start if it can be.
+fn load_model(path: &Path, loader: &mut Loader) -> Result<Bytes> {
+    let start = read_start(path)?;
+    if let Err(cause) = proto::Model::decode(start.clone())
+        && !may_be_cut_short(&cause.to_string())
+    {
+        decode_model(start).map_err(in_file(path))?;
+    }
+    loader.load(path)
+}
+
+/// Whether decoding may have failed only for want of more bytes.
+fn may_be_cut_short(cause: &str) -> bool {
+    cause.contains("buffer underflow") || cause.contains("invalid varint")
 }
 
 /// The distinct files that a model keeps its external data in, relative to its folder and never
 /// outside it. They are not opened.
 pub fn external_files(path: &Path) -> Result<Vec<String>> {
-    let model: proto::Model = decode(map_file(path)?, "model").map_err(in_file(path))?;
+    let model = decode_model(load_model(path, &mut Loader::default())?).map_err(in_file(path))?;
     let tensors = model.all_tensors().into_iter();
     let locations = (tensors.filter(|tensor| tensor.is_external())).map(storage::location);
     let distinct: Result<BTreeSet<_>> = locations.collect();
@@ -60,43 +77,32 @@ fn in_file(path: &Path) -> impl Fn(Error) -> Error {
     move |error| error.context(path.display())
 }
 
-/// What a download often leaves in place of a file. These starts are too long for data to have them
-/// by chance.
-fn failed_download(bytes: &[u8]) -> Option<&'static str> {
-    let starts_with = |text: &str| {
-        (bytes.get(..text.len())).is_some_and(|start| start.eq_ignore_ascii_case(text.as_bytes()))
-    };
-    if starts_with("version https://git-lfs") {
-        Some("a Git LFS pointer; fetch the file with `git lfs pull`")
-    } else {
-        starts_with("<!doctype html").then_some("an HTML page")
+/// Decodes a model, naming the things that often turn up in place of one.
+fn decode_model(bytes: Bytes) -> Result<proto::Model> {
+    let decoded = decode(bytes.clone(), "model");
+    // Other bytes can pass for a message by chance, but hardly for one with a graph.
+    if !matches!(decoded, Ok(proto::Model { graph: Some(_), .. }))
+        && let Some(Foreign { kind, remedy }) = foreign::identify(&bytes)
+    {
+        bail!(InvalidModel, "not an ONNX model but {kind}; {remedy}");
     }
+    decoded
 }
 
-/// Decodes a message, naming the things that often turn up in place of one.
 fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
     require!(!bytes.is_empty(), "not an ONNX {what}: the file is empty");
-    if let Some(found) = failed_download(&bytes) {
-        bail!(InvalidModel, "not an ONNX {what} but {found}");
-    }
-    let cause = match M::decode(bytes.clone()) {
-        Ok(message) => return Ok(message),
-        Err(cause) => cause.to_string(),
-    };
-    if cause.contains("recursion limit") {
-        bail!(Unsupported, "subgraphs are nested too deeply");
-    }
-    let start = bytes.trim_ascii_start();
-    let found = match start {
-        [b'<', ..] | [0xef, 0xbb, 0xbf, b'<', ..] => "an HTML or XML page",
-        [b'G', b'G', b'U', b'F', ..] => "a GGUF file",
-        [b'{', ..] => "JSON text",
-        [b'P', b'K', 3, 4, ..] => "a ZIP archive, such as a PyTorch checkpoint",
-        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => "a NumPy array",
-        _ => bail!(
-            InvalidModel,
-            "not an ONNX {what}, or one that is cut short or damaged ({cause})"
-        ),
-    };
-    bail!(InvalidModel, "not an ONNX {what} but {found}")
+    M::decode(bytes.clone()).map_err(|cause| {
+        if cause.to_string().contains("recursion limit") {
+            error!(Unsupported, "subgraphs are nested too deeply")
+        } else if let Some(Foreign { kind, remedy }) = foreign::failed_download(&bytes) {
+            error!(InvalidModel, "not an ONNX {what} but {kind}; {remedy}")
+        } else if let Some(Foreign { kind, .. }) = foreign::identify(&bytes) {
+            error!(InvalidModel, "not an ONNX {what} but {kind}")
+        } else {
+            error!(
+                InvalidModel,
+                "not an ONNX {what}, or one that is cut short or damaged ({cause})"
+            )
+        }
+    })
 }

@@ -19,9 +19,13 @@ const MAX_COPIED: usize = 1 << 20;
 
 type FunctionKey<'a> = (&'a str, &'a str, &'a str);
 
-pub(super) fn resolve(model: &proto::Model, storage: Storage) -> Result<Program> {
+pub(super) fn resolve<'a>(model: &'a proto::Model, storage: Storage<'a>) -> Result<Program> {
     let Some(graph) = &model.graph else {
-        bail!(InvalidModel, "not an ONNX model: it has no graph");
+        bail!(
+            InvalidModel,
+            "not an ONNX model: it has no graph. It may be another protobuf message, such as a \
+             tensor, or a TensorFlow or Core ML model that has yet to be converted"
+        );
     };
     let functions = model.functions.iter().map(|function| {
         let key = (
@@ -136,7 +140,7 @@ impl Frame<'_> {
 
 struct Resolver<'a> {
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
-    storage: Storage,
+    storage: Storage<'a>,
     /// Attributes by address, so that the copies of a function share what they hold.
     decoded: HashMap<*const proto::Attribute, Attribute>,
     bodies: Vec<Body>,

@@ -1,21 +1,14 @@
-//! The rule for where external data may be.
-//!
-//! A model names its data files itself, so it must not be able to read whatever the user can. A
-//! data file has to be inside the model's folder once links are followed. If the model is itself a
-//! link, as in the Hugging Face cache, the folder that it points into counts too.
+//! A model's external data.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, Result, bail, error, map_file};
+use tachylite_ir::{Loader, Result, bail, error};
 
-use super::{failed_download, proto};
-
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| error!(Io, "cannot read {path:?}: {cause}")
-}
+use super::confinement::confine;
+use super::foreign::{Foreign, failed_download};
+use super::proto;
 
 /// The file that holds an external tensor, as a path that only goes down from the model's folder.
 pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
@@ -29,18 +22,27 @@ pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
     Ok(location)
 }
 
-/// The external data of one model. Each file is mapped once.
-pub(super) struct Storage {
-    model: Option<PathBuf>,
-    /// Those that have been read, by location.
+/// The external data of one model.
+#[derive(Default)]
+pub(super) struct Storage<'a> {
+    /// The model's path and what loaded it, if it came from a file.
+    origin: Option<(&'a Path, &'a mut Loader)>,
+    /// The files that have been read, by location.
     pub files: BTreeMap<String, Bytes>,
 }
 
-impl Storage {
-    pub fn beside(model: Option<&Path>) -> Self {
+impl<'a> Storage<'a> {
+    pub fn beside(model: &'a Path, loader: &'a mut Loader) -> Self {
         Self {
-            model: model.map(Path::to_owned),
+            origin: Some((model, loader)),
             files: BTreeMap::new(),
+        }
+    }
+
+    pub fn holding(files: BTreeMap<String, Bytes>) -> Self {
+        Self {
+            origin: None,
+            files,
         }
     }
 
@@ -65,31 +67,21 @@ impl Storage {
 
     fn file(&mut self, location: &str) -> Result<&Bytes> {
         if !self.files.contains_key(location) {
-            let bytes = map_file(&self.confine(location)?)?;
-            if let Some(found) = failed_download(&bytes) {
-                bail!(InvalidModel, "the external data {location:?} is {found}");
+            let Some((model, loader)) = &mut self.origin else {
+                bail!(
+                    InvalidInput,
+                    "the external data {location:?} can only be found if the model is loaded by its path"
+                );
+            };
+            let bytes = loader.load(&confine(model, location)?)?;
+            if let Some(Foreign { kind, remedy }) = failed_download(&bytes) {
+                bail!(
+                    InvalidModel,
+                    "the external data {location:?} is {kind}; {remedy}"
+                );
             }
             self.files.insert(location.to_owned(), bytes);
         }
         Ok(&self.files[location])
-    }
-
-    fn confine(&self, location: &str) -> Result<PathBuf> {
-        let Some(model) = &self.model else {
-            bail!(
-                InvalidInput,
-                "the external data {location:?} can only be found if the model is loaded by its path"
-            );
-        };
-        let follow = |path: &Path| path.canonicalize().map_err(unreadable(path));
-        let folder = model.parent().filter(|folder| *folder != Path::new(""));
-        let folder = folder.unwrap_or(Path::new("."));
-        let file =
-            follow(&folder.join(location)).map_err(|error| error.context("external data"))?;
-        require!(
-            file.starts_with(follow(folder)?) || file.parent() == follow(model)?.parent(),
-            "the external data {location:?} is a link to a file outside the model's folder"
-        );
-        Ok(file)
     }
 }

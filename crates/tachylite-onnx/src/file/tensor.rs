@@ -148,7 +148,7 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
     Constant::from_shared(dtype, shape, bytes)
 }
 
-/// The elements of a tensor, copied so that the file is free to change.
+/// The elements of a tensor, copied so that they do not keep the whole file in memory.
 pub(super) fn owned(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Tensor> {
     let shared = elements(tensor, storage)?;
     match shared.dtype() {

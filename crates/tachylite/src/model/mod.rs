@@ -1,16 +1,16 @@
 //! Models, whether read from a file or built in code.
 
+mod files;
 #[cfg_attr(not(feature = "onnx"), path = "without_onnx.rs")]
 pub(crate) mod onnx;
 mod port;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tachylite_ir::{Argument, DType, Origin, Result, Source, Tensor, error, map_file};
+use tachylite_ir::{Argument, DType, LoadedFile, Origin, Result, Source, Tensor, error};
 
 pub use self::port::{Extent, Port};
 use crate::saved::{self, Plans, SavedModel, Writer};
@@ -83,23 +83,11 @@ pub struct Model {
     /// What it was saved with.
     pub(crate) options: Arc<Options>,
     pub(crate) plans: Option<Plans>,
+    /// The file that it was loaded from, if any, and then those of its external data.
+    files: Arc<[LoadedFile]>,
 }
 
 impl Model {
-    /// Maps a [saved model](crate::Session::save), or an ONNX file and its external data, into
-    /// memory. The files must not change while the model, or a session made from it, is alive.
-    /// They may be replaced by renaming, as saving does.
-    ///
-    /// If the model has unsupported operators, the error lists them all.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let file = map_file(path)?;
-        match saved::is_saved(&file) || path.extension().is_some_and(|found| found == "tachy") {
-            true => saved::open(file).map_err(|error| error.context(path.display())),
-            false => onnx::load(path).map(Self::new),
-        }
-    }
-
     /// Reads the contents of a saved model, or of an ONNX file that has no external data.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
         let file = Bytes::from(bytes.into());
@@ -116,6 +104,7 @@ impl Model {
             definition,
             options: Arc::default(),
             plans: None,
+            files: Arc::default(),
         }
     }
 
@@ -123,6 +112,7 @@ impl Model {
     fn redefined(&self, definition: Arc<dyn Definition>) -> Self {
         Self {
             options: self.options.clone(),
+            files: self.files.clone(),
             ..Self::new(definition)
         }
     }

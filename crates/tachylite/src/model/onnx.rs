@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tachylite_ir::{Origin, Result, Source, Tensor};
+use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
+pub(crate) use tachylite_onnx::FINGERPRINT;
 use tachylite_onnx::{Datum, Files, Graph};
 
 use super::port::Container;
@@ -20,8 +21,8 @@ struct Onnx {
     seed: Option<u32>,
 }
 
-pub(crate) fn load(path: &Path) -> Result<Arc<dyn Definition>> {
-    Graph::load(path).map(unchanged)
+pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Arc<dyn Definition>> {
+    Graph::load(path, loader).map(unchanged)
 }
 
 pub(crate) fn read(model: Bytes, external: BTreeMap<String, Bytes>) -> Result<Arc<dyn Definition>> {

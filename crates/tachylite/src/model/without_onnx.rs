@@ -5,11 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tachylite_ir::{Error, Result, error};
+use tachylite_ir::{Error, Loader, Result, error};
 
 use super::Definition;
 
-pub(crate) fn load(path: &Path) -> Result<Arc<dyn Definition>> {
+pub(crate) const FINGERPRINT: &str = "";
+
+pub(crate) fn load(path: &Path, _: &mut Loader) -> Result<Arc<dyn Definition>> {
     Err(left_out().context(path.display()))
 }
 

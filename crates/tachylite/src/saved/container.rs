@@ -20,7 +20,7 @@ const ALIGNMENT: usize = 64;
 
 /// Mapped pages are let go after so many bytes, so that going through a file does not make it all
 /// resident.
-const PIECE_BYTES: usize = 8 << 20;
+pub(crate) const PIECE_BYTES: usize = 8 << 20;
 
 /// The start and the length of some bytes of the file.
 #[derive(Clone, Copy, Serialize, Deserialize)]

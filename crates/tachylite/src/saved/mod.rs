@@ -16,8 +16,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tachylite_ir::{Result, Stage, error};
+use twox_hash::XxHash3_128;
 
-pub(crate) use self::container::{Reader, Span, Writer, is_saved};
+pub(crate) use self::container::{PIECE_BYTES, Reader, Span, Writer, is_saved};
 use self::options::SavedOptions;
 pub(crate) use self::plans::Plans;
 use crate::model::onnx;
@@ -27,11 +28,11 @@ use crate::{Model, Options, Program};
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
-    /// The release that wrote the file.
+    /// The [`build`] that wrote the file.
     release: String,
     model: SavedModel,
     options: SavedOptions,
-    /// What only that release can read.
+    /// What only that build can read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cache: Option<Span>,
 }
@@ -51,6 +52,20 @@ pub(crate) enum SavedModel {
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
+/// The release, with a hash of the source of every crate that has a say in a plan before placement.
+fn build() -> String {
+    let sources = [
+        tachylite_ir::FINGERPRINT,
+        tachylite_target::FINGERPRINT,
+        tachylite_ref::FINGERPRINT,
+        tachylite_passes::FINGERPRINT,
+        onnx::FINGERPRINT,
+        env!("SOURCE_FINGERPRINT"),
+    ];
+    let fingerprint = XxHash3_128::oneshot(sources.concat().as_bytes());
+    format!("{RELEASE}+{fingerprint:032x}")
+}
+
 /// Writes a model, its options, and those of its optimised stages that are worth their room.
 pub(crate) fn save(
     model: &Model,
@@ -58,9 +73,10 @@ pub(crate) fn save(
     stages: &[Arc<Stage>],
     path: &Path,
 ) -> Result<()> {
+    model.check_destination(path)?;
     let mut writer = Writer::default();
     let manifest = Manifest {
-        release: RELEASE.to_owned(),
+        release: build(),
         model: model.definition.save(&mut writer)?,
         options: SavedOptions::new(options, model),
         cache: plans::save(stages, &mut writer)?,
@@ -90,7 +106,7 @@ pub(crate) fn open(file: Bytes) -> Result<Model> {
         SavedModel::Program(calls) => Program::replay(calls, &reader)?.into(),
     };
     model.options = manifest.options.restore().map_err(unknown)?.into();
-    let cache = manifest.cache.filter(|_| manifest.release == RELEASE);
+    let cache = manifest.cache.filter(|_| manifest.release == build());
     model.plans = cache.map(|span| Plans::new(reader, span));
     Ok(model)
 }

@@ -38,7 +38,7 @@ pub(super) fn save(stages: &[Arc<Stage>], writer: &mut Writer) -> Result<Option<
     (!plans.is_empty()).then(add).transpose()
 }
 
-/// The plans of a file that this release wrote. They are read once a session can use them.
+/// The plans of a file that this build wrote. They are read once a session can use them.
 #[derive(Clone)]
 pub(crate) struct Plans {
     reader: Reader,

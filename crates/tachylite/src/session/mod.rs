@@ -135,8 +135,9 @@ impl Session {
     /// Writes the model, its weights, the options and the plans compiled so far to one file, which
     /// [`Session::load`] opens on any machine and in any later release.
     ///
-    /// An old file at `path` stays whole until the new one replaces it. A target's threads,
-    /// instruction set and vector width are not saved.
+    /// It writes the model as it was loaded, whatever has become of its files. An old file at `path`
+    /// stays whole until the new one replaces it, and the model's own ONNX file or external data is
+    /// refused. A target's threads, instruction set and vector width are not saved.
     ///
     /// ```
     /// # use tachylite::{DType, Operator, Options, Program, Session, Tensor};

@@ -3,14 +3,12 @@
 //! A slice of [`Bytes`] does not say what it is a slice of, so mappings are found by address.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
 use memmap2::Mmap;
-
-use crate::{Result, ensure, error};
 
 /// A file in memory.
 trait Mapping: Send + Sync + 'static {
@@ -40,17 +38,14 @@ impl Mapping for Mmap {
     }
 }
 
-/// The contents of a file, which must not change while they are in use.
-pub fn map_file(path: &Path) -> Result<Bytes> {
-    let unreadable = |cause| error!(Io, "cannot read {path:?}: {cause}");
-    // Asked before opening, which would wait for ever on a pipe.
-    let is_file = path.metadata().map_err(unreadable)?.is_file();
-    ensure!(is_file, Io, "cannot read {path:?}: not a regular file");
-    let file = File::open(path).map_err(unreadable)?;
-    // SAFETY: the mapping is read-only, and whatever loads a model documents that its files must
-    // not change while it is in use.
-    let mapping = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
-    Ok(share_mapping(mapping))
+/// The contents of a file.
+///
+/// # Safety
+///
+/// The file must not be written or cut short while they are alive.
+pub(super) unsafe fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the mapping is read-only, and the caller keeps the file as it is.
+    unsafe { Mmap::map(file) }.map(share_mapping)
 }
 
 static MAPPINGS: Mutex<Vec<Weak<dyn Mapping>>> = Mutex::new(Vec::new());

@@ -21,9 +21,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
-use tracing_subscriber::filter::LevelFilter;
 
 use commands::{compile, decode, devices, inspect, perf, run, test, verify};
+
+/// The exit status that clap gives for it.
+const WRONG_USAGE: u8 = 2;
 
 /// Compiles and runs ONNX models on the CPU and on Vulkan GPUs
 #[derive(Parser)]
@@ -72,11 +74,15 @@ impl Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let level = std::env::var("TACHYLITE_LOG")
-        .ok()
-        .and_then(|level| level.parse().ok());
+    let level = match tachylite::log::level_from_env() {
+        Ok(level) => level,
+        Err(error) => {
+            text::tell("error", error);
+            return ExitCode::from(WRONG_USAGE);
+        }
+    };
     tracing_subscriber::fmt()
-        .with_max_level(level.unwrap_or(LevelFilter::WARN))
+        .with_max_level(level)
         .with_writer(io::stderr)
         .with_target(false)
         .without_time()

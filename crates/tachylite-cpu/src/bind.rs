@@ -279,9 +279,15 @@ impl<'a> Binder<'a> {
         const LEAST_COST: usize = 1 << 17;
         // Enough for the others to even out a thread that is late or slow.
         const PER_THREAD: usize = 8;
+        // Some tens of milliseconds. A run is cancelled between chunks.
+        const MOST_COST: usize = 1 << 30;
+        const MOST_CHUNKS: usize = 1 << 24;
 
-        match self.account(factors) / LEAST_COST {
-            _ if self.threads == 1 => 1,
+        let cost = self.account(factors);
+        let fewest = cost.div_ceil(MOST_COST).clamp(1, MOST_CHUNKS);
+        match cost / LEAST_COST {
+            _ if self.threads == 1 => fewest,
+            _ if fewest > PER_THREAD * self.threads => fewest.next_multiple_of(self.threads),
             few if few < self.threads => few.max(1),
             many => (many / self.threads).min(PER_THREAD) * self.threads,
         }

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use tachylite_ir::Error;
+use tachylite_target::Cancellation;
 
 use crate::bind::Slot;
 use crate::eval::Lane;
@@ -21,6 +22,14 @@ pub struct Frame<'a> {
     pub offsets: &'a [usize],
     /// The first check that failed, if any has.
     pub fault: OnceLock<Error>,
+    pub cancellation: Option<&'a Cancellation>,
+}
+
+impl Frame<'_> {
+    /// Whether the run has been cancelled. A chunk may then leave its results unwritten.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancellation.is_some_and(Cancellation::is_cancelled)
+    }
 }
 
 /// The start of a buffer that the threads of a run share.

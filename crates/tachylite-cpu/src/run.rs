@@ -73,7 +73,6 @@ struct Run<'a> {
     frame: Frame<'a>,
     scratch: Address,
     clock: Option<&'a Clock>,
-    cancellation: Option<&'a Cancellation>,
 }
 
 impl Work for Run<'_> {
@@ -83,8 +82,7 @@ impl Work for Run<'_> {
 
     fn run(&self, phase: usize, chunk: usize, worker: usize) {
         // Whoever begins a later phase has seen this one end, and so sees why it stopped too.
-        let is_cancelled = self.cancellation.is_some_and(Cancellation::is_cancelled);
-        if is_cancelled || self.frame.fault.get().is_some() {
+        if self.frame.is_cancelled() || self.frame.fault.get().is_some() {
             return;
         }
         let worker = Worker {
@@ -203,13 +201,13 @@ impl Plan {
             arena: Address(memory.start()),
             offsets: &self.memory.offsets,
             fault: OnceLock::new(),
+            cancellation,
         };
         let run = Run {
             plan: self,
             frame,
             scratch: Address(memory.start().wrapping_add(whole_pages(self.memory.bytes))),
             clock,
-            cancellation,
         };
         if let Some(clock) = clock {
             clock.note(0);

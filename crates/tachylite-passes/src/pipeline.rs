@@ -1,5 +1,7 @@
 //! The order of the passes, and the switches that leave some out.
 
+use std::time::Instant;
+
 use tachylite_ir::{Error, Module, Result, bail, verify};
 
 use crate::fuse::make_separate_kernels;
@@ -92,9 +94,11 @@ impl Pipeline {
     fn run(self, module: &Module, passes: &[Pass<'_>]) -> Result<Module> {
         let mut module = remove_dead_code(module)?;
         for (name, pass) in passes.iter().filter(|(name, _)| self.runs(name)) {
-            let _span = tracing::debug_span!("pass", name).entered();
+            let (start, before) = (Instant::now(), module.len());
             let in_pass = |error: Error| error.context(format_args!("pass {name}"));
             module = pass(&module).map_err(in_pass)?;
+            let (time, after) = (start.elapsed(), module.len());
+            tracing::debug!("pass {name}: {before} instructions to {after} ({time:.2?})");
             if cfg!(debug_assertions) {
                 verify(&module).map_err(in_pass)?;
             }

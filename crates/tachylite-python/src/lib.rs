@@ -5,6 +5,7 @@
 
 mod log;
 mod session;
+mod signals;
 mod value;
 
 use pyo3::exceptions::{PyException, PyMemoryError};
@@ -64,8 +65,7 @@ mod native {
 
     #[pymodule_init]
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-        super::log::start();
-        Ok(())
+        super::log::start()
     }
 
     /// The targets that `auto` stands for on this machine.

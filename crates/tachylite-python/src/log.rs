@@ -7,7 +7,7 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
 
-use crate::{Error, InvalidInput};
+use crate::{Error, InvalidInput, raise};
 
 /// By onnxruntime's numbers for them.
 const LEVELS: [LevelFilter; 5] = [
@@ -18,8 +18,16 @@ const LEVELS: [LevelFilter; 5] = [
     LevelFilter::OFF,
 ];
 
-/// Starts the log the first time, and gives what changes its level.
-pub fn start() -> &'static reload::Handle<LevelFilter, Registry> {
+/// Starts the log at the level that `TACHYLITE_LOG` names.
+pub fn start() -> PyResult<()> {
+    set_level(tachylite::log::level_from_env().map_err(raise)?)
+}
+
+fn set_level(level: LevelFilter) -> PyResult<()> {
+    (filter().reload(level)).map_err(|cause| Error::new_err(cause.to_string()))
+}
+
+fn filter() -> &'static reload::Handle<LevelFilter, Registry> {
     static LEVEL: OnceLock<reload::Handle<LevelFilter, Registry>> = OnceLock::new();
     LEVEL.get_or_init(|| {
         let (filter, level) = reload::Layer::new(LevelFilter::WARN);
@@ -36,5 +44,5 @@ pub fn start() -> &'static reload::Handle<LevelFilter, Registry> {
 pub fn set_default_logger_severity(severity: usize) -> PyResult<()> {
     let level = (LEVELS.get(severity))
         .ok_or_else(|| InvalidInput::new_err(format!("a severity is 0 to 4, not {severity}")))?;
-    (start().reload(*level)).map_err(|cause| Error::new_err(cause.to_string()))
+    set_level(*level)
 }

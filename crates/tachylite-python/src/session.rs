@@ -1,4 +1,4 @@
-//! Sessions. Whatever may take long lets go of the interpreter.
+//! Sessions. Whatever may take long lets go of the interpreter, and stops for Ctrl-C.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use pyo3::pybacked::PyBackedBytes;
 use tachylite::{Extent, Model, Options, Precision, Target, Value};
 
 use crate::value::{self, Tensor};
-use crate::{InvalidInput, raise};
+use crate::{InvalidInput, raise, signals};
 
 #[derive(FromPyObject)]
 enum Source {
@@ -163,7 +163,7 @@ impl Session {
 impl Session {
     #[new]
     fn new(py: Python<'_>, source: Source, settings: Settings) -> PyResult<Self> {
-        let open = || {
+        let open = move || {
             let model = match source {
                 Source::Bytes(bytes) => Model::from_bytes(&*bytes),
                 Source::Path(path) => Model::load(path),
@@ -172,7 +172,7 @@ impl Session {
             let options = settings.amend(model.options())?;
             Self::open(model, options)
         };
-        py.detach(open).map_err(raise)
+        signals::abandoning(py, open)
     }
 
     fn without_defaults(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Self> {
@@ -180,8 +180,8 @@ impl Session {
         let model = names
             .iter()
             .try_fold(model, |model, name| model.without_default(name));
-        py.detach(|| Self::open(model?, self.options.clone()))
-            .map_err(raise)
+        let options = self.options.clone();
+        signals::abandoning(py, move || Self::open(model?, options))
     }
 
     fn calibrated(&self, py: Python<'_>, samples: Vec<Vec<Bound<'_, PyAny>>>) -> PyResult<Self> {
@@ -190,14 +190,17 @@ impl Session {
                 "calibration is for the precision int8",
             ));
         }
-        let samples = samples.iter().map(|sample| self.values(sample));
-        let samples = samples.collect::<PyResult<Vec<_>>>()?;
-        let open = || {
-            let calibration = self.session.calibrate(&samples)?;
-            let options = self.options.clone().calibration(calibration);
-            Self::open(self.session.model().clone(), options)
+        let copies = |sample: &Vec<_>| {
+            let copies = self.values(sample)?.into_iter().map(value::copied);
+            copies.collect::<tachylite::Result<Vec<_>>>().map_err(raise)
         };
-        py.detach(open).map_err(raise)
+        let samples = samples.iter().map(copies);
+        let samples = samples.collect::<PyResult<Vec<_>>>()?;
+        let (session, options) = (self.session.clone(), self.options.clone());
+        signals::abandoning(py, move || {
+            let options = options.calibration(session.calibrate(&samples)?);
+            Self::open(session.model().clone(), options)
+        })
     }
 
     fn inputs(&self) -> Vec<Port> {
@@ -243,13 +246,15 @@ impl Session {
         py: Python<'_>,
         inputs: Vec<Bound<'_, PyAny>>,
         cancellation: Option<&Cancellation>,
+        is_main_thread: bool,
     ) -> PyResult<Vec<Py<PyAny>>> {
         let inputs = self.values(&inputs)?;
-        let run = || match cancellation {
-            Some(Cancellation(cancellation)) => self.session.run_cancellable(&inputs, cancellation),
-            None => self.session.run_ordered(&inputs),
+        let run = |cancellation: &_| self.session.run_cancellable(&inputs, cancellation);
+        let outputs = match (cancellation.map(|given| given.0.clone()), is_main_thread) {
+            (given, true) => signals::cancelling(py, &given.unwrap_or_default(), run)?,
+            (Some(given), false) => py.detach(|| run(&given)).map_err(raise)?,
+            (None, false) => (py.detach(|| self.session.run_ordered(&inputs))).map_err(raise)?,
         };
-        let outputs = py.detach(run).map_err(raise)?;
         outputs
             .into_iter()
             .map(|output| value::to_python(py, output))

@@ -114,6 +114,18 @@ pub fn from_python(object: &Bound<'_, PyAny>, port: &tachylite::Port) -> PyResul
     })
 }
 
+/// The value in memory that Python cannot write to.
+pub fn copied(value: Value) -> tachylite::Result<Value> {
+    Ok(match value {
+        Value::Tensor(tensor) => tensor.into_exclusive()?.into(),
+        Value::Optional(Some(inner)) => Value::Optional(Some(Box::new(copied(*inner)?))),
+        Value::Sequence(items) => {
+            Value::Sequence(items.into_iter().map(copied).collect::<Result<_, _>>()?)
+        }
+        other => other,
+    })
+}
+
 pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Py<PyAny>> {
     match value {
         Value::Optional(None) => Ok(py.None()),

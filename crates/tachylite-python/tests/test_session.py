@@ -23,8 +23,9 @@ CASES = Path(__file__).parents[3] / "tests/cases"
 ATTENTION = CASES / "dynamic_batch_and_sequence_self_attention"
 
 
-def model(graph: str) -> bytes:
-    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> graph {graph}')
+def model(graph: str, opset: int = 21) -> bytes:
+    header = f'<ir_version: 10, opset_import: ["": {opset}]>'
+    parsed = onnx.parser.parse_model(f"{header} graph {graph}")
     data: bytes = parsed.SerializeToString()
     return data
 

@@ -4,6 +4,7 @@ use tachylite_ir::{Conv, DType, Result, Sizes, element_count};
 
 use crate::number::{Number, narrowed, widened, zeros};
 use crate::reduction::Sliding;
+use crate::stop;
 use crate::view::View;
 
 /// The number of rows that are multiplied by each column while it is in the cache.
@@ -25,15 +26,23 @@ pub(crate) fn dot<N: Number>(left: &[N], right: &[N]) -> N {
 
 /// Sets `sums[i * stride + j]` to the dot product of row `i` and column `j`. Both are consecutive
 /// runs of `depth` numbers, and there must be at least one in a run.
-fn multiply<N: Number>(rows: &[N], columns: &[N], depth: usize, sums: &mut [N], stride: usize) {
+fn multiply<N: Number>(
+    rows: &[N],
+    columns: &[N],
+    depth: usize,
+    sums: &mut [N],
+    stride: usize,
+) -> Result<()> {
     let blocks = rows.chunks(ROWS_AT_ONCE * depth);
     for (rows, sums) in blocks.zip(sums.chunks_mut(ROWS_AT_ONCE * stride)) {
         for (j, column) in columns.chunks(depth).enumerate() {
+            stop::check_at(j)?;
             for (i, row) in rows.chunks(depth).enumerate() {
                 sums[i * stride + j] = dot(row, column);
             }
         }
     }
+    Ok(())
 }
 
 pub(crate) fn matmul<N: Number>(
@@ -52,7 +61,7 @@ pub(crate) fn matmul<N: Number>(
             .chunks(height * depth)
             .zip(columns.chunks(width * depth));
         for ((rows, columns), sums) in batches.zip(sums.chunks_mut(height * width)) {
-            multiply(rows, columns, depth, sums, width);
+            multiply(rows, columns, depth, sums, width)?;
         }
     }
     narrowed(dtype, shape, &sums)
@@ -90,7 +99,7 @@ pub(crate) fn conv<N: Number>(
                     }
                 }
                 let sums = &mut sums[group * group_filters..];
-                multiply(&patches[..rows * depth], columns, depth, sums, filters);
+                multiply(&patches[..rows * depth], columns, depth, sums, filters)?;
             }
         }
     }

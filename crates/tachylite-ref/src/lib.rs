@@ -18,6 +18,7 @@ mod operator;
 mod ranking;
 mod reduction;
 mod rows;
+mod stop;
 mod strided;
 mod target;
 mod view;

@@ -6,6 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use tachylite_ir::{DType, Result, Scalar, TensorMut, error};
 
+use crate::stop;
 use crate::view::View;
 
 /// The number of elements converted at a time: a few widened blocks fit in the L1 cache.
@@ -202,6 +203,7 @@ pub(crate) fn widened<N: Number>(view: &View) -> Result<Vec<N>> {
     if !values.is_empty() {
         let mut reader = Reader::new(view)?;
         for (index, block) in values.chunks_mut(BLOCK).enumerate() {
+            stop::check_at(index)?;
             reader.read(index * BLOCK, block);
         }
     }
@@ -212,7 +214,8 @@ pub(crate) fn widened<N: Number>(view: &View) -> Result<Vec<N>> {
 pub(crate) fn narrowed<N: Number>(dtype: DType, shape: &[usize], values: &[N]) -> Result<View> {
     let mut tensor = TensorMut::zeroed(dtype, shape)?;
     let blocks = tensor.as_bytes_mut().chunks_mut(dtype.bytes_for(BLOCK));
-    for (values, bytes) in values.chunks(BLOCK).zip(blocks) {
+    for (index, (values, bytes)) in values.chunks(BLOCK).zip(blocks).enumerate() {
+        stop::check_at(index)?;
         N::narrow(dtype, values, bytes);
     }
     Ok(tensor.into())

@@ -3,6 +3,7 @@
 use tachylite_ir::{DType, Result, TensorMut};
 
 use crate::number::{Number, widened, zeros};
+use crate::stop;
 use crate::view::View;
 
 /// Fills `order` with the positions of a row, sorted. NaN is above every other number.
@@ -25,6 +26,7 @@ pub(crate) fn top_k<N: Number>(input: &View, largest: bool, shape: &[usize]) -> 
     let mut result = TensorMut::zeroed(DType::I64, shape)?;
     let chosen = result.as_mut_slice()?.chunks_mut(shape[shape.len() - 1]);
     for (row, chosen) in values.chunks(order.len()).zip(chosen) {
+        stop::check()?;
         sort_positions(row, largest, &mut order);
         (chosen.iter_mut().zip(&order)).for_each(|(slot, &position)| *slot = position as i64);
     }
@@ -65,10 +67,9 @@ pub(crate) fn non_max_suppression(inputs: &[&View]) -> Result<View> {
         let boxes = &boxes.as_chunks().0[row / classes * count..];
         sort_positions(scores, true, &mut order);
         let mut length = 0;
-        for &candidate in order
-            .iter()
-            .filter(|&&candidate| scores[candidate] > threshold)
-        {
+        let candidates = (order.iter()).filter(|&&candidate| scores[candidate] > threshold);
+        for (step, &candidate) in candidates.enumerate() {
+            stop::check_at(step)?;
             // Rounded as the threshold was, so that an overlap of exactly the threshold passes.
             let hides = |&other: &i64| {
                 overlap(&boxes[candidate], &boxes[other as usize]) as f32 > most_overlap

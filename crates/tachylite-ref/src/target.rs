@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use tachylite_ir::{Argument, Module, Op, Result, Sizes, Tensor, TensorType, Type, ValueId};
-use tachylite_target::{Bound, Data, Destination, Executable, KernelTime, Speed, Target, Work};
+use tachylite_target::{
+    Bound, Cancellation, Data, Destination, Executable, KernelTime, Speed, Target, Work,
+};
 
 use crate::interpreter::{call_timed, on_tensors, run};
+use crate::stop;
 
 /// The target that runs every operator, slowly, exactly as it is written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,6 +85,15 @@ impl Bound for Plan {
     fn run(&self, inputs: &[Data], _destinations: &[Destination]) -> Result<Vec<Data>> {
         let results = run(&self.module, &host_tensors(inputs)?, &self.sizes)?;
         Ok(results.into_iter().map(Data::Host).collect())
+    }
+
+    fn run_cancellable(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        cancellation: &Cancellation,
+    ) -> Result<Vec<Data>> {
+        stop::cancellable(cancellation, || self.run(inputs, destinations))
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {

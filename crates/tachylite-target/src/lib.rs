@@ -20,7 +20,7 @@ mod work;
 pub use cancellation::Cancellation;
 pub use data::{Data, Destination, DeviceBuffer, DeviceMemory};
 pub use memory::{Lifetime, MemoryPlan};
-pub use pool::compile_pool;
+pub use pool::{COMPILER_STACK_BYTES, compile_pool};
 pub use retention::Retention;
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
 pub use target::{Bound, Executable, KernelTime, Speed, Target};

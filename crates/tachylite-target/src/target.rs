@@ -57,6 +57,11 @@ pub trait Executable: Send + Sync {
 
     /// Plans memory and launches for actual sizes. This should take under a millisecond.
     fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>>;
+
+    /// Whether binding to these sizes would first have to compile, and so take far longer.
+    fn compiles_to_bind(&self, _sizes: &Sizes) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// A compiled module at actual sizes. Several threads may run it at once.

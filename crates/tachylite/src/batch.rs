@@ -104,7 +104,8 @@ pub(crate) fn run(
     context: &Context<'_>,
 ) -> Result<Vec<Held>> {
     let destinations = vec![Destination::Host; outputs.len()];
-    let parts = side_by_side(engines.iter().zip(shares).collect(), |(engine, share)| {
+    let jobs = engines.iter().zip(shares).collect();
+    let parts = side_by_side(jobs, context, |(engine, share)| {
         let rows = share[batch].shape()[0];
         let results = engine.run(share, None, &destinations, context)?;
         let results = results

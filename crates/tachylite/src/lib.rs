@@ -36,6 +36,8 @@ mod execute;
 mod gpu;
 #[cfg(feature = "hub")]
 pub mod hub;
+#[doc(hidden)]
+pub mod log;
 mod model;
 #[cfg(feature = "onnx")]
 pub mod onnx;

@@ -5,6 +5,7 @@ mod decode;
 mod hub;
 #[cfg(target_os = "linux")]
 mod loading;
+mod log;
 mod precision;
 mod reports;
 mod run;

@@ -96,8 +96,9 @@ impl Phase for Suppress {
             choose_best(scores, true, &mut order[..candidates], candidates);
 
             let (boxes, mut len) = (boxes.as_chunks().0, 0);
-            for &candidate in &order[..candidates] {
-                if len as i64 >= limit {
+            for (step, &candidate) in order[..candidates].iter().enumerate() {
+                // One row cannot be cut into chunks, and its time grows with the square of its boxes.
+                if len as i64 >= limit || (step % 256 == 0 && worker.frame.is_cancelled()) {
                     break;
                 }
                 let hides = |&other: &i64| {

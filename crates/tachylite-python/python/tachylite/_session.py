@@ -3,6 +3,7 @@
 import copy
 import os
 import tempfile
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -144,6 +145,7 @@ class InferenceSession:
         """The named outputs, or all. Sequences are lists, and empty optionals are `None`.
 
         Inputs are read where they are, so they must not be written until this returns.
+        Ctrl-C stops the run, and the session can be used again.
         """
         self._survive_fork()
         for name in output_names or ():
@@ -151,7 +153,9 @@ class InferenceSession:
                 raise _native.InvalidInput(f"no output {name!r}: the model has {self._outputs}")
         session = self._variant(frozenset(input_feed.keys() - self._inputs))
         inputs = in_order(input_feed, session)
-        values = session.run(inputs, run_options._cancellation if run_options else None)
+        cancellation = run_options._cancellation if run_options else None
+        is_main_thread = threading.get_ident() == threading.main_thread().ident
+        values = session.run(inputs, cancellation, is_main_thread)
         outputs = dict(zip(self._outputs, values, strict=True))
         return [from_value(outputs[name]) for name in output_names or self._outputs]
 

@@ -105,11 +105,15 @@ impl Commands {
         self.run_submissions(0..self.recorded, meanwhile)
     }
 
-    /// As [`Self::run`], but one submission at a time, so that none is made after a cancellation.
-    pub fn run_cancellable(&mut self, cancellation: &Cancellation) -> Result<()> {
+    /// As [`Self::run_while`], but one submission at a time, so that none is made after a cancellation.
+    pub fn run_cancellable(
+        &mut self,
+        cancellation: &Cancellation,
+        mut meanwhile: impl FnMut(),
+    ) -> Result<()> {
         (0..self.recorded).try_for_each(|index| {
             cancellation.check()?;
-            self.run_submissions(index..index + 1, || {})
+            self.run_submissions(index..index + 1, &mut meanwhile)
         })
     }
 

@@ -27,6 +27,10 @@ pub(super) struct Errand {
 }
 
 impl Foresight {
+    pub fn is_ready_for(&self, sizes: &Sizes) -> bool {
+        (self.ready.as_ref()).is_some_and(|ready| ready.sizes == *sizes)
+    }
+
     /// The binding that was made ahead, or else a new one. If the sizes have twice moved by the same
     /// step, its first run prepares for a third.
     pub fn bind(

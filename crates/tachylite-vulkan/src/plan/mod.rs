@@ -99,4 +99,12 @@ impl Executable for Compiled {
         let afresh = || Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes);
         Ok(Box::new(Foresight::bind(&self.foresight, sizes, afresh)?))
     }
+
+    fn compiles_to_bind(&self, sizes: &Sizes) -> Result<bool> {
+        if self.foresight.lock().is_ready_for(sizes) {
+            return Ok(false);
+        }
+        let key = Key::new(&self.shared, sizes)?;
+        Ok(self.buckets.lock().iter().all(|known| known.0 != key))
+    }
 }

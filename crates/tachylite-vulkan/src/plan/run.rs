@@ -109,12 +109,12 @@ impl Binding {
         self.with_workspace(|workspace| {
             let mut recording = workspace.take(self, &on_host)?;
             self.stage(&mut workspace.memory, &recording, inputs, &outputs)?;
+            // The run that needs what fails here tries again, and reports it.
+            let meanwhile = || _ = self.look_ahead(workspace, &on_host);
+            let commands = &mut recording.commands;
             match cancellation {
-                Some(cancellation) => recording.commands.run_cancellable(cancellation)?,
-                // The run that needs what fails here tries again, and reports it.
-                None => {
-                    (recording.commands).run_while(|| _ = self.look_ahead(workspace, &on_host))?
-                }
+                Some(cancellation) => commands.run_cancellable(cancellation, meanwhile)?,
+                None => commands.run_while(meanwhile)?,
             }
             if let Some(fault) = self.fault(&mut workspace.memory, &recording) {
                 workspace.keep(recording);

@@ -8,6 +8,7 @@ use tachylite_passes::{Pipeline, quantize_tables, simplify};
 use tachylite_target::Data;
 
 use crate::execute::{Block, Context, Counters, Held};
+use crate::log::timed;
 use crate::placement::{Pins, Placement, Placer, Weights, fence_pins};
 use crate::precision::Numerics;
 use crate::site::Site;
@@ -54,9 +55,13 @@ impl Compiler {
 
     /// The half of compiling that knows no target.
     pub fn optimize(&self, stage: Stage) -> Result<Stage> {
-        let _span = tracing::debug_span!("optimize", signature = %stage.signature).entered();
-        let module = self.run_passes(&stage.module, self.numerics.quantizes())?;
-        let module = self.numerics.convert(&module, self.numerics.scope())?;
+        let optimize = || {
+            let module = self.run_passes(&stage.module, self.numerics.quantizes())?;
+            self.numerics.convert(&module, self.numerics.scope())
+        };
+        let module = timed(optimize, |module| {
+            format!("optimised: {} instructions", module.len())
+        })?;
         Ok(Stage { module, ..stage })
     }
 
@@ -81,7 +86,6 @@ impl Compiler {
         carrying: Option<Carrying<'_>>,
         others: &[Arc<Compiled>],
     ) -> Result<Compiled> {
-        let _span = tracing::debug_span!("lower", signature = %stage.signature).entered();
         let mut module = Cow::Borrowed(&stage.module);
         // A device would copy a whole table, where the CPU reads the rows in use from the file.
         if self.numerics.quantizes() && self.sites.first().is_some_and(Site::is_device) {
@@ -97,7 +101,10 @@ impl Compiler {
             regions,
             fallbacks,
             weights,
-        } = placer.place(&module)?;
+        } = timed(|| placer.place(&module), |_| "placed")?;
+        for region in &regions {
+            tracing::debug!("region {region}");
+        }
         for fallback in &fallbacks {
             tracing::info!("{fallback}");
         }

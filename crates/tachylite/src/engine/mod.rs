@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, Result, Sizes, Source, Stage, error};
+use tachylite_ir::{Argument, Result, Sizes, Source, Stage, TensorType, error};
 use tachylite_target::Destination;
 
 use self::cache::{PlanCache, Subject};
@@ -20,29 +20,31 @@ pub(crate) use self::compiler::{Compiled, Compiler};
 pub(crate) use self::measure::Calibrator;
 use crate::Port;
 use crate::arguments::{self, Placeholder};
-use crate::execute::{Context, Counters, Held};
+use crate::execute::{Context, Counters, Held, in_background};
+use crate::log::timed;
 use crate::state::{Carrying, Pairing, Restored};
 
-/// A source, and the plans that have been compiled from it for one list of sites.
+/// A source, and the plans that have been compiled from it for one list of sites. Clones share them.
+#[derive(Clone)]
 pub(crate) struct Engine {
-    compiler: Compiler,
+    compiler: Arc<Compiler>,
     source: Arc<dyn Source>,
     inputs: Arc<[Port]>,
-    cache: PlanCache,
-    optimized: Mutex<Vec<Arc<Stage>>>,
+    cache: Arc<PlanCache>,
+    optimized: Arc<Mutex<Vec<Arc<Stage>>>>,
     /// Held while compiling, so that threads that miss together make one plan.
-    compiling: Mutex<()>,
+    compiling: Arc<Mutex<()>>,
 }
 
 impl Engine {
     pub fn new(compiler: Compiler, source: Arc<dyn Source>, inputs: Arc<[Port]>) -> Self {
         Self {
-            compiler,
+            compiler: compiler.into(),
             source,
             inputs,
-            cache: PlanCache::default(),
-            optimized: Mutex::default(),
-            compiling: Mutex::new(()),
+            cache: Arc::default(),
+            optimized: Arc::default(),
+            compiling: Arc::default(),
         }
     }
 
@@ -56,7 +58,11 @@ impl Engine {
         let Some(placeholders) = placeholders else {
             return Ok(());
         };
-        match self.plan(&self.first_stage(None), &placeholders, counters) {
+        match self.plan(
+            &self.first_stage(None),
+            &placeholders,
+            &Context::new(counters),
+        ) {
             Err(_) if placeholders.iter().any(|input| input.was_read.get()) => Ok(()),
             outcome => outcome.map(drop),
         }
@@ -104,7 +110,7 @@ impl Engine {
         loop {
             let counters = context.counters;
             let arguments = inputs.iter().map(|input| input.as_argument(counters));
-            let (plan, sizes) = self.plan(&subject, &arguments.collect::<Vec<_>>(), counters)?;
+            let (plan, sizes) = self.plan(&subject, &arguments.collect::<Vec<_>>(), context)?;
             visit(&plan);
             let Some(rest) = &plan.rest else {
                 return Ok((plan, sizes, inputs));
@@ -119,41 +125,73 @@ impl Engine {
         &self,
         subject: &Subject,
         arguments: &[impl Argument],
-        counters: &Counters,
+        context: &Context<'_>,
     ) -> Result<(Arc<Compiled>, Sizes)> {
         let (source, pairing) = (&subject.source, subject.pairing.as_deref());
         let is_first = Arc::ptr_eq(source, &self.source);
         let arguments = &Restored::all(arguments, pairing.filter(|_| is_first));
         if let Some(found) = self.cache.find(subject, arguments)? {
+            tracing::debug!("plan cache hit for ({})", types(arguments));
             return Ok(found);
         }
+        tracing::debug!("plan cache miss for ({})", types(arguments));
         // A plan serves only arguments of the declared types, so a hit needs no other check.
         if is_first {
             arguments::check(&self.inputs, arguments)?;
         }
+        let count = context.counters.plan_counter();
+        let Some(cancellation) = context.cancellation else {
+            return self.compile(subject, arguments, count);
+        };
+        let (engine, subject) = (self.clone(), subject.clone());
+        in_background(cancellation, arguments, move |arguments| {
+            engine.compile(&subject, arguments, count)
+        })
+    }
+
+    /// Compiles and counts a plan, unless another thread has made one meanwhile.
+    fn compile(
+        &self,
+        subject: &Subject,
+        arguments: &[impl Argument],
+        count: impl FnOnce(),
+    ) -> Result<(Arc<Compiled>, Sizes)> {
         let _compiling = self.compiling.lock();
         if let Some(found) = self.cache.find(subject, arguments)? {
             return Ok(found);
         }
-        let (stage, sizes) = self.optimize(source, arguments)?;
-        let carrying = pairing.map(|pairing| Carrying {
+        let (stage, sizes) = self.optimize(&subject.source, arguments)?;
+        let carrying = subject.pairing.as_deref().map(|pairing| Carrying {
             pairing,
-            is_first,
+            is_first: Arc::ptr_eq(&subject.source, &self.source),
             is_last: stage.rest.is_none(),
         });
         let plan = Arc::new(pool::compile(|| {
             self.compiler.lower(&stage, carrying, &self.cache.plans())
         })?);
-        counters.count_plan();
+        count();
         self.cache.insert(subject, plan.clone());
         Ok((plan, sizes))
     }
 }
 
+fn types(arguments: &[impl Argument]) -> String {
+    let types = arguments
+        .iter()
+        .map(|argument| TensorType::of(argument).to_string());
+    Vec::from_iter(types).join(", ")
+}
+
 /// The stage of a source that serves the arguments, and its sizes for them.
 fn specialize(source: &dyn Source, arguments: &[impl Argument]) -> Result<(Stage, Sizes)> {
     let erased = arguments.iter().map(|argument| argument as &dyn Argument);
-    let stage = source.specialize(&erased.collect::<Vec<_>>())?;
+    let stage = timed(
+        || source.specialize(&erased.collect::<Vec<_>>()),
+        |stage| {
+            let (count, signature) = (stage.module.len(), &stage.signature);
+            format!("specialised: {count} instructions for {signature}")
+        },
+    )?;
     let signature = &stage.signature;
     let sizes = (signature.bind(arguments)?)
         .ok_or_else(|| error!(Internal, "the plan for {signature} refuses its own inputs"))?;

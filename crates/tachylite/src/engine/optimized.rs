@@ -11,8 +11,8 @@ use super::{Engine, pool, specialize};
 impl Engine {
     /// Takes stages that were optimised for this engine's source and options.
     #[must_use]
-    pub fn with_optimized(mut self, stages: &[Arc<Stage>]) -> Self {
-        *self.optimized.get_mut() = stages.to_vec();
+    pub fn with_optimized(self, stages: &[Arc<Stage>]) -> Self {
+        *self.optimized.lock() = stages.to_vec();
         self
     }
 
@@ -30,6 +30,7 @@ impl Engine {
         let is_first = Arc::ptr_eq(source, &self.source);
         for stage in self.optimized().into_iter().filter(|_| is_first) {
             if let Some(sizes) = stage.signature.bind(arguments)? {
+                tracing::debug!("optimised IR cache hit: {}", stage.signature);
                 return Ok((stage, sizes));
             }
         }

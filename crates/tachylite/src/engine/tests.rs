@@ -1,20 +1,25 @@
 //! What only a stand-in for a target can show.
 
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use tachylite_ir::{Builder, Module, Op, Result, Sizes, Stage, Tensor, TensorType, ensure};
+use tachylite_ir::{
+    Argument, Builder, ErrorKind, Module, Op, Result, Sizes, Source, Stage, Tensor, TensorType,
+    ensure,
+};
 use tachylite_passes::Pipeline;
 use tachylite_ref::Reference;
-use tachylite_target::{Bound, Data, Destination, Executable, KernelTime, Speed, Target};
+use tachylite_target::{
+    Bound, Cancellation, Data, Destination, Executable, KernelTime, Speed, Target,
+};
 
-use super::{Compiled, Compiler};
-use crate::Plan;
+use super::{Compiled, Compiler, Engine};
 use crate::execute::{Context, Counters, Held};
 use crate::placement::Pins;
 use crate::precision::Numerics;
 use crate::site::Site;
+use crate::{Plan, Port};
 
 /// The reference evaluator, except that no run ends until two have begun.
 #[derive(Clone)]
@@ -134,5 +139,61 @@ fn an_instruction_that_is_not_a_kernel_fails_the_check() -> Result<()> {
         error.to_string(),
         "%1 = neg of region_0 is not lowered for meeting: it is not a kernel"
     );
+    Ok(())
+}
+
+/// Gives its input back. As it is specialised it cancels the run, and waits to be let go on.
+struct Stalling {
+    cancellation: Cancellation,
+    gate: Barrier,
+    /// What it read of its input before and after the wait.
+    reads: Mutex<Vec<Result<Tensor>>>,
+}
+
+impl Source for Stalling {
+    fn specialize(&self, arguments: &[&dyn Argument]) -> Result<Stage> {
+        self.reads.lock().push(arguments[0].contents());
+        self.cancellation.cancel();
+        self.gate.wait();
+        self.reads.lock().push(arguments[1].contents());
+        let mut builder = Builder::new("main");
+        let first = builder.input("x", arguments[0], &[])?;
+        builder.input("y", arguments[1], &[])?;
+        builder.finish(&[first])
+    }
+}
+
+#[test]
+fn a_cancelled_run_leaves_its_plan_to_be_finished_without_its_inputs() -> Result<()> {
+    let source = Arc::new(Stalling {
+        cancellation: Cancellation::new(),
+        gate: Barrier::new(2),
+        reads: Mutex::default(),
+    });
+    let compiler = Compiler {
+        sites: vec![Site::on_host(Reference)],
+        pipeline: Pipeline::default(),
+        numerics: Numerics::default(),
+        pins: Pins::default(),
+    };
+    let engine = Engine::new(compiler, source.clone(), Arc::<[Port]>::default());
+    let (counters, input) = (Counters::default(), Tensor::scalar(3.0_f32));
+    let run = |cancellation| {
+        let mut context = Context::new(&counters);
+        context.cancellation = cancellation;
+        let inputs = vec![Held::new(Data::Host(input.clone())); 2];
+        engine.run(inputs, None, &[], &context)
+    };
+    let error = run(Some(&source.cancellation)).err();
+    assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Cancelled));
+
+    source.gate.wait();
+    assert_eq!(run(None)?.remove(0).into_tensor(&counters)?, input);
+    assert_eq!(counters.read().plans_compiled, 1);
+    let [Ok(before), Err(_)] = &source.reads.lock()[..] else {
+        panic!("only the read during the run may succeed");
+    };
+    assert_eq!(*before, input);
+    assert_ne!(before.as_bytes().as_ptr(), input.as_bytes().as_ptr());
     Ok(())
 }

@@ -235,7 +235,7 @@ impl Block {
             };
             let lanes = lanes(phase, &mut slots)?;
             let steps: Vec<_> = lanes.iter().flatten().map(|(step, _)| *step).collect();
-            let results = side_by_side(lanes, run_lane)?;
+            let results = side_by_side(lanes, context, run_lane)?;
             for (step, results) in steps.into_iter().zip(results.into_iter().flatten()) {
                 step.finish(results, &mut slots, &mut sizes);
             }

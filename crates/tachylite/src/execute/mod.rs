@@ -1,18 +1,21 @@
 //! Running a placed program: its regions on their targets, and its control flow on the host.
 
+mod background;
 mod block;
 mod control;
 mod held;
 mod region;
 
-use std::panic;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
+use std::{io, panic};
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, Result, error};
+use tachylite_ir::{Argument, Error, Result, error};
 use tachylite_target::Cancellation;
 
+pub(crate) use self::background::in_background;
 pub(crate) use self::block::Block;
 pub(crate) use self::held::Held;
 use crate::{KernelProfile, Statistics};
@@ -20,14 +23,16 @@ use crate::{KernelProfile, Statistics};
 /// The running totals behind [`Statistics`].
 #[derive(Default)]
 pub(crate) struct Counters {
-    plans_compiled: AtomicU64,
+    plans_compiled: Arc<AtomicU64>,
     copies: AtomicU64,
     bytes_copied: AtomicU64,
 }
 
 impl Counters {
-    pub fn count_plan(&self) {
-        self.plans_compiled.fetch_add(1, Ordering::Relaxed);
+    /// What counts a plan, which may be finished after the run that asked for it.
+    pub fn plan_counter(&self) -> impl FnOnce() + Send + use<> {
+        let plans = self.plans_compiled.clone();
+        move || _ = plans.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Records that a tensor went from the host to a device, or back.
@@ -83,15 +88,28 @@ impl<'a> Context<'a> {
 /// Does the jobs at the same time, the last on the calling thread, and gives their results in order.
 pub(crate) fn side_by_side<Job: Send, Output: Send>(
     mut jobs: Vec<Job>,
+    context: &Context<'_>,
     work: impl Fn(Job) -> Result<Output> + Sync,
 ) -> Result<Vec<Output>> {
     let Some(own) = jobs.pop() else {
         return Ok(Vec::new());
     };
     thread::scope(|scope| {
-        let threads = jobs.into_iter().map(|job| start(scope, || work(job)));
+        let (sender, done) = mpsc::channel::<()>();
+        let work = &work;
+        let threads = jobs.into_iter().map(move |job| {
+            let sender = sender.clone();
+            start(scope, move || {
+                let _until_done = sender;
+                work(job)
+            })
+        });
         let threads = threads.collect::<Result<Vec<_>>>()?;
         let own = work(own);
+        // Only the calling thread polls for a cancellation, so it must not sleep through the wait.
+        if let Some(cancellation) = context.cancellation {
+            cancellation.receive(&done)?;
+        }
         threads.into_iter().map(join).chain([own]).collect()
     })
 }
@@ -108,7 +126,11 @@ fn start<'scope, Output: Send + 'scope>(
     job: impl FnOnce() -> Output + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, Output>> {
     let started = thread::Builder::new().spawn_scoped(scope, job);
-    started.map_err(|cause| error!(Device, "cannot start a thread: {cause}"))
+    started.map_err(no_thread)
+}
+
+fn no_thread(cause: io::Error) -> Error {
+    error!(Device, "cannot start a thread: {cause}")
 }
 
 fn join<Output>(thread: ScopedJoinHandle<'_, Output>) -> Output {

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tachylite_ir::{
     Argument, Dim, Error, ErrorKind, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice,
-    Symbol, ValueId, ensure, error,
+    Symbol, Tensor, ValueId, ensure, error,
 };
-use tachylite_target::{Bound, Data, Destination, Executable};
+use tachylite_target::{Bound, Cancellation, Data, Destination, Executable};
 
 use super::held::start_of;
-use super::{Context, Held};
+use super::{Context, Held, in_background};
 use crate::KernelProfile;
+use crate::log::timed;
 use crate::site::Site;
 
 /// A binding is cheap to make again, and may hold working memory.
@@ -26,7 +27,7 @@ const STEPS_AHEAD: i64 = 7;
 pub(super) struct Region {
     pub site: Site,
     body: Arc<Module>,
-    executable: Box<dyn Executable>,
+    executable: Arc<dyn Executable>,
     /// The symbols that the body mentions.
     symbols: Vec<Symbol>,
     /// The dims that must not be negative.
@@ -68,13 +69,17 @@ impl Region {
             Some((output, body.parameters().binary_search(state).ok()?))
         };
         let outputs = body.outputs().iter().enumerate();
+        let executable = timed(
+            || site.backend.compile(body, hints),
+            |_| format!("lowered {:?} for {}", body.name(), site.backend.name()),
+        )?;
         Ok(Self {
             // An interpreter has no buffers, and joins the two as it would any.
             appends: outputs
                 .filter(|_| !site.interprets)
                 .filter_map(append)
                 .collect(),
-            executable: site.backend.compile(body, hints)?,
+            executable: executable.into(),
             site: site.clone(),
             body: body.clone(),
             symbols: Vec::from_iter(body.symbols()),
@@ -91,7 +96,7 @@ impl Region {
     }
 
     pub fn prepare(&self, sizes: &Sizes) -> Result<()> {
-        self.binding(sizes).map(drop)
+        self.binding(sizes, None).map(drop)
     }
 
     /// Runs the body. An output goes to its destination only if the target can put it there.
@@ -102,7 +107,7 @@ impl Region {
         mut destinations: Vec<Destination>,
         context: &Context<'_>,
     ) -> Result<Vec<Held>> {
-        let binding = self.binding(sizes)?;
+        let binding = self.binding(sizes, context.cancellation)?;
         let fits = |(input, shape): (&Held, &Vec<usize>)| input.shape() == shape;
         ensure!(
             inputs.iter().zip(&binding.input_shapes).all(fits),
@@ -177,7 +182,7 @@ impl Region {
         self.symbols.iter().map(size).collect()
     }
 
-    fn binding(&self, sizes: &Sizes) -> Result<Arc<Binding>> {
+    fn binding(&self, sizes: &Sizes, cancellation: Option<&Cancellation>) -> Result<Arc<Binding>> {
         let own_sizes = self.own_sizes(sizes)?;
         {
             let mut bindings = self.bindings.lock();
@@ -185,11 +190,21 @@ impl Region {
                 .iter()
                 .rposition(|binding| binding.sizes == own_sizes)
             {
+                tracing::trace!("binding cache hit: {:?} at {own_sizes:?}", self.body.name());
                 bindings[position..].rotate_left(1);
                 return Ok(bindings[bindings.len() - 1].clone());
             }
         }
-        let binding = self.bind(own_sizes, sizes);
+        let binding = timed(
+            || self.bind(own_sizes, sizes, cancellation),
+            |binding| {
+                format!(
+                    "bound {:?} to the sizes {:?}",
+                    self.body.name(),
+                    binding.sizes
+                )
+            },
+        );
         let binding = self.keep(binding.map_err(|error| self.explain(error, sizes))?);
         if !self.appends.is_empty() && !self.site.is_device() {
             self.bind_ahead(sizes);
@@ -221,7 +236,8 @@ impl Region {
         for _ in (0..STEPS_AHEAD).filter(|_| is_steady) {
             let next = onward(&trail);
             // If these sizes do come, their run reports what is wrong with them.
-            let Ok(binding) = (self.own_sizes(&next)).and_then(|own| self.bind(own, &next)) else {
+            let Ok(binding) = (self.own_sizes(&next)).and_then(|own| self.bind(own, &next, None))
+            else {
                 break;
             };
             self.keep(binding);
@@ -229,17 +245,29 @@ impl Region {
         }
     }
 
-    fn bind(&self, own_sizes: Vec<i64>, sizes: &Sizes) -> Result<Binding> {
+    fn bind(
+        &self,
+        own_sizes: Vec<i64>,
+        sizes: &Sizes,
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Binding> {
         self.check_sizes(sizes)?;
-        let bound = match own_sizes.iter().all(|&size| size >= SMALLEST_SYMBOLIC_SIZE) {
-            true => self.executable.bind(sizes)?,
-            // Only a size that depends on data gets here.
-            false => {
-                let actual =
-                    |dim: &Dim| dim.evaluate(sizes).map_or_else(|_| dim.clone(), Dim::from);
-                let exact = self.body.map_dims(&actual);
-                self.site.backend.compile(&exact, sizes)?.bind(sizes)?
+        // Only a size that depends on data can be too small for the executable.
+        let exact = (own_sizes.iter().any(|&size| size < SMALLEST_SYMBOLIC_SIZE)).then(|| {
+            let actual = |dim: &Dim| dim.evaluate(sizes).map_or_else(|_| dim.clone(), Dim::from);
+            (self.site.backend.clone(), self.body.map_dims(&actual))
+        });
+        let (is_exact, executable) = (exact.is_some(), self.executable.clone());
+        let bind = move |sizes: &Sizes| match exact {
+            Some((backend, exact)) => backend.compile(&exact, sizes)?.bind(sizes),
+            None => executable.bind(sizes),
+        };
+        let bound = match cancellation {
+            Some(cancellation) if is_exact || self.executable.compiles_to_bind(sizes)? => {
+                let (no_inputs, sizes): (&[Tensor], _) = (&[], sizes.clone());
+                in_background(cancellation, no_inputs, move |_| bind(&sizes))?
             }
+            _ => bind(sizes)?,
         };
         let shapes = |values: &[_]| -> Result<_> {
             let shape = |&value| self.body.ty(value).shape.evaluate(sizes);

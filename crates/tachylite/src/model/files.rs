@@ -6,6 +6,7 @@ use tachylite_ir::{Loader, Result, ensure, read_start, release_pages};
 use twox_hash::XxHash3_128;
 
 use super::{Model, onnx};
+use crate::log::timed;
 use crate::saved::{self, PIECE_BYTES};
 
 impl Model {
@@ -34,7 +35,11 @@ impl Model {
         Self::load_with(path.as_ref(), unsafe { Loader::in_place() })
     }
 
-    fn load_with(path: &Path, mut loader: Loader) -> Result<Self> {
+    fn load_with(path: &Path, loader: Loader) -> Result<Self> {
+        timed(|| Self::read(path, loader), |_| format!("loaded {path:?}"))
+    }
+
+    fn read(path: &Path, mut loader: Loader) -> Result<Self> {
         let is_saved = saved::is_saved(&read_start(path)?)
             || path.extension().is_some_and(|found| found == "tachy");
         let model = match is_saved {

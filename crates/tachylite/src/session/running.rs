@@ -24,7 +24,8 @@ impl Session {
     }
 
     /// As [`Session::run_ordered`], but fails with [`ErrorKind::Cancelled`](crate::ErrorKind) soon
-    /// after the run is cancelled, and leaves the session as it was. Compiling is not interrupted.
+    /// after the run is cancelled, and leaves the session as it was. A plan that was being
+    /// compiled is finished in the background, and serves later runs.
     ///
     /// ```
     /// # use tachylite::{Cancellation, ErrorKind, Session, Tensor, Value};

@@ -1,12 +1,13 @@
 //! Tensors in files. What a file is follows from its first bytes, whatever it is called.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use tachylite::{Port, Tensor, Value, onnx};
+use tachylite::replacement::Replacement;
+use tachylite::{Outputs, Port, Tensor, Value, onnx};
 
 use crate::npy;
 use crate::values::leaves;
@@ -62,19 +63,28 @@ pub fn read(path: &Path) -> Result<Contents> {
     }
 }
 
-/// Writes output number `index` into `folder`. NumPy's files hold one tensor each.
-pub fn write(folder: &Path, index: usize, format: Format, name: &str, value: &Value) -> Result<()> {
-    match format {
-        Format::Npy => leaves(value)?.iter().try_for_each(|(place, tensor)| {
-            let path = folder.join(format!("output_{index}{place}.npy"));
-            npy::encode(tensor)
-                .and_then(|bytes| Ok(fs::write(&path, bytes)?))
-                .with_context(|| format!("writing {}", path.display()))
-        }),
-        Format::Pb => Ok(onnx::write_value(
-            folder.join(format!("output_{index}.pb")),
-            name,
-            value,
-        )?),
+/// Writes the outputs into `folder`. No earlier file is replaced until all are written, so a failure
+/// leaves no mixture of two runs. NumPy's files hold one tensor each.
+pub fn write(folder: &Path, format: Format, outputs: &Outputs) -> Result<()> {
+    let mut files = Vec::new();
+    for (index, (name, value)) in outputs.names().zip(outputs.iter()).enumerate() {
+        match format {
+            Format::Npy => {
+                for (place, tensor) in leaves(value)? {
+                    let path = folder.join(format!("output_{index}{place}.npy"));
+                    let writing = || format!("writing {}", path.display());
+                    let bytes = npy::encode(&tensor).with_context(writing)?;
+                    files.push(Replacement::write(&path, &bytes)?);
+                }
+            }
+            Format::Pb => {
+                let path = folder.join(format!("output_{index}.pb"));
+                files.push(Replacement::write(
+                    &path,
+                    &onnx::encode_value(name, value)?,
+                )?);
+            }
+        }
     }
+    Ok(files.into_iter().try_for_each(Replacement::commit)?)
 }

@@ -45,6 +45,8 @@ mod options;
 mod placement;
 mod precision;
 mod program;
+#[doc(hidden)]
+pub mod replacement;
 mod report;
 mod saved;
 mod session;

@@ -1,11 +1,11 @@
 //! The supported operators, and values in ONNX's `.pb` files.
 
-use std::fs;
 use std::path::Path;
 
-use tachylite_ir::{Result, Tensor, error};
+use tachylite_ir::{Result, Tensor};
 use tachylite_onnx::Container;
 
+use crate::replacement::Replacement;
 use crate::{Port, Value};
 
 /// Reads a `TensorProto`: its name, which may be empty, and its elements.
@@ -39,11 +39,15 @@ pub fn read_value(path: impl AsRef<Path>, port: &Port) -> Result<Value> {
     tachylite_onnx::read_datum(path.as_ref(), container).map(Value::from_datum)
 }
 
-/// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`.
+/// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`. A failure leaves an earlier file whole.
 pub fn write_value(path: impl AsRef<Path>, name: &str, value: &Value) -> Result<()> {
-    let path = path.as_ref();
-    fs::write(path, tachylite_onnx::encode_datum(name, &value.to_datum()?))
-        .map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
+    Replacement::write(path.as_ref(), &encode_value(name, value)?)?.commit()
+}
+
+/// The contents of the file that [`write_value`] writes.
+#[doc(hidden)]
+pub fn encode_value(name: &str, value: &Value) -> Result<Vec<u8>> {
+    Ok(tachylite_onnx::encode_datum(name, &value.to_datum()?))
 }
 
 /// The name of every supported operator, after its domain unless that is the default one.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use tachylite::replacement::Replacement;
 use tachylite::{Buffer, KernelProfile, Session, Value};
 
 use crate::job::{Job, Switch, report_fallbacks};
@@ -79,7 +80,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
     if let Some(path) = &arguments.trace {
         let trace = report.trace().to_string();
-        fs::write(path, trace).with_context(|| format!("writing {}", path.display()))?;
+        Replacement::write(path, trace.as_bytes())?.commit()?;
     }
     Ok(())
 }

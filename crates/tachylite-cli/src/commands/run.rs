@@ -40,7 +40,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     report_fallbacks(&session);
 
     let mut rows = Vec::new();
-    for (index, (name, value)) in outputs.names().zip(outputs.iter()).enumerate() {
+    for (name, value) in outputs.names().zip(outputs.iter()) {
         let tensors = leaves(value)?;
         if tensors.is_empty() {
             rows.push(vec![name.to_owned(), "nothing".to_owned()]);
@@ -52,9 +52,9 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
                 summary(&tensor),
             ]);
         }
-        if let Some(folder) = &arguments.output_dir {
-            tensor_file::write(folder, index, arguments.output_format, name, value)?;
-        }
+    }
+    if let Some(folder) = &arguments.output_dir {
+        tensor_file::write(folder, arguments.output_format, &outputs)?;
     }
     writeln!(out, "ran on {}", targets_of(&session))?;
     Ok(table(out, rows, |_| false)?)

@@ -127,6 +127,57 @@ fn outputs_are_summarised_and_written_as_npy_by_default() {
 }
 
 #[test]
+fn a_failed_write_replaces_no_earlier_output() {
+    for format in ["npy", "pb"] {
+        let scratch = Scratch::new();
+        let first = format!("output_0.{format}");
+        scratch.write(&first, "earlier");
+        fs::create_dir(scratch.0.path().join(format!("output_1.{format}"))).unwrap();
+        let options = format!("--output-dir . --output-format {format}");
+        scratch.run(INTEGERS, &options).fails(1, "cannot write");
+        assert_eq!(scratch.read(&first), b"earlier");
+        assert_eq!(fs::read_dir(&scratch.0).unwrap().count(), 4);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_leaves_earlier_files_whole() {
+    for (verb, options, name) in [
+        ("run", "--output-dir .", "output_0.npy"),
+        ("run", "--output-dir . --output-format pb", "output_0.pb"),
+        (
+            "perf",
+            "--iterations 1 --warm-up 0 --trace trace.json",
+            "trace.json",
+        ),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write(name, "earlier");
+        let script =
+            format!(r#"trap '' XFSZ; ulimit -f 0; exec "$0" {verb} "$1" --target cpu {options}"#);
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_tachylite")]);
+        (shell.arg(case(DENSE)).current_dir(&scratch.0)).fails(1, "cannot write");
+        assert_eq!(scratch.read(name), b"earlier");
+        assert_eq!(fs::read_dir(&scratch.0).unwrap().count(), 3);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_is_written_through_a_link_and_keeps_its_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let scratch = Scratch::new();
+    let [file, link] = ["7.npy", "output_1.npy"].map(|name| scratch.0.path().join(name));
+    fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).unwrap();
+    symlink("7.npy", &link).unwrap();
+    (scratch.run(INTEGERS, "--input 7.npy --input 2.npy --output-dir .")).succeeds();
+    assert!(link.is_symlink() && scratch.read("7.npy").ends_with(&9_i64.to_le_bytes()));
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
 fn a_name_from_the_model_is_no_path_and_no_escape_code() {
     let scratch = Scratch::new();
     let field = |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();

@@ -1,7 +1,9 @@
 //! Files from the Hugging Face Hub, kept in the cache that its other clients use.
 //!
 //! A file is named `OWNER/REPO/PATH`, or `OWNER/REPO@REVISION/PATH` for a branch, tag or commit
-//! other than `main`. Certificates are checked against the system's. These variables are read:
+//! other than `main`. A slash in a revision is written `%2F`, though `refs/pr/1` and
+//! `refs/convert/NAME` may stand as they are. Certificates are checked against the system's. These
+//! variables are read:
 //!
 //! | variable | meaning |
 //! |---|---|
@@ -9,6 +11,7 @@
 //! | `HF_HOME` | by default `huggingface` in `XDG_CACHE_HOME` or `~/.cache` |
 //! | `HF_ENDPOINT` | the server; by default `https://huggingface.co` |
 //! | `HF_TOKEN` | the access token; by default the file `HF_TOKEN_PATH`, or `token` in `HF_HOME` |
+//! | `HF_HUB_DISABLE_IMPLICIT_TOKEN` | send no token |
 //! | `HF_HUB_OFFLINE` | use the cache alone |
 //! | `HF_HUB_ETAG_TIMEOUT`, `HF_HUB_DOWNLOAD_TIMEOUT` | seconds of silence to put up with |
 //!
@@ -19,14 +22,17 @@
 
 mod address;
 mod cache;
+mod http;
+mod retry;
 mod server;
 mod settings;
 
-use std::io;
 use std::path::PathBuf;
+use std::{io, mem, thread};
 
 use address::Address;
 use cache::Cache;
+use retry::{Backoff, MOST_RETRIES, Retry};
 use server::Server;
 use settings::Settings;
 
@@ -39,7 +45,11 @@ enum Error {
     Name(String),
     /// The server could not be reached, or the transfer broke off.
     #[error("could not fetch {url}: {reason}")]
-    Network { url: String, reason: String },
+    Network {
+        url: String,
+        reason: String,
+        retry: Retry,
+    },
     /// The server has no such file, refused it, or sent something else.
     #[error("could not fetch {url}: {reason}")]
     Server { url: String, reason: String },
@@ -50,6 +60,18 @@ enum Error {
     /// The model's external data is not where it may be.
     #[error("{0}")]
     Model(String),
+}
+
+impl Error {
+    fn network(url: &str, retry: Retry, reason: impl ToString) -> Self {
+        let (url, reason) = (url.to_owned(), reason.to_string());
+        Self::Network { url, reason, retry }
+    }
+
+    fn server(url: &str, reason: impl ToString) -> Self {
+        let (url, reason) = (url.to_owned(), reason.to_string());
+        Self::Server { url, reason }
+    }
 }
 
 impl From<Error> for crate::Error {
@@ -78,7 +100,8 @@ pub struct Progress<'a> {
 /// Returns the path of a file in the cache, after downloading it if it is missing or out of date.
 ///
 /// If the server cannot be reached, a copy in the cache is used, with a warning through `tracing`.
-/// Any other failure to fetch or to store the file is of the kind [`ErrorKind::Io`].
+/// Without one, a request is tried up to five more times, and a download that broke off is resumed,
+/// by a later call if need be. A failure to fetch or to store the file is of the kind [`ErrorKind::Io`].
 pub fn fetch(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
     let (path, _) = locate(&Address::parse(name)?, &Settings::from_env(), &mut progress)?;
     Ok(path)
@@ -112,22 +135,42 @@ fn locate(
         return cached.ok_or_else(|| Error::Offline(address.to_string()));
     }
 
-    let server = Server::new(settings);
-    let file = match (server.describe(address), cached) {
-        (Err(error @ Error::Network { .. }), Some(cached)) => {
-            tracing::warn!("{error}; using the copy in the cache");
-            return Ok(cached);
+    let (server, mut backoff, mut has_begun) = (Server::new(settings), Backoff::default(), false);
+    loop {
+        // Each try asks again what the name stands for, in case that has changed.
+        let stored = match (server.describe(address), &cached) {
+            (Err(error @ Error::Network { .. }), Some(cached)) if !has_begun => {
+                tracing::warn!("{error}; using the copy in the cache");
+                return Ok(cached.clone());
+            }
+            (described, _) => described.and_then(|file| {
+                let mut report = |received| {
+                    backoff.note_progress(received);
+                    let (total, file) = (file.size, &*address.path);
+                    progress(Progress {
+                        file,
+                        received,
+                        total,
+                    });
+                };
+                let path = cache.store(&file, |partial| {
+                    if !mem::replace(&mut has_begun, true) {
+                        report(0);
+                    }
+                    server.download(&file, partial, &mut report)
+                })?;
+                Ok((path, file.commit))
+            }),
+        };
+        match &stored {
+            Err(error @ Error::Network { retry, .. })
+                if let Some(wait) = backoff.next_wait(*retry) =>
+            {
+                let retries = backoff.retries;
+                tracing::warn!("{error}; retry {retries} of {MOST_RETRIES} in {wait:?}");
+                thread::sleep(wait);
+            }
+            _ => return stored,
         }
-        (described, _) => described?,
-    };
-    let path = cache.store(&file, |sink| {
-        server.download(&file, sink, &mut |received| {
-            progress(Progress {
-                file: &address.path,
-                received,
-                total: file.size,
-            });
-        })
-    })?;
-    Ok((path, file.commit))
+    }
 }

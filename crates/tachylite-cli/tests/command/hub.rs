@@ -1,134 +1,15 @@
 //! `hf:` models, against a stand-in for the Hub on the loopback interface.
 
+mod server;
+
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::thread;
 
-use tempfile::TempDir;
+use self::server::Mishap::{Cut, CutAndChanged, RangeIgnored, Status, WrongRange};
+use self::server::{COMMIT, CUT, HASH, Hub, file};
+use crate::Outcome;
 
-use crate::{Outcome, case, tachylite};
-
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const MODEL: &str = "hf:maker/net/onnx/model.onnx";
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Fault {
-    #[default]
-    None,
-    Down,
-    CutShort,
-    WrongHash,
-    EtagIsAPath,
-}
-
-#[derive(Default)]
-struct State {
-    fault: Fault,
-    /// Each request's head, in lower case.
-    requests: Vec<String>,
-}
-
-/// Serves a model with external data as the Hub does: the small file behind a redirect within the
-/// site, the large one behind a redirect to another host.
-struct Hub {
-    port: u16,
-    state: Arc<Mutex<State>>,
-    home: TempDir,
-}
-
-impl Hub {
-    fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let state = Arc::<Mutex<State>>::default();
-        let shared = Arc::clone(&state);
-        thread::spawn(move || {
-            for stream in listener.incoming() {
-                answer(stream.unwrap(), port, &mut shared.lock().unwrap());
-            }
-        });
-        Self {
-            port,
-            state,
-            home: TempDir::new().unwrap(),
-        }
-    }
-
-    fn run(&self, model: &str) -> Command {
-        let mut command = tachylite(&["run", model, "--target", "cpu"]);
-        for (name, _) in std::env::vars_os() {
-            let text = name.to_string_lossy().to_uppercase();
-            if text.starts_with("HF_") || text.ends_with("_PROXY") {
-                command.env_remove(name);
-            }
-        }
-        command
-            .current_dir(self.home.path())
-            .env("HF_HOME", self.home.path());
-        command.env("HF_ENDPOINT", format!("http://127.0.0.1:{}/", self.port));
-        command
-    }
-
-    fn set(&self, fault: Fault) {
-        self.state.lock().unwrap().fault = fault;
-    }
-
-    /// The requests since the last call.
-    fn requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.state.lock().unwrap().requests)
-    }
-
-    fn repository(&self) -> PathBuf {
-        self.home.path().join("hub/models--maker--net")
-    }
-}
-
-fn answer(mut stream: TcpStream, port: u16, state: &mut State) {
-    let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-    state.requests.push(head.join("\n").to_lowercase());
-    let (method, rest) = head[0].split_once(' ').unwrap();
-    let (path, _) = rest.split_once(' ').unwrap();
-
-    let read =
-        |name| fs::read(case("file_external_data_at_offsets_in_one_file").with_file_name(name));
-    let (model, weights) = (read("model.onnx").unwrap(), read("weights.bin").unwrap());
-    let etag = match state.fault {
-        Fault::WrongHash => &"0".repeat(64),
-        Fault::EtagIsAPath => "../../elsewhere",
-        _ => "large",
-    };
-    let commit = format!("X-Repo-Commit: {COMMIT}\r\n");
-    let (status, headers, body) = match path {
-        _ if state.fault == Fault::Down => (503, String::new(), vec![]),
-        "/maker/net/resolve/main/onnx/model.onnx" => (307, "Location: /small\r\n".into(), vec![]),
-        "/small" => (200, format!("{commit}ETag: W/\"small\"\r\n"), model),
-        _ if path == format!("/maker/net/resolve/{COMMIT}/onnx/weights.bin") => {
-            let file = format!(
-                "X-Linked-Etag: \"{etag}\"\r\nX-Linked-Size: {}\r\n",
-                weights.len()
-            );
-            (
-                302,
-                format!("{commit}{file}Location: http://localhost:{port}/large\r\n"),
-                vec![],
-            )
-        }
-        "/large" if state.fault == Fault::CutShort => (200, String::new(), weights[..9].to_vec()),
-        "/large" => (200, String::new(), weights),
-        _ if path.starts_with("/maker/private/") => (401, String::new(), vec![]),
-        _ => (404, String::new(), vec![]),
-    };
-    let length = format!("Content-Length: {}\r\nConnection: close\r\n", body.len());
-    write!(stream, "HTTP/1.1 {status} -\r\n{headers}{length}\r\n").unwrap();
-    if method == "GET" {
-        stream.write_all(&body).unwrap();
-    }
-}
+const AT_ONCE: &str = "Retry-After: 0\r\n";
 
 #[test]
 fn fetches_a_model_and_its_data_into_the_standard_layout_once() {
@@ -139,12 +20,12 @@ fn fetches_a_model_and_its_data_into_the_standard_layout_once() {
         fs::read_to_string(repository.join("refs/main")).unwrap(),
         COMMIT
     );
-    let weights = repository.join(format!("snapshots/{COMMIT}/onnx/weights.bin"));
+    let weights = hub.weights();
     assert!(weights.is_file());
     #[cfg(unix)]
     assert_eq!(
         fs::read_link(weights).unwrap(),
-        PathBuf::from("../../../blobs/large")
+        std::path::Path::new("../../../blobs").join(HASH)
     );
 
     hub.requests();
@@ -155,21 +36,60 @@ fn fetches_a_model_and_its_data_into_the_standard_layout_once() {
 
 #[test]
 fn the_token_goes_to_the_hub_and_no_further() {
-    let hub = Hub::start();
-    hub.run(MODEL).env("HF_TOKEN", "made-up").succeeds();
-    let requests = hub.requests();
-    assert!(
-        requests
-            .iter()
-            .any(|request| request.contains("host: localhost"))
-    );
-    for request in requests {
-        let to_the_hub = request.contains("host: 127.0.0.1");
-        assert_eq!(
-            request.contains("authorization: bearer made-up"),
-            to_the_hub,
-            "{request}"
+    for model in [MODEL, "hf:maker/emigrated/onnx/model.onnx"] {
+        let hub = Hub::start();
+        hub.run(model).env("HF_TOKEN", "made-up").succeeds();
+        let host = format!("host: 127.0.0.1:{}", hub.port);
+        let (own, others): (Vec<_>, Vec<_>) =
+            (hub.requests().into_iter()).partition(|head| head.lines().any(|line| line == host));
+        assert!(
+            own.iter()
+                .all(|head| head.contains("authorization: bearer made-up"))
         );
+        assert!(
+            !others.is_empty() && !others.concat().contains("made-up"),
+            "{others:?}"
+        );
+    }
+}
+
+#[test]
+fn no_token_is_sent_if_that_is_disabled() {
+    let hub = Hub::start();
+    fs::write(hub.home.path().join("token"), "from-a-file").unwrap();
+    for token in ["", "made-up"] {
+        let mut command = hub.run(MODEL);
+        command.env("HF_TOKEN", token);
+        command.env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1").succeeds();
+        assert!(!hub.requests().concat().contains("authorization"));
+    }
+    hub.run(MODEL)
+        .env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0")
+        .succeeds();
+    assert!(hub.requests().concat().contains("bearer from-a-file"));
+}
+
+#[test]
+fn a_renamed_repository_is_followed() {
+    let hub = Hub::start();
+    hub.run("hf:maker/renamed/onnx/model.onnx").succeeds();
+    assert!(
+        hub.home
+            .path()
+            .join("hub/models--maker--renamed/refs/main")
+            .is_file()
+    );
+}
+
+#[test]
+fn a_pull_request_is_a_revision_in_either_spelling() {
+    let [plain, escaped] =
+        ["refs/pr/1", "refs%2Fpr%2F1"].map(|name| format!("hf:maker/net@{name}/onnx/model.onnx"));
+    for (first, second) in [(&plain, &escaped), (&escaped, &plain)] {
+        let hub = Hub::start();
+        hub.run(first).succeeds();
+        assert!(hub.repository().join("refs/refs/pr/1").is_file());
+        hub.run(second).env("HF_HUB_OFFLINE", "1").succeeds();
     }
 }
 
@@ -193,7 +113,7 @@ fn the_cache_serves_when_offline_or_when_the_hub_is_down() {
     run("true").succeeds();
     assert!(hub.requests().is_empty());
 
-    hub.set(Fault::Down);
+    hub.state.lock().unwrap().is_down = true;
     assert!(
         run("0")
             .succeeds()
@@ -203,20 +123,99 @@ fn the_cache_serves_when_offline_or_when_the_hub_is_down() {
 }
 
 #[test]
+fn a_download_that_fails_is_tried_again_from_where_it_was() {
+    let rate_limit = "RateLimit: \"resolvers\";r=0;t=0\r\n";
+    for (mishaps, starts) in [
+        (&[Cut, Cut][..], &[0, CUT, 2 * CUT][..]),
+        (&[Status(502, "")], &[0, 0]),
+        (
+            &[Cut, Status(429, AT_ONCE), Status(429, rate_limit)],
+            &[0, CUT, CUT, CUT],
+        ),
+        (&[Cut, RangeIgnored], &[0, CUT]),
+    ] {
+        let hub = Hub::with(mishaps);
+        hub.run(MODEL).succeeds();
+        assert_eq!(hub.starts(), starts);
+        assert_eq!(fs::read(hub.weights()).unwrap(), file("weights.bin"));
+    }
+}
+
+#[test]
+fn a_file_that_has_changed_is_not_joined_to_the_old_one() {
+    let hub = Hub::with(&[CutAndChanged]);
+    hub.run(MODEL).succeeds();
+    assert_eq!(
+        fs::read(hub.weights()).unwrap(),
+        vec![0; file("weights.bin").len()]
+    );
+}
+
+#[test]
+fn a_later_command_resumes_unless_the_start_is_of_no_use() {
+    let hub = Hub::with(&[Cut, Status(404, "")]);
+    hub.run(MODEL).fails(1, "404");
+    assert!(!hub.weights().exists());
+    hub.run(MODEL).succeeds();
+    assert_eq!(hub.starts(), [0, CUT, CUT]);
+
+    for mishaps in [&[][..], &[WrongRange], &[Status(416, "")]] {
+        let hub = Hub::with(mishaps);
+        let blobs = hub.repository().join("blobs");
+        fs::create_dir_all(&blobs).unwrap();
+        fs::write(blobs.join(format!("{HASH}.incomplete")), "wrong").unwrap();
+        hub.run(MODEL).succeeds();
+        assert_eq!(hub.starts(), [5, 0]);
+        assert_eq!(fs::read(hub.weights()).unwrap(), file("weights.bin"));
+    }
+}
+
+#[test]
+fn tries_and_waits_are_bounded() {
+    let hub = Hub::with(&[Status(503, AT_ONCE); 7]);
+    hub.run(MODEL).fails(1, "503");
+    assert_eq!(hub.starts().len(), 6);
+
+    let hub = Hub::with(&[Status(429, "Retry-After: 86400\r\n")]);
+    hub.run(MODEL).fails(1, "a wait of 86400 s");
+}
+
+#[test]
 fn a_bad_download_leaves_nothing_behind() {
     let hub = Hub::start();
-    for (fault, message) in [
-        (Fault::CutShort, "received 9 of"),
-        (Fault::WrongHash, "hash"),
-        (Fault::EtagIsAPath, "ETag"),
-    ] {
-        hub.set(fault);
+    let wrong_hash = &*"0".repeat(64).leak();
+    for (etag, message) in [(wrong_hash, "hash"), ("../../elsewhere", "ETag")] {
+        hub.state.lock().unwrap().etag = Some(etag);
         hub.run(MODEL).fails(1, message);
         let mut blobs = fs::read_dir(hub.repository().join("blobs")).unwrap();
         assert!(blobs.all(|blob| blob.unwrap().file_name() == "small"));
     }
-    hub.set(Fault::None);
+    hub.state.lock().unwrap().etag = None;
     hub.run(MODEL).succeeds();
+}
+
+/// As huggingface_hub 2.8 leaves a large file that it has from another commit.
+#[cfg(unix)]
+#[test]
+fn a_blob_in_the_shared_store_is_used_and_left_as_it_is() {
+    let hub = Hub::start();
+    let stored = format!("blobs/ab/{}", "ab".repeat(32));
+    let (cache, blob) = (
+        hub.home.path().join("hub"),
+        hub.repository().join("blobs").join(HASH),
+    );
+    for file in [&cache.join(&stored), &blob] {
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+    }
+    fs::write(cache.join("blobs/.huggingface-shared-blobs"), "1\n").unwrap();
+    fs::write(cache.join(&stored), file("weights.bin")).unwrap();
+    std::os::unix::fs::symlink(format!("../../{stored}"), &blob).unwrap();
+    hub.run(MODEL).succeeds();
+    assert!(hub.starts().is_empty() && blob.is_symlink());
+
+    fs::remove_file(cache.join(&stored)).unwrap();
+    hub.run(MODEL).succeeds();
+    assert_eq!(hub.starts(), [0]);
 }
 
 #[test]

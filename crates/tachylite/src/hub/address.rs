@@ -4,6 +4,8 @@
 
 use std::fmt;
 
+use percent_encoding::percent_decode_str;
+
 use super::Error;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,15 +23,24 @@ impl Address {
 
     fn split(name: &str) -> Option<Self> {
         let (owner, rest) = name.split_once('/')?;
-        let (repository, path) = rest.split_once('/')?;
-        let (repository, revision) = repository.split_once('@').unwrap_or((repository, "main"));
-        let mut parts = [owner, repository, revision]
+        let (repository, revision, path) = match rest.split_once('@') {
+            Some((repository, rest)) if !repository.contains('/') => {
+                let (revision, path) = split_revision(rest)?;
+                (repository, revision, path)
+            }
+            _ => rest
+                .split_once('/')
+                .map(|(repository, path)| (repository, "main", path))?,
+        };
+        let revision = percent_decode_str(revision).decode_utf8().ok()?;
+        let mut parts = [owner, repository]
             .into_iter()
+            .chain(revision.split('/'))
             .chain(path.split('/'));
         parts.all(is_file_name).then(|| Self {
             owner: owner.to_owned(),
             repository: repository.to_owned(),
-            revision: revision.to_owned(),
+            revision: revision.to_string(),
             path: path.to_owned(),
         })
     }
@@ -62,6 +73,13 @@ impl fmt::Display for Address {
     }
 }
 
+/// Splits `REVISION/PATH`. Only the Hub's own references may have slashes that are not escaped.
+fn split_revision(text: &str) -> Option<(&str, &str)> {
+    let is_reference = text.starts_with("refs/pr/") || text.starts_with("refs/convert/");
+    let (end, _) = (text.match_indices('/')).nth(if is_reference { 2 } else { 0 })?;
+    Some((&text[..end], &text[end + 1..]))
+}
+
 /// Whether `text` names an entry of the folder that it is joined to, on every platform.
 pub(super) fn is_file_name(text: &str) -> bool {
     !matches!(text, "" | "." | "..")
@@ -90,7 +108,19 @@ mod tests {
     #[test]
     fn no_part_may_leave_its_folder() {
         for name in [
-            "o/r", "o/r/", "o/r/../x", "o/../x", "o/r@../x", "/r/x", "o/r/a\\b", "o/r//x",
+            "o/r",
+            "o/r/",
+            "o/r/../x",
+            "o/../x",
+            "o/r@../x",
+            "/r/x",
+            "o/r/a\\b",
+            "o/r//x",
+            "o/r@..%2F..%2Fx/y",
+            "o/r@%2Fx/y",
+            "o/r@refs/pr/../y",
+            "o/r@a%5Cb/y",
+            "o/r@refs/pr/1",
         ] {
             assert!(Address::parse(name).is_err(), "{name}");
         }

@@ -1,7 +1,8 @@
 //! The cache's layout, which is shared with the Hub's other clients.
 //!
 //! ```text
-//! models--OWNER--REPO/blobs/ETAG              the contents
+//! models--OWNER--REPO/blobs/ETAG              the contents, or another client's link to them
+//! models--OWNER--REPO/blobs/ETAG.incomplete   their start, from which a download resumes
 //! models--OWNER--REPO/snapshots/COMMIT/PATH   a link to a blob
 //! models--OWNER--REPO/refs/REVISION           the commit that a branch or tag last named
 //! .locks/models--OWNER--REPO/ETAG.lock        held by whoever is downloading that blob
@@ -10,12 +11,13 @@
 //! A blob gets its name only when it is whole, so whatever can be found is complete.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Error;
 use super::address::{Address, is_file_name};
 use super::server::{Interrupted, RemoteFile};
+use crate::replacement::Replacement;
 
 /// The part of the cache that concerns one file.
 pub(super) struct Cache<'a> {
@@ -45,16 +47,21 @@ impl<'a> Cache<'a> {
         (is_file_name(&commit) && path.is_file()).then_some((path, commit))
     }
 
-    /// Enters `file`, calling `download` only if the cache lacks its contents.
+    /// Enters `file`, calling `download` on as much as there is of its contents unless that is all.
     pub fn store(
         &self,
         file: &RemoteFile,
-        download: impl FnOnce(&mut dyn Write) -> Result<(), Interrupted>,
+        download: impl FnOnce(&mut File) -> Result<(), Interrupted>,
     ) -> Result<PathBuf, Error> {
         let path = self.snapshot(&file.commit);
-        let stored = self.fill(&path, &file.etag, download);
-        match stored.and_then(|()| Ok(self.remember(&file.commit)?)) {
-            Ok(()) => Ok(path),
+        match self.fill(&path, &file.etag, download) {
+            Ok(()) => {
+                // A cache that is read-only still serves what it has.
+                if let Err(error) = self.remember(&file.commit) {
+                    tracing::warn!("the cache does not record the revision: {error}");
+                }
+                Ok(path)
+            }
             Err(Interrupted::Source(error)) => Err(error),
             Err(Interrupted::Sink(reason)) => Err(Error::Cache {
                 path: self.repository.clone(),
@@ -67,22 +74,27 @@ impl<'a> Cache<'a> {
         &self,
         path: &Path,
         etag: &str,
-        download: impl FnOnce(&mut dyn Write) -> Result<(), Interrupted>,
+        download: impl FnOnce(&mut File) -> Result<(), Interrupted>,
     ) -> Result<(), Interrupted> {
         if path.is_file() {
             return Ok(());
         }
-        let lock = create(&self.locks.join(format!("{etag}.lock")))?;
+        let lock = open(&self.locks.join(format!("{etag}.lock")))?;
         lock.lock()?;
 
         let blob = self.repository.join("blobs").join(etag);
         if !blob.is_file() {
             let partial = blob.with_added_extension("incomplete");
-            if let Err(error) = download(&mut create(&partial)?) {
-                // The download's error is the one worth reporting.
-                let _ = fs::remove_file(&partial);
+            let mut file = open(&partial)?;
+            if let Err(error) = download(&mut file) {
+                if file.metadata().is_ok_and(|left| left.len() == 0) {
+                    // The download's error is the one worth reporting.
+                    let _ = fs::remove_file(&partial);
+                }
                 return Err(error);
             }
+            file.sync_all()?;
+            drop(file);
             fs::rename(&partial, &blob)?;
         }
         // Whoever held the lock before may have made the link.
@@ -116,7 +128,9 @@ impl<'a> Cache<'a> {
         if known || self.address.names_a_commit() {
             return Ok(());
         }
-        create(&reference)?.write_all(commit.as_bytes())
+        create_parent(&reference)?;
+        let written = Replacement::write(&reference, commit.as_bytes());
+        (written.and_then(Replacement::commit)).map_err(io::Error::other)
     }
 
     fn reference(&self) -> PathBuf {
@@ -129,9 +143,11 @@ impl<'a> Cache<'a> {
     }
 }
 
-fn create(path: &Path) -> io::Result<File> {
+/// Opens a file as it is, or makes it.
+fn open(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    File::create(path)
+    let mut options = File::options();
+    (options.read(true).write(true).create(true).truncate(false)).open(path)
 }
 
 fn create_parent(path: &Path) -> io::Result<()> {

@@ -1,34 +1,30 @@
-//! The Hub's HTTP interface: a `HEAD` request says what a name stands for, a `GET` brings it.
+//! The Hub's interface: a `HEAD` request says what a name stands for, a `GET` brings it.
 
-use std::io::{self, Read, Write};
-use std::sync::Arc;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest;
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::{Response, StatusCode};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::http::StatusCode;
 
 use super::Error;
 use super::address::{Address, is_file_name, is_hash};
+use super::http::{Answer, Client, Method, header};
+use super::retry::Retry;
 use super::settings::Settings;
 
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'/')
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_');
+const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const ESCAPED_IN_PATHS: &AsciiSet = &ESCAPED_IN_NAMES.remove(b'/');
 
-/// A renamed repository takes one redirect and a small file another.
-const MOST_REDIRECTS: usize = 8;
+const PIECE_BYTES: usize = 1 << 16;
 
 /// What the server says of a file. `commit` and `etag` are safe to use as file names.
 pub(super) struct RemoteFile {
     url: String,
     pub commit: String,
     pub etag: String,
+    /// The header that gave the tag.
+    etag_header: &'static str,
     pub size: Option<u64>,
 }
 
@@ -50,160 +46,146 @@ impl From<io::Error> for Interrupted {
     }
 }
 
-pub(super) struct Server<'a> {
-    settings: &'a Settings,
-    agent: Agent,
-}
+pub(super) struct Server<'a>(Client<'a>);
 
 impl<'a> Server<'a> {
     pub fn new(settings: &'a Settings) -> Self {
-        #[allow(
-            deprecated,
-            reason = "its successor, aws-lc, is slow to build and can need CMake"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(provider);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("tachylite/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            // Large files come from a content network, which must not see the token.
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(Some(settings.download_timeout))
-            .timeout_per_read(Some(settings.download_timeout));
-        let agent = config.build().new_agent();
-        Self { settings, agent }
+        Self(Client::new(settings))
     }
 
     pub fn describe(&self, address: &Address) -> Result<RemoteFile, Error> {
-        let Address {
-            owner,
-            repository,
-            revision,
-            path,
-        } = address;
-        let endpoint = &self.settings.endpoint;
-        let route = format!("/{owner}/{repository}/resolve/{revision}/{path}");
-        let mut url = format!(
-            "{endpoint}{}",
-            utf8_percent_encode(&route, ESCAPED_IN_PATHS)
-        );
-        for _ in 0..MOST_REDIRECTS {
-            let request = self.agent.head(&url).config().max_redirects(0);
-            let request = request.timeout_per_read(Some(self.settings.metadata_timeout));
-            let response = self.send(request.build(), &url)?;
-            // A redirect to another host is the answer: it carries the file's description.
-            match header(&response, "location").filter(|location| location.starts_with('/')) {
-                Some(location) => url = format!("{}{location}", origin(endpoint)),
-                None => return description(url, &response),
-            }
-        }
-        Err(refusal(&url, "too many redirects"))
+        let [owner, repository, revision] =
+            [&address.owner, &address.repository, &address.revision]
+                .map(|name| utf8_percent_encode(name, ESCAPED_IN_NAMES));
+        let path = utf8_percent_encode(&address.path, ESCAPED_IN_PATHS);
+        let endpoint = &self.0.settings.endpoint;
+        let first = format!("{endpoint}/{owner}/{repository}/resolve/{revision}/{path}");
+        // The redirect to where a file is stored describes it. That of a renamed repository does not.
+        let is_described = |answer: &Answer| {
+            let is_stored = header(answer, "x-linked-etag").is_some() || self.0.leads_away(answer);
+            is_stored && description(&first, answer).is_some()
+        };
+        let (url, answer) = self.0.follow(Method::Head, &first, is_described)?;
+        description(&url, &answer).ok_or_else(|| {
+            let reason = "the answer lacks the commit and ETag that a Hub gives";
+            Error::server(&first, reason)
+        })
     }
 
-    /// Copies `file` to `sink`, and fails unless it has the promised size and hash.
+    /// Adds what is missing of `file` to its start in `partial`, and fails unless that then has the
+    /// promised size and hash. Whatever a failure leaves there can be resumed.
     pub fn download(
         &self,
         file: &RemoteFile,
-        sink: &mut dyn Write,
+        partial: &mut File,
         progress: &mut dyn FnMut(u64),
     ) -> Result<(), Interrupted> {
+        let kept = partial.seek(SeekFrom::End(0))?;
+        let length = match file.size {
+            Some(size) if kept >= size => kept,
+            _ => self.transfer(file, partial, kept, progress)?,
+        };
         let url = &file.url;
-        let mut body = self
-            .send(self.agent.get(url), url)?
-            .into_body()
-            .into_reader();
-        let mut hash = digest::Context::new(&digest::SHA256);
-        let mut buffer = vec![0; 1 << 16];
-        let mut received = 0;
-        loop {
-            progress(received);
-            let count = body.read(&mut buffer).map_err(|error| outage(url, error))?;
+        let flaw = match file.size {
+            Some(size) if length < size => {
+                let reason = format!("received {length} of {size} bytes");
+                return Err(Error::network(url, Retry::Soon, reason).into());
+            }
+            Some(size) if length > size => "the contents are longer than was promised",
+            _ if has_hash(partial, &file.etag)? => return Ok(()),
+            _ => "the contents do not have the hash that was promised",
+        };
+        partial.set_len(0)?;
+        Err(match kept {
+            0 => Error::server(url, flaw).into(),
+            // The fault may be in the part that was kept.
+            _ => Error::network(url, Retry::Soon, flaw).into(),
+        })
+    }
+
+    /// Makes one request for the bytes after those that are `kept`, and gives the new length.
+    fn transfer(
+        &self,
+        file: &RemoteFile,
+        partial: &mut File,
+        kept: u64,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<u64, Interrupted> {
+        let outage =
+            |reason: &dyn ToString| Error::network(&file.url, Retry::Soon, reason.to_string());
+        // The first answer is to the URL that was described, and must describe the same file.
+        let mut has_changed = None;
+        let is_other =
+            |answer: &Answer| etag(answer, file.etag_header).is_some_and(|etag| etag != file.etag);
+        let method = Method::Get { from_byte: kept };
+        let (_, answer) = self.0.follow(method, &file.url, |answer| {
+            *has_changed.get_or_insert_with(|| is_other(answer))
+        })?;
+        let range = header(&answer, "content-range").unwrap_or_default();
+        let is_the_rest = range.starts_with(&format!("bytes {kept}-"));
+        let start = match answer.status() {
+            _ if has_changed == Some(true) => Err("the file has changed on the server"),
+            // A server may ignore the range.
+            StatusCode::OK => Ok(0),
+            StatusCode::PARTIAL_CONTENT if is_the_rest => Ok(kept),
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
+                Err("the server cannot send the rest of the file")
+            }
+            status => return Err(Error::server(&file.url, status).into()),
+        };
+        partial.set_len(start.unwrap_or(0))?;
+        let mut length = start.map_err(|reason| outage(&reason))?;
+        partial.seek(SeekFrom::Start(length))?;
+
+        let (mut body, mut piece) = (answer.into_body().into_reader(), vec![0; PIECE_BYTES]);
+        while file.size.is_none_or(|size| length <= size) {
+            let count = body.read(&mut piece).map_err(|error| outage(&error))?;
             if count == 0 {
                 break;
             }
-            sink.write_all(&buffer[..count])?;
-            hash.update(&buffer[..count]);
-            received += count as u64;
+            partial.write_all(&piece[..count])?;
+            length += count as u64;
+            progress(length);
         }
-
-        if let Some(size) = file.size.filter(|&size| size != received) {
-            return Err(outage(url, format!("received {received} of {size} bytes")).into());
-        }
-        // The tag of a large file is its SHA-256.
-        let digits = hash.finish();
-        let digits: String = digits
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        if is_hash(&file.etag, digits.len()) && !file.etag.eq_ignore_ascii_case(&digits) {
-            return Err(refusal(url, "the contents do not have the hash that was promised").into());
-        }
-        Ok(())
-    }
-
-    fn send(
-        &self,
-        mut request: RequestBuilder<WithoutBody>,
-        url: &str,
-    ) -> Result<Response<Body>, Error> {
-        if let Some(token) = &self.settings.token {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        let response = request.call().map_err(|error| outage(url, error))?;
-        match response.status() {
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                let hint = "the repository does not exist, or HF_TOKEN must give access to it";
-                Err(refusal(url, format!("{status}: {hint}")))
-            }
-            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(outage(url, status))
-            }
-            status if status.is_client_error() => Err(refusal(url, status)),
-            _ => Ok(response),
-        }
+        Ok(length)
     }
 }
 
-fn description(url: String, response: &Response<Body>) -> Result<RemoteFile, Error> {
-    let etag = header(response, "x-linked-etag").or_else(|| header(response, "etag"));
-    let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+fn etag<'a>(answer: &'a Answer, name: &str) -> Option<&'a str> {
+    Some(
+        header(answer, name)?
+            .trim_start_matches("W/")
+            .trim_matches('"'),
+    )
+}
+
+fn description(url: &str, answer: &Answer) -> Option<RemoteFile> {
+    let (etag_header, etag) = (["x-linked-etag", "etag"].into_iter())
+        .find_map(|name| Some((name, etag(answer, name)?)))?;
     // The length of a redirect is that of its own text.
-    let length = header(response, "content-length").filter(|_| response.status().is_success());
-    let size = header(response, "x-linked-size").or(length);
-    match (header(response, "x-repo-commit"), etag) {
-        (Some(commit), Some(etag)) if is_hash(commit, 40) && is_file_name(etag) => Ok(RemoteFile {
-            commit: commit.to_owned(),
-            etag: etag.to_owned(),
-            size: size.and_then(|size| size.parse().ok()),
-            url,
-        }),
-        _ => Err(refusal(
-            &url,
-            "the answer lacks the commit and ETag that a Hub gives",
-        )),
+    let length = header(answer, "content-length").filter(|_| answer.status().is_success());
+    let size = header(answer, "x-linked-size").or(length);
+    let commit = header(answer, "x-repo-commit")?;
+    (is_hash(commit, 40) && is_file_name(etag)).then(|| RemoteFile {
+        url: url.to_owned(),
+        commit: commit.to_owned(),
+        etag: etag.to_owned(),
+        etag_header,
+        size: size.and_then(|size| size.parse().ok()),
+    })
+}
+
+/// The tag of a large file is its SHA-256. Any other tag says nothing of the contents.
+fn has_hash(file: &mut File, etag: &str) -> io::Result<bool> {
+    if !is_hash(etag, 2 * digest::SHA256_OUTPUT_LEN) {
+        return Ok(true);
     }
-}
-
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-/// The scheme, host and port of `url`.
-fn origin(url: &str) -> &str {
-    let path = url.match_indices('/').nth(2);
-    path.map_or(url, |(start, _)| &url[..start])
-}
-
-fn outage(url: &str, reason: impl ToString) -> Error {
-    let (url, reason) = (url.to_owned(), reason.to_string());
-    Error::Network { url, reason }
-}
-
-fn refusal(url: &str, reason: impl ToString) -> Error {
-    let (url, reason) = (url.to_owned(), reason.to_string());
-    Error::Server { url, reason }
+    let (mut hash, mut piece) = (digest::Context::new(&digest::SHA256), vec![0; PIECE_BYTES]);
+    file.rewind()?;
+    while let count @ 1.. = file.read(&mut piece)? {
+        hash.update(&piece[..count]);
+    }
+    let bytes = hash.finish();
+    let digits = bytes.as_ref().iter().map(|byte| format!("{byte:02x}"));
+    Ok(etag.eq_ignore_ascii_case(&String::from_iter(digits)))
 }

@@ -8,6 +8,7 @@ pub(super) struct Settings {
     pub cache: PathBuf,
     pub endpoint: String,
     pub token: Option<String>,
+    pub withholds_token: bool,
     pub offline: bool,
     pub metadata_timeout: Duration,
     pub download_timeout: Duration,
@@ -20,7 +21,11 @@ impl Settings {
             caches.join("huggingface")
         });
         let token_file = path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"));
-        let token = text("HF_TOKEN").or_else(|| fs::read_to_string(token_file).ok());
+        let withholds_token = flag("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+        let token = match withholds_token {
+            true => None,
+            false => text("HF_TOKEN").or_else(|| fs::read_to_string(token_file).ok()),
+        };
         let endpoint = text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
         Self {
             cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
@@ -28,8 +33,8 @@ impl Settings {
             token: token
                 .map(|token| token.trim().to_owned())
                 .filter(|token| !token.is_empty()),
-            offline: text("HF_HUB_OFFLINE")
-                .is_some_and(|flag| matches!(&*flag.to_lowercase(), "1" | "on" | "yes" | "true")),
+            withholds_token,
+            offline: flag("HF_HUB_OFFLINE"),
             metadata_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
             download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
         }
@@ -38,6 +43,10 @@ impl Settings {
 
 fn text(variable: &str) -> Option<String> {
     env::var(variable).ok().filter(|value| !value.is_empty())
+}
+
+fn flag(variable: &str) -> bool {
+    text(variable).is_some_and(|flag| matches!(&*flag.to_lowercase(), "1" | "on" | "yes" | "true"))
 }
 
 /// A leading `~` is expanded, since the variable may have been set where no shell did that.

@@ -1,5 +1,6 @@
 //! Saved models.
 
+mod growth;
 mod onnx_files;
 mod ownership;
 mod program;

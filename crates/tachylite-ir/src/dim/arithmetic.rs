@@ -3,6 +3,7 @@
 use std::iter::{Product, Sum};
 use std::ops::{Add, Mul, Neg, Sub};
 
+use super::limit::MAX_PARTS;
 use super::{Atom, Dim, Term};
 
 fn add(left: &Dim, right: &Dim) -> Dim {
@@ -10,6 +11,7 @@ fn add(left: &Dim, right: &Dim) -> Dim {
         (Some(left), Some(right)) => left.saturating_add(right).into(),
         (Some(0), _) => right.clone(),
         (_, Some(0)) => left.clone(),
+        _ if left.is_too_long() || right.is_too_long() => Dim::TOO_LONG,
         _ => Dim::from_terms([left.terms(), right.terms()].concat()),
     }
 }
@@ -28,9 +30,15 @@ fn multiply(left: &Dim, right: &Dim) -> Dim {
         (_, Some(1)) => return left.clone(),
         _ => {}
     }
+    // The factors of each side appear once for each term of the other.
+    let (left_terms, right_terms) = (left.terms(), right.terms());
+    let fewest_parts = (left.parts() * right_terms.len()).max(right.parts() * left_terms.len());
+    if fewest_parts > MAX_PARTS || left.is_too_long() || right.is_too_long() {
+        return Dim::TOO_LONG;
+    }
     let mut terms = Vec::new();
-    for left in left.terms().iter() {
-        for right in right.terms().iter() {
+    for left in left_terms.iter() {
+        for right in right_terms.iter() {
             let mut factors = [&left.factors[..], &right.factors[..]].concat();
             factors.sort();
             terms.push(Term {
@@ -84,7 +92,19 @@ impl Neg for Dim {
 
 impl<Item: Into<Dim>> Sum<Item> for Dim {
     fn sum<I: Iterator<Item = Item>>(dims: I) -> Dim {
-        dims.fold(Dim::ZERO, |sum, dim| sum + dim)
+        // Terms are merged in batches, since each merge sorts them all.
+        let (mut sum, mut batch) = (Dim::ZERO, Vec::new());
+        for dim in dims.map(Into::into) {
+            if sum == 0 || dim.is_too_long() || sum.as_constant().and(dim.as_constant()).is_some() {
+                sum = sum + dim;
+                continue;
+            }
+            batch.extend_from_slice(&dim.terms());
+            if batch.len() > MAX_PARTS {
+                sum = sum + Dim::from_terms(std::mem::take(&mut batch));
+            }
+        }
+        sum + Dim::from_terms(batch)
     }
 }
 

@@ -26,6 +26,9 @@ impl fmt::Display for Dim {
         if let Some(value) = self.as_constant() {
             return write!(formatter, "{value}");
         }
+        if self.is_too_long() {
+            return formatter.write_str("(too long)");
+        }
         for (position, term) in self.terms().iter().enumerate() {
             formatter.write_str(match (position, term.coefficient < 0) {
                 (0, false) => "",

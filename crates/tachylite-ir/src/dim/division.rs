@@ -2,6 +2,10 @@
 
 use super::{Atom, Dim, Term};
 
+/// The terms that a long division may go through. It can make far more than it was given, and one that
+/// is given up counts as inexact, which is always safe.
+const MAX_DIVISION_TERMS: usize = 1 << 18;
+
 /// The quotient rounded towards negative infinity; 0 for a divisor of 0.
 pub(super) fn floor_quotient(dividend: i64, divisor: i64) -> i64 {
     let Some(quotient) = dividend.checked_div(divisor) else {
@@ -41,11 +45,18 @@ impl Dim {
             return (dividend.checked_rem(divisor)? == 0).then(|| (dividend / divisor).into());
         }
         let divisor_terms = divisor.terms();
-        let leading = divisor_terms.first()?;
+        let leading = divisor_terms.first().filter(|_| !self.is_too_long())?;
+        if divisor_terms.len() == 1 {
+            let terms = self.terms();
+            let quotients = terms.iter().map(|term| term.divided_by(leading));
+            return quotients.collect::<Option<_>>().map(Dim::from_terms);
+        }
+        let mut budget = MAX_DIVISION_TERMS;
         let mut quotient = Dim::ZERO;
         let mut remainder = self.clone();
         while remainder != 0 {
-            let removed = remainder.terms()[0].clone();
+            budget = budget.checked_sub(remainder.terms().len() + quotient.terms().len())?;
+            let removed = remainder.terms().first()?.clone();
             let step = Dim::from_terms(vec![removed.divided_by(leading)?]);
             remainder = remainder - &step * divisor;
             quotient = quotient + step;
@@ -68,6 +79,7 @@ impl Dim {
         let divisor = divisor.into();
         match (self.as_constant(), divisor.as_constant()) {
             (Some(dividend), Some(divisor)) => floor_quotient(dividend, divisor).into(),
+            _ if self.is_too_long() => Dim::TOO_LONG,
             (_, Some(0)) => Dim::ZERO,
             (_, Some(divisor @ 1..)) => self.div_floor_by_positive(divisor),
             (_, Some(divisor)) => (-self).div_floor_by_positive(divisor.saturating_neg()),

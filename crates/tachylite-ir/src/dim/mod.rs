@@ -8,6 +8,7 @@
 mod arithmetic;
 mod display;
 mod division;
+mod limit;
 #[cfg(test)]
 mod tests;
 
@@ -56,6 +57,8 @@ enum Form {
     Constant(i64),
     /// Terms with distinct factors, highest degree first. At least one has a factor.
     Sum(Arc<[Term]>),
+    /// What arithmetic gives past the [`limit`].
+    TooLong,
 }
 
 impl Dim {
@@ -73,7 +76,7 @@ impl Dim {
     pub fn as_constant(&self) -> Option<i64> {
         match self.0 {
             Form::Constant(value) => Some(value),
-            Form::Sum(_) => None,
+            Form::Sum(_) | Form::TooLong => None,
         }
     }
 
@@ -88,7 +91,7 @@ impl Dim {
     /// The summands, highest degree first. Zero has none.
     pub fn terms(&self) -> Cow<'_, [Term]> {
         match &self.0 {
-            Form::Constant(0) => Cow::Borrowed(&[]),
+            Form::Constant(0) | Form::TooLong => Cow::Borrowed(&[]),
             &Form::Constant(coefficient) => Cow::Owned(vec![Term {
                 factors: Vec::new(),
                 coefficient,
@@ -121,7 +124,8 @@ impl Dim {
             }
             Atom::Max(left, right) => left.is_never_negative() || right.is_never_negative(),
         };
-        (self.terms().iter()).all(|term| term.coefficient > 0 && term.factors.iter().all(holds_for))
+        let is_positive = |term: &Term| term.coefficient > 0 && term.factors.iter().all(holds_for);
+        !self.is_too_long() && self.terms().iter().all(is_positive)
     }
 
     /// The value for the given sizes. Fails if a symbol has no size.
@@ -129,6 +133,7 @@ impl Dim {
         let terms = match &self.0 {
             Form::Constant(value) => return Ok(*value),
             Form::Sum(terms) => terms,
+            Form::TooLong => return Err(limit::too_long()),
         };
         let mut sum = 0_i64;
         for term in terms.iter() {
@@ -184,15 +189,15 @@ impl Dim {
         match terms.as_slice() {
             [] => Self::ZERO,
             [term] if term.factors.is_empty() => Self::constant(term.coefficient),
-            _ => Self(Form::Sum(terms.into())),
+            _ => Self::limited(terms),
         }
     }
 
     fn from_atom(atom: Atom) -> Self {
-        Self(Form::Sum(Arc::new([Term {
+        Self::limited(vec![Term {
             factors: vec![atom],
             coefficient: 1,
-        }])))
+        }])
     }
 }
 

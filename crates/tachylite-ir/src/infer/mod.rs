@@ -115,7 +115,9 @@ fn check_sizes(ty: &TensorType) -> Result<()> {
     let constants = ty.shape.iter().filter_map(Dim::as_constant);
     let count = constants.fold(1_i64, |count, size| count.saturating_mul(size.max(1)));
     require!(count <= MAX_ELEMENTS, "{ty} has too many elements");
-    Ok(())
+    // Counts are compared by their formulas.
+    let symbolic = ty.shape.iter().filter(|dim| dim.as_constant().is_none());
+    symbolic.product::<Dim>().check_length()
 }
 
 fn check_axis(ty: &TensorType, axis: usize) -> Result<()> {

@@ -100,7 +100,11 @@ impl Parser<'_> {
         if self.eat("$") {
             let (mark, number) = (self.mark(), self.integer::<usize>()?);
             let constant = self.numbered.get(number).cloned();
-            return constant.ok_or_else(|| self.expected(mark, "an earlier constant"));
+            let constant = constant.ok_or_else(|| self.expected(mark, "an earlier constant"))?;
+            if !self.used_constants.insert(number) {
+                (self.repeats.add_constant(&constant)).map_err(|error| self.locate(mark, error))?;
+            }
+            return Ok(constant);
         }
         if DType::ALL.iter().any(|dtype| self.sees(dtype.name())) {
             return self.stored();

@@ -1,11 +1,11 @@
 //! The state of parsing, and the tokens that every part of the grammar uses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{Constant, Error, Module, Result, error};
+use crate::{Constant, Error, Module, Repeats, Result, error};
 
 /// How deeply dims, recipes, kernels and modules may nest. Code that walks them recurses, so this
 /// bounds its stack; real programs stay under ten.
@@ -26,6 +26,10 @@ pub(super) struct Parser<'a> {
     pub module_depth: usize,
     /// The constants that `$N` stands for.
     pub numbered: Vec<Constant>,
+    /// The modules and the numbers of the constants that have been used.
+    pub used_modules: HashSet<*const Module>,
+    pub used_constants: HashSet<usize>,
+    pub repeats: Repeats,
 }
 
 /// A place in the text, as the text that follows it.
@@ -41,6 +45,9 @@ impl<'a> Parser<'a> {
             modules: HashMap::new(),
             module_depth: 0,
             numbered: Vec::new(),
+            used_modules: HashSet::new(),
+            used_constants: HashSet::new(),
+            repeats: Repeats::default(),
         };
         parser.advance(0);
         parser

@@ -37,7 +37,6 @@ impl Stage {
     /// Reads what [`Stage::to_text`] gave, for a stage that has not been lowered.
     pub fn from_text(text: &str, elements: Vec<Bytes>) -> Result<Self> {
         let stage = Parser::new(text).stage(&mut elements.into_iter())?;
-        verify(&stage.module)?;
         // A kernel's layouts are trusted with raw addresses.
         let is_kernel = |op: &&Op| matches!(op, Op::Fused(_) | Op::Assemble);
         ensure!(
@@ -45,6 +44,7 @@ impl Stage {
             InvalidModel,
             "the stage is lowered"
         );
+        verify(&stage.module)?;
         Ok(stage)
     }
 }

@@ -5,10 +5,13 @@ use crate::{DType, Dim, Result, Shape, Symbol, TensorType, Type};
 
 impl Parser<'_> {
     pub(super) fn dim(&mut self) -> Result<Dim> {
-        let mut sum = self.term()?;
+        let (mark, mut terms) = (self.mark(), vec![self.term()?]);
         while self.sees("-") || self.eat("+") {
-            sum = sum + self.term()?;
+            terms.push(self.term()?);
         }
+        let sum: Dim = terms.into_iter().sum();
+        sum.check_length()
+            .map_err(|error| self.locate(mark, error))?;
         Ok(sum)
     }
 
@@ -27,6 +30,7 @@ impl Parser<'_> {
         while self.eat("*") {
             product = product * self.factor()?;
         }
+        (product.check_length()).map_err(|error| self.locate(mark, error))?;
         Ok(product)
     }
 

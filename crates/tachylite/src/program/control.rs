@@ -1,10 +1,10 @@
 //! Adding the instructions that run other modules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tachylite_ir::{
-    self as ir, Dim, Module, Op, Origin, Result, Symbol, TensorType, bail, ensure, error,
+    self as ir, Dim, Module, Op, Origin, Repeats, Result, Symbol, TensorType, bail, ensure, error,
 };
 
 use super::operator::Control;
@@ -24,6 +24,7 @@ impl Program {
         modules: &[ModuleId],
     ) -> Result<ir::ValueId> {
         self.check_modules(module, control, inputs.len(), modules)?;
+        let repeats = self.repeats_with(modules)?;
         let captured = self.captured_by(modules)?;
         for (outer, _) in &captured {
             inputs.push(self.localize(module, *outer)?);
@@ -56,6 +57,7 @@ impl Program {
         for body in modules {
             self.drafts[body.index].is_in_use = true;
         }
+        self.repeats = repeats;
         Ok(added)
     }
 
@@ -94,13 +96,25 @@ impl Program {
                 "the number of inputs is {input_count}, but must be {} for the module {name:?}",
                 count + unseen
             );
+        }
+        Ok(())
+    }
+
+    /// What the program repeats once these modules have one more use each, if that is within the limits.
+    fn repeats_with(&self, modules: &[ModuleId]) -> Result<Repeats> {
+        let (mut repeats, mut listed) = (self.repeats, HashSet::new());
+        for body in modules {
+            let draft = &self.drafts[body.index];
+            if !listed.insert(body) || draft.is_in_use {
+                repeats.add_module(&draft.module)?;
+            }
             ensure!(
                 depth(&draft.module) < DEEPEST_NESTING,
                 Unsupported,
                 "modules may nest only {DEEPEST_NESTING} deep"
             );
         }
-        Ok(())
+        Ok(repeats)
     }
 
     /// Each outer value that any of the modules uses.
@@ -129,6 +143,9 @@ impl Program {
         let renamed: BTreeMap<_, _> = (computed_symbols(&closed).into_iter())
             .map(|symbol| (symbol, self.dim(&Extent::Unknown)))
             .collect();
+        if renamed.is_empty() {
+            return Ok(Arc::new(closed));
+        }
         let rename = |dim: &Dim| dim.substitute(&|symbol| renamed.get(&symbol).cloned());
         Ok(Arc::new(closed.map_dims(&rename)))
     }

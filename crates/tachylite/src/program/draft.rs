@@ -36,7 +36,11 @@ impl Draft {
             .iter()
             .zip(self.module.parameter_types());
         all.map(|(&value, (name, ty))| (value, name, ty))
-            .filter(|(value, ..)| self.captures.iter().all(|(_, capture)| capture != value))
+            .filter(|(value, ..)| {
+                let capture =
+                    (self.captures).binary_search_by_key(value, |(_, parameter)| *parameter);
+                capture.is_err()
+            })
     }
 
     pub fn has_parameter(&self, name: &str) -> bool {

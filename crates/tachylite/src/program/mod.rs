@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tachylite_ir::{
-    self as ir, Constant, DType, Dim, Op, Origin, Result, Source, Symbol, Tensor, TensorType, bail,
-    ensure,
+    self as ir, Constant, DType, Dim, Op, Origin, Repeats, Result, Source, Symbol, Tensor,
+    TensorType, bail, ensure,
 };
 
 use self::draft::Draft;
@@ -74,6 +74,7 @@ pub struct Program {
     symbols: Vec<Extent>,
     /// How it was built, if that was through this interface.
     history: Option<Vec<Call>>,
+    repeats: Repeats,
 }
 
 impl Default for Program {
@@ -91,6 +92,7 @@ impl Program {
             drafts: vec![Draft::new("main")],
             symbols: Vec::new(),
             history: Some(Vec::new()),
+            repeats: Repeats::default(),
         }
     }
 
@@ -280,10 +282,13 @@ impl Program {
     }
 
     fn dim(&mut self, extent: &Extent) -> Dim {
-        let known = self.symbols.iter().position(|other| other == extent);
-        match (extent, known) {
-            (Extent::Fixed(size), _) => (*size).into(),
-            (Extent::Named(_), Some(number)) => Symbol(number as u32).into(),
+        match extent {
+            Extent::Fixed(size) => (*size).into(),
+            Extent::Named(_)
+                if let Some(number) = self.symbols.iter().position(|other| other == extent) =>
+            {
+                Symbol(number as u32).into()
+            }
             _ => {
                 self.symbols.push(extent.clone());
                 Symbol(self.symbols.len() as u32 - 1).into()

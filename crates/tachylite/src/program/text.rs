@@ -16,7 +16,6 @@ impl FromStr for Program {
 
     fn from_str(text: &str) -> Result<Self> {
         let module: Module = text.parse()?;
-        verify(&module)?;
         let is_kernel = |instruction: &&tachylite_ir::Instruction| {
             matches!(instruction.op, Op::Fused(_) | Op::Assemble)
         };
@@ -25,6 +24,7 @@ impl FromStr for Program {
             Unsupported,
             "a program cannot hold fused kernels"
         );
+        verify(&module)?;
         for (name, ty) in module.parameter_types() {
             let is_plain = |dim: &Dim| dim.as_constant().is_some() || dim.as_symbol().is_some();
             ensure!(

@@ -133,7 +133,8 @@ fn a_failed_write_replaces_no_earlier_output() {
         let first = format!("output_0.{format}");
         scratch.write(&first, "earlier");
         fs::create_dir(scratch.0.path().join(format!("output_1.{format}"))).unwrap();
-        let options = format!("--output-dir . --output-format {format}");
+        let options =
+            format!("--input 7.npy --input 2.npy --output-dir . --output-format {format}");
         scratch.run(INTEGERS, &options).fails(1, "cannot write");
         assert_eq!(scratch.read(&first), b"earlier");
         assert_eq!(fs::read_dir(&scratch.0).unwrap().count(), 4);

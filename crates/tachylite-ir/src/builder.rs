@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::guard::Assumptions;
-use crate::signature::InputPattern;
+use crate::signature::{InputPattern, is_all_ones};
 use crate::{
     Argument, Dim, Module, Op, Origin, Result, Scalar, Signature, Stage, Tensor, TensorType,
     ValueId, bail, ensure,
@@ -82,6 +82,7 @@ impl<'a> Builder<'a> {
             ty: ty.clone(),
             extents: None,
             exact: None,
+            all_ones: None,
         };
         self.inputs.push((argument, pattern));
         let name = name.into();
@@ -116,6 +117,14 @@ impl<'a> Builder<'a> {
         let elements = Scalar::elements_of(&contents);
         let extents = elements.map(|element| self.assumptions.fresh(element.to_i64()));
         Ok(pattern.extents.insert(extents.collect()).clone())
+    }
+
+    /// Whether every element of an integer input is 1, as in a mask that hides nothing. The plan
+    /// will serve only inputs that give the same answer.
+    pub fn input_is_all_ones(&mut self, parameter: ValueId) -> Result<bool> {
+        let position = self.position_of(parameter)?;
+        let (argument, pattern) = &mut self.inputs[position];
+        Ok(*pattern.all_ones.insert(is_all_ones(&argument.contents()?)))
     }
 
     /// Appends an instruction, guarding that its sizes are not negative and that a slice stays

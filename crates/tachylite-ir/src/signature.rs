@@ -37,6 +37,15 @@ pub(crate) struct InputPattern {
     pub extents: Option<Vec<Dim>>,
     /// The elements, if the source relied on their exact values.
     pub exact: Option<Tensor>,
+    /// Whether every element is 1, if the source asked.
+    pub all_ones: Option<bool>,
+}
+
+/// Compares bytes, since a decoder's mask is read again for every token.
+pub(crate) fn is_all_ones(tensor: &Tensor) -> bool {
+    let (bytes, width) = (tensor.as_bytes(), tensor.dtype().bytes_for(1));
+    let first = Scalar::elements_of(tensor).next();
+    first.is_none_or(|first| first.to_i64() == 1 && bytes[width..] == bytes[..bytes.len() - width])
 }
 
 /// The condition under which a plan serves a set of inputs, and how its symbols get their sizes.
@@ -69,12 +78,13 @@ impl InputPattern {
         let fits = argument.dtype() == self.ty.dtype
             && shape.len() == self.ty.rank()
             && unify(&self.ty.shape, shape.iter().map(|&size| size as i64), sizes);
-        if !fits || (self.extents.is_none() && self.exact.is_none()) {
+        if !fits || (self.extents.is_none() && self.exact.is_none() && self.all_ones.is_none()) {
             return Ok(fits);
         }
         let contents = argument.contents()?;
         let elements = Scalar::elements_of(&contents).map(Scalar::to_i64);
         Ok(self.exact.as_ref().is_none_or(|exact| *exact == contents)
+            && (self.all_ones).is_none_or(|answer| answer == is_all_ones(&contents))
             && (self.extents.as_ref()).is_none_or(|extents| {
                 extents.len() == contents.len() && unify(extents, elements, sizes)
             }))
@@ -111,7 +121,11 @@ impl fmt::Display for Signature {
         let input = |input: &InputPattern| match (&input.exact, &input.extents) {
             (Some(exact), _) => format!("{exact:?}"),
             (None, Some(extents)) => format!("{} = {extents:?}", input.ty),
-            (None, None) => input.ty.to_string(),
+            (None, None) => match input.all_ones {
+                Some(true) => format!("{} of ones", input.ty),
+                Some(false) => format!("{} not of ones", input.ty),
+                None => input.ty.to_string(),
+            },
         };
         let inputs: Vec<_> = self.inputs.iter().map(input).collect();
         write!(formatter, "({})", inputs.join(", "))?;

@@ -100,3 +100,17 @@ fn extents_read_from_an_input_are_symbols() {
     assert_eq!(bind([9, -1]).unwrap().0, [9]);
     assert_eq!(bind([9, 3]), None);
 }
+
+#[test]
+fn a_mask_of_ones_is_guarded_and_saved() {
+    let masks = [[1_i64, 1, 1], [1, 1, 0], [2, 2, 2]].map(Tensor::vector);
+    for (hint, served) in [(0, [true, false, false]), (1, [false, true, true])] {
+        let mut builder = Builder::new("main");
+        let input = builder.input("mask", &masks[hint], &[Axis::Free]).unwrap();
+        assert_eq!(builder.input_is_all_ones(input).unwrap(), served[0]);
+        let (text, elements) = builder.finish(&[input]).unwrap().to_text();
+        let signature = Stage::from_text(&text, elements).unwrap().signature;
+        let serves = |mask| signature.bind(&[mask]).unwrap().is_some();
+        assert_eq!(masks.clone().map(serves), served);
+    }
+}

@@ -113,6 +113,9 @@ impl Printer<'_> {
                 write!(self, " exact=")?;
                 self.constant(&exact.clone().into())?;
             }
+            if let Some(answer) = input.all_ones {
+                write!(self, " all_ones={}", u8::from(answer))?;
+            }
         }
         let definitions = signature.definitions.iter();
         let definitions = definitions.map(|(symbol, dim)| format!("{symbol}:{dim}"));
@@ -195,6 +198,7 @@ impl Parser<'_> {
             ty: self.tensor_type()?,
             extents: self.optional("extents", |parser| parser.list(Self::dim))?,
             exact: (self.optional("exact", |parser| parser.constant()?.stored())?).flatten(),
+            all_ones: self.optional("all_ones", |parser| Ok(parser.integer::<u8>()? != 0))?,
         })
     }
 }

@@ -1,5 +1,7 @@
 //! Writing ONNX files field by field, so that they can be as wrong as a test likes.
 
+use tachylite::{DType, Model, Tensor};
+
 /// ONNX's code for `f32`.
 pub const FLOAT: i64 = 1;
 /// ONNX's code for `i64`.
@@ -71,6 +73,28 @@ impl Message {
     /// A node with an attribute that lists integers.
     pub fn ints(self, name: &str, values: &[i64]) -> Self {
         self.attribute(name, 7, Self::default().numbers(8, values))
+    }
+
+    fn real(self, tag: u64, value: f32) -> Self {
+        let mut message = self.varint(tag << 3 | 5);
+        message.0.extend(value.to_le_bytes());
+        message
+    }
+
+    /// A node with a float attribute.
+    pub fn float(self, name: &str, value: f32) -> Self {
+        self.attribute(name, 1, Self::default().real(2, value))
+    }
+
+    /// A node with an attribute that lists floats.
+    pub fn floats(self, name: &str, values: &[f32]) -> Self {
+        let list = (values.iter()).fold(Self::default(), |list, &value| list.real(7, value));
+        self.attribute(name, 6, list)
+    }
+
+    /// A node with an attribute that lists strings.
+    pub fn texts(self, name: &str, values: &[&str]) -> Self {
+        self.attribute(name, 8, Self::default().fields(9, values))
     }
 
     /// A node with a string attribute.
@@ -153,4 +177,31 @@ pub fn model(graph: Message, opset: i64) -> Message {
         .number(1, 99)
         .field(7, graph)
         .field(8, Message::default().number(2, opset))
+}
+
+/// A model of some nodes that give `y`. Its inputs `a`, `b`, ... have the element types and ranks
+/// of the examples, and any sizes.
+#[track_caller]
+pub fn open_model(
+    nodes: impl IntoIterator<Item = Message>,
+    opset: i64,
+    examples: &[Tensor],
+) -> Model {
+    use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, String, U8, U16, U32, U64};
+    let by_code = [
+        F32, U8, I8, U16, I16, I32, I64, String, Bool, F16, F64, U32, U64,
+    ];
+    let graph = ('a'..)
+        .zip(examples)
+        .fold(graph(nodes, "y"), |graph, (name, example)| {
+            let code = (1..)
+                .zip(by_code)
+                .find(|(_, dtype)| *dtype == example.dtype());
+            graph.input(
+                &name.to_string(),
+                code.unwrap().0,
+                &vec![-1; example.shape().len()],
+            )
+        });
+    Model::from_bytes(model(graph, opset)).unwrap()
 }

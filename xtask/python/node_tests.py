@@ -4,7 +4,8 @@ Each has a `data.json` with its tolerances. `index.tsv` repeats them, with wheth
 and the operators that it uses. It is written last, so a folder that has the right one is complete.
 
 A test is core if it uses only the default domain, draws no random numbers, and has only tensors
-of ordinary element types as inputs and outputs. The project's own `peer_tests` are written too.
+of ordinary element types as inputs and outputs. The project's own `peer_tests` are written too,
+and `schemas.tsv`, which lists what each operator takes.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 import peer_tests
+from peer_tests import schemas
 
 ORDINARY_TYPES = {
     TensorProto.BOOL,
@@ -127,6 +129,7 @@ def main() -> None:
                 folder / f"peer_{test.name}", test.model, test.data_sets(), 1e-3, test.atol, "peer"
             )
         )
+    (folder / "schemas.tsv").write_text(schemas.listing())
     index.write_text(heading + "".join(sorted(rows)))
     print(f"wrote {len(rows)} node tests to {folder}")
 

@@ -1,7 +1,9 @@
 //! Data that a model cannot take is an error, on every target and wherever its check is fused.
 
+mod features;
 mod indices;
 mod kernels;
+mod lengths;
 mod recovery;
 
 use tachylite::{ErrorKind, Model, Options, Session, Target, Tensor};

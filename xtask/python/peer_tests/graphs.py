@@ -31,6 +31,15 @@ GRAPHS = {
                 d = Less(largest, top)
             }>
         }""",
+    "loop_casts_what_it_carries": """
+        (float[N, 3] x, int64 m) => (y) <float step = {1.5}, int64 zero = {0}> {
+            last, y = Loop(m, "", step, zero) <body = add (int64 i, bool c, a, s) => (d, b, t) {
+                whole = Cast<to = 7>(a)
+                t = Add(s, whole)
+                b = Add(a, step)
+                d = Identity(c)
+            }>
+        }""",
     "loop_grows": """
         (float[N, 3] x, int64 m) => (y) <int64[1] axis = {0}> {
             y = Loop(m, "", x) <body = step (int64 i, bool c, float[?, 3] a) => (d, float[?, 3] b) {

@@ -195,6 +195,7 @@ def fused() -> Iterator[PeerTest]:
         lambda n: scalar(n, np.int64),
         scalar(2, np.int64),
     )
+    yield node("no_step", microsoft + "Range", scalar(1, np.int64), lambda n: scalar(n, np.int64))
     yield node(
         "default", microsoft + "GridSample", image(), lambda n: floats(2, n, 3, 2), atol=1e-4
     )
@@ -317,6 +318,9 @@ def attention() -> Iterator[PeerTest]:
         "chunk": lambda n: (3, n, [n + 3]),
         "roomy_token": lambda n: (1, n + 9, [n]),
         "ragged_token": lambda n: (1, n, [n + 1, n - 1]),
+        "short_token": lambda n: (1, n, [n - 2]),
+        "short_chunk": lambda n: (3, n, [n - 1]),
+        "short_prompt": lambda n: (n, 0, [n - 2]),
     }
     variants: dict[str, dict[str, Any]] = {
         "plain": {},
@@ -329,14 +333,21 @@ def attention() -> Iterator[PeerTest]:
         },
     }
     for (situation, sizes), (variant, settings) in product(situations.items(), variants.items()):
-        yield grouped_query(f"{situation}_{variant}", sizes, settings, tables)
+        if not situation.startswith("short") or variant == "plain":
+            yield grouped_query(f"{situation}_{variant}", sizes, settings, tables)
+    rotary = {"do_rotary": 1}
+    yield grouped_query("short_token_rotary", situations["short_token"], rotary, tables)
+    prompt_ids: Fed = lambda n: codes(np.int64, 0, 50, 2, n)  # noqa: E731
+    yield grouped_query("prompt_ids", situations["prompt"], rotary, (*tables, prompt_ids))
+    chunk_ids: Fed = lambda _: codes(np.int64, 0, 99, 1, 3)  # noqa: E731
+    yield grouped_query("chunk_ids", situations["chunk"], rotary, (*tables, chunk_ids))
 
 
 def grouped_query(
     name: str,
     sizes: Callable[[int], tuple[int, int, list[int]]],
     settings: dict[str, Any],
-    tables: Sequence[Array],
+    rotary_inputs: Sequence[Input],
 ) -> PeerTest:
     batch = len(sizes(9)[2])
 
@@ -348,6 +359,11 @@ def grouped_query(
         is_used = np.arange(room)[:, None] < np.reshape(totals, (-1, 1, 1, 1)) - step
         return np.where(is_used, floats(batch, 2, room, 16), np.float32(0))
 
+    def total(n: int) -> Array:
+        """A short sequence claims all of the cache and the new positions, and uses less."""
+        step, room, totals = sizes(n)
+        return scalar(room + step if name.startswith("short") else max(totals), np.int32)
+
     projections = (new(128), None, None) if "softcap" in settings else (new(64), new(32), new(32))
     return node(
         name,
@@ -356,8 +372,8 @@ def grouped_query(
         cache,
         cache,
         lambda n: np.array(sizes(n)[2], np.int32) - 1,
-        lambda n: scalar(max(sizes(n)[2]), np.int32),
-        *(tables if "do_rotary" in settings else ()),
+        total,
+        *(rotary_inputs if "do_rotary" in settings else ()),
         outputs="y,k,v",
         num_heads=4,
         kv_num_heads=2,

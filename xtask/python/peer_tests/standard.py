@@ -193,6 +193,18 @@ def others() -> Iterator[PeerTest]:
     yield node(
         "rms", "SimplifiedLayerNormalization", lambda n: floats(n, 8), floats(8), epsilon=1e-3
     )
+    yield node(
+        "statistic", "SimplifiedLayerNormalization", cube, lambda n: floats(n), outputs="y,s"
+    )
+    for name, flags in {"across": (1, 1), "centred": (0, 0)}.items():
+        yield node(
+            f"opset7_{name}",
+            "MeanVarianceNormalization",
+            image(),
+            opset=7,
+            across_channels=flags[0],
+            normalize_variance=flags[1],
+        )
 
 
 def leniencies() -> Iterator[PeerTest]:

@@ -304,7 +304,10 @@ impl<'a> Resolver<'a> {
                     "the model imports no opset for the default domain"
                 );
                 let operator = operators::find(domain(&node.domain), &node.op_type);
-                (operator.ok_or_else(|| error!(Unsupported, "unsupported operator"))?).lowering
+                let operator =
+                    operator.ok_or_else(|| error!(Unsupported, "unsupported operator"))?;
+                operator.admit(&inputs, &attributes)?;
+                operator.lowering
             }
         };
         Ok(Step {

@@ -14,8 +14,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tachylite_ir::{
-    Argument, Constant, Contents, DType, Narrow, Result, Source, Stage, ValueId, bail, ensure,
-    error,
+    Argument, Constant, Contents, DType, Error, ErrorKind, Narrow, Result, Source, Stage, ValueId,
+    bail, ensure, error,
 };
 
 use crate::datum::{Strings, carrier};
@@ -231,7 +231,9 @@ impl<'a> Importer<'a> {
     fn try_step(&'a self, step: &'a Step) -> Result<bool> {
         self.tape.check()?;
         let outer = self.tape.set_origin(Some(step.origin.clone()));
+        self.tape.take_has_read_input();
         let lowered = (step.lowering)(Node::new(self, step));
+        let has_read_input = self.tape.take_has_read_input();
         let stored = (self.tape.check().and(lowered)).and_then(|items| self.store(step, items));
         self.tape.set_origin(outer);
         if self.tape.is_waiting() {
@@ -241,7 +243,12 @@ impl<'a> Importer<'a> {
         stored.map(|()| true).map_err(|error| {
             // The message travels in the result from here on, gaining each enclosing node's name.
             self.tape.recover();
-            error.context(&step.origin)
+            // A size, step or axis that the model takes from data is the caller's to get right.
+            let kind = match error.kind() {
+                ErrorKind::InvalidModel if has_read_input => ErrorKind::InvalidInput,
+                kind => kind,
+            };
+            Error::new(kind, error).context(&step.origin)
         })
     }
 
@@ -258,6 +265,9 @@ impl<'a> Importer<'a> {
                 Item::Tensor(id) => within_limit(self.tape.value(id))?.respelled()?.into(),
                 other => other,
             };
+            if let Item::Tensor(id) | Item::Coded(_, id) = item {
+                self.tape.value(id).settle_emptiness();
+            }
             self.slots.borrow_mut().insert(*slot, item);
         }
         self.tape.check()

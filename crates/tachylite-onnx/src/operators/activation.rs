@@ -156,5 +156,8 @@ pub fn gelu(node: Node) -> Result<Value> {
 
 pub fn biased(node: Node, op: ScalarOp) -> Value {
     let x = node.input(0);
-    node.optional(1).map_or(x, |bias| x + bias).apply(op)
+    match node.optional(1) {
+        Some(bias) => x.precisely(|x| (x + bias.widened()).apply(op)),
+        None => x.apply(op),
+    }
 }

@@ -1,6 +1,6 @@
 //! Attention and rotary embeddings. Heads are `[batch, heads, positions, features]`.
 
-use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar, bail};
+use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar, bail, ensure};
 
 use super::control::without_waiting;
 use crate::import::Node;
@@ -165,8 +165,12 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         (key, value) = (split_heads(key, shared), split_heads(value, shared));
     }
     let past = node.optional(4);
-    let lengths = node.optional(6).map(|lengths| lengths.along(0, 4));
     let (key, value) = (after(past, key), after(node.optional(5), value));
+    let lengths = node.optional(6).map(|lengths| {
+        lengths
+            .lengths("entry of nonpad_kv_seqlen", &query.dim(0), &key.dim(2))
+            .along(0, 4)
+    });
     let mut scores = Scores::new(node, query, key)?;
 
     if let Some(mask) = node.optional(3) {
@@ -176,6 +180,10 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         } else {
             key.dim(2) - mask.dim(last)
         };
+        if node.tape.less(&missing, 0) && !node.tape.equal(mask.dim(last), 1) {
+            let message = format!("the mask {mask} is longer than the key {key}");
+            return Err(node.tape.misfit(&[&missing], message));
+        }
         let missing = if node.tape.equal(&missing, 0) {
             Dim::ZERO
         } else {
@@ -262,6 +270,27 @@ pub fn rotate<'a>(x: Value<'a>, [cosine, sine]: [Value<'a>; 2], is_interleaved: 
     }
 }
 
+/// Fails unless a table has a row for each position of a sequence of this length.
+pub fn within_table(table: Value, length: &Dim) -> Result<()> {
+    let shown = |size: Dim| table.tape.shown(&(size - 1));
+    ensure!(
+        !table.tape.less(table.dim(0), length),
+        InvalidInput,
+        "the position {} is outside the range [0, {}]",
+        shown(length.clone()),
+        shown(table.dim(0))
+    );
+    Ok(())
+}
+
+/// The rows of the tables of cosines and sines.
+pub fn angles_at<'a>([cosine, sine]: [Value<'a>; 2], positions: Value<'a>) -> [Value<'a>; 2] {
+    cosine.tape.agree(&cosine.dim(0), &sine.dim(0), || {
+        format!("the cosines {cosine} and the sines {sine} differ in number")
+    });
+    [cosine, sine].map(|table| table.gather(0, positions))
+}
+
 /// Applies [`rotate`] to heads that may be packed.
 pub fn rotate_heads<'a>(
     node: Node<'a>,
@@ -269,6 +298,12 @@ pub fn rotate_heads<'a>(
     angles: [Value<'a>; 2],
 ) -> Result<Value<'a>> {
     let (x, is_interleaved) = (node.input(0), node.flag("interleaved", false));
+    node.tape.agree(&angles[0].dim(1), &x.dim(x.axis(-2)?), || {
+        format!(
+            "there are not as many positions in {x} as in the angles {}",
+            angles[0]
+        )
+    });
     let angles = angles.map(|part| match node.int("rotary_embedding_dim", 0) {
         0 => part,
         width => part.slice(2, 0, width / 2),
@@ -280,10 +315,9 @@ pub fn rotate_heads<'a>(
 }
 
 pub fn rotary_embedding(node: Node) -> Result<Value> {
-    let angles = [1, 2].map(|position| {
-        let table = node.input(position);
-        node.optional(3)
-            .map_or(table, |positions| table.gather(0, positions))
+    let tables = [node.input(1), node.input(2)];
+    let angles = node.optional(3).map_or(tables, |positions| {
+        angles_at(tables, positions.position_in("position", &tables[0].dim(0)))
     });
     rotate_heads(node, || node.positive("num_heads", None), angles)
 }

@@ -153,10 +153,12 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
 fn batched_scan(node: Node) -> Result<Vec<Value>> {
     let ((states, inputs), tape) = (scan_inputs(node, 1)?, node.tape);
     let states = node.tensors(&states);
+    let lengths = (node.optional(0))
+        .map(|lengths| lengths.lengths("sequence length", &inputs[0].dim(0), &inputs[0].dim(1)));
     let batches = tape.scan(&inputs[0].dim(0), Vec::new(), |batch, _| {
         let [states, inputs] = [&states, &inputs]
             .map(|values| Vec::from_iter(values.iter().map(|value| value.gather(0, batch))));
-        let length = node.optional(0).map(|lengths| lengths.gather(0, batch));
+        let length = lengths.map(|lengths| lengths.gather(0, batch));
         let end = scan_sequence(node, states, inputs, length)?;
         Ok(Turn {
             state: Vec::new(),

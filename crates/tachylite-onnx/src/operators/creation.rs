@@ -104,7 +104,9 @@ fn range_length<'a>(start: Value<'a>, limit: Value<'a>, delta: Value<'a>) -> Res
 }
 
 pub fn range(node: Node) -> Result<Value> {
-    let [start, limit, delta] = node.inputs();
+    let [start, limit] = node.inputs();
+    // Only onnxruntime's own version of the operator may leave the step out.
+    let delta = node.optional(2).unwrap_or_else(|| 1.like(start));
     let (dtype, length) = (start.dtype(), range_length(start, limit, delta)?);
     let [start, delta] = [start, delta].map(|input| input.reshape(&[]));
     require!(

@@ -179,6 +179,15 @@ pub fn einsum(node: Node) -> Result<Value> {
         "the result has a label that no input has"
     );
 
+    // A sum that is taken before the last product may be far larger than the result.
+    let dtype = operands[0].value.dtype();
+    let is_summed_alone = |(label, uses): (&Label, &i32)| *uses == 1 && !result.contains(label);
+    if operands.len() > 2 || used.iter().any(is_summed_alone) {
+        for operand in &mut operands {
+            operand.value = operand.value.widened();
+        }
+    }
+
     let mut product = operands.remove(0);
     while !operands.is_empty() {
         let next = operands.remove(0);
@@ -190,5 +199,5 @@ pub fn einsum(node: Node) -> Result<Value> {
         node.tape.check()?;
     }
     let product = product.keep(|label| result.contains(label));
-    Ok(product.value.transpose(&product.axes(&result)))
+    Ok(product.value.transpose(&product.axes(&result)).cast(dtype))
 }

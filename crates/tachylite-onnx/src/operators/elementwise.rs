@@ -14,27 +14,46 @@ pub fn unary(node: Node, op: ScalarOp) -> Value {
     node.input(0).apply(op)
 }
 
-pub fn binary(node: Node, op: ScalarOp) -> Value {
+/// The two inputs. Before opset 7, a node could say where the second lines up with the first.
+pub fn operands(node: Node) -> [Value; 2] {
     let [x, y] = node.inputs();
+    match node.optional_int("axis").and_then(|axis| x.axis(axis).ok()) {
+        Some(axis) if node.opset < 7 => [x, y.along(axis, x.rank())],
+        _ => [x, y],
+    }
+}
+
+pub fn binary(node: Node, op: ScalarOp) -> Value {
+    let [x, y] = operands(node);
     let y = if op == ScalarOp::Div {
         y.as_divisor()
     } else {
         y
     };
-    match node.optional_int("axis").and_then(|axis| x.axis(axis).ok()) {
-        // Before opset 7, a node could say where the second operand lines up.
-        Some(axis) if node.opset < 7 => x.binary(op, y.along(axis, x.rank())),
-        _ => x.binary(op, y),
-    }
+    x.binary(op, y)
 }
 
 pub fn swapped(node: Node, op: ScalarOp) -> Value {
-    node.input(1).binary(op, node.input(0))
+    let [x, y] = operands(node);
+    y.binary(op, x)
 }
 
 pub fn variadic(node: Node, op: ScalarOp) -> Value {
     let others = node.all_inputs().into_iter().skip(1);
     others.fold(node.input(0), |total, next| total.binary(op, next))
+}
+
+/// The sum of the inputs, in a type that holds every partial sum.
+fn total(node: Node) -> Value {
+    let others = node.all_inputs().into_iter().skip(1);
+    others.fold(node.input(0).summable(), |sum, next| sum + next.summable())
+}
+
+pub fn sum(node: Node) -> Value {
+    match node.all_inputs().len() {
+        ..=2 => variadic(node, ScalarOp::Add),
+        _ => total(node).cast(node.dtype_of(0)),
+    }
 }
 
 /// A function of one input that takes several steps.
@@ -52,7 +71,7 @@ pub fn rounding(node: Node, op: ScalarOp) -> Value {
 }
 
 pub fn mean(node: Node) -> Value {
-    variadic(node, ScalarOp::Add) / node.all_inputs().len() as f64
+    (total(node) / node.all_inputs().len() as f64).cast(node.dtype_of(0))
 }
 
 pub fn reciprocal(node: Node) -> Value {
@@ -73,7 +92,7 @@ pub fn modulo(node: Node) -> Value {
 }
 
 pub fn pow(node: Node) -> Value {
-    let [base, exponent] = node.inputs();
+    let [base, exponent] = operands(node);
     let common = match (base.dtype(), exponent.dtype()) {
         (base, exponent) if base == exponent => base,
         (base, exponent) if base.is_integer() && exponent.is_integer() => DType::I64,

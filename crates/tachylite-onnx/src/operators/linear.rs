@@ -28,17 +28,24 @@ pub fn scaled<'a>(node: Node<'a>, term: Value<'a>, name: &str) -> Value<'a> {
     }
 }
 
+/// The operands of a product that the attribute `alpha` scales. That may bring back into range a
+/// product that their own type cannot hold.
+pub fn before_scaling<'a>(node: Node<'a>, operands: [Value<'a>; 2]) -> [Value<'a>; 2] {
+    match node.float("alpha", 1.0).abs() < 1.0 && operands[0].dtype() != DType::BF16 {
+        true => operands.map(Value::summable),
+        false => operands,
+    }
+}
+
 pub fn gemm(node: Node) -> Result<Value> {
-    let [a, b] = node.inputs();
+    let [a, b] = before_scaling(node, node.inputs());
     b.sizes::<2>()?;
     let product = oriented(node, a, "transA").matmul(oriented(node, b, "transB"));
-    let product = scaled(node, product.cast(a.dtype()), "alpha");
-    Ok(
-        match node.optional(2).filter(|_| node.float("beta", 1.0) != 0.0) {
-            Some(c) => product + scaled(node, c, "beta").broadcast_to(&product.shape()),
-            None => product,
-        },
-    )
+    let mut y = scaled(node, product.cast(a.dtype()), "alpha");
+    if let Some(c) = node.optional(2).filter(|_| node.float("beta", 1.0) != 0.0) {
+        y = y + scaled(node, c.cast(y.dtype()), "beta").broadcast_to(&y.shape());
+    }
+    Ok(y.cast(node.dtype_of(0)))
 }
 
 pub fn grouped_matmul(node: Node) -> Result<Value> {
@@ -47,6 +54,10 @@ pub fn grouped_matmul(node: Node) -> Result<Value> {
     let [_, selections] = groups.sizes()?;
     let [count, _, _] = weights.sizes()?;
     let weights = oriented(node, weights, "transB");
+    node.tape.agree(&groups.dim(0), &rows, || {
+        format!("the groups {groups} do not fit the rows of {x}")
+    });
+    let groups = groups.position_in("group", &count);
     // With few rows it is cheaper to fetch their weights, and with many to apply every group.
     let y = match node.tape.less(rows * selections, count) {
         true => x
@@ -56,7 +67,7 @@ pub fn grouped_matmul(node: Node) -> Result<Value> {
             .squeeze(2),
         false => x
             .matmul(weights)
-            .gather_points(&[groups.cast(DType::I64), groups.positions(0)]),
+            .gather_points(&[groups, groups.positions(0)]),
     };
     Ok(node
         .optional(3)
@@ -66,6 +77,9 @@ pub fn grouped_matmul(node: Node) -> Result<Value> {
 /// Between each row of one matrix and each of another. Differences are taken first, since the
 /// expanded square would lose small distances between large vectors.
 pub fn squared_distances<'a>(left: Value<'a>, right: Value<'a>) -> Value<'a> {
+    left.tape.agree(&left.dim(1), &right.dim(1), || {
+        format!("the rows of {left} and {right} differ in length")
+    });
     (left.unsqueeze(1) - right).square().sum(2)
 }
 

@@ -5,6 +5,7 @@
 //! changed, it asks for the node's opset.
 
 mod activation;
+mod admission;
 mod attention;
 mod control;
 mod convolution;
@@ -56,6 +57,10 @@ pub(crate) const CALL: Lowering = control::call;
 pub(crate) struct Operator {
     /// With its domain in front, unless that is the default one.
     pub name: &'static str,
+    /// The most inputs.
+    inputs: usize,
+    /// Lists of the attributes that the lowering reads, with spaces between the names.
+    attributes: &'static [&'static str],
     pub lowering: Lowering,
 }
 

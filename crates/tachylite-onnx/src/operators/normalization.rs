@@ -41,12 +41,16 @@ pub fn batch_normalization(node: Node) -> Result<Vec<Value>> {
     let [_, scale, bias, mut mean, mut variance] = node.inputs();
     let (mut running, mut of_batch) = (Vec::new(), Vec::new());
     // Before opset 14, a node trained if it had outputs for the statistics.
-    if node.flag("training_mode", node.opset < 14 && node.wants(1)) {
-        let others: Vec<_> = (0..x.rank()).filter(|&axis| axis != 1).collect();
+    let is_test = node.flag("is_test", false) || !node.wants(1);
+    if node.flag("training_mode", node.opset < 14 && !is_test) {
+        let others = match node.flag("spatial", true) {
+            true => (0..x.rank()).filter(|&axis| axis != 1).collect(),
+            false => vec![0],
+        };
         let (batch_mean, batch_variance) = moments(x.widened(), &others);
         let momentum = node.float("momentum", 0.9_f32.into());
         for (kept, current) in [(&mut mean, batch_mean), (&mut variance, batch_variance)] {
-            let current = current.flatten().cast(kept.dtype());
+            let current = current.reshape(&kept.shape()).cast(kept.dtype());
             running.push(*kept * momentum + current * (1.0 - momentum));
             of_batch.push(current);
             *kept = current;
@@ -54,7 +58,7 @@ pub fn batch_normalization(node: Node) -> Result<Vec<Value>> {
     }
     let factor = scale.cast(dtype) / (variance.cast(dtype) + epsilon(node)).sqrt();
     let shift = bias.cast(dtype) - mean.cast(dtype) * factor;
-    let y = x * per_channel(factor, x) + per_channel(shift, x);
+    let y = x.precisely(|x| x * per_channel(factor, x) + per_channel(shift, x));
     Ok([vec![y], running, of_batch].concat())
 }
 
@@ -64,10 +68,14 @@ pub fn per_channel<'a>(vector: Value<'a>, x: Value<'a>) -> Value<'a> {
     aligned.broadcast_to(&x.shape())
 }
 
-pub fn rms_normalization(node: Node) -> Result<Value> {
+pub fn rms_normalization(node: Node) -> Result<Vec<Value>> {
     let [x, scale] = node.inputs();
     let first = x.axis(node.int("axis", -1))?;
-    Ok(normalize_from(x, first, Norm::Rms, epsilon(node)).cast(scale.dtype()) * scale)
+    let y = normalize_from(x, first, Norm::Rms, epsilon(node)).cast(scale.dtype()) * scale;
+    // Only onnxruntime's own version of the operator has a second output.
+    let squares = x.cast(node.dtype("stash_type", DType::F32)?).square();
+    let power = squares.reduce_keeping(Reduction::Mean, &Vec::from_iter(first..x.rank()));
+    Ok(vec![y, 1.0 / (power + epsilon(node)).sqrt()])
 }
 
 pub fn instance_normalization(node: Node) -> Result<Value> {
@@ -102,23 +110,33 @@ pub fn group_normalization(node: Node) -> Result<Value> {
 
 pub fn mean_variance_normalization(node: Node) -> Result<Value> {
     let x = node.input(0);
+    // The two flags are from before opset 9, when the operator was experimental.
     let axes = match node.ints("axes").unwrap_or(&[0, 2, 3]) {
-        [] => (0..x.rank()).collect(),
+        axes if axes.is_empty() || node.flag("across_channels", false) => (0..x.rank()).collect(),
         axes => x.axes(axes)?,
     };
     Ok(x.precisely(|x| {
         let (mean, variance) = moments(x, &axes);
-        (x - mean) / (variance.sqrt() + node.float("epsilon", 1e-9))
+        match node.flag("normalize_variance", true) {
+            true => (x - mean) / (variance.sqrt() + node.float("epsilon", 1e-9)),
+            false => x - mean,
+        }
     }))
 }
 
 /// The `p`-norm, given a way to sum.
 pub fn lp_norm<'a>(x: Value<'a>, p: usize, sum: impl FnOnce(Value<'a>) -> Value<'a>) -> Value<'a> {
-    x.precisely(|x| match p {
-        1 => sum(x.abs()),
-        2 => sum(x.square()).sqrt(),
-        _ => sum(x.abs().pow(p as f64)).pow(1.0 / p as f64),
-    })
+    // `f32` holds the sixth power of any `f16` with room to sum them, but not the eighth.
+    let terms = match x.dtype() {
+        DType::F16 if p > 6 => x.cast(DType::F64),
+        _ => x.widened(),
+    };
+    let norm = match p {
+        1 => sum(terms.abs()),
+        2 => sum(terms.square()).sqrt(),
+        _ => sum(terms.abs().pow(p as f64)).pow(1.0 / p as f64),
+    };
+    norm.cast(x.dtype())
 }
 
 pub fn lp_normalization(node: Node) -> Result<Value> {

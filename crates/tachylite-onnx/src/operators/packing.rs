@@ -41,11 +41,19 @@ impl Packing {
         })
     }
 
+    fn words_for(&self, codes: &Dim, word: DType) -> Dim {
+        (codes.div_ceil(self.digits) * self.width).div_ceil(word.bits())
+    }
+
     fn pack<'a>(&self, codes: Value<'a>, word: DType) -> Value<'a> {
-        let groups = codes.dim(codes.last_axis()).div_ceil(self.digits);
-        let words = (&groups * self.width).div_ceil(word.bits());
-        let groups = from_digits(codes, self.radix, self.digits, groups);
-        regrouped(groups, self.width, word.bits(), words)
+        let count = codes.dim(codes.last_axis());
+        let groups = from_digits(codes, self.radix, self.digits, count.div_ceil(self.digits));
+        regrouped(
+            groups,
+            self.width,
+            word.bits(),
+            self.words_for(&count, word),
+        )
     }
 
     fn unpack<'a>(&self, words: Value<'a>, word: DType, count: &Dim) -> Value<'a> {
@@ -89,6 +97,7 @@ fn word_type(dtype: DType) -> Result<DType> {
 pub fn pack(node: Node) -> Result<Value> {
     let (codes, packing) = (node.input(0).cast(DType::I64), Packing::of(node)?);
     let word = word_type(node.dtype("output_type", DType::U8)?)?;
+    let codes = codes.between("code", 0, packing.radix - 1);
     let words = codes.on_axis(packing.axis, |codes| packing.pack(codes, word));
     Ok(words.cast(word))
 }
@@ -96,6 +105,15 @@ pub fn pack(node: Node) -> Result<Value> {
 pub fn unpack(node: Node) -> Result<Value> {
     let (words, packing) = (node.input(0).cast(DType::I64), Packing::of(node)?);
     let (word, count) = (word_type(node.dtype_of(0))?, node.input(1).to_dim()?);
+    let needed = packing.words_for(&count, word);
+    node.tape.agree(&needed, &words.dim(packing.axis), || {
+        let [count, needed] = [&count, &needed].map(|size| node.tape.shown(size));
+        format!(
+            "{count} codes take {needed} words along axis {}, not those of {}",
+            packing.axis,
+            node.input(0)
+        )
+    });
     let codes = words.on_axis(packing.axis, |words| packing.unpack(words, word, &count));
     Ok(codes.cast(DType::U8))
 }

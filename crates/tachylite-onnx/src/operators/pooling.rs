@@ -98,12 +98,9 @@ pub fn max_unpool(node: Node) -> Result<Value> {
     let shape = node
         .dims_from("output_shape", 2)?
         .unwrap_or_else(|| [x.dims(..2), sizes.collect()].concat());
-    Ok(node
-        .tape
-        .zeros(x.dtype(), &shape)
-        .flatten()
-        .scatter(indices, x, None)
-        .reshape(&shape))
+    let zeros = node.tape.zeros(x.dtype(), &shape).flatten();
+    let indices = indices.position_in("index", &zeros.count());
+    Ok(zeros.scatter(indices, x, None).reshape(&shape))
 }
 
 pub fn lp_pool(node: Node) -> Result<Value> {
@@ -129,7 +126,8 @@ pub fn average<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     let pool = Pool::new(node, x)?;
     let counts_padding = node.flag("count_include_pad", false);
     // The number of taps that count is a product over the axes.
-    let mut count = node.tape.number(x.dtype().accumulator(), 1.0);
+    let terms = x.summable();
+    let mut count = node.tape.number(terms.dtype(), 1.0);
     for (axis, (window, overhang)) in (2..).zip(pool.windows.iter().zip(&pool.overhangs)) {
         let (mut size, mut window) = (x.dim(axis), window.clone());
         if counts_padding {
@@ -150,5 +148,5 @@ pub fn average<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
                     .along(axis, x.rank())
         };
     }
-    Ok(x.precisely(|x| pool.reduce(x, Reduction::Sum) / count))
+    Ok((pool.reduce(terms, Reduction::Sum) / count).cast(x.dtype()))
 }

@@ -22,7 +22,7 @@ pub struct Quantized<'a> {
 
 /// A scale or zero point that is one number, as one with no axes.
 fn plain(parameter: Value) -> Value {
-    if parameter.count() == 1 {
+    if parameter.tape.equal(parameter.count(), 1) {
         parameter.reshape(&[])
     } else {
         parameter

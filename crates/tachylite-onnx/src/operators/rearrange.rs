@@ -1,6 +1,6 @@
 //! Padding, cropping and reordering.
 
-use tachylite_ir::{DType, Dim, Padding, Reduction, Result, Scalar, error};
+use tachylite_ir::{DType, Dim, Padding, Reduction, Result, Scalar, bail, error};
 
 use super::window::{settings, stated_windows};
 use crate::import::Node;
@@ -62,6 +62,12 @@ pub fn pad(node: Node) -> Result<Value> {
         let after = &ends.after - cut(&ends.after);
         x = x.pad_axis(axis, cut(&ends.before), cut(&ends.after), 0.0);
         let (size, last) = (x.dim(axis), x.dim(axis) - 1);
+        if tape.equal(&size, 0)
+            && tape.less(0, &before + &after)
+            && tape.less(0, &x.collapsed(&[axis]).iter().product::<Dim>())
+        {
+            bail!(InvalidInput, "axis {axis} of {x} has nothing to pad with");
+        }
         let positions = tape.iota(DType::I32, &size + &before + after) - before;
         x = x.gather(
             axis,
@@ -123,8 +129,8 @@ pub fn space_to_depth(node: Node) -> Result<Value> {
     let (x, (block, is_adjacent)) = (node.input(0), blocks(node)?);
     let [_, _, height, width] = x.sizes()?;
     let tiles = x
-        .split_into(3, width.div_floor(&block))
-        .split_into(2, height.div_floor(&block));
+        .split_axis(3, &[width.div_floor(&block), block.clone()])
+        .split_axis(2, &[height.div_floor(&block), block]);
     let order = if is_adjacent {
         [0, 1, 3, 5, 2, 4]
     } else {
@@ -142,7 +148,9 @@ pub fn reverse_sequence(node: Node) -> Result<Value> {
         "the batch and time axes must be the first two"
     );
     let steps = node.tape.iota(DType::I64, x.dim(time)).along(time, 2);
-    let lengths = lengths.cast(DType::I64).along(batch, 2);
+    let lengths = lengths
+        .lengths("sequence length", &x.dim(batch), &x.dim(time))
+        .along(batch, 2);
     let mut coordinates = [node.tape.iota(DType::I64, x.dim(batch)).along(batch, 2); 2];
     coordinates[time] = steps.replace_if(steps.less(lengths), lengths - 1 - steps);
     Ok(x.gather_points(&coordinates))
@@ -171,16 +179,17 @@ pub fn col2im(node: Node) -> Result<Value> {
     }
     let channels = rows.div_floor(block.into_iter().product::<Dim>());
     let updates = x
+        .widened()
         .split_into(1, &channels)
         .transpose(&[2, 3, 0, 1])
         .merge(0..2);
-    let zeros = tape.zeros(x.dtype(), &[pixels.clone(), batch, channels]);
+    let zeros = tape.zeros(updates.dtype(), &[pixels.clone(), batch, channels]);
     let sums = zeros.scatter(
         places.only_if(inside, pixels).flatten(),
         updates,
         Some(Reduction::Sum),
     );
-    Ok(sums.move_axis(0, 2).split_axis(2, &image))
+    Ok(sums.cast(x.dtype()).move_axis(0, 2).split_axis(2, &image))
 }
 
 /// An operator that never left the experimental stage, but is in models converted from Core ML.
@@ -190,8 +199,9 @@ pub fn crop(node: Node) -> Result<Value> {
         x.dim(2) - border[1] - border[3],
         x.dim(3) - border[0] - border[2],
     ];
-    if let Some(&[height, width]) = node.ints("scale") {
-        sizes = [height.into(), width.into()];
+    if node.ints("scale").is_some_and(|scale| !scale.is_empty()) {
+        let scale = settings(node, "scale", 2, 0)?;
+        sizes = [scale[0].into(), scale[1].into()];
     }
     Ok(x.slice(2, border[1], &sizes[0])
         .slice(3, border[0], &sizes[1]))

@@ -179,10 +179,11 @@ impl<'a> Pass<'a, '_> {
     /// Runs over `x`, `[steps, batch, features]`.
     fn run(&self, x: Value<'a>, initial: Vec<Value<'a>>, is_reversed: bool) -> Result<Turn<'a>> {
         let (drive, steps) = (self.drive(x), x.dim(0));
-        let lengths = self
-            .node
-            .optional(LENGTHS)
-            .map(|lengths| lengths.cast(DType::I64).unsqueeze(1));
+        let lengths = self.node.optional(LENGTHS).map(|lengths| {
+            lengths
+                .lengths("sequence length", &x.dim(1), &steps)
+                .unsqueeze(1)
+        });
         let mut end = x.tape.scan(&steps, initial, |number, before| {
             let time = if is_reversed {
                 -number + (&steps - 1)
@@ -205,7 +206,9 @@ impl<'a> Pass<'a, '_> {
         for result in end.results.iter_mut().filter(|_| is_reversed) {
             *result = result.reverse(0);
         }
-        if let Some(lengths) = lengths {
+        if let Some(lengths) =
+            lengths.or_else(|| (steps == 0).then(|| x.tape.size(DType::I64, &steps)))
+        {
             for state in &mut end.state {
                 *state = state.only_if(lengths.greater(0), 0);
             }
@@ -230,6 +233,14 @@ pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
     } else {
         columns
     };
+    if let Some(stated) = node.optional_int("hidden_size") {
+        tape.agree(&width, &stated.into(), || {
+            format!(
+                "hidden_size is {stated}, but the weights are {}",
+                node.input(STATE_WEIGHTS)
+            )
+        });
+    }
     let reversals: &[bool] =
         match node.choice("direction", &["forward", "reverse", "bidirectional"])? {
             "forward" => &[false],

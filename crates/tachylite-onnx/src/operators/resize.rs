@@ -283,7 +283,12 @@ pub fn resize(node: Node) -> Result<Value> {
         .filter(|roi| method.coordinates == "tf_crop_and_resize" && roi.count() != 0);
     let is_exact = method.mode == "nearest" || x.dtype().is_float();
 
-    let mut y = if is_exact { x } else { x.cast(DType::F32) };
+    let mut y = match method.mode {
+        _ if !is_exact => x.cast(DType::F32),
+        // Some weights are negative, so a partial sum may be larger than the whole.
+        "cubic" => x.widened(),
+        _ => x,
+    };
     // Inner axes are the costliest to gather along, so they go first, while the tensor is small.
     for (position, (to, scale)) in targets(node, &sizes)?.into_iter().enumerate().rev() {
         let region = region.map(|roi| roi.chunks(0).map(|bounds| bounds.at(0, position)));
@@ -306,9 +311,5 @@ pub fn resize(node: Node) -> Result<Value> {
             },
         )?;
     }
-    Ok(if is_exact {
-        y
-    } else {
-        y.round().cast(x.dtype())
-    })
+    Ok(if is_exact { y } else { y.round() }.cast(x.dtype()))
 }

@@ -178,14 +178,27 @@ pub fn affine_grid(node: Node) -> Result<Value> {
     Ok(moved.split_axis(1, sizes).cast(theta.dtype()))
 }
 
+/// How many regions there are. Each must be a row of `width` numbers.
+fn region_count(regions: Value, width: usize) -> Result<Dim> {
+    let [count, given] = regions.sizes()?;
+    regions.tape.agree(&given, &width.into(), || {
+        format!("each of the regions {regions} should have {width} numbers")
+    });
+    Ok(count)
+}
+
 pub fn roi_align(node: Node) -> Result<Value> {
     let ([x, regions, batch], tape) = (node.inputs(), node.tape);
-    let ([_, channels, height, width], [count, _]) = (x.sizes()?, regions.sizes()?);
-    let is_centred = node.opset >= 16
-        && node.choice(
-            "coordinate_transformation_mode",
-            &["half_pixel", "output_half_pixel"],
-        )? == "half_pixel";
+    let ([_, channels, height, width], count) = (x.sizes()?, region_count(regions, 4)?);
+    tape.agree(&batch.count(), &count, || {
+        format!("there are not as many batch indices {batch} as regions {regions}")
+    });
+    let batch = batch.position_in("batch index", &x.dim(0));
+    let modes = match node.opset {
+        ..16 => ["output_half_pixel", "half_pixel"],
+        _ => ["half_pixel", "output_half_pixel"],
+    };
+    let is_centred = node.choice("coordinate_transformation_mode", &modes)? == "half_pixel";
     let fold = if node.choice("mode", &["avg", "max"])? == "avg" {
         ScalarOp::Add
     } else {
@@ -270,7 +283,8 @@ pub fn max_roi_pool(node: Node) -> Result<Value> {
         let exact = regions.at(1, column).widened() * node.float("spatial_scale", 1.0);
         (exact.sign() * (exact.abs() + 0.5).floor()).along(0, 5)
     };
-    let mut y = x.gather(0, regions.at(1, 0).cast(DType::I64));
+    region_count(regions, 5)?;
+    let mut y = x.gather(0, regions.at(1, 0).position_in("batch index", &x.dim(0)));
     for (axis, &count) in (2..).zip(bins) {
         let start = corner(4 - axis);
         let size = (corner(6 - axis) - start + 1.0).max(1.0) / count;

@@ -1,7 +1,7 @@
 //! Operators that choose elements by their values. Where that decides a size, it is computed with
 //! everything else, and the node waits for that one number.
 
-use tachylite_ir::{DType, Dim, Op, Reduction, Result};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result, ensure};
 
 use super::text;
 use crate::import::{Item, Node};
@@ -39,8 +39,14 @@ pub fn compress(node: Node) -> Result<Value> {
         Some(axis) => (x, x.axis(axis)?),
         None => (x.flatten(), 0),
     };
-    let (positions, []) = selected(node, || (condition.flatten().resized(0, x.dim(axis)), []))?;
-    Ok(x.gather(axis, positions))
+    let (positions, []) = selected(node, || (condition.flatten(), []))?;
+    Ok(match node.tape.less(x.dim(axis), condition.count()) {
+        true => x.gather(
+            axis,
+            positions.position_in("selected position", &x.dim(axis)),
+        ),
+        false => x.gather(axis, positions),
+    })
 }
 
 pub fn top_k(node: Node) -> Result<Vec<Value>> {
@@ -49,10 +55,10 @@ pub fn top_k(node: Node) -> Result<Vec<Value>> {
     let count = node
         .optional_int("k")
         .map_or_else(|| node.input(1).to_dim(), |count| Ok(count.into()))?;
-    if node.tape.less(x.dim(axis), &count) {
+    if node.tape.less(x.dim(axis), &count) || node.tape.less(&count, 0) {
         let message = format!(
             "cannot choose {} along axis {axis} of {x}",
-            node.tape.show(std::slice::from_ref(&count))[0]
+            node.tape.shown(&count)
         );
         return Err(node.tape.misfit(&[&count, &x.dim(axis)], message));
     }
@@ -63,6 +69,12 @@ pub fn top_k(node: Node) -> Result<Vec<Value>> {
 pub fn arg(node: Node, extreme: Reduction) -> Result<Value> {
     let x = node.input(0);
     let axis = x.axis(node.int("axis", 0))?;
+    let others: Dim = x.collapsed(&[axis]).iter().product();
+    ensure!(
+        x.dim(axis) != 0 || others == 0,
+        InvalidInput,
+        "axis {axis} of {x} has nothing to choose from"
+    );
     let positions = x.position_of(extreme, axis, node.flag("select_last_index", false));
     Ok(if node.flag("keepdims", true) {
         positions
@@ -85,6 +97,9 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
     });
     node.tape.agree(&boxes.dim(1), &count, || {
         format!("there are not as many of {boxes} as of {scores}")
+    });
+    node.tape.agree(&boxes.dim(2), &4.into(), || {
+        format!("each of the boxes {boxes} should have 4 numbers")
     });
     let (places, [chosen]) = selected(node, || {
         let mut corners = boxes;

@@ -172,11 +172,17 @@ pub fn pieces<'a>(x: Value<'a>, axis: usize, lengths: &[Dim]) -> Vec<Value<'a>> 
 pub fn split(node: Node) -> Result<Vec<Value>> {
     let x = node.input(0);
     let axis = x.axis(node.int("axis", 0))?;
+    let count = node.output_count();
+    let stated = node.int("num_outputs", count as i64);
+    require!(
+        stated == count as i64,
+        "num_outputs is {stated}, but there are {count} outputs"
+    );
     let lengths = node
         .dims_from("split", 1)?
         .filter(|lengths| !lengths.is_empty());
     let lengths = lengths.unwrap_or_else(|| {
-        let (size, count) = (x.dim(axis), node.output_count());
+        let size = x.dim(axis);
         let chunk = size.div_ceil(count);
         let end = |piece: usize| match node.tape.less(&size, &chunk * piece) || piece == count {
             true => size.clone(),

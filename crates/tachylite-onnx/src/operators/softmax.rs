@@ -53,17 +53,17 @@ fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
             axes,
         },
         terms,
-    ) = total.maker()
+    ) = total.maker()?
     else {
         return None;
     };
-    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker() else {
+    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker()? else {
         return None;
     };
-    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker() else {
+    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker()? else {
         return None;
     };
-    let (reduce, rows) = operands[1].maker();
+    let (reduce, rows) = operands[1].maker()?;
     let is_shifted = reduce
         == Op::Reduce {
             reduction: Reduction::Max,
@@ -103,30 +103,44 @@ pub fn hardmax(node: Node) -> Result<Value> {
 }
 
 fn loss<'a>(node: Node<'a>, log_probabilities: Value<'a>) -> Result<Value<'a>> {
-    let (x, labels) = (log_probabilities, node.input(1).cast(DType::I64));
+    let (x, labels) = (log_probabilities.widened(), node.input(1).cast(DType::I64));
     require!(
         x.rank() >= 2 && labels.rank() + 1 == x.rank(),
         "the labels {labels} do not fit {x}"
     );
     let labels = labels.broadcast_to(&[x.dims(..1), x.dims(2..)].concat());
-    let mut weights = node
-        .optional(2)
-        .map_or_else(|| 1.0.like(x), |weights| weights.gather(0, labels));
+    let ignored = node
+        .optional_int("ignore_index")
+        .map(|ignored| labels.equal(ignored));
+    let labels = ignored.map_or(labels, |ignored| labels.replace_if(ignored, 0));
+    let labels = labels.position_in("target", &x.dim(1));
+    if let Some(weights) = node.optional(2) {
+        node.tape.agree(&weights.count(), &x.dim(1), || {
+            format!(
+                "the weights {weights} do not fit the classes of {}",
+                node.input(0)
+            )
+        });
+    }
+    let mut weights = node.optional(2).map_or_else(
+        || 1.0.like(x),
+        |weights| weights.widened().gather(0, labels),
+    );
     let mut losses = -x.take_along(1, labels.unsqueeze(1)).squeeze(1) * weights;
-    if let Some(ignored) = node.optional_int("ignore_index") {
-        [losses, weights] = [losses, weights].map(|term| term.replace_if(labels.equal(ignored), 0));
+    if let Some(ignored) = ignored {
+        [losses, weights] = [losses, weights].map(|term| term.replace_if(ignored, 0));
     }
     let total = |terms: Value<'a>| {
         terms
             .broadcast_to(&labels.shape())
-            .widened()
             .reduce_all(Reduction::Sum)
     };
-    Ok(match node.choice("reduction", &["mean", "sum", "none"])? {
-        "mean" => (total(losses) / total(weights)).cast(x.dtype()),
-        "sum" => total(losses).cast(x.dtype()),
+    let reduced = match node.choice("reduction", &["mean", "sum", "none"])? {
+        "mean" => total(losses) / total(weights),
+        "sum" => total(losses),
         _ => losses,
-    })
+    };
+    Ok(reduced.cast(node.dtype_of(0)))
 }
 
 pub fn negative_log_likelihood(node: Node) -> Result<Value> {
@@ -135,6 +149,9 @@ pub fn negative_log_likelihood(node: Node) -> Result<Value> {
 
 pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
     let scores = node.input(0);
-    let log_probabilities = scores.on_axis(scores.axis(1)?, log_softmax_of);
-    Ok(vec![loss(node, log_probabilities)?, log_probabilities])
+    let log_probabilities = scores.widened().on_axis(scores.axis(1)?, log_softmax_of);
+    Ok(vec![
+        loss(node, log_probabilities)?,
+        log_probabilities.cast(scores.dtype()),
+    ])
 }

@@ -13,6 +13,9 @@ use crate::vocabulary::Value;
 /// The most elements of a result.
 const MAX_RESULT: usize = 1 << 24;
 
+/// Unicode changes case alike in every language but these.
+const LANGUAGES_WITH_OWN_CASES: [&str; 3] = ["az", "lt", "tr"];
+
 pub fn to_strings(node: Node) -> Result<Item> {
     let numbers = node.contents_of(0)?;
     let text = |number: Scalar| match number.to_f64() {
@@ -134,6 +137,13 @@ pub fn normalize(node: Node) -> Result<Item> {
         InvalidInput,
         "takes one row of strings, not the shape {:?}",
         strings.shape()
+    );
+    let locale = node.optional_text("locale").unwrap_or_default();
+    let language = locale.split(['_', '-', '.']).next().unwrap_or_default();
+    ensure!(
+        !LANGUAGES_WITH_OWN_CASES.contains(&&*language.to_lowercase()),
+        Unsupported,
+        "the locale {locale:?} is not supported"
     );
     let folded = |text: &str| match node.flag("is_case_sensitive", false) {
         true => text.to_owned(),

@@ -35,6 +35,15 @@ pub fn spatial_rank(x: Value) -> Result<usize> {
 pub fn stated_windows(node: Node, kernel: &[usize]) -> Result<Vec<Window>> {
     let rank = kernel.len();
     require!(!kernel.contains(&0), "the kernel {kernel:?} is empty");
+    if let Some(stated) = node.ints("kernel_shape").filter(|sizes| !sizes.is_empty()) {
+        require!(
+            stated
+                .iter()
+                .map(|&size| size as usize)
+                .eq(kernel.iter().copied()),
+            "kernel_shape is {stated:?}, but the weights' is {kernel:?}"
+        );
+    }
     let strides = settings(node, "strides", rank, 1)?;
     let dilations = settings(node, "dilations", rank, 1)?;
     let pads = settings(node, "pads", 2 * rank, 0)?;

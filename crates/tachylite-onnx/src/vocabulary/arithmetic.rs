@@ -166,6 +166,15 @@ impl<'a> Value<'a> {
         self.cast(self.dtype().accumulator())
     }
 
+    /// As [`Value::widened`], and an integer as one of 64 bits, so that a sum has room.
+    pub fn summable(self) -> Self {
+        match self.dtype() {
+            dtype if dtype.is_signed_integer() => self.cast(DType::I64),
+            dtype if dtype.is_integer() => self.cast(DType::U64),
+            _ => self.widened(),
+        }
+    }
+
     pub fn greater(self, other: impl Operand<'a>) -> Self {
         other.like(self).less(self)
     }

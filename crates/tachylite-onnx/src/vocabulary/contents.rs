@@ -60,6 +60,9 @@ impl<'a> Value<'a> {
         if !self.is_readable() {
             return Err(self.tape.wait());
         }
+        if self.dependence() > Dependence::Sizes {
+            self.tape.has_read_input.set(true);
+        }
         ensure!(
             self.tape.pin(&self.count()) <= MAX_READ,
             Unsupported,

@@ -14,12 +14,28 @@ impl<'a> Value<'a> {
             return (self.cast(DType::I32).reduce(reduction, axes)).greater(0);
         }
         if reduction == Reduction::Mean && self.dtype().is_integer() {
-            let count: Dim = axes.iter().map(|&axis| self.dim(axis)).product();
-            return self.reduce(Reduction::Sum, axes) / count;
+            return self.integer_mean(axes);
         }
         let mut axes = axes.to_vec();
         axes.sort_unstable();
         self.apply(Op::Reduce { reduction, axes })
+    }
+
+    /// The exact mean, rounded towards 0, however large the sum is.
+    fn integer_mean(self, axes: &[usize]) -> Self {
+        let count: Dim = axes.iter().map(|&axis| self.dim(axis)).product();
+        let sum = |terms: Self| terms.reduce(Reduction::Sum, axes);
+        if self.dtype().bits() < 64 {
+            return (sum(self.summable()) / count).cast(self.dtype());
+        }
+        // No type is wider, so each term is divided first, and the remainders are summed apart.
+        let remainders = sum(self % &count);
+        let whole = sum(self / &count) + remainders / &count;
+        if !self.dtype().is_signed_integer() {
+            return whole;
+        }
+        let pull = (remainders % count).sign();
+        whole.replace_if((whole.sign() * pull).less(0), whole + pull)
     }
 
     /// As [`Value::reduce`], but the axes remain with a size of 1.

@@ -82,6 +82,22 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// These integers as `i64`s. The run fails unless each lies on an axis of the given size.
+    pub fn position_in(self, subject: &str, size: &Dim) -> Self {
+        self.between(subject, 0, size - 1)
+    }
+
+    /// A length for each member of a batch, as `i64`s. The run fails if one is not from 0 to `most`.
+    pub fn lengths(self, subject: &str, batch: &Dim, most: &Dim) -> Self {
+        self.tape.agree(&self.count(), batch, || {
+            format!(
+                "the lengths {self} do not fit a batch of {}",
+                self.tape.shown(batch)
+            )
+        });
+        self.flatten().between(subject, 0, most)
+    }
+
     /// Whether each position lies on an axis of the given size.
     pub fn is_within(self, size: &Dim) -> Self {
         self.greater_equal(0) & self.less(size)

@@ -32,6 +32,7 @@ impl<'a> Value<'a> {
         let copy = self.apply(Op::Reshape(Shape(self.shape())));
         if self.tape.check().is_ok() {
             self.tape.dependences.borrow_mut()[copy.id.index()] = Dependence::Data;
+            self.tape.opaque.borrow_mut().insert(copy.id);
         }
         copy
     }

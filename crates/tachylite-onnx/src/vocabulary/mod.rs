@@ -13,6 +13,7 @@ mod checks;
 mod contents;
 mod contraction;
 mod indexing;
+mod lengths;
 mod looping;
 mod narrow;
 mod outline;

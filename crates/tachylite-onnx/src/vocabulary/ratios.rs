@@ -90,15 +90,14 @@ impl Value<'_> {
     fn ratios(self, steps_left: &mut usize) -> Option<Vec<Ratio>> {
         let tape = self.tape;
         *steps_left = steps_left.checked_sub(1).filter(|_| is_small(&self.ty()))?;
-        let instruction = tape.builder.borrow().module()[self.id].clone();
-        let inputs = Vec::from_iter(instruction.inputs.iter().map(|&input| tape.value(input)));
+        let (op, inputs) = self.definition()?;
         let mut of_each = |inputs: &[Self]| -> Option<Vec<_>> {
             inputs
                 .iter()
                 .map(|input| input.ratios(steps_left))
                 .collect()
         };
-        let ratios: Vec<_> = match (self.dependence(), &instruction.op) {
+        let ratios: Vec<_> = match (self.dependence(), &op) {
             (Dependence::Constants, _) => self
                 .to_floats()
                 .ok()?
@@ -117,9 +116,10 @@ impl Value<'_> {
                 };
                 (0..operands[0].len()).map(element).collect::<Option<_>>()?
             }
-            (_, op) if op.is_view() || matches!(op, Op::Concat { .. }) => tape
-                .moved(op, &instruction.inputs, of_each(&inputs)?)
-                .ok()??,
+            (_, op) if op.is_view() || matches!(op, Op::Concat { .. }) => {
+                let ids = Vec::from_iter(inputs.iter().map(|input| input.id));
+                tape.moved(op, &ids, of_each(&inputs)?).ok()??
+            }
             _ => return None,
         };
         let fits = |dim: &Dim| tape.less(dim, LARGEST) && tape.less(-LARGEST, dim);

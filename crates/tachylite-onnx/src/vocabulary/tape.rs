@@ -1,7 +1,7 @@
 //! The module under construction, and handles to its values.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Bound, RangeBounds};
 
 use tachylite_ir::{
@@ -24,9 +24,13 @@ pub(crate) struct Tape<'a> {
     pub(super) dependences: RefCell<Vec<Dependence>>,
     pub(super) known: RefCell<HashMap<ValueId, Known>>,
     pub(super) loose_axes: RefCell<HashMap<ValueId, Vec<usize>>>,
+    /// The [opaque](Value::opaque) values, whose instructions say nothing of their elements.
+    pub(super) opaque: RefCell<HashSet<ValueId>>,
     failure: RefCell<Option<Error>>,
     /// Whether the failure only means that the node needs data from a later stage.
     waiting: Cell<bool>,
+    /// Whether the present node has read elements that come from the caller.
+    pub(super) has_read_input: Cell<bool>,
     placeholder: ValueId,
 }
 
@@ -46,8 +50,10 @@ impl<'a> Tape<'a> {
             dependences: RefCell::new(vec![Dependence::Constants]),
             known: RefCell::default(),
             loose_axes: RefCell::default(),
+            opaque: RefCell::default(),
             failure: RefCell::default(),
             waiting: Cell::new(false),
+            has_read_input: Cell::new(false),
             placeholder,
         })
     }
@@ -78,6 +84,11 @@ impl<'a> Tape<'a> {
         let error = error!(Unsupported, "a size depends on computed data");
         self.fail(error.clone());
         error
+    }
+
+    /// Whether elements that come from the caller were read since this was last asked.
+    pub fn take_has_read_input(&self) -> bool {
+        self.has_read_input.take()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -191,6 +202,11 @@ impl<'a> Tape<'a> {
         dims.iter().map(|dim| builder.at_hints(dim)).collect()
     }
 
+    /// The same for one dim.
+    pub fn shown(&self, dim: &Dim) -> Dim {
+        self.builder.borrow().at_hints(dim)
+    }
+
     /// An error about sizes that do not fit. If some come from the caller, so does the fault.
     pub fn misfit(&self, sizes: &[&Dim], message: impl std::fmt::Display) -> Error {
         let is_fixed = |dim: &&Dim| self.resolve(dim).as_constant().is_some();
@@ -249,25 +265,37 @@ impl<'a> Value<'a> {
             .map_err(|_| error!(InvalidModel, "{self} should have {RANK} axes"))
     }
 
+    /// Makes each size that comes to 0 the constant 0, as an input's is, and guards that the others
+    /// are positive. Operators can then tell an empty axis by its form.
+    pub fn settle_emptiness(self) {
+        for size in self.shape() {
+            if size.as_symbol().is_none() && !self.tape.less(0, &size) {
+                self.tape.pin(&size);
+            }
+        }
+    }
+
     pub fn last_axis(self) -> usize {
         self.rank().saturating_sub(1)
     }
 
-    /// The operator and inputs that made the elements, whatever reshapes and broadcasts came after.
-    pub fn maker(self) -> (Op, Vec<Self>) {
+    /// The operator and inputs of the value's instruction, unless the value is opaque.
+    pub(super) fn definition(self) -> Option<(Op, Vec<Self>)> {
         let builder = self.tape.builder.borrow();
-        let mut instruction = &builder.module()[self.id];
-        while matches!(instruction.op, Op::Reshape(_) | Op::Broadcast(_)) {
-            instruction = &builder.module()[instruction.inputs[0]];
+        let instruction = &builder.module()[self.id];
+        let inputs = instruction.inputs.iter().map(|&id| self.tape.value(id));
+        let is_opaque = self.tape.opaque.borrow().contains(&self.id);
+        (!is_opaque).then(|| (instruction.op.clone(), inputs.collect()))
+    }
+
+    /// The operator and inputs that made the elements, whatever reshapes and broadcasts came after.
+    pub fn maker(mut self) -> Option<(Op, Vec<Self>)> {
+        loop {
+            match self.definition()? {
+                (Op::Reshape(_) | Op::Broadcast(_), inputs) => self = inputs[0],
+                maker => return Some(maker),
+            }
         }
-        (
-            instruction.op.clone(),
-            instruction
-                .inputs
-                .iter()
-                .map(|&id| self.tape.value(id))
-                .collect(),
-        )
     }
 
     /// What this value is a broadcast of, or else the value.

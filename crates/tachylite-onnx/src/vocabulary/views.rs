@@ -165,10 +165,12 @@ impl<'a> Value<'a> {
         if start == 0 && step == 1 && self.tape.resolve(&length) == self.dim(axis) {
             return self;
         }
+        // An empty slice may start past the end, which only a length of the constant 0 allows.
+        let is_empty = !self.tape.less(0, &length) && self.tape.equal(&length, 0);
         self.apply(Op::Slice(Slice {
             axis,
             start,
-            length,
+            length: if is_empty { Dim::ZERO } else { length },
             step,
         }))
     }

@@ -4,9 +4,13 @@ use tachylite_ir::{DType, Norm, Reduction, Result};
 
 use crate::import::Node;
 use crate::operators::activation::Activation;
+use crate::operators::attention::within_table;
 use crate::operators::normalization::{moments, normalize_from};
 use crate::operators::{convolution, linear};
 use crate::vocabulary::Value;
+
+/// A smaller factor would make too many `f16`s subnormal.
+const SMALLEST_EARLY_SCALE: f64 = 1.0 / 32.0;
 
 fn plus<'a>(x: Value<'a>, term: Option<Value<'a>>) -> Value<'a> {
     term.map_or(x, |term| x + term)
@@ -22,11 +26,17 @@ pub fn skip_normalization(node: Node, norm: Norm) -> Vec<Value> {
         Norm::Layer => (node.optional(3), node.optional(4)),
         Norm::Rms => (None, node.optional(3)),
     };
-    let (sum, last) = (plus(x, bias) + skip, x.last_axis());
-    let y = plus(
-        normalize_from(sum, last, norm, epsilon(node)) * scale,
-        shift,
-    );
+    // Unless the sum is an output too, it need not fit the type.
+    let term = |term| {
+        if node.wants(3) {
+            term
+        } else {
+            Value::widened(term)
+        }
+    };
+    let (sum, last) = (plus(term(x), bias.map(term)) + term(skip), x.last_axis());
+    let normalized = normalize_from(sum, last, norm, epsilon(node)).cast(x.dtype());
+    let y = plus(normalized * scale, shift);
     let (mean, variance) = moments(sum.cast(DType::F32), &[last]);
     let spread = if norm == Norm::Rms {
         variance + mean.square()
@@ -36,25 +46,36 @@ pub fn skip_normalization(node: Node, norm: Norm) -> Vec<Value> {
     vec![y, mean, 1.0 / (spread + epsilon(node)).sqrt(), sum]
 }
 
-pub fn embed_normalization(node: Node) -> Result<Vec<Value>> {
+pub fn embed_normalization<'a>(node: Node<'a>) -> Result<Vec<Value<'a>>> {
     let (tokens, tape) = (node.input(0), node.tape);
-    let [batch, _] = tokens.sizes()?;
-    let positions = node.optional(8).unwrap_or_else(|| tokens.positions(1));
+    let [batch, length] = tokens.sizes()?;
+    let embed = |subject, ids: Value<'a>, table: usize| {
+        let table = node.input(table);
+        table
+            .gather(0, ids.position_in(subject, &table.dim(0)))
+            .widened()
+    };
+    let positions = match node.optional(8) {
+        Some(positions) => embed("position", positions, 3),
+        None => {
+            within_table(node.input(3), &length)?;
+            node.input(3).slice(0, 0, length).widened()
+        }
+    };
     let segments = node
         .optional(1)
-        .map(|segments| node.input(4).gather(0, segments));
-    let sum = plus(
-        node.input(2).gather(0, tokens) + node.input(3).gather(0, positions),
-        segments,
-    );
-    let y = normalize_from(sum, 2, Norm::Layer, epsilon(node)) * node.input(5) + node.input(6);
+        .map(|segments| embed("segment", segments, 4));
+    let sum = plus(embed("token", tokens, 2) + positions, segments);
+    let dtype = node.dtype_of(2);
+    let y = normalize_from(sum, 2, Norm::Layer, epsilon(node)).cast(dtype) * node.input(5)
+        + node.input(6);
     let lengths = node
         .optional(7)
         .map(|mask| mask.equal(1).cast(DType::I32).reduce(Reduction::Sum, &[1]));
     Ok(vec![
         y,
         lengths.unwrap_or_else(|| tape.zeros(DType::I32, &[batch])),
-        sum,
+        sum.cast(dtype),
     ])
 }
 
@@ -70,7 +91,15 @@ pub fn matmul(node: Node) -> Value {
             linear::oriented(node, x, matrix)
         },
     );
-    linear::scaled(node, a.matmul(b), "alpha")
+    // Attention scales its scores so. Scaling an operand keeps them in range without a wider
+    // product, and a power of two adds no rounding.
+    let alpha = node.float("alpha", 1.0);
+    if a.dtype() == DType::F16 && (SMALLEST_EARLY_SCALE..1.0).contains(&alpha) {
+        let early = alpha.log2().floor().exp2();
+        return (a * early).matmul(b) * (alpha / early);
+    }
+    let [a, b] = linear::before_scaling(node, [a, b]);
+    linear::scaled(node, a.matmul(b), "alpha").cast(node.dtype_of(0))
 }
 
 fn activated<'a>(

@@ -2,4 +2,5 @@
 
 pub mod attention;
 pub mod fused;
+pub mod grouped_query;
 pub mod quantized;

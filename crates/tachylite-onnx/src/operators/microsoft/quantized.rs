@@ -46,12 +46,17 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
         scale: rows(scales),
         zero: zero.or(Some(middle(codes, bits))),
     };
-    let weights = match node.optional(4) {
+    let block_of = (node.optional(4)).map(|given| {
+        given
+            .slice(0, 0, depth)
+            .position_in("entry of g_idx", &blocks)
+    });
+    let weights = match block_of {
         Some(block_of) => Quantized {
             codes: codes.slice(1, 0, depth),
             ..weights
         }
-        .map_parameters(|parameter| parameter.gather(1, block_of.slice(0, 0, depth)))
+        .map_parameters(|parameter| parameter.gather(1, block_of))
         .real(),
         None => Quantized {
             codes: codes.split_into(1, &blocks),
@@ -123,8 +128,13 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
     let [mut codes, indices, scale] = node.seeing_codes().inputs();
     let mut zero = node.seeing_codes().optional(3);
     let gathered = codes.axis(node.int("gather_axis", 0))?;
+    let indices = indices.indices_into(&codes.dim(gathered));
     let blocked = codes.axis(node.int("quantize_axis", 1))?;
-    let (block, last) = (node.positive("block_size", Some(128))?, codes.last_axis());
+    let last = codes.last_axis();
+    let block = match node.int("block_size", 128) {
+        0 if node.dtype_of(0).is_storage() => node.tape.pin(&codes.dim(blocked)) as usize,
+        _ => node.positive("block_size", Some(128))?,
+    };
     let bits = if node.dtype_of(0) == DType::U8 {
         Some(code_bits(node)?)
     } else {
@@ -157,7 +167,7 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
         } else {
             1
         };
-    codes = codes.gather(gathered, indices);
+    codes = codes.gather(gathered, indices).decoded(node.dtype_of(0));
     if let Some(bits) = bits {
         codes = codes.unpacked(bits);
         let unpacked =

@@ -1,15 +1,18 @@
 //! Preparing features and translating labels.
 
-use tachylite_ir::{DType, Reduction, Result, Tensor};
+use std::collections::HashSet;
 
-use super::{listed, table};
+use tachylite_ir::{Allowed, Check, DType, Reduction, Result, Tensor, bail};
+
+use super::{expect_features, listed, table};
 use crate::import::{Item, Node};
 use crate::vocabulary::Value;
 
 pub fn extract(node: Node) -> Value {
     let [x, columns] = node.inputs();
     let x = if x.rank() == 1 { x.unsqueeze(0) } else { x };
-    x.gather(x.last_axis(), columns.flatten())
+    let last = x.last_axis();
+    x.gather(last, columns.flatten().position_in("index", &x.dim(last)))
 }
 
 pub fn vectorize(node: Node) -> Result<Value> {
@@ -31,8 +34,18 @@ pub fn binarize(node: Node) -> Value {
     x.greater(node.float("threshold", 0.0)).cast(x.dtype())
 }
 
+/// A table that has one number for all the features of the input, or one for each.
+fn per_feature<'a>(node: Node<'a>, names: &[&str]) -> Result<Value<'a>> {
+    let (numbers, _) = table(node, names)?;
+    if numbers.count() != 1 {
+        expect_features(node.input(0), &numbers.count())?;
+    }
+    Ok(numbers)
+}
+
 pub fn scale(node: Node) -> Result<Value> {
-    Ok((node.input(0).cast(DType::F32) - table(node, &["offset"])?.0) * table(node, &["scale"])?.0)
+    let x = node.input(0).cast(DType::F32);
+    Ok((x - per_feature(node, &["offset"])?) * per_feature(node, &["scale"])?)
 }
 
 pub fn normalize(node: Node) -> Result<Value> {
@@ -54,7 +67,7 @@ fn same<'a>(left: Value<'a>, right: Value<'a>) -> Value<'a> {
 
 pub fn impute(node: Node) -> Result<Value> {
     let x = node.input(0);
-    let (fillers, _) = table(node, &["imputed_value_floats", "imputed_value_int64s"])?;
+    let fillers = per_feature(node, &["imputed_value_floats", "imputed_value_int64s"])?;
     let name = if x.dtype().is_float() {
         "replaced_value_float"
     } else {
@@ -66,12 +79,40 @@ pub fn impute(node: Node) -> Result<Value> {
 }
 
 pub fn one_hot(node: Node) -> Result<Value> {
-    let x = node.seeing_codes().input(0);
-    let (categories, _) = table(node, &["cats_int64s", "cats_strings"])?;
-    Ok(x.cast(categories.dtype())
-        .unsqueeze(x.rank())
-        .equal(categories)
-        .cast(DType::F32))
+    let (categories, dtype) = table(node, &["cats_int64s", "cats_strings"])?;
+    require!(
+        (dtype == DType::String) == (node.dtype_of(0) == DType::String),
+        "the categories are of {dtype}, but the input is of {}",
+        node.dtype_of(0)
+    );
+    let x = node.seeing_codes().input(0).cast(categories.dtype());
+    let is_hot = x.unsqueeze(x.rank()).equal(categories);
+    if node.flag("zeros", true) {
+        return Ok(is_hot.cast(DType::F32));
+    }
+    let complaint = format!("is not among the {} that are known", categories.count());
+    let Some(&first) = node.ints("cats_int64s").and_then(<[_]>::first) else {
+        let known: HashSet<_> = node
+            .required("cats_strings", Node::texts)?
+            .iter()
+            .map(String::as_str)
+            .collect();
+        let given = node.contents_of(0)?;
+        return match given
+            .to_strings()?
+            .into_iter()
+            .find(|text| !known.contains(text))
+        {
+            Some(unknown) => bail!(InvalidInput, "the category {unknown:?} {complaint}"),
+            None => Ok(is_hot.cast(DType::F32)),
+        };
+    };
+    // Each known category stands in as the first, which is the one value that passes.
+    let mut check = Check::new("category", Allowed::Range(first.into()..=first.into()));
+    check.complaint = Some(complaint.into());
+    let is_known = is_hot.reduce(Reduction::Max, &[x.rank()]);
+    let has_passed = x.replace_if(is_known, first).checked(check).equal(first);
+    Ok((is_hot & has_passed.unsqueeze(x.rank())).cast(DType::F32))
 }
 
 fn translate(node: Node, keys: &[&str], values: &[&str]) -> Result<Item> {

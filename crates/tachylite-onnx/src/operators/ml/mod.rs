@@ -4,7 +4,7 @@ pub mod features;
 pub mod support_vectors;
 pub mod trees;
 
-use tachylite_ir::{Constant, DType, Op, Reduction, Result, Tensor, bail, error};
+use tachylite_ir::{Constant, DType, Dim, Op, Reduction, Result, Tensor, bail, ensure, error};
 
 use crate::import::{Item, Node};
 use crate::program::Attribute;
@@ -51,38 +51,78 @@ fn samples(node: Node) -> Result<Value> {
     })
 }
 
-fn transformed<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
+/// Fails unless the samples, along the last axis of `x`, have this many features.
+fn expect_features(x: Value, count: &Dim) -> Result<()> {
+    let given = x.dim(x.axis(-1)?);
+    ensure!(
+        x.tape.equal(&given, count),
+        InvalidInput,
+        "takes {count} features, but the samples {x} have {}",
+        x.tape.shown(&given)
+    );
+    Ok(())
+}
+
+/// A table as a matrix of so many rows, each of which has a number for each feature of `x`.
+fn rows_for<'a>(node: Node<'a>, name: &str, rows: &Dim, x: Value<'a>) -> Result<Value<'a>> {
+    let matrix = table(node, &[name])?.0.split_into(0, rows);
+    node.tape.check()?;
+    expect_features(x, &matrix.dim(1))?;
+    Ok(matrix)
+}
+
+fn transform(node: Node) -> Result<&'static str> {
     const TRANSFORMS: [&str; 5] = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"];
-    let name = match node.attribute("post_transform") {
-        Some(Attribute::Int(code)) => TRANSFORMS.get(*code as usize).unwrap_or(&"unknown"),
-        _ => node.choice("post_transform", &TRANSFORMS)?,
-    };
-    Ok(match name {
-        "NONE" => scores,
-        "SOFTMAX" => scores.apply(Op::Softmax),
-        "LOGISTIC" => scores.sigmoid(),
-        "SOFTMAX_ZERO" => scores
-            .replace_if(scores.equal(0), f64::NEG_INFINITY)
-            .apply(Op::Softmax),
-        _ => bail!(Unsupported, "the transform {name} is not supported"),
+    match node.attribute("post_transform") {
+        Some(Attribute::Int(code)) => Ok(TRANSFORMS.get(*code as usize).unwrap_or(&"unknown")),
+        _ => node.choice("post_transform", &TRANSFORMS),
+    }
+}
+
+/// The scores in the order of what the transform makes of them: `SOFTMAX_ZERO` rules out a 0.
+fn ranked<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
+    Ok(match transform(node)? {
+        "SOFTMAX_ZERO" => scores.replace_if(scores.equal(0), f64::NEG_INFINITY),
+        _ => scores,
     })
 }
 
-/// The label of the best of each row of scores, and the transformed scores.
-fn classified<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
-    labelled(node, scores, scores)
+fn transformed<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
+    Ok(match transform(node)? {
+        "NONE" => scores,
+        "SOFTMAX" | "SOFTMAX_ZERO" => ranked(node, scores)?.apply(Op::Softmax),
+        "LOGISTIC" => scores.sigmoid(),
+        name => bail!(Unsupported, "the transform {name} is not supported"),
+    })
 }
 
-/// The label of the class that has the most votes in each row, and the transformed scores.
-fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
-    let (labels, dtype) = table(
+/// The labels of the classes, with strings as their codes, and their element type.
+fn labels(node: Node) -> Result<(Value, DType)> {
+    table(
         node,
         &[
             "classlabels_int64s",
             "classlabels_ints",
             "classlabels_strings",
         ],
-    )?;
+    )
+}
+
+/// The label of the likeliest class for each row of scores, and the transformed scores.
+fn classified<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
+    labelled(node, ranked(node, scores)?, scores)
+}
+
+/// The label of the class that has the most votes in each row, and the transformed scores.
+fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
+    let (labels, dtype) = labels(node)?;
+    node.tape.agree(&labels.count(), &votes.dim(1), || {
+        format!(
+            "there are {} labels for {} classes",
+            labels.count(),
+            votes.dim(1)
+        )
+    });
     let best = labels.gather(0, votes.position_of(Reduction::Max, 1, false).squeeze(1));
     Ok(vec![
         Item::of_type(dtype, best),
@@ -90,29 +130,35 @@ fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<V
     ])
 }
 
-fn linear_scores<'a>(node: Node<'a>) -> Result<Value<'a>> {
+/// `[samples, count]`.
+fn linear_scores<'a>(node: Node<'a>, count: Dim) -> Result<Value<'a>> {
     let x = samples(node)?.cast(DType::F32);
-    let (weights, _) = table(node, &["coefficients"])?;
-    let scores = x.matmul(
-        weights
-            .split_into(0, weights.count().div_floor(x.dim(1)))
-            .transposed(),
-    );
+    let scores = x.matmul(rows_for(node, "coefficients", &count, x)?.transposed());
     Ok(table(node, &["intercepts"]).map_or(scores, |(intercepts, _)| scores + intercepts))
 }
 
+/// One score for each intercept, if there are any.
+fn intercept_count(node: Node) -> Option<usize> {
+    listed(node, &["intercepts"]).map(|intercepts| intercepts.count())
+}
+
 pub fn linear_regressor(node: Node) -> Result<Value> {
-    transformed(node, linear_scores(node)?)
+    let targets = node.positive("targets", Some(intercept_count(node).unwrap_or(1) as i64))?;
+    transformed(node, linear_scores(node, targets.into())?)
 }
 
 pub fn linear_classifier(node: Node) -> Result<Vec<Item>> {
-    let scores = linear_scores(node)?;
-    classified(
-        node,
-        if scores.dim(1) == 1 {
-            node.tape.concat(&[-scores, scores], 1)
-        } else {
-            scores
-        },
-    )
+    let classes = labels(node)?.0.count();
+    let weights = table(node, &["coefficients"])?.0.count();
+    // Two classes may share one score.
+    let count = match intercept_count(node) {
+        Some(count) => count.into(),
+        None if classes == 2 && node.tape.equal(weights, samples(node)?.dim(1)) => Dim::ONE,
+        None => classes.clone(),
+    };
+    let scores = linear_scores(node, count.clone())?;
+    match classes == 2 && count == 1 {
+        true => classified(node, node.tape.concat(&[-scores, scores], 1)),
+        false => classified(node, scores),
+    }
 }

@@ -1,8 +1,8 @@
 //! Support vector machines, in the form that libsvm gives them.
 
-use tachylite_ir::{DType, Dim, Reduction, Result, Tensor};
+use tachylite_ir::{DType, Dim, Reduction, Result, Tensor, bail};
 
-use super::{classified, labelled, listed, samples, table, transformed};
+use super::{classified, labelled, labels, listed, rows_for, samples, table, transformed};
 use crate::import::{Item, Node};
 use crate::operators::linear::squared_distances;
 use crate::vocabulary::{Operand, Turn, Value};
@@ -16,10 +16,14 @@ fn numbers<'a>(node: Node<'a>, name: &str) -> Result<Value<'a>> {
 
 /// The kernel function of each sample and each of `count` vectors.
 fn kernel<'a>(node: Node<'a>, x: Value<'a>, count: Dim) -> Result<Value<'a>> {
-    let vectors = numbers(node, "support_vectors")?.split_into(0, count);
+    let vectors = rows_for(node, "support_vectors", &count, x)?;
     let [gamma, offset, degree] = match node.floats("kernel_params") {
         Some(&[gamma, offset, degree]) => [gamma, offset, degree].map(f64::from),
-        _ => [0.0; 3],
+        None | Some([]) => [0.0; 3],
+        Some(given) => bail!(
+            InvalidModel,
+            "kernel_params should have 3 entries, but is {given:?}"
+        ),
     };
     let products = x.matmul(vectors.transposed());
     let kind = node.choice("kernel_type", &["LINEAR", "POLY", "RBF", "SIGMOID"])?;
@@ -31,18 +35,17 @@ fn kernel<'a>(node: Node<'a>, x: Value<'a>, count: Dim) -> Result<Value<'a>> {
     })
 }
 
-/// Scores that are linear in the last axis of `x`.
-fn weighted<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
-    let weights = numbers(node, "coefficients")?;
-    let weights = weights.split_into(0, weights.count().div_floor(x.dim(1)));
+/// So many scores, each linear in the last axis of `x`.
+fn weighted<'a>(node: Node<'a>, x: Value<'a>, count: &Dim) -> Result<Value<'a>> {
+    let weights = rows_for(node, "coefficients", count, x)?;
     Ok(x.matmul(weights.transposed()) + numbers(node, "rho")?.at(0, 0))
 }
 
 pub fn regressor(node: Node) -> Result<Value> {
     let x = samples(node)?.cast(DType::F32);
     let scores = match node.int("n_supports", 0) {
-        0 => weighted(node, x)?,
-        count => weighted(node, kernel(node, x, count.into())?)?,
+        0 => weighted(node, x, &Dim::ONE)?,
+        count => weighted(node, kernel(node, x, count.into())?, &Dim::ONE)?,
     };
     match node.flag("one_class", false) {
         true => Ok(1.like(scores).only_if(scores.greater(0), -1)),
@@ -55,7 +58,7 @@ pub fn classifier(node: Node) -> Result<Vec<Item>> {
     let x = samples(node)?.cast(DType::F32);
     let counts = node.ints("vectors_per_class").unwrap_or_default();
     if counts.iter().all(|&count| count == 0) {
-        return classified(node, weighted(node, x)?);
+        return classified(node, weighted(node, x, &labels(node)?.0.count())?);
     }
     let pairs = Pairs::new(node, counts.len())?;
     let decisions = decide(node, x, counts, &pairs)?;

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tachylite_ir::{DType, Reduction, Result, Tensor, error};
+use tachylite_ir::{DType, Reduction, Result, Tensor, ensure, error};
 
-use super::{classified, listed, samples, table, transformed};
+use super::{classified, listed, samples, table, transform, transformed};
 use crate::import::{Item, Node};
 use crate::vocabulary::{Turn, Value};
 
@@ -177,18 +177,41 @@ impl Forest {
         }
     }
 
+    /// The feature that each node tests. `x` must have those of the branches.
+    fn features<'a>(&self, node: Node<'a>, x: Value<'a>) -> Result<&'a [i64]> {
+        let [features] = columns(node, ["nodes_featureids"], self.modes.len())?;
+        let nodes = (0..).zip(&self.children).zip(features);
+        let branches = nodes.filter(|&((place, children), _)| *children != [place; 2]);
+        let tested: BTreeSet<_> = branches.map(|(_, &feature)| feature).collect();
+        if let Some((&first, &last)) = tested.first().zip(tested.last()) {
+            require!(first >= 0, "a tree tests the feature {first}");
+            ensure!(
+                node.tape.less(last, x.dim(1)),
+                InvalidInput,
+                "a tree tests the feature {last}, but the samples {x} have only {}",
+                node.tape.shown(&x.dim(1))
+            );
+        }
+        Ok(features)
+    }
+
     /// The leaf that each sample reaches in each tree.
     fn leaves<'a>(&self, node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
         let tape = node.tape;
         let whole = |values: &[i64]| tape.constant(Tensor::vector(values));
         let real = |values: &[f64]| tape.constant(Tensor::vector(values)).cast(x.dtype());
-        let features = whole(node.required("nodes_featureids", Node::ints)?);
+        let features = whole(self.features(node, x)?);
         let children = whole(self.children.as_flattened());
         let modes = whole(&self.modes);
         let thresholds = real(&self.thresholds);
         let missing = node
             .ints("nodes_missing_value_tracks_true")
             .filter(|flags| flags.iter().any(|&flag| flag != 0));
+        let count = self.modes.len();
+        require!(
+            self.thresholds.len() == count && missing.is_none_or(|flags| flags.len() == count),
+            "each of the {count} nodes should have one threshold and one way for missing values"
+        );
         let testers = (0..)
             .zip(&self.modes)
             .filter(|(_, mode)| **mode == MEMBER as i64);
@@ -310,9 +333,10 @@ pub fn classifier(node: Node) -> Result<Vec<Item>> {
     if classes != 2 || forest.votes.iter().any(|vote| vote.1 != 0) {
         return classified(node, forest.scores(node, classes, Reduction::Sum)?);
     }
-    // Two classes may have one score: a probability if no vote is negative, and else a margin.
+    // Two classes may have one score: a margin if a vote is negative or the logistic function is
+    // still to come, and else a probability.
     let second = forest.scores(node, 1, Reduction::Sum)?;
-    let is_margin = forest.votes.iter().any(|vote| vote.2 < 0.0);
+    let is_margin = transform(node)? == "LOGISTIC" || forest.votes.iter().any(|vote| vote.2 < 0.0);
     classified(
         node,
         node.tape

@@ -1,0 +1,193 @@
+//! `GroupQueryAttention`, whose cache may have room to spare and hold sequences of several lengths.
+
+use tachylite_ir::{DType, Dim, Norm, Result, ensure};
+
+use super::attention::{refuse_flags, refuse_inputs};
+use crate::import::Node;
+use crate::operators::attention::{
+    Scores, after, angles_at, join_heads, rotate, split_heads, within_table,
+};
+use crate::operators::gather::write_along;
+use crate::operators::normalization::normalize_from;
+use crate::operators::shape::pieces;
+use crate::vocabulary::Value;
+
+/// The positions of the inputs.
+const PAST: [usize; 2] = [3, 4];
+const LAST_POSITIONS: usize = 5;
+const TOTAL_LENGTH: usize = 6;
+const ANGLES: [usize; 2] = [7, 8];
+const POSITION_IDS: usize = 9;
+const BIAS: usize = 10;
+const SINK: usize = 11;
+const NORM_WEIGHTS: [usize; 2] = [14, 15];
+
+/// Where the new positions of each sequence lie.
+struct Step<'a> {
+    new: Dim,
+    /// The positions that the cache has, in use or not.
+    cached: Dim,
+    /// No sequence is longer.
+    total: Dim,
+    /// Whether the new positions are the first. Those beyond a sequence's length are padding.
+    is_prompt: bool,
+    /// The length of each sequence as `[batch, 1, 1, 1]`, unless it is known to be the total.
+    lengths: Option<Value<'a>>,
+}
+
+impl<'a> Step<'a> {
+    fn new(node: Node<'a>, query: Value<'a>) -> Result<Self> {
+        let (tape, [batch, _, new, _]) = (node.tape, query.sizes()?);
+        let total = node.input(TOTAL_LENGTH).to_dim()?;
+        let cached = node.optional(PAST[0]).map_or(Dim::ZERO, |past| past.dim(2));
+        let most = &cached + &new;
+        ensure!(
+            !tape.less(&total, &new) && !tape.less(&most, &total),
+            InvalidInput,
+            "the total length {} is outside the range {}",
+            tape.shown(&total),
+            tape.show(&[new, most])
+        );
+        let is_prompt = tape.equal(&total, &new);
+        let last = node
+            .input(LAST_POSITIONS)
+            .reshape(std::slice::from_ref(&batch));
+        let is_full =
+            batch == 1 && (last.foreseen()?).is_some_and(|last| tape.equal(last + 1, &total));
+        let lengths = (!is_full).then(|| {
+            let least = if is_prompt { Dim::ZERO } else { &new - 1 };
+            last.between("entry of seqlens_k", least, &total - 1)
+                .along(0, 4)
+                + 1
+        });
+        Ok(Self {
+            new,
+            cached,
+            total,
+            is_prompt,
+            lengths,
+        })
+    }
+
+    /// The first new position of each sequence, if that depends on data.
+    fn starts(&self) -> Option<Value<'a>> {
+        self.lengths
+            .filter(|_| !self.is_prompt)
+            .map(|lengths| lengths - &self.new)
+    }
+
+    /// The cache with the new keys or values at `places`.
+    fn store(&self, past: Option<Value<'a>>, update: Value<'a>, places: Value<'a>) -> Value<'a> {
+        let tape = update.tape;
+        let is_appended =
+            self.starts().is_none() && tape.equal(&self.cached + &self.new, &self.total);
+        let Some(mut cache) = past.filter(|_| !is_appended) else {
+            return after(past, update);
+        };
+        // Spare rows may hold anything, and a mask does not hide NaN.
+        if let Some(starts) = self.starts() {
+            cache = cache.only_if(cache.positions(2).less(starts), 0);
+        }
+        if tape.less(&self.cached, &self.total) {
+            cache = cache.resized(2, &self.total);
+        }
+        write_along(cache, 2, places, update)
+    }
+
+    /// The row of the tables of angles for each new position, as `[batch, positions]`.
+    fn rotary_positions(&self, node: Node<'a>, places: Value<'a>) -> Result<Value<'a>> {
+        let (places, rows) = (places.squeeze(1), node.input(ANGLES[0]).dim(0));
+        let positions = match node.optional(POSITION_IDS) {
+            // The operator's schema has a prompt count on from the first id.
+            Some(ids) if self.is_prompt => ids.flatten().at(0, 0) + places,
+            Some(ids) => ids.reshape(&[ids.dim(0), self.new.clone()]),
+            None if self.starts().is_some() => places,
+            None => {
+                within_table(node.input(ANGLES[0]), &self.total)?;
+                return Ok(places);
+            }
+        };
+        Ok(positions.position_in("position", &rows))
+    }
+}
+
+fn projections(node: Node) -> Result<[Value; 3]> {
+    let heads = node.positive("num_heads", None)?;
+    let shared = node.positive("kv_num_heads", None)?;
+    if let Some(key) = node.optional(1).filter(|key| key.rank() == 3) {
+        let parts = [
+            (node.input(0), heads),
+            (key, shared),
+            (node.input(2), shared),
+        ];
+        return Ok(parts.map(|(x, heads)| split_heads(x, heads)));
+    }
+    let all = heads.saturating_add(shared.saturating_mul(2));
+    let parts = pieces(
+        split_heads(node.input(0), all),
+        1,
+        &[heads, shared, shared].map(Dim::from),
+    );
+    Ok([parts[0], parts[1], parts[2]])
+}
+
+fn refuse_unsupported(node: Node) -> Result<()> {
+    refuse_flags(
+        node,
+        &["sliding_window_cache", "kv_cache_bit_width", "qk_output"],
+    )?;
+    for name in ["k_quant_type", "v_quant_type"] {
+        let is_plain = node.optional_text(name).is_none_or(|kind| kind == "NONE");
+        ensure!(is_plain, Unsupported, "{name} is not supported");
+    }
+    refuse_inputs(
+        node,
+        &[(12, "k_scale"), (13, "v_scale"), (16, "query_seqlens")],
+    )
+}
+
+pub fn attention(node: Node) -> Result<Vec<Value>> {
+    refuse_unsupported(node)?;
+    let (tape, [mut query, mut key, value]) = (node.tape, projections(node)?);
+    let step = Step::new(node, query)?;
+    let total = &step.total;
+    let start = (step.starts()).unwrap_or_else(|| tape.size(DType::I64, &(total - &step.new)));
+    let places = (query.positions(2) + start).squeeze(3);
+
+    for (x, position, name) in [
+        (&mut query, NORM_WEIGHTS[0], "q_norm_epsilon"),
+        (&mut key, NORM_WEIGHTS[1], "k_norm_epsilon"),
+    ] {
+        if let Some(weights) = node.optional(position) {
+            let epsilon = node.float(name, node.float("qk_norm_epsilon", 1e-6));
+            *x = normalize_from(*x, 3, Norm::Rms, epsilon) * weights;
+        }
+    }
+    if node.flag("do_rotary", false) {
+        let positions = step.rotary_positions(node, places)?;
+        let angles = angles_at(ANGLES.map(|table| node.input(table)), positions);
+        let is_interleaved = node.flag("rotary_interleaved", false);
+        [query, key] = [query, key].map(|x| rotate(x, angles, is_interleaved));
+    }
+    let [key, value] = [(PAST[0], key), (PAST[1], value)]
+        .map(|(position, update)| step.store(node.optional(position), update, places));
+
+    let mut scores = Scores::new(node, query, key.slice(2, 0, total))?;
+    let (lags, is_causal) = (scores.lags(start), node.flag("causal", true));
+    if is_causal && (step.starts().is_some() || step.new != 1) {
+        scores.mask(lags.greater_equal(0), f64::NEG_INFINITY);
+    }
+    if let Some(lengths) = step.lengths.filter(|_| step.is_prompt || !is_causal) {
+        scores.mask(scores.key_positions().less(lengths), f64::NEG_INFINITY);
+    }
+    if let window @ 0.. = node.int("local_window_size", -1) {
+        scores.mask(lags.less(window), f64::NEG_INFINITY);
+    }
+    if let Some(bias) = node.optional(BIAS) {
+        scores.add(bias.slice(3, 0, total));
+    }
+    let is_smooth = node.int("smooth_softmax", 0) == 1;
+    scores.sink = (node.optional(SINK)).or_else(|| is_smooth.then(|| tape.number(DType::F32, 0.0)));
+    let y = join_heads(scores.attend(value.slice(2, 0, total)));
+    Ok(vec![y, key, value])
+}

@@ -1,11 +1,11 @@
 //! Sessions. Whatever may take long lets go of the interpreter, and stops for Ctrl-C.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use tachylite::{Extent, Model, Options, Precision, Target, Value};
+use tachylite::{Error, ErrorKind, Extent, Model, Options, Precision, Target, Value};
 
 use crate::value::{self, Tensor};
 use crate::{InvalidInput, raise, signals};
@@ -14,6 +14,17 @@ use crate::{InvalidInput, raise, signals};
 enum Source {
     Bytes(PyBackedBytes),
     Path(PathBuf),
+    /// A path, and the digest of the model that was there.
+    Pickled(PathBuf, u128),
+}
+
+fn load_again(path: &Path, digest: u128) -> tachylite::Result<Model> {
+    let model = Model::load(path)?;
+    if model.digest() != Some(digest) {
+        let message = format!("{path:?} has changed: it is not the model that was pickled");
+        return Err(Error::new(ErrorKind::InvalidModel, message));
+    }
+    Ok(model)
 }
 
 /// Read from the attributes of the package's `Settings`. What is `None` stays as the model was saved.
@@ -167,12 +178,19 @@ impl Session {
             let model = match source {
                 Source::Bytes(bytes) => Model::from_bytes(&*bytes),
                 Source::Path(path) => Model::load(path),
+                Source::Pickled(path, digest) => load_again(&path, digest),
             };
             let model = model?;
             let options = settings.amend(model.options())?;
             Self::open(model, options)
         };
         signals::abandoning(py, open)
+    }
+
+    /// A session of the same model and options that shares nothing else with this one.
+    fn reopened(&self, py: Python<'_>) -> PyResult<Self> {
+        let (model, options) = (self.session.model().clone(), self.options.clone());
+        signals::abandoning(py, move || Self::open(model, options))
     }
 
     fn without_defaults(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Self> {
@@ -201,6 +219,14 @@ impl Session {
             let options = options.calibration(session.calibrate(&samples)?);
             Self::open(session.model().clone(), options)
         })
+    }
+
+    fn files_have_changed(&self) -> bool {
+        self.session.model().files_have_changed()
+    }
+
+    fn digest(&self, py: Python<'_>) -> Option<u128> {
+        py.detach(|| self.session.model().digest())
     }
 
     fn inputs(&self) -> Vec<Port> {

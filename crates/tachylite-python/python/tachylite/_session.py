@@ -25,6 +25,9 @@ from tachylite._settings import (
 
 Feed = Mapping[str, object]
 
+Source = bytes | str | tuple[str, int]
+"""A model's contents, its path, or its path and the digest of what its files must hold."""
+
 
 @dataclass(frozen=True)
 class NodeArg:
@@ -107,22 +110,24 @@ class InferenceSession:
         )
         # A pickle may be opened in another folder.
         source = path_or_bytes
-        self._source = source if isinstance(source, bytes) else str(Path(source).absolute())
+        self._source: Source = source if isinstance(source, bytes) else str(Path(source).absolute())
         self._settings = settings
         session = _native.Session(self._source, settings)
         if calibration is not None:
             session = session.calibrated([in_order(feed, session) for feed in calibration])
         self._adopt(session, is_calibrated=calibration is not None)
 
-    def __getstate__(self) -> tuple[str | bytes, Settings]:
-        if not self._is_calibrated:
-            return self._source, self._settings
-        with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder) / "model.tachy"
-            self.save(file)
-            return file.read_bytes(), self._settings
+    def __getstate__(self) -> tuple[Source, Settings]:
+        if self._is_calibrated or self._session.files_have_changed():
+            with tempfile.TemporaryDirectory() as folder:
+                file = Path(folder) / "model.tachy"
+                self.save(file)
+                return file.read_bytes(), self._settings
+        if isinstance(self._source, str) and (digest := self._session.digest()) is not None:
+            self._source = self._source, digest
+        return self._source, self._settings
 
-    def __setstate__(self, state: tuple[str | bytes, Settings]) -> None:
+    def __setstate__(self, state: tuple[Source, Settings]) -> None:
         self._source, self._settings = state
         self._adopt(_native.Session(*state), is_calibrated=False)
 
@@ -160,9 +165,9 @@ class InferenceSession:
         return [from_value(outputs[name]) for name in output_names or self._outputs]
 
     def _survive_fork(self) -> None:
-        """A forked process has none of its parent's threads, so it opens the session again."""
+        """A forked process has none of its parent's threads, so it compiles the model again."""
         if self._process != os.getpid():
-            self.__setstate__(self.__getstate__())
+            self._adopt(self._session.reopened(), is_calibrated=self._is_calibrated)
 
     def _variant(self, overridden: frozenset[str]) -> _native.Session:
         if overridden not in self._variants:

@@ -1,31 +1,7 @@
 // Scalar functions that GLSL lacks, or defines too loosely to match the reference evaluator.
 // Emitted code calls them by name.
 
-const float INFINITE = uintBitsToFloat(0x7f800000u);
-const float NOT_A_NUMBER = uintBitsToFloat(0x7fc00000u);
-
-// The built-in may be 2.5 units out, so that 6 / 3 floors to 1. One Newton step corrects it.
-float math_divide(const float dividend, const float divisor) {
-    precise float quotient = dividend / divisor;
-    precise float remainder = fma(-quotient, divisor, dividend);
-    const float corrected = fma(remainder, 1.0 / divisor, quotient);
-    return isnan(corrected) || isinf(corrected) || quotient == 0.0 ? quotient : corrected;
-}
-
-// As C's `fmodf`: long division, whose every subtraction is exact.
-float math_remainder(const float dividend, const float divisor) {
-    if (isnan(dividend) || isinf(dividend) || isnan(divisor) || divisor == 0.0) {
-        return NOT_A_NUMBER;
-    }
-    precise float rest = abs(dividend);
-    const uint size = floatBitsToUint(abs(divisor));
-    const int digits = int(floatBitsToUint(rest) >> 23) - int(size >> 23);
-    for (int digit = digits; digit >= 0; digit--) {
-        const float multiple = uintBitsToFloat(size + (uint(digit) << 23));
-        rest -= rest >= multiple ? multiple : 0.0;
-    }
-    return floatBitsToInt(dividend) < 0 ? -rest : rest;
-}
+#include "rounding.glsl"
 
 // 1 - erf(|x|), to within 2e-7: formula 7.1.26 of Abramowitz and Stegun.
 float erf_tail(const float x) {
@@ -89,7 +65,7 @@ float math_atan(const float x) {
         series = 1.0 / float(power) - series * reduced * reduced;
     }
     const float angle = series * reduced + (shallow ? 0.0 : (steep ? 1.5707963268 : 0.7853981634));
-    return x < 0.0 ? -angle : angle;
+    return with_sign_of(floatBitsToUint(angle), x);
 }
 
 // The built-in divides two exponentials on some drivers, which is NaN for a large argument.
@@ -136,6 +112,23 @@ float math_pow(const float base, const float exponent) {
     return exponent == 0.0 || base == 1.0 ? 1.0 : (undefined ? NOT_A_NUMBER : result);
 }
 
+// The part of a turn that is left of an angle of 2^16 or more, in units of 2^-32. Of the bits of
+// 2 / pi, the earlier ones only add whole turns and the later ones too little (Payne and Hanek).
+uint fraction_of_turn(const float x) {
+    const uint TWO_OVER_PI[7] =
+        {0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041};
+    const Unpacked parts = unpack_float(size_bits(x));
+    const int first = max(parts.exponent - 120, 0);
+    const int word = first / 32;
+    const uvec2 upper = uvec2(TWO_OVER_PI[word], TWO_OVER_PI[word + 1]);
+    const uvec2 lower = uvec2(upper.y, TWO_OVER_PI[word + 2]);
+    const uvec2 window = upper << first % 32 | lower >> 1 >> 31 - first % 32;
+    uint carried, dropped;
+    umulExtended(parts.significand, window.y, carried, dropped);
+    const uint fraction = parts.significand * window.x + carried;
+    return x < 0.0 ? -fraction : fraction;
+}
+
 // The sine of `x` plus some quarter turns. The built-in is accurate only within one turn of zero,
 // and then only to 2^-11. Pi / 2 is subtracted in pieces of few bits, so that each product is
 // exact for up to 2^16 quarter turns even where multiply-add is not fused.
@@ -145,6 +138,12 @@ float turned_sine(const float x, const int quarter_turns) {
     angle = fma(turns, -4.825592041015625e-4, angle);
     angle = fma(turns, -1.2665987014770508e-6, angle);
     angle = fma(turns, -9.920936294705029e-10, angle);
+    int quadrant = int(turns) + quarter_turns;
+    [[dont_flatten]] if (abs(x) >= 65536.0 && !isinf(x)) {
+        const uint fraction = fraction_of_turn(x);
+        angle = float(int(fraction << 2)) * (1.5707963268 / 4294967296.0);
+        quadrant = int((fraction + (1u << 29)) >> 30) + quarter_turns;
+    }
 
     const float square = angle * angle;
     float sine = 1.0 / 362880.0;
@@ -158,31 +157,14 @@ float turned_sine(const float x, const int quarter_turns) {
     cosine = cosine * square - 0.5;
     cosine = cosine * square + 1.0;
 
-    const int quadrant = int(turns - 4.0 * floor(turns * 0.25)) + quarter_turns;
     const float value = (quadrant & 1) == 0 ? sine : cosine;
     return (quadrant & 2) == 0 ? value : -value;
 }
 
-float math_sin(const float x) { return turned_sine(x, 0); }
+// The smallest arguments are their own sines, and keep their sign if they are 0.
+float math_sin(const float x) { return abs(x) < 1e-4 ? x : turned_sine(x, 0); }
 
 float math_cos(const float x) { return turned_sine(x, 1); }
-
-// The nearest f16, ties to even, for drivers whose own conversion truncates.
-float math_round_to_f16(const float x) {
-    const uint bits = floatBitsToUint(x);
-    const float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & 0xffffe000u);
-    const float subnormal = roundEven(x * 16777216.0) * (1.0 / 16777216.0);
-    const float overflowed = uintBitsToFloat((bits & 0x80000000u) | 0x7f800000u);
-    const float size = abs(x);
-    return isnan(x) ? x : size >= 65520.0 ? overflowed : size < 6.103515625e-5 ? subnormal : normal;
-}
-
-// The nearest bf16, ties to even.
-float math_round_to_bf16(const float x) {
-    const uint bits = floatBitsToUint(x);
-    const uint rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) & 0xffff0000u;
-    return isnan(x) ? NOT_A_NUMBER : uintBitsToFloat(rounded);
-}
 
 // The quotient of unsigned 64-bit integers, each as its low and high word. The divisor is not 0.
 // NVIDIA's driver has miscompiled the built-in, so this is long division.
@@ -207,6 +189,9 @@ void mention_math_library() {
     math_gelu_f16(0.0);
     math_divide(0.0, 0.0);
     math_remainder(0.0, 0.0);
+    math_mean(0.0, 0.0);
+    math_sqrt(0.0);
+    math_unknown_zero();
     math_gelu(0.0);
     math_gelu_tanh(0.0);
     math_atan(0.0);

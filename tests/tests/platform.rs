@@ -190,7 +190,7 @@ macro_rules! floats {
         fn $name() {
             type Float = $float;
             let one = Float::from(1_u8);
-            // Devices may flush what is below the smallest normal number, so none arises.
+            // Some devices flush what is below the smallest normal number, so none arises.
             let finite = [Float::MIN, -one, Float::from(0_u8), Float::MIN_POSITIVE, one, Float::MAX];
             let others = [Float::INFINITY, Float::NEG_INFINITY, Float::NAN];
             check_type(&Tensor::vector([&finite[..], &others].concat()), &Tensor::vector(finite));

@@ -180,7 +180,7 @@ unsafe fn singles(block: Loop, op: ScalarOp) {
     // SAFETY: these operators give `f32`.
     unsafe {
         match op {
-            ScalarOp::Sign => block.unary(|x: f32| if x == 0.0 { x } else { x.signum() }),
+            ScalarOp::Sign => block.unary(|x: f32| if x == 0.0 { 0.0 } else { x.signum() }),
 
             ScalarOp::Sin => block.unary(f32::sin),
             ScalarOp::Cos => block.unary(f32::cos),
@@ -200,7 +200,7 @@ unsafe fn doubles(block: Loop, op: ScalarOp) {
         match op {
             ScalarOp::Neg => block.unary(|x: f64| -x),
             ScalarOp::Abs => block.unary(f64::abs),
-            ScalarOp::Sign => block.unary(|x: f64| if x == 0.0 { x } else { x.signum() }),
+            ScalarOp::Sign => block.unary(|x: f64| if x == 0.0 { 0.0 } else { x.signum() }),
             ScalarOp::Floor => block.unary(f64::floor),
             ScalarOp::Ceil => block.unary(f64::ceil),
             ScalarOp::Round => block.unary(f64::round_ties_even),
@@ -223,8 +223,8 @@ unsafe fn doubles(block: Loop, op: ScalarOp) {
             ScalarOp::Div => block.binary(|x: f64, y| x / y),
             ScalarOp::Rem => block.binary(|x: f64, y| x % y),
             ScalarOp::Pow => block.binary(f64::powf),
-            ScalarOp::Min => block.binary(|x: f64, y| if x < y || x.is_nan() { x } else { y }),
-            ScalarOp::Max => block.binary(|x: f64, y| if x > y || x.is_nan() { x } else { y }),
+            ScalarOp::Min => block.binary(|x: f64, y| if x <= y || x.is_nan() { x } else { y }),
+            ScalarOp::Max => block.binary(|x: f64, y| if x >= y || x.is_nan() { x } else { y }),
             ScalarOp::Equal => block.binary(|x: f64, y| f32::from(x == y)),
             ScalarOp::Less => block.binary(|x: f64, y| f32::from(x < y)),
             ScalarOp::LessEqual => block.binary(|x: f64, y| f32::from(x <= y)),

@@ -23,12 +23,31 @@ pub(super) unsafe fn cast(block: Loop, source: DType, target: DType) {
             // Going through `f64` would round twice.
             (Lane::Integer, DType::F32) if source == DType::U64 => block.unary(|x: u64| x as f32),
             (Lane::Integer, DType::F32) => block.unary(|x: i64| x as f32),
+            (Lane::Integer, DType::BF16) if source == DType::U64 => {
+                through_double(block, target, odd_double)
+            }
+            (Lane::Integer, DType::BF16) => through_double(block, target, |x: i64| {
+                odd_double(x.unsigned_abs()).copysign(x as f64)
+            }),
             (Lane::Integer, _) if source == DType::U64 => {
                 through_double(block, target, |x: u64| x as f64)
             }
             (Lane::Integer, _) => through_double(block, target, |x: i64| x as f64),
         }
     }
+}
+
+/// Clears the lowest bits, and sets the next if any was set. With two bits to spare above those, a
+/// later rounding then gives what it would have given before.
+fn round_to_odd(value: u64, bits: u32) -> u64 {
+    let mask = (1 << bits) - 1;
+    (value | ((value & mask) + mask)) & !mask
+}
+
+/// An `f64` that rounds to the same narrower floats as the integer does.
+fn odd_double(value: u64) -> f64 {
+    let excess = (u64::BITS - f64::MANTISSA_DIGITS).saturating_sub(value.leading_zeros());
+    round_to_odd(value, excess) as f64
 }
 
 /// # Safety
@@ -52,7 +71,11 @@ unsafe fn through_double<T: Copy>(block: Loop, target: DType, double: impl Fn(T)
         match target {
             DType::Bool => block.unary(|x| f32::from(double(x) != 0.0)),
             DType::F16 | DType::BF16 => {
-                block.unary(|x| Scalar::from_f64(target, double(x)).to_f64() as f32)
+                block.unary(|x| {
+                    // Thirteen bits are left, which `f32` holds on the way.
+                    let short = f64::from_bits(round_to_odd(double(x).to_bits(), 40));
+                    Scalar::from_f64(target, short).to_f64() as f32
+                })
             }
             DType::F32 => block.unary(|x| double(x) as f32),
             DType::F64 => block.unary(double),

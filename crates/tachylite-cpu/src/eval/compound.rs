@@ -57,6 +57,8 @@ impl Matcher<'_> {
                     if tested == x && self.constant(zero) == Some(0.0));
                 is_sign.then_some((Function::Leaky(slope), [x; 3]))
             }
+            // Of two zeros the first is taken, but a ramp would take the one that it is given.
+            (ScalarOp::Min | ScalarOp::Max, &[x, _]) if self.constant(x) == Some(0.0) => None,
             (ScalarOp::Add | ScalarOp::Mul | ScalarOp::Min | ScalarOp::Max, &[x, y]) => self
                 .commutative(op, x, y)
                 .or_else(|| self.commutative(op, y, x)),

@@ -14,6 +14,7 @@
 mod groups;
 mod joins;
 mod kernels;
+mod rounding;
 mod values;
 
 use tachylite_ir::{Module, Result};

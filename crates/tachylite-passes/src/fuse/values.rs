@@ -10,6 +10,7 @@ use std::sync::Arc;
 use tachylite_ir::{Expr, Fused, Layout, Module, Op, Operand, Result, Shape, Store, ValueId, bail};
 
 use super::joins::{Place, Region, places_of_inputs};
+use super::rounding::round_before_steps;
 
 pub(super) struct Values<'a> {
     original: &'a Module,
@@ -186,6 +187,7 @@ impl<'a> Values<'a> {
 
     /// Adds a kernel that takes its origin from `head` and whose stores hold `results`.
     pub fn emit(&mut self, mut kernel: Fused, head: ValueId, results: &[Place]) -> Result<()> {
+        round_before_steps(&mut kernel)?;
         let mut inputs = Vec::new();
         let prologues = kernel.operands.iter_mut().map(|operand| &mut operand.expr);
         for expr in prologues.chain([&mut kernel.epilogue]) {

@@ -9,6 +9,7 @@ use ash::{amd, ext, khr, nv, vk};
 use tachylite_ir::{DType, Result};
 
 use super::bfloat16;
+use super::float_controls::FloatControls;
 use super::instance::{Instance, no_driver, offers};
 use super::outcome::During;
 
@@ -72,10 +73,7 @@ pub(crate) struct Hardware {
     pub storage_16_bit: bool,
     pub int64: bool,
     pub float64: bool,
-    /// Whether converting to `f16` is known to round to nearest. Vulkan also allows truncating.
-    pub rounds_to_f16: bool,
-    /// Whether a kernel can ask that infinities, NaNs and signed zeros be respected.
-    pub preserves_nan: bool,
+    pub float_controls: FloatControls,
     /// Present if f16 cooperative matrices are, with subgroups of exactly `subgroup_size`.
     pub fragment: Option<Fragment>,
     /// Whether there are bf16 ones of the same shape.
@@ -285,6 +283,16 @@ impl Adapter {
                         ..shape
                     })
             });
+        let floats = [
+            (16, features_12.shader_float16),
+            (32, vk::TRUE),
+            (64, features.shader_float64),
+        ];
+        let widths = floats
+            .iter()
+            .filter(|float| float.1 == vk::TRUE)
+            .map(|float| float.0);
+        let float_controls = FloatControls::new(&properties_12, &Vec::from_iter(widths));
         let timestamp_bits = queue.timestamp_valid_bits;
         self.hardware = Hardware {
             is_software: self.info.kind == DeviceKind::Software,
@@ -294,8 +302,7 @@ impl Adapter {
                 == vk::TRUE,
             int64: features.shader_int64 == vk::TRUE,
             float64: features.shader_float64 == vk::TRUE,
-            rounds_to_f16: properties_12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
-            preserves_nan: properties_12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
+            float_controls,
             fragment,
             bf16_fragments,
             byte_fragments,
@@ -415,6 +422,7 @@ impl Hardware {
             ("16-bit storage", self.storage_16_bit),
             ("i64", self.int64),
             ("f64", self.float64),
+            ("subnormals", self.float_controls.subnormals.contains(&32)),
             ("sparse binding", self.sparse_binding),
             ("timestamps", self.timestamps.is_some()),
         ];

@@ -146,7 +146,7 @@ impl RawDevice {
             .buffer_device_address(true)
             .storage_buffer8_bit_access(hardware.storage_8_bit)
             .shader_int8(hardware.storage_8_bit)
-            .shader_float16(cooperative)
+            .shader_float16(cooperative || hardware.float_controls.converts_to_f16())
             .vulkan_memory_model(cooperative)
             .vulkan_memory_model_device_scope(cooperative);
         let mut size_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()

@@ -71,7 +71,7 @@ impl Monoid for Arithmetic {
     fn combine(&self, emitter: &Emitter, first: &[Id], second: &[Id]) -> Vec<Id> {
         let pairs = (self.unpack(emitter, first).into_iter()).zip(self.unpack(emitter, second));
         let combine = |(first, second)| {
-            emitter.apply(self.reduction.combiner(), self.dtype, &[first, second])
+            emitter.accumulate(self.reduction.combiner(), self.dtype, &[first, second])
         };
         self.pack(emitter, &Vec::from_iter(pairs.map(combine)))
     }

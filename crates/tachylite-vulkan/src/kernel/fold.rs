@@ -1,7 +1,7 @@
 //! Kernels that fold many terms into each element: reductions and pooling.
 
 use itertools::iproduct;
-use tachylite_ir::{Constant, DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp, Window};
+use tachylite_ir::{Constant, DType, Dim, Expr, Reduction, Result, Scalar, Window};
 
 use super::collectives::{ACCUMULATOR_BITS, Arithmetic, Monoid};
 use super::folding::{Folding, Step};
@@ -72,7 +72,7 @@ impl Fold {
         } else if self.reduction == Reduction::Mean {
             let count = emitter.cast(emitter.size(&self.terms), DType::I32, dtype);
             for value in &mut values {
-                *value = emitter.apply(ScalarOp::Div, dtype, &[*value, count]);
+                *value = emitter.mean(dtype, *value, count);
             }
         }
         values

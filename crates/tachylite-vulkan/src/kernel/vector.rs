@@ -92,7 +92,7 @@ impl Terms<'_> {
             ..
         } = *self;
         let (batch, row, column) = (result[0], result[1], result[2]);
-        let apply = |op, left, right| emitter.apply(op, self.accumulator, &[left, right]);
+        let apply = |op, left, right| emitter.accumulate(op, self.accumulator, &[left, right]);
         let widened = |side: usize, values: Vec<Id>| {
             let cast = |value| emitter.cast(value, self.dtypes[side], self.accumulator);
             Vec::from_iter(values.into_iter().map(cast))

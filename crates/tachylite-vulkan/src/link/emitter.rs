@@ -52,9 +52,7 @@ impl<'a> Emitter<'a> {
         hardware: &'a Hardware,
     ) -> Self {
         let writer = Writer::new(template);
-        if hardware.preserves_nan {
-            writer.preserve_nan();
-        }
+        writer.control_floats(&hardware.float_controls);
         Self {
             writer,
             hardware,

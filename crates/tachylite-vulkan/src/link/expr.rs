@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tachylite_ir::{Expr, Fused, Layout, Node, NodeId, Scalar, Store};
+use tachylite_ir::{DType, Expr, Fused, Layout, Node, NodeId, Scalar, ScalarOp, Store};
 
 use super::memory::Access;
 use super::{Emitter, Id, Point};
@@ -75,6 +75,18 @@ pub(crate) fn loads_vectors(expr: &Expr, lanes: usize) -> bool {
         && expr.loads().all(|(_, layout)| layout.stride(0).is_some())
 }
 
+/// The node to pack in place of one. Packing rounds, so a cast that only rounds is passed over.
+fn before_packing(expr: &Expr, node: NodeId) -> NodeId {
+    match &expr[node] {
+        Node::Apply(ScalarOp::Cast(DType::F16 | DType::BF16), operands)
+            if expr.dtype(operands[0]) == DType::F32 =>
+        {
+            operands[0]
+        }
+        _ => node,
+    }
+}
+
 impl<'e> Emitter<'e> {
     /// The first loads of an epilogue whose words for `lanes` lanes fit in `capacity`.
     fn early_loads<'a>(
@@ -141,8 +153,17 @@ impl<'e> Emitter<'e> {
 
     /// The lanes of an operand, or `filler` where the point's guard fails.
     pub fn read_or(&'e self, expr: &Expr, point: &Point<'e>, filler: Scalar) -> Vec<Id> {
-        let mut values = self.evaluate(expr, point, &[], HashMap::new());
-        let lanes = values.pop().unwrap_or_default();
+        self.read_node(expr, expr.last(), point, filler)
+    }
+
+    fn read_node(
+        &'e self,
+        expr: &Expr,
+        node: NodeId,
+        point: &Point<'e>,
+        filler: Scalar,
+    ) -> Vec<Id> {
+        let lanes = (self.evaluate(expr, point, &[], HashMap::new())).swap_remove(node.index());
         let is_filled = expr.as_load().is_some() && filler.bits() == 0;
         let Some(guard) = point.guard.filter(|_| !is_filled) else {
             return lanes;
@@ -172,9 +193,13 @@ impl<'e> Emitter<'e> {
                 return runs.iter().flat_map(fetch).collect();
             }
         }
+        let node = match form {
+            Form::Registers => expr.last(),
+            Form::Packed => before_packing(expr, expr.last()),
+        };
         let mut lanes = Vec::new();
         for run in runs {
-            lanes.extend(self.read(expr, run));
+            lanes.extend(self.read_node(expr, node, run, Scalar::from_bits(dtype, 0)));
             lanes.resize(lanes.len() + pitch - run.lanes, self.number(dtype, 0));
         }
         match form {
@@ -225,7 +250,7 @@ impl<'e> Emitter<'e> {
         }
         let values = self.evaluate(&epilogue.expr, point, anchor, loaded);
         for (output, store) in epilogue.stores.iter().enumerate() {
-            let lanes = &values[store.node.index()];
+            let lanes = &values[before_packing(&epilogue.expr, store.node).index()];
             self.store(output, &store.layout, store.ty.dtype, point, lanes);
         }
     }

@@ -11,6 +11,7 @@ mod arguments;
 mod check;
 mod emitter;
 mod expr;
+mod float;
 mod index;
 mod memory;
 mod register;

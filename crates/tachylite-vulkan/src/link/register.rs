@@ -187,16 +187,21 @@ impl Emitter<'_> {
         }
     }
 
+    /// `PackHalf2x16` may round either way whatever the execution mode, so it is given nothing to round.
     fn pack_f16(&self, elements: &[Id]) -> Id {
-        let float = self.ty(DType::F32);
-        let mut rounded = elements
-            .iter()
-            .map(|&element| match self.hardware.rounds_to_f16 {
-                true => element,
-                false => self.call("math_round_to_f16", float, &[element]),
-            });
-        let pair = self.compose(self.vector_type(float, 2), &mut rounded);
-        self.built_in(BuiltIn::PackHalf2x16, self.word_type(), &[pair])
+        let pair_type = self.vector_type(self.ty(DType::F32), 2);
+        if !self.hardware.float_controls.converts_to_f16() {
+            let mut rounded = elements
+                .iter()
+                .map(|&element| self.round(DType::F16, element));
+            let pair = self.compose(pair_type, &mut rounded);
+            return self.built_in(BuiltIn::PackHalf2x16, self.word_type(), &[pair]);
+        }
+        self.require(Capability::Float16);
+        let half = self.declare(Op::TypeFloat, None, vec![Operand::LiteralBit32(16)]);
+        let pair = self.compose(pair_type, &mut elements.iter().copied());
+        let halves = self.op(Op::FConvert, self.vector_type(half, 2), &[pair]);
+        self.op(Op::Bitcast, self.word_type(), &[halves])
     }
 
     /// A word whose low bits are an element as memory holds it.
@@ -214,8 +219,9 @@ impl Emitter<'_> {
     /// Brings a register back to a value that its type can hold: rounds floats and wraps integers.
     pub(super) fn round(&self, dtype: DType, value: Id) -> Id {
         match dtype {
-            DType::F16 if self.hardware.rounds_to_f16 => {
-                self.unpack(dtype, &[self.pack_f16(&[value])], 1)[0]
+            // NVIDIA's driver drops the two conversions if it sees one lead to the other.
+            DType::F16 if self.hardware.float_controls.converts_to_f16() => {
+                self.unpack(dtype, &[self.hide_word(self.pack_f16(&[value]))], 1)[0]
             }
             DType::F16 => self.call("math_round_to_f16", self.ty(dtype), &[value]),
             DType::BF16 => self.call("math_round_to_bf16", self.ty(dtype), &[value]),

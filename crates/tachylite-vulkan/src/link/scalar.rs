@@ -1,34 +1,16 @@
 //! The scalar operators, with the outcomes that the IR defines where SPIR-V defines none.
 
-use rspirv::spirv::{Capability, GlslStd450Op as BuiltIn, Op, PackedVectorFormat};
-use tachylite_ir::{DType, Scalar, ScalarOp, error};
+use rspirv::spirv::{Capability, Op, PackedVectorFormat};
+use tachylite_ir::{DType, ScalarOp, error};
 
+use super::float::library_function;
 use super::writer::ids;
 use super::{Emitter, Id};
-
-/// The function of `math.glsl` that computes an operator on `f32`.
-fn library_function(op: ScalarOp) -> Option<&'static str> {
-    Some(match op {
-        ScalarOp::Log => "math_log",
-        ScalarOp::Sin => "math_sin",
-        ScalarOp::Cos => "math_cos",
-        ScalarOp::Atan => "math_atan",
-        ScalarOp::Tanh => "math_tanh",
-        ScalarOp::Erf => "math_erf",
-        ScalarOp::Sigmoid => "math_sigmoid",
-        ScalarOp::Gelu => "math_gelu",
-        ScalarOp::GeluTanh => "math_gelu_tanh",
-        ScalarOp::Div => "math_divide",
-        ScalarOp::Rem => "math_remainder",
-        ScalarOp::Pow => "math_pow",
-        _ => return None,
-    })
-}
 
 /// Whether an operator can be emitted for operands of a type. Vulkan has no transcendental
 /// functions on `f64`.
 pub(crate) fn is_emitted(op: ScalarOp, dtype: DType) -> bool {
-    let needs_f32 = op == ScalarOp::Exp || (op != ScalarOp::Div && library_function(op).is_some());
+    let needs_f32 = op == ScalarOp::Exp || library_function(op).is_some();
     !(needs_f32 && dtype == DType::F64)
 }
 
@@ -77,41 +59,6 @@ impl Emitter<'_> {
             _ => return None,
         };
         Some(self.test(opcode, operands))
-    }
-
-    fn apply_to_floats(&self, op: ScalarOp, dtype: DType, operands: &[Id]) -> Option<Id> {
-        let ty = self.ty(dtype);
-        let native = |opcode| self.op(opcode, ty, operands);
-        let built_in = |function| self.built_in(function, ty, operands);
-        let keeping_nan = |function| {
-            let [first, last] = [operands[0], operands[operands.len() - 1]]
-                .map(|operand| self.test(Op::IsNan, &[operand]));
-            let is_nan = self.test(Op::LogicalOr, &[first, last]);
-            let nan = self.constant(Scalar::from_f64(dtype, f64::NAN));
-            self.select(dtype, is_nan, nan, built_in(function))
-        };
-        Some(match op {
-            ScalarOp::Neg => native(Op::FNegate),
-            ScalarOp::Add => native(Op::FAdd),
-            ScalarOp::Sub => native(Op::FSub),
-            ScalarOp::Mul => native(Op::FMul),
-            ScalarOp::Div if dtype == DType::F64 => native(Op::FDiv),
-            ScalarOp::Gelu if dtype == DType::F16 => self.call("math_gelu_f16", ty, operands),
-            ScalarOp::Abs => built_in(BuiltIn::FAbs),
-            ScalarOp::Floor => built_in(BuiltIn::Floor),
-            ScalarOp::Ceil => built_in(BuiltIn::Ceil),
-            ScalarOp::Round => built_in(BuiltIn::RoundEven),
-            ScalarOp::Sqrt => built_in(BuiltIn::Sqrt),
-            ScalarOp::Rsqrt => built_in(BuiltIn::InverseSqrt),
-            ScalarOp::Exp => built_in(BuiltIn::Exp),
-            ScalarOp::Sign => keeping_nan(BuiltIn::FSign),
-            ScalarOp::Min => keeping_nan(BuiltIn::FMin),
-            ScalarOp::Max => keeping_nan(BuiltIn::FMax),
-            ScalarOp::Equal => self.test(Op::FOrdEqual, operands),
-            ScalarOp::Less => self.test(Op::FOrdLessThan, operands),
-            ScalarOp::LessEqual => self.test(Op::FOrdLessThanEqual, operands),
-            _ => self.call(library_function(op)?, ty, operands),
-        })
     }
 
     fn apply_to_integers(&self, op: ScalarOp, dtype: DType, operands: &[Id]) -> Option<Id> {
@@ -245,16 +192,11 @@ impl Emitter<'_> {
                 } else {
                     Op::INotEqual
                 };
-                return self.test(
-                    differs,
-                    &[self.round(source, value), self.number(source, 0)],
-                );
+                return self.test(differs, &[value, self.number(source, 0)]);
             }
-            (true, false) => return self.truncate(self.round(source, value), source, target),
+            (_, true) => return self.cast_to_float(value, source, target),
+            (true, false) => return self.truncate(value, source, target),
             _ if ty == self.ty(source) => return self.round(target, value),
-            (true, true) => Op::FConvert,
-            (false, true) if source.is_signed_integer() => Op::ConvertSToF,
-            (false, true) => Op::ConvertUToF,
             // Mesa 22 compares the result of a widening `OpSConvert` with a constant as unsigned.
             (false, false) if source.is_signed_integer() && target.bits() == 64 => {
                 let operands = [value, self.word(31)];
@@ -265,31 +207,5 @@ impl Emitter<'_> {
             (false, false) => Op::UConvert,
         };
         self.round(target, self.op(opcode, ty, &[value]))
-    }
-
-    /// Float to integer, clamped, with NaN as 0.
-    fn truncate(&self, value: Id, source: DType, target: DType) -> Id {
-        let (lowest, highest) = (Scalar::lowest(target), Scalar::highest(target));
-        // Both bounds are 0 or powers of two, and so exact.
-        let bound =
-            |bound: i128| self.constant(Scalar::from_f64(source.accumulator(), bound as f64));
-        let too_low = self.test(Op::FOrdLessThanEqual, &[value, bound(lowest.to_i128())]);
-        let too_high = self.test(
-            Op::FOrdGreaterThanEqual,
-            &[value, bound(highest.to_i128() + 1)],
-        );
-        let opcode = match target.is_signed_integer() {
-            true => Op::ConvertFToS,
-            false => Op::ConvertFToU,
-        };
-        let exceptions = [
-            (too_low, self.constant(lowest)),
-            (too_high, self.constant(highest)),
-            (self.test(Op::IsNan, &[value]), self.number(target, 0)),
-        ];
-        let converted = self.op(opcode, self.ty(target), &[value]);
-        (exceptions.into_iter()).fold(converted, |result, (condition, exception)| {
-            self.select(target, condition, exception, result)
-        })
     }
 }

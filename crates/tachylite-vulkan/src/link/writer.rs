@@ -15,6 +15,7 @@ use rspirv::spirv::{
 use tachylite_ir::{Error, Result, ensure, error};
 
 use super::template::{Parsed, Template};
+use crate::driver::FloatControls;
 
 /// A SPIR-V result: a value, a type, a function or a label.
 pub(crate) type Id = u32;
@@ -113,14 +114,40 @@ impl Writer {
         }
     }
 
-    /// Tells the driver not to assume that `f32` values are finite.
-    pub(super) fn preserve_nan(&self) {
-        self.require(Capability::SignedZeroInfNanPreserve);
-        let module = &mut self.state.borrow_mut().module;
-        let main = module.entry_points[0].operands[1].clone();
-        let mode = ExecutionMode::SignedZeroInfNanPreserve;
-        let operands = vec![main, mode.into(), Operand::LiteralBit32(32)];
-        (module.execution_modes).push(Instruction::new(Op::ExecutionMode, None, None, operands));
+    /// Asks for as much of IEEE 754 as the device can promise.
+    pub(super) fn control_floats(&self, controls: &FloatControls) {
+        let ask = |capability, mode: ExecutionMode, widths: &[u32]| {
+            for &width in widths {
+                self.require(capability);
+                let module = &mut self.state.borrow_mut().module;
+                let main = module.entry_points[0].operands[1].clone();
+                let operands = vec![main, mode.into(), Operand::LiteralBit32(width)];
+                let request = Instruction::new(Op::ExecutionMode, None, None, operands);
+                module.execution_modes.push(request);
+            }
+        };
+        ask(
+            Capability::SignedZeroInfNanPreserve,
+            ExecutionMode::SignedZeroInfNanPreserve,
+            &controls.special_values,
+        );
+        ask(
+            Capability::DenormPreserve,
+            ExecutionMode::DenormPreserve,
+            &controls.subnormals,
+        );
+        ask(
+            Capability::RoundingModeRTE,
+            ExecutionMode::RoundingModeRTE,
+            &controls.nearest_even,
+        );
+    }
+
+    /// Keeps the driver from fusing or reordering an arithmetic instruction with others.
+    pub(super) fn forbid_contraction(&self, result: Id) {
+        let operands = vec![Operand::IdRef(result), Decoration::NoContraction.into()];
+        let annotations = &mut self.state.borrow_mut().module.annotations;
+        annotations.push(Instruction::new(Op::Decorate, None, None, operands));
     }
 
     /// The scope of an atomic operation that all invocations of a dispatch share.

@@ -74,7 +74,7 @@ fn what_comes_of_too_long_a_dim_has_no_value() {
         let long = (0..300).fold(size.clone(), |dim, _| step(dim));
         let others = [
             &long - &long,
-            &long * 0,
+            &long * Dim::ZERO,
             long.maximum(&long),
             long.div_floor(2),
         ];

@@ -275,7 +275,7 @@ impl Session {
         is_main_thread: bool,
     ) -> PyResult<Vec<Py<PyAny>>> {
         let inputs = self.values(&inputs)?;
-        let run = |cancellation: &_| self.session.run_cancellable(&inputs, cancellation);
+        let run = |cancellation: &_| self.session.run_interruptible(&inputs, cancellation);
         let outputs = match (cancellation.map(|given| given.0.clone()), is_main_thread) {
             (given, true) => signals::cancelling(py, &given.unwrap_or_default(), run)?,
             (Some(given), false) => py.detach(|| run(&given)).map_err(raise)?,

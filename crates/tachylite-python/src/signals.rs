@@ -3,12 +3,13 @@
 //! Python runs a signal's handler on its main thread, when that thread asks for it. So a long call asks
 //! at intervals. If a handler raises, the call stops and raises the same; if it returns, the call goes on.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{panic, thread};
 
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
-use tachylite::Cancellation;
+use tachylite::{Cancellation, background};
 
 use crate::raise;
 
@@ -41,16 +42,34 @@ pub fn abandoning<Output: Send + 'static>(
     py: Python<'_>,
     job: impl FnOnce() -> tachylite::Result<Output> + Send + 'static,
 ) -> PyResult<Output> {
-    /// As much as Python's main thread usually has.
-    const STACK_BYTES: usize = 8 << 20;
-    let (sender, done) = mpsc::channel::<()>();
-    let builder = thread::Builder::new().name("tachylite-open".to_owned());
-    let thread = builder.stack_size(STACK_BYTES).spawn(move || {
-        let _until_done = sender;
-        job()
-    })?;
-    cancelling(py, &Cancellation::new(), move |cancellation| {
-        cancellation.receive(&done)?;
-        (thread.join()).unwrap_or_else(|cause| panic::resume_unwind(cause))
+    cancelling(py, &Cancellation::new(), |cancellation| {
+        background::run(cancellation, job)
     })
+}
+
+/// Has the interpreter wait at its exit for what was left in the background, which may be in a driver.
+pub fn wait_at_exit(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let wait = wrap_pyfunction!(wait_for_background, module)?;
+    (module.py().import("atexit")?).call_method1("register", (wait,))?;
+    Ok(())
+}
+
+#[pyfunction]
+fn wait_for_background(py: Python<'_>) -> PyResult<()> {
+    if background::is_idle() {
+        return Ok(());
+    }
+    // A script that has not caught its Ctrl-C ends by that signal, which tears nothing down.
+    let sys = py.import("sys")?;
+    let uncaught = sys.getattr_opt("last_type")?;
+    if uncaught.is_some_and(|kind| kind.is(py.get_type::<PyKeyboardInterrupt>()))
+        && !sys.hasattr("ps1")?
+    {
+        return Ok(());
+    }
+    while !background::is_idle() {
+        py.detach(|| thread::sleep(INTERVAL / 10));
+        py.check_signals()?;
+    }
+    Ok(())
 }

@@ -94,9 +94,28 @@ def test_what_a_handler_raises_is_raised() -> None:
         session.run(None, {"go": True, "x": 1.0})
 
 
-def run_logged(level: str, folder: Path) -> subprocess.CompletedProcess[str]:
-    (folder / "add.onnx").write_bytes(ADD)
-    script = "import tachylite; tachylite.InferenceSession('add.onnx').run(None, {'x': [[1, 2]]})"
+INTERRUPTED_COMPILE = """
+import os, signal, threading, numpy, tachylite
+signal.signal(signal.SIGINT, signal.default_int_handler)
+session = tachylite.InferenceSession("chain.onnx", targets="cpu")
+threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    session.run(None, {"v0": numpy.ones((2, 16), "f")})
+except KeyboardInterrupt:
+    print("plans:", len(session.plans()))
+"""
+
+
+def test_ctrl_c_does_not_wait_for_compiling_but_the_exit_does(tmp_path: Path) -> None:
+    steps = " ".join(f"v{step + 1} = Softmax(v{step})" for step in range(8000))
+    chain = model(f"(float[n, 16] v0) => (float[n, 16] v8000) {{ {steps} }}")
+    (tmp_path / "chain.onnx").write_bytes(chain)
+    ended = run_script(INTERRUPTED_COMPILE, "debug", tmp_path)
+    assert (ended.returncode, ended.stdout) == (0, "plans: 0\n")
+    assert "lowered" in ended.stderr
+
+
+def run_script(script: str, level: str, folder: Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [sys.executable, "-c", script],
         env={**os.environ, "TACHYLITE_LOG": level},
@@ -108,9 +127,11 @@ def run_logged(level: str, folder: Path) -> subprocess.CompletedProcess[str]:
 
 
 def test_the_environment_sets_the_level_of_the_log(tmp_path: Path) -> None:
-    log = run_logged("debug", tmp_path).stderr
+    (tmp_path / "add.onnx").write_bytes(ADD)
+    script = "import tachylite; tachylite.InferenceSession('add.onnx').run(None, {'x': [[1, 2]]})"
+    log = run_script(script, "debug", tmp_path).stderr
     for step in ("loaded", "plan cache miss", "specialised", "pass simplify", "lowered", "bound"):
         assert step in log
-    refused = run_logged("loud", tmp_path)
+    refused = run_script(script, "loud", tmp_path)
     assert refused.returncode == 1
     assert 'TACHYLITE_LOG is "loud", but must be one of off, error' in refused.stderr

@@ -26,6 +26,8 @@
 #![deny(unsafe_code)]
 
 mod arguments;
+#[doc(hidden)]
+pub mod background;
 mod batch;
 pub mod compare;
 mod decoder;

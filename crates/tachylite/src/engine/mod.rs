@@ -18,11 +18,11 @@ use tachylite_target::Destination;
 use self::cache::{PlanCache, Subject};
 pub(crate) use self::compiler::{Compiled, Compiler};
 pub(crate) use self::measure::Calibrator;
-use crate::Port;
 use crate::arguments::{self, Placeholder};
-use crate::execute::{Context, Counters, Held, in_background};
+use crate::execute::{Context, Counters, Held};
 use crate::log::timed;
 use crate::state::{Carrying, Pairing, Restored};
+use crate::{Port, background};
 
 /// A source, and the plans that have been compiled from it for one list of sites. Clones share them.
 #[derive(Clone)]
@@ -140,11 +140,11 @@ impl Engine {
             arguments::check(&self.inputs, arguments)?;
         }
         let count = context.counters.plan_counter();
-        let Some(cancellation) = context.cancellation else {
+        let Some(interruption) = context.interruption else {
             return self.compile(subject, arguments, count);
         };
         let (engine, subject) = (self.clone(), subject.clone());
-        in_background(cancellation, arguments, move |arguments| {
+        background::run_on(interruption, arguments, move |arguments| {
             engine.compile(&subject, arguments, count)
         })
     }

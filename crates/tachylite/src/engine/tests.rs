@@ -164,7 +164,7 @@ impl Source for Stalling {
 }
 
 #[test]
-fn a_cancelled_run_leaves_its_plan_to_be_finished_without_its_inputs() -> Result<()> {
+fn an_interrupted_run_leaves_its_plan_to_be_finished_without_its_inputs() -> Result<()> {
     let source = Arc::new(Stalling {
         cancellation: Cancellation::new(),
         gate: Barrier::new(2),
@@ -178,14 +178,15 @@ fn a_cancelled_run_leaves_its_plan_to_be_finished_without_its_inputs() -> Result
     };
     let engine = Engine::new(compiler, source.clone(), Arc::<[Port]>::default());
     let (counters, input) = (Counters::default(), Tensor::scalar(3.0_f32));
-    let run = |cancellation| {
+    let run = |interruption| {
         let mut context = Context::new(&counters);
-        context.cancellation = cancellation;
+        context.interruption = interruption;
         let inputs = vec![Held::new(Data::Host(input.clone())); 2];
         engine.run(inputs, None, &[], &context)
     };
     let error = run(Some(&source.cancellation)).err();
     assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Cancelled));
+    assert!(!crate::background::is_idle());
 
     source.gate.wait();
     assert_eq!(run(None)?.remove(0).into_tensor(&counters)?, input);

@@ -1,6 +1,5 @@
 //! Running a placed program: its regions on their targets, and its control flow on the host.
 
-mod background;
 mod block;
 mod control;
 mod held;
@@ -15,7 +14,6 @@ use parking_lot::Mutex;
 use tachylite_ir::{Argument, Error, Result, error};
 use tachylite_target::Cancellation;
 
-pub(crate) use self::background::in_background;
 pub(crate) use self::block::Block;
 pub(crate) use self::held::Held;
 use crate::{KernelProfile, Statistics};
@@ -55,6 +53,8 @@ impl Counters {
 pub(crate) struct Context<'a> {
     pub counters: &'a Counters,
     pub cancellation: Option<&'a Cancellation>,
+    /// The same, if it also ends the wait for compiling, which then goes on in the background.
+    pub interruption: Option<&'a Cancellation>,
     profile: Option<Mutex<Vec<KernelProfile>>>,
 }
 
@@ -63,6 +63,7 @@ impl<'a> Context<'a> {
         Self {
             counters,
             cancellation: None,
+            interruption: None,
             profile: None,
         }
     }
@@ -129,7 +130,7 @@ fn start<'scope, Output: Send + 'scope>(
     started.map_err(no_thread)
 }
 
-fn no_thread(cause: io::Error) -> Error {
+pub(crate) fn no_thread(cause: io::Error) -> Error {
     error!(Device, "cannot start a thread: {cause}")
 }
 

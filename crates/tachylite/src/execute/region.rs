@@ -7,15 +7,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tachylite_ir::{
     Argument, Dim, Error, ErrorKind, Module, Op, Result, SMALLEST_SYMBOLIC_SIZE, Sizes, Slice,
-    Symbol, Tensor, ValueId, ensure, error,
+    Symbol, ValueId, ensure, error,
 };
 use tachylite_target::{Bound, Cancellation, Data, Destination, Executable};
 
 use super::held::start_of;
-use super::{Context, Held, in_background};
-use crate::KernelProfile;
+use super::{Context, Held};
 use crate::log::timed;
 use crate::site::Site;
+use crate::{KernelProfile, background};
 
 /// A binding is cheap to make again, and may hold working memory.
 const BINDINGS_KEPT: usize = 16;
@@ -107,7 +107,7 @@ impl Region {
         mut destinations: Vec<Destination>,
         context: &Context<'_>,
     ) -> Result<Vec<Held>> {
-        let binding = self.binding(sizes, context.cancellation)?;
+        let binding = self.binding(sizes, context.interruption)?;
         let fits = |(input, shape): (&Held, &Vec<usize>)| input.shape() == shape;
         ensure!(
             inputs.iter().zip(&binding.input_shapes).all(fits),
@@ -182,7 +182,7 @@ impl Region {
         self.symbols.iter().map(size).collect()
     }
 
-    fn binding(&self, sizes: &Sizes, cancellation: Option<&Cancellation>) -> Result<Arc<Binding>> {
+    fn binding(&self, sizes: &Sizes, interruption: Option<&Cancellation>) -> Result<Arc<Binding>> {
         let own_sizes = self.own_sizes(sizes)?;
         {
             let mut bindings = self.bindings.lock();
@@ -196,7 +196,7 @@ impl Region {
             }
         }
         let binding = timed(
-            || self.bind(own_sizes, sizes, cancellation),
+            || self.bind(own_sizes, sizes, interruption),
             |binding| {
                 format!(
                     "bound {:?} to the sizes {:?}",
@@ -249,7 +249,7 @@ impl Region {
         &self,
         own_sizes: Vec<i64>,
         sizes: &Sizes,
-        cancellation: Option<&Cancellation>,
+        interruption: Option<&Cancellation>,
     ) -> Result<Binding> {
         self.check_sizes(sizes)?;
         // Only a size that depends on data can be too small for the executable.
@@ -262,10 +262,10 @@ impl Region {
             Some((backend, exact)) => backend.compile(&exact, sizes)?.bind(sizes),
             None => executable.bind(sizes),
         };
-        let bound = match cancellation {
-            Some(cancellation) if is_exact || self.executable.compiles_to_bind(sizes)? => {
-                let (no_inputs, sizes): (&[Tensor], _) = (&[], sizes.clone());
-                in_background(cancellation, no_inputs, move |_| bind(&sizes))?
+        let bound = match interruption {
+            Some(interruption) if is_exact || self.executable.compiles_to_bind(sizes)? => {
+                let sizes = sizes.clone();
+                background::run(interruption, move || bind(&sizes))?
             }
             _ => bind(sizes)?,
         };

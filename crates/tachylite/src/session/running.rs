@@ -24,8 +24,7 @@ impl Session {
     }
 
     /// As [`Session::run_ordered`], but fails with [`ErrorKind::Cancelled`](crate::ErrorKind) soon
-    /// after the run is cancelled, and leaves the session as it was. A plan that was being
-    /// compiled is finished in the background, and serves later runs.
+    /// after the run is cancelled, and leaves the session as it was. Compiling is not interrupted.
     ///
     /// ```
     /// # use tachylite::{Cancellation, ErrorKind, Session, Tensor, Value};
@@ -47,6 +46,19 @@ impl Session {
     ) -> Result<Outputs> {
         let mut context = Context::new(&self.counters);
         context.cancellation = Some(cancellation);
+        self.run_in(inputs, context)
+    }
+
+    /// As [`Session::run_cancellable`], but leaves compiling to go on in the
+    /// [background](crate::background), where its plan serves later runs.
+    #[doc(hidden)]
+    pub fn run_interruptible(
+        &self,
+        inputs: &[Value],
+        cancellation: &Cancellation,
+    ) -> Result<Outputs> {
+        let mut context = Context::new(&self.counters);
+        (context.cancellation, context.interruption) = (Some(cancellation), Some(cancellation));
         self.run_in(inputs, context)
     }
 

@@ -1,15 +1,35 @@
-//! Compiling that a cancelled run does not wait for.
+//! Compiling that an interrupted call does not wait for.
 //!
 //! Much of compiling cannot be stopped: a driver builds a pipeline in one call. So it goes on by itself
 //! on another thread, and leaves its result in a cache. The run's inputs may be memory that the caller
 //! has lent, so that thread never holds them: it asks the run for copies, for as long as the run waits.
+//!
+//! `exit` tears a driver down under any thread that is in it. So this is only for a front that can keep
+//! its process alive until [`is_idle`].
 
 use std::cell::OnceCell;
 use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::thread::{self, JoinHandle};
+use std::{panic, process};
 
+use parking_lot::{Mutex, MutexGuard};
 use tachylite_ir::{Argument, DType, Result, Tensor, error};
 use tachylite_target::{COMPILER_STACK_BYTES, Cancellation};
+
+use crate::execute::no_thread;
+
+/// The running threads that nobody waits for, each with the id of its process: a fork has none of them.
+fn abandoned() -> MutexGuard<'static, Vec<(u32, JoinHandle<()>)>> {
+    static THREADS: Mutex<Vec<(u32, JoinHandle<()>)>> = Mutex::new(Vec::new());
+    let mut threads = THREADS.lock();
+    threads.retain(|(owner, thread)| *owner != process::id() || !thread.is_finished());
+    threads
+}
+
+/// Whether all the jobs that were left to themselves have ended.
+pub fn is_idle() -> bool {
+    (abandoned().iter()).all(|(owner, _)| *owner != process::id())
+}
 
 /// An input of a run on another thread.
 pub(crate) struct Remote {
@@ -44,8 +64,17 @@ impl Argument for Remote {
     }
 }
 
-/// Does a job on a new thread, and waits until it ends or the run is cancelled.
-pub(crate) fn in_background<Output: Send + 'static>(
+/// Does a job on a new thread, and waits until it ends or is cancelled.
+pub fn run<Output: Send + 'static>(
+    cancellation: &Cancellation,
+    job: impl FnOnce() -> Result<Output> + Send + 'static,
+) -> Result<Output> {
+    let no_arguments: &[Tensor] = &[];
+    run_on(cancellation, no_arguments, |_| job())
+}
+
+/// As [`run`], for a job that reads the inputs of a run.
+pub(crate) fn run_on<Output: Send + 'static>(
     cancellation: &Cancellation,
     arguments: &[impl Argument],
     job: impl FnOnce(&[Remote]) -> Result<Output> + Send + 'static,
@@ -65,14 +94,25 @@ pub(crate) fn in_background<Output: Send + 'static>(
             }),
     );
     let builder = thread::Builder::new().name("tachylite-background".to_owned());
+    let (done, output) = mpsc::channel();
     let thread = builder.stack_size(COMPILER_STACK_BYTES).spawn(move || {
         let _until_done = sender;
-        job(&remotes)
+        _ = done.send(job(&remotes));
     });
-    let thread = thread.map_err(super::no_thread)?;
-    while let Some((position, reply)) = cancellation.receive(&requests)? {
-        let contents = arguments[position].contents();
-        _ = reply.send(contents.and_then(Tensor::into_exclusive));
+    let thread = thread.map_err(no_thread)?;
+    loop {
+        match cancellation.receive(&requests) {
+            Ok(Some((position, reply))) => {
+                let contents = arguments[position].contents();
+                _ = reply.send(contents.and_then(Tensor::into_exclusive));
+            }
+            Ok(None) => break,
+            Err(cancelled) => {
+                abandoned().push((process::id(), thread));
+                return Err(cancelled);
+            }
+        }
     }
-    (thread.join()).unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+    (thread.join()).unwrap_or_else(|cause| panic::resume_unwind(cause));
+    (output.recv()).map_err(|_| error!(Internal, "a job ended without a result"))?
 }

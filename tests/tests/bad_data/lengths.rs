@@ -1,10 +1,10 @@
 //! The other operators of ONNX that take an index, a length or a count from data.
 
 use tachylite::{Session, Tensor};
-use tachylite_tests::onnx_file::{Message, node, open_model};
+use tachylite_tests::onnx_file::{FLOAT, Message, graph, node, open_model};
 use tachylite_tests::run;
 
-use crate::{assert_refuses, everywhere, ids};
+use crate::{assert_checks, assert_refuses, everywhere, ids};
 
 pub fn ones(shape: &[usize]) -> Tensor {
     Tensor::new(shape, vec![1.0_f32; shape.iter().product()]).unwrap()
@@ -73,6 +73,22 @@ fn recurrences() {
             &[(2, words(&[2], &[3, 4]), &message)],
         );
     }
+}
+
+#[test]
+fn the_first_version_of_scan() {
+    let body = graph([node("Neg", "row", "negated")], "negated").input("row", FLOAT, &[]);
+    let scan = node("Scan", "b,a", "y").int("num_scan_inputs", 1);
+    let inputs = |lengths: [i64; 2]| [ones(&[2, 2]), ids(&[2], &lengths)];
+    assert_checks(
+        open_model([scan.subgraph("body", body)], 8, &inputs([0; 2])),
+        &[(
+            &inputs([1, 3]),
+            "Scan \"y\": the sequence length 3 is outside the range [0, 2]",
+        )],
+        &inputs([0, 2]),
+        &Tensor::new([2, 2], [0.0_f32, 0.0, -1.0, -1.0]).unwrap(),
+    );
 }
 
 #[test]

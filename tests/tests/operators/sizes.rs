@@ -108,3 +108,24 @@ fn a_recurrence_of_no_steps_ends_in_zeros() {
         &tensor(&[1; 3], &[0.0_f32]),
     );
 }
+
+#[test]
+fn an_empty_axis_can_be_split_by_lengths_that_come_to_nothing() {
+    let nodes = [
+        sizes("zero", &[0]),
+        sizes("three", &[3]),
+        node("Shape", "a", "first"),
+        node("Shape", "b", "second"),
+        node("Concat", "first,second", "both").int("axis", 0),
+        node("Sub", "both,three", "lengths"),
+        node("ReduceSum", "lengths", "total"),
+        node("Slice", "a,zero,total", "start"),
+        node("Split", "start,lengths", "x,y"),
+    ];
+    let inputs = [tensor(&[3], &[1.0_f32; 3]), tensor(&[3], &[1.0_f32; 3])];
+    assert_model_gives(
+        &open_model(nodes, 13, &inputs),
+        &inputs,
+        &tensor::<f32>(&[0], &[]),
+    );
+}

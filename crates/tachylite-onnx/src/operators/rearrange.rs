@@ -64,7 +64,7 @@ pub fn pad(node: Node) -> Result<Value> {
         let (size, last) = (x.dim(axis), x.dim(axis) - 1);
         if tape.equal(&size, 0)
             && tape.less(0, &before + &after)
-            && tape.less(0, &x.collapsed(&[axis]).iter().product::<Dim>())
+            && tape.less(0, x.collapsed(&[axis]).iter().product::<Dim>())
         {
             bail!(InvalidInput, "axis {axis} of {x} has nothing to pad with");
         }

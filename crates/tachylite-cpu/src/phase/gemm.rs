@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use tachylite_ir::DType;
+use tachylite_ir::{DType, Reduction};
 
 use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
@@ -190,12 +190,20 @@ unsafe fn multiply_rows(
             start,
             ..
         } => {
+            // Offsets meet the sum of a block apart from the codes, which would make NaN of an
+            // infinity.
+            let is_finite = |row: usize| {
+                let (row, mut sum) = (Strip::dense(input(row).cast_mut(), depth), 0.0_f32);
+                // SAFETY: the row has the depth's elements, and is only read.
+                unsafe { routines.fold(Reduction::Sum, row, &mut sum, Extent::new(1, depth)) };
+                sum.is_finite()
+            };
             let takes_digits = form.code == Code::Nibble && routines.multiplies_digits();
             let most_rows = match takes_digits {
                 true => FEW_ROWS_OF_DIGITS,
                 false => FEW_ROWS,
             };
-            if extent.rows > most_rows {
+            if extent.rows > most_rows || (form.has_offsets && !(0..extent.rows).all(is_finite)) {
                 return false;
             }
             let digits = worker.scratch(spare);

@@ -9,6 +9,7 @@ mod depthwise;
 mod elementwise;
 mod gather;
 mod gemm;
+mod outliers;
 mod plain;
 mod product;
 mod prologue;

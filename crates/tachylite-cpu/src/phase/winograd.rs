@@ -1,7 +1,8 @@
 //! Convolution by Winograd's algorithm over the last two spatial axes.
 //!
 //! A chunk takes a few tiles through all three steps, so the transformed inputs and products never
-//! leave its core's cache. The taps of any earlier axes count as more input channels.
+//! leave its core's cache. The taps of any earlier axes count as more input channels. Tiles with
+//! [outliers](super::outliers) are summed directly instead.
 
 use std::ops::Range;
 
@@ -9,6 +10,7 @@ use tachylite_ir::Result;
 
 use super::contraction::Windowed;
 use super::gemm::{self, Depth, Factors, Stored};
+use super::outliers::{Direct, has_outlier};
 use super::table::Table;
 use super::{Grid, Phase};
 use crate::axis::{Split, pieces};
@@ -92,6 +94,7 @@ struct Winograd {
     products: Slot<f32>,
     rows: Slot<*const f32>,
     spares: [Slot<()>; MOST_LINES],
+    direct: Direct,
 }
 
 pub fn bind(
@@ -106,9 +109,10 @@ pub fn bind(
         Extent::new(binder.shape[rank - 3], binder.shape[rank - 2]),
         binder.shape[rank - 1],
     );
+    let by_pixel = input;
     let input = Windowed {
-        window: input.window.tiled(2, tiling.outputs()),
-        ..input
+        window: by_pixel.window.clone().tiled(2, tiling.outputs()),
+        ..by_pixel
     };
     let (tiles, depth) = (
         input.window.rows(),
@@ -137,6 +141,7 @@ pub fn bind(
         binder.threads / rows.parts(),
     );
     let most = rows.longest();
+    let longest_line = Extent::new(most * tiling.outputs(), channels);
     let phase = Winograd {
         tiling,
         weights,
@@ -152,6 +157,7 @@ pub fn bind(
         products: binder.scratch(tiling.positions() * (most * GROUP + STAGGER)),
         rows: binder.scratch(most),
         spares: std::array::from_fn(|_| binder.lanes(most * tiling.outputs() * GROUP)),
+        direct: Direct::new(binder, by_pixel, weights, longest_line),
     };
     binder.push(phase);
     Ok(())
@@ -278,6 +284,91 @@ impl Winograd {
         }
     }
 
+    /// Computes the products for a group of channels, from filters in either form.
+    ///
+    /// # Safety
+    /// The operands must have been made for this group, one of the chunk's `columns`.
+    unsafe fn multiply_group(
+        &self,
+        worker: &Worker<'_>,
+        operands: Operands,
+        group: &Range<usize>,
+        columns: &Range<usize>,
+    ) {
+        let then = match group.end < columns.end {
+            true => group.end,
+            false => columns.start,
+        };
+        let Filters::Plain { factors, line } = &self.filters else {
+            // SAFETY: the filters are transformed.
+            return unsafe { self.multiply(worker, operands, group, then) };
+        };
+        let slices = || self.slices(worker, group.clone());
+        let following = slices()
+            .skip(1)
+            .chain(self.slices(worker, then..columns.end));
+        for (slice, next) in slices().zip(following) {
+            let operands = Operands {
+                products: operands.products.from(0, slice.columns.start - group.start),
+                ..operands
+            };
+            // SAFETY: the products now start at the slice's first column.
+            unsafe { self.multiply_slice(worker, (factors, *line), operands, &slice, &next) };
+        }
+    }
+
+    /// Cuts tiles where the image ends: the tiles before each run, its first pixel, and the lines
+    /// and pixels that it has within the image.
+    fn runs(&self, tiles: Range<usize>) -> impl Iterator<Item = (usize, usize, Extent)> {
+        let (side, image) = (self.tiling.outputs(), self.image);
+        let bands = image.rows.div_ceil(side);
+        let runs = self.input.window.runs(tiles);
+        runs.map(move |(skipped, band, across)| {
+            let (top, left) = (band % bands * side, across.start * side);
+            let first = band / bands * image.len() + top * image.columns + left;
+            let width = (across.len() * side).min(image.columns - left);
+            let extent = Extent::new(side.min(image.rows - top), width);
+            (skipped, first, extent)
+        })
+    }
+
+    /// Transforms the inputs of some tiles, and tells which of them have outliers.
+    ///
+    /// # Safety
+    /// The tiles must be a chunk's, and `transformed` must have room for them.
+    unsafe fn transform(
+        &self,
+        worker: &Worker<'_>,
+        tiles: Range<usize>,
+        transformed: Planes,
+    ) -> [bool; MOST_TILES] {
+        const { assert!(MOST_TILES <= u32::BITS as usize) };
+        let (tiling, channels, routines) = (self.tiling, self.table.depth, worker.routines);
+        let (positions, extent) = (tiling.positions(), Extent::new(tiles.len(), channels));
+        // SAFETY: the table was sized for the most tiles.
+        let taps = unsafe { self.table.fill(worker, &self.input, 0, tiles.clone()) };
+        let mut large = 0;
+        for outer_tap in 0..taps.count / positions {
+            let taps = Taps {
+                table: taps.table.from(outer_tap * positions, 0),
+                count: positions,
+                offset: 0,
+            };
+            let planes = transformed.from(0, outer_tap * channels);
+            // SAFETY: these are the taps and the channels of one outer tap.
+            large |= unsafe { routines.transform_input(tiling, taps, extent, planes) };
+        }
+        let mut outliers = [false; MOST_TILES];
+        for index in (0..tiles.len()).filter(|index| large >> index & 1 == 1) {
+            let (tile, table) = (tiles.start + index, taps.table.from(0, index));
+            outliers[index] = self.runs(tile..tile + 1).any(|(_, _, outputs)| {
+                // SAFETY: the table now starts at this tile.
+                unsafe { has_outlier(routines, tiling, Taps { table, ..taps }, channels, outputs) }
+            });
+        }
+        outliers
+    }
+
     /// Turns the products of some tiles and channels into results.
     ///
     /// # Safety
@@ -289,17 +380,11 @@ impl Winograd {
         channels: Range<usize>,
         products: Planes,
     ) {
-        let (side, image) = (self.tiling.outputs(), self.image);
-        let bands = image.rows.div_ceil(side);
-        for (skipped, band, across) in self.input.window.runs(tiles) {
-            let (top, left) = (band % bands * side, across.start * side);
-            let (height, width) = (
-                side.min(image.rows - top),
-                (across.len() * side).min(image.columns - left),
-            );
+        for (skipped, first, size) in self.runs(tiles) {
+            let (height, width) = (size.rows, size.columns);
             let line = |line: usize| {
-                let first = band / bands * image.len() + (top + line) * image.columns + left;
                 Block::new(first..first + width, channels.clone())
+                    .shifted(line * self.image.columns, 0)
             };
             let finishes: [Finish; MOST_LINES] = std::array::from_fn(|index| {
                 self.epilogue
@@ -321,6 +406,31 @@ impl Winograd {
             }
         }
     }
+
+    /// Computes the results of some tiles and channels from the inputs as they are.
+    ///
+    /// # Safety
+    /// The tiles and channels must be this thread's, and the channels at most a group.
+    #[cold]
+    unsafe fn write_directly(
+        &self,
+        worker: &Worker<'_>,
+        tiles: Range<usize>,
+        channels: Range<usize>,
+    ) -> Result<()> {
+        for (_, first, size) in self.runs(tiles) {
+            for start in (first..).step_by(self.image.columns).take(size.rows) {
+                let line = Block::new(start..start + size.columns, channels.clone());
+                let finish = self.epilogue.finish(worker, &line, self.spares[0]);
+                // SAFETY: the line is of these tiles, and the spare holds a line of every tile.
+                unsafe {
+                    self.direct.compute(worker, &line, &finish)?;
+                    self.epilogue.complete(worker, &line, finish.output.cast());
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Phase for Winograd {
@@ -338,28 +448,13 @@ impl Phase for Winograd {
             rows: tiles,
             columns,
         } = self.grid.block(chunk);
-        let (positions, channels) = (self.tiling.positions(), self.table.depth);
         let transformed = planes(
             worker.scratch(self.transformed),
             Extent::new(tiles.len(), self.panels.depth),
         );
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the most tiles.
         unsafe {
-            let taps = self.table.fill(worker, &self.input, 0, tiles.clone());
-            for outer_tap in 0..taps.count / positions {
-                let taps = Taps {
-                    table: taps.table.from(outer_tap * positions, 0),
-                    count: positions,
-                    offset: 0,
-                };
-                let (extent, planes) = (
-                    Extent::new(tiles.len(), channels),
-                    transformed.from(0, outer_tap * channels),
-                );
-                worker
-                    .routines
-                    .transform_input(self.tiling, taps, extent, planes);
-            }
+            let outliers = &self.transform(worker, tiles.clone(), transformed)[..tiles.len()];
             let rows = (0..tiles.len()).map(|tile| transformed.first.at(tile, 0));
             let taps = gemm::rows_at(worker.scratch(self.rows), rows);
             for group in pieces(columns.clone(), GROUP) {
@@ -371,29 +466,20 @@ impl Phase for Winograd {
                     tiles: tiles.len(),
                     products,
                 };
-                let then = if group.end < columns.end {
-                    group.end
-                } else {
-                    columns.start
-                };
-                match &self.filters {
-                    Filters::Transformed => self.multiply(worker, operands, &group, then),
-                    Filters::Plain { factors, line } => {
-                        let slices = || self.slices(worker, group.clone());
-                        let following = slices()
-                            .skip(1)
-                            .chain(self.slices(worker, then..columns.end));
-                        for (slice, next) in slices().zip(following) {
-                            let products = products.from(0, slice.columns.start - group.start);
-                            let operands = Operands {
-                                products,
-                                ..operands
-                            };
-                            self.multiply_slice(worker, (factors, *line), operands, &slice, &next);
-                        }
-                    }
+                if outliers.contains(&false) {
+                    self.multiply_group(worker, operands, &group, &columns);
                 }
-                self.write(worker, tiles.clone(), group, products);
+                let mut done = 0;
+                for alike in outliers.chunk_by(bool::eq) {
+                    let span = tiles.start + done..tiles.start + done + alike.len();
+                    if !alike[0] {
+                        self.write(worker, span, group.clone(), products.from(done, 0));
+                    } else if let Err(error) = self.write_directly(worker, span, group.clone()) {
+                        worker.frame.fault.get_or_init(|| error);
+                        return;
+                    }
+                    done += alike.len();
+                }
             }
         }
     }

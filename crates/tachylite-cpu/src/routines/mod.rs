@@ -48,7 +48,7 @@ pub use self::rows::Softmax;
 pub use self::saturation::{Clipped, Hazards};
 pub use self::segment::Segment;
 pub use self::tile::{Channelwise, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming};
-pub use self::winograd::{Planes, Tiling};
+pub use self::winograd::{MAX_SIDE, Planes, Tiling};
 pub use self::words::Words;
 use crate::simd::Simd;
 use crate::strip::{AnyStrip, Extent, Strip};
@@ -131,8 +131,9 @@ routines! {
     fn channelwise(kind: Channelwise, panel: &Panel) = tile::channelwise;
     fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
         = winograd::transform_filters;
-    fn transform_input(tiling: Tiling, taps: Taps, extent: Extent, planes: Planes)
+    fn transform_input(tiling: Tiling, taps: Taps, extent: Extent, planes: Planes) -> u32
         = winograd::transform_input;
+    fn energy(row: *const f32, len: usize) -> f32 = winograd::energy;
     fn transform_output(tiling: Tiling, planes: Planes, extent: Extent, lines: &[Finish])
         = winograd::transform_output;
     fn depthwise(window: (usize, usize), panel: &Panel) = depthwise::depthwise;

@@ -24,7 +24,10 @@ const NEAR: f32 = 0.625;
 const FAR: f32 = 1.5;
 
 /// The longest side of an input tile.
-const MAX_SIDE: usize = 6;
+pub const MAX_SIDE: usize = 6;
+
+/// Few activations are larger than this, and no-data marks from -9999 on are.
+const LARGE: f32 = 6000.0;
 
 impl Tiling {
     /// The side of an output tile.
@@ -179,9 +182,12 @@ fn interpolate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE -
 
 /// Transforms input tiles. `extent` is tiles by channels.
 ///
+/// Returns a bit for each tile that may have an input that is large or not finite. No such input is
+/// missed, but one of several hundred can set the bit too.
+///
 /// # Safety
 /// `taps` must have a line per position, with an address of `extent.columns` channels per tile, and
-/// `planes` must have room for the extent at each position.
+/// `planes` must have room for the extent at each position. There may be at most 32 tiles.
 #[inline(always)]
 pub(super) unsafe fn transform_input<S: Simd>(
     simd: S,
@@ -189,7 +195,7 @@ pub(super) unsafe fn transform_input<S: Simd>(
     taps: Taps,
     extent: Extent,
     planes: Planes,
-) {
+) -> u32 {
     // SAFETY: the side is the tiling's.
     unsafe {
         match tiling {
@@ -207,9 +213,13 @@ unsafe fn evaluate_tiles<S: Simd, const SIDE: usize>(
     taps: Taps,
     extent: Extent,
     planes: Planes,
-) {
-    let blank = [simd.splat(0.0); MAX_SIDE];
+) -> u32 {
+    let (zero, mut large) = (simd.splat(0.0), 0);
+    let blank = [zero; MAX_SIDE];
+    // Between them, these three positions along an axis depend on all of its inputs.
+    let is_probe = |position: usize| position < 2 || position == SIDE - 1;
     for tile in 0..extent.rows {
+        let mut peak = zero;
         for channel in (0..extent.columns).step_by(S::LANES) {
             let lanes = S::LANES.min(extent.columns - channel);
             let mut rows = [blank; MAX_SIDE];
@@ -223,16 +233,40 @@ unsafe fn evaluate_tiles<S: Simd, const SIDE: usize>(
                 }
                 *row = evaluate::<_, SIDE>(line);
             }
+            let mut energy = zero;
             for x in 0..SIDE {
                 let column = evaluate::<_, SIDE>(column_of(&rows, x));
                 for (y, value) in column.into_iter().enumerate().take(SIDE) {
                     let address = planes.plane(y * SIDE + x).at(tile, channel);
                     // SAFETY: the position, the tile and the lanes are within the caller's bounds.
                     unsafe { simd.store_first(address, lanes, value) };
+                    if is_probe(x) && is_probe(y) {
+                        energy = value.mul_add(value, energy);
+                    }
                 }
             }
+            peak = peak.maximum(energy);
         }
+        let one = simd.splat(1.0);
+        let lanes = zero.where_or(peak.less(simd.splat(LARGE * LARGE)), one);
+        large |= u32::from(simd.to_array(simd.total(lanes))[0] > 0.0) << tile;
     }
+    large
+}
+
+/// The sum of the squares of a row.
+///
+/// # Safety
+/// `row` must have `len` elements.
+#[inline(always)]
+pub(super) unsafe fn energy<S: Simd>(simd: S, row: *const f32, len: usize) -> f32 {
+    let mut sum = simd.splat(0.0);
+    for_vectors!(S, len, |column, lanes| {
+        // SAFETY: the lanes are within the row.
+        let value = unsafe { simd.load_first(row.add(column), lanes) };
+        sum = value.mul_add(value, sum);
+    });
+    simd.to_array(simd.total(sum))[0]
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! Constants in the form that kernels read them, made once and shared between plans.
 
 mod compact;
+mod direct;
 mod format;
 mod pack;
 mod source;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use tachylite_ir::{Constant, Contents, Result, Tensor};
 
+use self::direct::DirectFilters;
 pub use self::format::{Format, Panels, is_exact_in_floats};
 pub use self::tiling::MOST_TILES;
 use crate::memory::{ALIGNMENT, Memory};
@@ -36,6 +38,8 @@ pub enum Packing {
     Compact(Compact),
     /// Whole, with products that can saturate.
     Hazardous(Hazards),
+    /// Whole, for Winograd's algorithm, which not every tile suits.
+    Winograd(DirectFilters),
 }
 
 enum Storage {

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::compact::{Compaction, interleave, low_bits};
+use super::direct::DirectFilters;
 use super::source::Source;
 use super::{Format, Packing, Panels, Request};
 use crate::axis::pieces;
@@ -80,7 +81,12 @@ pub(super) fn pack<'a>(
             }
         }
     }
-    Ok(Packing::Whole)
+    Ok(match format {
+        Format::Winograd(_) | Format::PlainWinograd(_) => {
+            Packing::Winograd(DirectFilters::new(request))
+        }
+        _ => Packing::Whole,
+    })
 }
 
 /// Calls `write` in parallel with each panel of `packed` and its columns of the source.

@@ -91,6 +91,8 @@ pub enum Scale {
     Largest,
     /// The element itself, or this if it is less.
     Element(f64),
+    /// The same for sums, which round more.
+    Sum(f64),
 }
 
 fn difference(actual: &Tensor, expected: &Tensor, scale: Scale) -> Option<String> {
@@ -100,7 +102,7 @@ fn difference(actual: &Tensor, expected: &Tensor, scale: Scale) -> Option<String
     );
     let tolerance = match (actual.dtype(), scale) {
         (DType::F64, _) => 1e-12,
-        (DType::F32, Scale::Largest) => 1e-5,
+        (DType::F32, Scale::Largest | Scale::Sum(_)) => 1e-5,
         (DType::F32, Scale::Element(_)) => 6e-7,
         (DType::F16, _) => 2e-3,
         (DType::BF16, _) => 1.6e-2,
@@ -115,7 +117,7 @@ fn difference(actual: &Tensor, expected: &Tensor, scale: Scale) -> Option<String
         let (got, wanted) = (actual.to_f64(), expected.to_f64());
         let scale = match scale {
             Scale::Largest => largest,
-            Scale::Element(least) => wanted.abs().max(least),
+            Scale::Element(least) | Scale::Sum(least) => wanted.abs().max(least),
         };
         let is_close =
             tolerance > 0.0 && wanted.is_finite() && (got - wanted).abs() <= tolerance * scale;

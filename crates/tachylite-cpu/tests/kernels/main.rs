@@ -6,6 +6,7 @@ mod elementwise;
 mod harness;
 mod matmul;
 mod movement;
+mod no_data;
 mod prologue;
 mod reduction;
 mod target;

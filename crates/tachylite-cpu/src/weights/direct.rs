@@ -1,0 +1,56 @@
+//! The filters of a Winograd convolution, packed for a direct one when a run first needs that.
+//!
+//! Undoing the transform would not do, since whether an infinity gives NaN depends on which weights
+//! are exactly 0.
+
+use parking_lot::Mutex;
+use tachylite_ir::Result;
+
+use super::source::Source;
+use super::{Panels, Request};
+use crate::axis::pieces;
+use crate::memory::Memory;
+use crate::routines::Routines;
+
+pub struct DirectFilters {
+    request: Request,
+    packed: Mutex<Option<Memory>>,
+}
+
+impl DirectFilters {
+    pub(super) fn new(request: &Request) -> Self {
+        Self {
+            request: request.clone(),
+            packed: Mutex::new(None),
+        }
+    }
+
+    /// The first of the [`Panels`], whose depth is the taps and then the channels.
+    pub fn start(&self, routines: &dyn Routines) -> Result<*mut u8> {
+        let mut packed = self.packed.lock();
+        let memory = match packed.take() {
+            Some(memory) => memory,
+            None => self.pack(routines)?,
+        };
+        Ok(packed.insert(memory).start())
+    }
+
+    /// The other threads are taken by the run, so this uses none.
+    fn pack(&self, routines: &dyn Routines) -> Result<Memory> {
+        let Request {
+            constant, shape, ..
+        } = &self.request;
+        let source = Source::filters(constant, shape, routines)?;
+        let panels = Panels::new(source.depth(), source.columns(), routines);
+        let (len, width) = (panels.offset(1, 0), routines.panel_width());
+        let memory = Memory::zeroed(len * size_of::<f32>())?;
+        // SAFETY: the memory is aligned, has that many zeros, and is not yet shared.
+        let packed = unsafe { std::slice::from_raw_parts_mut(memory.start().cast(), len) };
+        let columns = pieces(0..source.columns(), width);
+        for (columns, panel) in columns.zip(packed.chunks_mut(width * panels.depth)) {
+            source.read(0..panels.depth, columns, panel);
+        }
+        constant.release_pages();
+        Ok(memory)
+    }
+}

@@ -10,6 +10,7 @@
 #include "kernel.glsl"
 #include "cooperative.glsl"
 #include "product.glsl"
+#include "merged.glsl"
 
 // Whether the right hook's lanes run along the depth. If not, they run along the columns.
 layout(constant_id = 5) const bool RIGHT_ALONG_DEPTH = true;
@@ -196,6 +197,19 @@ void store(const Tile tile, const uint band, const uint turn, const Octet values
     const uint column = tile.column + tile_column();
     if (row < hook_rows()) {
         hook_store(values, addends[turn], tile.batch, row, column);
+        note_spoiled(band * BAND_STORES + turn, values);
+    }
+}
+
+void mend(const Tile tile) {
+    const uint column = tile.column + tile_column();
+    [[dont_unroll]] for (uint place = 0; place < BANDS * BAND_STORES; place++) {
+        const uint turn = place % BAND_STORES;
+        const uint row = tile.row + tile_row(place / BAND_STORES, turn);
+        if (has_turn(turn) && row < hook_rows() && is_spoiled(place)) {
+            const Octet values = sum_within_groups(tile.batch, row, column);
+            hook_store(values, hook_load_addends(tile.batch, row, column), tile.batch, row, column);
+        }
     }
 }
 
@@ -287,5 +301,8 @@ void main() {
             }
             finish_splits(tile, band);
         }
+    }
+    if (has_spoiled_turns()) {
+        mend(tile);
     }
 }

@@ -10,6 +10,7 @@
 
 #include "lanes.glsl"
 #include "product.glsl"
+#include "merged.glsl"
 
 layout(constant_id = 7) const uint SUBGROUPS_DOWN = 1;
 layout(constant_id = 8) const uint SUBGROUPS_ACROSS = 1;
@@ -325,7 +326,21 @@ void store_results() {
             const uint row = result_row(turn);
             if (has_turn(turn)) {
                 hook_store(results[turn], addends[turn], tile.batch, row, result_column(turn));
+                const uvec4 words[2] = results[turn].words;
+                note_spoiled(turn, Octet(uintBitsToFloat(words[0]), uintBitsToFloat(words[1])));
             }
+        }
+    }
+}
+
+void mend_results() {
+    [[dont_unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        if (has_turn(turn) && is_spoiled(turn)) {
+            const uint row = result_row(turn);
+            const uint column = result_column(turn);
+            const Octet mended = sum_within_groups(tile.batch, row, column);
+            const Sums values = Sums(uvec4[2](floatBitsToUint(mended[0]), floatBitsToUint(mended[1])));
+            hook_store(values, hook_load_addends(tile.batch, row, column), tile.batch, row, column);
         }
     }
 }
@@ -390,5 +405,8 @@ void main() {
     }
     if (SPLITS == 1 || add_up_splits()) {
         store_results();
+    }
+    if (has_spoiled_turns()) {
+        mend_results();
     }
 }

@@ -5,8 +5,8 @@
 //! left matrix is never built: reading it finds the input pixel under a tap.
 
 use tachylite_ir::{
-    Constant, Conv, ConvLayout, DType, Dim, Expr, Layout, Op, Padding, Result, Scalar, ScalarOp,
-    Shape, Tensor, Window, ensure,
+    Constant, Conv, ConvLayout, DType, Dim, Expr, Layout, Op, Operand, Padding, Result, Scalar,
+    ScalarOp, Shape, Tensor, Window, ensure,
 };
 use tachylite_target::Buffer;
 
@@ -38,6 +38,8 @@ pub(super) struct Contraction {
     /// Present for a convolution. Its weights and its result then have no batch axis: the groups lie
     /// one after the other along their channels.
     image: Option<Image>,
+    /// The convolution with the model's own groups, if groups of floats were merged.
+    pub unmerged: Option<Box<Self>>,
 }
 
 struct Image {
@@ -92,6 +94,7 @@ impl Contraction {
             left: regroup(left, &result_groups),
             right: regroup(&right, &right_groups),
             image: None,
+            unmerged: None,
         })
     }
 
@@ -101,10 +104,8 @@ impl Contraction {
             Internal,
             "a convolution was not made channels-last"
         );
-        let (input, mut weights) = (&job.fused.operands[0], job.fused.operands[1].clone());
-        let shape = &job.fused.shape;
-        let last = shape.len() - 1;
-        let mut weight = None;
+        let (given, last) = (&job.fused.operands[1], job.fused.shape.len() - 1);
+        let (mut weights, mut weight) = (given.clone(), None);
         let merged = groups_to_merge(job, conv, &weights.shape);
         if merged > 1
             && let Some(original) = job.weight(&weights)
@@ -135,7 +136,19 @@ impl Contraction {
             (padded, weights) = job.rearrange(original, Op::Pad { padding, value })?;
             weight = Some(padded);
         }
+        let is_mixed = group_count < conv.groups && given.dtype().is_float();
+        let unmerged = || Self::in_groups(job, conv, given, conv.groups, given.shape[last].clone());
+        Ok(Self {
+            weights: Vec::from_iter(weight),
+            unmerged: is_mixed.then(unmerged).map(Box::new),
+            ..Self::in_groups(job, conv, &weights, group_count, channels)
+        })
+    }
 
+    /// A convolution by the given weights, in groups that each read so many channels.
+    fn in_groups(job: Job, conv: &Conv, weights: &Operand, count: usize, channels: Dim) -> Self {
+        let (input, shape) = (&job.fused.operands[0], &job.fused.shape);
+        let last = shape.len() - 1;
         let pixels_then_channels = groups([0..last, last..last + 1]);
         let is_pointwise = conv.windows.iter().all(|window| *window == Window::UNIT);
         let (left, windows, pixels) = match is_pointwise {
@@ -149,17 +162,17 @@ impl Contraction {
                 shape[..last].to_vec(),
             ),
         };
-        Ok(Self {
-            batches: group_count.into(),
+        Self {
+            batches: count.into(),
             rows: pixels.iter().product(),
-            columns: shape[last].div_floor(group_count),
+            columns: shape[last].div_floor(count),
             depth: weights.shape[1..].iter().product(),
             right_along_depth: true,
-            weights: Vec::from_iter(weight),
+            weights: Vec::new(),
             blocks: None,
             epilogue: Epilogue::new(job.fused, &pixels_then_channels),
             left,
-            right: regroup(&weights, &groups([0..1, 1..last + 1])),
+            right: regroup(weights, &groups([0..1, 1..last + 1])),
             image: Some(Image {
                 windows,
                 input: input.shape.clone(),
@@ -167,7 +180,8 @@ impl Contraction {
                 channels,
                 tap_depth: weights.shape[last].clone(),
             }),
-        })
+            unmerged: None,
+        }
     }
 
     /// The weight that the right operand is a view of, and that view as `[batch, columns, depth]`.
@@ -291,7 +305,7 @@ fn groups_to_merge(job: Job, conv: &Conv, weights: &Shape) -> usize {
 }
 
 /// Weights in which each group also takes the channels of the others that it is merged with, times
-/// zero.
+/// zero. `merged.glsl` mends what that does to an infinity or NaN.
 fn block_diagonal(weights: Constant, groups: usize, merged: usize) -> Result<Constant> {
     let channels = weights.shape()[weights.shape().len() - 1];
     let lines = weights.count() / groups / channels.max(1);

@@ -1,6 +1,6 @@
 //! Tiled matrix products and convolutions that accumulate in 32 bits.
 
-use tachylite_ir::{DType, Result};
+use tachylite_ir::{DType, Result, ScalarOp};
 
 use super::packing::Packing;
 use super::tiling::{self, Inner, Problem, Tiling};
@@ -92,6 +92,7 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
         emitter.hook("hook_load_addends", |_, at| {
             emitter.load_addends(&product.epilogue, &results(at))
         });
+        fill_merged_hooks(job, &emitter, product);
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
         let (sums, addends) = values.split_at(lanes);
@@ -135,6 +136,26 @@ fn fill_word_hooks(emitter: &Emitter, dtypes: [DType; 2], is_dotted: bool) {
             false => emitter.words_of(dtype, &emitter.unpack(dtype, loaded, words::LANES)),
         });
     }
+}
+
+/// Says how `merged.glsl` sums within the model's own groups.
+fn fill_merged_hooks<'e>(job: Job, emitter: &'e Emitter<'e>, product: &Contraction) {
+    let unmerged = product.unmerged.as_deref();
+    let depth = unmerged.map_or(0, |unmerged| job.estimate(&unmerged.depth));
+    emitter.specialize("GROUP_DEPTH", depth);
+    emitter.hook("hook_group_term", |_, [batch, row, column, step]| {
+        let Some(unmerged) = unmerged else {
+            return Vec::new();
+        };
+        let channel = batch * &product.columns + column;
+        let (group, column) = (channel / &unmerged.columns, channel % &unmerged.columns);
+        let [left, right] = [row, column].map(|line| Point::new([group, line, step], 1));
+        let left = unmerged.left(emitter, left, 1, Form::Registers);
+        let right = unmerged.right(emitter, right, [1, 1], Form::Registers);
+        let [dtype, _] = job.factor_types();
+        let factors = [left[0], right[0]].map(|factor| emitter.cast(factor, dtype, DType::F32));
+        vec![emitter.apply(ScalarOp::Mul, DType::F32, &factors)]
+    });
 }
 
 fn specialize_tiling(emitter: &Emitter, tiling: &Tiling) {

@@ -6,6 +6,7 @@ mod convolutions;
 mod elementwise;
 mod memory;
 mod movement;
+mod no_data;
 mod ordering;
 mod products;
 mod reductions;

@@ -35,6 +35,7 @@ mod softmax;
 mod table;
 mod text;
 mod training;
+mod transposed;
 mod window;
 
 use std::ops::RangeInclusive;

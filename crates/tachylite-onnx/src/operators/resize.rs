@@ -3,7 +3,7 @@
 use tachylite_ir::{DType, Dim, Result, ensure};
 
 use super::rearrange::chosen_axes;
-use super::sampling::{cubic, triangle};
+use super::sampling::{cubic, triangle, weighted};
 use crate::import::Node;
 use crate::vocabulary::{Operand, Value};
 
@@ -193,7 +193,10 @@ impl Method {
                 },
             )
         };
-        let taps: Vec<_> = (1 - reach as i64..=reach as i64).map(tap).collect();
+        let mut taps: Vec<_> = (1 - reach as i64..=reach as i64).map(tap).collect();
+        if let [first, second] = taps[..] {
+            taps = vec![standing_in(first, second), standing_in(second, first)];
+        }
         let total = taps[1..]
             .iter()
             .fold(taps[0].1, |total, (_, weights)| total + *weights);
@@ -203,12 +206,31 @@ impl Method {
             } else {
                 weights
             };
-            read(x, stretch.axis, places) * weights.cast(x.dtype()).along(stretch.axis, x.rank())
+            let pixels = read(x, stretch.axis, places);
+            let weights = weights.cast(x.dtype()).along(stretch.axis, x.rank());
+            match taps.len() {
+                2 => pixels * weights,
+                _ => weighted(pixels, weights),
+            }
         };
         Ok(taps[1..]
             .iter()
             .fold(term(&taps[0]), |sum, tap| sum + term(tap)))
     }
+}
+
+/// The places and weights of one tap of two. Where either has no weight, both take half of the other's
+/// pixel. Like [`weighted`], that keeps out an infinity or NaN, but costs nothing for each element.
+fn standing_in<'a>(
+    (places, weights): (Value<'a>, Value<'a>),
+    (other_places, other_weights): (Value<'a>, Value<'a>),
+) -> (Value<'a>, Value<'a>) {
+    let is_unused = weights.equal(0);
+    let halves = (weights + other_weights) * 0.5;
+    (
+        places.replace_if(is_unused, other_places),
+        weights.replace_if(is_unused | other_weights.equal(0), halves),
+    )
 }
 
 /// The elements at some places of an axis, or at its nearer end.

@@ -24,6 +24,11 @@ pub fn cubic(distance: Value, a: f64) -> Value {
     near.only_if(distance.less_equal(1), far.only_if(distance.less(2), 0))
 }
 
+/// Pixels times their weights. One with no weight takes no part, even if it is infinite or NaN.
+pub fn weighted<'a>(pixels: Value<'a>, weights: Value<'a>) -> Value<'a> {
+    (pixels * weights).replace_if(weights.equal(0), 0)
+}
+
 /// Whole positions along one axis, and how much each counts.
 #[derive(Clone, Copy)]
 struct Tap<'a> {
@@ -81,7 +86,10 @@ fn interpolate<'a>(
     }
     let pixels = images.merge(0..images.last_axis());
     let term = |Tap { places, weights }: &Tap<'a>| {
-        pixels.gather(0, *places).widened() * weights.unsqueeze(weights.rank())
+        weighted(
+            pixels.gather(0, *places).widened(),
+            weights.unsqueeze(weights.rank()),
+        )
     };
     Ok(corners[1..].iter().fold(term(&corners[0]), |total, next| {
         total.binary(fold, term(next))

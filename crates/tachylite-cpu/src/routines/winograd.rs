@@ -182,8 +182,8 @@ fn interpolate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE -
 
 /// Transforms input tiles. `extent` is tiles by channels.
 ///
-/// Returns a bit for each tile that may have an input that is large or not finite. No such input is
-/// missed, but one of several hundred can set the bit too.
+/// Returns a bit for each tile that has an input that is not finite, or is well beyond [`LARGE`].
+/// Inputs of several hundred can set the bit too.
 ///
 /// # Safety
 /// `taps` must have a line per position, with an address of `extent.columns` channels per tile, and
@@ -214,12 +214,8 @@ unsafe fn evaluate_tiles<S: Simd, const SIDE: usize>(
     extent: Extent,
     planes: Planes,
 ) -> u32 {
-    let (zero, mut large) = (simd.splat(0.0), 0);
-    let blank = [zero; MAX_SIDE];
-    // Between them, these three positions along an axis depend on all of its inputs.
-    let is_probe = |position: usize| position < 2 || position == SIDE - 1;
+    let (blank, mut large) = ([simd.splat(0.0); MAX_SIDE], 0);
     for tile in 0..extent.rows {
-        let mut peak = zero;
         for channel in (0..extent.columns).step_by(S::LANES) {
             let lanes = S::LANES.min(extent.columns - channel);
             let mut rows = [blank; MAX_SIDE];
@@ -233,25 +229,49 @@ unsafe fn evaluate_tiles<S: Simd, const SIDE: usize>(
                 }
                 *row = evaluate::<_, SIDE>(line);
             }
-            let mut energy = zero;
             for x in 0..SIDE {
                 let column = evaluate::<_, SIDE>(column_of(&rows, x));
                 for (y, value) in column.into_iter().enumerate().take(SIDE) {
                     let address = planes.plane(y * SIDE + x).at(tile, channel);
                     // SAFETY: the position, the tile and the lanes are within the caller's bounds.
                     unsafe { simd.store_first(address, lanes, value) };
-                    if is_probe(x) && is_probe(y) {
-                        energy = value.mul_add(value, energy);
-                    }
                 }
             }
-            peak = peak.maximum(energy);
         }
-        let one = simd.splat(1.0);
-        let lanes = zero.where_or(peak.less(simd.splat(LARGE * LARGE)), one);
-        large |= u32::from(simd.to_array(simd.total(lanes))[0] > 0.0) << tile;
+        // SAFETY: the tile has just been written.
+        let is_large = unsafe { is_large::<S, SIDE>(simd, planes, tile, extent.columns) };
+        large |= u32::from(is_large) << tile;
     }
     large
+}
+
+/// Whether a transformed tile has a value that is large or not finite, at the nine positions that
+/// between them depend on all its inputs.
+///
+/// # Safety
+/// `planes` must hold so many channels of the tile.
+#[inline(always)]
+unsafe fn is_large<S: Simd, const SIDE: usize>(
+    simd: S,
+    planes: Planes,
+    tile: usize,
+    channels: usize,
+) -> bool {
+    let (zero, limit) = (simd.splat(0.0), simd.splat(LARGE * LARGE));
+    let mut found = zero;
+    for_vectors!(S, channels, |channel, lanes| {
+        let mut energy = zero;
+        for y in [0, 1, SIDE - 1] {
+            for x in [0, 1, SIDE - 1] {
+                let address = planes.plane(y * SIDE + x).at(tile, channel);
+                // SAFETY: the position and the lanes are within the tile.
+                let value = unsafe { simd.load_first(address, lanes) };
+                energy = value.mul_add(value, energy);
+            }
+        }
+        found = found.where_or(energy.less(limit), limit);
+    });
+    simd.to_array(simd.total(found))[0] > 0.0
 }
 
 /// The sum of the squares of a row.

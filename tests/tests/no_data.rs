@@ -156,9 +156,9 @@ fn transposed_convolutions_of_any_geometry_on_cpu() {
         let axes = axes.filter(|axis| axis.outputs() > 0).take(rank).collect();
         let transposed = Transposed {
             axes,
-            groups: random.usize(1..4),
+            groups: [1, 1, 2, 3][random.usize(..4)],
             inputs: random.usize(1..4),
-            outputs: random.usize(1..5),
+            outputs: [1, 2, 3, 9][random.usize(..4)],
         };
         transposed.check(&options, random.bool());
     }
@@ -167,7 +167,12 @@ fn transposed_convolutions_of_any_geometry_on_cpu() {
 #[test]
 fn the_usual_transposed_convolutions() {
     let options = Vec::from_iter(targets().iter().map(only));
-    for (kernel, dilation, extra, groups) in [(3, 1, 1, 1), (4, 1, 0, 2), (2, 2, 0, 1)] {
+    for (kernel, dilation, extra, groups, outputs) in [
+        (3, 1, 1, 1, 12),
+        (3, 1, 0, 1, 3),
+        (4, 1, 0, 2, 8),
+        (2, 2, 0, 1, 8),
+    ] {
         let axis = Axis {
             size: 6,
             kernel,
@@ -179,7 +184,7 @@ fn the_usual_transposed_convolutions() {
         let transposed = Transposed {
             groups,
             inputs: 8,
-            outputs: 8,
+            outputs,
             axes: vec![axis; 2],
         };
         transposed.check(&options, false);

@@ -4,8 +4,12 @@
 //! convolution by some of the kernel's taps, and the phases are then interleaved. Phases with equal
 //! windows share one convolution, as more output channels. No weight is padded with zeros to make them
 //! equal, since an infinity or NaN would then reach results that do not depend on it.
+//!
+//! A *thin* layer has too few output channels to fill a vector without all its phases. So its taps are
+//! divided instead, into those that every phase has and a last one that only some have. The last one's
+//! products are dropped for the other phases, and the parts are added.
 
-use tachylite_ir::{Dim, Padding, Result, Window, ensure};
+use tachylite_ir::{DType, Dim, Padding, Result, Window, ensure};
 
 use super::convolution::{convolve, kernel_of, with_bias};
 use super::normalization::in_groups;
@@ -15,6 +19,9 @@ use crate::vocabulary::Value;
 
 /// The most convolutions that one node may become. Without dilation it takes up to three an axis.
 const MAX_CONVOLUTIONS: usize = 4096;
+
+/// The most output channels of a thin layer, and the most for all its phases together.
+const THIN: [usize; 2] = [8, 64];
 
 /// Consecutive phases of an axis that have the same window.
 #[derive(Clone, Copy)]
@@ -28,13 +35,66 @@ struct Run {
     delay: i64,
 }
 
+impl Run {
+    /// The runs of phases that are alike, if the first phase is `offset` into a stride.
+    fn by_phases(window: &Window, period: usize, offset: i64) -> Result<Vec<Self>> {
+        let (mut runs, stride) = (Vec::<Self>::new(), window.stride as i64);
+        for first_tap in 0..window.size.min(period) {
+            let landing = (first_tap * window.dilation) as i64 - offset;
+            let (taps, delay) = (
+                (window.size - first_tap).div_ceil(period),
+                landing.div_euclid(stride),
+            );
+            match runs.last_mut() {
+                Some(run) if window.dilation == 1 && (run.taps, run.delay) == (taps, delay) => {
+                    run.phases += 1;
+                }
+                _ => runs.push(Self {
+                    first_phase: landing.rem_euclid(stride) as usize,
+                    phases: 1,
+                    first_tap,
+                    taps,
+                    delay,
+                }),
+            }
+            check_count(runs.len())?;
+        }
+        runs.sort_by_key(|run| run.first_phase);
+        Ok(runs)
+    }
+
+    /// The taps that all phases have, and the one that only some have. There must be no dilation.
+    fn by_taps(window: &Window) -> Vec<Self> {
+        let whole = window.size / window.stride;
+        let run = |(earlier, taps): (usize, usize)| Self {
+            first_phase: 0,
+            phases: window.stride,
+            first_tap: earlier * window.stride,
+            taps,
+            delay: earlier as i64,
+        };
+        let runs = [(0, whole), (whole, 1)].map(run).into_iter();
+        Vec::from_iter(runs.filter(|run| run.taps > 0 && run.first_tap < window.size))
+    }
+}
+
+fn check_count(convolutions: usize) -> Result<()> {
+    ensure!(
+        convolutions <= MAX_CONVOLUTIONS,
+        Unsupported,
+        "the kernel has more than {MAX_CONVOLUTIONS} phases that differ"
+    );
+    Ok(())
+}
+
 /// How one spatial axis is decomposed.
 struct Axis {
+    kernel: usize,
     stride: usize,
     /// The distance between the taps of a phase, in the kernel and in the input.
     period: usize,
     dilation: usize,
-    /// In order. A phase that is in none has no tap.
+    /// In order. A phase that is in none has no tap. In a thin layer they overlap.
     runs: Vec<Run>,
     /// The whole strides before the first result, and the results of each phase.
     skipped: Dim,
@@ -44,7 +104,7 @@ struct Axis {
 }
 
 impl Axis {
-    fn new(node: Node, window: &Window, (start, size): (Dim, Dim)) -> Result<Self> {
+    fn new(node: Node, window: &Window, (start, size): (Dim, Dim), is_thin: bool) -> Result<Self> {
         let &Window {
             size: kernel,
             stride,
@@ -53,42 +113,16 @@ impl Axis {
         } = window;
         let common = gcd(stride, dilation);
         let (period, within) = (stride / common, start.modulo(stride));
-        let phases = kernel.min(period);
-        ensure!(
-            dilation == 1 || phases <= MAX_CONVOLUTIONS,
-            Unsupported,
-            "the kernel has more than {MAX_CONVOLUTIONS} phases"
-        );
-        // Phases that are all alike stay one convolution, and are cropped afterwards. Any others
-        // start where the result does, which spares a copy.
-        let is_uniform = dilation == 1 && kernel.is_multiple_of(stride);
-        let offset = if is_uniform {
-            0
-        } else {
-            node.tape.pin(&within)
+        // Phases that share their convolutions are cropped afterwards. Any others start where the
+        // result does, which spares a copy.
+        let is_shared = is_thin || (dilation == 1 && kernel.is_multiple_of(stride));
+        let runs = match is_shared {
+            true => Run::by_taps(window),
+            false => Run::by_phases(window, period, node.tape.pin(&within))?,
         };
-        let alone = |first_tap: usize| {
-            let landing = (first_tap * dilation) as i64 - offset;
-            Run {
-                first_phase: landing.rem_euclid(stride as i64) as usize,
-                phases: 1,
-                first_tap,
-                taps: (kernel - first_tap).div_ceil(period),
-                delay: landing.div_euclid(stride as i64),
-            }
-        };
-        let mut runs = Vec::<Run>::new();
-        for next in (0..phases).map(alone) {
-            match runs.last_mut() {
-                Some(run) if dilation == 1 && (run.taps, run.delay) == (next.taps, next.delay) => {
-                    run.phases += 1;
-                }
-                _ => runs.push(next),
-            }
-        }
-        runs.sort_by_key(|run| run.first_phase);
-        let lead = if is_uniform { within } else { Dim::ZERO };
+        let lead = if is_shared { within } else { Dim::ZERO };
         Ok(Self {
+            kernel,
             stride,
             period,
             dilation: dilation / common,
@@ -114,15 +148,34 @@ impl Axis {
 
     /// Replaces an axis of the kernel by a run's taps, last first, and its phases.
     fn select<'a>(&self, run: &Run, weights: Value<'a>, axis: usize) -> Value<'a> {
-        let kernel = weights.tape.pin(&weights.dim(axis)) as usize;
-        let period = self.period.min(kernel);
-        // A run with fewer taps than others ends before their last. One with as many may need the
-        // kernel rounded up, by zeros that it does not select.
+        let remaining = self.kernel - run.first_tap;
+        let period = self.period.min(remaining).max(run.phases);
+        // The zeros that round the kernel up are not selected, or their products are dropped.
         weights
+            .slice(axis, run.first_tap, remaining)
             .resized(axis, run.taps * period)
             .split_into(axis, run.taps)
-            .slice(axis + 1, run.first_tap, run.phases)
+            .slice(axis + 1, 0, run.phases)
             .reverse(axis)
+    }
+}
+
+/// Cuts from an axis what is negative of its padding, and returns the rest.
+fn crop(x: &mut Value, axis: usize, Padding { before, after }: Padding) -> Padding {
+    let (tape, size) = (x.tape, x.dim(axis));
+    let [first, last] = [&before, &after].map(|amount| match tape.less(amount, 0) {
+        true => -amount,
+        false => Dim::ZERO,
+    });
+    let left = size - &first - &last;
+    if tape.less(&left, 0) {
+        *x = x.pad_axis(axis, before, after, 0.0);
+        return Padding::NONE;
+    }
+    *x = x.slice(axis, &first, left);
+    Padding {
+        before: before + first,
+        after: after + last,
     }
 }
 
@@ -153,7 +206,12 @@ impl<'a> Polyphase<'a> {
     /// The results for one run of each of the first axes, and all phases of the others.
     fn phases(&self, chosen: &[Run]) -> Value<'a> {
         let Some((axis, later)) = self.axes[chosen.len()..].split_first() else {
-            return self.convolve(chosen);
+            let phases = chosen.iter().map(|run| Dim::from(run.phases)).product();
+            let channels = [self.groups.into(), phases, self.weights.dim(2)];
+            return self
+                .convolve(chosen)
+                .split_axis(1, &channels)
+                .move_axis(1, 2);
         };
         let outer: Dim = chosen.iter().map(|run| Dim::from(run.phases)).product();
         let inner: Dim = later.iter().map(|axis| Dim::from(axis.stride)).product();
@@ -171,35 +229,57 @@ impl<'a> Polyphase<'a> {
         tape.concat(&parts, 2)
     }
 
-    /// The results for one run of each axis, as `[batch, phases, groups, out / groups, lengths..]`.
+    /// The same for a thin layer, whose runs each have every phase.
+    fn sums(&self, chosen: &[Run]) -> Value<'a> {
+        let tape = self.x.tape;
+        if let Some(axis) = self.axes.get(chosen.len()) {
+            let part = |&run: &Run| self.sums(&[chosen, &[run]].concat());
+            let (first, others) = (part(&axis.runs[0]), axis.runs[1..].iter().map(part));
+            return others.fold(first, |sum, part| sum + part);
+        }
+        let mut has_taps = tape.number(DType::Bool, 1.0);
+        for (axis, run) in self.axes.iter().zip(chosen) {
+            let taps = tape.iota(DType::I64, axis.stride) + run.first_tap as i64;
+            has_taps = (has_taps.flatten().unsqueeze(1) & taps.less(axis.kernel as i64)).flatten();
+        }
+        let (y, has_taps) = (
+            self.convolve(chosen),
+            has_taps.repeat_each(0, self.weights.dim(2)),
+        );
+        let is_whole = |(axis, run): (&Axis, &Run)| run.first_tap + axis.stride <= axis.kernel;
+        match self.axes.iter().zip(chosen).all(is_whole) {
+            true => y,
+            false => y.only_if(has_taps.folded().along(1, y.rank()), 0),
+        }
+    }
+
+    /// The results for one run of each axis, as `[batch, (groups, phases, out / groups), lengths..]`.
     fn convolve(&self, runs: &[Run]) -> Value<'a> {
         let (mut x, mut weights, mut windows) = (self.x, self.weights, Vec::new());
-        let (tape, rank) = (x.tape, runs.len());
+        let rank = runs.len();
         for (position, (axis, run)) in self.axes.iter().zip(runs).enumerate() {
             weights = axis.select(run, weights, 3 + 2 * position);
             let mut window = axis.window(run, &x.dim(2 + position));
-            let Padding { before, after } = &window.padding;
-            if tape.less(before, 0) || tape.less(after, 0) {
-                x = x.pad_axis(2 + position, before.clone(), after.clone(), 0.0);
-                window.padding = Padding::NONE;
-            }
+            window.padding = crop(&mut x, 2 + position, window.padding);
             windows.push(window);
         }
         let (taps, phases) = ((3..).step_by(2).take(rank), (4..).step_by(2).take(rank));
         let order = Vec::from_iter([0].into_iter().chain(phases).chain([2, 1]).chain(taps));
         let filters = weights.transpose(&order).merge(0..rank + 2).folded();
-        let phases = runs.iter().map(|run| Dim::from(run.phases)).product();
         convolve(x, filters, windows, self.groups)
-            .split_axis(1, &[self.groups.into(), phases, self.weights.dim(2)])
-            .move_axis(1, 2)
     }
 
-    fn interleaved(&self) -> Value<'a> {
+    fn interleaved(&self, is_thin: bool) -> Value<'a> {
         let rank = self.axes.len();
         let strides = Vec::from_iter(self.axes.iter().map(|axis| Dim::from(axis.stride)));
+        let phases = match is_thin {
+            true => (self.sums(&[])).reshape(&self.shape(Dim::ONE, strides.iter().product())),
+            false => self.phases(&[]),
+        };
         // From [batch, phases.., out, lengths..] to [batch, out, (lengths, phases)..].
         let spatial = (0..rank).flat_map(|axis| [rank + 2 + axis, 1 + axis]);
-        let mut y = (self.phases(&[]).reshape_axes(1..3, &strides))
+        let mut y = phases
+            .reshape_axes(1..3, &strides)
             .transpose(&Vec::from_iter([0, rank + 1].into_iter().chain(spatial)));
         for axis in 2..rank + 2 {
             y = y.merge(axis..axis + 2);
@@ -218,15 +298,20 @@ pub fn conv_transpose(node: Node) -> Result<Value> {
     node.tape.agree(&x.dim(1), &weights.dim(0), || {
         format!("channels differ: the input {x}, and the weights {weights}")
     });
+    let outputs = weights
+        .dim(1)
+        .as_constant()
+        .map_or(usize::MAX, |count| count as usize);
+    let strides = stated.iter().map(|window| window.stride);
+    let is_thin = groups == 1
+        && stated.iter().all(|window| window.dilation == 1)
+        && (1..=THIN[0]).contains(&outputs)
+        && strides.fold(outputs, usize::saturating_mul) <= THIN[1];
     let axes = stated.iter().zip(extents(node, x, &stated)?);
-    let axes = axes.map(|(window, extent)| Axis::new(node, window, extent));
+    let axes = axes.map(|(window, extent)| Axis::new(node, window, extent, is_thin));
     let axes = axes.collect::<Result<Vec<_>>>()?;
     let runs = axes.iter().map(|axis| axis.runs.len());
-    ensure!(
-        runs.fold(1, usize::saturating_mul) <= MAX_CONVOLUTIONS,
-        Unsupported,
-        "the kernel has more than {MAX_CONVOLUTIONS} phases"
-    );
+    check_count(runs.fold(1, usize::saturating_mul))?;
     let polyphase = Polyphase {
         x,
         weights: in_groups(weights, 0, groups),
@@ -234,7 +319,7 @@ pub fn conv_transpose(node: Node) -> Result<Value> {
         axes,
     };
     node.tape.check()?;
-    Ok(with_bias(polyphase.interleaved(), node.optional(2)))
+    Ok(with_bias(polyphase.interleaved(is_thin), node.optional(2)))
 }
 
 /// For each spatial axis, where the result starts among all that the kernel reaches, and its size.

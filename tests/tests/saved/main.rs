@@ -243,6 +243,16 @@ fn an_onnx_model_of_version_1_opens() -> Result<()> {
 }
 
 #[test]
+fn a_file_whose_plan_has_no_checks_gets_them() -> Result<()> {
+    let session = Session::load(in_tests("fixtures/version-1-unchecked-plan.tachy"))?;
+    let rows = |ids: [i64; 2]| run(&session, &[Tensor::vector(ids)]);
+    assert_eq!(rows([1, -1])?, [Tensor::vector([11.0_f32, 13.0])]);
+    let message = r#"Gather "embed": the index 99 is outside the range [-4, 3]"#;
+    assert_eq!(rows([1, 99]).unwrap_err().to_string(), message);
+    Ok(())
+}
+
+#[test]
 fn a_calibration_of_version_1_finds_its_layers() -> Result<()> {
     let name = "file_domain_spelt_ai_onnx_in_opset_import";
     let original = Session::new(case(name)?, &cpu())?;

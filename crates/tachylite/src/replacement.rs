@@ -17,37 +17,44 @@ pub struct Replacement {
 impl Replacement {
     /// Writes what is to replace the file at `path`, or the file that a link there leads to.
     pub fn write(path: &Path, contents: &[u8]) -> Result<Self> {
-        Self::write_beside(path, contents).map_err(|cause| failure(path, cause))
+        let fill = |file: &mut File| file.write_all(contents);
+        // Opening the old file shows that it may be written to.
+        let write = || match File::options().write(true).open(path) {
+            Ok(old) if old.metadata()?.is_file() => Self::beside(&fs::canonicalize(path)?, fill),
+            Ok(mut stream) => {
+                let (temporary, path) = (None, path.to_owned());
+                fill(&mut stream).map(|()| Self { temporary, path })
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::beside(path, fill),
+            Err(error) => Err(error),
+        };
+        write().map_err(|cause| failure(path, cause))
     }
 
-    fn write_beside(path: &Path, contents: &[u8]) -> io::Result<Self> {
+    /// Has `fill` write what is to replace the file at `path`, or a link there.
+    pub(crate) fn fill(
+        path: &Path,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<Self> {
+        Self::beside(path, fill).map_err(|cause| failure(path, cause))
+    }
+
+    fn beside(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".tachylite-").suffix(".partial");
+        builder.prefix(".tachy-").suffix(".partial");
         // A temporary file is otherwise private. The process's mask still applies.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        // Opening the old file shows that it may be written to.
-        let (path, permissions) = match File::options().write(true).open(path) {
-            Ok(old) if old.metadata()?.is_file() => {
-                (fs::canonicalize(path)?, Some(old.metadata()?.permissions()))
-            }
-            Ok(mut stream) => {
-                let (temporary, path) = (None, path.to_owned());
-                return stream
-                    .write_all(contents)
-                    .map(|()| Self { temporary, path });
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                (std::path::absolute(path)?, None)
-            }
-            Err(error) => return Err(error),
-        };
         let (mut file, temporary) =
             (builder.tempfile_in(path.parent().unwrap_or(&path))?).into_parts();
-        if let Some(permissions) = permissions {
-            file.set_permissions(permissions)?;
+        if let Ok(old) = path.metadata() {
+            if !old.is_file() {
+                return Err(io::Error::other("not a regular file"));
+            }
+            file.set_permissions(old.permissions())?;
         }
-        file.write_all(contents)?;
+        fill(&mut file)?;
         file.sync_all()?;
         let temporary = Some(temporary);
         Ok(Self { temporary, path })
@@ -61,5 +68,5 @@ impl Replacement {
 }
 
 fn failure(path: &Path, cause: io::Error) -> Error {
-    error!(Io, "cannot write {}: {cause}", path.display())
+    error!(Io, "cannot write {path:?}: {cause}")
 }

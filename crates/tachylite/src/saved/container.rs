@@ -10,6 +10,8 @@ use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 use tachylite_ir::{Result, ensure, error, release_pages};
 
+use crate::replacement::Replacement;
+
 /// The first byte is not text, and the last two are changed by a transfer as text.
 const MAGIC: &[u8; 8] = b"\x89TACHY\r\n";
 const VERSION: u32 = 1;
@@ -62,26 +64,7 @@ impl Writer {
 
     /// Writes a new file beside `path`, and renames it once it is whole and on the disk.
     pub fn finish(&self, manifest: &[u8], path: &Path) -> Result<()> {
-        let replace = || {
-            let mut builder = tempfile::Builder::new();
-            builder.prefix(".tachy-").suffix(".partial");
-            // A temporary file is otherwise private. The process's mask still applies.
-            #[cfg(unix)]
-            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-            let folder = path.parent().filter(|folder| *folder != Path::new(""));
-            let mut file = builder.tempfile_in(folder.unwrap_or(Path::new(".")))?;
-            if let Ok(old) = path.metadata() {
-                if !old.is_file() {
-                    return Err(io::Error::other("not a regular file"));
-                }
-                file.as_file().set_permissions(old.permissions())?;
-            }
-            self.write(manifest, file.as_file_mut())?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            Ok(())
-        };
-        replace().map_err(|cause| error!(Io, "cannot write {path:?}: {cause}"))
+        Replacement::fill(path, |file| self.write(manifest, file))?.commit()
     }
 
     fn write(&self, manifest: &[u8], file: &mut File) -> io::Result<()> {

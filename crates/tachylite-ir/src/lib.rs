@@ -52,7 +52,7 @@ pub use module::{Instruction, Module, Origin, ValueId};
 pub use narrow::{Minifloat, Narrow};
 pub use op::Op;
 pub use repeats::Repeats;
-pub use scalar::Scalar;
+pub use scalar::{Scalar, round_to_odd};
 pub use scalar_op::ScalarOp;
 pub use signature::{Argument, Signature};
 pub use source::{Source, Stage};

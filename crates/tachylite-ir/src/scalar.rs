@@ -14,6 +14,15 @@ pub struct Scalar {
     bits: u64,
 }
 
+/// Rounds so that rounding again, to a 16-bit float, gives what rounding once would have.
+#[inline]
+pub fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let (kept, exact) = (f64::from(nearest).abs(), value.abs());
+    let truncated = nearest.to_bits() - u32::from(kept > exact);
+    f32::from_bits(truncated | u32::from(kept != exact))
+}
+
 impl Scalar {
     /// The scalar whose representation is the low bits of `bits`.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
@@ -29,8 +38,8 @@ impl Scalar {
     pub fn from_f64(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
             DType::Bool => u64::from(value != 0.0),
-            DType::F16 => f16::from_f64(value).to_bits().into(),
-            DType::BF16 => bf16::from_f64(value).to_bits().into(),
+            DType::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
+            DType::BF16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
             _ if let Some(narrow) = Narrow::of(dtype) => narrow.nearest(value).into(),
@@ -147,6 +156,18 @@ mod tests {
         assert_eq!(Scalar::from_f64(DType::I8, 200.0), i8::MAX.into());
         assert_eq!(Scalar::from_f64(DType::I16, -2.9), (-2_i16).into());
         assert_eq!(Scalar::from_f64(DType::U64, f64::NAN), 0_u64.into());
+    }
+
+    #[test]
+    fn halves_are_rounded_once() {
+        assert_eq!(
+            Scalar::from_f64(DType::F16, 2049_f64.next_up()).to_f64(),
+            2050.0
+        );
+        assert_eq!(
+            Scalar::from_f64(DType::BF16, 257_f64.next_up()).to_f64(),
+            258.0
+        );
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use tachylite_ir::{DType, Result, Scalar, TensorMut, error};
+use tachylite_ir::{DType, Result, Scalar, TensorMut, error, round_to_odd};
 
 use crate::stop;
 use crate::view::View;
@@ -60,14 +60,6 @@ pub(crate) fn map<In: Copy, Out>(inputs: &[In], outputs: &mut [Out], function: i
     for (output, &input) in outputs.iter_mut().zip(inputs) {
         *output = function(input);
     }
-}
-
-/// Rounds so that rounding again, to a 16-bit float, gives what rounding once would have.
-fn round_to_odd(value: f64) -> f32 {
-    let nearest = value as f32;
-    let (kept, exact) = (f64::from(nearest).abs(), value.abs());
-    let truncated = nearest.to_bits() - u32::from(kept > exact);
-    f32::from_bits(truncated | u32::from(kept != exact))
 }
 
 fn widen_halves(halves: &(impl HalfFloatSliceExt + ?Sized), values: &mut [f64]) {

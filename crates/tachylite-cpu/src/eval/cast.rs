@@ -37,17 +37,12 @@ pub(super) unsafe fn cast(block: Loop, source: DType, target: DType) {
     }
 }
 
-/// Clears the lowest bits, and sets the next if any was set. With two bits to spare above those, a
-/// later rounding then gives what it would have given before.
-fn round_to_odd(value: u64, bits: u32) -> u64 {
-    let mask = (1 << bits) - 1;
-    (value | ((value & mask) + mask)) & !mask
-}
-
 /// An `f64` that rounds to the same narrower floats as the integer does.
 fn odd_double(value: u64) -> f64 {
     let excess = (u64::BITS - f64::MANTISSA_DIGITS).saturating_sub(value.leading_zeros());
-    round_to_odd(value, excess) as f64
+    // The bits that do not fit are cleared, and the next is set if any of them was.
+    let mask = (1 << excess) - 1;
+    ((value | ((value & mask) + mask)) & !mask) as f64
 }
 
 /// # Safety
@@ -71,11 +66,7 @@ unsafe fn through_double<T: Copy>(block: Loop, target: DType, double: impl Fn(T)
         match target {
             DType::Bool => block.unary(|x| f32::from(double(x) != 0.0)),
             DType::F16 | DType::BF16 => {
-                block.unary(|x| {
-                    // Thirteen bits are left, which `f32` holds on the way.
-                    let short = f64::from_bits(round_to_odd(double(x).to_bits(), 40));
-                    Scalar::from_f64(target, short).to_f64() as f32
-                })
+                block.unary(|x| Scalar::from_f64(target, double(x)).to_f64() as f32)
             }
             DType::F32 => block.unary(|x| double(x) as f32),
             DType::F64 => block.unary(double),

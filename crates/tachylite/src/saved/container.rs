@@ -8,7 +8,7 @@ use std::path::Path;
 use bytes::{Buf, BufMut, Bytes};
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
-use tachylite_ir::{Result, ensure, error, release_pages};
+use tachylite_ir::{Result, ensure, release_pages};
 
 use crate::replacement::Replacement;
 

@@ -104,6 +104,15 @@ fn a_category_must_be_known_if_zeros_are_forbidden() {
             "OneHotEncoder: the category 3 is not among the 3 that are known",
         )],
     );
+    assert_limits(
+        encoder().ints("cats_int64s", &[0, 1]),
+        &[Tensor::vector(&[0.0_f32])],
+        &[(
+            0,
+            Tensor::vector(&[f32::NAN]),
+            "OneHotEncoder: the category -9223372036854775808 is not among the 2 that are known",
+        )],
+    );
     let strings = |texts: [&str; 2]| Tensor::from_strings([2], texts).unwrap();
     assert_limits(
         encoder().texts("cats_strings", &["red", "blue"]),

@@ -408,6 +408,12 @@ fn steps_and_sizes() {
         &[number(0), number(3), number(1)],
         &[(2, number(0), "Range: the step is 0")],
     );
+    let real = |value: f32| Tensor::new([], vec![value]).unwrap();
+    assert_limits(
+        node("Range", "a,b,c", "y"),
+        &[real(0.0), real(3.0), real(1.0)],
+        &[(1, real(f32::NAN), "Range: cannot cover NaN in steps of 1")],
+    );
     assert_limits(
         node("OneHot", "a,b,c", "y"),
         &[ids(&[2], &[9, -9]), number(3), ones(&[2])],
@@ -421,5 +427,21 @@ fn steps_and_sizes() {
             ones(&[0]),
             "Pad: axis 0 of f32[0] has nothing to pad with",
         )],
+    );
+}
+
+#[test]
+fn nothing_may_be_divided_by_its_count() {
+    let nodes = [
+        node("NonZero", "a", "places"),
+        node("Size", "places", "count"),
+        node("Mod", "places,count", "y"),
+    ];
+    let inputs = [ids(&[3], &[0; 3])];
+    assert_checks(
+        open_model(nodes, 24, &inputs),
+        &[],
+        &inputs,
+        &ids(&[1, 0], &[]),
     );
 }

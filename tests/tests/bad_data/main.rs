@@ -4,6 +4,7 @@ mod features;
 mod indices;
 mod kernels;
 mod lengths;
+mod loops;
 mod recovery;
 
 use tachylite::{ErrorKind, Model, Options, Session, Target, Tensor};

@@ -184,12 +184,13 @@ fn scan_sequence<'a>(
             *input = input.gather(0, length - 1 - tape.iota(DType::I64, &steps));
         }
     }
-    tape.scan(&steps, states, |number, before| {
-        let trip = scan_trip(node, &inputs, number, items(before.clone()))?;
+    tape.scan(&steps, states.clone(), |number, before| {
+        // The body must not fail on padding, so it is given the first step again.
         let is_live = number.less(length);
-        let states = node.tensors(&trip.carried).into_iter().zip(before);
+        let given = items(is_live.choose_all(&before, &states));
+        let trip = scan_trip(node, &inputs, number.only_if(is_live, 0), given)?;
         Ok(Turn {
-            state: Vec::from_iter(states.map(|(after, before)| after.only_if(is_live, before))),
+            state: is_live.choose_all(&node.tensors(&trip.carried), &before),
             results: Vec::from_iter(trip.scanned.iter().map(|row| row.only_if(is_live, 0))),
         })
     })

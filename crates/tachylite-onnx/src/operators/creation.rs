@@ -100,6 +100,10 @@ fn range_length<'a>(start: Value<'a>, limit: Value<'a>, delta: Value<'a>) -> Res
     let [start, limit, delta] = [start, limit, delta].map(Value::to_scalar);
     let (span, delta) = (limit?.to_f64() - start?.to_f64(), delta?.to_f64());
     require!(delta != 0.0, "the step is 0");
+    require!(
+        (span / delta).is_finite(),
+        "cannot cover {span} in steps of {delta}"
+    );
     Ok(Dim::from((span / delta).ceil() as i64))
 }
 

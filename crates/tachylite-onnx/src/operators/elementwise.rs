@@ -26,7 +26,7 @@ pub fn operands(node: Node) -> [Value; 2] {
 pub fn binary(node: Node, op: ScalarOp) -> Value {
     let [x, y] = operands(node);
     let y = if op == ScalarOp::Div {
-        y.as_divisor()
+        y.as_divisor_of(x)
     } else {
         y
     };
@@ -79,7 +79,8 @@ pub fn reciprocal(node: Node) -> Value {
 }
 
 pub fn modulo(node: Node) -> Value {
-    let (x, y) = (node.input(0), node.input(1).as_divisor());
+    let x = node.input(0);
+    let y = node.input(1).as_divisor_of(x);
     if node.flag("fmod", false) {
         return x % y;
     }

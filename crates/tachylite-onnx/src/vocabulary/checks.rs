@@ -33,9 +33,9 @@ impl Value<'_> {
         self.checked(Check::index(size))
     }
 
-    /// These numbers, which must not be 0 if they are integers.
-    pub fn as_divisor(self) -> Self {
-        match self.dtype().is_integer() {
+    /// These numbers, which must not be 0 if they are integers and there is anything to divide.
+    pub fn as_divisor_of(self, dividend: Self) -> Self {
+        match self.dtype().is_integer() && dividend.count() != 0 {
             true => self.checked(Check::divisor()),
             false => self,
         }

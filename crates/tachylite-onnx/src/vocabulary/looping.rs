@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tachylite_ir::{DType, Dim, Op, Result, Shape, ensure};
 
-use super::outline::outline;
+use super::outline::{may_fail, outline};
 use super::{Dependence, Tape, Value};
 
 /// A scan of a fixed length is written out if it takes no more instructions than this.
@@ -44,6 +44,12 @@ impl<'a> Value<'a> {
         copy
     }
 
+    /// The values of `then` if this condition holds, and else those of `otherwise`.
+    pub fn choose_all(self, then: &[Self], otherwise: &[Self]) -> Vec<Self> {
+        let pairs = then.iter().zip(otherwise);
+        Vec::from_iter(pairs.map(|(then, &otherwise)| then.only_if(self, otherwise)))
+    }
+
     /// The sizes that the next stage may rely on.
     pub fn firm_sizes(self) -> Vec<Option<Dim>> {
         let loose = self
@@ -67,6 +73,26 @@ fn stand_ins<'a>(values: &[Value<'a>]) -> Vec<Value<'a>> {
 impl<'a> Tape<'a> {
     fn instruction_count(&self) -> usize {
         self.builder.borrow().module().len()
+    }
+
+    /// Whether any instruction from this position on may fail a run.
+    fn may_fail_from(&self, start: usize) -> bool {
+        let builder = self.builder.borrow();
+        let mut added = builder
+            .module()
+            .iter()
+            .rev()
+            .take(self.instruction_count() - start);
+        added.any(|(_, instruction)| may_fail(&instruction.op))
+    }
+
+    /// Whether sizes alone show that a loop makes a first trip.
+    fn is_entered(&'a self, limit: Value<'a>, condition: Value<'a>) -> Result<bool> {
+        let is_known = |value: Value| value.dependence() <= Dependence::Sizes;
+        Ok(is_known(limit)
+            && is_known(condition)
+            && condition.to_int()? != 0
+            && self.less(0, limit.to_dim()?))
     }
 
     fn check_invariant(&'a self, before: &[Value<'a>], after: &[Value<'a>]) -> Result<()> {
@@ -98,10 +124,12 @@ impl<'a> Tape<'a> {
         initial: &[Value<'a>],
         body: impl FnOnce(Value<'a>, Vec<Value<'a>>) -> Result<(Value<'a>, Vec<Value<'a>>)>,
     ) -> Result<Vec<Value<'a>>> {
+        let start = self.instruction_count();
         let (trip, carried) = (limit.opaque(), stand_ins(initial));
         self.check()?;
         let (proceed, next) = body(trip, carried.clone())?;
         self.check_invariant(&carried, &next)?;
+        let may_not_run = self.may_fail_from(start) && !self.is_entered(limit, condition)?;
 
         let ids = |first: Value, rest: &[Value]| {
             Vec::from_iter(
@@ -115,6 +143,7 @@ impl<'a> Tape<'a> {
             &ids(trip, &carried),
             &ids(proceed, &next),
             |id| self.value(id).dependence() <= Dependence::Sizes,
+            may_not_run,
         )?;
         let captured = captured.into_iter().map(|id| self.value(id)).collect();
         let inputs = [vec![limit, condition], initial.to_vec(), captured].concat();
@@ -130,7 +159,7 @@ impl<'a> Tape<'a> {
     }
 
     /// Takes `length` steps, each a function of its number and the state. A few more may be taken,
-    /// whose results are dropped.
+    /// whose results are dropped. If a step may fail, those repeat one that counts.
     pub fn scan(
         &'a self,
         length: &Dim,
@@ -142,7 +171,7 @@ impl<'a> Tape<'a> {
         self.check()?;
         let sample = step(number, state)?;
         self.check_invariant(&initial, &sample.state)?;
-        let cost = self.instruction_count() - start;
+        let (cost, may_fail) = (self.instruction_count() - start, self.may_fail_from(start));
 
         let fixed = self
             .resolve(length)
@@ -172,15 +201,22 @@ impl<'a> Tape<'a> {
                 &state,
                 |trip, mut state| {
                     let buffers = state.split_off(initial.len());
-                    let mut turn = self.unroll(steps, state, |offset, before| {
-                        let number = trip * steps as i64 + offset as i64;
-                        let mut turn = step(number, before.clone())?;
-                        if offset > 0 && !length.is_multiple_of(steps) {
-                            for (after, before) in turn.state.iter_mut().zip(before) {
-                                *after = after.only_if(number.less(length), before);
-                            }
+                    let first = trip * steps as i64;
+                    let mut turn = self.unroll(steps, state.clone(), |offset, before| {
+                        let number = first + offset as i64;
+                        if offset == 0 || length.is_multiple_of(steps) {
+                            return step(number, before);
                         }
-                        Ok(turn)
+                        let counts = number.less(length);
+                        let turn = match may_fail {
+                            true => step(
+                                number.only_if(counts, first),
+                                counts.choose_all(&before, &state),
+                            )?,
+                            false => step(number, before.clone())?,
+                        };
+                        let state = counts.choose_all(&turn.state, &before);
+                        Ok(Turn { state, ..turn })
                     })?;
                     for (buffer, results) in buffers.into_iter().zip(turn.results) {
                         turn.state.push(buffer.scatter(trip, results, None));

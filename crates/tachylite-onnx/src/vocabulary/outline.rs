@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tachylite_ir::{Module, Op, Result, ValueId};
+use tachylite_ir::{Instruction, Module, Op, Result, ValueId};
 
 /// What `outputs` are computed from, in order, looking no further back than `is_boundary` values.
 fn needed(
@@ -52,23 +52,29 @@ pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
     copy_into(pruned, HashMap::new(), module, live, module.outputs())
 }
 
+/// Whether an instruction may fail a run, and so must be run only where the model runs it.
+pub(super) fn may_fail(op: &Op) -> bool {
+    let mut nested = op.modules().into_iter().flat_map(|module| module.iter());
+    matches!(op, Op::Check(_)) || nested.any(|(_, instruction)| may_fail(&instruction.op))
+}
+
 /// The module that computes `outputs` from `parameters`, and the values from outside that it takes
 /// as further parameters. It has its own copy of views and of what `is_known`, so that its kernels
-/// can fold them in.
+/// can fold them in. Whatever else does not depend on the parameters stays outside, unless it
+/// [may fail](may_fail) and the module `may_not_run`.
 pub(super) fn outline(
     source: &Module,
     parameters: &[ValueId],
     outputs: &[ValueId],
     is_known: impl Fn(ValueId) -> bool,
+    may_not_run: bool,
 ) -> Result<(Module, Vec<ValueId>)> {
     let mut varying: BTreeSet<_> = parameters.iter().copied().collect();
     let first = varying.first().copied();
     for value in needed(source, outputs, |value| Some(value) < first) {
-        if source[value]
-            .inputs
-            .iter()
-            .any(|input| varying.contains(input))
-        {
+        let Instruction { op, inputs, .. } = &source[value];
+        let is_held = may_not_run && Some(value) > first && may_fail(op);
+        if is_held || inputs.iter().any(|input| varying.contains(input)) {
             varying.insert(value);
         }
     }

@@ -85,7 +85,12 @@ pub fn one_hot(node: Node) -> Result<Value> {
         "the categories are of {dtype}, but the input is of {}",
         node.dtype_of(0)
     );
-    let x = node.seeing_codes().input(0).cast(categories.dtype());
+    let given = node.seeing_codes().input(0);
+    let mut x = given.cast(categories.dtype());
+    if given.dtype().is_float() {
+        // A cast would make the category 0 of a missing value.
+        x = x.only_if(given.equal(given), i64::MIN);
+    }
     let is_hot = x.unsqueeze(x.rank()).equal(categories);
     if node.flag("zeros", true) {
         return Ok(is_hot.cast(DType::F32));

@@ -1,23 +1,33 @@
-//! The limit on sharing.
+//! The limits on sharing.
 //!
 //! Whatever walks a module or a recipe takes a shared part once for each use. So a few lines that use
 //! each of 48 levels twice would stand for 2⁴⁸ instructions. Sharing comes in where modules and constants
 //! have names: in text, and in a program's builder. Both count every use after the first here.
+//!
+//! Only uses inside other uses can multiply in that way, so those have the tight limit. A program that
+//! spells out its calls is as long as it looks, and is held only to what a machine can compile.
 
 use crate::{Constant, Contents, Instruction, Module, Op, Result, ensure};
 
-/// A thousand uses of a layer of 250 instructions.
-const MAX_REPEATED: usize = 1 << 18;
+/// Five hundred uses of a block that uses a layer five hundred times.
+const MAX_NESTED_USES: usize = 1 << 18;
+
+/// Compiling so many takes tens of gigabytes.
+const MAX_INSTRUCTIONS: usize = 1 << 25;
 
 /// So many inputs, outputs or parts of dims count as one more instruction.
 const PARTS_PER_INSTRUCTION: usize = 32;
 
-/// A count of the instructions that a program repeats.
+/// A count of what a program repeats.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Repeats(usize);
+pub struct Repeats {
+    instructions: usize,
+    /// The uses of modules and recipes among those.
+    nested_uses: usize,
+}
 
 impl Repeats {
-    /// Counts a further use of a module. Fails if that passes the limit.
+    /// Counts a further use of a module. Fails if that passes a limit.
     pub fn add_module(&mut self, module: &Module) -> Result<()> {
         self.add(module.outputs().len())?;
         (module.iter()).try_for_each(|(_, instruction)| self.add_instruction(instruction))
@@ -28,6 +38,7 @@ impl Repeats {
         let Contents::Recipe { inputs, .. } = constant.contents() else {
             return Ok(());
         };
+        self.add_nested_use()?;
         self.add(inputs.len() + constant.shape().len())?;
         inputs.iter().try_for_each(|input| self.add_constant(input))
     }
@@ -38,15 +49,28 @@ impl Repeats {
         if let Op::Literal(constant) = op {
             self.add_constant(constant)?;
         }
-        (op.modules().into_iter()).try_for_each(|module| self.add_module(module))
+        op.modules().into_iter().try_for_each(|module| {
+            self.add_nested_use()?;
+            self.add_module(module)
+        })
+    }
+
+    fn add_nested_use(&mut self) -> Result<()> {
+        self.nested_uses += 1;
+        ensure!(
+            self.nested_uses <= MAX_NESTED_USES,
+            Unsupported,
+            "modules and constants that are used more than once use others over {MAX_NESTED_USES} times"
+        );
+        Ok(())
     }
 
     fn add(&mut self, parts: usize) -> Result<()> {
-        self.0 += 1 + parts / PARTS_PER_INSTRUCTION;
+        self.instructions += 1 + parts / PARTS_PER_INSTRUCTION;
         ensure!(
-            self.0 <= MAX_REPEATED,
+            self.instructions <= MAX_INSTRUCTIONS,
             Unsupported,
-            "modules and constants that are used more than once repeat over {MAX_REPEATED} instructions"
+            "modules and constants that are used more than once repeat over {MAX_INSTRUCTIONS} instructions"
         );
         Ok(())
     }

@@ -26,8 +26,8 @@ fn doubling(levels: usize) -> String {
 
 #[test]
 fn modules_repeat_only_so_much() {
-    doubling(15).parse::<Module>().unwrap();
-    assert_refused(doubling(16).parse::<Module>(), "over 262144 instructions");
+    doubling(17).parse::<Module>().unwrap();
+    assert_refused(doubling(18).parse::<Module>(), "over 262144 times");
     let stage = format!("constants [] {SIGNATURE} {}", doubling(47));
     assert_refused(Stage::from_text(&stage, Vec::new()), "used more than once");
 }

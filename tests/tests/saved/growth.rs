@@ -58,15 +58,15 @@ fn modules_that_double_at_each_level_are_refused_but_depth_is_not() -> Result<()
 }
 
 #[test]
-fn a_layer_may_be_used_a_thousand_times() -> Result<()> {
+fn a_layer_may_be_used_thousands_of_times() -> Result<()> {
     let mut program = Program::new();
     let (main, layer) = (program.main(), program.add_module("layer"));
     let [mut outer, mut inner] =
         [main, layer].map(|module| program.add_parameter(module, "x", DType::F32, &[]).unwrap());
-    for _ in 0..250 {
+    for _ in 0..200 {
         inner = program.add_instruction(layer, Operator::neg(), &[inner])?;
     }
-    for _ in 0..1000 {
+    for _ in 0..2000 {
         let results = program.add_control(main, Operator::run_on_target(0), &[outer], &[layer])?;
         outer = program.add_instruction(main, Operator::get_tuple_elem(0), &[results])?;
     }

@@ -1,15 +1,16 @@
 //! The operators that choose elements by their order. Their results are never empty here.
 
 use tachylite_ir::{DType, Result, TensorMut};
+use tachylite_target::sort_front;
 
 use crate::number::{Number, widened, zeros};
 use crate::stop;
 use crate::view::View;
 
 /// Fills `order` with the positions of a row, sorted. NaN is above every other number.
-fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]) {
+fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]) -> Result<()> {
     (order.iter_mut().zip(0..)).for_each(|(slot, position)| *slot = position);
-    order.sort_unstable_by(|&left, &right| {
+    let compare = |&left: &usize, &right: &usize| {
         let (x, y) = (row[left], row[right]);
         let rising = (x.partial_cmp(&y)).unwrap_or_else(|| x.is_nan().cmp(&y.is_nan()));
         let by_value = if largest_first {
@@ -18,7 +19,9 @@ fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]
             rising
         };
         by_value.then(left.cmp(&right))
-    });
+    };
+    sort_front(order, row.len(), compare, &|| stop::check().is_err());
+    stop::check()
 }
 
 pub(crate) fn top_k<N: Number>(input: &View, largest: bool, shape: &[usize]) -> Result<View> {
@@ -26,8 +29,7 @@ pub(crate) fn top_k<N: Number>(input: &View, largest: bool, shape: &[usize]) -> 
     let mut result = TensorMut::zeroed(DType::I64, shape)?;
     let chosen = result.as_mut_slice()?.chunks_mut(shape[shape.len() - 1]);
     for (row, chosen) in values.chunks(order.len()).zip(chosen) {
-        stop::check()?;
-        sort_positions(row, largest, &mut order);
+        sort_positions(row, largest, &mut order)?;
         (chosen.iter_mut().zip(&order)).for_each(|(slot, &position)| *slot = position as i64);
     }
     Ok(result.into())
@@ -65,7 +67,7 @@ pub(crate) fn non_max_suppression(inputs: &[&View]) -> Result<View> {
     let rows = result.as_mut_slice::<i64>()?.chunks_mut(count);
     for (row, (scores, chosen)) in scores.chunks(count).zip(rows).enumerate() {
         let boxes = &boxes.as_chunks().0[row / classes * count..];
-        sort_positions(scores, true, &mut order);
+        sort_positions(scores, true, &mut order)?;
         let mut length = 0;
         let candidates = (order.iter()).filter(|&&candidate| scores[candidate] > threshold);
         for (step, &candidate) in candidates.enumerate() {

@@ -14,6 +14,7 @@ mod memory;
 mod pool;
 mod retention;
 mod schedule;
+mod sorting;
 mod target;
 mod work;
 
@@ -23,6 +24,7 @@ pub use memory::{Lifetime, MemoryPlan};
 pub use pool::{COMPILER_STACK_BYTES, compile_pool};
 pub use retention::Retention;
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
+pub use sorting::sort_front;
 pub use target::{Bound, Executable, KernelTime, Speed, Target};
 pub use work::Work;
 

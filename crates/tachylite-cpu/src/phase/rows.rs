@@ -4,13 +4,14 @@ use std::cmp::Ordering;
 use std::slice;
 
 use tachylite_ir::{DType, Norm, Reduction, Result};
+use tachylite_target::sort_front;
 
 use super::Phase;
 use super::elementwise::ELEMENT_COST;
 use crate::axis::{Split, pieces};
 use crate::bind::{Binder, Slot};
 use crate::eval::{BLOCK, Epilogue, Formula, Number, Program, Stored, with_stored};
-use crate::frame::Worker;
+use crate::frame::{Frame, Worker};
 use crate::routines::Softmax;
 use crate::strip::{AnyStrip, Block, Extent};
 use crate::view::Grouping;
@@ -92,20 +93,31 @@ fn ranking<N: Number>(values: &[N], largest: bool) -> impl Fn(&usize, &usize) ->
 }
 
 /// Moves the `count` best of some positions of `values` to the front, best first.
-pub fn choose_best<N: Number>(values: &[N], largest: bool, positions: &mut [usize], count: usize) {
+pub fn choose_best<N: Number>(
+    values: &[N],
+    largest: bool,
+    positions: &mut [usize],
+    count: usize,
+    frame: &Frame<'_>,
+) {
     let compare = ranking(values, largest);
-    if count < positions.len() {
-        positions.select_nth_unstable_by(count, compare);
-    }
-    positions[..count].sort_unstable_by(compare);
+    sort_front(positions, count, compare, &|| frame.is_cancelled());
 }
 
 /// Moves the positions of the `count > 0` best values to the front of `order`, best first.
 ///
 /// Few values of a long row beat the worst of the best so far, and those that do not are passed over
 /// many at a time.
-fn find_best<N: Number>(values: &[N], largest: bool, order: &mut [usize], count: usize) {
+fn find_best<N: Number>(
+    values: &[N],
+    largest: bool,
+    order: &mut [usize],
+    count: usize,
+    frame: &Frame<'_>,
+) {
     const RUN: usize = 32;
+    // Narrowing down cannot be cancelled, and gains little where so many are kept.
+    const MOST_NARROWED: usize = 1 << 20;
 
     let (mut len, mut bar) = (0, None::<N>);
     for run in pieces(0..values.len(), RUN) {
@@ -121,12 +133,12 @@ fn find_best<N: Number>(values: &[N], largest: bool, order: &mut [usize], count:
             order[len] = position;
             len += 1;
         }
-        if len >= 2 * count {
+        if len >= 2 * count && count <= MOST_NARROWED {
             order[..len].select_nth_unstable_by(count - 1, ranking(values, largest));
             (len, bar) = (count, Some(values[order[count - 1]]));
         }
     }
-    choose_best(values, largest, &mut order[..len], count);
+    choose_best(values, largest, &mut order[..len], count, frame);
 }
 
 /// # Safety
@@ -148,7 +160,7 @@ unsafe fn top_k<T: Stored>(
                 slice::from_raw_parts_mut(worker.scratch(phase.order), len),
             )
         };
-        find_best(values, largest, order, count);
+        find_best(values, largest, order, count, worker.frame);
         (chosen.iter_mut().zip(order)).for_each(|(slot, position)| *slot = *position as i64);
     }
 }

@@ -93,7 +93,13 @@ impl Phase for Suppress {
                 order[candidates] = position;
                 candidates += 1;
             }
-            choose_best(scores, true, &mut order[..candidates], candidates);
+            choose_best(
+                scores,
+                true,
+                &mut order[..candidates],
+                candidates,
+                worker.frame,
+            );
 
             let (boxes, mut len) = (boxes.as_chunks().0, 0);
             for (step, &candidate) in order[..candidates].iter().enumerate() {

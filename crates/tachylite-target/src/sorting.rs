@@ -1,0 +1,113 @@
+//! A sort that can be stopped. The standard library's cannot, and one long row takes it many seconds.
+
+use std::cmp::Ordering;
+
+/// As many positions as are sorted, or compared with a pivot, between two questions.
+const PIECE: usize = 1 << 18;
+
+/// A pivot is the median of so many positions.
+const SAMPLES: usize = 63;
+
+/// Moves the `count` least of some positions to the front, in order. No two may compare equal.
+///
+/// Once `should_stop` says so, it returns and leaves them in any order.
+pub fn sort_front(
+    positions: &mut [usize],
+    count: usize,
+    compare: impl Fn(&usize, &usize) -> Ordering + Copy,
+    should_stop: &dyn Fn() -> bool,
+) {
+    let is_run = |positions: &[usize]| {
+        let way = compare(&positions[0], &positions[1]);
+        positions.is_sorted_by(|left, right| compare(left, right) == way)
+    };
+    let mut rest = (positions, count);
+    // A rising or falling run is quick to sort as it is.
+    while rest.0.len() > PIECE && !is_run(rest.0) {
+        let (positions, count) = rest;
+        let Some(split) = partition(positions, compare, should_stop) else {
+            return;
+        };
+        // Only a row that was made to mislead the samples is split so badly.
+        if split.min(positions.len() - split) < positions.len() / 16 {
+            return sort_at_once(positions, count, compare);
+        }
+        let (low, high) = positions.split_at_mut(split);
+        rest = match count.checked_sub(split) {
+            None | Some(0) => (low, count),
+            Some(others) => {
+                sort_front(low, split, compare, should_stop);
+                (high, others)
+            }
+        };
+    }
+    sort_at_once(rest.0, rest.1, compare);
+}
+
+fn sort_at_once(
+    positions: &mut [usize],
+    count: usize,
+    compare: impl Fn(&usize, &usize) -> Ordering + Copy,
+) {
+    if count < positions.len() {
+        positions.select_nth_unstable_by(count, compare);
+    }
+    positions[..count].sort_unstable_by(compare);
+}
+
+/// Moves about the lesser half to the front, and gives its length unless it was stopped.
+fn partition(
+    positions: &mut [usize],
+    compare: impl Fn(&usize, &usize) -> Ordering + Copy,
+    should_stop: &dyn Fn() -> bool,
+) -> Option<usize> {
+    // Steps of the golden ratio keep in time with no period of the row.
+    let place = |sample| (sample as f64 * 0.618_033_988_749_895).fract() * positions.len() as f64;
+    let mut samples: [_; SAMPLES] = std::array::from_fn(|sample| positions[place(sample) as usize]);
+    let pivot = *samples.select_nth_unstable_by(SAMPLES / 2, compare).1;
+    let mut split = 0;
+    for index in 0..positions.len() {
+        if index % PIECE == 0 && should_stop() {
+            return None;
+        }
+        let is_less = compare(&positions[index], &pivot).is_lt();
+        positions.swap(index, split);
+        split += usize::from(is_less);
+    }
+    Some(split)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    const LENGTH: usize = 2 * PIECE + 9;
+
+    fn scrambled() -> Vec<usize> {
+        Vec::from_iter((0..LENGTH).map(|index| index * 1009 % LENGTH))
+    }
+
+    #[test]
+    fn the_front_of_a_long_row_is_sorted() {
+        for count in [3, PIECE + PIECE / 2, LENGTH] {
+            let mut positions = scrambled();
+            sort_front(&mut positions, count, usize::cmp, &|| false);
+            assert!(positions[..count].iter().copied().eq(0..count));
+        }
+    }
+
+    #[test]
+    fn little_is_compared_once_it_should_stop() {
+        let comparisons = Cell::new(0);
+        let compare = |left: &usize, right: &usize| {
+            comparisons.update(|count| count + 1);
+            left.cmp(right)
+        };
+        sort_front(&mut scrambled(), LENGTH, compare, &|| {
+            comparisons.get() > PIECE / 2
+        });
+        assert!(comparisons.get() < 2 * PIECE);
+    }
+}

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use tachylite::Model;
 
 /// The model's file, which is downloaded first if `argument` is `hf:OWNER/REPO/PATH`.
 pub fn locate(argument: &Path) -> Result<PathBuf> {
@@ -10,6 +11,15 @@ pub fn locate(argument: &Path) -> Result<PathBuf> {
         Some(name) => download(name),
         None => Ok(argument.to_owned()),
     }
+}
+
+/// Fails if writing to `path` would destroy one of the model's own files.
+pub fn check_destination(model: &Model, path: &Path) -> Result<()> {
+    ensure!(
+        !model.is_loaded_from(path),
+        "cannot write {path:?}: that is one of the model's own files"
+    );
+    Ok(())
 }
 
 #[cfg(not(feature = "hub"))]

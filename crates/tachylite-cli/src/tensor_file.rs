@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use tachylite::replacement::Replacement;
-use tachylite::{Outputs, Port, Tensor, Value, onnx};
+use tachylite::{Model, Outputs, Port, Tensor, Value, onnx};
 
+use crate::model::check_destination;
 use crate::npy;
 use crate::values::leaves;
 
@@ -65,7 +66,11 @@ pub fn read(path: &Path) -> Result<Contents> {
 
 /// Writes the outputs into `folder`. No earlier file is replaced until all are written, so a failure
 /// leaves no mixture of two runs. NumPy's files hold one tensor each.
-pub fn write(folder: &Path, format: Format, outputs: &Outputs) -> Result<()> {
+pub fn write(folder: &Path, format: Format, outputs: &Outputs, model: &Model) -> Result<()> {
+    let write = |path: &Path, bytes: &[u8]| -> Result<_> {
+        check_destination(model, path)?;
+        Ok(Replacement::write(path, bytes)?)
+    };
     let mut files = Vec::new();
     for (index, (name, value)) in outputs.names().zip(outputs.iter()).enumerate() {
         match format {
@@ -74,15 +79,12 @@ pub fn write(folder: &Path, format: Format, outputs: &Outputs) -> Result<()> {
                     let path = folder.join(format!("output_{index}{place}.npy"));
                     let writing = || format!("writing {}", path.display());
                     let bytes = npy::encode(&tensor).with_context(writing)?;
-                    files.push(Replacement::write(&path, &bytes)?);
+                    files.push(write(&path, &bytes)?);
                 }
             }
             Format::Pb => {
                 let path = folder.join(format!("output_{index}.pb"));
-                files.push(Replacement::write(
-                    &path,
-                    &onnx::encode_value(name, value)?,
-                )?);
+                files.push(write(&path, &onnx::encode_value(name, value)?)?);
             }
         }
     }

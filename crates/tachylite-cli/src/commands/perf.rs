@@ -17,6 +17,7 @@ use tachylite::replacement::Replacement;
 use tachylite::{Buffer, KernelProfile, Session, Value};
 
 use crate::job::{Job, Switch, report_fallbacks};
+use crate::model::check_destination;
 use crate::text::targets_of;
 use report::{GpuMemory, Kernel, Latency, Report, milliseconds};
 use sweep::Sweep;
@@ -94,6 +95,9 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     );
     let memory_before_bytes = memory("VmRSS:");
     let (mut model, load) = job.model()?;
+    if let Some(path) = &arguments.trace {
+        check_destination(&model, path)?;
+    }
     let host_inputs = job.inputs(&mut model)?;
 
     let start = Instant::now();

@@ -54,7 +54,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         }
     }
     if let Some(folder) = &arguments.output_dir {
-        tensor_file::write(folder, arguments.output_format, &outputs)?;
+        tensor_file::write(folder, arguments.output_format, &outputs, &model)?;
     }
     writeln!(out, "ran on {}", targets_of(&session))?;
     Ok(table(out, rows, |_| false)?)

@@ -141,6 +141,20 @@ fn a_failed_write_replaces_no_earlier_output() {
     }
 }
 
+#[test]
+fn the_model_is_not_written_over() {
+    let (scratch, model) = (Scratch::new(), fs::read(case(DENSE)).unwrap());
+    scratch.write("output_0.pb", &model);
+    for line in [
+        "run output_0.pb --target cpu --output-dir . --output-format pb",
+        "perf output_0.pb --target cpu --trace ./output_0.pb",
+    ] {
+        let mut command = tachylite(&Vec::from_iter(line.split(' ')));
+        (command.current_dir(&scratch.0)).fails(1, "one of the model's own files");
+        assert_eq!(scratch.read("output_0.pb"), model);
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn a_full_disk_leaves_earlier_files_whole() {

@@ -58,6 +58,11 @@ impl Model {
         !self.files.iter().all(|file| file.is_unchanged())
     }
 
+    /// Whether `path` leads to a file that the model was loaded from, by any name or link.
+    pub fn is_loaded_from(&self, path: impl AsRef<Path>) -> bool {
+        self.files.iter().any(|file| file.is_at(path.as_ref()))
+    }
+
     /// A hash of what the model's files held when they were loaded, if it came from files. It is the
     /// same on any machine, and takes a pass over the weights. It finds accidents, not forgeries.
     pub fn digest(&self) -> Option<u128> {

@@ -253,6 +253,20 @@ fn a_file_whose_plan_has_no_checks_gets_them() -> Result<()> {
 }
 
 #[test]
+fn a_file_whose_node_has_an_unknown_attribute_opens_and_can_be_saved_again() -> Result<()> {
+    let old = Session::load(in_tests("fixtures/version-1-unknown-attribute.tachy"))?;
+    let file = saved(&old)?;
+    for session in [old, open(file.clone())?] {
+        let outputs = run(&session, &[Tensor::vector([-1.0_f32, 2.0])])?;
+        assert_eq!(outputs, [Tensor::vector([0.0_f32, 2.0])]);
+    }
+    // So a later release would write it, to which the attribute means something.
+    let error = open(forge(file, br#","lenient":true"#, &[b' '; 15])).unwrap_err();
+    assert!(error.to_string().contains("is not supported"), "{error}");
+    Ok(())
+}
+
+#[test]
 fn a_calibration_of_version_1_finds_its_layers() -> Result<()> {
     let name = "file_domain_spelt_ai_onnx_in_opset_import";
     let original = Session::new(case(name)?, &cpu())?;

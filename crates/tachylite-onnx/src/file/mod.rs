@@ -29,32 +29,40 @@ pub struct Files {
     pub model: Bytes,
     /// Its external data, by the location that it gives.
     pub external: BTreeMap<String, Bytes>,
+    /// Whether an input or an attribute that is not known is passed over with a warning, and not
+    /// refused. Once the files have been read, whether there was any.
+    pub is_lenient: bool,
 }
 
 pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Program> {
-    let model = load_model(path, loader)?;
-    build(model, Storage::beside(path, loader)).map_err(in_file(path))
+    check_start(path)?;
+    let model = loader.load(path)?;
+    build(model, Storage::beside(path, loader), false).map_err(in_file(path))
 }
 
-pub(crate) fn parse(Files { model, external }: Files) -> Result<Program> {
-    build(model, Storage::holding(external))
+pub(crate) fn parse(files: Files) -> Result<Program> {
+    build(
+        files.model,
+        Storage::holding(files.external),
+        files.is_lenient,
+    )
 }
 
-fn build(model: Bytes, storage: Storage) -> Result<Program> {
-    let mut program = resolve::resolve(&decode_model(model.clone())?, storage)?;
+fn build(model: Bytes, storage: Storage, is_lenient: bool) -> Result<Program> {
+    let mut program = resolve::resolve(&decode_model(model.clone())?, storage, is_lenient)?;
     program.files.model = model;
     Ok(program)
 }
 
 /// A file of another kind can have many gigabytes, so it is refused by its start if it can be.
-fn load_model(path: &Path, loader: &mut Loader) -> Result<Bytes> {
+fn check_start(path: &Path) -> Result<()> {
     let start = read_start(path)?;
     if let Err(cause) = proto::Model::decode(start.clone())
         && !may_be_cut_short(&cause.to_string())
     {
         decode_model(start).map_err(in_file(path))?;
     }
-    loader.load(path)
+    Ok(())
 }
 
 /// Whether decoding may have failed only for want of more bytes.
@@ -65,7 +73,12 @@ fn may_be_cut_short(cause: &str) -> bool {
 /// The distinct files that a model keeps its external data in, relative to its folder and never
 /// outside it. They are not opened.
 pub fn external_files(path: &Path) -> Result<Vec<String>> {
-    let model = decode_model(load_model(path, &mut Loader::default())?).map_err(in_file(path))?;
+    check_start(path)?;
+    // A file that holds its own weights is large, and not worth a copy for this.
+    if storage::may_name_a_file(path).is_ok_and(|may| !may) {
+        return Ok(Vec::new());
+    }
+    let model = decode_model(Loader::default().load(path)?).map_err(in_file(path))?;
     let tensors = model.all_tensors().into_iter();
     let locations = (tensors.filter(|tensor| tensor.is_external())).map(storage::location);
     let distinct: Result<BTreeSet<_>> = locations.collect();

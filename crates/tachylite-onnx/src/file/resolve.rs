@@ -2,6 +2,7 @@
 //! gives each call of a function its own copy of the body.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem;
 
 use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
 
@@ -19,7 +20,11 @@ const MAX_COPIED: usize = 1 << 20;
 
 type FunctionKey<'a> = (&'a str, &'a str, &'a str);
 
-pub(super) fn resolve<'a>(model: &'a proto::Model, storage: Storage<'a>) -> Result<Program> {
+pub(super) fn resolve<'a>(
+    model: &'a proto::Model,
+    storage: Storage<'a>,
+    is_lenient: bool,
+) -> Result<Program> {
     let Some(graph) = &model.graph else {
         bail!(
             InvalidModel,
@@ -38,6 +43,8 @@ pub(super) fn resolve<'a>(model: &'a proto::Model, storage: Storage<'a>) -> Resu
     let mut resolver = Resolver {
         functions: functions.collect(),
         storage,
+        is_lenient,
+        has_passed_over: false,
         decoded: HashMap::new(),
         bodies: Vec::new(),
         initializers: HashMap::new(),
@@ -73,6 +80,7 @@ pub(super) fn resolve<'a>(model: &'a proto::Model, storage: Storage<'a>) -> Resu
         initializers: resolver.initializers,
         files: super::Files {
             external: resolver.storage.files,
+            is_lenient: resolver.has_passed_over,
             ..Default::default()
         },
     })
@@ -141,6 +149,8 @@ impl Frame<'_> {
 struct Resolver<'a> {
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
     storage: Storage<'a>,
+    is_lenient: bool,
+    has_passed_over: bool,
     /// Attributes by address, so that the copies of a function share what they hold.
     decoded: HashMap<*const proto::Attribute, Attribute>,
     bodies: Vec<Body>,
@@ -306,7 +316,15 @@ impl<'a> Resolver<'a> {
                 let operator = operators::find(domain(&node.domain), &node.op_type);
                 let operator =
                     operator.ok_or_else(|| error!(Unsupported, "unsupported operator"))?;
-                operator.admit(&inputs, &attributes)?;
+                match operator.admit(&inputs, &attributes) {
+                    Err(error) if self.is_lenient => {
+                        if !mem::replace(&mut self.has_passed_over, true) {
+                            let error = error.context(&origin);
+                            tracing::warn!("{error}, and is ignored as when the model was saved");
+                        }
+                    }
+                    admitted => admitted?,
+                }
                 operator.lowering
             }
         };

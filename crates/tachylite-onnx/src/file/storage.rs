@@ -1,6 +1,8 @@
 //! A model's external data.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Component, Path};
 
 use prost::bytes::Bytes;
@@ -9,6 +11,8 @@ use tachylite_ir::{Loader, Result, bail, error};
 use super::confinement::confine;
 use super::foreign::{Foreign, failed_download};
 use super::proto;
+
+const PIECE_BYTES: u64 = 1 << 18;
 
 /// The file that holds an external tensor, as a path that only goes down from the model's folder.
 pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
@@ -20,6 +24,20 @@ pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
         "the external data {location:?} is outside the model's folder"
     );
     Ok(location)
+}
+
+/// Whether a model's file has the key of a [`location`] anywhere in it. It is read a piece at a time.
+pub(super) fn may_name_a_file(model: &Path) -> io::Result<bool> {
+    // The field's tag, its length and its text.
+    const KEY: &[u8] = b"\x0a\x08location";
+    let (mut file, mut window) = (File::open(model)?, Vec::new());
+    while file.by_ref().take(PIECE_BYTES).read_to_end(&mut window)? > 0 {
+        if memchr::memmem::find(&window, KEY).is_some() {
+            return Ok(true);
+        }
+        window.drain(..window.len().saturating_sub(KEY.len()));
+    }
+    Ok(false)
 }
 
 /// The external data of one model.
@@ -83,5 +101,21 @@ impl<'a> Storage<'a> {
             self.files.insert(location.to_owned(), bytes);
         }
         Ok(&self.files[location])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_location_is_found_across_the_pieces_of_a_file() {
+        let model = tempfile::NamedTempFile::new().unwrap();
+        for (text, is_found) in [("\n\x08location", true), ("\n\nallocation", false)] {
+            for before in PIECE_BYTES - 11..=PIECE_BYTES {
+                std::fs::write(&model, " ".repeat(before as usize) + text).unwrap();
+                assert_eq!(may_name_a_file(model.path()).unwrap(), is_found);
+            }
+        }
     }
 }

@@ -93,7 +93,7 @@ impl Model {
         let file = Bytes::from(bytes.into());
         match saved::is_saved(&file) {
             true => saved::open(file),
-            false => onnx::read(file, BTreeMap::new()).map(Self::new),
+            false => onnx::read(file, BTreeMap::new(), false).map(Self::new),
         }
     }
 

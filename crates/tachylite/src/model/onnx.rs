@@ -25,8 +25,17 @@ pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Arc<dyn Definitio
     Graph::load(path, loader).map(unchanged)
 }
 
-pub(crate) fn read(model: Bytes, external: BTreeMap<String, Bytes>) -> Result<Arc<dyn Definition>> {
-    Graph::from_files(Files { model, external }).map(unchanged)
+pub(crate) fn read(
+    model: Bytes,
+    external: BTreeMap<String, Bytes>,
+    is_lenient: bool,
+) -> Result<Arc<dyn Definition>> {
+    Graph::from_files(Files {
+        model,
+        external,
+        is_lenient,
+    })
+    .map(unchanged)
 }
 
 fn unchanged(graph: Graph) -> Arc<dyn Definition> {
@@ -55,7 +64,11 @@ impl Definition for Onnx {
     }
 
     fn save(&self, writer: &mut Writer) -> Result<SavedModel> {
-        let Files { model, external } = self.graph.files().clone();
+        let Files {
+            model,
+            external,
+            is_lenient,
+        } = self.graph.files().clone();
         Ok(SavedModel::Onnx {
             file: writer.add(model),
             external: (external.into_iter())
@@ -63,6 +76,7 @@ impl Definition for Onnx {
                 .collect(),
             without_defaults: self.without_defaults.clone(),
             seed: self.seed,
+            lenient: is_lenient,
         })
     }
 

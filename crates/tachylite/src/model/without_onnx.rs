@@ -15,7 +15,7 @@ pub(crate) fn load(path: &Path, _: &mut Loader) -> Result<Arc<dyn Definition>> {
     Err(left_out().context(path.display()))
 }
 
-pub(crate) fn read(_: Bytes, _: BTreeMap<String, Bytes>) -> Result<Arc<dyn Definition>> {
+pub(crate) fn read(_: Bytes, _: BTreeMap<String, Bytes>, _: bool) -> Result<Arc<dyn Definition>> {
     Err(left_out())
 }
 

@@ -46,6 +46,9 @@ pub(crate) enum SavedModel {
         /// The defaults that have become inputs, in order.
         without_defaults: Vec<String>,
         seed: Option<u32>,
+        /// Whether it has inputs or attributes that are ignored, as they were when it was first saved.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lenient: bool,
     },
     Program(Vec<SavedCall>),
 }
@@ -93,11 +96,14 @@ pub(crate) fn open(file: Bytes) -> Result<Model> {
             external,
             without_defaults,
             seed,
+            lenient,
         } => {
+            // Builds without a fingerprint ignored whatever they did not know, and did not say so.
+            let lenient = lenient || !manifest.release.contains('+');
             let external = (external.into_iter())
                 .map(|(location, span)| Ok((location, reader.get(span)?)))
                 .collect::<Result<_>>()?;
-            let model = Model::new(onnx::read(reader.get(file)?, external)?);
+            let model = Model::new(onnx::read(reader.get(file)?, external, lenient)?);
             let model = seed
                 .iter()
                 .fold(model, |model, &seed| model.with_seed(seed));

@@ -30,6 +30,9 @@ pub fn gather(
         .flat_map(|(port, value)| value.iter().flat_map(move |value| named_sizes(port, value)))
         .collect();
     sizes.extend(dims.iter().copied());
+    if let Some((name, length)) = mask_length(model, &sizes) {
+        sizes.entry(name).or_insert(length);
+    }
 
     let mut random = Rng::with_seed(seed);
     let mut values = Vec::new();
@@ -65,12 +68,41 @@ pub fn resized(model: &Model, inputs: &[Value], dim: &str, size: usize) -> Resul
         sizes.insert(dim, size).is_some(),
         "no input has a dimension {dim:?}"
     );
+    let mask = mask_length(model, &sizes).filter(|&(name, _)| name != dim);
+    sizes.extend(mask);
+    let is_resized = |(name, given)| name == dim || given != sizes[name];
     let mut random = Rng::with_seed(0);
-    let resize = |(port, value)| match named_sizes(port, value).any(|(name, _)| name == dim) {
+    let resize = |(port, value)| match named_sizes(port, value).any(is_resized) {
         true => generate(port, &sizes, &mut random).map(Value::from),
         false => Ok(value.clone()),
     };
     pairs().map(resize).collect()
+}
+
+/// The dimension that is the length of a decoder's mask, and the size with which it covers the
+/// cache and the new tokens.
+fn mask_length<'a>(model: &'a Model, sizes: &HashMap<&str, usize>) -> Option<(&'a str, usize)> {
+    let shape = |name: &str| (model.inputs().iter().find(|port| port.name() == name))?.shape();
+    let (tokens, cache) = (shape("input_ids")?, shape(model.cache_pairs().first()?.1)?);
+    let is_own = |extent: &&Extent| matches!(extent, Extent::Named(_)) && !tokens.contains(extent);
+    let past = cache.iter().rfind(is_own)?;
+    let total = shape("attention_mask")?.last().filter(is_own);
+    match total.filter(|&total| total != past)? {
+        Extent::Named(name) => Some((
+            name,
+            size(past, sizes).saturating_add(size(tokens.last()?, sizes)),
+        )),
+        _ => None,
+    }
+}
+
+/// A dimension whose size nothing gives has size 1.
+fn size(extent: &Extent, sizes: &HashMap<&str, usize>) -> usize {
+    match extent {
+        Extent::Fixed(size) => *size,
+        Extent::Named(name) => sizes.get(name.as_str()).copied().unwrap_or(1),
+        _ => 1,
+    }
 }
 
 /// The sizes that a value gives to its port's named dimensions.
@@ -207,18 +239,12 @@ fn listed(ports: &[Port]) -> String {
 }
 
 /// Floats lie between -1 and 1. Integers are 0 or 1, which suits masks, flags and most indices.
-/// A dimension whose size nothing gives has size 1.
 fn generate(port: &Port, sizes: &HashMap<&str, usize>, random: &mut Rng) -> Result<Tensor> {
     let (Some(dtype), Some(extents), false) = (port.dtype(), port.shape(), port.is_sequence())
     else {
         bail!("the model does not declare it as a tensor of known type and rank; use --input");
     };
-    let size = |extent: &Extent| match extent {
-        Extent::Fixed(size) => *size,
-        Extent::Named(name) => sizes.get(name.as_str()).copied().unwrap_or(1),
-        _ => 1,
-    };
-    let shape: Vec<usize> = extents.iter().map(size).collect();
+    let shape = Vec::from_iter(extents.iter().map(|extent| size(extent, sizes)));
     let centred = |random: &mut Rng| random.f32() * 2.0 - 1.0;
     match dtype {
         DType::F16 => filled(shape, || f16::from_f32(centred(random))),

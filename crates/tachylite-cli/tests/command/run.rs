@@ -292,6 +292,19 @@ fn missing_inputs_are_generated_from_a_seed() {
 }
 
 #[test]
+fn a_generated_mask_covers_the_cache_and_the_new_tokens() {
+    const DECODER: &str = "mask_covers_cache_and_new_tokens";
+    let printed = Scratch::new()
+        .run(DECODER, "--dim past=4 --dim sequence=3")
+        .succeeds();
+    assert!(printed.notes.contains("\"attention_mask\": i64[1, 7]"));
+    tachylite(&["perf", "--target", "cpu", "--sweep", "past=2..3"])
+        .args(["--seconds", "0", "--warm-up", "0"])
+        .arg(case(DECODER))
+        .succeeds();
+}
+
+#[test]
 fn a_bad_input_is_one_message() {
     let scratch = Scratch::new();
     scratch.write("floats.npy", npy("<f4", "(6,)", &[0; 24]));

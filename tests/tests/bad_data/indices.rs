@@ -198,6 +198,32 @@ fn integers_do_not_divide_by_zero() {
 }
 
 #[test]
+fn an_integer_zero_has_no_negative_power() {
+    let to_the = |exponents: [i64; 2]| [ids(&[2], &[0, -1]), ids(&[2], &exponents)];
+    assert_checks(
+        single(node("Pow", "a,b", "y"), &[1, 1]),
+        &[(&to_the([-1, 2]), r#"Pow "y": the divisor is 0"#)],
+        &to_the([2, -3]),
+        &ids(&[2], &[0, -1]),
+    );
+}
+
+#[test]
+fn one_constant_index_is_named_as_it_was_given() {
+    let graph = graph([node("Gather", "a,back", "y")], "y").input("a", INT64, &[-1]);
+    let graph = graph.constant("back", integers(&[], &[-3]));
+    assert_checks(
+        Model::from_bytes(model(graph, 24)).unwrap(),
+        &[(
+            &[ids(&[2], &[5, 6])],
+            r#"Gather "y": the index -3 is outside the range [-2, 1]"#,
+        )],
+        &[ids(&[3], &[5, 6, 7])],
+        &ids(&[], &[5]),
+    );
+}
+
+#[test]
 fn a_size_does_not_divide_by_zero() {
     let nodes = [
         node("Shape", "a", "size"),

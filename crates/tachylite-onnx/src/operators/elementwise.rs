@@ -93,7 +93,12 @@ pub fn modulo(node: Node) -> Value {
 }
 
 pub fn pow(node: Node) -> Value {
-    let [base, exponent] = operands(node);
+    let [mut base, exponent] = operands(node);
+    if base.dtype().is_integer() {
+        // A negative power divides by the base.
+        let divides = exponent.less(0);
+        base = base.replace_if(divides, base.only_if(divides, 1).as_divisor_of(divides));
+    }
     let common = match (base.dtype(), exponent.dtype()) {
         (base, exponent) if base == exponent => base,
         (base, exponent) if base.is_integer() && exponent.is_integer() => DType::I64,

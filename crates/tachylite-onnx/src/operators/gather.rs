@@ -1,6 +1,6 @@
 //! Operators that read or write elements at given indices.
 
-use tachylite_ir::{DType, Dim, Reduction, Result, ensure};
+use tachylite_ir::{Check, DType, Dim, Reduction, Result, ensure};
 
 use crate::import::Node;
 use crate::vocabulary::Value;
@@ -13,6 +13,7 @@ pub fn gather(node: Node) -> Result<Value> {
     let Some(index) = only.flatten().filter(|index| index.dtype().is_integer()) else {
         return Ok(data.gather(axis, indices.indices_into(&data.dim(axis))));
     };
+    (node.tape).guard(&Check::index(&data.dim(axis)), &index.to_i64().into())?;
     let position = match index.to_i64() {
         from_end @ ..0 => data.dim(axis) + from_end,
         position => position.into(),

@@ -1,11 +1,26 @@
 //! Refusing bad data at run time.
 //!
-//! Each function gives the same integers. A run fails, naming the node, if one that is used through
+//! Each method of a value gives the same integers. A run fails, naming the node, if one that is used through
 //! that result does not pass; a check whose result is unused is dead code.
 
-use tachylite_ir::{Allowed, Check, DType, Dim, Op};
+use tachylite_ir::{Allowed, Check, DType, Dim, Op, Result, Sizes};
 
-use super::Value;
+use super::{Tape, Value};
+
+impl<'a> Tape<'a> {
+    /// Fails unless a dim passes a check, and guards the plan on that.
+    pub fn guard(&'a self, check: &Check, dim: &Dim) -> Result<()> {
+        let passes = match &check.allowed {
+            Allowed::Range(range) => !self.less(dim, range.start()) && !self.less(range.end(), dim),
+            Allowed::NonZero => !self.equal(dim, 0),
+        };
+        if passes {
+            return Ok(());
+        }
+        let actual = check.map_dims(&|bound| self.pin(bound).into());
+        Err(actual.bind(&Sizes::default())?.fault(self.pin(dim)))
+    }
+}
 
 impl Value<'_> {
     /// These integers, each of which must pass a check.

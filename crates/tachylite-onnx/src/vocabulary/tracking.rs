@@ -8,8 +8,8 @@
 use std::rc::Rc;
 
 use tachylite_ir::{
-    Allowed, Atom, Check, DType, Dim, Module, Op, Reduction, Result, Scalar, ScalarOp, Sizes,
-    Tensor, TensorType, Type, ValueId, ensure, error,
+    Atom, DType, Dim, Module, Op, Reduction, Result, Scalar, ScalarOp, Sizes, Tensor, TensorType,
+    Type, ValueId, ensure, error,
 };
 
 use super::Tape;
@@ -200,19 +200,6 @@ impl<'a> Tape<'a> {
             Some(constants) => tensor_of(&ty, constants).map(Known::Tensor),
             None => Ok(Known::Dims(dims.into())),
         }
-    }
-
-    /// Fails unless a dim passes a check, and guards the plan on that.
-    fn guard(&'a self, check: &Check, dim: &Dim) -> Result<()> {
-        let passes = match &check.allowed {
-            Allowed::Range(range) => !self.less(dim, range.start()) && !self.less(range.end(), dim),
-            Allowed::NonZero => !self.equal(dim, 0),
-        };
-        if passes {
-            return Ok(());
-        }
-        let actual = check.map_dims(&|bound| self.pin(bound).into());
-        Err(actual.bind(&Sizes::default())?.fault(self.pin(dim)))
     }
 
     /// The result as dims, if the operator can be applied to them.

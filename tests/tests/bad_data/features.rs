@@ -106,10 +106,10 @@ fn a_category_must_be_known_if_zeros_are_forbidden() {
     );
     assert_limits(
         encoder().ints("cats_int64s", &[0, 1]),
-        &[Tensor::vector(&[0.0_f32])],
+        &[Tensor::vector([0.0_f32])],
         &[(
             0,
-            Tensor::vector(&[f32::NAN]),
+            Tensor::vector([f32::NAN]),
             "OneHotEncoder: the category -9223372036854775808 is not among the 2 that are known",
         )],
     );

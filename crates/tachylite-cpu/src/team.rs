@@ -9,6 +9,8 @@
 //! workers spin; after the last they return to rayon and sleep. A phase of one chunk is always the
 //! caller's, so that a series of them costs no more than on one thread.
 
+use std::mem::ManuallyDrop;
+use std::process;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -20,7 +22,9 @@ const SPINS: u32 = 2000;
 
 /// A thread pool, and a count of the threads at work in runs.
 pub struct Team {
-    pool: ThreadPool,
+    pool: ManuallyDrop<ThreadPool>,
+    /// The id of the process that has the threads.
+    owner: u32,
     /// Callers and recruits. Runs recruit only up to the pool's size, so that many callers
     /// neither queue behind each other's recruits nor crowd the processors.
     busy: AtomicUsize,
@@ -59,7 +63,8 @@ impl Team {
             .thread_name(|index| format!("tachylite-{index}"))
             .build()?;
         Ok(Self {
-            pool,
+            pool: ManuallyDrop::new(pool),
+            owner: process::id(),
             busy: AtomicUsize::new(0),
         })
     }
@@ -100,6 +105,17 @@ impl Team {
         Seats {
             busy: &self.busy,
             count: granted(before),
+        }
+    }
+}
+
+impl Drop for Team {
+    /// A forked process leaks the pool. Ending it takes each thread's lock, and a thread that was
+    /// falling asleep at the fork holds its own for ever.
+    fn drop(&mut self) {
+        if self.owner == process::id() {
+            // SAFETY: the pool is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.pool) };
         }
     }
 }

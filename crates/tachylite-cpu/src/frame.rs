@@ -20,7 +20,7 @@ pub struct Frame<'a> {
     pub arena: Address,
     /// The offset in bytes of each buffer in the arena.
     pub offsets: &'a [usize],
-    /// The first check that failed, if any has.
+    /// The first error that a worker met, such as a check that failed.
     pub fault: OnceLock<Error>,
     pub cancellation: Option<&'a Cancellation>,
 }

@@ -33,11 +33,8 @@ fn element_indices<'a>(node: Node<'a>) -> Result<(Value<'a>, usize)> {
         "the ranks of {data} and {indices} differ"
     );
     for other in (0..data.rank()).filter(|&other| other != axis) {
-        let sizes = [&data.dim(other), &indices.dim(other)];
-        if node.tape.less(sizes[0], sizes[1]) {
-            let message = format!("the indices {indices} are longer than {data} on axis {other}");
-            return Err(node.tape.misfit(&sizes, message));
-        }
+        let message = || format!("the indices {indices} are longer than {data} on axis {other}");
+        (node.tape).at_most(&indices.dim(other), &data.dim(other), message)?;
     }
     let source = indices.broadcast_source();
     let is_repeated =
@@ -180,21 +177,20 @@ pub fn tensor_scatter(node: Node) -> Result<Value> {
         .tape
         .iota(DType::I64, update.dim(axis))
         .along(axis, axis + 1);
-    let sizes = [&cache.dim(axis), &update.dim(axis)];
-    if node.tape.less(sizes[0], sizes[1]) {
-        let message = format!("the update {update} is longer than the cache {cache}");
-        return Err(node.tape.misfit(&sizes, message));
-    }
+    let (length, capacity) = (update.dim(axis), cache.dim(axis));
+    node.tape.at_most(&length, &capacity, || {
+        format!("the update {update} is longer than the cache {cache}")
+    })?;
     let is_circular = node.choice("mode", &["linear", "circular"])? == "circular";
     if let Some(starts) = node.optional(2) {
         let starts = match is_circular {
             true => starts,
-            false => starts.between("write index", 0, sizes[0] - sizes[1]),
+            false => starts.between("write index", 0, &capacity - &length),
         };
         places = places + starts.along(0, axis + 1);
     }
     if is_circular {
-        places = places.modulo(cache.dim(axis));
+        places = places.modulo(capacity);
     }
     Ok(write_along(cache, axis, places, update))
 }

@@ -1,7 +1,7 @@
 //! Refusing bad data at run time.
 //!
-//! Each method of a value gives the same integers. A run fails, naming the node, if one that is used through
-//! that result does not pass; a check whose result is unused is dead code.
+//! Each method of a value gives the same integers. A run fails, naming the node, if one that is
+//! used through that result does not pass; a check whose result is unused is dead code.
 
 use tachylite_ir::{Allowed, Check, DType, Dim, Op, Result, Sizes};
 

@@ -198,8 +198,7 @@ impl<'a> Tape<'a> {
 
     /// Dims as the user would see them for the present inputs.
     pub fn show(&self, dims: &[Dim]) -> Shape {
-        let builder = self.builder.borrow();
-        dims.iter().map(|dim| builder.at_hints(dim)).collect()
+        dims.iter().map(|dim| self.shown(dim)).collect()
     }
 
     /// The same for one dim.
@@ -220,6 +219,19 @@ impl<'a> Tape<'a> {
     pub fn agree(&'a self, left: &Dim, right: &Dim, message: impl FnOnce() -> String) {
         if !self.equal(left, right) {
             self.fail(self.misfit(&[left, right], message()));
+        }
+    }
+
+    /// Fails if a size exceeds a limit.
+    pub fn at_most(
+        &'a self,
+        size: &Dim,
+        limit: &Dim,
+        message: impl FnOnce() -> String,
+    ) -> Result<()> {
+        match self.less(limit, size) {
+            true => Err(self.misfit(&[size, limit], message())),
+            false => Ok(()),
         }
     }
 }

@@ -111,10 +111,7 @@ impl Source for Finished {
 fn recheck(module: &Module) -> Result<Module> {
     let mut checked = Module::new(module.name());
     for (_, instruction) in module.iter() {
-        let in_node = |error: crate::Error| match &instruction.origin {
-            Some(origin) => error.context(origin),
-            None => error,
-        };
+        let in_node = |error: crate::Error| error.at(instruction.origin.as_ref());
         let mut op = match instruction.op.clone() {
             Op::SelectModule { modules, results } => {
                 let inputs: Vec<_> = instruction

@@ -40,7 +40,7 @@ macro_rules! models {
 }
 
 // A software driver spends most of a test compiling shaders, for some seconds a model, so it gets
-// only a few. docs/testing.md says what the names of tests mean to `cargo xtask test`.
+// only a few. docs/internals/testing.md says what the names of tests mean to `cargo xtask test`.
 
 models!([minilm] {
     on_cpu: (cpu, Original, Single),

@@ -1,4 +1,4 @@
-//! The text form of modules, described in `docs/ir.md`.
+//! The text form of modules, described in `docs/internals/ir.md`.
 //!
 //! `{:#}` prints a module completely, and that text parses back to an equal module. `{}` leaves
 //! out origins and the elements of large literals.

@@ -3,8 +3,8 @@
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
-#[doc = include_str!("../../docs/file-format.md")]
-mod file_format {}
+#[doc = include_str!("../../docs/saved-models.md")]
+mod saved_models {}
 
 #[doc = include_str!("../../docs/rust.md")]
 mod rust {}

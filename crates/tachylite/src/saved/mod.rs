@@ -1,4 +1,4 @@
-//! Saved models, whose format docs/file-format.md lays down.
+//! Saved models, whose format docs/internals/file-format.md lays down.
 //!
 //! Every later release has to open what this one writes. So a file rests on things that are stable
 //! already: ONNX, the calls of the [`Program`] builder, and the names of the public options. The

@@ -36,7 +36,7 @@ pub enum Contents {
     /// Little-endian elements at any alignment, often in a mapped file.
     Stored(Bytes),
     /// The result of an operator on other constants.
-    Recipe {
+    Lazy {
         /// The operator.
         op: Op,
         /// Its inputs.
@@ -52,14 +52,14 @@ impl Constant {
     }
 
     /// The result of `op` on `inputs`, not yet evaluated.
-    pub fn recipe(op: Op, inputs: Vec<Constant>) -> Result<Self> {
+    pub fn lazy(op: Op, inputs: Vec<Constant>) -> Result<Self> {
         let types: Vec<_> = inputs.iter().map(Constant::ty).collect();
         let Type::Tensor(ty) = op.infer(&types)? else {
             bail!(InvalidModel, "a constant cannot be a tuple");
         };
         let shape = (ty.shape.as_constant())
             .ok_or_else(|| error!(InvalidModel, "a constant cannot have the type {ty}"))?;
-        let recipe = Self::new(ty.dtype, shape, Contents::Recipe { op, inputs });
+        let recipe = Self::new(ty.dtype, shape, Contents::Lazy { op, inputs });
         ensure!(
             recipe.0.depth <= MAX_DEPTH,
             Unsupported,
@@ -75,11 +75,11 @@ impl Constant {
         (dtype, &shape).hash(&mut hasher);
         match &contents {
             Contents::Stored(bytes) => bytes[..bytes.len().min(SAMPLED_BYTES)].hash(&mut hasher),
-            Contents::Recipe { op, inputs } => (op, inputs).hash(&mut hasher),
+            Contents::Lazy { op, inputs } => (op, inputs).hash(&mut hasher),
         }
         let depth = match &contents {
             Contents::Stored(_) => None,
-            Contents::Recipe { inputs, .. } => inputs.iter().map(|input| input.0.depth + 1).max(),
+            Contents::Lazy { inputs, .. } => inputs.iter().map(|input| input.0.depth + 1).max(),
         };
         Self(Arc::new(Inner {
             depth: depth.unwrap_or(0),
@@ -129,7 +129,7 @@ impl Constant {
     pub fn release_pages(&self) {
         match self.contents() {
             Contents::Stored(bytes) => crate::release_pages(bytes),
-            Contents::Recipe { inputs, .. } => inputs.iter().for_each(Self::release_pages),
+            Contents::Lazy { inputs, .. } => inputs.iter().for_each(Self::release_pages),
         }
     }
 
@@ -166,8 +166,8 @@ impl PartialEq for Contents {
                 std::ptr::eq(&left[..], &right[..]) || left == right
             }
             (
-                Self::Recipe { op, inputs },
-                Self::Recipe {
+                Self::Lazy { op, inputs },
+                Self::Lazy {
                     op: other_op,
                     inputs: other_inputs,
                 },
@@ -199,7 +199,7 @@ impl fmt::Debug for Constant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.contents() {
             Contents::Stored(_) => write!(formatter, "{}", self.ty()),
-            Contents::Recipe { op, inputs } => write!(formatter, "{}{inputs:?}", op.name()),
+            Contents::Lazy { op, inputs } => write!(formatter, "{}{inputs:?}", op.name()),
         }
     }
 }
@@ -211,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_chain_of_recipes_has_a_limit() {
-        let negate = |constant, _| Constant::recipe(ScalarOp::Neg.into(), vec![constant]);
+        let negate = |constant, _| Constant::lazy(ScalarOp::Neg.into(), vec![constant]);
         let longest = (0..MAX_DEPTH).try_fold(Scalar::from(1.0_f32).into(), negate);
         let error = negate(longest.unwrap(), 0).unwrap_err();
         assert!(error.to_string().contains("more than 256 steps"));

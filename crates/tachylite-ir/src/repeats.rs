@@ -35,7 +35,7 @@ impl Repeats {
 
     /// The same for a constant.
     pub(crate) fn add_constant(&mut self, constant: &Constant) -> Result<()> {
-        let Contents::Recipe { inputs, .. } = constant.contents() else {
+        let Contents::Lazy { inputs, .. } = constant.contents() else {
             return Ok(());
         };
         self.add_nested_use()?;

@@ -3,7 +3,7 @@
 use tachylite_ir::ScalarOp::{Cast, Mul, Sub};
 use tachylite_ir::{Constant, Contents, DType, Op};
 
-use crate::recipe::{Recipe, filled};
+use crate::lazy::{LazyOps, filled};
 
 /// More steps than any exporter or pass puts between weights' codes and their product.
 const MAX_STEPS: usize = 12;
@@ -27,7 +27,7 @@ impl Factors {
     }
 
     fn within(constant: &Constant, steps: usize) -> Option<Self> {
-        let Contents::Recipe { op, inputs } = constant.contents() else {
+        let Contents::Lazy { op, inputs } = constant.contents() else {
             return None;
         };
         let steps = steps
@@ -59,7 +59,7 @@ impl Factors {
             _ if op.is_view() || matches!(op, Op::Concat { .. }) => {
                 let parts: Vec<_> = inputs.iter().map(inner).collect::<Option<_>>()?;
                 let joined = |factor: fn(&Self) -> &Constant| {
-                    Constant::recipe(op.clone(), parts.iter().map(factor).cloned().collect()).ok()
+                    Constant::lazy(op.clone(), parts.iter().map(factor).cloned().collect()).ok()
                 };
                 Some(Self {
                     codes: joined(|part| &part.codes)?,

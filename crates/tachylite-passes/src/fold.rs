@@ -62,12 +62,12 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
             _ if op.is_view() || rewriter.ty(input).shape.as_constant().is_none() => {
                 return Ok(None);
             }
-            broadcast => Constant::recipe(broadcast.clone(), vec![constant.clone()])?,
+            broadcast => Constant::lazy(broadcast.clone(), vec![constant.clone()])?,
         });
     }
     need!(!has_symbols(op));
 
-    let recipe = Constant::recipe(op.clone(), inputs)?;
+    let recipe = Constant::lazy(op.clone(), inputs)?;
     // Evaluated, a transposed matrix of quantised weights could no longer be multiplied as codes.
     let is_quantized = matches!(op, Op::Transpose(_)) && Factors::of(&recipe).is_some();
     let constant = if is_small(&recipe) && !is_quantized {
@@ -87,7 +87,7 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 fn is_quick(recipe: &Constant) -> bool {
     match recipe.contents() {
         Contents::Stored(_) => true,
-        Contents::Recipe { op, inputs } => match op {
+        Contents::Lazy { op, inputs } => match op {
             Op::MatMul { .. } => {
                 let depth = inputs[0].shape().last().copied().unwrap_or(1);
                 recipe.count().saturating_mul(depth) <= MAX_MULTIPLICATIONS
@@ -109,13 +109,13 @@ fn is_small(constant: &Constant) -> bool {
     constant.count() <= SMALL
         && match constant.contents() {
             Contents::Stored(_) => true,
-            Contents::Recipe { inputs, .. } => inputs.iter().all(is_small),
+            Contents::Lazy { inputs, .. } => inputs.iter().all(is_small),
         }
 }
 
 fn steps(constant: &Constant) -> usize {
     match constant.contents() {
         Contents::Stored(_) => 0,
-        Contents::Recipe { inputs, .. } => 1 + inputs.iter().map(steps).sum::<usize>(),
+        Contents::Lazy { inputs, .. } => 1 + inputs.iter().map(steps).sum::<usize>(),
     }
 }

@@ -14,13 +14,13 @@ mod decompose;
 mod factors;
 mod fold;
 mod fuse;
-mod integer_products;
 mod layout;
+mod lazy;
 mod limits;
 mod narrow;
 mod pipeline;
 mod precision;
-mod recipe;
+mod qdq;
 mod recognize;
 mod rewrite;
 mod siblings;
@@ -35,8 +35,8 @@ pub use decompose::decompose;
 pub use factors::Factors;
 pub use fold::fold_constants;
 pub use fuse::fuse;
-pub use integer_products::use_integer_products;
 pub use layout::{move_channels_last, sink_transposes};
+pub use lazy::LazyOps;
 pub use limits::{Limits, Unlimited};
 pub use narrow::narrow_to_slices;
 pub use pipeline::Pipeline;
@@ -44,7 +44,7 @@ pub use precision::{
     Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
     quantize_tables, quantize_weights,
 };
-pub use recipe::Recipe;
+pub use qdq::lower_qdq;
 pub use recognize::recognize_composites;
 pub use siblings::merge_sibling_matmuls;
 pub use simplify::simplify;

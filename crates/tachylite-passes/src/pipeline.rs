@@ -6,9 +6,9 @@ use tachylite_ir::{Error, Module, Result, bail, verify};
 
 use crate::fuse::make_separate_kernels;
 use crate::{
-    Limits, decompose, fold_conv_scales, fuse, merge_sibling_matmuls, move_channels_last,
-    narrow_to_slices, recognize_composites, remove_dead_code, simplify, sink_transposes,
-    use_integer_products,
+    Limits, decompose, fold_conv_scales, fuse, lower_qdq, merge_sibling_matmuls,
+    move_channels_last, narrow_to_slices, recognize_composites, remove_dead_code, simplify,
+    sink_transposes,
 };
 
 /// The passes that a program can do without, in the order that they run.
@@ -76,9 +76,7 @@ impl Pipeline {
             &[
                 ("decompose", &|module| decompose(module, limits)),
                 ("merge-sibling-matmuls", &merge_sibling_matmuls),
-                ("use-integer-products", &|module| {
-                    use_integer_products(module, limits)
-                }),
+                ("use-integer-products", &|module| lower_qdq(module, limits)),
                 ("move-channels-last", &move_channels_last),
                 ("sink-transposes", &sink_transposes),
                 ("make-kernels", &make_kernels),

@@ -106,7 +106,7 @@ fn merge(
     family: &[Projection<'_>],
 ) -> Result<ValueId> {
     let weights = family.iter().map(|member| member.weights.clone()).collect();
-    let weights = Constant::recipe(Op::Concat { axis: 1 }, weights)?;
+    let weights = Constant::lazy(Op::Concat { axis: 1 }, weights)?;
     let weights = rewriter.literal(&weights)?;
     let input = rewriter.replacements_of(&[input])[0];
     let product = rewriter.emit(matmul.clone(), &[input, weights])?;

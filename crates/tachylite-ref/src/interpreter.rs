@@ -69,11 +69,11 @@ pub(crate) fn constant(root: &Constant) -> Result<View> {
         let value = match constant.contents() {
             _ if values.contains_key(constant) => continue,
             Contents::Stored(_) => module.add(Op::Literal(constant.clone()), &[])?,
-            Contents::Recipe { op, inputs } if is_ready => {
+            Contents::Lazy { op, inputs } if is_ready => {
                 let inputs: Vec<_> = inputs.iter().map(|input| values[input]).collect();
                 module.add(op.clone(), &inputs)?
             }
-            Contents::Recipe { inputs, .. } => {
+            Contents::Lazy { inputs, .. } => {
                 pending.push((constant, true));
                 pending.extend(inputs.iter().map(|input| (input, false)));
                 continue;

@@ -77,7 +77,7 @@ impl Storage {
     fn unaligned(constant: &Constant) -> Result<Self> {
         match constant.contents() {
             Contents::Stored(_) => Ok(Self::Stored(constant.clone())),
-            Contents::Recipe { .. } => tachylite_ref::materialize(constant).map(Self::Tensor),
+            Contents::Lazy { .. } => tachylite_ref::materialize(constant).map(Self::Tensor),
         }
     }
 
@@ -85,7 +85,7 @@ impl Storage {
         match self {
             Self::Stored(constant) => match constant.contents() {
                 Contents::Stored(bytes) => bytes.as_ptr().cast_mut(),
-                Contents::Recipe { .. } => unreachable!("recipes are evaluated to tensors"),
+                Contents::Lazy { .. } => unreachable!("recipes are evaluated to tensors"),
             },
             Self::Tensor(tensor) => tensor.as_bytes().as_ptr().cast_mut(),
             Self::Packed { memory, offset, .. } => memory.start().wrapping_add(*offset),

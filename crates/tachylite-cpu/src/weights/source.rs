@@ -23,7 +23,7 @@ pub struct Source<'a> {
 pub fn beneath_views(constant: &Constant) -> (&Constant, Layout) {
     let mut views = Vec::new();
     let mut base = constant;
-    while let Contents::Recipe { op, inputs } = base.contents() {
+    while let Contents::Lazy { op, inputs } = base.contents() {
         match op {
             Op::Elementwise(ScalarOp::Cast(DType::F32)) if inputs[0].dtype().bits() <= 16 => {}
             _ if op.is_view() => views.push(op),
@@ -42,7 +42,7 @@ pub fn beneath_views(constant: &Constant) -> (&Constant, Layout) {
 /// The matrices that lie side by side in a constant, as the weights of merged products do.
 pub fn side_by_side(constant: &Constant) -> &[Constant] {
     match constant.contents() {
-        Contents::Recipe {
+        Contents::Lazy {
             op: Op::Concat { axis: 1 },
             inputs,
         } if constant.shape().len() == 2 => inputs,

@@ -112,7 +112,7 @@ mod tests {
         let bytes = share_mapping(Recorder(vec![0; 100], sender));
         let mapped = Constant::from_shared(DType::U8, vec![30], bytes.slice(10..40)).unwrap();
         let owned = Constant::from(Tensor::vector([0_u8; 5]));
-        let both = Constant::recipe(Op::Concat { axis: 0 }, vec![owned, mapped]).unwrap();
+        let both = Constant::lazy(Op::Concat { axis: 0 }, vec![owned, mapped]).unwrap();
         both.release_pages();
         assert_eq!(Vec::from_iter(released.try_iter()), vec![10..40; 1]);
     }

@@ -69,7 +69,7 @@ impl Printer<'_> {
                 let elements = joined(elements).to_string();
                 write!(self, "{ty} {{{elements}}}")
             }
-            Contents::Recipe { op, inputs } => {
+            Contents::Lazy { op, inputs } => {
                 let dtypes = inputs.iter().map(|input| Input::unnamed(input.dtype()));
                 self.operation(op, &dtypes.collect::<Vec<_>>(), &mut |printer| {
                     write!(printer, " (")?;
@@ -115,7 +115,7 @@ impl Parser<'_> {
             let dtypes = inputs.iter().map(|input| Input::unnamed(input.dtype()));
             Ok(dtypes.collect())
         })?;
-        Constant::recipe(op, inputs).map_err(|error| self.locate(mark, error))
+        Constant::lazy(op, inputs).map_err(|error| self.locate(mark, error))
     }
 
     fn stored(&mut self) -> Result<Constant> {

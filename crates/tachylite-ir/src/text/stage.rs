@@ -29,7 +29,7 @@ impl Stage {
         let text = fmt::from_fn(|formatter| Printer::new(formatter).stage(self, &constants));
         let elements = constants.iter().map(|constant| match constant.contents() {
             Contents::Stored(bytes) => Some(bytes.clone()),
-            Contents::Recipe { .. } => None,
+            Contents::Lazy { .. } => None,
         });
         (format!("{text:#}"), elements.flatten().collect())
     }
@@ -77,7 +77,7 @@ fn ingredients_first(roots: Vec<Constant>) -> Vec<Constant> {
             order.push(constant.clone());
         } else if seen.insert(constant) {
             pending.push((constant, true));
-            if let Contents::Recipe { inputs, .. } = constant.contents() {
+            if let Contents::Lazy { inputs, .. } = constant.contents() {
                 pending.extend(inputs.iter().map(|input| (input, false)));
             }
         }
@@ -92,7 +92,7 @@ impl Printer<'_> {
             write!(self, "{}", if number == 0 { "" } else { ",\n" })?;
             match constant.contents() {
                 Contents::Stored(_) => write!(self, "{}", constant.ty())?,
-                Contents::Recipe { .. } => self.constant(constant)?,
+                Contents::Lazy { .. } => self.constant(constant)?,
             }
             self.numbered.insert(constant.clone(), number);
         }

@@ -36,7 +36,7 @@ impl<'a> Tape<'a> {
         }
         let inputs = instruction.inputs.iter();
         let inputs = inputs.map(|&input| self.recipe(input, steps_left));
-        Constant::recipe(instruction.op, inputs.collect::<Option<_>>()?).ok()
+        Constant::lazy(instruction.op, inputs.collect::<Option<_>>()?).ok()
     }
 }
 

@@ -9,7 +9,7 @@ use tachylite_ir::{Constant, DType, Instruction, Module, Op, Reduction, Result, 
 use super::Scope;
 use super::layer::{Layer, is_contraction, plain_weights};
 use crate::fold::SMALL;
-use crate::recipe::Recipe;
+use crate::lazy::LazyOps;
 use crate::rewrite::rebuild;
 
 /// The lengths of block, of which the first that divides the depth is taken. At 32, the scales add
@@ -113,7 +113,7 @@ fn quantize_rows(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
     let highest = blocks.reduce_keeping(Reduction::Max, &[2])?;
     let lowest = blocks.reduce_keeping(Reduction::Min, &[2])?;
     let is_positive = lowest.then(Neg)?.with(Less, &highest)?;
-    let extreme = Constant::recipe(Select.into(), vec![is_positive, highest, lowest])?;
+    let extreme = Constant::lazy(Select.into(), vec![is_positive, highest, lowest])?;
     let scale = extreme.with_number(Div, -middle)?;
 
     // The cast rounds down. A block of zeros gives NaN here, and some code with a scale of 0.

@@ -17,8 +17,8 @@ use tachylite_ir::{
 use super::layer::Layer;
 use super::ranges::key_of;
 use super::{Ranges, Scope};
-use crate::integer_products::codes::Quantized;
-use crate::recipe::{Recipe, aligned, axes_but};
+use crate::lazy::{LazyOps, aligned, axes_but};
+use crate::qdq::codes::Quantized;
 use crate::rewrite::{Rewriter, rebuild, repeated_constant};
 
 /// A channel's step grows with this power of its magnitude. At 1 the weights would bear all the

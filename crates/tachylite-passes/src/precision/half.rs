@@ -16,7 +16,7 @@ use super::layer::{is_contraction, is_outer_product};
 use crate::Factors;
 use crate::factors::is_byte;
 use crate::fold::SMALL;
-use crate::integer_products::codes::MAX_STEPS;
+use crate::qdq::codes::MAX_STEPS;
 use crate::rewrite::{Rewriter, rebuild};
 
 /// The position of the mask among the inputs of [`Op::Attention`].

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tachylite_ir::{Constant, Contents, DType, Module, Op, Reduction, Result, ValueId};
 
 use super::layer::Layer;
-use crate::recipe::axes_but;
+use crate::lazy::axes_but;
 use crate::rewrite::Rewriter;
 
 /// For each layer's key, the lowest and the highest value in each channel of its input.
@@ -74,7 +74,7 @@ pub(super) fn key_of(weights: &Constant) -> u64 {
         };
         match constant.contents() {
             Contents::Stored(bytes) => largest = largest.max((bytes.len(), sample(bytes))),
-            Contents::Recipe { op, inputs } => {
+            Contents::Lazy { op, inputs } => {
                 if let Op::Slice(slice) = op {
                     starts = starts.wrapping_add(slice.start.as_constant().unwrap_or(0));
                 }

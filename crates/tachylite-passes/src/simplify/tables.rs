@@ -30,7 +30,7 @@ fn rows_of(
 ) -> Result<ValueId> {
     let count: Dim = rewriter.shape(indices).count();
     let shape: Shape = constant.ty().shape.with(0, count);
-    if let Contents::Recipe { op, inputs } = constant.contents()
+    if let Contents::Lazy { op, inputs } = constant.contents()
         && constant.dtype().is_float()
         && steps > 0
     {

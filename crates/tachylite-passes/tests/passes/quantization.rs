@@ -1,13 +1,13 @@
 //! Products of dequantised tensors.
 
 use tachylite_ir::{Module, Op, Result};
-use tachylite_passes::{Unlimited, lower, simplify, use_integer_products};
+use tachylite_passes::{Unlimited, lower, lower_qdq, simplify};
 
 use crate::check::{F32_TOLERANCE, count, rewritten, snapshot, splat};
 use crate::limits::Abilities;
 
 fn pass(module: &Module) -> Result<Module> {
-    use_integer_products(&simplify(module)?, &Unlimited)
+    lower_qdq(&simplify(module)?, &Unlimited)
 }
 
 /// `%x`, of shape `[s0, 2, 4]`, from codes of the given type.
@@ -79,7 +79,7 @@ fn views_may_stand_between_the_codes_and_a_matrix_product() {
         input("u8", "2.0")
     );
     assert!(has_integer_product(&rewritten(&pass, &body, F32_TOLERANCE)));
-    let declined = |module: &Module| use_integer_products(module, &Abilities::NONE);
+    let declined = |module: &Module| lower_qdq(module, &Abilities::NONE);
     assert!(!has_integer_product(&rewritten(
         &declined,
         &body,

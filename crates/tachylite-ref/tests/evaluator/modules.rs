@@ -127,7 +127,7 @@ fn a_recipe_reads_misaligned_weights() {
     let bytes = bytes::Bytes::from_iter([0].into_iter().chain(elements)).slice(1..);
     let weights = Constant::from_shared(DType::F32, vec![rows, columns], bytes).unwrap();
     let scales = Tensor::new([1, rows], Vec::from_iter((0..rows).map(|row| row as f32))).unwrap();
-    let recipe = |op: Op, inputs: &[Constant]| Constant::recipe(op, inputs.to_vec()).unwrap();
+    let recipe = |op: Op, inputs: &[Constant]| Constant::lazy(op, inputs.to_vec()).unwrap();
     let transposed = recipe(Op::Transpose(vec![1, 0]), &[weights]);
     let scales = recipe(Op::Broadcast(Shape::new([columns, rows])), &[scales.into()]);
     let scaled = recipe(ScalarOp::Mul.into(), &[transposed, scales]);
@@ -142,7 +142,7 @@ fn a_recipe_reads_misaligned_weights() {
 
 #[test]
 fn a_step_that_a_recipe_shares_runs_once() {
-    let double = |half: Constant| Constant::recipe(ScalarOp::Add.into(), vec![half; 2]).unwrap();
+    let double = |half: Constant| Constant::lazy(ScalarOp::Add.into(), vec![half; 2]).unwrap();
     let power = (0..62).fold(Tensor::scalar(1_i64).into(), |half, _| double(half));
     assert_eq!(materialize(&power).unwrap(), Tensor::scalar(1_i64 << 62));
 }

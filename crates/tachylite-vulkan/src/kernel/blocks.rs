@@ -12,7 +12,7 @@ use tachylite_ir::{
     Constant, Contents, DType, Dim, Expr, Layout, Op, Operand, Result, Scalar, ScalarOp, Shape,
     Slice,
 };
-use tachylite_passes::{Factors, Recipe};
+use tachylite_passes::{Factors, LazyOps};
 use tachylite_target::Buffer;
 
 use super::Job;
@@ -196,7 +196,7 @@ fn repeats_down(constant: &Constant, views: &[Op], length: usize) -> bool {
         let repeats: Dim = repeats.map(|mode| &mode.size).product();
         repeats.is_multiple_of(length)
     });
-    let Contents::Recipe { op, inputs } = constant.contents() else {
+    let Contents::Lazy { op, inputs } = constant.contents() else {
         return is_repeated;
     };
     let all = |views: &[Op]| {
@@ -223,7 +223,7 @@ fn repeats_down(constant: &Constant, views: &[Op], length: usize) -> bool {
 fn only_number(constant: &Constant) -> Option<f64> {
     let source = beneath_views(constant);
     match source.contents() {
-        Contents::Recipe {
+        Contents::Lazy {
             op: Op::Concat { .. },
             inputs,
         } => {
@@ -236,7 +236,7 @@ fn only_number(constant: &Constant) -> Option<f64> {
 
 fn beneath_views(constant: &Constant) -> &Constant {
     match constant.contents() {
-        Contents::Recipe { op, inputs } if op.is_view() => beneath_views(&inputs[0]),
+        Contents::Lazy { op, inputs } if op.is_view() => beneath_views(&inputs[0]),
         _ => constant,
     }
 }

@@ -310,9 +310,9 @@ fn block_diagonal(weights: Constant, groups: usize, merged: usize) -> Result<Con
     let channels = weights.shape()[weights.shape().len() - 1];
     let lines = weights.count() / groups / channels.max(1);
     let spread = |constant: Constant, shape: [usize; 5]| {
-        let constant = Constant::recipe(Op::Reshape(Shape::new(shape)), vec![constant])?;
+        let constant = Constant::lazy(Op::Reshape(Shape::new(shape)), vec![constant])?;
         let whole = Shape::new([groups / merged, merged, lines, merged, channels]);
-        Constant::recipe(Op::Broadcast(whole), vec![constant])
+        Constant::lazy(Op::Broadcast(whole), vec![constant])
     };
     let diagonal = (0..merged * merged).map(|position| position % (merged + 1) == 0);
     let diagonal = Tensor::vector(Vec::from_iter(diagonal));
@@ -322,7 +322,7 @@ fn block_diagonal(weights: Constant, groups: usize, merged: usize) -> Result<Con
         spread(weights, [groups / merged, merged, lines, 1, channels])?,
         spread(zero.into(), [1; 5])?,
     ];
-    Constant::recipe(ScalarOp::Select.into(), choices)
+    Constant::lazy(ScalarOp::Select.into(), choices)
 }
 
 impl Image {

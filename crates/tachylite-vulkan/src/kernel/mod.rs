@@ -195,15 +195,13 @@ impl<'a> Job<'a> {
         match is_whole {
             false => None,
             true if constant.ty().shape == operand.shape => Some(constant.clone()),
-            true => {
-                Constant::recipe(Op::Reshape(operand.shape.clone()), vec![constant.clone()]).ok()
-            }
+            true => Constant::lazy(Op::Reshape(operand.shape.clone()), vec![constant.clone()]).ok(),
         }
     }
 
     /// A weight rearranged by `op`, and the operand that loads it from [`Emitter::with_weights`].
     fn rearrange(self, weight: Constant, op: Op) -> Result<(Constant, Operand)> {
-        let weight = Constant::recipe(op, vec![weight])?;
+        let weight = Constant::lazy(op, vec![weight])?;
         let shape = weight.ty().shape.clone();
         let mut expr = Expr::default();
         expr.load(

@@ -1,7 +1,7 @@
 //! The weights of a product, in the form that `packed.glsl` multiplies by.
 
 use tachylite_ir::{Constant, DType, Expr, Layout, Reduction, Result, ScalarOp, Shape};
-use tachylite_passes::Recipe;
+use tachylite_passes::LazyOps;
 
 use super::{Contraction, Job, Lanes, Weight};
 use crate::link::{Argument, Emitter, Form, Id, Point};

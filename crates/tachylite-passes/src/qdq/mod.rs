@@ -23,7 +23,7 @@ use tachylite_ir::{
 use self::codes::{Dequantized, SHIFT, flip_signedness, keep_codes, pool_codes};
 use self::weights::Weights;
 use crate::Limits;
-use crate::recipe::{axes_but, filled};
+use crate::lazy::{axes_but, filled};
 use crate::rewrite::{Rewriter, Rewritten, need, rewrite};
 use crate::simplify::followed_by_simplify;
 
@@ -32,10 +32,10 @@ const MAX_TERMS: i64 = 1 << 15;
 
 /// Turns products of dequantised tensors into integer products, where the target prefers those, and
 /// keeps the tensors between them as codes.
-pub fn use_integer_products(module: &Module, limits: &dyn Limits) -> Result<Module> {
+pub fn lower_qdq(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let rules = followed_by_simplify(&[pool_codes, keep_codes]);
     let mut has_any = false;
-    let nested = |_, nested: &Module| use_integer_products(nested, limits);
+    let nested = |_, nested: &Module| lower_qdq(nested, limits);
     let mut rewriter = Rewriter::new(module, &rules);
     let outputs = rewriter.walk(nested, |rewriter, _, op, inputs| {
         let copy = rewriter.emit(op, &inputs)?;

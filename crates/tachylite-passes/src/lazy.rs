@@ -3,7 +3,7 @@
 use tachylite_ir::{Constant, DType, Op, Reduction, Result, Scalar, ScalarOp, Shape};
 
 /// The steps of a recipe. Each gives a constant that a target evaluates when it packs its weights.
-pub trait Recipe {
+pub trait LazyOps {
     /// The result of an operator that has one input.
     fn then(&self, op: impl Into<Op>) -> Result<Constant>;
 
@@ -26,9 +26,9 @@ pub trait Recipe {
     fn with_number(&self, op: ScalarOp, number: f64) -> Result<Constant>;
 }
 
-impl Recipe for Constant {
+impl LazyOps for Constant {
     fn then(&self, op: impl Into<Op>) -> Result<Constant> {
-        Constant::recipe(op.into(), vec![self.clone()])
+        Constant::lazy(op.into(), vec![self.clone()])
     }
 
     fn cast(&self, dtype: DType) -> Result<Constant> {
@@ -61,7 +61,7 @@ impl Recipe for Constant {
 
     fn with(&self, op: ScalarOp, other: &Constant) -> Result<Constant> {
         let inputs = vec![self.clone(), other.broadcast(self.shape())?];
-        Constant::recipe(op.into(), inputs)
+        Constant::lazy(op.into(), inputs)
     }
 
     fn with_number(&self, op: ScalarOp, number: f64) -> Result<Constant> {

@@ -5,7 +5,7 @@ use tachylite_ir::{Constant, Contents, DType, Dim, Layout, Op, Result, Slice, Te
 
 use super::codes::SHIFT;
 use crate::Factors;
-use crate::recipe::{Recipe, axes_but};
+use crate::lazy::{LazyOps, axes_but};
 use crate::rewrite::need;
 
 /// `(codes - zero) * scale`, where the last two are vectors.
@@ -39,7 +39,7 @@ impl Weights {
 
 /// The elements of a constant along one axis, if its recipe shows that it repeats along the others.
 fn along(constant: &Constant, axis: usize) -> Result<Option<Constant>> {
-    if let Contents::Recipe { op, inputs } = constant.contents() {
+    if let Contents::Lazy { op, inputs } = constant.contents() {
         let on_vectors = match op {
             Op::Concat { axis: joined } if *joined == axis => Some(Op::Concat { axis: 0 }),
             Op::Elementwise(Cast(_) | Mul) => Some(op.clone()),
@@ -48,7 +48,7 @@ fn along(constant: &Constant, axis: usize) -> Result<Option<Constant>> {
         if let Some(op) = on_vectors {
             let vectors = inputs.iter().map(|input| along(input, axis));
             need!(let Some(vectors) = vectors.collect::<Result<Option<_>>>()?);
-            return Constant::recipe(op, vectors).map(Some);
+            return Constant::lazy(op, vectors).map(Some);
         }
     }
     let others = axes_but(axis, constant.shape().len());
@@ -69,7 +69,7 @@ fn along(constant: &Constant, axis: usize) -> Result<Option<Constant>> {
 /// Where each element of a constant lies in the one beneath its views and casts.
 fn layout_of(mut constant: &Constant) -> Option<Layout> {
     let mut views = Vec::new();
-    while let Contents::Recipe { op, inputs } = constant.contents()
+    while let Contents::Lazy { op, inputs } = constant.contents()
         && (op.is_view() || matches!(op, Op::Elementwise(Cast(_))))
     {
         views.extend(op.is_view().then_some(op));

@@ -141,7 +141,7 @@ struct Fusion {
 }
 
 impl Limits for Fusion {
-    fn keeps(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
+    fn has_composite(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
         inputs.iter().all(|input| input.dtype != DType::F64)
     }
 
@@ -149,7 +149,7 @@ impl Limits for Fusion {
         self.has_quick_integers
     }
 
-    fn prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
+    fn fuses_prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
         match anchor {
             Op::Conv(_) if operand.combines_tensors() => true,
             // These read an element more than once, or by address. They take any view, and copy the
@@ -164,7 +164,7 @@ impl Limits for Fusion {
         }
     }
 
-    fn epilogue(&self, anchor: &Op) -> bool {
+    fn fuses_epilogue(&self, anchor: &Op) -> bool {
         !matches!(
             anchor,
             Op::Concat { .. }
@@ -175,8 +175,8 @@ impl Limits for Fusion {
         )
     }
 
-    fn store(&self, anchor: &Op, _layout: &Layout) -> bool {
-        self.epilogue(anchor)
+    fn fuses_store(&self, anchor: &Op, _layout: &Layout) -> bool {
+        self.fuses_epilogue(anchor)
     }
 
     fn max_buffers(&self) -> usize {

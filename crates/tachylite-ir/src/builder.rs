@@ -12,11 +12,11 @@ use crate::{
 
 /// How a plan should treat one axis of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Axis<'a> {
+pub enum InputAxis<'a> {
     /// The size is compiled in.
-    Fixed,
+    Static,
     /// The size gets a symbol of its own.
-    Free,
+    Dynamic,
     /// The size shares a symbol with the axes that have the same name and the same size.
     Named(&'a str),
 }
@@ -61,7 +61,7 @@ impl<'a> Builder<'a> {
         &mut self,
         name: &str,
         argument: &'a dyn Argument,
-        axes: &[Axis<'_>],
+        axes: &[InputAxis<'_>],
     ) -> Result<ValueId> {
         ensure!(
             axes.len() == argument.shape().len(),
@@ -71,9 +71,9 @@ impl<'a> Builder<'a> {
             TensorType::of(argument)
         );
         let dims = (axes.iter().zip(argument.shape())).map(|(axis, &size)| match axis {
-            Axis::Fixed => size.into(),
-            Axis::Free => self.assumptions.fresh(size as i64),
-            Axis::Named(name) => (self.named.entry((name.to_string(), size)))
+            InputAxis::Static => size.into(),
+            InputAxis::Dynamic => self.assumptions.fresh(size as i64),
+            InputAxis::Named(name) => (self.named.entry((name.to_string(), size)))
                 .or_insert_with(|| self.assumptions.fresh(size as i64))
                 .clone(),
         });

@@ -229,7 +229,7 @@ impl Op {
     }
 
     /// Whether the operator takes no inputs.
-    pub fn is_source(&self) -> bool {
+    pub fn is_leaf(&self) -> bool {
         matches!(
             self,
             Self::Parameter { .. } | Self::Literal(_) | Self::Iota { .. } | Self::DimValue(_)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::{DType, Element, Narrow, Tensor};
+use crate::{DType, Element, StorageFormat, Tensor};
 
 /// One value of any element type. Compared and hashed by its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ impl Scalar {
             DType::BF16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
-            _ if let Some(narrow) = Narrow::of(dtype) => narrow.nearest(value).into(),
+            _ if let Some(narrow) = StorageFormat::of(dtype) => narrow.nearest(value).into(),
             _ => {
                 let (lowest, highest) = (Self::lowest(dtype), Self::highest(dtype));
                 (value as i128).clamp(lowest.to_i128(), highest.to_i128()) as u64
@@ -106,7 +106,7 @@ impl Scalar {
             DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
-            dtype if let Some(narrow) = Narrow::of(dtype) => narrow.decode(self.bits as u8),
+            dtype if let Some(narrow) = StorageFormat::of(dtype) => narrow.decode(self.bits as u8),
             _ => self.to_i128() as f64,
         }
     }
@@ -115,7 +115,9 @@ impl Scalar {
     pub fn to_i128(self) -> i128 {
         let unused = 64 - self.dtype.bits();
         match self.dtype {
-            dtype if dtype.is_float() || Narrow::of(dtype).is_some() => self.to_f64() as i128,
+            dtype if dtype.is_float() || StorageFormat::of(dtype).is_some() => {
+                self.to_f64() as i128
+            }
             dtype if dtype.is_signed_integer() => ((self.bits << unused) as i64 >> unused).into(),
             _ => self.bits.into(),
         }

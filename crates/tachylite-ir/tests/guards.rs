@@ -1,6 +1,6 @@
 //! Which inputs a specialised module goes on to serve.
 
-use tachylite_ir::{Axis, Builder, Dim, Op, ScalarOp, Stage, Tensor, ValueId, verify};
+use tachylite_ir::{Builder, Dim, InputAxis, Op, ScalarOp, Stage, Tensor, ValueId, verify};
 
 fn vectors(lengths: &[usize]) -> Vec<Tensor> {
     let vector = |&length: &usize| Tensor::vector(vec![0_f32; length]);
@@ -10,7 +10,7 @@ fn vectors(lengths: &[usize]) -> Vec<Tensor> {
 /// Specialises for vectors of the given lengths, letting `ask` question their sizes.
 fn specialize(
     lengths: &[usize],
-    axis: Axis<'_>,
+    axis: InputAxis<'_>,
     ask: impl FnOnce(&mut Builder<'_>, &[ValueId], &[Dim]),
 ) -> Stage {
     let arguments = vectors(lengths);
@@ -34,7 +34,7 @@ fn serves(stage: &Stage, lengths: &[usize]) -> bool {
 
 #[test]
 fn sizes_zero_and_one_are_constants() {
-    let stage = specialize(&[1, 5], Axis::Free, |_, _, _| {});
+    let stage = specialize(&[1, 5], InputAxis::Dynamic, |_, _, _| {});
     assert_eq!(stage.signature.to_string(), "(f32[1], f32[s0]) if s0 >= 2");
     assert!(serves(&stage, &[1, 900]));
     assert!(!serves(&stage, &[2, 5]) && !serves(&stage, &[1, 1]));
@@ -42,15 +42,15 @@ fn sizes_zero_and_one_are_constants() {
 
 #[test]
 fn a_name_is_shared_only_while_sizes_agree() {
-    let shared = specialize(&[4, 4], Axis::Named("n"), |_, _, _| {});
+    let shared = specialize(&[4, 4], InputAxis::Named("n"), |_, _, _| {});
     assert!(serves(&shared, &[6, 6]) && !serves(&shared, &[6, 7]));
-    let apart = specialize(&[4, 5], Axis::Named("n"), |_, _, _| {});
+    let apart = specialize(&[4, 5], InputAxis::Named("n"), |_, _, _| {});
     assert!(serves(&apart, &[6, 6]) && serves(&apart, &[6, 7]));
 }
 
 #[test]
 fn an_equality_makes_dims_the_same() {
-    let stage = specialize(&[7, 3, 4], Axis::Free, |builder, inputs, sizes| {
+    let stage = specialize(&[7, 3, 4], InputAxis::Dynamic, |builder, inputs, sizes| {
         let joined = builder.add(Op::Concat { axis: 0 }, &inputs[1..]).unwrap();
         assert!(builder.add(ScalarOp::Add, &[inputs[0], joined]).is_err());
         assert!(builder.equal(&sizes[0], &(&sizes[1] + &sizes[2])).unwrap());
@@ -62,7 +62,7 @@ fn an_equality_makes_dims_the_same() {
 
 #[test]
 fn halving_and_doubling_serves_every_even_size() {
-    let stage = specialize(&[8], Axis::Free, |builder, _, sizes| {
+    let stage = specialize(&[8], InputAxis::Dynamic, |builder, _, sizes| {
         let restored = sizes[0].div_floor(2) * 2;
         assert!(builder.equal(&sizes[0], &restored).unwrap());
         assert_eq!(builder.resolve(&sizes[0]), builder.resolve(&restored));
@@ -72,7 +72,7 @@ fn halving_and_doubling_serves_every_even_size() {
 
 #[test]
 fn an_unsolvable_equality_pins_a_size() {
-    let stage = specialize(&[4, 6], Axis::Free, |builder, _, sizes| {
+    let stage = specialize(&[4, 6], InputAxis::Dynamic, |builder, _, sizes| {
         assert!(builder.equal(&(&sizes[0] * &sizes[1]), &24.into()).unwrap());
     });
     assert!(!serves(&stage, &[4, 7]) && !serves(&stage, &[5, 6]));
@@ -80,7 +80,7 @@ fn an_unsolvable_equality_pins_a_size() {
 
 #[test]
 fn comparisons_guard_either_answer() {
-    let stage = specialize(&[5], Axis::Free, |builder, _, sizes| {
+    let stage = specialize(&[5], InputAxis::Dynamic, |builder, _, sizes| {
         assert!(builder.less(&sizes[0], &9.into()).unwrap());
         assert!(!builder.less(&sizes[0], &4.into()).unwrap());
         assert!(!builder.equal(&sizes[0], &7.into()).unwrap());
@@ -93,7 +93,9 @@ fn comparisons_guard_either_answer() {
 fn extents_read_from_an_input_are_symbols() {
     let shape = Tensor::vector([6_i64, -1]);
     let mut builder = Builder::new("main");
-    let input = builder.input("shape", &shape, &[Axis::Fixed]).unwrap();
+    let input = builder
+        .input("shape", &shape, &[InputAxis::Static])
+        .unwrap();
     builder.input_extents(input).unwrap();
     let signature = builder.finish(&[input]).unwrap().signature;
     let bind = |shape: [i64; 2]| signature.bind(&[Tensor::vector(shape)]).unwrap();
@@ -106,7 +108,9 @@ fn a_mask_of_ones_is_guarded_and_saved() {
     let masks = [[1_i64, 1, 1], [1, 1, 0], [2, 2, 2]].map(Tensor::vector);
     for (hint, served) in [(0, [true, false, false]), (1, [false, true, true])] {
         let mut builder = Builder::new("main");
-        let input = builder.input("mask", &masks[hint], &[Axis::Free]).unwrap();
+        let input = builder
+            .input("mask", &masks[hint], &[InputAxis::Dynamic])
+            .unwrap();
         assert_eq!(builder.input_is_all_ones(input).unwrap(), served[0]);
         let (text, elements) = builder.finish(&[input]).unwrap().to_text();
         let signature = Stage::from_text(&text, elements).unwrap().signature;

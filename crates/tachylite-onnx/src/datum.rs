@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use prost::Message;
-use tachylite_ir::{DType, Error, Narrow, Result, Tensor, bail, ensure, error};
+use tachylite_ir::{DType, Error, Result, StorageFormat, Tensor, bail, ensure, error};
 
 use crate::file::{element_code, element_type};
 use crate::program::{Container, Port};
@@ -57,7 +57,7 @@ impl Strings {
 
     /// A tensor of a storage type as one of the type that carries it.
     pub fn encode(&mut self, tensor: &Tensor) -> Result<Tensor> {
-        let Some(narrow) = Narrow::of(tensor.dtype()) else {
+        let Some(narrow) = StorageFormat::of(tensor.dtype()) else {
             let positions = tensor
                 .to_strings()?
                 .into_iter()
@@ -83,8 +83,8 @@ impl Strings {
 
 /// The type whose elements stand for those of a storage type inside a module.
 pub(crate) fn carrier(dtype: DType) -> DType {
-    match Narrow::of(dtype) {
-        Some(Narrow::Integer { signed: true, .. }) => DType::I8,
+    match StorageFormat::of(dtype) {
+        Some(StorageFormat::Integer { signed: true, .. }) => DType::I8,
         Some(_) => DType::U8,
         None if dtype == DType::String => DType::I32,
         None => dtype,

@@ -6,7 +6,7 @@ use tachylite_ir::{Module, Op, Result, ValueId};
 
 /// Drops the instructions that no output depends on, in nested modules too. Parameters stay, since
 /// arguments bind by position, and so does [`Op::Compress`], whose symbol others may use.
-pub fn remove_dead_code(module: &Module) -> Result<Module> {
+pub fn eliminate_dead_code(module: &Module) -> Result<Module> {
     let mut is_live = vec![false; module.len()];
     for root in module.outputs().iter().chain(module.parameters()) {
         is_live[root.index()] = true;
@@ -29,7 +29,7 @@ pub fn remove_dead_code(module: &Module) -> Result<Module> {
     for (value, instruction) in module.iter().filter(|(value, _)| is_live[value.index()]) {
         let mut op = instruction.op.clone();
         for nested in op.modules_mut() {
-            *nested = Arc::new(remove_dead_code(nested)?);
+            *nested = Arc::new(eliminate_dead_code(nested)?);
         }
         let inputs = copies_of(&instruction.inputs, &copies);
         copies[value.index()] = Some(result.add_from(instruction.origin.clone(), op, &inputs)?);

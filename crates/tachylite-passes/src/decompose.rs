@@ -27,7 +27,7 @@ impl Decomposer<'_, '_> {
                 .iter()
                 .map(|&input| self.rewriter.ty(input))
                 .collect();
-            !self.limits.keeps(op, &types)
+            !self.limits.has_composite(op, &types)
         };
         match &op {
             Op::Concat { .. } if inputs.len() > most_inputs => {

@@ -14,31 +14,31 @@ mod decompose;
 mod factors;
 mod fold;
 mod fuse;
+mod horizontal_fusion;
 mod layout;
 mod lazy;
 mod limits;
-mod narrow;
 mod pipeline;
 mod precision;
 mod qdq;
 mod recognize;
 mod rewrite;
-mod siblings;
 mod simplify;
+mod slice_hoisting;
 mod users;
 
 use tachylite_ir::{Module, Result};
 
 pub use conv_scale::fold_conv_scales;
-pub use dead_code::remove_dead_code;
+pub use dead_code::eliminate_dead_code;
 pub use decompose::decompose;
 pub use factors::Factors;
 pub use fold::fold_constants;
 pub use fuse::fuse;
+pub use horizontal_fusion::merge_sibling_matmuls;
 pub use layout::{move_channels_last, sink_transposes};
 pub use lazy::LazyOps;
 pub use limits::{Limits, Unlimited};
-pub use narrow::narrow_to_slices;
 pub use pipeline::Pipeline;
 pub use precision::{
     Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
@@ -46,8 +46,8 @@ pub use precision::{
 };
 pub use qdq::lower_qdq;
 pub use recognize::recognize_composites;
-pub use siblings::merge_sibling_matmuls;
 pub use simplify::simplify;
+pub use slice_hoisting::hoist_slices;
 
 /// A hash of this crate's source.
 pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

@@ -9,7 +9,7 @@ use tachylite_ir::{Layout, Op, Operand, TensorType};
 pub trait Limits {
     /// Whether the target has a kernel for this softmax, normalisation or attention. If not, the
     /// operator is decomposed.
-    fn keeps(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
+    fn has_composite(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
         true
     }
 
@@ -19,13 +19,13 @@ pub trait Limits {
     }
 
     /// Whether the anchor can compute this operand as it loads it.
-    fn prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool;
+    fn fuses_prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool;
 
     /// Whether the anchor can run any epilogue, with loads of any layout and several stores.
-    fn epilogue(&self, anchor: &Op) -> bool;
+    fn fuses_epilogue(&self, anchor: &Op) -> bool;
 
     /// Whether an anchor that takes epilogues can store through this permuting layout.
-    fn store(&self, anchor: &Op, layout: &Layout) -> bool;
+    fn fuses_store(&self, anchor: &Op, layout: &Layout) -> bool;
 
     /// The most inputs and results that one kernel may have together; at least 8.
     fn max_buffers(&self) -> usize;
@@ -40,15 +40,15 @@ impl Limits for Unlimited {
         true
     }
 
-    fn prologue(&self, _: &Op, _: usize, _: &Operand) -> bool {
+    fn fuses_prologue(&self, _: &Op, _: usize, _: &Operand) -> bool {
         true
     }
 
-    fn epilogue(&self, _: &Op) -> bool {
+    fn fuses_epilogue(&self, _: &Op) -> bool {
         true
     }
 
-    fn store(&self, _: &Op, _: &Layout) -> bool {
+    fn fuses_store(&self, _: &Op, _: &Layout) -> bool {
         true
     }
 

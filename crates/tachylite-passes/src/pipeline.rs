@@ -6,9 +6,8 @@ use tachylite_ir::{Error, Module, Result, bail, verify};
 
 use crate::fuse::make_separate_kernels;
 use crate::{
-    Limits, decompose, fold_conv_scales, fuse, lower_qdq, merge_sibling_matmuls,
-    move_channels_last, narrow_to_slices, recognize_composites, remove_dead_code, simplify,
-    sink_transposes,
+    Limits, decompose, eliminate_dead_code, fold_conv_scales, fuse, hoist_slices, lower_qdq,
+    merge_sibling_matmuls, move_channels_last, recognize_composites, simplify, sink_transposes,
 };
 
 /// The passes that a program can do without, in the order that they run.
@@ -60,7 +59,7 @@ impl Pipeline {
                 ("simplify", &simplify),
                 ("fold-conv-scales", &fold_conv_scales),
                 ("recognize-composites", &recognize_composites),
-                ("narrow-to-slices", &narrow_to_slices),
+                ("narrow-to-slices", &hoist_slices),
             ],
         )
     }
@@ -90,7 +89,7 @@ impl Pipeline {
     }
 
     fn run(self, module: &Module, passes: &[Pass<'_>]) -> Result<Module> {
-        let mut module = remove_dead_code(module)?;
+        let mut module = eliminate_dead_code(module)?;
         for (name, pass) in passes.iter().filter(|(name, _)| self.runs(name)) {
             let (start, before) = (Instant::now(), module.len());
             let in_pass = |error: Error| error.context(format_args!("pass {name}"));

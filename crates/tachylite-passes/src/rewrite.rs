@@ -16,7 +16,7 @@ use tachylite_ir::{
 };
 
 use crate::users::Users;
-use crate::{remove_dead_code, simplify};
+use crate::{eliminate_dead_code, simplify};
 
 /// How many rules may be at work within each other. A rule that follows a chain of instructions
 /// stops here, however long a model makes that chain, before the stack runs out.
@@ -131,7 +131,7 @@ impl<'a> Rewriter<'a> {
     /// The new module with these outputs.
     pub fn finish(mut self, outputs: &[ValueId]) -> Result<Module> {
         self.module.set_outputs(outputs)?;
-        remove_dead_code(&self.module)
+        eliminate_dead_code(&self.module)
     }
 
     /// The value of an instruction after the rules have had their say.

@@ -2,9 +2,9 @@
 
 use tachylite_ir::{Conv, DType, Result, Sizes, element_count};
 
+use crate::cancellation;
 use crate::number::{Number, narrowed, widened, zeros};
 use crate::reduction::Sliding;
-use crate::stop;
 use crate::view::View;
 
 /// The number of rows that are multiplied by each column while it is in the cache.
@@ -36,7 +36,7 @@ fn multiply<N: Number>(
     let blocks = rows.chunks(ROWS_AT_ONCE * depth);
     for (rows, sums) in blocks.zip(sums.chunks_mut(ROWS_AT_ONCE * stride)) {
         for (j, column) in columns.chunks(depth).enumerate() {
-            stop::check_at(j)?;
+            cancellation::check_at(j)?;
             for (i, row) in rows.chunks(depth).enumerate() {
                 sums[i * stride + j] = dot(row, column);
             }

@@ -7,8 +7,8 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use tachylite_ir::{Check, DType, Result, Scalar, ScalarOp, Sizes, TensorMut, bail, element_count};
 
+use crate::cancellation;
 use crate::number::{BLOCK, Number, Reader, map, widened};
-use crate::stop;
 use crate::view::View;
 
 /// Applies an operator to views whose elements, in row-major order, each fill `shape`.
@@ -64,7 +64,7 @@ impl Job<'_> {
             let mut readers = readers.collect::<Result<Vec<_>>>()?;
             let blocks = result.as_bytes_mut().chunks_mut(self.to.bytes_for(BLOCK));
             for (first, bytes) in (0..total).step_by(BLOCK).zip(blocks) {
-                stop::check_at(first / BLOCK)?;
+                cancellation::check_at(first / BLOCK)?;
                 fill(&mut readers, first, BLOCK.min(total - first), bytes)?;
             }
         }

@@ -8,10 +8,10 @@ use tachylite_ir::{
     bail, ensure, error,
 };
 
+use crate::cancellation;
 use crate::elementwise::checked;
 use crate::number::widened;
 use crate::operator::apply;
-use crate::stop;
 use crate::view::{View, scalar};
 
 /// Applies one operator. Gives its result, or the members of its tuple.
@@ -131,7 +131,7 @@ pub(crate) fn call_timed(
         values[parameter.index()] = vec![argument.clone()];
     }
     for (value, instruction) in module.iter() {
-        stop::check()?;
+        cancellation::check()?;
         let Instruction { op, inputs, .. } = instruction;
         values[value.index()] = match op {
             Op::Parameter { .. } => continue,

@@ -8,6 +8,8 @@
 
 #![forbid(unsafe_code)]
 
+mod cancellation;
+mod composite;
 mod contraction;
 mod elementwise;
 mod fused;
@@ -15,10 +17,8 @@ mod interpreter;
 mod movement;
 mod number;
 mod operator;
-mod ranking;
 mod reduction;
-mod rows;
-mod stop;
+mod sorting;
 mod strided;
 mod target;
 mod view;

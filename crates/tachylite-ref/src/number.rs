@@ -6,7 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use tachylite_ir::{DType, Result, Scalar, TensorMut, error, round_to_odd};
 
-use crate::stop;
+use crate::cancellation;
 use crate::view::View;
 
 /// The number of elements converted at a time: a few widened blocks fit in the L1 cache.
@@ -195,7 +195,7 @@ pub(crate) fn widened<N: Number>(view: &View) -> Result<Vec<N>> {
     if !values.is_empty() {
         let mut reader = Reader::new(view)?;
         for (index, block) in values.chunks_mut(BLOCK).enumerate() {
-            stop::check_at(index)?;
+            cancellation::check_at(index)?;
             reader.read(index * BLOCK, block);
         }
     }
@@ -207,7 +207,7 @@ pub(crate) fn narrowed<N: Number>(dtype: DType, shape: &[usize], values: &[N]) -
     let mut tensor = TensorMut::zeroed(dtype, shape)?;
     let blocks = tensor.as_bytes_mut().chunks_mut(dtype.bytes_for(BLOCK));
     for (index, (values, bytes)) in values.chunks(BLOCK).zip(blocks).enumerate() {
-        stop::check_at(index)?;
+        cancellation::check_at(index)?;
         N::narrow(dtype, values, bytes);
     }
     Ok(tensor.into())

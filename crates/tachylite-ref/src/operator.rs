@@ -5,10 +5,10 @@ use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail,
 use crate::contraction::{conv, matmul};
 use crate::elementwise::{checked, elementwise};
 use crate::number::by_number;
-use crate::ranking::top_k;
 use crate::reduction::{reduce, scan, scatter_combining, window_reduce};
+use crate::sorting::top_k;
 use crate::view::{View, scalar};
-use crate::{fused, interpreter, movement, ranking, rows};
+use crate::{composite, fused, interpreter, movement, sorting};
 
 /// The operator's result, or the members of its tuple.
 pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
@@ -62,7 +62,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         } => by_number!(dtype, scatter_combining(inputs, *reduction)),
         Op::Scan { reduction } => by_number!(dtype, scan(inputs[0], *reduction)),
         Op::TopK { largest, .. } => by_number!(inputs[0].dtype, top_k(inputs[0], *largest, shape)),
-        Op::NonMaxSuppression => ranking::non_max_suppression(inputs),
+        Op::NonMaxSuppression => sorting::non_max_suppression(inputs),
         Op::Reduce { reduction, axes } => reduce(inputs[0], *reduction, axes, shape),
         Op::WindowReduce { reduction, windows } => {
             by_number!(
@@ -77,11 +77,11 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
                 conv([inputs[0], inputs[1]], attributes, dtype, shape, sizes)
             )
         }
-        Op::Softmax => rows::map_rows(inputs[0], rows::softmax),
-        Op::Normalize { norm, epsilon } => rows::map_rows(inputs[0], |row| {
-            rows::normalize(row, *norm, epsilon.to_f64())
+        Op::Softmax => composite::map_rows(inputs[0], composite::softmax),
+        Op::Normalize { norm, epsilon } => composite::map_rows(inputs[0], |row| {
+            composite::normalize(row, *norm, epsilon.to_f64())
         }),
-        Op::Attention(attention) => rows::attention(inputs, attention, shape),
+        Op::Attention(attention) => composite::attention(inputs, attention, shape),
         _ => bail!(InvalidModel, "{} has no value outside a module", op.name()),
     }
 }

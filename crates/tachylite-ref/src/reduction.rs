@@ -2,9 +2,9 @@
 
 use tachylite_ir::{DType, Reduction, Result, Sizes, Window, element_count};
 
+use crate::cancellation;
 use crate::movement::update_rows;
 use crate::number::{Number, by_number, narrowed, widened, zeros};
-use crate::stop;
 use crate::view::View;
 
 fn combine<N: Number>(reduction: Reduction, total: N, value: N) -> N {
@@ -113,7 +113,7 @@ pub(crate) fn window_reduce<N: Number>(
         let inner = element_count(&input.shape[axis + 1..]);
         let mut slid = zeros(element_count(&[element_count(&shape[..=axis]), inner]))?;
         for (index, totals) in slid.chunks_mut(inner.max(1)).enumerate() {
-            stop::check_at(index)?;
+            cancellation::check_at(index)?;
             totals.fill(identity);
             for position in
                 (0..window.size).filter_map(|tap| sliding.position(index % outputs, tap))

@@ -7,8 +7,8 @@ use tachylite_target::{
     Bound, Cancellation, Data, Destination, Executable, KernelTime, Speed, Target, Work,
 };
 
+use crate::cancellation;
 use crate::interpreter::{call_timed, on_tensors, run};
-use crate::stop;
 
 /// The target that runs every operator, slowly, exactly as it is written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,7 +93,7 @@ impl Bound for Plan {
         destinations: &[Destination],
         cancellation: &Cancellation,
     ) -> Result<Vec<Data>> {
-        stop::cancellable(cancellation, || self.run(inputs, destinations))
+        cancellation::cancellable(cancellation, || self.run(inputs, destinations))
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {

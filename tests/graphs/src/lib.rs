@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use tachylite_ir::{DType, Module, Scalar, Sizes, Tensor, ValueId};
-use tachylite_passes::remove_dead_code;
+use tachylite_passes::eliminate_dead_code;
 
 use draft::{Draft, LARGEST_SYMBOL, SYMBOLS};
 
@@ -149,7 +149,7 @@ impl RandomGraph {
         let mut parts = singles.map(|value| self.with_outputs(&[value]));
         let smaller = parts.find_map(|part| Some((check(&part).err()?, part)));
         let (failure, part) = smaller.unwrap_or_else(|| (failure, self.clone()));
-        let live = remove_dead_code(&part.module).map_err(|error| error.to_string())?;
+        let live = eliminate_dead_code(&part.module).map_err(|error| error.to_string())?;
         Err(format!("seed {}: {failure}\n{live}", self.seed))
     }
 

@@ -30,7 +30,7 @@ impl Op {
     }
 
     fn result_type(&self, inputs: &[&TensorType]) -> Result<Type> {
-        if self.is_source() {
+        if self.is_leaf() {
             exactly::<0>(inputs)?;
         }
         let only = || exactly(inputs).map(|[input]| input);

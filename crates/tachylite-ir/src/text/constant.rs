@@ -102,7 +102,8 @@ impl Parser<'_> {
             let constant = self.numbered.get(number).cloned();
             let constant = constant.ok_or_else(|| self.expected(mark, "an earlier constant"))?;
             if !self.used_constants.insert(number) {
-                (self.repeats.add_constant(&constant)).map_err(|error| self.locate(mark, error))?;
+                (self.expanded_size.add_constant(&constant))
+                    .map_err(|error| self.locate(mark, error))?;
             }
             return Ok(constant);
         }

@@ -136,7 +136,8 @@ impl<'a> Parser<'a> {
             Some((module, depth)) => {
                 self.module_depth = self.module_depth.max(depth + 1);
                 if !self.used_modules.insert(Arc::as_ptr(module)) {
-                    (self.repeats.add_module(module)).map_err(|error| self.locate(mark, error))?;
+                    (self.expanded_size.add_module(module))
+                        .map_err(|error| self.locate(mark, error))?;
                 }
                 Ok(Arc::clone(module))
             }

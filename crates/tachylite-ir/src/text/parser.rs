@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{Constant, Error, Module, Repeats, Result, error};
+use crate::{Constant, Error, ExpandedSize, Module, Result, error};
 
 /// How deeply dims, recipes, kernels and modules may nest. Code that walks them recurses, so this
 /// bounds its stack; real programs stay under ten.
@@ -29,7 +29,7 @@ pub(super) struct Parser<'a> {
     /// The modules and the numbers of the constants that have been used.
     pub used_modules: HashSet<*const Module>,
     pub used_constants: HashSet<usize>,
-    pub repeats: Repeats,
+    pub expanded_size: ExpandedSize,
 }
 
 /// A place in the text, as the text that follows it.
@@ -47,7 +47,7 @@ impl<'a> Parser<'a> {
             numbered: Vec::new(),
             used_modules: HashSet::new(),
             used_constants: HashSet::new(),
-            repeats: Repeats::default(),
+            expanded_size: ExpandedSize::default(),
         };
         parser.advance(0);
         parser

@@ -2,7 +2,8 @@
 
 use prost::bytes::Bytes;
 use tachylite_ir::{
-    Constant, DType, Narrow, Result, Scalar, Tensor, TensorMut, bail, element_count, ensure, error,
+    Constant, DType, Result, Scalar, StorageFormat, Tensor, TensorMut, bail, element_count, ensure,
+    error,
 };
 
 use super::proto;
@@ -67,7 +68,7 @@ pub(super) fn message(name: &str, tensor: &Tensor) -> proto::Tensor {
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         ..Default::default()
     };
-    match (tensor.to_strings(), Narrow::of(tensor.dtype())) {
+    match (tensor.to_strings(), StorageFormat::of(tensor.dtype())) {
         (Ok(strings), _) => message.string_data = strings.into_iter().map(Vec::from).collect(),
         (_, Some(narrow)) => message.raw_data = Some(packed(tensor.as_bytes(), narrow).into()),
         _ => message.raw_data = Some(Bytes::copy_from_slice(tensor.as_bytes())),
@@ -76,7 +77,7 @@ pub(super) fn message(name: &str, tensor: &Tensor) -> proto::Tensor {
 }
 
 /// Files keep narrow codes end to end, low bits first.
-fn packed(codes: &[u8], narrow: Narrow) -> Vec<u8> {
+fn packed(codes: &[u8], narrow: StorageFormat) -> Vec<u8> {
     let bits = narrow.bits() as usize;
     let mut bytes = vec![0; (codes.len() * bits).div_ceil(8) + 1];
     for (start, &code) in (0..).step_by(bits).zip(codes) {
@@ -88,7 +89,7 @@ fn packed(codes: &[u8], narrow: Narrow) -> Vec<u8> {
     bytes
 }
 
-fn unpacked(bytes: &[u8], count: usize, narrow: Narrow) -> Vec<u8> {
+fn unpacked(bytes: &[u8], count: usize, narrow: StorageFormat) -> Vec<u8> {
     let code = |start: usize| {
         let pair = [
             bytes[start / 8],
@@ -126,7 +127,7 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
             .map(|bytes| String::from_utf8_lossy(bytes));
         return Tensor::from_strings(shape, strings).map(Constant::from);
     }
-    let packing = Narrow::of(dtype).filter(|narrow| narrow.bits() < 8);
+    let packing = StorageFormat::of(dtype).filter(|narrow| narrow.bits() < 8);
     let expected = packing.map_or(size, |narrow| (size * narrow.bits() as usize).div_ceil(8));
     let bytes = match &tensor.raw_data {
         _ if tensor.is_external() => storage.bytes_of(tensor, expected)?,
@@ -173,7 +174,7 @@ fn typed_field(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
         DType::I64 => bytemuck::cast_slice(&tensor.int64_data).to_vec(),
         DType::U32 | DType::U64 => narrowed(&tensor.uint64_data, dtype),
         // These have a word each, while 2-bit and 4-bit codes come in packed bytes.
-        _ if let Some(narrow) = Narrow::of(dtype).filter(|narrow| narrow.bits() == 6) => {
+        _ if let Some(narrow) = StorageFormat::of(dtype).filter(|narrow| narrow.bits() == 6) => {
             packed(&narrowed(&tensor.int32_data, dtype), narrow)
         }
         _ => narrowed(&tensor.int32_data, dtype),

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tachylite_ir::{
-    Argument, Axis, Constant, DType, Dim, Result, Source, Stage, Symbol, TensorType, ValueId,
+    Argument, Constant, DType, Dim, InputAxis, Result, Source, Stage, Symbol, TensorType, ValueId,
     ensure,
 };
 
@@ -174,9 +174,9 @@ impl Source for Remainder {
         for (position, (sizes, &argument)) in handover.inputs.iter().zip(arguments).enumerate() {
             let names: Vec<_> = sizes.iter().map(|size| format!("{size:?}")).collect();
             let axes = sizes.iter().zip(&names).map(|(size, name)| match size {
-                None => Axis::Free,
-                Some(size) if size.as_constant().is_some() => Axis::Fixed,
-                Some(_) => Axis::Named(name),
+                None => InputAxis::Dynamic,
+                Some(size) if size.as_constant().is_some() => InputAxis::Static,
+                Some(_) => InputAxis::Named(name),
             });
             let axes: Vec<_> = axes.collect();
             let input = tape.input(&format!("carried_{position}"), argument, &axes);
@@ -185,7 +185,9 @@ impl Source for Remainder {
             inputs.push(input);
         }
         if let Some(&argument) = arguments.get(inputs.len()) {
-            let sizes = tape.input("sizes", argument, &[Axis::Fixed]).to_dims()?;
+            let sizes = tape
+                .input("sizes", argument, &[InputAxis::Static])
+                .to_dims()?;
             symbols.extend(handover.loose_symbols.iter().copied().zip(sizes));
         }
 

@@ -14,8 +14,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tachylite_ir::{
-    Argument, Constant, Contents, DType, Error, ErrorKind, Narrow, Result, Source, Stage, ValueId,
-    bail, ensure, error,
+    Argument, Constant, Contents, DType, Error, ErrorKind, Result, Source, Stage, StorageFormat,
+    ValueId, bail, ensure, error,
 };
 
 use crate::datum::{Strings, carrier};
@@ -152,7 +152,7 @@ impl<'a> Importer<'a> {
     fn literal(&self, constant: &Constant) -> Item {
         let dtype = constant.dtype();
         let codes = match constant.contents() {
-            Contents::Stored(bytes) if Narrow::of(dtype).is_some() => {
+            Contents::Stored(bytes) if StorageFormat::of(dtype).is_some() => {
                 Constant::from_shared(carrier(dtype), constant.shape().to_vec(), bytes.clone())
             }
             _ if dtype == DType::String

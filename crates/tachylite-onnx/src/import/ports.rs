@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tachylite_ir::{Argument, Axis, Result, ValueId, ensure};
+use tachylite_ir::{Argument, InputAxis, Result, ValueId, ensure};
 
 use super::{Importer, Item};
 use crate::datum::{Entry, Manifest, Strings, too_few_tensors};
@@ -62,7 +62,7 @@ impl<'a> Importer<'a> {
             items.push(assemble(entry, &mut next)?);
         }
         self.tape
-            .input("manifest", last, &[Axis::Fixed])
+            .input("manifest", last, &[InputAxis::Static])
             .contents()?;
         Ok(items)
     }
@@ -82,7 +82,7 @@ impl<'a> Importer<'a> {
             .filter(|shape| port.containers.is_empty() || shape.len() == rank);
         let axes = match extents {
             Some(extents) => extents.iter().map(|extent| axis(extent, pinned)).collect(),
-            None => vec![Axis::Free; rank],
+            None => vec![InputAxis::Dynamic; rank],
         };
         self.tape.input(name, argument, &axes)
     }
@@ -129,11 +129,11 @@ impl<'a> Importer<'a> {
     }
 }
 
-fn axis<'a>(extent: &'a Extent, pinned: &BTreeSet<String>) -> Axis<'a> {
+fn axis<'a>(extent: &'a Extent, pinned: &BTreeSet<String>) -> InputAxis<'a> {
     match extent {
-        Extent::Named(name) if !pinned.contains(name) => Axis::Named(name),
-        Extent::Named(_) | Extent::Fixed(_) => Axis::Fixed,
-        Extent::Unknown => Axis::Free,
+        Extent::Named(name) if !pinned.contains(name) => InputAxis::Named(name),
+        Extent::Named(_) | Extent::Fixed(_) => InputAxis::Static,
+        Extent::Unknown => InputAxis::Dynamic,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_2;
 
-use tachylite_ir::{DType, Narrow, Result, ScalarOp};
+use tachylite_ir::{DType, Result, ScalarOp, StorageFormat};
 
 use super::text;
 use crate::datum::carrier;
@@ -165,8 +165,9 @@ fn cast_to(node: Node, dtype: DType) -> Result<Item> {
 pub fn bit_cast(node: Node) -> Result<Item> {
     let from = node.dtype_of(0);
     let to = element_type(node.required("to", Node::optional_int)?)?;
-    let width =
-        |dtype: DType| Narrow::of(dtype).map_or(dtype.bits(), |narrow| narrow.bits() as usize);
+    let width = |dtype: DType| {
+        StorageFormat::of(dtype).map_or(dtype.bits(), |narrow| narrow.bits() as usize)
+    };
     require!(
         width(from) == width(to) && ![from, to].contains(&DType::String),
         "cannot read the bits of {from} as {to}"

@@ -3,7 +3,7 @@
 //! Products are taken of the raw codes, and zero points are accounted for afterwards with sums of
 //! rows and columns. That leaves targets one plain integer kernel to provide.
 
-use tachylite_ir::{DType, Narrow, Padding, Reduction, Result, Scalar};
+use tachylite_ir::{DType, Padding, Reduction, Result, Scalar, StorageFormat};
 
 use super::convolution::{convolve, kernel_of};
 use super::elementwise::{encode, numbers};
@@ -206,9 +206,9 @@ fn to_codes<'a>(
 ) -> Result<Item> {
     let steps = steps.widened();
     let shifted = |x: Value<'a>| zero.map_or(x, |zero| x + zero.cast(x.dtype()));
-    let codes = match Narrow::of(dtype) {
+    let codes = match StorageFormat::of(dtype) {
         None => shifted(steps.round()),
-        Some(Narrow::Integer { bits, signed }) => {
+        Some(StorageFormat::Integer { bits, signed }) => {
             let lowest = if signed { -1 << (bits - 1) } else { 0 };
             shifted(steps.round()).clamp(lowest, lowest + (1 << bits) - 1)
         }

@@ -1,6 +1,6 @@
 //! Between ordinary numbers and the codes of narrow ones.
 
-use tachylite_ir::{DType, Minifloat, Narrow, Op, Tensor};
+use tachylite_ir::{DType, Minifloat, Op, StorageFormat, Tensor};
 
 use super::Value;
 use crate::datum::carrier;
@@ -28,8 +28,8 @@ pub(crate) enum Rounding {
 impl Value<'_> {
     /// The numbers that these codes of `dtype` stand for. Those of other types pass through.
     pub fn decoded(self, dtype: DType) -> Self {
-        match Narrow::of(dtype) {
-            None | Some(Narrow::Integer { .. }) => self,
+        match StorageFormat::of(dtype) {
+            None | Some(StorageFormat::Integer { .. }) => self,
             Some(narrow) => {
                 let table = (0..=u8::MAX).map(|code| narrow.decode(code) as f32);
                 let table = self
@@ -42,11 +42,13 @@ impl Value<'_> {
 
     /// These numbers cast to any numeric type; for a narrow one, as its codes.
     pub fn encoded(self, dtype: DType, overflow: Overflow, rounding: Rounding) -> Self {
-        let codes = match Narrow::of(dtype) {
+        let codes = match StorageFormat::of(dtype) {
             None => self,
-            Some(Narrow::Float(format)) => self.cast(DType::F32).minifloat(format, overflow),
-            Some(Narrow::PowerOfTwo) => self.cast(DType::F32).power_of_two(overflow, rounding),
-            Some(Narrow::Integer { bits, signed }) => {
+            Some(StorageFormat::Float(format)) => self.cast(DType::F32).minifloat(format, overflow),
+            Some(StorageFormat::PowerOfTwo) => {
+                self.cast(DType::F32).power_of_two(overflow, rounding)
+            }
+            Some(StorageFormat::Integer { bits, signed }) => {
                 let (whole, unused) = (self.cast(DType::I32), i64::from(32 - bits));
                 let wrapped = if signed {
                     whole << unused >> unused
@@ -76,7 +78,7 @@ impl Value<'_> {
         let (largest, sign) = (i64::from(format.largest), i64::from(format.sign()));
         let size = self
             .abs()
-            .min(2.0 * Narrow::Float(format).decode(format.largest));
+            .min(2.0 * StorageFormat::Float(format).decode(format.largest));
         let exponent = ((size.bit_cast(DType::I32) >> F32_MANTISSA_BITS) - F32_BIAS).max(1 - bias);
         // Scaled so that the last place is 1. A carry out of the mantissa raises the exponent.
         let scale =

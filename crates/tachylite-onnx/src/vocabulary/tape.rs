@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::{Bound, RangeBounds};
 
 use tachylite_ir::{
-    Argument, Axis, Builder, Constant, DType, Dim, Error, ErrorKind, Op, Origin, Result, Scalar,
-    Shape, Stage, TensorType, ValueId, error,
+    Argument, Builder, Constant, DType, Dim, Error, ErrorKind, InputAxis, Op, Origin, Result,
+    Scalar, Shape, Stage, TensorType, ValueId, error,
 };
 
 use super::tracking::{Dependence, Known};
@@ -138,7 +138,12 @@ impl<'a> Tape<'a> {
         }
     }
 
-    pub fn input(&'a self, name: &str, argument: &'a dyn Argument, axes: &[Axis]) -> Value<'a> {
+    pub fn input(
+        &'a self,
+        name: &str,
+        argument: &'a dyn Argument,
+        axes: &[InputAxis],
+    ) -> Value<'a> {
         self.record(|builder| builder.input(name, argument, axes))
     }
 

@@ -6,7 +6,7 @@
 
 use tachylite_ir::{Instruction, Module, Op, Result, ScalarOp, Type, ValueId, ensure};
 
-use super::joins::Joins;
+use super::in_place_concat::Joins;
 use crate::Limits;
 use crate::rewrite::splat_value;
 use crate::users::Users;
@@ -76,15 +76,13 @@ impl Group {
 fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
     let mut anchors: Vec<Option<ValueId>> = Vec::with_capacity(module.len());
     for (value, Instruction { op, inputs, .. }) in module.iter() {
-        anchors.push(
-            match op.is_source() || op.is_view() || op.is_elementwise() {
-                true => inputs
-                    .iter()
-                    .filter_map(|input| anchors[input.index()])
-                    .max(),
-                false => Some(value),
-            },
-        );
+        anchors.push(match op.is_leaf() || op.is_view() || op.is_elementwise() {
+            true => inputs
+                .iter()
+                .filter_map(|input| anchors[input.index()])
+                .max(),
+            false => Some(value),
+        });
     }
     anchors
 }
@@ -126,7 +124,7 @@ pub(super) fn gather(
     for (value, instruction) in module.iter() {
         let (op, inputs) = (&instruction.op, &instruction.inputs);
         let highest = inputs.iter().filter_map(|input| ranks[input.index()]).max();
-        if op.is_source() || op.is_view() {
+        if op.is_leaf() || op.is_view() {
             ranks.push(highest);
             continue;
         }
@@ -149,7 +147,8 @@ pub(super) fn gather(
         let group = joined.unwrap_or_else(|| Group {
             members: vec![member],
             loads: inputs.len(),
-            is_open: !is_anchor || (limits.epilogue(op) && joins.region_of_concat(value).is_none()),
+            is_open: !is_anchor
+                || (limits.fuses_epilogue(op) && joins.region_of_concat(value).is_none()),
             rank: Rank {
                 last_anchor: match is_anchor {
                     true => Some(value),

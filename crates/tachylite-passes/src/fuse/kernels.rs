@@ -6,7 +6,7 @@ use tachylite_ir::{
 };
 
 use super::groups::Group;
-use super::joins::{Joins, Place};
+use super::in_place_concat::{Joins, Place};
 use super::values::{Values, is_plain};
 use crate::Limits;
 use crate::rewrite::splat_value;
@@ -153,7 +153,7 @@ impl<'a> Fuser<'a> {
         let is_exact = matches!((anchor, position), (Op::Gather { .. }, 1));
         let is_accepted = is_plain(&operand)
             || ((is_exact || !operand.expr.has_checks())
-                && self.limits.prologue(anchor, position, &operand)
+                && self.limits.fuses_prologue(anchor, position, &operand)
                 && room.take(&operand.expr));
         match is_accepted {
             true => Ok(operand),
@@ -194,8 +194,9 @@ impl<'a> Fuser<'a> {
                 .flattened()
                 .last()
                 .is_none_or(|mode| mode.stride == 1);
-            let is_possible =
-                |anchor| self.limits.epilogue(anchor) && self.limits.store(anchor, layout);
+            let is_possible = |anchor| {
+                self.limits.fuses_epilogue(anchor) && self.limits.fuses_store(anchor, layout)
+            };
             layout.is_contiguous()
                 || ((keeps_rows || self.users.is_output(end))
                     && kernel.anchor.as_ref().is_none_or(is_possible))

@@ -8,20 +8,20 @@
 //! 2. [`kernels`] turns each group into a kernel, except that a group without an anchor whose
 //!    result is read just once is *inlined* into its reader, usually as a prologue.
 //!
-//! Where [`joins`] finds that it pays, a concatenation has no kernel: the kernels that compute its
+//! Where [`in_place_concat`] finds that it pays, a concatenation has no kernel: the kernels that compute its
 //! inputs store them side by side.
 
 mod groups;
-mod joins;
+mod in_place_concat;
 mod kernels;
 mod rounding;
 mod values;
 
 use tachylite_ir::{Module, Result};
 
-use self::joins::Joins;
+use self::in_place_concat::Joins;
 use crate::users::Users;
-use crate::{Limits, remove_dead_code};
+use crate::{Limits, eliminate_dead_code};
 
 /// How large a kernel may grow.
 #[derive(Clone, Copy)]
@@ -65,5 +65,5 @@ fn make_kernels(
     for group in &groups {
         fuser.add(group)?;
     }
-    remove_dead_code(&fuser.finish()?)
+    eliminate_dead_code(&fuser.finish()?)
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tachylite_ir::{Expr, Fused, Layout, Module, Op, Operand, Result, Shape, Store, ValueId, bail};
 
-use super::joins::{Place, Region, places_of_inputs};
+use super::in_place_concat::{Place, Region, places_of_inputs};
 use super::rounding::round_before_steps;
 
 pub(super) struct Values<'a> {

@@ -4,7 +4,7 @@
 //! operator that does not care about the order of axes, until it cancels against the one in front
 //! of the next convolution. What is left is folded into loads and stores by fusion.
 
-mod pieces;
+mod reshape;
 
 use tachylite_ir::{
     Conv, ConvLayout, Module, Op, Result, Slice, ValueId, inverse_permutation, permuted,
@@ -25,8 +25,8 @@ pub fn sink_transposes(module: &Module) -> Result<Module> {
         sink_through_concat,
         sink_through_reduce,
         sink_through_axis_operator,
-        pieces::sink_through_reshape,
-        pieces::normalize_in_memory_order,
+        reshape::sink_through_reshape,
+        reshape::normalize_in_memory_order,
     ]);
     rewrite(module, &rules)
 }

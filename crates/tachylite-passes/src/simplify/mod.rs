@@ -2,10 +2,10 @@
 //!
 //! Besides removing work, these bring a module to the one form that later patterns look for.
 
+mod affine;
 mod algebra;
 mod concat;
-mod contraction;
-mod indices;
+mod matmul;
 mod movement;
 mod tables;
 mod views;
@@ -20,9 +20,9 @@ pub(crate) const RULES: [&[Rule]; 8] = [
     views::RULES,
     movement::RULES,
     concat::RULES,
-    indices::RULES,
+    affine::RULES,
     tables::RULES,
-    contraction::RULES,
+    matmul::RULES,
     algebra::RULES,
     fold::RULES,
 ];

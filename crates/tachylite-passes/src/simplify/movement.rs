@@ -15,7 +15,7 @@ pub(super) const RULES: &[Rule] = &[
 fn skip_empty_result(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Type::Tensor(ty) = rewriter[value].ty.clone());
     let op = rewriter.op(value);
-    need!(ty.shape.contains(&Dim::ZERO) && !op.is_source() && !op.is_view());
+    need!(ty.shape.contains(&Dim::ZERO) && !op.is_leaf() && !op.is_view());
     let zero = Scalar::from_i64(ty.dtype, 0);
     rewriter.splat(zero, &ty.shape).map(Some)
 }

@@ -71,7 +71,7 @@ impl Abilities {
         );
         (self.composites || !is_composite)
             && (kernel.operands.iter())
-                .all(|operand| is_plain(operand) || self.prologue(anchor, 0, operand))
+                .all(|operand| is_plain(operand) || self.fuses_prologue(anchor, 0, operand))
             && (self.epilogues || (kernel.epilogue.len(), kernel.stores.len()) == (1, 1))
             && ((self.epilogues && self.stores)
                 || (kernel.stores.iter()).all(|store| store.layout.is_contiguous()))
@@ -79,19 +79,19 @@ impl Abilities {
 }
 
 impl Limits for Abilities {
-    fn keeps(&self, _: &Op, _: &[&TensorType]) -> bool {
+    fn has_composite(&self, _: &Op, _: &[&TensorType]) -> bool {
         self.composites
     }
 
-    fn prologue(&self, _: &Op, _: usize, operand: &Operand) -> bool {
+    fn fuses_prologue(&self, _: &Op, _: usize, operand: &Operand) -> bool {
         self.views && (self.prologues || operand.expr.as_load().is_some())
     }
 
-    fn epilogue(&self, _: &Op) -> bool {
+    fn fuses_epilogue(&self, _: &Op) -> bool {
         self.epilogues
     }
 
-    fn store(&self, _: &Op, _: &Layout) -> bool {
+    fn fuses_store(&self, _: &Op, _: &Layout) -> bool {
         self.stores
     }
 

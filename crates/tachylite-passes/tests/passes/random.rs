@@ -7,7 +7,7 @@ use tachylite_graphs::damage::{HUGE, damaged};
 use tachylite_graphs::{RandomGraph, seeds};
 use tachylite_ir::{DType, Error, Expr, Layout, Module, Op, Sizes};
 use tachylite_passes::{
-    Pipeline, Scope, convert_to_f32, convert_to_half, optimize, remove_dead_code,
+    Pipeline, Scope, convert_to_f32, convert_to_half, eliminate_dead_code, optimize,
 };
 use tachylite_target::{Order, Schedule};
 
@@ -178,7 +178,7 @@ fn random_programs_reach_every_family_of_operators() {
         "window_reduce",
     ]);
     for seed in 0..200 {
-        let live = remove_dead_code(RandomGraph::new(seed).module()).unwrap();
+        let live = eliminate_dead_code(RandomGraph::new(seed).module()).unwrap();
         assert!(!(live.iter()).any(|(_, instruction)| matches!(instruction.op, Op::Attention(_))));
         for (_, instruction) in optimize(&live).unwrap().iter() {
             missing.remove(instruction.op.name());

@@ -1,13 +1,13 @@
 //! Dead code, common subexpressions, folding and the rules of `simplify`.
 
-use tachylite_passes::{fold_constants, remove_dead_code, simplify};
+use tachylite_passes::{eliminate_dead_code, fold_constants, simplify};
 
 use crate::check::{count, rewritten, snapshot, splat};
 
 #[test]
 fn dead_code_goes_but_parameters_stay() {
     snapshot!(
-        remove_dead_code,
+        eliminate_dead_code,
         r#"%x = parameter "x" : f32[s0]
            %unused = parameter "unused" : f32[2]
            %dead = exp %unused

@@ -2,7 +2,7 @@
 
 use tachylite_ir::ErrorKind;
 use tachylite_passes::{
-    Pipeline, Unlimited, decompose, fold_conv_scales, merge_sibling_matmuls, narrow_to_slices,
+    Pipeline, Unlimited, decompose, fold_conv_scales, hoist_slices, merge_sibling_matmuls,
 };
 
 use crate::check::{F32_TOLERANCE, count, parse, rewritten, snapshot};
@@ -65,15 +65,15 @@ fn last_layer(outputs: &str) -> String {
 
 #[test]
 fn only_the_token_that_is_read_is_computed() {
-    let pass = |module: &_| narrow_to_slices(&tachylite_passes::remove_dead_code(module)?);
+    let pass = |module: &_| hoist_slices(&tachylite_passes::eliminate_dead_code(module)?);
     snapshot!(pass, last_layer("%last"));
 }
 
 #[test]
 fn nothing_narrows_along_a_row_or_for_one_of_two_users() {
     for outputs in ["%column", "%last, %normal", "%last, %column"] {
-        let live = tachylite_passes::remove_dead_code(&parse(&last_layer(outputs))).unwrap();
-        assert_eq!(narrow_to_slices(&live).unwrap(), live, "{outputs}");
+        let live = tachylite_passes::eliminate_dead_code(&parse(&last_layer(outputs))).unwrap();
+        assert_eq!(hoist_slices(&live).unwrap(), live, "{outputs}");
     }
 }
 

@@ -42,7 +42,7 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
         Op::Reduce { .. } | Op::WindowReduce { .. } | Op::MatMul { .. } | Op::Conv(_) => true,
         Op::Check(_) | Op::BitCast(_) | Op::Scan { .. } | Op::Scatter { .. } => true,
         Op::TopK { .. } | Op::NonMaxSuppression => true,
-        _ if op.is_source() || op.is_view() => true,
+        _ if op.is_leaf() || op.is_view() => true,
         Op::GetTupleElem { .. } | Op::Fused(_) => true,
         _ => bail!(Unsupported, "the Vulkan target has no {}", op.name()),
     };
@@ -61,7 +61,7 @@ fn skips_input(windows: &[Window]) -> bool {
 }
 
 impl Limits for Hardware {
-    fn keeps(&self, op: &Op, inputs: &[&TensorType]) -> bool {
+    fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
         !matches!(op, Op::Attention(_)) || attention::fits(self, inputs)
     }
 
@@ -71,7 +71,7 @@ impl Limits for Hardware {
 
     /// Tiled kernels read each element many times, and fetch ahead without waiting for the data. So
     /// they take only views, and only those that they can read along memory.
-    fn prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool {
+    fn fuses_prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool {
         let is_view = operand.expr.as_load().is_some();
         let is_short = operand.expr.len() <= SHORT_PROLOGUE;
         let runs_along = |from_end: usize| {
@@ -97,11 +97,11 @@ impl Limits for Hardware {
         }
     }
 
-    fn epilogue(&self, _: &Op) -> bool {
+    fn fuses_epilogue(&self, _: &Op) -> bool {
         true
     }
 
-    fn store(&self, _: &Op, _: &Layout) -> bool {
+    fn fuses_store(&self, _: &Op, _: &Layout) -> bool {
         true
     }
 

@@ -22,7 +22,7 @@ pub(crate) fn fence_pins(module: &Module, pins: &Pins) -> Result<Module> {
     for (value, instruction) in module.iter() {
         let pin = pin_of(instruction, pins);
         // A source reads nothing, so it can go ahead of a stretch without ending it.
-        if pin != Some(target) && !instruction.op.is_source() {
+        if pin != Some(target) && !instruction.op.is_leaf() {
             fencer.enclose(&std::mem::take(&mut stretch), target)?;
         }
         if let Some(pin) = pin {
@@ -49,7 +49,7 @@ pub(crate) fn fence_pins(module: &Module, pins: &Pins) -> Result<Module> {
 /// The pin of an instruction that a target runs.
 fn pin_of(instruction: &Instruction, pins: &Pins) -> Option<usize> {
     let is_work = matches!(instruction.ty, Type::Tensor(_))
-        && !instruction.op.is_source()
+        && !instruction.op.is_leaf()
         && !matches!(
             instruction.op,
             Op::GetTupleElem { .. } | Op::Compress { .. }
@@ -97,7 +97,7 @@ impl Fencer<'_> {
             let Instruction {
                 op, inputs, origin, ..
             } = &original[value];
-            let is_constant = op.is_source() && !matches!(op, Op::Parameter { .. });
+            let is_constant = op.is_leaf() && !matches!(op, Op::Parameter { .. });
             let copy = if is_constant || stretch.binary_search(&value).is_ok() {
                 let inputs = Vec::from_iter(inputs.iter().map(|input| inner[input]));
                 body.add_from(origin.clone(), op.clone(), &inputs)?

@@ -146,7 +146,7 @@ impl Graph {
             let behind =
                 (instruction.inputs.first()).map_or(0, |input| chain_lengths[input.index()]);
             let may_float = !is_needed_outside[value.index()] && behind < LONGEST_FLOATING_CHAIN;
-            let free = op.is_source() || (op.is_view() && is_free[instruction.inputs[0].index()]);
+            let free = op.is_leaf() || (op.is_view() && is_free[instruction.inputs[0].index()]);
             // A slice stays with what it slices, so that less crosses.
             let follows_readers =
                 op.is_view() && !matches!(op, Op::Slice(_)) && self.wish(value) == Wish::Anywhere;

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tachylite_ir::{
-    self as ir, Dim, Module, Op, Origin, Repeats, Result, Symbol, TensorType, bail, ensure, error,
+    self as ir, Dim, ExpandedSize, Module, Op, Origin, Result, Symbol, TensorType, bail, ensure,
+    error,
 };
 
 use super::operator::Control;
@@ -101,7 +102,7 @@ impl Program {
     }
 
     /// What the program repeats once these modules have one more use each, if that is within the limits.
-    fn repeats_with(&self, modules: &[ModuleId]) -> Result<Repeats> {
+    fn repeats_with(&self, modules: &[ModuleId]) -> Result<ExpandedSize> {
         let (mut repeats, mut listed) = (self.repeats, HashSet::new());
         for body in modules {
             let draft = &self.drafts[body.index];

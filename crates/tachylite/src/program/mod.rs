@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tachylite_ir::{
-    self as ir, Constant, DType, Dim, Op, Origin, Repeats, Result, Source, Symbol, Tensor,
+    self as ir, Constant, DType, Dim, ExpandedSize, Op, Origin, Result, Source, Symbol, Tensor,
     TensorType, bail, ensure,
 };
 
@@ -74,7 +74,7 @@ pub struct Program {
     symbols: Vec<Extent>,
     /// How it was built, if that was through this interface.
     history: Option<Vec<Call>>,
-    repeats: Repeats,
+    repeats: ExpandedSize,
 }
 
 impl Default for Program {
@@ -92,7 +92,7 @@ impl Program {
             drafts: vec![Draft::new("main")],
             symbols: Vec::new(),
             history: Some(Vec::new()),
-            repeats: Repeats::default(),
+            repeats: ExpandedSize::default(),
         }
     }
 

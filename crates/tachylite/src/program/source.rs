@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tachylite_ir::{
-    Argument, Axis, Builder, Dim, Module, Op, Result, Source, Stage, Symbol, TensorType, bail,
+    Argument, Builder, Dim, InputAxis, Module, Op, Result, Source, Stage, Symbol, TensorType, bail,
     ensure,
 };
 
@@ -61,8 +61,8 @@ impl Finished {
                 .iter()
                 .zip(&labels)
                 .map(|(dim, label)| match dim.as_symbol() {
-                    Some(symbol) if !self.pinned.contains(&symbol) => Axis::Named(label),
-                    _ => Axis::Fixed,
+                    Some(symbol) if !self.pinned.contains(&symbol) => InputAxis::Named(label),
+                    _ => InputAxis::Static,
                 });
             let input = builder.input(name, argument, &axes.collect::<Vec<_>>())?;
             let declared = builder

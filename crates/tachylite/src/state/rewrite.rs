@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tachylite_ir::{
     Dim, Module, Op, Origin, Result, ScalarOp, Slice, TensorType, ValueId, ensure, permuted,
 };
-use tachylite_passes::{Pipeline, narrow_to_slices, remove_dead_code};
+use tachylite_passes::{Pipeline, eliminate_dead_code, hoist_slices};
 
 use super::pairing::{Pair, Pairing};
 
@@ -100,7 +100,7 @@ impl Carrying<'_> {
             return self.carry(module);
         };
         match with_last_row(module, output)? {
-            Some(cut) if pipeline.runs("narrow-to-slices") => self.carry(&narrow_to_slices(&cut)?),
+            Some(cut) if pipeline.runs("narrow-to-slices") => self.carry(&hoist_slices(&cut)?),
             cut => self.carry(cut.as_ref().unwrap_or(module)),
         }
     }
@@ -177,6 +177,6 @@ impl Carrying<'_> {
             };
         }
         draft.module.set_outputs(&outputs)?;
-        remove_dead_code(&draft.module)
+        eliminate_dead_code(&draft.module)
     }
 }

@@ -3,8 +3,8 @@
 use tachylite_ir::{DType, Result, TensorMut};
 use tachylite_target::sort_front;
 
+use crate::cancellation;
 use crate::number::{Number, widened, zeros};
-use crate::stop;
 use crate::view::View;
 
 /// Fills `order` with the positions of a row, sorted. NaN is above every other number.
@@ -20,8 +20,10 @@ fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]
         };
         by_value.then(left.cmp(&right))
     };
-    sort_front(order, row.len(), compare, &|| stop::check().is_err());
-    stop::check()
+    sort_front(order, row.len(), compare, &|| {
+        cancellation::check().is_err()
+    });
+    cancellation::check()
 }
 
 pub(crate) fn top_k<N: Number>(input: &View, largest: bool, shape: &[usize]) -> Result<View> {
@@ -71,7 +73,7 @@ pub(crate) fn non_max_suppression(inputs: &[&View]) -> Result<View> {
         let mut length = 0;
         let candidates = (order.iter()).filter(|&&candidate| scores[candidate] > threshold);
         for (step, &candidate) in candidates.enumerate() {
-            stop::check_at(step)?;
+            cancellation::check_at(step)?;
             // Rounded as the threshold was, so that an overlap of exactly the threshold passes.
             let hides = |&other: &i64| {
                 overlap(&boxes[candidate], &boxes[other as usize]) as f32 > most_overlap

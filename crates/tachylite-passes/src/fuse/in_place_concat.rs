@@ -176,7 +176,7 @@ impl Joins {
         let places = places_of_inputs(module, own.whole, own);
         let is_free = |place: &&Place| {
             let can_store = |anchor: &Op| {
-                limits.epilogue(anchor) && limits.store(anchor, &place.layout(module))
+                limits.fuses_epilogue(anchor) && limits.fuses_store(anchor, &place.layout(module))
             };
             let is_nested = module[place.value].op == module[own.whole].op;
             !self.parts.contains_key(&place.value)
@@ -196,7 +196,7 @@ fn is_aligned(ty: &TensorType, axis: usize) -> bool {
 fn anchor_behind(module: &Module, mut value: ValueId) -> Option<&Op> {
     let is_computed = |&input: &ValueId| {
         let op = &module[input].op;
-        !op.is_source() && !matches!(op, Op::Broadcast(_) | Op::Slice(_))
+        !op.is_leaf() && !matches!(op, Op::Broadcast(_) | Op::Slice(_))
     };
     for _ in 0..LONGEST_EPILOGUE {
         let instruction = &module[Some(value).filter(is_computed)?];

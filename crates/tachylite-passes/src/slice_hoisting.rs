@@ -26,9 +26,9 @@ struct Narrowing {
 }
 
 /// Computes no more of each value than the slices that follow it keep.
-pub fn narrow_to_slices(module: &Module) -> Result<Module> {
+pub fn hoist_slices(module: &Module) -> Result<Module> {
     let narrowings = plan(module);
-    let nested = |_, nested: &Module| narrow_to_slices(nested);
+    let nested = |_, nested: &Module| hoist_slices(nested);
     rebuild(module, nested, |rewriter, value, mut op, mut inputs| {
         let is_narrow =
             |position: usize| narrowings[module[value].inputs[position].index()].is_some();

@@ -4,7 +4,7 @@ use crate::DType;
 
 /// The encoding of a number of 8 bits or fewer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Narrow {
+pub enum StorageFormat {
     /// An integer in two's complement, or without a sign.
     Integer {
         /// The width.
@@ -35,7 +35,7 @@ pub struct Minifloat {
     pub nan: Option<u8>,
 }
 
-impl Narrow {
+impl StorageFormat {
     /// The encoding of a type, if it is a numeric storage type.
     pub fn of(dtype: DType) -> Option<Self> {
         let integer = |bits, signed| Self::Integer { bits, signed };

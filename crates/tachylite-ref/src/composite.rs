@@ -2,16 +2,16 @@
 
 use tachylite_ir::{Attention, Norm, Result, element_count};
 
+use crate::cancellation;
 use crate::contraction::dot;
 use crate::number::{Number, narrowed, widened, zeros};
-use crate::stop;
 use crate::view::View;
 
 /// Changes each row along the last axis.
 pub(crate) fn map_rows(input: &View, change: impl Fn(&mut [f64])) -> Result<View> {
     let mut values = widened(input)?;
     for (index, row) in values.chunks_mut(input.size_from_end(1)).enumerate() {
-        stop::check_at(index)?;
+        cancellation::check_at(index)?;
         change(row);
     }
     narrowed(input.dtype, &input.shape, &values)
@@ -43,7 +43,7 @@ pub(crate) fn attention(inputs: &[&View], attention: &Attention, shape: &[usize]
     let scale = attention.scale.to_f64();
     let (mut results, mut weights) = (zeros::<f64>(element_count(shape))?, zeros::<f64>(length)?);
     for (row, result) in results.chunks_mut(width).enumerate() {
-        stop::check()?;
+        cancellation::check()?;
         let first = row / height * length;
         for (position, weight) in weights.iter_mut().enumerate() {
             let key = &keys[(first + position) * depth..][..depth];

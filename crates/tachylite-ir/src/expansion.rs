@@ -20,13 +20,13 @@ const PARTS_PER_INSTRUCTION: usize = 32;
 
 /// A count of what a program repeats.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Repeats {
+pub struct ExpandedSize {
     instructions: usize,
     /// The uses of modules and recipes among those.
     nested_uses: usize,
 }
 
-impl Repeats {
+impl ExpandedSize {
     /// Counts a further use of a module. Fails if that passes a limit.
     pub fn add_module(&mut self, module: &Module) -> Result<()> {
         self.add(module.outputs().len())?;

@@ -4,7 +4,7 @@
 // One subgroup loads matrices whose elements are their own row-major positions, and reports them.
 
 #include "kernel.glsl"
-#include "cooperative.glsl"
+#include "coopmat.glsl"
 
 // `fragment` is 0 for the left, 1 for the right and 2 for the sum.
 void hook_report(const Octet positions, const uint fragment, const uint lane) {}

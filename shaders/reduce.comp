@@ -7,7 +7,7 @@
 // and element type.
 
 #include "kernel.glsl"
-#include "collectives.glsl"
+#include "cooperative_group.glsl"
 
 layout(constant_id = 1) const uint TEAM = 1;
 // Whether neighbouring threads take neighbouring steps, or else neighbouring items: whichever are

@@ -6,7 +6,7 @@
 // pass has found the total of each, so no workgroup waits for another.
 
 #include "kernel.glsl"
-#include "collectives.glsl"
+#include "cooperative_group.glsl"
 
 layout(constant_id = 1) const uint TEAM = 1;
 layout(constant_id = 2) const uint PARTS = 1;

@@ -6,7 +6,7 @@
 // round differently from run to run.
 
 #include "kernel.glsl"
-#include "entries.glsl"
+#include "sort_entry.glsl"
 
 uint hook_elements() { return 0; }
 uint hook_columns() { return 0; }

@@ -6,7 +6,7 @@
 // group, so each thread finds one entry's place alone, by binary searches.
 
 #include "kernel.glsl"
-#include "entries.glsl"
+#include "sort_entry.glsl"
 
 uint hook_rows() { return 0; }
 uint hook_runs_per_row() { return 0; }

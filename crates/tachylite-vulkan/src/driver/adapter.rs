@@ -9,9 +9,9 @@ use ash::{amd, ext, khr, nv, vk};
 use tachylite_ir::{DType, Result};
 
 use super::bfloat16;
+use super::error::During;
 use super::float_controls::FloatControls;
 use super::instance::{Instance, no_driver, offers};
-use super::outcome::During;
 
 /// What sort of hardware a device is. Better kinds sort first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

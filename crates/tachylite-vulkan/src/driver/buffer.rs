@@ -9,7 +9,7 @@ use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 use tachylite_ir::{Result, error};
 
 use super::device::{Device, Pool};
-use super::outcome::During;
+use super::error::During;
 
 /// The size of allocation that every device allows.
 const SPARSE_PIECE_BYTES: u64 = 1 << 30;

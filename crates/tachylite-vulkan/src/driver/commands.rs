@@ -16,7 +16,7 @@ use tachylite_target::Cancellation;
 use super::adapter::DeviceKind;
 use super::buffer::Buffer;
 use super::device::Device;
-use super::outcome::During;
+use super::error::During;
 use super::pipeline::Pipeline;
 
 /// How long to poll a fence before sleeping on it. Waking from sleep takes about 0.1 ms, which is

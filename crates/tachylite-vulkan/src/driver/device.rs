@@ -12,7 +12,7 @@ use tachylite_ir::{Result, error};
 
 use super::adapter::Adapter;
 use super::bfloat16;
-use super::outcome::During;
+use super::error::During;
 use super::pipeline::PUSH_CONSTANT_WORDS;
 
 const MEBIBYTE: u64 = 1 << 20;
@@ -188,7 +188,7 @@ impl RawDevice {
         let device = unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
             .during("vkCreateDevice")?;
         #[cfg(feature = "testing")]
-        let device = super::sabotage::intercept(adapter.instance, device);
+        let device = super::fault_injection::intercept(adapter.instance, device);
         let mut raw = Self {
             device,
             pipeline_layout: vk::PipelineLayout::null(),

@@ -10,7 +10,7 @@ use ash::{ext, khr, vk};
 use parking_lot::Mutex;
 use tachylite_ir::{Error, Result, bail, error};
 
-use super::outcome::During;
+use super::error::During;
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 

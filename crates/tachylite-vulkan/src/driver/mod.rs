@@ -8,12 +8,12 @@ mod bfloat16;
 mod buffer;
 mod commands;
 mod device;
+mod error;
+#[cfg(feature = "testing")]
+pub(crate) mod fault_injection;
 mod float_controls;
 mod instance;
-mod outcome;
 mod pipeline;
-#[cfg(feature = "testing")]
-pub(crate) mod sabotage;
 mod transfer;
 
 pub(crate) use adapter::{Adapter, Fragment, Hardware};

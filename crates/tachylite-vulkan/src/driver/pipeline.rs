@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::device::Device;
-use super::outcome::During;
+use super::error::During;
 use crate::cache_files::CacheFiles;
 
 /// The 128 bytes of push constants that every device has.

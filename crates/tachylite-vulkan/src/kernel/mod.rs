@@ -4,27 +4,19 @@
 //! but a linked kernel is right for any.
 
 mod attention;
-mod blocks;
-mod collectives;
-mod contraction;
-mod cost;
-mod depthwise;
-mod fold;
-mod folding;
-mod lanes;
+mod cooperative_group;
+mod depthwise_conv;
+mod elementwise;
+mod fragment_layout;
+mod gemm;
 mod limits;
-mod map;
-mod packing;
-mod product;
-mod row;
+mod multiply_add;
+mod reduce;
 mod scan;
 mod scatter;
-mod select;
+mod softmax_norm;
 mod sort;
-mod tiling;
-mod vector;
 mod weight;
-mod words;
 
 use std::ops::Range;
 
@@ -35,9 +27,8 @@ use tachylite_target::{Buffer, Kernel};
 
 use crate::driver::Hardware;
 use crate::link::{Emitter, Linked, Template};
-pub(crate) use blocks::CodeBits;
-use contraction::Contraction;
-pub(crate) use lanes::Lanes;
+pub(crate) use fragment_layout::Lanes;
+pub(crate) use gemm::CodeBits;
 pub(crate) use limits::supports;
 pub(crate) use weight::Weight;
 
@@ -76,39 +67,28 @@ pub(crate) fn lanes_wanted(fused: &Fused) -> Option<DType> {
 /// Makes a fused kernel into shaders, to be run one after the other. Most kernels need only one.
 pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
     let only = match &job.fused.anchor {
-        None => map::elementwise(job),
-        Some(Op::Gather { axis }) => map::gather(job, *axis),
-        Some(Op::Concat { axis }) => map::concat(job, *axis),
-        Some(Op::Pad { padding, value }) => map::pad(job, padding, *value),
-        Some(Op::Reduce { reduction, axes }) => return fold::reduce(job, *reduction, axes),
+        None => elementwise::elementwise(job),
+        Some(Op::Gather { axis }) => elementwise::gather(job, *axis),
+        Some(Op::Concat { axis }) => elementwise::concat(job, *axis),
+        Some(Op::Pad { padding, value }) => elementwise::pad(job, padding, *value),
+        Some(Op::Reduce { reduction, axes }) => return reduce::reduce(job, *reduction, axes),
         Some(Op::WindowReduce { reduction, windows }) => {
-            return fold::pool(job, *reduction, windows);
+            return reduce::pool(job, *reduction, windows);
         }
-        Some(Op::BitCast(dtype)) => map::bit_cast(job, *dtype),
+        Some(Op::BitCast(dtype)) => elementwise::bit_cast(job, *dtype),
         Some(Op::Scan { reduction }) => return scan::link(job, *reduction),
         Some(Op::Scatter { combine }) => return scatter::link(job, *combine),
-        Some(Op::TopK { largest, .. }) => return select::top_k(job, *largest),
-        Some(Op::NonMaxSuppression) => return select::suppress(job),
-        Some(Op::Softmax) => row::softmax(job),
-        Some(Op::Normalize { norm, epsilon }) => row::normalize(job, *norm, *epsilon),
+        Some(Op::TopK { largest, .. }) => return sort::top_k(job, *largest),
+        Some(Op::NonMaxSuppression) => return sort::suppress(job),
+        Some(Op::Softmax) => softmax_norm::softmax(job),
+        Some(Op::Normalize { norm, epsilon }) => softmax_norm::normalize(job, *norm, *epsilon),
         Some(Op::Attention(attention)) => attention::link(job, attention),
-        Some(Op::MatMul { accumulator }) => {
-            return contract(job, Contraction::matmul(job, *accumulator)?, *accumulator);
-        }
-        Some(Op::Conv(conv)) if depthwise::suits(job, conv) => depthwise::link(job, conv),
-        Some(Op::Conv(conv)) => {
-            return contract(job, Contraction::conv(job, conv)?, conv.accumulator);
-        }
+        Some(Op::MatMul { accumulator }) => return gemm::matmul(job, *accumulator),
+        Some(Op::Conv(conv)) if depthwise_conv::suits(job, conv) => depthwise_conv::link(job, conv),
+        Some(Op::Conv(conv)) => return gemm::conv(job, conv),
         Some(other) => bail!(Internal, "{} is not an anchor", other.name()),
     };
     Ok(vec![only?])
-}
-
-fn contract(job: Job, contraction: Contraction, accumulator: DType) -> Result<Vec<Linked>> {
-    match job.sums_words(accumulator) && !vector::suits(job, &contraction) {
-        true => Ok(vec![product::link(job, &contraction, accumulator)?]),
-        false => vector::link(job, &contraction, accumulator),
-    }
 }
 
 impl<'a> Job<'a> {

@@ -2,8 +2,8 @@
 
 use tachylite_ir::{Dim, Reduction, Result};
 
-use super::collectives::{self, Arithmetic, Monoid};
-use super::folding::{Folding, Step};
+use super::cooperative_group::{self, Arithmetic, Monoid};
+use super::reduce::{Folding, Step};
 use super::{DEFAULT_THREADS, Job, groups, regroup};
 use crate::link::{Epilogue, Index, Linked, Point, Template, share_scratch};
 
@@ -49,7 +49,7 @@ pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
     }
 
     let emitter = job.emitter(Template::scan());
-    collectives::fill(&emitter, job.hardware, &arithmetic);
+    cooperative_group::fill(&emitter, job.hardware, &arithmetic);
     emitter.specialize("TEAM", team);
     emitter.specialize("PARTS", parts);
     emitter.specialize("RUN", RUN);

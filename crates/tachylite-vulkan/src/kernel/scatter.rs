@@ -7,9 +7,9 @@ use std::iter::once;
 
 use tachylite_ir::{DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp};
 
-use super::collectives::{Arithmetic, Monoid};
+use super::cooperative_group::{Arithmetic, Monoid};
 use super::sort::Sort;
-use super::{DEFAULT_THREADS, Job, groups, map, regroup};
+use super::{DEFAULT_THREADS, Job, elementwise, groups, regroup};
 use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, share_scratch};
 
 /// So few updates that each element can look at them all.
@@ -77,7 +77,7 @@ impl Scatter {
         update: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>, Vec<Id>) -> Vec<Id>,
     ) -> Result<Linked> {
         let shape = [self.rows.clone(), self.columns.clone()];
-        map::link(job, &shape, &[], |emitter, point| {
+        elementwise::link(job, &shape, &[], |emitter, point| {
             update(emitter, &point, emitter.read(&self.data, &point))
         })
     }
@@ -186,10 +186,10 @@ fn for_each(
     count: &Dim,
     body: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>),
 ) -> Result<Linked> {
-    let emitter = job.emitter(Template::map());
+    let emitter = job.emitter(Template::elementwise());
     emitter.hook("hook_compute", |_, [item]| {
         body(&emitter, item);
         Vec::new()
     });
-    map::finish(emitter, name.to_owned(), count, 1)
+    elementwise::finish(emitter, name.to_owned(), count, 1)
 }

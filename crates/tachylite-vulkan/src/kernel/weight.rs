@@ -7,7 +7,7 @@ use super::Lanes;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Weight {
     constant: Constant,
-    /// For `packed.glsl`: a view of the constant's bytes as `[batch, columns, depth]` elements of 16
+    /// For `gemm_packed.glsl`: a view of the constant's bytes as `[batch, columns, depth]` elements of 16
     /// bits, and the fragments whose order it is to be stored in.
     packing: Option<(Layout, Lanes)>,
 }

@@ -86,7 +86,7 @@ impl Emitter<'_> {
         });
     }
 
-    /// Fills the hooks of `splits.glsl`, for so many workgroups to a tile.
+    /// Fills the hooks of `split_k.glsl`, for so many workgroups to a tile.
     pub fn split_among(&self, splits: usize) {
         self.specialize("SPLITS", splits);
         self.address_hook("hook_scratch", (splits > 1).then_some(Argument::Scratch));

@@ -17,7 +17,7 @@ pub(crate) fn share_scratch(mut passes: Vec<Linked>, words: &Dim) -> Vec<Linked>
 }
 
 impl Linked {
-    /// Gives the kernel the memory of `splits.glsl`, if it has more workgroups than tiles.
+    /// Gives the kernel the memory of `split_k.glsl`, if it has more workgroups than tiles.
     #[must_use]
     pub fn with_parts(mut self, tiles: Dim, part_words: usize) -> Self {
         if self.grid.workgroups != tiles {

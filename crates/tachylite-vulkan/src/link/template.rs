@@ -37,26 +37,26 @@ macro_rules! templates {
 }
 
 templates!(
-    attention,
-    attention_cooperative,
-    attention_lanes,
-    bytes_probe,
-    depthwise,
+    flash_attention,
+    flash_attention_coopmat,
+    flash_attention_registers,
+    fragment_probe_int8,
+    depthwise_conv,
     fragment_probe,
-    map,
-    product,
-    product_cooperative,
-    product_packed,
-    product_packed_bytes,
+    elementwise,
+    gemm,
+    gemm_coopmat,
+    gemm_packed,
+    gemm_packed_int8,
     reduce,
-    row,
+    softmax_norm,
     scan,
     scatter,
     sort_merge,
-    sort_tiles,
-    suppress,
+    sort_bitonic,
+    nms,
     #[cfg(test)]
-    collectives_test
+    cooperative_group_test
 );
 
 impl Template {

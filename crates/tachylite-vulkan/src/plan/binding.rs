@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tachylite_ir::{BoundCheck, DType, Dim, Origin, Result, Sizes, TensorType, error};
 use tachylite_target::{Lifetime, MemoryPlan};
 
-use super::foresight::Errand;
+use super::bind_ahead::Errand;
 use super::liveness::live_bytes;
 use super::{Bucket, Shared};
 use crate::driver;

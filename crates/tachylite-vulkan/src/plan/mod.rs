@@ -10,15 +10,15 @@
 //! Workspaces belong to the module and not to a binding, so a hundred sequence lengths share one
 //! arena, and a new length costs only a binding and a recording.
 
+mod autotune;
+mod bind_ahead;
 mod binding;
 mod bucket;
-mod exchange;
-mod foresight;
-mod idle;
 mod liveness;
 mod run;
-mod tune;
+mod staging;
 mod workspace;
+mod workspace_pool;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,11 +28,11 @@ use tachylite_ir::{Module, Result, Sizes};
 use tachylite_target::{Bound, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
+use bind_ahead::Foresight;
 use binding::Binding;
 use bucket::{Bucket, Key};
-use foresight::Foresight;
-use idle::Idle;
-pub(crate) use idle::IdleWorkspaces;
+use workspace_pool::Idle;
+pub(crate) use workspace_pool::IdleWorkspaces;
 
 /// Every power of two of both a batch and a sequence length that a server is likely to see.
 const MAX_BUCKETS: usize = 64;
@@ -78,7 +78,7 @@ impl Compiled {
         // No lock is held while building, since a waiting rayon thread may take up another bind.
         let options = &self.shared.gpu.options;
         let bucket = Arc::new(match options.tune {
-            true => tune::fastest(&self.shared, sizes, &key)?,
+            true => autotune::fastest(&self.shared, sizes, &key)?,
             false => Bucket::new(&self.shared, &key, &|_| options.tiling_rank)?,
         });
         let mut buckets = self.buckets.lock();

@@ -8,7 +8,7 @@ use tachylite_ir::{Argument, Error, Result, TensorMut, ensure, error};
 use tachylite_target::{Bound, Cancellation, Data, Destination, DeviceBuffer, KernelTime, Work};
 
 use super::binding::{Binding, Port};
-use super::exchange::{ADDRESS_BYTES, Exchange};
+use super::staging::{ADDRESS_BYTES, Exchange};
 use super::workspace::{Memory, Recording, Workspace};
 use crate::driver::Timestamps;
 use crate::link::Status;

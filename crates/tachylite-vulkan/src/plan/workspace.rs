@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tachylite_ir::Result;
 
 use super::binding::{Binding, Launch, Value};
-use super::exchange::{ADDRESS_BYTES, Exchange};
+use super::staging::{ADDRESS_BYTES, Exchange};
 use crate::driver::{
     Barrier, Buffer, CommandPool, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer,
     Timestamps, address_words,

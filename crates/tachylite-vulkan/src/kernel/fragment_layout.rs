@@ -1,0 +1,215 @@
+//! Which elements of a cooperative matrix each lane holds.
+//!
+//! Vulkan leaves that to the driver, so it is measured. Where the answer has the form that
+//! `fragment_layout.glsl` describes, kernels can fill and read fragments in registers.
+
+use itertools::iproduct;
+use tachylite_ir::{DType, Dim, Layout, Result, Shape};
+use tachylite_target::Buffer;
+
+use super::gemm::specialize_fragment;
+use crate::driver::{Fragment, Hardware, Shader};
+use crate::link::{Emitter, Point, Template};
+
+/// The elements of a fragment that one lane holds: 16 bytes of `f16`.
+pub(super) const HELD: usize = 8;
+/// The left, the right and the sum.
+const USES: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Lanes {
+    grid: Grid,
+    /// For each element of a block of weights in fragment order, its column and its depth.
+    pub(super) weight_order: Vec<[u8; 2]>,
+}
+
+/// How left and sum fragments are spread over the lanes. `fragment_layout.glsl` explains each field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Grid {
+    across: usize,
+    row_run: usize,
+    column_run: usize,
+}
+
+impl Lanes {
+    /// The kernel that finds the layout, and how many `f32`s it writes at its one argument. `None`
+    /// if fragments are not square, or not of eight elements a lane.
+    pub fn probe(hardware: &Hardware, dtype: DType) -> Result<Option<(Shader, usize)>> {
+        let lanes = hardware.subgroup_size as usize;
+        let suits = |&Fragment {
+                         rows,
+                         columns,
+                         depth,
+                     }: &Fragment| {
+            rows == columns && rows == depth && (rows * rows) as usize == HELD * lanes
+        };
+        let Some(fragment) = hardware.fragment_for(dtype).filter(suits) else {
+            return Ok(None);
+        };
+        let report = [Buffer::Temporary(0)];
+        let emitter = Emitter::new(Template::fragment_probe(), &[], &report, hardware);
+        let matrices_bytes = HELD * lanes * (size_of::<u16>() + size_of::<f32>());
+        specialize_fragment(&emitter, fragment, dtype, matrices_bytes);
+        emitter.hook("hook_report", |positions, [fragment, lane]| {
+            let layout = Layout::contiguous(&Shape::new([USES, lanes, HELD]));
+            let point = Point::new([fragment, lane, lane.zero()], HELD);
+            emitter.store(0, &layout, DType::F32, &point, positions);
+            Vec::new()
+        });
+        let shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
+        Ok(Some((shader, USES * lanes * HELD)))
+    }
+
+    /// The kernel that writes a word for each lane, which is 1 if it holds bytes as it holds `f16`s.
+    pub fn probe_bytes(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
+        let Some(fragment) = hardware.fragment.filter(|_| hardware.byte_fragments) else {
+            return Ok(None);
+        };
+        let (report, lanes) = ([Buffer::Temporary(0)], hardware.subgroup_size as usize);
+        let emitter = Emitter::new(Template::fragment_probe_int8(), &[], &report, hardware);
+        specialize_fragment(
+            &emitter,
+            fragment,
+            DType::I8,
+            HELD * lanes * size_of::<u16>(),
+        );
+        emitter.hook("hook_report", |agrees, [lane]| {
+            let word = emitter.cast(agrees[0], DType::Bool, DType::U32);
+            let layout = Layout::contiguous(&Shape::new([lanes]));
+            emitter.store(0, &layout, DType::U32, &Point::new([lane], 1), &[word]);
+            Vec::new()
+        });
+        let shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
+        Ok(Some((shader, lanes)))
+    }
+
+    /// Reads the probe's report: the row-major position of each element of each lane, for each use.
+    pub fn from_report(report: &[f32]) -> Option<Self> {
+        let count = report.len() / USES;
+        let side = count.isqrt();
+        let places = |positions: &[f32]| {
+            let positions = Vec::from_iter(positions.iter().map(|&position| position as usize));
+            let is_whole = (0..count).all(|position| positions.contains(&position));
+            let places = positions.iter().map(|at| [at / side, at % side]);
+            is_whole.then(|| Vec::from_iter(places))
+        };
+        let uses: Vec<_> = report.chunks(count).map(places).collect::<Option<_>>()?;
+        let grid = Grid::of(&uses[0], side).filter(|_| uses[0] == uses[2])?;
+
+        let fragments = HELD * grid.across / side;
+        let in_block = |fragment: usize, at: usize| grid.octet_order(fragment * side + at) as u8;
+        let order = iproduct!(0..fragments, 0..fragments, &uses[1]);
+        let order = order
+            .map(|(deep, across, &[row, column])| [in_block(across, column), in_block(deep, row)]);
+        let weight_order = order.collect();
+        Some(Self { grid, weight_order })
+    }
+
+    /// The side of the squares that weights are packed in.
+    pub(super) fn block(&self) -> usize {
+        HELD * self.grid.across
+    }
+
+    /// Whether a lane's elements come as pairs of neighbours, and so as whole words.
+    pub(super) fn holds_pairs(&self) -> bool {
+        self.grid.column_run == 2
+    }
+
+    /// Sets the constants of `fragment_layout.glsl`.
+    pub(super) fn specialize(&self, emitter: &Emitter) {
+        emitter.specialize("LANES_ACROSS", self.grid.across);
+        emitter.specialize("ROW_RUN", self.grid.row_run);
+        emitter.specialize("COLUMN_RUN", self.grid.column_run);
+    }
+}
+
+impl Grid {
+    /// The grid that puts each element of each lane at its `[row, column]`, if there is one.
+    fn of(places: &[[usize; 2]], side: usize) -> Option<Self> {
+        const LENGTHS: [usize; 4] = [1, 2, 4, 8];
+        let mut grids = iproduct!(LENGTHS, LENGTHS, LENGTHS)
+            .filter(|&(across, row_run, column_run)| {
+                HELD * across >= side && column_run <= row_run && row_run * across <= side
+            })
+            .map(|(across, row_run, column_run)| Self {
+                across,
+                row_run,
+                column_run,
+            });
+        grids.find(|grid| {
+            let place = |position: usize| grid.place(side, position / HELD, position % HELD);
+            (0..places.len()).all(|position| place(position) == places[position])
+        })
+    }
+
+    fn place(self, side: usize, lane: usize, element: usize) -> [usize; 2] {
+        let Self {
+            across,
+            row_run,
+            column_run,
+        } = self;
+        let row_slots = HELD * across / side;
+        let slot = element / (row_run * row_slots) * row_run + element % row_run;
+        [
+            lane / across + element / row_run % row_slots * (side / row_slots),
+            (slot / column_run * across + lane % across) * column_run + slot % column_run,
+        ]
+    }
+
+    /// As in `fragment_layout.glsl`, within one block.
+    fn octet_order(self, column: usize) -> usize {
+        let run = column / self.column_run;
+        run % self.across * HELD + run / self.across * self.column_run + column % self.column_run
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The row and column of an element of a lane.
+    type Place = fn(usize, usize) -> (usize, usize);
+
+    /// A report for 16 x 16 fragments.
+    fn report(places: [Place; USES]) -> Vec<f32> {
+        let positions = places.into_iter().flat_map(|place| {
+            (0..256).map(move |position| place(position / HELD, position % HELD))
+        });
+        positions
+            .map(|(row, column)| (16 * row + column) as f32)
+            .collect()
+    }
+
+    /// Four lanes to a row, with pairs of columns from each 8 x 8 quarter.
+    fn quarters(lane: usize, element: usize) -> (usize, usize) {
+        let column = lane % 4 * 2 + element % 2 + element / 4 * 8;
+        (lane / 4 + element / 2 % 2 * 8, column)
+    }
+
+    fn transposed_quarters(lane: usize, element: usize) -> (usize, usize) {
+        let (row, column) = quarters(lane, element);
+        (column, row)
+    }
+
+    #[test]
+    fn a_block_of_weights_is_permuted_whole() {
+        let lanes = Lanes::from_report(&report([quarters, transposed_quarters, quarters])).unwrap();
+        assert_eq!((lanes.block(), lanes.grid.row_run), (32, 2));
+        let mut order = lanes.weight_order;
+        assert_eq!(order[..5], [[0, 0], [0, 1], [2, 0], [2, 1], [0, 2]]);
+        order.sort_unstable();
+        order.dedup();
+        assert_eq!(order.len(), 32 * 32);
+    }
+
+    #[test]
+    fn other_layouts_are_declined() {
+        let halves = |lane, element| (lane % 16, lane / 16 * 8 + element);
+        assert_eq!(Lanes::from_report(&report([halves; USES])), None);
+        let silent = |_, _| (0, 0);
+        assert_eq!(
+            Lanes::from_report(&report([quarters, silent, quarters])),
+            None
+        );
+    }
+}

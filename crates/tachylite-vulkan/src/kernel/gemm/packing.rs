@@ -1,0 +1,84 @@
+//! The weights of a product, in the form that `gemm_packed.glsl` multiplies by.
+
+use tachylite_ir::{Constant, DType, Expr, Layout, Reduction, Result, ScalarOp, Shape};
+use tachylite_passes::LazyOps;
+
+use super::Contraction;
+use crate::kernel::{Job, Lanes, Weight};
+use crate::link::{Argument, Emitter, Form, Id, Point};
+
+/// The top bit of each byte of a word.
+const SIGN_BITS: u32 = 0x8080_8080;
+
+pub(super) struct Packing<'a> {
+    pub lanes: &'a Lanes,
+    weight: Weight,
+    /// Fragments hold signed bytes, so the shader takes 128 from unsigned ones. This is what that
+    /// takes from the sums, at (batch, row, column).
+    correction: Option<(Constant, Expr)>,
+}
+
+impl<'a> Packing<'a> {
+    /// `None` if the right operand is no weight, or the device cannot multiply by it so.
+    pub fn of(job: Job<'a>, product: &Contraction) -> Result<Option<Self>> {
+        let lanes = job.lanes.filter(|_| !job.is_wide);
+        let (Some(lanes), Some((constant, mut view))) = (lanes, product.right_weight(job)) else {
+            return Ok(None);
+        };
+        let mut correction = None;
+        if constant.dtype() == DType::I8 {
+            let shape = view.shape().evaluate(job.sizes)?;
+            let (batches, columns, depth) = (shape[0], shape[1], shape[2]);
+            let left = job.factor_types()[0];
+            let is_whole = view.is_contiguous() && constant.count() == batches * columns * depth;
+            if !(is_whole && depth.is_multiple_of(2) && left.bits() == 8) {
+                return Ok(None);
+            }
+            view = Layout::contiguous(&Shape::new([batches, columns, depth / 2]));
+            if left == DType::U8 {
+                let wide = constant.reshape(&shape)?.cast(DType::I32)?;
+                let totals = wide.reduce_keeping(Reduction::Sum, &[2])?;
+                let layout = Layout::contiguous(&Shape::new([batches, 1, columns]));
+                let mut expr = Expr::default();
+                expr.load(
+                    job.kernel.inputs.len() + product.weights.len(),
+                    layout,
+                    DType::I32,
+                );
+                correction = Some((totals.with_number(ScalarOp::Mul, 128.0)?, expr));
+            }
+        }
+        let weight = Weight::packed(constant, view, lanes);
+        Ok(Some(Self {
+            lanes,
+            weight,
+            correction,
+        }))
+    }
+
+    /// What is to follow the product's own in [`Emitter::with_weights`].
+    pub fn weights(&self) -> Option<Constant> {
+        self.correction.as_ref().map(|(totals, _)| totals.clone())
+    }
+
+    pub fn fill(&self, emitter: &Emitter) {
+        self.lanes.specialize(emitter);
+        emitter.specialize("FLIP", self.correction.as_ref().map_or(0, |_| SIGN_BITS));
+        emitter.address_hook("hook_weights", Some(Argument::Weight(self.weight.clone())));
+    }
+
+    /// The true sums, given the shader's for some runs at (batch, row, column).
+    pub fn correct<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        runs: &[Point<'e>],
+        sums: &[Id],
+    ) -> Vec<Id> {
+        let Some((_, expr)) = &self.correction else {
+            return sums.to_vec();
+        };
+        let corrections = emitter.read_runs(expr, runs, runs[0].lanes, Form::Registers);
+        let add = |(&sum, correction)| emitter.apply(ScalarOp::Add, DType::I32, &[sum, correction]);
+        sums.iter().zip(corrections).map(add).collect()
+    }
+}

@@ -1,0 +1,266 @@
+//! Sharing a fold among the threads of a team, and among the teams of the whole device.
+//!
+//! If there are too few items to fill the device, the steps of each are cut into parts. One pass
+//! leaves the total of each part in scratch memory and a second combines those, so no workgroup
+//! waits for another.
+
+use tachylite_ir::{Constant, Dim, Result};
+
+use crate::kernel::cooperative_group::{self, ACCUMULATOR_BITS, Monoid};
+use crate::kernel::{DEFAULT_THREADS, Job, floor_power_of_two};
+use crate::link::{Emitter, Id, Index, Linked, Template, share_scratch};
+
+/// The items that a workgroup takes side by side if they are neighbours in memory: few while there
+/// is little work, and else enough to read long runs.
+const SIDE_BY_SIDE: [usize; 2] = [4, 64];
+/// A second pass costs about as much as this many steps.
+const STEPS_PER_PASS: usize = 32;
+/// A thread takes no more steps than about this, even on a device that is already full: lavapipe
+/// abandons a loop after 65535, and long `f32` sums lose accuracy.
+const MOST_STEPS: usize = 4096;
+
+/// What a thread loads in one step.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    Element,
+    Vector,
+    /// Several vectors, with much arithmetic on them.
+    Block,
+}
+
+impl Step {
+    pub fn of(lanes: usize) -> Self {
+        if lanes == 1 {
+            Self::Element
+        } else {
+            Self::Vector
+        }
+    }
+
+    /// Enough loads in flight to keep memory busy and to cover a pooling window, without much code.
+    fn max_unroll(self) -> usize {
+        match self {
+            Self::Element => 16,
+            Self::Vector => 9,
+            Self::Block => 2,
+        }
+    }
+
+    /// Combining a team costs about as much as this many steps, so each member gets as many.
+    fn per_member(self) -> usize {
+        match self {
+            Self::Element | Self::Vector => 4,
+            Self::Block => 1,
+        }
+    }
+}
+
+/// A fold of `steps` terms into each of `items` accumulators.
+pub(crate) struct Folding<'a> {
+    pub monoid: &'a dyn Monoid,
+    pub items: Dim,
+    pub steps: Dim,
+    /// Whether neighbouring steps are neighbours in memory, or else neighbouring items.
+    pub adjacent_steps: bool,
+    pub step: Step,
+    /// Rearranged weights that the terms read.
+    pub weights: &'a [Constant],
+}
+
+/// `(emitter, item, step)`: the words of one or more accumulators that a step takes in.
+pub(crate) trait Terms:
+    for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>
+{
+}
+
+impl<F: for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>> Terms for F {}
+
+impl<'a> Folding<'a> {
+    /// The passes of the fold. `store(emitter, item, words)` gets each finished accumulator.
+    pub fn link(
+        &self,
+        job: Job,
+        terms: impl Terms,
+        store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
+    ) -> Result<Vec<Linked>> {
+        let parts = self.parts(job);
+        if parts == 1 {
+            return Ok(vec![self.pass(job, None, terms, store)?]);
+        }
+        let passes = vec![
+            self.total_parts(job, parts, terms)?,
+            Folding::of_totals(job, self.monoid, self.items.clone(), parts).pass(
+                job,
+                None,
+                |emitter, item, part| self.load_total(emitter, item, part),
+                store,
+            )?,
+        ];
+        Ok(share_scratch(passes, &self.scratch_words(parts)))
+    }
+
+    /// The fold that combines the totals of so many parts.
+    pub fn of_totals(job: Job, monoid: &'a dyn Monoid, items: Dim, parts: usize) -> Self {
+        Self {
+            monoid,
+            // Few items must each have a workgroup, for there to be enough threads.
+            adjacent_steps: job.estimate(&items) <= parts,
+            items,
+            steps: parts.into(),
+            step: Step::Element,
+            weights: &[],
+        }
+    }
+
+    /// How many parts to cut the steps of each item into.
+    pub fn parts(&self, job: Job) -> usize {
+        let items = job.estimate(&self.items);
+        // The parts of an item lie side by side too.
+        let (_, team) = self.teams(job, SIDE_BY_SIDE[1]);
+        let steps = job.estimate(&self.steps) / team;
+        let to_fill =
+            (self.filling_threads(job) / (items * team)).min(steps / self.step.per_member());
+        let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
+        worthwhile.max(steps.div_ceil(MOST_STEPS)).max(1)
+    }
+
+    /// The steps in each of so many parts. The last parts may have fewer, or none.
+    pub fn part_length(&self, parts: usize) -> Dim {
+        self.steps.div_ceil(parts)
+    }
+
+    pub fn scratch_words(&self, parts: usize) -> Dim {
+        &self.items * parts * self.monoid.words()
+    }
+
+    /// The pass that leaves the total of each part in scratch memory.
+    pub fn total_parts(&self, job: Job, parts: usize, terms: impl Terms) -> Result<Linked> {
+        let (length, words) = (self.part_length(parts), self.monoid.words());
+        let of_parts = Folding {
+            items: &self.items * parts,
+            steps: length.clone(),
+            ..*self
+        };
+        of_parts.pass(
+            job,
+            Some((self, parts)),
+            |emitter, item, step| {
+                let part = item / &self.items;
+                let step = match self.adjacent_steps {
+                    true => part * &length + step,
+                    false => step * parts + part,
+                };
+                terms(emitter, item % &self.items, step)
+            },
+            |emitter, item, total| emitter.store_scratch(item * words, &total[..words], None),
+        )
+    }
+
+    /// The steps of one item of [`Folding::total_parts`]. Adjacent steps are cut into runs. Others
+    /// are dealt out in turn, so that neighbouring parts read neighbouring memory.
+    fn steps_of_part<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        item: Index<'e>,
+        parts: usize,
+    ) -> Index<'e> {
+        let (part, steps) = (item / &self.items, emitter.index(&self.steps));
+        let length = self.part_length(parts);
+        match self.adjacent_steps {
+            true => (steps - (part * &length).min(&self.steps)).min(&length),
+            false => (steps + (parts - 1) - part) / parts,
+        }
+    }
+
+    /// What [`Folding::total_parts`] left for one part of an item.
+    pub fn load_total<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        item: Index<'e>,
+        part: Index<'e>,
+    ) -> Vec<Id> {
+        let words = self.monoid.words();
+        emitter.load_scratch((part * &self.items + item) * words, words)
+    }
+
+    /// Links `reduce.comp`. If its items are the parts of another fold's, that is given with their
+    /// number.
+    pub fn pass(
+        &self,
+        job: Job,
+        whole: Option<(&Folding, usize)>,
+        terms: impl Terms,
+        store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
+    ) -> Result<Linked> {
+        let monoid = self.monoid;
+        let emitter = job.emitter(Template::reduce()).with_weights(self.weights);
+        cooperative_group::fill(&emitter, job.hardware, monoid);
+        emitter.size_hook("hook_items", &self.items);
+        emitter.hook("hook_steps", |_, [item]| {
+            vec![match whole {
+                Some((whole, parts)) => whole.steps_of_part(&emitter, item, parts).id(),
+                None => emitter.size(&self.steps),
+            }]
+        });
+        emitter.hook("hook_identity", |_, []| monoid.identity(&emitter));
+        emitter.hook("hook_fold", |sum, [item, step]| {
+            let terms = terms(&emitter, item, step);
+            let take_in = |sum: Vec<Id>, term: &[Id]| monoid.combine(&emitter, &sum, term);
+            terms.chunks(monoid.words()).fold(sum.to_vec(), take_in)
+        });
+        emitter.hook("hook_store", |sum, [item]| {
+            store(&emitter, item, sum);
+            Vec::new()
+        });
+
+        let (threads, team) = self.teams(job, job.estimate(&self.items));
+        emitter.specialize("TEAM", team);
+        emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
+        // Rounds of equal length leave the fewest steps to be taken one by one.
+        let steps = (job.estimate(&self.steps) / team).max(1);
+        emitter.specialize("UNROLL", steps / steps.div_ceil(self.step.max_unroll()));
+        let algorithm = format!("{} words, teams of {team}", monoid.words());
+        emitter.finish(algorithm, threads, self.items.div_ceil(threads / team))
+    }
+
+    /// The steps for each thread, if the device were just full.
+    fn work(&self, job: Job) -> usize {
+        let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
+        items.saturating_mul(steps) / job.saturating_threads()
+    }
+
+    /// It takes more threads to keep memory busy with single elements.
+    fn filling_threads(&self, job: Job) -> usize {
+        let is_starved = matches!(self.step, Step::Element) && self.work(job) > STEPS_PER_PASS;
+        job.saturating_threads() * if is_starved { 4 } else { 1 }
+    }
+
+    /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
+    /// memory until their loads coalesce. So many items are `neighbours` in memory, if steps are not.
+    fn teams(&self, job: Job, neighbours: usize) -> (usize, usize) {
+        let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
+        let mut wanted = self.filling_threads(job) / items;
+        if self.adjacent_steps {
+            wanted = wanted.max(job.hardware.subgroup_size as usize);
+        }
+        let team = floor_power_of_two(wanted.min(match self.step {
+            // A second round of blocks takes longer than an idle member does.
+            Step::Block => steps.next_power_of_two(),
+            _ => steps / self.step.per_member(),
+        }));
+        let [fewest, most] = SIDE_BY_SIDE;
+        let side_by_side = match self.adjacent_steps {
+            true => 1,
+            false => floor_power_of_two(self.work(job).min(neighbours).clamp(fewest, most)),
+        };
+        let most_threads = (job.hardware.workgroup_threads as usize)
+            .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
+        // Small workgroups of short folds would end faster than a device can start them.
+        let is_crowded = items.saturating_mul(team) >= 4 * job.saturating_threads();
+        let fewest_threads = if is_crowded { 4 } else { 1 } * DEFAULT_THREADS;
+        let threads = (team * side_by_side)
+            .max(fewest_threads)
+            .min(floor_power_of_two(most_threads));
+        (threads, team.min(threads / side_by_side))
+    }
+}

@@ -10,13 +10,13 @@ use crate::driver::{
     Buffer, CommandPool, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers,
     address_words,
 };
-use crate::kernel::{CodeBits, Lanes};
-use crate::plan::IdleWorkspaces;
+use crate::kernel::{CodeBits, FragmentLayout};
+use crate::plan::WorkspacePool;
 use crate::tensors::Tensors;
 use crate::weights::Weights;
 
 /// The types that there may be cooperative matrices of.
-const LANE_TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::I8];
+const FRAGMENT_TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::I8];
 
 pub(crate) struct Gpu {
     /// As users write it: `gpu:0`.
@@ -28,10 +28,10 @@ pub(crate) struct Gpu {
     pub pipelines: Pipelines,
     pub transfers: Transfers,
     pub tensors: Tensors,
-    pub workspaces: IdleWorkspaces,
+    pub workspaces: WorkspacePool,
     pub weights: Weights,
     pub code_bits: CodeBits,
-    pub lanes: [OnceLock<Option<Lanes>>; LANE_TYPES.len()],
+    pub fragment_layout: [OnceLock<Option<FragmentLayout>>; FRAGMENT_TYPES.len()],
 }
 
 impl Gpu {
@@ -53,32 +53,35 @@ impl Gpu {
 
     /// How lanes hold cooperative matrices of a type, if kernels can make use of that. Measured on
     /// first use.
-    pub fn lanes(&self, dtype: DType) -> Result<Option<&Lanes>> {
-        let Some(position) = LANE_TYPES.iter().position(|&known| known == dtype) else {
+    pub fn fragment_layout(&self, dtype: DType) -> Result<Option<&FragmentLayout>> {
+        let Some(position) = FRAGMENT_TYPES.iter().position(|&known| known == dtype) else {
             return Ok(None);
         };
-        let lanes = &self.lanes[position];
+        let fragment_layout = &self.fragment_layout[position];
         // Nothing waits on the cell while the probe runs: a waiting rayon thread may come here again.
-        if lanes.get().is_none() {
-            let _ = lanes.set(self.probe_lanes(dtype)?);
+        if fragment_layout.get().is_none() {
+            let _ = fragment_layout.set(self.probe_fragment_layout(dtype)?);
         }
-        Ok(lanes.get().and_then(Option::as_ref))
+        Ok(fragment_layout.get().and_then(Option::as_ref))
     }
 
-    fn probe_lanes(&self, dtype: DType) -> Result<Option<Lanes>> {
+    fn probe_fragment_layout(&self, dtype: DType) -> Result<Option<FragmentLayout>> {
         if dtype == DType::I8 {
-            let (Some(lanes), Some((shader, length))) =
-                (self.lanes(DType::F16)?, Lanes::probe_bytes(&self.hardware)?)
-            else {
+            let (Some(fragment_layout), Some((shader, length))) = (
+                self.fragment_layout(DType::F16)?,
+                FragmentLayout::probe_int8(&self.hardware)?,
+            ) else {
                 return Ok(None);
             };
             let agrees = self.run_probe::<u32>(&shader, length)? == vec![1; length];
-            return Ok(agrees.then(|| lanes.clone()));
+            return Ok(agrees.then(|| fragment_layout.clone()));
         }
-        let Some((shader, length)) = Lanes::probe(&self.hardware, dtype)? else {
+        let Some((shader, length)) = FragmentLayout::probe(&self.hardware, dtype)? else {
             return Ok(None);
         };
-        Ok(Lanes::from_report(&self.run_probe(&shader, length)?))
+        Ok(FragmentLayout::from_report(
+            &self.run_probe(&shader, length)?,
+        ))
     }
 
     /// Runs one workgroup of a shader that writes so many elements at its one argument.

@@ -57,7 +57,7 @@ impl VulkanTarget {
             .map(|width| 1 << width.clamp(1, 16).ilog2());
         let gpu = Gpu {
             options: options.clone(),
-            lanes: Default::default(),
+            fragment_layout: Default::default(),
             name,
             hardware,
             pipelines: Pipelines::new(&device, options.cache_directory.as_deref()),

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::OnceLock;
 
-pub use crate::driver::fault_injection::Sabotage;
+pub use crate::driver::fault_injection::FaultInjector;
 
 /// Whether there is a usable Vulkan device. If there is none, this says so once, past the harness's
 /// capture.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tachylite::{Cancellation, ErrorKind, Model, Result, Session, Target, Tensor};
 use tachylite_tests::onnx_file::{BOOL, INT64, graph, integers, model, node, tensor};
 use tachylite_tests::{compile, only, run, targets, values};
-use tachylite_vulkan::testing::Sabotage;
+use tachylite_vulkan::testing::FaultInjector;
 
 use crate::layer;
 
@@ -43,7 +43,7 @@ fn looping(step: &str, start: &str, go: &str) -> Result<Model> {
 
 #[test]
 fn an_endless_loop_stops_and_the_session_goes_on() -> Result<()> {
-    let _turn = Sabotage::begin();
+    let _turn = FaultInjector::begin();
     let inputs = |go: bool| [Tensor::vector([5_i64]), Tensor::scalar(go)];
     for target in targets().into_iter().chain([Target::reference()]) {
         let session = Session::new(looping("Add", "x", "flag")?, &only(&target))?;
@@ -55,7 +55,7 @@ fn an_endless_loop_stops_and_the_session_goes_on() -> Result<()> {
 
 #[test]
 fn endless_loops_that_grow_or_are_constant_stop_on_cpu() -> Result<()> {
-    let _turn = Sabotage::begin();
+    let _turn = FaultInjector::begin();
     for (step, start) in [("Concat", "x"), ("Add", "one"), ("Concat", "one")] {
         let session = Session::new(looping(step, start, "always")?, &only(&Target::cpu()))?;
         assert_stops(&session, &[Tensor::vector([5_i64]), Tensor::scalar(true)]);
@@ -65,7 +65,7 @@ fn endless_loops_that_grow_or_are_constant_stop_on_cpu() -> Result<()> {
 
 #[test]
 fn a_long_run_of_one_region_stops_midway() -> Result<()> {
-    let _turn = Sabotage::begin();
+    let _turn = FaultInjector::begin();
     let products = (0..128).map(|step| format!("%{} = matmul %{step}, %0\n", step + 1));
     let products = String::from_iter(products);
     let text =
@@ -84,7 +84,7 @@ fn a_long_run_of_one_region_stops_midway() -> Result<()> {
 
 #[test]
 fn a_switch_stops_only_its_own_runs() -> Result<()> {
-    let _turn = Sabotage::begin();
+    let _turn = FaultInjector::begin();
     for target in targets() {
         let session = layer(&only(&target))?;
         let inputs = [Tensor::new([2, 32], [0.5_f32; 64])?];

@@ -2,21 +2,21 @@
 
 use tachylite::{ErrorKind, Options, Result, Target, Tensor};
 use tachylite_tests::{compile, gpu, only, run};
-use tachylite_vulkan::testing::Sabotage;
+use tachylite_vulkan::testing::FaultInjector;
 
 use crate::{layer, run_layer};
 
 #[test]
 fn memory_may_run_out_at_any_allocation() -> Result<()> {
-    let (sabotage, Some(gpu)) = (Sabotage::begin(), gpu()) else {
+    let (injector, Some(gpu)) = (FaultInjector::begin(), gpu()) else {
         return Ok(());
     };
     for allocations in 0.. {
         let session = layer(&only(&gpu))?;
-        sabotage.run_out_of_memory_after(Some(allocations));
+        injector.run_out_of_memory_after(Some(allocations));
         // The second size outgrows the memory of the first.
         let outcome = run_layer(&session, 8).and_then(|()| run_layer(&session, 150_000));
-        sabotage.run_out_of_memory_after(None);
+        injector.run_out_of_memory_after(None);
         let Err(error) = outcome else {
             assert!(allocations >= 4, "only {allocations} allocations were made");
             break;
@@ -24,21 +24,21 @@ fn memory_may_run_out_at_any_allocation() -> Result<()> {
         assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
         run_layer(&session, 8)?;
         drop(session);
-        assert_eq!(sabotage.allocated_bytes(), 0);
+        assert_eq!(injector.allocated_bytes(), 0);
     }
     Ok(())
 }
 
 #[test]
 fn a_device_may_be_lost_at_any_call_and_a_new_session_opens_it_again() -> Result<()> {
-    let (sabotage, Some(gpu)) = (Sabotage::begin(), gpu()) else {
+    let (injector, Some(gpu)) = (FaultInjector::begin(), gpu()) else {
         return Ok(());
     };
     for calls in 0.. {
         let session = layer(&only(&gpu))?;
-        sabotage.lose_a_device_after(Some(calls));
+        injector.lose_a_device_after(Some(calls));
         let outcome = run_layer(&session, 8);
-        sabotage.lose_a_device_after(None);
+        injector.lose_a_device_after(None);
         let Err(error) = outcome else {
             assert!(calls >= 2, "the weights and the run took {calls} calls");
             break;
@@ -51,7 +51,7 @@ fn a_device_may_be_lost_at_any_call_and_a_new_session_opens_it_again() -> Result
         run_layer(&layer(&only(&gpu))?, 8)?;
         run_layer(&layer(&only(&Target::cpu()))?, 8)?;
         drop(session);
-        assert_eq!(sabotage.allocated_bytes(), 0);
+        assert_eq!(injector.allocated_bytes(), 0);
     }
     Ok(())
 }
@@ -70,7 +70,7 @@ fn without_a_loader_the_model_runs_on_cpu() -> anyhow::Result<()> {
         assert_eq!(session.targets()[0].name, "cpu");
         return Ok(run_layer(&session, 8)?);
     }
-    let _turn = Sabotage::begin();
+    let _turn = FaultInjector::begin();
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join("libvulkan.so.1"), "")?;
     let output = std::process::Command::new(std::env::current_exe()?)
@@ -87,7 +87,7 @@ fn without_a_loader_the_model_runs_on_cpu() -> anyhow::Result<()> {
 #[test]
 fn a_long_kernel_is_spread_over_submissions() -> Result<()> {
     const SIZE: usize = 1024;
-    let (sabotage, Some(gpu)) = (Sabotage::begin(), gpu()) else {
+    let (injector, Some(gpu)) = (FaultInjector::begin(), gpu()) else {
         return Ok(());
     };
     let text = r#"module main {
@@ -100,10 +100,10 @@ fn a_long_kernel_is_spread_over_submissions() -> Result<()> {
     let submissions = |size: usize| {
         let elements = (0..size * size).map(|index| (index % 7) as f32 - 3.0);
         let inputs = [Tensor::new([size, size], Vec::from_iter(elements))?];
-        let before = sabotage.submissions();
+        let before = injector.submissions();
         // Sums of small integers are exact in any order.
         assert!(run(&on_gpu, &inputs)? == run(&on_cpu, &inputs)?);
-        Result::<_>::Ok(sabotage.submissions() - before)
+        Result::<_>::Ok(injector.submissions() - before)
     };
     assert_eq!(submissions(64)?, 1);
     let long = submissions(SIZE - 3)?;

@@ -1,6 +1,6 @@
 //! Sessions that are cancelled, starved of memory, robbed of their device, or worn for long.
 //!
-//! Each test holds the process's one `Sabotage`, so they take turns and none disturbs what another
+//! Each test holds the process's one `FaultInjector`, so they take turns and none disturbs what another
 //! injects or measures.
 
 mod cancellation;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tachylite::{Result, Tensor};
 use tachylite_tests::{compile, memory_bytes, only, run, targets};
-use tachylite_vulkan::testing::Sabotage;
+use tachylite_vulkan::testing::FaultInjector;
 
 use crate::{layer, run_layer};
 
@@ -75,20 +75,25 @@ impl Usage {
     /// The system's allocator keeps some of what is freed.
     const RESIDENT_SLACK: usize = 48 << 20;
 
-    fn now(sabotage: &Sabotage) -> Self {
+    fn now(injector: &FaultInjector) -> Self {
         Self {
             heap: settled_heap(),
             resident: memory_bytes("VmRSS"),
-            device: sabotage.allocated_bytes(),
+            device: injector.allocated_bytes(),
         }
     }
 
     /// Asserts that some work, done twice to fill every cache, takes no more memory when repeated.
-    fn assert_flat(sabotage: &Sabotage, title: &str, times: usize, work: &dyn Fn() -> Result<()>) {
+    fn assert_flat(
+        injector: &FaultInjector,
+        title: &str,
+        times: usize,
+        work: &dyn Fn() -> Result<()>,
+    ) {
         (0..2).try_for_each(|_| work()).unwrap();
-        let before = Self::now(sabotage);
+        let before = Self::now(injector);
         (0..times).try_for_each(|_| work()).unwrap();
-        let after = Self::now(sabotage);
+        let after = Self::now(injector);
         let report = format!("{title}: from {before:?} to {after:?}");
         assert!(after.heap <= before.heap + Self::HEAP_SLACK, "{report}");
         assert!(
@@ -101,20 +106,20 @@ impl Usage {
 }
 
 fn wear(runs: usize, shapes: usize, sessions: usize) -> Result<()> {
-    let sabotage = Sabotage::begin();
+    let injector = FaultInjector::begin();
     for target in targets() {
         let session = layer(&only(&target))?;
         let every_shape = || (1..=shapes).try_for_each(|rows| run_layer(&session, rows));
         let title = format!("{target}, {runs} runs over {shapes} shapes");
-        Usage::assert_flat(&sabotage, &title, runs / shapes, &every_shape);
+        Usage::assert_flat(&injector, &title, runs / shapes, &every_shape);
 
         let brief_session = || run_layer(&layer(&only(&target))?, 8);
         let title = format!("{target}, {sessions} sessions beside another");
-        Usage::assert_flat(&sabotage, &title, sessions, &brief_session);
+        Usage::assert_flat(&injector, &title, sessions, &brief_session);
         drop(session);
         let title = format!("{target}, {sessions} sessions");
-        Usage::assert_flat(&sabotage, &title, sessions, &brief_session);
-        assert_eq!(sabotage.allocated_bytes(), 0);
+        Usage::assert_flat(&injector, &title, sessions, &brief_session);
+        assert_eq!(injector.allocated_bytes(), 0);
     }
     Ok(())
 }
@@ -136,7 +141,7 @@ fn one_large_run_leaves_no_large_arena_with_one_driver() -> Result<()> {
         %y = reduce max axes=[0] %sums
         return %y
     }"#;
-    let sabotage = Sabotage::begin();
+    let injector = FaultInjector::begin();
     // One row has a plan of its own, and two rows share that of the large run.
     for (target, rows) in targets()
         .into_iter()
@@ -147,7 +152,7 @@ fn one_large_run_leaves_no_large_arena_with_one_driver() -> Result<()> {
             let x = [Tensor::new([rows, 1], vec![1.0_f32; rows])?];
             (0..runs).try_for_each(|_| run(&session, &x).map(drop))?;
             Ok(match session.gpu_memory(0) {
-                Ok(_) => sabotage.allocated_bytes() as usize,
+                Ok(_) => injector.allocated_bytes() as usize,
                 Err(_) => memory_bytes("VmRSS"),
             })
         };

@@ -59,7 +59,7 @@ pub struct DeviceInfo {
 
 /// The shape of one cooperative matrix multiplication.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Fragment {
+pub(crate) struct FragmentShape {
     pub rows: u32,
     pub columns: u32,
     pub depth: u32,
@@ -75,11 +75,11 @@ pub(crate) struct Hardware {
     pub float64: bool,
     pub float_controls: FloatControls,
     /// Present if f16 cooperative matrices are, with subgroups of exactly `subgroup_size`.
-    pub fragment: Option<Fragment>,
+    pub fragment: Option<FragmentShape>,
     /// Whether there are bf16 ones of the same shape.
     pub bf16_fragments: bool,
     /// Whether there are ones of signed bytes, of the same shape but twice as deep.
-    pub byte_fragments: bool,
+    pub int8_fragments: bool,
     /// Whether four bytes can be multiplied by four others and summed in one instruction.
     pub dot_products: bool,
     pub subgroup_size: u32,
@@ -274,11 +274,11 @@ impl Adapter {
         let bf16_fragments = bf16.has_matrices()
             && offered(bfloat16::COMPONENT_TYPE, Component::FLOAT32)
                 .any(|shape| Some(shape) == fragment);
-        let byte_fragments = features_12.shader_int8 & features_12.storage_buffer8_bit_access
+        let int8_fragments = features_12.shader_int8 & features_12.storage_buffer8_bit_access
             == vk::TRUE
             && offered(Component::SINT8, Component::SINT32).any(|shape| {
                 fragment
-                    == Some(Fragment {
+                    == Some(FragmentShape {
                         depth: shape.depth / 2,
                         ..shape
                     })
@@ -305,7 +305,7 @@ impl Adapter {
             float_controls,
             fragment,
             bf16_fragments,
-            byte_fragments,
+            int8_fragments,
             dot_products: dots.shader_integer_dot_product == vk::TRUE,
             subgroup_size,
             can_require_subgroup_size,
@@ -370,7 +370,7 @@ impl Adapter {
 
     /// The multiplications that a subgroup can do: the types of the operands and of the sums, and the
     /// shape.
-    fn matrix_shapes(&self) -> Result<Vec<([Component; 2], Fragment)>> {
+    fn matrix_shapes(&self) -> Result<Vec<([Component; 2], FragmentShape)>> {
         let extension =
             khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device offers the extension.
@@ -386,7 +386,7 @@ impl Adapter {
             let (rows, columns, depth) = (shape.m_size, shape.n_size, shape.k_size);
             (
                 [shape.a_type, shape.c_type],
-                Fragment {
+                FragmentShape {
                     rows,
                     columns,
                     depth,
@@ -397,7 +397,7 @@ impl Adapter {
     }
 }
 
-impl Fragment {
+impl FragmentShape {
     /// Whether the cooperative kernels can use this shape.
     fn is_usable(self, subgroup_size: u32) -> bool {
         let sides = [self.rows, self.columns, self.depth];
@@ -407,7 +407,7 @@ impl Fragment {
 
 impl Hardware {
     /// The shape of cooperative matrices for operands of a type, if there are any.
-    pub fn fragment_for(&self, dtype: DType) -> Option<Fragment> {
+    pub fn fragment_for(&self, dtype: DType) -> Option<FragmentShape> {
         let is_offered = dtype == DType::F16 || (dtype == DType::BF16 && self.bf16_fragments);
         self.fragment.filter(|_| is_offered)
     }
@@ -416,7 +416,7 @@ impl Hardware {
         let features = [
             ("cooperative matrices", self.fragment.is_some()),
             ("bf16 matrices", self.bf16_fragments),
-            ("8-bit matrices", self.byte_fragments),
+            ("8-bit matrices", self.int8_fragments),
             ("integer dot products", self.dot_products),
             ("8-bit storage", self.storage_8_bit),
             ("16-bit storage", self.storage_16_bit),

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::Instance;
 
 /// Control over the devices that are opened while it is alive. There is one at a time.
-pub struct Sabotage {
+pub struct FaultInjector {
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -44,7 +44,7 @@ static STATE: Mutex<State> = Mutex::new(State {
 /// The loader's functions, which pass a call on to the driver of whichever device it names.
 static REAL: OnceLock<ash::DeviceFnV1_0> = OnceLock::new();
 
-impl Sabotage {
+impl FaultInjector {
     /// Waits for any other to end. Nothing fails until it is asked to.
     pub fn begin() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
@@ -74,14 +74,14 @@ impl Sabotage {
     }
 }
 
-impl Drop for Sabotage {
+impl Drop for FaultInjector {
     fn drop(&mut self) {
         let mut state = STATE.lock();
         (state.is_on, state.allocations_left, state.calls_left) = (false, None, None);
     }
 }
 
-/// The device with the stand-in's functions, if a [`Sabotage`] is alive.
+/// The device with the stand-in's functions, if a [`FaultInjector`] is alive.
 pub(super) fn intercept(instance: &Instance, device: ash::Device) -> ash::Device {
     let mut state = STATE.lock();
     if !state.is_on {

@@ -16,7 +16,7 @@ mod instance;
 mod pipeline;
 mod transfer;
 
-pub(crate) use adapter::{Adapter, Fragment, Hardware};
+pub(crate) use adapter::{Adapter, FragmentShape, Hardware};
 pub use adapter::{DeviceInfo, DeviceKind};
 pub(crate) use buffer::{Buffer, StagingBuffer, address_words};
 pub(crate) use commands::{Barrier, CommandPool, Commands, Recorder, Timestamps};

@@ -20,7 +20,7 @@ pub(super) trait Monoid {
 pub(super) struct Arithmetic {
     pub reduction: Reduction,
     pub dtype: DType,
-    pub lanes: usize,
+    pub width: usize,
 }
 
 impl Arithmetic {
@@ -28,7 +28,7 @@ impl Arithmetic {
     pub const WORD_SUM: Self = Self {
         reduction: Reduction::Sum,
         dtype: DType::U32,
-        lanes: 1,
+        width: 1,
     };
 
     /// The reduction of one element of this type at a time.
@@ -36,7 +36,7 @@ impl Arithmetic {
         Self {
             reduction,
             dtype: dtype.accumulator(),
-            lanes: 1,
+            width: 1,
         }
     }
 
@@ -54,18 +54,18 @@ impl Arithmetic {
     }
 
     pub fn unpack(&self, emitter: &Emitter, words: &[Id]) -> Vec<Id> {
-        emitter.unpack(self.carrier(), words, self.lanes)
+        emitter.unpack(self.carrier(), words, self.width)
     }
 }
 
 impl Monoid for Arithmetic {
     fn words(&self) -> usize {
-        self.lanes * self.carrier().bits() / 32
+        self.width * self.carrier().bits() / 32
     }
 
     fn identity(&self, emitter: &Emitter) -> Vec<Id> {
         let identity = emitter.constant(self.reduction.identity(self.dtype));
-        self.pack(emitter, &vec![identity; self.lanes])
+        self.pack(emitter, &vec![identity; self.width])
     }
 
     fn combine(&self, emitter: &Emitter, first: &[Id], second: &[Id]) -> Vec<Id> {
@@ -82,9 +82,9 @@ pub(super) fn fill(emitter: &Emitter, hardware: &Hardware, monoid: &dyn Monoid) 
     let width = hardware.smallest_subgroup;
     emitter.specialize("SHUFFLE_WIDTH", width);
     emitter.specialize("WORDS", monoid.words());
-    emitter.hook("hook_shuffle", |word, [lane]| match width {
+    emitter.hook("hook_shuffle", |word, [invocation]| match width {
         1 => word.to_vec(),
-        _ => vec![emitter.shuffle(word[0], lane.id())],
+        _ => vec![emitter.shuffle(word[0], invocation.id())],
     });
     emitter.hook("hook_combine", |words, []| {
         let (first, second) = words.split_at(words.len() / 2);
@@ -105,19 +105,23 @@ mod tests {
     const COLLECTIVES: usize = 11;
 
     /// What `cooperative_group_test.comp` should report for a thread.
-    fn expected(thread: usize, team: usize) -> [usize; COLLECTIVES] {
+    fn expected(thread: usize, group_size: usize) -> [usize; COLLECTIVES] {
         let value = |thread: usize| thread * thread + 1;
-        let (rank, first) = (thread % team, thread / team * team);
-        let members = first..first + team;
-        let (voters, spacing) = (team.min(32), THREADS / team);
+        let (rank, first) = (thread % group_size, thread / group_size * group_size);
+        let members = first..first + group_size;
+        let (voters, spacing) = (group_size.min(32), THREADS / group_size);
         let votes = (0..voters)
             .map(|bit| usize::from((thread / voters * voters + bit).is_multiple_of(3)) << bit);
         [
             rank,
-            value(first + (5 * thread + 3) % team),
+            value(first + (5 * thread + 3) % group_size),
             value(if rank >= 3 { thread - 3 } else { thread }),
-            value(if rank + 1 < team { thread + 1 } else { thread }),
-            value(first + team - 1 - rank),
+            value(if rank + 1 < group_size {
+                thread + 1
+            } else {
+                thread
+            }),
+            value(first + group_size - 1 - rank),
             votes.sum(),
             members.contains(&37).into(),
             (!members.contains(&70)).into(),
@@ -147,12 +151,12 @@ mod tests {
                 smallest_subgroup,
                 ..gpu.hardware.clone()
             };
-            for team in (0..=THREADS.ilog2()).map(|exponent| 1_usize << exponent) {
+            for group_size in (0..=THREADS.ilog2()).map(|exponent| 1_usize << exponent) {
                 let report = [Buffer::Temporary(0)];
                 let emitter =
                     Emitter::new(Template::cooperative_group_test(), &[], &report, &hardware);
                 fill(&emitter, &hardware, &Arithmetic::WORD_SUM);
-                emitter.specialize("TEAM", team);
+                emitter.specialize("TEAM", group_size);
                 emitter.hook("hook_report", |word, [collective, thread]| {
                     let layout = Layout::contiguous(&Shape::new([THREADS, COLLECTIVES]));
                     emitter.store(
@@ -171,8 +175,8 @@ mod tests {
                 for (thread, words) in words.chunks(COLLECTIVES).enumerate() {
                     assert_eq!(
                         words,
-                        expected(thread, team).map(|word| word as u32),
-                        "thread {thread} in teams of {team}, with shuffles across {smallest_subgroup}"
+                        expected(thread, group_size).map(|word| word as u32),
+                        "thread {thread} in teams of {group_size}, with shuffles across {smallest_subgroup}"
                     );
                 }
             }

@@ -5,8 +5,8 @@ use std::iter::once;
 use itertools::Itertools;
 use tachylite_ir::{Conv, Dim, Op, Result};
 
-use super::multiply_add::{self, LANES};
-use super::{DEFAULT_THREADS, Job, groups, regroup};
+use super::multiply_add::{self, WIDTH};
+use super::{DEFAULT_THREADS, KernelContext, groups, regroup};
 use crate::link::{Epilogue, Form, Linked, Point, Template};
 
 /// The last axis of the window is unrolled, which beyond this takes too long to compile.
@@ -17,9 +17,9 @@ const MAX_UNROLLED_TAPS: usize = 25;
 /// Four pixels already share most of a small window's loads; more only cost registers.
 const MAX_PIXELS: usize = 4;
 
-pub(super) fn suits(job: Job, conv: &Conv) -> bool {
-    let weights = &job.fused.operands[1].shape;
-    job.sums_words(conv.accumulator)
+pub(super) fn suits(context: KernelContext, conv: &Conv) -> bool {
+    let weights = &context.fused.operands[1].shape;
+    context.fits_32_bits(conv.accumulator)
         && conv.groups > 1
         && weights[0] == Dim::from(conv.groups)
         && weights[weights.len() - 1] == 1
@@ -29,41 +29,41 @@ pub(super) fn suits(job: Job, conv: &Conv) -> bool {
             .is_some_and(|last| last.size <= MAX_TAPS)
 }
 
-pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
-    let (input, weights) = (&job.fused.operands[0], &job.fused.operands[1]);
-    let shape = &job.fused.shape;
+pub(super) fn link(context: KernelContext, conv: &Conv) -> Result<Linked> {
+    let (input, weights) = (&context.fused.operands[0], &context.fused.operands[1]);
+    let shape = &context.fused.shape;
     // The last spatial axis.
     let along = shape.len() - 2;
     let (length, channels) = (&shape[along], &shape[along + 1]);
     let lines: Dim = shape[..along].iter().product();
     let window = &conv.windows[along - 1];
     let outer_sizes = &weights.shape[1..along];
-    let outer_taps = job.estimate(&outer_sizes.iter().product());
+    let outer_taps = context.estimate(&outer_sizes.iter().product());
 
     let around_channels = groups([0..along + 1, along + 1..along + 2]);
-    let epilogue = Epilogue::new(job.fused, &around_channels);
+    let epilogue = Epilogue::new(context.fused, &around_channels);
     let channels_last = Op::Transpose((1..along + 2).chain(once(0)).collect());
-    let (weight, weights) = match job.weight(weights) {
+    let (weight, weights) = match context.weight(weights) {
         Some(weight) => {
-            let (weight, operand) = job.rearrange(weight, channels_last)?;
+            let (weight, operand) = context.rearrange(weight, channels_last)?;
             (Some(weight), regroup(&operand, &around_channels))
         }
         None => (None, regroup(weights, &groups([1..along + 2, 0..1]))),
     };
 
-    let strips = |pixels: usize| &lines * length.div_ceil(pixels) * channels.div_ceil(LANES);
+    let strips = |pixels: usize| &lines * length.div_ceil(pixels) * channels.div_ceil(WIDTH);
     let fills_device = |&pixels: &usize| {
-        pixels <= job.estimate(length)
-            && job.estimate(&strips(pixels)) >= job.saturating_threads() * 3 / 4
+        pixels <= context.estimate(length)
+            && context.estimate(&strips(pixels)) >= context.saturating_threads() * 3 / 4
     };
     let likely = [MAX_PIXELS, 2].into_iter().find(fills_device).unwrap_or(1);
-    let pixels = job.choose([likely, 1, 2, 4, 7, 8].into_iter().unique())?;
+    let pixels = context.choose([likely, 1, 2, 4, 7, 8].into_iter().unique())?;
     let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS * if likely == 1 { 2 } else { 1 };
 
-    let emitter = job
+    let emitter = context
         .emitter(Template::depthwise_conv())
         .with_weights(weight.as_slice());
-    let dtypes = job.factor_types();
+    let dtypes = context.operand_types();
     multiply_add::fill(&emitter, dtypes, false);
     emitter.specialize("PIXELS", pixels);
     emitter.specialize("TAPS", window.size);
@@ -80,25 +80,25 @@ pub(super) fn link(job: Job, conv: &Conv) -> Result<Linked> {
             let position = position - &window.padding.before;
             let mut point = Point::new(
                 [line.split(&shape[..along]), vec![position, channel]].concat(),
-                LANES,
+                WIDTH,
             );
             for (axis, tap) in (1..).zip(outer_tap.split(outer_sizes)) {
                 point.slide(axis, &conv.windows[axis - 1], tap, &input.shape[axis]);
             }
             // Even without padding, the last strip of a line may reach past the input.
             point.require_below(position, &input.shape[along]);
-            let runs = point.runs(channels, channels, LANES);
-            let lanes = emitter.read_runs(&input.expr, &runs, runs[0].lanes, Form::Registers);
-            emitter.words_of(dtypes[0], &lanes)
+            let runs = point.runs(channels, channels, WIDTH);
+            let components = emitter.read_runs(&input.expr, &runs, runs[0].width, Form::Registers);
+            emitter.words_of(dtypes[0], &components)
         },
     );
     emitter.hook("hook_load_weight", |_, at @ [_, _]| {
-        let runs = Point::new(at, LANES).runs(channels, channels, LANES);
-        let lanes = emitter.read_runs(&weights, &runs, runs[0].lanes, Form::Registers);
-        emitter.words_of(dtypes[1], &lanes)
+        let runs = Point::new(at, WIDTH).runs(channels, channels, WIDTH);
+        let components = emitter.read_runs(&weights, &runs, runs[0].width, Form::Registers);
+        emitter.words_of(dtypes[1], &components)
     });
     emitter.hook("hook_store", |values, at @ [_, _]| {
-        let runs = Point::new(at, LANES).runs(channels, channels, LANES);
+        let runs = Point::new(at, WIDTH).runs(channels, channels, WIDTH);
         emitter.write_runs(
             &epilogue,
             &runs,

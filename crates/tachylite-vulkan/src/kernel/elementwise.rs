@@ -5,8 +5,8 @@ use std::iter::once;
 use itertools::Itertools;
 use tachylite_ir::{DType, Dim, Layout, Mode, Padding, Result, Scalar, ScalarOp};
 
-use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
-use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, lanes_dividing};
+use super::{DEFAULT_THREADS, KernelContext, floor_power_of_two, groups, regroup};
+use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, width_dividing};
 
 /// The most rows that a workgroup of a transposing kernel takes, and the fewest columns.
 const PATCH_ROWS: usize = 32;
@@ -20,7 +20,7 @@ const MAX_UNROLL: usize = 8;
 /// Links `elementwise.comp`. The anchor is evaluated at points over `shape`, a regrouping of the kernel's;
 /// the lanes of a point never straddle a multiple of any of `grains`.
 pub(super) fn link(
-    job: Job,
+    context: KernelContext,
     shape: &[Dim],
     grains: &[&Dim],
     anchor: impl for<'e> FnOnce(&'e Emitter<'e>, Point<'e>) -> Vec<Id>,
@@ -29,19 +29,19 @@ pub(super) fn link(
     let widest = if shape.is_empty() {
         1
     } else {
-        job.preferred_lanes()
+        context.preferred_vector_width()
     };
-    let lanes = sizes.fold(widest, |lanes, size| lanes_dividing(size, lanes));
-    let emitter = job.emitter(Template::elementwise());
+    let width = sizes.fold(widest, |width, size| width_dividing(size, width));
+    let emitter = context.emitter(Template::elementwise());
     emitter.hook("hook_compute", |_, [item]| {
-        let first = item * lanes;
-        let values = anchor(&emitter, Point::new(first.split(shape), lanes));
-        let epilogue = Epilogue::flat(job.fused);
-        emitter.write(&epilogue, &Point::new([first], lanes), &values);
+        let first = item * width;
+        let values = anchor(&emitter, Point::new(first.split(shape), width));
+        let epilogue = Epilogue::flat(context.fused);
+        emitter.write(&epilogue, &Point::new([first], width), &values);
         Vec::new()
     });
     no_leftovers(&emitter);
-    finish_in_lanes(job, emitter, lanes)
+    finish_vectorized(context, emitter, width)
 }
 
 /// Finishes `elementwise.comp` with `unroll` items for each thread.
@@ -63,106 +63,106 @@ fn no_leftovers(emitter: &Emitter) {
     emitter.hook("hook_compute_leftover", |_, [_]| Vec::new());
 }
 
-fn choose_unroll(job: Job, items: &Dim, lanes: usize) -> Result<usize> {
-    let waves = job.estimate(items) / job.saturating_threads();
-    let wanted = VECTORS_IN_FLIGHT * job.widest_lanes() / lanes;
+fn choose_unroll(context: KernelContext, items: &Dim, width: usize) -> Result<usize> {
+    let waves = context.estimate(items) / context.saturating_threads();
+    let wanted = VECTORS_IN_FLIGHT * context.max_vector_width() / width;
     let likely = floor_power_of_two(wanted.min(waves / 4).min(MAX_UNROLL));
     let others = [1, 2, 4, 8].into_iter().filter(|&unroll| unroll <= waves);
-    job.choose(once(likely).chain(others).unique())
+    context.choose(once(likely).chain(others).unique())
 }
 
 /// Finishes `elementwise.comp` for items of so many of the kernel's elements.
-fn finish_in_lanes(job: Job, emitter: Emitter, lanes: usize) -> Result<Linked> {
-    let count = job.fused.shape.count();
-    let items = count.div_floor(lanes);
-    let unroll = choose_unroll(job, &items, lanes)?;
+fn finish_vectorized(context: KernelContext, emitter: Emitter, width: usize) -> Result<Linked> {
+    let count = context.fused.shape.count();
+    let items = count.div_floor(width);
+    let unroll = choose_unroll(context, &items, width)?;
     emitter.specialize("UNROLL", unroll);
     emitter.size_hook("hook_items", &items);
     let algorithm = match unroll {
-        1 => format!("{lanes} lanes"),
-        _ => format!("{lanes} lanes, {unroll} times"),
+        1 => format!("{width} lanes"),
+        _ => format!("{width} lanes, {unroll} times"),
     };
-    let workgroups = count.div_ceil(lanes * unroll * DEFAULT_THREADS);
+    let workgroups = count.div_ceil(width * unroll * DEFAULT_THREADS);
     emitter.finish(algorithm, DEFAULT_THREADS, workgroups)
 }
 
-pub(super) fn elementwise(job: Job) -> Result<Linked> {
-    let loads = job.fused.epilogue.loads().map(|(_, layout)| layout);
-    let mut layouts = loads.chain(job.fused.stores.iter().map(|store| &store.layout));
-    if let Some(shape) = layouts.find_map(|layout| transposed_axes(job, layout)) {
-        return in_patches(job, &shape);
+pub(super) fn elementwise(context: KernelContext) -> Result<Linked> {
+    let loads = context.fused.epilogue.loads().map(|(_, layout)| layout);
+    let mut layouts = loads.chain(context.fused.stores.iter().map(|store| &store.layout));
+    if let Some(shape) = layouts.find_map(|layout| transposed_axes(context, layout)) {
+        return in_patches(context, &shape);
     }
-    let (count, epilogue) = (job.fused.shape.count(), Epilogue::flat(job.fused));
-    let lanes = job.preferred_lanes();
+    let (count, epilogue) = (context.fused.shape.count(), Epilogue::flat(context.fused));
+    let width = context.preferred_vector_width();
     // A small kernel is over sooner with more threads, and with less code to fetch.
-    let is_large = job.estimate(&count) >= job.saturating_threads() * 2;
-    if count.is_multiple_of(lanes) || !is_large || !epilogue.stores_vectors(lanes) {
-        return link(job, &[count], &[], |_, _| Vec::new());
+    let is_large = context.estimate(&count) >= context.saturating_threads() * 2;
+    if count.is_multiple_of(width) || !is_large || !epilogue.stores_vectors(width) {
+        return link(context, &[count], &[], |_, _| Vec::new());
     }
 
-    let whole = count.div_floor(lanes) * lanes;
-    let emitter = job.emitter(Template::elementwise());
-    let compute = |first, lanes| {
-        emitter.write(&epilogue, &Point::new([first], lanes), &[]);
+    let whole = count.div_floor(width) * width;
+    let emitter = context.emitter(Template::elementwise());
+    let compute = |first, width| {
+        emitter.write(&epilogue, &Point::new([first], width), &[]);
         Vec::new()
     };
-    emitter.hook("hook_compute", |_, [item]| compute(item * lanes, lanes));
+    emitter.hook("hook_compute", |_, [item]| compute(item * width, width));
     emitter.size_hook("hook_leftovers", &(&count - &whole));
     emitter.hook("hook_compute_leftover", |_, [at]| compute(at + &whole, 1));
-    finish_in_lanes(job, emitter, lanes)
+    finish_vectorized(context, emitter, width)
 }
 
 /// The kernel's shape as `[outer, rows, columns]`, if a layout has its neighbours along those rows
 /// and both sides are long enough to fill a patch.
-fn transposed_axes(job: Job, layout: &Layout) -> Option<[Dim; 3]> {
+fn transposed_axes(context: KernelContext, layout: &Layout) -> Option<[Dim; 3]> {
     let modes = layout.flattened();
     let along = modes.iter().position(|mode| mode.stride == 1)?;
     let count = |modes: &[Mode]| modes.iter().map(|mode| &mode.size).product::<Dim>();
     let shape = [&modes[..along], &modes[along..=along], &modes[along + 1..]].map(count);
-    let is_long = |size: &Dim| job.estimate(size) >= PATCH_ROWS / 2;
+    let is_long = |size: &Dim| context.estimate(size) >= PATCH_ROWS / 2;
     (!layout.is_broadcast() && shape[1..].iter().all(is_long)).then_some(shape)
 }
 
 /// Gives each workgroup a patch of rows and columns, so that it uses whole cache lines along both.
-fn in_patches(job: Job, [outer, rows, columns]: &[Dim; 3]) -> Result<Linked> {
-    let lanes = lanes_dividing(columns, job.preferred_lanes());
-    let across = (PATCH_COLUMNS / lanes).max(4);
+fn in_patches(context: KernelContext, [outer, rows, columns]: &[Dim; 3]) -> Result<Linked> {
+    let width = width_dividing(columns, context.preferred_vector_width());
+    let across = (PATCH_COLUMNS / width).max(4);
     let down = DEFAULT_THREADS / across;
     let grid = [
         outer.clone(),
         rows.div_ceil(down),
-        columns.div_ceil(across * lanes),
+        columns.div_ceil(across * width),
         down.into(),
         across.into(),
     ];
     let workgroups: Dim = grid[..3].iter().product();
 
-    let emitter = job.emitter(Template::elementwise());
+    let emitter = context.emitter(Template::elementwise());
     emitter.hook("hook_compute", |_, [item]| {
         let at = item.split(&grid);
-        let (row, column) = (at[1] * down + at[3], (at[2] * across + at[4]) * lanes);
-        let mut point = Point::new([(at[0] * rows + row) * columns + column], lanes);
+        let (row, column) = (at[1] * down + at[3], (at[2] * across + at[4]) * width);
+        let mut point = Point::new([(at[0] * rows + row) * columns + column], width);
         point.require_covered(row, rows, down);
-        point.require_covered(column, columns, across * lanes);
-        emitter.write(&Epilogue::flat(job.fused), &point, &[]);
+        point.require_covered(column, columns, across * width);
+        emitter.write(&Epilogue::flat(context.fused), &point, &[]);
         Vec::new()
     });
-    let algorithm = format!("{lanes} lanes, in patches");
+    let algorithm = format!("{width} lanes, in patches");
     let items = workgroups * DEFAULT_THREADS;
     finish(
         emitter,
         algorithm,
         &items,
-        choose_unroll(job, &items, lanes)?,
+        choose_unroll(context, &items, width)?,
     )
 }
 
-pub(super) fn bit_cast(job: Job, dtype: DType) -> Result<Linked> {
-    let input = &job.fused.operands[0];
+pub(super) fn bit_cast(context: KernelContext, dtype: DType) -> Result<Linked> {
+    let input = &context.fused.operands[0];
     let flat = regroup(input, &groups(once(0..input.shape.len())));
-    link(job, &[input.shape.count()], &[], |emitter, point| {
+    link(context, &[input.shape.count()], &[], |emitter, point| {
         let words = emitter.pack(input.dtype(), &emitter.read(&flat, &point));
-        emitter.unpack(dtype, &words, point.lanes)
+        emitter.unpack(dtype, &words, point.width)
     })
 }
 
@@ -198,8 +198,8 @@ impl Around {
     }
 }
 
-pub(super) fn gather(job: Job, axis: usize) -> Result<Linked> {
-    let (data, indices) = (&job.fused.operands[0], &job.fused.operands[1]);
+pub(super) fn gather(context: KernelContext, axis: usize) -> Result<Linked> {
+    let (data, indices) = (&context.fused.operands[0], &context.fused.operands[1]);
     let around = Around::new(&data.shape, axis);
     let data_expr = regroup(data, &around.groups(data.shape.len()));
     let indices_expr = regroup(indices, &groups(once(0..indices.shape.len())));
@@ -207,7 +207,7 @@ pub(super) fn gather(job: Job, axis: usize) -> Result<Linked> {
 
     let shape = around.shape(indices.shape.count());
     let grain = around.inner.clone().unwrap_or(Dim::ONE);
-    link(job, &shape, &[&grain], |emitter, mut point| {
+    link(context, &shape, &[&grain], |emitter, mut point| {
         let index = emitter.read(&indices_expr, &Point::new([point.coordinates[1]], 1))[0];
         point.coordinates[1] = resolve_index(emitter, index, indices.dtype(), size);
         if size.as_constant().is_none_or(|size| size == 0) {
@@ -229,8 +229,8 @@ fn resolve_index<'e>(emitter: &'e Emitter<'e>, index: Id, dtype: DType, size: &D
     Index::new(emitter, emitter.cast(index, dtype, DType::I32))
 }
 
-pub(super) fn concat(job: Job, axis: usize) -> Result<Linked> {
-    let (shape, operands) = (&job.fused.shape, &job.fused.operands);
+pub(super) fn concat(context: KernelContext, axis: usize) -> Result<Linked> {
+    let (shape, operands) = (&context.fused.shape, &context.fused.operands);
     let around = Around::new(shape, axis);
     let groups = around.groups(shape.len());
     let grains = match around.inner {
@@ -238,7 +238,7 @@ pub(super) fn concat(job: Job, axis: usize) -> Result<Linked> {
         None => operands.iter().map(|part| &part.shape[axis]).collect(),
     };
     link(
-        job,
+        context,
         &around.shape(shape[axis].clone()),
         &grains,
         |emitter, point| {
@@ -249,12 +249,16 @@ pub(super) fn concat(job: Job, axis: usize) -> Result<Linked> {
                 let mut inside = point.clone();
                 inside.coordinates[1] = position;
                 inside.require_below(position, size);
-                let mut lanes = emitter.read(&regroup(operand, &groups), &inside);
-                for (lane, &earlier) in lanes.iter_mut().zip(&values) {
-                    *lane =
-                        emitter.select(operand.dtype(), position.is_below(size), *lane, earlier);
+                let mut components = emitter.read(&regroup(operand, &groups), &inside);
+                for (component, &earlier) in components.iter_mut().zip(&values) {
+                    *component = emitter.select(
+                        operand.dtype(),
+                        position.is_below(size),
+                        *component,
+                        earlier,
+                    );
                 }
-                values = lanes;
+                values = components;
                 position = position - size;
             }
             values
@@ -262,17 +266,22 @@ pub(super) fn concat(job: Job, axis: usize) -> Result<Linked> {
     )
 }
 
-pub(super) fn pad(job: Job, padding: &[Padding], value: Scalar) -> Result<Linked> {
-    let input = &job.fused.operands[0];
+pub(super) fn pad(context: KernelContext, padding: &[Padding], value: Scalar) -> Result<Linked> {
+    let input = &context.fused.operands[0];
     let ends = padding.last().map(|ends| [&ends.before, &ends.after]);
     let grains = Vec::from_iter(ends.into_iter().flatten());
-    link(job, &job.fused.shape, &grains, |emitter, mut point| {
-        for (axis, ends) in padding.iter().enumerate() {
-            if *ends != Padding::NONE {
-                point.coordinates[axis] = point.coordinates[axis] - &ends.before;
-                point.require_below(point.coordinates[axis], &input.shape[axis]);
+    link(
+        context,
+        &context.fused.shape,
+        &grains,
+        |emitter, mut point| {
+            for (axis, ends) in padding.iter().enumerate() {
+                if *ends != Padding::NONE {
+                    point.coordinates[axis] = point.coordinates[axis] - &ends.before;
+                    point.require_below(point.coordinates[axis], &input.shape[axis]);
+                }
             }
-        }
-        emitter.read_or(&input.expr, &point, value)
-    })
+            emitter.read_or(&input.expr, &point, value)
+        },
+    )
 }

@@ -8,79 +8,99 @@ use tachylite_ir::{DType, Dim, Layout, Result, Shape};
 use tachylite_target::Buffer;
 
 use super::gemm::specialize_fragment;
-use crate::driver::{Fragment, Hardware, Shader};
+use crate::driver::{FragmentShape, Hardware, Shader};
 use crate::link::{Emitter, Point, Template};
 
 /// The elements of a fragment that one lane holds: 16 bytes of `f16`.
-pub(super) const HELD: usize = 8;
+pub(super) const ELEMENTS_PER_INVOCATION: usize = 8;
 /// The left, the right and the sum.
 const USES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Lanes {
-    grid: Grid,
+pub(crate) struct FragmentLayout {
+    grid: InvocationGrid,
     /// For each element of a block of weights in fragment order, its column and its depth.
     pub(super) weight_order: Vec<[u8; 2]>,
 }
 
 /// How left and sum fragments are spread over the lanes. `fragment_layout.glsl` explains each field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Grid {
+struct InvocationGrid {
     across: usize,
     row_run: usize,
     column_run: usize,
 }
 
-impl Lanes {
+impl FragmentLayout {
     /// The kernel that finds the layout, and how many `f32`s it writes at its one argument. `None`
     /// if fragments are not square, or not of eight elements a lane.
     pub fn probe(hardware: &Hardware, dtype: DType) -> Result<Option<(Shader, usize)>> {
-        let lanes = hardware.subgroup_size as usize;
-        let suits = |&Fragment {
+        let subgroup_size = hardware.subgroup_size as usize;
+        let suits = |&FragmentShape {
                          rows,
                          columns,
                          depth,
-                     }: &Fragment| {
-            rows == columns && rows == depth && (rows * rows) as usize == HELD * lanes
+                     }: &FragmentShape| {
+            rows == columns
+                && rows == depth
+                && (rows * rows) as usize == ELEMENTS_PER_INVOCATION * subgroup_size
         };
         let Some(fragment) = hardware.fragment_for(dtype).filter(suits) else {
             return Ok(None);
         };
         let report = [Buffer::Temporary(0)];
         let emitter = Emitter::new(Template::fragment_probe(), &[], &report, hardware);
-        let matrices_bytes = HELD * lanes * (size_of::<u16>() + size_of::<f32>());
+        let matrices_bytes =
+            ELEMENTS_PER_INVOCATION * subgroup_size * (size_of::<u16>() + size_of::<f32>());
         specialize_fragment(&emitter, fragment, dtype, matrices_bytes);
-        emitter.hook("hook_report", |positions, [fragment, lane]| {
-            let layout = Layout::contiguous(&Shape::new([USES, lanes, HELD]));
-            let point = Point::new([fragment, lane, lane.zero()], HELD);
+        emitter.hook("hook_report", |positions, [fragment, invocation]| {
+            let layout =
+                Layout::contiguous(&Shape::new([USES, subgroup_size, ELEMENTS_PER_INVOCATION]));
+            let point = Point::new(
+                [fragment, invocation, invocation.zero()],
+                ELEMENTS_PER_INVOCATION,
+            );
             emitter.store(0, &layout, DType::F32, &point, positions);
             Vec::new()
         });
-        let shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
-        Ok(Some((shader, USES * lanes * HELD)))
+        let shader = emitter
+            .finish(String::new(), subgroup_size, Dim::ONE)?
+            .shader;
+        Ok(Some((
+            shader,
+            USES * subgroup_size * ELEMENTS_PER_INVOCATION,
+        )))
     }
 
     /// The kernel that writes a word for each lane, which is 1 if it holds bytes as it holds `f16`s.
-    pub fn probe_bytes(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
-        let Some(fragment) = hardware.fragment.filter(|_| hardware.byte_fragments) else {
+    pub fn probe_int8(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
+        let Some(fragment) = hardware.fragment.filter(|_| hardware.int8_fragments) else {
             return Ok(None);
         };
-        let (report, lanes) = ([Buffer::Temporary(0)], hardware.subgroup_size as usize);
+        let (report, subgroup_size) = ([Buffer::Temporary(0)], hardware.subgroup_size as usize);
         let emitter = Emitter::new(Template::fragment_probe_int8(), &[], &report, hardware);
         specialize_fragment(
             &emitter,
             fragment,
             DType::I8,
-            HELD * lanes * size_of::<u16>(),
+            ELEMENTS_PER_INVOCATION * subgroup_size * size_of::<u16>(),
         );
-        emitter.hook("hook_report", |agrees, [lane]| {
+        emitter.hook("hook_report", |agrees, [invocation]| {
             let word = emitter.cast(agrees[0], DType::Bool, DType::U32);
-            let layout = Layout::contiguous(&Shape::new([lanes]));
-            emitter.store(0, &layout, DType::U32, &Point::new([lane], 1), &[word]);
+            let layout = Layout::contiguous(&Shape::new([subgroup_size]));
+            emitter.store(
+                0,
+                &layout,
+                DType::U32,
+                &Point::new([invocation], 1),
+                &[word],
+            );
             Vec::new()
         });
-        let shader = emitter.finish(String::new(), lanes, Dim::ONE)?.shader;
-        Ok(Some((shader, lanes)))
+        let shader = emitter
+            .finish(String::new(), subgroup_size, Dim::ONE)?
+            .shader;
+        Ok(Some((shader, subgroup_size)))
     }
 
     /// Reads the probe's report: the row-major position of each element of each lane, for each use.
@@ -94,9 +114,9 @@ impl Lanes {
             is_whole.then(|| Vec::from_iter(places))
         };
         let uses: Vec<_> = report.chunks(count).map(places).collect::<Option<_>>()?;
-        let grid = Grid::of(&uses[0], side).filter(|_| uses[0] == uses[2])?;
+        let grid = InvocationGrid::of(&uses[0], side).filter(|_| uses[0] == uses[2])?;
 
-        let fragments = HELD * grid.across / side;
+        let fragments = ELEMENTS_PER_INVOCATION * grid.across / side;
         let in_block = |fragment: usize, at: usize| grid.octet_order(fragment * side + at) as u8;
         let order = iproduct!(0..fragments, 0..fragments, &uses[1]);
         let order = order
@@ -107,7 +127,7 @@ impl Lanes {
 
     /// The side of the squares that weights are packed in.
     pub(super) fn block(&self) -> usize {
-        HELD * self.grid.across
+        ELEMENTS_PER_INVOCATION * self.grid.across
     }
 
     /// Whether a lane's elements come as pairs of neighbours, and so as whole words.
@@ -123,13 +143,15 @@ impl Lanes {
     }
 }
 
-impl Grid {
+impl InvocationGrid {
     /// The grid that puts each element of each lane at its `[row, column]`, if there is one.
     fn of(places: &[[usize; 2]], side: usize) -> Option<Self> {
         const LENGTHS: [usize; 4] = [1, 2, 4, 8];
         let mut grids = iproduct!(LENGTHS, LENGTHS, LENGTHS)
             .filter(|&(across, row_run, column_run)| {
-                HELD * across >= side && column_run <= row_run && row_run * across <= side
+                ELEMENTS_PER_INVOCATION * across >= side
+                    && column_run <= row_run
+                    && row_run * across <= side
             })
             .map(|(across, row_run, column_run)| Self {
                 across,
@@ -137,29 +159,37 @@ impl Grid {
                 column_run,
             });
         grids.find(|grid| {
-            let place = |position: usize| grid.place(side, position / HELD, position % HELD);
+            let place = |position: usize| {
+                grid.place(
+                    side,
+                    position / ELEMENTS_PER_INVOCATION,
+                    position % ELEMENTS_PER_INVOCATION,
+                )
+            };
             (0..places.len()).all(|position| place(position) == places[position])
         })
     }
 
-    fn place(self, side: usize, lane: usize, element: usize) -> [usize; 2] {
+    fn place(self, side: usize, invocation: usize, element: usize) -> [usize; 2] {
         let Self {
             across,
             row_run,
             column_run,
         } = self;
-        let row_slots = HELD * across / side;
+        let row_slots = ELEMENTS_PER_INVOCATION * across / side;
         let slot = element / (row_run * row_slots) * row_run + element % row_run;
         [
-            lane / across + element / row_run % row_slots * (side / row_slots),
-            (slot / column_run * across + lane % across) * column_run + slot % column_run,
+            invocation / across + element / row_run % row_slots * (side / row_slots),
+            (slot / column_run * across + invocation % across) * column_run + slot % column_run,
         ]
     }
 
     /// As in `fragment_layout.glsl`, within one block.
     fn octet_order(self, column: usize) -> usize {
         let run = column / self.column_run;
-        run % self.across * HELD + run / self.across * self.column_run + column % self.column_run
+        run % self.across * ELEMENTS_PER_INVOCATION
+            + run / self.across * self.column_run
+            + column % self.column_run
     }
 }
 
@@ -173,7 +203,12 @@ mod tests {
     /// A report for 16 x 16 fragments.
     fn report(places: [Place; USES]) -> Vec<f32> {
         let positions = places.into_iter().flat_map(|place| {
-            (0..256).map(move |position| place(position / HELD, position % HELD))
+            (0..256).map(move |position| {
+                place(
+                    position / ELEMENTS_PER_INVOCATION,
+                    position % ELEMENTS_PER_INVOCATION,
+                )
+            })
         });
         positions
             .map(|(row, column)| (16 * row + column) as f32)
@@ -181,21 +216,23 @@ mod tests {
     }
 
     /// Four lanes to a row, with pairs of columns from each 8 x 8 quarter.
-    fn quarters(lane: usize, element: usize) -> (usize, usize) {
-        let column = lane % 4 * 2 + element % 2 + element / 4 * 8;
-        (lane / 4 + element / 2 % 2 * 8, column)
+    fn quarters(invocation: usize, element: usize) -> (usize, usize) {
+        let column = invocation % 4 * 2 + element % 2 + element / 4 * 8;
+        (invocation / 4 + element / 2 % 2 * 8, column)
     }
 
-    fn transposed_quarters(lane: usize, element: usize) -> (usize, usize) {
-        let (row, column) = quarters(lane, element);
+    fn transposed_quarters(invocation: usize, element: usize) -> (usize, usize) {
+        let (row, column) = quarters(invocation, element);
         (column, row)
     }
 
     #[test]
     fn a_block_of_weights_is_permuted_whole() {
-        let lanes = Lanes::from_report(&report([quarters, transposed_quarters, quarters])).unwrap();
-        assert_eq!((lanes.block(), lanes.grid.row_run), (32, 2));
-        let mut order = lanes.weight_order;
+        let layout =
+            FragmentLayout::from_report(&report([quarters, transposed_quarters, quarters]))
+                .unwrap();
+        assert_eq!((layout.block(), layout.grid.row_run), (32, 2));
+        let mut order = layout.weight_order;
         assert_eq!(order[..5], [[0, 0], [0, 1], [2, 0], [2, 1], [0, 2]]);
         order.sort_unstable();
         order.dedup();
@@ -204,11 +241,11 @@ mod tests {
 
     #[test]
     fn other_layouts_are_declined() {
-        let halves = |lane, element| (lane % 16, lane / 16 * 8 + element);
-        assert_eq!(Lanes::from_report(&report([halves; USES])), None);
+        let halves = |invocation, element| (invocation % 16, invocation / 16 * 8 + element);
+        assert_eq!(FragmentLayout::from_report(&report([halves; USES])), None);
         let silent = |_, _| (0, 0);
         assert_eq!(
-            Lanes::from_report(&report([quarters, silent, quarters])),
+            FragmentLayout::from_report(&report([quarters, silent, quarters])),
             None
         );
     }

@@ -27,7 +27,7 @@ use tachylite_target::{Buffer, Kernel};
 
 use crate::driver::Hardware;
 use crate::link::{Emitter, Linked, Template};
-pub(crate) use fragment_layout::Lanes;
+pub(crate) use fragment_layout::FragmentLayout;
 pub(crate) use gemm::CodeBits;
 pub(crate) use limits::supports;
 pub(crate) use weight::Weight;
@@ -40,11 +40,11 @@ const SATURATING_THREADS: usize = 1024;
 
 /// A kernel, and what its tiles are chosen for.
 #[derive(Clone, Copy)]
-pub(crate) struct Job<'a> {
+pub(crate) struct KernelContext<'a> {
     pub kernel: &'a Kernel,
     pub fused: &'a Fused,
     pub hardware: &'a Hardware,
-    pub lanes: Option<&'a Lanes>,
+    pub fragment_layout: Option<&'a FragmentLayout>,
     pub code_bits: &'a CodeBits,
     pub sizes: &'a Sizes,
     /// How many of the tilings that are expected to be fastest to pass over.
@@ -55,8 +55,8 @@ pub(crate) struct Job<'a> {
     pub is_wide: bool,
 }
 
-/// The type of the right operand, if a kernel could make use of [`Job::lanes`].
-pub(crate) fn lanes_wanted(fused: &Fused) -> Option<DType> {
+/// The type of the right operand, if a kernel could make use of [`KernelContext::fragment_layout`].
+pub(crate) fn fragment_layout_wanted(fused: &Fused) -> Option<DType> {
     let multiplies = matches!(
         fused.anchor,
         Some(Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_))
@@ -65,33 +65,35 @@ pub(crate) fn lanes_wanted(fused: &Fused) -> Option<DType> {
 }
 
 /// Makes a fused kernel into shaders, to be run one after the other. Most kernels need only one.
-pub(crate) fn link(job: Job) -> Result<Vec<Linked>> {
-    let only = match &job.fused.anchor {
-        None => elementwise::elementwise(job),
-        Some(Op::Gather { axis }) => elementwise::gather(job, *axis),
-        Some(Op::Concat { axis }) => elementwise::concat(job, *axis),
-        Some(Op::Pad { padding, value }) => elementwise::pad(job, padding, *value),
-        Some(Op::Reduce { reduction, axes }) => return reduce::reduce(job, *reduction, axes),
+pub(crate) fn link(context: KernelContext) -> Result<Vec<Linked>> {
+    let only = match &context.fused.anchor {
+        None => elementwise::elementwise(context),
+        Some(Op::Gather { axis }) => elementwise::gather(context, *axis),
+        Some(Op::Concat { axis }) => elementwise::concat(context, *axis),
+        Some(Op::Pad { padding, value }) => elementwise::pad(context, padding, *value),
+        Some(Op::Reduce { reduction, axes }) => return reduce::reduce(context, *reduction, axes),
         Some(Op::WindowReduce { reduction, windows }) => {
-            return reduce::pool(job, *reduction, windows);
+            return reduce::pool(context, *reduction, windows);
         }
-        Some(Op::BitCast(dtype)) => elementwise::bit_cast(job, *dtype),
-        Some(Op::Scan { reduction }) => return scan::link(job, *reduction),
-        Some(Op::Scatter { combine }) => return scatter::link(job, *combine),
-        Some(Op::TopK { largest, .. }) => return sort::top_k(job, *largest),
-        Some(Op::NonMaxSuppression) => return sort::suppress(job),
-        Some(Op::Softmax) => softmax_norm::softmax(job),
-        Some(Op::Normalize { norm, epsilon }) => softmax_norm::normalize(job, *norm, *epsilon),
-        Some(Op::Attention(attention)) => attention::link(job, attention),
-        Some(Op::MatMul { accumulator }) => return gemm::matmul(job, *accumulator),
-        Some(Op::Conv(conv)) if depthwise_conv::suits(job, conv) => depthwise_conv::link(job, conv),
-        Some(Op::Conv(conv)) => return gemm::conv(job, conv),
+        Some(Op::BitCast(dtype)) => elementwise::bit_cast(context, *dtype),
+        Some(Op::Scan { reduction }) => return scan::link(context, *reduction),
+        Some(Op::Scatter { combine }) => return scatter::link(context, *combine),
+        Some(Op::TopK { largest, .. }) => return sort::top_k(context, *largest),
+        Some(Op::NonMaxSuppression) => return sort::suppress(context),
+        Some(Op::Softmax) => softmax_norm::softmax(context),
+        Some(Op::Normalize { norm, epsilon }) => softmax_norm::normalize(context, *norm, *epsilon),
+        Some(Op::Attention(attention)) => attention::link(context, attention),
+        Some(Op::MatMul { accumulator }) => return gemm::matmul(context, *accumulator),
+        Some(Op::Conv(conv)) if depthwise_conv::suits(context, conv) => {
+            depthwise_conv::link(context, conv)
+        }
+        Some(Op::Conv(conv)) => return gemm::conv(context, conv),
         Some(other) => bail!(Internal, "{} is not an anchor", other.name()),
     };
     Ok(vec![only?])
 }
 
-impl<'a> Job<'a> {
+impl<'a> KernelContext<'a> {
     fn emitter(self, template: &'static Template) -> Emitter<'a> {
         Emitter::new(
             template,
@@ -126,7 +128,7 @@ impl<'a> Job<'a> {
     }
 
     /// The most lanes that one thread should take: 16 bytes of the widest type that it moves.
-    fn widest_lanes(self) -> usize {
+    fn max_vector_width(self) -> usize {
         // The indices of a gather are read one for all lanes.
         let is_gather = matches!(self.fused.anchor, Some(Op::Gather { .. }));
         let exprs = self.fused.exprs().enumerate();
@@ -139,29 +141,29 @@ impl<'a> Job<'a> {
     }
 
     /// The lanes of a kernel in which their number has no effect on the result.
-    fn preferred_lanes(self) -> usize {
-        match (self.hardware.vector_width, self.widest_lanes()) {
+    fn preferred_vector_width(self) -> usize {
+        match (self.hardware.vector_width, self.max_vector_width()) {
             (Some(width), widest @ ..=2) => width.min(widest),
             (width, widest) => width.unwrap_or(widest),
         }
     }
 
     /// The types of a product's two operands.
-    fn factor_types(self) -> [DType; 2] {
+    fn operand_types(self) -> [DType; 2] {
         [0, 1].map(|position| self.fused.operands[position].dtype())
     }
 
     /// Whether a product's operands and sums each fit a word.
-    fn sums_words(self, accumulator: DType) -> bool {
-        let mut dtypes = self.factor_types().into_iter().chain([accumulator]);
+    fn fits_32_bits(self, accumulator: DType) -> bool {
+        let mut dtypes = self.operand_types().into_iter().chain([accumulator]);
         dtypes.all(|dtype| dtype.bits() <= 32)
     }
 
     /// Whether a product could take four bytes of each operand at a time.
     fn has_dot_products(self, accumulator: DType) -> bool {
         self.hardware.dot_products
-            && self.sums_words(accumulator)
-            && self.factor_types().map(DType::bits) == [8, 8]
+            && self.fits_32_bits(accumulator)
+            && self.operand_types().map(DType::bits) == [8, 8]
     }
 
     /// The weight that an operand is, if it is one and nothing else.

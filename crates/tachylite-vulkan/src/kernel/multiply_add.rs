@@ -5,7 +5,7 @@ use tachylite_ir::{DType, ScalarOp};
 use crate::link::Emitter;
 
 /// The words that its functions take at a time.
-pub(super) const LANES: usize = 4;
+pub(super) const WIDTH: usize = 4;
 
 /// Sets the arithmetic for factors of these types, each a word or, if dotted, four to a word.
 pub(super) fn fill(emitter: &Emitter, dtypes: [DType; 2], is_dotted: bool) {

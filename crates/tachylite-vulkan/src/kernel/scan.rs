@@ -3,8 +3,8 @@
 use tachylite_ir::{Dim, Reduction, Result};
 
 use super::cooperative_group::{self, Arithmetic, Monoid};
-use super::reduce::{Folding, Step};
-use super::{DEFAULT_THREADS, Job, groups, regroup};
+use super::reduce::{Step, TreeReduce};
+use super::{DEFAULT_THREADS, KernelContext, groups, regroup};
 use crate::link::{Epilogue, Index, Linked, Point, Template, share_scratch};
 
 /// The elements that a thread scans by itself between collectives.
@@ -14,22 +14,24 @@ const CHUNKS_PER_PASS: usize = 8;
 /// As for the steps of a fold.
 const MOST_CHUNKS: usize = 1024;
 
-pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
-    let (shape, dtype) = (&job.fused.shape, job.fused.operands[0].dtype());
+pub(super) fn link(context: KernelContext, reduction: Reduction) -> Result<Vec<Linked>> {
+    let (shape, dtype) = (&context.fused.shape, context.fused.operands[0].dtype());
     let last = shape.len() - 1;
     let (rows, columns): (Dim, _) = (shape[..last].iter().product(), &shape[last]);
     let groups = groups([0..last, last..last + 1]);
-    let input = regroup(&job.fused.operands[0], &groups);
-    let epilogue = Epilogue::new(job.fused, &groups);
+    let input = regroup(&context.fused.operands[0], &groups);
+    let epilogue = Epilogue::new(context.fused, &groups);
 
-    let team = (job.estimate(columns).div_ceil(RUN).next_power_of_two()).min(DEFAULT_THREADS);
-    let chunks = job.estimate(columns).div_ceil(team * RUN);
-    let to_fill = (job.saturating_threads() / (job.estimate(&rows) * team)).clamp(1, chunks);
+    let group_size =
+        (context.estimate(columns).div_ceil(RUN).next_power_of_two()).min(DEFAULT_THREADS);
+    let chunks = context.estimate(columns).div_ceil(group_size * RUN);
+    let to_fill =
+        (context.saturating_threads() / (context.estimate(&rows) * group_size)).clamp(1, chunks);
     let parts =
         if chunks > CHUNKS_PER_PASS { to_fill } else { 1 }.max(chunks.div_ceil(MOST_CHUNKS));
 
     let arithmetic = Arithmetic::of(reduction, dtype);
-    let totals = Folding {
+    let totals = TreeReduce {
         monoid: &arithmetic,
         items: rows.clone(),
         steps: columns.clone(),
@@ -40,7 +42,7 @@ pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
     let length = totals.part_length(parts);
     let mut passes = Vec::new();
     if parts > 1 {
-        passes.push(totals.total_parts(job, parts, |emitter, row, column| {
+        passes.push(totals.total_parts(context, parts, |emitter, row, column| {
             arithmetic.pack(
                 emitter,
                 &emitter.read(&input, &Point::new([row, column], 1)),
@@ -48,9 +50,9 @@ pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
         })?);
     }
 
-    let emitter = job.emitter(Template::scan());
-    cooperative_group::fill(&emitter, job.hardware, &arithmetic);
-    emitter.specialize("TEAM", team);
+    let emitter = context.emitter(Template::scan());
+    cooperative_group::fill(&emitter, context.hardware, &arithmetic);
+    emitter.specialize("TEAM", group_size);
     emitter.specialize("PARTS", parts);
     emitter.specialize("RUN", RUN);
     emitter.size_hook("hook_rows", &rows);
@@ -76,9 +78,9 @@ pub(super) fn link(job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
         emitter.write(&epilogue, &element(at, [&rows, columns, &length]), &[value]);
         Vec::new()
     });
-    let workgroups = (&rows * parts).div_ceil(DEFAULT_THREADS / team);
+    let workgroups = (&rows * parts).div_ceil(DEFAULT_THREADS / group_size);
     passes.push(emitter.finish(
-        format!("{parts} parts, teams of {team}"),
+        format!("{parts} parts, teams of {group_size}"),
         DEFAULT_THREADS,
         workgroups,
     )?);

@@ -9,7 +9,7 @@ use tachylite_ir::{DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp};
 
 use super::cooperative_group::{Arithmetic, Monoid};
 use super::sort::Sort;
-use super::{DEFAULT_THREADS, Job, elementwise, groups, regroup};
+use super::{DEFAULT_THREADS, KernelContext, elementwise, groups, regroup};
 use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, share_scratch};
 
 /// So few updates that each element can look at them all.
@@ -27,8 +27,8 @@ struct Scatter {
     update_count: Dim,
 }
 
-pub(super) fn link(job: Job, combine: Option<Reduction>) -> Result<Vec<Linked>> {
-    let (operands, shape) = (&job.fused.operands, &job.fused.shape);
+pub(super) fn link(context: KernelContext, combine: Option<Reduction>) -> Result<Vec<Linked>> {
+    let (operands, shape) = (&context.fused.operands, &context.fused.shape);
     let matrix = groups([0..1, 1..shape.len()]);
     let scatter = Scatter {
         data: regroup(&operands[0], &matrix),
@@ -41,9 +41,11 @@ pub(super) fn link(job: Job, combine: Option<Reduction>) -> Result<Vec<Linked>> 
         update_count: operands[1].shape[0].clone(),
     };
     match (scatter.update_count.as_constant(), combine) {
-        (Some(count @ ..=FEW_UPDATES), _) => Ok(vec![scatter.few(job, count as usize, combine)?]),
-        (_, None) => scatter.replace(job),
-        (_, Some(reduction)) => scatter.combine(job, reduction),
+        (Some(count @ ..=FEW_UPDATES), _) => {
+            Ok(vec![scatter.few(context, count as usize, combine)?])
+        }
+        (_, None) => scatter.replace(context),
+        (_, Some(reduction)) => scatter.combine(context, reduction),
     }
 }
 
@@ -73,17 +75,22 @@ impl Scatter {
     /// The last pass, in which `update(emitter, point, data)` gives the result at a point.
     fn write(
         &self,
-        job: Job,
+        context: KernelContext,
         update: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>, Vec<Id>) -> Vec<Id>,
     ) -> Result<Linked> {
         let shape = [self.rows.clone(), self.columns.clone()];
-        elementwise::link(job, &shape, &[], |emitter, point| {
+        elementwise::link(context, &shape, &[], |emitter, point| {
             update(emitter, &point, emitter.read(&self.data, &point))
         })
     }
 
-    fn few(&self, job: Job, count: usize, combine: Option<Reduction>) -> Result<Linked> {
-        self.write(job, |emitter, point, mut values| {
+    fn few(
+        &self,
+        context: KernelContext,
+        count: usize,
+        combine: Option<Reduction>,
+    ) -> Result<Linked> {
+        self.write(context, |emitter, point, mut values| {
             for update in (0..count).map(|update| emitter.index(&update.into())) {
                 let row = self.row_of(emitter, &Point::new([update], 1));
                 let applies = emitter.apply(
@@ -106,12 +113,12 @@ impl Scatter {
     }
 
     /// A word for each row comes to hold the number of the last update to it, counted from 1.
-    fn replace(&self, job: Job) -> Result<Vec<Linked>> {
-        let clear = for_each(job, "clearing", &self.rows, |emitter, row| {
+    fn replace(&self, context: KernelContext) -> Result<Vec<Linked>> {
+        let clear = for_each(context, "clearing", &self.rows, |emitter, row| {
             emitter.store_scratch(row, &[row.zero().id()], None);
         })?;
         let claim = for_each(
-            job,
+            context,
             "claiming rows",
             &self.update_count,
             |emitter, update| {
@@ -119,7 +126,7 @@ impl Scatter {
                 emitter.raise_scratch(row, (update + 1).id(), row.is_below(&self.rows));
             },
         )?;
-        let write = self.write(job, |emitter, point, values| {
+        let write = self.write(context, |emitter, point, values| {
             let update = Index::new(emitter, emitter.load_scratch(point.coordinates[0], 1)[0]) - 1;
             let applies = update.is_below(&self.update_count);
             let mut source = point.at([update, point.coordinates[1]]);
@@ -132,21 +139,21 @@ impl Scatter {
         Ok(share_scratch(vec![clear, claim, write], &self.rows))
     }
 
-    fn combine(&self, job: Job, reduction: Reduction) -> Result<Vec<Linked>> {
+    fn combine(&self, context: KernelContext, reduction: Reduction) -> Result<Vec<Linked>> {
         let sort = Sort {
             rows: Dim::ONE,
             length: self.update_count.clone(),
             wanted: self.update_count.clone(),
             key_words: 1,
         };
-        let (mut passes, sorted) = sort.link(job, |emitter, point| {
+        let (mut passes, sorted) = sort.link(context, |emitter, point| {
             vec![self.row_of(emitter, &point.at([point.coordinates[1]])).id()]
         })?;
 
         let arithmetic = Arithmetic::of(reduction, self.dtype);
-        let (elements, data) = (job.fused.shape.count(), &job.fused.operands[0]);
+        let (elements, data) = (context.fused.shape.count(), &context.fused.operands[0]);
         let data = regroup(data, &groups(once(0..data.shape.len())));
-        let emitter = job.emitter(Template::scatter());
+        let emitter = context.emitter(Template::scatter());
         emitter.size_hook("hook_elements", &elements);
         emitter.size_hook("hook_columns", &self.columns);
         emitter.size_hook("hook_updates", &self.update_count);
@@ -167,7 +174,7 @@ impl Scatter {
                 arithmetic.dtype,
                 self.dtype,
             );
-            emitter.write(&Epilogue::flat(job.fused), &Point::new(at, 1), &[value]);
+            emitter.write(&Epilogue::flat(context.fused), &Point::new(at, 1), &[value]);
             Vec::new()
         });
         passes.push(emitter.finish(
@@ -181,12 +188,12 @@ impl Scatter {
 
 /// A pass that does something for each number below `count`.
 fn for_each(
-    job: Job,
+    context: KernelContext,
     name: &str,
     count: &Dim,
     body: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>),
 ) -> Result<Linked> {
-    let emitter = job.emitter(Template::elementwise());
+    let emitter = context.emitter(Template::elementwise());
     emitter.hook("hook_compute", |_, [item]| {
         body(&emitter, item);
         Vec::new()

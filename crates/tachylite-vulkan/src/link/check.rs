@@ -40,14 +40,14 @@ impl Emitter<'_> {
         check: &Check,
         origin: Option<&Origin>,
         dtype: DType,
-        lanes: &[Id],
+        components: &[Id],
         guard: Option<Id>,
     ) {
         let (mut fails, mut value) = (self.constant(false.into()), self.number(dtype, 0));
-        for &lane in lanes.iter().rev() {
-            let is_refused = self.is_refused(&check.allowed, dtype, lane);
+        for &component in components.iter().rev() {
+            let is_refused = self.is_refused(&check.allowed, dtype, component);
             fails = self.test(Op::LogicalOr, &[fails, is_refused]);
-            value = self.select(dtype, is_refused, lane, value);
+            value = self.select(dtype, is_refused, component, value);
         }
         let fails = guard.map_or(fails, |guard| self.test(Op::LogicalAnd, &[guard, fails]));
         self.when(Some(fails), self.word_type(), || {

@@ -29,11 +29,11 @@ pub(crate) struct Emitter<'a> {
 /// A finished kernel.
 pub(crate) struct Linked {
     pub shader: Shader,
-    pub grid: Grid,
+    pub config: LaunchConfig,
 }
 
 /// How to launch a kernel, at any sizes.
-pub(crate) struct Grid {
+pub(crate) struct LaunchConfig {
     /// The algorithm and its tiling, for profiles.
     pub algorithm: String,
     pub arguments: Vec<Argument>,
@@ -132,7 +132,7 @@ impl<'a> Emitter<'a> {
                 constants,
                 full_subgroups: self.is_cooperative.get(),
             },
-            grid: Grid {
+            config: LaunchConfig {
                 algorithm,
                 arguments,
                 workgroups,

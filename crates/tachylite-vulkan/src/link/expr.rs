@@ -44,8 +44,8 @@ impl Epilogue {
     }
 
     /// Whether each store takes so many neighbours as whole words.
-    pub fn stores_vectors(&self, lanes: usize) -> bool {
-        let access = |store: &Store| Access::new(&store.layout, store.ty.dtype, lanes, lanes);
+    pub fn stores_vectors(&self, width: usize) -> bool {
+        let access = |store: &Store| Access::new(&store.layout, store.ty.dtype, width, width);
         self.stores.iter().all(|store| access(store).is_packed())
     }
 
@@ -60,18 +60,18 @@ impl Epilogue {
     }
 }
 
-/// How many accesses it takes to evaluate `lanes` neighbours of an expression.
-pub(crate) fn accesses(expr: &Expr, lanes: usize) -> usize {
+/// How many accesses it takes to evaluate `width` neighbours of an expression.
+pub(crate) fn accesses(expr: &Expr, width: usize) -> usize {
     let count = |(_, node, dtype): (_, &Node, _)| match node {
-        Node::Load { layout, .. } => Access::new(layout, dtype, lanes, lanes).count(lanes),
+        Node::Load { layout, .. } => Access::new(layout, dtype, width, width).count(width),
         _ => 0,
     };
     expr.iter().map(count).sum()
 }
 
-/// Whether each load of an expression over one axis takes `lanes` neighbours in a single access.
-pub(crate) fn loads_vectors(expr: &Expr, lanes: usize) -> bool {
-    accesses(expr, lanes) == expr.loads().count()
+/// Whether each load of an expression over one axis takes `width` neighbours in a single access.
+pub(crate) fn loads_vectors(expr: &Expr, width: usize) -> bool {
+    accesses(expr, width) == expr.loads().count()
         && expr.loads().all(|(_, layout)| layout.stride(0).is_some())
 }
 
@@ -88,20 +88,20 @@ fn before_packing(expr: &Expr, node: NodeId) -> NodeId {
 }
 
 impl<'e> Emitter<'e> {
-    /// The first loads of an epilogue whose words for `lanes` lanes fit in `capacity`.
+    /// The first loads of an epilogue whose words for `width` lanes fit in `capacity`.
     fn early_loads<'a>(
         &self,
         epilogue: &'a Epilogue,
-        lanes: usize,
+        width: usize,
         mut capacity: usize,
     ) -> Vec<(NodeId, usize, &'a Layout, Access)> {
         let loads = epilogue.expr.iter().filter_map(|(id, node, dtype)| {
             let Node::Load { input, layout } = node else {
                 return None;
             };
-            let mut access = self.access(layout, dtype, lanes);
+            let mut access = self.access(layout, dtype, width);
             access.is_pinned = true;
-            capacity = capacity.checked_sub(access.words(lanes))?;
+            capacity = capacity.checked_sub(access.words(width))?;
             Some((id, *input, layout, access))
         });
         loads.collect()
@@ -117,34 +117,34 @@ impl<'e> Emitter<'e> {
     ) -> Vec<Vec<Id>> {
         let mut values: Vec<Vec<Id>> = Vec::with_capacity(expr.len());
         for (id, node, dtype) in expr.iter() {
-            let lanes = 0..point.lanes;
+            let components = 0..point.width;
             values.push(match node {
                 Node::Load { input, layout } => loaded.remove(&id).unwrap_or_else(|| {
-                    let access = self.access(layout, dtype, point.lanes);
+                    let access = self.access(layout, dtype, point.width);
                     self.decode(access, &self.fetch(*input, layout, access, point))
                 }),
-                Node::Constant(value) => vec![self.constant(*value); point.lanes],
-                Node::Index(layout) => lanes
-                    .map(|lane| self.offset(layout, &point.lane(lane)).position())
+                Node::Constant(value) => vec![self.constant(*value); point.width],
+                Node::Index(layout) => components
+                    .map(|component| self.offset(layout, &point.component(component)).position())
                     .map(|offset| self.cast(offset, self.index_type, dtype))
                     .collect(),
                 Node::Anchor => anchor.to_vec(),
                 Node::Apply(op, operands) => {
                     let operand_type = expr.dtype(operands[operands.len() - 1]);
-                    let apply = |lane: usize| {
-                        let operands = operands.iter().map(|node| values[node.index()][lane]);
+                    let apply = |component: usize| {
+                        let operands = operands.iter().map(|node| values[node.index()][component]);
                         self.apply(*op, operand_type, &operands.collect::<Vec<_>>())
                     };
-                    lanes.map(apply).collect()
+                    components.map(apply).collect()
                 }
                 Node::Check {
                     check,
                     operand,
                     origin,
                 } => {
-                    let lanes = &values[operand.index()];
-                    self.check(check, origin.as_ref(), dtype, lanes, point.guard);
-                    lanes.clone()
+                    let components = &values[operand.index()];
+                    self.check(check, origin.as_ref(), dtype, components, point.guard);
+                    components.clone()
                 }
             });
         }
@@ -163,13 +163,14 @@ impl<'e> Emitter<'e> {
         point: &Point<'e>,
         filler: Scalar,
     ) -> Vec<Id> {
-        let lanes = (self.evaluate(expr, point, &[], HashMap::new())).swap_remove(node.index());
+        let components =
+            (self.evaluate(expr, point, &[], HashMap::new())).swap_remove(node.index());
         let is_filled = expr.as_load().is_some() && filler.bits() == 0;
         let Some(guard) = point.guard.filter(|_| !is_filled) else {
-            return lanes;
+            return components;
         };
-        let fill = |lane| self.select(filler.dtype(), guard, lane, self.constant(filler));
-        lanes.into_iter().map(fill).collect()
+        let fill = |component| self.select(filler.dtype(), guard, component, self.constant(filler));
+        components.into_iter().map(fill).collect()
     }
 
     /// The lanes of an operand, or zeros where the point's guard fails.
@@ -188,7 +189,7 @@ impl<'e> Emitter<'e> {
         let dtype = expr.dtype(expr.last());
         if let (Form::Packed, Some((input, layout))) = (form, expr.as_load()) {
             let access = self.access(layout, dtype, pitch);
-            if access.is_packed() && runs.iter().all(|run| run.lanes == pitch) {
+            if access.is_packed() && runs.iter().all(|run| run.width == pitch) {
                 let fetch = |run| self.fetch(input, layout, access, run);
                 return runs.iter().flat_map(fetch).collect();
             }
@@ -197,21 +198,21 @@ impl<'e> Emitter<'e> {
             Form::Registers => expr.last(),
             Form::Packed => before_packing(expr, expr.last()),
         };
-        let mut lanes = Vec::new();
+        let mut components = Vec::new();
         for run in runs {
-            lanes.extend(self.read_node(expr, node, run, Scalar::from_bits(dtype, 0)));
-            lanes.resize(lanes.len() + pitch - run.lanes, self.number(dtype, 0));
+            components.extend(self.read_node(expr, node, run, Scalar::from_bits(dtype, 0)));
+            components.resize(components.len() + pitch - run.width, self.number(dtype, 0));
         }
         match form {
-            Form::Registers => lanes,
-            Form::Packed => self.pack(dtype, &lanes),
+            Form::Registers => components,
+            Form::Packed => self.pack(dtype, &components),
         }
     }
 
     /// Does as many of the epilogue's loads as fit in `Addends`, for [`Emitter::write_with`].
     pub fn load_addends(&'e self, epilogue: &Epilogue, runs: &[Point<'e>]) -> Vec<Id> {
         let [point] = runs else { return Vec::new() };
-        let loads = self.early_loads(epilogue, point.lanes, ADDEND_WORDS);
+        let loads = self.early_loads(epilogue, point.width, ADDEND_WORDS);
         let fetch = |(_, input, layout, access)| self.fetch(input, layout, access, point);
         loads.into_iter().flat_map(fetch).collect()
     }
@@ -243,22 +244,22 @@ impl<'e> Emitter<'e> {
         mut early: &[Id],
     ) {
         let mut loaded = HashMap::new();
-        for (node, _, _, access) in self.early_loads(epilogue, point.lanes, early.len()) {
+        for (node, _, _, access) in self.early_loads(epilogue, point.width, early.len()) {
             let words;
-            (words, early) = early.split_at(access.words(point.lanes));
+            (words, early) = early.split_at(access.words(point.width));
             loaded.insert(node, self.decode(access, words));
         }
         let values = self.evaluate(&epilogue.expr, point, anchor, loaded);
         for (output, store) in epilogue.stores.iter().enumerate() {
-            let lanes = &values[before_packing(&epilogue.expr, store.node).index()];
-            self.store(output, &store.layout, store.ty.dtype, point, lanes);
+            let components = &values[before_packing(&epilogue.expr, store.node).index()];
+            self.store(output, &store.layout, store.ty.dtype, point, components);
         }
     }
 
     /// As [`Emitter::write`], for runs that divide the anchor's lanes among them.
     pub fn write_runs(&'e self, epilogue: &Epilogue, runs: &[Point<'e>], anchor: &[Id]) {
-        for (run, lanes) in runs.iter().zip(anchor.chunks(anchor.len() / runs.len())) {
-            self.write(epilogue, run, lanes);
+        for (run, components) in runs.iter().zip(anchor.chunks(anchor.len() / runs.len())) {
+            self.write(epilogue, run, components);
         }
     }
 }

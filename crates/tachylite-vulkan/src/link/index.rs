@@ -244,28 +244,28 @@ operators! {
 }
 
 /// The largest power of two, up to `limit`, that divides `size` whatever its symbols are.
-pub(crate) fn lanes_dividing(size: &Dim, limit: usize) -> usize {
+pub(crate) fn width_dividing(size: &Dim, limit: usize) -> usize {
     let powers = (0..=limit.ilog2()).map(|exponent| 1 << exponent);
-    let dividing = powers.rev().find(|&lanes| size.is_multiple_of(lanes));
+    let dividing = powers.rev().find(|&width| size.is_multiple_of(width));
     dividing.unwrap_or(1)
 }
 
 /// Neighbouring coordinates along the last axis, which are evaluated together.
 ///
-/// The first is a multiple of every power of two that divides `lanes`. All are in range wherever the
+/// The first is a multiple of every power of two that divides `width`. All are in range wherever the
 /// guard holds; where it does not, memory is left alone.
 #[derive(Clone)]
 pub(crate) struct Point<'e> {
     pub coordinates: Vec<Index<'e>>,
-    pub lanes: usize,
+    pub width: usize,
     pub guard: Option<Id>,
 }
 
 impl<'e> Point<'e> {
-    pub fn new(coordinates: impl Into<Vec<Index<'e>>>, lanes: usize) -> Self {
+    pub fn new(coordinates: impl Into<Vec<Index<'e>>>, width: usize) -> Self {
         Self {
             coordinates: coordinates.into(),
-            lanes,
+            width,
             guard: None,
         }
     }
@@ -280,10 +280,10 @@ impl<'e> Point<'e> {
     }
 
     /// The coordinates of one lane.
-    pub fn lane(&self, lane: usize) -> Vec<Index<'e>> {
+    pub fn component(&self, component: usize) -> Vec<Index<'e>> {
         let mut coordinates = self.coordinates.clone();
         if let Some(last) = coordinates.last_mut() {
-            *last = *last + lane;
+            *last = *last + component;
         }
         coordinates
     }
@@ -317,15 +317,15 @@ impl<'e> Point<'e> {
     ///
     /// Runs divide `grain`, itself a factor of `size`. `tile` is as for [`Point::require_covered`].
     pub fn runs(&self, size: &Dim, grain: &Dim, tile: usize) -> Vec<Self> {
-        let lanes = lanes_dividing(grain, self.lanes);
+        let width = width_dividing(grain, self.width);
         let run = |first: usize| {
-            let mut run = self.at(self.lane(first));
-            run.lanes = lanes;
+            let mut run = self.at(self.component(first));
+            run.width = width;
             if let Some(&position) = run.coordinates.last() {
                 run.require_covered(position, size, tile);
             }
             run
         };
-        (0..self.lanes).step_by(lanes).map(run).collect()
+        (0..self.width).step_by(width).map(run).collect()
     }
 }

@@ -15,7 +15,7 @@ const WIDEST_BYTES: usize = 16;
 pub(super) struct Access {
     dtype: DType,
     /// The lanes that one access serves.
-    lanes: usize,
+    width: usize,
     /// The elements that it moves: one for each lane, or one for them all.
     elements: usize,
     /// Whether a load hides that the memory is read-only, which would let a compiler put it off.
@@ -24,36 +24,37 @@ pub(super) struct Access {
 
 impl Access {
     /// The widest access of at most `widest` elements.
-    pub fn new(layout: &Layout, dtype: DType, lanes: usize, widest: usize) -> Self {
-        let access = |lanes, elements| Self {
+    pub fn new(layout: &Layout, dtype: DType, width: usize, widest: usize) -> Self {
+        let access = |width, elements| Self {
             dtype,
-            lanes,
+            width,
             elements,
             is_pinned: false,
         };
         let Some(innermost) = layout.axes.last().and_then(|modes| modes.last()) else {
-            return access(lanes, 1);
+            return access(width, 1);
         };
         let mut strides = layout.axes.iter().flatten().map(|mode| &mode.stride);
         strides.next_back();
-        let is_aligned = |width| {
+        let is_aligned = |candidate| {
             let mut distances = strides.clone().chain([&layout.offset]);
-            distances.all(|distance| distance.is_multiple_of(width))
+            distances.all(|distance| distance.is_multiple_of(candidate))
         };
         // Lanes never leave their axis, so they can straddle only the seams between its modes.
         let has_seams = layout.axes.last().is_some_and(|modes| modes.len() > 1);
-        for width in [16, 8, 4, 2] {
-            if !lanes.is_multiple_of(width) || (has_seams && !innermost.size.is_multiple_of(width))
+        for candidate in [16, 8, 4, 2] {
+            if !width.is_multiple_of(candidate)
+                || (has_seams && !innermost.size.is_multiple_of(candidate))
             {
                 continue;
             }
             if innermost.stride == 0 {
-                return access(width, 1);
+                return access(candidate, 1);
             }
             // Less than a word would ask for 16-bit storage on behalf of an 8-bit type.
-            let fits = (4..=WIDEST_BYTES).contains(&dtype.bytes_for(width));
-            if innermost.stride == 1 && fits && width <= widest && is_aligned(width) {
-                return access(width, width);
+            let fits = (4..=WIDEST_BYTES).contains(&dtype.bytes_for(candidate));
+            if innermost.stride == 1 && fits && candidate <= widest && is_aligned(candidate) {
+                return access(candidate, candidate);
             }
         }
         access(1, 1)
@@ -63,28 +64,28 @@ impl Access {
         self.dtype.bytes_for(self.elements)
     }
 
-    /// The words that the accesses for `lanes` lanes give.
-    pub fn words(self, lanes: usize) -> usize {
-        lanes / self.lanes * self.bytes().div_ceil(4)
+    /// The words that the accesses for `width` lanes give.
+    pub fn words(self, width: usize) -> usize {
+        width / self.width * self.bytes().div_ceil(4)
     }
 
-    /// The accesses that `lanes` lanes take.
-    pub fn count(self, lanes: usize) -> usize {
-        lanes / self.lanes
+    /// The accesses that `width` lanes take.
+    pub fn count(self, width: usize) -> usize {
+        width / self.width
     }
 
     /// Whether the words hold the lanes one after the other, with no gaps or repeats.
     pub fn is_packed(self) -> bool {
-        self.elements == self.lanes && self.bytes() >= 4
+        self.elements == self.width && self.bytes() >= 4
     }
 }
 
 impl<'e> Emitter<'e> {
-    pub(super) fn access(&self, layout: &Layout, dtype: DType, lanes: usize) -> Access {
+    pub(super) fn access(&self, layout: &Layout, dtype: DType, width: usize) -> Access {
         let widest = self.hardware.vector_width.unwrap_or(usize::MAX);
         Access {
             is_pinned: self.pins_loads,
-            ..Access::new(layout, dtype, lanes, widest)
+            ..Access::new(layout, dtype, width, widest)
         }
     }
 
@@ -158,9 +159,11 @@ impl<'e> Emitter<'e> {
 
     /// Where each access of a point is, counted in accesses.
     fn positions(&'e self, layout: &Layout, access: Access, point: &Point<'e>) -> Vec<Id> {
-        let position = |lane| (self.offset(layout, &point.lane(lane)) / access.elements).position();
-        (0..point.lanes)
-            .step_by(access.lanes)
+        let position = |component| {
+            (self.offset(layout, &point.component(component)) / access.elements).position()
+        };
+        (0..point.width)
+            .step_by(access.width)
             .map(position)
             .collect()
     }
@@ -190,12 +193,12 @@ impl<'e> Emitter<'e> {
 
     /// The lanes that [`Emitter::fetch`] gave as words.
     pub(super) fn decode(&self, access: Access, words: &[Id]) -> Vec<Id> {
-        let units = words.chunks(access.words(access.lanes));
-        let lanes = units.flat_map(|unit| {
+        let units = words.chunks(access.words(access.width));
+        let components = units.flat_map(|unit| {
             let elements = self.unpack(access.dtype, unit, access.elements);
-            elements.repeat(access.lanes / access.elements)
+            elements.repeat(access.width / access.elements)
         });
-        lanes.collect()
+        components.collect()
     }
 
     pub fn store(
@@ -204,14 +207,20 @@ impl<'e> Emitter<'e> {
         layout: &Layout,
         dtype: DType,
         point: &Point<'e>,
-        lanes: &[Id],
+        components: &[Id],
     ) {
-        let access = self.access(layout, dtype, point.lanes);
+        let access = self.access(layout, dtype, point.width);
         let address = self.argument(Argument::address_of(&self.outputs[output]));
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
-            for (position, lanes) in positions.into_iter().zip(lanes.chunks(access.lanes)) {
-                self.store_unit(address, position, access.bytes(), self.pack(dtype, lanes));
+            for (position, components) in positions.into_iter().zip(components.chunks(access.width))
+            {
+                self.store_unit(
+                    address,
+                    position,
+                    access.bytes(),
+                    self.pack(dtype, components),
+                );
             }
             Vec::new()
         });

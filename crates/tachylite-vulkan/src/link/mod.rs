@@ -22,9 +22,9 @@ mod writer;
 
 pub(crate) use arguments::{Argument, PUSHED_BEFORE_OVERFLOW};
 pub(crate) use check::Status;
-pub(crate) use emitter::{Emitter, Grid, Linked};
+pub(crate) use emitter::{Emitter, LaunchConfig, Linked};
 pub(crate) use expr::{Epilogue, Form, accesses, loads_vectors};
-pub(crate) use index::{Index, Point, lanes_dividing};
+pub(crate) use index::{Index, Point, width_dividing};
 pub(crate) use scalar::is_emitted;
 pub(crate) use scratch::share_scratch;
 pub(crate) use template::Template;

@@ -11,7 +11,7 @@ const WORD_BYTES: usize = 4;
 /// Gives the passes of a kernel so many words of scratch memory.
 pub(crate) fn share_scratch(mut passes: Vec<Linked>, words: &Dim) -> Vec<Linked> {
     for pass in &mut passes {
-        pass.grid.scratch_bytes = words * WORD_BYTES;
+        pass.config.scratch_bytes = words * WORD_BYTES;
     }
     passes
 }
@@ -20,9 +20,9 @@ impl Linked {
     /// Gives the kernel the memory of `split_k.glsl`, if it has more workgroups than tiles.
     #[must_use]
     pub fn with_parts(mut self, tiles: Dim, part_words: usize) -> Self {
-        if self.grid.workgroups != tiles {
-            self.grid.scratch_bytes = &self.grid.workgroups * (part_words * WORD_BYTES);
-            self.grid.arrivals = tiles;
+        if self.config.workgroups != tiles {
+            self.config.scratch_bytes = &self.config.workgroups * (part_words * WORD_BYTES);
+            self.config.arrivals = tiles;
         }
         self
     }
@@ -64,13 +64,13 @@ impl<'e> Emitter<'e> {
     }
 
     /// The word that a lane of the subgroup holds.
-    pub fn shuffle(&self, word: Id, lane: Id) -> Id {
+    pub fn shuffle(&self, word: Id, invocation: Id) -> Id {
         self.require(Capability::GroupNonUniformShuffle);
         let scope = self.word(Scope::Subgroup as u32);
         self.op(
             Op::GroupNonUniformShuffle,
             self.word_type(),
-            &[scope, word, lane],
+            &[scope, word, invocation],
         )
     }
 }

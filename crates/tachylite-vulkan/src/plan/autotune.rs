@@ -13,7 +13,7 @@ use tachylite_ir::{Fused, Result, Sizes};
 use tachylite_target::Data;
 
 use super::liveness::scratch_room;
-use super::{Binding, Bucket, Key, Shared};
+use super::{Binding, Bucket, BucketKey, Shared};
 use crate::cache_files::CacheFiles;
 
 const TRIALS: usize = 24;
@@ -25,7 +25,7 @@ const MARGIN: f64 = 0.02;
 
 /// The bucket with each kernel's fastest tiling, as an earlier process found it or as it is timed
 /// now at `sizes`.
-pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<Bucket> {
+pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> Result<Bucket> {
     let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
     let driver = gpu.device.adapter.pipeline_cache_uuid;
     let directory = gpu.options.cache_directory.as_deref();
@@ -59,7 +59,7 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<
     bucket
 }
 
-fn build_trials(shared: &Arc<Shared>, sizes: &Sizes, key: &Key) -> Result<Vec<Binding>> {
+fn build_trials(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> Result<Vec<Binding>> {
     let built = AtomicUsize::new(0);
     let trial = |rank: usize| {
         let bucket = Bucket::new(shared, key, &|_| rank)?;
@@ -93,7 +93,7 @@ fn race<'a>(shared: &'a Shared, trials: &[Binding]) -> Result<HashMap<&'a Fused,
     let mut seconds: HashMap<_, _> = distinct.collect();
     for (rank, (trial, times)) in trials.iter().zip(times).enumerate() {
         for (launch, time) in trial.launches.iter().zip(times) {
-            let kernel = &kernels[trial.bucket.programs[launch.program].kernel];
+            let kernel = &kernels[trial.bucket.passes[launch.pass].kernel];
             (seconds.entry(&kernel.fused)).and_modify(|sums| sums[rank] += time.as_secs_f64());
         }
     }

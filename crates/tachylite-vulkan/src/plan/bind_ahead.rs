@@ -9,24 +9,24 @@ use parking_lot::Mutex;
 use tachylite_ir::{Result, Sizes};
 
 use super::workspace::Workspace;
-use super::{Binding, Key};
+use super::{Binding, BucketKey};
 
 /// What a module has been bound to lately, and the binding that it is expected to need next.
 #[derive(Default)]
-pub(super) struct Foresight {
+pub(super) struct BindAhead {
     latest: Sizes,
     expected: Sizes,
     ready: Option<Binding>,
 }
 
 /// The binding that is to be made during a run.
-pub(super) struct Errand {
+pub(super) struct BindAheadTask {
     sizes: Sizes,
     /// Where to leave it, unless the module has been dropped.
-    foresight: Weak<Mutex<Foresight>>,
+    bind_ahead: Weak<Mutex<BindAhead>>,
 }
 
-impl Foresight {
+impl BindAhead {
     pub fn is_ready_for(&self, sizes: &Sizes) -> bool {
         (self.ready.as_ref()).is_some_and(|ready| ready.sizes == *sizes)
     }
@@ -44,13 +44,13 @@ impl Foresight {
         let onward = |(now, before): (&i64, &i64)| now.saturating_add(now.abs_diff(*before) as i64);
         this.expected = Sizes(sizes.0.iter().zip(&this.latest.0).map(onward).collect());
         this.latest.clone_from(sizes);
-        let errand = (is_steady && this.expected != *sizes).then(|| Errand {
+        let task = (is_steady && this.expected != *sizes).then(|| BindAheadTask {
             sizes: this.expected.clone(),
-            foresight: Arc::downgrade(shared),
+            bind_ahead: Arc::downgrade(shared),
         });
         drop(this);
         let mut binding = ready.map_or_else(afresh, Ok)?;
-        *binding.errand.get_mut() = errand;
+        *binding.task.get_mut() = task;
         Ok(binding)
     }
 }
@@ -58,15 +58,15 @@ impl Foresight {
 impl Binding {
     /// Does as much of the errand as needs no new pipeline or memory, since it may be in vain.
     pub fn look_ahead(&self, workspace: &mut Workspace, on_host: &[bool]) -> Result<()> {
-        let Some(Errand { sizes, foresight }) = self.errand.lock().take() else {
+        let Some(BindAheadTask { sizes, bind_ahead }) = self.task.lock().take() else {
             return Ok(());
         };
-        if let Some(foresight) = foresight.upgrade()
-            && Key::new(&self.shared, &sizes)? == Key::new(&self.shared, &self.sizes)?
+        if let Some(bind_ahead) = bind_ahead.upgrade()
+            && BucketKey::new(&self.shared, &sizes)? == BucketKey::new(&self.shared, &self.sizes)?
         {
             let next = Self::new(self.shared.clone(), self.bucket.clone(), &sizes)?;
             workspace.record_ahead(&next, on_host)?;
-            foresight.lock().ready = Some(next);
+            bind_ahead.lock().ready = Some(next);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tachylite_ir::{BoundCheck, DType, Dim, Origin, Result, Sizes, TensorType, error};
 use tachylite_target::{Lifetime, MemoryPlan};
 
-use super::bind_ahead::Errand;
+use super::bind_ahead::BindAheadTask;
 use super::liveness::live_bytes;
 use super::{Bucket, Shared};
 use crate::driver;
@@ -33,7 +33,7 @@ pub(super) struct Binding {
     /// The checks of all launches, in the order of their numbers.
     pub checks: Vec<(BoundCheck, Option<Origin>)>,
     /// What its first run does while it waits for the device.
-    pub errand: Mutex<Option<Errand>>,
+    pub task: Mutex<Option<BindAheadTask>>,
 }
 
 /// An input or an output.
@@ -45,7 +45,7 @@ pub(super) struct Port {
 
 pub(super) struct Launch {
     /// The position among the bucket's programs.
-    pub program: usize,
+    pub pass: usize,
     pub workgroups: u32,
     pub arguments: Vec<Value>,
 }
@@ -78,15 +78,15 @@ impl Binding {
         let peak = live_bytes(&lifetimes).into_iter().max().unwrap_or(0);
         let activations = (ports.iter().map(|port| port.bytes)).fold(peak, usize::saturating_add);
         (shared.gpu.device.activation_bytes).fetch_max(activations as u64, Ordering::Relaxed);
-        let mut launches = Vec::with_capacity(bucket.programs.len());
+        let mut launches = Vec::with_capacity(bucket.passes.len());
         let (mut arrivals, mut checks) = (0, Vec::new());
         let mut scratch = HashMap::new();
-        for (position, program) in bucket.programs.iter().enumerate() {
-            if program.elements.evaluate(sizes)? <= 0 {
+        for (position, pass) in bucket.passes.iter().enumerate() {
+            if pass.elements.evaluate(sizes)? <= 0 {
                 continue;
             }
-            let (grid, step) = (&program.grid, program.level.0);
-            let mut weights = program.weights.iter();
+            let (config, step) = (&pass.config, pass.level.0);
+            let mut weights = pass.weights.iter();
             let mut resolve = |argument: &Argument| {
                 Ok(match argument {
                     Argument::Size(dim) => Value::Size(index(dim, sizes)?),
@@ -98,8 +98,8 @@ impl Binding {
                     Argument::Input(position) => Value::Port(*position),
                     Argument::Output(position) => Value::Port(schedule.inputs.len() + position),
                     Argument::Scratch => {
-                        let bytes = grid.scratch_bytes.length(sizes)?;
-                        Value::Place(*scratch.entry(program.kernel).or_insert_with(|| {
+                        let bytes = config.scratch_bytes.length(sizes)?;
+                        Value::Place(*scratch.entry(pass.kernel).or_insert_with(|| {
                             lifetimes.push(Lifetime {
                                 bytes,
                                 first_step: step,
@@ -117,15 +117,15 @@ impl Binding {
                 })
             };
             launches.push(Launch {
-                program: position,
-                workgroups: index(&grid.workgroups, sizes)? as u32,
-                arguments: grid
+                pass: position,
+                workgroups: index(&config.workgroups, sizes)? as u32,
+                arguments: config
                     .arguments
                     .iter()
                     .map(&mut resolve)
                     .collect::<Result<_>>()?,
             });
-            arrivals += grid.arrivals.length(sizes)?;
+            arrivals += config.arrivals.length(sizes)?;
         }
 
         let limit = usize::try_from(shared.gpu.hardware.allocation_bytes).unwrap_or(usize::MAX);
@@ -149,7 +149,7 @@ impl Binding {
             places,
             arrivals,
             checks,
-            errand: Mutex::default(),
+            task: Mutex::default(),
         })
     }
 }

@@ -10,13 +10,13 @@ use super::Shared;
 use super::liveness::scratch_room;
 use super::workspace::SUBMISSION_SECONDS;
 use crate::driver::Pipeline;
-use crate::kernel::{self, Job, Weight};
-use crate::link::{Argument, Grid};
+use crate::kernel::{self, KernelContext, Weight};
+use crate::link::{Argument, LaunchConfig};
 use crate::weights::Placed;
 
 /// What decides the pipelines for some sizes.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Key {
+pub(super) struct BucketKey {
     /// The sizes, rounded up to powers of two.
     pub sizes: Sizes,
     /// The kernels that need 64-bit offsets.
@@ -25,10 +25,10 @@ pub(super) struct Key {
 
 pub(super) struct Bucket {
     /// One for each pass of each kernel that is not always empty, sorted by level.
-    pub programs: Vec<Program>,
+    pub passes: Vec<KernelPass>,
 }
 
-pub(super) struct Program {
+pub(super) struct KernelPass {
     /// The kernel's position in the schedule.
     pub kernel: usize,
     /// The kernel's step and the number of this pass. Programs of one level are independent.
@@ -36,14 +36,14 @@ pub(super) struct Program {
     /// The elements of the kernel's result.
     pub elements: Dim,
     pub pipeline: Arc<Pipeline>,
-    pub grid: Grid,
+    pub config: LaunchConfig,
     /// In the order of the arguments. Finding them by their keys would be most of a binding's time.
     pub weights: Vec<Arc<Placed>>,
     /// A rough guess at the time that it takes.
     pub seconds: f64,
 }
 
-impl Key {
+impl BucketKey {
     pub fn new(shared: &Shared, sizes: &Sizes) -> Result<Self> {
         let schedule = &shared.schedule;
         let limit = shared.gpu.hardware.allocation_bytes.min(i32::MAX as u64);
@@ -69,28 +69,29 @@ impl Bucket {
     /// `rank` says for each kernel of the schedule which of its tilings to take.
     pub fn new(
         shared: &Shared,
-        Key { sizes, wide }: &Key,
+        BucketKey { sizes, wide }: &BucketKey,
         rank: &(dyn Fn(usize) -> usize + Sync),
     ) -> Result<Self> {
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
-        let lanes = kernels.iter().map(|kernel| {
-            kernel::lanes_wanted(&kernel.fused).map_or(Ok(None), |dtype| gpu.lanes(dtype))
+        let fragment_layout = kernels.iter().map(|kernel| {
+            kernel::fragment_layout_wanted(&kernel.fused)
+                .map_or(Ok(None), |dtype| gpu.fragment_layout(dtype))
         });
-        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let fragment_layout = fragment_layout.collect::<Result<Vec<_>>>()?;
         let room = scratch_room(&shared.schedule, sizes);
         let link = |(position, kernel): (usize, &Kernel)| {
-            let job = Job {
+            let context = KernelContext {
                 kernel,
                 fused: &kernel.fused,
                 hardware: &gpu.hardware,
-                lanes: lanes[position],
+                fragment_layout: fragment_layout[position],
                 code_bits: &gpu.code_bits,
                 sizes,
                 rank: rank(position),
                 scratch_room: room[&*kernel.fused],
                 is_wide: wide.contains(&position),
             };
-            let passes = kernel::link(job).map_err(|error| match kernel.origin.is_empty() {
+            let passes = kernel::link(context).map_err(|error| match kernel.origin.is_empty() {
                 true => error,
                 false => error.context(&kernel.origin),
             })?;
@@ -115,7 +116,7 @@ impl Bucket {
         }
         let shaders = Vec::from_iter(linked.iter().map(|(_, _, linked)| &linked.shader));
         let weights = (linked.iter())
-            .flat_map(|(_, _, linked)| weights_of(&linked.grid))
+            .flat_map(|(_, _, linked)| weights_of(&linked.config))
             .collect();
         let (pipelines, weights) = rayon::join(
             || gpu.pipelines.get(&shaders),
@@ -123,28 +124,31 @@ impl Bucket {
         );
         let (pipelines, placed) = (pipelines?, weights?);
 
-        let programs = linked.into_iter().zip(pipelines);
-        let programs = programs.map(|((kernel, level, linked), pipeline)| {
-            let weights = weights_of(&linked.grid).map(|weight| placed[weight].clone());
-            Program {
+        let passes = linked.into_iter().zip(pipelines);
+        let passes = passes.map(|((kernel, level, linked), pipeline)| {
+            let weights = weights_of(&linked.config).map(|weight| placed[weight].clone());
+            KernelPass {
                 kernel,
                 level,
                 elements: kernels[kernel].fused.shape.count(),
                 pipeline,
                 weights: weights.collect(),
-                grid: linked.grid,
+                config: linked.config,
                 seconds: seconds(kernel),
             }
         });
         Ok(Self {
-            programs: programs.collect(),
+            passes: passes.collect(),
         })
     }
 }
 
-fn weights_of(grid: &Grid) -> impl Iterator<Item = &Weight> {
-    grid.arguments.iter().filter_map(|argument| match argument {
-        Argument::Weight(weight) => Some(weight),
-        _ => None,
-    })
+fn weights_of(config: &LaunchConfig) -> impl Iterator<Item = &Weight> {
+    config
+        .arguments
+        .iter()
+        .filter_map(|argument| match argument {
+            Argument::Weight(weight) => Some(weight),
+            _ => None,
+        })
 }

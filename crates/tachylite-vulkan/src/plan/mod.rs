@@ -28,11 +28,11 @@ use tachylite_ir::{Module, Result, Sizes};
 use tachylite_target::{Bound, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
-use bind_ahead::Foresight;
+use bind_ahead::BindAhead;
 use binding::Binding;
-use bucket::{Bucket, Key};
-use workspace_pool::Idle;
-pub(crate) use workspace_pool::IdleWorkspaces;
+use bucket::{Bucket, BucketKey};
+use workspace_pool::IdleWorkspaces;
+pub(crate) use workspace_pool::WorkspacePool;
 
 /// Every power of two of both a batch and a sequence length that a server is likely to see.
 const MAX_BUCKETS: usize = 64;
@@ -41,15 +41,15 @@ pub(crate) struct Compiled {
     module: Module,
     shared: Arc<Shared>,
     /// Oldest first.
-    buckets: Mutex<VecDeque<(Key, Arc<Bucket>)>>,
-    foresight: Arc<Mutex<Foresight>>,
+    buckets: Mutex<VecDeque<(BucketKey, Arc<Bucket>)>>,
+    bind_ahead: Arc<Mutex<BindAhead>>,
 }
 
 /// What a module's bindings share.
 struct Shared {
     gpu: Arc<Gpu>,
     schedule: Schedule,
-    idle: Arc<Idle>,
+    idle: Arc<IdleWorkspaces>,
 }
 
 impl Compiled {
@@ -64,14 +64,14 @@ impl Compiled {
             module,
             shared: Arc::new(shared),
             buckets: Mutex::default(),
-            foresight: Arc::default(),
+            bind_ahead: Arc::default(),
         };
         compiled.bucket(hints)?;
         Ok(compiled)
     }
 
     fn bucket(&self, sizes: &Sizes) -> Result<Arc<Bucket>> {
-        let key = Key::new(&self.shared, sizes)?;
+        let key = BucketKey::new(&self.shared, sizes)?;
         if let Some((_, bucket)) = self.buckets.lock().iter().find(|known| known.0 == key) {
             return Ok(bucket.clone());
         }
@@ -97,14 +97,14 @@ impl Executable for Compiled {
 
     fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
         let afresh = || Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes);
-        Ok(Box::new(Foresight::bind(&self.foresight, sizes, afresh)?))
+        Ok(Box::new(BindAhead::bind(&self.bind_ahead, sizes, afresh)?))
     }
 
     fn compiles_to_bind(&self, sizes: &Sizes) -> Result<bool> {
-        if self.foresight.lock().is_ready_for(sizes) {
+        if self.bind_ahead.lock().is_ready_for(sizes) {
             return Ok(false);
         }
-        let key = Key::new(&self.shared, sizes)?;
+        let key = BucketKey::new(&self.shared, sizes)?;
         Ok(self.buckets.lock().iter().all(|known| known.0 != key))
     }
 }

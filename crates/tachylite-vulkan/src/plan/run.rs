@@ -8,7 +8,7 @@ use tachylite_ir::{Argument, Error, Result, TensorMut, ensure, error};
 use tachylite_target::{Bound, Cancellation, Data, Destination, DeviceBuffer, KernelTime, Work};
 
 use super::binding::{Binding, Port};
-use super::staging::{ADDRESS_BYTES, Exchange};
+use super::staging::{ADDRESS_BYTES, StagingLayout};
 use super::workspace::{Memory, Recording, Workspace};
 use crate::driver::Timestamps;
 use crate::link::Status;
@@ -40,13 +40,13 @@ impl Bound for Binding {
             .iter()
             .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
             .map(|(launch, duration)| {
-                let program = &self.bucket.programs[launch.program];
-                let kernel = &schedule.kernels[program.kernel];
+                let pass = &self.bucket.passes[launch.pass];
+                let kernel = &schedule.kernels[pass.kernel];
                 let shape = kernel.fused.shape.evaluate(&self.sizes)?;
                 let name = format!(
                     "{} {shape:?} ({})",
                     kernel.fused.name(),
-                    program.grid.algorithm
+                    pass.config.algorithm
                 );
                 let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
                 Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
@@ -123,7 +123,7 @@ impl Binding {
             let ports = self
                 .ports
                 .iter()
-                .zip(&recording.exchange.ports)
+                .zip(&recording.layout.ports)
                 .skip(inputs.len());
             let staging = &*workspace.memory.staging.contents();
             let (mut tensors, mut sources) = (Vec::new(), Vec::new());
@@ -148,7 +148,7 @@ impl Binding {
 
     /// The error of a finished run in which a check failed. Its workspace is as good as before.
     fn fault(&self, memory: &mut Memory, recording: &Recording) -> Option<Error> {
-        let status = &memory.staging.contents()[recording.exchange.status.clone()];
+        let status = &memory.staging.contents()[recording.layout.status.clone()];
         let status: Status = bytemuck::pod_read_unaligned(status);
         let (check, origin) = self.checks.get(status.check.checked_sub(1)? as usize)?;
         Some(check.fault(status.value).at(origin.as_ref()))
@@ -180,7 +180,7 @@ impl Binding {
         let on_host = on_host(inputs, &outputs);
         let mut rounds: Vec<Vec<Vec<Duration>>> = first.with_workspace(|workspace| {
             for binding in bindings {
-                workspace.grow(binding, &Exchange::new(binding, &on_host))?;
+                workspace.grow(binding, &StagingLayout::new(binding, &on_host))?;
             }
             let mut timers = Vec::new();
             for binding in bindings {
@@ -253,7 +253,10 @@ impl Binding {
         inputs: &[Data],
         outputs: &[Option<DeviceBuffer>],
     ) -> Result<()> {
-        let (mirror, status) = (memory.mirror.address(), recording.exchange.status.clone());
+        let (device_staging, status) = (
+            memory.device_staging.address(),
+            recording.layout.status.clone(),
+        );
         let clear = Status::clear(memory.staging.buffer().address() + status.start as u64);
         let staging = memory.staging.contents();
         let table: &[u8] = bytemuck::cast_slice(&recording.table);
@@ -261,7 +264,7 @@ impl Binding {
         staging[status].copy_from_slice(bytemuck::bytes_of(&clear));
 
         let mut sources = Vec::new();
-        for (position, range) in recording.exchange.ports.iter().enumerate() {
+        for (position, range) in recording.layout.ports.iter().enumerate() {
             let port = &self.ports[position];
             let buffer = match inputs.get(position) {
                 Some(Data::Host(tensor)) => {
@@ -274,7 +277,7 @@ impl Binding {
             };
             let address = match buffer {
                 Some(buffer) => self.address_of(buffer, port)?,
-                None => mirror + range.clone().unwrap_or_default().start as u64,
+                None => device_staging + range.clone().unwrap_or_default().start as u64,
             };
             staging[position * ADDRESS_BYTES..][..ADDRESS_BYTES]
                 .copy_from_slice(&address.to_le_bytes());

@@ -17,7 +17,7 @@ use crate::link::{PUSHED_BEFORE_OVERFLOW, Status};
 const WORD_BYTES: usize = size_of::<u32>();
 pub(super) const ADDRESS_BYTES: usize = size_of::<u64>();
 
-pub(super) struct Exchange {
+pub(super) struct StagingLayout {
     pub status: Range<usize>,
     pub arrivals_start: usize,
     pub overflow_start: usize,
@@ -26,7 +26,7 @@ pub(super) struct Exchange {
     pub outputs: Range<usize>,
 }
 
-impl Exchange {
+impl StagingLayout {
     /// `on_host` says for each port whether it is a host tensor.
     pub fn new(binding: &Binding, on_host: &[bool]) -> Self {
         let status_start = ADDRESS_BYTES * binding.ports.len();

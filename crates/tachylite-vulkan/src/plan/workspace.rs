@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tachylite_ir::Result;
 
 use super::binding::{Binding, Launch, Value};
-use super::staging::{ADDRESS_BYTES, Exchange};
+use super::staging::{ADDRESS_BYTES, StagingLayout};
 use crate::driver::{
     Barrier, Buffer, CommandPool, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer,
     Timestamps, address_words,
@@ -31,15 +31,15 @@ pub(super) struct Workspace {
 
 pub(super) struct Memory {
     arenas: Vec<Buffer>,
-    /// The two copies of the [`Exchange`].
+    /// The two copies of the [`StagingLayout`].
     pub staging: StagingBuffer,
-    pub mirror: Buffer,
+    pub device_staging: Buffer,
 }
 
 pub(super) struct Recording {
     binding: u64,
     on_host: Vec<bool>,
-    pub exchange: Exchange,
+    pub layout: StagingLayout,
     /// The argument table, without the addresses of the ports.
     pub table: Vec<u32>,
     pub commands: Commands,
@@ -50,7 +50,7 @@ impl Workspace {
         let memory = Memory {
             arenas: Vec::new(),
             staging: StagingBuffer::new(device, 0)?,
-            mirror: Buffer::new(device, 0, "inputs and outputs")?,
+            device_staging: Buffer::new(device, 0, "inputs and outputs")?,
         };
         Ok(Self {
             memory,
@@ -72,7 +72,7 @@ impl Workspace {
             None => self.record(binding, on_host, None)?,
         };
         let arenas: usize = binding.arena_bytes.iter().sum();
-        self.needed_bytes = arenas + recording.exchange.outputs.end;
+        self.needed_bytes = arenas + recording.layout.outputs.end;
         Ok(recording)
     }
 
@@ -82,12 +82,16 @@ impl Workspace {
 
     /// Records a binding for later, if it fits the memory that a run is using now.
     pub fn record_ahead(&mut self, binding: &Binding, on_host: &[bool]) -> Result<()> {
-        let Memory { arenas, mirror, .. } = &self.memory;
+        let Memory {
+            arenas,
+            device_staging,
+            ..
+        } = &self.memory;
         let fits = |(position, &needed): (usize, &usize)| {
             (arenas.get(position)).is_some_and(|arena: &Buffer| arena.bytes() >= needed as u64)
         };
         if binding.arena_bytes.iter().enumerate().all(fits)
-            && mirror.bytes() >= Exchange::new(binding, on_host).outputs.end as u64
+            && device_staging.bytes() >= StagingLayout::new(binding, on_host).outputs.end as u64
         {
             let recording = self.record(binding, on_host, None)?;
             self.keep(recording);
@@ -102,26 +106,26 @@ impl Workspace {
         on_host: &[bool],
         timestamps: Option<&Timestamps>,
     ) -> Result<Recording> {
-        let exchange = Exchange::new(binding, on_host);
-        self.grow(binding, &exchange)?;
+        let layout = StagingLayout::new(binding, on_host);
+        self.grow(binding, &layout)?;
         let mut commands = match self.recordings.len() {
             MAX_RECORDINGS.. => self.recordings.remove(0).commands,
             _ => Commands::new(self.pool.clone())?,
         };
-        let mut table = vec![0; exchange.overflow_start / size_of::<u32>()];
+        let mut table = vec![0; layout.overflow_start / size_of::<u32>()];
         let memory = &self.memory;
         commands.record(|recorder| {
-            let (staging, outputs) = (memory.staging.buffer(), &exchange.outputs);
+            let (staging, outputs) = (memory.staging.buffer(), &layout.outputs);
             let start = outputs.start as u64;
-            recorder.copy((staging, 0), (&memory.mirror, 0), start);
+            recorder.copy((staging, 0), (&memory.device_staging, 0), start);
             recorder.barrier(Barrier::Everything);
             record_launches(recorder, binding, timestamps, |launch| {
-                memory.push_constants(binding, &exchange, launch, &mut table)
+                memory.push_constants(binding, &layout, launch, &mut table)
             })?;
             if !outputs.is_empty() {
                 recorder.barrier(Barrier::Everything);
                 recorder.copy(
-                    (&memory.mirror, start),
+                    (&memory.device_staging, start),
                     (staging, start),
                     outputs.len() as u64,
                 );
@@ -131,7 +135,7 @@ impl Workspace {
         Ok(Recording {
             binding: binding.id,
             on_host: on_host.to_vec(),
-            exchange,
+            layout,
             table,
             commands,
         })
@@ -139,7 +143,7 @@ impl Workspace {
 
     /// Replaces whatever memory is too small, which makes all recordings stale. Nothing shrinks here, so
     /// every binding that has fitted still does.
-    pub fn grow(&mut self, binding: &Binding, exchange: &Exchange) -> Result<()> {
+    pub fn grow(&mut self, binding: &Binding, layout: &StagingLayout) -> Result<()> {
         let device = &binding.shared.gpu.device;
         let memory = &mut self.memory;
         // Growing by at least a fifth keeps a run of ever longer inputs from allocating for each.
@@ -159,11 +163,11 @@ impl Workspace {
                 memory.arenas.insert(position, arena);
             }
         }
-        if memory.mirror.bytes() < exchange.outputs.end as u64 {
+        if memory.device_staging.bytes() < layout.outputs.end as u64 {
             self.recordings.clear();
-            let bytes = larger(memory.mirror.bytes(), exchange.outputs.end);
+            let bytes = larger(memory.device_staging.bytes(), layout.outputs.end);
             memory.staging = StagingBuffer::new(device, bytes)?;
-            memory.mirror = Buffer::new(device, bytes, "inputs and outputs")?;
+            memory.device_staging = Buffer::new(device, bytes, "inputs and outputs")?;
         }
         Ok(())
     }
@@ -172,7 +176,7 @@ impl Workspace {
 impl Memory {
     /// What it takes of the device's memory.
     pub fn bytes(&self) -> usize {
-        let buffers = self.arenas.iter().chain([&self.mirror]);
+        let buffers = self.arenas.iter().chain([&self.device_staging]);
         buffers.map(|buffer| buffer.bytes() as usize).sum()
     }
 
@@ -180,11 +184,11 @@ impl Memory {
     fn push_constants(
         &self,
         binding: &Binding,
-        exchange: &Exchange,
+        layout: &StagingLayout,
         launch: &Launch,
         table: &mut Vec<u32>,
     ) -> Vec<u32> {
-        let in_table = |offset: usize| self.mirror.address() + offset as u64;
+        let in_table = |offset: usize| self.device_staging.address() + offset as u64;
         let mut words = Vec::with_capacity(PUSH_CONSTANT_WORDS);
         for value in &launch.arguments {
             words.extend(address_words(match *value {
@@ -197,10 +201,10 @@ impl Memory {
                     let (arena, offset) = binding.places[place];
                     self.arenas[arena].address() + offset as u64
                 }
-                Value::Status => in_table(exchange.status.start),
+                Value::Status => in_table(layout.status.start),
                 Value::Port(port) => in_table(port * ADDRESS_BYTES),
                 Value::Arrivals(first) => {
-                    in_table(exchange.arrivals_start + first * size_of::<u32>())
+                    in_table(layout.arrivals_start + first * size_of::<u32>())
                 }
             }));
         }
@@ -227,29 +231,24 @@ fn record_launches(
     let mut level = None;
     let mut seconds = 0.0;
     for (launch, number) in binding.launches.iter().zip(1..) {
-        let program = &binding.bucket.programs[launch.program];
+        let pass = &binding.bucket.passes[launch.pass];
         if level
-            .replace(program.level)
-            .is_some_and(|earlier| earlier != program.level || timestamps.is_some())
+            .replace(pass.level)
+            .is_some_and(|earlier| earlier != pass.level || timestamps.is_some())
         {
             recorder.barrier(Barrier::Kernels);
         }
         // A kernel that is too long for one submission is spread over several.
-        let parts = (program.seconds / SUBMISSION_SECONDS).ceil() as u32;
+        let parts = (pass.seconds / SUBMISSION_SECONDS).ceil() as u32;
         let parts = parts.min(launch.workgroups).clamp(1, u16::MAX.into()) as u16;
-        let (arguments, each) = (push_constants(launch), program.seconds / f64::from(parts));
+        let (arguments, each) = (push_constants(launch), pass.seconds / f64::from(parts));
         for part in 0..parts {
             if seconds > 0.0 && seconds + each > SUBMISSION_SECONDS {
                 recorder.next_submission()?;
                 seconds = 0.0;
             }
             seconds += each;
-            recorder.dispatch_part(
-                &program.pipeline,
-                &arguments,
-                launch.workgroups,
-                (part, parts),
-            );
+            recorder.dispatch_part(&pass.pipeline, &arguments, launch.workgroups, (part, parts));
         }
         if let Some(timestamps) = timestamps {
             recorder.timestamp(timestamps, number);

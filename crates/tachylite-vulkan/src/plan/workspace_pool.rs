@@ -8,19 +8,19 @@ use tachylite_target::Retention;
 use super::workspace::Workspace;
 
 /// The idle workspaces of one module.
-pub(super) type Idle = Mutex<Vec<Workspace>>;
+pub(super) type IdleWorkspaces = Mutex<Vec<Workspace>>;
 
 /// Knows every module's idle workspaces. A large input often has a plan of its own, whose memory
 /// must go although only other plans run afterwards.
 #[derive(Default)]
-pub(crate) struct IdleWorkspaces {
-    modules: Mutex<Vec<Weak<Idle>>>,
+pub(crate) struct WorkspacePool {
+    modules: Mutex<Vec<Weak<IdleWorkspaces>>>,
     retention: Mutex<Retention>,
 }
 
-impl IdleWorkspaces {
+impl WorkspacePool {
     /// An empty list for a new module.
-    pub(super) fn register(&self) -> Arc<Idle> {
+    pub(super) fn register(&self) -> Arc<IdleWorkspaces> {
         let (idle, mut modules) = (Arc::default(), self.modules.lock());
         modules.retain(|module| module.strong_count() > 0);
         modules.push(Arc::downgrade(&idle));
@@ -28,7 +28,7 @@ impl IdleWorkspaces {
     }
 
     /// Takes a workspace back from a run, and frees what only much larger runs have needed.
-    pub(super) fn give_back(&self, workspace: Workspace, idle: &Idle) {
+    pub(super) fn give_back(&self, workspace: Workspace, idle: &IdleWorkspaces) {
         let (needed, held) = (workspace.needed_bytes, workspace.memory.bytes());
         idle.lock().push(workspace);
         let Some(limit) = self.retention.lock().note(needed, held) else {

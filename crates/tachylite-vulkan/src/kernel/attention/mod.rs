@@ -6,8 +6,8 @@ use itertools::iproduct;
 use tachylite_ir::{Attention, DType, Dim, Expr, Layout, Mode, Result, TensorType};
 
 use super::gemm::{VECTOR_BYTES, specialize_fragment};
-use super::{DEFAULT_THREADS, Job, floor_power_of_two, groups, regroup};
-use crate::driver::{Fragment, Hardware};
+use super::{DEFAULT_THREADS, KernelContext, floor_power_of_two, groups, regroup};
+use crate::driver::{FragmentShape, Hardware};
 use crate::link::{Epilogue, Form, Linked, Point, Template};
 
 /// Longer heads would not fit a thread's registers; they get two products and a softmax.
@@ -31,28 +31,28 @@ const THREAD_TILES: [[usize; 3]; 8] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Shader {
+enum AttentionVariant {
     /// With so many queries for each team.
-    Threads(usize),
-    Cooperative(Fragment),
+    Simt(usize),
+    Coopmat(FragmentShape),
     /// With so many slices of the keys.
-    Lanes(Fragment, usize),
+    Registers(FragmentShape, usize),
 }
 
 #[derive(Clone, Copy)]
-struct Tiling {
-    shader: Shader,
+struct AttentionTiling {
+    variant: AttentionVariant,
     queries: usize,
     keys: usize,
     threads: usize,
     /// The sizes of a key and of a value, padded.
-    depth: usize,
-    width: usize,
+    qk_head_size: usize,
+    v_head_size: usize,
 }
 
-impl Tiling {
+impl AttentionTiling {
     /// The tilings that fit the device, from the fastest shader to the slowest. `block` is that of
-    /// the device's [`Lanes`](super::Lanes).
+    /// the device's [`FragmentLayout`](super::Lanes).
     fn candidates(
         hardware: &Hardware,
         block: Option<usize>,
@@ -63,21 +63,21 @@ impl Tiling {
             size @ 1..=MAX_HEAD_SIZE => Some(size as usize),
             _ => None,
         };
-        let (Some(depth), Some(width)) = (size(query), size(value)) else {
+        let (Some(qk_head_size), Some(v_head_size)) = (size(query), size(value)) else {
             return Vec::new();
         };
         let mut tilings = Vec::new();
         if let Some(fragment) = hardware.fragment_for(query.dtype) {
             let (rows, subgroup_size) = (fragment.rows as usize, hardware.subgroup_size as usize);
-            let tiling = |shader, down: usize, slices: usize, keys| Self {
-                shader,
+            let tiling = |variant, down: usize, kv_slices: usize, keys| Self {
+                variant,
                 queries: down * rows,
                 keys,
-                threads: down * slices * subgroup_size,
-                depth: depth.next_multiple_of(fragment.depth as usize),
-                width: width.next_multiple_of(fragment.columns as usize),
+                threads: down * kv_slices * subgroup_size,
+                qk_head_size: qk_head_size.next_multiple_of(fragment.depth as usize),
+                v_head_size: v_head_size.next_multiple_of(fragment.columns as usize),
             };
-            let teams = [
+            let group_sizes = [
                 (1, 4),
                 (2, 4),
                 (1, 2),
@@ -87,25 +87,25 @@ impl Tiling {
                 (4, 1),
                 (8, 1),
             ];
-            for (block, (down, slices), blocks) in iproduct!(block, teams, [1, 2]) {
-                let shader = Shader::Lanes(fragment, slices);
-                tilings.push(tiling(shader, down, slices, slices * blocks * block));
+            for (block, (down, kv_slices), blocks) in iproduct!(block, group_sizes, [1, 2]) {
+                let variant = AttentionVariant::Registers(fragment, kv_slices);
+                tilings.push(tiling(variant, down, kv_slices, kv_slices * blocks * block));
             }
             for (down, keys) in [(4, 64), (4, 32), (2, 64), (2, 32)] {
                 // Each of the threads that share a row of scores takes whole octets of it.
                 if usize::is_multiple_of(keys, OCTET * subgroup_size / rows) {
-                    tilings.push(tiling(Shader::Cooperative(fragment), down, 1, keys));
+                    tilings.push(tiling(AttentionVariant::Coopmat(fragment), down, 1, keys));
                 }
             }
         }
         for [queries, keys, rows] in THREAD_TILES {
             tilings.push(Self {
-                shader: Shader::Threads(rows),
+                variant: AttentionVariant::Simt(rows),
                 queries,
                 keys,
                 threads: DEFAULT_THREADS,
-                depth: depth.next_multiple_of(4),
-                width: width.next_multiple_of(4),
+                qk_head_size: qk_head_size.next_multiple_of(4),
+                v_head_size: v_head_size.next_multiple_of(4),
             });
         }
         // The shaders keep one more word, for splits.
@@ -118,41 +118,44 @@ impl Tiling {
 
     /// The shaders describe these layouts.
     fn shared_bytes(&self) -> usize {
-        let (queries, keys, depth, width) = (self.queries, self.keys, self.depth, self.width);
+        let (queries, keys, qk_head_size, v_head_size) =
+            (self.queries, self.keys, self.qk_head_size, self.v_head_size);
         let (halves, floats) = (|count: usize| count / 8 + 1, |count: usize| count / 4 + 1);
-        let keys_and_values = keys * (halves(depth) + halves(width));
-        match self.shader {
-            Shader::Threads(rows) => {
-                let floats = (queries + keys) * (depth + 4) + keys * width + queries * (keys + 4);
+        let keys_and_values = keys * (halves(qk_head_size) + halves(v_head_size));
+        match self.variant {
+            AttentionVariant::Simt(rows) => {
+                let floats = (queries + keys) * (qk_head_size + 4)
+                    + keys * v_head_size
+                    + queries * (keys + 4);
                 size_of::<f32>() * (floats + rows * self.threads)
             }
-            Shader::Cooperative(fragment) => {
+            AttentionVariant::Coopmat(fragment) => {
                 let weights_and_factors = halves(keys) + floats(fragment.columns as usize);
                 let own = [
-                    halves(depth),
+                    halves(qk_head_size),
                     floats(keys),
                     weights_and_factors,
-                    floats(width),
+                    floats(v_head_size),
                 ];
                 VECTOR_BYTES * (keys_and_values + queries * own.into_iter().fold(0, usize::max))
             }
-            Shader::Lanes(_, slices) => {
-                let operands = keys_and_values + queries * halves(depth);
-                VECTOR_BYTES * operands.max(slices * queries * floats(width))
+            AttentionVariant::Registers(_, kv_slices) => {
+                let operands = keys_and_values + queries * halves(qk_head_size);
+                VECTOR_BYTES * operands.max(kv_slices * queries * floats(v_head_size))
             }
         }
     }
 
     /// The workgroups that should share the keys of one tile of queries.
-    fn splits(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> usize {
+    fn split_kv(&self, context: KernelContext, [heads, queries, keys]: [usize; 3]) -> usize {
         // Merging workgroups takes about as long as this many tiles of keys.
-        let merging = match self.shader {
-            Shader::Threads(_) => 2,
-            Shader::Lanes(..) => 4,
-            Shader::Cooperative(_) => return 1,
+        let merging = match self.variant {
+            AttentionVariant::Simt(_) => 2,
+            AttentionVariant::Registers(..) => 4,
+            AttentionVariant::Coopmat(_) => return 1,
         };
         let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
-        let to_fill = 2 * job.hardware.compute_units as usize / tiles;
+        let to_fill = 2 * context.hardware.compute_units as usize / tiles;
         match keys.div_ceil(self.keys) {
             steps if steps > merging => to_fill.min(steps).clamp(1, MAX_SPLITS),
             _ => 1,
@@ -162,34 +165,39 @@ impl Tiling {
     /// How far this is from what should suit the sizes best: `flash_attention_registers.comp`, with as many
     /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers. The
     /// other shaders keep their order, except for tiles too large to fill the device or be filled.
-    fn distance(&self, job: Job, [heads, queries, keys]: [usize; 3]) -> [usize; 3] {
-        let units = job.hardware.compute_units as usize;
-        let (rows, slices) = match self.shader {
-            Shader::Lanes(fragment, slices) => (fragment.rows as usize, slices),
-            Shader::Cooperative(_) => return [usize::MAX - 1, 0, 0],
-            Shader::Threads(_) => {
+    fn distance(&self, context: KernelContext, [heads, queries, keys]: [usize; 3]) -> [usize; 3] {
+        let units = context.hardware.compute_units as usize;
+        let (rows, kv_slices) = match self.variant {
+            AttentionVariant::Registers(fragment, kv_slices) => (fragment.rows as usize, kv_slices),
+            AttentionVariant::Coopmat(_) => return [usize::MAX - 1, 0, 0],
+            AttentionVariant::Simt(_) => {
                 let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
                 let is_too_large = tiles < units * 2 / 3 || self.queries >= 2 * queries;
                 return [usize::MAX, usize::from(is_too_large) * self.queries, 0];
             }
         };
         let bands = heads.saturating_mul(queries.div_ceil(rows));
-        let wanted = (SUBGROUPS_PER_UNIT * units / bands).min(keys.div_ceil(self.keys / slices));
+        let wanted = (SUBGROUPS_PER_UNIT * units / bands).min(keys.div_ceil(self.keys / kv_slices));
         let wanted = floor_power_of_two(wanted).min(4);
         // With more workgroups than units, it is better that two bands share their keys.
         let down = (4 / wanted).max(if bands > units { 2 } else { 1 });
-        let distances = [slices.abs_diff(wanted), down.abs_diff(self.queries / rows)];
-        [distances[0], self.keys / slices, distances[1]]
+        let distances = [
+            kv_slices.abs_diff(wanted),
+            down.abs_diff(self.queries / rows),
+        ];
+        [distances[0], self.keys / kv_slices, distances[1]]
     }
 }
 
-impl fmt::Display for Tiling {
+impl fmt::Display for AttentionTiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tiles = format_args!("{}x{} tiles", self.queries, self.keys);
-        match self.shader {
-            Shader::Threads(_) => write!(formatter, "{tiles}"),
-            Shader::Cooperative(_) => write!(formatter, "cooperative {tiles}"),
-            Shader::Lanes(_, slices) => write!(formatter, "cooperative {tiles}, {slices} slices"),
+        match self.variant {
+            AttentionVariant::Simt(_) => write!(formatter, "{tiles}"),
+            AttentionVariant::Coopmat(_) => write!(formatter, "cooperative {tiles}"),
+            AttentionVariant::Registers(_, kv_slices) => {
+                write!(formatter, "cooperative {tiles}, {kv_slices} slices")
+            }
         }
     }
 }
@@ -197,11 +205,11 @@ impl fmt::Display for Tiling {
 /// Whether there is a kernel for attention over such inputs.
 pub(super) fn fits(hardware: &Hardware, inputs: &[&TensorType]) -> bool {
     inputs[0].dtype != DType::F64
-        && !Tiling::candidates(hardware, None, inputs[0], inputs[2]).is_empty()
+        && !AttentionTiling::candidates(hardware, None, inputs[0], inputs[2]).is_empty()
 }
 
-pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
-    let operands = &job.fused.operands;
+pub(super) fn link(context: KernelContext, attention: &Attention) -> Result<Linked> {
+    let operands = &context.fused.operands;
     let (query, key, value) = (&operands[0], &operands[1], &operands[2]);
     let row_axis = query.shape.len() - 2;
     let groups = groups([
@@ -211,65 +219,70 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
     ]);
     let heads: Dim = query.shape[..row_axis].iter().product();
     let (queries, keys) = (&query.shape[row_axis], &key.shape[row_axis]);
-    let (depth, width) = (&query.shape[row_axis + 1], &value.shape[row_axis + 1]);
+    let (qk_head_size, v_head_size) = (&query.shape[row_axis + 1], &value.shape[row_axis + 1]);
 
-    let block = job.lanes.map(|lanes| lanes.block());
-    let mut candidates = Tiling::candidates(job.hardware, block, &query.ty(), &value.ty());
-    let sizes = [&heads, queries, keys].map(|size| job.estimate(size));
-    candidates.sort_by_key(|tiling| tiling.distance(job, sizes));
-    let tiling = job.choose(candidates)?;
-    let (template, form, lanes) = match tiling.shader {
-        Shader::Threads(_) => (Template::flash_attention(), Form::Registers, 4),
-        Shader::Cooperative(_) => (Template::flash_attention_coopmat(), Form::Packed, OCTET),
-        Shader::Lanes(..) => (Template::flash_attention_registers(), Form::Packed, OCTET),
+    let block = context.fragment_layout.map(|layout| layout.block());
+    let mut candidates =
+        AttentionTiling::candidates(context.hardware, block, &query.ty(), &value.ty());
+    let sizes = [&heads, queries, keys].map(|size| context.estimate(size));
+    candidates.sort_by_key(|tiling| tiling.distance(context, sizes));
+    let tiling = context.choose(candidates)?;
+    let (template, form, width) = match tiling.variant {
+        AttentionVariant::Simt(_) => (Template::flash_attention(), Form::Registers, 4),
+        AttentionVariant::Coopmat(_) => (Template::flash_attention_coopmat(), Form::Packed, OCTET),
+        AttentionVariant::Registers(..) => {
+            (Template::flash_attention_registers(), Form::Packed, OCTET)
+        }
     };
 
-    let emitter = job.emitter(template);
+    let emitter = context.emitter(template);
     emitter.specialize("TILE_QUERIES", tiling.queries);
     emitter.specialize("TILE_KEYS", tiling.keys);
-    emitter.specialize("PADDED_DEPTH", tiling.depth);
-    emitter.specialize("PADDED_WIDTH", tiling.width);
+    emitter.specialize("PADDED_DEPTH", tiling.qk_head_size);
+    emitter.specialize("PADDED_WIDTH", tiling.v_head_size);
     emitter.specialize("ZERO_NAN_ROWS", attention.zero_nan_rows);
-    if let Shader::Cooperative(fragment) | Shader::Lanes(fragment, _) = tiling.shader {
+    if let AttentionVariant::Coopmat(fragment) | AttentionVariant::Registers(fragment, _) =
+        tiling.variant
+    {
         specialize_fragment(&emitter, fragment, query.dtype(), tiling.shared_bytes());
     }
-    if let Shader::Threads(rows) = tiling.shader {
+    if let AttentionVariant::Simt(rows) = tiling.variant {
         emitter.specialize("ROWS", rows);
     }
-    let splits = tiling.splits(job, sizes);
-    if !matches!(tiling.shader, Shader::Cooperative(_)) {
-        emitter.split_among(splits);
+    let split_kv = tiling.split_kv(context, sizes);
+    if !matches!(tiling.variant, AttentionVariant::Coopmat(_)) {
+        emitter.split_among(split_kv);
     }
     emitter.size_hook("hook_queries", queries);
     emitter.size_hook("hook_keys", keys);
     emitter.constant_hook("hook_scale", attention.scale);
     let loads = [
-        ("hook_load_query", query, None, tiling.depth),
-        ("hook_load_key", key, Some(keys), tiling.depth),
-        ("hook_load_value", value, Some(keys), tiling.width),
+        ("hook_load_query", query, None, tiling.qk_head_size),
+        ("hook_load_key", key, Some(keys), tiling.qk_head_size),
+        ("hook_load_value", value, Some(keys), tiling.v_head_size),
     ];
     for (name, operand, rows, padded) in loads {
         emitter.hook(name, |_, at @ [_, row, _]| {
-            let mut point = Point::new(at, lanes);
+            let mut point = Point::new(at, width);
             if let Some(rows) = rows {
                 point.require_below(row, rows);
             }
             let size = &operand.shape[row_axis + 1];
             let runs = point.runs(size, size, padded);
-            emitter.read_runs(&regroup(operand, &groups), &runs, runs[0].lanes, form)
+            emitter.read_runs(&regroup(operand, &groups), &runs, runs[0].width, form)
         });
     }
 
     let mask = operands.get(3).map(|mask| regroup(mask, &groups));
-    let mask_hook = |name, mask: Option<&Expr>, keys: &Dim, lanes, form| {
+    let mask_hook = |name, mask: Option<&Expr>, keys: &Dim, width, form| {
         emitter.hook(name, |_, at @ [_, _, _]| {
-            let runs = Point::new(at, lanes).runs(keys, keys, tiling.keys);
-            let read = |mask| emitter.read_runs(mask, &runs, runs[0].lanes, form);
+            let runs = Point::new(at, width).runs(keys, keys, tiling.keys);
+            let read = |mask| emitter.read_runs(mask, &runs, runs[0].width, form);
             mask.map(read).unwrap_or_default()
         });
     };
-    match (tiling.shader, job.lanes) {
-        (Shader::Lanes(..), Some(layout)) => {
+    match (tiling.variant, context.fragment_layout) {
+        (AttentionVariant::Registers(..), Some(layout)) => {
             layout.specialize(&emitter);
             let mut assumed = Assumed::default();
             let aligned = mask
@@ -280,39 +293,39 @@ pub(super) fn link(job: Job, attention: &Attention) -> Result<Linked> {
             } else {
                 keys.clone()
             };
-            mask_hook("hook_load_mask", mask.as_ref(), keys, lanes, form);
+            mask_hook("hook_load_mask", mask.as_ref(), keys, width, form);
             mask_hook(
                 "hook_load_aligned_mask",
                 aligned.as_ref(),
                 &aligned_keys,
-                lanes,
+                width,
                 form,
             );
             emitter.size_hook("hook_mask_misalignment", &assumed.misalignment.iter().sum());
         }
-        (Shader::Threads(_), _) => mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form),
+        (AttentionVariant::Simt(_), _) => mask_hook("hook_load_mask", mask.as_ref(), keys, 1, form),
         _ => mask_hook(
             "hook_load_mask",
             mask.as_ref(),
             keys,
-            lanes,
+            width,
             Form::Registers,
         ),
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
-        let runs = Point::new(at, lanes).runs(width, width, tiling.width);
-        emitter.write_runs(&Epilogue::new(job.fused, &groups), &runs, values);
+        let runs = Point::new(at, width).runs(v_head_size, v_head_size, tiling.v_head_size);
+        emitter.write_runs(&Epilogue::new(context.fused, &groups), &runs, values);
         Vec::new()
     });
 
     let tiles = heads * queries.div_ceil(tiling.queries);
-    let algorithm = match splits {
-        1 => format!("depth {depth}, {tiling}"),
-        _ => format!("depth {depth}, {tiling}, {splits} splits"),
+    let algorithm = match split_kv {
+        1 => format!("depth {qk_head_size}, {tiling}"),
+        _ => format!("depth {qk_head_size}, {tiling}, {split_kv} splits"),
     };
-    let linked = emitter.finish(algorithm, tiling.threads, &tiles * splits)?;
+    let linked = emitter.finish(algorithm, tiling.threads, &tiles * split_kv)?;
     // A row of a part ends with a vector of statistics.
-    Ok(linked.with_parts(tiles, tiling.queries * (tiling.width + 4)))
+    Ok(linked.with_parts(tiles, tiling.queries * (tiling.v_head_size + 4)))
 }
 
 /// Takes symbolic sizes for whole octets, as sequence lengths often are, and notes what is left over.

@@ -15,7 +15,7 @@ use tachylite_ir::{
 use tachylite_passes::{Factors, LazyOps};
 use tachylite_target::Buffer;
 
-use crate::kernel::Job;
+use crate::kernel::KernelContext;
 use crate::link::{Emitter, Form, Id, Point};
 
 /// The weights that share a scale. A larger block is stored as several.
@@ -59,11 +59,11 @@ impl CodeBits {
 impl Blocks {
     /// The right operand of a matrix product in this form, if it is such a weight, and the constants
     /// that it reads from [`Emitter::with_weights`].
-    pub fn of(job: Job, operand: &Operand) -> Result<Option<(Self, Vec<Constant>)>> {
-        let Some(Factors { codes, zero, scale }) = blocked_factors(job, operand) else {
+    pub fn of(context: KernelContext, operand: &Operand) -> Result<Option<(Self, Vec<Constant>)>> {
+        let Some(Factors { codes, zero, scale }) = blocked_factors(context, operand) else {
             return Ok(None);
         };
-        let (dtype, bits) = (operand.dtype(), job.code_bits.of(&codes)?);
+        let (dtype, bits) = (operand.dtype(), context.code_bits.of(&codes)?);
         let offset = f64::from(offset_to_unsigned(codes.dtype(), bits));
         let (blocks, columns) = (codes.shape()[0] / BLOCK, codes.shape()[1]);
 
@@ -71,7 +71,7 @@ impl Blocks {
         let mut load = |constant: Constant, dtype, each: usize| {
             let stored = Layout::contiguous(&Shape::new([blocks, columns, each]));
             let mut expr = Expr::default();
-            let input = job.kernel.inputs.len() + weights.len();
+            let input = context.kernel.inputs.len() + weights.len();
             expr.load(input, stored.regroup(&[vec![1], vec![0, 2]]), dtype);
             weights.push(constant);
             expr
@@ -111,9 +111,9 @@ impl Blocks {
     pub fn read_unscaled<'e>(&self, emitter: &'e Emitter<'e>, point: &Point<'e>) -> (Vec<Id>, Id) {
         let (column, depth) = (point.coordinates[1], point.coordinates[2]);
         let per_word = 32 / self.bits;
-        let read = |expr, position, lanes| {
+        let read = |expr, position, width| {
             let point = Point {
-                lanes,
+                width,
                 ..point.at([column, position])
             };
             emitter.read(expr, &point)
@@ -121,48 +121,51 @@ impl Blocks {
         let mut words = read(
             &self.words,
             depth / per_word,
-            point.lanes.div_ceil(per_word),
+            point.width.div_ceil(per_word),
         );
-        if point.lanes < per_word {
+        if point.width < per_word {
             let skipped = (depth % per_word * self.bits).id();
             words[0] = emitter.apply(ScalarOp::ShiftRight, DType::U32, &[words[0], skipped]);
         }
         let [zero, scale] = [&self.zero, &self.scale].map(|expr| read(expr, depth / BLOCK, 1)[0]);
         let range = emitter.constant(((1 << self.bits) as f32).into());
         let origin = emitter.apply(ScalarOp::Add, DType::F32, &[zero, range]);
-        let centred = |lane: usize| {
-            let (word, offset) = (words[lane / per_word], lane % per_word * self.bits);
+        let centred = |component: usize| {
+            let (word, offset) = (
+                words[component / per_word],
+                component % per_word * self.bits,
+            );
             let code = emitter.field_plus_range(word, offset, self.bits);
             emitter.apply(ScalarOp::Sub, DType::F32, &[code, origin])
         };
-        ((0..point.lanes).map(centred).collect(), scale)
+        ((0..point.width).map(centred).collect(), scale)
     }
 
     /// The weights themselves, for lanes that lie in one block.
     pub fn read<'e>(&self, emitter: &'e Emitter<'e>, point: &Point<'e>, form: Form) -> Vec<Id> {
-        let (mut lanes, scale) = self.read_unscaled(emitter, point);
-        for lane in &mut lanes {
-            *lane = emitter.apply(ScalarOp::Mul, DType::F32, &[*lane, scale]);
+        let (mut components, scale) = self.read_unscaled(emitter, point);
+        for component in &mut components {
+            *component = emitter.apply(ScalarOp::Mul, DType::F32, &[*component, scale]);
         }
         match form {
-            Form::Registers => lanes,
-            Form::Packed => emitter.pack(self.dtype, &lanes),
+            Form::Registers => components,
+            Form::Packed => emitter.pack(self.dtype, &components),
         }
     }
 }
 
 /// The factors of an operand, as `[depth, columns]`, if its scales change along the depth and only
 /// between blocks. With one scale to a column, floats are as good and are quicker for many rows.
-fn blocked_factors(job: Job, operand: &Operand) -> Option<Factors> {
+fn blocked_factors(context: KernelContext, operand: &Operand) -> Option<Factors> {
     let (input, layout) = operand.expr.as_load()?;
-    let Buffer::Constant(constant) = &job.kernel.inputs[input] else {
+    let Buffer::Constant(constant) = &context.kernel.inputs[input] else {
         return None;
     };
     let &[depth, columns] = &operand.shape.as_constant()?[..] else {
         return None;
     };
     let is_whole = constant.count() == depth * columns && constant.count() > 0;
-    if !(is_whole && depth.is_multiple_of(BLOCK) && job.sums_words(operand.dtype())) {
+    if !(is_whole && depth.is_multiple_of(BLOCK) && context.fits_32_bits(operand.dtype())) {
         return None;
     }
     let weight = match layout.is_contiguous() {

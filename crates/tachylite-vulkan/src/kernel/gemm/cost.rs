@@ -7,7 +7,7 @@
 //!
 //! The costs are fitted to the times of some thousands of tilings on an H200.
 
-use super::tiling::{Inner, Problem, Subgroups, Tiling, UNIT_REGISTERS};
+use super::tiling::{Coopmat, GemmProblem, GemmTiling, GemmVariant, UNIT_REGISTERS};
 use crate::driver::Hardware;
 
 /// What things cost under one shader. A vector is eight elements of an operand.
@@ -26,7 +26,7 @@ struct Costs {
     operand_byte: f64,
     epilogue_byte: f64,
     partial_byte: f64,
-    exchange: f64,
+    layout: f64,
     /// The cycles that a subgroup waits for one of its own multiply-adds, and a thread for issuing a
     /// load and for finding its tap.
     own_multiply_add: f64,
@@ -37,8 +37,8 @@ struct Costs {
     latency: f64,
     block_latency: f64,
     barrier: f64,
-    slices: f64,
-    splits: f64,
+    k_slices: f64,
+    split_k: f64,
     /// How much of a step's work can be done while the next step's loads are under way: if they go
     /// straight into fragments, and if through shared memory.
     hidden: f64,
@@ -63,15 +63,15 @@ const PACKED: Costs = Costs {
     operand_byte: 0.017,
     epilogue_byte: 0.025,
     partial_byte: 0.042,
-    exchange: 0.1,
+    layout: 0.1,
     own_multiply_add: 0.0016,
     own_load: 26.0,
     own_window: 48.0,
     latency: 600.0,
     block_latency: 6.5,
     barrier: 60.0,
-    slices: 530.0,
-    splits: 4800.0,
+    k_slices: 530.0,
+    split_k: 4800.0,
     hidden: 0.44,
     staged_hidden: 0.67,
     code: 26.0,
@@ -90,15 +90,15 @@ const SUBGROUPS: Costs = Costs {
     operand_byte: 0.027,
     epilogue_byte: 0.0073,
     partial_byte: 0.048,
-    exchange: 0.019,
+    layout: 0.019,
     own_multiply_add: 0.00069,
     own_load: 8.6,
     own_window: 35.0,
     latency: 850.0,
     block_latency: 100.0,
     barrier: 7.7,
-    slices: 45.0,
-    splits: 2500.0,
+    k_slices: 45.0,
+    split_k: 2500.0,
     hidden: 1.0,
     staged_hidden: 1.0,
     code: 39.0,
@@ -117,15 +117,15 @@ const THREADS: Costs = Costs {
     operand_byte: 0.0047,
     epilogue_byte: 0.059,
     partial_byte: 0.076,
-    exchange: 0.15,
+    layout: 0.15,
     own_multiply_add: 0.06,
     own_load: 6.9,
     own_window: 90.0,
     latency: 890.0,
     block_latency: 100.0,
     barrier: 7.5,
-    slices: 96.0,
-    splits: 3600.0,
+    k_slices: 96.0,
+    split_k: 3600.0,
     hidden: 1.0,
     staged_hidden: 1.0,
     code: 160.0,
@@ -162,10 +162,10 @@ struct Workgroup {
     accesses: f64,
     windows: f64,
     is_staged: bool,
-    is_ahead: bool,
+    prefetches: bool,
 }
 
-pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) -> f64 {
+pub(super) fn cycles(problem: &GemmProblem, tiling: &GemmTiling, hardware: &Hardware) -> f64 {
     let workgroup = Workgroup::new(problem, tiling, hardware);
     let doubts = [-REGISTER_DOUBT, REGISTER_DOUBT];
     let outcomes = doubts.map(|doubt| cycles_with(&workgroup, problem, tiling, hardware, doubt));
@@ -175,13 +175,13 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling, hardware: &Hardware) ->
 /// The cycles if the driver gives a thread `doubt` more registers than expected.
 fn cycles_with(
     workgroup: &Workgroup,
-    problem: &Problem,
-    tiling: &Tiling,
+    problem: &GemmProblem,
+    tiling: &GemmTiling,
     hardware: &Hardware,
     doubt: f64,
 ) -> f64 {
     let units = f64::from(hardware.compute_units);
-    let share = tiling.tiles(problem) as f64 * tiling.splits as f64 / units;
+    let share = tiling.tiles(problem) as f64 * tiling.split_k as f64 / units;
     let resident = workgroup.resident(problem, tiling, doubt).min(share.ceil());
     let waves = (share.ceil() / resident).ceil();
     // The last workgroups run with less company, and so a little faster.
@@ -195,7 +195,7 @@ fn cycles_with(
         ..
     } = *workgroup;
     let is_doubled =
-        matches!(tiling.inner, Inner::Packed(packed) if packed.is_ahead) && steps > 1.0;
+        matches!(tiling.variant, GemmVariant::Packed(packed) if packed.prefetches) && steps > 1.0;
     let loads = workgroup.accesses + workgroup.windows + workgroup.right;
     let code = (area + loads + when(is_doubled, loads)) / threads * costs.code;
     let alone = waves * area / threads / resident * costs.alone;
@@ -209,24 +209,24 @@ fn cycles_with(
 }
 
 impl Workgroup {
-    fn new(problem: &Problem, tiling: &Tiling, hardware: &Hardware) -> Self {
+    fn new(problem: &GemmProblem, tiling: &GemmTiling, hardware: &Hardware) -> Self {
         let (rows, columns) = (tiling.rows, tiling.columns);
-        let (costs, shared_lines, is_staged, is_ahead) = match tiling.inner {
-            Inner::Threads {
+        let (costs, shared_lines, is_staged, prefetches) = match tiling.variant {
+            GemmVariant::Simt {
                 rows: own,
                 quads,
-                slices,
+                k_slices,
             } => {
-                let reads = tiling.threads / slices * (own + 4 * quads) / 8;
+                let reads = tiling.threads / k_slices * (own + 4 * quads) / 8;
                 (&THREADS, reads + rows + columns, true, true)
             }
-            Inner::Subgroups(Subgroups { team, .. }) => {
-                let lines = rows * (team.across + 1) + columns * (team.down + 1);
+            GemmVariant::Coopmat(Coopmat { grid, .. }) => {
+                let lines = rows * (grid.across + 1) + columns * (grid.down + 1);
                 (&SUBGROUPS, lines, true, true)
             }
-            Inner::Packed(packed) => {
-                let lines = usize::from(packed.is_staged) * rows * (packed.team.across + 1);
-                (&PACKED, lines, packed.is_staged, packed.is_ahead)
+            GemmVariant::Packed(packed) => {
+                let lines = usize::from(packed.is_staged) * rows * (packed.grid.across + 1);
+                (&PACKED, lines, packed.is_staged, packed.prefetches)
             }
         };
         let vectors = |lines: usize| (lines * tiling.depth) as f64 / 8.0;
@@ -244,26 +244,26 @@ impl Workgroup {
             accesses: left * problem.left_accesses as f64,
             windows: when(problem.is_windowed, left),
             is_staged,
-            is_ahead,
+            prefetches,
         }
     }
 
     /// How many of these a unit holds at once.
-    fn resident(&self, problem: &Problem, tiling: &Tiling, doubt: f64) -> f64 {
+    fn resident(&self, problem: &GemmProblem, tiling: &GemmTiling, doubt: f64) -> f64 {
         let coordinates = 2.0 * (self.windows / self.threads).min(8.0);
         let registers =
             self.costs.registers + tiling.registers(problem) as f64 + coordinates + doubt;
-        let lanes = self.threads / self.subgroups;
-        let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * lanes;
+        let width = self.threads / self.subgroups;
+        let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * width;
         let subgroups = (UNIT_REGISTERS as f64 / SCHEDULERS / per_subgroup).floor() * SCHEDULERS;
-        let by_threads = (subgroups * lanes).min(UNIT_THREADS) / self.threads;
+        let by_threads = (subgroups * width).min(UNIT_THREADS) / self.threads;
         let by_memory = UNIT_SHARED_BYTES / (tiling.shared_bytes(problem) + 1024) as f64;
         let resident = by_threads.min(by_memory).floor();
         resident.clamp(1.0, UNIT_WORKGROUPS)
     }
 
     /// The time for which it keeps the unit from serving the other `resident` ones.
-    fn busy(&self, problem: &Problem, tiling: &Tiling, resident: f64) -> f64 {
+    fn busy(&self, problem: &GemmProblem, tiling: &GemmTiling, resident: f64) -> f64 {
         let Self {
             costs, area, depth, ..
         } = *self;
@@ -280,15 +280,15 @@ impl Workgroup {
             loading,
             operand_bytes * costs.operand_byte,
         ]);
-        let (sums, splits) = (tiling.sums() as f64, tiling.splits as f64);
+        let (sums, split_k) = (tiling.sums() as f64, tiling.split_k as f64);
         self.steps * step
-            + area * problem.epilogue_bytes as f64 / splits * costs.epilogue_byte
-            + when(sums > area, sums * costs.exchange)
-            + when(splits > 1.0, 8.0 * area * costs.partial_byte)
+            + area * problem.epilogue_bytes as f64 / split_k * costs.epilogue_byte
+            + when(sums > area, sums * costs.layout)
+            + when(split_k > 1.0, 8.0 * area * costs.partial_byte)
     }
 
     /// The time that it takes with the unit to itself.
-    fn chain(&self, tiling: &Tiling) -> f64 {
+    fn chain(&self, tiling: &GemmTiling) -> f64 {
         let Self {
             costs,
             area,
@@ -306,23 +306,23 @@ impl Workgroup {
         } else {
             costs.hidden
         };
-        let slices = tiling.sums() as f64 / area;
+        let k_slices = tiling.sums() as f64 / area;
         let further_blocks = when(
-            !self.is_ahead && !self.is_staged,
-            depth / slices / 32.0 - 1.0,
+            !self.prefetches && !self.is_staged,
+            depth / k_slices / 32.0 - 1.0,
         );
         steps * (costs.latency + further_blocks.max(0.0) * costs.block_latency + work)
             - when(
-                self.is_ahead,
+                self.prefetches,
                 (steps - 1.0) * work.min(costs.latency) * hidden,
             )
-            + when(slices > 1.0, costs.slices)
-            + when(tiling.splits > 1, costs.splits)
+            + when(k_slices > 1.0, costs.k_slices)
+            + when(tiling.split_k > 1, costs.split_k)
     }
 }
 
 /// What must come from and go to the device's memory under any tiling.
-fn least_bytes(problem: &Problem) -> f64 {
+fn least_bytes(problem: &GemmProblem) -> f64 {
     let sizes = [
         problem.batches,
         problem.rows,

@@ -3,92 +3,99 @@
 
 use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp};
 
-use super::Contraction;
+use super::GemmOperands;
 use super::blocks::BLOCK;
-use crate::kernel::Job;
-use crate::kernel::reduce::{Fold, Step, most_lanes};
-use crate::link::{Emitter, Form, Id, Index, Linked, Point, lanes_dividing};
+use crate::kernel::KernelContext;
+use crate::kernel::reduce::{ArithmeticReduce, Step, max_accumulator_width};
+use crate::link::{Emitter, Form, Id, Index, Linked, Point, width_dividing};
 
 /// Each row decodes the weights for itself. Beyond this many, tiles are quicker.
 const MAX_QUANTIZED_ROWS: usize = 4;
 /// The quantised columns that share their loads of the left operand, if there are enough of them.
-const QUANTIZED_LANES: usize = 4;
+const QUANTIZED_COLUMNS: usize = 4;
 
 /// Whether a product of 32-bit sums is quicker this way than in tiles.
-pub(super) fn suits(job: Job, product: &Contraction) -> bool {
-    let rows = job.estimate(&product.rows);
-    let is_packed = job.lanes.is_some() && product.right_weight(job).is_some();
-    match product.blocks {
+pub(super) fn suits(context: KernelContext, gemm: &GemmOperands) -> bool {
+    let rows = context.estimate(&gemm.rows);
+    let is_packed = context.fragment_layout.is_some() && gemm.right_weight(context).is_some();
+    match gemm.blocks {
         Some(_) => rows <= MAX_QUANTIZED_ROWS,
         None => {
-            rows == 1 && job.factor_types()[0].is_float() && !is_packed && !product.is_convolution()
+            rows == 1
+                && context.operand_types()[0].is_float()
+                && !is_packed
+                && !gemm.is_convolution()
         }
     }
 }
 
-pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Result<Vec<Linked>> {
+pub(super) fn link(
+    context: KernelContext,
+    gemm: &GemmOperands,
+    accumulator: DType,
+) -> Result<Vec<Linked>> {
     // The columns of an item, and the depth of a step.
-    let (lanes, width) = match (&product.blocks, product.right_along_depth) {
+    let (width, step_width) = match (&gemm.blocks, gemm.right_along_depth) {
         (Some(_), _) => {
-            let blocks = job.estimate(&(&product.columns * &product.depth)) / BLOCK;
-            let most = (blocks / job.saturating_threads()).clamp(1, QUANTIZED_LANES);
-            (lanes_dividing(&product.columns, most), BLOCK)
+            let blocks = context.estimate(&(&gemm.columns * &gemm.depth)) / BLOCK;
+            let most = (blocks / context.saturating_threads()).clamp(1, QUANTIZED_COLUMNS);
+            (width_dividing(&gemm.columns, most), BLOCK)
         }
-        (None, true) => (1, lanes_dividing(&product.depth, job.widest_lanes())),
+        (None, true) => (1, width_dividing(&gemm.depth, context.max_vector_width())),
         (None, false) => (
-            lanes_dividing(&product.columns, most_lanes(job, accumulator)),
+            width_dividing(&gemm.columns, max_accumulator_width(context, accumulator)),
             1,
         ),
     };
-    let fold = Fold {
+    let fold = ArithmeticReduce {
         reduction: Reduction::Sum,
         accumulator,
-        lanes,
-        steps: product.depth.div_floor(width),
-        terms: product.depth.clone(),
-        adjacent_steps: product.right_along_depth && product.blocks.is_none(),
-        step: match product.blocks {
+        width,
+        steps: gemm.depth.div_floor(step_width),
+        terms: gemm.depth.clone(),
+        adjacent_steps: gemm.right_along_depth && gemm.blocks.is_none(),
+        step: match gemm.blocks {
             Some(_) => Step::Block,
-            None => Step::of(lanes * width),
+            None => Step::of(width * step_width),
         },
     };
-    let shape: [&Dim; 3] = [&product.batches, &product.rows, &product.columns];
+    let shape: [&Dim; 3] = [&gemm.batches, &gemm.rows, &gemm.columns];
     let terms = Terms {
-        product,
-        dtypes: job.factor_types(),
+        gemm,
+        dtypes: context.operand_types(),
         accumulator,
-        lanes,
         width,
+        step_width,
     };
     let mut passes = fold.link(
-        job,
-        &product.weights,
-        |emitter, first, step| terms.at(emitter, &first.split(shape), step * width),
+        context,
+        &gemm.weights,
+        |emitter, first, step| terms.at(emitter, &first.split(shape), step * step_width),
         |emitter, first, values| {
-            let runs = product.results(Point::new(first.split(shape), lanes), lanes);
-            emitter.write_runs(&product.epilogue, &runs, values);
+            let runs = gemm.results(Point::new(first.split(shape), width), width);
+            emitter.write_runs(&gemm.epilogue, &runs, values);
         },
     )?;
-    let algorithm = &mut passes[0].grid.algorithm;
-    *algorithm = format!("depth {}, {algorithm}{}", product.depth, product.codes());
+    let algorithm = &mut passes[0].config.algorithm;
+    *algorithm = format!("depth {}, {algorithm}{}", gemm.depth, gemm.codes());
     Ok(passes)
 }
 
-/// What one step adds to each of `lanes` columns: the products over `width` of the depth.
+/// What one step adds to each of `width` columns: the products over `step_width` of the depth.
 struct Terms<'a> {
-    product: &'a Contraction,
+    gemm: &'a GemmOperands,
     dtypes: [DType; 2],
     accumulator: DType,
-    lanes: usize,
     width: usize,
+    step_width: usize,
 }
 
 impl Terms<'_> {
     fn at<'e>(&self, emitter: &'e Emitter<'e>, result: &[Index<'e>], depth: Index<'e>) -> Vec<Id> {
         let Self {
-            product,
-            lanes,
+            gemm,
             width,
+            step_width,
             ..
         } = *self;
         let (batch, row, column) = (result[0], result[1], result[2]);
@@ -97,11 +104,11 @@ impl Terms<'_> {
             let cast = |value| emitter.cast(value, self.dtypes[side], self.accumulator);
             Vec::from_iter(values.into_iter().map(cast))
         };
-        let left = Point::new([batch, row, depth], width);
-        let left = widened(0, product.left(emitter, left, width, Form::Registers));
+        let left = Point::new([batch, row, depth], step_width);
+        let left = widened(0, gemm.left(emitter, left, step_width, Form::Registers));
         let dot = |right: &[Id]| {
             let first = apply(ScalarOp::Mul, left[0], right[0]);
-            (1..width).fold(first, |sum, at| {
+            (1..step_width).fold(first, |sum, at| {
                 apply(
                     ScalarOp::Add,
                     sum,
@@ -109,22 +116,23 @@ impl Terms<'_> {
                 )
             })
         };
-        let along_depth = |column| Point::new([batch, column, depth], width);
-        if let Some(blocks) = &product.blocks {
-            let term = |lane| {
-                let (centred, scale) = blocks.read_unscaled(emitter, &along_depth(column + lane));
+        let along_depth = |column| Point::new([batch, column, depth], step_width);
+        if let Some(blocks) = &gemm.blocks {
+            let term = |component| {
+                let (centred, scale) =
+                    blocks.read_unscaled(emitter, &along_depth(column + component));
                 apply(ScalarOp::Mul, dot(&centred), scale)
             };
-            return (0..lanes).map(term).collect();
+            return (0..width).map(term).collect();
         }
-        let right = match product.right_along_depth {
+        let right = match gemm.right_along_depth {
             true => along_depth(column),
-            false => Point::new([batch, depth, column], lanes),
+            false => Point::new([batch, depth, column], width),
         };
         let right = widened(
             1,
-            product.right(emitter, right, [width, lanes], Form::Registers),
+            gemm.right(emitter, right, [step_width, width], Form::Registers),
         );
-        right.chunks(width).map(dot).collect()
+        right.chunks(step_width).map(dot).collect()
     }
 }

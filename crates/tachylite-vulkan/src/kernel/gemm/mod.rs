@@ -10,24 +10,32 @@ mod tiling;
 
 use tachylite_ir::{Conv, DType, Result};
 
-use super::Job;
+use super::KernelContext;
 use crate::link::Linked;
 pub(crate) use blocks::CodeBits;
-use operands::Contraction;
+use operands::GemmOperands;
 pub(super) use tiled::specialize_fragment;
 pub(super) use tiling::VECTOR_BYTES;
 
-pub(super) fn matmul(job: Job, accumulator: DType) -> Result<Vec<Linked>> {
-    link(job, Contraction::matmul(job, accumulator)?, accumulator)
+pub(super) fn matmul(context: KernelContext, accumulator: DType) -> Result<Vec<Linked>> {
+    link(
+        context,
+        GemmOperands::matmul(context, accumulator)?,
+        accumulator,
+    )
 }
 
-pub(super) fn conv(job: Job, conv: &Conv) -> Result<Vec<Linked>> {
-    link(job, Contraction::conv(job, conv)?, conv.accumulator)
+pub(super) fn conv(context: KernelContext, conv: &Conv) -> Result<Vec<Linked>> {
+    link(
+        context,
+        GemmOperands::conv(context, conv)?,
+        conv.accumulator,
+    )
 }
 
-fn link(job: Job, contraction: Contraction, accumulator: DType) -> Result<Vec<Linked>> {
-    match job.sums_words(accumulator) && !gemv::suits(job, &contraction) {
-        true => Ok(vec![tiled::link(job, &contraction, accumulator)?]),
-        false => gemv::link(job, &contraction, accumulator),
+fn link(context: KernelContext, gemm: GemmOperands, accumulator: DType) -> Result<Vec<Linked>> {
+    match context.fits_32_bits(accumulator) && !gemv::suits(context, &gemm) {
+        true => Ok(vec![tiled::link(context, &gemm, accumulator)?]),
+        false => gemv::link(context, &gemm, accumulator),
     }
 }

@@ -11,8 +11,8 @@ use tachylite_ir::{
 use tachylite_target::Buffer;
 
 use super::blocks::Blocks;
-use crate::kernel::{Job, groups, is_adjacent_along, regroup};
-use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, lanes_dividing};
+use crate::kernel::{KernelContext, groups, is_adjacent_along, regroup};
+use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, width_dividing};
 
 /// The channels of a picture. They are padded by one, so that a vector holds whole taps.
 const COLOURS: usize = 3;
@@ -21,7 +21,7 @@ const MERGED_CHANNELS: usize = 32;
 /// The same for dot products, and one load.
 const MERGED_BYTES: usize = 16;
 
-pub(super) struct Contraction {
+pub(super) struct GemmOperands {
     pub batches: Dim,
     pub rows: Dim,
     pub columns: Dim,
@@ -37,12 +37,12 @@ pub(super) struct Contraction {
     right: Expr,
     /// Present for a convolution. Its weights and its result then have no batch axis: the groups lie
     /// one after the other along their channels.
-    image: Option<Image>,
+    im2col: Option<ImplicitIm2col>,
     /// The convolution with the model's own groups, if groups of floats were merged.
     pub unmerged: Option<Box<Self>>,
 }
 
-struct Image {
+struct ImplicitIm2col {
     /// Empty if each output pixel reads only the input pixel at its own place.
     windows: Vec<Window>,
     input: Shape,
@@ -53,18 +53,21 @@ struct Image {
     tap_depth: Dim,
 }
 
-impl Contraction {
-    pub fn matmul(job: Job, accumulator: DType) -> Result<Self> {
-        let (left, mut right) = (&job.fused.operands[0], job.fused.operands[1].clone());
-        let shape = &job.fused.shape;
+impl GemmOperands {
+    pub fn matmul(context: KernelContext, accumulator: DType) -> Result<Self> {
+        let (left, mut right) = (
+            &context.fused.operands[0],
+            context.fused.operands[1].clone(),
+        );
+        let shape = &context.fused.shape;
         let (last, batch_axes) = (shape.len() - 1, right.shape.len() - 2);
         let mut weight = None;
         // The four bytes of a dot product must be neighbours.
-        if job.has_dot_products(accumulator)
-            && let Some(original) = job.weight(&right)
+        if context.has_dot_products(accumulator)
+            && let Some(original) = context.weight(&right)
         {
             let swapped = Vec::from_iter((0..batch_axes).chain([batch_axes + 1, batch_axes]));
-            let (turned, operand) = job.rearrange(original, Op::Transpose(swapped.clone()))?;
+            let (turned, operand) = context.rearrange(original, Op::Transpose(swapped.clone()))?;
             right.expr = (operand.expr).map_layouts(|layout| layout.transpose(&swapped));
             weight = Some(turned);
         }
@@ -78,7 +81,7 @@ impl Contraction {
             true => groups([0..batch_axes, column_axis, depth_axis]),
             false => groups([0..batch_axes, depth_axis, column_axis]),
         };
-        let (blocks, weights) = match Blocks::of(job, &job.fused.operands[1])? {
+        let (blocks, weights) = match Blocks::of(context, &context.fused.operands[1])? {
             Some((blocks, weights)) => (Some(blocks), weights),
             None => (None, Vec::from_iter(weight)),
         };
@@ -90,29 +93,29 @@ impl Contraction {
             right_along_depth: right_along_depth || blocks.is_some(),
             weights,
             blocks,
-            epilogue: Epilogue::new(job.fused, &result_groups),
+            epilogue: Epilogue::new(context.fused, &result_groups),
             left: regroup(left, &result_groups),
             right: regroup(&right, &right_groups),
-            image: None,
+            im2col: None,
             unmerged: None,
         })
     }
 
-    pub fn conv(job: Job, conv: &Conv) -> Result<Self> {
+    pub fn conv(context: KernelContext, conv: &Conv) -> Result<Self> {
         ensure!(
             conv.layout == ConvLayout::ChannelsLast,
             Internal,
             "a convolution was not made channels-last"
         );
-        let (given, last) = (&job.fused.operands[1], job.fused.shape.len() - 1);
+        let (given, last) = (&context.fused.operands[1], context.fused.shape.len() - 1);
         let (mut weights, mut weight) = (given.clone(), None);
-        let merged = groups_to_merge(job, conv, &weights.shape);
+        let merged = groups_to_merge(context, conv, &weights.shape);
         if merged > 1
-            && let Some(original) = job.weight(&weights)
+            && let Some(original) = context.weight(&weights)
         {
             let diagonal = block_diagonal(original, conv.groups, merged)?;
             let rearranged;
-            (rearranged, weights) = job.rearrange(
+            (rearranged, weights) = context.rearrange(
                 diagonal,
                 Op::Reshape(weights.shape.with(last, &weights.shape[last] * merged)),
             )?;
@@ -126,28 +129,35 @@ impl Contraction {
         let channels = weights.shape[last].clone();
 
         if channels == COLOURS as i64
-            && job.sums_words(conv.accumulator)
-            && let Some(original) = weight.clone().or_else(|| job.weight(&weights))
+            && context.fits_32_bits(conv.accumulator)
+            && let Some(original) = weight.clone().or_else(|| context.weight(&weights))
         {
             let mut padding = vec![Padding::NONE; last + 1];
             padding[last].after = Dim::ONE;
             let value = Scalar::from_bits(original.dtype(), 0);
             let padded;
-            (padded, weights) = job.rearrange(original, Op::Pad { padding, value })?;
+            (padded, weights) = context.rearrange(original, Op::Pad { padding, value })?;
             weight = Some(padded);
         }
         let is_mixed = group_count < conv.groups && given.dtype().is_float();
-        let unmerged = || Self::in_groups(job, conv, given, conv.groups, given.shape[last].clone());
+        let unmerged =
+            || Self::in_groups(context, conv, given, conv.groups, given.shape[last].clone());
         Ok(Self {
             weights: Vec::from_iter(weight),
             unmerged: is_mixed.then(unmerged).map(Box::new),
-            ..Self::in_groups(job, conv, &weights, group_count, channels)
+            ..Self::in_groups(context, conv, &weights, group_count, channels)
         })
     }
 
     /// A convolution by the given weights, in groups that each read so many channels.
-    fn in_groups(job: Job, conv: &Conv, weights: &Operand, count: usize, channels: Dim) -> Self {
-        let (input, shape) = (&job.fused.operands[0], &job.fused.shape);
+    fn in_groups(
+        context: KernelContext,
+        conv: &Conv,
+        weights: &Operand,
+        count: usize,
+        channels: Dim,
+    ) -> Self {
+        let (input, shape) = (&context.fused.operands[0], &context.fused.shape);
         let last = shape.len() - 1;
         let pixels_then_channels = groups([0..last, last..last + 1]);
         let is_pointwise = conv.windows.iter().all(|window| *window == Window::UNIT);
@@ -170,10 +180,10 @@ impl Contraction {
             right_along_depth: true,
             weights: Vec::new(),
             blocks: None,
-            epilogue: Epilogue::new(job.fused, &pixels_then_channels),
+            epilogue: Epilogue::new(context.fused, &pixels_then_channels),
             left,
             right: regroup(weights, &groups([0..1, 1..last + 1])),
-            image: Some(Image {
+            im2col: Some(ImplicitIm2col {
                 windows,
                 input: input.shape.clone(),
                 pixels,
@@ -185,15 +195,15 @@ impl Contraction {
     }
 
     /// The weight that the right operand is a view of, and that view as `[batch, columns, depth]`.
-    pub fn right_weight(&self, job: Job) -> Option<(Constant, Layout)> {
+    pub fn right_weight(&self, context: KernelContext) -> Option<(Constant, Layout)> {
         let (input, layout) = self.right.as_load().filter(|_| self.blocks.is_none())?;
-        let constant = match job.kernel.inputs.get(input) {
+        let constant = match context.kernel.inputs.get(input) {
             Some(Buffer::Constant(constant)) => constant,
             Some(_) => return None,
             None => self.weights.first()?,
         };
         let shape = [&self.batches, &self.columns, &self.depth].map(Dim::clone);
-        let view = match (&self.image, self.right_along_depth) {
+        let view = match (&self.im2col, self.right_along_depth) {
             (Some(_), _) => layout.reshape(&shape)?,
             (None, true) => layout.clone(),
             (None, false) => layout.transpose(&[0, 2, 1]),
@@ -204,13 +214,13 @@ impl Contraction {
 
     /// The stretch of the left operand's depth that no run may straddle.
     fn left_grain(&self) -> &Dim {
-        (self.image.as_ref()).map_or(&self.depth, |image| &image.tap_depth)
+        (self.im2col.as_ref()).map_or(&self.depth, |im2col| &im2col.tap_depth)
     }
 
     /// The loads that so many neighbours along the depth of the left operand take.
     pub fn left_accesses(&self, neighbours: usize) -> usize {
-        let lanes = lanes_dividing(self.left_grain(), neighbours);
-        accesses(&self.left, lanes).max(1) * neighbours / lanes
+        let width = width_dividing(self.left_grain(), neighbours);
+        accesses(&self.left, width).max(1) * neighbours / width
     }
 
     /// What a profile adds about quantised weights.
@@ -220,11 +230,11 @@ impl Contraction {
     }
 
     pub fn is_convolution(&self) -> bool {
-        self.image.is_some()
+        self.im2col.is_some()
     }
 
     pub fn is_windowed(&self) -> bool {
-        (self.image.as_ref()).is_some_and(|image| !image.windows.is_empty())
+        (self.im2col.as_ref()).is_some_and(|im2col| !im2col.windows.is_empty())
     }
 
     /// The left operand at (batch, row, depth). The shader covers the depth in steps of `tile`.
@@ -236,9 +246,9 @@ impl Contraction {
         form: Form,
     ) -> Vec<Id> {
         let mut runs = point.runs(&self.depth, self.left_grain(), tile);
-        let pitch = runs[0].lanes;
-        if let Some(image) = &self.image {
-            runs = runs.iter().map(|run| image.locate(run)).collect();
+        let pitch = runs[0].width;
+        if let Some(im2col) = &self.im2col {
+            runs = runs.iter().map(|run| im2col.locate(run)).collect();
         }
         emitter.read_runs(&self.left, &runs, pitch, form)
     }
@@ -257,7 +267,7 @@ impl Contraction {
             point.coordinates[1],
             point.coordinates[2],
         );
-        if self.image.is_some() {
+        if self.im2col.is_some() {
             point = point.at([batch * &self.columns + outer, inner]);
         }
         let runs = if self.right_along_depth {
@@ -268,7 +278,7 @@ impl Contraction {
         };
         match &self.blocks {
             Some(blocks) => blocks.read(emitter, &runs[0], form),
-            None => emitter.read_runs(&self.right, &runs, runs[0].lanes, form),
+            None => emitter.read_runs(&self.right, &runs, runs[0].width, form),
         }
     }
 
@@ -280,7 +290,7 @@ impl Contraction {
             let at = &run.coordinates;
             run.at([at[1], at[0] * &self.columns + at[2]])
         };
-        match self.image {
+        match self.im2col {
             Some(_) => runs.iter().map(among_groups).collect(),
             None => runs,
         }
@@ -288,10 +298,13 @@ impl Contraction {
 }
 
 /// How many neighbouring groups of a convolution to treat as one.
-fn groups_to_merge(job: Job, conv: &Conv, weights: &Shape) -> usize {
-    let is_cooperative =
-        job.hardware.fragment_for(job.factor_types()[0]).is_some() || job.lanes.is_some();
-    let merged_channels = match (is_cooperative, job.has_dot_products(conv.accumulator)) {
+fn groups_to_merge(context: KernelContext, conv: &Conv, weights: &Shape) -> usize {
+    let is_cooperative = context
+        .hardware
+        .fragment_for(context.operand_types()[0])
+        .is_some()
+        || context.fragment_layout.is_some();
+    let merged_channels = match (is_cooperative, context.has_dot_products(conv.accumulator)) {
         (true, _) => MERGED_CHANNELS,
         (_, true) => MERGED_BYTES,
         _ => return 1,
@@ -325,7 +338,7 @@ fn block_diagonal(weights: Constant, groups: usize, merged: usize) -> Result<Con
     Constant::lazy(ScalarOp::Select.into(), choices)
 }
 
-impl Image {
+impl ImplicitIm2col {
     /// The place in the input of a run of the left matrix that lies within one tap.
     fn locate<'e>(&self, run: &Point<'e>) -> Point<'e> {
         let (group, row, depth) = (run.coordinates[0], run.coordinates[1], run.coordinates[2]);
@@ -342,7 +355,7 @@ impl Image {
             point.coordinates.push(group * &self.channels + channel);
         } else {
             point.coordinates.push(group * COLOURS);
-            point.lanes = COLOURS;
+            point.width = COLOURS;
         }
         point
     }

@@ -3,15 +3,15 @@
 use tachylite_ir::{Constant, DType, Expr, Layout, Reduction, Result, ScalarOp, Shape};
 use tachylite_passes::LazyOps;
 
-use super::Contraction;
-use crate::kernel::{Job, Lanes, Weight};
+use super::GemmOperands;
+use crate::kernel::{FragmentLayout, KernelContext, Weight};
 use crate::link::{Argument, Emitter, Form, Id, Point};
 
 /// The top bit of each byte of a word.
 const SIGN_BITS: u32 = 0x8080_8080;
 
 pub(super) struct Packing<'a> {
-    pub lanes: &'a Lanes,
+    pub fragment_layout: &'a FragmentLayout,
     weight: Weight,
     /// Fragments hold signed bytes, so the shader takes 128 from unsigned ones. This is what that
     /// takes from the sums, at (batch, row, column).
@@ -20,16 +20,18 @@ pub(super) struct Packing<'a> {
 
 impl<'a> Packing<'a> {
     /// `None` if the right operand is no weight, or the device cannot multiply by it so.
-    pub fn of(job: Job<'a>, product: &Contraction) -> Result<Option<Self>> {
-        let lanes = job.lanes.filter(|_| !job.is_wide);
-        let (Some(lanes), Some((constant, mut view))) = (lanes, product.right_weight(job)) else {
+    pub fn of(context: KernelContext<'a>, gemm: &GemmOperands) -> Result<Option<Self>> {
+        let fragment_layout = context.fragment_layout.filter(|_| !context.is_wide);
+        let (Some(fragment_layout), Some((constant, mut view))) =
+            (fragment_layout, gemm.right_weight(context))
+        else {
             return Ok(None);
         };
         let mut correction = None;
         if constant.dtype() == DType::I8 {
-            let shape = view.shape().evaluate(job.sizes)?;
+            let shape = view.shape().evaluate(context.sizes)?;
             let (batches, columns, depth) = (shape[0], shape[1], shape[2]);
-            let left = job.factor_types()[0];
+            let left = context.operand_types()[0];
             let is_whole = view.is_contiguous() && constant.count() == batches * columns * depth;
             if !(is_whole && depth.is_multiple_of(2) && left.bits() == 8) {
                 return Ok(None);
@@ -41,16 +43,16 @@ impl<'a> Packing<'a> {
                 let layout = Layout::contiguous(&Shape::new([batches, 1, columns]));
                 let mut expr = Expr::default();
                 expr.load(
-                    job.kernel.inputs.len() + product.weights.len(),
+                    context.kernel.inputs.len() + gemm.weights.len(),
                     layout,
                     DType::I32,
                 );
                 correction = Some((totals.with_number(ScalarOp::Mul, 128.0)?, expr));
             }
         }
-        let weight = Weight::packed(constant, view, lanes);
+        let weight = Weight::packed(constant, view, fragment_layout);
         Ok(Some(Self {
-            lanes,
+            fragment_layout,
             weight,
             correction,
         }))
@@ -62,7 +64,7 @@ impl<'a> Packing<'a> {
     }
 
     pub fn fill(&self, emitter: &Emitter) {
-        self.lanes.specialize(emitter);
+        self.fragment_layout.specialize(emitter);
         emitter.specialize("FLIP", self.correction.as_ref().map_or(0, |_| SIGN_BITS));
         emitter.address_hook("hook_weights", Some(Argument::Weight(self.weight.clone())));
     }
@@ -77,7 +79,7 @@ impl<'a> Packing<'a> {
         let Some((_, expr)) = &self.correction else {
             return sums.to_vec();
         };
-        let corrections = emitter.read_runs(expr, runs, runs[0].lanes, Form::Registers);
+        let corrections = emitter.read_runs(expr, runs, runs[0].width, Form::Registers);
         let add = |(&sum, correction)| emitter.apply(ScalarOp::Add, DType::I32, &[sum, correction]);
         sums.iter().zip(corrections).map(add).collect()
     }

@@ -2,79 +2,87 @@
 
 use tachylite_ir::{DType, Result, ScalarOp};
 
-use super::Contraction;
+use super::GemmOperands;
 use super::packing::Packing;
-use super::tiling::{self, Inner, Problem, Tiling};
-use crate::driver::Fragment;
-use crate::kernel::{Job, multiply_add};
+use super::tiling::{self, GemmProblem, GemmTiling, GemmVariant};
+use crate::driver::FragmentShape;
+use crate::kernel::{KernelContext, multiply_add};
 use crate::link::{Emitter, Form, Index, Linked, Point, Template};
 
 /// The bytes that a dot product takes of each operand.
 const DOT_BYTES: usize = 4;
 
-pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Result<Linked> {
-    let dtypes @ [dtype, _] = job.factor_types();
-    let packing = Packing::of(job, product)?;
+pub(super) fn link(
+    context: KernelContext,
+    gemm: &GemmOperands,
+    accumulator: DType,
+) -> Result<Linked> {
+    let dtypes @ [dtype, _] = context.operand_types();
+    let packing = Packing::of(context, gemm)?;
     let fragment = match packing {
-        Some(_) => job.hardware.fragment,
-        None => job.hardware.fragment_for(dtype),
+        Some(_) => context.hardware.fragment,
+        None => context.hardware.fragment_for(dtype),
     };
-    let is_dotted =
-        fragment.is_none() && job.has_dot_products(accumulator) && product.right_along_depth;
+    let uses_dot_products =
+        fragment.is_none() && context.has_dot_products(accumulator) && gemm.right_along_depth;
     // The elements that the shader takes for one along the depth.
     let unit = match fragment {
         Some(_) => 16 / dtype.bits(),
-        None if is_dotted => DOT_BYTES,
+        None if uses_dot_products => DOT_BYTES,
         None => 1,
     };
-    let depth = product.depth.div_ceil(unit);
-    let problem = Problem {
-        batches: job.estimate(&product.batches),
-        rows: job.estimate(&product.rows),
-        columns: job.estimate(&product.columns),
-        depth: job.estimate(&depth),
+    let depth = gemm.depth.div_ceil(unit);
+    let problem = GemmProblem {
+        batches: context.estimate(&gemm.batches),
+        rows: context.estimate(&gemm.rows),
+        columns: context.estimate(&gemm.columns),
+        depth: context.estimate(&depth),
         element_bytes: dtype.bytes_for(unit),
-        right_along_depth: product.right_along_depth,
-        left_accesses: product.left_accesses(8 * unit),
-        is_windowed: product.is_windowed(),
-        epilogue_bytes: product.epilogue.bytes_per_element(),
-        scratch_room: job.scratch_room,
+        right_along_depth: gemm.right_along_depth,
+        left_accesses: gemm.left_accesses(8 * unit),
+        is_windowed: gemm.is_windowed(),
+        epilogue_bytes: gemm.epilogue.bytes_per_element(),
+        scratch_room: context.scratch_room,
         fragment,
     };
-    let layout = packing.as_ref().map(|packing| packing.lanes);
-    let tiling = job.choose(tiling::ranked(&problem, job.hardware, layout, job.rank + 1))?;
-    let (template, lanes) = match tiling.inner {
-        Inner::Threads { .. } => (Template::gemm(), multiply_add::LANES),
-        Inner::Subgroups(_) => (Template::gemm_coopmat(), 8),
-        Inner::Packed(_) if dtype.is_integer() => (Template::gemm_packed_int8(), 8),
-        Inner::Packed(_) => (Template::gemm_packed(), 8),
+    let layout = packing.as_ref().map(|packing| packing.fragment_layout);
+    let tiling = context.choose(tiling::ranked(
+        &problem,
+        context.hardware,
+        layout,
+        context.rank + 1,
+    ))?;
+    let (template, width) = match tiling.variant {
+        GemmVariant::Simt { .. } => (Template::gemm(), multiply_add::WIDTH),
+        GemmVariant::Coopmat(_) => (Template::gemm_coopmat(), 8),
+        GemmVariant::Packed(_) if dtype.is_integer() => (Template::gemm_packed_int8(), 8),
+        GemmVariant::Packed(_) => (Template::gemm_packed(), 8),
     };
 
-    let mut emitter = (job.emitter(template).with_weights(&product.weights))
+    let mut emitter = (context.emitter(template).with_weights(&gemm.weights))
         .with_weights(packing.as_ref().and_then(Packing::weights).as_slice());
-    emitter.pins_loads =
-        matches!(tiling.inner, Inner::Packed(packed) if packed.is_staged && packed.is_ahead);
+    emitter.pins_loads = matches!(tiling.variant, GemmVariant::Packed(packed) if packed.is_staged && packed.prefetches);
     specialize_tiling(&emitter, &tiling);
     match fragment {
         Some(shape) => specialize_fragment(&emitter, shape, dtype, tiling.shared_bytes(&problem)),
-        None => fill_word_hooks(&emitter, dtypes, is_dotted),
+        None => fill_word_hooks(&emitter, dtypes, uses_dot_products),
     }
-    emitter.size_hook("hook_batches", &product.batches);
-    emitter.size_hook("hook_rows", &product.rows);
-    emitter.size_hook("hook_columns", &product.columns);
+    emitter.size_hook("hook_batches", &gemm.batches);
+    emitter.size_hook("hook_rows", &gemm.rows);
+    emitter.size_hook("hook_columns", &gemm.columns);
     emitter.size_hook("hook_depth", &depth);
-    emitter.split_among(tiling.splits);
+    emitter.split_among(tiling.split_k);
 
-    let depth_tile = tiling.depth * tiling.splits * unit;
+    let depth_tile = tiling.depth * tiling.split_k * unit;
     // Loads that go straight into fragments never leave the last block of the depth.
-    let left_tile = match (tiling.inner, layout) {
-        (Inner::Packed(packed), Some(layout)) if !packed.is_staged => layout.block() * unit,
+    let left_tile = match (tiling.variant, layout) {
+        (GemmVariant::Packed(packed), Some(layout)) if !packed.is_staged => layout.block() * unit,
         _ => depth_tile,
     };
     emitter.hook("hook_load_left", |_, at| {
-        product.left(
+        gemm.left(
             &emitter,
-            operand_at(at, lanes, unit),
+            operand_at(at, width, unit),
             left_tile,
             Form::Packed,
         )
@@ -82,118 +90,121 @@ pub(super) fn link(job: Job, product: &Contraction, accumulator: DType) -> Resul
     if let Some(packing) = &packing {
         packing.fill(&emitter);
     } else {
-        emitter.specialize("RIGHT_ALONG_DEPTH", product.right_along_depth);
+        emitter.specialize("RIGHT_ALONG_DEPTH", gemm.right_along_depth);
         emitter.hook("hook_load_right", |_, at| {
             let tile = [depth_tile, tiling.columns];
-            product.right(&emitter, operand_at(at, lanes, unit), tile, Form::Packed)
+            gemm.right(&emitter, operand_at(at, width, unit), tile, Form::Packed)
         });
     }
-    let results = |at| product.results(Point::new(at, lanes), tiling.columns);
+    let results = |at| gemm.results(Point::new(at, width), tiling.columns);
     if fragment.is_some() {
         emitter.hook("hook_load_addends", |_, at| {
-            emitter.load_addends(&product.epilogue, &results(at))
+            emitter.load_addends(&gemm.epilogue, &results(at))
         });
-        fill_merged_hooks(job, &emitter, product);
+        fill_merged_hooks(context, &emitter, gemm);
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
-        let (sums, addends) = values.split_at(lanes);
-        let sums = &match (&packing, tiling.inner) {
-            (_, Inner::Subgroups(_)) => sums.to_vec(),
+        let (sums, addends) = values.split_at(width);
+        let sums = &match (&packing, tiling.variant) {
+            (_, GemmVariant::Coopmat(_)) => sums.to_vec(),
             (None, _) => emitter.registers_of(accumulator, sums),
             (Some(packing), _) => {
-                let point = Point::new([at[0], at[1].zero(), at[2]], lanes);
-                let runs = point.runs(&product.columns, &product.columns, tiling.columns);
+                let point = Point::new([at[0], at[1].zero(), at[2]], width);
+                let runs = point.runs(&gemm.columns, &gemm.columns, tiling.columns);
                 emitter.registers_of(accumulator, &packing.correct(&emitter, &runs, sums))
             }
         };
-        emitter.write_with(&product.epilogue, &results(at), sums, addends);
+        emitter.write_with(&gemm.epilogue, &results(at), sums, addends);
         Vec::new()
     });
 
-    let tiles = &product.batches
-        * product.rows.div_ceil(tiling.rows)
-        * product.columns.div_ceil(tiling.columns);
-    let workgroups = &tiles * tiling.splits;
-    let dots = if is_dotted { ", dot products" } else { "" };
-    let algorithm = format!("depth {}, {tiling}{dots}{}", product.depth, product.codes());
+    let tiles =
+        &gemm.batches * gemm.rows.div_ceil(tiling.rows) * gemm.columns.div_ceil(tiling.columns);
+    let workgroups = &tiles * tiling.split_k;
+    let dots = if uses_dot_products {
+        ", dot products"
+    } else {
+        ""
+    };
+    let algorithm = format!("depth {}, {tiling}{dots}{}", gemm.depth, gemm.codes());
     let linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
     Ok(linked.with_parts(tiles, tiling.rows * tiling.columns))
 }
 
 /// The elements that a load hook's lanes stand for, if each is `unit` of them.
-fn operand_at([batch, outer, inner]: [Index; 3], lanes: usize, unit: usize) -> Point {
-    Point::new([batch, outer, inner * unit], lanes * unit)
+fn operand_at([batch, outer, inner]: [Index; 3], width: usize, unit: usize) -> Point {
+    Point::new([batch, outer, inner * unit], width * unit)
 }
 
 /// Says how `gemm.comp` makes words of its operands, and multiplies them.
-fn fill_word_hooks(emitter: &Emitter, dtypes: [DType; 2], is_dotted: bool) {
-    multiply_add::fill(emitter, dtypes, is_dotted);
+fn fill_word_hooks(emitter: &Emitter, dtypes: [DType; 2], uses_dot_products: bool) {
+    multiply_add::fill(emitter, dtypes, uses_dot_products);
     for (name, dtype) in ["hook_widen_left", "hook_widen_right"]
         .into_iter()
         .zip(dtypes)
     {
-        emitter.hook(name, |loaded, []| match is_dotted {
+        emitter.hook(name, |loaded, []| match uses_dot_products {
             true => loaded.to_vec(),
-            false => emitter.words_of(dtype, &emitter.unpack(dtype, loaded, multiply_add::LANES)),
+            false => emitter.words_of(dtype, &emitter.unpack(dtype, loaded, multiply_add::WIDTH)),
         });
     }
 }
 
 /// Says how `merged_groups.glsl` sums within the model's own groups.
-fn fill_merged_hooks<'e>(job: Job, emitter: &'e Emitter<'e>, product: &Contraction) {
-    let unmerged = product.unmerged.as_deref();
-    let depth = unmerged.map_or(0, |unmerged| job.estimate(&unmerged.depth));
+fn fill_merged_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &GemmOperands) {
+    let unmerged = gemm.unmerged.as_deref();
+    let depth = unmerged.map_or(0, |unmerged| context.estimate(&unmerged.depth));
     emitter.specialize("GROUP_DEPTH", depth);
     emitter.hook("hook_group_term", |_, [batch, row, column, step]| {
         let Some(unmerged) = unmerged else {
             return Vec::new();
         };
-        let channel = batch * &product.columns + column;
+        let channel = batch * &gemm.columns + column;
         let (group, column) = (channel / &unmerged.columns, channel % &unmerged.columns);
         let [left, right] = [row, column].map(|line| Point::new([group, line, step], 1));
         let left = unmerged.left(emitter, left, 1, Form::Registers);
         let right = unmerged.right(emitter, right, [1, 1], Form::Registers);
-        let [dtype, _] = job.factor_types();
+        let [dtype, _] = context.operand_types();
         let factors = [left[0], right[0]].map(|factor| emitter.cast(factor, dtype, DType::F32));
         vec![emitter.apply(ScalarOp::Mul, DType::F32, &factors)]
     });
 }
 
-fn specialize_tiling(emitter: &Emitter, tiling: &Tiling) {
+fn specialize_tiling(emitter: &Emitter, tiling: &GemmTiling) {
     emitter.specialize("TILE_ROWS", tiling.rows);
     emitter.specialize("TILE_COLUMNS", tiling.columns);
     emitter.specialize("TILE_DEPTH", tiling.depth);
-    let team = match tiling.inner {
-        Inner::Threads {
+    let grid = match tiling.variant {
+        GemmVariant::Simt {
             rows,
             quads,
-            slices,
+            k_slices,
         } => {
-            emitter.specialize("SLICES", slices);
+            emitter.specialize("SLICES", k_slices);
             emitter.specialize("THREAD_ROWS", rows);
             return emitter.specialize("THREAD_QUADS", quads);
         }
-        Inner::Subgroups(subgroups) => {
+        GemmVariant::Coopmat(subgroups) => {
             emitter.specialize("STAGES", subgroups.stages);
             emitter.specialize("BAND_FRAGMENTS", subgroups.band_fragments);
-            subgroups.team
+            subgroups.grid
         }
-        Inner::Packed(packed) => {
+        GemmVariant::Packed(packed) => {
             emitter.specialize("STAGED", packed.is_staged);
-            emitter.specialize("AHEAD", packed.is_ahead);
+            emitter.specialize("AHEAD", packed.prefetches);
             emitter.specialize("EARLY_ADDENDS", tiling.loads_addends_early());
-            packed.team
+            packed.grid
         }
     };
-    emitter.specialize("SUBGROUPS_DOWN", team.down);
-    emitter.specialize("SUBGROUPS_ACROSS", team.across);
-    emitter.specialize("SLICES", team.slices);
+    emitter.specialize("SUBGROUPS_DOWN", grid.down);
+    emitter.specialize("SUBGROUPS_ACROSS", grid.across);
+    emitter.specialize("SLICES", grid.k_slices);
 }
 
 /// Sets the constants of `coopmat.glsl`.
 pub(crate) fn specialize_fragment(
     emitter: &Emitter,
-    fragment: Fragment,
+    fragment: FragmentShape,
     dtype: DType,
     shared_bytes: usize,
 ) {

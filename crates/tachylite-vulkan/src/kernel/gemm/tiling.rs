@@ -5,8 +5,8 @@ use std::fmt;
 use itertools::iproduct;
 
 use super::cost;
-use crate::driver::{Fragment, Hardware};
-use crate::kernel::Lanes;
+use crate::driver::{FragmentShape, Hardware};
+use crate::kernel::FragmentLayout;
 
 /// Shared memory is laid out in `vec4`s or `uvec4`s.
 pub(crate) const VECTOR_BYTES: usize = 16;
@@ -24,7 +24,7 @@ const BASE_REGISTERS: usize = 40;
 
 /// A product that is `batches` of `[rows, depth] x [depth, columns]`.
 #[derive(Debug)]
-pub(super) struct Problem {
+pub(super) struct GemmProblem {
     pub batches: usize,
     pub rows: usize,
     pub columns: usize,
@@ -40,54 +40,54 @@ pub(super) struct Problem {
     /// The bytes that the partial sums of splits should keep to.
     pub scratch_room: usize,
     /// Present if the product is to run on cooperative matrices.
-    pub fragment: Option<Fragment>,
+    pub fragment: Option<FragmentShape>,
 }
 
 /// One workgroup's share of a product.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tiling {
+pub(super) struct GemmTiling {
     pub rows: usize,
     pub columns: usize,
     /// The depth of one step.
     pub depth: usize,
     /// The workgroups that divide the depth of one tile.
-    pub splits: usize,
+    pub split_k: usize,
     pub threads: usize,
-    pub inner: Inner,
+    pub variant: GemmVariant,
 }
 
 /// How a tile is divided within its workgroup. The shaders explain each field.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Inner {
-    Threads {
+pub(super) enum GemmVariant {
+    Simt {
         rows: usize,
         quads: usize,
-        slices: usize,
+        k_slices: usize,
     },
-    Subgroups(Subgroups),
+    Coopmat(Coopmat),
     Packed(Packed),
 }
 
 /// The subgroups down a tile, across it, and along its depth.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Team {
+pub(super) struct SubgroupGrid {
     pub down: usize,
     pub across: usize,
-    pub slices: usize,
+    pub k_slices: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Subgroups {
-    pub team: Team,
+pub(super) struct Coopmat {
+    pub grid: SubgroupGrid,
     pub stages: usize,
     pub band_fragments: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Packed {
-    pub team: Team,
+    pub grid: SubgroupGrid,
     pub is_staged: bool,
-    pub is_ahead: bool,
+    pub prefetches: bool,
 }
 
 /// Rows, columns and depth of a tile; the rows and quads of each thread; and slices.
@@ -169,36 +169,38 @@ const SUBGROUP_TILES: &[[usize; 7]] = &[
     [ 32,  32,  32, 2, 1, 1, 1],
 ];
 
-/// The `count` tilings that the cost model expects to be fastest, best first. `lanes` is given if the
+/// The `count` tilings that the cost model expects to be fastest, best first. `fragment_layout` is given if the
 /// right operand is packed for them.
 pub(super) fn ranked(
-    problem: &Problem,
+    problem: &GemmProblem,
     hardware: &Hardware,
-    lanes: Option<&Lanes>,
+    fragment_layout: Option<&FragmentLayout>,
     count: usize,
-) -> Vec<Tiling> {
-    let tiles: Vec<Tiling> = match (problem.fragment, lanes) {
-        (Some(fragment), Some(lanes)) => packed_tiles(problem, fragment, lanes, hardware),
+) -> Vec<GemmTiling> {
+    let tiles: Vec<GemmTiling> = match (problem.fragment, fragment_layout) {
+        (Some(fragment), Some(fragment_layout)) => {
+            packed_tiles(problem, fragment, fragment_layout, hardware)
+        }
         (Some(fragment), None) => (SUBGROUP_TILES.iter())
-            .map(|tile| Tiling::of_subgroups(*tile, fragment, problem, hardware))
-            .filter(Tiling::loads_evenly)
+            .map(|tile| GemmTiling::of_subgroups(*tile, fragment, problem, hardware))
+            .filter(GemmTiling::loads_evenly)
             .collect(),
-        (None, _) => THREAD_TILES.iter().map(Tiling::of_threads).collect(),
+        (None, _) => THREAD_TILES.iter().map(GemmTiling::of_threads).collect(),
     };
     // The shaders keep one more word, for split products.
-    let fits = |tiling: &&Tiling| {
+    let fits = |tiling: &&GemmTiling| {
         tiling.shared_bytes(problem) < hardware.shared_bytes as usize
             && tiling.threads <= hardware.workgroup_threads as usize
     };
     // Splitting is for filling the device, and no split may be left without work.
-    let divides = |tiling: &Tiling| {
+    let divides = |tiling: &GemmTiling| {
         let steps = problem.depth.div_ceil(tiling.depth);
-        let room = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.splits;
-        tiling.splits == 1
+        let room = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.split_k;
+        tiling.split_k == 1
             || (tiling.tiles(problem) <= room
-                && (tiling.splits - 1) * tiling.steps(problem) < steps)
+                && (tiling.split_k - 1) * tiling.steps(problem) < steps)
     };
-    let price = |tiling: &Tiling| {
+    let price = |tiling: &GemmTiling| {
         let cycles = cost::cycles(problem, tiling, hardware);
         match tiling.scratch_bytes(problem) > problem.scratch_room {
             true => (cycles * GAIN_WORTH_MEMORY) as u64,
@@ -206,7 +208,7 @@ pub(super) fn ranked(
         }
     };
     let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLITS)
-        .map(|(tiling, splits)| Tiling { splits, ..*tiling })
+        .map(|(tiling, split_k)| GemmTiling { split_k, ..*tiling })
         .filter(|tiling| divides(tiling) && (hardware.is_software || tiling.has_registers(problem)))
         .map(|tiling| (price(&tiling), tiling))
         .collect();
@@ -218,47 +220,47 @@ pub(super) fn ranked(
 /// Every arrangement of subgroups, and of fragments and blocks in them, that has the registers it
 /// needs and is not half empty.
 fn packed_tiles(
-    problem: &Problem,
-    fragment: Fragment,
-    lanes: &Lanes,
+    problem: &GemmProblem,
+    fragment: FragmentShape,
+    fragment_layout: &FragmentLayout,
     hardware: &Hardware,
-) -> Vec<Tiling> {
+) -> Vec<GemmTiling> {
     const COUNTS: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
     // Pairs of one subgroup's extent along an axis, and the subgroups along it.
     let extents = |size: usize, grain: usize, grains: &[usize]| {
         let pairs = iproduct!(grains, COUNTS).map(|(grains, count)| (grains * grain, count));
         Vec::from_iter(pairs.filter(|(extent, count)| extent * count < (2 * size).max(grain + 1)))
     };
-    let (fragment_rows, block) = (fragment.rows as usize, lanes.block());
+    let (fragment_rows, block) = (fragment.rows as usize, fragment_layout.block());
     let mut tilings = Vec::new();
-    for ((rows, down), (columns, across), (depth, slices)) in iproduct!(
+    for ((rows, down), (columns, across), (depth, k_slices)) in iproduct!(
         extents(problem.rows, fragment_rows, &[1, 2, 3, 4, 6, 8]),
         extents(problem.columns, block, &[1, 2, 3]),
         extents(problem.depth, block, &[1, 2, 3, 4, 6])
     ) {
-        let subgroups = down * across * slices;
+        let subgroups = down * across * k_slices;
         if !COUNTS.contains(&subgroups) || down.max(across) > 8 {
             continue;
         }
-        for (is_staged, is_ahead) in iproduct!([false, true], [false, true]) {
-            let team = Team {
+        for (is_staged, prefetches) in iproduct!([false, true], [false, true]) {
+            let grid = SubgroupGrid {
                 down,
                 across,
-                slices,
+                k_slices,
             };
-            let tiling = Tiling {
+            let tiling = GemmTiling {
                 rows: rows * down,
                 columns: columns * across,
-                depth: depth * slices,
-                splits: 1,
+                depth: depth * k_slices,
+                split_k: 1,
                 threads: subgroups * hardware.subgroup_size as usize,
-                inner: Inner::Packed(Packed {
-                    team,
+                variant: GemmVariant::Packed(Packed {
+                    grid,
                     is_staged,
-                    is_ahead,
+                    prefetches,
                 }),
             };
-            let can_stage = lanes.holds_pairs()
+            let can_stage = fragment_layout.holds_pairs()
                 && across > 1
                 && tiling.threads.is_multiple_of(tiling.depth / 8);
             if can_stage || !is_staged {
@@ -269,40 +271,40 @@ fn packed_tiles(
     tilings
 }
 
-impl Tiling {
-    fn of_threads(&[rows, columns, depth, thread_rows, quads, slices]: &[usize; 6]) -> Self {
+impl GemmTiling {
+    fn of_threads(&[rows, columns, depth, thread_rows, quads, k_slices]: &[usize; 6]) -> Self {
         Self {
             rows,
             columns,
             depth,
-            splits: 1,
-            threads: rows / thread_rows * columns / (4 * quads) * slices,
-            inner: Inner::Threads {
+            split_k: 1,
+            threads: rows / thread_rows * columns / (4 * quads) * k_slices,
+            variant: GemmVariant::Simt {
                 rows: thread_rows,
                 quads,
-                slices,
+                k_slices,
             },
         }
     }
 
     fn of_subgroups(
         tile: [usize; 7],
-        fragment: Fragment,
-        problem: &Problem,
+        fragment: FragmentShape,
+        problem: &GemmProblem,
         hardware: &Hardware,
     ) -> Self {
-        let [rows, columns, depth, down, across, slices, stages] = tile;
+        let [rows, columns, depth, down, across, k_slices, stages] = tile;
         let with_band = |band_fragments| Self {
             rows,
             columns,
             depth,
-            splits: 1,
-            threads: down * across * slices * hardware.subgroup_size as usize,
-            inner: Inner::Subgroups(Subgroups {
-                team: Team {
+            split_k: 1,
+            threads: down * across * k_slices * hardware.subgroup_size as usize,
+            variant: GemmVariant::Coopmat(Coopmat {
+                grid: SubgroupGrid {
                     down,
                     across,
-                    slices,
+                    k_slices,
                 },
                 stages,
                 band_fragments,
@@ -323,24 +325,22 @@ impl Tiling {
         divides(self.depth) && divides(self.columns)
     }
 
-    pub fn team(&self) -> Option<Team> {
-        match self.inner {
-            Inner::Threads { .. } => None,
-            Inner::Subgroups(Subgroups { team, .. }) | Inner::Packed(Packed { team, .. }) => {
-                Some(team)
-            }
+    pub fn grid(&self) -> Option<SubgroupGrid> {
+        match self.variant {
+            GemmVariant::Simt { .. } => None,
+            GemmVariant::Coopmat(Coopmat { grid, .. })
+            | GemmVariant::Packed(Packed { grid, .. }) => Some(grid),
         }
     }
 
     /// The sums of all threads together.
     pub fn sums(&self) -> usize {
-        let slices = match self.inner {
-            Inner::Threads { slices, .. } => slices,
-            Inner::Subgroups(Subgroups { team, .. }) | Inner::Packed(Packed { team, .. }) => {
-                team.slices
-            }
+        let k_slices = match self.variant {
+            GemmVariant::Simt { k_slices, .. } => k_slices,
+            GemmVariant::Coopmat(Coopmat { grid, .. })
+            | GemmVariant::Packed(Packed { grid, .. }) => grid.k_slices,
         };
-        self.rows * self.columns * slices
+        self.rows * self.columns * k_slices
     }
 
     /// Whether a thread stores so few octets that it can hold their addends throughout.
@@ -350,38 +350,38 @@ impl Tiling {
 
     /// The lines of operand, each as long as a step is deep, that all threads together load.
     pub fn loaded_lines(&self) -> [usize; 2] {
-        match self.inner {
-            Inner::Packed(Packed {
-                team, is_staged, ..
+        match self.variant {
+            GemmVariant::Packed(Packed {
+                grid, is_staged, ..
             }) => [
-                self.rows * if is_staged { 1 } else { team.across },
-                self.columns * team.down,
+                self.rows * if is_staged { 1 } else { grid.across },
+                self.columns * grid.down,
             ],
             _ => [self.rows, self.columns],
         }
     }
 
-    pub fn tiles(&self, problem: &Problem) -> usize {
+    pub fn tiles(&self, problem: &GemmProblem) -> usize {
         let tiles = problem.rows.div_ceil(self.rows) * problem.columns.div_ceil(self.columns);
         tiles.saturating_mul(problem.batches)
     }
 
     /// What the partial sums of splits take.
-    fn scratch_bytes(&self, problem: &Problem) -> usize {
-        let parts = usize::from(self.splits > 1) * self.splits * self.tiles(problem);
+    fn scratch_bytes(&self, problem: &GemmProblem) -> usize {
+        let parts = usize::from(self.split_k > 1) * self.split_k * self.tiles(problem);
         parts * self.rows * self.columns * size_of::<f32>()
     }
 
-    pub fn steps(&self, problem: &Problem) -> usize {
-        problem.depth.div_ceil(self.depth * self.splits)
+    pub fn steps(&self, problem: &GemmProblem) -> usize {
+        problem.depth.div_ceil(self.depth * self.split_k)
     }
 
     /// What a thread needs for its sums, and for operands that it holds or has asked for.
-    pub fn registers(&self, problem: &Problem) -> usize {
+    pub fn registers(&self, problem: &GemmProblem) -> usize {
         let [left, right] = self.loaded_lines();
-        let halves = match self.inner {
-            Inner::Threads { .. } => 2 * (left + right),
-            Inner::Packed(packed) if packed.is_ahead && self.steps(problem) > 1 => {
+        let halves = match self.variant {
+            GemmVariant::Simt { .. } => 2 * (left + right),
+            GemmVariant::Packed(packed) if packed.prefetches && self.steps(problem) > 1 => {
                 2 * (left + right) - usize::from(packed.is_staged) * left
             }
             _ => left + right,
@@ -389,19 +389,19 @@ impl Tiling {
         (self.sums() + halves * self.depth / 2).div_ceil(self.threads)
     }
 
-    fn has_registers(&self, problem: &Problem) -> bool {
+    fn has_registers(&self, problem: &GemmProblem) -> bool {
         // Workgroups take registers in steps of four subgroups of 32.
         let available = (UNIT_REGISTERS / self.threads.next_multiple_of(128)).min(THREAD_REGISTERS);
         self.registers(problem) + BASE_REGISTERS <= available
     }
 
-    pub fn shared_bytes(&self, problem: &Problem) -> usize {
-        let vectors = match self.inner {
-            Inner::Threads { slices, .. } => {
+    pub fn shared_bytes(&self, problem: &GemmProblem) -> usize {
+        let vectors = match self.variant {
+            GemmVariant::Simt { k_slices, .. } => {
                 let operands = (self.rows + self.columns) * (self.depth / 4 + 1);
-                operands.max(usize::from(slices > 1) * self.sums() / 4)
+                operands.max(usize::from(k_slices > 1) * self.sums() / 4)
             }
-            Inner::Subgroups(subgroups) => {
+            GemmVariant::Coopmat(subgroups) => {
                 let padded = |lines: usize, length: usize| lines * (length / 8 + 1);
                 let right = match problem.right_along_depth {
                     true => padded(self.columns, self.depth),
@@ -409,45 +409,48 @@ impl Tiling {
                 };
                 let operands = subgroups.stages * (padded(self.rows, self.depth) + right);
                 let fragment_rows = problem.fragment.map_or(0, |shape| shape.rows as usize);
-                let band_rows = subgroups.team.down * subgroups.band_fragments * fragment_rows;
-                operands.max(subgroups.team.slices * band_rows * (self.columns / 4 + 1))
+                let band_rows = subgroups.grid.down * subgroups.band_fragments * fragment_rows;
+                operands.max(subgroups.grid.k_slices * band_rows * (self.columns / 4 + 1))
             }
-            Inner::Packed(Packed {
-                team, is_staged, ..
+            GemmVariant::Packed(Packed {
+                grid, is_staged, ..
             }) => {
                 let stages = usize::from(is_staged) * 2 * self.rows * (self.depth / 8 + 1);
-                stages.max(usize::from(team.slices > 1) * self.sums() / 4)
+                stages.max(usize::from(grid.k_slices > 1) * self.sums() / 4)
             }
         };
         vectors * VECTOR_BYTES
     }
 }
 
-impl fmt::Display for Tiling {
+impl fmt::Display for GemmTiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.inner {
-            Inner::Threads { .. } => "",
-            Inner::Subgroups(_) => "cooperative ",
-            Inner::Packed(packed) if packed.is_staged => "packed and staged ",
-            Inner::Packed(_) => "packed ",
+        let kind = match self.variant {
+            GemmVariant::Simt { .. } => "",
+            GemmVariant::Coopmat(_) => "cooperative ",
+            GemmVariant::Packed(packed) if packed.is_staged => "packed and staged ",
+            GemmVariant::Packed(_) => "packed ",
         };
         let (rows, columns, depth) = (self.rows, self.columns, self.depth);
         write!(formatter, "{kind}{rows}x{columns}x{depth} tiles, ")?;
-        match self.team() {
-            Some(Team {
+        match self.grid() {
+            Some(SubgroupGrid {
                 down,
                 across,
-                slices,
+                k_slices,
             }) => {
-                write!(formatter, "{down}x{across}x{slices} subgroups")?;
+                write!(formatter, "{down}x{across}x{k_slices} subgroups")?;
             }
             None => write!(formatter, "{} threads", self.threads)?,
         }
-        if let Inner::Packed(Packed { is_ahead: true, .. }) = self.inner {
+        if let GemmVariant::Packed(Packed {
+            prefetches: true, ..
+        }) = self.variant
+        {
             write!(formatter, ", ahead")?;
         }
-        if self.splits > 1 {
-            write!(formatter, ", {} splits", self.splits)?;
+        if self.split_k > 1 {
+            write!(formatter, ", {} splits", self.split_k)?;
         }
         Ok(())
     }

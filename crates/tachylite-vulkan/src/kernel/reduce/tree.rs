@@ -7,7 +7,7 @@
 use tachylite_ir::{Constant, Dim, Result};
 
 use crate::kernel::cooperative_group::{self, ACCUMULATOR_BITS, Monoid};
-use crate::kernel::{DEFAULT_THREADS, Job, floor_power_of_two};
+use crate::kernel::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
 use crate::link::{Emitter, Id, Index, Linked, Template, share_scratch};
 
 /// The items that a workgroup takes side by side if they are neighbours in memory: few while there
@@ -29,8 +29,8 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    pub fn of(lanes: usize) -> Self {
-        if lanes == 1 {
+    pub fn of(width: usize) -> Self {
+        if width == 1 {
             Self::Element
         } else {
             Self::Vector
@@ -56,7 +56,7 @@ impl Step {
 }
 
 /// A fold of `steps` terms into each of `items` accumulators.
-pub(crate) struct Folding<'a> {
+pub(crate) struct TreeReduce<'a> {
     pub monoid: &'a dyn Monoid,
     pub items: Dim,
     pub steps: Dim,
@@ -75,22 +75,22 @@ pub(crate) trait Terms:
 
 impl<F: for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>> Terms for F {}
 
-impl<'a> Folding<'a> {
+impl<'a> TreeReduce<'a> {
     /// The passes of the fold. `store(emitter, item, words)` gets each finished accumulator.
     pub fn link(
         &self,
-        job: Job,
+        context: KernelContext,
         terms: impl Terms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Vec<Linked>> {
-        let parts = self.parts(job);
+        let parts = self.parts(context);
         if parts == 1 {
-            return Ok(vec![self.pass(job, None, terms, store)?]);
+            return Ok(vec![self.pass(context, None, terms, store)?]);
         }
         let passes = vec![
-            self.total_parts(job, parts, terms)?,
-            Folding::of_totals(job, self.monoid, self.items.clone(), parts).pass(
-                job,
+            self.total_parts(context, parts, terms)?,
+            TreeReduce::of_totals(context, self.monoid, self.items.clone(), parts).pass(
+                context,
                 None,
                 |emitter, item, part| self.load_total(emitter, item, part),
                 store,
@@ -100,11 +100,16 @@ impl<'a> Folding<'a> {
     }
 
     /// The fold that combines the totals of so many parts.
-    pub fn of_totals(job: Job, monoid: &'a dyn Monoid, items: Dim, parts: usize) -> Self {
+    pub fn of_totals(
+        context: KernelContext,
+        monoid: &'a dyn Monoid,
+        items: Dim,
+        parts: usize,
+    ) -> Self {
         Self {
             monoid,
             // Few items must each have a workgroup, for there to be enough threads.
-            adjacent_steps: job.estimate(&items) <= parts,
+            adjacent_steps: context.estimate(&items) <= parts,
             items,
             steps: parts.into(),
             step: Step::Element,
@@ -113,13 +118,13 @@ impl<'a> Folding<'a> {
     }
 
     /// How many parts to cut the steps of each item into.
-    pub fn parts(&self, job: Job) -> usize {
-        let items = job.estimate(&self.items);
+    pub fn parts(&self, context: KernelContext) -> usize {
+        let items = context.estimate(&self.items);
         // The parts of an item lie side by side too.
-        let (_, team) = self.teams(job, SIDE_BY_SIDE[1]);
-        let steps = job.estimate(&self.steps) / team;
-        let to_fill =
-            (self.filling_threads(job) / (items * team)).min(steps / self.step.per_member());
+        let (_, group_size) = self.group_sizes(context, SIDE_BY_SIDE[1]);
+        let steps = context.estimate(&self.steps) / group_size;
+        let to_fill = (self.filling_threads(context) / (items * group_size))
+            .min(steps / self.step.per_member());
         let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
         worthwhile.max(steps.div_ceil(MOST_STEPS)).max(1)
     }
@@ -134,15 +139,20 @@ impl<'a> Folding<'a> {
     }
 
     /// The pass that leaves the total of each part in scratch memory.
-    pub fn total_parts(&self, job: Job, parts: usize, terms: impl Terms) -> Result<Linked> {
+    pub fn total_parts(
+        &self,
+        context: KernelContext,
+        parts: usize,
+        terms: impl Terms,
+    ) -> Result<Linked> {
         let (length, words) = (self.part_length(parts), self.monoid.words());
-        let of_parts = Folding {
+        let of_parts = TreeReduce {
             items: &self.items * parts,
             steps: length.clone(),
             ..*self
         };
         of_parts.pass(
-            job,
+            context,
             Some((self, parts)),
             |emitter, item, step| {
                 let part = item / &self.items;
@@ -156,7 +166,7 @@ impl<'a> Folding<'a> {
         )
     }
 
-    /// The steps of one item of [`Folding::total_parts`]. Adjacent steps are cut into runs. Others
+    /// The steps of one item of [`TreeReduce::total_parts`]. Adjacent steps are cut into runs. Others
     /// are dealt out in turn, so that neighbouring parts read neighbouring memory.
     fn steps_of_part<'e>(
         &self,
@@ -172,7 +182,7 @@ impl<'a> Folding<'a> {
         }
     }
 
-    /// What [`Folding::total_parts`] left for one part of an item.
+    /// What [`TreeReduce::total_parts`] left for one part of an item.
     pub fn load_total<'e>(
         &self,
         emitter: &'e Emitter<'e>,
@@ -187,14 +197,16 @@ impl<'a> Folding<'a> {
     /// number.
     pub fn pass(
         &self,
-        job: Job,
-        whole: Option<(&Folding, usize)>,
+        context: KernelContext,
+        whole: Option<(&TreeReduce, usize)>,
         terms: impl Terms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Linked> {
         let monoid = self.monoid;
-        let emitter = job.emitter(Template::reduce()).with_weights(self.weights);
-        cooperative_group::fill(&emitter, job.hardware, monoid);
+        let emitter = context
+            .emitter(Template::reduce())
+            .with_weights(self.weights);
+        cooperative_group::fill(&emitter, context.hardware, monoid);
         emitter.size_hook("hook_items", &self.items);
         emitter.hook("hook_steps", |_, [item]| {
             vec![match whole {
@@ -213,37 +225,41 @@ impl<'a> Folding<'a> {
             Vec::new()
         });
 
-        let (threads, team) = self.teams(job, job.estimate(&self.items));
-        emitter.specialize("TEAM", team);
+        let (threads, group_size) = self.group_sizes(context, context.estimate(&self.items));
+        emitter.specialize("TEAM", group_size);
         emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
         // Rounds of equal length leave the fewest steps to be taken one by one.
-        let steps = (job.estimate(&self.steps) / team).max(1);
+        let steps = (context.estimate(&self.steps) / group_size).max(1);
         emitter.specialize("UNROLL", steps / steps.div_ceil(self.step.max_unroll()));
-        let algorithm = format!("{} words, teams of {team}", monoid.words());
-        emitter.finish(algorithm, threads, self.items.div_ceil(threads / team))
+        let algorithm = format!("{} words, teams of {group_size}", monoid.words());
+        emitter.finish(
+            algorithm,
+            threads,
+            self.items.div_ceil(threads / group_size),
+        )
     }
 
     /// The steps for each thread, if the device were just full.
-    fn work(&self, job: Job) -> usize {
-        let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
-        items.saturating_mul(steps) / job.saturating_threads()
+    fn work(&self, context: KernelContext) -> usize {
+        let (items, steps) = (context.estimate(&self.items), context.estimate(&self.steps));
+        items.saturating_mul(steps) / context.saturating_threads()
     }
 
     /// It takes more threads to keep memory busy with single elements.
-    fn filling_threads(&self, job: Job) -> usize {
-        let is_starved = matches!(self.step, Step::Element) && self.work(job) > STEPS_PER_PASS;
-        job.saturating_threads() * if is_starved { 4 } else { 1 }
+    fn filling_threads(&self, context: KernelContext) -> usize {
+        let is_starved = matches!(self.step, Step::Element) && self.work(context) > STEPS_PER_PASS;
+        context.saturating_threads() * if is_starved { 4 } else { 1 }
     }
 
     /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
     /// memory until their loads coalesce. So many items are `neighbours` in memory, if steps are not.
-    fn teams(&self, job: Job, neighbours: usize) -> (usize, usize) {
-        let (items, steps) = (job.estimate(&self.items), job.estimate(&self.steps));
-        let mut wanted = self.filling_threads(job) / items;
+    fn group_sizes(&self, context: KernelContext, neighbours: usize) -> (usize, usize) {
+        let (items, steps) = (context.estimate(&self.items), context.estimate(&self.steps));
+        let mut wanted = self.filling_threads(context) / items;
         if self.adjacent_steps {
-            wanted = wanted.max(job.hardware.subgroup_size as usize);
+            wanted = wanted.max(context.hardware.subgroup_size as usize);
         }
-        let team = floor_power_of_two(wanted.min(match self.step {
+        let group_size = floor_power_of_two(wanted.min(match self.step {
             // A second round of blocks takes longer than an idle member does.
             Step::Block => steps.next_power_of_two(),
             _ => steps / self.step.per_member(),
@@ -251,16 +267,16 @@ impl<'a> Folding<'a> {
         let [fewest, most] = SIDE_BY_SIDE;
         let side_by_side = match self.adjacent_steps {
             true => 1,
-            false => floor_power_of_two(self.work(job).min(neighbours).clamp(fewest, most)),
+            false => floor_power_of_two(self.work(context).min(neighbours).clamp(fewest, most)),
         };
-        let most_threads = (job.hardware.workgroup_threads as usize)
-            .min(job.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
+        let most_threads = (context.hardware.workgroup_threads as usize)
+            .min(context.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
         // Small workgroups of short folds would end faster than a device can start them.
-        let is_crowded = items.saturating_mul(team) >= 4 * job.saturating_threads();
+        let is_crowded = items.saturating_mul(group_size) >= 4 * context.saturating_threads();
         let fewest_threads = if is_crowded { 4 } else { 1 } * DEFAULT_THREADS;
-        let threads = (team * side_by_side)
+        let threads = (group_size * side_by_side)
             .max(fewest_threads)
             .min(floor_power_of_two(most_threads));
-        (threads, team.min(threads / side_by_side))
+        (threads, group_size.min(threads / side_by_side))
     }
 }

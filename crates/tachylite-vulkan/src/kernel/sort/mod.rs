@@ -9,7 +9,7 @@ mod top_k;
 use tachylite_ir::{DType, Dim, Reduction, Result, Scalar, ScalarOp};
 
 use super::cooperative_group::Arithmetic;
-use super::{DEFAULT_THREADS, Job, floor_power_of_two};
+use super::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
 use crate::link::{Emitter, Id, Index, Linked, Point, Template};
 pub(super) use top_k::{suppress, top_k};
 
@@ -82,10 +82,10 @@ impl Sort {
     /// first. The point may have a guard.
     pub fn link(
         &self,
-        job: Job,
+        context: KernelContext,
         key: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>) -> Vec<Id>,
     ) -> Result<(Vec<Linked>, Sorted)> {
-        let length = job.estimate(&self.length);
+        let length = context.estimate(&self.length);
         let tile = length.next_power_of_two().clamp(2, LARGEST_TILE);
         let spans = std::iter::successors(Some(tile), |span| Some(span * RUNS_PER_GROUP));
         let spans = spans.take_while(|&span| span == tile || span < length);
@@ -106,9 +106,9 @@ impl Sort {
             runs.offset = half.clone();
         }
 
-        let mut passes = vec![self.sort_tiles(job, tile, &stages[0], key)?];
+        let mut passes = vec![self.sort_tiles(context, tile, &stages[0], key)?];
         for [from, to] in stages.array_windows() {
-            passes.push(self.merge(job, from, to)?);
+            passes.push(self.merge(context, from, to)?);
         }
         let sorted = Sorted {
             scratch_words: half * stages.len().min(2),
@@ -129,15 +129,16 @@ impl Sort {
 
     fn sort_tiles(
         &self,
-        job: Job,
+        context: KernelContext,
         tile: usize,
         runs: &Runs,
         key: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>) -> Vec<Id>,
     ) -> Result<Linked> {
-        let threads = (tile / 2).clamp(DEFAULT_THREADS, job.hardware.workgroup_threads as usize);
+        let threads =
+            (tile / 2).clamp(DEFAULT_THREADS, context.hardware.workgroup_threads as usize);
         let threads = floor_power_of_two(threads);
         let entries = tile.max(2 * threads);
-        let emitter = job.emitter(Template::sort_bitonic());
+        let emitter = context.emitter(Template::sort_bitonic());
         emitter.specialize("TILE", tile);
         emitter.specialize("ENTRIES", entries);
         emitter.specialize("ENTRY_WORDS", runs.entry_words);
@@ -174,12 +175,12 @@ impl Sort {
         ([row, run, place], point)
     }
 
-    fn merge(&self, job: Job, from: &Runs, to: &Runs) -> Result<Linked> {
+    fn merge(&self, context: KernelContext, from: &Runs, to: &Runs) -> Result<Linked> {
         let per_group = match to.per_row == 1 {
             true => from.per_row.clone(),
             false => RUNS_PER_GROUP.into(),
         };
-        let emitter = job.emitter(Template::sort_merge());
+        let emitter = context.emitter(Template::sort_merge());
         emitter.size_hook("hook_rows", &self.rows);
         emitter.size_hook("hook_runs_per_row", &from.per_row);
         emitter.size_hook("hook_runs_per_group", &per_group);

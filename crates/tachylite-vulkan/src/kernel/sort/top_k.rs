@@ -4,8 +4,10 @@ use tachylite_ir::{DType, Dim, Expr, Operand, Result, Scalar, ScalarOp};
 
 use super::{Sort, Sorted, key_of, key_words};
 use crate::kernel::cooperative_group::{self, Arithmetic, Monoid};
-use crate::kernel::reduce::{Folding, Step};
-use crate::kernel::{DEFAULT_THREADS, Job, elementwise, groups, is_adjacent_along, regroup};
+use crate::kernel::reduce::{Step, TreeReduce};
+use crate::kernel::{
+    DEFAULT_THREADS, KernelContext, elementwise, groups, is_adjacent_along, regroup,
+};
 use crate::link::{Argument, Emitter, Epilogue, Id, Linked, Point, Template, share_scratch};
 
 /// An operand as rows along its last axis, to be put in order.
@@ -34,14 +36,14 @@ impl Rows {
         key_of(emitter, self.dtype, value, !self.largest_first)
     }
 
-    fn sort(&self, job: Job, wanted: &Dim) -> Result<(Vec<Linked>, Sorted)> {
+    fn sort(&self, context: KernelContext, wanted: &Dim) -> Result<(Vec<Linked>, Sorted)> {
         let sort = Sort {
             rows: self.count.clone(),
             length: self.length.clone(),
             wanted: wanted.clone(),
             key_words: key_words(self.dtype),
         };
-        sort.link(job, |emitter, point| self.key(emitter, point))
+        sort.link(context, |emitter, point| self.key(emitter, point))
     }
 }
 
@@ -80,15 +82,15 @@ impl Monoid for Earliest {
     }
 }
 
-pub(crate) fn top_k(job: Job, largest: bool) -> Result<Vec<Linked>> {
-    let rows = Rows::new(&job.fused.operands[0], largest);
-    let wanted = &job.fused.shape[job.fused.shape.len() - 1];
+pub(crate) fn top_k(context: KernelContext, largest: bool) -> Result<Vec<Linked>> {
+    let rows = Rows::new(&context.fused.operands[0], largest);
+    let wanted = &context.fused.shape[context.fused.shape.len() - 1];
     if *wanted == 1 {
-        return best_of_each(job, &rows);
+        return best_of_each(context, &rows);
     }
-    let (mut passes, sorted) = rows.sort(job, wanted)?;
+    let (mut passes, sorted) = rows.sort(context, wanted)?;
     passes.push(elementwise::link(
-        job,
+        context,
         &[rows.count, wanted.clone()],
         &[&Dim::ONE],
         |emitter, point| {
@@ -100,9 +102,9 @@ pub(crate) fn top_k(job: Job, largest: bool) -> Result<Vec<Linked>> {
 }
 
 /// Arg-max and arg-min, which are folds.
-fn best_of_each(job: Job, rows: &Rows) -> Result<Vec<Linked>> {
+fn best_of_each(context: KernelContext, rows: &Rows) -> Result<Vec<Linked>> {
     let position_word = key_words(rows.dtype);
-    let folding = Folding {
+    let tree = TreeReduce {
         monoid: &Earliest {
             words: position_word + 1,
         },
@@ -112,8 +114,8 @@ fn best_of_each(job: Job, rows: &Rows) -> Result<Vec<Linked>> {
         step: Step::Element,
         weights: &[],
     };
-    folding.link(
-        job,
+    tree.link(
+        context,
         |emitter, row, position| {
             [
                 rows.key(emitter, &Point::new([row, position], 1)),
@@ -124,7 +126,7 @@ fn best_of_each(job: Job, rows: &Rows) -> Result<Vec<Linked>> {
         |emitter, row, words| {
             let position = emitter.cast(words[position_word], DType::U32, DType::I64);
             emitter.write(
-                &Epilogue::flat(job.fused),
+                &Epilogue::flat(context.fused),
                 &Point::new([row], 1),
                 &[position],
             );
@@ -133,16 +135,16 @@ fn best_of_each(job: Job, rows: &Rows) -> Result<Vec<Linked>> {
 }
 
 /// Non-max suppression.
-pub(crate) fn suppress(job: Job) -> Result<Vec<Linked>> {
-    let operands = &job.fused.operands;
+pub(crate) fn suppress(context: KernelContext) -> Result<Vec<Linked>> {
+    let operands = &context.fused.operands;
     let (boxes, scores) = (&operands[0], Rows::new(&operands[1], true));
-    let (classes, count) = (&job.fused.shape[1], &scores.length);
-    let (mut passes, sorted) = scores.sort(job, count)?;
-    let epilogue = Epilogue::new(job.fused, &groups([0..2, 2..3]));
+    let (classes, count) = (&context.fused.shape[1], &scores.length);
+    let (mut passes, sorted) = scores.sort(context, count)?;
+    let epilogue = Epilogue::new(context.fused, &groups([0..2, 2..3]));
 
-    let emitter = job.emitter(Template::nms());
+    let emitter = context.emitter(Template::nms());
     let setting = |position: usize| emitter.read(&operands[position].expr, &Point::new([], 1));
-    cooperative_group::fill(&emitter, job.hardware, &Arithmetic::WORD_SUM);
+    cooperative_group::fill(&emitter, context.hardware, &Arithmetic::WORD_SUM);
     emitter.address_hook("hook_scratch", Some(Argument::Scratch));
     emitter.hook("hook_kept_list", |_, [row]| {
         vec![(row * count + &sorted.scratch_words).id()]

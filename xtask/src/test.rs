@@ -87,7 +87,7 @@ pub fn large(workspace: &Workspace) -> Result<()> {
 
 /// The long form of the test of memory, on whichever Vulkan driver the environment has.
 pub fn soak(workspace: &Workspace) -> Result<()> {
-    let test = "--test abuse -- --ignored --nocapture flat_for_long";
+    let test = "--test stress -- --ignored --nocapture flat_for_long";
     workspace.cargo(CARGO_TEST).args(test.split(' ')).run()
 }
 

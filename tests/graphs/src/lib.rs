@@ -8,9 +8,9 @@
 #![forbid(unsafe_code)]
 
 mod accuracy;
-pub mod damage;
-mod draft;
+mod builder;
 mod idioms;
+pub mod mutation;
 mod operators;
 
 use std::fmt;
@@ -20,7 +20,7 @@ use fastrand::Rng;
 use tachylite_ir::{DType, Module, Scalar, Sizes, Tensor, ValueId};
 use tachylite_passes::eliminate_dead_code;
 
-use draft::{Draft, LARGEST_SYMBOL, SYMBOLS};
+use builder::{Builder, LARGEST_SYMBOL, SYMBOLS};
 
 /// The seeds to test: `0..quick`, unless `TACHYLITE_SEEDS` gives a count or a range `FIRST..END`.
 pub fn seeds(quick: u64) -> Range<u64> {
@@ -70,16 +70,16 @@ pub struct Case {
 impl RandomGraph {
     /// The program with this seed. Every instruction comes from a node with a name of its own.
     pub fn new(seed: u64) -> Self {
-        let mut draft = Draft::new(seed);
-        for _ in 0..draft.random.usize(2..14) {
-            let steps = match draft.chance(0.3) {
+        let mut builder = Builder::new(seed);
+        for _ in 0..builder.random.usize(2..14) {
+            let steps = match builder.chance(0.3) {
                 true => idioms::ALL,
                 false => operators::ALL,
             };
             // A step that does not suit the values so far gives up.
-            draft.choose(steps)(&mut draft);
+            builder.choose(steps)(&mut builder);
         }
-        let (module, tolerances) = draft.finish();
+        let (module, tolerances) = builder.finish();
         Self {
             seed,
             module,

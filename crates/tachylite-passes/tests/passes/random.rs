@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::panic::catch_unwind;
 
-use tachylite_graphs::damage::{HUGE, damaged};
+use tachylite_graphs::mutation::{HUGE, mutate};
 use tachylite_graphs::{RandomGraph, seeds};
 use tachylite_ir::{DType, Error, Expr, Layout, Module, Op, Sizes};
 use tachylite_passes::{
@@ -147,7 +147,7 @@ fn random_programs_print_and_parse_back() {
 #[test]
 fn huge_numbers_overflow_no_pass() {
     let is_lowered = |&seed: &u64| {
-        let text = damaged(&RandomGraph::new(seed / 8).to_string(), seed, HUGE);
+        let text = mutate(&RandomGraph::new(seed / 8).to_string(), seed, HUGE);
         let lower =
             || Pipeline::default().lower(&optimize(&text.parse()?)?, &Abilities::random(seed));
         let outcome = catch_unwind(lower).unwrap_or_else(|_| panic!("seed {seed}:\n{text}"));

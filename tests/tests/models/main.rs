@@ -1,5 +1,7 @@
 //! Whole models against onnxruntime's outputs, each at two shapes.
 
+mod decoders;
+
 use anyhow::Result;
 use tachylite::{Precision, Session, Target, Tensor};
 use tachylite_tests::models::{Exported, Mark};

@@ -3,7 +3,7 @@
 use tachylite::Tensor;
 use tachylite_tests::onnx_file::{Message, node, open_model};
 
-use crate::{assert_gives, assert_model_gives, tensor};
+use super::{assert_gives, assert_model_gives, tensor};
 
 fn sizes(name: &str, values: &[i64]) -> Message {
     node("Constant", "", name).ints("value_ints", values)

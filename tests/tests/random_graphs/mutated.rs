@@ -6,7 +6,7 @@ use std::panic::catch_unwind;
 
 use fastrand::Rng;
 use tachylite::{DType, ErrorKind, Extent, Port, Result, Session, Target, Tensor};
-use tachylite_graphs::damage::{HUGE, SMALL, damaged};
+use tachylite_graphs::mutation::{HUGE, SMALL, mutate};
 use tachylite_tests::{RandomGraph, compile, only, oracle, run, seeds, small_numbers, values};
 
 /// Inputs that fit the ports, unless they would be large.
@@ -31,7 +31,7 @@ fn inputs_for(session: &Session, seed: u64) -> Option<Vec<Tensor>> {
 /// Tries each damaged program, and counts those that were accepted. An error must blame the text.
 fn survivors(quick: u64, numbers: &[&str], attempt: fn(&str, u64) -> Result<bool>) -> usize {
     let survives = |&seed: &u64| {
-        let text = damaged(&RandomGraph::new(seed / 8).to_string(), seed, numbers);
+        let text = mutate(&RandomGraph::new(seed / 8).to_string(), seed, numbers);
         match catch_unwind(|| attempt(&text, seed)) {
             Ok(Ok(has_run)) => has_run,
             Ok(Err(error)) if error.kind() != ErrorKind::Internal => false,

@@ -21,7 +21,7 @@ pub const HUGE: &[&str] = &[
 
 /// The text of a program without its origins and stated types, which would refuse most changes,
 /// and with a few words changed: into one of `numbers`, or into another word of the same kind.
-pub fn damaged(text: &str, seed: u64, numbers: &[&str]) -> String {
+pub fn mutate(text: &str, seed: u64, numbers: &[&str]) -> String {
     let mut random = Rng::with_seed(seed);
     let mut words = Vec::new();
     // The elements of literals would take most of the changes.

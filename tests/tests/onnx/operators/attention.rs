@@ -4,7 +4,7 @@ use tachylite::Session;
 use tachylite_tests::onnx_file::{node, open_model};
 use tachylite_tests::{only, run, targets};
 
-use crate::tensor;
+use super::tensor;
 
 /// With every key 0, the result is the mean of the values that are seen.
 #[test]

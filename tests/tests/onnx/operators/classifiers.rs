@@ -2,7 +2,7 @@
 
 use tachylite_tests::onnx_file::node;
 
-use crate::{assert_gives, tensor};
+use super::{assert_gives, tensor};
 
 #[test]
 fn a_score_that_softmax_zero_rules_out_does_not_win() {

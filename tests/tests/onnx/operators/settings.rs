@@ -4,7 +4,7 @@ use tachylite::{ErrorKind, Model, Session, Target, Tensor, onnx};
 use tachylite_tests::onnx_file::{FLOAT, Message, graph, model, node, open_model};
 use tachylite_tests::{only, prepared, run};
 
-use crate::{assert_model_gives, tensor};
+use super::{assert_model_gives, tensor};
 
 fn refusal_to_load(node: Message) -> Option<String> {
     let graph = graph([node], "y").input("x", FLOAT, &[]);

@@ -4,7 +4,7 @@ use tachylite::{Element, Session, Tensor};
 use tachylite_tests::onnx_file::{node, open_model};
 use tachylite_tests::{only, run, targets};
 
-use crate::{assert_gives, halves, tensor};
+use super::{assert_gives, halves, tensor};
 
 #[track_caller]
 fn assert_means<T: Element + Into<i128> + TryFrom<i128>>(rows: &[[T; 3]]) {

@@ -4,7 +4,7 @@
 //! injects or measures.
 
 mod cancellation;
-mod device;
+mod fault_injection;
 mod memory;
 
 use tachylite::{Options, Result, Session, Tensor};

@@ -2,6 +2,8 @@
 //!
 //! `TACHYLITE_SEEDS=5000` or `TACHYLITE_SEEDS=100..200` runs other seeds than the quick few.
 
+mod mutated;
+
 use tachylite::{InstructionSet, Options, Target};
 use tachylite_tests::{RandomGraph, compile, gpu, only, oracle, run, seeds};
 

@@ -16,9 +16,9 @@ pub const LARGEST_SYMBOL: i64 = 9;
 const MAX_ELEMENTS: i64 = 40_000;
 
 /// Adds a few instructions and gives their result, or gives up.
-pub type Step = fn(&mut Draft) -> Option<ValueId>;
+pub type Step = fn(&mut Builder) -> Option<ValueId>;
 
-pub struct Draft {
+pub struct Builder {
     pub random: Rng,
     module: Module,
     accuracies: Vec<Accuracy>,
@@ -39,11 +39,11 @@ pub fn most(dim: &Dim) -> i64 {
     (dim.evaluate(&Sizes(vec![LARGEST_SYMBOL; SYMBOLS]))).unwrap_or(0)
 }
 
-impl Draft {
+impl Builder {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let symbols = (0..random.u32(0..=SYMBOLS as u32)).map(|number| Symbol(number).into());
-        let mut draft = Self {
+        let mut builder = Self {
             symbols: symbols.collect(),
             float: match random.u32(0..20) {
                 0..3 => DType::F16,
@@ -56,15 +56,15 @@ impl Draft {
             pool: Vec::new(),
         };
         // The first input brings in every symbol. It is drawn again if it is too large.
-        while draft.module.is_empty() {
-            let mut shape = draft.symbols.clone();
-            for _ in 0..draft.random.usize(1..3) {
-                shape.push(draft.constant_size().into());
+        while builder.module.is_empty() {
+            let mut shape = builder.symbols.clone();
+            for _ in 0..builder.random.usize(1..3) {
+                shape.push(builder.constant_size().into());
             }
-            draft.random.shuffle(&mut shape);
-            draft.parameter(draft.float, Shape(shape));
+            builder.random.shuffle(&mut shape);
+            builder.parameter(builder.float, Shape(shape));
         }
-        draft
+        builder
     }
 
     /// The module, and the tolerance of each value. What nothing uses is an output, as are a few
@@ -247,7 +247,7 @@ impl Draft {
         let tensor = small_numbers(&mut self.random, dtype, &own);
         let literal = self.add(Op::Literal(tensor.into()), &[])?;
         self.vouch_privately(literal, Accuracy::of_input(dtype));
-        self.hidden(|draft| draft.broadcast(literal, shape))
+        self.hidden(|builder| builder.broadcast(literal, shape))
     }
 
     /// Weights or an input.
@@ -263,9 +263,9 @@ impl Draft {
         let (dtype, shape) = (self.dtype(like), self.shape(like));
         let literal = self.add(Op::Literal(Scalar::from_f64(dtype, number).into()), &[])?;
         self.vouch_privately(literal, Accuracy::of_number(number, dtype));
-        self.hidden(|draft| {
-            let ones = draft.reshape(literal, vec![Dim::ONE; shape.len()])?;
-            draft.broadcast(ones, &shape)
+        self.hidden(|builder| {
+            let ones = builder.reshape(literal, vec![Dim::ONE; shape.len()])?;
+            builder.broadcast(ones, &shape)
         })
     }
 
@@ -274,7 +274,7 @@ impl Draft {
         let shape = self.shape(like);
         let own = Shape(vec![Dim::ONE; shape.len()]).with(axis, &shape[axis]);
         let weights = self.weights(self.dtype(like), &own)?;
-        self.hidden(|draft| draft.broadcast(weights, &shape))
+        self.hidden(|builder| builder.broadcast(weights, &shape))
     }
 
     /// Another value of the same shape: an earlier one, or a new one that may repeat.

@@ -1,0 +1,7 @@
+//! The ONNX importer, on models that the tests write or that the repository holds.
+
+mod cases;
+mod import;
+mod invalid_models;
+mod non_finite;
+mod operators;

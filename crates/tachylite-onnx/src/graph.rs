@@ -7,19 +7,19 @@ use std::sync::Arc;
 
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 
-use crate::program::{Port, Program};
-use crate::{Datum, Files, datum, file, import};
+use crate::model::{Model, Port};
+use crate::{Files, HostValue, file, host_value, import};
 
 /// An ONNX model that has been read and checked. Cheap to clone.
 #[derive(Clone)]
-pub struct Graph(Arc<Program>);
+pub struct Graph(Arc<Model>);
 
 impl Graph {
     /// Loads a model, and then its external data.
     ///
     /// Fails with one error that lists every unsupported operator in the model.
     pub fn load(path: &Path, loader: &mut Loader) -> Result<Self> {
-        file::load(path, loader).map(|program| Self(Arc::new(program)))
+        file::load(path, loader).map(|model| Self(Arc::new(model)))
     }
 
     /// Reads a model that has no external data.
@@ -32,7 +32,7 @@ impl Graph {
 
     /// Reads a model whose files are in memory.
     pub fn from_files(files: Files) -> Result<Self> {
-        file::parse(files).map(|program| Self(Arc::new(program)))
+        file::parse(files).map(|model| Self(Arc::new(model)))
     }
 
     /// The files that it was read from.
@@ -53,12 +53,12 @@ impl Graph {
     /// The same graph, but that the named input has no initializer and comes after the others.
     pub fn without_default(&self, name: &str) -> Option<Self> {
         let position = self.defaults().position(|port| port.name == name)?;
-        let mut program = Program::clone(&self.0);
-        let (port, slot) = program.defaults.remove(position);
-        program.initializers.remove(&slot);
-        program.bodies[program.main.0].inputs.push(slot);
-        program.inputs.push(port);
-        Some(Self(Arc::new(program)))
+        let mut model = Model::clone(&self.0);
+        let (port, slot) = model.defaults.remove(position);
+        model.initializers.remove(&slot);
+        model.bodies[model.main.0].inputs.push(slot);
+        model.inputs.push(port);
+        Some(Self(Arc::new(model)))
     }
 
     /// Whether the source takes a `u32` with no axes after its other arguments: the seed of the
@@ -73,9 +73,9 @@ impl Graph {
         let Some(slot) = self.0.seed else {
             return self.clone();
         };
-        let mut program = Program::clone(&self.0);
-        (program.initializers).insert(slot, Tensor::scalar(seed).into());
-        Self(Arc::new(program))
+        let mut model = Model::clone(&self.0);
+        (model.initializers).insert(slot, Tensor::scalar(seed).into());
+        Self(Arc::new(model))
     }
 
     /// The outputs in order.
@@ -96,13 +96,13 @@ impl Graph {
     }
 
     /// The arguments of the source of a graph that is not plain.
-    pub fn flatten(&self, inputs: &[Datum]) -> Result<Vec<Tensor>> {
-        datum::flatten(self.inputs(), inputs)
+    pub fn flatten(&self, inputs: &[HostValue]) -> Result<Vec<Tensor>> {
+        host_value::flatten(self.inputs(), inputs)
     }
 
     /// The outputs of a graph that is not plain, from the results of its last stage.
-    pub fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<Datum>> {
-        datum::unflatten(self.outputs(), results)
+    pub fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<HostValue>> {
+        host_value::unflatten(self.outputs(), results)
     }
 
     /// The graph as a source of modules. Dims whose names are in `pinned` are compiled in.

@@ -36,7 +36,7 @@ pub fn read_value(path: impl AsRef<Path>, port: &Port) -> Result<Value> {
         true => Some(Container::Optional),
         false => port.is_sequence().then_some(Container::Sequence),
     };
-    tachylite_onnx::read_datum(path.as_ref(), container).map(Value::from_datum)
+    tachylite_onnx::read_value(path.as_ref(), container).map(Value::from_onnx)
 }
 
 /// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`. A failure leaves an earlier file whole.
@@ -47,7 +47,7 @@ pub fn write_value(path: impl AsRef<Path>, name: &str, value: &Value) -> Result<
 /// The contents of the file that [`write_value`] writes.
 #[doc(hidden)]
 pub fn encode_value(name: &str, value: &Value) -> Result<Vec<u8>> {
-    Ok(tachylite_onnx::encode_datum(name, &value.to_datum()?))
+    Ok(tachylite_onnx::encode_value(name, &value.to_onnx()?))
 }
 
 /// The name of every supported operator, after its domain unless that is the default one.

@@ -8,7 +8,7 @@ use tachylite_ir::{Error, ErrorKind, Loader, Result, Tensor, error};
 
 use super::storage::Storage;
 use super::{decode, in_file, proto, tensor};
-use crate::{Container, Datum};
+use crate::{Container, HostValue};
 
 fn as_input(error: Error) -> Error {
     match error.kind() {
@@ -33,27 +33,31 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
 }
 
 /// Reads a `.pb` file that holds a container, or else a tensor. The file cannot tell which.
-pub fn read_datum(path: &Path, container: Option<Container>) -> Result<Datum> {
-    read(path, |bytes, storage| datum(bytes, container, storage))
+pub fn read_value(path: &Path, container: Option<Container>) -> Result<HostValue> {
+    read(path, |bytes, storage| value(bytes, container, storage))
 }
 
-/// As [`read_datum`], from the contents of a file that has no external data.
-pub fn decode_datum(bytes: Vec<u8>, container: Option<Container>) -> Result<Datum> {
-    datum(bytes.into(), container, &mut Storage::default()).map_err(as_input)
+/// As [`read_value`], from the contents of a file that has no external data.
+pub fn decode_value(bytes: Vec<u8>, container: Option<Container>) -> Result<HostValue> {
+    value(bytes.into(), container, &mut Storage::default()).map_err(as_input)
 }
 
-fn datum(bytes: Bytes, container: Option<Container>, storage: &mut Storage) -> Result<Datum> {
+fn value(bytes: Bytes, container: Option<Container>, storage: &mut Storage) -> Result<HostValue> {
     match container {
-        None => tensor::owned(&decode(bytes, "tensor")?, storage).map(Datum::Tensor),
+        None => tensor::owned(&decode(bytes, "tensor")?, storage).map(HostValue::Tensor),
         Some(kind) if bytes.is_empty() => contents(&proto::Container::default(), kind, storage),
         Some(kind) => contents(&decode(bytes, "sequence or optional")?, kind, storage),
     }
 }
 
-fn contents(message: &proto::Container, kind: Container, storage: &mut Storage) -> Result<Datum> {
+fn contents(
+    message: &proto::Container,
+    kind: Container,
+    storage: &mut Storage,
+) -> Result<HostValue> {
     let mut members = Vec::new();
     for member in &message.tensors {
-        members.push(Datum::Tensor(tensor::owned(member, storage)?));
+        members.push(HostValue::Tensor(tensor::owned(member, storage)?));
     }
     for member in &message.sequences {
         members.push(contents(member, Container::Sequence, storage)?);
@@ -62,8 +66,8 @@ fn contents(message: &proto::Container, kind: Container, storage: &mut Storage) 
         members.push(contents(member, Container::Optional, storage)?);
     }
     Ok(match kind {
-        Container::Sequence => Datum::Sequence(members),
-        Container::Optional => Datum::Optional(members.pop().map(Box::new)),
+        Container::Sequence => HostValue::Sequence(members),
+        Container::Optional => HostValue::Optional(members.pop().map(Box::new)),
     })
 }
 
@@ -73,30 +77,30 @@ pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
 }
 
 /// The contents of a `.pb` file that holds the value.
-pub fn encode_datum(name: &str, datum: &Datum) -> Vec<u8> {
-    match datum {
-        Datum::Tensor(tensor) => encode_tensor(name, tensor),
-        Datum::Sequence(members) => holding(name, members).encode_to_vec(),
-        Datum::Optional(member) => holding(name, member.as_deref()).encode_to_vec(),
+pub fn encode_value(name: &str, value: &HostValue) -> Vec<u8> {
+    match value {
+        HostValue::Tensor(tensor) => encode_tensor(name, tensor),
+        HostValue::Sequence(members) => holding(name, members).encode_to_vec(),
+        HostValue::Optional(member) => holding(name, member.as_deref()).encode_to_vec(),
     }
 }
 
-fn holding<'a>(name: &str, members: impl IntoIterator<Item = &'a Datum>) -> proto::Container {
+fn holding<'a>(name: &str, members: impl IntoIterator<Item = &'a HostValue>) -> proto::Container {
     let mut message = proto::Container {
         name: name.to_owned(),
         ..Default::default()
     };
     for member in members {
         message.elem_type = match member {
-            Datum::Tensor(member) => {
+            HostValue::Tensor(member) => {
                 message.tensors.push(tensor::message("", member));
                 proto::Container::TENSOR
             }
-            Datum::Sequence(members) => {
+            HostValue::Sequence(members) => {
                 message.sequences.push(holding("", members));
                 proto::Container::SEQUENCE
             }
-            Datum::Optional(member) => {
+            HostValue::Optional(member) => {
                 message.optionals.push(holding("", member.as_deref()));
                 proto::Container::OPTIONAL
             }

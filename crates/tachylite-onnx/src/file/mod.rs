@@ -16,8 +16,8 @@ use prost::Message;
 use prost::bytes::Bytes;
 use tachylite_ir::{Error, Loader, Result, bail, error, read_start};
 
-use crate::program::Program;
-pub use data::{decode_datum, encode_datum, encode_tensor, read_datum, read_tensor};
+use crate::model::Model;
+pub use data::{decode_value, encode_tensor, encode_value, read_tensor, read_value};
 use foreign::Foreign;
 use storage::Storage;
 pub(crate) use tensor::{element_code, element_type};
@@ -34,13 +34,13 @@ pub struct Files {
     pub is_lenient: bool,
 }
 
-pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Program> {
+pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Model> {
     check_start(path)?;
     let model = loader.load(path)?;
     build(model, Storage::beside(path, loader), false).map_err(in_file(path))
 }
 
-pub(crate) fn parse(files: Files) -> Result<Program> {
+pub(crate) fn parse(files: Files) -> Result<Model> {
     build(
         files.model,
         Storage::holding(files.external),
@@ -48,10 +48,10 @@ pub(crate) fn parse(files: Files) -> Result<Program> {
     )
 }
 
-fn build(model: Bytes, storage: Storage, is_lenient: bool) -> Result<Program> {
-    let mut program = resolve::resolve(&decode_model(model.clone())?, storage, is_lenient)?;
-    program.files.model = model;
-    Ok(program)
+fn build(model: Bytes, storage: Storage, is_lenient: bool) -> Result<Model> {
+    let mut resolved = resolve::resolve(&decode_model(model.clone())?, storage, is_lenient)?;
+    resolved.files.model = model;
+    Ok(resolved)
 }
 
 /// A file of another kind can have many gigabytes, so it is refused by its start if it can be.

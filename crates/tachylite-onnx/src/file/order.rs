@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, HashMap};
 
 use tachylite_ir::{Result, bail};
 
-use crate::program::Step;
+use crate::model::Step;
 
 /// The steps with producers before their users, and otherwise in the file's order.
 pub(super) fn sorted(steps: Vec<Step>) -> Result<Vec<Step>> {

@@ -1,4 +1,4 @@
-//! From decoded messages to a [`Program`]: finds each node's operator and each name's value, and
+//! From decoded messages to a [`Model`]: finds each node's operator and each name's value, and
 //! gives each call of a function its own copy of the body.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -8,8 +8,8 @@ use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
 
 use super::storage::Storage;
 use super::{order, proto, tensor};
+use crate::model::{Attribute, Body, BodyId, Model, Port, Slot, Step};
 use crate::operators::{self, OPSETS};
-use crate::program::{Attribute, Body, BodyId, Port, Program, Slot, Step};
 
 /// How deep subgraphs and function calls may nest. Each level costs stack, here and on import.
 const MAX_NESTING: usize = 48;
@@ -24,7 +24,7 @@ pub(super) fn resolve<'a>(
     model: &'a proto::Model,
     storage: Storage<'a>,
     is_lenient: bool,
-) -> Result<Program> {
+) -> Result<Model> {
     let Some(graph) = &model.graph else {
         bail!(
             InvalidModel,
@@ -70,7 +70,7 @@ pub(super) fn resolve<'a>(
     };
     let main = resolver.graph(graph, &mut frame)?;
     let mut steps = resolver.bodies.iter().flat_map(|body| &body.steps);
-    Ok(Program {
+    Ok(Model {
         seed: (steps.any(operators::lacks_seed)).then(|| resolver.new_slot()),
         inputs,
         defaults: resolver.defaults,

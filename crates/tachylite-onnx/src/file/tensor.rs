@@ -8,7 +8,7 @@ use tachylite_ir::{
 
 use super::proto;
 use super::storage::Storage;
-use crate::program::{Container, Extent, Port};
+use crate::model::{Container, Extent, Port};
 
 /// ONNX's element types, each at the position of its code.
 const ELEMENT_TYPES: [(&str, Option<DType>); 29] = [

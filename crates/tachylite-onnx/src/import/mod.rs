@@ -1,10 +1,10 @@
-//! Running a program on symbolic tensors.
+//! Running a model on symbolic tensors.
 //!
 //! Nodes run in order and append to one module. A node that needs the elements of a computed
 //! tensor waits, and so does all that depends on it; everything else still runs. The stage then
-//! ends, and what is left becomes the source of the next one (see `carry`).
+//! ends, and what is left becomes the source of the next one (see `continuation`).
 
-mod carry;
+mod continuation;
 mod node;
 mod ports;
 
@@ -13,15 +13,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tachylite_frontend::{Tracer, Value, carrier, without_dead_code};
 use tachylite_ir::{
     Argument, Constant, Contents, DType, Error, ErrorKind, Result, Source, Stage, StorageFormat,
     ValueId, bail, ensure, error,
 };
 
-use crate::datum::{Strings, carrier};
-use crate::program::{BodyId, Program, Slot, Step};
-use crate::vocabulary::{Tape, Value, without_dead_code};
-use carry::Remainders;
+use crate::host_value::Strings;
+use crate::model::{BodyId, Model, Slot, Step};
+use continuation::Remainders;
 pub(crate) use node::{Node, Outputs};
 
 /// The most elements of a node's output. A larger one that is fused away would need no memory, and
@@ -32,7 +32,7 @@ const MAX_ELEMENTS: i64 = 1 << 42;
 #[derive(Clone)]
 pub(crate) enum Item {
     Tensor(ValueId),
-    /// A tensor of a storage type, as the [codes](crate::datum::carrier) of its elements.
+    /// A tensor of a storage type, as the [codes](tachylite_frontend::carrier) of its elements.
     Coded(DType, ValueId),
     Sequence(Rc<[Item]>),
     Absent,
@@ -59,8 +59,8 @@ type Unfinished = BTreeMap<BodyId, Vec<usize>>;
 
 /// The state of one specialisation.
 pub(crate) struct Importer<'a> {
-    program: &'a Program,
-    tape: &'a Tape<'a>,
+    model: &'a Model,
+    tracer: &'a Tracer<'a>,
     slots: RefCell<HashMap<Slot, Item>>,
     unfinished: RefCell<Unfinished>,
     strings: RefCell<Strings>,
@@ -68,31 +68,31 @@ pub(crate) struct Importer<'a> {
     trips: RefCell<Vec<Value<'a>>>,
 }
 
-pub(crate) fn source(program: Arc<Program>, pinned: BTreeSet<String>) -> Arc<dyn Source> {
+pub(crate) fn source(model: Arc<Model>, pinned: BTreeSet<String>) -> Arc<dyn Source> {
     Arc::new(WholeGraph {
         remainders: Arc::default(),
-        program,
+        model,
         pinned,
     })
 }
 
 struct WholeGraph {
-    program: Arc<Program>,
+    model: Arc<Model>,
     pinned: BTreeSet<String>,
     remainders: Arc<Remainders>,
 }
 
 impl Source for WholeGraph {
     fn specialize(&self, arguments: &[&dyn Argument]) -> Result<Stage> {
-        let tape = Tape::new("main")?;
-        let importer = Importer::new(&self.program, &tape, Unfinished::new());
+        let tracer = Tracer::new("main")?;
+        let importer = Importer::new(&self.model, &tracer, Unfinished::new());
         let inputs = importer.inputs(arguments, &self.pinned)?;
-        importer.run_stage(inputs, &self.program, &self.remainders)
+        importer.run_stage(inputs, &self.model, &self.remainders)
     }
 }
 
 fn within_limit(output: Value) -> Result<Value> {
-    let count = output.tape.show(&output.shape()).count();
+    let count = output.tracer.shape_at_hints(&output.shape()).count();
     ensure!(
         count
             .as_constant()
@@ -105,10 +105,10 @@ fn within_limit(output: Value) -> Result<Value> {
 }
 
 impl<'a> Importer<'a> {
-    fn new(program: &'a Program, tape: &'a Tape<'a>, unfinished: Unfinished) -> Self {
+    fn new(model: &'a Model, tracer: &'a Tracer<'a>, unfinished: Unfinished) -> Self {
         Self {
-            program,
-            tape,
+            model,
+            tracer,
             slots: RefCell::default(),
             unfinished: RefCell::new(unfinished),
             strings: RefCell::default(),
@@ -119,20 +119,20 @@ impl<'a> Importer<'a> {
     fn run_stage(
         &'a self,
         inputs: Vec<Item>,
-        program: &Arc<Program>,
+        model: &Arc<Model>,
         remainders: &Arc<Remainders>,
     ) -> Result<Stage> {
-        self.tape.check()?;
-        let (outputs, rest) = match self.run(program.main, inputs) {
+        self.tracer.check()?;
+        let (outputs, rest) = match self.run(model.main, inputs) {
             Ok(items) => (self.outputs(&items)?, None),
-            Err(_) if self.tape.is_waiting() => {
-                self.tape.recover();
-                let (outputs, rest) = carry::remainder(self, program, remainders)?;
+            Err(_) if self.tracer.has_graph_break() => {
+                self.tracer.recover();
+                let (outputs, rest) = continuation::remainder(self, model, remainders)?;
                 (outputs, Some(rest))
             }
             Err(error) => return Err(error),
         };
-        let stage = self.tape.finish(&outputs)?;
+        let stage = self.tracer.finish(&outputs)?;
         Ok(Stage {
             module: without_dead_code(&stage.module)?,
             rest,
@@ -142,7 +142,7 @@ impl<'a> Importer<'a> {
 
     fn tensor(&self, item: &Item) -> Result<Value<'a>> {
         match item {
-            Item::Tensor(id) => Ok(self.tape.value(*id)),
+            Item::Tensor(id) => Ok(self.tracer.value(*id)),
             Item::Coded(dtype, _) => bail!(InvalidModel, "does not take a tensor of {dtype}"),
             Item::Sequence(_) => bail!(InvalidModel, "expected a tensor, not a sequence"),
             Item::Absent => bail!(InvalidModel, "expected a tensor, not an empty optional"),
@@ -166,22 +166,22 @@ impl<'a> Importer<'a> {
             _ => Ok(constant.clone()),
         };
         let codes = codes.map_or_else(
-            |error| self.tape.fail(error),
-            |codes| self.tape.constant(codes),
+            |error| self.tracer.fail(error),
+            |codes| self.tracer.constant(codes),
         );
         Item::of_type(dtype, codes)
     }
 
     fn is_ready(&self, slot: Slot) -> bool {
-        self.slots.borrow().contains_key(&slot) || self.program.initializers.contains_key(&slot)
+        self.slots.borrow().contains_key(&slot) || self.model.initializers.contains_key(&slot)
     }
 
     fn read(&self, slot: Slot) -> Option<Item> {
         if let Some(item) = self.slots.borrow().get(&slot) {
             return Some(item.clone());
         }
-        let item = self.literal(self.program.initializers.get(&slot)?);
-        if self.tape.check().is_ok() {
+        let item = self.literal(self.model.initializers.get(&slot)?);
+        if self.tracer.check().is_ok() {
             self.slots.borrow_mut().insert(slot, item.clone());
         }
         Some(item)
@@ -189,7 +189,7 @@ impl<'a> Importer<'a> {
 
     /// Runs a body on `inputs`, or goes on with it if an earlier stage left it half done.
     fn run(&'a self, id: BodyId, inputs: Vec<Item>) -> Result<Vec<Item>> {
-        let body = &self.program.bodies[id.0];
+        let body = &self.model.bodies[id.0];
         let resumed = self.unfinished.borrow_mut().remove(&id);
         if resumed.is_none() {
             require!(
@@ -218,7 +218,7 @@ impl<'a> Importer<'a> {
         }
         if !waiting.is_empty() {
             self.unfinished.borrow_mut().insert(id, waiting);
-            return Err(self.tape.wait());
+            return Err(self.tracer.graph_break());
         }
         let output = |&slot| {
             self.read(slot)
@@ -229,20 +229,20 @@ impl<'a> Importer<'a> {
 
     /// Runs a node, and says whether it finished or has to wait.
     fn try_step(&'a self, step: &'a Step) -> Result<bool> {
-        self.tape.check()?;
-        let outer = self.tape.set_origin(Some(step.origin.clone()));
-        self.tape.take_has_read_input();
+        self.tracer.check()?;
+        let outer = self.tracer.set_origin(Some(step.origin.clone()));
+        self.tracer.take_has_read_input();
         let lowered = (step.lowering)(Node::new(self, step));
-        let has_read_input = self.tape.take_has_read_input();
-        let stored = (self.tape.check().and(lowered)).and_then(|items| self.store(step, items));
-        self.tape.set_origin(outer);
-        if self.tape.is_waiting() {
-            self.tape.recover();
+        let has_read_input = self.tracer.take_has_read_input();
+        let stored = (self.tracer.check().and(lowered)).and_then(|items| self.store(step, items));
+        self.tracer.set_origin(outer);
+        if self.tracer.has_graph_break() {
+            self.tracer.recover();
             return Ok(false);
         }
         stored.map(|()| true).map_err(|error| {
             // The message travels in the result from here on, gaining each enclosing node's name.
-            self.tape.recover();
+            self.tracer.recover();
             // A size, step or axis that the model takes from data is the caller's to get right.
             let kind = match error.kind() {
                 ErrorKind::InvalidModel if has_read_input => ErrorKind::InvalidInput,
@@ -262,14 +262,16 @@ impl<'a> Importer<'a> {
         for (slot, item) in step.outputs.iter().zip(items) {
             let Some(slot) = slot else { continue };
             let item = match item {
-                Item::Tensor(id) => within_limit(self.tape.value(id))?.respelled()?.into(),
+                Item::Tensor(id) => within_limit(self.tracer.value(id))?
+                    .rematerialized()?
+                    .into(),
                 other => other,
             };
             if let Item::Tensor(id) | Item::Coded(_, id) = item {
-                self.tape.value(id).settle_emptiness();
+                self.tracer.value(id).specialize_empty_axes();
             }
             self.slots.borrow_mut().insert(*slot, item);
         }
-        self.tape.check()
+        self.tracer.check()
     }
 }

@@ -3,16 +3,16 @@
 //! A missing input or an attribute of the wrong kind is a sticky failure, like those of the
 //! vocabulary.
 
+use tachylite_frontend::{Tracer, Value};
 use tachylite_ir::{Constant, DType, Dim, Error, Result, Tensor, error};
 
 use super::{Importer, Item};
 use crate::file::element_type;
-use crate::program::{Attribute, Body, BodyId, Step};
-use crate::vocabulary::{Tape, Value};
+use crate::model::{Attribute, Body, BodyId, Step};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
-    pub tape: &'a Tape<'a>,
+    pub tracer: &'a Tracer<'a>,
     /// The version of the operator set that gives the node its meaning.
     pub opset: i64,
     importer: &'a Importer<'a>,
@@ -56,7 +56,7 @@ macro_rules! attribute_readers {
             match self.attribute(name)? {
                 Attribute::$variant($value) => Some($read),
                 _ => {
-                    (self.tape).fail(error!(InvalidModel, "the attribute {name} is not {}", $kind));
+                    (self.tracer).fail(error!(InvalidModel, "the attribute {name} is not {}", $kind));
                     None
                 }
             }
@@ -67,7 +67,7 @@ macro_rules! attribute_readers {
 impl<'a> Node<'a> {
     pub(super) fn new(importer: &'a Importer<'a>, step: &'a Step) -> Self {
         Self {
-            tape: importer.tape,
+            tracer: importer.tracer,
             opset: step.opset,
             importer,
             step,
@@ -90,7 +90,7 @@ impl<'a> Node<'a> {
 
     /// The `u32` that the run gives to random nodes that have no seed.
     pub fn seed_of_run(self) -> Value<'a> {
-        let seed = (self.importer.program.seed).and_then(|slot| self.importer.read(slot));
+        let seed = (self.importer.model.seed).and_then(|slot| self.importer.read(slot));
         self.tensor(&seed.unwrap_or(Item::Absent))
     }
 
@@ -133,8 +133,8 @@ impl<'a> Node<'a> {
 
     pub fn tensor(self, item: &Item) -> Value<'a> {
         match item {
-            Item::Coded(_, codes) if self.sees_codes => self.tape.value(*codes),
-            _ => (self.importer.tensor(item)).unwrap_or_else(|error| self.tape.fail(error)),
+            Item::Coded(_, codes) if self.sees_codes => self.tracer.value(*codes),
+            _ => (self.importer.tensor(item)).unwrap_or_else(|error| self.tracer.fail(error)),
         }
     }
 
@@ -147,7 +147,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn input(self, position: usize) -> Value<'a> {
-        let missing = || (self.tape).fail(error!(InvalidModel, "input {position} is missing"));
+        let missing = || (self.tracer).fail(error!(InvalidModel, "input {position} is missing"));
         self.optional(position).unwrap_or_else(missing)
     }
 
@@ -246,7 +246,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn body(self, id: BodyId) -> &'a Body {
-        &self.importer.program.bodies[id.0]
+        &self.importer.model.bodies[id.0]
     }
 
     /// Runs a subgraph. If it waits, the node must call this again in the next stage.
@@ -269,12 +269,12 @@ impl<'a> Node<'a> {
 
     /// Tries one way to lower the node. If that fails or would wait, another may be tried.
     pub fn attempt<T>(self, lower: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        self.tape.check()?;
+        self.tracer.check()?;
         let unfinished = self.importer.unfinished.borrow().clone();
-        let lowered = lower().and_then(|lowered| self.tape.check().map(|()| lowered));
+        let lowered = lower().and_then(|lowered| self.tracer.check().map(|()| lowered));
         if let Err(cause) = &lowered {
             tracing::debug!("{} is lowered another way: {cause}", self.step.origin);
-            self.tape.recover();
+            self.tracer.recover();
             self.importer.unfinished.replace(unfinished);
         }
         Ok(lowered.ok())
@@ -290,7 +290,7 @@ impl<'a> Node<'a> {
             Some([size, values @ ..]) => (self.tensor(size), self.tensors(values)),
             _ => compute(),
         };
-        self.tape.check()?;
+        self.tracer.check()?;
         if !size.is_readable() {
             return Err(self.wait_with([size].into_iter().chain(values).map(Item::from).collect()));
         }
@@ -314,6 +314,6 @@ impl<'a> Node<'a> {
     /// Saves `state` and gives the error that makes the node wait.
     pub fn wait_with(self, state: Vec<Item>) -> Error {
         self.save(state);
-        self.tape.wait()
+        self.tracer.graph_break()
     }
 }

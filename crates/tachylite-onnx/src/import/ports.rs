@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Argument, InputAxis, Result, ValueId, ensure};
 
 use super::{Importer, Item};
-use crate::datum::{Entry, Manifest, Strings, too_few_tensors};
-use crate::program::{Extent, Port};
-use crate::vocabulary::Value;
+use crate::host_value::{Entry, Manifest, Strings, too_few_tensors};
+use crate::model::{Extent, Port};
 
 impl<'a> Importer<'a> {
     pub(super) fn inputs(
@@ -15,16 +15,16 @@ impl<'a> Importer<'a> {
         arguments: &[&'a dyn Argument],
         pinned: &BTreeSet<String>,
     ) -> Result<Vec<Item>> {
-        let Some(slot) = self.program.seed_argument() else {
+        let Some(slot) = self.model.seed_argument() else {
             return self.declared_inputs(arguments, pinned);
         };
         let (&seed, arguments) = arguments.split_last().ok_or_else(too_few_tensors)?;
         let items = self.declared_inputs(arguments, pinned)?;
         let mut name = String::from("seed");
-        while self.program.inputs.iter().any(|port| port.name == name) {
+        while self.model.inputs.iter().any(|port| port.name == name) {
             name.push('_');
         }
-        let seed = self.tape.input(&name, seed, &[]);
+        let seed = self.tracer.input(&name, seed, &[]);
         self.slots.borrow_mut().insert(slot, seed.into());
         Ok(items)
     }
@@ -34,8 +34,8 @@ impl<'a> Importer<'a> {
         arguments: &[&'a dyn Argument],
         pinned: &BTreeSet<String>,
     ) -> Result<Vec<Item>> {
-        let ports = &self.program.inputs;
-        if self.program.is_plain() {
+        let ports = &self.model.inputs;
+        if self.model.is_plain() {
             ensure!(
                 arguments.len() == ports.len(),
                 InvalidInput,
@@ -61,7 +61,7 @@ impl<'a> Importer<'a> {
             };
             items.push(assemble(entry, &mut next)?);
         }
-        self.tape
+        self.tracer
             .input("manifest", last, &[InputAxis::Static])
             .contents()?;
         Ok(items)
@@ -84,20 +84,16 @@ impl<'a> Importer<'a> {
             Some(extents) => extents.iter().map(|extent| axis(extent, pinned)).collect(),
             None => vec![InputAxis::Dynamic; rank],
         };
-        self.tape.input(name, argument, &axes)
+        self.tracer.input(name, argument, &axes)
     }
 
     pub(super) fn outputs(&self, items: &[Item]) -> Result<Vec<ValueId>> {
-        if self.program.is_plain() {
+        if self.model.is_plain() {
             let output = |(item, port): (_, &Port)| match self.tensor(item) {
                 Ok(value) => Ok(value.id),
                 Err(error) => Err(error.context(format_args!("the output {:?}", port.name))),
             };
-            return items
-                .iter()
-                .zip(&self.program.outputs)
-                .map(output)
-                .collect();
+            return items.iter().zip(&self.model.outputs).map(output).collect();
         }
         let mut results = Vec::new();
         let entries = items
@@ -105,7 +101,7 @@ impl<'a> Importer<'a> {
             .map(|item| self.take_apart(item, &mut results))
             .collect();
         results.push(
-            self.tape
+            self.tracer
                 .constant(Manifest::write(entries, &self.strings.borrow()))
                 .id,
         );
@@ -114,7 +110,7 @@ impl<'a> Importer<'a> {
 
     fn take_apart(&self, item: &Item, results: &mut Vec<ValueId>) -> Entry {
         let (dtype, id) = match item {
-            Item::Tensor(id) => (self.tape.value(*id).dtype(), id),
+            Item::Tensor(id) => (self.tracer.value(*id).dtype(), id),
             Item::Coded(dtype, id) => (*dtype, id),
             Item::Absent => return Entry::default(),
             Item::Sequence(members) => {

@@ -1,10 +1,10 @@
 //! Activation functions, as operators and as what other operators name in an attribute.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Result, ScalarOp, bail};
 
 use super::normalization::per_channel;
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// A function of a tensor and up to two settings.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ impl Activation {
         let [first, second] = self
             .settings
             .map(|setting| setting.map_or(0.0, |(_, value)| value));
-        x.precisely(|x| (self.formula)(x, first, second))
+        x.with_upcast(|x| (self.formula)(x, first, second))
     }
 }
 
@@ -135,7 +135,7 @@ pub fn shrink(node: Node) -> Value {
 
 pub fn swiglu(node: Node) -> Value {
     let [gate, x] = node.inputs();
-    gate.precisely(|gate| swish(gate, node.float("alpha", 1.0)) * x.widened())
+    gate.with_upcast(|gate| swish(gate, node.float("alpha", 1.0)) * x.upcast())
 }
 
 fn gelu_kind(node: Node) -> Result<ScalarOp> {
@@ -147,7 +147,7 @@ fn gelu_kind(node: Node) -> Result<ScalarOp> {
 
 pub fn geglu(node: Node) -> Result<Value> {
     let ([gate, x], op) = (node.inputs(), gelu_kind(node)?);
-    Ok(gate.precisely(|gate| gate.apply(op) * x.widened()))
+    Ok(gate.with_upcast(|gate| gate.apply(op) * x.upcast()))
 }
 
 pub fn gelu(node: Node) -> Result<Value> {
@@ -157,7 +157,7 @@ pub fn gelu(node: Node) -> Result<Value> {
 pub fn biased(node: Node, op: ScalarOp) -> Value {
     let x = node.input(0);
     match node.optional(1) {
-        Some(bias) => x.precisely(|x| (x + bias.widened()).apply(op)),
+        Some(bias) => x.with_upcast(|x| (x + bias.upcast()).apply(op)),
         None => x.apply(op),
     }
 }

@@ -1,10 +1,10 @@
 //! Attention and rotary embeddings. Heads are `[batch, heads, positions, features]`.
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar, bail, ensure};
 
 use super::control::without_waiting;
 use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
 
 /// From `[batch, positions, heads * features]`.
 pub fn split_heads(x: Value, heads: usize) -> Value {
@@ -16,7 +16,7 @@ pub fn join_heads(x: Value) -> Value {
 }
 
 pub fn after<'a>(past: Option<Value<'a>>, new: Value<'a>) -> Value<'a> {
-    past.map_or(new, |past| new.tape.concat(&[past, new], 2))
+    past.map_or(new, |past| new.tracer.concat(&[past, new], 2))
 }
 
 /// Everything that goes into the weights of an attention.
@@ -37,12 +37,12 @@ impl<'a> Scores<'a> {
         let [batch, heads, _, features] = query.sizes()?;
         let [key_batch, key_heads, _, key_features] = key.sizes()?;
         let misfit = || format!("the query {query} and the key {key} do not fit together");
-        node.tape.agree(&batch, &key_batch, misfit);
-        node.tape.agree(&features, &key_features, misfit);
-        node.tape
-            .agree(&(heads.div_floor(&key_heads) * key_heads), &heads, misfit);
+        node.tracer.require_equal(&batch, &key_batch, misfit);
+        node.tracer.require_equal(&features, &key_features, misfit);
+        node.tracer
+            .require_equal(&(heads.div_floor(&key_heads) * key_heads), &heads, misfit);
         let scale = node.optional_float("scale").filter(|&scale| scale != 0.0);
-        let scale = scale.unwrap_or_else(|| (node.tape.pin(&features) as f64).sqrt().recip());
+        let scale = scale.unwrap_or_else(|| (node.tracer.pin(&features) as f64).sqrt().recip());
         Ok(Self {
             query,
             key,
@@ -62,7 +62,7 @@ impl<'a> Scores<'a> {
     pub fn mask(&mut self, is_seen: Value<'a>, penalty: f64) {
         self.add(
             self.query
-                .tape
+                .tracer
                 .number(self.query.dtype(), 0.0)
                 .only_if(is_seen, penalty),
         );
@@ -78,31 +78,31 @@ impl<'a> Scores<'a> {
     }
 
     fn for_each_head(&self, shared: Value<'a>) -> Value<'a> {
-        shared.repeat_each(1, self.query.dim(1).div_floor(shared.dim(1)))
+        shared.repeat_interleave(1, self.query.dim(1).div_floor(shared.dim(1)))
     }
 
     /// The scores as they are multiplied, capped, biased, and turned into weights.
     pub fn stages(&self) -> [Value<'a>; 4] {
         let product = self
             .query
-            .widened()
-            .matmul(self.for_each_head(self.key).widened().transposed())
+            .upcast()
+            .matmul(self.for_each_head(self.key).upcast().transposed())
             * self.scale;
         let capped = if self.cap > 0.0 {
             (product / self.cap).tanh() * self.cap
         } else {
             product
         };
-        let biased = self.bias.map_or(capped, |bias| capped + bias.widened());
+        let biased = self.bias.map_or(capped, |bias| capped + bias.upcast());
         let weights = match self.sink {
             None => biased.apply(Op::Softmax),
             Some(sink) => {
                 let sink = sink
                     .cast(biased.dtype())
                     .along(1, 4)
-                    .broadcast_to(&biased.collapsed(&[3]));
+                    .broadcast_to(&biased.keepdims_shape(&[3]));
                 biased
-                    .tape
+                    .tracer
                     .concat(&[biased, sink], 3)
                     .apply(Op::Softmax)
                     .slice(3, 0, biased.dim(3))
@@ -124,9 +124,9 @@ impl<'a> Scores<'a> {
 
     /// The weighted sums of the values. A query that sees no key gives 0.
     pub fn attend(&self, value: Value<'a>) -> Value<'a> {
-        let (query, key, tape) = (self.query, self.key, self.query.tape);
+        let (query, key, tracer) = (self.query, self.key, self.query.tracer);
         for axis in 0..3 {
-            tape.agree(&key.dim(axis), &value.dim(axis), || {
+            tracer.require_equal(&key.dim(axis), &value.dim(axis), || {
                 format!("the key {key} and the value {value} do not fit together")
             });
         }
@@ -151,7 +151,8 @@ impl<'a> Scores<'a> {
             scale: Scalar::from(self.scale as f32),
             zero_nan_rows: mask.is_some(),
         };
-        tape.add(Op::Attention(attention), &operands)
+        tracer
+            .add(Op::Attention(attention), &operands)
             .reshape(&[query.dims(..3), vec![value.dim(3)]].concat())
     }
 }
@@ -180,11 +181,11 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         } else {
             key.dim(2) - mask.dim(last)
         };
-        if node.tape.less(&missing, 0) && !node.tape.equal(mask.dim(last), 1) {
+        if node.tracer.less(&missing, 0) && !node.tracer.equal(mask.dim(last), 1) {
             let message = format!("the mask {mask} is longer than the key {key}");
-            return Err(node.tape.misfit(&[&missing], message));
+            return Err(node.tracer.shape_error(&[&missing], message));
         }
-        let missing = if node.tape.equal(&missing, 0) {
+        let missing = if node.tracer.equal(&missing, 0) {
             Dim::ZERO
         } else {
             missing
@@ -234,7 +235,7 @@ pub fn flex_attention(node: Node) -> Result<Value> {
     let [query, key, value] = node.inputs();
     let scores = Scores::new(node, query, key)?;
     let modified = |name, x: Value<'_>| match node.optional_graph(name) {
-        None => Ok(node.tape.value(x.id)),
+        None => Ok(node.tracer.value(x.id)),
         Some(graph) => match &node
             .run(graph, vec![x.into()])
             .map_err(|error| without_waiting(node, error))?[..]
@@ -250,31 +251,31 @@ pub fn flex_attention(node: Node) -> Result<Value> {
 
 /// Turns pairs of the first features of each head by angles given as `[batch, positions, pairs]`.
 pub fn rotate<'a>(x: Value<'a>, [cosine, sine]: [Value<'a>; 2], is_interleaved: bool) -> Value<'a> {
-    let (tape, pairs) = (x.tape, cosine.dim(2));
+    let (tracer, pairs) = (x.tracer, cosine.dim(2));
     let width = &pairs * 2;
     let member = if is_interleaved { 4 } else { 3 };
     let turned = x
         .slice(3, 0, &width)
-        .widened()
+        .upcast()
         .split_into(3, if is_interleaved { pairs } else { 2.into() });
     let [cosine, sine] =
         [cosine, sine].map(|part| part.cast(turned.dtype()).unsqueeze(1).unsqueeze(member));
     // Each member reads its partner through a reversed view, so that this is one sweep.
-    let signs = (tape.iota(turned.dtype(), 2) * 2.0 - 1.0).along(member, 5);
+    let signs = (tracer.iota(turned.dtype(), 2) * 2.0 - 1.0).along(member, 5);
     let turned = (turned * cosine + turned.reverse(member) * (sine * signs))
         .merge(3..5)
         .cast(x.dtype());
-    match tape.equal(&width, x.dim(3)) {
+    match tracer.equal(&width, x.dim(3)) {
         true => turned,
-        false => tape.concat(&[turned, x.slice(3, &width, x.dim(3) - &width)], 3),
+        false => tracer.concat(&[turned, x.slice(3, &width, x.dim(3) - &width)], 3),
     }
 }
 
 /// Fails unless a table has a row for each position of a sequence of this length.
 pub fn within_table(table: Value, length: &Dim) -> Result<()> {
-    let shown = |size: Dim| table.tape.shown(&(size - 1));
+    let shown = |size: Dim| table.tracer.at_hints(&(size - 1));
     ensure!(
-        !table.tape.less(table.dim(0), length),
+        !table.tracer.less(table.dim(0), length),
         InvalidInput,
         "the position {} is outside the range [0, {}]",
         shown(length.clone()),
@@ -285,9 +286,11 @@ pub fn within_table(table: Value, length: &Dim) -> Result<()> {
 
 /// The rows of the tables of cosines and sines.
 pub fn angles_at<'a>([cosine, sine]: [Value<'a>; 2], positions: Value<'a>) -> [Value<'a>; 2] {
-    cosine.tape.agree(&cosine.dim(0), &sine.dim(0), || {
-        format!("the cosines {cosine} and the sines {sine} differ in number")
-    });
+    cosine
+        .tracer
+        .require_equal(&cosine.dim(0), &sine.dim(0), || {
+            format!("the cosines {cosine} and the sines {sine} differ in number")
+        });
     [cosine, sine].map(|table| table.gather(0, positions))
 }
 
@@ -298,12 +301,13 @@ pub fn rotate_heads<'a>(
     angles: [Value<'a>; 2],
 ) -> Result<Value<'a>> {
     let (x, is_interleaved) = (node.input(0), node.flag("interleaved", false));
-    node.tape.agree(&angles[0].dim(1), &x.dim(x.axis(-2)?), || {
-        format!(
-            "there are not as many positions in {x} as in the angles {}",
-            angles[0]
-        )
-    });
+    node.tracer
+        .require_equal(&angles[0].dim(1), &x.dim(x.axis(-2)?), || {
+            format!(
+                "there are not as many positions in {x} as in the angles {}",
+                angles[0]
+            )
+        });
     let angles = angles.map(|part| match node.int("rotary_embedding_dim", 0) {
         0 => part,
         width => part.slice(2, 0, width / 2),

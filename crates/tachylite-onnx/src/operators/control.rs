@@ -2,12 +2,12 @@
 //!
 //! A branch is always settled while importing, if need be by waiting for its condition.
 
+use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Error, Result, bail};
 
-use super::iteration::{Iteration, Trip, items};
+use super::loops::{Loop, Trip, items};
 use crate::import::{Item, Node};
-use crate::program::{BodyId, Port};
-use crate::vocabulary::{Turn, Value};
+use crate::model::{BodyId, Port};
 
 pub fn identity(node: Node) -> Result<Item> {
     node.required_item(0)
@@ -44,7 +44,7 @@ pub fn repeat(node: Node) -> Result<Vec<Item>> {
     let initial = node.items(2);
     let count = initial.len();
     let (id, declared) = body_of(node, 1 + count)?;
-    let always = node.tape.number(DType::Bool, 1.0);
+    let always = node.tracer.number(DType::Bool, 1.0);
     let body = |number, carried| {
         let inputs = [items(vec![number, always]), carried].concat();
         let mut outputs = node.run_trip(id, number, inputs)?;
@@ -57,7 +57,7 @@ pub fn repeat(node: Node) -> Result<Vec<Item>> {
         })
     };
     let limit = node.optional(0).map(|limit| limit.reshape(&[]));
-    let iteration = Iteration {
+    let iteration = Loop {
         node,
         limit,
         declared,
@@ -108,7 +108,7 @@ fn scan_trip<'a>(
     )?;
     let scanned = node.tensors(&carried.split_off(count));
     Ok(Trip {
-        proceed: node.tape.number(DType::Bool, 1.0),
+        proceed: node.tracer.number(DType::Bool, 1.0),
         carried,
         scanned,
     })
@@ -130,17 +130,17 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
     }
     let length = inputs[0].dim(0);
     for input in &inputs {
-        node.tape.agree(&input.dim(0), &length, || {
+        node.tracer.require_equal(&input.dim(0), &length, || {
             "the scanned inputs differ in length".into()
         });
     }
-    let iteration = Iteration {
+    let iteration = Loop {
         node,
-        limit: Some(node.tape.size(DType::I64, &length)),
+        limit: Some(node.tracer.size(DType::I64, &length)),
         declared: body_of(node, states.len())?.1,
         body: &|number, carried| scan_trip(node, &inputs, number, carried),
     };
-    let mut end = iteration.run(node.tape.number(DType::Bool, 1.0), states)?;
+    let mut end = iteration.run(node.tracer.number(DType::Bool, 1.0), states)?;
     for (position, output) in end.scanned.into_iter().enumerate() {
         let axis = output.axis(setting(node, "scan_output_axes", position))?;
         let output = directed(node, "scan_output_directions", position, output);
@@ -151,16 +151,16 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
 
 /// The first version, in which everything has a batch axis in front.
 fn batched_scan(node: Node) -> Result<Vec<Value>> {
-    let ((states, inputs), tape) = (scan_inputs(node, 1)?, node.tape);
+    let ((states, inputs), tracer) = (scan_inputs(node, 1)?, node.tracer);
     let states = node.tensors(&states);
     let lengths = (node.optional(0))
         .map(|lengths| lengths.lengths("sequence length", &inputs[0].dim(0), &inputs[0].dim(1)));
-    let batches = tape.scan(&inputs[0].dim(0), Vec::new(), |batch, _| {
+    let batches = tracer.scan(&inputs[0].dim(0), Vec::new(), |batch, _| {
         let [states, inputs] = [&states, &inputs]
             .map(|values| Vec::from_iter(values.iter().map(|value| value.gather(0, batch))));
         let length = lengths.map(|lengths| lengths.gather(0, batch));
         let end = scan_sequence(node, states, inputs, length)?;
-        Ok(Turn {
+        Ok(Iteration {
             state: Vec::new(),
             results: [end.state, end.results].concat(),
         })
@@ -176,21 +176,21 @@ fn scan_sequence<'a>(
     states: Vec<Value<'a>>,
     mut inputs: Vec<Value<'a>>,
     length: Option<Value<'a>>,
-) -> Result<Turn<'a>> {
-    let (tape, steps) = (node.tape, inputs[0].dim(0));
-    let length = length.unwrap_or_else(|| tape.size(DType::I64, &steps));
+) -> Result<Iteration<'a>> {
+    let (tracer, steps) = (node.tracer, inputs[0].dim(0));
+    let length = length.unwrap_or_else(|| tracer.size(DType::I64, &steps));
     for (position, input) in inputs.iter_mut().enumerate() {
         if setting(node, "directions", position) != 0 {
-            *input = input.gather(0, length - 1 - tape.iota(DType::I64, &steps));
+            *input = input.gather(0, length - 1 - tracer.iota(DType::I64, &steps));
         }
     }
-    tape.scan(&steps, states.clone(), |number, before| {
+    tracer.scan(&steps, states.clone(), |number, before| {
         // The body must not fail on padding, so it is given the first step again.
         let is_live = number.less(length);
-        let given = items(is_live.choose_all(&before, &states));
+        let given = items(is_live.select_each(&before, &states));
         let trip = scan_trip(node, &inputs, number.only_if(is_live, 0), given)?;
-        Ok(Turn {
-            state: is_live.choose_all(&node.tensors(&trip.carried), &before),
+        Ok(Iteration {
+            state: is_live.select_each(&node.tensors(&trip.carried), &before),
             results: Vec::from_iter(trip.scanned.iter().map(|row| row.only_if(is_live, 0))),
         })
     })
@@ -198,6 +198,6 @@ fn scan_sequence<'a>(
 
 /// For an operator that cannot go on with its subgraph in a later stage.
 pub fn without_waiting(node: Node, error: Error) -> Error {
-    node.tape.recover();
+    node.tracer.recover();
     error
 }

@@ -1,12 +1,12 @@
 //! Convolutions.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Conv, ConvLayout, Op, Result, Window};
 
 use super::activation::swish;
 use super::normalization::per_channel;
 use super::window::{spatial_rank, windows};
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// The spatial sizes of the weights, which are compiled in.
 pub fn kernel_of(x: Value, weights: Value) -> Result<Vec<usize>> {
@@ -17,7 +17,7 @@ pub fn kernel_of(x: Value, weights: Value) -> Result<Vec<usize>> {
     let sizes = weights.dims(2..);
     Ok(sizes
         .iter()
-        .map(|size| weights.tape.pin(size) as usize)
+        .map(|size| weights.tracer.pin(size) as usize)
         .collect())
 }
 
@@ -27,12 +27,13 @@ pub fn convolve<'a>(
     windows: Vec<Window>,
     groups: usize,
 ) -> Value<'a> {
-    x.tape.agree(&x.dim(1), &(weights.dim(1) * groups), || {
-        format!("channels differ: the input {x}, and {groups} groups of the weights {weights}")
-    });
+    x.tracer
+        .require_equal(&x.dim(1), &(weights.dim(1) * groups), || {
+            format!("channels differ: the input {x}, and {groups} groups of the weights {weights}")
+        });
     let outputs = weights.dim(0);
-    x.tape
-        .agree(&(outputs.div_floor(groups) * groups), &outputs, || {
+    x.tracer
+        .require_equal(&(outputs.div_floor(groups) * groups), &outputs, || {
             format!("{groups} groups do not divide the output channels of the weights {weights}")
         });
     let conv = Conv {
@@ -41,7 +42,7 @@ pub fn convolve<'a>(
         layout: ConvLayout::ChannelsFirst,
         accumulator: x.accumulator(),
     };
-    x.tape.add(Op::Conv(conv), &[x, weights])
+    x.tracer.add(Op::Conv(conv), &[x, weights])
 }
 
 /// The convolution that the node's attributes describe.
@@ -65,7 +66,7 @@ pub fn conv(node: Node) -> Result<Value> {
 }
 
 pub fn causal_conv(node: Node) -> Result<Vec<Value>> {
-    let ([x, weights], tape) = (node.inputs(), node.tape);
+    let ([x, weights], tracer) = (node.inputs(), node.tracer);
     let [batch, channels, length] = x.sizes()?;
     let size = kernel_of(x, weights)?[0];
     let dilation = node.positive("dilation", Some(1))?;
@@ -77,13 +78,13 @@ pub fn causal_conv(node: Node) -> Result<Vec<Value>> {
     let kept = window.span() - 1;
     let past = node
         .optional(3)
-        .unwrap_or_else(|| tape.zeros(x.dtype(), &[batch, channels.clone(), kept.clone()]));
-    let samples = tape.concat(&[past, x], 2);
+        .unwrap_or_else(|| tracer.zeros(x.dtype(), &[batch, channels.clone(), kept.clone()]));
+    let samples = tracer.concat(&[past, x], 2);
     let sums = convolve(
-        samples.widened(),
-        weights.widened(),
+        samples.upcast(),
+        weights.upcast(),
         vec![window],
-        tape.pin(&channels).max(1) as usize,
+        tracer.pin(&channels).max(1) as usize,
     );
     let y = with_bias(sums, node.optional(2));
     let y = match node.choice("activation", &["none", "silu", "swish"])? {

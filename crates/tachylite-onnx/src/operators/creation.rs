@@ -1,10 +1,10 @@
 //! Operators that make a tensor out of sizes and attributes.
 
+use tachylite_frontend::{Operand, Value, normalize_axis};
 use tachylite_ir::{Constant, DType, Dim, Result, Scalar, Tensor, bail};
 
 use super::shape::steps_between;
 use crate::import::{Item, Node};
-use crate::vocabulary::{Operand, Value, normalize_axis};
 
 pub fn constant(node: Node) -> Result<Item> {
     let value = (node.constant("value"))
@@ -76,10 +76,10 @@ pub fn one_hot(node: Node) -> Result<Value> {
     let indices = if node.opset < 11 {
         indices.cast(DType::I64)
     } else {
-        indices.wrapped(&depth)
+        indices.wrap_negative(&depth)
     };
     let classes = node
-        .tape
+        .tracer
         .iota(DType::I64, depth)
         .along(axis, indices.rank() + 1);
     let [off, on] = values.flatten().chunks(0).map(|value| value.reshape(&[]));
@@ -91,7 +91,7 @@ fn range_length<'a>(start: Value<'a>, limit: Value<'a>, delta: Value<'a>) -> Res
     if !start.dtype().is_float() {
         let (start_size, limit, delta) = (start.to_dim()?, limit.to_dim()?, delta.to_int()?);
         require!(delta != 0, "the step is 0");
-        return Ok(steps_between(start.tape, &start_size, &limit, delta));
+        return Ok(steps_between(start.tracer, &start_size, &limit, delta));
     }
     // Positions are often counted in floats, up to a size. One plan should serve every size.
     if let Some(length) = ((limit - start) / delta).ceil().truncated_sizes(DType::I64) {
@@ -117,11 +117,11 @@ pub fn range(node: Node) -> Result<Value> {
         limit.dtype() == dtype && dtype != DType::Bool,
         "cannot count from {start} to {limit}"
     );
-    let length = if node.tape.less(&length, 0) {
+    let length = if node.tracer.less(&length, 0) {
         Dim::ZERO
     } else {
         length
     };
-    let counter = node.tape.iota(dtype.accumulator(), length);
-    Ok((counter * delta.widened() + start.widened()).cast(dtype))
+    let counter = node.tracer.iota(dtype.accumulator(), length);
+    Ok((counter * delta.upcast() + start.upcast()).cast(dtype))
 }

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
@@ -60,10 +60,10 @@ impl<'a> Labelled<'a> {
         };
         while let Some((first, second)) = repeated(&labels) {
             let size = value.dim(first);
-            value.tape.agree(&size, &value.dim(second), || {
+            value.tracer.require_equal(&size, &value.dim(second), || {
                 format!("a diagonal of {value} is not square")
             });
-            let diagonal = value.tape.iota(DType::I64, &size) * (size + 1);
+            let diagonal = value.tracer.iota(DType::I64, &size) * (size + 1);
             value = value
                 .move_axis(second, first + 1)
                 .merge(first..first + 2)
@@ -109,8 +109,8 @@ impl<'a> Labelled<'a> {
 
         let depth = left
             .value
-            .tape
-            .common_shape(&left.sizes(&inner), &right.sizes(&inner));
+            .tracer
+            .broadcast_shapes(&left.sizes(&inner), &right.sizes(&inner));
         let matrices = |side: &Self, outer: &[Label]| {
             let arranged = side
                 .value
@@ -184,7 +184,7 @@ pub fn einsum(node: Node) -> Result<Value> {
     let is_summed_alone = |(label, uses): (&Label, &i32)| *uses == 1 && !result.contains(label);
     if operands.len() > 2 || used.iter().any(is_summed_alone) {
         for operand in &mut operands {
-            operand.value = operand.value.widened();
+            operand.value = operand.value.upcast();
         }
     }
 
@@ -196,7 +196,7 @@ pub fn einsum(node: Node) -> Result<Value> {
             .flat_map(|operand| &operand.labels)
             .chain(&result);
         product = product.times(next, &Vec::from_iter(later.copied()));
-        node.tape.check()?;
+        node.tracer.check()?;
     }
     let product = product.keep(|label| result.contains(label));
     Ok(product.value.transpose(&product.axes(&result)).cast(dtype))

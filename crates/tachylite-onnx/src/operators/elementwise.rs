@@ -2,13 +2,13 @@
 
 use std::f64::consts::LN_2;
 
+use tachylite_frontend::carrier;
+use tachylite_frontend::{Operand, Overflow, Rounding, Value};
 use tachylite_ir::{DType, Result, ScalarOp, StorageFormat};
 
 use super::text;
-use crate::datum::carrier;
 use crate::file::element_type;
 use crate::import::{Item, Node};
-use crate::vocabulary::{Operand, Overflow, Rounding, Value};
 
 pub fn unary(node: Node, op: ScalarOp) -> Value {
     node.input(0).apply(op)
@@ -46,7 +46,9 @@ pub fn variadic(node: Node, op: ScalarOp) -> Value {
 /// The sum of the inputs, in a type that holds every partial sum.
 fn total(node: Node) -> Value {
     let others = node.all_inputs().into_iter().skip(1);
-    others.fold(node.input(0).summable(), |sum, next| sum + next.summable())
+    others.fold(node.input(0).upcast_for_sum(), |sum, next| {
+        sum + next.upcast_for_sum()
+    })
 }
 
 pub fn sum(node: Node) -> Value {
@@ -58,7 +60,7 @@ pub fn sum(node: Node) -> Value {
 
 /// A function of one input that takes several steps.
 pub fn formula<'a>(node: Node<'a>, formula: impl FnOnce(Value<'a>) -> Value<'a>) -> Value<'a> {
-    node.input(0).precisely(formula)
+    node.input(0).with_upcast(formula)
 }
 
 pub fn rounding(node: Node, op: ScalarOp) -> Value {

@@ -1,9 +1,9 @@
 //! Operators that read or write elements at given indices.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Check, DType, Dim, Reduction, Result, ensure};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 pub fn gather(node: Node) -> Result<Value> {
     let [data, indices] = node.inputs();
@@ -13,7 +13,7 @@ pub fn gather(node: Node) -> Result<Value> {
     let Some(index) = only.flatten().filter(|index| index.dtype().is_integer()) else {
         return Ok(data.gather(axis, indices.indices_into(&data.dim(axis))));
     };
-    (node.tape).guard(&Check::index(&data.dim(axis)), &index.to_i64().into())?;
+    (node.tracer).guard(&Check::index(&data.dim(axis)), &index.to_i64().into())?;
     let position = match index.to_i64() {
         from_end @ ..0 => data.dim(axis) + from_end,
         position => position.into(),
@@ -34,11 +34,12 @@ fn element_indices<'a>(node: Node<'a>) -> Result<(Value<'a>, usize)> {
     );
     for other in (0..data.rank()).filter(|&other| other != axis) {
         let message = || format!("the indices {indices} are longer than {data} on axis {other}");
-        (node.tape).at_most(&indices.dim(other), &data.dim(other), message)?;
+        (node.tracer).require_at_most(&indices.dim(other), &data.dim(other), message)?;
     }
     let source = indices.broadcast_source();
-    let is_repeated =
-        |&axis: &usize| source.dim(axis) == 1 && node.tape.equal(indices.dim(axis), data.dim(axis));
+    let is_repeated = |&axis: &usize| {
+        source.dim(axis) == 1 && node.tracer.equal(indices.dim(axis), data.dim(axis))
+    };
     let rank = data.rank()
         - (axis + 1..data.rank())
             .rev()
@@ -47,13 +48,13 @@ fn element_indices<'a>(node: Node<'a>) -> Result<(Value<'a>, usize)> {
     let rows = source
         .reshape(&source.dims(..rank))
         .indices_into(&data.dim(axis))
-        .wrapped(&data.dim(axis));
+        .wrap_negative(&data.dim(axis));
     Ok((rows.broadcast_to(&indices.dims(..rank)), axis))
 }
 
 pub fn gather_elements(node: Node) -> Result<Value> {
     let (indices, axis) = element_indices(node)?;
-    Ok(node.input(0).take_along(axis, indices))
+    Ok(node.input(0).take_along_axis(axis, indices))
 }
 
 /// The coordinates in `data` of index tuples, whose first `batch` axes are those of `data`.
@@ -63,19 +64,23 @@ pub fn tuple_coordinates<'a>(
     batch: usize,
 ) -> Result<Vec<Value<'a>>> {
     let last = tuples.axis(-1)?;
-    let length = data.tape.pin(&tuples.dim(last)) as usize;
+    let length = data.tracer.pin(&tuples.dim(last)) as usize;
     require!(
         batch <= last && batch + length <= data.rank(),
         "the indices {tuples} do not fit {data}"
     );
     for axis in 0..batch {
         let message = || format!("the batch axes of the indices {tuples} and of {data} differ");
-        data.tape.agree(&tuples.dim(axis), &data.dim(axis), message);
+        data.tracer
+            .require_equal(&tuples.dim(axis), &data.dim(axis), message);
     }
     let batches = (0..batch).map(|axis| tuples.positions(axis).squeeze(last));
     let given = (0..length).map(|entry| {
         let size = data.dim(batch + entry);
-        tuples.at(last, entry).indices_into(&size).wrapped(&size)
+        tuples
+            .at(last, entry)
+            .indices_into(&size)
+            .wrap_negative(&size)
     });
     Ok(batches.chain(given).collect())
 }
@@ -84,7 +89,8 @@ pub fn gather_nd(node: Node) -> Result<Value> {
     let [data, indices] = node.inputs();
     let batch = usize::try_from(node.int("batch_dims", 0)).unwrap_or(usize::MAX);
     let coordinates = tuple_coordinates(data, indices, batch)?;
-    let offsets = (data.offsets(&coordinates)).broadcast_to(&indices.dims(..indices.last_axis()));
+    let offsets =
+        (data.ravel_index(&coordinates)).broadcast_to(&indices.dims(..indices.last_axis()));
     Ok(data.merge(0..coordinates.len()).gather(0, offsets))
 }
 
@@ -96,7 +102,7 @@ fn scatter_points<'a>(
 ) -> Result<Value<'a>> {
     let [data, _, updates] = node.inputs();
     let rows = data.merge(0..coordinates.len());
-    let offsets = data.offsets(coordinates).broadcast_to(points);
+    let offsets = data.ravel_index(coordinates).broadcast_to(points);
     let scatter = |combine| rows.scatter(offsets, updates, combine);
     let reduction = node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])?;
     let dtype = node.dtype_of(0);
@@ -120,7 +126,7 @@ fn scatter_points<'a>(
             let sums = rows
                 .cast(wide)
                 .scatter(offsets, updates.cast(wide), Some(Reduction::Sum));
-            let one = node.tape.number(wide, 1.0);
+            let one = node.tracer.number(wide, 1.0);
             let counts =
                 one.broadcast_to(&[rows.dim(0)])
                     .scatter(offsets, one, Some(Reduction::Sum));
@@ -160,11 +166,11 @@ pub fn write_along<'a>(
     let rank = axis + 1;
     let leading = (0..axis).map(|axis| {
         cache
-            .tape
+            .tracer
             .iota(DType::I64, cache.dim(axis))
             .along(axis, rank)
     });
-    let offsets = cache.offsets(&Vec::from_iter(leading.chain([places])));
+    let offsets = cache.ravel_index(&Vec::from_iter(leading.chain([places])));
     let rows = cache.merge(0..rank);
     let offsets = offsets.only_if(places.is_within(&cache.dim(axis)), rows.dim(0));
     rows.scatter(offsets, update, None).reshape(&cache.shape())
@@ -174,11 +180,11 @@ pub fn tensor_scatter(node: Node) -> Result<Value> {
     let [cache, update] = node.inputs();
     let axis = cache.axis(node.int("axis", -2))?;
     let mut places = node
-        .tape
+        .tracer
         .iota(DType::I64, update.dim(axis))
         .along(axis, axis + 1);
     let (length, capacity) = (update.dim(axis), cache.dim(axis));
-    node.tape.at_most(&length, &capacity, || {
+    node.tracer.require_at_most(&length, &capacity, || {
         format!("the update {update} is longer than the cache {cache}")
     })?;
     let is_circular = node.choice("mode", &["linear", "circular"])? == "circular";

@@ -1,9 +1,9 @@
 //! Matrix products.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Reduction, Result};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 pub fn matmul(node: Node) -> Value {
     let [a, b] = node.inputs();
@@ -32,7 +32,7 @@ pub fn scaled<'a>(node: Node<'a>, term: Value<'a>, name: &str) -> Value<'a> {
 /// product that their own type cannot hold.
 pub fn before_scaling<'a>(node: Node<'a>, operands: [Value<'a>; 2]) -> [Value<'a>; 2] {
     match node.float("alpha", 1.0).abs() < 1.0 && operands[0].dtype() != DType::BF16 {
-        true => operands.map(Value::summable),
+        true => operands.map(Value::upcast_for_sum),
         false => operands,
     }
 }
@@ -54,12 +54,12 @@ pub fn grouped_matmul(node: Node) -> Result<Value> {
     let [_, selections] = groups.sizes()?;
     let [count, _, _] = weights.sizes()?;
     let weights = oriented(node, weights, "transB");
-    node.tape.agree(&groups.dim(0), &rows, || {
+    node.tracer.require_equal(&groups.dim(0), &rows, || {
         format!("the groups {groups} do not fit the rows of {x}")
     });
     let groups = groups.position_in("group", &count);
     // With few rows it is cheaper to fetch their weights, and with many to apply every group.
-    let y = match node.tape.less(rows * selections, count) {
+    let y = match node.tracer.less(rows * selections, count) {
         true => x
             .unsqueeze(1)
             .unsqueeze(1)
@@ -77,7 +77,7 @@ pub fn grouped_matmul(node: Node) -> Result<Value> {
 /// Between each row of one matrix and each of another. Differences are taken first, since the
 /// expanded square would lose small distances between large vectors.
 pub fn squared_distances<'a>(left: Value<'a>, right: Value<'a>) -> Value<'a> {
-    left.tape.agree(&left.dim(1), &right.dim(1), || {
+    left.tracer.require_equal(&left.dim(1), &right.dim(1), || {
         format!("the rows of {left} and {right} differ in length")
     });
     (left.unsqueeze(1) - right).square().sum(2)
@@ -96,25 +96,25 @@ pub fn distances(node: Node) -> Result<Value> {
 
 /// Gaussian elimination with partial pivoting.
 pub fn determinant(node: Node) -> Result<Value> {
-    let (x, tape) = (node.input(0), node.tape);
+    let (x, tracer) = (node.input(0), node.tracer);
     let (rows, columns) = (x.axis(-2)?, x.axis(-1)?);
-    tape.agree(&x.dim(rows), &x.dim(columns), || {
+    tracer.require_equal(&x.dim(rows), &x.dim(columns), || {
         format!("{x} is not square")
     });
-    let mut matrix = x.widened();
-    let mut product = tape
+    let mut matrix = x.upcast();
+    let mut product = tracer
         .number(matrix.dtype(), 1.0)
-        .broadcast_to(&x.collapsed(&[rows, columns]));
-    for left in (0..tape.pin(&x.dim(rows))).rev() {
-        tape.check()?;
+        .broadcast_to(&x.keepdims_shape(&[rows, columns]));
+    for left in (0..tracer.pin(&x.dim(rows))).rev() {
+        tracer.check()?;
         let best = matrix
             .slice(columns, 0, 1)
             .abs()
-            .position_of(Reduction::Max, rows, false);
+            .arg_reduce(Reduction::Max, rows, false);
         let is_best = matrix.positions(rows).equal(best);
         let pivot_row = matrix
             .only_if(is_best, 0)
-            .reduce_keeping(Reduction::Sum, &[rows]);
+            .reduce_keepdims(Reduction::Sum, &[rows]);
         let pivot = pivot_row.slice(columns, 0, 1);
         let others = matrix
             .replace_if(is_best, matrix.slice(rows, 0, 1))

@@ -5,7 +5,6 @@
 //! changed, it asks for the node's opset.
 
 mod activation;
-mod admission;
 mod attention;
 mod control;
 mod convolution;
@@ -13,8 +12,8 @@ mod creation;
 mod einsum;
 mod elementwise;
 mod gather;
-mod iteration;
 mod linear;
+mod loops;
 mod microsoft;
 mod ml;
 mod normalization;
@@ -27,6 +26,7 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod sampling;
+mod schema;
 mod selection;
 mod sequence;
 mod shape;

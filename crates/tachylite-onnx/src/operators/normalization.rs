@@ -1,9 +1,9 @@
 //! Normalisations.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Norm, Op, Padding, Reduction, Result, Scalar, Tensor, Window};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 pub fn epsilon(node: Node) -> f64 {
     node.float("epsilon", 1e-5_f32.into())
@@ -18,10 +18,10 @@ pub fn normalize_from(x: Value, first: usize, norm: Norm, epsilon: f64) -> Value
 
 /// The mean and the variance, with the axes kept.
 pub fn moments<'a>(x: Value<'a>, axes: &[usize]) -> (Value<'a>, Value<'a>) {
-    let mean = x.reduce_keeping(Reduction::Mean, axes);
+    let mean = x.reduce_keepdims(Reduction::Mean, axes);
     (
         mean,
-        (x - mean).square().reduce_keeping(Reduction::Mean, axes),
+        (x - mean).square().reduce_keepdims(Reduction::Mean, axes),
     )
 }
 
@@ -47,7 +47,7 @@ pub fn batch_normalization(node: Node) -> Result<Vec<Value>> {
             true => (0..x.rank()).filter(|&axis| axis != 1).collect(),
             false => vec![0],
         };
-        let (batch_mean, batch_variance) = moments(x.widened(), &others);
+        let (batch_mean, batch_variance) = moments(x.upcast(), &others);
         let momentum = node.float("momentum", 0.9_f32.into());
         for (kept, current) in [(&mut mean, batch_mean), (&mut variance, batch_variance)] {
             let current = current.reshape(&kept.shape()).cast(kept.dtype());
@@ -58,7 +58,7 @@ pub fn batch_normalization(node: Node) -> Result<Vec<Value>> {
     }
     let factor = scale.cast(dtype) / (variance.cast(dtype) + epsilon(node)).sqrt();
     let shift = bias.cast(dtype) - mean.cast(dtype) * factor;
-    let y = x.precisely(|x| x * per_channel(factor, x) + per_channel(shift, x));
+    let y = x.with_upcast(|x| x * per_channel(factor, x) + per_channel(shift, x));
     Ok([vec![y], running, of_batch].concat())
 }
 
@@ -74,7 +74,7 @@ pub fn rms_normalization(node: Node) -> Result<Vec<Value>> {
     let y = normalize_from(x, first, Norm::Rms, epsilon(node)).cast(scale.dtype()) * scale;
     // Only onnxruntime's own version of the operator has a second output.
     let squares = x.cast(node.dtype("stash_type", DType::F32)?).square();
-    let power = squares.reduce_keeping(Reduction::Mean, &Vec::from_iter(first..x.rank()));
+    let power = squares.reduce_keepdims(Reduction::Mean, &Vec::from_iter(first..x.rank()));
     Ok(vec![y, 1.0 / (power + epsilon(node)).sqrt()])
 }
 
@@ -90,7 +90,7 @@ pub fn instance_normalization(node: Node) -> Result<Value> {
 /// An axis of channels as `[groups, channels of a group]`.
 pub fn in_groups(x: Value, axis: usize, groups: usize) -> Value {
     let channels = x.dim(axis);
-    (x.tape).agree(&(channels.div_floor(groups) * groups), &channels, || {
+    (x.tracer).require_equal(&(channels.div_floor(groups) * groups), &channels, || {
         format!("{groups} groups do not divide axis {axis} of {x}")
     });
     x.split_into(axis, groups)
@@ -103,7 +103,10 @@ pub fn group_normalization(node: Node) -> Result<Value> {
     let y = normalize_from(groups, 2, Norm::Layer, epsilon(node)).reshape(&x.shape());
     let [scale, bias] = [1, 2].map(|position| {
         let vector = node.input(position);
-        per_channel(vector.repeat_each(0, x.dim(1).div_floor(vector.dim(0))), x)
+        per_channel(
+            vector.repeat_interleave(0, x.dim(1).div_floor(vector.dim(0))),
+            x,
+        )
     });
     Ok(y * scale + bias)
 }
@@ -115,7 +118,7 @@ pub fn mean_variance_normalization(node: Node) -> Result<Value> {
         axes if axes.is_empty() || node.flag("across_channels", false) => (0..x.rank()).collect(),
         axes => x.axes(axes)?,
     };
-    Ok(x.precisely(|x| {
+    Ok(x.with_upcast(|x| {
         let (mean, variance) = moments(x, &axes);
         match node.flag("normalize_variance", true) {
             true => (x - mean) / (variance.sqrt() + node.float("epsilon", 1e-9)),
@@ -129,7 +132,7 @@ pub fn lp_norm<'a>(x: Value<'a>, p: usize, sum: impl FnOnce(Value<'a>) -> Value<
     // `f32` holds the sixth power of any `f16` with room to sum them, but not the eighth.
     let terms = match x.dtype() {
         DType::F16 if p > 6 => x.cast(DType::F64),
-        _ => x.widened(),
+        _ => x.upcast(),
     };
     let norm = match p {
         1 => sum(terms.abs()),
@@ -143,12 +146,12 @@ pub fn lp_normalization(node: Node) -> Result<Value> {
     let x = node.input(0);
     let axes = [x.axis(node.int("axis", -1))?];
     let p = node.positive("p", Some(2))?;
-    Ok(x.precisely(|x| {
+    Ok(x.with_upcast(|x| {
         // Scaled first, so that the powers neither overflow nor vanish.
-        let largest = x.abs().reduce_keeping(Reduction::Max, &axes);
+        let largest = x.abs().reduce_keepdims(Reduction::Max, &axes);
         let scaled = x / largest.only_if(largest.greater(0) & largest.less(f64::INFINITY), 1);
         let norm = lp_norm(scaled, p, |powers| {
-            powers.reduce_keeping(Reduction::Sum, &axes)
+            powers.reduce_keepdims(Reduction::Sum, &axes)
         });
         scaled / norm.replace_if(norm.equal(0), 1)
     }))
@@ -163,7 +166,7 @@ pub fn local_response(node: Node) -> Result<Value> {
         padding: Padding { before, after },
         ..Window::UNIT
     };
-    Ok(x.precisely(|x| {
+    Ok(x.with_upcast(|x| {
         let sums = x.square().apply(Op::WindowReduce {
             reduction: Reduction::Sum,
             windows,
@@ -178,6 +181,6 @@ pub fn image_scaler(node: Node) -> Value {
     let scaled = node.input(0) * node.float("scale", 1.0);
     let bias = node
         .floats("bias")
-        .map(|bias| node.tape.constant(Tensor::vector(bias)));
+        .map(|bias| node.tracer.constant(Tensor::vector(bias)));
     bias.map_or(scaled, |bias| scaled + per_channel(bias, scaled))
 }

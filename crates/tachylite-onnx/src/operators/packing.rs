@@ -1,9 +1,9 @@
 //! Codes packed into bytes: `Pack`, `Unpack`, and GGUF's block formats.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Result, Tensor, bail};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// How `Pack` and `Unpack` lay codes out along an axis: in groups, each of which is one number
 /// whose digits are the codes. The bits of those numbers follow each other without gaps.
@@ -64,7 +64,7 @@ impl Packing {
 
 fn powers(like: Value, radix: i64, count: usize) -> Value {
     let powers = (0..count as u32).map(|exponent| radix.pow(exponent));
-    like.tape
+    like.tracer
         .constant(Tensor::vector(powers.collect::<Vec<_>>()))
 }
 
@@ -106,14 +106,15 @@ pub fn unpack(node: Node) -> Result<Value> {
     let (words, packing) = (node.input(0).cast(DType::I64), Packing::of(node)?);
     let (word, count) = (word_type(node.dtype_of(0))?, node.input(1).to_dim()?);
     let needed = packing.words_for(&count, word);
-    node.tape.agree(&needed, &words.dim(packing.axis), || {
-        let [count, needed] = [&count, &needed].map(|size| node.tape.shown(size));
-        format!(
-            "{count} codes take {needed} words along axis {}, not those of {}",
-            packing.axis,
-            node.input(0)
-        )
-    });
+    node.tracer
+        .require_equal(&needed, &words.dim(packing.axis), || {
+            let [count, needed] = [&count, &needed].map(|size| node.tracer.at_hints(size));
+            format!(
+                "{count} codes take {needed} words along axis {}, not those of {}",
+                packing.axis,
+                node.input(0)
+            )
+        });
     let codes = words.on_axis(packing.axis, |words| packing.unpack(words, word, &count));
     Ok(codes.cast(DType::U8))
 }
@@ -155,7 +156,11 @@ impl<'a> Blocks<'a> {
     }
 
     fn looked_up(self, start: usize, table: [i8; 16]) -> Value<'a> {
-        let table = self.0.tape.constant(Tensor::vector(table)).cast(DType::F32);
+        let table = self
+            .0
+            .tracer
+            .constant(Tensor::vector(table))
+            .cast(DType::F32);
         table.gather(0, self.codes(start, 16, 16, 4).cast(DType::I32))
     }
 
@@ -165,10 +170,10 @@ impl<'a> Blocks<'a> {
         let whole = |first: Value<'a>, low_bits: Value<'a>| {
             let parts = [first & 63, low_bits | (first >> 6 << 4)];
             self.0
-                .tape
+                .tracer
                 .concat(&parts, 1)
                 .cast(DType::F32)
-                .repeat_each(1, 32)
+                .repeat_interleave(1, 32)
         };
         self.half(0) * whole(scales, low_bits & 15) * codes
             - self.half(2) * whole(minima, low_bits >> 4)
@@ -204,7 +209,7 @@ fn block_format(name: &str) -> Result<(usize, Decoder)> {
             halved * block.looked_up(1, DOUBLED_FP4)
         }),
         "q2_k" => (84, |block| {
-            let [scales, minima] = block.codes(0, 16, 16, 4).repeat_each(1, 16).chunks(1);
+            let [scales, minima] = block.codes(0, 16, 16, 4).repeat_interleave(1, 16).chunks(1);
             block.half(80) * scales * block.codes(16, 64, 32, 2) - block.half(82) * minima
         }),
         "q4_k" => (144, |block| block.scale_groups(block.codes(16, 128, 32, 4))),
@@ -213,7 +218,7 @@ fn block_format(name: &str) -> Result<(usize, Decoder)> {
         }),
         "q6_k" => (210, |block| {
             let codes = block.codes(0, 128, 64, 4) + block.codes(128, 64, 32, 2) * 16.0 - 32.0;
-            block.half(208) * block.signed(192, 16).repeat_each(1, 16) * codes
+            block.half(208) * block.signed(192, 16).repeat_interleave(1, 16) * codes
         }),
         _ => bail!(Unsupported, "the format {name:?} is not supported"),
     })

@@ -1,11 +1,11 @@
 //! Pools.
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Dim, Op, Padding, Reduction, Result, Window};
 
 use super::normalization::lp_norm;
 use super::window::{auto_pad, settings, spatial_rank, stated_windows, windows};
 use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
 
 /// The windows of a pool over the spatial axes.
 struct Pool {
@@ -24,13 +24,13 @@ impl Pool {
         for ((window, overhang), size) in windows.iter_mut().zip(&mut overhangs).zip(x.dims(2..)) {
             // onnxruntime also rounds up where not even one window fits.
             let count = window.output_size(&size);
-            if !rounds_up && node.tape.less(0, &count) {
+            if !rounds_up && node.tracer.less(0, &count) {
                 continue;
             }
             // One more window is added if it covers something new, and starts before the end.
             let (next_start, end) = (count * window.stride, size + &window.padding.before);
             let missing = &next_start + window.span() - &end - &window.padding.after;
-            if node.tape.less(&missing, window.stride) && node.tape.less(&next_start, &end) {
+            if node.tracer.less(&missing, window.stride) && node.tracer.less(&next_start, &end) {
                 window.padding.after = &window.padding.after + &missing;
                 *overhang = missing;
             }
@@ -45,13 +45,13 @@ impl Pool {
 
     /// Where in `x` each of its maxima first occurs.
     fn positions_of<'a>(&self, maxima: Value<'a>, x: Value<'a>, column_major: bool) -> Value<'a> {
-        let (tape, sizes) = (x.tape, x.dims(2..));
+        let (tracer, sizes) = (x.tracer, x.dims(2..));
         let rank = 2 + 2 * sizes.len();
         let (mut patches, mut maxima) = (x, maxima);
-        let mut places = tape.number(DType::I64, 0.0);
-        let mut inside = tape.number(DType::Bool, 1.0);
+        let mut places = tracer.number(DType::I64, 0.0);
+        let mut inside = tracer.number(DType::Bool, 1.0);
         for (axis, (window, size)) in (2..).step_by(2).zip(self.windows.iter().zip(&sizes)) {
-            let taps = tape.taps(window, size);
+            let taps = tracer.taps(window, size);
             (patches, maxima) = (patches.gather(axis, taps), maxima.unsqueeze(axis + 1));
             let taps = taps.along(axis, rank);
             (places, inside) = (places * size + taps, inside & taps.is_within(size));
@@ -65,13 +65,13 @@ impl Pool {
             let coordinates = places.unravel(&sizes).into_iter().zip(&sizes).rev();
             places = coordinates.fold(0.like(places), |outer, (inner, size)| outer * size + inner);
         }
-        x.offsets(&[x.positions(0), x.positions(1)]) * sizes.iter().product::<Dim>() + places
+        x.ravel_index(&[x.positions(0), x.positions(1)]) * sizes.iter().product::<Dim>() + places
     }
 }
 
 pub fn global(node: Node, reduction: Reduction) -> Value {
     let x = node.input(0);
-    x.reduce_keeping(reduction, &Vec::from_iter(2..x.rank()))
+    x.reduce_keepdims(reduction, &Vec::from_iter(2..x.rank()))
 }
 
 pub fn max_pool(node: Node) -> Result<Vec<Value>> {
@@ -98,7 +98,7 @@ pub fn max_unpool(node: Node) -> Result<Value> {
     let shape = node
         .dims_from("output_shape", 2)?
         .unwrap_or_else(|| [x.dims(..2), sizes.collect()].concat());
-    let zeros = node.tape.zeros(x.dtype(), &shape).flatten();
+    let zeros = node.tracer.zeros(x.dtype(), &shape).flatten();
     let indices = indices.position_in("index", &zeros.count());
     Ok(zeros.scatter(indices, x, None).reshape(&shape))
 }
@@ -114,7 +114,7 @@ pub fn lp_pool(node: Node) -> Result<Value> {
 pub fn global_lp_pool(node: Node) -> Result<Value> {
     let (x, p) = (node.input(0), node.positive("p", Some(2))?);
     Ok(lp_norm(x, p, |powers| {
-        powers.reduce_keeping(Reduction::Sum, &Vec::from_iter(2..x.rank()))
+        powers.reduce_keepdims(Reduction::Sum, &Vec::from_iter(2..x.rank()))
     }))
 }
 
@@ -126,8 +126,8 @@ pub fn average<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     let pool = Pool::new(node, x)?;
     let counts_padding = node.flag("count_include_pad", false);
     // The number of taps that count is a product over the axes.
-    let terms = x.summable();
-    let mut count = node.tape.number(terms.dtype(), 1.0);
+    let terms = x.upcast_for_sum();
+    let mut count = node.tracer.number(terms.dtype(), 1.0);
     for (axis, (window, overhang)) in (2..).zip(pool.windows.iter().zip(&pool.overhangs)) {
         let (mut size, mut window) = (x.dim(axis), window.clone());
         if counts_padding {
@@ -140,7 +140,7 @@ pub fn average<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
         count = if window.padding == Padding::NONE {
             count * window.size as f64
         } else {
-            let ones = node.tape.number(count.dtype(), 1.0).broadcast_to(&[size]);
+            let ones = node.tracer.number(count.dtype(), 1.0).broadcast_to(&[size]);
             let (reduction, windows) = (Reduction::Sum, vec![window]);
             count
                 * ones

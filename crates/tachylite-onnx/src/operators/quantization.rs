@@ -3,6 +3,7 @@
 //! Products are taken of the raw codes, and zero points are accounted for afterwards with sums of
 //! rows and columns. That leaves targets one plain integer kernel to provide.
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Padding, Reduction, Result, Scalar, StorageFormat};
 
 use super::convolution::{convolve, kernel_of};
@@ -10,7 +11,6 @@ use super::elementwise::{encode, numbers};
 use super::normalization::per_channel;
 use super::window::windows;
 use crate::import::{Item, Node};
-use crate::vocabulary::{Operand, Value};
 
 /// Stands for `(codes - zero) * scale`.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Quantized<'a> {
 
 /// A scale or zero point that is one number, as one with no axes.
 fn plain(parameter: Value) -> Value {
-    if parameter.tape.equal(parameter.count(), 1) {
+    if parameter.tracer.equal(parameter.count(), 1) {
         parameter.reshape(&[])
     } else {
         parameter
@@ -82,7 +82,7 @@ impl<'a> Quantized<'a> {
 
     /// The numbers, in at least `f32`.
     pub fn real(self) -> Value<'a> {
-        let scale = self.scale.widened();
+        let scale = self.scale.upcast();
         let codes = self.codes.cast(scale.dtype());
         self.zero
             .map_or(codes, |zero| codes - zero.cast(scale.dtype()))
@@ -96,7 +96,7 @@ impl<'a> Quantized<'a> {
         if !left.codes.dtype().is_integer() || !right.codes.dtype().is_integer() {
             return left.real().matmul(right.real());
         }
-        let scale = left.scale.widened() * right.scale.widened();
+        let scale = left.scale.upcast() * right.scale.upcast();
         integer_matmul([left.codes, right.codes], [left.zero, right.zero]).cast(scale.dtype())
             * scale
     }
@@ -127,7 +127,7 @@ pub fn integer_matmul<'a>(
     let [left_zero, right_zero] = zeros.map(|zero| Some(zero?.cast(DType::I32)));
     let sums = |side: Value<'a>, axis| {
         side.cast(DType::I32)
-            .reduce_keeping(Reduction::Sum, &[axis])
+            .reduce_keepdims(Reduction::Sum, &[axis])
             .folded()
     };
     let mut product = left.matmul(right);
@@ -169,8 +169,8 @@ fn integer_conv<'a>(
         let ones = 1
             .like(weights)
             .broadcast_to(&[vec![groups.into()], weights.dims(1..)].concat());
-        let patches =
-            convolve(x, ones.folded(), windows, groups).repeat_each(1, y.dim(1).div_floor(groups));
+        let patches = convolve(x, ones.folded(), windows, groups)
+            .repeat_interleave(1, y.dim(1).div_floor(groups));
         (y, shifted) = (
             y - patches * per_channel(zero, y),
             shifted - zero.along(0, weights.rank()),
@@ -204,7 +204,7 @@ fn to_codes<'a>(
     zero: Option<Value<'a>>,
     dtype: DType,
 ) -> Result<Item> {
-    let steps = steps.widened();
+    let steps = steps.upcast();
     let shifted = |x: Value<'a>| zero.map_or(x, |zero| x + zero.cast(x.dtype()));
     let codes = match StorageFormat::of(dtype) {
         None => shifted(steps.round()),
@@ -241,7 +241,7 @@ fn spread<'a>(node: Node<'a>, x: Quantized<'a>) -> Result<Quantized<'a>> {
         let parameter = match node.int("block_size", 0) {
             0 => parameter.along(axis, x.codes.rank()),
             block => parameter
-                .repeat_each(axis, block)
+                .repeat_interleave(axis, block)
                 .slice(axis, 0, x.codes.dim(axis)),
         };
         parameter.broadcast_to(&x.codes.shape())

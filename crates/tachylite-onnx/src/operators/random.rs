@@ -6,11 +6,11 @@
 
 use std::f64::consts::TAU;
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
 use crate::import::Node;
-use crate::program::{Attribute, Step};
-use crate::vocabulary::{Operand, Value};
+use crate::model::{Attribute, Step};
 
 /// The bits of a draw: few enough that the middle of each step is an `f32`.
 const PRECISION: i64 = 23;
@@ -35,7 +35,7 @@ fn mix(x: Value) -> Value {
 
 /// `f32`s strictly between 0 and 1. Streams are independent of each other.
 fn fractions<'a>(node: Node<'a>, shape: &[Dim], stream: i64) -> Value<'a> {
-    let counter = node.tape.iota(DType::U32, shape.iter().product::<Dim>());
+    let counter = node.tracer.iota(DType::U32, shape.iter().product::<Dim>());
     let seed = match node.attribute("seed") {
         Some(Attribute::Int(seed)) => seed.like(counter),
         Some(_) => i64::from((node.float("seed", 0.0) as f32).to_bits()).like(counter),
@@ -89,7 +89,7 @@ pub fn multinomial(node: Node) -> Result<Value> {
     let [batch, classes] = logits.sizes()?;
     let bounds = logits
         .apply(Op::Softmax)
-        .running(1, Reduction::Sum)
+        .cumulative(1, Reduction::Sum)
         .unsqueeze(1);
     let draws = fractions(
         node,
@@ -117,7 +117,7 @@ pub fn dropout(node: Node) -> Result<Vec<Value>> {
         };
         return Ok(vec![
             x,
-            node.tape.number(mask_type, 1.0).broadcast_to(&x.shape()),
+            node.tracer.number(mask_type, 1.0).broadcast_to(&x.shape()),
         ]);
     }
     let draws = fractions(node, &x.shape(), 0);

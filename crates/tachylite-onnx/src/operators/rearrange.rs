@@ -1,10 +1,10 @@
 //! Padding, cropping and reordering.
 
+use tachylite_frontend::{Dependence, Value};
 use tachylite_ir::{DType, Dim, Padding, Reduction, Result, Scalar, bail, error};
 
 use super::window::{settings, stated_windows};
 use crate::import::Node;
-use crate::vocabulary::{Dependence, Value};
 
 /// The axes that an attribute or input names, or else all.
 pub fn chosen_axes<'a>(x: Value<'a>, axes: Option<&[i64]>) -> Result<Vec<usize>> {
@@ -12,7 +12,7 @@ pub fn chosen_axes<'a>(x: Value<'a>, axes: Option<&[i64]>) -> Result<Vec<usize>>
 }
 
 pub fn pad(node: Node) -> Result<Value> {
-    let (mut x, tape) = (node.input(0), node.tape);
+    let (mut x, tracer) = (node.input(0), node.tracer);
     let amounts = node
         .dims_from("pads", 1)?
         .ok_or_else(|| error!(InvalidModel, "the pads are missing"))?;
@@ -39,7 +39,7 @@ pub fn pad(node: Node) -> Result<Value> {
                 x.pad(&padding, value.cast(x.dtype()).to_scalar()?)
             }
             Some(value) => {
-                let inside = tape.number(DType::Bool, 1.0).broadcast_to(&x.shape());
+                let inside = tracer.number(DType::Bool, 1.0).broadcast_to(&x.shape());
                 x.pad(&padding, stated)
                     .only_if(inside.pad(&padding, false.into()), value.reshape(&[]))
             }
@@ -52,7 +52,7 @@ pub fn pad(node: Node) -> Result<Value> {
     {
         // What is cut off is gone before anything is mirrored or wrapped.
         let cut = |amount: &Dim| {
-            if tape.less(amount, 0) {
+            if tracer.less(amount, 0) {
                 amount.clone()
             } else {
                 Dim::ZERO
@@ -62,13 +62,13 @@ pub fn pad(node: Node) -> Result<Value> {
         let after = &ends.after - cut(&ends.after);
         x = x.pad_axis(axis, cut(&ends.before), cut(&ends.after), 0.0);
         let (size, last) = (x.dim(axis), x.dim(axis) - 1);
-        if tape.equal(&size, 0)
-            && tape.less(0, &before + &after)
-            && tape.less(0, x.collapsed(&[axis]).iter().product::<Dim>())
+        if tracer.equal(&size, 0)
+            && tracer.less(0, &before + &after)
+            && tracer.less(0, x.keepdims_shape(&[axis]).iter().product::<Dim>())
         {
             bail!(InvalidInput, "axis {axis} of {x} has nothing to pad with");
         }
-        let positions = tape.iota(DType::I32, &size + &before + after) - before;
+        let positions = tracer.iota(DType::I32, &size + &before + after) - before;
         x = x.gather(
             axis,
             match mode {
@@ -92,7 +92,7 @@ pub fn center_crop_pad(node: Node) -> Result<Value> {
     );
     for (axis, size) in axes.into_iter().zip(sizes) {
         let growth = size - x.dim(axis);
-        let before = if node.tape.less(&growth, 0) {
+        let before = if node.tracer.less(&growth, 0) {
             growth.div_ceil(2)
         } else {
             growth.div_floor(2)
@@ -147,17 +147,17 @@ pub fn reverse_sequence(node: Node) -> Result<Value> {
         batch + time == 1,
         "the batch and time axes must be the first two"
     );
-    let steps = node.tape.iota(DType::I64, x.dim(time)).along(time, 2);
+    let steps = node.tracer.iota(DType::I64, x.dim(time)).along(time, 2);
     let lengths = lengths
         .lengths("sequence length", &x.dim(batch), &x.dim(time))
         .along(batch, 2);
-    let mut coordinates = [node.tape.iota(DType::I64, x.dim(batch)).along(batch, 2); 2];
+    let mut coordinates = [node.tracer.iota(DType::I64, x.dim(batch)).along(batch, 2); 2];
     coordinates[time] = steps.replace_if(steps.less(lengths), lengths - 1 - steps);
     Ok(x.gather_points(&coordinates))
 }
 
 pub fn col2im(node: Node) -> Result<Value> {
-    let (x, tape, image) = (node.input(0), node.tape, node.input(1).to_dims()?);
+    let (x, tracer, image) = (node.input(0), node.tracer, node.input(1).to_dims()?);
     let block: Vec<_> = node
         .input(2)
         .to_ints()?
@@ -170,20 +170,23 @@ pub fn col2im(node: Node) -> Result<Value> {
     );
     let [batch, rows, _] = x.sizes()?;
     let (rank, pixels) = (image.len(), image.iter().product::<Dim>());
-    let (mut places, mut inside) = (tape.number(DType::I64, 0.0), tape.number(DType::Bool, 1.0));
+    let (mut places, mut inside) = (
+        tracer.number(DType::I64, 0.0),
+        tracer.number(DType::Bool, 1.0),
+    );
     for (axis, (window, size)) in stated_windows(node, &block)?.iter().zip(&image).enumerate() {
         let mut shape = vec![Dim::ONE; 2 * rank];
         (shape[axis], shape[rank + axis]) = (window.size.into(), window.output_size(size));
-        let taps = tape.taps(window, size).transposed().reshape(&shape);
+        let taps = tracer.taps(window, size).transposed().reshape(&shape);
         (places, inside) = (places * size + taps, inside & taps.is_within(size));
     }
     let channels = rows.div_floor(block.into_iter().product::<Dim>());
     let updates = x
-        .widened()
+        .upcast()
         .split_into(1, &channels)
         .transpose(&[2, 3, 0, 1])
         .merge(0..2);
-    let zeros = tape.zeros(updates.dtype(), &[pixels.clone(), batch, channels]);
+    let zeros = tracer.zeros(updates.dtype(), &[pixels.clone(), batch, channels]);
     let sums = zeros.scatter(
         places.only_if(inside, pixels).flatten(),
         updates,

@@ -3,12 +3,12 @@
 //! The product of the input with its weights is taken for all steps at once, which leaves one
 //! small product in each step.
 
+use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Dim, Result};
 
 use super::activation::Activation;
 use super::quantization::Quantized;
 use crate::import::Node;
-use crate::vocabulary::{Turn, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cell {
@@ -177,14 +177,19 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Runs over `x`, `[steps, batch, features]`.
-    fn run(&self, x: Value<'a>, initial: Vec<Value<'a>>, is_reversed: bool) -> Result<Turn<'a>> {
+    fn run(
+        &self,
+        x: Value<'a>,
+        initial: Vec<Value<'a>>,
+        is_reversed: bool,
+    ) -> Result<Iteration<'a>> {
         let (drive, steps) = (self.drive(x), x.dim(0));
         let lengths = self.node.optional(LENGTHS).map(|lengths| {
             lengths
                 .lengths("sequence length", &x.dim(1), &steps)
                 .unsqueeze(1)
         });
-        let mut end = x.tape.scan(&steps, initial, |number, before| {
+        let mut end = x.tracer.scan(&steps, initial, |number, before| {
             let time = if is_reversed {
                 -number + (&steps - 1)
             } else {
@@ -198,7 +203,7 @@ impl<'a> Pass<'a, '_> {
                     *after = after.only_if(is_live, before);
                 }
             }
-            Ok(Turn {
+            Ok(Iteration {
                 state,
                 results: Vec::from_iter(self.node.wants(0).then_some(result)),
             })
@@ -207,7 +212,7 @@ impl<'a> Pass<'a, '_> {
             *result = result.reverse(0);
         }
         if let Some(lengths) =
-            lengths.or_else(|| (steps == 0).then(|| x.tape.size(DType::I64, &steps)))
+            lengths.or_else(|| (steps == 0).then(|| x.tracer.size(DType::I64, &steps)))
         {
             for state in &mut end.state {
                 *state = state.only_if(lengths.greater(0), 0);
@@ -218,7 +223,7 @@ impl<'a> Pass<'a, '_> {
 }
 
 pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
-    let (tape, batch_first) = (node.tape, node.flag("layout", false));
+    let (tracer, batch_first) = (node.tracer, node.flag("layout", false));
     let swapped = |x| {
         if batch_first {
             Value::move_axis(x, 0, 1)
@@ -234,7 +239,7 @@ pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
         columns
     };
     if let Some(stated) = node.optional_int("hidden_size") {
-        tape.agree(&width, &stated.into(), || {
+        tracer.require_equal(&width, &stated.into(), || {
             format!(
                 "hidden_size is {stated}, but the weights are {}",
                 node.input(STATE_WEIGHTS)
@@ -260,7 +265,7 @@ pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
                 .optional(INITIAL_STATES + state)
                 .map(|given| swapped(given).at(0, direction));
             given
-                .unwrap_or_else(|| tape.number(x.dtype(), 0.0))
+                .unwrap_or_else(|| tracer.number(x.dtype(), 0.0))
                 .broadcast_to(&[batch.clone(), width.clone()])
         });
         let pass = Pass {
@@ -273,7 +278,7 @@ pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
     }
     let sequences: Vec<_> = ends.iter().flat_map(|end| end.results.clone()).collect();
     let sequence = if node.wants(0) {
-        tape.stack(&sequences, 1)
+        tracer.stack(&sequences, 1)
     } else {
         x
     };
@@ -284,14 +289,14 @@ pub fn recurrent(node: Node, cell: Cell) -> Result<Vec<Value>> {
     }];
     for state in 0..cell.states() {
         outputs.push(swapped(
-            tape.stack(&Vec::from_iter(ends.iter().map(|end| end.state[state])), 0),
+            tracer.stack(&Vec::from_iter(ends.iter().map(|end| end.state[state])), 0),
         ));
     }
     Ok(outputs)
 }
 
 pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
-    let ([query, key, value], tape) = (node.inputs(), node.tape);
+    let ([query, key, value], tracer) = (node.inputs(), node.tracer);
     let ([batch, steps, _], dtype) = (query.sizes()?, query.dtype());
     let query_heads = node.positive("q_num_heads", None)?;
     let key_heads = node.positive("kv_num_heads", None)?;
@@ -305,10 +310,10 @@ pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
     // Each of these is `[batch, steps, heads, rows, columns]`.
     let split = |x, heads| Value::cast(x, DType::F32).split_into(2, heads);
     let query = split(query, query_heads)
-        .repeat_each(2, heads / key_heads)
+        .repeat_interleave(2, heads / key_heads)
         .split_into(2, heads);
     let key = split(key, key_heads)
-        .repeat_each(2, heads / key_heads)
+        .repeat_interleave(2, heads / key_heads)
         .unsqueeze(3);
     let value = split(value, heads).unsqueeze(3);
     let decay = rule
@@ -318,15 +323,17 @@ pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
         .ends_with("delta")
         .then(|| node.input(5).cast(DType::F32).along(0, 5));
     let scale = match node.float("scale", 0.0) {
-        0.0 => (tape.pin(&key.dim(4)) as f64).sqrt().recip(),
+        0.0 => (tracer.pin(&key.dim(4)) as f64).sqrt().recip(),
         scale => scale,
     };
 
-    let past = node.optional(3).unwrap_or_else(|| tape.number(dtype, 0.0));
+    let past = node
+        .optional(3)
+        .unwrap_or_else(|| tracer.number(dtype, 0.0));
     let initial =
         past.cast(DType::F32)
             .broadcast_to(&[batch, heads.into(), key.dim(4), value.dim(4)]);
-    let end = tape.scan(&steps, vec![initial], |step, state| {
+    let end = tracer.scan(&steps, vec![initial], |step, state| {
         let (key, value) = (key.gather(1, step), value.gather(1, step));
         let state = decay.map_or(state[0], |decay| state[0] * decay.gather(1, step));
         let update = rate.map_or(value, |rate| {
@@ -334,7 +341,7 @@ pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
         });
         let state = state + key.transposed() * update;
         let results = [query.gather(1, step).matmul(state) * scale].into_iter();
-        Ok(Turn {
+        Ok(Iteration {
             state: vec![state],
             results: results.chain(node.wants(2).then_some(state)).collect(),
         })

@@ -1,9 +1,9 @@
 //! Reductions along axes.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// Applies a formula, which removes the axes that it is given, as the node's attributes say.
 pub fn reduce_with<'a>(
@@ -17,7 +17,7 @@ pub fn reduce_with<'a>(
     }
     let reduced = formula(x, &axes).cast(x.dtype());
     Ok(match node.flag("keepdims", true) {
-        true => reduced.reshape(&x.collapsed(&axes)),
+        true => reduced.reshape(&x.keepdims_shape(&axes)),
         false => reduced,
     })
 }
@@ -28,7 +28,7 @@ pub fn reduce(node: Node, reduction: Reduction) -> Result<Value> {
 
 fn as_float(x: Value) -> Value {
     if x.dtype().is_float() {
-        x.widened()
+        x.upcast()
     } else {
         x.cast(DType::F64)
     }
@@ -46,7 +46,7 @@ pub fn l2(node: Node) -> Result<Value> {
 
 pub fn sum_square(node: Node) -> Result<Value> {
     reduce_with(node, |x, axes| {
-        x.widened().square().reduce(Reduction::Sum, axes)
+        x.upcast().square().reduce(Reduction::Sum, axes)
     })
 }
 
@@ -60,7 +60,7 @@ pub fn log_sum_exp(node: Node) -> Result<Value> {
     reduce_with(node, |x, axes| {
         let (x, largest) = (as_float(x), as_float(x).reduce(Reduction::Max, axes));
         let shift = largest.only_if(largest.abs().less(f64::INFINITY), 0);
-        (x - shift.reshape(&x.collapsed(axes)))
+        (x - shift.reshape(&x.keepdims_shape(axes)))
             .exp()
             .reduce(Reduction::Sum, axes)
             .log()
@@ -87,7 +87,7 @@ pub fn cumulative(node: Node, reduction: Reduction) -> Result<Value> {
             reduction.identity(x.dtype()).to_f64(),
         );
     }
-    Ok(directed(terms.running(axis, reduction)))
+    Ok(directed(terms.cumulative(axis, reduction)))
 }
 
 /// Doubles the reach of each element until it spans the axis. One shift for a whole row would lose
@@ -95,8 +95,8 @@ pub fn cumulative(node: Node, reduction: Reduction) -> Result<Value> {
 pub fn log_cum_sum_exp(node: Node) -> Result<Value> {
     let x = node.input(0);
     let axis = x.axis(node.int("axis", 0))?;
-    let (mut sums, mut reach) = (x.widened(), 1_i64);
-    while node.tape.less(reach, x.dim(axis)) {
+    let (mut sums, mut reach) = (x.upcast(), 1_i64);
+    while node.tracer.less(reach, x.dim(axis)) {
         let earlier = sums.pad_axis(axis, reach.into(), (-reach).into(), f64::NEG_INFINITY);
         let (larger, smaller) = (sums.max(earlier), sums.min(earlier));
         sums = larger.replace_if(

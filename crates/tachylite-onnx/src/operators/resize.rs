@@ -1,11 +1,11 @@
 //! `Resize` and `Upsample`, one axis at a time: a few gathers, weighted and summed.
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Dim, Result, ensure};
 
 use super::rearrange::chosen_axes;
 use super::sampling::{cubic, triangle, weighted};
 use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
 
 /// A scale that is a whole number of these parts gives sizes that stay symbolic.
 const SCALE_PARTS: f64 = 1024.0;
@@ -74,7 +74,7 @@ impl Method {
 
     /// Where in the input each output is, as a vector of `dtype`.
     fn sources<'a>(&self, node: Node<'a>, stretch: &Stretch<'a>, dtype: DType) -> Value<'a> {
-        let outputs = node.tape.iota(dtype, &stretch.to);
+        let outputs = node.tracer.iota(dtype, &stretch.to);
         // Which element is nearest turns on the last bit, which a GPU's division may get wrong.
         let divide = |left: Value<'a>, right: Value<'a>| match self.mode {
             "nearest" => (left.cast(DType::F64) / right.cast(DType::F64)).cast(dtype),
@@ -85,7 +85,7 @@ impl Method {
             .scale
             .map_or_else(|| divide(to, from), |scale| scale.like(outputs));
         let exact_size = stretch.scale.map_or(to, |scale| from * scale);
-        let is_single = node.tape.equal(&stretch.to, 1);
+        let is_single = node.tracer.equal(&stretch.to, 1);
         let centred = || divide(outputs + 0.5, scale) - 0.5;
         match (self.coordinates, stretch.region) {
             ("tf_crop_and_resize", Some(region)) => {
@@ -114,7 +114,7 @@ impl Method {
         let factor = to.div_exact(from).and_then(|factor| factor.as_constant());
         match factor.filter(|&factor| stretch.scale.is_none_or(|scale| scale == factor as f64)) {
             Some(1) if stretch.region.is_none() => return Ok(x),
-            Some(factor) if self.repeats() => return Ok(x.repeat_each(axis, factor)),
+            Some(factor) if self.repeats() => return Ok(x.repeat_interleave(axis, factor)),
             _ => {}
         }
         let dtype = if x.dtype() == DType::F64 {
@@ -163,7 +163,7 @@ impl Method {
         sources: Value<'a>,
     ) -> Result<Value<'a>> {
         let pinned_ratio =
-            || node.tape.pin(&stretch.to) as f64 / node.tape.pin(&stretch.from) as f64;
+            || node.tracer.pin(&stretch.to) as f64 / node.tracer.pin(&stretch.from) as f64;
         let scale = node
             .flag("antialias", false)
             .then(|| stretch.scale.unwrap_or_else(pinned_ratio));
@@ -242,7 +242,7 @@ fn scaled_size(node: Node, size: &Dim, scale: f64) -> Dim {
     match scale * SCALE_PARTS {
         parts if parts.fract() == 0.0 => (size * parts as i64).div_floor(SCALE_PARTS as i64),
         // In single precision, where 0.7 of 10 is 7.
-        _ => ((node.tape.pin(size) as f32 * scale as f32) as i64).into(),
+        _ => ((node.tracer.pin(size) as f32 * scale as f32) as i64).into(),
     }
 }
 
@@ -277,7 +277,7 @@ fn targets(node: Node, sizes: &[Dim]) -> Result<Vec<(Dim, Option<f64>)>> {
         wanted.len(),
         sizes.len()
     );
-    let pin = |size| node.tape.pin(size) as f64;
+    let pin = |size| node.tracer.pin(size) as f64;
     let ratios = wanted
         .iter()
         .zip(sizes)
@@ -308,18 +308,18 @@ pub fn resize(node: Node) -> Result<Value> {
     let mut y = match method.mode {
         _ if !is_exact => x.cast(DType::F32),
         // Some weights are negative, so a partial sum may be larger than the whole.
-        "cubic" => x.widened(),
+        "cubic" => x.upcast(),
         _ => x,
     };
     // Inner axes are the costliest to gather along, so they go first, while the tensor is small.
     for (position, (to, scale)) in targets(node, &sizes)?.into_iter().enumerate().rev() {
         let region = region.map(|roi| roi.chunks(0).map(|bounds| bounds.at(0, position)));
-        let (axis, from) = (axes[position], node.tape.resolve(&sizes[position]));
+        let (axis, from) = (axes[position], node.tracer.resolve(&sizes[position]));
         // Batches and channels that keep their size by value should be seen to keep it.
-        let to = if axis < 2 && node.tape.equal(&from, &to) {
+        let to = if axis < 2 && node.tracer.equal(&from, &to) {
             from.clone()
         } else {
-            node.tape.resolve(&to)
+            node.tracer.resolve(&to)
         };
         y = method.resize(
             node,

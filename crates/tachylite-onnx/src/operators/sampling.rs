@@ -2,12 +2,12 @@
 //!
 //! Channels go last, so that each point fetches one row.
 
+use tachylite_frontend::{Iteration, Operand, Value};
 use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, ensure};
 
 use super::convolution::{kernel_of, with_bias};
 use super::window::{spatial_rank, windows};
 use crate::import::Node;
-use crate::vocabulary::{Operand, Turn, Value};
 
 /// The most pixels that one point may be made of.
 const MAX_CORNERS: usize = 4096;
@@ -66,7 +66,7 @@ fn interpolate<'a>(
 ) -> Result<Value<'a>> {
     let mut corners = vec![Tap {
         places: batch.cast(DType::I64),
-        weights: images.tape.number(images.dtype().accumulator(), 1.0),
+        weights: images.tracer.number(images.dtype().accumulator(), 1.0),
     }];
     for (axis, taps) in (1..).zip(taps) {
         ensure!(
@@ -87,7 +87,7 @@ fn interpolate<'a>(
     let pixels = images.merge(0..images.last_axis());
     let term = |Tap { places, weights }: &Tap<'a>| {
         weighted(
-            pixels.gather(0, *places).widened(),
+            pixels.gather(0, *places).upcast(),
             weights.unsqueeze(weights.rank()),
         )
     };
@@ -98,12 +98,12 @@ fn interpolate<'a>(
 
 pub fn grid_sample(node: Node) -> Result<Value> {
     let [x, grid] = node.inputs();
-    let (rank, grid) = (spatial_rank(x)?, grid.widened());
+    let (rank, grid) = (spatial_rank(x)?, grid.upcast());
     require!(
-        grid.rank() == x.rank() && node.tape.equal(grid.dim(rank + 1), rank),
+        grid.rank() == x.rank() && node.tracer.equal(grid.dim(rank + 1), rank),
         "the grid {grid} does not fit {x}"
     );
-    node.tape.agree(&x.dim(0), &grid.dim(0), || {
+    node.tracer.require_equal(&x.dim(0), &grid.dim(0), || {
         format!("the batches of {x} and {grid} differ")
     });
     let mode = node.choice(
@@ -122,7 +122,7 @@ pub fn grid_sample(node: Node) -> Result<Value> {
         let extent = (&size).like(grid) - (1.0 - 2.0 * margin);
         let points = (grid.at(rank + 1, rank - 1 - axis) + 1.0) * 0.5 * extent - margin;
         let confine = |points: Value<'_>| {
-            let points = node.tape.value(points.id);
+            let points = node.tracer.value(points.id);
             let mirrored = || {
                 extent - ((points + margin).abs() % (2.0 * extent).max(1.0) - extent).abs() - margin
             };
@@ -164,11 +164,11 @@ pub fn grid_sample(node: Node) -> Result<Value> {
 }
 
 pub fn affine_grid(node: Node) -> Result<Value> {
-    let (theta, shape, tape) = (node.input(0), node.input(1).to_dims()?, node.tape);
+    let (theta, shape, tracer) = (node.input(0), node.input(1).to_dims()?, node.tracer);
     let sizes = shape.get(2..).unwrap_or_default();
-    let one = tape.number(theta.dtype().accumulator(), 1.0);
+    let one = tracer.number(theta.dtype().accumulator(), 1.0);
     let coordinate = |(axis, size): (usize, &Dim)| {
-        let doubled = tape.iota(one.dtype(), size) * 2.0;
+        let doubled = tracer.iota(one.dtype(), size) * 2.0;
         let spread = match node.flag("align_corners", false) {
             true => doubled / (size - 1).like(one).max(1.0),
             false => (doubled + 1.0) / size,
@@ -176,29 +176,29 @@ pub fn affine_grid(node: Node) -> Result<Value> {
         (spread - 1.0).along(axis, sizes.len())
     };
     let columns = sizes.iter().enumerate().rev().map(coordinate).chain([one]);
-    let points = tape.stack(
+    let points = tracer.stack(
         &Vec::from_iter(columns.map(|column| column.broadcast_to(sizes))),
         sizes.len(),
     );
     let moved = points
         .merge(0..sizes.len())
-        .matmul(theta.widened().transposed());
+        .matmul(theta.upcast().transposed());
     Ok(moved.split_axis(1, sizes).cast(theta.dtype()))
 }
 
 /// How many regions there are. Each must be a row of `width` numbers.
 fn region_count(regions: Value, width: usize) -> Result<Dim> {
     let [count, given] = regions.sizes()?;
-    regions.tape.agree(&given, &width.into(), || {
+    regions.tracer.require_equal(&given, &width.into(), || {
         format!("each of the regions {regions} should have {width} numbers")
     });
     Ok(count)
 }
 
 pub fn roi_align(node: Node) -> Result<Value> {
-    let ([x, regions, batch], tape) = (node.inputs(), node.tape);
+    let ([x, regions, batch], tracer) = (node.inputs(), node.tracer);
     let ([_, channels, height, width], count) = (x.sizes()?, region_count(regions, 4)?);
-    tape.agree(&batch.count(), &count, || {
+    tracer.require_equal(&batch.count(), &count, || {
         format!("there are not as many batch indices {batch} as regions {regions}")
     });
     let batch = batch.position_in("batch index", &x.dim(0));
@@ -217,7 +217,7 @@ pub fn roi_align(node: Node) -> Result<Value> {
         node.positive("output_width", Some(1))?,
     ];
     let corners =
-        regions.widened() * node.float("spatial_scale", 1.0) - if is_centred { 0.5 } else { 0.0 };
+        regions.upcast() * node.float("spatial_scale", 1.0) - if is_centred { 0.5 } else { 0.0 };
 
     // Each of these is `[regions, 1, 1]`, for the height and then the width.
     let corner = |column: usize| corners.at(1, column).along(0, 3);
@@ -239,7 +239,7 @@ pub fn roi_align(node: Node) -> Result<Value> {
     let (most, _) = node.measure(|| (total.reduce_all(Reduction::Max).max(0), Vec::new()))?;
 
     let (images, sizes) = (x.move_axis(1, 3), [height, width]);
-    let nothing = tape.number(
+    let nothing = tracer.number(
         x.dtype().accumulator(),
         if fold == ScalarOp::Add {
             0.0
@@ -248,12 +248,12 @@ pub fn roi_align(node: Node) -> Result<Value> {
         },
     );
     let pooled = nothing.broadcast_to(&[count, bins[0].into(), bins[1].into(), channels]);
-    let end = tape.scan(&most, vec![pooled], |number, state| {
+    let end = tracer.scan(&most, vec![pooled], |number, state| {
         let within_bin = [number / samples[1], number % samples[1]];
         let taps = [0, 1].map(|axis| {
             let [sample, samples] =
                 [within_bin[axis], samples[axis]].map(|whole| whole.cast(corners.dtype()));
-            let bins = tape.iota(corners.dtype(), bins[axis]).along(axis + 1, 3);
+            let bins = tracer.iota(corners.dtype(), bins[axis]).along(axis + 1, 3);
             let points =
                 starts[axis] + (bins + (sample + 0.5) / samples.max(1.0)) * bin_sizes[axis];
             let is_near = points.greater_equal(-1) & points.less_equal(&sizes[axis]);
@@ -266,7 +266,7 @@ pub fn roi_align(node: Node) -> Result<Value> {
             fold,
             sample.only_if(number.less(total).along(0, 4), nothing),
         )];
-        Ok(Turn {
+        Ok(Iteration {
             state,
             results: Vec::new(),
         })
@@ -288,7 +288,7 @@ pub fn max_roi_pool(node: Node) -> Result<Value> {
         "pooled_shape should have 2 entries, but is {bins:?}"
     );
     let corner = |column: usize| {
-        let exact = regions.at(1, column).widened() * node.float("spatial_scale", 1.0);
+        let exact = regions.at(1, column).upcast() * node.float("spatial_scale", 1.0);
         (exact.sign() * (exact.abs() + 0.5).floor()).along(0, 5)
     };
     region_count(regions, 5)?;
@@ -297,7 +297,7 @@ pub fn max_roi_pool(node: Node) -> Result<Value> {
         let start = corner(4 - axis);
         let size = (corner(6 - axis) - start + 1.0).max(1.0) / count;
         let pixels = y.unsqueeze(axis);
-        let bins = node.tape.iota(start.dtype(), count).along(axis, 5);
+        let bins = node.tracer.iota(start.dtype(), count).along(axis, 5);
         let places = pixels.positions(axis + 1).cast(start.dtype()) - start;
         let inside =
             places.greater_equal((bins * size).floor()) & places.less(((bins + 1.0) * size).ceil());
@@ -309,7 +309,7 @@ pub fn max_roi_pool(node: Node) -> Result<Value> {
 }
 
 pub fn deform_conv(node: Node) -> Result<Value> {
-    let ([x, weights, offsets], tape) = (node.inputs(), node.tape);
+    let ([x, weights, offsets], tracer) = (node.inputs(), node.tracer);
     let kernel = kernel_of(x, weights)?;
     let (rank, taps) = (kernel.len(), kernel.iter().copied().product::<Dim>());
     let groups = node.positive("group", Some(1))?;
@@ -327,12 +327,12 @@ pub fn deform_conv(node: Node) -> Result<Value> {
         ]
         .concat()
     };
-    let offsets = offsets.widened().reshape(&layout(&[rank.into()]));
+    let offsets = offsets.upcast().reshape(&layout(&[rank.into()]));
     let mut corners = Vec::new();
     for (axis, window) in windows(node, x, &kernel)?.iter().enumerate() {
         let (size, mut shape) = (x.dim(axis + 2), vec![Dim::ONE; 2 * rank]);
         (shape[axis], shape[rank + axis]) = (window.size.into(), window.output_size(&size));
-        let regular = tape
+        let regular = tracer
             .taps(window, &size)
             .transposed()
             .reshape(&shape)
@@ -344,7 +344,9 @@ pub fn deform_conv(node: Node) -> Result<Value> {
         .split_into(1, offset_groups)
         .merge(0..2)
         .move_axis(1, rank + 1);
-    let batch = tape.iota(DType::I64, images.dim(0)).along(0, 2 * rank + 1);
+    let batch = tracer
+        .iota(DType::I64, images.dim(0))
+        .along(0, 2 * rank + 1);
     let mut patches = interpolate(images, batch, &corners, ScalarOp::Add)?.cast(x.dtype());
     if let Some(mask) = node.optional(4) {
         patches = patches * mask.reshape(&layout(&[])).unsqueeze(2 * rank + 1);

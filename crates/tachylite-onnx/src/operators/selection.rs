@@ -1,11 +1,11 @@
 //! Operators that choose elements by their values. Where that decides a size, it is computed with
 //! everything else, and the node waits for that one number.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Op, Reduction, Result, ensure};
 
 use super::text;
 use crate::import::{Item, Node};
-use crate::vocabulary::Value;
 
 /// The positions at which a vector of truth values holds, and the values that `compute` gives
 /// along with it.
@@ -15,7 +15,7 @@ fn selected<'a, const COUNT: usize>(
 ) -> Result<(Value<'a>, [Value<'a>; COUNT])> {
     let (count, values) = node.measure(|| {
         let (flags, others) = compute();
-        let (count, positions) = flags.compacted();
+        let (count, positions) = flags.nonzero_padded();
         (count, [&others[..], &[positions]].concat())
     })?;
     Ok((
@@ -28,8 +28,10 @@ pub fn non_zero(node: Node) -> Result<Value> {
     let x = node.input(0);
     let (positions, []) = selected(node, || (x.flatten().cast(DType::Bool), []))?;
     Ok(match x.rank() {
-        0 => node.tape.zeros(DType::I64, &[Dim::ZERO, positions.count()]),
-        _ => node.tape.stack(&positions.unravel(&x.shape()), 0),
+        0 => node
+            .tracer
+            .zeros(DType::I64, &[Dim::ZERO, positions.count()]),
+        _ => node.tracer.stack(&positions.unravel(&x.shape()), 0),
     })
 }
 
@@ -40,7 +42,7 @@ pub fn compress(node: Node) -> Result<Value> {
         None => (x.flatten(), 0),
     };
     let (positions, []) = selected(node, || (condition.flatten(), []))?;
-    Ok(match node.tape.less(x.dim(axis), condition.count()) {
+    Ok(match node.tracer.less(x.dim(axis), condition.count()) {
         true => x.gather(
             axis,
             positions.position_in("selected position", &x.dim(axis)),
@@ -55,27 +57,27 @@ pub fn top_k(node: Node) -> Result<Vec<Value>> {
     let count = node
         .optional_int("k")
         .map_or_else(|| node.input(1).to_dim(), |count| Ok(count.into()))?;
-    if node.tape.less(x.dim(axis), &count) || node.tape.less(&count, 0) {
+    if node.tracer.less(x.dim(axis), &count) || node.tracer.less(&count, 0) {
         let message = format!(
             "cannot choose {} along axis {axis} of {x}",
-            node.tape.shown(&count)
+            node.tracer.at_hints(&count)
         );
-        return Err(node.tape.misfit(&[&count, &x.dim(axis)], message));
+        return Err(node.tracer.shape_error(&[&count, &x.dim(axis)], message));
     }
-    let positions = x.ranking(axis, &count, node.flag("largest", true));
-    Ok(vec![x.take_along(axis, positions), positions])
+    let positions = x.top_k_indices(axis, &count, node.flag("largest", true));
+    Ok(vec![x.take_along_axis(axis, positions), positions])
 }
 
 pub fn arg(node: Node, extreme: Reduction) -> Result<Value> {
     let x = node.input(0);
     let axis = x.axis(node.int("axis", 0))?;
-    let others: Dim = x.collapsed(&[axis]).iter().product();
+    let others: Dim = x.keepdims_shape(&[axis]).iter().product();
     ensure!(
         x.dim(axis) != 0 || others == 0,
         InvalidInput,
         "axis {axis} of {x} has nothing to choose from"
     );
-    let positions = x.position_of(extreme, axis, node.flag("select_last_index", false));
+    let positions = x.arg_reduce(extreme, axis, node.flag("select_last_index", false));
     Ok(if node.flag("keepdims", true) {
         positions
     } else {
@@ -90,15 +92,16 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
         |position, dtype, default| match node.optional(position).filter(|given| given.count() != 0)
         {
             Some(given) => given.reshape(&[]).cast(dtype),
-            None => node.tape.number(dtype, default),
+            None => node.tracer.number(dtype, default),
         };
-    node.tape.agree(&boxes.dim(0), &scores.dim(0), || {
-        format!("the batches of {boxes} and {scores} differ")
-    });
-    node.tape.agree(&boxes.dim(1), &count, || {
+    node.tracer
+        .require_equal(&boxes.dim(0), &scores.dim(0), || {
+            format!("the batches of {boxes} and {scores} differ")
+        });
+    node.tracer.require_equal(&boxes.dim(1), &count, || {
         format!("there are not as many of {boxes} as of {scores}")
     });
-    node.tape.agree(&boxes.dim(2), &4.into(), || {
+    node.tracer.require_equal(&boxes.dim(2), &4.into(), || {
         format!("each of the boxes {boxes} should have 4 numbers")
     });
     let (places, [chosen]) = selected(node, || {
@@ -106,7 +109,7 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
         if node.flag("center_point_box", false) {
             let [center, size] = boxes.chunks(2);
             corners = node
-                .tape
+                .tracer
                 .concat(&[center - size * 0.5, center + size * 0.5], 2);
         }
         let (limit, overlap) = (setting(2, DType::I64, 0.0), setting(3, DType::F32, 0.0));
@@ -117,18 +120,18 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
             overlap,
             setting(4, DType::F32, f64::NEG_INFINITY),
         ];
-        let chosen = node.tape.add(Op::NonMaxSuppression, &inputs).flatten();
+        let chosen = node.tracer.add(Op::NonMaxSuppression, &inputs).flatten();
         (chosen.greater_equal(0), [chosen])
     })?;
     let rows = places / count;
-    Ok(node.tape.stack(
+    Ok(node.tracer.stack(
         &[rows / &classes, rows % &classes, chosen.gather(0, places)],
         1,
     ))
 }
 
 pub fn unique(node: Node) -> Result<Vec<Item>> {
-    let (given, dtype, tape) = (node.seeing_codes().input(0), node.dtype_of(0), node.tape);
+    let (given, dtype, tracer) = (node.seeing_codes().input(0), node.dtype_of(0), node.tracer);
     let x = match dtype {
         DType::String => text::ranks(node)?,
         _ => node.input(0),
@@ -138,16 +141,16 @@ pub fn unique(node: Node) -> Result<Vec<Item>> {
         None => (x.flatten(), 0),
     };
     let (rows, count) = (x.move_axis(axis, 0).merge(1..x.rank()), x.dim(axis));
-    let width = tape.pin(&rows.dim(1));
+    let width = tracer.pin(&rows.dim(1));
     let (starts, [order, is_new]) = selected(node, || {
         // Sorts are stable, so sorting by each column from the last orders whole rows.
-        let columns = (0..width).rev().take_while(|_| tape.check().is_ok());
+        let columns = (0..width).rev().take_while(|_| tracer.check().is_ok());
         let order = columns.fold(x.positions(axis).flatten(), |order, column| {
             order.gather(
                 0,
                 rows.at(1, column)
                     .gather(0, order)
-                    .ranking(0, &count, false),
+                    .top_k_indices(0, &count, false),
             )
         });
         let (sorted, places) = (rows.gather(0, order), order.positions(0));
@@ -157,14 +160,14 @@ pub fn unique(node: Node) -> Result<Vec<Item>> {
         let is_new = !repeats | places.equal(0);
         (is_new, [order, is_new])
     })?;
-    let groups = is_new.cast(DType::I64).running(0, Reduction::Sum) - 1;
-    let zeros = |like: Value| tape.zeros(DType::I64, &like.shape());
+    let groups = is_new.cast(DType::I64).cumulative(0, Reduction::Sum) - 1;
+    let zeros = |like: Value| tracer.zeros(DType::I64, &like.shape());
     let mut first = order.gather(0, starts);
     let mut inverse = zeros(order).scatter(order, groups, None);
     let mut counts =
-        zeros(starts).scatter(groups, tape.number(DType::I64, 1.0), Some(Reduction::Sum));
+        zeros(starts).scatter(groups, tracer.number(DType::I64, 1.0), Some(Reduction::Sum));
     if !node.flag("sorted", true) {
-        let by_appearance = first.ranking(0, &first.count(), false);
+        let by_appearance = first.top_k_indices(0, &first.count(), false);
         (first, counts) = (
             first.gather(0, by_appearance),
             counts.gather(0, by_appearance),

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Result, Scalar, bail, ensure};
 
 use super::shape::pieces;
 use crate::import::{Item, Node};
-use crate::vocabulary::Value;
 
 /// The most members that splitting a tensor may give.
 const MAX_MEMBERS: i64 = 1 << 16;
@@ -45,7 +45,7 @@ pub fn construct(node: Node) -> Item {
 }
 
 pub fn length(node: Node) -> Result<Value> {
-    Ok(node.tape.size(DType::I64, &members(node)?.len().into()))
+    Ok(node.tracer.size(DType::I64, &members(node)?.len().into()))
 }
 
 pub fn at(node: Node) -> Result<Item> {
@@ -67,7 +67,7 @@ pub fn erase(node: Node) -> Result<Item> {
     let mut members = members(node)?.to_vec();
     let given = node
         .optional(1)
-        .unwrap_or_else(|| node.tape.number(DType::I64, -1.0));
+        .unwrap_or_else(|| node.tracer.number(DType::I64, -1.0));
     members.remove(position(given, members.len(), members.len())?);
     Ok(Item::Sequence(members.into()))
 }
@@ -78,8 +78,8 @@ pub fn concat(node: Node) -> Result<Item> {
     let parts = node.seeing_codes().tensors(&members);
     ensure!(!parts.is_empty(), InvalidInput, "the sequence is empty");
     let whole = match node.flag("new_axis", false) {
-        true => node.tape.stack(&parts, parts[0].unsqueeze(0).axis(axis)?),
-        false => node.tape.concat(&parts, parts[0].axis(axis)?),
+        true => node.tracer.stack(&parts, parts[0].unsqueeze(0).axis(axis)?),
+        false => node.tracer.concat(&parts, parts[0].axis(axis)?),
     };
     Ok(match members[0] {
         Item::Coded(dtype, _) => Item::of_type(dtype, whole),
@@ -94,8 +94,8 @@ pub fn split(node: Node) -> Result<Item> {
         Some(lengths) if lengths.rank() > 0 => lengths.to_dims()?,
         _ => {
             let chunk = given.map_or(Ok(Dim::ONE), Value::to_dim)?;
-            require!(node.tape.less(0, &chunk), "the pieces must not be empty");
-            let count = node.tape.pin(&x.dim(axis).div_ceil(&chunk));
+            require!(node.tracer.less(0, &chunk), "the pieces must not be empty");
+            let count = node.tracer.pin(&x.dim(axis).div_ceil(&chunk));
             ensure!(
                 count <= MAX_MEMBERS,
                 Unsupported,
@@ -134,14 +134,14 @@ pub fn map(node: Node) -> Result<Vec<Item>> {
             Item::Sequence(_) => bail!(InvalidInput, "the sequences differ in length"),
             other => Ok(other.clone()),
         };
-        let number = node.tape.size(DType::I64, &rows.len().into());
+        let number = node.tracer.size(DType::I64, &rows.len().into());
         match node.run_trip(
             body,
             number,
             inputs.iter().map(argument).collect::<Result<_>>()?,
         ) {
             Ok(outputs) => rows.push(sequence_of(node, outputs)),
-            Err(_) if node.tape.is_waiting() => return Err(node.wait_with(rows)),
+            Err(_) if node.tracer.has_graph_break() => return Err(node.wait_with(rows)),
             Err(error) => return Err(error),
         }
     }
@@ -161,7 +161,7 @@ pub fn optional(node: Node) -> Item {
 
 pub fn has_element(node: Node) -> Value {
     let is_present = !matches!(optional(node), Item::Absent);
-    node.tape.constant(Scalar::from(is_present))
+    node.tracer.constant(Scalar::from(is_present))
 }
 
 pub fn get_element(node: Node) -> Result<Item> {

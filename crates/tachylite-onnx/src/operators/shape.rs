@@ -1,9 +1,9 @@
 //! Operators that read a shape, or change one without computing anything.
 
+use tachylite_frontend::{Tracer, Value, normalize_axis};
 use tachylite_ir::{DType, Dim, Result, error};
 
 use crate::import::Node;
-use crate::vocabulary::{Tape, Value, normalize_axis};
 
 /// No axis is this long, so a bound beyond it needs no guard. Exporters write `i64::MAX` for "to
 /// the end".
@@ -20,27 +20,27 @@ pub fn shape(node: Node) -> Value {
         position => position as usize,
     };
     let sizes = x.dims(bound("start", 0)..bound("end", rank));
-    node.tape.vector(DType::I64, &sizes)
+    node.tracer.vector(DType::I64, &sizes)
 }
 
 pub fn size(node: Node) -> Value {
-    node.tape
+    node.tracer
         .size(DType::I64, &node.seeing_codes().input(0).count())
 }
 
 pub fn reshape(node: Node) -> Result<Value> {
-    let (x, tape) = (node.input(0), node.tape);
+    let (x, tracer) = (node.input(0), node.tracer);
     let shape = node.dims_from("shape", 1)?;
     let mut shape = shape.ok_or_else(|| error!(InvalidModel, "the shape is missing"))?;
     let mut inferred = Vec::new();
     for (axis, size) in shape.iter_mut().enumerate() {
-        if tape.less(0, &*size) {
+        if tracer.less(0, &*size) {
             continue;
         }
-        if tape.equal(&*size, -1) {
+        if tracer.equal(&*size, -1) {
             inferred.push(axis);
             *size = Dim::ONE;
-        } else if !node.flag("allowzero", false) && tape.equal(&*size, 0) {
+        } else if !node.flag("allowzero", false) && tracer.equal(&*size, 0) {
             *size = x.dim(axis);
         }
     }
@@ -50,11 +50,11 @@ pub fn reshape(node: Node) -> Result<Value> {
         let filled = |sizes: &[Dim]| {
             sizes
                 .iter()
-                .map(|size| tape.resolve(size))
+                .map(|size| tracer.resolve(size))
                 .filter(|size| *size != 0)
                 .product::<Dim>()
         };
-        shape[axis] = match tape.resolve(&shape.iter().product()) {
+        shape[axis] = match tracer.resolve(&shape.iter().product()) {
             others if others == 0 => filled(&x.shape()).div_floor(filled(&shape)),
             others => x.count().div_floor(others),
         };
@@ -76,7 +76,7 @@ pub fn flatten(node: Node) -> Result<Value> {
 
 pub fn squeeze(node: Node) -> Result<Value> {
     let x = node.input(0);
-    let is_one = |axis: &usize| node.tape.equal(x.dim(*axis), 1);
+    let is_one = |axis: &usize| node.tracer.equal(x.dim(*axis), 1);
     let axes = match node.ints_from("axes", 1)? {
         Some(axes) if !axes.is_empty() => x.axis_set(&axes)?,
         _ => (0..x.rank()).filter(is_one).collect(),
@@ -118,7 +118,7 @@ pub fn transpose(node: Node) -> Result<Value> {
 
 pub fn expand(node: Node) -> Result<Value> {
     let (x, shape) = (node.input(0), node.input(1).to_dims()?);
-    Ok(x.broadcast_to(&node.tape.common_shape(&x.shape(), &shape)))
+    Ok(x.broadcast_to(&node.tracer.broadcast_shapes(&x.shape(), &shape)))
 }
 
 pub fn tile(node: Node) -> Result<Value> {
@@ -150,17 +150,18 @@ pub fn concat(node: Node) -> Result<Value> {
     } else if parts.iter().any(|part| part.rank() > 1) {
         parts.retain(|part| part.shape() != [Dim::ZERO]);
     }
-    Ok(node.tape.concat(&parts, parts[0].axis(axis)?))
+    Ok(node.tracer.concat(&parts, parts[0].axis(axis)?))
 }
 
 /// Consecutive pieces of an axis, which must add up to all of it.
 pub fn pieces<'a>(x: Value<'a>, axis: usize, lengths: &[Dim]) -> Vec<Value<'a>> {
-    x.tape.agree(&lengths.iter().sum(), &x.dim(axis), || {
-        format!(
-            "the lengths {} do not add up to axis {axis} of {x}",
-            x.tape.show(lengths)
-        )
-    });
+    x.tracer
+        .require_equal(&lengths.iter().sum(), &x.dim(axis), || {
+            format!(
+                "the lengths {} do not add up to axis {axis} of {x}",
+                x.tracer.shape_at_hints(lengths)
+            )
+        });
     let mut start = Dim::ZERO;
     let piece = |length: &Dim| {
         let end = &start + length;
@@ -184,7 +185,7 @@ pub fn split(node: Node) -> Result<Vec<Value>> {
     let lengths = lengths.unwrap_or_else(|| {
         let size = x.dim(axis);
         let chunk = size.div_ceil(count);
-        let end = |piece: usize| match node.tape.less(&size, &chunk * piece) || piece == count {
+        let end = |piece: usize| match node.tracer.less(&size, &chunk * piece) || piece == count {
             true => size.clone(),
             false => &chunk * piece,
         };
@@ -196,19 +197,25 @@ pub fn split(node: Node) -> Result<Vec<Value>> {
 }
 
 /// A bound of a slice as a position from `lowest` to `highest`.
-fn clamp_bound<'a>(tape: &'a Tape<'a>, bound: &Dim, size: &Dim, lowest: Dim, highest: Dim) -> Dim {
+fn clamp_bound<'a>(
+    tracer: &'a Tracer<'a>,
+    bound: &Dim,
+    size: &Dim,
+    lowest: Dim,
+    highest: Dim,
+) -> Dim {
     if let Some(far) = (bound.as_constant()).filter(|bound| bound.unsigned_abs() >= BEYOND_ANY_AXIS)
     {
         return if far < 0 { lowest } else { highest };
     }
-    let position = if tape.less(bound, 0) {
+    let position = if tracer.less(bound, 0) {
         bound + size
     } else {
         bound.clone()
     };
-    if tape.less(&highest, &position) {
+    if tracer.less(&highest, &position) {
         highest
-    } else if tape.less(&position, &lowest) {
+    } else if tracer.less(&position, &lowest) {
         lowest
     } else {
         position
@@ -216,16 +223,16 @@ fn clamp_bound<'a>(tape: &'a Tape<'a>, bound: &Dim, size: &Dim, lowest: Dim, hig
 }
 
 /// How many steps from `start` stay short of `end`; not positive if they lead away from it.
-pub fn steps_between<'a>(tape: &'a Tape<'a>, start: &Dim, end: &Dim, step: i64) -> Dim {
+pub fn steps_between<'a>(tracer: &'a Tracer<'a>, start: &Dim, end: &Dim, step: i64) -> Dim {
     let distance = match step.unsigned_abs() < LONGEST_SYMBOLIC_STEP {
         true => start - end,
-        false => tape.pin(&(start - end)).into(),
+        false => tracer.pin(&(start - end)).into(),
     };
     -distance.div_floor(step)
 }
 
 pub fn slice(node: Node) -> Result<Value> {
-    let (mut x, tape) = (node.input(0), node.tape);
+    let (mut x, tracer) = (node.input(0), node.tracer);
     let starts = node.dims_from("starts", 1)?.unwrap_or_default();
     let ends = node.dims_from("ends", 2)?.unwrap_or_default();
     let axes = node.ints_from("axes", 3)?;
@@ -241,10 +248,10 @@ pub fn slice(node: Node) -> Result<Value> {
         require!(step != 0, "the step is 0");
         let size = x.dim(axis);
         let highest = if step > 0 { size.clone() } else { &size - 1 };
-        let start = clamp_bound(tape, start, &size, Dim::ZERO, highest.clone());
-        let end = clamp_bound(tape, end, &size, Dim::from(step.signum().min(0)), highest);
-        let length = steps_between(tape, &start, &end, step);
-        x = match tape.less(0, &length) && tape.less(0, &size) {
+        let start = clamp_bound(tracer, start, &size, Dim::ZERO, highest.clone());
+        let end = clamp_bound(tracer, end, &size, Dim::from(step.signum().min(0)), highest);
+        let length = steps_between(tracer, &start, &end, step);
+        x = match tracer.less(0, &length) && tracer.less(0, &size) {
             true if length == 1 => x.slice(axis, start, 1),
             true => x.strided(axis, start, length, step),
             false => x.slice(axis, 0, 0),

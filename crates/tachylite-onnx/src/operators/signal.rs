@@ -5,10 +5,10 @@
 
 use std::f64::consts::TAU;
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Dim, Result, Tensor, Window, ensure};
 
 use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
 
 /// The longest transform that is one product if it could be split.
 const LONGEST_DIRECT: usize = 512;
@@ -28,7 +28,7 @@ impl<'a> Complex<'a> {
     /// From a tensor whose last axis holds one or two parts.
     fn from_parts(x: Value<'a>) -> Result<Self> {
         let last = x.axis(-1)?;
-        let parts = x.tape.pin(&x.dim(last));
+        let parts = x.tracer.pin(&x.dim(last));
         require!(parts == 1 || parts == 2, "{x} is neither real nor complex");
         Ok(Self {
             real: x.at(last, 0),
@@ -37,11 +37,11 @@ impl<'a> Complex<'a> {
     }
 
     fn to_parts(self) -> Value<'a> {
-        let (tape, real) = (self.real.tape, self.real);
+        let (tracer, real) = (self.real.tracer, self.real);
         let imaginary = self
             .imaginary
-            .unwrap_or_else(|| tape.zeros(real.dtype(), &real.shape()));
-        tape.stack(&[real, imaginary], real.rank())
+            .unwrap_or_else(|| tracer.zeros(real.dtype(), &real.shape()));
+        tracer.stack(&[real, imaginary], real.rank())
     }
 
     fn map(self, function: impl Fn(Value<'a>) -> Value<'a>) -> Self {
@@ -65,13 +65,14 @@ impl<'a> Complex<'a> {
         size: [usize; 2],
         times: fn(Value<'a>, Value<'a>) -> Value<'a>,
     ) -> Self {
-        let tape = self.real.tape;
-        let steps = tape.iota(DType::I64, size[0]).unsqueeze(1) * tape.iota(DType::I64, size[1])
+        let tracer = self.real.tracer;
+        let steps = tracer.iota(DType::I64, size[0]).unsqueeze(1)
+            * tracer.iota(DType::I64, size[1])
             % period as i64;
         let [cosine, sine] = [0.0, 0.25].map(|quarter| {
             let table =
                 (0..period).map(|step| cosine_of_turns(step as f64 / period as f64 - quarter));
-            let table = tape.constant(Tensor::vector(table.collect::<Vec<_>>()));
+            let table = tracer.constant(Tensor::vector(table.collect::<Vec<_>>()));
             table.cast(self.real.dtype()).gather(0, steps).folded()
         });
         let (real, imaginary) = (times(self.real, cosine), -times(self.real, sine));
@@ -117,7 +118,7 @@ fn cosine_of_turns(turns: f64) -> f64 {
 }
 
 fn transform_length(node: Node, length: &Dim) -> Result<usize> {
-    let length = node.tape.pin(length);
+    let length = node.tracer.pin(length);
     require!(length > 0, "the length of the transform is {length}");
     ensure!(
         length as usize <= LONGEST,
@@ -144,7 +145,7 @@ pub fn dft(node: Node) -> Result<Value> {
     let length = transform_length(node, &node.optional(1).map_or(Ok(natural), Value::to_dim)?)?;
     let half = length / 2 + 1;
 
-    let mut signal = Complex::from_parts(x.widened().move_axis(axis, last))?;
+    let mut signal = Complex::from_parts(x.upcast().move_axis(axis, last))?;
     if is_inverse && is_onesided {
         // A frequency stands for its mirror image too, unless it is its own.
         let weight = |bin: usize| {
@@ -155,7 +156,7 @@ pub fn dft(node: Node) -> Result<Value> {
             }
         };
         let weights = node
-            .tape
+            .tracer
             .constant(Tensor::vector(Vec::from_iter((0..half).map(weight))));
         signal = signal.map(|part| part.resized(last, half) * weights.cast(part.dtype()));
     }
@@ -184,7 +185,7 @@ pub fn stft(node: Node) -> Result<Value> {
     let [_, samples, _] = x.sizes()?;
     let natural = window.map_or(samples.clone(), Value::count);
     let size = transform_length(node, &node.optional(3).map_or(Ok(natural), Value::to_dim)?)?;
-    let taps = node.tape.taps(
+    let taps = node.tracer.taps(
         &Window {
             size,
             stride: step as usize,
@@ -192,9 +193,9 @@ pub fn stft(node: Node) -> Result<Value> {
         },
         &samples,
     );
-    let frames = Complex::from_parts(x.widened())?.map(|part| {
+    let frames = Complex::from_parts(x.upcast())?.map(|part| {
         let frames = part.gather(1, taps);
-        window.map_or(frames, |window| frames * window.widened())
+        window.map_or(frames, |window| frames * window.upcast())
     });
     let kept = if node.flag("onesided", true) {
         size / 2 + 1
@@ -208,7 +209,7 @@ pub fn stft(node: Node) -> Result<Value> {
 pub fn window<'a>(node: Node<'a>, coefficients: &[f64]) -> Result<Value<'a>> {
     let size = node.input(0).to_dim()?;
     let dtype = node.dtype("output_datatype", DType::F32)?;
-    let steps = node.tape.iota(
+    let steps = node.tracer.iota(
         if dtype == DType::F64 {
             dtype
         } else {
@@ -237,17 +238,20 @@ pub fn hamming_window(node: Node) -> Result<Value> {
 }
 
 pub fn mel_weight_matrix(node: Node) -> Result<Value> {
-    let (tape, [filters, length]) = (node.tape, node.inputs().map(Value::to_dim));
+    let (tracer, [filters, length]) = (node.tracer, node.inputs().map(Value::to_dim));
     let [_, _, rate, lowest, highest] = node
         .inputs()
         .map(|input| input.reshape(&[]).cast(DType::F32));
     let (filters, length) = (filters?, length?);
     // Mels are proportional to these logarithms.
     let [lowest, highest] = [lowest, highest].map(|hertz| (hertz / 700.0).log1p());
-    let mels = tape.iota(DType::F32, &filters + 2) * ((highest - lowest) / (&filters + 2)) + lowest;
+    let mels =
+        tracer.iota(DType::F32, &filters + 2) * ((highest - lowest) / (&filters + 2)) + lowest;
     let edges = (700.0 * mels.expm1() * (&length + 1) / rate).floor();
     let [low, peak, high] = [0, 1, 2].map(|start| edges.slice(0, start, &filters));
-    let bins = tape.iota(DType::F32, length.div_floor(2) + 1).unsqueeze(1);
+    let bins = tracer
+        .iota(DType::F32, length.div_floor(2) + 1)
+        .unsqueeze(1);
     let slopes =
         ((bins - low) / (peak - low)).only_if(bins.less(peak), (high - bins) / (high - peak));
     let weights = slopes.max(0.0).replace_if(bins.equal(peak), 1);

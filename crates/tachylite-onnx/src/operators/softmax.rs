@@ -1,9 +1,9 @@
 //! The softmax family, and the losses built on it.
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Op, Reduction, Result, ScalarOp};
 
 use crate::import::Node;
-use crate::vocabulary::{Operand, Value};
 
 /// Applies a function of rows. Before opset 13 a row is all the axes from `axis` on.
 fn along_rows<'a>(
@@ -28,19 +28,19 @@ fn log_sum_exp_of_shifted<'a>(shifted: Value<'a>, axes: &[usize]) -> Value<'a> {
     let is_largest = shifted.equal(0);
     let ties = is_largest
         .cast(shifted.dtype())
-        .reduce_keeping(Reduction::Sum, axes)
+        .reduce_keepdims(Reduction::Sum, axes)
         - 1.0;
     let others = shifted
         .exp()
         .replace_if(is_largest, 0)
-        .reduce_keeping(Reduction::Sum, axes);
+        .reduce_keepdims(Reduction::Sum, axes);
     (others + ties).log1p()
 }
 
 fn log_softmax_of(rows: Value) -> Value {
     let last = [rows.last_axis()];
-    rows.precisely(|rows| {
-        let shifted = rows - rows.reduce_keeping(Reduction::Max, &last);
+    rows.with_upcast(|rows| {
+        let shifted = rows - rows.reduce_keepdims(Reduction::Max, &last);
         shifted - log_sum_exp_of_shifted(shifted, &last)
     })
 }
@@ -53,17 +53,17 @@ fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
             axes,
         },
         terms,
-    ) = total.maker()?
+    ) = total.producer()?
     else {
         return None;
     };
-    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].maker()? else {
+    let (Op::Elementwise(ScalarOp::Exp), exponents) = terms[0].producer()? else {
         return None;
     };
-    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].maker()? else {
+    let (Op::Elementwise(ScalarOp::Sub), operands) = exponents[0].producer()? else {
         return None;
     };
-    let (reduce, rows) = operands[1].maker()?;
+    let (reduce, rows) = operands[1].producer()?;
     let is_shifted = reduce
         == Op::Reduce {
             reduction: Reduction::Max,
@@ -73,7 +73,7 @@ fn softmax_denominator(total: Value) -> Option<(Value, Vec<usize>)> {
         && [terms[0], exponents[0]]
             .iter()
             .all(|step| step.shape() == rows[0].shape())
-        && total.shape() == rows[0].collapsed(&axes)
+        && total.shape() == rows[0].keepdims_shape(&axes)
         && operands[1].broadcast_source().shape() == total.shape();
     is_shifted.then_some((exponents[0], axes))
 }
@@ -83,7 +83,7 @@ pub fn log(node: Node) -> Value {
     let x = node.input(0);
     match softmax_denominator(x) {
         Some((shifted, axes)) => {
-            shifted.precisely(|shifted| log_sum_exp_of_shifted(shifted, &axes))
+            shifted.with_upcast(|shifted| log_sum_exp_of_shifted(shifted, &axes))
         }
         None => x.log(),
     }
@@ -97,13 +97,13 @@ pub fn hardmax(node: Node) -> Result<Value> {
     along_rows(node, |rows| {
         let last = rows.last_axis();
         rows.positions(last)
-            .equal(rows.position_of(Reduction::Max, last, false))
+            .equal(rows.arg_reduce(Reduction::Max, last, false))
             .cast(rows.dtype())
     })
 }
 
 fn loss<'a>(node: Node<'a>, log_probabilities: Value<'a>) -> Result<Value<'a>> {
-    let (x, labels) = (log_probabilities.widened(), node.input(1).cast(DType::I64));
+    let (x, labels) = (log_probabilities.upcast(), node.input(1).cast(DType::I64));
     require!(
         x.rank() >= 2 && labels.rank() + 1 == x.rank(),
         "the labels {labels} do not fit {x}"
@@ -115,18 +115,17 @@ fn loss<'a>(node: Node<'a>, log_probabilities: Value<'a>) -> Result<Value<'a>> {
     let labels = ignored.map_or(labels, |ignored| labels.replace_if(ignored, 0));
     let labels = labels.position_in("target", &x.dim(1));
     if let Some(weights) = node.optional(2) {
-        node.tape.agree(&weights.count(), &x.dim(1), || {
+        node.tracer.require_equal(&weights.count(), &x.dim(1), || {
             format!(
                 "the weights {weights} do not fit the classes of {}",
                 node.input(0)
             )
         });
     }
-    let mut weights = node.optional(2).map_or_else(
-        || 1.0.like(x),
-        |weights| weights.widened().gather(0, labels),
-    );
-    let mut losses = -x.take_along(1, labels.unsqueeze(1)).squeeze(1) * weights;
+    let mut weights = node
+        .optional(2)
+        .map_or_else(|| 1.0.like(x), |weights| weights.upcast().gather(0, labels));
+    let mut losses = -x.take_along_axis(1, labels.unsqueeze(1)).squeeze(1) * weights;
     if let Some(ignored) = ignored {
         [losses, weights] = [losses, weights].map(|term| term.replace_if(ignored, 0));
     }
@@ -149,7 +148,7 @@ pub fn negative_log_likelihood(node: Node) -> Result<Value> {
 
 pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
     let scores = node.input(0);
-    let log_probabilities = scores.widened().on_axis(scores.axis(1)?, log_softmax_of);
+    let log_probabilities = scores.upcast().on_axis(scores.axis(1)?, log_softmax_of);
     Ok(vec![
         loss(node, log_probabilities)?,
         log_probabilities.cast(scores.dtype()),

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use regex_lite::Regex;
+use tachylite_frontend::Value;
 use tachylite_ir::{
     DType, Reduction, Result, Scalar, Shape, Tensor, TensorMut, bail, ensure, error,
 };
 
 use crate::import::{Item, Node};
-use crate::vocabulary::Value;
 
 /// The most elements of a result.
 const MAX_RESULT: usize = 1 << 24;
@@ -51,7 +51,7 @@ pub fn parse(node: Node, dtype: DType) -> Result<Value> {
         };
         bytes.copy_from_slice(&number.bits().to_le_bytes());
     }
-    Ok(node.tape.constant(numbers.freeze()))
+    Ok(node.tracer.constant(numbers.freeze()))
 }
 
 /// For each string, how many come before it in order.
@@ -62,7 +62,7 @@ pub fn ranks(node: Node) -> Result<Value> {
     sorted.sort_unstable();
     let rank = |text| sorted.partition_point(|other| other < text) as i64;
     let ranks = Tensor::new(strings.shape(), Vec::from_iter(texts.iter().map(rank)))?;
-    Ok(node.tape.constant(ranks))
+    Ok(node.tracer.constant(ranks))
 }
 
 pub fn concat(node: Node) -> Result<Item> {
@@ -70,7 +70,7 @@ pub fn concat(node: Node) -> Result<Item> {
     // Broadcasting the positions says which strings meet.
     let [first, second] = [&left, &right].map(|strings| {
         let shape = Shape::new(strings.shape().iter().copied());
-        node.tape.iota(DType::I64, strings.len()).reshape(&shape)
+        node.tracer.iota(DType::I64, strings.len()).reshape(&shape)
     });
     let pairs = (first * right.len() as i64 + second).contents()?;
     let (left, right) = (left.to_strings()?, right.to_strings()?);
@@ -183,7 +183,7 @@ pub fn full_match(node: Node) -> Result<Item> {
 /// Counts n-grams by comparing every one of the pool with every place, which needs no plan for
 /// each text.
 pub fn tf_idf(node: Node) -> Result<Value> {
-    let (tape, x) = (node.tape, node.seeing_codes().input(0));
+    let (tracer, x) = (node.tracer, node.seeing_codes().input(0));
     let pool = match node.texts("pool_strings") {
         Some(strings) => node.literal(Tensor::from_strings([strings.len()], strings)?),
         None => node.literal(Tensor::vector(node.required("pool_int64s", Node::ints)?)),
@@ -202,7 +202,7 @@ pub fn tf_idf(node: Node) -> Result<Value> {
         let grams = pool
             .slice(0, start, &end - start)
             .reshape(&[(end - start).div_floor(length), length.into()]);
-        let mut count = tape.zeros(DType::F32, &[x.dims(..last), vec![grams.dim(0)]].concat());
+        let mut count = tracer.zeros(DType::F32, &[x.dims(..last), vec![grams.dim(0)]].concat());
         let distances = 1..=if length == 1 {
             1
         } else {
@@ -213,7 +213,7 @@ pub fn tf_idf(node: Node) -> Result<Value> {
             .take_while(|_| grams.dim(0) != 0)
         {
             let places = x.dim(last) - distance.saturating_mul(length as i64 - 1);
-            if !tape.less(0, &places) {
+            if !tracer.less(0, &places) {
                 break;
             }
             let agrees = |word: usize| {
@@ -226,7 +226,7 @@ pub fn tf_idf(node: Node) -> Result<Value> {
                     .fold(agrees(0), |all, next| all & next)
                     .cast(DType::F32)
                     .sum(last);
-            tape.check()?;
+            tracer.check()?;
         }
         counts.push(count);
     }
@@ -234,16 +234,16 @@ pub fn tf_idf(node: Node) -> Result<Value> {
         .iter()
         .max()
         .map_or(0, |place| place.saturating_add(1));
-    let zeros = tape.zeros(DType::F32, &[vec![width.into()], x.dims(..last)].concat());
-    let places = tape.constant(Tensor::vector(places));
-    let counts = tape.concat(&counts, last);
+    let zeros = tracer.zeros(DType::F32, &[vec![width.into()], x.dims(..last)].concat());
+    let places = tracer.constant(Tensor::vector(places));
+    let counts = tracer.concat(&counts, last);
     let counts = zeros
         .scatter(places, counts.move_axis(last, 0), Some(Reduction::Sum))
         .move_axis(0, last);
     let weights = node.floats("weights").filter(|weights| !weights.is_empty());
     let weights = weights.map_or_else(
-        || tape.number(DType::F32, 1.0),
-        |weights| tape.constant(Tensor::vector(weights)),
+        || tracer.number(DType::F32, 1.0),
+        |weights| tracer.constant(Tensor::vector(weights)),
     );
     Ok(match node.choice("mode", &["TF", "IDF", "TFIDF"])? {
         "TF" => counts,

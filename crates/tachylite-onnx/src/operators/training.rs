@@ -1,9 +1,9 @@
 //! The optimisers of `ai.onnx.preview.training`: one step of each, from given gradients.
 
+use tachylite_frontend::Value;
 use tachylite_ir::Result;
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// What the step of one tensor starts from.
 struct Step<'a, const MOMENTS: usize> {

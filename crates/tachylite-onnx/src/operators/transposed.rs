@@ -9,13 +9,13 @@
 //! divided instead, into those that every phase has and a last one that only some have. The last one's
 //! products are dropped for the other phases, and the parts are added.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Padding, Result, Window, ensure};
 
 use super::convolution::{convolve, kernel_of, with_bias};
 use super::normalization::in_groups;
 use super::window::{auto_pad, settings, shared_out, stated_windows};
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// The most convolutions that one node may become. Without dilation it takes up to three an axis.
 const MAX_CONVOLUTIONS: usize = 4096;
@@ -118,7 +118,7 @@ impl Axis {
         let is_shared = is_thin || (dilation == 1 && kernel.is_multiple_of(stride));
         let runs = match is_shared {
             true => Run::by_taps(window),
-            false => Run::by_phases(window, period, node.tape.pin(&within))?,
+            false => Run::by_phases(window, period, node.tracer.pin(&within))?,
         };
         let lead = if is_shared { within } else { Dim::ZERO };
         Ok(Self {
@@ -162,13 +162,13 @@ impl Axis {
 
 /// Cuts from an axis what is negative of its padding, and returns the rest.
 fn crop(x: &mut Value, axis: usize, Padding { before, after }: Padding) -> Padding {
-    let (tape, size) = (x.tape, x.dim(axis));
-    let [first, last] = [&before, &after].map(|amount| match tape.less(amount, 0) {
+    let (tracer, size) = (x.tracer, x.dim(axis));
+    let [first, last] = [&before, &after].map(|amount| match tracer.less(amount, 0) {
         true => -amount,
         false => Dim::ZERO,
     });
     let left = size - &first - &last;
-    if tape.less(&left, 0) {
+    if tracer.less(&left, 0) {
         *x = x.pad_axis(axis, before, after, 0.0);
         return Padding::NONE;
     }
@@ -216,8 +216,8 @@ impl<'a> Polyphase<'a> {
         let outer: Dim = chosen.iter().map(|run| Dim::from(run.phases)).product();
         let inner: Dim = later.iter().map(|axis| Dim::from(axis.stride)).product();
         let shape = |phases: usize| self.shape(outer.clone(), &inner * phases);
-        let (tape, dtype) = (self.x.tape, self.x.dtype());
-        let gap = |phases: usize| (phases > 0).then(|| tape.zeros(dtype, &shape(phases)));
+        let (tracer, dtype) = (self.x.tracer, self.x.dtype());
+        let gap = |phases: usize| (phases > 0).then(|| tracer.zeros(dtype, &shape(phases)));
         let (mut parts, mut end) = (Vec::new(), 0);
         for &run in &axis.runs {
             parts.extend(gap(run.first_phase - end));
@@ -226,25 +226,25 @@ impl<'a> Polyphase<'a> {
             end = run.first_phase + run.phases;
         }
         parts.extend(gap(axis.stride - end));
-        tape.concat(&parts, 2)
+        tracer.concat(&parts, 2)
     }
 
     /// The same for a thin layer, whose runs each have every phase.
     fn sums(&self, chosen: &[Run]) -> Value<'a> {
-        let tape = self.x.tape;
+        let tracer = self.x.tracer;
         if let Some(axis) = self.axes.get(chosen.len()) {
             let part = |&run: &Run| self.sums(&[chosen, &[run]].concat());
             let (first, others) = (part(&axis.runs[0]), axis.runs[1..].iter().map(part));
             return others.fold(first, |sum, part| sum + part);
         }
-        let mut has_taps = tape.number(DType::Bool, 1.0);
+        let mut has_taps = tracer.number(DType::Bool, 1.0);
         for (axis, run) in self.axes.iter().zip(chosen) {
-            let taps = tape.iota(DType::I64, axis.stride) + run.first_tap as i64;
+            let taps = tracer.iota(DType::I64, axis.stride) + run.first_tap as i64;
             has_taps = (has_taps.flatten().unsqueeze(1) & taps.less(axis.kernel as i64)).flatten();
         }
         let (y, has_taps) = (
             self.convolve(chosen),
-            has_taps.repeat_each(0, self.weights.dim(2)),
+            has_taps.repeat_interleave(0, self.weights.dim(2)),
         );
         let is_whole = |(axis, run): (&Axis, &Run)| run.first_tap + axis.stride <= axis.kernel;
         match self.axes.iter().zip(chosen).all(is_whole) {
@@ -295,7 +295,7 @@ pub fn conv_transpose(node: Node) -> Result<Value> {
     let [x, weights] = node.inputs();
     let groups = node.positive("group", Some(1))?;
     let stated = stated_windows(node, &kernel_of(x, weights)?)?;
-    node.tape.agree(&x.dim(1), &weights.dim(0), || {
+    node.tracer.require_equal(&x.dim(1), &weights.dim(0), || {
         format!("channels differ: the input {x}, and the weights {weights}")
     });
     let outputs = weights
@@ -318,7 +318,7 @@ pub fn conv_transpose(node: Node) -> Result<Value> {
         groups,
         axes,
     };
-    node.tape.check()?;
+    node.tracer.check()?;
     Ok(with_bias(polyphase.interleaved(is_thin), node.optional(2)))
 }
 
@@ -342,7 +342,7 @@ fn extents(node: Node, x: Value, windows: &[Window]) -> Result<Vec<(Dim, Dim)>> 
             (_, "VALID") => reach.clone(),
             _ => x.dim(axis + 2) * window.stride,
         };
-        match node.tape.less(&reach, &size) {
+        match node.tracer.less(&reach, &size) {
             true => (Dim::ZERO, size),
             false => (
                 shared_out(&(reach - &size), auto_pad == "SAME_UPPER").before,

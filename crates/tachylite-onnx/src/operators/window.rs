@@ -1,9 +1,9 @@
 //! The attributes that convolutions and pools share.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Dim, Padding, Result, Window};
 
 use crate::import::Node;
-use crate::vocabulary::Value;
 
 /// Keeps products of sizes, strides and dilations far from overflow.
 const MAX_SETTING: i64 = 1 << 24;
@@ -87,7 +87,7 @@ pub fn windows(node: Node, x: Value, kernel: &[usize]) -> Result<Vec<Window>> {
             "VALID" => Padding::NONE,
             _ => {
                 let covered = (size.div_ceil(window.stride) - 1) * window.stride + window.span();
-                match node.tape.less(&covered, &size) {
+                match node.tracer.less(&covered, &size) {
                     true => Padding::NONE,
                     false => shared_out(&(covered - size), auto_pad == "SAME_UPPER"),
                 }

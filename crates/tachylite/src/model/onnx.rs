@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 pub(crate) use tachylite_onnx::FINGERPRINT;
-use tachylite_onnx::{Datum, Files, Graph};
+use tachylite_onnx::{Files, Graph, HostValue};
 
 use super::port::Container;
 use super::{Definition, Flattening};
@@ -114,13 +114,13 @@ impl Definition for Onnx {
 
 impl Flattening for Onnx {
     fn flatten(&self, inputs: &[Value]) -> Result<Vec<Tensor>> {
-        let data: Vec<_> = inputs.iter().map(Value::to_datum).collect::<Result<_>>()?;
+        let data: Vec<_> = inputs.iter().map(Value::to_onnx).collect::<Result<_>>()?;
         self.graph.flatten(&data)
     }
 
     fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<Value>> {
         let data = self.graph.unflatten(results)?;
-        Ok(data.into_iter().map(Value::from_datum).collect())
+        Ok(data.into_iter().map(Value::from_onnx).collect())
     }
 }
 
@@ -145,30 +145,30 @@ impl Port {
 }
 
 impl Value {
-    pub(crate) fn to_datum(&self) -> Result<Datum> {
+    pub(crate) fn to_onnx(&self) -> Result<HostValue> {
         Ok(match self {
             Self::Sequence(members) => {
-                Datum::Sequence(members.iter().map(Self::to_datum).collect::<Result<_>>()?)
+                HostValue::Sequence(members.iter().map(Self::to_onnx).collect::<Result<_>>()?)
             }
-            Self::Optional(member) => Datum::Optional(
+            Self::Optional(member) => HostValue::Optional(
                 member
                     .as_deref()
-                    .map(Self::to_datum)
+                    .map(Self::to_onnx)
                     .transpose()?
                     .map(Box::new),
             ),
-            tensor => Datum::Tensor(tensor.to_tensor()?),
+            tensor => HostValue::Tensor(tensor.to_tensor()?),
         })
     }
 
-    pub(crate) fn from_datum(datum: Datum) -> Self {
-        match datum {
-            Datum::Tensor(tensor) => Self::Tensor(tensor),
-            Datum::Sequence(members) => {
-                Self::Sequence(members.into_iter().map(Self::from_datum).collect())
+    pub(crate) fn from_onnx(value: HostValue) -> Self {
+        match value {
+            HostValue::Tensor(tensor) => Self::Tensor(tensor),
+            HostValue::Sequence(members) => {
+                Self::Sequence(members.into_iter().map(Self::from_onnx).collect())
             }
-            Datum::Optional(member) => {
-                Self::Optional(member.map(|member| Box::new(Self::from_datum(*member))))
+            HostValue::Optional(member) => {
+                Self::Optional(member.map(|member| Box::new(Self::from_onnx(*member))))
             }
         }
     }

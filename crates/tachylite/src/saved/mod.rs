@@ -62,6 +62,7 @@ fn build() -> String {
         tachylite_target::FINGERPRINT,
         tachylite_ref::FINGERPRINT,
         tachylite_passes::FINGERPRINT,
+        tachylite_frontend::FINGERPRINT,
         onnx::FINGERPRINT,
         env!("SOURCE_FINGERPRINT"),
     ];

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use tachylite_fuzz::{accepted, assert_text_is_faithful, protobuf};
 use tachylite_ir::{Argument, DType, Module, Op, Scalar, Sizes, Tensor, verify};
-use tachylite_onnx::{Container, Datum, Extent, Graph, Port};
+use tachylite_onnx::{Container, Extent, Graph, HostValue, Port};
 
 /// A valid model may take any time and memory to run, so only small ones are.
 const MOST_ELEMENTS: usize = 1 << 10;
@@ -64,8 +64,8 @@ fn arguments(graph: &Graph, random: &mut Rng) -> Option<Vec<Tensor>> {
     if !graph.is_plain() {
         let wrap = |(tensor, port): (Tensor, &Port)| {
             let sequences = (port.containers.iter()).filter(|kind| **kind == Container::Sequence);
-            sequences.fold(Datum::Tensor(tensor), |inner, _| {
-                Datum::Sequence(vec![inner])
+            sequences.fold(HostValue::Tensor(tensor), |inner, _| {
+                HostValue::Sequence(vec![inner])
             })
         };
         let data = Vec::from_iter(tensors.into_iter().zip(graph.inputs()).map(wrap));

@@ -13,7 +13,7 @@ use std::io::Cursor;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use tachylite::Tensor;
 use tachylite_fuzz::{accepted, protobuf};
-use tachylite_onnx::{Container, decode_datum, encode_datum};
+use tachylite_onnx::{Container, decode_value, encode_value};
 
 fuzz_mutator!(|buffer: &mut [u8], length: usize, most: usize, seed: u32| {
     protobuf::mutate(buffer, length, most, seed, fuzzer_mutate)
@@ -27,9 +27,9 @@ fuzz_target!(|bytes: &[u8]| {
         npy::decode(bytes).iter().for_each(assert_survives);
     } else {
         for container in [None, Some(Container::Sequence), Some(Container::Optional)] {
-            if let Some(datum) = accepted(decode_datum(bytes.to_vec(), container)) {
-                let again = decode_datum(encode_datum("", &datum), container);
-                assert_eq!(again.expect("what was written can be read"), datum);
+            if let Some(value) = accepted(decode_value(bytes.to_vec(), container)) {
+                let again = decode_value(encode_value("", &value), container);
+                assert_eq!(again.expect("what was written can be read"), value);
             }
         }
     }

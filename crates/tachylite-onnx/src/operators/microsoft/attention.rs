@@ -1,5 +1,6 @@
 //! The kinds of attention.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Result, bail, ensure};
 
 use crate::import::Node;
@@ -8,7 +9,6 @@ use crate::operators::attention::{
 };
 use crate::operators::quantization::Quantized;
 use crate::operators::shape::pieces;
-use crate::vocabulary::Value;
 
 pub fn refuse_flags(node: Node, names: &[&str]) -> Result<()> {
     match names.iter().find(|name| node.flag(name, false)) {
@@ -43,12 +43,12 @@ fn hide_keys<'a>(
                 .along(0, 4)
         };
         let is_seen = match mask.rank() {
-            1 if node.tape.equal(mask.count(), &batch * 2) => {
+            1 if node.tracer.equal(mask.count(), &batch * 2) => {
                 let [ends, starts] = mask.chunks(0).map(bound);
                 places.less(ends) & places.greater_equal(starts)
             }
             // After the ends come running totals of the lengths, which say nothing new.
-            1 if node.tape.equal(mask.count(), &batch * 3 + 2) => {
+            1 if node.tracer.equal(mask.count(), &batch * 3 + 2) => {
                 places.less(bound(mask.slice(0, 0, &batch)))
             }
             1 => places.less(bound(mask)),
@@ -58,7 +58,7 @@ fn hide_keys<'a>(
         };
         scores.mask(is_seen, node.float("mask_filter_value", -10000.0));
     }
-    if node.flag("unidirectional", false) && !node.tape.equal(query.dim(2), 1) {
+    if node.flag("unidirectional", false) && !node.tracer.equal(query.dim(2), 1) {
         scores.mask(
             scores.lags(key.dim(2) - query.dim(2)).greater_equal(0),
             f64::NEG_INFINITY,
@@ -87,8 +87,8 @@ fn self_attention<'a>(
     };
     let [query, key, value] = [0, 1, 2].map(|part| split_heads(parts[part], heads));
     // One concatenation onto the past, as a state needs in order to grow in place.
-    let new = || node.tape.stack(&[key, value], 0);
-    let longer = (node.optional(past)).map(|past| node.tape.concat(&[past, new()], 3));
+    let new = || node.tracer.stack(&[key, value], 0);
+    let longer = (node.optional(past)).map(|past| node.tracer.concat(&[past, new()], 3));
     let present = longer.or_else(|| node.wants(1).then(new));
     let (key, value) = longer.map_or((key, value), |both| (both.at(0, 0), both.at(0, 1)));
     let mut scores = Scores::new(node, query, key)?;
@@ -158,14 +158,17 @@ pub fn multi_head_attention(node: Node) -> Result<Vec<Value>> {
 pub fn rotary_embedding(node: Node) -> Result<Value> {
     refuse_flags(node, &["is_packed_batching"])?;
     let [x, given, cosine, sine] = node.inputs();
-    let steps = node.tape.iota(DType::I64, x.dim(x.axis(-2)?)).unsqueeze(0);
+    let steps = node
+        .tracer
+        .iota(DType::I64, x.dim(x.axis(-2)?))
+        .unsqueeze(0);
     let positions = if given.rank() < 2 {
         given.reshape(&[]) + steps
     } else {
         given
     };
     let heads = || match node.int("num_heads", 0) {
-        0 => Ok(node.tape.pin(&x.dim(2).div_floor(cosine.dim(1) * 2)) as usize),
+        0 => Ok(node.tracer.pin(&x.dim(2).div_floor(cosine.dim(1) * 2)) as usize),
         _ => node.positive("num_heads", None),
     };
     ensure!(

@@ -1,5 +1,6 @@
 //! Several ordinary operators in one. They are taken apart, for the passes to fuse as they see fit.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Norm, Reduction, Result};
 
 use crate::import::Node;
@@ -7,7 +8,6 @@ use crate::operators::activation::Activation;
 use crate::operators::attention::within_table;
 use crate::operators::normalization::{moments, normalize_from};
 use crate::operators::{convolution, linear};
-use crate::vocabulary::Value;
 
 /// A smaller factor would make too many `f16`s subnormal.
 const SMALLEST_EARLY_SCALE: f64 = 1.0 / 32.0;
@@ -31,7 +31,7 @@ pub fn skip_normalization(node: Node, norm: Norm) -> Vec<Value> {
         if node.wants(3) {
             term
         } else {
-            Value::widened(term)
+            Value::upcast(term)
         }
     };
     let (sum, last) = (plus(term(x), bias.map(term)) + term(skip), x.last_axis());
@@ -47,19 +47,19 @@ pub fn skip_normalization(node: Node, norm: Norm) -> Vec<Value> {
 }
 
 pub fn embed_normalization<'a>(node: Node<'a>) -> Result<Vec<Value<'a>>> {
-    let (tokens, tape) = (node.input(0), node.tape);
+    let (tokens, tracer) = (node.input(0), node.tracer);
     let [batch, length] = tokens.sizes()?;
     let embed = |subject, ids: Value<'a>, table: usize| {
         let table = node.input(table);
         table
             .gather(0, ids.position_in(subject, &table.dim(0)))
-            .widened()
+            .upcast()
     };
     let positions = match node.optional(8) {
         Some(positions) => embed("position", positions, 3),
         None => {
             within_table(node.input(3), &length)?;
-            node.input(3).slice(0, 0, length).widened()
+            node.input(3).slice(0, 0, length).upcast()
         }
     };
     let segments = node
@@ -74,7 +74,7 @@ pub fn embed_normalization<'a>(node: Node<'a>) -> Result<Vec<Value<'a>>> {
         .map(|mask| mask.equal(1).cast(DType::I32).reduce(Reduction::Sum, &[1]));
     Ok(vec![
         y,
-        lengths.unwrap_or_else(|| tape.zeros(DType::I32, &[batch])),
+        lengths.unwrap_or_else(|| tracer.zeros(DType::I32, &[batch])),
         sum.cast(dtype),
     ])
 }

@@ -1,5 +1,6 @@
 //! `GroupQueryAttention`, whose cache may have room to spare and hold sequences of several lengths.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Norm, Result, ensure};
 
 use super::attention::{refuse_flags, refuse_inputs};
@@ -10,7 +11,6 @@ use crate::operators::attention::{
 use crate::operators::gather::write_along;
 use crate::operators::normalization::normalize_from;
 use crate::operators::shape::pieces;
-use crate::vocabulary::Value;
 
 /// The positions of the inputs.
 const PAST: [usize; 2] = [3, 4];
@@ -37,23 +37,23 @@ struct Step<'a> {
 
 impl<'a> Step<'a> {
     fn new(node: Node<'a>, query: Value<'a>) -> Result<Self> {
-        let (tape, [batch, _, new, _]) = (node.tape, query.sizes()?);
+        let (tracer, [batch, _, new, _]) = (node.tracer, query.sizes()?);
         let total = node.input(TOTAL_LENGTH).to_dim()?;
         let cached = node.optional(PAST[0]).map_or(Dim::ZERO, |past| past.dim(2));
         let most = &cached + &new;
         ensure!(
-            !tape.less(&total, &new) && !tape.less(&most, &total),
+            !tracer.less(&total, &new) && !tracer.less(&most, &total),
             InvalidInput,
             "the total length {} is outside the range {}",
-            tape.shown(&total),
-            tape.show(&[new, most])
+            tracer.at_hints(&total),
+            tracer.shape_at_hints(&[new, most])
         );
-        let is_prompt = tape.equal(&total, &new);
+        let is_prompt = tracer.equal(&total, &new);
         let last = node
             .input(LAST_POSITIONS)
             .reshape(std::slice::from_ref(&batch));
-        let is_full =
-            batch == 1 && (last.foreseen()?).is_some_and(|last| tape.equal(last + 1, &total));
+        let is_full = batch == 1
+            && (last.as_uniform_dim()?).is_some_and(|last| tracer.equal(last + 1, &total));
         let lengths = (!is_full).then(|| {
             let least = if is_prompt { Dim::ZERO } else { &new - 1 };
             last.between("entry of seqlens_k", least, &total - 1)
@@ -78,9 +78,9 @@ impl<'a> Step<'a> {
 
     /// The cache with the new keys or values at `places`.
     fn store(&self, past: Option<Value<'a>>, update: Value<'a>, places: Value<'a>) -> Value<'a> {
-        let tape = update.tape;
+        let tracer = update.tracer;
         let is_appended =
-            self.starts().is_none() && tape.equal(&self.cached + &self.new, &self.total);
+            self.starts().is_none() && tracer.equal(&self.cached + &self.new, &self.total);
         let Some(mut cache) = past.filter(|_| !is_appended) else {
             return after(past, update);
         };
@@ -88,7 +88,7 @@ impl<'a> Step<'a> {
         if let Some(starts) = self.starts() {
             cache = cache.only_if(cache.positions(2).less(starts), 0);
         }
-        if tape.less(&self.cached, &self.total) {
+        if tracer.less(&self.cached, &self.total) {
             cache = cache.resized(2, &self.total);
         }
         write_along(cache, 2, places, update)
@@ -148,10 +148,10 @@ fn refuse_unsupported(node: Node) -> Result<()> {
 
 pub fn attention(node: Node) -> Result<Vec<Value>> {
     refuse_unsupported(node)?;
-    let (tape, [mut query, mut key, value]) = (node.tape, projections(node)?);
+    let (tracer, [mut query, mut key, value]) = (node.tracer, projections(node)?);
     let step = Step::new(node, query)?;
     let total = &step.total;
-    let start = (step.starts()).unwrap_or_else(|| tape.size(DType::I64, &(total - &step.new)));
+    let start = (step.starts()).unwrap_or_else(|| tracer.size(DType::I64, &(total - &step.new)));
     let places = (query.positions(2) + start).squeeze(3);
 
     for (x, position, name) in [
@@ -187,7 +187,8 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         scores.add(bias.slice(3, 0, total));
     }
     let is_smooth = node.int("smooth_softmax", 0) == 1;
-    scores.sink = (node.optional(SINK)).or_else(|| is_smooth.then(|| tape.number(DType::F32, 0.0)));
+    scores.sink =
+        (node.optional(SINK)).or_else(|| is_smooth.then(|| tracer.number(DType::F32, 0.0)));
     let y = join_heads(scores.attend(value.slice(2, 0, total)));
     Ok(vec![y, key, value])
 }

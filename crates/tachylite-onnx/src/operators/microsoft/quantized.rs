@@ -1,5 +1,6 @@
 //! Operators on quantised tensors.
 
+use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Dim, Op, Reduction, Result, ScalarOp, Tensor, bail, ensure};
 
 use crate::import::{Item, Node};
@@ -7,7 +8,6 @@ use crate::operators::activation::Activation;
 use crate::operators::linear::{oriented, scaled};
 use crate::operators::pooling;
 use crate::operators::quantization::{Quantized, integer_matmul, requantize};
-use crate::vocabulary::{Operand, Value};
 
 fn code_bits(node: Node) -> Result<usize> {
     let bits = node.positive("bits", Some(4))?;
@@ -105,10 +105,10 @@ pub fn matmul_bnb4(node: Node) -> Result<Value> {
     };
     // The high half of a byte comes first, and blocks run on from one row into the next.
     let codes = packed.flatten().unsqueeze(1).unpacked(4).reverse(1);
-    let numbers = node.tape.constant(Tensor::vector(numbers));
+    let numbers = node.tracer.constant(Tensor::vector(numbers));
     let [numbers, scales] = [
         numbers.gather(0, codes.cast(DType::I32)),
-        (scales.cast(DType::F32)).repeat_each(0, node.positive("block_size", None)?),
+        (scales.cast(DType::F32)).repeat_interleave(0, node.positive("block_size", None)?),
     ]
     .map(|all| all.flatten().slice(0, 0, &shape[0] * &shape[1]));
     let weights = (numbers * scales).reshape(&shape).cast(x.dtype());
@@ -132,7 +132,7 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
     let blocked = codes.axis(node.int("quantize_axis", 1))?;
     let last = codes.last_axis();
     let block = match node.int("block_size", 128) {
-        0 if node.dtype_of(0).is_storage() => node.tape.pin(&codes.dim(blocked)) as usize,
+        0 if node.dtype_of(0).is_storage() => node.tracer.pin(&codes.dim(blocked)) as usize,
         _ => node.positive("block_size", Some(128))?,
     };
     let bits = if node.dtype_of(0) == DType::U8 {
@@ -147,9 +147,9 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
     );
 
     let expand = |parameter: Value<'_>, size: Dim| {
-        let parameter = node.tape.value(parameter.id);
+        let parameter = node.tracer.value(parameter.id);
         if gathered == blocked {
-            return parameter.gather(gathered, indices.wrapped(&size) / block as i64);
+            return parameter.gather(gathered, indices.wrap_negative(&size) / block as i64);
         }
         let axis = if blocked < gathered {
             blocked
@@ -158,7 +158,7 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
         };
         parameter
             .gather(gathered, indices)
-            .repeat_each(axis, block)
+            .repeat_interleave(axis, block)
             .slice(axis, 0, size)
     };
     let size = codes.dim(blocked)
@@ -264,7 +264,7 @@ pub fn average_pool(node: Node, is_global: bool) -> Result<Item> {
         };
         let x = x.move_axis(channels, 1);
         let y = match is_global {
-            true => x.reduce_keeping(Reduction::Mean, &Vec::from_iter(2..x.rank())),
+            true => x.reduce_keepdims(Reduction::Mean, &Vec::from_iter(2..x.rank())),
             false => pooling::average(node, x)?,
         };
         Ok(y.move_axis(1, channels))
@@ -279,7 +279,7 @@ pub fn concat(node: Node) -> Result<Item> {
     let axis = node
         .input(2)
         .axis(node.required("axis", Node::optional_int)?)?;
-    requantize(node, node.tape.concat(&parts, axis), 0, node.dtype_of(2))
+    requantize(node, node.tracer.concat(&parts, axis), 0, node.dtype_of(2))
 }
 
 pub fn select(node: Node) -> Result<Item> {

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Allowed, Check, DType, Reduction, Result, Tensor, bail};
 
 use super::{expect_features, listed, table};
 use crate::import::{Item, Node};
-use crate::vocabulary::Value;
 
 pub fn extract(node: Node) -> Value {
     let [x, columns] = node.inputs();
@@ -26,7 +26,7 @@ pub fn vectorize(node: Node) -> Result<Value> {
         let x = if x.rank() == 1 { x.unsqueeze(0) } else { x };
         x.cast(DType::F32).merge(1..x.rank()).resized(1, width)
     });
-    Ok(node.tape.concat(&Vec::from_iter(columns), 1))
+    Ok(node.tracer.concat(&Vec::from_iter(columns), 1))
 }
 
 pub fn binarize(node: Node) -> Value {
@@ -52,9 +52,9 @@ pub fn normalize(node: Node) -> Result<Value> {
     let x = node.input(0).cast(DType::F32);
     let last = [x.axis(-1)?];
     let norm = match node.choice("norm", &["MAX", "L1", "L2"])? {
-        "MAX" => x.reduce_keeping(Reduction::Max, &last),
-        "L1" => x.abs().reduce_keeping(Reduction::Sum, &last),
-        _ => x.square().reduce_keeping(Reduction::Sum, &last).sqrt(),
+        "MAX" => x.reduce_keepdims(Reduction::Max, &last),
+        "L1" => x.abs().reduce_keepdims(Reduction::Sum, &last),
+        _ => x.square().reduce_keepdims(Reduction::Sum, &last).sqrt(),
     };
     Ok(x / norm.replace_if(norm.equal(0), 1))
 }
@@ -74,7 +74,7 @@ pub fn impute(node: Node) -> Result<Value> {
         "replaced_value_int64"
     };
     let missing =
-        table(node, &[name]).map_or(node.tape.number(x.dtype(), 0.0), |(missing, _)| missing);
+        table(node, &[name]).map_or(node.tracer.number(x.dtype(), 0.0), |(missing, _)| missing);
     Ok(x.replace_if(same(x, missing), fillers.cast(x.dtype())))
 }
 
@@ -130,7 +130,7 @@ fn translate(node: Node, keys: &[&str], values: &[&str]) -> Result<Item> {
         _ => ("default_int64", Tensor::scalar(-1_i64)),
     };
     let default = node.literal(listed(node, &["default_tensor", name]).unwrap_or(usual.into()));
-    let choices = node.tape.concat(
+    let choices = node.tracer.concat(
         &[
             node.seeing_codes()
                 .tensor(&default)

@@ -4,11 +4,11 @@ pub mod features;
 pub mod support_vectors;
 pub mod trees;
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Constant, DType, Dim, Op, Reduction, Result, Tensor, bail, ensure, error};
 
 use crate::import::{Item, Node};
-use crate::program::Attribute;
-use crate::vocabulary::Value;
+use crate::model::Attribute;
 
 /// The first of the named attributes that has elements, as a tensor of any type.
 fn listed(node: Node, names: &[&str]) -> Option<Constant> {
@@ -55,10 +55,10 @@ fn samples(node: Node) -> Result<Value> {
 fn expect_features(x: Value, count: &Dim) -> Result<()> {
     let given = x.dim(x.axis(-1)?);
     ensure!(
-        x.tape.equal(&given, count),
+        x.tracer.equal(&given, count),
         InvalidInput,
         "takes {count} features, but the samples {x} have {}",
-        x.tape.shown(&given)
+        x.tracer.at_hints(&given)
     );
     Ok(())
 }
@@ -66,7 +66,7 @@ fn expect_features(x: Value, count: &Dim) -> Result<()> {
 /// A table as a matrix of so many rows, each of which has a number for each feature of `x`.
 fn rows_for<'a>(node: Node<'a>, name: &str, rows: &Dim, x: Value<'a>) -> Result<Value<'a>> {
     let matrix = table(node, &[name])?.0.split_into(0, rows);
-    node.tape.check()?;
+    node.tracer.check()?;
     expect_features(x, &matrix.dim(1))?;
     Ok(matrix)
 }
@@ -116,14 +116,15 @@ fn classified<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
 /// The label of the class that has the most votes in each row, and the transformed scores.
 fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
     let (labels, dtype) = labels(node)?;
-    node.tape.agree(&labels.count(), &votes.dim(1), || {
-        format!(
-            "there are {} labels for {} classes",
-            labels.count(),
-            votes.dim(1)
-        )
-    });
-    let best = labels.gather(0, votes.position_of(Reduction::Max, 1, false).squeeze(1));
+    node.tracer
+        .require_equal(&labels.count(), &votes.dim(1), || {
+            format!(
+                "there are {} labels for {} classes",
+                labels.count(),
+                votes.dim(1)
+            )
+        });
+    let best = labels.gather(0, votes.arg_reduce(Reduction::Max, 1, false).squeeze(1));
     Ok(vec![
         Item::of_type(dtype, best),
         transformed(node, scores)?.cast(DType::F32).into(),
@@ -153,12 +154,12 @@ pub fn linear_classifier(node: Node) -> Result<Vec<Item>> {
     // Two classes may share one score.
     let count = match intercept_count(node) {
         Some(count) => count.into(),
-        None if classes == 2 && node.tape.equal(weights, samples(node)?.dim(1)) => Dim::ONE,
+        None if classes == 2 && node.tracer.equal(weights, samples(node)?.dim(1)) => Dim::ONE,
         None => classes.clone(),
     };
     let scores = linear_scores(node, count.clone())?;
     match classes == 2 && count == 1 {
-        true => classified(node, node.tape.concat(&[-scores, scores], 1)),
+        true => classified(node, node.tracer.concat(&[-scores, scores], 1)),
         false => classified(node, scores),
     }
 }

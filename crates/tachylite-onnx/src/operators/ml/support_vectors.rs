@@ -1,11 +1,11 @@
 //! Support vector machines, in the form that libsvm gives them.
 
+use tachylite_frontend::{Iteration, Operand, Value};
 use tachylite_ir::{DType, Dim, Reduction, Result, Tensor, bail};
 
 use super::{classified, labelled, labels, listed, rows_for, samples, table, transformed};
 use crate::import::{Item, Node};
 use crate::operators::linear::squared_distances;
-use crate::vocabulary::{Operand, Turn, Value};
 
 /// How near to certain the probability of one class against another may be.
 const LEAST_PROBABILITY: f64 = 1e-7;
@@ -69,7 +69,7 @@ pub fn classifier(node: Node) -> Result<Vec<Item>> {
         let chances = ((-odds).sigmoid()).clamp(LEAST_PROBABILITY, 1.0 - LEAST_PROBABILITY);
         couple(pairs.against_each_other(chances), counts.len())?
     } else if counts.len() == 2 {
-        node.tape.concat(&[-decisions, decisions], 1)
+        node.tracer.concat(&[-decisions, decisions], 1)
     } else {
         decisions
     };
@@ -97,7 +97,10 @@ impl Pairs {
     /// The columns of `x` that a function of each pair picks.
     fn pick<'a>(&self, x: Value<'a>, column: impl Fn(usize, usize) -> usize) -> Value<'a> {
         let columns = (self.members.iter()).map(|&(first, second)| column(first, second) as i64);
-        x.gather(1, x.tape.constant(Tensor::vector(Vec::from_iter(columns))))
+        x.gather(
+            1,
+            x.tracer.constant(Tensor::vector(Vec::from_iter(columns))),
+        )
     }
 
     /// From the first class's share of each pair, `[samples, class, rival]` with a diagonal of 0.
@@ -108,8 +111,8 @@ impl Pairs {
             columns[first * classes + second] = pair;
             columns[second * classes + first] = pairs + pair;
         }
-        let both = shares.tape.concat(&[shares, 1.0 - shares], 1);
-        let columns = shares.tape.constant(Tensor::vector(columns));
+        let both = shares.tracer.concat(&[shares, 1.0 - shares], 1);
+        let columns = shares.tracer.constant(Tensor::vector(columns));
         (both.resized(1, 2 * pairs + 1).gather(1, columns)).split_into(1, classes)
     }
 }
@@ -125,7 +128,7 @@ fn decide<'a>(node: Node<'a>, x: Value<'a>, counts: &[i64], pairs: &Pairs) -> Re
         sums.push(own.matmul(weights.transposed()));
         start = start + count;
     }
-    let sums = node.tape.concat(&sums, 1);
+    let sums = node.tracer.concat(&sums, 1);
     Ok(
         pairs.pick(sums, |first, second| first * rivals + second - 1)
             + pairs.pick(sums, |first, second| second * rivals + first)
@@ -136,27 +139,29 @@ fn decide<'a>(node: Node<'a>, x: Value<'a>, counts: &[i64], pairs: &Pairs) -> Re
 /// The probabilities of the classes that best fit those of the pairs, by the coordinate descent of
 /// Wu, Lin and Weng. It stops where libsvm's does, which is too early to be ignored.
 fn couple(chances: Value, classes: usize) -> Result<Value> {
-    let tape = chances.tape;
+    let tracer = chances.tracer;
     let is_diagonal = chances.positions(1).equal(chances.positions(2));
     let losses = chances.square().sum(1).unsqueeze(2);
     let form = losses.only_if(is_diagonal, -chances * chances.transposed());
     let slopes = |estimate: Value<'_>| {
-        let estimate = tape.value(estimate.id);
+        let estimate = tracer.value(estimate.id);
         let gradient = (form * estimate.unsqueeze(1)).sum(2);
         (gradient * estimate).sum(1).unsqueeze(1) - gradient
     };
 
-    let even = tape.number(DType::F32, 1.0 / classes as f64);
+    let even = tracer.number(DType::F32, 1.0 / classes as f64);
     let even = even.broadcast_to(&chances.dims(..2));
-    let most_sweeps = tape.size(DType::I64, &classes.max(100).into());
-    let always = tape.number(DType::Bool, 1.0);
-    let last = tape.repeat(most_sweeps, always, &[even], |_, before| {
-        let error = slopes(before[0]).abs().reduce_keeping(Reduction::Max, &[1]);
+    let most_sweeps = tracer.size(DType::I64, &classes.max(100).into());
+    let always = tracer.number(DType::Bool, 1.0);
+    let last = tracer.while_loop(most_sweeps, always, &[even], |_, before| {
+        let error = slopes(before[0])
+            .abs()
+            .reduce_keepdims(Reduction::Max, &[1]);
         let is_rough = error.greater_equal(0.005 / classes as f64);
-        let sweep = tape.scan(&classes.into(), before.clone(), |class, estimate| {
+        let sweep = tracer.scan(&classes.into(), before.clone(), |class, estimate| {
             let step = (slopes(estimate[0]).unsqueeze(2) / losses).gather(1, class);
             let moved = estimate[0] + step.only_if(even.positions(1).equal(class), 0);
-            Ok(Turn {
+            Ok(Iteration {
                 state: vec![moved / (step + 1.0)],
                 results: Vec::new(),
             })

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Reduction, Result, Tensor, ensure, error};
 
 use super::{classified, listed, samples, table, transform, transformed};
 use crate::import::{Item, Node};
-use crate::vocabulary::{Turn, Value};
 
 /// The tests that a branch can make, each at the position of its code.
 const MODES: [&str; 7] = [
@@ -186,10 +186,10 @@ impl Forest {
         if let Some((&first, &last)) = tested.first().zip(tested.last()) {
             require!(first >= 0, "a tree tests the feature {first}");
             ensure!(
-                node.tape.less(last, x.dim(1)),
+                node.tracer.less(last, x.dim(1)),
                 InvalidInput,
                 "a tree tests the feature {last}, but the samples {x} have only {}",
-                node.tape.shown(&x.dim(1))
+                node.tracer.at_hints(&x.dim(1))
             );
         }
         Ok(features)
@@ -197,9 +197,9 @@ impl Forest {
 
     /// The leaf that each sample reaches in each tree.
     fn leaves<'a>(&self, node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
-        let tape = node.tape;
-        let whole = |values: &[i64]| tape.constant(Tensor::vector(values));
-        let real = |values: &[f64]| tape.constant(Tensor::vector(values)).cast(x.dtype());
+        let tracer = node.tracer;
+        let whole = |values: &[i64]| tracer.constant(Tensor::vector(values));
+        let real = |values: &[f64]| tracer.constant(Tensor::vector(values)).cast(x.dtype());
         let features = whole(self.features(node, x)?);
         let children = whole(self.children.as_flattened());
         let modes = whole(&self.modes);
@@ -222,9 +222,9 @@ impl Forest {
         let used: BTreeSet<_> = self.modes.iter().copied().collect();
 
         let roots = whole(&self.roots).broadcast_to(&[x.dim(0), self.roots.len().into()]);
-        let end = tape.scan(&self.depth()?.into(), vec![roots], |_, state| {
+        let end = tracer.scan(&self.depth()?.into(), vec![roots], |_, state| {
             let places = state[0];
-            let feature = x.take_along(1, features.gather(0, places));
+            let feature = x.take_along_axis(1, features.gather(0, places));
             let threshold = thresholds.gather(0, places);
             let test = |mode: i64| match mode {
                 0 => feature.less_equal(threshold),
@@ -247,7 +247,7 @@ impl Forest {
                 holds =
                     holds | (feature.is_nan() & whole(flags).gather(0, places).cast(DType::Bool));
             }
-            Ok(Turn {
+            Ok(Iteration {
                 state: vec![children.gather(0, places * 2 + holds.cast(DType::I64))],
                 results: Vec::new(),
             })
@@ -257,7 +257,7 @@ impl Forest {
 
     /// `[samples, targets]`.
     fn scores<'a>(&self, node: Node<'a>, targets: usize, combine: Reduction) -> Result<Value<'a>> {
-        let (x, tape) = (samples(node)?, node.tape);
+        let (x, tracer) = (samples(node)?, node.tracer);
         require!(
             self.votes
                 .iter()
@@ -266,8 +266,8 @@ impl Forest {
         );
         let (leaves, voted): (Vec<_>, Vec<_>) =
             self.votes.iter().map(|vote| (vote.0, vote.1)).unzip();
-        let [leaves, voted] = [leaves, voted].map(|values| tape.constant(Tensor::vector(values)));
-        let weights = tape.constant(Tensor::vector(Vec::from_iter(
+        let [leaves, voted] = [leaves, voted].map(|values| tracer.constant(Tensor::vector(values)));
+        let weights = tracer.constant(Tensor::vector(Vec::from_iter(
             self.votes.iter().map(|vote| vote.2),
         )));
         let nothing = combine.identity(x.dtype());
@@ -276,11 +276,11 @@ impl Forest {
         } else {
             combine
         };
-        let blank = tape
+        let blank = tracer
             .constant(nothing)
             .broadcast_to(&[self.children.len().into(), targets.into()]);
         let votes = blank.flatten().scatter(
-            blank.offsets(&[leaves, voted]),
+            blank.ravel_index(&[leaves, voted]),
             weights.cast(x.dtype()),
             Some(fold),
         );
@@ -339,7 +339,7 @@ pub fn classifier(node: Node) -> Result<Vec<Item>> {
     let is_margin = transform(node)? == "LOGISTIC" || forest.votes.iter().any(|vote| vote.2 < 0.0);
     classified(
         node,
-        node.tape
+        node.tracer
             .concat(&[if is_margin { -second } else { 1.0 - second }, second], 1),
     )
 }

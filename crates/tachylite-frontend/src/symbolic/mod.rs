@@ -5,6 +5,10 @@
 //! a second, symbolic definition. Moving elements is left to the reference evaluator, which is
 //! given their positions in place of the elements themselves.
 
+mod contents;
+mod mask_lengths;
+mod ratios;
+
 use std::rc::Rc;
 
 use tachylite_ir::{
@@ -12,7 +16,7 @@ use tachylite_ir::{
     Type, ValueId, ensure, error,
 };
 
-use super::Tape;
+use crate::Tracer;
 
 /// The most elements of a tracked tensor: two pads for each axis of any real tensor, with room.
 const MAX_TRACKED: usize = 64;
@@ -30,7 +34,7 @@ const MAX_ATOMS: usize = 48;
 
 /// What it takes to know a value, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Dependence {
+pub enum Dependence {
     /// Nothing but the model.
     Constants,
     /// The sizes of the inputs.
@@ -43,7 +47,7 @@ pub(crate) enum Dependence {
 
 /// The elements of a value that does not depend on data.
 #[derive(Clone)]
-pub(super) enum Known {
+pub(crate) enum Known {
     Tensor(Tensor),
     Dims(Rc<[Dim]>),
 }
@@ -59,11 +63,11 @@ impl Known {
     }
 }
 
-pub(super) fn is_trackable(ty: &TensorType) -> bool {
+pub(crate) fn is_trackable(ty: &TensorType) -> bool {
     matches!(ty.dtype, DType::I64 | DType::I32 | DType::Bool) && is_small(ty)
 }
 
-pub(super) fn is_small(ty: &TensorType) -> bool {
+pub(crate) fn is_small(ty: &TensorType) -> bool {
     has_at_most(ty, MAX_TRACKED)
 }
 
@@ -88,7 +92,7 @@ fn keeps_symbols(op: &Op) -> bool {
 }
 
 impl Dependence {
-    pub(super) fn of(module: &Module, value: ValueId, earlier: &[Self]) -> Self {
+    pub(crate) fn of(module: &Module, value: ValueId, earlier: &[Self]) -> Self {
         let instruction = &module[value];
         let Type::Tensor(ty) = &instruction.ty else {
             return Self::Data;
@@ -137,9 +141,9 @@ fn tensor_of(ty: &TensorType, elements: Vec<i64>) -> Result<Tensor> {
     evaluate(&ScalarOp::Cast(ty.dtype).into(), &[tensor])
 }
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     /// The elements of a value that does not depend on data.
-    pub(super) fn know(&'a self, value: ValueId) -> Result<Known> {
+    pub(crate) fn know(&'a self, value: ValueId) -> Result<Known> {
         // Not recursive, since a chain may be as long as the model.
         let mut wanted = vec![value];
         while let Some(&next) = wanted.last() {
@@ -159,7 +163,7 @@ impl<'a> Tape<'a> {
     }
 
     /// The elements of a known value, with any symbols among them compiled in.
-    pub(super) fn pinned(&'a self, value: ValueId) -> Result<Tensor> {
+    pub(crate) fn pinned(&'a self, value: ValueId) -> Result<Tensor> {
         match self.know(value)? {
             Known::Tensor(tensor) => Ok(tensor),
             Known::Dims(dims) => {
@@ -236,7 +240,7 @@ impl<'a> Tape<'a> {
     }
 
     /// Where an operator that only moves elements puts the given ones of each input.
-    pub(super) fn moved<T: Clone>(
+    pub(crate) fn moved<T: Clone>(
         &'a self,
         op: &Op,
         inputs: &[ValueId],

@@ -5,8 +5,8 @@
 
 use tachylite_ir::{DType, Dim, Op, ScalarOp};
 
-use super::tracking::is_small;
-use super::{Dependence, Tape, Value};
+use crate::symbolic::is_small;
+use crate::{Dependence, Tracer, Value};
 
 /// Numerators and denominators stay below this. Then `f32` holds them, and no quotient rounds to
 /// or past a whole number.
@@ -59,7 +59,7 @@ impl Ratio {
     }
 }
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     fn over_ratios(&'a self, op: ScalarOp, operands: &[&Ratio]) -> Option<Ratio> {
         let (numerator, denominator) = match (op, operands) {
             (ScalarOp::Cast(_), [x]) => return Some(Ratio::clone(x)),
@@ -88,7 +88,7 @@ impl<'a> Tape<'a> {
 
 impl Value<'_> {
     fn ratios(self, steps_left: &mut usize) -> Option<Vec<Ratio>> {
-        let tape = self.tape;
+        let tracer = self.tracer;
         *steps_left = steps_left.checked_sub(1).filter(|_| is_small(&self.ty()))?;
         let (op, inputs) = self.definition()?;
         let mut of_each = |inputs: &[Self]| -> Option<Vec<_>> {
@@ -109,7 +109,7 @@ impl Value<'_> {
             (_, Op::Elementwise(op)) => {
                 let operands = of_each(&inputs)?;
                 let element = |position: usize| {
-                    tape.over_ratios(
+                    tracer.over_ratios(
                         *op,
                         &Vec::from_iter(operands.iter().map(|operand| &operand[position])),
                     )
@@ -118,11 +118,11 @@ impl Value<'_> {
             }
             (_, op) if op.is_view() || matches!(op, Op::Concat { .. }) => {
                 let ids = Vec::from_iter(inputs.iter().map(|input| input.id));
-                tape.moved(op, &ids, of_each(&inputs)?).ok()??
+                tracer.moved(op, &ids, of_each(&inputs)?).ok()??
             }
             _ => return None,
         };
-        let fits = |dim: &Dim| tape.less(dim, LARGEST) && tape.less(-LARGEST, dim);
+        let fits = |dim: &Dim| tracer.less(dim, LARGEST) && tracer.less(-LARGEST, dim);
         ratios
             .iter()
             .all(|ratio| fits(&ratio.numerator) && fits(&ratio.denominator))
@@ -136,14 +136,14 @@ impl Value<'_> {
             && matches!(dtype, DType::I32 | DType::I64);
         let ratios = is_candidate.then(|| self.ratios(&mut { MAX_STEPS }))??;
         let truncated = |ratio: &Ratio| {
-            if self.tape.less(&ratio.numerator, 0) {
+            if self.tracer.less(&ratio.numerator, 0) {
                 ratio.ceil()
             } else {
                 ratio.floor()
             }
         };
         Some(
-            self.tape
+            self.tracer
                 .vector(dtype, &Vec::from_iter(ratios.iter().map(truncated)))
                 .reshape(&self.shape()),
         )

@@ -2,15 +2,14 @@
 
 use tachylite_ir::{DType, Minifloat, Op, StorageFormat, Tensor};
 
-use super::Value;
-use crate::datum::carrier;
+use crate::Value;
 
 const F32_MANTISSA_BITS: i64 = 23;
 const F32_BIAS: i64 = 127;
 
 /// What becomes of a number that is too large for a float type.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Overflow {
+pub enum Overflow {
     /// The largest finite value.
     Saturate,
     /// Infinity, or else NaN, or else the largest value.
@@ -19,10 +18,20 @@ pub(crate) enum Overflow {
 
 /// Which power of two stands for a number between two.
 #[derive(Clone, Copy)]
-pub(crate) enum Rounding {
+pub enum Rounding {
     Up,
     Down,
     Nearest,
+}
+
+/// The type whose elements stand for those of a storage type inside a module.
+pub fn carrier(dtype: DType) -> DType {
+    match StorageFormat::of(dtype) {
+        Some(StorageFormat::Integer { signed: true, .. }) => DType::I8,
+        Some(_) => DType::U8,
+        None if dtype == DType::String => DType::I32,
+        None => dtype,
+    }
 }
 
 impl Value<'_> {
@@ -33,7 +42,7 @@ impl Value<'_> {
             Some(narrow) => {
                 let table = (0..=u8::MAX).map(|code| narrow.decode(code) as f32);
                 let table = self
-                    .tape
+                    .tracer
                     .constant(Tensor::vector(table.collect::<Vec<_>>()));
                 table.gather(0, self.cast(DType::I32))
             }
@@ -127,7 +136,7 @@ impl Value<'_> {
             return self;
         }
         let shifts = Tensor::vector((0..8_u8).step_by(bits).collect::<Vec<_>>());
-        let codes = self.unsqueeze(self.rank()) >> self.tape.constant(shifts);
+        let codes = self.unsqueeze(self.rank()) >> self.tracer.constant(shifts);
         (codes & ((1 << bits) - 1)).merge(self.last_axis()..self.rank() + 1)
     }
 }

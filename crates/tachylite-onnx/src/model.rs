@@ -55,12 +55,12 @@ pub enum Extent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Slot(pub usize);
 
-/// A position in [`Program::bodies`].
+/// A position in [`Model::bodies`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct BodyId(pub usize);
 
 #[derive(Clone)]
-pub(crate) struct Program {
+pub(crate) struct Model {
     pub inputs: Vec<Port>,
     /// The inputs that have an initializer, with its slot.
     pub defaults: Vec<(Port, Slot)>,
@@ -75,7 +75,7 @@ pub(crate) struct Program {
     pub seed: Option<Slot>,
 }
 
-impl Program {
+impl Model {
     pub fn is_plain(&self) -> bool {
         self.inputs.iter().chain(&self.outputs).all(Port::is_plain)
     }

@@ -3,30 +3,30 @@
 
 use tachylite_ir::{DType, Dim, Op, Reduction, Window};
 
-use super::Value;
+use crate::Value;
 
 impl<'a> Value<'a> {
     /// Replaces an axis by the axes of the indices. Negative ones count from the end.
     pub fn gather(self, axis: usize, indices: Self) -> Self {
-        self.tape.add(Op::Gather { axis }, &[self, indices])
+        self.tracer.add(Op::Gather { axis }, &[self, indices])
     }
 
     /// Each element's position along an axis, shaped to broadcast against this tensor.
     pub fn positions(self, axis: usize) -> Self {
-        (self.tape.iota(DType::I64, self.dim(axis))).along(axis, self.rank())
+        (self.tracer.iota(DType::I64, self.dim(axis))).along(axis, self.rank())
     }
 
     /// These indices as `i64`s, with the negative ones counted from the end of an axis.
-    pub fn wrapped(self, size: &Dim) -> Self {
+    pub fn wrap_negative(self, size: &Dim) -> Self {
         let indices = self.cast(DType::I64);
         indices.replace_if(indices.less(0), indices + size)
     }
 
     /// The row-major position of each point, given its coordinate along this tensor's first axes.
-    pub fn offsets(self, coordinates: &[Self]) -> Self {
+    pub fn ravel_index(self, coordinates: &[Self]) -> Self {
         let mut coordinates = coordinates.iter().copied().enumerate();
         let Some((_, outermost)) = coordinates.next() else {
-            return self.tape.number(DType::I64, 0.0);
+            return self.tracer.number(DType::I64, 0.0);
         };
         coordinates.fold(outermost, |outer, (axis, inner)| {
             outer * self.dim(axis) + inner
@@ -35,7 +35,7 @@ impl<'a> Value<'a> {
 
     /// Replaces the first axes by the shape that their coordinates broadcast to.
     pub fn gather_points(self, coordinates: &[Self]) -> Self {
-        (self.merge(0..coordinates.len())).gather(0, self.offsets(coordinates))
+        (self.merge(0..coordinates.len())).gather(0, self.ravel_index(coordinates))
     }
 
     /// For each of these indices, its own coordinates, but with its value along `axis`.
@@ -52,7 +52,7 @@ impl<'a> Value<'a> {
 
     /// NumPy's `take_along_axis`, for `i64` indices that are in range. Any axes that they lack at
     /// the end are taken whole.
-    pub fn take_along(self, axis: usize, indices: Self) -> Self {
+    pub fn take_along_axis(self, axis: usize, indices: Self) -> Self {
         self.gather_points(&indices.coordinates_along(axis))
     }
 
@@ -64,11 +64,11 @@ impl<'a> Value<'a> {
         }
         let updates = updates.broadcast_to(&[indices.shape(), self.dims(1..)].concat());
         let inputs = [self, indices.flatten(), updates.merge(0..indices.rank())];
-        self.tape.add(Op::Scatter { combine }, &inputs)
+        self.tracer.add(Op::Scatter { combine }, &inputs)
     }
 
     /// The positions of the `count` largest or smallest elements of an axis, best first.
-    pub fn ranking(self, axis: usize, count: &Dim, largest: bool) -> Self {
+    pub fn top_k_indices(self, axis: usize, count: &Dim, largest: bool) -> Self {
         let numbers = if self.dtype() == DType::Bool {
             self.cast(DType::I32)
         } else {
@@ -89,10 +89,10 @@ impl<'a> Value<'a> {
 
     /// A length for each member of a batch, as `i64`s. The run fails if one is not from 0 to `most`.
     pub fn lengths(self, subject: &str, batch: &Dim, most: &Dim) -> Self {
-        self.tape.agree(&self.count(), batch, || {
+        self.tracer.require_equal(&self.count(), batch, || {
             format!(
                 "the lengths {self} do not fit a batch of {}",
-                self.tape.shown(batch)
+                self.tracer.at_hints(batch)
             )
         });
         self.flatten().between(subject, 0, most)
@@ -111,18 +111,18 @@ impl<'a> Value<'a> {
     }
 
     /// How many of this vector of truth values hold, and a vector that starts with their positions.
-    pub fn compacted(self) -> (Self, Self) {
+    pub fn nonzero_padded(self) -> (Self, Self) {
         let (flags, length) = (self.cast(DType::I32), self.count());
-        let places = (flags.running(0, Reduction::Sum) - 1).only_if(self, &length);
+        let places = (flags.cumulative(0, Reduction::Sum) - 1).only_if(self, &length);
         let positions =
-            self.tape
+            self.tracer
                 .zeros(DType::I64, &[length])
                 .scatter(places, self.positions(0), None);
         (flags.reduce_all(Reduction::Sum), positions)
     }
 }
 
-impl<'a> super::Tape<'a> {
+impl<'a> crate::Tracer<'a> {
     /// The position that each tap reads, as `[windows, taps]`. It may lie in the padding.
     pub fn taps(&'a self, window: &Window, size: &Dim) -> Value<'a> {
         let starts = self.iota(DType::I64, window.output_size(size)) * window.stride as i64;

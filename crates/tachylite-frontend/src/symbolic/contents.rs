@@ -1,12 +1,12 @@
 //! Reading a value's elements while importing.
 //!
 //! That works for whatever follows from constants, sizes and inputs. Anything else makes the node
-//! [wait](Tape::wait) for the next stage, in which its inputs are parameters and can be read.
+//! [wait](Tracer::graph_break) for the next stage, in which its inputs are parameters and can be read.
 
 use tachylite_ir::{Constant, DType, Dim, Op, Result, Scalar, Tensor, ValueId, ensure, error};
 
-use super::tracking::{Dependence, is_trackable};
-use super::{Tape, Value};
+use crate::symbolic::{Dependence, is_trackable};
+use crate::{Tracer, Value};
 
 /// The most elements that an operator may read as sizes or settings.
 const MAX_READ: i64 = 1 << 20;
@@ -14,7 +14,7 @@ const MAX_READ: i64 = 1 << 20;
 /// The most operators in the recipe of a constant that crosses into another stage.
 const MAX_RECIPE_STEPS: usize = 64;
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     /// A vector of the dims' values.
     pub fn vector(&'a self, dtype: DType, dims: &[Dim]) -> Value<'a> {
         let constants = dims.iter().map(|dim| self.resolve(dim).as_constant());
@@ -42,11 +42,11 @@ impl<'a> Tape<'a> {
 
 impl<'a> Value<'a> {
     pub fn dependence(self) -> Dependence {
-        self.tape.dependences.borrow()[self.id.index()]
+        self.tracer.dependences.borrow()[self.id.index()]
     }
 
     fn is_parameter(self) -> bool {
-        let builder = self.tape.builder.borrow();
+        let builder = self.tracer.builder.borrow();
         matches!(builder.module()[self.id].op, Op::Parameter { .. })
     }
 
@@ -56,15 +56,15 @@ impl<'a> Value<'a> {
     }
 
     fn prepare_to_read(self) -> Result<()> {
-        self.tape.check()?;
+        self.tracer.check()?;
         if !self.is_readable() {
-            return Err(self.tape.wait());
+            return Err(self.tracer.graph_break());
         }
         if self.dependence() > Dependence::Sizes {
-            self.tape.has_read_input.set(true);
+            self.tracer.has_read_input.set(true);
         }
         ensure!(
-            self.tape.pin(&self.count()) <= MAX_READ,
+            self.tracer.pin(&self.count()) <= MAX_READ,
             Unsupported,
             "{self} is too large to be read while compiling"
         );
@@ -75,8 +75,8 @@ impl<'a> Value<'a> {
     pub fn contents(self) -> Result<Tensor> {
         self.prepare_to_read()?;
         match self.is_parameter() {
-            true => self.tape.builder.borrow_mut().input_contents(self.id),
-            false => self.tape.pinned(self.id),
+            true => self.tracer.builder.borrow_mut().input_contents(self.id),
+            false => self.tracer.pinned(self.id),
         }
     }
 
@@ -84,10 +84,10 @@ impl<'a> Value<'a> {
     pub fn to_dims(self) -> Result<Vec<Dim>> {
         self.prepare_to_read()?;
         let dims = match self.is_parameter() {
-            true => self.tape.builder.borrow_mut().input_extents(self.id)?,
-            false => self.tape.know(self.id)?.dims(),
+            true => self.tracer.builder.borrow_mut().input_extents(self.id)?,
+            false => self.tracer.know(self.id)?.dims(),
         };
-        Ok(dims.iter().map(|dim| self.tape.resolve(dim)).collect())
+        Ok(dims.iter().map(|dim| self.tracer.resolve(dim)).collect())
     }
 
     pub fn to_ints(self) -> Result<Vec<i64>> {
@@ -120,11 +120,11 @@ impl<'a> Value<'a> {
 
     /// The same value, written directly in terms of dims if it follows from them. This frees it
     /// from the shape that it was picked out of, so that a constant size is seen to be constant.
-    pub fn respelled(self) -> Result<Self> {
+    pub fn rematerialized(self) -> Result<Self> {
         if self.dependence() != Dependence::Sizes {
             return Ok(self);
         }
-        let elements = self.tape.vector(self.dtype(), &self.to_dims()?);
+        let elements = self.tracer.vector(self.dtype(), &self.to_dims()?);
         Ok(elements.reshape(&self.shape()))
     }
 
@@ -132,7 +132,7 @@ impl<'a> Value<'a> {
     /// sure to pay, and would leave a weight that takes padding or sums to be made at every run.
     pub fn folded(self) -> Self {
         self.as_constant()
-            .map_or(self, |constant| self.tape.constant(constant))
+            .map_or(self, |constant| self.tracer.constant(constant))
     }
 
     /// Whether the value is a small constant, all of whose elements are 0.
@@ -151,8 +151,8 @@ impl<'a> Value<'a> {
         if self.dependence() != Dependence::Constants {
             return None;
         }
-        let small = is_trackable(&self.ty()).then(|| self.tape.pinned(self.id).ok());
+        let small = is_trackable(&self.ty()).then(|| self.tracer.pinned(self.id).ok());
         (small.flatten().map(Constant::from))
-            .or_else(|| self.tape.recipe(self.id, &mut { MAX_RECIPE_STEPS }))
+            .or_else(|| self.tracer.recipe(self.id, &mut { MAX_RECIPE_STEPS }))
     }
 }

@@ -7,15 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use tachylite_frontend::{Dependence, Tracer, Value};
 use tachylite_ir::{
     Argument, Constant, DType, Dim, InputAxis, Result, Source, Stage, Symbol, TensorType, ValueId,
     ensure,
 };
 
 use super::{Importer, Item, Unfinished};
-use crate::datum::Strings;
-use crate::program::{Program, Slot};
-use crate::vocabulary::{Dependence, Tape, Value};
+use crate::host_value::Strings;
+use crate::model::{Model, Slot};
 
 /// An [`Item`] between two stages.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,7 +29,7 @@ enum Carried {
     Absent,
 }
 
-/// All that tells one remainder of a program from another. Its symbols are the finished stage's.
+/// All that tells one remainder of a model from another. Its symbols are the finished stage's.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Handover {
     unfinished: Unfinished,
@@ -47,7 +47,7 @@ struct Handover {
 pub(super) struct Remainders(Mutex<HashMap<Handover, Weak<Remainder>>>);
 
 struct Remainder {
-    program: Arc<Program>,
+    model: Arc<Model>,
     remainders: Arc<Remainders>,
     handover: Handover,
 }
@@ -55,13 +55,13 @@ struct Remainder {
 /// The outputs of a stage that has ended early, and the source that takes them.
 pub(super) fn remainder<'a>(
     importer: &'a Importer<'a>,
-    program: &Arc<Program>,
+    model: &Arc<Model>,
     remainders: &Arc<Remainders>,
 ) -> Result<(Vec<ValueId>, Arc<dyn Source>)> {
     let unfinished = importer.unfinished.take();
-    let mut live = BTreeSet::from_iter(program.seed);
+    let mut live = BTreeSet::from_iter(model.seed);
     for (id, positions) in &unfinished {
-        let body = &program.bodies[id.0];
+        let body = &model.bodies[id.0];
         live.extend(&body.outputs);
         for step in positions.iter().map(|&position| &body.steps[position]) {
             live.extend(step.reads().chain([step.saved]));
@@ -69,7 +69,7 @@ pub(super) fn remainder<'a>(
     }
 
     let mut packer = Packer {
-        tape: importer.tape,
+        tracer: importer.tracer,
         outputs: Vec::new(),
         positions: HashMap::new(),
         symbols: BTreeSet::new(),
@@ -77,14 +77,14 @@ pub(super) fn remainder<'a>(
     let mut slots = Vec::new();
     for slot in live {
         let item = importer.slots.borrow().get(&slot).cloned();
-        if let Some(item) = item.filter(|_| !program.initializers.contains_key(&slot)) {
+        if let Some(item) = item.filter(|_| !model.initializers.contains_key(&slot)) {
             slots.push((slot, packer.pack(&item)?));
         }
     }
     let inputs: Vec<_> = packer
         .outputs
         .iter()
-        .map(|output| output.firm_sizes())
+        .map(|output| output.guarded_sizes())
         .collect();
     for size in inputs.iter().flatten().flatten() {
         packer
@@ -94,7 +94,9 @@ pub(super) fn remainder<'a>(
     let loose_symbols = Vec::from_iter(packer.symbols);
     if !loose_symbols.is_empty() {
         let dims: Vec<_> = loose_symbols.iter().map(|&symbol| symbol.into()).collect();
-        packer.outputs.push(importer.tape.vector(DType::I64, &dims));
+        packer
+            .outputs
+            .push(importer.tracer.vector(DType::I64, &dims));
     }
 
     let handover = Handover {
@@ -108,7 +110,7 @@ pub(super) fn remainder<'a>(
     let rest = in_use.get(&handover).and_then(Weak::upgrade);
     let rest = rest.unwrap_or_else(|| {
         let rest = Arc::new(Remainder {
-            program: program.clone(),
+            model: model.clone(),
             remainders: remainders.clone(),
             handover: handover.clone(),
         });
@@ -123,7 +125,7 @@ pub(super) fn remainder<'a>(
 }
 
 struct Packer<'a> {
-    tape: &'a Tape<'a>,
+    tracer: &'a Tracer<'a>,
     outputs: Vec<Value<'a>>,
     positions: HashMap<ValueId, usize>,
     symbols: BTreeSet<Symbol>,
@@ -143,7 +145,7 @@ impl Packer<'_> {
                     Box::new(self.pack(&Item::Tensor(*id))?),
                 ));
             }
-            Item::Tensor(id) => self.tape.value(*id),
+            Item::Tensor(id) => self.tracer.value(*id),
         };
         if let Some(constant) = value.as_constant() {
             return Ok(Carried::Constant(constant));
@@ -169,7 +171,7 @@ impl Source for Remainder {
             InvalidInput,
             "a stage takes the outputs of the one before it"
         );
-        let tape = Tape::new("stage")?;
+        let tracer = Tracer::new("stage")?;
         let (mut inputs, mut symbols) = (Vec::new(), BTreeMap::new());
         for (position, (sizes, &argument)) in handover.inputs.iter().zip(arguments).enumerate() {
             let names: Vec<_> = sizes.iter().map(|size| format!("{size:?}")).collect();
@@ -179,50 +181,52 @@ impl Source for Remainder {
                 Some(_) => InputAxis::Named(name),
             });
             let axes: Vec<_> = axes.collect();
-            let input = tape.input(&format!("carried_{position}"), argument, &axes);
+            let input = tracer.input(&format!("carried_{position}"), argument, &axes);
             let sizes = sizes.iter().zip(input.shape());
             symbols.extend(sizes.filter_map(|(old, new)| Some((old.as_ref()?.as_symbol()?, new))));
             inputs.push(input);
         }
         if let Some(&argument) = arguments.get(inputs.len()) {
-            let sizes = tape
+            let sizes = tracer
                 .input("sizes", argument, &[InputAxis::Static])
                 .to_dims()?;
             symbols.extend(handover.loose_symbols.iter().copied().zip(sizes));
         }
 
-        let importer = Importer::new(&self.program, &tape, handover.unfinished.clone());
+        let importer = Importer::new(&self.model, &tracer, handover.unfinished.clone());
         importer.strings.replace(Strings::new(&handover.strings));
         for (slot, carried) in &handover.slots {
-            let item = unpack(carried, &tape, &inputs, &symbols);
+            let item = unpack(carried, &tracer, &inputs, &symbols);
             importer.slots.borrow_mut().insert(*slot, item);
         }
-        importer.run_stage(Vec::new(), &self.program, &self.remainders)
+        importer.run_stage(Vec::new(), &self.model, &self.remainders)
     }
 }
 
 fn unpack<'a>(
     carried: &Carried,
-    tape: &'a Tape<'a>,
+    tracer: &'a Tracer<'a>,
     inputs: &[Value<'a>],
     symbols: &BTreeMap<Symbol, Dim>,
 ) -> Item {
     match carried {
         Carried::Absent => Item::Absent,
         Carried::Input(position) => inputs[*position].into(),
-        Carried::Constant(constant) => tape.constant(constant.clone()).into(),
-        Carried::Coded(dtype, codes) => match unpack(codes, tape, inputs, symbols) {
+        Carried::Constant(constant) => tracer.constant(constant.clone()).into(),
+        Carried::Coded(dtype, codes) => match unpack(codes, tracer, inputs, symbols) {
             Item::Tensor(id) => Item::Coded(*dtype, id),
             other => other,
         },
         Carried::Sequence(items) => {
-            let items = items.iter().map(|item| unpack(item, tape, inputs, symbols));
+            let items = items
+                .iter()
+                .map(|item| unpack(item, tracer, inputs, symbols));
             Item::Sequence(items.collect())
         }
         Carried::Sizes(ty, dims) => {
             let renamed = |dim: &Dim| dim.substitute(&|symbol| symbols.get(&symbol).cloned());
             let dims: Vec<_> = dims.iter().map(renamed).collect();
-            tape.vector(ty.dtype, &dims).reshape(&ty.shape).into()
+            tracer.vector(ty.dtype, &dims).reshape(&ty.shape).into()
         }
     }
 }

@@ -5,19 +5,19 @@
 
 use tachylite_ir::{DType, Dim, Op, Reduction, Result, ScalarOp};
 
-use super::{Dependence, Value};
+use crate::{Dependence, Value};
 
 /// The most instructions that are followed.
 const MAX_STEPS: usize = 16;
 
 impl Value<'_> {
     /// The `i32` or `i64` that every element is, if that can be known without running the model.
-    pub fn foreseen(self) -> Result<Option<Dim>> {
+    pub fn as_uniform_dim(self) -> Result<Option<Dim>> {
         self.uniform_dim(&mut { MAX_STEPS })
     }
 
     fn uniform_dim(self, steps_left: &mut usize) -> Result<Option<Dim>> {
-        self.tape.check()?;
+        self.tracer.check()?;
         let Some((op, inputs)) = self.definition().filter(|_| *steps_left > 0) else {
             return Ok(None);
         };
@@ -28,7 +28,11 @@ impl Value<'_> {
             _ if self.dtype().is_float() => None,
             _ if self.dependence() < Dependence::Data && self.count() == 1 => Some(self.to_dim()?),
             Op::Parameter { .. } => {
-                let is_ones = self.tape.builder.borrow_mut().input_is_all_ones(self.id)?;
+                let is_ones = self
+                    .tracer
+                    .builder
+                    .borrow_mut()
+                    .input_is_all_ones(self.id)?;
                 is_ones.then_some(Dim::ONE)
             }
             _ if !is_size => None,

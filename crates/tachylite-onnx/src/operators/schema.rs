@@ -6,7 +6,7 @@
 use tachylite_ir::{Result, bail, ensure};
 
 use super::Operator;
-use crate::program::{Attribute, Slot};
+use crate::model::{Attribute, Slot};
 
 /// Attributes that do not bear on the result, each with the operator that it is so for.
 const WITHOUT_EFFECT: &[(&str, Option<&str>)] = &[

@@ -5,9 +5,9 @@
 
 use tachylite_ir::{Allowed, Check, DType, Dim, Op, Result, Sizes};
 
-use super::{Tape, Value};
+use crate::{Tracer, Value};
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     /// Fails unless a dim passes a check, and guards the plan on that.
     pub fn guard(&'a self, check: &Check, dim: &Dim) -> Result<()> {
         let passes = match &check.allowed {
@@ -26,7 +26,7 @@ impl Value<'_> {
     /// These integers, each of which must pass a check.
     pub fn checked(self, check: Check) -> Self {
         // Settled here, a constant stays one that later nodes can fold.
-        let check = check.map_dims(&|dim| self.tape.resolve(dim));
+        let check = check.map_dims(&|dim| self.tracer.resolve(dim));
         let constant = self
             .broadcast_source()
             .as_constant()

@@ -2,7 +2,7 @@
 
 use tachylite_ir::{DType, Dim, Op, Reduction, error};
 
-use super::Value;
+use crate::Value;
 
 impl<'a> Value<'a> {
     /// Combines the elements along some axes, which the result lacks.
@@ -26,7 +26,7 @@ impl<'a> Value<'a> {
         let count: Dim = axes.iter().map(|&axis| self.dim(axis)).product();
         let sum = |terms: Self| terms.reduce(Reduction::Sum, axes);
         if self.dtype().bits() < 64 {
-            return (sum(self.summable()) / count).cast(self.dtype());
+            return (sum(self.upcast_for_sum()) / count).cast(self.dtype());
         }
         // No type is wider, so each term is divided first, and the remainders are summed apart.
         let remainders = sum(self % &count);
@@ -39,12 +39,13 @@ impl<'a> Value<'a> {
     }
 
     /// As [`Value::reduce`], but the axes remain with a size of 1.
-    pub fn reduce_keeping(self, reduction: Reduction, axes: &[usize]) -> Self {
-        self.reduce(reduction, axes).reshape(&self.collapsed(axes))
+    pub fn reduce_keepdims(self, reduction: Reduction, axes: &[usize]) -> Self {
+        self.reduce(reduction, axes)
+            .reshape(&self.keepdims_shape(axes))
     }
 
     /// The shape with some axes set to 1.
-    pub fn collapsed(self, axes: &[usize]) -> Vec<Dim> {
+    pub fn keepdims_shape(self, axes: &[usize]) -> Vec<Dim> {
         let size = |(axis, size)| if axes.contains(&axis) { Dim::ONE } else { size };
         self.shape().into_iter().enumerate().map(size).collect()
     }
@@ -58,16 +59,16 @@ impl<'a> Value<'a> {
     }
 
     /// Combines each element of an axis with all those before it.
-    pub fn running(self, axis: usize, reduction: Reduction) -> Self {
+    pub fn cumulative(self, axis: usize, reduction: Reduction) -> Self {
         self.on_axis(axis, |rows| rows.apply(Op::Scan { reduction }))
     }
 
     /// The `i64` position of the first or last element of an axis that is its maximum or minimum.
     /// The axis remains. Two reductions suit any axis and any target better than a sort.
-    pub fn position_of(self, extreme: Reduction, axis: usize, last: bool) -> Self {
-        let is_extreme = self.equal(self.reduce_keeping(extreme, &[axis])) | self.is_nan();
+    pub fn arg_reduce(self, extreme: Reduction, axis: usize, last: bool) -> Self {
+        let is_extreme = self.equal(self.reduce_keepdims(extreme, &[axis])) | self.is_nan();
         let positions = self
-            .tape
+            .tracer
             .iota(DType::I32, self.dim(axis))
             .along(axis, self.rank());
         let (others, pick) = if last {
@@ -77,7 +78,7 @@ impl<'a> Value<'a> {
         };
         positions
             .only_if(is_extreme, others)
-            .reduce_keeping(pick, &[axis])
+            .reduce_keepdims(pick, &[axis])
             .cast(DType::I64)
     }
 
@@ -91,33 +92,33 @@ impl<'a> Value<'a> {
 
     /// NumPy's `matmul`. Integers narrower than 32 bits give `i32`.
     pub fn matmul(self, right: Self) -> Self {
-        let (left, tape) = (self, self.tape);
+        let (left, tracer) = (self, self.tracer);
         let (left_rank, right_rank) = (left.rank(), right.rank());
         if left_rank == 0 || right_rank == 0 {
-            return tape.fail(error!(
+            return tracer.fail(error!(
                 InvalidModel,
                 "an input has no axes: {left} x {right}"
             ));
         }
         let depth = right.dim(right_rank.saturating_sub(2));
-        tape.agree(&left.dim(left_rank - 1), &depth, || {
+        tracer.require_equal(&left.dim(left_rank - 1), &depth, || {
             format!("inner sizes differ: {left} x {right}")
         });
-        if tape.check().is_err() {
+        if tracer.check().is_err() {
             return left;
         }
         let accumulator = left.accumulator();
         match (left_rank, right_rank) {
             (_, 1) => left.matmul(right.unsqueeze(1)).squeeze(left_rank - 1),
             (1, _) => left.unsqueeze(0).matmul(right).squeeze(right_rank - 2),
-            (_, 2) => tape.add(Op::MatMul { accumulator }, &[left, right]),
+            (_, 2) => tracer.add(Op::MatMul { accumulator }, &[left, right]),
             _ => {
                 let batch_of = |side: Self| side.dims(..side.rank() - 2);
-                let batch = tape.common_shape(&batch_of(left), &batch_of(right));
+                let batch = tracer.broadcast_shapes(&batch_of(left), &batch_of(right));
                 let batched = |side: Self| {
                     side.broadcast_to(&[batch.clone(), side.dims(side.rank() - 2..)].concat())
                 };
-                tape.add(Op::MatMul { accumulator }, &[batched(left), batched(right)])
+                tracer.add(Op::MatMul { accumulator }, &[batched(left), batched(right)])
             }
         }
     }

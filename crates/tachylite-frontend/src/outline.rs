@@ -45,7 +45,7 @@ fn copy_into(
 }
 
 /// Drops the instructions that only served to work out sizes.
-pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
+pub fn without_dead_code(module: &Module) -> Result<Module> {
     let roots = [module.parameters(), module.outputs()].concat();
     let live = needed(module, &roots, |_| false);
     let pruned = Module::new(module.name());
@@ -53,7 +53,7 @@ pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
 }
 
 /// Whether an instruction may fail a run, and so must be run only where the model runs it.
-pub(super) fn may_fail(op: &Op) -> bool {
+pub(crate) fn may_fail(op: &Op) -> bool {
     let mut nested = op.modules().into_iter().flat_map(|module| module.iter());
     matches!(op, Op::Check(_)) || nested.any(|(_, instruction)| may_fail(&instruction.op))
 }
@@ -62,7 +62,7 @@ pub(super) fn may_fail(op: &Op) -> bool {
 /// as further parameters. It has its own copy of views and of what `is_known`, so that its kernels
 /// can fold them in. Whatever else does not depend on the parameters stays outside, unless it
 /// [may fail](may_fail) and the module `may_not_run`.
-pub(super) fn outline(
+pub(crate) fn outline(
     source: &Module,
     parameters: &[ValueId],
     outputs: &[ValueId],

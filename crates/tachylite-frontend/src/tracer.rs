@@ -9,7 +9,7 @@ use tachylite_ir::{
     Scalar, Shape, Stage, TensorType, ValueId, error,
 };
 
-use super::tracking::{Dependence, Known};
+use crate::symbolic::{Dependence, Known};
 
 /// The most axes that a tensor may have. Many operators take time quadratic in the rank.
 const MAX_RANK: usize = 64;
@@ -18,30 +18,30 @@ const MAX_RANK: usize = 64;
 const MAX_INSTRUCTIONS: usize = 1 << 21;
 
 /// A [`Builder`] that many [`Value`]s can share, and what is known about each of them.
-pub(crate) struct Tape<'a> {
-    pub(super) builder: RefCell<Builder<'a>>,
+pub struct Tracer<'a> {
+    pub(crate) builder: RefCell<Builder<'a>>,
     /// Indexed by [`ValueId`].
-    pub(super) dependences: RefCell<Vec<Dependence>>,
-    pub(super) known: RefCell<HashMap<ValueId, Known>>,
-    pub(super) loose_axes: RefCell<HashMap<ValueId, Vec<usize>>>,
+    pub(crate) dependences: RefCell<Vec<Dependence>>,
+    pub(crate) known: RefCell<HashMap<ValueId, Known>>,
+    pub(crate) dynamic_axes: RefCell<HashMap<ValueId, Vec<usize>>>,
     /// The [opaque](Value::opaque) values, whose instructions say nothing of their elements.
-    pub(super) opaque: RefCell<HashSet<ValueId>>,
+    pub(crate) opaque: RefCell<HashSet<ValueId>>,
     failure: RefCell<Option<Error>>,
     /// Whether the failure only means that the node needs data from a later stage.
     waiting: Cell<bool>,
     /// Whether the present node has read elements that come from the caller.
-    pub(super) has_read_input: Cell<bool>,
+    pub(crate) has_read_input: Cell<bool>,
     placeholder: ValueId,
 }
 
 /// A tensor of the module under construction.
 #[derive(Clone, Copy)]
-pub(crate) struct Value<'a> {
-    pub tape: &'a Tape<'a>,
+pub struct Value<'a> {
+    pub tracer: &'a Tracer<'a>,
     pub id: ValueId,
 }
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     pub fn new(name: &str) -> Result<Self> {
         let mut builder = Builder::new(name);
         let placeholder = builder.add(Op::Literal(Scalar::from(0.0_f32).into()), &[])?;
@@ -49,7 +49,7 @@ impl<'a> Tape<'a> {
             builder: RefCell::new(builder),
             dependences: RefCell::new(vec![Dependence::Constants]),
             known: RefCell::default(),
-            loose_axes: RefCell::default(),
+            dynamic_axes: RefCell::default(),
             opaque: RefCell::default(),
             failure: RefCell::default(),
             waiting: Cell::new(false),
@@ -79,7 +79,7 @@ impl<'a> Tape<'a> {
     }
 
     /// The error with which a node gives up until the next stage.
-    pub fn wait(&'a self) -> Error {
+    pub fn graph_break(&'a self) -> Error {
         self.waiting.set(self.waiting.get() || self.check().is_ok());
         let error = error!(Unsupported, "a size depends on computed data");
         self.fail(error.clone());
@@ -91,7 +91,7 @@ impl<'a> Tape<'a> {
         self.has_read_input.take()
     }
 
-    pub fn is_waiting(&self) -> bool {
+    pub fn has_graph_break(&self) -> bool {
         self.waiting.get()
     }
 
@@ -109,7 +109,7 @@ impl<'a> Tape<'a> {
     }
 
     pub fn value(&'a self, id: ValueId) -> Value<'a> {
-        Value { tape: self, id }
+        Value { tracer: self, id }
     }
 
     /// Notes the dependence of the instruction that `append` adds. The builder may keep one that
@@ -202,17 +202,17 @@ impl<'a> Tape<'a> {
     }
 
     /// Dims as the user would see them for the present inputs.
-    pub fn show(&self, dims: &[Dim]) -> Shape {
-        dims.iter().map(|dim| self.shown(dim)).collect()
+    pub fn shape_at_hints(&self, dims: &[Dim]) -> Shape {
+        dims.iter().map(|dim| self.at_hints(dim)).collect()
     }
 
     /// The same for one dim.
-    pub fn shown(&self, dim: &Dim) -> Dim {
+    pub fn at_hints(&self, dim: &Dim) -> Dim {
         self.builder.borrow().at_hints(dim)
     }
 
     /// An error about sizes that do not fit. If some come from the caller, so does the fault.
-    pub fn misfit(&self, sizes: &[&Dim], message: impl std::fmt::Display) -> Error {
+    pub fn shape_error(&self, sizes: &[&Dim], message: impl std::fmt::Display) -> Error {
         let is_fixed = |dim: &&Dim| self.resolve(dim).as_constant().is_some();
         match sizes.iter().all(is_fixed) {
             true => Error::new(ErrorKind::InvalidModel, message),
@@ -221,21 +221,21 @@ impl<'a> Tape<'a> {
     }
 
     /// Fails unless two dims are equal.
-    pub fn agree(&'a self, left: &Dim, right: &Dim, message: impl FnOnce() -> String) {
+    pub fn require_equal(&'a self, left: &Dim, right: &Dim, message: impl FnOnce() -> String) {
         if !self.equal(left, right) {
-            self.fail(self.misfit(&[left, right], message()));
+            self.fail(self.shape_error(&[left, right], message()));
         }
     }
 
     /// Fails if a size exceeds a limit.
-    pub fn at_most(
+    pub fn require_at_most(
         &'a self,
         size: &Dim,
         limit: &Dim,
         message: impl FnOnce() -> String,
     ) -> Result<()> {
         match self.less(limit, size) {
-            true => Err(self.misfit(&[size, limit], message())),
+            true => Err(self.shape_error(&[size, limit], message())),
             false => Ok(()),
         }
     }
@@ -243,15 +243,15 @@ impl<'a> Tape<'a> {
 
 impl<'a> Value<'a> {
     pub fn ty(self) -> TensorType {
-        self.tape.builder.borrow().module().ty(self.id).clone()
+        self.tracer.builder.borrow().module().ty(self.id).clone()
     }
 
     pub fn dtype(self) -> DType {
-        self.tape.builder.borrow().module().ty(self.id).dtype
+        self.tracer.builder.borrow().module().ty(self.id).dtype
     }
 
     pub fn rank(self) -> usize {
-        self.tape.builder.borrow().module().ty(self.id).rank()
+        self.tracer.builder.borrow().module().ty(self.id).rank()
     }
 
     pub fn shape(self) -> Vec<Dim> {
@@ -264,7 +264,7 @@ impl<'a> Value<'a> {
 
     pub fn dim(self, axis: usize) -> Dim {
         self.shape().get(axis).cloned().unwrap_or_else(|| {
-            (self.tape).fail(error!(InvalidModel, "{self} has too few axes"));
+            (self.tracer).fail(error!(InvalidModel, "{self} has too few axes"));
             Dim::ONE
         })
     }
@@ -284,10 +284,10 @@ impl<'a> Value<'a> {
 
     /// Makes each size that comes to 0 the constant 0, as an input's is, and guards that the others
     /// are positive. Operators can then tell an empty axis by its form.
-    pub fn settle_emptiness(self) {
+    pub fn specialize_empty_axes(self) {
         for size in self.shape() {
-            if size.as_symbol().is_none() && !self.tape.less(0, &size) {
-                self.tape.pin(&size);
+            if size.as_symbol().is_none() && !self.tracer.less(0, &size) {
+                self.tracer.pin(&size);
             }
         }
     }
@@ -297,16 +297,16 @@ impl<'a> Value<'a> {
     }
 
     /// The operator and inputs of the value's instruction, unless the value is opaque.
-    pub(super) fn definition(self) -> Option<(Op, Vec<Self>)> {
-        let builder = self.tape.builder.borrow();
+    pub(crate) fn definition(self) -> Option<(Op, Vec<Self>)> {
+        let builder = self.tracer.builder.borrow();
         let instruction = &builder.module()[self.id];
-        let inputs = instruction.inputs.iter().map(|&id| self.tape.value(id));
-        let is_opaque = self.tape.opaque.borrow().contains(&self.id);
+        let inputs = instruction.inputs.iter().map(|&id| self.tracer.value(id));
+        let is_opaque = self.tracer.opaque.borrow().contains(&self.id);
         (!is_opaque).then(|| (instruction.op.clone(), inputs.collect()))
     }
 
     /// The operator and inputs that made the elements, whatever reshapes and broadcasts came after.
-    pub fn maker(mut self) -> Option<(Op, Vec<Self>)> {
+    pub fn producer(mut self) -> Option<(Op, Vec<Self>)> {
         loop {
             match self.definition()? {
                 (Op::Reshape(_) | Op::Broadcast(_), inputs) => self = inputs[0],
@@ -317,10 +317,10 @@ impl<'a> Value<'a> {
 
     /// What this value is a broadcast of, or else the value.
     pub fn broadcast_source(self) -> Self {
-        let builder = self.tape.builder.borrow();
+        let builder = self.tracer.builder.borrow();
         match &builder.module()[self.id] {
             broadcast if matches!(broadcast.op, Op::Broadcast(_)) => {
-                self.tape.value(broadcast.inputs[0])
+                self.tracer.value(broadcast.inputs[0])
             }
             _ => self,
         }
@@ -328,7 +328,7 @@ impl<'a> Value<'a> {
 
     /// Appends an instruction whose only input is this value.
     pub fn apply(self, op: impl Into<Op>) -> Value<'a> {
-        self.tape.add(op, &[self])
+        self.tracer.add(op, &[self])
     }
 }
 
@@ -339,7 +339,7 @@ impl std::fmt::Display for Value<'_> {
             formatter,
             "{}{}",
             self.dtype(),
-            self.tape.show(&self.shape())
+            self.tracer.shape_at_hints(&self.shape())
         )
     }
 }

@@ -3,11 +3,11 @@
 //! A loop becomes one instruction if its values keep their shapes and its body never waits. Any
 //! other is imported trip by trip, over as many stages as it takes.
 
+use tachylite_frontend::{Dependence, Iteration, Value};
 use tachylite_ir::{DType, Dim, Result, ensure};
 
 use crate::import::{Item, Node};
-use crate::program::{Extent, Port};
-use crate::vocabulary::{Dependence, Turn, Value};
+use crate::model::{Extent, Port};
 
 /// A loop with a fixed limit of this many trips or fewer is written out.
 const SHORT_LOOP: i64 = 8;
@@ -23,7 +23,7 @@ pub struct Trip<'a> {
 }
 
 /// What `Loop` and `Scan` have in common.
-pub struct Iteration<'a, 'b> {
+pub struct Loop<'a, 'b> {
     pub node: Node<'a>,
     pub limit: Option<Value<'a>>,
     /// What the file says of each scanned output of the body.
@@ -36,7 +36,7 @@ pub fn items(values: Vec<Value>) -> Vec<Item> {
     values.into_iter().map(Item::from).collect()
 }
 
-impl<'a> Iteration<'a, '_> {
+impl<'a> Loop<'a, '_> {
     pub fn run(&self, proceed: Value<'a>, carried: Vec<Item>) -> Result<Trip<'a>> {
         let start = Trip {
             proceed,
@@ -62,13 +62,13 @@ impl<'a> Iteration<'a, '_> {
     }
 
     fn as_instruction(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
-        let (node, tape, proceed) = (self.node, self.node.tape, start.proceed);
+        let (node, tracer, proceed) = (self.node, self.node.tracer, start.proceed);
         let initial = node.tensors(&start.carried);
         let limit = self
             .limit
-            .unwrap_or_else(|| tape.size(DType::I64, &i64::MAX.into()));
+            .unwrap_or_else(|| tracer.size(DType::I64, &i64::MAX.into()));
         if self.declared.is_empty() {
-            let last = tape.repeat(limit, proceed, &initial, |number, carried| {
+            let last = tracer.while_loop(limit, proceed, &initial, |number, carried| {
                 let trip = (self.body)(number, items(carried))?;
                 Ok((trip.proceed, node.tensors(&trip.carried)))
             })?;
@@ -79,19 +79,19 @@ impl<'a> Iteration<'a, '_> {
             });
         }
         let length = limit.to_dim()?;
-        let length = if proceed.to_int()? == 0 || tape.less(&length, 0) {
+        let length = if proceed.to_int()? == 0 || tracer.less(&length, 0) {
             Dim::ZERO
         } else {
             length
         };
-        let Turn { state, results } = tape.scan(&length, initial, |number, carried| {
+        let Iteration { state, results } = tracer.scan(&length, initial, |number, carried| {
             let trip = (self.body)(number, items(carried))?;
             ensure!(
                 trip.proceed.to_int()? != 0,
                 Unsupported,
                 "the loop ends early"
             );
-            Ok(Turn {
+            Ok(Iteration {
                 state: node.tensors(&trip.carried),
                 results: trip.scanned,
             })
@@ -104,7 +104,7 @@ impl<'a> Iteration<'a, '_> {
     }
 
     fn trip_by_trip(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
-        let (node, tape) = (self.node, self.node.tape);
+        let (node, tracer) = (self.node, self.node.tracer);
         let saved = node.saved();
         let mut progress = match saved.as_deref() {
             Some(
@@ -121,7 +121,7 @@ impl<'a> Iteration<'a, '_> {
                 scanned: vec![node.tensors(scanned)],
             },
             _ => Progress {
-                number: tape.number(DType::I64, 0.0),
+                number: tracer.number(DType::I64, 0.0),
                 proceed: start.proceed,
                 carried: start.carried.clone(),
                 scanned: Vec::new(),
@@ -133,14 +133,14 @@ impl<'a> Iteration<'a, '_> {
                 && trips == 1
                 && progress.has_changing_constants(node, &start.carried);
             let next = match should_pause || trips == TRIPS_PER_STAGE {
-                true => Err(tape.wait()),
+                true => Err(tracer.graph_break()),
                 false => self.advance(&mut progress),
             };
             match next {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(_) if tape.is_waiting() => {
-                    tape.recover();
+                Err(_) if tracer.has_graph_break() => {
+                    tracer.recover();
                     return Err(node.wait_with(progress.into_state(node, &start.carried)));
                 }
                 Err(error) => return Err(error),
@@ -166,7 +166,7 @@ impl<'a> Iteration<'a, '_> {
         let is_spent = match self.limit {
             Some(limit) => !self
                 .node
-                .tape
+                .tracer
                 .less(progress.number.to_dim()?, limit.to_dim()?),
             None => false,
         };
@@ -201,7 +201,7 @@ fn changed_axes<'a>(node: Node<'a>, now: &Item, initial: &Item) -> Option<(Value
     let [Item::Tensor(now), Item::Tensor(initial)] = [now, initial] else {
         return None;
     };
-    let (now, initial) = (node.tape.value(*now), node.tape.value(*initial).shape());
+    let (now, initial) = (node.tracer.value(*now), node.tracer.value(*initial).shape());
     Some((
         now,
         (0..now.rank())
@@ -216,7 +216,7 @@ impl<'a> Progress<'a> {
         let column = |position: usize| Vec::from_iter(runs.clone().map(|run| run[position]));
         let count = runs.clone().next().map_or(0, Vec::len);
         (0..count)
-            .map(|position| self.number.tape.concat(&column(position), 0))
+            .map(|position| self.number.tracer.concat(&column(position), 0))
             .collect()
     }
 
@@ -238,12 +238,12 @@ impl<'a> Progress<'a> {
     fn into_state(self, node: Node<'a>, initial: &[Item]) -> Vec<Item> {
         let carried = self.carried.iter().zip(initial).map(|(now, initial)| {
             changed_axes(node, now, initial)
-                .map_or(now.clone(), |(value, axes)| value.loosened(axes).into())
+                .map_or(now.clone(), |(value, axes)| value.mark_dynamic(axes).into())
         });
         let scanned = self
             .joined()
             .into_iter()
-            .map(|column| column.loosened(vec![0]).into());
+            .map(|column| column.mark_dynamic(vec![0]).into());
         vec![
             self.number.opaque().into(),
             self.proceed.into(),
@@ -263,6 +263,6 @@ fn nothing_scanned<'a>(node: Node<'a>, port: Option<&Port>) -> Value<'a> {
         _ => Dim::ZERO,
     });
     let dtype = port.and_then(|port| port.dtype).unwrap_or(DType::F32);
-    node.tape
+    node.tracer
         .zeros(dtype, &Vec::from_iter([Dim::ZERO].into_iter().chain(sizes)))
 }

@@ -4,10 +4,10 @@ use std::ops;
 
 use tachylite_ir::{DType, Dim, ScalarOp};
 
-use super::{Tape, Value};
+use crate::{Tracer, Value};
 
 /// A tensor, or a number that takes the element type of the tensor that it is used with.
-pub(crate) trait Operand<'a> {
+pub trait Operand<'a> {
     fn like(self, other: Value<'a>) -> Value<'a>;
 }
 
@@ -19,7 +19,7 @@ impl<'a> Operand<'a> for Value<'a> {
 
 impl<'a> Operand<'a> for f64 {
     fn like(self, other: Value<'a>) -> Value<'a> {
-        other.tape.number(other.dtype(), self)
+        other.tracer.number(other.dtype(), self)
     }
 }
 
@@ -31,7 +31,7 @@ impl<'a> Operand<'a> for i64 {
 
 impl<'a> Operand<'a> for &Dim {
     fn like(self, other: Value<'a>) -> Value<'a> {
-        other.tape.size(other.dtype(), self)
+        other.tracer.size(other.dtype(), self)
     }
 }
 
@@ -41,9 +41,9 @@ impl<'a> Operand<'a> for Dim {
     }
 }
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     /// The shape that both shapes broadcast to. Asks about a size only where structure leaves doubt.
-    pub fn common_shape(&'a self, left: &[Dim], right: &[Dim]) -> Vec<Dim> {
+    pub fn broadcast_shapes(&'a self, left: &[Dim], right: &[Dim]) -> Vec<Dim> {
         let rank = left.len().max(right.len());
         let aligned = |shape: &[Dim], axis: usize| match (axis + shape.len()).checked_sub(rank) {
             Some(axis) => self.resolve(&shape[axis]),
@@ -57,9 +57,9 @@ impl<'a> Tape<'a> {
                 first
             } else {
                 if !self.equal(&first, 1) {
-                    let (left, right) = (self.show(left), self.show(right));
+                    let (left, right) = (self.shape_at_hints(left), self.shape_at_hints(right));
                     let message = format!("the shapes {left} and {right} do not broadcast");
-                    self.fail(self.misfit(&[&first, &second], message));
+                    self.fail(self.shape_error(&[&first, &second], message));
                 }
                 second
             }
@@ -68,7 +68,8 @@ impl<'a> Tape<'a> {
     }
 
     pub fn elementwise(&'a self, op: ScalarOp, operands: &[Value<'a>]) -> Value<'a> {
-        let widen = |shape: Vec<Dim>, operand: &Value| self.common_shape(&shape, &operand.shape());
+        let widen =
+            |shape: Vec<Dim>, operand: &Value| self.broadcast_shapes(&shape, &operand.shape());
         let shape = operands.iter().fold(Vec::new(), widen);
         let operands = operands.iter().map(|operand| operand.broadcast_to(&shape));
         self.add(op, &operands.collect::<Vec<_>>())
@@ -146,7 +147,7 @@ impl ops::Not for Value<'_> {
 
 impl<'a> Value<'a> {
     pub fn binary(self, op: ScalarOp, other: impl Operand<'a>) -> Self {
-        self.tape.elementwise(op, &[self, other.like(self)])
+        self.tracer.elementwise(op, &[self, other.like(self)])
     }
 
     pub fn cast(self, dtype: DType) -> Self {
@@ -157,21 +158,21 @@ impl<'a> Value<'a> {
     }
 
     /// Applies a formula of several steps in at least `f32`, so that it is rounded only once.
-    pub fn precisely(self, formula: impl FnOnce(Self) -> Self) -> Self {
-        formula(self.widened()).cast(self.dtype())
+    pub fn with_upcast(self, formula: impl FnOnce(Self) -> Self) -> Self {
+        formula(self.upcast()).cast(self.dtype())
     }
 
     /// A 16-bit float as `f32`; anything else as it is.
-    pub fn widened(self) -> Self {
+    pub fn upcast(self) -> Self {
         self.cast(self.dtype().accumulator())
     }
 
-    /// As [`Value::widened`], and an integer as one of 64 bits, so that a sum has room.
-    pub fn summable(self) -> Self {
+    /// As [`Value::upcast`], and an integer as one of 64 bits, so that a sum has room.
+    pub fn upcast_for_sum(self) -> Self {
         match self.dtype() {
             dtype if dtype.is_signed_integer() => self.cast(DType::I64),
             dtype if dtype.is_integer() => self.cast(DType::U64),
-            _ => self.widened(),
+            _ => self.upcast(),
         }
     }
 
@@ -197,7 +198,7 @@ impl<'a> Value<'a> {
 
     /// This value where the condition holds, and `otherwise` elsewhere.
     pub fn only_if(self, condition: Self, otherwise: impl Operand<'a>) -> Self {
-        (self.tape).elementwise(ScalarOp::Select, &[condition, self, otherwise.like(self)])
+        (self.tracer).elementwise(ScalarOp::Select, &[condition, self, otherwise.like(self)])
     }
 
     /// `replacement` where the condition holds, and this value elsewhere.

@@ -1,14 +1,14 @@
 //! Loops whose values keep their shapes.
 //!
-//! A body is written on the same tape as everything else, over stand-ins for its parameters, and
+//! A body is written on the same tracer as everything else, over stand-ins for its parameters, and
 //! then [outlined](outline) into a module.
 
 use std::sync::Arc;
 
 use tachylite_ir::{DType, Dim, Op, Result, Shape, ensure};
 
-use super::outline::{may_fail, outline};
-use super::{Dependence, Tape, Value};
+use crate::outline::{may_fail, outline};
+use crate::{Dependence, Tracer, Value};
 
 /// A scan of a fixed length is written out if it takes no more instructions than this.
 const UNROLLED_INSTRUCTIONS: usize = 2048;
@@ -19,7 +19,7 @@ const TRIP_INSTRUCTIONS: usize = 1024;
 const TRIP_STEPS: usize = 16;
 
 /// What a step of a scan gives, or the whole scan.
-pub(crate) struct Turn<'a> {
+pub struct Iteration<'a> {
     /// What the next step takes.
     pub state: Vec<Value<'a>>,
     /// What is stacked along a new first axis.
@@ -30,31 +30,31 @@ impl<'a> Value<'a> {
     /// The same elements, but not known while importing.
     pub fn opaque(self) -> Self {
         let copy = self.apply(Op::Reshape(Shape(self.shape())));
-        if self.tape.check().is_ok() {
-            self.tape.dependences.borrow_mut()[copy.id.index()] = Dependence::Data;
-            self.tape.opaque.borrow_mut().insert(copy.id);
+        if self.tracer.check().is_ok() {
+            self.tracer.dependences.borrow_mut()[copy.id.index()] = Dependence::Data;
+            self.tracer.opaque.borrow_mut().insert(copy.id);
         }
         copy
     }
 
     /// As [`Value::opaque`], and the next stage will take any size along these axes.
-    pub fn loosened(self, axes: Vec<usize>) -> Self {
+    pub fn mark_dynamic(self, axes: Vec<usize>) -> Self {
         let copy = self.opaque();
-        self.tape.loose_axes.borrow_mut().insert(copy.id, axes);
+        self.tracer.dynamic_axes.borrow_mut().insert(copy.id, axes);
         copy
     }
 
     /// The values of `then` if this condition holds, and else those of `otherwise`.
-    pub fn choose_all(self, then: &[Self], otherwise: &[Self]) -> Vec<Self> {
+    pub fn select_each(self, then: &[Self], otherwise: &[Self]) -> Vec<Self> {
         let pairs = then.iter().zip(otherwise);
         Vec::from_iter(pairs.map(|(then, &otherwise)| then.only_if(self, otherwise)))
     }
 
     /// The sizes that the next stage may rely on.
-    pub fn firm_sizes(self) -> Vec<Option<Dim>> {
+    pub fn guarded_sizes(self) -> Vec<Option<Dim>> {
         let loose = self
-            .tape
-            .loose_axes
+            .tracer
+            .dynamic_axes
             .borrow()
             .get(&self.id)
             .cloned()
@@ -70,7 +70,7 @@ fn stand_ins<'a>(values: &[Value<'a>]) -> Vec<Value<'a>> {
     values.iter().map(|value| value.opaque()).collect()
 }
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     fn instruction_count(&self) -> usize {
         self.builder.borrow().module().len()
     }
@@ -117,7 +117,7 @@ impl<'a> Tape<'a> {
 
     /// The carried values after `body` has run at most `limit` times. It maps the trip number and
     /// those values to whether to go on and their successors.
-    pub fn repeat(
+    pub fn while_loop(
         &'a self,
         limit: Value<'a>,
         condition: Value<'a>,
@@ -164,8 +164,8 @@ impl<'a> Tape<'a> {
         &'a self,
         length: &Dim,
         initial: Vec<Value<'a>>,
-        step: impl Fn(Value<'a>, Vec<Value<'a>>) -> Result<Turn<'a>>,
-    ) -> Result<Turn<'a>> {
+        step: impl Fn(Value<'a>, Vec<Value<'a>>) -> Result<Iteration<'a>>,
+    ) -> Result<Iteration<'a>> {
         let start = self.instruction_count();
         let (number, state) = (self.number(DType::I64, 0.0).opaque(), stand_ins(&initial));
         self.check()?;
@@ -195,33 +195,33 @@ impl<'a> Tape<'a> {
         let mut state = [initial.clone(), buffers.collect()].concat();
         if trips != 0 {
             let always = self.number(DType::Bool, 1.0);
-            state = self.repeat(
+            state = self.while_loop(
                 self.size(DType::I64, &trips),
                 always,
                 &state,
                 |trip, mut state| {
                     let buffers = state.split_off(initial.len());
                     let first = trip * steps as i64;
-                    let mut turn = self.unroll(steps, state.clone(), |offset, before| {
+                    let mut iteration = self.unroll(steps, state.clone(), |offset, before| {
                         let number = first + offset as i64;
                         if offset == 0 || length.is_multiple_of(steps) {
                             return step(number, before);
                         }
                         let counts = number.less(length);
-                        let turn = match may_fail {
+                        let iteration = match may_fail {
                             true => step(
                                 number.only_if(counts, first),
-                                counts.choose_all(&before, &state),
+                                counts.select_each(&before, &state),
                             )?,
                             false => step(number, before.clone())?,
                         };
-                        let state = counts.choose_all(&turn.state, &before);
-                        Ok(Turn { state, ..turn })
+                        let state = counts.select_each(&iteration.state, &before);
+                        Ok(Iteration { state, ..iteration })
                     })?;
-                    for (buffer, results) in buffers.into_iter().zip(turn.results) {
-                        turn.state.push(buffer.scatter(trip, results, None));
+                    for (buffer, results) in buffers.into_iter().zip(iteration.results) {
+                        iteration.state.push(buffer.scatter(trip, results, None));
                     }
-                    Ok((always, turn.state))
+                    Ok((always, iteration.state))
                 },
             )?;
         }
@@ -229,25 +229,25 @@ impl<'a> Tape<'a> {
         let results = buffers
             .map(|buffer| buffer.merge(0..2).slice(0, 0, length))
             .collect();
-        Ok(Turn { state, results })
+        Ok(Iteration { state, results })
     }
 
     fn unroll(
         &'a self,
         count: usize,
         mut state: Vec<Value<'a>>,
-        step: impl Fn(usize, Vec<Value<'a>>) -> Result<Turn<'a>>,
-    ) -> Result<Turn<'a>> {
+        step: impl Fn(usize, Vec<Value<'a>>) -> Result<Iteration<'a>>,
+    ) -> Result<Iteration<'a>> {
         let mut columns: Vec<Vec<_>> = Vec::new();
         for number in 0..count {
-            let turn = step(number, state)?;
-            state = turn.state;
-            columns.resize(turn.results.len(), Vec::new());
-            for (column, result) in columns.iter_mut().zip(turn.results) {
+            let iteration = step(number, state)?;
+            state = iteration.state;
+            columns.resize(iteration.results.len(), Vec::new());
+            for (column, result) in columns.iter_mut().zip(iteration.results) {
                 column.push(result);
             }
         }
         let results = columns.iter().map(|column| self.stack(column, 0)).collect();
-        Ok(Turn { state, results })
+        Ok(Iteration { state, results })
     }
 }

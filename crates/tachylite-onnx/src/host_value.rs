@@ -8,20 +8,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use prost::Message;
+use tachylite_frontend::carrier;
 use tachylite_ir::{DType, Error, Result, StorageFormat, Tensor, bail, ensure, error};
 
 use crate::file::{element_code, element_type};
-use crate::program::{Container, Port};
+use crate::model::{Container, Port};
 
 /// An input or output of any kind, in host memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Datum {
+pub enum HostValue {
     /// A tensor.
     Tensor(Tensor),
     /// Any number of values.
-    Sequence(Vec<Datum>),
+    Sequence(Vec<HostValue>),
     /// One value or none.
-    Optional(Option<Box<Datum>>),
+    Optional(Option<Box<HostValue>>),
 }
 
 /// The strings in use. A tensor of strings is carried as their positions here, so equal strings
@@ -81,16 +82,6 @@ impl Strings {
     }
 }
 
-/// The type whose elements stand for those of a storage type inside a module.
-pub(crate) fn carrier(dtype: DType) -> DType {
-    match StorageFormat::of(dtype) {
-        Some(StorageFormat::Integer { signed: true, .. }) => DType::I8,
-        Some(_) => DType::U8,
-        None if dtype == DType::String => DType::I32,
-        None => dtype,
-    }
-}
-
 /// How a list of tensors makes up the inputs or outputs.
 #[derive(Message)]
 pub(crate) struct Manifest {
@@ -147,7 +138,7 @@ impl Manifest {
     }
 }
 
-pub(crate) fn flatten(ports: &[Port], inputs: &[Datum]) -> Result<Vec<Tensor>> {
+pub(crate) fn flatten(ports: &[Port], inputs: &[HostValue]) -> Result<Vec<Tensor>> {
     ensure!(
         inputs.len() == ports.len(),
         InvalidInput,
@@ -172,22 +163,24 @@ pub(crate) fn flatten(ports: &[Port], inputs: &[Datum]) -> Result<Vec<Tensor>> {
 }
 
 fn take_apart(
-    datum: &Datum,
+    value: &HostValue,
     containers: &[Container],
     dtype: Option<DType>,
     tensors: &mut Vec<Tensor>,
     strings: &mut Strings,
 ) -> Result<Entry> {
-    let mut member = |datum, containers| take_apart(datum, containers, dtype, tensors, strings);
-    match (datum, containers) {
-        (Datum::Optional(None), [Container::Optional, ..]) => Ok(Entry::default()),
-        (Datum::Optional(Some(datum)), [Container::Optional, inner @ ..]) => member(datum, inner),
-        (_, [Container::Optional, inner @ ..]) => member(datum, inner),
-        (Datum::Sequence(members), [Container::Sequence, inner @ ..]) => {
-            let members = members.iter().map(|datum| member(datum, inner));
+    let mut member = |value, containers| take_apart(value, containers, dtype, tensors, strings);
+    match (value, containers) {
+        (HostValue::Optional(None), [Container::Optional, ..]) => Ok(Entry::default()),
+        (HostValue::Optional(Some(value)), [Container::Optional, inner @ ..]) => {
+            member(value, inner)
+        }
+        (_, [Container::Optional, inner @ ..]) => member(value, inner),
+        (HostValue::Sequence(members), [Container::Sequence, inner @ ..]) => {
+            let members = members.iter().map(|value| member(value, inner));
             members.collect::<Result<_>>().map(Entry::sequence)
         }
-        (Datum::Tensor(tensor), []) => {
+        (HostValue::Tensor(tensor), []) => {
             let (actual, expected) = (tensor.dtype(), dtype.unwrap_or(tensor.dtype()));
             ensure!(
                 actual == expected,
@@ -205,7 +198,7 @@ fn take_apart(
     }
 }
 
-pub(crate) fn unflatten(ports: &[Port], mut results: Vec<Tensor>) -> Result<Vec<Datum>> {
+pub(crate) fn unflatten(ports: &[Port], mut results: Vec<Tensor>) -> Result<Vec<HostValue>> {
     let manifest = Manifest::read(&results.pop().ok_or_else(too_few_tensors)?)?;
     let (strings, mut tensors) = (Strings::new(&manifest.strings), results.into_iter());
     (manifest.entries.iter().zip(ports))
@@ -225,23 +218,23 @@ fn assemble(
     containers: &[Container],
     tensors: &mut impl Iterator<Item = Tensor>,
     strings: &Strings,
-) -> Result<Datum> {
+) -> Result<HostValue> {
     let inner = containers.get(1..).unwrap_or_default();
     Ok(match entry.dtype()? {
-        None if !entry.is_sequence => Datum::Optional(None),
+        None if !entry.is_sequence => HostValue::Optional(None),
         _ if containers.first() == Some(&Container::Optional) => {
-            Datum::Optional(Some(Box::new(assemble(entry, inner, tensors, strings)?)))
+            HostValue::Optional(Some(Box::new(assemble(entry, inner, tensors, strings)?)))
         }
         None => {
             let members = entry
                 .members
                 .iter()
                 .map(|member| assemble(member, inner, tensors, strings));
-            Datum::Sequence(members.collect::<Result<_>>()?)
+            HostValue::Sequence(members.collect::<Result<_>>()?)
         }
         Some(dtype) => {
             let tensor = tensors.next().ok_or_else(too_few_tensors)?;
-            Datum::Tensor(if dtype.is_storage() {
+            HostValue::Tensor(if dtype.is_storage() {
                 strings.decode(dtype, &tensor)?
             } else {
                 tensor

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use tachylite_ir::{Dim, Op, Padding, Result, Scalar, Shape, Slice, error};
 
-use super::{Tape, Value};
+use crate::{Tracer, Value};
 
 /// An axis that may count from the end, as a position among `rank` axes.
-pub(crate) fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
+pub fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
     let position = if axis < 0 { axis + rank as i64 } else { axis };
     require!(
         (0..rank as i64).contains(&position),
@@ -17,7 +17,7 @@ pub(crate) fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
     Ok(position as usize)
 }
 
-impl<'a> Tape<'a> {
+impl<'a> Tracer<'a> {
     pub fn concat(&'a self, parts: &[Value<'a>], axis: usize) -> Value<'a> {
         let Some((&first, others)) = parts.split_first() else {
             return self.fail(error!(InvalidModel, "there is nothing to join"));
@@ -25,7 +25,7 @@ impl<'a> Tape<'a> {
         for &other in others {
             let pairs = first.shape().into_iter().zip(other.shape()).enumerate();
             for (_, (left, right)) in pairs.filter(|(position, _)| *position != axis) {
-                self.agree(&left, &right, || {
+                self.require_equal(&left, &right, || {
                     format!("cannot join {first} and {other} along axis {axis}")
                 });
             }
@@ -71,7 +71,7 @@ impl<'a> Value<'a> {
     }
 
     fn has_shape(self, shape: &[Dim]) -> bool {
-        let resolved = shape.iter().map(|dim| self.tape.resolve(dim));
+        let resolved = shape.iter().map(|dim| self.tracer.resolve(dim));
         self.shape().into_iter().eq(resolved)
     }
 
@@ -79,9 +79,13 @@ impl<'a> Value<'a> {
         if self.has_shape(shape) {
             return self;
         }
-        self.tape.agree(&self.count(), &shape.iter().product(), || {
-            format!("cannot reshape {self} to {}", self.tape.show(shape))
-        });
+        self.tracer
+            .require_equal(&self.count(), &shape.iter().product(), || {
+                format!(
+                    "cannot reshape {self} to {}",
+                    self.tracer.shape_at_hints(shape)
+                )
+            });
         self.apply(Op::Reshape(Shape(shape.to_vec())))
     }
 
@@ -146,12 +150,15 @@ impl<'a> Value<'a> {
 
     /// Broadcasts to exactly this shape, adding leading axes as needed.
     pub fn broadcast_to(self, shape: &[Dim]) -> Self {
-        let tape = self.tape;
+        let tracer = self.tracer;
         let aligned = self.along(shape.len().saturating_sub(self.rank()), shape.len());
         for (from, to) in aligned.shape().iter().zip(shape) {
-            if *from != 1 && !tape.equal(from, to) && !tape.equal(from, 1) {
-                let message = format!("cannot broadcast {self} to {}", tape.show(shape));
-                return tape.fail(tape.misfit(&[from, to], message));
+            if *from != 1 && !tracer.equal(from, to) && !tracer.equal(from, 1) {
+                let message = format!(
+                    "cannot broadcast {self} to {}",
+                    tracer.shape_at_hints(shape)
+                );
+                return tracer.fail(tracer.shape_error(&[from, to], message));
             }
         }
         match aligned.has_shape(shape) {
@@ -162,11 +169,11 @@ impl<'a> Value<'a> {
 
     /// The positions `start + i * step` of an axis, for `i` below `length`.
     pub fn strided(self, axis: usize, start: Dim, length: Dim, step: i64) -> Self {
-        if start == 0 && step == 1 && self.tape.resolve(&length) == self.dim(axis) {
+        if start == 0 && step == 1 && self.tracer.resolve(&length) == self.dim(axis) {
             return self;
         }
         // An empty slice may start past the end, which only a length of the constant 0 allows.
-        let is_empty = !self.tape.less(0, &length) && self.tape.equal(&length, 0);
+        let is_empty = !self.tracer.less(0, &length) && self.tracer.equal(&length, 0);
         self.apply(Op::Slice(Slice {
             axis,
             start,
@@ -187,14 +194,15 @@ impl<'a> Value<'a> {
     /// An axis cut into `COUNT` equal parts.
     pub fn chunks<const COUNT: usize>(self, axis: usize) -> [Self; COUNT] {
         let length = self.dim(axis).div_floor(COUNT);
-        self.tape.agree(&(&length * COUNT), &self.dim(axis), || {
-            format!("axis {axis} of {self} is not a multiple of {COUNT}")
-        });
+        self.tracer
+            .require_equal(&(&length * COUNT), &self.dim(axis), || {
+                format!("axis {axis} of {self} is not a multiple of {COUNT}")
+            });
         std::array::from_fn(|part| self.slice(axis, &length * part, &length))
     }
 
     /// Each element of an axis `count` times in a row.
-    pub fn repeat_each(self, axis: usize, count: impl Into<Dim>) -> Self {
+    pub fn repeat_interleave(self, axis: usize, count: impl Into<Dim>) -> Self {
         let shape = [
             self.dims(..axis + 1),
             vec![count.into()],
@@ -223,8 +231,8 @@ impl<'a> Value<'a> {
 
     /// Adds a constant at the ends of each axis, or cuts off where the amount is negative.
     pub fn pad(self, padding: &[Padding], value: Scalar) -> Self {
-        let tape = self.tape;
-        let kept = |amount: &Dim| match tape.less(amount, 0) {
+        let tracer = self.tracer;
+        let kept = |amount: &Dim| match tracer.less(amount, 0) {
             true => Dim::ZERO,
             false => amount.clone(),
         };

@@ -19,13 +19,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from data_sets import Array, Arrays, Oracle
+from testdata.data_sets import Array, Arrays, Oracle
+from testdata.perturb import LARGEST_CONSTANT, nudge
 
 LIMIT = 1e-4
 SHOWN = 5
 AMPLIFICATION = 3
-LARGEST_CONSTANT = 64
-"""Values of at most this many elements may be shapes or scales, which engines want to know."""
 
 
 @dataclass(frozen=True, order=True)
@@ -93,16 +92,6 @@ def difference(name: str, actual: Array, expected: Array) -> Difference:
     count = np.count_nonzero(gaps > LIMIT * scale)
     detail = f"off by {gap:.3g}; {count} of {expected.size} {expected.dtype} beyond the limit"
     return Difference(gap / scale, name, detail)
-
-
-def nudge(model: onnx.ModelProto, seed: int = 0) -> None:
-    """Moves each element of the `f32` weights by one unit in the last place, up or down."""
-    random = np.random.default_rng(seed)
-    for tensor in model.graph.initializer:
-        if tensor.data_type == onnx.TensorProto.FLOAT and np.prod(tensor.dims) > LARGEST_CONSTANT:
-            weights = numpy_helper.to_array(tensor)
-            towards = np.where(random.random(weights.shape) < 0.5, np.float32(0), 2 * weights)
-            tensor.CopyFrom(numpy_helper.from_array(np.nextafter(weights, towards), tensor.name))
 
 
 def run(command: list[str], model: Path, inputs: Arrays, folder: Path) -> Iterator[Array]:

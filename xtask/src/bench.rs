@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: runs one of the scripts `xtask/python/bench_NAME.py` on a release build.
+//! `cargo xtask bench`: runs one of the modules of `tests/benchmarks` on a release build.
 
 use std::ffi::OsString;
 use std::fs;
@@ -16,18 +16,18 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         Some(name) => (name, &arguments[1..]),
         None => ("models", arguments),
     };
-    let python = Python::install(workspace)?;
-    let known = benchmarks(&python)?;
+    let known = benchmarks(workspace)?;
     ensure!(
         known.iter().any(|known| known == name),
         "there is no benchmark {name:?}, only {}",
         known.join(", ")
     );
 
+    let python = Python::install(workspace)?;
     python.install_peers()?;
     let build = Build::of(&mut workspace.cargo("build --release --package tachylite-cli"))?;
     python
-        .script(&format!("bench_{name}.py"))
+        .script(&format!("benchmarks.{name}"))
         .arg("--tachylite")
         .arg(build.program("tachylite")?)
         .arg("--folder")
@@ -36,12 +36,12 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         .run()
 }
 
-fn benchmarks(python: &Python) -> Result<Vec<String>> {
+fn benchmarks(workspace: &Workspace) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in fs::read_dir(python.scripts())? {
+    for entry in fs::read_dir(workspace.root().join("tests/benchmarks"))? {
         let file = entry?.file_name().to_string_lossy().into_owned();
         let stem = file.strip_suffix(".py");
-        names.extend(stem.and_then(|stem| Some(stem.strip_prefix("bench_")?.to_owned())));
+        names.extend(stem.filter(|&stem| stem != "__init__").map(str::to_owned));
     }
     names.sort();
     Ok(names)

@@ -121,7 +121,7 @@ fn random_graphs(workspace: &Workspace, seeds: &str) -> Result<()> {
 fn isolate(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     let build = Build::of(&mut workspace.cargo("build --release --package tachylite-cli"))?;
     Python::install(workspace)?
-        .script("isolate.py")
+        .script("isolate")
         .arg("--tachylite")
         .arg(build.program("tachylite")?)
         .args(arguments)
@@ -131,7 +131,7 @@ fn isolate(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
 fn generate(workspace: &Workspace, model: &str, prompt: &str) -> Result<()> {
     let models = workspace.models(&[]);
     Python::install(workspace)?
-        .script("export_decoder.py")
+        .script("testdata.export_decoder")
         .arg(model)
         .arg(&models)
         .run()?;
@@ -170,7 +170,10 @@ fn lint(workspace: &Workspace) -> Result<()> {
     ruff("format").arg("--check").run()?;
     let package = workspace.root().join("crates/tachylite-python");
     for (folder, sources) in [
-        (python.scripts(), &["."][..]),
+        (
+            python.tooling(),
+            &[".", "../../tests/benchmarks", "../../tests/testdata"][..],
+        ),
         (&package, &["python", "tests", "examples"]),
     ] {
         python

@@ -1,4 +1,4 @@
-//! The Python environment in which the scripts of `xtask/python` run.
+//! The Python environment for the benchmarks, the makers of test data and the linters.
 
 use std::ffi::OsString;
 use std::fs;
@@ -13,17 +13,20 @@ use crate::workspace::{Workspace, variable};
 
 pub struct Python {
     interpreter: PathBuf,
-    scripts: PathBuf,
+    /// `xtask/python`, with the requirements and the linters' settings.
+    tooling: PathBuf,
+    /// `tests`, with the packages `benchmarks` and `testdata`.
+    packages: PathBuf,
 }
 
 impl Python {
     /// The interpreter that `TACHYLITE_PYTHON` names, or else one with the pinned packages.
     pub fn install(workspace: &Workspace) -> Result<Self> {
-        let scripts = workspace.root().join("xtask/python");
+        let tooling = workspace.root().join("xtask/python");
         let interpreter = match variable("TACHYLITE_PYTHON") {
             Some(interpreter) => interpreter,
             None => {
-                let file = scripts.join("requirements.txt");
+                let file = tooling.join("requirements.txt");
                 let requirements = fs::read_to_string(&file)?;
                 interpreter_in(&workspace.installed("python", &requirements, |prefix| {
                     create_environment(prefix, &requirements)?;
@@ -37,7 +40,8 @@ impl Python {
         };
         Ok(Self {
             interpreter,
-            scripts,
+            tooling,
+            packages: workspace.root().join("tests"),
         })
     }
 
@@ -57,7 +61,7 @@ impl Python {
         }
         self.module("pip")
             .args(["install", "--quiet", "--requirement"])
-            .arg(self.scripts.join(requirements))
+            .arg(self.tooling.join(requirements))
             .args(options)
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .run()
@@ -67,8 +71,8 @@ impl Python {
         &self.interpreter
     }
 
-    pub fn scripts(&self) -> &Path {
-        &self.scripts
+    pub fn tooling(&self) -> &Path {
+        &self.tooling
     }
 
     pub fn module(&self, name: &str) -> Command {
@@ -77,9 +81,13 @@ impl Python {
         command
     }
 
+    /// One of the project's own modules, such as `testdata.export`.
     pub fn script(&self, name: &str) -> Command {
-        let mut command = Command::new(&self.interpreter);
-        command.arg(self.scripts.join(name));
+        let mut command = self.module(name);
+        let mut path = self.packages.clone().into_os_string();
+        path.push(if cfg!(windows) { ";" } else { ":" });
+        path.push(&self.tooling);
+        command.env("PYTHONPATH", path);
         command.env("ORT_DISABLE_TELEMETRY", "1");
         command.env("TRANSFORMERS_VERBOSITY", "error");
         command
@@ -89,7 +97,7 @@ impl Python {
 /// Brings the models that `arguments` choose up to date; by default, all of them.
 pub fn export_models(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     Python::install(workspace)?
-        .script("export.py")
+        .script("testdata.export")
         .arg("--folder")
         .arg(workspace.models(arguments))
         .args(arguments)

@@ -212,7 +212,7 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
     {
         let (models, folder) = (workspace.models(&[]), workspace.cached("decoders"));
         let written = python
-            .script("decoder_tests.py")
+            .script("testdata.decoder_tests")
             .args([&folder, &models])
             .run();
         if skips.unless("language models", written).is_some() {
@@ -221,7 +221,7 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
         data.push(("TACHYLITE_MODELS", models));
     }
     let folder = workspace.cached("node-tests");
-    let written = python.script("node_tests.py").arg(&folder).run();
+    let written = python.script("testdata.node_tests").arg(&folder).run();
     if skips.unless("ONNX's node tests", written).is_some() {
         data.push(("TACHYLITE_NODE_TESTS", folder));
     }

@@ -1,0 +1,1 @@
+"""The benchmarks. `cargo xtask bench NAME` runs the module of that name."""

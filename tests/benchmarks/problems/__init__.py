@@ -1,0 +1,1 @@
+"""What the benchmarks of kernels and of precision measure."""

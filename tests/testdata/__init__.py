@@ -1,0 +1,1 @@
+"""Writes the models, inputs and expected outputs that tests and benchmarks read."""

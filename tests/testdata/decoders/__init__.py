@@ -1,0 +1,1 @@
+"""Language models with a KV cache: writing them as ONNX files, and decoding with onnxruntime."""

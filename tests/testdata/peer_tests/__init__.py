@@ -1,0 +1,29 @@
+"""Small models for what ONNX's node tests leave out, whose expected outputs are onnxruntime's.
+
+Those tests have fixed shapes and no constants. Here sizes are dynamic and met twice, settings are
+initializers as in real files, and there are older opsets and the `com.microsoft` domain.
+"""
+
+from collections.abc import Iterator
+
+from testdata.peer_tests import classical, graphs, microsoft, optimised, standard
+from testdata.peer_tests.building import PeerTest
+
+
+def every_test() -> Iterator[PeerTest]:
+    for group in (
+        standard.resizes,
+        standard.windows,
+        standard.recurrences,
+        standard.others,
+        graphs.graphs,
+        microsoft.quantised,
+        microsoft.fused,
+        microsoft.attention,
+        classical.classical,
+        classical.support_vectors,
+        microsoft.others,
+        standard.leniencies,
+        optimised.optimised,
+    ):
+        yield from group()

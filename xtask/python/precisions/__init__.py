@@ -1,1 +1,0 @@
-"""The parts of `cargo xtask bench precision`."""

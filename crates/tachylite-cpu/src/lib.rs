@@ -11,26 +11,14 @@
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
-mod axis;
-mod bind;
-mod buffer;
-mod compile;
-mod eval;
-mod frame;
-mod isa;
-mod memory;
-mod outputs;
-mod overwrite;
-mod phase;
-mod routines;
-mod run;
+mod base;
+mod elements;
+mod kernels;
+mod microkernels;
+mod plan;
 mod simd;
-mod strip;
 mod target;
-mod team;
-mod view;
 mod weights;
-mod window;
 
-pub use isa::Isa;
+pub use simd::isa::Isa;
 pub use target::{Cpu, Options};

@@ -8,11 +8,13 @@ use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType
 use tachylite_passes::{Limits, Pipeline};
 use tachylite_target::{DeviceBuffer, Executable, Retention, Speed, Target};
 
-use crate::compile::Compiled;
-use crate::routines::Routines;
-use crate::run::Context;
-use crate::team::Team;
-use crate::{Isa, buffer, outputs, phase, weights};
+use crate::base::buffer;
+use crate::base::output_pool::OutputPool;
+use crate::base::thread_pool::Team;
+use crate::microkernels::Routines;
+use crate::plan::compile::Compiled;
+use crate::plan::run::Context;
+use crate::{Isa, kernels, weights};
 
 /// How to set up a [`Cpu`].
 #[derive(Clone, Debug, Default)]
@@ -42,7 +44,7 @@ pub(crate) struct Engine {
     pub weights: weights::Cache,
     /// The working memory of runs that have ended.
     pub contexts: Mutex<Vec<Context>>,
-    pub outputs: Arc<outputs::Pool>,
+    pub outputs: Arc<OutputPool>,
     pub retention: Mutex<Retention>,
 }
 
@@ -98,7 +100,7 @@ impl Target for Cpu {
     }
 
     fn supports(&self, op: &Op, inputs: &[&TensorType]) -> Result<()> {
-        phase::supports(op, inputs.iter().map(|input| input.dtype))
+        kernels::supports(op, inputs.iter().map(|input| input.dtype))
     }
 
     fn speed(&self) -> Speed {

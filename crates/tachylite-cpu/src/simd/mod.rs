@@ -42,6 +42,7 @@ macro_rules! intrinsics {
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
+pub mod isa;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;

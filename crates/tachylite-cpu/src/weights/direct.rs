@@ -8,9 +8,9 @@ use tachylite_ir::Result;
 
 use super::source::Source;
 use super::{Panels, Request};
-use crate::axis::pieces;
-use crate::memory::Memory;
-use crate::routines::Routines;
+use crate::base::axis::pieces;
+use crate::base::memory::Memory;
+use crate::microkernels::Routines;
 
 pub struct DirectFilters {
     request: Request,

@@ -3,9 +3,9 @@
 
 use tachylite_ir::{Conv, DType, Fused, Op, Operand, Sizes};
 
-use super::tiling::winograd_format;
-use crate::eval::Lane;
-use crate::routines::{Element, Routines, Tiling};
+use super::winograd_cost::winograd_format;
+use crate::elements::Lane;
+use crate::microkernels::{Element, Routines, Tiling};
 use crate::simd::MAX_LANES;
 
 /// How a weight is laid out. All but the first two hold 32-bit words.
@@ -22,7 +22,7 @@ pub enum Format {
     /// Each tap's channels are filled up to whole words. For a shifted input, both kinds of panels
     /// are followed by a row per matrix of what the shift adds to the sums, negated.
     Filters { groups: usize, element: Element },
-    /// Filters for [`Channelwise`](crate::routines::Channelwise) tiles: a row of all output
+    /// Filters for [`Channelwise`](crate::microkernels::Channelwise) tiles: a row of all output
     /// channels for each tap and each channel of a group.
     Channelwise,
     /// Transformed 3×3 filters: [`Panels`] for each position. Their depth is the channels, for

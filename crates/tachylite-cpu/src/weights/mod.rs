@@ -1,11 +1,11 @@
 //! Constants in the form that kernels read them, made once and shared between plans.
 
-mod compact;
+mod compressed;
 mod direct;
 mod format;
 mod pack;
 mod source;
-mod tiling;
+mod winograd_cost;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -18,10 +18,10 @@ use tachylite_ir::{Constant, Contents, Result, Tensor};
 
 use self::direct::DirectFilters;
 pub use self::format::{Format, Panels, is_exact_in_floats};
-pub use self::tiling::MOST_TILES;
-use crate::memory::{ALIGNMENT, Memory};
-use crate::routines::{Compact, Hazards, Routines};
-use crate::team::Team;
+pub use self::winograd_cost::MOST_TILES;
+use crate::base::memory::{ALIGNMENT, Memory};
+use crate::base::thread_pool::Team;
+use crate::microkernels::{Compact, Hazards, Routines};
 
 /// A constant, and the form in which a kernel wants it.
 #[derive(Clone, PartialEq, Eq, Hash)]

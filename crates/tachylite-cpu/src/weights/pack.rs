@@ -5,13 +5,13 @@ use std::ops::Range;
 use rayon::prelude::*;
 use tachylite_ir::Result;
 
-use super::compact::{Compaction, interleave, low_bits};
+use super::compressed::{Compaction, interleave, low_bits};
 use super::direct::DirectFilters;
 use super::source::Source;
 use super::{Format, Packing, Panels, Request};
-use crate::axis::pieces;
-use crate::routines::{Element, Hazards, Planes, Routines, Tiling};
-use crate::strip::{Extent, Strip};
+use crate::base::axis::pieces;
+use crate::base::matrix::{Extent, Strip};
+use crate::microkernels::{Element, Hazards, Planes, Routines, Tiling};
 
 /// The fewest elements worth giving to another thread.
 const LEAST_JOB: usize = 1 << 16;

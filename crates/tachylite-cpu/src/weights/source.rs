@@ -6,10 +6,10 @@ use std::ops::Range;
 use tachylite_ir::{Constant, Contents, DType, Layout, Op, Result, ScalarOp, Shape, Sizes};
 
 use super::Storage;
-use crate::eval::{self, Lane};
-use crate::routines::{Function, Routines};
-use crate::strip::{Block, Strip};
-use crate::view::{Access, Grouping, Place, View};
+use crate::base::matrix::{Block, Strip};
+use crate::base::view::{Access, Grouping, Place, View};
+use crate::elements::{self, Lane};
+use crate::microkernels::{Function, Routines};
 
 /// A matrix whose elements `f32` holds exactly.
 pub struct Source<'a> {
@@ -129,7 +129,7 @@ impl<'a> Source<'a> {
                 // SAFETY: the view is of this storage, and the block lies within it and the panel.
                 // Integers have at most 16 bits, so their lanes are as wide as floats.
                 unsafe {
-                    eval::load(self.routines, view, storage.start(), &block, lanes);
+                    elements::load(self.routines, view, storage.start(), &block, lanes);
                     if Lane::of(view.dtype) == Lane::Word {
                         self.routines.map(
                             Function::FromWord,

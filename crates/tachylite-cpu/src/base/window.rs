@@ -1,0 +1,322 @@
+//! Sliding windows over a channels-last tensor, and the tables of addresses that tiles read.
+
+use std::ops::Range;
+
+use crate::base::axis::{Axis, hull};
+use crate::base::matrix::Strip;
+
+/// How a window moves along one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Slide {
+    pub inputs: usize,
+    /// The distance between neighbouring inputs, in elements.
+    pub input_stride: isize,
+    pub outputs: usize,
+    pub taps: usize,
+    pub step: usize,
+    pub dilation: usize,
+    /// The padding before the first input.
+    pub padding: usize,
+}
+
+impl Slide {
+    /// An axis along which each output reads the input of the same index.
+    pub fn identity(size: usize, input_stride: isize) -> Self {
+        Self {
+            inputs: size,
+            input_stride,
+            outputs: size,
+            taps: 1,
+            step: 1,
+            dilation: 1,
+            padding: 0,
+        }
+    }
+
+    /// The most inputs that some consecutive outputs read, from the first to the last.
+    pub fn span(&self, outputs: usize) -> usize {
+        ((outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1).min(self.inputs)
+    }
+
+    /// The inputs from the first to the last that some outputs read.
+    pub fn reads(&self, outputs: Range<usize>) -> Range<usize> {
+        let clamp = |index: isize| index.clamp(0, self.inputs as isize) as usize;
+        clamp(self.index(outputs.start, 0))..clamp(self.index(outputs.end - 1, self.taps - 1) + 1)
+    }
+
+    /// The index that an output reads through a tap. Padding lies outside `0..inputs`.
+    fn index(&self, output: usize, tap: usize) -> isize {
+        (output * self.step + tap * self.dilation) as isize - self.padding as isize
+    }
+
+    fn offset(&self, output: usize, tap: usize) -> Option<isize> {
+        let index = self.index(output, tap);
+        (0..self.inputs as isize)
+            .contains(&index)
+            .then(|| index * self.input_stride)
+    }
+
+    /// The outputs that read an input, not padding, through a tap.
+    fn inside(&self, tap: usize) -> Range<usize> {
+        let reaching = |index: usize| {
+            (index + self.padding)
+                .saturating_sub(tap * self.dilation)
+                .div_ceil(self.step)
+        };
+        reaching(0)..reaching(self.inputs)
+    }
+}
+
+/// A window over every axis but the channels. Its outputs are *rows*, numbered in row-major order,
+/// and so are its taps.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub outer: Vec<Slide>,
+    /// The last axis, along which tables are filled in runs.
+    pub inner: Slide,
+    /// Per tap of the last axis, the outputs that read no padding.
+    inside: Vec<Range<usize>>,
+}
+
+/// Where a window reads.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub input: *const f32,
+    /// What a tap reads in the padding: as many elements as it would have read of the input.
+    pub padding: *const f32,
+}
+
+impl Window {
+    /// A window over the given axes, outermost first.
+    pub fn new(mut slides: Vec<Slide>) -> Self {
+        let inner = slides.pop().unwrap_or(Slide::identity(1, 0));
+        let inside = (0..inner.taps).map(|tap| inner.inside(tap)).collect();
+        Self {
+            outer: slides,
+            inner,
+            inside,
+        }
+    }
+
+    /// The window of one tap that visits the rows of a matrix.
+    pub fn over_rows(rows: &Axis) -> Self {
+        Self::new(
+            rows.digits()
+                .map(|digit| Slide::identity(digit.size, digit.stride))
+                .collect(),
+        )
+    }
+
+    /// The window whose rows are tiles of this one's outputs, `side` long on each of the last
+    /// `axes` axes, and whose taps are all the inputs of a tile. Those axes must have no dilation.
+    pub fn tiled(self, axes: usize, side: usize) -> Self {
+        let mut slides = self.outer;
+        slides.push(self.inner);
+        for slide in slides.iter_mut().rev().take(axes) {
+            slide.outputs = slide.outputs.div_ceil(side);
+            slide.taps += (side - 1) * slide.step;
+            slide.step *= side;
+        }
+        Self::new(slides)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.outer
+            .iter()
+            .map(|slide| slide.outputs)
+            .product::<usize>()
+            * self.inner.outputs
+    }
+
+    pub fn taps(&self) -> usize {
+        self.outer_taps() * self.inner.taps
+    }
+
+    /// The number of taps over all axes but the last.
+    pub fn outer_taps(&self) -> usize {
+        self.outer.iter().map(|slide| slide.taps).product()
+    }
+
+    /// Whether some tap of some row reads padding.
+    pub fn is_padded(&self) -> bool {
+        let reaches_out = |slide: &Slide| {
+            slide.padding > 0
+                || slide.index(slide.outputs - 1, slide.taps - 1) >= slide.inputs as isize
+        };
+        self.outer.iter().chain([&self.inner]).any(reaches_out)
+    }
+
+    /// The offset that a row reads through a tap, unless it reads padding.
+    pub fn offset(&self, row: usize, tap: usize) -> Option<isize> {
+        let Slide { outputs, taps, .. } = self.inner;
+        Some(self.line(row / outputs, tap / taps)? + self.inner.offset(row % outputs, tap % taps)?)
+    }
+
+    /// The inputs, numbered in row-major order, from the first to the last that some rows read.
+    pub fn reads(&self, rows: Range<usize>) -> Range<usize> {
+        let of_run = |(_, mut line, outputs): (usize, usize, Range<usize>)| {
+            let (mut read, mut stride) = (self.inner.reads(outputs), self.inner.inputs);
+            for slide in self.outer.iter().rev() {
+                let output = line % slide.outputs;
+                let lines = slide.reads(output..output + 1);
+                if read.is_empty() || lines.is_empty() {
+                    return 0..0;
+                }
+                read = read.start + lines.start * stride..read.end + (lines.end - 1) * stride;
+                (line, stride) = (line / slide.outputs, stride * slide.inputs);
+            }
+            read
+        };
+        self.runs(rows).map(of_run).fold(0..0, hull)
+    }
+
+    /// The offset along the outer axes.
+    fn line(&self, mut line: usize, mut tap: usize) -> Option<isize> {
+        let mut offset = 0;
+        for slide in self.outer.iter().rev() {
+            offset += slide.offset(line % slide.outputs, tap % slide.taps)?;
+            line /= slide.outputs;
+            tap /= slide.taps;
+        }
+        Some(offset)
+    }
+
+    /// Cuts `rows` where the last axis wraps: the rows before each run, its line and its outputs.
+    pub fn runs(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+        let width = self.inner.outputs;
+        (rows.start / width..rows.end.div_ceil(width)).map(move |line| {
+            let (start, end) = (
+                rows.start.max(line * width),
+                rows.end.min((line + 1) * width),
+            );
+            (
+                start - rows.start,
+                line,
+                start - line * width..end - line * width,
+            )
+        })
+    }
+
+    /// Writes to line `t` of `table` the address that each of `rows` reads through tap `t`.
+    ///
+    /// # Safety
+    /// `table` must have room for [`Self::taps`] lines of `rows.len()` addresses.
+    pub unsafe fn fill(&self, source: Source, rows: Range<usize>, table: Strip<*const f32>) {
+        let inner = self.inner;
+        let outer_taps = self.outer_taps();
+        for (skipped, line, outputs) in self.runs(rows) {
+            for outer_tap in 0..outer_taps {
+                let line = self.line(line, outer_tap);
+                for (tap, inside) in self.inside.iter().enumerate() {
+                    let first = table.at(outer_tap * inner.taps + tap, skipped);
+                    // SAFETY: the run is within the caller's rows.
+                    let entries = unsafe { std::slice::from_raw_parts_mut(first, outputs.len()) };
+                    let Some(line) = line else {
+                        entries.fill(source.padding);
+                        continue;
+                    };
+                    let offset = line + inner.index(outputs.start, tap) * inner.input_stride;
+                    let mut address = source.input.wrapping_offset(offset);
+                    for entry in entries.iter_mut() {
+                        *entry = address;
+                        address = address.wrapping_offset(inner.step as isize * inner.input_stride);
+                    }
+                    let entry =
+                        |output: usize| output.clamp(outputs.start, outputs.end) - outputs.start;
+                    entries[..entry(inside.start)].fill(source.padding);
+                    entries[entry(inside.end)..].fill(source.padding);
+                }
+            }
+        }
+    }
+
+    /// Like [`Self::fill`], but with one line per *outer* tap, whose address has all the taps of
+    /// the last axis after it. Those that straddle an edge are copied to `patches` among padding.
+    ///
+    /// # Safety
+    /// The last axis must have no dilation, and its inputs must be adjacent. Those that the rows
+    /// read must be in memory, though the start of their line need not be. `table` must have room
+    /// for [`Self::outer_taps`] lines of `rows.len()` addresses, and `patches` for what they all
+    /// point to.
+    pub unsafe fn fill_merged(
+        &self,
+        source: Source,
+        rows: Range<usize>,
+        table: Strip<*const f32>,
+        mut patches: *mut f32,
+    ) {
+        let inner = self.inner;
+        let channels = inner.input_stride;
+        let (span, width) = (
+            inner.taps as isize * channels,
+            inner.inputs as isize * channels,
+        );
+        for (skipped, line, outputs) in self.runs(rows) {
+            for tap in 0..self.outer_taps() {
+                let line = self
+                    .line(line, tap)
+                    .map(|line| source.input.wrapping_offset(line));
+                for (row, output) in (skipped..).zip(outputs.clone()) {
+                    let start = inner.index(output, 0) * channels;
+                    // SAFETY: only the part of a span within its line is read, and the caller has
+                    // made room for each entry and its patch.
+                    unsafe {
+                        *table.at(tap, row) = match line {
+                            Some(line) if start >= 0 && start + span <= width => {
+                                line.wrapping_offset(start)
+                            }
+                            Some(line) if start + span > 0 && start < width => {
+                                let (first, end) = (start.max(0), (start + span).min(width));
+                                let patch = patches;
+                                patches = patches.offset(span);
+                                patch.copy_from_nonoverlapping(source.padding, span as usize);
+                                let inside = patch.offset(first - start).cast::<u8>();
+                                let bytes = (end - first) as usize * size_of::<f32>();
+                                let inputs = line.wrapping_offset(first);
+                                inside.copy_from_nonoverlapping(inputs.cast(), bytes);
+                                patch
+                            }
+                            _ => source.padding,
+                        };
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_read_nothing_outside_what_they_declare() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for _ in 0..2000 {
+            let (mut slides, mut stride) = (Vec::new(), 1);
+            for _ in 0..random.usize(1..4) {
+                let slide = Slide {
+                    inputs: random.usize(0..7),
+                    input_stride: stride,
+                    outputs: random.usize(1..6),
+                    taps: random.usize(1..4),
+                    step: random.usize(1..4),
+                    dilation: random.usize(1..4),
+                    padding: random.usize(0..5),
+                };
+                stride *= slide.inputs as isize;
+                slides.insert(0, slide);
+            }
+            let window = Window::new(slides);
+            let first = random.usize(..window.rows());
+            let rows = first..random.usize(first..window.rows()) + 1;
+            let declared = window.reads(rows.clone());
+            assert!(declared.end <= stride as usize, "{window:?} {rows:?}");
+            for row in rows {
+                for offset in (0..window.taps()).filter_map(|tap| window.offset(row, tap)) {
+                    assert!(declared.contains(&(offset as usize)), "{window:?} {row}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! One scalar operator over a block of lanes, for every element type.
+//!
+//! Most operators on `f32` have a vector routine. The rest are plain loops, one per operator.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::slice;
+
+use tachylite_ir::{DType, ScalarOp};
+
+use super::cast::cast;
+use super::compute_type::Integer;
+use super::{Lane, Stored, wrap};
+use crate::base::axis::pieces;
+use crate::base::matrix::{AnyStrip, Extent};
+use crate::microkernels::{Bounds, Function, Routines, Words};
+
+/// The operands and the output of one operator. Whoever makes one promises that each strip in use
+/// holds the extent, and its methods must be called with the strips' true lane types.
+#[derive(Clone, Copy)]
+pub(super) struct Loop {
+    operands: [AnyStrip; 3],
+    output: AnyStrip,
+    extent: Extent,
+}
+
+impl Loop {
+    /// # Safety
+    /// `R` must be the output's lane type.
+    #[inline(always)]
+    unsafe fn each<R>(self, value: impl Fn(usize, usize) -> R) {
+        for row in 0..self.extent.rows {
+            for column in 0..self.extent.columns {
+                // SAFETY: the element is within the extent.
+                unsafe { *self.output.cast::<R>().at(row, column) = value(row, column) };
+            }
+        }
+    }
+
+    /// # Safety
+    /// `T` must be the operand's lane type, and the element within the extent.
+    #[inline(always)]
+    unsafe fn get<T: Copy>(self, operand: usize, row: usize, column: usize) -> T {
+        // SAFETY: the caller vouches for the type and the element.
+        unsafe { *self.operands[operand].cast::<T>().at(row, column) }
+    }
+
+    /// # Safety
+    /// `T` and `R` must be the lane types of the operand and of the output.
+    pub unsafe fn unary<T: Copy, R>(self, function: impl Fn(T) -> R) {
+        // SAFETY: the caller vouches for the types.
+        unsafe { self.each(move |row, column| function(self.get(0, row, column))) }
+    }
+
+    /// # Safety
+    /// `T` and `R` must be the lane types of the operands and of the output.
+    unsafe fn binary<T: Copy, R>(self, function: impl Fn(T, T) -> R) {
+        // SAFETY: the caller vouches for the types.
+        unsafe {
+            self.each(move |row, column| {
+                function(self.get(0, row, column), self.get(1, row, column))
+            })
+        }
+    }
+
+    /// Rounds `f32` to the precision of a 16-bit float, many at a time.
+    ///
+    /// # Safety
+    /// The operand and the output must be `f32`.
+    pub unsafe fn round_to<T: Stored<Wide = f32> + Default>(self) {
+        let mut narrow = [T::default(); 256];
+        for row in 0..self.extent.rows {
+            for piece in pieces(0..self.extent.columns, narrow.len()) {
+                let [from, to] = [self.operands[0], self.output]
+                    .map(|strip| strip.cast::<f32>().at(row, piece.start));
+                let narrow = &mut narrow[..piece.len()];
+                // SAFETY: the piece is within the extent, and is read before it is written.
+                unsafe {
+                    T::narrow_all(slice::from_raw_parts(from, piece.len()), narrow);
+                    T::widen_all(narrow, slice::from_raw_parts_mut(to, piece.len()));
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The condition must be a truth value, and the rest as wide as `T`.
+    unsafe fn select<T: Copy>(self) {
+        // SAFETY: the caller vouches for the types.
+        unsafe {
+            self.each(|row, column| {
+                let operand = if self.get::<f32>(0, row, column) == 0.0 {
+                    2
+                } else {
+                    1
+                };
+                self.get::<T>(operand, row, column)
+            });
+        }
+    }
+}
+
+/// Applies `op` to as many of `operands` as it takes, the last of which has the type `dtype`.
+///
+/// # Safety
+/// The operator must take that type. Each strip in use must hold the extent in lanes of its type.
+/// The output may be an operand of the same lane type.
+pub unsafe fn apply(
+    routines: &dyn Routines,
+    (op, dtype): (ScalarOp, DType),
+    operands: [AnyStrip; 3],
+    output: AnyStrip,
+    extent: Extent,
+) {
+    let extent = extent.flattened(operands.iter().chain([&output]).map(|strip| strip.stride));
+    let block = Loop {
+        operands,
+        output,
+        extent,
+    };
+    // SAFETY: each arm uses the lane types of this operator on this element type.
+    unsafe {
+        if let Some(function) = as_words(op, dtype) {
+            return routines.words(function, [operands[0], operands[1]], output, extent);
+        }
+        match (op, Lane::of(dtype)) {
+            _ if let Some(function) = as_conversion(op, dtype) => {
+                routines.map(
+                    function,
+                    operands.map(AnyStrip::cast),
+                    output.cast(),
+                    extent,
+                );
+            }
+            // Every narrower integer in these lanes is an `i32` already.
+            (ScalarOp::Cast(DType::I32), Lane::Word) => {
+                routines.copy(operands[0].cast(), output.cast(), extent)
+            }
+            (ScalarOp::Cast(target), _) => cast(block, dtype, target),
+            (_, Lane::Single) => {
+                if !routines.map(
+                    Function::Scalar(op),
+                    operands.map(AnyStrip::cast),
+                    output.cast(),
+                    extent,
+                ) {
+                    singles(block, op);
+                }
+            }
+            (ScalarOp::Select, Lane::Word) => block.select::<u32>(),
+            (ScalarOp::Select, _) => block.select::<u64>(),
+            (_, Lane::Double) => doubles(block, op),
+            (_, Lane::Word) => integers::<i32>(block, op, dtype),
+            (_, Lane::Integer) => integers::<i64>(block, op, dtype),
+        }
+    }
+}
+
+/// The vector routine for an operator on `i32` lanes, if there is one.
+fn as_words(op: ScalarOp, dtype: DType) -> Option<Words> {
+    match (op, dtype) {
+        (ScalarOp::Add, DType::I32) => Some(Words::Add),
+        (ScalarOp::Sub, DType::I32) => Some(Words::Sub),
+        (ScalarOp::Mul, DType::I32) => Some(Words::Mul),
+        _ => None,
+    }
+}
+
+/// The vector routine for a cast between `f32` and `i32` lanes, if there is one.
+fn as_conversion(op: ScalarOp, dtype: DType) -> Option<Function> {
+    match (op, Lane::of(dtype)) {
+        (ScalarOp::Cast(DType::F32), Lane::Word) => Some(Function::FromWord),
+        (ScalarOp::Cast(target), Lane::Single) => Bounds::of(target).map(Function::ToWord),
+        _ => None,
+    }
+}
+
+/// # Safety
+/// The operands must be `f32`.
+unsafe fn singles(block: Loop, op: ScalarOp) {
+    // SAFETY: these operators give `f32`.
+    unsafe {
+        match op {
+            ScalarOp::Sign => block.unary(|x: f32| if x == 0.0 { 0.0 } else { x.signum() }),
+
+            ScalarOp::Sin => block.unary(f32::sin),
+            ScalarOp::Cos => block.unary(f32::cos),
+            ScalarOp::Rem => block.binary(|x: f32, y| x % y),
+            ScalarOp::Pow => block.binary(f32::powf),
+            _ => unreachable!("{op} has a vector routine, or takes no floats"),
+        }
+    }
+}
+
+/// # Safety
+/// The operands must be `f64`.
+unsafe fn doubles(block: Loop, op: ScalarOp) {
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    // SAFETY: comparisons give truth values, and the other operators `f64`.
+    unsafe {
+        match op {
+            ScalarOp::Neg => block.unary(|x: f64| -x),
+            ScalarOp::Abs => block.unary(f64::abs),
+            ScalarOp::Sign => block.unary(|x: f64| if x == 0.0 { 0.0 } else { x.signum() }),
+            ScalarOp::Floor => block.unary(f64::floor),
+            ScalarOp::Ceil => block.unary(f64::ceil),
+            ScalarOp::Round => block.unary(f64::round_ties_even),
+            ScalarOp::Sqrt => block.unary(f64::sqrt),
+            ScalarOp::Rsqrt => block.unary(|x: f64| x.sqrt().recip()),
+            ScalarOp::Exp => block.unary(f64::exp),
+            ScalarOp::Log => block.unary(f64::ln),
+            ScalarOp::Sin => block.unary(f64::sin),
+            ScalarOp::Cos => block.unary(f64::cos),
+            ScalarOp::Atan => block.unary(f64::atan),
+            ScalarOp::Tanh => block.unary(f64::tanh),
+            ScalarOp::Erf => block.unary(libm::erf),
+            ScalarOp::Sigmoid => block.unary(sigmoid),
+            ScalarOp::Gelu => block.unary(|x: f64| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2)),
+            ScalarOp::GeluTanh => block
+                .unary(|x: f64| x * sigmoid(FRAC_2_SQRT_PI * SQRT_2 * (x + 0.044_715 * x * x * x))),
+            ScalarOp::Add => block.binary(|x: f64, y| x + y),
+            ScalarOp::Sub => block.binary(|x: f64, y| x - y),
+            ScalarOp::Mul => block.binary(|x: f64, y| x * y),
+            ScalarOp::Div => block.binary(|x: f64, y| x / y),
+            ScalarOp::Rem => block.binary(|x: f64, y| x % y),
+            ScalarOp::Pow => block.binary(f64::powf),
+            ScalarOp::Min => block.binary(|x: f64, y| if x <= y || x.is_nan() { x } else { y }),
+            ScalarOp::Max => block.binary(|x: f64, y| if x >= y || x.is_nan() { x } else { y }),
+            ScalarOp::Equal => block.binary(|x: f64, y| f32::from(x == y)),
+            ScalarOp::Less => block.binary(|x: f64, y| f32::from(x < y)),
+            ScalarOp::LessEqual => block.binary(|x: f64, y| f32::from(x <= y)),
+            _ => unreachable!("{op} takes no floats"),
+        }
+    }
+}
+
+/// # Safety
+/// The operands must be integers of the given type, whose lanes are `L`.
+unsafe fn integers<L: Integer>(block: Loop, op: ScalarOp, dtype: DType) {
+    // Only a `u64` can look negative when it is not. Flipping its top bit restores the order.
+    let (wrap, is_u64) = (wrap(dtype), size_of::<L>() == 8 && dtype == DType::U64);
+    let flip = if is_u64 { i64::MIN } else { 0 };
+    let less = move |x: i64, y: i64| (x ^ flip) < (y ^ flip);
+    let count = |count: i64| u32::try_from(count).unwrap_or(u32::MAX);
+    macro_rules! each {
+        ($method:ident, |$($operand:ident),*| $value:expr) => {
+            block.$method(move |$($operand: L),*| {
+                $(let $operand: i64 = $operand.into();)*
+                $value
+            })
+        };
+    }
+    let wrapped = move |value: i64| L::truncate(wrap(value));
+    // SAFETY: comparisons give truth values, and the other operators lanes like their operands'.
+    unsafe {
+        match op {
+            ScalarOp::Neg => each!(unary, |x| wrapped(x.wrapping_neg())),
+            ScalarOp::Abs => each!(unary, |x| wrapped(if less(x, 0) {
+                x.wrapping_neg()
+            } else {
+                x
+            })),
+            ScalarOp::Sign => each!(unary, |x| L::truncate(
+                i64::from(less(0, x)) - i64::from(less(x, 0))
+            )),
+            ScalarOp::Not => each!(unary, |x| wrapped(!x)),
+            ScalarOp::Add => each!(binary, |x, y| wrapped(x.wrapping_add(y))),
+            ScalarOp::Sub => each!(binary, |x, y| wrapped(x.wrapping_sub(y))),
+            ScalarOp::Mul => each!(binary, |x, y| wrapped(x.wrapping_mul(y))),
+            ScalarOp::Div if is_u64 => block.binary(|x: u64, y| x.checked_div(y).unwrap_or(0)),
+            ScalarOp::Div => each!(binary, |x, y| wrapped(if y == 0 {
+                0
+            } else {
+                x.wrapping_div(y)
+            })),
+            ScalarOp::Rem if is_u64 => block.binary(|x: u64, y| x.checked_rem(y).unwrap_or(0)),
+            ScalarOp::Rem => each!(binary, |x, y| L::truncate(x.checked_rem(y).unwrap_or(0))),
+            ScalarOp::Pow => each!(binary, |x, y| {
+                let is_fraction = less(y, 0) && x.unsigned_abs() != 1;
+                wrapped(if is_fraction { 0 } else { power(x, y as u64) })
+            }),
+            ScalarOp::Min => each!(binary, |x, y| L::truncate(if less(x, y) { x } else { y })),
+            ScalarOp::Max => each!(binary, |x, y| L::truncate(if less(x, y) { y } else { x })),
+            ScalarOp::And => each!(binary, |x, y| L::truncate(x & y)),
+            ScalarOp::Or => each!(binary, |x, y| L::truncate(x | y)),
+            ScalarOp::Xor => each!(binary, |x, y| L::truncate(x ^ y)),
+            ScalarOp::ShiftLeft => each!(binary, |x, y| wrapped(x.unbounded_shl(count(y)))),
+            ScalarOp::ShiftRight if is_u64 => {
+                block.binary(|x: u64, y| x.unbounded_shr(count(y as i64)))
+            }
+            ScalarOp::ShiftRight => each!(binary, |x, y| L::truncate(x.unbounded_shr(count(y)))),
+            ScalarOp::Equal => each!(binary, |x, y| f32::from(x == y)),
+            ScalarOp::Less => each!(binary, |x, y| f32::from(less(x, y))),
+            ScalarOp::LessEqual => each!(binary, |x, y| f32::from(!less(y, x))),
+            _ => unreachable!("{op} takes no integers"),
+        }
+    }
+}
+
+/// A wrapping power with a 64-bit exponent.
+fn power(base: i64, exponent: u64) -> i64 {
+    let high = base
+        .wrapping_pow((exponent >> 32) as u32)
+        .wrapping_pow(1 << 16)
+        .wrapping_pow(1 << 16);
+    high.wrapping_mul(base.wrapping_pow(exponent as u32))
+}

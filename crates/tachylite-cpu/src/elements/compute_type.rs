@@ -1,0 +1,218 @@
+//! The types that values have while they are computed on.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use tachylite_ir::{DType, Scalar};
+
+use super::Number;
+use crate::base::matrix::{AnyStrip, Extent, Strip};
+
+/// How the values of an element type are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// `f32`, for floats of up to 32 bits. Also for `bool`, as 0 or 1, so that comparing floats and
+    /// selecting among them are vector loops over one width.
+    Single,
+    /// `f64`.
+    Double,
+    /// `i32`, for the integers that it can hold, wrapped into their type's range.
+    Word,
+    /// `i64`, for the other integers, likewise. A `u64` keeps its bits.
+    Integer,
+}
+
+impl Lane {
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::F64 => Self::Double,
+            DType::U32 | DType::I64 | DType::U64 => Self::Integer,
+            _ if dtype.is_integer() => Self::Word,
+            _ => Self::Single,
+        }
+    }
+
+    /// The element type that is stored exactly as this lane holds it.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Single => DType::F32,
+            Self::Double => DType::F64,
+            Self::Word => DType::I32,
+            Self::Integer => DType::I64,
+        }
+    }
+
+    pub fn size(self) -> usize {
+        self.dtype().bytes_for(1)
+    }
+
+    /// Whether memory of this type can be computed on where it lies.
+    pub fn is_native(dtype: DType) -> bool {
+        matches!(
+            dtype,
+            DType::F32 | DType::F64 | DType::I32 | DType::I64 | DType::U64
+        )
+    }
+}
+
+/// Wraps an integer into the range of `dtype`.
+pub fn wrap(dtype: DType) -> impl Fn(i64) -> i64 + Copy {
+    let mask = (u64::MAX >> (64 - dtype.bits())) as i64;
+    let sign = if dtype.is_signed_integer() {
+        1 << (dtype.bits() - 1)
+    } else {
+        0
+    };
+    move |value| ((value & mask) ^ sign).wrapping_sub(sign)
+}
+
+/// The Rust type of either integer [`Lane`]. Operators are written once, for `i64`, and the
+/// compiler narrows them.
+pub trait Integer: Copy + Into<i64> {
+    fn truncate(value: i64) -> Self;
+}
+
+impl Integer for i32 {
+    fn truncate(value: i64) -> Self {
+        value as Self
+    }
+}
+
+impl Integer for i64 {
+    fn truncate(value: i64) -> Self {
+        value
+    }
+}
+
+/// An element as it lies in memory.
+pub trait Stored: Copy {
+    /// The Rust type of its [`Lane`].
+    type Wide: Number;
+
+    fn widen(self) -> Self::Wide;
+
+    fn narrow(wide: Self::Wide) -> Self;
+
+    fn widen_all(stored: &[Self], wide: &mut [Self::Wide]) {
+        wide.iter_mut()
+            .zip(stored)
+            .for_each(|(wide, stored)| *wide = stored.widen());
+    }
+
+    fn narrow_all(wide: &[Self::Wide], stored: &mut [Self]) {
+        stored
+            .iter_mut()
+            .zip(wide)
+            .for_each(|(stored, &wide)| *stored = Self::narrow(wide));
+    }
+}
+
+macro_rules! primitives {
+    ($($stored:ty => $wide:ty),*) => {$(
+        impl Stored for $stored {
+            type Wide = $wide;
+
+            fn widen(self) -> $wide {
+                self as $wide
+            }
+
+            fn narrow(wide: $wide) -> Self {
+                wide as Self
+            }
+        }
+    )*};
+}
+
+primitives!(i8 => i32, u8 => i32, i16 => i32, u16 => i32, i32 => i32, u32 => i64, i64 => i64);
+primitives!(u64 => u64, f32 => f32, f64 => f64);
+
+macro_rules! halves {
+    ($($stored:ty),*) => {$(
+        impl Stored for $stored {
+            type Wide = f32;
+
+            fn widen(self) -> f32 {
+                self.to_f32()
+            }
+
+            fn narrow(wide: f32) -> Self {
+                Self::from_f32(wide)
+            }
+
+            fn widen_all(stored: &[Self], wide: &mut [f32]) {
+                stored.convert_to_f32_slice(wide);
+            }
+
+            fn narrow_all(wide: &[f32], stored: &mut [Self]) {
+                stored.convert_from_f32_slice(wide);
+            }
+        }
+    )*};
+}
+
+halves!(f16, bf16);
+
+/// A `bool` in memory that may hold any byte, as a weight's file can.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Truth(u8);
+
+impl Stored for Truth {
+    type Wide = f32;
+
+    fn widen(self) -> f32 {
+        f32::from(self.0 != 0)
+    }
+
+    fn narrow(wide: f32) -> Self {
+        Self(u8::from(wide != 0.0))
+    }
+}
+
+/// Calls a function that is generic over [`Stored`] with the Rust type of a [`DType`].
+macro_rules! with_stored {
+    ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {{
+        use tachylite_ir::DType;
+        match $dtype {
+            DType::Bool => $($function)::+::<$crate::elements::Truth>($($argument),*),
+            DType::I8 => $($function)::+::<i8>($($argument),*),
+            DType::U8 => $($function)::+::<u8>($($argument),*),
+            DType::I16 => $($function)::+::<i16>($($argument),*),
+            DType::U16 => $($function)::+::<u16>($($argument),*),
+            DType::I32 => $($function)::+::<i32>($($argument),*),
+            DType::U32 => $($function)::+::<u32>($($argument),*),
+            DType::I64 => $($function)::+::<i64>($($argument),*),
+            DType::U64 => $($function)::+::<u64>($($argument),*),
+            DType::F16 => $($function)::+::<half::f16>($($argument),*),
+            DType::BF16 => $($function)::+::<half::bf16>($($argument),*),
+            DType::F32 => $($function)::+::<f32>($($argument),*),
+            DType::F64 => $($function)::+::<f64>($($argument),*),
+            other => unreachable!("binding refuses {other}"),
+        }
+    }};
+}
+pub(crate) use with_stored;
+
+/// Sets every lane of a block to `value`.
+///
+/// # Safety
+/// The strip must hold the extent, in lanes of the value's type.
+pub unsafe fn fill(value: Scalar, strip: AnyStrip, extent: Extent) {
+    /// # Safety
+    /// The strip must hold the extent.
+    unsafe fn rows<T: Copy>(value: T, strip: Strip<T>, extent: Extent) {
+        for row in 0..extent.rows {
+            // SAFETY: the row is within the extent.
+            unsafe { std::slice::from_raw_parts_mut(strip.at(row, 0), extent.columns) }.fill(value);
+        }
+    }
+
+    // SAFETY: the strip is used with the type of its lanes.
+    unsafe {
+        match Lane::of(value.dtype()) {
+            Lane::Single => rows(value.to_f64() as f32, strip.cast(), extent),
+            Lane::Double => rows(value.to_f64(), strip.cast(), extent),
+            Lane::Word => rows(value.to_i128() as i32, strip.cast(), extent),
+            Lane::Integer => rows(value.to_i128() as i64, strip.cast(), extent),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Scalar operators, casts, loads and stores over a block, for every element type.
+//!
+//! Thirteen element types are computed in four [`Lane`]s: loads widen, stores narrow.
+
+mod apply;
+mod cast;
+mod compute_type;
+mod load_store;
+mod number;
+
+pub use self::apply::apply;
+pub(crate) use self::compute_type::with_stored;
+pub use self::compute_type::{Lane, Stored, Truth, fill, wrap};
+pub use self::load_store::{load, load_run, offsets, store};
+pub use self::number::Number;

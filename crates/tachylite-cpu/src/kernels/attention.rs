@@ -1,0 +1,204 @@
+//! Attention, a block of queries at a time. Their scores never leave the core's cache.
+
+use tachylite_ir::{self as ir, Result};
+
+use super::gemm::{self, Depth, Factors};
+use super::{Phase, flash_decoding};
+use crate::base::axis::Split;
+use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::view::{Grouping, View};
+use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::expr::{Epilogue, Formula, Program};
+use crate::kernels::worker::Worker;
+use crate::microkernels::{Finish, Softmax, TILE_ROWS};
+
+/// The most scores in a chunk: 128 KiB, a quarter of a small second cache.
+const MOST_SCORES: usize = 32 << 10;
+
+/// Each chunk packs all the keys and values again, which fewer queries than this do not repay.
+const FEWEST_QUERIES: usize = 4 * TILE_ROWS;
+
+struct Attention {
+    options: Softmax,
+    /// Queries by features, features by keys and keys by features, each head below the last.
+    query: View,
+    key: View,
+    value: View,
+    mask: Option<Mask>,
+    heads: usize,
+    /// Queries by keys, for one head.
+    scores: Extent,
+    queries: Split,
+    depths: [Depth; 2],
+    epilogue: Epilogue,
+    rows: Slot<*const f32>,
+    panels: [Slot<f32>; 2],
+    weights: Slot<f32>,
+    spare: Slot<()>,
+}
+
+/// What is added to the scores, and room for a block of it.
+pub struct Mask(Program, Slot<()>);
+
+impl Mask {
+    /// The kernel's mask, if it has one, for blocks of up to `capacity` scores.
+    pub fn new(binder: &mut Binder<'_>, capacity: usize) -> Result<Option<Self>> {
+        let Some(mask) = binder.fused.operands.get(3) else {
+            return Ok(None);
+        };
+        let (formula, by_rows) = (
+            Formula::new(binder, &mask.expr)?,
+            Grouping::by_last_axis(binder.shape.len()),
+        );
+        Ok(Some(Self(
+            Program::prologue(binder, &formula, &by_rows),
+            binder.lanes(capacity),
+        )))
+    }
+
+    /// # Safety
+    /// The block must lie within the scores, and be no larger than the capacity.
+    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block) -> Strip {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.evaluate(worker, block, self.1) }.cast()
+    }
+}
+
+pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
+    let rank = binder.shape.len();
+    let by_rows = Grouping::by_last_axis(rank);
+    let transposed = Grouping {
+        rows: (0..rank - 2).chain([rank - 1]).collect(),
+        columns: vec![rank - 2],
+    };
+    let options = Softmax {
+        scale: attention.scale.to_f64() as f32,
+        zero_nan_rows: attention.zero_nan_rows,
+    };
+    let operands = [
+        binder.native_operand(0, |access| access.axes[rank - 1].is_dense())?,
+        binder.operand(1, |_| true)?,
+        binder.operand(2, |_| true)?,
+    ];
+    if flash_decoding::suits(&operands) {
+        return flash_decoding::bind(binder, options, &operands);
+    }
+    let [query, key, value] = &operands;
+    let (query, key, value) = (
+        query.view(&by_rows),
+        key.view(&transposed),
+        value.view(&by_rows),
+    );
+
+    let heads: usize = binder.shape[..rank - 2].iter().product();
+    let scores = Extent::new(binder.shape[rank - 2], key.columns.len());
+    let features = query.columns.len() + value.columns.len();
+    let cost = [
+        heads,
+        scores.rows.max(FEWEST_QUERIES),
+        scores.columns,
+        features,
+    ];
+    let chunks = binder.chunks_for(cost);
+    let most = (MOST_SCORES / scores.columns.max(1)).max(3 * FEWEST_QUERIES);
+    let wanted = chunks
+        .min(3 * binder.threads)
+        .div_ceil(heads)
+        .min(scores.rows / FEWEST_QUERIES);
+    let queries = Split::at_most(scores.rows, TILE_ROWS, most).at_least(wanted);
+    let capacity = queries.longest() * scores.columns;
+    let mask = Mask::new(binder, capacity)?;
+    let depths = [
+        Depth::new(1, query.columns.len()),
+        Depth::new(1, scores.columns),
+    ];
+    let phase = Attention {
+        options,
+        spare: binder.lanes(queries.longest() * value.columns.len()),
+        query,
+        key,
+        value,
+        mask,
+        heads,
+        scores,
+        queries,
+        depths,
+        epilogue: Epilogue::with_head(binder, &by_rows)?,
+        rows: binder.scratch(queries.longest()),
+        panels: depths.map(|depth| depth.panel_scratch(binder)),
+        weights: binder.scratch(capacity),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+impl Phase for Attention {
+    fn chunks(&self) -> usize {
+        self.heads * self.queries.parts()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let (head, queries) = (
+            chunk / self.queries.parts(),
+            self.queries.part(chunk % self.queries.parts()),
+        );
+        let keys = self.scores.columns;
+        let scores = Block::new(queries, 0..keys).shifted(head * self.scores.rows, 0);
+        let result = Block::new(scores.rows.clone(), 0..self.value.columns.len());
+        let (table, weights) = (
+            worker.scratch(self.rows),
+            Strip::dense(worker.scratch(self.weights), keys),
+        );
+        // SAFETY: the queries are this chunk's, and the scratch memory was sized for the most.
+        unsafe {
+            if keys > 0 {
+                let base = worker.base(self.query.place);
+                let taps = gemm::rows_at(
+                    table,
+                    scores
+                        .rows
+                        .clone()
+                        .map(|row| self.query.address(base, row, 0).cast()),
+                );
+                let corner = (head * self.query.columns.len(), 0);
+                let factors = Factors::Live {
+                    view: &self.key,
+                    corner,
+                    spare: self.panels[0],
+                };
+                gemm::multiply(
+                    worker,
+                    taps,
+                    &self.depths[0],
+                    factors,
+                    scores.extent(),
+                    &Finish::plain(weights),
+                );
+                let mask = self
+                    .mask
+                    .as_ref()
+                    .map(|mask| mask.evaluate(worker, &scores));
+                worker
+                    .routines
+                    .softmax(self.options, mask, weights, weights, scores.extent());
+            }
+            let taps = gemm::rows_at(table, (0..scores.rows.len()).map(|row| weights.at(row, 0)));
+            let factors = Factors::Live {
+                view: &self.value,
+                corner: (head * keys, 0),
+                spare: self.panels[1],
+            };
+            let finish = self.epilogue.finish(worker, &result, self.spare);
+            gemm::multiply(
+                worker,
+                taps,
+                &self.depths[1],
+                factors,
+                result.extent(),
+                &finish,
+            );
+            self.epilogue
+                .complete(worker, &result, finish.output.cast());
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! Consecutive layers that take a picture a few lines at a time.
+//!
+//! The early layers of an image network have few weights and large results, and spend much of their
+//! time moving those through the outer caches. In a chain, each thread takes a strip of the picture
+//! through all the layers. What lies between two of them is only a *band* of the latest lines, in
+//! that thread's scratch memory. The lines at the edge of a strip are computed by both neighbours.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tachylite_ir::{Op, Result, Sizes};
+use tachylite_target::{Buffer, Kernel};
+
+use super::{Grid, Phase};
+use crate::base::axis::{Split, pieces};
+use crate::base::matrix::Block;
+use crate::base::memory::ALIGNMENT;
+use crate::base::view::Place;
+use crate::base::window::{Slide, Window};
+use crate::kernels::binder::Phases;
+use crate::kernels::worker::{Address, Worker};
+
+const MOST_LAYERS: usize = 8;
+
+/// A result of fewer bytes than this stays in the second caches anyway.
+const LEAST_RESULT: usize = 512 << 10;
+
+/// The most bytes of bands, and the most weights. Together they about fill a small second cache.
+const MOST_BANDS: usize = 400 << 10;
+const MOST_WEIGHTS: usize = 48 << 10;
+
+/// The most lines that the last layer computes at a time.
+const MOST_LINES: usize = 8;
+
+/// No layer may compute more than this many times its share of lines.
+const MOST_OVERLAP: f64 = 1.2;
+
+/// A phase that can compute any block of a picture's pixels by its channels.
+pub trait Layer {
+    /// Its rows are those of the blocks.
+    fn window(&self) -> &Window;
+
+    /// Its columns are those of the blocks, and no block may have more rows than its largest.
+    fn grid(&self) -> Grid;
+
+    /// # Safety
+    /// As for [`Phase::run`], with a block in place of a chunk.
+    unsafe fn run_block(&self, worker: &Worker<'_>, block: Block);
+}
+
+#[derive(Clone)]
+struct Link {
+    phase: Arc<dyn Phase>,
+    /// How the lines of its result read those of its input.
+    vertical: Slide,
+    images: usize,
+    weights: usize,
+    line_bytes: usize,
+    /// Its position among the phases.
+    position: usize,
+}
+
+impl Link {
+    fn new(
+        kernel: &Kernel,
+        phases: &Phases,
+        position: usize,
+        sizes: &Sizes,
+    ) -> Result<Option<Self>> {
+        let (fused, phase) = (&kernel.fused, &phases.list[position]);
+        let window = phase.layer().map(Layer::window);
+        let (Some(&[batch, vertical]), &[images, _, width, channels]) = (
+            window.map(|window| &window.outer[..]),
+            &fused.shape.evaluate(sizes)?[..],
+        ) else {
+            return Ok(None);
+        };
+        let filters = fused
+            .operands
+            .get(1)
+            .map(|filters| filters.shape.evaluate(sizes))
+            .transpose()?;
+        let link = Self {
+            phase: phase.clone(),
+            vertical,
+            images,
+            weights: filters.map_or(0, |shape| shape.iter().product()),
+            line_bytes: fused.stores[0].ty.dtype.bytes_for(width * channels),
+            position,
+        };
+        Ok((batch.taps == 1 && batch.step == 1 && batch.inputs == images).then_some(link))
+    }
+
+    fn result_bytes(&self) -> usize {
+        self.images * self.vertical.outputs * self.line_bytes
+    }
+}
+
+/// Where a layer's result is meant to be, and where its latest lines are.
+struct Band {
+    temporary: usize,
+    /// From the start of scratch memory.
+    offset: usize,
+}
+
+struct Chain {
+    links: Vec<Link>,
+    /// One fewer.
+    bands: Vec<Band>,
+    /// The lines of an image of the last layer, and how many of them are computed at a time.
+    strips: Split,
+    step: usize,
+}
+
+/// What is left in the place of a phase that a chain before it runs.
+struct Chained;
+
+impl Phase for Chained {
+    fn chunks(&self) -> usize {
+        0
+    }
+
+    fn remark(&self) -> Option<&'static str> {
+        Some("timed with the layer before")
+    }
+
+    unsafe fn run(&self, _: &Worker<'_>, _: usize) {}
+}
+
+/// Joins whichever kernels gain by it. `ends` has the number of phases up to the end of each.
+pub fn form_chains(
+    kernels: &[Kernel],
+    ends: &[usize],
+    phases: &mut Phases,
+    sizes: &Sizes,
+    threads: usize,
+) -> Result<()> {
+    let (shared_scratch, mut first) = (phases.scratch, 0);
+    while first < kernels.len() {
+        let (links, temporaries) = candidates(&kernels[first..], &ends[first..], phases, sizes)?;
+        // A chain leaves one result in memory, so it ends where that is smallest.
+        let plans = (1..=links.len())
+            .rev()
+            .filter_map(|len| Some((len, plan(&links[..len], threads)?)));
+        let best = plans.min_by_key(|&(len, _)| links[len - 1].result_bytes());
+        let Some((len @ 2.., (strips, step))) = best else {
+            first += 1;
+            continue;
+        };
+        let (links, mut offset) = (&links[..len], shared_scratch);
+        let mut bands = Vec::new();
+        for (bytes, &temporary) in band_bytes(links, step).zip(&temporaries) {
+            bands.push(Band { temporary, offset });
+            offset += bytes;
+            phases.lifetimes[temporary].bytes = 0;
+        }
+        phases.scratch = phases.scratch.max(offset);
+        for output in &kernels[first + len - 1].outputs {
+            if let &Buffer::Temporary(index) = output {
+                let born = &mut phases.lifetimes[index].first_step;
+                *born = kernels[first].step.min(*born);
+            }
+        }
+        for link in &links[1..] {
+            phases.list[link.position] = Arc::new(Chained);
+        }
+        phases.list[links[0].position] = Arc::new(Chain {
+            links: links.to_vec(),
+            bands,
+            strips,
+            step,
+        });
+        first += len;
+    }
+    Ok(())
+}
+
+/// The layers from the first kernel on that could be chained, and the temporaries between them.
+fn candidates(
+    kernels: &[Kernel],
+    ends: &[usize],
+    phases: &Phases,
+    sizes: &Sizes,
+) -> Result<(Vec<Link>, Vec<usize>)> {
+    let (mut links, mut temporaries) = (Vec::<Link>::new(), Vec::new());
+    for (index, kernel) in kernels.iter().enumerate().take(MOST_LAYERS) {
+        let is_layer = matches!(
+            kernel.fused.anchor,
+            Some(Op::Conv(_) | Op::WindowReduce { .. })
+        );
+        if !is_layer || kernel.fused.shape.evaluate(sizes)?.contains(&0) {
+            break;
+        }
+        if let Some(before) = links.last() {
+            // Strips overlap, so nothing that an earlier layer reads may be overwritten.
+            let is_read = |output| {
+                kernels[..index]
+                    .iter()
+                    .any(|each| each.inputs.contains(output))
+            };
+            let can_follow = before.result_bytes() >= LEAST_RESULT
+                && ends[index] == ends[index - 1] + 1
+                && !kernel.outputs.iter().any(is_read);
+            match handed_on(&kernels[index - 1], kernel, phases).filter(|_| can_follow) {
+                Some(temporary) => temporaries.push(temporary),
+                None => break,
+            }
+        }
+        match Link::new(kernel, phases, ends[index] - 1, sizes)? {
+            Some(link) => links.push(link),
+            None => break,
+        }
+    }
+    Ok((links, temporaries))
+}
+
+/// The temporary that holds a kernel's only result, if that is the next one's input and no more.
+fn handed_on(producer: &Kernel, consumer: &Kernel, phases: &Phases) -> Option<usize> {
+    let [ref buffer @ Buffer::Temporary(index)] = producer.outputs[..] else {
+        return None;
+    };
+    let (life, operand) = (phases.lifetimes[index], &consumer.fused.operands[0]);
+    let (input, layout) = operand.expr.as_load()?;
+    let loads = consumer.fused.exprs().flat_map(|expr| expr.loads());
+    let is_handed_on = (life.first_step, life.last_step) == (producer.step, consumer.step)
+        && consumer.inputs[input] == *buffer
+        && !consumer.outputs.contains(buffer)
+        && loads
+            .filter(|load| consumer.inputs[load.0] == *buffer)
+            .count()
+            == 1
+        && operand.shape == producer.fused.shape
+        && layout.is_contiguous()
+        && producer.fused.stores[0].layout.is_contiguous();
+    is_handed_on.then_some(index)
+}
+
+/// The lines of one layer's result that some lines of the last layer depend on.
+fn lines_needed(links: &[Link], index: usize, lines: usize) -> usize {
+    let later = links[index + 1..].iter().rev();
+    later.fold(lines, |lines, link| link.vertical.span(lines))
+}
+
+fn band_bytes(links: &[Link], step: usize) -> impl Iterator<Item = usize> {
+    (0..links.len() - 1).map(move |index| {
+        (lines_needed(links, index, step) * links[index].line_bytes).next_multiple_of(ALIGNMENT)
+    })
+}
+
+/// The strips and the step of a chain of these layers, if it is within the limits.
+fn plan(links: &[Link], threads: usize) -> Option<(Split, usize)> {
+    let last = links.last()?;
+    let is_even = |strips: &usize| {
+        (strips * last.images).is_multiple_of(threads) || last.images >= 4 * threads
+    };
+    let strips = Split::into_parts(last.vertical.outputs, 1, (1..).find(is_even)?);
+    let overlaps_little = (0..links.len()).all(|index| {
+        let computed = lines_needed(links, index, strips.longest()) * strips.parts();
+        computed as f64 <= MOST_OVERLAP * links[index].vertical.outputs as f64
+    });
+    let is_worthwhile = overlaps_little
+        && is_even(&strips.parts())
+        && links.iter().map(|link| link.weights).sum::<usize>() <= MOST_WEIGHTS;
+    let fits = |&step: &usize| band_bytes(links, step).sum::<usize>() <= MOST_BANDS;
+    let step = (1..=MOST_LINES).rev().find(fits)?;
+    is_worthwhile.then_some((strips, step))
+}
+
+impl Chain {
+    /// Computes some lines of one layer, and first those of earlier layers that they read. `held`
+    /// has the lines that are in each band, which only ever move down.
+    ///
+    /// # Safety
+    /// The lines must be within this layer's band, or this chunk's if it is the last.
+    unsafe fn compute(
+        &self,
+        worker: &Worker<'_>,
+        image: usize,
+        index: usize,
+        lines: Range<usize>,
+        held: &mut [Range<usize>],
+    ) {
+        let (link, before) = (&self.links[index], index.checked_sub(1));
+        let Some(layer) = link.phase.layer().filter(|_| !lines.is_empty()) else {
+            return;
+        };
+        let start = |index: usize| worker.scratch.wrapping_add(self.bands[index].offset);
+        if let Some(before) = before {
+            let (needed, line) = (
+                link.vertical.reads(lines.clone()),
+                self.links[before].line_bytes,
+            );
+            let old = std::mem::replace(&mut held[before], needed.clone());
+            let kept = needed.start..old.end.clamp(needed.start, needed.end);
+            // SAFETY: the lines that are kept lie in the band, which has room for all those needed.
+            unsafe {
+                let first = start(before).wrapping_add((needed.start - old.start) * line);
+                first.copy_to(start(before), kept.len() * line);
+                self.compute(worker, image, before, kept.end..needed.end, held);
+            }
+        }
+        // Where a whole result would start, for its lines to lie where the band has them.
+        let stand_in = |index: usize| {
+            let (band, link) = (self.bands.get(index)?, &self.links[index]);
+            let above = (image * link.vertical.outputs + held[index].start) * link.line_bytes;
+            Some((
+                Place::Arena(band.temporary),
+                Address(start(index).wrapping_sub(above)),
+            ))
+        };
+        let worker = Worker {
+            stand_ins: [before.and_then(stand_in), stand_in(index)],
+            ..*worker
+        };
+        let (grid, width) = (layer.grid(), layer.window().inner.outputs);
+        let row = |line: usize| (image * link.vertical.outputs + line) * width;
+        for rows in pieces(row(lines.start)..row(lines.end), grid.largest().rows) {
+            for part in 0..grid.columns.parts() {
+                // SAFETY: the block reads and writes only lines that the bands hold.
+                unsafe {
+                    layer.run_block(&worker, Block::new(rows.clone(), grid.columns.part(part)))
+                };
+            }
+        }
+    }
+}
+
+impl Phase for Chain {
+    fn chunks(&self) -> usize {
+        self.links[0].images * self.strips.parts()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        let (image, strip) = (chunk / self.strips.parts(), chunk % self.strips.parts());
+        let mut held = [const { 0..0 }; MOST_LAYERS];
+        for lines in pieces(self.strips.part(strip), self.step) {
+            // SAFETY: the lines are this chunk's.
+            unsafe { self.compute(worker, image, self.bands.len(), lines, &mut held) };
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Depthwise and small-group convolution with the commonest windows, in runs of pixels along the
+//! last axis.
+
+use tachylite_ir::Result;
+
+use super::contraction::Windowed;
+use super::indirection::Table;
+use super::{Grid, Layer, Phase};
+use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::view::{Grouping, Place};
+use crate::base::window::{Slide, Window};
+use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::expr::Epilogue;
+use crate::kernels::worker::Worker;
+use crate::microkernels::{Panel, RUN, RUN_WINDOWS, Taps, Upcoming, run_span};
+use crate::weights::Format;
+
+/// The most channels in a chunk, so that their weights stay in the nearest cache.
+const MOST_CHANNELS: usize = 256;
+
+/// What loading and storing a result adds to its taps, in multiply-adds.
+const RESULT_COST: usize = 16;
+
+struct Depthwise {
+    /// A window whose rows are runs, and whose taps are their inputs.
+    input: Windowed,
+    /// The filter's taps and step along the last axis.
+    filter: (usize, usize),
+    weights: Place,
+    /// The channels in a group.
+    group: usize,
+    /// The pixels in a line of the result, by its channels.
+    line: Extent,
+    /// Runs by channels.
+    grid: Grid,
+    table: Table,
+    epilogue: Epilogue,
+    spare: Slot<()>,
+}
+
+/// Whether there are runs for this window, and lines long enough for them.
+pub fn suits(last: &Slide) -> bool {
+    last.dilation == 1 && RUN_WINDOWS.contains(&(last.taps, last.step)) && last.outputs > RUN / 2
+}
+
+pub fn bind(
+    binder: &mut Binder<'_>,
+    mut input: Windowed,
+    weights: Place,
+    group: usize,
+) -> Result<()> {
+    let (last, rank) = (input.window.inner, binder.shape.len());
+    let (filter, line) = (
+        (last.taps, last.step),
+        Extent::new(last.outputs, binder.shape[rank - 1]),
+    );
+    let chunks = binder.chunks_for([
+        input.window.rows(),
+        line.columns,
+        input.window.taps() * group + RESULT_COST,
+    ]);
+    input.window = input.window.tiled(1, RUN);
+    assert_eq!(input.window.inner.taps, run_span(filter));
+
+    let grid = Grid::new(
+        Extent::new(input.window.rows(), line.columns),
+        chunks,
+        Extent::new(1, 2 * binder.routines.lanes()),
+        Extent::new(Table::most_rows(&input) / 4, MOST_CHANNELS),
+    );
+    let most = grid.largest();
+    let phase = Depthwise {
+        table: Table::new(binder, &input, Extent::new(most.rows, line.columns), 0.0),
+        input,
+        filter,
+        weights,
+        group,
+        line,
+        grid,
+        epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
+        spare: binder.lanes(line.rows.min(most.rows * RUN) * most.columns),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+impl Phase for Depthwise {
+    fn chunks(&self) -> usize {
+        self.grid.len()
+    }
+
+    fn layer(&self) -> Option<&dyn Layer> {
+        Some(self)
+    }
+
+    fn reads(&self, chunk: usize) -> Option<Block> {
+        let Block { rows, columns } = self.grid.block(chunk);
+        Some(Block::new(self.input.window.reads(rows), columns))
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        // SAFETY: the block is this chunk's.
+        unsafe { self.run_block(worker, self.grid.block(chunk)) }
+    }
+}
+
+impl Layer for Depthwise {
+    fn window(&self) -> &Window {
+        &self.input.window
+    }
+
+    fn grid(&self) -> Grid {
+        self.grid
+    }
+
+    unsafe fn run_block(&self, worker: &Worker<'_>, block: Block) {
+        let (runs, columns) = (block.rows, block.columns);
+        let weights = Strip::dense(
+            worker.element(self.weights, columns.start as isize),
+            Format::channelwise_stride(self.line.columns),
+        );
+        // SAFETY: the table was sized for the most runs.
+        let taps = unsafe { self.table.fill(worker, &self.input, 0, runs.clone()) };
+        for (skipped, line, across) in self.input.window.runs(runs) {
+            let pixels = across.start * RUN..self.line.rows.min(across.end * RUN);
+            let block = Block::new(pixels, columns.clone()).shifted(line * self.line.rows, 0);
+            let panel = Panel {
+                extent: block.extent(),
+                taps: Taps {
+                    table: taps.table.from(0, skipped),
+                    count: self.input.window.outer_taps(),
+                    offset: columns.start,
+                },
+                depth: self.group,
+                weights,
+                upcoming: Upcoming::NOTHING,
+                finish: self.epilogue.finish(worker, &block, self.spare),
+            };
+            // SAFETY: the block is this chunk's, and the spare holds its part of a line.
+            unsafe {
+                worker.routines.depthwise(self.filter, &panel);
+                self.epilogue
+                    .complete(worker, &block, panel.finish.output.cast());
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Checks on a block of integer lanes.
+
+use std::slice;
+
+use tachylite_ir::{BoundCheck, Check, DType, Origin, Result, Sizes};
+
+use crate::base::matrix::{AnyStrip, Extent, Strip};
+use crate::elements::Lane;
+use crate::kernels::worker::Frame;
+
+/// A check at actual sizes, and the node of the model that its fault is reported for.
+#[derive(Clone)]
+pub struct Checker {
+    check: BoundCheck,
+    origin: Option<Origin>,
+}
+
+impl Checker {
+    pub fn new(check: &Check, origin: Option<&Origin>, sizes: &Sizes) -> Result<Self> {
+        Ok(Self {
+            check: check.bind(sizes)?,
+            origin: origin.cloned(),
+        })
+    }
+
+    /// Reports the first value of a block that does not pass.
+    ///
+    /// # Safety
+    /// The strip must hold the extent in lanes of `dtype`, an integer type.
+    pub unsafe fn run(&self, frame: &Frame<'_>, dtype: DType, values: AnyStrip, extent: Extent) {
+        // SAFETY: integers have one of these two kinds of lane.
+        let refused = unsafe {
+            match Lane::of(dtype) {
+                Lane::Word => self.first_refused::<i32>(values.cast(), extent),
+                _ => self.first_refused::<i64>(values.cast(), extent),
+            }
+        };
+        if let Some(value) = refused {
+            (frame.fault).get_or_init(|| self.check.fault(value).at(self.origin.as_ref()));
+        }
+    }
+
+    /// # Safety
+    /// The strip must hold the extent.
+    unsafe fn first_refused<L: Copy + Into<i64>>(
+        &self,
+        values: Strip<L>,
+        extent: Extent,
+    ) -> Option<i64> {
+        let extent = extent.flattened([values.stride]);
+        (0..extent.rows).find_map(|row| {
+            // SAFETY: the row is within the extent.
+            let row = unsafe { slice::from_raw_parts(values.at(row, 0), extent.columns) };
+            let mut row = row.iter().map(|&value| value.into());
+            row.find(|&value| !self.check.admits(value))
+        })
+    }
+}

@@ -1,0 +1,403 @@
+//! An expression turned into a list of steps over blocks.
+//!
+//! Each step leaves a strip. That is usually a register in scratch memory, but a load of rows that
+//! are already lanes leaves them where they are, a broadcast row is held once, and a value that is
+//! about to be stored is computed straight into its destination. A value that is the same everywhere
+//! is computed once for all the parts of a block.
+
+use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
+
+use super::check::Checker;
+use super::peephole::{self, Compound};
+use crate::base::axis::pieces;
+use crate::base::matrix::{AnyStrip, Block, Strip};
+use crate::base::view::{Access, Grouping, View};
+use crate::elements::{self, Lane, apply, fill};
+use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::worker::Worker;
+use crate::microkernels::Function;
+
+/// The lanes in a register: 4 KiB of `f32`, so that a handful stay in the nearest cache while each
+/// loop is long enough to hide the cost of choosing it.
+pub const BLOCK: usize = 1024;
+
+/// The width of a block when some view is transposed. A square reads and writes whole cache lines.
+const TRANSPOSED_COLUMNS: usize = 32;
+
+/// An expression with its layouts at actual sizes, and what becomes of its values.
+pub struct Formula<'a> {
+    pub expr: &'a Expr,
+    /// For each node that is a load or an index, where it reads.
+    pub reads: Vec<Option<Access>>,
+    /// For each node that is a check, its bounds.
+    pub checkers: Vec<Option<Checker>>,
+    pub stores: Vec<(NodeId, Access)>,
+    /// The node whose values the caller provides.
+    pub given: Option<NodeId>,
+}
+
+impl<'a> Formula<'a> {
+    /// An expression that stores nothing yet.
+    pub fn new(binder: &Binder<'_>, expr: &'a Expr) -> Result<Self> {
+        let read = |(_, node, _): (NodeId, &Node, DType)| match node {
+            Node::Load { input, layout } => binder.load(*input, layout).map(Some),
+            Node::Index(layout) => binder.index(layout).map(Some),
+            _ => Ok(None),
+        };
+        let checker = |(_, node, _): (NodeId, &Node, DType)| match node {
+            Node::Check { check, origin, .. } => {
+                Checker::new(check, origin.as_ref(), binder.sizes).map(Some)
+            }
+            _ => Ok(None),
+        };
+        let anchor = expr
+            .iter()
+            .find(|(_, node, _)| matches!(node, Node::Anchor));
+        Ok(Self {
+            expr,
+            reads: expr.iter().map(read).collect::<Result<_>>()?,
+            checkers: expr.iter().map(checker).collect::<Result<_>>()?,
+            stores: Vec::new(),
+            given: anchor.map(|(id, ..)| id),
+        })
+    }
+
+    /// The kernel's epilogue with its stores.
+    pub fn epilogue(binder: &Binder<'a>) -> Result<Self> {
+        let mut formula = Self::new(binder, &binder.fused.epilogue)?;
+        for (position, store) in binder.fused.stores.iter().enumerate() {
+            formula.stores.push((store.node, binder.store(position)?));
+        }
+        Ok(formula)
+    }
+
+    /// The stores and then the reads.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.stores
+            .iter()
+            .map(|(_, access)| access)
+            .chain(self.reads.iter().flatten())
+    }
+
+    /// The nodes that must be computed for this one.
+    pub(super) fn operands(&self, node: NodeId) -> &'a [NodeId] {
+        match Some(node) == self.given {
+            true => &[],
+            false => self.expr[node].operands(),
+        }
+    }
+
+    /// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
+    fn last_uses(
+        &self,
+        result: Option<NodeId>,
+        compounds: &[Option<Compound>],
+    ) -> Vec<Option<NodeId>> {
+        let mut last_uses = vec![None; self.expr.len()];
+        let kept = |node| Some(node) == result || self.stores.iter().any(|store| store.0 == node);
+        for (node, ..) in self.expr.iter().rev() {
+            if kept(node) {
+                last_uses[node.index()].get_or_insert(node);
+            }
+            if last_uses[node.index()].is_some() {
+                let compound = compounds[node.index()].as_ref();
+                for operand in compound.map_or(self.operands(node), |(_, operands)| operands) {
+                    last_uses[operand.index()].get_or_insert(node);
+                }
+            }
+        }
+        last_uses
+    }
+}
+
+enum Action {
+    Given,
+    Constant(Scalar),
+    Load(View),
+    Index(View),
+    /// An operator with the type of its last operand, and the nodes it reads.
+    Apply((ScalarOp, DType), [usize; 3]),
+    Map(Function, [usize; 3]),
+    Check(Box<Checker>, usize),
+}
+
+struct Step {
+    node: usize,
+    dtype: DType,
+    action: Action,
+    register: Slot<()>,
+    stores: Vec<View>,
+    /// Whether it leaves one row of one number, in a register that no other step uses.
+    is_uniform: bool,
+}
+
+impl Action {
+    fn is_uniform(&self, earlier: &[Step]) -> bool {
+        match self {
+            Self::Constant(_) => true,
+            Self::Load(view) => view.rows.stride() == Some(0) && view.columns.stride() == Some(0),
+            Self::Apply(_, nodes) | Self::Map(_, nodes) => {
+                (earlier.iter()).all(|step| step.is_uniform || !nodes.contains(&step.node))
+            }
+            Self::Given | Self::Index(_) | Self::Check(..) => false,
+        }
+    }
+}
+
+impl Step {
+    fn views(&self) -> impl Iterator<Item = &View> {
+        let load = match &self.action {
+            Action::Load(view) => Some(view),
+            _ => None,
+        };
+        load.into_iter().chain(&self.stores)
+    }
+}
+
+/// A formula ready to run on blocks of a matrix.
+pub struct Program {
+    steps: Vec<Step>,
+    /// Where each node's values are for the block in hand.
+    values: Slot<AnyStrip>,
+    block_columns: usize,
+}
+
+impl Program {
+    /// The program that performs the formula's stores.
+    pub fn new(binder: &mut Binder<'_>, formula: &Formula<'_>, grouping: &Grouping) -> Self {
+        Self::build(binder, formula, grouping, None)
+    }
+
+    /// The program whose last node is read with [`Self::evaluate`].
+    pub fn prologue(binder: &mut Binder<'_>, formula: &Formula<'_>, grouping: &Grouping) -> Self {
+        Self::build(binder, formula, grouping, Some(formula.expr.last()))
+    }
+
+    fn build(
+        binder: &mut Binder<'_>,
+        formula: &Formula<'_>,
+        grouping: &Grouping,
+        result: Option<NodeId>,
+    ) -> Self {
+        let compounds = peephole::recognize(formula);
+        let last_uses = formula.last_uses(result, &compounds);
+        let (mut steps, mut free) = (Vec::<Step>::new(), Vec::new());
+        for (id, node, dtype) in formula.expr.iter() {
+            if last_uses[id.index()].is_none() {
+                continue;
+            }
+            let read = formula.reads[id.index()]
+                .as_ref()
+                .map(|access| access.view(grouping));
+            let operands = formula.operands(id);
+            let action = match (node, read, operands) {
+                _ if let Some((function, nodes)) = compounds[id.index()] => {
+                    Action::Map(function, nodes.map(NodeId::index))
+                }
+                (Node::Apply(op, _), _, [.., last]) => {
+                    let nodes = std::array::from_fn(|at| operands.get(at).unwrap_or(last).index());
+                    Action::Apply((*op, formula.expr.dtype(*last)), nodes)
+                }
+                (_, _, [operand]) if let Some(checker) = &formula.checkers[id.index()] => {
+                    Action::Check(Box::new(checker.clone()), operand.index())
+                }
+                (Node::Constant(value), ..) => Action::Constant(*value),
+                (Node::Index(_), Some(view), _) => Action::Index(view),
+                (_, Some(view), _) => Action::Load(view),
+                _ => Action::Given,
+            };
+            let stores = formula.stores.iter().filter(|(node, _)| *node == id);
+            let stores = Vec::from_iter(stores.map(|(_, access)| access.view(grouping)));
+            let is_uniform = stores.is_empty() && result != Some(id) && action.is_uniform(&steps);
+            let reused = if is_uniform { None } else { free.pop() };
+            steps.push(Step {
+                node: id.index(),
+                dtype,
+                action,
+                register: reused.unwrap_or_else(|| binder.lanes(BLOCK)),
+                stores,
+                is_uniform,
+            });
+            // Registers are freed only now, so that no step overwrites an operand that is narrower.
+            let spent = steps.iter().filter(|step| last_uses[step.node] == Some(id));
+            free.extend(
+                spent
+                    .filter(|step| !step.is_uniform)
+                    .map(|step| step.register),
+            );
+        }
+        let transposed = steps.iter().flat_map(Step::views).any(View::is_transposed);
+        Self {
+            steps,
+            values: binder.scratch(formula.expr.len()),
+            block_columns: if transposed {
+                TRANSPOSED_COLUMNS
+            } else {
+                BLOCK
+            },
+        }
+    }
+
+    /// Cuts a block into parts that fit a register, each with its corner within the block. None
+    /// is wider than the first.
+    fn parts(&self, block: &Block) -> impl Iterator<Item = (Block, (usize, usize))> {
+        let Block { rows, columns } = block.clone();
+        let width = self
+            .block_columns
+            .max(BLOCK / rows.len().max(1))
+            .min(columns.len())
+            .max(1);
+        pieces(rows.clone(), BLOCK / width).flat_map(move |part_rows| {
+            let (top, left) = (part_rows.start - rows.start, columns.start);
+            pieces(columns.clone(), width).map(move |part| {
+                (
+                    Block::new(part_rows.clone(), part.clone()),
+                    (top, part.start - left),
+                )
+            })
+        })
+    }
+
+    /// Performs the stores of a block. `given` holds the block's values of the formula's given
+    /// node.
+    ///
+    /// # Safety
+    /// The block must lie within the matrix, and no other thread may store to it.
+    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, given: AnyStrip) {
+        for (part, corner) in self.parts(block) {
+            // SAFETY: the part is within the block, and fits a register.
+            unsafe { self.run_part(worker, &part, given, corner, None) };
+        }
+    }
+
+    /// The values of a prologue over a block, if they can be read where they lie.
+    pub fn in_place(&self, worker: &Worker<'_>, block: &Block) -> Option<AnyStrip> {
+        match &self.steps.last()?.action {
+            Action::Load(view) => worker.in_place(view, block),
+            _ => None,
+        }
+    }
+
+    /// The values of a prologue over a block: where they lie if they can be read there, and else
+    /// computed into `spare`.
+    ///
+    /// # Safety
+    /// The block must lie within the matrix, and `spare` must have room for it.
+    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
+        if let Some(strip) = self.in_place(worker, block) {
+            return strip;
+        }
+        let last = &self.steps[self.steps.len() - 1];
+        let output = Strip::dense(worker.scratch(spare), block.columns.len());
+        for (part, corner) in self.parts(block) {
+            let output = output.skip(corner.0, corner.1, Lane::of(last.dtype).size());
+            // SAFETY: the part is within the block, and fits a register.
+            unsafe { self.run_part(worker, &part, output, corner, Some(output)) };
+        }
+        output
+    }
+
+    /// # Safety
+    /// The part must lie within the matrix and fit a register. `given`, from `corner` on, and
+    /// `result`, which receives the last step, must hold it. The block's first part must have run.
+    unsafe fn run_part(
+        &self,
+        worker: &Worker<'_>,
+        part: &Block,
+        given: AnyStrip,
+        corner: (usize, usize),
+        result: Option<AnyStrip>,
+    ) {
+        let (routines, values) = (worker.routines, worker.scratch(self.values));
+        let first_row = &Block::new(part.rows.start..part.rows.start + 1, part.columns.clone());
+        for (position, step) in self.steps.iter().enumerate() {
+            let (part, stride) = match step.is_uniform {
+                true if corner != (0, 0) => continue,
+                true => (first_row, 0),
+                false => (part, part.columns.len()),
+            };
+            let extent = part.extent();
+            let register = Strip::dense(worker.scratch(step.register), stride);
+            let destination = match step.stores.first() {
+                Some(store) => worker.in_place(store, part),
+                None => result.filter(|_| position + 1 == self.steps.len()),
+            };
+            let output = destination.unwrap_or(register);
+            // Rows that are all alike are made once, unless they are wanted somewhere.
+            let (alike, alike_part) = match destination {
+                Some(_) => (output, part),
+                None => (Strip::dense(register.start, 0), first_row),
+            };
+            // SAFETY: every strip holds the part in the lanes of its node, operands were computed
+            // by earlier steps, and binding checked that the views lie within their buffers.
+            unsafe {
+                let value = match &step.action {
+                    Action::Given => given.skip(corner.0, corner.1, Lane::of(step.dtype).size()),
+                    Action::Constant(value) => {
+                        fill(*value, alike, alike_part.extent());
+                        alike
+                    }
+                    Action::Load(view) => {
+                        let in_place = worker
+                            .in_place(view, part)
+                            .filter(|_| destination.is_none());
+                        in_place.unwrap_or_else(|| {
+                            let repeats =
+                                view.rows.inner_stride() == 0 && view.rows.is_run(&part.rows);
+                            let (lanes, part) = if repeats {
+                                (alike, alike_part)
+                            } else {
+                                (output, part)
+                            };
+                            elements::load(routines, view, worker.base(view.place), part, lanes);
+                            lanes
+                        })
+                    }
+                    Action::Index(view) => {
+                        let mut offsets = [0_i64; BLOCK];
+                        let offsets = Strip::dense(offsets.as_mut_ptr(), extent.columns);
+                        elements::offsets(view, part, offsets);
+                        let op = (ScalarOp::Cast(step.dtype), DType::I64);
+                        apply(routines, op, [offsets.cast(); 3], output, extent);
+                        output
+                    }
+                    Action::Map(function, nodes) => {
+                        let operands = nodes.map(|node| (*values.add(node)).cast());
+                        let strides = operands
+                            .iter()
+                            .map(|strip| strip.stride)
+                            .chain([output.stride]);
+                        routines.map(
+                            *function,
+                            operands,
+                            output.cast(),
+                            extent.flattened(strides),
+                        );
+                        output
+                    }
+                    Action::Check(checker, node) => {
+                        let (operand, copy) = (*values.add(*node), ScalarOp::Cast(step.dtype));
+                        checker.run(worker.frame, step.dtype, operand, extent);
+                        apply(routines, (copy, step.dtype), [operand; 3], output, extent);
+                        output
+                    }
+                    Action::Apply(op, nodes) => {
+                        apply(
+                            routines,
+                            *op,
+                            nodes.map(|node| *values.add(node)),
+                            output,
+                            extent,
+                        );
+                        output
+                    }
+                };
+                *values.add(step.node) = value;
+                let is_stored = destination.is_some_and(|strip| strip.start == value.start);
+                for store in step.stores.iter().skip(usize::from(is_stored)) {
+                    elements::store(routines, store, worker.base(store.place), part, value);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Short runs of operators that one loop does together, with the same roundings.
+
+use tachylite_ir::{DType, Node, NodeId, ScalarOp};
+
+use super::Formula;
+use crate::elements::Lane;
+use crate::microkernels::{Bounds, Dequantizer, Function, Quantizer, Ramp};
+
+/// A function, and the nodes that it reads in place of its own node's operands.
+pub(super) type Compound = (Function, [NodeId; 3]);
+
+struct Matcher<'a> {
+    formula: &'a Formula<'a>,
+    uses: Vec<usize>,
+    found: Vec<Option<Compound>>,
+}
+
+/// For each node, the compound that ends there, if any.
+pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
+    let mut uses = vec![0; formula.expr.len()];
+    let operands = formula
+        .expr
+        .iter()
+        .flat_map(|(id, ..)| formula.operands(id));
+    for node in operands.chain(formula.stores.iter().map(|(node, _)| node)) {
+        uses[node.index()] += 1;
+    }
+    let mut matcher = Matcher {
+        formula,
+        uses,
+        found: Vec::new(),
+    };
+    for (id, _, dtype) in formula.expr.iter() {
+        let is_single = dtype.is_float() && Lane::of(dtype) == Lane::Single;
+        let compound = match is_single {
+            true => matcher.compound(id),
+            false if Lane::of(dtype) == Lane::Word => {
+                matcher.quantize(id).or_else(|| matcher.bits(id))
+            }
+            false => None,
+        };
+        matcher.found.push(compound);
+    }
+    matcher.found
+}
+
+impl Matcher<'_> {
+    fn compound(&self, node: NodeId) -> Option<Compound> {
+        let Node::Apply(op, _) = self.formula.expr[node] else {
+            return None;
+        };
+        match (op, self.formula.operands(node)) {
+            (ScalarOp::Sub, &[x, y]) => self.ramp(ScalarOp::Add, x, -self.constant(y)?),
+            (ScalarOp::Div, &[x, y]) => Some((Function::Divide(self.constant(y)?), [x; 3])),
+            (ScalarOp::Select, &[condition, negative, x]) => {
+                let slope = self.slope(negative, x)?;
+                let is_sign = matches!(self.inner(condition, ScalarOp::Less)?, &[tested, zero]
+                    if tested == x && self.constant(zero) == Some(0.0));
+                is_sign.then_some((Function::Leaky(slope), [x; 3]))
+            }
+            // Of two zeros the first is taken, but a ramp would take the one that it is given.
+            (ScalarOp::Min | ScalarOp::Max, &[x, _]) if self.constant(x) == Some(0.0) => None,
+            (ScalarOp::Add | ScalarOp::Mul | ScalarOp::Min | ScalarOp::Max, &[x, y]) => self
+                .commutative(op, x, y)
+                .or_else(|| self.commutative(op, y, x)),
+            _ => None,
+        }
+    }
+
+    /// A cast of `round(x / divisor) + zero` to a small integer.
+    fn quantize(&self, node: NodeId) -> Option<Compound> {
+        let (&Node::Apply(ScalarOp::Cast(target), _), &[shifted]) =
+            (&self.formula.expr[node], self.formula.operands(node))
+        else {
+            return None;
+        };
+        let bounds =
+            Bounds::of(target).filter(|_| self.formula.expr.dtype(shifted) == DType::F32)?;
+        self.quantize_by_constants(shifted, bounds).or_else(|| {
+            let &[rounded, zero] = self.inner(shifted, ScalarOp::Add)? else {
+                return None;
+            };
+            let ratio = self.inner(self.inner(rounded, ScalarOp::Round)?[0], ScalarOp::Div)?;
+            Some((Function::QuantizeBy(bounds), [ratio[0], ratio[1], zero]))
+        })
+    }
+
+    fn quantize_by_constants(&self, shifted: NodeId, bounds: Bounds) -> Option<Compound> {
+        let (rounded, zero) = (self.with_constant(shifted, ScalarOp::Add))
+            .filter(|(_, zero)| zero.fract() == 0.0)
+            .unwrap_or((shifted, 0.0));
+        let steps = self.inner(rounded, ScalarOp::Round)?[0];
+        let (x, divisor) = self
+            .with_constant(steps, ScalarOp::Div)
+            .map_or((steps, None), |(x, divisor)| (x, Some(divisor)));
+        Some((
+            Function::Quantize(Quantizer {
+                divisor,
+                zero,
+                bounds,
+            }),
+            [x; 3],
+        ))
+    }
+
+    /// A cast of an `i32` lane to a byte, or an exclusive or with a constant, or one after the
+    /// other. That is how signed codes become unsigned.
+    fn bits(&self, node: NodeId) -> Option<Compound> {
+        let expr = self.formula.expr;
+        match (&expr[node], self.formula.operands(node)) {
+            (Node::Apply(ScalarOp::Cast(DType::U8), _), &[x])
+                if Lane::of(expr.dtype(x)) == Lane::Word =>
+            {
+                Some((
+                    Function::Bits {
+                        keep: u8::MAX.into(),
+                        flip: 0,
+                    },
+                    [x; 3],
+                ))
+            }
+            (Node::Apply(ScalarOp::Xor, _), &[x, y]) if let Node::Constant(constant) = expr[y] => {
+                let (keep, operands) = match self.found[x.index()] {
+                    Some((Function::Bits { keep, flip: 0 }, operands)) => (keep, operands),
+                    _ => (u32::MAX, [x; 3]),
+                };
+                Some((
+                    Function::Bits {
+                        keep,
+                        flip: constant.to_i64() as u32,
+                    },
+                    operands,
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    /// `x * y`, where `x` is a cast of an `i32` lane, perhaps less a constant.
+    fn dequantize(&self, x: NodeId, y: NodeId) -> Option<Compound> {
+        let word = |node| {
+            let word = self.inner(node, ScalarOp::Cast(DType::F32))?[0];
+            (Lane::of(self.formula.expr.dtype(word)) == Lane::Word).then_some(word)
+        };
+        let Some(scale) = self.constant(y) else {
+            return Some((Function::Rescale, [word(x)?, y, y]));
+        };
+        let (cast, zero) = self.with_constant(x, ScalarOp::Sub).unwrap_or((x, 0.0));
+        Some((
+            Function::Dequantize(Dequantizer { zero, scale }),
+            [word(cast)?; 3],
+        ))
+    }
+
+    /// The operands of an inner node that applies `op` with a constant on the right.
+    fn with_constant(&self, node: NodeId, op: ScalarOp) -> Option<(NodeId, f32)> {
+        let operands = self.inner(node, op)?;
+        Some((operands[0], self.constant(operands[1])?))
+    }
+
+    fn commutative(&self, op: ScalarOp, x: NodeId, y: NodeId) -> Option<Compound> {
+        if op == ScalarOp::Mul
+            && let Some(compound) = self.dequantize(x, y)
+        {
+            return Some(compound);
+        }
+        if let Some(constant) = self.constant(y) {
+            return self.ramp(op, x, constant);
+        }
+        match op {
+            ScalarOp::Mul if self.inner(y, ScalarOp::Sigmoid)? == [x] => {
+                Some((Function::Silu, [x; 3]))
+            }
+            ScalarOp::Add
+                if let Some((Function::Rescale, [word, scale, _])) = self.found[x.index()] =>
+            {
+                (self.uses[x.index()] == 1).then_some((Function::RescaleAdd, [word, scale, y]))
+            }
+            ScalarOp::Add if self.found[x.index()].is_none() => {
+                let factors = self.inner(x, ScalarOp::Mul)?;
+                Some((Function::MulAdd, [factors[0], factors[1], y]))
+            }
+            _ => None,
+        }
+    }
+
+    /// `op` with a constant, as the next stage of the ramp that `x` is or else as a new ramp.
+    fn ramp(&self, op: ScalarOp, x: NodeId, constant: f32) -> Option<Compound> {
+        let extended = match self.found[x.index()] {
+            Some((Function::Ramp(ramp), operands)) if self.uses[x.index()] == 1 => {
+                ramp.then(op, constant).map(|ramp| (ramp, operands))
+            }
+            _ => None,
+        };
+        let (ramp, operands) =
+            extended.or_else(|| Some((Ramp::IDENTITY.then(op, constant)?, [x; 3])))?;
+        Some((Function::Ramp(ramp), operands))
+    }
+
+    /// The factor, if `product` is `x` times a constant.
+    fn slope(&self, product: NodeId, x: NodeId) -> Option<f32> {
+        match *self.inner(product, ScalarOp::Mul)? {
+            [left, right] if left == x => self.constant(right),
+            [left, right] if right == x => self.constant(left),
+            _ => None,
+        }
+    }
+
+    /// The operands of a node that applies `op` and has one use.
+    fn inner(&self, node: NodeId, op: ScalarOp) -> Option<&[NodeId]> {
+        let applies = matches!(self.formula.expr[node], Node::Apply(applied, _) if applied == op);
+        let operands = self.formula.operands(node);
+        (applies && self.uses[node.index()] == 1 && !operands.is_empty()).then_some(operands)
+    }
+
+    fn constant(&self, node: NodeId) -> Option<f32> {
+        match self.formula.expr[node] {
+            Node::Constant(value) => Some(value.to_f64() as f32).filter(|value| !value.is_nan()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Recognising the epilogue of a quantised layer, which has a routine of its own. As a
+//! [`Program`](super::Program) it would take longer than a shallow layer's products.
+
+use tachylite_ir::{DType, Node, NodeId, ScalarOp};
+
+use super::Formula;
+use super::peephole::{self, Compound};
+use crate::base::matrix::{AnyStrip, Block};
+use crate::base::view::{Grouping, View};
+use crate::kernels::worker::Worker;
+use crate::microkernels::{Dequantizer, Function, Quantizer, Requantize};
+
+/// A [`Requantize`] over views, of which every block is a strip.
+pub struct Requantization(Requantize<View>);
+
+struct Matcher<'a> {
+    formula: &'a Formula<'a>,
+    compounds: Vec<Option<Compound>>,
+    grouping: &'a Grouping,
+}
+
+impl Requantization {
+    /// The whole of a formula, if it has this form.
+    pub fn find(formula: &Formula<'_>, grouping: &Grouping) -> Option<Self> {
+        let [(stored, access)] = &formula.stores[..] else {
+            return None;
+        };
+        let output = access.view(grouping);
+        if output.dtype.bits() != 8 || !output.is_strip() {
+            return None;
+        }
+        let matcher = Matcher {
+            formula,
+            compounds: peephole::recognize(formula),
+            grouping,
+        };
+        let (last, real) = matcher.quantize(*stored)?;
+        let (residual, real) = matcher.peel(real, |term| {
+            let (dequantizer, codes) = matcher.dequantize(term)?;
+            Some((matcher.load(codes, DType::U8)?, dequantizer))
+        });
+        let (rounding, real) = match matcher.round_trip(real) {
+            Some((rounding, real)) => (Some(rounding), real),
+            None => (None, real),
+        };
+        let (bias, scaled) = matcher.peel(real, |term| matcher.load(term, DType::F32));
+        let (scales, scale, word) = match matcher.compounds[scaled.index()]? {
+            (Function::Rescale, [word, scales, _]) => {
+                (Some(matcher.load(scales, DType::F32)?), 1.0, word)
+            }
+            (Function::Dequantize(Dequantizer { zero: 0.0, scale }), [word, ..]) => {
+                (None, scale, word)
+            }
+            _ => return None,
+        };
+        let (shifts, sums) = match (&formula.expr[word], formula.operands(word)) {
+            (Node::Apply(ScalarOp::Sub, _), &[sums, shifts]) => {
+                (Some(matcher.load(shifts, DType::I32)?), sums)
+            }
+            _ => (None, word),
+        };
+        let requantize = Requantize {
+            shifts,
+            scales,
+            scale,
+            bias,
+            rounding,
+            residual,
+            last,
+            output,
+        };
+        (Some(sums) == formula.given).then_some(Self(requantize))
+    }
+
+    /// # Safety
+    /// As for [`Program::run`](super::Program::run).
+    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, sums: AnyStrip) {
+        let strips = self.0.map(|view| AnyStrip {
+            start: view.address(
+                worker.base(view.place),
+                block.rows.start,
+                block.columns.start,
+            ),
+            stride: view.rows.inner_stride(),
+        });
+        // SAFETY: every view is a strip of the type that was matched, and covers the block.
+        unsafe {
+            worker
+                .routines
+                .requantize(&strips, sums.cast(), block.extent())
+        }
+    }
+}
+
+impl Matcher<'_> {
+    fn quantize(&self, node: NodeId) -> Option<(Quantizer, NodeId)> {
+        match self.compounds[node.index()]? {
+            (Function::Quantize(quantizer), [real, ..]) => Some((quantizer, real)),
+            _ => None,
+        }
+    }
+
+    fn dequantize(&self, node: NodeId) -> Option<(Dequantizer, NodeId)> {
+        match self.compounds[node.index()]? {
+            (Function::Dequantize(dequantizer), [codes, ..]) => Some((dequantizer, codes)),
+            _ => None,
+        }
+    }
+
+    /// A quantisation that is undone at once.
+    fn round_trip(&self, node: NodeId) -> Option<((Quantizer, Dequantizer), NodeId)> {
+        let (dequantizer, codes) = self.dequantize(node)?;
+        let (quantizer, real) = self.quantize(codes)?;
+        Some(((quantizer, dequantizer), real))
+    }
+
+    fn load(&self, node: NodeId, dtype: DType) -> Option<View> {
+        let view = self.formula.reads[node.index()]
+            .as_ref()?
+            .view(self.grouping);
+        let is_load = matches!(self.formula.expr[node], Node::Load { .. });
+        (is_load && view.dtype == dtype && view.is_strip()).then_some(view)
+    }
+
+    /// If a node adds a term that `matches`, what that gives and the other term. Else the node.
+    fn peel<T>(&self, node: NodeId, matches: impl Fn(NodeId) -> Option<T>) -> (Option<T>, NodeId) {
+        let (Node::Apply(ScalarOp::Add, _), &[left, right]) =
+            (&self.formula.expr[node], self.formula.operands(node))
+        else {
+            return (None, node);
+        };
+        let mut orders = [(left, right), (right, left)].into_iter();
+        let found = orders.find_map(|(term, other)| Some((Some(matches(term)?), other)));
+        found.unwrap_or((None, node))
+    }
+}

@@ -1,0 +1,102 @@
+//! The input of a product, as the 32-bit words that its tiles read.
+
+use std::borrow::Cow;
+
+use tachylite_ir::{DType, Expr, Result, Scalar, ScalarOp};
+
+use crate::base::axis::{Axis, Digit};
+use crate::base::view::Access;
+use crate::kernels::binder::Binder;
+use crate::microkernels::Element;
+
+/// An input that has a temporary, but is not yet written to it.
+pub struct Pending<'a> {
+    pub expr: Cow<'a, Expr>,
+    pub shape: Vec<usize>,
+    /// In row-major order, with each row of the last axis in whole words.
+    pub destination: Access,
+    pub per_word: usize,
+}
+
+impl Pending<'_> {
+    /// Adds a phase that writes all of it.
+    pub fn write(self, binder: &mut Binder<'_>) -> Result<()> {
+        binder.write(&self.expr, &self.shape, self.destination)
+    }
+}
+
+/// The first operand with its last axis in words, the last of them filled up with anything. It is
+/// read in place if it has that form already and `suits` the anchor, and else is pending.
+pub fn input_words<'a>(
+    binder: &mut Binder<'a>,
+    element: Element,
+    suits: impl Fn(&Access) -> bool,
+) -> Result<(Access, Option<Pending<'a>>)> {
+    let per_word = element.per_word();
+    let dtype = match element {
+        Element::Float => DType::F32,
+        Element::Pairs => DType::I16,
+        Element::Quads { .. } => DType::U8,
+    };
+    if let Some((input, layout)) = binder.fused.operands[0].expr.as_load() {
+        let access = binder.load(input, layout)?;
+        if access.dtype == dtype
+            && suits(&access)
+            && let Some(words) = in_words(&access, per_word)
+        {
+            return Ok((words, None));
+        }
+    }
+
+    let mut expr = binder.operand_expr(0, dtype)?;
+    if element == (Element::Quads { is_shifted: true }) {
+        let expr = expr.to_mut();
+        let wide = expr.apply(ScalarOp::Cast(DType::I32), &[expr.last()])?;
+        let shift = expr.constant(Scalar::from_i64(DType::I32, Element::SHIFT.into()));
+        expr.apply(ScalarOp::Add, &[wide, shift])?;
+    }
+    let shape = binder.operand_shape(0)?;
+    let (last, mut padded) = (shape.len() - 1, shape.clone());
+    padded[last] = shape[last].next_multiple_of(per_word);
+    let mut destination = binder.temporary(dtype, &padded);
+    destination.axes[last] = Axis::linear(shape[last], 1);
+    padded[last] /= per_word;
+    let words = Access::contiguous(destination.place, DType::F32, &padded);
+    let pending = Pending {
+        expr,
+        shape,
+        destination,
+        per_word,
+    };
+    Ok((words, Some(pending)))
+}
+
+/// The same memory counted in words, if every row of the dense last axis is whole words.
+fn in_words(access: &Access, per_word: usize) -> Option<Access> {
+    let divide =
+        |value: isize| (value % per_word as isize == 0).then_some(value / per_word as isize);
+    let outer_axis = |axis: &Axis| {
+        let digit = |Digit { size, stride }| {
+            Some(Digit {
+                size,
+                stride: if size == 1 { 0 } else { divide(stride)? },
+            })
+        };
+        axis.digits()
+            .map(digit)
+            .collect::<Option<Vec<_>>>()
+            .map(Axis::new)
+    };
+    let (last, outer) = access.axes.split_last()?;
+    let last = Axis::linear(divide(last.len() as isize)? as usize, 1);
+    Some(Access {
+        place: access.place,
+        dtype: DType::F32,
+        offset: divide(access.offset)?,
+        axes: outer
+            .iter()
+            .map(outer_axis)
+            .chain([Some(last)])
+            .collect::<Option<_>>()?,
+    })
+}

@@ -1,0 +1,239 @@
+//! Matmul, convolution and pooling of integers and doubles, as plain loops over a row at a time.
+
+use std::slice;
+
+use tachylite_ir::{DType, Reduction, Result, Scalar, ScalarOp, bail};
+
+use super::Phase;
+use super::contraction::{Contraction, Weights, Windowed};
+use super::elementwise::ELEMENT_COST;
+use crate::base::axis::Split;
+use crate::base::matrix::{AnyStrip, Block, Extent, Strip};
+use crate::base::view::{Grouping, View};
+use crate::elements::{self, Lane};
+use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::expr::Epilogue;
+use crate::kernels::worker::Worker;
+
+enum Work {
+    Contraction(Box<Contraction>, View),
+    Pool(Windowed, Reduction),
+}
+
+struct Naive {
+    function: Work,
+    /// The type of the result.
+    dtype: DType,
+    /// The rows of every product.
+    rows: Split,
+    columns: usize,
+    epilogue: Epilogue,
+    spare: Slot<()>,
+    /// Room for a row of integer sums.
+    sums: Slot<i64>,
+}
+
+pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
+    let Weights::Live(weights) = &contraction.weights else {
+        bail!(Internal, "plain loops cannot read packed weights");
+    };
+    let (weights, columns) = (weights.clone(), contraction.columns);
+    let terms = contraction.input.window.taps() * contraction.depth;
+    let grouping = Grouping::by_last_axis(binder.shape.len());
+    bind(
+        binder,
+        Work::Contraction(Box::new(contraction), weights),
+        &grouping,
+        columns,
+        terms,
+    )
+}
+
+/// The columns of the grouping are the channels.
+pub fn pool(
+    binder: &mut Binder<'_>,
+    input: Windowed,
+    grouping: &Grouping,
+    reduction: Reduction,
+) -> Result<()> {
+    let (columns, terms) = (
+        grouping
+            .columns
+            .iter()
+            .map(|&axis| binder.shape[axis])
+            .product(),
+        input.window.taps(),
+    );
+    bind(
+        binder,
+        Work::Pool(input, reduction),
+        grouping,
+        columns,
+        terms,
+    )
+}
+
+fn bind(
+    binder: &mut Binder<'_>,
+    function: Work,
+    grouping: &Grouping,
+    columns: usize,
+    terms: usize,
+) -> Result<()> {
+    let count: usize = binder.shape.iter().product();
+    let chunks = binder.chunks_for([count, terms, ELEMENT_COST]);
+    let epilogue = &binder.fused.epilogue;
+    let anchor = epilogue
+        .iter()
+        .find(|(_, node, _)| matches!(node, tachylite_ir::Node::Anchor));
+    let phase = Naive {
+        function,
+        dtype: anchor.map_or(binder.fused.operands[0].dtype(), |(.., dtype)| dtype),
+        rows: Split::into_parts(count / columns, 1, chunks),
+        columns,
+        epilogue: Epilogue::new(binder, grouping)?,
+        spare: binder.lanes(columns),
+        sums: binder.scratch(columns),
+    };
+    binder.push(phase);
+    Ok(())
+}
+
+/// Calls `multiply` with the input and the weights of each tap of one row of one product.
+fn for_taps<T>(
+    worker: &Worker<'_>,
+    (contraction, weights): (&Contraction, &View),
+    (product, row): (usize, usize),
+    multiply: impl Fn(*const T, Strip<T>, Extent),
+) {
+    let Contraction {
+        input,
+        depth,
+        columns,
+        ..
+    } = contraction;
+    let taps = input.window.taps();
+    let corner = contraction.locate(product, &Block::new(0..0, 0..0), taps * depth);
+    for tap in 0..taps {
+        let Some(offset) = input.window.offset(row, tap) else {
+            continue;
+        };
+        let values = worker.element::<T>(
+            input.place,
+            input.offset + contraction.batch.offset(product) + offset,
+        );
+        let top = corner.rows.start + tap * depth;
+        let factors = Strip {
+            start: weights
+                .address(worker.base(weights.place), top, corner.columns.start)
+                .cast(),
+            stride: weights.rows.inner_stride(),
+        };
+        multiply(values, factors, Extent::new(*depth, *columns));
+    }
+}
+
+/// Adds a row times a matrix to some sums.
+///
+/// # Safety
+/// `row` must have `extent.rows` elements, the matrix the extent, and `sums` its columns.
+unsafe fn multiply_integers(row: *const i64, matrix: Strip<i64>, sums: *mut i64, extent: Extent) {
+    for step in 0..extent.rows {
+        // SAFETY: the step and the columns are within the extent.
+        unsafe {
+            let (value, factors) = (
+                *row.add(step),
+                slice::from_raw_parts(matrix.at(step, 0), extent.columns),
+            );
+            for (sum, factor) in slice::from_raw_parts_mut(sums, extent.columns)
+                .iter_mut()
+                .zip(factors)
+            {
+                *sum = value.wrapping_mul(*factor).wrapping_add(*sum);
+            }
+        }
+    }
+}
+
+impl Naive {
+    /// # Safety
+    /// The row must be this thread's to compute.
+    unsafe fn run_row(&self, worker: &Worker<'_>, row: usize) {
+        let mut block = Block::new(row..row + 1, 0..self.columns);
+        let extent = block.extent();
+        // SAFETY: the output holds one row of lanes, and so does the input at each tap of a pool.
+        unsafe {
+            let apply = |op, output, values| {
+                elements::apply(
+                    worker.routines,
+                    op,
+                    [output, values, values],
+                    output,
+                    extent,
+                )
+            };
+            let output: AnyStrip;
+            match &self.function {
+                Work::Contraction(contraction, weights) => {
+                    let height = contraction.input.window.rows();
+                    let at = (row / height, row % height);
+                    block = contraction.locate(
+                        at.0,
+                        &Block::new(at.1..at.1 + 1, block.columns),
+                        height,
+                    );
+                    output = self.epilogue.output(worker, &block, self.spare);
+                    elements::fill(Scalar::from_i64(self.dtype, 0), output, extent);
+                    let operands = (&**contraction, weights);
+                    if Lane::of(self.dtype) == Lane::Double {
+                        for_taps(worker, operands, at, |row, matrix, extent| {
+                            worker.routines.multiply_doubles(
+                                row,
+                                matrix,
+                                output.start.cast(),
+                                extent,
+                            )
+                        });
+                    } else {
+                        let sums = Strip::dense(worker.scratch(self.sums), self.columns);
+                        sums.start.write_bytes(0, self.columns);
+                        for_taps(worker, operands, at, |row, matrix, extent| {
+                            multiply_integers(row, matrix, sums.start, extent)
+                        });
+                        let cast = (ScalarOp::Cast(self.dtype), DType::I64);
+                        elements::apply(worker.routines, cast, [sums.cast(); 3], output, extent);
+                    }
+                }
+                Work::Pool(input, reduction) => {
+                    output = self.epilogue.output(worker, &block, self.spare);
+                    elements::fill(reduction.identity(self.dtype), output, extent);
+                    for offset in
+                        (0..input.window.taps()).filter_map(|tap| input.window.offset(row, tap))
+                    {
+                        let bytes = (input.offset + offset) * Lane::of(self.dtype).size() as isize;
+                        let values = worker.element::<u8>(input.place, bytes);
+                        apply(
+                            (reduction.combiner(), self.dtype),
+                            output,
+                            Strip::dense(values, 0).cast(),
+                        );
+                    }
+                }
+            }
+            self.epilogue.complete(worker, &block, output);
+        }
+    }
+}
+
+impl Phase for Naive {
+    fn chunks(&self) -> usize {
+        self.rows.parts()
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        for row in self.rows.part(chunk) {
+            // SAFETY: the row is this chunk's.
+            unsafe { self.run_row(worker, row) };
+        }
+    }
+}

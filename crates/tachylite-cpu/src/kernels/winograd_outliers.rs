@@ -1,0 +1,104 @@
+//! The tiles that Winograd's algorithm does not suit, and the direct convolution that takes them.
+//!
+//! The transforms mix all the inputs of a tile, and rely on cancellation to part them again. An
+//! infinity or NaN does not cancel, and a no-data mark such as -9999 or -3.4e38 leaves a rounding
+//! error that drowns the results whose windows never reach it.
+
+use tachylite_ir::Result;
+
+use super::contraction::Windowed;
+use super::gemm::{self, Depth, Factors, PanelFormat};
+use super::indirection::Table;
+use crate::base::matrix::{Block, Extent};
+use crate::base::view::Place;
+use crate::kernels::binder::Binder;
+use crate::kernels::worker::Worker;
+use crate::microkernels::{Element, Finish, MAX_SIDE, Routines, Taps, Tiling};
+use crate::weights::{Packing, Panels};
+
+/// How many times the sum of squares under a window that of its whole tile may be. The window's
+/// rounding error grows with the root of this.
+const MOST_CONTRAST: f32 = 1024.0;
+
+/// Whether a tile has an input that is not finite, or that dwarfs the others of some window.
+/// `outputs` is the part of the tile that lies within the image.
+///
+/// # Safety
+/// The first row of `taps` must be the tile's, with `channels` elements at each address.
+pub unsafe fn has_outlier(
+    routines: &dyn Routines,
+    tiling: Tiling,
+    taps: Taps,
+    channels: usize,
+    outputs: Extent,
+) -> bool {
+    let (side, mut pixels) = (tiling.side(), [[0.0; MAX_SIDE]; MAX_SIDE]);
+    for tap in 0..taps.count {
+        // SAFETY: the caller vouches for each tap.
+        let energy = unsafe { routines.energy(*taps.table.at(tap, 0), channels) };
+        pixels[tap / side % side][tap % side] += energy;
+    }
+    let total: f32 = pixels.as_flattened().iter().sum();
+    let is_dwarfed = |output: usize| {
+        let (top, left) = (output / outputs.columns, output % outputs.columns);
+        let window = pixels[top..][..3]
+            .iter()
+            .flat_map(|line| &line[left..][..3]);
+        // The window's greatest pixel may be the outlier itself, under a weight of 0.
+        let greatest = window.clone().copied().fold(0.0, f32::max);
+        MOST_CONTRAST * (window.sum::<f32>() - greatest) < total
+    };
+    !total.is_finite() || (0..outputs.len()).any(is_dwarfed)
+}
+
+/// A direct convolution by the weights of a Winograd one.
+pub struct Direct {
+    input: Windowed,
+    weights: Place,
+    panels: Panels,
+    table: Table,
+    depth: Depth,
+}
+
+impl Direct {
+    /// `most` is the pixels that are computed at a time, by the channels of the input.
+    pub fn new(binder: &mut Binder<'_>, input: Windowed, weights: Place, most: Extent) -> Self {
+        let (taps, outputs) = (input.window.taps(), binder.shape[binder.shape.len() - 1]);
+        Self {
+            weights,
+            panels: Panels::new(taps * most.columns, outputs, binder.routines),
+            table: Table::new(binder, &input, most, 0.0),
+            depth: Depth::new(taps, most.columns),
+            input,
+        }
+    }
+
+    /// Computes a block of pixels by output channels.
+    ///
+    /// # Safety
+    /// The block must start on a panel and have no more pixels than this was made for, and the
+    /// strips of `finish` must cover it.
+    pub unsafe fn compute(
+        &self,
+        worker: &Worker<'_>,
+        block: &Block,
+        finish: &Finish,
+    ) -> Result<()> {
+        let Packing::Winograd(filters) = worker.packing(self.weights) else {
+            unreachable!("the weights were packed for Winograd's algorithm");
+        };
+        let factors = Factors::packed(
+            filters.start(worker.routines)?,
+            PanelFormat::Whole(Element::Float),
+            self.panels,
+            (0, block.columns.start),
+            None,
+        );
+        // SAFETY: the table has room for the pixels, and the panels have every channel.
+        unsafe {
+            let taps = self.table.fill(worker, &self.input, 0, block.rows.clone());
+            gemm::multiply(worker, taps, &self.depth, factors, block.extent(), finish);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,268 @@
+//! One function over a block of `f32`. Truth values are the floats 0 and 1.
+
+use tachylite_ir::{DType, Scalar, ScalarOp};
+
+use crate::base::matrix::{Extent, Strip};
+use crate::simd::pair::Four;
+use crate::simd::{Simd, Vector, math};
+
+/// A scalar operator, or a few that often go together.
+#[derive(Clone, Copy, Debug)]
+pub enum Function {
+    Scalar(ScalarOp),
+    Ramp(Ramp),
+    /// `x / divisor`.
+    Divide(f32),
+    /// `x * y + z`, rounded twice.
+    MulAdd,
+    /// `x * sigmoid(x)`.
+    Silu,
+    /// `x`, times a slope where it is negative.
+    Leaky(f32),
+    /// The value of an `i32`.
+    FromWord,
+    /// Of an `i32`.
+    Dequantize(Dequantizer),
+    /// `x * y`, where `x` is an `i32`.
+    Rescale,
+    /// `x * y + z`, where `x` is an `i32`.
+    RescaleAdd,
+    /// `x & keep ^ flip`, on the bits of an `i32`.
+    Bits {
+        keep: u32,
+        flip: u32,
+    },
+    ToWord(Bounds),
+    /// To a word.
+    Quantize(Quantizer),
+    /// `round(x / y) + z` as a word.
+    QuantizeBy(Bounds),
+}
+
+/// `round(x / divisor) + zero`, within bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Quantizer {
+    pub divisor: Option<f32>,
+    pub zero: f32,
+    pub bounds: Bounds,
+}
+
+impl Quantizer {
+    /// The code of a number that has been divided already. Loops branch around the division
+    /// themselves: given the choice for one vector, the compiler always divides.
+    #[inline(always)]
+    pub(super) fn code<V: Vector>(self, steps: V) -> V {
+        self.bounds.clamp(steps.round() + steps.filled(self.zero))
+    }
+}
+
+/// `(x - zero) * scale`.
+#[derive(Clone, Copy, Debug)]
+pub struct Dequantizer {
+    pub zero: f32,
+    pub scale: f32,
+}
+
+impl Dequantizer {
+    #[inline(always)]
+    pub(super) fn apply<V: Vector>(self, x: V) -> V {
+        (x - x.filled(self.zero)) * x.filled(self.scale)
+    }
+}
+
+/// What a float is clamped to before it is truncated to an `i32`. NaN gives zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds(f32, f32);
+
+impl Bounds {
+    /// The integers that `f32` holds without gaps.
+    pub const EXACT: Self = Self(-16_777_216.0, 16_777_216.0);
+
+    /// The range of a type, if it is an integer of at most 16 bits.
+    pub fn of(dtype: DType) -> Option<Self> {
+        let float = |bound: Scalar| bound.to_f64() as f32;
+        (dtype.is_integer() && dtype.bits() <= 16)
+            .then(|| Self(float(Scalar::lowest(dtype)), float(Scalar::highest(dtype))))
+    }
+
+    #[inline(always)]
+    fn clamp<V: Vector>(self, x: V) -> V {
+        let number = x.where_or(x.equal(x), x.filled(0.0));
+        number.at_least(x.filled(self.0)).at_most(x.filled(self.1))
+    }
+}
+
+/// `min(max(x * scale + shift, low), high)`, where no constant is NaN.
+#[derive(Clone, Copy, Debug)]
+pub struct Ramp {
+    /// The scale, the shift and the two bounds.
+    constants: [f32; 4],
+    /// How many of them are settled.
+    stages: usize,
+}
+
+impl Ramp {
+    pub const IDENTITY: Self = Self {
+        constants: [1.0, -0.0, f32::NEG_INFINITY, f32::INFINITY],
+        stages: 0,
+    };
+
+    /// This ramp followed by an operator with a constant, if that is still a ramp.
+    pub fn then(mut self, op: ScalarOp, constant: f32) -> Option<Self> {
+        let order = [ScalarOp::Mul, ScalarOp::Add, ScalarOp::Max, ScalarOp::Min];
+        let stage = (self.stages..order.len()).find(|&stage| order[stage] == op)?;
+        (self.constants[stage], self.stages) = (constant, stage + 1);
+        Some(self)
+    }
+}
+
+/// Applies `function` to as many of `operands` as it takes. Returns false, having done nothing, if
+/// it has no vector loop for them.
+///
+/// # Safety
+/// The strips that are used must hold the extent. The output may be one of the operands.
+#[inline(always)]
+pub(super) unsafe fn map<S: Simd>(
+    simd: S,
+    function: Function,
+    operands: [Strip; 3],
+    output: Strip,
+    extent: Extent,
+) -> bool {
+    macro_rules! each {
+        (|$($operand:ident),*| $value:expr) => {
+            for row in 0..extent.rows {
+                let [$($operand,)* ..] = operands;
+                for_vectors!(S, extent.columns, |column, lanes| {
+                    // SAFETY: the lanes are within the extent.
+                    $(let $operand = unsafe { simd.load_first($operand.at(row, column), lanes) };)*
+                    let value = $value;
+                    // SAFETY: the lanes are within the extent.
+                    unsafe { simd.store_first(output.at(row, column), lanes, value) };
+                });
+            }
+        };
+    }
+
+    // For functions of many steps.
+    macro_rules! interleaved {
+        ($function:expr) => {
+            for row in 0..extent.rows {
+                let (input, output, mut column) = (operands[0].at(row, 0), output.at(row, 0), 0);
+                while column + 4 * S::LANES <= extent.columns {
+                    // SAFETY: the vectors are within the extent.
+                    let x = unsafe { Four::load(simd, input.add(column)) };
+                    let values: Four<S::Vector> = $function(x);
+                    // SAFETY: the vectors are within the extent.
+                    unsafe { values.store(simd, output.add(column)) };
+                    column += 4 * S::LANES;
+                }
+                while column < extent.columns {
+                    let lanes = S::LANES.min(extent.columns - column);
+                    // SAFETY: the lanes are within the extent.
+                    let x = unsafe { simd.load_first(input.add(column), lanes) };
+                    let value = $function(x);
+                    // SAFETY: the lanes are within the extent.
+                    unsafe { simd.store_first(output.add(column), lanes, value) };
+                    column += lanes;
+                }
+            }
+        };
+    }
+
+    let has_large_angles = || {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                // SAFETY: the operand holds the extent.
+                unsafe { largest(simd, operands[0], extent) > math::MOST_ANGLE }
+            },
+        )
+    };
+    let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+    match function {
+        Function::Ramp(Ramp {
+            constants: [scale, shift, low, high],
+            ..
+        }) => each!(|x| {
+            let line = x * simd.splat(scale) + simd.splat(shift);
+            line.at_least(simd.splat(low)).at_most(simd.splat(high))
+        }),
+        Function::Divide(divisor) => each!(|x| x / simd.splat(divisor)),
+        Function::Leaky(slope) => each!(|x| (x * simd.splat(slope)).where_or(x.less(zero), x)),
+        Function::Silu => interleaved!(math::silu),
+        Function::FromWord => each!(|x| x.integer_to_float()),
+        Function::Dequantize(dequantizer) => each!(|x| dequantizer.apply(x.integer_to_float())),
+        Function::Rescale => each!(|x, y| x.integer_to_float() * y),
+        Function::RescaleAdd => each!(|x, y, z| x.integer_to_float() * y + z),
+        Function::Bits { keep, flip } => {
+            let (keep, flip) = (
+                simd.splat(f32::from_bits(keep)),
+                simd.splat(f32::from_bits(flip)),
+            );
+            each!(|x| x.and(keep).xor(flip));
+        }
+        Function::ToWord(bounds) => each!(|x| bounds.clamp(x).float_to_integer()),
+        Function::Quantize(quantizer) => match quantizer.divisor {
+            Some(step) => each!(|x| quantizer.code(x / simd.splat(step)).float_to_integer()),
+            None => each!(|x| quantizer.code(x).float_to_integer()),
+        },
+        Function::QuantizeBy(bounds) => {
+            each!(|x, y, z| bounds.clamp((x / y).round() + z).float_to_integer())
+        }
+        Function::MulAdd => each!(|x, y, z| x * y + z),
+        Function::Scalar(op) => match op {
+            ScalarOp::Sin | ScalarOp::Cos if has_large_angles() => return false,
+            ScalarOp::Sin => interleaved!(math::sine::<_, false>),
+            ScalarOp::Cos => interleaved!(math::sine::<_, true>),
+            ScalarOp::Atan => interleaved!(math::atan),
+            ScalarOp::Log => each!(|x| math::log(x)),
+            ScalarOp::Neg => each!(|x| x.negate()),
+            ScalarOp::Abs => each!(|x| x.abs()),
+            ScalarOp::Floor => each!(|x| x.floor()),
+            ScalarOp::Ceil => each!(|x| x.negate().floor().negate()),
+            ScalarOp::Round => each!(|x| x.round()),
+            ScalarOp::Sqrt => each!(|x| x.sqrt()),
+            ScalarOp::Rsqrt => each!(|x| one / x.sqrt()),
+            ScalarOp::Exp => interleaved!(math::exp),
+            ScalarOp::Tanh => interleaved!(math::tanh),
+            ScalarOp::Erf => interleaved!(math::erf),
+            ScalarOp::Sigmoid => interleaved!(math::sigmoid),
+            ScalarOp::Gelu => interleaved!(math::gelu),
+            ScalarOp::GeluTanh => interleaved!(math::gelu_tanh),
+            ScalarOp::Not => each!(|x| one - x),
+            ScalarOp::Add => each!(|x, y| x + y),
+            ScalarOp::Sub => each!(|x, y| x - y),
+            ScalarOp::Mul | ScalarOp::And => each!(|x, y| x * y),
+            ScalarOp::Div => each!(|x, y| x / y),
+            ScalarOp::Min => each!(|x, y| x.minimum(y)),
+            ScalarOp::Max | ScalarOp::Or => each!(|x, y| x.maximum(y)),
+            ScalarOp::Xor => each!(|x, y| (x - y).abs()),
+            ScalarOp::Equal => each!(|x, y| one.where_or(x.equal(y), zero)),
+            ScalarOp::Less => each!(|x, y| one.where_or(x.less(y), zero)),
+            ScalarOp::LessEqual => {
+                each!(|x, y| one.where_or(x.less(y), one.where_or(x.equal(y), zero)))
+            }
+            ScalarOp::Select => each!(|condition, x, y| y.where_or(condition.equal(zero), x)),
+            _ => return false,
+        },
+    }
+    true
+}
+
+/// The greatest magnitude that is not NaN.
+///
+/// # Safety
+/// The strip must hold the extent.
+#[inline(always)]
+unsafe fn largest<S: Simd>(simd: S, values: Strip, extent: Extent) -> f32 {
+    let mut peaks = simd.splat(0.0);
+    for row in 0..extent.rows {
+        for_vectors!(S, extent.columns, |column, lanes| {
+            // SAFETY: the lanes are within the extent.
+            let magnitude = unsafe { simd.load_first(values.at(row, column), lanes) }.abs();
+            peaks = magnitude.where_or(peaks.less(magnitude), peaks);
+        });
+    }
+    simd.to_array(simd.peak(peaks))[0]
+}

@@ -1,0 +1,77 @@
+//! Attention of a few queries to a few keys that are read where they lie.
+
+use super::gemv::{times_matrix, times_transpose};
+use super::rowwise::{exponentiate, write_scores};
+use super::tile::Finish;
+use crate::base::matrix::{Extent, Strip};
+use crate::simd::{Simd, Vector};
+
+/// Some keys of one head, and all that is needed to attend to them.
+pub struct Segment {
+    pub scale: f32,
+    pub queries: Strip,
+    pub keys: Strip,
+    pub values: Strip,
+    /// The keys and values that will be needed next, to be fetched meanwhile.
+    pub upcoming: [Strip; 2],
+    pub mask: Option<Strip>,
+    /// Queries by keys.
+    pub scores: Extent,
+    /// The length of a key, and of a value.
+    pub features: (usize, usize),
+    /// Room for one query's weights.
+    pub weights: *mut f32,
+    /// For each query: its weighted values, then its greatest score, then the sum of its weights,
+    /// which are relative to that score.
+    pub partials: Strip,
+}
+
+/// # Safety
+/// The strips must be as large as the segment says, but for the upcoming ones.
+#[inline(always)]
+pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
+    let Segment {
+        weights,
+        partials,
+        features: (depth, features),
+        ..
+    } = *segment;
+    let (queries, keys) = (segment.scores.rows, segment.scores.columns);
+    for query in 0..queries {
+        let fetch = |rows: Strip, len: usize| {
+            for key in keys * query / queries..keys * (query + 1) / queries {
+                simd.prefetch_words(rows.at(key, 0), len);
+            }
+        };
+        let mask = segment.mask.map(|mask| mask.at(query, 0).cast_const());
+        let (scores, sums) = (
+            Finish::plain(Strip::dense(weights, 0)),
+            Finish::plain(partials.from(query, 0)),
+        );
+        // SAFETY: every access is to this query's row, or to the segment's keys and values.
+        unsafe {
+            fetch(segment.upcoming[0], depth);
+            times_transpose(
+                simd,
+                segment.queries.at(query, 0),
+                segment.keys,
+                Extent::new(depth, keys),
+                &scores,
+            );
+            let peak = write_scores(simd, segment.scale, mask, [weights; 2], keys);
+            // Keys that are all masked out must get weights of zero, since others may not be.
+            let peak = peak.at_least(simd.splat(f32::MIN));
+            let total = exponentiate(simd, peak, weights, keys);
+            fetch(segment.upcoming[1], features);
+            times_matrix(
+                simd,
+                weights,
+                segment.values,
+                Extent::new(keys, features),
+                &sums,
+            );
+            *partials.at(query, features) = simd.to_array(peak)[0];
+            *partials.at(query, features + 1) = simd.to_array(total)[0];
+        }
+    }
+}

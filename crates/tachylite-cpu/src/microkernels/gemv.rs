@@ -1,0 +1,126 @@
+//! A single row times a matrix that is read where it lies. Packing the matrix first, as a taller
+//! product does, would cost more than the arithmetic.
+
+#![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
+
+use super::tile::Finish;
+use crate::base::matrix::{Extent, Strip};
+use crate::simd::{MAX_LANES, Simd, Vector};
+
+/// Independent sums, which hide the latency of a multiply-add.
+const CHAINS: usize = 4;
+
+/// Multiplies a row by a matrix of the given extent.
+///
+/// # Safety
+/// `row` must have `extent.rows` elements, the matrix the extent, and `finish` a row of its
+/// columns.
+#[inline(always)]
+pub(super) unsafe fn times_matrix<S: Simd>(
+    simd: S,
+    row: *const f32,
+    matrix: Strip,
+    extent: Extent,
+    finish: &Finish,
+) {
+    let whole = extent.columns - extent.columns % (CHAINS * S::LANES);
+    // SAFETY: every vector lies within the extent.
+    unsafe {
+        for left in (0..whole).step_by(CHAINS * S::LANES) {
+            let mut sums = [simd.splat(0.0); CHAINS];
+            for step in 0..extent.rows {
+                let input = simd.splat(*row.add(step));
+                for chain in 0..CHAINS {
+                    let weights = simd.load(matrix.at(step, left + chain * S::LANES));
+                    sums[chain] = input.mul_add(weights, sums[chain]);
+                }
+            }
+            for chain in 0..CHAINS {
+                finish.write(simd, sums[chain], (0, left + chain * S::LANES), S::LANES);
+            }
+        }
+        for_vectors!(S, extent.columns - whole, |column, lanes| {
+            let mut sum = simd.splat(0.0);
+            for step in 0..extent.rows {
+                let weights = simd.load_first(matrix.at(step, whole + column), lanes);
+                sum = simd.splat(*row.add(step)).mul_add(weights, sum);
+            }
+            finish.write(simd, sum, (0, whole + column), lanes);
+        });
+    }
+}
+
+/// Like [`times_matrix`], given the transpose of the matrix.
+///
+/// # Safety
+/// As for [`times_matrix`], but `transpose` must hold the extent's transpose.
+#[inline(always)]
+pub(super) unsafe fn times_transpose<S: Simd>(
+    simd: S,
+    row: *const f32,
+    transpose: Strip,
+    extent: Extent,
+    finish: &Finish,
+) {
+    // SAFETY: columns past the end repeat the last one, and `totals` has room for them.
+    unsafe {
+        for left in (0..extent.columns).step_by(S::LANES) {
+            let (count, mut totals) = (S::LANES.min(extent.columns - left), [0.0; MAX_LANES]);
+            for first in (0..count).step_by(CHAINS) {
+                let mut sums = [simd.splat(0.0); CHAINS];
+                for_vectors!(S, extent.rows, |step, lanes| {
+                    let input = simd.load_first(row.add(step), lanes);
+                    for chain in 0..CHAINS {
+                        let column = left + (first + chain).min(count - 1);
+                        let weights = simd.load_first(transpose.at(column, step), lanes);
+                        sums[chain] = input.mul_add(weights, sums[chain]);
+                    }
+                });
+                for chain in 0..CHAINS {
+                    totals[first + chain] = simd.to_array(simd.total(sums[chain]))[0];
+                }
+            }
+            finish.write(simd, simd.load(totals.as_ptr()), (0, left), count);
+        }
+    }
+}
+
+/// Adds a row times a matrix of `f64` to some sums. The compiler vectorises this as it can.
+///
+/// # Safety
+/// `row` must have `extent.rows` elements, the matrix the extent, and `sums` its columns.
+#[inline(always)]
+pub(super) unsafe fn multiply_doubles<S: Simd>(
+    _: S,
+    row: *const f64,
+    matrix: Strip<f64>,
+    sums: *mut f64,
+    extent: Extent,
+) {
+    let whole = extent.rows - extent.rows % CHAINS;
+    // SAFETY: every element lies within the extent.
+    unsafe {
+        let sums = std::slice::from_raw_parts_mut(sums, extent.columns);
+        for top in (0..whole).step_by(CHAINS) {
+            add_rows::<CHAINS>(row.add(top), matrix.from(top, 0), sums);
+        }
+        for top in whole..extent.rows {
+            add_rows::<1>(row.add(top), matrix.from(top, 0), sums);
+        }
+    }
+}
+
+/// # Safety
+/// There must be `ROWS` factors, and as many rows as long as the sums.
+#[inline(always)]
+unsafe fn add_rows<const ROWS: usize>(factors: *const f64, rows: Strip<f64>, sums: &mut [f64]) {
+    // SAFETY: the caller vouches for the elements.
+    unsafe {
+        let factors = factors.cast::<[f64; ROWS]>().read();
+        for (column, sum) in sums.iter_mut().enumerate() {
+            for row in 0..ROWS {
+                *sum += factors[row] * *rows.at(row, column);
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The integer loops that quantised models spend their time in. They are plain loops, which the
+//! compiler vectorises for each instruction set.
+
+use crate::base::matrix::{AnyStrip, Extent};
+use crate::simd::Simd;
+
+/// A function from or to `i32`.
+#[derive(Clone, Copy, Debug)]
+pub enum Words {
+    Add,
+    Sub,
+    Mul,
+
+    FromI8,
+    FromU8,
+    ToByte,
+    ToI16,
+}
+
+/// Applies `function` to as many of `operands` as it takes.
+///
+/// # Safety
+/// Each strip in use must hold the extent, in the type that the function has there.
+#[inline(always)]
+pub(super) unsafe fn words<S: Simd>(
+    _: S,
+    function: Words,
+    operands: [AnyStrip; 2],
+    output: AnyStrip,
+    extent: Extent,
+) {
+    macro_rules! each {
+        (|$($operand:ident: $type:ty),*| -> $result:ty $value:block) => {
+            for row in 0..extent.rows {
+                let [$($operand,)* ..] = operands;
+                $(let $operand = $operand.cast::<$type>().at(row, 0);)*
+                let output = output.cast::<$result>().at(row, 0);
+                for column in 0..extent.columns {
+                    // SAFETY: the element is within the extent.
+                    $(let $operand = unsafe { *$operand.add(column) };)*
+                    let value = $value;
+                    // SAFETY: the element is within the extent.
+                    unsafe { *output.add(column) = value };
+                }
+            }
+        };
+    }
+
+    match function {
+        Words::Add => each!(|x: i32, y: i32| -> i32 { x.wrapping_add(y) }),
+        Words::Sub => each!(|x: i32, y: i32| -> i32 { x.wrapping_sub(y) }),
+        Words::Mul => each!(|x: i32, y: i32| -> i32 { x.wrapping_mul(y) }),
+        Words::FromI8 => each!(|x: i8| -> i32 { x.into() }),
+        Words::FromU8 => each!(|x: u8| -> i32 { x.into() }),
+        Words::ToByte => each!(|x: i32| -> u8 { x as u8 }),
+        Words::ToI16 => each!(|x: i32| -> i16 { x as i16 }),
+    }
+}

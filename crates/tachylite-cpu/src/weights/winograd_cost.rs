@@ -1,0 +1,109 @@
+//! Whether a convolution is quicker by Winograd's algorithm, and with which tiles.
+//!
+//! Transformed filters are up to four times as large. Those of a small layer are stored so. Those of
+//! a large one are transformed as they are used, which saves memory and the time to fetch it.
+
+use std::cmp::min_by;
+
+use tachylite_ir::{Conv, Window};
+
+use super::Format;
+use crate::microkernels::{Routines, TILE_ROWS, Tiling};
+
+/// The most tiles in a chunk. More would use each weight more often, but push the transformed
+/// inputs out of the second cache.
+pub const MOST_TILES: usize = 4 * TILE_ROWS;
+
+/// The most weights that storing a layer's filters transformed may add: 32 MiB for pictures. For
+/// volumes, whose activations already take several times the memory, it is 2 MiB.
+const MOST_GROWTH: [usize; 2] = [8 << 20, 512 << 10];
+
+/// Transforming one element, in or out, takes as long as this many multiply-adds in a tile.
+const TRANSFORM: f64 = 12.0;
+
+/// Making one transformed weight takes as long as this many.
+const TRANSFORM_WEIGHT: f64 = 6.0;
+
+/// Fetching a weight from memory takes as long as this many vector multiply-adds.
+const FETCH: f64 = 1.6;
+
+/// The share of the lesser of arithmetic and fetching that does not hide behind the greater.
+const EXPOSED: f64 = 0.3;
+
+/// A convolution whose last two axes have windows of three at every position.
+struct Layer {
+    images: usize,
+    height: usize,
+    width: usize,
+    /// The input channels, for each tap of any earlier axes.
+    depth: usize,
+    outputs: usize,
+    lanes: usize,
+}
+
+/// Costs are in multiply-adds, per pair of an input and an output channel.
+impl Layer {
+    fn new(
+        conv: &Conv,
+        result: &[usize],
+        channels: usize,
+        routines: &dyn Routines,
+    ) -> Option<Self> {
+        let ([outer @ .., vertical, horizontal], &[ref images @ .., height, width, outputs]) =
+            (&conv.windows[..], result)
+        else {
+            return None;
+        };
+        let fits = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
+        (conv.groups == 1 && fits(vertical) && fits(horizontal)).then(|| Self {
+            images: images.iter().product(),
+            height,
+            width,
+            depth: channels * outer.iter().map(|window| window.size).product::<usize>(),
+            outputs,
+            lanes: routines.lanes(),
+        })
+    }
+
+    fn cost(&self, arithmetic: f64, weights: usize) -> f64 {
+        let fetching = FETCH * (self.lanes * weights) as f64;
+        arithmetic.max(fetching) + EXPOSED * arithmetic.min(fetching)
+    }
+
+    fn tiled_cost(&self, tiling: Tiling, is_stored: bool) -> f64 {
+        let (side, positions) = (tiling.outputs(), tiling.positions());
+        let tiles = self.images * self.height.div_ceil(side) * self.width.div_ceil(side);
+        let transforms = TRANSFORM / self.outputs as f64 + TRANSFORM / self.depth as f64;
+        let products = tiles as f64 * (1.0 + transforms);
+        if is_stored {
+            return self.cost(positions as f64 * products, positions);
+        }
+        let filters = TRANSFORM_WEIGHT * tiles.div_ceil(MOST_TILES) as f64;
+        self.cost(positions as f64 * (products + filters), 9)
+    }
+}
+
+/// The filters with which Winograd's algorithm beats a direct convolution by most, if any do.
+pub fn winograd_format(
+    conv: &Conv,
+    result: &[usize],
+    channels: usize,
+    routines: &dyn Routines,
+) -> Option<Format> {
+    let layer = Layer::new(conv, result, channels, routines)?;
+    let most_growth = MOST_GROWTH[usize::from(layer.depth > channels)];
+    let choice = |tiling: Tiling| match (tiling.positions() - 9) * layer.depth * layer.outputs
+        <= most_growth
+    {
+        true => (layer.tiled_cost(tiling, true), Format::Winograd(tiling)),
+        false => (
+            layer.tiled_cost(tiling, false),
+            Format::PlainWinograd(tiling),
+        ),
+    };
+    let (cost, format) = min_by(choice(Tiling::Two), choice(Tiling::Four), |left, right| {
+        left.0.total_cmp(&right.0)
+    });
+    let pixels = layer.images * layer.height * layer.width;
+    (cost < layer.cost(9.0 * pixels as f64, 9)).then_some(format)
+}

@@ -7,7 +7,7 @@
 //!   them.
 //! - `phase` holds the kernels, which cut their work into chunks and cache-sized blocks. `eval`
 //!   runs the scalar expressions around them.
-//! - `routines` are the inner loops, the only code compiled once per instruction set, over `simd`.
+//! - `microkernels` are the inner loops, the only code compiled once per instruction set, over `simd`.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 

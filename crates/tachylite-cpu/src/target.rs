@@ -10,8 +10,8 @@ use tachylite_target::{DeviceBuffer, Executable, Retention, Speed, Target};
 
 use crate::base::buffer;
 use crate::base::output_pool::OutputPool;
-use crate::base::thread_pool::Team;
-use crate::microkernels::Routines;
+use crate::base::thread_pool::ThreadPool;
+use crate::microkernels::Microkernels;
 use crate::plan::compile::Compiled;
 use crate::plan::run::Context;
 use crate::{Isa, kernels, weights};
@@ -39,8 +39,8 @@ pub struct Cpu {
 
 /// What the plans of one target share.
 pub(crate) struct Engine {
-    pub routines: Box<dyn Routines>,
-    pub team: Team,
+    pub microkernels: Box<dyn Microkernels>,
+    pub pool: ThreadPool,
     pub weights: weights::Cache,
     /// The working memory of runs that have ended.
     pub contexts: Mutex<Vec<Context>>,
@@ -51,16 +51,16 @@ pub(crate) struct Engine {
 impl Cpu {
     /// Starts the threads. Fails if the processor lacks the instruction set that was asked for.
     pub fn new(options: Options) -> Result<Self> {
-        let (isa, routines) = Isa::choose(options.isa, options.vector_width)?;
+        let (isa, microkernels) = Isa::choose(options.isa, options.vector_width)?;
         let threads = options
             .threads
             .or_else(|| std::thread::available_parallelism().ok());
         let threads = threads.map_or(1, NonZeroUsize::get);
-        let team = Team::new(threads)
+        let pool = ThreadPool::new(threads)
             .map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?;
         let engine = Engine {
-            routines,
-            team,
+            microkernels,
+            pool,
             weights: weights::Cache::default(),
             contexts: Mutex::default(),
             outputs: Arc::default(),
@@ -80,12 +80,12 @@ impl Cpu {
 
     /// The number of `f32` in the vectors that kernels use.
     pub fn vector_width(&self) -> usize {
-        self.engine.routines.lanes()
+        self.engine.microkernels.lanes()
     }
 
     /// The most threads that a run uses.
     pub fn threads(&self) -> usize {
-        self.engine.team.size()
+        self.engine.pool.size()
     }
 }
 
@@ -104,7 +104,10 @@ impl Target for Cpu {
     }
 
     fn speed(&self) -> Speed {
-        let (threads, lanes) = (self.threads() as f64, self.engine.routines.lanes() as f64);
+        let (threads, lanes) = (
+            self.threads() as f64,
+            self.engine.microkernels.lanes() as f64,
+        );
         Speed {
             // Two multiply-adds per lane and cycle, at 2.5 GHz.
             flops_per_second: threads * lanes * 1e10,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// One digit of an index, and how far it moves the offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Digit {
+pub struct Mode {
     pub size: usize,
     pub stride: isize,
 }
@@ -15,8 +15,8 @@ pub struct Digit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Axis {
     /// The digits before the last, outermost first.
-    outer: Vec<Digit>,
-    inner: Digit,
+    outer: Vec<Mode>,
+    inner: Mode,
 }
 
 /// Consecutive indices whose offsets are [`Axis::inner_stride`] apart.
@@ -32,12 +32,12 @@ impl Axis {
     pub fn linear(size: usize, stride: isize) -> Self {
         Self {
             outer: Vec::new(),
-            inner: Digit { size, stride },
+            inner: Mode { size, stride },
         }
     }
 
     /// Joins digits, given outermost first.
-    pub fn new(digits: impl IntoIterator<Item = Digit>) -> Self {
+    pub fn new(digits: impl IntoIterator<Item = Mode>) -> Self {
         let mut axis = Self::linear(1, 0);
         for digit in digits.into_iter().filter(|digit| digit.size != 1) {
             let last = std::mem::replace(&mut axis.inner, digit);
@@ -56,7 +56,7 @@ impl Axis {
     }
 
     /// The digits, outermost first.
-    pub fn digits(&self) -> impl Iterator<Item = Digit> {
+    pub fn digits(&self) -> impl Iterator<Item = Mode> {
         self.outer.iter().copied().chain([self.inner])
     }
 

@@ -70,21 +70,21 @@ impl Block {
 }
 
 /// Rows of adjacent elements, a fixed distance apart. A stride of zero repeats one row.
-pub struct Strip<T = f32> {
+pub struct MatrixPtr<T = f32> {
     pub start: *mut T,
     /// The distance from one row to the next, in elements.
     pub stride: isize,
 }
 
-impl<T> Clone for Strip<T> {
+impl<T> Clone for MatrixPtr<T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Strip<T> {}
+impl<T> Copy for MatrixPtr<T> {}
 
-impl<T> Strip<T> {
+impl<T> MatrixPtr<T> {
     /// Rows of `columns` elements with nothing between them.
     #[inline(always)]
     pub fn dense(start: *mut T, columns: usize) -> Self {
@@ -112,8 +112,8 @@ impl<T> Strip<T> {
 
     /// The same address and stride in elements, for elements of another type.
     #[inline(always)]
-    pub fn cast<U>(self) -> Strip<U> {
-        Strip {
+    pub fn cast<U>(self) -> MatrixPtr<U> {
+        MatrixPtr {
             start: self.start.cast(),
             stride: self.stride,
         }
@@ -121,9 +121,9 @@ impl<T> Strip<T> {
 }
 
 /// Rows of elements whose type is known only at run time. The stride is still in elements.
-pub type AnyStrip = Strip<()>;
+pub type AnyMatrixPtr = MatrixPtr<()>;
 
-impl AnyStrip {
+impl AnyMatrixPtr {
     /// The strip that starts at an element, given the size of one in bytes.
     pub fn skip(self, row: usize, column: usize, size: usize) -> Self {
         let elements = row as isize * self.stride + column as isize;

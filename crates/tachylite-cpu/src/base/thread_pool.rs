@@ -21,7 +21,7 @@ use rayon::{Scope, ThreadPoolBuildError, ThreadPoolBuilder};
 const SPINS: u32 = 2000;
 
 /// A thread pool, and a count of the threads at work in runs.
-pub struct Team {
+pub struct ThreadPool {
     pool: ManuallyDrop<rayon::ThreadPool>,
     /// The id of the process that has the threads.
     owner: u32,
@@ -55,7 +55,7 @@ pub trait Work: Sync {
     fn run(&self, phase: usize, chunk: usize, worker: usize);
 }
 
-impl Team {
+impl ThreadPool {
     /// Starts a pool in which a run uses at most `threads` threads, its caller among them.
     pub fn new(threads: usize) -> Result<Self, ThreadPoolBuildError> {
         let pool = ThreadPoolBuilder::new()
@@ -97,19 +97,19 @@ impl Team {
         self.pool.in_place_scope(|scope| run.join(scope, 0));
     }
 
-    fn take_seats(&self, wanted: usize) -> Seats<'_> {
+    fn take_seats(&self, wanted: usize) -> Reservation<'_> {
         let granted = |busy: usize| self.size().saturating_sub(busy).min(wanted).max(1);
         let before = self
             .busy
             .update(Relaxed, Relaxed, |busy| busy + granted(busy));
-        Seats {
+        Reservation {
             busy: &self.busy,
             count: granted(before),
         }
     }
 }
 
-impl Drop for Team {
+impl Drop for ThreadPool {
     /// A forked process leaks the pool. Ending it takes each thread's lock, and a thread that was
     /// falling asleep at the fork holds its own for ever.
     fn drop(&mut self) {
@@ -120,13 +120,13 @@ impl Drop for Team {
     }
 }
 
-/// One run's share of [`Team::busy`].
-struct Seats<'a> {
+/// One run's share of [`ThreadPool::busy`].
+struct Reservation<'a> {
     busy: &'a AtomicUsize,
     count: usize,
 }
 
-impl Drop for Seats<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         self.busy.fetch_sub(self.count, Relaxed);
     }
@@ -292,7 +292,7 @@ mod tests {
 
     #[test]
     fn concurrent_callers_each_run_every_chunk_once_and_in_phase_order() {
-        let team = Team::new(5).unwrap();
+        let team = ThreadPool::new(5).unwrap();
         std::thread::scope(|scope| {
             for workers in [1, 2, 3, 5] {
                 let team = &team;
@@ -311,7 +311,7 @@ mod tests {
 
     #[test]
     fn a_panic_in_one_chunk_ends_the_run() {
-        let team = Team::new(3).unwrap();
+        let team = ThreadPool::new(3).unwrap();
         let run = || team.run(&Tally::new(Some(9)), 3, &mut Progress::new(3));
         assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
         assert_eq!(team.busy.load(Relaxed), 0);

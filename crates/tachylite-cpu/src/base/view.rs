@@ -2,8 +2,8 @@
 
 use tachylite_ir::{DType, Layout};
 
-use crate::base::axis::{Axis, Digit};
-use crate::base::matrix::{AnyStrip, Block, Strip};
+use crate::base::axis::{Axis, Mode};
+use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
 
 /// A buffer of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Grouping {
 impl Access {
     pub fn new(place: Place, dtype: DType, layout: &Layout<i64>) -> Self {
         let axes = layout.axes.iter().map(|modes| {
-            Axis::new(modes.iter().map(|mode| Digit {
+            Axis::new(modes.iter().map(|mode| Mode {
                 size: mode.size as usize,
                 stride: mode.stride as isize,
             }))
@@ -105,7 +105,7 @@ impl Access {
 
 impl View {
     /// Whether every block is a strip.
-    pub fn is_strip(&self) -> bool {
+    pub fn is_row_major(&self) -> bool {
         self.columns.is_dense() && self.rows.stride().is_some()
     }
 
@@ -122,21 +122,21 @@ impl View {
     }
 
     /// The transpose of the block where it lies, if that is a strip.
-    pub fn transposed_strip(&self, base: *mut u8, block: &Block) -> Option<AnyStrip> {
-        let is_strip = self.rows.inner_stride() == 1
+    pub fn transposed_matrix(&self, base: *mut u8, block: &Block) -> Option<AnyMatrixPtr> {
+        let is_row_major = self.rows.inner_stride() == 1
             && self.rows.is_run(&block.rows)
             && self.columns.is_run(&block.columns);
-        is_strip.then(|| Strip {
+        is_row_major.then(|| MatrixPtr {
             start: self.address(base, block.rows.start, block.columns.start),
             stride: self.columns.inner_stride(),
         })
     }
 
     /// The block where it lies, if its rows are evenly spaced and each is adjacent elements.
-    pub fn strip(&self, base: *mut u8, block: &Block) -> Option<AnyStrip> {
+    pub fn matrix(&self, base: *mut u8, block: &Block) -> Option<AnyMatrixPtr> {
         let adjacent = self.columns.inner_stride() == 1 || block.columns.len() == 1;
         (adjacent && self.rows.is_run(&block.rows) && self.columns.is_run(&block.columns)).then(
-            || Strip {
+            || MatrixPtr {
                 start: self.address(base, block.rows.start, block.columns.start),
                 stride: self.rows.inner_stride(),
             },

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use crate::base::axis::{Axis, hull};
-use crate::base::matrix::Strip;
+use crate::base::matrix::MatrixPtr;
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug)]
-pub struct Slide {
+pub struct WindowAxis {
     pub inputs: usize,
     /// The distance between neighbouring inputs, in elements.
     pub input_stride: isize,
@@ -19,7 +19,7 @@ pub struct Slide {
     pub padding: usize,
 }
 
-impl Slide {
+impl WindowAxis {
     /// An axis along which each output reads the input of the same index.
     pub fn identity(size: usize, input_stride: isize) -> Self {
         Self {
@@ -71,9 +71,9 @@ impl Slide {
 /// and so are its taps.
 #[derive(Clone, Debug)]
 pub struct Window {
-    pub outer: Vec<Slide>,
+    pub outer: Vec<WindowAxis>,
     /// The last axis, along which tables are filled in runs.
-    pub inner: Slide,
+    pub inner: WindowAxis,
     /// Per tap of the last axis, the outputs that read no padding.
     inside: Vec<Range<usize>>,
 }
@@ -88,8 +88,8 @@ pub struct Source {
 
 impl Window {
     /// A window over the given axes, outermost first.
-    pub fn new(mut slides: Vec<Slide>) -> Self {
-        let inner = slides.pop().unwrap_or(Slide::identity(1, 0));
+    pub fn new(mut slides: Vec<WindowAxis>) -> Self {
+        let inner = slides.pop().unwrap_or(WindowAxis::identity(1, 0));
         let inside = (0..inner.taps).map(|tap| inner.inside(tap)).collect();
         Self {
             outer: slides,
@@ -102,7 +102,7 @@ impl Window {
     pub fn over_rows(rows: &Axis) -> Self {
         Self::new(
             rows.digits()
-                .map(|digit| Slide::identity(digit.size, digit.stride))
+                .map(|digit| WindowAxis::identity(digit.size, digit.stride))
                 .collect(),
         )
     }
@@ -139,7 +139,7 @@ impl Window {
 
     /// Whether some tap of some row reads padding.
     pub fn is_padded(&self) -> bool {
-        let reaches_out = |slide: &Slide| {
+        let reaches_out = |slide: &WindowAxis| {
             slide.padding > 0
                 || slide.index(slide.outputs - 1, slide.taps - 1) >= slide.inputs as isize
         };
@@ -148,7 +148,7 @@ impl Window {
 
     /// The offset that a row reads through a tap, unless it reads padding.
     pub fn offset(&self, row: usize, tap: usize) -> Option<isize> {
-        let Slide { outputs, taps, .. } = self.inner;
+        let WindowAxis { outputs, taps, .. } = self.inner;
         Some(self.line(row / outputs, tap / taps)? + self.inner.offset(row % outputs, tap % taps)?)
     }
 
@@ -201,7 +201,7 @@ impl Window {
     ///
     /// # Safety
     /// `table` must have room for [`Self::taps`] lines of `rows.len()` addresses.
-    pub unsafe fn fill(&self, source: Source, rows: Range<usize>, table: Strip<*const f32>) {
+    pub unsafe fn fill(&self, source: Source, rows: Range<usize>, table: MatrixPtr<*const f32>) {
         let inner = self.inner;
         let outer_taps = self.outer_taps();
         for (skipped, line, outputs) in self.runs(rows) {
@@ -242,7 +242,7 @@ impl Window {
         &self,
         source: Source,
         rows: Range<usize>,
-        table: Strip<*const f32>,
+        table: MatrixPtr<*const f32>,
         mut patches: *mut f32,
     ) {
         let inner = self.inner;
@@ -295,7 +295,7 @@ mod tests {
         for _ in 0..2000 {
             let (mut slides, mut stride) = (Vec::new(), 1);
             for _ in 0..random.usize(1..4) {
-                let slide = Slide {
+                let slide = WindowAxis {
                     inputs: random.usize(0..7),
                     input_stride: stride,
                     outputs: random.usize(1..6),

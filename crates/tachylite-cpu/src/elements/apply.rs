@@ -9,17 +9,17 @@ use tachylite_ir::{DType, ScalarOp};
 
 use super::cast::cast;
 use super::compute_type::Integer;
-use super::{Lane, Stored, wrap};
+use super::{ComputeType, Stored, wrap};
 use crate::base::axis::pieces;
-use crate::base::matrix::{AnyStrip, Extent};
-use crate::microkernels::{Bounds, Function, Routines, Words};
+use crate::base::matrix::{AnyMatrixPtr, Extent};
+use crate::microkernels::{Bounds, IntegerOp, Microkernels, VectorOp};
 
 /// The operands and the output of one operator. Whoever makes one promises that each strip in use
 /// holds the extent, and its methods must be called with the strips' true lane types.
 #[derive(Clone, Copy)]
 pub(super) struct Loop {
-    operands: [AnyStrip; 3],
-    output: AnyStrip,
+    operands: [AnyMatrixPtr; 3],
+    output: AnyMatrixPtr,
     extent: Extent,
 }
 
@@ -105,10 +105,10 @@ impl Loop {
 /// The operator must take that type. Each strip in use must hold the extent in lanes of its type.
 /// The output may be an operand of the same lane type.
 pub unsafe fn apply(
-    routines: &dyn Routines,
+    microkernels: &dyn Microkernels,
     (op, dtype): (ScalarOp, DType),
-    operands: [AnyStrip; 3],
-    output: AnyStrip,
+    operands: [AnyMatrixPtr; 3],
+    output: AnyMatrixPtr,
     extent: Extent,
 ) {
     let extent = extent.flattened(operands.iter().chain([&output]).map(|strip| strip.stride));
@@ -120,56 +120,56 @@ pub unsafe fn apply(
     // SAFETY: each arm uses the lane types of this operator on this element type.
     unsafe {
         if let Some(function) = as_words(op, dtype) {
-            return routines.words(function, [operands[0], operands[1]], output, extent);
+            return microkernels.words(function, [operands[0], operands[1]], output, extent);
         }
-        match (op, Lane::of(dtype)) {
+        match (op, ComputeType::of(dtype)) {
             _ if let Some(function) = as_conversion(op, dtype) => {
-                routines.map(
+                microkernels.map(
                     function,
-                    operands.map(AnyStrip::cast),
+                    operands.map(AnyMatrixPtr::cast),
                     output.cast(),
                     extent,
                 );
             }
             // Every narrower integer in these lanes is an `i32` already.
-            (ScalarOp::Cast(DType::I32), Lane::Word) => {
-                routines.copy(operands[0].cast(), output.cast(), extent)
+            (ScalarOp::Cast(DType::I32), ComputeType::I32) => {
+                microkernels.copy(operands[0].cast(), output.cast(), extent)
             }
             (ScalarOp::Cast(target), _) => cast(block, dtype, target),
-            (_, Lane::Single) => {
-                if !routines.map(
-                    Function::Scalar(op),
-                    operands.map(AnyStrip::cast),
+            (_, ComputeType::F32) => {
+                if !microkernels.map(
+                    VectorOp::Scalar(op),
+                    operands.map(AnyMatrixPtr::cast),
                     output.cast(),
                     extent,
                 ) {
                     singles(block, op);
                 }
             }
-            (ScalarOp::Select, Lane::Word) => block.select::<u32>(),
+            (ScalarOp::Select, ComputeType::I32) => block.select::<u32>(),
             (ScalarOp::Select, _) => block.select::<u64>(),
-            (_, Lane::Double) => doubles(block, op),
-            (_, Lane::Word) => integers::<i32>(block, op, dtype),
-            (_, Lane::Integer) => integers::<i64>(block, op, dtype),
+            (_, ComputeType::F64) => doubles(block, op),
+            (_, ComputeType::I32) => integers::<i32>(block, op, dtype),
+            (_, ComputeType::I64) => integers::<i64>(block, op, dtype),
         }
     }
 }
 
 /// The vector routine for an operator on `i32` lanes, if there is one.
-fn as_words(op: ScalarOp, dtype: DType) -> Option<Words> {
+fn as_words(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
     match (op, dtype) {
-        (ScalarOp::Add, DType::I32) => Some(Words::Add),
-        (ScalarOp::Sub, DType::I32) => Some(Words::Sub),
-        (ScalarOp::Mul, DType::I32) => Some(Words::Mul),
+        (ScalarOp::Add, DType::I32) => Some(IntegerOp::Add),
+        (ScalarOp::Sub, DType::I32) => Some(IntegerOp::Sub),
+        (ScalarOp::Mul, DType::I32) => Some(IntegerOp::Mul),
         _ => None,
     }
 }
 
 /// The vector routine for a cast between `f32` and `i32` lanes, if there is one.
-fn as_conversion(op: ScalarOp, dtype: DType) -> Option<Function> {
-    match (op, Lane::of(dtype)) {
-        (ScalarOp::Cast(DType::F32), Lane::Word) => Some(Function::FromWord),
-        (ScalarOp::Cast(target), Lane::Single) => Bounds::of(target).map(Function::ToWord),
+fn as_conversion(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
+    match (op, ComputeType::of(dtype)) {
+        (ScalarOp::Cast(DType::F32), ComputeType::I32) => Some(VectorOp::FromI32),
+        (ScalarOp::Cast(target), ComputeType::F32) => Bounds::of(target).map(VectorOp::ToI32),
         _ => None,
     }
 }

@@ -5,34 +5,36 @@ use tachylite_ir::{DType, Scalar};
 
 use super::apply::Loop;
 use super::compute_type::Integer;
-use super::{Lane, wrap};
+use super::{ComputeType, wrap};
 
 /// # Safety
 /// The operand and the output must be lanes of `source` and of `target`.
 pub(super) unsafe fn cast(block: Loop, source: DType, target: DType) {
     // SAFETY: each arm reads the lanes of `source` and writes those of `target`.
     unsafe {
-        match (Lane::of(source), target) {
-            (Lane::Single, DType::F16) => block.round_to::<f16>(),
-            (Lane::Single, DType::BF16) => block.round_to::<bf16>(),
-            (Lane::Single, _) => through_double(block, target, |x: f32| x.into()),
-            (Lane::Double, _) => through_double(block, target, |x: f64| x),
-            (Lane::Word, _) if target.is_integer() => rewrap::<i32>(block, target),
-            (Lane::Word, _) => through_double(block, target, |x: i32| x.into()),
-            (Lane::Integer, _) if target.is_integer() => rewrap::<i64>(block, target),
+        match (ComputeType::of(source), target) {
+            (ComputeType::F32, DType::F16) => block.round_to::<f16>(),
+            (ComputeType::F32, DType::BF16) => block.round_to::<bf16>(),
+            (ComputeType::F32, _) => through_double(block, target, |x: f32| x.into()),
+            (ComputeType::F64, _) => through_double(block, target, |x: f64| x),
+            (ComputeType::I32, _) if target.is_integer() => rewrap::<i32>(block, target),
+            (ComputeType::I32, _) => through_double(block, target, |x: i32| x.into()),
+            (ComputeType::I64, _) if target.is_integer() => rewrap::<i64>(block, target),
             // Going through `f64` would round twice.
-            (Lane::Integer, DType::F32) if source == DType::U64 => block.unary(|x: u64| x as f32),
-            (Lane::Integer, DType::F32) => block.unary(|x: i64| x as f32),
-            (Lane::Integer, DType::BF16) if source == DType::U64 => {
+            (ComputeType::I64, DType::F32) if source == DType::U64 => {
+                block.unary(|x: u64| x as f32)
+            }
+            (ComputeType::I64, DType::F32) => block.unary(|x: i64| x as f32),
+            (ComputeType::I64, DType::BF16) if source == DType::U64 => {
                 through_double(block, target, odd_double)
             }
-            (Lane::Integer, DType::BF16) => through_double(block, target, |x: i64| {
+            (ComputeType::I64, DType::BF16) => through_double(block, target, |x: i64| {
                 odd_double(x.unsigned_abs()).copysign(x as f64)
             }),
-            (Lane::Integer, _) if source == DType::U64 => {
+            (ComputeType::I64, _) if source == DType::U64 => {
                 through_double(block, target, |x: u64| x as f64)
             }
-            (Lane::Integer, _) => through_double(block, target, |x: i64| x as f64),
+            (ComputeType::I64, _) => through_double(block, target, |x: i64| x as f64),
         }
     }
 }
@@ -51,8 +53,8 @@ unsafe fn rewrap<L: Integer>(block: Loop, target: DType) {
     let wrap = wrap(target);
     // SAFETY: each arm writes the lanes of `target`.
     unsafe {
-        match Lane::of(target) {
-            Lane::Word => block.unary(move |x: L| wrap(x.into()) as i32),
+        match ComputeType::of(target) {
+            ComputeType::I32 => block.unary(move |x: L| wrap(x.into()) as i32),
             _ => block.unary(move |x: L| wrap(x.into())),
         }
     }

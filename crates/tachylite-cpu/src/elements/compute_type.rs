@@ -5,39 +5,39 @@ use half::{bf16, f16};
 use tachylite_ir::{DType, Scalar};
 
 use super::Number;
-use crate::base::matrix::{AnyStrip, Extent, Strip};
+use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 
 /// How the values of an element type are held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum ComputeType {
     /// `f32`, for floats of up to 32 bits. Also for `bool`, as 0 or 1, so that comparing floats and
     /// selecting among them are vector loops over one width.
-    Single,
+    F32,
     /// `f64`.
-    Double,
+    F64,
     /// `i32`, for the integers that it can hold, wrapped into their type's range.
-    Word,
+    I32,
     /// `i64`, for the other integers, likewise. A `u64` keeps its bits.
-    Integer,
+    I64,
 }
 
-impl Lane {
+impl ComputeType {
     pub fn of(dtype: DType) -> Self {
         match dtype {
-            DType::F64 => Self::Double,
-            DType::U32 | DType::I64 | DType::U64 => Self::Integer,
-            _ if dtype.is_integer() => Self::Word,
-            _ => Self::Single,
+            DType::F64 => Self::F64,
+            DType::U32 | DType::I64 | DType::U64 => Self::I64,
+            _ if dtype.is_integer() => Self::I32,
+            _ => Self::F32,
         }
     }
 
     /// The element type that is stored exactly as this lane holds it.
     pub fn dtype(self) -> DType {
         match self {
-            Self::Single => DType::F32,
-            Self::Double => DType::F64,
-            Self::Word => DType::I32,
-            Self::Integer => DType::I64,
+            Self::F32 => DType::F32,
+            Self::F64 => DType::F64,
+            Self::I32 => DType::I32,
+            Self::I64 => DType::I64,
         }
     }
 
@@ -65,7 +65,7 @@ pub fn wrap(dtype: DType) -> impl Fn(i64) -> i64 + Copy {
     move |value| ((value & mask) ^ sign).wrapping_sub(sign)
 }
 
-/// The Rust type of either integer [`Lane`]. Operators are written once, for `i64`, and the
+/// The Rust type of either integer [`ComputeType`]. Operators are written once, for `i64`, and the
 /// compiler narrows them.
 pub trait Integer: Copy + Into<i64> {
     fn truncate(value: i64) -> Self;
@@ -85,7 +85,7 @@ impl Integer for i64 {
 
 /// An element as it lies in memory.
 pub trait Stored: Copy {
-    /// The Rust type of its [`Lane`].
+    /// The Rust type of its [`ComputeType`].
     type Wide: Number;
 
     fn widen(self) -> Self::Wide;
@@ -154,9 +154,9 @@ halves!(f16, bf16);
 /// A `bool` in memory that may hold any byte, as a weight's file can.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Truth(u8);
+pub struct BoolByte(u8);
 
-impl Stored for Truth {
+impl Stored for BoolByte {
     type Wide = f32;
 
     fn widen(self) -> f32 {
@@ -173,7 +173,7 @@ macro_rules! with_stored {
     ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {{
         use tachylite_ir::DType;
         match $dtype {
-            DType::Bool => $($function)::+::<$crate::elements::Truth>($($argument),*),
+            DType::Bool => $($function)::+::<$crate::elements::BoolByte>($($argument),*),
             DType::I8 => $($function)::+::<i8>($($argument),*),
             DType::U8 => $($function)::+::<u8>($($argument),*),
             DType::I16 => $($function)::+::<i16>($($argument),*),
@@ -196,10 +196,10 @@ pub(crate) use with_stored;
 ///
 /// # Safety
 /// The strip must hold the extent, in lanes of the value's type.
-pub unsafe fn fill(value: Scalar, strip: AnyStrip, extent: Extent) {
+pub unsafe fn fill(value: Scalar, strip: AnyMatrixPtr, extent: Extent) {
     /// # Safety
     /// The strip must hold the extent.
-    unsafe fn rows<T: Copy>(value: T, strip: Strip<T>, extent: Extent) {
+    unsafe fn rows<T: Copy>(value: T, strip: MatrixPtr<T>, extent: Extent) {
         for row in 0..extent.rows {
             // SAFETY: the row is within the extent.
             unsafe { std::slice::from_raw_parts_mut(strip.at(row, 0), extent.columns) }.fill(value);
@@ -208,11 +208,11 @@ pub unsafe fn fill(value: Scalar, strip: AnyStrip, extent: Extent) {
 
     // SAFETY: the strip is used with the type of its lanes.
     unsafe {
-        match Lane::of(value.dtype()) {
-            Lane::Single => rows(value.to_f64() as f32, strip.cast(), extent),
-            Lane::Double => rows(value.to_f64(), strip.cast(), extent),
-            Lane::Word => rows(value.to_i128() as i32, strip.cast(), extent),
-            Lane::Integer => rows(value.to_i128() as i64, strip.cast(), extent),
+        match ComputeType::of(value.dtype()) {
+            ComputeType::F32 => rows(value.to_f64() as f32, strip.cast(), extent),
+            ComputeType::F64 => rows(value.to_f64(), strip.cast(), extent),
+            ComputeType::I32 => rows(value.to_i128() as i32, strip.cast(), extent),
+            ComputeType::I64 => rows(value.to_i128() as i64, strip.cast(), extent),
         }
     }
 }

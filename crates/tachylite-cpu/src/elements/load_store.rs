@@ -6,9 +6,9 @@ use tachylite_ir::DType;
 
 use super::{Stored, with_stored};
 use crate::base::axis::Run;
-use crate::base::matrix::{AnyStrip, Block, Extent, Strip};
+use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::view::View;
-use crate::microkernels::{Routines, Words};
+use crate::microkernels::{IntegerOp, Microkernels};
 
 /// A part of a block in which both rows and columns are evenly spaced.
 struct Patch {
@@ -44,15 +44,15 @@ fn for_patches(view: &View, base: *mut u8, block: &Block, mut visit: impl FnMut(
 }
 
 impl Patch {
-    fn rows<T>(&self) -> Strip<T> {
-        Strip {
+    fn rows<T>(&self) -> MatrixPtr<T> {
+        MatrixPtr {
             start: self.memory.cast(),
             stride: self.row_stride,
         }
     }
 
-    fn columns<T>(&self) -> Strip<T> {
-        Strip {
+    fn columns<T>(&self) -> MatrixPtr<T> {
+        MatrixPtr {
             start: self.memory.cast(),
             stride: self.column_stride,
         }
@@ -62,24 +62,24 @@ impl Patch {
     /// Both strips must hold the patch, in the types that the function has there.
     unsafe fn convert(
         &self,
-        routines: &dyn Routines,
-        function: Words,
-        from: AnyStrip,
-        to: AnyStrip,
+        microkernels: &dyn Microkernels,
+        function: IntegerOp,
+        from: AnyMatrixPtr,
+        to: AnyMatrixPtr,
     ) {
         let extent = self.extent.flattened([from.stride, to.stride]);
         // SAFETY: the contract is the same.
-        unsafe { routines.words(function, [from; 2], to, extent) }
+        unsafe { microkernels.words(function, [from; 2], to, extent) }
     }
 
     /// # Safety
     /// Both strips must hold the patch.
-    unsafe fn copy(&self, routines: &dyn Routines, from: Strip, to: Strip) {
+    unsafe fn copy(&self, microkernels: &dyn Microkernels, from: MatrixPtr, to: MatrixPtr) {
         // SAFETY: the contract is the same.
-        unsafe { routines.copy(from, to, self.extent.flattened([from.stride, to.stride])) }
+        unsafe { microkernels.copy(from, to, self.extent.flattened([from.stride, to.stride])) }
     }
 
-    fn lanes<T>(&self, lanes: AnyStrip) -> Strip<T> {
+    fn lanes<T>(&self, lanes: AnyMatrixPtr) -> MatrixPtr<T> {
         lanes.cast().from(self.corner.0, self.corner.1)
     }
 }
@@ -89,23 +89,23 @@ impl Patch {
 /// # Safety
 /// The block must lie within the view, the view within the buffer, and `lanes` must hold the block.
 pub unsafe fn load(
-    routines: &dyn Routines,
+    microkernels: &dyn Microkernels,
     view: &View,
     base: *mut u8,
     block: &Block,
-    lanes: AnyStrip,
+    lanes: AnyMatrixPtr,
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
         let (from, to) = (patch.rows(), patch.lanes::<f32>(lanes));
-        let convert = |function| patch.convert(routines, function, from.cast(), to.cast());
+        let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
         let Extent { rows, columns } = patch.extent;
         match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32 | DType::I32, _, 1) => patch.copy(routines, from, to),
-            (DType::I8, _, 1) => convert(Words::FromI8),
-            (DType::U8, _, 1) => convert(Words::FromU8),
+            (DType::F32 | DType::I32, _, 1) => patch.copy(microkernels, from, to),
+            (DType::I8, _, 1) => convert(IntegerOp::FromI8),
+            (DType::U8, _, 1) => convert(IntegerOp::FromU8),
             (DType::F32 | DType::I32, 1, 2..) => {
-                routines.transpose(patch.columns(), to, Extent::new(columns, rows));
+                microkernels.transpose(patch.columns(), to, Extent::new(columns, rows));
             }
             _ => with_stored!(view.dtype, load_patch(&patch, lanes)),
         }
@@ -117,22 +117,22 @@ pub unsafe fn load(
 /// # Safety
 /// As for [`load`], and no other thread may use those elements.
 pub unsafe fn store(
-    routines: &dyn Routines,
+    microkernels: &dyn Microkernels,
     view: &View,
     base: *mut u8,
     block: &Block,
-    lanes: AnyStrip,
+    lanes: AnyMatrixPtr,
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
         let (from, to) = (patch.lanes::<f32>(lanes), patch.rows());
-        let convert = |function| patch.convert(routines, function, from.cast(), to.cast());
+        let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
         match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32 | DType::I32, _, 1) => patch.copy(routines, from, to),
-            (DType::I8 | DType::U8, _, 1) => convert(Words::ToByte),
-            (DType::I16 | DType::U16, _, 1) => convert(Words::ToI16),
+            (DType::F32 | DType::I32, _, 1) => patch.copy(microkernels, from, to),
+            (DType::I8 | DType::U8, _, 1) => convert(IntegerOp::ToByte),
+            (DType::I16 | DType::U16, _, 1) => convert(IntegerOp::ToI16),
             (DType::F32 | DType::I32, 1, _) => {
-                routines.transpose(from, patch.columns(), patch.extent)
+                microkernels.transpose(from, patch.columns(), patch.extent)
             }
             _ => with_stored!(view.dtype, store_patch(&patch, lanes)),
         }
@@ -143,7 +143,7 @@ pub unsafe fn store(
 ///
 /// # Safety
 /// `lanes` must hold the block.
-pub unsafe fn offsets(view: &View, block: &Block, lanes: Strip<i64>) {
+pub unsafe fn offsets(view: &View, block: &Block, lanes: MatrixPtr<i64>) {
     for (row, index) in block.rows.clone().enumerate() {
         let start = view.offset + view.rows.offset(index);
         for run in view.columns.runs(block.columns.clone()) {
@@ -180,7 +180,7 @@ pub unsafe fn load_run<T: Stored>(first: *const T, stride: isize, lanes: &mut [T
 
 /// # Safety
 /// As for [`load`].
-unsafe fn load_patch<T: Stored>(patch: &Patch, lanes: AnyStrip) {
+unsafe fn load_patch<T: Stored>(patch: &Patch, lanes: AnyMatrixPtr) {
     for row in 0..patch.extent.rows {
         // SAFETY: the row is within the patch.
         unsafe {
@@ -195,7 +195,7 @@ unsafe fn load_patch<T: Stored>(patch: &Patch, lanes: AnyStrip) {
 
 /// # Safety
 /// As for [`store`].
-unsafe fn store_patch<T: Stored>(patch: &Patch, lanes: AnyStrip) {
+unsafe fn store_patch<T: Stored>(patch: &Patch, lanes: AnyMatrixPtr) {
     for row in 0..patch.extent.rows {
         let first = patch.rows::<T>().at(row, 0);
         // SAFETY: the row is within the patch.

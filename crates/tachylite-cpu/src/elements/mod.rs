@@ -1,6 +1,6 @@
 //! Scalar operators, casts, loads and stores over a block, for every element type.
 //!
-//! Thirteen element types are computed in four [`Lane`]s: loads widen, stores narrow.
+//! Thirteen element types are computed in four [`ComputeType`]s: loads widen, stores narrow.
 
 mod apply;
 mod cast;
@@ -10,6 +10,6 @@ mod number;
 
 pub use self::apply::apply;
 pub(crate) use self::compute_type::with_stored;
-pub use self::compute_type::{Lane, Stored, Truth, fill, wrap};
+pub use self::compute_type::{BoolByte, ComputeType, Stored, fill, wrap};
 pub use self::load_store::{load, load_run, offsets, store};
 pub use self::number::Number;

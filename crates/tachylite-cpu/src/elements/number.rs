@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use tachylite_ir::Reduction;
 
-/// The Rust type of a [`Lane`](super::Lane).
+/// The Rust type of a [`ComputeType`](super::ComputeType).
 pub trait Number: Copy + Default + PartialOrd {
     /// The type in which a long running sum is kept.
     type Running: Number;

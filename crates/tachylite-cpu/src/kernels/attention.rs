@@ -2,21 +2,21 @@
 
 use tachylite_ir::{self as ir, Result};
 
-use super::gemm::{self, Depth, Factors};
-use super::{Phase, flash_decoding};
+use super::gemm::{self, Depth, Rhs};
+use super::{Launch, flash_decoding};
 use crate::base::axis::Split;
-use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, View};
 use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{Epilogue, Formula, Program};
+use crate::kernels::expr::{BoundExpr, Epilogue, Interpreter};
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Finish, Softmax, TILE_ROWS};
+use crate::microkernels::{PostOps, Softmax, TILE_ROWS};
 
 /// The most scores in a chunk: 128 KiB, a quarter of a small second cache.
-const MOST_SCORES: usize = 32 << 10;
+const MAX_SCORES: usize = 32 << 10;
 
 /// Each chunk packs all the keys and values again, which fewer queries than this do not repay.
-const FEWEST_QUERIES: usize = 4 * TILE_ROWS;
+const MIN_QUERIES: usize = 4 * TILE_ROWS;
 
 struct Attention {
     options: Softmax,
@@ -38,7 +38,7 @@ struct Attention {
 }
 
 /// What is added to the scores, and room for a block of it.
-pub struct Mask(Program, Slot<()>);
+pub struct Mask(Interpreter, Slot<()>);
 
 impl Mask {
     /// The kernel's mask, if it has one, for blocks of up to `capacity` scores.
@@ -47,18 +47,18 @@ impl Mask {
             return Ok(None);
         };
         let (formula, by_rows) = (
-            Formula::new(binder, &mask.expr)?,
+            BoundExpr::new(binder, &mask.expr)?,
             Grouping::by_last_axis(binder.shape.len()),
         );
         Ok(Some(Self(
-            Program::prologue(binder, &formula, &by_rows),
+            Interpreter::prologue(binder, &formula, &by_rows),
             binder.lanes(capacity),
         )))
     }
 
     /// # Safety
     /// The block must lie within the scores, and be no larger than the capacity.
-    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block) -> Strip {
+    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block) -> MatrixPtr {
         // SAFETY: the contract is the same.
         unsafe { self.0.evaluate(worker, block, self.1) }.cast()
     }
@@ -95,16 +95,16 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     let features = query.columns.len() + value.columns.len();
     let cost = [
         heads,
-        scores.rows.max(FEWEST_QUERIES),
+        scores.rows.max(MIN_QUERIES),
         scores.columns,
         features,
     ];
     let chunks = binder.chunks_for(cost);
-    let most = (MOST_SCORES / scores.columns.max(1)).max(3 * FEWEST_QUERIES);
+    let most = (MAX_SCORES / scores.columns.max(1)).max(3 * MIN_QUERIES);
     let wanted = chunks
         .min(3 * binder.threads)
         .div_ceil(heads)
-        .min(scores.rows / FEWEST_QUERIES);
+        .min(scores.rows / MIN_QUERIES);
     let queries = Split::at_most(scores.rows, TILE_ROWS, most).at_least(wanted);
     let capacity = queries.longest() * scores.columns;
     let mask = Mask::new(binder, capacity)?;
@@ -132,7 +132,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     Ok(())
 }
 
-impl Phase for Attention {
+impl Launch for Attention {
     fn chunks(&self) -> usize {
         self.heads * self.queries.parts()
     }
@@ -147,7 +147,7 @@ impl Phase for Attention {
         let result = Block::new(scores.rows.clone(), 0..self.value.columns.len());
         let (table, weights) = (
             worker.scratch(self.rows),
-            Strip::dense(worker.scratch(self.weights), keys),
+            MatrixPtr::dense(worker.scratch(self.weights), keys),
         );
         // SAFETY: the queries are this chunk's, and the scratch memory was sized for the most.
         unsafe {
@@ -161,7 +161,7 @@ impl Phase for Attention {
                         .map(|row| self.query.address(base, row, 0).cast()),
                 );
                 let corner = (head * self.query.columns.len(), 0);
-                let factors = Factors::Live {
+                let factors = Rhs::Live {
                     view: &self.key,
                     corner,
                     spare: self.panels[0],
@@ -172,18 +172,18 @@ impl Phase for Attention {
                     &self.depths[0],
                     factors,
                     scores.extent(),
-                    &Finish::plain(weights),
+                    &PostOps::plain(weights),
                 );
                 let mask = self
                     .mask
                     .as_ref()
                     .map(|mask| mask.evaluate(worker, &scores));
                 worker
-                    .routines
+                    .microkernels
                     .softmax(self.options, mask, weights, weights, scores.extent());
             }
             let taps = gemm::rows_at(table, (0..scores.rows.len()).map(|row| weights.at(row, 0)));
-            let factors = Factors::Live {
+            let factors = Rhs::Live {
                 view: &self.value,
                 corner: (head * keys, 0),
                 spare: self.panels[1],

@@ -12,10 +12,10 @@ use tachylite_target::Lifetime;
 
 use crate::base::memory::ALIGNMENT;
 use crate::base::view::{Access, Place};
-use crate::elements::Lane;
-use crate::kernels::expr::Formula;
-use crate::kernels::{self, Phase};
-use crate::microkernels::Routines;
+use crate::elements::ComputeType;
+use crate::kernels::expr::BoundExpr;
+use crate::kernels::{self, Launch};
+use crate::microkernels::Microkernels;
 use crate::weights::Format;
 
 /// A buffer that a kernel reads or writes.
@@ -46,8 +46,8 @@ impl<T> Slot<T> {
 
 /// What a kernel comes to, or several in a row.
 #[derive(Default)]
-pub struct Phases {
-    pub list: Vec<Arc<dyn Phase>>,
+pub struct Launches {
+    pub list: Vec<Arc<dyn Launch>>,
     /// The number of the arena's buffers that come before these.
     pub first_buffer: usize,
     /// Buffers in the arena.
@@ -58,7 +58,7 @@ pub struct Phases {
     pub cost: usize,
 }
 
-impl Phases {
+impl Launches {
     /// The number of the arena's next buffer.
     pub fn buffers(&self) -> usize {
         self.first_buffer + self.lifetimes.len()
@@ -75,10 +75,10 @@ impl Phases {
     /// The most threads that a run has work for.
     pub fn workers(&self) -> usize {
         // Some tens of microseconds of arithmetic, which is what it takes to wake a thread.
-        const LEAST_SHARE: usize = 1 << 21;
+        const MIN_SHARE: usize = 1 << 21;
 
         let chunks = self.list.iter().map(|phase| phase.chunks()).max();
-        chunks.unwrap_or(0).min(self.cost / LEAST_SHARE).max(1)
+        chunks.unwrap_or(0).min(self.cost / MIN_SHARE).max(1)
     }
 }
 
@@ -94,11 +94,11 @@ pub struct Binder<'a> {
     pub weight: Option<(Place, Format)>,
     /// The elements of all the plan's weights. A few stay in one core's cache from run to run.
     pub all_weights: usize,
-    pub routines: &'a dyn Routines,
+    pub microkernels: &'a dyn Microkernels,
     pub threads: usize,
     /// The kernel's position in the schedule.
     pub step: usize,
-    pub phases: &'a mut Phases,
+    pub phases: &'a mut Launches,
     /// The scratch memory taken by the phase being built, in bytes.
     pub taken: usize,
 }
@@ -151,7 +151,7 @@ impl<'a> Binder<'a> {
                 return Ok(access);
             }
         }
-        self.stage(position, Lane::of(operand.dtype()).dtype())
+        self.stage(position, ComputeType::of(operand.dtype()).dtype())
     }
 
     /// An operand cast to a type, in a contiguous buffer that an extra phase writes.
@@ -201,7 +201,7 @@ impl<'a> Binder<'a> {
         let operand = &self.fused.operands[position];
         let mut expr = Cow::Borrowed(&operand.expr);
         // Within a kind of lane, the store does the conversion.
-        if Lane::of(dtype) != Lane::of(operand.dtype()) {
+        if ComputeType::of(dtype) != ComputeType::of(operand.dtype()) {
             expr.to_mut()
                 .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
         }
@@ -216,7 +216,7 @@ impl<'a> Binder<'a> {
 
     /// Adds a phase that stores an expression, evaluated over `shape`.
     pub fn write(&mut self, expr: &Expr, shape: &[usize], destination: Access) -> Result<()> {
-        let mut formula = Formula::new(self, expr)?;
+        let mut formula = BoundExpr::new(self, expr)?;
         formula.stores.push((expr.last(), destination));
         kernels::elementwise(self, &formula, shape);
         Ok(())
@@ -229,7 +229,7 @@ impl<'a> Binder<'a> {
         suits: impl Fn(&Access) -> bool,
     ) -> Result<Access> {
         self.operand(position, |access| {
-            Lane::is_native(access.dtype) && suits(access)
+            ComputeType::is_native(access.dtype) && suits(access)
         })
     }
 
@@ -277,16 +277,16 @@ impl<'a> Binder<'a> {
     pub fn chunks_for(&mut self, factors: impl IntoIterator<Item = usize>) -> usize {
         // A few microseconds of arithmetic. Handing a smaller chunk to another core, with the cache
         // lines that go with it, costs as much as running it.
-        const LEAST_COST: usize = 1 << 17;
+        const MIN_COST: usize = 1 << 17;
         // Enough for the others to even out a thread that is late or slow.
         const PER_THREAD: usize = 8;
         // Some tens of milliseconds. A run is cancelled between chunks.
-        const MOST_COST: usize = 1 << 30;
-        const MOST_CHUNKS: usize = 1 << 24;
+        const MAX_COST: usize = 1 << 30;
+        const MAX_CHUNKS: usize = 1 << 24;
 
         let cost = self.account(factors);
-        let fewest = cost.div_ceil(MOST_COST).clamp(1, MOST_CHUNKS);
-        match cost / LEAST_COST {
+        let fewest = cost.div_ceil(MAX_COST).clamp(1, MAX_CHUNKS);
+        match cost / MIN_COST {
             _ if self.threads == 1 => fewest,
             _ if fewest > PER_THREAD * self.threads => fewest.next_multiple_of(self.threads),
             few if few < self.threads => few.max(1),
@@ -295,7 +295,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Ends the phase being built.
-    pub fn push(&mut self, phase: impl Phase + 'static) {
+    pub fn push(&mut self, phase: impl Launch + 'static) {
         self.phases.scratch = self.phases.scratch.max(std::mem::take(&mut self.taken));
         self.phases.list.push(Arc::new(phase));
     }

@@ -3,19 +3,19 @@
 use tachylite_ir::{Result, Scalar};
 
 use super::contraction::Windowed;
-use super::indirection::Table;
-use super::{Grid, Layer, Phase};
-use crate::base::matrix::{Block, Extent, Strip};
+use super::indirection::IndirectionBuffer;
+use super::{Grid, Launch, Layer};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
 use crate::base::window::Window;
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::expr::Epilogue;
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Channelwise, Panel, TILE_ROWS, Taps, Upcoming};
+use crate::microkernels::{Channelwise, Indirection, Prefetch, TILE_ROWS, TileArgs};
 use crate::weights::Format;
 
 /// The most results in a chunk, which stay in the second cache until the epilogue has run.
-const MOST_RESULTS: usize = 32 << 10;
+const MAX_RESULTS: usize = 32 << 10;
 
 /// Each multiply-add here needs a load of its own, and so costs as much as this many in a matmul.
 const TAP_COST: usize = 3;
@@ -29,7 +29,7 @@ struct Sliding {
     channels: usize,
     has_channels_last: bool,
     grid: Grid,
-    table: Table,
+    table: IndirectionBuffer,
     epilogue: Epilogue,
     spare: Slot<()>,
 }
@@ -49,13 +49,13 @@ pub fn bind(
         .product();
     let extent = Extent::new(input.window.rows(), channels);
     let chunks = binder.chunks_for([extent.len(), input.window.taps(), depth.max(1), TAP_COST]);
-    let most_rows = (MOST_RESULTS / channels).min(Table::most_rows(&input));
-    let grain = Extent::new(TILE_ROWS, 4 * binder.routines.lanes());
+    let most_rows = (MAX_RESULTS / channels).min(IndirectionBuffer::most_rows(&input));
+    let grain = Extent::new(TILE_ROWS, 4 * binder.microkernels.lanes());
     let grid = Grid::new(
         extent,
         chunks,
         grain,
-        Extent::new(most_rows, MOST_RESULTS / TILE_ROWS),
+        Extent::new(most_rows, MAX_RESULTS / TILE_ROWS),
     );
     let (padding, epilogue) = match kind {
         // Tiles start from the bias, which is right only for sums.
@@ -66,7 +66,7 @@ pub fn bind(
         _ => (0.0, Epilogue::with_head(binder, grouping)?),
     };
     let phase = Sliding {
-        table: Table::new(
+        table: IndirectionBuffer::new(
             binder,
             &input,
             Extent::new(grid.largest().rows, channels),
@@ -86,7 +86,7 @@ pub fn bind(
     Ok(())
 }
 
-impl Phase for Sliding {
+impl Launch for Sliding {
     fn chunks(&self) -> usize {
         self.grid.len()
     }
@@ -121,21 +121,21 @@ impl Layer for Sliding {
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
         unsafe {
             let taps = self.table.fill(worker, &self.input, 0, block.rows.clone());
-            let panel = Panel {
+            let panel = TileArgs {
                 extent: block.extent(),
-                taps: Taps {
+                taps: Indirection {
                     offset: block.columns.start,
                     ..taps
                 },
                 depth: self.depth,
-                weights: Strip::dense(
+                weights: MatrixPtr::dense(
                     worker.element(self.weights, block.columns.start as isize),
                     padded,
                 ),
-                upcoming: Upcoming::NOTHING,
+                upcoming: Prefetch::NONE,
                 finish,
             };
-            worker.routines.channelwise(self.kind, &panel);
+            worker.microkernels.channelwise(self.kind, &panel);
             self.epilogue.complete(worker, &block, finish.output.cast());
         }
     }

@@ -8,8 +8,8 @@ use super::{channelwise, conv_prologue, depthwise, gemm, naive, winograd};
 use crate::base::axis::Axis;
 use crate::base::matrix::Block;
 use crate::base::view::{Access, Grouping, Place, View};
-use crate::base::window::{Slide, Window};
-use crate::elements::Lane;
+use crate::base::window::{Window, WindowAxis};
+use crate::elements::ComputeType;
 use crate::kernels::binder::Binder;
 use crate::microkernels::{Channelwise, Element};
 use crate::weights::{Format, is_exact_in_floats};
@@ -65,15 +65,15 @@ impl Contraction {
     }
 }
 
-fn lane(binder: &Binder<'_>) -> Lane {
-    Lane::of(binder.fused.operands[0].dtype())
+fn lane(binder: &Binder<'_>) -> ComputeType {
+    ComputeType::of(binder.fused.operands[0].dtype())
 }
 
 /// What tiles would read to sum so many terms, if they can.
 fn element(binder: &Binder<'_>, terms: usize) -> Option<Element> {
     match binder.weight {
         Some((_, format)) => Some(format.element()),
-        None => (lane(binder) == Lane::Single || is_exact_in_floats(binder.fused, terms))
+        None => (lane(binder) == ComputeType::F32 || is_exact_in_floats(binder.fused, terms))
             .then_some(Element::Float),
     }
 }
@@ -81,7 +81,7 @@ fn element(binder: &Binder<'_>, terms: usize) -> Option<Element> {
 /// The type in which plain loops read a contraction's operands.
 fn plain_type(binder: &Binder<'_>) -> DType {
     match lane(binder) {
-        Lane::Word => DType::I64,
+        ComputeType::I32 => DType::I64,
         lane => lane.dtype(),
     }
 }
@@ -105,12 +105,12 @@ fn weights(
     let access = match (binder.weight, element) {
         (Some((place, _)), _) => return Ok(Weights::Packed(place)),
         // Tiles read copies of the weights, which can be made from floats in any layout.
-        (None, Some(_)) if lane(binder) == Lane::Single => binder.operand(1, |_| true)?,
+        (None, Some(_)) if lane(binder) == ComputeType::F32 => binder.operand(1, |_| true)?,
         (None, Some(_)) => binder.stage(1, DType::F32)?,
         (None, None) => {
             let order = [&grouping.rows[..], &grouping.columns].concat();
-            let is_strip = |access: &Access| access.view(grouping).is_strip();
-            binder.operand_in_order(1, plain_type(binder), &order, is_strip)?
+            let is_row_major = |access: &Access| access.view(grouping).is_row_major();
+            binder.operand_in_order(1, plain_type(binder), &order, is_row_major)?
         }
     };
     Ok(Weights::Live(access.view(grouping)))
@@ -118,7 +118,7 @@ fn weights(
 
 pub fn matmul(binder: &mut Binder<'_>) -> Result<()> {
     let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
-    if binder.shape[last] == 1 && lane(binder) == Lane::Single {
+    if binder.shape[last] == 1 && lane(binder) == ComputeType::F32 {
         return times_column(binder);
     }
     let element = element(binder, binder.operand_shape(0)?[last]);
@@ -186,7 +186,7 @@ fn windowed<'a>(
     windows: impl Iterator<Item = (usize, &'a ir::Window)>,
 ) -> Result<Windowed> {
     let slide = |(axis, window): (usize, &ir::Window)| {
-        Ok(Slide {
+        Ok(WindowAxis {
             inputs: input.axes[axis].len(),
             input_stride: input.axes[axis].inner_stride(),
             outputs: binder.shape[axis],
@@ -322,11 +322,11 @@ pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window
     let dtype = binder.fused.operands[0].dtype();
     let is_small = dtype.bits() <= 16 && reduction == Reduction::Max;
     let lane = if is_small {
-        Lane::Single
+        ComputeType::F32
     } else {
-        Lane::of(dtype)
+        ComputeType::of(dtype)
     };
-    let grouping = arrange_pool(windows, &binder.shape, binder.routines.lanes());
+    let grouping = arrange_pool(windows, &binder.shape, binder.microkernels.lanes());
     let order = [&grouping.rows[..], &grouping.columns].concat();
     let lanes = binder.operand_in_order(0, lane.dtype(), &order, |access| {
         can_slide(access, &grouping)
@@ -336,7 +336,7 @@ pub fn pool(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window
         &lanes,
         grouping.rows.iter().map(|&axis| (axis, &windows[axis])),
     )?;
-    if lane != Lane::Single {
+    if lane != ComputeType::F32 {
         return naive::pool(binder, input, &grouping, reduction);
     }
     let kind = if reduction == Reduction::Max {

@@ -10,24 +10,24 @@ use std::sync::Arc;
 
 use tachylite_ir::{Result, element_count, error};
 
-use super::Phase;
+use super::Launch;
 use super::elementwise::{ELEMENT_COST, NARROW};
 use super::gemm::Pending;
 use crate::base::axis::Split;
-use crate::base::matrix::{Block, Strip};
+use crate::base::matrix::{Block, MatrixPtr};
 use crate::base::view::{Grouping, Place};
 use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{Formula, Program};
+use crate::kernels::expr::{BoundExpr, Interpreter};
 use crate::kernels::worker::{Address, Worker};
 
 /// The most words in a band: 512 KiB, which stays in or near the second cache.
-const MOST_WORDS: usize = 128 << 10;
+const MAX_WORDS: usize = 128 << 10;
 
 /// Bands that would evaluate more than this many times the input are slower than writing it whole.
-const MOST_OVERLAP: f64 = 1.5;
+const MAX_OVERLAP: f64 = 1.5;
 
 /// Planning visits every chunk, and must end even for a result that no memory could hold.
-const MOST_CHUNKS: usize = 1 << 18;
+const MAX_CHUNKS: usize = 1 << 18;
 
 /// Consecutive chunks of the convolution, and the pixels and words that they read.
 struct Band {
@@ -36,9 +36,9 @@ struct Band {
 }
 
 struct Banded {
-    convolution: Arc<dyn Phase>,
+    convolution: Arc<dyn Launch>,
     bands: Vec<Band>,
-    program: Program,
+    program: Interpreter,
     /// The temporary that the program writes and the convolution reads. It has no memory.
     place: Place,
     channels: usize,
@@ -58,7 +58,7 @@ pub fn supply(binder: &mut Binder<'_>, input: Pending<'_>) -> Result<()> {
     let (place, rank) = (input.destination.place, input.shape.len());
     let channels = input.shape[rank - 1];
     let pixels = bands.iter().map(|band| band.block.rows.len()).max();
-    let mut formula = Formula::new(binder, &input.expr)?;
+    let mut formula = BoundExpr::new(binder, &input.expr)?;
     formula.stores.push((input.expr.last(), input.destination));
     binder.account([element_count(&input.shape), ELEMENT_COST]);
     binder.release(place);
@@ -67,7 +67,7 @@ pub fn supply(binder: &mut Binder<'_>, input: Pending<'_>) -> Result<()> {
     let phase = Banded {
         convolution,
         bands,
-        program: Program::new(binder, &formula, &Grouping::by_last_axis(rank)),
+        program: Interpreter::new(binder, &formula, &Grouping::by_last_axis(rank)),
         place,
         channels,
         per_word: input.per_word,
@@ -78,13 +78,13 @@ pub fn supply(binder: &mut Binder<'_>, input: Pending<'_>) -> Result<()> {
 }
 
 /// Gathers each thread's share of the chunks into bands, unless these would not repay it.
-fn plan(convolution: &dyn Phase, input: &Pending<'_>, threads: usize) -> Option<Vec<Band>> {
+fn plan(convolution: &dyn Launch, input: &Pending<'_>, threads: usize) -> Option<Vec<Band>> {
     let (&channels, pixels) = input.shape.split_last()?;
-    if channels < NARROW || convolution.chunks() > MOST_CHUNKS {
+    if channels < NARROW || convolution.chunks() > MAX_CHUNKS {
         return None;
     }
     let words = channels.div_ceil(input.per_word);
-    let fits = |block: &Block| block.rows.len() <= MOST_WORDS / words;
+    let fits = |block: &Block| block.rows.len() <= MAX_WORDS / words;
     let shares = Split::into_parts(convolution.chunks(), 1, threads);
     let mut bands = Vec::<Band>::new();
     for share in (0..shares.parts()).map(|index| shares.part(index)) {
@@ -103,10 +103,10 @@ fn plan(convolution: &dyn Phase, input: &Pending<'_>, threads: usize) -> Option<
         }
     }
     let evaluated: usize = bands.iter().map(|band| band.block.extent().len()).sum();
-    (evaluated as f64 <= MOST_OVERLAP * (element_count(pixels) * words) as f64).then_some(bands)
+    (evaluated as f64 <= MAX_OVERLAP * (element_count(pixels) * words) as f64).then_some(bands)
 }
 
-impl Phase for Banded {
+impl Launch for Banded {
     fn chunks(&self) -> usize {
         self.bands.len()
     }
@@ -126,7 +126,7 @@ impl Phase for Banded {
         };
         let channel = |word: usize| self.channels.min(word * self.per_word);
         let channels = channel(block.columns.start)..channel(block.columns.end);
-        let nothing = Strip::dense(std::ptr::null_mut(), 0);
+        let nothing = MatrixPtr::dense(std::ptr::null_mut(), 0);
         // SAFETY: the memory holds the longest band, and no other thread uses it. These chunks are
         // this thread's, and read nothing of the input outside the band.
         unsafe {

@@ -11,29 +11,29 @@ use std::sync::Arc;
 use tachylite_ir::{Op, Result, Sizes};
 use tachylite_target::{Buffer, Kernel};
 
-use super::{Grid, Phase};
+use super::{Grid, Launch};
 use crate::base::axis::{Split, pieces};
 use crate::base::matrix::Block;
 use crate::base::memory::ALIGNMENT;
 use crate::base::view::Place;
-use crate::base::window::{Slide, Window};
-use crate::kernels::binder::Phases;
+use crate::base::window::{Window, WindowAxis};
+use crate::kernels::binder::Launches;
 use crate::kernels::worker::{Address, Worker};
 
-const MOST_LAYERS: usize = 8;
+const MAX_LAYERS: usize = 8;
 
 /// A result of fewer bytes than this stays in the second caches anyway.
-const LEAST_RESULT: usize = 512 << 10;
+const MIN_RESULT: usize = 512 << 10;
 
 /// The most bytes of bands, and the most weights. Together they about fill a small second cache.
-const MOST_BANDS: usize = 400 << 10;
-const MOST_WEIGHTS: usize = 48 << 10;
+const MAX_BANDS: usize = 400 << 10;
+const MAX_WEIGHTS: usize = 48 << 10;
 
 /// The most lines that the last layer computes at a time.
-const MOST_LINES: usize = 8;
+const MAX_LINES: usize = 8;
 
 /// No layer may compute more than this many times its share of lines.
-const MOST_OVERLAP: f64 = 1.2;
+const MAX_OVERLAP: f64 = 1.2;
 
 /// A phase that can compute any block of a picture's pixels by its channels.
 pub trait Layer {
@@ -44,15 +44,15 @@ pub trait Layer {
     fn grid(&self) -> Grid;
 
     /// # Safety
-    /// As for [`Phase::run`], with a block in place of a chunk.
+    /// As for [`Launch::run`], with a block in place of a chunk.
     unsafe fn run_block(&self, worker: &Worker<'_>, block: Block);
 }
 
 #[derive(Clone)]
 struct Link {
-    phase: Arc<dyn Phase>,
+    phase: Arc<dyn Launch>,
     /// How the lines of its result read those of its input.
-    vertical: Slide,
+    vertical: WindowAxis,
     images: usize,
     weights: usize,
     line_bytes: usize,
@@ -63,7 +63,7 @@ struct Link {
 impl Link {
     fn new(
         kernel: &Kernel,
-        phases: &Phases,
+        phases: &Launches,
         position: usize,
         sizes: &Sizes,
     ) -> Result<Option<Self>> {
@@ -115,7 +115,7 @@ struct Chain {
 /// What is left in the place of a phase that a chain before it runs.
 struct Chained;
 
-impl Phase for Chained {
+impl Launch for Chained {
     fn chunks(&self) -> usize {
         0
     }
@@ -131,7 +131,7 @@ impl Phase for Chained {
 pub fn form_chains(
     kernels: &[Kernel],
     ends: &[usize],
-    phases: &mut Phases,
+    phases: &mut Launches,
     sizes: &Sizes,
     threads: usize,
 ) -> Result<()> {
@@ -179,11 +179,11 @@ pub fn form_chains(
 fn candidates(
     kernels: &[Kernel],
     ends: &[usize],
-    phases: &Phases,
+    phases: &Launches,
     sizes: &Sizes,
 ) -> Result<(Vec<Link>, Vec<usize>)> {
     let (mut links, mut temporaries) = (Vec::<Link>::new(), Vec::new());
-    for (index, kernel) in kernels.iter().enumerate().take(MOST_LAYERS) {
+    for (index, kernel) in kernels.iter().enumerate().take(MAX_LAYERS) {
         let is_layer = matches!(
             kernel.fused.anchor,
             Some(Op::Conv(_) | Op::WindowReduce { .. })
@@ -198,7 +198,7 @@ fn candidates(
                     .iter()
                     .any(|each| each.inputs.contains(output))
             };
-            let can_follow = before.result_bytes() >= LEAST_RESULT
+            let can_follow = before.result_bytes() >= MIN_RESULT
                 && ends[index] == ends[index - 1] + 1
                 && !kernel.outputs.iter().any(is_read);
             match handed_on(&kernels[index - 1], kernel, phases).filter(|_| can_follow) {
@@ -215,7 +215,7 @@ fn candidates(
 }
 
 /// The temporary that holds a kernel's only result, if that is the next one's input and no more.
-fn handed_on(producer: &Kernel, consumer: &Kernel, phases: &Phases) -> Option<usize> {
+fn handed_on(producer: &Kernel, consumer: &Kernel, phases: &Launches) -> Option<usize> {
     let [ref buffer @ Buffer::Temporary(index)] = producer.outputs[..] else {
         return None;
     };
@@ -256,13 +256,13 @@ fn plan(links: &[Link], threads: usize) -> Option<(Split, usize)> {
     let strips = Split::into_parts(last.vertical.outputs, 1, (1..).find(is_even)?);
     let overlaps_little = (0..links.len()).all(|index| {
         let computed = lines_needed(links, index, strips.longest()) * strips.parts();
-        computed as f64 <= MOST_OVERLAP * links[index].vertical.outputs as f64
+        computed as f64 <= MAX_OVERLAP * links[index].vertical.outputs as f64
     });
     let is_worthwhile = overlaps_little
         && is_even(&strips.parts())
-        && links.iter().map(|link| link.weights).sum::<usize>() <= MOST_WEIGHTS;
-    let fits = |&step: &usize| band_bytes(links, step).sum::<usize>() <= MOST_BANDS;
-    let step = (1..=MOST_LINES).rev().find(fits)?;
+        && links.iter().map(|link| link.weights).sum::<usize>() <= MAX_WEIGHTS;
+    let fits = |&step: &usize| band_bytes(links, step).sum::<usize>() <= MAX_BANDS;
+    let step = (1..=MAX_LINES).rev().find(fits)?;
     is_worthwhile.then_some((strips, step))
 }
 
@@ -325,14 +325,14 @@ impl Chain {
     }
 }
 
-impl Phase for Chain {
+impl Launch for Chain {
     fn chunks(&self) -> usize {
         self.links[0].images * self.strips.parts()
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let (image, strip) = (chunk / self.strips.parts(), chunk % self.strips.parts());
-        let mut held = [const { 0..0 }; MOST_LAYERS];
+        let mut held = [const { 0..0 }; MAX_LAYERS];
         for lines in pieces(self.strips.part(strip), self.step) {
             // SAFETY: the lines are this chunk's.
             unsafe { self.compute(worker, image, self.bands.len(), lines, &mut held) };

@@ -4,19 +4,19 @@
 use tachylite_ir::Result;
 
 use super::contraction::Windowed;
-use super::indirection::Table;
-use super::{Grid, Layer, Phase};
-use crate::base::matrix::{Block, Extent, Strip};
+use super::indirection::IndirectionBuffer;
+use super::{Grid, Launch, Layer};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
-use crate::base::window::{Slide, Window};
+use crate::base::window::{Window, WindowAxis};
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::expr::Epilogue;
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Panel, RUN, RUN_WINDOWS, Taps, Upcoming, run_span};
+use crate::microkernels::{Indirection, Prefetch, RUN, RUN_WINDOWS, TileArgs, run_span};
 use crate::weights::Format;
 
 /// The most channels in a chunk, so that their weights stay in the nearest cache.
-const MOST_CHANNELS: usize = 256;
+const MAX_CHANNELS: usize = 256;
 
 /// What loading and storing a result adds to its taps, in multiply-adds.
 const RESULT_COST: usize = 16;
@@ -33,13 +33,13 @@ struct Depthwise {
     line: Extent,
     /// Runs by channels.
     grid: Grid,
-    table: Table,
+    table: IndirectionBuffer,
     epilogue: Epilogue,
     spare: Slot<()>,
 }
 
 /// Whether there are runs for this window, and lines long enough for them.
-pub fn suits(last: &Slide) -> bool {
+pub fn suits(last: &WindowAxis) -> bool {
     last.dilation == 1 && RUN_WINDOWS.contains(&(last.taps, last.step)) && last.outputs > RUN / 2
 }
 
@@ -65,12 +65,12 @@ pub fn bind(
     let grid = Grid::new(
         Extent::new(input.window.rows(), line.columns),
         chunks,
-        Extent::new(1, 2 * binder.routines.lanes()),
-        Extent::new(Table::most_rows(&input) / 4, MOST_CHANNELS),
+        Extent::new(1, 2 * binder.microkernels.lanes()),
+        Extent::new(IndirectionBuffer::most_rows(&input) / 4, MAX_CHANNELS),
     );
     let most = grid.largest();
     let phase = Depthwise {
-        table: Table::new(binder, &input, Extent::new(most.rows, line.columns), 0.0),
+        table: IndirectionBuffer::new(binder, &input, Extent::new(most.rows, line.columns), 0.0),
         input,
         filter,
         weights,
@@ -84,7 +84,7 @@ pub fn bind(
     Ok(())
 }
 
-impl Phase for Depthwise {
+impl Launch for Depthwise {
     fn chunks(&self) -> usize {
         self.grid.len()
     }
@@ -115,7 +115,7 @@ impl Layer for Depthwise {
 
     unsafe fn run_block(&self, worker: &Worker<'_>, block: Block) {
         let (runs, columns) = (block.rows, block.columns);
-        let weights = Strip::dense(
+        let weights = MatrixPtr::dense(
             worker.element(self.weights, columns.start as isize),
             Format::channelwise_stride(self.line.columns),
         );
@@ -124,21 +124,21 @@ impl Layer for Depthwise {
         for (skipped, line, across) in self.input.window.runs(runs) {
             let pixels = across.start * RUN..self.line.rows.min(across.end * RUN);
             let block = Block::new(pixels, columns.clone()).shifted(line * self.line.rows, 0);
-            let panel = Panel {
+            let panel = TileArgs {
                 extent: block.extent(),
-                taps: Taps {
+                taps: Indirection {
                     table: taps.table.from(0, skipped),
                     count: self.input.window.outer_taps(),
                     offset: columns.start,
                 },
                 depth: self.group,
                 weights,
-                upcoming: Upcoming::NOTHING,
+                upcoming: Prefetch::NONE,
                 finish: self.epilogue.finish(worker, &block, self.spare),
             };
             // SAFETY: the block is this chunk's, and the spare holds its part of a line.
             unsafe {
-                worker.routines.depthwise(self.filter, &panel);
+                worker.microkernels.depthwise(self.filter, &panel);
                 self.epilogue
                     .complete(worker, &block, panel.finish.output.cast());
             }

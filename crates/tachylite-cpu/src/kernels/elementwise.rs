@@ -2,12 +2,12 @@
 
 use tachylite_ir::{DType, Expr, Padding, Result, Scalar, error};
 
-use super::{Grid, Phase};
+use super::{Grid, Launch};
 use crate::base::axis::Axis;
-use crate::base::matrix::{Extent, Strip};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::view::{Access, Grouping};
 use crate::kernels::binder::Binder;
-use crate::kernels::expr::{Formula, Program};
+use crate::kernels::expr::{BoundExpr, Interpreter};
 use crate::kernels::worker::Worker;
 
 /// What moving one element and applying an operator or two costs, in multiply-adds of a tile.
@@ -17,17 +17,17 @@ pub const ELEMENT_COST: usize = 16;
 pub const NARROW: usize = 8;
 
 struct Elementwise {
-    program: Program,
+    program: Interpreter,
     grid: Grid,
 }
 
-impl Phase for Elementwise {
+impl Launch for Elementwise {
     fn chunks(&self) -> usize {
         self.grid.len()
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
-        let nothing = Strip::dense(std::ptr::null_mut(), 0);
+        let nothing = MatrixPtr::dense(std::ptr::null_mut(), 0);
         // SAFETY: the grid's blocks are disjoint and cover the matrix. There is no given node.
         unsafe { self.program.run(worker, &self.grid.block(chunk), nothing) };
     }
@@ -67,7 +67,7 @@ fn arrange<'a>(accesses: impl Iterator<Item = &'a Access> + Clone, shape: &[usiz
 }
 
 /// Adds the phase that performs a formula's stores over `shape`.
-pub fn elementwise(binder: &mut Binder<'_>, formula: &Formula<'_>, shape: &[usize]) {
+pub fn elementwise(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, shape: &[usize]) {
     if shape.contains(&0) {
         return;
     }
@@ -77,7 +77,7 @@ pub fn elementwise(binder: &mut Binder<'_>, formula: &Formula<'_>, shape: &[usiz
     let chunks = binder.chunks_for([extent.len(), ELEMENT_COST]);
     // Blocks of whole cache lines in both directions suit transposed accesses too.
     let grid = Grid::new(extent, chunks, Extent::new(16, 64), extent);
-    let program = Program::new(binder, formula, &grouping);
+    let program = Interpreter::new(binder, formula, &grouping);
     binder.push(Elementwise { program, grid });
 }
 

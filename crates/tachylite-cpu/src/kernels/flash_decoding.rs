@@ -8,11 +8,11 @@ use std::slice;
 
 use tachylite_ir::{DType, Result};
 
-use super::Phase;
+use super::Launch;
 use super::attention::Mask;
 use super::elementwise::ELEMENT_COST;
 use crate::base::axis::Split;
-use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Access, Grouping, Place, View};
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::expr::Epilogue;
@@ -20,10 +20,10 @@ use crate::kernels::worker::Worker;
 use crate::microkernels::{Segment, Softmax};
 
 /// With more queries than this, packing the keys and values for tiles repays itself.
-const MOST_QUERIES: usize = 6;
+const MAX_QUERIES: usize = 6;
 
 /// The most keys in a segment. They stay in the nearest cache while the queries go by.
-const MOST_KEYS: usize = 64;
+const MAX_KEYS: usize = 64;
 
 /// Fetching an element takes about as long as this many multiply-adds in a tile.
 const FETCH_COST: usize = 12;
@@ -43,8 +43,8 @@ impl Partials {
     }
 
     /// One segment's, from a query on.
-    fn strip(self, worker: &Worker<'_>, query: usize, segment: usize) -> Strip {
-        let rows = Strip::dense(worker.element(self.place, 0), self.segments * self.width());
+    fn strip(self, worker: &Worker<'_>, query: usize, segment: usize) -> MatrixPtr {
+        let rows = MatrixPtr::dense(worker.element(self.place, 0), self.segments * self.width());
         rows.from(query, segment * self.width())
     }
 }
@@ -88,7 +88,7 @@ pub fn suits(operands: &[Access; 3]) -> bool {
         _ => false,
     };
     let queries = operands[0].axes.iter().nth_back(1);
-    operands.iter().all(is_in_rows) && queries.is_some_and(|axis| axis.len() <= MOST_QUERIES)
+    operands.iter().all(is_in_rows) && queries.is_some_and(|axis| axis.len() <= MAX_QUERIES)
 }
 
 pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -> Result<()> {
@@ -108,7 +108,7 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         .map(|access| access.axes[rank - 2].inner_stride());
     let (scores, keys) = (
         Extent::new(queries, keys),
-        Split::at_most(keys, 16, MOST_KEYS),
+        Split::at_most(keys, 16, MAX_KEYS),
     );
     let mut partials = Partials {
         place: Place::Nowhere,
@@ -144,7 +144,7 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
     binder.push(phase);
 
     let chunks = binder.chunks_for([heads, queries, keys.parts(), features, ELEMENT_COST / 2]);
-    let queries = Split::at_most(heads * queries, 1, MOST_KEYS).at_least(chunks);
+    let queries = Split::at_most(heads * queries, 1, MAX_KEYS).at_least(chunks);
     let phase = Merge {
         zero_nan_rows: options.zero_nan_rows,
         partials,
@@ -166,12 +166,12 @@ impl Segments {
     }
 
     /// A pair's queries, keys and values.
-    fn strips(&self, worker: &Worker<'_>, (head, segment): (usize, usize)) -> [Strip; 3] {
+    fn strips(&self, worker: &Worker<'_>, (head, segment): (usize, usize)) -> [MatrixPtr; 3] {
         let first_key = head * self.scores.columns + self.keys.part(segment).start;
         let rows = [head * self.scores.rows, first_key, first_key];
         std::array::from_fn(|index| {
             let view = &self.operands[index];
-            Strip {
+            MatrixPtr {
                 start: view.address(worker.base(view.place), rows[index], 0).cast(),
                 stride: self.strides[index],
             }
@@ -179,7 +179,7 @@ impl Segments {
     }
 }
 
-impl Phase for Segments {
+impl Launch for Segments {
     fn chunks(&self) -> usize {
         self.chunks.parts()
     }
@@ -195,7 +195,7 @@ impl Phase for Segments {
             let [_, next_keys, next_values] = self.strips(worker, self.pair(last.min(index + 1)));
             // SAFETY: the pair is this chunk's, and the scratch memory was sized for the longest.
             unsafe {
-                worker.routines.attend(&Segment {
+                worker.microkernels.attend(&Segment {
                     scale: self.scale,
                     queries,
                     keys,
@@ -239,7 +239,7 @@ impl Merge {
     }
 }
 
-impl Phase for Merge {
+impl Launch for Merge {
     fn chunks(&self) -> usize {
         self.queries.parts()
     }

@@ -7,13 +7,13 @@ use tachylite_ir::{DType, Result, Scalar};
 
 use super::elementwise::ELEMENT_COST;
 use super::scatter::index_at;
-use super::{Grid, Phase};
+use super::{Grid, Launch};
 use crate::base::axis::Axis;
-use crate::base::matrix::{AnyStrip, Block, Extent};
+use crate::base::matrix::{AnyMatrixPtr, Block, Extent};
 use crate::base::view::{Grouping, View};
 use crate::elements::{Stored, fill, load_run, with_stored};
 use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BLOCK, Epilogue, Formula};
+use crate::kernels::expr::{BLOCK, BoundExpr, Epilogue};
 use crate::kernels::worker::Worker;
 
 struct Gather {
@@ -39,7 +39,7 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
     let after = axis + indices.axes.len();
     let is_flat = binder.shape[after..].iter().all(|&size| size == 1);
     // Columns take as many axes as the epilogue can treat as one.
-    let formula = Formula::epilogue(binder)?;
+    let formula = BoundExpr::epilogue(binder)?;
     let merges = |&first: &usize| {
         formula
             .accesses()
@@ -117,7 +117,7 @@ unsafe fn read_flat<T: Stored>(
     gather: &Gather,
     worker: &Worker<'_>,
     block: &Block,
-    output: AnyStrip,
+    output: AnyMatrixPtr,
 ) {
     let (data, elements) = (&gather.data, block.columns.clone());
     let count = gather.indices.columns.len();
@@ -151,7 +151,12 @@ unsafe fn read_flat<T: Stored>(
 /// # Safety
 /// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the
 /// result, and `output` must hold it.
-unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, output: AnyStrip) {
+unsafe fn read<T: Stored>(
+    gather: &Gather,
+    worker: &Worker<'_>,
+    block: &Block,
+    output: AnyMatrixPtr,
+) {
     let Gather {
         data,
         gathered,
@@ -195,7 +200,7 @@ unsafe fn read<T: Stored>(gather: &Gather, worker: &Worker<'_>, block: &Block, o
     }
 }
 
-impl Phase for Gather {
+impl Launch for Gather {
     fn chunks(&self) -> usize {
         self.grid.len()
     }

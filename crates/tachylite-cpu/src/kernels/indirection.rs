@@ -3,20 +3,20 @@
 use std::ops::Range;
 
 use super::contraction::Windowed;
-use crate::base::matrix::{Extent, Strip};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::window::Source;
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::worker::Worker;
-use crate::microkernels::Taps;
+use crate::microkernels::Indirection;
 
 /// With fewer channels than this, a tap is too short to repay loading its row addresses, and the
 /// taps along the last axis are read as one.
 const FEW_CHANNELS: usize = 16;
 
 /// The addresses in a table: 64 KiB, which bounds the rows of a chunk when there are many taps.
-const MOST_ENTRIES: usize = 8192;
+const MAX_ENTRIES: usize = 8192;
 
-pub struct Table {
+pub struct IndirectionBuffer {
     /// The number of taps, and the elements read through each.
     pub taps: usize,
     pub depth: usize,
@@ -27,10 +27,10 @@ pub struct Table {
     patches: Option<Slot<f32>>,
 }
 
-impl Table {
+impl IndirectionBuffer {
     /// The most rows that a table for this input should have.
     pub fn most_rows(input: &Windowed) -> usize {
-        MOST_ENTRIES / input.window.taps()
+        MAX_ENTRIES / input.window.taps()
     }
 
     /// A table whose taps each read `extent.columns` elements, or `padding` outside.
@@ -85,8 +85,8 @@ impl Table {
         input: &Windowed,
         shift: isize,
         rows: Range<usize>,
-    ) -> Taps {
-        let table = Strip::dense(worker.scratch(self.entries), rows.len());
+    ) -> Indirection {
+        let table = MatrixPtr::dense(worker.scratch(self.entries), rows.len());
         let mut source = Source {
             input: worker.element(input.place, input.offset + shift),
             padding: std::ptr::null(),
@@ -106,7 +106,7 @@ impl Table {
                 None => input.window.fill(source, rows, table),
             }
         }
-        Taps {
+        Indirection {
             table,
             count: self.taps,
             offset: 0,

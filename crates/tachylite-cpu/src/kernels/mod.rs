@@ -30,14 +30,14 @@ pub use self::elementwise::elementwise;
 use crate::base::axis::Split;
 use crate::base::matrix::{Block, Extent};
 use crate::kernels::binder::Binder;
-use crate::kernels::expr::Formula;
+use crate::kernels::expr::BoundExpr;
 use crate::kernels::worker::Worker;
 
 /// Work whose chunks are independent of each other.
 ///
 /// What a chunk computes never depends on which thread runs it, or when, and no sum is shared
 /// between chunks. That is why every run gives the same bits.
-pub trait Phase: Send + Sync {
+pub trait Launch: Send + Sync {
     fn chunks(&self) -> usize;
 
     /// The phase as a part of a chain, if it can be one.
@@ -115,13 +115,13 @@ pub fn supports(op: &Op, mut dtypes: impl Iterator<Item = DType>) -> Result<()> 
     }
     if let Op::WindowReduce { windows, .. } | Op::Conv(Conv { windows, .. }) = op {
         // Each tap has an entry in a table.
-        const MOST_TAPS: usize = 1 << 26;
+        const MAX_TAPS: usize = 1 << 26;
         let taps = windows
             .iter()
             .map(|window| window.size)
             .fold(1, usize::saturating_mul);
         ensure!(
-            taps <= MOST_TAPS,
+            taps <= MAX_TAPS,
             Unsupported,
             "the CPU target has no kernel for a window of {taps} positions"
         );
@@ -142,7 +142,7 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
         return Ok(());
     }
     let Some(anchor) = &binder.fused.anchor else {
-        let (formula, shape) = (Formula::epilogue(binder)?, binder.shape.clone());
+        let (formula, shape) = (BoundExpr::epilogue(binder)?, binder.shape.clone());
         elementwise(binder, &formula, &shape);
         return Ok(());
     };

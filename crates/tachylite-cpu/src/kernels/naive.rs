@@ -4,13 +4,13 @@ use std::slice;
 
 use tachylite_ir::{DType, Reduction, Result, Scalar, ScalarOp, bail};
 
-use super::Phase;
+use super::Launch;
 use super::contraction::{Contraction, Weights, Windowed};
 use super::elementwise::ELEMENT_COST;
 use crate::base::axis::Split;
-use crate::base::matrix::{AnyStrip, Block, Extent, Strip};
+use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, View};
-use crate::elements::{self, Lane};
+use crate::elements::{self, ComputeType};
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::expr::Epilogue;
 use crate::kernels::worker::Worker;
@@ -104,7 +104,7 @@ fn for_taps<T>(
     worker: &Worker<'_>,
     (contraction, weights): (&Contraction, &View),
     (product, row): (usize, usize),
-    multiply: impl Fn(*const T, Strip<T>, Extent),
+    multiply: impl Fn(*const T, MatrixPtr<T>, Extent),
 ) {
     let Contraction {
         input,
@@ -123,7 +123,7 @@ fn for_taps<T>(
             input.offset + contraction.batch.offset(product) + offset,
         );
         let top = corner.rows.start + tap * depth;
-        let factors = Strip {
+        let factors = MatrixPtr {
             start: weights
                 .address(worker.base(weights.place), top, corner.columns.start)
                 .cast(),
@@ -137,7 +137,12 @@ fn for_taps<T>(
 ///
 /// # Safety
 /// `row` must have `extent.rows` elements, the matrix the extent, and `sums` its columns.
-unsafe fn multiply_integers(row: *const i64, matrix: Strip<i64>, sums: *mut i64, extent: Extent) {
+unsafe fn multiply_integers(
+    row: *const i64,
+    matrix: MatrixPtr<i64>,
+    sums: *mut i64,
+    extent: Extent,
+) {
     for step in 0..extent.rows {
         // SAFETY: the step and the columns are within the extent.
         unsafe {
@@ -165,14 +170,14 @@ impl Naive {
         unsafe {
             let apply = |op, output, values| {
                 elements::apply(
-                    worker.routines,
+                    worker.microkernels,
                     op,
                     [output, values, values],
                     output,
                     extent,
                 )
             };
-            let output: AnyStrip;
+            let output: AnyMatrixPtr;
             match &self.function {
                 Work::Contraction(contraction, weights) => {
                     let height = contraction.input.window.rows();
@@ -185,23 +190,26 @@ impl Naive {
                     output = self.epilogue.output(worker, &block, self.spare);
                     elements::fill(Scalar::from_i64(self.dtype, 0), output, extent);
                     let operands = (&**contraction, weights);
-                    if Lane::of(self.dtype) == Lane::Double {
+                    if ComputeType::of(self.dtype) == ComputeType::F64 {
                         for_taps(worker, operands, at, |row, matrix, extent| {
-                            worker.routines.multiply_doubles(
-                                row,
-                                matrix,
-                                output.start.cast(),
-                                extent,
-                            )
+                            worker
+                                .microkernels
+                                .gemv_f64(row, matrix, output.start.cast(), extent)
                         });
                     } else {
-                        let sums = Strip::dense(worker.scratch(self.sums), self.columns);
+                        let sums = MatrixPtr::dense(worker.scratch(self.sums), self.columns);
                         sums.start.write_bytes(0, self.columns);
                         for_taps(worker, operands, at, |row, matrix, extent| {
                             multiply_integers(row, matrix, sums.start, extent)
                         });
                         let cast = (ScalarOp::Cast(self.dtype), DType::I64);
-                        elements::apply(worker.routines, cast, [sums.cast(); 3], output, extent);
+                        elements::apply(
+                            worker.microkernels,
+                            cast,
+                            [sums.cast(); 3],
+                            output,
+                            extent,
+                        );
                     }
                 }
                 Work::Pool(input, reduction) => {
@@ -210,12 +218,13 @@ impl Naive {
                     for offset in
                         (0..input.window.taps()).filter_map(|tap| input.window.offset(row, tap))
                     {
-                        let bytes = (input.offset + offset) * Lane::of(self.dtype).size() as isize;
+                        let bytes =
+                            (input.offset + offset) * ComputeType::of(self.dtype).size() as isize;
                         let values = worker.element::<u8>(input.place, bytes);
                         apply(
                             (reduction.combiner(), self.dtype),
                             output,
-                            Strip::dense(values, 0).cast(),
+                            MatrixPtr::dense(values, 0).cast(),
                         );
                     }
                 }
@@ -225,7 +234,7 @@ impl Naive {
     }
 }
 
-impl Phase for Naive {
+impl Launch for Naive {
     fn chunks(&self) -> usize {
         self.rows.parts()
     }

@@ -4,7 +4,7 @@ use std::slice;
 
 use tachylite_ir::Result;
 
-use super::Phase;
+use super::Launch;
 use super::elementwise::ELEMENT_COST;
 use super::rowwise::choose_best;
 use crate::base::axis::{Axis, Split};
@@ -68,7 +68,7 @@ unsafe fn row_of<'a, T>(worker: &Worker<'a>, access: &Access, row: usize, len: u
     unsafe { slice::from_raw_parts(first.add(row * len), len) }
 }
 
-impl Phase for Suppress {
+impl Launch for Suppress {
     fn chunks(&self) -> usize {
         self.rows.parts()
     }

@@ -9,29 +9,29 @@ use std::ops::Range;
 
 use tachylite_ir::{DType, Expr, Layout, Reduction, Result, Scalar, ScalarOp};
 
-use super::Phase;
+use super::Launch;
 use super::elementwise::ELEMENT_COST;
 use crate::base::axis::{Split, pieces};
-use crate::base::matrix::{AnyStrip, Block, Extent, Strip};
+use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::view::{Access, Grouping};
-use crate::elements::{self, Lane};
+use crate::elements::{self, ComputeType};
 use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BLOCK, Epilogue, Formula, Program};
+use crate::kernels::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
 use crate::kernels::worker::Worker;
 
 /// The most results in progress at a time. That leaves room for eight partial results each.
-const MOST_RESULTS: usize = BLOCK / 8;
+const MAX_RESULTS: usize = BLOCK / 8;
 
 /// An axis shorter than this wastes too much of each vector to serve as the columns.
 const NARROW: usize = 16;
 
 /// The most terms in one partial result, which bounds its rounding error.
-const MOST_TERMS: usize = 128;
+const MAX_TERMS: usize = 128;
 
 struct Reduce {
     reduction: Reduction,
     dtype: DType,
-    prologue: Program,
+    prologue: Interpreter,
     /// Its matrix has a row for each segment.
     epilogue: Epilogue,
     /// Whether the kept axes are the columns.
@@ -51,7 +51,7 @@ pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, axes: &[usize]) -> Re
     let (operand, shape) = (&binder.fused.operands[0], binder.operand_shape(0)?);
     let count = axes.iter().map(|&axis| shape[axis]).product();
     let divisor = (reduction == Reduction::Mean).then_some(count);
-    let formula = Formula::new(binder, &operand.expr)?;
+    let formula = BoundExpr::new(binder, &operand.expr)?;
     bind_level(binder, (reduction, divisor), &formula, &shape, axes)
 }
 
@@ -59,7 +59,7 @@ pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, axes: &[usize]) -> Re
 fn bind_level(
     binder: &mut Binder<'_>,
     (reduction, divisor): (Reduction, Option<usize>),
-    formula: &Formula<'_>,
+    formula: &BoundExpr<'_>,
     shape: &[usize],
     axes: &[usize],
 ) -> Result<()> {
@@ -77,26 +77,26 @@ fn bind_level(
         false => has_adjacent(&kept_axes) > has_adjacent(axes),
     };
     let (rows, columns, group) = match downwards {
-        true => (axes.to_vec(), kept_axes, MOST_RESULTS.min(kept)),
+        true => (axes.to_vec(), kept_axes, MAX_RESULTS.min(kept)),
         false => (
             kept_axes,
             axes.to_vec(),
-            (BLOCK / reduced.max(1)).clamp(1, MOST_RESULTS),
+            (BLOCK / reduced.max(1)).clamp(1, MAX_RESULTS),
         ),
     };
     let chunks = binder.chunks_for([kept, reduced, ELEMENT_COST / 2]);
     // If there are fewer results than threads, each thread takes a segment.
     let share = reduced.div_ceil(chunks.min(binder.threads).div_ceil(kept));
-    let segment = share.clamp(1, MOST_TERMS * (BLOCK / group));
+    let segment = share.clamp(1, MAX_TERMS * (BLOCK / group));
     let segments = reduced.div_ceil(segment).max(1);
 
     let dtype = binder.fused.operands[0].dtype();
     let partials =
-        (segments > 1).then(|| binder.temporary(Lane::of(dtype).dtype(), &[segments, kept]));
+        (segments > 1).then(|| binder.temporary(ComputeType::of(dtype).dtype(), &[segments, kept]));
     let phase = Reduce {
         reduction,
         dtype,
-        prologue: Program::prologue(binder, formula, &Grouping { rows, columns }),
+        prologue: Interpreter::prologue(binder, formula, &Grouping { rows, columns }),
         epilogue: match &partials {
             Some(partials) => Epilogue::store(partials.view(&Grouping::by_last_axis(2))),
             None => Epilogue::new(binder, &Grouping::split(0, binder.shape.len()))?,
@@ -120,7 +120,7 @@ fn bind_level(
     };
     let mut expr = Expr::default();
     expr.load(0, Layout::contiguous(&[]), partials.dtype);
-    let formula = Formula {
+    let formula = BoundExpr {
         expr: &expr,
         reads: vec![Some(partials)],
         checkers: vec![None],
@@ -154,12 +154,12 @@ impl Reduce {
     ///
     /// # Safety
     /// Both strips must have `kept` such lanes.
-    unsafe fn collect(&self, partial: AnyStrip, results: AnyStrip, kept: usize) {
+    unsafe fn collect(&self, partial: AnyMatrixPtr, results: AnyMatrixPtr, kept: usize) {
         for index in 0..kept {
             let (row, column) = self.oriented(index, 0);
             // SAFETY: the lanes are the caller's, and are copied at their own width.
             unsafe {
-                match Lane::of(self.dtype).size() {
+                match ComputeType::of(self.dtype).size() {
                     4 => *results.cast::<u32>().at(0, index) = *partial.cast().at(row, column),
                     _ => *results.cast::<u64>().at(0, index) = *partial.cast().at(row, column),
                 }
@@ -177,9 +177,9 @@ impl Reduce {
         worker: &Worker<'_>,
         kept: Range<usize>,
         reduced: Range<usize>,
-        results: AnyStrip,
+        results: AnyMatrixPtr,
     ) {
-        let size = Lane::of(self.dtype).size();
+        let size = ComputeType::of(self.dtype).size();
         let folds_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
         let is_extreme = matches!(self.reduction, Reduction::Min | Reduction::Max);
         // Nothing is rounded on the way to an extreme, so one long chain does as well as pairs.
@@ -190,20 +190,20 @@ impl Reduce {
                 // SAFETY: the strip is the block's, and there is a result for each of its rows.
                 return unsafe {
                     worker
-                        .routines
+                        .microkernels
                         .fold(self.reduction, values, results, block.extent())
                 };
             }
         }
         let mut span = (BLOCK / kept.len()).min(reduced.len()).max(1);
         let whole = self.extent(kept.len(), span);
-        let partial = Strip::dense(worker.scratch(self.partial), whole.columns);
+        let partial = MatrixPtr::dense(worker.scratch(self.partial), whole.columns);
         // SAFETY: no extent is larger than `whole`, which fits a register.
         unsafe {
             let combine = |values, span| {
                 let op = (self.reduction.combiner(), self.dtype);
                 elements::apply(
-                    worker.routines,
+                    worker.microkernels,
                     op,
                     [partial, values, values],
                     partial,
@@ -224,9 +224,12 @@ impl Reduce {
                 partial
             };
             if folds_rows {
-                worker
-                    .routines
-                    .fold(self.reduction, values.cast(), results.start.cast(), whole);
+                worker.microkernels.fold(
+                    self.reduction,
+                    values.cast(),
+                    results.start.cast(),
+                    whole,
+                );
             } else {
                 while span > 1 {
                     let (row, column) = self.oriented(0, span.div_ceil(2));
@@ -239,7 +242,7 @@ impl Reduce {
                 let (dtype, row) = (self.dtype.accumulator(), Extent::new(1, kept.len()));
                 elements::fill(Scalar::from_f64(dtype, divisor as f64), partial, row);
                 elements::apply(
-                    worker.routines,
+                    worker.microkernels,
                     (ScalarOp::Div, dtype),
                     [results, partial, partial],
                     results,
@@ -250,7 +253,7 @@ impl Reduce {
     }
 }
 
-impl Phase for Reduce {
+impl Launch for Reduce {
     fn chunks(&self) -> usize {
         self.reduced.div_ceil(self.segment).max(1) * self.kept.parts()
     }

@@ -6,14 +6,14 @@ use std::slice;
 use tachylite_ir::{DType, Norm, Reduction, Result};
 use tachylite_target::sort_front;
 
-use super::Phase;
+use super::Launch;
 use super::elementwise::ELEMENT_COST;
 use crate::base::axis::{Split, pieces};
-use crate::base::matrix::{AnyStrip, Block, Extent};
+use crate::base::matrix::{AnyMatrixPtr, Block, Extent};
 use crate::base::view::Grouping;
 use crate::elements::{Number, Stored, with_stored};
 use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BLOCK, Epilogue, Formula, Program};
+use crate::kernels::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
 use crate::kernels::worker::{Frame, Worker};
 use crate::microkernels::Softmax;
 
@@ -32,7 +32,7 @@ struct Rows {
     function: RowOp,
     /// The operand's type.
     dtype: DType,
-    prologue: Program,
+    prologue: Interpreter,
     epilogue: Epilogue,
     rows: Split,
     /// The length of a row of the operand, and of the result.
@@ -52,7 +52,7 @@ pub fn bind(binder: &mut Binder<'_>, function: RowOp) -> Result<()> {
     let last = grouping.rows.len();
     let rows: usize = binder.shape[..last].iter().product();
     let columns = (binder.operand_shape(0)?[last], binder.shape[last]);
-    let formula = Formula::new(binder, &operand.expr)?;
+    let formula = BoundExpr::new(binder, &operand.expr)?;
     // A transposed operand is read a whole cache line of rows at a time.
     let is_transposed = formula
         .accesses()
@@ -69,7 +69,7 @@ pub fn bind(binder: &mut Binder<'_>, function: RowOp) -> Result<()> {
     let phase = Rows {
         function,
         dtype: operand.dtype(),
-        prologue: Program::prologue(binder, &formula, &grouping),
+        prologue: Interpreter::prologue(binder, &formula, &grouping),
         epilogue: Epilogue::new(binder, &grouping)?,
         rows: Split::into_parts(
             rows,
@@ -118,7 +118,7 @@ fn find_best<N: Number>(
 ) {
     const RUN: usize = 32;
     // Narrowing down cannot be cancelled, and gains little where so many are kept.
-    const MOST_NARROWED: usize = 1 << 20;
+    const MAX_NARROWED: usize = 1 << 20;
 
     let (mut len, mut bar) = (0, None::<N>);
     for run in pieces(0..values.len(), RUN) {
@@ -134,7 +134,7 @@ fn find_best<N: Number>(
             order[len] = position;
             len += 1;
         }
-        if len >= 2 * count && count <= MOST_NARROWED {
+        if len >= 2 * count && count <= MAX_NARROWED {
             order[..len].select_nth_unstable_by(count - 1, ranking(values, largest));
             (len, bar) = (count, Some(values[order[count - 1]]));
         }
@@ -148,7 +148,7 @@ unsafe fn top_k<T: Stored>(
     phase: &Rows,
     worker: &Worker<'_>,
     largest: bool,
-    [input, output]: [AnyStrip; 2],
+    [input, output]: [AnyMatrixPtr; 2],
     rows: usize,
 ) {
     let (len, count) = phase.columns;
@@ -168,8 +168,8 @@ unsafe fn top_k<T: Stored>(
 
 /// # Safety
 /// The strips, which may be the same, must hold the extent in lanes of `T`.
-unsafe fn scan<T: Stored>(reduction: Reduction, strips: [AnyStrip; 2], extent: Extent) {
-    let [input, output] = strips.map(AnyStrip::cast::<T::Wide>);
+unsafe fn scan<T: Stored>(reduction: Reduction, strips: [AnyMatrixPtr; 2], extent: Extent) {
+    let [input, output] = strips.map(AnyMatrixPtr::cast::<T::Wide>);
     macro_rules! each_row {
         ($reduction:expr) => {
             for row in 0..extent.rows {
@@ -193,13 +193,13 @@ unsafe fn scan<T: Stored>(reduction: Reduction, strips: [AnyStrip; 2], extent: E
     }
 }
 
-impl Phase for Rows {
+impl Launch for Rows {
     fn chunks(&self) -> usize {
         self.rows.parts()
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
-        let routines = worker.routines;
+        let microkernels = worker.microkernels;
         for rows in pieces(self.rows.part(chunk), self.group) {
             let operand = Block::new(rows.clone(), 0..self.columns.0);
             let (result, extent) = (Block::new(rows, 0..self.columns.1), operand.extent());
@@ -211,10 +211,16 @@ impl Phase for Rows {
                 let strips = [input, output];
                 match self.function {
                     RowOp::Softmax => {
-                        routines.softmax(Softmax::PLAIN, None, input.cast(), output.cast(), extent);
+                        microkernels.softmax(
+                            Softmax::PLAIN,
+                            None,
+                            input.cast(),
+                            output.cast(),
+                            extent,
+                        );
                     }
                     RowOp::Normalize(norm, epsilon) => {
-                        routines.normalize(norm, epsilon, input.cast(), output.cast(), extent);
+                        microkernels.normalize(norm, epsilon, input.cast(), output.cast(), extent);
                     }
                     RowOp::Scan(reduction) => {
                         with_stored!(self.dtype, scan(reduction, strips, extent));

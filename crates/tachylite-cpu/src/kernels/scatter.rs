@@ -3,7 +3,7 @@
 
 use tachylite_ir::{DType, Reduction, Result};
 
-use super::Phase;
+use super::Launch;
 use super::elementwise::{ELEMENT_COST, write_box};
 use crate::base::axis::Split;
 use crate::base::view::{Grouping, View};
@@ -12,7 +12,7 @@ use crate::kernels::binder::Binder;
 use crate::kernels::worker::Worker;
 
 /// Threads that write less than this of each row would fight over its cache lines.
-const FEWEST_COLUMNS: usize = 64;
+const MIN_COLUMNS: usize = 64;
 
 struct Scatter {
     combine: Option<Reduction>,
@@ -40,7 +40,7 @@ pub fn bind(binder: &mut Binder<'_>, combine: Option<Reduction>) -> Result<()> {
         indices,
         updates: updates.view(&by_row),
         output,
-        columns: Split::into_parts(columns, FEWEST_COLUMNS, chunks),
+        columns: Split::into_parts(columns, MIN_COLUMNS, chunks),
     });
     Ok(())
 }
@@ -99,7 +99,7 @@ unsafe fn update<T: Stored>(scatter: &Scatter, worker: &Worker<'_>, chunk: usize
     }
 }
 
-impl Phase for Scatter {
+impl Launch for Scatter {
     fn chunks(&self) -> usize {
         self.columns.parts()
     }

@@ -9,18 +9,20 @@ use std::ops::Range;
 use tachylite_ir::Result;
 
 use super::contraction::Windowed;
-use super::gemm::{self, Depth, Factors, PanelFormat};
-use super::indirection::Table;
+use super::gemm::{self, Depth, PanelFormat, Rhs};
+use super::indirection::IndirectionBuffer;
 use super::winograd_outliers::{Direct, has_outlier};
-use super::{Grid, Phase};
+use super::{Grid, Launch};
 use crate::base::axis::{Split, pieces};
-use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::expr::Epilogue;
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Element, Finish, Panel, Planes, TILE_ROWS, Taps, Tiling, Upcoming};
-use crate::weights::{MOST_TILES, Panels};
+use crate::microkernels::{
+    Element, Indirection, Planes, PostOps, Prefetch, TILE_ROWS, TileArgs, WinogradTile,
+};
+use crate::weights::{MAX_TILES, Panels};
 
 /// The output channels whose products are held at a time.
 const GROUP: usize = 64;
@@ -29,7 +31,7 @@ const GROUP: usize = 64;
 const STAGGER: usize = 16;
 
 /// The most lines in a tile.
-const MOST_LINES: usize = 4;
+const MAX_LINES: usize = 4;
 
 /// The plain weights of each tap that are transformed at a time. A line of positions made from them
 /// stays in or near the first cache.
@@ -48,7 +50,7 @@ pub enum Filters {
 }
 
 impl Filters {
-    pub fn plain(binder: &mut Binder<'_>, tiling: Tiling) -> Self {
+    pub fn plain(binder: &mut Binder<'_>, tiling: WinogradTile) -> Self {
         Self::Plain {
             factors: tiling.weight_factors(),
             line: binder.scratch(tiling.side() * (SLICE + STAGGER)),
@@ -67,9 +69,9 @@ struct Slice {
 
 impl Slice {
     /// The part to fetch during the product for one position of the slice before.
-    fn share(&self, position: usize, tiling: Tiling) -> Upcoming {
+    fn share(&self, position: usize, tiling: WinogradTile) -> Prefetch {
         let len = 9 * self.extent.len() / tiling.positions();
-        Upcoming {
+        Prefetch {
             start: self.start.wrapping_add(position * len),
             len,
         }
@@ -77,7 +79,7 @@ impl Slice {
 }
 
 struct Winograd {
-    tiling: Tiling,
+    tiling: WinogradTile,
     /// A window whose rows are tiles, and whose taps are their inputs.
     input: Windowed,
     weights: Place,
@@ -87,13 +89,13 @@ struct Winograd {
     image: Extent,
     /// Tiles by output channels.
     grid: Grid,
-    table: Table,
+    table: IndirectionBuffer,
     depth: Depth,
     epilogue: Epilogue,
     transformed: Slot<f32>,
     products: Slot<f32>,
     rows: Slot<*const f32>,
-    spares: [Slot<()>; MOST_LINES],
+    spares: [Slot<()>; MAX_LINES],
     direct: Direct,
 }
 
@@ -102,7 +104,7 @@ pub fn bind(
     input: Windowed,
     channels: usize,
     (weights, filters): (Place, Filters),
-    tiling: Tiling,
+    tiling: WinogradTile,
 ) -> Result<()> {
     let rank = binder.shape.len();
     let (image, outputs) = (
@@ -123,11 +125,11 @@ pub fn bind(
 
     // Chunks that share tiles each transform them again, and chunks that share output channels each
     // stream the weights again. So there are no more chunks than it takes to occupy the threads.
-    let mut rows = Split::at_most(tiles, 1, MOST_TILES);
+    let mut rows = Split::at_most(tiles, 1, MAX_TILES);
     if rows.parts() >= binder.threads {
         rows = rows.at_least(rows.parts().next_multiple_of(binder.threads));
     } else {
-        let panels = outputs.div_ceil(binder.routines.panel_width());
+        let panels = outputs.div_ceil(binder.microkernels.panel_width());
         rows = rows.at_least(
             binder
                 .threads
@@ -137,7 +139,7 @@ pub fn bind(
     }
     let columns = Split::into_parts(
         outputs,
-        binder.routines.panel_width(),
+        binder.microkernels.panel_width(),
         binder.threads / rows.parts(),
     );
     let most = rows.longest();
@@ -146,10 +148,10 @@ pub fn bind(
         tiling,
         weights,
         filters,
-        panels: Panels::new(depth, outputs, binder.routines),
+        panels: Panels::new(depth, outputs, binder.microkernels),
         image,
         grid: Grid { rows, columns },
-        table: Table::new(binder, &input, Extent::new(most, channels), 0.0),
+        table: IndirectionBuffer::new(binder, &input, Extent::new(most, channels), 0.0),
         input,
         depth: Depth::new(1, depth),
         epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
@@ -165,7 +167,7 @@ pub fn bind(
 
 fn planes(start: *mut f32, extent: Extent) -> Planes {
     Planes {
-        first: Strip::dense(start, extent.columns),
+        first: MatrixPtr::dense(start, extent.columns),
         stride: extent.len() + STAGGER,
     }
 }
@@ -174,7 +176,7 @@ fn planes(start: *mut f32, extent: Extent) -> Planes {
 #[derive(Clone, Copy)]
 struct Operands {
     /// The tiles at the first position.
-    inputs: Taps,
+    inputs: Indirection,
     /// The distance from one position of the inputs to the next.
     stride: usize,
     tiles: usize,
@@ -182,8 +184,8 @@ struct Operands {
 }
 
 impl Operands {
-    fn inputs(&self, position: usize, step: usize) -> Taps {
-        Taps {
+    fn inputs(&self, position: usize, step: usize) -> Indirection {
+        Indirection {
             offset: position * self.stride + step,
             ..self.inputs
         }
@@ -208,7 +210,7 @@ impl Winograd {
                 true => (position + 1, group.start),
                 false => (0, then),
             };
-            let factors = Factors::packed(
+            let factors = Rhs::packed(
                 worker.base(self.weights),
                 PanelFormat::Whole(Element::Float),
                 self.panels,
@@ -218,7 +220,7 @@ impl Winograd {
             let extent = Extent::new(operands.tiles, group.len());
             let (taps, finish) = (
                 operands.inputs(position, 0),
-                Finish::plain(operands.products.plane(position)),
+                PostOps::plain(operands.products.plane(position)),
             );
             // SAFETY: each position has inputs, weights and products of this extent.
             unsafe { gemm::multiply(worker, taps, &self.depth, factors, extent, &finish) };
@@ -227,7 +229,10 @@ impl Winograd {
 
     /// The slices of plain filters for a group of channels, in the order that they are used.
     fn slices(&self, worker: &Worker<'_>, group: Range<usize>) -> impl Iterator<Item = Slice> {
-        let (lanes, width) = (worker.routines.lanes(), worker.routines.panel_width());
+        let (lanes, width) = (
+            worker.microkernels.lanes(),
+            worker.microkernels.panel_width(),
+        );
         let weights = worker.element::<f32>(self.weights, 0);
         pieces(0..self.panels.depth, SLICE / width).flat_map(move |steps| {
             pieces(group.clone(), width).map(move |columns| {
@@ -255,31 +260,31 @@ impl Winograd {
         slice: &Slice,
         next: &Slice,
     ) {
-        let (routines, side) = (worker.routines, self.tiling.side());
+        let (microkernels, side) = (worker.microkernels, self.tiling.side());
         let line = planes(worker.scratch(line), slice.extent);
         let taps = Planes {
-            first: Strip::dense(slice.start, 9 * slice.extent.columns),
+            first: MatrixPtr::dense(slice.start, 9 * slice.extent.columns),
             stride: slice.extent.columns,
         };
         for y in 0..side {
             // SAFETY: the slice has nine taps, and the line room for the longest.
-            unsafe { routines.transform_filters(factors, y, taps, slice.extent, line) };
+            unsafe { microkernels.transform_filters(factors, y, taps, slice.extent, line) };
             for x in 0..side {
                 let position = y * side + x;
                 let products = operands.products.plane(position);
-                let panel = Panel {
+                let panel = TileArgs {
                     extent: Extent::new(operands.tiles, slice.columns.len()),
                     taps: operands.inputs(position, slice.steps.start),
                     depth: slice.steps.len(),
                     weights: line.plane(x),
                     upcoming: next.share(position, self.tiling),
-                    finish: Finish {
+                    finish: PostOps {
                         start: (slice.steps.start > 0).then_some(products),
-                        ..Finish::plain(products)
+                        ..PostOps::plain(products)
                     },
                 };
                 // SAFETY: the panel is a part of the operands, with the weights just made.
-                unsafe { routines.multiply(Element::Float, &panel) };
+                unsafe { microkernels.multiply(Element::Float, &panel) };
             }
         }
     }
@@ -341,29 +346,37 @@ impl Winograd {
         worker: &Worker<'_>,
         tiles: Range<usize>,
         transformed: Planes,
-    ) -> [bool; MOST_TILES] {
-        const { assert!(MOST_TILES <= u32::BITS as usize) };
-        let (tiling, channels, routines) = (self.tiling, self.table.depth, worker.routines);
+    ) -> [bool; MAX_TILES] {
+        const { assert!(MAX_TILES <= u32::BITS as usize) };
+        let (tiling, channels, microkernels) = (self.tiling, self.table.depth, worker.microkernels);
         let (positions, extent) = (tiling.positions(), Extent::new(tiles.len(), channels));
         // SAFETY: the table was sized for the most tiles.
         let taps = unsafe { self.table.fill(worker, &self.input, 0, tiles.clone()) };
         let mut large = 0;
         for outer_tap in 0..taps.count / positions {
-            let taps = Taps {
+            let taps = Indirection {
                 table: taps.table.from(outer_tap * positions, 0),
                 count: positions,
                 offset: 0,
             };
             let planes = transformed.from(0, outer_tap * channels);
             // SAFETY: these are the taps and the channels of one outer tap.
-            large |= unsafe { routines.transform_input(tiling, taps, extent, planes) };
+            large |= unsafe { microkernels.transform_input(tiling, taps, extent, planes) };
         }
-        let mut outliers = [false; MOST_TILES];
+        let mut outliers = [false; MAX_TILES];
         for index in (0..tiles.len()).filter(|index| large >> index & 1 == 1) {
             let (tile, table) = (tiles.start + index, taps.table.from(0, index));
             outliers[index] = self.runs(tile..tile + 1).any(|(_, _, outputs)| {
                 // SAFETY: the table now starts at this tile.
-                unsafe { has_outlier(routines, tiling, Taps { table, ..taps }, channels, outputs) }
+                unsafe {
+                    has_outlier(
+                        microkernels,
+                        tiling,
+                        Indirection { table, ..taps },
+                        channels,
+                        outputs,
+                    )
+                }
             });
         }
         outliers
@@ -386,14 +399,14 @@ impl Winograd {
                 Block::new(first..first + width, channels.clone())
                     .shifted(line * self.image.columns, 0)
             };
-            let finishes: [Finish; MOST_LINES] = std::array::from_fn(|index| {
+            let finishes: [PostOps; MAX_LINES] = std::array::from_fn(|index| {
                 self.epilogue
                     .finish(worker, &line(index.min(height - 1)), self.spares[index])
             });
             let (finishes, extent) = (&finishes[..height], Extent::new(width, channels.len()));
             // SAFETY: the lines are these tiles' pixels, and each spare holds a line of every tile.
             unsafe {
-                worker.routines.transform_output(
+                worker.microkernels.transform_output(
                     self.tiling,
                     products.from(skipped, 0),
                     extent,
@@ -433,7 +446,7 @@ impl Winograd {
     }
 }
 
-impl Phase for Winograd {
+impl Launch for Winograd {
     fn chunks(&self) -> usize {
         self.grid.len()
     }

@@ -7,18 +7,18 @@
 use tachylite_ir::Result;
 
 use super::contraction::Windowed;
-use super::gemm::{self, Depth, Factors, PanelFormat};
-use super::indirection::Table;
+use super::gemm::{self, Depth, PanelFormat, Rhs};
+use super::indirection::IndirectionBuffer;
 use crate::base::matrix::{Block, Extent};
 use crate::base::view::Place;
 use crate::kernels::binder::Binder;
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Element, Finish, MAX_SIDE, Routines, Taps, Tiling};
+use crate::microkernels::{Element, Indirection, MAX_SIDE, Microkernels, PostOps, WinogradTile};
 use crate::weights::{Packing, Panels};
 
 /// How many times the sum of squares under a window that of its whole tile may be. The window's
 /// rounding error grows with the root of this.
-const MOST_CONTRAST: f32 = 1024.0;
+const MAX_CONTRAST: f32 = 1024.0;
 
 /// Whether a tile has an input that is not finite, or that dwarfs the others of some window.
 /// `outputs` is the part of the tile that lies within the image.
@@ -26,16 +26,16 @@ const MOST_CONTRAST: f32 = 1024.0;
 /// # Safety
 /// The first row of `taps` must be the tile's, with `channels` elements at each address.
 pub unsafe fn has_outlier(
-    routines: &dyn Routines,
-    tiling: Tiling,
-    taps: Taps,
+    microkernels: &dyn Microkernels,
+    tiling: WinogradTile,
+    taps: Indirection,
     channels: usize,
     outputs: Extent,
 ) -> bool {
     let (side, mut pixels) = (tiling.side(), [[0.0; MAX_SIDE]; MAX_SIDE]);
     for tap in 0..taps.count {
         // SAFETY: the caller vouches for each tap.
-        let energy = unsafe { routines.energy(*taps.table.at(tap, 0), channels) };
+        let energy = unsafe { microkernels.energy(*taps.table.at(tap, 0), channels) };
         pixels[tap / side % side][tap % side] += energy;
     }
     let total: f32 = pixels.as_flattened().iter().sum();
@@ -46,7 +46,7 @@ pub unsafe fn has_outlier(
             .flat_map(|line| &line[left..][..3]);
         // The window's greatest pixel may be the outlier itself, under a weight of 0.
         let greatest = window.clone().copied().fold(0.0, f32::max);
-        MOST_CONTRAST * (window.sum::<f32>() - greatest) < total
+        MAX_CONTRAST * (window.sum::<f32>() - greatest) < total
     };
     !total.is_finite() || (0..outputs.len()).any(is_dwarfed)
 }
@@ -56,7 +56,7 @@ pub struct Direct {
     input: Windowed,
     weights: Place,
     panels: Panels,
-    table: Table,
+    table: IndirectionBuffer,
     depth: Depth,
 }
 
@@ -66,8 +66,8 @@ impl Direct {
         let (taps, outputs) = (input.window.taps(), binder.shape[binder.shape.len() - 1]);
         Self {
             weights,
-            panels: Panels::new(taps * most.columns, outputs, binder.routines),
-            table: Table::new(binder, &input, most, 0.0),
+            panels: Panels::new(taps * most.columns, outputs, binder.microkernels),
+            table: IndirectionBuffer::new(binder, &input, most, 0.0),
             depth: Depth::new(taps, most.columns),
             input,
         }
@@ -82,13 +82,13 @@ impl Direct {
         &self,
         worker: &Worker<'_>,
         block: &Block,
-        finish: &Finish,
+        finish: &PostOps,
     ) -> Result<()> {
         let Packing::Winograd(filters) = worker.packing(self.weights) else {
             unreachable!("the weights were packed for Winograd's algorithm");
         };
-        let factors = Factors::packed(
-            filters.start(worker.routines)?,
+        let factors = Rhs::packed(
+            filters.start(worker.microkernels)?,
             PanelFormat::Whole(Element::Float),
             self.panels,
             (0, block.columns.start),

@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use tachylite_ir::Error;
 use tachylite_target::Cancellation;
 
-use crate::base::matrix::{AnyStrip, Block};
+use crate::base::matrix::{AnyMatrixPtr, Block};
 use crate::base::view::{Place, View};
-use crate::elements::Lane;
+use crate::elements::ComputeType;
 use crate::kernels::binder::Slot;
-use crate::microkernels::Routines;
+use crate::microkernels::Microkernels;
 use crate::weights::{Packing, Weight};
 
 /// Where each buffer of a run starts, and where it reports a fault.
@@ -44,7 +44,7 @@ unsafe impl Sync for Address {}
 /// One thread's part in a run.
 pub struct Worker<'a> {
     pub frame: &'a Frame<'a>,
-    pub routines: &'a dyn Routines,
+    pub microkernels: &'a dyn Microkernels,
     /// Memory that no other worker uses, as large as any phase has asked for.
     pub scratch: *mut u8,
     /// Buffers of the arena that lie elsewhere for this worker.
@@ -83,7 +83,7 @@ impl Worker<'_> {
     }
 
     /// A block of a view, if it can be used as lanes where it lies.
-    pub fn in_place(&self, view: &View, block: &Block) -> Option<AnyStrip> {
-        Lane::is_native(view.dtype).then(|| view.strip(self.base(view.place), block))?
+    pub fn in_place(&self, view: &View, block: &Block) -> Option<AnyMatrixPtr> {
+        ComputeType::is_native(view.dtype).then(|| view.matrix(self.base(view.place), block))?
     }
 }

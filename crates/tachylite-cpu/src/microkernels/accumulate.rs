@@ -2,8 +2,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::tile::Panel;
-use crate::base::matrix::Strip;
+use super::tile::TileArgs;
+use crate::base::matrix::MatrixPtr;
 use crate::simd::{CACHE_LINE, Simd, Vector};
 
 /// Steps of the depth loop per iteration, enough to hide its counter and prefetches.
@@ -31,7 +31,7 @@ impl Prefetcher {
     }
 
     /// Spreads the fetches evenly over the panel's work, since a burst would stall it.
-    pub fn new(panel: &Panel, tiles: usize, width: usize) -> Self {
+    pub fn new(panel: &TileArgs, tiles: usize, width: usize) -> Self {
         let iterations = tiles * panel.taps.count * (panel.depth / UNROLL);
         let fetches = (iterations * Self::per_iteration(width)).max(1);
         let step = (panel.upcoming.len * size_of::<f32>())
@@ -70,7 +70,7 @@ pub(super) trait Accumulate: Copy {
 #[derive(Clone, Copy)]
 pub(super) struct Tap<const ROWS: usize> {
     pub inputs: [*const f32; ROWS],
-    pub weights: Strip,
+    pub weights: MatrixPtr,
     pub depth: usize,
     /// The lanes in use in the last vector of a row.
     pub last_lanes: usize,

@@ -9,8 +9,8 @@
 
 use std::ops::Range;
 
-use super::tile::Finish;
-use crate::base::matrix::{Extent, Strip};
+use super::tile::PostOps;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
 /// What a word holds.
@@ -38,14 +38,14 @@ impl Code {
 
 /// The form of a compact panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Compact {
+pub struct Compressed {
     pub code: Code,
     /// The steps in a block: a multiple of eight that divides the depth.
     pub block: usize,
     pub has_offsets: bool,
 }
 
-impl Compact {
+impl Compressed {
     /// The rows of a block that come before its words.
     #[inline(always)]
     pub fn headers(self) -> usize {
@@ -106,10 +106,10 @@ unsafe fn decode<S: Simd>(simd: S, code: Code, words: *const f32, step: usize) -
 #[inline(always)]
 pub(super) unsafe fn widen<S: Simd>(
     simd: S,
-    form: Compact,
-    panel: Strip,
+    form: Compressed,
+    panel: MatrixPtr,
     steps: Range<usize>,
-    output: Strip,
+    output: MatrixPtr,
 ) {
     macro_rules! widen {
         ($code:path) => {
@@ -125,12 +125,12 @@ pub(super) unsafe fn widen<S: Simd>(
 #[inline(always)]
 unsafe fn widen_code<S: Simd, const CODE: u8>(
     simd: S,
-    form: Compact,
-    panel: Strip,
+    form: Compressed,
+    panel: MatrixPtr,
     steps: Range<usize>,
-    output: Strip,
+    output: MatrixPtr,
 ) {
-    let form = Compact {
+    let form = Compressed {
         code: CODES[CODE as usize],
         ..form
     };
@@ -175,7 +175,11 @@ const LOOKAHEAD: usize = 8 << 10;
 /// Moves down some rows of `VECTORS` vectors, and asks for as many upcoming weights. Panels are
 /// consecutive, so these may be the next one's.
 #[inline(always)]
-pub(super) fn advance<S: Simd, const VECTORS: usize>(simd: S, panel: Strip, rows: usize) -> Strip {
+pub(super) fn advance<S: Simd, const VECTORS: usize>(
+    simd: S,
+    panel: MatrixPtr,
+    rows: usize,
+) -> MatrixPtr {
     for row in 0..rows {
         simd.prefetch_words(
             panel.at(row, 0).wrapping_byte_add(LOOKAHEAD),
@@ -186,7 +190,7 @@ pub(super) fn advance<S: Simd, const VECTORS: usize>(simd: S, panel: Strip, rows
 }
 
 /// A single row times compact panels, a few vectors of columns at a time.
-pub(super) trait RowProduct: Copy {
+pub(super) trait Gemv: Copy {
     /// The products with `VECTORS` vectors of a panel.
     ///
     /// # Safety
@@ -194,7 +198,7 @@ pub(super) trait RowProduct: Copy {
     unsafe fn vectors<S: Simd, const VECTORS: usize>(
         self,
         simd: S,
-        panel: Strip,
+        panel: MatrixPtr,
     ) -> [S::Vector; VECTORS];
 }
 
@@ -203,18 +207,18 @@ pub(super) trait RowProduct: Copy {
 /// # Safety
 /// The product must be of that depth and form, and `finish` must have a row of those columns.
 #[inline(always)]
-pub(super) unsafe fn times_panels<S: Simd>(
+pub(super) unsafe fn gemv_panels<S: Simd>(
     simd: S,
-    product: impl RowProduct,
-    form: Compact,
+    product: impl Gemv,
+    form: Compressed,
     panels: *const f32,
     size: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) {
     let (width, height) = (S::TILE_VECTORS * S::LANES, form.block_row(size.rows));
     let whole = size.columns - size.columns % width;
     let panel =
-        |left: usize, width| Strip::dense(panels.wrapping_add(left * height).cast_mut(), width);
+        |left: usize, width| MatrixPtr::dense(panels.wrapping_add(left * height).cast_mut(), width);
     macro_rules! compute {
         ($vectors:literal, $panel:expr, $left:expr, $lanes:expr) => {
             // SAFETY: the panel has these vectors, and the lanes are within the columns.
@@ -246,15 +250,15 @@ pub(super) unsafe fn times_panels<S: Simd>(
 /// Multiplies a row of floats by consecutive panels.
 ///
 /// # Safety
-/// As for [`times_panels`], and `row` must be as long as the depth.
+/// As for [`gemv_panels`], and `row` must be as long as the depth.
 #[inline(always)]
-pub(super) unsafe fn times_compact<S: Simd>(
+pub(super) unsafe fn gemv_compressed<S: Simd>(
     simd: S,
-    form: Compact,
+    form: Compressed,
     row: *const f32,
     panels: *const f32,
     size: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) {
     macro_rules! times {
         ($code:path) => {{
@@ -264,7 +268,7 @@ pub(super) unsafe fn times_compact<S: Simd>(
                 depth: size.rows,
             };
             // SAFETY: the contract is the same.
-            unsafe { times_panels(simd, product, form, panels, size, finish) }
+            unsafe { gemv_panels(simd, product, form, panels, size, finish) }
         }};
     }
     with_code!(form.code, times)
@@ -273,24 +277,24 @@ pub(super) unsafe fn times_compact<S: Simd>(
 /// A row that meets weights as they are decoded.
 #[derive(Clone, Copy)]
 struct Floats<const CODE: u8> {
-    form: Compact,
+    form: Compressed,
     row: *const f32,
     depth: usize,
 }
 
-impl<const CODE: u8> RowProduct for Floats<CODE> {
+impl<const CODE: u8> Gemv for Floats<CODE> {
     #[inline(always)]
     unsafe fn vectors<S: Simd, const VECTORS: usize>(
         self,
         simd: S,
-        mut panel: Strip,
+        mut panel: MatrixPtr,
     ) -> [S::Vector; VECTORS] {
         let Self {
             form,
             mut row,
             depth,
         } = self;
-        let form = Compact {
+        let form = Compressed {
             code: CODES[CODE as usize],
             ..form
         };

@@ -1,6 +1,6 @@
 //! Copies between layouts: the loops that pack weights and load transposed operands.
 
-use crate::base::matrix::{Extent, Strip};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{SQUARE, Simd};
 
 /// The channels of a picture, which every vision model starts by interleaving.
@@ -13,8 +13,8 @@ const COLOURS: usize = 3;
 #[inline(always)]
 pub(super) unsafe fn transpose<S: Simd>(
     simd: S,
-    source: Strip,
-    destination: Strip,
+    source: MatrixPtr,
+    destination: MatrixPtr,
     extent: Extent,
 ) {
     let Extent { rows, columns } = extent;
@@ -56,7 +56,12 @@ pub(super) unsafe fn transpose<S: Simd>(
 /// # Safety
 /// Both strips must hold the extent.
 #[inline(always)]
-pub(super) unsafe fn copy<S: Simd>(simd: S, source: Strip, destination: Strip, extent: Extent) {
+pub(super) unsafe fn copy<S: Simd>(
+    simd: S,
+    source: MatrixPtr,
+    destination: MatrixPtr,
+    extent: Extent,
+) {
     for row in 0..extent.rows {
         for_vectors!(S, extent.columns, |column, lanes| {
             // SAFETY: the lanes are within the extent.

@@ -4,7 +4,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::tile::Panel;
+use super::tile::TileArgs;
 use crate::simd::{Simd, Vector};
 
 /// The pixels in a run. It divides the widths that image classifiers have, and there are registers
@@ -26,7 +26,7 @@ pub const fn run_span((taps, step): (usize, usize)) -> usize {
 /// must have [`run_span`] lines with an address for each run, and the weights `depth` rows for each
 /// tap of the window, as [`SmallGroups`](super::accumulate::SmallGroups) describes. All must be as
 /// wide as the panel.
-pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), panel: &Panel) {
+pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), panel: &TileArgs) {
     let line = match window {
         (3, 1) => line::<S, 3, 1>,
         (3, _) => line::<S, 3, 2>,
@@ -40,11 +40,11 @@ pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), panel: 
 
 /// # Safety
 /// As for [`depthwise`].
-unsafe fn line<S: Simd, const TAPS: usize, const STEP: usize>(simd: S, panel: &Panel) {
+unsafe fn line<S: Simd, const TAPS: usize, const STEP: usize>(simd: S, panel: &TileArgs) {
     simd.vectorize(
         #[inline(always)]
         || {
-            let panel = Panel { ..*panel };
+            let panel = TileArgs { ..*panel };
             for index in 0..panel.extent.rows.div_ceil(RUN) {
                 for_vectors!(S, panel.extent.columns, |column, lanes| {
                     // SAFETY: the run starts within the panel, and the lanes lie within it.
@@ -60,7 +60,7 @@ unsafe fn line<S: Simd, const TAPS: usize, const STEP: usize>(simd: S, panel: &P
 #[inline(always)]
 unsafe fn run<S: Simd, const TAPS: usize, const STEP: usize>(
     simd: S,
-    panel: &Panel,
+    panel: &TileArgs,
     index: usize,
     column: usize,
     lanes: usize,

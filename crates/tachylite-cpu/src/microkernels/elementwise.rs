@@ -1,16 +1,16 @@
-//! One function over a block of `f32`. Truth values are the floats 0 and 1.
+//! One function over a block of `f32`. BoolByte values are the floats 0 and 1.
 
 use tachylite_ir::{DType, Scalar, ScalarOp};
 
-use crate::base::matrix::{Extent, Strip};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::pair::Four;
 use crate::simd::{Simd, Vector, math};
 
 /// A scalar operator, or a few that often go together.
 #[derive(Clone, Copy, Debug)]
-pub enum Function {
+pub enum VectorOp {
     Scalar(ScalarOp),
-    Ramp(Ramp),
+    AffineClamp(AffineClamp),
     /// `x / divisor`.
     Divide(f32),
     /// `x * y + z`, rounded twice.
@@ -20,7 +20,7 @@ pub enum Function {
     /// `x`, times a slope where it is negative.
     Leaky(f32),
     /// The value of an `i32`.
-    FromWord,
+    FromI32,
     /// Of an `i32`.
     Dequantize(Dequantizer),
     /// `x * y`, where `x` is an `i32`.
@@ -32,7 +32,7 @@ pub enum Function {
         keep: u32,
         flip: u32,
     },
-    ToWord(Bounds),
+    ToI32(Bounds),
     /// To a word.
     Quantize(Quantizer),
     /// `round(x / y) + z` as a word.
@@ -94,14 +94,14 @@ impl Bounds {
 
 /// `min(max(x * scale + shift, low), high)`, where no constant is NaN.
 #[derive(Clone, Copy, Debug)]
-pub struct Ramp {
+pub struct AffineClamp {
     /// The scale, the shift and the two bounds.
     constants: [f32; 4],
     /// How many of them are settled.
     stages: usize,
 }
 
-impl Ramp {
+impl AffineClamp {
     pub const IDENTITY: Self = Self {
         constants: [1.0, -0.0, f32::NEG_INFINITY, f32::INFINITY],
         stages: 0,
@@ -124,9 +124,9 @@ impl Ramp {
 #[inline(always)]
 pub(super) unsafe fn map<S: Simd>(
     simd: S,
-    function: Function,
-    operands: [Strip; 3],
-    output: Strip,
+    function: VectorOp,
+    operands: [MatrixPtr; 3],
+    output: MatrixPtr,
     extent: Extent,
 ) -> bool {
     macro_rules! each {
@@ -175,43 +175,43 @@ pub(super) unsafe fn map<S: Simd>(
             #[inline(always)]
             || {
                 // SAFETY: the operand holds the extent.
-                unsafe { largest(simd, operands[0], extent) > math::MOST_ANGLE }
+                unsafe { largest(simd, operands[0], extent) > math::MAX_ANGLE }
             },
         )
     };
     let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
     match function {
-        Function::Ramp(Ramp {
+        VectorOp::AffineClamp(AffineClamp {
             constants: [scale, shift, low, high],
             ..
         }) => each!(|x| {
             let line = x * simd.splat(scale) + simd.splat(shift);
             line.at_least(simd.splat(low)).at_most(simd.splat(high))
         }),
-        Function::Divide(divisor) => each!(|x| x / simd.splat(divisor)),
-        Function::Leaky(slope) => each!(|x| (x * simd.splat(slope)).where_or(x.less(zero), x)),
-        Function::Silu => interleaved!(math::silu),
-        Function::FromWord => each!(|x| x.integer_to_float()),
-        Function::Dequantize(dequantizer) => each!(|x| dequantizer.apply(x.integer_to_float())),
-        Function::Rescale => each!(|x, y| x.integer_to_float() * y),
-        Function::RescaleAdd => each!(|x, y, z| x.integer_to_float() * y + z),
-        Function::Bits { keep, flip } => {
+        VectorOp::Divide(divisor) => each!(|x| x / simd.splat(divisor)),
+        VectorOp::Leaky(slope) => each!(|x| (x * simd.splat(slope)).where_or(x.less(zero), x)),
+        VectorOp::Silu => interleaved!(math::silu),
+        VectorOp::FromI32 => each!(|x| x.integer_to_float()),
+        VectorOp::Dequantize(dequantizer) => each!(|x| dequantizer.apply(x.integer_to_float())),
+        VectorOp::Rescale => each!(|x, y| x.integer_to_float() * y),
+        VectorOp::RescaleAdd => each!(|x, y, z| x.integer_to_float() * y + z),
+        VectorOp::Bits { keep, flip } => {
             let (keep, flip) = (
                 simd.splat(f32::from_bits(keep)),
                 simd.splat(f32::from_bits(flip)),
             );
             each!(|x| x.and(keep).xor(flip));
         }
-        Function::ToWord(bounds) => each!(|x| bounds.clamp(x).float_to_integer()),
-        Function::Quantize(quantizer) => match quantizer.divisor {
+        VectorOp::ToI32(bounds) => each!(|x| bounds.clamp(x).float_to_integer()),
+        VectorOp::Quantize(quantizer) => match quantizer.divisor {
             Some(step) => each!(|x| quantizer.code(x / simd.splat(step)).float_to_integer()),
             None => each!(|x| quantizer.code(x).float_to_integer()),
         },
-        Function::QuantizeBy(bounds) => {
+        VectorOp::QuantizeBy(bounds) => {
             each!(|x, y, z| bounds.clamp((x / y).round() + z).float_to_integer())
         }
-        Function::MulAdd => each!(|x, y, z| x * y + z),
-        Function::Scalar(op) => match op {
+        VectorOp::MulAdd => each!(|x, y, z| x * y + z),
+        VectorOp::Scalar(op) => match op {
             ScalarOp::Sin | ScalarOp::Cos if has_large_angles() => return false,
             ScalarOp::Sin => interleaved!(math::sine::<_, false>),
             ScalarOp::Cos => interleaved!(math::sine::<_, true>),
@@ -255,7 +255,7 @@ pub(super) unsafe fn map<S: Simd>(
 /// # Safety
 /// The strip must hold the extent.
 #[inline(always)]
-unsafe fn largest<S: Simd>(simd: S, values: Strip, extent: Extent) -> f32 {
+unsafe fn largest<S: Simd>(simd: S, values: MatrixPtr, extent: Extent) -> f32 {
     let mut peaks = simd.splat(0.0);
     for row in 0..extent.rows {
         for_vectors!(S, extent.columns, |column, lanes| {

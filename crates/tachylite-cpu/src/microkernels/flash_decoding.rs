@@ -1,20 +1,20 @@
 //! Attention of a few queries to a few keys that are read where they lie.
 
-use super::gemv::{times_matrix, times_transpose};
+use super::gemv::{gemv, gemv_transposed};
 use super::rowwise::{exponentiate, write_scores};
-use super::tile::Finish;
-use crate::base::matrix::{Extent, Strip};
+use super::tile::PostOps;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
 /// Some keys of one head, and all that is needed to attend to them.
 pub struct Segment {
     pub scale: f32,
-    pub queries: Strip,
-    pub keys: Strip,
-    pub values: Strip,
+    pub queries: MatrixPtr,
+    pub keys: MatrixPtr,
+    pub values: MatrixPtr,
     /// The keys and values that will be needed next, to be fetched meanwhile.
-    pub upcoming: [Strip; 2],
-    pub mask: Option<Strip>,
+    pub upcoming: [MatrixPtr; 2],
+    pub mask: Option<MatrixPtr>,
     /// Queries by keys.
     pub scores: Extent,
     /// The length of a key, and of a value.
@@ -23,7 +23,7 @@ pub struct Segment {
     pub weights: *mut f32,
     /// For each query: its weighted values, then its greatest score, then the sum of its weights,
     /// which are relative to that score.
-    pub partials: Strip,
+    pub partials: MatrixPtr,
 }
 
 /// # Safety
@@ -38,20 +38,20 @@ pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
     } = *segment;
     let (queries, keys) = (segment.scores.rows, segment.scores.columns);
     for query in 0..queries {
-        let fetch = |rows: Strip, len: usize| {
+        let fetch = |rows: MatrixPtr, len: usize| {
             for key in keys * query / queries..keys * (query + 1) / queries {
                 simd.prefetch_words(rows.at(key, 0), len);
             }
         };
         let mask = segment.mask.map(|mask| mask.at(query, 0).cast_const());
         let (scores, sums) = (
-            Finish::plain(Strip::dense(weights, 0)),
-            Finish::plain(partials.from(query, 0)),
+            PostOps::plain(MatrixPtr::dense(weights, 0)),
+            PostOps::plain(partials.from(query, 0)),
         );
         // SAFETY: every access is to this query's row, or to the segment's keys and values.
         unsafe {
             fetch(segment.upcoming[0], depth);
-            times_transpose(
+            gemv_transposed(
                 simd,
                 segment.queries.at(query, 0),
                 segment.keys,
@@ -63,7 +63,7 @@ pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
             let peak = peak.at_least(simd.splat(f32::MIN));
             let total = exponentiate(simd, peak, weights, keys);
             fetch(segment.upcoming[1], features);
-            times_matrix(
+            gemv(
                 simd,
                 weights,
                 segment.values,

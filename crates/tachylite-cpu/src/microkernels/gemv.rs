@@ -3,8 +3,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::tile::Finish;
-use crate::base::matrix::{Extent, Strip};
+use super::tile::PostOps;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{MAX_LANES, Simd, Vector};
 
 /// Independent sums, which hide the latency of a multiply-add.
@@ -16,12 +16,12 @@ const CHAINS: usize = 4;
 /// `row` must have `extent.rows` elements, the matrix the extent, and `finish` a row of its
 /// columns.
 #[inline(always)]
-pub(super) unsafe fn times_matrix<S: Simd>(
+pub(super) unsafe fn gemv<S: Simd>(
     simd: S,
     row: *const f32,
-    matrix: Strip,
+    matrix: MatrixPtr,
     extent: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) {
     let whole = extent.columns - extent.columns % (CHAINS * S::LANES);
     // SAFETY: every vector lies within the extent.
@@ -50,17 +50,17 @@ pub(super) unsafe fn times_matrix<S: Simd>(
     }
 }
 
-/// Like [`times_matrix`], given the transpose of the matrix.
+/// Like [`gemv`], given the transpose of the matrix.
 ///
 /// # Safety
-/// As for [`times_matrix`], but `transpose` must hold the extent's transpose.
+/// As for [`gemv`], but `transpose` must hold the extent's transpose.
 #[inline(always)]
-pub(super) unsafe fn times_transpose<S: Simd>(
+pub(super) unsafe fn gemv_transposed<S: Simd>(
     simd: S,
     row: *const f32,
-    transpose: Strip,
+    transpose: MatrixPtr,
     extent: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) {
     // SAFETY: columns past the end repeat the last one, and `totals` has room for them.
     unsafe {
@@ -90,10 +90,10 @@ pub(super) unsafe fn times_transpose<S: Simd>(
 /// # Safety
 /// `row` must have `extent.rows` elements, the matrix the extent, and `sums` its columns.
 #[inline(always)]
-pub(super) unsafe fn multiply_doubles<S: Simd>(
+pub(super) unsafe fn gemv_f64<S: Simd>(
     _: S,
     row: *const f64,
-    matrix: Strip<f64>,
+    matrix: MatrixPtr<f64>,
     sums: *mut f64,
     extent: Extent,
 ) {
@@ -113,7 +113,7 @@ pub(super) unsafe fn multiply_doubles<S: Simd>(
 /// # Safety
 /// There must be `ROWS` factors, and as many rows as long as the sums.
 #[inline(always)]
-unsafe fn add_rows<const ROWS: usize>(factors: *const f64, rows: Strip<f64>, sums: &mut [f64]) {
+unsafe fn add_rows<const ROWS: usize>(factors: *const f64, rows: MatrixPtr<f64>, sums: &mut [f64]) {
     // SAFETY: the caller vouches for the elements.
     unsafe {
         let factors = factors.cast::<[f64; ROWS]>().read();

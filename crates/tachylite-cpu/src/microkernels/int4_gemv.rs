@@ -6,9 +6,9 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::compressed::{Compact, RowProduct, advance, times_panels};
-use super::tile::Finish;
-use crate::base::matrix::{Extent, Strip};
+use super::compressed::{Compressed, Gemv, advance, gemv_panels};
+use super::tile::PostOps;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
 const DIGITS: usize = 3;
@@ -26,7 +26,7 @@ const PEAK: f32 = 8e6;
 const HEADER: usize = 2;
 
 /// The most words that the digits of a row take.
-pub const fn digits_len(depth: usize) -> usize {
+pub const fn limbs_len(depth: usize) -> usize {
     depth + depth / WORD * HEADER
 }
 
@@ -36,9 +36,9 @@ pub const fn digits_len(depth: usize) -> usize {
 /// # Safety
 /// `row` must have `depth` elements, a whole number of blocks, and `digits` room for them.
 #[inline(always)]
-pub(super) unsafe fn write_digits<S: Simd>(
+pub(super) unsafe fn write_limbs<S: Simd>(
     simd: S,
-    form: Compact,
+    form: Compressed,
     row: *const f32,
     depth: usize,
     mut digits: *mut f32,
@@ -85,15 +85,15 @@ fn by_digit(integers: [u32; WORD]) -> [u8; 4 * WORD] {
 /// Multiplies a row, given as digits, by consecutive panels of nibbles.
 ///
 /// # Safety
-/// As for [`times_panels`]. There must be pairs of bytes, and [`write_digits`] must have succeeded.
+/// As for [`gemv_panels`]. There must be pairs of bytes, and [`write_limbs`] must have succeeded.
 #[inline(always)]
-pub(super) unsafe fn times_digits<S: Simd>(
+pub(super) unsafe fn gemv_int4<S: Simd>(
     simd: S,
-    form: Compact,
+    form: Compressed,
     digits: *const f32,
     panels: *const f32,
     size: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) {
     let depth = size.rows;
     // SAFETY: the contract is the same, and quads are used only where there are some.
@@ -106,10 +106,10 @@ pub(super) unsafe fn times_digits<S: Simd>(
             };
             simd.vectorize_quads(
                 #[inline(always)]
-                || times_panels(simd, product, form, panels, size, finish),
+                || gemv_panels(simd, product, form, panels, size, finish),
             );
         } else if const { S::HAS_BYTE_PAIRS } {
-            times_panels(
+            gemv_panels(
                 simd,
                 Digits::<false> {
                     form,
@@ -128,17 +128,17 @@ pub(super) unsafe fn times_digits<S: Simd>(
 /// A row whose digits are multiplied in fours, or else in pairs.
 #[derive(Clone, Copy)]
 struct Digits<const QUADS: bool> {
-    form: Compact,
+    form: Compressed,
     digits: *const f32,
     depth: usize,
 }
 
-impl<const QUADS: bool> RowProduct for Digits<QUADS> {
+impl<const QUADS: bool> Gemv for Digits<QUADS> {
     #[inline(always)]
     unsafe fn vectors<S: Simd, const VECTORS: usize>(
         self,
         simd: S,
-        mut words: Strip,
+        mut words: MatrixPtr,
     ) -> [S::Vector; VECTORS] {
         let Self {
             form,

@@ -1,12 +1,12 @@
 //! The integer loops that quantised models spend their time in. They are plain loops, which the
 //! compiler vectorises for each instruction set.
 
-use crate::base::matrix::{AnyStrip, Extent};
+use crate::base::matrix::{AnyMatrixPtr, Extent};
 use crate::simd::Simd;
 
 /// A function from or to `i32`.
 #[derive(Clone, Copy, Debug)]
-pub enum Words {
+pub enum IntegerOp {
     Add,
     Sub,
     Mul,
@@ -24,9 +24,9 @@ pub enum Words {
 #[inline(always)]
 pub(super) unsafe fn words<S: Simd>(
     _: S,
-    function: Words,
-    operands: [AnyStrip; 2],
-    output: AnyStrip,
+    function: IntegerOp,
+    operands: [AnyMatrixPtr; 2],
+    output: AnyMatrixPtr,
     extent: Extent,
 ) {
     macro_rules! each {
@@ -47,12 +47,12 @@ pub(super) unsafe fn words<S: Simd>(
     }
 
     match function {
-        Words::Add => each!(|x: i32, y: i32| -> i32 { x.wrapping_add(y) }),
-        Words::Sub => each!(|x: i32, y: i32| -> i32 { x.wrapping_sub(y) }),
-        Words::Mul => each!(|x: i32, y: i32| -> i32 { x.wrapping_mul(y) }),
-        Words::FromI8 => each!(|x: i8| -> i32 { x.into() }),
-        Words::FromU8 => each!(|x: u8| -> i32 { x.into() }),
-        Words::ToByte => each!(|x: i32| -> u8 { x as u8 }),
-        Words::ToI16 => each!(|x: i32| -> i16 { x as i16 }),
+        IntegerOp::Add => each!(|x: i32, y: i32| -> i32 { x.wrapping_add(y) }),
+        IntegerOp::Sub => each!(|x: i32, y: i32| -> i32 { x.wrapping_sub(y) }),
+        IntegerOp::Mul => each!(|x: i32, y: i32| -> i32 { x.wrapping_mul(y) }),
+        IntegerOp::FromI8 => each!(|x: i8| -> i32 { x.into() }),
+        IntegerOp::FromU8 => each!(|x: u8| -> i32 { x.into() }),
+        IntegerOp::ToByte => each!(|x: i32| -> u8 { x as u8 }),
+        IntegerOp::ToI16 => each!(|x: i32| -> i16 { x as i16 }),
     }
 }

@@ -1,6 +1,6 @@
 //! The inner loops, written once and compiled for each instruction set.
 //!
-//! Everything else in the crate reaches them through `dyn Routines` and is compiled only once. A
+//! Everything else in the crate reaches them through `dyn Microkernels` and is compiled only once. A
 //! call does enough work that the indirection does not show.
 
 /// Runs `$body` for each vector of a row. The ragged last vector gets its own copy of the body, so
@@ -39,24 +39,24 @@ use std::ops::Range;
 
 use tachylite_ir::{Norm, Reduction};
 
-pub use self::compressed::{Code, Compact};
+pub use self::compressed::{Code, Compressed};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
-pub use self::elementwise::{Bounds, Dequantizer, Function, Quantizer, Ramp};
+pub use self::elementwise::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorOp};
 pub use self::flash_decoding::Segment;
-pub use self::int4_gemv::digits_len;
-pub use self::integer::Words;
+pub use self::int4_gemv::limbs_len;
+pub use self::integer::IntegerOp;
 pub use self::requantize::Requantize;
 pub use self::rowwise::Softmax;
-pub use self::saturation::{Clipped, Hazards};
-pub use self::tile::{Channelwise, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming};
-pub use self::winograd::{MAX_SIDE, Planes, Tiling};
-use crate::base::matrix::{AnyStrip, Extent, Strip};
+pub use self::saturation::{SaturatedBlock, SaturatingWeights};
+pub use self::tile::{Channelwise, Element, Indirection, PostOps, Prefetch, TILE_ROWS, TileArgs};
+pub use self::winograd::{MAX_SIDE, Planes, WinogradTile};
+use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::Simd;
 
-macro_rules! routines {
+macro_rules! microkernels {
     ($(fn $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)? = $function:path;)*) => {
         /// The inner loops of one instruction set.
-        pub trait Routines: Send + Sync {
+        pub trait Microkernels: Send + Sync {
             /// The number of `f32` in a vector.
             fn lanes(&self) -> usize;
 
@@ -66,11 +66,11 @@ macro_rules! routines {
             /// Whether tiles can multiply [`Element::Quads`].
             fn multiplies_quads(&self) -> bool;
 
-            /// Whether those saturate at their weights' [`Hazards`].
+            /// Whether those saturate at their weights' [`SaturatingWeights`].
             fn clips_quads(&self) -> bool;
 
             /// Whether there are the instructions for [`int4_gemv`].
-            fn multiplies_digits(&self) -> bool;
+            fn has_int4_gemv(&self) -> bool;
 
             $(
                 #[doc = concat!("Calls [`", stringify!($function), "`].")]
@@ -81,7 +81,7 @@ macro_rules! routines {
             )*
         }
 
-        impl<S: Simd> Routines for S {
+        impl<S: Simd> Microkernels for S {
             fn lanes(&self) -> usize {
                 S::LANES
             }
@@ -94,7 +94,7 @@ macro_rules! routines {
                 self.has_quads() || S::HAS_CLIPPED_QUADS
             }
 
-            fn multiplies_digits(&self) -> bool {
+            fn has_int4_gemv(&self) -> bool {
                 S::HAS_BYTE_PAIRS
             }
 
@@ -118,43 +118,43 @@ macro_rules! routines {
     };
 }
 
-routines! {
-    fn multiply(element: Element, panel: &Panel) = tile::multiply;
-    fn undo_saturation(hazards: &Hazards, block: Clipped) = saturation::undo_saturation;
-    fn widen(form: Compact, panel: Strip, steps: Range<usize>, output: Strip) = compressed::widen;
-    fn times_compact(form: Compact, row: *const f32, panels: *const f32, size: Extent, finish: &Finish)
-        = compressed::times_compact;
-    fn write_digits(form: Compact, row: *const f32, depth: usize, digits: *mut f32) -> bool
-        = int4_gemv::write_digits;
-    fn times_digits(form: Compact, row: *const f32, panels: *const f32, size: Extent, finish: &Finish)
-        = int4_gemv::times_digits;
-    fn channelwise(kind: Channelwise, panel: &Panel) = tile::channelwise;
+microkernels! {
+    fn multiply(element: Element, panel: &TileArgs) = tile::multiply;
+    fn undo_saturation(hazards: &SaturatingWeights, block: SaturatedBlock) = saturation::undo_saturation;
+    fn widen(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::widen;
+    fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
+        = compressed::gemv_compressed;
+    fn write_limbs(form: Compressed, row: *const f32, depth: usize, digits: *mut f32) -> bool
+        = int4_gemv::write_limbs;
+    fn gemv_int4(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
+        = int4_gemv::gemv_int4;
+    fn channelwise(kind: Channelwise, panel: &TileArgs) = tile::channelwise;
     fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
         = winograd::transform_filters;
-    fn transform_input(tiling: Tiling, taps: Taps, extent: Extent, planes: Planes) -> u32
+    fn transform_input(tiling: WinogradTile, taps: Indirection, extent: Extent, planes: Planes) -> u32
         = winograd::transform_input;
     fn energy(row: *const f32, len: usize) -> f32 = winograd::energy;
-    fn transform_output(tiling: Tiling, planes: Planes, extent: Extent, lines: &[Finish])
+    fn transform_output(tiling: WinogradTile, planes: Planes, extent: Extent, lines: &[PostOps])
         = winograd::transform_output;
-    fn depthwise(window: (usize, usize), panel: &Panel) = depthwise::depthwise;
-    fn times_matrix(row: *const f32, matrix: Strip, extent: Extent, finish: &Finish)
-        = gemv::times_matrix;
-    fn times_transpose(row: *const f32, transpose: Strip, extent: Extent, finish: &Finish)
-        = gemv::times_transpose;
-    fn map(function: Function, operands: [Strip; 3], output: Strip, extent: Extent) -> bool
+    fn depthwise(window: (usize, usize), panel: &TileArgs) = depthwise::depthwise;
+    fn gemv(row: *const f32, matrix: MatrixPtr, extent: Extent, finish: &PostOps)
+        = gemv::gemv;
+    fn gemv_transposed(row: *const f32, transpose: MatrixPtr, extent: Extent, finish: &PostOps)
+        = gemv::gemv_transposed;
+    fn map(function: VectorOp, operands: [MatrixPtr; 3], output: MatrixPtr, extent: Extent) -> bool
         = elementwise::map;
-    fn words(function: Words, operands: [AnyStrip; 2], output: AnyStrip, extent: Extent)
+    fn words(function: IntegerOp, operands: [AnyMatrixPtr; 2], output: AnyMatrixPtr, extent: Extent)
         = integer::words;
-    fn requantize(steps: &Requantize<AnyStrip>, sums: Strip, extent: Extent)
+    fn requantize(steps: &Requantize<AnyMatrixPtr>, sums: MatrixPtr, extent: Extent)
         = requantize::requantize;
-    fn softmax(options: Softmax, mask: Option<Strip>, input: Strip, output: Strip, extent: Extent)
+    fn softmax(options: Softmax, mask: Option<MatrixPtr>, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::softmax;
     fn attend(segment: &Segment) = flash_decoding::attend;
-    fn normalize(norm: Norm, epsilon: f32, input: Strip, output: Strip, extent: Extent)
+    fn normalize(norm: Norm, epsilon: f32, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::normalize;
-    fn fold(reduction: Reduction, input: Strip, results: *mut f32, extent: Extent) = rowwise::fold;
-    fn multiply_doubles(row: *const f64, matrix: Strip<f64>, sums: *mut f64, extent: Extent)
-        = gemv::multiply_doubles;
-    fn copy(source: Strip, destination: Strip, extent: Extent) = copy::copy;
-    fn transpose(source: Strip, destination: Strip, extent: Extent) = copy::transpose;
+    fn fold(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::fold;
+    fn gemv_f64(row: *const f64, matrix: MatrixPtr<f64>, sums: *mut f64, extent: Extent)
+        = gemv::gemv_f64;
+    fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;
+    fn transpose(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::transpose;
 }

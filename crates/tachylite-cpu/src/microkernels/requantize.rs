@@ -2,7 +2,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use crate::base::matrix::{AnyStrip, Extent, Strip};
+use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::{MAX_LANES, Simd, Vector};
 
 use super::elementwise::{Dequantizer, Quantizer};
@@ -45,8 +45,8 @@ impl<T> Requantize<T> {
 #[inline(always)]
 pub(super) unsafe fn requantize<S: Simd>(
     simd: S,
-    steps: &Requantize<AnyStrip>,
-    sums: Strip,
+    steps: &Requantize<AnyMatrixPtr>,
+    sums: MatrixPtr,
     extent: Extent,
 ) {
     // A copy cannot be changed by the stores, so its fields need not be read again.
@@ -65,7 +65,7 @@ pub(super) unsafe fn requantize<S: Simd>(
     }
 }
 
-impl Requantize<AnyStrip> {
+impl Requantize<AnyMatrixPtr> {
     /// Takes a few vectors through each step together, since one alone is a long chain.
     ///
     /// # Safety
@@ -74,7 +74,7 @@ impl Requantize<AnyStrip> {
     unsafe fn apply<S: Simd, const VECTORS: usize>(
         &self,
         simd: S,
-        sums: Strip,
+        sums: MatrixPtr,
         (row, left): (usize, usize),
         lanes: usize,
     ) {

@@ -6,7 +6,7 @@ use std::ops::{Add, Mul, Range};
 use tachylite_ir::{Norm, Reduction};
 
 use crate::base::axis::pieces;
-use crate::base::matrix::{Extent, Strip};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::pair::Four;
 use crate::simd::{MAX_LANES, Simd, Vector, math};
 
@@ -56,9 +56,9 @@ fn first_or<S: Simd>(simd: S, value: S::Vector, lanes: usize, filler: f32) -> S:
 pub(super) unsafe fn softmax<S: Simd>(
     simd: S,
     options: Softmax,
-    mask: Option<Strip>,
-    input: Strip,
-    output: Strip,
+    mask: Option<MatrixPtr>,
+    input: MatrixPtr,
+    output: MatrixPtr,
     extent: Extent,
 ) {
     let len = extent.columns;
@@ -209,8 +209,8 @@ pub(super) unsafe fn normalize<S: Simd>(
     simd: S,
     norm: Norm,
     epsilon: f32,
-    input: Strip,
-    output: Strip,
+    input: MatrixPtr,
+    output: MatrixPtr,
     extent: Extent,
 ) {
     let (zero, len) = (simd.splat(0.0), extent.columns);
@@ -247,7 +247,7 @@ pub(super) unsafe fn normalize<S: Simd>(
 pub(super) unsafe fn fold<S: Simd>(
     simd: S,
     reduction: Reduction,
-    input: Strip,
+    input: MatrixPtr,
     results: *mut f32,
     extent: Extent,
 ) {

@@ -9,8 +9,8 @@
 
 use std::ops::Range;
 
-use super::tile::Taps;
-use crate::base::matrix::{Extent, Strip};
+use super::tile::Indirection;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
 /// The rows that are looked at together.
@@ -21,14 +21,14 @@ const LARGE: u32 = 0x0100_0100;
 
 /// The vectors of some panels that have a pair of weights whose products can saturate.
 #[derive(Default)]
-pub struct Hazards {
+pub struct SaturatingWeights {
     /// The first column and the row of each vector, in that order.
     places: Vec<(usize, usize)>,
     /// A copy of each.
     words: Vec<[i8; 4]>,
 }
 
-impl Hazards {
+impl SaturatingWeights {
     /// Adds those of a panel that lies to the right of the ones before it.
     pub fn add(&mut self, panel: &[[i8; 4]], columns: Range<usize>, lanes: usize) {
         let is_large = |pair: &[i8; 2]| (i16::from(pair[0]) + i16::from(pair[1])).abs() > 128;
@@ -47,13 +47,13 @@ impl Hazards {
 
 /// A block of a product that tiles have computed.
 #[derive(Clone, Copy)]
-pub struct Clipped {
-    pub taps: Taps,
+pub struct SaturatedBlock {
+    pub taps: Indirection,
     /// The words that are read through each tap.
     pub per_tap: usize,
     /// The first column, as the hazards count them.
     pub left: usize,
-    pub sums: Strip,
+    pub sums: MatrixPtr,
     pub extent: Extent,
     /// Room for a word for each step of the depth.
     pub spare: *mut f32,
@@ -65,8 +65,12 @@ pub struct Clipped {
 /// There must be clipped quads. The taps must have an address for each row and span the depth of
 /// the panels, and the sums must hold the extent.
 #[inline(always)]
-pub(super) unsafe fn undo_saturation<S: Simd>(simd: S, hazards: &Hazards, block: Clipped) {
-    let Clipped { left, extent, .. } = block;
+pub(super) unsafe fn undo_saturation<S: Simd>(
+    simd: S,
+    hazards: &SaturatingWeights,
+    block: SaturatedBlock,
+) {
+    let SaturatedBlock { left, extent, .. } = block;
     let [first, end] = [left, left + extent.columns]
         .map(|bound| hazards.places.partition_point(|place| place.0 < bound));
     if first == end || !S::HAS_CLIPPED_QUADS {
@@ -93,7 +97,7 @@ pub(super) unsafe fn undo_saturation<S: Simd>(simd: S, hazards: &Hazards, block:
     }
 }
 
-impl Clipped {
+impl SaturatedBlock {
     /// The inputs of a band through one tap. Rows past the end repeat the last.
     ///
     /// # Safety

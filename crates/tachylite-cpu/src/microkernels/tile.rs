@@ -11,7 +11,7 @@ use super::accumulate::{
     Accumulate, CLIPPED_QUADS, Dense, Depthwise, FLOATS, PAIRS, Pool, Prefetcher, QUADS,
     SmallGroups, Tap, lanes_of,
 };
-use crate::base::matrix::{Extent, Strip};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
 /// The height of a full tile. Six row pointers fit the general registers of x86-64, and six rows
@@ -53,9 +53,9 @@ impl Element {
 
 /// Where the rows of the input are.
 #[derive(Clone, Copy)]
-pub struct Taps {
+pub struct Indirection {
     /// One line per tap, holding an address per output row.
-    pub table: Strip<*const f32>,
+    pub table: MatrixPtr<*const f32>,
     pub count: usize,
     /// Added to every address, in elements.
     pub offset: usize,
@@ -63,17 +63,17 @@ pub struct Taps {
 
 /// What happens to sums while they are in registers: `clamp(start + sum + residual)`.
 #[derive(Clone, Copy)]
-pub struct Finish {
+pub struct PostOps {
     /// A bias, or the sums so far.
-    pub start: Option<Strip>,
-    pub residual: Option<Strip>,
+    pub start: Option<MatrixPtr>,
+    pub residual: Option<MatrixPtr>,
     pub clamp: Option<(f32, f32)>,
-    pub output: Strip,
+    pub output: MatrixPtr,
 }
 
-impl Finish {
+impl PostOps {
     /// Stores the sums as they are.
-    pub fn plain(output: Strip) -> Self {
+    pub fn plain(output: MatrixPtr) -> Self {
         Self {
             start: None,
             residual: None,
@@ -123,28 +123,28 @@ impl Finish {
 
 /// Weights that will be needed next, to be fetched from memory while the tiles compute.
 #[derive(Clone, Copy)]
-pub struct Upcoming {
+pub struct Prefetch {
     pub start: *const f32,
     pub len: usize,
 }
 
-impl Upcoming {
-    pub const NOTHING: Self = Self {
+impl Prefetch {
+    pub const NONE: Self = Self {
         start: std::ptr::dangling(),
         len: 0,
     };
 }
 
 /// A block of output, and all that is needed to compute it.
-pub struct Panel {
+pub struct TileArgs {
     pub extent: Extent,
-    pub taps: Taps,
+    pub taps: Indirection,
     /// The rows of weights per tap.
     pub depth: usize,
     /// `depth` rows for each tap, padded to whole vectors.
-    pub weights: Strip,
-    pub upcoming: Upcoming,
-    pub finish: Finish,
+    pub weights: MatrixPtr,
+    pub upcoming: Prefetch,
+    pub finish: PostOps,
 }
 
 /// Computes the tile whose corner is at `top` and `left`.
@@ -154,12 +154,12 @@ pub struct Panel {
 #[inline(always)]
 unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    panel: &Panel,
+    panel: &TileArgs,
     (top, left): (usize, usize),
     last_lanes: usize,
     prefetcher: &mut Prefetcher,
 ) {
-    let Panel {
+    let TileArgs {
         taps,
         depth,
         weights,
@@ -228,7 +228,7 @@ unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTORS: usize>(
 /// # Safety
 /// The panel must be as [`Dense`] describes, at least one row high and at most one tile wide, and
 /// its rows of weights adjacent. The processor must be able to multiply the elements.
-pub(super) unsafe fn multiply<S: Simd>(simd: S, element: Element, panel: &Panel) {
+pub(super) unsafe fn multiply<S: Simd>(simd: S, element: Element, panel: &TileArgs) {
     let Extent { rows, columns } = panel.extent;
     let (tiles, vectors) = (rows.div_ceil(TILE_ROWS), columns.div_ceil(S::LANES));
     let stacks = match element {
@@ -258,7 +258,7 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, element: Element, panel: &Panel)
     }
 }
 
-type Stack<S> = unsafe fn(S, &Panel, usize, usize, &mut Prefetcher);
+type Stack<S> = unsafe fn(S, &TileArgs, usize, usize, &mut Prefetcher);
 
 fn stack_of<S: Simd, const VECTORS: usize>(simd: S, element: Element, height: usize) -> Stack<S> {
     match (element, height) {
@@ -288,7 +288,7 @@ fn integer_stack<S: Simd, const PRODUCT: u8, const VECTORS: usize>(height: usize
 /// As for [`multiply`], and the tiles must lie within the panel and span its width.
 unsafe fn stack<S: Simd, const PRODUCT: u8, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    panel: &Panel,
+    panel: &TileArgs,
     top: usize,
     count: usize,
     prefetcher: &mut Prefetcher,
@@ -297,8 +297,8 @@ unsafe fn stack<S: Simd, const PRODUCT: u8, const ROWS: usize, const VECTORS: us
         #[inline(always)]
         || {
             // Restating the stride as a constant turns the weights' addresses into immediates.
-            let weights = Strip::dense(panel.weights.start, VECTORS * S::LANES);
-            let panel = Panel { weights, ..*panel };
+            let weights = MatrixPtr::dense(panel.weights.start, VECTORS * S::LANES);
+            let panel = TileArgs { weights, ..*panel };
             let last_lanes = panel.extent.columns - (VECTORS - 1) * S::LANES;
             let mut ahead = *prefetcher;
             for index in 0..count {
@@ -344,7 +344,7 @@ pub enum Channelwise {
 ///
 /// # Safety
 /// The panel must be as `kind` describes.
-pub(super) unsafe fn channelwise<S: Simd>(simd: S, kind: Channelwise, panel: &Panel) {
+pub(super) unsafe fn channelwise<S: Simd>(simd: S, kind: Channelwise, panel: &TileArgs) {
     // SAFETY: each kind is given to the step that it names.
     unsafe {
         match kind {
@@ -358,7 +358,7 @@ pub(super) unsafe fn channelwise<S: Simd>(simd: S, kind: Channelwise, panel: &Pa
 
 /// # Safety
 /// The panel must be as `A` describes.
-unsafe fn all_bands<S: Simd, A: Accumulate>(simd: S, panel: &Panel) {
+unsafe fn all_bands<S: Simd, A: Accumulate>(simd: S, panel: &TileArgs) {
     let rows = panel.extent.rows;
     let whole = rows - rows % TILE_ROWS;
     // SAFETY: the two ranges cover the panel's rows, each with a whole number of tiles.
@@ -372,13 +372,13 @@ unsafe fn all_bands<S: Simd, A: Accumulate>(simd: S, panel: &Panel) {
 /// As for [`all_bands`], and `rows` must be a whole number of tiles within the panel.
 unsafe fn bands<S: Simd, A: Accumulate, const ROWS: usize>(
     simd: S,
-    panel: &Panel,
+    panel: &TileArgs,
     rows: Range<usize>,
 ) {
     simd.vectorize(
         #[inline(always)]
         || {
-            let panel = Panel { ..*panel };
+            let panel = TileArgs { ..*panel };
             let columns = panel.extent.columns;
             let paired = columns - columns % (2 * S::LANES);
             let idle = &mut Prefetcher::new(&panel, 0, 0);

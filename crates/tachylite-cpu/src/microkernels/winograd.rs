@@ -4,13 +4,13 @@
 //! polynomials at `m + 2` points per axis, multiplied point by point, and interpolated back. Summed
 //! over channels, each of the `(m + 2)²` *positions* is one matrix product.
 
-use super::tile::{Finish, Taps};
-use crate::base::matrix::{Extent, Strip};
+use super::tile::{Indirection, PostOps};
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
 /// The size of the output tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tiling {
+pub enum WinogradTile {
     /// 2.25 times fewer multiplications, 1.8 times more weights.
     Two = 2,
     /// Four times fewer multiplications, four times more weights.
@@ -29,7 +29,7 @@ pub const MAX_SIDE: usize = 6;
 /// Few activations are larger than this, and no-data marks from -9999 on are.
 const LARGE: f32 = 6000.0;
 
-impl Tiling {
+impl WinogradTile {
     /// The side of an output tile.
     pub fn outputs(self) -> usize {
         self as usize
@@ -67,14 +67,14 @@ impl Tiling {
 /// Rows of tiles by channels, for each position.
 #[derive(Clone, Copy)]
 pub struct Planes {
-    pub first: Strip,
+    pub first: MatrixPtr,
     /// The distance from one position to the next, in elements.
     pub stride: usize,
 }
 
 impl Planes {
     #[inline(always)]
-    pub fn plane(self, position: usize) -> Strip {
+    pub fn plane(self, position: usize) -> MatrixPtr {
         self.first.from(0, position * self.stride)
     }
 
@@ -88,7 +88,7 @@ impl Planes {
 }
 
 /// Transforms filters for one line of positions. `factors` are a tiling's
-/// [`weight_factors`](Tiling::weight_factors).
+/// [`weight_factors`](WinogradTile::weight_factors).
 ///
 /// # Safety
 /// `taps` must have nine planes and `output` one for each factor, all of the extent, whose rows are
@@ -191,16 +191,16 @@ fn interpolate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE -
 #[inline(always)]
 pub(super) unsafe fn transform_input<S: Simd>(
     simd: S,
-    tiling: Tiling,
-    taps: Taps,
+    tiling: WinogradTile,
+    taps: Indirection,
     extent: Extent,
     planes: Planes,
 ) -> u32 {
     // SAFETY: the side is the tiling's.
     unsafe {
         match tiling {
-            Tiling::Two => evaluate_tiles::<S, 4>(simd, taps, extent, planes),
-            Tiling::Four => evaluate_tiles::<S, 6>(simd, taps, extent, planes),
+            WinogradTile::Two => evaluate_tiles::<S, 4>(simd, taps, extent, planes),
+            WinogradTile::Four => evaluate_tiles::<S, 6>(simd, taps, extent, planes),
         }
     }
 }
@@ -210,7 +210,7 @@ pub(super) unsafe fn transform_input<S: Simd>(
 #[inline(always)]
 unsafe fn evaluate_tiles<S: Simd, const SIDE: usize>(
     simd: S,
-    taps: Taps,
+    taps: Indirection,
     extent: Extent,
     planes: Planes,
 ) -> u32 {
@@ -304,16 +304,16 @@ fn column_of<V: Copy, const N: usize>(rows: &[[V; N]; MAX_SIDE], x: usize) -> [V
 #[inline(always)]
 pub(super) unsafe fn transform_output<S: Simd>(
     simd: S,
-    tiling: Tiling,
+    tiling: WinogradTile,
     planes: Planes,
     extent: Extent,
-    lines: &[Finish],
+    lines: &[PostOps],
 ) {
     // SAFETY: the side is the tiling's.
     unsafe {
         match tiling {
-            Tiling::Two => interpolate_tiles::<S, 4>(simd, planes, extent, lines),
-            Tiling::Four => interpolate_tiles::<S, 6>(simd, planes, extent, lines),
+            WinogradTile::Two => interpolate_tiles::<S, 4>(simd, planes, extent, lines),
+            WinogradTile::Four => interpolate_tiles::<S, 6>(simd, planes, extent, lines),
         }
     }
 }
@@ -325,7 +325,7 @@ unsafe fn interpolate_tiles<S: Simd, const SIDE: usize>(
     simd: S,
     planes: Planes,
     extent: Extent,
-    lines: &[Finish],
+    lines: &[PostOps],
 ) {
     let zero = simd.splat(0.0);
     for (tile, left) in (0..extent.rows).step_by(SIDE - 2).enumerate() {

@@ -11,7 +11,7 @@ use tachylite_target::{self as target, Bound, Executable, Kernel, MemoryPlan, Or
 use crate::base::memory::ALIGNMENT;
 use crate::base::view::Place;
 use crate::kernels;
-use crate::kernels::binder::{Binder, Buffer, Phases};
+use crate::kernels::binder::{Binder, Buffer, Launches};
 use crate::plan::in_place::overwrite_spent_inputs;
 use crate::plan::run::{Plan, Shaped};
 use crate::target::Engine;
@@ -33,7 +33,7 @@ struct Memo {
     /// The symbols that the kernel and its buffers depend on.
     symbols: Vec<Symbol>,
     /// Their values, and the phases for those.
-    bound: Option<(Vec<i64>, Phases)>,
+    bound: Option<(Vec<i64>, Launches)>,
 }
 
 impl Memo {
@@ -58,23 +58,23 @@ impl Memo {
         &mut self,
         sizes: &Sizes,
         first_buffer: usize,
-        bind: impl FnOnce(&mut Phases) -> Result<()>,
-    ) -> Result<&Phases> {
+        bind: impl FnOnce(&mut Launches) -> Result<()>,
+    ) -> Result<&Launches> {
         let values = || {
             self.symbols
                 .iter()
                 .filter_map(|symbol| sizes.0.get(symbol.0 as usize).copied())
         };
-        let serves = |(known, phases): &(Vec<i64>, Phases)| {
+        let serves = |(known, phases): &(Vec<i64>, Launches)| {
             values().eq(known.iter().copied())
                 && (phases.lifetimes.is_empty() || phases.first_buffer == first_buffer)
         };
         let bound = match self.bound.take().filter(serves) {
             Some(bound) => bound,
             None => {
-                let mut phases = Phases {
+                let mut phases = Launches {
                     first_buffer,
-                    ..Phases::default()
+                    ..Launches::default()
                 };
                 bind(&mut phases)?;
                 (values().collect(), phases)
@@ -134,7 +134,7 @@ impl Requests {
         if !layout.is_contiguous() || constant.count() != shape.iter().product() {
             return None;
         }
-        let format = Format::choose(&kernel.fused, &shape, hints, &*engine.routines)?;
+        let format = Format::choose(&kernel.fused, &shape, hints, &*engine.microkernels)?;
         Some((self.add(constant, &shape, format), format))
     }
 
@@ -177,7 +177,7 @@ impl Compiled {
             .collect();
         let weights = engine
             .weights
-            .get(&requests.list, &*engine.routines, &engine.team)?;
+            .get(&requests.list, &*engine.microkernels, &engine.pool)?;
         let memos = schedule
             .kernels
             .iter()
@@ -218,9 +218,9 @@ impl Executable for Compiled {
             types.iter().map(shaped).collect::<Result<Vec<Shaped>>>()
         };
         let (inputs, outputs) = (shaped(&schedule.inputs)?, shaped(&schedule.outputs)?);
-        let mut phases = Phases {
+        let mut phases = Launches {
             lifetimes: schedule.lifetimes(sizes)?,
-            ..Phases::default()
+            ..Launches::default()
         };
         let mut phase_ends = Vec::with_capacity(schedule.kernels.len());
         for ((kernel, uses), memo) in schedule
@@ -249,7 +249,7 @@ impl Executable for Compiled {
                 };
                 Buffer { place, dtype, len }
             };
-            let bind = |phases: &mut Phases| {
+            let bind = |phases: &mut Launches| {
                 kernels::bind(&mut Binder {
                     fused: &kernel.fused,
                     shape: kernel.fused.shape.evaluate(sizes)?,
@@ -269,8 +269,8 @@ impl Executable for Compiled {
                         .packed
                         .map(|(index, format)| (Place::Weight(index), format)),
                     all_weights: self.all_weights,
-                    routines: &*engine.routines,
-                    threads: engine.team.size(),
+                    microkernels: &*engine.microkernels,
+                    threads: engine.pool.size(),
                     step: kernel.step,
                     phases,
                     taken: 0,
@@ -280,7 +280,7 @@ impl Executable for Compiled {
             phases.append(bound.map_err(|error| error.context(&kernel.origin))?);
             phase_ends.push(phases.list.len());
         }
-        let threads = engine.team.size();
+        let threads = engine.pool.size();
         kernels::form_chains(&schedule.kernels, &phase_ends, &mut phases, sizes, threads)?;
         Ok(Box::new(Plan {
             kernels: self.kernels.clone(),

@@ -12,7 +12,7 @@ use tachylite_target::{
 use crate::base::buffer::Claims;
 use crate::base::memory::Memory;
 use crate::base::thread_pool::{Progress, Work};
-use crate::kernels::Phase;
+use crate::kernels::Launch;
 use crate::kernels::worker::{Address, Frame, Worker};
 use crate::microkernels::Element;
 use crate::plan::compile::Kernels;
@@ -39,7 +39,7 @@ pub struct Plan {
     pub scratch: usize,
     /// The most threads that a run uses.
     pub workers: usize,
-    pub phases: Vec<Arc<dyn Phase>>,
+    pub phases: Vec<Arc<dyn Launch>>,
     /// The number of chunks in each phase.
     pub chunks: Vec<usize>,
     /// For each kernel, the number of phases up to its end.
@@ -88,7 +88,7 @@ impl Work for Run<'_> {
         let worker = Worker {
             frame: &self.frame,
             stand_ins: [None; 2],
-            routines: &*self.plan.kernels.engine.routines,
+            microkernels: &*self.plan.kernels.engine.microkernels,
             scratch: self
                 .scratch
                 .0
@@ -116,7 +116,7 @@ impl Plan {
         let mut context = pooled.unwrap_or_else(|| Context {
             memory: Memory::empty(),
             addresses: Vec::new(),
-            progress: Progress::new(engine.team.size()),
+            progress: Progress::new(engine.pool.size()),
         });
         let outputs = self.execute_in(&mut context, inputs, destinations, clock, cancellation);
         let held = context.memory.len();
@@ -212,7 +212,7 @@ impl Plan {
         if let Some(clock) = clock {
             clock.note(0);
         }
-        self.kernels.engine.team.run(&run, self.workers, progress);
+        self.kernels.engine.pool.run(&run, self.workers, progress);
         cancellation.map_or(Ok(()), Cancellation::check)?;
         run.frame.fault.into_inner().map_or(Ok(()), Err)?;
         let mut tensors = tensors.into_iter();
@@ -233,7 +233,7 @@ impl Plan {
             }
             Some((_, Format::Channelwise)) => " (channelwise)".to_owned(),
             Some((index, _))
-                if let Packing::Compact(form) = self.kernels.weights[index].packing() =>
+                if let Packing::Compressed(form) = self.kernels.weights[index].packing() =>
             {
                 format!(" ({}-bit weights)", 32 / form.code.per_word())
             }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use tachylite_ir::{Error, ensure, error};
 
-use crate::microkernels::Routines;
+use crate::microkernels::Microkernels;
 use crate::simd;
 use crate::simd::portable::Portable;
 
@@ -30,7 +30,7 @@ impl Isa {
     pub fn detected() -> Vec<Self> {
         Self::BEST_FIRST
             .into_iter()
-            .filter(|isa| isa.routines().is_some())
+            .filter(|isa| isa.microkernels().is_some())
             .collect()
     }
 
@@ -48,7 +48,7 @@ impl Isa {
     pub(crate) fn choose(
         wanted: Option<Self>,
         width: Option<usize>,
-    ) -> Result<(Self, Box<dyn Routines>), Error> {
+    ) -> Result<(Self, Box<dyn Microkernels>), Error> {
         let width = width.unwrap_or(simd::MAX_LANES);
         ensure!(
             width.is_power_of_two() && width <= simd::MAX_LANES,
@@ -56,12 +56,12 @@ impl Isa {
             "the vector width is {width}, but must be 1, 2, 4, 8 or 16"
         );
         let usable = |isa: Self| {
-            let routines: Box<dyn Routines> = match (isa, width) {
+            let microkernels: Box<dyn Microkernels> = match (isa, width) {
                 (Self::Portable, 1) => Box::new(Portable::<1>),
                 (Self::Portable, 2) => Box::new(Portable::<2>),
-                _ => isa.routines()?,
+                _ => isa.microkernels()?,
             };
-            (routines.lanes() <= width).then_some((isa, routines))
+            (microkernels.lanes() <= width).then_some((isa, microkernels))
         };
         let choices = wanted
             .as_ref()
@@ -71,7 +71,7 @@ impl Isa {
             .copied()
             .find_map(usable)
             .ok_or_else(|| match choices[0] {
-                isa if isa.routines().is_none() => {
+                isa if isa.microkernels().is_none() => {
                     error!(Unsupported, "this processor does not have {isa}")
                 }
                 isa => error!(InvalidInput, "{isa} has vectors wider than {width}"),
@@ -79,7 +79,7 @@ impl Isa {
     }
 
     /// The inner loops, if this processor can run them.
-    fn routines(self) -> Option<Box<dyn Routines>> {
+    fn microkernels(self) -> Option<Box<dyn Microkernels>> {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => Some(Box::new(simd::avx512::Avx512::detect()?)),

@@ -149,7 +149,7 @@ pub fn atan<V: Vector>(x: V) -> V {
 }
 
 /// The greatest magnitude that [`sine`] takes.
-pub const MOST_ANGLE: f32 = 6000.0;
+pub const MAX_ANGLE: f32 = 6000.0;
 
 /// The sine, or else the cosine, within 2e-7.
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Finding the matrices that a [`Compact`] form holds without loss, and writing them in it.
+//! Finding the matrices that a [`Compressed`] form holds without loss, and writing them in it.
 
 use half::f16;
 use tachylite_ir::{Constant, Contents, DType, Result};
@@ -7,17 +7,17 @@ use tachylite_passes::Factors;
 use super::Request;
 use super::source::{Source, beneath_views, side_by_side};
 use crate::base::axis::pieces;
-use crate::microkernels::{Code, Compact, Routines};
+use crate::microkernels::{Code, Compressed, Microkernels};
 
 /// A matrix with fewer elements than this stays in the caches anyway.
-const FEWEST_ELEMENTS: usize = 1 << 14;
+const MIN_ELEMENTS: usize = 1 << 14;
 
 /// The lengths of block that are tried. Longer ones have fewer rows of scales.
 const BLOCKS: [usize; 5] = [128, 64, 32, 16, 8];
 
 /// A matrix on its way to a compact form.
-pub struct Compaction<'a> {
-    pub form: Compact,
+pub struct Compression<'a> {
+    pub form: Compressed,
     /// The floats, or the codes before `centre` is taken from them.
     pub values: Source<'a>,
     centre: f32,
@@ -79,34 +79,31 @@ fn flip(bits: i32) -> i32 {
     bits ^ ((bits >> 31) & i32::MAX)
 }
 
-impl<'a> Compaction<'a> {
+impl<'a> Compression<'a> {
     /// The compact form of a matmul's weights, if they have one.
-    pub fn find(request: &Request, routines: &'a dyn Routines) -> Result<Option<Self>> {
+    pub fn find(request: &Request, microkernels: &'a dyn Microkernels) -> Result<Option<Self>> {
         let Request {
             constant, shape, ..
         } = request;
         let mut blocks = BLOCKS
             .into_iter()
             .filter(|&block| shape[0].is_multiple_of(block));
-        let Some(block) = blocks
-            .next()
-            .filter(|_| constant.count() >= FEWEST_ELEMENTS)
-        else {
+        let Some(block) = blocks.next().filter(|_| constant.count() >= MIN_ELEMENTS) else {
             return Ok(None);
         };
         if let Some(factors) = Factors::of(constant)
-            && let Some(codes) = Self::of_codes(&factors, shape, routines)?
+            && let Some(codes) = Self::of_codes(&factors, shape, microkernels)?
         {
             return Ok(Some(codes));
         }
         let halves = |code| {
             Ok(Self {
-                form: Compact {
+                form: Compressed {
                     code,
                     block,
                     has_offsets: false,
                 },
-                values: Source::matrix(constant, shape, routines)?,
+                values: Source::matrix(constant, shape, microkernels)?,
                 centre: 0.0,
                 parameters: None,
             })
@@ -117,9 +114,9 @@ impl<'a> Compaction<'a> {
     fn of_codes(
         factors: &Factors,
         shape: &[usize],
-        routines: &'a dyn Routines,
+        microkernels: &'a dyn Microkernels,
     ) -> Result<Option<Self>> {
-        let source = |constant: &Constant| Source::matrix(constant, shape, routines);
+        let source = |constant: &Constant| Source::matrix(constant, shape, microkernels);
         let (zero, scale) = (source(&factors.zero)?, source(&factors.scale)?);
         let fits = |&block: &usize| {
             shape[0].is_multiple_of(block) && zero.repeats(block) && scale.repeats(block)
@@ -139,7 +136,7 @@ impl<'a> Compaction<'a> {
             && zeros.0.fract() == 0.0
             && (high - half + 1.0..=low + half).contains(&zeros.0);
         Ok(Some(Self {
-            form: Compact {
+            form: Compressed {
                 code,
                 block,
                 has_offsets: !is_centre,
@@ -153,7 +150,7 @@ impl<'a> Compaction<'a> {
     /// Writes the panel of some columns over zeros.
     pub fn write(&self, columns: std::ops::Range<usize>, panel: &mut [f32]) {
         let Self { form, values, .. } = self;
-        let (lanes, per_word) = (values.routines.lanes(), form.code.per_word());
+        let (lanes, per_word) = (values.microkernels.lanes(), form.code.per_word());
         let width = columns.len().next_multiple_of(lanes);
         let mut plain = vec![0.0; form.block * width];
         let blocks = panel.chunks_mut(form.block_row(form.block) * width);

@@ -10,7 +10,7 @@ use super::source::Source;
 use super::{Panels, Request};
 use crate::base::axis::pieces;
 use crate::base::memory::Memory;
-use crate::microkernels::Routines;
+use crate::microkernels::Microkernels;
 
 pub struct DirectFilters {
     request: Request,
@@ -26,23 +26,23 @@ impl DirectFilters {
     }
 
     /// The first of the [`Panels`], whose depth is the taps and then the channels.
-    pub fn start(&self, routines: &dyn Routines) -> Result<*mut u8> {
+    pub fn start(&self, microkernels: &dyn Microkernels) -> Result<*mut u8> {
         let mut packed = self.packed.lock();
         let memory = match packed.take() {
             Some(memory) => memory,
-            None => self.pack(routines)?,
+            None => self.pack(microkernels)?,
         };
         Ok(packed.insert(memory).start())
     }
 
     /// The other threads are taken by the run, so this uses none.
-    fn pack(&self, routines: &dyn Routines) -> Result<Memory> {
+    fn pack(&self, microkernels: &dyn Microkernels) -> Result<Memory> {
         let Request {
             constant, shape, ..
         } = &self.request;
-        let source = Source::filters(constant, shape, routines)?;
-        let panels = Panels::new(source.depth(), source.columns(), routines);
-        let (len, width) = (panels.offset(1, 0), routines.panel_width());
+        let source = Source::filters(constant, shape, microkernels)?;
+        let panels = Panels::new(source.depth(), source.columns(), microkernels);
+        let (len, width) = (panels.offset(1, 0), microkernels.panel_width());
         let memory = Memory::zeroed(len * size_of::<f32>())?;
         // SAFETY: the memory is aligned, has that many zeros, and is not yet shared.
         let packed = unsafe { std::slice::from_raw_parts_mut(memory.start().cast(), len) };

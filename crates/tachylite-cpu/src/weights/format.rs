@@ -4,8 +4,8 @@
 use tachylite_ir::{Conv, DType, Fused, Op, Operand, Sizes};
 
 use super::winograd_cost::winograd_format;
-use crate::elements::Lane;
-use crate::microkernels::{Element, Routines, Tiling};
+use crate::elements::ComputeType;
+use crate::microkernels::{Element, Microkernels, WinogradTile};
 use crate::simd::MAX_LANES;
 
 /// How a weight is laid out. All but the first two hold 32-bit words.
@@ -27,10 +27,10 @@ pub enum Format {
     Channelwise,
     /// Transformed 3×3 filters: [`Panels`] for each position. Their depth is the channels, for
     /// each tap of any axes before the last two.
-    Winograd(Tiling),
+    Winograd(WinogradTile),
     /// 3×3 filters that are transformed as they are used: [`Panels`] with nine rows, one for each
     /// tap, for each step of that depth.
-    PlainWinograd(Tiling),
+    PlainWinograd(WinogradTile),
 }
 
 /// Matrices one after another, each cut into panels as wide as a register tile. A panel's rows are
@@ -43,10 +43,10 @@ pub struct Panels {
 }
 
 impl Panels {
-    pub fn new(depth: usize, columns: usize, routines: &dyn Routines) -> Self {
+    pub fn new(depth: usize, columns: usize, microkernels: &dyn Microkernels) -> Self {
         Self {
             depth,
-            padded_columns: columns.next_multiple_of(routines.lanes()),
+            padded_columns: columns.next_multiple_of(microkernels.lanes()),
         }
     }
 
@@ -63,14 +63,14 @@ impl Format {
         fused: &Fused,
         shape: &[usize],
         hints: &Sizes,
-        routines: &dyn Routines,
+        microkernels: &dyn Microkernels,
     ) -> Option<Self> {
         let (anchor, terms) = (fused.anchor.as_ref()?, shape.iter().skip(1).product());
-        let is_float = Lane::of(fused.operands[1].dtype()) == Lane::Single;
+        let is_float = ComputeType::of(fused.operands[1].dtype()) == ComputeType::F32;
         let element = if is_float {
             Some(Element::Float)
         } else {
-            integer_element(fused, routines)
+            integer_element(fused, microkernels)
         };
         let element = element.filter(|_| !shape.contains(&0))?;
         match (anchor, shape) {
@@ -80,12 +80,12 @@ impl Format {
                 let (groups, takes_floats) =
                     (conv.groups, is_float || is_exact_in_floats(fused, terms));
                 // Integer tiles are quicker once a group fills a vector.
-                let widest = routines.lanes() - usize::from(!is_float);
+                let widest = microkernels.lanes() - usize::from(!is_float);
                 let is_narrow = channels == 1
                     || (groups > 1 && channels.is_power_of_two() && channels <= widest);
                 // A few outputs for each channel are a depthwise filter on copies of it.
                 let has_few_copies =
-                    channels == 1 && groups > 1 && outputs < groups * routines.lanes();
+                    channels == 1 && groups > 1 && outputs < groups * microkernels.lanes();
                 if takes_floats && (has_few_copies || is_narrow && outputs == groups * channels) {
                     return Some(Self::Channelwise);
                 }
@@ -96,8 +96,8 @@ impl Format {
                     });
                 }
                 let result = fused.shape.evaluate(hints).ok().filter(|_| is_float);
-                let tiled =
-                    result.and_then(|result| winograd_format(conv, &result, channels, routines));
+                let tiled = result
+                    .and_then(|result| winograd_format(conv, &result, channels, microkernels));
                 Some(tiled.unwrap_or(Self::Filters { groups, element }))
             }
             _ => None,
@@ -113,7 +113,7 @@ impl Format {
     }
 
     /// The number of matrices in a weight of the given shape, and the size of each.
-    pub fn matrices(self, shape: &[usize], routines: &dyn Routines) -> (usize, Panels) {
+    pub fn matrices(self, shape: &[usize], microkernels: &dyn Microkernels) -> (usize, Panels) {
         let rest = || shape[1..].iter().product::<usize>();
         let (count, depth, columns) = match self {
             Self::Plain | Self::Table => (0, 0, 0),
@@ -130,7 +130,7 @@ impl Format {
             Self::PlainWinograd(_) => (1, rest(), shape[0]),
             Self::Winograd(tiling) => (tiling.positions(), rest() / 9, shape[0]),
         };
-        (count, Panels::new(depth, columns, routines))
+        (count, Panels::new(depth, columns, microkernels))
     }
 
     /// The distance between the rows of [`Self::Channelwise`] filters. An odd number of cache lines
@@ -140,8 +140,8 @@ impl Format {
     }
 
     /// The most words that packing writes.
-    pub fn len(self, shape: &[usize], routines: &dyn Routines) -> usize {
-        let (count, panels) = self.matrices(shape, routines);
+    pub fn len(self, shape: &[usize], microkernels: &dyn Microkernels) -> usize {
+        let (count, panels) = self.matrices(shape, microkernels);
         let has_shifts = self.element() == Element::Quads { is_shifted: true };
         panels.offset(count, 0) + usize::from(has_shifts) * count * panels.padded_columns
     }
@@ -162,11 +162,11 @@ fn sums_in_i32(fused: &Fused) -> bool {
 }
 
 /// The words in which tiles can multiply a kernel's integers.
-fn integer_element(fused: &Fused, routines: &dyn Routines) -> Option<Element> {
+fn integer_element(fused: &Fused, microkernels: &dyn Microkernels) -> Option<Element> {
     use DType::{I8, I16, U8};
     match (fused.operands[0].dtype(), fused.operands[1].dtype()) {
         _ if !sums_in_i32(fused) => None,
-        (input @ (U8 | I8), I8) if routines.multiplies_quads() => Some(Element::Quads {
+        (input @ (U8 | I8), I8) if microkernels.multiplies_quads() => Some(Element::Quads {
             is_shifted: input == I8,
         }),
         (U8 | I8 | I16, U8 | I8 | I16) => Some(Element::Pairs),
@@ -176,7 +176,7 @@ fn integer_element(fused: &Fused, routines: &dyn Routines) -> Option<Element> {
 
 /// Whether a kernel sums products of bytes, and so few of them that `f32` loses nothing.
 pub fn is_exact_in_floats(fused: &Fused, terms: usize) -> bool {
-    const MOST_TERMS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
+    const MAX_TERMS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
     let is_byte = |operand: &Operand| operand.dtype().bits() == 8;
-    sums_in_i32(fused) && fused.operands.iter().all(is_byte) && terms <= MOST_TERMS
+    sums_in_i32(fused) && fused.operands.iter().all(is_byte) && terms <= MAX_TERMS
 }

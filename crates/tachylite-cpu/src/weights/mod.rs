@@ -18,10 +18,10 @@ use tachylite_ir::{Constant, Contents, Result, Tensor};
 
 use self::direct::DirectFilters;
 pub use self::format::{Format, Panels, is_exact_in_floats};
-pub use self::winograd_cost::MOST_TILES;
+pub use self::winograd_cost::MAX_TILES;
 use crate::base::memory::{ALIGNMENT, Memory};
-use crate::base::thread_pool::Team;
-use crate::microkernels::{Compact, Hazards, Routines};
+use crate::base::thread_pool::ThreadPool;
+use crate::microkernels::{Compressed, Microkernels, SaturatingWeights};
 
 /// A constant, and the form in which a kernel wants it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,9 +35,9 @@ pub struct Request {
 /// What became of a weight's panels, given the values in them.
 pub enum Packing {
     Whole,
-    Compact(Compact),
+    Compressed(Compressed),
     /// Whole, with products that can saturate.
-    Hazardous(Hazards),
+    Saturating(SaturatingWeights),
     /// Whole, for Winograd's algorithm, which not every tile suits.
     Winograd(DirectFilters),
 }
@@ -102,8 +102,8 @@ impl Cache {
     pub fn get(
         &self,
         requests: &[Request],
-        routines: &dyn Routines,
-        team: &Team,
+        microkernels: &dyn Microkernels,
+        pool: &ThreadPool,
     ) -> Result<Vec<Weight>> {
         let mut weights: Vec<_> = {
             let mut cache = self.0.lock();
@@ -131,7 +131,7 @@ impl Cache {
         };
         let most = missing
             .iter()
-            .map(|(request, _)| bytes(request.format.len(&request.shape, routines)));
+            .map(|(request, _)| bytes(request.format.len(&request.shape, microkernels)));
         let most = most.fold(0, usize::saturating_add);
         let (memory, end) = (Arc::new(Memory::zeroed(most)?), AtomicUsize::new(0));
         let make = |request: &Request| match request.format {
@@ -139,7 +139,7 @@ impl Cache {
             Format::Table => Storage::unaligned(&request.constant),
             _ => {
                 let mut offset = 0;
-                let packing = pack::pack(request, routines, |words| {
+                let packing = pack::pack(request, microkernels, |words| {
                     offset = end.fetch_add(bytes(words), Ordering::Relaxed);
                     assert!(offset + bytes(words) <= most);
                     // SAFETY: these zeros were just set aside for this request alone.
@@ -155,7 +155,7 @@ impl Cache {
                 })
             }
         };
-        team.install(|| {
+        pool.install(|| {
             missing
                 .into_iter()
                 .par_bridge()

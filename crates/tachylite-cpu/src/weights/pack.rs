@@ -5,21 +5,21 @@ use std::ops::Range;
 use rayon::prelude::*;
 use tachylite_ir::Result;
 
-use super::compressed::{Compaction, interleave, low_bits};
+use super::compressed::{Compression, interleave, low_bits};
 use super::direct::DirectFilters;
 use super::source::Source;
 use super::{Format, Packing, Panels, Request};
 use crate::base::axis::pieces;
-use crate::base::matrix::{Extent, Strip};
-use crate::microkernels::{Element, Hazards, Planes, Routines, Tiling};
+use crate::base::matrix::{Extent, MatrixPtr};
+use crate::microkernels::{Element, Microkernels, Planes, SaturatingWeights, WinogradTile};
 
 /// The fewest elements worth giving to another thread.
-const LEAST_JOB: usize = 1 << 16;
+const MIN_JOB: usize = 1 << 16;
 
 /// Packs a weight into zeros from `allocate`, which is asked once, for at most the format's length.
 pub(super) fn pack<'a>(
     request: &Request,
-    routines: &dyn Routines,
+    microkernels: &dyn Microkernels,
     allocate: impl FnOnce(usize) -> &'a mut [f32],
 ) -> Result<Packing> {
     let Request {
@@ -27,9 +27,9 @@ pub(super) fn pack<'a>(
         shape,
         format,
     } = request;
-    let (count, panels) = format.matrices(shape, routines);
+    let (count, panels) = format.matrices(shape, microkernels);
     if *format == Format::Matrix(Element::Float)
-        && let Some(compaction) = Compaction::find(request, routines)?
+        && let Some(compaction) = Compression::find(request, microkernels)?
     {
         let panels = Panels {
             depth: compaction.form.block_row(panels.depth),
@@ -41,18 +41,18 @@ pub(super) fn pack<'a>(
             allocate(panels.offset(1, 0)),
             |columns, panel| compaction.write(columns, panel),
         );
-        return Ok(Packing::Compact(compaction.form));
+        return Ok(Packing::Compressed(compaction.form));
     }
 
     let (source, channels) = match format {
-        Format::Matrix(_) => (Source::matrix(constant, shape, routines)?, shape[0]),
+        Format::Matrix(_) => (Source::matrix(constant, shape, microkernels)?, shape[0]),
         _ => (
-            Source::filters(constant, shape, routines)?,
+            Source::filters(constant, shape, microkernels)?,
             shape[shape.len() - 1],
         ),
     };
     let (packed, shifts) =
-        allocate(format.len(shape, routines)).split_at_mut(panels.offset(count, 0));
+        allocate(format.len(shape, microkernels)).split_at_mut(panels.offset(count, 0));
     match (*format, format.element()) {
         (Format::Channelwise, _) => pack_channelwise(&source, channels, panels, packed),
         (Format::Winograd(tiling), _) => pack_winograd(&source, tiling, channels, panels, packed),
@@ -69,14 +69,14 @@ pub(super) fn pack<'a>(
             write_shifts(
                 bytemuck::cast_slice(packed),
                 panels,
-                routines.panel_width(),
+                microkernels.panel_width(),
                 bytemuck::cast_slice_mut(shifts),
             );
-            if element != Element::Pairs && routines.clips_quads() {
-                return Ok(Packing::Hazardous(hazards(
+            if element != Element::Pairs && microkernels.clips_quads() {
+                return Ok(Packing::Saturating(hazards(
                     bytemuck::cast_slice(packed),
                     panels,
-                    routines,
+                    microkernels,
                 )));
             }
         }
@@ -96,7 +96,7 @@ fn for_panels(
     packed: &mut [f32],
     write: impl Fn(Range<usize>, &mut [f32]) + Sync,
 ) {
-    let (width, matrix_len) = (source.routines.panel_width(), panels.offset(1, 0));
+    let (width, matrix_len) = (source.microkernels.panel_width(), panels.offset(1, 0));
     let (columns, panel_len) = (
         source.columns() / (packed.len() / matrix_len),
         width * panels.depth,
@@ -107,7 +107,7 @@ fn for_panels(
         .for_each(|(matrix, packed)| {
             let jobs = packed
                 .par_chunks_mut(panel_len)
-                .with_min_len(LEAST_JOB.div_ceil(panel_len));
+                .with_min_len(MIN_JOB.div_ceil(panel_len));
             jobs.enumerate().for_each(|(index, panel)| {
                 let first = matrix * columns + index * width;
                 write(first..first + width.min(columns - index * width), panel);
@@ -123,7 +123,7 @@ fn pack_integers(
     panel: &mut [f32],
 ) {
     let (width, per_word) = (
-        columns.len().next_multiple_of(source.routines.lanes()),
+        columns.len().next_multiple_of(source.microkernels.lanes()),
         element.per_word(),
     );
     let mut plain = vec![0.0; channels.next_multiple_of(per_word) * width];
@@ -162,13 +162,17 @@ fn write_shifts(packed: &[[i8; 4]], panels: Panels, width: usize, shifts: &mut [
 }
 
 /// The hazards of all the matrices, with their columns numbered one after another.
-fn hazards(packed: &[[i8; 4]], panels: Panels, routines: &dyn Routines) -> Hazards {
-    let (mut hazards, mut left) = (Hazards::default(), 0);
+fn hazards(
+    packed: &[[i8; 4]],
+    panels: Panels,
+    microkernels: &dyn Microkernels,
+) -> SaturatingWeights {
+    let (mut hazards, mut left) = (SaturatingWeights::default(), 0);
     for matrix in packed.chunks(panels.offset(1, 0)) {
-        for panel in matrix.chunks(routines.panel_width() * panels.depth) {
+        for panel in matrix.chunks(microkernels.panel_width() * panels.depth) {
             let columns = left..left + panel.len() / panels.depth;
             left = columns.end;
-            hazards.add(panel, columns, routines.lanes());
+            hazards.add(panel, columns, microkernels.lanes());
         }
     }
     hazards
@@ -202,13 +206,13 @@ fn pack_by_channel(source: &Source<'_>, channels: usize, columns: Range<usize>, 
 
 fn pack_winograd(
     source: &Source<'_>,
-    tiling: Tiling,
+    tiling: WinogradTile,
     channels: usize,
     panels: Panels,
     packed: &mut [f32],
 ) {
     // A job transforms one panel's filters, and writes that panel of every position.
-    let (width, columns) = (source.routines.panel_width(), source.columns());
+    let (width, columns) = (source.microkernels.panel_width(), source.columns());
     let mut jobs: Vec<Vec<&mut [f32]>> = (0..columns.div_ceil(width)).map(|_| Vec::new()).collect();
     for matrix in packed.chunks_mut(panels.offset(1, 0)) {
         for (job, panel) in jobs.iter_mut().zip(matrix.chunks_mut(width * panels.depth)) {
@@ -230,14 +234,14 @@ fn pack_winograd(
             for (outer_tap, filters) in plain.chunks_mut(9 * tap_len).enumerate() {
                 for (index, panels) in positions.chunks_mut(tiling.side()).enumerate() {
                     let [taps, output] = [&mut *filters, &mut line].map(|rows| Planes {
-                        first: Strip::dense(rows.as_mut_ptr(), 0),
+                        first: MatrixPtr::dense(rows.as_mut_ptr(), 0),
                         stride: tap_len,
                     });
                     let extent = Extent::new(1, tap_len);
                     // SAFETY: there are nine taps and room for a line, in rows of whole vectors.
                     unsafe {
                         source
-                            .routines
+                            .microkernels
                             .transform_filters(&factors, index, taps, extent, output)
                     };
                     for (panel, weights) in panels.iter_mut().zip(line.chunks(tap_len)) {

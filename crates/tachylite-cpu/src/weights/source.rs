@@ -6,16 +6,16 @@ use std::ops::Range;
 use tachylite_ir::{Constant, Contents, DType, Layout, Op, Result, ScalarOp, Shape, Sizes};
 
 use super::Storage;
-use crate::base::matrix::{Block, Strip};
+use crate::base::matrix::{Block, MatrixPtr};
 use crate::base::view::{Access, Grouping, Place, View};
-use crate::elements::{self, Lane};
-use crate::microkernels::{Function, Routines};
+use crate::elements::{self, ComputeType};
+use crate::microkernels::{Microkernels, VectorOp};
 
 /// A matrix whose elements `f32` holds exactly.
 pub struct Source<'a> {
     /// Side by side.
     parts: Vec<(Storage, View)>,
-    pub routines: &'a dyn Routines,
+    pub microkernels: &'a dyn Microkernels,
 }
 
 /// The constant beneath the views and exact casts at the top of a recipe, and the layout that the
@@ -55,7 +55,7 @@ impl<'a> Source<'a> {
     pub fn matrix(
         constant: &Constant,
         shape: &[usize],
-        routines: &'a dyn Routines,
+        microkernels: &'a dyn Microkernels,
     ) -> Result<Self> {
         let part = |part: &Constant, shape| Self::part(part, shape, &Grouping::by_last_axis(2));
         let parts = match constant.shape() == shape {
@@ -65,14 +65,17 @@ impl<'a> Source<'a> {
                 .collect::<Result<_>>()?,
             false => vec![part(constant, shape)?],
         };
-        Ok(Self { parts, routines })
+        Ok(Self {
+            parts,
+            microkernels,
+        })
     }
 
     /// A convolution's filters, whose first axis is the output channels.
     pub fn filters(
         constant: &Constant,
         shape: &[usize],
-        routines: &'a dyn Routines,
+        microkernels: &'a dyn Microkernels,
     ) -> Result<Self> {
         let grouping = Grouping {
             rows: (1..shape.len()).collect(),
@@ -80,7 +83,7 @@ impl<'a> Source<'a> {
         };
         Ok(Self {
             parts: vec![Self::part(constant, shape, &grouping)?],
-            routines,
+            microkernels,
         })
     }
 
@@ -119,7 +122,7 @@ impl<'a> Source<'a> {
     pub fn read(&self, rows: Range<usize>, columns: Range<usize>, panel: &mut [f32]) {
         let width = panel.len() / rows.len();
         assert!(columns.len() <= width && rows.end <= self.depth());
-        let (panel, mut left) = (Strip::dense(panel.as_mut_ptr(), width), 0);
+        let (panel, mut left) = (MatrixPtr::dense(panel.as_mut_ptr(), width), 0);
         for (storage, view) in &self.parts {
             let right = left + view.columns.len();
             let (start, end) = (columns.start.max(left), columns.end.min(right));
@@ -129,10 +132,10 @@ impl<'a> Source<'a> {
                 // SAFETY: the view is of this storage, and the block lies within it and the panel.
                 // Integers have at most 16 bits, so their lanes are as wide as floats.
                 unsafe {
-                    elements::load(self.routines, view, storage.start(), &block, lanes);
-                    if Lane::of(view.dtype) == Lane::Word {
-                        self.routines.map(
-                            Function::FromWord,
+                    elements::load(self.microkernels, view, storage.start(), &block, lanes);
+                    if ComputeType::of(view.dtype) == ComputeType::I32 {
+                        self.microkernels.map(
+                            VectorOp::FromI32,
                             [lanes.cast(); 3],
                             lanes.cast(),
                             block.extent(),

@@ -8,15 +8,15 @@ use std::cmp::min_by;
 use tachylite_ir::{Conv, Window};
 
 use super::Format;
-use crate::microkernels::{Routines, TILE_ROWS, Tiling};
+use crate::microkernels::{Microkernels, TILE_ROWS, WinogradTile};
 
 /// The most tiles in a chunk. More would use each weight more often, but push the transformed
 /// inputs out of the second cache.
-pub const MOST_TILES: usize = 4 * TILE_ROWS;
+pub const MAX_TILES: usize = 4 * TILE_ROWS;
 
 /// The most weights that storing a layer's filters transformed may add: 32 MiB for pictures. For
 /// volumes, whose activations already take several times the memory, it is 2 MiB.
-const MOST_GROWTH: [usize; 2] = [8 << 20, 512 << 10];
+const MAX_GROWTH: [usize; 2] = [8 << 20, 512 << 10];
 
 /// Transforming one element, in or out, takes as long as this many multiply-adds in a tile.
 const TRANSFORM: f64 = 12.0;
@@ -47,7 +47,7 @@ impl Layer {
         conv: &Conv,
         result: &[usize],
         channels: usize,
-        routines: &dyn Routines,
+        microkernels: &dyn Microkernels,
     ) -> Option<Self> {
         let ([outer @ .., vertical, horizontal], &[ref images @ .., height, width, outputs]) =
             (&conv.windows[..], result)
@@ -61,7 +61,7 @@ impl Layer {
             width,
             depth: channels * outer.iter().map(|window| window.size).product::<usize>(),
             outputs,
-            lanes: routines.lanes(),
+            lanes: microkernels.lanes(),
         })
     }
 
@@ -70,7 +70,7 @@ impl Layer {
         arithmetic.max(fetching) + EXPOSED * arithmetic.min(fetching)
     }
 
-    fn tiled_cost(&self, tiling: Tiling, is_stored: bool) -> f64 {
+    fn tiled_cost(&self, tiling: WinogradTile, is_stored: bool) -> f64 {
         let (side, positions) = (tiling.outputs(), tiling.positions());
         let tiles = self.images * self.height.div_ceil(side) * self.width.div_ceil(side);
         let transforms = TRANSFORM / self.outputs as f64 + TRANSFORM / self.depth as f64;
@@ -78,7 +78,7 @@ impl Layer {
         if is_stored {
             return self.cost(positions as f64 * products, positions);
         }
-        let filters = TRANSFORM_WEIGHT * tiles.div_ceil(MOST_TILES) as f64;
+        let filters = TRANSFORM_WEIGHT * tiles.div_ceil(MAX_TILES) as f64;
         self.cost(positions as f64 * (products + filters), 9)
     }
 }
@@ -88,11 +88,11 @@ pub fn winograd_format(
     conv: &Conv,
     result: &[usize],
     channels: usize,
-    routines: &dyn Routines,
+    microkernels: &dyn Microkernels,
 ) -> Option<Format> {
-    let layer = Layer::new(conv, result, channels, routines)?;
-    let most_growth = MOST_GROWTH[usize::from(layer.depth > channels)];
-    let choice = |tiling: Tiling| match (tiling.positions() - 9) * layer.depth * layer.outputs
+    let layer = Layer::new(conv, result, channels, microkernels)?;
+    let most_growth = MAX_GROWTH[usize::from(layer.depth > channels)];
+    let choice = |tiling: WinogradTile| match (tiling.positions() - 9) * layer.depth * layer.outputs
         <= most_growth
     {
         true => (layer.tiled_cost(tiling, true), Format::Winograd(tiling)),
@@ -101,9 +101,11 @@ pub fn winograd_format(
             Format::PlainWinograd(tiling),
         ),
     };
-    let (cost, format) = min_by(choice(Tiling::Two), choice(Tiling::Four), |left, right| {
-        left.0.total_cmp(&right.0)
-    });
+    let (cost, format) = min_by(
+        choice(WinogradTile::Two),
+        choice(WinogradTile::Four),
+        |left, right| left.0.total_cmp(&right.0),
+    );
     let pixels = layer.images * layer.height * layer.width;
     (cost < layer.cost(9.0 * pixels as f64, 9)).then_some(format)
 }

@@ -4,8 +4,8 @@ use std::slice;
 
 use tachylite_ir::{BoundCheck, Check, DType, Origin, Result, Sizes};
 
-use crate::base::matrix::{AnyStrip, Extent, Strip};
-use crate::elements::Lane;
+use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
+use crate::elements::ComputeType;
 use crate::kernels::worker::Frame;
 
 /// A check at actual sizes, and the node of the model that its fault is reported for.
@@ -27,11 +27,17 @@ impl Checker {
     ///
     /// # Safety
     /// The strip must hold the extent in lanes of `dtype`, an integer type.
-    pub unsafe fn run(&self, frame: &Frame<'_>, dtype: DType, values: AnyStrip, extent: Extent) {
+    pub unsafe fn run(
+        &self,
+        frame: &Frame<'_>,
+        dtype: DType,
+        values: AnyMatrixPtr,
+        extent: Extent,
+    ) {
         // SAFETY: integers have one of these two kinds of lane.
         let refused = unsafe {
-            match Lane::of(dtype) {
-                Lane::Word => self.first_refused::<i32>(values.cast(), extent),
+            match ComputeType::of(dtype) {
+                ComputeType::I32 => self.first_refused::<i32>(values.cast(), extent),
                 _ => self.first_refused::<i64>(values.cast(), extent),
             }
         };
@@ -44,7 +50,7 @@ impl Checker {
     /// The strip must hold the extent.
     unsafe fn first_refused<L: Copy + Into<i64>>(
         &self,
-        values: Strip<L>,
+        values: MatrixPtr<L>,
         extent: Extent,
     ) -> Option<i64> {
         let extent = extent.flattened([values.stride]);

@@ -2,18 +2,18 @@
 //!
 //! An epilogue that starts with a bias, a residual or a clamp hands those to the register tile as
 //! its *head*. If nothing else is left, the tile stores straight to the output. Otherwise the
-//! rest runs as a [`Program`] while the block is still in the cache.
+//! rest runs as a [`Interpreter`] while the block is still in the cache.
 
 use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 
 use super::requantize::Requantization;
-use super::{Formula, Program};
-use crate::base::matrix::{AnyStrip, Block, Strip};
+use super::{BoundExpr, Interpreter};
+use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
 use crate::base::view::{Grouping, View};
-use crate::elements::Lane;
+use crate::elements::ComputeType;
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Bounds, Finish, Function};
+use crate::microkernels::{Bounds, PostOps, VectorOp};
 
 #[derive(Default)]
 struct Head {
@@ -35,7 +35,7 @@ pub struct Epilogue {
 }
 
 enum Rest {
-    Program(Program),
+    Interpreter(Interpreter),
     Requantize(Box<Requantization>),
 }
 
@@ -43,7 +43,7 @@ impl Head {
     /// Takes over the one use of `value`, if registers can do it. Returns the node that results.
     fn absorb(
         &mut self,
-        formula: &Formula<'_>,
+        formula: &BoundExpr<'_>,
         value: NodeId,
         grouping: &Grouping,
     ) -> Option<NodeId> {
@@ -66,7 +66,7 @@ impl Head {
                 } else {
                     &mut self.residual
                 };
-                if slot.is_some() || view.dtype != DType::F32 || !view.is_strip() {
+                if slot.is_some() || view.dtype != DType::F32 || !view.is_row_major() {
                     return None;
                 }
                 *slot = Some(view);
@@ -86,13 +86,13 @@ impl Head {
 }
 
 fn has_words(binder: &Binder<'_>) -> bool {
-    Lane::of(binder.fused.operands[0].dtype()) == Lane::Word
+    ComputeType::of(binder.fused.operands[0].dtype()) == ComputeType::I32
 }
 
 impl Epilogue {
     /// The kernel's epilogue, for an anchor that calls [`Self::output`].
     pub fn new(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
-        let formula = Formula::epilogue(binder)?;
+        let formula = BoundExpr::epilogue(binder)?;
         Ok(Self::after(Head::default(), binder, &formula, grouping))
     }
 
@@ -109,7 +109,7 @@ impl Epilogue {
         if has_words(binder) {
             return Self::after_floats(binder, grouping);
         }
-        let (mut formula, mut head) = (Formula::epilogue(binder)?, Head::default());
+        let (mut formula, mut head) = (BoundExpr::epilogue(binder)?, Head::default());
 
         while let Some(next) = formula
             .given
@@ -133,21 +133,21 @@ impl Epilogue {
     fn after(
         head: Head,
         binder: &mut Binder<'_>,
-        formula: &Formula<'_>,
+        formula: &BoundExpr<'_>,
         grouping: &Grouping,
     ) -> Self {
-        let lane = |node| Lane::of(formula.expr.dtype(node));
+        let lane = |node| ComputeType::of(formula.expr.dtype(node));
         let (home, is_done) = match (&formula.stores[..], formula.given) {
             ([(node, access)], Some(given)) if lane(*node) == lane(given) => {
                 (Some(access.view(grouping)), *node == given)
             }
             _ => (None, false),
         };
-        let home = home.filter(|view| Lane::is_native(view.dtype) && view.is_strip());
+        let home = home.filter(|view| ComputeType::is_native(view.dtype) && view.is_row_major());
         let rest =
             (home.is_none() || !is_done).then(|| match Requantization::find(formula, grouping) {
                 Some(requantization) => Rest::Requantize(Box::new(requantization)),
-                None => Rest::Program(Program::new(binder, formula, grouping)),
+                None => Rest::Interpreter(Interpreter::new(binder, formula, grouping)),
             });
         // The rest may still have to read the input whose place the output takes.
         let is_read = |view: &View| binder.inputs.iter().any(|input| input.place == view.place);
@@ -161,16 +161,16 @@ impl Epilogue {
     }
 
     /// Where the anchor should put a block: in the output itself, or else in `spare`.
-    pub fn output(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
+    pub fn output(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyMatrixPtr {
         let in_place = self
             .home
             .as_ref()
             .and_then(|view| worker.in_place(view, block));
-        in_place.unwrap_or_else(|| Strip::dense(worker.scratch(spare), block.columns.len()))
+        in_place.unwrap_or_else(|| MatrixPtr::dense(worker.scratch(spare), block.columns.len()))
     }
 
     /// What tiles should do with a block's sums, ending with a store to [`Self::output`].
-    pub fn finish(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> Finish {
+    pub fn finish(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> PostOps {
         let Head {
             bias,
             residual,
@@ -182,7 +182,7 @@ impl Epilogue {
             low.unwrap_or(f32::NEG_INFINITY),
             high.unwrap_or(f32::INFINITY),
         );
-        Finish {
+        PostOps {
             start: strip(bias),
             residual: strip(residual),
             clamp: low.or(*high).map(|_| bounds),
@@ -194,13 +194,13 @@ impl Epilogue {
     ///
     /// # Safety
     /// The block must lie within the result, and no other thread may work on it.
-    pub unsafe fn complete(&self, worker: &Worker<'_>, block: &Block, values: AnyStrip) {
+    pub unsafe fn complete(&self, worker: &Worker<'_>, block: &Block, values: AnyMatrixPtr) {
         if self.has_float_sums {
             let values = values.cast();
             // SAFETY: the strip holds the block, and both types are as wide.
             unsafe {
-                worker.routines.map(
-                    Function::ToWord(Bounds::EXACT),
+                worker.microkernels.map(
+                    VectorOp::ToI32(Bounds::EXACT),
                     [values; 3],
                     values,
                     block.extent(),
@@ -210,7 +210,7 @@ impl Epilogue {
         // SAFETY: the contract is the same.
         unsafe {
             match &self.rest {
-                Some(Rest::Program(program)) => program.run(worker, block, values),
+                Some(Rest::Interpreter(program)) => program.run(worker, block, values),
                 Some(Rest::Requantize(requantization)) => requantization.run(worker, block, values),
                 None => {}
             }

@@ -8,14 +8,14 @@
 use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
 
 use super::check::Checker;
-use super::peephole::{self, Compound};
+use super::peephole::{self, Superinstruction};
 use crate::base::axis::pieces;
-use crate::base::matrix::{AnyStrip, Block, Strip};
+use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
 use crate::base::view::{Access, Grouping, View};
-use crate::elements::{self, Lane, apply, fill};
+use crate::elements::{self, ComputeType, apply, fill};
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::worker::Worker;
-use crate::microkernels::Function;
+use crate::microkernels::VectorOp;
 
 /// The lanes in a register: 4 KiB of `f32`, so that a handful stay in the nearest cache while each
 /// loop is long enough to hide the cost of choosing it.
@@ -25,7 +25,7 @@ pub const BLOCK: usize = 1024;
 const TRANSPOSED_COLUMNS: usize = 32;
 
 /// An expression with its layouts at actual sizes, and what becomes of its values.
-pub struct Formula<'a> {
+pub struct BoundExpr<'a> {
     pub expr: &'a Expr,
     /// For each node that is a load or an index, where it reads.
     pub reads: Vec<Option<Access>>,
@@ -36,7 +36,7 @@ pub struct Formula<'a> {
     pub given: Option<NodeId>,
 }
 
-impl<'a> Formula<'a> {
+impl<'a> BoundExpr<'a> {
     /// An expression that stores nothing yet.
     pub fn new(binder: &Binder<'_>, expr: &'a Expr) -> Result<Self> {
         let read = |(_, node, _): (NodeId, &Node, DType)| match node {
@@ -91,7 +91,7 @@ impl<'a> Formula<'a> {
     fn last_uses(
         &self,
         result: Option<NodeId>,
-        compounds: &[Option<Compound>],
+        compounds: &[Option<Superinstruction>],
     ) -> Vec<Option<NodeId>> {
         let mut last_uses = vec![None; self.expr.len()];
         let kept = |node| Some(node) == result || self.stores.iter().any(|store| store.0 == node);
@@ -117,7 +117,7 @@ enum Action {
     Index(View),
     /// An operator with the type of its last operand, and the nodes it reads.
     Apply((ScalarOp, DType), [usize; 3]),
-    Map(Function, [usize; 3]),
+    Map(VectorOp, [usize; 3]),
     Check(Box<Checker>, usize),
 }
 
@@ -155,27 +155,27 @@ impl Step {
 }
 
 /// A formula ready to run on blocks of a matrix.
-pub struct Program {
+pub struct Interpreter {
     steps: Vec<Step>,
     /// Where each node's values are for the block in hand.
-    values: Slot<AnyStrip>,
+    values: Slot<AnyMatrixPtr>,
     block_columns: usize,
 }
 
-impl Program {
+impl Interpreter {
     /// The program that performs the formula's stores.
-    pub fn new(binder: &mut Binder<'_>, formula: &Formula<'_>, grouping: &Grouping) -> Self {
+    pub fn new(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, grouping: &Grouping) -> Self {
         Self::build(binder, formula, grouping, None)
     }
 
     /// The program whose last node is read with [`Self::evaluate`].
-    pub fn prologue(binder: &mut Binder<'_>, formula: &Formula<'_>, grouping: &Grouping) -> Self {
+    pub fn prologue(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, grouping: &Grouping) -> Self {
         Self::build(binder, formula, grouping, Some(formula.expr.last()))
     }
 
     fn build(
         binder: &mut Binder<'_>,
-        formula: &Formula<'_>,
+        formula: &BoundExpr<'_>,
         grouping: &Grouping,
         result: Option<NodeId>,
     ) -> Self {
@@ -263,7 +263,7 @@ impl Program {
     ///
     /// # Safety
     /// The block must lie within the matrix, and no other thread may store to it.
-    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, given: AnyStrip) {
+    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, given: AnyMatrixPtr) {
         for (part, corner) in self.parts(block) {
             // SAFETY: the part is within the block, and fits a register.
             unsafe { self.run_part(worker, &part, given, corner, None) };
@@ -271,7 +271,7 @@ impl Program {
     }
 
     /// The values of a prologue over a block, if they can be read where they lie.
-    pub fn in_place(&self, worker: &Worker<'_>, block: &Block) -> Option<AnyStrip> {
+    pub fn in_place(&self, worker: &Worker<'_>, block: &Block) -> Option<AnyMatrixPtr> {
         match &self.steps.last()?.action {
             Action::Load(view) => worker.in_place(view, block),
             _ => None,
@@ -283,14 +283,19 @@ impl Program {
     ///
     /// # Safety
     /// The block must lie within the matrix, and `spare` must have room for it.
-    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block, spare: Slot<()>) -> AnyStrip {
+    pub unsafe fn evaluate(
+        &self,
+        worker: &Worker<'_>,
+        block: &Block,
+        spare: Slot<()>,
+    ) -> AnyMatrixPtr {
         if let Some(strip) = self.in_place(worker, block) {
             return strip;
         }
         let last = &self.steps[self.steps.len() - 1];
-        let output = Strip::dense(worker.scratch(spare), block.columns.len());
+        let output = MatrixPtr::dense(worker.scratch(spare), block.columns.len());
         for (part, corner) in self.parts(block) {
-            let output = output.skip(corner.0, corner.1, Lane::of(last.dtype).size());
+            let output = output.skip(corner.0, corner.1, ComputeType::of(last.dtype).size());
             // SAFETY: the part is within the block, and fits a register.
             unsafe { self.run_part(worker, &part, output, corner, Some(output)) };
         }
@@ -304,11 +309,11 @@ impl Program {
         &self,
         worker: &Worker<'_>,
         part: &Block,
-        given: AnyStrip,
+        given: AnyMatrixPtr,
         corner: (usize, usize),
-        result: Option<AnyStrip>,
+        result: Option<AnyMatrixPtr>,
     ) {
-        let (routines, values) = (worker.routines, worker.scratch(self.values));
+        let (microkernels, values) = (worker.microkernels, worker.scratch(self.values));
         let first_row = &Block::new(part.rows.start..part.rows.start + 1, part.columns.clone());
         for (position, step) in self.steps.iter().enumerate() {
             let (part, stride) = match step.is_uniform {
@@ -317,7 +322,7 @@ impl Program {
                 false => (part, part.columns.len()),
             };
             let extent = part.extent();
-            let register = Strip::dense(worker.scratch(step.register), stride);
+            let register = MatrixPtr::dense(worker.scratch(step.register), stride);
             let destination = match step.stores.first() {
                 Some(store) => worker.in_place(store, part),
                 None => result.filter(|_| position + 1 == self.steps.len()),
@@ -326,13 +331,15 @@ impl Program {
             // Rows that are all alike are made once, unless they are wanted somewhere.
             let (alike, alike_part) = match destination {
                 Some(_) => (output, part),
-                None => (Strip::dense(register.start, 0), first_row),
+                None => (MatrixPtr::dense(register.start, 0), first_row),
             };
             // SAFETY: every strip holds the part in the lanes of its node, operands were computed
             // by earlier steps, and binding checked that the views lie within their buffers.
             unsafe {
                 let value = match &step.action {
-                    Action::Given => given.skip(corner.0, corner.1, Lane::of(step.dtype).size()),
+                    Action::Given => {
+                        given.skip(corner.0, corner.1, ComputeType::of(step.dtype).size())
+                    }
                     Action::Constant(value) => {
                         fill(*value, alike, alike_part.extent());
                         alike
@@ -349,16 +356,22 @@ impl Program {
                             } else {
                                 (output, part)
                             };
-                            elements::load(routines, view, worker.base(view.place), part, lanes);
+                            elements::load(
+                                microkernels,
+                                view,
+                                worker.base(view.place),
+                                part,
+                                lanes,
+                            );
                             lanes
                         })
                     }
                     Action::Index(view) => {
                         let mut offsets = [0_i64; BLOCK];
-                        let offsets = Strip::dense(offsets.as_mut_ptr(), extent.columns);
+                        let offsets = MatrixPtr::dense(offsets.as_mut_ptr(), extent.columns);
                         elements::offsets(view, part, offsets);
                         let op = (ScalarOp::Cast(step.dtype), DType::I64);
-                        apply(routines, op, [offsets.cast(); 3], output, extent);
+                        apply(microkernels, op, [offsets.cast(); 3], output, extent);
                         output
                     }
                     Action::Map(function, nodes) => {
@@ -367,7 +380,7 @@ impl Program {
                             .iter()
                             .map(|strip| strip.stride)
                             .chain([output.stride]);
-                        routines.map(
+                        microkernels.map(
                             *function,
                             operands,
                             output.cast(),
@@ -378,12 +391,18 @@ impl Program {
                     Action::Check(checker, node) => {
                         let (operand, copy) = (*values.add(*node), ScalarOp::Cast(step.dtype));
                         checker.run(worker.frame, step.dtype, operand, extent);
-                        apply(routines, (copy, step.dtype), [operand; 3], output, extent);
+                        apply(
+                            microkernels,
+                            (copy, step.dtype),
+                            [operand; 3],
+                            output,
+                            extent,
+                        );
                         output
                     }
                     Action::Apply(op, nodes) => {
                         apply(
-                            routines,
+                            microkernels,
                             *op,
                             nodes.map(|node| *values.add(node)),
                             output,
@@ -395,7 +414,7 @@ impl Program {
                 *values.add(step.node) = value;
                 let is_stored = destination.is_some_and(|strip| strip.start == value.start);
                 for store in step.stores.iter().skip(usize::from(is_stored)) {
-                    elements::store(routines, store, worker.base(store.place), part, value);
+                    elements::store(microkernels, store, worker.base(store.place), part, value);
                 }
             }
         }

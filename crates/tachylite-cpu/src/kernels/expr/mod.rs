@@ -7,4 +7,4 @@ mod peephole;
 mod requantize;
 
 pub use self::epilogue::Epilogue;
-pub use self::interpreter::{BLOCK, Formula, Program};
+pub use self::interpreter::{BLOCK, BoundExpr, Interpreter};

@@ -2,21 +2,21 @@
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
-use super::Formula;
-use crate::elements::Lane;
-use crate::microkernels::{Bounds, Dequantizer, Function, Quantizer, Ramp};
+use super::BoundExpr;
+use crate::elements::ComputeType;
+use crate::microkernels::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorOp};
 
 /// A function, and the nodes that it reads in place of its own node's operands.
-pub(super) type Compound = (Function, [NodeId; 3]);
+pub(super) type Superinstruction = (VectorOp, [NodeId; 3]);
 
 struct Matcher<'a> {
-    formula: &'a Formula<'a>,
+    formula: &'a BoundExpr<'a>,
     uses: Vec<usize>,
-    found: Vec<Option<Compound>>,
+    found: Vec<Option<Superinstruction>>,
 }
 
 /// For each node, the compound that ends there, if any.
-pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
+pub(super) fn recognize(formula: &BoundExpr<'_>) -> Vec<Option<Superinstruction>> {
     let mut uses = vec![0; formula.expr.len()];
     let operands = formula
         .expr
@@ -31,10 +31,10 @@ pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
         found: Vec::new(),
     };
     for (id, _, dtype) in formula.expr.iter() {
-        let is_single = dtype.is_float() && Lane::of(dtype) == Lane::Single;
+        let is_single = dtype.is_float() && ComputeType::of(dtype) == ComputeType::F32;
         let compound = match is_single {
             true => matcher.compound(id),
-            false if Lane::of(dtype) == Lane::Word => {
+            false if ComputeType::of(dtype) == ComputeType::I32 => {
                 matcher.quantize(id).or_else(|| matcher.bits(id))
             }
             false => None,
@@ -45,18 +45,18 @@ pub(super) fn recognize(formula: &Formula<'_>) -> Vec<Option<Compound>> {
 }
 
 impl Matcher<'_> {
-    fn compound(&self, node: NodeId) -> Option<Compound> {
+    fn compound(&self, node: NodeId) -> Option<Superinstruction> {
         let Node::Apply(op, _) = self.formula.expr[node] else {
             return None;
         };
         match (op, self.formula.operands(node)) {
             (ScalarOp::Sub, &[x, y]) => self.ramp(ScalarOp::Add, x, -self.constant(y)?),
-            (ScalarOp::Div, &[x, y]) => Some((Function::Divide(self.constant(y)?), [x; 3])),
+            (ScalarOp::Div, &[x, y]) => Some((VectorOp::Divide(self.constant(y)?), [x; 3])),
             (ScalarOp::Select, &[condition, negative, x]) => {
                 let slope = self.slope(negative, x)?;
                 let is_sign = matches!(self.inner(condition, ScalarOp::Less)?, &[tested, zero]
                     if tested == x && self.constant(zero) == Some(0.0));
-                is_sign.then_some((Function::Leaky(slope), [x; 3]))
+                is_sign.then_some((VectorOp::Leaky(slope), [x; 3]))
             }
             // Of two zeros the first is taken, but a ramp would take the one that it is given.
             (ScalarOp::Min | ScalarOp::Max, &[x, _]) if self.constant(x) == Some(0.0) => None,
@@ -68,7 +68,7 @@ impl Matcher<'_> {
     }
 
     /// A cast of `round(x / divisor) + zero` to a small integer.
-    fn quantize(&self, node: NodeId) -> Option<Compound> {
+    fn quantize(&self, node: NodeId) -> Option<Superinstruction> {
         let (&Node::Apply(ScalarOp::Cast(target), _), &[shifted]) =
             (&self.formula.expr[node], self.formula.operands(node))
         else {
@@ -81,11 +81,11 @@ impl Matcher<'_> {
                 return None;
             };
             let ratio = self.inner(self.inner(rounded, ScalarOp::Round)?[0], ScalarOp::Div)?;
-            Some((Function::QuantizeBy(bounds), [ratio[0], ratio[1], zero]))
+            Some((VectorOp::QuantizeBy(bounds), [ratio[0], ratio[1], zero]))
         })
     }
 
-    fn quantize_by_constants(&self, shifted: NodeId, bounds: Bounds) -> Option<Compound> {
+    fn quantize_by_constants(&self, shifted: NodeId, bounds: Bounds) -> Option<Superinstruction> {
         let (rounded, zero) = (self.with_constant(shifted, ScalarOp::Add))
             .filter(|(_, zero)| zero.fract() == 0.0)
             .unwrap_or((shifted, 0.0));
@@ -94,7 +94,7 @@ impl Matcher<'_> {
             .with_constant(steps, ScalarOp::Div)
             .map_or((steps, None), |(x, divisor)| (x, Some(divisor)));
         Some((
-            Function::Quantize(Quantizer {
+            VectorOp::Quantize(Quantizer {
                 divisor,
                 zero,
                 bounds,
@@ -105,14 +105,14 @@ impl Matcher<'_> {
 
     /// A cast of an `i32` lane to a byte, or an exclusive or with a constant, or one after the
     /// other. That is how signed codes become unsigned.
-    fn bits(&self, node: NodeId) -> Option<Compound> {
+    fn bits(&self, node: NodeId) -> Option<Superinstruction> {
         let expr = self.formula.expr;
         match (&expr[node], self.formula.operands(node)) {
             (Node::Apply(ScalarOp::Cast(DType::U8), _), &[x])
-                if Lane::of(expr.dtype(x)) == Lane::Word =>
+                if ComputeType::of(expr.dtype(x)) == ComputeType::I32 =>
             {
                 Some((
-                    Function::Bits {
+                    VectorOp::Bits {
                         keep: u8::MAX.into(),
                         flip: 0,
                     },
@@ -121,11 +121,11 @@ impl Matcher<'_> {
             }
             (Node::Apply(ScalarOp::Xor, _), &[x, y]) if let Node::Constant(constant) = expr[y] => {
                 let (keep, operands) = match self.found[x.index()] {
-                    Some((Function::Bits { keep, flip: 0 }, operands)) => (keep, operands),
+                    Some((VectorOp::Bits { keep, flip: 0 }, operands)) => (keep, operands),
                     _ => (u32::MAX, [x; 3]),
                 };
                 Some((
-                    Function::Bits {
+                    VectorOp::Bits {
                         keep,
                         flip: constant.to_i64() as u32,
                     },
@@ -137,17 +137,17 @@ impl Matcher<'_> {
     }
 
     /// `x * y`, where `x` is a cast of an `i32` lane, perhaps less a constant.
-    fn dequantize(&self, x: NodeId, y: NodeId) -> Option<Compound> {
+    fn dequantize(&self, x: NodeId, y: NodeId) -> Option<Superinstruction> {
         let word = |node| {
             let word = self.inner(node, ScalarOp::Cast(DType::F32))?[0];
-            (Lane::of(self.formula.expr.dtype(word)) == Lane::Word).then_some(word)
+            (ComputeType::of(self.formula.expr.dtype(word)) == ComputeType::I32).then_some(word)
         };
         let Some(scale) = self.constant(y) else {
-            return Some((Function::Rescale, [word(x)?, y, y]));
+            return Some((VectorOp::Rescale, [word(x)?, y, y]));
         };
         let (cast, zero) = self.with_constant(x, ScalarOp::Sub).unwrap_or((x, 0.0));
         Some((
-            Function::Dequantize(Dequantizer { zero, scale }),
+            VectorOp::Dequantize(Dequantizer { zero, scale }),
             [word(cast)?; 3],
         ))
     }
@@ -158,7 +158,7 @@ impl Matcher<'_> {
         Some((operands[0], self.constant(operands[1])?))
     }
 
-    fn commutative(&self, op: ScalarOp, x: NodeId, y: NodeId) -> Option<Compound> {
+    fn commutative(&self, op: ScalarOp, x: NodeId, y: NodeId) -> Option<Superinstruction> {
         if op == ScalarOp::Mul
             && let Some(compound) = self.dequantize(x, y)
         {
@@ -169,32 +169,32 @@ impl Matcher<'_> {
         }
         match op {
             ScalarOp::Mul if self.inner(y, ScalarOp::Sigmoid)? == [x] => {
-                Some((Function::Silu, [x; 3]))
+                Some((VectorOp::Silu, [x; 3]))
             }
             ScalarOp::Add
-                if let Some((Function::Rescale, [word, scale, _])) = self.found[x.index()] =>
+                if let Some((VectorOp::Rescale, [word, scale, _])) = self.found[x.index()] =>
             {
-                (self.uses[x.index()] == 1).then_some((Function::RescaleAdd, [word, scale, y]))
+                (self.uses[x.index()] == 1).then_some((VectorOp::RescaleAdd, [word, scale, y]))
             }
             ScalarOp::Add if self.found[x.index()].is_none() => {
                 let factors = self.inner(x, ScalarOp::Mul)?;
-                Some((Function::MulAdd, [factors[0], factors[1], y]))
+                Some((VectorOp::MulAdd, [factors[0], factors[1], y]))
             }
             _ => None,
         }
     }
 
     /// `op` with a constant, as the next stage of the ramp that `x` is or else as a new ramp.
-    fn ramp(&self, op: ScalarOp, x: NodeId, constant: f32) -> Option<Compound> {
+    fn ramp(&self, op: ScalarOp, x: NodeId, constant: f32) -> Option<Superinstruction> {
         let extended = match self.found[x.index()] {
-            Some((Function::Ramp(ramp), operands)) if self.uses[x.index()] == 1 => {
+            Some((VectorOp::AffineClamp(ramp), operands)) if self.uses[x.index()] == 1 => {
                 ramp.then(op, constant).map(|ramp| (ramp, operands))
             }
             _ => None,
         };
         let (ramp, operands) =
-            extended.or_else(|| Some((Ramp::IDENTITY.then(op, constant)?, [x; 3])))?;
-        Some((Function::Ramp(ramp), operands))
+            extended.or_else(|| Some((AffineClamp::IDENTITY.then(op, constant)?, [x; 3])))?;
+        Some((VectorOp::AffineClamp(ramp), operands))
     }
 
     /// The factor, if `product` is `x` times a constant.

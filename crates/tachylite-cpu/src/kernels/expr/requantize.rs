@@ -1,32 +1,32 @@
 //! Recognising the epilogue of a quantised layer, which has a routine of its own. As a
-//! [`Program`](super::Program) it would take longer than a shallow layer's products.
+//! [`Interpreter`](super::Interpreter) it would take longer than a shallow layer's products.
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
-use super::Formula;
-use super::peephole::{self, Compound};
-use crate::base::matrix::{AnyStrip, Block};
+use super::BoundExpr;
+use super::peephole::{self, Superinstruction};
+use crate::base::matrix::{AnyMatrixPtr, Block};
 use crate::base::view::{Grouping, View};
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Dequantizer, Function, Quantizer, Requantize};
+use crate::microkernels::{Dequantizer, Quantizer, Requantize, VectorOp};
 
 /// A [`Requantize`] over views, of which every block is a strip.
 pub struct Requantization(Requantize<View>);
 
 struct Matcher<'a> {
-    formula: &'a Formula<'a>,
-    compounds: Vec<Option<Compound>>,
+    formula: &'a BoundExpr<'a>,
+    compounds: Vec<Option<Superinstruction>>,
     grouping: &'a Grouping,
 }
 
 impl Requantization {
     /// The whole of a formula, if it has this form.
-    pub fn find(formula: &Formula<'_>, grouping: &Grouping) -> Option<Self> {
+    pub fn find(formula: &BoundExpr<'_>, grouping: &Grouping) -> Option<Self> {
         let [(stored, access)] = &formula.stores[..] else {
             return None;
         };
         let output = access.view(grouping);
-        if output.dtype.bits() != 8 || !output.is_strip() {
+        if output.dtype.bits() != 8 || !output.is_row_major() {
             return None;
         }
         let matcher = Matcher {
@@ -45,10 +45,10 @@ impl Requantization {
         };
         let (bias, scaled) = matcher.peel(real, |term| matcher.load(term, DType::F32));
         let (scales, scale, word) = match matcher.compounds[scaled.index()]? {
-            (Function::Rescale, [word, scales, _]) => {
+            (VectorOp::Rescale, [word, scales, _]) => {
                 (Some(matcher.load(scales, DType::F32)?), 1.0, word)
             }
-            (Function::Dequantize(Dequantizer { zero: 0.0, scale }), [word, ..]) => {
+            (VectorOp::Dequantize(Dequantizer { zero: 0.0, scale }), [word, ..]) => {
                 (None, scale, word)
             }
             _ => return None,
@@ -73,9 +73,9 @@ impl Requantization {
     }
 
     /// # Safety
-    /// As for [`Program::run`](super::Program::run).
-    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, sums: AnyStrip) {
-        let strips = self.0.map(|view| AnyStrip {
+    /// As for [`Interpreter::run`](super::Interpreter::run).
+    pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, sums: AnyMatrixPtr) {
+        let strips = self.0.map(|view| AnyMatrixPtr {
             start: view.address(
                 worker.base(view.place),
                 block.rows.start,
@@ -86,7 +86,7 @@ impl Requantization {
         // SAFETY: every view is a strip of the type that was matched, and covers the block.
         unsafe {
             worker
-                .routines
+                .microkernels
                 .requantize(&strips, sums.cast(), block.extent())
         }
     }
@@ -95,14 +95,14 @@ impl Requantization {
 impl Matcher<'_> {
     fn quantize(&self, node: NodeId) -> Option<(Quantizer, NodeId)> {
         match self.compounds[node.index()]? {
-            (Function::Quantize(quantizer), [real, ..]) => Some((quantizer, real)),
+            (VectorOp::Quantize(quantizer), [real, ..]) => Some((quantizer, real)),
             _ => None,
         }
     }
 
     fn dequantize(&self, node: NodeId) -> Option<(Dequantizer, NodeId)> {
         match self.compounds[node.index()]? {
-            (Function::Dequantize(dequantizer), [codes, ..]) => Some((dequantizer, codes)),
+            (VectorOp::Dequantize(dequantizer), [codes, ..]) => Some((dequantizer, codes)),
             _ => None,
         }
     }
@@ -119,7 +119,7 @@ impl Matcher<'_> {
             .as_ref()?
             .view(self.grouping);
         let is_load = matches!(self.formula.expr[node], Node::Load { .. });
-        (is_load && view.dtype == dtype && view.is_strip()).then_some(view)
+        (is_load && view.dtype == dtype && view.is_row_major()).then_some(view)
     }
 
     /// If a node adds a term that `matches`, what that gives and the other term. Else the node.

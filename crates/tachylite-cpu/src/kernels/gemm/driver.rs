@@ -9,13 +9,13 @@ use std::ops::Range;
 use tachylite_ir::{DType, Reduction};
 
 use crate::base::axis::{Split, pieces};
-use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::View;
 use crate::elements;
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::worker::Worker;
 use crate::microkernels::{
-    Code, Compact, Element, Finish, Panel, TILE_ROWS, Taps, Upcoming, digits_len,
+    Code, Compressed, Element, Indirection, PostOps, Prefetch, TILE_ROWS, TileArgs, limbs_len,
 };
 use crate::weights::Panels;
 
@@ -82,18 +82,18 @@ impl Depth {
 
     /// Takes scratch memory for one slice of one panel, or for a row of the input or its digits.
     pub fn panel_scratch(&self, binder: &mut Binder<'_>) -> Slot<f32> {
-        let panel = self.longest() * binder.routines.panel_width();
-        binder.scratch(panel.max(digits_len(self.total)))
+        let panel = self.longest() * binder.microkernels.panel_width();
+        binder.scratch(panel.max(limbs_len(self.total)))
     }
 }
 
 /// What packed panels hold.
 #[derive(Clone, Copy)]
 pub enum PanelFormat {
-    /// Words that tiles read as they are.
+    /// IntegerOp that tiles read as they are.
     Whole(Element),
     /// Floats in a compact form, and room to widen a slice of a panel.
-    Compact(Compact, Slot<f32>),
+    Compressed(Compressed, Slot<f32>),
 }
 
 impl PanelFormat {
@@ -101,7 +101,7 @@ impl PanelFormat {
     fn rows(self, steps: Range<usize>) -> Range<usize> {
         match self {
             Self::Whole(_) => steps,
-            Self::Compact(form, _) => {
+            Self::Compressed(form, _) => {
                 form.block_row(steps.start)..form.block_row(steps.end + form.block - 1)
             }
         }
@@ -110,7 +110,7 @@ impl PanelFormat {
 
 /// The weights of a block.
 #[derive(Clone, Copy)]
-pub enum Factors<'a> {
+pub enum Rhs<'a> {
     Packed {
         stored: PanelFormat,
         /// The block's first panel.
@@ -127,7 +127,7 @@ pub enum Factors<'a> {
     },
 }
 
-impl Factors<'_> {
+impl Rhs<'_> {
     /// The panels at `base` from a matrix and a column on, and those that are likely to follow.
     pub fn packed(
         base: *mut u8,
@@ -156,49 +156,47 @@ impl Factors<'_> {
 /// As for [`multiply`], and there must be a single tap with `depth > 0` elements.
 unsafe fn multiply_rows(
     worker: &Worker<'_>,
-    taps: Taps,
+    taps: Indirection,
     depth: usize,
-    factors: Factors<'_>,
+    factors: Rhs<'_>,
     extent: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) -> bool {
-    let routines = worker.routines;
+    let microkernels = worker.microkernels;
     // SAFETY: the table has an address for each row of the extent.
     let input = |row: usize| unsafe { *taps.table.at(0, row) }.wrapping_add(taps.offset);
     match factors {
-        Factors::Live { view, corner, .. } if extent.rows == 1 && view.dtype == DType::F32 => {
+        Rhs::Live { view, corner, .. } if extent.rows == 1 && view.dtype == DType::F32 => {
             let block = Block::new(0..depth, 0..extent.columns).shifted(corner.0, corner.1);
             let (base, size) = (worker.base(view.place), block.extent());
             // SAFETY: the row has the depth's elements, and the block is within the view.
             unsafe {
                 match (
-                    view.strip(base, &block),
-                    view.transposed_strip(base, &block),
+                    view.matrix(base, &block),
+                    view.transposed_matrix(base, &block),
                 ) {
-                    (Some(matrix), _) => {
-                        routines.times_matrix(input(0), matrix.cast(), size, finish)
-                    }
+                    (Some(matrix), _) => microkernels.gemv(input(0), matrix.cast(), size, finish),
                     (_, Some(transpose)) => {
-                        routines.times_transpose(input(0), transpose.cast(), size, finish)
+                        microkernels.gemv_transposed(input(0), transpose.cast(), size, finish)
                     }
                     _ => return false,
                 }
             }
         }
-        Factors::Packed {
-            stored: PanelFormat::Compact(form, spare),
+        Rhs::Packed {
+            stored: PanelFormat::Compressed(form, spare),
             start,
             ..
         } => {
             // Offsets meet the sum of a block apart from the codes, which would make NaN of an
             // infinity.
             let is_finite = |row: usize| {
-                let (row, mut sum) = (Strip::dense(input(row).cast_mut(), depth), 0.0_f32);
+                let (row, mut sum) = (MatrixPtr::dense(input(row).cast_mut(), depth), 0.0_f32);
                 // SAFETY: the row has the depth's elements, and is only read.
-                unsafe { routines.fold(Reduction::Sum, row, &mut sum, Extent::new(1, depth)) };
+                unsafe { microkernels.fold(Reduction::Sum, row, &mut sum, Extent::new(1, depth)) };
                 sum.is_finite()
             };
-            let takes_digits = form.code == Code::Nibble && routines.multiplies_digits();
+            let takes_digits = form.code == Code::Nibble && microkernels.has_int4_gemv();
             let most_rows = match takes_digits {
                 true => FEW_ROWS_OF_DIGITS,
                 false => FEW_ROWS,
@@ -211,9 +209,12 @@ unsafe fn multiply_rows(
                 let (size, finish) = (Extent::new(depth, extent.columns), finish.from(row, 0));
                 // SAFETY: the row and the panels are the block's, and the spare holds the digits.
                 unsafe {
-                    match takes_digits && routines.write_digits(form, input(row), depth, digits) {
-                        true => routines.times_digits(form, digits, start, size, &finish),
-                        false => routines.times_compact(form, input(row), start, size, &finish),
+                    match takes_digits && microkernels.write_limbs(form, input(row), depth, digits)
+                    {
+                        true => microkernels.gemv_int4(form, digits, start, size, &finish),
+                        false => {
+                            microkernels.gemv_compressed(form, input(row), start, size, &finish)
+                        }
                     }
                 }
             }
@@ -230,20 +231,20 @@ unsafe fn multiply_rows(
 /// weights and the strips of `finish` must cover the extent, which must not be empty.
 pub unsafe fn multiply(
     worker: &Worker<'_>,
-    taps: Taps,
+    taps: Indirection,
     depth: &Depth,
-    factors: Factors<'_>,
+    factors: Rhs<'_>,
     extent: Extent,
-    finish: &Finish,
+    finish: &PostOps,
 ) {
     let is_flat = taps.count == 1 && depth.per_tap > 0;
     // SAFETY: the contract is the same.
     if is_flat && unsafe { multiply_rows(worker, taps, depth.per_tap, factors, extent, finish) } {
         return;
     }
-    let routines = worker.routines;
+    let microkernels = worker.microkernels;
     let (element, is_streamed) = match factors {
-        Factors::Packed {
+        Rhs::Packed {
             stored: PanelFormat::Whole(element),
             ..
         } => (element, extent.rows <= TILE_ROWS),
@@ -254,13 +255,17 @@ pub unsafe fn multiply(
         true => Depth::in_slices(taps.count, depth.per_tap, usize::MAX),
         false => *depth,
     };
-    let (lanes, width, slices) = (routines.lanes(), routines.panel_width(), depth.slices());
+    let (lanes, width, slices) = (
+        microkernels.lanes(),
+        microkernels.panel_width(),
+        depth.slices(),
+    );
     let padded = |column: usize| (extent.columns - column).min(width).next_multiple_of(lanes);
     for index in 0..slices {
         let ((slice_taps, steps), rows) = (depth.slice(index), depth.rows(index));
         let is_last = index + 1 == slices;
         // The residual comes first, since the output may be in its place.
-        let finish = Finish {
+        let finish = PostOps {
             start: if index == 0 {
                 finish.start
             } else {
@@ -272,7 +277,7 @@ pub unsafe fn multiply(
         };
         for columns in pieces(0..extent.columns, width) {
             let (weights, upcoming) = match factors {
-                Factors::Packed {
+                Rhs::Packed {
                     stored,
                     start,
                     then,
@@ -280,67 +285,67 @@ pub unsafe fn multiply(
                     let height = stored.rows(0..depth.total).end;
                     let part = |first: *const f32, column, steps: Range<usize>| {
                         let rows = stored.rows(steps);
-                        Upcoming {
+                        Prefetch {
                             start: first
                                 .wrapping_add(column * height + rows.start * padded(column)),
                             len: rows.len() * padded(column),
                         }
                     };
                     let upcoming = match then {
-                        _ if is_streamed => Upcoming::NOTHING,
+                        _ if is_streamed => Prefetch::NONE,
                         _ if columns.end < extent.columns => part(start, columns.end, rows.clone()),
                         _ if !is_last => part(start, 0, depth.rows(index + 1)),
                         Some(then) => part(then, 0, depth.rows(0)),
-                        None => Upcoming::NOTHING,
+                        None => Prefetch::NONE,
                     };
                     let at = |steps| part(start, columns.start, steps).start.cast_mut();
                     match stored {
                         PanelFormat::Whole(_) => (at(rows.clone()), upcoming),
-                        PanelFormat::Compact(form, spare) => {
+                        PanelFormat::Compressed(form, spare) => {
                             let [panel, wide] = [at(0..0), worker.scratch(spare)]
-                                .map(|first| Strip::dense(first, padded(columns.start)));
+                                .map(|first| MatrixPtr::dense(first, padded(columns.start)));
                             // SAFETY: slices start on multiples of 16 steps, and the spare holds
                             // one.
-                            unsafe { routines.widen(form, panel, rows.clone(), wide) };
+                            unsafe { microkernels.widen(form, panel, rows.clone(), wide) };
                             (wide.start, upcoming)
                         }
                     }
                 }
-                Factors::Live {
+                Rhs::Live {
                     view,
                     corner,
                     spare,
                 } => {
                     let block =
                         Block::new(rows.clone(), columns.clone()).shifted(corner.0, corner.1);
-                    let panel = Strip::dense(worker.scratch(spare), padded(columns.start));
+                    let panel = MatrixPtr::dense(worker.scratch(spare), padded(columns.start));
                     // SAFETY: the block is within the view, and the spare holds a slice of a panel.
                     unsafe {
                         elements::load(
-                            routines,
+                            microkernels,
                             view,
                             worker.base(view.place),
                             &block,
                             panel.cast(),
                         )
                     };
-                    (panel.start, Upcoming::NOTHING)
+                    (panel.start, Prefetch::NONE)
                 }
             };
-            let panel = Panel {
+            let panel = TileArgs {
                 extent: Extent::new(extent.rows, columns.len()),
-                taps: Taps {
+                taps: Indirection {
                     table: taps.table.from(slice_taps.start, 0),
                     count: slice_taps.len(),
                     offset: taps.offset + steps.start,
                 },
                 depth: steps.len(),
-                weights: Strip::dense(weights, padded(columns.start)),
+                weights: MatrixPtr::dense(weights, padded(columns.start)),
                 upcoming,
                 finish: finish.from(0, columns.start),
             };
             // SAFETY: the panel is a part of the caller's block and depth.
-            unsafe { routines.multiply(element, &panel) };
+            unsafe { microkernels.multiply(element, &panel) };
         }
     }
 }
@@ -349,13 +354,13 @@ pub unsafe fn multiply(
 ///
 /// # Safety
 /// `table` must have room for them all.
-pub unsafe fn rows_at(table: *mut *const f32, rows: impl Iterator<Item = *mut f32>) -> Taps {
+pub unsafe fn rows_at(table: *mut *const f32, rows: impl Iterator<Item = *mut f32>) -> Indirection {
     for (row, address) in rows.enumerate() {
         // SAFETY: the caller has made room.
         unsafe { *table.add(row) = address };
     }
-    Taps {
-        table: Strip::dense(table, 0),
+    Indirection {
+        table: MatrixPtr::dense(table, 0),
         count: 1,
         offset: 0,
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use tachylite_ir::{DType, Expr, Result, Scalar, ScalarOp};
 
-use crate::base::axis::{Axis, Digit};
+use crate::base::axis::{Axis, Mode};
 use crate::base::view::Access;
 use crate::kernels::binder::Binder;
 use crate::microkernels::Element;
@@ -76,8 +76,8 @@ fn in_words(access: &Access, per_word: usize) -> Option<Access> {
     let divide =
         |value: isize| (value % per_word as isize == 0).then_some(value / per_word as isize);
     let outer_axis = |axis: &Axis| {
-        let digit = |Digit { size, stride }| {
-            Some(Digit {
+        let digit = |Mode { size, stride }| {
+            Some(Mode {
                 size,
                 stride: if size == 1 { 0 } else { divide(stride)? },
             })

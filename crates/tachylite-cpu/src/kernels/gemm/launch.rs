@@ -2,25 +2,25 @@
 
 use tachylite_ir::Result;
 
-use super::driver::{self, Depth, Factors, PanelFormat};
+use super::driver::{self, Depth, PanelFormat, Rhs};
 use crate::base::axis::Split;
-use crate::base::matrix::{Block, Extent, Strip};
+use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::Grouping;
 use crate::base::window::Window;
 use crate::kernels::binder::{Binder, Slot};
 use crate::kernels::contraction::{Contraction, Weights};
 use crate::kernels::expr::Epilogue;
-use crate::kernels::indirection::Table;
+use crate::kernels::indirection::IndirectionBuffer;
 use crate::kernels::worker::Worker;
-use crate::kernels::{Grid, Layer, Phase};
-use crate::microkernels::{Clipped, Element, TILE_ROWS};
+use crate::kernels::{Grid, Launch, Layer};
+use crate::microkernels::{Element, SaturatedBlock, TILE_ROWS};
 use crate::weights::{Packing, Panels};
 
 /// The most rows in a chunk. With a slice of the depth each, they fill half of a 512 KiB cache.
-const MOST_ROWS: usize = 24 * TILE_ROWS;
+const MAX_ROWS: usize = 24 * TILE_ROWS;
 
 /// The most sums in a chunk, which stay in the second cache until the epilogue has run.
-const MOST_SUMS: usize = 16 << 10;
+const MAX_SUMS: usize = 16 << 10;
 
 /// The most weights that stay in the second cache while rows stream past them.
 const FEW_WEIGHTS: usize = 64 << 10;
@@ -35,7 +35,7 @@ struct Product {
     contraction: Contraction,
     element: Element,
     cuts: Cuts,
-    table: Table,
+    table: IndirectionBuffer,
     depth: Depth,
     epilogue: Epilogue,
     panel: Slot<f32>,
@@ -70,14 +70,14 @@ impl Cuts {
         // With few weights the time goes on the results, and whole rows of them stream best.
         let has_few_weights = weights <= FEW_WEIGHTS;
         let most_rows = if has_few_weights {
-            (MOST_SUMS / columns).clamp(4 * TILE_ROWS, MOST_ROWS)
+            (MAX_SUMS / columns).clamp(4 * TILE_ROWS, MAX_ROWS)
         } else {
-            MOST_ROWS
+            MAX_ROWS
         };
         let mut rows = Split::at_most(
             height,
             1,
-            most_rows.min(Table::most_rows(&contraction.input)),
+            most_rows.min(IndirectionBuffer::most_rows(&contraction.input)),
         );
 
         // Threads take consecutive chunks. If each has a band of rows tall enough to hide the
@@ -87,11 +87,11 @@ impl Cuts {
         if !column_major {
             rows = rows.at_least(share(rows.parts()).min(height / (2 * TILE_ROWS)));
         }
-        let width = binder.routines.panel_width();
+        let width = binder.microkernels.panel_width();
         let mut across = Split::at_most(
             columns,
             width,
-            (MOST_SUMS / rows.longest()).next_multiple_of(width),
+            (MAX_SUMS / rows.longest()).next_multiple_of(width),
         );
         let wanted = across.parts().max(chunks.div_ceil(rows.parts()));
         match (column_major, has_few_weights) {
@@ -116,7 +116,7 @@ impl Cuts {
 pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element) -> Result<()> {
     let cuts = Cuts::new(binder, &contraction);
     let (input, depth, rows) = (&contraction.input, contraction.depth, cuts.rows);
-    let table = Table::for_product(
+    let table = IndirectionBuffer::for_product(
         binder,
         input,
         Extent::new(rows.longest(), depth),
@@ -182,22 +182,23 @@ impl Product {
         let factors = match weights {
             Weights::Packed(place) => {
                 let (words, rows) = match worker.packing(*place) {
-                    &Packing::Compact(form) => (
-                        PanelFormat::Compact(form, self.panel),
+                    &Packing::Compressed(form) => (
+                        PanelFormat::Compressed(form, self.panel),
                         form.block_row(total_depth),
                     ),
                     _ => (PanelFormat::Whole(self.element), total_depth),
                 };
-                let panels = Panels::new(rows, *columns, worker.routines);
+                let panels = Panels::new(rows, *columns, worker.microkernels);
                 let left = product * panels.padded_columns + block.columns.start;
-                if let Packing::Hazardous(found) = worker.packing(*place) {
+                if let Packing::Saturating(found) = worker.packing(*place) {
                     hazards = Some((found, left));
                 }
                 if self.element == (Element::Quads { is_shifted: true }) {
                     let shifts = panels.offset(batch.len(), 0) + left;
-                    finish.start = Some(Strip::dense(worker.element(*place, shifts as isize), 0));
+                    finish.start =
+                        Some(MatrixPtr::dense(worker.element(*place, shifts as isize), 0));
                 }
-                Factors::packed(
+                Rhs::packed(
                     worker.base(*place),
                     words,
                     panels,
@@ -208,7 +209,7 @@ impl Product {
             Weights::Live(view) => {
                 let top = Block::new(0..0, block.columns.clone());
                 let corner = self.contraction.locate(product, &top, total_depth);
-                Factors::Live {
+                Rhs::Live {
                     view,
                     corner: (corner.rows.start, corner.columns.start),
                     spare: self.panel,
@@ -222,7 +223,7 @@ impl Product {
                 .fill(worker, input, batch.offset(product), block.rows.clone());
             driver::multiply(worker, taps, &self.depth, factors, block.extent(), &finish);
             if let Some((hazards, left)) = hazards {
-                let clipped = Clipped {
+                let clipped = SaturatedBlock {
                     taps,
                     per_tap: self.table.depth,
                     left,
@@ -230,7 +231,7 @@ impl Product {
                     extent: block.extent(),
                     spare: worker.scratch(self.panel),
                 };
-                worker.routines.undo_saturation(hazards, clipped);
+                worker.microkernels.undo_saturation(hazards, clipped);
             }
             self.epilogue
                 .complete(worker, &result, finish.output.cast());
@@ -238,7 +239,7 @@ impl Product {
     }
 }
 
-impl Phase for Product {
+impl Launch for Product {
     fn chunks(&self) -> usize {
         self.contraction.batch.len() * self.cuts.rows.parts() * self.cuts.columns.parts()
     }

@@ -4,6 +4,6 @@ mod driver;
 mod input;
 mod launch;
 
-pub use self::driver::{Depth, Factors, PanelFormat, multiply, rows_at};
+pub use self::driver::{Depth, PanelFormat, Rhs, multiply, rows_at};
 pub use self::input::{Pending, input_words};
 pub use self::launch::bind;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use tachylite::replacement::Replacement;
+use tachylite::atomic_file::AtomicFile;
 use tachylite::{Model, Outputs, Port, Tensor, Value, onnx};
 
 use crate::model::check_destination;
@@ -69,7 +69,7 @@ pub fn read(path: &Path) -> Result<Contents> {
 pub fn write(folder: &Path, format: Format, outputs: &Outputs, model: &Model) -> Result<()> {
     let write = |path: &Path, bytes: &[u8]| -> Result<_> {
         check_destination(model, path)?;
-        Ok(Replacement::write(path, bytes)?)
+        Ok(AtomicFile::write(path, bytes)?)
     };
     let mut files = Vec::new();
     for (index, (name, value)) in outputs.names().zip(outputs.iter()).enumerate() {
@@ -88,5 +88,5 @@ pub fn write(folder: &Path, format: Format, outputs: &Outputs, model: &Model) ->
             }
         }
     }
-    Ok(files.into_iter().try_for_each(Replacement::commit)?)
+    Ok(files.into_iter().try_for_each(AtomicFile::commit)?)
 }

@@ -21,4 +21,4 @@ mod target;
 mod weights;
 
 pub use simd::isa::Isa;
-pub use target::{Cpu, Options};
+pub use target::{Cpu, CpuBackend, Options};

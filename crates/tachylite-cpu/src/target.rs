@@ -6,7 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType, error};
 use tachylite_passes::{Limits, Pipeline};
-use tachylite_target::{DeviceBuffer, Executable, Retention, Speed, Target};
+use tachylite_target::{
+    Allocator, Backend, DeviceBuffer, Executable, OpenRequest, ShrinkPolicy, Speed, Target,
+};
 
 use crate::base::buffer;
 use crate::base::output_pool::OutputPool;
@@ -15,6 +17,25 @@ use crate::microkernels::Microkernels;
 use crate::plan::compile::Compiled;
 use crate::plan::run::Context;
 use crate::{Isa, kernels, weights};
+
+/// The backend named `cpu`.
+pub struct CpuBackend;
+
+impl Backend for CpuBackend {
+    fn name(&self) -> &'static str {
+        "cpu"
+    }
+
+    fn open(&self, request: &OpenRequest<'_>) -> Result<Arc<dyn Target>> {
+        let settings = request.settings;
+        Ok(Arc::new(Cpu::new(Options {
+            threads: settings.threads,
+            isa: settings.instruction_set.map(str::parse).transpose()?,
+            vector_width: settings.vector_width,
+            pipeline: Pipeline::without_all(request.disabled_passes)?,
+        })?))
+    }
+}
 
 /// How to set up a [`Cpu`].
 #[derive(Clone, Debug, Default)]
@@ -45,7 +66,7 @@ pub(crate) struct Engine {
     /// The working memory of runs that have ended.
     pub contexts: Mutex<Vec<Context>>,
     pub outputs: Arc<OutputPool>,
-    pub retention: Mutex<Retention>,
+    pub shrink_policy: Mutex<ShrinkPolicy>,
 }
 
 impl Cpu {
@@ -64,7 +85,7 @@ impl Cpu {
             weights: weights::Cache::default(),
             contexts: Mutex::default(),
             outputs: Arc::default(),
-            retention: Mutex::default(),
+            shrink_policy: Mutex::default(),
         };
         Ok(Self {
             isa,
@@ -91,7 +112,7 @@ impl Cpu {
 
 impl Target for Cpu {
     fn name(&self) -> String {
-        "cpu".to_owned()
+        CpuBackend.name().to_owned()
     }
 
     fn description(&self) -> String {
@@ -130,6 +151,12 @@ impl Target for Cpu {
         )?))
     }
 
+    fn allocator(&self) -> Option<&dyn Allocator> {
+        Some(self)
+    }
+}
+
+impl Allocator for Cpu {
     fn owns(&self, buffer: &DeviceBuffer) -> bool {
         buffer::is_own(buffer)
     }

@@ -43,7 +43,7 @@ fn threads_sleep_after_a_run_and_never_wake() {
         .bind(&sizes)
         .unwrap();
     let input = Tensor::new([400, 400], vec![1.0_f32; 400 * 400]).unwrap();
-    bound.run(&[Data::Host(input)], &[]).unwrap();
+    bound.run(&[Data::Host(input)], &[], None).unwrap();
 
     // On a busy machine a thread may need a while to get to sleep. One that spins or polls never
     // passes.

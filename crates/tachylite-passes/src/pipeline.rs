@@ -51,6 +51,11 @@ impl Pipeline {
         Ok(self)
     }
 
+    /// The pipeline that has all passes but these.
+    pub fn without_all(names: &[&str]) -> Result<Self> {
+        (names.iter()).try_fold(Self::default(), |pipeline, name| pipeline.without(name))
+    }
+
     /// Simplifies a program, nested modules included, and recognises its composite operators.
     pub fn optimize(self, module: &Module) -> Result<Module> {
         self.run(

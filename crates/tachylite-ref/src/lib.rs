@@ -24,7 +24,7 @@ mod target;
 mod view;
 
 pub use interpreter::{always_passes, evaluate, materialize, run};
-pub use target::Reference;
+pub use target::{Reference, ReferenceBackend};
 
 /// A hash of this crate's source.
 pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

@@ -1,7 +1,7 @@
 //! The operators that choose elements by their order. Their results are never empty here.
 
 use tachylite_ir::{DType, Result, TensorMut};
-use tachylite_target::sort_front;
+use tachylite_target::partial_sort;
 
 use crate::cancellation;
 use crate::number::{Number, widened, zeros};
@@ -20,7 +20,7 @@ fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]
         };
         by_value.then(left.cmp(&right))
     };
-    sort_front(order, row.len(), compare, &|| {
+    partial_sort(order, row.len(), compare, &|| {
         cancellation::check().is_err()
     });
     cancellation::check()

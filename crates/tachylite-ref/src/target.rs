@@ -4,11 +4,25 @@ use std::sync::Arc;
 
 use tachylite_ir::{Argument, Module, Op, Result, Sizes, Tensor, TensorType, Type, ValueId};
 use tachylite_target::{
-    Bound, Cancellation, Data, Destination, Executable, KernelTime, Speed, Target, Work,
+    Backend, Bound, Cancellation, Data, Destination, Executable, KernelTime, OpenRequest, Speed,
+    Target, Work,
 };
 
 use crate::cancellation;
 use crate::interpreter::{call_timed, on_tensors, run};
+
+/// The backend named `ref`.
+pub struct ReferenceBackend;
+
+impl Backend for ReferenceBackend {
+    fn name(&self) -> &'static str {
+        "ref"
+    }
+
+    fn open(&self, _request: &OpenRequest<'_>) -> Result<Arc<dyn Target>> {
+        Ok(Arc::new(Reference))
+    }
+}
 
 /// The target that runs every operator, slowly, exactly as it is written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,7 +30,7 @@ pub struct Reference;
 
 impl Target for Reference {
     fn name(&self) -> String {
-        "ref".to_owned()
+        ReferenceBackend.name().to_owned()
     }
 
     fn description(&self) -> String {
@@ -42,6 +56,10 @@ impl Target for Reference {
             module: Arc::new(module.clone()),
             sizes: hints.clone(),
         }))
+    }
+
+    fn is_interpreter(&self) -> bool {
+        true
     }
 }
 
@@ -82,18 +100,18 @@ impl Plan {
 }
 
 impl Bound for Plan {
-    fn run(&self, inputs: &[Data], _destinations: &[Destination]) -> Result<Vec<Data>> {
-        let results = run(&self.module, &host_tensors(inputs)?, &self.sizes)?;
-        Ok(results.into_iter().map(Data::Host).collect())
-    }
-
-    fn run_cancellable(
+    fn run(
         &self,
         inputs: &[Data],
-        destinations: &[Destination],
-        cancellation: &Cancellation,
+        _destinations: &[Destination],
+        cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>> {
-        cancellation::cancellable(cancellation, || self.run(inputs, destinations))
+        let evaluate = || run(&self.module, &host_tensors(inputs)?, &self.sizes);
+        let results = match cancellation {
+            Some(cancellation) => cancellation::cancellable(cancellation, evaluate),
+            None => evaluate(),
+        };
+        Ok(results?.into_iter().map(Data::Host).collect())
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorMut, TensorType, element_count, ensure};
 
 /// An allocation on a device. It keeps the device alive, and frees itself when dropped.
-pub trait DeviceMemory: Any + Send + Sync {
+pub trait Allocation: Any + Send + Sync {
     /// The name of the target that allocated it.
     fn device_name(&self) -> String;
     /// Copies the start of the allocation to the host.
@@ -23,12 +23,12 @@ pub struct DeviceBuffer {
     shape: Vec<usize>,
     /// The elements that the memory has room for.
     capacity: usize,
-    memory: Arc<dyn DeviceMemory>,
+    memory: Arc<dyn Allocation>,
 }
 
 impl DeviceBuffer {
     /// Gives a type to memory that is large enough for it.
-    pub fn new(dtype: DType, shape: Vec<usize>, memory: Arc<dyn DeviceMemory>) -> Self {
+    pub fn new(dtype: DType, shape: Vec<usize>, memory: Arc<dyn Allocation>) -> Self {
         Self {
             dtype,
             capacity: element_count(&shape),
@@ -48,7 +48,7 @@ impl DeviceBuffer {
     }
 
     /// The allocation, if it is of the given kind.
-    pub fn memory<Memory: DeviceMemory>(&self) -> Option<&Memory> {
+    pub fn memory<Memory: Allocation>(&self) -> Option<&Memory> {
         (&*self.memory as &dyn Any).downcast_ref()
     }
 

@@ -1,32 +1,47 @@
-//! The interface between Tachylite and the devices it runs on.
+//! The interface between Tachylite and its targets, and the parts that targets have in common.
 //!
-//! Work reaches a device in three steps, each rarer than the next: a [`Target`] compiles a module
-//! into an [`Executable`], which is bound to actual sizes, and the [`Bound`] plan is run.
-//! [`Schedule`] and [`MemoryPlan`] are the parts of that which targets have in common.
+//! | trait | one for each | its job |
+//! |---|---|---|
+//! | [`Backend`] | kind of target | has a name, lists devices, opens targets |
+//! | [`Target`] | entry in a session's list | says what it supports, and compiles modules |
+//! | [`Executable`] | compiled region | binds to actual sizes |
+//! | [`Bound`] | set of sizes | runs and profiles |
+//! | [`Allocator`] | target that has buffers | makes, fills and copies them |
+//! | [`Device`] | target outside host memory | identifies and measures that memory |
+//! | [`Allocation`] | buffer | moves its bytes to and from the host |
+//!
+//! [`Schedule`] orders a lowered module's kernels, [`MemoryPlan`] packs their temporaries into an
+//! arena, and [`ShrinkPolicy`] says when to release idle arenas.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
+mod backend;
 mod cancellation;
+mod compile_pool;
 mod data;
-mod memory;
-mod pool;
-mod retention;
+mod device;
+mod memory_planning;
+mod partial_sort;
+mod roofline;
 mod schedule;
-mod sorting;
+mod shrink_policy;
 mod target;
-mod work;
 
+pub use backend::{
+    AutotuneProgress, Backend, DeviceProperties, DisabledBackend, OpenRequest, Settings,
+};
 pub use cancellation::Cancellation;
-pub use data::{Data, Destination, DeviceBuffer, DeviceMemory};
-pub use memory::{Lifetime, MemoryPlan};
-pub use pool::{COMPILER_STACK_BYTES, compile_pool};
-pub use retention::Retention;
+pub use compile_pool::{COMPILER_STACK_BYTES, compile_pool};
+pub use data::{Allocation, Data, Destination, DeviceBuffer};
+pub use device::{Allocator, Device, DeviceId, MemoryUse};
+pub use memory_planning::{Lifetime, MemoryPlan};
+pub use partial_sort::partial_sort;
+pub use roofline::{Speed, Work};
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
-pub use sorting::sort_front;
-pub use target::{Bound, Executable, KernelTime, Speed, Target};
-pub use work::Work;
+pub use shrink_policy::ShrinkPolicy;
+pub use target::{Bound, Executable, KernelTime, Target};
 
 /// A hash of this crate's source.
 pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

@@ -1,12 +1,12 @@
-//! The traits that a target implements.
+//! Compiling, binding and running: three steps, each rarer than the next.
 
 use std::time::Duration;
 
-use tachylite_ir::{Argument, DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
+use tachylite_ir::{Module, Op, Result, Sizes, TensorType};
 
-use crate::{Cancellation, Data, Destination, DeviceBuffer, Work};
+use crate::{Allocator, Cancellation, Data, Destination, Device, Speed, Work};
 
-/// Something that runs modules. One instance serves all the plans of a session, so it is where
+/// Compiles and runs modules. One instance serves all the plans of a session, so it is where
 /// packed weights and pipelines are shared.
 pub trait Target: Send + Sync {
     /// The short name, as users write it: `cpu`, `gpu:0`.
@@ -23,30 +23,23 @@ pub trait Target: Send + Sync {
     fn speed(&self) -> Speed;
 
     /// Lowers a module whose every instruction is supported, and packs its weights. `hints` are
-    /// typical sizes: they may steer tuning, but the result must be right for any.
+    /// typical sizes: they may steer the choice of kernels, but the result must be right for any.
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>>;
 
-    /// Whether the buffer lives in this target's memory. One that has no buffers keeps the
-    /// defaults of this method and the next three.
-    fn owns(&self, _buffer: &DeviceBuffer) -> bool {
+    /// The device that it computes on, or `None` if it computes in host memory.
+    fn device(&self) -> Option<&dyn Device> {
+        None
+    }
+
+    /// The allocator of its buffers, if it has any; by default, its device. A target in host memory
+    /// needs one only to grow a KV cache in place.
+    fn allocator(&self) -> Option<&dyn Allocator> {
+        Some(self.device()?)
+    }
+
+    /// Whether it runs operators as they are written, instead of lowering them to fused kernels.
+    fn is_interpreter(&self) -> bool {
         false
-    }
-
-    /// A buffer of zeros.
-    fn allocate(&self, _dtype: DType, _shape: &[usize]) -> Result<DeviceBuffer> {
-        Err(error!(Unsupported, "{} has no device memory", self.name()))
-    }
-
-    /// A buffer holding a copy of the tensor.
-    fn upload(&self, tensor: &Tensor) -> Result<DeviceBuffer> {
-        let buffer = self.allocate(tensor.dtype(), tensor.shape())?;
-        buffer.write(tensor)?;
-        Ok(buffer)
-    }
-
-    /// Overwrites one of the target's buffers with another of the same type and shape.
-    fn copy(&self, from: &DeviceBuffer, to: &DeviceBuffer) -> Result<()> {
-        to.write(&from.contents()?)
     }
 }
 
@@ -59,7 +52,7 @@ pub trait Executable: Send + Sync {
     fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>>;
 
     /// Whether binding to these sizes would first have to compile, and so take far longer.
-    fn compiles_to_bind(&self, _sizes: &Sizes) -> Result<bool> {
+    fn bind_will_compile(&self, _sizes: &Sizes) -> Result<bool> {
         Ok(false)
     }
 }
@@ -70,19 +63,17 @@ pub trait Bound: Send + Sync {
     ///
     /// The caller guarantees one input for each parameter and one destination for each output, of
     /// the bound types; that every buffer is the target's own; and that no destination buffer is
-    /// also an input or another destination. But if the target has buffers, the result of an
-    /// [`Op::Append`] goes into the very memory of its state.
-    fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>>;
-
-    /// As [`Bound::run`], but fails soon after it is cancelled. By default the run is finished.
-    fn run_cancellable(
+    /// also an input or another destination. But if the target has an allocator, the result of an
+    /// [`Op::Append`] goes into the same memory as its state.
+    ///
+    /// A target in host memory may give a host tensor for any other destination. The run should fail
+    /// soon after it is cancelled.
+    fn run(
         &self,
         inputs: &[Data],
         destinations: &[Destination],
-        _cancellation: &Cancellation,
-    ) -> Result<Vec<Data>> {
-        self.run(inputs, destinations)
-    }
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<Data>>;
 
     /// Runs the module once and times each kernel.
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>>;
@@ -114,26 +105,5 @@ impl KernelTime {
             flops: work.flops,
             bytes: work.bytes,
         }
-    }
-}
-
-/// A target's rough rates. Only their order of magnitude matters.
-#[derive(Clone, Copy, Debug)]
-pub struct Speed {
-    /// Arithmetic in a large matrix product.
-    pub flops_per_second: f64,
-    /// Reads and writes of its own memory.
-    pub bytes_per_second: f64,
-    /// Copies to and from the host; infinite if it computes in host memory.
-    pub transfer_bytes_per_second: f64,
-    /// The fixed cost of starting a run and waiting for it.
-    pub seconds_per_run: f64,
-}
-
-impl Speed {
-    /// The time that the work takes if only arithmetic or memory limits it.
-    pub fn seconds(&self, work: Work) -> f64 {
-        let computing = work.flops as f64 / self.flops_per_second;
-        computing.max(work.bytes as f64 / self.bytes_per_second)
     }
 }

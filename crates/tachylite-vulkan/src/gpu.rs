@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tachylite_ir::{DType, Result, Tensor, element_count, ensure};
-use tachylite_target::{DeviceBuffer, DeviceMemory, Speed};
+use tachylite_target::{Allocation, DeviceBuffer, Speed};
 
 use crate::VulkanOptions;
 use crate::driver::{
@@ -151,7 +151,7 @@ impl TensorMemory {
     }
 }
 
-impl DeviceMemory for TensorMemory {
+impl Allocation for TensorMemory {
     fn device_name(&self) -> String {
         self.gpu.name.clone()
     }

@@ -1,6 +1,6 @@
 //! Tachylite's Vulkan target.
 //!
-//! [`devices`] lists what the machine has, and a [`VulkanTarget`] compiles modules for one of them.
+//! [`VulkanBackend`] lists and opens the machine's devices, and a [`VulkanTarget`] compiles for one.
 //! The Vulkan loader is opened at run time, so nothing is needed to build or link.
 //!
 //! | module | its job |
@@ -14,6 +14,7 @@
 
 #![deny(unsafe_code)]
 
+mod backend;
 mod cache_files;
 #[allow(unsafe_code)]
 mod driver;
@@ -28,6 +29,7 @@ mod tensors;
 pub mod testing;
 mod weights;
 
-pub use driver::{DeviceInfo, DeviceKind, MemoryUse};
-pub use options::{Progress, VulkanOptions};
-pub use target::{VulkanTarget, devices};
+pub use backend::{VulkanBackend, devices};
+pub use driver::{DeviceInfo, DeviceKind};
+pub use options::VulkanOptions;
+pub use target::VulkanTarget;

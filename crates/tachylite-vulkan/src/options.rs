@@ -1,18 +1,18 @@
 //! What a user can choose about a Vulkan target.
 
+use std::env;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::{env, fmt};
 
 use tachylite_passes::Pipeline;
+use tachylite_target::AutotuneProgress;
 
 /// Options for [`VulkanTarget::new`](crate::VulkanTarget::new).
 #[derive(Debug, Clone)]
 pub struct VulkanOptions {
     /// The passes that lower a module.
     pub pipeline: Pipeline,
-    /// Whether products use cooperative matrices where the device has them. On by default; turn
+    /// Whether matmuls use cooperative matrices where the device has them. On by default; turn
     /// it off for a driver that only emulates them.
     pub cooperative_matrices: bool,
     /// Where compiled pipelines are kept between processes, or `None` to keep none. The default is
@@ -24,18 +24,18 @@ pub struct VulkanOptions {
     /// How many multiprocessors to size tiles for. By default, what the driver reports, or a typical
     /// figure for the kind of device if it reports none.
     pub compute_units: Option<NonZeroU32>,
-    /// The elements that a thread loads and stores at a time: 1, 2, 4, 8 or 16, and at most 2 of a
+    /// The elements that an invocation loads and stores at a time: 1, 2, 4, 8 or 16, and at most 2 of a
     /// 64-bit type. By default, as many as fill 16 bytes. It never changes a result.
     pub vector_width: Option<usize>,
     /// Whether to time several tilings of each kernel on the device and use the fastest. The winners
     /// are kept in the cache directory, and are used only while this is on.
-    pub tune: bool,
-    /// Told how tuning proceeds.
-    pub progress: Option<Progress>,
+    pub autotune: bool,
+    /// Where to report the progress of autotuning.
+    pub progress: Option<AutotuneProgress>,
     /// A limit on one allocation below the device's own, for testing what happens beyond it: tensors
     /// are bound from several allocations, and kernels reach them with 64-bit offsets.
     pub allocation_limit: Option<u64>,
-    /// Without tuning, how many of the tilings that are expected to be fastest to pass over. Any
+    /// Without autotuning, how many of the tilings that are expected to be fastest to pass over. Any
     /// number gives right results; tests use it to reach tilings that small inputs would not get.
     pub tiling_rank: usize,
 }
@@ -49,20 +49,10 @@ impl Default for VulkanOptions {
             validation: env::var_os("TACHYLITE_VALIDATION").is_some_and(|value| value == "1"),
             compute_units: None,
             vector_width: None,
-            tune: false,
+            autotune: false,
             progress: None,
             allocation_limit: None,
             tiling_rank: 0,
         }
-    }
-}
-
-/// A function that is called with the trials that are done, and the number of them in all.
-#[derive(Clone)]
-pub struct Progress(pub Arc<dyn Fn(usize, usize) + Send + Sync>);
-
-impl fmt::Debug for Progress {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Progress")
     }
 }

@@ -1,50 +1,38 @@
-//! Finding devices, and the [`Target`] for one of them.
+//! The [`Target`] on one logical device, and its view of that device's memory.
 
 use std::sync::Arc;
 
 use tachylite_ir::{DType, Module, Op, Result, Sizes, Tensor, TensorType, error};
-use tachylite_target::{DeviceBuffer, Executable, Speed, Target};
+use tachylite_target::{
+    self as target, Allocator, DeviceBuffer, DeviceId, Executable, MemoryUse, Speed, Target,
+};
 
-use crate::driver::{Adapter, Device, DeviceInfo, Instance, MemoryUse, Pipelines, Transfers};
+use crate::backend::open_device;
+use crate::driver::{Device, DeviceInfo, Pipelines, Transfers};
 use crate::gpu::Gpu;
 use crate::{VulkanOptions, kernel, plan};
 
-/// The machine's Vulkan devices, best first; unusable ones come last. If there are none, the error
-/// says why.
-pub fn devices() -> Result<Vec<DeviceInfo>> {
-    let adapters = Adapter::enumerate(Instance::shared(VulkanOptions::default().validation)?)?;
-    Ok(adapters.into_iter().map(|adapter| adapter.info).collect())
-}
-
-/// One logical device, with a queue and memory of its own. Several may be open on one GPU.
+/// Compiles for a logical device, with weights and pipelines of its own. Other targets may share the
+/// device.
 pub struct VulkanTarget {
     gpu: Arc<Gpu>,
 }
 
 impl VulkanTarget {
-    /// Opens the device at `index` in the list of [`devices`].
+    /// Opens a logical device of its own on the GPU at `index` in [`devices`](crate::devices).
     pub fn new(index: usize, options: &VulkanOptions) -> Result<Self> {
-        let adapters = Adapter::enumerate(Instance::shared(options.validation)?)?;
-        let count = adapters.len();
-        let mut adapter = (adapters.into_iter().nth(index))
-            .ok_or_else(|| error!(Device, "there is no Vulkan device {index}: {count} found"))?;
-        let limit = &mut adapter.hardware.allocation_bytes;
-        *limit = options
-            .allocation_limit
-            .map_or(*limit, |lower| lower.min(*limit));
-        let device = Device::open(adapter)?;
-        device.check_validation()?;
+        let device = open_device(index, options)?;
         Ok(Self::on(device, format!("gpu:{index}"), options))
     }
 
-    /// Another target on the same logical device, with weights and pipelines of its own. Each of the
-    /// two accepts the other's buffers. Validation and the allocation limit stay as they were when the device was opened.
+    /// Another target on the same logical device, so that each accepts the other's buffers.
+    /// Validation and the allocation limit stay as they were when the device was opened.
     #[must_use]
     pub fn share(&self, options: &VulkanOptions) -> Self {
         Self::on(self.gpu.device.clone(), self.gpu.name.clone(), options)
     }
 
-    fn on(device: Arc<Device>, name: String, options: &VulkanOptions) -> Self {
+    pub(crate) fn on(device: Arc<Device>, name: String, options: &VulkanOptions) -> Self {
         let mut hardware = device.adapter.hardware.clone();
         if !options.cooperative_matrices {
             hardware.fragment = None;
@@ -74,16 +62,6 @@ impl VulkanTarget {
     #[cfg(test)]
     pub(crate) fn gpu(&self) -> &Gpu {
         &self.gpu
-    }
-
-    /// How much memory this logical device holds, and what for.
-    pub fn memory(&self) -> MemoryUse {
-        self.gpu.device.memory()
-    }
-
-    /// Whether the logical device has failed for good, so that another must be opened.
-    pub fn is_lost(&self) -> bool {
-        self.gpu.device.is_lost()
     }
 
     /// The device.
@@ -118,6 +96,26 @@ impl Target for VulkanTarget {
         )?))
     }
 
+    fn device(&self) -> Option<&dyn target::Device> {
+        Some(self)
+    }
+}
+
+impl target::Device for VulkanTarget {
+    fn id(&self) -> DeviceId {
+        DeviceId::of(&self.gpu.device)
+    }
+
+    fn capacity_bytes(&self) -> u64 {
+        self.info().memory_bytes
+    }
+
+    fn memory_use(&self) -> MemoryUse {
+        self.gpu.device.memory()
+    }
+}
+
+impl Allocator for VulkanTarget {
     fn owns(&self, buffer: &DeviceBuffer) -> bool {
         self.gpu.buffer_of(buffer).is_some()
     }

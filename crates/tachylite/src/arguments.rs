@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, bail, ensure, error};
 use tachylite_target::Data;
 
-use crate::execute::Held;
+use crate::execute::RuntimeTensor;
 use crate::{Extent, Model, Port, Value};
 
 /// The items quoted, with commas between them.
@@ -84,16 +84,16 @@ pub(crate) fn in_order(
 }
 
 /// One value for each port, in the form that plans run on, and a new seed if the model takes one.
-pub(crate) fn hold(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
+pub(crate) fn hold(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<RuntimeTensor>> {
     let mut held = hold_declared(model, ports, values)?;
     if model.seed_port().is_some() {
         let seed = Tensor::scalar(RandomState::new().hash_one(()) as u32);
-        held.push(Held::new(Data::Host(seed)));
+        held.push(RuntimeTensor::new(Data::Host(seed)));
     }
     Ok(held)
 }
 
-fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<Held>> {
+fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<RuntimeTensor>> {
     ensure!(
         values.len() == ports.len(),
         InvalidInput,
@@ -114,12 +114,12 @@ fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<
         return Ok(flattening
             .flatten(values)?
             .into_iter()
-            .map(|tensor| Held::new(Data::Host(tensor)))
+            .map(|tensor| RuntimeTensor::new(Data::Host(tensor)))
             .collect());
     }
     let held = |(value, port): (&Value, &Port)| match value {
-        Value::Tensor(tensor) => Ok(Held::new(Data::Host(tensor.clone()))),
-        Value::Buffer(buffer) => Ok(Held::lent(Data::Device(buffer.inner.clone()))),
+        Value::Tensor(tensor) => Ok(RuntimeTensor::new(Data::Host(tensor.clone()))),
+        Value::Buffer(buffer) => Ok(RuntimeTensor::lent(Data::Device(buffer.inner.clone()))),
         other => Err(misfit(port, other.kind())),
     };
     values.iter().zip(ports).map(held).collect()

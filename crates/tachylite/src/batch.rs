@@ -4,34 +4,31 @@ use tachylite_ir::{Argument, Result, Tensor, TensorType, ensure};
 use tachylite_target::{Data, Destination};
 
 use crate::engine::Engine;
-use crate::execute::{Context, Counters, Held, side_by_side};
-use crate::site::{Role, Site};
+use crate::execute::{Context, Counters, RuntimeTensor, side_by_side};
+use crate::open_target::{OpenTarget, Role};
 use crate::{Extent, Port, arguments};
 
-/// A list of sites for each GPU, in which it stands for all the GPUs. With none, the list itself.
-pub(crate) fn replicas(sites: &[Site]) -> Result<Vec<Vec<Site>>> {
-    let Some(first) = sites.iter().position(Site::is_device) else {
-        return Ok(vec![sites.to_vec()]);
+/// A list of targets for each GPU, in which it stands for all the GPUs. With none, the list itself.
+pub(crate) fn replicas(targets: &[OpenTarget]) -> Result<Vec<Vec<OpenTarget>>> {
+    let Some(first) = targets.iter().position(OpenTarget::is_device) else {
+        return Ok(vec![targets.to_vec()]);
     };
     ensure!(
-        sites.iter().all(|site| site.offload_copy),
+        targets.iter().all(|target| target.offload_copy),
         InvalidInput,
         "a split batch is put together on the host, so it needs offload copy"
     );
-    let replica = |device: &Site| {
-        let replace = |(id, site): (usize, &Site)| match site.is_device() {
+    let replica = |device: &OpenTarget| {
+        let replace = |(id, target): (usize, &OpenTarget)| match target.is_device() {
             true if id == first => device.clone(),
-            true => Site {
-                role: Role::Alias,
-                ..device.clone()
-            },
-            false => site.clone(),
+            true => device.clone().with_role(Role::Alias),
+            false => target.clone(),
         };
-        sites.iter().enumerate().map(replace).collect()
+        targets.iter().enumerate().map(replace).collect()
     };
-    Ok(sites
+    Ok(targets
         .iter()
-        .filter(|site| site.is_device())
+        .filter(|target| target.is_device())
         .map(replica)
         .collect())
 }
@@ -60,16 +57,16 @@ pub(crate) fn batched(ports: &[Port], dim: &str) -> Result<Vec<usize>> {
 
 /// The inputs in at most `parts` shares, none of them empty unless the batch is.
 pub(crate) fn split(
-    inputs: Vec<Held>,
+    inputs: Vec<RuntimeTensor>,
     ports: &[Port],
     batched: &[usize],
     parts: usize,
     counters: &Counters,
-) -> Result<Vec<Vec<Held>>> {
+) -> Result<Vec<Vec<RuntimeTensor>>> {
     if parts == 1 {
         return Ok(vec![inputs]);
     }
-    let originals: Vec<_> = inputs.iter().map(Held::original).collect();
+    let originals: Vec<_> = inputs.iter().map(RuntimeTensor::original).collect();
     arguments::check(ports, &originals)?;
     let rows = originals[batched[0]].shape()[0];
     let parts = parts.min(rows).max(1);
@@ -89,7 +86,7 @@ pub(crate) fn split(
             let shape = [&[end - start], &whole.shape()[1..]].concat();
             let bytes = &whole.as_bytes()[start * row_bytes..end * row_bytes];
             share[position] =
-                Held::new(Data::Host(Tensor::from_bytes(whole.dtype(), shape, bytes)?));
+                RuntimeTensor::new(Data::Host(Tensor::from_bytes(whole.dtype(), shape, bytes)?));
         }
     }
     Ok(shares)
@@ -98,11 +95,11 @@ pub(crate) fn split(
 /// Runs each share on its own engine, and joins the results. The input at `batch` is one that was split.
 pub(crate) fn run(
     engines: &[Engine],
-    shares: Vec<Vec<Held>>,
+    shares: Vec<Vec<RuntimeTensor>>,
     batch: usize,
     outputs: &[Port],
     context: &Context<'_>,
-) -> Result<Vec<Held>> {
+) -> Result<Vec<RuntimeTensor>> {
     let destinations = vec![Destination::Host; outputs.len()];
     let jobs = engines.iter().zip(shares).collect();
     let parts = side_by_side(jobs, context, |(engine, share)| {
@@ -130,7 +127,7 @@ pub(crate) fn run(
             total += rows;
         }
         let shape = [&[total], row_shape.unwrap_or_default()].concat();
-        Ok(Held::new(Data::Host(Tensor::from_bytes(
+        Ok(RuntimeTensor::new(Data::Host(Tensor::from_bytes(
             first.dtype(),
             shape,
             &bytes,

@@ -1,20 +1,24 @@
-//! What the machine has.
+//! Listing the machine's processor and devices.
 
 use std::num::NonZeroUsize;
 
-use crate::{InstructionSet, Result};
+use tachylite_target::{Backend, DeviceProperties};
 
-/// A Vulkan device.
+use crate::{InstructionSet, Result, Target, registry};
+
+/// A device with memory of its own, such as a GPU.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct GpuInfo {
-    /// The number that [`Target::gpu_at`](crate::Target::gpu_at) takes.
+pub struct DeviceInfo {
+    /// The target that runs on it.
+    pub target: Target,
+    /// Its position among the devices of its kind: the N of `gpu:N` and of [`Target::gpu_at`].
     pub index: usize,
     /// The name that its driver gives it.
     pub name: String,
     /// The driver's name and version.
     pub driver: String,
-    /// Whether it is an emulation on the CPU, such as lavapipe.
+    /// Whether it is emulated on the CPU, as lavapipe is.
     pub is_software: bool,
     /// The size of its largest memory heap.
     pub memory_bytes: u64,
@@ -22,6 +26,37 @@ pub struct GpuInfo {
     pub features: Vec<String>,
     /// Why Tachylite cannot use it, if it cannot.
     pub unusable: Option<String>,
+}
+
+/// A Vulkan device, as [`gpus`] lists it.
+pub type GpuInfo = DeviceInfo;
+
+/// The machine's devices of one kind.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceList {
+    /// The name of the kind in a list of targets, such as `gpu`.
+    pub kind: &'static str,
+    /// The devices, best first, or the reason why there are none.
+    pub devices: Result<Vec<DeviceInfo>>,
+}
+
+/// One list for each kind of device that Tachylite knows.
+///
+/// ```
+/// for list in tachylite::devices() {
+///     for device in list.devices.unwrap_or_default() {
+///         println!("{} is {}", device.target, device.name);
+///     }
+/// }
+/// ```
+pub fn devices() -> Vec<DeviceList> {
+    let backends = registry::BACKENDS.iter().copied();
+    let list = |backend: &'static dyn Backend| DeviceList {
+        kind: backend.name(),
+        devices: devices_of(backend),
+    };
+    (backends.filter(|backend| backend.has_devices()).map(list)).collect()
 }
 
 /// The machine's Vulkan devices, best first. If there are none, the error says why.
@@ -34,7 +69,22 @@ pub struct GpuInfo {
 /// # Ok::<(), tachylite::Error>(())
 /// ```
 pub fn gpus() -> Result<Vec<GpuInfo>> {
-    crate::gpu::list()
+    devices_of(registry::GPU)
+}
+
+fn devices_of(backend: &'static dyn Backend) -> Result<Vec<DeviceInfo>> {
+    let describe = |(index, device): (usize, DeviceProperties)| DeviceInfo {
+        target: Target::new(backend, index),
+        index,
+        name: device.name,
+        driver: device.driver,
+        is_software: device.is_software,
+        memory_bytes: device.memory_bytes,
+        features: device.features,
+        unusable: device.unusable,
+    };
+    let devices = backend.devices()?.into_iter();
+    Ok(devices.enumerate().map(describe).collect())
 }
 
 /// The processor, as [`Target::cpu`](crate::Target::cpu) uses it by default.

@@ -27,6 +27,8 @@
 
 mod arguments;
 #[doc(hidden)]
+pub mod atomic_file;
+#[doc(hidden)]
 pub mod background;
 mod batch;
 pub mod compare;
@@ -34,8 +36,6 @@ mod decoder;
 mod devices;
 mod engine;
 mod execute;
-#[cfg_attr(not(feature = "vulkan"), path = "without_gpu.rs")]
-mod gpu;
 #[cfg(feature = "hub")]
 pub mod hub;
 #[doc(hidden)]
@@ -43,33 +43,32 @@ pub mod log;
 mod model;
 #[cfg(feature = "onnx")]
 pub mod onnx;
+mod open_target;
 mod options;
 mod placement;
 mod precision;
 mod program;
-#[doc(hidden)]
-pub mod replacement;
+mod registry;
 mod report;
 mod saved;
 mod session;
-mod site;
 mod state;
 mod target;
 mod value;
 
 pub use decoder::Decoder;
-pub use devices::{CpuInfo, GpuInfo, cpu, gpus};
+pub use devices::{CpuInfo, DeviceInfo, DeviceList, GpuInfo, cpu, devices, gpus};
 pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
 pub use options::Options;
 pub use precision::{Calibration, LayerError, Precision};
 pub use program::{ModuleId, Operator, Program, ValueId, Windows};
+pub use registry::InstructionSet;
 pub use report::{
     Fallback, Fault, GpuMemory, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo,
 };
 pub use session::Session;
 pub use state::State;
-pub use tachylite_cpu::Isa as InstructionSet;
 pub use tachylite_ir::{DType, Element, Error, ErrorKind, Result, Tensor};
 pub use tachylite_target::Cancellation;
 pub use target::Target;

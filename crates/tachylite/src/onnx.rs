@@ -5,7 +5,7 @@ use std::path::Path;
 use tachylite_ir::{Result, Tensor};
 use tachylite_onnx::Container;
 
-use crate::replacement::Replacement;
+use crate::atomic_file::AtomicFile;
 use crate::{Port, Value};
 
 /// Reads a `TensorProto`: its name, which may be empty, and its elements.
@@ -41,7 +41,7 @@ pub fn read_value(path: impl AsRef<Path>, port: &Port) -> Result<Value> {
 
 /// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`. A failure leaves an earlier file whole.
 pub fn write_value(path: impl AsRef<Path>, name: &str, value: &Value) -> Result<()> {
-    Replacement::write(path.as_ref(), &encode_value(name, value)?)?.commit()
+    AtomicFile::write(path.as_ref(), &encode_value(name, value)?)?.commit()
 }
 
 /// The contents of the file that [`write_value`] writes.

@@ -1,26 +1,15 @@
 //! How a session compiles its model.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use tachylite_ir::Result;
 use tachylite_passes::Pipeline;
+use tachylite_target::AutotuneProgress;
 
 use crate::placement::Pins;
 use crate::precision::Numerics;
 use crate::{Calibration, Precision, Target};
-
-/// What [`Options::on_tuning_progress`] was given.
-#[derive(Clone)]
-#[cfg_attr(not(feature = "vulkan"), expect(dead_code))]
-pub(crate) struct Progress(pub Arc<dyn Fn(usize, usize) + Send + Sync>);
-
-impl fmt::Debug for Progress {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Progress")
-    }
-}
 
 /// The settings of a [`Session`](crate::Session), which checks them when it is made.
 ///
@@ -42,7 +31,7 @@ pub struct Options {
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) pins: Pins,
     pub(crate) batch_dim: Option<String>,
-    pub(crate) tuning_progress: Option<Progress>,
+    pub(crate) autotune_progress: Option<AutotuneProgress>,
     pub(crate) unoptimized: bool,
     pub(crate) disabled_passes: Vec<String>,
 }
@@ -123,7 +112,7 @@ impl Options {
         mut self,
         report: impl Fn(usize, usize) + Send + Sync + 'static,
     ) -> Self {
-        self.tuning_progress = Some(Progress(Arc::new(report)));
+        self.autotune_progress = Some(AutotuneProgress(Arc::new(report)));
         self
     }
 
@@ -161,11 +150,14 @@ impl Options {
         Pipeline::names().to_vec()
     }
 
+    /// The names of the optional passes that do not run.
+    pub(crate) fn skipped_passes(&self) -> Vec<&str> {
+        let all = Pipeline::names().iter().copied();
+        let disabled = self.disabled_passes.iter().map(String::as_str);
+        all.filter(|_| self.unoptimized).chain(disabled).collect()
+    }
+
     pub(crate) fn pipeline(&self) -> Result<Pipeline> {
-        let all = match self.unoptimized {
-            true => Pipeline::MINIMAL,
-            false => Pipeline::default(),
-        };
-        (self.disabled_passes.iter()).try_fold(all, |pipeline, name| pipeline.without(name))
+        Pipeline::without_all(&self.skipped_passes())
     }
 }

@@ -1,11 +1,14 @@
 //! The targets that a user can ask for.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 
-use tachylite_ir::{Error, Result, error};
+use tachylite_ir::{Error, Result, bail};
+use tachylite_target::{Backend, Settings};
 
-use crate::{InstructionSet, gpus};
+use crate::registry::{self, BACKENDS};
+use crate::{InstructionSet, devices};
 
 /// Somewhere to run a model, with its settings. Nothing is opened until a
 /// [`Session`](crate::Session) is made.
@@ -24,45 +27,59 @@ use crate::{InstructionSet, gpus};
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    pub(crate) kind: Kind,
-    pub(crate) chosen_by_auto: Mark,
-    pub(crate) threads: usize,
-    pub(crate) instruction_set: Option<InstructionSet>,
-    pub(crate) vector_width: Option<usize>,
+    pub(crate) name: TargetName,
+    pub(crate) chosen_by_auto: IgnoredByEq,
+    /// What the backend applies.
+    pub(crate) settings: Settings,
     pub(crate) offload_copy: bool,
-    pub(crate) cooperative_matrices: bool,
-    pub(crate) tune: bool,
     pub(crate) weight_budget: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Cpu,
-    Gpu(usize),
-    Reference,
+/// A backend and one of its devices, as in `gpu:1`.
+#[derive(Clone, Copy)]
+pub(crate) struct TargetName {
+    pub backend: &'static dyn Backend,
+    pub device_index: usize,
 }
 
-/// A note on a target that makes it no different from one without.
-#[derive(Clone, Copy, Debug, Eq)]
-pub(crate) struct Mark(bool);
+impl PartialEq for TargetName {
+    fn eq(&self, other: &Self) -> bool {
+        (self.backend.name(), self.device_index) == (other.backend.name(), other.device_index)
+    }
+}
 
-impl PartialEq for Mark {
+impl Eq for TargetName {}
+
+impl fmt::Debug for TargetName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.backend.name())?;
+        match self.backend.has_devices() {
+            true => write!(formatter, ":{}", self.device_index),
+            false => Ok(()),
+        }
+    }
+}
+
+/// A flag that comparisons of targets disregard.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) struct IgnoredByEq(bool);
+
+impl PartialEq for IgnoredByEq {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
 impl Target {
-    fn new(kind: Kind) -> Self {
+    pub(crate) fn new(backend: &'static dyn Backend, device_index: usize) -> Self {
         Self {
-            kind,
-            chosen_by_auto: Mark(false),
-            threads: 0,
-            instruction_set: None,
-            vector_width: None,
+            name: TargetName {
+                backend,
+                device_index,
+            },
+            chosen_by_auto: IgnoredByEq(false),
+            settings: Settings::default(),
             offload_copy: true,
-            cooperative_matrices: true,
-            tune: false,
             weight_budget: None,
         }
     }
@@ -70,7 +87,7 @@ impl Target {
     /// The processor. What it has no kernel for runs on the reference evaluator, and is
     /// [reported](crate::Plan::fallbacks).
     pub fn cpu() -> Self {
-        Self::new(Kind::Cpu)
+        Self::new(registry::CPU, 0)
     }
 
     /// The best Vulkan device, which is a software one if there is no other.
@@ -78,17 +95,17 @@ impl Target {
         Self::gpu_at(0)
     }
 
-    /// The Vulkan device at this position in [`gpus`].
+    /// The Vulkan device at this position in [`gpus`](crate::gpus).
     ///
     /// Each time a list of targets names one GPU, it gets a logical device of its own. Sessions
     /// share them, first with first, and so can exchange [`Buffer`](crate::Buffer)s.
     pub fn gpu_at(index: usize) -> Self {
-        Self::new(Kind::Gpu(index))
+        Self::new(registry::GPU, index)
     }
 
     /// The reference evaluator, which is slow and runs every operator just as it is written.
     pub fn reference() -> Self {
-        Self::new(Kind::Reference)
+        Self::new(registry::REFERENCE, 0)
     }
 
     /// The best hardware GPU and then the CPU, or the CPU alone if there is no such GPU.
@@ -100,21 +117,22 @@ impl Target {
     /// assert_eq!(Target::auto().last(), Some(&Target::cpu()));
     /// ```
     pub fn auto() -> Vec<Self> {
-        let mut devices = gpus().unwrap_or_default().into_iter();
-        let best = devices.find(|gpu| !gpu.is_software && gpu.unusable.is_none());
-        let gpu = best.map(|gpu| Self::gpu_at(gpu.index));
+        let lists = devices().into_iter();
+        let mut devices = lists.flat_map(|list| list.devices.unwrap_or_default());
+        let best = devices.find(|device| !device.is_software && device.unusable.is_none());
         let mark = |target| Self {
-            chosen_by_auto: Mark(true),
+            chosen_by_auto: IgnoredByEq(true),
             ..target
         };
-        gpu.into_iter().chain([Self::cpu()]).map(mark).collect()
+        let best = best.map(|device| device.target);
+        best.into_iter().chain([Self::cpu()]).map(mark).collect()
     }
 
     /// Whether a list is what [`Target::auto`] gave, with any settings.
     pub(crate) fn is_auto(list: &[Self]) -> bool {
-        let kinds = |list: &[Self]| Vec::from_iter(list.iter().map(|target| target.kind));
+        let names = |list: &[Self]| Vec::from_iter(list.iter().map(|target| target.name));
         let is_marked = !list.is_empty() && list.iter().all(|target| target.chosen_by_auto.0);
-        is_marked && kinds(list) == kinds(&Self::auto())
+        is_marked && names(list) == names(&Self::auto())
     }
 
     /// Reads `auto`, or names such as `gpu:1,cpu` with commas between them.
@@ -127,21 +145,26 @@ impl Target {
 
     /// Whether this is a Vulkan device.
     pub fn is_gpu(&self) -> bool {
-        matches!(self.kind, Kind::Gpu(_))
+        self.name.backend.name() == registry::GPU.name()
+    }
+
+    /// Whether it has memory of its own, as a GPU does, and so can hold [`Buffer`](crate::Buffer)s.
+    pub fn is_device(&self) -> bool {
+        self.name.backend.has_devices()
     }
 
     /// For the CPU: the most threads that a run uses. The default, 0, means all that the process
     /// may use.
     #[must_use]
     pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = threads;
+        self.settings.threads = NonZeroUsize::new(threads);
         self
     }
 
     /// For the CPU: the kernels to use, in place of the best that the processor can run.
     #[must_use]
     pub fn instruction_set(mut self, instruction_set: InstructionSet) -> Self {
-        self.instruction_set = Some(instruction_set);
+        self.settings.instruction_set = Some(instruction_set.name());
         self
     }
 
@@ -149,7 +172,7 @@ impl Target {
     /// chooses. It is capped for wide types, and changes speed alone.
     #[must_use]
     pub fn vector_width(mut self, width: usize) -> Self {
-        self.vector_width = Some(width);
+        self.settings.vector_width = Some(width);
         self
     }
 
@@ -164,7 +187,7 @@ impl Target {
     /// For a GPU: whether `f16` products use its matrix units, as they do by default.
     #[must_use]
     pub fn cooperative_matrices(mut self, enabled: bool) -> Self {
-        self.cooperative_matrices = enabled;
+        self.settings.cooperative_matrices = enabled;
         self
     }
 
@@ -172,7 +195,7 @@ impl Target {
     /// are kept on disk for each device and driver, so a search is made once.
     #[must_use]
     pub fn tune(mut self, enabled: bool) -> Self {
-        self.tune = enabled;
+        self.settings.autotune = enabled;
         self
     }
 
@@ -186,33 +209,39 @@ impl Target {
     }
 }
 
-/// Reads `cpu`, `gpu`, `gpu:N` or `ref`.
+/// Reads a name such as `cpu`, `gpu`, `gpu:N` or `ref`.
 impl FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let numbered = || Some(Self::gpu_at(name.strip_prefix("gpu:")?.parse().ok()?));
-        match name {
-            "cpu" => Ok(Self::cpu()),
-            "gpu" => Ok(Self::gpu()),
-            "ref" => Ok(Self::reference()),
-            _ => numbered().ok_or_else(|| {
-                error!(
-                    InvalidInput,
-                    "unknown target {name:?}; give auto, or a list of cpu, gpu, gpu:N and ref"
-                )
-            }),
+        let parse = |&backend: &&'static dyn Backend| {
+            let device_index = match name.strip_prefix(backend.name())? {
+                "" => 0,
+                suffix if backend.has_devices() => suffix.strip_prefix(':')?.parse().ok()?,
+                _ => return None,
+            };
+            Some(Self::new(backend, device_index))
+        };
+        if let Some(target) = BACKENDS.iter().find_map(parse) {
+            return Ok(target);
         }
+        let mut forms = Vec::new();
+        for backend in BACKENDS {
+            forms.push(backend.name().to_owned());
+            forms.extend((backend.has_devices()).then(|| format!("{}:N", backend.name())));
+        }
+        let last = forms.pop().unwrap_or_default();
+        bail!(
+            InvalidInput,
+            "unknown target {name:?}; give auto, or a list of {} and {last}",
+            forms.join(", ")
+        )
     }
 }
 
 /// Writes the name that [`FromStr`] reads.
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            Kind::Cpu => formatter.pad("cpu"),
-            Kind::Gpu(index) => formatter.pad(&format!("gpu:{index}")),
-            Kind::Reference => formatter.pad("ref"),
-        }
+        formatter.pad(&format!("{:?}", self.name))
     }
 }

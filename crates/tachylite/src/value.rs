@@ -8,7 +8,6 @@ use tachylite_ir::{Argument, DType, Element, Result, Tensor, bail};
 use tachylite_target::DeviceBuffer;
 
 use crate::Port;
-use crate::gpu::Device;
 
 /// A row-major tensor in a GPU's memory. Clones refer to the same memory.
 ///
@@ -30,18 +29,9 @@ use crate::gpu::Device;
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) inner: DeviceBuffer,
-    /// Later sessions find the logical device for as long as something holds it.
-    _device: Arc<Device>,
 }
 
 impl Buffer {
-    pub(crate) fn new(inner: DeviceBuffer, device: Arc<Device>) -> Self {
-        Self {
-            inner,
-            _device: device,
-        }
-    }
-
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.inner.dtype()

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
-use tachylite::{CpuInfo, GpuInfo, Target};
+use tachylite::{CpuInfo, DeviceInfo, DeviceList, Target};
 
 use crate::text::table;
 
@@ -19,38 +19,34 @@ pub struct Arguments {
     json: bool,
 }
 
-struct Survey {
+struct Inventory {
     cpu: CpuInfo,
     processor: String,
-    gpus: Vec<GpuInfo>,
-    /// Why `--target gpu` would fail.
-    no_gpu_reason: Option<String>,
+    lists: Vec<DeviceList>,
     auto: String,
 }
 
+/// Why `--target KIND` would fail, if it would.
+fn why_none(list: &DeviceList) -> Option<String> {
+    match &list.devices {
+        Ok(devices) if devices.iter().any(|device| device.unusable.is_none()) => None,
+        Ok(_) => Some("no driver offers a device that can be used".to_owned()),
+        Err(error) => Some(error.to_string()),
+    }
+}
+
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let (gpus, failure) = match tachylite::gpus() {
-        Ok(gpus) => (
-            gpus,
-            "no Vulkan driver offers a device that can be used".to_owned(),
-        ),
-        Err(error) => (Vec::new(), error.to_string()),
-    };
     let auto: Vec<String> = Target::auto().iter().map(Target::to_string).collect();
-    let survey = Survey {
+    let inventory = Inventory {
         cpu: tachylite::cpu(),
         processor: processor(),
-        no_gpu_reason: gpus
-            .iter()
-            .all(|gpu| gpu.unusable.is_some())
-            .then_some(failure),
-        gpus,
+        lists: tachylite::devices(),
         auto: auto.join(","),
     };
     if arguments.json {
-        print_json(&survey, out)
+        print_json(&inventory, out)
     } else {
-        print(&survey, out)
+        print(&inventory, out)
     }
 }
 
@@ -63,58 +59,67 @@ fn processor() -> String {
     name.map_or(ARCH, |(_, name)| name.trim()).to_owned()
 }
 
-fn print(survey: &Survey, out: &mut dyn Write) -> Result<()> {
-    let cpu = &survey.cpu;
+fn print(inventory: &Inventory, out: &mut dyn Write) -> Result<()> {
+    let cpu = &inventory.cpu;
     let mut rows = vec![
-        vec!["cpu".to_owned(), survey.processor.clone()],
+        vec!["cpu".to_owned(), inventory.processor.clone()],
         vec![
             String::new(),
             format!("{} threads, {}", cpu.threads, cpu.instruction_set),
         ],
     ];
-    for gpu in &survey.gpus {
-        let kind = if gpu.is_software {
-            "software"
-        } else {
-            "hardware"
-        };
-        let memory = HumanBytes(gpu.memory_bytes);
-        let ability = match &gpu.unusable {
-            Some(reason) => format!("cannot be used: {reason}"),
-            None => gpu.features.join(", "),
-        };
-        rows.push(vec![format!("gpu:{}", gpu.index), gpu.name.clone()]);
-        rows.push(vec![
-            String::new(),
-            format!("{kind}, {memory}, {}", gpu.driver),
-        ]);
-        rows.push(vec![String::new(), ability]);
+    for list in &inventory.lists {
+        rows.extend(list.devices.iter().flatten().flat_map(device_rows));
+        if let Some(reason) = why_none(list) {
+            rows.push(vec![list.kind.to_owned(), format!("none: {reason}")]);
+        }
     }
-    if let Some(reason) = &survey.no_gpu_reason {
-        rows.push(vec!["gpu".to_owned(), format!("none: {reason}")]);
-    }
-    rows.push(vec!["auto".to_owned(), survey.auto.clone()]);
+    rows.push(vec!["auto".to_owned(), inventory.auto.clone()]);
     Ok(table(out, rows, |_| false)?)
 }
 
-fn print_json(survey: &Survey, out: &mut dyn Write) -> Result<()> {
-    let describe = |gpu: &GpuInfo| {
+fn device_rows(device: &DeviceInfo) -> [Vec<String>; 3] {
+    let kind = match device.is_software {
+        true => "software",
+        false => "hardware",
+    };
+    let (memory, driver) = (HumanBytes(device.memory_bytes), &device.driver);
+    let ability = match &device.unusable {
+        Some(reason) => format!("cannot be used: {reason}"),
+        None => device.features.join(", "),
+    };
+    [
+        vec![device.target.to_string(), device.name.clone()],
+        vec![String::new(), format!("{kind}, {memory}, {driver}")],
+        vec![String::new(), ability],
+    ]
+}
+
+/// Each kind of device has two fields, named as `gpus` and `no_gpu_reason` are.
+fn print_json(inventory: &Inventory, out: &mut dyn Write) -> Result<()> {
+    let describe = |device: &DeviceInfo| {
         json!({
-            "index": gpu.index,
-            "name": gpu.name,
-            "driver": gpu.driver,
-            "software": gpu.is_software,
-            "memory_bytes": gpu.memory_bytes,
-            "features": gpu.features,
-            "unusable": gpu.unusable,
+            "index": device.index,
+            "name": device.name,
+            "driver": device.driver,
+            "software": device.is_software,
+            "memory_bytes": device.memory_bytes,
+            "features": device.features,
+            "unusable": device.unusable,
         })
     };
-    let cpu = &survey.cpu;
-    let report = json!({
-        "cpu": { "name": survey.processor, "threads": cpu.threads, "instruction_set": cpu.instruction_set.to_string() },
-        "gpus": survey.gpus.iter().map(describe).collect::<Vec<_>>(),
-        "no_gpu_reason": survey.no_gpu_reason,
-        "auto": survey.auto,
+    let cpu = &inventory.cpu;
+    let mut report = json!({
+        "cpu": {
+            "name": inventory.processor,
+            "threads": cpu.threads,
+            "instruction_set": cpu.instruction_set.to_string(),
+        },
     });
+    for list in &inventory.lists {
+        report[format!("{}s", list.kind)] = list.devices.iter().flatten().map(describe).collect();
+        report[format!("no_{}_reason", list.kind)] = why_none(list).into();
+    }
+    report["auto"] = inventory.auto.as_str().into();
     Ok(writeln!(out, "{report:#}")?)
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use tachylite::replacement::Replacement;
+use tachylite::atomic_file::AtomicFile;
 use tachylite::{Buffer, KernelProfile, Session, Value};
 
 use crate::job::{Job, Switch, report_fallbacks};
@@ -81,7 +81,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
     if let Some(path) = &arguments.trace {
         let trace = report.trace().to_string();
-        Replacement::write(path, trace.as_bytes())?.commit()?;
+        AtomicFile::write(path, trace.as_bytes())?.commit()?;
     }
     Ok(())
 }
@@ -103,7 +103,7 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     let start = Instant::now();
     let options = job.options(&model, offload_copy)?;
     let session = Session::new(model, &options)?;
-    let stays_on_gpu = !offload_copy && options.get_targets()[0].is_gpu();
+    let stays_on_gpu = !offload_copy && options.get_targets()[0].is_device();
     let place = |input: Value| match stays_on_gpu {
         true => Ok(session.upload(0, &input.to_tensor()?)?.into()),
         false => Ok(input),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use tachylite_ir::{Argument, DType, Result, element_count, ensure, error};
-use tachylite_target::{DeviceBuffer, DeviceMemory};
+use tachylite_target::{Allocation, DeviceBuffer};
 
 use crate::base::memory::Memory;
 use crate::kernels::worker::Address;
@@ -39,7 +39,7 @@ impl HostMemory {
     }
 }
 
-impl DeviceMemory for HostMemory {
+impl Allocation for HostMemory {
     fn device_name(&self) -> String {
         "cpu".to_owned()
     }

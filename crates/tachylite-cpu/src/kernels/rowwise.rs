@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::slice;
 
 use tachylite_ir::{DType, Norm, Reduction, Result};
-use tachylite_target::sort_front;
+use tachylite_target::partial_sort;
 
 use super::Launch;
 use super::elementwise::ELEMENT_COST;
@@ -102,7 +102,7 @@ pub fn choose_best<N: Number>(
     frame: &Frame<'_>,
 ) {
     let compare = ranking(values, largest);
-    sort_front(positions, count, compare, &|| frame.is_cancelled());
+    partial_sort(positions, count, compare, &|| frame.is_cancelled());
 }
 
 /// Moves the positions of the `count > 0` best values to the front of `order`, best first.

@@ -131,7 +131,7 @@ impl Plan {
         let bytes = |(dtype, shape): &Shaped| dtype.bytes_for(element_count(shape));
         let needed =
             (self.outputs.iter().map(bytes)).fold(self.working_bytes(), usize::saturating_add);
-        if let Some(limit) = engine.retention.lock().note(needed, held) {
+        if let Some(limit) = engine.shrink_policy.lock().record_run(needed, held) {
             (engine.contexts.lock()).retain(|context| context.memory.len() <= limit);
             engine.outputs.shrink_to(limit);
         }
@@ -262,17 +262,13 @@ impl Plan {
 }
 
 impl Bound for Plan {
-    fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
-        self.execute(inputs, destinations, None, None)
-    }
-
-    fn run_cancellable(
+    fn run(
         &self,
         inputs: &[Data],
         destinations: &[Destination],
-        cancellation: &Cancellation,
+        cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>> {
-        self.execute(inputs, destinations, None, Some(cancellation))
+        self.execute(inputs, destinations, None, cancellation)
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {

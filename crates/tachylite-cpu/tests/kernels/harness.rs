@@ -77,7 +77,7 @@ pub fn random_inputs(module: &Module, sizes: &Sizes) -> Vec<Tensor> {
 
 pub fn run(bound: &dyn Bound, inputs: &[Tensor]) -> Vec<Tensor> {
     let inputs: Vec<_> = inputs.iter().cloned().map(Data::Host).collect();
-    let outputs = bound.run(&inputs, &[]).unwrap();
+    let outputs = bound.run(&inputs, &[], None).unwrap();
     outputs
         .iter()
         .map(|output| output.contents().unwrap())

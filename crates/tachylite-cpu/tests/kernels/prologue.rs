@@ -141,6 +141,6 @@ fn a_result_beyond_any_memory_is_refused_without_planning_its_bands() {
     let sizes = Sizes::default();
     let inputs = Vec::from_iter(random_inputs(&module, &sizes).into_iter().map(Data::Host));
     let executable = cpu(1, Options::default()).compile(&module, &sizes).unwrap();
-    let outputs = (executable.bind(&sizes)).and_then(|bound| bound.run(&inputs, &[]));
+    let outputs = (executable.bind(&sizes)).and_then(|bound| bound.run(&inputs, &[], None));
     assert_eq!(outputs.unwrap_err().kind(), ErrorKind::OutOfMemory);
 }

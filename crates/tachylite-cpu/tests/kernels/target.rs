@@ -62,7 +62,7 @@ fn inputs_of_another_shape_are_refused() {
     let short = Data::Host(Tensor::new([1, 200], [0.0_f32; 200]).unwrap());
     for inputs in [&[short][..], &[]] {
         assert_eq!(
-            bound.run(inputs, &[]).unwrap_err().kind(),
+            bound.run(inputs, &[], None).unwrap_err().kind(),
             ErrorKind::InvalidInput
         );
     }

@@ -154,12 +154,16 @@ fn the_target_runs_at_the_sizes_it_is_bound_to() {
     let executable = Reference.compile(&module, &Sizes(vec![9])).unwrap();
     let bound = executable.bind(&Sizes(vec![2])).unwrap();
     let inputs = [Data::Host(Tensor::vector([1, -2]))];
-    let outputs = bound.run(&inputs, &[Destination::Host]).unwrap();
+    let outputs = bound.run(&inputs, &[Destination::Host], None).unwrap();
     assert_eq!(outputs[0].contents().unwrap(), Tensor::vector([-1, 2]));
     assert_eq!(bound.profile(&inputs).unwrap()[0].origin, "Neg \"flip\"");
 
     let error = bound
-        .run(&[Data::Host(Tensor::vector([1]))], &[Destination::Host])
+        .run(
+            &[Data::Host(Tensor::vector([1]))],
+            &[Destination::Host],
+            None,
+        )
         .unwrap_err();
     assert_eq!(
         error.to_string(),

@@ -9,6 +9,7 @@ use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use parking_lot::{Mutex, MutexGuard};
 use tachylite_ir::{Result, error};
+use tachylite_target::MemoryUse;
 
 use super::adapter::Adapter;
 use super::bfloat16;
@@ -32,19 +33,6 @@ pub(crate) struct Device {
     // Declared before `raw`, so that their memory is freed while the device still exists.
     allocators: [Mutex<Allocator>; 3],
     pub(super) raw: RawDevice,
-}
-
-/// The bytes of a logical device's own memory, over all the targets that share it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryUse {
-    /// All that is allocated, in use or not.
-    pub held: u64,
-    /// The weights, in the form that kernels read.
-    pub weights: u64,
-    /// The most that any module so far has needed at one time for its inputs, its outputs and the
-    /// intermediate results that are still to be read.
-    pub activations: u64,
 }
 
 /// Where memory comes from.

@@ -20,7 +20,6 @@ pub(crate) use adapter::{Adapter, FragmentShape, Hardware};
 pub use adapter::{DeviceInfo, DeviceKind};
 pub(crate) use buffer::{Buffer, StagingBuffer, address_words};
 pub(crate) use commands::{Barrier, CommandPool, Commands, Recorder, Timestamps};
-pub use device::MemoryUse;
 pub(crate) use device::{BLOCK_BYTES, Device};
 pub(crate) use float_controls::FloatControls;
 pub(crate) use instance::Instance;

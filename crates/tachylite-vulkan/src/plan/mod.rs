@@ -77,7 +77,7 @@ impl Compiled {
         }
         // No lock is held while building, since a waiting rayon thread may take up another bind.
         let options = &self.shared.gpu.options;
-        let bucket = Arc::new(match options.tune {
+        let bucket = Arc::new(match options.autotune {
             true => autotune::fastest(&self.shared, sizes, &key)?,
             false => Bucket::new(&self.shared, &key, &|_| options.tiling_rank)?,
         });
@@ -100,7 +100,7 @@ impl Executable for Compiled {
         Ok(Box::new(BindAhead::bind(&self.bind_ahead, sizes, afresh)?))
     }
 
-    fn compiles_to_bind(&self, sizes: &Sizes) -> Result<bool> {
+    fn bind_will_compile(&self, sizes: &Sizes) -> Result<bool> {
         if self.bind_ahead.lock().is_ready_for(sizes) {
             return Ok(false);
         }

@@ -20,43 +20,7 @@ const COPY_CHUNK_BYTES: usize = 1 << 19;
 const STAGED_BYTES: u64 = 256 << 20;
 
 impl Bound for Binding {
-    fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
-        self.execute(inputs, destinations, None)
-    }
-
-    fn run_cancellable(
-        &self,
-        inputs: &[Data],
-        destinations: &[Destination],
-        cancellation: &Cancellation,
-    ) -> Result<Vec<Data>> {
-        self.execute(inputs, destinations, Some(cancellation))
-    }
-
-    fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
-        let schedule = &self.shared.schedule;
-        let times = self
-            .launches
-            .iter()
-            .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
-            .map(|(launch, duration)| {
-                let pass = &self.bucket.passes[launch.pass];
-                let kernel = &schedule.kernels[pass.kernel];
-                let shape = kernel.fused.shape.evaluate(&self.sizes)?;
-                let name = format!(
-                    "{} {shape:?} ({})",
-                    kernel.fused.name(),
-                    pass.config.algorithm
-                );
-                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
-                Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
-            });
-        times.collect()
-    }
-}
-
-impl Binding {
-    fn execute(
+    fn run(
         &self,
         inputs: &[Data],
         destinations: &[Destination],
@@ -97,6 +61,29 @@ impl Binding {
         fetched.collect()
     }
 
+    fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
+        let schedule = &self.shared.schedule;
+        let times = self
+            .launches
+            .iter()
+            .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
+            .map(|(launch, duration)| {
+                let pass = &self.bucket.passes[launch.pass];
+                let kernel = &schedule.kernels[pass.kernel];
+                let shape = kernel.fused.shape.evaluate(&self.sizes)?;
+                let name = format!(
+                    "{} {shape:?} ({})",
+                    kernel.fused.name(),
+                    pass.config.algorithm
+                );
+                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
+                Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
+            });
+        times.collect()
+    }
+}
+
+impl Binding {
     /// Runs with host tensors copied by the run's own commands.
     fn run_staged(
         &self,

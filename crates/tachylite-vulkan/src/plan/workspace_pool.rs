@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tachylite_target::Retention;
+use tachylite_target::ShrinkPolicy;
 
 use super::workspace::Workspace;
 
@@ -15,7 +15,7 @@ pub(super) type IdleWorkspaces = Mutex<Vec<Workspace>>;
 #[derive(Default)]
 pub(crate) struct WorkspacePool {
     modules: Mutex<Vec<Weak<IdleWorkspaces>>>,
-    retention: Mutex<Retention>,
+    shrink_policy: Mutex<ShrinkPolicy>,
 }
 
 impl WorkspacePool {
@@ -31,7 +31,7 @@ impl WorkspacePool {
     pub(super) fn give_back(&self, workspace: Workspace, idle: &IdleWorkspaces) {
         let (needed, held) = (workspace.needed_bytes, workspace.memory.bytes());
         idle.lock().push(workspace);
-        let Some(limit) = self.retention.lock().note(needed, held) else {
+        let Some(limit) = self.shrink_policy.lock().record_run(needed, held) else {
             return;
         };
         for idle in self.modules.lock().iter().filter_map(Weak::upgrade) {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use tachylite_ir::{Argument, DType, Module, Scalar, Sizes, Tensor};
-use tachylite_target::{Data, Destination, Target};
+use tachylite_target::{Allocator, Data, Destination, Target};
 use tachylite_vulkan::testing::has_device;
 use tachylite_vulkan::{DeviceKind, VulkanOptions, VulkanTarget};
 
@@ -166,9 +166,14 @@ impl Check {
             for (sizes, inputs, expected) in &cases {
                 let bound = compiled.bind(sizes).unwrap();
                 let buffers = expected.iter().map(|output| poisoned(&target, output));
-                let outputs = bound.run(inputs, &Vec::from_iter(buffers)).unwrap();
+                let outputs = bound.run(inputs, &Vec::from_iter(buffers), None).unwrap();
                 let on_host = vec![Destination::Host; expected.len()];
-                for (copied, output) in bound.run(inputs, &on_host).unwrap().iter().zip(&outputs) {
+                for (copied, output) in bound
+                    .run(inputs, &on_host, None)
+                    .unwrap()
+                    .iter()
+                    .zip(&outputs)
+                {
                     assert!(copied.contents().unwrap() == output.contents().unwrap());
                 }
                 let profile = bound.profile(inputs).unwrap();

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use tachylite_ir::{Argument, DType, ErrorKind, Sizes};
-use tachylite_target::{Data, Destination, Target};
+use tachylite_target::{Allocator, Data, Destination, Device, Target};
 use tachylite_vulkan::{VulkanOptions, VulkanTarget};
 
 use crate::check::{module, operator, options, random, target};
@@ -80,13 +80,16 @@ fn a_module_takes_little_more_than_its_weights_and_live_results() {
     let compiled = device.compile(&chain.module, &sizes).unwrap();
     let input = Data::Host(random(DType::F32, &[1, 1024], 1));
     let bound = compiled.bind(&sizes).unwrap();
-    bound.run(&[input], &[Destination::Host]).unwrap();
-    let (memory, live) = (device.memory(), 2 * TENSOR_BYTES + 4 * (1024 + 192));
+    bound.run(&[input], &[Destination::Host], None).unwrap();
+    let (memory, live) = (device.memory_use(), 2 * TENSOR_BYTES + 4 * (1024 + 192));
     assert_eq!((memory.weights, memory.activations), (TENSOR_BYTES, live));
     let allowed = TENSOR_BYTES + live..=TENSOR_BYTES + live + live / 5;
     assert!(allowed.contains(&memory.held));
     drop((bound, compiled));
-    assert_eq!((device.memory().held, device.memory().weights), (0, 0));
+    assert_eq!(
+        (device.memory_use().held, device.memory_use().weights),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -100,9 +103,9 @@ fn tensors_that_stay_on_the_device_take_little_more_than_their_size() {
     for rows in [65, 80, 100, 120, 128, 65, 120] {
         let input = device.upload(&random(DType::F32, &[rows, 256], 1)).unwrap();
         let bound = compiled.bind(&Sizes(vec![rows as i64])).unwrap();
-        (bound.run(&[Data::Device(input)], &[Destination::Resident])).unwrap();
+        (bound.run(&[Data::Device(input)], &[Destination::Resident], None)).unwrap();
     }
-    let memory = device.memory();
+    let memory = device.memory_use();
     assert_eq!(memory.activations, 2 * 4 * 128 * 256);
     assert!(memory.held <= memory.activations + memory.activations / 5);
 }
@@ -142,8 +145,8 @@ fn partial_sums_add_little_to_the_arena() {
     let compiled = device.compile(&layer.module, &sizes).unwrap();
     let input = Data::Host(random(DType::F32, &[128, 256], 1));
     let bound = compiled.bind(&sizes).unwrap();
-    bound.run(&[input], &[Destination::Host]).unwrap();
-    let memory = device.memory();
+    bound.run(&[input], &[Destination::Host], None).unwrap();
+    let memory = device.memory_use();
     assert!(memory.held - memory.weights <= memory.activations + memory.activations / 5);
 }
 
@@ -162,8 +165,8 @@ fn a_convolution_makes_no_copy_of_its_windows() {
     let image_bytes = input.as_bytes().len() as u64;
     let bound = compiled.bind(&sizes).unwrap();
     bound
-        .run(&[Data::Host(input)], &[Destination::Host])
+        .run(&[Data::Host(input)], &[Destination::Host], None)
         .unwrap();
     // The input and the result are two images, and the windows would be nine more.
-    assert!(device.memory().held < 3 * image_bytes);
+    assert!(device.memory_use().held < 3 * image_bytes);
 }

@@ -6,8 +6,8 @@ use std::thread;
 
 use itertools::iproduct;
 use tachylite_ir::{Argument, DType, ErrorKind, Sizes};
-use tachylite_target::{Data, Destination, Target};
-use tachylite_vulkan::{Progress, VulkanOptions, VulkanTarget};
+use tachylite_target::{Allocator, AutotuneProgress, Data, Destination, Target};
+use tachylite_vulkan::{VulkanOptions, VulkanTarget};
 
 use crate::check::{Check, module, operator, options, random, target};
 
@@ -60,7 +60,7 @@ fn threads_share_a_module_at_any_sizes_and_with_data_anywhere() {
                 true => Destination::Host,
                 false => Destination::Resident,
             };
-            let output = bound.run(&[input], &[destination]).unwrap().remove(0);
+            let output = bound.run(&[input], &[destination], None).unwrap().remove(0);
             assert_eq!(matches!(output, Data::Host(_)), downloads);
             (check.compare(&output.contents().unwrap(), &expected[0])).unwrap();
         }
@@ -86,7 +86,9 @@ fn a_buffer_that_is_rewritten_gives_new_results_and_the_same_bits() {
     )];
     let [first, second, third] = [1, 2, 1].map(|seed| {
         input.write(&random(DType::F32, &[3, 2000], seed)).unwrap();
-        let outputs = bound.run(&[Data::Device(input.clone())], &output).unwrap();
+        let outputs = bound
+            .run(&[Data::Device(input.clone())], &output, None)
+            .unwrap();
         outputs[0].contents().unwrap()
     });
     assert!(first == third && first != second);
@@ -106,7 +108,7 @@ fn inputs_of_another_shape_or_device_are_refused() {
         Data::Device(target.allocate(DType::F16, &[4]).unwrap()),
         Data::Device(other.allocate(DType::F32, &[4]).unwrap()),
     ] {
-        let error = bound.run(&[input], &[Destination::Host]).unwrap_err();
+        let error = bound.run(&[input], &[Destination::Host], None).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
     }
 }
@@ -121,8 +123,8 @@ fn tuning_happens_once_for_each_cache() {
         let counter = calls.clone();
         let count = move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed);
         let options = VulkanOptions {
-            tune: true,
-            progress: Some(Progress(Arc::new(count))),
+            autotune: true,
+            progress: Some(AutotuneProgress(Arc::new(count))),
             cache_directory: Some(cache.path().into()),
             ..options()
         };

@@ -7,17 +7,17 @@ use tachylite_ir::{Module, Result, Signature, Sizes, Source, Stage, Tensor};
 use tachylite_passes::{Pipeline, quantize_tables, simplify};
 use tachylite_target::Data;
 
-use crate::execute::{Block, Context, Counters, Held};
+use crate::execute::{Block, Context, Counters, RuntimeTensor};
 use crate::log::timed;
-use crate::placement::{Pins, Placement, Placer, Weights, fence_pins};
+use crate::open_target::OpenTarget;
+use crate::placement::{Pins, Placement, Placer, Weights, isolate_pins};
 use crate::precision::Numerics;
-use crate::site::Site;
 use crate::state::Carrying;
 use crate::{Fallback, Region};
 
 /// What is the same for every plan of an engine.
 pub(crate) struct Compiler {
-    pub sites: Vec<Site>,
+    pub targets: Vec<OpenTarget>,
     pub pipeline: Pipeline,
     pub numerics: Numerics,
     pub pins: Pins,
@@ -30,7 +30,7 @@ pub(crate) struct Compiled {
     pub block: Block,
     /// The program as regions, each as its target lowered it.
     pub module: Module,
-    pub sites: Vec<Site>,
+    pub targets: Vec<OpenTarget>,
     pub regions: Vec<Region>,
     pub fallbacks: Vec<Fallback>,
     weights: Weights,
@@ -40,9 +40,13 @@ impl Compiled {
     /// A run that a session does not count, with inputs and outputs on the host.
     pub fn evaluate(&self, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
         let counters = Counters::default();
-        let inputs = inputs.iter().cloned().map(Data::Host).map(Held::new);
+        let inputs = inputs
+            .iter()
+            .cloned()
+            .map(Data::Host)
+            .map(RuntimeTensor::new);
         let results = (self.block).run(inputs.collect(), sizes, &[], &Context::new(&counters))?;
-        let to_tensor = |result: Held| result.into_tensor(&counters);
+        let to_tensor = |result: RuntimeTensor| result.into_tensor(&counters);
         results.into_iter().map(to_tensor).collect()
     }
 }
@@ -70,7 +74,7 @@ impl Compiler {
     pub fn run_passes(&self, module: &Module, to_quantize: bool) -> Result<Module> {
         let module = match self.pins.is_empty() {
             true => self.pipeline.optimize(module)?,
-            false => self.pipeline.optimize(&fence_pins(module, &self.pins)?)?,
+            false => self.pipeline.optimize(&isolate_pins(module, &self.pins)?)?,
         };
         match to_quantize && !self.pipeline.runs("simplify") {
             true => simplify(&module),
@@ -88,14 +92,14 @@ impl Compiler {
     ) -> Result<Compiled> {
         let mut module = Cow::Borrowed(&stage.module);
         // A device would copy a whole table, where the CPU reads the rows in use from the file.
-        if self.numerics.quantizes() && self.sites.first().is_some_and(Site::is_device) {
+        if self.numerics.quantizes() && self.targets.first().is_some_and(OpenTarget::is_device) {
             module = Cow::Owned(quantize_tables(&module, self.numerics.scope())?);
         }
         if let Some(carrying) = carrying {
             module = Cow::Owned(carrying.rewrite(&module, self.pipeline)?);
         }
         let resident = others.iter().map(|other| &other.weights);
-        let placer = Placer::new(&self.sites, &self.pins, &stage.hints, resident);
+        let placer = Placer::new(&self.targets, &self.pins, &stage.hints, resident);
         let Placement {
             module,
             regions,
@@ -108,13 +112,13 @@ impl Compiler {
         for fallback in &fallbacks {
             tracing::info!("{fallback}");
         }
-        let (block, module) = Block::compile(&module, &self.sites, &stage.hints)?;
+        let (block, module) = Block::compile(&module, &self.targets, &stage.hints)?;
         Ok(Compiled {
             signature: stage.signature.clone(),
             rest: stage.rest.clone(),
             block,
             module,
-            sites: self.sites.clone(),
+            targets: self.targets.clone(),
             regions,
             fallbacks,
             weights,

@@ -1,11 +1,11 @@
 //! From inputs to a plan that serves them, stage after stage.
 
-mod cache;
+mod bisect;
+mod calibration;
+mod compile_pool;
 mod compiler;
-mod fault;
-mod measure;
-mod optimized;
-mod pool;
+mod plan_cache;
+mod stage_cache;
 #[cfg(test)]
 mod tests;
 
@@ -15,16 +15,16 @@ use parking_lot::Mutex;
 use tachylite_ir::{Argument, Result, Sizes, Source, Stage, TensorType, error};
 use tachylite_target::Destination;
 
-use self::cache::{PlanCache, Subject};
+pub(crate) use self::calibration::Calibrator;
 pub(crate) use self::compiler::{Compiled, Compiler};
-pub(crate) use self::measure::Calibrator;
+use self::plan_cache::{PlanCache, Subject};
 use crate::arguments::{self, Placeholder};
-use crate::execute::{Context, Counters, Held};
+use crate::execute::{Context, Counters, RuntimeTensor};
 use crate::log::timed;
 use crate::state::{Carrying, Pairing, Restored};
 use crate::{Port, background};
 
-/// A source, and the plans that have been compiled from it for one list of sites. Clones share them.
+/// A source, and the plans that have been compiled from it for one list of targets. Clones share them.
 #[derive(Clone)]
 pub(crate) struct Engine {
     compiler: Arc<Compiler>,
@@ -71,16 +71,20 @@ impl Engine {
     /// Runs the source. Paired inputs and outputs are in the form that they are kept in.
     pub fn run(
         &self,
-        inputs: Vec<Held>,
+        inputs: Vec<RuntimeTensor>,
         pairing: Option<&Arc<Pairing>>,
         destinations: &[Destination],
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         let (plan, sizes, inputs) = self.reach_last_stage(inputs, pairing, context, |_| {})?;
         plan.block.run(inputs, &sizes, destinations, context)
     }
 
-    pub fn prepare(&self, inputs: Vec<Held>, context: &Context<'_>) -> Result<Vec<Arc<Compiled>>> {
+    pub fn prepare(
+        &self,
+        inputs: Vec<RuntimeTensor>,
+        context: &Context<'_>,
+    ) -> Result<Vec<Arc<Compiled>>> {
         let mut plans: Vec<Arc<Compiled>> = Vec::new();
         let (last, sizes, _) = self.reach_last_stage(inputs, None, context, |plan| {
             if !plans.iter().any(|known| Arc::ptr_eq(known, plan)) {
@@ -101,11 +105,11 @@ impl Engine {
     /// Runs every stage but the last, and gives that one with its sizes and inputs.
     fn reach_last_stage(
         &self,
-        mut inputs: Vec<Held>,
+        mut inputs: Vec<RuntimeTensor>,
         pairing: Option<&Arc<Pairing>>,
         context: &Context<'_>,
         mut visit: impl FnMut(&Arc<Compiled>),
-    ) -> Result<(Arc<Compiled>, Sizes, Vec<Held>)> {
+    ) -> Result<(Arc<Compiled>, Sizes, Vec<RuntimeTensor>)> {
         let mut subject = self.first_stage(pairing);
         loop {
             let counters = context.counters;
@@ -140,11 +144,11 @@ impl Engine {
             arguments::check(&self.inputs, arguments)?;
         }
         let count = context.counters.plan_counter();
-        let Some(interruption) = context.interruption else {
+        let Some(cancellation) = context.background_wait() else {
             return self.compile(subject, arguments, count);
         };
         let (engine, subject) = (self.clone(), subject.clone());
-        background::run_on(interruption, arguments, move |arguments| {
+        background::run_on(cancellation, arguments, move |arguments| {
             engine.compile(&subject, arguments, count)
         })
     }
@@ -166,7 +170,7 @@ impl Engine {
             is_first: Arc::ptr_eq(&subject.source, &self.source),
             is_last: stage.rest.is_none(),
         });
-        let plan = Arc::new(pool::compile(|| {
+        let plan = Arc::new(compile_pool::install(|| {
             self.compiler.lower(&stage, carrying, &self.cache.plans())
         })?);
         count();

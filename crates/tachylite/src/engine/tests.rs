@@ -15,29 +15,29 @@ use tachylite_target::{
 };
 
 use super::{Compiled, Compiler, Engine};
-use crate::execute::{Context, Counters, Held};
+use crate::execute::{Context, Counters, RuntimeTensor};
+use crate::open_target::OpenTarget;
 use crate::placement::Pins;
 use crate::precision::Numerics;
-use crate::site::Site;
 use crate::{Plan, Port};
 
 /// The reference evaluator, except that no run ends until two have begun.
 #[derive(Clone)]
-struct Meeting<Inner> {
+struct Rendezvous<Inner> {
     inner: Inner,
     arrivals: Arc<(Mutex<usize>, Condvar)>,
 }
 
-impl<Inner> Meeting<Inner> {
-    fn around<Other>(&self, inner: Other) -> Box<Meeting<Other>> {
+impl<Inner> Rendezvous<Inner> {
+    fn around<Other>(&self, inner: Other) -> Box<Rendezvous<Other>> {
         let arrivals = self.arrivals.clone();
-        Box::new(Meeting { inner, arrivals })
+        Box::new(Rendezvous { inner, arrivals })
     }
 }
 
-impl Target for Meeting<Reference> {
+impl Target for Rendezvous<Reference> {
     fn name(&self) -> String {
-        "meeting".to_owned()
+        "rendezvous".to_owned()
     }
 
     fn description(&self) -> String {
@@ -57,7 +57,7 @@ impl Target for Meeting<Reference> {
     }
 }
 
-impl Executable for Meeting<Box<dyn Executable>> {
+impl Executable for Rendezvous<Box<dyn Executable>> {
     fn module(&self) -> &Module {
         self.inner.module()
     }
@@ -67,15 +67,20 @@ impl Executable for Meeting<Box<dyn Executable>> {
     }
 }
 
-impl Bound for Meeting<Box<dyn Bound>> {
-    fn run(&self, inputs: &[Data], destinations: &[Destination]) -> Result<Vec<Data>> {
+impl Bound for Rendezvous<Box<dyn Bound>> {
+    fn run(
+        &self,
+        inputs: &[Data],
+        destinations: &[Destination],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<Data>> {
         let (count, changed) = &*self.arrivals;
         let mut count = count.lock();
         *count += 1;
         changed.notify_all();
         changed.wait_while_for(&mut count, |count| *count < 2, Duration::from_secs(60));
         ensure!(*count >= 2, Internal, "the other region never began");
-        self.inner.run(inputs, destinations)
+        self.inner.run(inputs, destinations, cancellation)
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
@@ -97,12 +102,12 @@ fn two_regions() -> Result<Compiled> {
             return %negated, %squared
         }"#
     .parse()?;
-    let meeting = Meeting {
+    let rendezvous = Rendezvous {
         inner: Reference,
         arrivals: Arc::default(),
     };
     let compiler = Compiler {
-        sites: vec![Site::on_host(meeting.clone()), Site::on_host(meeting)],
+        targets: vec![OpenTarget::new(Arc::new(rendezvous)); 2],
         pipeline: Pipeline::default(),
         numerics: Numerics::default(),
         pins: Pins::default(),
@@ -114,7 +119,7 @@ fn two_regions() -> Result<Compiled> {
 #[test]
 fn independent_regions_run_at_the_same_time() -> Result<()> {
     let counters = Counters::default();
-    let input = Held::new(Data::Host(Tensor::scalar(3.0_f32)));
+    let input = RuntimeTensor::new(Data::Host(Tensor::scalar(3.0_f32)));
     let block = two_regions()?.block;
     let results = block.run(
         vec![input],
@@ -137,7 +142,7 @@ fn an_instruction_that_is_not_a_kernel_fails_the_check() -> Result<()> {
     let error = Plan(Arc::new(two_regions()?)).check_lowering().unwrap_err();
     assert_eq!(
         error.to_string(),
-        "%1 = neg of region_0 is not lowered for meeting: it is not a kernel"
+        "%1 = neg of region_0 is not lowered for rendezvous: it is not a kernel"
     );
     Ok(())
 }
@@ -171,17 +176,18 @@ fn an_interrupted_run_leaves_its_plan_to_be_finished_without_its_inputs() -> Res
         reads: Mutex::default(),
     });
     let compiler = Compiler {
-        sites: vec![Site::on_host(Reference)],
+        targets: vec![OpenTarget::new(Arc::new(Reference))],
         pipeline: Pipeline::default(),
         numerics: Numerics::default(),
         pins: Pins::default(),
     };
     let engine = Engine::new(compiler, source.clone(), Arc::<[Port]>::default());
     let (counters, input) = (Counters::default(), Tensor::scalar(3.0_f32));
-    let run = |interruption| {
+    let run = |cancellation| {
         let mut context = Context::new(&counters);
-        context.interruption = interruption;
-        let inputs = vec![Held::new(Data::Host(input.clone())); 2];
+        context.cancellation = cancellation;
+        context.compiles_in_background = true;
+        let inputs = vec![RuntimeTensor::new(Data::Host(input.clone())); 2];
         engine.run(inputs, None, &[], &context)
     };
     let error = run(Some(&source.cancellation)).err();

@@ -13,19 +13,19 @@ use tachylite_target::{Data, Destination};
 
 use super::control::Control;
 use super::region::Region;
-use super::{Context, Held, side_by_side};
-use crate::site::Site;
+use super::{Context, RuntimeTensor, side_by_side};
+use crate::open_target::OpenTarget;
 
 pub(crate) struct Block {
     /// What each slot holds at the start: a literal, or nothing. The parameters' slots come first.
-    initial: Vec<Option<Held>>,
+    initial: Vec<Option<RuntimeTensor>>,
     phases: Vec<Vec<Step>>,
     outputs: Vec<Read>,
 }
 
 struct Step {
     action: Action,
-    site_ids: BTreeSet<usize>,
+    target_ids: BTreeSet<usize>,
     inputs: Vec<Read>,
     results: Range<usize>,
     /// For each result, who needs it.
@@ -72,8 +72,10 @@ impl Action {
     /// Whether the input at `position` might be read in the memory where `maker` leaves it.
     fn reads_near(&self, position: usize, maker: &Self) -> bool {
         match (self, maker) {
-            (Self::Region(reader), Self::Region(maker)) => reader.site.shares_memory(&maker.site),
-            (Self::Region(reader), Self::Control(_)) => reader.site.is_device(),
+            (Self::Region(reader), Self::Region(maker)) => {
+                reader.target.shares_memory(&maker.target)
+            }
+            (Self::Region(reader), Self::Control(_)) => reader.target.is_device(),
             (Self::Control(Control::If { .. }), _) => position >= 1,
             (Self::Control(Control::Loop { .. }), _) => position >= 2,
             (Self::Control(Control::Select { .. }), _) => true,
@@ -82,15 +84,15 @@ impl Action {
     }
 
     /// Compiles an operator, and replaces its nested modules by their lowered forms.
-    fn compile(op: &mut Op, sites: &[Site], hints: &Sizes) -> Result<Self> {
+    fn compile(op: &mut Op, targets: &[OpenTarget], hints: &Sizes) -> Result<Self> {
         if let Op::RunOnTarget { target_id, body } = op {
-            let region = Region::compile(&sites[*target_id], body, hints)?;
+            let region = Region::compile(&targets[*target_id], body, hints)?;
             *body = Arc::new(region.lowered().clone());
             return Ok(Self::Region(region));
         }
         let mut blocks = Vec::new();
         for nested in op.modules_mut() {
-            let (block, lowered) = Block::compile(nested, sites, hints)?;
+            let (block, lowered) = Block::compile(nested, targets, hints)?;
             blocks.push(block);
             *nested = Arc::new(lowered);
         }
@@ -100,7 +102,11 @@ impl Action {
 
 impl Block {
     /// Compiles each region of a placed module. Also gives the module with its regions lowered.
-    pub fn compile(placed: &Module, sites: &[Site], hints: &Sizes) -> Result<(Self, Module)> {
+    pub fn compile(
+        placed: &Module,
+        targets: &[OpenTarget],
+        hints: &Sizes,
+    ) -> Result<(Self, Module)> {
         let mut lowered = Module::new(placed.name());
         let mut initial = vec![None; placed.parameters().len()];
         let mut steps = Vec::new();
@@ -118,15 +124,15 @@ impl Block {
                 Op::GetTupleElem { index } => slots[instruction.inputs[0].index()] + index,
                 Op::Literal(constant) => {
                     let tensor = tachylite_ref::materialize(constant)?;
-                    initial.push(Some(Held::new(Data::Host(tensor))));
+                    initial.push(Some(RuntimeTensor::new(Data::Host(tensor))));
                     next
                 }
                 _ => {
                     let count = instruction.ty.tensors().len();
                     initial.resize(next + count, None);
                     steps.push(Step {
-                        site_ids: site_ids(&op),
-                        action: Action::compile(&mut op, sites, hints)?,
+                        target_ids: target_ids(&op),
+                        action: Action::compile(&mut op, targets, hints)?,
                         inputs: instruction
                             .inputs
                             .iter()
@@ -145,7 +151,11 @@ impl Block {
         Ok((Self::schedule(initial, steps, outputs.collect()), lowered))
     }
 
-    fn schedule(initial: Vec<Option<Held>>, mut steps: Vec<Step>, mut outputs: Vec<Read>) -> Self {
+    fn schedule(
+        initial: Vec<Option<RuntimeTensor>>,
+        mut steps: Vec<Step>,
+        mut outputs: Vec<Read>,
+    ) -> Self {
         let mut makers = vec![None; initial.len()];
         let mut needs = vec![Need::default(); initial.len()];
         let mut phase_numbers: Vec<usize> = Vec::new();
@@ -210,11 +220,11 @@ impl Block {
     /// Runs the module. The destinations are wishes: a result may be anywhere.
     pub fn run(
         &self,
-        inputs: Vec<Held>,
+        inputs: Vec<RuntimeTensor>,
         sizes: &Sizes,
         destinations: &[Destination],
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         context.check_cancellation()?;
         let mut sizes = Cow::Borrowed(sizes);
         let mut slots = self.initial.clone();
@@ -245,30 +255,30 @@ impl Block {
 }
 
 /// Steps that one thread runs in turn, with their inputs.
-type Lane<'a> = Vec<(&'a Step, Vec<Held>)>;
+type Lane<'a> = Vec<(&'a Step, Vec<RuntimeTensor>)>;
 
-/// A lane for each set of sites that the steps of a phase use.
-fn lanes<'a>(phase: &'a [Step], slots: &mut [Option<Held>]) -> Result<Vec<Lane<'a>>> {
+/// A lane for each set of targets that the steps of a phase use.
+fn lanes<'a>(phase: &'a [Step], slots: &mut [Option<RuntimeTensor>]) -> Result<Vec<Lane<'a>>> {
     let mut lanes: BTreeMap<_, Lane<'a>> = BTreeMap::new();
     for step in phase {
         let job = (step, fetch(&step.inputs, slots)?);
-        lanes.entry(&step.site_ids).or_default().push(job);
+        lanes.entry(&step.target_ids).or_default().push(job);
     }
     Ok(lanes.into_values().collect())
 }
 
-/// The ids of the sites that an operator of a placed module runs anything on.
-fn site_ids(op: &Op) -> BTreeSet<usize> {
+/// The ids of the targets that an operator of a placed module runs anything on.
+fn target_ids(op: &Op) -> BTreeSet<usize> {
     if let Op::RunOnTarget { target_id, .. } = op {
         return [*target_id].into();
     }
     let nested = op.modules().into_iter().flat_map(|module| module.iter());
     nested
-        .flat_map(|(_, instruction)| site_ids(&instruction.op))
+        .flat_map(|(_, instruction)| target_ids(&instruction.op))
         .collect()
 }
 
-fn fetch(reads: &[Read], slots: &mut [Option<Held>]) -> Result<Vec<Held>> {
+fn fetch(reads: &[Read], slots: &mut [Option<RuntimeTensor>]) -> Result<Vec<RuntimeTensor>> {
     let fetch_one = |&Read { slot, is_last }: &Read| {
         let value = if is_last {
             slots[slot].take()
@@ -283,11 +293,11 @@ fn fetch(reads: &[Read], slots: &mut [Option<Held>]) -> Result<Vec<Held>> {
 impl Step {
     fn run(
         &self,
-        inputs: Vec<Held>,
+        inputs: Vec<RuntimeTensor>,
         sizes: &Sizes,
         outputs: &[Destination],
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         let destinations: Vec<_> = self
             .needs
             .iter()
@@ -300,7 +310,12 @@ impl Step {
     }
 
     /// Files the results, and the size that they define if they do.
-    fn finish(&self, results: Vec<Held>, slots: &mut [Option<Held>], sizes: &mut Cow<'_, Sizes>) {
+    fn finish(
+        &self,
+        results: Vec<RuntimeTensor>,
+        slots: &mut [Option<RuntimeTensor>],
+        sizes: &mut Cow<'_, Sizes>,
+    ) {
         if let Action::Control(control) = &self.action
             && let Some(symbol) = control.defines()
         {

@@ -5,7 +5,7 @@ use tachylite_ir::{
 };
 use tachylite_target::{Data, Destination};
 
-use super::{Block, Context, Held};
+use super::{Block, Context, RuntimeTensor};
 
 pub(super) enum Control {
     If {
@@ -29,8 +29,8 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    fn takes(&self, inputs: &[Held], sizes: &Sizes) -> bool {
-        let fits = |(ty, input): (&TensorType, &Held)| {
+    fn takes(&self, inputs: &[RuntimeTensor], sizes: &Sizes) -> bool {
+        let fits = |(ty, input): (&TensorType, &RuntimeTensor)| {
             ty.shape
                 .evaluate(sizes)
                 .is_ok_and(|shape| shape == input.shape())
@@ -75,11 +75,11 @@ impl Control {
 
     pub fn run(
         &self,
-        mut inputs: Vec<Held>,
+        mut inputs: Vec<RuntimeTensor>,
         sizes: &Sizes,
         destinations: &[Destination],
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         match self {
             Self::If {
                 then_block,
@@ -109,7 +109,7 @@ impl Control {
 }
 
 /// The one element of a condition or a count.
-fn integer(value: &Held, context: &Context<'_>) -> Result<i64> {
+fn integer(value: &RuntimeTensor, context: &Context<'_>) -> Result<i64> {
     let tensor = value.tensor(context.counters)?;
     Ok(Scalar::elements_of(&tensor)
         .next()
@@ -118,10 +118,10 @@ fn integer(value: &Held, context: &Context<'_>) -> Result<i64> {
 
 fn repeat(
     body: &Block,
-    mut inputs: Vec<Held>,
+    mut inputs: Vec<RuntimeTensor>,
     sizes: &Sizes,
     context: &Context<'_>,
-) -> Result<Vec<Held>> {
+) -> Result<Vec<RuntimeTensor>> {
     let limit = integer(&inputs.remove(0), context)?;
     let mut proceeds = integer(&inputs.remove(0), context)? != 0;
     let invariant = inputs.split_off(body.output_count() - 1);
@@ -130,7 +130,7 @@ fn repeat(
     destinations[0] = Destination::Host;
     let mut trip = 0;
     while proceeds && trip < limit {
-        let number = Held::new(Data::Host(Tensor::scalar(trip)));
+        let number = RuntimeTensor::new(Data::Host(Tensor::scalar(trip)));
         let inputs = [number]
             .into_iter()
             .chain(carried)
@@ -142,7 +142,7 @@ fn repeat(
     Ok(carried)
 }
 
-fn compress(inputs: &[Held], context: &Context<'_>) -> Result<Vec<Held>> {
+fn compress(inputs: &[RuntimeTensor], context: &Context<'_>) -> Result<Vec<RuntimeTensor>> {
     let (data, keep) = (
         inputs[0].tensor(context.counters)?,
         inputs[1].tensor(context.counters)?,
@@ -157,6 +157,6 @@ fn compress(inputs: &[Held], context: &Context<'_>) -> Result<Vec<Held>> {
         tachylite_ref::evaluate(&Op::Compress { length }, &[data, keep], &Sizes::default())?;
     Ok(results
         .into_iter()
-        .map(|result| Held::new(Data::Host(result)))
+        .map(|result| RuntimeTensor::new(Data::Host(result)))
         .collect())
 }

@@ -2,8 +2,8 @@
 
 mod block;
 mod control;
-mod held;
 mod region;
+mod runtime_tensor;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
@@ -15,7 +15,7 @@ use tachylite_ir::{Argument, Error, Result, error};
 use tachylite_target::Cancellation;
 
 pub(crate) use self::block::Block;
-pub(crate) use self::held::Held;
+pub(crate) use self::runtime_tensor::RuntimeTensor;
 use crate::{KernelProfile, Statistics};
 
 /// The running totals behind [`Statistics`].
@@ -53,8 +53,8 @@ impl Counters {
 pub(crate) struct Context<'a> {
     pub counters: &'a Counters,
     pub cancellation: Option<&'a Cancellation>,
-    /// The same, if it also ends the wait for compiling, which then goes on in the background.
-    pub interruption: Option<&'a Cancellation>,
+    /// Whether compiling goes on another thread, so that a cancelled run need not wait for it.
+    pub compiles_in_background: bool,
     profile: Option<Mutex<Vec<KernelProfile>>>,
 }
 
@@ -63,7 +63,7 @@ impl<'a> Context<'a> {
         Self {
             counters,
             cancellation: None,
-            interruption: None,
+            compiles_in_background: false,
             profile: None,
         }
     }
@@ -74,6 +74,11 @@ impl<'a> Context<'a> {
             profile: Some(Mutex::default()),
             ..Self::new(counters)
         }
+    }
+
+    /// What ends the wait for compiling, if that is to be done in the [background](crate::background).
+    pub fn background_wait(&self) -> Option<&'a Cancellation> {
+        self.cancellation.filter(|_| self.compiles_in_background)
     }
 
     /// Fails if the run has been cancelled.

@@ -11,10 +11,10 @@ use tachylite_ir::{
 };
 use tachylite_target::{Bound, Cancellation, Data, Destination, Executable};
 
-use super::held::start_of;
-use super::{Context, Held};
+use super::runtime_tensor::start_of;
+use super::{Context, RuntimeTensor};
 use crate::log::timed;
-use crate::site::Site;
+use crate::open_target::OpenTarget;
 use crate::{KernelProfile, background};
 
 /// A binding is cheap to make again, and may hold working memory.
@@ -25,7 +25,7 @@ const BINDINGS_KEPT: usize = 16;
 const STEPS_AHEAD: i64 = 7;
 
 pub(super) struct Region {
-    pub site: Site,
+    pub target: OpenTarget,
     body: Arc<Module>,
     executable: Arc<dyn Executable>,
     /// The symbols that the body mentions.
@@ -52,7 +52,7 @@ struct Binding {
 }
 
 impl Region {
-    pub fn compile(site: &Site, body: &Arc<Module>, hints: &Sizes) -> Result<Self> {
+    pub fn compile(target: &OpenTarget, body: &Arc<Module>, hints: &Sizes) -> Result<Self> {
         let (mut lengths, mut slices) = (BTreeSet::new(), HashSet::new());
         for (value, instruction) in body.iter() {
             lengths.extend(body.ty(value).shape.iter().cloned());
@@ -70,17 +70,17 @@ impl Region {
         };
         let outputs = body.outputs().iter().enumerate();
         let executable = timed(
-            || site.backend.compile(body, hints),
-            |_| format!("lowered {:?} for {}", body.name(), site.backend.name()),
+            || target.compile(body, hints),
+            |_| format!("lowered {:?} for {}", body.name(), target.name()),
         )?;
         Ok(Self {
-            // An interpreter has no buffers, and joins the two as it would any.
+            // A target with no buffers treats an append as a concatenation.
             appends: outputs
-                .filter(|_| !site.interprets)
+                .filter(|_| target.allocator().is_some())
                 .filter_map(append)
                 .collect(),
             executable: executable.into(),
-            site: site.clone(),
+            target: target.clone(),
             body: body.clone(),
             symbols: Vec::from_iter(body.symbols()),
             lengths,
@@ -102,13 +102,13 @@ impl Region {
     /// Runs the body. An output goes to its destination only if the target can put it there.
     pub fn run(
         &self,
-        mut inputs: Vec<Held>,
+        mut inputs: Vec<RuntimeTensor>,
         sizes: &Sizes,
         mut destinations: Vec<Destination>,
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
-        let binding = self.binding(sizes, context.interruption)?;
-        let fits = |(input, shape): (&Held, &Vec<usize>)| input.shape() == shape;
+    ) -> Result<Vec<RuntimeTensor>> {
+        let binding = self.binding(sizes, context.background_wait())?;
+        let fits = |(input, shape): (&RuntimeTensor, &Vec<usize>)| input.shape() == shape;
         ensure!(
             inputs.iter().zip(&binding.input_shapes).all(fits),
             Internal,
@@ -119,40 +119,38 @@ impl Region {
         let outputs = self.body.output_types().zip(&binding.output_shapes);
         for (destination, (ty, shape)) in destinations.iter_mut().zip(outputs) {
             if let Destination::Into(buffer) = destination
-                && !(self.site.backend.owns(buffer)
+                && !(self.target.owns(buffer)
                     && (buffer.dtype(), buffer.shape()) == (ty.dtype, shape))
             {
                 *destination = Destination::Host;
             }
         }
-        for &(output, input) in &self.appends {
-            let (state, shape) = (&inputs[input], &binding.output_shapes[output]);
-            let longer = state.extended(shape, &self.site, context.counters)?;
-            inputs[input] = Held::new(Data::Device(start_of(&longer, state.shape())?));
-            destinations[output] = Destination::Into(longer);
+        if let Some(allocator) = self.target.allocator() {
+            for &(output, input) in &self.appends {
+                let (state, shape) = (&inputs[input], &binding.output_shapes[output]);
+                let longer = state.extended(shape, allocator, context.counters)?;
+                inputs[input] = RuntimeTensor::new(Data::Device(start_of(&longer, state.shape())?));
+                destinations[output] = Destination::Into(longer);
+            }
         }
         let inputs = inputs
             .into_iter()
-            .map(|input| input.into_input(&self.site, context.counters));
+            .map(|input| input.into_input(&self.target, context.counters));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         if let Some(profile) = &context.profile {
             // The lock keeps other regions from disturbing the times.
             let mut profile = profile.lock();
             let times = binding.bound.profile(&inputs)?.into_iter();
-            profile.extend(times.map(|time| KernelProfile::new(time, self.site.backend.name())));
+            profile.extend(times.map(|time| KernelProfile::new(time, self.target.name())));
         }
         let hold = |result: Data| {
-            if self.site.is_device() && matches!(result, Data::Host(_)) {
+            if self.target.is_device() && matches!(result, Data::Host(_)) {
                 context.counters.count_copy(&result);
             }
-            Held::new(result)
+            RuntimeTensor::new(result)
         };
         context.check_cancellation()?;
-        let bound = &binding.bound;
-        let results = match context.cancellation {
-            Some(cancellation) => bound.run_cancellable(&inputs, &destinations, cancellation),
-            None => bound.run(&inputs, &destinations),
-        };
+        let results = (binding.bound).run(&inputs, &destinations, context.cancellation);
         let results = results.map_err(|error| self.explain(error, sizes))?;
         Ok(results.into_iter().map(hold).collect())
     }
@@ -182,7 +180,11 @@ impl Region {
         self.symbols.iter().map(size).collect()
     }
 
-    fn binding(&self, sizes: &Sizes, interruption: Option<&Cancellation>) -> Result<Arc<Binding>> {
+    fn binding(
+        &self,
+        sizes: &Sizes,
+        background_wait: Option<&Cancellation>,
+    ) -> Result<Arc<Binding>> {
         let own_sizes = self.own_sizes(sizes)?;
         {
             let mut bindings = self.bindings.lock();
@@ -196,7 +198,7 @@ impl Region {
             }
         }
         let binding = timed(
-            || self.bind(own_sizes, sizes, interruption),
+            || self.bind(own_sizes, sizes, background_wait),
             |binding| {
                 format!(
                     "bound {:?} to the sizes {:?}",
@@ -206,7 +208,7 @@ impl Region {
             },
         );
         let binding = self.keep(binding.map_err(|error| self.explain(error, sizes))?);
-        if !self.appends.is_empty() && !self.site.is_device() {
+        if !self.appends.is_empty() && !self.target.is_device() {
             self.bind_ahead(sizes);
         }
         Ok(binding)
@@ -249,23 +251,23 @@ impl Region {
         &self,
         own_sizes: Vec<i64>,
         sizes: &Sizes,
-        interruption: Option<&Cancellation>,
+        background_wait: Option<&Cancellation>,
     ) -> Result<Binding> {
         self.check_sizes(sizes)?;
         // Only a size that depends on data can be too small for the executable.
         let exact = (own_sizes.iter().any(|&size| size < SMALLEST_SYMBOLIC_SIZE)).then(|| {
             let actual = |dim: &Dim| dim.evaluate(sizes).map_or_else(|_| dim.clone(), Dim::from);
-            (self.site.backend.clone(), self.body.map_dims(&actual))
+            (self.target.clone(), self.body.map_dims(&actual))
         });
         let (is_exact, executable) = (exact.is_some(), self.executable.clone());
         let bind = move |sizes: &Sizes| match exact {
-            Some((backend, exact)) => backend.compile(&exact, sizes)?.bind(sizes),
+            Some((target, exact)) => target.compile(&exact, sizes)?.bind(sizes),
             None => executable.bind(sizes),
         };
-        let bound = match interruption {
-            Some(interruption) if is_exact || self.executable.compiles_to_bind(sizes)? => {
+        let bound = match background_wait {
+            Some(cancellation) if is_exact || self.executable.bind_will_compile(sizes)? => {
                 let sizes = sizes.clone();
-                background::run(interruption, move || bind(&sizes))?
+                background::run(cancellation, move || bind(&sizes))?
             }
             _ => bind(sizes)?,
         };

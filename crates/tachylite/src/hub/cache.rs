@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use super::Error;
 use super::address::{Address, is_file_name};
 use super::server::{Interrupted, RemoteFile};
-use crate::replacement::Replacement;
+use crate::atomic_file::AtomicFile;
 
 /// The part of the cache that concerns one file.
 pub(super) struct Cache<'a> {
@@ -129,8 +129,8 @@ impl<'a> Cache<'a> {
             return Ok(());
         }
         create_parent(&reference)?;
-        let written = Replacement::write(&reference, commit.as_bytes());
-        (written.and_then(Replacement::commit)).map_err(io::Error::other)
+        let written = AtomicFile::write(&reference, commit.as_bytes());
+        (written.and_then(AtomicFile::commit)).map_err(io::Error::other)
     }
 
     fn reference(&self) -> PathBuf {

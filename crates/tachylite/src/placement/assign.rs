@@ -6,14 +6,14 @@ use super::Placer;
 use super::graph::{Graph, Wish};
 use super::weights::bytes_of;
 use crate::Reason;
-use crate::site::Role;
+use crate::open_target::Role;
 
 /// Where an instruction runs, and why.
 #[derive(Clone)]
 pub(super) struct Choice {
-    pub site: usize,
+    pub target: usize,
     pub reason: Reason,
-    /// The site that it would have run on, and why it could not.
+    /// The target that it would have run on, and why it could not.
     pub refusal: Option<(usize, Error)>,
 }
 
@@ -27,7 +27,7 @@ impl Placer<'_> {
             let choice = (self.choose(graph, value, &choices))
                 .map_err(|error| error.context(graph.describe(value)))?;
             for constant in graph.weights(value) {
-                self.committed.add(choice.site, constant);
+                self.committed.add(choice.target, constant);
             }
             choices[value.index()] = Some(choice);
         }
@@ -35,58 +35,59 @@ impl Placer<'_> {
     }
 
     fn choose(&mut self, graph: &Graph, value: ValueId, choices: &Choices) -> Result<Choice> {
-        let granted = |site, reason| Choice {
-            site,
+        let granted = |target, reason| Choice {
+            target,
             reason,
             refusal: None,
         };
         let mut refusal = None;
         match graph.wish(value) {
-            Wish::Pin(site) => {
-                self.admits(graph, value, site)
+            Wish::Pin(target) => {
+                self.admits(graph, value, target)
                     .map_err(|error| error.context("it is pinned"))?;
-                return Ok(granted(site, Reason::Pinned));
+                return Ok(granted(target, Reason::Pinned));
             }
-            Wish::Region(site) => match self.supports(graph, value, site) {
+            Wish::Region(target) => match self.supports(graph, value, target) {
                 Ok(()) => {
-                    return (self.has_room(graph, value, site))
-                        .map(|()| granted(site, Reason::ByHand));
+                    return (self.has_room(graph, value, target))
+                        .map(|()| granted(target, Reason::ByHand));
                 }
-                Err(error) => refusal = Some((site, Reason::Unsupported, error)),
+                Err(error) => refusal = Some((target, Reason::Unsupported, error)),
             },
             Wish::Anywhere if graph.module[value].op.is_view() => {
                 let viewed = graph
                     .operands(value)
                     .find_map(|operand| choices[operand.index()].as_ref());
                 if let Some(viewed) =
-                    viewed.filter(|viewed| self.sites[viewed.site].role != Role::LastResort)
-                    && self.supports(graph, value, viewed.site).is_ok()
+                    viewed.filter(|viewed| self.targets[viewed.target].role != Role::Fallback)
+                    && self.supports(graph, value, viewed.target).is_ok()
                 {
-                    return Ok(granted(viewed.site, Reason::Follows));
+                    return Ok(granted(viewed.target, Reason::Follows));
                 }
             }
             Wish::Anywhere => {}
         }
 
-        // A full site still takes what fits and has nowhere else to go, ahead of the last resort.
-        let sites = self.sites;
-        let with_role = |role| (0..sites.len()).filter(move |&site| sites[site].role == role);
-        let listed = |insists| with_role(Role::Listed).map(move |site| (site, insists));
-        let last_resort = with_role(Role::LastResort).map(|site| (site, true));
+        // A full target still takes what fits and has nowhere else to go, ahead of the last resort.
+        let targets = self.targets;
+        let with_role =
+            |role| (0..targets.len()).filter(move |&target| targets[target].role == role);
+        let listed = |insists| with_role(Role::Listed).map(move |target| (target, insists));
+        let fallback = with_role(Role::Fallback).map(|target| (target, true));
         let mut failure = None;
-        for (site, insists) in listed(false).chain(listed(true)).chain(last_resort) {
-            let Err((reason, error)) = self.offer(graph, value, site, insists) else {
-                let refusal = refusal.filter(|(refuser, ..)| *refuser != site);
+        for (target, insists) in listed(false).chain(listed(true)).chain(fallback) {
+            let Err((reason, error)) = self.offer(graph, value, target, insists) else {
+                let refusal = refusal.filter(|(refuser, ..)| *refuser != target);
                 return Ok(match refusal {
-                    None => granted(site, Reason::FirstChoice),
+                    None => granted(target, Reason::FirstChoice),
                     Some((refuser, reason, error)) => Choice {
-                        site,
+                        target,
                         reason,
                         refusal: Some((refuser, error)),
                     },
                 });
             };
-            refusal.get_or_insert((site, reason, error.clone()));
+            refusal.get_or_insert((target, reason, error.clone()));
             failure = Some(error);
         }
         let error = failure.unwrap_or_else(|| error!(Internal, "there is no target"));
@@ -96,39 +97,39 @@ impl Placer<'_> {
         ))
     }
 
-    /// Offers an instruction to a site, which is full from now on if its budget has run out.
+    /// Offers an instruction to a target, which is full from now on if its budget has run out.
     fn offer(
         &mut self,
         graph: &Graph,
         value: ValueId,
-        site: usize,
+        target: usize,
         insists: bool,
     ) -> Result<(), (Reason, Error)> {
-        (self.supports(graph, value, site)).map_err(|error| (Reason::Unsupported, error))?;
-        let budget = self.sites[site].weight_budget;
-        if self.is_full[site] && !insists {
-            let name = self.sites[site].backend.name();
+        (self.supports(graph, value, target)).map_err(|error| (Reason::Unsupported, error))?;
+        let budget = self.targets[target].weight_budget;
+        if self.is_full[target] && !insists {
+            let name = self.targets[target].name();
             let error = error!(
                 OutOfMemory,
                 "{name} has spent its weight budget of {budget} bytes"
             );
             return Err((Reason::OverBudget, error));
         }
-        self.has_room(graph, value, site).map_err(|error| {
+        self.has_room(graph, value, target).map_err(|error| {
             // A weight that could never fit says nothing of those after it.
-            self.is_full[site] |= graph.weights(value).map(bytes_of).sum::<u64>() <= budget;
+            self.is_full[target] |= graph.weights(value).map(bytes_of).sum::<u64>() <= budget;
             (Reason::OverBudget, error)
         })
     }
 
-    fn admits(&self, graph: &Graph, value: ValueId, site: usize) -> Result<()> {
-        self.supports(graph, value, site)?;
-        self.has_room(graph, value, site)
+    fn admits(&self, graph: &Graph, value: ValueId, target: usize) -> Result<()> {
+        self.supports(graph, value, target)?;
+        self.has_room(graph, value, target)
     }
 
-    /// Whether the site runs the instruction, and the floating ones that come with it.
-    pub(super) fn supports(&self, graph: &Graph, value: ValueId, site: usize) -> Result<()> {
-        let (module, backend) = (&graph.module, &self.sites[site].backend);
+    /// Whether the target runs the instruction, and the floating ones that come with it.
+    pub(super) fn supports(&self, graph: &Graph, value: ValueId, target: usize) -> Result<()> {
+        let (module, target) = (&graph.module, &self.targets[target]);
         for instruction in [value]
             .into_iter()
             .chain(graph.retinue(value))
@@ -140,26 +141,29 @@ impl Placer<'_> {
                     .iter()
                     .map(|&input| module.ty(input))
                     .collect();
-                let on_site =
-                    |error: Error| error.context(format_args!("{} cannot run it", backend.name()));
-                backend
+                let on_target =
+                    |error: Error| error.context(format_args!("{} cannot run it", target.name()));
+                target
                     .supports(&instruction.op, &inputs)
-                    .map_err(on_site)?;
+                    .map_err(on_target)?;
             }
         }
         Ok(())
     }
 
-    fn has_room(&self, graph: &Graph, value: ValueId, site: usize) -> Result<()> {
+    fn has_room(&self, graph: &Graph, value: ValueId, target: usize) -> Result<()> {
         let weights: Vec<_> = graph.weights(value).collect();
-        let (used, budget) = (self.committed.bytes(site), self.sites[site].weight_budget);
-        let cost = self.committed.cost(site, &weights);
+        let (used, budget) = (
+            self.committed.bytes(target),
+            self.targets[target].weight_budget,
+        );
+        let cost = self.committed.cost(target, &weights);
         match cost == 0 || used.saturating_add(cost) <= budget {
             true => Ok(()),
             false => Err(error!(
                 OutOfMemory,
                 "{} has no room for {cost} more bytes of weights: it holds {used}, and its budget is {budget}",
-                self.sites[site].backend.name()
+                self.targets[target].name()
             )),
         }
     }

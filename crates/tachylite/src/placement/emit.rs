@@ -60,14 +60,14 @@ impl<'a> Copier<'a> {
 
 /// A region's instructions, and the values that cross its border.
 struct Border<'a> {
-    site: usize,
+    target: usize,
     members: &'a [ValueId],
     inputs: Vec<ValueId>,
     outputs: Vec<ValueId>,
 }
 
 impl<'a> Border<'a> {
-    fn new(graph: &Graph, site: usize, members: &'a [ValueId]) -> Self {
+    fn new(graph: &Graph, target: usize, members: &'a [ValueId]) -> Self {
         let is_outside = |value: &ValueId| members.binary_search(value).is_err();
         let operands = members.iter().flat_map(|&member| graph.operands(member));
         let inputs: BTreeSet<_> = operands.filter(is_outside).collect();
@@ -75,7 +75,7 @@ impl<'a> Border<'a> {
             graph.is_output(member) || graph.readers(member).iter().any(is_outside)
         };
         Self {
-            site,
+            target,
             members,
             inputs: inputs.into_iter().collect(),
             outputs: members.iter().copied().filter(leaves).collect(),
@@ -105,7 +105,7 @@ impl Placer<'_> {
         placed.get_all(graph.module.parameters())?;
         let mut uploaded = BTreeSet::new();
         for (&(_, unit), members) in &partition.0 {
-            let Unit::Region(site) = unit else {
+            let Unit::Region(target) = unit else {
                 for &member in members {
                     let mut op = graph.module[member].op.clone();
                     for nested in op.modules_mut() {
@@ -115,10 +115,10 @@ impl Placer<'_> {
                 }
                 continue;
             };
-            let border = Border::new(graph, site, members);
+            let border = Border::new(graph, target, members);
             let region = self.account(graph, choices, &border, &mut uploaded);
             let op = Op::RunOnTarget {
-                target_id: site,
+                target_id: target,
                 body: Arc::new(border.body(graph, &region.name)?),
             };
             self.regions.push(region);
@@ -133,7 +133,7 @@ impl Placer<'_> {
     }
 
     /// Describes the next region, and records its weights and fallbacks. `uploaded` holds the
-    /// values that earlier regions have brought to each site.
+    /// values that earlier regions have brought to each target.
     fn account(
         &mut self,
         graph: &Graph,
@@ -141,7 +141,7 @@ impl Placer<'_> {
         border: &Border<'_>,
         uploaded: &mut BTreeSet<(usize, ValueId)>,
     ) -> Region {
-        let site = &self.sites[border.site];
+        let target = &self.targets[border.target];
         let mut reasons = BTreeMap::new();
         let mut weights = BTreeMap::new();
         for &member in border.members {
@@ -151,14 +151,14 @@ impl Placer<'_> {
             *reasons.entry(choice.reason).or_insert(0) += 1;
             for read in graph.retinue(member) {
                 if let Op::Literal(constant) = &graph.module[read].op {
-                    self.weights.add(border.site, constant);
+                    self.weights.add(border.target, constant);
                     weights.insert(read, bytes_of(constant));
                 }
             }
             let fallback = choice.refusal.as_ref().map(|(wanted, cause)| Fallback {
                 node: graph.describe(member),
-                wanted: self.sites[*wanted].backend.name(),
-                target: site.backend.name(),
+                wanted: self.targets[*wanted].name(),
+                target: target.name(),
                 cause: cause.to_string(),
                 reason: choice.reason,
                 was_placed_by_hand: graph.wish(member).target().is_some(),
@@ -169,27 +169,27 @@ impl Placer<'_> {
         }
 
         let is_elsewhere = |value: &ValueId| match &choices[value.index()] {
-            Some(choice) => !self.sites[choice.site].shares_memory(site),
-            None => site.offload_copy,
+            Some(choice) => !self.targets[choice.target].shares_memory(target),
+            None => target.offload_copy,
         };
         // A state stays where it is appended to.
         let is_append = |value: &ValueId| graph.module[*value].op == Op::Append;
         let appends = border.members.iter().filter(|member| is_append(member));
-        uploaded.extend(appends.map(|&append| (border.site, graph.module[append].inputs[0])));
+        uploaded.extend(appends.map(|&append| (border.target, graph.module[append].inputs[0])));
         let arrives =
-            |&value: &ValueId| is_elsewhere(&value) && uploaded.insert((border.site, value));
+            |&value: &ValueId| is_elsewhere(&value) && uploaded.insert((border.target, value));
         let departs = |&value: &ValueId| {
-            (graph.is_output(value) && site.offload_copy && !is_append(&value))
+            (graph.is_output(value) && target.offload_copy && !is_append(&value))
                 || graph.readers(value).iter().any(is_elsewhere)
         };
-        let copied = |value| match site.is_device() {
+        let copied = |value| match target.is_device() {
             true => graph.module.ty(value).bytes(self.hints).unwrap_or(0) as u64,
             false => 0,
         };
         Region {
             name: format!("region_{}", self.regions.len()),
-            target_id: border.site,
-            target: site.backend.name(),
+            target_id: border.target,
+            target: target.name(),
             reasons: reasons.into_iter().collect(),
             weight_bytes: weights.values().sum(),
             bytes_uploaded: border

@@ -14,7 +14,7 @@ use super::graph::{Graph, Part};
 /// Something that runs as a whole. Within a phase, units run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Unit {
-    /// A region on the site with this id.
+    /// A region on the target with this id.
     Region(usize),
     /// An instruction that is outside all regions, with the members of its tuple.
     Outer(ValueId),
@@ -30,7 +30,7 @@ impl Partition {
         let mut earliest = 0;
         for (value, instruction) in graph.module.iter() {
             let unit = match (&choices[value.index()], graph.part(value), &instruction.op) {
-                (Some(choice), ..) => Unit::Region(choice.site),
+                (Some(choice), ..) => Unit::Region(choice.target),
                 // Parameters are there from the start.
                 (_, Part::Dead | Part::Floating, _) | (.., Op::Parameter { .. }) => continue,
                 (.., Op::GetTupleElem { .. }) => Unit::Outer(instruction.inputs[0]),
@@ -51,10 +51,10 @@ impl Partition {
         Self(units)
     }
 
-    /// The site and the members of each region, in an order that they can run in.
+    /// The target and the members of each region, in an order that they can run in.
     pub fn regions(&self) -> impl Iterator<Item = (usize, &[ValueId])> {
         self.0.iter().filter_map(|((_, unit), members)| match unit {
-            Unit::Region(site) => Some((*site, &members[..])),
+            Unit::Region(target) => Some((*target, &members[..])),
             Unit::Outer(_) => None,
         })
     }

@@ -6,7 +6,7 @@ use tachylite_ir::{Origin, Result, ensure};
 
 use crate::Model;
 use crate::arguments::quoted;
-use crate::site::{self, Site};
+use crate::open_target::{self, OpenTarget};
 
 /// Target ids by node name and by operator.
 #[derive(Clone, Debug, Default)]
@@ -26,12 +26,12 @@ impl Pins {
     }
 
     /// Checks that every pin names a target, and some node of the model.
-    pub fn check(&self, model: &Model, sites: &[Site]) -> Result<()> {
+    pub fn check(&self, model: &Model, targets: &[OpenTarget]) -> Result<()> {
         if self.is_empty() {
             return Ok(());
         }
         for (pinned, &id) in self.nodes.iter().chain(&self.operators) {
-            site::by_id(sites, id)
+            open_target::by_id(targets, id)
                 .map_err(|error| error.context(format_args!("cannot pin {pinned:?}")))?;
         }
         let nodes = model.nodes();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tachylite_ir::Constant;
 
-/// The distinct constants on each site.
+/// The distinct constants on each target.
 #[derive(Clone)]
 pub(crate) struct Weights(Vec<Account>);
 
@@ -19,19 +19,19 @@ pub(super) fn bytes_of(constant: &Constant) -> u64 {
 }
 
 impl Weights {
-    pub fn new(site_count: usize) -> Self {
-        Self(vec![Account::default(); site_count])
+    pub fn new(target_count: usize) -> Self {
+        Self(vec![Account::default(); target_count])
     }
 
-    pub fn bytes(&self, site: usize) -> u64 {
-        self.0[site].bytes
+    pub fn bytes(&self, target: usize) -> u64 {
+        self.0[target].bytes
     }
 
     /// The bytes that adding the constants would add.
-    pub fn cost(&self, site: usize, constants: &[&Constant]) -> u64 {
+    pub fn cost(&self, target: usize, constants: &[&Constant]) -> u64 {
         let new = constants
             .iter()
-            .filter(|constant| !self.0[site].constants.contains(constant));
+            .filter(|constant| !self.0[target].constants.contains(constant));
         let distinct: HashSet<_> = new.collect();
         distinct
             .into_iter()
@@ -39,17 +39,17 @@ impl Weights {
             .sum()
     }
 
-    pub fn add(&mut self, site: usize, constant: &Constant) {
-        let account = &mut self.0[site];
+    pub fn add(&mut self, target: usize, constant: &Constant) {
+        let account = &mut self.0[target];
         if account.constants.insert(constant.clone()) {
             account.bytes += bytes_of(constant);
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        for (site, account) in other.0.iter().enumerate() {
+        for (target, account) in other.0.iter().enumerate() {
             for constant in &account.constants {
-                self.add(site, constant);
+                self.add(target, constant);
             }
         }
     }

@@ -86,7 +86,7 @@ impl Drawing<'_> {
                 }
                 Op::GetTupleElem { index } => vec![inputs[*index].clone()],
                 Op::RunOnTarget { target_id, body } => {
-                    let target = self.0.sites[*target_id].backend.name();
+                    let target = self.0.targets[*target_id].name();
                     let title = Label(vec![format!(
                         "{} on {target} (target {target_id})",
                         body.name()

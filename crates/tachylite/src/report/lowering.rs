@@ -3,9 +3,9 @@
 use tachylite_ir::{Instruction, Module, Op, Result, bail, ensure};
 
 use crate::Fallback;
-use crate::site::Site;
+use crate::open_target::OpenTarget;
 
-pub(super) fn check(module: &Module, sites: &[Site], fallbacks: &[Fallback]) -> Result<()> {
+pub(super) fn check(module: &Module, targets: &[OpenTarget], fallbacks: &[Fallback]) -> Result<()> {
     if let Some(strayed) = fallbacks
         .iter()
         .find(|fallback| fallback.was_placed_by_hand)
@@ -16,14 +16,14 @@ pub(super) fn check(module: &Module, sites: &[Site], fallbacks: &[Fallback]) -> 
             strayed.wanted
         );
     }
-    check_outer(module, sites)
+    check_outer(module, targets)
 }
 
 /// Outside its regions, a placed module only moves values around.
-fn check_outer(module: &Module, sites: &[Site]) -> Result<()> {
+fn check_outer(module: &Module, targets: &[OpenTarget]) -> Result<()> {
     for (value, instruction) in module.iter() {
         match &instruction.op {
-            Op::RunOnTarget { target_id, body } => check_region(body, &sites[*target_id])?,
+            Op::RunOnTarget { target_id, body } => check_region(body, &targets[*target_id])?,
             Op::Parameter { .. }
             | Op::Literal(_)
             | Op::GetTupleElem { .. }
@@ -36,17 +36,17 @@ fn check_outer(module: &Module, sites: &[Site]) -> Result<()> {
                     op.name(),
                     module.name()
                 );
-                (op.modules().iter()).try_for_each(|nested| check_outer(nested, sites))?;
+                (op.modules().iter()).try_for_each(|nested| check_outer(nested, targets))?;
             }
         }
     }
     Ok(())
 }
 
-fn check_region(body: &Module, site: &Site) -> Result<()> {
+fn check_region(body: &Module, target: &OpenTarget) -> Result<()> {
     for (value, instruction) in body.iter() {
-        check_kernel(instruction, site).map_err(|error| {
-            let (op, region, target) = (instruction.op.name(), body.name(), site.backend.name());
+        check_kernel(instruction, target).map_err(|error| {
+            let (op, region, target) = (instruction.op.name(), body.name(), target.name());
             error.context(format_args!(
                 "{value} = {op} of {region} is not lowered for {target}"
             ))
@@ -55,15 +55,15 @@ fn check_region(body: &Module, site: &Site) -> Result<()> {
     Ok(())
 }
 
-fn check_kernel(instruction: &Instruction, site: &Site) -> Result<()> {
+fn check_kernel(instruction: &Instruction, target: &OpenTarget) -> Result<()> {
     match &instruction.op {
         Op::Parameter { .. } | Op::Literal(_) | Op::GetTupleElem { .. } => Ok(()),
         Op::Fused(fused) => {
             let operands: Vec<_> = fused.operands.iter().map(|operand| operand.ty()).collect();
             let operands: Vec<_> = operands.iter().collect();
-            (fused.anchor.iter()).try_for_each(|anchor| site.backend.supports(anchor, &operands))
+            (fused.anchor.iter()).try_for_each(|anchor| target.supports(anchor, &operands))
         }
-        op if site.interprets && op.modules().is_empty() => Ok(()),
+        op if target.is_interpreter() && op.modules().is_empty() => Ok(()),
         _ => bail!(Internal, "it is not a kernel"),
     }
 }

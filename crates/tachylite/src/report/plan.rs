@@ -37,7 +37,7 @@ impl Plan {
     /// Checks that every instruction of each region was lowered to a kernel of that region's
     /// target, and that nothing which `run_on_target` put on one target has left it for another.
     pub fn check_lowering(&self) -> Result<()> {
-        lowering::check(&self.0.module, &self.0.sites, self.fallbacks())
+        lowering::check(&self.0.module, &self.0.targets, self.fallbacks())
     }
 
     /// The plan in Graphviz's language, coloured by target.

@@ -10,7 +10,7 @@ use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 use tachylite_ir::{Result, ensure, release_pages};
 
-use crate::replacement::Replacement;
+use crate::atomic_file::AtomicFile;
 
 /// The first byte is not text, and the last two are changed by a transfer as text.
 const MAGIC: &[u8; 8] = b"\x89TACHY\r\n";
@@ -64,7 +64,7 @@ impl Writer {
 
     /// Writes a new file beside `path`, and renames it once it is whole and on the disk.
     pub fn finish(&self, manifest: &[u8], path: &Path) -> Result<()> {
-        Replacement::fill(path, |file| self.write(manifest, file))?.commit()
+        AtomicFile::fill(path, |file| self.write(manifest, file))?.commit()
     }
 
     fn write(&self, manifest: &[u8], file: &mut File) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tachylite_ir::Result;
+use tachylite_target::Settings;
 
 use crate::placement::Pins;
 use crate::precision::Numerics;
@@ -89,7 +90,7 @@ impl SavedOptions {
         let Options {
             targets: _,
             batch_dim: _,
-            tuning_progress: _,
+            autotune_progress: _,
             numerics:
                 Numerics {
                     precision,
@@ -123,7 +124,7 @@ impl SavedOptions {
         Ok(Options {
             targets: (!targets.is_empty()).then_some(targets),
             batch_dim: self.split_batch,
-            tuning_progress: None,
+            autotune_progress: None,
             numerics: Numerics {
                 precision: precision.unwrap_or_default(),
                 calibration: self.calibration.map(|ranges| Calibration {
@@ -145,22 +146,25 @@ impl SavedOptions {
 impl SavedTarget {
     fn new(target: &Target) -> Self {
         let Target {
-            kind: _,
+            name: _,
             chosen_by_auto: _,
-            // These suit the machine, and the file may be opened on another.
-            threads: _,
-            instruction_set: _,
-            vector_width: _,
+            settings:
+                Settings {
+                    // These suit the machine, and the file may be opened on another.
+                    threads: _,
+                    instruction_set: _,
+                    vector_width: _,
+                    cooperative_matrices,
+                    autotune,
+                },
             offload_copy,
-            cooperative_matrices,
-            tune,
             weight_budget,
         } = *target;
         Self {
             name: target.to_string(),
             no_offload_copy: !offload_copy,
             no_cooperative_matrices: !cooperative_matrices,
-            tune,
+            tune: autotune,
             weight_budget,
         }
     }
@@ -169,8 +173,11 @@ impl SavedTarget {
     fn restore(&self) -> Result<Vec<Target>> {
         let configure = |target| Target {
             offload_copy: !self.no_offload_copy,
-            cooperative_matrices: !self.no_cooperative_matrices,
-            tune: self.tune,
+            settings: Settings {
+                cooperative_matrices: !self.no_cooperative_matrices,
+                autotune: self.tune,
+                ..Settings::default()
+            },
             weight_budget: self.weight_budget,
             ..target
         };

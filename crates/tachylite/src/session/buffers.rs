@@ -1,28 +1,34 @@
 //! Inputs and outputs that stay on a GPU.
 
-use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure, error};
-use tachylite_target::{Data, Destination, DeviceBuffer};
+use tachylite_ir::{DType, Result, Tensor, TensorType, ensure, error};
+use tachylite_target::{Data, Destination, Device, DeviceBuffer};
 
 use super::{ONLY_TENSORS, Session};
-use crate::execute::{Context, Held};
-use crate::site::{self, Site};
-use crate::{Buffer, GpuMemory, Value, gpu};
+use crate::execute::{Context, RuntimeTensor};
+use crate::open_target;
+use crate::{Buffer, GpuMemory, Value};
 
 impl Session {
     /// Copies a tensor to a new buffer on one of the session's GPUs.
     pub fn upload(&self, target_id: usize, tensor: &Tensor) -> Result<Buffer> {
-        self.adopt(&self.gpu(target_id)?.backend.upload(tensor)?)
+        let inner = self.device(target_id)?.upload(tensor)?;
+        Ok(Buffer { inner })
     }
 
     /// A buffer of zeros on one of the session's GPUs.
     pub fn allocate(&self, target_id: usize, dtype: DType, shape: &[usize]) -> Result<Buffer> {
-        self.adopt(&self.gpu(target_id)?.backend.allocate(dtype, shape)?)
+        let inner = self.device(target_id)?.allocate(dtype, shape)?;
+        Ok(Buffer { inner })
     }
 
     /// How much memory is in use on one of the session's GPUs.
     pub fn gpu_memory(&self, target_id: usize) -> Result<GpuMemory> {
-        let device = self.gpu(target_id)?.device.as_deref();
-        Ok(gpu::memory(device.expect("a GPU's site has a device")))
+        let memory = self.device(target_id)?.memory_use();
+        Ok(GpuMemory {
+            held_bytes: memory.held,
+            weight_bytes: memory.weights,
+            activation_bytes: memory.activations,
+        })
     }
 
     /// Runs the model on inputs in order, and writes each output into a buffer of its type and
@@ -46,7 +52,8 @@ impl Session {
             move |error: crate::Error| error.context(format_args!("the output {name:?}"))
         };
         for (position, output) in outputs.iter().enumerate() {
-            self.adopt(&output.inner).map_err(in_output(position))?;
+            self.check_buffer(&output.inner)
+                .map_err(in_output(position))?;
             let read = inputs.iter().filter_map(|input| match input {
                 Value::Buffer(buffer) => Some(buffer),
                 _ => None,
@@ -66,48 +73,54 @@ impl Session {
         Ok(())
     }
 
-    fn gpu(&self, target_id: usize) -> Result<&Site> {
-        let site = site::by_id(&self.sites, target_id)?;
-        let name = site.backend.name();
-        ensure!(site.is_device(), Unsupported, "{name} has no device memory");
-        Ok(site)
+    fn device(&self, target_id: usize) -> Result<&dyn Device> {
+        let target = open_target::by_id(&self.targets, target_id)?;
+        (target.device())
+            .ok_or_else(|| error!(Unsupported, "{} has no device memory", target.name()))
     }
 
-    /// The first target that keeps its outputs, if any does.
-    pub(super) fn home(&self) -> Option<&Site> {
-        self.sites.iter().find(|site| !site.offload_copy)
+    /// The devices whose offload copy is off, so that outputs stay on them.
+    pub(super) fn output_devices(&self) -> impl Iterator<Item = &dyn Device> {
+        let keeping = self.targets.iter().filter(|target| !target.offload_copy);
+        keeping.filter_map(|target| target.device())
     }
 
     /// Where the outputs that a caller gets should be made.
     pub(super) fn destination(&self) -> Destination {
-        self.home()
-            .map_or(Destination::Host, |_| Destination::Resident)
+        match self.output_devices().next() {
+            Some(_) => Destination::Resident,
+            None => Destination::Host,
+        }
     }
 
-    pub(super) fn adopt(&self, buffer: &DeviceBuffer) -> Result<Buffer> {
-        let adopted = self.sites.iter().find_map(|site| site.adopt(buffer));
-        adopted.ok_or_else(|| {
-            error!(
-                InvalidInput,
-                "the buffer {} is on the wrong device: {} is not one of this session's",
-                TensorType::of(buffer),
-                buffer.device_name()
-            )
-        })
+    /// Fails unless a user's buffer is on one of the session's devices.
+    pub(super) fn check_buffer(&self, buffer: &DeviceBuffer) -> Result<()> {
+        ensure!(
+            self.targets.iter().any(|target| target.owns(buffer)),
+            InvalidInput,
+            "the buffer {} is on the wrong device: {} is not one of this session's",
+            TensorType::of(buffer),
+            buffer.device_name()
+        );
+        Ok(())
     }
 
-    /// A buffer that nothing else refers to: the result's own if it is on a device that keeps its
-    /// outputs, and else a copy on `home`.
-    pub(super) fn hand_over(&self, result: Held, home: &Site) -> Result<Buffer> {
-        if let Data::Device(buffer) = result.original()
+    /// A result as a buffer that nothing else refers to: its own if that is on an output device, and
+    /// else a copy on `default_device`.
+    pub(super) fn output_buffer(
+        &self,
+        result: RuntimeTensor,
+        default_device: &dyn Device,
+    ) -> Result<Buffer> {
+        if let Data::Device(inner) = result.original()
             && result.is_exclusive()
-            && let Some(kept) = (self.sites.iter().filter(|site| !site.offload_copy))
-                .find_map(|site| site.adopt(&buffer))
+            && self.output_devices().any(|device| device.owns(&inner))
         {
-            return Ok(kept);
+            return Ok(Buffer { inner });
         }
         let tensor = result.into_tensor(&self.counters)?;
-        self.counters.count_copy(&tensor as &dyn Argument);
-        self.adopt(&home.backend.upload(&tensor)?)
+        self.counters.count_copy(&tensor);
+        let inner = default_device.upload(&tensor)?;
+        Ok(Buffer { inner })
     }
 }

@@ -5,7 +5,7 @@ use tachylite_target::Destination;
 
 use super::Session;
 use crate::engine::Calibrator;
-use crate::execute::{Context, Held};
+use crate::execute::{Context, RuntimeTensor};
 use crate::{Calibration, Fault, KernelProfile, LayerError, Value};
 
 impl Session {
@@ -88,7 +88,7 @@ impl Session {
     }
 
     fn on_host(&self, inputs: &[Value]) -> Result<Vec<Tensor>> {
-        let to_tensor = |input: Held| input.into_tensor(&self.counters);
+        let to_tensor = |input: RuntimeTensor| input.into_tensor(&self.counters);
         self.hold(inputs)?.into_iter().map(to_tensor).collect()
     }
 }

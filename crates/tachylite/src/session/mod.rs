@@ -13,7 +13,7 @@ use tachylite_ir::{DType, Result, ensure};
 
 use crate::engine::{Compiler, Engine};
 use crate::execute::Counters;
-use crate::site::{self, Role, Site};
+use crate::open_target::{self, OpenTarget, Role};
 use crate::{
     Model, Options, Plan, Port, Precision, Statistics, TargetInfo, arguments, batch, saved,
 };
@@ -45,7 +45,7 @@ pub struct Session {
     options: Arc<Options>,
     /// The model's inputs, with the pinned dims filled in.
     inputs: Arc<[Port]>,
-    sites: Arc<[Site]>,
+    targets: Arc<[OpenTarget]>,
     /// One for each GPU if batches are split among some, and else one in all.
     engines: Arc<[Engine]>,
     /// The positions of the inputs that are split among the engines.
@@ -72,12 +72,11 @@ impl Session {
         let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
         let source = model.source(options.dims.keys().cloned().collect())?;
         let pipeline = options.pipeline()?;
-        let targets = options.get_targets();
-        let sites = site::open(&targets, pipeline, options.tuning_progress.as_ref())?;
+        let targets = open_target::open_all(options)?;
         if let Some(id) = model.highest_target_id() {
-            site::by_id(&sites, id).map_err(|error| error.context("run_on_target"))?;
+            open_target::by_id(&targets, id).map_err(|error| error.context("run_on_target"))?;
         }
-        options.pins.check(&model, &sites)?;
+        options.pins.check(&model, &targets)?;
         options.numerics.check(&model)?;
 
         let is_plain = model.flattening().is_none();
@@ -87,7 +86,7 @@ impl Session {
             "a batch can be split only if {ONLY_TENSORS}"
         );
         ensure!(
-            is_plain || sites.iter().all(|site| site.offload_copy),
+            is_plain || targets.iter().all(|target| target.offload_copy),
             InvalidInput,
             "offload copy can be off only if {ONLY_TENSORS}"
         );
@@ -99,13 +98,13 @@ impl Session {
         };
 
         let (lists, batched) = match &options.batch_dim {
-            Some(dim) => (batch::replicas(&sites)?, batch::batched(&inputs, dim)?),
-            None => (vec![sites.clone()], Vec::new()),
+            Some(dim) => (batch::replicas(&targets)?, batch::batched(&inputs, dim)?),
+            None => (vec![targets.clone()], Vec::new()),
         };
         let stages = saved::stages(&model, options);
-        let engine = |sites| {
+        let engine = |targets| {
             let compiler = Compiler {
-                sites,
+                targets,
                 pipeline,
                 numerics: options.numerics.clone(),
                 pins: options.pins.clone(),
@@ -117,7 +116,7 @@ impl Session {
             model,
             options: options.clone().into(),
             inputs,
-            sites: sites.into(),
+            targets: targets.into(),
             batched: batched.into(),
             cache_dtype: match options.get_precision() {
                 Precision::BF16 => DType::BF16,
@@ -164,10 +163,13 @@ impl Session {
 
     /// The targets, by id.
     pub fn targets(&self) -> Vec<TargetInfo> {
-        let listed = self.sites.iter().filter(|site| site.role == Role::Listed);
-        let describe = |site: &Site| TargetInfo {
-            name: site.backend.name(),
-            description: site.backend.description(),
+        let listed = self
+            .targets
+            .iter()
+            .filter(|target| target.role == Role::Listed);
+        let describe = |target: &OpenTarget| TargetInfo {
+            name: target.name(),
+            description: target.description(),
         };
         listed.map(describe).collect()
     }

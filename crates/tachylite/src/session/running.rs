@@ -6,7 +6,7 @@ use tachylite_ir::Result;
 use tachylite_target::{Cancellation, Destination};
 
 use super::Session;
-use crate::execute::{Context, Held};
+use crate::execute::{Context, RuntimeTensor};
 use crate::{Outputs, Plan, Port, Value, arguments, batch};
 
 impl Session {
@@ -58,7 +58,8 @@ impl Session {
         cancellation: &Cancellation,
     ) -> Result<Outputs> {
         let mut context = Context::new(&self.counters);
-        (context.cancellation, context.interruption) = (Some(cancellation), Some(cancellation));
+        context.cancellation = Some(cancellation);
+        context.compiles_in_background = true;
         self.run_in(inputs, context)
     }
 
@@ -94,7 +95,7 @@ impl Session {
         inputs: &[Value],
         destination: &Destination,
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         let destinations = vec![destination.clone(); self.model.outputs.len()];
         self.execute_each(inputs, &destinations, context)
     }
@@ -104,7 +105,7 @@ impl Session {
         inputs: &[Value],
         destinations: &[Destination],
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         match &self.engines[..] {
             [engine] => engine.run(self.hold(inputs)?, None, destinations, context),
             engines => batch::run(
@@ -118,7 +119,7 @@ impl Session {
     }
 
     /// The inputs of each engine that has any work.
-    fn shares(&self, inputs: &[Value]) -> Result<Vec<Vec<Held>>> {
+    fn shares(&self, inputs: &[Value]) -> Result<Vec<Vec<RuntimeTensor>>> {
         batch::split(
             self.hold(inputs)?,
             &self.inputs,
@@ -128,34 +129,38 @@ impl Session {
         )
     }
 
-    pub(super) fn hold(&self, inputs: &[Value]) -> Result<Vec<Held>> {
+    pub(super) fn hold(&self, inputs: &[Value]) -> Result<Vec<RuntimeTensor>> {
         self.hold_for(&self.inputs, inputs)
     }
 
-    pub(super) fn hold_for(&self, ports: &[Port], inputs: &[Value]) -> Result<Vec<Held>> {
+    pub(super) fn hold_for(&self, ports: &[Port], inputs: &[Value]) -> Result<Vec<RuntimeTensor>> {
         for (input, port) in inputs.iter().zip(ports) {
             if let Value::Buffer(buffer) = input {
                 let in_input = |error: crate::Error| {
                     error.context(format_args!("the input {:?}", port.name()))
                 };
-                self.adopt(&buffer.inner).map_err(in_input)?;
+                self.check_buffer(&buffer.inner).map_err(in_input)?;
             }
         }
         arguments::hold(&self.model, ports, inputs)
     }
 
-    pub(super) fn deliver(&self, results: Vec<Held>, ports: &Arc<[Port]>) -> Result<Outputs> {
-        let values = match self.home() {
+    pub(super) fn deliver(
+        &self,
+        results: Vec<RuntimeTensor>,
+        ports: &Arc<[Port]>,
+    ) -> Result<Outputs> {
+        let values = match self.output_devices().next() {
             None => {
-                let to_host = |result: Held| result.into_tensor(&self.counters);
+                let to_host = |result: RuntimeTensor| result.into_tensor(&self.counters);
                 let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
                 match self.model.flattening() {
                     None => tensors.into_iter().map(Value::Tensor).collect(),
                     Some(flattening) => flattening.unflatten(tensors)?,
                 }
             }
-            Some(home) => {
-                let to_buffer = |result| self.hand_over(result, home).map(Value::Buffer);
+            Some(device) => {
+                let to_buffer = |result| self.output_buffer(result, device).map(Value::Buffer);
                 results.into_iter().map(to_buffer).collect::<Result<_>>()?
             }
         };

@@ -6,7 +6,7 @@ use tachylite_ir::{Result, ensure};
 use tachylite_target::Destination;
 
 use super::{ONLY_TENSORS, Session};
-use crate::execute::{Context, Held};
+use crate::execute::{Context, RuntimeTensor};
 use crate::state::Pairing;
 use crate::{KernelProfile, Outputs, State, Value, arguments};
 
@@ -80,7 +80,7 @@ impl Session {
         state: &State,
         inputs: &[Value],
         context: &Context<'_>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<RuntimeTensor>> {
         ensure!(
             Arc::ptr_eq(&state.owner, &self.inputs),
             InvalidInput,

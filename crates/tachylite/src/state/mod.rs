@@ -12,7 +12,7 @@ use tachylite_target::Data;
 use self::pairing::Pair;
 pub(crate) use self::pairing::{Pairing, Restored};
 pub(crate) use self::rewrite::Carrying;
-use crate::execute::{Counters, Held};
+use crate::execute::{Counters, RuntimeTensor};
 use crate::{Port, arguments};
 
 /// Outputs of a model that are inputs of its next run, such as a language model's keys and values.
@@ -137,8 +137,8 @@ impl State {
     }
 
     /// Puts the state's tensors in their places among the other arguments.
-    pub(crate) fn lend(&self, mut arguments: Vec<Held>) -> Result<Vec<Held>> {
-        let shapes = Vec::from_iter(arguments.iter().map(Held::shape));
+    pub(crate) fn lend(&self, mut arguments: Vec<RuntimeTensor>) -> Result<Vec<RuntimeTensor>> {
+        let shapes = Vec::from_iter(arguments.iter().map(RuntimeTensor::shape));
         let data = |(pair, slot): (&Pair, &Slot)| {
             if let Some(data) = slot.current() {
                 return Ok(data.clone());
@@ -157,7 +157,7 @@ impl State {
         let pairs = &self.pairing.pairs;
         let data = pairs.iter().zip(&self.slots).map(data);
         for (pair, data) in pairs.iter().zip(data.collect::<Result<Vec<_>>>()?) {
-            arguments.insert(pair.input, Held::lent(data));
+            arguments.insert(pair.input, RuntimeTensor::lent(data));
         }
         Ok(arguments)
     }
@@ -165,9 +165,9 @@ impl State {
     /// Takes the paired ones from the results of a run, once `deliver` has accepted the others.
     pub(crate) fn advance<Delivered>(
         &mut self,
-        results: Vec<Held>,
+        results: Vec<RuntimeTensor>,
         counters: &Counters,
-        deliver: impl FnOnce(Vec<Held>) -> Result<Delivered>,
+        deliver: impl FnOnce(Vec<RuntimeTensor>) -> Result<Delivered>,
     ) -> Result<Delivered> {
         let mut results = Vec::from_iter(results.into_iter().map(Some));
         let paired = self
@@ -177,7 +177,7 @@ impl State {
             .map(|pair| results[pair.output].take());
         let paired = Vec::from_iter(paired);
         let delivered = deliver(results.into_iter().flatten().collect())?;
-        let next = |(result, slot): (Option<Held>, &Slot)| {
+        let next = |(result, slot): (Option<RuntimeTensor>, &Slot)| {
             let Some(result) = result else {
                 bail!(Internal, "an output is paired twice");
             };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tachylite_ir::{Module, Origin, Result, Sizes, Source, Stage, Tensor, ensure};
 use tachylite_passes::{Ranges, Scope, contractions, observe_ranges};
 
-use super::{Compiled, Engine, pool, specialize};
+use super::{Compiled, Engine, compile_pool, specialize};
 use crate::compare::deviation;
 use crate::{Calibration, LayerError, arguments};
 
@@ -139,7 +139,7 @@ impl Engine {
             hints: stage.hints.clone(),
             rest: stage.rest.clone(),
         };
-        pool::compile(|| self.compiler.lower(&stage, None, &[]))
+        compile_pool::install(|| self.compiler.lower(&stage, None, &[]))
     }
 }
 

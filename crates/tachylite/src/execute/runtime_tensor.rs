@@ -1,15 +1,15 @@
 //! A tensor during a run, with the copies that have been made of it.
 //!
-//! Every use of a value shares one [`Held`], so it crosses to each device, or to the host, once.
+//! Every use of a value shares one [`RuntimeTensor`], so it crosses to each device, or to the host, once.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, ensure, error};
-use tachylite_target::{Data, DeviceBuffer};
+use tachylite_target::{Allocator, Data, DeviceBuffer};
 
 use super::Counters;
-use crate::site::Site;
+use crate::open_target::OpenTarget;
 
 /// A state that runs out of room gets twice what it needs, within these bounds. Each token reads
 /// all of a cache, so one more copy in thousands of tokens is not worth more memory.
@@ -17,7 +17,7 @@ const FEWEST_SPARE_ROWS: usize = 128;
 const MOST_SPARE_ROWS: usize = 2048;
 
 #[derive(Clone)]
-pub(crate) struct Held(Arc<Inner>);
+pub(crate) struct RuntimeTensor(Arc<Inner>);
 
 struct Inner {
     original: Data,
@@ -32,7 +32,7 @@ struct Copies {
     devices: Vec<DeviceBuffer>,
 }
 
-impl Held {
+impl RuntimeTensor {
     pub fn new(data: Data) -> Self {
         Self::with_owner(data, false)
     }
@@ -90,7 +90,7 @@ impl Held {
         Ok(copies.host.insert(buffer.contents()?).clone())
     }
 
-    /// As [`Held::tensor`], without cloning where that can be avoided.
+    /// As [`RuntimeTensor::tensor`], without cloning where that can be avoided.
     pub fn into_tensor(self, counters: &Counters) -> Result<Tensor> {
         match Arc::try_unwrap(self.0) {
             Ok(Inner {
@@ -102,17 +102,17 @@ impl Held {
         }
     }
 
-    /// The tensor as an input of a region on the site.
-    pub fn into_input(self, site: &Site, counters: &Counters) -> Result<Data> {
-        let is_there = |buffer: &&DeviceBuffer| site.backend.owns(buffer);
+    /// The tensor as an input of a region on the target.
+    pub fn into_input(self, target: &OpenTarget, counters: &Counters) -> Result<Data> {
+        let is_there = |buffer: &&DeviceBuffer| target.owns(buffer);
         if let Data::Device(buffer) = &self.0.original
             && is_there(&buffer)
         {
             return Ok(self.original());
         }
-        if !site.is_device() {
+        let Some(device) = target.device() else {
             return self.into_tensor(counters).map(Data::Host);
-        }
+        };
         // The host has a copy already if any other device does.
         let tensor = self.tensor(counters)?;
         let mut copies = self.0.copies.lock();
@@ -124,21 +124,21 @@ impl Held {
             // The device copies it as part of the run, which saves a submission.
             return Ok(Data::Host(tensor));
         }
-        let buffer = site.backend.upload(&tensor)?;
+        let buffer = device.upload(&tensor)?;
         copies.devices.push(buffer.clone());
         Ok(Data::Device(buffer))
     }
 
-    /// A buffer on the site that begins with this state and has the given longer shape: the state's
+    /// A buffer of the allocator that begins with this state and has the given longer shape: the state's
     /// own memory if that has room, and else more, with rows to spare.
     pub fn extended(
         &self,
         shape: &[usize],
-        site: &Site,
+        allocator: &dyn Allocator,
         counters: &Counters,
     ) -> Result<DeviceBuffer> {
         let own = match &self.0.original {
-            Data::Device(buffer) if site.backend.owns(buffer) => Some(buffer),
+            Data::Device(buffer) if allocator.owns(buffer) => Some(buffer),
             _ => None,
         };
         if let Some(longer) = own.and_then(|buffer| buffer.resized(shape)) {
@@ -146,12 +146,10 @@ impl Held {
         }
         let mut roomy = shape.to_vec();
         roomy[0] += shape[0].clamp(FEWEST_SPARE_ROWS, MOST_SPARE_ROWS);
-        let memory = site.backend.allocate(self.dtype(), &roomy)?;
+        let memory = allocator.allocate(self.dtype(), &roomy)?;
         match own {
             _ if self.shape().contains(&0) => {}
-            Some(buffer) => site
-                .backend
-                .copy(buffer, &start_of(&memory, self.shape())?)?,
+            Some(buffer) => allocator.copy(buffer, &start_of(&memory, self.shape())?)?,
             None => self.store(&start_of(&memory, self.shape())?, counters)?,
         }
         start_of(&memory, shape)
@@ -184,7 +182,7 @@ pub(super) fn start_of(buffer: &DeviceBuffer, shape: &[usize]) -> Result<DeviceB
     (buffer.resized(shape)).ok_or_else(|| error!(Internal, "{buffer:?} has no room for {shape:?}"))
 }
 
-struct Counted<'a>(&'a Held, &'a Counters);
+struct Counted<'a>(&'a RuntimeTensor, &'a Counters);
 
 impl Argument for Counted<'_> {
     fn dtype(&self) -> DType {

@@ -14,25 +14,25 @@ use super::assign::{Choice, Choices};
 use super::graph::{Graph, Wish};
 use super::partition::Partition;
 use crate::Reason;
-use crate::site::Role;
+use crate::open_target::Role;
 
 impl Placer<'_> {
-    pub(super) fn return_islands(&self, graph: &Graph, choices: &mut Choices) {
+    pub(super) fn keep_small_regions_on_host(&self, graph: &Graph, choices: &mut Choices) {
         for (device, members) in Partition::new(graph, choices).regions() {
             let is_free = |&member: &ValueId| graph.wish(member) == Wish::Anywhere;
-            if !self.sites[device].is_device() || !members.iter().all(is_free) {
+            if !self.targets[device].is_device() || !members.iter().all(is_free) {
                 continue;
             }
             let Some(host) = self.bordering_host(graph, choices, members) else {
                 continue;
             };
-            let speed = self.sites[device].backend.speed();
+            let speed = self.targets[device].speed();
             let saved_bytes = self.bytes_saved(graph, choices, members, device);
             let trip = speed.seconds_per_run + saved_bytes / speed.transfer_bytes_per_second;
             if self.seconds_on(host, graph, members) < trip {
                 for member in members {
                     choices[member.index()] = Some(Choice {
-                        site: host,
+                        target: host,
                         reason: Reason::Island,
                         refusal: None,
                     });
@@ -50,7 +50,7 @@ impl Placer<'_> {
     ) -> Option<usize> {
         let on_host = |value: ValueId| {
             let choice = choices[value.index()].as_ref();
-            choice.filter(|choice| !self.sites[choice.site].is_device())
+            choice.filter(|choice| !self.targets[choice.target].is_device())
         };
         let borders = |&member: &ValueId| {
             let mut readers = graph
@@ -66,14 +66,17 @@ impl Placer<'_> {
         if !members.iter().any(borders) {
             return None;
         }
-        let takes_all = |&site: &usize| {
+        let takes_all = |&target: &usize| {
             members
                 .iter()
-                .all(|&member| self.supports(graph, member, site).is_ok())
+                .all(|&member| self.supports(graph, member, target).is_ok())
         };
-        let is_listed_host =
-            |&site: &usize| self.sites[site].role == Role::Listed && !self.sites[site].is_device();
-        (0..self.sites.len()).filter(is_listed_host).find(takes_all)
+        let is_listed_host = |&target: &usize| {
+            self.targets[target].role == Role::Listed && !self.targets[target].is_device()
+        };
+        (0..self.targets.len())
+            .filter(is_listed_host)
+            .find(takes_all)
     }
 
     /// How many fewer bytes would cross to and from the device if the members left it.
@@ -86,9 +89,9 @@ impl Placer<'_> {
     ) -> f64 {
         let crosses = |value: ValueId, moved: &[ValueId]| {
             // What is outside all regions is taken to be where the inputs and outputs are.
-            let outside = !self.sites[device].offload_copy;
+            let outside = !self.targets[device].offload_copy;
             let is_on_device = |value: &ValueId| match &choices[value.index()] {
-                Some(choice) => choice.site == device && moved.binary_search(value).is_err(),
+                Some(choice) => choice.target == device && moved.binary_search(value).is_err(),
                 None => outside,
             };
             let ends = graph.readers(value).iter().map(is_on_device);
@@ -104,8 +107,8 @@ impl Placer<'_> {
         touched.into_iter().map(saved).sum()
     }
 
-    fn seconds_on(&self, site: usize, graph: &Graph, members: &[ValueId]) -> f64 {
-        let (module, speed) = (&graph.module, self.sites[site].backend.speed());
+    fn seconds_on(&self, target: usize, graph: &Graph, members: &[ValueId]) -> f64 {
+        let (module, speed) = (&graph.module, self.targets[target].speed());
         let seconds = |&member: &ValueId| {
             let instruction = &module[member];
             let inputs: Vec<_> = instruction

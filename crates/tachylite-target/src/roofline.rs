@@ -1,6 +1,27 @@
-//! How much arithmetic and memory traffic an operator stands for.
+//! The roofline cost model: an operator's arithmetic and memory traffic, over a target's rates.
 
 use tachylite_ir::{Dim, Fused, Layout, Node, Op, Result, Sizes, TensorType};
+
+/// A target's rough rates. Only their order of magnitude matters.
+#[derive(Clone, Copy, Debug)]
+pub struct Speed {
+    /// Arithmetic in a large matmul.
+    pub flops_per_second: f64,
+    /// Reads and writes of its own memory.
+    pub bytes_per_second: f64,
+    /// Copies to and from the host; infinite if it computes in host memory.
+    pub transfer_bytes_per_second: f64,
+    /// The fixed cost of starting a run and waiting for it.
+    pub seconds_per_run: f64,
+}
+
+impl Speed {
+    /// The time that the work takes if only arithmetic or memory limits it.
+    pub fn seconds(&self, work: Work) -> f64 {
+        let computing = work.flops as f64 / self.flops_per_second;
+        computing.max(work.bytes as f64 / self.bytes_per_second)
+    }
+}
 
 /// The two numbers that bound a kernel's time from below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

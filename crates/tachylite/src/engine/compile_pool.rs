@@ -6,7 +6,7 @@ use tachylite_target::compile_pool;
 use crate::execute::on_another_thread;
 
 /// Does a job on the compiler's pool. The calling thread does nothing else meanwhile.
-pub(super) fn compile<Output: Send>(job: impl FnOnce() -> Result<Output> + Send) -> Result<Output> {
+pub(super) fn install<Output: Send>(job: impl FnOnce() -> Result<Output> + Send) -> Result<Output> {
     let pool = compile_pool()?;
     match rayon::current_thread_index() {
         None => pool.install(job),

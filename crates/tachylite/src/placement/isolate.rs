@@ -11,8 +11,8 @@ use tachylite_ir::{Instruction, Module, Op, Result, Type, ValueId};
 use super::Pins;
 
 /// The module with its pinned instructions in regions, in nested modules too.
-pub(crate) fn fence_pins(module: &Module, pins: &Pins) -> Result<Module> {
-    let mut fencer = Fencer {
+pub(crate) fn isolate_pins(module: &Module, pins: &Pins) -> Result<Module> {
+    let mut isolator = Isolator {
         original: module,
         last_reads: last_reads(module),
         module: Module::new(module.name()),
@@ -23,7 +23,7 @@ pub(crate) fn fence_pins(module: &Module, pins: &Pins) -> Result<Module> {
         let pin = pin_of(instruction, pins);
         // A source reads nothing, so it can go ahead of a stretch without ending it.
         if pin != Some(target) && !instruction.op.is_leaf() {
-            fencer.enclose(&std::mem::take(&mut stretch), target)?;
+            isolator.enclose(&std::mem::take(&mut stretch), target)?;
         }
         if let Some(pin) = pin {
             stretch.push(value);
@@ -32,18 +32,18 @@ pub(crate) fn fence_pins(module: &Module, pins: &Pins) -> Result<Module> {
         }
         let mut op = instruction.op.clone();
         for nested in op.modules_mut() {
-            *nested = Arc::new(fence_pins(nested, pins)?);
+            *nested = Arc::new(isolate_pins(nested, pins)?);
         }
-        let inputs = fencer.copies_of(&instruction.inputs);
-        let copy = fencer
+        let inputs = isolator.copies_of(&instruction.inputs);
+        let copy = isolator
             .module
             .add_from(instruction.origin.clone(), op, &inputs)?;
-        fencer.copies.insert(value, copy);
+        isolator.copies.insert(value, copy);
     }
-    fencer.enclose(&stretch, target)?;
-    let outputs = fencer.copies_of(module.outputs());
-    fencer.module.set_outputs(&outputs)?;
-    Ok(fencer.module)
+    isolator.enclose(&stretch, target)?;
+    let outputs = isolator.copies_of(module.outputs());
+    isolator.module.set_outputs(&outputs)?;
+    Ok(isolator.module)
 }
 
 /// The pin of an instruction that a target runs.
@@ -71,14 +71,14 @@ fn last_reads(module: &Module) -> Vec<usize> {
     last_reads
 }
 
-struct Fencer<'a> {
+struct Isolator<'a> {
     original: &'a Module,
     last_reads: Vec<usize>,
     module: Module,
     copies: HashMap<ValueId, ValueId>,
 }
 
-impl Fencer<'_> {
+impl Isolator<'_> {
     fn copies_of(&self, values: &[ValueId]) -> Vec<ValueId> {
         values.iter().map(|value| self.copies[value]).collect()
     }

@@ -7,11 +7,10 @@
 use tachylite_ir::{Module, Op, Result, Sizes, Stage, Tensor, Type, ValueId};
 use tachylite_passes::Pipeline;
 
-use super::{Compiler, Engine, pool, specialize};
-use crate::Fault;
+use super::{Compiler, Engine, compile_pool, specialize};
 use crate::placement::Pins;
 use crate::precision::Numerics;
-use crate::site::{Role, Site};
+use crate::{Fault, Options, Target, open_target};
 
 /// Whether an actual tensor is close enough to the expected one.
 type Judge<'a> = &'a dyn Fn(&Tensor, &Tensor) -> bool;
@@ -19,7 +18,7 @@ type Judge<'a> = &'a dyn Fn(&Tensor, &Tensor) -> bool;
 impl Engine {
     pub fn find_fault(&self, mut inputs: Vec<Tensor>, agrees: Judge<'_>) -> Result<Option<Fault>> {
         let oracle = Compiler {
-            sites: vec![Site::reference(Role::Listed)],
+            targets: open_target::open_all(&Options::new().targets([Target::reference()]))?,
             pipeline: Pipeline::MINIMAL,
             numerics: Numerics::default(),
             pins: Pins::default(),
@@ -73,7 +72,7 @@ impl Trial<'_> {
                 hints: self.stage.hints.clone(),
                 rest: None,
             };
-            pool::compile(|| compiler.compile(stage))?.evaluate(self.inputs, &self.sizes)
+            compile_pool::install(|| compiler.compile(stage))?.evaluate(self.inputs, &self.sizes)
         };
         Ok([run_with(self.compilers[0])?, run_with(self.compilers[1])?])
     }

@@ -18,7 +18,7 @@ const SOON: Duration = Duration::from_secs(5);
 
 /// The recent needs of one target's runs.
 #[derive(Debug)]
-pub struct Retention {
+pub struct ShrinkPolicy {
     window: usize,
     /// The runs of the present window so far, and the most that one has needed.
     runs: usize,
@@ -29,7 +29,7 @@ pub struct Retention {
     released: Option<(usize, Instant)>,
 }
 
-impl Default for Retention {
+impl Default for ShrinkPolicy {
     fn default() -> Self {
         Self {
             window: SHORTEST_WINDOW,
@@ -41,10 +41,10 @@ impl Default for Retention {
     }
 }
 
-impl Retention {
-    /// Notes the bytes that a finished run needed, and those that its arena has. If that gives a
+impl ShrinkPolicy {
+    /// Records the bytes that a finished run needed, and those that its arena has. If that gives a
     /// limit, the target should now release every idle arena that is larger.
-    pub fn note(&mut self, needed: usize, held: usize) -> Option<usize> {
+    pub fn record_run(&mut self, needed: usize, held: usize) -> Option<usize> {
         if let Some((_, when)) = self.released.take_if(|(limit, _)| needed > *limit) {
             self.window = match when.elapsed() < SOON {
                 true => self.window.saturating_mul(2),
@@ -82,10 +82,10 @@ mod tests {
 
     /// The position of each run that ends in a release.
     fn releases(needs: impl Iterator<Item = usize>) -> Vec<usize> {
-        let mut retention = Retention::default();
+        let mut policy = ShrinkPolicy::default();
         let releases = needs
             .enumerate()
-            .filter(|&(_, needed)| retention.note(needed, needed).is_some());
+            .filter(|&(_, needed)| policy.record_run(needed, needed).is_some());
         releases.map(|(run, _)| run).collect()
     }
 
@@ -97,12 +97,12 @@ mod tests {
 
     #[test]
     fn an_arena_that_was_in_use_is_released_afterwards() {
-        let mut retention = Retention::default();
-        retention.note(LARGE, LARGE);
-        let limit = (0..SHORTEST_WINDOW * 2).find_map(|_| retention.note(SMALL, SMALL));
+        let mut policy = ShrinkPolicy::default();
+        policy.record_run(LARGE, LARGE);
+        let limit = (0..SHORTEST_WINDOW * 2).find_map(|_| policy.record_run(SMALL, SMALL));
         assert!(limit.is_some());
-        assert_eq!(retention.note(SMALL, LARGE), limit);
-        assert_eq!(retention.note(SMALL, SMALL), None);
+        assert_eq!(policy.record_run(SMALL, LARGE), limit);
+        assert_eq!(policy.record_run(SMALL, SMALL), None);
     }
 
     #[test]

@@ -8,13 +8,13 @@ use tachylite_ir::{Error, Result, error};
 use tempfile::TempPath;
 
 /// A file that has been written and is not yet in its place. Dropping it leaves no trace.
-pub struct Replacement {
+pub struct AtomicFile {
     /// `None` for a pipe or a device, which was written to directly.
     temporary: Option<TempPath>,
     path: PathBuf,
 }
 
-impl Replacement {
+impl AtomicFile {
     /// Writes what is to replace the file at `path`, or the file that a link there leads to.
     pub fn write(path: &Path, contents: &[u8]) -> Result<Self> {
         let fill = |file: &mut File| file.write_all(contents);

@@ -11,7 +11,7 @@ const SAMPLES: usize = 63;
 /// Moves the `count` least of some positions to the front, in order. No two may compare equal.
 ///
 /// Once `should_stop` says so, it returns and leaves them in any order.
-pub fn sort_front(
+pub fn partial_sort(
     positions: &mut [usize],
     count: usize,
     compare: impl Fn(&usize, &usize) -> Ordering + Copy,
@@ -36,7 +36,7 @@ pub fn sort_front(
         rest = match count.checked_sub(split) {
             None | Some(0) => (low, count),
             Some(others) => {
-                sort_front(low, split, compare, should_stop);
+                partial_sort(low, split, compare, should_stop);
                 (high, others)
             }
         };
@@ -93,7 +93,7 @@ mod tests {
     fn the_front_of_a_long_row_is_sorted() {
         for count in [3, PIECE + PIECE / 2, LENGTH] {
             let mut positions = scrambled();
-            sort_front(&mut positions, count, usize::cmp, &|| false);
+            partial_sort(&mut positions, count, usize::cmp, &|| false);
             assert!(positions[..count].iter().copied().eq(0..count));
         }
     }
@@ -105,7 +105,7 @@ mod tests {
             comparisons.update(|count| count + 1);
             left.cmp(right)
         };
-        sort_front(&mut scrambled(), LENGTH, compare, &|| {
+        partial_sort(&mut scrambled(), LENGTH, compare, &|| {
             comparisons.get() > PIECE / 2
         });
         assert!(comparisons.get() < 2 * PIECE);

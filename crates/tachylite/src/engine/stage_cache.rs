@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tachylite_ir::{Argument, Result, Sizes, Source, Stage};
 
-use super::cache::PLANS_PER_SOURCE;
-use super::{Engine, pool, specialize};
+use super::plan_cache::PLANS_PER_SOURCE;
+use super::{Engine, compile_pool, specialize};
 
 impl Engine {
     /// Takes stages that were optimised for this engine's source and options.
@@ -35,7 +35,7 @@ impl Engine {
             }
         }
         let (stage, sizes) = specialize(&**source, arguments)?;
-        let stage = Arc::new(pool::compile(|| self.compiler.optimize(stage))?);
+        let stage = Arc::new(compile_pool::install(|| self.compiler.optimize(stage))?);
         if is_first && stage.rest.is_none() {
             let mut optimized = self.optimized.lock();
             if optimized.len() >= PLANS_PER_SOURCE {

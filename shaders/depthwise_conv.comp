@@ -35,14 +35,14 @@ void hook_store(const uvec4 values, const uint pixel, const uint channel) {}
 const uint SPAN = (PIXELS - 1) * STRIDE + (TAPS - 1) * DILATION + 1;
 // Without dilation the windows overlap, and the span is worth holding in registers.
 const bool SHARE_INPUTS = DILATION == 1 && STRIDE < TAPS;
-const uint HELD = SHARE_INPUTS ? SPAN : 1;
+const uint CACHED_INPUTS = SHARE_INPUTS ? SPAN : 1;
 
 uvec4 sums[PIXELS];
 
 void accumulate(const uint line, const uint outer_tap, const uint start, const uint channel) {
-    uvec4 inputs[HELD];
+    uvec4 inputs[CACHED_INPUTS];
     if (SHARE_INPUTS) {
-        [[unroll]] for (uint offset = 0; offset < HELD; offset++) {
+        [[unroll]] for (uint offset = 0; offset < CACHED_INPUTS; offset++) {
             inputs[offset] = hook_load_input(line, outer_tap, start + offset, channel);
         }
     }
@@ -64,11 +64,11 @@ void main() {
         return;
     }
     const uint item = workgroup * THREADS + gl_LocalInvocationIndex;
-    const uint quads = divide_up(hook_channels(), 4);
+    const uint vectors = divide_up(hook_channels(), 4);
     const uint strips = divide_up(hook_line_length(), PIXELS);
-    const uint channel = item % quads * 4;
-    const uint first = item / quads % strips * PIXELS;
-    const uint line = item / quads / strips;
+    const uint channel = item % vectors * 4;
+    const uint first = item / vectors % strips * PIXELS;
+    const uint line = item / vectors / strips;
     if (line >= hook_lines()) {
         return;
     }

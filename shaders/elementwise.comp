@@ -1,6 +1,7 @@
 #version 460
 
-// Independent items: elementwise arithmetic, copies, gather, concat and pad.
+// Elementwise kernels, and others whose elements are independent: copies, gather, concat and pad.
+//
 // No value crosses the hooks, so this one shader serves every element type.
 
 #include "kernel.glsl"
@@ -9,12 +10,12 @@
 layout(constant_id = 1) const uint UNROLL = 1;
 
 uint hook_items() { return 0; }
-// Computes and stores the few neighbouring elements that make up an item.
+// Computes and stores an item, which is one vector of the result.
 void hook_compute(const uint item) {}
 
-// The same for the single elements at the end, which are too few for an item.
-uint hook_leftovers() { return 0; }
-void hook_compute_leftover(const uint leftover) {}
+// The tail: the last few elements, which fill no vector and are computed singly.
+uint hook_tail_length() { return 0; }
+void hook_compute_tail(const uint element) {}
 
 void main() {
     uint workgroup;
@@ -24,11 +25,11 @@ void main() {
     const uint first = workgroup * UNROLL * THREADS + gl_LocalInvocationIndex;
     if (first < hook_items()) {
         // Items past the last repeat it: a branch would make each load wait for the one before.
-        [[unroll]] for (uint own = 0; own < UNROLL; own++) {
-            hook_compute(own == 0 ? first : min(first + own * THREADS, hook_items() - 1));
+        [[unroll]] for (uint i = 0; i < UNROLL; i++) {
+            hook_compute(i == 0 ? first : min(first + i * THREADS, hook_items() - 1));
         }
     }
-    if (first < hook_leftovers()) {
-        hook_compute_leftover(first);
+    if (first < hook_tail_length()) {
+        hook_compute_tail(first);
     }
 }

@@ -1,16 +1,16 @@
 #version 460
 
-// Attention in f32 arithmetic, for any device.
+// Flash attention in f32 arithmetic, for any device.
 //
-// A team of threads shares ROWS queries. Members divide the keys of a tile to score them, and then
-// divide the columns of the result to add up the weighted values. Keys and values are fetched into
-// registers one tile ahead.
+// A cooperative group shares GROUP_QUERIES queries. Its members divide the keys of a tile to score
+// them, and then divide the columns of the result to accumulate the values. Keys and values are
+// prefetched into registers one tile ahead.
 
 #include "kernel.glsl"
 #include "flash_attention.glsl"
 #include "split_kv.glsl"
 
-layout(constant_id = 6) const uint ROWS = 1;
+layout(constant_id = 6) const uint GROUP_QUERIES = 1;
 
 vec4 hook_load_query(const uint head, const uint query, const uint depth) { return vec4(0.0); }
 // Keys and values past the last are zeros.
@@ -19,145 +19,146 @@ vec4 hook_load_value(const uint head, const uint key, const uint column) { retur
 float hook_load_mask(const uint head, const uint query, const uint key) { return 0.0; }
 void hook_store(const vec4 values, const uint head, const uint query, const uint column) {}
 
-const uint TEAMS = TILE_QUERIES / ROWS;
-const uint TEAM = THREADS / TEAMS;
-const uint DEPTH_QUADS = PADDED_DEPTH / 4;
-const uint WIDTH_QUADS = PADDED_WIDTH / 4;
-const uint MEMBER_KEYS = TILE_KEYS / TEAM;
-const uint MEMBER_QUADS = (WIDTH_QUADS + TEAM - 1) / TEAM;
-const uint QUERY_LOADS = (TILE_QUERIES * DEPTH_QUADS + THREADS - 1) / THREADS;
-const uint KEY_LOADS = (TILE_KEYS * DEPTH_QUADS + THREADS - 1) / THREADS;
-const uint VALUE_LOADS = (TILE_KEYS * WIDTH_QUADS + THREADS - 1) / THREADS;
+const uint GROUPS = TILE_QUERIES / GROUP_QUERIES;
+const uint GROUP_SIZE = THREADS / GROUPS;
+const uint QK_VECTORS = QK_HEAD_SIZE / 4;
+const uint V_VECTORS = V_HEAD_SIZE / 4;
+const uint MEMBER_KEYS = TILE_KEYS / GROUP_SIZE;
+const uint MEMBER_VECTORS = (V_VECTORS + GROUP_SIZE - 1) / GROUP_SIZE;
+const uint QUERY_LOADS = (TILE_QUERIES * QK_VECTORS + THREADS - 1) / THREADS;
+const uint KEY_LOADS = (TILE_KEYS * QK_VECTORS + THREADS - 1) / THREADS;
+const uint VALUE_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
 // Padded, to spread neighbouring rows over the banks.
-const uint PITCH = DEPTH_QUADS + 1;
+const uint PITCH = QK_VECTORS + 1;
 
 shared vec4 queries[TILE_QUERIES * PITCH];
 shared vec4 keys[TILE_KEYS * PITCH];
-shared vec4 values[TILE_KEYS * WIDTH_QUADS];
-shared float weights[TILE_QUERIES][TILE_KEYS + 4];
-shared float member_maxima[TILE_QUERIES][TEAM];
+shared vec4 values[TILE_KEYS * V_VECTORS];
+shared float probabilities[TILE_QUERIES][TILE_KEYS + 4];
+shared float member_maxima[TILE_QUERIES][GROUP_SIZE];
 
 vec4 next_keys[KEY_LOADS];
 vec4 next_values[VALUE_LOADS];
-float scores[ROWS][MEMBER_KEYS];
-float maxima[ROWS];
-float totals[ROWS];
-vec4 sums[ROWS][MEMBER_QUADS];
+float scores[GROUP_QUERIES][MEMBER_KEYS];
+float maxima[GROUP_QUERIES];
+float row_sums[GROUP_QUERIES];
+vec4 sums[GROUP_QUERIES][MEMBER_VECTORS];
 
 uint head;
 uint first_query;
 uint member;
 
-// Teams are interleaved, so that those of a subgroup read neighbouring rows.
+// Groups are interleaved, so that those of a subgroup read neighbouring rows.
 uint tile_row(const uint row) {
-    return row * TEAMS + gl_LocalInvocationIndex / TEAM;
+    return row * GROUPS + gl_LocalInvocationIndex / GROUP_SIZE;
 }
 
-uint quad_of(const uint load) {
+uint vector_of(const uint load) {
     return load * THREADS + gl_LocalInvocationIndex;
 }
 
 void load_queries() {
     [[unroll]] for (uint load = 0; load < QUERY_LOADS; load++) {
-        const uint row = quad_of(load) / DEPTH_QUADS;
-        const uint quad = quad_of(load) % DEPTH_QUADS;
-        const vec4 loaded = hook_load_query(head, clamp_query(first_query + row), quad * 4);
+        const uint row = vector_of(load) / QK_VECTORS;
+        const uint vector = vector_of(load) % QK_VECTORS;
+        const vec4 loaded = hook_load_query(head, clamp_query(first_query + row), vector * 4);
         if (row < TILE_QUERIES) {
-            queries[row * PITCH + quad] = loaded;
+            queries[row * PITCH + vector] = loaded;
         }
     }
 }
 
-void fetch(const uint first_key) {
+void load_to_registers(const uint first_key) {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint key = first_key + quad_of(load) / DEPTH_QUADS;
-        next_keys[load] = hook_load_key(head, key, quad_of(load) % DEPTH_QUADS * 4);
+        const uint key = first_key + vector_of(load) / QK_VECTORS;
+        next_keys[load] = hook_load_key(head, key, vector_of(load) % QK_VECTORS * 4);
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint key = first_key + quad_of(load) / WIDTH_QUADS;
-        next_values[load] = hook_load_value(head, key, quad_of(load) % WIDTH_QUADS * 4);
+        const uint key = first_key + vector_of(load) / V_VECTORS;
+        next_values[load] = hook_load_value(head, key, vector_of(load) % V_VECTORS * 4);
     }
 }
 
-void stash() {
+void store_to_shared() {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint quad = quad_of(load);
-        if (quad < TILE_KEYS * DEPTH_QUADS) {
-            keys[quad / DEPTH_QUADS * PITCH + quad % DEPTH_QUADS] = next_keys[load];
+        const uint vector = vector_of(load);
+        if (vector < TILE_KEYS * QK_VECTORS) {
+            keys[vector / QK_VECTORS * PITCH + vector % QK_VECTORS] = next_keys[load];
         }
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        if (quad_of(load) < TILE_KEYS * WIDTH_QUADS) {
-            values[quad_of(load)] = next_values[load];
+        if (vector_of(load) < TILE_KEYS * V_VECTORS) {
+            values[vector_of(load)] = next_values[load];
         }
     }
 }
 
 // Leaves this thread's scores in `scores`, and the largest of each row in shared memory.
-void score_keys(const uint first_key) {
-    float masks[ROWS][MEMBER_KEYS];
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
+void compute_scores(const uint first_key) {
+    float masks[GROUP_QUERIES][MEMBER_KEYS];
+    [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         const uint query = clamp_query(first_query + tile_row(row));
-        [[unroll]] for (uint own = 0; own < MEMBER_KEYS; own++) {
-            masks[row][own] = hook_load_mask(head, query, first_key + own * TEAM + member);
-            scores[row][own] = 0.0;
+        [[unroll]] for (uint i = 0; i < MEMBER_KEYS; i++) {
+            masks[row][i] = hook_load_mask(head, query, first_key + i * GROUP_SIZE + member);
+            scores[row][i] = 0.0;
         }
     }
-    for (uint quad = 0; quad < DEPTH_QUADS; quad++) {
-        [[unroll]] for (uint row = 0; row < ROWS; row++) {
-            const vec4 query = queries[tile_row(row) * PITCH + quad];
-            [[unroll]] for (uint own = 0; own < MEMBER_KEYS; own++) {
-                const vec4 key = keys[(own * TEAM + member) * PITCH + quad];
-                [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-                    scores[row][own] = fma(query[lane], key[lane], scores[row][own]);
+    for (uint vector = 0; vector < QK_VECTORS; vector++) {
+        [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
+            const vec4 query = queries[tile_row(row) * PITCH + vector];
+            [[unroll]] for (uint i = 0; i < MEMBER_KEYS; i++) {
+                const vec4 key = keys[(i * GROUP_SIZE + member) * PITCH + vector];
+                [[unroll]] for (uint component = 0; component < 4; component++) {
+                    scores[row][i] = fma(query[component], key[component], scores[row][i]);
                 }
             }
         }
     }
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
+    [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         float maximum = maxima[row];
-        [[unroll]] for (uint own = 0; own < MEMBER_KEYS; own++) {
-            const float score = scores[row][own] * hook_scale() + masks[row][own];
-            const bool is_real = first_key + own * TEAM + member < hook_keys();
-            scores[row][own] = is_real ? score : NEGATIVE_INFINITY;
-            maximum = max(maximum, scores[row][own]);
+        [[unroll]] for (uint i = 0; i < MEMBER_KEYS; i++) {
+            const float score = scores[row][i] * hook_scale() + masks[row][i];
+            const bool is_real = first_key + i * GROUP_SIZE + member < hook_keys();
+            scores[row][i] = is_real ? score : NEGATIVE_INFINITY;
+            maximum = max(maximum, scores[row][i]);
         }
         member_maxima[tile_row(row)][member] = maximum;
     }
 }
 
-// Turns the scores into weights, and decays what came before them.
-void weigh_keys() {
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
+// Turns the scores into probabilities, and rescales what earlier tiles accumulated.
+void online_softmax() {
+    [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         float maximum = maxima[row];
-        [[unroll]] for (uint other = 0; other < TEAM; other++) {
+        [[unroll]] for (uint other = 0; other < GROUP_SIZE; other++) {
             maximum = max(maximum, member_maxima[tile_row(row)][other]);
         }
-        const float decay = exp(maxima[row] - maximum);
+        const float rescale = exp(maxima[row] - maximum);
         maxima[row] = maximum;
-        totals[row] *= decay;
-        [[unroll]] for (uint own = 0; own < MEMBER_QUADS; own++) {
-            sums[row][own] *= decay;
+        row_sums[row] *= rescale;
+        [[unroll]] for (uint i = 0; i < MEMBER_VECTORS; i++) {
+            sums[row][i] *= rescale;
         }
-        [[unroll]] for (uint own = 0; own < MEMBER_KEYS; own++) {
-            const float weight = exp(scores[row][own] - maximum);
-            weights[tile_row(row)][own * TEAM + member] = weight;
+        [[unroll]] for (uint i = 0; i < MEMBER_KEYS; i++) {
+            const float probability = exp(scores[row][i] - maximum);
+            probabilities[tile_row(row)][i * GROUP_SIZE + member] = probability;
         }
     }
 }
 
-void add_values() {
-    for (uint quad = 0; quad < TILE_KEYS / 4; quad++) {
-        [[unroll]] for (uint row = 0; row < ROWS; row++) {
-            vec4 weight;
-            [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-                weight[lane] = weights[tile_row(row)][quad * 4 + lane];
+void accumulate_values() {
+    for (uint vector = 0; vector < TILE_KEYS / 4; vector++) {
+        [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
+            vec4 probability;
+            [[unroll]] for (uint component = 0; component < 4; component++) {
+                probability[component] = probabilities[tile_row(row)][vector * 4 + component];
             }
-            totals[row] += (weight.x + weight.y) + (weight.z + weight.w);
-            [[unroll]] for (uint own = 0; own < MEMBER_QUADS; own++) {
-                const uint column = min(own * TEAM + member, WIDTH_QUADS - 1);
-                [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-                    sums[row][own] += weight[lane] * values[(quad * 4 + lane) * WIDTH_QUADS + column];
+            row_sums[row] += (probability.x + probability.y) + (probability.z + probability.w);
+            [[unroll]] for (uint i = 0; i < MEMBER_VECTORS; i++) {
+                const uint column = min(i * GROUP_SIZE + member, V_VECTORS - 1);
+                [[unroll]] for (uint component = 0; component < 4; component++) {
+                    sums[row][i] += probability[component]
+                        * values[(vector * 4 + component) * V_VECTORS + column];
                 }
             }
         }
@@ -169,55 +170,55 @@ void main() {
     if (!begin_workgroup(workgroup)) {
         return;
     }
-    locate_queries(workgroup / SPLITS, head, first_query);
-    member = gl_LocalInvocationIndex % TEAM;
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
+    locate_queries(workgroup / SPLIT_KV, head, first_query);
+    member = gl_LocalInvocationIndex % GROUP_SIZE;
+    [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         maxima[row] = INITIAL_MAXIMUM;
-        totals[row] = 0.0;
-        [[unroll]] for (uint own = 0; own < MEMBER_QUADS; own++) {
-            sums[row][own] = vec4(0.0);
+        row_sums[row] = 0.0;
+        [[unroll]] for (uint i = 0; i < MEMBER_VECTORS; i++) {
+            sums[row][i] = vec4(0.0);
         }
     }
 
-    const uint start = workgroup % SPLITS * TILE_KEYS;
-    fetch(start);
+    const uint start = workgroup % SPLIT_KV * TILE_KEYS;
+    load_to_registers(start);
     load_queries();
     [[dont_unroll]] for (uint first_key = start; first_key < hook_keys(); first_key += KEY_STEP) {
-        stash();
+        store_to_shared();
         if (first_key + KEY_STEP < hook_keys()) {
-            fetch(first_key + KEY_STEP);
+            load_to_registers(first_key + KEY_STEP);
         }
         barrier();
-        score_keys(first_key);
+        compute_scores(first_key);
         barrier();
-        weigh_keys();
+        online_softmax();
         barrier();
-        add_values();
+        accumulate_values();
         barrier();
     }
 
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
+    [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         const uint query = first_query + tile_row(row);
-        [[unroll]] for (uint own = 0; own < MEMBER_QUADS; own++) {
-            const uint quad = own * TEAM + member;
-            if (query >= hook_queries() || quad >= WIDTH_QUADS) {
+        [[unroll]] for (uint i = 0; i < MEMBER_VECTORS; i++) {
+            const uint vector = i * GROUP_SIZE + member;
+            if (query >= hook_queries() || vector >= V_VECTORS) {
                 continue;
             }
-            if (SPLITS == 1) {
-                hook_store(normalized(sums[row][own], totals[row]), head, query, quad * 4);
+            if (SPLIT_KV == 1) {
+                hook_store(normalized(sums[row][i], row_sums[row]), head, query, vector * 4);
             } else {
-                const vec2 statistics = vec2(maxima[row], totals[row]);
-                publish_columns(workgroup, tile_row(row), quad, sums[row][own], statistics);
+                const vec2 statistics = vec2(maxima[row], row_sums[row]);
+                store_partial_row(workgroup, tile_row(row), vector, sums[row][i], statistics);
             }
         }
     }
-    const uint tile = workgroup / SPLITS;
-    if (SPLITS > 1 && arrive_last(tile)) {
-        const uint quads = min(TILE_QUERIES, hook_queries() - first_query) * WIDTH_QUADS;
-        for (uint quad = gl_LocalInvocationIndex; quad < quads; quad += THREADS) {
-            const uint row = quad / WIDTH_QUADS;
-            const vec4 merged = merged_columns(tile, row, quad % WIDTH_QUADS);
-            hook_store(merged, head, first_query + row, quad % WIDTH_QUADS * 4);
+    const uint tile = workgroup / SPLIT_KV;
+    if (SPLIT_KV > 1 && arrives_last(tile)) {
+        const uint vectors = min(TILE_QUERIES, hook_queries() - first_query) * V_VECTORS;
+        for (uint vector = gl_LocalInvocationIndex; vector < vectors; vector += THREADS) {
+            const uint row = vector / V_VECTORS;
+            const vec4 merged = merge_partial_rows(tile, row, vector % V_VECTORS);
+            hook_store(merged, head, first_query + row, vector % V_VECTORS * 4);
         }
     }
 }

@@ -1,13 +1,13 @@
 #version 460
 
-// Checks that fragments of bytes are spread over the lanes as those of 16-bit floats are. One subgroup
-// multiplies the same numbers both ways: as bytes, and as the floats of the even and the odd bytes.
+// Checks that int8 fragments have the layout of f16 ones. One subgroup multiplies the same numbers
+// both ways: as bytes, and as the floats of the even and the odd bytes.
 
 #include "kernel.glsl"
 #include "coopmat.glsl"
 #include "coopmat_int8.glsl"
 
-void hook_report(const bool agrees, const uint lane) {}
+void hook_report(const bool agrees, const uint invocation) {}
 
 uvec4 scrambled(const uint seed) {
     uvec4 words = (4 * seed + uvec4(1, 2, 3, 4)) * 0x9e3779b1u;
@@ -20,26 +20,27 @@ void main() {
     if (!begin_workgroup(workgroup)) {
         return;
     }
-    const uint lane = gl_SubgroupInvocationID;
-    const uvec4 right_words = scrambled(2 * lane);
+    const uint invocation = gl_SubgroupInvocationID;
+    const uvec4 right_words = scrambled(2 * invocation);
     // The left operand comes through shared memory, as when it is staged. No pair of it is a NaN.
-    scratch[lane] = scrambled(2 * lane + 1) & 0xbfffbfffu;
+    shared_tiles[invocation] = scrambled(2 * invocation + 1) & 0xbfffbfffu;
     barrier();
-    LeftBytes left_bytes;
+    LeftInt8 left_bytes;
     LeftFragment left_pairs;
-    coopMatLoad(left_bytes, scratch, 0, FRAGMENT_DEPTH / 8, ROW_MAJOR);
-    coopMatLoad(left_pairs, scratch, 0, FRAGMENT_DEPTH / 8, ROW_MAJOR);
+    coopMatLoad(left_bytes, shared_tiles, 0, FRAGMENT_K / 8, ROW_MAJOR);
+    coopMatLoad(left_pairs, shared_tiles, 0, FRAGMENT_K / 8, ROW_MAJOR);
     uvec4 left_words;
-    RightBytes right_bytes = RightBytes(0);
+    RightInt8 right_bytes = RightInt8(0);
     for (uint element = 0; element < 8; element += 2) {
-        left_words[element / 2] = packFloat2x16(f16vec2(left_pairs[element], left_pairs[element + 1]));
+        left_words[element / 2] =
+            packFloat2x16(f16vec2(left_pairs[element], left_pairs[element + 1]));
         SET_PAIR(right_bytes, element, right_words, element);
         SET_PAIR(right_bytes, element + 1, right_words, element + 1);
     }
-    const ByteSums of_bytes = coopMatMulAdd(left_bytes, right_bytes, ByteSums(0));
+    const AccumulatorInt32 of_bytes = coopMatMulAdd(left_bytes, right_bytes, AccumulatorInt32(0));
 
     bool agrees = true;
-    SumFragment of_floats = SumFragment(0.0);
+    AccumulatorFragment of_floats = AccumulatorFragment(0.0);
     for (uint which = 0; which < 2; which++) {
         LeftFragment left = LeftFragment(0.0);
         RightFragment right = RightFragment(0.0);
@@ -54,5 +55,5 @@ void main() {
     for (uint element = 0; element < 8; element++) {
         agrees = agrees && float(of_bytes[element]) == of_floats[element];
     }
-    hook_report(agrees, lane);
+    hook_report(agrees, invocation);
 }

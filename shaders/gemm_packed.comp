@@ -1,11 +1,12 @@
 #version 460
 
-// The product of `gemm_packed.glsl`, on 16-bit floats.
+// The GEMM of `gemm_packed.glsl`, on 16-bit floats.
 
 #include "kernel.glsl"
 #include "coopmat.glsl"
 
-#define SET_ELEMENT(fragment, element, octet, position) fragment[element] = half_of(octet, position)
+#define SET_ELEMENT(fragment, element, halves, position) \
+    fragment[element] = half_of(halves, position)
 
 uint sum_bits(const float sum) {
     return floatBitsToUint(sum);

@@ -1,6 +1,6 @@
 #version 460
 
-// The product of `gemm_packed.glsl`, on bytes.
+// The GEMM of `gemm_packed.glsl`, on int8.
 
 #include "kernel.glsl"
 #include "coopmat.glsl"
@@ -8,10 +8,10 @@
 
 #undef LeftFragment
 #undef RightFragment
-#undef SumFragment
-#define LeftFragment LeftBytes
-#define RightFragment RightBytes
-#define SumFragment ByteSums
+#undef AccumulatorFragment
+#define LeftFragment LeftInt8
+#define RightFragment RightInt8
+#define AccumulatorFragment AccumulatorInt32
 #define SET_ELEMENT SET_PAIR
 
 uint sum_bits(const int sum) {

@@ -1,6 +1,6 @@
 #version 460
 
-// A scatter that combines: each element takes in the updates to its row, in their order.
+// Scatter with a reduction: each element combines the updates to its row, in their order.
 //
 // Earlier passes have sorted the updates by row. Atomic arithmetic would need no sort, but would
 // round differently from run to run.

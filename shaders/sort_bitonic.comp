@@ -1,7 +1,7 @@
 #version 460
 
-// The first pass of a sort: each tile of a row becomes a sorted run, by a bitonic network in shared
-// memory. A workgroup takes several tiles if they are small.
+// Bitonic sort in shared memory, the first pass of a sort: each tile of a row becomes a sorted run.
+// A workgroup takes several tiles if they are small.
 
 #include "kernel.glsl"
 #include "sort_entry.glsl"

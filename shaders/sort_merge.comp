@@ -1,23 +1,23 @@
 #version 460
 
-// A later pass of a sort: groups of sorted runs become one run each.
+// Multiway merge, the later passes of a sort: every `hook_fan_in` sorted runs become one.
 //
-// An entry's place in the merged run is the number of entries before it in all the runs of its
-// group, so each thread finds one entry's place alone, by binary searches.
+// An entry's place in the merged run is the number of entries before it in all of those runs, so
+// each thread finds one entry's place alone, by binary searches.
 
 #include "kernel.glsl"
 #include "sort_entry.glsl"
 
 uint hook_rows() { return 0; }
 uint hook_runs_per_row() { return 0; }
-uint hook_runs_per_group() { return 0; }
+uint hook_fan_in() { return 0; }
 // The room that each run has, and the entries that one holds.
 uint hook_run_capacity() { return 0; }
 uint hook_run_length(const uint run) { return 0; }
 // Entries with a place from here on are not wanted.
 uint hook_wanted() { return 0; }
 Entry hook_load(const uint row, const uint run, const uint place) { return Entry(0, 0, 0); }
-void hook_store(const Entry entry, const uint row, const uint group, const uint place) {}
+void hook_store(const Entry entry, const uint row, const uint merged_run, const uint place) {}
 
 uint count_before(const Entry entry, const uint row, const uint run) {
     uint low = 0;
@@ -46,15 +46,15 @@ void main() {
         return;
     }
     const Entry entry = hook_load(row, run, place);
-    const uint group = run / hook_runs_per_group();
-    const uint first = group * hook_runs_per_group();
-    const uint end = min(first + hook_runs_per_group(), hook_runs_per_row());
+    const uint merged_run = run / hook_fan_in();
+    const uint first = merged_run * hook_fan_in();
+    const uint end = min(first + hook_fan_in(), hook_runs_per_row());
     for (uint other = first; other < end && place < hook_wanted(); other++) {
         if (other != run) {
             place += count_before(entry, row, other);
         }
     }
     if (place < hook_wanted()) {
-        hook_store(entry, row, group, place);
+        hook_store(entry, row, merged_run, place);
     }
 }

@@ -1,34 +1,37 @@
-// Cooperative matrices whose elements are known lane by lane, as `fragment_probe.comp` found them.
+// The fragment layout: which invocation holds which element of a cooperative matrix, as
+// `fragment_probe.comp` found it.
 //
-// Fragments are square, and a lane holds eight elements. In a left or a sum fragment the lanes form
-// a grid that is LANES_ACROSS wide. A lane holds COLUMN_SLOTS elements of each of ROW_SLOTS rows,
-// which are LANES_DOWN apart. A kernel treats the slots of ROW_SLOTS fragments side by side as eight
-// neighbours, and the right operand is permuted to match.
+// Fragments are square, and an invocation holds eight elements. In a left or an accumulator
+// fragment the invocations form a grid of INVOCATIONS_M by INVOCATIONS_N. Each holds COLUMN_SLOTS
+// elements of each of ROW_SLOTS rows, which are INVOCATIONS_M apart. A kernel treats an
+// invocation's slots in ROW_SLOTS adjacent fragments as one vector of eight consecutive columns,
+// and the right operand is permuted to match.
 
-layout(constant_id = 24) const uint LANES_ACROSS = 4;
-// How many consecutive elements of a lane are in one row, and how many of them in adjacent columns.
+layout(constant_id = 24) const uint INVOCATIONS_N = 4;
+// How many of an invocation's consecutive elements are in one row, and how many in adjacent
+// columns.
 layout(constant_id = 25) const uint ROW_RUN = 4;
 layout(constant_id = 26) const uint COLUMN_RUN = 2;
 
-const uint SUBGROUP_SIZE = FRAGMENT_ROWS * FRAGMENT_COLUMNS / 8;
-const uint LANES_DOWN = SUBGROUP_SIZE / LANES_ACROSS;
-const uint ROW_SLOTS = FRAGMENT_ROWS / LANES_DOWN;
+const uint SUBGROUP_SIZE = FRAGMENT_M * FRAGMENT_N / 8;
+const uint INVOCATIONS_M = SUBGROUP_SIZE / INVOCATIONS_N;
+const uint ROW_SLOTS = FRAGMENT_M / INVOCATIONS_M;
 const uint COLUMN_SLOTS = 8 / ROW_SLOTS;
-// The side of a block: the square that the octets of one row of lanes span.
-const uint BLOCK = 8 * LANES_ACROSS;
+// The side of a block: the square that the vectors of one row of invocations span.
+const uint BLOCK = 8 * INVOCATIONS_N;
 const uint BLOCK_FRAGMENTS = ROW_SLOTS;
 
 uint element_at(const uint row_slot, const uint column_slot) {
     return (column_slot / ROW_RUN * ROW_SLOTS + row_slot) * ROW_RUN + column_slot % ROW_RUN;
 }
 
-// What a kernel takes a column of some fragments side by side to be.
-uint octet_order(const uint column) {
+// The column of the operand that a kernel keeps in this column of adjacent fragments.
+uint permuted_column(const uint column) {
     const uint run = column % BLOCK / COLUMN_RUN;
-    const uint in_octet = run / LANES_ACROSS * COLUMN_RUN + column % COLUMN_RUN;
-    return column / BLOCK * BLOCK + run % LANES_ACROSS * 8 + in_octet;
+    const uint component = run / INVOCATIONS_N * COLUMN_RUN + column % COLUMN_RUN;
+    return column / BLOCK * BLOCK + run % INVOCATIONS_N * 8 + component;
 }
 
-float16_t half_of(const uvec4 octet, const uint position) {
-    return unpackFloat2x16(octet[position / 2])[position % 2];
+float16_t half_of(const uvec4 halves, const uint position) {
+    return unpackFloat2x16(halves[position / 2])[position % 2];
 }

@@ -34,14 +34,14 @@ float math_gelu(const float x) {
 // Within a sixth of the rounding error of f16, at half the cost. The polynomial is a minimax fit to
 // the binary logarithm of the normal distribution's tail.
 float math_gelu_f16(const float x) {
-    const float size = min(abs(x), 6.0);
+    const float magnitude = min(abs(x), 6.0);
     float exponent = -3.2023337e-4;
-    exponent = exponent * size + 5.8246242e-3;
-    exponent = exponent * size - 4.8228586e-2;
-    exponent = exponent * size - 0.46413177;
-    exponent = exponent * size - 1.1491718;
-    exponent = exponent * size - 1.0001207;
-    return x * float(x >= 0.0) - size * exp2(exponent);
+    exponent = exponent * magnitude + 5.8246242e-3;
+    exponent = exponent * magnitude - 4.8228586e-2;
+    exponent = exponent * magnitude - 0.46413177;
+    exponent = exponent * magnitude - 1.1491718;
+    exponent = exponent * magnitude - 1.0001207;
+    return x * float(x >= 0.0) - magnitude * exp2(exponent);
 }
 
 float math_sigmoid(const float x) {
@@ -56,10 +56,12 @@ float math_gelu_tanh(const float x) {
 // The built-in may be 4096 units out. The argument is brought below tan(pi / 8), where eight terms
 // of the Taylor series are enough.
 float math_atan(const float x) {
-    const float size = abs(x);
-    const bool steep = size > 2.4142135624;
-    const bool shallow = size < 0.4142135624;
-    const float reduced = shallow ? size : (steep ? -1.0 / size : (size - 1.0) / (size + 1.0));
+    const float magnitude = abs(x);
+    const bool steep = magnitude > 2.4142135624;
+    const bool shallow = magnitude < 0.4142135624;
+    const float reduced = shallow
+        ? magnitude
+        : (steep ? -1.0 / magnitude : (magnitude - 1.0) / (magnitude + 1.0));
     float series = 0.0;
     [[unroll]] for (int power = 15; power > 0; power -= 2) {
         series = 1.0 / float(power) - series * reduced * reduced;
@@ -87,27 +89,28 @@ float math_log(const float x) {
     const float square = ratio * ratio;
     const float series = 2.0 * ratio * (1.0 + square * (1.0 / 3.0 + square * (0.2 + square / 7.0)));
     const float positive = abs(x - 1.0) < 0.25 ? series : log(x);
-    const float finite = x > 0.0 ? positive : (x == 0.0 ? -INFINITE : NOT_A_NUMBER);
-    return x == INFINITE ? x : finite;
+    const float finite = x > 0.0 ? positive : (x == 0.0 ? -INFINITY : NOT_A_NUMBER);
+    return x == INFINITY ? x : finite;
 }
 
 // As C's `powf`. The built-in is undefined for a base of zero or less.
 float math_pow(const float base, const float exponent) {
     const bool whole = floor(exponent) == exponent;
     const bool odd = whole && fract(exponent * 0.5) == 0.5;
-    const float size = abs(base);
-    float magnitude = size == 1.0 && !isnan(exponent) ? 1.0 : exp(exponent * math_log(size));
+    const float magnitude = abs(base);
+    float abs_result =
+        magnitude == 1.0 && !isnan(exponent) ? 1.0 : exp(exponent * math_log(magnitude));
     // Small whole powers are multiplied out, so that 3 squared is exactly 9.
     if (whole && abs(exponent) < 32.0) {
-        float power = size;
-        magnitude = 1.0;
+        float power = magnitude;
+        abs_result = 1.0;
         [[unroll]] for (uint bit = 1; bit < 32; bit *= 2) {
-            magnitude *= (uint(abs(exponent)) & bit) == 0 ? 1.0 : power;
+            abs_result *= (uint(abs(exponent)) & bit) == 0 ? 1.0 : power;
             power *= power;
         }
-        magnitude = exponent < 0.0 ? 1.0 / magnitude : magnitude;
+        abs_result = exponent < 0.0 ? 1.0 / abs_result : abs_result;
     }
-    const float result = odd && floatBitsToInt(base) < 0 ? -magnitude : magnitude;
+    const float result = odd && floatBitsToInt(base) < 0 ? -abs_result : abs_result;
     const bool undefined = base < 0.0 && !whole && !isinf(base);
     return exponent == 0.0 || base == 1.0 ? 1.0 : (undefined ? NOT_A_NUMBER : result);
 }
@@ -117,7 +120,7 @@ float math_pow(const float base, const float exponent) {
 uint fraction_of_turn(const float x) {
     const uint TWO_OVER_PI[7] =
         {0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041};
-    const Unpacked parts = unpack_float(size_bits(x));
+    const Unpacked parts = unpack_float(abs_bits(x));
     const int first = max(parts.exponent - 120, 0);
     const int word = first / 32;
     const uvec2 upper = uvec2(TWO_OVER_PI[word], TWO_OVER_PI[word + 1]);
@@ -132,7 +135,7 @@ uint fraction_of_turn(const float x) {
 // The sine of `x` plus some quarter turns. The built-in is accurate only within one turn of zero,
 // and then only to 2^-11. Pi / 2 is subtracted in pieces of few bits, so that each product is
 // exact for up to 2^16 quarter turns even where multiply-add is not fused.
-float turned_sine(const float x, const int quarter_turns) {
+float shifted_sine(const float x, const int quarter_turns) {
     const float turns = roundEven(x * 0.6366197724);
     precise float angle = fma(turns, -1.5703125, x);
     angle = fma(turns, -4.825592041015625e-4, angle);
@@ -162,9 +165,9 @@ float turned_sine(const float x, const int quarter_turns) {
 }
 
 // The smallest arguments are their own sines, and keep their sign if they are 0.
-float math_sin(const float x) { return abs(x) < 1e-4 ? x : turned_sine(x, 0); }
+float math_sin(const float x) { return abs(x) < 1e-4 ? x : shifted_sine(x, 0); }
 
-float math_cos(const float x) { return turned_sine(x, 1); }
+float math_cos(const float x) { return shifted_sine(x, 1); }
 
 // The quotient of unsigned 64-bit integers, each as its low and high word. The divisor is not 0.
 // NVIDIA's driver has miscompiled the built-in, so this is long division.
@@ -184,7 +187,7 @@ uvec2 math_divide_wide(const uvec2 dividend, const uvec2 divisor) {
     return quotient;
 }
 
-void mention_math_library() {
+void retain_math_library() {
     math_divide_wide(uvec2(0), uvec2(1));
     math_gelu_f16(0.0);
     math_divide(0.0, 0.0);

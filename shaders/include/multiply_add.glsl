@@ -1,4 +1,4 @@
-// Arithmetic on words that are either the bits of floats, or integers that wrap.
+// Multiply-add on vectors of four words, which hold either f32 bits or wrapping 32-bit integers.
 
 layout(constant_id = 30) const bool INTEGERS = false;
 
@@ -17,5 +17,6 @@ uvec4 multiply_add(const uvec4 left, const uvec4 right, const uvec4 sum) {
             hook_multiply(left.x, right.x), hook_multiply(left.y, right.y),
             hook_multiply(left.z, right.z), hook_multiply(left.w, right.w));
     }
-    return floatBitsToUint(fma(uintBitsToFloat(left), uintBitsToFloat(right), uintBitsToFloat(sum)));
+    return floatBitsToUint(
+        fma(uintBitsToFloat(left), uintBitsToFloat(right), uintBitsToFloat(sum)));
 }

@@ -1,5 +1,5 @@
-// What is sorted: a key, and the position that it came from. The host makes keys whose order as
-// unsigned integers is the order wanted. Positions break ties, so no two entries are equal.
+// The entries of a sort: a key, and the position that it came from. The host makes keys whose order
+// as unsigned integers is the order wanted. Positions break ties, so no two entries are equal.
 
 struct Entry {
     uint key;

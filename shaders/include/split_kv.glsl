@@ -1,39 +1,42 @@
-// Attention with few queries and many keys, as in decoding: workgroups take turns at the tiles of
-// keys, and the last to finish merges their results.
+// Split-KV (flash decoding), for attention with few queries and many keys. Workgroups take
+// alternate tiles of keys, and the last to finish merges their results. The keys are the K of
+// attention's second GEMM, so this builds on split-K.
 
-// A row of a part is its weighted values, and then its maximum and its total weight.
-const uint PART_PITCH = PADDED_WIDTH / 4 + 1;
-const uint PART_QUADS = TILE_QUERIES * PART_PITCH;
+// A row of a partial result holds its accumulated values, and then its maximum and its sum.
+const uint PARTIAL_PITCH = V_HEAD_SIZE / 4 + 1;
+const uint PARTIAL_VECTORS = TILE_QUERIES * PARTIAL_PITCH;
 #include "split_k.glsl"
+#define SPLIT_KV SPLIT_K
 
-const uint KEY_STEP = SPLITS * TILE_KEYS;
+const uint KEY_STEP = SPLIT_KV * TILE_KEYS;
 
-// Publishes four columns of a row. Whoever has the first also gives the row's statistics.
-void publish_columns(
-    const uint workgroup, const uint row, const uint quad, const vec4 sums, const vec2 statistics
+// Stores four columns of a row. The thread with the first four also stores the row's statistics.
+void store_partial_row(
+    const uint workgroup, const uint row, const uint vector, const vec4 sums, const vec2 statistics
 ) {
-    const uint tile = workgroup / SPLITS;
-    const uint split = workgroup % SPLITS;
-    publish_part(tile, split, row * PART_PITCH + quad, floatBitsToUint(sums));
-    if (quad == 0) {
-        publish_part(tile, split, (row + 1) * PART_PITCH - 1, floatBitsToUint(statistics).xyxy);
+    const uint tile = workgroup / SPLIT_KV;
+    const uint split = workgroup % SPLIT_KV;
+    store_partial(tile, split, row * PARTIAL_PITCH + vector, floatBitsToUint(sums));
+    if (vector == 0) {
+        store_partial(tile, split, (row + 1) * PARTIAL_PITCH - 1, floatBitsToUint(statistics).xyxy);
     }
 }
 
-// Four finished columns of a row.
-vec4 merged_columns(const uint tile, const uint row, const uint quad) {
-    vec2 statistics[SPLITS];
+// Four columns of a row, merged over all splits and normalised.
+vec4 merge_partial_rows(const uint tile, const uint row, const uint vector) {
+    vec2 statistics[SPLIT_KV];
     float maximum = INITIAL_MAXIMUM;
-    [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-        statistics[split] = uintBitsToFloat(published_part(tile, split, (row + 1) * PART_PITCH - 1).xy);
+    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
+        statistics[split] =
+            uintBitsToFloat(load_partial(tile, split, (row + 1) * PARTIAL_PITCH - 1).xy);
         maximum = max(maximum, statistics[split].x);
     }
     vec4 sums = vec4(0.0);
-    float total = 0.0;
-    [[unroll]] for (uint split = 0; split < SPLITS; split++) {
-        const float decay = exp(statistics[split].x - maximum);
-        sums += uintBitsToFloat(published_part(tile, split, row * PART_PITCH + quad)) * decay;
-        total += statistics[split].y * decay;
+    float row_sum = 0.0;
+    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
+        const float rescale = exp(statistics[split].x - maximum);
+        sums += uintBitsToFloat(load_partial(tile, split, row * PARTIAL_PITCH + vector)) * rescale;
+        row_sum += statistics[split].y * rescale;
     }
-    return normalized(sums, total);
+    return normalized(sums, row_sum);
 }

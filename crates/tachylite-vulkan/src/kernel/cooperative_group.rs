@@ -156,7 +156,7 @@ mod tests {
                 let emitter =
                     Emitter::new(Template::cooperative_group_test(), &[], &report, &hardware);
                 fill(&emitter, &hardware, &Arithmetic::WORD_SUM);
-                emitter.specialize("TEAM", group_size);
+                emitter.specialize("GROUP_SIZE", group_size);
                 emitter.hook("hook_report", |word, [collective, thread]| {
                     let layout = Layout::contiguous(&Shape::new([THREADS, COLLECTIVES]));
                     emitter.store(

@@ -59,8 +59,8 @@ pub(super) fn finish(
 }
 
 fn no_leftovers(emitter: &Emitter) {
-    emitter.size_hook("hook_leftovers", &Dim::ZERO);
-    emitter.hook("hook_compute_leftover", |_, [_]| Vec::new());
+    emitter.size_hook("hook_tail_length", &Dim::ZERO);
+    emitter.hook("hook_compute_tail", |_, [_]| Vec::new());
 }
 
 fn choose_unroll(context: KernelContext, items: &Dim, width: usize) -> Result<usize> {
@@ -107,8 +107,8 @@ pub(super) fn elementwise(context: KernelContext) -> Result<Linked> {
         Vec::new()
     };
     emitter.hook("hook_compute", |_, [item]| compute(item * width, width));
-    emitter.size_hook("hook_leftovers", &(&count - &whole));
-    emitter.hook("hook_compute_leftover", |_, [at]| compute(at + &whole, 1));
+    emitter.size_hook("hook_tail_length", &(&count - &whole));
+    emitter.hook("hook_compute_tail", |_, [at]| compute(at + &whole, 1));
     finish_vectorized(context, emitter, width)
 }
 

@@ -137,7 +137,7 @@ impl FragmentLayout {
 
     /// Sets the constants of `fragment_layout.glsl`.
     pub(super) fn specialize(&self, emitter: &Emitter) {
-        emitter.specialize("LANES_ACROSS", self.grid.across);
+        emitter.specialize("INVOCATIONS_N", self.grid.across);
         emitter.specialize("ROW_RUN", self.grid.row_run);
         emitter.specialize("COLUMN_RUN", self.grid.column_run);
     }

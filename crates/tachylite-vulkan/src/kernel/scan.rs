@@ -52,13 +52,13 @@ pub(super) fn link(context: KernelContext, reduction: Reduction) -> Result<Vec<L
 
     let emitter = context.emitter(Template::scan());
     cooperative_group::fill(&emitter, context.hardware, &arithmetic);
-    emitter.specialize("TEAM", group_size);
+    emitter.specialize("GROUP_SIZE", group_size);
     emitter.specialize("PARTS", parts);
     emitter.specialize("RUN", RUN);
     emitter.size_hook("hook_rows", &rows);
     emitter.size_hook("hook_part_length", &length);
     emitter.hook("hook_identity", |_, []| arithmetic.identity(&emitter));
-    emitter.hook("hook_total", |_, [row, part]| match parts {
+    emitter.hook("hook_part_total", |_, [row, part]| match parts {
         1 => Vec::new(),
         _ => totals.load_total(&emitter, row, part),
     });

@@ -7,7 +7,7 @@ use super::cooperative_group::{self, Arithmetic};
 use super::{DEFAULT_THREADS, KernelContext, floor_power_of_two, groups, regroup};
 use crate::link::{Epilogue, Form, Index, Linked, Point, Template};
 
-/// The values of `PROGRAM` in `softmax_norm.comp`.
+/// The values of `OPERATION` in `softmax_norm.comp`.
 #[derive(Clone, Copy)]
 enum Operation {
     Softmax,
@@ -75,10 +75,10 @@ fn link(context: KernelContext, operation: Operation, epsilon: Scalar) -> Result
     };
 
     let emitter = context.emitter(Template::softmax_norm());
-    emitter.specialize("PROGRAM", operation as u32);
-    emitter.specialize("TEAM", group_size);
+    emitter.specialize("OPERATION", operation as u32);
+    emitter.specialize("GROUP_SIZE", group_size);
     cooperative_group::fill(&emitter, context.hardware, &Arithmetic::WORD_SUM);
-    emitter.specialize("KEPT", kept);
+    emitter.specialize("CACHED_VECTORS", kept);
     emitter.size_hook("hook_rows", &rows);
     emitter.size_hook("hook_columns", columns);
     emitter.constant_hook("hook_epsilon", epsilon);
@@ -88,12 +88,12 @@ fn link(context: KernelContext, operation: Operation, epsilon: Scalar) -> Result
         let runs = runs(at);
         emitter.read_runs(&input, &runs, runs[0].width, Form::Registers)
     });
-    emitter.hook("hook_load_addends", |_, at| {
-        emitter.load_addends(&epilogue, &runs(at))
+    emitter.hook("hook_load_epilogue_inputs", |_, at| {
+        emitter.load_epilogue_inputs(&epilogue, &runs(at))
     });
     emitter.hook("hook_store", |values, at| {
-        let (values, addends) = values.split_at(WIDTH);
-        emitter.write_with(&epilogue, &runs(at), values, addends);
+        let (values, epilogue_inputs) = values.split_at(WIDTH);
+        emitter.write_with(&epilogue, &runs(at), values, epilogue_inputs);
         Vec::new()
     });
     emitter.finish(

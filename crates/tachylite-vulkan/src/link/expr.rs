@@ -16,7 +16,7 @@ pub(crate) enum Form {
     Packed,
 }
 
-/// The size of `Addends` in `kernel.glsl`.
+/// The size of `EpilogueInputs` in `kernel.glsl`.
 const ADDEND_WORDS: usize = 16;
 
 /// A kernel's epilogue and stores, over the axes that its store hook has.
@@ -209,8 +209,8 @@ impl<'e> Emitter<'e> {
         }
     }
 
-    /// Does as many of the epilogue's loads as fit in `Addends`, for [`Emitter::write_with`].
-    pub fn load_addends(&'e self, epilogue: &Epilogue, runs: &[Point<'e>]) -> Vec<Id> {
+    /// Does as many of the epilogue's loads as fit in `EpilogueInputs`, for [`Emitter::write_with`].
+    pub fn load_epilogue_inputs(&'e self, epilogue: &Epilogue, runs: &[Point<'e>]) -> Vec<Id> {
         let [point] = runs else { return Vec::new() };
         let loads = self.early_loads(epilogue, point.width, ADDEND_WORDS);
         let fetch = |(_, input, layout, access)| self.fetch(input, layout, access, point);
@@ -222,16 +222,16 @@ impl<'e> Emitter<'e> {
         self.write_point(epilogue, point, anchor, &[]);
     }
 
-    /// As [`Emitter::write_runs`], with what [`Emitter::load_addends`] gave for the same runs.
+    /// As [`Emitter::write_runs`], with what [`Emitter::load_epilogue_inputs`] gave for the same runs.
     pub fn write_with(
         &'e self,
         epilogue: &Epilogue,
         runs: &[Point<'e>],
         anchor: &[Id],
-        addends: &[Id],
+        epilogue_inputs: &[Id],
     ) {
         match runs {
-            [whole] => self.write_point(epilogue, whole, anchor, addends),
+            [whole] => self.write_point(epilogue, whole, anchor, epilogue_inputs),
             _ => self.write_runs(epilogue, runs, anchor),
         }
     }

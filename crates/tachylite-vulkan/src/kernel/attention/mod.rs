@@ -238,8 +238,8 @@ pub(super) fn link(context: KernelContext, attention: &Attention) -> Result<Link
     let emitter = context.emitter(template);
     emitter.specialize("TILE_QUERIES", tiling.queries);
     emitter.specialize("TILE_KEYS", tiling.keys);
-    emitter.specialize("PADDED_DEPTH", tiling.qk_head_size);
-    emitter.specialize("PADDED_WIDTH", tiling.v_head_size);
+    emitter.specialize("QK_HEAD_SIZE", tiling.qk_head_size);
+    emitter.specialize("V_HEAD_SIZE", tiling.v_head_size);
     emitter.specialize("ZERO_NAN_ROWS", attention.zero_nan_rows);
     if let AttentionVariant::Coopmat(fragment) | AttentionVariant::Registers(fragment, _) =
         tiling.variant
@@ -247,7 +247,7 @@ pub(super) fn link(context: KernelContext, attention: &Attention) -> Result<Link
         specialize_fragment(&emitter, fragment, query.dtype(), tiling.shared_bytes());
     }
     if let AttentionVariant::Simt(rows) = tiling.variant {
-        emitter.specialize("ROWS", rows);
+        emitter.specialize("GROUP_QUERIES", rows);
     }
     let split_kv = tiling.split_kv(context, sizes);
     if !matches!(tiling.variant, AttentionVariant::Coopmat(_)) {

@@ -65,7 +65,10 @@ impl<'a> Packing<'a> {
 
     pub fn fill(&self, emitter: &Emitter) {
         self.fragment_layout.specialize(emitter);
-        emitter.specialize("FLIP", self.correction.as_ref().map_or(0, |_| SIGN_BITS));
+        emitter.specialize(
+            "SIGN_FLIP",
+            self.correction.as_ref().map_or(0, |_| SIGN_BITS),
+        );
         emitter.address_hook("hook_weights", Some(Argument::Weight(self.weight.clone())));
     }
 

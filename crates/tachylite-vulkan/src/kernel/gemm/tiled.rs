@@ -98,13 +98,13 @@ pub(super) fn link(
     }
     let results = |at| gemm.results(Point::new(at, width), tiling.columns);
     if fragment.is_some() {
-        emitter.hook("hook_load_addends", |_, at| {
-            emitter.load_addends(&gemm.epilogue, &results(at))
+        emitter.hook("hook_load_epilogue_inputs", |_, at| {
+            emitter.load_epilogue_inputs(&gemm.epilogue, &results(at))
         });
         fill_merged_hooks(context, &emitter, gemm);
     }
     emitter.hook("hook_store", |values, at @ [_, _, _]| {
-        let (sums, addends) = values.split_at(width);
+        let (sums, epilogue_inputs) = values.split_at(width);
         let sums = &match (&packing, tiling.variant) {
             (_, GemmVariant::Coopmat(_)) => sums.to_vec(),
             (None, _) => emitter.registers_of(accumulator, sums),
@@ -114,7 +114,7 @@ pub(super) fn link(
                 emitter.registers_of(accumulator, &packing.correct(&emitter, &runs, sums))
             }
         };
-        emitter.write_with(&gemm.epilogue, &results(at), sums, addends);
+        emitter.write_with(&gemm.epilogue, &results(at), sums, epilogue_inputs);
         Vec::new()
     });
 
@@ -154,8 +154,8 @@ fn fill_word_hooks(emitter: &Emitter, dtypes: [DType; 2], uses_dot_products: boo
 fn fill_merged_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &GemmOperands) {
     let unmerged = gemm.unmerged.as_deref();
     let depth = unmerged.map_or(0, |unmerged| context.estimate(&unmerged.depth));
-    emitter.specialize("GROUP_DEPTH", depth);
-    emitter.hook("hook_group_term", |_, [batch, row, column, step]| {
+    emitter.specialize("UNMERGED_K", depth);
+    emitter.hook("hook_unmerged_term", |_, [batch, row, column, step]| {
         let Some(unmerged) = unmerged else {
             return Vec::new();
         };
@@ -171,18 +171,18 @@ fn fill_merged_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm:
 }
 
 fn specialize_tiling(emitter: &Emitter, tiling: &GemmTiling) {
-    emitter.specialize("TILE_ROWS", tiling.rows);
-    emitter.specialize("TILE_COLUMNS", tiling.columns);
-    emitter.specialize("TILE_DEPTH", tiling.depth);
+    emitter.specialize("TILE_M", tiling.rows);
+    emitter.specialize("TILE_N", tiling.columns);
+    emitter.specialize("TILE_K", tiling.depth);
     let grid = match tiling.variant {
         GemmVariant::Simt {
             rows,
             quads,
             k_slices,
         } => {
-            emitter.specialize("SLICES", k_slices);
-            emitter.specialize("THREAD_ROWS", rows);
-            return emitter.specialize("THREAD_QUADS", quads);
+            emitter.specialize("K_SLICES", k_slices);
+            emitter.specialize("THREAD_M", rows);
+            return emitter.specialize("THREAD_VECTORS", quads);
         }
         GemmVariant::Coopmat(subgroups) => {
             emitter.specialize("STAGES", subgroups.stages);
@@ -191,14 +191,14 @@ fn specialize_tiling(emitter: &Emitter, tiling: &GemmTiling) {
         }
         GemmVariant::Packed(packed) => {
             emitter.specialize("STAGED", packed.is_staged);
-            emitter.specialize("AHEAD", packed.prefetches);
-            emitter.specialize("EARLY_ADDENDS", tiling.loads_addends_early());
+            emitter.specialize("PREFETCH", packed.prefetches);
+            emitter.specialize("PRELOAD_EPILOGUE", tiling.loads_addends_early());
             packed.grid
         }
     };
-    emitter.specialize("SUBGROUPS_DOWN", grid.down);
-    emitter.specialize("SUBGROUPS_ACROSS", grid.across);
-    emitter.specialize("SLICES", grid.k_slices);
+    emitter.specialize("SUBGROUPS_M", grid.down);
+    emitter.specialize("SUBGROUPS_N", grid.across);
+    emitter.specialize("K_SLICES", grid.k_slices);
 }
 
 /// Sets the constants of `coopmat.glsl`.
@@ -209,9 +209,9 @@ pub(crate) fn specialize_fragment(
     shared_bytes: usize,
 ) {
     emitter.cooperate(dtype);
-    emitter.specialize("FRAGMENT_ROWS", fragment.rows);
-    emitter.specialize("FRAGMENT_COLUMNS", fragment.columns);
-    emitter.specialize("FRAGMENT_DEPTH", fragment.depth);
+    emitter.specialize("FRAGMENT_M", fragment.rows);
+    emitter.specialize("FRAGMENT_N", fragment.columns);
+    emitter.specialize("FRAGMENT_K", fragment.depth);
     let vectors = shared_bytes / tiling::VECTOR_BYTES;
     emitter.specialize("SHARED_VECTORS", vectors.max(1));
 }

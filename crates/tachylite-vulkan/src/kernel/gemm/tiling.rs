@@ -11,7 +11,7 @@ use crate::kernel::FragmentLayout;
 /// Shared memory is laid out in `vec4`s or `uvec4`s.
 pub(crate) const VECTOR_BYTES: usize = 16;
 
-const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
+const SPLIT_K_FACTORS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
 /// The most workgroups for each compute unit that splitting may lead to.
 const MAX_SPLIT_WORKGROUPS: usize = 12;
 /// How many times faster splits must be, if their partial sums add to a module's memory.
@@ -207,7 +207,7 @@ pub(super) fn ranked(
             false => cycles as u64,
         }
     };
-    let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLITS)
+    let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLIT_K_FACTORS)
         .map(|(tiling, split_k)| GemmTiling { split_k, ..*tiling })
         .filter(|tiling| divides(tiling) && (hardware.is_software || tiling.has_registers(problem)))
         .map(|tiling| (price(&tiling), tiling))

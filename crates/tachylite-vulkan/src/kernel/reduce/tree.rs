@@ -215,7 +215,7 @@ impl<'a> TreeReduce<'a> {
             }]
         });
         emitter.hook("hook_identity", |_, []| monoid.identity(&emitter));
-        emitter.hook("hook_fold", |sum, [item, step]| {
+        emitter.hook("hook_accumulate", |sum, [item, step]| {
             let terms = terms(&emitter, item, step);
             let take_in = |sum: Vec<Id>, term: &[Id]| monoid.combine(&emitter, &sum, term);
             terms.chunks(monoid.words()).fold(sum.to_vec(), take_in)
@@ -226,7 +226,7 @@ impl<'a> TreeReduce<'a> {
         });
 
         let (threads, group_size) = self.group_sizes(context, context.estimate(&self.items));
-        emitter.specialize("TEAM", group_size);
+        emitter.specialize("GROUP_SIZE", group_size);
         emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
         // Rounds of equal length leave the fewest steps to be taken one by one.
         let steps = (context.estimate(&self.steps) / group_size).max(1);

@@ -183,7 +183,7 @@ impl Sort {
         let emitter = context.emitter(Template::sort_merge());
         emitter.size_hook("hook_rows", &self.rows);
         emitter.size_hook("hook_runs_per_row", &from.per_row);
-        emitter.size_hook("hook_runs_per_group", &per_group);
+        emitter.size_hook("hook_fan_in", &per_group);
         emitter.size_hook("hook_run_capacity", &from.capacity);
         emitter.size_hook("hook_wanted", &self.wanted);
         emitter.hook("hook_run_length", |_, [run]| {

@@ -150,7 +150,7 @@ pub(crate) fn suppress(context: KernelContext) -> Result<Vec<Linked>> {
         vec![(row * count + &sorted.scratch_words).id()]
     });
     emitter.size_hook("hook_boxes", count);
-    emitter.hook("hook_limit", |_, []| {
+    emitter.hook("hook_max_boxes", |_, []| {
         let bound = |op, limit, bound: i64| {
             emitter.apply(
                 op,
@@ -165,7 +165,7 @@ pub(crate) fn suppress(context: KernelContext) -> Result<Vec<Linked>> {
         );
         vec![emitter.cast(limit, DType::I64, DType::U32)]
     });
-    emitter.hook("hook_overlap_threshold", |_, []| setting(3));
+    emitter.hook("hook_iou_threshold", |_, []| setting(3));
     emitter.hook("hook_score_threshold", |_, []| setting(4));
     emitter.hook("hook_sorted", |_, [row, place]| {
         vec![sorted.position(&emitter, row, place)]

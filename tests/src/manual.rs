@@ -3,6 +3,9 @@
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
+#[doc = include_str!("../../docs/getting-started.md")]
+mod getting_started {}
+
 #[doc = include_str!("../../docs/saved-models.md")]
 mod saved_models {}
 

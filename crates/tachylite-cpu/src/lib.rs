@@ -20,5 +20,6 @@ mod simd;
 mod target;
 mod weights;
 
+pub use base::memory::Side;
 pub use simd::isa::Isa;
 pub use target::{Cpu, CpuBackend, Options};

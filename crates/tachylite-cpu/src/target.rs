@@ -4,19 +4,18 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{DType, Layout, Module, Op, Operand, Result, Sizes, TensorType, error};
-use tachylite_passes::{Limits, Pipeline};
-use tachylite_target::{
-    Allocator, Backend, DeviceBuffer, Executable, OpenRequest, ShrinkPolicy, Speed, Target,
-};
+use tachylite_ir::{DType, Module, Op, Result, Sizes, TensorType, error};
+use tachylite_passes::Pipeline;
+use tachylite_target::{Allocator, Backend, DeviceBuffer, Executable, OpenRequest, Speed, Target};
 
 use crate::base::buffer;
-use crate::base::output_pool::OutputPool;
+use crate::base::memory::Side;
 use crate::base::thread_pool::ThreadPool;
-use crate::microkernels::Microkernels;
-use crate::plan::compile::Compiled;
-use crate::plan::run::Context;
-use crate::{Isa, kernels, weights};
+use crate::kernels::FusionLimits;
+use crate::plan::bind::CpuExecutable;
+use crate::plan::runtime::Runtime;
+use crate::simd::isa::Isa;
+use crate::{kernels, microkernels, weights};
 
 /// The backend named `cpu`.
 pub struct CpuBackend;
@@ -33,6 +32,7 @@ impl Backend for CpuBackend {
             isa: settings.instruction_set.map(str::parse).transpose()?,
             vector_width: settings.vector_width,
             pipeline: Pipeline::without_all(request.disabled_passes)?,
+            guard_pages: None,
         })?))
     }
 }
@@ -45,52 +45,45 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// The instruction set. By default, the best that the processor has.
     pub isa: Option<Isa>,
-    /// The most `f32` in a vector: 1, 2, 4, 8 or 16. Kernels use the widest instructions within it.
+    /// The most `f32` in a vector: 1, 2, 4, 8 or 16. CompiledModule use the widest instructions within it.
     pub vector_width: Option<usize>,
     /// The passes that lower a module.
     pub pipeline: Pipeline,
+    /// For tests, with the feature `guard-pages`: puts every buffer that a kernel touches against a
+    /// guard page, so that an overrun at that side crashes the process. Runs are much slower.
+    pub guard_pages: Option<Side>,
 }
 
 /// The processor that the program runs on. Its plans share threads, weights and working memory.
 pub struct Cpu {
     isa: Isa,
     pipeline: Pipeline,
-    engine: Arc<Engine>,
-}
-
-/// What the plans of one target share.
-pub(crate) struct Engine {
-    pub microkernels: Box<dyn Microkernels>,
-    pub pool: ThreadPool,
-    pub weights: weights::Cache,
-    /// The working memory of runs that have ended.
-    pub contexts: Mutex<Vec<Context>>,
-    pub outputs: Arc<OutputPool>,
-    pub shrink_policy: Mutex<ShrinkPolicy>,
+    runtime: Arc<Runtime>,
 }
 
 impl Cpu {
     /// Starts the threads. Fails if the processor lacks the instruction set that was asked for.
     pub fn new(options: Options) -> Result<Self> {
-        let (isa, microkernels) = Isa::choose(options.isa, options.vector_width)?;
+        let (isa, microkernels) = microkernels::choose(options.isa, options.vector_width)?;
         let threads = options
             .threads
             .or_else(|| std::thread::available_parallelism().ok());
         let threads = threads.map_or(1, NonZeroUsize::get);
         let pool = ThreadPool::new(threads)
             .map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?;
-        let engine = Engine {
+        let runtime = Runtime {
             microkernels,
             pool,
             weights: weights::Cache::default(),
-            contexts: Mutex::default(),
+            workspaces: Mutex::default(),
+            guard_pages: options.guard_pages,
             outputs: Arc::default(),
             shrink_policy: Mutex::default(),
         };
         Ok(Self {
             isa,
             pipeline: options.pipeline,
-            engine: Arc::new(engine),
+            runtime: Arc::new(runtime),
         })
     }
 
@@ -101,12 +94,12 @@ impl Cpu {
 
     /// The number of `f32` in the vectors that kernels use.
     pub fn vector_width(&self) -> usize {
-        self.engine.microkernels.lanes()
+        self.runtime.microkernels.lanes()
     }
 
     /// The most threads that a run uses.
     pub fn threads(&self) -> usize {
-        self.engine.pool.size()
+        self.runtime.pool.size()
     }
 }
 
@@ -127,7 +120,7 @@ impl Target for Cpu {
     fn speed(&self) -> Speed {
         let (threads, lanes) = (
             self.threads() as f64,
-            self.engine.microkernels.lanes() as f64,
+            self.runtime.microkernels.lanes() as f64,
         );
         Speed {
             // Two multiply-adds per lane and cycle, at 2.5 GHz.
@@ -140,12 +133,10 @@ impl Target for Cpu {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        let limits = Fusion {
-            has_quick_integers: matches!(self.isa, Isa::Avx2 | Isa::Avx512),
-        };
+        let limits = FusionLimits(&*self.runtime.microkernels);
         let lowered = self.pipeline.lower(module, &limits)?;
-        Ok(Box::new(Compiled::new(
-            self.engine.clone(),
+        Ok(Box::new(CpuExecutable::new(
+            self.runtime.clone(),
             lowered,
             hints,
         )?))
@@ -163,56 +154,5 @@ impl Allocator for Cpu {
 
     fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<DeviceBuffer> {
         buffer::zeros(dtype, shape)
-    }
-}
-
-/// What the kernels take on.
-struct Fusion {
-    /// Whether an instruction multiplies more integers than floats.
-    has_quick_integers: bool,
-}
-
-impl Limits for Fusion {
-    fn has_composite(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
-        inputs.iter().all(|input| input.dtype != DType::F64)
-    }
-
-    fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
-        self.has_quick_integers
-    }
-
-    fn fuses_prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
-        match anchor {
-            Op::Conv(_) if operand.combines_tensors() => true,
-            // These read an element more than once, or by address. They take any view, and copy the
-            // few that they cannot read in place, but arithmetic is better done by its producer.
-            Op::BitCast(_)
-            | Op::MatMul { .. }
-            | Op::Conv(_)
-            | Op::WindowReduce { .. }
-            | Op::Gather { .. }
-            | Op::Attention(_) => operand.expr.as_load().is_some(),
-            _ => true,
-        }
-    }
-
-    fn fuses_epilogue(&self, anchor: &Op) -> bool {
-        !matches!(
-            anchor,
-            Op::Concat { .. }
-                | Op::Pad { .. }
-                | Op::BitCast(_)
-                | Op::Scatter { .. }
-                | Op::NonMaxSuppression
-        )
-    }
-
-    fn fuses_store(&self, anchor: &Op, _layout: &Layout) -> bool {
-        self.fuses_epilogue(anchor)
-    }
-
-    fn max_buffers(&self) -> usize {
-        // About as many streams as a core's prefetchers follow.
-        32
     }
 }

@@ -6,9 +6,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tachylite_ir::{Argument, DType, Result, element_count, ensure, error};
 use tachylite_target::{Allocation, DeviceBuffer};
 
-use crate::base::memory::Memory;
-use crate::kernels::worker::Address;
-use crate::plan::run::Shaped;
+use super::memory::{Address, Memory};
+use super::view::Shaped;
 
 /// What is behind a [`DeviceBuffer`] of the CPU.
 struct HostMemory {

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::base::axis::hull;
+use crate::base::partition::hull;
 
 /// The number of rows and columns that a routine works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,20 @@ pub const ALIGNMENT: usize = 64;
 /// The size of a transparent huge page on x86-64, and on Arm with 4 KiB pages.
 const HUGE_PAGE: usize = 2 << 20;
 
+/// The end of a buffer that touches a guard page.
+///
+/// Without the feature `guard-pages` there is no value of this type, so the compiler drops all the
+/// code that takes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// An access before the first byte faults.
+    #[cfg(feature = "guard-pages")]
+    Start,
+    /// An access after the last byte faults.
+    #[cfg(feature = "guard-pages")]
+    End,
+}
+
 /// Memory that is reached through raw pointers. Its pages are mapped when first touched.
 pub struct Memory {
     start: *mut u8,
@@ -59,6 +73,52 @@ impl Memory {
         })
     }
 
+    /// `len` bytes of zeros between two guard pages, touching the one at `side`.
+    ///
+    /// They are aligned to any power of two that divides `len`, and so for their elements. Kernels
+    /// need no more than that.
+    #[cfg(feature = "guard-pages")]
+    pub fn guarded(len: usize, side: Side) -> Result<Self> {
+        use rustix::mm::{MprotectFlags, mprotect};
+
+        let refused = |cause: std::io::Error| {
+            error!(OutOfMemory, "cannot allocate {len} guarded bytes: {cause}")
+        };
+        let page = rustix::param::page_size();
+        let inner = len.div_ceil(page).saturating_mul(page);
+        let mut mapping = MmapMut::map_anon(inner.saturating_add(2 * page)).map_err(refused)?;
+        let first = mapping.as_mut_ptr().wrapping_add(page);
+        for guard in [first.wrapping_sub(page), first.wrapping_add(inner)] {
+            // SAFETY: the page lies in the new mapping, which is reached only through `start`.
+            unsafe { mprotect(guard.cast(), page, MprotectFlags::empty()) }
+                .map_err(|cause| refused(cause.into()))?;
+        }
+        Ok(Self {
+            start: match side {
+                Side::Start => first,
+                Side::End => first.wrapping_add(inner - len),
+            },
+            len,
+            _mapping: Some(mapping),
+        })
+    }
+
+    #[cfg(not(feature = "guard-pages"))]
+    pub fn guarded(_len: usize, side: Side) -> Result<Self> {
+        match side {}
+    }
+
+    /// A [guarded](Self::guarded) copy of some bytes.
+    ///
+    /// # Safety
+    /// `source` must be readable for `len` bytes.
+    pub unsafe fn guarded_copy(source: *const u8, len: usize, side: Side) -> Result<Self> {
+        let copy = Self::guarded(len, side)?;
+        // SAFETY: the caller vouches for the source, and the copy is new and as long.
+        unsafe { copy.start.copy_from_nonoverlapping(source, len) };
+        Ok(copy)
+    }
+
     /// Makes this at least `len` bytes long. Its contents may be lost.
     pub fn reserve(&mut self, len: usize) -> Result<()> {
         if len > self.len {
@@ -79,3 +139,12 @@ impl Memory {
         self.start
     }
 }
+
+/// The start of a buffer that the threads of a run share.
+#[derive(Clone, Copy)]
+pub struct Address(pub *mut u8);
+
+// SAFETY: an address is only a number, and whoever reads or writes through it answers for that.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tachylite_ir::{DType, Result, Tensor, TensorMut, element_count, error};
 
-use crate::base::memory::ALIGNMENT;
+use super::memory::ALIGNMENT;
 
 /// The allocator recycles blocks of fewer bytes than this well enough.
 const LARGE: usize = 32 << 10;

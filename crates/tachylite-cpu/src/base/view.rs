@@ -2,8 +2,11 @@
 
 use tachylite_ir::{DType, Layout};
 
-use crate::base::axis::{Axis, Mode};
-use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
+use super::axis::{Axis, Mode};
+use super::matrix::{AnyMatrixPtr, Block, MatrixPtr};
+
+/// An element type and actual sizes.
+pub type Shaped = (DType, Vec<usize>);
 
 /// A buffer of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

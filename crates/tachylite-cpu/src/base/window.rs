@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use crate::base::axis::{Axis, hull};
-use crate::base::matrix::MatrixPtr;
+use super::axis::Axis;
+use super::matrix::MatrixPtr;
+use super::view::Place;
+use crate::base::partition::hull;
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug)]
@@ -78,9 +80,16 @@ pub struct Window {
     inside: Vec<Range<usize>>,
 }
 
+/// An input, read through a window. Each address that the window gives starts adjacent lanes.
+pub struct Windowed {
+    pub place: Place,
+    pub offset: isize,
+    pub window: Window,
+}
+
 /// Where a window reads.
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct TapSource {
     pub input: *const f32,
     /// What a tap reads in the padding: as many elements as it would have read of the input.
     pub padding: *const f32,
@@ -201,7 +210,7 @@ impl Window {
     ///
     /// # Safety
     /// `table` must have room for [`Self::taps`] lines of `rows.len()` addresses.
-    pub unsafe fn fill(&self, source: Source, rows: Range<usize>, table: MatrixPtr<*const f32>) {
+    pub unsafe fn fill(&self, source: TapSource, rows: Range<usize>, table: MatrixPtr<*const f32>) {
         let inner = self.inner;
         let outer_taps = self.outer_taps();
         for (skipped, line, outputs) in self.runs(rows) {
@@ -240,7 +249,7 @@ impl Window {
     /// point to.
     pub unsafe fn fill_merged(
         &self,
-        source: Source,
+        source: TapSource,
         rows: Range<usize>,
         table: MatrixPtr<*const f32>,
         mut patches: *mut f32,

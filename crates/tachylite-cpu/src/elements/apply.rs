@@ -3,101 +3,15 @@
 //! Most operators on `f32` have a vector routine. The rest are plain loops, one per operator.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
-use std::slice;
 
 use tachylite_ir::{DType, ScalarOp};
 
 use super::cast::cast;
-use super::compute_type::Integer;
-use super::{ComputeType, Stored, wrap};
-use crate::base::axis::pieces;
+use super::compute_type::{ComputeType, Integer};
+use super::scalar_loop::ScalarLoop;
+use super::wrap;
 use crate::base::matrix::{AnyMatrixPtr, Extent};
 use crate::microkernels::{Bounds, IntegerOp, Microkernels, VectorOp};
-
-/// The operands and the output of one operator. Whoever makes one promises that each strip in use
-/// holds the extent, and its methods must be called with the strips' true lane types.
-#[derive(Clone, Copy)]
-pub(super) struct Loop {
-    operands: [AnyMatrixPtr; 3],
-    output: AnyMatrixPtr,
-    extent: Extent,
-}
-
-impl Loop {
-    /// # Safety
-    /// `R` must be the output's lane type.
-    #[inline(always)]
-    unsafe fn each<R>(self, value: impl Fn(usize, usize) -> R) {
-        for row in 0..self.extent.rows {
-            for column in 0..self.extent.columns {
-                // SAFETY: the element is within the extent.
-                unsafe { *self.output.cast::<R>().at(row, column) = value(row, column) };
-            }
-        }
-    }
-
-    /// # Safety
-    /// `T` must be the operand's lane type, and the element within the extent.
-    #[inline(always)]
-    unsafe fn get<T: Copy>(self, operand: usize, row: usize, column: usize) -> T {
-        // SAFETY: the caller vouches for the type and the element.
-        unsafe { *self.operands[operand].cast::<T>().at(row, column) }
-    }
-
-    /// # Safety
-    /// `T` and `R` must be the lane types of the operand and of the output.
-    pub unsafe fn unary<T: Copy, R>(self, function: impl Fn(T) -> R) {
-        // SAFETY: the caller vouches for the types.
-        unsafe { self.each(move |row, column| function(self.get(0, row, column))) }
-    }
-
-    /// # Safety
-    /// `T` and `R` must be the lane types of the operands and of the output.
-    unsafe fn binary<T: Copy, R>(self, function: impl Fn(T, T) -> R) {
-        // SAFETY: the caller vouches for the types.
-        unsafe {
-            self.each(move |row, column| {
-                function(self.get(0, row, column), self.get(1, row, column))
-            })
-        }
-    }
-
-    /// Rounds `f32` to the precision of a 16-bit float, many at a time.
-    ///
-    /// # Safety
-    /// The operand and the output must be `f32`.
-    pub unsafe fn round_to<T: Stored<Wide = f32> + Default>(self) {
-        let mut narrow = [T::default(); 256];
-        for row in 0..self.extent.rows {
-            for piece in pieces(0..self.extent.columns, narrow.len()) {
-                let [from, to] = [self.operands[0], self.output]
-                    .map(|strip| strip.cast::<f32>().at(row, piece.start));
-                let narrow = &mut narrow[..piece.len()];
-                // SAFETY: the piece is within the extent, and is read before it is written.
-                unsafe {
-                    T::narrow_all(slice::from_raw_parts(from, piece.len()), narrow);
-                    T::widen_all(narrow, slice::from_raw_parts_mut(to, piece.len()));
-                }
-            }
-        }
-    }
-
-    /// # Safety
-    /// The condition must be a truth value, and the rest as wide as `T`.
-    unsafe fn select<T: Copy>(self) {
-        // SAFETY: the caller vouches for the types.
-        unsafe {
-            self.each(|row, column| {
-                let operand = if self.get::<f32>(0, row, column) == 0.0 {
-                    2
-                } else {
-                    1
-                };
-                self.get::<T>(operand, row, column)
-            });
-        }
-    }
-}
 
 /// Applies `op` to as many of `operands` as it takes, the last of which has the type `dtype`.
 ///
@@ -112,7 +26,7 @@ pub unsafe fn apply(
     extent: Extent,
 ) {
     let extent = extent.flattened(operands.iter().chain([&output]).map(|strip| strip.stride));
-    let block = Loop {
+    let block = ScalarLoop {
         operands,
         output,
         extent,
@@ -176,7 +90,7 @@ fn as_conversion(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
 
 /// # Safety
 /// The operands must be `f32`.
-unsafe fn singles(block: Loop, op: ScalarOp) {
+unsafe fn singles(block: ScalarLoop, op: ScalarOp) {
     // SAFETY: these operators give `f32`.
     unsafe {
         match op {
@@ -193,7 +107,7 @@ unsafe fn singles(block: Loop, op: ScalarOp) {
 
 /// # Safety
 /// The operands must be `f64`.
-unsafe fn doubles(block: Loop, op: ScalarOp) {
+unsafe fn doubles(block: ScalarLoop, op: ScalarOp) {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     // SAFETY: comparisons give truth values, and the other operators `f64`.
     unsafe {
@@ -235,7 +149,7 @@ unsafe fn doubles(block: Loop, op: ScalarOp) {
 
 /// # Safety
 /// The operands must be integers of the given type, whose lanes are `L`.
-unsafe fn integers<L: Integer>(block: Loop, op: ScalarOp, dtype: DType) {
+unsafe fn integers<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DType) {
     // Only a `u64` can look negative when it is not. Flipping its top bit restores the order.
     let (wrap, is_u64) = (wrap(dtype), size_of::<L>() == 8 && dtype == DType::U64);
     let flip = if is_u64 { i64::MIN } else { 0 };

@@ -3,13 +3,13 @@
 use half::{bf16, f16};
 use tachylite_ir::{DType, Scalar};
 
-use super::apply::Loop;
-use super::compute_type::Integer;
-use super::{ComputeType, wrap};
+use super::compute_type::{ComputeType, Integer};
+use super::scalar_loop::ScalarLoop;
+use super::wrap;
 
 /// # Safety
 /// The operand and the output must be lanes of `source` and of `target`.
-pub(super) unsafe fn cast(block: Loop, source: DType, target: DType) {
+pub(super) unsafe fn cast(block: ScalarLoop, source: DType, target: DType) {
     // SAFETY: each arm reads the lanes of `source` and writes those of `target`.
     unsafe {
         match (ComputeType::of(source), target) {
@@ -49,7 +49,7 @@ fn odd_double(value: u64) -> f64 {
 
 /// # Safety
 /// The operand must be lanes of `L`, and the output lanes of `target`, an integer type.
-unsafe fn rewrap<L: Integer>(block: Loop, target: DType) {
+unsafe fn rewrap<L: Integer>(block: ScalarLoop, target: DType) {
     let wrap = wrap(target);
     // SAFETY: each arm writes the lanes of `target`.
     unsafe {
@@ -62,7 +62,7 @@ unsafe fn rewrap<L: Integer>(block: Loop, target: DType) {
 
 /// # Safety
 /// The operand must be lanes of `T`, and the output lanes of `target`.
-unsafe fn through_double<T: Copy>(block: Loop, target: DType, double: impl Fn(T) -> f64) {
+unsafe fn through_double<T: Copy>(block: ScalarLoop, target: DType, double: impl Fn(T) -> f64) {
     // SAFETY: each arm writes the lanes of `target`.
     unsafe {
         match target {

@@ -4,7 +4,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use tachylite_ir::{DType, Scalar};
 
-use super::Number;
+use super::number::Number;
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 
 /// How the values of an element type are held.
@@ -22,6 +22,15 @@ pub enum ComputeType {
 }
 
 impl ComputeType {
+    /// Whether kernels compute with this element type at all.
+    pub fn exists_for(dtype: DType) -> bool {
+        use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+        matches!(
+            dtype,
+            Bool | I8 | U8 | I16 | U16 | I32 | U32 | I64 | U64 | F16 | BF16 | F32 | F64
+        )
+    }
+
     pub fn of(dtype: DType) -> Self {
         match dtype {
             DType::F64 => Self::F64,

@@ -4,7 +4,8 @@ use std::slice;
 
 use tachylite_ir::DType;
 
-use super::{Stored, with_stored};
+use super::compute_type::Stored;
+use super::with_stored;
 use crate::base::axis::Run;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::view::View;

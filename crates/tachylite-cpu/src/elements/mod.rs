@@ -7,6 +7,7 @@ mod cast;
 mod compute_type;
 mod load_store;
 mod number;
+mod scalar_loop;
 
 pub use self::apply::apply;
 pub(crate) use self::compute_type::with_stored;

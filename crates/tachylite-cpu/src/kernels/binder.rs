@@ -3,18 +3,15 @@
 //! Every layout is checked against its buffer here. That check is what the raw accesses of a run
 //! rest on.
 
-use std::borrow::Cow;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use tachylite_ir::{DType, Expr, Fused, Layout, Result, ScalarOp, Sizes, element_count, ensure};
+use tachylite_ir::{DType, Fused, Layout, Result, Sizes, element_count, ensure};
 use tachylite_target::Lifetime;
 
-use crate::base::memory::ALIGNMENT;
+use super::launch::Launch;
+use super::worker::Slot;
 use crate::base::view::{Access, Place};
 use crate::elements::ComputeType;
-use crate::kernels::expr::BoundExpr;
-use crate::kernels::{self, Launch};
 use crate::microkernels::Microkernels;
 use crate::weights::Format;
 
@@ -24,24 +21,6 @@ pub struct Buffer {
     pub place: Place,
     pub dtype: DType,
     pub len: usize,
-}
-
-/// Room for some `T` in every worker's scratch memory. It keeps nothing from chunk to chunk.
-pub struct Slot<T>(usize, PhantomData<fn() -> T>);
-
-impl<T> Clone for Slot<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Slot<T> {}
-
-impl<T> Slot<T> {
-    /// The distance in bytes from the start of scratch memory.
-    pub fn offset(self) -> usize {
-        self.0
-    }
 }
 
 /// What a kernel comes to, or several in a row.
@@ -141,98 +120,6 @@ impl<'a> Binder<'a> {
         self.fused.operands[position].shape.evaluate(self.sizes)
     }
 
-    /// An operand in memory: where it lies if that `suits` the anchor, and else in contiguous lanes
-    /// that an extra phase writes. Call this before taking scratch memory.
-    pub fn operand(&mut self, position: usize, suits: impl Fn(&Access) -> bool) -> Result<Access> {
-        let operand = &self.fused.operands[position];
-        if let Some((input, layout)) = operand.expr.as_load() {
-            let access = self.load(input, layout)?;
-            if suits(&access) {
-                return Ok(access);
-            }
-        }
-        self.stage(position, ComputeType::of(operand.dtype()).dtype())
-    }
-
-    /// An operand cast to a type, in a contiguous buffer that an extra phase writes.
-    pub fn stage(&mut self, position: usize, dtype: DType) -> Result<Access> {
-        self.operand_as(position, dtype, |_| false)
-    }
-
-    /// Like [`Self::operand`], for an anchor that reads only one type.
-    pub fn operand_as(
-        &mut self,
-        position: usize,
-        dtype: DType,
-        suits: impl Fn(&Access) -> bool,
-    ) -> Result<Access> {
-        let order = Vec::from_iter(0..self.fused.operands[position].shape.len());
-        self.operand_in_order(position, dtype, &order, suits)
-    }
-
-    /// Like [`Self::operand_as`], but a copy has its axes in the given order, outermost first.
-    pub fn operand_in_order(
-        &mut self,
-        position: usize,
-        dtype: DType,
-        order: &[usize],
-        suits: impl Fn(&Access) -> bool,
-    ) -> Result<Access> {
-        if let Some((input, layout)) = self.fused.operands[position].expr.as_load() {
-            let access = self.load(input, layout)?;
-            if access.dtype == dtype && suits(&access) {
-                return Ok(access);
-            }
-        }
-        let shape = self.operand_shape(position)?;
-        let mut staged = self.temporary(
-            dtype,
-            &Vec::from_iter(order.iter().map(|&axis| shape[axis])),
-        );
-        for (&axis, stored) in order.iter().zip(staged.axes.clone()) {
-            staged.axes[axis] = stored;
-        }
-        self.write_operand(position, staged.clone())?;
-        Ok(staged)
-    }
-
-    /// An operand's expression, made fit to be stored as `dtype`.
-    pub fn operand_expr(&self, position: usize, dtype: DType) -> Result<Cow<'a, Expr>> {
-        let operand = &self.fused.operands[position];
-        let mut expr = Cow::Borrowed(&operand.expr);
-        // Within a kind of lane, the store does the conversion.
-        if ComputeType::of(dtype) != ComputeType::of(operand.dtype()) {
-            expr.to_mut()
-                .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
-        }
-        Ok(expr)
-    }
-
-    /// Adds a phase that stores an operand, cast to the destination's type.
-    pub fn write_operand(&mut self, position: usize, destination: Access) -> Result<()> {
-        let expr = self.operand_expr(position, destination.dtype)?;
-        self.write(&expr, &self.operand_shape(position)?, destination)
-    }
-
-    /// Adds a phase that stores an expression, evaluated over `shape`.
-    pub fn write(&mut self, expr: &Expr, shape: &[usize], destination: Access) -> Result<()> {
-        let mut formula = BoundExpr::new(self, expr)?;
-        formula.stores.push((expr.last(), destination));
-        kernels::elementwise(self, &formula, shape);
-        Ok(())
-    }
-
-    /// Like [`Self::operand`], for an anchor that reads lanes in place.
-    pub fn native_operand(
-        &mut self,
-        position: usize,
-        suits: impl Fn(&Access) -> bool,
-    ) -> Result<Access> {
-        self.operand(position, |access| {
-            ComputeType::is_native(access.dtype) && suits(access)
-        })
-    }
-
     /// A buffer in the arena that lasts through this kernel's phases.
     pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Access {
         let place = Place::Arena(self.phases.buffers());
@@ -253,17 +140,15 @@ impl<'a> Binder<'a> {
 
     /// Takes scratch memory for the phase being built.
     pub fn scratch<T>(&mut self, len: usize) -> Slot<T> {
-        let slot = Slot(self.taken, PhantomData);
-        let bytes = len
-            .saturating_mul(size_of::<T>())
-            .checked_next_multiple_of(ALIGNMENT);
-        self.taken = self.taken.saturating_add(bytes.unwrap_or(usize::MAX));
+        let slot = Slot::new(self.taken, len);
+        self.taken = slot.end();
         slot
     }
 
-    /// Takes scratch memory for lanes of any type.
-    pub fn lanes(&mut self, len: usize) -> Slot<()> {
-        Slot(self.scratch::<u64>(len).0, PhantomData)
+    /// Takes scratch memory for `len` elements of `dtype`, in their compute type.
+    pub fn values(&mut self, dtype: DType, len: usize) -> Slot<()> {
+        let bytes = len.saturating_mul(ComputeType::of(dtype).size());
+        self.scratch::<u8>(bytes).untyped()
     }
 
     /// Adds to the plan's cost some work, given as the factors of its cost in multiply-adds.

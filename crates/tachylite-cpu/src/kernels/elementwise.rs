@@ -2,13 +2,13 @@
 
 use tachylite_ir::{DType, Expr, Padding, Result, Scalar, error};
 
-use super::{Grid, Launch};
+use super::binder::Binder;
+use super::expr::{BoundExpr, Interpreter};
+use super::launch::{Grid, Launch};
+use super::worker::Worker;
 use crate::base::axis::Axis;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::view::{Access, Grouping};
-use crate::kernels::binder::Binder;
-use crate::kernels::expr::{BoundExpr, Interpreter};
-use crate::kernels::worker::Worker;
 
 /// What moving one element and applying an operator or two costs, in multiply-adds of a tile.
 pub const ELEMENT_COST: usize = 16;
@@ -67,7 +67,7 @@ fn arrange<'a>(accesses: impl Iterator<Item = &'a Access> + Clone, shape: &[usiz
 }
 
 /// Adds the phase that performs a formula's stores over `shape`.
-pub fn elementwise(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, shape: &[usize]) {
+fn launch(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, shape: &[usize]) {
     if shape.contains(&0) {
         return;
     }
@@ -79,6 +79,26 @@ pub fn elementwise(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, shape: &[us
     let grid = Grid::new(extent, chunks, Extent::new(16, 64), extent);
     let program = Interpreter::new(binder, formula, &grouping);
     binder.push(Elementwise { program, grid });
+}
+
+/// Adds a launch that stores an expression, evaluated over `shape`.
+pub fn write(
+    binder: &mut Binder<'_>,
+    expr: &Expr,
+    shape: &[usize],
+    destination: Access,
+) -> Result<()> {
+    let mut formula = BoundExpr::new(binder, expr)?;
+    formula.stores.push((expr.last(), destination));
+    launch(binder, &formula, shape);
+    Ok(())
+}
+
+/// Binds a kernel that has no anchor.
+pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
+    let (formula, shape) = (BoundExpr::epilogue(binder)?, binder.shape.clone());
+    launch(binder, &formula, &shape);
+    Ok(())
 }
 
 /// Writes an expression to the box of the result that starts at `corner`.
@@ -96,7 +116,7 @@ pub fn write_box(
         store.offset += start as isize * stride;
         *axis = Axis::linear(size, stride);
     }
-    binder.write(expr, shape, store)
+    write(binder, expr, shape, store)
 }
 
 /// Copies the operand as integers, which keep every bit on their way through lanes.

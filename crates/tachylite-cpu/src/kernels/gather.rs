@@ -5,16 +5,16 @@ use std::slice;
 
 use tachylite_ir::{DType, Result, Scalar};
 
+use super::binder::Binder;
 use super::elementwise::ELEMENT_COST;
+use super::expr::{BLOCK, BoundExpr, Epilogue};
+use super::launch::{Grid, Launch};
 use super::scatter::index_at;
-use super::{Grid, Launch};
+use super::worker::{Slot, Worker};
 use crate::base::axis::Axis;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent};
 use crate::base::view::{Grouping, View};
 use crate::elements::{Stored, fill, load_run, with_stored};
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BLOCK, BoundExpr, Epilogue};
-use crate::kernels::worker::Worker;
 
 struct Gather {
     /// Rows are the axes before the gathered one, and columns the last few after it.
@@ -70,7 +70,7 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
         is_flat,
         grid,
         epilogue: Epilogue::new(binder, &Grouping::split(first_column, binder.shape.len()))?,
-        spare: binder.lanes(grid.largest().len()),
+        spare: binder.values(data.dtype, grid.largest().len()),
         offsets: binder.scratch(grid.largest().columns),
     };
     binder.push(phase);

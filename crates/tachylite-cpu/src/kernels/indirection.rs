@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use super::contraction::Windowed;
+use super::binder::Binder;
+use super::worker::{Slot, Worker};
 use crate::base::matrix::{Extent, MatrixPtr};
-use crate::base::window::Source;
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::worker::Worker;
+use crate::base::window::{TapSource, Windowed};
 use crate::microkernels::Indirection;
 
 /// With fewer channels than this, a tap is too short to repay loading its row addresses, and the
@@ -87,7 +86,7 @@ impl IndirectionBuffer {
         rows: Range<usize>,
     ) -> Indirection {
         let table = MatrixPtr::dense(worker.scratch(self.entries), rows.len());
-        let mut source = Source {
+        let mut source = TapSource {
             input: worker.element(input.place, input.offset + shift),
             padding: std::ptr::null(),
         };

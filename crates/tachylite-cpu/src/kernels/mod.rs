@@ -1,170 +1,188 @@
-//! The kernels, each bound to actual sizes as one or more phases.
+//! The kernels, and the dispatch from operators to them.
+//!
+//! A kernel is bound to actual sizes as one or more [`launch`]es, which cut its work into chunks for
+//! the threads and blocks for the caches. A new primitive needs a file here and an arm in [`Kernel::of`].
 
 mod attention;
 pub mod binder;
-mod channelwise;
 mod contraction;
-mod conv_prologue;
-mod depth_first;
-mod depthwise;
+mod conv;
 mod elementwise;
 mod expr;
-mod flash_decoding;
 mod gather;
 mod gemm;
 mod indirection;
+pub mod launch;
+mod matmul;
 mod naive;
 mod nms;
+mod operand;
 mod reduce;
 mod rowwise;
 mod scatter;
-mod winograd;
-mod winograd_outliers;
 pub mod worker;
 
-use tachylite_ir::{Conv, DType, Op, Result, bail, ensure};
+use tachylite_ir::{DType, Layout, Op, Operand, Result, TensorType, bail};
+use tachylite_passes::Limits;
 
-use self::depth_first::Layer;
-pub use self::depth_first::form_chains;
-pub use self::elementwise::elementwise;
-use crate::base::axis::Split;
-use crate::base::matrix::{Block, Extent};
-use crate::kernels::binder::Binder;
-use crate::kernels::expr::BoundExpr;
-use crate::kernels::worker::Worker;
+use self::binder::Binder;
+pub use self::conv::depth_first;
+use self::rowwise::RowOp;
+use crate::elements::ComputeType;
+use crate::microkernels::Microkernels;
 
-/// Work whose chunks are independent of each other.
-///
-/// What a chunk computes never depends on which thread runs it, or when, and no sum is shared
-/// between chunks. That is why every run gives the same bits.
-pub trait Launch: Send + Sync {
-    fn chunks(&self) -> usize;
-
-    /// The phase as a part of a chain, if it can be one.
-    fn layer(&self) -> Option<&dyn Layer> {
-        None
-    }
-
-    /// For a convolution, a block of its input's pixels by words that has all that a chunk reads.
-    fn reads(&self, _chunk: usize) -> Option<Block> {
-        None
-    }
-
-    /// What a profile adds to the kernel's name.
-    fn remark(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Computes one chunk.
-    ///
-    /// # Safety
-    /// The worker's buffers must have the sizes that the phase was bound to, and its scratch memory
-    /// the size that the phase asked for. No other thread may run this chunk or another phase.
-    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize);
+/// What a kernel takes on besides its own operator.
+#[derive(Clone, Copy)]
+struct Fuses {
+    prologue: fn(&Operand) -> bool,
+    /// Whether it takes any epilogue, and stores through any layout.
+    epilogue: bool,
 }
 
-/// A matrix cut into blocks, numbered row by row.
-#[derive(Clone, Copy, Debug)]
-pub struct Grid {
-    rows: Split,
-    columns: Split,
+impl Fuses {
+    const ALL: Self = Self {
+        prologue: |_| true,
+        epilogue: true,
+    };
+
+    /// For a kernel that copies its operands straight to the result.
+    const PROLOGUES: Self = Self {
+        epilogue: false,
+        ..Self::ALL
+    };
+
+    /// For a kernel that reads an element more than once, or by address. It takes any view, and
+    /// copies the few that it cannot read in place, but arithmetic is better done by the producer.
+    const VIEWS_AND_EPILOGUE: Self = Self {
+        prologue: |operand| operand.expr.as_load().is_some(),
+        ..Self::ALL
+    };
+
+    const VIEWS: Self = Self {
+        epilogue: false,
+        ..Self::VIEWS_AND_EPILOGUE
+    };
+
+    /// A convolution also combines tensors, a band of its input at a time.
+    const CONV: Self = Self {
+        prologue: |operand| operand.combines_tensors() || operand.expr.as_load().is_some(),
+        ..Self::ALL
+    };
 }
 
-impl Grid {
-    /// Cuts rows, and then columns if it must, to reach about `chunks` blocks. `grain` is the
-    /// least that is worth a block, and `most` what scratch memory can hold.
-    fn new(extent: Extent, chunks: usize, grain: Extent, most: Extent) -> Self {
-        let columns = Split::at_most(extent.columns, grain.columns, most.columns);
-        let rows = Split::at_most(extent.rows, grain.rows, most.rows)
-            .at_least(chunks.div_ceil(columns.parts()));
-        Self {
-            rows,
-            columns: columns.at_least(chunks.div_ceil(rows.parts())),
-        }
+type Bind<'a> = dyn Fn(&mut Binder<'_>) -> Result<()> + 'a;
+
+/// The kernel of one anchor.
+struct Kernel<'a> {
+    fuses: Fuses,
+    bind: Box<Bind<'a>>,
+}
+
+impl<'a> Kernel<'a> {
+    fn new(fuses: Fuses, bind: impl Fn(&mut Binder<'_>) -> Result<()> + 'a) -> Self {
+        let bind = Box::new(bind);
+        Self { fuses, bind }
     }
 
-    fn len(&self) -> usize {
-        self.rows.parts() * self.columns.parts()
-    }
-
-    /// The size of the largest block.
-    fn largest(&self) -> Extent {
-        Extent::new(self.rows.longest(), self.columns.longest())
-    }
-
-    fn block(&self, index: usize) -> Block {
-        let across = self.columns.parts();
-        Block::new(
-            self.rows.part(index / across),
-            self.columns.part(index % across),
-        )
+    /// The one list of the operators that have kernels. Placement, fusion and binding all ask it.
+    fn of(op: &'a Op) -> Result<Self> {
+        let rowwise = |op| Self::new(Fuses::ALL, move |binder| rowwise::bind(binder, op));
+        Ok(match op {
+            Op::BitCast(_) => Self::new(Fuses::VIEWS, elementwise::bit_cast),
+            Op::Concat { axis } => Self::new(Fuses::PROLOGUES, |binder| {
+                elementwise::concat(binder, *axis)
+            }),
+            Op::Pad { padding, value } => Self::new(Fuses::PROLOGUES, |binder| {
+                elementwise::pad(binder, padding, *value)
+            }),
+            Op::Gather { axis } => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
+                gather::bind(binder, *axis)
+            }),
+            Op::Scatter { combine } => {
+                Self::new(Fuses::PROLOGUES, |binder| scatter::bind(binder, *combine))
+            }
+            Op::Reduce { reduction, axes } => {
+                Self::new(Fuses::ALL, |binder| reduce::bind(binder, *reduction, axes))
+            }
+            Op::WindowReduce { reduction, windows } => {
+                conv::check_windows(windows)?;
+                Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
+                    conv::pool::bind(binder, *reduction, windows)
+                })
+            }
+            Op::Scan { reduction } => rowwise(RowOp::Scan(*reduction)),
+            &Op::TopK { largest, .. } => rowwise(RowOp::TopK { largest }),
+            Op::NonMaxSuppression => Self::new(Fuses::PROLOGUES, nms::bind),
+            Op::MatMul { .. } => Self::new(Fuses::VIEWS_AND_EPILOGUE, matmul::bind),
+            Op::Conv(conv) => {
+                conv::check_windows(&conv.windows)?;
+                Self::new(Fuses::CONV, |binder| conv::bind(binder, conv))
+            }
+            Op::Softmax => rowwise(RowOp::Softmax),
+            Op::Normalize { norm, epsilon } => {
+                rowwise(RowOp::Normalize(*norm, epsilon.to_f64() as f32))
+            }
+            Op::Attention(attention) => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
+                attention::bind(binder, attention)
+            }),
+            _ => bail!(
+                Unsupported,
+                "the CPU target has no kernel for {}",
+                op.name()
+            ),
+        })
     }
 }
 
 /// Succeeds if there are kernels for this operator on these element types.
 pub fn supports(op: &Op, mut dtypes: impl Iterator<Item = DType>) -> Result<()> {
-    use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
-    let is_known = |dtype| {
-        matches!(
-            dtype,
-            Bool | I8 | U8 | I16 | U16 | I32 | U32 | I64 | U64 | F16 | BF16 | F32 | F64
-        )
-    };
-    if let Some(dtype) = dtypes.find(|&dtype| !is_known(dtype)) {
+    if let Some(dtype) = dtypes.find(|&dtype| !ComputeType::exists_for(dtype)) {
         bail!(Unsupported, "the CPU target does not compute with {dtype}");
     }
-    if let Op::WindowReduce { windows, .. } | Op::Conv(Conv { windows, .. }) = op {
-        // Each tap has an entry in a table.
-        const MAX_TAPS: usize = 1 << 26;
-        let taps = windows
-            .iter()
-            .map(|window| window.size)
-            .fold(1, usize::saturating_mul);
-        ensure!(
-            taps <= MAX_TAPS,
-            Unsupported,
-            "the CPU target has no kernel for a window of {taps} positions"
-        );
+    // Lowering turns these into expressions, loads and stores.
+    let needs_no_kernel =
+        op.is_leaf() || op.is_view() || op.is_elementwise() || matches!(op, Op::Append { .. });
+    match needs_no_kernel {
+        true => Ok(()),
+        false => Kernel::of(op).map(drop),
     }
-    let is_control = matches!(op, Op::Fused(_)) || !op.modules().is_empty();
-    ensure!(
-        !is_control,
-        Unsupported,
-        "the CPU target has no kernel for {}",
-        op.name()
-    );
-    Ok(())
 }
 
-/// Adds the phases of the binder's kernel.
+/// Adds the launches of the binder's kernel.
 pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
-    if binder.shape.contains(&0) {
-        return Ok(());
+    match &binder.fused.anchor {
+        _ if binder.shape.contains(&0) => Ok(()),
+        Some(anchor) => (Kernel::of(anchor)?.bind)(binder),
+        None => elementwise::bind(binder),
     }
-    let Some(anchor) = &binder.fused.anchor else {
-        let (formula, shape) = (BoundExpr::epilogue(binder)?, binder.shape.clone());
-        elementwise(binder, &formula, &shape);
-        return Ok(());
-    };
-    match anchor {
-        Op::Concat { axis } => elementwise::concat(binder, *axis),
-        Op::Pad { padding, value } => elementwise::pad(binder, padding, *value),
-        Op::BitCast(_) => elementwise::bit_cast(binder),
-        Op::Scatter { combine } => scatter::bind(binder, *combine),
-        Op::Scan { reduction } => rowwise::bind(binder, rowwise::RowOp::Scan(*reduction)),
-        &Op::TopK { largest, .. } => rowwise::bind(binder, rowwise::RowOp::TopK { largest }),
-        Op::NonMaxSuppression => nms::bind(binder),
-        Op::Gather { axis } => gather::bind(binder, *axis),
-        Op::Reduce { reduction, axes } => reduce::bind(binder, *reduction, axes),
-        Op::WindowReduce { reduction, windows } => contraction::pool(binder, *reduction, windows),
-        Op::MatMul { .. } => contraction::matmul(binder),
-        Op::Conv(conv) => contraction::conv(binder, conv),
-        Op::Softmax => rowwise::bind(binder, rowwise::RowOp::Softmax),
-        Op::Normalize { norm, epsilon } => rowwise::bind(
-            binder,
-            rowwise::RowOp::Normalize(*norm, epsilon.to_f64() as f32),
-        ),
-        Op::Attention(attention) => attention::bind(binder, attention),
-        other => bail!(Internal, "{} is not an anchor", other.name()),
+}
+
+/// What the kernels take on, for the passes that lower a module.
+pub struct FusionLimits<'a>(pub &'a dyn Microkernels);
+
+impl Limits for FusionLimits<'_> {
+    fn has_composite(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
+        inputs.iter().all(|input| input.dtype != DType::F64)
+    }
+
+    fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
+        self.0.multiplies_quads()
+    }
+
+    fn fuses_prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
+        Kernel::of(anchor).is_ok_and(|kernel| (kernel.fuses.prologue)(operand))
+    }
+
+    fn fuses_epilogue(&self, anchor: &Op) -> bool {
+        Kernel::of(anchor).is_ok_and(|kernel| kernel.fuses.epilogue)
+    }
+
+    fn fuses_store(&self, anchor: &Op, _layout: &Layout) -> bool {
+        self.fuses_epilogue(anchor)
+    }
+
+    fn max_buffers(&self) -> usize {
+        // About as many streams as a core's prefetchers follow.
+        32
     }
 }

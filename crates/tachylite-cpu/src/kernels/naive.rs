@@ -4,16 +4,17 @@ use std::slice;
 
 use tachylite_ir::{DType, Reduction, Result, Scalar, ScalarOp, bail};
 
-use super::Launch;
-use super::contraction::{Contraction, Weights, Windowed};
+use super::binder::Binder;
+use super::contraction::{Contraction, Weights};
 use super::elementwise::ELEMENT_COST;
-use crate::base::axis::Split;
+use super::expr::Epilogue;
+use super::launch::Launch;
+use super::worker::{Slot, Worker};
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
+use crate::base::partition::Split;
 use crate::base::view::{Grouping, View};
+use crate::base::window::Windowed;
 use crate::elements::{self, ComputeType};
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::Epilogue;
-use crate::kernels::worker::Worker;
 
 enum Work {
     Contraction(Box<Contraction>, View),
@@ -86,13 +87,14 @@ fn bind(
     let anchor = epilogue
         .iter()
         .find(|(_, node, _)| matches!(node, tachylite_ir::Node::Anchor));
+    let dtype = anchor.map_or(binder.fused.operands[0].dtype(), |(.., dtype)| dtype);
     let phase = Naive {
         function,
-        dtype: anchor.map_or(binder.fused.operands[0].dtype(), |(.., dtype)| dtype),
+        dtype,
         rows: Split::into_parts(count / columns, 1, chunks),
         columns,
         epilogue: Epilogue::new(binder, grouping)?,
-        spare: binder.lanes(columns),
+        spare: binder.values(dtype, columns),
         sums: binder.scratch(columns),
     };
     binder.push(phase);

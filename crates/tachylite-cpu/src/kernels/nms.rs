@@ -4,13 +4,14 @@ use std::slice;
 
 use tachylite_ir::Result;
 
-use super::Launch;
+use super::binder::Binder;
 use super::elementwise::ELEMENT_COST;
+use super::launch::Launch;
 use super::rowwise::choose_best;
-use crate::base::axis::{Axis, Split};
+use super::worker::{Slot, Worker};
+use crate::base::axis::Axis;
+use crate::base::partition::Split;
 use crate::base::view::Access;
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::worker::Worker;
 
 struct Suppress {
     /// Contiguous boxes and scores, then the limit and the two thresholds.

@@ -9,15 +9,15 @@ use std::ops::Range;
 
 use tachylite_ir::{DType, Expr, Layout, Reduction, Result, Scalar, ScalarOp};
 
-use super::Launch;
+use super::binder::Binder;
 use super::elementwise::ELEMENT_COST;
-use crate::base::axis::{Split, pieces};
+use super::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
+use super::launch::Launch;
+use super::worker::{Slot, Worker};
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
+use crate::base::partition::{Split, pieces};
 use crate::base::view::{Access, Grouping};
 use crate::elements::{self, ComputeType};
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
-use crate::kernels::worker::Worker;
 
 /// The most results in progress at a time. That leaves room for eight partial results each.
 const MAX_RESULTS: usize = BLOCK / 8;
@@ -111,8 +111,8 @@ fn bind_level(
         segment,
         divisor: divisor.filter(|_| partials.is_none()),
         group,
-        loaded: binder.lanes(BLOCK),
-        partial: binder.lanes(BLOCK),
+        loaded: binder.values(dtype, BLOCK),
+        partial: binder.values(dtype, BLOCK),
     };
     binder.push(phase);
     let Some(partials) = partials else {

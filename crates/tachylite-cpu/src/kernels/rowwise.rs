@@ -6,15 +6,15 @@ use std::slice;
 use tachylite_ir::{DType, Norm, Reduction, Result};
 use tachylite_target::partial_sort;
 
-use super::Launch;
+use super::binder::Binder;
 use super::elementwise::ELEMENT_COST;
-use crate::base::axis::{Split, pieces};
+use super::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
+use super::launch::Launch;
+use super::worker::{Frame, Slot, Worker};
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent};
+use crate::base::partition::{Split, pieces};
 use crate::base::view::Grouping;
 use crate::elements::{Number, Stored, with_stored};
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
-use crate::kernels::worker::{Frame, Worker};
 use crate::microkernels::Softmax;
 
 #[derive(Clone, Copy)]
@@ -60,9 +60,12 @@ pub fn bind(binder: &mut Binder<'_>, function: RowOp) -> Result<()> {
     let group = (2 * BLOCK)
         .div_ceil(columns.0)
         .max(if is_transposed { rows.min(16) } else { 1 });
-    let spare = binder.lanes(group * columns.0);
+    let spare = binder.values(operand.dtype(), group * columns.0);
     let (results, order) = match function {
-        RowOp::TopK { .. } => (binder.lanes(group * columns.1), binder.scratch(columns.0)),
+        RowOp::TopK { .. } => (
+            binder.values(DType::I64, group * columns.1),
+            binder.scratch(columns.0),
+        ),
         // The other functions can work in place.
         _ => (spare, binder.scratch(0)),
     };

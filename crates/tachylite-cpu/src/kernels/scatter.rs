@@ -3,13 +3,13 @@
 
 use tachylite_ir::{DType, Reduction, Result};
 
-use super::Launch;
+use super::binder::Binder;
 use super::elementwise::{ELEMENT_COST, write_box};
-use crate::base::axis::Split;
+use super::launch::Launch;
+use super::worker::Worker;
+use crate::base::partition::Split;
 use crate::base::view::{Grouping, View};
 use crate::elements::{Number, Stored, with_stored};
-use crate::kernels::binder::Binder;
-use crate::kernels::worker::Worker;
 
 /// Threads that write less than this of each row would fight over its cache lines.
 const MIN_COLUMNS: usize = 64;

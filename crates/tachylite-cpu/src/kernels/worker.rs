@@ -1,16 +1,59 @@
 //! The memory of one run, as a worker sees it.
 
+use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use tachylite_ir::Error;
 use tachylite_target::Cancellation;
 
+use crate::base::guard_pages::GuardedRun;
 use crate::base::matrix::{AnyMatrixPtr, Block};
+use crate::base::memory::{ALIGNMENT, Address, Side};
 use crate::base::view::{Place, View};
 use crate::elements::ComputeType;
-use crate::kernels::binder::Slot;
 use crate::microkernels::Microkernels;
 use crate::weights::{Packing, Weight};
+
+/// Room for some `T` in every worker's scratch memory. It keeps nothing from chunk to chunk.
+pub struct Slot<T> {
+    /// In bytes from the start of scratch memory.
+    offset: usize,
+    bytes: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Slot<T> {}
+
+impl<T> Slot<T> {
+    pub fn new(offset: usize, len: usize) -> Self {
+        Self {
+            offset,
+            bytes: len.saturating_mul(size_of::<T>()),
+            element: PhantomData,
+        }
+    }
+
+    /// The offset at which the next slot may start.
+    pub fn end(self) -> usize {
+        let bytes = self.bytes.checked_next_multiple_of(ALIGNMENT);
+        self.offset.saturating_add(bytes.unwrap_or(usize::MAX))
+    }
+
+    /// The same room, for elements whose type is known only at run time.
+    pub fn untyped(self) -> Slot<()> {
+        Slot {
+            offset: self.offset,
+            bytes: self.bytes,
+            element: PhantomData,
+        }
+    }
+}
 
 /// Where each buffer of a run starts, and where it reports a fault.
 pub struct Frame<'a> {
@@ -23,23 +66,20 @@ pub struct Frame<'a> {
     /// The first error that a worker met, such as a check that failed.
     pub fault: OnceLock<Error>,
     pub cancellation: Option<&'a Cancellation>,
+    /// What replaces the arena and the scratch memory in a run with guard pages.
+    pub guarded: Option<GuardedRun>,
 }
 
 impl Frame<'_> {
+    pub fn guard_pages(&self) -> Option<Side> {
+        self.guarded.as_ref().map(GuardedRun::side)
+    }
+
     /// Whether the run has been cancelled. A chunk may then leave its results unwritten.
     pub fn is_cancelled(&self) -> bool {
         self.cancellation.is_some_and(Cancellation::is_cancelled)
     }
 }
-
-/// The start of a buffer that the threads of a run share.
-#[derive(Clone, Copy)]
-pub struct Address(pub *mut u8);
-
-// SAFETY: an address is only a number, and whoever reads or writes through it answers for that.
-unsafe impl Send for Address {}
-// SAFETY: as above.
-unsafe impl Sync for Address {}
 
 /// One thread's part in a run.
 pub struct Worker<'a> {
@@ -61,6 +101,7 @@ impl Worker<'_> {
             Place::Input(index) => frame.inputs[index].0,
             Place::Output(index) => frame.outputs[index].0,
             Place::Weight(index) => frame.weights[index].start(),
+            Place::Arena(index) if let Some(guarded) = &frame.guarded => guarded.temporary(index),
             Place::Arena(index) => frame.arena.0.wrapping_add(frame.offsets[index]),
             Place::Nowhere => std::ptr::null_mut(),
         }
@@ -79,7 +120,11 @@ impl Worker<'_> {
     }
 
     pub fn scratch<T>(&self, slot: Slot<T>) -> *mut T {
-        self.scratch.wrapping_add(slot.offset()).cast()
+        let start = self.scratch.wrapping_add(slot.offset);
+        match &self.frame.guarded {
+            Some(guarded) => guarded.scratch(start, slot.bytes).cast(),
+            None => start.cast(),
+        }
     }
 
     /// A block of a view, if it can be used as lanes where it lies.

@@ -2,10 +2,9 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
+use super::elementwise::{Dequantizer, Quantizer};
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::{MAX_LANES, Simd, Vector};
-
-use super::elementwise::{Dequantizer, Quantizer};
 
 /// The steps, in order, with operands of type `T` that each have an element for every sum.
 pub struct Requantize<T> {

@@ -5,8 +5,8 @@ use std::ops::{Add, Mul, Range};
 
 use tachylite_ir::{Norm, Reduction};
 
-use crate::base::axis::pieces;
 use crate::base::matrix::{Extent, MatrixPtr};
+use crate::base::partition::pieces;
 use crate::simd::pair::Four;
 use crate::simd::{MAX_LANES, Simd, Vector, math};
 

@@ -1,5 +1,7 @@
 //! The three steps of a plan: compile, bind and run.
 
-pub mod compile;
+pub mod bind;
+mod compile;
 mod in_place;
-pub mod run;
+mod run;
+pub mod runtime;

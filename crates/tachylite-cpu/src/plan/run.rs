@@ -4,22 +4,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tachylite_ir::{DType, Result, Sizes, bail, element_count, ensure};
+use tachylite_ir::{Result, Sizes, bail, element_count, ensure};
 use tachylite_target::{
-    self as target, Bound, Cancellation, Data, Destination, KernelTime, MemoryPlan,
+    self as target, Bound, Cancellation, Data, Destination, KernelTime, Lifetime, MemoryPlan,
 };
 
+use super::compile::CompiledModule;
+use super::runtime::Workspace;
 use crate::base::buffer::Claims;
-use crate::base::memory::Memory;
+use crate::base::guard_pages::GuardedRun;
+use crate::base::memory::{Address, Memory};
 use crate::base::thread_pool::{Progress, Work};
-use crate::kernels::Launch;
-use crate::kernels::worker::{Address, Frame, Worker};
+use crate::base::view::Shaped;
+use crate::kernels::launch::Launch;
+use crate::kernels::worker::{Frame, Worker};
 use crate::microkernels::Element;
-use crate::plan::compile::Kernels;
 use crate::weights::{Format, Packing};
-
-/// An element type and actual sizes.
-pub type Shaped = (DType, Vec<usize>);
 
 /// Workers' scratch memory is this far apart, in multiples, so that prefetchers stay out of each
 /// other's.
@@ -29,11 +29,18 @@ fn whole_pages(bytes: usize) -> usize {
     bytes.div_ceil(PAGE).saturating_mul(PAGE)
 }
 
-pub struct Plan {
-    pub kernels: Arc<Kernels>,
+fn size_in_bytes((dtype, shape): &Shaped) -> usize {
+    dtype.bytes_for(element_count(shape))
+}
+
+/// A module at actual sizes.
+pub struct Binding {
+    pub compiled: Arc<CompiledModule>,
     pub sizes: Sizes,
     pub inputs: Vec<Shaped>,
     pub outputs: Vec<Shaped>,
+    /// The buffers of the arena, and where they lie in it.
+    pub lifetimes: Vec<Lifetime>,
     pub memory: MemoryPlan,
     /// The bytes of scratch memory per worker.
     pub scratch: usize,
@@ -44,15 +51,6 @@ pub struct Plan {
     pub chunks: Vec<usize>,
     /// For each kernel, the number of phases up to its end.
     pub phase_ends: Vec<usize>,
-}
-
-/// The working memory of one run. It grows to fit each plan that borrows it.
-pub struct Context {
-    /// The arena, and then each worker's scratch memory.
-    memory: Memory,
-    /// The inputs, and then the outputs.
-    addresses: Vec<Address>,
-    progress: Progress,
 }
 
 /// When a run started, and then when the last chunk of each phase ended.
@@ -69,7 +67,7 @@ impl Clock {
 }
 
 struct Run<'a> {
-    plan: &'a Plan,
+    plan: &'a Binding,
     frame: Frame<'a>,
     scratch: Address,
     clock: Option<&'a Clock>,
@@ -88,7 +86,7 @@ impl Work for Run<'_> {
         let worker = Worker {
             frame: &self.frame,
             stand_ins: [None; 2],
-            microkernels: &*self.plan.kernels.engine.microkernels,
+            microkernels: &*self.plan.compiled.runtime.microkernels,
             scratch: self
                 .scratch
                 .0
@@ -103,7 +101,7 @@ impl Work for Run<'_> {
     }
 }
 
-impl Plan {
+impl Binding {
     fn execute(
         &self,
         inputs: &[Data],
@@ -111,29 +109,28 @@ impl Plan {
         clock: Option<&Clock>,
         cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>> {
-        let engine = &self.kernels.engine;
-        let pooled = engine.contexts.lock().pop();
-        let mut context = pooled.unwrap_or_else(|| Context {
+        let runtime = &self.compiled.runtime;
+        let pooled = runtime.workspaces.lock().pop();
+        let mut workspace = pooled.unwrap_or_else(|| Workspace {
             memory: Memory::empty(),
             addresses: Vec::new(),
-            progress: Progress::new(engine.pool.size()),
+            progress: Progress::new(runtime.pool.size()),
         });
-        let outputs = self.execute_in(&mut context, inputs, destinations, clock, cancellation);
-        let held = context.memory.len();
-        engine.contexts.lock().push(context);
+        let outputs = self.execute_in(&mut workspace, inputs, destinations, clock, cancellation);
+        let held = workspace.memory.len();
+        runtime.workspaces.lock().push(workspace);
         self.release_surplus(held);
         outputs
     }
 
     /// Gives back the memory that only much larger runs than the recent ones have needed.
     fn release_surplus(&self, held: usize) {
-        let engine = &self.kernels.engine;
-        let bytes = |(dtype, shape): &Shaped| dtype.bytes_for(element_count(shape));
-        let needed =
-            (self.outputs.iter().map(bytes)).fold(self.working_bytes(), usize::saturating_add);
-        if let Some(limit) = engine.shrink_policy.lock().record_run(needed, held) {
-            (engine.contexts.lock()).retain(|context| context.memory.len() <= limit);
-            engine.outputs.shrink_to(limit);
+        let runtime = &self.compiled.runtime;
+        let needed = (self.outputs.iter().map(size_in_bytes))
+            .fold(self.working_bytes(), usize::saturating_add);
+        if let Some(limit) = runtime.shrink_policy.lock().record_run(needed, held) {
+            (runtime.workspaces.lock()).retain(|workspace| workspace.memory.len() <= limit);
+            runtime.outputs.shrink_to(limit);
         }
     }
 
@@ -145,17 +142,17 @@ impl Plan {
 
     fn execute_in(
         &self,
-        context: &mut Context,
+        workspace: &mut Workspace,
         inputs: &[Data],
         destinations: &[Destination],
         clock: Option<&Clock>,
         cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>> {
-        let Context {
+        let Workspace {
             memory,
             addresses,
             progress,
-        } = context;
+        } = workspace;
         ensure!(
             inputs.len() == self.inputs.len(),
             InvalidInput,
@@ -183,7 +180,7 @@ impl Plan {
         let types = || self.outputs.iter().enumerate();
         let on_host = types().filter(|&(position, _)| buffer_for(position).is_none());
         let on_host = Vec::from_iter(on_host.map(|(_, ty)| ty.clone()));
-        let mut tensors = self.kernels.engine.outputs.outputs(&on_host)?;
+        let mut tensors = self.compiled.runtime.outputs.outputs(&on_host)?;
         let mut starts = tensors.iter_mut().map(|tensor| Address(tensor.start()));
         for (position, ty) in types() {
             addresses.extend(match buffer_for(position) {
@@ -193,15 +190,29 @@ impl Plan {
         }
 
         memory.reserve(self.working_bytes())?;
+        let mut originals = Vec::new();
+        let guarded = match self.compiled.runtime.guard_pages {
+            Some(side) => {
+                let sizes = self.inputs.iter().chain(&self.outputs).map(size_in_bytes);
+                originals.extend(addresses.iter().copied().zip(sizes));
+                let temporaries = self.lifetimes.iter().map(|lifetime| lifetime.bytes);
+                // SAFETY: the inputs and outputs were checked or allocated at these sizes.
+                let guarded = unsafe { GuardedRun::new(side, &originals, temporaries) }?;
+                (addresses.iter_mut()).for_each(|address| *address = guarded.argument(*address));
+                Some(guarded)
+            }
+            None => None,
+        };
         let (inputs, written) = addresses.split_at(inputs.len());
         let frame = Frame {
             inputs,
             outputs: written,
-            weights: &self.kernels.weights,
+            weights: &self.compiled.weights,
             arena: Address(memory.start()),
             offsets: &self.memory.offsets,
             fault: OnceLock::new(),
             cancellation,
+            guarded,
         };
         let run = Run {
             plan: self,
@@ -212,7 +223,11 @@ impl Plan {
         if let Some(clock) = clock {
             clock.note(0);
         }
-        self.kernels.engine.pool.run(&run, self.workers, progress);
+        self.compiled.runtime.pool.run(&run, self.workers, progress);
+        if let Some(guarded) = &run.frame.guarded {
+            // SAFETY: the outputs are this run's.
+            unsafe { guarded.write_back(&originals[inputs.len()..]) };
+        }
         cancellation.map_or(Ok(()), Cancellation::check)?;
         run.frame.fault.into_inner().map_or(Ok(()), Err)?;
         let mut tensors = tensors.into_iter();
@@ -225,15 +240,15 @@ impl Plan {
 
     /// The algorithm of a kernel, and its shapes.
     fn describe(&self, index: usize) -> Result<String> {
-        let fused = &self.kernels.schedule.kernels[index].fused;
-        let algorithm = match self.kernels.uses[index].packed {
+        let fused = &self.compiled.schedule.kernels[index].fused;
+        let algorithm = match self.compiled.uses[index].packed {
             Some((_, Format::Winograd(tiling))) => format!(" (winograd {0}x{0})", tiling.outputs()),
             Some((_, Format::PlainWinograd(tiling))) => {
                 format!(" (winograd {0}x{0}, plain filters)", tiling.outputs())
             }
             Some((_, Format::Channelwise)) => " (channelwise)".to_owned(),
             Some((index, _))
-                if let Packing::Compressed(form) = self.kernels.weights[index].packing() =>
+                if let Packing::Compressed(form) = self.compiled.weights[index].packing() =>
             {
                 format!(" ({}-bit weights)", 32 / form.code.per_word())
             }
@@ -261,7 +276,7 @@ impl Plan {
     }
 }
 
-impl Bound for Plan {
+impl Bound for Binding {
     fn run(
         &self,
         inputs: &[Data],
@@ -280,7 +295,7 @@ impl Bound for Plan {
         let entry = |index: usize| clock.nanoseconds[index].load(Ordering::Relaxed);
         let mut start = entry(0);
         let time = |(index, &phases): (usize, &usize)| {
-            let kernel = &self.kernels.schedule.kernels[index];
+            let kernel = &self.compiled.schedule.kernels[index];
             let end = entry(phases).max(start);
             let duration = Duration::from_nanos(end - std::mem::replace(&mut start, end));
             let work = target::Work::of_kernel(&kernel.fused, &self.sizes)?;

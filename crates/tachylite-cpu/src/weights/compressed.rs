@@ -4,9 +4,9 @@ use half::f16;
 use tachylite_ir::{Constant, Contents, DType, Result};
 use tachylite_passes::Factors;
 
-use super::Request;
+use super::format::Request;
 use super::source::{Source, beneath_views, side_by_side};
-use crate::base::axis::pieces;
+use crate::base::partition::pieces;
 use crate::microkernels::{Code, Compressed, Microkernels};
 
 /// A matrix with fewer elements than this stays in the caches anyway.

@@ -6,10 +6,10 @@
 use parking_lot::Mutex;
 use tachylite_ir::Result;
 
+use super::format::{Panels, Request};
 use super::source::Source;
-use super::{Panels, Request};
-use crate::base::axis::pieces;
-use crate::base::memory::Memory;
+use crate::base::memory::{Memory, Side};
+use crate::base::partition::pieces;
 use crate::microkernels::Microkernels;
 
 pub struct DirectFilters {
@@ -26,24 +26,31 @@ impl DirectFilters {
     }
 
     /// The first of the [`Panels`], whose depth is the taps and then the channels.
-    pub fn start(&self, microkernels: &dyn Microkernels) -> Result<*mut u8> {
+    pub fn start(
+        &self,
+        microkernels: &dyn Microkernels,
+        guard_pages: Option<Side>,
+    ) -> Result<*mut u8> {
         let mut packed = self.packed.lock();
         let memory = match packed.take() {
             Some(memory) => memory,
-            None => self.pack(microkernels)?,
+            None => self.pack(microkernels, guard_pages)?,
         };
         Ok(packed.insert(memory).start())
     }
 
     /// The other threads are taken by the run, so this uses none.
-    fn pack(&self, microkernels: &dyn Microkernels) -> Result<Memory> {
+    fn pack(&self, microkernels: &dyn Microkernels, guard_pages: Option<Side>) -> Result<Memory> {
         let Request {
             constant, shape, ..
         } = &self.request;
         let source = Source::filters(constant, shape, microkernels)?;
         let panels = Panels::new(source.depth(), source.columns(), microkernels);
         let (len, width) = (panels.offset(1, 0), microkernels.panel_width());
-        let memory = Memory::zeroed(len * size_of::<f32>())?;
+        let memory = match guard_pages {
+            Some(side) => Memory::guarded(len * size_of::<f32>(), side)?,
+            None => Memory::zeroed(len * size_of::<f32>())?,
+        };
         // SAFETY: the memory is aligned, has that many zeros, and is not yet shared.
         let packed = unsafe { std::slice::from_raw_parts_mut(memory.start().cast(), len) };
         let columns = pieces(0..source.columns(), width);

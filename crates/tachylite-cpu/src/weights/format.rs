@@ -1,9 +1,9 @@
 //! The forms that a weight can take, and which one a kernel gets. For a convolution that is also
 //! the choice of algorithm.
 
-use tachylite_ir::{Conv, DType, Fused, Op, Operand, Sizes};
+use tachylite_ir::{Constant, Conv, DType, Fused, Op, Operand, Sizes};
 
-use super::winograd_cost::winograd_format;
+use super::winograd_cost::best_tile;
 use crate::elements::ComputeType;
 use crate::microkernels::{Element, Microkernels, WinogradTile};
 use crate::simd::MAX_LANES;
@@ -31,6 +31,15 @@ pub enum Format {
     /// 3×3 filters that are transformed as they are used: [`Panels`] with nine rows, one for each
     /// tap, for each step of that depth.
     PlainWinograd(WinogradTile),
+}
+
+/// A constant, and the form in which a kernel wants it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub constant: Constant,
+    /// The shape under which the kernel reads it.
+    pub shape: Vec<usize>,
+    pub format: Format,
 }
 
 /// Matrices one after another, each cut into panels as wide as a register tile. A panel's rows are
@@ -96,9 +105,13 @@ impl Format {
                     });
                 }
                 let result = fused.shape.evaluate(hints).ok().filter(|_| is_float);
-                let tiled = result
-                    .and_then(|result| winograd_format(conv, &result, channels, microkernels));
-                Some(tiled.unwrap_or(Self::Filters { groups, element }))
+                let tiled =
+                    result.and_then(|result| best_tile(conv, &result, channels, microkernels));
+                Some(match tiled {
+                    Some((tile, true)) => Self::Winograd(tile),
+                    Some((tile, false)) => Self::PlainWinograd(tile),
+                    None => Self::Filters { groups, element },
+                })
             }
             _ => None,
         }

@@ -7,14 +7,26 @@ use tachylite_ir::Result;
 
 use super::compressed::{Compression, interleave, low_bits};
 use super::direct::DirectFilters;
+use super::format::{Format, Panels, Request};
 use super::source::Source;
-use super::{Format, Packing, Panels, Request};
-use crate::base::axis::pieces;
 use crate::base::matrix::{Extent, MatrixPtr};
-use crate::microkernels::{Element, Microkernels, Planes, SaturatingWeights, WinogradTile};
+use crate::base::partition::pieces;
+use crate::microkernels::{
+    Compressed, Element, Microkernels, Planes, SaturatingWeights, WinogradTile,
+};
 
 /// The fewest elements worth giving to another thread.
 const MIN_JOB: usize = 1 << 16;
+
+/// What became of a weight's panels, given the values in them.
+pub enum Packing {
+    Whole,
+    Compressed(Compressed),
+    /// Whole, with products that can saturate.
+    Saturating(SaturatingWeights),
+    /// Whole, for Winograd's algorithm, which not every tile suits.
+    Winograd(DirectFilters),
+}
 
 /// Packs a weight into zeros from `allocate`, which is asked once, for at most the format's length.
 pub(super) fn pack<'a>(

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tachylite_ir::{Constant, Contents, DType, Layout, Op, Result, ScalarOp, Shape, Sizes};
 
-use super::Storage;
+use super::row_major::RowMajor;
 use crate::base::matrix::{Block, MatrixPtr};
 use crate::base::view::{Access, Grouping, Place, View};
 use crate::elements::{self, ComputeType};
@@ -14,7 +14,7 @@ use crate::microkernels::{Microkernels, VectorOp};
 /// A matrix whose elements `f32` holds exactly.
 pub struct Source<'a> {
     /// Side by side.
-    parts: Vec<(Storage, View)>,
+    parts: Vec<(RowMajor, View)>,
     pub microkernels: &'a dyn Microkernels,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    fn part(constant: &Constant, shape: &[usize], grouping: &Grouping) -> Result<(Storage, View)> {
+    fn part(constant: &Constant, shape: &[usize], grouping: &Grouping) -> Result<(RowMajor, View)> {
         let shape = Shape::new(shape.iter().copied());
         let (base, layout) = beneath_views(constant);
         let (base, layout) = match layout.reshape(&shape) {
@@ -99,7 +99,7 @@ impl<'a> Source<'a> {
             base.dtype(),
             &layout.evaluate(&Sizes::default())?,
         );
-        Ok((Storage::unaligned(base)?, access.view(grouping)))
+        Ok((RowMajor::new(base)?, access.view(grouping)))
     }
 
     pub fn depth(&self) -> usize {

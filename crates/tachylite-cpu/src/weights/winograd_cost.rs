@@ -7,7 +7,6 @@ use std::cmp::min_by;
 
 use tachylite_ir::{Conv, Window};
 
-use super::Format;
 use crate::microkernels::{Microkernels, TILE_ROWS, WinogradTile};
 
 /// The most tiles in a chunk. More would use each weight more often, but push the transformed
@@ -83,29 +82,27 @@ impl Layer {
     }
 }
 
-/// The filters with which Winograd's algorithm beats a direct convolution by most, if any do.
-pub fn winograd_format(
+/// The tile with which Winograd's algorithm beats a direct convolution by most, if any does, and
+/// whether its filters are stored transformed.
+pub fn best_tile(
     conv: &Conv,
     result: &[usize],
     channels: usize,
     microkernels: &dyn Microkernels,
-) -> Option<Format> {
+) -> Option<(WinogradTile, bool)> {
     let layer = Layer::new(conv, result, channels, microkernels)?;
     let most_growth = MAX_GROWTH[usize::from(layer.depth > channels)];
     let choice = |tiling: WinogradTile| match (tiling.positions() - 9) * layer.depth * layer.outputs
         <= most_growth
     {
-        true => (layer.tiled_cost(tiling, true), Format::Winograd(tiling)),
-        false => (
-            layer.tiled_cost(tiling, false),
-            Format::PlainWinograd(tiling),
-        ),
+        true => (layer.tiled_cost(tiling, true), (tiling, true)),
+        false => (layer.tiled_cost(tiling, false), (tiling, false)),
     };
-    let (cost, format) = min_by(
+    let (cost, best) = min_by(
         choice(WinogradTile::Two),
         choice(WinogradTile::Four),
         |left, right| left.0.total_cmp(&right.0),
     );
     let pixels = layer.images * layer.height * layer.width;
-    (cost < layer.cost(9.0 * pixels as f64, 9)).then_some(format)
+    (cost < layer.cost(9.0 * pixels as f64, 9)).then_some(best)
 }

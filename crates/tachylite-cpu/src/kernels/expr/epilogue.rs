@@ -6,13 +6,14 @@
 
 use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 
+use super::bound::BoundExpr;
+use super::interpreter::Interpreter;
 use super::requantize::Requantization;
-use super::{BoundExpr, Interpreter};
 use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
 use crate::base::view::{Grouping, View};
 use crate::elements::ComputeType;
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::worker::Worker;
+use crate::kernels::binder::Binder;
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Bounds, PostOps, VectorOp};
 
 #[derive(Default)]

@@ -5,16 +5,17 @@
 //! about to be stored is computed straight into its destination. A value that is the same everywhere
 //! is computed once for all the parts of a block.
 
-use tachylite_ir::{DType, Expr, Node, NodeId, Result, Scalar, ScalarOp};
+use tachylite_ir::{DType, Node, NodeId, Scalar, ScalarOp};
 
+use super::bound::BoundExpr;
 use super::check::Checker;
 use super::peephole::{self, Superinstruction};
-use crate::base::axis::pieces;
 use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
-use crate::base::view::{Access, Grouping, View};
+use crate::base::partition::pieces;
+use crate::base::view::{Grouping, View};
 use crate::elements::{self, ComputeType, apply, fill};
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::worker::Worker;
+use crate::kernels::binder::Binder;
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::VectorOp;
 
 /// The lanes in a register: 4 KiB of `f32`, so that a handful stay in the nearest cache while each
@@ -24,90 +25,26 @@ pub const BLOCK: usize = 1024;
 /// The width of a block when some view is transposed. A square reads and writes whole cache lines.
 const TRANSPOSED_COLUMNS: usize = 32;
 
-/// An expression with its layouts at actual sizes, and what becomes of its values.
-pub struct BoundExpr<'a> {
-    pub expr: &'a Expr,
-    /// For each node that is a load or an index, where it reads.
-    pub reads: Vec<Option<Access>>,
-    /// For each node that is a check, its bounds.
-    pub checkers: Vec<Option<Checker>>,
-    pub stores: Vec<(NodeId, Access)>,
-    /// The node whose values the caller provides.
-    pub given: Option<NodeId>,
-}
-
-impl<'a> BoundExpr<'a> {
-    /// An expression that stores nothing yet.
-    pub fn new(binder: &Binder<'_>, expr: &'a Expr) -> Result<Self> {
-        let read = |(_, node, _): (NodeId, &Node, DType)| match node {
-            Node::Load { input, layout } => binder.load(*input, layout).map(Some),
-            Node::Index(layout) => binder.index(layout).map(Some),
-            _ => Ok(None),
-        };
-        let checker = |(_, node, _): (NodeId, &Node, DType)| match node {
-            Node::Check { check, origin, .. } => {
-                Checker::new(check, origin.as_ref(), binder.sizes).map(Some)
-            }
-            _ => Ok(None),
-        };
-        let anchor = expr
-            .iter()
-            .find(|(_, node, _)| matches!(node, Node::Anchor));
-        Ok(Self {
-            expr,
-            reads: expr.iter().map(read).collect::<Result<_>>()?,
-            checkers: expr.iter().map(checker).collect::<Result<_>>()?,
-            stores: Vec::new(),
-            given: anchor.map(|(id, ..)| id),
-        })
-    }
-
-    /// The kernel's epilogue with its stores.
-    pub fn epilogue(binder: &Binder<'a>) -> Result<Self> {
-        let mut formula = Self::new(binder, &binder.fused.epilogue)?;
-        for (position, store) in binder.fused.stores.iter().enumerate() {
-            formula.stores.push((store.node, binder.store(position)?));
+/// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
+fn last_uses(
+    formula: &BoundExpr<'_>,
+    result: Option<NodeId>,
+    compounds: &[Option<Superinstruction>],
+) -> Vec<Option<NodeId>> {
+    let mut last_uses = vec![None; formula.expr.len()];
+    let kept = |node| Some(node) == result || formula.stores.iter().any(|store| store.0 == node);
+    for (node, ..) in formula.expr.iter().rev() {
+        if kept(node) {
+            last_uses[node.index()].get_or_insert(node);
         }
-        Ok(formula)
-    }
-
-    /// The stores and then the reads.
-    pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
-        self.stores
-            .iter()
-            .map(|(_, access)| access)
-            .chain(self.reads.iter().flatten())
-    }
-
-    /// The nodes that must be computed for this one.
-    pub(super) fn operands(&self, node: NodeId) -> &'a [NodeId] {
-        match Some(node) == self.given {
-            true => &[],
-            false => self.expr[node].operands(),
-        }
-    }
-
-    /// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
-    fn last_uses(
-        &self,
-        result: Option<NodeId>,
-        compounds: &[Option<Superinstruction>],
-    ) -> Vec<Option<NodeId>> {
-        let mut last_uses = vec![None; self.expr.len()];
-        let kept = |node| Some(node) == result || self.stores.iter().any(|store| store.0 == node);
-        for (node, ..) in self.expr.iter().rev() {
-            if kept(node) {
-                last_uses[node.index()].get_or_insert(node);
-            }
-            if last_uses[node.index()].is_some() {
-                let compound = compounds[node.index()].as_ref();
-                for operand in compound.map_or(self.operands(node), |(_, operands)| operands) {
-                    last_uses[operand.index()].get_or_insert(node);
-                }
+        if last_uses[node.index()].is_some() {
+            let compound = compounds[node.index()].as_ref();
+            for operand in compound.map_or(formula.operands(node), |(_, operands)| operands) {
+                last_uses[operand.index()].get_or_insert(node);
             }
         }
-        last_uses
     }
+    last_uses
 }
 
 enum Action {
@@ -180,7 +117,7 @@ impl Interpreter {
         result: Option<NodeId>,
     ) -> Self {
         let compounds = peephole::recognize(formula);
-        let last_uses = formula.last_uses(result, &compounds);
+        let last_uses = last_uses(formula, result, &compounds);
         let (mut steps, mut free) = (Vec::<Step>::new(), Vec::new());
         for (id, node, dtype) in formula.expr.iter() {
             if last_uses[id.index()].is_none() {
@@ -214,7 +151,8 @@ impl Interpreter {
                 node: id.index(),
                 dtype,
                 action,
-                register: reused.unwrap_or_else(|| binder.lanes(BLOCK)),
+                // A register may be reused for values of any type.
+                register: reused.unwrap_or_else(|| binder.values(DType::F64, BLOCK)),
                 stores,
                 is_uniform,
             });

@@ -1,10 +1,12 @@
 //! Fused expressions: prologues, epilogues and elementwise kernels, interpreted a block at a time.
 
+mod bound;
 mod check;
 mod epilogue;
 mod interpreter;
 mod peephole;
 mod requantize;
 
+pub use self::bound::BoundExpr;
 pub use self::epilogue::Epilogue;
-pub use self::interpreter::{BLOCK, BoundExpr, Interpreter};
+pub use self::interpreter::{BLOCK, Interpreter};

@@ -2,7 +2,7 @@
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
-use super::BoundExpr;
+use super::bound::BoundExpr;
 use crate::elements::ComputeType;
 use crate::microkernels::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorOp};
 

@@ -3,7 +3,7 @@
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
-use super::BoundExpr;
+use super::bound::BoundExpr;
 use super::peephole::{self, Superinstruction};
 use crate::base::matrix::{AnyMatrixPtr, Block};
 use crate::base::view::{Grouping, View};

@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use tachylite_ir::{DType, Reduction};
 
-use crate::base::axis::{Split, pieces};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
+use crate::base::partition::{Split, pieces};
 use crate::base::view::View;
 use crate::elements;
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::worker::Worker;
+use crate::kernels::binder::Binder;
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{
     Code, Compressed, Element, Indirection, PostOps, Prefetch, TILE_ROWS, TileArgs, limbs_len,
 };

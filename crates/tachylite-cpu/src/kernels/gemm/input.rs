@@ -7,6 +7,7 @@ use tachylite_ir::{DType, Expr, Result, Scalar, ScalarOp};
 use crate::base::axis::{Axis, Mode};
 use crate::base::view::Access;
 use crate::kernels::binder::Binder;
+use crate::kernels::elementwise;
 use crate::microkernels::Element;
 
 /// An input that has a temporary, but is not yet written to it.
@@ -21,7 +22,7 @@ pub struct Pending<'a> {
 impl Pending<'_> {
     /// Adds a phase that writes all of it.
     pub fn write(self, binder: &mut Binder<'_>) -> Result<()> {
-        binder.write(&self.expr, &self.shape, self.destination)
+        elementwise::write(binder, &self.expr, &self.shape, self.destination)
     }
 }
 

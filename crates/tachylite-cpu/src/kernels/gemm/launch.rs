@@ -1,18 +1,18 @@
 //! Matmul, and convolution as a matmul whose rows are read through a window.
 
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Result};
 
 use super::driver::{self, Depth, PanelFormat, Rhs};
-use crate::base::axis::Split;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
+use crate::base::partition::Split;
 use crate::base::view::Grouping;
 use crate::base::window::Window;
-use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::binder::Binder;
 use crate::kernels::contraction::{Contraction, Weights};
 use crate::kernels::expr::Epilogue;
 use crate::kernels::indirection::IndirectionBuffer;
-use crate::kernels::worker::Worker;
-use crate::kernels::{Grid, Launch, Layer};
+use crate::kernels::launch::{Grid, Launch, Layer};
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Element, SaturatedBlock, TILE_ROWS};
 use crate::weights::{Packing, Panels};
 
@@ -134,7 +134,7 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, element: Element)
             _ => Epilogue::new(binder, &grouping)?,
         },
         panel: depth.panel_scratch(binder),
-        spare: binder.lanes(rows.longest() * cuts.columns.longest()),
+        spare: binder.values(DType::F32, rows.longest() * cuts.columns.longest()),
         cuts,
     };
     binder.push(phase);

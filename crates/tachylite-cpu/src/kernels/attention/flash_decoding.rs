@@ -8,15 +8,15 @@ use std::slice;
 
 use tachylite_ir::{DType, Result};
 
-use super::Launch;
-use super::attention::Mask;
-use super::elementwise::ELEMENT_COST;
-use crate::base::axis::Split;
+use super::mask::Mask;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
+use crate::base::partition::Split;
 use crate::base::view::{Access, Grouping, Place, View};
-use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::binder::Binder;
+use crate::kernels::elementwise::ELEMENT_COST;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::worker::Worker;
+use crate::kernels::launch::Launch;
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Segment, Softmax};
 
 /// With more queries than this, packing the keys and values for tiles repays itself.
@@ -150,7 +150,7 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         partials,
         queries,
         epilogue: Epilogue::new(binder, &by_rows)?,
-        spare: binder.lanes(queries.longest() * features),
+        spare: binder.values(DType::F32, queries.longest() * features),
     };
     binder.push(phase);
     Ok(())

@@ -1,16 +1,15 @@
 //! Depthwise and small-group convolution, and pooling: vectors run along the channels.
 
-use tachylite_ir::{Result, Scalar};
+use tachylite_ir::{DType, Result, Scalar};
 
-use super::contraction::Windowed;
-use super::indirection::IndirectionBuffer;
-use super::{Grid, Launch, Layer};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
-use crate::base::window::Window;
-use crate::kernels::binder::{Binder, Slot};
+use crate::base::window::{Window, Windowed};
+use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::worker::Worker;
+use crate::kernels::indirection::IndirectionBuffer;
+use crate::kernels::launch::{Grid, Launch, Layer};
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Channelwise, Indirection, Prefetch, TILE_ROWS, TileArgs};
 use crate::weights::Format;
 
@@ -80,7 +79,7 @@ pub fn bind(
         has_channels_last: grouping.columns == [grouping.rows.len()],
         grid,
         epilogue,
-        spare: binder.lanes(grid.largest().len()),
+        spare: binder.values(DType::F32, grid.largest().len()),
     };
     binder.push(phase);
     Ok(())

@@ -6,19 +6,19 @@
 
 use std::ops::Range;
 
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Result};
 
-use super::contraction::Windowed;
-use super::gemm::{self, Depth, PanelFormat, Rhs};
-use super::indirection::IndirectionBuffer;
 use super::winograd_outliers::{Direct, has_outlier};
-use super::{Grid, Launch};
-use crate::base::axis::{Split, pieces};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
+use crate::base::partition::{Split, pieces};
 use crate::base::view::{Grouping, Place};
-use crate::kernels::binder::{Binder, Slot};
+use crate::base::window::Windowed;
+use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::worker::Worker;
+use crate::kernels::gemm::{self, Depth, PanelFormat, Rhs};
+use crate::kernels::indirection::IndirectionBuffer;
+use crate::kernels::launch::{Grid, Launch};
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{
     Element, Indirection, Planes, PostOps, Prefetch, TILE_ROWS, TileArgs, WinogradTile,
 };
@@ -158,7 +158,7 @@ pub fn bind(
         transformed: binder.scratch(tiling.positions() * (most * depth + STAGGER)),
         products: binder.scratch(tiling.positions() * (most * GROUP + STAGGER)),
         rows: binder.scratch(most),
-        spares: std::array::from_fn(|_| binder.lanes(most * tiling.outputs() * GROUP)),
+        spares: std::array::from_fn(|_| binder.values(DType::F32, most * tiling.outputs() * GROUP)),
         direct: Direct::new(binder, by_pixel, weights, longest_line),
     };
     binder.push(phase);

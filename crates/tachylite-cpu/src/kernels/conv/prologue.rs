@@ -10,15 +10,16 @@ use std::sync::Arc;
 
 use tachylite_ir::{Result, element_count, error};
 
-use super::Launch;
-use super::elementwise::{ELEMENT_COST, NARROW};
-use super::gemm::Pending;
-use crate::base::axis::Split;
 use crate::base::matrix::{Block, MatrixPtr};
+use crate::base::memory::Address;
+use crate::base::partition::Split;
 use crate::base::view::{Grouping, Place};
-use crate::kernels::binder::{Binder, Slot};
+use crate::kernels::binder::Binder;
+use crate::kernels::elementwise::{ELEMENT_COST, NARROW};
 use crate::kernels::expr::{BoundExpr, Interpreter};
-use crate::kernels::worker::{Address, Worker};
+use crate::kernels::gemm::Pending;
+use crate::kernels::launch::Launch;
+use crate::kernels::worker::{Slot, Worker};
 
 /// The most words in a band: 512 KiB, which stays in or near the second cache.
 const MAX_WORDS: usize = 128 << 10;

@@ -6,12 +6,12 @@
 
 use tachylite_ir::Result;
 
-use super::contraction::Windowed;
-use super::gemm::{self, Depth, PanelFormat, Rhs};
-use super::indirection::IndirectionBuffer;
 use crate::base::matrix::{Block, Extent};
 use crate::base::view::Place;
+use crate::base::window::Windowed;
 use crate::kernels::binder::Binder;
+use crate::kernels::gemm::{self, Depth, PanelFormat, Rhs};
+use crate::kernels::indirection::IndirectionBuffer;
 use crate::kernels::worker::Worker;
 use crate::microkernels::{Element, Indirection, MAX_SIDE, Microkernels, PostOps, WinogradTile};
 use crate::weights::{Packing, Panels};
@@ -88,7 +88,7 @@ impl Direct {
             unreachable!("the weights were packed for Winograd's algorithm");
         };
         let factors = Rhs::packed(
-            filters.start(worker.microkernels)?,
+            filters.start(worker.microkernels, worker.frame.guard_pages())?,
             PanelFormat::Whole(Element::Float),
             self.panels,
             (0, block.columns.start),

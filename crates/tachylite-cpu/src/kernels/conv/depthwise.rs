@@ -1,17 +1,16 @@
 //! Depthwise and small-group convolution with the commonest windows, in runs of pixels along the
 //! last axis.
 
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Result};
 
-use super::contraction::Windowed;
-use super::indirection::IndirectionBuffer;
-use super::{Grid, Launch, Layer};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
-use crate::base::window::{Window, WindowAxis};
-use crate::kernels::binder::{Binder, Slot};
+use crate::base::window::{Window, WindowAxis, Windowed};
+use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::worker::Worker;
+use crate::kernels::indirection::IndirectionBuffer;
+use crate::kernels::launch::{Grid, Launch, Layer};
+use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Indirection, Prefetch, RUN, RUN_WINDOWS, TileArgs, run_span};
 use crate::weights::Format;
 
@@ -78,7 +77,7 @@ pub fn bind(
         line,
         grid,
         epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
-        spare: binder.lanes(line.rows.min(most.rows * RUN) * most.columns),
+        spare: binder.values(DType::F32, line.rows.min(most.rows * RUN) * most.columns),
     };
     binder.push(phase);
     Ok(())

@@ -11,14 +11,14 @@ use std::sync::Arc;
 use tachylite_ir::{Op, Result, Sizes};
 use tachylite_target::{Buffer, Kernel};
 
-use super::{Grid, Launch};
-use crate::base::axis::{Split, pieces};
 use crate::base::matrix::Block;
-use crate::base::memory::ALIGNMENT;
+use crate::base::memory::{ALIGNMENT, Address};
+use crate::base::partition::{Split, pieces};
 use crate::base::view::Place;
-use crate::base::window::{Window, WindowAxis};
+use crate::base::window::WindowAxis;
 use crate::kernels::binder::Launches;
-use crate::kernels::worker::{Address, Worker};
+use crate::kernels::launch::{Launch, Layer};
+use crate::kernels::worker::{Slot, Worker};
 
 const MAX_LAYERS: usize = 8;
 
@@ -34,19 +34,6 @@ const MAX_LINES: usize = 8;
 
 /// No layer may compute more than this many times its share of lines.
 const MAX_OVERLAP: f64 = 1.2;
-
-/// A phase that can compute any block of a picture's pixels by its channels.
-pub trait Layer {
-    /// Its rows are those of the blocks.
-    fn window(&self) -> &Window;
-
-    /// Its columns are those of the blocks, and no block may have more rows than its largest.
-    fn grid(&self) -> Grid;
-
-    /// # Safety
-    /// As for [`Launch::run`], with a block in place of a chunk.
-    unsafe fn run_block(&self, worker: &Worker<'_>, block: Block);
-}
 
 #[derive(Clone)]
 struct Link {
@@ -99,8 +86,7 @@ impl Link {
 /// Where a layer's result is meant to be, and where its latest lines are.
 struct Band {
     temporary: usize,
-    /// From the start of scratch memory.
-    offset: usize,
+    lines: Slot<u8>,
 }
 
 struct Chain {
@@ -150,8 +136,9 @@ pub fn form_chains(
         let (links, mut offset) = (&links[..len], shared_scratch);
         let mut bands = Vec::new();
         for (bytes, &temporary) in band_bytes(links, step).zip(&temporaries) {
-            bands.push(Band { temporary, offset });
-            offset += bytes;
+            let lines = Slot::new(offset, bytes);
+            bands.push(Band { temporary, lines });
+            offset = lines.end();
             phases.lifetimes[temporary].bytes = 0;
         }
         phases.scratch = phases.scratch.max(offset);
@@ -242,9 +229,8 @@ fn lines_needed(links: &[Link], index: usize, lines: usize) -> usize {
 }
 
 fn band_bytes(links: &[Link], step: usize) -> impl Iterator<Item = usize> {
-    (0..links.len() - 1).map(move |index| {
-        (lines_needed(links, index, step) * links[index].line_bytes).next_multiple_of(ALIGNMENT)
-    })
+    (0..links.len() - 1)
+        .map(move |index| lines_needed(links, index, step) * links[index].line_bytes)
 }
 
 /// The strips and the step of a chain of these layers, if it is within the limits.
@@ -261,7 +247,10 @@ fn plan(links: &[Link], threads: usize) -> Option<(Split, usize)> {
     let is_worthwhile = overlaps_little
         && is_even(&strips.parts())
         && links.iter().map(|link| link.weights).sum::<usize>() <= MAX_WEIGHTS;
-    let fits = |&step: &usize| band_bytes(links, step).sum::<usize>() <= MAX_BANDS;
+    let fits = |&step: &usize| {
+        let aligned = band_bytes(links, step).map(|bytes| bytes.next_multiple_of(ALIGNMENT));
+        aligned.sum::<usize>() <= MAX_BANDS
+    };
     let step = (1..=MAX_LINES).rev().find(fits)?;
     is_worthwhile.then_some((strips, step))
 }
@@ -284,7 +273,7 @@ impl Chain {
         let Some(layer) = link.phase.layer().filter(|_| !lines.is_empty()) else {
             return;
         };
-        let start = |index: usize| worker.scratch.wrapping_add(self.bands[index].offset);
+        let start = |index: usize| worker.scratch(self.bands[index].lines);
         if let Some(before) = before {
             let (needed, line) = (
                 link.vertical.reads(lines.clone()),

@@ -1,15 +1,19 @@
 //! Attention, a block of queries at a time. Their scores never leave the core's cache.
 
-use tachylite_ir::{self as ir, Result};
+mod flash_decoding;
+mod mask;
 
+use tachylite_ir::{self as ir, DType, Result};
+
+use self::mask::Mask;
+use super::binder::Binder;
+use super::expr::Epilogue;
 use super::gemm::{self, Depth, Rhs};
-use super::{Launch, flash_decoding};
-use crate::base::axis::Split;
+use super::launch::Launch;
+use super::worker::{Slot, Worker};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
+use crate::base::partition::Split;
 use crate::base::view::{Grouping, View};
-use crate::kernels::binder::{Binder, Slot};
-use crate::kernels::expr::{BoundExpr, Epilogue, Interpreter};
-use crate::kernels::worker::Worker;
 use crate::microkernels::{PostOps, Softmax, TILE_ROWS};
 
 /// The most scores in a chunk: 128 KiB, a quarter of a small second cache.
@@ -35,33 +39,6 @@ struct Attention {
     panels: [Slot<f32>; 2],
     weights: Slot<f32>,
     spare: Slot<()>,
-}
-
-/// What is added to the scores, and room for a block of it.
-pub struct Mask(Interpreter, Slot<()>);
-
-impl Mask {
-    /// The kernel's mask, if it has one, for blocks of up to `capacity` scores.
-    pub fn new(binder: &mut Binder<'_>, capacity: usize) -> Result<Option<Self>> {
-        let Some(mask) = binder.fused.operands.get(3) else {
-            return Ok(None);
-        };
-        let (formula, by_rows) = (
-            BoundExpr::new(binder, &mask.expr)?,
-            Grouping::by_last_axis(binder.shape.len()),
-        );
-        Ok(Some(Self(
-            Interpreter::prologue(binder, &formula, &by_rows),
-            binder.lanes(capacity),
-        )))
-    }
-
-    /// # Safety
-    /// The block must lie within the scores, and be no larger than the capacity.
-    pub unsafe fn evaluate(&self, worker: &Worker<'_>, block: &Block) -> MatrixPtr {
-        // SAFETY: the contract is the same.
-        unsafe { self.0.evaluate(worker, block, self.1) }.cast()
-    }
 }
 
 pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
@@ -114,7 +91,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     ];
     let phase = Attention {
         options,
-        spare: binder.lanes(queries.longest() * value.columns.len()),
+        spare: binder.values(DType::F32, queries.longest() * value.columns.len()),
         query,
         key,
         value,

@@ -1,0 +1,59 @@
+//! Max and sum pooling.
+
+use tachylite_ir::{self as ir, Reduction, Result};
+
+use super::channelwise;
+use super::sliding::{can_slide, windowed};
+use crate::base::view::{Grouping, Place};
+use crate::elements::ComputeType;
+use crate::kernels::binder::Binder;
+use crate::kernels::naive;
+use crate::microkernels::Channelwise;
+
+/// The axes that a pool slides over, and those that serve as its channels. These are the last ones
+/// without a window, or else the first if they fill more of a vector.
+fn arrange_pool(windows: &[ir::Window], shape: &[usize], lanes: usize) -> Grouping {
+    let (rank, is_unit) = (shape.len(), |window: &&ir::Window| {
+        **window == ir::Window::UNIT
+    });
+    let leading = windows.iter().take_while(is_unit).count();
+    let end = rank - usize::from(windows.last().as_ref().is_some_and(is_unit));
+    let [first, last] =
+        [&shape[..leading], &shape[end..]].map(|sizes| sizes.iter().product::<usize>());
+    match leading < end && last < first.min(lanes) {
+        true => Grouping {
+            rows: (leading..rank).collect(),
+            columns: (0..leading).collect(),
+        },
+        false => Grouping::split(end, rank),
+    }
+}
+
+pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
+    let dtype = binder.fused.operands[0].dtype();
+    let is_small = dtype.bits() <= 16 && reduction == Reduction::Max;
+    let lane = if is_small {
+        ComputeType::F32
+    } else {
+        ComputeType::of(dtype)
+    };
+    let grouping = arrange_pool(windows, &binder.shape, binder.microkernels.lanes());
+    let order = [&grouping.rows[..], &grouping.columns].concat();
+    let lanes = binder.operand_in_order(0, lane.dtype(), &order, |access| {
+        can_slide(access, &grouping)
+    })?;
+    let input = windowed(
+        binder,
+        &lanes,
+        grouping.rows.iter().map(|&axis| (axis, &windows[axis])),
+    )?;
+    if lane != ComputeType::F32 {
+        return naive::pool(binder, input, &grouping, reduction);
+    }
+    let kind = if reduction == Reduction::Max {
+        Channelwise::Maximum
+    } else {
+        Channelwise::Sum
+    };
+    channelwise::bind(binder, input, &grouping, kind, (Place::Nowhere, 0))
+}

@@ -1,0 +1,129 @@
+//! Matmul as a contraction, and the steps that convolution shares with it.
+
+use tachylite_ir::{DType, Result};
+
+use super::binder::Binder;
+use super::contraction::{Contraction, Weights};
+use super::gemm::{self, Pending, input_words};
+use super::naive;
+use crate::base::view::{Access, Grouping};
+use crate::base::window::{Window, Windowed};
+use crate::elements::ComputeType;
+use crate::microkernels::Element;
+use crate::weights::is_exact_in_floats;
+
+fn lane(binder: &Binder<'_>) -> ComputeType {
+    ComputeType::of(binder.fused.operands[0].dtype())
+}
+
+/// What tiles would read to sum so many terms, if they can.
+pub fn element(binder: &Binder<'_>, terms: usize) -> Option<Element> {
+    match binder.weight {
+        Some((_, format)) => Some(format.element()),
+        None => (lane(binder) == ComputeType::F32 || is_exact_in_floats(binder.fused, terms))
+            .then_some(Element::Float),
+    }
+}
+
+/// The type in which plain loops read a contraction's operands.
+fn plain_type(binder: &Binder<'_>) -> DType {
+    match lane(binder) {
+        ComputeType::I32 => DType::I64,
+        lane => lane.dtype(),
+    }
+}
+
+pub fn input<'a>(
+    binder: &mut Binder<'a>,
+    element: Option<Element>,
+    suits: impl Fn(&Access) -> bool,
+) -> Result<(Access, Option<Pending<'a>>)> {
+    match element {
+        Some(element) => input_words(binder, element, suits),
+        None => Ok((binder.operand_as(0, plain_type(binder), suits)?, None)),
+    }
+}
+
+pub fn weights(
+    binder: &mut Binder<'_>,
+    element: Option<Element>,
+    grouping: &Grouping,
+) -> Result<Weights> {
+    let access = match (binder.weight, element) {
+        (Some((place, _)), _) => return Ok(Weights::Packed(place)),
+        // Tiles read copies of the weights, which can be made from floats in any layout.
+        (None, Some(_)) if lane(binder) == ComputeType::F32 => binder.operand(1, |_| true)?,
+        (None, Some(_)) => binder.stage(1, DType::F32)?,
+        (None, None) => {
+            let order = [&grouping.rows[..], &grouping.columns].concat();
+            let is_row_major = |access: &Access| access.view(grouping).is_row_major();
+            binder.operand_in_order(1, plain_type(binder), &order, is_row_major)?
+        }
+    };
+    Ok(Weights::Live(access.view(grouping)))
+}
+
+/// Adds the launch of a contraction: a GEMM if there is a microkernel for its types.
+pub fn contract(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
+    match contraction.element {
+        Some(element) => gemm::bind(binder, contraction, element),
+        None => naive::contraction(binder, contraction),
+    }
+}
+
+pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
+    let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
+    if binder.shape[last] == 1 && lane(binder) == ComputeType::F32 {
+        return times_column(binder);
+    }
+    let element = element(binder, binder.operand_shape(0)?[last]);
+    let (left, pending) = input(binder, element, |access| access.axes[last].is_dense())?;
+    pending.map_or(Ok(()), |pending| pending.write(binder))?;
+    // When there is one matrix on the right, the batch is only more rows.
+    let first_row = right_rank - 2;
+    let window = Window::over_rows(&left.join(first_row..last));
+    let contraction = Contraction {
+        input: Windowed {
+            place: left.place,
+            offset: left.offset,
+            window,
+        },
+        batch: left.join(0..first_row),
+        grouped: false,
+        depth: left.axes[last].len(),
+        columns: binder.shape[last],
+        first_column: last,
+        weights: weights(binder, element, &Grouping::by_last_axis(right_rank))?,
+        element,
+    };
+    contract(binder, contraction)
+}
+
+/// A matmul whose right side is one column would use one lane of each vector. Its transpose, a row
+/// times a matrix, has the same results in the same order.
+fn times_column(binder: &mut Binder<'_>) -> Result<()> {
+    let (last, batch_axes) = (
+        binder.shape.len() - 1,
+        binder.fused.operands[1].shape.len() - 2,
+    );
+    let matrix = binder.operand(0, |_| true)?.view(&Grouping {
+        rows: (0..batch_axes).chain([last]).collect(),
+        columns: (batch_axes..last).collect(),
+    });
+    let column = binder.native_operand(1, |access| access.axes[batch_axes].is_dense())?;
+    let contraction = Contraction {
+        input: Windowed {
+            place: column.place,
+            offset: column.offset,
+            window: Window::new(Vec::new()),
+        },
+        batch: column.join(0..batch_axes),
+        grouped: false,
+        depth: column.axes[batch_axes].len(),
+        columns: matrix.columns.len(),
+        weights: Weights::Live(matrix),
+        first_column: batch_axes,
+        element: Some(Element::Float),
+    };
+    contract(binder, contraction)
+}

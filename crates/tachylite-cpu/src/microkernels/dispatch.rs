@@ -1,0 +1,169 @@
+//! Run-time dispatch: the table of one instruction set's microkernels, and the choice of table.
+
+use std::ops::Range;
+
+use tachylite_ir::{Norm, Reduction, Result, ensure, error};
+
+use super::compressed::Compressed;
+use super::elementwise::VectorOp;
+use super::flash_decoding::Segment;
+use super::integer::IntegerOp;
+use super::requantize::Requantize;
+use super::rowwise::Softmax;
+use super::saturation::{SaturatedBlock, SaturatingWeights};
+use super::tile::{Channelwise, Element, Indirection, PostOps, TileArgs};
+use super::winograd::{Planes, WinogradTile};
+use super::{
+    compressed, copy, depthwise, elementwise, flash_decoding, gemv, int4_gemv, integer, requantize,
+    rowwise, saturation, tile, winograd,
+};
+use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
+use crate::simd::isa::Isa;
+use crate::simd::portable::Portable;
+use crate::simd::{self, MAX_LANES, Simd};
+
+/// The best instruction set that is the `wanted` one, if any is, and has vectors of at most `width`
+/// lanes; and its microkernels.
+pub fn choose(wanted: Option<Isa>, width: Option<usize>) -> Result<(Isa, Box<dyn Microkernels>)> {
+    let width = width.unwrap_or(MAX_LANES);
+    ensure!(
+        width.is_power_of_two() && width <= MAX_LANES,
+        InvalidInput,
+        "the vector width is {width}, but must be 1, 2, 4, 8 or 16"
+    );
+    let choices = wanted.map_or_else(Isa::detected, |isa| vec![isa]);
+    for &isa in &choices {
+        let microkernels = table_for(isa, width)
+            .ok_or_else(|| error!(Unsupported, "this processor does not have {isa}"))?;
+        if microkernels.lanes() <= width {
+            return Ok((isa, microkernels));
+        }
+    }
+    Err(error!(
+        InvalidInput,
+        "{} has vectors wider than {width}", choices[0]
+    ))
+}
+
+/// The microkernels of an instruction set, if this processor has it. Only the portable ones come in
+/// several widths.
+fn table_for(isa: Isa, width: usize) -> Option<Box<dyn Microkernels>> {
+    Some(match (isa, width) {
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx512, _) => Box::new(simd::avx512::Avx512::detect()?),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, _) => Box::new(simd::avx2::Avx2::detect()?),
+        #[cfg(target_arch = "aarch64")]
+        (Isa::Neon, _) => Box::new(simd::neon::Neon::detect()?),
+        (Isa::Portable, 1) => Box::new(Portable::<1>),
+        (Isa::Portable, 2) => Box::new(Portable::<2>),
+        (Isa::Portable, _) => Box::new(Portable::<4>),
+        _ => return None,
+    })
+}
+
+macro_rules! microkernels {
+    ($(fn $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)? = $function:path;)*) => {
+        /// The inner loops of one instruction set.
+        pub trait Microkernels: Send + Sync {
+            /// The number of `f32` in a vector.
+            fn lanes(&self) -> usize;
+
+            /// The number of columns in a full register tile.
+            fn panel_width(&self) -> usize;
+
+            /// Whether tiles can multiply [`Element::Quads`].
+            fn multiplies_quads(&self) -> bool;
+
+            /// Whether those saturate at their weights' [`SaturatingWeights`].
+            fn clips_quads(&self) -> bool;
+
+            /// Whether there are the instructions for [`int4_gemv`].
+            fn has_int4_gemv(&self) -> bool;
+
+            $(
+                #[doc = concat!("Calls [`", stringify!($function), "`].")]
+                ///
+                /// # Safety
+                /// As for that function.
+                unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)?;
+            )*
+        }
+
+        impl<S: Simd> Microkernels for S {
+            fn lanes(&self) -> usize {
+                S::LANES
+            }
+
+            fn panel_width(&self) -> usize {
+                S::LANES * S::TILE_VECTORS
+            }
+
+            fn multiplies_quads(&self) -> bool {
+                self.has_quads() || S::HAS_CLIPPED_QUADS
+            }
+
+            fn has_int4_gemv(&self) -> bool {
+                S::HAS_BYTE_PAIRS
+            }
+
+            fn clips_quads(&self) -> bool {
+                !self.has_quads()
+            }
+
+            $(
+                unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)? {
+                    let simd = *self;
+                    simd.vectorize(
+                        #[inline(always)]
+                        move || {
+                            // SAFETY: the contract is the same.
+                            unsafe { $function(simd, $($parameter),*) }
+                        },
+                    )
+                }
+            )*
+        }
+    };
+}
+
+microkernels! {
+    fn multiply(element: Element, panel: &TileArgs) = tile::multiply;
+    fn undo_saturation(hazards: &SaturatingWeights, block: SaturatedBlock) = saturation::undo_saturation;
+    fn widen(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::widen;
+    fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
+        = compressed::gemv_compressed;
+    fn write_limbs(form: Compressed, row: *const f32, depth: usize, digits: *mut f32) -> bool
+        = int4_gemv::write_limbs;
+    fn gemv_int4(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
+        = int4_gemv::gemv_int4;
+    fn channelwise(kind: Channelwise, panel: &TileArgs) = tile::channelwise;
+    fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
+        = winograd::transform_filters;
+    fn transform_input(tiling: WinogradTile, taps: Indirection, extent: Extent, planes: Planes) -> u32
+        = winograd::transform_input;
+    fn energy(row: *const f32, len: usize) -> f32 = winograd::energy;
+    fn transform_output(tiling: WinogradTile, planes: Planes, extent: Extent, lines: &[PostOps])
+        = winograd::transform_output;
+    fn depthwise(window: (usize, usize), panel: &TileArgs) = depthwise::depthwise;
+    fn gemv(row: *const f32, matrix: MatrixPtr, extent: Extent, finish: &PostOps)
+        = gemv::gemv;
+    fn gemv_transposed(row: *const f32, transpose: MatrixPtr, extent: Extent, finish: &PostOps)
+        = gemv::gemv_transposed;
+    fn map(function: VectorOp, operands: [MatrixPtr; 3], output: MatrixPtr, extent: Extent) -> bool
+        = elementwise::map;
+    fn words(function: IntegerOp, operands: [AnyMatrixPtr; 2], output: AnyMatrixPtr, extent: Extent)
+        = integer::words;
+    fn requantize(steps: &Requantize<AnyMatrixPtr>, sums: MatrixPtr, extent: Extent)
+        = requantize::requantize;
+    fn softmax(options: Softmax, mask: Option<MatrixPtr>, input: MatrixPtr, output: MatrixPtr, extent: Extent)
+        = rowwise::softmax;
+    fn attend(segment: &Segment) = flash_decoding::attend;
+    fn normalize(norm: Norm, epsilon: f32, input: MatrixPtr, output: MatrixPtr, extent: Extent)
+        = rowwise::normalize;
+    fn fold(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::fold;
+    fn gemv_f64(row: *const f64, matrix: MatrixPtr<f64>, sums: *mut f64, extent: Extent)
+        = gemv::gemv_f64;
+    fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;
+    fn transpose(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::transpose;
+}

@@ -1,0 +1,196 @@
+//! Binding: each kernel's launches at actual sizes, and the memory plan.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tachylite_ir::{Dim, Module, Result, Sizes, Symbol, TensorType};
+use tachylite_target::{self as target, Bound, Executable, Kernel, MemoryPlan, Schedule};
+
+use super::compile::CompiledModule;
+use super::run::Binding;
+use super::runtime::Runtime;
+use crate::base::memory::ALIGNMENT;
+use crate::base::view::{Place, Shaped};
+use crate::kernels::binder::{Binder, Buffer, Launches};
+use crate::kernels::{self, depth_first};
+
+/// A compiled module, ready to be bound.
+pub struct CpuExecutable {
+    module: Module,
+    compiled: Arc<CompiledModule>,
+    /// For each kernel.
+    memos: Mutex<Vec<Memo>>,
+}
+
+/// A kernel as it was last bound. A language model is bound anew for every token, though most of
+/// its kernels never see the size that changes.
+struct Memo {
+    /// The symbols that the kernel and its buffers depend on.
+    symbols: Vec<Symbol>,
+    /// Their values, and the phases for those.
+    bound: Option<(Vec<i64>, Launches)>,
+}
+
+impl Memo {
+    fn new(kernel: &Kernel, schedule: &Schedule) -> Self {
+        let symbols = RefCell::new(BTreeSet::new());
+        let note = |dim: &Dim| {
+            symbols.borrow_mut().extend(dim.symbols());
+            dim.clone()
+        };
+        let _ = kernel.fused.map_dims(&note);
+        for buffer in kernel.inputs.iter().chain(&kernel.outputs) {
+            let _ = schedule.ty(buffer).map_dims(&note);
+        }
+        Self {
+            symbols: Vec::from_iter(symbols.into_inner()),
+            bound: None,
+        }
+    }
+
+    /// The kernel's phases, which `bind` makes unless the last ones still serve.
+    fn phases(
+        &mut self,
+        sizes: &Sizes,
+        first_buffer: usize,
+        bind: impl FnOnce(&mut Launches) -> Result<()>,
+    ) -> Result<&Launches> {
+        let values = || {
+            self.symbols
+                .iter()
+                .filter_map(|symbol| sizes.0.get(symbol.0 as usize).copied())
+        };
+        let serves = |(known, phases): &(Vec<i64>, Launches)| {
+            values().eq(known.iter().copied())
+                && (phases.lifetimes.is_empty() || phases.first_buffer == first_buffer)
+        };
+        let bound = match self.bound.take().filter(serves) {
+            Some(bound) => bound,
+            None => {
+                let mut phases = Launches {
+                    first_buffer,
+                    ..Launches::default()
+                };
+                bind(&mut phases)?;
+                (values().collect(), phases)
+            }
+        };
+        Ok(&self.bound.insert(bound).1)
+    }
+}
+
+impl CpuExecutable {
+    pub fn new(runtime: Arc<Runtime>, module: Module, hints: &Sizes) -> Result<Self> {
+        let compiled = Arc::new(CompiledModule::new(runtime, &module, hints)?);
+        let schedule = &compiled.schedule;
+        let memos = (schedule.kernels.iter()).map(|kernel| Memo::new(kernel, schedule));
+        Ok(Self {
+            module,
+            memos: Mutex::new(memos.collect()),
+            compiled,
+        })
+    }
+}
+
+impl Executable for CpuExecutable {
+    fn module(&self) -> &Module {
+        &self.module
+    }
+
+    fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
+        let CompiledModule {
+            runtime,
+            schedule,
+            uses,
+            ..
+        } = &*self.compiled;
+        let shaped = |types: &[TensorType]| {
+            let shaped = |ty: &TensorType| {
+                // Measuring a type checks that its size can be addressed.
+                ty.bytes(sizes)?;
+                Ok((ty.dtype, ty.shape.evaluate(sizes)?))
+            };
+            types.iter().map(shaped).collect::<Result<Vec<Shaped>>>()
+        };
+        let (inputs, outputs) = (shaped(&schedule.inputs)?, shaped(&schedule.outputs)?);
+        let mut phases = Launches {
+            lifetimes: schedule.lifetimes(sizes)?,
+            ..Launches::default()
+        };
+        let mut phase_ends = Vec::with_capacity(schedule.kernels.len());
+        for ((kernel, uses), memo) in schedule
+            .kernels
+            .iter()
+            .zip(uses)
+            .zip(&mut *self.memos.lock())
+        {
+            let resolve = |buffer: &target::Buffer, weight: Option<usize>| {
+                let dtype = schedule.ty(buffer).dtype;
+                let (place, len) = match buffer {
+                    &target::Buffer::Input(index) => {
+                        (Place::Input(index), inputs[index].1.iter().product())
+                    }
+                    &target::Buffer::Output(index) => {
+                        (Place::Output(index), outputs[index].1.iter().product())
+                    }
+                    &target::Buffer::Temporary(index) => (
+                        Place::Arena(index),
+                        phases.lifetimes[index].bytes / dtype.bytes_for(1),
+                    ),
+                    target::Buffer::Constant(constant) => weight
+                        .map_or((Place::Nowhere, 0), |index| {
+                            (Place::Weight(index), constant.count())
+                        }),
+                };
+                Buffer { place, dtype, len }
+            };
+            let bind = |phases: &mut Launches| {
+                kernels::bind(&mut Binder {
+                    fused: &kernel.fused,
+                    shape: kernel.fused.shape.evaluate(sizes)?,
+                    sizes,
+                    inputs: kernel
+                        .inputs
+                        .iter()
+                        .zip(&uses.inputs)
+                        .map(|(buffer, &weight)| resolve(buffer, weight))
+                        .collect(),
+                    outputs: kernel
+                        .outputs
+                        .iter()
+                        .map(|buffer| resolve(buffer, None))
+                        .collect(),
+                    weight: uses
+                        .packed
+                        .map(|(index, format)| (Place::Weight(index), format)),
+                    all_weights: self.compiled.all_weights,
+                    microkernels: &*runtime.microkernels,
+                    threads: runtime.pool.size(),
+                    step: kernel.step,
+                    phases,
+                    taken: 0,
+                })
+            };
+            let bound = memo.phases(sizes, phases.buffers(), bind);
+            phases.append(bound.map_err(|error| error.context(&kernel.origin))?);
+            phase_ends.push(phases.list.len());
+        }
+        let threads = runtime.pool.size();
+        depth_first::form_chains(&schedule.kernels, &phase_ends, &mut phases, sizes, threads)?;
+        Ok(Box::new(Binding {
+            compiled: self.compiled.clone(),
+            sizes: sizes.clone(),
+            inputs,
+            outputs,
+            memory: MemoryPlan::new(&phases.lifetimes, ALIGNMENT)?,
+            scratch: phases.scratch,
+            workers: phases.workers().min(threads),
+            chunks: phases.list.iter().map(|phase| phase.chunks()).collect(),
+            lifetimes: phases.lifetimes,
+            phases: phases.list,
+            phase_ends,
+        }))
+    }
+}

@@ -4,11 +4,11 @@
 
 #![forbid(unsafe_code)]
 
+mod arguments;
 mod calibration;
 mod commands;
+mod comparison;
 mod inputs;
-mod job;
-mod judge;
 mod model;
 mod npy;
 mod tensor_file;
@@ -37,17 +37,17 @@ enum Command {
     Compile(compile::Arguments),
     /// Measure a model's latency, and the time of each kernel
     Perf(perf::Arguments),
-    /// Continue a prompt with a language model's likeliest tokens, and time them
+    /// Continue a prompt by greedy decoding, and time prefill and decode
     Decode(decode::Arguments),
     /// Compare a target's outputs with those of the reference evaluator
     Verify(verify::Arguments),
-    /// Run folders of a model with inputs and expected outputs, as ONNX's backend tests are
+    /// Run test folders in ONNX's layout: a model, inputs and expected outputs
     Test(test::Arguments),
     /// Show a model's inputs, outputs and IR
     Inspect(inspect::Arguments),
     /// List the devices that models can run on
     Devices(devices::Arguments),
-    /// Print a script that completes this command's arguments in a shell
+    /// Print a shell completion script
     Completions { shell: Shell },
 }
 
@@ -97,7 +97,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// Standard output, for which a reader that has seen enough, such as `head`, is not an error.
+/// Criterion output, for which a reader that has seen enough, such as `head`, is not an error.
 struct Output;
 
 impl Write for Output {

@@ -127,9 +127,9 @@ impl<'a> Header<'a> {
         Ok(wanted)
     }
 
-    /// `data` in row-major order and little-endian. Its elements have `width` bytes, in words of
-    /// `word` bytes.
-    fn arrange(&self, data: &'a [u8], width: usize, word: usize) -> Result<Cow<'a, [u8]>> {
+    /// `data` in row-major order and little-endian. Its elements have `width` bytes, in units of
+    /// `unit` bytes that are each swapped.
+    fn arrange(&self, data: &'a [u8], width: usize, unit: usize) -> Result<Cow<'a, [u8]>> {
         let (shape, length) = (&self.shape, self.check_length(data.len() as u64)?);
         let is_big_endian = self.code.starts_with('>');
         if !self.columns_first && !is_big_endian {
@@ -147,7 +147,7 @@ impl<'a> Header<'a> {
             bytes.extend(data);
         }
         if is_big_endian {
-            bytes.chunks_mut(word).for_each(<[u8]>::reverse);
+            bytes.chunks_mut(unit).for_each(<[u8]>::reverse);
         }
         Ok(Cow::Owned(bytes))
     }

@@ -37,7 +37,7 @@ impl Stored {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
-    /// NumPy's
+    /// NumPy's .npy
     Npy,
     /// ONNX's TensorProto
     Pb,
@@ -75,8 +75,8 @@ pub fn write(folder: &Path, format: Format, outputs: &Outputs, model: &Model) ->
     for (index, (name, value)) in outputs.names().zip(outputs.iter()).enumerate() {
         match format {
             Format::Npy => {
-                for (place, tensor) in leaves(value)? {
-                    let path = folder.join(format!("output_{index}{place}.npy"));
+                for (indices, tensor) in leaves(value)? {
+                    let path = folder.join(format!("output_{index}{indices}.npy"));
                     let writing = || format!("writing {}", path.display());
                     let bytes = npy::encode(&tensor).with_context(writing)?;
                     files.push(write(&path, &bytes)?);

@@ -9,9 +9,9 @@ use tachylite::{Tensor, Value};
 ///
 /// It is shown as the end of a file's name, `_2`, or with `{:#}` as a subscript, `[2]`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Place(Vec<usize>);
+pub struct IndexPath(Vec<usize>);
 
-impl fmt::Display for Place {
+impl fmt::Display for IndexPath {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0
             .iter()
@@ -22,20 +22,20 @@ impl fmt::Display for Place {
     }
 }
 
-pub fn leaves(value: &Value) -> Result<Vec<(Place, Tensor)>> {
+pub fn leaves(value: &Value) -> Result<Vec<(IndexPath, Tensor)>> {
     match value {
         Value::Optional(None) => Ok(Vec::new()),
         Value::Optional(Some(inner)) => leaves(inner),
         Value::Sequence(items) => {
             let mut found = Vec::new();
             for (index, item) in items.iter().enumerate() {
-                for (mut place, tensor) in leaves(item)? {
-                    place.0.insert(0, index);
-                    found.push((place, tensor));
+                for (mut indices, tensor) in leaves(item)? {
+                    indices.0.insert(0, index);
+                    found.push((indices, tensor));
                 }
             }
             Ok(found)
         }
-        _ => Ok(vec![(Place::default(), value.to_tensor()?)]),
+        _ => Ok(vec![(IndexPath::default(), value.to_tensor()?)]),
     }
 }

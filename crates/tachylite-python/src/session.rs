@@ -1,4 +1,4 @@
-//! Sessions. Whatever may take long lets go of the interpreter, and stops for Ctrl-C.
+//! Sessions. Whatever may take long releases the GIL, and stops for Ctrl-C.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -184,13 +184,13 @@ impl Session {
             let options = settings.amend(model.options())?;
             Self::open(model, options)
         };
-        signals::abandoning(py, open)
+        signals::run_in_background(py, open)
     }
 
     /// A session of the same model and options that shares nothing else with this one.
     fn reopened(&self, py: Python<'_>) -> PyResult<Self> {
         let (model, options) = (self.session.model().clone(), self.options.clone());
-        signals::abandoning(py, move || Self::open(model, options))
+        signals::run_in_background(py, move || Self::open(model, options))
     }
 
     fn without_defaults(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Self> {
@@ -199,7 +199,7 @@ impl Session {
             .iter()
             .try_fold(model, |model, name| model.without_default(name));
         let options = self.options.clone();
-        signals::abandoning(py, move || Self::open(model?, options))
+        signals::run_in_background(py, move || Self::open(model?, options))
     }
 
     fn calibrated(&self, py: Python<'_>, samples: Vec<Vec<Bound<'_, PyAny>>>) -> PyResult<Self> {
@@ -215,7 +215,7 @@ impl Session {
         let samples = samples.iter().map(copies);
         let samples = samples.collect::<PyResult<Vec<_>>>()?;
         let (session, options) = (self.session.clone(), self.options.clone());
-        signals::abandoning(py, move || {
+        signals::run_in_background(py, move || {
             let options = options.calibration(session.calibrate(&samples)?);
             Self::open(session.model().clone(), options)
         })
@@ -277,7 +277,7 @@ impl Session {
         let inputs = self.values(&inputs)?;
         let run = |cancellation: &_| self.session.run_interruptible(&inputs, cancellation);
         let outputs = match (cancellation.map(|given| given.0.clone()), is_main_thread) {
-            (given, true) => signals::cancelling(py, &given.unwrap_or_default(), run)?,
+            (given, true) => signals::run_cancellable(py, &given.unwrap_or_default(), run)?,
             (Some(given), false) => py.detach(|| run(&given)).map_err(raise)?,
             (None, false) => (py.detach(|| self.session.run_ordered(&inputs))).map_err(raise)?,
         };

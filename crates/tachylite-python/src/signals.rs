@@ -1,4 +1,4 @@
-//! Ctrl-C, and other signals, during calls that have let go of the interpreter.
+//! Ctrl-C, and other signals, during calls that have released the GIL.
 //!
 //! Python runs a signal's handler on its main thread, when that thread asks for it. So a long call asks
 //! at intervals. If a handler raises, the call stops and raises the same; if it returns, the call goes on.
@@ -13,12 +13,12 @@ use tachylite::{Cancellation, background};
 
 use crate::raise;
 
-/// Asking takes the interpreter's lock, which a busy thread keeps for 5 ms.
+/// Asking takes the GIL, which a busy thread keeps for 5 ms.
 const INTERVAL: Duration = Duration::from_millis(200);
 
 /// Does a job on this thread, and cancels it if a handler raises. When this returns the job has ended,
 /// so it may borrow the caller's arrays.
-pub fn cancelling<Output: Send>(
+pub fn run_cancellable<Output: Send>(
     py: Python<'_>,
     cancellation: &Cancellation,
     job: impl FnOnce(&Cancellation) -> tachylite::Result<Output> + Send,
@@ -38,11 +38,11 @@ pub fn cancelling<Output: Send>(
 
 /// Does a job that cannot be cancelled on a new thread, and leaves it to end by itself if a handler
 /// raises. So it must own all that it reads.
-pub fn abandoning<Output: Send + 'static>(
+pub fn run_in_background<Output: Send + 'static>(
     py: Python<'_>,
     job: impl FnOnce() -> tachylite::Result<Output> + Send + 'static,
 ) -> PyResult<Output> {
-    cancelling(py, &Cancellation::new(), |cancellation| {
+    run_cancellable(py, &Cancellation::new(), |cancellation| {
         background::run(cancellation, job)
     })
 }

@@ -1,4 +1,4 @@
-//! Tensors, which share memory with NumPy's arrays, and their passage as lists and `None`.
+//! Tensors that share memory with NumPy's arrays, and the conversion of sequences and optionals.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyBuffer;
@@ -8,9 +8,9 @@ use tachylite::{DType, Value};
 use crate::{InvalidInput, raise};
 
 /// The memory of a contiguous array.
-struct Lent(PyBuffer<u8>);
+struct BorrowedArray(PyBuffer<u8>);
 
-impl AsRef<[u8]> for Lent {
+impl AsRef<[u8]> for BorrowedArray {
     #[allow(unsafe_code)]
     fn as_ref(&self) -> &[u8] {
         match self.0.len_bytes() {
@@ -75,7 +75,7 @@ impl Tensor {
         }
         dtype
             .parse::<DType>()
-            .and_then(|dtype| tachylite::Tensor::from_owner(dtype, shape, Lent(data)))
+            .and_then(|dtype| tachylite::Tensor::from_owner(dtype, shape, BorrowedArray(data)))
             .map(Self::input)
             .map_err(raise)
     }

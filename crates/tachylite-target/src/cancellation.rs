@@ -1,4 +1,4 @@
-//! Stopping a run from outside.
+//! Cooperative cancellation of runs.
 
 use std::fmt;
 use std::panic::RefUnwindSafe;
@@ -10,33 +10,33 @@ use std::time::{Duration, Instant};
 
 use tachylite_ir::{Result, ensure};
 
-/// A switch that stops the runs that were given it. Clones are the same switch, and any thread may
-/// throw it. It cannot be thrown back.
+/// A cancellation token, which stops the runs that were given it. Clones share one token, and any
+/// thread may cancel it. It cannot be reset.
 #[derive(Clone, Default)]
 pub struct Cancellation {
-    is_thrown: Arc<AtomicBool>,
-    poll: Option<Arc<Poll<Question>>>,
+    is_cancelled: Arc<AtomicBool>,
+    poll: Option<Arc<Poll<StopCallback>>>,
 }
 
-type Question = dyn Fn() -> bool + Send + Sync + RefUnwindSafe;
+type StopCallback = dyn Fn() -> bool + Send + Sync + RefUnwindSafe;
 
-/// A question that one thread asks at intervals, in the midst of its run.
+/// A callback that one thread polls at intervals during its run.
 struct Poll<ShouldStop: ?Sized> {
     thread: ThreadId,
     start: Instant,
     interval: Duration,
-    /// The whole intervals that had passed when it last asked.
-    asked_at: AtomicU64,
+    /// The whole intervals that had passed at the last poll.
+    polled_at: AtomicU64,
     has_stopped: AtomicBool,
     should_stop: ShouldStop,
 }
 
-impl Poll<Question> {
+impl Poll<StopCallback> {
     fn has_stopped(&self) -> bool {
         if !self.has_stopped.load(Ordering::Relaxed) && thread::current().id() == self.thread {
             let intervals = self.start.elapsed().div_duration_f64(self.interval) as u64;
-            if intervals > self.asked_at.load(Ordering::Relaxed) {
-                self.asked_at.store(intervals, Ordering::Relaxed);
+            if intervals > self.polled_at.load(Ordering::Relaxed) {
+                self.polled_at.store(intervals, Ordering::Relaxed);
                 (self.has_stopped).store((self.should_stop)(), Ordering::Relaxed);
             }
         }
@@ -45,15 +45,15 @@ impl Poll<Question> {
 }
 
 impl Cancellation {
-    /// A switch that has not been thrown.
+    /// A token that has not been cancelled.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// This switch, for a run on the calling thread that also stops once `should_stop` says so. That
-    /// thread asks it about once in each `interval`, and holds no lock of the session meanwhile.
+    /// This token, for a run on the calling thread that also stops once `should_stop` returns true.
+    /// That thread polls it about once in each `interval`, and holds no lock of the session meanwhile.
     ///
-    /// An interpreter handles its signals in this way, at no cost to a short run.
+    /// Python handles its signals in this way, at no cost to a short run.
     #[doc(hidden)]
     #[must_use]
     pub fn polling(
@@ -62,12 +62,12 @@ impl Cancellation {
         should_stop: impl Fn() -> bool + Send + Sync + RefUnwindSafe + 'static,
     ) -> Self {
         Self {
-            is_thrown: self.is_thrown.clone(),
+            is_cancelled: self.is_cancelled.clone(),
             poll: Some(Arc::new(Poll {
                 thread: thread::current().id(),
                 start: Instant::now(),
                 interval,
-                asked_at: AtomicU64::new(0),
+                polled_at: AtomicU64::new(0),
                 has_stopped: AtomicBool::new(false),
                 should_stop,
             })),
@@ -76,16 +76,16 @@ impl Cancellation {
 
     /// Asks the runs to stop, and returns without waiting for them.
     pub fn cancel(&self) {
-        self.is_thrown.store(true, Ordering::Relaxed);
+        self.is_cancelled.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`Cancellation::cancel`] has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.is_thrown.load(Ordering::Relaxed)
+        self.is_cancelled.load(Ordering::Relaxed)
             || self.poll.as_ref().is_some_and(|poll| poll.has_stopped())
     }
 
-    /// Fails with [`ErrorKind::Cancelled`](tachylite_ir::ErrorKind::Cancelled) if it has.
+    /// Fails with [`ErrorKind::Cancelled`](tachylite_ir::ErrorKind::Cancelled) if it is cancelled.
     pub fn check(&self) -> Result<()> {
         ensure!(!self.is_cancelled(), Cancelled, "the run was cancelled");
         Ok(())
@@ -108,6 +108,9 @@ impl Cancellation {
 
 impl fmt::Debug for Cancellation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (formatter.debug_tuple("Cancellation").field(&self.is_thrown)).finish()
+        (formatter
+            .debug_tuple("Cancellation")
+            .field(&self.is_cancelled))
+        .finish()
     }
 }

@@ -1,4 +1,4 @@
-//! The threads that plans are compiled on.
+//! The thread pool on which plans are compiled.
 //!
 //! Compiling uses rayon while it holds a session's lock. On a pool that the user's own jobs share,
 //! that could deadlock: its threads might all be waiting for the lock, or the one that holds it

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorMut, TensorType, element_count, ensure};
 
-/// An allocation on a device. It keeps the device alive, and frees itself when dropped.
+/// The memory behind a [`DeviceBuffer`]. It keeps its device open, and frees itself when dropped.
 pub trait Allocation: Any + Send + Sync {
     /// The name of the target that allocated it.
     fn device_name(&self) -> String;
@@ -16,7 +16,8 @@ pub trait Allocation: Any + Send + Sync {
     fn write(&self, bytes: &[u8]) -> Result<()>;
 }
 
-/// A row-major tensor in a device's memory. Clones refer to the same memory.
+/// A row-major tensor in memory from an [`Allocator`](crate::Allocator), which runs may write in
+/// place. Clones refer to the same memory.
 #[derive(Clone)]
 pub struct DeviceBuffer {
     dtype: DType,

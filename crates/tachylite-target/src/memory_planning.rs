@@ -1,4 +1,4 @@
-//! Memory planning: packing buffers with known lifetimes into one arena.
+//! Static memory planning: buffers with known lifetimes are packed into one arena, greedily by size.
 
 use std::cmp::Reverse;
 use std::ops::Range;

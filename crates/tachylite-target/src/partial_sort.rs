@@ -1,8 +1,9 @@
-//! A sort that can be stopped. The standard library's cannot, and one long row takes it many seconds.
+//! A cancellable partial sort, for top-k and sorting kernels: quicksort steps, until the standard library
+//! can finish a piece quickly. Its own sort cannot be stopped, and one long row takes it many seconds.
 
 use std::cmp::Ordering;
 
-/// As many positions as are sorted, or compared with a pivot, between two questions.
+/// As many positions as are sorted, or compared with a pivot, between two checks for cancellation.
 const PIECE: usize = 1 << 18;
 
 /// A pivot is the median of so many positions.
@@ -61,7 +62,7 @@ fn partition(
     compare: impl Fn(&usize, &usize) -> Ordering + Copy,
     should_stop: &dyn Fn() -> bool,
 ) -> Option<usize> {
-    // Steps of the golden ratio keep in time with no period of the row.
+    // Steps of the golden ratio avoid any period that the row has.
     let place = |sample| (sample as f64 * 0.618_033_988_749_895).fract() * positions.len() as f64;
     let mut samples: [_; SAMPLES] = std::array::from_fn(|sample| positions[place(sample) as usize]);
     let pivot = *samples.select_nth_unstable_by(SAMPLES / 2, compare).1;

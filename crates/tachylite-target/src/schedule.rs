@@ -1,4 +1,4 @@
-//! A lowered module as kernels over buffers.
+//! Scheduling and buffer assignment: a lowered module as ordered kernels over numbered buffers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -79,8 +79,8 @@ impl Schedule {
             temporaries: Vec::new(),
             kernels: Vec::new(),
         };
-        let wholes = wholes(module);
-        let mut buffers = output_buffers(module, &wholes)?;
+        let assemblies = assemblies(module);
+        let mut buffers = output_buffers(module, &assemblies)?;
         // For each value: its buffers, and the first step that may read them.
         let mut values: Vec<(Vec<Buffer>, usize)> = Vec::with_capacity(module.len());
         let mut inputs_seen = 0;
@@ -98,15 +98,15 @@ impl Schedule {
                 }
                 Op::Assemble => {
                     let ready = inputs().map(|part| part.1).max().unwrap_or(0);
-                    let whole = inputs().next_back().map(|part| part.0.clone());
-                    let whole = whole.unwrap_or_default();
+                    let assembly = inputs().next_back().map(|part| part.0.clone());
+                    let assembly = assembly.unwrap_or_default();
                     ensure!(
                         !is_parameter(module, instruction.inputs[0])
-                            || matches!(whole[..], [Buffer::Output(_)]),
+                            || matches!(assembly[..], [Buffer::Output(_)]),
                         Internal,
                         "{value} continues a state, but is not an output"
                     );
-                    (whole, ready)
+                    (assembly, ready)
                 }
                 Op::Fused(fused) => {
                     let step = match order {
@@ -116,8 +116,8 @@ impl Schedule {
                     let stores = fused.stores.iter().enumerate();
                     let outputs: Vec<_> = stores
                         .map(|(member, store)| {
-                            let whole = wholes.get(&(value, member)).copied();
-                            (buffers.entry(whole.unwrap_or((value, member))))
+                            let assembly = assemblies.get(&(value, member)).copied();
+                            (buffers.entry(assembly.unwrap_or((value, member))))
                                 .or_insert_with(|| schedule.add_temporary(&store.ty, step))
                                 .clone()
                         })
@@ -199,33 +199,35 @@ fn is_parameter(module: &Module, value: ValueId) -> bool {
     matches!(module[value].op, Op::Parameter { .. })
 }
 
-/// For each tensor that shares its buffer, the last assembly in that buffer, which is all of it.
-fn wholes(module: &Module) -> HashMap<Member, Member> {
-    let mut wholes = HashMap::new();
+/// For each tensor that is a part of an assembly, the outermost assembly, whose buffer it shares.
+fn assemblies(module: &Module) -> HashMap<Member, Member> {
+    let mut assemblies = HashMap::new();
     for (value, instruction) in module.iter().rev() {
         if instruction.op == Op::Assemble {
             let parts = instruction.inputs.iter().copied();
             let parts = parts.filter(|&part| !is_parameter(module, part));
             let parts = parts.map(|part| member(module, part));
-            let sharers: Vec<_> = parts.chain([(value, 0)]).collect();
-            let known = sharers.iter().find_map(|sharer| wholes.get(sharer));
-            let whole = known.copied().unwrap_or((value, 0));
-            wholes.extend(sharers.into_iter().map(|sharer| (sharer, whole)));
+            let aliases: Vec<_> = parts.chain([(value, 0)]).collect();
+            let known = aliases.iter().find_map(|alias| assemblies.get(alias));
+            let assembly = known.copied().unwrap_or((value, 0));
+            assemblies.extend(aliases.into_iter().map(|alias| (alias, assembly)));
         }
     }
-    wholes
+    assemblies
 }
 
 /// The buffer of each tensor that is an output of the module.
 fn output_buffers(
     module: &Module,
-    wholes: &HashMap<Member, Member>,
+    assemblies: &HashMap<Member, Member>,
 ) -> Result<HashMap<Member, Buffer>> {
     let mut buffers = HashMap::new();
     for (position, &output) in module.outputs().iter().enumerate() {
         let output = member(module, output);
         let is_written = matches!(module[output.0].op, Op::Fused(_) | Op::Assemble)
-            && wholes.get(&output).is_none_or(|whole| *whole == output);
+            && assemblies
+                .get(&output)
+                .is_none_or(|assembly| *assembly == output);
         let taken = buffers.insert(output, Buffer::Output(position));
         ensure!(
             is_written && taken.is_none(),

@@ -1,4 +1,4 @@
-//! When to give back working memory that only an unusually large run needed.
+//! Arena shrinkage: when to release working memory that only an unusually large run needed.
 //!
 //! Targets keep their arenas between runs, since a new one costs page faults or a call to the
 //! driver. Runs are counted in windows, and at the end of one, whatever is far larger than any of

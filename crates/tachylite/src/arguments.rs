@@ -83,17 +83,25 @@ pub(crate) fn in_order(
     values.into_iter().zip(ports).map(required).collect()
 }
 
-/// One value for each port, in the form that plans run on, and a new seed if the model takes one.
-pub(crate) fn hold(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<RuntimeTensor>> {
-    let mut held = hold_declared(model, ports, values)?;
+/// The values as run-time tensors, followed by a new seed if the model takes one.
+pub(crate) fn to_runtime(
+    model: &Model,
+    ports: &[Port],
+    values: &[Value],
+) -> Result<Vec<RuntimeTensor>> {
+    let mut converted = declared_to_runtime(model, ports, values)?;
     if model.seed_port().is_some() {
         let seed = Tensor::scalar(RandomState::new().hash_one(()) as u32);
-        held.push(RuntimeTensor::new(Data::Host(seed)));
+        converted.push(RuntimeTensor::new(Data::Host(seed)));
     }
-    Ok(held)
+    Ok(converted)
 }
 
-fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<RuntimeTensor>> {
+fn declared_to_runtime(
+    model: &Model,
+    ports: &[Port],
+    values: &[Value],
+) -> Result<Vec<RuntimeTensor>> {
     ensure!(
         values.len() == ports.len(),
         InvalidInput,
@@ -117,12 +125,12 @@ fn hold_declared(model: &Model, ports: &[Port], values: &[Value]) -> Result<Vec<
             .map(|tensor| RuntimeTensor::new(Data::Host(tensor)))
             .collect());
     }
-    let held = |(value, port): (&Value, &Port)| match value {
+    let converted = |(value, port): (&Value, &Port)| match value {
         Value::Tensor(tensor) => Ok(RuntimeTensor::new(Data::Host(tensor.clone()))),
-        Value::Buffer(buffer) => Ok(RuntimeTensor::lent(Data::Device(buffer.inner.clone()))),
-        other => Err(misfit(port, other.kind())),
+        Value::Buffer(buffer) => Ok(RuntimeTensor::borrowed(Data::Device(buffer.inner.clone()))),
+        other => Err(mismatch(port, other.kind())),
     };
-    values.iter().zip(ports).map(held).collect()
+    values.iter().zip(ports).map(converted).collect()
 }
 
 /// Checks that each argument has the type and shape that its port declares.
@@ -137,13 +145,13 @@ pub(crate) fn check(ports: &[Port], arguments: &[impl Argument]) -> Result<()> {
             |shape: &[Extent]| shape.len() == sizes.len() && shape.iter().zip(sizes).all(admits);
         let dtype_fits = port.dtype.is_none_or(|dtype| dtype == argument.dtype());
         if !dtype_fits || !port.shape().is_none_or(shape_fits) {
-            return Err(misfit(port, TensorType::of(argument)));
+            return Err(mismatch(port, TensorType::of(argument)));
         }
     }
     Ok(())
 }
 
-fn misfit(port: &Port, actual: impl std::fmt::Display) -> tachylite_ir::Error {
+fn mismatch(port: &Port, actual: impl std::fmt::Display) -> tachylite_ir::Error {
     let (name, expected) = (&port.name, port.type_text());
     error!(
         InvalidInput,
@@ -160,7 +168,7 @@ pub(crate) struct Placeholder {
 }
 
 impl Placeholder {
-    /// The placeholder for a port that leaves nothing open.
+    /// The placeholder for a port whose type and shape are fixed.
     pub fn new(port: &Port) -> Option<Self> {
         let size = |extent: &Extent| match extent {
             Extent::Fixed(size) => Some(*size),

@@ -1,4 +1,5 @@
-//! Writing a file beside its place and then renaming it, so that a failure leaves the old one whole.
+//! Atomic writes: a temporary file beside the destination is renamed over it, so that a failure leaves
+//! the old file whole.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tachylite_ir::{Error, Result, error};
 use tempfile::TempPath;
 
-/// A file that has been written and is not yet in its place. Dropping it leaves no trace.
+/// A file that has been written and is not yet renamed. Dropping it deletes it.
 pub struct AtomicFile {
     /// `None` for a pipe or a device, which was written to directly.
     temporary: Option<TempPath>,
@@ -60,7 +61,7 @@ impl AtomicFile {
         Ok(Self { temporary, path })
     }
 
-    /// Puts the file in its place.
+    /// Renames the file to its destination.
     pub fn commit(self) -> Result<()> {
         let renamed = (self.temporary).map_or(Ok(()), |temporary| temporary.persist(&self.path));
         renamed.map_err(|cause| failure(&self.path, cause.error))

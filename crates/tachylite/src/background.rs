@@ -1,8 +1,8 @@
-//! Compiling that an interrupted call does not wait for.
+//! Background compiling, which a cancelled call does not wait for.
 //!
 //! Much of compiling cannot be stopped: a driver builds a pipeline in one call. So it goes on by itself
 //! on another thread, and leaves its result in a cache. The run's inputs may be memory that the caller
-//! has lent, so that thread never holds them: it asks the run for copies, for as long as the run waits.
+//! still owns, so that thread never holds them: it asks the run for copies, for as long as the run waits.
 //!
 //! `exit` tears a driver down under any thread that is in it. So this is only for a front that can keep
 //! its process alive until [`is_idle`].
@@ -26,13 +26,13 @@ fn abandoned() -> MutexGuard<'static, Vec<(u32, JoinHandle<()>)>> {
     threads
 }
 
-/// Whether all the jobs that were left to themselves have ended.
+/// Whether all the abandoned jobs have ended.
 pub fn is_idle() -> bool {
     (abandoned().iter()).all(|(owner, _)| *owner != process::id())
 }
 
-/// An input of a run on another thread.
-pub(crate) struct Remote {
+/// An input that the background thread reads by asking the run for a copy.
+pub(crate) struct RemoteArgument {
     dtype: DType,
     shape: Vec<usize>,
     position: usize,
@@ -43,7 +43,7 @@ pub(crate) struct Remote {
 /// The position of an input, and where to send its elements.
 type Request = (usize, Sender<Result<Tensor>>);
 
-impl Argument for Remote {
+impl Argument for RemoteArgument {
     fn dtype(&self) -> DType {
         self.dtype
     }
@@ -77,22 +77,23 @@ pub fn run<Output: Send + 'static>(
 pub(crate) fn run_on<Output: Send + 'static>(
     cancellation: &Cancellation,
     arguments: &[impl Argument],
-    job: impl FnOnce(&[Remote]) -> Result<Output> + Send + 'static,
+    job: impl FnOnce(&[RemoteArgument]) -> Result<Output> + Send + 'static,
 ) -> Result<Output> {
     cancellation.check()?;
     let (sender, requests) = mpsc::channel();
-    let remotes = Vec::from_iter(
-        arguments
-            .iter()
-            .zip(0..)
-            .map(|(argument, position)| Remote {
-                dtype: argument.dtype(),
-                shape: argument.shape().to_vec(),
-                position,
-                requests: sender.clone(),
-                contents: OnceCell::new(),
-            }),
-    );
+    let remotes =
+        Vec::from_iter(
+            arguments
+                .iter()
+                .zip(0..)
+                .map(|(argument, position)| RemoteArgument {
+                    dtype: argument.dtype(),
+                    shape: argument.shape().to_vec(),
+                    position,
+                    requests: sender.clone(),
+                    contents: OnceCell::new(),
+                }),
+        );
     let builder = thread::Builder::new().name("tachylite-background".to_owned());
     let (done, output) = mpsc::channel();
     let thread = builder.stack_size(COMPILER_STACK_BYTES).spawn(move || {

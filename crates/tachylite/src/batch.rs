@@ -1,14 +1,15 @@
-//! Sharing a batch among several GPUs, each with a copy of the model.
+//! Data parallelism: a batch is split among devices, each with a replica of the model.
 
 use tachylite_ir::{Argument, Result, Tensor, TensorType, ensure};
 use tachylite_target::{Data, Destination};
 
 use crate::engine::Engine;
-use crate::execute::{Context, Counters, RuntimeTensor, side_by_side};
+use crate::execute::{Context, Counters, RuntimeTensor, run_concurrently};
 use crate::open_target::{OpenTarget, Role};
 use crate::{Extent, Port, arguments};
 
-/// A list of targets for each GPU, in which it stands for all the GPUs. With none, the list itself.
+/// For each device, the list of targets with every device replaced by that one. If there is no
+/// device, the list itself.
 pub(crate) fn replicas(targets: &[OpenTarget]) -> Result<Vec<Vec<OpenTarget>>> {
     let Some(first) = targets.iter().position(OpenTarget::is_device) else {
         return Ok(vec![targets.to_vec()]);
@@ -55,7 +56,7 @@ pub(crate) fn batched(ports: &[Port], dim: &str) -> Result<Vec<usize>> {
     Ok(positions)
 }
 
-/// The inputs in at most `parts` shares, none of them empty unless the batch is.
+/// The inputs in at most `parts` shards, none of them empty unless the batch is.
 pub(crate) fn split(
     inputs: Vec<RuntimeTensor>,
     ports: &[Port],
@@ -70,7 +71,7 @@ pub(crate) fn split(
     arguments::check(ports, &originals)?;
     let rows = originals[batched[0]].shape()[0];
     let parts = parts.min(rows).max(1);
-    let mut shares = vec![inputs.clone(); parts];
+    let mut shards = vec![inputs.clone(); parts];
     for &position in batched {
         let whole = inputs[position].tensor(counters)?;
         ensure!(
@@ -81,30 +82,30 @@ pub(crate) fn split(
             TensorType::of(&whole)
         );
         let row_bytes = whole.as_bytes().len() / rows.max(1);
-        for (part, share) in shares.iter_mut().enumerate() {
+        for (part, shard) in shards.iter_mut().enumerate() {
             let (start, end) = (rows * part / parts, rows * (part + 1) / parts);
             let shape = [&[end - start], &whole.shape()[1..]].concat();
             let bytes = &whole.as_bytes()[start * row_bytes..end * row_bytes];
-            share[position] =
+            shard[position] =
                 RuntimeTensor::new(Data::Host(Tensor::from_bytes(whole.dtype(), shape, bytes)?));
         }
     }
-    Ok(shares)
+    Ok(shards)
 }
 
-/// Runs each share on its own engine, and joins the results. The input at `batch` is one that was split.
+/// Runs each shard on its own engine, and joins the results. The input at `batch` is one that was split.
 pub(crate) fn run(
     engines: &[Engine],
-    shares: Vec<Vec<RuntimeTensor>>,
+    shards: Vec<Vec<RuntimeTensor>>,
     batch: usize,
     outputs: &[Port],
     context: &Context<'_>,
 ) -> Result<Vec<RuntimeTensor>> {
     let destinations = vec![Destination::Host; outputs.len()];
-    let jobs = engines.iter().zip(shares).collect();
-    let parts = side_by_side(jobs, context, |(engine, share)| {
-        let rows = share[batch].shape()[0];
-        let results = engine.run(share, None, &destinations, context)?;
+    let jobs = engines.iter().zip(shards).collect();
+    let parts = run_concurrently(jobs, context, |(engine, shard)| {
+        let rows = shard[batch].shape()[0];
+        let results = engine.run(shard, None, &destinations, context)?;
         let results = results
             .into_iter()
             .map(|result| result.into_tensor(context.counters));

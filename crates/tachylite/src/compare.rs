@@ -60,14 +60,14 @@ impl Mismatch {
         self.index
     }
 
-    fn at(index: usize, shape: &[usize], complaint: fmt::Arguments<'_>) -> Self {
+    fn at(index: usize, shape: &[usize], description: fmt::Arguments<'_>) -> Self {
         let (mut position, mut rest) = (shape.to_vec(), index);
         for size in position.iter_mut().rev() {
             (*size, rest) = (rest % *size, rest / *size);
         }
         Self {
             index: Some(index),
-            message: format!("element {position:?} {complaint}"),
+            message: format!("element {position:?} {description}"),
         }
     }
 }
@@ -90,8 +90,8 @@ pub fn ordered(actual: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Resu
     match pairs.find(|&(_, (found, wanted))| !tolerance.admits(found, wanted)) {
         None => Ok(()),
         Some((index, (found, wanted))) => {
-            let complaint = format_args!("is {found}, expected {wanted}");
-            Err(Mismatch::at(index, actual.shape(), complaint))
+            let description = format_args!("is {found}, expected {wanted}");
+            Err(Mismatch::at(index, actual.shape(), description))
         }
     }
 }
@@ -108,14 +108,14 @@ pub fn unordered(actual: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Re
     match pairs.find(|&((_, found), (_, wanted))| !tolerance.admits(found, wanted)) {
         None => Ok(()),
         Some(((index, found), (_, wanted))) => {
-            let complaint = format_args!("is {found}, where sorted order expects {wanted}");
-            Err(Mismatch::at(index, actual.shape(), complaint))
+            let description = format_args!("is {found}, where sorted order expects {wanted}");
+            Err(Mismatch::at(index, actual.shape(), description))
         }
     }
 }
 
-/// How far a tensor is from the expected one as a whole. This suits deep networks, in whose
-/// results an element near 0 has no digits of its own.
+/// How far a tensor is from the expected one as a whole. This suits deep networks, where the
+/// relative error of an element near 0 means nothing.
 ///
 /// Each figure is 0 for equal tensors, and infinite if only zeros were expected.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -129,8 +129,8 @@ pub struct Deviation {
     pub norm: f64,
 }
 
-/// Measures the differences between two tensors. Fails at the first element that has no finite
-/// one, or that differs and is not a float.
+/// Measures the differences between two tensors. Fails at the first element whose difference is
+/// not finite, or that differs and is not a float.
 pub fn deviation(actual: &Tensor, expected: &Tensor) -> Result<Deviation, Mismatch> {
     ordered(actual, expected, Tolerance::new(0.0, f64::MAX))?;
     let (mut differences, mut magnitudes) = (Size::default(), Size::default());
@@ -164,7 +164,7 @@ impl Size {
     }
 }
 
-/// How far apart two floats are, unless that has no meaning.
+/// How far apart two floats are, unless only one of them is NaN or that infinity.
 fn distance(actual: f64, expected: f64) -> Option<f64> {
     match actual == expected || (actual.is_nan() && expected.is_nan()) {
         true => Some(0.0),
@@ -188,7 +188,7 @@ fn same_type(actual: &Tensor, expected: &Tensor) -> Result<(), Mismatch> {
 #[derive(Clone, Copy)]
 enum Item<'a> {
     Float(Scalar),
-    Whole(Scalar),
+    Integer(Scalar),
     Text(&'a str),
 }
 
@@ -196,9 +196,9 @@ fn items(tensor: &Tensor) -> Box<dyn Iterator<Item = Item<'_>> + '_> {
     let numbers = || Scalar::elements_of(tensor);
     match tensor.dtype() {
         DType::String => Box::new(tensor.to_strings().into_iter().flatten().map(Item::Text)),
-        DType::Bool => Box::new(numbers().map(Item::Whole)),
-        dtype if dtype.is_integer() => Box::new(numbers().map(Item::Whole)),
-        DType::I2 | DType::U2 | DType::I4 | DType::U4 => Box::new(numbers().map(Item::Whole)),
+        DType::Bool => Box::new(numbers().map(Item::Integer)),
+        dtype if dtype.is_integer() => Box::new(numbers().map(Item::Integer)),
+        DType::I2 | DType::U2 | DType::I4 | DType::U4 => Box::new(numbers().map(Item::Integer)),
         _ => Box::new(numbers().map(Item::Float)),
     }
 }
@@ -211,7 +211,7 @@ impl Item<'_> {
                 let (left, right) = (left.to_f64(), right.to_f64());
                 (left.partial_cmp(&right)).unwrap_or(left.is_nan().cmp(&right.is_nan()))
             }
-            (Self::Whole(left), Self::Whole(right)) => left.to_i128().cmp(&right.to_i128()),
+            (Self::Integer(left), Self::Integer(right)) => left.to_i128().cmp(&right.to_i128()),
             (Self::Text(left), Self::Text(right)) => left.cmp(right),
             _ => Ordering::Equal,
         }
@@ -221,7 +221,7 @@ impl Item<'_> {
 impl fmt::Display for Item<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Float(number) | Self::Whole(number) => number.fmt(formatter),
+            Self::Float(number) | Self::Integer(number) => number.fmt(formatter),
             Self::Text(text) => write!(formatter, "{text:?}"),
         }
     }

@@ -1,4 +1,4 @@
-//! Feeding a language model token by token.
+//! Autoregressive decoding over a KV cache: prefill for a prompt, then a decode step for each token.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -9,7 +9,7 @@ use crate::{Extent, KernelProfile, Model, Port, Session, State, Value};
 
 /// What a decoder's input is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
+enum InputKind {
     Tokens,
     Mask,
     Positions,
@@ -20,19 +20,19 @@ enum Role {
 }
 
 /// The names that Hugging Face's and onnxruntime's exporters use.
-const ROLES: [(&str, Role); 7] = [
-    ("input_ids", Role::Tokens),
-    ("attention_mask", Role::Mask),
-    ("position_ids", Role::Positions),
-    ("cache_position", Role::Positions),
-    ("use_cache_branch", Role::HasCache),
-    ("num_logits_to_keep", Role::LogitsKept),
-    ("logits_to_keep", Role::LogitsKept),
+const INPUT_KINDS: [(&str, InputKind); 7] = [
+    ("input_ids", InputKind::Tokens),
+    ("attention_mask", InputKind::Mask),
+    ("position_ids", InputKind::Positions),
+    ("cache_position", InputKind::Positions),
+    ("use_cache_branch", InputKind::HasCache),
+    ("num_logits_to_keep", InputKind::LogitsKept),
+    ("logits_to_keep", InputKind::LogitsKept),
 ];
 
 /// One sequence of a language model: it takes tokens, and scores those that may come next.
 ///
-/// It keeps the model's [caches](crate::Model::cache_pairs) as a [`State`], and fills in the mask
+/// It keeps the model's [KV cache](crate::Model::cache_pairs) as a [`State`], and fills in the mask
 /// and the positions. For batches, or models with other inputs, use a `State` directly.
 ///
 /// ```
@@ -55,14 +55,15 @@ pub struct Decoder {
     session: Session,
     state: State,
     /// For each input that is not in the state.
-    roles: Vec<Role>,
-    /// The position of the logits among the outputs that are not.
+    input_kinds: Vec<InputKind>,
+    /// The position of the logits among the outputs that are not in the state.
     logits: usize,
     position: usize,
 }
 
 impl Decoder {
-    /// Starts an empty sequence. Fails if the model has no cache, or an input of unknown purpose.
+    /// Starts an empty sequence. Fails if the model has no KV cache, or has an input that a decoder
+    /// cannot fill in.
     pub fn new(session: &Session) -> Result<Self> {
         let pairs = session.model().cache_pairs();
         ensure!(
@@ -72,18 +73,18 @@ impl Decoder {
              \"past_key_values.0.key\"; export it with one"
         );
         let mut pairing = session.pairing(pairs)?;
-        let role = |port: &Port| match ROLES.iter().find(|(name, _)| *name == port.name()) {
-            Some(&(_, role)) => Ok(role),
+        let kind = |port: &Port| match INPUT_KINDS.iter().find(|(name, _)| *name == port.name()) {
+            Some(&(_, kind)) => Ok(kind),
             None => bail!(
                 Unsupported,
                 "a decoder cannot fill in the input {port}; it knows {}",
-                quoted(ROLES.map(|(name, _)| name))
+                quoted(INPUT_KINDS.map(|(name, _)| name))
             ),
         };
         let (inputs, outputs) = (&pairing.inputs, &pairing.outputs);
-        let roles = inputs.iter().map(role).collect::<Result<Vec<_>>>()?;
+        let input_kinds = inputs.iter().map(kind).collect::<Result<Vec<_>>>()?;
         ensure!(
-            roles.contains(&Role::Tokens) && !outputs.is_empty(),
+            input_kinds.contains(&InputKind::Tokens) && !outputs.is_empty(),
             Unsupported,
             "a decoder needs the input \"input_ids\", and an output of logits"
         );
@@ -93,7 +94,7 @@ impl Decoder {
         pairing.last_row_of = all_outputs.position(|port| *port == outputs[logits]);
         Ok(Self {
             session: session.clone(),
-            roles,
+            input_kinds,
             logits,
             state: session.state_of(pairing),
             position: 0,
@@ -105,7 +106,8 @@ impl Decoder {
         self.position
     }
 
-    /// Adds one or more tokens to the sequence, and gives the logits of the token after them.
+    /// Adds tokens to the sequence, and returns the logits of the next one. Feed a whole prompt for
+    /// prefill, and then one token for each decode step.
     pub fn feed(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
         let inputs = self.inputs(tokens)?;
         let outputs = self.session.advance(&mut self.state, &inputs)?;
@@ -119,7 +121,7 @@ impl Decoder {
         self.session.profile_with_state(&mut self.state, &inputs)
     }
 
-    /// Forgets all but the first `length` tokens. A model with a recurrent state can go back only
+    /// Keeps only the first `length` tokens. A model with a recurrent state can be truncated only
     /// to 0.
     pub fn truncate(&mut self, length: usize) -> Result<()> {
         match length {
@@ -147,13 +149,13 @@ impl Decoder {
             );
         }
         let (past, total) = (self.position, self.position + tokens.len());
-        let input = |(port, role): (&Port, &Role)| {
-            let elements = match role {
-                Role::Tokens => tokens.iter().copied().map(i64::from).collect(),
-                Role::Mask => vec![1; total],
-                Role::Positions => Vec::from_iter(past as i64..total as i64),
-                Role::HasCache => vec![i64::from(past > 0)],
-                Role::LogitsKept => vec![1],
+        let input = |(port, kind): (&Port, &InputKind)| {
+            let elements = match kind {
+                InputKind::Tokens => tokens.iter().copied().map(i64::from).collect(),
+                InputKind::Mask => vec![1; total],
+                InputKind::Positions => Vec::from_iter(past as i64..total as i64),
+                InputKind::HasCache => vec![i64::from(past > 0)],
+                InputKind::LogitsKept => vec![1],
             };
             let mut shape = vec![1; port.shape().map_or(2, <[_]>::len)];
             if let Some(last) = shape.last_mut() {
@@ -165,12 +167,17 @@ impl Decoder {
             )
             .map(Value::from)
         };
-        pairing.inputs.iter().zip(&self.roles).map(input).collect()
+        pairing
+            .inputs
+            .iter()
+            .zip(&self.input_kinds)
+            .map(input)
+            .collect()
     }
 }
 
 impl Model {
-    /// Each output that is a decoder's cache, with the input that takes it back, going by the names
+    /// The (output, input) pairs of names that make up a decoder's KV cache, found by the names
     /// that exporters give them: `present.0.key` and `past_key_values.0.key`, or `present_0` and
     /// `past_0`. The keys and values of an encoder do not change, and are left out.
     ///

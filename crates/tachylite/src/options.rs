@@ -8,7 +8,7 @@ use tachylite_passes::Pipeline;
 use tachylite_target::AutotuneProgress;
 
 use crate::placement::Pins;
-use crate::precision::Numerics;
+use crate::precision::PrecisionOptions;
 use crate::{Calibration, Precision, Target};
 
 /// The settings of a [`Session`](crate::Session), which checks them when it is made.
@@ -27,7 +27,7 @@ use crate::{Calibration, Precision, Target};
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) targets: Option<Vec<Target>>,
-    pub(crate) numerics: Numerics,
+    pub(crate) numerics: PrecisionOptions,
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) pins: Pins,
     pub(crate) batch_dim: Option<String>,
@@ -56,8 +56,7 @@ impl Options {
         self
     }
 
-    /// What [`Precision::Int8`] needs to quantise the inputs of layers as well as their weights.
-    /// Other precisions make no use of it.
+    /// Lets [`Precision::Int8`] quantise activations as well as weights. Other precisions ignore it.
     #[must_use]
     pub fn calibration(mut self, calibration: Calibration) -> Self {
         self.numerics.calibration = Some(calibration);
@@ -65,7 +64,7 @@ impl Options {
     }
 
     /// Leaves the node of this name in the model's own types, whatever the precision.
-    /// [`Session::layer_errors`](crate::Session::layer_errors) finds those that need it.
+    /// [`Session::layer_errors`](crate::Session::layer_errors) finds the nodes that need this.
     #[must_use]
     pub fn keep_precision(mut self, name: impl Into<String>) -> Self {
         self.numerics.kept_nodes.insert(name.into());
@@ -79,8 +78,8 @@ impl Options {
         self
     }
 
-    /// Runs the node of this name on one target, whatever else would decide. Optimisation does
-    /// not merge it with nodes that are not pinned alike.
+    /// Runs the node of this name on one target, overriding placement. Optimisation does not
+    /// merge it with nodes that are pinned differently, or not at all.
     #[must_use]
     pub fn pin_node(mut self, name: impl Into<String>, target_id: usize) -> Self {
         self.pins.nodes.insert(name.into(), target_id);
@@ -105,8 +104,8 @@ impl Options {
         self
     }
 
-    /// A function to call while a GPU is [tuned](Target::tune), with the trials that are done and
-    /// the number of them in all.
+    /// Sets a callback for the progress of [autotuning](Target::tune). It takes the number of trials
+    /// done, and their total.
     #[must_use]
     pub fn on_tuning_progress(
         mut self,
@@ -116,14 +115,15 @@ impl Options {
         self
     }
 
-    /// Whether to run the optional passes, as is the default. Turn them off to find a fault.
+    /// Whether to run the optional passes, as is the default. Turning them off helps to
+    /// find a wrong one.
     #[must_use]
     pub fn optimize(mut self, enabled: bool) -> Self {
         self.unoptimized = !enabled;
         self
     }
 
-    /// Skips one of the [`passes`](Self::passes).
+    /// Skips one of the optional [`passes`](Self::passes).
     #[must_use]
     pub fn disable_pass(mut self, name: impl Into<String>) -> Self {
         self.disabled_passes.push(name.into());

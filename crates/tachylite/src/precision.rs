@@ -19,16 +19,16 @@ pub enum Precision {
     /// The model's own types.
     #[default]
     Original,
-    /// What the model computes in `f16` or `bf16` is computed in `f32`.
+    /// The model's `f16` and `bf16` arithmetic is done in `f32`.
     F32,
     /// `f32` weights and activations are stored as `f16` wherever that is safe. Sums stay `f32`.
     F16,
     /// As [`F16`](Self::F16), with `bf16`: fewer digits, and the range of `f32`.
     BF16,
-    /// With a [`Calibration`], matrix products and convolutions multiply 8-bit integers. Without
-    /// one, the weights of matrix products are stored in 8 bits, and the arithmetic stays as it is.
+    /// With a [`Calibration`], matmuls and convolutions multiply 8-bit integers. Without
+    /// one, the weights of matmuls are stored in 8 bits, and the arithmetic stays as it is.
     Int8,
-    /// The weights of matrix products are stored in 4 bits, and the arithmetic stays as it is.
+    /// The weights of matmuls are stored in 4 bits, and the arithmetic stays as it is.
     Int4,
 }
 
@@ -75,8 +75,8 @@ impl fmt::Display for Precision {
     }
 }
 
-/// The values that each layer of a model was seen to receive, which [`Precision::Int8`] needs to
-/// quantise them. [`Session::calibrate`](crate::Session::calibrate) makes one. Cheap to clone.
+/// The observed range of each layer's input, which [`Precision::Int8`] needs to quantise
+/// activations. [`Session::calibrate`](crate::Session::calibrate) makes one. Cheap to clone.
 #[derive(Clone, PartialEq)]
 pub struct Calibration {
     pub(crate) ranges: Arc<Ranges>,
@@ -90,7 +90,7 @@ impl fmt::Debug for Calibration {
     }
 }
 
-/// What lowering the precision of one layer alone does to a model's outputs.
+/// The error in a model's outputs when only one layer's precision is lowered.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LayerError {
@@ -104,15 +104,15 @@ pub struct LayerError {
     pub error: f64,
 }
 
-/// The options that bear on precision.
+/// The options that affect precision.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Numerics {
+pub(crate) struct PrecisionOptions {
     pub precision: Precision,
     pub calibration: Option<Calibration>,
     pub kept_nodes: BTreeSet<String>,
 }
 
-impl Numerics {
+impl PrecisionOptions {
     /// Checks that the model has the nodes that are to be kept.
     pub fn check(&self, model: &Model) -> Result<()> {
         if self.kept_nodes.is_empty() {

@@ -10,7 +10,7 @@ use tachylite_target::{Backend, Settings};
 use crate::registry::{self, BACKENDS};
 use crate::{InstructionSet, devices};
 
-/// Somewhere to run a model, with its settings. Nothing is opened until a
+/// A processor or a device to run a model on, with its settings. Nothing is opened until a
 /// [`Session`](crate::Session) is made.
 ///
 /// A setting that does not apply to the kind of target has no effect.
@@ -84,7 +84,7 @@ impl Target {
         }
     }
 
-    /// The processor. What it has no kernel for runs on the reference evaluator, and is
+    /// The CPU. An operator that it has no kernel for runs on the reference evaluator, and is
     /// [reported](crate::Plan::fallbacks).
     pub fn cpu() -> Self {
         Self::new(registry::CPU, 0)
@@ -97,8 +97,9 @@ impl Target {
 
     /// The Vulkan device at this position in [`gpus`](crate::gpus).
     ///
-    /// Each time a list of targets names one GPU, it gets a logical device of its own. Sessions
-    /// share them, first with first, and so can exchange [`Buffer`](crate::Buffer)s.
+    /// Each time a list of targets names one GPU, it gets a logical device of its own. The first
+    /// mention in every session uses the same logical device, as does the second, and so on. So
+    /// sessions can exchange [`Buffer`](crate::Buffer)s.
     pub fn gpu_at(index: usize) -> Self {
         Self::new(registry::GPU, index)
     }
@@ -161,7 +162,7 @@ impl Target {
         self
     }
 
-    /// For the CPU: the kernels to use, in place of the best that the processor can run.
+    /// For the CPU: the instruction set to use, instead of the best that the processor has.
     #[must_use]
     pub fn instruction_set(mut self, instruction_set: InstructionSet) -> Self {
         self.settings.instruction_set = Some(instruction_set.name());
@@ -169,7 +170,7 @@ impl Target {
     }
 
     /// The most elements that kernels move at a time: 1, 2, 4, 8 or 16. By default the target
-    /// chooses. It is capped for wide types, and changes speed alone.
+    /// chooses. It is capped for wide types, and affects only speed.
     #[must_use]
     pub fn vector_width(mut self, width: usize) -> Self {
         self.settings.vector_width = Some(width);
@@ -184,15 +185,15 @@ impl Target {
         self
     }
 
-    /// For a GPU: whether `f16` products use its matrix units, as they do by default.
+    /// For a GPU: whether `f16` matmuls use its matrix units, as they do by default.
     #[must_use]
     pub fn cooperative_matrices(mut self, enabled: bool) -> Self {
         self.settings.cooperative_matrices = enabled;
         self
     }
 
-    /// For a GPU: whether to time several tilings of each kernel and use the fastest. The winners
-    /// are kept on disk for each device and driver, so a search is made once.
+    /// For a GPU: whether to autotune, which times several tilings of each kernel and uses the
+    /// fastest. The results are cached on disk for each device and driver.
     #[must_use]
     pub fn tune(mut self, enabled: bool) -> Self {
         self.settings.autotune = enabled;

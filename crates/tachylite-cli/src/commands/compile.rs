@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use tachylite::Session;
 
-use crate::job::{Job, report_fallbacks};
+use crate::arguments::{ModelArguments, report_fallbacks};
 use crate::text::{printable, tell};
 
 #[derive(Args)]
@@ -17,15 +17,15 @@ pub struct Arguments {
     output: PathBuf,
 
     #[command(flatten)]
-    job: Job,
+    common: ModelArguments,
 }
 
-pub fn execute(Arguments { output, job }: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let (mut model, _) = job.model()?;
+pub fn execute(Arguments { output, common }: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let (mut model, _) = common.model()?;
     // Generated inputs would be of size 1, which gets a plan of its own.
-    let inputs = (!job.inputs.is_empty()).then(|| job.inputs(&mut model));
+    let inputs = (!common.inputs.is_empty()).then(|| common.inputs(&mut model));
     let inputs = inputs.transpose()?;
-    let session = Session::new(&model, &job.options(&model, true)?)?;
+    let session = Session::new(&model, &common.options(&model, true)?)?;
     if let Some(inputs) = inputs {
         session.prepare(&inputs)?;
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use tachylite::{Decoder, KernelProfile, Model, Session};
 
 use super::perf::seconds;
-use crate::job::{Compiler, report_fallbacks};
+use crate::arguments::{CompileArguments, report_fallbacks};
 use crate::model;
 use crate::text::{figure, table, targets_of};
 
@@ -24,19 +24,19 @@ pub struct Arguments {
     /// An ONNX file, a saved model, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
     model: PathBuf,
 
-    /// The numbers of the tokens to start from
+    /// The prompt's token ids
     #[arg(long, value_name = "ID,..", value_delimiter = ',', required = true)]
     prompt: Vec<u32>,
 
-    /// How many tokens to add
+    /// How many tokens to generate
     #[arg(long, value_name = "N", default_value = "64")]
     tokens: NonZeroUsize,
 
-    /// Once all is compiled, decodes again and again for this long, and gives the median times
+    /// After a warm-up, repeats the generation for this many seconds, and reports the median times
     #[arg(long, value_name = "S", value_parser = seconds)]
     seconds: Option<Duration>,
 
-    /// Lists the kernels of one token, halfway through
+    /// Lists the kernels of one decode step, halfway through the generation
     #[arg(long)]
     profile: bool,
 
@@ -45,7 +45,7 @@ pub struct Arguments {
     json: bool,
 
     #[command(flatten)]
-    compiler: Compiler,
+    compiler: CompileArguments,
 }
 
 /// Scripts rely on the names of these fields.
@@ -54,9 +54,9 @@ struct Report {
     targets: String,
     tokens: Vec<u32>,
     plans: u64,
-    /// Until the first token.
+    /// Prefill: the time to the first token.
     prompt_ms: f64,
-    /// The mean for each later one, if there are any.
+    /// Decode: the mean for each later token, if there are any.
     token_ms: Option<f64>,
     kernels: Vec<Kernels>,
 }
@@ -73,22 +73,22 @@ struct Kernels {
 /// One pass from the prompt to the last token.
 struct Round {
     tokens: Vec<u32>,
-    prompt: Duration,
-    rest: Duration,
+    prefill: Duration,
+    decode: Duration,
 }
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let model = Model::load(model::locate(&arguments.model)?)?;
     let session = Session::new(&model, &arguments.compiler.amend(model.options(), true)?)?;
     let mut decoder = Decoder::new(&session)?;
-    let mut rounds = vec![decode(&mut decoder, arguments)?];
+    let mut rounds = vec![generate(&mut decoder, arguments)?];
     let tokens = rounds[0].tokens.clone();
     report_fallbacks(&session);
     if let Some(span) = arguments.seconds {
         let start = Instant::now();
         rounds.clear();
         while rounds.len() < FEWEST_ROUNDS || start.elapsed() < span {
-            rounds.push(decode(&mut decoder, arguments)?);
+            rounds.push(generate(&mut decoder, arguments)?);
         }
         let is_steady = rounds.iter().all(|round| round.tokens == tokens);
         ensure!(is_steady, "a repeat gave other tokens");
@@ -103,13 +103,13 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     if arguments.profile {
         decoder.truncate(0)?;
         decoder.feed(&[&arguments.prompt, &tokens[..later / 2]].concat())?;
-        kernels = gather(decoder.profile(&[tokens[later / 2]])?);
+        kernels = group_by_name(decoder.profile(&[tokens[later / 2]])?);
     }
     let report = Report {
         targets: targets_of(&session),
         plans: session.statistics().plans_compiled,
-        prompt_ms: median_ms(|round| round.prompt),
-        token_ms: (later > 0).then(|| median_ms(|round| round.rest) / later as f64),
+        prompt_ms: median_ms(|round| round.prefill),
+        token_ms: (later > 0).then(|| median_ms(|round| round.decode) / later as f64),
         tokens,
         kernels,
     };
@@ -120,23 +120,23 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn decode(decoder: &mut Decoder, arguments: &Arguments) -> Result<Round> {
+fn generate(decoder: &mut Decoder, arguments: &Arguments) -> Result<Round> {
     decoder.truncate(0)?;
     let start = Instant::now();
-    let mut tokens = vec![best(&decoder.feed(&arguments.prompt)?)?];
-    let prompt = start.elapsed();
+    let mut tokens = vec![argmax(&decoder.feed(&arguments.prompt)?)?];
+    let prefill = start.elapsed();
     while tokens.len() < arguments.tokens.get() {
-        tokens.push(best(&decoder.feed(&tokens[tokens.len() - 1..])?)?);
+        tokens.push(argmax(&decoder.feed(&tokens[tokens.len() - 1..])?)?);
     }
     Ok(Round {
         tokens,
-        prompt,
-        rest: start.elapsed() - prompt,
+        prefill,
+        decode: start.elapsed() - prefill,
     })
 }
 
 /// The first token with the highest logit.
-fn best(logits: &[f32]) -> Result<u32> {
+fn argmax(logits: &[f32]) -> Result<u32> {
     // Unlike one search that remembers a position, each of these sweeps becomes vector code.
     const BLOCK: usize = 512;
     let highest_of = |block: &[f32]| block.iter().copied().fold(f32::NAN, f32::max);
@@ -149,7 +149,7 @@ fn best(logits: &[f32]) -> Result<u32> {
 }
 
 /// The kernels by name, slowest first.
-fn gather(profile: Vec<KernelProfile>) -> Vec<Kernels> {
+fn group_by_name(profile: Vec<KernelProfile>) -> Vec<Kernels> {
     let mut groups: Vec<Vec<KernelProfile>> = Vec::new();
     for kernel in profile {
         match groups.iter_mut().find(|group| group[0].name == kernel.name) {
@@ -212,7 +212,7 @@ mod tests {
     fn the_first_of_the_highest_logits_wins() {
         let mut logits = vec![-1.0; 2000];
         (logits[3], logits[700], logits[1999]) = (f32::NAN, 2.0, 2.0);
-        assert_eq!(best(&logits).unwrap(), 700);
-        assert!(best(&[f32::NAN]).is_err() && best(&[]).is_err());
+        assert_eq!(argmax(&logits).unwrap(), 700);
+        assert!(argmax(&[f32::NAN]).is_err() && argmax(&[]).is_err());
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use tachylite::Session;
 
-use crate::job::Job;
+use crate::arguments::ModelArguments;
 use crate::text::printable;
 
 #[derive(Args)]
@@ -15,17 +15,17 @@ pub struct Arguments {
     #[arg(long)]
     compiled: bool,
 
-    /// Prints nothing but that plan as a Graphviz drawing, coloured by target
+    /// Prints only the compiled plan, as a Graphviz drawing, coloured by target
     #[arg(long)]
     dot: bool,
 
     #[command(flatten)]
-    job: Job,
+    common: ModelArguments,
 }
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let job = &arguments.job;
-    let (mut model, _) = job.model()?;
+    let common = &arguments.common;
+    let (mut model, _) = common.model()?;
     if !arguments.dot {
         for (title, ports) in [("inputs", model.inputs()), ("outputs", model.outputs())] {
             writeln!(out, "{title}")?;
@@ -37,11 +37,11 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
 
     // What a model becomes depends on the sizes of its inputs.
-    let inputs = job.inputs(&mut model)?;
+    let inputs = common.inputs(&mut model)?;
     if !(arguments.compiled || arguments.dot) {
         return Ok(writeln!(out, "{}", model.to_text(&inputs)?.trim_end())?);
     }
-    let session = Session::new(&model, &job.options(&model, true)?)?;
+    let session = Session::new(&model, &common.options(&model, true)?)?;
     for plan in session.prepare(&inputs)? {
         let text = if arguments.dot {
             plan.to_dot()

@@ -16,7 +16,7 @@ use clap::Args;
 use tachylite::atomic_file::AtomicFile;
 use tachylite::{Buffer, KernelProfile, Session, Value};
 
-use crate::job::{Job, Switch, report_fallbacks};
+use crate::arguments::{ModelArguments, Switch, report_fallbacks};
 use crate::model::check_destination;
 use crate::text::targets_of;
 use report::{GpuMemory, Kernel, Latency, Report, milliseconds};
@@ -36,11 +36,11 @@ pub struct Arguments {
     #[arg(conflicts_with = "iterations")]
     seconds: Duration,
 
-    /// Seconds of runs before the timed ones, in which an idle device speeds up
+    /// Seconds of untimed runs before the timed ones
     #[arg(long, value_name = "S", default_value = "0.4", value_parser = seconds)]
     warm_up: Duration,
 
-    /// The threads that run the one session at once. Each makes all the timed runs
+    /// The number of threads that run the session at once. Each makes all the timed runs
     #[arg(long, value_name = "N", default_value = "1")]
     callers: NonZeroUsize,
 
@@ -48,15 +48,15 @@ pub struct Arguments {
     #[arg(long, value_enum, value_name = "SWITCH", default_value_t = Switch::On)]
     offload_copy: Switch,
 
-    /// Afterwards gives a dimension each of these sizes, and times the first run with each
+    /// Also times the first run at each of these sizes of a dimension
     #[arg(long, value_name = "NAME=FIRST..LAST")]
     sweep: Option<Sweep>,
 
-    /// The device's arithmetic rate, from which each kernel's least possible time follows
+    /// The device's peak GFLOP/s, for each kernel's roofline time
     #[arg(long, value_name = "RATE", value_parser = rate, requires = "peak_gbps")]
     peak_gflops: Option<f64>,
 
-    /// The device's memory bandwidth in GB/s, likewise
+    /// The device's peak memory bandwidth in GB/s, for each kernel's roofline time
     #[arg(long, value_name = "RATE", value_parser = rate, requires = "peak_gflops")]
     peak_gbps: Option<f64>,
 
@@ -69,7 +69,7 @@ pub struct Arguments {
     trace: Option<PathBuf>,
 
     #[command(flatten)]
-    job: Job,
+    common: ModelArguments,
 }
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
@@ -87,21 +87,21 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 }
 
 fn measure(arguments: &Arguments) -> Result<Report> {
-    let job = &arguments.job;
+    let common = &arguments.common;
     let offload_copy = arguments.offload_copy == Switch::On;
     ensure!(
         offload_copy || arguments.callers == NonZeroUsize::MIN,
         "several callers need --offload-copy on"
     );
     let memory_before_bytes = memory("VmRSS:");
-    let (mut model, load) = job.model()?;
+    let (mut model, load) = common.model()?;
     if let Some(path) = &arguments.trace {
         check_destination(&model, path)?;
     }
-    let host_inputs = job.inputs(&mut model)?;
+    let host_inputs = common.inputs(&mut model)?;
 
     let start = Instant::now();
-    let options = job.options(&model, offload_copy)?;
+    let options = common.options(&model, offload_copy)?;
     let session = Session::new(model, &options)?;
     let stays_on_gpu = !offload_copy && options.get_targets()[0].is_device();
     let place = |input: Value| match stays_on_gpu {
@@ -202,7 +202,7 @@ fn profile(session: &Session, inputs: &[Value], timed_runs: usize) -> Result<Vec
     let mut kernels = session.profile(inputs)?;
     for _ in 1..(timed_runs / 2).min(5) {
         for (kernel, again) in kernels.iter_mut().zip(session.profile(inputs)?) {
-            // Regions that run side by side may report in another order.
+            // Regions that run concurrently may report in another order.
             if (&kernel.name, &kernel.node) == (&again.name, &again.node) {
                 kernel.duration = kernel.duration.min(again.duration);
             }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tachylite::{Session, Tensor};
 
-use crate::job::{Job, report_fallbacks};
+use crate::arguments::{ModelArguments, report_fallbacks};
 use crate::tensor_file::{self, Format};
 use crate::text::{figure, table, targets_of, type_of};
 use crate::values::leaves;
@@ -19,23 +19,23 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
 
-    /// The format of those files
+    /// The format of the files in --output-dir
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t = Format::Npy)]
     output_format: Format,
 
     #[command(flatten)]
-    job: Job,
+    common: ModelArguments,
 }
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let job = &arguments.job;
-    let (mut model, _) = job.model()?;
-    let inputs = job.inputs(&mut model)?;
+    let common = &arguments.common;
+    let (mut model, _) = common.model()?;
+    let inputs = common.inputs(&mut model)?;
     // A folder that cannot be made should not cost a long run.
     if let Some(folder) = &arguments.output_dir {
         fs::create_dir_all(folder).with_context(|| format!("making {}", folder.display()))?;
     }
-    let session = Session::new(&model, &job.options(&model, true)?)?;
+    let session = Session::new(&model, &common.options(&model, true)?)?;
     let outputs = session.run_ordered(&inputs)?;
     report_fallbacks(&session);
 
@@ -45,9 +45,9 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         if tensors.is_empty() {
             rows.push(vec![name.to_owned(), "nothing".to_owned()]);
         }
-        for (place, tensor) in tensors {
+        for (indices, tensor) in tensors {
             rows.push(vec![
-                format!("{name}{place:#}"),
+                format!("{name}{indices:#}"),
                 type_of(&tensor),
                 summary(&tensor),
             ]);

@@ -16,8 +16,8 @@ use clap::Args;
 use serde::Deserialize;
 use tachylite::{Model, Options, Port, Session, Value, onnx};
 
-use crate::job::Compiler;
-use crate::judge::{Standard, judge, tolerance};
+use crate::arguments::CompileArguments;
+use crate::comparison::{Criterion, compare_values, tolerance};
 use crate::text::printable;
 
 const MODEL: &str = "model.onnx";
@@ -28,20 +28,20 @@ pub struct Arguments {
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
 
-    /// The error allowed each element, relative to its expected value [default: 1e-3; f16: 1e-2]
+    /// The relative tolerance for each element [default: 1e-3; f16: 1e-2]
     #[arg(long, value_name = "ERROR", value_parser = tolerance)]
     rtol: Option<f64>,
 
-    /// The error allowed each element on top of that [default: 1e-5; f16: 1e-3]
+    /// The absolute tolerance for each element [default: 1e-5; f16: 1e-3]
     #[arg(long, value_name = "ERROR", value_parser = tolerance)]
     atol: Option<f64>,
 
-    /// Judges each output as a whole, as verify does, which suits deep models
+    /// Compares each output as a whole, as verify does, instead of element by element
     #[arg(long, conflicts_with_all = ["rtol", "atol"])]
     whole: bool,
 
     #[command(flatten)]
-    compiler: Compiler,
+    compiler: CompileArguments,
 }
 
 #[derive(Default, Deserialize)]
@@ -113,18 +113,18 @@ fn run(folder: &Path, arguments: &Arguments, options: &Options) -> Result<()> {
     data_sets.retain(|path| name(path).starts_with("test_data_set_"));
     ensure!(!data_sets.is_empty(), "there is no test_data_set_N");
 
-    let standard = standard(folder, arguments, options)?;
+    let criterion = criterion(folder, arguments, options)?;
     let session = Session::new(Model::load(folder.join(MODEL))?, options)?;
     for data_set in &data_sets {
-        check(&session, data_set, standard).with_context(|| name(data_set))?;
+        check(&session, data_set, criterion).with_context(|| name(data_set))?;
     }
     Ok(())
 }
 
-fn standard(folder: &Path, arguments: &Arguments, options: &Options) -> Result<Standard> {
+fn criterion(folder: &Path, arguments: &Arguments, options: &Options) -> Result<Criterion> {
     let precision = options.get_precision();
     if arguments.whole {
-        return Ok(Standard::Whole {
+        return Ok(Criterion::Whole {
             precision,
             limit: None,
         });
@@ -134,24 +134,24 @@ fn standard(folder: &Path, arguments: &Arguments, options: &Options) -> Result<S
         true => serde_json::from_slice(&fs::read(file)?).context("data.json")?,
         false => Tolerances::default(),
     };
-    Ok(Standard::Elements {
+    Ok(Criterion::Elements {
         precision,
         rtol: arguments.rtol.or(own.rtol),
         atol: arguments.atol.or(own.atol),
     })
 }
 
-fn check(session: &Session, data_set: &Path, standard: Standard) -> Result<()> {
+fn check(session: &Session, data_set: &Path, criterion: Criterion) -> Result<()> {
     let model = session.model();
     let expected = read(data_set, "output", model.outputs())?;
     let actual = session.run_ordered(&read(data_set, "input", model.inputs())?)?;
     for ((port, actual), expected) in model.outputs().iter().zip(actual.iter()).zip(&expected) {
-        let verdict = judge(actual, expected, standard)?;
+        let outcome = compare_values(actual, expected, criterion)?;
         ensure!(
-            verdict.passed,
+            outcome.passed,
             "output {:?}: {}",
             port.name(),
-            verdict.detail
+            outcome.detail
         );
     }
     Ok(())

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use tachylite::{Options, Precision, Session, Target, Tensor, Value};
 
-use crate::job::{Job, report_fallbacks};
-use crate::judge::{Standard, judge, tolerance};
+use crate::arguments::{ModelArguments, report_fallbacks};
+use crate::comparison::{Criterion, compare_values, tolerance};
 use crate::text::{table, targets_of};
 
 #[derive(Args)]
@@ -16,25 +16,25 @@ pub struct Arguments {
     #[arg(long, value_name = "ERROR", value_parser = tolerance)]
     tolerance: Option<f64>,
 
-    /// If an output is wrong, finds the instruction at which that starts
+    /// If an output is wrong, finds the first instruction whose result is wrong
     #[arg(long)]
     per_instruction: bool,
 
-    /// With --precision, how many of the layers that cause most error to name; 0 skips the search
+    /// With --precision, lists the N layers that cause the most error; 0 skips the search
     #[arg(long, value_name = "N", default_value_t = 5)]
     layers: usize,
 
     #[command(flatten)]
-    job: Job,
+    common: ModelArguments,
 }
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let job = &arguments.job;
-    let (mut model, _) = job.model()?;
-    let inputs = job.inputs(&mut model)?;
+    let common = &arguments.common;
+    let (mut model, _) = common.model()?;
+    let inputs = common.inputs(&mut model)?;
     // Both sides must draw the same random numbers.
     let model = model.with_seed(0);
-    let options = job.options(&model, true)?;
+    let options = common.options(&model, true)?;
     let session = Session::new(&model, &options)?;
     let actual = session.run_ordered(&inputs)?;
     report_fallbacks(&session);
@@ -44,17 +44,17 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         .optimize(false);
     let expected = Session::new(model, &plain)?.run_ordered(&inputs)?;
 
-    let standard = Standard::Whole {
+    let criterion = Criterion::Whole {
         precision: options.get_precision(),
         limit: arguments.tolerance,
     };
     let mut rows = Vec::new();
     let mut wrong = 0;
     for ((name, actual), expected) in actual.names().zip(actual.iter()).zip(expected.iter()) {
-        let verdict = judge(actual, expected, standard)?;
-        wrong += usize::from(!verdict.passed);
-        let word = if verdict.passed { "ok" } else { "WRONG" };
-        rows.push(vec![word.to_owned(), name.to_string(), verdict.detail]);
+        let outcome = compare_values(actual, expected, criterion)?;
+        wrong += usize::from(!outcome.passed);
+        let status = if outcome.passed { "ok" } else { "WRONG" };
+        rows.push(vec![status.to_owned(), name.to_string(), outcome.detail]);
     }
     writeln!(out, "{} against ref", targets_of(&session))?;
     table(out, rows, |_| false)?;
@@ -62,7 +62,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         report_layers(&session, &inputs, arguments.layers, out)?;
     }
     if arguments.per_instruction && wrong > 0 {
-        report_fault(&session, &inputs, standard, out)?;
+        report_fault(&session, &inputs, criterion, out)?;
     }
     ensure!(
         wrong == 0,
@@ -116,13 +116,14 @@ fn report_layers(
 fn report_fault(
     session: &Session,
     inputs: &[Value],
-    standard: Standard,
+    criterion: Criterion,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let verdict =
-        |actual: &Tensor, expected: &Tensor| judge(&actual.into(), &expected.into(), standard);
+    let outcome = |actual: &Tensor, expected: &Tensor| {
+        compare_values(&actual.into(), &expected.into(), criterion)
+    };
     let agrees = |actual: &Tensor, expected: &Tensor| {
-        verdict(actual, expected).is_ok_and(|verdict| verdict.passed)
+        outcome(actual, expected).is_ok_and(|outcome| outcome.passed)
     };
     let Some(fault) = session.find_fault(inputs, agrees)? else {
         writeln!(
@@ -131,7 +132,7 @@ fn report_fault(
         )?;
         return Ok(());
     };
-    let detail = verdict(&fault.actual, &fault.expected)?.detail;
+    let detail = outcome(&fault.actual, &fault.expected)?.detail;
     writeln!(
         out,
         "first wrong: {} from {}: {detail}",

@@ -1,4 +1,4 @@
-//! Finding the instruction at which a model goes wrong.
+//! Bisection for the first instruction whose result differs from the reference evaluator's.
 //!
 //! Making every value an output would prevent the fusions that are most likely to be at fault. So
 //! the model is cut after one instruction, with the values that cross the cut as its outputs, and
@@ -9,38 +9,42 @@ use tachylite_passes::Pipeline;
 
 use super::{Compiler, Engine, compile_pool, specialize};
 use crate::placement::Pins;
-use crate::precision::Numerics;
+use crate::precision::PrecisionOptions;
 use crate::{Fault, Options, Target, open_target};
 
 /// Whether an actual tensor is close enough to the expected one.
-type Judge<'a> = &'a dyn Fn(&Tensor, &Tensor) -> bool;
+type Comparison<'a> = &'a dyn Fn(&Tensor, &Tensor) -> bool;
 
 impl Engine {
-    pub fn find_fault(&self, mut inputs: Vec<Tensor>, agrees: Judge<'_>) -> Result<Option<Fault>> {
-        let oracle = Compiler {
+    pub fn find_fault(
+        &self,
+        mut inputs: Vec<Tensor>,
+        agrees: Comparison<'_>,
+    ) -> Result<Option<Fault>> {
+        let reference = Compiler {
             targets: open_target::open_all(&Options::new().targets([Target::reference()]))?,
             pipeline: Pipeline::MINIMAL,
-            numerics: Numerics::default(),
+            numerics: PrecisionOptions::default(),
             pins: Pins::default(),
         };
         crate::arguments::check(&self.inputs, &inputs)?;
         let mut source = self.source.clone();
         loop {
             let (stage, sizes) = specialize(&*source, &inputs)?;
-            let trial = Trial {
-                compilers: [&self.compiler, &oracle],
+            let bisection = Bisection {
+                compilers: [&self.compiler, &reference],
                 sizes,
                 stage: &stage,
                 inputs: &inputs,
                 agrees,
             };
-            let [actual, expected] = trial.run(stage.module.outputs())?;
+            let [actual, expected] = bisection.run(stage.module.outputs())?;
             if !actual
                 .iter()
                 .zip(&expected)
                 .all(|(actual, expected)| agrees(actual, expected))
             {
-                return trial.bisect();
+                return bisection.bisect();
             }
             match stage.rest {
                 Some(rest) => (source, inputs) = (rest, expected),
@@ -51,16 +55,16 @@ impl Engine {
 }
 
 /// One stage and its inputs.
-struct Trial<'a> {
-    /// The one that is on trial, and the oracle.
+struct Bisection<'a> {
+    /// The session's compiler, and the reference.
     compilers: [&'a Compiler; 2],
     stage: &'a Stage,
     inputs: &'a [Tensor],
     sizes: Sizes,
-    agrees: Judge<'a>,
+    agrees: Comparison<'a>,
 }
 
-impl Trial<'_> {
+impl Bisection<'_> {
     /// The actual and the expected tensors of some values.
     fn run(&self, outputs: &[ValueId]) -> Result<[Vec<Tensor>; 2]> {
         let run_with = |compiler: &Compiler| {

@@ -1,4 +1,4 @@
-//! Runs that learn something about precision: the ranges of layers' inputs, and their errors.
+//! Calibration for post-training quantisation, and the sensitivity of each layer to its precision.
 //!
 //! These compile plans of their own, which share the session's packed weights and are then dropped.
 
@@ -7,14 +7,14 @@ use std::sync::Arc;
 use tachylite_ir::{Module, Origin, Result, Sizes, Source, Stage, Tensor, ensure};
 use tachylite_passes::{Ranges, Scope, contractions, observe_ranges};
 
-use super::{Compiled, Engine, compile_pool, specialize};
+use super::{CompiledPlan, Engine, compile_pool, specialize};
 use crate::compare::deviation;
 use crate::{Calibration, LayerError, arguments};
 
 /// A plan that gives the ranges of its layers' inputs after its own outputs.
 struct Observer {
     source: Arc<dyn Source>,
-    plan: Compiled,
+    plan: CompiledPlan,
     layers: Vec<u64>,
 }
 
@@ -132,7 +132,7 @@ impl Engine {
     }
 
     /// A plan for a stage, from a module that needs no more optimising.
-    fn build(&self, stage: &Stage, module: Module) -> Result<Compiled> {
+    fn build(&self, stage: &Stage, module: Module) -> Result<CompiledPlan> {
         let stage = Stage {
             module,
             signature: stage.signature.clone(),

@@ -1,4 +1,4 @@
-//! The way onto the threads that plans are compiled on, from any other thread.
+//! Running a job on the compiler's thread pool, from any other thread.
 
 use tachylite_ir::Result;
 use tachylite_target::compile_pool;

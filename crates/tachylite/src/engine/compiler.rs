@@ -1,4 +1,4 @@
-//! One stage, from its IR to something that runs: optimise, set the precision, place, lower.
+//! The compile pipeline for one stage: optimise, set the precision, place, lower.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,33 +10,34 @@ use tachylite_target::Data;
 use crate::execute::{Block, Context, Counters, RuntimeTensor};
 use crate::log::timed;
 use crate::open_target::OpenTarget;
-use crate::placement::{Pins, Placement, Placer, Weights, isolate_pins};
-use crate::precision::Numerics;
-use crate::state::Carrying;
+use crate::placement::{Pins, Placement, Placer, WeightUsage, isolate_pins};
+use crate::precision::PrecisionOptions;
+use crate::state::StateRewrite;
 use crate::{Fallback, Region};
 
 /// What is the same for every plan of an engine.
 pub(crate) struct Compiler {
     pub targets: Vec<OpenTarget>,
     pub pipeline: Pipeline,
-    pub numerics: Numerics,
+    pub numerics: PrecisionOptions,
     pub pins: Pins,
 }
 
-/// A plan, and what there is to report of it.
-pub(crate) struct Compiled {
+/// A plan, with the report of its placement.
+pub(crate) struct CompiledPlan {
     pub signature: Signature,
+    /// The model after the graph break, if the stage ends at one.
     pub rest: Option<Arc<dyn Source>>,
     pub block: Block,
-    /// The program as regions, each as its target lowered it.
+    /// The placed module, with its regions as their targets lowered them.
     pub module: Module,
     pub targets: Vec<OpenTarget>,
     pub regions: Vec<Region>,
     pub fallbacks: Vec<Fallback>,
-    weights: Weights,
+    weights: WeightUsage,
 }
 
-impl Compiled {
+impl CompiledPlan {
     /// A run that a session does not count, with inputs and outputs on the host.
     pub fn evaluate(&self, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
         let counters = Counters::default();
@@ -53,7 +54,7 @@ impl Compiled {
 
 impl Compiler {
     /// Compiles a stage by itself.
-    pub fn compile(&self, stage: Stage) -> Result<Compiled> {
+    pub fn compile(&self, stage: Stage) -> Result<CompiledPlan> {
         self.lower(&self.optimize(stage)?, None, &[])
     }
 
@@ -87,16 +88,16 @@ impl Compiler {
     pub fn lower(
         &self,
         stage: &Stage,
-        carrying: Option<Carrying<'_>>,
-        others: &[Arc<Compiled>],
-    ) -> Result<Compiled> {
+        rewrite: Option<StateRewrite<'_>>,
+        others: &[Arc<CompiledPlan>],
+    ) -> Result<CompiledPlan> {
         let mut module = Cow::Borrowed(&stage.module);
         // A device would copy a whole table, where the CPU reads the rows in use from the file.
         if self.numerics.quantizes() && self.targets.first().is_some_and(OpenTarget::is_device) {
             module = Cow::Owned(quantize_tables(&module, self.numerics.scope())?);
         }
-        if let Some(carrying) = carrying {
-            module = Cow::Owned(carrying.rewrite(&module, self.pipeline)?);
+        if let Some(rewrite) = rewrite {
+            module = Cow::Owned(rewrite.apply(&module, self.pipeline)?);
         }
         let resident = others.iter().map(|other| &other.weights);
         let placer = Placer::new(&self.targets, &self.pins, &stage.hints, resident);
@@ -113,7 +114,7 @@ impl Compiler {
             tracing::info!("{fallback}");
         }
         let (block, module) = Block::compile(&module, &self.targets, &stage.hints)?;
-        Ok(Compiled {
+        Ok(CompiledPlan {
             signature: stage.signature.clone(),
             rest: stage.rest.clone(),
             block,

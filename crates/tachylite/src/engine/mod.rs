@@ -1,4 +1,7 @@
-//! From inputs to a plan that serves them, stage after stage.
+//! Just-in-time compilation: finds or compiles the plan whose guards hold for some inputs.
+//!
+//! Where a shape depends on computed data there is a graph break. The engine runs the stage up to it, and
+//! then does the same for the rest of the model, with that stage's results as the inputs.
 
 mod bisect;
 mod calibration;
@@ -16,12 +19,12 @@ use tachylite_ir::{Argument, Result, Sizes, Source, Stage, TensorType, error};
 use tachylite_target::Destination;
 
 pub(crate) use self::calibration::Calibrator;
-pub(crate) use self::compiler::{Compiled, Compiler};
-use self::plan_cache::{PlanCache, Subject};
+pub(crate) use self::compiler::{CompiledPlan, Compiler};
+use self::plan_cache::{PlanCache, PlanKey};
 use crate::arguments::{self, Placeholder};
 use crate::execute::{Context, Counters, RuntimeTensor};
 use crate::log::timed;
-use crate::state::{Carrying, Pairing, Restored};
+use crate::state::{Pairing, Restored, StateRewrite};
 use crate::{Port, background};
 
 /// A source, and the plans that have been compiled from it for one list of targets. Clones share them.
@@ -48,7 +51,7 @@ impl Engine {
         }
     }
 
-    pub fn plans(&self) -> Vec<Arc<Compiled>> {
+    pub fn plans(&self) -> Vec<Arc<CompiledPlan>> {
         self.cache.plans()
     }
 
@@ -68,7 +71,7 @@ impl Engine {
         }
     }
 
-    /// Runs the source. Paired inputs and outputs are in the form that they are kept in.
+    /// Runs the source. Paired inputs and outputs are in their stored form.
     pub fn run(
         &self,
         inputs: Vec<RuntimeTensor>,
@@ -76,7 +79,7 @@ impl Engine {
         destinations: &[Destination],
         context: &Context<'_>,
     ) -> Result<Vec<RuntimeTensor>> {
-        let (plan, sizes, inputs) = self.reach_last_stage(inputs, pairing, context, |_| {})?;
+        let (plan, sizes, inputs) = self.run_to_last_stage(inputs, pairing, context, |_| {})?;
         plan.block.run(inputs, &sizes, destinations, context)
     }
 
@@ -84,9 +87,9 @@ impl Engine {
         &self,
         inputs: Vec<RuntimeTensor>,
         context: &Context<'_>,
-    ) -> Result<Vec<Arc<Compiled>>> {
-        let mut plans: Vec<Arc<Compiled>> = Vec::new();
-        let (last, sizes, _) = self.reach_last_stage(inputs, None, context, |plan| {
+    ) -> Result<Vec<Arc<CompiledPlan>>> {
+        let mut plans: Vec<Arc<CompiledPlan>> = Vec::new();
+        let (last, sizes, _) = self.run_to_last_stage(inputs, None, context, |plan| {
             if !plans.iter().any(|known| Arc::ptr_eq(known, plan)) {
                 plans.push(plan.clone());
             }
@@ -95,46 +98,46 @@ impl Engine {
         Ok(plans)
     }
 
-    fn first_stage(&self, pairing: Option<&Arc<Pairing>>) -> Subject {
-        Subject {
+    fn first_stage(&self, pairing: Option<&Arc<Pairing>>) -> PlanKey {
+        PlanKey {
             source: self.source.clone(),
             pairing: pairing.cloned(),
         }
     }
 
     /// Runs every stage but the last, and gives that one with its sizes and inputs.
-    fn reach_last_stage(
+    fn run_to_last_stage(
         &self,
         mut inputs: Vec<RuntimeTensor>,
         pairing: Option<&Arc<Pairing>>,
         context: &Context<'_>,
-        mut visit: impl FnMut(&Arc<Compiled>),
-    ) -> Result<(Arc<Compiled>, Sizes, Vec<RuntimeTensor>)> {
-        let mut subject = self.first_stage(pairing);
+        mut visit: impl FnMut(&Arc<CompiledPlan>),
+    ) -> Result<(Arc<CompiledPlan>, Sizes, Vec<RuntimeTensor>)> {
+        let mut key = self.first_stage(pairing);
         loop {
             let counters = context.counters;
             let arguments = inputs.iter().map(|input| input.as_argument(counters));
-            let (plan, sizes) = self.plan(&subject, &arguments.collect::<Vec<_>>(), context)?;
+            let (plan, sizes) = self.plan(&key, &arguments.collect::<Vec<_>>(), context)?;
             visit(&plan);
             let Some(rest) = &plan.rest else {
                 return Ok((plan, sizes, inputs));
             };
             let destinations = vec![Destination::Resident; plan.block.output_count()];
             inputs = plan.block.run(inputs, &sizes, &destinations, context)?;
-            subject.source = rest.clone();
+            key.source = rest.clone();
         }
     }
 
     fn plan(
         &self,
-        subject: &Subject,
+        key: &PlanKey,
         arguments: &[impl Argument],
         context: &Context<'_>,
-    ) -> Result<(Arc<Compiled>, Sizes)> {
-        let (source, pairing) = (&subject.source, subject.pairing.as_deref());
+    ) -> Result<(Arc<CompiledPlan>, Sizes)> {
+        let (source, pairing) = (&key.source, key.pairing.as_deref());
         let is_first = Arc::ptr_eq(source, &self.source);
         let arguments = &Restored::all(arguments, pairing.filter(|_| is_first));
-        if let Some(found) = self.cache.find(subject, arguments)? {
+        if let Some(found) = self.cache.find(key, arguments)? {
             tracing::debug!("plan cache hit for ({})", types(arguments));
             return Ok(found);
         }
@@ -145,36 +148,36 @@ impl Engine {
         }
         let count = context.counters.plan_counter();
         let Some(cancellation) = context.background_wait() else {
-            return self.compile(subject, arguments, count);
+            return self.compile(key, arguments, count);
         };
-        let (engine, subject) = (self.clone(), subject.clone());
+        let (engine, key) = (self.clone(), key.clone());
         background::run_on(cancellation, arguments, move |arguments| {
-            engine.compile(&subject, arguments, count)
+            engine.compile(&key, arguments, count)
         })
     }
 
     /// Compiles and counts a plan, unless another thread has made one meanwhile.
     fn compile(
         &self,
-        subject: &Subject,
+        key: &PlanKey,
         arguments: &[impl Argument],
         count: impl FnOnce(),
-    ) -> Result<(Arc<Compiled>, Sizes)> {
+    ) -> Result<(Arc<CompiledPlan>, Sizes)> {
         let _compiling = self.compiling.lock();
-        if let Some(found) = self.cache.find(subject, arguments)? {
+        if let Some(found) = self.cache.find(key, arguments)? {
             return Ok(found);
         }
-        let (stage, sizes) = self.optimize(&subject.source, arguments)?;
-        let carrying = subject.pairing.as_deref().map(|pairing| Carrying {
+        let (stage, sizes) = self.optimize(&key.source, arguments)?;
+        let rewrite = key.pairing.as_deref().map(|pairing| StateRewrite {
             pairing,
-            is_first: Arc::ptr_eq(&subject.source, &self.source),
+            is_first: Arc::ptr_eq(&key.source, &self.source),
             is_last: stage.rest.is_none(),
         });
         let plan = Arc::new(compile_pool::install(|| {
-            self.compiler.lower(&stage, carrying, &self.cache.plans())
+            self.compiler.lower(&stage, rewrite, &self.cache.plans())
         })?);
         count();
-        self.cache.insert(subject, plan.clone());
+        self.cache.insert(key, plan.clone());
         Ok((plan, sizes))
     }
 }

@@ -1,4 +1,5 @@
-//! The plans of one engine, of which those used longest ago make way.
+//! The plan cache: an engine's compiled plans, looked up by their guards and evicted least recently used
+//! first.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 use tachylite_ir::{Argument, Result, Sizes, Source};
 
-use super::Compiled;
+use super::CompiledPlan;
 use crate::state::Pairing;
 
 /// More than the families of shapes that a model meets, unless a guard is on an exact value.
@@ -23,20 +24,20 @@ pub(super) struct PlanCache {
 
 /// What plans are compiled from: a source, for runs that carry a state or for those that do not.
 #[derive(Clone)]
-pub(super) struct Subject {
+pub(super) struct PlanKey {
     pub source: Arc<dyn Source>,
     pub pairing: Option<Arc<Pairing>>,
 }
 
-impl PartialEq for Subject {
+impl PartialEq for PlanKey {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.source, &other.source) && self.pairing == other.pairing
     }
 }
 
 struct Entry {
-    subject: Subject,
-    plan: Arc<Compiled>,
+    key: PlanKey,
+    plan: Arc<CompiledPlan>,
     last_used: AtomicU64,
 }
 
@@ -45,7 +46,7 @@ impl PlanCache {
         self.clock.fetch_add(1, Ordering::Relaxed)
     }
 
-    pub fn plans(&self) -> Vec<Arc<Compiled>> {
+    pub fn plans(&self) -> Vec<Arc<CompiledPlan>> {
         self.entries
             .read()
             .iter()
@@ -53,14 +54,14 @@ impl PlanCache {
             .collect()
     }
 
-    /// The oldest plan of the subject that serves the arguments, and its sizes for them.
+    /// The oldest plan under the key that serves the arguments, and its sizes for them.
     pub fn find(
         &self,
-        subject: &Subject,
+        key: &PlanKey,
         arguments: &[impl Argument],
-    ) -> Result<Option<(Arc<Compiled>, Sizes)>> {
+    ) -> Result<Option<(Arc<CompiledPlan>, Sizes)>> {
         let entries = self.entries.read();
-        for entry in entries.iter().filter(|entry| entry.subject == *subject) {
+        for entry in entries.iter().filter(|entry| entry.key == *key) {
             if let Some(sizes) = entry.plan.signature.bind(arguments)? {
                 entry.last_used.store(self.now(), Ordering::Relaxed);
                 return Ok(Some((entry.plan.clone(), sizes)));
@@ -69,9 +70,9 @@ impl PlanCache {
         Ok(None)
     }
 
-    pub fn insert(&self, subject: &Subject, plan: Arc<Compiled>) {
+    pub fn insert(&self, key: &PlanKey, plan: Arc<CompiledPlan>) {
         let mut entries = self.entries.write();
-        let is_sibling = |entry: &Entry| entry.subject == *subject;
+        let is_sibling = |entry: &Entry| entry.key == *key;
         let is_crowded =
             entries.iter().filter(|entry| is_sibling(entry)).count() >= PLANS_PER_SOURCE;
         if is_crowded {
@@ -90,7 +91,7 @@ impl PlanCache {
             }
         }
         entries.push(Entry {
-            subject: subject.clone(),
+            key: key.clone(),
             plan,
             last_used: self.now().into(),
         });

@@ -1,4 +1,4 @@
-//! The optimised IR of a model's plans. A saved model keeps it, and spares a later process the
+//! The cache of optimised IR, before placement. A saved model keeps it, and so spares a later process the
 //! importing and optimising.
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ impl Engine {
         self
     }
 
-    /// The latest stages that are the whole model. One that has a rest cannot be written down.
+    /// The latest stages that are the whole model. One that ends at a graph break cannot be saved.
     pub fn optimized(&self) -> Vec<Arc<Stage>> {
         self.optimized.lock().clone()
     }

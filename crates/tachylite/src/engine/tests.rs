@@ -1,4 +1,4 @@
-//! What only a stand-in for a target can show.
+//! Tests of concurrency, which need a target or a source that waits.
 
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
@@ -14,11 +14,11 @@ use tachylite_target::{
     Bound, Cancellation, Data, Destination, Executable, KernelTime, Speed, Target,
 };
 
-use super::{Compiled, Compiler, Engine};
+use super::{CompiledPlan, Compiler, Engine};
 use crate::execute::{Context, Counters, RuntimeTensor};
 use crate::open_target::OpenTarget;
 use crate::placement::Pins;
-use crate::precision::Numerics;
+use crate::precision::PrecisionOptions;
 use crate::{Plan, Port};
 
 /// The reference evaluator, except that no run ends until two have begun.
@@ -89,7 +89,7 @@ impl Bound for Rendezvous<Box<dyn Bound>> {
 }
 
 /// Two independent regions, on two targets that wait for each other.
-fn two_regions() -> Result<Compiled> {
+fn two_regions() -> Result<CompiledPlan> {
     let module: Module = r#"
         module negate { %x = parameter "x" : f32[] %y = neg %x return %y }
         module square { %x = parameter "x" : f32[] %y = mul %x, %x return %y }
@@ -109,7 +109,7 @@ fn two_regions() -> Result<Compiled> {
     let compiler = Compiler {
         targets: vec![OpenTarget::new(Arc::new(rendezvous)); 2],
         pipeline: Pipeline::default(),
-        numerics: Numerics::default(),
+        numerics: PrecisionOptions::default(),
         pins: Pins::default(),
     };
     let stage = Builder::new("main").finish(&[])?;
@@ -147,7 +147,7 @@ fn an_instruction_that_is_not_a_kernel_fails_the_check() -> Result<()> {
     Ok(())
 }
 
-/// Gives its input back. As it is specialised it cancels the run, and waits to be let go on.
+/// Gives its input back. As it is specialised it cancels the run, and waits at the gate.
 struct Stalling {
     cancellation: Cancellation,
     gate: Barrier,
@@ -178,7 +178,7 @@ fn an_interrupted_run_leaves_its_plan_to_be_finished_without_its_inputs() -> Res
     let compiler = Compiler {
         targets: vec![OpenTarget::new(Arc::new(Reference))],
         pipeline: Pipeline::default(),
-        numerics: Numerics::default(),
+        numerics: PrecisionOptions::default(),
         pins: Pins::default(),
     };
     let engine = Engine::new(compiler, source.clone(), Arc::<[Port]>::default());

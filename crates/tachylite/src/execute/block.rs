@@ -13,7 +13,7 @@ use tachylite_target::{Data, Destination};
 
 use super::control::Control;
 use super::region::Region;
-use super::{Context, RuntimeTensor, side_by_side};
+use super::{Context, RuntimeTensor, run_concurrently};
 use crate::open_target::OpenTarget;
 
 pub(crate) struct Block {
@@ -28,8 +28,8 @@ struct Step {
     target_ids: BTreeSet<usize>,
     inputs: Vec<Read>,
     results: Range<usize>,
-    /// For each result, who needs it.
-    needs: Vec<Need>,
+    /// For each result, how it is used.
+    uses: Vec<Use>,
 }
 
 enum Action {
@@ -44,18 +44,18 @@ struct Read {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Need {
+struct Use {
     /// Whether a later step may read it in the memory where it is made.
-    nearby: bool,
+    is_read_in_place: bool,
     /// The first of the block's outputs that it is.
     output: Option<usize>,
 }
 
-impl Need {
+impl Use {
     fn destination(self, outputs: &[Destination]) -> Destination {
         match (
             self.output.and_then(|output| outputs.get(output)),
-            self.nearby,
+            self.is_read_in_place,
         ) {
             (Some(Destination::Host) | None, true) => Destination::Resident,
             (Some(wanted), _) => wanted.clone(),
@@ -69,11 +69,11 @@ impl Action {
         matches!(self, Self::Control(control) if control.defines().is_some())
     }
 
-    /// Whether the input at `position` might be read in the memory where `maker` leaves it.
-    fn reads_near(&self, position: usize, maker: &Self) -> bool {
-        match (self, maker) {
-            (Self::Region(reader), Self::Region(maker)) => {
-                reader.target.shares_memory(&maker.target)
+    /// Whether the input at `position` might be read in the memory where `producer` leaves it.
+    fn reads_in_place(&self, position: usize, producer: &Self) -> bool {
+        match (self, producer) {
+            (Self::Region(reader), Self::Region(producer)) => {
+                reader.target.shares_memory(&producer.target)
             }
             (Self::Region(reader), Self::Control(_)) => reader.target.is_device(),
             (Self::Control(Control::If { .. }), _) => position >= 1,
@@ -139,7 +139,7 @@ impl Block {
                             .map(|input| read(input, &slots))
                             .collect(),
                         results: next..next + count,
-                        needs: vec![Need::default(); count],
+                        uses: vec![Use::default(); count],
                     });
                     next
                 }
@@ -156,30 +156,32 @@ impl Block {
         mut steps: Vec<Step>,
         mut outputs: Vec<Read>,
     ) -> Self {
-        let mut makers = vec![None; initial.len()];
-        let mut needs = vec![Need::default(); initial.len()];
+        let mut producers = vec![None; initial.len()];
+        let mut uses = vec![Use::default(); initial.len()];
         let mut phase_numbers: Vec<usize> = Vec::new();
         let mut earliest = 0;
         for (number, step) in steps.iter().enumerate() {
             let mut phase = earliest;
             for (position, input) in step.inputs.iter().enumerate() {
-                if let Some(maker) = makers[input.slot] {
-                    let (made_in, maker): (usize, &Step) = (phase_numbers[maker], &steps[maker]);
+                if let Some(producer) = producers[input.slot] {
+                    let (made_in, producer): (usize, &Step) =
+                        (phase_numbers[producer], &steps[producer]);
                     phase = phase.max(made_in + 1);
-                    needs[input.slot].nearby |= step.action.reads_near(position, &maker.action);
+                    uses[input.slot].is_read_in_place |=
+                        step.action.reads_in_place(position, &producer.action);
                 }
             }
             if step.action.is_barrier() {
                 earliest = phase + 1;
             }
             phase_numbers.push(phase);
-            makers[step.results.clone()].fill(Some(number));
+            producers[step.results.clone()].fill(Some(number));
         }
         for (position, output) in outputs.iter().enumerate() {
-            needs[output.slot].output.get_or_insert(position);
+            uses[output.slot].output.get_or_insert(position);
         }
         for step in &mut steps {
-            step.needs.copy_from_slice(&needs[step.results.clone()]);
+            step.uses.copy_from_slice(&uses[step.results.clone()]);
         }
 
         let mut phases: Vec<Vec<Step>> = Vec::new();
@@ -217,7 +219,7 @@ impl Block {
         Ok(())
     }
 
-    /// Runs the module. The destinations are wishes: a result may be anywhere.
+    /// Runs the module. The destinations are only preferences: a result may be anywhere.
     pub fn run(
         &self,
         inputs: Vec<RuntimeTensor>,
@@ -238,14 +240,14 @@ impl Block {
                 step.finish(results, &mut slots, &mut sizes);
                 continue;
             }
-            let run_lane = |lane: Lane<'_>| -> Result<Vec<_>> {
+            let run_stream = |stream: Stream<'_>| -> Result<Vec<_>> {
                 let run =
                     |(step, inputs): (&Step, _)| step.run(inputs, &sizes, destinations, context);
-                lane.into_iter().map(run).collect()
+                stream.into_iter().map(run).collect()
             };
-            let lanes = lanes(phase, &mut slots)?;
-            let steps: Vec<_> = lanes.iter().flatten().map(|(step, _)| *step).collect();
-            let results = side_by_side(lanes, context, run_lane)?;
+            let streams = streams(phase, &mut slots)?;
+            let steps: Vec<_> = streams.iter().flatten().map(|(step, _)| *step).collect();
+            let results = run_concurrently(streams, context, run_stream)?;
             for (step, results) in steps.into_iter().zip(results.into_iter().flatten()) {
                 step.finish(results, &mut slots, &mut sizes);
             }
@@ -255,16 +257,16 @@ impl Block {
 }
 
 /// Steps that one thread runs in turn, with their inputs.
-type Lane<'a> = Vec<(&'a Step, Vec<RuntimeTensor>)>;
+type Stream<'a> = Vec<(&'a Step, Vec<RuntimeTensor>)>;
 
-/// A lane for each set of targets that the steps of a phase use.
-fn lanes<'a>(phase: &'a [Step], slots: &mut [Option<RuntimeTensor>]) -> Result<Vec<Lane<'a>>> {
-    let mut lanes: BTreeMap<_, Lane<'a>> = BTreeMap::new();
+/// A stream for each set of targets that the steps of a phase use.
+fn streams<'a>(phase: &'a [Step], slots: &mut [Option<RuntimeTensor>]) -> Result<Vec<Stream<'a>>> {
+    let mut streams: BTreeMap<_, Stream<'a>> = BTreeMap::new();
     for step in phase {
         let job = (step, fetch(&step.inputs, slots)?);
-        lanes.entry(&step.target_ids).or_default().push(job);
+        streams.entry(&step.target_ids).or_default().push(job);
     }
-    Ok(lanes.into_values().collect())
+    Ok(streams.into_values().collect())
 }
 
 /// The ids of the targets that an operator of a placed module runs anything on.
@@ -299,9 +301,9 @@ impl Step {
         context: &Context<'_>,
     ) -> Result<Vec<RuntimeTensor>> {
         let destinations: Vec<_> = self
-            .needs
+            .uses
             .iter()
-            .map(|need| need.destination(outputs))
+            .map(|usage| usage.destination(outputs))
             .collect();
         match &self.action {
             Action::Region(region) => region.run(inputs, sizes, destinations, context),
@@ -309,7 +311,7 @@ impl Step {
         }
     }
 
-    /// Files the results, and the size that they define if they do.
+    /// Stores the results in their slots, and any size that they define.
     fn finish(
         &self,
         results: Vec<RuntimeTensor>,

@@ -1,4 +1,4 @@
-//! Running a placed program: its regions on their targets, and its control flow on the host.
+//! The executor: runs regions on their targets, and control flow on the host.
 
 mod block;
 mod control;
@@ -27,7 +27,7 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    /// What counts a plan, which may be finished after the run that asked for it.
+    /// A callback that counts a plan, which may be finished after the run that asked for it.
     pub fn plan_counter(&self) -> impl FnOnce() + Send + use<> {
         let plans = self.plans_compiled.clone();
         move || _ = plans.fetch_add(1, Ordering::Relaxed)
@@ -49,7 +49,7 @@ impl Counters {
     }
 }
 
-/// What every step of one run reports to.
+/// What all the steps of one run share.
 pub(crate) struct Context<'a> {
     pub counters: &'a Counters,
     pub cancellation: Option<&'a Cancellation>,
@@ -92,7 +92,7 @@ impl<'a> Context<'a> {
 }
 
 /// Does the jobs at the same time, the last on the calling thread, and gives their results in order.
-pub(crate) fn side_by_side<Job: Send, Output: Send>(
+pub(crate) fn run_concurrently<Job: Send, Output: Send>(
     mut jobs: Vec<Job>,
     context: &Context<'_>,
     work: impl Fn(Job) -> Result<Output> + Sync,

@@ -1,4 +1,4 @@
-//! A module compiled for one target, and its bindings to actual sizes.
+//! A region compiled for its target, and the cache of its bindings to actual sizes.
 
 use std::collections::{BTreeSet, HashSet};
 use std::iter::repeat;
@@ -11,7 +11,7 @@ use tachylite_ir::{
 };
 use tachylite_target::{Bound, Cancellation, Data, Destination, Executable};
 
-use super::runtime_tensor::start_of;
+use super::runtime_tensor::prefix_of;
 use super::{Context, RuntimeTensor};
 use crate::log::timed;
 use crate::open_target::OpenTarget;
@@ -20,8 +20,8 @@ use crate::{KernelProfile, background};
 /// A binding is cheap to make again, and may hold working memory.
 const BINDINGS_KEPT: usize = 16;
 
-/// A run on the host sweeps the weights through its caches, after which one binding takes as long as
-/// four that follow each other. So a state that grows steadily is bound for this many more steps.
+/// A run on the host evicts everything from the CPU's caches, after which one binding takes as long as
+/// four in a row. So a KV cache that grows steadily is bound this many decode steps ahead.
 const STEPS_AHEAD: i64 = 7;
 
 pub(super) struct Region {
@@ -40,7 +40,7 @@ pub(super) struct Region {
     /// The most recently used is last.
     bindings: Mutex<Vec<Arc<Binding>>>,
     /// The sizes of the last two bindings that were made, the later one last.
-    trail: Mutex<[Sizes; 2]>,
+    recent_sizes: Mutex<[Sizes; 2]>,
 }
 
 struct Binding {
@@ -86,7 +86,7 @@ impl Region {
             lengths,
             slices,
             bindings: Mutex::default(),
-            trail: Mutex::default(),
+            recent_sizes: Mutex::default(),
         })
     }
 
@@ -129,7 +129,8 @@ impl Region {
             for &(output, input) in &self.appends {
                 let (state, shape) = (&inputs[input], &binding.output_shapes[output]);
                 let longer = state.extended(shape, allocator, context.counters)?;
-                inputs[input] = RuntimeTensor::new(Data::Device(start_of(&longer, state.shape())?));
+                inputs[input] =
+                    RuntimeTensor::new(Data::Device(prefix_of(&longer, state.shape())?));
                 destinations[output] = Destination::Into(longer);
             }
         }
@@ -143,7 +144,7 @@ impl Region {
             let times = binding.bound.profile(&inputs)?.into_iter();
             profile.extend(times.map(|time| KernelProfile::new(time, self.target.name())));
         }
-        let hold = |result: Data| {
+        let wrap = |result: Data| {
             if self.target.is_device() && matches!(result, Data::Host(_)) {
                 context.counters.count_copy(&result);
             }
@@ -151,13 +152,13 @@ impl Region {
         };
         context.check_cancellation()?;
         let results = (binding.bound).run(&inputs, &destinations, context.cancellation);
-        let results = results.map_err(|error| self.explain(error, sizes))?;
-        Ok(results.into_iter().map(hold).collect())
+        let results = results.map_err(|error| self.explain_out_of_memory(error, sizes))?;
+        Ok(results.into_iter().map(wrap).collect())
     }
 
-    /// Adds the largest result of a kernel, and its node, to a lack of memory. A target allocates
+    /// Adds the largest result of a kernel, and its node, to an out-of-memory error. A target allocates
     /// many tensors at once, so it cannot name one itself.
-    fn explain(&self, error: Error, sizes: &Sizes) -> Error {
+    fn explain_out_of_memory(&self, error: Error, sizes: &Sizes) -> Error {
         if error.kind() != ErrorKind::OutOfMemory {
             return error;
         }
@@ -207,14 +208,15 @@ impl Region {
                 )
             },
         );
-        let binding = self.keep(binding.map_err(|error| self.explain(error, sizes))?);
+        let binding =
+            self.cache_binding(binding.map_err(|error| self.explain_out_of_memory(error, sizes))?);
         if !self.appends.is_empty() && !self.target.is_device() {
             self.bind_ahead(sizes);
         }
         Ok(binding)
     }
 
-    fn keep(&self, binding: Binding) -> Arc<Binding> {
+    fn cache_binding(&self, binding: Binding) -> Arc<Binding> {
         let mut bindings = self.bindings.lock();
         if bindings.len() == BINDINGS_KEPT {
             bindings.remove(0);
@@ -222,28 +224,28 @@ impl Region {
         bindings.push_mut(Arc::new(binding)).clone()
     }
 
-    /// Follows the trail further, if these sizes continue it.
+    /// If these sizes continue a steady growth, as they do in decode, binds the next few steps too.
     fn bind_ahead(&self, sizes: &Sizes) {
-        // Threads that take turns leave no trail, so none need wait here.
-        let Some(mut trail) = self.trail.try_lock() else {
+        // Threads that take turns show no steady growth, so none need wait here.
+        let Some(mut recent_sizes) = self.recent_sizes.try_lock() else {
             return;
         };
-        let onward = |[before, last]: &[Sizes; 2]| {
+        let extrapolate = |[before, last]: &[Sizes; 2]| {
             let next =
                 |(before, last): (&i64, &i64)| last.saturating_add(last.abs_diff(*before) as i64);
             Sizes(before.0.iter().zip(&last.0).map(next).collect())
         };
-        let is_steady = onward(&trail) == *sizes && trail[1] != *sizes;
-        *trail = [trail[1].clone(), sizes.clone()];
+        let is_steady = extrapolate(&recent_sizes) == *sizes && recent_sizes[1] != *sizes;
+        *recent_sizes = [recent_sizes[1].clone(), sizes.clone()];
         for _ in (0..STEPS_AHEAD).filter(|_| is_steady) {
-            let next = onward(&trail);
+            let next = extrapolate(&recent_sizes);
             // If these sizes do come, their run reports what is wrong with them.
             let Ok(binding) = (self.own_sizes(&next)).and_then(|own| self.bind(own, &next, None))
             else {
                 break;
             };
-            self.keep(binding);
-            *trail = [trail[1].clone(), next];
+            self.cache_binding(binding);
+            *recent_sizes = [recent_sizes[1].clone(), next];
         }
     }
 

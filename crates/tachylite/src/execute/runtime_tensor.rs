@@ -11,8 +11,8 @@ use tachylite_target::{Allocator, Data, DeviceBuffer};
 use super::Counters;
 use crate::open_target::OpenTarget;
 
-/// A state that runs out of room gets twice what it needs, within these bounds. Each token reads
-/// all of a cache, so one more copy in thousands of tokens is not worth more memory.
+/// A KV cache that runs out of capacity gets twice what it needs, within these bounds. Each token
+/// reads all of it, so one more copy in thousands of tokens is not worth more memory.
 const FEWEST_SPARE_ROWS: usize = 128;
 const MOST_SPARE_ROWS: usize = 2048;
 
@@ -22,7 +22,7 @@ pub(crate) struct RuntimeTensor(Arc<Inner>);
 struct Inner {
     original: Data,
     /// Whether the original belongs to the caller of the run.
-    is_lent: bool,
+    is_borrowed: bool,
     copies: Mutex<Copies>,
 }
 
@@ -38,14 +38,14 @@ impl RuntimeTensor {
     }
 
     /// Data that the caller of the run keeps, and may overwrite later.
-    pub fn lent(data: Data) -> Self {
+    pub fn borrowed(data: Data) -> Self {
         Self::with_owner(data, true)
     }
 
-    fn with_owner(original: Data, is_lent: bool) -> Self {
+    fn with_owner(original: Data, is_borrowed: bool) -> Self {
         Self(Arc::new(Inner {
             original,
-            is_lent,
+            is_borrowed,
             copies: Mutex::default(),
         }))
     }
@@ -73,7 +73,7 @@ impl RuntimeTensor {
 
     /// Whether nothing else refers to the original.
     pub fn is_exclusive(&self) -> bool {
-        self.is_last_use() && !self.0.is_lent
+        self.is_last_use() && !self.0.is_borrowed
     }
 
     /// The tensor on the host.
@@ -144,15 +144,15 @@ impl RuntimeTensor {
         if let Some(longer) = own.and_then(|buffer| buffer.resized(shape)) {
             return Ok(longer);
         }
-        let mut roomy = shape.to_vec();
-        roomy[0] += shape[0].clamp(FEWEST_SPARE_ROWS, MOST_SPARE_ROWS);
-        let memory = allocator.allocate(self.dtype(), &roomy)?;
+        let mut capacity = shape.to_vec();
+        capacity[0] += shape[0].clamp(FEWEST_SPARE_ROWS, MOST_SPARE_ROWS);
+        let memory = allocator.allocate(self.dtype(), &capacity)?;
         match own {
             _ if self.shape().contains(&0) => {}
-            Some(buffer) => allocator.copy(buffer, &start_of(&memory, self.shape())?)?,
-            None => self.store(&start_of(&memory, self.shape())?, counters)?,
+            Some(buffer) => allocator.copy(buffer, &prefix_of(&memory, self.shape())?)?,
+            None => self.store(&prefix_of(&memory, self.shape())?, counters)?,
         }
-        start_of(&memory, shape)
+        prefix_of(&memory, shape)
     }
 
     /// Puts the tensor in a buffer, unless it was made there.
@@ -178,7 +178,7 @@ impl RuntimeTensor {
 }
 
 /// The start of a buffer, under a shape that is no larger.
-pub(super) fn start_of(buffer: &DeviceBuffer, shape: &[usize]) -> Result<DeviceBuffer> {
+pub(super) fn prefix_of(buffer: &DeviceBuffer, shape: &[usize]) -> Result<DeviceBuffer> {
     (buffer.resized(shape)).ok_or_else(|| error!(Internal, "{buffer:?} has no room for {shape:?}"))
 }
 

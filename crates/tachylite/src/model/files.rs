@@ -1,4 +1,4 @@
-//! Loading a model from its files, and what became of them since.
+//! Loading a model from its files, and noticing when they change.
 
 use std::path::Path;
 
@@ -13,16 +13,16 @@ impl Model {
     /// Loads a [saved model](crate::Session::save), or an ONNX file and its external data. Once this
     /// returns, the files may be changed or deleted.
     ///
-    /// The model keeps a nameless copy of each large file in the cache folder, which takes room on
-    /// the disk and not in memory. Where no local disk can take that, the file stays in memory.
+    /// The model maps an unlinked copy of each large file in the cache folder, which takes disk space
+    /// and not memory. If no local disk can hold the copy, the file is read into memory.
     ///
     /// If the model has unsupported operators, the error lists them all.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path.as_ref(), Loader::default())
     }
 
-    /// As [`Model::load`], but maps the files themselves, which spares the time and the room for
-    /// copies of them.
+    /// As [`Model::load`], but maps the files themselves, which saves the time and the disk space
+    /// of the copies.
     ///
     /// # Safety
     ///
@@ -58,13 +58,13 @@ impl Model {
         !self.files.iter().all(|file| file.is_unchanged())
     }
 
-    /// Whether `path` leads to a file that the model was loaded from, by any name or link.
+    /// Whether `path` is a file that the model was loaded from, under any name or link.
     pub fn is_loaded_from(&self, path: impl AsRef<Path>) -> bool {
         self.files.iter().any(|file| file.is_at(path.as_ref()))
     }
 
     /// A hash of what the model's files held when they were loaded, if it came from files. It is the
-    /// same on any machine, and takes a pass over the weights. It finds accidents, not forgeries.
+    /// same on any machine, and takes a pass over the weights. It is not cryptographic.
     pub fn digest(&self) -> Option<u128> {
         let mut hasher = XxHash3_128::new();
         for file in self.files.iter() {

@@ -48,7 +48,7 @@ pub(crate) trait Definition: Send + Sync {
         false
     }
 
-    /// Nothing, if a seed would change nothing.
+    /// `None` if a seed would change nothing.
     fn with_seed(&self, _seed: u32) -> Option<Arc<dyn Definition>> {
         None
     }
@@ -136,20 +136,20 @@ impl Model {
         &self.inputs
     }
 
-    /// The inputs that a run does not take, since the model holds a value for each.
+    /// The inputs that have a default value (in ONNX, an initializer). A run does not take them.
     pub fn defaults(&self) -> Vec<Port> {
         self.definition.defaults()
     }
 
-    /// The same model, but that runs take one of its [defaults](Self::defaults) as their last input.
+    /// A copy of the model in which one of its [defaults](Self::defaults) is a required input, the last.
     pub fn without_default(&self, name: &str) -> Result<Self> {
         let changed = self.definition.without_default(name);
         (changed.map(|definition| self.redefined(definition)))
             .ok_or_else(|| error!(InvalidInput, "no input {name:?} has a default"))
     }
 
-    /// The same model, but that its random operators draw the same numbers in every run and on
-    /// every target. Otherwise those that have no seed of their own draw new ones each time.
+    /// A copy of the model whose random operators draw the same numbers in every run and on every
+    /// target. By default, an operator with no seed of its own draws new numbers in each run.
     #[must_use]
     pub fn with_seed(&self, seed: u32) -> Self {
         let changed = self.definition.with_seed(seed);
@@ -166,7 +166,7 @@ impl Model {
         })
     }
 
-    /// Nothing, if plans take and give the model's own inputs and outputs.
+    /// `None` if plans take and give the model's own inputs and outputs.
     pub(crate) fn flattening(&self) -> Option<&dyn Flattening> {
         self.definition.flattening()
     }
@@ -176,10 +176,10 @@ impl Model {
         &self.outputs
     }
 
-    /// The unoptimised IR for inputs like these, for people to read. It ends where a shape depends
-    /// on computed data.
+    /// The unoptimised IR for inputs like these, for people to read. It ends at the first graph
+    /// break, where a shape depends on computed data.
     pub fn to_text(&self, inputs: &[Value]) -> Result<String> {
-        let inputs = arguments::hold(self, &self.inputs, inputs)?;
+        let inputs = arguments::to_runtime(self, &self.inputs, inputs)?;
         let inputs: Vec<_> = inputs.iter().map(|input| input.original()).collect();
         if self.flattening().is_none() {
             arguments::check(&self.inputs, &inputs)?;

@@ -1,86 +1,93 @@
-//! The first choice of a target for each instruction.
+//! Greedy assignment: in order, each instruction goes to the first target that supports it and has
+//! room for its weights.
 
 use tachylite_ir::{Error, Op, Result, ValueId, error};
 
 use super::Placer;
-use super::graph::{Graph, Wish};
+use super::graph::{Constraint, Graph};
 use super::weights::bytes_of;
 use crate::Reason;
 use crate::open_target::Role;
 
 /// Where an instruction runs, and why.
 #[derive(Clone)]
-pub(super) struct Choice {
+pub(super) struct Assignment {
     pub target: usize,
     pub reason: Reason,
     /// The target that it would have run on, and why it could not.
     pub refusal: Option<(usize, Error)>,
 }
 
-/// A choice for each instruction that is [work](super::graph::Part::Work), by position.
-pub(super) type Choices = Vec<Option<Choice>>;
+/// By position, the assignment of each [compute](super::graph::Class::Compute) instruction.
+pub(super) type Assignments = Vec<Option<Assignment>>;
 
 impl Placer<'_> {
-    pub(super) fn assign(&mut self, graph: &Graph) -> Result<Choices> {
-        let mut choices: Choices = vec![None; graph.module.len()];
-        for value in graph.work() {
-            let choice = (self.choose(graph, value, &choices))
+    pub(super) fn assign(&mut self, graph: &Graph) -> Result<Assignments> {
+        let mut assignments: Assignments = vec![None; graph.module.len()];
+        for value in graph.computed() {
+            let assignment = (self.choose(graph, value, &assignments))
                 .map_err(|error| error.context(graph.describe(value)))?;
             for constant in graph.weights(value) {
-                self.committed.add(choice.target, constant);
+                self.committed.add(assignment.target, constant);
             }
-            choices[value.index()] = Some(choice);
+            assignments[value.index()] = Some(assignment);
         }
-        Ok(choices)
+        Ok(assignments)
     }
 
-    fn choose(&mut self, graph: &Graph, value: ValueId, choices: &Choices) -> Result<Choice> {
-        let granted = |target, reason| Choice {
+    fn choose(
+        &mut self,
+        graph: &Graph,
+        value: ValueId,
+        assignments: &Assignments,
+    ) -> Result<Assignment> {
+        let assigned = |target, reason| Assignment {
             target,
             reason,
             refusal: None,
         };
         let mut refusal = None;
-        match graph.wish(value) {
-            Wish::Pin(target) => {
+        match graph.constraint(value) {
+            Constraint::Pin(target) => {
                 self.admits(graph, value, target)
                     .map_err(|error| error.context("it is pinned"))?;
-                return Ok(granted(target, Reason::Pinned));
+                return Ok(assigned(target, Reason::Pinned));
             }
-            Wish::Region(target) => match self.supports(graph, value, target) {
+            Constraint::Region(target) => match self.supports(graph, value, target) {
                 Ok(()) => {
                     return (self.has_room(graph, value, target))
-                        .map(|()| granted(target, Reason::ByHand));
+                        .map(|()| assigned(target, Reason::ByHand));
                 }
                 Err(error) => refusal = Some((target, Reason::Unsupported, error)),
             },
-            Wish::Anywhere if graph.module[value].op.is_view() => {
+            Constraint::Anywhere if graph.module[value].op.is_view() => {
                 let viewed = graph
                     .operands(value)
-                    .find_map(|operand| choices[operand.index()].as_ref());
+                    .find_map(|operand| assignments[operand.index()].as_ref());
                 if let Some(viewed) =
                     viewed.filter(|viewed| self.targets[viewed.target].role != Role::Fallback)
                     && self.supports(graph, value, viewed.target).is_ok()
                 {
-                    return Ok(granted(viewed.target, Reason::Follows));
+                    return Ok(assigned(viewed.target, Reason::Follows));
                 }
             }
-            Wish::Anywhere => {}
+            Constraint::Anywhere => {}
         }
 
-        // A full target still takes what fits and has nowhere else to go, ahead of the last resort.
+        // A full target still takes what fits and has nowhere else to go, ahead of the fallback.
         let targets = self.targets;
         let with_role =
             |role| (0..targets.len()).filter(move |&target| targets[target].role == role);
-        let listed = |insists| with_role(Role::Listed).map(move |target| (target, insists));
+        let listed =
+            |even_if_full| with_role(Role::Listed).map(move |target| (target, even_if_full));
         let fallback = with_role(Role::Fallback).map(|target| (target, true));
         let mut failure = None;
-        for (target, insists) in listed(false).chain(listed(true)).chain(fallback) {
-            let Err((reason, error)) = self.offer(graph, value, target, insists) else {
+        for (target, even_if_full) in listed(false).chain(listed(true)).chain(fallback) {
+            let Err((reason, error)) = self.try_target(graph, value, target, even_if_full) else {
                 let refusal = refusal.filter(|(refuser, ..)| *refuser != target);
                 return Ok(match refusal {
-                    None => granted(target, Reason::FirstChoice),
-                    Some((refuser, reason, error)) => Choice {
+                    None => assigned(target, Reason::FirstChoice),
+                    Some((refuser, reason, error)) => Assignment {
                         target,
                         reason,
                         refusal: Some((refuser, error)),
@@ -97,17 +104,17 @@ impl Placer<'_> {
         ))
     }
 
-    /// Offers an instruction to a target, which is full from now on if its budget has run out.
-    fn offer(
+    /// Whether a target takes an instruction. If its budget has run out, it is marked as full.
+    fn try_target(
         &mut self,
         graph: &Graph,
         value: ValueId,
         target: usize,
-        insists: bool,
+        even_if_full: bool,
     ) -> Result<(), (Reason, Error)> {
         (self.supports(graph, value, target)).map_err(|error| (Reason::Unsupported, error))?;
         let budget = self.targets[target].weight_budget;
-        if self.is_full[target] && !insists {
+        if self.is_full[target] && !even_if_full {
             let name = self.targets[target].name();
             let error = error!(
                 OutOfMemory,
@@ -127,12 +134,12 @@ impl Placer<'_> {
         self.has_room(graph, value, target)
     }
 
-    /// Whether the target runs the instruction, and the floating ones that come with it.
+    /// Whether the target runs the instruction, and the duplicated ones that come with it.
     pub(super) fn supports(&self, graph: &Graph, value: ValueId, target: usize) -> Result<()> {
         let (module, target) = (&graph.module, &self.targets[target]);
         for instruction in [value]
             .into_iter()
-            .chain(graph.retinue(value))
+            .chain(graph.duplicated_inputs(value))
             .map(|value| &module[value])
         {
             if !matches!(instruction.op, Op::Literal(_)) {

@@ -1,4 +1,4 @@
-//! Writing out the placed module, and the account of its regions.
+//! Building the placed module, and the report of its regions.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tachylite_ir::{Module, Op, Result, ValueId};
 
 use super::Placer;
-use super::assign::Choices;
+use super::assign::Assignments;
 use super::graph::Graph;
 use super::partition::{Partition, Unit};
 use super::weights::bytes_of;
@@ -28,7 +28,7 @@ impl<'a> Copier<'a> {
         }
     }
 
-    /// The copy of a value, which is made now if the value is floating and has none.
+    /// The copy of a value, which is made now if the value is duplicated and has none.
     fn get(&mut self, value: ValueId) -> Result<ValueId> {
         match self.copies.get(&value) {
             Some(&copy) => Ok(copy),
@@ -58,15 +58,15 @@ impl<'a> Copier<'a> {
     }
 }
 
-/// A region's instructions, and the values that cross its border.
-struct Border<'a> {
+/// A region's instructions, and the values that cross its boundary.
+struct Boundary<'a> {
     target: usize,
     members: &'a [ValueId],
     inputs: Vec<ValueId>,
     outputs: Vec<ValueId>,
 }
 
-impl<'a> Border<'a> {
+impl<'a> Boundary<'a> {
     fn new(graph: &Graph, target: usize, members: &'a [ValueId]) -> Self {
         let is_outside = |value: &ValueId| members.binary_search(value).is_err();
         let operands = members.iter().flat_map(|&member| graph.operands(member));
@@ -98,7 +98,7 @@ impl Placer<'_> {
     pub(super) fn emit(
         &mut self,
         graph: &Graph,
-        choices: &Choices,
+        assignments: &Assignments,
         partition: &Partition,
     ) -> Result<Module> {
         let mut placed = Copier::new(graph, graph.module.name());
@@ -109,22 +109,23 @@ impl Placer<'_> {
                 for &member in members {
                     let mut op = graph.module[member].op.clone();
                     for nested in op.modules_mut() {
-                        *nested = Arc::new(self.place_module(nested, graph.wish(member).target())?);
+                        *nested =
+                            Arc::new(self.place_module(nested, graph.constraint(member).target())?);
                     }
                     placed.copy(member, op)?;
                 }
                 continue;
             };
-            let border = Border::new(graph, target, members);
-            let region = self.account(graph, choices, &border, &mut uploaded);
+            let boundary = Boundary::new(graph, target, members);
+            let region = self.report_region(graph, assignments, &boundary, &mut uploaded);
             let op = Op::RunOnTarget {
                 target_id: target,
-                body: Arc::new(border.body(graph, &region.name)?),
+                body: Arc::new(boundary.body(graph, &region.name)?),
             };
             self.regions.push(region);
-            let inputs = placed.get_all(&border.inputs)?;
+            let inputs = placed.get_all(&boundary.inputs)?;
             let tuple = placed.module.add(op, &inputs)?;
-            for (index, &output) in border.outputs.iter().enumerate() {
+            for (index, &output) in boundary.outputs.iter().enumerate() {
                 let member = placed.module.add(Op::GetTupleElem { index }, &[tuple])?;
                 placed.copies.insert(output, member);
             }
@@ -134,50 +135,50 @@ impl Placer<'_> {
 
     /// Describes the next region, and records its weights and fallbacks. `uploaded` holds the
     /// values that earlier regions have brought to each target.
-    fn account(
+    fn report_region(
         &mut self,
         graph: &Graph,
-        choices: &Choices,
-        border: &Border<'_>,
+        assignments: &Assignments,
+        boundary: &Boundary<'_>,
         uploaded: &mut BTreeSet<(usize, ValueId)>,
     ) -> Region {
-        let target = &self.targets[border.target];
+        let target = &self.targets[boundary.target];
         let mut reasons = BTreeMap::new();
         let mut weights = BTreeMap::new();
-        for &member in border.members {
-            let Some(choice) = &choices[member.index()] else {
+        for &member in boundary.members {
+            let Some(assignment) = &assignments[member.index()] else {
                 continue;
             };
-            *reasons.entry(choice.reason).or_insert(0) += 1;
-            for read in graph.retinue(member) {
+            *reasons.entry(assignment.reason).or_insert(0) += 1;
+            for read in graph.duplicated_inputs(member) {
                 if let Op::Literal(constant) = &graph.module[read].op {
-                    self.weights.add(border.target, constant);
+                    self.weights.add(boundary.target, constant);
                     weights.insert(read, bytes_of(constant));
                 }
             }
-            let fallback = choice.refusal.as_ref().map(|(wanted, cause)| Fallback {
+            let fallback = assignment.refusal.as_ref().map(|(wanted, cause)| Fallback {
                 node: graph.describe(member),
                 wanted: self.targets[*wanted].name(),
                 target: target.name(),
                 cause: cause.to_string(),
-                reason: choice.reason,
-                was_placed_by_hand: graph.wish(member).target().is_some(),
+                reason: assignment.reason,
+                was_placed_by_hand: graph.constraint(member).target().is_some(),
             });
             // The instructions of one node mostly fall back together.
             self.fallbacks
                 .extend(fallback.filter(|new| self.fallbacks.last() != Some(new)));
         }
 
-        let is_elsewhere = |value: &ValueId| match &choices[value.index()] {
-            Some(choice) => !self.targets[choice.target].shares_memory(target),
+        let is_elsewhere = |value: &ValueId| match &assignments[value.index()] {
+            Some(assignment) => !self.targets[assignment.target].shares_memory(target),
             None => target.offload_copy,
         };
         // A state stays where it is appended to.
         let is_append = |value: &ValueId| graph.module[*value].op == Op::Append;
-        let appends = border.members.iter().filter(|member| is_append(member));
-        uploaded.extend(appends.map(|&append| (border.target, graph.module[append].inputs[0])));
+        let appends = boundary.members.iter().filter(|member| is_append(member));
+        uploaded.extend(appends.map(|&append| (boundary.target, graph.module[append].inputs[0])));
         let arrives =
-            |&value: &ValueId| is_elsewhere(&value) && uploaded.insert((border.target, value));
+            |&value: &ValueId| is_elsewhere(&value) && uploaded.insert((boundary.target, value));
         let departs = |&value: &ValueId| {
             (graph.is_output(value) && target.offload_copy && !is_append(&value))
                 || graph.readers(value).iter().any(is_elsewhere)
@@ -188,18 +189,18 @@ impl Placer<'_> {
         };
         Region {
             name: format!("region_{}", self.regions.len()),
-            target_id: border.target,
+            target_id: boundary.target,
             target: target.name(),
             reasons: reasons.into_iter().collect(),
             weight_bytes: weights.values().sum(),
-            bytes_uploaded: border
+            bytes_uploaded: boundary
                 .inputs
                 .iter()
                 .copied()
                 .filter(arrives)
                 .map(copied)
                 .sum(),
-            bytes_downloaded: border
+            bytes_downloaded: boundary
                 .outputs
                 .iter()
                 .copied()

@@ -1,4 +1,5 @@
-//! A module as placement sees it: flat, and with a part for each instruction to play.
+//! The dataflow graph that is partitioned: a module with the user's regions inlined, and with a class
+//! and a constraint for each instruction.
 
 use std::collections::HashSet;
 
@@ -6,33 +7,33 @@ use tachylite_ir::{Constant, Module, Op, Result, ValueId};
 
 use super::Pins;
 
-/// The longest chain of instructions that is copied for each reader.
-const LONGEST_FLOATING_CHAIN: usize = 16;
+/// The longest chain of instructions that is duplicated for each reader.
+const LONGEST_DUPLICATED_CHAIN: usize = 16;
 
 /// What placement does with an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Part {
+pub(super) enum Class {
     /// Nothing needs it.
     Dead,
     /// It stays outside all regions: a parameter, control flow, or a member of a tuple.
     Outer,
     /// It costs nothing, so each region that uses it gets a copy. A broadcast thus crosses between
     /// targets as its small input, and a weight never crosses at all.
-    Floating,
-    /// It is given a target.
-    Work,
+    Duplicated,
+    /// It is assigned a target.
+    Compute,
 }
 
 /// Where the user has asked for an instruction to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wish {
+pub(super) enum Constraint {
     Anywhere,
     /// It is inside a `run_on_target`, the innermost of which names this target.
     Region(usize),
     Pin(usize),
 }
 
-impl Wish {
+impl Constraint {
     pub fn target(self) -> Option<usize> {
         match self {
             Self::Anywhere => None,
@@ -45,28 +46,28 @@ pub(super) struct Graph {
     /// The instructions, with no `run_on_target` among them.
     pub module: Module,
     outputs: HashSet<ValueId>,
-    wishes: Vec<Wish>,
-    parts: Vec<Part>,
-    /// For each value, the live instructions that read it, directly or through floating ones.
+    constraints: Vec<Constraint>,
+    classes: Vec<Class>,
+    /// For each value, the live instructions that read it, directly or through duplicated ones.
     readers: Vec<Vec<ValueId>>,
 }
 
 impl Graph {
-    pub fn new(module: &Module, home: Option<usize>, pins: &Pins) -> Result<Self> {
+    pub fn new(module: &Module, enclosing: Option<usize>, pins: &Pins) -> Result<Self> {
         let mut graph = Self {
             module: Module::new(module.name()),
             outputs: HashSet::new(),
-            wishes: Vec::new(),
-            parts: Vec::new(),
+            constraints: Vec::new(),
+            classes: Vec::new(),
             readers: Vec::new(),
         };
-        let outputs = graph.inline(module, None, home, pins)?;
+        let outputs = graph.inline(module, None, enclosing, pins)?;
         graph.module.set_outputs(&outputs)?;
         graph.outputs.extend(outputs);
-        graph.parts = graph.cast_parts();
+        graph.classes = graph.classify();
         let mut readers = vec![Vec::new(); graph.module.len()];
         for (value, _) in graph.module.iter() {
-            if matches!(graph.part(value), Part::Work | Part::Outer) {
+            if matches!(graph.class(value), Class::Compute | Class::Outer) {
                 graph
                     .operands(value)
                     .for_each(|operand| readers[operand.index()].push(value));
@@ -80,7 +81,7 @@ impl Graph {
         &mut self,
         module: &Module,
         arguments: Option<&[ValueId]>,
-        home: Option<usize>,
+        enclosing: Option<usize>,
         pins: &Pins,
     ) -> Result<Vec<ValueId>> {
         let mut arguments = arguments.unwrap_or_default().iter();
@@ -103,8 +104,11 @@ impl Graph {
                 op => {
                     let origin = instruction.origin.clone();
                     let pin = origin.as_ref().and_then(|origin| pins.target_of(origin));
-                    let wish = pin.map(Wish::Pin).or(home.map(Wish::Region));
-                    self.wishes.push(wish.unwrap_or(Wish::Anywhere));
+                    let constraint = pin
+                        .map(Constraint::Pin)
+                        .or(enclosing.map(Constraint::Region));
+                    self.constraints
+                        .push(constraint.unwrap_or(Constraint::Anywhere));
                     vec![self.module.add_from(origin, op.clone(), &inputs)?]
                 }
             });
@@ -112,7 +116,7 @@ impl Graph {
         Ok(copies_of(module.outputs(), &copies))
     }
 
-    fn cast_parts(&self) -> Vec<Part> {
+    fn classify(&self) -> Vec<Class> {
         let module = &self.module;
         let is_outer = |op: &Op| {
             !op.modules().is_empty()
@@ -137,43 +141,45 @@ impl Graph {
             }
         }
 
-        let mut parts = Vec::with_capacity(module.len());
-        // Whether a value is a source that is not a parameter, or a floating view of one.
+        let mut classes = Vec::with_capacity(module.len());
+        // Whether a value is a leaf other than a parameter, or a duplicated view of one.
         let mut is_free: Vec<bool> = Vec::with_capacity(module.len());
         let mut chain_lengths: Vec<usize> = Vec::with_capacity(module.len());
         for (value, instruction) in module.iter() {
             let op = &instruction.op;
             let behind =
                 (instruction.inputs.first()).map_or(0, |input| chain_lengths[input.index()]);
-            let may_float = !is_needed_outside[value.index()] && behind < LONGEST_FLOATING_CHAIN;
+            let may_duplicate =
+                !is_needed_outside[value.index()] && behind < LONGEST_DUPLICATED_CHAIN;
             let free = op.is_leaf() || (op.is_view() && is_free[instruction.inputs[0].index()]);
             // A slice stays with what it slices, so that less crosses.
-            let follows_readers =
-                op.is_view() && !matches!(op, Op::Slice(_)) && self.wish(value) == Wish::Anywhere;
-            let part = match op {
-                _ if !is_live[value.index()] => Part::Dead,
-                _ if is_outer(op) => Part::Outer,
-                Op::Literal(_) => Part::Floating,
-                _ if may_float && (free || follows_readers) => Part::Floating,
-                _ => Part::Work,
+            let follows_readers = op.is_view()
+                && !matches!(op, Op::Slice(_))
+                && self.constraint(value) == Constraint::Anywhere;
+            let class = match op {
+                _ if !is_live[value.index()] => Class::Dead,
+                _ if is_outer(op) => Class::Outer,
+                Op::Literal(_) => Class::Duplicated,
+                _ if may_duplicate && (free || follows_readers) => Class::Duplicated,
+                _ => Class::Compute,
             };
-            parts.push(part);
-            chain_lengths.push(if part == Part::Floating {
+            classes.push(class);
+            chain_lengths.push(if class == Class::Duplicated {
                 behind + 1
             } else {
                 0
             });
-            is_free.push(free && part == Part::Floating);
+            is_free.push(free && class == Class::Duplicated);
         }
-        parts
+        classes
     }
 
-    pub fn part(&self, value: ValueId) -> Part {
-        self.parts[value.index()]
+    pub fn class(&self, value: ValueId) -> Class {
+        self.classes[value.index()]
     }
 
-    pub fn wish(&self, value: ValueId) -> Wish {
-        self.wishes[value.index()]
+    pub fn constraint(&self, value: ValueId) -> Constraint {
+        self.constraints[value.index()]
     }
 
     pub fn readers(&self, value: ValueId) -> &[ValueId] {
@@ -185,35 +191,35 @@ impl Graph {
     }
 
     /// The instructions that are given a target, in order.
-    pub fn work(&self) -> impl Iterator<Item = ValueId> {
+    pub fn computed(&self) -> impl Iterator<Item = ValueId> {
         let values = self.module.iter().map(|(value, _)| value);
-        values.filter(|&value| self.part(value) == Part::Work)
+        values.filter(|&value| self.class(value) == Class::Compute)
     }
 
-    /// Everything that an instruction reads: its inputs, and what its floating inputs read.
-    fn reach(&self, value: ValueId) -> impl Iterator<Item = ValueId> {
+    /// Everything that an instruction reads: its inputs, and what its duplicated inputs read.
+    fn all_reads(&self, value: ValueId) -> impl Iterator<Item = ValueId> {
         let behind = |value: &ValueId| {
             let input = self.module[*value].inputs.first().copied();
-            input.filter(|_| self.part(*value) == Part::Floating)
+            input.filter(|_| self.class(*value) == Class::Duplicated)
         };
         let inputs = self.module[value].inputs.iter();
         inputs.flat_map(move |&input| std::iter::successors(Some(input), behind))
     }
 
-    /// The values that an instruction reads and that are made in one place.
+    /// The values that an instruction reads and that are not duplicated.
     pub fn operands(&self, value: ValueId) -> impl Iterator<Item = ValueId> {
-        self.reach(value)
-            .filter(|&read| self.part(read) != Part::Floating)
+        self.all_reads(value)
+            .filter(|&read| self.class(read) != Class::Duplicated)
     }
 
-    /// The floating instructions that go wherever this one does.
-    pub fn retinue(&self, value: ValueId) -> impl Iterator<Item = ValueId> {
-        self.reach(value)
-            .filter(|&read| self.part(read) == Part::Floating)
+    /// The duplicated instructions that go into the same region as this one.
+    pub fn duplicated_inputs(&self, value: ValueId) -> impl Iterator<Item = ValueId> {
+        self.all_reads(value)
+            .filter(|&read| self.class(read) == Class::Duplicated)
     }
 
     pub fn weights(&self, value: ValueId) -> impl Iterator<Item = &Constant> {
-        self.retinue(value)
+        self.duplicated_inputs(value)
             .filter_map(|read| match &self.module[read].op {
                 Op::Literal(constant) => Some(constant),
                 _ => None,

@@ -1,7 +1,7 @@
-//! Keeping the passes from merging nodes that are pinned differently.
+//! Optimisation barriers between nodes that are pinned differently.
 //!
-//! Nothing moves across the border of a region. So before a module is optimised, each stretch of
-//! instructions with one pin is put in a region of its own, which placement inlines again.
+//! No pass moves anything across the boundary of a region. So before a module is optimised, consecutive
+//! instructions with one pin are put in a region of their own, which placement inlines again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,15 +18,15 @@ pub(crate) fn isolate_pins(module: &Module, pins: &Pins) -> Result<Module> {
         module: Module::new(module.name()),
         copies: HashMap::new(),
     };
-    let (mut stretch, mut target) = (Vec::new(), 0);
+    let (mut group, mut target) = (Vec::new(), 0);
     for (value, instruction) in module.iter() {
         let pin = pin_of(instruction, pins);
-        // A source reads nothing, so it can go ahead of a stretch without ending it.
+        // A leaf reads nothing, so it can go ahead of a group without ending it.
         if pin != Some(target) && !instruction.op.is_leaf() {
-            isolator.enclose(&std::mem::take(&mut stretch), target)?;
+            isolator.enclose(&std::mem::take(&mut group), target)?;
         }
         if let Some(pin) = pin {
-            stretch.push(value);
+            group.push(value);
             target = pin;
             continue;
         }
@@ -40,7 +40,7 @@ pub(crate) fn isolate_pins(module: &Module, pins: &Pins) -> Result<Module> {
             .add_from(instruction.origin.clone(), op, &inputs)?;
         isolator.copies.insert(value, copy);
     }
-    isolator.enclose(&stretch, target)?;
+    isolator.enclose(&group, target)?;
     let outputs = isolator.copies_of(module.outputs());
     isolator.module.set_outputs(&outputs)?;
     Ok(isolator.module)
@@ -48,13 +48,13 @@ pub(crate) fn isolate_pins(module: &Module, pins: &Pins) -> Result<Module> {
 
 /// The pin of an instruction that a target runs.
 fn pin_of(instruction: &Instruction, pins: &Pins) -> Option<usize> {
-    let is_work = matches!(instruction.ty, Type::Tensor(_))
+    let is_computed = matches!(instruction.ty, Type::Tensor(_))
         && !instruction.op.is_leaf()
         && !matches!(
             instruction.op,
             Op::GetTupleElem { .. } | Op::Compress { .. }
         );
-    pins.target_of(instruction.origin.as_ref().filter(|_| is_work)?)
+    pins.target_of(instruction.origin.as_ref().filter(|_| is_computed)?)
 }
 
 /// For each value, the position of its last reader; past the end for an output.
@@ -83,14 +83,14 @@ impl Isolator<'_> {
         values.iter().map(|value| self.copies[value]).collect()
     }
 
-    /// Appends a region that holds a stretch, and the sources that it reads other than parameters.
-    fn enclose(&mut self, stretch: &[ValueId], target_id: usize) -> Result<()> {
-        let Some(end) = stretch.last() else {
+    /// Appends a region that holds a group, and the leaves that it reads other than parameters.
+    fn enclose(&mut self, group: &[ValueId], target_id: usize) -> Result<()> {
+        let Some(end) = group.last() else {
             return Ok(());
         };
         let original = self.original;
-        let read = stretch.iter().flat_map(|&value| &original[value].inputs);
-        let all: BTreeSet<_> = read.chain(stretch).copied().collect();
+        let read = group.iter().flat_map(|&value| &original[value].inputs);
+        let all: BTreeSet<_> = read.chain(group).copied().collect();
         let (mut body, mut inner, mut arguments) =
             (Module::new("pinned"), HashMap::new(), Vec::new());
         for value in all {
@@ -98,7 +98,7 @@ impl Isolator<'_> {
                 op, inputs, origin, ..
             } = &original[value];
             let is_constant = op.is_leaf() && !matches!(op, Op::Parameter { .. });
-            let copy = if is_constant || stretch.binary_search(&value).is_ok() {
+            let copy = if is_constant || group.binary_search(&value).is_ok() {
                 let inputs = Vec::from_iter(inputs.iter().map(|input| inner[input]));
                 body.add_from(origin.clone(), op.clone(), &inputs)?
             } else {
@@ -108,7 +108,7 @@ impl Isolator<'_> {
             inner.insert(value, copy);
         }
         let results = Vec::from_iter(
-            stretch
+            group
                 .iter()
                 .filter(|value| self.last_reads[value.index()] > end.index()),
         );

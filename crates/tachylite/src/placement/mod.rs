@@ -1,15 +1,15 @@
-//! Deciding where each instruction runs.
+//! Placement: graph partitioning among targets.
 //!
 //! Placement turns any module into one that holds only parameters, literals, control flow and
 //! `run_on_target` regions, which is the form that a user can write by hand.
 //!
 //! | step | what it does |
 //! |---|---|
-//! | [`isolate`] | before the module is optimised, puts regions around what is pinned |
-//! | [`graph`] | inlines the user's regions, remembering whose each instruction was |
+//! | [`isolate`] | before the module is optimised, wraps pinned instructions in regions |
+//! | [`graph`] | inlines the user's regions, and records each instruction's constraint |
 //! | [`assign`] | gives each instruction a target: by pin, by hand, or the first that can take it |
-//! | [`partition`] | gathers instructions into as few regions as their dependencies allow |
-//! | [`small_regions`] | takes back from a GPU the regions that are not worth the trip |
+//! | [`partition`] | groups instructions into as few regions as their dependencies allow |
+//! | [`small_regions`] | moves to the host the regions that are not worth the copies to a device |
 //! | [`emit`] | builds the regions' modules, and places the bodies of control flow in turn |
 
 mod assign;
@@ -27,17 +27,17 @@ use self::graph::Graph;
 pub(crate) use self::isolate::isolate_pins;
 use self::partition::Partition;
 pub(crate) use self::pins::Pins;
-pub(crate) use self::weights::Weights;
+pub(crate) use self::weights::WeightUsage;
 use crate::open_target::OpenTarget;
 use crate::{Fallback, Region};
 
-/// A placed module, and the account of it.
+/// A placed module, with the report of its regions and fallbacks.
 pub(crate) struct Placement {
     pub module: Module,
     pub regions: Vec<Region>,
     pub fallbacks: Vec<Fallback>,
     /// The weights that this module puts on each target.
-    pub weights: Weights,
+    pub weights: WeightUsage,
 }
 
 /// Places one module and those nested in it.
@@ -46,13 +46,13 @@ pub(crate) struct Placer<'a> {
     pins: &'a Pins,
     hints: &'a Sizes,
     /// The weights on each target, those of other plans included.
-    committed: Weights,
+    committed: WeightUsage,
     /// For each target, whether its budget has run out. What follows then goes elsewhere, weights or
     /// no weights, so that a model is cut once.
     is_full: Vec<bool>,
     regions: Vec<Region>,
     fallbacks: Vec<Fallback>,
-    weights: Weights,
+    weights: WeightUsage,
 }
 
 impl<'a> Placer<'a> {
@@ -60,9 +60,9 @@ impl<'a> Placer<'a> {
         targets: &'a [OpenTarget],
         pins: &'a Pins,
         hints: &'a Sizes,
-        resident: impl Iterator<Item = &'a Weights>,
+        resident: impl Iterator<Item = &'a WeightUsage>,
     ) -> Self {
-        let mut committed = Weights::new(targets.len());
+        let mut committed = WeightUsage::new(targets.len());
         resident.for_each(|weights| committed.merge(weights));
         Self {
             targets,
@@ -72,7 +72,7 @@ impl<'a> Placer<'a> {
             is_full: vec![false; targets.len()],
             regions: Vec::new(),
             fallbacks: Vec::new(),
-            weights: Weights::new(targets.len()),
+            weights: WeightUsage::new(targets.len()),
         }
     }
 
@@ -85,11 +85,11 @@ impl<'a> Placer<'a> {
         })
     }
 
-    /// `home` is the target of the user's region that the module is nested in, if there is one.
-    fn place_module(&mut self, module: &Module, home: Option<usize>) -> Result<Module> {
-        let graph = Graph::new(module, home, self.pins)?;
-        let mut choices = self.assign(&graph)?;
-        self.keep_small_regions_on_host(&graph, &mut choices);
-        self.emit(&graph, &choices, &Partition::new(&graph, &choices))
+    /// `enclosing` is the target of the user's region that the module is nested in, if there is one.
+    fn place_module(&mut self, module: &Module, enclosing: Option<usize>) -> Result<Module> {
+        let graph = Graph::new(module, enclosing, self.pins)?;
+        let mut assignments = self.assign(&graph)?;
+        self.keep_small_regions_on_host(&graph, &mut assignments);
+        self.emit(&graph, &assignments, &Partition::new(&graph, &assignments))
     }
 }

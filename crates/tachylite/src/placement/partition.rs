@@ -1,15 +1,15 @@
-//! Gathering instructions into regions.
+//! Graph partitioning: grouping assigned instructions into regions.
 //!
 //! An instruction's *phase* is the most changes of target on any path to it, and a region is all
 //! that has one phase and one target. Every edge between regions then leads to a later phase, so
-//! regions never wait on each other in a circle, and those of one phase are independent.
+//! regions never form a cycle, and those of one phase are independent.
 
 use std::collections::BTreeMap;
 
 use tachylite_ir::{Op, ValueId};
 
-use super::assign::Choices;
-use super::graph::{Graph, Part};
+use super::assign::Assignments;
+use super::graph::{Class, Graph};
 
 /// Something that runs as a whole. Within a phase, units run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,23 +24,27 @@ pub(super) enum Unit {
 pub(super) struct Partition(pub BTreeMap<(usize, Unit), Vec<ValueId>>);
 
 impl Partition {
-    pub fn new(graph: &Graph, choices: &Choices) -> Self {
+    pub fn new(graph: &Graph, assignments: &Assignments) -> Self {
         let mut units: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let mut keys: Vec<Option<(usize, Unit)>> = vec![None; graph.module.len()];
         let mut earliest = 0;
         for (value, instruction) in graph.module.iter() {
-            let unit = match (&choices[value.index()], graph.part(value), &instruction.op) {
-                (Some(choice), ..) => Unit::Region(choice.target),
+            let unit = match (
+                &assignments[value.index()],
+                graph.class(value),
+                &instruction.op,
+            ) {
+                (Some(assignment), ..) => Unit::Region(assignment.target),
                 // Parameters are there from the start.
-                (_, Part::Dead | Part::Floating, _) | (.., Op::Parameter { .. }) => continue,
+                (_, Class::Dead | Class::Duplicated, _) | (.., Op::Parameter { .. }) => continue,
                 (.., Op::GetTupleElem { .. }) => Unit::Outer(instruction.inputs[0]),
                 _ => Unit::Outer(value),
             };
-            let makers = graph
+            let producers = graph
                 .operands(value)
                 .filter_map(|operand| keys[operand.index()]);
-            let after = |(phase, maker): (usize, Unit)| phase + usize::from(maker != unit);
-            let phase = makers.map(after).fold(earliest, usize::max);
+            let after = |(phase, producer): (usize, Unit)| phase + usize::from(producer != unit);
+            let phase = producers.map(after).fold(earliest, usize::max);
             if matches!(instruction.op, Op::Compress { .. }) {
                 // Any later instruction may use the size that it defines.
                 earliest = phase + 1;

@@ -1,4 +1,4 @@
-//! The nodes that the user has tied to targets.
+//! The nodes that the user has pinned to targets.
 
 use std::collections::{BTreeMap, BTreeSet};
 

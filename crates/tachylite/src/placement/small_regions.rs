@@ -1,8 +1,9 @@
-//! Keeping a little work from bouncing to a device and back.
+//! Keeping small regions on the host, to spare a round trip to a device.
 //!
-//! A region of a device that borders on host work is an *island* if the host would finish it in
-//! less time than the trip takes. The device's own speed plays no part, so the user's order holds
-//! for anything larger, even on a device that is slower than the host.
+//! A device's region that exchanges values with host work moves to the host if the host would finish it
+//! in less time than the copies and the submission take. Users know it as an *island*. The device's own
+//! speed plays no part, so the user's order holds for anything larger, even on a device that is slower
+//! than the host.
 
 use std::collections::BTreeSet;
 
@@ -10,28 +11,28 @@ use tachylite_ir::ValueId;
 use tachylite_target::Work;
 
 use super::Placer;
-use super::assign::{Choice, Choices};
-use super::graph::{Graph, Wish};
+use super::assign::{Assignment, Assignments};
+use super::graph::{Constraint, Graph};
 use super::partition::Partition;
 use crate::Reason;
 use crate::open_target::Role;
 
 impl Placer<'_> {
-    pub(super) fn keep_small_regions_on_host(&self, graph: &Graph, choices: &mut Choices) {
-        for (device, members) in Partition::new(graph, choices).regions() {
-            let is_free = |&member: &ValueId| graph.wish(member) == Wish::Anywhere;
+    pub(super) fn keep_small_regions_on_host(&self, graph: &Graph, assignments: &mut Assignments) {
+        for (device, members) in Partition::new(graph, assignments).regions() {
+            let is_free = |&member: &ValueId| graph.constraint(member) == Constraint::Anywhere;
             if !self.targets[device].is_device() || !members.iter().all(is_free) {
                 continue;
             }
-            let Some(host) = self.bordering_host(graph, choices, members) else {
+            let Some(host) = self.adjacent_host(graph, assignments, members) else {
                 continue;
             };
             let speed = self.targets[device].speed();
-            let saved_bytes = self.bytes_saved(graph, choices, members, device);
-            let trip = speed.seconds_per_run + saved_bytes / speed.transfer_bytes_per_second;
-            if self.seconds_on(host, graph, members) < trip {
+            let saved_bytes = self.bytes_saved(graph, assignments, members, device);
+            let round_trip = speed.seconds_per_run + saved_bytes / speed.transfer_bytes_per_second;
+            if self.seconds_on(host, graph, members) < round_trip {
                 for member in members {
-                    choices[member.index()] = Some(Choice {
+                    assignments[member.index()] = Some(Assignment {
                         target: host,
                         reason: Reason::Island,
                         refusal: None,
@@ -41,29 +42,29 @@ impl Placer<'_> {
         }
     }
 
-    /// The first host target that could take over, if the members trade values with any.
-    fn bordering_host(
+    /// The first host target that could take over, if the members exchange values with any.
+    fn adjacent_host(
         &self,
         graph: &Graph,
-        choices: &Choices,
+        assignments: &Assignments,
         members: &[ValueId],
     ) -> Option<usize> {
         let on_host = |value: ValueId| {
-            let choice = choices[value.index()].as_ref();
-            choice.filter(|choice| !self.targets[choice.target].is_device())
+            let assignment = assignments[value.index()].as_ref();
+            assignment.filter(|assignment| !self.targets[assignment.target].is_device())
         };
-        let borders = |&member: &ValueId| {
+        let is_adjacent = |&member: &ValueId| {
             let mut readers = graph
                 .readers(member)
                 .iter()
                 .filter_map(|&reader| on_host(reader));
-            // To hand over where a budget runs out is what the budget is for.
+            // A cut where a budget runs out is intended.
             graph
                 .operands(member)
                 .any(|operand| on_host(operand).is_some())
                 || readers.any(|reader| reader.reason != Reason::OverBudget)
         };
-        if !members.iter().any(borders) {
+        if !members.iter().any(is_adjacent) {
             return None;
         }
         let takes_all = |&target: &usize| {
@@ -83,15 +84,17 @@ impl Placer<'_> {
     fn bytes_saved(
         &self,
         graph: &Graph,
-        choices: &Choices,
+        assignments: &Assignments,
         members: &[ValueId],
         device: usize,
     ) -> f64 {
         let crosses = |value: ValueId, moved: &[ValueId]| {
             // What is outside all regions is taken to be where the inputs and outputs are.
             let outside = !self.targets[device].offload_copy;
-            let is_on_device = |value: &ValueId| match &choices[value.index()] {
-                Some(choice) => choice.target == device && moved.binary_search(value).is_err(),
+            let is_on_device = |value: &ValueId| match &assignments[value.index()] {
+                Some(assignment) => {
+                    assignment.target == device && moved.binary_search(value).is_err()
+                }
                 None => outside,
             };
             let ends = graph.readers(value).iter().map(is_on_device);

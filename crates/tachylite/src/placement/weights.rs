@@ -1,4 +1,4 @@
-//! The ledger behind weight budgets.
+//! Accounting for weight budgets.
 
 use std::collections::HashSet;
 
@@ -6,10 +6,10 @@ use tachylite_ir::Constant;
 
 /// The distinct constants on each target.
 #[derive(Clone)]
-pub(crate) struct Weights(Vec<Account>);
+pub(crate) struct WeightUsage(Vec<Usage>);
 
 #[derive(Clone, Default)]
-struct Account {
+struct Usage {
     constants: HashSet<Constant>,
     bytes: u64,
 }
@@ -18,9 +18,9 @@ pub(super) fn bytes_of(constant: &Constant) -> u64 {
     constant.dtype().bytes_for(constant.count()) as u64
 }
 
-impl Weights {
+impl WeightUsage {
     pub fn new(target_count: usize) -> Self {
-        Self(vec![Account::default(); target_count])
+        Self(vec![Usage::default(); target_count])
     }
 
     pub fn bytes(&self, target: usize) -> u64 {
@@ -40,15 +40,15 @@ impl Weights {
     }
 
     pub fn add(&mut self, target: usize, constant: &Constant) {
-        let account = &mut self.0[target];
-        if account.constants.insert(constant.clone()) {
-            account.bytes += bytes_of(constant);
+        let usage = &mut self.0[target];
+        if usage.constants.insert(constant.clone()) {
+            usage.bytes += bytes_of(constant);
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        for (target, account) in other.0.iter().enumerate() {
-            for constant in &account.constants {
+        for (target, usage) in other.0.iter().enumerate() {
+            for constant in &usage.constants {
                 self.add(target, constant);
             }
         }

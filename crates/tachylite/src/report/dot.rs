@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use tachylite_ir::{Instruction, Module, Op};
 
-use crate::engine::Compiled;
+use crate::engine::CompiledPlan;
 
 /// Pale colours that black text reads on, by target id.
 const COLOURS: [&str; 10] = [
@@ -12,7 +12,7 @@ const COLOURS: [&str; 10] = [
     "#e0e6b3", "#d9d9d9",
 ];
 
-pub(super) struct Drawing<'a>(pub &'a Compiled);
+pub(super) struct Drawing<'a>(pub &'a CompiledPlan);
 
 /// Text as a Graphviz string that shows just that text, a line for each item.
 struct Label(Vec<String>);
@@ -69,13 +69,13 @@ impl Drawing<'_> {
             None => ([].iter(), "white"),
         };
         // For each value, the node that makes each of its tensors. Weights are left out.
-        let mut makers: Vec<Vec<String>> = Vec::new();
+        let mut producers: Vec<Vec<String>> = Vec::new();
         for (value, instruction) in module.iter() {
             let name = format!("{prefix}_{}", value.index());
             let inputs = instruction
                 .inputs
                 .iter()
-                .flat_map(|input| &makers[input.index()]);
+                .flat_map(|input| &producers[input.index()]);
             let inputs: Vec<_> = inputs.cloned().collect();
             let made_by = match &instruction.op {
                 Op::Parameter { .. } if let Some(argument) = arguments.next() => {
@@ -118,12 +118,12 @@ impl Drawing<'_> {
                     vec![name; instruction.ty.tensors().len()]
                 }
             };
-            makers.push(made_by);
+            producers.push(made_by);
         }
         Ok(module
             .outputs()
             .iter()
-            .flat_map(|output| &makers[output.index()])
+            .flat_map(|output| &producers[output.index()])
             .cloned()
             .collect())
     }

@@ -6,14 +6,14 @@ use crate::Fallback;
 use crate::open_target::OpenTarget;
 
 pub(super) fn check(module: &Module, targets: &[OpenTarget], fallbacks: &[Fallback]) -> Result<()> {
-    if let Some(strayed) = fallbacks
+    if let Some(fallback) = fallbacks
         .iter()
         .find(|fallback| fallback.was_placed_by_hand)
     {
         bail!(
             Unsupported,
-            "a region was not lowered for {}: {strayed}",
-            strayed.wanted
+            "a region was not lowered for {}: {fallback}",
+            fallback.wanted
         );
     }
     check_outer(module, targets)

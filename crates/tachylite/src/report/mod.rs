@@ -1,4 +1,4 @@
-//! What a session can tell about itself.
+//! Reports on a session: its targets, statistics, memory, profiles and plans.
 
 mod dot;
 mod lowering;
@@ -34,7 +34,7 @@ pub struct Statistics {
     pub bytes_copied: u64,
 }
 
-/// The memory of a GPU that Tachylite has taken, for all the sessions of this process.
+/// The GPU memory that Tachylite has allocated, for all the sessions of this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuMemory {
@@ -54,9 +54,9 @@ pub struct Fault {
     pub instruction: String,
     /// The node of the model that it came from; may be empty.
     pub node: String,
-    /// What the session gives for it.
+    /// The session's result.
     pub actual: Tensor,
-    /// What the reference evaluator gives.
+    /// The reference evaluator's result.
     pub expected: Tensor,
 }
 
@@ -72,7 +72,7 @@ pub struct KernelProfile {
     pub target: String,
     /// The time it took.
     pub duration: Duration,
-    /// The floating-point operations that it stands for.
+    /// The floating-point operations that it performs, counting a multiply-add as two.
     pub flops: u64,
     /// The fewest bytes that it must read and write.
     pub bytes: u64,

@@ -1,4 +1,4 @@
-//! The account of a compiled plan.
+//! The public view of a compiled plan.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tachylite_ir::Result;
 
 use super::{dot, lowering};
-use crate::engine::Compiled;
+use crate::engine::CompiledPlan;
 
 /// A model as it was compiled for a family of inputs. Printing it gives its regions, why each is
 /// where it is, and its IR; that text is for people, and may change between releases.
@@ -21,10 +21,10 @@ use crate::engine::Compiled;
 /// # Ok::<(), tachylite::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Plan(pub(crate) Arc<Compiled>);
+pub struct Plan(pub(crate) Arc<CompiledPlan>);
 
 impl Plan {
-    /// The stretches of the model that each run on one target.
+    /// The parts of the model that each run on one target.
     pub fn regions(&self) -> &[Region] {
         &self.0.regions
     }
@@ -35,7 +35,7 @@ impl Plan {
     }
 
     /// Checks that every instruction of each region was lowered to a kernel of that region's
-    /// target, and that nothing which `run_on_target` put on one target has left it for another.
+    /// target, and that nothing inside a `run_on_target` has fallen back to another target.
     pub fn check_lowering(&self) -> Result<()> {
         lowering::check(&self.0.module, &self.0.targets, self.fallbacks())
     }
@@ -82,7 +82,7 @@ impl fmt::Debug for Plan {
 pub struct Region {
     /// The name of its module in the plan's text.
     pub name: String,
-    /// The id of its target. The reference evaluator behind the CPU comes after the listed ones.
+    /// The id of its target. The CPU's fallback, the reference evaluator, has the id after the listed ones.
     pub target_id: usize,
     /// The name of its target.
     pub target: String,
@@ -90,9 +90,9 @@ pub struct Region {
     pub reasons: Vec<(Reason, usize)>,
     /// The size of the weights that it reads.
     pub weight_bytes: u64,
-    /// What is copied to its GPU for it.
+    /// The bytes copied to its GPU.
     pub bytes_uploaded: u64,
-    /// What is copied back from its GPU.
+    /// The bytes copied back from its GPU.
     pub bytes_downloaded: u64,
 }
 
@@ -126,13 +126,13 @@ pub enum Reason {
     ByHand,
     /// A pin put it there.
     Pinned,
-    /// It only rearranges a value that is made there.
+    /// It is a view, such as a slice, of a value that is computed there.
     Follows,
     /// The preferred target cannot run it.
     Unsupported,
     /// The preferred target's weight budget has run out.
     OverBudget,
-    /// It is too little work, between other work on the host, to be worth the trip to a GPU.
+    /// It is next to work on the host, and too small to be worth the copies to a GPU and back.
     Island,
 }
 

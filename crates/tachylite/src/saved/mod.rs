@@ -55,7 +55,7 @@ pub(crate) enum SavedModel {
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
-/// The release, with a hash of the source of every crate that has a say in a plan before placement.
+/// The release, with a hash of the source of every crate that affects a plan before placement.
 fn build() -> String {
     let sources = [
         tachylite_ir::FINGERPRINT,
@@ -70,7 +70,7 @@ fn build() -> String {
     format!("{RELEASE}+{fingerprint:032x}")
 }
 
-/// Writes a model, its options, and those of its optimised stages that are worth their room.
+/// Writes a model, its options, and those of its optimised stages that are worth their size.
 pub(crate) fn save(
     model: &Model,
     options: &Options,
@@ -131,7 +131,7 @@ fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(value).map_err(|cause| error!(Internal, "cannot save the model: {cause}"))
 }
 
-/// The error for what passed the checksum and yet means nothing here.
+/// The error for a file that passes its checksum but uses something that this release lacks.
 pub(crate) fn unknown(cause: impl std::fmt::Display) -> tachylite_ir::Error {
     error!(
         Unsupported,

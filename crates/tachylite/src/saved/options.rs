@@ -9,7 +9,7 @@ use tachylite_ir::Result;
 use tachylite_target::Settings;
 
 use crate::placement::Pins;
-use crate::precision::Numerics;
+use crate::precision::PrecisionOptions;
 use crate::{Calibration, Model, Options, Target};
 
 const AUTO: &str = "auto";
@@ -92,7 +92,7 @@ impl SavedOptions {
             batch_dim: _,
             autotune_progress: _,
             numerics:
-                Numerics {
+                PrecisionOptions {
                     precision,
                     calibration,
                     kept_nodes,
@@ -116,7 +116,7 @@ impl SavedOptions {
     }
 
     pub fn restore(mut self) -> Result<Options> {
-        // A pass that has gone is as disabled as it can be.
+        // A pass that no longer exists needs no disabling.
         (self.disabled_passes).retain(|name| Options::passes().contains(&name.as_str()));
         let lists = self.targets.iter().map(SavedTarget::restore);
         let targets = lists.collect::<Result<Vec<_>>>()?.concat();
@@ -125,7 +125,7 @@ impl SavedOptions {
             targets: (!targets.is_empty()).then_some(targets),
             batch_dim: self.split_batch,
             autotune_progress: None,
-            numerics: Numerics {
+            numerics: PrecisionOptions {
                 precision: precision.unwrap_or_default(),
                 calibration: self.calibration.map(|ranges| Calibration {
                     ranges: Arc::new(convert(&ranges, f32::from_bits)),

@@ -12,8 +12,8 @@ use super::{Reader, Span, Writer, to_json};
 
 /// Plans may add this to a file, and a share of its size. They exceed that if they hold converted
 /// copies of the weights.
-const ROOM_BYTES: usize = 4 << 20;
-const ROOM_DIVISOR: usize = 10;
+const ALLOWANCE_BYTES: usize = 4 << 20;
+const ALLOWANCE_DIVISOR: usize = 10;
 
 #[derive(Serialize, Deserialize)]
 struct SavedPlan {
@@ -21,9 +21,9 @@ struct SavedPlan {
     constants: Vec<Span>,
 }
 
-/// Adds the stages that fit the room for them, if any do.
+/// Adds the stages that fit the allowance, if any do.
 pub(super) fn save(stages: &[Arc<Stage>], writer: &mut Writer) -> Result<Option<Span>> {
-    let limit = writer.len() + writer.len() / ROOM_DIVISOR + ROOM_BYTES;
+    let limit = writer.len() + writer.len() / ALLOWANCE_DIVISOR + ALLOWANCE_BYTES;
     let (mut plans, mut text_bytes) = (Vec::new(), 0);
     for stage in stages {
         let (text, constants) = stage.to_text();

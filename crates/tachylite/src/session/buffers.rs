@@ -1,4 +1,4 @@
-//! Inputs and outputs that stay on a GPU.
+//! I/O binding: inputs and outputs that stay on a device.
 
 use tachylite_ir::{DType, Result, Tensor, TensorType, ensure, error};
 use tachylite_target::{Data, Destination, Device, DeviceBuffer};
@@ -15,7 +15,7 @@ impl Session {
         Ok(Buffer { inner })
     }
 
-    /// A buffer of zeros on one of the session's GPUs.
+    /// Allocates a buffer of zeros on one of the session's GPUs.
     pub fn allocate(&self, target_id: usize, dtype: DType, shape: &[usize]) -> Result<Buffer> {
         let inner = self.device(target_id)?.allocate(dtype, shape)?;
         Ok(Buffer { inner })
@@ -32,7 +32,7 @@ impl Session {
     }
 
     /// Runs the model on inputs in order, and writes each output into a buffer of its type and
-    /// shape. No buffer may be written twice, or be an input too.
+    /// shape. An output buffer must not also be an input, or another output.
     pub fn run_into(&self, inputs: &[Value], outputs: &[Buffer]) -> Result<()> {
         ensure!(
             self.model.flattening().is_none(),

@@ -1,4 +1,4 @@
-//! Runs that are made to learn something about a model: its times, its faults, and its ranges.
+//! Diagnostic runs: profiling, bisection against the reference evaluator, and calibration.
 
 use tachylite_ir::{Result, Tensor, ensure};
 use tachylite_target::Destination;
@@ -26,9 +26,9 @@ impl Session {
         Ok(context.into_profile())
     }
 
-    /// If an output differs from the reference evaluator's, finds the instruction where that starts:
-    /// all that the rest of the model needs is right before it, and not after it. `agrees` takes an
-    /// actual and an expected tensor.
+    /// If an output differs from the reference evaluator's, bisects the model for the instruction at
+    /// which the difference starts. `agrees` says whether an actual tensor is close enough to the
+    /// expected one.
     ///
     /// This compiles and runs parts of the model a dozen times or so, on the reference evaluator too.
     ///
@@ -48,8 +48,9 @@ impl Session {
         self.engines[0].find_fault(self.on_host(inputs)?, &agrees)
     }
 
-    /// Runs the model in its own types on typical inputs, and notes the values that reach each layer.
-    /// A sample has the inputs in order. The result suits this model at any shape, on any target.
+    /// Runs the model in its own types on typical inputs, and records the range of each layer's
+    /// input. A sample is the model's inputs in order. The result is valid for this model at any
+    /// shape, on any target.
     ///
     /// ```
     /// # use tachylite::{Options, Precision, Session, Tensor, Value};
@@ -79,8 +80,8 @@ impl Session {
         Ok(calibrator.finish())
     }
 
-    /// For each layer whose precision the session changes, how far that alone moves the outputs for
-    /// these inputs. The worst comes first.
+    /// Converts one layer at a time to the session's precision, and measures the error that this
+    /// causes in the outputs. The layer with the largest error comes first.
     ///
     /// This compiles and runs the model once for each layer.
     pub fn layer_errors(&self, inputs: &[Value]) -> Result<Vec<LayerError>> {
@@ -89,6 +90,9 @@ impl Session {
 
     fn on_host(&self, inputs: &[Value]) -> Result<Vec<Tensor>> {
         let to_tensor = |input: RuntimeTensor| input.into_tensor(&self.counters);
-        self.hold(inputs)?.into_iter().map(to_tensor).collect()
+        self.runtime_inputs(inputs)?
+            .into_iter()
+            .map(to_tensor)
+            .collect()
     }
 }

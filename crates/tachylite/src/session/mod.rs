@@ -50,8 +50,8 @@ pub struct Session {
     engines: Arc<[Engine]>,
     /// The positions of the inputs that are split among the engines.
     batched: Arc<[usize]>,
-    /// What an `f32` cache is kept as.
-    cache_dtype: DType,
+    /// The type in which an `f32` KV cache is stored.
+    kv_cache_dtype: DType,
     counters: Arc<Counters>,
 }
 
@@ -66,7 +66,7 @@ impl Session {
     /// Opens the targets for a [`Model`] or a [`Program`](crate::Program). If every input's shape is
     /// known, this compiles too; otherwise that waits for the first inputs.
     ///
-    /// Only these options apply. [`Model::options`] has those that a model was saved with.
+    /// The options that a model was saved with are ignored. To use them, pass [`Model::options`].
     pub fn new(model: impl Into<Model>, options: &Options) -> Result<Self> {
         let model = model.into();
         let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
@@ -118,7 +118,7 @@ impl Session {
             inputs,
             targets: targets.into(),
             batched: batched.into(),
-            cache_dtype: match options.get_precision() {
+            kv_cache_dtype: match options.get_precision() {
                 Precision::BF16 => DType::BF16,
                 Precision::F16 => DType::F16,
                 _ => DType::F32,
@@ -134,9 +134,9 @@ impl Session {
     /// Writes the model, its weights, the options and the plans compiled so far to one file, which
     /// [`Session::load`] opens on any machine and in any later release.
     ///
-    /// It writes the model as it was loaded, whatever has become of its files. An old file at `path`
-    /// stays whole until the new one replaces it, and the model's own ONNX file or external data is
-    /// refused. A target's threads, instruction set and vector width are not saved.
+    /// The model is written as it was loaded, even if its files have changed since. A file at `path`
+    /// is replaced atomically, but this fails if that is the model's own ONNX file or external data.
+    /// A target's threads, instruction set and vector width are not saved.
     ///
     /// ```
     /// # use tachylite::{DType, Operator, Options, Program, Session, Tensor};
@@ -174,7 +174,7 @@ impl Session {
         listed.map(describe).collect()
     }
 
-    /// What the session has done so far.
+    /// Counts of the plans compiled and the tensors copied so far.
     pub fn statistics(&self) -> Statistics {
         self.counters.read()
     }

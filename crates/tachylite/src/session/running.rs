@@ -31,8 +31,8 @@ impl Session {
     /// # let session = Session::load("examples/dense.onnx")?;
     /// # let inputs = [Value::from(Tensor::new([1, 2], [5.0_f32, 2.0])?)];
     /// let cancellation = Cancellation::new();
-    /// let switch = cancellation.clone();
-    /// std::thread::spawn(move || switch.cancel());
+    /// let token = cancellation.clone();
+    /// std::thread::spawn(move || token.cancel());
     /// match session.run_cancellable(&inputs, &cancellation) {
     ///     Ok(outputs) => assert_eq!(outputs[0].as_slice::<f32>()?, [3.0]),
     ///     Err(error) => assert_eq!(error.kind(), ErrorKind::Cancelled),
@@ -63,8 +63,8 @@ impl Session {
         self.run_in(inputs, context)
     }
 
-    /// Compiles all that a run on inputs like these would, and returns the plans that it would use.
-    /// There are several if a shape depends on computed data; all but the last are then run.
+    /// Warms the session up: compiles what a run on these inputs needs, and returns those plans. If a
+    /// shape depends on computed data (a graph break) there are several, and all but the last are run.
     ///
     /// ```
     /// # use tachylite::{Session, Tensor, Value};
@@ -79,15 +79,15 @@ impl Session {
     pub fn prepare(&self, inputs: &[Value]) -> Result<Vec<Plan>> {
         let context = Context::new(&self.counters);
         let mut plans = Vec::new();
-        for (engine, share) in self.engines.iter().zip(self.shares(inputs)?) {
-            plans.extend(engine.prepare(share, &context)?.into_iter().map(Plan));
+        for (engine, shard) in self.engines.iter().zip(self.shards(inputs)?) {
+            plans.extend(engine.prepare(shard, &context)?.into_iter().map(Plan));
         }
         Ok(plans)
     }
 
     fn run_in(&self, inputs: &[Value], context: Context<'_>) -> Result<Outputs> {
         let results = self.execute(inputs, &self.destination(), &context)?;
-        self.deliver(results, &self.model.outputs)
+        self.outputs(results, &self.model.outputs)
     }
 
     pub(super) fn execute(
@@ -107,10 +107,10 @@ impl Session {
         context: &Context<'_>,
     ) -> Result<Vec<RuntimeTensor>> {
         match &self.engines[..] {
-            [engine] => engine.run(self.hold(inputs)?, None, destinations, context),
+            [engine] => engine.run(self.runtime_inputs(inputs)?, None, destinations, context),
             engines => batch::run(
                 engines,
-                self.shares(inputs)?,
+                self.shards(inputs)?,
                 self.batched[0],
                 self.model.outputs(),
                 context,
@@ -119,9 +119,9 @@ impl Session {
     }
 
     /// The inputs of each engine that has any work.
-    fn shares(&self, inputs: &[Value]) -> Result<Vec<Vec<RuntimeTensor>>> {
+    fn shards(&self, inputs: &[Value]) -> Result<Vec<Vec<RuntimeTensor>>> {
         batch::split(
-            self.hold(inputs)?,
+            self.runtime_inputs(inputs)?,
             &self.inputs,
             &self.batched,
             self.engines.len(),
@@ -129,11 +129,15 @@ impl Session {
         )
     }
 
-    pub(super) fn hold(&self, inputs: &[Value]) -> Result<Vec<RuntimeTensor>> {
-        self.hold_for(&self.inputs, inputs)
+    pub(super) fn runtime_inputs(&self, inputs: &[Value]) -> Result<Vec<RuntimeTensor>> {
+        self.runtime_inputs_for(&self.inputs, inputs)
     }
 
-    pub(super) fn hold_for(&self, ports: &[Port], inputs: &[Value]) -> Result<Vec<RuntimeTensor>> {
+    pub(super) fn runtime_inputs_for(
+        &self,
+        ports: &[Port],
+        inputs: &[Value],
+    ) -> Result<Vec<RuntimeTensor>> {
         for (input, port) in inputs.iter().zip(ports) {
             if let Value::Buffer(buffer) = input {
                 let in_input = |error: crate::Error| {
@@ -142,10 +146,10 @@ impl Session {
                 self.check_buffer(&buffer.inner).map_err(in_input)?;
             }
         }
-        arguments::hold(&self.model, ports, inputs)
+        arguments::to_runtime(&self.model, ports, inputs)
     }
 
-    pub(super) fn deliver(
+    pub(super) fn outputs(
         &self,
         results: Vec<RuntimeTensor>,
         ports: &Arc<[Port]>,

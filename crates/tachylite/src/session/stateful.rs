@@ -11,11 +11,11 @@ use crate::state::Pairing;
 use crate::{KernelProfile, Outputs, State, Value, arguments};
 
 impl Session {
-    /// An empty state, in which each output named first in a pair is the next run's input named
-    /// second. [`cache_pairs`](crate::Model::cache_pairs) lists those of a language model.
+    /// Makes an empty state from (output, input) pairs of names. Each run's output becomes the next
+    /// run's input. [`cache_pairs`](crate::Model::cache_pairs) lists the pairs of a KV cache.
     ///
-    /// An open axis that takes its size from no other input starts at 0, and may grow. A state with
-    /// none starts as zeros.
+    /// A dynamic axis that takes its size from no other input starts at 0, and may grow. A tensor
+    /// with no such axis starts as zeros.
     pub fn new_state(
         &self,
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
@@ -52,7 +52,12 @@ impl Session {
             Unsupported,
             "a session that splits its batches cannot have a state"
         );
-        Pairing::new(&self.inputs, self.model.outputs(), pairs, self.cache_dtype)
+        Pairing::new(
+            &self.inputs,
+            self.model.outputs(),
+            pairs,
+            self.kv_cache_dtype,
+        )
     }
 
     /// As [`Session::run_with_state`], on inputs in order.
@@ -60,11 +65,11 @@ impl Session {
         let results = self.execute_with_state(state, inputs, &Context::new(&self.counters))?;
         let ports = state.pairing.outputs.clone();
         state.advance(results, &self.counters, |others| {
-            self.deliver(others, &ports)
+            self.outputs(others, &ports)
         })
     }
 
-    /// Times a run that the state does not keep, though it may write into the state's spare room.
+    /// Times a run that the state does not keep, though it may write into the state's spare capacity.
     pub(crate) fn profile_with_state(
         &self,
         state: &mut State,
@@ -91,7 +96,7 @@ impl Session {
         for pair in &pairing.pairs {
             destinations[pair.output] = Destination::Resident;
         }
-        let arguments = state.lend(self.hold_for(&pairing.inputs, inputs)?)?;
+        let arguments = state.insert_into(self.runtime_inputs_for(&pairing.inputs, inputs)?)?;
         self.engines[0].run(arguments, Some(pairing), &destinations, context)
     }
 }

@@ -1,4 +1,4 @@
-//! Tensors that are carried from one run to the next.
+//! State that is carried from one run to the next: a KV cache, or a recurrent state.
 
 mod pairing;
 mod rewrite;
@@ -11,11 +11,11 @@ use tachylite_target::Data;
 
 use self::pairing::Pair;
 pub(crate) use self::pairing::{Pairing, Restored};
-pub(crate) use self::rewrite::Carrying;
+pub(crate) use self::rewrite::StateRewrite;
 use crate::execute::{Counters, RuntimeTensor};
 use crate::{Port, arguments};
 
-/// Outputs of a model that are inputs of its next run, such as a language model's keys and values.
+/// Outputs of a model that are inputs of its next run, such as a language model's KV cache.
 ///
 /// [`Session::new_state`](crate::Session::new_state) makes one, and
 /// [`run_with_state`](crate::Session::run_with_state) advances it. Its tensors stay on their
@@ -25,7 +25,7 @@ use crate::{Port, arguments};
 /// ```
 /// use tachylite::{Session, Tensor};
 ///
-/// // This model's cache holds the tokens themselves.
+/// // This model's KV cache holds the tokens themselves.
 /// let session = Session::load("examples/digits.onnx")?;
 /// let mut state = session.new_state([("present_0", "past_0")])?;
 /// for tokens in [[1_i64, 2], [3, 4]] {
@@ -37,7 +37,7 @@ use crate::{Port, arguments};
 /// ```
 pub struct State {
     pub(crate) pairing: Arc<Pairing>,
-    /// The inputs of its session, by whose address that knows it.
+    /// Its session's inputs, whose address identifies that session.
     pub(crate) owner: Arc<[Port]>,
     /// For each pair.
     slots: Vec<Slot>,
@@ -45,7 +45,7 @@ pub struct State {
 
 #[derive(Default)]
 struct Slot {
-    /// The tensor in the form that is kept. No other slot shares its memory.
+    /// The tensor in its stored form. No other slot shares its memory.
     data: Option<Data>,
     /// If not, the data is kept only for its memory.
     is_current: bool,
@@ -73,15 +73,15 @@ impl State {
         }
     }
 
-    /// Starts again as a new state would, but keeps the memory for what grows.
+    /// Empties the state, but keeps the memory of the tensors that grow.
     pub fn reset(&mut self) {
         for slot in &mut self.slots {
             slot.is_current = false;
         }
     }
 
-    /// Forgets all but the first `length` positions of every tensor, which copies nothing on a
-    /// target. Fails, changing nothing, if some tensor does not grow.
+    /// Keeps only the first `length` positions of every tensor. Nothing is copied on a target. If some
+    /// tensor has no growing axis, this fails and changes nothing.
     pub fn truncate(&mut self, length: usize) -> Result<()> {
         let truncated = |(pair, slot): (&Pair, &Slot)| {
             let port = &pair.port;
@@ -117,11 +117,11 @@ impl State {
             std::slice::from_ref(&pair.port),
             std::slice::from_ref(tensor),
         )?;
-        self.slots[number] = Slot::holding(Data::Host(pair.keep(tensor)?));
+        self.slots[number] = Slot::holding(Data::Host(pair.to_stored(tensor)?));
         Ok(())
     }
 
-    /// The names of the inputs that it stands in for.
+    /// The names of the model's inputs that the state supplies.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.pairing.pairs.iter().map(|pair| pair.port.name())
     }
@@ -136,14 +136,17 @@ impl State {
         })
     }
 
-    /// Puts the state's tensors in their places among the other arguments.
-    pub(crate) fn lend(&self, mut arguments: Vec<RuntimeTensor>) -> Result<Vec<RuntimeTensor>> {
+    /// Inserts the state's tensors at their positions among the other arguments.
+    pub(crate) fn insert_into(
+        &self,
+        mut arguments: Vec<RuntimeTensor>,
+    ) -> Result<Vec<RuntimeTensor>> {
         let shapes = Vec::from_iter(arguments.iter().map(RuntimeTensor::shape));
         let data = |(pair, slot): (&Pair, &Slot)| {
             if let Some(data) = slot.current() {
                 return Ok(data.clone());
             }
-            let start = self.pairing.start_of(pair, &shapes)?;
+            let start = self.pairing.initial_value(pair, &shapes)?;
             Ok(match &slot.data {
                 Some(Data::Device(spare))
                     if pair.axis.is_some()
@@ -157,12 +160,12 @@ impl State {
         let pairs = &self.pairing.pairs;
         let data = pairs.iter().zip(&self.slots).map(data);
         for (pair, data) in pairs.iter().zip(data.collect::<Result<Vec<_>>>()?) {
-            arguments.insert(pair.input, RuntimeTensor::lent(data));
+            arguments.insert(pair.input, RuntimeTensor::borrowed(data));
         }
         Ok(arguments)
     }
 
-    /// Takes the paired ones from the results of a run, once `deliver` has accepted the others.
+    /// Stores the paired results of a run, once `deliver` has accepted the others.
     pub(crate) fn advance<Delivered>(
         &mut self,
         results: Vec<RuntimeTensor>,

@@ -1,7 +1,7 @@
-//! Which outputs are carried over to which inputs, and the form in which each is kept.
+//! Which outputs are fed back to which inputs, and the layout and type in which each is stored.
 //!
-//! A tensor that grows is kept with its growing axis outermost. Spare capacity is then simply more
-//! memory at its end, so no kernel needs to know of it, and to forget positions moves nothing.
+//! A tensor that grows, such as a KV cache, is stored with its growing axis outermost. Spare capacity is
+//! then simply more memory at its end, so no kernel needs to know of it, and truncating moves nothing.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(crate) struct Pairing {
     /// The inputs and the outputs that are in no pair.
     pub inputs: Vec<Port>,
     pub outputs: Arc<[Port]>,
-    /// The position among the model's outputs of one whose last row is all that is wanted.
+    /// The position among the model's outputs of one of which only the last row is wanted: the logits.
     pub last_row_of: Option<usize>,
 }
 
@@ -33,10 +33,10 @@ pub(crate) struct Pair {
     pub port: Port,
     /// The axis along which it grows, if it does.
     pub axis: Option<usize>,
-    /// The model's axes in the order that they are kept.
+    /// The model's axes in the order that they are stored.
     pub order: Vec<usize>,
     pub model_dtype: DType,
-    pub kept_dtype: DType,
+    pub stored_dtype: DType,
 }
 
 fn without(ports: &[Port], is_paired: impl Fn(usize) -> bool) -> Vec<Port> {
@@ -45,7 +45,7 @@ fn without(ports: &[Port], is_paired: impl Fn(usize) -> bool) -> Vec<Port> {
 }
 
 /// The first of the ports that has an axis with this name, and that axis.
-fn namesake(ports: &[Port], extent: &Extent) -> Option<(usize, usize)> {
+fn axis_named(ports: &[Port], extent: &Extent) -> Option<(usize, usize)> {
     let Extent::Named(_) = extent else {
         return None;
     };
@@ -58,13 +58,13 @@ fn namesake(ports: &[Port], extent: &Extent) -> Option<(usize, usize)> {
 fn growing_axis(shape: &[Extent], others: &[Port]) -> Option<usize> {
     let is_open = |&axis: &usize| !matches!(shape[axis], Extent::Fixed(_));
     let open = Vec::from_iter((0..shape.len()).filter(is_open));
-    let is_own = |&&axis: &&usize| namesake(others, &shape[axis]).is_none();
+    let is_own = |&&axis: &&usize| axis_named(others, &shape[axis]).is_none();
     let last_of_several = open.last().filter(|_| open.len() > 1);
     open.iter().rfind(is_own).or(last_of_several).copied()
 }
 
 impl Pairing {
-    /// `names` are of an output and its input. What grows is kept as `float` if it is `f32`.
+    /// `names` are of an output and its input. An `f32` tensor that grows is stored as `float`.
     pub fn new(
         inputs: &[Port],
         outputs: &[Port],
@@ -114,7 +114,7 @@ impl Pairing {
                 axis,
                 order: axis.into_iter().chain(inner).collect(),
                 model_dtype: dtype,
-                kept_dtype: if axis.is_some() && dtype == DType::F32 {
+                stored_dtype: if axis.is_some() && dtype == DType::F32 {
                     float
                 } else {
                     dtype
@@ -136,13 +136,13 @@ impl Pairing {
             .ok()
     }
 
-    /// What a pair starts as, in the form that is kept: zeros, and none of them if it grows. Its
-    /// other open axes are as long as their namesakes in `shapes`, those of the unpaired inputs.
-    pub fn start_of(&self, pair: &Pair, shapes: &[&[usize]]) -> Result<Tensor> {
+    /// What a pair starts as, in its stored form: zeros, or empty if it grows. Its other open axes
+    /// take the sizes of the axes of the same name in `shapes`, those of the unpaired inputs.
+    pub fn initial_value(&self, pair: &Pair, shapes: &[&[usize]]) -> Result<Tensor> {
         let size = |(axis, extent): (usize, &Extent)| match extent {
             _ if pair.axis == Some(axis) => Ok(0),
             Extent::Fixed(size) => Ok(*size),
-            open => namesake(&self.inputs, open)
+            open => axis_named(&self.inputs, open)
                 .and_then(|(input, axis)| shapes[input].get(axis).copied())
                 .ok_or_else(|| {
                     let port = &pair.port;
@@ -160,27 +160,27 @@ impl Pairing {
             .enumerate()
             .map(size);
         let shape = shape.collect::<Result<Vec<_>>>()?;
-        Ok(TensorMut::zeroed(pair.kept_dtype, permuted(&shape, &pair.order))?.freeze())
+        Ok(TensorMut::zeroed(pair.stored_dtype, permuted(&shape, &pair.order))?.freeze())
     }
 }
 
 impl Pair {
-    /// The operators that turn the model's form, with elements of `dtype`, into the one that is kept.
-    pub fn keeping(&self, dtype: DType) -> impl Iterator<Item = Op> {
-        conversion(dtype, self.kept_dtype, self.order.clone())
+    /// The operators that turn the model's form, with elements of `dtype`, into the stored one.
+    pub fn storing(&self, dtype: DType) -> impl Iterator<Item = Op> {
+        conversion(dtype, self.stored_dtype, self.order.clone())
     }
 
     /// The operators that do the reverse.
     pub fn restoring(&self, dtype: DType) -> impl Iterator<Item = Op> {
-        conversion(self.kept_dtype, dtype, inverse_permutation(&self.order))
+        conversion(self.stored_dtype, dtype, inverse_permutation(&self.order))
     }
 
-    pub fn keep(&self, tensor: &Tensor) -> Result<Tensor> {
-        apply(self.keeping(self.model_dtype), tensor.clone())
+    pub fn to_stored(&self, tensor: &Tensor) -> Result<Tensor> {
+        apply(self.storing(self.model_dtype), tensor.clone())
     }
 
-    pub fn restore(&self, kept: Tensor) -> Result<Tensor> {
-        apply(self.restoring(self.model_dtype), kept)
+    pub fn restore(&self, stored: Tensor) -> Result<Tensor> {
+        apply(self.restoring(self.model_dtype), stored)
     }
 }
 
@@ -196,31 +196,36 @@ fn apply(mut ops: impl Iterator<Item = Op>, tensor: Tensor) -> Result<Tensor> {
     })
 }
 
-/// An argument as the model sees it, whatever form it is kept in.
-pub(crate) struct Restored<'a, Kept> {
-    kept: &'a Kept,
+/// An argument as the model sees it, whatever form it is stored in.
+pub(crate) struct Restored<'a, Stored> {
+    stored: &'a Stored,
     pair: Option<&'a Pair>,
     shape: Cow<'a, [usize]>,
 }
 
-impl<'a, Kept: Argument> Restored<'a, Kept> {
-    pub fn all(arguments: &'a [Kept], pairing: Option<&'a Pairing>) -> Vec<Self> {
-        let restored = |(position, kept): (usize, &'a Kept)| {
+impl<'a, Stored: Argument> Restored<'a, Stored> {
+    pub fn all(arguments: &'a [Stored], pairing: Option<&'a Pairing>) -> Vec<Self> {
+        let restored = |(position, stored): (usize, &'a Stored)| {
             let pair =
                 pairing.and_then(|pairing| Some(&pairing.pairs[pairing.number_of(position)?]));
-            let mut shape = Cow::Borrowed(kept.shape());
+            let mut shape = Cow::Borrowed(stored.shape());
             if let Some(axis) = pair.and_then(|pair| pair.axis) {
                 shape.to_mut()[..=axis].rotate_left(1);
             }
-            Self { kept, pair, shape }
+            Self {
+                stored,
+                pair,
+                shape,
+            }
         };
         arguments.iter().enumerate().map(restored).collect()
     }
 }
 
-impl<Kept: Argument> Argument for Restored<'_, Kept> {
+impl<Stored: Argument> Argument for Restored<'_, Stored> {
     fn dtype(&self) -> DType {
-        self.pair.map_or(self.kept.dtype(), |pair| pair.model_dtype)
+        self.pair
+            .map_or(self.stored.dtype(), |pair| pair.model_dtype)
     }
 
     fn shape(&self) -> &[usize] {
@@ -228,10 +233,10 @@ impl<Kept: Argument> Argument for Restored<'_, Kept> {
     }
 
     fn contents(&self) -> Result<Tensor> {
-        let kept = self.kept.contents()?;
+        let stored = self.stored.contents()?;
         match self.pair {
-            Some(pair) => pair.restore(kept),
-            None => Ok(kept),
+            Some(pair) => pair.restore(stored),
+            None => Ok(stored),
         }
     }
 }

@@ -1,4 +1,7 @@
-//! Making a stage take and give its states as they are kept, and extend them in place.
+//! The rewrite for in-place KV cache updates.
+//!
+//! A stage is made to take and give its states in their stored form, and an exporter's
+//! `present = concat(past, new)` becomes an append into the spare capacity of `past`.
 
 use std::collections::HashMap;
 
@@ -9,9 +12,9 @@ use tachylite_passes::{Pipeline, eliminate_dead_code, hoist_slices};
 
 use super::pairing::{Pair, Pairing};
 
-/// The part that one stage of a model has in carrying its states.
+/// The rewrite of one stage of a model that runs with a state.
 #[derive(Clone, Copy)]
-pub(crate) struct Carrying<'a> {
+pub(crate) struct StateRewrite<'a> {
     pub pairing: &'a Pairing,
     /// Whether the stage's parameters are the model's inputs.
     pub is_first: bool,
@@ -20,12 +23,12 @@ pub(crate) struct Carrying<'a> {
 }
 
 /// The rewritten module so far.
-struct Draft {
+struct Rewriter {
     module: Module,
     origin: Option<Origin>,
 }
 
-impl Draft {
+impl Rewriter {
     fn add(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         self.module.add_from(self.origin.clone(), op, inputs)
     }
@@ -34,8 +37,8 @@ impl Draft {
         ops.try_fold(value, |value, op| self.add(op, &[value]))
     }
 
-    fn keep(&mut self, pair: &Pair, value: ValueId) -> Result<ValueId> {
-        self.chain(pair.keeping(self.module.ty(value).dtype), value)
+    fn to_stored(&mut self, pair: &Pair, value: ValueId) -> Result<ValueId> {
+        self.chain(pair.storing(self.module.ty(value).dtype), value)
     }
 
     fn state(&self, pair: &Pair) -> ValueId {
@@ -49,14 +52,17 @@ impl Draft {
     }
 }
 
-/// The value, less a conversion between the model's element type and the one that is kept.
+/// The value, less a conversion between the model's element type and the stored one.
 fn before_conversion(module: &Module, pair: &Pair, value: ValueId) -> ValueId {
     let (Op::Elementwise(ScalarOp::Cast(to)), &[input]) =
         (&module[value].op, &module[value].inputs[..])
     else {
         return value;
     };
-    let (from, types) = (module.ty(input).dtype, [pair.model_dtype, pair.kept_dtype]);
+    let (from, types) = (
+        module.ty(input).dtype,
+        [pair.model_dtype, pair.stored_dtype],
+    );
     if [[from, *to], [*to, from]].contains(&types) {
         input
     } else {
@@ -75,6 +81,7 @@ fn extension(module: &Module, pair: &Pair) -> Option<ValueId> {
 }
 
 /// The module with an output cut down to the last row of each of its matrices, if they have several.
+/// Prefill then computes the logits of the last token only.
 fn with_last_row(module: &Module, output: usize) -> Result<Option<Module>> {
     let mut outputs = module.outputs().to_vec();
     let shape = &module.ty(outputs[output]).shape;
@@ -94,18 +101,20 @@ fn with_last_row(module: &Module, output: usize) -> Result<Option<Module>> {
     Ok(Some(cut))
 }
 
-impl Carrying<'_> {
-    pub fn rewrite(self, module: &Module, pipeline: Pipeline) -> Result<Module> {
+impl StateRewrite<'_> {
+    pub fn apply(self, module: &Module, pipeline: Pipeline) -> Result<Module> {
         let Some(output) = self.pairing.last_row_of.filter(|_| self.is_last) else {
-            return self.carry(module);
+            return self.rewrite_states(module);
         };
         match with_last_row(module, output)? {
-            Some(cut) if pipeline.runs("narrow-to-slices") => self.carry(&hoist_slices(&cut)?),
-            cut => self.carry(cut.as_ref().unwrap_or(module)),
+            Some(cut) if pipeline.runs("narrow-to-slices") => {
+                self.rewrite_states(&hoist_slices(&cut)?)
+            }
+            cut => self.rewrite_states(cut.as_ref().unwrap_or(module)),
         }
     }
 
-    fn carry(self, module: &Module) -> Result<Module> {
+    fn rewrite_states(self, module: &Module) -> Result<Module> {
         let pairs = &self.pairing.pairs;
         let is_whole = self.is_first && self.is_last;
         let extension = |pair| Some((extension(module, pair)?, pair));
@@ -117,36 +126,37 @@ impl Carrying<'_> {
         // By the position of their output.
         let mut appends = HashMap::new();
 
-        let mut draft = Draft {
+        let mut rewriter = Rewriter {
             module: Module::new(module.name()),
             origin: None,
         };
         let mut copies: Vec<ValueId> = Vec::with_capacity(module.len());
         for (value, instruction) in module.iter() {
-            draft.origin.clone_from(&instruction.origin);
+            rewriter.origin.clone_from(&instruction.origin);
             let inputs =
                 Vec::from_iter(instruction.inputs.iter().map(|input| copies[input.index()]));
-            let number = self.pairing.number_of(draft.module.parameters().len());
+            let number = self.pairing.number_of(rewriter.module.parameters().len());
             copies.push(match &instruction.op {
                 Op::Parameter { name, ty }
                     if let Some(number) = number.filter(|_| self.is_first) =>
                 {
                     let pair = &pairs[number];
-                    let kept = TensorType::new(pair.kept_dtype, permuted(&ty.shape, &pair.order));
-                    let state = draft.module.parameter(name.clone(), kept)?;
-                    draft.chain(pair.restoring(ty.dtype), state)?
+                    let stored =
+                        TensorType::new(pair.stored_dtype, permuted(&ty.shape, &pair.order));
+                    let state = rewriter.module.parameter(name.clone(), stored)?;
+                    rewriter.chain(pair.restoring(ty.dtype), state)?
                 }
                 concat if let Some(pair) = extensions.get(&value) => {
                     let rows = match inputs[1..] {
                         [rows] => rows,
-                        _ => draft.add(concat.clone(), &inputs[1..])?,
+                        _ => rewriter.add(concat.clone(), &inputs[1..])?,
                     };
-                    let rows = draft.keep(pair, rows)?;
-                    let whole = draft.add(Op::Append, &[draft.state(pair), rows])?;
+                    let rows = rewriter.to_stored(pair, rows)?;
+                    let whole = rewriter.add(Op::Append, &[rewriter.state(pair), rows])?;
                     appends.insert(pair.output, whole);
-                    draft.chain(pair.restoring(module.ty(value).dtype), whole)?
+                    rewriter.chain(pair.restoring(module.ty(value).dtype), whole)?
                 }
-                op => draft.add(op.clone(), &inputs)?,
+                op => rewriter.add(op.clone(), &inputs)?,
             });
         }
 
@@ -165,18 +175,18 @@ impl Carrying<'_> {
                 "the output that is paired with {} is {ty}",
                 pair.port
             );
-            draft.origin.clone_from(&module[output].origin);
-            let rows = draft.keep(
+            rewriter.origin.clone_from(&module[output].origin);
+            let rows = rewriter.to_stored(
                 pair,
                 copies[before_conversion(module, pair, output).index()],
             )?;
             // A concatenation with nothing has vanished by now, but the rows need room to grow.
-            outputs[pair.output] = match is_whole && draft.would_start(pair, rows) {
-                true => draft.add(Op::Append, &[draft.state(pair), rows])?,
+            outputs[pair.output] = match is_whole && rewriter.would_start(pair, rows) {
+                true => rewriter.add(Op::Append, &[rewriter.state(pair), rows])?,
                 false => rows,
             };
         }
-        draft.module.set_outputs(&outputs)?;
-        eliminate_dead_code(&draft.module)
+        rewriter.module.set_outputs(&outputs)?;
+        eliminate_dead_code(&rewriter.module)
     }
 }

@@ -59,7 +59,7 @@ pub struct Kernel {
     ms: f64,
     flops: u64,
     bytes: u64,
-    /// The longer of the times that its arithmetic and its bytes take at the device's peak rates.
+    /// The roofline: the longer of the times that its arithmetic and its bytes take at peak rates.
     #[serde(skip_serializing_if = "Option::is_none")]
     floor_ms: Option<f64>,
 }

@@ -1,4 +1,4 @@
-//! Whether an output is the one that was expected.
+//! Comparing outputs with expected ones, at tolerances that suit the precision.
 
 use anyhow::{Result, ensure};
 use tachylite::compare::{self, Mismatch, Tolerance};
@@ -8,26 +8,26 @@ use crate::values::leaves;
 
 /// How close floats have to be. Everything else has to be equal.
 #[derive(Clone, Copy)]
-pub enum Standard {
+pub enum Criterion {
     /// Each element by itself, as ONNX's tests have it.
     Elements {
         precision: Precision,
         rtol: Option<f64>,
         atol: Option<f64>,
     },
-    /// The output as a whole. After many layers an element near zero has no digits of its own.
+    /// The output as a whole. After many layers, the relative error of an element near zero means nothing.
     Whole {
         precision: Precision,
         limit: Option<f64>,
     },
 }
 
-pub struct Verdict {
+pub struct Outcome {
     pub passed: bool,
     pub detail: String,
 }
 
-impl Verdict {
+impl Outcome {
     fn new(passed: bool, detail: impl Into<String>) -> Self {
         Self {
             passed,
@@ -36,66 +36,66 @@ impl Verdict {
     }
 }
 
-/// The verdict on the first tensor that is wrong, or else on the last.
-pub fn judge(actual: &Value, expected: &Value, standard: Standard) -> Result<Verdict> {
+/// The outcome on the first tensor that is wrong, or else on the last.
+pub fn compare_values(actual: &Value, expected: &Value, criterion: Criterion) -> Result<Outcome> {
     let (actual, expected) = (leaves(actual)?, leaves(expected)?);
     let (found, wanted) = (actual.len(), expected.len());
-    let mut verdict = Verdict::new(
+    let mut outcome = Outcome::new(
         found == wanted,
         format!("{found} tensors, expected {wanted}"),
     );
-    for ((place, actual), (_, expected)) in actual.iter().zip(&expected) {
-        if !verdict.passed {
+    for ((indices, actual), (_, expected)) in actual.iter().zip(&expected) {
+        if !outcome.passed {
             break;
         }
-        verdict = judge_tensor(actual, expected, standard)
-            .unwrap_or_else(|mismatch| Verdict::new(false, mismatch.to_string()));
-        verdict.detail = format!("{place:#} {}", verdict.detail)
+        outcome = compare_tensors(actual, expected, criterion)
+            .unwrap_or_else(|mismatch| Outcome::new(false, mismatch.to_string()));
+        outcome.detail = format!("{indices:#} {}", outcome.detail)
             .trim_start()
             .to_owned();
     }
-    Ok(verdict)
+    Ok(outcome)
 }
 
-fn judge_tensor(
+fn compare_tensors(
     actual: &Tensor,
     expected: &Tensor,
-    standard: Standard,
-) -> Result<Verdict, Mismatch> {
-    match standard {
-        Standard::Elements {
+    criterion: Criterion,
+) -> Result<Outcome, Mismatch> {
+    match criterion {
+        Criterion::Elements {
             precision,
             rtol,
             atol,
         } => {
-            let usual = if coarseness(precision, expected).is_some() {
+            let usual = if low_precision_tolerance(precision, expected).is_some() {
                 (1e-2, 1e-3)
             } else {
                 (1e-3, 1e-5)
             };
             let tolerance = Tolerance::new(rtol.unwrap_or(usual.0), atol.unwrap_or(usual.1));
             compare::ordered(actual, expected, tolerance)?;
-            Ok(Verdict::new(true, "within tolerance"))
+            Ok(Outcome::new(true, "within tolerance"))
         }
-        Standard::Whole { precision, limit } => {
+        Criterion::Whole { precision, limit } => {
             let deviation = compare::deviation(actual, expected)?;
-            let (error, measure, usual) = match coarseness(precision, expected) {
+            let (error, measure, usual) = match low_precision_tolerance(precision, expected) {
                 Some(usual) => (deviation.norm, "the norm", usual),
                 None => (deviation.largest, "the largest value", 1e-4),
             };
             if error == 0.0 {
-                return Ok(Verdict::new(true, "equal"));
+                return Ok(Outcome::new(true, "equal"));
             }
             let (limit, rms) = (limit.unwrap_or(usual), deviation.rms);
             let detail =
                 format!("off by {error:.1e} of {measure} (limit {limit:e}), RMS {rms:.1e}");
-            Ok(Verdict::new(error <= limit, detail))
+            Ok(Outcome::new(error <= limit, detail))
         }
     }
 }
 
-/// The share of its norm by which a deep model's output is usually off, unless it has `f32`'s digits.
-fn coarseness(precision: Precision, expected: &Tensor) -> Option<f64> {
+/// The error that a deep model's output may have relative to its norm, if its precision is below `f32`'s.
+fn low_precision_tolerance(precision: Precision, expected: &Tensor) -> Option<f64> {
     match precision {
         Precision::Int4 => Some(4e-1),
         // This is a cosine of 0.98.

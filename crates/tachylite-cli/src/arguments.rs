@@ -1,4 +1,4 @@
-//! The options that commands share: which model, on what inputs, compiled how.
+//! The arguments that commands share: which model, on what inputs, compiled how.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use crate::{calibration, inputs, model};
 
 /// A model with its inputs.
 #[derive(Args)]
-pub struct Job {
+pub struct ModelArguments {
     /// An ONNX file, a saved model, or hf:OWNER/REPO/PATH for one on the Hugging Face Hub
     pub model: PathBuf,
 
@@ -30,15 +30,15 @@ pub struct Job {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
 
-    /// Typical inputs, with which --precision int8 quantises activations as well as weights
+    /// A folder of typical inputs, with which --precision int8 also quantises activations
     #[arg(long, value_name = "DIR")]
     calibration: Option<PathBuf>,
 
     #[command(flatten)]
-    pub compiler: Compiler,
+    pub compiler: CompileArguments,
 }
 
-impl Job {
+impl ModelArguments {
     /// The model, and how long it took to read, without the time of a download.
     pub fn model(&self) -> Result<(Model, Duration)> {
         let path = model::locate(&self.model)?;
@@ -80,8 +80,8 @@ impl Job {
 /// Where and how a model is compiled.
 #[derive(Args)]
 #[command(next_help_heading = "Compiling")]
-pub struct Compiler {
-    /// ref, cpu, gpu, gpu:N or auto; or several in order of preference, as in gpu,cpu [default: auto]
+pub struct CompileArguments {
+    /// cpu, gpu, gpu:N, ref or auto; or a list in order of preference, as in gpu,cpu [default: auto]
     #[arg(long, value_name = "LIST", value_parser = target_list)]
     target: Option<String>,
 
@@ -97,19 +97,19 @@ pub struct Compiler {
     #[arg(long = "keep-precision", value_name = "NODE")]
     kept_nodes: Vec<String>,
 
-    /// Puts a node on one of the targets, given as it is in --target or by position
+    /// Runs a node on one target, given by its name or its position in --target
     #[arg(long = "pin-node", value_name = "NAME=TARGET", value_parser = named)]
     pinned_nodes: Vec<(String, String)>,
 
-    /// Puts every node of an operator type on one of the targets
+    /// Runs every node of an operator type on one target
     #[arg(long = "pin-operator", value_name = "TYPE=TARGET", value_parser = named)]
     pinned_operators: Vec<(String, String)>,
 
-    /// The most weights that each GPU may hold, as in 500MB or 2GiB
+    /// The most bytes of weights that each GPU may hold, as in 500MB or 2GiB
     #[arg(long, value_name = "SIZE", value_parser = byte_count)]
     weight_budget: Option<u64>,
 
-    /// Shares the dimension of this name among the listed GPUs
+    /// Splits the batch, which is the dimension of this name, among the listed GPUs
     #[arg(long, value_name = "DIM")]
     split_batch: Option<String>,
 
@@ -125,15 +125,15 @@ pub struct Compiler {
     #[arg(long, value_name = "N")]
     vector_width: Option<usize>,
 
-    /// Times several tilings of each GPU kernel, and keeps the fastest for later runs with --tune
+    /// Autotunes: times several tilings of each GPU kernel, and caches the fastest for later --tune runs
     #[arg(long)]
     tune: bool,
 
-    /// Leaves out a pass, to find the one that goes wrong
+    /// Skips an optional compiler pass
     #[arg(long = "disable-pass", value_name = "NAME")]
     disabled_passes: Vec<String>,
 
-    /// Leaves out every pass that can be
+    /// Skips all optional compiler passes
     #[arg(long)]
     no_optimize: bool,
 }
@@ -144,7 +144,7 @@ pub enum Switch {
     Off,
 }
 
-impl Compiler {
+impl CompileArguments {
     /// Some options, with what the arguments set in their place.
     pub fn amend(&self, mut options: Options, offload_copy: bool) -> Result<Options> {
         let targets = match &self.target {
@@ -162,7 +162,7 @@ impl Compiler {
             options = options.optimize(false);
         }
         if self.tune {
-            options = options.on_tuning_progress(tuning_bar()?);
+            options = options.on_tuning_progress(autotune_bar()?);
         }
         if let Some(dim) = &self.split_batch {
             options = options.split_batch(dim);
@@ -207,8 +207,8 @@ impl Compiler {
     }
 }
 
-/// Shows each search of tilings as a bar, if there is a terminal.
-fn tuning_bar() -> Result<impl Fn(usize, usize) + Send + Sync + 'static> {
+/// Shows the progress of autotuning as a bar, if there is a terminal.
+fn autotune_bar() -> Result<impl Fn(usize, usize) + Send + Sync + 'static> {
     let style = ProgressStyle::with_template("tuning {wide_bar} {pos}/{len} {eta}")?;
     let bar = ProgressBar::no_length().with_style(style);
     Ok(move |done: usize, total: usize| {
@@ -223,7 +223,7 @@ fn tuning_bar() -> Result<impl Fn(usize, usize) + Send + Sync + 'static> {
     })
 }
 
-/// Tells of the nodes that do not run on the target that was wanted for them.
+/// Reports the nodes that do not run on the target that was wanted for them.
 pub fn report_fallbacks(session: &Session) {
     const MOST_SHOWN: usize = 5;
     let plans = session.plans();
@@ -240,18 +240,18 @@ pub fn report_fallbacks(session: &Session) {
     }
 }
 
-/// The place among `targets` of the one that `word` names or numbers.
-fn position(word: &str, targets: &[Target]) -> Result<usize> {
+/// The position among `targets` of the one that `given` names or numbers.
+fn position(given: &str, targets: &[Target]) -> Result<usize> {
     let names: Vec<String> = targets.iter().map(Target::to_string).collect();
-    let numbered = word.parse().ok().filter(|&number| number < targets.len());
+    let numbered = given.parse().ok().filter(|&number| number < targets.len());
     numbered
         .or_else(|| {
-            let named = word.parse::<Target>().ok()?.to_string();
+            let named = given.parse::<Target>().ok()?.to_string();
             names.iter().position(|name| *name == named)
         })
         .with_context(|| {
             format!(
-                "cannot pin to {word:?}: the targets are {}",
+                "cannot pin to {given:?}: the targets are {}",
                 names.join(",")
             )
         })

@@ -1,6 +1,9 @@
 //! The registry of backends: the only file of the facade that names a target's crate. The reference
 //! evaluator is also called elsewhere, as a library, to compute on the host.
 
+#[cfg(test)]
+mod tests;
+
 pub use tachylite_cpu::Isa as InstructionSet;
 use tachylite_target::Backend;
 

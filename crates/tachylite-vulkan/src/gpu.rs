@@ -1,22 +1,16 @@
 //! What all the plans and buffers of one target share.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tachylite_ir::{DType, Result, Tensor, element_count, ensure};
 use tachylite_target::{Allocation, DeviceBuffer, Speed};
 
 use crate::VulkanOptions;
-use crate::driver::{
-    Buffer, CommandPool, Commands, Device, DeviceKind, Hardware, Pipelines, Shader, Transfers,
-    address_words,
-};
-use crate::kernel::{CodeBits, FragmentLayout};
+use crate::driver::{Buffer, Device, DeviceKind, Hardware, Pipelines, Transfers};
+use crate::kernel::{CodeBits, FragmentLayouts};
 use crate::plan::WorkspacePool;
 use crate::tensors::Tensors;
 use crate::weights::Weights;
-
-/// The types that there may be cooperative matrices of.
-const FRAGMENT_TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::I8];
 
 pub(crate) struct Gpu {
     /// As users write it: `gpu:0`.
@@ -31,7 +25,7 @@ pub(crate) struct Gpu {
     pub workspaces: WorkspacePool,
     pub weights: Weights,
     pub code_bits: CodeBits,
-    pub fragment_layout: [OnceLock<Option<FragmentLayout>>; FRAGMENT_TYPES.len()],
+    pub fragment_layout: FragmentLayouts,
 }
 
 impl Gpu {
@@ -49,54 +43,6 @@ impl Gpu {
             transfer_bytes_per_second: 1e10,
             seconds_per_run: 3e-5,
         }
-    }
-
-    /// How lanes hold cooperative matrices of a type, if kernels can make use of that. Measured on
-    /// first use.
-    pub fn fragment_layout(&self, dtype: DType) -> Result<Option<&FragmentLayout>> {
-        let Some(position) = FRAGMENT_TYPES.iter().position(|&known| known == dtype) else {
-            return Ok(None);
-        };
-        let fragment_layout = &self.fragment_layout[position];
-        // Nothing waits on the cell while the probe runs: a waiting rayon thread may come here again.
-        if fragment_layout.get().is_none() {
-            let _ = fragment_layout.set(self.probe_fragment_layout(dtype)?);
-        }
-        Ok(fragment_layout.get().and_then(Option::as_ref))
-    }
-
-    fn probe_fragment_layout(&self, dtype: DType) -> Result<Option<FragmentLayout>> {
-        if dtype == DType::I8 {
-            let (Some(fragment_layout), Some((shader, length))) = (
-                self.fragment_layout(DType::F16)?,
-                FragmentLayout::probe_int8(&self.hardware)?,
-            ) else {
-                return Ok(None);
-            };
-            let agrees = self.run_probe::<u32>(&shader, length)? == vec![1; length];
-            return Ok(agrees.then(|| fragment_layout.clone()));
-        }
-        let Some((shader, length)) = FragmentLayout::probe(&self.hardware, dtype)? else {
-            return Ok(None);
-        };
-        Ok(FragmentLayout::from_report(
-            &self.run_probe(&shader, length)?,
-        ))
-    }
-
-    /// Runs one workgroup of a shader that writes so many elements at its one argument.
-    pub fn run_probe<T: bytemuck::Pod>(&self, shader: &Shader, length: usize) -> Result<Vec<T>> {
-        let pipeline = self.pipelines.get(&[shader])?.remove(0);
-        let mut report = vec![T::zeroed(); length];
-        let buffer = Buffer::new(&self.device, size_of_val(&report[..]) as u64, "a probe")?;
-        let mut commands = Commands::new(CommandPool::new(&self.device)?)?;
-        commands.record(|recorder| {
-            recorder.dispatch(&pipeline, &address_words(buffer.address()), 1);
-            Ok(())
-        })?;
-        commands.run()?;
-        (self.transfers).download(&buffer, bytemuck::cast_slice_mut(&mut report))?;
-        Ok(report)
     }
 
     /// A tensor with unspecified contents.

@@ -95,6 +95,15 @@ impl Commands {
         Ok(())
     }
 
+    /// Records commands in place of any earlier ones, and runs them.
+    pub fn run_once(&mut self, write: impl FnOnce(&mut Recorder)) -> Result<()> {
+        self.record(|recorder| {
+            write(recorder);
+            Ok(())
+        })?;
+        self.run()
+    }
+
     /// Submits the commands and waits for them.
     pub fn run(&mut self) -> Result<()> {
         self.run_while(|| {})

@@ -33,13 +33,7 @@ impl Transfers {
     }
 
     pub fn clear(&self, buffer: &Buffer) -> Result<()> {
-        self.with_channel(|channel| {
-            channel.commands.record(|recorder| {
-                recorder.clear(buffer);
-                Ok(())
-            })?;
-            channel.commands.run()
-        })
+        self.with_channel(|channel| channel.commands.run_once(|recorder| recorder.clear(buffer)))
     }
 
     /// Copies `bytes` into `buffer`, from `start` on.
@@ -49,12 +43,8 @@ impl Transfers {
             self.with_channel(|channel| {
                 channel.staging.contents()[..chunk.len()].copy_from_slice(chunk);
                 let to = (buffer, start + (index * CHUNK_BYTES) as u64);
-                copy(
-                    &mut channel.commands,
-                    (channel.staging.buffer(), 0),
-                    to,
-                    chunk,
-                )
+                let from = (channel.staging.buffer(), 0);
+                (channel.commands).run_once(|recorder| recorder.copy(from, to, chunk.len() as u64))
             })
         })
     }
@@ -65,12 +55,9 @@ impl Transfers {
         chunks.try_for_each(|(index, chunk)| {
             self.with_channel(|channel| {
                 let from = (buffer, (index * CHUNK_BYTES) as u64);
-                copy(
-                    &mut channel.commands,
-                    from,
-                    (channel.staging.buffer(), 0),
-                    chunk,
-                )?;
+                let to = (channel.staging.buffer(), 0);
+                (channel.commands)
+                    .run_once(|recorder| recorder.copy(from, to, chunk.len() as u64))?;
                 chunk.copy_from_slice(&channel.staging.contents()[..chunk.len()]);
                 Ok(())
             })
@@ -80,11 +67,9 @@ impl Transfers {
     /// Copies the start of one buffer to the start of another.
     pub fn copy(&self, from: &Buffer, to: &Buffer, bytes: u64) -> Result<()> {
         self.with_channel(|channel| {
-            channel.commands.record(|recorder| {
-                recorder.copy((from, 0), (to, 0), bytes);
-                Ok(())
-            })?;
-            channel.commands.run()
+            channel
+                .commands
+                .run_once(|recorder| recorder.copy((from, 0), (to, 0), bytes))
         })
     }
 
@@ -101,17 +86,4 @@ impl Transfers {
         self.idle.lock().push(channel);
         Ok(())
     }
-}
-
-fn copy(
-    commands: &mut Commands,
-    from: (&Buffer, u64),
-    to: (&Buffer, u64),
-    chunk: &[u8],
-) -> Result<()> {
-    commands.record(|recorder| {
-        recorder.copy(from, to, chunk.len() as u64);
-        Ok(())
-    })?;
-    commands.run()
 }

@@ -1,4 +1,5 @@
-//! The host's side of `cooperative_group.glsl`: what its accumulators hold, and how they combine.
+//! Cooperative groups, the host's side of `cooperative_group.glsl`: what an accumulator holds, and
+//! how two combine.
 
 use tachylite_ir::{DType, Reduction};
 
@@ -16,7 +17,7 @@ pub(super) trait Monoid {
     fn combine(&self, emitter: &Emitter, first: &[Id], second: &[Id]) -> Vec<Id>;
 }
 
-/// A reduction of numbers, several side by side.
+/// A reduction of numbers, `width` of them side by side.
 pub(super) struct Arithmetic {
     pub reduction: Reduction,
     pub dtype: DType,
@@ -41,7 +42,7 @@ impl Arithmetic {
     }
 
     /// Narrow integers take a whole word each, as they do in registers.
-    fn carrier(&self) -> DType {
+    fn storage_type(&self) -> DType {
         if self.dtype.bits() < 32 {
             DType::U32
         } else {
@@ -50,17 +51,22 @@ impl Arithmetic {
     }
 
     pub fn pack(&self, emitter: &Emitter, values: &[Id]) -> Vec<Id> {
-        emitter.pack(self.carrier(), values)
+        emitter.pack(self.storage_type(), values)
     }
 
     pub fn unpack(&self, emitter: &Emitter, words: &[Id]) -> Vec<Id> {
-        emitter.unpack(self.carrier(), words, self.width)
+        emitter.unpack(self.storage_type(), words, self.width)
+    }
+
+    /// The first number of an accumulator, cast to `dtype`.
+    pub fn total(&self, emitter: &Emitter, words: &[Id], dtype: DType) -> Id {
+        emitter.cast(self.unpack(emitter, words)[0], self.dtype, dtype)
     }
 }
 
 impl Monoid for Arithmetic {
     fn words(&self) -> usize {
-        self.width * self.carrier().bits() / 32
+        self.width * self.storage_type().bits() / 32
     }
 
     fn identity(&self, emitter: &Emitter) -> Vec<Id> {
@@ -94,11 +100,11 @@ pub(super) fn fill(emitter: &Emitter, hardware: &Hardware, monoid: &dyn Monoid) 
 
 #[cfg(test)]
 mod tests {
-    use tachylite_ir::{Dim, Layout, Shape};
-    use tachylite_target::Buffer;
+    use tachylite_ir::{Layout, Shape};
 
     use super::*;
-    use crate::link::{Point, Template};
+    use crate::kernel::fragment_probe::{REPORT, run_probe};
+    use crate::link::{Point, template};
     use crate::{VulkanOptions, VulkanTarget};
 
     const THREADS: usize = 128;
@@ -135,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn every_collective_is_right_for_any_team_and_subgroup() {
+    fn every_collective_is_right_for_any_group_and_subgroup() {
         let options = VulkanOptions {
             cache_directory: None,
             ..VulkanOptions::default()
@@ -152,9 +158,8 @@ mod tests {
                 ..gpu.hardware.clone()
             };
             for group_size in (0..=THREADS.ilog2()).map(|exponent| 1_usize << exponent) {
-                let report = [Buffer::Temporary(0)];
                 let emitter =
-                    Emitter::new(Template::cooperative_group_test(), &[], &report, &hardware);
+                    Emitter::new(template!("cooperative_group_test"), &[], REPORT, &hardware);
                 fill(&emitter, &hardware, &Arithmetic::WORD_SUM);
                 emitter.specialize("GROUP_SIZE", group_size);
                 emitter.hook("hook_report", |word, [collective, thread]| {
@@ -168,15 +173,13 @@ mod tests {
                     );
                     Vec::new()
                 });
-                let linked = emitter.finish(String::new(), THREADS, Dim::ONE).unwrap();
-                let words: Vec<u32> = gpu
-                    .run_probe(&linked.shader, THREADS * COLLECTIVES)
-                    .unwrap();
+                let words: Vec<u32> =
+                    run_probe(gpu, emitter, THREADS, THREADS * COLLECTIVES).unwrap();
                 for (thread, words) in words.chunks(COLLECTIVES).enumerate() {
                     assert_eq!(
                         words,
                         expected(thread, group_size).map(|word| word as u32),
-                        "thread {thread} in teams of {group_size}, with shuffles across {smallest_subgroup}"
+                        "thread {thread} in groups of {group_size}, with shuffles across {smallest_subgroup}"
                     );
                 }
             }

@@ -1,4 +1,4 @@
-//! Convolutions with one input channel for each output channel.
+//! Depthwise convolution, computed directly: a thread takes a strip of pixels for four channels.
 
 use std::iter::once;
 
@@ -7,7 +7,7 @@ use tachylite_ir::{Conv, Dim, Op, Result};
 
 use super::multiply_add::{self, WIDTH};
 use super::{DEFAULT_THREADS, KernelContext, groups, regroup};
-use crate::link::{Epilogue, Form, Linked, Point, Template};
+use crate::link::{Epilogue, Form, Linked, Point, template};
 
 /// The last axis of the window is unrolled, which beyond this takes too long to compile.
 const MAX_TAPS: usize = 32;
@@ -61,7 +61,7 @@ pub(super) fn link(context: KernelContext, conv: &Conv) -> Result<Linked> {
     let is_small = outer_taps * window.size <= MAX_UNROLLED_TAPS * if likely == 1 { 2 } else { 1 };
 
     let emitter = context
-        .emitter(Template::depthwise_conv())
+        .emitter(template!("depthwise_conv"))
         .with_weights(weight.as_slice());
     let dtypes = context.operand_types();
     multiply_add::fill(&emitter, dtypes, false);

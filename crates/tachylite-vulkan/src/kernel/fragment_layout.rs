@@ -1,20 +1,16 @@
-//! Which elements of a cooperative matrix each lane holds.
+//! The fragment layout: which elements of a cooperative matrix each invocation holds.
 //!
 //! Vulkan leaves that to the driver, so it is measured. Where the answer has the form that
 //! `fragment_layout.glsl` describes, kernels can fill and read fragments in registers.
 
 use itertools::iproduct;
-use tachylite_ir::{DType, Dim, Layout, Result, Shape};
-use tachylite_target::Buffer;
 
-use super::gemm::specialize_fragment;
-use crate::driver::{FragmentShape, Hardware, Shader};
-use crate::link::{Emitter, Point, Template};
+use crate::link::Emitter;
 
-/// The elements of a fragment that one lane holds: 16 bytes of `f16`.
+/// The elements of a fragment that one invocation holds: 16 bytes of `f16`.
 pub(super) const ELEMENTS_PER_INVOCATION: usize = 8;
-/// The left, the right and the sum.
-const USES: usize = 3;
+/// The left, the right and the accumulator.
+pub(super) const USES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FragmentLayout {
@@ -23,87 +19,16 @@ pub(crate) struct FragmentLayout {
     pub(super) weight_order: Vec<[u8; 2]>,
 }
 
-/// How left and sum fragments are spread over the lanes. `fragment_layout.glsl` explains each field.
+/// How left and accumulator fragments are spread over the invocations. `fragment_layout.glsl` explains each field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct InvocationGrid {
-    across: usize,
+    invocations_n: usize,
     row_run: usize,
     column_run: usize,
 }
 
 impl FragmentLayout {
-    /// The kernel that finds the layout, and how many `f32`s it writes at its one argument. `None`
-    /// if fragments are not square, or not of eight elements a lane.
-    pub fn probe(hardware: &Hardware, dtype: DType) -> Result<Option<(Shader, usize)>> {
-        let subgroup_size = hardware.subgroup_size as usize;
-        let suits = |&FragmentShape {
-                         rows,
-                         columns,
-                         depth,
-                     }: &FragmentShape| {
-            rows == columns
-                && rows == depth
-                && (rows * rows) as usize == ELEMENTS_PER_INVOCATION * subgroup_size
-        };
-        let Some(fragment) = hardware.fragment_for(dtype).filter(suits) else {
-            return Ok(None);
-        };
-        let report = [Buffer::Temporary(0)];
-        let emitter = Emitter::new(Template::fragment_probe(), &[], &report, hardware);
-        let matrices_bytes =
-            ELEMENTS_PER_INVOCATION * subgroup_size * (size_of::<u16>() + size_of::<f32>());
-        specialize_fragment(&emitter, fragment, dtype, matrices_bytes);
-        emitter.hook("hook_report", |positions, [fragment, invocation]| {
-            let layout =
-                Layout::contiguous(&Shape::new([USES, subgroup_size, ELEMENTS_PER_INVOCATION]));
-            let point = Point::new(
-                [fragment, invocation, invocation.zero()],
-                ELEMENTS_PER_INVOCATION,
-            );
-            emitter.store(0, &layout, DType::F32, &point, positions);
-            Vec::new()
-        });
-        let shader = emitter
-            .finish(String::new(), subgroup_size, Dim::ONE)?
-            .shader;
-        Ok(Some((
-            shader,
-            USES * subgroup_size * ELEMENTS_PER_INVOCATION,
-        )))
-    }
-
-    /// The kernel that writes a word for each lane, which is 1 if it holds bytes as it holds `f16`s.
-    pub fn probe_int8(hardware: &Hardware) -> Result<Option<(Shader, usize)>> {
-        let Some(fragment) = hardware.fragment.filter(|_| hardware.int8_fragments) else {
-            return Ok(None);
-        };
-        let (report, subgroup_size) = ([Buffer::Temporary(0)], hardware.subgroup_size as usize);
-        let emitter = Emitter::new(Template::fragment_probe_int8(), &[], &report, hardware);
-        specialize_fragment(
-            &emitter,
-            fragment,
-            DType::I8,
-            ELEMENTS_PER_INVOCATION * subgroup_size * size_of::<u16>(),
-        );
-        emitter.hook("hook_report", |agrees, [invocation]| {
-            let word = emitter.cast(agrees[0], DType::Bool, DType::U32);
-            let layout = Layout::contiguous(&Shape::new([subgroup_size]));
-            emitter.store(
-                0,
-                &layout,
-                DType::U32,
-                &Point::new([invocation], 1),
-                &[word],
-            );
-            Vec::new()
-        });
-        let shader = emitter
-            .finish(String::new(), subgroup_size, Dim::ONE)?
-            .shader;
-        Ok(Some((shader, subgroup_size)))
-    }
-
-    /// Reads the probe's report: the row-major position of each element of each lane, for each use.
+    /// Reads the probe's report: the row-major position of each element of each invocation, for each use.
     pub fn from_report(report: &[f32]) -> Option<Self> {
         let count = report.len() / USES;
         let side = count.isqrt();
@@ -116,45 +41,45 @@ impl FragmentLayout {
         let uses: Vec<_> = report.chunks(count).map(places).collect::<Option<_>>()?;
         let grid = InvocationGrid::of(&uses[0], side).filter(|_| uses[0] == uses[2])?;
 
-        let fragments = ELEMENTS_PER_INVOCATION * grid.across / side;
-        let in_block = |fragment: usize, at: usize| grid.octet_order(fragment * side + at) as u8;
+        let fragments = ELEMENTS_PER_INVOCATION * grid.invocations_n / side;
+        let in_block =
+            |fragment: usize, at: usize| grid.permuted_column(fragment * side + at) as u8;
         let order = iproduct!(0..fragments, 0..fragments, &uses[1]);
-        let order = order
-            .map(|(deep, across, &[row, column])| [in_block(across, column), in_block(deep, row)]);
+        let order = order.map(|(k, n, &[row, column])| [in_block(n, column), in_block(k, row)]);
         let weight_order = order.collect();
         Some(Self { grid, weight_order })
     }
 
     /// The side of the squares that weights are packed in.
     pub(super) fn block(&self) -> usize {
-        ELEMENTS_PER_INVOCATION * self.grid.across
+        ELEMENTS_PER_INVOCATION * self.grid.invocations_n
     }
 
-    /// Whether a lane's elements come as pairs of neighbours, and so as whole words.
+    /// Whether an invocation's elements come as pairs of neighbours, and so as whole words.
     pub(super) fn holds_pairs(&self) -> bool {
         self.grid.column_run == 2
     }
 
     /// Sets the constants of `fragment_layout.glsl`.
     pub(super) fn specialize(&self, emitter: &Emitter) {
-        emitter.specialize("INVOCATIONS_N", self.grid.across);
+        emitter.specialize("INVOCATIONS_N", self.grid.invocations_n);
         emitter.specialize("ROW_RUN", self.grid.row_run);
         emitter.specialize("COLUMN_RUN", self.grid.column_run);
     }
 }
 
 impl InvocationGrid {
-    /// The grid that puts each element of each lane at its `[row, column]`, if there is one.
+    /// The grid that puts each element of each invocation at its `[row, column]`, if there is one.
     fn of(places: &[[usize; 2]], side: usize) -> Option<Self> {
         const LENGTHS: [usize; 4] = [1, 2, 4, 8];
         let mut grids = iproduct!(LENGTHS, LENGTHS, LENGTHS)
-            .filter(|&(across, row_run, column_run)| {
-                ELEMENTS_PER_INVOCATION * across >= side
+            .filter(|&(invocations_n, row_run, column_run)| {
+                ELEMENTS_PER_INVOCATION * invocations_n >= side
                     && column_run <= row_run
-                    && row_run * across <= side
+                    && row_run * invocations_n <= side
             })
-            .map(|(across, row_run, column_run)| Self {
-                across,
+            .map(|(invocations_n, row_run, column_run)| Self {
+                invocations_n,
                 row_run,
                 column_run,
             });
@@ -172,23 +97,24 @@ impl InvocationGrid {
 
     fn place(self, side: usize, invocation: usize, element: usize) -> [usize; 2] {
         let Self {
-            across,
+            invocations_n,
             row_run,
             column_run,
         } = self;
-        let row_slots = ELEMENTS_PER_INVOCATION * across / side;
+        let row_slots = ELEMENTS_PER_INVOCATION * invocations_n / side;
         let slot = element / (row_run * row_slots) * row_run + element % row_run;
         [
-            invocation / across + element / row_run % row_slots * (side / row_slots),
-            (slot / column_run * across + invocation % across) * column_run + slot % column_run,
+            invocation / invocations_n + element / row_run % row_slots * (side / row_slots),
+            (slot / column_run * invocations_n + invocation % invocations_n) * column_run
+                + slot % column_run,
         ]
     }
 
     /// As in `fragment_layout.glsl`, within one block.
-    fn octet_order(self, column: usize) -> usize {
+    fn permuted_column(self, column: usize) -> usize {
         let run = column / self.column_run;
-        run % self.across * ELEMENTS_PER_INVOCATION
-            + run / self.across * self.column_run
+        run % self.invocations_n * ELEMENTS_PER_INVOCATION
+            + run / self.invocations_n * self.column_run
             + column % self.column_run
     }
 }
@@ -197,7 +123,7 @@ impl InvocationGrid {
 mod tests {
     use super::*;
 
-    /// The row and column of an element of a lane.
+    /// The row and column of an element of an invocation.
     type Place = fn(usize, usize) -> (usize, usize);
 
     /// A report for 16 x 16 fragments.
@@ -215,7 +141,7 @@ mod tests {
             .collect()
     }
 
-    /// Four lanes to a row, with pairs of columns from each 8 x 8 quarter.
+    /// Four invocations to a row, with pairs of columns from each 8 x 8 quarter.
     fn quarters(invocation: usize, element: usize) -> (usize, usize) {
         let column = invocation % 4 * 2 + element % 2 + element / 4 * 8;
         (invocation / 4 + element / 2 % 2 * 8, column)

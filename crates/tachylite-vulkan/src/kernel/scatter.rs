@@ -1,22 +1,25 @@
-//! Scatter, turned around: each element of the result looks up the updates to its row.
+//! Scatter as a gather: each element of the result looks up the updates to its row.
 //!
 //! So every element is written once, through the epilogue, and repeated indices take effect in
 //! their order.
 
 use std::iter::once;
 
+use itertools::concat;
 use tachylite_ir::{DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp};
 
 use super::cooperative_group::{Arithmetic, Monoid};
+use super::elementwise::{for_each, link_points};
+use super::movement::wrap_negative;
 use super::sort::Sort;
-use super::{DEFAULT_THREADS, KernelContext, elementwise, groups, regroup};
-use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, Template, share_scratch};
+use super::{Anchor, DEFAULT_THREADS, KernelContext, groups, regroup};
+use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, share_scratch, template};
 
 /// So few updates that each element can look at them all.
 const FEW_UPDATES: i64 = 4;
 
 /// The operands as matrices, and the indices as they are.
-struct Scatter {
+struct ScatterOperands {
     data: Expr,
     indices: Expr,
     updates: Expr,
@@ -27,29 +30,34 @@ struct Scatter {
     update_count: Dim,
 }
 
-pub(super) fn link(context: KernelContext, combine: Option<Reduction>) -> Result<Vec<Linked>> {
-    let (operands, shape) = (&context.fused.operands, &context.fused.shape);
-    let matrix = groups([0..1, 1..shape.len()]);
-    let scatter = Scatter {
-        data: regroup(&operands[0], &matrix),
-        indices: operands[1].expr.clone(),
-        updates: regroup(&operands[2], &matrix),
-        dtype: operands[0].dtype(),
-        index_dtype: operands[1].dtype(),
-        rows: shape[0].clone(),
-        columns: shape[1..].iter().product(),
-        update_count: operands[1].shape[0].clone(),
-    };
-    match (scatter.update_count.as_constant(), combine) {
-        (Some(count @ ..=FEW_UPDATES), _) => {
-            Ok(vec![scatter.few(context, count as usize, combine)?])
+pub(super) struct Scatter {
+    pub combine: Option<Reduction>,
+}
+
+impl Anchor for Scatter {
+    fn link(&self, context: KernelContext) -> Result<Vec<Linked>> {
+        let Self { combine } = *self;
+        let (operands, shape) = (&context.fused.operands, &context.fused.shape);
+        let matrix = groups([0..1, 1..shape.len()]);
+        let scatter = ScatterOperands {
+            data: regroup(&operands[0], &matrix),
+            indices: operands[1].expr.clone(),
+            updates: regroup(&operands[2], &matrix),
+            dtype: operands[0].dtype(),
+            index_dtype: operands[1].dtype(),
+            rows: shape[0].clone(),
+            columns: shape[1..].iter().product(),
+            update_count: operands[1].shape[0].clone(),
+        };
+        match (scatter.update_count.as_constant(), combine) {
+            (Some(count @ ..=FEW_UPDATES), _) => scatter.link_few(context, count as usize, combine),
+            (_, None) => scatter.link_replacing(context),
+            (_, Some(reduction)) => scatter.link_combining(context, reduction),
         }
-        (_, None) => scatter.replace(context),
-        (_, Some(reduction)) => scatter.combine(context, reduction),
     }
 }
 
-impl Scatter {
+impl ScatterOperands {
     /// The row that an update names. If there is no such row, it is all ones.
     fn row_of<'e>(&self, emitter: &'e Emitter<'e>, update: &Point<'e>) -> Index<'e> {
         let dtype = self.index_dtype;
@@ -58,12 +66,7 @@ impl Scatter {
         let select =
             |condition, chosen, otherwise| emitter.select(dtype, condition, chosen, otherwise);
         let index = emitter.read(&self.indices, update)[0];
-        let rows = emitter.cast(emitter.size(&self.rows), DType::I32, dtype);
-        let index = select(
-            apply(ScalarOp::Less, index, number(0)),
-            apply(ScalarOp::Add, index, rows),
-            index,
-        );
+        let [index, rows] = wrap_negative(emitter, index, dtype, &self.rows);
         let index = select(
             apply(ScalarOp::Less, index, rows),
             apply(ScalarOp::Max, index, number(-1)),
@@ -77,19 +80,19 @@ impl Scatter {
         &self,
         context: KernelContext,
         update: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>, Vec<Id>) -> Vec<Id>,
-    ) -> Result<Linked> {
+    ) -> Result<Vec<Linked>> {
         let shape = [self.rows.clone(), self.columns.clone()];
-        elementwise::link(context, &shape, &[], |emitter, point| {
+        link_points(context, &shape, &[], |emitter, point| {
             update(emitter, &point, emitter.read(&self.data, &point))
         })
     }
 
-    fn few(
+    fn link_few(
         &self,
         context: KernelContext,
         count: usize,
         combine: Option<Reduction>,
-    ) -> Result<Linked> {
+    ) -> Result<Vec<Linked>> {
         self.write(context, |emitter, point, mut values| {
             for update in (0..count).map(|update| emitter.index(&update.into())) {
                 let row = self.row_of(emitter, &Point::new([update], 1));
@@ -113,7 +116,7 @@ impl Scatter {
     }
 
     /// A word for each row comes to hold the number of the last update to it, counted from 1.
-    fn replace(&self, context: KernelContext) -> Result<Vec<Linked>> {
+    fn link_replacing(&self, context: KernelContext) -> Result<Vec<Linked>> {
         let clear = for_each(context, "clearing", &self.rows, |emitter, row| {
             emitter.store_scratch(row, &[row.zero().id()], None);
         })?;
@@ -136,10 +139,10 @@ impl Scatter {
                 .map(|(new, old)| emitter.select(self.dtype, applies, new, old))
                 .collect()
         })?;
-        Ok(share_scratch(vec![clear, claim, write], &self.rows))
+        Ok(share_scratch(concat([clear, claim, write]), &self.rows))
     }
 
-    fn combine(&self, context: KernelContext, reduction: Reduction) -> Result<Vec<Linked>> {
+    fn link_combining(&self, context: KernelContext, reduction: Reduction) -> Result<Vec<Linked>> {
         let sort = Sort {
             rows: Dim::ONE,
             length: self.update_count.clone(),
@@ -153,7 +156,7 @@ impl Scatter {
         let arithmetic = Arithmetic::of(reduction, self.dtype);
         let (elements, data) = (context.fused.shape.count(), &context.fused.operands[0]);
         let data = regroup(data, &groups(once(0..data.shape.len())));
-        let emitter = context.emitter(Template::scatter());
+        let emitter = context.emitter(template!("scatter"));
         emitter.size_hook("hook_elements", &elements);
         emitter.size_hook("hook_columns", &self.columns);
         emitter.size_hook("hook_updates", &self.update_count);
@@ -169,34 +172,15 @@ impl Scatter {
             arithmetic.combine(&emitter, words, &update)
         });
         emitter.hook("hook_store", |words, at @ [_]| {
-            let value = emitter.cast(
-                arithmetic.unpack(&emitter, words)[0],
-                arithmetic.dtype,
-                self.dtype,
-            );
+            let value = arithmetic.total(&emitter, words, self.dtype);
             emitter.write(&Epilogue::flat(context.fused), &Point::new(at, 1), &[value]);
             Vec::new()
         });
         passes.push(emitter.finish(
-            "combining".to_owned(),
+            "reducing sorted updates".to_owned(),
             DEFAULT_THREADS,
             elements.div_ceil(DEFAULT_THREADS),
         )?);
         Ok(share_scratch(passes, &sorted.scratch_words))
     }
-}
-
-/// A pass that does something for each number below `count`.
-fn for_each(
-    context: KernelContext,
-    name: &str,
-    count: &Dim,
-    body: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>),
-) -> Result<Linked> {
-    let emitter = context.emitter(Template::elementwise());
-    emitter.hook("hook_compute", |_, [item]| {
-        body(&emitter, item);
-        Vec::new()
-    });
-    elementwise::finish(emitter, name.to_owned(), count, 1)
 }

@@ -80,8 +80,8 @@ impl<'a> Emitter<'a> {
     }
 
     #[must_use]
-    pub fn with_wide_indices(mut self, is_wide: bool) -> Self {
-        if is_wide {
+    pub fn with_64_bit_offsets(mut self, are_needed: bool) -> Self {
+        if are_needed {
             self.index_type = DType::I64;
             if !self.hardware.int64 {
                 let lack = "64-bit integers, which the device lacks";

@@ -27,6 +27,6 @@ pub(crate) use expr::{Epilogue, Form, accesses, loads_vectors};
 pub(crate) use index::{Index, Point, width_dividing};
 pub(crate) use scalar::is_emitted;
 pub(crate) use scratch::share_scratch;
-pub(crate) use template::Template;
+pub(crate) use template::{Template, template};
 pub(crate) use writer::Id;
 use writer::Writer;

@@ -10,6 +10,7 @@ use super::Id;
 
 /// A shader whose hooks are still placeholders.
 pub(crate) struct Template {
+    pub name: &'static str,
     spirv: &'static [u8],
     parsed: OnceLock<Parsed>,
 }
@@ -22,44 +23,32 @@ pub(super) struct Parsed {
     pub constants: HashMap<String, u32>,
 }
 
-macro_rules! templates {
-    ($($(#[$attribute:meta])* $name:ident),*) => {
-        impl Template {
-            $($(#[$attribute])* pub fn $name() -> &'static Self {
-                static TEMPLATE: Template = Template {
-                    spirv: include_bytes!(concat!("../../spirv/", stringify!($name), ".spv")),
-                    parsed: OnceLock::new(),
-                };
-                &TEMPLATE
-            })*
-        }
-    };
+/// The [`Template`] of `shaders/NAME.comp`, which is embedded here and parsed on first use.
+macro_rules! template {
+    ($name:literal) => {{
+        static TEMPLATE: $crate::link::Template = $crate::link::Template::new(
+            $name,
+            include_bytes!(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/spirv/",
+                $name,
+                ".spv"
+            )),
+        );
+        &TEMPLATE
+    }};
 }
-
-templates!(
-    flash_attention,
-    flash_attention_coopmat,
-    flash_attention_registers,
-    fragment_probe_int8,
-    depthwise_conv,
-    fragment_probe,
-    elementwise,
-    gemm,
-    gemm_coopmat,
-    gemm_packed,
-    gemm_packed_int8,
-    reduce,
-    softmax_norm,
-    scan,
-    scatter,
-    sort_merge,
-    sort_bitonic,
-    nms,
-    #[cfg(test)]
-    cooperative_group_test
-);
+pub(crate) use template;
 
 impl Template {
+    pub const fn new(name: &'static str, spirv: &'static [u8]) -> Self {
+        Self {
+            name,
+            spirv,
+            parsed: OnceLock::new(),
+        }
+    }
+
     pub(super) fn parsed(&self) -> &Parsed {
         self.parsed.get_or_init(|| {
             let words: Vec<u32> = bytemuck::pod_collect_to_vec(self.spirv);

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use tachylite_ir::{Fused, Result, Sizes};
 use tachylite_target::Data;
 
-use super::liveness::scratch_room;
+use super::liveness::scratch_budget;
 use super::{Binding, Bucket, BucketKey, Shared};
 use crate::cache_files::CacheFiles;
 
@@ -32,9 +32,9 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> R
     let files = directory.map(|directory| CacheFiles::new(directory, "tilings", driver));
     let setting = format!("{} {:?} {key:?}", env!("CARGO_PKG_VERSION"), gpu.hardware);
     // A rank counts in a list of tilings, whose order depends on the room for scratch memory.
-    let room = scratch_room(&shared.schedule, &key.sizes);
-    let saved = room.iter().map(|(&fused, room)| {
-        let rank = *files.as_ref()?.read(&(&setting, fused, room))?.first()?;
+    let budget = scratch_budget(&shared.schedule, &key.sizes);
+    let saved = budget.iter().map(|(&fused, budget)| {
+        let rank = *files.as_ref()?.read(&(&setting, fused, budget))?.first()?;
         Some((fused, rank))
     });
 
@@ -48,7 +48,7 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> R
         winners = race(shared, &trials)?;
         if let Some(files) = &files {
             for (fused, &rank) in &winners {
-                files.write(&(&setting, fused, room[fused]), &[rank]);
+                files.write(&(&setting, fused, budget[fused]), &[rank]);
             }
             files.trim();
         }

@@ -7,7 +7,7 @@ use tachylite_ir::{Dim, Result, Sizes};
 use tachylite_target::{Kernel, Work};
 
 use super::Shared;
-use super::liveness::scratch_room;
+use super::liveness::scratch_budget;
 use super::workspace::SUBMISSION_SECONDS;
 use crate::driver::Pipeline;
 use crate::kernel::{self, KernelContext, Weight};
@@ -74,11 +74,11 @@ impl Bucket {
     ) -> Result<Self> {
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
         let fragment_layout = kernels.iter().map(|kernel| {
-            kernel::fragment_layout_wanted(&kernel.fused)
+            kernel::fragment_type(&kernel.fused)
                 .map_or(Ok(None), |dtype| gpu.fragment_layout(dtype))
         });
         let fragment_layout = fragment_layout.collect::<Result<Vec<_>>>()?;
-        let room = scratch_room(&shared.schedule, sizes);
+        let budget = scratch_budget(&shared.schedule, sizes);
         let link = |(position, kernel): (usize, &Kernel)| {
             let context = KernelContext {
                 kernel,
@@ -87,9 +87,9 @@ impl Bucket {
                 fragment_layout: fragment_layout[position],
                 code_bits: &gpu.code_bits,
                 sizes,
-                rank: rank(position),
-                scratch_room: room[&*kernel.fused],
-                is_wide: wide.contains(&position),
+                tiling_rank: rank(position),
+                scratch_budget: budget[&*kernel.fused],
+                needs_64_bit_offsets: wide.contains(&position),
             };
             let passes = kernel::link(context).map_err(|error| match kernel.origin.is_empty() {
                 true => error,

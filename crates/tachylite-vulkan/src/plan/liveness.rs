@@ -23,7 +23,10 @@ pub(super) fn live_bytes(buffers: &[Lifetime]) -> Vec<usize> {
 
 /// The scratch bytes that each distinct kernel can have, wherever it occurs, with little growth of
 /// the arena. The kernels of a step share what its temporaries leave.
-pub(super) fn scratch_room<'a>(schedule: &'a Schedule, sizes: &Sizes) -> HashMap<&'a Fused, usize> {
+pub(super) fn scratch_budget<'a>(
+    schedule: &'a Schedule,
+    sizes: &Sizes,
+) -> HashMap<&'a Fused, usize> {
     // A bucket's rounded sizes can make a derived size negative.
     let bytes = |ty: &TensorType| ty.bytes(sizes).unwrap_or(0);
     let lifetimes = schedule.temporaries.iter().map(|temporary| Lifetime {

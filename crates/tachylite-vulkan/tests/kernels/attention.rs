@@ -54,7 +54,7 @@ fn few_queries_over_a_cache_that_grows() {
         .at(&[[513], [1024], [5], [0]])
         .with([wide_device.clone()])
         .run();
-        let is_split = |name: &String| name.contains("splits");
+        let is_split = |name: &String| name.contains("split-KV");
         assert!(kernels.iter().take(2).all(is_split), "{kernels:?}");
     }
 }

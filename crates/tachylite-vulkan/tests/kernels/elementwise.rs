@@ -134,7 +134,7 @@ fn gelu_in_f16_is_as_good_as_its_type_allows() {
 
 #[test]
 fn large_tensors_go_in_vectors_whatever_their_size() {
-    for (dtype, lanes) in [("u8", "16 lanes"), ("f16", "8 lanes"), ("f32", "4 lanes")] {
+    for (dtype, lanes) in [("u8", "width 16"), ("f16", "width 8"), ("f32", "width 4")] {
         let kernels = module(&format!(
             r#"%x = parameter "x" : {dtype}[s0, s1]
                %row = parameter "row" : {dtype}[1, s1]  %rows = broadcast [s0, s1] %row
@@ -182,7 +182,7 @@ fn transposes_go_in_patches() {
         ("f32[2, s0, 17]", [[33], [48]]),
     ] {
         let kernels = operator("transpose [0, 2, 1]", &[ty]).at(&sizes).run();
-        assert!(kernels.iter().all(|name| name.contains("patches")));
+        assert!(kernels.iter().all(|name| name.contains("tiled transpose")));
     }
 }
 
@@ -196,7 +196,7 @@ fn a_grid_too_long_for_one_axis() {
         ..options()
     };
     let kernels = operator("not", &[&ty]).with([singly]).run();
-    assert!(kernels.iter().all(|name| name.ends_with("(1 lanes)")));
+    assert!(kernels.iter().all(|name| name.ends_with("(width 1)")));
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn the_vector_width_changes_the_kernel_and_not_the_result() {
         let check = operator("add", &[&ty, &ty]);
         let kernels = check.with(widths.map(with_width)).run();
         if target(&options()).is_some() {
-            let names = widths.map(|width| format!("elementwise [3, 48] ({width} lanes)"));
+            let names = widths.map(|width| format!("elementwise [3, 48] (width {width})"));
             assert_eq!(kernels, names);
         }
     }

@@ -88,7 +88,7 @@ fn a_deep_product_is_split_and_can_run_again() {
         let product = operator("matmul", &[left, right]).at(&[[], []]);
         let kernels = product.with([wide_device.clone()]).run();
         assert!(
-            kernels.iter().all(|name| name.contains("splits")),
+            kernels.iter().all(|name| name.contains("split-K")),
             "{kernels:?}"
         );
     }
@@ -107,10 +107,7 @@ fn cooperative_matrices_are_used_unless_turned_off() {
         };
         let product = operator("matmul", &["f16[16, 32]", "f16[32, 16]"]);
         let kernel = product.with([options]).run().remove(0);
-        assert_eq!(
-            kernel.contains("cooperative"),
-            has_them && cooperative_matrices
-        );
+        assert_eq!(kernel.contains("coopmat"), has_them && cooperative_matrices);
     }
 }
 
@@ -217,7 +214,7 @@ fn of_one_row() {
             "f32[1, 200]"
         };
         let kernels = operator("matmul", &[left, right]).run();
-        assert!(kernels.iter().all(|name| name.contains("teams")));
+        assert!(kernels.iter().all(|name| name.contains("gemv")));
     }
     module(
         r#"%x = parameter "x" : f32[3, 1, s0]  %y = parameter "y" : f32[3, 9, s0]

@@ -1,39 +1,38 @@
-//! A rough model of how long a tiled product takes, in cycles of one compute unit.
+//! A cost model for tiled GEMMs, in cycles of one compute unit.
 //!
-//! It has only to rank tilings. A unit holds as many workgroups at once as its registers and shared
-//! memory allow. The product then takes either the time for which they keep the unit busy, or that
-//! for which one wave of them after another waits on its own chain of loads and arithmetic,
-//! whichever is longer.
+//! It has only to rank tilings. Occupancy is the number of workgroups that a unit's registers and
+//! shared memory hold at once. A GEMM then takes the longer of two times: that for which they keep
+//! the unit busy, and the latency of one wave of them after another.
 //!
 //! The costs are fitted to the times of some thousands of tilings on an H200.
 
 use super::tiling::{Coopmat, GemmProblem, GemmTiling, GemmVariant, UNIT_REGISTERS};
 use crate::driver::Hardware;
 
-/// What things cost under one shader. A vector is eight elements of an operand.
+/// The costs of one shader, in cycles. A vector is eight elements of an operand.
 struct Costs {
-    /// The cycles for which the unit is busy with a multiply-add; with a vector that is loaded for
-    /// the left or the right or read from shared memory; and with finding a window's tap for one, or
-    /// each further access that it takes.
+    /// The unit's time for a multiply-add; for a vector loaded for the left or the right operand,
+    /// or read from shared memory; for finding its window's tap; and for each further access that
+    /// it takes.
     multiply_add: f64,
     left: f64,
     right: f64,
     shared: f64,
     window: f64,
     access: f64,
-    /// The same for a byte of distinct operands, of the epilogue, and of a partial sum; and for a sum
-    /// that slices exchange.
+    /// The same for a byte of distinct operands, of the epilogue, and of a split-K partial sum; and
+    /// for a sum that K slices add up.
     operand_byte: f64,
     epilogue_byte: f64,
     partial_byte: f64,
     layout: f64,
-    /// The cycles that a subgroup waits for one of its own multiply-adds, and a thread for issuing a
-    /// load and for finding its tap.
-    own_multiply_add: f64,
-    own_load: f64,
-    own_window: f64,
-    /// The waits of a step for memory, and for each further block that is not fetched ahead; at a
-    /// barrier, for each subgroup; and for adding up slices or splits.
+    /// A subgroup's wait for one of its multiply-adds, and a thread's for issuing a load and for
+    /// finding its tap.
+    multiply_add_latency: f64,
+    load_latency: f64,
+    window_latency: f64,
+    /// A step's wait for memory, and for each further block that is not prefetched; at a barrier,
+    /// for each subgroup; and for the reductions of sliced-K and of split-K.
     latency: f64,
     block_latency: f64,
     barrier: f64,
@@ -44,10 +43,10 @@ struct Costs {
     hidden: f64,
     staged_hidden: f64,
     /// Fetching the code for each of a thread's loads and results, which runs from a cold cache.
-    code: f64,
+    instruction_fetch: f64,
     /// Storing each of a thread's results while no other workgroup is there to use the unit.
-    alone: f64,
-    /// What a thread needs besides its sums and operands.
+    exposed_store: f64,
+    /// The registers that a thread needs besides its accumulators and operands.
     registers: f64,
     /// The share by which a workgroup is slower if it is large, or does not divide among schedulers.
     uneven: f64,
@@ -64,9 +63,9 @@ const PACKED: Costs = Costs {
     epilogue_byte: 0.025,
     partial_byte: 0.042,
     layout: 0.1,
-    own_multiply_add: 0.0016,
-    own_load: 26.0,
-    own_window: 48.0,
+    multiply_add_latency: 0.0016,
+    load_latency: 26.0,
+    window_latency: 48.0,
     latency: 600.0,
     block_latency: 6.5,
     barrier: 60.0,
@@ -74,13 +73,13 @@ const PACKED: Costs = Costs {
     split_k: 4800.0,
     hidden: 0.44,
     staged_hidden: 0.67,
-    code: 26.0,
-    alone: 14.0,
+    instruction_fetch: 26.0,
+    exposed_store: 14.0,
     registers: 32.0,
     uneven: 0.024,
 };
 
-const SUBGROUPS: Costs = Costs {
+const COOPMAT: Costs = Costs {
     multiply_add: 0.0014,
     left: 0.79,
     right: 0.11,
@@ -91,9 +90,9 @@ const SUBGROUPS: Costs = Costs {
     epilogue_byte: 0.0073,
     partial_byte: 0.048,
     layout: 0.019,
-    own_multiply_add: 0.00069,
-    own_load: 8.6,
-    own_window: 35.0,
+    multiply_add_latency: 0.00069,
+    load_latency: 8.6,
+    window_latency: 35.0,
     latency: 850.0,
     block_latency: 100.0,
     barrier: 7.7,
@@ -101,13 +100,13 @@ const SUBGROUPS: Costs = Costs {
     split_k: 2500.0,
     hidden: 1.0,
     staged_hidden: 1.0,
-    code: 39.0,
-    alone: 25.0,
+    instruction_fetch: 39.0,
+    exposed_store: 25.0,
     registers: 74.0,
     uneven: 0.05,
 };
 
-const THREADS: Costs = Costs {
+const SIMT: Costs = Costs {
     multiply_add: 0.0093,
     left: 0.017,
     right: 0.0071,
@@ -118,9 +117,9 @@ const THREADS: Costs = Costs {
     epilogue_byte: 0.059,
     partial_byte: 0.076,
     layout: 0.15,
-    own_multiply_add: 0.06,
-    own_load: 6.9,
-    own_window: 90.0,
+    multiply_add_latency: 0.06,
+    load_latency: 6.9,
+    window_latency: 90.0,
     latency: 890.0,
     block_latency: 100.0,
     barrier: 7.5,
@@ -128,8 +127,8 @@ const THREADS: Costs = Costs {
     split_k: 3600.0,
     hidden: 1.0,
     staged_hidden: 1.0,
-    code: 160.0,
-    alone: 5.0,
+    instruction_fetch: 160.0,
+    exposed_store: 5.0,
     registers: 81.0,
     uneven: 0.05,
 };
@@ -138,18 +137,18 @@ const THREADS: Costs = Costs {
 const UNIT_SHARED_BYTES: f64 = 228e3;
 const UNIT_THREADS: f64 = 2048.0;
 const UNIT_WORKGROUPS: f64 = 32.0;
-/// A unit's subgroups are dealt to this many schedulers, each with its own registers and arithmetic.
+/// A unit's subgroups are divided among this many schedulers, each with its own registers and arithmetic.
 const SCHEDULERS: f64 = 4.0;
 /// One unit's share of what the device's memory delivers in a cycle.
 const MEMORY_BYTES: f64 = 15.0;
 /// How far a count of registers may be off. A tiling that only just fills the device in one wave
 /// takes two if it gets a few more.
-const REGISTER_DOUBT: f64 = 8.0;
-/// About how often a windowed product reads each element of its input.
+const REGISTER_ERROR: f64 = 8.0;
+/// About how often a convolution reads each element of its input.
 const WINDOW_OVERLAP: f64 = 6.0;
 
-/// A tiling's quantities for one workgroup. Vectors are counted for one step.
-struct Workgroup {
+/// The work of one workgroup. Vectors are counted for one step.
+struct WorkgroupLoad {
     costs: &'static Costs,
     area: f64,
     threads: f64,
@@ -166,66 +165,70 @@ struct Workgroup {
 }
 
 pub(super) fn cycles(problem: &GemmProblem, tiling: &GemmTiling, hardware: &Hardware) -> f64 {
-    let workgroup = Workgroup::new(problem, tiling, hardware);
-    let doubts = [-REGISTER_DOUBT, REGISTER_DOUBT];
-    let outcomes = doubts.map(|doubt| cycles_with(&workgroup, problem, tiling, hardware, doubt));
+    let workgroup = WorkgroupLoad::new(problem, tiling, hardware);
+    let errors = [-REGISTER_ERROR, REGISTER_ERROR];
+    let outcomes = errors.map(|error| cycles_with(&workgroup, problem, tiling, hardware, error));
     f64::midpoint(outcomes[0], outcomes[1])
 }
 
-/// The cycles if the driver gives a thread `doubt` more registers than expected.
+/// The cycles if the driver gives a thread `error` more registers than expected.
 fn cycles_with(
-    workgroup: &Workgroup,
+    workgroup: &WorkgroupLoad,
     problem: &GemmProblem,
     tiling: &GemmTiling,
     hardware: &Hardware,
-    doubt: f64,
+    error: f64,
 ) -> f64 {
     let units = f64::from(hardware.compute_units);
     let share = tiling.tiles(problem) as f64 * tiling.split_k as f64 / units;
-    let resident = workgroup.resident(problem, tiling, doubt).min(share.ceil());
-    let waves = (share.ceil() / resident).ceil();
-    // The last workgroups run with less company, and so a little faster.
+    let occupancy = workgroup
+        .occupancy(problem, tiling, error)
+        .min(share.ceil());
+    let waves = (share.ceil() / occupancy).ceil();
+    // The last wave is partial, and so runs a little faster.
     let per_unit = (0.8 * share.ceil() + 0.2 * share).max(1.0);
 
-    let Workgroup {
+    let WorkgroupLoad {
         costs,
         area,
         threads,
         steps,
         ..
     } = *workgroup;
-    let is_doubled =
+    let is_double_buffered =
         matches!(tiling.variant, GemmVariant::Packed(packed) if packed.prefetches) && steps > 1.0;
     let loads = workgroup.accesses + workgroup.windows + workgroup.right;
-    let code = (area + loads + when(is_doubled, loads)) / threads * costs.code;
-    let alone = waves * area / threads / resident * costs.alone;
+    let instruction_fetch =
+        (area + loads + when(is_double_buffered, loads)) / threads * costs.instruction_fetch;
+    let exposed_store = waves * area / threads / occupancy * costs.exposed_store;
     let overlapping = [
-        per_unit * workgroup.busy(problem, tiling, resident),
-        waves * workgroup.chain(tiling),
+        per_unit * workgroup.busy_cycles(problem, tiling, occupancy),
+        waves * workgroup.latency(tiling),
         least_bytes(problem) / units / MEMORY_BYTES,
     ];
     let is_even = [1.0, 2.0, 4.0, 8.0].contains(&workgroup.subgroups);
-    (overlapped(overlapping) + code + alone) * (1.0 + when(!is_even, costs.uneven))
+    (overlapped(overlapping) + instruction_fetch + exposed_store)
+        * (1.0 + when(!is_even, costs.uneven))
 }
 
-impl Workgroup {
+impl WorkgroupLoad {
     fn new(problem: &GemmProblem, tiling: &GemmTiling, hardware: &Hardware) -> Self {
         let (rows, columns) = (tiling.rows, tiling.columns);
         let (costs, shared_lines, is_staged, prefetches) = match tiling.variant {
             GemmVariant::Simt {
                 rows: own,
-                quads,
+                vectors,
                 k_slices,
             } => {
-                let reads = tiling.threads / k_slices * (own + 4 * quads) / 8;
-                (&THREADS, reads + rows + columns, true, true)
+                let reads = tiling.threads / k_slices * (own + 4 * vectors) / 8;
+                (&SIMT, reads + rows + columns, true, true)
             }
             GemmVariant::Coopmat(Coopmat { grid, .. }) => {
-                let lines = rows * (grid.across + 1) + columns * (grid.down + 1);
-                (&SUBGROUPS, lines, true, true)
+                let lines = rows * (grid.n + 1) + columns * (grid.m + 1);
+                (&COOPMAT, lines, true, true)
             }
             GemmVariant::Packed(packed) => {
-                let lines = usize::from(packed.is_staged) * rows * (packed.grid.across + 1);
+                let lines = usize::from(packed.is_staged) * rows * (packed.grid.n + 1);
                 (&PACKED, lines, packed.is_staged, packed.prefetches)
             }
         };
@@ -248,26 +251,26 @@ impl Workgroup {
         }
     }
 
-    /// How many of these a unit holds at once.
-    fn resident(&self, problem: &GemmProblem, tiling: &GemmTiling, doubt: f64) -> f64 {
+    /// The workgroups that a unit holds at once.
+    fn occupancy(&self, problem: &GemmProblem, tiling: &GemmTiling, error: f64) -> f64 {
         let coordinates = 2.0 * (self.windows / self.threads).min(8.0);
         let registers =
-            self.costs.registers + tiling.registers(problem) as f64 + coordinates + doubt;
-        let width = self.threads / self.subgroups;
-        let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * width;
+            self.costs.registers + tiling.registers(problem) as f64 + coordinates + error;
+        let subgroup_size = self.threads / self.subgroups;
+        let per_subgroup = (registers.min(255.0) / 8.0).ceil() * 8.0 * subgroup_size;
         let subgroups = (UNIT_REGISTERS as f64 / SCHEDULERS / per_subgroup).floor() * SCHEDULERS;
-        let by_threads = (subgroups * width).min(UNIT_THREADS) / self.threads;
+        let by_threads = (subgroups * subgroup_size).min(UNIT_THREADS) / self.threads;
         let by_memory = UNIT_SHARED_BYTES / (tiling.shared_bytes(problem) + 1024) as f64;
-        let resident = by_threads.min(by_memory).floor();
-        resident.clamp(1.0, UNIT_WORKGROUPS)
+        let occupancy = by_threads.min(by_memory).floor();
+        occupancy.clamp(1.0, UNIT_WORKGROUPS)
     }
 
-    /// The time for which it keeps the unit from serving the other `resident` ones.
-    fn busy(&self, problem: &GemmProblem, tiling: &GemmTiling, resident: f64) -> f64 {
+    /// The time for which it keeps the unit from serving the other resident workgroups.
+    fn busy_cycles(&self, problem: &GemmProblem, tiling: &GemmTiling, occupancy: f64) -> f64 {
         let Self {
             costs, area, depth, ..
         } = *self;
-        let per_scheduler = resident * self.subgroups / SCHEDULERS;
+        let per_scheduler = occupancy * self.subgroups / SCHEDULERS;
         let imbalance = per_scheduler.ceil() / per_scheduler;
         let loading = self.left * costs.left
             + self.right * costs.right
@@ -288,7 +291,7 @@ impl Workgroup {
     }
 
     /// The time that it takes with the unit to itself.
-    fn chain(&self, tiling: &GemmTiling) -> f64 {
+    fn latency(&self, tiling: &GemmTiling) -> f64 {
         let Self {
             costs,
             area,
@@ -297,8 +300,8 @@ impl Workgroup {
             ..
         } = *self;
         let issuing =
-            (self.accesses + self.right) * costs.own_load + self.windows * costs.own_window;
-        let work = area * depth / self.subgroups * costs.own_multiply_add
+            (self.accesses + self.right) * costs.load_latency + self.windows * costs.window_latency;
+        let work = area * depth / self.subgroups * costs.multiply_add_latency
             + issuing / self.threads
             + when(self.is_staged, self.subgroups * costs.barrier);
         let hidden = if self.is_staged {

@@ -1,5 +1,5 @@
-//! Products without tiles, as folds along the depth: those of so few rows that reading the right
-//! operand is all the work, and those of 64-bit types.
+//! GEMV, as a reduction along K. It serves matmuls of so few rows that reading the right operand is
+//! all the work, and any of 64-bit types.
 
 use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp};
 
@@ -14,7 +14,7 @@ const MAX_QUANTIZED_ROWS: usize = 4;
 /// The quantised columns that share their loads of the left operand, if there are enough of them.
 const QUANTIZED_COLUMNS: usize = 4;
 
-/// Whether a product of 32-bit sums is quicker this way than in tiles.
+/// Whether a GEMV is quicker than a tiled GEMM.
 pub(super) fn suits(context: KernelContext, gemm: &GemmOperands) -> bool {
     let rows = context.estimate(&gemm.rows);
     let is_packed = context.fragment_layout.is_some() && gemm.right_weight(context).is_some();
@@ -47,7 +47,7 @@ pub(super) fn link(
             1,
         ),
     };
-    let fold = ArithmeticReduce {
+    let reduce = ArithmeticReduce {
         reduction: Reduction::Sum,
         accumulator,
         width,
@@ -60,14 +60,14 @@ pub(super) fn link(
         },
     };
     let shape: [&Dim; 3] = [&gemm.batches, &gemm.rows, &gemm.columns];
-    let terms = Terms {
+    let terms = GemvStep {
         gemm,
         dtypes: context.operand_types(),
         accumulator,
         width,
         step_width,
     };
-    let mut passes = fold.link(
+    let mut passes = reduce.link(
         context,
         &gemm.weights,
         |emitter, first, step| terms.at(emitter, &first.split(shape), step * step_width),
@@ -77,12 +77,12 @@ pub(super) fn link(
         },
     )?;
     let algorithm = &mut passes[0].config.algorithm;
-    *algorithm = format!("depth {}, {algorithm}{}", gemm.depth, gemm.codes());
+    *algorithm = format!("gemv, K {}, {algorithm}{}", gemm.depth, gemm.codes());
     Ok(passes)
 }
 
 /// What one step adds to each of `width` columns: the products over `step_width` of the depth.
-struct Terms<'a> {
+struct GemvStep<'a> {
     gemm: &'a GemmOperands,
     dtypes: [DType; 2],
     accumulator: DType,
@@ -90,7 +90,7 @@ struct Terms<'a> {
     step_width: usize,
 }
 
-impl Terms<'_> {
+impl GemvStep<'_> {
     fn at<'e>(&self, emitter: &'e Emitter<'e>, result: &[Index<'e>], depth: Index<'e>) -> Vec<Id> {
         let Self {
             gemm,

@@ -1,6 +1,7 @@
 //! Matmuls and convolutions: a tiled GEMM, or a GEMV if there are few rows.
 
 mod blocks;
+mod conv;
 mod cost;
 mod gemv;
 mod operands;
@@ -8,34 +9,36 @@ mod packing;
 mod tiled;
 mod tiling;
 
-use tachylite_ir::{Conv, DType, Result};
+use tachylite_ir::{DType, Operand, Result};
 
-use super::KernelContext;
+use super::{Anchor, KernelContext, is_coalesced_view};
 use crate::link::Linked;
 pub(crate) use blocks::CodeBits;
+pub(super) use conv::Convolution;
 use operands::GemmOperands;
-pub(super) use tiled::specialize_fragment;
-pub(super) use tiling::VECTOR_BYTES;
 
-pub(super) fn matmul(context: KernelContext, accumulator: DType) -> Result<Vec<Linked>> {
-    link(
-        context,
-        GemmOperands::matmul(context, accumulator)?,
-        accumulator,
-    )
+pub(super) struct MatMul {
+    pub accumulator: DType,
 }
 
-pub(super) fn conv(context: KernelContext, conv: &Conv) -> Result<Vec<Linked>> {
-    link(
-        context,
-        GemmOperands::conv(context, conv)?,
-        conv.accumulator,
-    )
+impl Anchor for MatMul {
+    fn fuses_prologue(&self, position: usize, operand: &Operand) -> bool {
+        is_coalesced_view(operand, 1) || (position == 1 && is_coalesced_view(operand, 2))
+    }
+
+    fn uses_fragment_layout(&self) -> bool {
+        true
+    }
+
+    fn link(&self, context: KernelContext) -> Result<Vec<Linked>> {
+        let gemm = GemmOperands::matmul(context, self.accumulator)?;
+        link(context, &gemm, self.accumulator)
+    }
 }
 
-fn link(context: KernelContext, gemm: GemmOperands, accumulator: DType) -> Result<Vec<Linked>> {
-    match context.fits_32_bits(accumulator) && !gemv::suits(context, &gemm) {
-        true => Ok(vec![tiled::link(context, &gemm, accumulator)?]),
-        false => gemv::link(context, &gemm, accumulator),
+fn link(context: KernelContext, gemm: &GemmOperands, accumulator: DType) -> Result<Vec<Linked>> {
+    match context.fits_32_bits(accumulator) && !gemv::suits(context, gemm) {
+        true => Ok(vec![tiled::link(context, gemm, accumulator)?]),
+        false => gemv::link(context, gemm, accumulator),
     }
 }

@@ -1,25 +1,13 @@
-//! Matrix products and convolutions, both seen as `[batch, rows, depth] x [batch, depth, columns]`.
-//!
-//! For a convolution the batch is the group, a row is an output pixel, a column is an output channel
-//! of the group, and the depth runs over the window's taps and then the group's input channels. The
-//! left matrix is never built: reading it finds the input pixel under a tap.
+//! The operands of a GEMM, `[batch, rows, depth] x [batch, depth, columns]`, and how hooks load
+//! them. Rows, columns and depth are M, N and K.
 
-use tachylite_ir::{
-    Constant, Conv, ConvLayout, DType, Dim, Expr, Layout, Op, Operand, Padding, Result, Scalar,
-    ScalarOp, Shape, Tensor, Window, ensure,
-};
+use tachylite_ir::{Constant, DType, Dim, Expr, Layout, Op, Result};
 use tachylite_target::Buffer;
 
 use super::blocks::Blocks;
+use super::conv::ImplicitIm2col;
 use crate::kernel::{KernelContext, groups, is_adjacent_along, regroup};
 use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, width_dividing};
-
-/// The channels of a picture. They are padded by one, so that a vector holds whole taps.
-const COLOURS: usize = 3;
-/// Narrower groups leave most of a cooperative matrix, and of a cache line, unused.
-const MERGED_CHANNELS: usize = 32;
-/// The same for dot products, and one load.
-const MERGED_BYTES: usize = 16;
 
 pub(super) struct GemmOperands {
     pub batches: Dim,
@@ -33,24 +21,13 @@ pub(super) struct GemmOperands {
     /// Present if it is read from their codes.
     pub blocks: Option<Blocks>,
     pub epilogue: Epilogue,
-    left: Expr,
-    right: Expr,
+    pub left: Expr,
+    pub right: Expr,
     /// Present for a convolution. Its weights and its result then have no batch axis: the groups lie
     /// one after the other along their channels.
-    im2col: Option<ImplicitIm2col>,
+    pub im2col: Option<ImplicitIm2col>,
     /// The convolution with the model's own groups, if groups of floats were merged.
     pub unmerged: Option<Box<Self>>,
-}
-
-struct ImplicitIm2col {
-    /// Empty if each output pixel reads only the input pixel at its own place.
-    windows: Vec<Window>,
-    input: Shape,
-    /// The result's batch and spatial axes.
-    pixels: Vec<Dim>,
-    /// The input channels of a group, and how much of the depth each tap takes.
-    channels: Dim,
-    tap_depth: Dim,
 }
 
 impl GemmOperands {
@@ -101,99 +78,6 @@ impl GemmOperands {
         })
     }
 
-    pub fn conv(context: KernelContext, conv: &Conv) -> Result<Self> {
-        ensure!(
-            conv.layout == ConvLayout::ChannelsLast,
-            Internal,
-            "a convolution was not made channels-last"
-        );
-        let (given, last) = (&context.fused.operands[1], context.fused.shape.len() - 1);
-        let (mut weights, mut weight) = (given.clone(), None);
-        let merged = groups_to_merge(context, conv, &weights.shape);
-        if merged > 1
-            && let Some(original) = context.weight(&weights)
-        {
-            let diagonal = block_diagonal(original, conv.groups, merged)?;
-            let rearranged;
-            (rearranged, weights) = context.rearrange(
-                diagonal,
-                Op::Reshape(weights.shape.with(last, &weights.shape[last] * merged)),
-            )?;
-            weight = Some(rearranged);
-        }
-        let group_count = if weight.is_some() {
-            conv.groups / merged
-        } else {
-            conv.groups
-        };
-        let channels = weights.shape[last].clone();
-
-        if channels == COLOURS as i64
-            && context.fits_32_bits(conv.accumulator)
-            && let Some(original) = weight.clone().or_else(|| context.weight(&weights))
-        {
-            let mut padding = vec![Padding::NONE; last + 1];
-            padding[last].after = Dim::ONE;
-            let value = Scalar::from_bits(original.dtype(), 0);
-            let padded;
-            (padded, weights) = context.rearrange(original, Op::Pad { padding, value })?;
-            weight = Some(padded);
-        }
-        let is_mixed = group_count < conv.groups && given.dtype().is_float();
-        let unmerged =
-            || Self::in_groups(context, conv, given, conv.groups, given.shape[last].clone());
-        Ok(Self {
-            weights: Vec::from_iter(weight),
-            unmerged: is_mixed.then(unmerged).map(Box::new),
-            ..Self::in_groups(context, conv, &weights, group_count, channels)
-        })
-    }
-
-    /// A convolution by the given weights, in groups that each read so many channels.
-    fn in_groups(
-        context: KernelContext,
-        conv: &Conv,
-        weights: &Operand,
-        count: usize,
-        channels: Dim,
-    ) -> Self {
-        let (input, shape) = (&context.fused.operands[0], &context.fused.shape);
-        let last = shape.len() - 1;
-        let pixels_then_channels = groups([0..last, last..last + 1]);
-        let is_pointwise = conv.windows.iter().all(|window| *window == Window::UNIT);
-        let (left, windows, pixels) = match is_pointwise {
-            true => {
-                let pixels = vec![shape[..last].iter().product()];
-                (regroup(input, &pixels_then_channels), Vec::new(), pixels)
-            }
-            false => (
-                input.expr.clone(),
-                conv.windows.clone(),
-                shape[..last].to_vec(),
-            ),
-        };
-        Self {
-            batches: count.into(),
-            rows: pixels.iter().product(),
-            columns: shape[last].div_floor(count),
-            depth: weights.shape[1..].iter().product(),
-            right_along_depth: true,
-            weights: Vec::new(),
-            blocks: None,
-            epilogue: Epilogue::new(context.fused, &pixels_then_channels),
-            left,
-            right: regroup(weights, &groups([0..1, 1..last + 1])),
-            im2col: Some(ImplicitIm2col {
-                windows,
-                input: input.shape.clone(),
-                pixels,
-                channels,
-                tap_depth: weights.shape[last].clone(),
-            }),
-            unmerged: None,
-        }
-    }
-
     /// The weight that the right operand is a view of, and that view as `[batch, columns, depth]`.
     pub fn right_weight(&self, context: KernelContext) -> Option<(Constant, Layout)> {
         let (input, layout) = self.right.as_load().filter(|_| self.blocks.is_none())?;
@@ -213,13 +97,13 @@ impl GemmOperands {
     }
 
     /// The stretch of the left operand's depth that no run may straddle.
-    fn left_grain(&self) -> &Dim {
+    fn left_contiguous_depth(&self) -> &Dim {
         (self.im2col.as_ref()).map_or(&self.depth, |im2col| &im2col.tap_depth)
     }
 
     /// The loads that so many neighbours along the depth of the left operand take.
     pub fn left_accesses(&self, neighbours: usize) -> usize {
-        let width = width_dividing(self.left_grain(), neighbours);
+        let width = width_dividing(self.left_contiguous_depth(), neighbours);
         accesses(&self.left, width).max(1) * neighbours / width
     }
 
@@ -245,7 +129,7 @@ impl GemmOperands {
         tile: usize,
         form: Form,
     ) -> Vec<Id> {
-        let mut runs = point.runs(&self.depth, self.left_grain(), tile);
+        let mut runs = point.runs(&self.depth, self.left_contiguous_depth(), tile);
         let pitch = runs[0].width;
         if let Some(im2col) = &self.im2col {
             runs = runs.iter().map(|run| im2col.locate(run)).collect();
@@ -294,69 +178,5 @@ impl GemmOperands {
             Some(_) => runs.iter().map(among_groups).collect(),
             None => runs,
         }
-    }
-}
-
-/// How many neighbouring groups of a convolution to treat as one.
-fn groups_to_merge(context: KernelContext, conv: &Conv, weights: &Shape) -> usize {
-    let is_cooperative = context
-        .hardware
-        .fragment_for(context.operand_types()[0])
-        .is_some()
-        || context.fragment_layout.is_some();
-    let merged_channels = match (is_cooperative, context.has_dot_products(conv.accumulator)) {
-        (true, _) => MERGED_CHANNELS,
-        (_, true) => MERGED_BYTES,
-        _ => return 1,
-    };
-    let Some(weights) = weights.as_constant() else {
-        return 1;
-    };
-    let channels = (weights[0] / conv.groups).max(weights[weights.len() - 1]);
-    let mut counts = (1..=merged_channels / channels.max(1)).rev();
-    (counts.find(|&count| conv.groups.is_multiple_of(count))).unwrap_or(1)
-}
-
-/// Weights in which each group also takes the channels of the others that it is merged with, times
-/// zero. `merged_groups.glsl` mends what that does to an infinity or NaN.
-fn block_diagonal(weights: Constant, groups: usize, merged: usize) -> Result<Constant> {
-    let channels = weights.shape()[weights.shape().len() - 1];
-    let lines = weights.count() / groups / channels.max(1);
-    let spread = |constant: Constant, shape: [usize; 5]| {
-        let constant = Constant::lazy(Op::Reshape(Shape::new(shape)), vec![constant])?;
-        let whole = Shape::new([groups / merged, merged, lines, merged, channels]);
-        Constant::lazy(Op::Broadcast(whole), vec![constant])
-    };
-    let diagonal = (0..merged * merged).map(|position| position % (merged + 1) == 0);
-    let diagonal = Tensor::vector(Vec::from_iter(diagonal));
-    let zero = Scalar::from_bits(weights.dtype(), 0);
-    let choices = vec![
-        spread(diagonal.into(), [1, merged, 1, merged, 1])?,
-        spread(weights, [groups / merged, merged, lines, 1, channels])?,
-        spread(zero.into(), [1; 5])?,
-    ];
-    Constant::lazy(ScalarOp::Select.into(), choices)
-}
-
-impl ImplicitIm2col {
-    /// The place in the input of a run of the left matrix that lies within one tap.
-    fn locate<'e>(&self, run: &Point<'e>) -> Point<'e> {
-        let (group, row, depth) = (run.coordinates[0], run.coordinates[1], run.coordinates[2]);
-        let sizes = self.windows.iter().map(|window| Dim::from(window.size));
-        let sizes: Vec<Dim> = sizes.chain([self.tap_depth.clone()]).collect();
-        let taps = depth.split(&sizes);
-        let channel = taps[self.windows.len()];
-
-        let mut point = run.at(row.split(&self.pixels));
-        for (axis, (window, tap)) in (1..).zip(self.windows.iter().zip(taps)) {
-            point.slide(axis, window, tap, &self.input[axis]);
-        }
-        if self.tap_depth == self.channels {
-            point.coordinates.push(group * &self.channels + channel);
-        } else {
-            point.coordinates.push(group * COLOURS);
-            point.width = COLOURS;
-        }
-        point
     }
 }

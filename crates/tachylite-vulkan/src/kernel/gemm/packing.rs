@@ -21,7 +21,9 @@ pub(super) struct Packing<'a> {
 impl<'a> Packing<'a> {
     /// `None` if the right operand is no weight, or the device cannot multiply by it so.
     pub fn of(context: KernelContext<'a>, gemm: &GemmOperands) -> Result<Option<Self>> {
-        let fragment_layout = context.fragment_layout.filter(|_| !context.is_wide);
+        let fragment_layout = context
+            .fragment_layout
+            .filter(|_| !context.needs_64_bit_offsets);
         let (Some(fragment_layout), Some((constant, mut view))) =
             (fragment_layout, gemm.right_weight(context))
         else {

@@ -1,13 +1,12 @@
-//! Tiled matrix products and convolutions that accumulate in 32 bits.
+//! Tiled GEMM with 32-bit accumulators: chooses a tiling, and fills the hooks of its shader.
 
 use tachylite_ir::{DType, Result, ScalarOp};
 
 use super::GemmOperands;
 use super::packing::Packing;
 use super::tiling::{self, GemmProblem, GemmTiling, GemmVariant};
-use crate::driver::FragmentShape;
-use crate::kernel::{KernelContext, multiply_add};
-use crate::link::{Emitter, Form, Index, Linked, Point, Template};
+use crate::kernel::{KernelContext, coopmat, multiply_add};
+use crate::link::{Emitter, Form, Index, Linked, Point, template};
 
 /// The bytes that a dot product takes of each operand.
 const DOT_BYTES: usize = 4;
@@ -42,7 +41,7 @@ pub(super) fn link(
         left_accesses: gemm.left_accesses(8 * unit),
         is_windowed: gemm.is_windowed(),
         epilogue_bytes: gemm.epilogue.bytes_per_element(),
-        scratch_room: context.scratch_room,
+        scratch_budget: context.scratch_budget,
         fragment,
     };
     let layout = packing.as_ref().map(|packing| packing.fragment_layout);
@@ -50,22 +49,26 @@ pub(super) fn link(
         &problem,
         context.hardware,
         layout,
-        context.rank + 1,
+        context.tiling_rank + 1,
     ))?;
     let (template, width) = match tiling.variant {
-        GemmVariant::Simt { .. } => (Template::gemm(), multiply_add::WIDTH),
-        GemmVariant::Coopmat(_) => (Template::gemm_coopmat(), 8),
-        GemmVariant::Packed(_) if dtype.is_integer() => (Template::gemm_packed_int8(), 8),
-        GemmVariant::Packed(_) => (Template::gemm_packed(), 8),
+        GemmVariant::Simt { .. } => (template!("gemm"), multiply_add::WIDTH),
+        GemmVariant::Coopmat(_) => (template!("gemm_coopmat"), coopmat::WIDTH),
+        GemmVariant::Packed(_) if dtype.is_integer() => {
+            (template!("gemm_packed_int8"), coopmat::WIDTH)
+        }
+        GemmVariant::Packed(_) => (template!("gemm_packed"), coopmat::WIDTH),
     };
 
     let mut emitter = (context.emitter(template).with_weights(&gemm.weights))
         .with_weights(packing.as_ref().and_then(Packing::weights).as_slice());
-    emitter.pins_loads = matches!(tiling.variant, GemmVariant::Packed(packed) if packed.is_staged && packed.prefetches);
+    if let GemmVariant::Packed(packed) = tiling.variant {
+        emitter.pins_loads = packed.is_staged && packed.prefetches;
+    }
     specialize_tiling(&emitter, &tiling);
     match fragment {
-        Some(shape) => specialize_fragment(&emitter, shape, dtype, tiling.shared_bytes(&problem)),
-        None => fill_word_hooks(&emitter, dtypes, uses_dot_products),
+        Some(shape) => coopmat::specialize(&emitter, shape, dtype, tiling.shared_bytes(&problem)),
+        None => fill_simt_hooks(&emitter, dtypes, uses_dot_products),
     }
     emitter.size_hook("hook_batches", &gemm.batches);
     emitter.size_hook("hook_rows", &gemm.rows);
@@ -126,18 +129,23 @@ pub(super) fn link(
     } else {
         ""
     };
-    let algorithm = format!("depth {}, {tiling}{dots}{}", gemm.depth, gemm.codes());
+    let algorithm = format!(
+        "{}, K {}, {tiling}{dots}{}",
+        template.name,
+        gemm.depth,
+        gemm.codes()
+    );
     let linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
     Ok(linked.with_parts(tiles, tiling.rows * tiling.columns))
 }
 
-/// The elements that a load hook's lanes stand for, if each is `unit` of them.
+/// The elements that a load hook's components stand for, if each is `unit` of them.
 fn operand_at([batch, outer, inner]: [Index; 3], width: usize, unit: usize) -> Point {
     Point::new([batch, outer, inner * unit], width * unit)
 }
 
 /// Says how `gemm.comp` makes words of its operands, and multiplies them.
-fn fill_word_hooks(emitter: &Emitter, dtypes: [DType; 2], uses_dot_products: bool) {
+fn fill_simt_hooks(emitter: &Emitter, dtypes: [DType; 2], uses_dot_products: bool) {
     multiply_add::fill(emitter, dtypes, uses_dot_products);
     for (name, dtype) in ["hook_widen_left", "hook_widen_right"]
         .into_iter()
@@ -165,8 +173,8 @@ fn fill_merged_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm:
         let left = unmerged.left(emitter, left, 1, Form::Registers);
         let right = unmerged.right(emitter, right, [1, 1], Form::Registers);
         let [dtype, _] = context.operand_types();
-        let factors = [left[0], right[0]].map(|factor| emitter.cast(factor, dtype, DType::F32));
-        vec![emitter.apply(ScalarOp::Mul, DType::F32, &factors)]
+        let operands = [left[0], right[0]].map(|operand| emitter.cast(operand, dtype, DType::F32));
+        vec![emitter.apply(ScalarOp::Mul, DType::F32, &operands)]
     });
 }
 
@@ -177,12 +185,12 @@ fn specialize_tiling(emitter: &Emitter, tiling: &GemmTiling) {
     let grid = match tiling.variant {
         GemmVariant::Simt {
             rows,
-            quads,
+            vectors,
             k_slices,
         } => {
             emitter.specialize("K_SLICES", k_slices);
             emitter.specialize("THREAD_M", rows);
-            return emitter.specialize("THREAD_VECTORS", quads);
+            return emitter.specialize("THREAD_VECTORS", vectors);
         }
         GemmVariant::Coopmat(subgroups) => {
             emitter.specialize("STAGES", subgroups.stages);
@@ -192,26 +200,11 @@ fn specialize_tiling(emitter: &Emitter, tiling: &GemmTiling) {
         GemmVariant::Packed(packed) => {
             emitter.specialize("STAGED", packed.is_staged);
             emitter.specialize("PREFETCH", packed.prefetches);
-            emitter.specialize("PRELOAD_EPILOGUE", tiling.loads_addends_early());
+            emitter.specialize("PRELOAD_EPILOGUE", tiling.preloads_epilogue());
             packed.grid
         }
     };
-    emitter.specialize("SUBGROUPS_M", grid.down);
-    emitter.specialize("SUBGROUPS_N", grid.across);
+    emitter.specialize("SUBGROUPS_M", grid.m);
+    emitter.specialize("SUBGROUPS_N", grid.n);
     emitter.specialize("K_SLICES", grid.k_slices);
-}
-
-/// Sets the constants of `coopmat.glsl`.
-pub(crate) fn specialize_fragment(
-    emitter: &Emitter,
-    fragment: FragmentShape,
-    dtype: DType,
-    shared_bytes: usize,
-) {
-    emitter.cooperate(dtype);
-    emitter.specialize("FRAGMENT_M", fragment.rows);
-    emitter.specialize("FRAGMENT_N", fragment.columns);
-    emitter.specialize("FRAGMENT_K", fragment.depth);
-    let vectors = shared_bytes / tiling::VECTOR_BYTES;
-    emitter.specialize("SHARED_VECTORS", vectors.max(1));
 }

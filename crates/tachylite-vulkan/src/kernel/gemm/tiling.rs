@@ -1,4 +1,4 @@
-//! How a matrix product is divided among workgroups: the candidates, and which of them fit a device.
+//! GEMM tilings: the candidates for each shader, and which of them fit a device.
 
 use std::fmt;
 
@@ -7,14 +7,12 @@ use itertools::iproduct;
 use super::cost;
 use crate::driver::{FragmentShape, Hardware};
 use crate::kernel::FragmentLayout;
-
-/// Shared memory is laid out in `vec4`s or `uvec4`s.
-pub(crate) const VECTOR_BYTES: usize = 16;
+use crate::kernel::coopmat::VECTOR_BYTES;
 
 const SPLIT_K_FACTORS: [usize; 9] = [1, 2, 3, 4, 6, 8, 9, 12, 16];
-/// The most workgroups for each compute unit that splitting may lead to.
+/// The most workgroups for each compute unit that split-K may lead to.
 const MAX_SPLIT_WORKGROUPS: usize = 12;
-/// How many times faster splits must be, if their partial sums add to a module's memory.
+/// How many times faster split-K must be, if its partial sums add to a module's memory.
 const GAIN_WORTH_MEMORY: f64 = 2.0;
 /// The 32-bit registers that a compute unit has, that one thread can have, and that it needs besides
 /// those for sums and operands.
@@ -22,7 +20,7 @@ pub(super) const UNIT_REGISTERS: usize = 65536;
 const THREAD_REGISTERS: usize = 256;
 const BASE_REGISTERS: usize = 40;
 
-/// A product that is `batches` of `[rows, depth] x [depth, columns]`.
+/// A GEMM that is `batches` of `[rows, depth] x [depth, columns]`.
 #[derive(Debug)]
 pub(super) struct GemmProblem {
     pub batches: usize,
@@ -37,42 +35,42 @@ pub(super) struct GemmProblem {
     pub is_windowed: bool,
     /// What the epilogue loads and stores for each element of the result.
     pub epilogue_bytes: usize,
-    /// The bytes that the partial sums of splits should keep to.
-    pub scratch_room: usize,
-    /// Present if the product is to run on cooperative matrices.
+    /// The bytes that the partial sums of split-K should keep to.
+    pub scratch_budget: usize,
+    /// Present if the GEMM is to run on cooperative matrices.
     pub fragment: Option<FragmentShape>,
 }
 
-/// One workgroup's share of a product.
+/// One workgroup's share of a GEMM.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GemmTiling {
     pub rows: usize,
     pub columns: usize,
     /// The depth of one step.
     pub depth: usize,
-    /// The workgroups that divide the depth of one tile.
+    /// Split-K: the workgroups that divide the depth of one tile.
     pub split_k: usize,
     pub threads: usize,
     pub variant: GemmVariant,
 }
 
-/// How a tile is divided within its workgroup. The shaders explain each field.
+/// The shader, and how it divides a tile within a workgroup. The shaders explain each field.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum GemmVariant {
     Simt {
         rows: usize,
-        quads: usize,
+        vectors: usize,
         k_slices: usize,
     },
     Coopmat(Coopmat),
     Packed(Packed),
 }
 
-/// The subgroups down a tile, across it, and along its depth.
+/// The subgroups along a tile's M, N and K. Those along K are sliced-K.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SubgroupGrid {
-    pub down: usize,
-    pub across: usize,
+    pub m: usize,
+    pub n: usize,
     pub k_slices: usize,
 }
 
@@ -90,9 +88,9 @@ pub(super) struct Packed {
     pub prefetches: bool,
 }
 
-/// Rows, columns and depth of a tile; the rows and quads of each thread; and slices.
+/// Rows, columns and depth of a tile; the rows and vectors of each thread; and K slices.
 #[rustfmt::skip]
-const THREAD_TILES: &[[usize; 6]] = &[
+const SIMT_TILES: &[[usize; 6]] = &[
     [128, 128,  16, 8, 2,  1],
     [128,  64,  16, 8, 2,  1],
     [ 64, 128,  16, 8, 2,  1],
@@ -131,9 +129,9 @@ const THREAD_TILES: &[[usize; 6]] = &[
     [  1,   8, 512, 1, 1, 64],
 ];
 
-/// Rows, columns and depth of a tile; the subgroups down, across and along the depth; and stages.
+/// Rows, columns and depth of a tile; the subgroups along each of them; and stages.
 #[rustfmt::skip]
-const SUBGROUP_TILES: &[[usize; 7]] = &[
+const COOPMAT_TILES: &[[usize; 7]] = &[
     [128, 128,  64, 2, 4, 1, 1],
     [128, 128,  64, 2, 2, 1, 1],
     [128, 128,  32, 2, 4, 1, 2],
@@ -181,28 +179,28 @@ pub(super) fn ranked(
         (Some(fragment), Some(fragment_layout)) => {
             packed_tiles(problem, fragment, fragment_layout, hardware)
         }
-        (Some(fragment), None) => (SUBGROUP_TILES.iter())
-            .map(|tile| GemmTiling::of_subgroups(*tile, fragment, problem, hardware))
+        (Some(fragment), None) => (COOPMAT_TILES.iter())
+            .map(|tile| GemmTiling::coopmat(*tile, fragment, problem, hardware))
             .filter(GemmTiling::loads_evenly)
             .collect(),
-        (None, _) => THREAD_TILES.iter().map(GemmTiling::of_threads).collect(),
+        (None, _) => SIMT_TILES.iter().map(GemmTiling::simt).collect(),
     };
-    // The shaders keep one more word, for split products.
+    // The shaders keep one more word, for split-K.
     let fits = |tiling: &&GemmTiling| {
         tiling.shared_bytes(problem) < hardware.shared_bytes as usize
             && tiling.threads <= hardware.workgroup_threads as usize
     };
-    // Splitting is for filling the device, and no split may be left without work.
+    // Split-K is for filling the device, and no split may be left without work.
     let divides = |tiling: &GemmTiling| {
         let steps = problem.depth.div_ceil(tiling.depth);
-        let room = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.split_k;
+        let max_tiles = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.split_k;
         tiling.split_k == 1
-            || (tiling.tiles(problem) <= room
+            || (tiling.tiles(problem) <= max_tiles
                 && (tiling.split_k - 1) * tiling.steps(problem) < steps)
     };
-    let price = |tiling: &GemmTiling| {
+    let cost = |tiling: &GemmTiling| {
         let cycles = cost::cycles(problem, tiling, hardware);
-        match tiling.scratch_bytes(problem) > problem.scratch_room {
+        match tiling.scratch_bytes(problem) > problem.scratch_budget {
             true => (cycles * GAIN_WORTH_MEMORY) as u64,
             false => cycles as u64,
         }
@@ -210,9 +208,9 @@ pub(super) fn ranked(
     let mut tilings: Vec<_> = iproduct!(tiles.iter().filter(fits), SPLIT_K_FACTORS)
         .map(|(tiling, split_k)| GemmTiling { split_k, ..*tiling })
         .filter(|tiling| divides(tiling) && (hardware.is_software || tiling.has_registers(problem)))
-        .map(|tiling| (price(&tiling), tiling))
+        .map(|tiling| (cost(&tiling), tiling))
         .collect();
-    tilings.sort_by_key(|&(price, _)| price);
+    tilings.sort_by_key(|&(cost, _)| cost);
     let best = tilings.into_iter().take(count);
     best.map(|(_, tiling)| tiling).collect()
 }
@@ -227,30 +225,26 @@ fn packed_tiles(
 ) -> Vec<GemmTiling> {
     const COUNTS: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
     // Pairs of one subgroup's extent along an axis, and the subgroups along it.
-    let extents = |size: usize, grain: usize, grains: &[usize]| {
-        let pairs = iproduct!(grains, COUNTS).map(|(grains, count)| (grains * grain, count));
-        Vec::from_iter(pairs.filter(|(extent, count)| extent * count < (2 * size).max(grain + 1)))
+    let extents = |size: usize, unit: usize, units: &[usize]| {
+        let pairs = iproduct!(units, COUNTS).map(|(units, count)| (units * unit, count));
+        Vec::from_iter(pairs.filter(|(extent, count)| extent * count < (2 * size).max(unit + 1)))
     };
     let (fragment_rows, block) = (fragment.rows as usize, fragment_layout.block());
     let mut tilings = Vec::new();
-    for ((rows, down), (columns, across), (depth, k_slices)) in iproduct!(
+    for ((rows, m), (columns, n), (depth, k_slices)) in iproduct!(
         extents(problem.rows, fragment_rows, &[1, 2, 3, 4, 6, 8]),
         extents(problem.columns, block, &[1, 2, 3]),
         extents(problem.depth, block, &[1, 2, 3, 4, 6])
     ) {
-        let subgroups = down * across * k_slices;
-        if !COUNTS.contains(&subgroups) || down.max(across) > 8 {
+        let subgroups = m * n * k_slices;
+        if !COUNTS.contains(&subgroups) || m.max(n) > 8 {
             continue;
         }
         for (is_staged, prefetches) in iproduct!([false, true], [false, true]) {
-            let grid = SubgroupGrid {
-                down,
-                across,
-                k_slices,
-            };
+            let grid = SubgroupGrid { m, n, k_slices };
             let tiling = GemmTiling {
-                rows: rows * down,
-                columns: columns * across,
+                rows: rows * m,
+                columns: columns * n,
                 depth: depth * k_slices,
                 split_k: 1,
                 threads: subgroups * hardware.subgroup_size as usize,
@@ -261,7 +255,7 @@ fn packed_tiles(
                 }),
             };
             let can_stage = fragment_layout.holds_pairs()
-                && across > 1
+                && n > 1
                 && tiling.threads.is_multiple_of(tiling.depth / 8);
             if can_stage || !is_staged {
                 tilings.push(tiling);
@@ -272,46 +266,42 @@ fn packed_tiles(
 }
 
 impl GemmTiling {
-    fn of_threads(&[rows, columns, depth, thread_rows, quads, k_slices]: &[usize; 6]) -> Self {
+    fn simt(&[rows, columns, depth, thread_rows, vectors, k_slices]: &[usize; 6]) -> Self {
         Self {
             rows,
             columns,
             depth,
             split_k: 1,
-            threads: rows / thread_rows * columns / (4 * quads) * k_slices,
+            threads: rows / thread_rows * columns / (4 * vectors) * k_slices,
             variant: GemmVariant::Simt {
                 rows: thread_rows,
-                quads,
+                vectors,
                 k_slices,
             },
         }
     }
 
-    fn of_subgroups(
+    fn coopmat(
         tile: [usize; 7],
         fragment: FragmentShape,
         problem: &GemmProblem,
         hardware: &Hardware,
     ) -> Self {
-        let [rows, columns, depth, down, across, k_slices, stages] = tile;
+        let [rows, columns, depth, m, n, k_slices, stages] = tile;
         let with_band = |band_fragments| Self {
             rows,
             columns,
             depth,
             split_k: 1,
-            threads: down * across * k_slices * hardware.subgroup_size as usize,
+            threads: m * n * k_slices * hardware.subgroup_size as usize,
             variant: GemmVariant::Coopmat(Coopmat {
-                grid: SubgroupGrid {
-                    down,
-                    across,
-                    k_slices,
-                },
+                grid: SubgroupGrid { m, n, k_slices },
                 stages,
                 band_fragments,
             }),
         };
-        // The whole tile is one band if it fits, and if that is no more than a few octets a thread.
-        let whole = with_band(rows / down / fragment.rows as usize);
+        // The whole tile is one band if it fits, and if that is no more than a few vectors a thread.
+        let whole = with_band(rows / m / fragment.rows as usize);
         let is_small = rows * columns <= 4 * 8 * whole.threads;
         match is_small && whole.shared_bytes(problem) < hardware.shared_bytes as usize {
             true => whole,
@@ -319,7 +309,7 @@ impl GemmTiling {
         }
     }
 
-    /// The cooperative shader gives each thread one place along the lines of a tile.
+    /// `gemm_coopmat.comp` gives each thread one place along the lines of a tile.
     fn loads_evenly(&self) -> bool {
         let divides = |length: usize| self.threads.is_multiple_of(length / 8);
         divides(self.depth) && divides(self.columns)
@@ -343,8 +333,8 @@ impl GemmTiling {
         self.rows * self.columns * k_slices
     }
 
-    /// Whether a thread stores so few octets that it can hold their addends throughout.
-    pub fn loads_addends_early(&self) -> bool {
+    /// Whether a thread stores so few vectors that it can hold the epilogue's inputs throughout.
+    pub fn preloads_epilogue(&self) -> bool {
         self.rows * self.columns <= 4 * 8 * self.threads
     }
 
@@ -354,8 +344,8 @@ impl GemmTiling {
             GemmVariant::Packed(Packed {
                 grid, is_staged, ..
             }) => [
-                self.rows * if is_staged { 1 } else { grid.across },
-                self.columns * grid.down,
+                self.rows * if is_staged { 1 } else { grid.n },
+                self.columns * grid.m,
             ],
             _ => [self.rows, self.columns],
         }
@@ -366,7 +356,7 @@ impl GemmTiling {
         tiles.saturating_mul(problem.batches)
     }
 
-    /// What the partial sums of splits take.
+    /// What the partial sums of split-K take.
     fn scratch_bytes(&self, problem: &GemmProblem) -> usize {
         let parts = usize::from(self.split_k > 1) * self.split_k * self.tiles(problem);
         parts * self.rows * self.columns * size_of::<f32>()
@@ -409,7 +399,7 @@ impl GemmTiling {
                 };
                 let operands = subgroups.stages * (padded(self.rows, self.depth) + right);
                 let fragment_rows = problem.fragment.map_or(0, |shape| shape.rows as usize);
-                let band_rows = subgroups.grid.down * subgroups.band_fragments * fragment_rows;
+                let band_rows = subgroups.grid.m * subgroups.band_fragments * fragment_rows;
                 operands.max(subgroups.grid.k_slices * band_rows * (self.columns / 4 + 1))
             }
             GemmVariant::Packed(Packed {
@@ -425,32 +415,24 @@ impl GemmTiling {
 
 impl fmt::Display for GemmTiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.variant {
-            GemmVariant::Simt { .. } => "",
-            GemmVariant::Coopmat(_) => "cooperative ",
-            GemmVariant::Packed(packed) if packed.is_staged => "packed and staged ",
-            GemmVariant::Packed(_) => "packed ",
-        };
         let (rows, columns, depth) = (self.rows, self.columns, self.depth);
-        write!(formatter, "{kind}{rows}x{columns}x{depth} tiles, ")?;
+        write!(formatter, "{rows}x{columns}x{depth} tiles, ")?;
         match self.grid() {
-            Some(SubgroupGrid {
-                down,
-                across,
-                k_slices,
-            }) => {
-                write!(formatter, "{down}x{across}x{k_slices} subgroups")?;
+            Some(SubgroupGrid { m, n, k_slices }) => {
+                write!(formatter, "{m}x{n}x{k_slices} subgroups")?;
             }
             None => write!(formatter, "{} threads", self.threads)?,
         }
-        if let GemmVariant::Packed(Packed {
-            prefetches: true, ..
-        }) = self.variant
-        {
-            write!(formatter, ", ahead")?;
+        if let GemmVariant::Packed(packed) = self.variant {
+            if packed.is_staged {
+                write!(formatter, ", staged")?;
+            }
+            if packed.prefetches {
+                write!(formatter, ", prefetch")?;
+            }
         }
         if self.split_k > 1 {
-            write!(formatter, ", {} splits", self.split_k)?;
+            write!(formatter, ", split-K {}", self.split_k)?;
         }
         Ok(())
     }

@@ -1,14 +1,14 @@
-//! Sharing a fold among the threads of a team, and among the teams of the whole device.
+//! Tree reduction with any [`Monoid`], over cooperative groups and, in two passes, over the device.
 //!
-//! If there are too few items to fill the device, the steps of each are cut into parts. One pass
-//! leaves the total of each part in scratch memory and a second combines those, so no workgroup
-//! waits for another.
+//! An item is one accumulator, and a step is what a thread adds to it at a time. If there are too
+//! few items to fill the device, the steps of each are split into parts. One pass leaves the total
+//! of each part in scratch memory and a second combines those, so no workgroup waits for another.
 
 use tachylite_ir::{Constant, Dim, Result};
 
 use crate::kernel::cooperative_group::{self, ACCUMULATOR_BITS, Monoid};
 use crate::kernel::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
-use crate::link::{Emitter, Id, Index, Linked, Template, share_scratch};
+use crate::link::{Emitter, Id, Index, Linked, share_scratch, template};
 
 /// The items that a workgroup takes side by side if they are neighbours in memory: few while there
 /// is little work, and else enough to read long runs.
@@ -17,7 +17,7 @@ const SIDE_BY_SIDE: [usize; 2] = [4, 64];
 const STEPS_PER_PASS: usize = 32;
 /// A thread takes no more steps than about this, even on a device that is already full: lavapipe
 /// abandons a loop after 65535, and long `f32` sums lose accuracy.
-const MOST_STEPS: usize = 4096;
+const MAX_STEPS: usize = 4096;
 
 /// What a thread loads in one step.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Step {
         }
     }
 
-    /// Combining a team costs about as much as this many steps, so each member gets as many.
+    /// Combining a group costs about as much as this many steps, so each member gets as many.
     fn per_member(self) -> usize {
         match self {
             Self::Element | Self::Vector => 4,
@@ -55,7 +55,7 @@ impl Step {
     }
 }
 
-/// A fold of `steps` terms into each of `items` accumulators.
+/// A reduction of `steps` terms into each of `items` accumulators.
 pub(crate) struct TreeReduce<'a> {
     pub monoid: &'a dyn Monoid,
     pub items: Dim,
@@ -67,20 +67,20 @@ pub(crate) struct TreeReduce<'a> {
     pub weights: &'a [Constant],
 }
 
-/// `(emitter, item, step)`: the words of one or more accumulators that a step takes in.
-pub(crate) trait Terms:
+/// `(emitter, item, step)`: the words of one or more accumulators that a step adds.
+pub(crate) trait LoadTerms:
     for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>
 {
 }
 
-impl<F: for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>> Terms for F {}
+impl<F: for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, Index<'e>) -> Vec<Id>> LoadTerms for F {}
 
 impl<'a> TreeReduce<'a> {
-    /// The passes of the fold. `store(emitter, item, words)` gets each finished accumulator.
+    /// The passes of the reduction. `store(emitter, item, words)` gets each finished accumulator.
     pub fn link(
         &self,
         context: KernelContext,
-        terms: impl Terms,
+        terms: impl LoadTerms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Vec<Linked>> {
         let parts = self.parts(context);
@@ -99,7 +99,7 @@ impl<'a> TreeReduce<'a> {
         Ok(share_scratch(passes, &self.scratch_words(parts)))
     }
 
-    /// The fold that combines the totals of so many parts.
+    /// The reduction that combines the totals of so many parts.
     pub fn of_totals(
         context: KernelContext,
         monoid: &'a dyn Monoid,
@@ -121,12 +121,12 @@ impl<'a> TreeReduce<'a> {
     pub fn parts(&self, context: KernelContext) -> usize {
         let items = context.estimate(&self.items);
         // The parts of an item lie side by side too.
-        let (_, group_size) = self.group_sizes(context, SIDE_BY_SIDE[1]);
+        let (_, group_size) = self.launch_shape(context, SIDE_BY_SIDE[1]);
         let steps = context.estimate(&self.steps) / group_size;
         let to_fill = (self.filling_threads(context) / (items * group_size))
             .min(steps / self.step.per_member());
         let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
-        worthwhile.max(steps.div_ceil(MOST_STEPS)).max(1)
+        worthwhile.max(steps.div_ceil(MAX_STEPS)).max(1)
     }
 
     /// The steps in each of so many parts. The last parts may have fewer, or none.
@@ -143,7 +143,7 @@ impl<'a> TreeReduce<'a> {
         &self,
         context: KernelContext,
         parts: usize,
-        terms: impl Terms,
+        terms: impl LoadTerms,
     ) -> Result<Linked> {
         let (length, words) = (self.part_length(parts), self.monoid.words());
         let of_parts = TreeReduce {
@@ -167,7 +167,7 @@ impl<'a> TreeReduce<'a> {
     }
 
     /// The steps of one item of [`TreeReduce::total_parts`]. Adjacent steps are cut into runs. Others
-    /// are dealt out in turn, so that neighbouring parts read neighbouring memory.
+    /// are interleaved, so that neighbouring parts read neighbouring memory.
     fn steps_of_part<'e>(
         &self,
         emitter: &'e Emitter<'e>,
@@ -193,18 +193,18 @@ impl<'a> TreeReduce<'a> {
         emitter.load_scratch((part * &self.items + item) * words, words)
     }
 
-    /// Links `reduce.comp`. If its items are the parts of another fold's, that is given with their
+    /// Links `reduce.comp`. If its items are the parts of another reduction's, that is given with their
     /// number.
     pub fn pass(
         &self,
         context: KernelContext,
         whole: Option<(&TreeReduce, usize)>,
-        terms: impl Terms,
+        terms: impl LoadTerms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Linked> {
         let monoid = self.monoid;
         let emitter = context
-            .emitter(Template::reduce())
+            .emitter(template!("reduce"))
             .with_weights(self.weights);
         cooperative_group::fill(&emitter, context.hardware, monoid);
         emitter.size_hook("hook_items", &self.items);
@@ -217,21 +217,21 @@ impl<'a> TreeReduce<'a> {
         emitter.hook("hook_identity", |_, []| monoid.identity(&emitter));
         emitter.hook("hook_accumulate", |sum, [item, step]| {
             let terms = terms(&emitter, item, step);
-            let take_in = |sum: Vec<Id>, term: &[Id]| monoid.combine(&emitter, &sum, term);
-            terms.chunks(monoid.words()).fold(sum.to_vec(), take_in)
+            let accumulate = |sum: Vec<Id>, term: &[Id]| monoid.combine(&emitter, &sum, term);
+            terms.chunks(monoid.words()).fold(sum.to_vec(), accumulate)
         });
         emitter.hook("hook_store", |sum, [item]| {
             store(&emitter, item, sum);
             Vec::new()
         });
 
-        let (threads, group_size) = self.group_sizes(context, context.estimate(&self.items));
+        let (threads, group_size) = self.launch_shape(context, context.estimate(&self.items));
         emitter.specialize("GROUP_SIZE", group_size);
         emitter.specialize("ADJACENT_STEPS", self.adjacent_steps);
-        // Rounds of equal length leave the fewest steps to be taken one by one.
+        // Unrolled batches of equal length leave the fewest steps to be taken one by one.
         let steps = (context.estimate(&self.steps) / group_size).max(1);
         emitter.specialize("UNROLL", steps / steps.div_ceil(self.step.max_unroll()));
-        let algorithm = format!("{} words, teams of {group_size}", monoid.words());
+        let algorithm = format!("{} words, groups of {group_size}", monoid.words());
         emitter.finish(
             algorithm,
             threads,
@@ -251,16 +251,16 @@ impl<'a> TreeReduce<'a> {
         context.saturating_threads() * if is_starved { 4 } else { 1 }
     }
 
-    /// The threads of a workgroup and of a team. Teams grow until the device is full, and along
+    /// The threads of a workgroup and of a cooperative group. Groups grow until the device is full, and along
     /// memory until their loads coalesce. So many items are `neighbours` in memory, if steps are not.
-    fn group_sizes(&self, context: KernelContext, neighbours: usize) -> (usize, usize) {
+    fn launch_shape(&self, context: KernelContext, neighbours: usize) -> (usize, usize) {
         let (items, steps) = (context.estimate(&self.items), context.estimate(&self.steps));
         let mut wanted = self.filling_threads(context) / items;
         if self.adjacent_steps {
             wanted = wanted.max(context.hardware.subgroup_size as usize);
         }
         let group_size = floor_power_of_two(wanted.min(match self.step {
-            // A second round of blocks takes longer than an idle member does.
+            // A second batch of blocks takes longer than an idle member does.
             Step::Block => steps.next_power_of_two(),
             _ => steps / self.step.per_member(),
         }));
@@ -271,7 +271,7 @@ impl<'a> TreeReduce<'a> {
         };
         let most_threads = (context.hardware.workgroup_threads as usize)
             .min(context.hardware.shared_bytes as usize / (ACCUMULATOR_BITS / 8));
-        // Small workgroups of short folds would end faster than a device can start them.
+        // Small workgroups of short reductions would end faster than a device can start them.
         let is_crowded = items.saturating_mul(group_size) >= 4 * context.saturating_threads();
         let fewest_threads = if is_crowded { 4 } else { 1 } * DEFAULT_THREADS;
         let threads = (group_size * side_by_side)

@@ -1,22 +1,24 @@
-//! Sorting the positions of rows by a key, in scratch memory.
+//! Merge sort of the positions of rows by a key, in scratch memory.
 //!
-//! One pass sorts tiles, and later passes merge a few runs at a time. The last merges all that are
-//! left, so the passes are right for rows of any length, and quick for those they were planned for.
-//! A run keeps only as many entries as are wanted in the end.
+//! A bitonic pass sorts tiles, and later passes merge a few runs at a time. The last merges all
+//! that are left, so the passes are right for rows of any length, and quick for those they were
+//! planned for. A run keeps only as many entries as are wanted in the end.
 
+mod keys;
+mod nms;
 mod top_k;
 
-use tachylite_ir::{DType, Dim, Reduction, Result, Scalar, ScalarOp};
+use tachylite_ir::{DType, Dim, Result, ScalarOp};
 
-use super::cooperative_group::Arithmetic;
 use super::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
-use crate::link::{Emitter, Id, Index, Linked, Point, Template};
-pub(super) use top_k::{suppress, top_k};
+use crate::link::{Emitter, Id, Index, Linked, Point, template};
+pub(super) use nms::Nms;
+pub(super) use top_k::TopK;
 
 /// Three words for each fit in the 16 KB of shared memory that every device has.
-const LARGEST_TILE: usize = 1024;
-/// More runs in a group mean fewer passes, but more searches for each entry.
-const RUNS_PER_GROUP: usize = 8;
+const MAX_TILE: usize = 1024;
+/// Merging more runs at once means fewer passes, but more searches for each entry.
+const MERGE_FAN_IN: usize = 8;
 
 /// Rows of `length` keys, of which the first `wanted` in order are to be found.
 pub(super) struct Sort {
@@ -86,33 +88,33 @@ impl Sort {
         key: impl for<'e> FnOnce(&'e Emitter<'e>, &Point<'e>) -> Vec<Id>,
     ) -> Result<(Vec<Linked>, Sorted)> {
         let length = context.estimate(&self.length);
-        let tile = length.next_power_of_two().clamp(2, LARGEST_TILE);
-        let spans = std::iter::successors(Some(tile), |span| Some(span * RUNS_PER_GROUP));
+        let tile = length.next_power_of_two().clamp(2, MAX_TILE);
+        let spans = std::iter::successors(Some(tile), |span| Some(span * MERGE_FAN_IN));
         let spans = spans.take_while(|&span| span == tile || span < length);
-        let mut stages =
+        let mut levels =
             Vec::from_iter(spans.map(|span| self.runs(span.into(), self.length.div_ceil(span))));
-        if stages[0].per_row != 1 {
-            stages.push(self.runs(self.length.clone(), Dim::ONE));
+        if levels[0].per_row != 1 {
+            levels.push(self.runs(self.length.clone(), Dim::ONE));
         }
 
         // The passes write to two halves in turn.
         let size = |runs: &Runs| &self.rows * &runs.per_row * &runs.capacity * runs.entry_words;
-        let half = stages
+        let half = levels
             .iter()
             .map(size)
             .reduce(|largest, size| largest.maximum(size));
         let half = half.unwrap_or(Dim::ZERO);
-        for runs in stages.iter_mut().skip(1).step_by(2) {
+        for runs in levels.iter_mut().skip(1).step_by(2) {
             runs.offset = half.clone();
         }
 
-        let mut passes = vec![self.sort_tiles(context, tile, &stages[0], key)?];
-        for [from, to] in stages.array_windows() {
+        let mut passes = vec![self.sort_tiles(context, tile, &levels[0], key)?];
+        for [from, to] in levels.array_windows() {
             passes.push(self.merge(context, from, to)?);
         }
         let sorted = Sorted {
-            scratch_words: half * stages.len().min(2),
-            runs: stages.swap_remove(stages.len() - 1),
+            scratch_words: half * levels.len().min(2),
+            runs: levels.swap_remove(levels.len() - 1),
         };
         Ok((passes, sorted))
     }
@@ -138,7 +140,7 @@ impl Sort {
             (tile / 2).clamp(DEFAULT_THREADS, context.hardware.workgroup_threads as usize);
         let threads = floor_power_of_two(threads);
         let entries = tile.max(2 * threads);
-        let emitter = context.emitter(Template::sort_bitonic());
+        let emitter = context.emitter(template!("sort_bitonic"));
         emitter.specialize("TILE", tile);
         emitter.specialize("ENTRIES", entries);
         emitter.specialize("ENTRY_WORDS", runs.entry_words);
@@ -161,7 +163,11 @@ impl Sort {
             Vec::new()
         });
         let workgroups = (&self.rows * &runs.per_row).div_ceil(entries / tile);
-        emitter.finish(format!("tiles of {tile}"), threads, workgroups)
+        emitter.finish(
+            format!("bitonic sort, tiles of {tile}"),
+            threads,
+            workgroups,
+        )
     }
 
     /// The row, run and place of an entry of the tiles, and the guarded point that it is read from.
@@ -176,14 +182,14 @@ impl Sort {
     }
 
     fn merge(&self, context: KernelContext, from: &Runs, to: &Runs) -> Result<Linked> {
-        let per_group = match to.per_row == 1 {
+        let fan_in = match to.per_row == 1 {
             true => from.per_row.clone(),
-            false => RUNS_PER_GROUP.into(),
+            false => MERGE_FAN_IN.into(),
         };
-        let emitter = context.emitter(Template::sort_merge());
+        let emitter = context.emitter(template!("sort_merge"));
         emitter.size_hook("hook_rows", &self.rows);
         emitter.size_hook("hook_runs_per_row", &from.per_row);
-        emitter.size_hook("hook_fan_in", &per_group);
+        emitter.size_hook("hook_fan_in", &fan_in);
         emitter.size_hook("hook_run_capacity", &from.capacity);
         emitter.size_hook("hook_wanted", &self.wanted);
         emitter.hook("hook_run_length", |_, [run]| {
@@ -201,61 +207,9 @@ impl Sort {
         });
         let entries = &self.rows * &from.per_row * &from.capacity;
         emitter.finish(
-            format!("merging {per_group} runs"),
+            format!("merging {fan_in} runs"),
             DEFAULT_THREADS,
             entries.div_ceil(DEFAULT_THREADS),
         )
     }
-}
-
-/// The words of the key of a number of this type.
-pub(super) fn key_words(dtype: DType) -> usize {
-    dtype.bits().div_ceil(32)
-}
-
-/// A number's key, most significant word first: keys rise as numbers do, or else as they fall. The
-/// two zeros have one key, and NaN is above every number.
-pub(super) fn key_of(emitter: &Emitter, dtype: DType, value: Id, rising: bool) -> Vec<Id> {
-    use ScalarOp::{And, Equal, Less, Min, Not, Or, Xor};
-    const SIGN: u32 = 1 << 31;
-    let word = |bits: u32| emitter.constant(Scalar::from(bits));
-    let apply = |op, left, right| emitter.apply(op, DType::U32, &[left, right]);
-    let select =
-        |condition, chosen, otherwise| emitter.select(DType::U32, condition, chosen, otherwise);
-
-    // A prologue may have carried a 16-bit float in more bits than it has.
-    let value = emitter.cast(value, dtype, dtype);
-    let mut words = Arithmetic::of(Reduction::Max, dtype).pack(emitter, &[value]);
-    words.reverse();
-    if dtype.is_signed_integer() {
-        words[0] = apply(Xor, words[0], word(SIGN));
-    } else if dtype.is_float() {
-        let infinity = if dtype == DType::F64 {
-            0x7ff0_0000
-        } else {
-            0x7f80_0000
-        };
-        let has_low_bits = words
-            .get(1)
-            .map_or(word(0), |&low| apply(Min, low, word(1)));
-        let magnitude = apply(Or, apply(And, words[0], word(!SIGN)), has_low_bits);
-        let (is_zero, is_nan) = (
-            apply(Equal, magnitude, word(0)),
-            apply(Less, word(infinity), magnitude),
-        );
-        let flip = select(apply(Less, words[0], word(SIGN)), word(0), word(u32::MAX));
-        let flip = select(is_zero, word(0), flip);
-        words[0] = apply(Or, words[0], word(SIGN));
-        for part in &mut words {
-            *part = select(is_nan, word(u32::MAX), apply(Xor, *part, flip));
-        }
-    }
-    let reverse = |part| {
-        if rising {
-            part
-        } else {
-            emitter.apply(Not, DType::U32, &[part])
-        }
-    };
-    words.into_iter().map(reverse).collect()
 }

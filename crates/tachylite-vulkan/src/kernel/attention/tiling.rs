@@ -1,0 +1,215 @@
+//! Flash attention's tilings: the candidates for each shader, their order, and split-KV.
+
+use std::fmt;
+
+use itertools::iproduct;
+use tachylite_ir::TensorType;
+
+use crate::driver::{FragmentShape, Hardware};
+use crate::kernel::coopmat::{VECTOR_BYTES, WIDTH};
+use crate::kernel::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
+
+/// Longer heads would not fit a thread's registers; they get two GEMMs and a softmax.
+const MAX_HEAD_SIZE: i64 = 256;
+/// With more than this, slicing the keys only adds the work of merging them.
+const SUBGROUPS_PER_UNIT: usize = 8;
+/// One thread reads what all the splits have for its columns.
+const MAX_SPLIT_KV: usize = 16;
+
+/// The queries and keys of a tile of `flash_attention.comp`, and the queries of a cooperative group; largest first.
+const SIMT_TILES: [[usize; 3]; 8] = [
+    [64, 32, 4],
+    [32, 32, 2],
+    [16, 64, 2],
+    [16, 32, 1],
+    [8, 64, 1],
+    [16, 16, 1],
+    [8, 32, 1],
+    [8, 16, 1],
+];
+
+#[derive(Clone, Copy)]
+pub(super) enum AttentionVariant {
+    /// With so many queries for each cooperative group.
+    Simt(usize),
+    Coopmat(FragmentShape),
+    /// With so many slices of the keys.
+    Registers(FragmentShape, usize),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct AttentionTiling {
+    pub variant: AttentionVariant,
+    pub queries: usize,
+    pub keys: usize,
+    pub threads: usize,
+    /// Padded to what the shader steps by.
+    pub qk_head_size: usize,
+    pub v_head_size: usize,
+}
+
+impl AttentionTiling {
+    /// The tilings that fit the device, from the fastest shader to the slowest. `block` is that of
+    /// the device's fragment layout.
+    pub fn candidates(
+        hardware: &Hardware,
+        block: Option<usize>,
+        query: &TensorType,
+        value: &TensorType,
+    ) -> Vec<Self> {
+        let size = |ty: &TensorType| match ty.shape.last()?.as_constant()? {
+            size @ 1..=MAX_HEAD_SIZE => Some(size as usize),
+            _ => None,
+        };
+        let (Some(qk_head_size), Some(v_head_size)) = (size(query), size(value)) else {
+            return Vec::new();
+        };
+        let mut tilings = Vec::new();
+        if let Some(fragment) = hardware.fragment_for(query.dtype) {
+            let (rows, subgroup_size) = (fragment.rows as usize, hardware.subgroup_size as usize);
+            let tiling = |variant, subgroups_m: usize, kv_slices: usize, keys| Self {
+                variant,
+                queries: subgroups_m * rows,
+                keys,
+                threads: subgroups_m * kv_slices * subgroup_size,
+                qk_head_size: qk_head_size.next_multiple_of(fragment.depth as usize),
+                v_head_size: v_head_size.next_multiple_of(fragment.columns as usize),
+            };
+            let subgroup_grids = [
+                (1, 4),
+                (2, 4),
+                (1, 2),
+                (2, 2),
+                (4, 2),
+                (2, 1),
+                (4, 1),
+                (8, 1),
+            ];
+            for (block, (subgroups_m, kv_slices), blocks) in
+                iproduct!(block, subgroup_grids, [1, 2])
+            {
+                let variant = AttentionVariant::Registers(fragment, kv_slices);
+                tilings.push(tiling(
+                    variant,
+                    subgroups_m,
+                    kv_slices,
+                    kv_slices * blocks * block,
+                ));
+            }
+            for (subgroups_m, keys) in [(4, 64), (4, 32), (2, 64), (2, 32)] {
+                // Each of the threads that share a row of scores takes whole vectors of it.
+                if usize::is_multiple_of(keys, WIDTH * subgroup_size / rows) {
+                    tilings.push(tiling(
+                        AttentionVariant::Coopmat(fragment),
+                        subgroups_m,
+                        1,
+                        keys,
+                    ));
+                }
+            }
+        }
+        for [queries, keys, rows] in SIMT_TILES {
+            tilings.push(Self {
+                variant: AttentionVariant::Simt(rows),
+                queries,
+                keys,
+                threads: DEFAULT_THREADS,
+                qk_head_size: qk_head_size.next_multiple_of(4),
+                v_head_size: v_head_size.next_multiple_of(4),
+            });
+        }
+        // The shaders keep one more word, for split-KV.
+        tilings.retain(|tiling| {
+            tiling.shared_bytes() < hardware.shared_bytes as usize
+                && tiling.threads <= hardware.workgroup_threads as usize
+        });
+        tilings
+    }
+
+    /// The shaders describe these layouts.
+    pub fn shared_bytes(&self) -> usize {
+        let (queries, keys, qk_head_size, v_head_size) =
+            (self.queries, self.keys, self.qk_head_size, self.v_head_size);
+        let (halves, floats) = (|count: usize| count / 8 + 1, |count: usize| count / 4 + 1);
+        let keys_and_values = keys * (halves(qk_head_size) + halves(v_head_size));
+        match self.variant {
+            AttentionVariant::Simt(rows) => {
+                let floats = (queries + keys) * (qk_head_size + 4)
+                    + keys * v_head_size
+                    + queries * (keys + 4);
+                size_of::<f32>() * (floats + rows * self.threads)
+            }
+            AttentionVariant::Coopmat(fragment) => {
+                let probabilities_and_factors = halves(keys) + floats(fragment.columns as usize);
+                let private = [
+                    halves(qk_head_size),
+                    floats(keys),
+                    probabilities_and_factors,
+                    floats(v_head_size),
+                ];
+                VECTOR_BYTES * (keys_and_values + queries * private.into_iter().fold(0, usize::max))
+            }
+            AttentionVariant::Registers(_, kv_slices) => {
+                let operands = keys_and_values + queries * halves(qk_head_size);
+                VECTOR_BYTES * operands.max(kv_slices * queries * floats(v_head_size))
+            }
+        }
+    }
+
+    /// Split-KV: the workgroups that should share the keys of one tile of queries.
+    pub fn split_kv(&self, context: KernelContext, [heads, queries, keys]: [usize; 3]) -> usize {
+        // Merging workgroups takes about as long as this many tiles of keys.
+        let merging = match self.variant {
+            AttentionVariant::Simt(_) => 2,
+            AttentionVariant::Registers(..) => 4,
+            AttentionVariant::Coopmat(_) => return 1,
+        };
+        let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
+        let to_fill = 2 * context.hardware.compute_units as usize / tiles;
+        match keys.div_ceil(self.keys) {
+            steps if steps > merging => to_fill.min(steps).clamp(1, MAX_SPLIT_KV),
+            _ => 1,
+        }
+    }
+
+    /// How far this is from what should suit the sizes best: `flash_attention_registers.comp`, with as many
+    /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers. The
+    /// other shaders keep their order, except for tiles too large to fill the device or be filled.
+    pub fn distance(
+        &self,
+        context: KernelContext,
+        [heads, queries, keys]: [usize; 3],
+    ) -> [usize; 3] {
+        let units = context.hardware.compute_units as usize;
+        let (rows, kv_slices) = match self.variant {
+            AttentionVariant::Registers(fragment, kv_slices) => (fragment.rows as usize, kv_slices),
+            AttentionVariant::Coopmat(_) => return [usize::MAX - 1, 0, 0],
+            AttentionVariant::Simt(_) => {
+                let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
+                let is_too_large = tiles < units * 2 / 3 || self.queries >= 2 * queries;
+                return [usize::MAX, usize::from(is_too_large) * self.queries, 0];
+            }
+        };
+        let query_fragments = heads.saturating_mul(queries.div_ceil(rows));
+        let wanted = (SUBGROUPS_PER_UNIT * units / query_fragments)
+            .min(keys.div_ceil(self.keys / kv_slices));
+        let wanted = floor_power_of_two(wanted).min(4);
+        // With more workgroups than units, it is better that two fragments of queries share their keys.
+        let subgroups_m = (4 / wanted).max(if query_fragments > units { 2 } else { 1 });
+        let distances = [
+            kv_slices.abs_diff(wanted),
+            subgroups_m.abs_diff(self.queries / rows),
+        ];
+        [distances[0], self.keys / kv_slices, distances[1]]
+    }
+}
+
+impl fmt::Display for AttentionTiling {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}x{} tiles", self.queries, self.keys)?;
+        if let AttentionVariant::Registers(_, kv_slices) = self.variant {
+            write!(formatter, ", {kv_slices} KV slices")?;
+        }
+        Ok(())
+    }
+}

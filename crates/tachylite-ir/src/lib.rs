@@ -9,9 +9,7 @@
 
 #![deny(unsafe_code)]
 
-mod attributes;
 mod builder;
-mod check;
 mod constant;
 mod dim;
 mod dtype;
@@ -20,12 +18,10 @@ mod expansion;
 mod expr;
 #[allow(unsafe_code)]
 mod files;
-mod fused;
 mod guard;
-mod infer;
 mod layout;
 mod module;
-mod op;
+pub mod op;
 mod scalar;
 mod scalar_op;
 mod signature;
@@ -36,9 +32,7 @@ mod text;
 mod types;
 mod verify;
 
-pub use attributes::{Attention, Conv, ConvLayout, Norm, Padding, Reduction, Slice, Window};
 pub use builder::{Builder, InputAxis};
-pub use check::{Allowed, BoundCheck, Check};
 pub use constant::{Constant, Contents};
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
 pub use dtype::{DType, Element};
@@ -46,11 +40,17 @@ pub use error::{Error, ErrorKind, Result};
 pub use expansion::ExpandedSize;
 pub use expr::{Expr, Node, NodeId};
 pub use files::{LoadedFile, Loader, cache_directory, read_start, release_pages};
-pub use fused::{Fused, Operand, Store};
 pub use guard::SMALLEST_SYMBOLIC_SIZE;
 pub use layout::{Layout, Mode};
 pub use module::{Instruction, Module, Origin, ValueId};
-pub use op::Op;
+pub use op::check::{Allowed, BoundCheck, Check};
+pub use op::composite::{Attention, Norm};
+pub use op::contraction::{Conv, ConvLayout};
+pub use op::fused::{Fused, Operand, Store};
+pub use op::reduction::Reduction;
+pub use op::view::Slice;
+pub use op::window::{Padding, Window};
+pub use op::{Access, Folding, HalfPrecision, Op, OpKind};
 pub use scalar::{Scalar, round_to_odd};
 pub use scalar_op::ScalarOp;
 pub use signature::{Argument, Signature};

@@ -3,7 +3,7 @@
 //! Small results are computed at once by the reference evaluator. Large ones become recipes, which
 //! a target evaluates as it packs its weights, so that compiling a plan never copies a weight.
 
-use tachylite_ir::{Constant, Contents, Module, Op, Result, Sizes, Type, ValueId};
+use tachylite_ir::{Constant, Contents, Folding, Module, Op, Result, Sizes, Type, ValueId};
 
 use crate::Factors;
 use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant, rewrite};
@@ -21,7 +21,7 @@ const MAX_RECIPE_STEPS: usize = 64;
 const MAX_PADDING_GROWTH: usize = 8;
 
 /// About a tenth of a second of the reference evaluator.
-const MAX_MULTIPLICATIONS: usize = 1 << 28;
+const MAX_FLOPS: i64 = 1 << 29;
 
 pub(crate) const RULES: &[Rule] = &[reshape_stored, fold];
 
@@ -42,12 +42,7 @@ fn reshape_stored(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let instruction = &rewriter[value];
     let op = &instruction.op;
-    // A check that is still here fails, but only if it is ever run.
-    need!(!matches!(
-        op,
-        Op::Literal(_) | Op::Broadcast(_) | Op::Check(_)
-    ));
-    need!(op.modules().is_empty());
+    need!(op.folding() != Folding::Never);
     need!(let Type::Tensor(ty) = &instruction.ty);
     need!(let Some(shape) = ty.shape.as_constant());
     let count: usize = shape.iter().product();
@@ -87,15 +82,14 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 fn is_quick(recipe: &Constant) -> bool {
     match recipe.contents() {
         Contents::Stored(_) => true,
-        Contents::Lazy { op, inputs } => match op {
-            Op::MatMul { .. } => {
-                let depth = inputs[0].shape().last().copied().unwrap_or(1);
-                recipe.count().saturating_mul(depth) <= MAX_MULTIPLICATIONS
+        Contents::Lazy { op, inputs } => match op.folding() {
+            Folding::Always => true,
+            Folding::IfCheap => {
+                let types: Vec<_> = inputs.iter().map(Constant::ty).collect();
+                let flops = op.flops(&types, &recipe.count().into()).as_constant();
+                flops.is_some_and(|flops| flops <= MAX_FLOPS)
             }
-            Op::Conv(_) | Op::Attention(_) | Op::WindowReduce { .. } | Op::NonMaxSuppression => {
-                false
-            }
-            _ => true,
+            Folding::IfSmall | Folding::Never => false,
         },
     }
 }

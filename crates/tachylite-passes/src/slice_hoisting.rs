@@ -4,7 +4,7 @@
 //! logits of one position. The rest of that layer is wasted, so the slice moves up through every
 //! operator that treats positions separately, as far as nothing else needs them all.
 
-use tachylite_ir::{Dim, Module, Op, Result, Slice, ValueId};
+use tachylite_ir::{Access, Dim, Module, Op, Result, Slice, ValueId};
 
 use crate::rewrite::rebuild;
 
@@ -107,8 +107,8 @@ fn parts_of_inputs(module: &Module, value: ValueId, part: &Slice) -> Option<Vec<
     // Rows are the last axis but one, and any before that are batch axes.
     let from_end = shape.len() - part.axis;
     Some(match &module[value].op {
-        Op::Elementwise(_) => vec![same(); inputs.len()],
-        Op::Softmax | Op::Normalize { .. } if from_end > 1 => vec![same()],
+        op if op.access() == Access::Pointwise => vec![same(); inputs.len()],
+        op if op.access() == Access::Rowwise && from_end > 1 => vec![same(); inputs.len()],
         Op::MatMul { .. } if from_end > 1 => {
             let is_batched = from_end > 2 && input_shape(1).len() > 2;
             vec![same(), same().filter(|_| is_batched)]

@@ -1,6 +1,6 @@
 //! The roofline cost model: an operator's arithmetic and memory traffic, over a target's rates.
 
-use tachylite_ir::{Dim, Fused, Layout, Node, Op, Result, Sizes, TensorType};
+use tachylite_ir::{Access, Dim, Fused, Layout, Node, Op, Result, Sizes, TensorType};
 
 /// A target's rough rates. Only their order of magnitude matters.
 #[derive(Clone, Copy, Debug)]
@@ -44,21 +44,20 @@ impl Work {
         let mut bytes = result_bytes;
         for input in inputs {
             let whole = input.bytes(sizes)? as u64;
-            let is_selective = matches!(op, Op::Gather { .. } | Op::Slice(_));
-            bytes = bytes.saturating_add(match is_selective {
-                true => whole.min(result_bytes),
-                false => whole,
+            bytes = bytes.saturating_add(match op.access() {
+                Access::Indexed => whole.min(result_bytes),
+                _ => whole,
             });
         }
-        let flops = flops(op, inputs, &result.shape.count()).length(sizes)? as u64;
+        let flops = op.flops(inputs, &result.shape.count()).length(sizes)? as u64;
         Ok(Self { flops, bytes })
     }
 
     /// The work of a fused kernel: its anchor's arithmetic, and its loads and stores.
     pub fn of_kernel(fused: &Fused, sizes: &Sizes) -> Result<Self> {
         let count = fused.shape.count();
-        let selected = match fused.anchor {
-            Some(Op::Gather { .. }) => count.length(sizes)?,
+        let selected = match fused.anchor.as_ref().map(Op::access) {
+            Some(Access::Indexed) => count.length(sizes)?,
             _ => usize::MAX,
         };
         let mut bytes = 0_usize;
@@ -71,13 +70,8 @@ impl Work {
         for store in &fused.stores {
             bytes = bytes.saturating_add(store.ty.dtype.bytes_for(count.length(sizes)?));
         }
-        let operands: Vec<_> = fused.operands.iter().map(|operand| operand.ty()).collect();
-        let flops = match &fused.anchor {
-            Some(anchor) => flops(anchor, &operands.iter().collect::<Vec<_>>(), &count),
-            None => count,
-        };
         Ok(Self {
-            flops: flops.length(sizes)? as u64,
+            flops: fused.flops().length(sizes)? as u64,
             bytes: bytes as u64,
         })
     }
@@ -86,19 +80,4 @@ impl Work {
 fn distinct_elements(layout: &Layout) -> Dim {
     let moving = layout.axes.iter().flatten().filter(|mode| mode.stride != 0);
     moving.map(|mode| &mode.size).product()
-}
-
-fn flops(op: &Op, inputs: &[&TensorType], results: &Dim) -> Dim {
-    let from_end = |input: usize, back: usize| &inputs[input].shape[inputs[input].rank() - back];
-    match op {
-        Op::MatMul { .. } => results * from_end(0, 1) * 2,
-        Op::Conv(_) => results * inputs[1].shape[1..].iter().product::<Dim>() * 2,
-        Op::Attention(_) => (inputs[0].shape.count() + results) * from_end(1, 2) * 2,
-        Op::WindowReduce { windows, .. } => {
-            results * windows.iter().map(|window| window.size).product::<Dim>()
-        }
-        Op::Reduce { .. } => inputs[0].shape.count(),
-        Op::Elementwise(_) | Op::Check(_) | Op::Softmax | Op::Normalize { .. } => results.clone(),
-        _ => Dim::ZERO,
-    }
 }

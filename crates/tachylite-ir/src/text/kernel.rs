@@ -5,8 +5,9 @@ use std::fmt;
 
 use super::printer::joined;
 use super::{Input, Parser, Printer};
+use crate::op::check::CHECK;
 use crate::{
-    Dim, Expr, Fused, Layout, Mode, Node, NodeId, Operand, Result, ScalarOp, Shape, Store,
+    Dim, Expr, Fused, Layout, Mode, Node, NodeId, Op, Operand, Result, ScalarOp, Shape, Store,
     TensorType,
 };
 
@@ -93,8 +94,7 @@ impl Printer<'_> {
                     operand,
                     origin,
                 } => {
-                    write!(self, "check")?;
-                    self.check(check)?;
+                    self.operation(&Op::Check(check.clone()), &[], &mut |_| Ok(()))?;
                     write!(self, " {}", node_name(operand))?;
                     self.origin(origin.as_ref())?;
                 }
@@ -218,7 +218,8 @@ impl<'a> Parser<'a> {
         } else if self.eat("anchor") {
             Ok(scope.expr.anchor(self.dtype()?))
         } else if self.eat("check") {
-            let (check, operand) = (self.check()?, self.node_use(scope)?);
+            let check = CHECK.parse(self, &mut |_| Ok(Vec::new()))?;
+            let operand = self.node_use(scope)?;
             let origin = self.eat("from").then(|| self.origin()).transpose()?;
             (scope.expr.check(check, operand, origin)).map_err(|error| self.locate(mark, error))
         } else {
@@ -226,6 +227,15 @@ impl<'a> Parser<'a> {
             let operands = self.separated(|parser| parser.node_use(scope))?;
             (scope.expr.apply(op, &operands)).map_err(|error| self.locate(mark, error))
         }
+    }
+
+    pub(super) fn scalar_operator(&mut self) -> Result<ScalarOp> {
+        if self.eat("cast") {
+            return self.dtype().map(ScalarOp::Cast);
+        }
+        self.word("an operator", |word| {
+            ScalarOp::PLAIN.iter().copied().find(|op| op.name() == word)
+        })
     }
 
     fn node_use(&mut self, scope: &Scope<'a, '_>) -> Result<NodeId> {

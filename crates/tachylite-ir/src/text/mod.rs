@@ -6,6 +6,7 @@
 //! Each part of the grammar has one file, with its printer beside its parser. Line breaks mean
 //! nothing to the parser.
 
+mod attribute;
 mod constant;
 mod kernel;
 mod module;
@@ -20,11 +21,12 @@ use std::str::FromStr;
 
 use crate::{DType, Error, Module};
 
+pub(crate) use operation::{ParseOp, PrintInputs, Visitor};
 use parser::Parser;
-use printer::Printer;
+pub(crate) use printer::Printer;
 
 /// An input of an operator. Some attributes take their type or their default from it.
-struct Input {
+pub(crate) struct Input {
     /// The value's name after its `%`, if the input is a value of a module.
     name: Option<String>,
     dtype: DType,

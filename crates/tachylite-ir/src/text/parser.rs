@@ -15,7 +15,7 @@ pub(super) fn is_word_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
-pub(super) struct Parser<'a> {
+pub(crate) struct Parser<'a> {
     text: &'a str,
     /// What is left to read. It never starts with a space or a comment.
     rest: &'a str,
@@ -34,7 +34,7 @@ pub(super) struct Parser<'a> {
 
 /// A place in the text, as the text that follows it.
 #[derive(Clone, Copy)]
-pub(super) struct Mark<'a>(&'a str);
+pub(crate) struct Mark<'a>(&'a str);
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Self {

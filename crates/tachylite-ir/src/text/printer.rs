@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use super::parser::is_word_character;
 use crate::{Constant, Module};
 
-pub(super) struct Printer<'a> {
+pub(crate) struct Printer<'a> {
     out: &'a mut dyn fmt::Write,
     /// Whether to print everything that parsing back needs.
     pub is_complete: bool,
@@ -36,6 +36,19 @@ impl<'a> Printer<'a> {
     /// Starts a line.
     pub fn line(&mut self) -> fmt::Result {
         write!(self, "\n{:1$}", "", 2 * self.indentation)
+    }
+
+    /// Prints `key=value`, unless the value is the default.
+    pub fn unless_default<T: Display + PartialEq>(
+        &mut self,
+        key: &str,
+        value: T,
+        default: T,
+    ) -> fmt::Result {
+        match value == default {
+            true => Ok(()),
+            false => write!(self, " {key}={value}"),
+        }
     }
 
     /// Prints braces around indented lines.

@@ -6,13 +6,11 @@
 //! whatever is computed from it until a contraction, softmax or norm takes it in. Parameters and
 //! outputs keep their types.
 
-use tachylite_ir::ScalarOp::{
-    Cast, Ceil, Div, Equal, Exp, Floor, Max, Mul, Pow, Round, Select, Sub,
-};
-use tachylite_ir::{DType, Module, Op, Reduction, Result, Scalar, ValueId, Window};
+use tachylite_ir::ScalarOp::{Cast, Ceil, Div, Equal, Exp, Floor, Max, Mul, Round, Select, Sub};
+use tachylite_ir::{DType, HalfPrecision, Module, Op, Result, Scalar, ValueId};
 
 use super::Scope;
-use super::layer::{is_contraction, is_outer_product};
+use super::layer::is_outer_product;
 use crate::Factors;
 use crate::factors::is_byte;
 use crate::fold::SMALL;
@@ -21,10 +19,6 @@ use crate::rewrite::{Rewriter, rebuild};
 
 /// The position of the mask among the inputs of [`Op::Attention`].
 const MASK: usize = 3;
-
-/// A window of up to so many elements can sum values of 1,000 in `f16`, so ordinary pooling leaves
-/// what follows it narrow.
-const SMALL_WINDOW: usize = 64;
 
 /// Stores the `f32` activations and weights of a module as `half` wherever that is safe.
 pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result<Module> {
@@ -46,15 +40,17 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
             (floats.iter()).any(|&position| rewriter.ty(inputs[position]).dtype == half);
         let wide =
             has_wide_input || is_delicate[value.index()] || may_leave_range(module, value, half)?;
-        let (dtype, gives_wide) = match op {
+        let (dtype, gives_wide) = match op.half_precision() {
             // Sums of integers are large until they are scaled.
-            _ if is_contraction(&op) && floats.is_empty() => (DType::F32, true),
+            HalfPrecision::Always if floats.is_empty() => (DType::F32, true),
             _ if !scope.includes(instruction) => (DType::F32, wide || has_half_input),
             _ if is_outer_product(module, value) => (DType::F32, wide),
-            _ if is_contraction(&op) && is_quantized(module, value) => (DType::F32, false),
-            _ if is_contraction(&op) => (half, false),
-            Op::Softmax | Op::Normalize { .. } if wide => (DType::F32, false),
-            _ if has_half_input && !wide && follows_inputs(&op) => (half, false),
+            HalfPrecision::Always if is_quantized(module, value) => (DType::F32, false),
+            HalfPrecision::Always => (half, false),
+            HalfPrecision::Normalizes if wide => (DType::F32, false),
+            HalfPrecision::Normalizes | HalfPrecision::FollowsInputs if has_half_input && !wide => {
+                (half, false)
+            }
             _ => (DType::F32, wide),
         };
         for &position in &floats {
@@ -115,22 +111,6 @@ fn is_quantized(module: &Module, product: ValueId) -> bool {
         && steps.any(|value| is_byte(module.ty(value).dtype))
 }
 
-/// Whether the operator works alike on 16 bits, giving them where it gave `f32`.
-fn follows_inputs(op: &Op) -> bool {
-    op.is_view()
-        || matches!(
-            op,
-            Op::Elementwise(_)
-                | Op::Concat { .. }
-                | Op::Pad { .. }
-                | Op::Gather { .. }
-                | Op::Reduce { .. }
-                | Op::WindowReduce { .. }
-                | Op::Softmax
-                | Op::Normalize { .. }
-        )
-}
-
 /// The largest finite number of a 16-bit float, and the smallest that has all its digits.
 fn limits_of(half: DType) -> (f64, f64) {
     match half {
@@ -153,18 +133,10 @@ fn may_leave_range(module: &Module, value: ValueId, half: DType) -> Result<bool>
                     .is_some_and(|tensor| Scalar::elements_of(&tensor).any(overflows))
         }
         Op::Pad { value, .. } => overflows(*value),
-        Op::Reduce { reduction, .. } | Op::Scan { reduction } => {
-            matches!(reduction, Reduction::Sum | Reduction::Product)
-        }
-        Op::WindowReduce { reduction, windows } => {
-            let grow = |count: usize, window: &Window| count.saturating_mul(window.size);
-            *reduction == Reduction::Sum && windows.iter().fold(1, grow) > SMALL_WINDOW
-        }
         // A size may be out of range, though the quotient is not.
         Op::Elementwise(Div) => module.ty(value).dtype == DType::F32 && is_size(module, inputs[1]),
         Op::Elementwise(Mul) => inputs[0] == inputs[1],
-        Op::Elementwise(op) => matches!(op, Exp | Pow),
-        _ => false,
+        _ => op.half_precision() == HalfPrecision::MayOverflow,
     })
 }
 

@@ -1,6 +1,6 @@
 //! The layers of a model: its products with constant weights.
 
-use tachylite_ir::{Constant, DType, Dim, Instruction, Module, Op, ValueId};
+use tachylite_ir::{Access, Constant, DType, Dim, Instruction, Module, Op, ValueId};
 
 use crate::Factors;
 
@@ -46,7 +46,7 @@ pub(super) fn plain_weights(module: &Module, value: ValueId) -> Option<&Constant
 }
 
 pub(super) fn is_contraction(op: &Op) -> bool {
-    matches!(op, Op::MatMul { .. } | Op::Conv(_) | Op::Attention(_))
+    op.access() == Access::Contraction
 }
 
 /// Whether a value is a matrix product that sums nothing. Fewer bits would not speed that up, and

@@ -1,7 +1,7 @@
 //! Computing a model of 16-bit floats in `f32`.
 
 use tachylite_ir::ScalarOp::Cast;
-use tachylite_ir::{DType, Module, Op, Result, Scalar, ValueId};
+use tachylite_ir::{Access, DType, Module, Op, Result, Scalar, ValueId};
 
 use super::Scope;
 use crate::rewrite::rebuild;
@@ -18,7 +18,7 @@ pub fn convert_to_f32(module: &Module, scope: Scope<'_>) -> Result<Module> {
             && match op {
                 Op::BitCast(_) | Op::GetTupleElem { .. } => false,
                 // These round nothing, and a table is best left narrow until its rows are taken.
-                _ if op.is_view() || matches!(op, Op::Gather { .. }) => {
+                _ if op.is_view() || op.access() == Access::Indexed => {
                     inputs.iter().zip(&instruction.inputs).any(is_widened)
                 }
                 _ => op.modules().is_empty(),

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use tachylite_ir::{Constant, Module, Op, Result, ValueId};
+use tachylite_ir::{Constant, Module, Op, OpKind, Result, ValueId};
 
 use super::Pins;
 
@@ -118,13 +118,7 @@ impl Graph {
 
     fn classify(&self) -> Vec<Class> {
         let module = &self.module;
-        let is_outer = |op: &Op| {
-            !op.modules().is_empty()
-                || matches!(
-                    op,
-                    Op::Parameter { .. } | Op::GetTupleElem { .. } | Op::Compress { .. }
-                )
-        };
+        let is_outer = |op: &Op| op.kind() == OpKind::Host || matches!(op, Op::Parameter { .. });
         let (mut is_live, mut is_needed_outside) =
             (vec![false; module.len()], vec![false; module.len()]);
         for output in module.outputs() {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tachylite_ir::{Instruction, Module, Op, Result, Type, ValueId};
+use tachylite_ir::{Instruction, Module, Op, OpKind, Result, Type, ValueId};
 
 use super::Pins;
 
@@ -49,11 +49,7 @@ pub(crate) fn isolate_pins(module: &Module, pins: &Pins) -> Result<Module> {
 /// The pin of an instruction that a target runs.
 fn pin_of(instruction: &Instruction, pins: &Pins) -> Option<usize> {
     let is_computed = matches!(instruction.ty, Type::Tensor(_))
-        && !instruction.op.is_leaf()
-        && !matches!(
-            instruction.op,
-            Op::GetTupleElem { .. } | Op::Compress { .. }
-        );
+        && !matches!(instruction.op.kind(), OpKind::Leaf | OpKind::Host);
     pins.target_of(instruction.origin.as_ref().filter(|_| is_computed)?)
 }
 

@@ -7,7 +7,33 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::definition::{Access, Definition, Folding, HalfPrecision, OpKind, flop_per_element};
+use super::infer::exactly;
 use crate::{DType, Dim, Error, Result, Sizes, ensure, error};
+
+/// The same integers. The run fails if one that its results depend on does not pass.
+pub const CHECK: Definition<Check> = Definition {
+    name: "check",
+    attributes: |visit| {
+        Ok(Check {
+            subject: visit.positional(|check| &check.subject)?,
+            allowed: visit.positional(|check| &check.allowed)?,
+            complaint: visit.optional("complaint", None, |check| &check.complaint)?,
+        })
+    },
+    infer: |check, inputs| {
+        let [input] = exactly(inputs)?;
+        check.takes(input.dtype)?;
+        Ok(input.clone().into())
+    },
+    kind: OpKind::Elementwise,
+    // Not pointwise, so that a later slice does not excuse the elements that it drops.
+    access: Access::General,
+    // A constant that fails a check is an error only if the check is ever run.
+    folding: Folding::Never,
+    half_precision: |_| HalfPrecision::Never,
+    flops: flop_per_element,
+};
 
 /// What every element of a tensor of integers must be.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,11 +98,7 @@ impl Check {
     /// This check with its bounds replaced.
     #[must_use]
     pub fn map_dims(&self, map: &dyn Fn(&Dim) -> Dim) -> Self {
-        let mut check = self.clone();
-        if let Allowed::Range(range) = &mut check.allowed {
-            *range = map(range.start())..=map(range.end());
-        }
-        check
+        CHECK.map_dims(self, map)
     }
 
     /// Fails unless elements of this type can be checked.

@@ -8,6 +8,7 @@ use crate::{Tracer, Value};
 
 /// A tensor, or a number that takes the element type of the tensor that it is used with.
 pub trait Operand<'a> {
+    /// The operand as a tensor that can be combined with `other`.
     fn like(self, other: Value<'a>) -> Value<'a>;
 }
 
@@ -42,8 +43,25 @@ impl<'a> Operand<'a> for Dim {
 }
 
 impl<'a> Tracer<'a> {
-    /// The shape that both shapes broadcast to. Asks about a size only where structure leaves doubt.
+    /// The shape that both shapes broadcast to.
     pub fn broadcast_shapes(&'a self, left: &[Dim], right: &[Dim]) -> Vec<Dim> {
+        let operands = || {
+            format!(
+                "{}, {}",
+                self.shape_at_hints(left),
+                self.shape_at_hints(right)
+            )
+        };
+        self.broadcast_pair(left, right, &operands)
+    }
+
+    /// Asks about a size only where its form leaves doubt. `operands` describes them for an error.
+    fn broadcast_pair(
+        &'a self,
+        left: &[Dim],
+        right: &[Dim],
+        operands: &dyn Fn() -> String,
+    ) -> Vec<Dim> {
         let rank = left.len().max(right.len());
         let aligned = |shape: &[Dim], axis: usize| match (axis + shape.len()).checked_sub(rank) {
             Some(axis) => self.resolve(&shape[axis]),
@@ -57,8 +75,7 @@ impl<'a> Tracer<'a> {
                 first
             } else {
                 if !self.equal(&first, 1) {
-                    let (left, right) = (self.shape_at_hints(left), self.shape_at_hints(right));
-                    let message = format!("the shapes {left} and {right} do not broadcast");
+                    let message = format!("the shapes do not broadcast: {}", operands());
                     self.fail(self.shape_error(&[&first, &second], message));
                 }
                 second
@@ -67,9 +84,12 @@ impl<'a> Tracer<'a> {
         (0..rank).map(common).collect()
     }
 
+    /// A scalar operator on operands that are broadcast to one shape.
     pub fn elementwise(&'a self, op: ScalarOp, operands: &[Value<'a>]) -> Value<'a> {
-        let widen =
-            |shape: Vec<Dim>, operand: &Value| self.broadcast_shapes(&shape, &operand.shape());
+        let types = || Vec::from_iter(operands.iter().map(Value::to_string)).join(", ");
+        let widen = |shape: Vec<Dim>, operand: &Value| {
+            self.broadcast_pair(&shape, &operand.shape(), &types)
+        };
         let shape = operands.iter().fold(Vec::new(), widen);
         let operands = operands.iter().map(|operand| operand.broadcast_to(&shape));
         self.add(op, &operands.collect::<Vec<_>>())
@@ -79,11 +99,13 @@ impl<'a> Tracer<'a> {
 macro_rules! methods {
     (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:ident),*) => {
         impl<'a> Value<'a> {
-            $(pub fn $unary(self) -> Self {
+            $(#[doc = concat!("[`ScalarOp::", stringify!($unary_op), "`] of each element.")]
+            pub fn $unary(self) -> Self {
                 self.apply(ScalarOp::$unary_op)
             })*
 
-            $(pub fn $binary(self, other: impl Operand<'a>) -> Self {
+            $(#[doc = concat!("[`ScalarOp::", stringify!($binary_op), "`] of each pair of elements.")]
+            pub fn $binary(self, other: impl Operand<'a>) -> Self {
                 self.binary(ScalarOp::$binary_op, other)
             })*
         }
@@ -146,10 +168,12 @@ impl ops::Not for Value<'_> {
 }
 
 impl<'a> Value<'a> {
+    /// A scalar operator on this tensor and another operand.
     pub fn binary(self, op: ScalarOp, other: impl Operand<'a>) -> Self {
         self.tracer.elementwise(op, &[self, other.like(self)])
     }
 
+    /// The elements converted to a type.
     pub fn cast(self, dtype: DType) -> Self {
         match self.dtype() == dtype {
             true => self,
@@ -176,22 +200,27 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// x > y.
     pub fn greater(self, other: impl Operand<'a>) -> Self {
         other.like(self).less(self)
     }
 
+    /// x ≥ y.
     pub fn greater_equal(self, other: impl Operand<'a>) -> Self {
         other.like(self).less_equal(self)
     }
 
+    /// Whether each element is NaN.
     pub fn is_nan(self) -> Self {
         !self.equal(self)
     }
 
+    /// x².
     pub fn square(self) -> Self {
         self * self
     }
 
+    /// The nearest value from `lowest` to `highest`.
     pub fn clamp(self, lowest: impl Operand<'a>, highest: impl Operand<'a>) -> Self {
         self.max(lowest).min(highest)
     }
@@ -212,19 +241,5 @@ impl<'a> Value<'a> {
         let remainder = self % divisor;
         let signs_differ = remainder.less(0) ^ divisor.less(0);
         remainder.replace_if(signs_differ & !remainder.equal(0), remainder + divisor)
-    }
-
-    /// log(1 + x), accurate near 0: the rounding of 1 + x is divided out again.
-    pub fn log1p(self) -> Self {
-        let sum = self + 1.0;
-        let corrected = sum.log() * (self / (sum - 1.0));
-        corrected.replace_if(sum.equal(1.0) | sum.equal(f64::INFINITY), self)
-    }
-
-    /// eˣ − 1, accurate near 0, where it is 2t / (1 − t) for t = tanh(x / 2).
-    pub fn expm1(self) -> Self {
-        let tangent = (self * 0.5).tanh();
-        let small = (2.0 * tangent / (1.0 - tangent)).replace_if(self.abs().less(1e-15), self);
-        small.only_if(self.abs().less(0.5), self.exp() - 1.0)
     }
 }

@@ -3,7 +3,7 @@
 //! Each method of a value gives the same integers. A run fails, naming the node, if one that is
 //! used through that result does not pass; a check whose result is unused is dead code.
 
-use tachylite_ir::{Allowed, Check, DType, Dim, Op, Result, Sizes};
+use tachylite_ir::{Allowed, Check, DType, Dim, Op, Result, Sizes, error};
 
 use crate::{Tracer, Value};
 
@@ -45,6 +45,12 @@ impl Value<'_> {
 
     /// These `i32`s or `i64`s, which must index an axis of this size from its start or its end.
     pub fn indices_into(self, size: &Dim) -> Self {
+        if !matches!(self.dtype(), DType::I32 | DType::I64) {
+            return (self.tracer).fail(error!(
+                InvalidModel,
+                "the indices are {self}, not i32 or i64"
+            ));
+        }
         self.checked(Check::index(size))
     }
 
@@ -54,5 +60,17 @@ impl Value<'_> {
             true => self.checked(Check::divisor()),
             false => self,
         }
+    }
+
+    /// These positions, which were chosen from an axis of this size and so need it to have one. With
+    /// hints an empty axis is the constant 0, which the caller refuses. Without, the run must fail.
+    pub(crate) fn unless_axis_is_empty(self, size: &Dim, complaint: &str) -> Self {
+        if self.tracer.has_hints() || self.tracer.less_or(0, size, false) || *size == 0 {
+            return self;
+        }
+        self.clamp(0, size).checked(Check {
+            complaint: Some(complaint.into()),
+            ..Check::new("axis of size", Allowed::Range(Dim::ZERO..=size - 1))
+        })
     }
 }

@@ -1,9 +1,9 @@
-//! Reading and writing at computed positions. All of it is index arithmetic over a gather or
-//! scatter along one axis.
+//! Gathers and scatters at positions that are known to be in range. All of it is index arithmetic
+//! over the IR's two primitives, which work along one axis.
 
-use tachylite_ir::{DType, Dim, Op, Reduction, Window};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
-use crate::Value;
+use crate::{Operand, Value};
 
 impl<'a> Value<'a> {
     /// Replaces an axis by the axes of the indices. Negative ones count from the end.
@@ -39,7 +39,7 @@ impl<'a> Value<'a> {
     }
 
     /// For each of these indices, its own coordinates, but with its value along `axis`.
-    pub fn coordinates_along(self, axis: usize) -> Vec<Self> {
+    pub(crate) fn coordinates_along(self, axis: usize) -> Vec<Self> {
         let coordinate = |other| {
             if other == axis {
                 self
@@ -56,8 +56,12 @@ impl<'a> Value<'a> {
         self.gather_points(&indices.coordinates_along(axis))
     }
 
-    /// Updates the rows that `indices` name, in order. Those beyond the last are skipped.
+    /// Updates the rows that `indices` name, in order. Those beyond the last are skipped. A mean
+    /// counts the row itself, and for integers is rounded down.
     pub fn scatter(self, indices: Self, updates: Self, combine: Option<Reduction>) -> Self {
+        if combine == Some(Reduction::Mean) {
+            return self.scatter_mean(indices, updates);
+        }
         if self.dtype() == DType::Bool && combine.is_some() {
             let (data, updates) = (self.cast(DType::I32), updates.cast(DType::I32));
             return data.scatter(indices, updates, combine).cast(DType::Bool);
@@ -65,6 +69,67 @@ impl<'a> Value<'a> {
         let updates = updates.broadcast_to(&[indices.shape(), self.dims(1..)].concat());
         let inputs = [self, indices.flatten(), updates.merge(0..indices.rank())];
         self.tracer.add(Op::Scatter { combine }, &inputs)
+    }
+
+    fn scatter_mean(self, indices: Self, updates: Self) -> Self {
+        let is_float = self.dtype().is_float();
+        let wide = if is_float {
+            self.accumulator()
+        } else {
+            DType::I64
+        };
+        let add = |rows: Self, updates| rows.scatter(indices, updates, Some(Reduction::Sum));
+        let sums = add(self.cast(wide), updates.cast(wide));
+        let one = self.tracer.number(wide, 1.0);
+        let counts = add(one.broadcast_to(&[self.dim(0)]), one).along(0, self.rank());
+        let sums = if is_float {
+            sums
+        } else {
+            sums - sums.modulo(counts)
+        };
+        (sums / counts).cast(self.dtype())
+    }
+
+    /// Updates points of the given shape, whose coordinates along the first axes broadcast to it.
+    pub(crate) fn scatter_points(
+        self,
+        coordinates: &[Self],
+        points: &[Dim],
+        updates: Self,
+        combine: Option<Reduction>,
+    ) -> Self {
+        let rows = self.merge(0..coordinates.len());
+        let offsets = self.ravel_index(coordinates).broadcast_to(points);
+        rows.scatter(offsets, updates, combine)
+            .reshape(&self.shape())
+    }
+
+    /// Writes `update` at `places` along an axis, which broadcast to the axes up to it. This is how a
+    /// KV cache with room to spare takes new rows. Places that are not on the axis are skipped.
+    pub fn write_along(self, axis: usize, places: Self, update: Self) -> Self {
+        let rank = axis + 1;
+        let positions = |axis| (self.tracer.iota(DType::I64, self.dim(axis))).along(axis, rank);
+        let offsets = self.ravel_index(&Vec::from_iter((0..axis).map(positions).chain([places])));
+        let rows = self.merge(0..rank);
+        let offsets = offsets.only_if(places.is_within(&self.dim(axis)), rows.dim(0));
+        rows.scatter(offsets, update, None).reshape(&self.shape())
+    }
+
+    /// The upper or lower triangle of each matrix, up to a diagonal, and zeros elsewhere. The main
+    /// diagonal is 0, and those above it are positive.
+    pub fn triangle(self, is_upper: bool, diagonal: impl Operand<'a>) -> Result<Self> {
+        let diagonals = self.positions(self.axis(-1)?) - self.positions(self.axis(-2)?);
+        let kept = match is_upper {
+            true => diagonals.greater_equal(diagonal),
+            false => diagonals.less_equal(diagonal),
+        };
+        Ok(self.only_if(kept, 0))
+    }
+
+    /// Along a new axis of size `depth`, whether each position is the one that these `i64`s name.
+    pub fn one_hot(self, axis: usize, depth: &Dim) -> Self {
+        let classes = (self.tracer.iota(DType::I64, depth)).along(axis, self.rank() + 1);
+        self.unsqueeze(axis).equal(classes)
     }
 
     /// The positions of the `count` largest or smallest elements of an axis, best first.
@@ -119,14 +184,5 @@ impl<'a> Value<'a> {
                 .zeros(DType::I64, &[length])
                 .scatter(places, self.positions(0), None);
         (flags.reduce_all(Reduction::Sum), positions)
-    }
-}
-
-impl<'a> crate::Tracer<'a> {
-    /// The position that each tap reads, as `[windows, taps]`. It may lie in the padding.
-    pub fn taps(&'a self, window: &Window, size: &Dim) -> Value<'a> {
-        let starts = self.iota(DType::I64, window.output_size(size)) * window.stride as i64;
-        starts.unsqueeze(1) + self.iota(DType::I64, window.size) * window.dilation as i64
-            - &window.padding.before
     }
 }

@@ -1,6 +1,6 @@
-//! Loops whose values keep their shapes.
+//! While loops and scans whose values keep their shapes.
 //!
-//! A body is written on the same tracer as everything else, over stand-ins for its parameters, and
+//! A body is written on the same tracer as everything else, over placeholders for its parameters, and
 //! then [outlined](outline) into a module.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tachylite_ir::{DType, Dim, Op, Result, Shape, ensure};
 use crate::outline::{may_fail, outline};
 use crate::{Dependence, Tracer, Value};
 
-/// A scan of a fixed length is written out if it takes no more instructions than this.
+/// A scan of a fixed length is unrolled if it takes no more instructions than this.
 const UNROLLED_INSTRUCTIONS: usize = 2048;
 
 /// Several steps of a scan share a trip, and with it the cost of starting one and of copying the
@@ -27,7 +27,7 @@ pub struct Iteration<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// The same elements, but not known while importing.
+    /// The same elements, but not known while tracing.
     pub fn opaque(self) -> Self {
         let copy = self.apply(Op::Reshape(Shape(self.shape())));
         if self.tracer.check().is_ok() {
@@ -52,7 +52,7 @@ impl<'a> Value<'a> {
 
     /// The sizes that the next stage may rely on.
     pub fn guarded_sizes(self) -> Vec<Option<Dim>> {
-        let loose = self
+        let dynamic = self
             .tracer
             .dynamic_axes
             .borrow()
@@ -61,24 +61,24 @@ impl<'a> Value<'a> {
             .unwrap_or_default();
         let sizes = self.shape().into_iter().enumerate();
         sizes
-            .map(|(axis, size)| (!loose.contains(&axis)).then_some(size))
+            .map(|(axis, size)| (!dynamic.contains(&axis)).then_some(size))
             .collect()
     }
 }
 
-fn stand_ins<'a>(values: &[Value<'a>]) -> Vec<Value<'a>> {
+fn placeholders<'a>(values: &[Value<'a>]) -> Vec<Value<'a>> {
     values.iter().map(|value| value.opaque()).collect()
 }
 
 impl<'a> Tracer<'a> {
     fn instruction_count(&self) -> usize {
-        self.builder.borrow().module().len()
+        self.env.borrow().module().len()
     }
 
     /// Whether any instruction from this position on may fail a run.
     fn may_fail_from(&self, start: usize) -> bool {
-        let builder = self.builder.borrow();
-        let mut added = builder
+        let env = self.env.borrow();
+        let mut added = env
             .module()
             .iter()
             .rev()
@@ -125,7 +125,7 @@ impl<'a> Tracer<'a> {
         body: impl FnOnce(Value<'a>, Vec<Value<'a>>) -> Result<(Value<'a>, Vec<Value<'a>>)>,
     ) -> Result<Vec<Value<'a>>> {
         let start = self.instruction_count();
-        let (trip, carried) = (limit.opaque(), stand_ins(initial));
+        let (trip, carried) = (limit.opaque(), placeholders(initial));
         self.check()?;
         let (proceed, next) = body(trip, carried.clone())?;
         self.check_invariant(&carried, &next)?;
@@ -139,7 +139,7 @@ impl<'a> Tracer<'a> {
             )
         };
         let (body, captured) = outline(
-            self.builder.borrow().module(),
+            self.env.borrow().module(),
             &ids(trip, &carried),
             &ids(proceed, &next),
             |id| self.value(id).dependence() <= Dependence::Sizes,
@@ -167,7 +167,10 @@ impl<'a> Tracer<'a> {
         step: impl Fn(Value<'a>, Vec<Value<'a>>) -> Result<Iteration<'a>>,
     ) -> Result<Iteration<'a>> {
         let start = self.instruction_count();
-        let (number, state) = (self.number(DType::I64, 0.0).opaque(), stand_ins(&initial));
+        let (number, state) = (
+            self.number(DType::I64, 0.0).opaque(),
+            placeholders(&initial),
+        );
         self.check()?;
         let sample = step(number, state)?;
         self.check_invariant(&initial, &sample.state)?;

@@ -19,8 +19,11 @@ pub enum Overflow {
 /// Which power of two stands for a number between two.
 #[derive(Clone, Copy)]
 pub enum Rounding {
+    /// The larger.
     Up,
+    /// The smaller.
     Down,
+    /// The nearer, and of two the larger.
     Nearest,
 }
 
@@ -75,6 +78,7 @@ impl Value<'_> {
         codes.cast(carrier(dtype))
     }
 
+    /// The same bits as another type of the same width.
     pub fn bit_cast(self, dtype: DType) -> Self {
         match self.dtype() == dtype {
             true => self,

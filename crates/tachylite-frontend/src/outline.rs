@@ -1,11 +1,11 @@
-//! Copying the part of a module that some values need into a module of its own.
+//! Outlining and dead code elimination: copying the part of a module that some values need.
 
 use std::collections::{BTreeSet, HashMap};
 
-use tachylite_ir::{Instruction, Module, Op, Result, ValueId};
+use tachylite_ir::{Instruction, Module, Op, Origin, Result, ValueId};
 
 /// What `outputs` are computed from, in order, looking no further back than `is_boundary` values.
-fn needed(
+pub(crate) fn needed(
     module: &Module,
     outputs: &[ValueId],
     is_boundary: impl Fn(ValueId) -> bool,
@@ -19,37 +19,48 @@ fn needed(
     needed
 }
 
-/// Copies the `values` that `copies` lacks, and makes `outputs` the results.
-fn copy_into(
+/// Copies the `values` that `copies` lacks, and enters them there. They keep their origins unless
+/// one is given.
+pub(crate) fn copy_into(
+    target: &mut Module,
+    copies: &mut HashMap<ValueId, ValueId>,
+    source: &Module,
+    values: BTreeSet<ValueId>,
+    origin: Option<&Origin>,
+) -> Result<()> {
+    for value in values {
+        if !copies.contains_key(&value) {
+            let instruction = &source[value];
+            let inputs = Vec::from_iter(instruction.inputs.iter().map(|input| copies[input]));
+            let origin = origin.or(instruction.origin.as_ref()).cloned();
+            copies.insert(
+                value,
+                target.add_from(origin, instruction.op.clone(), &inputs)?,
+            );
+        }
+    }
+    Ok(())
+}
+
+/// As [`copy_into`], and makes `outputs` the results.
+fn completed(
     mut target: Module,
     mut copies: HashMap<ValueId, ValueId>,
     source: &Module,
     values: BTreeSet<ValueId>,
     outputs: &[ValueId],
 ) -> Result<Module> {
-    for value in values {
-        if !copies.contains_key(&value) {
-            let instruction = &source[value];
-            let inputs: Vec<_> = instruction
-                .inputs
-                .iter()
-                .map(|input| copies[input])
-                .collect();
-            let (origin, op) = (instruction.origin.clone(), instruction.op.clone());
-            copies.insert(value, target.add_from(origin, op, &inputs)?);
-        }
-    }
-    let outputs: Vec<_> = outputs.iter().map(|output| copies[output]).collect();
-    target.set_outputs(&outputs)?;
+    copy_into(&mut target, &mut copies, source, values, None)?;
+    target.set_outputs(&Vec::from_iter(outputs.iter().map(|output| copies[output])))?;
     Ok(target)
 }
 
 /// Drops the instructions that only served to work out sizes.
-pub fn without_dead_code(module: &Module) -> Result<Module> {
+pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
     let roots = [module.parameters(), module.outputs()].concat();
     let live = needed(module, &roots, |_| false);
     let pruned = Module::new(module.name());
-    copy_into(pruned, HashMap::new(), module, live, module.outputs())
+    completed(pruned, HashMap::new(), module, live, module.outputs())
 }
 
 /// Whether an instruction may fail a run, and so must be run only where the model runs it.
@@ -60,7 +71,7 @@ pub(crate) fn may_fail(op: &Op) -> bool {
 
 /// The module that computes `outputs` from `parameters`, and the values from outside that it takes
 /// as further parameters. It has its own copy of views and of what `is_known`, so that its kernels
-/// can fold them in. Whatever else does not depend on the parameters stays outside, unless it
+/// can fuse them. Whatever else does not depend on the parameters stays outside, unless it
 /// [may fail](may_fail) and the module `may_not_run`.
 pub(crate) fn outline(
     source: &Module,
@@ -73,8 +84,8 @@ pub(crate) fn outline(
     let first = varying.first().copied();
     for value in needed(source, outputs, |value| Some(value) < first) {
         let Instruction { op, inputs, .. } = &source[value];
-        let is_held = may_not_run && Some(value) > first && may_fail(op);
-        if is_held || inputs.iter().any(|input| varying.contains(input)) {
+        let stays_inside = may_not_run && Some(value) > first && may_fail(op);
+        if stays_inside || inputs.iter().any(|input| varying.contains(input)) {
             varying.insert(value);
         }
     }
@@ -99,5 +110,5 @@ pub(crate) fn outline(
             body.parameter(format!("input_{position}"), source.ty(value).clone())?,
         );
     }
-    Ok((copy_into(body, copies, source, values, outputs)?, captured))
+    Ok((completed(body, copies, source, values, outputs)?, captured))
 }

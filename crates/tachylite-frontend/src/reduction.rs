@@ -1,10 +1,10 @@
-//! Reductions and matrix products.
+//! Reductions, cumulative ones included.
 
-use tachylite_ir::{DType, Dim, Op, Reduction, error};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result, ensure};
 
 use crate::Value;
 
-impl<'a> Value<'a> {
+impl Value<'_> {
     /// Combines the elements along some axes, which the result lacks.
     pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {
         if axes.is_empty() {
@@ -50,10 +50,12 @@ impl<'a> Value<'a> {
         self.shape().into_iter().enumerate().map(size).collect()
     }
 
+    /// Combines all the elements.
     pub fn reduce_all(self, reduction: Reduction) -> Self {
         self.reduce(reduction, &Vec::from_iter(0..self.rank()))
     }
 
+    /// The sum along one axis, which the result lacks.
     pub fn sum(self, axis: usize) -> Self {
         self.reduce(Reduction::Sum, &[axis])
     }
@@ -82,44 +84,31 @@ impl<'a> Value<'a> {
             .cast(DType::I64)
     }
 
-    /// The type in which products of this value are summed: at least 32 bits wide.
-    pub fn accumulator(self) -> DType {
-        match self.dtype() {
-            dtype if dtype.is_integer() && dtype.bits() < 32 => DType::I32,
-            dtype => dtype.accumulator(),
-        }
+    /// As [`Value::arg_reduce`], but it is an error if there is nothing to choose from.
+    pub fn checked_arg_reduce(self, extreme: Reduction, axis: usize, last: bool) -> Result<Self> {
+        const COMPLAINT: &str = "has nothing to choose from";
+        let others: Dim = self.keepdims_shape(&[axis]).iter().product();
+        ensure!(
+            self.dim(axis) != 0 || others == 0,
+            InvalidInput,
+            "axis {axis} of {self} {COMPLAINT}"
+        );
+        let positions = self.arg_reduce(extreme, axis, last);
+        Ok(positions.unless_axis_is_empty(&self.dim(axis), COMPLAINT))
     }
 
-    /// NumPy's `matmul`. Integers narrower than 32 bits give `i32`.
-    pub fn matmul(self, right: Self) -> Self {
-        let (left, tracer) = (self, self.tracer);
-        let (left_rank, right_rank) = (left.rank(), right.rank());
-        if left_rank == 0 || right_rank == 0 {
-            return tracer.fail(error!(
-                InvalidModel,
-                "an input has no axes: {left} x {right}"
-            ));
-        }
-        let depth = right.dim(right_rank.saturating_sub(2));
-        tracer.require_equal(&left.dim(left_rank - 1), &depth, || {
-            format!("inner sizes differ: {left} x {right}")
-        });
-        if tracer.check().is_err() {
-            return left;
-        }
-        let accumulator = left.accumulator();
-        match (left_rank, right_rank) {
-            (_, 1) => left.matmul(right.unsqueeze(1)).squeeze(left_rank - 1),
-            (1, _) => left.unsqueeze(0).matmul(right).squeeze(right_rank - 2),
-            (_, 2) => tracer.add(Op::MatMul { accumulator }, &[left, right]),
-            _ => {
-                let batch_of = |side: Self| side.dims(..side.rank() - 2);
-                let batch = tracer.broadcast_shapes(&batch_of(left), &batch_of(right));
-                let batched = |side: Self| {
-                    side.broadcast_to(&[batch.clone(), side.dims(side.rank() - 2..)].concat())
-                };
-                tracer.add(Op::MatMul { accumulator }, &[batched(left), batched(right)])
-            }
-        }
+    /// log Σ eˣ along some axes, which the result lacks. It does not overflow.
+    pub fn log_sum_exp(self, axes: &[usize]) -> Self {
+        let largest = self.reduce(Reduction::Max, axes);
+        let shift = largest.only_if(largest.abs().less(f64::INFINITY), 0);
+        let terms = (self - shift.reshape(&self.keepdims_shape(axes))).exp();
+        terms.reduce(Reduction::Sum, axes).log() + shift
+    }
+
+    /// The mean and the variance, with the axes kept.
+    pub fn moments(self, axes: &[usize]) -> (Self, Self) {
+        let mean = self.reduce_keepdims(Reduction::Mean, axes);
+        let squares = (self - mean).square();
+        (mean, squares.reduce_keepdims(Reduction::Mean, axes))
     }
 }

@@ -1,15 +1,21 @@
-//! Rearranging, slicing, joining and padding.
+//! Reshaping, transposing, broadcasting and joining.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::ops::Range;
 
-use tachylite_ir::{Dim, Op, Padding, Result, Scalar, Shape, Slice, error};
+use tachylite_ir::{Dim, Op, Result, Shape, error};
 
 use crate::{Tracer, Value};
 
 /// An axis that may count from the end, as a position among `rank` axes.
-pub fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
-    let position = if axis < 0 { axis + rank as i64 } else { axis };
+pub fn normalize_axis(axis: impl TryInto<i64> + Display + Copy, rank: usize) -> Result<usize> {
+    let signed = axis.try_into().unwrap_or(i64::MAX);
+    let position = if signed < 0 {
+        signed + rank as i64
+    } else {
+        signed
+    };
     require!(
         (0..rank as i64).contains(&position),
         "the axis {axis} is out of range for {rank} axes"
@@ -18,6 +24,7 @@ pub fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
 }
 
 impl<'a> Tracer<'a> {
+    /// Joins values along an axis.
     pub fn concat(&'a self, parts: &[Value<'a>], axis: usize) -> Value<'a> {
         let Some((&first, others)) = parts.split_first() else {
             return self.fail(error!(InvalidModel, "there is nothing to join"));
@@ -45,13 +52,13 @@ impl<'a> Tracer<'a> {
 
 impl<'a> Value<'a> {
     /// An axis of this tensor, which may be counted from the end.
-    pub fn axis(self, axis: i64) -> Result<usize> {
+    pub fn axis(self, axis: impl TryInto<i64> + Display + Copy) -> Result<usize> {
         normalize_axis(axis, self.rank())
             .map_err(|_| error!(InvalidModel, "{self} has no axis {axis}"))
     }
 
     /// Distinct axes of this tensor, in the order given.
-    pub fn axes(self, axes: &[i64]) -> Result<Vec<usize>> {
+    pub fn axes(self, axes: &[impl TryInto<i64> + Display + Copy]) -> Result<Vec<usize>> {
         let mut positions = Vec::new();
         for &axis in axes {
             let position = self.axis(axis)?;
@@ -64,7 +71,7 @@ impl<'a> Value<'a> {
         Ok(positions)
     }
 
-    /// A set of axes of this tensor, in which any may be named twice, as onnxruntime allows.
+    /// A set of axes of this tensor, in which any may be named twice.
     pub fn axis_set(self, axes: &[i64]) -> Result<Vec<usize>> {
         let positions = axes.iter().map(|&axis| self.axis(axis));
         Ok(Vec::from_iter(positions.collect::<Result<BTreeSet<_>>>()?))
@@ -75,6 +82,7 @@ impl<'a> Value<'a> {
         self.shape().into_iter().eq(resolved)
     }
 
+    /// The same elements, in row-major order, under another shape.
     pub fn reshape(self, shape: &[Dim]) -> Self {
         if self.has_shape(shape) {
             return self;
@@ -87,6 +95,23 @@ impl<'a> Value<'a> {
                 )
             });
         self.apply(Op::Reshape(Shape(shape.to_vec())))
+    }
+
+    /// As [`Value::reshape`], but one size may be left out, and takes whatever the others leave.
+    pub fn reshape_inferring(self, shape: &[Option<Dim>]) -> Result<Self> {
+        let unknown = shape.iter().filter(|size| size.is_none()).count();
+        require!(unknown <= 1, "only one axis may be unknown");
+        let known = self.tracer.resolve(&shape.iter().flatten().product());
+        let rest = self.count().div_floor(&known);
+        if unknown == 1 && (known == 0 || !self.tracer.equal(self.count(), &rest * &known)) {
+            let part = self.tracer.at_hints(&known);
+            let message = format!("{self} does not divide into parts of {part}");
+            return Err(self.tracer.shape_error(&[&self.count(), &known], message));
+        }
+        let sizes = shape
+            .iter()
+            .map(|size| size.as_ref().unwrap_or(&rest).clone());
+        Ok(self.reshape(&Vec::from_iter(sizes)))
     }
 
     /// Reshapes some neighbouring axes and leaves the rest.
@@ -104,14 +129,17 @@ impl<'a> Value<'a> {
         self.reshape_axes(axis..axis + 1, sizes)
     }
 
+    /// All the elements as a vector.
     pub fn flatten(self) -> Self {
         self.merge(0..self.rank())
     }
 
+    /// Adds an axis of size 1.
     pub fn unsqueeze(self, axis: usize) -> Self {
         self.reshape_axes(axis..axis, &[Dim::ONE])
     }
 
+    /// Removes an axis of size 1.
     pub fn squeeze(self, axis: usize) -> Self {
         self.reshape_axes(axis..axis + 1, &[])
     }
@@ -124,6 +152,7 @@ impl<'a> Value<'a> {
         self.reshape(&shape)
     }
 
+    /// Reorders axes: axis `i` of the result is axis `permutation[i]` of this tensor.
     pub fn transpose(self, permutation: &[usize]) -> Self {
         match permutation.iter().copied().eq(0..self.rank()) {
             true => self,
@@ -131,6 +160,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Moves one axis, and keeps the order of the others.
     pub fn move_axis(self, from: usize, to: usize) -> Self {
         let mut order: Vec<_> = (0..self.rank()).filter(|&axis| axis != from).collect();
         order.insert(to.min(order.len()), from);
@@ -167,40 +197,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The positions `start + i * step` of an axis, for `i` below `length`.
-    pub fn strided(self, axis: usize, start: Dim, length: Dim, step: i64) -> Self {
-        if start == 0 && step == 1 && self.tracer.resolve(&length) == self.dim(axis) {
-            return self;
-        }
-        // An empty slice may start past the end, which only a length of the constant 0 allows.
-        let is_empty = !self.tracer.less(0, &length) && self.tracer.equal(&length, 0);
-        self.apply(Op::Slice(Slice {
-            axis,
-            start,
-            length: if is_empty { Dim::ZERO } else { length },
-            step,
-        }))
-    }
-
-    pub fn slice(self, axis: usize, start: impl Into<Dim>, length: impl Into<Dim>) -> Self {
-        self.strided(axis, start.into(), length.into(), 1)
-    }
-
-    /// One position of an axis, which the result lacks.
-    pub fn at(self, axis: usize, position: impl Into<Dim>) -> Self {
-        self.slice(axis, position, 1).squeeze(axis)
-    }
-
-    /// An axis cut into `COUNT` equal parts.
-    pub fn chunks<const COUNT: usize>(self, axis: usize) -> [Self; COUNT] {
-        let length = self.dim(axis).div_floor(COUNT);
-        self.tracer
-            .require_equal(&(&length * COUNT), &self.dim(axis), || {
-                format!("axis {axis} of {self} is not a multiple of {COUNT}")
-            });
-        std::array::from_fn(|part| self.slice(axis, &length * part, &length))
-    }
-
     /// Each element of an axis `count` times in a row.
     pub fn repeat_interleave(self, axis: usize, count: impl Into<Dim>) -> Self {
         let shape = [
@@ -220,43 +216,34 @@ impl<'a> Value<'a> {
         self.split_axis(axis, &[parts.clone(), self.dim(axis).div_floor(parts)])
     }
 
-    /// An axis cut or filled with zeros at its end.
-    pub fn resized(self, axis: usize, length: impl Into<Dim>) -> Self {
-        self.pad_axis(axis, Dim::ZERO, length.into() - self.dim(axis), 0.0)
-    }
-
-    pub fn reverse(self, axis: usize) -> Self {
-        self.strided(axis, self.dim(axis) - 1, self.dim(axis), -1)
-    }
-
-    /// Adds a constant at the ends of each axis, or cuts off where the amount is negative.
-    pub fn pad(self, padding: &[Padding], value: Scalar) -> Self {
-        let tracer = self.tracer;
-        let kept = |amount: &Dim| match tracer.less(amount, 0) {
-            true => Dim::ZERO,
-            false => amount.clone(),
-        };
-        let added = padding.iter().map(|ends| Padding {
-            before: kept(&ends.before),
-            after: kept(&ends.after),
+    /// An axis of channels as `[groups, channels of a group]`.
+    pub fn in_groups(self, axis: usize, groups: usize) -> Self {
+        self.tracer.require_multiple(&self.dim(axis), groups, || {
+            format!("{groups} groups do not divide axis {axis} of {self}")
         });
-        let added: Vec<_> = added.collect();
-        let mut result = self;
-        if added.iter().any(|ends| *ends != Padding::NONE) {
-            let padding = added.clone();
-            result = self.apply(Op::Pad { padding, value });
-        }
-        for (axis, (ends, added)) in padding.iter().zip(&added).enumerate() {
-            let length = self.dim(axis) + &ends.before + &ends.after;
-            result = result.slice(axis, &added.before - &ends.before, length);
-        }
-        result
+        self.split_into(axis, groups)
     }
 
-    /// As [`Value::pad`], for one axis.
-    pub fn pad_axis(self, axis: usize, before: Dim, after: Dim, value: f64) -> Self {
-        let mut padding = vec![Padding::NONE; self.rank().max(axis + 1)];
-        padding[axis] = Padding { before, after };
-        self.pad(&padding, Scalar::from_f64(self.dtype(), value))
+    /// The whole tensor repeated so many times along each axis.
+    pub fn tile(mut self, repeats: &[Dim]) -> Result<Self> {
+        require!(
+            repeats.len() == self.rank(),
+            "{} repeats do not fit {self}",
+            repeats.len()
+        );
+        for (axis, count) in repeats.iter().enumerate().filter(|(_, count)| **count != 1) {
+            let shape = [self.dims(..axis), vec![count.clone()], self.dims(axis..)].concat();
+            self = self
+                .unsqueeze(axis)
+                .broadcast_to(&shape)
+                .merge(axis..axis + 2);
+        }
+        Ok(self)
+    }
+
+    /// This vector, with one element for each channel, spread over `x [batch, channels, ..]`.
+    pub fn per_channel(self, x: Self) -> Self {
+        let aligned = self.cast(x.dtype()).along(x.last_axis().min(1), x.rank());
+        aligned.broadcast_to(&x.shape())
     }
 }

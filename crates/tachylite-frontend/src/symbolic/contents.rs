@@ -1,7 +1,7 @@
-//! Reading a value's elements while importing.
+//! Reading a value's elements while tracing.
 //!
-//! That works for whatever follows from constants, sizes and inputs. Anything else makes the node
-//! [wait](Tracer::graph_break) for the next stage, in which its inputs are parameters and can be read.
+//! That works for whatever follows from constants, sizes and inputs. Anything else is a
+//! [graph break](Tracer::graph_break): in the next stage the value is a parameter, and can be read.
 
 use tachylite_ir::{Constant, DType, Dim, Op, Result, Scalar, Tensor, ValueId, ensure, error};
 
@@ -27,7 +27,7 @@ impl<'a> Tracer<'a> {
 
     fn recipe(&self, value: ValueId, steps_left: &mut usize) -> Option<Constant> {
         *steps_left = steps_left.checked_sub(1)?;
-        let instruction = self.builder.borrow().module()[value].clone();
+        let instruction = self.env.borrow().module()[value].clone();
         if let Op::Literal(constant) = instruction.op {
             return Some(constant);
         }
@@ -41,16 +41,17 @@ impl<'a> Tracer<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// What it takes to know the elements.
     pub fn dependence(self) -> Dependence {
         self.tracer.dependences.borrow()[self.id.index()]
     }
 
     fn is_parameter(self) -> bool {
-        let builder = self.tracer.builder.borrow();
-        matches!(builder.module()[self.id].op, Op::Parameter { .. })
+        let env = self.tracer.env.borrow();
+        matches!(env.module()[self.id].op, Op::Parameter { .. })
     }
 
-    /// Whether the elements can be read without waiting.
+    /// Whether the elements can be read without a graph break.
     pub fn is_readable(self) -> bool {
         self.dependence() < Dependence::Data || self.is_parameter()
     }
@@ -75,7 +76,12 @@ impl<'a> Value<'a> {
     pub fn contents(self) -> Result<Tensor> {
         self.prepare_to_read()?;
         match self.is_parameter() {
-            true => self.tracer.builder.borrow_mut().input_contents(self.id),
+            true => self
+                .tracer
+                .env
+                .borrow_mut()
+                .hinted()?
+                .input_contents(self.id),
             false => self.tracer.pinned(self.id),
         }
     }
@@ -84,18 +90,25 @@ impl<'a> Value<'a> {
     pub fn to_dims(self) -> Result<Vec<Dim>> {
         self.prepare_to_read()?;
         let dims = match self.is_parameter() {
-            true => self.tracer.builder.borrow_mut().input_extents(self.id)?,
+            true => self
+                .tracer
+                .env
+                .borrow_mut()
+                .hinted()?
+                .input_extents(self.id)?,
             false => self.tracer.know(self.id)?.dims(),
         };
         Ok(dims.iter().map(|dim| self.tracer.resolve(dim)).collect())
     }
 
+    /// The exact elements as integers.
     pub fn to_ints(self) -> Result<Vec<i64>> {
         Ok(Scalar::elements_of(&self.contents()?)
             .map(Scalar::to_i64)
             .collect())
     }
 
+    /// The exact elements as floats.
     pub fn to_floats(self) -> Result<Vec<f64>> {
         Ok(self.contents()?.to_f64_vec())
     }
@@ -106,14 +119,17 @@ impl<'a> Value<'a> {
         Ok(element)
     }
 
+    /// The only element, as a size.
     pub fn to_dim(self) -> Result<Dim> {
         self.only(self.to_dims()?)
     }
 
+    /// The only element, exactly.
     pub fn to_scalar(self) -> Result<Scalar> {
         self.only(Scalar::elements_of(&self.contents()?))
     }
 
+    /// The only element, as an integer.
     pub fn to_int(self) -> Result<i64> {
         self.to_scalar().map(Scalar::to_i64)
     }

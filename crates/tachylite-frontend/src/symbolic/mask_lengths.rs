@@ -30,8 +30,9 @@ impl Value<'_> {
             Op::Parameter { .. } => {
                 let is_ones = self
                     .tracer
-                    .builder
+                    .env
                     .borrow_mut()
+                    .hinted()?
                     .input_is_all_ones(self.id)?;
                 is_ones.then_some(Dim::ONE)
             }

@@ -1,4 +1,4 @@
-//! Following small integer tensors as dims.
+//! Symbolic shape inference through values: small integer tensors are followed as dims.
 //!
 //! Exporters compute shapes with ordinary operators. The operators here emit ordinary instructions
 //! for them too, and this module interprets those instructions over [`Dim`]s, so no operator needs
@@ -25,7 +25,7 @@ const MAX_TRACKED: usize = 64;
 /// ones are more likely data than sizes, and guarding on data would recompile at every run.
 const MAX_TRACKED_INPUT: usize = 16;
 
-/// The most elements of a constant that is computed while importing.
+/// The most elements of a constant that is computed while tracing.
 const MAX_EVALUATED: usize = 1 << 22;
 
 /// The most atoms in a tracked dim. Repeated products grow without bound, so beyond this the
@@ -149,7 +149,7 @@ impl<'a> Tracer<'a> {
         while let Some(&next) = wanted.last() {
             let is_missing = |value: &ValueId| !self.known.borrow().contains_key(value);
             if is_missing(&next) {
-                let inputs = self.builder.borrow().module()[next].inputs.clone();
+                let inputs = self.env.borrow().module()[next].inputs.clone();
                 if inputs.iter().any(is_missing) {
                     wanted.extend(inputs.into_iter().filter(is_missing));
                     continue;
@@ -174,12 +174,12 @@ impl<'a> Tracer<'a> {
     }
 
     fn interpret(&'a self, value: ValueId) -> Result<Known> {
-        let instruction = self.builder.borrow().module()[value].clone();
+        let instruction = self.env.borrow().module()[value].clone();
         let (op, inputs) = (&instruction.op, &instruction.inputs[..]);
         let ty = self.value(value).ty();
         let is_symbolic = |input: &ValueId| matches!(self.known.borrow()[input], Known::Dims(_));
         let dims = match op {
-            Op::Parameter { .. } => Some(self.builder.borrow_mut().input_extents(value)?),
+            Op::Parameter { .. } => Some(self.env.borrow_mut().hinted()?.input_extents(value)?),
             Op::DimValue(dim) => Some(vec![dim.clone()]),
             Op::Check(check) if is_trackable(&ty) => {
                 let dims = self.known.borrow()[&inputs[0]].dims();

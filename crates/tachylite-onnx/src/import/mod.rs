@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tachylite_frontend::{Tracer, Value, carrier, without_dead_code};
+use tachylite_frontend::{Tracer, Value, carrier};
 use tachylite_ir::{
     Argument, Constant, Contents, DType, Error, ErrorKind, Result, Source, Stage, StorageFormat,
     ValueId, bail, ensure, error,
@@ -133,11 +133,7 @@ impl<'a> Importer<'a> {
             Err(error) => return Err(error),
         };
         let stage = self.tracer.finish(&outputs)?;
-        Ok(Stage {
-            module: without_dead_code(&stage.module)?,
-            rest,
-            ..stage
-        })
+        Ok(Stage { rest, ..stage })
     }
 
     fn tensor(&self, item: &Item) -> Result<Value<'a>> {

@@ -3,7 +3,6 @@
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Result, ScalarOp, bail};
 
-use super::normalization::per_channel;
 use crate::import::Node;
 
 /// A function of a tensor and up to two settings.
@@ -22,37 +21,34 @@ impl Activation {
             settings: [settings.first().copied(), settings.get(1).copied()],
         };
         Ok(match &*name.to_ascii_lowercase() {
-            "relu" => new(|x, _, _| x.max(0.0), &[]),
+            "relu" => new(|x, _, _| x.relu(), &[]),
             "tanh" => new(|x, _, _| x.tanh(), &[]),
             "sigmoid" => new(|x, _, _| x.sigmoid(), &[]),
             "softsign" => new(|x, _, _| x / (1.0 + x.abs()), &[]),
-            "softplus" => new(|x, _, _| softplus(x), &[]),
-            "mish" => new(|x, _, _| x * softplus(x).tanh(), &[]),
-            "hardswish" => new(|x, _, _| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0), &[]),
-            "swish" => new(|x, alpha, _| swish(x, alpha), &[("alpha", 1.0)]),
-            "quickgelu" => new(|x, alpha, _| swish(x, alpha), &[("alpha", 1.702)]),
-            "leakyrelu" => new(
-                |x, alpha, _| x.replace_if(x.less(0), x * alpha),
-                &[("alpha", 0.01)],
-            ),
+            "softplus" => new(|x, _, _| x.softplus(), &[]),
+            "mish" => new(|x, _, _| x.mish(), &[]),
+            "hardswish" => new(|x, _, _| x.hard_swish(), &[]),
+            "swish" => new(|x, alpha, _| x.swish(alpha), &[("alpha", 1.0)]),
+            "quickgelu" => new(|x, alpha, _| x.swish(alpha), &[("alpha", 1.702)]),
+            "leakyrelu" => new(|x, alpha, _| x.leaky_relu(alpha), &[("alpha", 0.01)]),
             "thresholdedrelu" => new(
                 |x, alpha, _| x.only_if(x.greater(alpha), 0),
                 &[("alpha", 1.0)],
             ),
-            "elu" => new(|x, alpha, _| elu(x, alpha), &[("alpha", 1.0)]),
+            "elu" => new(|x, alpha, _| x.elu(alpha), &[("alpha", 1.0)]),
             "celu" => new(
                 |x, alpha, _| x.replace_if(x.less(0), alpha * (x / alpha).expm1()),
                 &[("alpha", 1.0)],
             ),
             "selu" => new(
-                |x, alpha, gamma| gamma * elu(x, alpha),
+                |x, alpha, gamma| gamma * x.elu(alpha),
                 &[
                     ("alpha", 1.673_263_192_176_818_8),
                     ("gamma", 1.050_701_022_148_132_3),
                 ],
             ),
             "hardsigmoid" => new(
-                |x, alpha, beta| (x * alpha + beta).clamp(0.0, 1.0),
+                |x, alpha, beta| x.hard_sigmoid(alpha, beta),
                 &[("alpha", 0.2), ("beta", 0.5)],
             ),
             "affine" => new(
@@ -64,7 +60,7 @@ impl Activation {
                 &[("alpha", 1.0), ("beta", 1.0)],
             ),
             "parametricsoftplus" => new(
-                |x, alpha, beta| alpha * softplus(x * beta),
+                |x, alpha, beta| alpha * (x * beta).softplus(),
                 &[("alpha", 1.0), ("beta", 1.0)],
             ),
             "scale" => new(|x, scale, _| x * scale, &[("scale", 1.0)]),
@@ -97,26 +93,14 @@ pub fn activation<'a>(node: Node<'a>, name: &str) -> Result<Value<'a>> {
     Ok(activation.apply(node.input(0)))
 }
 
-fn softplus(x: Value) -> Value {
-    x.max(0.0) + (-x.abs()).exp().log1p()
-}
-
-pub fn swish(x: Value, alpha: f64) -> Value {
-    x * if alpha == 1.0 { x } else { x * alpha }.sigmoid()
-}
-
-fn elu(x: Value, alpha: f64) -> Value {
-    x.replace_if(x.less(0), alpha * x.expm1())
-}
-
 pub fn prelu(node: Node) -> Value {
     let [x, slope] = node.inputs();
     let slope = if node.opset < 7 && slope.rank() == 1 {
-        per_channel(slope, x)
+        slope.per_channel(x)
     } else {
         slope
     };
-    x.replace_if(x.less(0), x * slope)
+    x.leaky_relu(slope)
 }
 
 pub fn shrink(node: Node) -> Value {
@@ -135,7 +119,7 @@ pub fn shrink(node: Node) -> Value {
 
 pub fn swiglu(node: Node) -> Value {
     let [gate, x] = node.inputs();
-    gate.with_upcast(|gate| swish(gate, node.float("alpha", 1.0)) * x.upcast())
+    gate.with_upcast(|gate| gate.swish(node.float("alpha", 1.0)) * x.upcast())
 }
 
 fn gelu_kind(node: Node) -> Result<ScalarOp> {

@@ -3,7 +3,6 @@
 use tachylite_frontend::{Operand, Value, normalize_axis};
 use tachylite_ir::{Constant, DType, Dim, Result, Scalar, Tensor, bail};
 
-use super::shape::steps_between;
 use crate::import::{Item, Node};
 
 pub fn constant(node: Node) -> Result<Item> {
@@ -52,17 +51,11 @@ pub fn eye_like(node: Node) -> Result<Value> {
 }
 
 pub fn trilu(node: Node) -> Result<Value> {
-    let x = node.input(0);
-    let diagonals = x.positions(x.axis(-1)?) - x.positions(x.axis(-2)?);
-    let last = node
-        .optional(1)
-        .map_or_else(|| 0.like(diagonals), |last| last.reshape(&[]));
-    let kept = if node.flag("upper", true) {
-        diagonals.greater_equal(last)
-    } else {
-        diagonals.less_equal(last)
-    };
-    Ok(x.only_if(kept, 0))
+    let (x, is_upper) = (node.input(0), node.flag("upper", true));
+    match node.optional(1) {
+        Some(diagonal) => x.triangle(is_upper, diagonal.reshape(&[])),
+        None => x.triangle(is_upper, 0),
+    }
 }
 
 pub fn one_hot(node: Node) -> Result<Value> {
@@ -78,12 +71,8 @@ pub fn one_hot(node: Node) -> Result<Value> {
     } else {
         indices.wrap_negative(&depth)
     };
-    let classes = node
-        .tracer
-        .iota(DType::I64, depth)
-        .along(axis, indices.rank() + 1);
     let [off, on] = values.flatten().chunks(0).map(|value| value.reshape(&[]));
-    Ok(on.only_if(indices.unsqueeze(axis).equal(classes), off))
+    Ok(on.only_if(indices.one_hot(axis, &depth), off))
 }
 
 /// The length of a range, which is negative if its step leads away from its limit.
@@ -91,7 +80,7 @@ fn range_length<'a>(start: Value<'a>, limit: Value<'a>, delta: Value<'a>) -> Res
     if !start.dtype().is_float() {
         let (start_size, limit, delta) = (start.to_dim()?, limit.to_dim()?, delta.to_int()?);
         require!(delta != 0, "the step is 0");
-        return Ok(steps_between(start.tracer, &start_size, &limit, delta));
+        return Ok(start.tracer.steps_between(&start_size, &limit, delta));
     }
     // Positions are often counted in floats, up to a size. One plan should serve every size.
     if let Some(length) = ((limit - start) / delta).ceil().truncated_sizes(DType::I64) {

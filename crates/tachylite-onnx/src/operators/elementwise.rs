@@ -1,9 +1,6 @@
 //! Arithmetic, logic and casts.
 
-use std::f64::consts::LN_2;
-
-use tachylite_frontend::carrier;
-use tachylite_frontend::{Operand, Overflow, Rounding, Value};
+use tachylite_frontend::{Operand, Overflow, Rounding, Value, carrier};
 use tachylite_ir::{DType, Result, ScalarOp, StorageFormat};
 
 use super::text;
@@ -226,7 +223,7 @@ pub fn is_inf(node: Node) -> Value {
 }
 
 pub fn relu(node: Node) -> Value {
-    node.input(0).max(0.0)
+    node.input(0).relu()
 }
 
 pub fn clip(node: Node) -> Value {
@@ -237,44 +234,4 @@ pub fn clip(node: Node) -> Value {
     };
     let raised = bound("min", 1).map_or(x, |lowest| x.max(lowest));
     bound("max", 2).map_or(raised, |highest| raised.min(highest))
-}
-
-pub fn asin(x: Value) -> Value {
-    2.0 * (x / (1.0 + ((1.0 - x) * (1.0 + x)).sqrt())).atan()
-}
-
-pub fn acos(x: Value) -> Value {
-    2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan()
-}
-
-/// Halving before the exponential would overflow keeps the whole range.
-fn half_exp(x: Value) -> Value {
-    let root = (x * 0.5).exp();
-    root * 0.5 * root
-}
-
-pub fn sinh(x: Value) -> Value {
-    x.tanh() * cosh(x)
-}
-
-pub fn cosh(x: Value) -> Value {
-    half_exp(x) + half_exp(-x)
-}
-
-/// Beyond this, x² ± 1 rounds to x² in every float type, and x² may overflow.
-const HUGE: f64 = 1e9;
-
-pub fn asinh(x: Value) -> Value {
-    let size = x.abs();
-    let moderate = (size + size.square() / (1.0 + (1.0 + size.square()).sqrt())).log1p();
-    x.sign() * moderate.replace_if(size.greater(HUGE), size.log() + LN_2)
-}
-
-pub fn acosh(x: Value) -> Value {
-    let moderate = (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log1p();
-    moderate.replace_if(x.greater(HUGE), x.log() + LN_2)
-}
-
-pub fn atanh(x: Value) -> Value {
-    0.5 * (x.log1p() - (-x).log1p())
 }

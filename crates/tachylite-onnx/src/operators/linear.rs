@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matmuls and other linear algebra.
 
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Reduction, Result};
@@ -28,8 +28,8 @@ pub fn scaled<'a>(node: Node<'a>, term: Value<'a>, name: &str) -> Value<'a> {
     }
 }
 
-/// The operands of a product that the attribute `alpha` scales. That may bring back into range a
-/// product that their own type cannot hold.
+/// The operands of a matmul that the attribute `alpha` scales. That may bring back into range a
+/// result that their own type cannot hold.
 pub fn before_scaling<'a>(node: Node<'a>, operands: [Value<'a>; 2]) -> [Value<'a>; 2] {
     match node.float("alpha", 1.0).abs() < 1.0 && operands[0].dtype() != DType::BF16 {
         true => operands.map(Value::upcast_for_sum),
@@ -40,12 +40,17 @@ pub fn before_scaling<'a>(node: Node<'a>, operands: [Value<'a>; 2]) -> [Value<'a
 pub fn gemm(node: Node) -> Result<Value> {
     let [a, b] = before_scaling(node, node.inputs());
     b.sizes::<2>()?;
-    let product = oriented(node, a, "transA").matmul(oriented(node, b, "transB"));
-    let mut y = scaled(node, product.cast(a.dtype()), "alpha");
+    let unscaled = oriented(node, a, "transA").matmul(oriented(node, b, "transB"));
+    let mut y = scaled(node, unscaled.cast(a.dtype()), "alpha");
     if let Some(c) = node.optional(2).filter(|_| node.float("beta", 1.0) != 0.0) {
         y = y + scaled(node, c.cast(y.dtype()), "beta").broadcast_to(&y.shape());
     }
     Ok(y.cast(node.dtype_of(0)))
+}
+
+pub fn einsum(node: Node) -> Result<Value> {
+    let equation = node.required("equation", Node::optional_text)?;
+    tachylite_frontend::einsum(equation, &node.all_inputs())
 }
 
 pub fn grouped_matmul(node: Node) -> Result<Value> {

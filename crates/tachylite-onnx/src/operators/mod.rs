@@ -9,7 +9,7 @@ mod attention;
 mod control;
 mod convolution;
 mod creation;
-mod einsum;
+
 mod elementwise;
 mod gather;
 mod linear;
@@ -35,7 +35,7 @@ mod softmax;
 mod table;
 mod text;
 mod training;
-mod transposed;
+
 mod window;
 
 use std::ops::RangeInclusive;

@@ -6,9 +6,7 @@
 use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Padding, Reduction, Result, Scalar, StorageFormat};
 
-use super::convolution::{convolve, kernel_of};
 use super::elementwise::{encode, numbers};
-use super::normalization::per_channel;
 use super::window::windows;
 use crate::import::{Item, Node};
 
@@ -149,7 +147,7 @@ fn integer_conv<'a>(
     [x, weights]: [Value<'a>; 2],
     zeros: [Option<Value<'a>>; 2],
 ) -> Result<Value<'a>> {
-    let (mut x, mut windows) = (x, windows(node, x, &kernel_of(x, weights)?)?);
+    let (mut x, mut windows) = (x, windows(node, x, &x.kernel_shape(weights)?)?);
     let groups = node.positive("group", Some(1))?;
     if let Some(zero) = zeros[0] {
         let spatial = windows
@@ -163,22 +161,23 @@ fn integer_conv<'a>(
             None => (x - zero).pad(&padding, Scalar::from_i64(x.dtype(), 0)) + zero,
         };
     }
-    let mut y = convolve(x, weights, windows.clone(), groups);
+    let mut y = x.conv(weights, windows.clone(), groups);
     let mut shifted = weights.cast(DType::I32);
     if let Some(zero) = zeros[1].map(|zero| zero.cast(DType::I32)) {
         let ones = 1
             .like(weights)
             .broadcast_to(&[vec![groups.into()], weights.dims(1..)].concat());
-        let patches = convolve(x, ones.folded(), windows, groups)
+        let patches = x
+            .conv(ones.folded(), windows, groups)
             .repeat_interleave(1, y.dim(1).div_floor(groups));
         (y, shifted) = (
-            y - patches * per_channel(zero, y),
+            y - patches * zero.per_channel(y),
             shifted - zero.along(0, weights.rank()),
         );
     }
     let filters = shifted.merge(1..weights.rank()).sum(1).folded();
     Ok(zeros[0].map_or(y, |zero| {
-        y - per_channel(filters * zero.cast(DType::I32), y)
+        y - (filters * zero.cast(DType::I32)).per_channel(y)
     }))
 }
 
@@ -304,8 +303,8 @@ pub fn linear_conv(node: Node) -> Result<Item> {
     };
     let codes = [x.codes.move_axis(channels, 1), weights.codes];
     let sums = integer_conv(node, codes, [x.zero, weights.zero])?;
-    let sums = super::convolution::with_bias(sums, node.optional(8)).cast(DType::F32);
-    let steps = sums * per_channel(x.scale * weights.scale / plain(node.input(6)), sums);
+    let sums = sums.with_bias(node.optional(8)).cast(DType::F32);
+    let steps = sums * (x.scale * weights.scale / plain(node.input(6))).per_channel(sums);
     let steps = steps.move_axis(1, channels);
     to_codes(node, steps, zero_point(node, 7), node.dtype_of(7))
 }

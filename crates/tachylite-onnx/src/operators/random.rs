@@ -7,7 +7,7 @@
 use std::f64::consts::TAU;
 
 use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{DType, Dim, Op, Reduction, Result};
+use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
 use crate::model::{Attribute, Step};
@@ -87,10 +87,7 @@ pub fn bernoulli(node: Node) -> Result<Value> {
 pub fn multinomial(node: Node) -> Result<Value> {
     let logits = node.input(0).cast(DType::F32);
     let [batch, classes] = logits.sizes()?;
-    let bounds = logits
-        .apply(Op::Softmax)
-        .cumulative(1, Reduction::Sum)
-        .unsqueeze(1);
+    let bounds = logits.softmax().cumulative(1, Reduction::Sum).unsqueeze(1);
     let draws = fractions(
         node,
         &[

@@ -1,7 +1,7 @@
 //! Padding, cropping and reordering.
 
-use tachylite_frontend::{Dependence, Value};
-use tachylite_ir::{DType, Dim, Padding, Reduction, Result, Scalar, bail, error};
+use tachylite_frontend::{Dependence, PadMode, Value};
+use tachylite_ir::{DType, Dim, Padding, Reduction, Result, Scalar, error};
 
 use super::window::{settings, stated_windows};
 use crate::import::Node;
@@ -12,7 +12,7 @@ pub fn chosen_axes<'a>(x: Value<'a>, axes: Option<&[i64]>) -> Result<Vec<usize>>
 }
 
 pub fn pad(node: Node) -> Result<Value> {
-    let (mut x, tracer) = (node.input(0), node.tracer);
+    let (x, tracer) = (node.input(0), node.tracer);
     let amounts = node
         .dims_from("pads", 1)?
         .ok_or_else(|| error!(InvalidModel, "the pads are missing"))?;
@@ -45,40 +45,12 @@ pub fn pad(node: Node) -> Result<Value> {
             }
         });
     }
-    for (axis, ends) in padding
-        .iter()
-        .enumerate()
-        .filter(|(_, ends)| **ends != Padding::NONE)
-    {
-        // What is cut off is gone before anything is mirrored or wrapped.
-        let cut = |amount: &Dim| {
-            if tracer.less(amount, 0) {
-                amount.clone()
-            } else {
-                Dim::ZERO
-            }
-        };
-        let before = &ends.before - cut(&ends.before);
-        let after = &ends.after - cut(&ends.after);
-        x = x.pad_axis(axis, cut(&ends.before), cut(&ends.after), 0.0);
-        let (size, last) = (x.dim(axis), x.dim(axis) - 1);
-        if tracer.equal(&size, 0)
-            && tracer.less(0, &before + &after)
-            && tracer.less(0, x.keepdims_shape(&[axis]).iter().product::<Dim>())
-        {
-            bail!(InvalidInput, "axis {axis} of {x} has nothing to pad with");
-        }
-        let positions = tracer.iota(DType::I32, &size + &before + after) - before;
-        x = x.gather(
-            axis,
-            match mode {
-                "edge" => positions.clamp(0, last),
-                "wrap" => positions.modulo(size),
-                _ => -(positions.abs() % (&last * 2) - &last).abs() + &last,
-            },
-        );
-    }
-    Ok(x)
+    let mode = match mode {
+        "edge" => PadMode::Edge,
+        "wrap" => PadMode::Wrap,
+        _ => PadMode::Reflect,
+    };
+    x.pad_from_self(&padding, mode)
 }
 
 pub fn center_crop_pad(node: Node) -> Result<Value> {

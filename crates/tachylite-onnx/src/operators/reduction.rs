@@ -57,15 +57,7 @@ pub fn log_sum(node: Node) -> Result<Value> {
 }
 
 pub fn log_sum_exp(node: Node) -> Result<Value> {
-    reduce_with(node, |x, axes| {
-        let (x, largest) = (as_float(x), as_float(x).reduce(Reduction::Max, axes));
-        let shift = largest.only_if(largest.abs().less(f64::INFINITY), 0);
-        (x - shift.reshape(&x.keepdims_shape(axes)))
-            .exp()
-            .reduce(Reduction::Sum, axes)
-            .log()
-            + shift
-    })
+    reduce_with(node, |x, axes| as_float(x).log_sum_exp(axes))
 }
 
 pub fn cumulative(node: Node, reduction: Reduction) -> Result<Value> {

@@ -5,8 +5,7 @@
 use tachylite_frontend::{Iteration, Operand, Value};
 use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, ensure};
 
-use super::convolution::{kernel_of, with_bias};
-use super::window::{spatial_rank, windows};
+use super::window::windows;
 use crate::import::Node;
 
 /// The most pixels that one point may be made of.
@@ -98,7 +97,7 @@ fn interpolate<'a>(
 
 pub fn grid_sample(node: Node) -> Result<Value> {
     let [x, grid] = node.inputs();
-    let (rank, grid) = (spatial_rank(x)?, grid.upcast());
+    let (rank, grid) = (x.spatial_rank()?, grid.upcast());
     require!(
         grid.rank() == x.rank() && node.tracer.equal(grid.dim(rank + 1), rank),
         "the grid {grid} does not fit {x}"
@@ -310,7 +309,7 @@ pub fn max_roi_pool(node: Node) -> Result<Value> {
 
 pub fn deform_conv(node: Node) -> Result<Value> {
     let ([x, weights, offsets], tracer) = (node.inputs(), node.tracer);
-    let kernel = kernel_of(x, weights)?;
+    let kernel = x.kernel_shape(weights)?;
     let (rank, taps) = (kernel.len(), kernel.iter().copied().product::<Dim>());
     let groups = node.positive("group", Some(1))?;
     let offset_groups = node.positive("offset_group", Some(1))?;
@@ -362,8 +361,7 @@ pub fn deform_conv(node: Node) -> Result<Value> {
         .merge(1..rank + 2)
         .split_into(0, groups)
         .matmul(columns);
-    Ok(with_bias(
-        y.merge(1..3).split_axis(2, &outputs),
-        node.optional(3),
-    ))
+    Ok(y.merge(1..3)
+        .split_axis(2, &outputs)
+        .with_bias(node.optional(3)))
 }

@@ -1,8 +1,8 @@
 //! Operators that choose elements by their values. Where that decides a size, it is computed with
-//! everything else, and the node waits for that one number.
+//! everything else, and the graph breaks at that one number.
 
 use tachylite_frontend::Value;
-use tachylite_ir::{DType, Dim, Op, Reduction, Result, ensure};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
 use super::text;
 use crate::import::{Item, Node};
@@ -71,13 +71,7 @@ pub fn top_k(node: Node) -> Result<Vec<Value>> {
 pub fn arg(node: Node, extreme: Reduction) -> Result<Value> {
     let x = node.input(0);
     let axis = x.axis(node.int("axis", 0))?;
-    let others: Dim = x.keepdims_shape(&[axis]).iter().product();
-    ensure!(
-        x.dim(axis) != 0 || others == 0,
-        InvalidInput,
-        "axis {axis} of {x} has nothing to choose from"
-    );
-    let positions = x.arg_reduce(extreme, axis, node.flag("select_last_index", false));
+    let positions = x.checked_arg_reduce(extreme, axis, node.flag("select_last_index", false))?;
     Ok(if node.flag("keepdims", true) {
         positions
     } else {

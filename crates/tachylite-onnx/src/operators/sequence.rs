@@ -5,7 +5,6 @@ use std::rc::Rc;
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Result, Scalar, bail, ensure};
 
-use super::shape::pieces;
 use crate::import::{Item, Node};
 
 /// The most members that splitting a tensor may give.
@@ -112,7 +111,7 @@ pub fn split(node: Node) -> Result<Item> {
         }
     };
     let drops_axis = given.is_none() && !node.flag("keepdims", true);
-    let pieces = pieces(x, axis, &lengths).into_iter();
+    let pieces = x.split(axis, &lengths).into_iter();
     let member = |piece: Value| {
         let piece = if drops_axis {
             piece.squeeze(axis)

@@ -1,16 +1,9 @@
 //! Operators that read a shape, or change one without computing anything.
 
-use tachylite_frontend::{Tracer, Value, normalize_axis};
+use tachylite_frontend::{Value, normalize_axis};
 use tachylite_ir::{DType, Dim, Result, error};
 
 use crate::import::Node;
-
-/// No axis is this long, so a bound beyond it needs no guard. Exporters write `i64::MAX` for "to
-/// the end".
-const BEYOND_ANY_AXIS: u64 = 1 << 48;
-
-/// A quotient of dims may multiply a size by its divisor, which a longer step could make overflow.
-const LONGEST_SYMBOLIC_STEP: u64 = 1 << 14;
 
 pub fn shape(node: Node) -> Value {
     let x = node.seeing_codes().input(0);
@@ -31,35 +24,29 @@ pub fn size(node: Node) -> Value {
 pub fn reshape(node: Node) -> Result<Value> {
     let (x, tracer) = (node.input(0), node.tracer);
     let shape = node.dims_from("shape", 1)?;
-    let mut shape = shape.ok_or_else(|| error!(InvalidModel, "the shape is missing"))?;
-    let mut inferred = Vec::new();
-    for (axis, size) in shape.iter_mut().enumerate() {
-        if tracer.less(0, &*size) {
-            continue;
-        }
-        if tracer.equal(&*size, -1) {
-            inferred.push(axis);
-            *size = Dim::ONE;
-        } else if !node.flag("allowzero", false) && tracer.equal(&*size, 0) {
-            *size = x.dim(axis);
+    let shape = shape.ok_or_else(|| error!(InvalidModel, "the shape is missing"))?;
+    let keeps_zeros = node.flag("allowzero", false);
+    let mut shape = Vec::from_iter(
+        shape
+            .into_iter()
+            .enumerate()
+            .map(|(axis, size)| match size {
+                _ if tracer.less(0, &size) => Some(size),
+                _ if tracer.equal(&size, -1) => None,
+                _ if !keeps_zeros && tracer.equal(&size, 0) => Some(x.dim(axis)),
+                _ => Some(size),
+            }),
+    );
+    // Where an axis is empty, as in a batch of no detections, the others still say the size.
+    let known = Vec::from_iter(shape.iter().flatten().map(|size| tracer.resolve(size)));
+    if known.len() + 1 == shape.len() && known.contains(&Dim::ZERO) {
+        let filled = |sizes: Vec<Dim>| sizes.into_iter().filter(|size| *size != 0).product::<Dim>();
+        let rest = filled(x.shape()).div_floor(filled(known));
+        for size in &mut shape {
+            size.get_or_insert_with(|| rest.clone());
         }
     }
-    require!(inferred.len() <= 1, "more than one size is -1");
-    if let Some(&axis) = inferred.first() {
-        // Where an axis is empty, as in a batch of no detections, the others still say the size.
-        let filled = |sizes: &[Dim]| {
-            sizes
-                .iter()
-                .map(|size| tracer.resolve(size))
-                .filter(|size| *size != 0)
-                .product::<Dim>()
-        };
-        shape[axis] = match tracer.resolve(&shape.iter().product()) {
-            others if others == 0 => filled(&x.shape()).div_floor(filled(&shape)),
-            others => x.count().div_floor(others),
-        };
-    }
-    Ok(x.reshape(&shape))
+    x.reshape_inferring(&shape)
 }
 
 pub fn flatten(node: Node) -> Result<Value> {
@@ -122,21 +109,7 @@ pub fn expand(node: Node) -> Result<Value> {
 }
 
 pub fn tile(node: Node) -> Result<Value> {
-    let (mut x, repeats) = (node.input(0), node.input(1).to_dims()?);
-    require!(
-        repeats.len() == x.rank(),
-        "{} repeats do not fit {x}",
-        repeats.len()
-    );
-    for (axis, count) in repeats
-        .into_iter()
-        .enumerate()
-        .filter(|(_, count)| *count != 1)
-    {
-        let shape = [x.dims(..axis), vec![count], x.dims(axis..)].concat();
-        x = x.unsqueeze(axis).broadcast_to(&shape).merge(axis..axis + 2);
-    }
-    Ok(x)
+    node.input(0).tile(&node.input(1).to_dims()?)
 }
 
 pub fn concat(node: Node) -> Result<Value> {
@@ -151,23 +124,6 @@ pub fn concat(node: Node) -> Result<Value> {
         parts.retain(|part| part.shape() != [Dim::ZERO]);
     }
     Ok(node.tracer.concat(&parts, parts[0].axis(axis)?))
-}
-
-/// Consecutive pieces of an axis, which must add up to all of it.
-pub fn pieces<'a>(x: Value<'a>, axis: usize, lengths: &[Dim]) -> Vec<Value<'a>> {
-    x.tracer
-        .require_equal(&lengths.iter().sum(), &x.dim(axis), || {
-            format!(
-                "the lengths {} do not add up to axis {axis} of {x}",
-                x.tracer.shape_at_hints(lengths)
-            )
-        });
-    let mut start = Dim::ZERO;
-    let piece = |length: &Dim| {
-        let end = &start + length;
-        x.slice(axis, std::mem::replace(&mut start, end), length)
-    };
-    lengths.iter().map(piece).collect()
 }
 
 pub fn split(node: Node) -> Result<Vec<Value>> {
@@ -193,50 +149,15 @@ pub fn split(node: Node) -> Result<Vec<Value>> {
             .map(|piece| end(piece + 1) - end(piece))
             .collect()
     });
-    Ok(pieces(x, axis, &lengths))
-}
-
-/// A bound of a slice as a position from `lowest` to `highest`.
-fn clamp_bound<'a>(
-    tracer: &'a Tracer<'a>,
-    bound: &Dim,
-    size: &Dim,
-    lowest: Dim,
-    highest: Dim,
-) -> Dim {
-    if let Some(far) = (bound.as_constant()).filter(|bound| bound.unsigned_abs() >= BEYOND_ANY_AXIS)
-    {
-        return if far < 0 { lowest } else { highest };
-    }
-    let position = if tracer.less(bound, 0) {
-        bound + size
-    } else {
-        bound.clone()
-    };
-    if tracer.less(&highest, &position) {
-        highest
-    } else if tracer.less(&position, &lowest) {
-        lowest
-    } else {
-        position
-    }
-}
-
-/// How many steps from `start` stay short of `end`; not positive if they lead away from it.
-pub fn steps_between<'a>(tracer: &'a Tracer<'a>, start: &Dim, end: &Dim, step: i64) -> Dim {
-    let distance = match step.unsigned_abs() < LONGEST_SYMBOLIC_STEP {
-        true => start - end,
-        false => tracer.pin(&(start - end)).into(),
-    };
-    -distance.div_floor(step)
+    Ok(x.split(axis, &lengths))
 }
 
 pub fn slice(node: Node) -> Result<Value> {
-    let (mut x, tracer) = (node.input(0), node.tracer);
+    let mut x = node.input(0);
     let starts = node.dims_from("starts", 1)?.unwrap_or_default();
     let ends = node.dims_from("ends", 2)?.unwrap_or_default();
     let axes = node.ints_from("axes", 3)?;
-    let axes = x.axes(&axes.unwrap_or_else(|| (0..starts.len() as i64).collect()))?;
+    let axes = x.axes(&axes.unwrap_or_else(|| Vec::from_iter(0..starts.len() as i64)))?;
     let steps = node
         .ints_from("steps", 4)?
         .unwrap_or_else(|| vec![1; starts.len()]);
@@ -245,17 +166,7 @@ pub fn slice(node: Node) -> Result<Value> {
         "the starts, ends, axes and steps differ in number"
     );
     for (((axis, start), end), step) in axes.into_iter().zip(&starts).zip(&ends).zip(steps) {
-        require!(step != 0, "the step is 0");
-        let size = x.dim(axis);
-        let highest = if step > 0 { size.clone() } else { &size - 1 };
-        let start = clamp_bound(tracer, start, &size, Dim::ZERO, highest.clone());
-        let end = clamp_bound(tracer, end, &size, Dim::from(step.signum().min(0)), highest);
-        let length = steps_between(tracer, &start, &end, step);
-        x = match tracer.less(0, &length) && tracer.less(0, &size) {
-            true if length == 1 => x.slice(axis, start, 1),
-            true => x.strided(axis, start, length, step),
-            false => x.slice(axis, 0, 0),
-        };
+        x = x.slice_clamped(axis, start, end, step)?;
     }
     Ok(x)
 }

@@ -19,30 +19,7 @@ fn along_rows<'a>(
 }
 
 pub fn softmax(node: Node) -> Result<Value> {
-    along_rows(node, |rows| rows.apply(Op::Softmax))
-}
-
-/// log Σ eˣ over rows that have a 0, with the axes kept. Its 1 is left out of the sum, where it
-/// would swamp the other terms.
-fn log_sum_exp_of_shifted<'a>(shifted: Value<'a>, axes: &[usize]) -> Value<'a> {
-    let is_largest = shifted.equal(0);
-    let ties = is_largest
-        .cast(shifted.dtype())
-        .reduce_keepdims(Reduction::Sum, axes)
-        - 1.0;
-    let others = shifted
-        .exp()
-        .replace_if(is_largest, 0)
-        .reduce_keepdims(Reduction::Sum, axes);
-    (others + ties).log1p()
-}
-
-fn log_softmax_of(rows: Value) -> Value {
-    let last = [rows.last_axis()];
-    rows.with_upcast(|rows| {
-        let shifted = rows - rows.reduce_keepdims(Reduction::Max, &last);
-        shifted - log_sum_exp_of_shifted(shifted, &last)
-    })
+    along_rows(node, Value::softmax)
 }
 
 /// If `total` is Σ exp(x − max x), the exponents and the axes.
@@ -83,14 +60,14 @@ pub fn log(node: Node) -> Value {
     let x = node.input(0);
     match softmax_denominator(x) {
         Some((shifted, axes)) => {
-            shifted.with_upcast(|shifted| log_sum_exp_of_shifted(shifted, &axes))
+            shifted.with_upcast(|shifted| shifted.log_sum_exp_of_shifted(&axes))
         }
         None => x.log(),
     }
 }
 
 pub fn log_softmax(node: Node) -> Result<Value> {
-    along_rows(node, log_softmax_of)
+    along_rows(node, Value::log_softmax)
 }
 
 pub fn hardmax(node: Node) -> Result<Value> {
@@ -148,7 +125,7 @@ pub fn negative_log_likelihood(node: Node) -> Result<Value> {
 
 pub fn softmax_cross_entropy(node: Node) -> Result<Vec<Value>> {
     let scores = node.input(0);
-    let log_probabilities = scores.upcast().on_axis(scores.axis(1)?, log_softmax_of);
+    let log_probabilities = scores.upcast().on_axis(scores.axis(1)?, Value::log_softmax);
     Ok(vec![
         loss(node, log_probabilities)?,
         log_probabilities.cast(scores.dtype()),

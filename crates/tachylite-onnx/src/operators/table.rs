@@ -1,5 +1,6 @@
 //! What each operator takes, and which function lowers it.
 
+use tachylite_frontend::Value;
 use tachylite_ir::{Norm, Reduction, ScalarOp};
 
 use super::activation::activation;
@@ -39,18 +40,18 @@ const SUPPORT: &str = "coefficients kernel_params kernel_type post_transform rho
 /// In order of name.
 pub(super) static TABLE: &[Operator] = table! {
     "Abs"(1) => unary(ScalarOp::Abs),
-    "Acos"(1) => formula(elementwise::acos),
-    "Acosh"(1) => formula(elementwise::acosh),
+    "Acos"(1) => formula(Value::acos),
+    "Acosh"(1) => formula(Value::acosh),
     "Add"(2, "axis") => binary(ScalarOp::Add),
     "Affine"(1, "alpha beta") => activation("Affine"),
     "AffineGrid"(2, "align_corners") => sampling::affine_grid,
     "And"(2, "axis") => binary(ScalarOp::And),
     "ArgMax"(1, "axis keepdims select_last_index") => selection::arg(Reduction::Max),
     "ArgMin"(1, "axis keepdims select_last_index") => selection::arg(Reduction::Min),
-    "Asin"(1) => formula(elementwise::asin),
-    "Asinh"(1) => formula(elementwise::asinh),
+    "Asin"(1) => formula(Value::asin),
+    "Asinh"(1) => formula(Value::asinh),
     "Atan"(1) => unary(ScalarOp::Atan),
-    "Atanh"(1) => formula(elementwise::atanh),
+    "Atanh"(1) => formula(Value::atanh),
     "Attention"(
         7,
         "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode",
@@ -86,9 +87,9 @@ pub(super) static TABLE: &[Operator] = table! {
     "ConstantOfShape"(1, "value") => creation::constant_of_shape,
     "Conv"(3, WINDOW, "group") => convolution::conv,
     "ConvInteger"(4, WINDOW, "group") => quantization::conv_integer,
-    "ConvTranspose"(3, WINDOW, "group output_padding output_shape") => transposed::conv_transpose,
+    "ConvTranspose"(3, WINDOW, "group output_padding output_shape") => convolution::conv_transpose,
     "Cos"(1) => unary(ScalarOp::Cos),
-    "Cosh"(1) => formula(elementwise::cosh),
+    "Cosh"(1) => formula(Value::cosh),
     "Crop"(1, "border scale") => rearrange::crop,
     "CumProd"(2, "exclusive reverse") => reduction::cumulative(Reduction::Product),
     "CumSum"(2, "exclusive reverse") => reduction::cumulative(Reduction::Sum),
@@ -103,13 +104,13 @@ pub(super) static TABLE: &[Operator] = table! {
     "Dropout"(3, "seed") => random::dropout,
     "DynamicQuantizeLinear"(1) => quantization::dynamic_quantize,
     "DynamicSlice"(4) => moving(0, shape::slice),
-    "Einsum"(ANY, "equation") => einsum::einsum,
+    "Einsum"(ANY, "equation") => linear::einsum,
     "Elu"(1, "alpha") => activation("Elu"),
     "Equal"(2, "axis") => elementwise::equal,
     "Erf"(1) => unary(ScalarOp::Erf),
     "Exp"(1) => unary(ScalarOp::Exp),
     "Expand"(2) => moving(0, shape::expand),
-    "Expm1"(1) => formula(|x| x.expm1()),
+    "Expm1"(1) => formula(Value::expm1),
     "EyeLike"(1, "dtype k") => creation::eye_like,
     "Flatten"(1, "axis") => moving(0, shape::flatten),
     "Floor"(1) => elementwise::rounding(ScalarOp::Floor),
@@ -148,7 +149,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "LinearAttention"(6, "kv_num_heads q_num_heads scale update_rule v_num_heads")
         => recurrent::linear_attention,
     "Log"(1) => softmax::log,
-    "Log1p"(1) => formula(|x| x.log1p()),
+    "Log1p"(1) => formula(Value::log1p),
     "LogCumSumExp"(1, "axis") => reduction::log_cum_sum_exp,
     "LogSoftmax"(1, "axis") => softmax::log_softmax,
     "Loop"(ANY, "body") => control::repeat,
@@ -249,7 +250,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "SimplifiedLayerNormalization"(2, "axis epsilon stash_type")
         => normalization::rms_normalization,
     "Sin"(1) => unary(ScalarOp::Sin),
-    "Sinh"(1) => formula(elementwise::sinh),
+    "Sinh"(1) => formula(Value::sinh),
     "Size"(1) => shape::size,
     "Slice"(5, "axes ends starts") => moving(0, shape::slice),
     "Softmax"(1, "axis") => softmax::softmax,
@@ -269,7 +270,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "Sum"(ANY) => elementwise::sum,
     "SwiGLU"(2, "alpha") => activation::swiglu,
     "Swish"(1, "alpha") => activation("Swish"),
-    "Tan"(1) => formula(|x| x.sin() / x.cos()),
+    "Tan"(1) => formula(Value::tan),
     "Tanh"(1) => unary(ScalarOp::Tanh),
     "TensorScatter"(3, "axis mode") => moving(0, gather::tensor_scatter),
     "TfIdfVectorizer"(

@@ -1,12 +1,9 @@
 //! The attributes that convolutions and pools share.
 
-use tachylite_frontend::Value;
-use tachylite_ir::{Dim, Padding, Result, Window};
+use tachylite_frontend::{MAX_WINDOW_SETTING, Value, WindowOptions};
+use tachylite_ir::{Padding, Result, Window};
 
 use crate::import::Node;
-
-/// Keeps products of sizes, strides and dilations far from overflow.
-const MAX_SETTING: i64 = 1 << 24;
 
 /// An attribute with `count` entries, each at least `lowest`, which is also the default.
 pub fn settings(node: Node, name: &str, count: usize, lowest: i64) -> Result<Vec<usize>> {
@@ -19,16 +16,10 @@ pub fn settings(node: Node, name: &str, count: usize, lowest: i64) -> Result<Vec
     require!(
         values
             .iter()
-            .all(|value| (lowest..=MAX_SETTING).contains(value)),
-        "{name} should be from {lowest} to {MAX_SETTING}, but is {values:?}"
+            .all(|value| (lowest..=MAX_WINDOW_SETTING as i64).contains(value)),
+        "{name} should be from {lowest} to {MAX_WINDOW_SETTING}, but is {values:?}"
     );
     Ok(values.into_iter().map(|value| value as usize).collect())
-}
-
-/// The number of axes after the batch and the channels.
-pub fn spatial_rank(x: Value) -> Result<usize> {
-    require!(x.rank() > 2, "{x} has no spatial axes");
-    Ok(x.rank() - 2)
 }
 
 /// The windows as the attributes state them, before any automatic padding.
@@ -47,16 +38,16 @@ pub fn stated_windows(node: Node, kernel: &[usize]) -> Result<Vec<Window>> {
     let strides = settings(node, "strides", rank, 1)?;
     let dilations = settings(node, "dilations", rank, 1)?;
     let pads = settings(node, "pads", 2 * rank, 0)?;
-    let window = |axis: usize| Window {
-        size: kernel[axis],
-        stride: strides[axis],
-        dilation: dilations[axis],
-        padding: Padding {
-            before: pads[axis].into(),
-            after: pads[rank + axis].into(),
-        },
+    let options = WindowOptions {
+        strides: Some(strides),
+        dilations: Some(dilations),
+        padding: Some(
+            (0..rank)
+                .map(|axis| (pads[axis], pads[rank + axis]))
+                .collect(),
+        ),
     };
-    Ok((0..rank).map(window).collect())
+    options.windows(kernel)
 }
 
 pub fn auto_pad(node: Node) -> Result<&'static str> {
@@ -64,17 +55,6 @@ pub fn auto_pad(node: Node) -> Result<&'static str> {
         Some("") => Ok("NOTSET"),
         _ => node.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
     }
-}
-
-/// Divides padding between the two ends. An odd one goes at the end if `upper`.
-pub fn shared_out(total: &Dim, upper: bool) -> Padding {
-    let before = if upper {
-        total.div_floor(2)
-    } else {
-        total.div_ceil(2)
-    };
-    let after = total - &before;
-    Padding { before, after }
 }
 
 /// The windows of a kernel that slides over the spatial axes of `x`.
@@ -85,13 +65,7 @@ pub fn windows(node: Node, x: Value, kernel: &[usize]) -> Result<Vec<Window>> {
         window.padding = match auto_pad {
             "NOTSET" => continue,
             "VALID" => Padding::NONE,
-            _ => {
-                let covered = (size.div_ceil(window.stride) - 1) * window.stride + window.span();
-                match node.tracer.less(&covered, &size) {
-                    true => Padding::NONE,
-                    false => shared_out(&(covered - size), auto_pad == "SAME_UPPER"),
-                }
-            }
+            _ => (node.tracer).same_padding(window, &size, auto_pad == "SAME_UPPER"),
         };
     }
     Ok(windows)

@@ -1,14 +1,11 @@
-//! The kinds of attention.
+//! `Attention`, `MultiHeadAttention` and `RotaryEmbedding`. `past` and `present` are the KV cache.
 
-use tachylite_frontend::Value;
+use tachylite_frontend::{Scores, Value};
 use tachylite_ir::{DType, Dim, Result, bail, ensure};
 
 use crate::import::Node;
-use crate::operators::attention::{
-    Scores, after, angles_at, join_heads, rotate_heads, split_heads,
-};
+use crate::operators::attention::{angles_at, rotate_heads, scores};
 use crate::operators::quantization::Quantized;
-use crate::operators::shape::pieces;
 
 pub fn refuse_flags(node: Node, names: &[&str]) -> Result<()> {
     match names.iter().find(|name| node.flag(name, false)) {
@@ -29,7 +26,7 @@ pub fn refuse_inputs(node: Node, inputs: &[(usize, &str)]) -> Result<()> {
 
 /// Applies a mask of keys, which has flags or for each of the batch an end and maybe a start, and
 /// the attribute `unidirectional`.
-fn hide_keys<'a>(
+fn mask_keys<'a>(
     node: Node<'a>,
     scores: &mut Scores<'a>,
     mask: Option<Value<'a>>,
@@ -59,10 +56,7 @@ fn hide_keys<'a>(
         scores.mask(is_seen, node.float("mask_filter_value", -10000.0));
     }
     if node.flag("unidirectional", false) && !node.tracer.equal(query.dim(2), 1) {
-        scores.mask(
-            scores.lags(key.dim(2) - query.dim(2)).greater_equal(0),
-            f64::NEG_INFINITY,
-        );
+        scores.mask_causally(None);
     }
     Ok(())
 }
@@ -78,33 +72,33 @@ fn self_attention<'a>(
     refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
     let heads = node.positive("num_heads", None)?;
     let parts = match node.ints("qkv_hidden_sizes") {
-        Some(&[query, key, value]) => pieces(projected, 2, &[query, key, value].map(Dim::from)),
+        Some(&[query, key, value]) => projected.split(2, &[query, key, value].map(Dim::from)),
         None | Some([]) => projected.chunks::<3>(2).to_vec(),
         Some(sizes) => bail!(
             InvalidModel,
             "qkv_hidden_sizes should have 3 entries, but is {sizes:?}"
         ),
     };
-    let [query, key, value] = [0, 1, 2].map(|part| split_heads(parts[part], heads));
-    // One concatenation onto the past, as a state needs in order to grow in place.
+    let [query, key, value] = [0, 1, 2].map(|part| parts[part].split_heads(heads));
+    // The KV cache has keys and values in one tensor. It can grow in place only by one concatenation.
     let new = || node.tracer.stack(&[key, value], 0);
     let longer = (node.optional(past)).map(|past| node.tracer.concat(&[past, new()], 3));
     let present = longer.or_else(|| node.wants(1).then(new));
     let (key, value) = longer.map_or((key, value), |both| (both.at(0, 0), both.at(0, 1)));
-    let mut scores = Scores::new(node, query, key)?;
-    hide_keys(node, &mut scores, node.optional(mask), [query, key])?;
-    bias.into_iter().for_each(|bias| scores.add(bias));
-    Ok([join_heads(scores.attend(value))]
+    let mut scores = scores(node, query, key)?;
+    mask_keys(node, &mut scores, node.optional(mask), [query, key])?;
+    bias.into_iter().for_each(|bias| scores.add_bias(bias));
+    Ok([scores.attend(value).join_heads()]
         .into_iter()
         .chain(present)
         .collect())
 }
 
 pub fn attention(node: Node) -> Result<Vec<Value>> {
-    let product = node.input(0).matmul(node.input(1));
+    let projected = node.input(0).matmul(node.input(1));
     self_attention(
         node,
-        node.optional(2).map_or(product, |bias| product + bias),
+        node.optional(2).map_or(projected, |bias| projected + bias),
         3,
         4,
         node.optional(5),
@@ -112,10 +106,10 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
 }
 
 pub fn quantized_attention(node: Node) -> Result<Vec<Value>> {
-    let product = Quantized::at(node, [0, 3, 6]).matmul(Quantized::at(node, [1, 4, 7]));
+    let projected = Quantized::at(node, [0, 3, 6]).matmul(Quantized::at(node, [1, 4, 7]));
     self_attention(
         node,
-        product.cast(node.dtype_of(2)) + node.input(2),
+        projected.cast(node.dtype_of(2)) + node.input(2),
         5,
         8,
         None,
@@ -137,19 +131,22 @@ pub fn multi_head_attention(node: Node) -> Result<Vec<Value>> {
     let [query, key, value] = [0, 1, 2].map(|part| match (parts[part], node.optional(3)) {
         // Keys and values that come as heads were projected, bias and all, by an earlier run.
         (x, _) if x.rank() == 4 => x,
-        (x, Some(bias)) => split_heads(x + bias.slice(0, parts[0].dim(2) * part, x.dim(2)), heads),
-        (x, None) => split_heads(x, heads),
+        (x, Some(bias)) => (x + bias.slice(0, parts[0].dim(2) * part, x.dim(2))).split_heads(heads),
+        (x, None) => x.split_heads(heads),
     });
-    let (key, value) = (after(node.optional(6), key), after(node.optional(7), value));
-    let mut scores = Scores::new(node, query, key)?;
-    hide_keys(node, &mut scores, node.optional(4), [query, key])?;
+    let (key, value) = (
+        key.appended_to_kv_cache(node.optional(6)),
+        value.appended_to_kv_cache(node.optional(7)),
+    );
+    let mut scores = scores(node, query, key)?;
+    mask_keys(node, &mut scores, node.optional(4), [query, key])?;
     node.optional(5)
         .into_iter()
-        .for_each(|bias| scores.add(bias));
+        .for_each(|bias| scores.add_bias(bias));
     let logits = node
         .wants(3)
-        .then(|| scores.stages()[2].cast(query.dtype()));
-    Ok([join_heads(scores.attend(value)), key, value]
+        .then(|| scores.intermediates()[2].cast(query.dtype()));
+    Ok([scores.attend(value).join_heads(), key, value]
         .into_iter()
         .chain(logits)
         .collect())

@@ -6,7 +6,6 @@ use tachylite_ir::{DType, Norm, Reduction, Result};
 use crate::import::Node;
 use crate::operators::activation::Activation;
 use crate::operators::attention::within_table;
-use crate::operators::normalization::{moments, normalize_from};
 use crate::operators::{convolution, linear};
 
 /// A smaller factor would make too many `f16`s subnormal.
@@ -35,9 +34,11 @@ pub fn skip_normalization(node: Node, norm: Norm) -> Vec<Value> {
         }
     };
     let (sum, last) = (plus(term(x), bias.map(term)) + term(skip), x.last_axis());
-    let normalized = normalize_from(sum, last, norm, epsilon(node)).cast(x.dtype());
+    let normalized = sum
+        .normalize_from(last, norm, epsilon(node))
+        .cast(x.dtype());
     let y = plus(normalized * scale, shift);
-    let (mean, variance) = moments(sum.cast(DType::F32), &[last]);
+    let (mean, variance) = sum.cast(DType::F32).moments(&[last]);
     let spread = if norm == Norm::Rms {
         variance + mean.square()
     } else {
@@ -67,7 +68,10 @@ pub fn embed_normalization<'a>(node: Node<'a>) -> Result<Vec<Value<'a>>> {
         .map(|segments| embed("segment", segments, 4));
     let sum = plus(embed("token", tokens, 2) + positions, segments);
     let dtype = node.dtype_of(2);
-    let y = normalize_from(sum, 2, Norm::Layer, epsilon(node)).cast(dtype) * node.input(5)
+    let y = sum
+        .normalize_from(2, Norm::Layer, epsilon(node))
+        .cast(dtype)
+        * node.input(5)
         + node.input(6);
     let lengths = node
         .optional(7)
@@ -92,7 +96,7 @@ pub fn matmul(node: Node) -> Value {
         },
     );
     // Attention scales its scores so. Scaling an operand keeps them in range without a wider
-    // product, and a power of two adds no rounding.
+    // matmul, and a power of two adds no rounding.
     let alpha = node.float("alpha", 1.0);
     if a.dtype() == DType::F16 && (SMALLEST_EARLY_SCALE..1.0).contains(&alpha) {
         let early = alpha.log2().floor().exp2();

@@ -1,7 +1,7 @@
 //! Operators on quantised tensors.
 
 use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{DType, Dim, Op, Reduction, Result, ScalarOp, Tensor, bail, ensure};
+use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, Tensor, bail, ensure};
 
 use crate::import::{Item, Node};
 use crate::operators::activation::Activation;
@@ -250,7 +250,7 @@ pub fn softmax(node: Node) -> Result<Item> {
             x
         };
         Ok(rows
-            .on_axis(axis, |rows| rows.apply(Op::Softmax))
+            .on_axis(axis, |rows| rows.softmax())
             .reshape(&x.shape()))
     })
 }

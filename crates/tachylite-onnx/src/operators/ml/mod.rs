@@ -5,7 +5,7 @@ pub mod support_vectors;
 pub mod trees;
 
 use tachylite_frontend::Value;
-use tachylite_ir::{Constant, DType, Dim, Op, Reduction, Result, Tensor, bail, ensure, error};
+use tachylite_ir::{Constant, DType, Dim, Reduction, Result, Tensor, bail, ensure, error};
 
 use crate::import::{Item, Node};
 use crate::model::Attribute;
@@ -90,7 +90,7 @@ fn ranked<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
 fn transformed<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
     Ok(match transform(node)? {
         "NONE" => scores,
-        "SOFTMAX" | "SOFTMAX_ZERO" => ranked(node, scores)?.apply(Op::Softmax),
+        "SOFTMAX" | "SOFTMAX_ZERO" => ranked(node, scores)?.softmax(),
         "LOGISTIC" => scores.sigmoid(),
         name => bail!(Unsupported, "the transform {name} is not supported"),
     })

@@ -1,12 +1,11 @@
-//! `Einsum`, as a chain of batched matrix products.
+//! Einstein summation, as a chain of batched matmuls.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Reduction, Result};
 
-use crate::import::Node;
+use crate::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
@@ -138,14 +137,13 @@ impl<'a> Labelled<'a> {
     }
 }
 
-pub fn einsum(node: Node) -> Result<Value> {
-    let equation = node
-        .required("equation", Node::optional_text)?
-        .replace(' ', "");
+/// NumPy's `einsum`. The operands are contracted from left to right.
+pub fn einsum<'a>(equation: &str, inputs: &[Value<'a>]) -> Result<Value<'a>> {
+    let equation = equation.replace(' ', "");
     let (terms, result) = equation
         .split_once("->")
         .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
-    let (terms, inputs) = (Vec::from_iter(terms.split(',')), node.all_inputs());
+    let terms = Vec::from_iter(terms.split(','));
     require!(
         terms.len() == inputs.len(),
         "the equation has {} terms for {} inputs",
@@ -154,7 +152,7 @@ pub fn einsum(node: Node) -> Result<Value> {
     );
 
     let (mut operands, mut used) = (Vec::new(), BTreeMap::new());
-    for (term, input) in terms.into_iter().zip(inputs) {
+    for (term, &input) in terms.into_iter().zip(inputs) {
         let labels = labels(term, (input.rank() + 3).saturating_sub(term.len()))?;
         require!(
             labels.len() == input.rank(),
@@ -179,7 +177,7 @@ pub fn einsum(node: Node) -> Result<Value> {
         "the result has a label that no input has"
     );
 
-    // A sum that is taken before the last product may be far larger than the result.
+    // A sum that is taken before the last matmul may be far larger than the result.
     let dtype = operands[0].value.dtype();
     let is_summed_alone = |(label, uses): (&Label, &i32)| *uses == 1 && !result.contains(label);
     if operands.len() > 2 || used.iter().any(is_summed_alone) {
@@ -196,7 +194,7 @@ pub fn einsum(node: Node) -> Result<Value> {
             .flat_map(|operand| &operand.labels)
             .chain(&result);
         product = product.times(next, &Vec::from_iter(later.copied()));
-        node.tracer.check()?;
+        product.value.tracer.check()?;
     }
     let product = product.keep(|label| result.contains(label));
     Ok(product.value.transpose(&product.axes(&result)).cast(dtype))

@@ -9,13 +9,11 @@
 //! divided instead, into those that every phase has and a last one that only some have. The last one's
 //! products are dropped for the other phases, and the parts are added.
 
-use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Padding, Result, Window, ensure};
 
-use super::convolution::{convolve, kernel_of, with_bias};
-use super::normalization::in_groups;
-use super::window::{auto_pad, settings, shared_out, stated_windows};
-use crate::import::Node;
+use crate::tracer::MAX_RANK;
+use crate::window::per_axis;
+use crate::{MAX_WINDOW_SETTING, Value};
 
 /// The most convolutions that one node may become. Without dilation it takes up to three an axis.
 const MAX_CONVOLUTIONS: usize = 4096;
@@ -104,7 +102,9 @@ struct Axis {
 }
 
 impl Axis {
-    fn new(node: Node, window: &Window, (start, size): (Dim, Dim), is_thin: bool) -> Result<Self> {
+    /// The decomposition for a result of the given size.
+    fn new(x: Value, window: &Window, size: Dim, is_thin: bool) -> Result<Self> {
+        let start = &window.padding.before;
         let &Window {
             size: kernel,
             stride,
@@ -118,7 +118,7 @@ impl Axis {
         let is_shared = is_thin || (dilation == 1 && kernel.is_multiple_of(stride));
         let runs = match is_shared {
             true => Run::by_taps(window),
-            false => Run::by_phases(window, period, node.tracer.pin(&within))?,
+            false => Run::by_phases(window, period, x.tracer.pin(&within))?,
         };
         let lead = if is_shared { within } else { Dim::ZERO };
         Ok(Self {
@@ -168,7 +168,7 @@ fn crop(x: &mut Value, axis: usize, Padding { before, after }: Padding) -> Paddi
         false => Dim::ZERO,
     });
     let left = size - &first - &last;
-    if tracer.less(&left, 0) {
+    if tracer.less_or(&left, 0, first != 0 || last != 0) {
         *x = x.pad_axis(axis, before, after, 0.0);
         return Padding::NONE;
     }
@@ -266,7 +266,7 @@ impl<'a> Polyphase<'a> {
         let (taps, phases) = ((3..).step_by(2).take(rank), (4..).step_by(2).take(rank));
         let order = Vec::from_iter([0].into_iter().chain(phases).chain([2, 1]).chain(taps));
         let filters = weights.transpose(&order).merge(0..rank + 2).folded();
-        convolve(x, filters, windows, self.groups)
+        x.conv(filters, windows, self.groups)
     }
 
     fn interleaved(&self, is_thin: bool) -> Value<'a> {
@@ -291,64 +291,57 @@ impl<'a> Polyphase<'a> {
     }
 }
 
-pub fn conv_transpose(node: Node) -> Result<Value> {
-    let [x, weights] = node.inputs();
-    let groups = node.positive("group", Some(1))?;
-    let stated = stated_windows(node, &kernel_of(x, weights)?)?;
-    node.tracer.require_equal(&x.dim(1), &weights.dim(0), || {
-        format!("channels differ: the input {x}, and the weights {weights}")
-    });
-    let outputs = weights
-        .dim(1)
-        .as_constant()
-        .map_or(usize::MAX, |count| count as usize);
-    let strides = stated.iter().map(|window| window.stride);
-    let is_thin = groups == 1
-        && stated.iter().all(|window| window.dilation == 1)
-        && (1..=THIN[0]).contains(&outputs)
-        && strides.fold(outputs, usize::saturating_mul) <= THIN[1];
-    let axes = stated.iter().zip(extents(node, x, &stated)?);
-    let axes = axes.map(|(window, extent)| Axis::new(node, window, extent, is_thin));
-    let axes = axes.collect::<Result<Vec<_>>>()?;
-    let runs = axes.iter().map(|axis| axis.runs.len());
-    check_count(runs.fold(1, usize::saturating_mul))?;
-    let polyphase = Polyphase {
-        x,
-        weights: in_groups(weights, 0, groups),
-        groups,
-        axes,
-    };
-    node.tracer.check()?;
-    Ok(with_bias(polyphase.interleaved(is_thin), node.optional(2)))
+/// The size that a transposed convolution makes of an axis: what a window slides over to give `input`.
+pub fn transposed_size(window: &Window, input: &Dim) -> Dim {
+    (input - 1) * window.stride + window.span() - &window.padding.before - &window.padding.after
 }
 
-/// For each spatial axis, where the result starts among all that the kernel reaches, and its size.
-fn extents(node: Node, x: Value, windows: &[Window]) -> Result<Vec<(Dim, Dim)>> {
-    let extra = settings(node, "output_padding", windows.len(), 0)?;
-    let stated = node.ints("output_shape").unwrap_or_default();
-    let stated = stated
-        .len()
-        .checked_sub(windows.len())
-        .map(|leading| &stated[leading..]);
-    let auto_pad = auto_pad(node)?;
-    let extent = |(axis, window): (usize, &Window)| {
-        let reach = (x.dim(axis + 2) - 1) * window.stride + window.span() + extra[axis];
-        let size = match (stated, auto_pad) {
-            (Some(sizes), _) => sizes[axis].into(),
-            (_, "NOTSET") => {
-                let Padding { before, after } = &window.padding;
-                return (before.clone(), reach - before - after);
-            }
-            (_, "VALID") => reach.clone(),
-            _ => x.dim(axis + 2) * window.stride,
+impl Value<'_> {
+    /// The transposed convolution of `[batch, channels, spatial..]` with `[channels, out / groups,
+    /// spatial..]`. The windows' padding is cut from the result, and `output_padding` added at its end.
+    pub fn conv_transpose(
+        self,
+        weights: Self,
+        windows: &[Window],
+        output_padding: Option<&[usize]>,
+        groups: usize,
+    ) -> Result<Self> {
+        let extra = per_axis("output paddings", output_padding, 0, windows.len())?;
+        let mut settings = windows
+            .iter()
+            .flat_map(|window| [window.size, window.stride, window.dilation]);
+        require!(
+            groups > 0 && settings.all(|setting| (1..=MAX_WINDOW_SETTING).contains(&setting)),
+            "the groups must be positive, and sizes, strides and dilations from 1 to {MAX_WINDOW_SETTING}"
+        );
+        ensure!(
+            self.rank() <= MAX_RANK,
+            Unsupported,
+            "a tensor is limited to {MAX_RANK} axes"
+        );
+        (self.tracer).require_equal(&self.dim(1), &weights.dim(0), || {
+            format!("channels differ: the input {self}, and the weights {weights}")
+        });
+        let outputs = (weights.dim(1).as_constant()).map_or(usize::MAX, |count| count as usize);
+        let strides = windows.iter().map(|window| window.stride);
+        let is_thin = groups == 1
+            && windows.iter().all(|window| window.dilation == 1)
+            && (1..=THIN[0]).contains(&outputs)
+            && strides.fold(outputs, usize::saturating_mul) <= THIN[1];
+        let axes = windows.iter().enumerate().map(|(axis, window)| {
+            let size = transposed_size(window, &self.dim(axis + 2)) + extra[axis];
+            Axis::new(self, window, size, is_thin)
+        });
+        let axes = axes.collect::<Result<Vec<_>>>()?;
+        let runs = axes.iter().map(|axis| axis.runs.len());
+        check_count(runs.fold(1, usize::saturating_mul))?;
+        let polyphase = Polyphase {
+            x: self,
+            weights: weights.in_groups(0, groups),
+            groups,
+            axes,
         };
-        match node.tracer.less(&reach, &size) {
-            true => (Dim::ZERO, size),
-            false => (
-                shared_out(&(reach - &size), auto_pad == "SAME_UPPER").before,
-                size,
-            ),
-        }
-    };
-    Ok(windows.iter().enumerate().map(extent).collect())
+        self.tracer.check()?;
+        Ok(polyphase.interleaved(is_thin))
+    }
 }

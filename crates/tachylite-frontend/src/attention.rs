@@ -1,0 +1,182 @@
+//! Scaled dot-product attention and rotary embeddings, on `[batch, heads, positions, features]`.
+//!
+//! Masks of every kind become one additive bias. The plain case is the IR's `attention`, which targets
+//! run as one kernel. A soft cap, sinks and `f64` are written out as two matmuls and a softmax.
+
+use tachylite_ir::{Attention, DType, Op, Result, Scalar};
+
+use crate::{Operand, Value};
+
+/// Everything that goes into the weights of an attention.
+pub struct Scores<'a> {
+    query: Value<'a>,
+    /// There may be fewer heads here, each shared by neighbouring heads of the query.
+    key: Value<'a>,
+    scale: f64,
+    /// What is added to the scores.
+    bias: Option<Value<'a>>,
+    /// If positive, each score x becomes `softcap * tanh(x / softcap)` before the bias is added.
+    pub softcap: f64,
+    /// For each head, a score that draws weight but has no value.
+    pub sink: Option<Value<'a>>,
+}
+
+impl<'a> Scores<'a> {
+    /// The scores of every query for every key. The default scale is 1 / √features.
+    pub fn new(query: Value<'a>, key: Value<'a>, scale: Option<f64>) -> Result<Self> {
+        let (tracer, [batch, heads, _, features]) = (query.tracer, query.sizes()?);
+        let [key_batch, key_heads, _, key_features] = key.sizes()?;
+        let message = || format!("the query {query} and the key {key} do not fit together");
+        tracer.require_equal(&batch, &key_batch, message);
+        tracer.require_equal(&features, &key_features, message);
+        tracer.require_multiple(&heads, key_heads, message);
+        let scale = scale.unwrap_or_else(|| (tracer.pin(&features) as f64).sqrt().recip());
+        Ok(Self {
+            query,
+            key,
+            scale,
+            bias: None,
+            softcap: 0.0,
+            sink: None,
+        })
+    }
+
+    /// Adds a term, which must broadcast to `[batch, heads, queries, keys]`.
+    pub fn add_bias(&mut self, term: Value<'a>) {
+        let term = term.cast(self.query.dtype());
+        self.bias = Some(self.bias.map_or(term, |bias| bias + term));
+    }
+
+    /// Adds `penalty` wherever a key is not to be seen.
+    pub fn mask(&mut self, is_seen: Value<'a>, penalty: f64) {
+        let zero = self.query.tracer.number(self.query.dtype(), 0.0);
+        self.add_bias(zero.only_if(is_seen, penalty));
+    }
+
+    /// Hides the keys that come after each query, and those that lie `window` or more before it. The
+    /// last query is at the last key, as it is when the earlier keys come from a KV cache.
+    pub fn mask_causally(&mut self, window: Option<i64>) {
+        let distances = self.distances(self.key.dim(2) - self.query.dim(2));
+        let is_earlier = distances.greater_equal(0);
+        let is_seen = window.map_or(is_earlier, |window| is_earlier & distances.less(window));
+        self.mask(is_seen, f64::NEG_INFINITY);
+    }
+
+    /// Each key's position, shaped to broadcast against the scores.
+    pub fn key_positions(&self) -> Value<'a> {
+        self.key.positions(2).transposed()
+    }
+
+    /// How far each key lies behind each query, the first of which is at `start`.
+    pub fn distances(&self, start: impl Operand<'a>) -> Value<'a> {
+        self.query.positions(2) + start - self.key_positions()
+    }
+
+    fn for_each_head(&self, shared: Value<'a>) -> Value<'a> {
+        shared.repeat_interleave(1, self.query.dim(1).div_floor(shared.dim(1)))
+    }
+
+    /// The scores once they are scaled, capped, biased, and turned into weights.
+    pub fn intermediates(&self) -> [Value<'a>; 4] {
+        let query = self.query.upcast();
+        let scaled = query.matmul(self.for_each_head(self.key).upcast().transposed()) * self.scale;
+        let capped = match self.softcap > 0.0 {
+            true => (scaled / self.softcap).tanh() * self.softcap,
+            false => scaled,
+        };
+        let biased = self.bias.map_or(capped, |bias| capped + bias.upcast());
+        let weights = match self.sink {
+            None => biased.softmax(),
+            Some(sink) => {
+                let sink = sink.cast(biased.dtype()).along(1, 4);
+                let sink = sink.broadcast_to(&biased.keepdims_shape(&[3]));
+                let with_sink = biased.tracer.concat(&[biased, sink], 3);
+                with_sink.softmax().slice(3, 0, biased.dim(3))
+            }
+        };
+        [
+            scaled,
+            capped,
+            biased,
+            weights.replace_if(weights.is_nan(), 0),
+        ]
+    }
+
+    /// The sums of the values under given weights.
+    pub fn weigh(&self, weights: Value<'a>, value: Value<'a>) -> Value<'a> {
+        let value = self.for_each_head(value).cast(weights.dtype());
+        weights.matmul(value).cast(self.query.dtype())
+    }
+
+    /// The weighted sums of the values. A query that sees no key gives 0.
+    pub fn attend(&self, value: Value<'a>) -> Value<'a> {
+        let (query, key, tracer) = (self.query, self.key, self.query.tracer);
+        let message = || format!("the key {key} and the value {value} do not fit together");
+        tracer.require_equal(&key.rank().into(), &value.rank().into(), message);
+        for axis in 0..3 {
+            tracer.require_equal(&key.dim(axis), &value.dim(axis), message);
+        }
+        let mut operands = vec![query, key.cast(query.dtype()), value.cast(query.dtype())];
+        let scores = [query.dims(..3), vec![key.dim(2)]].concat();
+        let mut mask = self.bias.map(|bias| bias.broadcast_to(&scores));
+        if self.softcap > 0.0 || self.sink.is_some() || query.dtype() == DType::F64 {
+            return self.weigh(self.intermediates()[3], value);
+        }
+        if query.dim(2) == 1 {
+            // In decode, the heads that share a key become its rows, so that it is read once.
+            let as_rows = |x: Value<'a>| x.squeeze(2).split_into(1, key.dim(1));
+            (operands[0], mask) = (as_rows(query), mask.map(as_rows));
+        } else {
+            operands[1] = self.for_each_head(operands[1]);
+            operands[2] = self.for_each_head(operands[2]);
+        }
+        operands.extend(mask);
+        let attention = Attention {
+            scale: Scalar::from(self.scale as f32),
+            zero_nan_rows: mask.is_some(),
+        };
+        let shape = [query.dims(..3), vec![value.dim(3)]].concat();
+        (tracer.add(Op::Attention(attention), &operands)).reshape(&shape)
+    }
+}
+
+impl Value<'_> {
+    /// From `[batch, positions, heads * features]`.
+    pub fn split_heads(self, heads: usize) -> Self {
+        self.split_into(2, heads).move_axis(2, 1)
+    }
+
+    /// To `[batch, positions, heads * features]`.
+    pub fn join_heads(self) -> Self {
+        self.move_axis(1, 2).merge(2..4)
+    }
+
+    /// The KV cache, if there is one, with these new keys or values after it.
+    pub fn appended_to_kv_cache(self, past: Option<Self>) -> Self {
+        past.map_or(self, |past| self.tracer.concat(&[past, self], 2))
+    }
+
+    /// Rotary position embedding (RoPE): turns pairs of the first features of each head by angles given
+    /// as `[batch, positions, pairs]`. A pair is two neighbours if `is_interleaved`, as in GPT-J, and
+    /// else a feature from each half, as in GPT-NeoX.
+    pub fn rotary_embedding(self, [cosine, sine]: [Self; 2], is_interleaved: bool) -> Self {
+        let (tracer, pairs) = (self.tracer, cosine.dim(2));
+        let width = &pairs * 2;
+        let (member, parts) = if is_interleaved {
+            (4, pairs)
+        } else {
+            (3, 2.into())
+        };
+        let x = self.slice(3, 0, &width).upcast().split_into(3, parts);
+        let [cosine, sine] =
+            [cosine, sine].map(|part| part.cast(x.dtype()).unsqueeze(1).unsqueeze(member));
+        // Each member reads its partner through a reversed view, so that this is one kernel.
+        let signs = (tracer.iota(x.dtype(), 2) * 2.0 - 1.0).along(member, 5);
+        let rotated = x * cosine + x.reverse(member) * (sine * signs);
+        let rotated = rotated.merge(3..5).cast(self.dtype());
+        match tracer.equal(&width, self.dim(3)) {
+            true => rotated,
+            false => tracer.concat(&[rotated, self.slice(3, &width, self.dim(3) - &width)], 3),
+        }
+    }
+}

@@ -11,13 +11,15 @@
 //! | [`Allocation`] | buffer | moves its bytes to and from the host |
 //!
 //! [`Schedule`] orders a lowered module's kernels, [`MemoryPlan`] packs their temporaries into an
-//! arena, and [`ShrinkPolicy`] says when to release idle arenas.
+//! arena, and [`ShrinkPolicy`] says when to release idle arenas. [`BoundsCheck`] proves at bind that
+//! their views fit their buffers.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
 mod backend;
+mod bounds;
 mod cancellation;
 mod compile_pool;
 mod data;
@@ -32,6 +34,7 @@ mod target;
 pub use backend::{
     AutotuneProgress, Backend, DeviceProperties, DisabledBackend, OpenRequest, Settings,
 };
+pub use bounds::{BoundsCheck, check_view};
 pub use cancellation::Cancellation;
 pub use compile_pool::{COMPILER_STACK_BYTES, compile_pool};
 pub use data::{Allocation, Data, Destination, DeviceBuffer};

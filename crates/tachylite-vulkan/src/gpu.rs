@@ -9,7 +9,7 @@ use crate::VulkanOptions;
 use crate::driver::{Buffer, Device, DeviceKind, Hardware, Pipelines, Transfers};
 use crate::kernel::{CodeBits, FragmentLayouts};
 use crate::plan::WorkspacePool;
-use crate::tensors::Tensors;
+use crate::tensor_pool::TensorPool;
 use crate::weights::Weights;
 
 pub(crate) struct Gpu {
@@ -21,7 +21,7 @@ pub(crate) struct Gpu {
     pub hardware: Hardware,
     pub pipelines: Pipelines,
     pub transfers: Transfers,
-    pub tensors: Tensors,
+    pub tensors: TensorPool,
     pub workspaces: WorkspacePool,
     pub weights: Weights,
     pub code_bits: CodeBits,

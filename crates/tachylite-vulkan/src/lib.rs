@@ -15,7 +15,7 @@
 #![deny(unsafe_code)]
 
 mod backend;
-mod cache_files;
+mod disk_cache;
 #[allow(unsafe_code)]
 mod driver;
 mod gpu;
@@ -24,7 +24,7 @@ mod link;
 mod options;
 mod plan;
 mod target;
-mod tensors;
+mod tensor_pool;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod weights;

@@ -60,7 +60,7 @@ impl VulkanTarget {
     }
 
     #[cfg(test)]
-    pub(crate) fn gpu(&self) -> &Gpu {
+    pub(crate) fn gpu(&self) -> &Arc<Gpu> {
         &self.gpu
     }
 

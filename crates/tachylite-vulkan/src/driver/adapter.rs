@@ -6,11 +6,12 @@ use std::fmt;
 
 use ash::vk::ComponentTypeKHR as Component;
 use ash::{amd, ext, khr, nv, vk};
-use tachylite_ir::{DType, Result};
+use tachylite_ir::Result;
 
 use super::bfloat16;
-use super::error::During;
+use super::error::VkResultExt;
 use super::float_controls::FloatControls;
+use super::hardware::{FragmentShape, Hardware};
 use super::instance::{Instance, no_driver, offers};
 
 /// What sort of hardware a device is. Better kinds sort first.
@@ -57,50 +58,6 @@ pub struct DeviceInfo {
     pub unusable: Option<String>,
 }
 
-/// The shape of one cooperative matrix multiplication.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct FragmentShape {
-    pub rows: u32,
-    pub columns: u32,
-    pub depth: u32,
-}
-
-/// Everything about a device that decides which kernels it gets.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Hardware {
-    pub is_software: bool,
-    pub storage_8_bit: bool,
-    pub storage_16_bit: bool,
-    pub int64: bool,
-    pub float64: bool,
-    pub float_controls: FloatControls,
-    /// Present if f16 cooperative matrices are, with subgroups of exactly `subgroup_size`.
-    pub fragment: Option<FragmentShape>,
-    /// Whether there are bf16 ones of the same shape.
-    pub bf16_fragments: bool,
-    /// Whether there are ones of signed bytes, of the same shape but twice as deep.
-    pub int8_fragments: bool,
-    /// Whether four bytes can be multiplied by four others and summed in one instruction.
-    pub dot_products: bool,
-    pub subgroup_size: u32,
-    pub can_require_subgroup_size: bool,
-    /// A driver may run a kernel with subgroups this small, unless told not to; 1 if it has no
-    /// shuffles.
-    pub smallest_subgroup: u32,
-    /// Multiprocessors: how many workgroups it takes to give all of the device some work.
-    pub compute_units: u32,
-    pub shared_bytes: u32,
-    pub workgroup_threads: u32,
-    pub workgroups_per_axis: u32,
-    pub allocation_bytes: u64,
-    /// Whether a larger buffer can be bound from several allocations.
-    pub sparse_binding: bool,
-    /// The elements that a thread moves at a time, if the user chose that.
-    pub vector_width: Option<usize>,
-    /// Nanoseconds per tick, and the mask of a timestamp's valid bits.
-    pub timestamps: Option<(f32, u64)>,
-}
-
 pub(crate) struct Adapter {
     pub info: DeviceInfo,
     pub hardware: Hardware,
@@ -120,7 +77,7 @@ impl Adapter {
         let found = match unsafe { instance.raw.enumerate_physical_devices() } {
             // What the loader says when drivers are installed but none has its hardware.
             Err(vk::Result::ERROR_INITIALIZATION_FAILED) => Vec::new(),
-            found => found.during("vkEnumeratePhysicalDevices")?,
+            found => found.in_call("vkEnumeratePhysicalDevices")?,
         };
         let mut adapters = found
             .into_iter()
@@ -216,7 +173,7 @@ impl Adapter {
                 .raw
                 .enumerate_device_extension_properties(self.raw)
         }
-        .during("vkEnumerateDeviceExtensionProperties")?;
+        .in_call("vkEnumerateDeviceExtensionProperties")?;
         let has = |name| offers(&extensions, name);
 
         let properties_11: vk::PhysicalDeviceVulkan11Properties = self.properties(true);
@@ -376,7 +333,7 @@ impl Adapter {
         // SAFETY: the device offers the extension.
         let shapes =
             unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) }
-                .during("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")?;
+                .in_call("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")?;
         let plain = shapes.iter().filter(|shape| {
             (shape.a_type, shape.c_type) == (shape.b_type, shape.result_type)
                 && shape.scope == vk::ScopeKHR::SUBGROUP
@@ -394,40 +351,6 @@ impl Adapter {
             )
         });
         Ok(described.collect())
-    }
-}
-
-impl FragmentShape {
-    /// Whether the cooperative kernels can use this shape.
-    fn is_usable(self, subgroup_size: u32) -> bool {
-        let sides = [self.rows, self.columns, self.depth];
-        sides.iter().all(|side| [8, 16].contains(side)) && self.rows <= subgroup_size
-    }
-}
-
-impl Hardware {
-    /// The shape of cooperative matrices for operands of a type, if there are any.
-    pub fn fragment_for(&self, dtype: DType) -> Option<FragmentShape> {
-        let is_offered = dtype == DType::F16 || (dtype == DType::BF16 && self.bf16_fragments);
-        self.fragment.filter(|_| is_offered)
-    }
-
-    fn feature_names(&self) -> Vec<&'static str> {
-        let features = [
-            ("cooperative matrices", self.fragment.is_some()),
-            ("bf16 matrices", self.bf16_fragments),
-            ("8-bit matrices", self.int8_fragments),
-            ("integer dot products", self.dot_products),
-            ("8-bit storage", self.storage_8_bit),
-            ("16-bit storage", self.storage_16_bit),
-            ("i64", self.int64),
-            ("f64", self.float64),
-            ("subnormals", self.float_controls.subnormals.contains(&32)),
-            ("sparse binding", self.sparse_binding),
-            ("timestamps", self.timestamps.is_some()),
-        ];
-        let present = features.into_iter().filter(|&(_, present)| present);
-        present.map(|(name, _)| name).collect()
     }
 }
 

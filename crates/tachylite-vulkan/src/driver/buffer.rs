@@ -8,8 +8,8 @@ use gpu_allocator::MemoryLocation;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 use tachylite_ir::{Result, error};
 
-use super::device::{Device, Pool};
-use super::error::During;
+use super::device::{Device, MemoryPool};
+use super::error::VkResultExt;
 
 /// The size of allocation that every device allows.
 const SPARSE_PIECE_BYTES: u64 = 1 << 30;
@@ -25,7 +25,7 @@ pub(crate) fn address_words(address: u64) -> [u32; 2] {
 pub(crate) struct Buffer {
     device: Arc<Device>,
     pub(super) raw: vk::Buffer,
-    pool: Pool,
+    pool: MemoryPool,
     is_dedicated: bool,
     /// More than one only if the buffer is larger than an allocation can be.
     allocations: Vec<Allocation>,
@@ -39,19 +39,19 @@ impl Buffer {
 
     /// Device-local memory with unspecified contents. `purpose` names it in errors.
     pub fn new(device: &Arc<Device>, bytes: u64, purpose: &'static str) -> Result<Self> {
-        Self::allocate(device, bytes, purpose, Pool::Lasting)
+        Self::allocate(device, bytes, purpose, MemoryPool::Persistent)
     }
 
     /// The same, for what may be made and dropped with every run.
-    pub fn brief(device: &Arc<Device>, bytes: u64, purpose: &'static str) -> Result<Self> {
-        Self::allocate(device, bytes, purpose, Pool::Brief)
+    pub fn transient(device: &Arc<Device>, bytes: u64, purpose: &'static str) -> Result<Self> {
+        Self::allocate(device, bytes, purpose, MemoryPool::Transient)
     }
 
     fn allocate(
         device: &Arc<Device>,
         bytes: u64,
         purpose: &'static str,
-        pool: Pool,
+        pool: MemoryPool,
     ) -> Result<Self> {
         let (info, hardware) = (&device.adapter.info, &device.adapter.hardware);
         let refuse = |reason: String| {
@@ -62,7 +62,7 @@ impl Buffer {
             )
         };
         let limit = hardware.allocation_bytes;
-        let is_sparse = bytes > limit && pool != Pool::Staging;
+        let is_sparse = bytes > limit && pool != MemoryPool::Staging;
         if is_sparse && !hardware.sparse_binding {
             return Err(refuse(format!("one allocation can have at most {limit}")));
         }
@@ -86,7 +86,7 @@ impl Buffer {
         let raw = unsafe { device.raw.create_buffer(&description, None) }
             .map_err(|result| refuse(result.to_string()))?;
         let take = |count| (count < MAX_DEDICATED_BUFFERS).then_some(count + 1);
-        let is_dedicated = pool == Pool::Lasting
+        let is_dedicated = pool == MemoryPool::Persistent
             && !is_sparse
             && (device.dedicated_buffers)
                 .try_update(Ordering::Relaxed, Ordering::Relaxed, take)
@@ -116,7 +116,7 @@ impl Buffer {
                 location: match pool {
                     // Also for uploads: `CpuToGpu` prefers mapped device memory, which can be tiny
                     // or slow.
-                    Pool::Staging => MemoryLocation::GpuToCpu,
+                    MemoryPool::Staging => MemoryLocation::GpuToCpu,
                     _ => MemoryLocation::GpuOnly,
                 },
                 linear: true,
@@ -141,7 +141,7 @@ impl Buffer {
         let (device, allocation) = (&self.device.raw, &self.allocations[0]);
         // SAFETY: the allocation meets the buffer's requirements.
         unsafe { device.bind_buffer_memory(self.raw, allocation.memory(), allocation.offset()) }
-            .during("vkBindBufferMemory")
+            .in_call("vkBindBufferMemory")
     }
 
     fn bind_pieces(&self, piece: u64) -> Result<()> {
@@ -163,8 +163,8 @@ impl Buffer {
         // whole pages, and cover the buffer.
         unsafe {
             (device.queue_bind_sparse(*queue, &work, vk::Fence::null()))
-                .during("vkQueueBindSparse")?;
-            device.queue_wait_idle(*queue).during("vkQueueWaitIdle")
+                .in_call("vkQueueBindSparse")?;
+            device.queue_wait_idle(*queue).in_call("vkQueueWaitIdle")
         }
     }
 
@@ -205,7 +205,7 @@ pub(crate) struct StagingBuffer(Buffer);
 
 impl StagingBuffer {
     pub fn new(device: &Arc<Device>, bytes: u64) -> Result<Self> {
-        Buffer::allocate(device, bytes, "staging", Pool::Staging).map(Self)
+        Buffer::allocate(device, bytes, "staging", MemoryPool::Staging).map(Self)
     }
 
     pub fn buffer(&self) -> &Buffer {

@@ -13,12 +13,12 @@ use tachylite_target::MemoryUse;
 
 use super::adapter::Adapter;
 use super::bfloat16;
-use super::error::During;
+use super::error::VkResultExt;
 use super::pipeline::PUSH_CONSTANT_WORDS;
 
 const MEBIBYTE: u64 = 1 << 20;
 
-/// The first block of [`Pool::Brief`].
+/// The first block of [`MemoryPool::Transient`].
 pub(crate) const BLOCK_BYTES: u64 = 32 * MEBIBYTE;
 
 pub(crate) struct Device {
@@ -37,11 +37,11 @@ pub(crate) struct Device {
 
 /// Where memory comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pool {
+pub(super) enum MemoryPool {
     /// An allocation of just the right size or, once there are many of those, small blocks.
-    Lasting,
+    Persistent,
     /// Large blocks, so that a tensor made for one run seldom costs a call to the driver.
-    Brief,
+    Transient,
     /// The host's cached memory.
     Staging,
 }
@@ -77,10 +77,10 @@ impl Device {
                 .map(Mutex::new)
                 .map_err(|error| unusable(&error.to_string()))
         };
-        let brief = AllocationSizes::new(BLOCK_BYTES, 4 * MEBIBYTE);
+        let transient = AllocationSizes::new(BLOCK_BYTES, 4 * MEBIBYTE);
         let allocators = [
             allocator(AllocationSizes::new(4 * MEBIBYTE, 4 * MEBIBYTE))?,
-            allocator(brief.with_max_device_memblock_size(4 * BLOCK_BYTES))?,
+            allocator(transient.with_max_device_memblock_size(4 * BLOCK_BYTES))?,
             allocator(AllocationSizes::new(16 * MEBIBYTE, 16 * MEBIBYTE))?,
         ];
         Ok(Arc::new(Self {
@@ -95,14 +95,14 @@ impl Device {
         }))
     }
 
-    pub(super) fn allocator(&self, pool: Pool) -> MutexGuard<'_, Allocator> {
+    pub(super) fn allocator(&self, pool: MemoryPool) -> MutexGuard<'_, Allocator> {
         self.allocators[pool as usize].lock()
     }
 
     pub fn memory(&self) -> MemoryUse {
         let capacity = |pool| self.allocator(pool).capacity();
         MemoryUse {
-            held: capacity(Pool::Lasting) + capacity(Pool::Brief),
+            held: capacity(MemoryPool::Persistent) + capacity(MemoryPool::Transient),
             weights: self.weight_bytes.load(Ordering::Relaxed),
             activations: self.activation_bytes.load(Ordering::Relaxed),
         }
@@ -174,7 +174,7 @@ impl RawDevice {
         let info = info.enabled_extension_names(&extensions);
         // SAFETY: the adapter reported every feature and extension that is asked for.
         let device = unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
-            .during("vkCreateDevice")?;
+            .in_call("vkCreateDevice")?;
         #[cfg(feature = "testing")]
         let device = super::fault_injection::intercept(adapter.instance, device);
         let mut raw = Self {
@@ -188,7 +188,7 @@ impl RawDevice {
         let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
         // SAFETY: every device allows this many push constants.
         raw.pipeline_layout =
-            unsafe { raw.create_pipeline_layout(&info, None) }.during("vkCreatePipelineLayout")?;
+            unsafe { raw.create_pipeline_layout(&info, None) }.in_call("vkCreatePipelineLayout")?;
         Ok(raw)
     }
 }

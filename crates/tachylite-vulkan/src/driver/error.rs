@@ -3,13 +3,13 @@
 use ash::vk;
 use tachylite_ir::{Result, error};
 
-pub(super) trait During<T> {
+pub(super) trait VkResultExt<T> {
     /// Names the Vulkan function that a result came from.
-    fn during(self, call: &str) -> Result<T>;
+    fn in_call(self, call: &str) -> Result<T>;
 }
 
-impl<T> During<T> for Result<T, vk::Result> {
-    fn during(self, call: &str) -> Result<T> {
+impl<T> VkResultExt<T> for Result<T, vk::Result> {
+    fn in_call(self, call: &str) -> Result<T> {
         self.map_err(|result| match result {
             vk::Result::ERROR_OUT_OF_HOST_MEMORY => {
                 error!(OutOfMemory, "the host ran out of memory in {call}")

@@ -1,4 +1,4 @@
-//! A stand-in between Tachylite and the driver, which fails calls when a test asks it to.
+//! Fault injection: failing the driver's calls when a test asks for it.
 //!
 //! It replaces entries in a device's table of functions, so the allocator and every wrapper meet
 //! the same results that a failing driver would give them.
@@ -18,7 +18,7 @@ pub struct FaultInjector {
     _turn: MutexGuard<'static, ()>,
 }
 
-struct State {
+struct InjectorState {
     is_on: bool,
     /// The allocations that will succeed before all fail.
     allocations_left: Option<usize>,
@@ -31,7 +31,7 @@ struct State {
     submissions: usize,
 }
 
-static STATE: Mutex<State> = Mutex::new(State {
+static STATE: Mutex<InjectorState> = Mutex::new(InjectorState {
     is_on: false,
     allocations_left: None,
     calls_left: None,
@@ -81,7 +81,7 @@ impl Drop for FaultInjector {
     }
 }
 
-/// The device with the stand-in's functions, if a [`FaultInjector`] is alive.
+/// The device with the injector's functions, if a [`FaultInjector`] is alive.
 pub(super) fn intercept(instance: &Instance, device: ash::Device) -> ash::Device {
     let mut state = STATE.lock();
     if !state.is_on {
@@ -122,7 +122,7 @@ fn real() -> &'static ash::DeviceFnV1_0 {
         .expect("it is set before any call is intercepted")
 }
 
-impl State {
+impl InjectorState {
     /// Counts a submission or a wait.
     fn is_lost(&mut self, device: u64) -> bool {
         if self.calls_left == Some(0) {

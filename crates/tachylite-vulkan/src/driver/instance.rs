@@ -10,13 +10,13 @@ use ash::{ext, khr, vk};
 use parking_lot::Mutex;
 use tachylite_ir::{Error, Result, bail, error};
 
-use super::error::During;
+use super::error::VkResultExt;
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
-/// The first complaint of the validation layer. It is never cleared: once the API has been misused,
+/// The first message of the validation layer. It is never cleared: once the API has been misused,
 /// nothing that follows can be trusted.
-static COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
+static VALIDATION_MESSAGE: Mutex<Option<String>> = Mutex::new(None);
 
 pub(crate) struct Instance {
     pub(super) entry: ash::Entry,
@@ -38,7 +38,7 @@ impl Instance {
             .map_err(|error| error!(Device, "the Vulkan loader could not be opened: {error}"))?;
         // SAFETY: the call has no preconditions.
         let offered = unsafe { entry.enumerate_instance_extension_properties(None) }
-            .during("vkEnumerateInstanceExtensionProperties")?;
+            .in_call("vkEnumerateInstanceExtensionProperties")?;
 
         let mut flags = vk::InstanceCreateFlags::empty();
         let mut extensions = Vec::new();
@@ -67,7 +67,7 @@ impl Instance {
                 Device,
                 "validation is on, but the layer {VALIDATION_LAYER:?} could not be loaded"
             )),
-            created => created.during("vkCreateInstance"),
+            created => created.in_call("vkCreateInstance"),
         }?;
 
         if validated {
@@ -77,11 +77,11 @@ impl Instance {
                         | vk::DebugUtilsMessageSeverityFlagsEXT::ERROR,
                 )
                 .message_type(vk::DebugUtilsMessageTypeFlagsEXT::VALIDATION)
-                .pfn_user_callback(Some(keep_complaint));
+                .pfn_user_callback(Some(keep_message));
             let debug_utils = ext::debug_utils::Instance::new(&entry, &raw);
             // SAFETY: the extension was enabled above, and the messenger lives with the instance.
             unsafe { debug_utils.create_debug_utils_messenger(&info, None) }
-                .during("vkCreateDebugUtilsMessengerEXT")?;
+                .in_call("vkCreateDebugUtilsMessengerEXT")?;
         }
         Ok(Self {
             entry,
@@ -92,8 +92,8 @@ impl Instance {
 
     /// Fails if the validation layer has objected to anything so far.
     pub fn check_validation(&self) -> Result<()> {
-        match self.validated.then(|| COMPLAINT.lock().clone()) {
-            Some(Some(complaint)) => bail!(Internal, "Vulkan validation failed: {complaint}"),
+        match self.validated.then(|| VALIDATION_MESSAGE.lock().clone()) {
+            Some(Some(message)) => bail!(Internal, "Vulkan validation failed: {message}"),
             _ => Ok(()),
         }
     }
@@ -109,7 +109,7 @@ pub(super) fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> boo
         .any(|extension| extension.extension_name_as_c_str() == Ok(name))
 }
 
-unsafe extern "system" fn keep_complaint(
+unsafe extern "system" fn keep_message(
     _: vk::DebugUtilsMessageSeverityFlagsEXT,
     _: vk::DebugUtilsMessageTypeFlagsEXT,
     data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
@@ -119,6 +119,8 @@ unsafe extern "system" fn keep_complaint(
     let message = unsafe { (*data).message_as_c_str() }.unwrap_or_default();
     let message = message.to_string_lossy();
     tracing::error!("{message}");
-    COMPLAINT.lock().get_or_insert_with(|| message.into_owned());
+    VALIDATION_MESSAGE
+        .lock()
+        .get_or_insert_with(|| message.into_owned());
     vk::FALSE
 }

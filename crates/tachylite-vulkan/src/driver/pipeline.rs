@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::device::Device;
-use super::error::During;
-use crate::cache_files::CacheFiles;
+use super::error::VkResultExt;
+use crate::disk_cache::DiskCache;
 
 /// The 128 bytes of push constants that every device has.
 pub(crate) const PUSH_CONSTANT_WORDS: usize = 32;
@@ -25,7 +25,7 @@ pub(crate) struct Shader {
     /// Whether subgroups must be full, and of the device's usual size.
     pub full_subgroups: bool,
     /// Whether its grid may be launched in parts.
-    pub is_divisible: bool,
+    pub allows_dispatch_base: bool,
 }
 
 pub(crate) struct Pipeline {
@@ -43,7 +43,7 @@ impl Drop for Pipeline {
 /// A device's pipelines. Each lives as long as some plan uses it.
 pub(crate) struct Pipelines {
     device: Arc<Device>,
-    files: Option<CacheFiles>,
+    files: Option<DiskCache>,
     live: Mutex<HashMap<Shader, Weak<Pipeline>>>,
 }
 
@@ -52,7 +52,7 @@ impl Pipelines {
         let driver = device.adapter.pipeline_cache_uuid;
         Self {
             device: device.clone(),
-            files: cache_directory.map(|directory| CacheFiles::new(directory, "pipelines", driver)),
+            files: cache_directory.map(|directory| DiskCache::new(directory, "pipelines", driver)),
             live: Mutex::default(),
         }
     }
@@ -89,8 +89,8 @@ impl Pipelines {
         let saved = files.read(shader).unwrap_or_default();
         let info = vk::PipelineCacheCreateInfo::default().initial_data(&saved);
         // SAFETY: the data is empty, or passed its checksum and so came from this driver.
-        let cache =
-            unsafe { device.create_pipeline_cache(&info, None) }.during("vkCreatePipelineCache")?;
+        let cache = unsafe { device.create_pipeline_cache(&info, None) }
+            .in_call("vkCreatePipelineCache")?;
         let pipeline = self.build(shader, cache);
         // SAFETY: the cache belongs to this call alone.
         unsafe {
@@ -110,7 +110,7 @@ impl Pipelines {
         let info = vk::ShaderModuleCreateInfo::default().code(&shader.spirv);
         // SAFETY: the linker writes valid SPIR-V that needs only the device's features.
         let module =
-            unsafe { device.create_shader_module(&info, None) }.during("vkCreateShaderModule")?;
+            unsafe { device.create_shader_module(&info, None) }.in_call("vkCreateShaderModule")?;
 
         let entries: Vec<_> = (shader.constants.iter().zip(0..))
             .map(|(&[constant_id, _], index)| vk::SpecializationMapEntry {
@@ -137,7 +137,7 @@ impl Pipelines {
             }
         }
         let info = vk::ComputePipelineCreateInfo::default()
-            .flags(match shader.is_divisible {
+            .flags(match shader.allows_dispatch_base {
                 true => vk::PipelineCreateFlags::DISPATCH_BASE,
                 false => vk::PipelineCreateFlags::empty(),
             })
@@ -153,7 +153,7 @@ impl Pipelines {
         let built = built.map_err(|(_, result)| result);
         Ok(Pipeline {
             device: self.device.clone(),
-            raw: built.during("vkCreateComputePipelines")?[0],
+            raw: built.in_call("vkCreateComputePipelines")?[0],
         })
     }
 }

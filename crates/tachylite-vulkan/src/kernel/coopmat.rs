@@ -17,7 +17,7 @@ pub(super) fn specialize(
     dtype: DType,
     shared_bytes: usize,
 ) {
-    emitter.cooperate(dtype);
+    emitter.use_coopmat(dtype);
     emitter.specialize("FRAGMENT_M", fragment.rows);
     emitter.specialize("FRAGMENT_N", fragment.columns);
     emitter.specialize("FRAGMENT_K", fragment.depth);

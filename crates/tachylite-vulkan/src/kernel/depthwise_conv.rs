@@ -79,30 +79,30 @@ pub(super) fn link(context: KernelContext, conv: &Conv) -> Result<Linked> {
         |_, [line, outer_tap, position, channel]| {
             let position = position - &window.padding.before;
             let mut point = Point::new(
-                [line.split(&shape[..along]), vec![position, channel]].concat(),
+                [line.delinearize(&shape[..along]), vec![position, channel]].concat(),
                 WIDTH,
             );
-            for (axis, tap) in (1..).zip(outer_tap.split(outer_sizes)) {
-                point.slide(axis, &conv.windows[axis - 1], tap, &input.shape[axis]);
+            for (axis, tap) in (1..).zip(outer_tap.delinearize(outer_sizes)) {
+                point.apply_window(axis, &conv.windows[axis - 1], tap, &input.shape[axis]);
             }
             // Even without padding, the last strip of a line may reach past the input.
             point.require_below(position, &input.shape[along]);
             let runs = point.runs(channels, channels, WIDTH);
             let components = emitter.read_runs(&input.expr, &runs, runs[0].width, Form::Registers);
-            emitter.words_of(dtypes[0], &components)
+            emitter.registers_to_words(dtypes[0], &components)
         },
     );
     emitter.hook("hook_load_weight", |_, at @ [_, _]| {
         let runs = Point::new(at, WIDTH).runs(channels, channels, WIDTH);
         let components = emitter.read_runs(&weights, &runs, runs[0].width, Form::Registers);
-        emitter.words_of(dtypes[1], &components)
+        emitter.registers_to_words(dtypes[1], &components)
     });
     emitter.hook("hook_store", |values, at @ [_, _]| {
         let runs = Point::new(at, WIDTH).runs(channels, channels, WIDTH);
         emitter.write_runs(
             &epilogue,
             &runs,
-            &emitter.registers_of(conv.accumulator, values),
+            &emitter.registers_from_words(conv.accumulator, values),
         );
         Vec::new()
     });

@@ -55,7 +55,7 @@ pub(super) fn link_points(
     let emitter = emitter(context);
     emitter.hook("hook_compute", |_, [item]| {
         let first = item * width;
-        let values = anchor(&emitter, Point::new(first.split(shape), width));
+        let values = anchor(&emitter, Point::new(first.delinearize(shape), width));
         let epilogue = Epilogue::flat(context.fused);
         emitter.write(&epilogue, &Point::new([first], width), &values);
         Vec::new()
@@ -170,7 +170,7 @@ fn tiled_transpose(
 
     let emitter = emitter(context);
     emitter.hook("hook_compute", |_, [item]| {
-        let at = item.split(&grid);
+        let at = item.delinearize(&grid);
         let (row, column) = (
             at[1] * threads_m + at[3],
             (at[2] * threads_n + at[4]) * width,

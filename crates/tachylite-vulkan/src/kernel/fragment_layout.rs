@@ -19,7 +19,8 @@ pub(crate) struct FragmentLayout {
     pub(super) weight_order: Vec<[u8; 2]>,
 }
 
-/// How left and accumulator fragments are spread over the invocations. `fragment_layout.glsl` explains each field.
+/// How left and accumulator fragments are spread over the invocations. `fragment_layout.glsl`
+/// explains each field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct InvocationGrid {
     invocations_n: usize,
@@ -28,7 +29,8 @@ struct InvocationGrid {
 }
 
 impl FragmentLayout {
-    /// Reads the probe's report: the row-major position of each element of each invocation, for each use.
+    /// Reads the probe's report: the row-major position of each element of each invocation, for
+    /// each use.
     pub fn from_report(report: &[f32]) -> Option<Self> {
         let count = report.len() / USES;
         let side = count.isqrt();

@@ -126,7 +126,7 @@ impl ScatterOperands {
             &self.update_count,
             |emitter, update| {
                 let row = self.row_of(emitter, &Point::new([update], 1));
-                emitter.raise_scratch(row, (update + 1).id(), row.is_below(&self.rows));
+                emitter.atomic_max_scratch(row, (update + 1).id(), row.is_below(&self.rows));
             },
         )?;
         let write = self.write(context, |emitter, point, values| {

@@ -110,7 +110,8 @@ impl Anchor for SoftmaxNorm {
     }
 }
 
-/// The runs of a vector whose components are `spacing` apart, in a row that is covered in steps of `tile`.
+/// The runs of a vector whose components are `spacing` apart, in a row that is covered in steps of
+/// `tile`.
 fn vector_at<'e>(at: [Index<'e>; 2], columns: &Dim, spacing: usize, tile: usize) -> Vec<Point<'e>> {
     if spacing == 1 {
         return Point::new(at, WIDTH).runs(columns, columns, tile);

@@ -87,7 +87,7 @@ impl Emitter<'_> {
     }
 
     /// Fills the hooks of `split_k.glsl`, for so many workgroups to a tile.
-    pub fn split_among(&self, splits: usize) {
+    pub fn specialize_split_k(&self, splits: usize) {
         self.specialize("SPLIT_K", splits);
         self.address_hook("hook_scratch", (splits > 1).then_some(Argument::Scratch));
         self.address_hook("hook_arrivals", (splits > 1).then_some(Argument::Arrivals));

@@ -34,7 +34,7 @@ impl Status {
 }
 
 impl Emitter<'_> {
-    /// Reports the first of some lanes that does not pass, if there is no guard or it holds.
+    /// Reports the first of some components that does not pass, if there is no guard or it holds.
     pub(super) fn check(
         &self,
         check: &Check,
@@ -45,9 +45,9 @@ impl Emitter<'_> {
     ) {
         let (mut fails, mut value) = (self.constant(false.into()), self.number(dtype, 0));
         for &component in components.iter().rev() {
-            let is_refused = self.is_refused(&check.allowed, dtype, component);
-            fails = self.test(Op::LogicalOr, &[fails, is_refused]);
-            value = self.select(dtype, is_refused, component, value);
+            let fails_check = self.fails_check(&check.allowed, dtype, component);
+            fails = self.test(Op::LogicalOr, &[fails, fails_check]);
+            value = self.select(dtype, fails_check, component, value);
         }
         let fails = guard.map_or(fails, |guard| self.test(Op::LogicalAnd, &[guard, fails]));
         self.when(Some(fails), self.word_type(), || {
@@ -57,7 +57,7 @@ impl Emitter<'_> {
         });
     }
 
-    fn is_refused(&self, allowed: &Allowed, dtype: DType, value: Id) -> Id {
+    fn fails_check(&self, allowed: &Allowed, dtype: DType, value: Id) -> Id {
         let Allowed::Range(range) = allowed else {
             return self.apply(ScalarOp::Equal, dtype, &[value, self.number(dtype, 0)]);
         };
@@ -73,7 +73,7 @@ impl Emitter<'_> {
         self.test(Op::LogicalOr, &outside)
     }
 
-    /// The two words of a refused value, which needs no 64-bit type if it has none.
+    /// The two words of a value that failed, which needs no 64-bit type if it has none.
     fn as_i64(&self, dtype: DType, value: Id) -> Vec<Id> {
         match dtype.bits() {
             64 => self.pack(dtype, &[value]),

@@ -15,7 +15,9 @@ pub(crate) struct Emitter<'a> {
     pub(super) hardware: &'a Hardware,
     /// `i32` or `i64`.
     pub(super) index_type: DType,
+    /// The kernel's own inputs, of which there are `own_inputs`, and then rearranged weights.
     pub(super) inputs: Vec<Buffer>,
+    pub(super) own_inputs: usize,
     pub(super) outputs: &'a [Buffer],
     /// Each argument so far, and the variable that holds it.
     pub(super) arguments: RefCell<Vec<(Argument, Id)>>,
@@ -58,6 +60,7 @@ impl<'a> Emitter<'a> {
             hardware,
             index_type: DType::I32,
             inputs: inputs.to_vec(),
+            own_inputs: inputs.len(),
             outputs,
             arguments: RefCell::default(),
             pins_loads: false,
@@ -67,7 +70,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Marks a kernel that uses cooperative matrices of a type.
-    pub fn cooperate(&self, dtype: DType) {
+    pub fn use_coopmat(&self, dtype: DType) {
         if dtype == DType::BF16 {
             self.use_bf16();
         }
@@ -127,7 +130,7 @@ impl<'a> Emitter<'a> {
         let (spirv, constants) = self.writer.finish()?;
         Ok(Linked {
             shader: Shader {
-                is_divisible: false,
+                allows_dispatch_base: false,
                 spirv,
                 constants,
                 full_subgroups: self.is_cooperative.get(),

@@ -7,7 +7,7 @@ use tachylite_ir::{DType, Expr, Fused, Layout, Node, NodeId, Scalar, ScalarOp, S
 use super::memory::Access;
 use super::{Emitter, Id, Point};
 
-/// How a load hook returns its lanes.
+/// How a load hook returns its components.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     /// One register each.
@@ -17,7 +17,7 @@ pub(crate) enum Form {
 }
 
 /// The size of `EpilogueInputs` in `kernel.glsl`.
-const ADDEND_WORDS: usize = 16;
+const EPILOGUE_INPUT_WORDS: usize = 16;
 
 /// A kernel's epilogue and stores, over the axes that its store hook has.
 pub(crate) struct Epilogue {
@@ -88,8 +88,8 @@ fn before_packing(expr: &Expr, node: NodeId) -> NodeId {
 }
 
 impl<'e> Emitter<'e> {
-    /// The first loads of an epilogue whose words for `width` lanes fit in `capacity`.
-    fn early_loads<'a>(
+    /// The first loads of an epilogue whose words for `width` components fit in `capacity`.
+    fn preloaded_inputs<'a>(
         &self,
         epilogue: &'a Epilogue,
         width: usize,
@@ -107,7 +107,7 @@ impl<'e> Emitter<'e> {
         loads.collect()
     }
 
-    /// The lanes of every node. `loaded` has those of any loads that are already done.
+    /// The components of every node. `loaded` has those of any loads that are already done.
     fn evaluate(
         &'e self,
         expr: &Expr,
@@ -151,7 +151,7 @@ impl<'e> Emitter<'e> {
         values
     }
 
-    /// The lanes of an operand, or `filler` where the point's guard fails.
+    /// The components of an operand, or `filler` where the point's guard fails.
     pub fn read_or(&'e self, expr: &Expr, point: &Point<'e>, filler: Scalar) -> Vec<Id> {
         self.read_node(expr, expr.last(), point, filler)
     }
@@ -173,12 +173,13 @@ impl<'e> Emitter<'e> {
         components.into_iter().map(fill).collect()
     }
 
-    /// The lanes of an operand, or zeros where the point's guard fails.
+    /// The components of an operand, or zeros where the point's guard fails.
     pub fn read(&'e self, expr: &Expr, point: &Point<'e>) -> Vec<Id> {
         self.read_or(expr, point, Scalar::from_bits(expr.dtype(expr.last()), 0))
     }
 
-    /// The lanes of several runs one after the other, each padded with zeros to `pitch` lanes.
+    /// The components of several runs one after the other, each padded with zeros to `pitch`
+    /// components.
     pub fn read_runs(
         &'e self,
         expr: &Expr,
@@ -212,12 +213,12 @@ impl<'e> Emitter<'e> {
     /// Does as many of the epilogue's loads as fit in `EpilogueInputs`, for [`Emitter::write_with`].
     pub fn load_epilogue_inputs(&'e self, epilogue: &Epilogue, runs: &[Point<'e>]) -> Vec<Id> {
         let [point] = runs else { return Vec::new() };
-        let loads = self.early_loads(epilogue, point.width, ADDEND_WORDS);
+        let loads = self.preloaded_inputs(epilogue, point.width, EPILOGUE_INPUT_WORDS);
         let fetch = |(_, input, layout, access)| self.fetch(input, layout, access, point);
         loads.into_iter().flat_map(fetch).collect()
     }
 
-    /// Evaluates the epilogue on the anchor's lanes, and performs its stores.
+    /// Evaluates the epilogue on the anchor's components, and performs its stores.
     pub fn write(&'e self, epilogue: &Epilogue, point: &Point<'e>, anchor: &[Id]) {
         self.write_point(epilogue, point, anchor, &[]);
     }
@@ -244,7 +245,7 @@ impl<'e> Emitter<'e> {
         mut early: &[Id],
     ) {
         let mut loaded = HashMap::new();
-        for (node, _, _, access) in self.early_loads(epilogue, point.width, early.len()) {
+        for (node, _, _, access) in self.preloaded_inputs(epilogue, point.width, early.len()) {
             let words;
             (words, early) = early.split_at(access.words(point.width));
             loaded.insert(node, self.decode(access, words));
@@ -256,7 +257,7 @@ impl<'e> Emitter<'e> {
         }
     }
 
-    /// As [`Emitter::write`], for runs that divide the anchor's lanes among them.
+    /// As [`Emitter::write`], for runs that divide the anchor's components among them.
     pub fn write_runs(&'e self, epilogue: &Epilogue, runs: &[Point<'e>], anchor: &[Id]) {
         for (run, components) in runs.iter().zip(anchor.chunks(anchor.len() / runs.len())) {
             self.write(epilogue, run, components);

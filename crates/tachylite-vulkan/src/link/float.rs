@@ -1,8 +1,8 @@
-//! The scalar operators on floats, in forms that leave a driver no choice of result.
+//! Scalar operators on floats, in forms that give IEEE 754's results on any driver.
 //!
 //! Vulkan lets a driver rearrange arithmetic as if it were exact, drop a conversion there and back,
-//! and be a few units out in a quotient or a root. So arithmetic is marked `NoContraction`, values
-//! that must not be folded are [hidden](Emitter::hide), and `rounding.glsl` does the rest.
+//! and be a few ulps out in a quotient or a root. So arithmetic is marked `NoContraction`, values
+//! that must not be folded are [made opaque](Emitter::opaque), and `rounding.glsl` does the rest.
 
 use rspirv::spirv::{GlslStd450Op as BuiltIn, Op};
 use tachylite_ir::{DType, Scalar, ScalarOp};
@@ -68,10 +68,10 @@ impl Emitter<'_> {
             ScalarOp::Sub => self.exactly(Op::FSub, dtype, operands),
             ScalarOp::Mul => self.exactly(Op::FMul, dtype, operands),
             ScalarOp::Div if dtype == DType::F64 => {
-                self.exactly(Op::FDiv, dtype, &[x, self.hide(dtype, y)])
+                self.exactly(Op::FDiv, dtype, &[x, self.opaque(dtype, y)])
             }
             ScalarOp::Div => self.call("math_divide", ty, operands),
-            ScalarOp::Sqrt if dtype == DType::F64 => self.hide(dtype, built_in(BuiltIn::Sqrt)),
+            ScalarOp::Sqrt if dtype == DType::F64 => self.opaque(dtype, built_in(BuiltIn::Sqrt)),
             ScalarOp::Sqrt => self.call("math_sqrt", ty, operands),
             ScalarOp::Rsqrt => {
                 let root = self.apply(ScalarOp::Sqrt, dtype, operands);
@@ -103,25 +103,25 @@ impl Emitter<'_> {
     /// constant shows that it is.
     fn exactly(&self, opcode: Op, dtype: DType, operands: &[Id]) -> Id {
         let sign = 1 << (dtype.accumulator().bits() - 1);
-        let disguised = |&operand: &Id| match self.constant_bits(operand) {
-            Some(bits) if bits & !sign == 0 => self.hide(dtype, operand),
+        let opaque_zero = |&operand: &Id| match self.constant_bits(operand) {
+            Some(bits) if bits & !sign == 0 => self.opaque(dtype, operand),
             _ => operand,
         };
-        let operands = Vec::from_iter(operands.iter().map(disguised));
+        let operands = Vec::from_iter(operands.iter().map(opaque_zero));
         let result = self.op(opcode, self.ty(dtype), &operands);
         self.forbid_contraction(result);
         result
     }
 
-    /// The same word, by a way that the driver cannot see through.
-    pub(super) fn hide_word(&self, word: Id) -> Id {
+    /// The same word, behind an optimisation barrier that the driver cannot see through.
+    pub(super) fn opaque_word(&self, word: Id) -> Id {
         let zero = self.call("math_unknown_zero", self.word_type(), &[]);
         self.op(Op::BitwiseXor, self.word_type(), &[word, zero])
     }
 
     /// The same float, of which the driver knows neither the value nor the origin.
-    fn hide(&self, dtype: DType, value: Id) -> Id {
-        self.map_high_word(dtype, value, |word| self.hide_word(word))
+    fn opaque(&self, dtype: DType, value: Id) -> Id {
+        self.map_high_word(dtype, value, |word| self.opaque_word(word))
     }
 
     /// A float with another in place of the word that holds its sign and exponent.
@@ -167,7 +167,7 @@ impl Emitter<'_> {
         // Drivers have been seen to drop a conversion that another undoes.
         let may_round = source.bits() >= target.bits() && source != target;
         match may_round && !is_narrow {
-            true => self.hide(target, converted),
+            true => self.opaque(target, converted),
             false => self.round(target, converted),
         }
     }
@@ -202,11 +202,14 @@ impl Emitter<'_> {
         } else {
             DType::U32
         };
-        let size = self.apply(ScalarOp::Abs, dtype, &[value]);
+        let magnitude = self.apply(ScalarOp::Abs, dtype, &[value]);
         (24..dtype.bits())
             .step_by(14)
             .fold(value, |shortened, power| {
-                let is_below = self.test(Op::ULessThan, &[size, self.number(unsigned, 1 << power)]);
+                let is_below = self.test(
+                    Op::ULessThan,
+                    &[magnitude, self.number(unsigned, 1 << power)],
+                );
                 self.select(
                     dtype,
                     is_below,

@@ -111,29 +111,33 @@ impl<'e> Emitter<'e> {
         );
         let [high, low] = [high, dividend].map(|part| self.op(Op::UConvert, word, &[part]));
         let mut remainder = op(Op::UMod, high, divisor);
-        let mut digits = self.word(0);
+        let mut low_quotient = self.word(0);
         for bit in (0..LOW_BITS).rev() {
             let next = op(Op::ShiftRightLogical, low, self.word(bit));
             let next = op(Op::BitwiseAnd, next, self.word(1));
             remainder = op(Op::IAdd, op(Op::IAdd, remainder, remainder), next);
-            let goes = self.test(Op::UGreaterThanEqual, &[remainder, divisor]);
-            let if_it_goes = |amount| self.select(DType::U32, goes, amount, self.word(0));
-            remainder = op(Op::ISub, remainder, if_it_goes(divisor));
-            digits = op(Op::IAdd, digits, if_it_goes(self.word(1 << bit)));
+            let subtracts = self.test(Op::UGreaterThanEqual, &[remainder, divisor]);
+            let if_subtracts = |amount| self.select(DType::U32, subtracts, amount, self.word(0));
+            remainder = op(Op::ISub, remainder, if_subtracts(divisor));
+            low_quotient = op(Op::IAdd, low_quotient, if_subtracts(self.word(1 << bit)));
         }
-        let [quotient, digits, remainder] = [op(Op::UDiv, high, divisor), digits, remainder]
-            .map(|part| self.op(Op::UConvert, wide, &[part]));
+        let [quotient, low_quotient, remainder] =
+            [op(Op::UDiv, high, divisor), low_quotient, remainder]
+                .map(|part| self.op(Op::UConvert, wide, &[part]));
         let quotient = self.op(Op::ShiftLeftLogical, wide, &[quotient, self.word(LOW_BITS)]);
-        [self.op(Op::IAdd, wide, &[quotient, digits]), remainder]
+        [
+            self.op(Op::IAdd, wide, &[quotient, low_quotient]),
+            remainder,
+        ]
     }
 
     /// The element that a layout gives a coordinate.
     pub(super) fn offset(&'e self, layout: &Layout, coordinates: &[Index<'e>]) -> Index<'e> {
         let mut offset = self.index(&layout.offset);
         for (modes, coordinate) in layout.axes.iter().zip(coordinates) {
-            let digits = coordinate.split(modes.iter().map(|mode| &mode.size));
-            for (digit, mode) in digits.into_iter().zip(modes) {
-                offset = offset + digit * &mode.stride;
+            let positions = coordinate.delinearize(modes.iter().map(|mode| &mode.size));
+            for (position, mode) in positions.into_iter().zip(modes) {
+                offset = offset + position * &mode.stride;
             }
         }
         offset
@@ -180,7 +184,7 @@ impl<'e> Index<'e> {
 
     /// The coordinates that have this row-major index. The outermost size is never needed, so a
     /// symbolic batch costs no division.
-    pub fn split<'d>(self, sizes: impl IntoIterator<Item = &'d Dim>) -> Vec<Self> {
+    pub fn delinearize<'d>(self, sizes: impl IntoIterator<Item = &'d Dim>) -> Vec<Self> {
         let sizes = Vec::from_iter(sizes);
         let mut coordinates = vec![self.zero(); sizes.len()];
         let Some(outermost) = sizes.iter().position(|&size| *size != 1) else {
@@ -250,7 +254,7 @@ pub(crate) fn width_dividing(size: &Dim, limit: usize) -> usize {
     dividing.unwrap_or(1)
 }
 
-/// Neighbouring coordinates along the last axis, which are evaluated together.
+/// The place of a vector: `width` neighbours along the last axis, which are evaluated together.
 ///
 /// The first is a multiple of every power of two that divides `width`. All are in range wherever the
 /// guard holds; where it does not, memory is left alone.
@@ -270,7 +274,7 @@ impl<'e> Point<'e> {
         }
     }
 
-    /// The same lanes and guard at other coordinates.
+    /// The same width and guard at other coordinates.
     #[must_use]
     pub fn at(&self, coordinates: impl Into<Vec<Index<'e>>>) -> Self {
         Self {
@@ -279,7 +283,7 @@ impl<'e> Point<'e> {
         }
     }
 
-    /// The coordinates of one lane.
+    /// The coordinates of one component.
     pub fn component(&self, component: usize) -> Vec<Index<'e>> {
         let mut coordinates = self.coordinates.clone();
         if let Some(last) = coordinates.last_mut() {
@@ -305,7 +309,7 @@ impl<'e> Point<'e> {
 
     /// Moves the coordinate along `axis` from a window to the input under one of its taps, and guards
     /// against the padding around an input of the given size.
-    pub fn slide(&mut self, axis: usize, window: &Window, tap: Index<'e>, size: &Dim) {
+    pub fn apply_window(&mut self, axis: usize, window: &Window, tap: Index<'e>, size: &Dim) {
         let start = self.coordinates[axis] * window.stride - &window.padding.before;
         self.coordinates[axis] = start + tap * window.dilation;
         if window.padding.before != 0 || window.padding.after != 0 {
@@ -313,11 +317,11 @@ impl<'e> Point<'e> {
         }
     }
 
-    /// Divides a hook's lanes into runs that are each wholly inside or outside an axis of `size`.
+    /// Divides a hook's components into runs that are each wholly inside or outside an axis of `size`.
     ///
-    /// Runs divide `grain`, itself a factor of `size`. `tile` is as for [`Point::require_covered`].
-    pub fn runs(&self, size: &Dim, grain: &Dim, tile: usize) -> Vec<Self> {
-        let width = width_dividing(grain, self.width);
+    /// Runs divide `factor`, which divides `size`. `tile` is as for [`Point::require_covered`].
+    pub fn runs(&self, size: &Dim, factor: &Dim, tile: usize) -> Vec<Self> {
+        let width = width_dividing(factor, self.width);
         let run = |first: usize| {
             let mut run = self.at(self.component(first));
             run.width = width;

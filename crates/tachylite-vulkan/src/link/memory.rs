@@ -2,7 +2,8 @@
 
 use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, MemoryAccess, Op, StorageClass};
-use tachylite_ir::{DType, Layout};
+use tachylite_ir::{DType, Layout, Sizes};
+use tachylite_target::{Buffer, check_view};
 
 use super::writer::ids;
 use super::{Argument, Emitter, Id, Point};
@@ -10,13 +11,13 @@ use super::{Argument, Emitter, Id, Point};
 /// The widest access that GPUs have.
 const WIDEST_BYTES: usize = 16;
 
-/// How the lanes of a point are divided among memory accesses.
+/// How the components of a point are divided among memory accesses.
 #[derive(Clone, Copy)]
 pub(super) struct Access {
     dtype: DType,
-    /// The lanes that one access serves.
+    /// The components that one access serves.
     width: usize,
-    /// The elements that it moves: one for each lane, or one for them all.
+    /// The elements that it moves: one for each component, or one for them all.
     elements: usize,
     /// Whether a load hides that the memory is read-only, which would let a compiler put it off.
     pub is_pinned: bool,
@@ -40,11 +41,12 @@ impl Access {
             let mut distances = strides.clone().chain([&layout.offset]);
             distances.all(|distance| distance.is_multiple_of(candidate))
         };
-        // Lanes never leave their axis, so they can straddle only the seams between its modes.
-        let has_seams = layout.axes.last().is_some_and(|modes| modes.len() > 1);
+        // Components never leave their axis, so they can straddle only the boundaries between its
+        // modes.
+        let has_several_modes = layout.axes.last().is_some_and(|modes| modes.len() > 1);
         for candidate in [16, 8, 4, 2] {
             if !width.is_multiple_of(candidate)
-                || (has_seams && !innermost.size.is_multiple_of(candidate))
+                || (has_several_modes && !innermost.size.is_multiple_of(candidate))
             {
                 continue;
             }
@@ -64,17 +66,17 @@ impl Access {
         self.dtype.bytes_for(self.elements)
     }
 
-    /// The words that the accesses for `width` lanes give.
+    /// The words that the accesses for `width` components give.
     pub fn words(self, width: usize) -> usize {
         width / self.width * self.bytes().div_ceil(4)
     }
 
-    /// The accesses that `width` lanes take.
+    /// The accesses that `width` components take.
     pub fn count(self, width: usize) -> usize {
         width / self.width
     }
 
-    /// Whether the words hold the lanes one after the other, with no gaps or repeats.
+    /// Whether the words hold the components one after the other, with no gaps or repeats.
     pub fn is_packed(self) -> bool {
         self.elements == self.width && self.bytes() >= 4
     }
@@ -179,6 +181,13 @@ impl<'e> Emitter<'e> {
         access: Access,
         point: &Point<'e>,
     ) -> Vec<Id> {
+        // Binding checks the kernel's own views, but knows nothing of the weights that it rearranged.
+        if let Buffer::Constant(weight) = &self.inputs[input]
+            && input >= self.own_inputs
+            && let Err(error) = check_view(layout, access.dtype, weight.ty(), &Sizes::default())
+        {
+            self.fail(error);
+        }
         let address = self.argument(Argument::address_of(&self.inputs[input]));
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
@@ -191,7 +200,7 @@ impl<'e> Emitter<'e> {
         })
     }
 
-    /// The lanes that [`Emitter::fetch`] gave as words.
+    /// The components that [`Emitter::fetch`] gave as words.
     pub(super) fn decode(&self, access: Access, words: &[Id]) -> Vec<Id> {
         let units = words.chunks(access.words(access.width));
         let components = units.flat_map(|unit| {

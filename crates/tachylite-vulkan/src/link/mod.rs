@@ -1,10 +1,10 @@
-//! Turns a shader with placeholder hooks into a kernel for one fused expression.
+//! The SPIR-V linker: turns a shader with placeholder hooks into a kernel for one fused expression.
 //!
 //! [`Template`] is a shader as it was compiled from GLSL. A [`Writer`] edits a copy of its SPIR-V.
 //! An [`Emitter`] adds what Tachylite's IR needs on top of that: index arithmetic over dims,
 //! loads and stores through layouts, and the scalar operators.
 //!
-//! Emitted code is scalar, one value per lane, which is what GPUs execute anyway; only memory
+//! Emitted code is scalar, one value per component, which is what GPUs execute anyway; only memory
 //! accesses are vectors. It is also naive. Sharing and hoisting are left to the driver's compiler.
 
 mod arguments;

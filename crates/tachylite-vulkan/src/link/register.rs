@@ -172,7 +172,7 @@ impl Emitter<'_> {
     }
 
     /// The bits of registers of a type of up to 32 bits.
-    pub fn words_of(&self, dtype: DType, registers: &[Id]) -> Vec<Id> {
+    pub fn registers_to_words(&self, dtype: DType, registers: &[Id]) -> Vec<Id> {
         match dtype.is_float() {
             true => self.pack(DType::F32, registers),
             false => registers.to_vec(),
@@ -180,14 +180,15 @@ impl Emitter<'_> {
     }
 
     /// The registers of a type whose bits are `words`. Integers wrap.
-    pub fn registers_of(&self, dtype: DType, words: &[Id]) -> Vec<Id> {
+    pub fn registers_from_words(&self, dtype: DType, words: &[Id]) -> Vec<Id> {
         match dtype.is_float() {
             true => self.unpack(DType::F32, words, words.len()),
             false => words.iter().map(|&word| self.round(dtype, word)).collect(),
         }
     }
 
-    /// `PackHalf2x16` may round either way whatever the execution mode, so it is given nothing to round.
+    /// `PackHalf2x16` may round either way whatever the execution mode, so it is given nothing to
+    /// round.
     fn pack_f16(&self, elements: &[Id]) -> Id {
         let pair_type = self.vector_type(self.ty(DType::F32), 2);
         if !self.hardware.float_controls.converts_to_f16() {
@@ -221,7 +222,7 @@ impl Emitter<'_> {
         match dtype {
             // NVIDIA's driver drops the two conversions if it sees one lead to the other.
             DType::F16 if self.hardware.float_controls.converts_to_f16() => {
-                self.unpack(dtype, &[self.hide_word(self.pack_f16(&[value]))], 1)[0]
+                self.unpack(dtype, &[self.opaque_word(self.pack_f16(&[value]))], 1)[0]
             }
             DType::F16 => self.call("math_round_to_f16", self.ty(dtype), &[value]),
             DType::BF16 => self.call("math_round_to_bf16", self.ty(dtype), &[value]),

@@ -154,8 +154,13 @@ impl Emitter<'_> {
             return result;
         }
         // The bits of a negative exponent still have the right parity for a base of 1 or −1.
-        let size = self.apply(ScalarOp::Abs, dtype, &[base]);
-        let inverse = self.select(dtype, self.test(Op::IEqual, &[size, one]), result, zero);
+        let magnitude = self.apply(ScalarOp::Abs, dtype, &[base]);
+        let inverse = self.select(
+            dtype,
+            self.test(Op::IEqual, &[magnitude, one]),
+            result,
+            zero,
+        );
         self.select(
             dtype,
             self.test(Op::SLessThan, &[exponent, zero]),

@@ -1,5 +1,5 @@
-//! How threads hand words to each other: through the memory that the passes of a kernel share, and
-//! between the lanes of a subgroup.
+//! How threads pass words to each other: through the scratch memory that the passes of a kernel
+//! share, and by subgroup shuffles.
 
 use rspirv::spirv::{Capability, Op, Scope};
 use tachylite_ir::Dim;
@@ -19,9 +19,9 @@ pub(crate) fn share_scratch(mut passes: Vec<Linked>, words: &Dim) -> Vec<Linked>
 impl Linked {
     /// Gives the kernel the memory of `split_k.glsl`, if it has more workgroups than tiles.
     #[must_use]
-    pub fn with_parts(mut self, tiles: Dim, part_words: usize) -> Self {
+    pub fn with_split_k_scratch(mut self, tiles: Dim, partial_words: usize) -> Self {
         if self.config.workgroups != tiles {
-            self.config.scratch_bytes = &self.config.workgroups * (part_words * WORD_BYTES);
+            self.config.scratch_bytes = &self.config.workgroups * (partial_words * WORD_BYTES);
             self.config.arrivals = tiles;
         }
         self
@@ -49,7 +49,7 @@ impl<'e> Emitter<'e> {
     }
 
     /// Atomically raises a word of scratch memory to at least `word`, if the guard holds.
-    pub fn raise_scratch(&'e self, position: Index<'e>, word: Id, guard: Id) {
+    pub fn atomic_max_scratch(&'e self, position: Index<'e>, word: Id, guard: Id) {
         let address = self.argument(Argument::Scratch);
         let (scope, relaxed) = (self.word(Scope::Device as u32), self.word(0));
         self.when(Some(guard), self.word_type(), || {
@@ -63,7 +63,7 @@ impl<'e> Emitter<'e> {
         });
     }
 
-    /// The word that a lane of the subgroup holds.
+    /// The word that an invocation of the subgroup holds.
     pub fn shuffle(&self, word: Id, invocation: Id) -> Id {
         self.require(Capability::GroupNonUniformShuffle);
         let scope = self.word(Scope::Subgroup as u32);

@@ -24,11 +24,11 @@ type Declaration = (Op, Option<Id>, Vec<Operand>);
 
 pub(crate) struct Writer {
     template: &'static Parsed,
-    state: RefCell<State>,
+    state: RefCell<WriterState>,
 }
 
 #[derive(Default)]
-struct State {
+struct WriterState {
     module: dr::Module,
     next_id: Id,
     /// The types and constants so far. SPIR-V forbids declaring a scalar or vector type twice.
@@ -49,10 +49,10 @@ pub(super) fn ids(ids: &[Id]) -> Vec<Operand> {
 impl Writer {
     pub(super) fn new(template: &'static Template) -> Self {
         let template = template.parsed();
-        let mut state = State {
+        let mut state = WriterState {
             module: template.module.clone(),
             next_id: (template.module.header.as_ref()).map_or(1, |header| header.bound),
-            ..State::default()
+            ..WriterState::default()
         };
         for (position, global) in template.module.types_global_values.iter().enumerate() {
             let Some(id) = global.result_id else { continue };

@@ -1,4 +1,4 @@
-//! Choosing tilings by timing them.
+//! Autotuning: choosing tilings by timing them.
 //!
 //! A kernel timed alone would find its weights and its code in cache, as it never does in a model.
 //! So each trial runs the whole module, with every kernel at the tiling of one rank.
@@ -14,7 +14,7 @@ use tachylite_target::Data;
 
 use super::liveness::scratch_budget;
 use super::{Binding, Bucket, BucketKey, Shared};
-use crate::cache_files::CacheFiles;
+use crate::disk_cache::DiskCache;
 
 const TRIALS: usize = 24;
 const ROUNDS: usize = 5;
@@ -29,7 +29,7 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> R
     let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
     let driver = gpu.device.adapter.pipeline_cache_uuid;
     let directory = gpu.options.cache_directory.as_deref();
-    let files = directory.map(|directory| CacheFiles::new(directory, "tilings", driver));
+    let files = directory.map(|directory| DiskCache::new(directory, "tilings", driver));
     let setting = format!("{} {:?} {key:?}", env!("CARGO_PKG_VERSION"), gpu.hardware);
     // A rank counts in a list of tilings, whose order depends on the room for scratch memory.
     let budget = scratch_budget(&shared.schedule, &key.sizes);
@@ -45,7 +45,7 @@ pub(super) fn fastest(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> R
         .unwrap_or_default();
     if winners.is_empty() {
         trials = build_trials(shared, sizes, key)?;
-        winners = race(shared, &trials)?;
+        winners = time_trials(shared, &trials)?;
         if let Some(files) = &files {
             for (fused, &rank) in &winners {
                 files.write(&(&setting, fused, budget[fused]), &[rank]);
@@ -76,7 +76,7 @@ fn build_trials(shared: &Arc<Shared>, sizes: &Sizes, key: &BucketKey) -> Result<
 }
 
 /// The trial in which each distinct kernel, summed over its occurrences, took the least time.
-fn race<'a>(shared: &'a Shared, trials: &[Binding]) -> Result<HashMap<&'a Fused, u8>> {
+fn time_trials<'a>(shared: &'a Shared, trials: &[Binding]) -> Result<HashMap<&'a Fused, u8>> {
     let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
     let ports = &trials[0].ports[..shared.schedule.inputs.len()];
     let zeros = ports.iter().map(|port| gpu.zeros(port.dtype, &port.shape));

@@ -1,7 +1,7 @@
-//! Binding and recording for the next sizes while the device is busy with the present ones.
+//! Binding ahead: binding and recording for the next sizes while the device runs the present ones.
 //!
-//! A language model is one position longer with every token, so none of its runs finds a binding or
-//! a recording. Making them takes the host nearly as long as the run takes a large GPU.
+//! A decoder's KV cache is one position longer with every token, so no decode step finds a binding
+//! or a recording. Making them takes the host nearly as long as the run takes a large GPU.
 
 use std::sync::{Arc, Weak};
 
@@ -36,33 +36,41 @@ impl BindAhead {
     pub fn bind(
         shared: &Arc<Mutex<Self>>,
         sizes: &Sizes,
-        afresh: impl FnOnce() -> Result<Binding>,
+        bind_now: impl FnOnce() -> Result<Binding>,
     ) -> Result<Binding> {
         let mut this = shared.lock();
         let ready = this.ready.take().filter(|ready| ready.sizes == *sizes);
         let is_steady = this.expected == *sizes;
-        let onward = |(now, before): (&i64, &i64)| now.saturating_add(now.abs_diff(*before) as i64);
-        this.expected = Sizes(sizes.0.iter().zip(&this.latest.0).map(onward).collect());
+        let extrapolate =
+            |(now, before): (&i64, &i64)| now.saturating_add(now.abs_diff(*before) as i64);
+        this.expected = Sizes(
+            sizes
+                .0
+                .iter()
+                .zip(&this.latest.0)
+                .map(extrapolate)
+                .collect(),
+        );
         this.latest.clone_from(sizes);
         let task = (is_steady && this.expected != *sizes).then(|| BindAheadTask {
             sizes: this.expected.clone(),
             bind_ahead: Arc::downgrade(shared),
         });
         drop(this);
-        let mut binding = ready.map_or_else(afresh, Ok)?;
+        let mut binding = ready.map_or_else(bind_now, Ok)?;
         *binding.task.get_mut() = task;
         Ok(binding)
     }
 }
 
 impl Binding {
-    /// Does as much of the errand as needs no new pipeline or memory, since it may be in vain.
-    pub fn look_ahead(&self, workspace: &mut Workspace, on_host: &[bool]) -> Result<()> {
+    /// Does as much of its task as needs no new pipeline or memory, since it may be in vain.
+    pub fn bind_next(&self, workspace: &mut Workspace, on_host: &[bool]) -> Result<()> {
         let Some(BindAheadTask { sizes, bind_ahead }) = self.task.lock().take() else {
             return Ok(());
         };
         if let Some(bind_ahead) = bind_ahead.upgrade()
-            && BucketKey::new(&self.shared, &sizes)? == BucketKey::new(&self.shared, &self.sizes)?
+            && BucketKey::new(&self.shared, &sizes)? == self.bucket.key
         {
             let next = Self::new(self.shared.clone(), self.bucket.clone(), &sizes)?;
             workspace.record_ahead(&next, on_host)?;

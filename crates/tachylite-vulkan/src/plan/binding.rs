@@ -1,4 +1,7 @@
-//! A module at actual sizes: where its temporaries lie, and what each launch is told.
+//! A module at actual sizes: where its temporaries lie, and each launch's arguments.
+//!
+//! Kernels work on raw addresses, so a binding is refused unless every view fits its buffer and every
+//! buffer its arena.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,15 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tachylite_ir::{BoundCheck, DType, Dim, Origin, Result, Sizes, TensorType, error};
-use tachylite_target::{Lifetime, MemoryPlan};
+use tachylite_target::Lifetime;
 
+use super::arenas::ArenaPlan;
 use super::bind_ahead::BindAheadTask;
 use super::liveness::live_bytes;
 use super::{Bucket, Shared};
-use crate::driver;
 use crate::link::Argument;
-
-pub(super) const ALIGNMENT: usize = driver::Buffer::ALIGNMENT as usize;
 
 pub(super) struct Binding {
     /// Tells recordings of this binding from those of any other.
@@ -25,9 +26,8 @@ pub(super) struct Binding {
     /// The inputs and then the outputs.
     pub ports: Vec<Port>,
     pub launches: Vec<Launch>,
-    pub arena_bytes: Vec<usize>,
-    /// The arena and offset of each temporary, and then of each kernel's scratch memory.
-    pub places: Vec<(usize, usize)>,
+    /// Where each temporary is, and then each kernel's scratch memory.
+    pub arenas: ArenaPlan,
     /// The arrival counters of all launches together.
     pub arrivals: usize,
     /// The checks of all launches, in the order of their numbers.
@@ -44,19 +44,19 @@ pub(super) struct Port {
 }
 
 pub(super) struct Launch {
-    /// The position among the bucket's programs.
+    /// The position among the bucket's passes.
     pub pass: usize,
     pub workgroups: u32,
-    pub arguments: Vec<Value>,
+    pub arguments: Vec<BoundArgument>,
 }
 
 /// An argument, as far as it is known without a workspace.
-pub(super) enum Value {
+pub(super) enum BoundArgument {
     Size(i32),
     /// An address, or a wide size.
     Wide(u64),
-    /// A position among the places.
-    Place(usize),
+    /// A position among the placements of the arenas.
+    Placement(usize),
     /// A position among the ports.
     Port(usize),
     /// The first of the launch's arrival counters.
@@ -69,6 +69,7 @@ impl Binding {
     pub fn new(shared: Arc<Shared>, bucket: Arc<Bucket>, sizes: &Sizes) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let schedule = &shared.schedule;
+        shared.bounds.check(schedule, sizes)?;
         let ports = schedule.inputs.iter().chain(&schedule.outputs);
         let ports = ports
             .map(|ty| Port::new(ty, sizes))
@@ -89,17 +90,19 @@ impl Binding {
             let mut weights = pass.weights.iter();
             let mut resolve = |argument: &Argument| {
                 Ok(match argument {
-                    Argument::Size(dim) => Value::Size(index(dim, sizes)?),
-                    Argument::WideSize(dim) => Value::Wide(dim.evaluate(sizes)? as u64),
-                    Argument::Weight(_) => {
-                        Value::Wide(weights.next().expect("each weight is placed").address())
+                    Argument::Size(dim) => BoundArgument::Size(index(dim, sizes)?),
+                    Argument::WideSize(dim) => BoundArgument::Wide(dim.evaluate(sizes)? as u64),
+                    Argument::Weight(_) => BoundArgument::Wide(
+                        weights.next().expect("each weight is placed").address(),
+                    ),
+                    Argument::Temporary(position) => BoundArgument::Placement(*position),
+                    Argument::Input(position) => BoundArgument::Port(*position),
+                    Argument::Output(position) => {
+                        BoundArgument::Port(schedule.inputs.len() + position)
                     }
-                    Argument::Temporary(position) => Value::Place(*position),
-                    Argument::Input(position) => Value::Port(*position),
-                    Argument::Output(position) => Value::Port(schedule.inputs.len() + position),
                     Argument::Scratch => {
                         let bytes = config.scratch_bytes.length(sizes)?;
-                        Value::Place(*scratch.entry(pass.kernel).or_insert_with(|| {
+                        BoundArgument::Placement(*scratch.entry(pass.kernel).or_insert_with(|| {
                             lifetimes.push(Lifetime {
                                 bytes,
                                 first_step: step,
@@ -108,11 +111,11 @@ impl Binding {
                             lifetimes.len() - 1
                         }))
                     }
-                    Argument::Arrivals => Value::Arrivals(arrivals),
-                    Argument::Status => Value::Status,
+                    Argument::Arrivals => BoundArgument::Arrivals(arrivals),
+                    Argument::Status => BoundArgument::Status,
                     Argument::Check(check, origin) => {
                         checks.push((check.bind(sizes)?, origin.clone()));
-                        Value::Size(checks.len() as i32)
+                        BoundArgument::Size(checks.len() as i32)
                     }
                 })
             };
@@ -129,28 +132,33 @@ impl Binding {
         }
 
         let limit = usize::try_from(shared.gpu.hardware.allocation_bytes).unwrap_or(usize::MAX);
-        let (mut arena_bytes, mut places) = (Vec::new(), Vec::new());
-        for plan in plan_arenas(&lifetimes, limit)? {
-            places.extend(
-                plan.offsets
-                    .iter()
-                    .map(|&offset| (arena_bytes.len(), offset)),
-            );
-            arena_bytes.push(plan.bytes);
-        }
-        Ok(Self {
+        let binding = Self {
+            arenas: ArenaPlan::new(&lifetimes, limit)?,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             shared,
             bucket,
             sizes: sizes.clone(),
             ports,
             launches,
-            arena_bytes,
-            places,
             arrivals,
             checks,
             task: Mutex::default(),
-        })
+        };
+        binding.check_arenas()?;
+        Ok(binding)
+    }
+
+    /// Fails unless each temporary and scratch buffer that a launch is given fits its arena.
+    fn check_arenas(&self) -> Result<()> {
+        for launch in &self.launches {
+            let kernel = &self.shared.schedule.kernels[self.bucket.passes[launch.pass].kernel];
+            for argument in &launch.arguments {
+                if let BoundArgument::Placement(buffer) = *argument {
+                    (self.arenas.check(buffer)).map_err(|error| error.context(kernel.label()))?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -171,33 +179,58 @@ fn index(dim: &Dim, sizes: &Sizes) -> Result<i32> {
         .map_err(|_| error!(Unsupported, "the size {value} exceeds 32-bit indexing"))
 }
 
-/// Plans one arena or, if that would exceed what one allocation can have, one for each half of the
-/// buffers, and so on. The plans' offsets follow each other in the order of the buffers.
-fn plan_arenas(buffers: &[Lifetime], limit: usize) -> Result<Vec<MemoryPlan>> {
-    let plan = MemoryPlan::new(buffers, ALIGNMENT)?;
-    if plan.bytes <= limit || buffers.len() == 1 {
-        return Ok(vec![plan]);
-    }
-    let (first, second) = buffers.split_at(buffers.len() / 2);
-    Ok([plan_arenas(first, limit)?, plan_arenas(second, limit)?].concat())
-}
-
 #[cfg(test)]
 mod tests {
+    use tachylite_ir::{ErrorKind, Module};
+
     use super::*;
+    use crate::plan::Compiled;
+    use crate::{VulkanOptions, VulkanTarget};
+
+    /// Two kernels with a temporary between them. The first reads `s1` elements, from the second on.
+    const SLICE_AND_SCAN: &str = r#"module main {
+        %x = parameter "x" : f32[s0]
+        %tail = slice axis=0 start=1 length=s1 %x
+        %sums = scan sum %tail
+        %y = softmax %sums
+        return %y
+    }"#;
+
+    fn bind(sizes: [i64; 2]) -> Result<Binding> {
+        let options = VulkanOptions {
+            cache_directory: None,
+            ..VulkanOptions::default()
+        };
+        let gpu = VulkanTarget::new(0, &options)?.gpu().clone();
+        let module: Module = SLICE_AND_SCAN.parse()?;
+        let lowered = options.pipeline.lower(&module, &gpu.hardware)?;
+        let sizes = Sizes(sizes.to_vec());
+        let compiled = Compiled::new(gpu, lowered, &sizes)?;
+        Binding::new(compiled.shared.clone(), compiled.bucket(&sizes)?, &sizes)
+    }
 
     #[test]
-    fn arenas_are_split_only_to_meet_the_allocation_limit() {
-        let buffer = Lifetime {
-            bytes: 1024,
-            first_step: 0,
-            last_step: 0,
-        };
-        let arenas = |limit| {
-            let plans = plan_arenas(&[buffer; 4], limit).unwrap();
-            plans.iter().map(|plan| plan.bytes).collect::<Vec<_>>()
-        };
-        assert_eq!(arenas(4096), [4096]);
-        assert_eq!(arenas(3000), [2048, 2048]);
+    fn a_view_that_overruns_its_buffer_by_one_element_is_refused() {
+        if !crate::testing::has_device() {
+            return;
+        }
+        bind([9, 8]).unwrap();
+        let error = bind([9, 9]).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Internal);
+        let expected = "the scan kernel: a view reaches elements 1 to 9 of a buffer of 9";
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+
+    #[test]
+    fn a_buffer_that_overruns_its_arena_by_one_element_is_refused() {
+        if !crate::testing::has_device() {
+            return;
+        }
+        let mut binding = bind([65, 64]).unwrap();
+        assert_eq!(binding.arenas.bytes, [64 * size_of::<f32>()]);
+        binding.arenas.bytes[0] -= size_of::<f32>();
+        let error = binding.check_arenas().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Internal);
+        assert!(error.to_string().contains("the scan kernel: "), "{error}");
     }
 }

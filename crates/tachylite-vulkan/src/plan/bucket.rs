@@ -1,4 +1,4 @@
-//! A module's pipelines and weights, for one range of sizes.
+//! Shape buckets: a module's pipelines and weights, for one range of sizes.
 
 use std::sync::Arc;
 
@@ -15,23 +15,25 @@ use crate::link::{Argument, LaunchConfig};
 use crate::weights::Placed;
 
 /// What decides the pipelines for some sizes.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct BucketKey {
     /// The sizes, rounded up to powers of two.
     pub sizes: Sizes,
     /// The kernels that need 64-bit offsets.
-    wide: Vec<usize>,
+    wide_kernels: Vec<usize>,
 }
 
 pub(super) struct Bucket {
+    pub key: BucketKey,
     /// One for each pass of each kernel that is not always empty, sorted by level.
     pub passes: Vec<KernelPass>,
 }
 
+/// One pipeline of a kernel, and how to launch it at any sizes.
 pub(super) struct KernelPass {
     /// The kernel's position in the schedule.
     pub kernel: usize,
-    /// The kernel's step and the number of this pass. Programs of one level are independent.
+    /// The kernel's step and the number of this pass. Passes of one level are independent.
     pub level: (usize, usize),
     /// The elements of the kernel's result.
     pub elements: Dim,
@@ -47,7 +49,7 @@ impl BucketKey {
     pub fn new(shared: &Shared, sizes: &Sizes) -> Result<Self> {
         let schedule = &shared.schedule;
         let limit = shared.gpu.hardware.allocation_bytes.min(i32::MAX as u64);
-        let mut wide = Vec::new();
+        let mut wide_kernels = Vec::new();
         for (position, kernel) in schedule.kernels.iter().enumerate() {
             let buffers = kernel.inputs.iter().chain(&kernel.outputs);
             let mut largest = 0;
@@ -55,23 +57,30 @@ impl BucketKey {
                 largest = schedule.ty(buffer).bytes(sizes)?.max(largest);
             }
             if largest as u64 > limit {
-                wide.push(position);
+                wide_kernels.push(position);
             }
         }
         let round =
             |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
         let sizes = Sizes(sizes.0.iter().map(round).collect());
-        Ok(Self { sizes, wide })
+        Ok(Self {
+            sizes,
+            wide_kernels,
+        })
     }
 }
 
 impl Bucket {
-    /// `rank` says for each kernel of the schedule which of its tilings to take.
+    /// `tiling_rank` says for each kernel of the schedule which of its tilings to take.
     pub fn new(
         shared: &Shared,
-        BucketKey { sizes, wide }: &BucketKey,
-        rank: &(dyn Fn(usize) -> usize + Sync),
+        key: &BucketKey,
+        tiling_rank: &(dyn Fn(usize) -> usize + Sync),
     ) -> Result<Self> {
+        let BucketKey {
+            sizes,
+            wide_kernels,
+        } = key;
         let (gpu, kernels) = (&shared.gpu, &shared.schedule.kernels);
         let fragment_layout = kernels.iter().map(|kernel| {
             kernel::fragment_type(&kernel.fused)
@@ -87,14 +96,11 @@ impl Bucket {
                 fragment_layout: fragment_layout[position],
                 code_bits: &gpu.code_bits,
                 sizes,
-                tiling_rank: rank(position),
+                tiling_rank: tiling_rank(position),
                 scratch_budget: budget[&*kernel.fused],
-                needs_64_bit_offsets: wide.contains(&position),
+                needs_64_bit_offsets: wide_kernels.contains(&position),
             };
-            let passes = kernel::link(context).map_err(|error| match kernel.origin.is_empty() {
-                true => error,
-                false => error.context(&kernel.origin),
-            })?;
+            let passes = kernel::link(context).map_err(|error| error.context(kernel.label()))?;
             let passes = passes.into_iter().enumerate();
             let placed = passes.map(|(pass, linked)| (position, (kernel.step, pass), linked));
             Ok(Vec::from_iter(placed))
@@ -112,7 +118,7 @@ impl Bucket {
             gpu.speed().seconds(work.unwrap_or_default())
         };
         for (kernel, _, linked) in &mut linked {
-            linked.shader.is_divisible = seconds(*kernel) > SUBMISSION_SECONDS;
+            linked.shader.allows_dispatch_base = seconds(*kernel) > SUBMISSION_SECONDS;
         }
         let shaders = Vec::from_iter(linked.iter().map(|(_, _, linked)| &linked.shader));
         let weights = (linked.iter())
@@ -138,6 +144,7 @@ impl Bucket {
             }
         });
         Ok(Self {
+            key: key.clone(),
             passes: passes.collect(),
         })
     }

@@ -1,4 +1,5 @@
-//! How much of a module's memory is in use at each step, and what that leaves for scratch memory.
+//! Liveness: how much of a module's memory is in use at each step, and what that leaves for scratch
+//! memory.
 
 use std::collections::HashMap;
 

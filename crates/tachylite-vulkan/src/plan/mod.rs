@@ -4,17 +4,19 @@
 //! |---|---|---|
 //! | [`Compiled`] | module | the schedule, and the caches below |
 //! | `Bucket` | set of sizes, rounded up to powers of two | pipelines and weights |
-//! | `Binding` | set of sizes | the memory plan, and each launch's grid and arguments |
+//! | `Binding` | set of sizes | the memory plan, and each launch's workgroups and arguments |
 //! | `Workspace` | run in progress | arenas, staging, and the commands recorded for them |
 //!
 //! Workspaces belong to the module and not to a binding, so a hundred sequence lengths share one
 //! arena, and a new length costs only a binding and a recording.
 
+mod arenas;
 mod autotune;
 mod bind_ahead;
 mod binding;
 mod bucket;
 mod liveness;
+mod profile;
 mod run;
 mod staging;
 mod workspace;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tachylite_ir::{Module, Result, Sizes};
-use tachylite_target::{Bound, Executable, Order, Schedule};
+use tachylite_target::{Bound, BoundsCheck, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
 use bind_ahead::BindAhead;
@@ -41,7 +43,9 @@ pub(crate) struct Compiled {
     module: Module,
     shared: Arc<Shared>,
     /// Oldest first.
-    buckets: Mutex<VecDeque<(BucketKey, Arc<Bucket>)>>,
+    buckets: Mutex<VecDeque<Arc<Bucket>>>,
+    /// The latest sizes and their key. `bind_will_compile` and then `bind` ask for the same.
+    latest_key: Mutex<Option<(Sizes, BucketKey)>>,
     bind_ahead: Arc<Mutex<BindAhead>>,
 }
 
@@ -49,14 +53,17 @@ pub(crate) struct Compiled {
 struct Shared {
     gpu: Arc<Gpu>,
     schedule: Schedule,
+    bounds: BoundsCheck,
     idle: Arc<IdleWorkspaces>,
 }
 
 impl Compiled {
     /// Loads the weights, and builds the pipelines for sizes near the hints.
     pub fn new(gpu: Arc<Gpu>, module: Module, hints: &Sizes) -> Result<Self> {
+        let schedule = Schedule::new(&module, Order::Levels)?;
         let shared = Shared {
-            schedule: Schedule::new(&module, Order::Levels)?,
+            bounds: BoundsCheck::new(&schedule),
+            schedule,
             idle: gpu.workspaces.register(),
             gpu,
         };
@@ -64,16 +71,32 @@ impl Compiled {
             module,
             shared: Arc::new(shared),
             buckets: Mutex::default(),
+            latest_key: Mutex::default(),
             bind_ahead: Arc::default(),
         };
         compiled.bucket(hints)?;
         Ok(compiled)
     }
 
+    fn key(&self, sizes: &Sizes) -> Result<BucketKey> {
+        let mut latest = self.latest_key.lock();
+        let key = match latest.take() {
+            Some((known, key)) if known == *sizes => key,
+            _ => BucketKey::new(&self.shared, sizes)?,
+        };
+        *latest = Some((sizes.clone(), key.clone()));
+        Ok(key)
+    }
+
+    fn find_bucket(&self, key: &BucketKey) -> Option<Arc<Bucket>> {
+        let buckets = self.buckets.lock();
+        buckets.iter().find(|bucket| bucket.key == *key).cloned()
+    }
+
     fn bucket(&self, sizes: &Sizes) -> Result<Arc<Bucket>> {
-        let key = BucketKey::new(&self.shared, sizes)?;
-        if let Some((_, bucket)) = self.buckets.lock().iter().find(|known| known.0 == key) {
-            return Ok(bucket.clone());
+        let key = self.key(sizes)?;
+        if let Some(bucket) = self.find_bucket(&key) {
+            return Ok(bucket);
         }
         // No lock is held while building, since a waiting rayon thread may take up another bind.
         let options = &self.shared.gpu.options;
@@ -85,7 +108,7 @@ impl Compiled {
         if buckets.len() == MAX_BUCKETS {
             buckets.pop_front();
         }
-        buckets.push_back((key, bucket.clone()));
+        buckets.push_back(bucket.clone());
         Ok(bucket)
     }
 }
@@ -96,15 +119,18 @@ impl Executable for Compiled {
     }
 
     fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
-        let afresh = || Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes);
-        Ok(Box::new(BindAhead::bind(&self.bind_ahead, sizes, afresh)?))
+        let bind_now = || Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes);
+        Ok(Box::new(BindAhead::bind(
+            &self.bind_ahead,
+            sizes,
+            bind_now,
+        )?))
     }
 
     fn bind_will_compile(&self, sizes: &Sizes) -> Result<bool> {
         if self.bind_ahead.lock().is_ready_for(sizes) {
             return Ok(false);
         }
-        let key = BucketKey::new(&self.shared, sizes)?;
-        Ok(self.buckets.lock().iter().all(|known| known.0 != key))
+        Ok(self.find_bucket(&self.key(sizes)?).is_none())
     }
 }

@@ -1,16 +1,14 @@
-//! Running a binding: filling the exchange, submitting, and collecting the outputs.
+//! Running a binding: filling the staging buffer, submitting, and collecting the outputs.
 
-use std::time::{Duration, Instant};
-use std::{mem, slice};
+use std::mem;
 
 use rayon::prelude::*;
 use tachylite_ir::{Argument, Error, Result, TensorMut, ensure, error};
-use tachylite_target::{Bound, Cancellation, Data, Destination, DeviceBuffer, KernelTime, Work};
+use tachylite_target::{Bound, Cancellation, Data, Destination, DeviceBuffer, KernelTime};
 
 use super::binding::{Binding, Port};
-use super::staging::{ADDRESS_BYTES, StagingLayout};
-use super::workspace::{Memory, Recording, Workspace};
-use crate::driver::Timestamps;
+use super::staging::ADDRESS_BYTES;
+use super::workspace::{Recording, Workspace, WorkspaceMemory};
 use crate::link::Status;
 
 /// One core copies this much in about 50 µs, which is what waking the others takes.
@@ -62,24 +60,7 @@ impl Bound for Binding {
     }
 
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
-        let schedule = &self.shared.schedule;
-        let times = self
-            .launches
-            .iter()
-            .zip(Self::time_launches(slice::from_ref(self), inputs, Duration::ZERO, 1)?.remove(0))
-            .map(|(launch, duration)| {
-                let pass = &self.bucket.passes[launch.pass];
-                let kernel = &schedule.kernels[pass.kernel];
-                let shape = kernel.fused.shape.evaluate(&self.sizes)?;
-                let name = format!(
-                    "{} {shape:?} ({})",
-                    kernel.fused.name(),
-                    pass.config.algorithm
-                );
-                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
-                Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
-            });
-        times.collect()
+        self.kernel_times(inputs)
     }
 }
 
@@ -97,7 +78,7 @@ impl Binding {
             let mut recording = workspace.take(self, &on_host)?;
             self.stage(&mut workspace.memory, &recording, inputs, &outputs)?;
             // The run that needs what fails here tries again, and reports it.
-            let meanwhile = || _ = self.look_ahead(workspace, &on_host);
+            let meanwhile = || _ = self.bind_next(workspace, &on_host);
             let commands = &mut recording.commands;
             match cancellation {
                 Some(cancellation) => commands.run_cancellable(cancellation, meanwhile)?,
@@ -134,7 +115,7 @@ impl Binding {
     }
 
     /// The error of a finished run in which a check failed. Its workspace is as good as before.
-    fn fault(&self, memory: &mut Memory, recording: &Recording) -> Option<Error> {
+    fn fault(&self, memory: &mut WorkspaceMemory, recording: &Recording) -> Option<Error> {
         let status = &memory.staging.contents()[recording.layout.status.clone()];
         let status: Status = bytemuck::pod_read_unaligned(status);
         let (check, origin) = self.checks.get(status.check.checked_sub(1)? as usize)?;
@@ -153,59 +134,8 @@ impl Binding {
         Ok(())
     }
 
-    /// For each of some bindings of one module at the same sizes, the median time of each launch
-    /// over some rounds. The bindings take turns with no pause, first for `warm_up` without counting.
-    pub fn time_launches(
-        bindings: &[Self],
-        inputs: &[Data],
-        warm_up: Duration,
-        rounds: usize,
-    ) -> Result<Vec<Vec<Duration>>> {
-        let first = &bindings[0];
-        let destinations = vec![Destination::Resident; first.shared.schedule.outputs.len()];
-        let outputs = first.place_outputs(inputs, &destinations)?;
-        let on_host = on_host(inputs, &outputs);
-        let mut rounds: Vec<Vec<Vec<Duration>>> = first.with_workspace(|workspace| {
-            for binding in bindings {
-                workspace.grow(binding, &StagingLayout::new(binding, &on_host))?;
-            }
-            let mut timers = Vec::new();
-            for binding in bindings {
-                let count = binding.launches.len() as u32 + 1;
-                let timestamps = Timestamps::new(&binding.shared.gpu.device, count)?;
-                let recording = workspace.record(binding, &on_host, Some(&timestamps))?;
-                timers.push((binding, recording, timestamps));
-            }
-            let mut round = || {
-                let runs = timers.iter_mut().map(|(binding, recording, timestamps)| {
-                    // Another binding has run since, and taken this one's place in the caches.
-                    for _ in 0..bindings.len().min(2) {
-                        binding.stage(&mut workspace.memory, recording, inputs, &outputs)?;
-                        recording.commands.run()?;
-                    }
-                    timestamps.intervals()
-                });
-                runs.collect::<Result<Vec<_>>>()
-            };
-            let start = Instant::now();
-            while start.elapsed() < warm_up {
-                round()?;
-            }
-            (0..rounds).map(|_| round()).collect()
-        })?;
-
-        let mut medians = rounds[0].clone();
-        for (binding, medians) in medians.iter_mut().enumerate() {
-            for (launch, median) in medians.iter_mut().enumerate() {
-                rounds.sort_by_key(|round| round[binding][launch]);
-                *median = rounds[rounds.len() / 2][binding][launch];
-            }
-        }
-        Ok(medians)
-    }
-
     /// The buffer that each output goes to, or `None` for the host.
-    fn place_outputs(
+    pub fn place_outputs(
         &self,
         inputs: &[Data],
         destinations: &[Destination],
@@ -224,7 +154,7 @@ impl Binding {
     }
 
     /// Borrows an idle workspace, or makes one. After a failure it is dropped.
-    fn with_workspace<T>(&self, run: impl FnOnce(&mut Workspace) -> Result<T>) -> Result<T> {
+    pub fn with_workspace<T>(&self, run: impl FnOnce(&mut Workspace) -> Result<T>) -> Result<T> {
         let idle = self.shared.idle.lock().pop();
         let mut workspace = idle.map_or_else(|| Workspace::new(&self.shared.gpu.device), Ok)?;
         let result = run(&mut workspace)?;
@@ -233,9 +163,9 @@ impl Binding {
     }
 
     /// Writes the argument table and the host's inputs where the recording fetches them from.
-    fn stage(
+    pub fn stage(
         &self,
-        memory: &mut Memory,
+        memory: &mut WorkspaceMemory,
         recording: &Recording,
         inputs: &[Data],
         outputs: &[Option<DeviceBuffer>],
@@ -312,7 +242,7 @@ impl Port {
 }
 
 /// For each port, whether it is a tensor on the host.
-fn on_host(inputs: &[Data], outputs: &[Option<DeviceBuffer>]) -> Vec<bool> {
+pub(super) fn on_host(inputs: &[Data], outputs: &[Option<DeviceBuffer>]) -> Vec<bool> {
     let inputs = inputs.iter().map(|input| matches!(input, Data::Host(_)));
     inputs.chain(outputs.iter().map(Option::is_none)).collect()
 }

@@ -1,7 +1,7 @@
-//! The memory through which the host and a run exchange data.
+//! The layout of a run's staging buffer.
 //!
-//! It exists twice with the same layout: mapped on the host, and on the device. A run copies the
-//! front of it to the device before its first kernel, and the back to the host after its last.
+//! The buffer exists twice: mapped on the host, and on the device. A run copies the front of it to
+//! the device before its first kernel, and the back to the host after its last.
 //!
 //! ```text
 //! | port addresses | status | arrival counters | overflowing arguments | inputs | outputs |
@@ -10,7 +10,8 @@
 
 use std::ops::Range;
 
-use super::binding::{ALIGNMENT, Binding, Launch, Value};
+use super::arenas::ALIGNMENT;
+use super::binding::{Binding, BoundArgument, Launch};
 use crate::driver::PUSH_CONSTANT_WORDS;
 use crate::link::{PUSHED_BEFORE_OVERFLOW, Status};
 
@@ -57,8 +58,8 @@ impl StagingLayout {
 }
 
 fn overflowing_words(launch: &Launch) -> usize {
-    let words = |value: &Value| match value {
-        Value::Size(_) => 1,
+    let words = |value: &BoundArgument| match value {
+        BoundArgument::Size(_) => 1,
         _ => 2,
     };
     match launch.arguments.iter().map(words).sum() {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use tachylite_ir::Result;
 
-use super::binding::{Binding, Launch, Value};
+use super::arenas::Placement;
+use super::binding::{Binding, BoundArgument, Launch};
 use super::staging::{ADDRESS_BYTES, StagingLayout};
 use crate::driver::{
     Barrier, Buffer, CommandPool, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer,
@@ -21,7 +22,7 @@ const MAX_RECORDINGS: usize = 8;
 pub(super) const SUBMISSION_SECONDS: f64 = 0.1;
 
 pub(super) struct Workspace {
-    pub memory: Memory,
+    pub memory: WorkspaceMemory,
     /// What the latest run needed of it.
     pub needed_bytes: usize,
     pool: Arc<CommandPool>,
@@ -29,9 +30,9 @@ pub(super) struct Workspace {
     recordings: Vec<Recording>,
 }
 
-pub(super) struct Memory {
+pub(super) struct WorkspaceMemory {
     arenas: Vec<Buffer>,
-    /// The two copies of the [`StagingLayout`].
+    /// The two copies of the staging buffer, as [`StagingLayout`] describes it.
     pub staging: StagingBuffer,
     pub device_staging: Buffer,
 }
@@ -47,7 +48,7 @@ pub(super) struct Recording {
 
 impl Workspace {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let memory = Memory {
+        let memory = WorkspaceMemory {
             arenas: Vec::new(),
             staging: StagingBuffer::new(device, 0)?,
             device_staging: Buffer::new(device, 0, "inputs and outputs")?,
@@ -71,7 +72,7 @@ impl Workspace {
             Some(position) => self.recordings.remove(position),
             None => self.record(binding, on_host, None)?,
         };
-        let arenas: usize = binding.arena_bytes.iter().sum();
+        let arenas: usize = binding.arenas.bytes.iter().sum();
         self.needed_bytes = arenas + recording.layout.outputs.end;
         Ok(recording)
     }
@@ -82,7 +83,7 @@ impl Workspace {
 
     /// Records a binding for later, if it fits the memory that a run is using now.
     pub fn record_ahead(&mut self, binding: &Binding, on_host: &[bool]) -> Result<()> {
-        let Memory {
+        let WorkspaceMemory {
             arenas,
             device_staging,
             ..
@@ -90,7 +91,7 @@ impl Workspace {
         let fits = |(position, &needed): (usize, &usize)| {
             (arenas.get(position)).is_some_and(|arena: &Buffer| arena.bytes() >= needed as u64)
         };
-        if binding.arena_bytes.iter().enumerate().all(fits)
+        if binding.arenas.bytes.iter().enumerate().all(fits)
             && device_staging.bytes() >= StagingLayout::new(binding, on_host).outputs.end as u64
         {
             let recording = self.record(binding, on_host, None)?;
@@ -141,8 +142,8 @@ impl Workspace {
         })
     }
 
-    /// Replaces whatever memory is too small, which makes all recordings stale. Nothing shrinks here, so
-    /// every binding that has fitted still does.
+    /// Replaces whatever memory is too small, which makes all recordings stale. Nothing shrinks
+    /// here, so every binding that has fitted still does.
     pub fn grow(&mut self, binding: &Binding, layout: &StagingLayout) -> Result<()> {
         let device = &binding.shared.gpu.device;
         let memory = &mut self.memory;
@@ -150,7 +151,7 @@ impl Workspace {
         let larger = |held: u64, needed: usize| {
             (needed as u64).max((held + held / 5).min(device.adapter.hardware.allocation_bytes))
         };
-        for (position, &needed) in binding.arena_bytes.iter().enumerate() {
+        for (position, &needed) in binding.arenas.bytes.iter().enumerate() {
             let held = memory.arenas.get(position).map(Buffer::bytes);
             if held.is_none_or(|held| held < needed as u64) {
                 self.recordings.clear();
@@ -173,7 +174,7 @@ impl Workspace {
     }
 }
 
-impl Memory {
+impl WorkspaceMemory {
     /// What it takes of the device's memory.
     pub fn bytes(&self) -> usize {
         let buffers = self.arenas.iter().chain([&self.device_staging]);
@@ -192,18 +193,18 @@ impl Memory {
         let mut words = Vec::with_capacity(PUSH_CONSTANT_WORDS);
         for value in &launch.arguments {
             words.extend(address_words(match *value {
-                Value::Size(size) => {
+                BoundArgument::Size(size) => {
                     words.push(size as u32);
                     continue;
                 }
-                Value::Wide(value) => value,
-                Value::Place(place) => {
-                    let (arena, offset) = binding.places[place];
+                BoundArgument::Wide(value) => value,
+                BoundArgument::Placement(placement) => {
+                    let Placement { arena, offset, .. } = binding.arenas.placements[placement];
                     self.arenas[arena].address() + offset as u64
                 }
-                Value::Status => in_table(layout.status.start),
-                Value::Port(port) => in_table(port * ADDRESS_BYTES),
-                Value::Arrivals(first) => {
+                BoundArgument::Status => in_table(layout.status.start),
+                BoundArgument::Port(port) => in_table(port * ADDRESS_BYTES),
+                BoundArgument::Arrivals(first) => {
                     in_table(layout.arrivals_start + first * size_of::<u32>())
                 }
             }));

@@ -84,7 +84,7 @@ fn link(context: KernelContext, attention: &Attention) -> Result<Linked> {
     }
     let split_kv = tiling.split_kv(context, sizes);
     if !matches!(tiling.variant, AttentionVariant::Coopmat(_)) {
-        emitter.split_among(split_kv);
+        emitter.specialize_split_k(split_kv);
     }
     emitter.size_hook("hook_queries", queries);
     emitter.size_hook("hook_keys", keys);
@@ -158,7 +158,7 @@ fn link(context: KernelContext, attention: &Attention) -> Result<Linked> {
     }
     let linked = emitter.finish(algorithm, tiling.threads, &tiles * split_kv)?;
     // A row of a partial result ends with a vector of statistics.
-    Ok(linked.with_parts(tiles, tiling.queries * (tiling.v_head_size + 4)))
+    Ok(linked.with_split_k_scratch(tiles, tiling.queries * (tiling.v_head_size + 4)))
 }
 
 /// Specialises a layout for symbolic sizes that are whole vectors, as sequence lengths often are.

@@ -16,7 +16,8 @@ const SUBGROUPS_PER_UNIT: usize = 8;
 /// One thread reads what all the splits have for its columns.
 const MAX_SPLIT_KV: usize = 16;
 
-/// The queries and keys of a tile of `flash_attention.comp`, and the queries of a cooperative group; largest first.
+/// The queries and keys of a tile of `flash_attention.comp`, and the queries of a cooperative
+/// group; largest first.
 const SIMT_TILES: [[usize; 3]; 8] = [
     [64, 32, 4],
     [32, 32, 2],
@@ -172,9 +173,10 @@ impl AttentionTiling {
         }
     }
 
-    /// How far this is from what should suit the sizes best: `flash_attention_registers.comp`, with as many
-    /// slices as it takes to fill the device, four subgroups, and the fewest keys in registers. The
-    /// other shaders keep their order, except for tiles too large to fill the device or be filled.
+    /// How far this is from what should suit the sizes best: `flash_attention_registers.comp`, with
+    /// as many slices as it takes to fill the device, four subgroups, and the fewest keys in
+    /// registers. The other shaders keep their order, except for tiles too large to fill the device
+    /// or be filled.
     pub fn distance(
         &self,
         context: KernelContext,

@@ -212,12 +212,12 @@ impl ImplicitIm2col {
         let (group, row, depth) = (run.coordinates[0], run.coordinates[1], run.coordinates[2]);
         let sizes = self.windows.iter().map(|window| Dim::from(window.size));
         let sizes: Vec<Dim> = sizes.chain([self.tap_depth.clone()]).collect();
-        let taps = depth.split(&sizes);
+        let taps = depth.delinearize(&sizes);
         let channel = taps[self.windows.len()];
 
-        let mut point = run.at(row.split(&self.pixels));
+        let mut point = run.at(row.delinearize(&self.pixels));
         for (axis, (window, tap)) in (1..).zip(self.windows.iter().zip(taps)) {
-            point.slide(axis, window, tap, &self.input[axis]);
+            point.apply_window(axis, window, tap, &self.input[axis]);
         }
         if self.tap_depth == self.channels {
             point.coordinates.push(group * &self.channels + channel);

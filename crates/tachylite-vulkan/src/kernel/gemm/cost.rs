@@ -137,7 +137,8 @@ const SIMT: Costs = Costs {
 const UNIT_SHARED_BYTES: f64 = 228e3;
 const UNIT_THREADS: f64 = 2048.0;
 const UNIT_WORKGROUPS: f64 = 32.0;
-/// A unit's subgroups are divided among this many schedulers, each with its own registers and arithmetic.
+/// A unit's subgroups are divided among this many schedulers, each with its own registers and
+/// arithmetic.
 const SCHEDULERS: f64 = 4.0;
 /// One unit's share of what the device's memory delivers in a cycle.
 const MEMORY_BYTES: f64 = 15.0;

@@ -70,9 +70,9 @@ pub(super) fn link(
     let mut passes = reduce.link(
         context,
         &gemm.weights,
-        |emitter, first, step| terms.at(emitter, &first.split(shape), step * step_width),
+        |emitter, first, step| terms.at(emitter, &first.delinearize(shape), step * step_width),
         |emitter, first, values| {
-            let runs = gemm.results(Point::new(first.split(shape), width), width);
+            let runs = gemm.results(Point::new(first.delinearize(shape), width), width);
             emitter.write_runs(&gemm.epilogue, &runs, values);
         },
     )?;

@@ -74,7 +74,7 @@ pub(super) fn link(
     emitter.size_hook("hook_rows", &gemm.rows);
     emitter.size_hook("hook_columns", &gemm.columns);
     emitter.size_hook("hook_depth", &depth);
-    emitter.split_among(tiling.split_k);
+    emitter.specialize_split_k(tiling.split_k);
 
     let depth_tile = tiling.depth * tiling.split_k * unit;
     // Loads that go straight into fragments never leave the last block of the depth.
@@ -110,11 +110,11 @@ pub(super) fn link(
         let (sums, epilogue_inputs) = values.split_at(width);
         let sums = &match (&packing, tiling.variant) {
             (_, GemmVariant::Coopmat(_)) => sums.to_vec(),
-            (None, _) => emitter.registers_of(accumulator, sums),
+            (None, _) => emitter.registers_from_words(accumulator, sums),
             (Some(packing), _) => {
                 let point = Point::new([at[0], at[1].zero(), at[2]], width);
                 let runs = point.runs(&gemm.columns, &gemm.columns, tiling.columns);
-                emitter.registers_of(accumulator, &packing.correct(&emitter, &runs, sums))
+                emitter.registers_from_words(accumulator, &packing.correct(&emitter, &runs, sums))
             }
         };
         emitter.write_with(&gemm.epilogue, &results(at), sums, epilogue_inputs);
@@ -136,7 +136,7 @@ pub(super) fn link(
         gemm.codes()
     );
     let linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
-    Ok(linked.with_parts(tiles, tiling.rows * tiling.columns))
+    Ok(linked.with_split_k_scratch(tiles, tiling.rows * tiling.columns))
 }
 
 /// The elements that a load hook's components stand for, if each is `unit` of them.
@@ -153,7 +153,8 @@ fn fill_simt_hooks(emitter: &Emitter, dtypes: [DType; 2], uses_dot_products: boo
     {
         emitter.hook(name, |loaded, []| match uses_dot_products {
             true => loaded.to_vec(),
-            false => emitter.words_of(dtype, &emitter.unpack(dtype, loaded, multiply_add::WIDTH)),
+            false => emitter
+                .registers_to_words(dtype, &emitter.unpack(dtype, loaded, multiply_add::WIDTH)),
         });
     }
 }

@@ -167,8 +167,8 @@ const COOPMAT_TILES: &[[usize; 7]] = &[
     [ 32,  32,  32, 2, 1, 1, 1],
 ];
 
-/// The `count` tilings that the cost model expects to be fastest, best first. `fragment_layout` is given if the
-/// right operand is packed for them.
+/// The `count` tilings that the cost model expects to be fastest, best first. `fragment_layout` is
+/// given if the right operand is packed for them.
 pub(super) fn ranked(
     problem: &GemmProblem,
     hardware: &Hardware,

@@ -31,8 +31,8 @@ pub(super) struct ArithmeticReduce {
 }
 
 impl ArithmeticReduce {
-    /// `terms(emitter, first result, step)` gives a term for each of `width` results, any number of times over.
-    /// `store(emitter, first result, values)` stores them.
+    /// `terms(emitter, first result, step)` gives a term for each of `width` results, any number of
+    /// times over. `store(emitter, first result, values)` stores them.
     pub fn link(
         &self,
         context: KernelContext,

@@ -39,9 +39,9 @@ impl Anchor for Pooling<'_> {
             step: Step::of(width),
         };
         reduce.link_flat(context, |emitter, first, step| {
-            let mut point = Point::new(first.split(context.fused.shape.iter()), width);
-            for (axis, tap) in step.split(&sizes).into_iter().enumerate() {
-                point.slide(axis, &windows[axis], tap, &input.shape[axis]);
+            let mut point = Point::new(first.delinearize(context.fused.shape.iter()), width);
+            for (axis, tap) in step.delinearize(&sizes).into_iter().enumerate() {
+                point.apply_window(axis, &windows[axis], tap, &input.shape[axis]);
             }
             emitter.read_or(&input.expr, &point, reduction.identity(input.dtype()))
         })

@@ -251,8 +251,9 @@ impl<'a> TreeReduce<'a> {
         context.saturating_threads() * if is_starved { 4 } else { 1 }
     }
 
-    /// The threads of a workgroup and of a cooperative group. Groups grow until the device is full, and along
-    /// memory until their loads coalesce. So many items are `neighbours` in memory, if steps are not.
+    /// The threads of a workgroup and of a cooperative group. Groups grow until the device is full,
+    /// and along memory until their loads coalesce. So many items are `neighbours` in memory, if
+    /// steps are not.
     fn launch_shape(&self, context: KernelContext, neighbours: usize) -> (usize, usize) {
         let (items, steps) = (context.estimate(&self.items), context.estimate(&self.steps));
         let mut wanted = self.filling_threads(context) / items;

@@ -90,8 +90,8 @@ impl ArithmeticReduce {
         })
     }
 
-    /// Links a reduction of rows that lie one after the other in `flat`, but are not whole vectors. Each
-    /// is read as the aligned vectors that cover it. Every buffer is padded to hold the last.
+    /// Links a reduction of rows that lie one after the other in `flat`, but are not whole vectors.
+    /// Each is read as the aligned vectors that cover it. Every buffer is padded to hold the last.
     pub(super) fn link_unaligned_rows(
         mut self,
         context: KernelContext,

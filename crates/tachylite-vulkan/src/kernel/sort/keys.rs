@@ -1,4 +1,5 @@
-//! Sort keys: numbers of any type as unsigned words that compare in the same order, as for a radix sort.
+//! Sort keys: numbers of any type as unsigned words that compare in the same order, as for a radix
+//! sort.
 
 use tachylite_ir::{DType, Dim, Expr, Operand, Reduction, Result, Scalar, ScalarOp};
 

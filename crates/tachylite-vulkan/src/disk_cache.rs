@@ -1,8 +1,8 @@
-//! What is worth keeping between processes, one file each: compiled pipelines and tuned tilings.
+//! The disk cache of compiled pipelines and autotuning results, with one file for each.
 //!
-//! With a file per entry, threads and processes never contend and a model reads only what it uses.
-//! A file starts with a checksum, because drivers crash on damaged data. Any of them may be deleted
-//! at any time, so a failure here is logged and costs only time.
+//! So threads and processes never contend, and a model reads only what it uses. A file starts with
+//! a checksum, because drivers crash on damaged data. Any of them may be deleted at any time, so a
+//! failure here is logged and costs only time.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -16,13 +16,13 @@ const CAPACITY_BYTES: u64 = 256 << 20;
 const EXTENSION: &str = "cache";
 const PARTIAL_EXTENSION: &str = "partial";
 
-pub(crate) struct CacheFiles {
+pub(crate) struct DiskCache {
     directory: PathBuf,
     driver: [u8; 16],
     grown: AtomicBool,
 }
 
-impl CacheFiles {
+impl DiskCache {
     pub fn new(cache_directory: &Path, kind: &str, driver: [u8; 16]) -> Self {
         Self {
             directory: cache_directory.join(kind),
@@ -113,10 +113,10 @@ mod tests {
     #[test]
     fn damaged_files_and_other_drivers_files_are_misses() {
         let directory = tempfile::tempdir().unwrap();
-        let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+        let files = DiskCache::new(directory.path(), "tests", [1; 16]);
         files.write(&0, b"compiled");
         assert_eq!(files.read(&0).unwrap(), b"compiled");
-        let other_driver = CacheFiles::new(directory.path(), "tests", [2; 16]);
+        let other_driver = DiskCache::new(directory.path(), "tests", [2; 16]);
         assert_eq!(other_driver.read(&0), None);
 
         let mut bytes = fs::read(files.path(&0)).unwrap();
@@ -128,7 +128,7 @@ mod tests {
     #[test]
     fn the_cache_stays_within_its_size_and_spares_what_is_not_its_own() {
         let directory = tempfile::tempdir().unwrap();
-        let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+        let files = DiskCache::new(directory.path(), "tests", [1; 16]);
         files.write(&0, b"new");
         let names = ["old.cache", "killed.partial", "notes.txt"];
         let paths = names.map(|name| files.directory.join(name));
@@ -146,7 +146,7 @@ mod tests {
     fn those_who_share_a_folder_read_whole_entries_or_none() {
         let directory = tempfile::tempdir().unwrap();
         let work = |byte: u8| {
-            let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
+            let files = DiskCache::new(directory.path(), "tests", [1; 16]);
             for key in (0..8).cycle().take(100) {
                 files.write(&key, &[byte; 1000]);
                 let is_whole = |data: Vec<u8>| data == [data[0]; 1000];
@@ -164,10 +164,10 @@ mod tests {
     #[test]
     fn trimming_keeps_what_fits() {
         let directory = tempfile::tempdir().unwrap();
-        let files = CacheFiles::new(directory.path(), "tests", [1; 16]);
-        (0..5).for_each(|word| files.write(&word, &[0; 92]));
+        let files = DiskCache::new(directory.path(), "tests", [1; 16]);
+        (0..5).for_each(|key| files.write(&key, &[0; 92]));
         files.trim_to(250).unwrap();
-        let kept = (0..5).filter_map(|word| files.read(&word));
+        let kept = (0..5).filter_map(|key| files.read(&key));
         assert_eq!(kept.count(), 2);
     }
 }

@@ -1,8 +1,8 @@
-//! Where the memory of tensors comes from, which callers may make and drop with every run.
+//! A caching allocator for device tensors, which callers may make and drop with every run.
 //!
-//! Asking the driver takes about as long as a run, so tensors are carved from large blocks. But one
-//! block is many times what a small model needs, whose few inputs and outputs come again and again in
-//! much the same sizes. So the first few tensors get buffers of their own size, which later ones reuse.
+//! Asking the driver takes about as long as a run, so tensors are suballocated from large blocks.
+//! But one block is many times what a small model needs, whose few inputs and outputs recur in much
+//! the same sizes. So the first few tensors get buffers of their own size, which later ones reuse.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -20,14 +20,14 @@ const SIMILAR: u64 = 4;
 
 /// The buffers that are reused. One is free when no tensor shares it.
 #[derive(Default)]
-pub(crate) struct Tensors(Mutex<Vec<Arc<Buffer>>>);
+pub(crate) struct TensorPool(Mutex<Vec<Arc<Buffer>>>);
 
-impl Tensors {
+impl TensorPool {
     /// A buffer of at least so many bytes, with unspecified contents.
     pub fn allocate(&self, device: &Arc<Device>, bytes: u64) -> Result<Arc<Buffer>> {
-        let brief = || Buffer::brief(device, bytes, "a tensor").map(Arc::new);
+        let transient = || Buffer::transient(device, bytes, "a tensor").map(Arc::new);
         if bytes > BLOCK_BYTES {
-            return brief();
+            return transient();
         }
         let mut reused = self.0.lock();
         let free_within = |sizes: RangeInclusive<u64>| {
@@ -41,7 +41,7 @@ impl Tensors {
         }
         match free_within(bytes / SIMILAR..=bytes) {
             Some(outgrown) => drop(reused.swap_remove(outgrown)),
-            None if reused.len() == MAX_REUSED => return brief(),
+            None if reused.len() == MAX_REUSED => return transient(),
             None => {}
         }
         // The next tensor may be a little longer.

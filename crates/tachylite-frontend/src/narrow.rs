@@ -1,6 +1,6 @@
 //! Between ordinary numbers and the codes of narrow ones.
 
-use tachylite_ir::{DType, Minifloat, Op, StorageFormat, Tensor};
+use tachylite_ir::{Constant, DType, Minifloat, Op, StorageFormat, Tensor};
 
 use crate::Value;
 
@@ -134,10 +134,19 @@ impl Value<'_> {
         code.replace_if(bits.greater_equal(NAN << F32_MANTISSA_BITS), NAN)
     }
 
-    /// Splits each byte into codes of `bits` bits, low ones first, along the last axis.
+    /// Splits each byte into codes of `bits` bits, low ones first, along the last axis. Those of a
+    /// constant stay packed.
     pub fn unpacked(self, bits: usize) -> Self {
         if bits >= 8 {
             return self;
+        }
+        let packed = |bytes: Constant| {
+            let mut shape = bytes.shape().to_vec();
+            *shape.last_mut()? *= 8 / bits;
+            Constant::packed(DType::U8, shape, bits as u32, bytes).ok()
+        };
+        if let Some(codes) = self.as_constant().and_then(packed) {
+            return self.tracer.constant(codes);
         }
         let shifts = Tensor::vector((0..8_u8).step_by(bits).collect::<Vec<_>>());
         let codes = self.unsqueeze(self.rank()) >> self.tracer.constant(shifts);

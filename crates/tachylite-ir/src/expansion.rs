@@ -35,9 +35,10 @@ impl ExpandedSize {
 
     /// The same for a constant.
     pub(crate) fn add_constant(&mut self, constant: &Constant) -> Result<()> {
-        let Contents::Lazy { inputs, .. } = constant.contents() else {
+        if let Contents::Stored(_) = constant.contents() {
             return Ok(());
-        };
+        }
+        let inputs = constant.contents().parts();
         self.add_nested_use()?;
         self.add(inputs.len() + constant.shape().len())?;
         inputs.iter().try_for_each(|input| self.add_constant(input))

@@ -1,20 +1,21 @@
 //! Constant folding.
 //!
-//! Small results are computed at once by the reference evaluator. Large ones become recipes, which
-//! a target evaluates as it packs its weights, so that compiling a plan never copies a weight.
+//! Small results are computed at once by the reference evaluator. Large ones become lazy constants,
+//! which a target evaluates as it packs its weights, so that compiling a plan never copies a weight.
 
 use tachylite_ir::{Constant, Contents, Folding, Module, Op, Result, Sizes, Type, ValueId};
 
-use crate::Factors;
+use crate::lazy::LazyOps;
+use crate::quantized::to_quantized;
 use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant, rewrite};
 
 /// The most elements that are computed at once: above any per-channel vector, below any weight
 /// matrix worth sharing between plans.
 pub(crate) const SMALL: usize = 16 * 1024;
 
-/// A recipe is compared and printed as a tree, so a shared part counts once per use. This bounds the
-/// repetition.
-const MAX_RECIPE_STEPS: usize = 64;
+/// A lazy constant is compared and printed as a tree, so a shared part counts once per use. This
+/// bounds the repetition.
+const MAX_LAZY_STEPS: usize = 64;
 
 /// Weights are padded to a whole number of strides, which in three dimensions can make them several
 /// times larger. Anything else that grows is cheaper to compute than to keep.
@@ -34,9 +35,9 @@ pub fn fold_constants(module: &Module) -> Result<Module> {
 fn reshape_stored(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Op::Reshape(shape) = rewriter.op(value));
     need!(let Op::Literal(constant) = rewriter.op(rewriter.input(value)));
-    need!(let (Contents::Stored(bytes), Some(shape)) = (constant.contents(), shape.as_constant()));
-    let reshaped = Constant::from_shared(constant.dtype(), shape, bytes.clone())?;
-    rewriter.literal(&reshaped).map(Some)
+    need!(let (Contents::Stored(_) | Contents::Packed { .. }) = constant.contents());
+    need!(let Some(shape) = shape.as_constant());
+    rewriter.literal(&constant.reshape(&shape)?).map(Some)
 }
 
 fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
@@ -62,35 +63,35 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     }
     need!(!has_symbols(op));
 
-    let recipe = Constant::lazy(op.clone(), inputs)?;
+    let lazy = Constant::lazy(op.clone(), inputs)?;
     // Evaluated, a transposed matrix of quantised weights could no longer be multiplied as codes.
-    let is_quantized = matches!(op, Op::Transpose(_)) && Factors::of(&recipe).is_some();
-    let constant = if is_small(&recipe) && !is_quantized {
-        tachylite_ref::materialize(&recipe)?.into()
+    let is_quantized = matches!(op, Op::Transpose(_)) && to_quantized(&lazy).is_some();
+    let constant = if is_small(&lazy) && !is_quantized {
+        tachylite_ref::materialize(&lazy)?.into()
     } else {
         let is_compact = match op {
             Op::Pad { .. } => count <= distinct_elements.saturating_mul(MAX_PADDING_GROWTH),
             _ => count <= distinct_elements,
         };
-        need!(is_compact && is_quick(&recipe) && steps(&recipe) <= MAX_RECIPE_STEPS);
-        recipe
+        need!(is_compact && is_quick(&lazy) && steps(&lazy) <= MAX_LAZY_STEPS);
+        lazy
     };
     rewriter.literal(&constant).map(Some)
 }
 
-/// Whether a recipe's last step takes about one sweep over its inputs, or is a small product.
-fn is_quick(recipe: &Constant) -> bool {
-    match recipe.contents() {
-        Contents::Stored(_) => true,
-        Contents::Lazy { op, inputs } => match op.folding() {
-            Folding::Always => true,
-            Folding::IfCheap => {
-                let types: Vec<_> = inputs.iter().map(Constant::ty).collect();
-                let flops = op.flops(&types, &recipe.count().into()).as_constant();
-                flops.is_some_and(|flops| flops <= MAX_FLOPS)
-            }
-            Folding::IfSmall | Folding::Never => false,
-        },
+/// Whether a lazy constant's last step takes about one sweep over its inputs, or is a small matmul.
+fn is_quick(lazy: &Constant) -> bool {
+    let Contents::Lazy { op, inputs } = lazy.contents() else {
+        return true;
+    };
+    match op.folding() {
+        Folding::Always => true,
+        Folding::IfCheap => {
+            let types: Vec<_> = inputs.iter().map(Constant::ty).collect();
+            let flops = op.flops(&types, &lazy.count().into()).as_constant();
+            flops.is_some_and(|flops| flops <= MAX_FLOPS)
+        }
+        Folding::IfSmall | Folding::Never => false,
     }
 }
 
@@ -100,16 +101,12 @@ fn has_symbols(op: &Op) -> bool {
 }
 
 fn is_small(constant: &Constant) -> bool {
-    constant.count() <= SMALL
-        && match constant.contents() {
-            Contents::Stored(_) => true,
-            Contents::Lazy { inputs, .. } => inputs.iter().all(is_small),
-        }
+    constant.count() <= SMALL && constant.contents().parts().into_iter().all(is_small)
 }
 
 fn steps(constant: &Constant) -> usize {
     match constant.contents() {
         Contents::Stored(_) => 0,
-        Contents::Lazy { inputs, .. } => 1 + inputs.iter().map(steps).sum::<usize>(),
+        derived => 1 + derived.parts().into_iter().map(steps).sum::<usize>(),
     }
 }

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use tachylite_ir::ScalarOp::Add;
 use tachylite_ir::{Constant, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
 
-use crate::Factors;
+use crate::quantized::to_quantized;
 use crate::rewrite::{Rewriter, either_order, rebuild, repeated_constant};
 use crate::users::Users;
 
@@ -30,8 +30,8 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
                 instruction.inputs[0],
                 &instruction.op,
                 projection.weights.dtype(),
-                // Beside floats, codes would have to be dequantised for good.
-                Factors::of(projection.weights).is_some(),
+                // Beside floats or codes of the other sign, codes would have to be dequantised for good.
+                to_quantized(projection.weights).map(|weights| weights.is_signed()),
             );
             families.entry(family).or_default().push(projection);
         }

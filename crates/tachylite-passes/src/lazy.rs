@@ -1,8 +1,10 @@
-//! Arithmetic on constants that evaluates nothing.
+//! Building lazy constants: arithmetic that evaluates nothing.
 
-use tachylite_ir::{Constant, DType, Op, Reduction, Result, Scalar, ScalarOp, Shape};
+use tachylite_ir::{
+    Constant, Contents, DType, Op, Reduction, Result, Scalar, ScalarOp, Shape, Slice,
+};
 
-/// The steps of a recipe. Each gives a constant that a target evaluates when it packs its weights.
+/// Operators on constants. Each gives a constant that a target evaluates when it packs its weights.
 pub trait LazyOps {
     /// The result of an operator that has one input.
     fn then(&self, op: impl Into<Op>) -> Result<Constant>;
@@ -10,11 +12,17 @@ pub trait LazyOps {
     /// The elements converted to a type that they may already have.
     fn cast(&self, dtype: DType) -> Result<Constant>;
 
-    /// The same elements in another shape.
+    /// The same elements in another shape. Stored or packed ones stay so.
     fn reshape(&self, shape: &[usize]) -> Result<Constant>;
 
     /// The axes of size 1 repeated.
     fn broadcast(&self, shape: &[usize]) -> Result<Constant>;
+
+    /// `length` positions of an axis, `step` apart.
+    fn slice(&self, axis: usize, start: usize, length: usize, step: i64) -> Result<Constant>;
+
+    /// Each position of an axis so many times in a row.
+    fn repeat_interleave(&self, axis: usize, copies: usize) -> Result<Constant>;
 
     /// The reduction along some axes, which stay with size 1.
     fn reduce_keeping(&self, reduction: Reduction, axes: &[usize]) -> Result<Constant>;
@@ -39,9 +47,14 @@ impl LazyOps for Constant {
     }
 
     fn reshape(&self, shape: &[usize]) -> Result<Constant> {
-        match self.shape() == shape {
-            true => Ok(self.clone()),
-            false => self.then(Op::Reshape(Shape::new(shape.iter().copied()))),
+        let dtype = self.dtype();
+        match self.contents() {
+            _ if self.shape() == shape => Ok(self.clone()),
+            Contents::Stored(bytes) => Constant::from_shared(dtype, shape.to_vec(), bytes.clone()),
+            Contents::Packed { bits, bytes } => {
+                Constant::packed(dtype, shape.to_vec(), *bits, bytes.clone())
+            }
+            _ => self.then(Op::Reshape(Shape::new(shape.iter().copied()))),
         }
     }
 
@@ -50,6 +63,30 @@ impl LazyOps for Constant {
             true => Ok(self.clone()),
             false => self.then(Op::Broadcast(Shape::new(shape.iter().copied()))),
         }
+    }
+
+    fn slice(&self, axis: usize, start: usize, length: usize, step: i64) -> Result<Constant> {
+        match (start, length, step) == (0, self.shape()[axis], 1) {
+            true => Ok(self.clone()),
+            false => self.then(Op::Slice(Slice {
+                axis,
+                start: start.into(),
+                length: length.into(),
+                step,
+            })),
+        }
+    }
+
+    fn repeat_interleave(&self, axis: usize, copies: usize) -> Result<Constant> {
+        let (mut split, mut merged) = (self.shape().to_vec(), self.shape().to_vec());
+        merged[axis] *= copies;
+        if copies == 1 || split[axis] == 1 {
+            return self.broadcast(&merged);
+        }
+        split.insert(axis + 1, 1);
+        let once = self.reshape(&split)?;
+        split[axis + 1] = copies;
+        once.broadcast(&split)?.reshape(&merged)
     }
 
     fn reduce_keeping(&self, reduction: Reduction, axes: &[usize]) -> Result<Constant> {
@@ -71,8 +108,7 @@ impl LazyOps for Constant {
 
 /// The constant that is `number` throughout.
 pub(crate) fn filled(dtype: DType, number: f64, shape: &[usize]) -> Result<Constant> {
-    let scalar = Constant::from(Scalar::from_f64(dtype, number));
-    scalar.reshape(&vec![1; shape.len()])?.broadcast(shape)
+    Constant::unit(Scalar::from_f64(dtype, number), shape.len()).broadcast(shape)
 }
 
 /// Every axis of a rank but one.

@@ -8,10 +8,10 @@
 
 #![forbid(unsafe_code)]
 
+mod blockwise;
 mod conv_scale;
 mod dead_code;
 mod decompose;
-mod factors;
 mod fold;
 mod fuse;
 mod horizontal_fusion;
@@ -21,6 +21,7 @@ mod limits;
 mod pipeline;
 mod precision;
 mod qdq;
+mod quantized;
 mod recognize;
 mod rewrite;
 mod simplify;
@@ -32,7 +33,6 @@ use tachylite_ir::{Module, Result};
 pub use conv_scale::fold_conv_scales;
 pub use dead_code::eliminate_dead_code;
 pub use decompose::decompose;
-pub use factors::Factors;
 pub use fold::fold_constants;
 pub use fuse::fuse;
 pub use horizontal_fusion::merge_sibling_matmuls;

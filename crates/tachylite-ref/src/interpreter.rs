@@ -12,6 +12,7 @@ use crate::cancellation;
 use crate::elementwise::checked;
 use crate::number::widened;
 use crate::operator::apply;
+use crate::quantized::{dequantize, unpack};
 use crate::view::{View, scalar};
 
 /// Applies one operator. Gives its result, or the members of its tuple.
@@ -59,8 +60,11 @@ fn at(module: &Module, value: ValueId) -> impl Fn(Error) -> Error {
 
 /// Runs a recipe as a module, so that a shared step runs once and its depth takes no stack.
 pub(crate) fn constant(root: &Constant) -> Result<View> {
-    if let Some(view) = View::stored(root) {
-        return Ok(view);
+    match root.contents() {
+        Contents::Stored(bytes) => return Ok(View::stored(root, bytes)),
+        Contents::Packed { bits, bytes } => return Ok(unpack(root, *bits, bytes)?.into()),
+        Contents::Quantized(quantized) => return Ok(dequantize(quantized)?.into()),
+        Contents::Lazy { .. } => {}
     }
     let mut module = Module::new("recipe");
     let mut values: HashMap<&Constant, ValueId> = HashMap::new();
@@ -68,7 +72,6 @@ pub(crate) fn constant(root: &Constant) -> Result<View> {
     while let Some((constant, is_ready)) = pending.pop() {
         let value = match constant.contents() {
             _ if values.contains_key(constant) => continue,
-            Contents::Stored(_) => module.add(Op::Literal(constant.clone()), &[])?,
             Contents::Lazy { op, inputs } if is_ready => {
                 let inputs: Vec<_> = inputs.iter().map(|input| values[input]).collect();
                 module.add(op.clone(), &inputs)?
@@ -78,6 +81,7 @@ pub(crate) fn constant(root: &Constant) -> Result<View> {
                 pending.extend(inputs.iter().map(|input| (input, false)));
                 continue;
             }
+            _ => module.add(Op::Literal(constant.clone()), &[])?,
         };
         values.insert(constant, value);
     }

@@ -17,6 +17,7 @@ mod interpreter;
 mod movement;
 mod number;
 mod operator;
+mod quantized;
 mod reduction;
 mod sorting;
 mod strided;

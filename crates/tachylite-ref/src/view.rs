@@ -5,8 +5,7 @@
 
 use bytes::Bytes;
 use tachylite_ir::{
-    Constant, Contents, DType, Result, Sizes, Slice, Tensor, TensorMut, TensorType, element_count,
-    permuted,
+    Constant, DType, Result, Sizes, Slice, Tensor, TensorMut, TensorType, element_count, permuted,
 };
 
 use crate::strided::{Placement, Walk};
@@ -21,17 +20,14 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// The elements of a constant, unless it is a recipe.
-    pub fn stored(constant: &Constant) -> Option<Self> {
-        let Contents::Stored(bytes) = constant.contents() else {
-            return None;
-        };
-        Some(Self {
+    /// A constant that is stored in these bytes.
+    pub fn stored(constant: &Constant, bytes: &Bytes) -> Self {
+        Self {
             dtype: constant.dtype(),
             shape: constant.shape().to_vec(),
             placement: Placement::row_major(constant.shape()),
             bytes: bytes.clone(),
-        })
+        }
     }
 
     pub fn ty(&self) -> TensorType {

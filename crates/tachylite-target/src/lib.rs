@@ -12,7 +12,8 @@
 //!
 //! [`Schedule`] orders a lowered module's kernels, [`MemoryPlan`] packs their temporaries into an
 //! arena, and [`ShrinkPolicy`] says when to release idle arenas. [`BoundsCheck`] proves at bind that
-//! their views fit their buffers.
+//! their views fit their buffers. [`CodeReader`] and [`ParameterReader`] read quantised weights in
+//! place, for packing.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
@@ -26,6 +27,7 @@ mod data;
 mod device;
 mod memory_planning;
 mod partial_sort;
+mod quantized;
 mod roofline;
 mod schedule;
 mod shrink_policy;
@@ -41,6 +43,7 @@ pub use data::{Allocation, Data, Destination, DeviceBuffer};
 pub use device::{Allocator, Device, DeviceId, MemoryUse};
 pub use memory_planning::{Lifetime, MemoryPlan};
 pub use partial_sort::partial_sort;
+pub use quantized::{CodeReader, Evaluator, ParameterReader};
 pub use roofline::{Speed, Work};
 pub use schedule::{Buffer, Kernel, Order, Schedule, Temporary};
 pub use shrink_policy::ShrinkPolicy;

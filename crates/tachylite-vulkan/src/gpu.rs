@@ -7,7 +7,7 @@ use tachylite_target::{Allocation, DeviceBuffer, Speed};
 
 use crate::VulkanOptions;
 use crate::driver::{Buffer, Device, DeviceKind, Hardware, Pipelines, Transfers};
-use crate::kernel::{CodeBits, FragmentLayouts};
+use crate::kernel::FragmentLayouts;
 use crate::plan::WorkspacePool;
 use crate::tensor_pool::TensorPool;
 use crate::weights::Weights;
@@ -24,7 +24,6 @@ pub(crate) struct Gpu {
     pub tensors: TensorPool,
     pub workspaces: WorkspacePool,
     pub weights: Weights,
-    pub code_bits: CodeBits,
     pub fragment_layout: FragmentLayouts,
 }
 

@@ -53,7 +53,6 @@ impl VulkanTarget {
             tensors: Default::default(),
             workspaces: Default::default(),
             weights: Default::default(),
-            code_bits: Default::default(),
             device,
         };
         Self { gpu: Arc::new(gpu) }

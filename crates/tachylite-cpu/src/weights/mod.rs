@@ -1,10 +1,11 @@
 //! Weight packing: constants in the layouts that kernels read, made once and shared between plans.
 
 mod cache;
-mod compressed;
 mod direct;
 mod format;
+mod halves;
 mod pack;
+mod quantized;
 mod row_major;
 mod source;
 mod winograd_cost;

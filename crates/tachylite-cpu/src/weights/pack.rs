@@ -5,9 +5,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 use tachylite_ir::Result;
 
-use super::compressed::{Compression, interleave, low_bits};
 use super::direct::DirectFilters;
 use super::format::{Format, Panels, Request};
+use super::halves::{half_code, interleave, write_half_panel};
+use super::quantized::QuantizedPanels;
 use super::source::Source;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::partition::pieces;
@@ -17,6 +18,12 @@ use crate::microkernels::{
 
 /// The fewest elements worth giving to another thread.
 const MIN_JOB: usize = 1 << 16;
+
+/// A matrix with fewer elements than this stays in the caches anyway, so it is not compressed.
+const MIN_COMPRESSED: usize = 1 << 14;
+
+/// The lengths of compressed block that are tried. Longer ones have fewer rows of scales.
+const BLOCKS: [usize; 5] = [128, 64, 32, 16, 8];
 
 /// What became of a weight's panels, given the values in them.
 pub enum Packing {
@@ -40,20 +47,49 @@ pub(super) fn pack<'a>(
         format,
     } = request;
     let (count, panels) = format.matrices(shape, microkernels);
-    if *format == Format::Matrix(Element::Float)
-        && let Some(compaction) = Compression::find(request, microkernels)?
-    {
-        let panels = Panels {
-            depth: compaction.form.block_row(panels.depth),
+    if *format == Format::Matrix(Element::Float) && constant.count() >= MIN_COMPRESSED {
+        let mut blocks = (BLOCKS.into_iter()).filter(|&block| shape[0].is_multiple_of(block));
+        let compressed = |form: Compressed| Panels {
+            depth: form.block_row(panels.depth),
             ..panels
         };
-        for_panels(
-            &compaction.values,
-            panels,
-            allocate(panels.offset(1, 0)),
-            |columns, panel| compaction.write(columns, panel),
-        );
-        return Ok(Packing::Compressed(compaction.form));
+        let width = microkernels.panel_width();
+        if let Some(quantized) = constant
+            .as_quantized()
+            .filter(|_| constant.shape() == shape)
+            && let Some(codes) = QuantizedPanels::new(quantized, blocks.clone())?
+        {
+            let panels = compressed(codes.form);
+            let write = |columns, panel: &mut [f32]| codes.write(columns, panel);
+            for_panels_of(
+                shape[1],
+                width,
+                panels,
+                allocate(panels.offset(1, 0)),
+                write,
+            );
+            return Ok(Packing::Compressed(codes.form));
+        }
+        if let Some(block) = blocks.next()
+            && let Some(code) = half_code(constant)
+        {
+            let form = Compressed {
+                code,
+                block,
+                has_offsets: false,
+            };
+            let (source, panels) = (
+                Source::matrix(constant, shape, microkernels)?,
+                compressed(form),
+            );
+            for_panels(
+                &source,
+                panels,
+                allocate(panels.offset(1, 0)),
+                |columns, panel| write_half_panel(&source, form, columns, panel),
+            );
+            return Ok(Packing::Compressed(form));
+        }
     }
 
     let (source, channels) = match format {
@@ -108,11 +144,20 @@ fn for_panels(
     packed: &mut [f32],
     write: impl Fn(Range<usize>, &mut [f32]) + Sync,
 ) {
-    let (width, matrix_len) = (source.microkernels.panel_width(), panels.offset(1, 0));
-    let (columns, panel_len) = (
-        source.columns() / (packed.len() / matrix_len),
-        width * panels.depth,
-    );
+    let width = source.microkernels.panel_width();
+    for_panels_of(source.columns(), width, panels, packed, write);
+}
+
+/// The same for so many columns in all, in panels of the given width.
+fn for_panels_of(
+    columns: usize,
+    width: usize,
+    panels: Panels,
+    packed: &mut [f32],
+    write: impl Fn(Range<usize>, &mut [f32]) + Sync,
+) {
+    let (matrix_len, panel_len) = (panels.offset(1, 0), width * panels.depth);
+    let columns = columns / (packed.len() / matrix_len);
     packed
         .par_chunks_mut(matrix_len)
         .enumerate()
@@ -150,6 +195,11 @@ fn pack_integers(
             interleave(rows, words, low_bits);
         }
     }
+}
+
+/// A word whose low 16 bits are those of a small integer. Unlike a cast, this is vectorised.
+fn low_bits(integer: f32) -> u32 {
+    (integer + (3 << 22) as f32).to_bits()
 }
 
 /// Fills `shifts`, if it is not empty, with what undoes the shift of the input in each column.

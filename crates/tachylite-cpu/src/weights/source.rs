@@ -1,9 +1,8 @@
-//! A constant read as a matrix of depth by output channels, with as little of its recipe evaluated
-//! as possible.
+//! A constant read as a matrix of K by output channels, through its lazy views and widening casts.
 
 use std::ops::Range;
 
-use tachylite_ir::{Constant, Contents, DType, Layout, Op, Result, ScalarOp, Shape, Sizes};
+use tachylite_ir::{Constant, Layout, Result, Shape, Sizes};
 
 use super::row_major::RowMajor;
 use crate::base::matrix::{Block, MatrixPtr};
@@ -18,38 +17,6 @@ pub struct Source<'a> {
     pub microkernels: &'a dyn Microkernels,
 }
 
-/// The constant beneath the views and exact casts at the top of a recipe, and the layout that the
-/// views add up to.
-pub fn beneath_views(constant: &Constant) -> (&Constant, Layout) {
-    let mut views = Vec::new();
-    let mut base = constant;
-    while let Contents::Lazy { op, inputs } = base.contents() {
-        match op {
-            Op::Elementwise(ScalarOp::Cast(DType::F32)) if inputs[0].dtype().bits() <= 16 => {}
-            _ if op.is_view() => views.push(op),
-            _ => break,
-        }
-        base = &inputs[0];
-    }
-    let whole = |constant: &Constant| Layout::contiguous(&constant.ty().shape);
-    let mut views = views.into_iter().rev();
-    match views.try_fold(whole(base), |layout, op| layout.view(op)) {
-        Some(layout) => (base, layout),
-        None => (constant, whole(constant)),
-    }
-}
-
-/// The matrices that lie side by side in a constant, as the weights of merged products do.
-pub fn side_by_side(constant: &Constant) -> &[Constant] {
-    match constant.contents() {
-        Contents::Lazy {
-            op: Op::Concat { axis: 1 },
-            inputs,
-        } if constant.shape().len() == 2 => inputs,
-        _ => std::slice::from_ref(constant),
-    }
-}
-
 impl<'a> Source<'a> {
     /// The right side of a matmul.
     pub fn matrix(
@@ -59,7 +26,8 @@ impl<'a> Source<'a> {
     ) -> Result<Self> {
         let part = |part: &Constant, shape| Self::part(part, shape, &Grouping::by_last_axis(2));
         let parts = match constant.shape() == shape {
-            true => side_by_side(constant)
+            true => constant
+                .side_by_side()
                 .iter()
                 .map(|each| part(each, each.shape()))
                 .collect::<Result<_>>()?,
@@ -89,7 +57,7 @@ impl<'a> Source<'a> {
 
     fn part(constant: &Constant, shape: &[usize], grouping: &Grouping) -> Result<(RowMajor, View)> {
         let shape = Shape::new(shape.iter().copied());
-        let (base, layout) = beneath_views(constant);
+        let (base, layout) = constant.beneath_views();
         let (base, layout) = match layout.reshape(&shape) {
             Some(layout) => (base, layout),
             None => (constant, Layout::contiguous(&shape)),
@@ -108,14 +76,6 @@ impl<'a> Source<'a> {
 
     pub fn columns(&self) -> usize {
         self.parts.iter().map(|(_, view)| view.columns.len()).sum()
-    }
-
-    /// Whether the rows come in runs of `len` that are one row repeated.
-    pub fn repeats(&self, len: usize) -> bool {
-        self.parts.iter().all(|(_, view)| {
-            let inner = view.rows.digits().last();
-            inner.is_some_and(|digit| digit.stride == 0 && digit.size.is_multiple_of(len))
-        })
     }
 
     /// Copies a block to the start of each row of `panel`, which has as many rows.

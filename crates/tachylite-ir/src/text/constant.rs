@@ -1,11 +1,11 @@
-//! Scalars, stored tensors and recipes.
+//! Scalars and constants.
 
 use std::fmt::{self, Display};
 
 use super::parser::is_word_character;
 use super::printer::joined;
 use super::{Input, Parser, Printer};
-use crate::{Constant, Contents, DType, Result, Scalar, TensorMut};
+use crate::{Blockwise, Constant, Contents, DType, Quantized, Result, Scalar, TensorMut};
 
 /// The most elements of a literal that the abridged form shows.
 const SHOWN_ELEMENTS: usize = 16;
@@ -69,6 +69,20 @@ impl Printer<'_> {
                 let elements = joined(elements).to_string();
                 write!(self, "{ty} {{{elements}}}")
             }
+            Contents::Packed { bits, bytes } => {
+                write!(self, "packed {ty} bits={bits} (")?;
+                self.constant(bytes)?;
+                write!(self, ")")
+            }
+            Contents::Quantized(quantized) => {
+                write!(self, "quantized {dtype} (")?;
+                self.constant(quantized.codes())?;
+                self.blockwise("scales", quantized.scales())?;
+                if *quantized.zero_points() != no_zero_points(constant.shape()) {
+                    self.blockwise("zero_points", quantized.zero_points())?;
+                }
+                write!(self, ")")
+            }
             Contents::Lazy { op, inputs } => {
                 let dtypes = inputs.iter().map(|input| Input::unnamed(input.dtype()));
                 self.operation(op, &dtypes.collect::<Vec<_>>(), &mut |printer| {
@@ -82,6 +96,16 @@ impl Printer<'_> {
             }
         }
     }
+
+    fn blockwise(&mut self, key: &str, Blockwise { values, block }: &Blockwise) -> fmt::Result {
+        write!(self, ", {key} block=[{}] ", joined(block))?;
+        self.constant(values)
+    }
+}
+
+/// What the text means by leaving the zero points out.
+fn no_zero_points(shape: &[usize]) -> Blockwise {
+    Blockwise::uniform(0.0_f32.into(), shape)
 }
 
 impl Parser<'_> {
@@ -110,6 +134,12 @@ impl Parser<'_> {
         if DType::ALL.iter().any(|dtype| self.sees(dtype.name())) {
             return self.stored();
         }
+        if self.eat("packed") {
+            return self.nested(Self::packed);
+        }
+        if self.eat("quantized") {
+            return self.nested(Self::quantized);
+        }
         let (mark, mut inputs) = (self.mark(), Vec::new());
         let op = self.operation(&mut |parser| {
             inputs = parser.enclosed(["(", ")"], Self::constant)?;
@@ -117,6 +147,39 @@ impl Parser<'_> {
             Ok(dtypes.collect())
         })?;
         Constant::lazy(op, inputs).map_err(|error| self.locate(mark, error))
+    }
+
+    fn packed(&mut self) -> Result<Constant> {
+        let mark = self.mark();
+        let (dtype, shape) = (self.dtype()?, self.list(Self::integer)?);
+        let bits = self.key("bits")?.integer()?;
+        self.expect("(")?;
+        let bytes = self.constant()?;
+        self.expect(")")?;
+        Constant::packed(dtype, shape, bits, bytes).map_err(|error| self.locate(mark, error))
+    }
+
+    fn quantized(&mut self) -> Result<Constant> {
+        let (mark, dtype) = (self.mark(), self.dtype()?);
+        self.expect("(")?;
+        let codes = self.constant()?;
+        self.expect(",")?;
+        let scales = self.blockwise("scales")?;
+        let zero_points = match self.eat(",") {
+            true => self.blockwise("zero_points")?,
+            false => no_zero_points(codes.shape()),
+        };
+        self.expect(")")?;
+        (Quantized::new(dtype, codes, scales, zero_points).and_then(Constant::quantized))
+            .map_err(|error| self.locate(mark, error))
+    }
+
+    fn blockwise(&mut self, key: &str) -> Result<Blockwise> {
+        self.expect(key)?;
+        Ok(Blockwise {
+            block: self.key("block")?.list(Self::integer)?,
+            values: self.constant()?,
+        })
     }
 
     fn stored(&mut self) -> Result<Constant> {

@@ -29,7 +29,7 @@ impl Stage {
         let text = fmt::from_fn(|formatter| Printer::new(formatter).stage(self, &constants));
         let elements = constants.iter().map(|constant| match constant.contents() {
             Contents::Stored(bytes) => Some(bytes.clone()),
-            Contents::Lazy { .. } => None,
+            _ => None,
         });
         (format!("{text:#}"), elements.flatten().collect())
     }
@@ -77,9 +77,8 @@ fn ingredients_first(roots: Vec<Constant>) -> Vec<Constant> {
             order.push(constant.clone());
         } else if seen.insert(constant) {
             pending.push((constant, true));
-            if let Contents::Lazy { inputs, .. } = constant.contents() {
-                pending.extend(inputs.iter().map(|input| (input, false)));
-            }
+            let parts = constant.contents().parts();
+            pending.extend(parts.into_iter().map(|part| (part, false)));
         }
     }
     order
@@ -92,7 +91,7 @@ impl Printer<'_> {
             write!(self, "{}", if number == 0 { "" } else { ",\n" })?;
             match constant.contents() {
                 Contents::Stored(_) => write!(self, "{}", constant.ty())?,
-                Contents::Lazy { .. } => self.constant(constant)?,
+                _ => self.constant(constant)?,
             }
             self.numbered.insert(constant.clone(), number);
         }

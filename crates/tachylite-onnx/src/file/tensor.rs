@@ -2,8 +2,8 @@
 
 use prost::bytes::Bytes;
 use tachylite_ir::{
-    Constant, DType, Result, Scalar, StorageFormat, Tensor, TensorMut, bail, element_count, ensure,
-    error,
+    Constant, Contents, DType, Result, Scalar, StorageFormat, Tensor, TensorMut, bail,
+    element_count, ensure, error,
 };
 
 use super::proto;
@@ -112,6 +112,7 @@ fn measure(dtype: DType, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     Ok((shape, bytes))
 }
 
+/// A tensor that is not sparse. Integers of fewer than 8 bits stay packed, as the file has them.
 pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Constant> {
     let dtype = element_type(tensor.data_type.into())?;
     let (shape, size) = measure(dtype, &tensor.dims)?;
@@ -143,10 +144,14 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
         // Any byte but 0 is true, and a copy makes them all 1.
         return Tensor::from_bytes(dtype, shape, &bytes).map(Constant::from);
     }
-    let bytes = packing.map_or(bytes.clone(), |narrow| {
-        unpacked(&bytes, size, narrow).into()
-    });
-    Constant::from_shared(dtype, shape, bytes)
+    match packing {
+        None => Constant::from_shared(dtype, shape, bytes),
+        Some(StorageFormat::Integer { bits, .. }) => {
+            let bytes = Constant::from_shared(DType::U8, vec![expected], bytes)?;
+            Constant::packed(dtype, shape, bits, bytes)
+        }
+        Some(format) => Constant::from_shared(dtype, shape, unpacked(&bytes, size, format).into()),
+    }
 }
 
 /// The elements of a tensor, copied so that they do not keep the whole file in memory.
@@ -159,7 +164,17 @@ pub(super) fn owned(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Ten
 }
 
 fn elements(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Tensor> {
-    (dense(tensor, storage)?.stored()?).ok_or_else(|| error!(Internal, "a file gave a recipe"))
+    let constant = dense(tensor, storage)?;
+    let stored = |constant: &Constant| {
+        (constant.stored()?).ok_or_else(|| error!(Internal, "a file gave a lazy constant"))
+    };
+    match (constant.contents(), StorageFormat::of(constant.dtype())) {
+        (Contents::Packed { bytes, .. }, Some(format)) => {
+            let codes = unpacked(stored(bytes)?.as_bytes(), constant.count(), format);
+            Tensor::from_owner(constant.dtype(), constant.shape(), codes)
+        }
+        _ => stored(&constant),
+    }
 }
 
 /// The elements as little-endian bytes. Narrow types are stored as the low bits of wider ones.

@@ -151,6 +151,12 @@ impl<'a> Importer<'a> {
             Contents::Stored(bytes) if StorageFormat::of(dtype).is_some() => {
                 Constant::from_shared(carrier(dtype), constant.shape().to_vec(), bytes.clone())
             }
+            Contents::Packed { bits, bytes } if dtype.is_storage() => Constant::packed(
+                carrier(dtype),
+                constant.shape().to_vec(),
+                *bits,
+                bytes.clone(),
+            ),
             _ if dtype == DType::String
                 && let Ok(Some(strings)) = constant.stored() =>
             {

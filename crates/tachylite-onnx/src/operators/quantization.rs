@@ -1,10 +1,12 @@
 //! Quantised tensors, and the operators of the default domain that make and use them.
 //!
-//! Products are taken of the raw codes, and zero points are accounted for afterwards with sums of
-//! rows and columns. That leaves targets one plain integer kernel to provide.
+//! Integer matmuls and convolutions multiply the raw codes, and account for zero points afterwards
+//! with sums of rows and columns, as gemmlowp does. That leaves targets one plain kernel to provide.
 
 use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{DType, Padding, Reduction, Result, Scalar, StorageFormat};
+use tachylite_ir::{
+    Blockwise, Constant, DType, Padding, Quantized, Reduction, Result, Scalar, StorageFormat,
+};
 
 use super::elementwise::{encode, numbers};
 use super::window::windows;
@@ -12,7 +14,7 @@ use crate::import::{Item, Node};
 
 /// Stands for `(codes - zero) * scale`.
 #[derive(Clone, Copy)]
-pub struct Quantized<'a> {
+pub struct QuantizedValue<'a> {
     pub codes: Value<'a>,
     pub scale: Value<'a>,
     pub zero: Option<Value<'a>>,
@@ -34,7 +36,7 @@ pub fn zero_point(node: Node, position: usize) -> Option<Value> {
         .filter(|zero| !zero.is_zero())
 }
 
-impl<'a> Quantized<'a> {
+impl<'a> QuantizedValue<'a> {
     /// From the inputs at these positions.
     pub fn at(node: Node<'a>, [codes, scale, zero]: [usize; 3]) -> Self {
         Self {
@@ -87,7 +89,57 @@ impl<'a> Quantized<'a> {
             * scale
     }
 
-    /// The product, in at least `f32`. Parameters may vary by row on the left and by column on the
+    /// The numbers as `dtype`, if the parameters are for each `block` positions of an axis.
+    pub fn dequantize_blocks(self, axis: usize, block: i64, dtype: DType) -> Value<'a> {
+        (self.to_constant(axis, block, dtype))
+            .unwrap_or_else(|| self.spread(axis, block).real().cast(dtype).folded())
+    }
+
+    /// The same as a quantised constant, if all parts are constant and that form takes them. A
+    /// parameter has the codes' rank, or none.
+    pub fn to_constant(self, axis: usize, block: i64, dtype: DType) -> Option<Value<'a>> {
+        let (codes, length) = (
+            self.codes.as_constant()?,
+            usize::try_from(block).ok().filter(|&length| length > 0)?,
+        );
+        let shape = codes.shape();
+        let blockwise = |parameter: Value| {
+            let values = match parameter.rank() {
+                0 => parameter.along(0, shape.len()),
+                _ => parameter,
+            };
+            let values = values.as_constant()?;
+            let block = (values.shape().iter().zip(shape).enumerate()).map(|sizes| match sizes {
+                (own, _) if own == axis && length > 1 && parameter.rank() > 0 => length,
+                (_, (1, &whole)) => whole,
+                _ => 1,
+            });
+            let block = block.collect();
+            Some(Blockwise { values, block })
+        };
+        let zero_points = match self.zero {
+            Some(zero) => blockwise(zero)?,
+            None => Blockwise::uniform(0.0_f32.into(), shape),
+        };
+        let quantized = Quantized::new(dtype, codes.clone(), blockwise(self.scale)?, zero_points);
+        let constant = quantized.and_then(Constant::quantized).ok()?;
+        Some(self.codes.tracer.constant(constant))
+    }
+
+    /// Repeats the parameters of each `block` positions of an axis, to the shape of the codes.
+    fn spread(self, axis: usize, block: i64) -> Self {
+        self.map_parameters(|parameter| {
+            let parameter = match block {
+                1 => parameter,
+                _ => {
+                    (parameter.repeat_interleave(axis, block)).slice(axis, 0, self.codes.dim(axis))
+                }
+            };
+            parameter.broadcast_to(&self.codes.shape())
+        })
+    }
+
+    /// The matmul, in at least `f32`. Parameters may vary by row on the left and by column on the
     /// right.
     pub fn matmul(self, right: Self) -> Value<'a> {
         let left = self.map_parameters(per_row);
@@ -128,17 +180,15 @@ pub fn integer_matmul<'a>(
             .reduce_keepdims(Reduction::Sum, &[axis])
             .folded()
     };
-    let mut product = left.matmul(right);
+    let mut result = left.matmul(right);
     if let Some(zero) = left_zero {
         let columns = sums(right, right.rank().saturating_sub(2));
         let columns = right_zero.map_or(columns, |other| {
             columns - other * left.dim(left.last_axis())
         });
-        product = product - zero * columns;
+        result = result - zero * columns;
     }
-    right_zero.map_or(product, |zero| {
-        product - zero * sums(left, left.last_axis())
-    })
+    right_zero.map_or(result, |zero| result - zero * sums(left, left.last_axis()))
 }
 
 /// As [`integer_matmul`], for the convolution that the node describes.
@@ -230,29 +280,31 @@ pub fn requantize<'a>(
     to_codes(node, steps, zero_point(node, position + 1), dtype)
 }
 
-/// Spreads parameters for each position of an axis, or for each block along it, over `x`.
-fn spread<'a>(node: Node<'a>, x: Quantized<'a>) -> Result<Quantized<'a>> {
+/// The inputs of `QuantizeLinear` or `DequantizeLinear`, with the axis and the length of the blocks
+/// that the parameters are for. Those for each position of the axis become blocks of 1.
+fn in_blocks(node: Node) -> Result<(QuantizedValue, usize, i64)> {
+    let x = QuantizedValue::from(node, 0);
     if x.scale.rank() == 0 && x.zero.is_none_or(|zero| zero.rank() == 0) {
-        return Ok(x);
+        return Ok((x, 0, 1));
     }
     let axis = x.codes.axis(node.int("axis", 1))?;
-    Ok(x.map_parameters(|parameter| {
-        let parameter = match node.int("block_size", 0) {
-            0 => parameter.along(axis, x.codes.rank()),
-            block => parameter
-                .repeat_interleave(axis, block)
-                .slice(axis, 0, x.codes.dim(axis)),
-        };
-        parameter.broadcast_to(&x.codes.shape())
-    }))
+    Ok(match node.int("block_size", 0) {
+        0 => (
+            x.map_parameters(|vector| vector.along(axis, x.codes.rank())),
+            axis,
+            1,
+        ),
+        block => (x, axis, block),
+    })
 }
 
 pub fn quantize(node: Node) -> Result<Item> {
-    let Quantized {
+    let (inputs, axis, block) = in_blocks(node)?;
+    let QuantizedValue {
         codes: x,
         scale,
         zero,
-    } = spread(node, Quantized::from(node, 0))?;
+    } = inputs.spread(axis, block);
     let dtype = node.dtype(
         "output_dtype",
         node.item(2).map_or(DType::U8, |_| node.dtype_of(2)),
@@ -274,28 +326,26 @@ pub fn quantize(node: Node) -> Result<Item> {
 }
 
 pub fn dequantize(node: Node) -> Result<Value> {
-    let x = spread(node, Quantized::from(node, 0))?;
-    Ok(x.real()
-        .cast(node.dtype("output_dtype", x.scale.dtype())?)
-        .folded())
+    let (x, axis, block) = in_blocks(node)?;
+    Ok(x.dequantize_blocks(axis, block, node.dtype("output_dtype", x.scale.dtype())?))
 }
 
 pub fn dynamic_quantize(node: Node) -> Vec<Value> {
-    let Quantized { codes, scale, zero } = Quantized::dynamic(node.input(0));
+    let QuantizedValue { codes, scale, zero } = QuantizedValue::dynamic(node.input(0));
     [codes, scale].into_iter().chain(zero).collect()
 }
 
 pub fn linear_matmul(node: Node) -> Result<Item> {
     requantize(
         node,
-        Quantized::from(node, 0).matmul(Quantized::from(node, 3)),
+        QuantizedValue::from(node, 0).matmul(QuantizedValue::from(node, 3)),
         6,
         node.dtype_of(0),
     )
 }
 
 pub fn linear_conv(node: Node) -> Result<Item> {
-    let (x, weights) = (Quantized::from(node, 0), Quantized::from(node, 3));
+    let (x, weights) = (QuantizedValue::from(node, 0), QuantizedValue::from(node, 3));
     // Only onnxruntime's own version of the operator has this attribute.
     let channels = match node.flag("channels_last", false) {
         true => x.codes.last_axis(),

@@ -7,7 +7,7 @@ use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Dim, Result};
 
 use super::activation::Activation;
-use super::quantization::Quantized;
+use super::quantization::QuantizedValue;
 use crate::import::Node;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,12 +92,12 @@ impl<'a> Pass<'a, '_> {
         let own = |position| self.node.input(position).at(0, self.direction);
         if self.cell == Cell::QuantizedLongShortTerm {
             let scales = WEIGHT_SCALES + 2 * (position - INPUT_WEIGHTS);
-            let weights = Quantized {
+            let weights = QuantizedValue {
                 codes: own(position),
                 scale: own(scales),
                 zero: Some(own(scales + 1)),
             };
-            return Quantized::dynamic(x).matmul(weights);
+            return QuantizedValue::dynamic(x).matmul(weights);
         }
         let size = own(position).dim(0).div_floor(self.cell.gates());
         x.matmul(

@@ -1,33 +1,34 @@
-//! Layers on 8-bit inputs and weights, given the ranges that their inputs were seen to have.
+//! Static int8 quantisation, given the ranges that the layers' inputs were seen to have.
 //!
-//! Each layer's input is quantised and dequantised, and its weights become a recipe that does the
-//! same. That is the form of a model that arrives quantised, so lowering treats the two alike.
+//! Each layer's input is quantised and dequantised, and its weights become a quantised constant.
+//! That is the QDQ form of a model that arrives quantised, so lowering treats the two alike.
 //!
-//! An integer product needs one scale for its whole input, yet a few channels are often far larger
-//! than the rest. So each channel gets a step of its own, which is moved into the weights that meet
-//! that channel before they are quantised in turn.
+//! An integer GEMM needs one scale for its whole input, yet a few channels are often far larger
+//! than the rest. So, as in SmoothQuant, each channel gets a step of its own, which is moved into
+//! the weights that meet that channel before they are quantised in turn.
 
 use std::collections::HashMap;
 
 use tachylite_ir::ScalarOp::{Abs, Add, Div, Mul, Round, Sub};
 use tachylite_ir::{
-    Constant, DType, Module, Op, Reduction, Result, Tensor, ValueId, Window, ensure,
+    Blockwise, Constant, DType, Module, Op, Quantized, Reduction, Result, Tensor, ValueId, Window,
+    ensure,
 };
 
 use super::layer::Layer;
 use super::ranges::key_of;
 use super::{Ranges, Scope};
 use crate::lazy::{LazyOps, aligned, axes_but};
-use crate::qdq::codes::Quantized;
+use crate::qdq::codes::Quantize;
 use crate::rewrite::{Rewriter, rebuild, repeated_constant};
 
 /// A channel's step grows with this power of its magnitude. At 1 the weights would bear all the
-/// difference between channels, and a channel that was quiet in calibration would soon be clipped.
+/// difference between channels, and a channel that was small in calibration would soon be clipped.
 /// Of 0, 1/3, 1/2 and 2/3, this kept MiniLM's embeddings closest.
 const SMOOTHING: f64 = 1.0 / 3.0;
 
-/// No channel counts as quieter than this share of the loudest.
-const QUIETEST: f64 = 1.0 / 64.0;
+/// No channel's magnitude counts as less than this share of the largest.
+const MIN_SHARE: f64 = 1.0 / 64.0;
 
 /// Quantises the inputs and weights of the layers whose ranges are known.
 ///
@@ -50,26 +51,26 @@ pub fn quantize_layers(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Re
 
 fn quantize_module(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result<Module> {
     // Inputs of convolutions that a residual connection may read as codes too.
-    let mut skips: HashMap<ValueId, Coding> = HashMap::new();
+    let mut skips: HashMap<ValueId, InputQuantization> = HashMap::new();
     let nested = |_, nested: &Module| quantize_module(nested, ranges, scope);
     rebuild(module, nested, |rewriter, value, op, mut inputs| {
         if let Some(layer) = Layer::find(module, value).filter(|_| scope.includes(&module[value]))
-            && let Some(coding) = Coding::of(module, value, &layer, ranges)
+            && let Some(quantization) = InputQuantization::of(module, value, &layer, ranges)
         {
-            let centred = coding.centred_codes(rewriter, inputs[0])?;
-            let weights = rewriter.literal(&coding.weights(&layer)?)?;
+            let centred = quantization.centred_codes(rewriter, inputs[0])?;
+            let weights = rewriter.literal(&quantization.weights(&layer)?)?;
             // After a rectifier codes lose little. A residual stream that is never rectified would
             // gather the error of every layer.
-            if matches!(op, Op::Conv(_)) && coding.zero == 0.0 {
-                skips.insert(layer.input, coding);
+            if matches!(op, Op::Conv(_)) && quantization.zero == 0.0 {
+                skips.insert(layer.input, quantization);
             }
-            let product = rewriter.emit(op, &[centred, weights])?;
-            return rewriter.cast(product, module.ty(value).dtype);
+            let result = rewriter.emit(op, &[centred, weights])?;
+            return rewriter.cast(result, module.ty(value).dtype);
         }
         if is_residual_sum(module, value) {
             for (input, original) in inputs.iter_mut().zip(&module[value].inputs) {
-                if let Some(coding) = skips.get(original) {
-                    *input = coding.round_trip(rewriter, *input)?;
+                if let Some(quantization) = skips.get(original) {
+                    *input = quantization.round_trip(rewriter, *input)?;
                 }
             }
         }
@@ -83,7 +84,7 @@ fn is_residual_sum(module: &Module, value: ValueId) -> bool {
 }
 
 /// How a layer's input becomes bytes: it stands for `(codes - zero) * steps`.
-struct Coding {
+struct InputQuantization {
     /// The axis of the channels.
     axis: usize,
     /// One for each channel.
@@ -91,7 +92,7 @@ struct Coding {
     zero: f64,
 }
 
-impl Coding {
+impl InputQuantization {
     fn of(module: &Module, value: ValueId, layer: &Layer<'_>, ranges: &Ranges) -> Option<Self> {
         let channels = &module.ty(layer.input).shape[layer.channels];
         let fits = |seen: &&Vec<_>| *channels == seen.len() as i64;
@@ -102,12 +103,12 @@ impl Coding {
         Self::covering(seen?, layer.channels)
     }
 
-    /// The finest coding that holds 0 and every range, unless they are all just 0.
+    /// The finest quantisation that holds 0 and every range, unless they are all just 0.
     fn covering(ranges: &[[f32; 2]], axis: usize) -> Option<Self> {
         let ranges = ranges.iter().map(|range| range.map(f64::from));
         let magnitudes = ranges.clone().map(|[low, high]| high.max(-low));
-        let loudest = magnitudes.clone().fold(0.0, f64::max);
-        let shares = magnitudes.map(|it| (it / loudest).max(QUIETEST).powf(SMOOTHING));
+        let largest = magnitudes.clone().fold(0.0, f64::max);
+        let shares = magnitudes.map(|it| (it / largest).max(MIN_SHARE).powf(SMOOTHING));
         let (lowest, highest) = (ranges.zip(shares.clone())).fold(
             (0.0_f64, 0.0_f64),
             |(lowest, highest), ([low, high], share)| {
@@ -154,7 +155,7 @@ impl Coding {
         let reciprocals = self.steps.iter().map(|step| step.recip()).collect();
         let steps = self.scaled(rewriter, floats, reciprocals)?;
         let (zero, dtype) = (self.zero, DType::U8);
-        Quantized { steps, zero, dtype }.emit(rewriter)
+        Quantize { steps, zero, dtype }.emit(rewriter)
     }
 
     /// The codes less their zero point, as `f32`.
@@ -180,7 +181,14 @@ impl Coding {
         let scale = largest.with_number(Div, i8::MAX.into())?;
         // A channel of zeros gives NaN here, whose code is 0.
         let codes = weights.with(Div, &scale)?.then(Round)?.cast(DType::I8)?;
-        codes.cast(DType::F32)?.with(Mul, &scale)
+        let mut block = codes.shape().to_vec();
+        block[layer.outputs] = 1;
+        let scales = Blockwise {
+            values: scale,
+            block,
+        };
+        let zero_points = Blockwise::uniform(0.0_f32.into(), codes.shape());
+        Constant::quantized(Quantized::new(DType::F32, codes, scales, zero_points)?)
     }
 
     /// For each of a layer's weights, the step of the channel that it meets, ready to broadcast.

@@ -1,4 +1,4 @@
-//! Conversion of an `f32` program to `f16` or `bf16`.
+//! Automatic mixed precision: conversion of an `f32` module to `f16` or `bf16`.
 //!
 //! Contractions are what 16 bits speed up, so they take them, and other operators follow their
 //! inputs. Work that never meets a contraction's result, such as building a mask or a position
@@ -11,10 +11,9 @@ use tachylite_ir::{DType, HalfPrecision, Module, Op, Result, Scalar, ValueId};
 
 use super::Scope;
 use super::layer::is_outer_product;
-use crate::Factors;
-use crate::factors::is_byte;
 use crate::fold::SMALL;
 use crate::qdq::codes::MAX_STEPS;
+use crate::quantized::{is_byte, to_quantized};
 use crate::rewrite::{Rewriter, rebuild};
 
 /// The position of the mask among the inputs of [`Op::Attention`].
@@ -22,7 +21,7 @@ const MASK: usize = 3;
 
 /// Stores the `f32` activations and weights of a module as `half` wherever that is safe.
 pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result<Module> {
-    let is_delicate = delicate_values(module);
+    let is_sensitive = sensitive_values(module);
     let mut is_wide = Vec::with_capacity(module.len());
     let nested = |_, nested: &Module| convert_to_half(nested, half, scope);
     rebuild(module, nested, |rewriter, value, mut op, mut inputs| {
@@ -39,7 +38,7 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
         let has_half_input =
             (floats.iter()).any(|&position| rewriter.ty(inputs[position]).dtype == half);
         let wide =
-            has_wide_input || is_delicate[value.index()] || may_leave_range(module, value, half)?;
+            has_wide_input || is_sensitive[value.index()] || may_leave_range(module, value, half)?;
         let (dtype, gives_wide) = match op.half_precision() {
             // Sums of integers are large until they are scaled.
             HalfPrecision::Always if floats.is_empty() => (DType::F32, true),
@@ -70,35 +69,35 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
 /// For each value, whether it is elementwise work, a concatenation or padding on the way to a
 /// softmax, an attention's mask or a rounding. A mask may hold the lowest `f32` without any constant
 /// showing it, and a rounding turns a small error into a whole step.
-fn delicate_values(module: &Module) -> Vec<bool> {
-    let mut is_delicate = vec![false; module.len()];
+fn sensitive_values(module: &Module) -> Vec<bool> {
+    let mut is_sensitive = vec![false; module.len()];
     for (value, instruction) in module.iter().rev() {
         let (op, inputs) = (&instruction.op, &instruction.inputs[..]);
-        is_delicate[value.index()] |= matches!(op, Op::Elementwise(Round | Floor | Ceil));
+        is_sensitive[value.index()] |= matches!(op, Op::Elementwise(Round | Floor | Ceil));
         let reached = match op {
             Op::Softmax => inputs,
             // As in a softmax that is spelt out, or its logarithm.
             Op::Elementwise(Exp) if module[inputs[0]].op == Sub.into() => inputs,
             Op::Attention(_) => &inputs[MASK..],
-            _ if is_delicate[value.index()] => inputs,
+            _ if is_sensitive[value.index()] => inputs,
             _ => &[],
         };
         for &input in reached {
             let op = &module[input].op;
-            is_delicate[input.index()] |= op.is_view()
+            is_sensitive[input.index()] |= op.is_view()
                 || matches!(op, Op::Elementwise(_) | Op::Concat { .. } | Op::Pad { .. });
         }
     }
     // A view rounds nothing, so it may as well be of narrow elements.
     for (value, instruction) in module.iter() {
-        is_delicate[value.index()] &= !instruction.op.is_view();
+        is_sensitive[value.index()] &= !instruction.op.is_view();
     }
-    is_delicate
+    is_sensitive
 }
 
-/// Whether both sides of a product are dequantised bytes, so that lowering can multiply those.
-fn is_quantized(module: &Module, product: ValueId) -> bool {
-    let &[input, weights] = &module[product].inputs[..] else {
+/// Whether both operands of a contraction are dequantised bytes, so that lowering can multiply those.
+fn is_quantized(module: &Module, contraction: ValueId) -> bool {
+    let &[input, weights] = &module[contraction].inputs[..] else {
         return false;
     };
     let earlier = |&value: &ValueId| {
@@ -107,7 +106,7 @@ fn is_quantized(module: &Module, product: ValueId) -> bool {
         is_step.then(|| module[value].inputs[0])
     };
     let mut steps = std::iter::successors(Some(input), earlier).take(MAX_STEPS);
-    matches!(&module[weights].op, Op::Literal(weights) if Factors::of(weights).is_some())
+    matches!(&module[weights].op, Op::Literal(weights) if to_quantized(weights).is_some())
         && steps.any(|value| is_byte(module.ty(value).dtype))
 }
 

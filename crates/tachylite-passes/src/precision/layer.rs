@@ -1,10 +1,10 @@
-//! The layers of a model: its products with constant weights.
+//! The layers of a model: its matmuls and convolutions with constant weights.
 
 use tachylite_ir::{Access, Constant, DType, Dim, Instruction, Module, Op, ValueId};
 
-use crate::Factors;
+use crate::quantized::to_quantized;
 
-/// A matrix product or convolution by float weights that are not quantised yet.
+/// A matmul or convolution by float weights that are not quantised yet.
 pub(super) struct Layer<'a> {
     pub input: ValueId,
     pub weights: &'a Constant,
@@ -41,7 +41,7 @@ pub(super) fn plain_weights(module: &Module, value: ValueId) -> Option<&Constant
     let Op::Literal(weights) = &module[value].op else {
         return None;
     };
-    let is_plain = weights.dtype().accumulator() == DType::F32 && Factors::of(weights).is_none();
+    let is_plain = weights.dtype().accumulator() == DType::F32 && to_quantized(weights).is_none();
     (is_plain && weights.count() > 0).then_some(weights)
 }
 
@@ -49,14 +49,14 @@ pub(super) fn is_contraction(op: &Op) -> bool {
     op.access() == Access::Contraction
 }
 
-/// Whether a value is a matrix product that sums nothing. Fewer bits would not speed that up, and
+/// Whether a value is a matmul that sums nothing. Fewer bits would not speed that up, and
 /// would ruin the commonest: a rotary embedding's positions times its frequencies.
 pub(super) fn is_outer_product(module: &Module, value: ValueId) -> bool {
     let Instruction { op, inputs, .. } = &module[value];
     matches!(op, Op::MatMul { .. }) && module.ty(inputs[0]).shape.last() == Some(&Dim::ONE)
 }
 
-/// Every matrix product, convolution and attention, in nested modules too.
+/// Every matmul, convolution and attention, in nested modules too.
 pub fn contractions(module: &Module) -> Vec<&Instruction> {
     let mut found = Vec::new();
     for (_, instruction) in module.iter() {

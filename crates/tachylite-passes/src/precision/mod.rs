@@ -1,22 +1,22 @@
 //! Computing in other number formats than a model's own. Unlike the other passes, these change
 //! results, so they run only when a user asks.
 
-mod blocks;
 mod calibrated;
 mod half;
 mod layer;
 mod ranges;
+mod weight_only;
 mod widen;
 
 use std::collections::BTreeSet;
 
 use tachylite_ir::Instruction;
 
-pub use self::blocks::{quantize_tables, quantize_weights};
 pub use self::calibrated::quantize_layers;
 pub use self::half::convert_to_half;
 pub use self::layer::contractions;
 pub use self::ranges::{Ranges, observe_ranges};
+pub use self::weight_only::{quantize_tables, quantize_weights};
 pub use self::widen::convert_to_f32;
 
 /// The instructions that a conversion may touch.

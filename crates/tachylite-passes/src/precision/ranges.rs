@@ -1,4 +1,4 @@
-//! Measuring the values that reach each layer.
+//! Min-max calibration: measuring the values that reach each layer.
 //!
 //! What is measured with one plan must serve all others, whose instructions are numbered
 //! differently and whose nodes need have no names. So a layer is known by its weights.
@@ -60,10 +60,10 @@ fn by_channel(
 /// A digest of some weights: their shape, the largest stored tensor that they are made from, and
 /// where they are cut from it. Layers that share a key share their ranges, which is safe.
 ///
-/// Saved models hold these. So it leaves out the other steps of a recipe, which change with the
-/// passes, and depends on nothing that a release of Rust could change.
+/// Saved models hold these. So it leaves out the other steps of a lazy constant, which change with
+/// the passes, and depends on nothing that a release of Rust could change.
 pub(super) fn key_of(weights: &Constant) -> u64 {
-    /// Bounds the walk through a recipe whose steps are shared many times.
+    /// Bounds the walk through a lazy constant whose steps are shared many times.
     const MAX_STEPS: usize = 256;
 
     let (mut largest, mut starts) = ((0, 0), 0_i64);
@@ -74,13 +74,15 @@ pub(super) fn key_of(weights: &Constant) -> u64 {
         };
         match constant.contents() {
             Contents::Stored(bytes) => largest = largest.max((bytes.len(), sample(bytes))),
-            Contents::Lazy { op, inputs } => {
-                if let Op::Slice(slice) = op {
-                    starts = starts.wrapping_add(slice.start.as_constant().unwrap_or(0));
-                }
-                pending.extend(inputs);
+            Contents::Lazy {
+                op: Op::Slice(slice),
+                ..
+            } => {
+                starts = starts.wrapping_add(slice.start.as_constant().unwrap_or(0));
             }
+            _ => {}
         }
+        pending.extend(constant.contents().parts());
     }
     let sizes = weights.shape().iter().map(|&size| size as u64);
     let numbers = sizes.chain([largest.1, starts as u64]);

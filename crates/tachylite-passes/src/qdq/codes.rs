@@ -1,12 +1,12 @@
-//! Computed tensors that stand for bytes.
+//! Matching the quantisation and dequantisation of activations.
 
 use tachylite_ir::ScalarOp::{Add, Cast, Div, Mul, Round, Sub, Xor};
 use tachylite_ir::{DType, Op, Reduction, Result, Scalar, ValueId, Window};
 
-use crate::factors::is_byte;
+use crate::quantized::is_byte;
 use crate::rewrite::{Rewriter, Rewritten, either_order, need, repeated_constant, splat_value};
 
-/// More instructions than any exporter puts between a tensor's codes and its product.
+/// More instructions than any exporter puts between a tensor's codes and their use.
 pub(crate) const MAX_STEPS: usize = 8;
 
 /// What an unsigned code is above the signed one for the same number.
@@ -14,13 +14,13 @@ pub(super) const SHIFT: f64 = 128.0;
 
 /// `(codes - zero) * scale`, in any float.
 #[derive(Clone, Copy)]
-pub(super) struct Dequantized {
+pub(super) struct Dequantize {
     pub codes: ValueId,
     pub zero: f64,
     pub scale: f64,
 }
 
-impl Dequantized {
+impl Dequantize {
     /// Views of the value become views of its codes.
     pub fn find(rewriter: &mut Rewriter<'_>, value: ValueId) -> Result<Option<Self>> {
         Self::within(rewriter, value, MAX_STEPS)
@@ -79,13 +79,13 @@ impl Dequantized {
 }
 
 /// `cast(round(steps) + zero)` to a byte.
-pub(crate) struct Quantized {
+pub(crate) struct Quantize {
     pub steps: ValueId,
     pub zero: f64,
     pub dtype: DType,
 }
 
-impl Quantized {
+impl Quantize {
     pub fn find(rewriter: &Rewriter<'_>, value: ValueId) -> Option<Self> {
         let (&Op::Elementwise(Cast(dtype)), [whole]) = rewriter.parts(value)? else {
             return None;
@@ -147,19 +147,19 @@ pub(super) fn pool_codes(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritt
     };
     need!(windows.iter().all(meets_input));
     let (pool, input) = (rewriter.op(value).clone(), rewriter.input(value));
-    need!(let Some(found) = Dequantized::find(rewriter, input)?);
+    need!(let Some(found) = Dequantize::find(rewriter, input)?);
     need!(found.scale > 0.0);
     let codes = rewriter.emit(pool, &[found.codes])?;
-    let floats = Dequantized { codes, ..found }.emit(rewriter)?;
+    let floats = Dequantize { codes, ..found }.emit(rewriter)?;
     rewriter.cast(floats, rewriter.ty(value).dtype).map(Some)
 }
 
 /// Quantising just as the input was dequantised gives its codes back.
 pub(super) fn keep_codes(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let Some(Quantized { steps, zero, dtype }) = Quantized::find(rewriter, value));
+    need!(let Some(Quantize { steps, zero, dtype }) = Quantize::find(rewriter, value));
     need!(let Some([real, scale]) = rewriter.operands(steps, Div));
     need!(let Some(scale) = uniform_value(rewriter, scale));
-    need!(let Some(found) = Dequantized::find(rewriter, real)?);
+    need!(let Some(found) = Dequantize::find(rewriter, real)?);
     let is_exact = (scale as f32).is_normal() && ((scale * 4.0 * SHIFT) as f32).is_finite();
     let is_same = (found.scale, found.zero, rewriter.ty(found.codes).dtype) == (scale, zero, dtype);
     Ok((is_exact && is_same && zero.abs() <= 2.0 * SHIFT).then_some(found.codes))

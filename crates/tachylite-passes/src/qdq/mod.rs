@@ -1,6 +1,6 @@
-//! Products of quantised tensors, computed on their codes.
+//! QDQ lowering: quantised matmuls and convolutions, computed on their codes.
 //!
-//! A quantised model dequantises both inputs of each product and multiplies floats. With `y` and
+//! A QDQ model dequantises both operands of each and multiplies floats. With `y` and
 //! `s` the zero point and scale of the input, and `z` and `t` those of an output channel's weights,
 //!
 //! ```text
@@ -20,8 +20,8 @@ use tachylite_ir::{
     Conv, DType, Dim, Module, Op, Padding, Reduction, Result, Shape, TensorType, ValueId,
 };
 
-use self::codes::{Dequantized, SHIFT, flip_signedness, keep_codes, pool_codes};
-use self::weights::Weights;
+use self::codes::{Dequantize, SHIFT, flip_signedness, keep_codes, pool_codes};
+use self::weights::PerChannelWeights;
 use crate::Limits;
 use crate::lazy::{axes_but, filled};
 use crate::rewrite::{Rewriter, Rewritten, need, rewrite};
@@ -30,8 +30,8 @@ use crate::simplify::followed_by_simplify;
 /// So many products of two differences of bytes cannot overflow an `i32`.
 const MAX_TERMS: i64 = 1 << 15;
 
-/// Turns products of dequantised tensors into integer products, where the target prefers those, and
-/// keeps the tensors between them as codes.
+/// Turns matmuls and convolutions of dequantised tensors into integer ones, where the target prefers
+/// those, and keeps the tensors between them as codes.
 pub fn lower_qdq(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let rules = followed_by_simplify(&[pool_codes, keep_codes]);
     let mut has_any = false;
@@ -39,9 +39,9 @@ pub fn lower_qdq(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let mut rewriter = Rewriter::new(module, &rules);
     let outputs = rewriter.walk(nested, |rewriter, _, op, inputs| {
         let copy = rewriter.emit(op, &inputs)?;
-        let integers = match Product::find(rewriter, copy, limits) {
-            Some(product) if product.ty.dtype.is_float() => product.on_codes(rewriter)?,
-            Some(product) => product.with_signed_weights(rewriter)?,
+        let integers = match Contraction::find(rewriter, copy, limits) {
+            Some(found) if found.ty.dtype.is_float() => found.on_codes(rewriter)?,
+            Some(found) => found.with_signed_weights(rewriter)?,
             None => None,
         };
         has_any |= integers.is_some();
@@ -55,8 +55,8 @@ pub fn lower_qdq(module: &Module, limits: &dyn Limits) -> Result<Module> {
     rewrite(&module, &followed_by_simplify(requantize::RULES))
 }
 
-/// A product by constant weights that the target would rather compute on bytes.
-struct Product {
+/// A matmul or convolution by constant weights that the target would rather compute on bytes.
+struct Contraction {
     value: ValueId,
     /// Its operator, summing in `i32`.
     op: Op,
@@ -69,7 +69,7 @@ struct Product {
     channels: usize,
 }
 
-impl Product {
+impl Contraction {
     fn find(rewriter: &Rewriter<'_>, value: ValueId, limits: &dyn Limits) -> Option<Self> {
         let (op, [input, weights]) = rewriter.parts(value)?;
         let (mut op, ty) = (op.clone(), rewriter.checked_type(value).ok()?.clone());
@@ -103,17 +103,17 @@ impl Product {
         })
     }
 
-    /// The product of floats, from that of their codes.
+    /// The result in floats, computed from the codes.
     fn on_codes(mut self, rewriter: &mut Rewriter<'_>) -> Rewritten {
         need!(let Op::Literal(weights) = rewriter.op(self.weights).clone());
-        need!(let Some(x) = Dequantized::find(rewriter, self.input)?);
-        need!(let Some(w) = Weights::find(&weights, self.outputs)?);
+        need!(let Some(x) = Dequantize::find(rewriter, self.input)?);
+        need!(let Some(w) = PerChannelWeights::find(&weights, self.outputs)?);
         let x = x.unsigned(rewriter)?;
         need!(x.zero == f64::from(x.zero as u8));
 
         self.input = x.codes;
         if let (Op::Conv(conv), true) = (&mut self.op, x.zero != 0.0) {
-            self.input = pad_ahead(rewriter, x.codes, conv, x.zero as u8)?;
+            self.input = pad_with_zero_point(rewriter, x.codes, conv, x.zero as u8)?;
         }
         self.weights = rewriter.literal(&w.codes)?;
         if w.codes.dtype() == DType::U8 {
@@ -143,7 +143,7 @@ impl Product {
         rewriter.cast(scaled, self.ty.dtype).map(Some)
     }
 
-    /// The product, if it is of bytes already, with weights that are signed where that pays.
+    /// The result, if the operands are bytes already, with weights that are signed where that pays.
     fn with_signed_weights(self, rewriter: &mut Rewriter<'_>) -> Rewritten {
         let weights = rewriter.ty(self.weights).clone();
         need!(self.ty.dtype == DType::I32 && rewriter.ty(self.input).dtype.bits() == 8);
@@ -204,7 +204,7 @@ impl Product {
 }
 
 /// Takes a convolution's padding over. It stands for the number 0, whose code is the zero point.
-fn pad_ahead(
+fn pad_with_zero_point(
     rewriter: &mut Rewriter<'_>,
     codes: ValueId,
     conv: &mut Conv,

@@ -1,4 +1,4 @@
-//! Shortening the way from one layer's sums to the next layer's codes.
+//! Requantisation: shortening the way from one layer's sums to the next layer's codes.
 //!
 //! `round(max(sums * a + b, 0) / s)` becomes `round(sums * (a / s) + b / s)`. Rounding then sees
 //! numbers that differ in their last bits, so a code on the edge of a step may move by one.
@@ -6,7 +6,7 @@
 use tachylite_ir::ScalarOp::{Add, Div, Max, Min, Mul, Sub};
 use tachylite_ir::{Op, Result, Scalar, ScalarOp, ValueId};
 
-use super::codes::Quantized;
+use super::codes::Quantize;
 use crate::rewrite::{
     Rewriter, Rewritten, Rule, either_order, need, repeated_constant, splat_value,
 };
@@ -18,11 +18,11 @@ const MAX_STEPS: usize = 6;
 
 /// Moves a quantisation's scale into the constants that its input is computed with.
 fn scale_early(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let Some(found) = Quantized::find(rewriter, value));
+    need!(let Some(found) = Quantize::find(rewriter, value));
     need!(let Some((&Op::Elementwise(op @ (Mul | Div)), [real, scale])) = rewriter.parts(found.steps));
     need!(is_positive(rewriter, scale) && takes_scale(rewriter, real, MAX_STEPS));
     let steps = scaled(rewriter, real, op, scale)?;
-    Quantized { steps, ..found }.emit(rewriter).map(Some)
+    Quantize { steps, ..found }.emit(rewriter).map(Some)
 }
 
 fn is_positive(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
@@ -77,9 +77,9 @@ fn scaled(
 
 /// A cast clamps by itself, so a rectifier adds nothing if 0 has the lowest code.
 fn drop_lower_bound(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let Some(found) = Quantized::find(rewriter, value));
+    need!(let Some(found) = Quantize::find(rewriter, value));
     need!(let Some([steps, bound]) = rewriter.operands(found.steps, Max));
     need!(let Some(bound) = splat_value(rewriter, bound));
     need!(bound.to_f64() + found.zero <= Scalar::lowest(found.dtype).to_f64());
-    Quantized { steps, ..found }.emit(rewriter).map(Some)
+    Quantize { steps, ..found }.emit(rewriter).map(Some)
 }

@@ -1,12 +1,12 @@
-//! Quantising straight to the unsigned codes that integer products take.
+//! Quantising straight to the unsigned codes that integer GEMMs take.
 //!
-//! A model with signed activations would otherwise convert each to unsigned for its product, and
+//! A model with signed activations would otherwise convert each to unsigned for its layer, and
 //! keep the signed copy too wherever a residual reads it.
 
 use tachylite_ir::ScalarOp::{Cast, Sub, Xor};
 use tachylite_ir::{DType, Op, Reduction, ValueId};
 
-use super::codes::{Quantized, SHIFT, zero_point};
+use super::codes::{Quantize, SHIFT, zero_point};
 use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 
 pub(super) const RULES: &[Rule] = &[convert, dequantize, merge_zero_points];
@@ -28,8 +28,8 @@ fn unsigned_codes(rewriter: &mut Rewriter<'_>, signed: ValueId, steps: usize) ->
         need!(let Some(codes) = unsigned_codes(rewriter, rewriter.input(signed), steps - 1)?);
         return rewriter.emit(op, &[codes]).map(Some);
     }
-    need!(let Some(found @ Quantized { dtype: DType::I8, .. }) = Quantized::find(rewriter, signed));
-    let unsigned = Quantized {
+    need!(let Some(found @ Quantize { dtype: DType::I8, .. }) = Quantize::find(rewriter, signed));
+    let unsigned = Quantize {
         zero: found.zero + SHIFT,
         dtype: DType::U8,
         ..found

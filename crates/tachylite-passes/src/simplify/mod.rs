@@ -12,17 +12,18 @@ mod views;
 
 use tachylite_ir::{Module, Result};
 
-use crate::fold;
 use crate::rewrite::{Rule, rewrite};
+use crate::{fold, quantized};
 
 /// Folding comes last, so that a broadcast is moved out of its way rather than expanded.
-pub(crate) const RULES: [&[Rule]; 8] = [
+pub(crate) const RULES: [&[Rule]; 9] = [
     views::RULES,
     movement::RULES,
     concat::RULES,
     affine::RULES,
     tables::RULES,
     matmul::RULES,
+    quantized::RULES,
     algebra::RULES,
     fold::RULES,
 ];
@@ -33,8 +34,8 @@ pub fn simplify(module: &Module) -> Result<Module> {
 }
 
 /// A pass's own rules, followed by those that tidy up after them.
-pub(crate) const fn followed_by_simplify(rules: &'static [Rule]) -> [&'static [Rule]; 9] {
-    let mut all = [rules; 9];
+pub(crate) const fn followed_by_simplify(rules: &'static [Rule]) -> [&'static [Rule]; 10] {
+    let mut all = [rules; 10];
     all.split_at_mut(1).1.copy_from_slice(&RULES);
     all
 }

@@ -1,62 +1,142 @@
-//! Looking rows up in a quantised table, which need never be dequantised whole.
+//! Embedding lookups in quantised tables, which need never be dequantised or unpacked whole.
 
-use tachylite_ir::{Constant, Contents, Dim, Op, Result, Shape, ValueId};
+use tachylite_ir::ScalarOp::{Add, Cast, Div, Less, Max, Mul, Select, ShiftLeft, ShiftRight, Sub};
+use tachylite_ir::{
+    Blockwise, Constant, Contents, DType, Dim, Op, Result, Shape, Slice, Tensor, ValueId,
+};
 
-use crate::Factors;
 use crate::fold::SMALL;
+use crate::lazy::LazyOps;
+use crate::quantized::to_quantized;
 use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 
-pub(super) const RULES: &[Rule] = &[gather_codes];
+pub(super) const RULES: &[Rule] = &[gather_quantized, gather_packed];
 
-/// Bounds the walk through a recipe whose steps are shared many times.
-const MAX_STEPS: usize = 8;
+/// A gather from a large constant.
+struct Lookup {
+    table: Constant,
+    axis: usize,
+    indices: ValueId,
+}
 
-/// Gathers codes and scales, and dequantises only those.
-fn gather_codes(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let Some((Op::Gather { axis: 0 }, [table, indices])) = rewriter.parts(value));
-    need!(let Op::Literal(table) = rewriter.op(table).clone());
-    need!(table.count() > SMALL && Factors::of(&table).is_some());
-    let indices = rewriter.reshape(indices, &[rewriter.shape(indices).count()])?;
-    let rows = rows_of(rewriter, &table, indices, MAX_STEPS)?;
+impl Lookup {
+    fn find(rewriter: &Rewriter<'_>, value: ValueId) -> Option<Self> {
+        let (&Op::Gather { axis }, [table, indices]) = rewriter.parts(value)? else {
+            return None;
+        };
+        let Op::Literal(table) = rewriter.op(table) else {
+            return None;
+        };
+        (table.count() > SMALL).then(|| Self {
+            table: table.clone(),
+            axis,
+            indices,
+        })
+    }
+
+    /// The same lookup in another table.
+    fn in_table(&self, rewriter: &mut Rewriter<'_>, table: &Constant) -> Result<ValueId> {
+        let table = rewriter.literal(table)?;
+        rewriter.emit(Op::Gather { axis: self.axis }, &[table, self.indices])
+    }
+
+    /// The scale or zero point of each element that a vector of indices gathers, as `f32`.
+    fn parameters(&self, rewriter: &mut Rewriter<'_>, all: &Blockwise) -> Result<ValueId> {
+        let (axis, Blockwise { values, block }) = (self.axis, all);
+        let shape = (self.table.ty().shape).with(axis, rewriter.shape(self.indices).count());
+        let mut taken = rewriter.literal(values)?;
+        if values.shape()[axis] > 1 {
+            let blocks = self.blocks_of_indices(rewriter, block[axis])?;
+            taken = rewriter.emit(Op::Gather { axis }, &[taken, blocks])?;
+        }
+        taken = rewriter.cast(taken, DType::F32)?;
+        for other in (0..shape.len()).filter(|&other| other != axis) {
+            if values.shape()[other] > 1 && block[other] > 1 {
+                taken = repeat_interleave(rewriter, taken, other, block[other], &shape[other])?;
+            }
+        }
+        rewriter.broadcast(taken, &shape)
+    }
+
+    fn blocks_of_indices(&self, rewriter: &mut Rewriter<'_>, length: usize) -> Result<ValueId> {
+        if length == 1 {
+            return Ok(self.indices);
+        }
+        let (indices, size) = (self.indices, self.table.shape()[self.axis]);
+        let is_negative = rewriter.with_number(Less, indices, 0.0)?;
+        let from_end = rewriter.with_number(Add, indices, size as f64)?;
+        let from_end = rewriter.with_number(Max, from_end, 0.0)?;
+        let positions = rewriter.emit(Select, &[is_negative, from_end, indices])?;
+        rewriter.with_number(Div, positions, length as f64)
+    }
+}
+
+/// The first `size` positions of an axis whose every element is repeated.
+fn repeat_interleave(
+    rewriter: &mut Rewriter<'_>,
+    value: ValueId,
+    axis: usize,
+    copies: usize,
+    size: &Dim,
+) -> Result<ValueId> {
+    let shape = rewriter.shape(value);
+    let mut split = shape.clone();
+    split.0.insert(axis + 1, Dim::ONE);
+    let once = rewriter.reshape(value, &split)?;
+    let repeated = rewriter.broadcast(once, &split.with(axis + 1, copies))?;
+    let merged = rewriter.reshape(repeated, &shape.with(axis, &shape[axis] * copies))?;
+    let first = Slice {
+        axis,
+        start: Dim::ZERO,
+        length: size.clone(),
+        step: 1,
+    };
+    rewriter.emit(Op::Slice(first), &[merged])
+}
+
+/// Gathers codes, scales and zero points, and dequantises only those.
+fn gather_quantized(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some(mut lookup) = Lookup::find(rewriter, value));
+    need!(let Some(quantized) = to_quantized(&lookup.table));
+    // A cast that is done afterwards keeps the rounding before it.
+    if let Contents::Lazy { op, inputs } = lookup.table.contents()
+        && matches!(op, Op::Elementwise(Cast(_)))
+    {
+        let rows = lookup.in_table(rewriter, &inputs[0])?;
+        return rewriter.emit(op.clone(), &[rows]).map(Some);
+    }
+    let count = rewriter.shape(lookup.indices).count();
+    lookup.indices = rewriter.reshape(lookup.indices, &[count])?;
+    let codes = lookup.in_table(rewriter, quantized.codes())?;
+    let mut rows = rewriter.cast(codes, DType::F32)?;
+    for (op, parameters) in [(Sub, quantized.zero_points()), (Mul, quantized.scales())] {
+        let parameters = lookup.parameters(rewriter, parameters)?;
+        rows = rewriter.emit(op, &[rows, parameters])?;
+    }
+    let rows = rewriter.cast(rows, quantized.dtype())?;
     rewriter.reshape(rows, &rewriter.shape(value)).map(Some)
 }
 
-/// Some rows of a constant. The steps of its recipe that keep rows apart are done on those alone.
-fn rows_of(
-    rewriter: &mut Rewriter<'_>,
-    constant: &Constant,
-    indices: ValueId,
-    steps: usize,
-) -> Result<ValueId> {
-    let count: Dim = rewriter.shape(indices).count();
-    let shape: Shape = constant.ty().shape.with(0, count);
-    if let Contents::Lazy { op, inputs } = constant.contents()
-        && constant.dtype().is_float()
-        && steps > 0
-    {
-        let keeps_rows = |input: &Constant| input.shape().first() == constant.shape().first();
-        match (op, &inputs[..]) {
-            (Op::Elementwise(_), _) => {
-                let mut operands = Vec::new();
-                for input in inputs {
-                    operands.push(rows_of(rewriter, input, indices, steps - 1)?);
-                }
-                return rewriter.emit(op.clone(), &operands);
-            }
-            (Op::Reshape(_), [input]) if keeps_rows(input) => {
-                let rows = rows_of(rewriter, input, indices, steps - 1)?;
-                return rewriter.reshape(rows, &shape);
-            }
-            (Op::Broadcast(_), [input]) => {
-                let rows = match keeps_rows(input) {
-                    true => rows_of(rewriter, input, indices, 0)?,
-                    false => rewriter.literal(input)?,
-                };
-                return rewriter.broadcast(rows, &shape);
-            }
-            _ => {}
-        }
-    }
-    let table = rewriter.literal(constant)?;
-    rewriter.append(Op::Gather { axis: 0 }, &[table, indices])
+/// Gathers bytes, and unpacks only those, if each row is whole bytes.
+fn gather_packed(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some(lookup) = Lookup::find(rewriter, value));
+    need!(let Contents::Packed { bits, bytes } = lookup.table.contents());
+    let (outer, inner) = lookup.table.shape().split_at(lookup.axis + 1);
+    let (row, per_byte) = (inner.iter().product::<usize>(), 8 / *bits as usize);
+    need!(row.is_multiple_of(per_byte));
+    let bytes = bytes.reshape(&[outer, &[row / per_byte]].concat())?;
+    let rows = lookup.in_table(rewriter, &bytes)?;
+
+    // Each integer moves to the top of a byte, and then down again with its sign.
+    let count = rewriter.shape(rows).count();
+    let shape = Shape(vec![count.clone(), per_byte.into()]);
+    let rows = rewriter.reshape(rows, &[count, Dim::ONE])?;
+    let rows = rewriter.broadcast(rows, &shape)?;
+    let shifts = Vec::from_iter((0..8_u8).step_by(*bits as usize).rev());
+    let shifts = rewriter.literal(&Tensor::new([1, per_byte], shifts)?.into())?;
+    let shifts = rewriter.broadcast(shifts, &shape)?;
+    let at_top = rewriter.emit(ShiftLeft, &[rows, shifts])?;
+    let at_top = rewriter.cast(at_top, lookup.table.dtype())?;
+    let integers = rewriter.with_number(ShiftRight, at_top, f64::from(8 - bits))?;
+    rewriter.reshape(integers, &rewriter.shape(value)).map(Some)
 }

@@ -6,6 +6,7 @@ mod layout;
 mod limits;
 mod precision;
 mod quantization;
+mod quantized_constants;
 mod random;
 mod recognition;
 mod simplification;

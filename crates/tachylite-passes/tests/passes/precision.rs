@@ -163,19 +163,12 @@ fn weights_take_four_bits_but_for_the_last_layer_s() {
         return %y"#;
     let quantize = |module: &Module| quantize_weights(module, 4, Scope::ALL);
     let once = rewritten(&quantize, body, 0.1);
-    let text = once.to_string();
-    let layers: Vec<_> = text
-        .lines()
-        .filter(|line| line.contains("literal"))
-        .collect();
-    assert!(
-        layers[0].contains("[144, 4, 32]") && layers[0].contains("{15.0}"),
-        "{text}"
-    );
-    assert!(
-        layers[1].contains("[120, 9, 16]") && layers[1].contains("{255.0}"),
-        "{text}"
-    );
+    let layers = once.iter().filter_map(|(_, line)| match &line.op {
+        tachylite_ir::Op::Literal(weights) => weights.as_quantized(),
+        _ => None,
+    });
+    let forms = layers.map(|weights| (weights.bits(), weights.scales().block.clone()));
+    assert_eq!(Vec::from_iter(forms), [(4, vec![32, 1]), (8, vec![16, 1])]);
     assert!(
         quantize(&once).unwrap() == once,
         "codes are not quantised again"

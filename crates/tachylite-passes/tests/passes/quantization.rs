@@ -1,4 +1,4 @@
-//! Products of dequantised tensors.
+//! QDQ lowering: matmuls and convolutions of dequantised tensors.
 
 use tachylite_ir::{Module, Op, Result};
 use tachylite_passes::{Unlimited, lower, lower_qdq, simplify};
@@ -32,7 +32,7 @@ fn convolution(input: &str, weights: &str, zero: &str, scales: &str) -> String {
     )
 }
 
-fn has_integer_product(module: &Module) -> bool {
+fn multiplies_integers(module: &Module) -> bool {
     module.iter().any(|(value, instruction)| {
         matches!(instruction.op, Op::Conv(_) | Op::MatMul { .. })
             && module.ty(value).dtype.is_integer()
@@ -64,12 +64,12 @@ fn only_bytes_with_whole_zero_points_and_a_scale_for_each_output_qualify() {
     ] {
         let body = convolution(&input(codes, zero), weights, weights_zero, scales);
         let module = rewritten(&pass, &body, F32_TOLERANCE);
-        assert_eq!(has_integer_product(&module), qualifies, "{module}");
+        assert_eq!(multiplies_integers(&module), qualifies, "{module}");
     }
 }
 
 #[test]
-fn views_may_stand_between_the_codes_and_a_matrix_product() {
+fn views_may_stand_between_the_codes_and_a_matmul() {
     let body = format!(
         "{}  %rows = reshape [s0, 8] %x
          %w = literal transpose [1, 0] (
@@ -78,9 +78,9 @@ fn views_may_stand_between_the_codes_and_a_matrix_product() {
          return %y",
         input("u8", "2.0")
     );
-    assert!(has_integer_product(&rewritten(&pass, &body, F32_TOLERANCE)));
+    assert!(multiplies_integers(&rewritten(&pass, &body, F32_TOLERANCE)));
     let declined = |module: &Module| lower_qdq(module, &Abilities::NONE);
-    assert!(!has_integer_product(&rewritten(
+    assert!(!multiplies_integers(&rewritten(
         &declined,
         &body,
         F32_TOLERANCE
@@ -88,7 +88,7 @@ fn views_may_stand_between_the_codes_and_a_matrix_product() {
 }
 
 #[test]
-fn a_signed_residual_is_stored_once_as_the_unsigned_codes_that_the_product_takes() {
+fn a_signed_residual_is_stored_once_as_the_unsigned_codes_that_the_matmul_takes() {
     let numbers = [("step", "0.01"), ("zero", "-20.0")];
     let numbers = numbers
         .map(|(name, number)| splat(name, number, "s0, 4"))
@@ -120,11 +120,11 @@ fn a_zero_point_of_grouped_weights_is_made_up_for_in_each_group() {
         input("u8", "3.0")
     );
     let body = body.replace("u8_zero", "f32[6, 1, 1] {0.0, 1.0, 2.0, 3.0, 4.0, 5.0}");
-    assert!(has_integer_product(&rewritten(&pass, &body, F32_TOLERANCE)));
+    assert!(multiplies_integers(&rewritten(&pass, &body, F32_TOLERANCE)));
 }
 
 #[test]
-fn unsigned_weights_of_an_integer_product_become_signed() {
+fn unsigned_weights_of_an_integer_matmul_become_signed() {
     snapshot!(
         pass,
         r#"%x = parameter "x" : u8[s0, 4]  %w = literal u8[4, 2] seed=1
@@ -134,7 +134,7 @@ fn unsigned_weights_of_an_integer_product_become_signed() {
 }
 
 #[test]
-fn siblings_make_one_integer_product() {
+fn siblings_make_one_integer_matmul() {
     let weights = |seed: u32| {
         format!("mul (cast f32 (i8[4, 3] seed={seed}), broadcast [4, 3] (f32[1, 3] seed={seed}))")
     };

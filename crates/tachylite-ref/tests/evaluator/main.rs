@@ -3,4 +3,5 @@
 mod check;
 mod modules;
 mod operators;
+mod quantized;
 mod scalars;

@@ -5,7 +5,7 @@ use tachylite_ir::{
 };
 use tachylite_target::{Buffer, Kernel};
 
-use super::{CodeBits, FragmentLayout};
+use super::FragmentLayout;
 use crate::driver::Hardware;
 use crate::link::{Emitter, Template};
 
@@ -19,7 +19,6 @@ pub(crate) struct KernelContext<'a> {
     pub fused: &'a Fused,
     pub hardware: &'a Hardware,
     pub fragment_layout: Option<&'a FragmentLayout>,
-    pub code_bits: &'a CodeBits,
     pub sizes: &'a Sizes,
     /// Which of the candidate tilings to take, counted from the one that is expected to be fastest.
     pub tiling_rank: usize,

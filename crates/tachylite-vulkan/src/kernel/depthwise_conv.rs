@@ -62,7 +62,7 @@ pub(super) fn link(context: KernelContext, conv: &Conv) -> Result<Linked> {
 
     let emitter = context
         .emitter(template!("depthwise_conv"))
-        .with_weights(weight.as_slice());
+        .with_weights(weight.map(Into::into).as_slice());
     let dtypes = context.operand_types();
     multiply_add::fill(&emitter, dtypes, false);
     emitter.specialize("PIXELS", pixels);

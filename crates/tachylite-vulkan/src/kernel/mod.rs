@@ -32,7 +32,6 @@ pub(crate) use context::KernelContext;
 pub(crate) use dispatch::{fragment_type, link, supports};
 pub(crate) use fragment_layout::FragmentLayout;
 pub(crate) use fragment_probe::FragmentLayouts;
-pub(crate) use gemm::CodeBits;
 pub(crate) use weight::Weight;
 
 /// The kernel for an operator that anchors fused kernels, and its limits. The defaults set none.

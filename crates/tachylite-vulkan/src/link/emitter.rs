@@ -4,19 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Deref;
 
-use tachylite_ir::{Constant, DType, Dim, Result, Scalar, error};
+use tachylite_ir::{DType, Dim, Result, Scalar, error};
 use tachylite_target::Buffer;
 
 use super::{Argument, Id, Index, Template, Writer};
 use crate::driver::{Hardware, Shader};
+use crate::kernel::Weight;
 
 pub(crate) struct Emitter<'a> {
     writer: Writer,
     pub(super) hardware: &'a Hardware,
     /// `i32` or `i64`.
     pub(super) index_type: DType,
-    /// The kernel's own inputs, of which there are `own_inputs`, and then rearranged weights.
-    pub(super) inputs: Vec<Buffer>,
+    /// The addresses of the kernel's `own_inputs` inputs, and then of rearranged weights.
+    pub(super) inputs: Vec<Argument>,
     pub(super) own_inputs: usize,
     pub(super) outputs: &'a [Buffer],
     /// Each argument so far, and the variable that holds it.
@@ -59,7 +60,7 @@ impl<'a> Emitter<'a> {
             writer,
             hardware,
             index_type: DType::I32,
-            inputs: inputs.to_vec(),
+            inputs: inputs.iter().map(Argument::address_of).collect(),
             own_inputs: inputs.len(),
             outputs,
             arguments: RefCell::default(),
@@ -96,8 +97,8 @@ impl<'a> Emitter<'a> {
 
     /// Makes rearranged weights the inputs after the kernel's own.
     #[must_use]
-    pub fn with_weights(mut self, weights: &[Constant]) -> Self {
-        (self.inputs).extend(weights.iter().cloned().map(Buffer::Constant));
+    pub fn with_weights(mut self, weights: &[Weight]) -> Self {
+        (self.inputs).extend(weights.iter().cloned().map(Argument::Weight));
         self
     }
 

@@ -2,8 +2,7 @@
 
 use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, MemoryAccess, Op, StorageClass};
-use tachylite_ir::{DType, Layout, Sizes};
-use tachylite_target::{Buffer, check_view};
+use tachylite_ir::{DType, Layout};
 
 use super::writer::ids;
 use super::{Argument, Emitter, Id, Point};
@@ -182,13 +181,13 @@ impl<'e> Emitter<'e> {
         point: &Point<'e>,
     ) -> Vec<Id> {
         // Binding checks the kernel's own views, but knows nothing of the weights that it rearranged.
-        if let Buffer::Constant(weight) = &self.inputs[input]
+        if let Argument::Weight(weight) = &self.inputs[input]
             && input >= self.own_inputs
-            && let Err(error) = check_view(layout, access.dtype, weight.ty(), &Sizes::default())
+            && let Err(error) = weight.check_view(layout, access.dtype)
         {
             self.fail(error);
         }
-        let address = self.argument(Argument::address_of(&self.inputs[input]));
+        let address = self.argument(self.inputs[input].clone());
         let positions = self.positions(layout, access, point);
         self.when(point.guard, self.word_type(), || {
             let load = |position| {

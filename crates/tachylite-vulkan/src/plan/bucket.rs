@@ -94,7 +94,6 @@ impl Bucket {
                 fused: &kernel.fused,
                 hardware: &gpu.hardware,
                 fragment_layout: fragment_layout[position],
-                code_bits: &gpu.code_bits,
                 sizes,
                 tiling_rank: tiling_rank(position),
                 scratch_budget: budget[&*kernel.fused],

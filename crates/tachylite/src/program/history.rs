@@ -121,7 +121,7 @@ impl Program {
                     shape: constant.shape().to_vec(),
                     elements: match constant.contents() {
                         Contents::Stored(bytes) => writer.add(bytes.clone()),
-                        Contents::Lazy { .. } => bail!(Internal, "a literal has no elements"),
+                        _ => bail!(Internal, "a literal has no elements"),
                     },
                 },
                 Call::Instruction(value, operator, inputs, modules) => SavedCall::Instruction {

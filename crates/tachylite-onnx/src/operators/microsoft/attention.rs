@@ -5,7 +5,7 @@ use tachylite_ir::{DType, Dim, Result, bail, ensure};
 
 use crate::import::Node;
 use crate::operators::attention::{angles_at, rotate_heads, scores};
-use crate::operators::quantization::Quantized;
+use crate::operators::quantization::QuantizedValue;
 
 pub fn refuse_flags(node: Node, names: &[&str]) -> Result<()> {
     match names.iter().find(|name| node.flag(name, false)) {
@@ -106,7 +106,7 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
 }
 
 pub fn quantized_attention(node: Node) -> Result<Vec<Value>> {
-    let projected = Quantized::at(node, [0, 3, 6]).matmul(Quantized::at(node, [1, 4, 7]));
+    let projected = QuantizedValue::at(node, [0, 3, 6]).matmul(QuantizedValue::at(node, [1, 4, 7]));
     self_attention(
         node,
         projected.cast(node.dtype_of(2)) + node.input(2),

@@ -7,7 +7,7 @@ use crate::import::{Item, Node};
 use crate::operators::activation::Activation;
 use crate::operators::linear::{oriented, scaled};
 use crate::operators::pooling;
-use crate::operators::quantization::{Quantized, integer_matmul, requantize};
+use crate::operators::quantization::{QuantizedValue, integer_matmul, requantize};
 
 fn code_bits(node: Node) -> Result<usize> {
     let bits = node.positive("bits", Some(4))?;
@@ -34,14 +34,16 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
     let depth = node.positive("K", None)?;
     let columns = node.positive("N", None)?;
     let bits = code_bits(node)?;
-    let blocks = Dim::from(depth).div_ceil(node.positive("block_size", None)?);
+    let block = node.positive("block_size", None)?;
+    let blocks = Dim::from(depth).div_ceil(block);
     let rows = |x| Value::flatten(x).split_into(0, columns);
-    let codes = rows(packed).unpacked(bits);
+    let padded = [columns.into(), &blocks * block];
+    let codes = (rows(packed).unpacked(bits).reshape(&padded)).slice(1, 0, depth);
     let zero = node.optional(3).map(|zero| match zero.dtype() {
         DType::U8 => rows(zero).unpacked(bits).slice(1, 0, &blocks),
         _ => rows(zero),
     });
-    let weights = Quantized {
+    let weights = QuantizedValue {
         codes,
         scale: rows(scales),
         zero: zero.or(Some(middle(codes, bits))),
@@ -52,22 +54,11 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
             .position_in("entry of g_idx", &blocks)
     });
     let weights = match block_of {
-        Some(block_of) => Quantized {
-            codes: codes.slice(1, 0, depth),
-            ..weights
-        }
-        .map_parameters(|parameter| parameter.gather(1, block_of))
-        .real(),
-        None => Quantized {
-            codes: codes.split_into(1, &blocks),
-            ..weights
-        }
-        .map_parameters(|parameter| parameter.unsqueeze(2))
-        .real()
-        .merge(1..3)
-        .slice(1, 0, depth),
+        Some(block_of) => (weights.map_parameters(|parameter| parameter.gather(1, block_of)))
+            .dequantize_blocks(1, 1, x.dtype()),
+        None => weights.dequantize_blocks(1, block as i64, x.dtype()),
     };
-    let y = x.matmul(weights.cast(x.dtype()).transposed().folded());
+    let y = x.matmul(weights.transposed().folded());
     Ok(node.optional(5).map_or(y, |bias| y + bias))
 }
 
@@ -124,9 +115,8 @@ pub fn max_pool_channels_last(node: Node) -> Result<Value> {
     Ok(y.move_axis(1, x.last_axis()))
 }
 
-pub fn gather_block_quantized(node: Node) -> Result<Value> {
-    let [mut codes, indices, scale] = node.seeing_codes().inputs();
-    let mut zero = node.seeing_codes().optional(3);
+pub fn gather_block_quantized<'a>(node: Node<'a>) -> Result<Value<'a>> {
+    let [codes, indices, scale] = node.seeing_codes().inputs();
     let gathered = codes.axis(node.int("gather_axis", 0))?;
     let indices = indices.indices_into(&codes.dim(gathered));
     let blocked = codes.axis(node.int("quantize_axis", 1))?;
@@ -146,8 +136,26 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
         "cannot gather along the packed axis"
     );
 
-    let expand = |parameter: Value<'_>, size: Dim| {
-        let parameter = node.tracer.value(parameter.id);
+    let unpacked = |codes: Value<'a>| codes.decoded(node.dtype_of(0)).unpacked(bits.unwrap_or(8));
+    let zero = match (node.seeing_codes().optional(3), bits) {
+        (Some(zero), Some(bits)) => {
+            Some(zero.unpacked(bits).slice(last, 0, scale.dim(last)).folded())
+        }
+        (None, Some(bits)) => Some(middle(codes, bits)),
+        (zero, None) => zero,
+    };
+    let table = QuantizedValue {
+        codes: unpacked(codes),
+        scale,
+        zero,
+    };
+    if let Some(table) = table.to_constant(blocked, block as i64, scale.dtype()) {
+        return Ok(table.gather(gathered, indices));
+    }
+
+    // The table is an input, or its codes are floats. Still only the rows that are taken are expanded.
+    let size = table.codes.dim(blocked);
+    let of_rows = |parameter: Value<'a>| {
         if gathered == blocked {
             return parameter.gather(gathered, indices.wrap_negative(&size) / block as i64);
         }
@@ -159,23 +167,10 @@ pub fn gather_block_quantized(node: Node) -> Result<Value> {
         parameter
             .gather(gathered, indices)
             .repeat_interleave(axis, block)
-            .slice(axis, 0, size)
+            .slice(axis, 0, &size)
     };
-    let size = codes.dim(blocked)
-        * if blocked == last {
-            8 / bits.unwrap_or(8)
-        } else {
-            1
-        };
-    codes = codes.gather(gathered, indices).decoded(node.dtype_of(0));
-    if let Some(bits) = bits {
-        codes = codes.unpacked(bits);
-        let unpacked =
-            zero.map(|zero| zero.unpacked(bits).slice(last, 0, scale.dim(last)).folded());
-        zero = unpacked.or(Some(middle(codes, bits)));
-    }
-    let rows = Quantized { codes, scale, zero }
-        .map_parameters(|parameter| expand(parameter, size.clone()));
+    let codes = unpacked(codes.gather(gathered, indices));
+    let rows = QuantizedValue { codes, ..table }.map_parameters(of_rows);
     Ok(rows.real().cast(scale.dtype()))
 }
 
@@ -187,18 +182,18 @@ fn biased<'a>(node: Node<'a>, y: Value<'a>, position: usize) -> Value<'a> {
 pub fn dynamic_matmul(node: Node) -> Value {
     biased(
         node,
-        Quantized::dynamic(node.input(0)).matmul(Quantized::from(node, 1)),
+        QuantizedValue::dynamic(node.input(0)).matmul(QuantizedValue::from(node, 1)),
         4,
     )
 }
 
 pub fn matmul_to_float(node: Node) -> Value {
-    let product = Quantized::at(node, [0, 2, 4]).matmul(Quantized::at(node, [1, 3, 5]));
-    biased(node, product, 6).cast(node.dtype_of(2))
+    let y = QuantizedValue::at(node, [0, 2, 4]).matmul(QuantizedValue::at(node, [1, 3, 5]));
+    biased(node, y, 6).cast(node.dtype_of(2))
 }
 
 pub fn gemm(node: Node) -> Result<Item> {
-    let (a, b) = (Quantized::from(node, 0), Quantized::from(node, 3));
+    let (a, b) = (QuantizedValue::from(node, 0), QuantizedValue::from(node, 3));
     let sums = integer_matmul(
         [
             oriented(node, a.codes, "transA"),
@@ -214,9 +209,9 @@ pub fn gemm(node: Node) -> Result<Item> {
 }
 
 pub fn binary(node: Node, op: ScalarOp) -> Result<Item> {
-    let y = Quantized::from(node, 0)
+    let y = QuantizedValue::from(node, 0)
         .real()
-        .binary(op, Quantized::from(node, 3).real());
+        .binary(op, QuantizedValue::from(node, 3).real());
     requantize(node, y, 6, node.dtype_of(0))
 }
 
@@ -227,7 +222,7 @@ fn unary<'a>(
 ) -> Result<Item> {
     requantize(
         node,
-        function(Quantized::from(node, 0).real())?,
+        function(QuantizedValue::from(node, 0).real())?,
         3,
         node.dtype_of(0),
     )
@@ -274,7 +269,7 @@ pub fn average_pool(node: Node, is_global: bool) -> Result<Item> {
 pub fn concat(node: Node) -> Result<Item> {
     let firsts = (2..).step_by(3).take(node.items(2).len() / 3);
     let parts: Vec<_> = firsts
-        .map(|first| Quantized::from(node, first).real())
+        .map(|first| QuantizedValue::from(node, first).real())
         .collect();
     let axis = node
         .input(2)
@@ -283,8 +278,8 @@ pub fn concat(node: Node) -> Result<Item> {
 }
 
 pub fn select(node: Node) -> Result<Item> {
-    let y = Quantized::from(node, 1)
+    let y = QuantizedValue::from(node, 1)
         .real()
-        .only_if(node.input(0), Quantized::from(node, 4).real());
+        .only_if(node.input(0), QuantizedValue::from(node, 4).real());
     requantize(node, y, 7, node.dtype_of(1))
 }

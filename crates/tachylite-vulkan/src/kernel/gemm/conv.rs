@@ -113,7 +113,7 @@ impl GemmOperands {
         let unmerged =
             || Self::in_groups(context, conv, given, conv.groups, given.shape[last].clone());
         Ok(Self {
-            weights: Vec::from_iter(weight),
+            weights: Vec::from_iter(weight.map(Into::into)),
             unmerged: is_mixed.then(unmerged).map(Box::new),
             ..Self::in_groups(context, conv, &weights, group_count, channels)
         })
@@ -149,7 +149,7 @@ impl GemmOperands {
             depth: weights.shape[1..].iter().product(),
             right_along_depth: true,
             weights: Vec::new(),
-            blocks: None,
+            quantized: None,
             epilogue: Epilogue::new(context.fused, &pixels_then_channels),
             left,
             right: regroup(weights, &groups([0..1, 1..last + 1])),

@@ -4,9 +4,9 @@
 use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp};
 
 use super::GemmOperands;
-use super::blocks::BLOCK;
 use crate::kernel::KernelContext;
 use crate::kernel::reduce::{ArithmeticReduce, Step, max_accumulator_width};
+use crate::kernel::weight::BLOCK;
 use crate::link::{Emitter, Form, Id, Index, Linked, Point, width_dividing};
 
 /// Each row decodes the weights for itself. Beyond this many, tiles are quicker.
@@ -18,7 +18,7 @@ const QUANTIZED_COLUMNS: usize = 4;
 pub(super) fn suits(context: KernelContext, gemm: &GemmOperands) -> bool {
     let rows = context.estimate(&gemm.rows);
     let is_packed = context.fragment_layout.is_some() && gemm.right_weight(context).is_some();
-    match gemm.blocks {
+    match gemm.quantized {
         Some(_) => rows <= MAX_QUANTIZED_ROWS,
         None => {
             rows == 1
@@ -35,7 +35,7 @@ pub(super) fn link(
     accumulator: DType,
 ) -> Result<Vec<Linked>> {
     // The columns of an item, and the depth of a step.
-    let (width, step_width) = match (&gemm.blocks, gemm.right_along_depth) {
+    let (width, step_width) = match (&gemm.quantized, gemm.right_along_depth) {
         (Some(_), _) => {
             let blocks = context.estimate(&(&gemm.columns * &gemm.depth)) / BLOCK;
             let most = (blocks / context.saturating_threads()).clamp(1, QUANTIZED_COLUMNS);
@@ -53,8 +53,8 @@ pub(super) fn link(
         width,
         steps: gemm.depth.div_floor(step_width),
         terms: gemm.depth.clone(),
-        adjacent_steps: gemm.right_along_depth && gemm.blocks.is_none(),
-        step: match gemm.blocks {
+        adjacent_steps: gemm.right_along_depth && gemm.quantized.is_none(),
+        step: match gemm.quantized {
             Some(_) => Step::Block,
             None => Step::of(width * step_width),
         },
@@ -117,10 +117,10 @@ impl GemvStep<'_> {
             })
         };
         let along_depth = |column| Point::new([batch, column, depth], step_width);
-        if let Some(blocks) = &gemm.blocks {
+        if let Some(quantized) = &gemm.quantized {
             let term = |component| {
                 let (centred, scale) =
-                    blocks.read_unscaled(emitter, &along_depth(column + component));
+                    quantized.read_unscaled(emitter, &along_depth(column + component));
                 apply(ScalarOp::Mul, dot(&centred), scale)
             };
             return (0..width).map(term).collect();

@@ -1,11 +1,11 @@
 //! Matmuls and convolutions: a tiled GEMM, or a GEMV if there are few rows.
 
-mod blocks;
 mod conv;
 mod cost;
 mod gemv;
 mod operands;
 mod packing;
+mod quantized;
 mod tiled;
 mod tiling;
 
@@ -13,7 +13,6 @@ use tachylite_ir::{DType, Operand, Result};
 
 use super::{Anchor, KernelContext, is_coalesced_view};
 use crate::link::Linked;
-pub(crate) use blocks::CodeBits;
 pub(super) use conv::Convolution;
 use operands::GemmOperands;
 

@@ -4,9 +4,9 @@
 use tachylite_ir::{Constant, DType, Dim, Expr, Layout, Op, Result};
 use tachylite_target::Buffer;
 
-use super::blocks::Blocks;
 use super::conv::ImplicitIm2col;
-use crate::kernel::{KernelContext, groups, is_adjacent_along, regroup};
+use super::quantized::QuantizedOperand;
+use crate::kernel::{KernelContext, Weight, groups, is_adjacent_along, regroup};
 use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, width_dividing};
 
 pub(super) struct GemmOperands {
@@ -17,9 +17,9 @@ pub(super) struct GemmOperands {
     /// Whether the right operand is read at (batch, column, depth), and not (batch, depth, column).
     pub right_along_depth: bool,
     /// The rearranged weights that the right operand is read from, if any.
-    pub weights: Vec<Constant>,
+    pub weights: Vec<Weight>,
     /// Present if it is read from their codes.
-    pub blocks: Option<Blocks>,
+    pub quantized: Option<QuantizedOperand>,
     pub epilogue: Epilogue,
     pub left: Expr,
     pub right: Expr,
@@ -58,18 +58,19 @@ impl GemmOperands {
             true => groups([0..batch_axes, column_axis, depth_axis]),
             false => groups([0..batch_axes, depth_axis, column_axis]),
         };
-        let (blocks, weights) = match Blocks::of(context, &context.fused.operands[1])? {
-            Some((blocks, weights)) => (Some(blocks), weights),
-            None => (None, Vec::from_iter(weight)),
+        let (quantized, weights) = match QuantizedOperand::of(context, &context.fused.operands[1])?
+        {
+            Some((quantized, weights)) => (Some(quantized), weights),
+            None => (None, Vec::from_iter(weight.map(Weight::from))),
         };
         Ok(Self {
             batches: shape[..batch_axes].iter().product(),
             rows: shape[batch_axes..last].iter().product(),
             columns: shape[last].clone(),
             depth: left.shape[last].clone(),
-            right_along_depth: right_along_depth || blocks.is_some(),
+            right_along_depth: right_along_depth || quantized.is_some(),
             weights,
-            blocks,
+            quantized,
             epilogue: Epilogue::new(context.fused, &result_groups),
             left: regroup(left, &result_groups),
             right: regroup(&right, &right_groups),
@@ -80,11 +81,11 @@ impl GemmOperands {
 
     /// The weight that the right operand is a view of, and that view as `[batch, columns, depth]`.
     pub fn right_weight(&self, context: KernelContext) -> Option<(Constant, Layout)> {
-        let (input, layout) = self.right.as_load().filter(|_| self.blocks.is_none())?;
+        let (input, layout) = self.right.as_load().filter(|_| self.quantized.is_none())?;
         let constant = match context.kernel.inputs.get(input) {
             Some(Buffer::Constant(constant)) => constant,
             Some(_) => return None,
-            None => self.weights.first()?,
+            None => self.weights.first()?.constant(),
         };
         let shape = [&self.batches, &self.columns, &self.depth].map(Dim::clone);
         let view = match (&self.im2col, self.right_along_depth) {
@@ -109,8 +110,8 @@ impl GemmOperands {
 
     /// What a profile adds about quantised weights.
     pub fn codes(&self) -> String {
-        let named = |blocks: &Blocks| format!(", {}-bit codes", blocks.bits);
-        self.blocks.as_ref().map(named).unwrap_or_default()
+        let named = |quantized: &QuantizedOperand| format!(", {}-bit codes", quantized.bits);
+        self.quantized.as_ref().map(named).unwrap_or_default()
     }
 
     pub fn is_convolution(&self) -> bool {
@@ -160,8 +161,8 @@ impl GemmOperands {
             point.require_covered(outer, &self.depth, depth_tile);
             point.runs(&self.columns, &self.columns, column_tile)
         };
-        match &self.blocks {
-            Some(blocks) => blocks.read(emitter, &runs[0], form),
+        match &self.quantized {
+            Some(quantized) => quantized.read(emitter, &runs[0], form),
             None => emitter.read_runs(&self.right, &runs, runs[0].width, form),
         }
     }

@@ -52,7 +52,7 @@ impl<'a> Packing<'a> {
                 correction = Some((totals.with_number(ScalarOp::Mul, 128.0)?, expr));
             }
         }
-        let weight = Weight::packed(constant, view, fragment_layout);
+        let weight = Weight::Fragments(constant, view, fragment_layout.clone());
         Ok(Some(Self {
             fragment_layout,
             weight,
@@ -61,8 +61,10 @@ impl<'a> Packing<'a> {
     }
 
     /// What is to follow the product's own in [`Emitter::with_weights`].
-    pub fn weights(&self) -> Option<Constant> {
-        self.correction.as_ref().map(|(totals, _)| totals.clone())
+    pub fn weights(&self) -> Option<Weight> {
+        self.correction
+            .as_ref()
+            .map(|(totals, _)| totals.clone().into())
     }
 
     pub fn fill(&self, emitter: &Emitter) {

@@ -4,10 +4,10 @@ mod pooling;
 mod tree;
 mod unaligned;
 
-use tachylite_ir::{Constant, DType, Dim, Reduction, Result, Scalar};
+use tachylite_ir::{DType, Dim, Reduction, Result, Scalar};
 
 use super::cooperative_group::{ACCUMULATOR_BITS, Arithmetic};
-use super::{Anchor, KernelContext, is_adjacent_along, regroup};
+use super::{Anchor, KernelContext, Weight, is_adjacent_along, regroup};
 use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, loads_vectors, width_dividing};
 pub(super) use pooling::Pooling;
 use tree::LoadTerms;
@@ -36,7 +36,7 @@ impl ArithmeticReduce {
     pub fn link(
         &self,
         context: KernelContext,
-        weights: &[Constant],
+        weights: &[Weight],
         terms: impl LoadTerms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Vec<Linked>> {

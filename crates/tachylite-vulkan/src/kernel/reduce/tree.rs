@@ -4,8 +4,9 @@
 //! few items to fill the device, the steps of each are split into parts. One pass leaves the total
 //! of each part in scratch memory and a second combines those, so no workgroup waits for another.
 
-use tachylite_ir::{Constant, Dim, Result};
+use tachylite_ir::{Dim, Result};
 
+use crate::kernel::Weight;
 use crate::kernel::cooperative_group::{self, ACCUMULATOR_BITS, Monoid};
 use crate::kernel::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
 use crate::link::{Emitter, Id, Index, Linked, share_scratch, template};
@@ -64,7 +65,7 @@ pub(crate) struct TreeReduce<'a> {
     pub adjacent_steps: bool,
     pub step: Step,
     /// Rearranged weights that the terms read.
-    pub weights: &'a [Constant],
+    pub weights: &'a [Weight],
 }
 
 /// `(emitter, item, step)`: the words of one or more accumulators that a step adds.

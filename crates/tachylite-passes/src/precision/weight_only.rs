@@ -1,10 +1,12 @@
-//! Weights of 4 or 8 bits, with a scale for each short block. This needs no calibration.
+//! Weight-only quantisation to 4 or 8 bits: round to nearest, with a scale for each short block.
 //!
-//! The result is the recipe that a model quantised beforehand would have. Nothing is evaluated
-//! here, and every plan arrives at the same recipe, so they share one packed copy.
+//! The result is a quantised constant whose codes and scales are lazy. Nothing is evaluated here,
+//! and every plan arrives at the same constant, so they share one packed copy.
 
-use tachylite_ir::ScalarOp::{Add, Div, Less, Min, Mul, Neg, Select, Sub};
-use tachylite_ir::{Constant, DType, Instruction, Module, Op, Reduction, Result, ValueId};
+use tachylite_ir::ScalarOp::{Add, Div, Less, Min, Neg, Or, Select, ShiftLeft};
+use tachylite_ir::{
+    Blockwise, Constant, DType, Instruction, Module, Op, Quantized, Reduction, Result, ValueId,
+};
 
 use super::Scope;
 use super::layer::{Layer, is_contraction, plain_weights};
@@ -12,16 +14,16 @@ use crate::fold::SMALL;
 use crate::lazy::LazyOps;
 use crate::rewrite::rebuild;
 
-/// The lengths of block, of which the first that divides the depth is taken. At 32, the scales add
+/// The lengths of block, of which the first that divides K is taken. At 32, the scales add
 /// one bit to each weight.
 const LENGTHS: [usize; 3] = [32, 16, 8];
 
 /// Smaller tables, such as those of positions, save too little to be worth their error.
 const LARGE_TABLE: usize = 1 << 21;
 
-/// Quantises the weights of large matrix products to 4 or 8 bits, along their depth.
+/// Quantises the weights of large matmuls to 4 or 8 bits, along K.
 ///
-/// A product that no other follows, such as a language model's head, gets 8 bits in any case:
+/// A matmul that no other follows, such as a language model's head, gets 8 bits in any case:
 /// nothing after it averages its error out.
 pub fn quantize_weights(module: &Module, bits: u32, scope: Scope<'_>) -> Result<Module> {
     let is_conv = |&(value, instruction): &(ValueId, &Instruction)| {
@@ -97,7 +99,7 @@ fn quantize_columns(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
     rows.map(|rows| transposed(&rows)).transpose()
 }
 
-/// A matrix rounded to codes and back, if its rows are whole blocks.
+/// A matrix quantised along its rows, if they are whole blocks.
 ///
 /// There is one more negative step than positive, so the scale takes the sign that puts the block's
 /// largest magnitude on that side.
@@ -118,10 +120,17 @@ fn quantize_rows(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
 
     // The cast rounds down. A block of zeros gives NaN here, and some code with a scale of 0.
     let steps = blocks.with(Div, &scale)?.with_number(Add, middle + 0.5)?;
-    let codes = steps
-        .with_number(Min, 2.0 * middle - 1.0)?
-        .cast(DType::U8)?;
-    let centred = codes.cast(DType::F32)?.with_number(Sub, middle)?;
-    let restored = centred.with(Mul, &scale)?.reshape(matrix.shape())?;
-    restored.cast(matrix.dtype()).map(Some)
+    let codes = steps.with_number(Min, 2.0 * middle - 1.0)?;
+    let mut codes = codes.cast(DType::U8)?.reshape(matrix.shape())?;
+    if bits == 4 {
+        let [low, high] = [0, 1].map(|first| codes.slice(1, first, depth / 2, 2));
+        let bytes = low?.with(Or, &high?.with_number(ShiftLeft, 4.0)?)?;
+        codes = Constant::packed(DType::U8, vec![rows, depth], bits, bytes)?;
+    }
+    let scales = Blockwise {
+        values: scale.reshape(&[rows, depth / length])?,
+        block: vec![1, length],
+    };
+    let zero_points = Blockwise::uniform((middle as u8).into(), matrix.shape());
+    Constant::quantized(Quantized::new(matrix.dtype(), codes, scales, zero_points)?).map(Some)
 }

@@ -80,8 +80,8 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
 pub fn large(workspace: &Workspace) -> Result<()> {
     workspace
         .cargo(CARGO_TEST)
-        .args(["--test", "grouped_conv", "--"])
-        .args(["--ignored", "large_"])
+        .args(["--test", "kernels", "--"])
+        .args(["--ignored", "past_4_gib"])
         .run()
 }
 

@@ -12,6 +12,7 @@ mod builder;
 mod idioms;
 pub mod mutation;
 mod operators;
+mod sample;
 
 use std::fmt;
 use std::ops::Range;
@@ -21,6 +22,7 @@ use tachylite_ir::{DType, Module, Scalar, Sizes, Tensor, ValueId};
 use tachylite_passes::eliminate_dead_code;
 
 use builder::{Builder, LARGEST_SYMBOL, SYMBOLS};
+pub use sample::Sample;
 
 /// The seeds to test: `0..quick`, unless `TACHYLITE_SEEDS` gives a count or a range `FIRST..END`.
 pub fn seeds(quick: u64) -> Range<u64> {

@@ -8,6 +8,7 @@ mod errors;
 mod models;
 mod operators;
 mod random;
+mod reduction;
 mod split_batch;
 
 use tachylite::{

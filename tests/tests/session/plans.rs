@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tachylite::compare::deviation;
 use tachylite::{DType, Precision, Target};
-use tachylite_tests::{compile, expected, gpu, only, run, small_numbers};
+use tachylite_tests::{compile, expected, gpu, only, run, small_numbers, targets};
 
 /// A strided stem with a batch norm, a depthwise residual block, and a classifier.
 const CLASSIFIER: &str = r#"module main {
@@ -89,4 +89,42 @@ fn a_convolutional_classifier() {
 #[test]
 fn an_encoder_layer() {
     check("encoder", ENCODER, &[&[2, 5, 64], &[2, 1, 1, 5]]);
+}
+
+/// `scale * x0 + x1` convolved with `scale * w0 + w1`, then a bias, two residuals and a ReLU.
+const FUSED_CONVOLUTION: &str = r#"module main {
+    %x0 = parameter "x0" : f32[2, 5, 6, 32]  %x1 = parameter "x1" : f32[2, 5, 6, 32]
+    %w0 = parameter "w0" : f32[16, 3, 3, 16]  %w1 = parameter "w1" : f32[16, 3, 3, 16]
+    %b = parameter "b" : f32[1, 1, 1, 16]
+    %r0 = parameter "r0" : f32[2, 5, 6, 16]  %r1 = parameter "r1" : f32[2, 5, 6, 16]
+    %scale = literal f32[1, 1, 1, 1] {0.5}
+    %sx = broadcast [2, 5, 6, 32] %scale  %hx = mul %sx, %x0  %x = add %hx, %x1
+    %sw = broadcast [16, 3, 3, 16] %scale  %hw = mul %sw, %w0  %w = add %hw, %w1
+    %conv = conv channels_last size=[3, 3] padding=[1:1, 1:1] groups=2 %x, %w
+    %bias = broadcast [2, 5, 6, 16] %b  %biased = add %conv, %bias
+    %once = add %biased, %r0  %twice = add %once, %r1
+    %z = literal f32[1, 1, 1, 1] {0.0}  %zero = broadcast [2, 5, 6, 16] %z
+    %y = max %twice, %zero
+    return %y
+}"#;
+
+#[test]
+fn a_convolution_of_several_inputs_filters_and_residuals_is_one_kernel() {
+    let (input, filters, output) = (&[2, 5, 6, 32][..], &[16, 3, 3, 16], &[2, 5, 6, 16]);
+    let shapes = [
+        input,
+        input,
+        filters,
+        filters,
+        &[1, 1, 1, 16],
+        output,
+        output,
+    ];
+    for target in targets() {
+        let plan = kernels(FUSED_CONVOLUTION, &shapes, &target, Precision::Original);
+        assert_eq!(plan.matches(" = fused ").count(), 1, "{plan}");
+        let kernel = plan.lines().skip_while(|line| !line.contains(" = fused "));
+        let kernel = Vec::from_iter(kernel.take_while(|line| !line.contains("return")));
+        insta::assert_snapshot!("fused_convolution", kernel.join("\n"), "one kernel");
+    }
 }

@@ -6,9 +6,76 @@
 use std::sync::Mutex;
 
 use fastrand::Rng;
-use tachylite::compare::{Tolerance, deviation};
-use tachylite::{DType, Target, Tensor, gpus};
-use tachylite_tests::{assert_gives, compile, expected, only, run, small_numbers, targets, values};
+use itertools::iproduct;
+use tachylite_graphs::small_numbers;
+use tachylite_ir::{DType, Sizes, Tensor};
+use tachylite_kernel_tests::{Case, Runner, Tolerance, module, on_every_target, operator};
+
+use crate::SAME;
+use crate::convolution::{in_both_precisions, layer};
+
+on_every_target!(
+    groups_of_any_size,
+    strided_and_dilated,
+    of_f32_in_every_rank,
+    of_f16_in_every_rank_with_one_driver,
+    of_bf16_in_every_rank_with_one_driver,
+    of_i8_in_every_rank_with_one_driver,
+    #[ignore = "is slow on a software device"]
+    with_the_whole_batch_on_hardware,
+    several_inputs_filters_and_residuals,
+    a_stride_that_passes_over_most_of_the_input,
+    #[ignore = "takes 4.9 GB"]
+    a_batch_past_4_gib_on_hardware,
+    #[ignore = "takes 17 GB"]
+    an_image_past_4_gib_on_hardware,
+    #[ignore = "takes 5.4 GB"]
+    a_volume_past_4_gib_on_hardware,
+);
+
+fn groups_of_any_size(on: &Runner) {
+    let narrow = format!("channels_last {SAME} groups=16");
+    for case in in_both_precisions(&narrow, "[1, 6, 6, 64]", "[64, 3, 3, 4]") {
+        case.with_other_tilings().check(on);
+    }
+    for case in in_both_precisions("channels_last size=[2] groups=3", "[2, 9, 3]", "[6, 2, 1]") {
+        case.check(on);
+    }
+
+    let square = [
+        (5, 2, 2),
+        (9, 4, 4),
+        (5, 8, 8),
+        (3, 16, 16),
+        (2, 24, 24),
+        (2, 32, 32),
+    ];
+    let others = [(4, 3, 5), (7, 1, 2), (21, 1, 3), (6, 2, 1)];
+    for ((groups, inputs, outputs), stride) in iproduct!(square.into_iter().chain(others), [1, 2]) {
+        let attributes =
+            format!("size=[3, 3] stride=[{stride}, {stride}] padding=[1:1, 1:1] groups={groups}");
+        let input = format!("s0, {}, s1, 14", groups * inputs);
+        layer(
+            "f32",
+            &input,
+            &[groups * outputs, inputs, 3, 3],
+            &attributes,
+        )
+        .at(&[[1, 15], [2, 3]])
+        .sweep(on);
+    }
+}
+
+fn strided_and_dilated(on: &Runner) {
+    let line = "channels_first size=[3] stride=[2] dilation=[2] padding=[3:0] groups=2";
+    for case in in_both_precisions(line, "[2, 10, 17]", "[6, 5, 3]") {
+        case.check(on);
+    }
+    let volume = "channels_last size=[2, 3, 2] stride=[1, 2, 1] padding=[1:0, 0:0, 0:1] groups=2";
+    for case in in_both_precisions(volume, "[1, 3, 7, 4, 48]", "[80, 2, 3, 2, 24]") {
+        case.check(on);
+    }
+}
 
 /// A convolution that is alike along every spatial axis.
 #[derive(Clone, Copy, Debug)]
@@ -69,19 +136,19 @@ impl Problem {
     }
 
     /// The convolution of an input with seeded weights.
-    fn text(&self, dtype: DType, spatial: &[usize]) -> String {
+    fn case(&self, dtype: DType, spatial: &[usize]) -> Case {
         let accumulator = if dtype == DType::I8 { "i32" } else { "f32" };
-        format!(
-            r#"module main {{
-                 %x = parameter "x" : {dtype}{:?}
-                 %w = literal {dtype}{:?} seed=1
-                 %y = {} accumulator={accumulator} %x, %w
-                 return %y
-               }}"#,
-            self.input_shape(spatial),
-            self.weights_shape(spatial.len()),
-            self.operator(spatial.len())
-        )
+        let conv = format!("{} accumulator={accumulator}", self.operator(spatial.len()));
+        let input = format!("{dtype}{:?}", self.input_shape(spatial));
+        let weights = format!(
+            "literal {dtype}{:?} seed=1",
+            self.weights_shape(spatial.len())
+        );
+        let case = operator(&conv, &[input, weights]).within(tolerance(dtype));
+        match dtype.is_float() {
+            true => case.of_small_numbers(),
+            false => case,
+        }
     }
 }
 
@@ -116,74 +183,53 @@ const PROBLEMS: [Problem; 8] = [
 /// The result is rounded once to its type. Before that, sums of `f32` differ by far less.
 fn tolerance(dtype: DType) -> Tolerance {
     match dtype {
-        DType::F16 => Tolerance::new(2_f64.powi(-10), 1e-3),
-        DType::BF16 => Tolerance::new(2_f64.powi(-7), 1e-3),
-        _ => Tolerance::new(1e-5, 1e-3),
+        DType::F16 => Tolerance::within(2_f64.powi(-10), 1e-3),
+        DType::BF16 => Tolerance::within(2_f64.powi(-7), 1e-3),
+        _ => Tolerance::within(1e-5, 1e-3),
     }
 }
 
-/// A software device would take minutes over the whole batch of more than a line.
-const SHORT_BATCH: usize = 2;
-
-fn check_problems(dtype: DType, spatial: &[usize], most_batch: usize) {
-    let random = &mut Rng::with_seed(0);
+#[track_caller]
+fn check_problems(on: &Runner, dtype: DType, spatial: &[usize], most_batch: usize) {
     for (position, mut problem) in PROBLEMS.into_iter().enumerate() {
         // Each problem meets each layout in some number of dimensions.
         problem.channels_last = (position + spatial.len()).is_multiple_of(2);
         problem.batch = problem.batch.min(most_batch);
-        println!("{problem:?}");
-        let shape = problem.input_shape(spatial);
-        let inputs = [match dtype {
-            DType::I8 => {
-                let whole_range = (0..shape.iter().product()).map(|_| random.i8(..));
-                Tensor::new(&shape[..], whole_range.collect::<Vec<_>>()).unwrap()
-            }
-            _ => small_numbers(random, dtype, &shape),
-        }];
-        let text = problem.text(dtype, spatial);
-        let wanted = expected(&text, &inputs);
-        for target in targets() {
-            let session = compile(&text, &only(&target)).unwrap();
-            assert_gives(&session, &inputs, &wanted, tolerance(dtype));
-        }
+        problem.case(dtype, spatial).check(on);
     }
 }
 
-macro_rules! in_every_rank {
-    ($($module:ident: $dtype:ident),*) => {$(
-        mod $module {
-            use super::*;
-
-            #[test]
-            fn in_one_dimension() {
-                check_problems(DType::$dtype, &[7], WIDE.batch);
-            }
-
-            #[test]
-            fn in_two_dimensions() {
-                check_problems(DType::$dtype, &[6, 5], SHORT_BATCH);
-            }
-
-            #[test]
-            fn in_three_dimensions() {
-                check_problems(DType::$dtype, &[2, 3, 4], SHORT_BATCH);
-            }
-
-            #[test]
-            #[ignore = "is slow on a software device"]
-            fn with_the_whole_batch_on_hardware() {
-                check_problems(DType::$dtype, &[6, 5], WIDE.batch);
-            }
-        }
-    )*};
+fn in_every_rank(on: &Runner, dtype: DType) {
+    check_problems(on, dtype, &[7], WIDE.batch);
+    // A software device would take minutes over the whole batch of these.
+    check_problems(on, dtype, &[6, 5], 2);
+    check_problems(on, dtype, &[2, 3, 4], 2);
 }
 
-in_every_rank!(of_f32: F32);
-in_every_rank!(of_f16_with_one_driver: F16);
-in_every_rank!(of_bf16_with_one_driver: BF16, of_i8_with_one_driver: I8);
+fn of_f32_in_every_rank(on: &Runner) {
+    in_every_rank(on, DType::F32);
+}
+
+fn of_f16_in_every_rank_with_one_driver(on: &Runner) {
+    in_every_rank(on, DType::F16);
+}
+
+fn of_bf16_in_every_rank_with_one_driver(on: &Runner) {
+    in_every_rank(on, DType::BF16);
+}
+
+fn of_i8_in_every_rank_with_one_driver(on: &Runner) {
+    in_every_rank(on, DType::I8);
+}
+
+fn with_the_whole_batch_on_hardware(on: &Runner) {
+    for dtype in [DType::F32, DType::F16, DType::BF16, DType::I8] {
+        check_problems(on, dtype, &[6, 5], WIDE.batch);
+    }
+}
 
 /// `scale * x0 + x1` convolved with `scale * w0 + w1`, then a bias, two residuals and a ReLU.
-fn several_of_each(dtype: DType, spatial: &[usize]) -> (String, Vec<Tensor>) {
+fn several_of_each(dtype: DType, spatial: &[usize]) -> Case {
     let (problem, rank) = (Problem::new(2, 2, 8, 16), spatial.len());
     let (input, weights) = (problem.input_shape(spatial), problem.weights_shape(rank));
     let (output, ones) = (problem.shape(2, 16, spatial), vec![1; rank + 2]);
@@ -191,9 +237,8 @@ fn several_of_each(dtype: DType, spatial: &[usize]) -> (String, Vec<Tensor>) {
     let shapes = [&input, &input, &weights, &weights, &bias, &output, &output];
     let names = ["x0", "x1", "w0", "w1", "b", "r0", "r1"];
     let declare = |(name, shape)| format!("%{name} = parameter {name:?} : {dtype}{shape:?}\n");
-    let text = format!(
-        "module main {{
-           {}
+    module(&format!(
+        "{}
            %scale = literal {dtype}{ones:?} {{0.5}}
            %sx = broadcast {input:?} %scale  %hx = mul %sx, %x0  %x = add %hx, %x1
            %sw = broadcast {weights:?} %scale  %hw = mul %sw, %w0  %w = add %hw, %w1
@@ -202,46 +247,25 @@ fn several_of_each(dtype: DType, spatial: &[usize]) -> (String, Vec<Tensor>) {
            %once = add %biased, %r0  %twice = add %once, %r1
            %z = literal {dtype}{ones:?} {{0.0}}  %zero = broadcast {output:?} %z
            %y = max %twice, %zero
-           return %y
-         }}",
+           return %y",
         names.iter().zip(shapes).map(declare).collect::<String>(),
         problem.operator(rank)
-    );
-    let random = &mut Rng::with_seed(0);
-    (
-        text,
-        shapes
-            .map(|shape| small_numbers(random, dtype, shape))
-            .into(),
-    )
+    ))
+    .of_small_numbers()
 }
 
-#[test]
-fn several_inputs_weights_and_residuals_are_one_kernel() {
-    for (dtype, limit) in [(DType::F32, 1e-6), (DType::F16, 2e-3)] {
-        for spatial in [&[9][..], &[5, 6], &[3, 4, 3]] {
-            let (text, inputs) = several_of_each(dtype, spatial);
-            let wanted = expected(&text, &inputs);
-            for target in targets() {
-                let session = compile(&text, &only(&target)).unwrap();
-                let actual = run(&session, &inputs).unwrap();
-                assert!(deviation(&actual[0], &wanted[0]).unwrap().largest < limit);
-                let plan = session.prepare(&values(&inputs)).unwrap()[0].to_string();
-                assert_eq!(plan.matches(" = fused ").count(), 1, "{plan}");
-                if (dtype, spatial.len()) == (DType::F32, 2) {
-                    let kernel = plan.lines().skip_while(|line| !line.contains(" = fused "));
-                    let kernel = kernel.take_while(|line| !line.contains("return"));
-                    let kernel: Vec<_> = kernel.collect();
-                    insta::assert_snapshot!("several_of_each", kernel.join("\n"), "one kernel");
-                }
-            }
-        }
+fn several_inputs_filters_and_residuals(on: &Runner) {
+    let sizes = [&[9][..], &[5, 6], &[3, 4, 3]];
+    for ((dtype, limit), spatial) in iproduct!([(DType::F32, 1e-6), (DType::F16, 2e-3)], sizes) {
+        let case = several_of_each(dtype, spatial);
+        let tolerance = Tolerance::within(0.0, limit * case.largest_result());
+        case.within(tolerance).fuses_into(1).check(on);
     }
 }
 
-/// Checks a convolution whose stride passes over nearly all of a huge input. Only what it reads is
+/// A convolution whose stride passes over nearly all of a huge input. Only what it reads is
 /// filled in, and the same numbers side by side, with a stride of one filter, give the same result.
-fn check_sparse(problem: Problem, spatial: &[usize], targets: &[Target]) {
+fn sparse(problem: Problem, spatial: &[usize]) -> Case {
     let Problem {
         filter,
         stride,
@@ -282,21 +306,19 @@ fn check_sparse(problem: Problem, spatial: &[usize], targets: &[Target]) {
         }
     }
     let taps = Tensor::new(compact_shape, taps).unwrap();
-    let wanted = expected(&compact.text(DType::F32, &compact_spatial), &[taps]);
-    let inputs = [Tensor::new(shape, elements).unwrap()];
-    for target in targets {
-        let session = compile(&problem.text(DType::F32, spatial), &only(target)).unwrap();
-        assert_gives(&session, &inputs, &wanted, tolerance(DType::F32));
-    }
+    let compact = compact.case(DType::F32, &compact_spatial).module;
+    (problem.case(DType::F32, spatial))
+        .given(0, Tensor::new(shape, elements).unwrap())
+        .giving(tachylite_ref::run(&compact, &[taps], &Sizes::default()).unwrap())
 }
 
-fn check_large(problem: Problem, spatial: &[usize]) {
+fn check_past_4_gib(on: &Runner, problem: Problem, spatial: &[usize]) {
     // Together they would not fit a machine that has room for each.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
-    let mut targets = targets();
-    targets.retain(|target| !target.is_gpu() || !gpus().unwrap()[0].is_software);
-    check_sparse(problem, spatial, &targets);
+    if !on.is_software_gpu() {
+        sparse(problem, spatial).once().check(on);
+    }
 }
 
 const SPARSE: Problem = Problem {
@@ -305,41 +327,29 @@ const SPARSE: Problem = Problem {
     ..Problem::new(2, 2, 128, 128)
 };
 
-#[test]
-fn a_stride_that_passes_over_most_of_the_input() {
+fn a_stride_that_passes_over_most_of_the_input(on: &Runner) {
     let channels = (8, 4);
-    check_sparse(Problem { channels, ..SPARSE }, &[605, 302], &targets());
+    sparse(Problem { channels, ..SPARSE }, &[605, 302]).check(on);
 }
 
-#[test]
-#[ignore = "takes 4.9 GB"]
-fn large_batch_on_hardware() {
-    let problem = Problem::new(1, 128, 4, 192);
-    check_large(
-        Problem {
-            filter: 2,
-            stride: 224,
-            padding: (0, 0),
-            ..problem
-        },
-        &[224, 224],
-    );
+fn a_batch_past_4_gib_on_hardware(on: &Runner) {
+    let problem = Problem {
+        filter: 2,
+        stride: 224,
+        padding: (0, 0),
+        ..Problem::new(1, 128, 4, 192)
+    };
+    check_past_4_gib(on, problem, &[224, 224]);
 }
 
-#[test]
-#[ignore = "takes 17 GB"]
-fn large_picture_on_hardware() {
-    check_large(SPARSE, &[4096, 2048]);
+fn an_image_past_4_gib_on_hardware(on: &Runner) {
+    check_past_4_gib(on, SPARSE, &[4096, 2048]);
 }
 
-#[test]
-#[ignore = "takes 5.4 GB"]
-fn large_volume_on_hardware() {
-    check_large(
-        Problem {
-            stride: 100,
-            ..Problem::new(2, 1, 16, 16)
-        },
-        &[256, 512, 320],
-    );
+fn a_volume_past_4_gib_on_hardware(on: &Runner) {
+    let problem = Problem {
+        stride: 100,
+        ..Problem::new(2, 1, 16, 16)
+    };
+    check_past_4_gib(on, problem, &[256, 512, 320]);
 }

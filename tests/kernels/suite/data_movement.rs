@@ -1,0 +1,186 @@
+//! Concat, pad, gather and scatter.
+
+use itertools::iproduct;
+use tachylite_ir::{DType, Scalar, Tensor};
+use tachylite_kernel_tests::{Runner, module, on_every_target, operator, with_elements};
+
+use crate::numbers;
+
+on_every_target!(
+    concat_along_each_axis,
+    concat_of_more_operands_than_push_constants_hold,
+    nested_concats_whose_parts_have_other_readers,
+    pad_with_a_constant,
+    gather_along_each_axis_clamps_its_indices,
+    gather_with_an_epilogue,
+    scatter_takes_repeated_indices_in_order_and_skips_stray_ones,
+);
+
+fn concat_along_each_axis(on: &Runner) {
+    operator("concat axis=1", &["f16[3, 8]", "f16[3, 0]", "f16[3, 24]"]).check(on);
+    operator("concat axis=1", &["bool[3, 5]", "bool[3, 2]"]).check(on);
+    operator("concat axis=1", &["f32[2, s0, 8]", "f32[2, s1, 8]"])
+        .at(&[[3, 1], [0, 2], [4, 0], [0, 0]])
+        .check(on);
+
+    let others = ["s0, 5, 6", "4, s0, 6", "4, 5, s0"].into_iter().enumerate();
+    for (dtype, (axis, other)) in iproduct!(["f32", "u8", "f16", "i64", "bool"], others) {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[4, 5, 6]
+            %other = parameter "other" : {dtype}[{other}]
+            %y = concat axis={axis} %x, %other, %x
+            return %y"#
+        ))
+        .at(&[[37], [1], [0]])
+        .sweep(on);
+    }
+}
+
+fn concat_of_more_operands_than_push_constants_hold(on: &Runner) {
+    operator("concat axis=0", &["i16[s0, 3]"; 20])
+        .at(&[[2]])
+        .check(on);
+}
+
+fn nested_concats_whose_parts_have_other_readers(on: &Runner) {
+    module(
+        r#"%x = parameter "x" : f32[s0, 20]
+        %w = literal f32[20, 24] seed=1
+        %v = literal f32[44, 9] seed=2
+        %u = literal f32[53, 5] seed=3
+        %first = tanh %x
+        %second = matmul %first, %w
+        %pair = concat axis=1 %first, %second
+        %third = matmul %pair, %v
+        %triple = concat axis=1 %pair, %third
+        %twice = concat axis=0 %third, %third
+        %flat = reshape [24*s0] %second
+        %y = matmul %triple, %u
+        %z = softmax %flat
+        return %y, %z, %twice"#,
+    )
+    .at(&[[30], [1], [0]])
+    .sweep(on);
+}
+
+fn pad_with_a_constant(on: &Runner) {
+    // The padding comes after the prologue and before the epilogue.
+    module(
+        r#"%x = parameter "x" : f32[s0, 3, 8]
+        %grown = exp %x
+        %padded = pad padding=[1:0, 0:2, 4:8] value=-2.0 %grown
+        %y = neg %padded
+        return %y"#,
+    )
+    .at(&[[2], [0]])
+    .check(on);
+    operator("pad padding=[0:0, 1:2] value=7", &["i8[2, 5]"]).check(on);
+    for dtype in numbers() {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[3, s0, 9]
+            %y = pad padding=[1:0, 2:s1, 0:3] value=5 %x
+            return %y"#
+        ))
+        .at(&[[4, 2], [0, 0]])
+        .sweep(on);
+    }
+}
+
+fn gather_along_each_axis_clamps_its_indices(on: &Runner) {
+    let indices = Tensor::new([2, 4], [0_i64, 4, -1, -5, 5, -6, i64::MAX, i64::MIN]).unwrap();
+    for (axis, data) in [(0, "f16[5, 24]"), (1, "u8[3, 5, 7]"), (2, "f64[2, 3, 5]")] {
+        operator(&format!("gather axis={axis}"), &[data, "i64[2, 4]"])
+            .given(1, indices.clone())
+            .check(on);
+    }
+    operator("gather axis=0", &["f32[s0, 4]", "i32[3]"])
+        .at(&[[3], [0]])
+        .given(1, Tensor::vector([1_i32, -1, 9]))
+        .check(on);
+
+    let types = [
+        ("f32", "i64"),
+        ("f16", "i32"),
+        ("i8", "i64"),
+        ("bool", "i32"),
+        ("f64", "i64"),
+    ];
+    for ((dtype, index), axis) in iproduct!(types, 0..3) {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[7, s0, 10]
+            %index = parameter "index" : {index}[2, s1]
+            %y = gather axis={axis} %x, %index
+            return %y"#
+        ))
+        .at(&[[9, 5], [1, 1], [0, 3], [3, 0], [300, 40]])
+        .sweep(on);
+    }
+}
+
+fn gather_with_an_epilogue(on: &Runner) {
+    module(
+        r#"%index = parameter "index" : i64[2, 9]
+        %x = parameter "x" : f32[2, 9, 5000]
+        %table = literal f32[10, 5000] seed=1
+        %rows = gather axis=0 %table, %index
+        %y = add %rows, %x
+        return %y"#,
+    )
+    .sweep(on);
+    module(
+        r#"%x = parameter "x" : f32[2, 9, s0, 21]
+        %index = parameter "index" : i64[5]
+        %share = parameter "share" : f32[1, 5, 1, 1]
+        %shares = broadcast [2, 5, s0, 21] %share
+        %lines = gather axis=1 %x, %index
+        %weighted = mul %lines, %shares
+        %y = transpose [0, 3, 1, 2] %weighted
+        return %y"#,
+    )
+    .at(&[[300], [1], [7]])
+    .sweep(on);
+}
+
+fn scatter_takes_repeated_indices_in_order_and_skips_stray_ones(on: &Runner) {
+    let kinds = [
+        ("replace", "f32", 8),
+        ("replace", "bool", 1),
+        ("sum", "f32", 3),
+        ("max", "i64", 1),
+        ("product", "u8", 2),
+    ];
+    for ((combine, dtype, columns), count) in iproduct!(kinds, [0, 3, 1500]) {
+        let mut random = fastrand::Rng::with_seed(7);
+        let indices = with_elements(DType::I64, &[count], |_| Scalar::from(random.i64(-7..7)));
+        let operands = [
+            format!("{dtype}[5, {columns}]"),
+            format!("i64[{count}]"),
+            format!("{dtype}[{count}, {columns}]"),
+        ];
+        operator(&format!("scatter {combine}"), &operands)
+            .given(1, indices)
+            .check(on);
+    }
+    // Random indices of 32 and 64 bits are all far out of range.
+    for (scatter, operands) in [
+        ("scatter replace", ["i16[s0]", "i64[s1]", "i16[s1]"]),
+        ("scatter sum", ["f16[s0]", "i32[s1]", "f16[s1]"]),
+    ] {
+        operator(scatter, &operands)
+            .at(&[[9, 20], [2, 2]])
+            .check(on);
+    }
+
+    let combines = ["replace", "sum", "product", "min", "max"];
+    for (dtype, combine) in iproduct!(["f32", "f64", "i8", "u32", "u64"], combines) {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[9, s0]
+            %index = parameter "index" : i64[s1]
+            %updates = parameter "updates" : {dtype}[s1, s0]
+            %y = scatter {combine} %x, %index, %updates
+            return %y"#
+        ))
+        .at(&[[1, 30], [5, 0], [0, 3], [700, 40]])
+        .sweep(on);
+    }
+}

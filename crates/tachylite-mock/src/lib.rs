@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, DType, Module, Op, Result, Sizes, TensorType, element_count};
-use tachylite_ir::{ensure, error};
+use tachylite_ir::{
+    Argument, DType, Module, Op, Result, Sizes, TensorType, element_count, ensure, error,
+};
 use tachylite_ref::Reference;
 use tachylite_target::{
     Allocation, Allocator, Backend, Bound, Cancellation, Data, Destination, Device, DeviceBuffer,

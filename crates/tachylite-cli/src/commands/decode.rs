@@ -50,7 +50,7 @@ pub struct Arguments {
 
 /// Scripts rely on the names of these fields.
 #[derive(Serialize)]
-struct Report {
+struct DecodeReport {
     targets: String,
     tokens: Vec<u32>,
     plans: u64,
@@ -105,7 +105,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         decoder.feed(&[&arguments.prompt, &tokens[..later / 2]].concat())?;
         kernels = group_by_name(decoder.profile(&[tokens[later / 2]])?);
     }
-    let report = Report {
+    let report = DecodeReport {
         targets: targets_of(&session),
         plans: session.statistics().plans_compiled,
         prompt_ms: median_ms(|round| round.prefill),
@@ -169,7 +169,7 @@ fn group_by_name(profile: Vec<KernelProfile>) -> Vec<Kernels> {
     groups.iter().map(total).collect()
 }
 
-impl Report {
+impl DecodeReport {
     fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut summary = vec![("target", self.targets.clone())];
         if !self.kernels.is_empty() {

@@ -86,6 +86,7 @@ fn device_rows(device: &DeviceInfo) -> [Vec<String>; 3] {
     let (memory, driver) = (HumanBytes(device.memory_bytes), &device.driver);
     let ability = match &device.unusable {
         Some(reason) => format!("cannot be used: {reason}"),
+        None if device.features.is_empty() => "no optional features".to_owned(),
         None => device.features.join(", "),
     };
     [

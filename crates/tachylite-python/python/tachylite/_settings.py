@@ -10,6 +10,9 @@ from tachylite import _native
 CPU_PROVIDER = "CPUExecutionProvider"
 GPU_PROVIDER = "VulkanExecutionProvider"
 
+PROVIDERS = {"cpu": CPU_PROVIDER, "ref": CPU_PROVIDER, "gpu": GPU_PROVIDER}
+"""Any other backend's provider is named after it."""
+
 Provider = str | tuple[str, Mapping[str, object]]
 
 
@@ -79,7 +82,8 @@ class RunOptions:
 
 
 def provider_of(target: str) -> str:
-    return GPU_PROVIDER if target.startswith("gpu") else CPU_PROVIDER
+    backend = target.partition(":")[0]
+    return PROVIDERS.get(backend, f"{backend.title()}ExecutionProvider")
 
 
 def get_available_providers() -> list[str]:

@@ -12,7 +12,7 @@ use tachylite_ir::{Module, Op, Result, Sizes, ValueId, error};
 use tachylite_target::{Data, Destination};
 
 use super::control::Control;
-use super::region::Region;
+use super::region::CompiledRegion;
 use super::{Context, RuntimeTensor, run_concurrently};
 use crate::open_target::OpenTarget;
 
@@ -33,7 +33,7 @@ struct Step {
 }
 
 enum Action {
-    Region(Region),
+    Region(CompiledRegion),
     Control(Control),
 }
 
@@ -86,7 +86,7 @@ impl Action {
     /// Compiles an operator, and replaces its nested modules by their lowered forms.
     fn compile(op: &mut Op, targets: &[OpenTarget], hints: &Sizes) -> Result<Self> {
         if let Op::RunOnTarget { target_id, body } = op {
-            let region = Region::compile(&targets[*target_id], body, hints)?;
+            let region = CompiledRegion::compile(&targets[*target_id], body, hints)?;
             *body = Arc::new(region.lowered().clone());
             return Ok(Self::Region(region));
         }

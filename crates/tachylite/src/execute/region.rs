@@ -24,7 +24,7 @@ const BINDINGS_KEPT: usize = 16;
 /// four in a row. So a KV cache that grows steadily is bound this many decode steps ahead.
 const STEPS_AHEAD: i64 = 7;
 
-pub(super) struct Region {
+pub(super) struct CompiledRegion {
     pub target: OpenTarget,
     body: Arc<Module>,
     executable: Arc<dyn Executable>,
@@ -44,14 +44,14 @@ pub(super) struct Region {
 }
 
 struct Binding {
-    /// The sizes of [`Region::symbols`].
+    /// The sizes of [`CompiledRegion::symbols`].
     sizes: Vec<i64>,
     input_shapes: Vec<Vec<usize>>,
     output_shapes: Vec<Vec<usize>>,
     bound: Box<dyn Bound>,
 }
 
-impl Region {
+impl CompiledRegion {
     pub fn compile(target: &OpenTarget, body: &Arc<Module>, hints: &Sizes) -> Result<Self> {
         let (mut lengths, mut slices) = (BTreeSet::new(), HashSet::new());
         for (value, instruction) in body.iter() {

@@ -37,7 +37,7 @@ impl Rewriter {
         ops.try_fold(value, |value, op| self.add(op, &[value]))
     }
 
-    fn to_stored(&mut self, pair: &Pair, value: ValueId) -> Result<ValueId> {
+    fn store(&mut self, pair: &Pair, value: ValueId) -> Result<ValueId> {
         self.chain(pair.storing(self.module.ty(value).dtype), value)
     }
 
@@ -151,7 +151,7 @@ impl StateRewrite<'_> {
                         [rows] => rows,
                         _ => rewriter.add(concat.clone(), &inputs[1..])?,
                     };
-                    let rows = rewriter.to_stored(pair, rows)?;
+                    let rows = rewriter.store(pair, rows)?;
                     let whole = rewriter.add(Op::Append, &[rewriter.state(pair), rows])?;
                     appends.insert(pair.output, whole);
                     rewriter.chain(pair.restoring(module.ty(value).dtype), whole)?
@@ -176,7 +176,7 @@ impl StateRewrite<'_> {
                 pair.port
             );
             rewriter.origin.clone_from(&module[output].origin);
-            let rows = rewriter.to_stored(
+            let rows = rewriter.store(
                 pair,
                 copies[before_conversion(module, pair, output).index()],
             )?;

@@ -1,16 +1,16 @@
-//! Building a module for particular inputs.
+//! Specialisation: building a module for particular inputs, with symbolic dims and guards.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::guard::Assumptions;
+use crate::guard::ShapeEnv;
 use crate::signature::{InputPattern, is_all_ones};
 use crate::{
     Argument, Dim, Module, Op, Origin, Result, Scalar, Signature, Stage, Tensor, TensorType,
     ValueId, bail, ensure,
 };
 
-/// How a plan should treat one axis of an input.
+/// Whether one axis of an input has a static or a dynamic size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputAxis<'a> {
     /// The size is compiled in.
@@ -28,7 +28,7 @@ pub enum InputAxis<'a> {
 /// [`Builder::equal`] and not with `==`.
 pub struct Builder<'a> {
     module: Module,
-    assumptions: Assumptions,
+    shape_env: ShapeEnv,
     inputs: Vec<(&'a dyn Argument, InputPattern)>,
     named: HashMap<(String, usize), Dim>,
     origin: Option<Origin>,
@@ -39,7 +39,7 @@ impl<'a> Builder<'a> {
     pub fn new(name: impl Into<Arc<str>>) -> Self {
         Self {
             module: Module::new(name),
-            assumptions: Assumptions::default(),
+            shape_env: ShapeEnv::default(),
             inputs: Vec::new(),
             named: HashMap::new(),
             origin: None,
@@ -72,9 +72,9 @@ impl<'a> Builder<'a> {
         );
         let dims = (axes.iter().zip(argument.shape())).map(|(axis, &size)| match axis {
             InputAxis::Static => size.into(),
-            InputAxis::Dynamic => self.assumptions.fresh(size as i64),
+            InputAxis::Dynamic => self.shape_env.new_symbol(size as i64),
             InputAxis::Named(name) => (self.named.entry((name.to_string(), size)))
-                .or_insert_with(|| self.assumptions.fresh(size as i64))
+                .or_insert_with(|| self.shape_env.new_symbol(size as i64))
                 .clone(),
         });
         let ty = TensorType::new(argument.dtype(), dims);
@@ -115,7 +115,7 @@ impl<'a> Builder<'a> {
         }
         let contents = argument.contents()?;
         let elements = Scalar::elements_of(&contents);
-        let extents = elements.map(|element| self.assumptions.fresh(element.to_i64()));
+        let extents = elements.map(|element| self.shape_env.new_symbol(element.to_i64()));
         Ok(pattern.extents.insert(extents.collect()).clone())
     }
 
@@ -130,13 +130,13 @@ impl<'a> Builder<'a> {
     /// Appends an instruction, guarding that its sizes are not negative and that a slice stays
     /// inside its input.
     pub fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
-        let op = op.into().map_dims(&|dim| self.assumptions.resolve(dim));
+        let op = op.into().map_dims(&|dim| self.shape_env.resolve(dim));
         let value = self.module.add_from(self.origin.clone(), op, inputs)?;
         let instruction = &self.module[value];
         for ty in instruction.ty.tensors() {
             for dim in ty.shape.iter().filter(|dim| dim.as_symbol().is_none()) {
                 ensure!(
-                    self.assumptions.non_negative(dim)?,
+                    self.shape_env.non_negative(dim)?,
                     InvalidInput,
                     "the input is too small: the result would be {}",
                     ty.map_dims(&|dim| self.at_hints(dim))
@@ -165,12 +165,12 @@ impl<'a> Builder<'a> {
 
     /// The dim's value for the present inputs, for use in messages. Adds no guard.
     pub fn at_hints(&self, dim: &Dim) -> Dim {
-        (dim.evaluate(&self.assumptions.hints)).map_or_else(|_| dim.clone(), Dim::from)
+        (dim.evaluate(&self.shape_env.hints)).map_or_else(|_| dim.clone(), Dim::from)
     }
 
     /// The dim in terms of the symbols that remain.
     pub fn resolve(&self, dim: &Dim) -> Dim {
-        self.assumptions.resolve(dim)
+        self.shape_env.resolve(dim)
     }
 
     /// Whether two dims are equal. If so, they are the same dim throughout the module from now on.
@@ -178,22 +178,22 @@ impl<'a> Builder<'a> {
         if left == right {
             return Ok(true);
         }
-        let eliminated = self.assumptions.eliminated();
-        let answer = self.assumptions.is_zero(&(left - right))?;
-        if self.assumptions.eliminated() > eliminated {
-            self.module = self.module.map_dims(&|dim| self.assumptions.resolve(dim));
+        let eliminated = self.shape_env.eliminated();
+        let answer = self.shape_env.is_zero(&(left - right))?;
+        if self.shape_env.eliminated() > eliminated {
+            self.module = self.module.map_dims(&|dim| self.shape_env.resolve(dim));
         }
         Ok(answer)
     }
 
     /// Whether `left < right`.
     pub fn less(&mut self, left: &Dim, right: &Dim) -> Result<bool> {
-        Ok(!self.assumptions.non_negative(&(left - right))?)
+        Ok(!self.shape_env.non_negative(&(left - right))?)
     }
 
     /// The dim's value. The plan will serve only inputs that give exactly this one.
     pub fn pin(&mut self, dim: &Dim) -> Result<i64> {
-        let value = dim.evaluate(&self.assumptions.hints)?;
+        let value = dim.evaluate(&self.shape_env.hints)?;
         self.equal(dim, &value.into())?;
         Ok(value)
     }
@@ -201,12 +201,12 @@ impl<'a> Builder<'a> {
     /// The finished stage, with nothing left over.
     pub fn finish(mut self, outputs: &[ValueId]) -> Result<Stage> {
         self.module.set_outputs(outputs)?;
-        let Assumptions {
+        let ShapeEnv {
             hints,
             guards,
             definitions,
             ..
-        } = self.assumptions;
+        } = self.shape_env;
         let signature = Signature {
             inputs: self.inputs.into_iter().map(|input| input.1).collect(),
             symbol_count: hints.0.len(),

@@ -125,7 +125,7 @@ impl DType {
         }
     }
 
-    /// The type in which sums of this type accumulate unless a program says otherwise: `f32` for
+    /// The type in which sums of this type accumulate unless an operator says otherwise: `f32` for
     /// the 16-bit floats, else the type itself.
     #[doc(hidden)]
     pub const fn accumulator(self) -> Self {

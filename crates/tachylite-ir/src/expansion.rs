@@ -1,11 +1,12 @@
-//! The limits on sharing.
+//! A limit on the size of a module with every use of its shared parts expanded: the defence against a
+//! "billion laughs" input.
 //!
-//! Whatever walks a module or a recipe takes a shared part once for each use. So a few lines that use
-//! each of 48 levels twice would stand for 2⁴⁸ instructions. Sharing comes in where modules and constants
-//! have names: in text, and in a program's builder. Both count every use after the first here.
+//! Whatever walks a module or a lazy constant visits a shared part once for each use. So a few lines that
+//! use each of 48 levels twice would stand for 2⁴⁸ instructions. Sharing comes in where modules and
+//! constants have names: in text, and in a `Program`. Both count every use after the first here.
 //!
-//! Only uses inside other uses can multiply in that way, so those have the tight limit. A program that
-//! spells out its calls is as long as it looks, and is held only to what a machine can compile.
+//! Only uses inside other uses can multiply in that way, so those have the tight limit. A module that
+//! lists its calls one by one is as long as it looks, and is held only to what a machine can compile.
 
 use crate::{Constant, Contents, Instruction, Module, Op, Result, ensure};
 
@@ -18,11 +19,11 @@ const MAX_INSTRUCTIONS: usize = 1 << 25;
 /// So many inputs, outputs or parts of dims count as one more instruction.
 const PARTS_PER_INSTRUCTION: usize = 32;
 
-/// A count of what a program repeats.
+/// What the second and later uses of modules and lazy constants add.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExpandedSize {
     instructions: usize,
-    /// The uses of modules and recipes among those.
+    /// The uses of modules and lazy constants among those.
     nested_uses: usize,
 }
 

@@ -1,7 +1,8 @@
-//! Questions about dims, answered from hints and remembered as guards.
+//! Guards on symbolic shapes, as in `torch.compile`: questions about dims are answered from hints, and
+//! the answers are recorded.
 //!
-//! There is no prover. Whatever structure does not settle is decided by the sizes that the source
-//! is being specialised for, and the plan serves only inputs that give the same answers.
+//! There is no prover. Whatever structure does not settle is decided by the sizes that the source is
+//! being specialised for, and the plan serves only inputs that give the same answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -49,9 +50,9 @@ impl fmt::Display for Guard {
 /// target may assume that every symbol is at least this.
 pub const SMALLEST_SYMBOLIC_SIZE: i64 = 2;
 
-/// The symbols of one specialisation and what has been assumed about them.
+/// The symbols of one specialisation, with their hints and the guards on them.
 #[derive(Debug, Default)]
-pub(crate) struct Assumptions {
+pub(crate) struct ShapeEnv {
     pub hints: Sizes,
     pub guards: BTreeSet<Guard>,
     /// Symbols that no input gives, each in terms of earlier ones.
@@ -60,9 +61,9 @@ pub(crate) struct Assumptions {
     replacements: BTreeMap<Symbol, Dim>,
 }
 
-impl Assumptions {
+impl ShapeEnv {
     /// A new symbol with the given hint, or a constant if the hint is too small.
-    pub fn fresh(&mut self, hint: i64) -> Dim {
+    pub fn new_symbol(&mut self, hint: i64) -> Dim {
         if hint < SMALLEST_SYMBOLIC_SIZE {
             return hint.into();
         }
@@ -123,7 +124,7 @@ impl Assumptions {
     /// it out of divisions. This is how `2 * div(s, 2) == s` serves every even size.
     fn split(&mut self, symbol: Symbol, divisor: i64) -> Dim {
         let hint = self.hint(symbol);
-        let quotient = self.fresh(hint / divisor);
+        let quotient = self.new_symbol(hint / divisor);
         if let Some(defined) = quotient.as_symbol() {
             (self.definitions).push((defined, Dim::from(symbol).div_floor(divisor)));
         }

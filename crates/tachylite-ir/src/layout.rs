@@ -1,21 +1,21 @@
-//! Views as index arithmetic.
+//! Hierarchical layouts, as in CuTe: views as index arithmetic.
 //!
-//! A [`Layout`] maps a coordinate to an element of a flat buffer. Plain strides cannot describe
-//! a reshape that merges transposed or broadcast axes, so here an axis is a list of [`Mode`]s: the
-//! coordinate along it is split into mixed-radix digits, each with its own stride.
+//! A [`Layout`] maps a coordinate to an element of a flat buffer. Plain strides cannot describe a
+//! reshape that merges transposed or broadcast axes, so here an axis is a list of [`Mode`]s. The
+//! coordinate along the axis is split among its modes in mixed radix, and each mode has its own stride.
 //!
-//! Layouts are kept canonical: no mode has size 1, and neighbours that could be one mode are.
+//! Layouts are kept coalesced: no mode has size 1, and neighbours that could be one mode are merged.
 
 use std::ops::RangeInclusive;
 
 use crate::{Dim, Op, Result, Shape, Sizes, Slice, permuted};
 
-/// One digit of the coordinate along an axis.
+/// One factor of an axis, with a stride of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Mode<Size = Dim> {
-    /// How many values the digit takes.
+    /// The number of positions.
     pub size: Size,
-    /// The distance in elements between neighbouring values. May be 0 or negative.
+    /// The distance in elements between neighbouring positions. May be 0 or negative.
     pub stride: Size,
 }
 

@@ -1,9 +1,9 @@
 //! Tachylite's intermediate representation.
 //!
-//! A [`Module`] is a list of SSA instructions over one closed set of operators, [`Op`]. Every
-//! instruction is checked as it is added, so a module is well typed by construction. Sizes are
-//! [`Dim`]s, which may be symbolic; a [`Source`] settles questions about them with a [`Builder`],
-//! which records the answers as guards.
+//! A [`Module`] is a list of SSA instructions over one closed set of operators, which [`op`] defines.
+//! Type and shape inference runs as each instruction is added, so a module is well typed by
+//! construction. Sizes are [`Dim`]s, which may be symbolic; a [`Source`] settles questions about them
+//! with a [`Builder`], which records the answers as guards.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 

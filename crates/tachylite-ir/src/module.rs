@@ -1,6 +1,6 @@
 //! Modules: ordered lists of SSA instructions.
 //!
-//! A program is its main module. Control operators own the modules that they run, and those are
+//! A model is one main module. Control operators own the modules that they run, and those are
 //! closed: everything they use from outside arrives as a parameter.
 
 use std::collections::BTreeSet;

@@ -84,9 +84,9 @@ impl Scalar {
     }
 
     pub(crate) fn from_le_bytes(dtype: DType, bytes: &[u8]) -> Self {
-        let mut word = [0; size_of::<u64>()];
-        word[..bytes.len()].copy_from_slice(bytes);
-        Self::from_bits(dtype, u64::from_le_bytes(word))
+        let mut padded = [0; size_of::<u64>()];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        Self::from_bits(dtype, u64::from_le_bytes(padded))
     }
 
     /// The element type.

@@ -1,4 +1,4 @@
-//! Which inputs a plan serves.
+//! Guard checking: whether a plan serves a set of inputs, and the sizes that they give its symbols.
 
 use std::fmt;
 

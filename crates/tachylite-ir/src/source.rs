@@ -1,4 +1,4 @@
-//! Programs that have not yet met their inputs.
+//! Sources: models that have not yet been specialised for their inputs.
 
 use std::sync::Arc;
 

@@ -321,8 +321,8 @@ impl fmt::Debug for Tensor {
 pub struct TensorMut {
     dtype: DType,
     shape: Vec<usize>,
-    /// Words, so that the memory is aligned for every element type.
-    words: Vec<u64>,
+    /// `u64`s, so that the memory is aligned for every element type.
+    storage: Vec<u64>,
     byte_length: usize,
 }
 
@@ -336,19 +336,19 @@ impl TensorMut {
             "strings cannot be written in place"
         );
         let byte_length = dtype.bytes_for(element_count(&shape));
-        let words = bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>()))
+        let storage = bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>()))
             .map_err(|()| error!(OutOfMemory, "too little memory for {dtype}{shape:?}"))?;
         Ok(Self {
             dtype,
             shape,
-            words,
+            storage,
             byte_length,
         })
     }
 
     /// The elements as little-endian bytes, aligned for any element type.
     pub fn as_bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.byte_length]
+        &mut bytemuck::cast_slice_mut(&mut self.storage)[..self.byte_length]
     }
 
     /// The elements in row-major order. Fails if `T` is not the element type.
@@ -368,7 +368,7 @@ impl TensorMut {
         Tensor {
             dtype: self.dtype,
             shape: self.shape,
-            bytes: Bytes::from_owner(Owner(self.words)).slice(..self.byte_length),
+            bytes: Bytes::from_owner(Owner(self.storage)).slice(..self.byte_length),
             holders: Some(Arc::default()),
         }
     }

@@ -1,6 +1,6 @@
 //! The text form, from outside.
 
-use tachylite_ir::{Module, Op, Scalar, verify};
+use tachylite_ir::{Dim, Module, Op, Scalar, Symbol, verify};
 
 const OPERATORS: &str = include_str!("text/operators.tir");
 
@@ -28,6 +28,15 @@ fn the_complete_form_parses_back() {
     };
     assert_eq!(origins(&module).len(), 3);
     assert_eq!(origins(&again), origins(&module));
+}
+
+#[test]
+fn replacing_a_symbol_reaches_every_attribute() {
+    let renumber = |Symbol(number)| Some(Dim::from(Symbol(number + 10)));
+    let replaced = parse(OPERATORS).map_dims(&|dim| dim.substitute(&renumber));
+    let renamed = parse(&OPERATORS.replace("s1", "s11").replace("s0", "s10"));
+    assert_eq!(replaced, renamed);
+    assert!(replaced.symbols().into_iter().eq([Symbol(10), Symbol(11)]));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Folding batch normalisation, and any other per-channel scale, into a convolution's weights.
+//! Batch norm folding: any constant scale for each channel moves into a convolution's weights.
 
 use tachylite_ir::ScalarOp::{Add, Mul};
 use tachylite_ir::{DType, Dim, Module, Op, Result, Scalar, ScalarOp, Shape, ValueId};

@@ -1,4 +1,4 @@
-//! Dead code elimination.
+//! Dead code elimination (DCE).
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Composite operators in terms of simpler ones, for targets that have no kernel for them.
+//! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for them.
 
 use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub};
 use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, ValueId};
@@ -6,7 +6,7 @@ use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, Value
 use crate::Limits;
 use crate::rewrite::{Rewriter, rebuild};
 
-/// Expands the composites that `limits` declines, and concatenations of too many inputs.
+/// Expands the composites that the target lacks, and splits concatenations of too many inputs.
 pub fn decompose(module: &Module, limits: &dyn Limits) -> Result<Module> {
     let nested = |_, nested: &Module| decompose(nested, limits);
     rebuild(module, nested, |rewriter, _, op, inputs| {
@@ -21,8 +21,8 @@ struct Decomposer<'a, 'module> {
 
 impl Decomposer<'_, '_> {
     fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
-        let most_inputs = self.limits.max_buffers() - 1;
-        let is_declined = |op: &Op| {
+        let max_inputs = self.limits.max_buffers() - 1;
+        let is_missing = |op: &Op| {
             let types: Vec<_> = inputs
                 .iter()
                 .map(|&input| self.rewriter.ty(input))
@@ -30,20 +30,20 @@ impl Decomposer<'_, '_> {
             !self.limits.has_composite(op, &types)
         };
         match &op {
-            Op::Concat { .. } if inputs.len() > most_inputs => {
-                let parts = inputs.chunks(most_inputs);
+            Op::Concat { .. } if inputs.len() > max_inputs => {
+                let parts = inputs.chunks(max_inputs);
                 let parts = parts.map(|part| self.rewriter.emit(op.clone(), part));
                 let parts = parts.collect::<Result<Vec<_>>>()?;
                 self.emit(op, &parts)
             }
-            Op::Softmax if is_declined(&op) => {
+            Op::Softmax if is_missing(&op) => {
                 self.widened(inputs, |this, inputs| this.softmax(inputs[0]))
             }
-            &Op::Normalize { norm, epsilon } if is_declined(&op) => self
+            &Op::Normalize { norm, epsilon } if is_missing(&op) => self
                 .widened(inputs, |this, inputs| {
                     this.normalize(inputs[0], norm, epsilon)
                 }),
-            Op::Attention(attention) if is_declined(&op) => {
+            Op::Attention(attention) if is_missing(&op) => {
                 self.widened(inputs, |this, inputs| this.attention(inputs, attention))
             }
             _ => self.rewriter.emit(op, inputs),

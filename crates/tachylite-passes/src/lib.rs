@@ -1,8 +1,11 @@
-//! Tachylite's passes, each a function from a module to an equivalent module.
+//! Tachylite's compiler passes, each a function from a module to an equivalent module.
 //!
-//! A [`Pipeline`] gives their order. [`optimize`] runs once on a whole program and knows no
-//! target. [`lower`] runs on each region once it is placed, and turns it into fused kernels within
-//! the target's [`Limits`].
+//! A [`Pipeline`] gives their order. [`optimize`] runs the target-independent passes once on a whole
+//! model. [`lower`] runs on each region after placement, and turns it into fused kernels within the
+//! target's [`Limits`].
+//!
+//! A pass names an operator only in a rewrite that is particular to it. Everything else asks for the
+//! operator's [properties](tachylite_ir::op::Definition), so a new operator changes no pass.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 

@@ -1,4 +1,4 @@
-//! What a target tells the passes about its kernels.
+//! What a target tells the passes about its kernels: which composites it has, and what they can fuse.
 
 use tachylite_ir::{Layout, Op, Operand, TensorType};
 
@@ -13,7 +13,7 @@ pub trait Limits {
         true
     }
 
-    /// Whether this product of `u8`s and constant `i8`s is quicker than the same one of floats.
+    /// Whether this matmul or convolution of `u8`s and constant `i8`s is quicker than the same one of floats.
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! The order of the passes, and the switches that leave some out.
+//! The pass pipeline: the order of the passes, and which of them are disabled.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use crate::{
     merge_sibling_matmuls, move_channels_last, recognize_composites, simplify, sink_transposes,
 };
 
-/// The passes that a program can do without, in the order that they run.
+/// The passes that can be disabled, in the order that they run. Saved options hold these names.
 const OPTIONAL: [&str; 8] = [
     "simplify",
     "fold-conv-scales",
@@ -27,27 +27,27 @@ type Pass<'a> = (&'static str, &'a dyn Fn(&Module) -> Result<Module>);
 /// A choice of passes. The default has them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pipeline {
-    is_off: [bool; OPTIONAL.len()],
+    is_disabled: [bool; OPTIONAL.len()],
 }
 
 impl Pipeline {
-    /// Only what it takes to reach kernels, of which there is one for each operator.
+    /// Only the passes that lowering needs. Each operator becomes a kernel of its own.
     pub const MINIMAL: Self = Self {
-        is_off: [true; OPTIONAL.len()],
+        is_disabled: [true; OPTIONAL.len()],
     };
 
-    /// The passes that can be switched off, in the order that they run.
+    /// The passes that can be disabled, in the order that they run.
     pub fn names() -> &'static [&'static str] {
         &OPTIONAL
     }
 
-    /// This pipeline with one pass switched off.
+    /// This pipeline with one pass disabled.
     pub fn without(mut self, name: &str) -> Result<Self> {
         let Some(position) = OPTIONAL.iter().position(|&known| known == name) else {
             let known = OPTIONAL.join(", ");
             bail!(InvalidInput, "there is no pass {name:?}; there are {known}");
         };
-        self.is_off[position] = true;
+        self.is_disabled[position] = true;
         Ok(self)
     }
 
@@ -56,7 +56,7 @@ impl Pipeline {
         (names.iter()).try_fold(Self::default(), |pipeline, name| pipeline.without(name))
     }
 
-    /// Simplifies a program, nested modules included, and recognises its composite operators.
+    /// Simplifies a module, nested modules included, and recognises its composite operators.
     pub fn optimize(self, module: &Module) -> Result<Module> {
         self.run(
             module,
@@ -88,9 +88,10 @@ impl Pipeline {
         )
     }
 
-    /// Whether a pass is switched on.
+    /// Whether a pass is enabled.
     pub fn runs(self, name: &str) -> bool {
-        !(OPTIONAL.iter().zip(self.is_off)).any(|(&known, is_off)| known == name && is_off)
+        !(OPTIONAL.iter().zip(self.is_disabled))
+            .any(|(&known, is_disabled)| known == name && is_disabled)
     }
 
     fn run(self, module: &Module, passes: &[Pass<'_>]) -> Result<Module> {

@@ -1,10 +1,10 @@
-//! The driver of all rewriting passes.
+//! The greedy pattern rewrite driver, with common subexpression elimination (CSE).
 //!
-//! A pass rebuilds its module front to back. Each instruction is first copied and then offered to
-//! the pass's [`Rule`]s, one of which may name another value to stand for it. What a rule emits is
-//! offered to the rules in turn, so one sweep reaches a fixed point. Nothing is ever changed in
-//! place: a rule that gives up halfway leaves only dead code, which is removed at the end.
-//! Equal instructions are emitted once.
+//! A pass rebuilds its module front to back. Each instruction is first copied and then offered to the
+//! pass's [`Rule`]s, one of which may return a replacement. What a rule emits is offered to the rules in
+//! turn, so one sweep reaches a fixed point. Nothing is changed in place: a rule that gives up halfway
+//! leaves only dead code, which is eliminated at the end. CSE is by hash-consing: emitting an
+//! instruction that exists already returns the existing one.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -18,17 +18,17 @@ use tachylite_ir::{
 use crate::users::Users;
 use crate::{eliminate_dead_code, simplify};
 
-/// How many rules may be at work within each other. A rule that follows a chain of instructions
-/// stops here, however long a model makes that chain, before the stack runs out.
+/// How deeply rules may recurse through what they emit. A rule that follows a chain of instructions
+/// stops here before the stack runs out, however long the chain is.
 const MAX_DEPTH: usize = 48;
 
-/// Gives a value that can replace the given one, or `None` to leave it.
+/// A rewrite pattern. Returns a replacement for the value, or `None` if it does not match.
 pub(crate) type Rule = fn(&mut Rewriter<'_>, ValueId) -> Rewritten;
 
 /// What a [`Rule`] returns.
 pub(crate) type Rewritten = Result<Option<ValueId>>;
 
-/// Leaves a [`Rule`] without a replacement unless an expression matches a pattern.
+/// Returns from a [`Rule`] with no match unless a condition holds or a `let` pattern fits.
 macro_rules! need {
     (let $pattern:pat = $value:expr) => {
         let $pattern = $value else {
@@ -52,8 +52,8 @@ pub(crate) fn rewrite(module: &Module, rules: &[&[Rule]]) -> Result<Module> {
     rewriter.finish(&outputs)
 }
 
-/// For a pass that needs more than rules: see [`Rewriter::walk`]. What it emits is simplified, and
-/// outputs keep their types.
+/// Rebuilds a module with a callback for each instruction, as [`Rewriter::walk`] describes, for a pass
+/// that has analysed the whole module first. What it emits is simplified, and outputs keep their types.
 pub(crate) fn rebuild(
     module: &Module,
     nested: impl Fn(ValueId, &Module) -> Result<Module>,
@@ -72,7 +72,7 @@ pub(crate) struct Rewriter<'a> {
     module: Module,
     replacements: Vec<ValueId>,
     emitted: HashMap<(Op, Vec<ValueId>), ValueId>,
-    /// For each new value, the uses of the original values that it stands for.
+    /// For each new value, the uses of the original values that it replaces.
     use_counts: Vec<usize>,
     origin: Option<Origin>,
     depth: usize,
@@ -93,11 +93,11 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// Has `replace` give a value to stand for each of the original's, in order, and `nested` a
-    /// module for each that a value's operator holds. Returns what stands for the outputs.
+    /// Visits the original's instructions in order, and returns the replacements of its outputs.
     ///
-    /// `replace` gets the original value, its operator with the new modules, and what stands for its
-    /// inputs.
+    /// `nested` rewrites each module that an operator holds. `replace` then gets the original value,
+    /// its operator with the new modules, and the replacements of its inputs, and returns the value's
+    /// own replacement.
     pub fn walk(
         &mut self,
         nested: impl Fn(ValueId, &Module) -> Result<Module>,
@@ -122,7 +122,7 @@ impl<'a> Rewriter<'a> {
         Ok(outputs)
     }
 
-    /// What stands for each of these original values.
+    /// The replacement of each of these original values.
     pub fn replacements_of(&self, originals: &[ValueId]) -> Vec<ValueId> {
         let replacement = |original: &ValueId| self.replacements[original.index()];
         originals.iter().map(replacement).collect()
@@ -134,7 +134,7 @@ impl<'a> Rewriter<'a> {
         eliminate_dead_code(&self.module)
     }
 
-    /// The value of an instruction after the rules have had their say.
+    /// Adds an instruction, applying CSE and the rules, and returns the value that results.
     pub fn emit(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
         let key = (op.into(), inputs.to_vec());
         if let Some(&known) = self.emitted.get(&key) {
@@ -155,16 +155,16 @@ impl<'a> Rewriter<'a> {
         Ok(value)
     }
 
-    /// A value's operator on other inputs, under that value's origin.
+    /// Emits a value's operator on other inputs, under that value's origin.
     pub fn redo(&mut self, value: ValueId, inputs: &[ValueId]) -> Result<ValueId> {
         let Instruction { op, origin, .. } = self.module[value].clone();
         let current = std::mem::replace(&mut self.origin, origin);
-        let redone = self.emit(op, inputs);
+        let emitted = self.emit(op, inputs);
         self.origin = current;
-        redone
+        emitted
     }
 
-    /// Adds an instruction that the rules will not see, and that no equal one will stand for.
+    /// Adds an instruction without applying CSE or the rules.
     pub fn append(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         let value = self.module.add_from(self.origin.clone(), op, inputs)?;
         self.use_counts.push(0);
@@ -202,7 +202,7 @@ impl<'a> Rewriter<'a> {
         (*found == Op::Elementwise(op)).then_some(inputs)
     }
 
-    /// The tensor of the given shape that is `scalar` throughout.
+    /// The tensor of the given shape whose elements are all `scalar`.
     pub fn splat(&mut self, scalar: Scalar, shape: &Shape) -> Result<ValueId> {
         let literal = self.emit(Op::Literal(scalar.into()), &[])?;
         let ones = Shape(vec![Dim::ONE; shape.len()]);
@@ -210,13 +210,13 @@ impl<'a> Rewriter<'a> {
         self.emit(Op::Broadcast(shape.clone()), &[reshaped])
     }
 
-    /// The tensor of the same type as `like` that is `number` throughout.
+    /// The tensor of the same type as `like` whose elements are all `number`.
     pub fn splat_like(&mut self, number: f64, like: ValueId) -> Result<ValueId> {
         let scalar = Scalar::from_f64(self.ty(like).dtype, number);
         self.splat(scalar, &self.shape(like))
     }
 
-    /// The value that is a constant.
+    /// Emits a constant.
     pub fn literal(&mut self, constant: &Constant) -> Result<ValueId> {
         self.emit(Op::Literal(constant.clone()), &[])
     }
@@ -292,7 +292,7 @@ pub(crate) fn repeated_constant(module: &Module, value: ValueId) -> Option<&Cons
     }
 }
 
-/// The one scalar that a value holds throughout.
+/// The scalar, if the value is a constant whose elements are all that one.
 pub(crate) fn splat_value(module: &Module, value: ValueId) -> Option<Scalar> {
     repeated_constant(module, value)?.as_scalar()
 }

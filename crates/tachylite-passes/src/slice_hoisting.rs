@@ -1,15 +1,17 @@
-//! Computing only the part of a value that is read.
+//! Slice hoisting: a slice moves towards the inputs, so that only the part of a value that is read is
+//! computed. The pass's name is `narrow-to-slices`.
 //!
 //! A classifier reads one token of its encoder's last layer, and a language model often needs the
-//! logits of one position. The rest of that layer is wasted, so the slice moves up through every
-//! operator that treats positions separately, as far as nothing else needs them all.
+//! logits of one position. The rest of that layer is wasted. A backward analysis finds what is demanded
+//! of each value, through every operator that treats positions separately.
 
 use tachylite_ir::{Access, Dim, Module, Op, Result, Slice, ValueId};
 
 use crate::rewrite::rebuild;
 
-/// A slice that stops below an anchor takes that anchor's epilogue away, so it must be worth it.
-const LEAST_REDUCTION: i64 = 4;
+/// A slice that ends up just after an anchor takes that anchor's epilogue away, so it must shrink its
+/// axis by this much to be worth moving.
+const MIN_SHRINK_FACTOR: i64 = 4;
 
 /// What all the users of a value read of it.
 #[derive(Clone, PartialEq)]
@@ -20,25 +22,24 @@ enum Demand {
 }
 
 /// The part that is computed of a value, and the part that this takes of each input.
-struct Narrowing {
+struct HoistedSlice {
     part: Slice,
     inputs: Vec<Option<Slice>>,
 }
 
 /// Computes no more of each value than the slices that follow it keep.
 pub fn hoist_slices(module: &Module) -> Result<Module> {
-    let narrowings = plan(module);
+    let hoisted = analyze_demand(module);
     let nested = |_, nested: &Module| hoist_slices(nested);
     rebuild(module, nested, |rewriter, value, mut op, mut inputs| {
-        let is_narrow =
-            |position: usize| narrowings[module[value].inputs[position].index()].is_some();
-        if let Some(Narrowing {
+        let is_sliced = |position: usize| hoisted[module[value].inputs[position].index()].is_some();
+        if let Some(HoistedSlice {
             part,
             inputs: parts,
-        }) = &narrowings[value.index()]
+        }) = &hoisted[value.index()]
         {
             for (position, part) in parts.iter().enumerate() {
-                if let Some(part) = part.clone().filter(|_| !is_narrow(position)) {
+                if let Some(part) = part.clone().filter(|_| !is_sliced(position)) {
                     inputs[position] = rewriter.emit(Op::Slice(part), &[inputs[position]])?;
                 }
             }
@@ -47,29 +48,29 @@ pub fn hoist_slices(module: &Module) -> Result<Module> {
             }
         }
         match op {
-            Op::Slice(_) if is_narrow(0) => Ok(inputs[0]),
+            Op::Slice(_) if is_sliced(0) => Ok(inputs[0]),
             _ => rewriter.emit(op, &inputs),
         }
     })
 }
 
-fn plan(module: &Module) -> Vec<Option<Narrowing>> {
+fn analyze_demand(module: &Module) -> Vec<Option<HoistedSlice>> {
     let mut demands = vec![Demand::Nothing; module.len()];
     for output in module.outputs() {
         demands[output.index()] = Demand::Whole;
     }
-    let mut narrowings = Vec::with_capacity(module.len());
+    let mut hoisted = Vec::with_capacity(module.len());
     for (value, instruction) in module.iter().rev() {
-        let narrowing = match &demands[value.index()] {
-            Demand::Part(part) => parts_of_inputs(module, value, part).map(|inputs| Narrowing {
+        let sliced = match &demands[value.index()] {
+            Demand::Part(part) => parts_of_inputs(module, value, part).map(|inputs| HoistedSlice {
                 part: part.clone(),
                 inputs,
             }),
             _ => None,
         };
         for (position, &input) in instruction.inputs.iter().enumerate() {
-            let part = match (&narrowing, &instruction.op) {
-                (Some(narrowing), _) => narrowing.inputs[position].clone(),
+            let part = match (&sliced, &instruction.op) {
+                (Some(sliced), _) => sliced.inputs[position].clone(),
                 (None, Op::Slice(slice)) if is_thin(module, input, slice) => Some(slice.clone()),
                 _ => None,
             };
@@ -78,15 +79,16 @@ fn plan(module: &Module) -> Vec<Option<Narrowing>> {
             let agrees = *known == Demand::Nothing || *known == demand;
             *known = if agrees { demand } else { Demand::Whole };
         }
-        narrowings.push(narrowing);
+        hoisted.push(sliced);
     }
-    narrowings.reverse();
-    narrowings
+    hoisted.reverse();
+    hoisted
 }
 
 fn is_thin(module: &Module, input: ValueId, slice: &Slice) -> bool {
     let size = &module.ty(input).shape[slice.axis];
-    let is_few = |length| (size.as_constant()).is_none_or(|size| length <= size / LEAST_REDUCTION);
+    let is_few =
+        |length| (size.as_constant()).is_none_or(|size| length <= size / MIN_SHRINK_FACTOR);
     // Any other symbol may be one that is not yet known further up.
     let is_movable = slice.start.symbols().is_subset(&size.symbols());
     is_movable && slice.length.as_constant().is_some_and(is_few)

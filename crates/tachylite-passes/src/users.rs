@@ -1,4 +1,4 @@
-//! Who uses each value.
+//! Def-use chains: the users of each value.
 
 use tachylite_ir::{Module, ValueId};
 

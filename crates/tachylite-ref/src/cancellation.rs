@@ -1,7 +1,7 @@
-//! Cancellation in the midst of an operator.
+//! Cancellation in the middle of an operator.
 //!
-//! The evaluator has one thread, so the switch is kept with that thread, and the operators' signatures
-//! stay those of their formulas.
+//! The evaluator has one thread, so the token is thread-local, and the operators' signatures stay those
+//! of their formulas.
 
 use std::cell::RefCell;
 
@@ -12,7 +12,7 @@ thread_local! {
     static CANCELLATION: RefCell<Option<Cancellation>> = const { RefCell::new(None) };
 }
 
-/// Does a job in which [`check`] fails once the switch is thrown.
+/// Runs a job in which [`check`] fails once the token is cancelled.
 pub(crate) fn cancellable<T>(cancellation: &Cancellation, job: impl FnOnce() -> T) -> T {
     let _outer = Restore(CANCELLATION.replace(Some(cancellation.clone())));
     job()
@@ -20,7 +20,7 @@ pub(crate) fn cancellable<T>(cancellation: &Cancellation, job: impl FnOnce() -> 
 
 /// Fails if this thread's run has been cancelled.
 pub(crate) fn check() -> Result<()> {
-    // Asking the switch may run a signal's handler, and a run that this starts is not the switch's.
+    // Polling the token may run a signal handler. A run that the handler starts must not see the token.
     let own = Restore(CANCELLATION.take());
     own.0.as_ref().map_or(Ok(()), Cancellation::check)
 }

@@ -1,4 +1,4 @@
-//! The composite operators, which work on whole rows. Their results are never empty here.
+//! Softmax, norms and attention, a row at a time. Their results are never empty here.
 
 use tachylite_ir::{Attention, Norm, Result, element_count};
 

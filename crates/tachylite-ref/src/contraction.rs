@@ -1,14 +1,14 @@
-//! Sums of products. Their results are never empty here.
+//! Matmul as blocked dot products, and convolution by im2col. Their results are never empty here.
 
 use tachylite_ir::{Conv, DType, Result, Sizes, element_count};
 
 use crate::cancellation;
 use crate::number::{Number, narrowed, widened, zeros};
-use crate::reduction::Sliding;
+use crate::reduction::SlidingWindow;
 use crate::view::View;
 
 /// The number of rows that are multiplied by each column while it is in the cache.
-const ROWS_AT_ONCE: usize = 32;
+const BLOCK_ROWS: usize = 32;
 
 pub(crate) fn dot<N: Number>(left: &[N], right: &[N]) -> N {
     /// Separate partial sums, so that an addition need not wait for the one before it.
@@ -26,15 +26,15 @@ pub(crate) fn dot<N: Number>(left: &[N], right: &[N]) -> N {
 
 /// Sets `sums[i * stride + j]` to the dot product of row `i` and column `j`. Both are consecutive
 /// runs of `depth` numbers, and there must be at least one in a run.
-fn multiply<N: Number>(
+fn gemm<N: Number>(
     rows: &[N],
     columns: &[N],
     depth: usize,
     sums: &mut [N],
     stride: usize,
 ) -> Result<()> {
-    let blocks = rows.chunks(ROWS_AT_ONCE * depth);
-    for (rows, sums) in blocks.zip(sums.chunks_mut(ROWS_AT_ONCE * stride)) {
+    let blocks = rows.chunks(BLOCK_ROWS * depth);
+    for (rows, sums) in blocks.zip(sums.chunks_mut(BLOCK_ROWS * stride)) {
         for (j, column) in columns.chunks(depth).enumerate() {
             cancellation::check_at(j)?;
             for (i, row) in rows.chunks(depth).enumerate() {
@@ -61,7 +61,7 @@ pub(crate) fn matmul<N: Number>(
             .chunks(height * depth)
             .zip(columns.chunks(width * depth));
         for ((rows, columns), sums) in batches.zip(sums.chunks_mut(height * width)) {
-            multiply(rows, columns, depth, sums, width)?;
+            gemm(rows, columns, depth, sums, width)?;
         }
     }
     narrowed(dtype, shape, &sums)
@@ -83,12 +83,12 @@ pub(crate) fn conv<N: Number>(
     let spatial = &shape[conv.layout.spatial_axes(shape.len())];
     let mut sums = zeros::<N>(element_count(shape))?;
     if depth > 0 {
-        let windows = Windows::new(conv, &input.shape[1..last], spatial, sizes)?;
+        let windows = ConvWindows::new(conv, &input.shape[1..last], spatial, sizes)?;
         let (pixels, weights) = (widened::<N>(&input)?, widened::<N>(&weights)?);
         let (taps, group_filters) = (depth / group_channels, filters / conv.groups);
-        let mut patches = zeros::<N>(ROWS_AT_ONCE * depth)?;
-        for (block, sums) in sums.chunks_mut(ROWS_AT_ONCE * filters).enumerate() {
-            let (first, rows) = (block * ROWS_AT_ONCE, sums.len() / filters);
+        let mut patches = zeros::<N>(BLOCK_ROWS * depth)?;
+        for (block, sums) in sums.chunks_mut(BLOCK_ROWS * filters).enumerate() {
+            let (first, rows) = (block * BLOCK_ROWS, sums.len() / filters);
             let read = |index: usize| windows.pixel(first + index / taps, index % taps);
             let reads: Vec<_> = (0..rows * taps).map(read).collect();
             for (group, columns) in weights.chunks(group_filters * depth).enumerate() {
@@ -99,7 +99,7 @@ pub(crate) fn conv<N: Number>(
                     }
                 }
                 let sums = &mut sums[group * group_filters..];
-                multiply(&patches[..rows * depth], columns, depth, sums, filters)?;
+                gemm(&patches[..rows * depth], columns, depth, sums, filters)?;
             }
         }
     }
@@ -108,17 +108,17 @@ pub(crate) fn conv<N: Number>(
 }
 
 /// A convolution's windows over all of its spatial axes.
-struct Windows<'a> {
+struct ConvWindows<'a> {
     conv: &'a Conv,
-    sliding: Vec<Sliding<'a>>,
+    sliding: Vec<SlidingWindow<'a>>,
     input: &'a [usize],
     output: &'a [usize],
 }
 
-impl<'a> Windows<'a> {
+impl<'a> ConvWindows<'a> {
     fn new(conv: &'a Conv, input: &'a [usize], output: &'a [usize], sizes: &Sizes) -> Result<Self> {
         let axes = conv.windows.iter().zip(input);
-        let sliding = axes.map(|(window, &size)| Sliding::new(window, size, sizes));
+        let sliding = axes.map(|(window, &size)| SlidingWindow::new(window, size, sizes));
         Ok(Self {
             conv,
             sliding: sliding.collect::<Result<_>>()?,

@@ -15,17 +15,21 @@ use crate::view::View;
 pub(crate) fn elementwise(op: ScalarOp, inputs: &[&View], shape: &[usize]) -> Result<View> {
     let dtypes: Vec<_> = inputs.iter().map(|input| input.dtype).collect();
     let (from, to) = (dtypes[0], op.result_type(&dtypes)?);
-    let job = Job { inputs, shape, to };
+    let blockwise = Blockwise { inputs, shape, to };
     match (op, from.is_float(), to.is_float()) {
-        (ScalarOp::Select, ..) => job.on_bytes(select),
+        (ScalarOp::Select, ..) => blockwise.on_bytes(select),
         // Every weight takes this cast when precision is lowered, so it skips the widening.
-        (ScalarOp::Cast(DType::F16), ..) if from == DType::F32 => job.on_bytes(|inputs, output| {
-            cast_slice_mut::<_, f16>(output).convert_from_f32_slice(cast_slice(inputs[0]));
-        }),
-        (_, true, true) => job.on_numbers(|x, y, output| on_floats(op, x, y, output)),
-        (_, true, false) => job.on_numbers(|x, y, output| from_floats(op, x, y, output)),
-        (_, false, false) => job.on_numbers(|x, y, output| on_integers(op, from, x, y, output)),
-        (_, false, true) => job.on_numbers(|x, _, output| {
+        (ScalarOp::Cast(DType::F16), ..) if from == DType::F32 => {
+            blockwise.on_bytes(|inputs, output| {
+                cast_slice_mut::<_, f16>(output).convert_from_f32_slice(cast_slice(inputs[0]));
+            })
+        }
+        (_, true, true) => blockwise.on_widened(|x, y, output| on_floats(op, x, y, output)),
+        (_, true, false) => blockwise.on_widened(|x, y, output| from_floats(op, x, y, output)),
+        (_, false, false) => {
+            blockwise.on_widened(|x, y, output| on_integers(op, from, x, y, output))
+        }
+        (_, false, true) => blockwise.on_widened(|x, _, output| {
             map(x, output, |x| integer_to_float(x, to));
             Ok(())
         }),
@@ -45,13 +49,13 @@ pub(crate) fn checked(input: &View, check: &Check, sizes: &Sizes) -> Result<View
 }
 
 /// The operands and result type of an operator, which is applied a block at a time.
-struct Job<'a> {
+struct Blockwise<'a> {
     inputs: &'a [&'a View],
     shape: &'a [usize],
     to: DType,
 }
 
-impl Job<'_> {
+impl Blockwise<'_> {
     /// Calls `fill` with the first index and the length of each block, and its bytes in the result.
     fn blocks(
         &self,
@@ -79,7 +83,7 @@ impl Job<'_> {
         })
     }
 
-    fn on_numbers<In: Number, Out: Number>(
+    fn on_widened<In: Number, Out: Number>(
         &self,
         function: impl Fn(&[In], &[In], &mut [Out]) -> Result<()>,
     ) -> Result<View> {

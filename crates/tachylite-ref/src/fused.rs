@@ -1,4 +1,4 @@
-//! Fused kernels, evaluated one whole node at a time.
+//! Fused kernels, evaluated one node at a time over the whole shape.
 //!
 //! Every node is rounded to its type, so a kernel gives the same bits as the instructions that it
 //! was made from. The kernel's type has been checked at its actual sizes, so its layouts stay inside

@@ -182,7 +182,7 @@ pub(crate) fn control(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<Vi
             call(op.modules()[branch], inputs, sizes)
         }
         (Op::Loop { body }, [limit, condition, inputs @ ..]) => {
-            repeat(body, only_integer(limit)?, condition, inputs, sizes)
+            run_loop(body, only_integer(limit)?, condition, inputs, sizes)
         }
         (Op::SelectModule { modules, .. }, _) => {
             let mut candidates = modules.iter();
@@ -197,7 +197,7 @@ pub(crate) fn control(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<Vi
     }
 }
 
-fn repeat(
+fn run_loop(
     body: &Module,
     limit: i128,
     condition: &View,

@@ -14,10 +14,10 @@ pub(crate) const BLOCK: usize = 512;
 
 /// Calls a function that is generic over the [`Number`] that holds an element type.
 macro_rules! by_number {
-    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+    ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {
         match $dtype.is_float() {
-            true => $function::<f64>($($argument),*),
-            false => $function::<i128>($($argument),*),
+            true => $($function)::+::<f64>($($argument),*),
+            false => $($function)::+::<i128>($($argument),*),
         }
     };
 }

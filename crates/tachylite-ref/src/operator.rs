@@ -1,14 +1,11 @@
-//! One operator on actual tensors.
+//! Dispatch: from an operator to the function that evaluates it.
 
 use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail, element_count};
 
-use crate::contraction::{conv, matmul};
 use crate::elementwise::{checked, elementwise};
 use crate::number::by_number;
-use crate::reduction::{reduce, scan, scatter_combining, window_reduce};
-use crate::sorting::top_k;
 use crate::view::{View, scalar};
-use crate::{composite, fused, interpreter, movement, sorting};
+use crate::{composite, contraction, fused, interpreter, movement, reduction, sorting};
 
 /// The operator's result, or the members of its tuple.
 pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
@@ -59,22 +56,27 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Scatter { combine: None } => movement::scatter(inputs),
         Op::Scatter {
             combine: Some(reduction),
-        } => by_number!(dtype, scatter_combining(inputs, *reduction)),
-        Op::Scan { reduction } => by_number!(dtype, scan(inputs[0], *reduction)),
-        Op::TopK { largest, .. } => by_number!(inputs[0].dtype, top_k(inputs[0], *largest, shape)),
+        } => by_number!(dtype, reduction::scatter_combining(inputs, *reduction)),
+        Op::Scan { reduction } => by_number!(dtype, reduction::scan(inputs[0], *reduction)),
+        Op::TopK { largest, .. } => {
+            by_number!(inputs[0].dtype, sorting::top_k(inputs[0], *largest, shape))
+        }
         Op::NonMaxSuppression => sorting::non_max_suppression(inputs),
-        Op::Reduce { reduction, axes } => reduce(inputs[0], *reduction, axes, shape),
+        Op::Reduce { reduction, axes } => reduction::reduce(inputs[0], *reduction, axes, shape),
         Op::WindowReduce { reduction, windows } => {
             by_number!(
                 dtype,
-                window_reduce(inputs[0], *reduction, windows, shape, sizes)
+                reduction::window_reduce(inputs[0], *reduction, windows, shape, sizes)
             )
         }
-        Op::MatMul { .. } => by_number!(dtype, matmul(inputs[0], inputs[1], dtype, shape)),
+        Op::MatMul { .. } => by_number!(
+            dtype,
+            contraction::matmul(inputs[0], inputs[1], dtype, shape)
+        ),
         Op::Conv(attributes) => {
             by_number!(
                 dtype,
-                conv([inputs[0], inputs[1]], attributes, dtype, shape, sizes)
+                contraction::conv([inputs[0], inputs[1]], attributes, dtype, shape, sizes)
             )
         }
         Op::Softmax => composite::map_rows(inputs[0], composite::softmax),
@@ -82,6 +84,14 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
             composite::normalize(row, *norm, epsilon.to_f64())
         }),
         Op::Attention(attention) => composite::attention(inputs, attention, shape),
-        _ => bail!(InvalidModel, "{} has no value outside a module", op.name()),
+        Op::Parameter { .. }
+        | Op::GetTupleElem { .. }
+        | Op::Fused(_)
+        | Op::If { .. }
+        | Op::Loop { .. }
+        | Op::SelectModule { .. }
+        | Op::RunOnTarget { .. } => {
+            bail!(InvalidModel, "{} has no value outside a module", op.name())
+        }
     }
 }

@@ -16,7 +16,7 @@ fn combine<N: Number>(reduction: Reduction, total: N, value: N) -> N {
     }
 }
 
-fn fold<N: Number>(reduction: Reduction, dtype: DType, values: impl Iterator<Item = N>) -> N {
+fn reduce_all<N: Number>(reduction: Reduction, dtype: DType, values: impl Iterator<Item = N>) -> N {
     let identity = N::of(reduction.identity(dtype));
     values.fold(identity, |total, value| combine(reduction, total, value))
 }
@@ -28,26 +28,30 @@ pub(crate) fn reduce(
     shape: &[usize],
 ) -> Result<View> {
     fn whole_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<View> {
-        narrowed(rows.dtype, shape, &fold_rows::<N>(rows, reduction, shape)?)
+        narrowed(
+            rows.dtype,
+            shape,
+            &reduce_rows::<N>(rows, reduction, shape)?,
+        )
     }
     let kept = (0..input.shape.len()).filter(|axis| !axes.contains(axis));
     let rows = input.transpose(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
     if reduction != Reduction::Mean {
         return by_number!(input.dtype, whole_rows(&rows, reduction, shape));
     }
-    let mut sums = fold_rows::<f64>(&rows, reduction, shape)?;
+    let mut sums = reduce_rows::<f64>(&rows, reduction, shape)?;
     let length = (input.count() / sums.len()) as f64;
     sums.iter_mut().for_each(|sum| *sum /= length);
     narrowed(input.dtype, shape, &sums)
 }
 
-/// Folds the axes that `rows` has beyond `shape`.
-fn fold_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<Vec<N>> {
+/// Reduces the axes that `rows` has beyond `shape`.
+fn reduce_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<Vec<N>> {
     let (values, mut totals) = (widened::<N>(rows)?, zeros(element_count(shape))?);
     let length = values.len() / totals.len();
     for (index, total) in totals.iter_mut().enumerate() {
         let row = &values[index * length..][..length];
-        *total = fold(reduction, rows.dtype, row.iter().copied());
+        *total = reduce_all(reduction, rows.dtype, row.iter().copied());
     }
     Ok(totals)
 }
@@ -71,13 +75,13 @@ pub(crate) fn scatter_combining<N: Number>(inputs: &[&View], reduction: Reductio
 }
 
 /// A [`Window`] on an axis of known size.
-pub(crate) struct Sliding<'a> {
+pub(crate) struct SlidingWindow<'a> {
     window: &'a Window,
     before: i128,
     size: usize,
 }
 
-impl<'a> Sliding<'a> {
+impl<'a> SlidingWindow<'a> {
     pub fn new(window: &'a Window, size: usize, sizes: &Sizes) -> Result<Self> {
         Ok(Self {
             window,
@@ -109,7 +113,7 @@ pub(crate) fn window_reduce<N: Number>(
             continue;
         }
         let (size, outputs) = (input.shape[axis], shape[axis]);
-        let sliding = Sliding::new(window, size, sizes)?;
+        let sliding = SlidingWindow::new(window, size, sizes)?;
         let inner = element_count(&input.shape[axis + 1..]);
         let mut slid = zeros(element_count(&[element_count(&shape[..=axis]), inner]))?;
         for (index, totals) in slid.chunks_mut(inner.max(1)).enumerate() {

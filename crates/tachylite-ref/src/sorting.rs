@@ -1,4 +1,4 @@
-//! The operators that choose elements by their order. Their results are never empty here.
+//! Top-k and non-maximum suppression. Their results are never empty here.
 
 use tachylite_ir::{DType, Result, TensorMut};
 use tachylite_target::partial_sort;
@@ -38,7 +38,7 @@ pub(crate) fn top_k<N: Number>(input: &View, largest: bool, shape: &[usize]) -> 
 }
 
 /// The intersection over union of two boxes; 0 if they share no area.
-fn overlap(left: &[f64; 4], right: &[f64; 4]) -> f64 {
+fn intersection_over_union(left: &[f64; 4], right: &[f64; 4]) -> f64 {
     let (mut shared, mut left_area, mut right_area) = (1.0, 1.0, 1.0);
     for axis in 0..2 {
         let ends = |corners: &[f64; 4]| {
@@ -60,7 +60,7 @@ pub(crate) fn non_max_suppression(inputs: &[&View]) -> Result<View> {
     let (boxes, scores) = (widened::<f64>(inputs[0])?, widened::<f64>(inputs[1])?);
     let (classes, count) = (inputs[1].size_from_end(2), inputs[1].size_from_end(1));
     let limit = widened::<i128>(inputs[2])?[0];
-    let most_overlap = widened::<f64>(inputs[3])?[0] as f32;
+    let max_overlap = widened::<f64>(inputs[3])?[0] as f32;
     let threshold = widened::<f64>(inputs[4])?[0];
     let (mut result, mut order) = (
         TensorMut::zeroed(DType::I64, &inputs[1].shape[..])?,
@@ -75,10 +75,11 @@ pub(crate) fn non_max_suppression(inputs: &[&View]) -> Result<View> {
         for (step, &candidate) in candidates.enumerate() {
             cancellation::check_at(step)?;
             // Rounded as the threshold was, so that an overlap of exactly the threshold passes.
-            let hides = |&other: &i64| {
-                overlap(&boxes[candidate], &boxes[other as usize]) as f32 > most_overlap
+            let suppresses = |&other: &i64| {
+                intersection_over_union(&boxes[candidate], &boxes[other as usize]) as f32
+                    > max_overlap
             };
-            if (length as i128) < limit && !chosen[..length].iter().any(hides) {
+            if (length as i128) < limit && !chosen[..length].iter().any(suppresses) {
                 chosen[length] = candidate as i64;
                 length += 1;
             }

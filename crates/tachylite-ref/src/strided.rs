@@ -45,13 +45,13 @@ impl Placement {
 
 /// One loop of a copy.
 #[derive(Clone, Copy)]
-struct Axis {
+struct Loop {
     size: i64,
     from: i64,
     to: i64,
 }
 
-impl Axis {
+impl Loop {
     const UNIT: Self = Self {
         size: 1,
         from: 1,
@@ -63,24 +63,24 @@ impl Axis {
 pub(crate) struct Walk {
     from: i64,
     to: i64,
-    outer: Vec<Axis>,
-    inner: Axis,
+    outer: Vec<Loop>,
+    inner: Loop,
 }
 
 impl Walk {
     pub fn new(shape: &[usize], from: &Placement, to: &Placement) -> Self {
-        let mut axes: Vec<Axis> = Vec::new();
+        let mut loops: Vec<Loop> = Vec::new();
         for (axis, &size) in shape.iter().enumerate().filter(|(_, size)| **size != 1) {
             let (size, from, to) = (size as i64, from.strides[axis], to.strides[axis]);
-            let outer = axes.pop_if(|outer| outer.from == from * size && outer.to == to * size);
+            let outer = loops.pop_if(|outer| outer.from == from * size && outer.to == to * size);
             let size = size * outer.map_or(1, |outer| outer.size);
-            axes.push(Axis { size, from, to });
+            loops.push(Loop { size, from, to });
         }
         Self {
             from: from.offset,
             to: to.offset,
-            inner: axes.pop().unwrap_or(Axis::UNIT),
-            outer: axes,
+            inner: loops.pop().unwrap_or(Loop::UNIT),
+            outer: loops,
         }
     }
 
@@ -124,7 +124,7 @@ fn copy_tiles<const SIZE: usize>(mut walk: Walk, source: &[u8], destination: &mu
     let inner = walk.inner;
     let (across, tile) = match walk.transposed_axis() {
         Some(axis) => (walk.outer.remove(axis), TILE),
-        None => (Axis::UNIT, inner.size),
+        None => (Loop::UNIT, inner.size),
     };
     for run in 0..walk.outer.iter().map(|axis| axis.size).product() {
         let (from, to) = walk.start_of(run);
@@ -134,7 +134,7 @@ fn copy_tiles<const SIZE: usize>(mut walk: Walk, source: &[u8], destination: &mu
                 for row in top..across.size.min(top + tile) {
                     let from = from + row * across.from + left * inner.from;
                     let to = to + row * across.to + left * inner.to;
-                    copy_run(source, from, destination, to, Axis { size, ..inner });
+                    copy_run(source, from, destination, to, Loop { size, ..inner });
                 }
             }
         }
@@ -148,7 +148,7 @@ fn read_runs<const SIZE: usize>(walk: &Walk, source: &[u8], first: i64, block: &
     while filled < wanted {
         let size = (inner.size - skipped).min(wanted - filled);
         let from = walk.start_of(run).0 + skipped * inner.from;
-        let axis = Axis {
+        let axis = Loop {
             size,
             to: 1,
             ..inner
@@ -159,7 +159,7 @@ fn read_runs<const SIZE: usize>(walk: &Walk, source: &[u8], first: i64, block: &
 }
 
 #[inline]
-fn copy_run<T: Copy>(source: &[T], from: i64, destination: &mut [T], to: i64, axis: Axis) {
+fn copy_run<T: Copy>(source: &[T], from: i64, destination: &mut [T], to: i64, axis: Loop) {
     let element = |step: i64| source[(from + step * axis.from) as usize];
     if axis.to != 1 {
         for step in 0..axis.size {

@@ -52,7 +52,7 @@ impl Target for Reference {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Plan {
+        Ok(Box::new(Interpreted {
             module: Arc::new(module.clone()),
             sizes: hints.clone(),
         }))
@@ -64,12 +64,12 @@ impl Target for Reference {
 }
 
 /// A module and the sizes that it runs at. Neither compiling nor binding has more to do.
-struct Plan {
+struct Interpreted {
     module: Arc<Module>,
     sizes: Sizes,
 }
 
-impl Executable for Plan {
+impl Executable for Interpreted {
     fn module(&self) -> &Module {
         &self.module
     }
@@ -86,7 +86,7 @@ fn host_tensors(inputs: &[Data]) -> Result<Vec<Tensor>> {
     inputs.iter().map(Data::contents).collect()
 }
 
-impl Plan {
+impl Interpreted {
     fn work(&self, value: ValueId) -> Result<Work> {
         let instruction = &self.module[value];
         let inputs = instruction.inputs.iter();
@@ -99,7 +99,7 @@ impl Plan {
     }
 }
 
-impl Bound for Plan {
+impl Bound for Interpreted {
     fn run(
         &self,
         inputs: &[Data],

@@ -1,4 +1,4 @@
-//! What the operators' type inference rules share.
+//! Type and shape inference: what the operators' rules share.
 //!
 //! Dims are compared by structure. A source that knows two different dims to be equal must say so
 //! first, with [`Builder::equal`](crate::Builder::equal).

@@ -40,7 +40,7 @@ impl Input {
 
 impl fmt::Display for Module {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Printer::new(formatter).program(self)
+        Printer::new(formatter).module_list(self)
     }
 }
 
@@ -49,6 +49,6 @@ impl FromStr for Module {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Parser::new(text).program()
+        Parser::new(text).module_list()
     }
 }

@@ -1,4 +1,4 @@
-//! Programs: named modules, each before its users, and their instructions.
+//! Lists of named modules, each before its users, and their instructions.
 //!
 //! A module's label is its name, followed by `#2`, `#3`, ... where several share one.
 
@@ -25,22 +25,22 @@ fn input(module: &Module, value: ValueId, name: String) -> Input {
 }
 
 impl Printer<'_> {
-    pub(super) fn program(&mut self, main: &Module) -> fmt::Result {
+    pub(super) fn module_list(&mut self, main: &Module) -> fmt::Result {
         self.module_after_nested(main, &mut HashMap::new())
     }
 
     fn module_after_nested<'m>(
         &mut self,
         module: &'m Module,
-        namesakes: &mut HashMap<&'m str, usize>,
+        name_counts: &mut HashMap<&'m str, usize>,
     ) -> fmt::Result {
         for nested in (module.iter()).flat_map(|(_, instruction)| instruction.op.modules()) {
             if !self.labels.contains_key(&Arc::as_ptr(nested)) {
-                self.module_after_nested(nested, namesakes)?;
+                self.module_after_nested(nested, name_counts)?;
                 write!(self, "\n\n")?;
             }
         }
-        let number = namesakes.entry(module.name()).or_default();
+        let number = name_counts.entry(module.name()).or_default();
         *number += 1;
         let label = match number {
             1 => name(module.name()),
@@ -106,7 +106,7 @@ struct Scope<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn program(&mut self) -> Result<Module> {
+    pub(super) fn module_list(&mut self) -> Result<Module> {
         loop {
             self.expect("module")?;
             let (mark, label) = (self.mark(), self.label()?);

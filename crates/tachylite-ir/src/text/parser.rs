@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::{Constant, Error, ExpandedSize, Module, Result, error};
 
 /// How deeply dims, recipes, kernels and modules may nest. Code that walks them recurses, so this
-/// bounds its stack; real programs stay under ten.
+/// bounds its stack; real models stay under ten.
 pub(super) const MAX_DEPTH: usize = 48;
 
 pub(super) fn is_word_character(character: char) -> bool {

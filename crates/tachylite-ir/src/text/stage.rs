@@ -97,7 +97,7 @@ impl Printer<'_> {
         }
         writeln!(self, "]\nhints [{}]", joined(&stage.hints.0))?;
         self.signature(&stage.signature)?;
-        self.program(&stage.module)
+        self.module_list(&stage.module)
     }
 
     fn signature(&mut self, signature: &Signature) -> fmt::Result {
@@ -146,7 +146,7 @@ impl Parser<'_> {
         let hints = Sizes(self.list(Self::integer)?);
         Ok(Stage {
             signature: self.signature(hints.0.len())?,
-            module: self.program()?,
+            module: self.module_list()?,
             hints,
             rest: None,
         })

@@ -1,12 +1,12 @@
-//! Deciding which instructions share a kernel.
+//! Fusion groups: deciding which instructions share a kernel.
 //!
-//! Groups are totally ordered by [`Rank`], and a group depends only on groups of lower rank. An
-//! elementwise instruction may therefore join the highest group that it depends on, and no other:
+//! Groups are totally ordered by [`Order`], and a group depends only on earlier groups. An
+//! elementwise instruction may therefore join the last group that it depends on, and no other:
 //! this keeps the kernels acyclic without any search.
 
 use tachylite_ir::{Instruction, Module, Op, Result, ScalarOp, Type, ValueId, ensure};
 
-use super::in_place_concat::Joins;
+use super::in_place_concat::InPlaceConcats;
 use crate::Limits;
 use crate::rewrite::splat_value;
 use crate::users::Users;
@@ -18,8 +18,8 @@ pub(super) struct Group {
     pub members: Vec<Member>,
     /// The number of loads, taking one for each operand that comes from outside.
     loads: usize,
-    is_open: bool,
-    rank: Rank,
+    takes_epilogue: bool,
+    order: Order,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,10 +29,10 @@ pub(super) struct Member {
     pub outside_uses: usize,
 }
 
-/// A group without an anchor ranks just above the last anchor that it depends on, so that side work
+/// A group without an anchor comes just after the last anchor that it depends on, so that side work
 /// on early values never keeps an instruction from joining a later anchor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
+struct Order {
     last_anchor: Option<ValueId>,
     group: usize,
 }
@@ -58,17 +58,22 @@ impl Group {
     }
 
     /// This group with one more member, unless that needs the group's own results in another order.
-    fn joined_by(&self, module: &Module, member: Member, ranks: &[Option<Rank>]) -> Option<Self> {
-        let mut joined = self.clone();
+    fn with_member(
+        &self,
+        module: &Module,
+        member: Member,
+        orders: &[Option<Order>],
+    ) -> Option<Self> {
+        let mut grown = self.clone();
         for &input in &module[member.value].inputs {
             match self.position_of(module, input) {
-                Some(position) => joined.members[position].outside_uses -= 1,
-                None if ranks[input.index()] == Some(self.rank) => return None,
-                None => joined.loads += usize::from(splat_value(module, input).is_none()),
+                Some(position) => grown.members[position].outside_uses -= 1,
+                None if orders[input.index()] == Some(self.order) => return None,
+                None => grown.loads += usize::from(splat_value(module, input).is_none()),
             }
         }
-        joined.members.push(member);
-        Some(joined)
+        grown.members.push(member);
+        Some(grown)
     }
 }
 
@@ -88,7 +93,7 @@ fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
 }
 
 /// Whether the value is a cast to a wider type that, after a scale and a shift, only the epilogue
-/// of a later kernel reads, as with a quantised residual. That kernel had better load it narrow.
+/// of a later kernel reads, as with a quantised residual. That kernel should load the narrow type and cast it.
 fn widens_for_later(
     module: &Module,
     users: &Users,
@@ -109,23 +114,26 @@ fn widens_for_later(
 }
 
 /// The groups of a module, each after those that it depends on.
-pub(super) fn gather(
+pub(super) fn form_groups(
     module: &Module,
     users: &Users,
     limits: &dyn Limits,
-    joins: &Joins,
+    in_place: &InPlaceConcats,
     max_members: usize,
 ) -> Result<Vec<Group>> {
     let uses = users.counts_through(module, |user| matches!(module[user].op, Op::Reshape(_)));
     let last_anchors = last_anchors(module);
     let mut groups: Vec<Group> = Vec::new();
-    // For each value, the highest group that it depends on.
-    let mut ranks: Vec<Option<Rank>> = Vec::with_capacity(module.len());
+    // For each value, the last group that it depends on.
+    let mut orders: Vec<Option<Order>> = Vec::with_capacity(module.len());
     for (value, instruction) in module.iter() {
         let (op, inputs) = (&instruction.op, &instruction.inputs);
-        let highest = inputs.iter().filter_map(|input| ranks[input.index()]).max();
+        let latest = inputs
+            .iter()
+            .filter_map(|input| orders[input.index()])
+            .max();
         if op.is_leaf() || op.is_view() {
-            ranks.push(highest);
+            orders.push(latest);
             continue;
         }
         ensure!(
@@ -139,30 +147,30 @@ pub(super) fn gather(
             outside_uses: uses[value.index()],
         };
         let is_anchor = !op.is_elementwise();
-        let joined = (highest.map(|rank| &groups[rank.group]))
-            .filter(|group| !is_anchor && group.is_open && group.members.len() < max_members)
+        let grown = (latest.map(|order| &groups[order.group]))
+            .filter(|group| !is_anchor && group.takes_epilogue && group.members.len() < max_members)
             .filter(|_| !widens_for_later(module, users, &last_anchors, value))
-            .and_then(|group| group.joined_by(module, member, &ranks))
+            .and_then(|group| group.with_member(module, member, &orders))
             .filter(|group| group.buffers() <= limits.max_buffers());
-        let group = joined.unwrap_or_else(|| Group {
+        let group = grown.unwrap_or_else(|| Group {
             members: vec![member],
             loads: inputs.len(),
-            is_open: !is_anchor
-                || (limits.fuses_epilogue(op) && joins.region_of_concat(value).is_none()),
-            rank: Rank {
+            takes_epilogue: !is_anchor
+                || (limits.fuses_epilogue(op) && in_place.slot_of_concat(value).is_none()),
+            order: Order {
                 last_anchor: match is_anchor {
                     true => Some(value),
-                    false => highest.and_then(|rank| rank.last_anchor),
+                    false => latest.and_then(|order| order.last_anchor),
                 },
                 group: groups.len(),
             },
         });
-        ranks.push(Some(group.rank));
-        match groups.get_mut(group.rank.group) {
-            Some(grown) => *grown = group,
+        orders.push(Some(group.order));
+        match groups.get_mut(group.order.group) {
+            Some(existing) => *existing = group,
             None => groups.push(group),
         }
     }
-    groups.sort_by_key(|group| group.rank);
+    groups.sort_by_key(|group| group.order);
     Ok(groups)
 }

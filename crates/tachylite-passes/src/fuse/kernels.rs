@@ -1,4 +1,4 @@
-//! Turning groups into kernels.
+//! Turning fusion groups into kernels: their prologues, their epilogues and the layouts of their stores.
 
 use tachylite_ir::{
     Expr, Fused, Layout, Module, NodeId, Op, Operand, Result, Shape, Store, ValueId, bail,
@@ -6,8 +6,8 @@ use tachylite_ir::{
 };
 
 use super::groups::Group;
-use super::in_place_concat::{Joins, Place};
-use super::values::{Values, is_plain};
+use super::in_place_concat::{InPlaceConcats, Place};
+use super::values::{Values, is_contiguous_load};
 use crate::Limits;
 use crate::rewrite::splat_value;
 use crate::users::Users;
@@ -16,7 +16,7 @@ pub(super) struct Fuser<'a> {
     module: &'a Module,
     users: &'a Users,
     limits: &'a dyn Limits,
-    joins: &'a Joins,
+    in_place: &'a InPlaceConcats,
     max_inlined_nodes: usize,
     /// For each value, how many instructions and outputs read it, through any views.
     readers: Vec<usize>,
@@ -24,13 +24,13 @@ pub(super) struct Fuser<'a> {
 }
 
 /// What may still be inlined into the kernel being built.
-struct Room {
+struct InlineBudget {
     buffers: usize,
     nodes: usize,
 }
 
-impl Room {
-    /// Takes room for an expression in place of one load, if there is enough.
+impl InlineBudget {
+    /// Spends the budget for an expression in place of one load, if enough is left.
     fn take(&mut self, expr: &Expr) -> bool {
         let buffers = self
             .buffers
@@ -48,14 +48,14 @@ impl<'a> Fuser<'a> {
         module: &'a Module,
         users: &'a Users,
         limits: &'a dyn Limits,
-        joins: &'a Joins,
+        in_place: &'a InPlaceConcats,
         max_inlined_nodes: usize,
     ) -> Result<Self> {
         Ok(Self {
             module,
             users,
             limits,
-            joins,
+            in_place,
             max_inlined_nodes,
             readers: users.counts_through(module, |user| module[user].op.is_view()),
             values: Values::new(module)?,
@@ -69,8 +69,8 @@ impl<'a> Fuser<'a> {
     /// Emits a group's kernel, or keeps its expression for its readers to inline.
     pub fn add(&mut self, group: &Group) -> Result<()> {
         let head = group.members[0].value;
-        if let Some(region) = self.joins.region_of_concat(head) {
-            return self.values.assemble(head, region);
+        if let Some(slot) = self.in_place.slot_of_concat(head) {
+            return self.values.assemble(head, slot);
         }
         let (mut kernel, nodes) = self.compute(group)?;
         let results: Vec<_> = group.results().collect();
@@ -105,7 +105,7 @@ impl<'a> Fuser<'a> {
             epilogue: Expr::default(),
             stores: Vec::new(),
         };
-        let mut room = Room {
+        let mut budget = InlineBudget {
             buffers: self.limits.max_buffers().saturating_sub(group.buffers()),
             nodes: self.max_inlined_nodes,
         };
@@ -114,7 +114,7 @@ impl<'a> Fuser<'a> {
             let instruction = &module[member.value];
             if !instruction.op.is_elementwise() {
                 for (position, &input) in instruction.inputs.iter().enumerate() {
-                    let operand = self.operand(&instruction.op, position, input, &mut room)?;
+                    let operand = self.operand(&instruction.op, position, input, &mut budget)?;
                     kernel.operands.push(operand);
                 }
                 kernel.anchor = Some(instruction.op.clone());
@@ -125,7 +125,7 @@ impl<'a> Fuser<'a> {
             for &input in &instruction.inputs {
                 operands.push(match group.position_of(module, input) {
                     Some(position) => nodes[position],
-                    None => self.read_in_epilogue(&mut kernel, input, &mut room)?,
+                    None => self.read_in_epilogue(&mut kernel, input, &mut budget)?,
                 });
             }
             nodes.push(match &instruction.op {
@@ -146,15 +146,15 @@ impl<'a> Fuser<'a> {
         anchor: &Op,
         position: usize,
         input: ValueId,
-        room: &mut Room,
+        budget: &mut InlineBudget,
     ) -> Result<Operand> {
-        let operand = self.values.describe(input)?;
+        let operand = self.values.operand_of(input)?;
         // Any other prologue may also be evaluated on padding, which must not fail.
         let is_exact = matches!((anchor, position), (Op::Gather { .. }, 1));
-        let is_accepted = is_plain(&operand)
+        let is_accepted = is_contiguous_load(&operand)
             || ((is_exact || !operand.expr.has_checks())
                 && self.limits.fuses_prologue(anchor, position, &operand)
-                && room.take(&operand.expr));
+                && budget.take(&operand.expr));
         match is_accepted {
             true => Ok(operand),
             false => self.values.store(input),
@@ -165,12 +165,12 @@ impl<'a> Fuser<'a> {
         &mut self,
         kernel: &mut Fused,
         input: ValueId,
-        room: &mut Room,
+        budget: &mut InlineBudget,
     ) -> Result<NodeId> {
         if let Some(scalar) = splat_value(self.module, input) {
             return Ok(kernel.epilogue.constant(scalar));
         }
-        if !room.take(&self.values.describe(input)?.expr) {
+        if !budget.take(&self.values.operand_of(input)?.expr) {
             self.values.store(input)?;
         }
         let expr = self.values.reshaped(input, &kernel.shape)?;
@@ -179,7 +179,7 @@ impl<'a> Fuser<'a> {
 
     /// Where a member is stored: as the end of the reshapes and transposes that are its only use,
     /// if the kernel can write that order cheaply, and else as itself. An input of a concatenation
-    /// goes straight to its region of that.
+    /// goes straight to its slot of that.
     fn destination(&self, kernel: &Fused, member: ValueId) -> (Place, Layout) {
         let mut chain = vec![member];
         while let Some(user) = self.users.only(chain[chain.len() - 1])
@@ -201,12 +201,10 @@ impl<'a> Fuser<'a> {
                 || ((keeps_rows || self.users.is_output(end))
                     && kernel.anchor.as_ref().is_none_or(is_possible))
         };
-        let regions = [self.joins.region_of_part(end).cloned(), None];
-        let mut places = regions
-            .into_iter()
-            .map(|region| Place { value: end, region });
+        let slots = [self.in_place.slot_of_input(end).cloned(), None];
+        let mut places = slots.into_iter().map(|slot| Place { value: end, slot });
         let found = places.find_map(|place| {
-            let layout = self.layout_behind(&chain, &place, &kernel.shape)?;
+            let layout = self.layout_through_views(&chain, &place, &kernel.shape)?;
             is_worthwhile(&layout).then_some((place, layout))
         });
         found.unwrap_or_else(|| (Place::own(member), Layout::contiguous(&kernel.shape)))
@@ -214,7 +212,12 @@ impl<'a> Fuser<'a> {
 
     /// Where each coordinate of `shape` lands, given the place of the last of a chain of
     /// invertible views.
-    fn layout_behind(&self, chain: &[ValueId], place: &Place, shape: &Shape) -> Option<Layout> {
+    fn layout_through_views(
+        &self,
+        chain: &[ValueId],
+        place: &Place,
+        shape: &Shape,
+    ) -> Option<Layout> {
         let mut layout = place.layout(self.module);
         for link in chain.windows(2).rev() {
             layout = match &self.module[link[1]].op {

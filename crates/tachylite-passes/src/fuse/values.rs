@@ -1,26 +1,26 @@
-//! How each value of the original module can be read in the fused one.
+//! The value map: how each value of the original module is read in the fused one.
 //!
-//! A value is described by an [`Operand`]: one load for a stored value or a view of one, and a
-//! longer expression for an inlined one. Until a kernel is emitted, the input number of a load is a
-//! position in the table of buffers here.
+//! Each value has an [`Operand`]: one load for a stored value or a view of one, and a longer expression
+//! for an inlined one. Until a kernel is emitted, the input number of a load is a position in the table
+//! of buffers here.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tachylite_ir::{Expr, Fused, Layout, Module, Op, Operand, Result, Shape, Store, ValueId, bail};
 
-use super::in_place_concat::{Place, Region, places_of_inputs};
-use super::rounding::round_before_steps;
+use super::in_place_concat::{Place, Slot, places_of_inputs};
+use super::rounding::round_before_discontinuities;
 
 pub(super) struct Values<'a> {
     original: &'a Module,
     fused: Module,
     /// The parameters, literals and stored results of the fused module.
     buffers: Vec<ValueId>,
-    descriptions: Vec<Option<Operand>>,
-    /// For each original value, a kernel's result that is exactly it and is no output yet.
+    operands: Vec<Option<Operand>>,
+    /// For each original value, a kernel's result that holds just that value and is not yet an output.
     unclaimed: Vec<Option<ValueId>>,
-    /// The results that hold a value in a region of a concatenation's buffer.
+    /// The results that hold a value in a slot of a concatenation's buffer.
     parts: HashMap<Place, ValueId>,
 }
 
@@ -31,27 +31,27 @@ impl<'a> Values<'a> {
             original,
             fused: Module::new(original.name()),
             buffers: Vec::new(),
-            descriptions: vec![None; original.len()],
+            operands: vec![None; original.len()],
             unclaimed: vec![None; original.len()],
             parts: HashMap::new(),
         };
         for &parameter in original.parameters() {
-            values.describe(parameter)?;
+            values.operand_of(parameter)?;
         }
         Ok(values)
     }
 
     /// How to read a value whose group, or whose views' group, has been added.
-    pub fn describe(&mut self, value: ValueId) -> Result<Operand> {
+    pub fn operand_of(&mut self, value: ValueId) -> Result<Operand> {
         let mut views = Vec::new();
         let mut base = value;
-        while self.descriptions[base.index()].is_none() && self.original[base].op.is_view() {
+        while self.operands[base.index()].is_none() && self.original[base].op.is_view() {
             views.push(base);
             base = self.original[base].inputs[0];
         }
-        let mut operand = match &self.descriptions[base.index()] {
+        let mut operand = match &self.operands[base.index()] {
             Some(known) => known.clone(),
-            None => self.describe_source(base)?,
+            None => self.operand_of_leaf(base)?,
         };
         for view in views.into_iter().rev() {
             let op = &self.original[view].op;
@@ -71,28 +71,28 @@ impl<'a> Values<'a> {
         Ok(operand)
     }
 
-    fn describe_source(&mut self, source: ValueId) -> Result<Operand> {
-        let instruction = &self.original[source];
-        let ty = self.original.ty(source);
+    fn operand_of_leaf(&mut self, leaf: ValueId) -> Result<Operand> {
+        let instruction = &self.original[leaf];
+        let ty = self.original.ty(leaf);
         let mut layout = Layout::contiguous(&ty.shape);
         match &instruction.op {
             Op::Iota { .. } => {}
             Op::DimValue(dim) => layout.offset = dim.clone(),
             op @ (Op::Parameter { .. } | Op::Literal(_)) => {
                 let buffer = self.fused.add(op.clone(), &[])?;
-                return Ok(self.define_as_buffer(&Place::own(source), buffer));
+                return Ok(self.define_as_buffer(&Place::own(leaf), buffer));
             }
-            op => bail!(Internal, "{source} = {} is read before it runs", op.name()),
+            op => bail!(Internal, "{leaf} = {} is read before it runs", op.name()),
         }
         let mut expr = Expr::default();
         expr.offset(layout, ty.dtype);
         let shape = ty.shape.clone();
-        Ok(self.define(source, Operand { shape, expr }))
+        Ok(self.define(leaf, Operand { shape, expr }))
     }
 
     /// Records how to read a value.
     pub fn define(&mut self, value: ValueId, operand: Operand) -> Operand {
-        self.descriptions[value.index()].insert(operand).clone()
+        self.operands[value.index()].insert(operand).clone()
     }
 
     fn define_as_buffer(&mut self, place: &Place, buffer: ValueId) -> Operand {
@@ -107,20 +107,20 @@ impl<'a> Values<'a> {
     /// Records that a result of the fused module holds a value in the given place.
     fn record(&mut self, place: &Place, buffer: ValueId) {
         self.define_as_buffer(place, buffer);
-        match place.region {
+        match place.slot {
             Some(_) => _ = self.parts.insert(place.clone(), buffer),
             None => self.unclaimed[place.value.index()] = Some(buffer),
         }
     }
 
-    /// Computes a value into a buffer of its own, and describes it as a contiguous load of that.
+    /// Computes a value into a buffer of its own, and returns a contiguous load of that.
     pub fn store(&mut self, value: ValueId) -> Result<Operand> {
         self.store_in(&Place::own(value))?;
-        self.describe(value)
+        self.operand_of(value)
     }
 
     fn store_in(&mut self, place: &Place) -> Result<()> {
-        let Operand { shape, expr } = self.describe(place.value)?;
+        let Operand { shape, expr } = self.operand_of(place.value)?;
         let store = Store {
             node: expr.last(),
             layout: place.layout(self.original),
@@ -136,30 +136,30 @@ impl<'a> Values<'a> {
         self.emit(kernel, place.value, std::slice::from_ref(place))
     }
 
-    /// Makes a concatenation of inputs that lie side by side in its region, copying those that no
+    /// Makes a concatenation of inputs that lie side by side in its slot, copying those that no
     /// kernel has stored there.
-    pub fn assemble(&mut self, concat: ValueId, region: &Region) -> Result<()> {
+    pub fn assemble(&mut self, concat: ValueId, slot: &Slot) -> Result<()> {
         let mut parts = Vec::new();
-        let mut places = places_of_inputs(self.original, concat, region);
+        let mut places = places_of_inputs(self.original, concat, slot);
         if self.original[concat].op == Op::Append {
             parts.push(self.state(places.remove(0).value)?);
         }
         for place in places {
             if !self.parts.contains_key(&place) {
                 // The copy is for the concatenation. Other readers need not wait for it.
-                let description = self.describe(place.value)?;
+                let operand = self.operand_of(place.value)?;
                 self.store_in(&place)?;
-                if description.expr.as_load().is_some() {
-                    self.define(place.value, description);
+                if operand.expr.as_load().is_some() {
+                    self.define(place.value, operand);
                 }
             }
             parts.push(self.parts[&place]);
         }
         let origin = self.original[concat].origin.clone();
         let buffer = self.fused.add_from(origin, Op::Assemble, &parts)?;
-        let region = (region.whole != concat).then(|| region.clone());
+        let slot = (slot.whole != concat).then(|| slot.clone());
         let value = concat;
-        self.record(&Place { value, region }, buffer);
+        self.record(&Place { value, slot }, buffer);
         Ok(())
     }
 
@@ -178,7 +178,7 @@ impl<'a> Values<'a> {
     pub fn reshaped(&mut self, value: ValueId, shape: &Shape) -> Result<Expr> {
         let reshape =
             |operand: Operand| operand.expr.try_map_layouts(|layout| layout.reshape(shape));
-        if let Some(expr) = reshape(self.describe(value)?) {
+        if let Some(expr) = reshape(self.operand_of(value)?) {
             return Ok(expr);
         }
         let stored = self.store(value)?;
@@ -187,7 +187,7 @@ impl<'a> Values<'a> {
 
     /// Adds a kernel that takes its origin from `head` and whose stores hold `results`.
     pub fn emit(&mut self, mut kernel: Fused, head: ValueId, results: &[Place]) -> Result<()> {
-        round_before_steps(&mut kernel)?;
+        round_before_discontinuities(&mut kernel)?;
         let mut inputs = Vec::new();
         let prologues = kernel.operands.iter_mut().map(|operand| &mut operand.expr);
         for expr in prologues.chain([&mut kernel.epilogue]) {
@@ -212,7 +212,7 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
-    /// The fused module. An output that no kernel has stored just so gets a kernel of its own.
+    /// The fused module. An output that no kernel has stored in its final layout gets a kernel of its own.
     pub fn finish(mut self) -> Result<Module> {
         let mut outputs = Vec::new();
         for &output in self.original.outputs() {
@@ -227,6 +227,6 @@ impl<'a> Values<'a> {
 }
 
 /// Whether an operand is a whole buffer read in order, which every anchor can take.
-pub(super) fn is_plain(operand: &Operand) -> bool {
+pub(super) fn is_contiguous_load(operand: &Operand) -> bool {
     (operand.expr.as_load()).is_some_and(|(_, layout)| layout.is_contiguous())
 }

@@ -1,8 +1,8 @@
-//! Layout: convolutions become channels-last, and stay so from one layer to the next.
+//! Layout propagation: convolutions become channels-last (NHWC), and stay so from one layer to the next.
 //!
-//! Each convolution is wrapped in a pair of transposes. The one behind it then sinks through every
-//! operator that does not care about the order of axes, until it cancels against the one in front
-//! of the next convolution. What is left is folded into loads and stores by fusion.
+//! Each convolution is wrapped in a pair of transposes. The one after it then sinks through every
+//! operator that does not care about the order of axes, until it cancels against the one before the
+//! next convolution. Fusion turns those that are left into the layouts of loads and stores.
 
 mod reshape;
 
@@ -18,7 +18,7 @@ pub fn move_channels_last(module: &Module) -> Result<Module> {
     rewrite(module, &followed_by_simplify(&[wrap_conv]))
 }
 
-/// Moves transposes towards the outputs, so that they meet and cancel.
+/// Transpose sinking: moves transposes towards the outputs, so that they meet and cancel.
 pub fn sink_transposes(module: &Module) -> Result<Module> {
     let rules = followed_by_simplify(&[
         sink_through_elementwise,

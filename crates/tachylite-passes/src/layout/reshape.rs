@@ -1,6 +1,6 @@
-//! Reshapes of transposed values.
+//! Sinking transposes through reshapes, and through the norms that follow them.
 //!
-//! A reshape splits axes into pieces and merges those again. Sorting the pieces into the order that
+//! A reshape splits axes into sub-axes and merges those again. Sorting the sub-axes into the order that
 //! they have in memory shows which transposes the reshape really needs.
 
 use tachylite_ir::ScalarOp::{Add, Mul, Rsqrt, Sub};
@@ -16,27 +16,27 @@ const LONG_ROW: i64 = 256;
 const SHORT_AXIS: i64 = 64;
 
 /// A factor of one axis before the reshape and of one after it.
-struct Piece {
+struct SubAxis {
     size: Dim,
     /// The axis that it belongs to after the reshape.
     axis: usize,
-    /// Its position among the pieces in the order of memory.
+    /// Its position among the sub-axes in the order of memory.
     position: usize,
     /// Whether it comes from a broadcast, and so has no place in memory.
-    repeats: bool,
+    is_broadcast: bool,
 }
 
 /// `reshape(transpose(x))` or `reshape(broadcast(transpose(x)))`, taken apart.
-struct Pieces {
+struct SubAxes {
     /// The input of the reshape, and the permutation in it.
     input: ValueId,
     permutation: Vec<usize>,
     /// In the order that the reshape gives them.
-    pieces: Vec<Piece>,
+    parts: Vec<SubAxis>,
 }
 
-impl Pieces {
-    /// The pieces that `input` has under another shape, if neither shape cuts the other unevenly.
+impl SubAxes {
+    /// The sub-axes that `input` has under another shape, if neither shape cuts the other unevenly.
     fn find(rewriter: &Rewriter<'_>, input: ValueId, shape: &[Dim]) -> Option<Self> {
         let transposed = match rewriter.op(input) {
             Op::Broadcast(_) => rewriter.input(input),
@@ -48,7 +48,7 @@ impl Pieces {
             axes.filter(|(_, size)| *size != 1).collect()
         };
         let (mut before, mut after) = (sizes(&rewriter.ty(input).shape), sizes(shape));
-        let mut pieces = Vec::new();
+        let mut sub_axes = Vec::new();
         while let (Some((source, old)), Some((axis, new))) = (before.pop(), after.pop()) {
             let size = match old.div_exact(&new) {
                 Some(_) => new.clone(),
@@ -58,47 +58,49 @@ impl Pieces {
                 let rest = whole.div_exact(&size).filter(|rest| *rest != 0)?;
                 axes.extend((rest != 1).then_some((axis, rest)));
             }
-            pieces.push(Piece {
+            sub_axes.push(SubAxis {
                 size,
                 axis,
                 position: permutation[source],
-                repeats: rewriter.ty(transposed).shape[source] == 1,
+                is_broadcast: rewriter.ty(transposed).shape[source] == 1,
             });
         }
-        let mut order: Vec<_> = (0..pieces.len()).collect();
-        order.sort_by_key(|&piece| pieces[piece].position);
-        for (position, piece) in order.into_iter().enumerate() {
-            pieces[piece].position = position;
+        let mut order: Vec<_> = (0..sub_axes.len()).collect();
+        order.sort_by_key(|&sub_axis| sub_axes[sub_axis].position);
+        for (position, sub_axis) in order.into_iter().enumerate() {
+            sub_axes[sub_axis].position = position;
         }
         Some(Self {
             input,
             permutation,
-            pieces,
+            parts: sub_axes,
         })
     }
 
-    /// The value with one axis for each piece, in the order of memory.
+    /// The value with one axis for each sub-axis, in the order of memory.
     fn in_memory(&self, rewriter: &mut Rewriter<'_>) -> Result<ValueId> {
         let untransposed =
             rewriter.transpose(self.input, &inverse_permutation(&self.permutation))?;
-        let mut shape = vec![Dim::ONE; self.pieces.len()];
-        for piece in &self.pieces {
-            shape[piece.position] = piece.size.clone();
+        let mut shape = vec![Dim::ONE; self.parts.len()];
+        for sub_axis in &self.parts {
+            shape[sub_axis.position] = sub_axis.size.clone();
         }
         rewriter.reshape(untransposed, &shape)
     }
 
-    fn of_axis(&self, axis: usize) -> impl Iterator<Item = &Piece> {
-        self.pieces.iter().filter(move |piece| piece.axis == axis)
+    fn of_axis(&self, axis: usize) -> impl Iterator<Item = &SubAxis> {
+        self.parts
+            .iter()
+            .filter(move |sub_axis| sub_axis.axis == axis)
     }
 
-    /// The axes after the reshape, sorted by their innermost pieces. An axis with no place in
+    /// The axes after the reshape, sorted by their innermost sub-axes. An axis with no place in
     /// memory stays behind its neighbour.
     fn order(&self, rank: usize) -> Vec<usize> {
         let mut keys: Vec<Option<usize>> = Vec::new();
         for axis in 0..rank {
-            let stored = self.of_axis(axis).filter(|piece| !piece.repeats);
-            let innermost = stored.map(|piece| piece.position).max();
+            let stored = self.of_axis(axis).filter(|sub_axis| !sub_axis.is_broadcast);
+            let innermost = stored.map(|sub_axis| sub_axis.position).max();
             keys.push(innermost.or(keys.last().copied().flatten()));
         }
         let mut order: Vec<_> = (0..rank).collect();
@@ -106,29 +108,29 @@ impl Pieces {
         order
     }
 
-    /// The positions of the pieces of these axes.
+    /// The positions of the sub-axes of these axes.
     fn positions(&self, axes: &[usize]) -> Vec<usize> {
-        let pieces = axes.iter().flat_map(|&axis| self.of_axis(axis));
-        pieces.map(|piece| piece.position).collect()
+        let sub_axes = axes.iter().flat_map(|&axis| self.of_axis(axis));
+        sub_axes.map(|sub_axis| sub_axis.position).collect()
     }
 
     /// The axis after the reshape that runs along memory.
     fn innermost_axis(&self) -> Option<usize> {
-        let stored = self.pieces.iter().filter(|piece| !piece.repeats);
-        Some(stored.max_by_key(|piece| piece.position)?.axis)
+        let stored = self.parts.iter().filter(|sub_axis| !sub_axis.is_broadcast);
+        Some(stored.max_by_key(|sub_axis| sub_axis.position)?.axis)
     }
 }
 
-/// Moves a transpose behind a reshape where that removes it from in front, or at least leaves the
+/// Moves a transpose from before a reshape to after it, where that leaves none before, or at least leaves the
 /// axis that runs along memory last.
 pub(super) fn sink_through_reshape(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Op::Reshape(shape) = rewriter.op(value).clone());
-    need!(let Some(pieces) = Pieces::find(rewriter, rewriter.input(value), &shape));
-    let order = pieces.order(shape.len());
-    let positions = pieces.positions(&order);
-    let last_axis = pieces.pieces.last().map(|piece| piece.axis);
-    need!(!order.is_sorted() && (positions.is_sorted() || pieces.innermost_axis() != last_axis));
-    let in_memory = pieces.in_memory(rewriter)?;
+    need!(let Some(sub_axes) = SubAxes::find(rewriter, rewriter.input(value), &shape));
+    let order = sub_axes.order(shape.len());
+    let positions = sub_axes.positions(&order);
+    let last_axis = sub_axes.parts.last().map(|sub_axis| sub_axis.axis);
+    need!(!order.is_sorted() && (positions.is_sorted() || sub_axes.innermost_axis() != last_axis));
+    let in_memory = sub_axes.in_memory(rewriter)?;
     let regrouped = rewriter.transpose(in_memory, &positions)?;
     let merged = rewriter.reshape(regrouped, &permuted(&shape, &order))?;
     rewriter
@@ -151,13 +153,13 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
         Op::Reshape(_) => rewriter.input(input),
         _ => input,
     };
-    need!(let Some(pieces) = Pieces::find(rewriter, unshaped, &ty.shape));
-    let mut row = pieces.positions(&[row_axis]);
-    let is_strided = !row.is_sorted() || row.first() != Some(&(pieces.pieces.len() - row.len()));
+    need!(let Some(sub_axes) = SubAxes::find(rewriter, unshaped, &ty.shape));
+    let mut row = sub_axes.positions(&[row_axis]);
+    let is_strided = !row.is_sorted() || row.first() != Some(&(sub_axes.parts.len() - row.len()));
     need!(is_strided);
     row.sort_unstable();
 
-    let stored = pieces.in_memory(rewriter)?;
+    let stored = sub_axes.in_memory(rewriter)?;
     let x = rewriter.cast(stored, ty.dtype.accumulator())?;
     let shape = rewriter.shape(x);
     let centre = match norm {
@@ -174,7 +176,7 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
     let padded = rewriter.with_number(Add, variance, epsilon.to_f64())?;
     let scale = rewriter.emit(Rsqrt, &[padded])?;
     let scale = rewriter.broadcast(scale, &shape)?;
-    // Subtracting again is cheaper than storing the differences, so it must not be merged.
+    // Subtracting again is cheaper than storing the differences, so CSE must not merge the two.
     if let Some(centre) = centre {
         let centre = rewriter.broadcast(centre, &shape)?;
         centred = rewriter.append(Sub.into(), &[x, centre])?;
@@ -182,7 +184,7 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
     let scaled = rewriter.emit(Mul, &[centred, scale])?;
     let result = rewriter.cast(scaled, ty.dtype)?;
     let axes: Vec<_> = (0..ty.rank()).collect();
-    let restored = rewriter.transpose(result, &pieces.positions(&axes))?;
+    let restored = rewriter.transpose(result, &sub_axes.positions(&axes))?;
     rewriter.reshape(restored, &ty.shape).map(Some)
 }
 

@@ -1,4 +1,4 @@
-//! Attention: `softmax(scale * query * keyᵀ + mask) * value`.
+//! Pattern matching of attention: `softmax(scale * query * keyᵀ + mask) * value`.
 //!
 //! Exporters apply the scale to the scores, to the query, or in halves to the query and the key.
 //! They add any number of masks and biases, or select between the scores and a very low number, and
@@ -10,20 +10,20 @@ use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar, ValueId};
 use super::pattern::factorize;
 use crate::rewrite::{Rewriter, Rewritten, either_order, need, splat_value};
 
-/// The most steps that are looked through between the product and the softmax.
+/// The most steps that are looked through between the matmul and the softmax.
 const MAX_STEPS: usize = 10;
 
 /// Adding any ordinary score to a number this low gives that number, even in `f64`.
 const ABSORBING: f64 = -1e30;
 
 /// A score this low gets no weight beside any ordinary one.
-const HIDING: f64 = -1e9;
+const MASKED_OUT: f64 = -1e9;
 
 pub(super) fn attention(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let Some([weights, values]) = batched_product(rewriter, value));
+    need!(let Some([weights, values]) = batched_matmul(rewriter, value));
     // The scale is an `f32`, which would change an `f64` result.
     need!(rewriter.ty(value).dtype != DType::F64 && !rewriter.is_shared(weights));
-    let weights = without_regrouping(rewriter, weights);
+    let weights = without_batch_reshape(rewriter, weights);
     let guarded = without_nan_guard(rewriter, weights);
     need!(let Some(logits) = softmax_input(rewriter, guarded.unwrap_or(weights)));
     need!(let Some(scores) = Scores::find(rewriter, logits, 0)?);
@@ -55,7 +55,7 @@ impl Scores {
     fn find(rewriter: &mut Rewriter<'_>, value: ValueId, steps: usize) -> Result<Option<Self>> {
         need!(steps < MAX_STEPS && !rewriter.is_shared(value));
         let inner = |rewriter: &mut Rewriter<'_>, input| Self::find(rewriter, input, steps + 1);
-        if let Some([query, transposed_key]) = batched_product(rewriter, value) {
+        if let Some([query, transposed_key]) = batched_matmul(rewriter, value) {
             let (query_scale, query) = unscaled(rewriter, query, MAX_STEPS)?;
             let (key_scale, transposed_key) = unscaled(rewriter, transposed_key, MAX_STEPS)?;
             return Ok(Some(Self {
@@ -65,7 +65,7 @@ impl Scores {
                 mask: None,
             }));
         }
-        if regroups(rewriter, value) {
+        if is_batch_reshape(rewriter, value) {
             need!(let Some(scores) = inner(rewriter, rewriter.input(value))?);
             return scores.regrouped(rewriter, &rewriter.shape(value)).map(Some);
         }
@@ -82,7 +82,7 @@ impl Scores {
                     && let Some(scores) = inner(rewriter, input)?
                 {
                     let is_alone = steps == 0 && scores.mask.is_none();
-                    let is_low = low <= if is_alone { HIDING } else { ABSORBING };
+                    let is_low = low <= if is_alone { MASKED_OUT } else { ABSORBING };
                     need!(is_low);
                     let seen = scores.mask_or_zero(rewriter, value)?;
                     let hidden = rewriter.splat_like(low.min(ABSORBING), value)?;
@@ -143,8 +143,8 @@ impl Scores {
     }
 }
 
-/// The inputs of a matrix product whose inputs have the same batch axes.
-fn batched_product(rewriter: &Rewriter<'_>, value: ValueId) -> Option<[ValueId; 2]> {
+/// The inputs of a matmul whose inputs have the same batch axes.
+fn batched_matmul(rewriter: &Rewriter<'_>, value: ValueId) -> Option<[ValueId; 2]> {
     let Some((Op::MatMul { .. }, [left, right])) = rewriter.parts(value) else {
         return None;
     };
@@ -152,7 +152,7 @@ fn batched_product(rewriter: &Rewriter<'_>, value: ValueId) -> Option<[ValueId; 
 }
 
 /// Whether the value is a reshape of nothing but batch axes.
-fn regroups(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
+fn is_batch_reshape(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
     let Op::Reshape(shape) = rewriter.op(value) else {
         return false;
     };
@@ -161,8 +161,8 @@ fn regroups(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
     matrix.is_some_and(|matrix| !matrix.contains(&Dim::ZERO)) && matrix == before.last_chunk()
 }
 
-fn without_regrouping(rewriter: &Rewriter<'_>, value: ValueId) -> ValueId {
-    match regroups(rewriter, value) && !rewriter.is_shared(rewriter.input(value)) {
+fn without_batch_reshape(rewriter: &Rewriter<'_>, value: ValueId) -> ValueId {
+    match is_batch_reshape(rewriter, value) && !rewriter.is_shared(rewriter.input(value)) {
         true => rewriter.input(value),
         false => value,
     }
@@ -181,7 +181,7 @@ fn softmax_input(rewriter: &Rewriter<'_>, weights: ValueId) -> Option<ValueId> {
     (rewriter.ty(narrow).dtype == dtype).then_some(narrow)
 }
 
-/// The constant and the other factor, if the value is such a product.
+/// The constant and the other factor, if the value is a constant times one other value.
 fn as_multiple(rewriter: &Rewriter<'_>, value: ValueId) -> Option<(f64, ValueId)> {
     let (scale, factors) = factorize(rewriter, value);
     (factors.len() == 1 && factors[0] != value).then(|| (scale, factors[0]))

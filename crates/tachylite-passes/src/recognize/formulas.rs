@@ -1,4 +1,4 @@
-//! The composites that are plain formulas.
+//! The composites that match as plain formulas: GELU, layer and RMS norms, and softmax.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::sync::LazyLock;
@@ -18,22 +18,22 @@ fn epsilon() -> Pattern {
     Pattern::Variable(1)
 }
 
-/// The variables of the first spelling that the value has. Patterns are built on first use.
-macro_rules! spelt {
-    ($rewriter:expr, $value:expr, $spellings:expr) => {{
-        static SPELLINGS: LazyLock<Vec<Pattern>> = LazyLock::new(|| $spellings.into());
-        find(&SPELLINGS, $rewriter, $value)
+/// The variables of the first pattern that the value matches. Patterns are built on first use.
+macro_rules! match_any {
+    ($rewriter:expr, $value:expr, $patterns:expr) => {{
+        static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| $patterns.into());
+        find(&PATTERNS, $rewriter, $value)
     }};
 }
 
-fn find(spellings: &[Pattern], rewriter: &Rewriter<'_>, value: ValueId) -> Option<Bindings> {
+fn find(patterns: &[Pattern], rewriter: &Rewriter<'_>, value: ValueId) -> Option<Bindings> {
     let is_float = rewriter.checked_type(value).ok()?.dtype.is_float();
-    let mut spellings = spellings.iter().filter(|_| is_float);
-    spellings.find_map(|spelling| spelling.find(rewriter, value))
+    let mut patterns = patterns.iter().filter(|_| is_float);
+    patterns.find_map(|pattern| pattern.find(rewriter, value))
 }
 
 pub(super) fn gelu(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    let found = spelt!(rewriter, value, {
+    let found = match_any!(rewriter, value, {
         [x() * 0.5 * ((x() * FRAC_1_SQRT_2).apply(Erf) + 1.0)]
     });
     need!(let Some(Bindings { values: [Some(input), _], .. }) = found);
@@ -42,7 +42,7 @@ pub(super) fn gelu(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 
 pub(super) fn gelu_tanh(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     const CUBIC: f64 = 0.044715;
-    let found = spelt!(rewriter, value, {
+    let found = match_any!(rewriter, value, {
         let expanded = x() + x() * x() * x() * CUBIC;
         let factored = x() * (x() * x() * CUBIC + 1.0);
         [expanded, factored].map(|cubic| x() * 0.5 * ((cubic * FRAC_2_PI.sqrt()).apply(Tanh) + 1.0))
@@ -53,7 +53,7 @@ pub(super) fn gelu_tanh(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
 
 /// A layer norm is the RMS norm of centred rows.
 pub(super) fn normalize(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    let found = spelt!(rewriter, value, {
+    let found = match_any!(rewriter, value, {
         let mean_square = || (x() * x()).per_row(Mean) + epsilon();
         [
             x() / mean_square().apply(Sqrt).along_row(),
@@ -67,7 +67,7 @@ pub(super) fn normalize(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
     // The operator's epsilon is an `f32`, which would change an `f64` result.
     need!(epsilon.dtype() != DType::F64);
     let epsilon = Scalar::from_f64(DType::F32, epsilon.to_f64());
-    let centred = spelt!(rewriter, rows, [x() - x().per_row(Mean).along_row()]);
+    let centred = match_any!(rewriter, rows, [x() - x().per_row(Mean).along_row()]);
     let centred = centred.filter(|centred| centred.axis == Some(axis));
     let (norm, input) = match centred.and_then(|centred| centred.values[0]) {
         Some(uncentred) => (Norm::Layer, uncentred),
@@ -77,7 +77,7 @@ pub(super) fn normalize(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
 }
 
 pub(super) fn softmax(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    let found = spelt!(rewriter, value, {
+    let found = match_any!(rewriter, value, {
         let weights = || (x() - x().per_row(Max).along_row()).apply(Exp);
         [weights() / weights().per_row(Sum).along_row()]
     });

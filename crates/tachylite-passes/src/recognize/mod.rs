@@ -1,4 +1,4 @@
-//! Recognising composite operators that exporters have spelt out.
+//! Pattern matching of composite operators that exporters have decomposed.
 
 mod attention;
 mod formulas;

@@ -1,7 +1,7 @@
-//! Patterns that read like the formulas they match.
+//! A pattern matcher for expression trees, whose patterns read like the formulas they match.
 //!
-//! A pattern matches commutative operators in either order, and products however they are
-//! bracketed and wherever their constant factors stand.
+//! A pattern matches commutative operators in either order, and chains of multiplications however they
+//! are bracketed and wherever their constant factors stand.
 
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -12,7 +12,7 @@ use crate::rewrite::{Rewriter, splat_value};
 /// More than any formula has, and few enough to try in every order.
 const MAX_FACTORS: usize = 6;
 
-/// What a match has found out.
+/// What a match has bound.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bindings {
     /// The value that each variable stands for.
@@ -25,8 +25,8 @@ pub(super) struct Bindings {
 pub(super) enum Pattern {
     /// Any value, but the same one wherever the variable appears.
     Variable(usize),
-    /// This number throughout, to the precision of its type.
-    Number(f64),
+    /// A splat of this number, to the precision of its type.
+    Constant(f64),
     Apply(ScalarOp, Vec<Pattern>),
     /// A constant coefficient and the other factors.
     Product(f64, Vec<Pattern>),
@@ -59,45 +59,46 @@ impl Pattern {
         matches.first().copied()
     }
 
-    /// Every way in which the value matches that agrees with `bound`.
+    /// Every way in which the value matches that agrees with `bindings`.
     fn matches(
         &self,
         rewriter: &Rewriter<'_>,
         value: ValueId,
-        mut bound: Bindings,
+        mut bindings: Bindings,
     ) -> Vec<Bindings> {
-        let accept_if = |holds: bool, bound| if holds { vec![bound] } else { Vec::new() };
+        let accept_if = |holds: bool, bindings| if holds { vec![bindings] } else { Vec::new() };
         let inputs = &rewriter[value].inputs;
         match (self, rewriter.op(value)) {
-            (Self::Variable(slot), _) => {
-                accept_if(*bound.values[*slot].get_or_insert(value) == value, bound)
-            }
-            (Self::Number(number), _) => {
+            (Self::Variable(slot), _) => accept_if(
+                *bindings.values[*slot].get_or_insert(value) == value,
+                bindings,
+            ),
+            (Self::Constant(number), _) => {
                 let is_near = |found: Scalar| is_near(found.to_f64(), *number, found.dtype());
-                accept_if(splat_value(rewriter, value).is_some_and(is_near), bound)
+                accept_if(splat_value(rewriter, value).is_some_and(is_near), bindings)
             }
             (Self::Apply(op, operands), Op::Elementwise(found)) if op == found => {
-                match_each(operands, rewriter, inputs, op.is_commutative(), bound)
+                match_each(operands, rewriter, inputs, op.is_commutative(), bindings)
             }
             (Self::Product(expected, patterns), Op::Elementwise(ScalarOp::Mul | ScalarOp::Div)) => {
                 let (coefficient, factors) = factorize(rewriter, value);
                 let fits = factors.len() == patterns.len()
                     && is_near(coefficient, *expected, rewriter.ty(value).dtype);
                 match fits {
-                    true => match_each(patterns, rewriter, &factors, true, bound),
+                    true => match_each(patterns, rewriter, &factors, true, bindings),
                     false => Vec::new(),
                 }
             }
             (Self::PerRow(reduction, rows), Op::Reshape(_)) => {
                 match reduced_rows(rewriter, value, *reduction) {
-                    Some((input, axis)) if *bound.axis.get_or_insert(axis) == axis => {
-                        rows.matches(rewriter, input, bound)
+                    Some((input, axis)) if *bindings.axis.get_or_insert(axis) == axis => {
+                        rows.matches(rewriter, input, bindings)
                     }
                     _ => Vec::new(),
                 }
             }
             (Self::AlongRow(each), Op::Broadcast(_)) => {
-                let mut matches = each.matches(rewriter, inputs[0], bound);
+                let mut matches = each.matches(rewriter, inputs[0], bindings);
                 let fits = |axis| has_one_per_row(rewriter, inputs[0], value, axis);
                 matches.retain(|found| found.axis.is_some_and(fits));
                 matches
@@ -108,7 +109,7 @@ impl Pattern {
 
     fn into_product(self) -> (f64, Vec<Self>) {
         match self {
-            Self::Number(number) => (number, Vec::new()),
+            Self::Constant(number) => (number, Vec::new()),
             Self::Product(coefficient, factors) => (coefficient, factors),
             other => (1.0, vec![other]),
         }
@@ -121,21 +122,21 @@ fn match_each(
     rewriter: &Rewriter<'_>,
     values: &[ValueId],
     in_any_order: bool,
-    bound: Bindings,
+    bindings: Bindings,
 ) -> Vec<Bindings> {
     let [first, others @ ..] = patterns else {
-        return vec![bound];
+        return vec![bindings];
     };
     let mut matches = Vec::new();
     for candidate in 0..if in_any_order { values.len() } else { 1 } {
         let mut unmatched = values.to_vec();
-        for bound in first.matches(rewriter, unmatched.remove(candidate), bound) {
+        for bindings in first.matches(rewriter, unmatched.remove(candidate), bindings) {
             matches.extend(match_each(
                 others,
                 rewriter,
                 &unmatched,
                 in_any_order,
-                bound,
+                bindings,
             ));
         }
     }
@@ -203,7 +204,7 @@ pub(super) fn factorize(rewriter: &Rewriter<'_>, product: ValueId) -> (f64, Vec<
 
 impl From<f64> for Pattern {
     fn from(number: f64) -> Self {
-        Self::Number(number)
+        Self::Constant(number)
     }
 }
 

@@ -1,8 +1,8 @@
-//! Rules for integers that are evenly spaced, such as the positions that exporters count out in
-//! order to index with them.
+//! Affine index analysis: rules for integers that are an affine function of their coordinates, such as
+//! the ranges that exporters index with.
 //!
-//! Such a tensor is the offsets of some [`Layout`], so its range is known, it needs no check,
-//! and gathering with it is a view.
+//! Such a tensor is the offsets of some [`Layout`]. So its bounds are known, which eliminates bounds
+//! checks and comparisons, and gathering with it is a view.
 
 use tachylite_ir::ScalarOp::{Add, Less, LessEqual, Mul, Sub};
 use tachylite_ir::{
@@ -14,16 +14,16 @@ use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
 
 pub(super) const RULES: &[Rule] = &[
     gather_one_position,
-    gather_evenly,
-    decide_comparison,
-    prove_check,
-    pass_constant,
+    gather_affine,
+    fold_comparison,
+    drop_check_of_affine,
+    drop_check_of_constant,
 ];
 
 /// How many instructions are looked through for one question.
 const BUDGET: usize = 32;
 
-/// Far from where dims saturate and integers wrap, even after one more product.
+/// Far from where dims saturate and integers wrap, even after one more multiplication.
 const LARGEST_COEFFICIENT: u64 = 1 << 30;
 
 /// Gathering at one known index is a slice, even if that index is negative or out of range.
@@ -44,10 +44,10 @@ fn gather_one_position(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
 }
 
 /// Gathering at evenly spaced positions, each perhaps repeated, is a slice and a broadcast.
-fn gather_evenly(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn gather_affine(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((&Op::Gather { axis }, [data, indices])) = rewriter.parts(value));
-    need!(let Some(positions) = offsets(rewriter, indices, &mut { BUDGET }));
-    need!(let Some([lowest, highest]) = range(&positions));
+    need!(let Some(positions) = as_affine(rewriter, indices, &mut { BUDGET }));
+    need!(let Some([lowest, highest]) = bounds(&positions));
     let shape = rewriter.shape(data);
     need!(lowest.is_never_negative() && (&shape[axis] - 1 - highest).is_never_negative());
 
@@ -85,11 +85,11 @@ fn gather_evenly(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// A comparison that has the same answer at every position, such as whether a count is negative.
-fn decide_comparison(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn fold_comparison(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((&Op::Elementwise(op @ (Less | LessEqual)), sides)) = rewriter.parts(value));
     let mut budget = BUDGET;
-    need!(let [Some(left), Some(right)] = sides.map(|side| offsets(rewriter, side, &mut budget)));
-    need!(let Some([lowest, highest]) = difference(&right, &left).as_ref().and_then(range));
+    need!(let [Some(left), Some(right)] = sides.map(|side| as_affine(rewriter, side, &mut budget)));
+    need!(let Some([lowest, highest]) = difference(&right, &left).as_ref().and_then(bounds));
     let least_gap = i64::from(op == Less);
     let (always, never) = (lowest - least_gap, -highest + least_gap - 1);
     need!(always.is_never_negative() || never.is_never_negative());
@@ -98,34 +98,34 @@ fn decide_comparison(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// A check on positions that are known to lie in its range.
-fn prove_check(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn drop_check_of_affine(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((Op::Check(check), [input])) = rewriter.parts(value));
     need!(let Allowed::Range(allowed) = &check.allowed);
-    need!(let Some(positions) = offsets(rewriter, input, &mut { BUDGET }));
-    need!(let Some([lowest, highest]) = range(&positions));
+    need!(let Some(positions) = as_affine(rewriter, input, &mut { BUDGET }));
+    need!(let Some([lowest, highest]) = bounds(&positions));
     let margins = [lowest - allowed.start(), allowed.end() - highest];
     Ok(margins.iter().all(Dim::is_never_negative).then_some(input))
 }
 
 /// A check that a constant passes.
-fn pass_constant(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn drop_check_of_constant(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((Op::Check(check), [input])) = rewriter.parts(value));
     need!(let Some(constant) = repeated_constant(rewriter, input));
     Ok(tachylite_ref::always_passes(constant, check).then_some(input))
 }
 
 /// The layout whose offsets are the value's elements.
-fn offsets(module: &Module, value: ValueId, budget: &mut usize) -> Option<Layout> {
+fn as_affine(module: &Module, value: ValueId, budget: &mut usize) -> Option<Layout> {
     *budget = budget.checked_sub(1)?;
     let (instruction, ty) = (&module[value], module.checked_type(value).ok()?);
     if ty.dtype != DType::I64 {
         return None;
     }
-    let mut input = |position: usize| offsets(module, instruction.inputs[position], budget);
+    let mut input = |position: usize| as_affine(module, instruction.inputs[position], budget);
     let layout = match &instruction.op {
         Op::Iota { .. } => Layout::contiguous(&ty.shape),
         Op::DimValue(dim) => Layout::new(dim.clone(), []),
-        Op::Literal(constant) => fit(constant)?.reshape(&ty.shape)?,
+        Op::Literal(constant) => constant_as_affine(constant)?.reshape(&ty.shape)?,
         Op::Elementwise(Add) => sum(&input(0)?, &input(1)?)?,
         Op::Elementwise(Sub) => difference(&input(0)?, &input(1)?)?,
         Op::Elementwise(Mul) => match [input(0)?, input(1)?] {
@@ -146,7 +146,7 @@ fn offsets(module: &Module, value: ValueId, budget: &mut usize) -> Option<Layout
 }
 
 /// The layout of one axis whose offsets are a constant's elements.
-fn fit(constant: &Constant) -> Option<Layout> {
+fn constant_as_affine(constant: &Constant) -> Option<Layout> {
     let tensor = (constant.count() <= SMALL).then(|| constant.stored().ok())???;
     let mut numbers = tensor.as_slice::<i64>().ok()?.to_vec();
     let mut modes = Vec::new();
@@ -194,7 +194,7 @@ fn difference(left: &Layout, right: &Layout) -> Option<Layout> {
 }
 
 /// The lowest and the highest offset, if there are any and the sign of each stride is known.
-fn range(layout: &Layout) -> Option<[Dim; 2]> {
+fn bounds(layout: &Layout) -> Option<[Dim; 2]> {
     let mut ends = [layout.offset.clone(), layout.offset.clone()];
     for Mode { size, stride } in layout.axes.iter().flatten() {
         let end = [-stride, stride.clone()]

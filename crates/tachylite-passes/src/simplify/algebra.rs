@@ -1,4 +1,4 @@
-//! Identities of scalar arithmetic. None relies on values being finite.
+//! Algebraic simplification of scalar operators. No rule relies on values being finite.
 
 use tachylite_ir::ScalarOp::{
     Add, And, Cast, Div, Mul, Neg, Not, Or, Pow, Rsqrt, Select, Sqrt, Sub,
@@ -8,19 +8,19 @@ use tachylite_ir::{DType, Op, Scalar, ValueId};
 use crate::rewrite::{Rewriter, Rewritten, Rule, either_order, need, splat_value};
 
 pub(super) const RULES: &[Rule] = &[
-    drop_neutral_operand,
+    drop_identity_operand,
     cancel_involution,
-    shorten_casts,
-    decide_select,
+    merge_casts,
+    simplify_select,
     expand_small_power,
-    reciprocal_root,
+    form_rsqrt,
 ];
 
 /// x + 0, x − 0, x · 1, x / 1 and their like.
-fn drop_neutral_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn drop_identity_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((&Op::Elementwise(op), [left, right])) = rewriter.parts(value));
     let dtype = rewriter.ty(value).dtype;
-    let neutral = match op {
+    let identity = match op {
         // Adding +0 would turn −0 into +0.
         Add => Scalar::from_f64(dtype, -0.0),
         Sub | Or => Scalar::from_i64(dtype, 0),
@@ -30,7 +30,7 @@ fn drop_neutral_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
     };
     let orders = either_order([left, right]);
     let orders = &orders[..if op.is_commutative() { 2 } else { 1 }];
-    let found = (orders.iter()).find(|(_, other)| splat_value(rewriter, *other) == Some(neutral));
+    let found = (orders.iter()).find(|(_, other)| splat_value(rewriter, *other) == Some(identity));
     Ok(found.map(|&(kept, _)| kept))
 }
 
@@ -41,7 +41,7 @@ fn cancel_involution(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// Drops a cast to the same type, and one to a wider type that is cast again.
-fn shorten_casts(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn merge_casts(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let &Op::Elementwise(Cast(target)) = rewriter.op(value));
     let input = rewriter.input(value);
     if rewriter.ty(input).dtype == target {
@@ -62,7 +62,7 @@ fn widens(from: DType, to: DType) -> bool {
     from == DType::Bool || (same_kind && to.bits() > from.bits())
 }
 
-fn decide_select(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn simplify_select(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some([condition, chosen, otherwise]) = rewriter.operands(value, Select));
     if let Some([opposite]) = rewriter.operands(condition, Not) {
         let swapped = rewriter.emit(Select, &[opposite, otherwise, chosen])?;
@@ -87,7 +87,7 @@ fn expand_small_power(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten 
 }
 
 /// 1 / √x.
-fn reciprocal_root(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn form_rsqrt(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some([numerator, denominator]) = rewriter.operands(value, Div));
     need!(splat_value(rewriter, numerator).is_some_and(|scalar| scalar.to_f64() == 1.0));
     need!(let Some([radicand]) = rewriter.operands(denominator, Sqrt));

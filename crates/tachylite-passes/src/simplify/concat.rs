@@ -7,10 +7,10 @@ use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 
 pub(super) const RULES: &[Rule] = &[
     drop_empty_inputs,
-    mend_cuts,
-    repeat_one_input,
-    swap_halves,
-    slice_one_input,
+    merge_adjacent_slices,
+    broadcast_repeated_input,
+    rotate_half,
+    slice_of_concat,
 ];
 
 fn drop_empty_inputs(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
@@ -32,7 +32,7 @@ fn as_range(rewriter: &Rewriter<'_>, value: ValueId, axis: usize) -> Option<(Val
 }
 
 /// Neighbouring slices of one value are one slice.
-fn mend_cuts(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn merge_adjacent_slices(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let &Op::Concat { axis } = rewriter.op(value));
     let mut inputs: Vec<ValueId> = Vec::new();
     for input in rewriter[value].inputs.clone() {
@@ -58,7 +58,7 @@ fn split(shape: &Shape, axis: usize, outer: impl Into<Dim>, inner: impl Into<Dim
     split
 }
 
-fn repeat_one_input(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn broadcast_repeated_input(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let &Op::Concat { axis } = rewriter.op(value));
     let (input, inputs) = (rewriter.input(value), &rewriter[value].inputs);
     need!(inputs.iter().all(|&other| other == input));
@@ -69,8 +69,8 @@ fn repeat_one_input(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// The halves of a value in the other order, negated or not, as a rotary embedding has them. They
-/// are a view times a sign, which the work around them can take in.
-fn swap_halves(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+/// are a view times a sign, which fuses with the work around it.
+fn rotate_half(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((&Op::Concat { axis }, [first, second])) = rewriter.parts(value));
     let [(first, first_sign), (second, second_sign)] =
         [first, second].map(|half| match rewriter.operands(half, Neg) {
@@ -104,7 +104,7 @@ fn swap_halves(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// A slice that stays within one input of a concatenation needs no other.
-fn slice_one_input(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn slice_of_concat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Op::Slice(slice @ Slice { step: 1.., .. }) = rewriter.op(value));
     let concat = &rewriter[rewriter.input(value)];
     need!(concat.op == Op::Concat { axis: slice.axis });

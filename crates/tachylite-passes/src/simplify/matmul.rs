@@ -1,13 +1,13 @@
-//! Rules that bring products to the forms that targets are quickest at.
+//! Canonicalisation of matmuls and attention, to the forms that targets are quickest at.
 
 use tachylite_ir::{Op, Scalar, ValueId};
 
 use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
 
-pub(super) const RULES: &[Rule] = &[share_right_matrix, drop_empty_mask];
+pub(super) const RULES: &[Rule] = &[unbatch_right_operand, drop_zero_mask];
 
-/// A stack of one repeated matrix is that matrix, which makes the whole product a single one.
-fn share_right_matrix(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+/// A right operand that is broadcast over the batch is one matrix, which makes a batched matmul one GEMM.
+fn unbatch_right_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((op @ Op::MatMul { .. }, [left, right])) = rewriter.parts(value));
     let op = op.clone();
     let source = match rewriter.op(right) {
@@ -16,7 +16,7 @@ fn share_right_matrix(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten 
     };
     let (own, shape) = (rewriter.shape(source), rewriter.shape(right));
     let batch_axes = shape.len() - 2;
-    // Two computed stacks of one matrix each may yet turn out to be attention.
+    // A matmul of two computed batches of one may yet turn out to be attention.
     let is_weight = source != right || matches!(rewriter.op(source), Op::Literal(_));
     need!(is_weight && batch_axes > 0 && own[..batch_axes].iter().all(|size| *size == 1));
     let matrix = rewriter.reshape(source, &own[batch_axes..])?;
@@ -24,7 +24,7 @@ fn share_right_matrix(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten 
     rewriter.emit(op, &[left, matrix]).map(Some)
 }
 
-fn drop_empty_mask(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn drop_zero_mask(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((op @ Op::Attention(_), [query, key, values, mask])) = rewriter.parts(value));
     need!(let Some(mask) = repeated_constant(rewriter, mask));
     need!(let Some(mask) = mask.stored()?);

@@ -1,6 +1,6 @@
-//! Simplification: local rewrites that keep every value as it is.
+//! Canonicalisation and algebraic simplification: peephole rewrites that keep every value as it is.
 //!
-//! Besides removing work, these bring a module to the one form that later patterns look for.
+//! Besides removing work, these bring a module to the canonical form that later patterns look for.
 
 mod affine;
 mod algebra;
@@ -15,8 +15,8 @@ use tachylite_ir::{Module, Result};
 use crate::rewrite::{Rule, rewrite};
 use crate::{fold, quantized};
 
-/// Folding comes last, so that a broadcast is moved out of its way rather than expanded.
 pub(crate) const RULES: [&[Rule]; 9] = [
+/// Constant folding comes last, so that a broadcast is moved out of its way rather than expanded.
     views::RULES,
     movement::RULES,
     concat::RULES,

@@ -1,4 +1,4 @@
-//! Rules that turn copying operators into views, or into nothing.
+//! Rules that remove data movement: empty results, identities, and padding before a window.
 
 use tachylite_ir::{Dim, Op, Padding, Scalar, Type, ValueId, Window};
 
@@ -7,8 +7,8 @@ use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 pub(super) const RULES: &[Rule] = &[
     skip_empty_result,
     drop_identity,
-    pad_inside_conv,
-    pad_inside_window,
+    fold_pad_into_conv,
+    fold_pad_into_pooling,
 ];
 
 /// A tensor without elements needs no computing, nor does anything that only it uses.
@@ -37,7 +37,7 @@ fn drop_identity(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// A convolution pads with zeros by itself.
-fn pad_inside_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn fold_pad_into_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((Op::Conv(conv), [input, weights])) = rewriter.parts(value));
     need!(let Op::Pad { padding, value: fill } = rewriter.op(input));
     let rank = padding.len();
@@ -49,23 +49,23 @@ fn pad_inside_conv(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
                 .all(|&axis| padding[axis] == Padding::NONE)
     );
     let mut conv = conv.clone();
-    widen(&mut conv.windows, &padding[conv.layout.spatial_axes(rank)]);
+    add_padding(&mut conv.windows, &padding[conv.layout.spatial_axes(rank)]);
     let inputs = [rewriter.input(input), weights];
     rewriter.emit(Op::Conv(conv), &inputs).map(Some)
 }
 
 /// Padding takes no part in a window's reduction, just as its identity would not.
-fn pad_inside_window(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn fold_pad_into_pooling(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Op::WindowReduce { reduction, mut windows } = rewriter.op(value).clone());
     let input = rewriter.input(value);
     need!(let Op::Pad { padding, value: fill } = rewriter.op(input));
     need!(*fill == reduction.identity(fill.dtype()));
-    widen(&mut windows, padding);
+    add_padding(&mut windows, padding);
     let op = Op::WindowReduce { reduction, windows };
     rewriter.emit(op, &[rewriter.input(input)]).map(Some)
 }
 
-fn widen(windows: &mut [Window], padding: &[Padding]) {
+fn add_padding(windows: &mut [Window], padding: &[Padding]) {
     for (window, ends) in windows.iter_mut().zip(padding) {
         window.padding.before = &window.padding.before + &ends.before;
         window.padding.after = &window.padding.after + &ends.after;

@@ -1,4 +1,4 @@
-//! Rules for chains of views. Broadcasts move outwards, so that work is done before it repeats.
+//! Canonicalisation of chains of views. Broadcasts sink, so that work is done before it is repeated.
 
 use tachylite_ir::{Dim, Layout, Op, Slice, ValueId, permuted};
 
@@ -6,7 +6,7 @@ use crate::rewrite::{Rewriter, Rewritten, Rule, need, splat_value};
 
 pub(super) const RULES: &[Rule] = &[
     drop_identity,
-    merge_neighbours,
+    merge_consecutive_views,
     transpose_unit_axes,
     view_splat,
     view_before_broadcast,
@@ -27,7 +27,7 @@ fn drop_identity(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 /// Two views of one kind are one view.
-fn merge_neighbours(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+fn merge_consecutive_views(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(rewriter.op(value).is_view());
     let input = rewriter.input(value);
     let merged = match (rewriter.op(input), rewriter.op(value)) {
@@ -120,10 +120,10 @@ fn compute_before_broadcast(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewr
         sources.push(rewriter.input(input));
     }
     let shape = rewriter.shape(value);
-    let repeats =
+    let is_broadcast =
         |axis: usize| (sources.iter()).all(|&source| rewriter.ty(source).shape[axis] == 1);
     let needed = (0..shape.len())
-        .filter(|&axis| repeats(axis))
+        .filter(|&axis| is_broadcast(axis))
         .fold(shape.clone(), |needed, axis| needed.with(axis, 1));
     need!(needed != shape);
     for source in &mut sources {

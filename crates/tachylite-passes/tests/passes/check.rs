@@ -1,4 +1,4 @@
-//! A test is a program as text. What a pass makes of it is verified, run, and compared with a
+//! A test is a module as text. What a pass makes of it is verified, run, and compared with a
 //! snapshot.
 
 use fastrand::Rng;

@@ -13,9 +13,9 @@ fn fuse_all(module: &Module) -> Result<Module> {
 const LAYER: &str = r#"
     %x = parameter "x" : f32[4, s0]
     %negated = neg %x  %rows = transpose [1, 0] %negated
-    %w = literal f32[4, 6] seed=1  %product = matmul %rows, %w
+    %w = literal f32[4, 6] seed=1  %projected = matmul %rows, %w
     %b = literal f32[1, 6] seed=2  %bias = broadcast [s0, 6] %b
-    %sum = add %product, %bias  %active = tanh %sum
+    %sum = add %projected, %bias  %active = tanh %sum
     %heads = reshape [s0, 2, 3] %active  %y = transpose [1, 0, 2] %heads
     return %y, %sum"#;
 

@@ -1,4 +1,4 @@
-//! Each pass on small programs, and all of them on random ones.
+//! Each pass on small modules, and all of them on random ones.
 
 mod check;
 mod fusion;

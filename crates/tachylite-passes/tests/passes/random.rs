@@ -1,4 +1,4 @@
-//! Random programs must mean the same after the passes as before.
+//! Random graphs must mean the same after the passes as before.
 
 use std::collections::{BTreeSet, HashMap};
 use std::panic::catch_unwind;
@@ -101,7 +101,7 @@ fn the_passes_keep_results_within_any_limits() {
 }
 
 #[test]
-fn any_passes_may_be_switched_off() {
+fn any_passes_may_be_disabled() {
     for_each_graph(200, |seed, graph| {
         let mut random = fastrand::Rng::with_seed(seed);
         let names = Pipeline::names().iter().filter(|_| random.bool());
@@ -131,7 +131,7 @@ fn every_precision_keeps_the_types_of_inputs_and_outputs() {
 }
 
 #[test]
-fn random_programs_print_and_parse_back() {
+fn random_graphs_print_and_parse_back() {
     for_each_graph(100, |_, graph| {
         let mut modules = vec![graph.module().clone()];
         if !has_control(graph.module()) {
@@ -143,7 +143,7 @@ fn random_programs_print_and_parse_back() {
     });
 }
 
-/// A damaged program may be refused, but not by a panic.
+/// A damaged module may be refused, but not by a panic.
 #[test]
 fn huge_numbers_overflow_no_pass() {
     let is_lowered = |&seed: &u64| {
@@ -158,7 +158,7 @@ fn huge_numbers_overflow_no_pass() {
 
 /// Otherwise the tests above could pass by testing nothing.
 #[test]
-fn random_programs_reach_every_family_of_operators() {
+fn random_graphs_reach_every_family_of_operators() {
     let mut missing = BTreeSet::from([
         "attention",
         "concat",

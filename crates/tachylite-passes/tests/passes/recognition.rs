@@ -1,4 +1,4 @@
-//! Composites in the spellings that exporters use, and lookalikes that must be left alone.
+//! Composites in the forms that exporters use, and lookalikes that must be left alone.
 
 use tachylite_ir::Module;
 use tachylite_passes::optimize;

@@ -1,4 +1,4 @@
-//! Dead code, common subexpressions, folding and the rules of `simplify`.
+//! Dead code elimination, CSE, constant folding and the rules of `simplify`.
 
 use tachylite_passes::{eliminate_dead_code, fold_constants, simplify};
 

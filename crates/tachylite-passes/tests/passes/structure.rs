@@ -41,7 +41,7 @@ fn sibling_projections_merge_unless_they_have_an_epilogue() {
            %wq = literal f32[4, 2] seed=1  %wk = literal f32[4, 6] seed=2
            %wg = literal f32[4, 8] seed=3
            %b = literal f32[1, 2] {1.0, 2.0}  %bias = broadcast [s0, 2] %b
-           %product = matmul %x, %wq  %q = add %product, %bias
+           %projected = matmul %x, %wq  %q = add %projected, %bias
            %k = matmul %x, %wk
            %g = matmul %x, %wg  %gate = tanh %g
            %first = softmax %q  %second = softmax %k
@@ -55,8 +55,8 @@ fn last_layer(outputs: &str) -> String {
            %h = reshape [s0, s1, 2, 4] %x  %heads = transpose [0, 2, 1, 3] %h
            %mixed = attention scale=0.5 %heads, %heads, %heads
            %m = transpose [0, 2, 1, 3] %mixed  %merged = reshape [s0, s1, 8] %m
-           %w = literal f32[8, 8] seed=1  %product = matmul %merged, %w
-           %sum = add %product, %x  %normal = normalize layer epsilon=1e-5 %sum
+           %w = literal f32[8, 8] seed=1  %projected = matmul %merged, %w
+           %sum = add %projected, %x  %normal = normalize layer epsilon=1e-5 %sum
            %last = slice axis=1 start=s1 - 1 length=1 %normal
            %column = slice axis=2 start=0 length=1 %normal
            return {outputs}"#
@@ -70,11 +70,24 @@ fn only_the_token_that_is_read_is_computed() {
 }
 
 #[test]
-fn nothing_narrows_along_a_row_or_for_one_of_two_users() {
+fn no_slice_is_hoisted_along_a_row_or_for_one_of_two_users() {
     for outputs in ["%column", "%last, %normal", "%last, %column"] {
         let live = tachylite_passes::eliminate_dead_code(&parse(&last_layer(outputs))).unwrap();
         assert_eq!(hoist_slices(&live).unwrap(), live, "{outputs}");
     }
+}
+
+#[test]
+fn a_slice_is_hoisted_through_any_rowwise_or_pointwise_operator() {
+    snapshot!(
+        hoist_slices,
+        r#"%x = parameter "x" : f32[s0, 8]
+           %running = scan max %x  %best = top_k largest count=8 %running
+           %bits = bit_cast u64 %best
+           %last = slice axis=0 start=s0 - 1 length=1 %bits
+           %sums = scan sum %x  %total = slice axis=1 start=7 length=1 %sums
+           return %last, %total"#
+    );
 }
 
 #[test]
@@ -89,7 +102,7 @@ fn composites_decompose_for_a_target_that_lacks_them() {
 }
 
 #[test]
-fn a_pass_is_switched_off_by_its_name() {
+fn a_pass_is_disabled_by_its_name() {
     let body = batch_norm("%y");
     let multiplications = |pipeline: Pipeline| {
         count(

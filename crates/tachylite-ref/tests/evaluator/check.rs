@@ -2,9 +2,9 @@
 
 use tachylite_ir::{Module, Result, Scalar, Sizes, Tensor};
 
-/// Runs a program without parameters, with `s0` = 2 and `s1` = 0.
-pub fn run(program: &str) -> Result<Vec<Tensor>> {
-    let module: Module = program.parse().unwrap_or_else(|error| panic!("{error}"));
+/// Runs a module without parameters, with `s0` = 2 and `s1` = 0.
+pub fn run(text: &str) -> Result<Vec<Tensor>> {
+    let module: Module = text.parse().unwrap_or_else(|error| panic!("{error}"));
     tachylite_ref::run(&module, &[], &Sizes(vec![2, 0]))
 }
 
@@ -12,8 +12,8 @@ pub fn run(program: &str) -> Result<Vec<Tensor>> {
 /// same sign, and any NaN matches any other.
 #[track_caller]
 pub fn check(instructions: &str, expected: &str) {
-    let program = format!("module m {{ {instructions} %e = literal {expected} return %r, %e }}");
-    let results = run(&program).unwrap();
+    let text = format!("module m {{ {instructions} %e = literal {expected} return %r, %e }}");
+    let results = run(&text).unwrap();
     let shown = |tensor: &Tensor| {
         let elements = Scalar::elements_of(tensor).map(|element| element.to_string());
         (

@@ -90,9 +90,9 @@ fn misfits_at_actual_sizes_are_errors() {
         ),
     ];
     for (instruction, message) in cases {
-        let program =
+        let text =
             format!("module m {{ %x = literal f32[2] {{1, 2}} %r = {instruction} return %r }}");
-        assert_eq!(run(&program).unwrap_err().to_string(), message);
+        assert_eq!(run(&text).unwrap_err().to_string(), message);
     }
 }
 
@@ -102,11 +102,11 @@ fn too_large_a_result_is_an_error() {
     let error = evaluate(&huge, &[Tensor::vector([0.0])], &Sizes::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
 
-    let program = r#"module m {
+    let text = r#"module m {
         %x = literal f32[1] {0} %r = broadcast [281474976710656] %x from Expand "all" return %r
     }"#;
     assert_eq!(
-        run(program).unwrap_err().to_string(),
+        run(text).unwrap_err().to_string(),
         r#"Expand "all": too little memory for f32[281474976710656]"#
     );
 }

@@ -5,7 +5,7 @@ use crate::check::{check, check_op};
 const MATRIX: &str = "f32[2, 3] {1, 2, 3, 4, 5, 6}";
 
 #[test]
-fn sources() {
+fn leaves() {
     check_op("iota f16 s0 + 1", &[], "f16[3] {0, 1, 2}");
     check_op("iota i32 s1", &[], "i32[0] {}");
     check_op("dim_value s1 - 3*s0", &[], "i64[] {-6}");
@@ -198,7 +198,7 @@ fn conv() {
 }
 
 #[test]
-fn rows() {
+fn softmax_and_norms() {
     check_op(
         "softmax",
         &["f32[2, 3] {1000, -inf, 1000, -inf, -inf, -inf}"],

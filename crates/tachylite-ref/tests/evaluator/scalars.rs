@@ -23,9 +23,8 @@ fn float_functions() {
         ("gelu_tanh", 1.0, 0.841_191_990_6),
     ];
     for (op, input, expected) in cases {
-        let program =
-            format!("module m {{ %x = literal f64[] {{{input}}} %r = {op} %x return %r }}");
-        let actual = run(&program).unwrap()[0].to_f64_vec()[0];
+        let text = format!("module m {{ %x = literal f64[] {{{input}}} %r = {op} %x return %r }}");
+        let actual = run(&text).unwrap()[0].to_f64_vec()[0];
         assert!(
             (actual - expected).abs() < 1e-10,
             "{op}({input}) = {actual}"

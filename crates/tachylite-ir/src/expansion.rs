@@ -1,9 +1,10 @@
 //! A limit on the size of a module with every use of its shared parts expanded: the defence against a
 //! "billion laughs" input.
 //!
-//! Whatever walks a module or a lazy constant visits a shared part once for each use. So a few lines that
-//! use each of 48 levels twice would stand for 2⁴⁸ instructions. Sharing comes in where modules and
-//! constants have names: in text, and in a `Program`. Both count every use after the first here.
+//! Whatever walks a module or a lazy constant visits a shared part once for each use. So a few
+//! lines that use each of 48 levels twice would stand for 2⁴⁸ instructions. Sharing comes in where
+//! modules and constants have names: in text, and in a `Program`. Both count every use after the
+//! first here.
 //!
 //! Only uses inside other uses can multiply in that way, so those have the tight limit. A module that
 //! lists its calls one by one is as long as it looks, and is held only to what a machine can compile.

@@ -1,5 +1,5 @@
-//! Guards on symbolic shapes, as in `torch.compile`: questions about dims are answered from hints, and
-//! the answers are recorded.
+//! Guards on symbolic shapes, as in `torch.compile`: questions about dims are answered from hints,
+//! and the answers are recorded.
 //!
 //! There is no prover. Whatever structure does not settle is decided by the sizes that the source is
 //! being specialised for, and the plan serves only inputs that give the same answers.

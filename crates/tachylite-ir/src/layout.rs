@@ -2,7 +2,8 @@
 //!
 //! A [`Layout`] maps a coordinate to an element of a flat buffer. Plain strides cannot describe a
 //! reshape that merges transposed or broadcast axes, so here an axis is a list of [`Mode`]s. The
-//! coordinate along the axis is split among its modes in mixed radix, and each mode has its own stride.
+//! coordinate along the axis is split among its modes in mixed radix, and each mode has its own
+//! stride.
 //!
 //! Layouts are kept coalesced: no mode has size 1, and neighbours that could be one mode are merged.
 

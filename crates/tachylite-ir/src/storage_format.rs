@@ -1,4 +1,5 @@
-//! The encodings of the numeric [storage types](DType::is_storage): 2- and 4-bit integers, FP8, FP6 and FP4.
+//! The encodings of the numeric [storage types](DType::is_storage): 2- and 4-bit integers, FP8, FP6
+//! and FP4.
 
 use crate::DType;
 

@@ -1,4 +1,5 @@
-//! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for them.
+//! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for
+//! them.
 
 use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub};
 use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, ValueId};

@@ -1,5 +1,5 @@
-//! Horizontal fusion of sibling matmuls: those that share their left input, as the query, key and value
-//! projections do.
+//! Horizontal fusion of sibling matmuls: those that share their left input, as the query, key and
+//! value projections do.
 //!
 //! One wide matmul reads that input once, and fills a device better than several narrow ones.
 

@@ -13,7 +13,8 @@ pub trait Limits {
         true
     }
 
-    /// Whether this matmul or convolution of `u8`s and constant `i8`s is quicker than the same one of floats.
+    /// Whether this matmul or convolution of `u8`s and constant `i8`s is quicker than the same one
+    /// of floats.
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
         false
     }

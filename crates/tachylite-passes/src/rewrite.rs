@@ -1,10 +1,10 @@
 //! The greedy pattern rewrite driver, with common subexpression elimination (CSE).
 //!
-//! A pass rebuilds its module front to back. Each instruction is first copied and then offered to the
-//! pass's [`Rule`]s, one of which may return a replacement. What a rule emits is offered to the rules in
-//! turn, so one sweep reaches a fixed point. Nothing is changed in place: a rule that gives up halfway
-//! leaves only dead code, which is eliminated at the end. CSE is by hash-consing: emitting an
-//! instruction that exists already returns the existing one.
+//! A pass rebuilds its module front to back. Each instruction is first copied and then offered to
+//! the pass's [`Rule`]s, one of which may return a replacement. What a rule emits is offered to the
+//! rules in turn, so one sweep reaches a fixed point. Nothing is changed in place: a rule that
+//! gives up halfway leaves only dead code, which is eliminated at the end. CSE is by hash-consing:
+//! emitting an instruction that exists already returns the existing one.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -52,8 +52,9 @@ pub(crate) fn rewrite(module: &Module, rules: &[&[Rule]]) -> Result<Module> {
     rewriter.finish(&outputs)
 }
 
-/// Rebuilds a module with a callback for each instruction, as [`Rewriter::walk`] describes, for a pass
-/// that has analysed the whole module first. What it emits is simplified, and outputs keep their types.
+/// Rebuilds a module with a callback for each instruction, as [`Rewriter::walk`] describes, for a
+/// pass that has analysed the whole module first. What it emits is simplified, and outputs keep
+/// their types.
 pub(crate) fn rebuild(
     module: &Module,
     nested: impl Fn(ValueId, &Module) -> Result<Module>,

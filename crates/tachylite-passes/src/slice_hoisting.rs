@@ -2,8 +2,8 @@
 //! computed. The pass's name is `narrow-to-slices`.
 //!
 //! A classifier reads one token of its encoder's last layer, and a language model often needs the
-//! logits of one position. The rest of that layer is wasted. A backward analysis finds what is demanded
-//! of each value, through every operator that treats positions separately.
+//! logits of one position. The rest of that layer is wasted. A backward analysis finds what is
+//! demanded of each value, through every operator that treats positions separately.
 
 use tachylite_ir::{Access, Dim, Module, Op, Result, Slice, ValueId};
 

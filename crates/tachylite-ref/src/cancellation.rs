@@ -1,7 +1,7 @@
 //! Cancellation in the middle of an operator.
 //!
-//! The evaluator has one thread, so the token is thread-local, and the operators' signatures stay those
-//! of their formulas.
+//! The evaluator has one thread, so the token is thread-local, and the operators' signatures stay
+//! those of their formulas.
 
 use std::cell::RefCell;
 
@@ -20,7 +20,8 @@ pub(crate) fn cancellable<T>(cancellation: &Cancellation, job: impl FnOnce() -> 
 
 /// Fails if this thread's run has been cancelled.
 pub(crate) fn check() -> Result<()> {
-    // Polling the token may run a signal handler. A run that the handler starts must not see the token.
+    // Polling the token may run a signal handler. A run that the handler starts must not see the
+    // token.
     let own = Restore(CANCELLATION.take());
     own.0.as_ref().map_or(Ok(()), Cancellation::check)
 }

@@ -6,8 +6,8 @@ use super::definition::{Access, Definition, Folding, HalfPrecision, OpKind, no_f
 use super::infer::{exactly, typed};
 use crate::{DType, Module, Result, Shape, TensorType, Type, bail};
 
-/// `(condition, inputs..)`: runs the first module on the inputs if the condition, one `bool`, is true, and
-/// else the second.
+/// `(condition, inputs..)`: runs the first module on the inputs if the condition, one `bool`, is
+/// true, and else the second.
 pub const IF: Definition<(Arc<Module>, Arc<Module>)> = Definition {
     name: "if",
     attributes: |visit| {
@@ -36,11 +36,11 @@ pub const IF: Definition<(Arc<Module>, Arc<Module>)> = Definition {
     flops: no_flops,
 };
 
-/// `(trip limit, condition, carried.., invariant..)`: runs the body while the condition holds, at most
-/// `trip limit` times, and gives the last carried values.
+/// `(trip limit, condition, carried.., invariant..)`: runs the body while the condition holds, at
+/// most `trip limit` times, and gives the last carried values.
 ///
-/// The body maps `(trip number, carried.., invariant..)` to `(condition, carried..)`. The limit and the
-/// trip number are `i64`s with no axes.
+/// The body maps `(trip number, carried.., invariant..)` to `(condition, carried..)`. The limit and
+/// the trip number are `i64`s with no axes.
 pub const LOOP: Definition<Arc<Module>> = Definition {
     name: "loop",
     attributes: |visit| visit.positional(|body| body),

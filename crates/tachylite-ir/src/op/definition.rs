@@ -29,8 +29,8 @@ pub struct Definition<A> {
 pub enum OpKind {
     /// It has no inputs.
     Leaf,
-    /// It only changes how its input is indexed, and becomes the [`Layout`](crate::Layout) of a load or
-    /// a store.
+    /// It only changes how its input is indexed, and becomes the [`Layout`](crate::Layout) of a
+    /// load or a store.
     View,
     /// It becomes one node of a kernel's [`Expr`](crate::Expr).
     Elementwise,

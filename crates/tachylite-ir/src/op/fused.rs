@@ -18,9 +18,9 @@ pub const FUSED: Definition<Arc<Fused>> = Definition {
     flops: |kernel, _, _| kernel.flops(),
 };
 
-/// An in-place concatenation: the tensor of which each input holds a different part. The inputs all have
-/// its type, and the kernels that give them write into one buffer, so nothing is copied. In the lowered
-/// form of [`Op::Append`] the first input is instead the state, which is shorter.
+/// An in-place concatenation: the tensor of which each input holds a different part. The inputs all
+/// have its type, and the kernels that give them write into one buffer, so nothing is copied. In
+/// the lowered form of [`Op::Append`] the first input is instead the state, which is shorter.
 pub const ASSEMBLE: Definition<()> = Definition {
     name: "assemble",
     attributes: |_| Ok(()),

@@ -58,9 +58,9 @@ pub const PAD: Definition<(Vec<Padding>, Scalar)> = Definition {
     flops: no_flops,
 };
 
-/// `(data, indices)`: replaces an axis of the data by the axes of the `i32` or `i64` indices. A negative
-/// index counts from the end, and one still out of range is clamped. Gathering from an empty axis gives
-/// zeros.
+/// `(data, indices)`: replaces an axis of the data by the axes of the `i32` or `i64` indices. A
+/// negative index counts from the end, and one still out of range is clamped. Gathering from an
+/// empty axis gives zeros.
 pub const GATHER: Definition<usize> = Definition {
     name: "gather",
     attributes: |visit| visit.named("axis", |axis| axis),
@@ -78,9 +78,9 @@ pub const GATHER: Definition<usize> = Definition {
     flops: no_flops,
 };
 
-/// `(data [N, rest..], indices [M], updates [M, rest..])`: the data with each update applied, in order,
-/// to the row that its `i32` or `i64` index names. A negative index counts from the end, and one still
-/// out of range is skipped.
+/// `(data [N, rest..], indices [M], updates [M, rest..])`: the data with each update applied, in
+/// order, to the row that its `i32` or `i64` index names. A negative index counts from the end, and
+/// one still out of range is skipped.
 ///
 /// An update is combined with the element by a reduction other than the mean, or else replaces it.
 pub const SCATTER: Definition<Option<Reduction>> = Definition {

@@ -92,8 +92,8 @@ pub const REDUCE: Definition<(Reduction, Vec<usize>)> = Definition {
     flops: |_, inputs, _| inputs[0].shape.count(),
 };
 
-/// Pooling: the sum or the maximum of the elements under a sliding window. Padding takes no part. Every
-/// axis has a window, and [`Window::UNIT`] leaves its axis alone.
+/// Pooling: the sum or the maximum of the elements under a sliding window. Padding takes no part.
+/// Every axis has a window, and [`Window::UNIT`] leaves its axis alone.
 pub const WINDOW_REDUCE: Definition<(Reduction, Vec<Window>)> = Definition {
     name: "window_reduce",
     attributes: |visit| {

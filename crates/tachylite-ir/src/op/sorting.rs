@@ -5,8 +5,8 @@ use super::infer::{exactly, may_be_a_size, tensor, typed};
 use crate::{DType, Dim, Shape, TensorType};
 
 /// The `i64` positions of the first `count` numbers when the last axis is sorted, with the largest
-/// first or else the smallest. Equal numbers keep their order, and NaN is above every other. The count is
-/// at most the size of the axis.
+/// first or else the smallest. Equal numbers keep their order, and NaN is above every other. The
+/// count is at most the size of the axis.
 pub const TOP_K: Definition<(bool, Dim)> = Definition {
     name: "top_k",
     attributes: |visit| {
@@ -31,13 +31,13 @@ pub const TOP_K: Definition<(bool, Dim)> = Definition {
     flops: no_flops,
 };
 
-/// `(boxes [B, N, 4], scores [B, C, N], limit, overlap threshold, score threshold)`: for each image and
-/// class, the indices of the chosen boxes and then −1s, as `i64[B, C, N]`.
+/// `(boxes [B, N, 4], scores [B, C, N], limit, overlap threshold, score threshold)`: for each image
+/// and class, the indices of the chosen boxes and then −1s, as `i64[B, C, N]`.
 ///
-/// A box is two opposite corners. Those that score above the threshold are tried best first, ties in
-/// order, until `limit` are chosen. One is passed over if its intersection over union with a chosen box
-/// is above the threshold. The limit is an `i64` and the thresholds are `f32`s, with no axes; boxes and
-/// scores are `f32`.
+/// A box is two opposite corners. Those that score above the threshold are tried best first, ties
+/// in order, until `limit` are chosen. One is passed over if its intersection over union with a
+/// chosen box is above the threshold. The limit is an `i64` and the thresholds are `f32`s, with no
+/// axes; boxes and scores are `f32`.
 pub const NON_MAX_SUPPRESSION: Definition<()> = Definition {
     name: "non_max_suppression",
     attributes: |_| Ok(()),

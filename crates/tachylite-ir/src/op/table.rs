@@ -1,5 +1,5 @@
-//! The macro that turns the table of operators into the enum `Op`, and into one `match` for each field
-//! of a [`Definition`](super::Definition).
+//! The macro that turns the table of operators into the enum `Op`, and into one `match` for each
+//! field of a [`Definition`](super::Definition).
 
 use std::any::Any;
 use std::slice;
@@ -13,7 +13,8 @@ macro_rules! attributes {
     ($($field:ident)*) => { &($($field.clone()),*) };
 }
 
-/// A row is `Variant`, `Variant(name: Type)` or `Variant { name: Type, .. }`, then `= family::DEFINITION`.
+/// A row is `Variant`, `Variant(name: Type)` or `Variant { name: Type, .. }`, then
+/// `= family::DEFINITION`.
 macro_rules! operators {
     ($(
         $variant:ident $(($only:ident: $only_type:ty))? $({ $($field:ident: $type:ty),+ })?

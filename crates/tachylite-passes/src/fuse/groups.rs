@@ -93,7 +93,8 @@ fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
 }
 
 /// Whether the value is a cast to a wider type that, after a scale and a shift, only the epilogue
-/// of a later kernel reads, as with a quantised residual. That kernel should load the narrow type and cast it.
+/// of a later kernel reads, as with a quantised residual. That kernel should load the narrow type
+/// and cast it.
 fn widens_for_later(
     module: &Module,
     users: &Users,

@@ -1,8 +1,8 @@
 //! In-place concatenation: producers write straight into the buffer of the result.
 //!
-//! The last concatenation that uses a value claims it for a [`Slot`] of its buffer. An earlier one that
-//! is itself claimed, or whose inputs already lie side by side, gets a slot too. So a network that keeps
-//! appending to a list of features, as DenseNet does, copies none of them.
+//! The last concatenation that uses a value claims it for a [`Slot`] of its buffer. An earlier one
+//! that is itself claimed, or whose inputs already lie side by side, gets a slot too. So a network
+//! that keeps appending to a list of features, as DenseNet does, copies none of them.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,5 @@
-//! Turning fusion groups into kernels: their prologues, their epilogues and the layouts of their stores.
+//! Turning fusion groups into kernels: their prologues, their epilogues and the layouts of their
+//! stores.
 
 use tachylite_ir::{
     Expr, Fused, Layout, Module, NodeId, Op, Operand, Result, Shape, Store, ValueId, bail,

@@ -1,8 +1,8 @@
 //! The value map: how each value of the original module is read in the fused one.
 //!
-//! Each value has an [`Operand`]: one load for a stored value or a view of one, and a longer expression
-//! for an inlined one. Until a kernel is emitted, the input number of a load is a position in the table
-//! of buffers here.
+//! Each value has an [`Operand`]: one load for a stored value or a view of one, and a longer
+//! expression for an inlined one. Until a kernel is emitted, the input number of a load is a
+//! position in the table of buffers here.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +18,8 @@ pub(super) struct Values<'a> {
     /// The parameters, literals and stored results of the fused module.
     buffers: Vec<ValueId>,
     operands: Vec<Option<Operand>>,
-    /// For each original value, a kernel's result that holds just that value and is not yet an output.
+    /// For each original value, a kernel's result that holds just that value and is not yet an
+    /// output.
     unclaimed: Vec<Option<ValueId>>,
     /// The results that hold a value in a slot of a concatenation's buffer.
     parts: HashMap<Place, ValueId>,
@@ -212,7 +213,8 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
-    /// The fused module. An output that no kernel has stored in its final layout gets a kernel of its own.
+    /// The fused module. An output that no kernel has stored in its final layout gets a kernel of
+    /// its own.
     pub fn finish(mut self) -> Result<Module> {
         let mut outputs = Vec::new();
         for &output in self.original.outputs() {

@@ -1,4 +1,5 @@
-//! Layout propagation: convolutions become channels-last (NHWC), and stay so from one layer to the next.
+//! Layout propagation: convolutions become channels-last (NHWC), and stay so from one layer to the
+//! next.
 //!
 //! Each convolution is wrapped in a pair of transposes. The one after it then sinks through every
 //! operator that does not care about the order of axes, until it cancels against the one before the

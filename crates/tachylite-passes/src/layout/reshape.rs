@@ -1,7 +1,7 @@
 //! Sinking transposes through reshapes, and through the norms that follow them.
 //!
-//! A reshape splits axes into sub-axes and merges those again. Sorting the sub-axes into the order that
-//! they have in memory shows which transposes the reshape really needs.
+//! A reshape splits axes into sub-axes and merges those again. Sorting the sub-axes into the order
+//! that they have in memory shows which transposes the reshape really needs.
 
 use tachylite_ir::ScalarOp::{Add, Mul, Rsqrt, Sub};
 use tachylite_ir::{Dim, Norm, Op, Reduction, Result, ValueId, inverse_permutation, permuted};
@@ -121,8 +121,8 @@ impl SubAxes {
     }
 }
 
-/// Moves a transpose from before a reshape to after it, where that leaves none before, or at least leaves the
-/// axis that runs along memory last.
+/// Moves a transpose from before a reshape to after it, where that leaves none before, or at least
+/// leaves the axis that runs along memory last.
 pub(super) fn sink_through_reshape(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Op::Reshape(shape) = rewriter.op(value).clone());
     need!(let Some(sub_axes) = SubAxes::find(rewriter, rewriter.input(value), &shape));

@@ -1,7 +1,7 @@
 //! A pattern matcher for expression trees, whose patterns read like the formulas they match.
 //!
-//! A pattern matches commutative operators in either order, and chains of multiplications however they
-//! are bracketed and wherever their constant factors stand.
+//! A pattern matches commutative operators in either order, and chains of multiplications however
+//! they are bracketed and wherever their constant factors stand.
 
 use std::ops::{Add, Div, Mul, Sub};
 

@@ -1,5 +1,5 @@
-//! Affine index analysis: rules for integers that are an affine function of their coordinates, such as
-//! the ranges that exporters index with.
+//! Affine index analysis: rules for integers that are an affine function of their coordinates, such
+//! as the ranges that exporters index with.
 //!
 //! Such a tensor is the offsets of some [`Layout`]. So its bounds are known, which eliminates bounds
 //! checks and comparisons, and gathering with it is a view.

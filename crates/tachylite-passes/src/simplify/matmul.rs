@@ -6,7 +6,8 @@ use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
 
 pub(super) const RULES: &[Rule] = &[unbatch_right_operand, drop_zero_mask];
 
-/// A right operand that is broadcast over the batch is one matrix, which makes a batched matmul one GEMM.
+/// A right operand that is broadcast over the batch is one matrix, which makes a batched matmul one
+/// GEMM.
 fn unbatch_right_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((op @ Op::MatMul { .. }, [left, right])) = rewriter.parts(value));
     let op = op.clone();

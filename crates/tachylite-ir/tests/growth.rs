@@ -33,7 +33,7 @@ fn modules_repeat_only_so_much() {
 }
 
 #[test]
-fn recipes_repeat_only_so_much() {
+fn lazy_constants_repeat_only_so_much() {
     let stage = |levels: usize| {
         let sums =
             String::from_iter((0..levels).map(|level| format!(", add (${level}, ${level})")));

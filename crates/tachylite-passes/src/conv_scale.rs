@@ -3,7 +3,7 @@
 use tachylite_ir::ScalarOp::{Add, Mul};
 use tachylite_ir::{DType, Dim, Module, Op, Result, Scalar, ScalarOp, Shape, ValueId};
 
-use crate::rewrite::{Rewriter, Rewritten, either_order, need, repeated_constant, rewrite};
+use crate::rewrite::{Rewriter, Rewritten, broadcast_constant, either_order, need, rewrite};
 use crate::simplify::followed_by_simplify;
 
 /// Rewrites `(conv(x, w) + b) * s + t` as `conv(x, w * s) + (b * s + t)` where all but `x` are
@@ -24,7 +24,7 @@ fn is_scalable_conv(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
 
 /// Whether the value holds one finite constant for each channel of `conv`.
 fn is_per_channel(rewriter: &Rewriter<'_>, value: ValueId, conv: ValueId) -> bool {
-    let (Op::Conv(conv), Some(constant)) = (rewriter.op(conv), repeated_constant(rewriter, value))
+    let (Op::Conv(conv), Some(constant)) = (rewriter.op(conv), broadcast_constant(rewriter, value))
     else {
         return false;
     };
@@ -60,7 +60,7 @@ fn biased_conv_with_constant(
 
 fn scale_weights(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((conv, scale)) = conv_with_constant(rewriter, value, Mul));
-    need!(let Some(scale) = repeated_constant(rewriter, scale).cloned());
+    need!(let Some(scale) = broadcast_constant(rewriter, scale).cloned());
     need!(let &[input, weights] = &rewriter[conv].inputs[..]);
     let shape = rewriter.shape(weights);
     let per_output = Shape(vec![Dim::ONE; shape.len()]).with(0, scale.count());
@@ -68,7 +68,7 @@ fn scale_weights(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let scale = rewriter.emit(Op::Reshape(per_output), &[scale])?;
     let scale = rewriter.emit(Op::Broadcast(shape), &[scale])?;
     let weights = rewriter.emit(Mul, &[weights, scale])?;
-    rewriter.redo(conv, &[input, weights]).map(Some)
+    rewriter.emit_copy(conv, &[input, weights]).map(Some)
 }
 
 fn scale_before_bias(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {

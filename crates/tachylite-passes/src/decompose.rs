@@ -67,7 +67,7 @@ impl Decomposer<'_, '_> {
     /// The reduction of each row, repeated along the row.
     fn per_row(&mut self, reduction: Reduction, rows: ValueId) -> Result<ValueId> {
         let shape = self.rewriter.shape(rows);
-        let kept = (self.rewriter).reduce_keeping(reduction, rows, &[shape.len() - 1])?;
+        let kept = (self.rewriter).reduce_keep_dims(reduction, rows, &[shape.len() - 1])?;
         self.rewriter.broadcast(kept, &shape)
     }
 
@@ -86,7 +86,7 @@ impl Decomposer<'_, '_> {
         }
         let squares = self.rewriter.emit(Mul, &[rows, rows])?;
         let mean_square = self.per_row(Reduction::Mean, squares)?;
-        let padded = (self.rewriter).with_number(Add, mean_square, epsilon.to_f64())?;
+        let padded = (self.rewriter).with_scalar(Add, mean_square, epsilon.to_f64())?;
         let scale = self.rewriter.emit(Rsqrt, &[padded])?;
         self.rewriter.emit(Mul, &[rows, scale])
     }
@@ -98,7 +98,7 @@ impl Decomposer<'_, '_> {
         };
         let key = self.rewriter.transpose_matrices(key)?;
         let scores = self.rewriter.emit(matmul.clone(), &[query, key])?;
-        let mut logits = (self.rewriter).with_number(Mul, scores, attention.scale.to_f64())?;
+        let mut logits = (self.rewriter).with_scalar(Mul, scores, attention.scale.to_f64())?;
         if let Some(&mask) = inputs.get(3) {
             logits = self.rewriter.emit(Add, &[logits, mask])?;
         }

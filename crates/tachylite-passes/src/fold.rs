@@ -7,7 +7,7 @@ use tachylite_ir::{Constant, Contents, Folding, Module, Op, Result, Sizes, Type,
 
 use crate::lazy::LazyOps;
 use crate::quantized::to_quantized;
-use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant, rewrite};
+use crate::rewrite::{Rewriter, Rewritten, Rule, broadcast_constant, need, rewrite};
 
 /// The most elements that are computed at once: above any per-channel vector, below any weight
 /// matrix worth sharing between plans.
@@ -51,7 +51,7 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let mut inputs = Vec::new();
     let mut distinct_elements = 0_usize;
     for &input in &instruction.inputs {
-        need!(let Some(constant) = repeated_constant(rewriter, input));
+        need!(let Some(constant) = broadcast_constant(rewriter, input));
         distinct_elements = distinct_elements.saturating_add(constant.count());
         inputs.push(match rewriter.op(input) {
             Op::Literal(_) => constant.clone(),

@@ -10,7 +10,7 @@ use tachylite_ir::ScalarOp::Add;
 use tachylite_ir::{Constant, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
 
 use crate::quantized::to_quantized;
-use crate::rewrite::{Rewriter, either_order, rebuild, repeated_constant};
+use crate::rewrite::{Rewriter, broadcast_constant, either_order, rebuild};
 use crate::users::Users;
 
 /// `input * weights + bias`, with constant weights and bias.
@@ -31,7 +31,8 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
                 instruction.inputs[0],
                 &instruction.op,
                 projection.weights.dtype(),
-                // Beside floats or codes of the other sign, codes would have to be dequantised for good.
+                // Beside floats or codes of the other sign, codes would have to be dequantised for
+                // good.
                 to_quantized(projection.weights).map(|weights| weights.is_signed()),
             );
             groups.entry(key).or_default().push(projection);
@@ -81,7 +82,7 @@ impl<'a> Projection<'a> {
         let biased = users.only(matmul).and_then(|sum| {
             let summands = module[sum].inputs[..].try_into().ok()?;
             let bias = (either_order(summands).into_iter())
-                .find_map(|(_, bias)| repeated_constant(module, bias))?;
+                .find_map(|(_, bias)| broadcast_constant(module, bias))?;
             let is_per_column = bias.count() == width && bias.shape().last() == Some(&width);
             (module[sum].op == Add.into() && is_per_column).then_some((sum, bias))
         });

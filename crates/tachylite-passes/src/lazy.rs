@@ -25,13 +25,13 @@ pub trait LazyOps {
     fn repeat_interleave(&self, axis: usize, copies: usize) -> Result<Constant>;
 
     /// The reduction along some axes, which stay with size 1.
-    fn reduce_keeping(&self, reduction: Reduction, axes: &[usize]) -> Result<Constant>;
+    fn reduce_keep_dims(&self, reduction: Reduction, axes: &[usize]) -> Result<Constant>;
 
     /// `self op other`, with `other` broadcast.
     fn with(&self, op: ScalarOp, other: &Constant) -> Result<Constant>;
 
     /// `self op number`.
-    fn with_number(&self, op: ScalarOp, number: f64) -> Result<Constant>;
+    fn with_scalar(&self, op: ScalarOp, number: f64) -> Result<Constant>;
 }
 
 impl LazyOps for Constant {
@@ -89,7 +89,7 @@ impl LazyOps for Constant {
         once.broadcast(&split)?.reshape(&merged)
     }
 
-    fn reduce_keeping(&self, reduction: Reduction, axes: &[usize]) -> Result<Constant> {
+    fn reduce_keep_dims(&self, reduction: Reduction, axes: &[usize]) -> Result<Constant> {
         let mut kept = self.shape().to_vec();
         axes.iter().for_each(|&axis| kept[axis] = 1);
         let axes = axes.to_vec();
@@ -101,7 +101,7 @@ impl LazyOps for Constant {
         Constant::lazy(op.into(), inputs)
     }
 
-    fn with_number(&self, op: ScalarOp, number: f64) -> Result<Constant> {
+    fn with_scalar(&self, op: ScalarOp, number: f64) -> Result<Constant> {
         self.with(op, &filled(self.dtype(), number, self.shape())?)
     }
 }

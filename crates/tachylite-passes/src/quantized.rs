@@ -25,7 +25,7 @@ fn make_weights_explicit(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritt
     need!(weights.as_quantized().is_none());
     need!(let Some(quantized) = to_quantized(weights));
     let weights = rewriter.literal(&Constant::quantized(quantized)?)?;
-    rewriter.redo(value, &[input, weights]).map(Some)
+    rewriter.emit_copy(value, &[input, weights]).map(Some)
 }
 
 /// A constant as codes, scales and zero points, if it is quantised or lazily made from one that is.

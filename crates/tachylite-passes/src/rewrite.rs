@@ -157,7 +157,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Emits a value's operator on other inputs, under that value's origin.
-    pub fn redo(&mut self, value: ValueId, inputs: &[ValueId]) -> Result<ValueId> {
+    pub fn emit_copy(&mut self, value: ValueId, inputs: &[ValueId]) -> Result<ValueId> {
         let Instruction { op, origin, .. } = self.module[value].clone();
         let current = std::mem::replace(&mut self.origin, origin);
         let emitted = self.emit(op, inputs);
@@ -223,7 +223,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// `value op number`.
-    pub fn with_number(&mut self, op: ScalarOp, value: ValueId, number: f64) -> Result<ValueId> {
+    pub fn with_scalar(&mut self, op: ScalarOp, value: ValueId, number: f64) -> Result<ValueId> {
         let splat = self.splat_like(number, value)?;
         self.emit(op, &[value, splat])
     }
@@ -252,7 +252,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// The reduction along some axes, which stay with size 1.
-    pub fn reduce_keeping(
+    pub fn reduce_keep_dims(
         &mut self,
         reduction: Reduction,
         value: ValueId,
@@ -282,7 +282,7 @@ impl Deref for Rewriter<'_> {
 }
 
 /// The constant that a value is, or is a broadcast of.
-pub(crate) fn repeated_constant(module: &Module, value: ValueId) -> Option<&Constant> {
+pub(crate) fn broadcast_constant(module: &Module, value: ValueId) -> Option<&Constant> {
     let source = match module[value].op {
         Op::Broadcast(_) => module[value].inputs[0],
         _ => value,
@@ -295,7 +295,7 @@ pub(crate) fn repeated_constant(module: &Module, value: ValueId) -> Option<&Cons
 
 /// The scalar, if the value is a constant whose elements are all that one.
 pub(crate) fn splat_value(module: &Module, value: ValueId) -> Option<Scalar> {
-    repeated_constant(module, value)?.as_scalar()
+    broadcast_constant(module, value)?.as_scalar()
 }
 
 /// Both orders of a commutative operator's inputs.

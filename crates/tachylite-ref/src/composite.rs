@@ -3,8 +3,8 @@
 use tachylite_ir::{Attention, Norm, Result, element_count};
 
 use crate::cancellation;
+use crate::compute_type::{ComputeType, narrowed, widened, zeros};
 use crate::contraction::dot;
-use crate::number::{Number, narrowed, widened, zeros};
 use crate::view::View;
 
 /// Changes each row along the last axis.

@@ -3,14 +3,14 @@
 use tachylite_ir::{Conv, DType, Result, Sizes, element_count};
 
 use crate::cancellation;
-use crate::number::{Number, narrowed, widened, zeros};
+use crate::compute_type::{ComputeType, narrowed, widened, zeros};
 use crate::reduction::SlidingWindow;
 use crate::view::View;
 
 /// The number of rows that are multiplied by each column while it is in the cache.
 const BLOCK_ROWS: usize = 32;
 
-pub(crate) fn dot<N: Number>(left: &[N], right: &[N]) -> N {
+pub(crate) fn dot<N: ComputeType>(left: &[N], right: &[N]) -> N {
     /// Separate partial sums, so that an addition need not wait for the one before it.
     const PARTS: usize = 8;
     let ((left, left_rest), (right, right_rest)) = (left.as_chunks(), right.as_chunks());
@@ -26,7 +26,7 @@ pub(crate) fn dot<N: Number>(left: &[N], right: &[N]) -> N {
 
 /// Sets `sums[i * stride + j]` to the dot product of row `i` and column `j`. Both are consecutive
 /// runs of `depth` numbers, and there must be at least one in a run.
-fn gemm<N: Number>(
+fn gemm<N: ComputeType>(
     rows: &[N],
     columns: &[N],
     depth: usize,
@@ -45,7 +45,7 @@ fn gemm<N: Number>(
     Ok(())
 }
 
-pub(crate) fn matmul<N: Number>(
+pub(crate) fn matmul<N: ComputeType>(
     left: &View,
     right: &View,
     dtype: DType,
@@ -68,7 +68,7 @@ pub(crate) fn matmul<N: Number>(
 }
 
 /// Works channels last: the patch under each window is a row, and each filter is a column.
-pub(crate) fn conv<N: Number>(
+pub(crate) fn conv<N: ComputeType>(
     [input, weights]: [&View; 2],
     conv: &Conv,
     dtype: DType,

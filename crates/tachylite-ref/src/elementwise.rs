@@ -8,7 +8,7 @@ use half::slice::HalfFloatSliceExt;
 use tachylite_ir::{Check, DType, Result, Scalar, ScalarOp, Sizes, TensorMut, bail, element_count};
 
 use crate::cancellation;
-use crate::number::{BLOCK, Number, Reader, map, widened};
+use crate::compute_type::{BLOCK, ComputeType, Reader, map, widened};
 use crate::view::View;
 
 /// Applies an operator to views whose elements, in row-major order, each fill `shape`.
@@ -83,7 +83,7 @@ impl Blockwise<'_> {
         })
     }
 
-    fn on_widened<In: Number, Out: Number>(
+    fn on_widened<In: ComputeType, Out: ComputeType>(
         &self,
         function: impl Fn(&[In], &[In], &mut [Out]) -> Result<()>,
     ) -> Result<View> {
@@ -164,7 +164,7 @@ fn from_floats(op: ScalarOp, x: &[f64], y: &[f64], output: &mut [i128]) -> Resul
     Ok(())
 }
 
-fn compare<N: Number>(op: ScalarOp, x: &[N], y: &[N], output: &mut [i128]) -> Result<()> {
+fn compare<N: ComputeType>(op: ScalarOp, x: &[N], y: &[N], output: &mut [i128]) -> Result<()> {
     match op {
         ScalarOp::Equal => zip(x, y, output, |x, y| (x == y).into()),
         ScalarOp::Less => zip(x, y, output, |x, y| (x < y).into()),

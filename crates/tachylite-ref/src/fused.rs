@@ -10,7 +10,7 @@ use tachylite_ir::{
 
 use crate::elementwise::{checked, elementwise};
 use crate::operator::apply;
-use crate::strided::Placement;
+use crate::strided::StridedLayout;
 use crate::view::{View, scalar};
 
 pub(crate) fn fused(kernel: &Fused, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
@@ -31,8 +31,8 @@ pub(crate) fn fused(kernel: &Fused, inputs: &[&View], sizes: &Sizes) -> Result<V
     let mut results = Vec::new();
     for store in &kernel.stores {
         let mut result = TensorMut::zeroed(store.ty.dtype, store.ty.shape.evaluate(sizes)?)?;
-        let (modes, placement) = by_modes(&store.layout, sizes)?;
-        (nodes[store.node.index()].reshape(&modes)?).copy_into(&mut result, &placement);
+        let (modes, layout) = by_modes(&store.layout, sizes)?;
+        (nodes[store.node.index()].reshape(&modes)?).copy_into(&mut result, &layout);
         results.push(result.into());
     }
     Ok(results)
@@ -51,7 +51,7 @@ fn nodes(
         values.push(match node {
             Node::Load { input, layout } => {
                 let mut view = inputs[*input].clone();
-                (view.shape, view.placement) = by_modes(layout, sizes)?;
+                (view.shape, view.layout) = by_modes(layout, sizes)?;
                 view
             }
             Node::Constant(value) => scalar(*value).broadcast(shape),
@@ -68,14 +68,14 @@ fn nodes(
 }
 
 /// A layout as plain strides, with an axis for each mode.
-fn by_modes(layout: &Layout, sizes: &Sizes) -> Result<(Vec<usize>, Placement)> {
+fn by_modes(layout: &Layout, sizes: &Sizes) -> Result<(Vec<usize>, StridedLayout)> {
     let (mut shape, mut strides) = (Vec::new(), Vec::new());
     for mode in layout.axes.iter().flatten() {
         shape.push(mode.size.length(sizes)?);
         strides.push(mode.stride.evaluate(sizes)?);
     }
     let offset = layout.offset.evaluate(sizes)?;
-    Ok((shape, Placement { offset, strides }))
+    Ok((shape, StridedLayout { offset, strides }))
 }
 
 /// The offset that a layout gives each coordinate, as numbers of the given type.

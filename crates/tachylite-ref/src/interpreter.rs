@@ -1,4 +1,4 @@
-//! Modules, control operators and recipes.
+//! Modules, control operators and lazy constants.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -9,8 +9,8 @@ use tachylite_ir::{
 };
 
 use crate::cancellation;
+use crate::compute_type::widened;
 use crate::elementwise::checked;
-use crate::number::widened;
 use crate::operator::apply;
 use crate::quantized::{dequantize, unpack};
 use crate::view::{View, scalar};
@@ -30,7 +30,7 @@ pub fn run(module: &Module, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tens
     results.iter().zip(module.outputs()).map(written).collect()
 }
 
-/// The elements of a constant. Stored ones are shared where they are aligned, and a recipe is
+/// The elements of a constant. Stored ones are shared where they are aligned, and any other is
 /// evaluated.
 pub fn materialize(constant: &Constant) -> Result<Tensor> {
     self::constant(constant)?.to_tensor()
@@ -58,7 +58,7 @@ fn at(module: &Module, value: ValueId) -> impl Fn(Error) -> Error {
     }
 }
 
-/// Runs a recipe as a module, so that a shared step runs once and its depth takes no stack.
+/// Runs a lazy constant as a module, so that a shared step runs once and its depth takes no stack.
 pub(crate) fn constant(root: &Constant) -> Result<View> {
     match root.contents() {
         Contents::Stored(bytes) => return Ok(View::stored(root, bytes)),
@@ -66,7 +66,7 @@ pub(crate) fn constant(root: &Constant) -> Result<View> {
         Contents::Quantized(quantized) => return Ok(dequantize(quantized)?.into()),
         Contents::Lazy { .. } => {}
     }
-    let mut module = Module::new("recipe");
+    let mut module = Module::new("constant");
     let mut values: HashMap<&Constant, ValueId> = HashMap::new();
     let mut pending = vec![(root, false)];
     while let Some((constant, is_ready)) = pending.pop() {

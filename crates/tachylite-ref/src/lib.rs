@@ -10,12 +10,12 @@
 
 mod cancellation;
 mod composite;
+mod compute_type;
 mod contraction;
 mod elementwise;
 mod fused;
 mod interpreter;
 mod movement;
-mod number;
 mod operator;
 mod quantized;
 mod reduction;

@@ -2,16 +2,16 @@
 
 use tachylite_ir::{Padding, Result, Scalar, Sizes, TensorMut, element_count, ensure};
 
-use crate::number::widened;
-use crate::strided::Placement;
+use crate::compute_type::widened;
+use crate::strided::StridedLayout;
 use crate::view::{View, scalar};
 
 pub(crate) fn concat(inputs: &[&View], axis: usize, shape: &[usize]) -> Result<View> {
     let mut result = TensorMut::zeroed(inputs[0].dtype, shape)?;
-    let mut placement = Placement::row_major(shape);
+    let mut layout = StridedLayout::row_major(shape);
     for input in inputs {
-        input.copy_into(&mut result, &placement);
-        placement.advance(axis, input.shape[axis] as i64);
+        input.copy_into(&mut result, &layout);
+        layout.advance(axis, input.shape[axis] as i64);
     }
     Ok(result.into())
 }
@@ -35,12 +35,12 @@ pub(crate) fn pad(
     sizes: &Sizes,
 ) -> Result<View> {
     let mut result = TensorMut::zeroed(input.dtype, shape)?;
-    let mut placement = Placement::row_major(shape);
-    (scalar(value).broadcast(shape)).copy_into(&mut result, &placement);
+    let mut layout = StridedLayout::row_major(shape);
+    (scalar(value).broadcast(shape)).copy_into(&mut result, &layout);
     for (axis, ends) in padding.iter().enumerate() {
-        placement.advance(axis, ends.before.evaluate(sizes)?);
+        layout.advance(axis, ends.before.evaluate(sizes)?);
     }
-    input.copy_into(&mut result, &placement);
+    input.copy_into(&mut result, &layout);
     Ok(result.into())
 }
 
@@ -85,7 +85,7 @@ pub(crate) fn compress(data: &View, keep: &View, shape: &[usize]) -> Result<View
 pub(crate) fn scatter(inputs: &[&View]) -> Result<View> {
     let (data, indices, updates) = (inputs[0], inputs[1], inputs[2].dense()?);
     let mut result = TensorMut::zeroed(data.dtype, &data.shape[..])?;
-    data.copy_into(&mut result, &Placement::row_major(&data.shape));
+    data.copy_into(&mut result, &StridedLayout::row_major(&data.shape));
     let rows = data.shape[0];
     update_rows(
         result.as_bytes_mut(),

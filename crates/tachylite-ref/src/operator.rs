@@ -2,8 +2,8 @@
 
 use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail, element_count};
 
+use crate::compute_type::dispatch_dtype;
 use crate::elementwise::{checked, elementwise};
-use crate::number::by_number;
 use crate::view::{View, scalar};
 use crate::{composite, contraction, fused, interpreter, movement, reduction, sorting};
 
@@ -56,25 +56,25 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Scatter { combine: None } => movement::scatter(inputs),
         Op::Scatter {
             combine: Some(reduction),
-        } => by_number!(dtype, reduction::scatter_combining(inputs, *reduction)),
-        Op::Scan { reduction } => by_number!(dtype, reduction::scan(inputs[0], *reduction)),
+        } => dispatch_dtype!(dtype, reduction::scatter_combining(inputs, *reduction)),
+        Op::Scan { reduction } => dispatch_dtype!(dtype, reduction::scan(inputs[0], *reduction)),
         Op::TopK { largest, .. } => {
-            by_number!(inputs[0].dtype, sorting::top_k(inputs[0], *largest, shape))
+            dispatch_dtype!(inputs[0].dtype, sorting::top_k(inputs[0], *largest, shape))
         }
         Op::NonMaxSuppression => sorting::non_max_suppression(inputs),
         Op::Reduce { reduction, axes } => reduction::reduce(inputs[0], *reduction, axes, shape),
         Op::WindowReduce { reduction, windows } => {
-            by_number!(
+            dispatch_dtype!(
                 dtype,
                 reduction::window_reduce(inputs[0], *reduction, windows, shape, sizes)
             )
         }
-        Op::MatMul { .. } => by_number!(
+        Op::MatMul { .. } => dispatch_dtype!(
             dtype,
             contraction::matmul(inputs[0], inputs[1], dtype, shape)
         ),
         Op::Conv(attributes) => {
-            by_number!(
+            dispatch_dtype!(
                 dtype,
                 contraction::conv([inputs[0], inputs[1]], attributes, dtype, shape, sizes)
             )

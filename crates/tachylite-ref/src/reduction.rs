@@ -3,11 +3,11 @@
 use tachylite_ir::{DType, Reduction, Result, Sizes, Window, element_count};
 
 use crate::cancellation;
+use crate::compute_type::{ComputeType, dispatch_dtype, narrowed, widened, zeros};
 use crate::movement::update_rows;
-use crate::number::{Number, by_number, narrowed, widened, zeros};
 use crate::view::View;
 
-fn combine<N: Number>(reduction: Reduction, total: N, value: N) -> N {
+fn combine<N: ComputeType>(reduction: Reduction, total: N, value: N) -> N {
     match reduction {
         Reduction::Sum | Reduction::Mean => total.plus(value),
         Reduction::Product => total.times(value),
@@ -16,7 +16,11 @@ fn combine<N: Number>(reduction: Reduction, total: N, value: N) -> N {
     }
 }
 
-fn reduce_all<N: Number>(reduction: Reduction, dtype: DType, values: impl Iterator<Item = N>) -> N {
+fn reduce_all<N: ComputeType>(
+    reduction: Reduction,
+    dtype: DType,
+    values: impl Iterator<Item = N>,
+) -> N {
     let identity = N::of(reduction.identity(dtype));
     values.fold(identity, |total, value| combine(reduction, total, value))
 }
@@ -27,7 +31,11 @@ pub(crate) fn reduce(
     axes: &[usize],
     shape: &[usize],
 ) -> Result<View> {
-    fn whole_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<View> {
+    fn whole_rows<N: ComputeType>(
+        rows: &View,
+        reduction: Reduction,
+        shape: &[usize],
+    ) -> Result<View> {
         narrowed(
             rows.dtype,
             shape,
@@ -37,7 +45,7 @@ pub(crate) fn reduce(
     let kept = (0..input.shape.len()).filter(|axis| !axes.contains(axis));
     let rows = input.transpose(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
     if reduction != Reduction::Mean {
-        return by_number!(input.dtype, whole_rows(&rows, reduction, shape));
+        return dispatch_dtype!(input.dtype, whole_rows(&rows, reduction, shape));
     }
     let mut sums = reduce_rows::<f64>(&rows, reduction, shape)?;
     let length = (input.count() / sums.len()) as f64;
@@ -46,7 +54,11 @@ pub(crate) fn reduce(
 }
 
 /// Reduces the axes that `rows` has beyond `shape`.
-fn reduce_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) -> Result<Vec<N>> {
+fn reduce_rows<N: ComputeType>(
+    rows: &View,
+    reduction: Reduction,
+    shape: &[usize],
+) -> Result<Vec<N>> {
     let (values, mut totals) = (widened::<N>(rows)?, zeros(element_count(shape))?);
     let length = values.len() / totals.len();
     for (index, total) in totals.iter_mut().enumerate() {
@@ -56,7 +68,7 @@ fn reduce_rows<N: Number>(rows: &View, reduction: Reduction, shape: &[usize]) ->
     Ok(totals)
 }
 
-pub(crate) fn scan<N: Number>(input: &View, reduction: Reduction) -> Result<View> {
+pub(crate) fn scan<N: ComputeType>(input: &View, reduction: Reduction) -> Result<View> {
     let mut values = widened::<N>(input)?;
     for row in values.chunks_mut(input.size_from_end(1)) {
         for position in 1..row.len() {
@@ -66,7 +78,10 @@ pub(crate) fn scan<N: Number>(input: &View, reduction: Reduction) -> Result<View
     narrowed(input.dtype, &input.shape, &values)
 }
 
-pub(crate) fn scatter_combining<N: Number>(inputs: &[&View], reduction: Reduction) -> Result<View> {
+pub(crate) fn scatter_combining<N: ComputeType>(
+    inputs: &[&View],
+    reduction: Reduction,
+) -> Result<View> {
     let (data, indices) = (inputs[0], inputs[1]);
     let (mut values, updates) = (widened::<N>(data)?, widened(inputs[2])?);
     let merge = |old, new| combine(reduction, old, new);
@@ -99,7 +114,7 @@ impl<'a> SlidingWindow<'a> {
 }
 
 /// Sums and maxima are separable, so the window slides along one axis at a time.
-pub(crate) fn window_reduce<N: Number>(
+pub(crate) fn window_reduce<N: ComputeType>(
     input: &View,
     reduction: Reduction,
     windows: &[Window],

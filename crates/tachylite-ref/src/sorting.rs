@@ -4,11 +4,15 @@ use tachylite_ir::{DType, Result, TensorMut};
 use tachylite_target::partial_sort;
 
 use crate::cancellation;
-use crate::number::{Number, widened, zeros};
+use crate::compute_type::{ComputeType, widened, zeros};
 use crate::view::View;
 
 /// Fills `order` with the positions of a row, sorted. NaN is above every other number.
-fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]) -> Result<()> {
+fn sort_positions<N: ComputeType>(
+    row: &[N],
+    largest_first: bool,
+    order: &mut [usize],
+) -> Result<()> {
     (order.iter_mut().zip(0..)).for_each(|(slot, position)| *slot = position);
     let compare = |&left: &usize, &right: &usize| {
         let (x, y) = (row[left], row[right]);
@@ -26,7 +30,7 @@ fn sort_positions<N: Number>(row: &[N], largest_first: bool, order: &mut [usize]
     cancellation::check()
 }
 
-pub(crate) fn top_k<N: Number>(input: &View, largest: bool, shape: &[usize]) -> Result<View> {
+pub(crate) fn top_k<N: ComputeType>(input: &View, largest: bool, shape: &[usize]) -> Result<View> {
     let (values, mut order) = (widened::<N>(input)?, zeros(input.size_from_end(1))?);
     let mut result = TensorMut::zeroed(DType::I64, shape)?;
     let chosen = result.as_mut_slice()?.chunks_mut(shape[shape.len() - 1]);

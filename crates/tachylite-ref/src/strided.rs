@@ -23,12 +23,12 @@ macro_rules! by_element_size {
 
 /// Where the coordinates of a shape lie in a flat buffer, counted in elements.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Placement {
+pub(crate) struct StridedLayout {
     pub offset: i64,
     pub strides: Vec<i64>,
 }
 
-impl Placement {
+impl StridedLayout {
     pub fn row_major(shape: &[usize]) -> Self {
         let mut strides = vec![1_i64; shape.len()];
         for axis in (1..shape.len()).rev() {
@@ -59,16 +59,16 @@ impl Loop {
     };
 }
 
-/// The fewest loops that visit a non-empty shape in row-major order in two placements at once.
-pub(crate) struct Walk {
+/// The fewest loops that visit a non-empty shape in row-major order in two layouts at once.
+pub(crate) struct LoopNest {
     from: i64,
     to: i64,
     outer: Vec<Loop>,
     inner: Loop,
 }
 
-impl Walk {
-    pub fn new(shape: &[usize], from: &Placement, to: &Placement) -> Self {
+impl LoopNest {
+    pub fn new(shape: &[usize], from: &StridedLayout, to: &StridedLayout) -> Self {
         let mut loops: Vec<Loop> = Vec::new();
         for (axis, &size) in shape.iter().enumerate().filter(|(_, size)| **size != 1) {
             let (size, from, to) = (size as i64, from.strides[axis], to.strides[axis]);
@@ -118,16 +118,16 @@ impl Walk {
     }
 }
 
-fn copy_tiles<const SIZE: usize>(mut walk: Walk, source: &[u8], destination: &mut [u8]) {
+fn copy_tiles<const SIZE: usize>(mut loop_nest: LoopNest, source: &[u8], destination: &mut [u8]) {
     let source = source.as_chunks::<SIZE>().0;
     let destination = destination.as_chunks_mut::<SIZE>().0;
-    let inner = walk.inner;
-    let (across, tile) = match walk.transposed_axis() {
-        Some(axis) => (walk.outer.remove(axis), TILE),
+    let inner = loop_nest.inner;
+    let (across, tile) = match loop_nest.transposed_axis() {
+        Some(axis) => (loop_nest.outer.remove(axis), TILE),
         None => (Loop::UNIT, inner.size),
     };
-    for run in 0..walk.outer.iter().map(|axis| axis.size).product() {
-        let (from, to) = walk.start_of(run);
+    for run in 0..loop_nest.outer.iter().map(|axis| axis.size).product() {
+        let (from, to) = loop_nest.start_of(run);
         for top in (0..across.size).step_by(tile as usize) {
             for left in (0..inner.size).step_by(tile as usize) {
                 let size = tile.min(inner.size - left);
@@ -141,13 +141,13 @@ fn copy_tiles<const SIZE: usize>(mut walk: Walk, source: &[u8], destination: &mu
     }
 }
 
-fn read_runs<const SIZE: usize>(walk: &Walk, source: &[u8], first: i64, block: &mut [u8]) {
+fn read_runs<const SIZE: usize>(loop_nest: &LoopNest, source: &[u8], first: i64, block: &mut [u8]) {
     let (source, block) = (source.as_chunks::<SIZE>().0, block.as_chunks_mut().0);
-    let (inner, wanted) = (walk.inner, block.len() as i64);
+    let (inner, wanted) = (loop_nest.inner, block.len() as i64);
     let (mut run, mut skipped, mut filled) = (first / inner.size, first % inner.size, 0);
     while filled < wanted {
         let size = (inner.size - skipped).min(wanted - filled);
-        let from = walk.start_of(run).0 + skipped * inner.from;
+        let from = loop_nest.start_of(run).0 + skipped * inner.from;
         let axis = Loop {
             size,
             to: 1,

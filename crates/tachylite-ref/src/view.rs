@@ -8,14 +8,14 @@ use tachylite_ir::{
     Constant, DType, Result, Sizes, Slice, Tensor, TensorMut, TensorType, element_count, permuted,
 };
 
-use crate::strided::{Placement, Walk};
+use crate::strided::{LoopNest, StridedLayout};
 
 /// A tensor whose elements lie anywhere in a buffer. Every coordinate is inside the buffer.
 #[derive(Clone)]
 pub(crate) struct View {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    pub placement: Placement,
+    pub layout: StridedLayout,
     pub bytes: Bytes,
 }
 
@@ -25,7 +25,7 @@ impl View {
         Self {
             dtype: constant.dtype(),
             shape: constant.shape().to_vec(),
-            placement: Placement::row_major(constant.shape()),
+            layout: StridedLayout::row_major(constant.shape()),
             bytes: bytes.clone(),
         }
     }
@@ -44,32 +44,32 @@ impl View {
     }
 
     /// The loops that read a non-empty view in row-major order.
-    pub fn walk(&self) -> Walk {
-        let destination = Placement::row_major(&self.shape);
-        Walk::new(&self.shape, &self.placement, &destination)
+    pub fn loop_nest(&self) -> LoopNest {
+        let destination = StridedLayout::row_major(&self.shape);
+        LoopNest::new(&self.shape, &self.layout, &destination)
     }
 
-    pub fn copy_into(&self, destination: &mut TensorMut, placement: &Placement) {
+    pub fn copy_into(&self, destination: &mut TensorMut, layout: &StridedLayout) {
         if self.count() > 0 {
-            let walk = Walk::new(&self.shape, &self.placement, placement);
-            walk.copy(self.dtype, &self.bytes, destination.as_bytes_mut());
+            let loop_nest = LoopNest::new(&self.shape, &self.layout, layout);
+            loop_nest.copy(self.dtype, &self.bytes, destination.as_bytes_mut());
         }
     }
 
     /// The same elements, consecutive and in row-major order. Copies only if they are not yet.
     pub fn dense(&self) -> Result<Self> {
-        let placement = Placement::row_major(&self.shape);
-        if self.count() > 0 && self.walk().is_dense() {
-            let start = self.dtype.bytes_for(self.placement.offset as usize);
+        let layout = StridedLayout::row_major(&self.shape);
+        if self.count() > 0 && self.loop_nest().is_dense() {
+            let start = self.dtype.bytes_for(self.layout.offset as usize);
             let end = start + self.dtype.bytes_for(self.count());
             return Ok(Self {
-                placement,
+                layout,
                 bytes: self.bytes.slice(start..end),
                 ..self.clone()
             });
         }
         let mut copy = TensorMut::zeroed(self.dtype, &self.shape[..])?;
-        self.copy_into(&mut copy, &placement);
+        self.copy_into(&mut copy, &layout);
         Ok(copy.into())
     }
 
@@ -81,7 +81,7 @@ impl View {
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         Ok(Self {
             shape: shape.to_vec(),
-            placement: Placement::row_major(shape),
+            layout: StridedLayout::row_major(shape),
             ..self.dense()?
         })
     }
@@ -89,7 +89,7 @@ impl View {
     pub fn transpose(&self, permutation: &[usize]) -> Self {
         let mut view = self.clone();
         view.shape = permuted(&self.shape, permutation);
-        view.placement.strides = permuted(&self.placement.strides, permutation);
+        view.layout.strides = permuted(&self.layout.strides, permutation);
         view
     }
 
@@ -104,20 +104,20 @@ impl View {
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let stride = |axis: usize| match self.shape.get(axis) {
             None | Some(1) => 0,
-            Some(_) => self.placement.strides[axis],
+            Some(_) => self.layout.strides[axis],
         };
         let mut view = self.clone();
         view.shape = shape.to_vec();
-        view.placement.strides = (0..shape.len()).map(stride).collect();
+        view.layout.strides = (0..shape.len()).map(stride).collect();
         view
     }
 
     pub fn slice(&self, slice: &Slice, sizes: &Sizes) -> Result<Self> {
         let mut view = self.clone();
         view.shape[slice.axis] = slice.length.length(sizes)?;
-        (view.placement).advance(slice.axis, slice.start.evaluate(sizes)?);
+        (view.layout).advance(slice.axis, slice.start.evaluate(sizes)?);
         // The step of a single position is arbitrary, and is never taken.
-        let stride = &mut view.placement.strides[slice.axis];
+        let stride = &mut view.layout.strides[slice.axis];
         *stride = stride.saturating_mul(slice.step);
         Ok(view)
     }
@@ -128,7 +128,7 @@ impl From<Tensor> for View {
         Self {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
-            placement: Placement::row_major(tensor.shape()),
+            layout: StridedLayout::row_major(tensor.shape()),
             bytes: tensor.shared_bytes(),
         }
     }
@@ -145,7 +145,7 @@ pub(crate) fn scalar(value: tachylite_ir::Scalar) -> View {
     View {
         dtype: value.dtype(),
         shape: Vec::new(),
-        placement: Placement::row_major(&[]),
+        layout: StridedLayout::row_major(&[]),
         bytes: Bytes::copy_from_slice(&value.bits().to_le_bytes()),
     }
 }

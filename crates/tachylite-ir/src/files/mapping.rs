@@ -107,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn a_recipe_releases_just_its_mapped_ingredients() {
+    fn a_lazy_constant_releases_just_its_mapped_parts() {
         let (sender, released) = channel();
         let bytes = share_mapping(Recorder(vec![0; 100], sender));
         let mapped = Constant::from_shared(DType::U8, vec![30], bytes.slice(10..40)).unwrap();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::{Constant, Error, ExpandedSize, Module, Result, error};
 
-/// How deeply dims, recipes, kernels and modules may nest. Code that walks them recurses, so this
+/// How deeply dims, constants, kernels and modules may nest. Code that walks them recurses, so this
 /// bounds its stack; real models stay under ten.
 pub(super) const MAX_DEPTH: usize = 48;
 

@@ -25,7 +25,7 @@ impl Stage {
     pub fn to_text(&self) -> (String, Vec<Bytes>) {
         let inputs = self.signature.inputs.iter();
         let exact = inputs.filter_map(|input| input.exact.clone().map(Constant::from));
-        let constants = ingredients_first(literals(&self.module).chain(exact).collect());
+        let constants = topological_order(literals(&self.module).chain(exact).collect());
         let text = fmt::from_fn(|formatter| Printer::new(formatter).stage(self, &constants));
         let elements = constants.iter().map(|constant| match constant.contents() {
             Contents::Stored(bytes) => Some(bytes.clone()),
@@ -68,8 +68,8 @@ fn literals(module: &Module) -> impl Iterator<Item = Constant> {
     })
 }
 
-/// The distinct constants among these and all that they are made of, each after its ingredients.
-fn ingredients_first(roots: Vec<Constant>) -> Vec<Constant> {
+/// The distinct constants among these and all that they are made of, each after its parts.
+fn topological_order(roots: Vec<Constant>) -> Vec<Constant> {
     let (mut seen, mut order) = (HashSet::new(), Vec::new());
     let mut pending = Vec::from_iter(roots.iter().rev().map(|root| (root, false)));
     while let Some((constant, is_ready)) = pending.pop() {

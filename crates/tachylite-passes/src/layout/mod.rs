@@ -11,7 +11,7 @@ use tachylite_ir::{
     Conv, ConvLayout, Module, Op, Result, Slice, ValueId, inverse_permutation, permuted,
 };
 
-use crate::rewrite::{Rewriter, Rewritten, need, repeated_constant, rewrite};
+use crate::rewrite::{Rewriter, Rewritten, broadcast_constant, need, rewrite};
 use crate::simplify::followed_by_simplify;
 
 /// Makes every convolution channels-last, between a pair of transposes.
@@ -105,7 +105,7 @@ fn sink_through_concat(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
     need!(let Some(leader) = leading_input(rewriter, value));
     need!(let Some(permutation) = permutation_of(rewriter, leader));
     let agrees = |&input: &ValueId| {
-        repeated_constant(rewriter, input).is_some()
+        broadcast_constant(rewriter, input).is_some()
             || permutation_of(rewriter, input).as_ref() == Some(&permutation)
     };
     let keeps_rows = permutation.last() == Some(&(permutation.len() - 1));

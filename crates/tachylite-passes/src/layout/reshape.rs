@@ -173,7 +173,7 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
     }
     let squares = rewriter.emit(Mul, &[centred, centred])?;
     let variance = mean(rewriter, squares, &row)?;
-    let padded = rewriter.with_number(Add, variance, epsilon.to_f64())?;
+    let padded = rewriter.with_scalar(Add, variance, epsilon.to_f64())?;
     let scale = rewriter.emit(Rsqrt, &[padded])?;
     let scale = rewriter.broadcast(scale, &shape)?;
     // Subtracting again is cheaper than storing the differences, so CSE must not merge the two.
@@ -195,11 +195,11 @@ pub(super) fn normalize_in_memory_order(rewriter: &mut Rewriter<'_>, value: Valu
 fn mean(rewriter: &mut Rewriter<'_>, value: ValueId, axes: &[usize]) -> Result<ValueId> {
     let last = rewriter.ty(value).rank() - 1;
     let (outer, inner) = axes.split_at(axes.partition_point(|&axis| axis < last));
-    let partial = rewriter.reduce_keeping(Reduction::Mean, value, outer)?;
+    let partial = rewriter.reduce_keep_dims(Reduction::Mean, value, outer)?;
     let mut shape = rewriter.shape(partial);
     let size = shape[last].clone();
     if inner.is_empty() || size.as_constant().is_none_or(|size| size > SHORT_AXIS) {
-        return rewriter.reduce_keeping(Reduction::Mean, partial, inner);
+        return rewriter.reduce_keep_dims(Reduction::Mean, partial, inner);
     }
     shape.0.insert(last, Dim::ONE);
     let spread = rewriter.reshape(partial, &shape)?;

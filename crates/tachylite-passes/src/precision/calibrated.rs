@@ -20,7 +20,7 @@ use super::ranges::key_of;
 use super::{Ranges, Scope};
 use crate::lazy::{LazyOps, aligned, axes_but};
 use crate::qdq::codes::Quantize;
-use crate::rewrite::{Rewriter, rebuild, repeated_constant};
+use crate::rewrite::{Rewriter, broadcast_constant, rebuild};
 
 /// A channel's step grows with this power of its magnitude. At 1 the weights would bear all the
 /// difference between channels, and a channel that was small in calibration would soon be clipped.
@@ -79,7 +79,7 @@ fn quantize_module(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result
 }
 
 fn is_residual_sum(module: &Module, value: ValueId) -> bool {
-    let is_computed = |&input: &ValueId| repeated_constant(module, input).is_none();
+    let is_computed = |&input: &ValueId| broadcast_constant(module, input).is_none();
     module[value].op == Add.into() && module[value].inputs.iter().all(is_computed)
 }
 
@@ -145,7 +145,7 @@ impl InputQuantization {
             && !rewriter.is_shared(rewriter.input(value))
         {
             let codes = self.rounded(rewriter, rewriter.input(value))?;
-            return rewriter.redo(value, &[codes]);
+            return rewriter.emit_copy(value, &[codes]);
         }
         self.rounded(rewriter, value)
     }
@@ -162,7 +162,7 @@ impl InputQuantization {
     fn centred_codes(&self, rewriter: &mut Rewriter<'_>, value: ValueId) -> Result<ValueId> {
         let codes = self.codes(rewriter, value)?;
         let floats = rewriter.cast(codes, DType::F32)?;
-        rewriter.with_number(Sub, floats, self.zero)
+        rewriter.with_scalar(Sub, floats, self.zero)
     }
 
     /// The value as its codes give it back.
@@ -177,8 +177,10 @@ impl InputQuantization {
         let weights = layer.weights.cast(DType::F32)?;
         let weights = weights.with(Mul, &self.steps_across(layer)?)?;
         let others = axes_but(layer.outputs, weights.shape().len());
-        let largest = weights.then(Abs)?.reduce_keeping(Reduction::Max, &others)?;
-        let scale = largest.with_number(Div, i8::MAX.into())?;
+        let largest = weights
+            .then(Abs)?
+            .reduce_keep_dims(Reduction::Max, &others)?;
+        let scale = largest.with_scalar(Div, i8::MAX.into())?;
         // A channel of zeros gives NaN here, whose code is 0.
         let codes = weights.with(Div, &scale)?.then(Round)?.cast(DType::I8)?;
         let mut block = codes.shape().to_vec();

@@ -154,6 +154,6 @@ fn keep_finite(rewriter: &mut Rewriter<'_>, mask: ValueId, dtype: DType) -> Resu
     }
     let infinite = rewriter.splat_like(f64::NEG_INFINITY, mask)?;
     let is_infinite = rewriter.emit(Equal, &[mask, infinite])?;
-    let raised = rewriter.with_number(Max, mask, -limits_of(dtype).0)?;
+    let raised = rewriter.with_scalar(Max, mask, -limits_of(dtype).0)?;
     rewriter.emit(Select, &[is_infinite, infinite, raised])
 }

@@ -112,19 +112,19 @@ fn quantize_rows(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
     };
     let middle = f64::from(1 << (bits - 1));
     let blocks = (matrix.cast(DType::F32)?).reshape(&[rows, depth / length, length])?;
-    let highest = blocks.reduce_keeping(Reduction::Max, &[2])?;
-    let lowest = blocks.reduce_keeping(Reduction::Min, &[2])?;
+    let highest = blocks.reduce_keep_dims(Reduction::Max, &[2])?;
+    let lowest = blocks.reduce_keep_dims(Reduction::Min, &[2])?;
     let is_positive = lowest.then(Neg)?.with(Less, &highest)?;
     let extreme = Constant::lazy(Select.into(), vec![is_positive, highest, lowest])?;
-    let scale = extreme.with_number(Div, -middle)?;
+    let scale = extreme.with_scalar(Div, -middle)?;
 
     // The cast rounds down. A block of zeros gives NaN here, and some code with a scale of 0.
-    let steps = blocks.with(Div, &scale)?.with_number(Add, middle + 0.5)?;
-    let codes = steps.with_number(Min, 2.0 * middle - 1.0)?;
+    let steps = blocks.with(Div, &scale)?.with_scalar(Add, middle + 0.5)?;
+    let codes = steps.with_scalar(Min, 2.0 * middle - 1.0)?;
     let mut codes = codes.cast(DType::U8)?.reshape(matrix.shape())?;
     if bits == 4 {
         let [low, high] = [0, 1].map(|first| codes.slice(1, first, depth / 2, 2));
-        let bytes = low?.with(Or, &high?.with_number(ShiftLeft, 4.0)?)?;
+        let bytes = low?.with(Or, &high?.with_scalar(ShiftLeft, 4.0)?)?;
         codes = Constant::packed(DType::U8, vec![rows, depth], bits, bytes)?;
     }
     let scales = Blockwise {

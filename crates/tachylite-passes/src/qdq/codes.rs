@@ -4,7 +4,7 @@ use tachylite_ir::ScalarOp::{Add, Cast, Div, Mul, Round, Sub, Xor};
 use tachylite_ir::{DType, Op, Reduction, Result, Scalar, ValueId, Window};
 
 use crate::quantized::is_byte;
-use crate::rewrite::{Rewriter, Rewritten, either_order, need, repeated_constant, splat_value};
+use crate::rewrite::{Rewriter, Rewritten, broadcast_constant, either_order, need, splat_value};
 
 /// More instructions than any exporter puts between a tensor's codes and their use.
 pub(crate) const MAX_STEPS: usize = 8;
@@ -73,8 +73,8 @@ impl Dequantize {
 
     fn emit(self, rewriter: &mut Rewriter<'_>) -> Result<ValueId> {
         let floats = rewriter.cast(self.codes, DType::F32)?;
-        let centred = rewriter.with_number(Sub, floats, self.zero)?;
-        rewriter.with_number(Mul, centred, self.scale)
+        let centred = rewriter.with_scalar(Sub, floats, self.zero)?;
+        rewriter.with_scalar(Mul, centred, self.scale)
     }
 }
 
@@ -105,7 +105,7 @@ impl Quantize {
     pub fn emit(self, rewriter: &mut Rewriter<'_>) -> Result<ValueId> {
         let mut whole = rewriter.emit(Round, &[self.steps])?;
         if self.zero != 0.0 {
-            whole = rewriter.with_number(Add, whole, self.zero)?;
+            whole = rewriter.with_scalar(Add, whole, self.zero)?;
         }
         rewriter.cast(whole, self.dtype)
     }
@@ -130,7 +130,7 @@ pub(super) fn zero_point(rewriter: &Rewriter<'_>, value: ValueId) -> Option<f64>
 
 /// The one number that a stored constant, or a broadcast of it, holds throughout.
 fn uniform_value(rewriter: &Rewriter<'_>, value: ValueId) -> Option<f64> {
-    let tensor = repeated_constant(rewriter, value)?.stored().ok()??;
+    let tensor = broadcast_constant(rewriter, value)?.stored().ok()??;
     let mut elements = Scalar::elements_of(&tensor);
     let first = elements.next()?;
     elements.all(|other| other == first).then(|| first.to_f64())

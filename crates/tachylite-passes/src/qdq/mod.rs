@@ -124,19 +124,19 @@ impl Contraction {
         if let Some(zero) = &w.zero {
             let zero = rewriter.literal(zero)?;
             let terms = weights.count() / weights.shape()[self.outputs];
-            let excess = rewriter.with_number(Mul, zero, terms as f64)?;
+            let excess = rewriter.with_scalar(Mul, zero, terms as f64)?;
             totals = rewriter.emit(Sub, &[totals, excess])?;
             let factors = [self.input_sums(rewriter)?, self.spread(rewriter, zero)?];
             let excess = rewriter.emit(Mul, &factors)?;
             sums = rewriter.emit(Sub, &[sums, excess])?;
         }
         if x.zero != 0.0 {
-            let offsets = rewriter.with_number(Mul, totals, x.zero)?;
+            let offsets = rewriter.with_scalar(Mul, totals, x.zero)?;
             let offsets = self.spread(rewriter, offsets)?;
             sums = rewriter.emit(Sub, &[sums, offsets])?;
         }
         let scales = rewriter.literal(&w.scale)?;
-        let scales = rewriter.with_number(Mul, scales, x.scale)?;
+        let scales = rewriter.with_scalar(Mul, scales, x.scale)?;
         let scales = self.spread(rewriter, scales)?;
         let floats = rewriter.cast(sums, DType::F32)?;
         let scaled = rewriter.emit(Mul, &[floats, scales])?;
@@ -155,7 +155,7 @@ impl Contraction {
         let signed = flip_signedness(rewriter, self.weights)?;
         let sums = rewriter.emit(self.op.clone(), &[self.input, signed])?;
         let input_sums = self.input_sums(rewriter)?;
-        let lacking = rewriter.with_number(Mul, input_sums, SHIFT)?;
+        let lacking = rewriter.with_scalar(Mul, input_sums, SHIFT)?;
         rewriter.emit(Add, &[sums, lacking]).map(Some)
     }
 
@@ -188,7 +188,7 @@ impl Contraction {
             (&self.op, rewriter.shape(self.weights).as_constant())
         else {
             let wide = rewriter.cast(self.input, DType::I32)?;
-            let sums = rewriter.reduce_keeping(Reduction::Sum, wide, &[self.channels])?;
+            let sums = rewriter.reduce_keep_dims(Reduction::Sum, wide, &[self.channels])?;
             return rewriter.broadcast(sums, &self.ty.shape);
         };
         let per_group = kernel[self.outputs] / self.groups();

@@ -8,7 +8,7 @@ use tachylite_ir::{Op, Result, Scalar, ScalarOp, ValueId};
 
 use super::codes::Quantize;
 use crate::rewrite::{
-    Rewriter, Rewritten, Rule, either_order, need, repeated_constant, splat_value,
+    Rewriter, Rewritten, Rule, broadcast_constant, either_order, need, splat_value,
 };
 
 pub(super) const RULES: &[Rule] = &[scale_early, drop_lower_bound];
@@ -26,7 +26,7 @@ fn scale_early(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 }
 
 fn is_positive(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
-    let stored = repeated_constant(rewriter, value).and_then(|constant| constant.stored().ok()?);
+    let stored = broadcast_constant(rewriter, value).and_then(|constant| constant.stored().ok()?);
     let is_positive = |scalar: Scalar| scalar.to_f64() > 0.0 && scalar.to_f64().is_finite();
     stored.is_some_and(|tensor| Scalar::elements_of(&tensor).all(is_positive))
 }
@@ -34,7 +34,7 @@ fn is_positive(rewriter: &Rewriter<'_>, value: ValueId) -> bool {
 /// The two factors of a product, the constant one last.
 fn with_constant_factor(rewriter: &Rewriter<'_>, value: ValueId) -> Option<(ValueId, ValueId)> {
     let mut orders = either_order(rewriter.operands(value, Mul)?).into_iter();
-    orders.find(|&(_, factor)| repeated_constant(rewriter, factor).is_some())
+    orders.find(|&(_, factor)| broadcast_constant(rewriter, factor).is_some())
 }
 
 /// Whether the value can be scaled by changing its constants alone.
@@ -46,7 +46,7 @@ fn takes_scale(rewriter: &Rewriter<'_>, value: ValueId, steps: usize) -> bool {
             && !rewriter.is_shared(value)
             && (inputs.iter()).all(|&input| takes_scale(rewriter, input, steps - 1))
     };
-    repeated_constant(rewriter, value).is_some()
+    broadcast_constant(rewriter, value).is_some()
         || with_constant_factor(rewriter, value).is_some()
         || passes_it_on()
 }
@@ -61,7 +61,7 @@ fn scaled(
     if splat_value(rewriter, value).is_some_and(|number| number.to_f64() == 0.0) {
         return Ok(value);
     }
-    if repeated_constant(rewriter, value).is_some() {
+    if broadcast_constant(rewriter, value).is_some() {
         return rewriter.emit(op, &[value, scale]);
     }
     if let Some((varying, factor)) = with_constant_factor(rewriter, value) {

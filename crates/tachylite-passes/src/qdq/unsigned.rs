@@ -48,7 +48,7 @@ fn dequantize(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some([signed]) = rewriter.operands(value, Cast(DType::F32)));
     need!(let Some(codes) = unsigned_codes(rewriter, signed, MAX_STEPS)?);
     let floats = rewriter.cast(codes, DType::F32)?;
-    rewriter.with_number(Sub, floats, SHIFT).map(Some)
+    rewriter.with_scalar(Sub, floats, SHIFT).map(Some)
 }
 
 fn merge_zero_points(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
@@ -57,5 +57,5 @@ fn merge_zero_points(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some([codes]) = rewriter.operands(floats, Cast(DType::F32)));
     need!(let [Some(first), Some(second)] = [first, second].map(|zero| zero_point(rewriter, zero)));
     need!(rewriter.ty(codes).dtype == DType::U8);
-    rewriter.with_number(Sub, floats, first + second).map(Some)
+    rewriter.with_scalar(Sub, floats, first + second).map(Some)
 }

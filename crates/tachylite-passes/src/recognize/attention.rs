@@ -110,7 +110,7 @@ impl Scores {
         need!(let Some((factor, input)) = as_multiple(rewriter, value));
         need!(let Some(mut scores) = inner(rewriter, input)?);
         scores.scale *= factor;
-        let scale_mask = |mask| rewriter.with_number(Mul, mask, factor);
+        let scale_mask = |mask| rewriter.with_scalar(Mul, mask, factor);
         scores.map_mask(scale_mask).map(Some)
     }
 

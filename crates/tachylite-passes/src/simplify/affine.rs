@@ -10,7 +10,7 @@ use tachylite_ir::{
 };
 
 use crate::fold::SMALL;
-use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
+use crate::rewrite::{Rewriter, Rewritten, Rule, broadcast_constant, need};
 
 pub(super) const RULES: &[Rule] = &[
     gather_one_position,
@@ -110,7 +110,7 @@ fn drop_check_of_affine(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
 /// A check that a constant passes.
 fn drop_check_of_constant(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((Op::Check(check), [input])) = rewriter.parts(value));
-    need!(let Some(constant) = repeated_constant(rewriter, input));
+    need!(let Some(constant) = broadcast_constant(rewriter, input));
     Ok(tachylite_ref::always_passes(constant, check).then_some(input))
 }
 

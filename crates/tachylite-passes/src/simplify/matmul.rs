@@ -2,7 +2,7 @@
 
 use tachylite_ir::{Op, Scalar, ValueId};
 
-use crate::rewrite::{Rewriter, Rewritten, Rule, need, repeated_constant};
+use crate::rewrite::{Rewriter, Rewritten, Rule, broadcast_constant, need};
 
 pub(super) const RULES: &[Rule] = &[unbatch_right_operand, drop_zero_mask];
 
@@ -27,7 +27,7 @@ fn unbatch_right_operand(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritt
 
 fn drop_zero_mask(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((op @ Op::Attention(_), [query, key, values, mask])) = rewriter.parts(value));
-    need!(let Some(mask) = repeated_constant(rewriter, mask));
+    need!(let Some(mask) = broadcast_constant(rewriter, mask));
     need!(let Some(mask) = mask.stored()?);
     need!(Scalar::elements_of(&mask).all(|element| element.to_f64() == 0.0));
     rewriter.emit(op.clone(), &[query, key, values]).map(Some)

@@ -15,8 +15,8 @@ use tachylite_ir::{Module, Result};
 use crate::rewrite::{Rule, rewrite};
 use crate::{fold, quantized};
 
-pub(crate) const RULES: [&[Rule]; 9] = [
 /// Constant folding comes last, so that a broadcast is moved out of its way rather than expanded.
+pub(crate) const RULES: [&[Rule]; 9] = [
     views::RULES,
     movement::RULES,
     concat::RULES,

@@ -63,11 +63,11 @@ impl Lookup {
             return Ok(self.indices);
         }
         let (indices, size) = (self.indices, self.table.shape()[self.axis]);
-        let is_negative = rewriter.with_number(Less, indices, 0.0)?;
-        let from_end = rewriter.with_number(Add, indices, size as f64)?;
-        let from_end = rewriter.with_number(Max, from_end, 0.0)?;
+        let is_negative = rewriter.with_scalar(Less, indices, 0.0)?;
+        let from_end = rewriter.with_scalar(Add, indices, size as f64)?;
+        let from_end = rewriter.with_scalar(Max, from_end, 0.0)?;
         let positions = rewriter.emit(Select, &[is_negative, from_end, indices])?;
-        rewriter.with_number(Div, positions, length as f64)
+        rewriter.with_scalar(Div, positions, length as f64)
     }
 }
 
@@ -137,6 +137,6 @@ fn gather_packed(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let shifts = rewriter.broadcast(shifts, &shape)?;
     let at_top = rewriter.emit(ShiftLeft, &[rows, shifts])?;
     let at_top = rewriter.cast(at_top, lookup.table.dtype())?;
-    let integers = rewriter.with_number(ShiftRight, at_top, f64::from(8 - bits))?;
+    let integers = rewriter.with_scalar(ShiftRight, at_top, f64::from(8 - bits))?;
     rewriter.reshape(integers, &rewriter.shape(value)).map(Some)
 }

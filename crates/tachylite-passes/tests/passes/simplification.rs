@@ -31,7 +31,7 @@ fn equal_instructions_and_constants_are_merged() {
 }
 
 #[test]
-fn small_constants_are_computed_and_large_ones_become_recipes() {
+fn small_constants_are_computed_and_large_ones_become_lazy() {
     snapshot!(
         fold_constants,
         r#"%a = literal f32[2] {1.0, 2.0}

@@ -1,4 +1,4 @@
-//! Control operators, kernels, recipes and the target.
+//! Control operators, kernels, lazy constants and the target.
 
 use tachylite_ir::{
     Argument, Constant, DType, ErrorKind, Module, Op, ScalarOp, Shape, Sizes, Tensor,
@@ -121,16 +121,16 @@ fn a_view_of_ever_more_views_can_be_dropped() {
 
 /// The sizes cross tiles and blocks unevenly.
 #[test]
-fn a_recipe_reads_misaligned_weights() {
+fn a_lazy_constant_reads_misaligned_weights() {
     let (rows, columns) = (37, 70);
     let elements = (0..rows * columns).flat_map(|index| (index as f32).to_le_bytes());
     let bytes = bytes::Bytes::from_iter([0].into_iter().chain(elements)).slice(1..);
     let weights = Constant::from_shared(DType::F32, vec![rows, columns], bytes).unwrap();
     let scales = Tensor::new([1, rows], Vec::from_iter((0..rows).map(|row| row as f32))).unwrap();
-    let recipe = |op: Op, inputs: &[Constant]| Constant::lazy(op, inputs.to_vec()).unwrap();
-    let transposed = recipe(Op::Transpose(vec![1, 0]), &[weights]);
-    let scales = recipe(Op::Broadcast(Shape::new([columns, rows])), &[scales.into()]);
-    let scaled = recipe(ScalarOp::Mul.into(), &[transposed, scales]);
+    let lazy = |op: Op, inputs: &[Constant]| Constant::lazy(op, inputs.to_vec()).unwrap();
+    let transposed = lazy(Op::Transpose(vec![1, 0]), &[weights]);
+    let scales = lazy(Op::Broadcast(Shape::new([columns, rows])), &[scales.into()]);
+    let scaled = lazy(ScalarOp::Mul.into(), &[transposed, scales]);
 
     let element = |index: usize| ((index % rows * columns + index / rows) * (index % rows)) as f32;
     let expected = Tensor::new(
@@ -141,7 +141,7 @@ fn a_recipe_reads_misaligned_weights() {
 }
 
 #[test]
-fn a_step_that_a_recipe_shares_runs_once() {
+fn a_step_that_a_lazy_constant_shares_runs_once() {
     let double = |half: Constant| Constant::lazy(ScalarOp::Add.into(), vec![half; 2]).unwrap();
     let power = (0..62).fold(Tensor::scalar(1_i64).into(), |half, _| double(half));
     assert_eq!(materialize(&power).unwrap(), Tensor::scalar(1_i64 << 62));

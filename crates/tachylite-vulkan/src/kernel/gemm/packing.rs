@@ -41,7 +41,7 @@ impl<'a> Packing<'a> {
             view = Layout::contiguous(&Shape::new([batches, columns, depth / 2]));
             if left == DType::U8 {
                 let wide = constant.reshape(&shape)?.cast(DType::I32)?;
-                let totals = wide.reduce_keeping(Reduction::Sum, &[2])?;
+                let totals = wide.reduce_keep_dims(Reduction::Sum, &[2])?;
                 let layout = Layout::contiguous(&Shape::new([batches, 1, columns]));
                 let mut expr = Expr::default();
                 expr.load(
@@ -49,7 +49,7 @@ impl<'a> Packing<'a> {
                     layout,
                     DType::I32,
                 );
-                correction = Some((totals.with_number(ScalarOp::Mul, 128.0)?, expr));
+                correction = Some((totals.with_scalar(ScalarOp::Mul, 128.0)?, expr));
             }
         }
         let weight = Weight::Fragments(constant, view, fragment_layout.clone());

@@ -1,5 +1,5 @@
-//! The two types that all arithmetic is done in: `f64` for floats, and `i128` for integers and
-//! truth values. An operator widens its inputs, computes, and narrows its result.
+//! Compute types: all arithmetic is done in `f64` for floats, and in `i128` for integers and
+//! `bool`. An operator widens its inputs, computes, and narrows its result.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
@@ -12,8 +12,8 @@ use crate::view::View;
 /// The number of elements converted at a time: a few widened blocks fit in the L1 cache.
 pub(crate) const BLOCK: usize = 512;
 
-/// Calls a function that is generic over the [`Number`] that holds an element type.
-macro_rules! by_number {
+/// Calls a function that is generic over the [`ComputeType`] that holds an element type.
+macro_rules! dispatch_dtype {
     ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {
         match $dtype.is_float() {
             true => $($function)::+::<f64>($($argument),*),
@@ -21,10 +21,10 @@ macro_rules! by_number {
         }
     };
 }
-pub(crate) use by_number;
+pub(crate) use dispatch_dtype;
 
 /// A type that holds every value of a family of element types.
-pub(crate) trait Number: Copy + Default + PartialOrd + Zeroable {
+pub(crate) trait ComputeType: Copy + Default + PartialOrd + Zeroable {
     fn of(scalar: Scalar) -> Self;
     /// Converts at most a [`BLOCK`] of aligned elements.
     fn widen(dtype: DType, bytes: &[u8], values: &mut [Self]);
@@ -74,7 +74,7 @@ fn narrow_halves(values: &[f64], halves: &mut (impl HalfFloatSliceExt + ?Sized))
     halves.convert_from_f32_slice(singles);
 }
 
-impl Number for f64 {
+impl ComputeType for f64 {
     fn of(scalar: Scalar) -> Self {
         scalar.to_f64()
     }
@@ -106,7 +106,7 @@ impl Number for f64 {
     }
 }
 
-impl Number for i128 {
+impl ComputeType for i128 {
     fn of(scalar: Scalar) -> Self {
         scalar.to_i128()
     }
@@ -156,20 +156,20 @@ pub(crate) fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
 /// Reads a non-empty view a block at a time.
 pub(crate) struct Reader {
     view: View,
-    walk: crate::strided::Walk,
-    /// Words, so that the block is aligned for every element type.
+    loop_nest: crate::strided::LoopNest,
+    /// `u64`s, so that the block is aligned for every element type.
     block: Vec<u64>,
 }
 
 impl Reader {
     pub fn new(view: &View) -> Result<Self> {
         // Reading across a transposed view would miss the cache at every element.
-        let view = match view.walk().transposed_axis() {
-            Some(_) if !view.placement.strides.contains(&0) => view.dense()?,
+        let view = match view.loop_nest().transposed_axis() {
+            Some(_) if !view.layout.strides.contains(&0) => view.dense()?,
             _ => view.clone(),
         };
         Ok(Self {
-            walk: view.walk(),
+            loop_nest: view.loop_nest(),
             block: vec![0; BLOCK.min(view.count())],
             view,
         })
@@ -179,18 +179,18 @@ impl Reader {
     pub fn bytes(&mut self, first: usize, count: usize) -> &[u8] {
         let View { dtype, bytes, .. } = &self.view;
         let block = &mut cast_slice_mut(&mut self.block)[..dtype.bytes_for(count)];
-        self.walk.read(*dtype, bytes, first, block);
+        self.loop_nest.read(*dtype, bytes, first, block);
         block
     }
 
     /// As [`Reader::bytes`], widened.
-    pub fn read<N: Number>(&mut self, first: usize, values: &mut [N]) {
+    pub fn read<N: ComputeType>(&mut self, first: usize, values: &mut [N]) {
         N::widen(self.view.dtype, self.bytes(first, values.len()), values);
     }
 }
 
 /// Every element of a view, in row-major order.
-pub(crate) fn widened<N: Number>(view: &View) -> Result<Vec<N>> {
+pub(crate) fn widened<N: ComputeType>(view: &View) -> Result<Vec<N>> {
     let mut values = zeros(view.count())?;
     if !values.is_empty() {
         let mut reader = Reader::new(view)?;
@@ -203,7 +203,11 @@ pub(crate) fn widened<N: Number>(view: &View) -> Result<Vec<N>> {
 }
 
 /// The tensor that holds the values, rounded or wrapped to its type.
-pub(crate) fn narrowed<N: Number>(dtype: DType, shape: &[usize], values: &[N]) -> Result<View> {
+pub(crate) fn narrowed<N: ComputeType>(
+    dtype: DType,
+    shape: &[usize],
+    values: &[N],
+) -> Result<View> {
     let mut tensor = TensorMut::zeroed(dtype, shape)?;
     let blocks = tensor.as_bytes_mut().chunks_mut(dtype.bytes_for(BLOCK));
     for (index, (values, bytes)) in values.chunks(BLOCK).zip(blocks).enumerate() {

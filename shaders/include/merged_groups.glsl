@@ -18,9 +18,9 @@ uint nan_results = 0;
 
 void note_nan(const uint result, const vec8 sums) {
     if (UNMERGED_K > 0) {
-        const vec4 fours = sums[0] + sums[1];
-        const uint total = floatBitsToUint((fours.x + fours.y) + (fours.z + fours.w));
-        nan_results |= uint((total & 0x7fffffffu) > 0x7f800000u) << result % 32;
+        const vec4 pairs = sums[0] + sums[1];
+        const float total = (pairs.x + pairs.y) + (pairs.z + pairs.w);
+        nan_results |= uint(abs_bits(total) > INFINITY_BITS) << result % 32;
     }
 }
 

@@ -70,11 +70,8 @@ fn finish(emitter: Emitter, algorithm: String, items: &Dim, unroll: usize) -> Re
     emitter.specialize("UNROLL", unroll);
     emitter.size_hook("hook_items", items);
     let workgroups = items.div_ceil(unroll * DEFAULT_THREADS);
-    Ok(vec![emitter.finish(
-        algorithm,
-        DEFAULT_THREADS,
-        workgroups,
-    )?])
+    let pass = emitter.finish(algorithm, DEFAULT_THREADS, workgroups)?;
+    Ok(vec![pass])
 }
 
 fn no_tail(emitter: &Emitter) {
@@ -106,11 +103,8 @@ fn finish_vectorized(
         _ => format!("width {width}, unroll {unroll}"),
     };
     let workgroups = count.div_ceil(width * unroll * DEFAULT_THREADS);
-    Ok(vec![emitter.finish(
-        algorithm,
-        DEFAULT_THREADS,
-        workgroups,
-    )?])
+    let pass = emitter.finish(algorithm, DEFAULT_THREADS, workgroups)?;
+    Ok(vec![pass])
 }
 
 /// Links a kernel without an anchor.
@@ -171,10 +165,8 @@ fn tiled_transpose(
     let emitter = emitter(context);
     emitter.hook("hook_compute", |_, [item]| {
         let at = item.delinearize(&grid);
-        let (row, column) = (
-            at[1] * threads_m + at[3],
-            (at[2] * threads_n + at[4]) * width,
-        );
+        let row = at[1] * threads_m + at[3];
+        let column = (at[2] * threads_n + at[4]) * width;
         let mut point = Point::new([(at[0] * rows + row) * columns + column], width);
         point.require_covered(row, rows, threads_m);
         point.require_covered(column, columns, threads_n * width);
@@ -183,10 +175,6 @@ fn tiled_transpose(
     });
     let algorithm = format!("width {width}, tiled transpose");
     let items = workgroups * DEFAULT_THREADS;
-    finish(
-        emitter,
-        algorithm,
-        &items,
-        choose_unroll(context, &items, width)?,
-    )
+    let unroll = choose_unroll(context, &items, width)?;
+    finish(emitter, algorithm, &items, unroll)
 }

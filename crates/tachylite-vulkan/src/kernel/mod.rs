@@ -76,6 +76,11 @@ fn regroup(operand: &Operand, groups: &[Vec<usize>]) -> Expr {
     operand.expr.map_layouts(|layout| layout.regroup(groups))
 }
 
+/// An operand's prologue over its row-major index.
+fn flatten(operand: &Operand) -> Expr {
+    regroup(operand, &[(0..operand.shape.len()).collect()])
+}
+
 /// Whether neighbours along an axis are neighbours in memory, for some load of an expression.
 fn is_adjacent_along(expr: &Expr, axis: usize) -> bool {
     let mut innermost = expr

@@ -1,11 +1,9 @@
 //! Data movement on the elementwise shader: bit casts, gather, concat and pad.
 
-use std::iter::once;
-
 use tachylite_ir::{DType, Dim, Padding, Result, Scalar, ScalarOp};
 
 use super::elementwise::link_points;
-use super::{Anchor, KernelContext, groups, regroup};
+use super::{Anchor, KernelContext, flatten, groups, regroup};
 use crate::link::{Emitter, Id, Index, Linked, Point};
 
 pub(super) struct BitCast {
@@ -16,7 +14,7 @@ impl Anchor for BitCast {
     fn link(&self, context: KernelContext) -> Result<Vec<Linked>> {
         let Self { dtype } = *self;
         let input = &context.fused.operands[0];
-        let flat = regroup(input, &groups(once(0..input.shape.len())));
+        let flat = flatten(input);
         link_points(context, &[input.shape.count()], &[], |emitter, point| {
             let words = emitter.pack(input.dtype(), &emitter.read(&flat, &point));
             emitter.unpack(dtype, &words, point.width)
@@ -66,7 +64,7 @@ impl Anchor for Gather {
         let (data, indices) = (&context.fused.operands[0], &context.fused.operands[1]);
         let split = AxisSplit::new(&data.shape, axis);
         let data_expr = regroup(data, &split.groups(data.shape.len()));
-        let indices_expr = regroup(indices, &groups(once(0..indices.shape.len())));
+        let indices_expr = flatten(indices);
         let size = &data.shape[axis];
 
         let shape = split.shape(indices.shape.count());
@@ -115,33 +113,25 @@ impl Anchor for Concat {
             Some(_) => Vec::new(),
             None => operands.iter().map(|part| &part.shape[axis]).collect(),
         };
-        link_points(
-            context,
-            &split.shape(shape[axis].clone()),
-            &boundaries,
-            |emitter, point| {
-                let mut position = point.coordinates[1];
-                let mut values = Vec::new();
-                for operand in operands {
-                    let size = &operand.shape[axis];
-                    let mut inside = point.clone();
-                    inside.coordinates[1] = position;
-                    inside.require_below(position, size);
-                    let mut components = emitter.read(&regroup(operand, &groups), &inside);
-                    for (component, &earlier) in components.iter_mut().zip(&values) {
-                        *component = emitter.select(
-                            operand.dtype(),
-                            position.is_below(size),
-                            *component,
-                            earlier,
-                        );
-                    }
-                    values = components;
-                    position = position - size;
+        let shape = split.shape(shape[axis].clone());
+        link_points(context, &shape, &boundaries, |emitter, point| {
+            let mut position = point.coordinates[1];
+            let mut values = Vec::new();
+            for operand in operands {
+                let size = &operand.shape[axis];
+                let mut inside = point.clone();
+                inside.coordinates[1] = position;
+                inside.require_below(position, size);
+                let mut components = emitter.read(&regroup(operand, &groups), &inside);
+                for (component, &earlier) in components.iter_mut().zip(&values) {
+                    let is_inside = position.is_below(size);
+                    *component = emitter.select(operand.dtype(), is_inside, *component, earlier);
                 }
-                values
-            },
-        )
+                values = components;
+                position = position - size;
+            }
+            values
+        })
     }
 }
 
@@ -156,19 +146,15 @@ impl Anchor for Pad<'_> {
         let input = &context.fused.operands[0];
         let ends = padding.last().map(|ends| [&ends.before, &ends.after]);
         let boundaries = Vec::from_iter(ends.into_iter().flatten());
-        link_points(
-            context,
-            &context.fused.shape,
-            &boundaries,
-            |emitter, mut point| {
-                for (axis, ends) in padding.iter().enumerate() {
-                    if *ends != Padding::NONE {
-                        point.coordinates[axis] = point.coordinates[axis] - &ends.before;
-                        point.require_below(point.coordinates[axis], &input.shape[axis]);
-                    }
+        let shape = &context.fused.shape;
+        link_points(context, shape, &boundaries, |emitter, mut point| {
+            for (axis, ends) in padding.iter().enumerate() {
+                if *ends != Padding::NONE {
+                    point.coordinates[axis] = point.coordinates[axis] - &ends.before;
+                    point.require_below(point.coordinates[axis], &input.shape[axis]);
                 }
-                emitter.read_or(&input.expr, &point, value)
-            },
-        )
+            }
+            emitter.read_or(&input.expr, &point, value)
+        })
     }
 }

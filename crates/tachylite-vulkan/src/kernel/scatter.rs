@@ -3,8 +3,6 @@
 //! So every element is written once, through the epilogue, and repeated indices take effect in
 //! their order.
 
-use std::iter::once;
-
 use itertools::concat;
 use tachylite_ir::{DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp};
 
@@ -12,7 +10,7 @@ use super::cooperative_group::{Arithmetic, Monoid};
 use super::elementwise::{for_each, link_points};
 use super::movement::wrap_negative;
 use super::sort::Sort;
-use super::{Anchor, DEFAULT_THREADS, KernelContext, groups, regroup};
+use super::{Anchor, DEFAULT_THREADS, KernelContext, flatten, groups, regroup};
 use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, share_scratch, template};
 
 /// So few updates that each element can look at them all.
@@ -155,7 +153,7 @@ impl ScatterOperands {
 
         let arithmetic = Arithmetic::of(reduction, self.dtype);
         let (elements, data) = (context.fused.shape.count(), &context.fused.operands[0]);
-        let data = regroup(data, &groups(once(0..data.shape.len())));
+        let data = flatten(data);
         let emitter = context.emitter(template!("scatter"));
         emitter.size_hook("hook_elements", &elements);
         emitter.size_hook("hook_columns", &self.columns);

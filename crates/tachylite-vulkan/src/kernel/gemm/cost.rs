@@ -25,7 +25,7 @@ struct Costs {
     operand_byte: f64,
     epilogue_byte: f64,
     partial_byte: f64,
-    layout: f64,
+    slice_sum: f64,
     /// A subgroup's wait for one of its multiply-adds, and a thread's for issuing a load and for
     /// finding its tap.
     multiply_add_latency: f64,
@@ -62,7 +62,7 @@ const PACKED: Costs = Costs {
     operand_byte: 0.017,
     epilogue_byte: 0.025,
     partial_byte: 0.042,
-    layout: 0.1,
+    slice_sum: 0.1,
     multiply_add_latency: 0.0016,
     load_latency: 26.0,
     window_latency: 48.0,
@@ -89,7 +89,7 @@ const COOPMAT: Costs = Costs {
     operand_byte: 0.027,
     epilogue_byte: 0.0073,
     partial_byte: 0.048,
-    layout: 0.019,
+    slice_sum: 0.019,
     multiply_add_latency: 0.00069,
     load_latency: 8.6,
     window_latency: 35.0,
@@ -116,7 +116,7 @@ const SIMT: Costs = Costs {
     operand_byte: 0.0047,
     epilogue_byte: 0.059,
     partial_byte: 0.076,
-    layout: 0.15,
+    slice_sum: 0.15,
     multiply_add_latency: 0.06,
     load_latency: 6.9,
     window_latency: 90.0,
@@ -217,11 +217,11 @@ impl WorkgroupLoad {
         let (rows, columns) = (tiling.rows, tiling.columns);
         let (costs, shared_lines, is_staged, prefetches) = match tiling.variant {
             GemmVariant::Simt {
-                rows: own,
+                rows: thread_rows,
                 vectors,
                 k_slices,
             } => {
-                let reads = tiling.threads / k_slices * (own + 4 * vectors) / 8;
+                let reads = tiling.threads / k_slices * (thread_rows + 4 * vectors) / 8;
                 (&SIMT, reads + rows + columns, true, true)
             }
             GemmVariant::Coopmat(Coopmat { grid, .. }) => {
@@ -287,7 +287,7 @@ impl WorkgroupLoad {
         let (sums, split_k) = (tiling.sums() as f64, tiling.split_k as f64);
         self.steps * step
             + area * problem.epilogue_bytes as f64 / split_k * costs.epilogue_byte
-            + when(sums > area, sums * costs.layout)
+            + when(sums > area, sums * costs.slice_sum)
             + when(split_k > 1.0, 8.0 * area * costs.partial_byte)
     }
 

@@ -109,6 +109,8 @@ impl Anchor for Reduce<'_> {
             .filter(|axis| !axes.contains(axis))
             .collect();
         let terms: Dim = axes.iter().map(|&axis| &input.shape[axis]).product();
+        let max_width = context.max_vector_width();
+        let max_results = max_accumulator_width(context, accumulator);
         let along_terms = regroup(input, &[kept.clone(), axes.to_vec()]);
         let mut reduce = ArithmeticReduce {
             reduction,
@@ -121,17 +123,15 @@ impl Anchor for Reduce<'_> {
         };
 
         if reduce.adjacent_steps {
-            let step_width = width_dividing(&reduce.terms, context.max_vector_width());
+            let step_width = width_dividing(&reduce.terms, max_width);
             let flat = regroup(input, &[[&kept, axes].concat()]);
-            if step_width < context.max_vector_width()
-                && loads_vectors(&flat, context.max_vector_width())
-            {
+            if step_width < max_width && loads_vectors(&flat, max_width) {
                 let (count, length) =
                     (context.fused.shape.count(), context.estimate(&reduce.terms));
-                if length >= MIN_ROW_VECTORS * context.max_vector_width() {
+                if length >= MIN_ROW_VECTORS * max_width {
                     return reduce.link_unaligned_rows(context, &flat);
                 }
-                let width = width_dividing(&count, max_accumulator_width(context, accumulator));
+                let width = width_dividing(&count, max_results);
                 let is_large = context.estimate(&count) >= width * context.saturating_threads();
                 if reduce.terms == Dim::from(length) && length <= MAX_SHORT_ROW && is_large {
                     return ArithmeticReduce {
@@ -145,22 +145,15 @@ impl Anchor for Reduce<'_> {
             (reduce.steps, reduce.step) =
                 (reduce.terms.div_floor(step_width), Step::of(step_width));
             return reduce.link_flat(context, |emitter, result, step| {
-                emitter.read(
-                    &along_terms,
-                    &Point::new([result, step * step_width], step_width),
-                )
+                let point = Point::new([result, step * step_width], step_width);
+                emitter.read(&along_terms, &point)
             });
         }
-        if let Some((flat, sides)) =
-            as_unaligned_matrices(context, axes, max_accumulator_width(context, accumulator))
-        {
+        if let Some((flat, sides)) = as_unaligned_matrices(context, axes, max_results) {
             return reduce.link_unaligned_columns(context, &flat, sides);
         }
         let along_results = regroup(input, &[axes.to_vec(), kept]);
-        reduce.width = width_dividing(
-            &context.fused.shape.count(),
-            max_accumulator_width(context, accumulator),
-        );
+        reduce.width = width_dividing(&context.fused.shape.count(), max_results);
         reduce.step = Step::of(reduce.width);
         reduce.link_flat(context, |emitter, first, step| {
             emitter.read(&along_results, &Point::new([step, first], reduce.width))

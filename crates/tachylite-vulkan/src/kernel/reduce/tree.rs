@@ -13,7 +13,7 @@ use crate::link::{Emitter, Id, Index, Linked, share_scratch, template};
 
 /// The items that a workgroup takes side by side if they are neighbours in memory: few while there
 /// is little work, and else enough to read long runs.
-const SIDE_BY_SIDE: [usize; 2] = [4, 64];
+const COALESCED_ITEMS: [usize; 2] = [4, 64];
 /// A second pass costs about as much as this many steps.
 const STEPS_PER_PASS: usize = 32;
 /// A thread takes no more steps than about this, even on a device that is already full: lavapipe
@@ -122,7 +122,7 @@ impl<'a> TreeReduce<'a> {
     pub fn parts(&self, context: KernelContext) -> usize {
         let items = context.estimate(&self.items);
         // The parts of an item lie side by side too.
-        let (_, group_size) = self.launch_shape(context, SIDE_BY_SIDE[1]);
+        let (_, group_size) = self.launch_shape(context, COALESCED_ITEMS[1]);
         let steps = context.estimate(&self.steps) / group_size;
         let to_fill = (self.filling_threads(context) / (items * group_size))
             .min(steps / self.step.per_member());
@@ -232,7 +232,10 @@ impl<'a> TreeReduce<'a> {
         // Unrolled batches of equal length leave the fewest steps to be taken one by one.
         let steps = (context.estimate(&self.steps) / group_size).max(1);
         emitter.specialize("UNROLL", steps / steps.div_ceil(self.step.max_unroll()));
-        let algorithm = format!("{} words, groups of {group_size}", monoid.words());
+        let algorithm = format!(
+            "{}-word accumulators, groups of {group_size}",
+            monoid.words()
+        );
         emitter.finish(
             algorithm,
             threads,
@@ -266,8 +269,8 @@ impl<'a> TreeReduce<'a> {
             Step::Block => steps.next_power_of_two(),
             _ => steps / self.step.per_member(),
         }));
-        let [fewest, most] = SIDE_BY_SIDE;
-        let side_by_side = match self.adjacent_steps {
+        let [fewest, most] = COALESCED_ITEMS;
+        let coalesced_items = match self.adjacent_steps {
             true => 1,
             false => floor_power_of_two(self.work(context).min(neighbours).clamp(fewest, most)),
         };
@@ -276,9 +279,9 @@ impl<'a> TreeReduce<'a> {
         // Small workgroups of short reductions would end faster than a device can start them.
         let is_crowded = items.saturating_mul(group_size) >= 4 * context.saturating_threads();
         let fewest_threads = if is_crowded { 4 } else { 1 } * DEFAULT_THREADS;
-        let threads = (group_size * side_by_side)
+        let threads = (group_size * coalesced_items)
             .max(fewest_threads)
             .min(floor_power_of_two(most_threads));
-        (threads, group_size.min(threads / side_by_side))
+        (threads, group_size.min(threads / coalesced_items))
     }
 }

@@ -5,7 +5,7 @@ use tachylite_ir::{Dim, Expr, Result};
 
 use super::{ArithmeticReduce, Step, TreeReduce, max_accumulator_width};
 use crate::kernel::cooperative_group::{Arithmetic, Monoid};
-use crate::kernel::{KernelContext, regroup};
+use crate::kernel::{KernelContext, flatten};
 use crate::link::{Epilogue, Id, Linked, Point, loads_vectors, share_scratch};
 
 /// A shorter row is not worth the parts of its neighbours that are read with it.
@@ -127,7 +127,7 @@ pub(super) fn as_unaligned_matrices(
     let (first, end) = (*axes.first()?, axes.last()? + 1);
     let [matrices, rows, columns]: [Dim; 3] = [0..first, first..end, end..input.shape.len()]
         .map(|axes| input.shape[axes].iter().product());
-    let flat = regroup(input, &[(0..input.shape.len()).collect()]);
+    let flat = flatten(input);
     let is_large = context.estimate(&rows) >= MIN_ROWS * vector_width
         && context.estimate(&columns) >= MIN_ROW_VECTORS * vector_width
         && context.estimate(&input.shape.count()) >= MIN_ROWS * context.saturating_threads();

@@ -1,4 +1,4 @@
-//! The weights of a product, in the form that `gemm_packed.glsl` multiplies by.
+//! The weights of a GEMM, in the form that `gemm_packed.glsl` multiplies by.
 
 use tachylite_ir::{Constant, DType, Expr, Layout, Reduction, Result, ScalarOp, Shape};
 use tachylite_passes::LazyOps;
@@ -60,7 +60,7 @@ impl<'a> Packing<'a> {
         }))
     }
 
-    /// What is to follow the product's own in [`Emitter::with_weights`].
+    /// What is to follow the GEMM's own in [`Emitter::with_weights`].
     pub fn weights(&self) -> Option<Weight> {
         self.correction
             .as_ref()

@@ -56,6 +56,9 @@ impl<'a> Scores<'a> {
     /// Hides the keys that come after each query, and those that lie `window` or more before it. The
     /// last query is at the last key, as it is when the earlier keys come from a KV cache.
     pub fn mask_causally(&mut self, window: Option<i64>) {
+        if window.is_none() && self.query.tracer.equal(self.query.dim(2), 1) {
+            return;
+        }
         let distances = self.distances(self.key.dim(2) - self.query.dim(2));
         let is_earlier = distances.greater_equal(0);
         let is_seen = window.map_or(is_earlier, |window| is_earlier & distances.less(window));

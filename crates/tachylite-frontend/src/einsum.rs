@@ -97,8 +97,8 @@ impl<'a> Labelled<'a> {
         }
     }
 
-    /// The product, summed over the labels that are not needed later.
-    fn times(self, other: Self, later: &[Label]) -> Self {
+    /// Multiplies two operands, and sums over the labels that are not needed later.
+    fn contract(self, other: Self, later: &[Label]) -> Self {
         let left = self.keep(|label| later.contains(label) || other.labels.contains(label));
         let right = other.keep(|label| later.contains(label) || left.labels.contains(label));
         let batch = left.select(|label| right.labels.contains(label) && later.contains(label));
@@ -121,13 +121,13 @@ impl<'a> Labelled<'a> {
         };
         let first = matrices(&left, &rows);
         let second = matrices(&right, &columns).transposed();
-        let product = if inner.is_empty() {
+        let contracted = if inner.is_empty() {
             first * second
         } else {
             first.matmul(second)
         };
         let sizes = [left.sizes(&rows), right.sizes(&columns)].concat();
-        let value = product
+        let value = contracted
             .cast(first.dtype())
             .reshape_axes(batch.len()..batch.len() + 2, &sizes);
         Self {
@@ -186,16 +186,19 @@ pub fn einsum<'a>(equation: &str, inputs: &[Value<'a>]) -> Result<Value<'a>> {
         }
     }
 
-    let mut product = operands.remove(0);
+    let mut contracted = operands.remove(0);
     while !operands.is_empty() {
         let next = operands.remove(0);
         let later = operands
             .iter()
             .flat_map(|operand| &operand.labels)
             .chain(&result);
-        product = product.times(next, &Vec::from_iter(later.copied()));
-        product.value.tracer.check()?;
+        contracted = contracted.contract(next, &Vec::from_iter(later.copied()));
+        contracted.value.tracer.check()?;
     }
-    let product = product.keep(|label| result.contains(label));
-    Ok(product.value.transpose(&product.axes(&result)).cast(dtype))
+    let contracted = contracted.keep(|label| result.contains(label));
+    Ok(contracted
+        .value
+        .transpose(&contracted.axes(&result))
+        .cast(dtype))
 }

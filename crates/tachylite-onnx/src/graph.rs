@@ -85,8 +85,8 @@ impl Graph {
 
     /// The operator and name of every node, those of subgraphs and functions included.
     pub fn nodes(&self) -> impl Iterator<Item = &Origin> {
-        let steps = self.0.bodies.iter().flat_map(|body| &body.steps);
-        steps.map(|step| &step.origin)
+        let nodes = self.0.bodies.iter().flat_map(|body| &body.nodes);
+        nodes.map(|node| &node.origin)
     }
 
     /// Whether every input and output is one tensor of a type that modules compute in. If not,

@@ -2,9 +2,9 @@
 //!
 //! A model passes through two steps. [`Graph::load`] decodes the file and checks all that does not
 //! depend on inputs (`file`), which leaves a `model`: nodes in order, over numbered values. The
-//! [`Source`](tachylite_ir::Source) of a graph then runs that model on symbolic tensors
-//! (`import`). Each of the `operators` is a short function over the tensor `vocabulary`, and
-//! running it appends instructions to a module.
+//! [`Source`](tachylite_ir::Source) of a graph then traces that model on symbolic tensors (`import`).
+//! Each of the `operators` reads its node's attributes and calls [`tachylite_frontend`], which appends
+//! instructions to a module.
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 

@@ -90,15 +90,15 @@ impl Model {
 #[derive(Clone)]
 pub(crate) struct Body {
     pub inputs: Vec<Slot>,
-    pub steps: Vec<Step>,
+    pub nodes: Vec<NodeDefinition>,
     pub outputs: Vec<Slot>,
     /// What the file says of each output, which is all there is to know if a loop makes no trips.
     pub declared_outputs: Vec<Option<Port>>,
 }
 
-/// A node.
+/// A node, with its operator and its values resolved.
 #[derive(Clone)]
-pub(crate) struct Step {
+pub(crate) struct NodeDefinition {
     pub origin: Origin,
     pub lowering: Lowering,
     /// The version of the operator's domain that the node's graph or function imports.
@@ -107,12 +107,12 @@ pub(crate) struct Step {
     /// The values of enclosing graphs that the node's subgraphs use.
     pub captures: Vec<Slot>,
     pub outputs: Vec<Option<Slot>>,
-    /// Where the node keeps its work while it waits for the next stage.
+    /// Where the node keeps its work across a graph break.
     pub saved: Slot,
     pub attributes: Vec<(String, Attribute)>,
 }
 
-impl Step {
+impl NodeDefinition {
     /// Every value that must be there before the node can run.
     pub fn reads(&self) -> impl Iterator<Item = Slot> {
         (self.inputs.iter().flatten().chain(&self.captures)).copied()

@@ -62,7 +62,7 @@ pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
 pub use options::Options;
 pub use precision::{Calibration, LayerError, Precision};
-pub use program::{ModuleId, Operator, Program, ValueId, Windows};
+pub use program::{AttentionOptions, Combine, ModuleId, Operator, Program, ValueId, Windows};
 pub use registry::InstructionSet;
 pub use report::{
     Fallback, Fault, GpuMemory, KernelProfile, Plan, Reason, Region, Statistics, TargetInfo,

@@ -11,8 +11,8 @@ use crate::{Tracer, Value};
 /// The most elements that an operator may read as sizes or settings.
 const MAX_READ: i64 = 1 << 20;
 
-/// The most operators in the recipe of a constant that crosses into another stage.
-const MAX_RECIPE_STEPS: usize = 64;
+/// The most operators in a lazy constant that crosses into another stage.
+const MAX_LAZY_STEPS: usize = 64;
 
 impl<'a> Tracer<'a> {
     /// A vector of the dims' values.
@@ -25,7 +25,7 @@ impl<'a> Tracer<'a> {
         self.stack(&elements, 0)
     }
 
-    fn recipe(&self, value: ValueId, steps_left: &mut usize) -> Option<Constant> {
+    fn lazy_constant(&self, value: ValueId, steps_left: &mut usize) -> Option<Constant> {
         *steps_left = steps_left.checked_sub(1)?;
         let instruction = self.env.borrow().module()[value].clone();
         if let Op::Literal(constant) = instruction.op {
@@ -35,7 +35,7 @@ impl<'a> Tracer<'a> {
             return None;
         }
         let inputs = instruction.inputs.iter();
-        let inputs = inputs.map(|&input| self.recipe(input, steps_left));
+        let inputs = inputs.map(|&input| self.lazy_constant(input, steps_left));
         Constant::lazy(instruction.op, inputs.collect::<Option<_>>()?).ok()
     }
 }
@@ -169,6 +169,6 @@ impl<'a> Value<'a> {
         }
         let small = is_trackable(&self.ty()).then(|| self.tracer.pinned(self.id).ok());
         (small.flatten().map(Constant::from))
-            .or_else(|| self.tracer.recipe(self.id, &mut { MAX_RECIPE_STEPS }))
+            .or_else(|| self.tracer.lazy_constant(self.id, &mut { MAX_LAZY_STEPS }))
     }
 }

@@ -1,13 +1,13 @@
 //! Reading ONNX files. Nothing in them is trusted.
 
-mod confinement;
-mod data;
-mod foreign;
-mod order;
+mod external_data;
+mod path_traversal;
 mod proto;
 mod resolve;
-mod storage;
+mod sniff;
 mod tensor;
+mod topological_sort;
+mod value_files;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,10 +17,10 @@ use prost::bytes::Bytes;
 use tachylite_ir::{Error, Loader, Result, bail, error, read_start};
 
 use crate::model::Model;
-pub use data::{decode_value, encode_tensor, encode_value, read_tensor, read_value};
-use foreign::Foreign;
-use storage::Storage;
+use external_data::ExternalData;
+use sniff::OtherFormat;
 pub(crate) use tensor::{element_code, element_type};
+pub use value_files::{decode_value, encode_tensor, encode_value, read_tensor, read_value};
 
 /// The contents of all the files that a model consists of.
 #[derive(Clone, Default)]
@@ -37,19 +37,19 @@ pub struct Files {
 pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Model> {
     check_start(path)?;
     let model = loader.load(path)?;
-    build(model, Storage::beside(path, loader), false).map_err(in_file(path))
+    build(model, ExternalData::beside(path, loader), false).map_err(in_file(path))
 }
 
 pub(crate) fn parse(files: Files) -> Result<Model> {
     build(
         files.model,
-        Storage::holding(files.external),
+        ExternalData::holding(files.external),
         files.is_lenient,
     )
 }
 
-fn build(model: Bytes, storage: Storage, is_lenient: bool) -> Result<Model> {
-    let mut resolved = resolve::resolve(&decode_model(model.clone())?, storage, is_lenient)?;
+fn build(model: Bytes, external_data: ExternalData, is_lenient: bool) -> Result<Model> {
+    let mut resolved = resolve::resolve(&decode_model(model.clone())?, external_data, is_lenient)?;
     resolved.files.model = model;
     Ok(resolved)
 }
@@ -75,12 +75,12 @@ fn may_be_cut_short(cause: &str) -> bool {
 pub fn external_files(path: &Path) -> Result<Vec<String>> {
     check_start(path)?;
     // A file that holds its own weights is large, and not worth a copy for this.
-    if storage::may_name_a_file(path).is_ok_and(|may| !may) {
+    if external_data::may_name_a_file(path).is_ok_and(|may| !may) {
         return Ok(Vec::new());
     }
     let model = decode_model(Loader::default().load(path)?).map_err(in_file(path))?;
     let tensors = model.all_tensors().into_iter();
-    let locations = (tensors.filter(|tensor| tensor.is_external())).map(storage::location);
+    let locations = (tensors.filter(|tensor| tensor.is_external())).map(external_data::location);
     let distinct: Result<BTreeSet<_>> = locations.collect();
     let distinct = distinct.map_err(in_file(path))?;
     Ok(distinct.into_iter().map(String::from).collect())
@@ -95,7 +95,7 @@ fn decode_model(bytes: Bytes) -> Result<proto::Model> {
     let decoded = decode(bytes.clone(), "model");
     // Other bytes can pass for a message by chance, but hardly for one with a graph.
     if !matches!(decoded, Ok(proto::Model { graph: Some(_), .. }))
-        && let Some(Foreign { kind, remedy }) = foreign::identify(&bytes)
+        && let Some(OtherFormat { kind, remedy }) = sniff::identify(&bytes)
     {
         bail!(InvalidModel, "not an ONNX model but {kind}; {remedy}");
     }
@@ -107,9 +107,9 @@ fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
     M::decode(bytes.clone()).map_err(|cause| {
         if cause.to_string().contains("recursion limit") {
             error!(Unsupported, "subgraphs are nested too deeply")
-        } else if let Some(Foreign { kind, remedy }) = foreign::failed_download(&bytes) {
+        } else if let Some(OtherFormat { kind, remedy }) = sniff::failed_download(&bytes) {
             error!(InvalidModel, "not an ONNX {what} but {kind}; {remedy}")
-        } else if let Some(Foreign { kind, .. }) = foreign::identify(&bytes) {
+        } else if let Some(OtherFormat { kind, .. }) = sniff::identify(&bytes) {
             error!(InvalidModel, "not an ONNX {what} but {kind}")
         } else {
             error!(

@@ -6,9 +6,9 @@ use std::mem;
 
 use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
 
-use super::storage::Storage;
-use super::{order, proto, tensor};
-use crate::model::{Attribute, Body, BodyId, Model, Port, Slot, Step};
+use super::external_data::ExternalData;
+use super::{proto, tensor, topological_sort};
+use crate::model::{Attribute, Body, BodyId, Model, NodeDefinition, Port, Slot};
 use crate::operators::{self, OPSETS};
 
 /// How deep subgraphs and function calls may nest. Each level costs stack, here and on import.
@@ -22,7 +22,7 @@ type FunctionKey<'a> = (&'a str, &'a str, &'a str);
 
 pub(super) fn resolve<'a>(
     model: &'a proto::Model,
-    storage: Storage<'a>,
+    external_data: ExternalData<'a>,
     is_lenient: bool,
 ) -> Result<Model> {
     let Some(graph) = &model.graph else {
@@ -42,7 +42,7 @@ pub(super) fn resolve<'a>(
     });
     let mut resolver = Resolver {
         functions: functions.collect(),
-        storage,
+        external_data,
         is_lenient,
         has_passed_over: false,
         decoded: HashMap::new(),
@@ -69,9 +69,9 @@ pub(super) fn resolve<'a>(
         ..Frame::default()
     };
     let main = resolver.graph(graph, &mut frame)?;
-    let mut steps = resolver.bodies.iter().flat_map(|body| &body.steps);
+    let mut definitions = resolver.bodies.iter().flat_map(|body| &body.nodes);
     Ok(Model {
-        seed: (steps.any(operators::lacks_seed)).then(|| resolver.new_slot()),
+        seed: (definitions.any(operators::lacks_seed)).then(|| resolver.new_slot()),
         inputs,
         defaults: resolver.defaults,
         outputs,
@@ -79,7 +79,7 @@ pub(super) fn resolve<'a>(
         bodies: resolver.bodies,
         initializers: resolver.initializers,
         files: super::Files {
-            external: resolver.storage.files,
+            external: resolver.external_data.files,
             is_lenient: resolver.has_passed_over,
             ..Default::default()
         },
@@ -148,7 +148,7 @@ impl Frame<'_> {
 
 struct Resolver<'a> {
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
-    storage: Storage<'a>,
+    external_data: ExternalData<'a>,
     is_lenient: bool,
     has_passed_over: bool,
     /// Attributes by address, so that the copies of a function share what they hold.
@@ -210,13 +210,13 @@ impl<'a> Resolver<'a> {
         let mut scope = HashMap::new();
         let inputs = free_inputs(graph).map(|input| self.define(&mut scope, &input.name));
         let inputs = inputs.collect::<Result<_>>()?;
-        let storage = &mut self.storage;
+        let external_data = &mut self.external_data;
         let mut constants = Vec::new();
         for dense in &graph.initializer {
-            constants.push((&dense.name, tensor::dense(dense, storage)));
+            constants.push((&dense.name, tensor::dense(dense, external_data)));
         }
         for sparse in &graph.sparse_initializer {
-            constants.push((&sparse.values.name, tensor::sparse(sparse, storage)));
+            constants.push((&sparse.values.name, tensor::sparse(sparse, external_data)));
         }
         for (name, constant) in constants {
             let place = format_args!("the initializer {name:?}");
@@ -259,10 +259,10 @@ impl<'a> Resolver<'a> {
             }
         }
         frame.scopes.push(scope);
-        let mut steps = Vec::with_capacity(nodes.len());
+        let mut definitions = Vec::with_capacity(nodes.len());
         for node in nodes {
-            let step = self.step(node, origin(node), frame);
-            steps.push(step.map_err(|error| error.context(origin(node)))?);
+            let definition = self.definition(node, origin(node), frame);
+            definitions.push(definition.map_err(|error| error.context(origin(node)))?);
         }
         let outputs = outputs.iter().map(|name| {
             (frame.look_up(name).ok().flatten())
@@ -271,7 +271,7 @@ impl<'a> Resolver<'a> {
         self.bodies.push(Body {
             inputs,
             outputs: outputs.collect::<Result<_>>()?,
-            steps: order::sorted(steps)?,
+            nodes: topological_sort::sorted(definitions)?,
             declared_outputs: Vec::new(),
         });
         frame.scopes.pop();
@@ -279,12 +279,12 @@ impl<'a> Resolver<'a> {
         Ok(BodyId(self.bodies.len() - 1))
     }
 
-    fn step(
+    fn definition(
         &mut self,
         node: &'a proto::Node,
         origin: Origin,
         frame: &mut Frame<'a>,
-    ) -> Result<Step> {
+    ) -> Result<NodeDefinition> {
         if !self.calls.is_empty() {
             self.copied += 1 + node.input.len() + node.output.len() + node.attribute.len();
             ensure!(
@@ -316,19 +316,19 @@ impl<'a> Resolver<'a> {
                 let operator = operators::find(domain(&node.domain), &node.op_type);
                 let operator =
                     operator.ok_or_else(|| error!(Unsupported, "unsupported operator"))?;
-                match operator.admit(&inputs, &attributes) {
+                match operator.check_schema(&inputs, &attributes) {
                     Err(error) if self.is_lenient => {
                         if !mem::replace(&mut self.has_passed_over, true) {
                             let error = error.context(&origin);
                             tracing::warn!("{error}, and is ignored as when the model was saved");
                         }
                     }
-                    admitted => admitted?,
+                    checked => checked?,
                 }
                 operator.lowering
             }
         };
-        Ok(Step {
+        Ok(NodeDefinition {
             origin,
             lowering,
             opset: frame.opset.unwrap_or(*OPSETS.end()),
@@ -347,7 +347,7 @@ impl<'a> Resolver<'a> {
         for (_, attribute) in attributes {
             if let Attribute::Graph(id) = attribute {
                 let body = &self.bodies[id.0];
-                used.extend(body.steps.iter().flat_map(Step::reads));
+                used.extend(body.nodes.iter().flat_map(NodeDefinition::reads));
                 used.extend(&body.outputs);
             }
         }
@@ -424,7 +424,7 @@ impl<'a> Resolver<'a> {
         if let Some(value) = self.decoded.get(&std::ptr::from_ref(message)) {
             return Ok(value.clone());
         }
-        let value = plain_attribute(message, &mut self.storage)?;
+        let value = plain_attribute(message, &mut self.external_data)?;
         if !self.calls.is_empty() {
             self.decoded.insert(message, value.clone());
         }
@@ -434,13 +434,16 @@ impl<'a> Resolver<'a> {
 
 /// Goes by the field that is set. The declared kind matters only for zeros and empty lists, which
 /// some writers leave out.
-fn plain_attribute(message: &proto::Attribute, storage: &mut Storage) -> Result<Attribute> {
+fn plain_attribute(
+    message: &proto::Attribute,
+    external_data: &mut ExternalData,
+) -> Result<Attribute> {
     let is = |kind: i32, is_set: bool| message.kind == kind || (message.kind == 0 && is_set);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ok(if let Some(dense) = &message.t {
-        Attribute::Tensor(tensor::dense(dense, storage)?)
+        Attribute::Tensor(tensor::dense(dense, external_data)?)
     } else if let Some(sparse) = &message.sparse_tensor {
-        Attribute::Tensor(tensor::sparse(sparse, storage)?)
+        Attribute::Tensor(tensor::sparse(sparse, external_data)?)
     } else if is(proto::Attribute::INT, message.i.is_some()) {
         Attribute::Int(message.i())
     } else if is(proto::Attribute::FLOAT, message.f.is_some()) {

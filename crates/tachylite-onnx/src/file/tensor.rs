@@ -6,8 +6,8 @@ use tachylite_ir::{
     element_count, ensure, error,
 };
 
+use super::external_data::ExternalData;
 use super::proto;
-use super::storage::Storage;
 use crate::model::{Container, Extent, Port};
 
 /// ONNX's element types, each at the position of its code.
@@ -113,7 +113,7 @@ fn measure(dtype: DType, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
 }
 
 /// A tensor that is not sparse. Integers of fewer than 8 bits stay packed, as the file has them.
-pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Constant> {
+pub(super) fn dense(tensor: &proto::Tensor, external_data: &mut ExternalData) -> Result<Constant> {
     let dtype = element_type(tensor.data_type.into())?;
     let (shape, size) = measure(dtype, &tensor.dims)?;
     if dtype == DType::String {
@@ -131,7 +131,7 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
     let packing = StorageFormat::of(dtype).filter(|narrow| narrow.bits() < 8);
     let expected = packing.map_or(size, |narrow| (size * narrow.bits() as usize).div_ceil(8));
     let bytes = match &tensor.raw_data {
-        _ if tensor.is_external() => storage.bytes_of(tensor, expected)?,
+        _ if tensor.is_external() => external_data.bytes_of(tensor, expected)?,
         Some(raw) if !raw.is_empty() => raw.clone(),
         _ => typed_field(tensor, dtype).into(),
     };
@@ -155,16 +155,16 @@ pub(super) fn dense(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Con
 }
 
 /// The elements of a tensor, copied so that they do not keep the whole file in memory.
-pub(super) fn owned(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Tensor> {
-    let shared = elements(tensor, storage)?;
+pub(super) fn owned(tensor: &proto::Tensor, external_data: &mut ExternalData) -> Result<Tensor> {
+    let shared = elements(tensor, external_data)?;
     match shared.dtype() {
         DType::String => Ok(shared),
         dtype => Tensor::from_bytes(dtype, shared.shape(), shared.as_bytes()),
     }
 }
 
-fn elements(tensor: &proto::Tensor, storage: &mut Storage) -> Result<Tensor> {
-    let constant = dense(tensor, storage)?;
+fn elements(tensor: &proto::Tensor, external_data: &mut ExternalData) -> Result<Tensor> {
+    let constant = dense(tensor, external_data)?;
     let stored = |constant: &Constant| {
         (constant.stored()?).ok_or_else(|| error!(Internal, "a file gave a lazy constant"))
     };
@@ -196,9 +196,12 @@ fn typed_field(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
     }
 }
 
-pub(super) fn sparse(tensor: &proto::SparseTensor, storage: &mut Storage) -> Result<Constant> {
-    let values = elements(&tensor.values, storage)?;
-    let indices = elements(&tensor.indices, storage)?;
+pub(super) fn sparse(
+    tensor: &proto::SparseTensor,
+    external_data: &mut ExternalData,
+) -> Result<Constant> {
+    let values = elements(&tensor.values, external_data)?;
+    let indices = elements(&tensor.indices, external_data)?;
     let (shape, bytes) = measure(values.dtype(), &tensor.dims)?;
     ensure!(
         bytes <= MAX_DENSIFIED_BYTES,

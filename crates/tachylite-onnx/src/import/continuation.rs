@@ -1,4 +1,4 @@
-//! What one stage hands to the next.
+//! Graph breaks: the values that are live at the end of a stage, and the continuation that takes them.
 //!
 //! Only tensors that had to be computed travel as outputs and inputs. Constants stay constants, so
 //! that weights are still packed at compile time, and tracked sizes stay expressions, so that the
@@ -19,56 +19,56 @@ use crate::model::{Model, Slot};
 
 /// An [`Item`] between two stages.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Carried {
+enum LiveValue {
     /// The next stage's input at this position.
     Input(usize),
     Constant(Constant),
     Sizes(TensorType, Vec<Dim>),
-    Coded(DType, Box<Carried>),
-    Sequence(Vec<Carried>),
+    Coded(DType, Box<LiveValue>),
+    Sequence(Vec<LiveValue>),
     Absent,
 }
 
-/// All that tells one remainder of a model from another. Its symbols are the finished stage's.
+/// All that tells one continuation of a model from another. Its symbols are the finished stage's.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Handover {
+struct LiveState {
     unfinished: Unfinished,
-    slots: Vec<(Slot, Carried)>,
+    slots: Vec<(Slot, LiveValue)>,
     /// The sizes of each input, but for those that may be anything.
     inputs: Vec<Vec<Option<Dim>>>,
     strings: Vec<Arc<str>>,
     /// Symbols that tracked sizes use but no input has as a size. One more input holds them.
-    loose_symbols: Vec<Symbol>,
+    unbound_symbols: Vec<Symbol>,
 }
 
-/// The remainders that are in use. Equal ones are one source, so that the trips of a loop share
+/// The continuations that are in use. Equal ones are one source, so that the trips of a loop share
 /// their plans.
 #[derive(Default)]
-pub(super) struct Remainders(Mutex<HashMap<Handover, Weak<Remainder>>>);
+pub(super) struct ContinuationCache(Mutex<HashMap<LiveState, Weak<Continuation>>>);
 
-struct Remainder {
+struct Continuation {
     model: Arc<Model>,
-    remainders: Arc<Remainders>,
-    handover: Handover,
+    continuations: Arc<ContinuationCache>,
+    state: LiveState,
 }
 
 /// The outputs of a stage that has ended early, and the source that takes them.
-pub(super) fn remainder<'a>(
+pub(super) fn capture<'a>(
     importer: &'a Importer<'a>,
     model: &Arc<Model>,
-    remainders: &Arc<Remainders>,
+    continuations: &Arc<ContinuationCache>,
 ) -> Result<(Vec<ValueId>, Arc<dyn Source>)> {
     let unfinished = importer.unfinished.take();
     let mut live = BTreeSet::from_iter(model.seed);
     for (id, positions) in &unfinished {
         let body = &model.bodies[id.0];
         live.extend(&body.outputs);
-        for step in positions.iter().map(|&position| &body.steps[position]) {
-            live.extend(step.reads().chain([step.saved]));
+        for definition in positions.iter().map(|&position| &body.nodes[position]) {
+            live.extend(definition.reads().chain([definition.saved]));
         }
     }
 
-    let mut packer = Packer {
+    let mut live_outs = LiveOuts {
         tracer: importer.tracer,
         outputs: Vec::new(),
         positions: HashMap::new(),
@@ -78,102 +78,108 @@ pub(super) fn remainder<'a>(
     for slot in live {
         let item = importer.slots.borrow().get(&slot).cloned();
         if let Some(item) = item.filter(|_| !model.initializers.contains_key(&slot)) {
-            slots.push((slot, packer.pack(&item)?));
+            slots.push((slot, live_outs.add(&item)?));
         }
     }
-    let inputs: Vec<_> = packer
+    let inputs: Vec<_> = live_outs
         .outputs
         .iter()
         .map(|output| output.guarded_sizes())
         .collect();
     for size in inputs.iter().flatten().flatten() {
-        packer
+        live_outs
             .symbols
             .retain(|&symbol| size.as_symbol() != Some(symbol));
     }
-    let loose_symbols = Vec::from_iter(packer.symbols);
-    if !loose_symbols.is_empty() {
-        let dims: Vec<_> = loose_symbols.iter().map(|&symbol| symbol.into()).collect();
-        packer
+    let unbound_symbols = Vec::from_iter(live_outs.symbols);
+    if !unbound_symbols.is_empty() {
+        let dims: Vec<_> = unbound_symbols
+            .iter()
+            .map(|&symbol| symbol.into())
+            .collect();
+        live_outs
             .outputs
             .push(importer.tracer.vector(DType::I64, &dims));
     }
 
-    let handover = Handover {
+    let state = LiveState {
         unfinished,
         slots,
         inputs,
         strings: importer.strings.borrow().list().to_vec(),
-        loose_symbols,
+        unbound_symbols,
     };
-    let mut in_use = remainders.0.lock().unwrap_or_else(PoisonError::into_inner);
-    let rest = in_use.get(&handover).and_then(Weak::upgrade);
+    let mut in_use = continuations
+        .0
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    let rest = in_use.get(&state).and_then(Weak::upgrade);
     let rest = rest.unwrap_or_else(|| {
-        let rest = Arc::new(Remainder {
+        let rest = Arc::new(Continuation {
             model: model.clone(),
-            remainders: remainders.clone(),
-            handover: handover.clone(),
+            continuations: continuations.clone(),
+            state: state.clone(),
         });
-        in_use.retain(|_, remainder| remainder.strong_count() > 0);
-        in_use.insert(handover, Arc::downgrade(&rest));
+        in_use.retain(|_, continuation| continuation.strong_count() > 0);
+        in_use.insert(state, Arc::downgrade(&rest));
         rest
     });
     Ok((
-        packer.outputs.iter().map(|output| output.id).collect(),
+        live_outs.outputs.iter().map(|output| output.id).collect(),
         rest,
     ))
 }
 
-struct Packer<'a> {
+struct LiveOuts<'a> {
     tracer: &'a Tracer<'a>,
     outputs: Vec<Value<'a>>,
     positions: HashMap<ValueId, usize>,
     symbols: BTreeSet<Symbol>,
 }
 
-impl Packer<'_> {
-    fn pack(&mut self, item: &Item) -> Result<Carried> {
+impl LiveOuts<'_> {
+    fn add(&mut self, item: &Item) -> Result<LiveValue> {
         let value = match item {
-            Item::Absent => return Ok(Carried::Absent),
+            Item::Absent => return Ok(LiveValue::Absent),
             Item::Sequence(items) => {
-                let items = items.iter().map(|item| self.pack(item));
-                return items.collect::<Result<_>>().map(Carried::Sequence);
+                let items = items.iter().map(|item| self.add(item));
+                return items.collect::<Result<_>>().map(LiveValue::Sequence);
             }
             Item::Coded(dtype, id) => {
-                return Ok(Carried::Coded(
+                return Ok(LiveValue::Coded(
                     *dtype,
-                    Box::new(self.pack(&Item::Tensor(*id))?),
+                    Box::new(self.add(&Item::Tensor(*id))?),
                 ));
             }
             Item::Tensor(id) => self.tracer.value(*id),
         };
         if let Some(constant) = value.as_constant() {
-            return Ok(Carried::Constant(constant));
+            return Ok(LiveValue::Constant(constant));
         }
         if value.dependence() == Dependence::Sizes {
             let dims = value.to_dims()?;
             self.symbols.extend(dims.iter().flat_map(Dim::symbols));
-            return Ok(Carried::Sizes(value.ty(), dims));
+            return Ok(LiveValue::Sizes(value.ty(), dims));
         }
         let position = self.positions.entry(value.id).or_insert_with(|| {
             self.outputs.push(value);
             self.outputs.len() - 1
         });
-        Ok(Carried::Input(*position))
+        Ok(LiveValue::Input(*position))
     }
 }
 
-impl Source for Remainder {
+impl Source for Continuation {
     fn specialize(&self, arguments: &[&dyn Argument]) -> Result<Stage> {
-        let handover = &self.handover;
+        let state = &self.state;
         ensure!(
-            arguments.len() == handover.inputs.len() + handover.loose_symbols.len().min(1),
+            arguments.len() == state.inputs.len() + state.unbound_symbols.len().min(1),
             InvalidInput,
             "a stage takes the outputs of the one before it"
         );
         let tracer = Tracer::new("stage")?;
         let (mut inputs, mut symbols) = (Vec::new(), BTreeMap::new());
-        for (position, (sizes, &argument)) in handover.inputs.iter().zip(arguments).enumerate() {
+        for (position, (sizes, &argument)) in state.inputs.iter().zip(arguments).enumerate() {
             let names: Vec<_> = sizes.iter().map(|size| format!("{size:?}")).collect();
             let axes = sizes.iter().zip(&names).map(|(size, name)| match size {
                 None => InputAxis::Dynamic,
@@ -190,40 +196,40 @@ impl Source for Remainder {
             let sizes = tracer
                 .input("sizes", argument, &[InputAxis::Static])
                 .to_dims()?;
-            symbols.extend(handover.loose_symbols.iter().copied().zip(sizes));
+            symbols.extend(state.unbound_symbols.iter().copied().zip(sizes));
         }
 
-        let importer = Importer::new(&self.model, &tracer, handover.unfinished.clone());
-        importer.strings.replace(Strings::new(&handover.strings));
-        for (slot, carried) in &handover.slots {
-            let item = unpack(carried, &tracer, &inputs, &symbols);
+        let importer = Importer::new(&self.model, &tracer, state.unfinished.clone());
+        importer.strings.replace(Strings::new(&state.strings));
+        for (slot, live) in &state.slots {
+            let item = restore(live, &tracer, &inputs, &symbols);
             importer.slots.borrow_mut().insert(*slot, item);
         }
-        importer.run_stage(Vec::new(), &self.model, &self.remainders)
+        importer.run_stage(Vec::new(), &self.model, &self.continuations)
     }
 }
 
-fn unpack<'a>(
-    carried: &Carried,
+fn restore<'a>(
+    live: &LiveValue,
     tracer: &'a Tracer<'a>,
     inputs: &[Value<'a>],
     symbols: &BTreeMap<Symbol, Dim>,
 ) -> Item {
-    match carried {
-        Carried::Absent => Item::Absent,
-        Carried::Input(position) => inputs[*position].into(),
-        Carried::Constant(constant) => tracer.constant(constant.clone()).into(),
-        Carried::Coded(dtype, codes) => match unpack(codes, tracer, inputs, symbols) {
+    match live {
+        LiveValue::Absent => Item::Absent,
+        LiveValue::Input(position) => inputs[*position].into(),
+        LiveValue::Constant(constant) => tracer.constant(constant.clone()).into(),
+        LiveValue::Coded(dtype, codes) => match restore(codes, tracer, inputs, symbols) {
             Item::Tensor(id) => Item::Coded(*dtype, id),
             other => other,
         },
-        Carried::Sequence(items) => {
+        LiveValue::Sequence(items) => {
             let items = items
                 .iter()
-                .map(|item| unpack(item, tracer, inputs, symbols));
+                .map(|item| restore(item, tracer, inputs, symbols));
             Item::Sequence(items.collect())
         }
-        Carried::Sizes(ty, dims) => {
+        LiveValue::Sizes(ty, dims) => {
             let renamed = |dim: &Dim| dim.substitute(&|symbol| symbols.get(&symbol).cloned());
             let dims: Vec<_> = dims.iter().map(renamed).collect();
             tracer.vector(ty.dtype, &dims).reshape(&ty.shape).into()

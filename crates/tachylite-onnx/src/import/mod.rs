@@ -1,8 +1,8 @@
-//! Running a model on symbolic tensors.
+//! Tracing a model on symbolic tensors.
 //!
-//! Nodes run in order and append to one module. A node that needs the elements of a computed
-//! tensor waits, and so does all that depends on it; everything else still runs. The stage then
-//! ends, and what is left becomes the source of the next one (see `continuation`).
+//! Nodes run in order and append to one module. A node that needs the elements of a computed tensor is
+//! a graph break. It is deferred with all that depends on it, and everything else still runs. The stage
+//! then ends, and the deferred nodes become the source of the next one, its `continuation`.
 
 mod continuation;
 mod node;
@@ -20,8 +20,8 @@ use tachylite_ir::{
 };
 
 use crate::host_value::Strings;
-use crate::model::{BodyId, Model, Slot, Step};
-use continuation::Remainders;
+use crate::model::{BodyId, Model, NodeDefinition, Slot};
+use continuation::ContinuationCache;
 pub(crate) use node::{Node, Outputs};
 
 /// The most elements of a node's output. A larger one that is fused away would need no memory, and
@@ -54,7 +54,7 @@ impl From<Value<'_>> for Item {
     }
 }
 
-/// For each body that has been left half done, the positions of the steps still to run.
+/// For each body that has been left half done, the positions of the nodes still to run.
 type Unfinished = BTreeMap<BodyId, Vec<usize>>;
 
 /// The state of one specialisation.
@@ -70,7 +70,7 @@ pub(crate) struct Importer<'a> {
 
 pub(crate) fn source(model: Arc<Model>, pinned: BTreeSet<String>) -> Arc<dyn Source> {
     Arc::new(WholeGraph {
-        remainders: Arc::default(),
+        continuations: Arc::default(),
         model,
         pinned,
     })
@@ -79,7 +79,7 @@ pub(crate) fn source(model: Arc<Model>, pinned: BTreeSet<String>) -> Arc<dyn Sou
 struct WholeGraph {
     model: Arc<Model>,
     pinned: BTreeSet<String>,
-    remainders: Arc<Remainders>,
+    continuations: Arc<ContinuationCache>,
 }
 
 impl Source for WholeGraph {
@@ -87,7 +87,7 @@ impl Source for WholeGraph {
         let tracer = Tracer::new("main")?;
         let importer = Importer::new(&self.model, &tracer, Unfinished::new());
         let inputs = importer.inputs(arguments, &self.pinned)?;
-        importer.run_stage(inputs, &self.model, &self.remainders)
+        importer.run_stage(inputs, &self.model, &self.continuations)
     }
 }
 
@@ -120,14 +120,14 @@ impl<'a> Importer<'a> {
         &'a self,
         inputs: Vec<Item>,
         model: &Arc<Model>,
-        remainders: &Arc<Remainders>,
+        continuations: &Arc<ContinuationCache>,
     ) -> Result<Stage> {
         self.tracer.check()?;
         let (outputs, rest) = match self.run(model.main, inputs) {
             Ok(items) => (self.outputs(&items)?, None),
             Err(_) if self.tracer.has_graph_break() => {
                 self.tracer.recover();
-                let (outputs, rest) = continuation::remainder(self, model, remainders)?;
+                let (outputs, rest) = continuation::capture(self, model, continuations)?;
                 (outputs, Some(rest))
             }
             Err(error) => return Err(error),
@@ -202,24 +202,30 @@ impl<'a> Importer<'a> {
             );
             let mut slots = self.slots.borrow_mut();
             // What an earlier trip of a loop left behind must not pass for ready.
-            for step in &body.steps {
-                for slot in step.outputs.iter().flatten().chain([&step.saved]) {
+            for definition in &body.nodes {
+                for slot in definition
+                    .outputs
+                    .iter()
+                    .flatten()
+                    .chain([&definition.saved])
+                {
                     slots.remove(slot);
                 }
             }
             slots.extend(body.inputs.iter().copied().zip(inputs));
         }
 
-        let mut waiting = Vec::new();
-        for position in resumed.unwrap_or_else(|| (0..body.steps.len()).collect()) {
-            let step = &body.steps[position];
-            let is_ready = waiting.is_empty() || step.reads().all(|slot| self.is_ready(slot));
-            if !is_ready || !self.try_step(step)? {
-                waiting.push(position);
+        let mut deferred = Vec::new();
+        for position in resumed.unwrap_or_else(|| (0..body.nodes.len()).collect()) {
+            let definition = &body.nodes[position];
+            let is_ready =
+                deferred.is_empty() || definition.reads().all(|slot| self.is_ready(slot));
+            if !is_ready || !self.try_node(definition)? {
+                deferred.push(position);
             }
         }
-        if !waiting.is_empty() {
-            self.unfinished.borrow_mut().insert(id, waiting);
+        if !deferred.is_empty() {
+            self.unfinished.borrow_mut().insert(id, deferred);
             return Err(self.tracer.graph_break());
         }
         let output = |&slot| {
@@ -229,14 +235,15 @@ impl<'a> Importer<'a> {
         body.outputs.iter().map(output).collect()
     }
 
-    /// Runs a node, and says whether it finished or has to wait.
-    fn try_step(&'a self, step: &'a Step) -> Result<bool> {
+    /// Runs a node, and says whether it finished or is deferred.
+    fn try_node(&'a self, definition: &'a NodeDefinition) -> Result<bool> {
         self.tracer.check()?;
-        let outer = self.tracer.set_origin(Some(step.origin.clone()));
+        let outer = self.tracer.set_origin(Some(definition.origin.clone()));
         self.tracer.take_has_read_input();
-        let lowered = (step.lowering)(Node::new(self, step));
+        let lowered = (definition.lowering)(Node::new(self, definition));
         let has_read_input = self.tracer.take_has_read_input();
-        let stored = (self.tracer.check().and(lowered)).and_then(|items| self.store(step, items));
+        let stored =
+            (self.tracer.check().and(lowered)).and_then(|items| self.store(definition, items));
         self.tracer.set_origin(outer);
         if self.tracer.has_graph_break() {
             self.tracer.recover();
@@ -250,18 +257,22 @@ impl<'a> Importer<'a> {
                 ErrorKind::InvalidModel if has_read_input => ErrorKind::InvalidInput,
                 kind => kind,
             };
-            Error::new(kind, error).context(&step.origin)
+            Error::new(kind, error).context(&definition.origin)
         })
     }
 
-    fn store(&self, step: &Step, items: Vec<Item>) -> Result<()> {
+    fn store(&self, definition: &NodeDefinition, items: Vec<Item>) -> Result<()> {
         require!(
-            step.outputs.iter().skip(items.len()).all(Option::is_none),
+            definition
+                .outputs
+                .iter()
+                .skip(items.len())
+                .all(Option::is_none),
             "has {} outputs, not {}",
             items.len(),
-            step.outputs.len()
+            definition.outputs.len()
         );
-        for (slot, item) in step.outputs.iter().zip(items) {
+        for (slot, item) in definition.outputs.iter().zip(items) {
             let Some(slot) = slot else { continue };
             let item = match item {
                 Item::Tensor(id) => within_limit(self.tracer.value(id))?

@@ -1,4 +1,4 @@
-//! A node as its operator sees it: inputs, attributes, subgraphs, and a way to wait for data.
+//! A node as its operator sees it: inputs, attributes, subgraphs, and graph breaks.
 //!
 //! A missing input or an attribute of the wrong kind is a sticky failure, like those of the
 //! vocabulary.
@@ -8,7 +8,7 @@ use tachylite_ir::{Constant, DType, Dim, Error, Result, Tensor, error};
 
 use super::{Importer, Item};
 use crate::file::element_type;
-use crate::model::{Attribute, Body, BodyId, Step};
+use crate::model::{Attribute, Body, BodyId, NodeDefinition};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
@@ -16,7 +16,7 @@ pub(crate) struct Node<'a> {
     /// The version of the operator set that gives the node its meaning.
     pub opset: i64,
     importer: &'a Importer<'a>,
-    step: &'a Step,
+    definition: &'a NodeDefinition,
     /// Whether a tensor of a storage type passes for its codes.
     sees_codes: bool,
 }
@@ -65,12 +65,12 @@ macro_rules! attribute_readers {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(importer: &'a Importer<'a>, step: &'a Step) -> Self {
+    pub(super) fn new(importer: &'a Importer<'a>, definition: &'a NodeDefinition) -> Self {
         Self {
             tracer: importer.tracer,
-            opset: step.opset,
+            opset: definition.opset,
             importer,
-            step,
+            definition,
             sees_codes: false,
         }
     }
@@ -85,7 +85,7 @@ impl<'a> Node<'a> {
 
     /// A number that no other node has.
     pub fn number(self) -> usize {
-        self.step.saved.0
+        self.definition.saved.0
     }
 
     /// The `u32` that the run gives to random nodes that have no seed.
@@ -122,13 +122,14 @@ impl<'a> Node<'a> {
 
     /// An input of any kind, unless it was left out.
     pub fn item(self, position: usize) -> Option<Item> {
-        self.importer.read((*self.step.inputs.get(position)?)?)
+        self.importer
+            .read((*self.definition.inputs.get(position)?)?)
     }
 
     /// The inputs from `first` on, with any that were left out as empty optionals.
     pub fn items(self, first: usize) -> Vec<Item> {
         let item = |position| self.item(position).unwrap_or(Item::Absent);
-        (first..self.step.inputs.len()).map(item).collect()
+        (first..self.definition.inputs.len()).map(item).collect()
     }
 
     pub fn tensor(self, item: &Item) -> Value<'a> {
@@ -158,21 +159,25 @@ impl<'a> Node<'a> {
 
     /// Every input, of which there is at least one.
     pub fn all_inputs(self) -> Vec<Value<'a>> {
-        let count = self.step.inputs.len().max(1);
+        let count = self.definition.inputs.len().max(1);
         (0..count).map(|position| self.input(position)).collect()
     }
 
     pub fn output_count(self) -> usize {
-        self.step.outputs.len()
+        self.definition.outputs.len()
     }
 
     /// Whether the model uses an output.
     pub fn wants(self, position: usize) -> bool {
-        matches!(self.step.outputs.get(position), Some(Some(_)))
+        matches!(self.definition.outputs.get(position), Some(Some(_)))
     }
 
     pub fn attribute(self, name: &str) -> Option<&'a Attribute> {
-        let found = self.step.attributes.iter().find(|(own, _)| own == name);
+        let found = self
+            .definition
+            .attributes
+            .iter()
+            .find(|(own, _)| own == name);
         found.map(|(_, value)| value)
     }
 
@@ -249,7 +254,7 @@ impl<'a> Node<'a> {
         &self.importer.model.bodies[id.0]
     }
 
-    /// Runs a subgraph. If it waits, the node must call this again in the next stage.
+    /// Runs a subgraph. After a graph break, the node must call this again in the next stage.
     pub fn run(self, body: BodyId, inputs: Vec<Item>) -> Result<Vec<Item>> {
         self.importer.run(body, inputs)
     }
@@ -267,22 +272,22 @@ impl<'a> Node<'a> {
         self.importer.trips.borrow().clone()
     }
 
-    /// Tries one way to lower the node. If that fails or would wait, another may be tried.
-    pub fn attempt<T>(self, lower: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    /// Tries one way to lower the node. If that fails or breaks the graph, another may be tried.
+    pub fn speculate<T>(self, lower: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
         self.tracer.check()?;
         let unfinished = self.importer.unfinished.borrow().clone();
         let lowered = lower().and_then(|lowered| self.tracer.check().map(|()| lowered));
         if let Err(cause) = &lowered {
-            tracing::debug!("{} is lowered another way: {cause}", self.step.origin);
+            tracing::debug!("{} is lowered another way: {cause}", self.definition.origin);
             self.tracer.recover();
             self.importer.unfinished.replace(unfinished);
         }
         Ok(lowered.ok())
     }
 
-    /// A size that has to be computed, and values that go with it. The node waits for them, and
+    /// A size that has to be computed, and values that go with it. The graph breaks there, and
     /// `compute` is not called again once they are there. A node may ask only once.
-    pub fn measure(
+    pub fn data_dependent_size(
         self,
         compute: impl FnOnce() -> (Value<'a>, Vec<Value<'a>>),
     ) -> Result<(Dim, Vec<Value<'a>>)> {
@@ -292,7 +297,9 @@ impl<'a> Node<'a> {
         };
         self.tracer.check()?;
         if !size.is_readable() {
-            return Err(self.wait_with([size].into_iter().chain(values).map(Item::from).collect()));
+            return Err(
+                self.graph_break_with([size].into_iter().chain(values).map(Item::from).collect())
+            );
         }
         Ok((size.to_dim()?, values))
     }
@@ -300,19 +307,19 @@ impl<'a> Node<'a> {
     /// Keeps `state` for the next stage, in which the operator is called again.
     fn save(self, state: Vec<Item>) {
         let state = Item::Sequence(state.into());
-        (self.importer.slots.borrow_mut()).insert(self.step.saved, state);
+        (self.importer.slots.borrow_mut()).insert(self.definition.saved, state);
     }
 
     /// What the node saved in an earlier stage.
     pub fn saved(self) -> Option<Vec<Item>> {
-        match self.importer.slots.borrow().get(&self.step.saved)? {
+        match self.importer.slots.borrow().get(&self.definition.saved)? {
             Item::Sequence(state) => Some(state.to_vec()),
             _ => None,
         }
     }
 
-    /// Saves `state` and gives the error that makes the node wait.
-    pub fn wait_with(self, state: Vec<Item>) -> Error {
+    /// Saves `state` and gives the error that breaks the graph.
+    pub fn graph_break_with(self, state: Vec<Item>) -> Error {
         self.save(state);
         self.tracer.graph_break()
     }

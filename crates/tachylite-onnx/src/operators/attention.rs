@@ -3,7 +3,7 @@
 use tachylite_frontend::{Scores, Value};
 use tachylite_ir::{DType, Dim, Result, bail, ensure};
 
-use super::control::without_waiting;
+use super::control::without_graph_break;
 use crate::import::Node;
 
 /// The scores with the node's scale, of which 0 stands for the default, and its soft cap.
@@ -98,7 +98,7 @@ pub fn flex_attention(node: Node) -> Result<Value> {
         None => Ok(node.tracer.value(x.id)),
         Some(graph) => match &node
             .run(graph, vec![x.into()])
-            .map_err(|error| without_waiting(node, error))?[..]
+            .map_err(|error| without_graph_break(node, error))?[..]
         {
             [result] => Ok(node.tensor(result)),
             _ => bail!(InvalidModel, "{name} should have one output"),

@@ -1,6 +1,6 @@
 //! Calls, branches and loops.
 //!
-//! A branch is always settled while importing, if need be by waiting for its condition.
+//! A branch is always settled while importing, if need be by a graph break at its condition.
 
 use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Error, Result, bail};
@@ -40,7 +40,7 @@ fn body_of<'a>(node: Node<'a>, carried: usize) -> Result<(BodyId, &'a [Option<Po
     }
 }
 
-pub fn repeat(node: Node) -> Result<Vec<Item>> {
+pub fn while_loop(node: Node) -> Result<Vec<Item>> {
     let initial = node.items(2);
     let count = initial.len();
     let (id, declared) = body_of(node, 1 + count)?;
@@ -57,13 +57,13 @@ pub fn repeat(node: Node) -> Result<Vec<Item>> {
         })
     };
     let limit = node.optional(0).map(|limit| limit.reshape(&[]));
-    let iteration = Loop {
+    let looped = Loop {
         node,
         limit,
         declared,
         body: &body,
     };
-    let end = iteration.run(node.optional(1).unwrap_or(always), initial)?;
+    let end = looped.run(node.optional(1).unwrap_or(always), initial)?;
     Ok([end.carried, items(end.scanned)].concat())
 }
 
@@ -134,13 +134,13 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
             "the scanned inputs differ in length".into()
         });
     }
-    let iteration = Loop {
+    let looped = Loop {
         node,
         limit: Some(node.tracer.size(DType::I64, &length)),
         declared: body_of(node, states.len())?.1,
         body: &|number, carried| scan_trip(node, &inputs, number, carried),
     };
-    let mut end = iteration.run(node.tracer.number(DType::Bool, 1.0), states)?;
+    let mut end = looped.run(node.tracer.number(DType::Bool, 1.0), states)?;
     for (position, output) in end.scanned.into_iter().enumerate() {
         let axis = output.axis(setting(node, "scan_output_axes", position))?;
         let output = directed(node, "scan_output_directions", position, output);
@@ -167,7 +167,7 @@ fn batched_scan(node: Node) -> Result<Vec<Value>> {
     });
     batches
         .map(|batches| batches.results)
-        .map_err(|error| without_waiting(node, error))
+        .map_err(|error| without_graph_break(node, error))
 }
 
 /// Scans one member of a batch. Past its `length` the states stay, and the results are zeros.
@@ -197,7 +197,7 @@ fn scan_sequence<'a>(
 }
 
 /// For an operator that cannot go on with its subgraph in a later stage.
-pub fn without_waiting(node: Node, error: Error) -> Error {
+pub fn without_graph_break(node: Node, error: Error) -> Error {
     node.tracer.recover();
     error
 }

@@ -1,6 +1,6 @@
 //! Running the body of a `Loop` or `Scan`.
 //!
-//! A loop becomes one instruction if its values keep their shapes and its body never waits. Any
+//! A loop becomes one instruction if its values keep their shapes and its body has no graph break. Any
 //! other is imported trip by trip, over as many stages as it takes.
 
 use tachylite_frontend::{Dependence, Iteration, Value};
@@ -9,10 +9,10 @@ use tachylite_ir::{DType, Dim, Result, ensure};
 use crate::import::{Item, Node};
 use crate::model::{Extent, Port};
 
-/// A loop with a fixed limit of this many trips or fewer is written out.
+/// A loop with a fixed limit of this many trips or fewer is unrolled.
 const SHORT_LOOP: i64 = 8;
 
-/// The most trips that are written out in one stage.
+/// The most trips that are unrolled in one stage.
 const TRIPS_PER_STAGE: usize = 64;
 
 /// What a trip gives, or a whole loop.
@@ -54,7 +54,7 @@ impl<'a> Loop<'a, '_> {
             if let Some(limit) = self.limit.filter(|_| !self.declared.is_empty()) {
                 limit.to_dim()?;
             }
-            if let Some(end) = self.node.attempt(|| self.as_instruction(&start))? {
+            if let Some(end) = self.node.speculate(|| self.as_instruction(&start))? {
                 return Ok(end);
             }
         }
@@ -128,7 +128,7 @@ impl<'a> Loop<'a, '_> {
             },
         };
         for trips in 0.. {
-            // A body that waits would otherwise hand new constants to a new plan at every trip.
+            // A body with a graph break would otherwise hand new constants to a new plan at every trip.
             let should_pause = saved.is_some()
                 && trips == 1
                 && progress.has_changing_constants(node, &start.carried);
@@ -141,7 +141,7 @@ impl<'a> Loop<'a, '_> {
                 Ok(false) => break,
                 Err(_) if tracer.has_graph_break() => {
                     tracer.recover();
-                    return Err(node.wait_with(progress.into_state(node, &start.carried)));
+                    return Err(node.graph_break_with(progress.into_state(node, &start.carried)));
                 }
                 Err(error) => return Err(error),
             }

@@ -10,20 +10,20 @@ use tachylite_frontend::{Operand, Value};
 use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
-use crate::model::{Attribute, Step};
+use crate::model::{Attribute, NodeDefinition};
 
 /// The bits of a draw: few enough that the middle of each step is an `f32`.
 const PRECISION: i64 = 23;
 
 /// Whether a node may draw random numbers, and has no seed of its own.
-pub fn lacks_seed(step: &Step) -> bool {
-    let draws = match &*step.origin.operator {
+pub fn lacks_seed(definition: &NodeDefinition) -> bool {
+    let draws = match &*definition.origin.operator {
         "Bernoulli" | "Multinomial" => true,
         "RandomNormal" | "RandomNormalLike" | "RandomUniform" | "RandomUniformLike" => true,
-        "Dropout" => matches!(step.inputs.get(2), Some(Some(_))),
+        "Dropout" => matches!(definition.inputs.get(2), Some(Some(_))),
         _ => false,
     };
-    draws && step.attributes.iter().all(|(name, _)| name != "seed")
+    draws && definition.attributes.iter().all(|(name, _)| name != "seed")
 }
 
 /// The finaliser of MurmurHash3: each bit of the input flips each of the result half the time.

@@ -1,7 +1,7 @@
 //! `RNN`, `GRU` and `LSTM`.
 //!
-//! The product of the input with its weights is taken for all steps at once, which leaves one
-//! small product in each step.
+//! The matmul of the input with its weights is taken for all steps at once, which leaves one
+//! small matmul in each step.
 
 use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Dim, Result};
@@ -87,7 +87,7 @@ impl<'a> Pass<'a, '_> {
             .map(|input| input.at(0, self.direction))
     }
 
-    /// The product with the weights of some of the gates.
+    /// The matmul with the weights of some of the gates.
     fn project(&self, x: Value<'a>, position: usize, gates: std::ops::Range<usize>) -> Value<'a> {
         let own = |position| self.node.input(position).at(0, self.direction);
         if self.cell == Cell::QuantizedLongShortTerm {
@@ -134,11 +134,11 @@ impl<'a> Pass<'a, '_> {
             Cell::Gated => {
                 let [update, reset, candidate] = drive.chunks(1);
                 let [update, candidate] = if self.resets_after_product() {
-                    let product = feedback(hidden, 0..3);
-                    let product = self
+                    let projected = feedback(hidden, 0..3);
+                    let projected = self
                         .own(BIAS)
-                        .map_or(product, |bias| product + bias.chunks::<2>(0)[1]);
-                    let [to_update, to_reset, to_candidate] = product.chunks(1);
+                        .map_or(projected, |bias| projected + bias.chunks::<2>(0)[1]);
+                    let [to_update, to_reset, to_candidate] = projected.chunks(1);
                     [
                         update + to_update,
                         candidate + self.activate(0, reset + to_reset) * to_candidate,

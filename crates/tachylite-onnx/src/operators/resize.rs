@@ -75,7 +75,7 @@ impl Method {
     /// Where in the input each output is, as a vector of `dtype`.
     fn sources<'a>(&self, node: Node<'a>, stretch: &Stretch<'a>, dtype: DType) -> Value<'a> {
         let outputs = node.tracer.iota(dtype, &stretch.to);
-        // Which element is nearest turns on the last bit, which a GPU's division may get wrong.
+        // Which element is nearest depends on the last bit, which a GPU's division may get wrong.
         let divide = |left: Value<'a>, right: Value<'a>| match self.mode {
             "nearest" => (left.cast(DType::F64) / right.cast(DType::F64)).cast(dtype),
             _ => left / right,

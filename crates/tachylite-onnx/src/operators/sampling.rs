@@ -55,13 +55,13 @@ impl<'a> Tap<'a> {
     }
 }
 
-/// Folds together the weighted pixels of `images`, `[batch, spatial.., channels]`, at each
+/// Combines the weighted pixels of `images`, `[batch, spatial.., channels]`, at each
 /// combination of one tap for each axis. The channels come after the shape of the points.
 fn interpolate<'a>(
     images: Value<'a>,
     batch: Value<'a>,
     taps: &[Vec<Tap<'a>>],
-    fold: ScalarOp,
+    combine: ScalarOp,
 ) -> Result<Value<'a>> {
     let mut corners = vec![Tap {
         places: batch.cast(DType::I64),
@@ -91,7 +91,7 @@ fn interpolate<'a>(
         )
     };
     Ok(corners[1..].iter().fold(term(&corners[0]), |total, next| {
-        total.binary(fold, term(next))
+        total.binary(combine, term(next))
     }))
 }
 
@@ -206,7 +206,7 @@ pub fn roi_align(node: Node) -> Result<Value> {
         _ => ["half_pixel", "output_half_pixel"],
     };
     let is_centred = node.choice("coordinate_transformation_mode", &modes)? == "half_pixel";
-    let fold = if node.choice("mode", &["avg", "max"])? == "avg" {
+    let combine = if node.choice("mode", &["avg", "max"])? == "avg" {
         ScalarOp::Add
     } else {
         ScalarOp::Max
@@ -235,12 +235,13 @@ pub fn roi_align(node: Node) -> Result<Value> {
         .cast(DType::I64)
     });
     let total = samples[0] * samples[1];
-    let (most, _) = node.measure(|| (total.reduce_all(Reduction::Max).max(0), Vec::new()))?;
+    let (most, _) =
+        node.data_dependent_size(|| (total.reduce_all(Reduction::Max).max(0), Vec::new()))?;
 
     let (images, sizes) = (x.move_axis(1, 3), [height, width]);
     let nothing = tracer.number(
         x.dtype().accumulator(),
-        if fold == ScalarOp::Add {
+        if combine == ScalarOp::Add {
             0.0
         } else {
             f64::NEG_INFINITY
@@ -260,9 +261,9 @@ pub fn roi_align(node: Node) -> Result<Value> {
                 triangle(distance).only_if(is_near, 0)
             })
         });
-        let sample = interpolate(images, batch.along(0, 3), &taps, fold)?;
+        let sample = interpolate(images, batch.along(0, 3), &taps, combine)?;
         let state = vec![state[0].binary(
-            fold,
+            combine,
             sample.only_if(number.less(total).along(0, 4), nothing),
         )];
         Ok(Iteration {
@@ -271,7 +272,7 @@ pub fn roi_align(node: Node) -> Result<Value> {
         })
     })?;
     let (pooled, total) = (end.state[0], total.along(0, 4).cast(nothing.dtype()));
-    let y = if fold == ScalarOp::Add {
+    let y = if combine == ScalarOp::Add {
         pooled / total.max(1.0)
     } else {
         pooled.only_if(total.greater(0), 0)

@@ -1,4 +1,4 @@
-//! Refusing a node that has more than its operator reads.
+//! Schema checks: refusing a node that has more inputs or attributes than its operator reads.
 //!
 //! onnxruntime adds inputs and attributes to its operators without a new version, and one that is
 //! passed over may change the result.
@@ -15,7 +15,7 @@ const WITHOUT_EFFECT: &[(&str, Option<&str>)] = &[
     ("nodes_hitrates", None),
     ("nodes_hitrates_as_tensor", None),
     ("chunk_size", Some("LinearAttention")),
-    // Leave to do less than is done: every output is made, sorted, and broadcast if need be.
+    // Permission to do less: every output is made, sorted, and broadcast if need be.
     ("broadcast", None),
     ("output_sequence", None),
     ("sorted", Some("TopK")),
@@ -45,7 +45,11 @@ const TAKE_ANY_ATTRIBUTE: [&str; 2] = ["LayerNormalization", "SimplifiedLayerNor
 
 impl Operator {
     /// Fails if a node has an input or an attribute that the lowering knows nothing of.
-    pub fn admit(&self, inputs: &[Option<Slot>], attributes: &[(String, Attribute)]) -> Result<()> {
+    pub fn check_schema(
+        &self,
+        inputs: &[Option<Slot>],
+        attributes: &[(String, Attribute)],
+    ) -> Result<()> {
         if let Some(last) = inputs.iter().rposition(Option::is_some) {
             ensure!(
                 last < self.inputs,

@@ -13,7 +13,7 @@ fn selected<'a, const COUNT: usize>(
     node: Node<'a>,
     compute: impl FnOnce() -> (Value<'a>, [Value<'a>; COUNT]),
 ) -> Result<(Value<'a>, [Value<'a>; COUNT])> {
-    let (count, values) = node.measure(|| {
+    let (count, values) = node.data_dependent_size(|| {
         let (flags, others) = compute();
         let (count, positions) = flags.nonzero_padded();
         (count, [&others[..], &[positions]].concat())

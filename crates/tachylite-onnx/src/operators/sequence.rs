@@ -140,7 +140,7 @@ pub fn map(node: Node) -> Result<Vec<Item>> {
             inputs.iter().map(argument).collect::<Result<_>>()?,
         ) {
             Ok(outputs) => rows.push(sequence_of(node, outputs)),
-            Err(_) if node.tracer.has_graph_break() => return Err(node.wait_with(rows)),
+            Err(_) if node.tracer.has_graph_break() => return Err(node.graph_break_with(rows)),
             Err(error) => return Err(error),
         }
     }

@@ -1,6 +1,6 @@
 //! Fourier transforms, windows and mel filters.
 //!
-//! A transform is a product with a matrix of roots of unity, which every target does well. A long
+//! A transform is a matmul with a matrix of roots of unity, which every target does well. A long
 //! one is first split into two short ones.
 
 use std::f64::consts::TAU;
@@ -10,7 +10,7 @@ use tachylite_ir::{DType, Dim, Result, Tensor, Window, ensure};
 
 use crate::import::Node;
 
-/// The longest transform that is one product if it could be split.
+/// The longest transform that is one matmul if it could be split.
 const LONGEST_DIRECT: usize = 512;
 
 /// The longest transform, and the longest whose length is prime.
@@ -58,7 +58,7 @@ impl<'a> Complex<'a> {
         }
     }
 
-    /// The product with exp(−2πi · row · column / period), for a matrix of the given size.
+    /// The matmul with exp(−2πi · row · column / period), for a matrix of the given size.
     fn turned(
         self,
         period: usize,

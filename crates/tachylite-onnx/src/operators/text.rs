@@ -145,12 +145,12 @@ pub fn normalize(node: Node) -> Result<Item> {
         Unsupported,
         "the locale {locale:?} is not supported"
     );
-    let folded = |text: &str| match node.flag("is_case_sensitive", false) {
+    let caseless = |text: &str| match node.flag("is_case_sensitive", false) {
         true => text.to_owned(),
         false => text.to_lowercase(),
     };
     let stopwords = node.texts("stopwords").unwrap_or_default();
-    let stopwords: HashSet<_> = stopwords.iter().map(|word| folded(word)).collect();
+    let stopwords: HashSet<_> = stopwords.iter().map(|word| caseless(word)).collect();
     let change: fn(&str) -> String =
         match node.choice("case_change_action", &["NONE", "LOWER", "UPPER"])? {
             "LOWER" => str::to_lowercase,
@@ -160,7 +160,7 @@ pub fn normalize(node: Node) -> Result<Item> {
     let kept = strings
         .to_strings()?
         .into_iter()
-        .filter(|text| !stopwords.contains(&folded(text)));
+        .filter(|text| !stopwords.contains(&caseless(text)));
     let mut kept: Vec<_> = kept.map(change).collect();
     kept.resize(kept.len().max(1), String::new());
     let shape = [&strings.shape()[..strings.shape().len() - 1], &[kept.len()]].concat();

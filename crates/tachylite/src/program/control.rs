@@ -8,12 +8,20 @@ use tachylite_ir::{
     error,
 };
 
-use super::operator::Control;
-use super::{ModuleId, Program, ValueId, draft};
+use super::{ModuleId, Program, ValueId, module_builder};
 use crate::Extent;
 
 /// As deep as modules may nest, which bounds the recursion of everything that walks them.
-const DEEPEST_NESTING: usize = 48;
+const MAX_NESTING: usize = 48;
+
+/// How an instruction runs its modules.
+#[derive(Clone, Copy)]
+pub(super) enum Control {
+    RunOnTarget(usize),
+    If,
+    Loop,
+    Select,
+}
 
 impl Program {
     pub(super) fn append_control(
@@ -25,7 +33,7 @@ impl Program {
         modules: &[ModuleId],
     ) -> Result<ir::ValueId> {
         self.check_modules(module, control, inputs.len(), modules)?;
-        let repeats = self.repeats_with(modules)?;
+        let expanded_size = self.expanded_size_with(modules)?;
         let captured = self.captured_by(modules)?;
         for (outer, _) in &captured {
             inputs.push(self.localize(module, *outer)?);
@@ -34,7 +42,7 @@ impl Program {
             .iter()
             .map(|&body| self.instantiate(body, &captured));
         let bodies = bodies.collect::<Result<Vec<_>>>()?;
-        let draft = &mut self.drafts[module.index];
+        let builder = &mut self.modules[module.index];
         let op = match control {
             Control::RunOnTarget(target_id) => Op::RunOnTarget {
                 target_id,
@@ -48,17 +56,19 @@ impl Program {
                 body: bodies[0].clone(),
             },
             Control::Select => {
-                let types = inputs.iter().map(|&input| draft.module.checked_type(input));
+                let types = inputs
+                    .iter()
+                    .map(|&input| builder.module.checked_type(input));
                 let types = types.collect::<Result<Vec<_>>>()?;
                 let results = selected_types(&bodies, &types)?;
                 select_module(bodies, results, &types)?
             }
         };
-        let added = draft.module.add_from(Some(origin.clone()), op, &inputs)?;
+        let added = builder.module.add_from(Some(origin.clone()), op, &inputs)?;
         for body in modules {
-            self.drafts[body.index].is_in_use = true;
+            self.modules[body.index].is_in_use = true;
         }
-        self.repeats = repeats;
+        self.expanded_size = expanded_size;
         Ok(added)
     }
 
@@ -83,14 +93,14 @@ impl Program {
         // A branch does not see the condition, and a body sees one trip number for two controls.
         let unseen = usize::from(matches!(control, Control::If | Control::Loop));
         for &body in modules {
-            let draft = self.draft(body)?;
-            let name = draft.module.name();
+            let builder = self.builder(body)?;
+            let name = builder.module.name();
             ensure!(
                 body != module && body != self.main(),
                 InvalidModel,
                 "the module {name:?} cannot run inside itself"
             );
-            let count = draft.parameters().count();
+            let count = builder.parameters().count();
             ensure!(
                 input_count == count + unseen,
                 InvalidModel,
@@ -101,32 +111,35 @@ impl Program {
         Ok(())
     }
 
-    /// What the program repeats once these modules have one more use each, if that is within the limits.
-    fn repeats_with(&self, modules: &[ModuleId]) -> Result<ExpandedSize> {
-        let (mut repeats, mut listed) = (self.repeats, HashSet::new());
+    /// The program's size once these modules have one more use each, if that is within the limits.
+    fn expanded_size_with(&self, modules: &[ModuleId]) -> Result<ExpandedSize> {
+        let (mut expanded_size, mut listed) = (self.expanded_size, HashSet::new());
         for body in modules {
-            let draft = &self.drafts[body.index];
-            if !listed.insert(body) || draft.is_in_use {
-                repeats.add_module(&draft.module)?;
+            let builder = &self.modules[body.index];
+            if !listed.insert(body) || builder.is_in_use {
+                expanded_size.add_module(&builder.module)?;
             }
             ensure!(
-                depth(&draft.module) < DEEPEST_NESTING,
+                depth(&builder.module) < MAX_NESTING,
                 Unsupported,
-                "modules may nest only {DEEPEST_NESTING} deep"
+                "modules may nest only {MAX_NESTING} deep"
             );
         }
-        Ok(repeats)
+        Ok(expanded_size)
     }
 
     /// Each outer value that any of the modules uses.
     fn captured_by(&self, modules: &[ModuleId]) -> Result<Vec<(ValueId, TensorType)>> {
-        let mut captured: Vec<(ValueId, TensorType)> = Vec::new();
+        let (mut captured, mut seen) = (Vec::new(), HashSet::new());
         for outer in modules
             .iter()
-            .flat_map(|body| self.drafts[body.index].captures())
+            .flat_map(|body| self.modules[body.index].captures())
         {
-            if captured.iter().all(|(known, _)| *known != outer) {
-                let ty = self.draft(outer.module)?.module.checked_type(outer.inner)?;
+            if seen.insert(outer) {
+                let ty = self
+                    .builder(outer.module)?
+                    .module
+                    .checked_type(outer.inner)?;
                 captured.push((outer, ty.clone()));
             }
         }
@@ -140,7 +153,7 @@ impl Program {
         body: ModuleId,
         captured: &[(ValueId, TensorType)],
     ) -> Result<Arc<Module>> {
-        let closed = self.drafts[body.index].close(captured)?;
+        let closed = self.modules[body.index].close(captured)?;
         let renamed: BTreeMap<_, _> = (computed_symbols(&closed).into_iter())
             .map(|symbol| (symbol, self.dim(&Extent::Unknown)))
             .collect();
@@ -154,7 +167,7 @@ impl Program {
 
 /// The symbols that get their sizes from data, in a module and those nested in it.
 pub(super) fn computed_symbols(module: &Module) -> Vec<Symbol> {
-    let instructions = draft::all_instructions(module).into_iter();
+    let instructions = module_builder::all_instructions(module).into_iter();
     let defined = instructions.filter_map(|instruction| match &instruction.op {
         Op::Compress { length } => length.as_symbol(),
         _ => None,

@@ -3,16 +3,16 @@
 //! The IR's modules are closed and own those nested in them. A [`Program`] lets a user write
 //! modules side by side and use any enclosing value, and closes each when it is first used.
 
+mod call_log;
 mod control;
-mod draft;
-mod history;
+mod module_builder;
 mod operator;
 mod source;
-mod tensor_ops;
+
 #[cfg(feature = "unstable-text")]
 mod text;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,11 +22,11 @@ use tachylite_ir::{
     TensorType, bail, ensure,
 };
 
-use self::draft::Draft;
-use self::history::Call;
-pub(crate) use self::history::SavedCall;
-use self::operator::Kind;
-pub use self::operator::{Operator, Windows};
+use self::call_log::Call;
+pub(crate) use self::call_log::SavedCall;
+use self::module_builder::ModuleBuilder;
+
+pub use self::operator::{AttentionOptions, Combine, Operator, Windows};
 use crate::model::Definition;
 use crate::saved::{SavedModel, Writer};
 use crate::{Extent, Port};
@@ -69,12 +69,14 @@ pub struct Program {
     /// Tells this program's handles from those of others.
     id: u64,
     /// The main module comes first.
-    drafts: Vec<Draft>,
+    modules: Vec<ModuleBuilder>,
     /// What each symbol stands for: a name, or an unknown size.
     symbols: Vec<Extent>,
+    /// The symbol of each name.
+    named: HashMap<String, Symbol>,
     /// How it was built, if that was through this interface.
-    history: Option<Vec<Call>>,
-    repeats: ExpandedSize,
+    call_log: Option<Vec<Call>>,
+    expanded_size: ExpandedSize,
 }
 
 impl Default for Program {
@@ -89,10 +91,11 @@ impl Program {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            drafts: vec![Draft::new("main")],
+            modules: vec![ModuleBuilder::new("main")],
             symbols: Vec::new(),
-            history: Some(Vec::new()),
-            repeats: ExpandedSize::default(),
+            named: HashMap::new(),
+            call_log: Some(Vec::new()),
+            expanded_size: ExpandedSize::default(),
         }
     }
 
@@ -107,11 +110,11 @@ impl Program {
 
     /// Adds an empty module, for [`Program::add_control`] to run.
     pub fn add_module(&mut self, name: &str) -> ModuleId {
-        self.drafts.push(Draft::new(name));
+        self.modules.push(ModuleBuilder::new(name));
         self.record(Call::Module(name.to_owned()));
         ModuleId {
             program: self.id,
-            index: self.drafts.len() - 1,
+            index: self.modules.len() - 1,
         }
     }
 
@@ -123,15 +126,15 @@ impl Program {
         dtype: DType,
         shape: &[Extent],
     ) -> Result<ValueId> {
-        let draft = self.open_draft(module)?;
+        let builder = self.open_module(module)?;
         ensure!(
-            !draft.has_parameter(name),
+            !builder.has_parameter(name),
             InvalidModel,
             "the module {:?} already has a parameter {name:?}",
-            draft.module.name()
+            builder.module.name()
         );
         let dims: Vec<_> = shape.iter().map(|extent| self.dim(extent)).collect();
-        let inner = self.drafts[module.index].add_parameter(name, TensorType::new(dtype, dims))?;
+        let inner = self.modules[module.index].add_parameter(name, TensorType::new(dtype, dims))?;
         let value = self.added(module, inner);
         self.record(Call::Parameter(
             value,
@@ -144,8 +147,8 @@ impl Program {
 
     /// Adds a constant.
     pub fn add_literal(&mut self, module: ModuleId, tensor: Tensor) -> Result<ValueId> {
-        let (draft, constant) = (self.open_draft(module)?, Constant::from(tensor));
-        let inner = draft.module.add(Op::Literal(constant.clone()), &[])?;
+        let (builder, constant) = (self.open_module(module)?, Constant::from(tensor));
+        let inner = builder.module.add(Op::Literal(constant.clone()), &[])?;
         let value = self.added(module, inner);
         self.record(Call::Literal(value, constant));
         Ok(value)
@@ -187,25 +190,14 @@ impl Program {
         inputs: &[ValueId],
         modules: &[ModuleId],
     ) -> Result<ValueId> {
-        let origin = operator.origin();
-        let added = self.open_draft(module).map(drop).and_then(|()| {
+        let added = self.open_module(module).map(drop).and_then(|()| {
             let inputs = self.localize_all(module, inputs)?;
-            match operator.kind.clone() {
-                Kind::Control(control) => {
-                    self.append_control(module, &origin, control, inputs, modules)
-                }
-                Kind::Tensor(op) => {
-                    ensure!(
-                        modules.is_empty(),
-                        InvalidModel,
-                        "takes no module, but gets {}",
-                        modules.len()
-                    );
-                    self.append_tensor_op(module, &origin, op, &inputs)
-                }
-            }
+            operator.lower(self, module, inputs, modules)
         });
-        let value = self.added(module, added.map_err(|error| error.context(&origin))?);
+        let value = self.added(
+            module,
+            added.map_err(|error| error.context(operator.origin()))?,
+        );
         self.record(Call::Instruction(
             value,
             operator,
@@ -218,39 +210,42 @@ impl Program {
     /// Makes these tensors a module's results. Without this, its result is the last thing added to
     /// it, or all the members if that is a tuple.
     pub fn add_return(&mut self, module: ModuleId, values: &[ValueId]) -> Result<()> {
-        self.open_draft(module)?;
+        self.open_module(module)?;
         let results = self.localize_all(module, values)?;
-        self.drafts[module.index].set_results(results)?;
+        self.modules[module.index].set_results(results)?;
         self.record(Call::Return(module, values.to_vec()));
         Ok(())
     }
 
     /// The element type and the axes of a tensor.
     pub fn type_of(&self, value: ValueId) -> Result<(DType, Vec<Extent>)> {
-        let ty = self.draft(value.module)?.module.checked_type(value.inner)?;
+        let ty = self
+            .builder(value.module)?
+            .module
+            .checked_type(value.inner)?;
         Ok((ty.dtype, self.extents(ty)))
     }
 
-    fn draft(&self, module: ModuleId) -> Result<&Draft> {
-        match self.drafts.get(module.index) {
-            Some(draft) if module.program == self.id => Ok(draft),
+    fn builder(&self, module: ModuleId) -> Result<&ModuleBuilder> {
+        match self.modules.get(module.index) {
+            Some(builder) if module.program == self.id => Ok(builder),
             _ => bail!(InvalidModel, "a module or value belongs to another program"),
         }
     }
 
-    fn open_draft(&mut self, module: ModuleId) -> Result<&mut Draft> {
-        let draft = self.draft(module)?;
+    fn open_module(&mut self, module: ModuleId) -> Result<&mut ModuleBuilder> {
+        let builder = self.builder(module)?;
         ensure!(
-            !draft.is_in_use,
+            !builder.is_in_use,
             InvalidModel,
             "the module {:?} cannot change, since an instruction already runs it",
-            draft.module.name()
+            builder.module.name()
         );
-        Ok(&mut self.drafts[module.index])
+        Ok(&mut self.modules[module.index])
     }
 
     fn added(&mut self, module: ModuleId, inner: ir::ValueId) -> ValueId {
-        self.drafts[module.index].last = Some(inner);
+        self.modules[module.index].last = Some(inner);
         ValueId { module, inner }
     }
 
@@ -263,7 +258,7 @@ impl Program {
 
     /// What stands for a value inside a module, which captures it if it is another's.
     fn localize(&mut self, module: ModuleId, value: ValueId) -> Result<ir::ValueId> {
-        let owner = &self.draft(value.module)?.module;
+        let owner = &self.builder(value.module)?.module;
         if value.module == module {
             return Ok(value.inner);
         }
@@ -276,23 +271,22 @@ impl Program {
         );
         match owner[value.inner].op.clone() {
             // A weight is compiled into each region that uses it.
-            literal @ Op::Literal(_) => self.drafts[module.index].module.add(literal, &[]),
-            _ => self.drafts[module.index].capture(value, ty),
+            literal @ Op::Literal(_) => self.modules[module.index].module.add(literal, &[]),
+            _ => self.modules[module.index].capture(value, ty),
         }
     }
 
     fn dim(&mut self, extent: &Extent) -> Dim {
+        let mut new_symbol = || {
+            self.symbols.push(extent.clone());
+            Symbol(self.symbols.len() as u32 - 1)
+        };
         match extent {
             Extent::Fixed(size) => (*size).into(),
-            Extent::Named(_)
-                if let Some(number) = self.symbols.iter().position(|other| other == extent) =>
-            {
-                Symbol(number as u32).into()
+            Extent::Named(name) => {
+                (*self.named.entry(name.clone()).or_insert_with(new_symbol)).into()
             }
-            _ => {
-                self.symbols.push(extent.clone());
-                Symbol(self.symbols.len() as u32 - 1).into()
-            }
+            Extent::Unknown => new_symbol().into(),
         }
     }
 
@@ -317,21 +311,21 @@ impl Program {
 
 impl Definition for Program {
     fn inputs(&self) -> Vec<Port> {
-        let parameters = self.drafts[0].module.parameter_types();
+        let parameters = self.modules[0].module.parameter_types();
         parameters
             .map(|(name, ty)| self.port(name.to_owned(), ty))
             .collect()
     }
 
     fn outputs(&self) -> Vec<Port> {
-        let results = self.drafts[0].result_types().enumerate();
+        let results = self.modules[0].result_types().enumerate();
         results
             .map(|(position, ty)| self.port(format!("output_{position}"), ty))
             .collect()
     }
 
     fn nodes(&self) -> Vec<Origin> {
-        let instructions = draft::all_instructions(&self.drafts[0].module).into_iter();
+        let instructions = module_builder::all_instructions(&self.modules[0].module).into_iter();
         instructions
             .filter_map(|instruction| instruction.origin.clone())
             .collect()
@@ -346,7 +340,7 @@ impl Definition for Program {
     }
 
     fn highest_target_id(&self) -> Option<usize> {
-        let instructions = draft::all_instructions(&self.drafts[0].module).into_iter();
+        let instructions = module_builder::all_instructions(&self.modules[0].module).into_iter();
         let ids = instructions.filter_map(|instruction| match instruction.op {
             Op::RunOnTarget { target_id, .. } => Some(target_id),
             _ => None,
@@ -358,9 +352,9 @@ impl Definition for Program {
 /// Prints the main module and those that it runs, for people to read.
 impl fmt::Debug for Program {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.drafts[0].close(&[]) {
+        match self.modules[0].close(&[]) {
             Ok(module) => write!(formatter, "{module}"),
-            Err(_) => write!(formatter, "{}", self.drafts[0].module),
+            Err(_) => write!(formatter, "{}", self.modules[0].module),
         }
     }
 }

@@ -9,10 +9,10 @@ use tachylite_ir::{
 };
 
 use super::control::select_module;
-use super::{Program, draft};
+use super::{Program, module_builder};
 use crate::Extent;
 
-struct Finished {
+struct ProgramSource {
     main: Module,
     /// What each symbol stands for.
     symbols: Vec<Extent>,
@@ -23,11 +23,11 @@ struct Finished {
 impl Program {
     /// Dims whose names are in `pinned` are compiled in.
     pub(super) fn finish(&self, pinned: &BTreeSet<String>) -> Result<Arc<dyn Source>> {
-        let main = self.drafts[0].close(&[])?;
+        let main = self.modules[0].close(&[])?;
         let given = main.parameter_types().flat_map(|(_, ty)| ty.shape.iter());
         let computed = super::control::computed_symbols(&main);
         let known: BTreeSet<_> = given.filter_map(Dim::as_symbol).chain(computed).collect();
-        let instructions = draft::all_instructions(&main).into_iter();
+        let instructions = module_builder::all_instructions(&main).into_iter();
         let types = instructions.flat_map(|instruction| instruction.ty.tensors());
         let mut used = types.flat_map(|ty| ty.shape.iter()).flat_map(Dim::symbols);
         if let Some(Symbol(number)) = used.find(|symbol| !known.contains(symbol)) {
@@ -38,7 +38,7 @@ impl Program {
             );
         }
         let is_pinned = |symbol: &Symbol| matches!(&self.symbols[symbol.0 as usize], Extent::Named(name) if pinned.contains(name));
-        Ok(Arc::new(Finished {
+        Ok(Arc::new(ProgramSource {
             main,
             symbols: self.symbols.clone(),
             pinned: known.into_iter().filter(is_pinned).collect(),
@@ -46,7 +46,7 @@ impl Program {
     }
 }
 
-impl Finished {
+impl ProgramSource {
     /// Declares the arguments to a builder, and gives the dim that stands for each of the symbols.
     fn declare<'a>(
         &self,
@@ -90,7 +90,7 @@ impl Finished {
     }
 }
 
-impl Source for Finished {
+impl Source for ProgramSource {
     fn specialize(&self, arguments: &[&dyn Argument]) -> Result<Stage> {
         let mut builder = Builder::new(self.main.name());
         let mut dims = self.declare(&mut builder, arguments)?;

@@ -4,11 +4,12 @@ use std::str::FromStr;
 
 use tachylite_ir::{Dim, Error, Module, Op, Result, ensure, verify};
 
-use super::{Program, draft};
+use super::Program;
+use super::module_builder::{self, ModuleBuilder};
 use crate::Extent;
 
 /// Each symbol of a text gets an entry in a table.
-const MOST_SYMBOLS: u32 = 1 << 16;
+const MAX_SYMBOLS: u32 = 1 << 16;
 
 /// Reads the IR's text form, which may change in any release. Its symbols are named `s0`, `s1`, ...
 impl FromStr for Program {
@@ -20,7 +21,9 @@ impl FromStr for Program {
             matches!(instruction.op, Op::Fused(_) | Op::Assemble)
         };
         ensure!(
-            !draft::all_instructions(&module).iter().any(is_kernel),
+            !module_builder::all_instructions(&module)
+                .iter()
+                .any(is_kernel),
             Unsupported,
             "a program cannot hold fused kernels"
         );
@@ -35,19 +38,19 @@ impl FromStr for Program {
         }
         let count = (module.symbols().last()).map_or(0, |last| last.0.saturating_add(1));
         ensure!(
-            count <= MOST_SYMBOLS,
+            count <= MAX_SYMBOLS,
             Unsupported,
             "the text has too many symbols"
         );
 
         let mut program = Self::new();
-        program.history = None;
-        program.symbols = (0..count)
-            .map(|number| Extent::Named(format!("s{number}")))
-            .collect();
+        program.call_log = None;
+        for number in 0..count {
+            program.dim(&Extent::Named(format!("s{number}")));
+        }
         let outputs = module.outputs().to_vec();
-        program.drafts[0].module = module;
-        program.drafts[0].set_results(outputs)?;
+        program.modules[0] = ModuleBuilder::from(module);
+        program.modules[0].set_results(outputs)?;
         Ok(program)
     }
 }

@@ -55,7 +55,7 @@ fn mask_keys<'a>(
         };
         scores.mask(is_seen, node.float("mask_filter_value", -10000.0));
     }
-    if node.flag("unidirectional", false) && !node.tracer.equal(query.dim(2), 1) {
+    if node.flag("unidirectional", false) {
         scores.mask_causally(None);
     }
     Ok(())

@@ -271,7 +271,7 @@ impl Forest {
             self.votes.iter().map(|vote| vote.2),
         )));
         let nothing = combine.identity(x.dtype());
-        let fold = if combine == Reduction::Mean {
+        let reduction = if combine == Reduction::Mean {
             Reduction::Sum
         } else {
             combine
@@ -282,7 +282,7 @@ impl Forest {
         let votes = blank.flatten().scatter(
             blank.ravel_index(&[leaves, voted]),
             weights.cast(x.dtype()),
-            Some(fold),
+            Some(reduction),
         );
         let scores = votes
             .reshape(&blank.shape())

@@ -1,9 +1,9 @@
-//! Names the files that turn up in place of an ONNX file, and says what to do about each.
+//! Format sniffing: names the files that turn up in place of an ONNX file, and says what to do.
 //!
 //! A signature is looked at only once a file has failed as ONNX, so no model is refused for it.
 
 /// What a file is, and how to get an ONNX model instead.
-pub(super) struct Foreign {
+pub(super) struct OtherFormat {
     pub kind: &'static str,
     pub remedy: &'static str,
 }
@@ -17,7 +17,7 @@ const UNPACK: &str = "unpack it first";
 
 /// What a download often leaves in place of a file. These starts are too long for data to have them
 /// by chance.
-pub(super) fn failed_download(bytes: &[u8]) -> Option<Foreign> {
+pub(super) fn failed_download(bytes: &[u8]) -> Option<OtherFormat> {
     let starts_with = |text: &str| {
         (bytes.get(..text.len())).is_some_and(|start| start.eq_ignore_ascii_case(text.as_bytes()))
     };
@@ -28,13 +28,13 @@ pub(super) fn failed_download(bytes: &[u8]) -> Option<Foreign> {
     } else {
         return None;
     };
-    Some(Foreign { kind, remedy })
+    Some(OtherFormat { kind, remedy })
 }
 
-pub(super) fn identify(bytes: &[u8]) -> Option<Foreign> {
+pub(super) fn identify(bytes: &[u8]) -> Option<OtherFormat> {
     let start = &bytes[..bytes.len().min(4096)];
     let found = || binary(start).or_else(|| text(start));
-    failed_download(start).or_else(|| found().map(|(kind, remedy)| Foreign { kind, remedy }))
+    failed_download(start).or_else(|| found().map(|(kind, remedy)| OtherFormat { kind, remedy }))
 }
 
 fn contains(bytes: &[u8], text: &str) -> bool {

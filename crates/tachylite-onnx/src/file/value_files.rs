@@ -6,7 +6,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use tachylite_ir::{Error, ErrorKind, Loader, Result, Tensor, error};
 
-use super::storage::Storage;
+use super::external_data::ExternalData;
 use super::{decode, in_file, proto, tensor};
 use crate::{Container, HostValue};
 
@@ -17,53 +17,64 @@ fn as_input(error: Error) -> Error {
     }
 }
 
-fn read<T>(path: &Path, parse: impl FnOnce(Bytes, &mut Storage) -> Result<T>) -> Result<T> {
+fn read<T>(path: &Path, parse: impl FnOnce(Bytes, &mut ExternalData) -> Result<T>) -> Result<T> {
     let mut loader = Loader::in_memory();
-    let parsed = parse(loader.load(path)?, &mut Storage::beside(path, &mut loader));
+    let parsed = parse(
+        loader.load(path)?,
+        &mut ExternalData::beside(path, &mut loader),
+    );
     parsed.map_err(as_input).map_err(in_file(path))
 }
 
 /// Reads a `.pb` file that holds one tensor, and gives its name too.
 pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
-    read(path, |bytes, storage| {
+    read(path, |bytes, external_data| {
         let message: proto::Tensor = decode(bytes, "tensor")?;
-        let tensor = tensor::owned(&message, storage)?;
+        let tensor = tensor::owned(&message, external_data)?;
         Ok((message.name, tensor))
     })
 }
 
 /// Reads a `.pb` file that holds a container, or else a tensor. The file cannot tell which.
 pub fn read_value(path: &Path, container: Option<Container>) -> Result<HostValue> {
-    read(path, |bytes, storage| value(bytes, container, storage))
+    read(path, |bytes, external_data| {
+        value(bytes, container, external_data)
+    })
 }
 
 /// As [`read_value`], from the contents of a file that has no external data.
 pub fn decode_value(bytes: Vec<u8>, container: Option<Container>) -> Result<HostValue> {
-    value(bytes.into(), container, &mut Storage::default()).map_err(as_input)
+    value(bytes.into(), container, &mut ExternalData::default()).map_err(as_input)
 }
 
-fn value(bytes: Bytes, container: Option<Container>, storage: &mut Storage) -> Result<HostValue> {
+fn value(
+    bytes: Bytes,
+    container: Option<Container>,
+    external_data: &mut ExternalData,
+) -> Result<HostValue> {
     match container {
-        None => tensor::owned(&decode(bytes, "tensor")?, storage).map(HostValue::Tensor),
-        Some(kind) if bytes.is_empty() => contents(&proto::Container::default(), kind, storage),
-        Some(kind) => contents(&decode(bytes, "sequence or optional")?, kind, storage),
+        None => tensor::owned(&decode(bytes, "tensor")?, external_data).map(HostValue::Tensor),
+        Some(kind) if bytes.is_empty() => {
+            contents(&proto::Container::default(), kind, external_data)
+        }
+        Some(kind) => contents(&decode(bytes, "sequence or optional")?, kind, external_data),
     }
 }
 
 fn contents(
     message: &proto::Container,
     kind: Container,
-    storage: &mut Storage,
+    external_data: &mut ExternalData,
 ) -> Result<HostValue> {
     let mut members = Vec::new();
     for member in &message.tensors {
-        members.push(HostValue::Tensor(tensor::owned(member, storage)?));
+        members.push(HostValue::Tensor(tensor::owned(member, external_data)?));
     }
     for member in &message.sequences {
-        members.push(contents(member, Container::Sequence, storage)?);
+        members.push(contents(member, Container::Sequence, external_data)?);
     }
     for member in &message.optionals {
-        members.push(contents(member, Container::Optional, storage)?);
+        members.push(contents(member, Container::Optional, external_data)?);
     }
     Ok(match kind {
         Container::Sequence => HostValue::Sequence(members),

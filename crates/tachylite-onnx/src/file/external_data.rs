@@ -8,9 +8,9 @@ use std::path::{Component, Path};
 use prost::bytes::Bytes;
 use tachylite_ir::{Loader, Result, bail, error};
 
-use super::confinement::confine;
-use super::foreign::{Foreign, failed_download};
+use super::path_traversal::checked_path;
 use super::proto;
+use super::sniff::{OtherFormat, failed_download};
 
 const PIECE_BYTES: u64 = 1 << 18;
 
@@ -42,14 +42,14 @@ pub(super) fn may_name_a_file(model: &Path) -> io::Result<bool> {
 
 /// The external data of one model.
 #[derive(Default)]
-pub(super) struct Storage<'a> {
+pub(super) struct ExternalData<'a> {
     /// The model's path and what loaded it, if it came from a file.
     origin: Option<(&'a Path, &'a mut Loader)>,
     /// The files that have been read, by location.
     pub files: BTreeMap<String, Bytes>,
 }
 
-impl<'a> Storage<'a> {
+impl<'a> ExternalData<'a> {
     pub fn beside(model: &'a Path, loader: &'a mut Loader) -> Self {
         Self {
             origin: Some((model, loader)),
@@ -91,8 +91,8 @@ impl<'a> Storage<'a> {
                     "the external data {location:?} can only be found if the model is loaded by its path"
                 );
             };
-            let bytes = loader.load(&confine(model, location)?)?;
-            if let Some(Foreign { kind, remedy }) = failed_download(&bytes) {
+            let bytes = loader.load(&checked_path(model, location)?)?;
+            if let Some(OtherFormat { kind, remedy }) = failed_download(&bytes) {
                 bail!(
                     InvalidModel,
                     "the external data {location:?} is {kind}; {remedy}"

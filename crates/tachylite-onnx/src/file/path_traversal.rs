@@ -1,4 +1,4 @@
-//! The rule for where external data may be.
+//! The defence against path traversal: where external data may be.
 //!
 //! A model names its data files itself, so it must not be able to read whatever the user can. Once
 //! links are followed, a data file has to be inside the model's folder, or beside the file that the
@@ -24,7 +24,7 @@ const STORE_MARKER: &str = ".huggingface-shared-blobs";
 const MAX_LINKS: usize = 40;
 
 /// The file that a model means by a location, if it may read that.
-pub(super) fn confine(model: &Path, location: &str) -> Result<PathBuf> {
+pub(super) fn checked_path(model: &Path, location: &str) -> Result<PathBuf> {
     let folder = folder_of(model);
     let file = follow(&folder.join(location)).map_err(|error| error.context("external data"))?;
     require!(

@@ -1,15 +1,22 @@
-//! A module that is still being written.
+//! A module that is still being written, and closure conversion: what it uses of the modules around it
+//! becomes further parameters.
+
+use std::collections::{HashMap, HashSet};
 
 use tachylite_ir::{self as ir, Instruction, Module, Op, Result, TensorType, ensure};
 
 use super::ValueId;
 
 #[derive(Clone)]
-pub(super) struct Draft {
+pub(super) struct ModuleBuilder {
     /// Its parameters are the user's and the captures, in the order that they came.
     pub module: Module,
-    /// Each value of another module that it uses, and the parameter that stands for it.
+    /// The names of the user's parameters.
+    names: HashSet<String>,
+    /// Each value of another module that it uses, and the parameter that stands for it, in order.
     captures: Vec<(ValueId, ir::ValueId)>,
+    /// The same, to look up.
+    captured_as: HashMap<ValueId, ir::ValueId>,
     results: Option<Vec<ir::ValueId>>,
     /// What the user added last.
     pub last: Option<ir::ValueId>,
@@ -17,15 +24,23 @@ pub(super) struct Draft {
     pub is_in_use: bool,
 }
 
-impl Draft {
-    pub fn new(name: &str) -> Self {
+impl From<Module> for ModuleBuilder {
+    fn from(module: Module) -> Self {
         Self {
-            module: Module::new(name),
+            names: (module.parameter_types().map(|(name, _)| name.to_owned())).collect(),
+            module,
             captures: Vec::new(),
+            captured_as: HashMap::new(),
             results: None,
             last: None,
             is_in_use: false,
         }
+    }
+}
+
+impl ModuleBuilder {
+    pub fn new(name: &str) -> Self {
+        Module::new(name).into()
     }
 
     /// The parameters that the user added.
@@ -44,28 +59,26 @@ impl Draft {
     }
 
     pub fn has_parameter(&self, name: &str) -> bool {
-        self.parameters().any(|(_, other, _)| other == name)
+        self.names.contains(name)
     }
 
     pub fn add_parameter(&mut self, name: &str, ty: TensorType) -> Result<ir::ValueId> {
-        self.module.parameter(name, ty)
+        let parameter = self.module.parameter(name, ty)?;
+        self.names.insert(name.to_owned());
+        Ok(parameter)
     }
 
     pub fn captures(&self) -> impl Iterator<Item = ValueId> {
         self.captures.iter().map(|(outer, _)| *outer)
     }
 
-    fn find_capture(&self, outer: ValueId) -> Option<ir::ValueId> {
-        let capture = self.captures.iter().find(|(other, _)| *other == outer);
-        capture.map(|(_, parameter)| *parameter)
-    }
-
     pub fn capture(&mut self, outer: ValueId, ty: TensorType) -> Result<ir::ValueId> {
-        if let Some(parameter) = self.find_capture(outer) {
+        if let Some(&parameter) = self.captured_as.get(&outer) {
             return Ok(parameter);
         }
         let parameter = self.module.parameter("", ty)?;
         self.captures.push((outer, parameter));
+        self.captured_as.insert(outer, parameter);
         Ok(parameter)
     }
 
@@ -109,7 +122,7 @@ impl Draft {
         let names = names.filter(|name| !self.has_parameter(name));
         for ((outer, ty), name) in captured.iter().zip(names) {
             let parameter = closed.parameter(name, ty.clone())?;
-            if let Some(capture) = self.find_capture(*outer) {
+            if let Some(capture) = self.captured_as.get(outer) {
                 copies[capture.index()] = Some(parameter);
             }
         }

@@ -12,6 +12,9 @@ mod saved_models {}
 #[doc = include_str!("../../docs/rust.md")]
 mod rust {}
 
+#[doc = include_str!("../../docs/programs.md")]
+mod programs {}
+
 #[doc = include_str!("../../docs/targets.md")]
 mod targets {}
 

@@ -111,13 +111,13 @@ impl Value<'_> {
     /// Convolves `[batch, channels, spatial..]` with `[out, channels / groups, spatial..]`.
     pub fn conv(self, weights: Self, windows: Vec<Window>, groups: usize) -> Self {
         let tracer = self.tracer;
-        tracer.require_multiple(&weights.dim(0), groups, || {
-            format!("{groups} groups do not divide the output channels of the weights {weights}")
-        });
         tracer.require_equal(&self.dim(1), &(weights.dim(1) * groups), || {
             format!(
                 "channels differ: the input {self}, and {groups} groups of the weights {weights}"
             )
+        });
+        tracer.require_multiple(&weights.dim(0), groups, || {
+            format!("{groups} groups do not divide the output channels of the weights {weights}")
         });
         let conv = Conv {
             windows,

@@ -4,7 +4,7 @@ use tachylite::{AttentionOptions, DType, Operator, Tensor};
 
 use crate::{Case, case, check, floats, random};
 
-const BATCH: usize = 2;
+const BATCH: usize = 4;
 const HEADS: usize = 6;
 const KEYS: usize = 5;
 const FEATURES: usize = 16;

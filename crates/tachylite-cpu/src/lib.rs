@@ -18,6 +18,8 @@ mod microkernels;
 mod plan;
 mod simd;
 mod target;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 pub use base::memory::Side;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use tachylite_ir::{DType, Fused, Layout, Result, Sizes, element_count, ensure};
 use tachylite_target::Lifetime;
 
+use super::algorithm::Algorithm;
 use super::launch::Launch;
 use super::worker::Slot;
 use crate::base::view::{Access, Place};
 use crate::elements::ComputeType;
-use crate::microkernels::Microkernels;
+use crate::microkernels::{Compressed, Microkernels};
 use crate::weights::Format;
 
 /// A buffer that a kernel reads or writes.
@@ -35,6 +36,8 @@ pub struct Launches {
     pub scratch: usize,
     /// All the work, in multiply-adds.
     pub cost: usize,
+    /// For one kernel, what a profile calls it.
+    pub algorithm: Option<Algorithm>,
 }
 
 impl Launches {
@@ -71,6 +74,8 @@ pub struct Binder<'a> {
     pub outputs: Vec<Buffer>,
     /// The second operand, if it was given a format of its own when the plan was compiled.
     pub weight: Option<(Place, Format)>,
+    /// How that operand is compressed, if it is.
+    pub compression: Option<Compressed>,
     /// The elements of all the plan's weights. A few stay in one core's cache from run to run.
     pub all_weights: usize,
     pub microkernels: &'a dyn Microkernels,
@@ -177,6 +182,10 @@ impl<'a> Binder<'a> {
             few if few < self.threads => few.max(1),
             many => (many / self.threads).min(PER_THREAD) * self.threads,
         }
+    }
+
+    pub fn set_algorithm(&mut self, algorithm: Algorithm) {
+        self.phases.algorithm = Some(algorithm);
     }
 
     /// Ends the phase being built.

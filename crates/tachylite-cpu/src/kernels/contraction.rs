@@ -4,7 +4,7 @@ use crate::base::axis::Axis;
 use crate::base::matrix::Block;
 use crate::base::view::{Place, View};
 use crate::base::window::Windowed;
-use crate::microkernels::Element;
+use crate::microkernels::GemmConfig;
 
 /// The second operand of a contraction.
 pub enum Weights {
@@ -29,8 +29,8 @@ pub struct Contraction {
     pub weights: Weights,
     /// The first axis of the result that counts towards its columns.
     pub first_column: usize,
-    /// What tiles read, if they can compute the products. The input is counted in these.
-    pub element: Option<Element>,
+    /// The microkernel, if there is one for these types. The input is then counted in its words.
+    pub config: Option<GemmConfig>,
 }
 
 impl Contraction {

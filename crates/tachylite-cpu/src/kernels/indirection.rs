@@ -112,3 +112,19 @@ impl IndirectionBuffer {
         }
     }
 }
+
+/// The single tap of a matrix whose rows start at the given addresses.
+///
+/// # Safety
+/// `table` must have room for them all.
+pub unsafe fn rows_at(table: *mut *const f32, rows: impl Iterator<Item = *mut f32>) -> Indirection {
+    for (row, address) in rows.enumerate() {
+        // SAFETY: the caller has made room.
+        unsafe { *table.add(row) = address };
+    }
+    Indirection {
+        table: MatrixPtr::dense(table, 0),
+        count: 1,
+        offset: 0,
+    }
+}

@@ -9,19 +9,23 @@ use super::naive;
 use crate::base::view::{Access, Grouping};
 use crate::base::window::{Window, Windowed};
 use crate::elements::ComputeType;
-use crate::microkernels::Element;
+use crate::microkernels::GemmConfig;
 use crate::weights::is_exact_in_floats;
 
 fn lane(binder: &Binder<'_>) -> ComputeType {
     ComputeType::of(binder.fused.operands[0].dtype())
 }
 
-/// What tiles would read to sum so many terms, if they can.
-pub fn element(binder: &Binder<'_>, terms: usize) -> Option<Element> {
+/// The microkernel for a sum of so many terms, if there is one.
+pub fn choose_gemm(binder: &Binder<'_>, terms: usize) -> Option<GemmConfig> {
+    let (gemms, dtypes) = (
+        binder.microkernels.gemms(),
+        [0, 1].map(|at| binder.fused.operands[at].dtype()),
+    );
     match binder.weight {
-        Some((_, format)) => Some(format.element()),
-        None => (lane(binder) == ComputeType::F32 || is_exact_in_floats(binder.fused, terms))
-            .then_some(Element::Float),
+        Some((_, format)) => Some(format.gemm(binder.microkernels)),
+        None if is_exact_in_floats(binder.fused, terms) => Some(gemms.for_floats(DType::F32)),
+        None => gemms.choose(dtypes, DType::F32),
     }
 }
 
@@ -35,21 +39,21 @@ fn plain_type(binder: &Binder<'_>) -> DType {
 
 pub fn input<'a>(
     binder: &mut Binder<'a>,
-    element: Option<Element>,
+    config: Option<GemmConfig>,
     suits: impl Fn(&Access) -> bool,
 ) -> Result<(Access, Option<Pending<'a>>)> {
-    match element {
-        Some(element) => input_words(binder, element, suits),
+    match config {
+        Some(config) => input_words(binder, config, suits),
         None => Ok((binder.operand_as(0, plain_type(binder), suits)?, None)),
     }
 }
 
 pub fn weights(
     binder: &mut Binder<'_>,
-    element: Option<Element>,
+    config: Option<GemmConfig>,
     grouping: &Grouping,
 ) -> Result<Weights> {
-    let access = match (binder.weight, element) {
+    let access = match (binder.weight, config) {
         (Some((place, _)), _) => return Ok(Weights::Packed(place)),
         // Tiles read copies of the weights, which can be made from floats in any layout.
         (None, Some(_)) if lane(binder) == ComputeType::F32 => binder.operand(1, |_| true)?,
@@ -65,8 +69,8 @@ pub fn weights(
 
 /// Adds the launch of a contraction: a GEMM if there is a microkernel for its types.
 pub fn contract(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
-    match contraction.element {
-        Some(element) => gemm::bind(binder, contraction, element),
+    match contraction.config {
+        Some(config) => gemm::bind(binder, contraction, config),
         None => naive::contraction(binder, contraction),
     }
 }
@@ -76,8 +80,8 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
     if binder.shape[last] == 1 && lane(binder) == ComputeType::F32 {
         return times_column(binder);
     }
-    let element = element(binder, binder.operand_shape(0)?[last]);
-    let (left, pending) = input(binder, element, |access| access.axes[last].is_dense())?;
+    let config = choose_gemm(binder, binder.operand_shape(0)?[last]);
+    let (left, pending) = input(binder, config, |access| access.axes[last].is_dense())?;
     pending.map_or(Ok(()), |pending| pending.write(binder))?;
     // When there is one matrix on the right, the batch is only more rows.
     let first_row = right_rank - 2;
@@ -93,8 +97,8 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
         depth: left.axes[last].len(),
         columns: binder.shape[last],
         first_column: last,
-        weights: weights(binder, element, &Grouping::by_last_axis(right_rank))?,
-        element,
+        weights: weights(binder, config, &Grouping::by_last_axis(right_rank))?,
+        config,
     };
     contract(binder, contraction)
 }
@@ -123,7 +127,7 @@ fn times_column(binder: &mut Binder<'_>) -> Result<()> {
         columns: matrix.columns.len(),
         weights: Weights::Live(matrix),
         first_column: batch_axes,
-        element: Some(Element::Float),
+        config: Some(binder.microkernels.gemms().for_floats(DType::F32)),
     };
     contract(binder, contraction)
 }

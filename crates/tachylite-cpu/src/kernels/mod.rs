@@ -3,6 +3,7 @@
 //! A kernel is bound to actual sizes as one or more [`launch`]es, which cut its work into chunks for
 //! the threads and blocks for the caches. A new primitive needs a file here and an arm in [`Kernel::of`].
 
+pub mod algorithm;
 mod attention;
 pub mod binder;
 mod contraction;
@@ -166,7 +167,8 @@ impl Limits for FusionLimits<'_> {
     }
 
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
-        self.0.multiplies_quads()
+        let config = self.0.gemms().choose([DType::U8, DType::I8], DType::I32);
+        config.is_some_and(|config| config.spec.lhs == DType::U8)
     }
 
     fn fuses_prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {

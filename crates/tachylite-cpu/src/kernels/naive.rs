@@ -4,6 +4,7 @@ use std::slice;
 
 use tachylite_ir::{DType, Reduction, Result, Scalar, ScalarOp, bail};
 
+use super::algorithm::Algorithm;
 use super::binder::Binder;
 use super::contraction::{Contraction, Weights};
 use super::elementwise::ELEMENT_COST;
@@ -81,6 +82,7 @@ fn bind(
     columns: usize,
     terms: usize,
 ) -> Result<()> {
+    binder.set_algorithm(Algorithm::Naive);
     let count: usize = binder.shape.iter().product();
     let chunks = binder.chunks_for([count, terms, ELEMENT_COST]);
     let epilogue = &binder.fused.epilogue;

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::tile::PostOps;
+use super::args::PostOps;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 

@@ -4,7 +4,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::tile::TileArgs;
+use super::args::TileArgs;
 use crate::simd::{Simd, Vector};
 
 /// The pixels in a run. It divides the widths that image classifiers have, and there are registers
@@ -24,7 +24,7 @@ pub const fn run_span((taps, step): (usize, usize)) -> usize {
 /// # Safety
 /// The window must be one of [`RUN_WINDOWS`]. For each of its `count` outer taps, the panel's table
 /// must have [`run_span`] lines with an address for each run, and the weights `depth` rows for each
-/// tap of the window, as [`SmallGroups`](super::accumulate::SmallGroups) describes. All must be as
+/// tap of the window, as [`SmallGroups`](super::channelwise::SmallGroups) describes. All must be as
 /// wide as the panel.
 pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), panel: &TileArgs) {
     let line = match window {

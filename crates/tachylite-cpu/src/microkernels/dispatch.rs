@@ -4,18 +4,20 @@ use std::ops::Range;
 
 use tachylite_ir::{Norm, Reduction, Result, ensure, error};
 
+use super::args::{Indirection, PostOps, TileArgs};
+use super::channelwise::Channelwise;
 use super::compressed::Compressed;
 use super::elementwise::VectorOp;
 use super::flash_decoding::Segment;
+use super::gemm::GemmRegistry;
 use super::integer::IntegerOp;
 use super::requantize::Requantize;
 use super::rowwise::Softmax;
 use super::saturation::{SaturatedBlock, SaturatingWeights};
-use super::tile::{Channelwise, Element, Indirection, PostOps, TileArgs};
 use super::winograd::{Planes, WinogradTile};
 use super::{
-    compressed, copy, depthwise, elementwise, flash_decoding, gemv, int4_gemv, integer, requantize,
-    rowwise, saturation, tile, winograd,
+    channelwise, compressed, copy, depthwise, elementwise, flash_decoding, gemm, gemv, int4_gemv,
+    integer, requantize, rowwise, saturation, winograd,
 };
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::isa::Isa;
@@ -50,16 +52,28 @@ pub fn choose(wanted: Option<Isa>, width: Option<usize>) -> Result<(Isa, Box<dyn
 fn table_for(isa: Isa, width: usize) -> Option<Box<dyn Microkernels>> {
     Some(match (isa, width) {
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx512, _) => Box::new(simd::avx512::Avx512::detect()?),
+        (Isa::Avx512, _) => Table::boxed(simd::avx512::Avx512::detect()?),
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, _) => Box::new(simd::avx2::Avx2::detect()?),
+        (Isa::Avx2, _) => Table::boxed(simd::avx2::Avx2::detect()?),
         #[cfg(target_arch = "aarch64")]
-        (Isa::Neon, _) => Box::new(simd::neon::Neon::detect()?),
-        (Isa::Portable, 1) => Box::new(Portable::<1>),
-        (Isa::Portable, 2) => Box::new(Portable::<2>),
-        (Isa::Portable, _) => Box::new(Portable::<4>),
+        (Isa::Neon, _) => Table::boxed(simd::neon::Neon::detect()?),
+        (Isa::Portable, 1) => Table::boxed(Portable::<1>),
+        (Isa::Portable, 2) => Table::boxed(Portable::<2>),
+        (Isa::Portable, _) => Table::boxed(Portable::<4>),
         _ => return None,
     })
+}
+
+struct Table<S> {
+    simd: S,
+    gemms: GemmRegistry,
+}
+
+impl<S: Simd> Table<S> {
+    fn boxed(simd: S) -> Box<dyn Microkernels> {
+        let gemms = gemm::detect(simd);
+        Box::new(Self { simd, gemms })
+    }
 }
 
 macro_rules! microkernels {
@@ -69,14 +83,10 @@ macro_rules! microkernels {
             /// The number of `f32` in a vector.
             fn lanes(&self) -> usize;
 
-            /// The number of columns in a full register tile.
-            fn panel_width(&self) -> usize;
+            fn gemms(&self) -> &GemmRegistry;
 
-            /// Whether tiles can multiply [`Element::Quads`].
-            fn multiplies_quads(&self) -> bool;
-
-            /// Whether those saturate at their weights' [`SaturatingWeights`].
-            fn clips_quads(&self) -> bool;
+            /// The columns in a full panel of [`Compressed`] weights.
+            fn compressed_panel_width(&self) -> usize;
 
             /// Whether there are the instructions for [`int4_gemv`].
             fn has_int4_gemv(&self) -> bool;
@@ -90,30 +100,26 @@ macro_rules! microkernels {
             )*
         }
 
-        impl<S: Simd> Microkernels for S {
+        impl<S: Simd> Microkernels for Table<S> {
             fn lanes(&self) -> usize {
                 S::LANES
             }
 
-            fn panel_width(&self) -> usize {
-                S::LANES * S::TILE_VECTORS
+            fn gemms(&self) -> &GemmRegistry {
+                &self.gemms
             }
 
-            fn multiplies_quads(&self) -> bool {
-                self.has_quads() || S::HAS_CLIPPED_QUADS
+            fn compressed_panel_width(&self) -> usize {
+                S::LANES * S::TILE_VECTORS
             }
 
             fn has_int4_gemv(&self) -> bool {
                 S::HAS_BYTE_PAIRS
             }
 
-            fn clips_quads(&self) -> bool {
-                !self.has_quads()
-            }
-
             $(
                 unsafe fn $name(&self, $($parameter: $type),*) $(-> $result)? {
-                    let simd = *self;
+                    let simd = self.simd;
                     simd.vectorize(
                         #[inline(always)]
                         move || {
@@ -128,7 +134,6 @@ macro_rules! microkernels {
 }
 
 microkernels! {
-    fn multiply(element: Element, panel: &TileArgs) = tile::multiply;
     fn undo_saturation(hazards: &SaturatingWeights, block: SaturatedBlock) = saturation::undo_saturation;
     fn widen(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::widen;
     fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
@@ -137,7 +142,7 @@ microkernels! {
         = int4_gemv::write_limbs;
     fn gemv_int4(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
         = int4_gemv::gemv_int4;
-    fn channelwise(kind: Channelwise, panel: &TileArgs) = tile::channelwise;
+    fn channelwise(kind: Channelwise, panel: &TileArgs) = channelwise::channelwise;
     fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
         = winograd::transform_filters;
     fn transform_input(tiling: WinogradTile, taps: Indirection, extent: Extent, planes: Planes) -> u32

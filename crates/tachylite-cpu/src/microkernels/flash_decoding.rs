@@ -1,8 +1,8 @@
 //! Attention of a few queries to a few keys that are read where they lie.
 
+use super::args::PostOps;
 use super::gemv::{gemv, gemv_transposed};
 use super::rowwise::{exponentiate, write_scores};
-use super::tile::PostOps;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 

@@ -3,7 +3,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
-use super::tile::PostOps;
+use super::args::PostOps;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{MAX_LANES, Simd, Vector};
 

@@ -6,8 +6,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
+use super::args::PostOps;
 use super::compressed::{Compressed, Gemv, advance, gemv_panels};
-use super::tile::PostOps;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 

@@ -20,13 +20,15 @@ macro_rules! for_vectors {
     }};
 }
 
-mod accumulate;
+mod args;
+mod channelwise;
 mod compressed;
 mod copy;
 mod depthwise;
 mod dispatch;
 mod elementwise;
 mod flash_decoding;
+pub mod gemm;
 mod gemv;
 mod int4_gemv;
 mod integer;
@@ -36,15 +38,17 @@ mod saturation;
 mod tile;
 mod winograd;
 
+pub use self::args::{Indirection, PostOps, Prefetch, TileArgs};
+pub use self::channelwise::{CHANNELWISE_ROWS, Channelwise};
 pub use self::compressed::{Code, Compressed};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
 pub use self::dispatch::{Microkernels, choose};
 pub use self::elementwise::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorOp};
 pub use self::flash_decoding::Segment;
+pub use self::gemm::{GemmConfig, GemmMicrokernel, GemmSpec};
 pub use self::int4_gemv::limbs_len;
 pub use self::integer::IntegerOp;
 pub use self::requantize::Requantize;
 pub use self::rowwise::Softmax;
 pub use self::saturation::{SaturatedBlock, SaturatingWeights};
-pub use self::tile::{Channelwise, Element, Indirection, PostOps, Prefetch, TILE_ROWS, TileArgs};
 pub use self::winograd::{MAX_SIDE, Planes, WinogradTile};

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::tile::Indirection;
+use super::args::Indirection;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 

@@ -4,7 +4,7 @@
 //! polynomials at `m + 2` points per axis, multiplied point by point, and interpolated back. Summed
 //! over channels, each of the `(m + 2)²` *positions* is one matrix product.
 
-use super::tile::{Indirection, PostOps};
+use super::args::{Indirection, PostOps};
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 

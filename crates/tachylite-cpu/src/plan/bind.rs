@@ -104,6 +104,7 @@ impl Executable for CpuExecutable {
             runtime,
             schedule,
             uses,
+            weights,
             ..
         } = &*self.compiled;
         let shaped = |types: &[TensorType]| {
@@ -120,6 +121,7 @@ impl Executable for CpuExecutable {
             ..Launches::default()
         };
         let mut phase_ends = Vec::with_capacity(schedule.kernels.len());
+        let mut algorithms = Vec::with_capacity(schedule.kernels.len());
         for ((kernel, uses), memo) in schedule
             .kernels
             .iter()
@@ -165,6 +167,9 @@ impl Executable for CpuExecutable {
                     weight: uses
                         .packed
                         .map(|(index, format)| (Place::Weight(index), format)),
+                    compression: uses
+                        .packed
+                        .and_then(|(index, _)| weights[index].compression()),
                     all_weights: self.compiled.all_weights,
                     microkernels: &*runtime.microkernels,
                     threads: runtime.pool.size(),
@@ -174,7 +179,9 @@ impl Executable for CpuExecutable {
                 })
             };
             let bound = memo.phases(sizes, phases.buffers(), bind);
-            phases.append(bound.map_err(|error| error.context(&kernel.origin))?);
+            let bound = bound.map_err(|error| error.context(&kernel.origin))?;
+            phases.append(bound);
+            algorithms.push(bound.algorithm);
             phase_ends.push(phases.list.len());
         }
         let threads = runtime.pool.size();
@@ -191,6 +198,7 @@ impl Executable for CpuExecutable {
             lifetimes: phases.lifetimes,
             phases: phases.list,
             phase_ends,
+            algorithms,
         }))
     }
 }

@@ -16,10 +16,9 @@ use crate::base::guard_pages::GuardedRun;
 use crate::base::memory::{Address, Memory};
 use crate::base::thread_pool::{Progress, Work};
 use crate::base::view::Shaped;
+use crate::kernels::algorithm::Algorithm;
 use crate::kernels::launch::Launch;
 use crate::kernels::worker::{Frame, Worker};
-use crate::microkernels::Element;
-use crate::weights::{Format, Packing};
 
 /// Workers' scratch memory is this far apart, in multiples, so that prefetchers stay out of each
 /// other's.
@@ -51,6 +50,7 @@ pub struct Binding {
     pub chunks: Vec<usize>,
     /// For each kernel, the number of phases up to its end.
     pub phase_ends: Vec<usize>,
+    pub algorithms: Vec<Option<Algorithm>>,
 }
 
 /// When a run started, and then when the last chunk of each phase ended.
@@ -241,22 +241,7 @@ impl Binding {
     /// The algorithm of a kernel, and its shapes.
     fn describe(&self, index: usize) -> Result<String> {
         let fused = &self.compiled.schedule.kernels[index].fused;
-        let algorithm = match self.compiled.uses[index].packed {
-            Some((_, Format::Winograd(tiling))) => format!(" (winograd {0}x{0})", tiling.outputs()),
-            Some((_, Format::PlainWinograd(tiling))) => {
-                format!(" (winograd {0}x{0}, plain filters)", tiling.outputs())
-            }
-            Some((_, Format::Channelwise)) => " (channelwise)".to_owned(),
-            Some((index, _))
-                if let Packing::Compressed(form) = self.compiled.weights[index].packing() =>
-            {
-                format!(" ({}-bit weights)", 32 / form.code.per_word())
-            }
-            Some((_, format)) if format.element() != Element::Float => {
-                format!(" ({}-bit integers)", 32 / format.element().per_word())
-            }
-            _ => String::new(),
-        };
+        let algorithm = self.algorithms[index].map_or(String::new(), |name| format!(" ({name})"));
         let mut name = format!(
             "{}{algorithm} {:?}",
             fused.name(),

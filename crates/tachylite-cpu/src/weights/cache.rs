@@ -15,7 +15,7 @@ use super::pack::{Packing, pack};
 use super::row_major::RowMajor;
 use crate::base::memory::{ALIGNMENT, Memory, Side};
 use crate::base::thread_pool::ThreadPool;
-use crate::microkernels::Microkernels;
+use crate::microkernels::{Compressed, Microkernels};
 
 enum Storage {
     RowMajor(RowMajor),
@@ -35,6 +35,13 @@ impl Weight {
     /// Its first byte, which must not be written through.
     pub fn start(&self) -> *mut u8 {
         self.0.start()
+    }
+
+    pub fn compression(&self) -> Option<Compressed> {
+        match self.packing() {
+            Packing::Compressed(form) => Some(*form),
+            _ => None,
+        }
     }
 
     pub fn packing(&self) -> &Packing {

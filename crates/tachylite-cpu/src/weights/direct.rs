@@ -6,7 +6,8 @@
 use parking_lot::Mutex;
 use tachylite_ir::Result;
 
-use super::format::{Panels, Request};
+use super::format::Request;
+use super::panels::Panels;
 use super::source::Source;
 use crate::base::memory::{Memory, Side};
 use crate::base::partition::pieces;
@@ -45,18 +46,23 @@ impl DirectFilters {
             constant, shape, ..
         } = &self.request;
         let source = Source::filters(constant, shape, microkernels)?;
-        let panels = Panels::new(source.depth(), source.columns(), microkernels);
-        let (len, width) = (panels.offset(1, 0), microkernels.panel_width());
+        let gemm = microkernels
+            .gemms()
+            .get(self.request.format.gemm(microkernels));
+        let panels = Panels::row_major(gemm.spec(), source.depth(), source.columns());
+        let len = panels.packed(gemm.spec()).offset(1, 0);
         let memory = match guard_pages {
             Some(side) => Memory::guarded(len * size_of::<f32>(), side)?,
             None => Memory::zeroed(len * size_of::<f32>())?,
         };
         // SAFETY: the memory is aligned, has that many zeros, and is not yet shared.
         let packed = unsafe { std::slice::from_raw_parts_mut(memory.start().cast(), len) };
-        let columns = pieces(0..source.columns(), width);
-        for (columns, panel) in columns.zip(packed.chunks_mut(width * panels.depth)) {
-            source.read(0..panels.depth, columns, panel);
-        }
+        panels.pack(gemm, packed, |rows| {
+            let columns = pieces(0..source.columns(), panels.width);
+            for (columns, panel) in columns.zip(rows.chunks_mut(panels.width * panels.depth)) {
+                source.read(0..panels.depth, columns, panel);
+            }
+        });
         constant.release_pages();
         Ok(memory)
     }

@@ -3,9 +3,10 @@
 
 use tachylite_ir::{Constant, Conv, DType, Fused, Op, Operand, Sizes};
 
+use super::panels::Panels;
 use super::winograd_cost::best_tile;
 use crate::elements::ComputeType;
-use crate::microkernels::{Element, Microkernels, WinogradTile};
+use crate::microkernels::{GemmConfig, Microkernels, WinogradTile};
 use crate::simd::MAX_LANES;
 
 /// How a weight is laid out. All but the first two hold 32-bit words.
@@ -16,12 +17,12 @@ pub enum Format {
     /// Row-major at any alignment, so that a gather's table is read from its file.
     Table,
     /// The right side of a matmul, as [`Panels`]. Floats take a compact form if they have one.
-    Matrix(Element),
+    Matrix(GemmConfig),
     /// A convolution's filters: [`Panels`] for each group, with taps and channels as the depth.
     ///
     /// Each tap's channels are filled up to whole words. For a shifted input, both kinds of panels
     /// are followed by a row per matrix of what the shift adds to the sums, negated.
-    Filters { groups: usize, element: Element },
+    Filters { groups: usize, gemm: GemmConfig },
     /// Filters for [`Channelwise`](crate::microkernels::Channelwise) tiles: a row of all output
     /// channels for each tap and each channel of a group.
     Channelwise,
@@ -42,29 +43,6 @@ pub struct Request {
     pub format: Format,
 }
 
-/// Matrices one after another, each cut into panels as wide as a register tile. A panel's rows are
-/// adjacent, and the last panel is only as many vectors wide as it needs to be.
-#[derive(Clone, Copy)]
-pub struct Panels {
-    pub depth: usize,
-    /// The columns of a matrix, rounded up to whole vectors.
-    pub padded_columns: usize,
-}
-
-impl Panels {
-    pub fn new(depth: usize, columns: usize, microkernels: &dyn Microkernels) -> Self {
-        Self {
-            depth,
-            padded_columns: columns.next_multiple_of(microkernels.lanes()),
-        }
-    }
-
-    /// Where the panel with the given first column starts, in elements.
-    pub fn offset(self, matrix: usize, column: usize) -> usize {
-        (matrix * self.padded_columns + column) * self.depth
-    }
-}
-
 impl Format {
     /// The format for a kernel's second operand, a constant of the given shape, if it has a use for
     /// one. `hints` are typical sizes.
@@ -76,15 +54,20 @@ impl Format {
     ) -> Option<Self> {
         let (anchor, terms) = (fused.anchor.as_ref()?, shape.iter().skip(1).product());
         let is_float = ComputeType::of(fused.operands[1].dtype()) == ComputeType::F32;
-        let element = if is_float {
-            Some(Element::Float)
-        } else {
-            integer_element(fused, microkernels)
+        let (gemms, dtypes) = (
+            microkernels.gemms(),
+            [0, 1].map(|at| fused.operands[at].dtype()),
+        );
+        let gemm = match is_float {
+            true => gemms.choose(dtypes, DType::F32),
+            false => gemms
+                .choose(dtypes, DType::I32)
+                .filter(|_| sums_in_i32(fused)),
         };
-        let element = element.filter(|_| !shape.contains(&0))?;
+        let gemm = gemm.filter(|_| !shape.contains(&0))?;
         match (anchor, shape) {
             (Op::MatMul { .. }, [_, 1]) if is_float => None,
-            (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix(element)),
+            (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix(gemm)),
             (Op::Conv(conv), &[outputs, .., channels]) => {
                 let (groups, takes_floats) =
                     (conv.groups, is_float || is_exact_in_floats(fused, terms));
@@ -98,44 +81,57 @@ impl Format {
                 if takes_floats && (has_few_copies || is_narrow && outputs == groups * channels) {
                     return Some(Self::Channelwise);
                 }
-                if groups > 1 && !channels.is_multiple_of(element.per_word()) {
+                if groups > 1 && !channels.is_multiple_of(gemm.spec.per_word()) {
                     return takes_floats.then_some(Self::Filters {
                         groups,
-                        element: Element::Float,
+                        gemm: gemms.for_floats(DType::F32),
                     });
                 }
-                let result = fused.shape.evaluate(hints).ok().filter(|_| is_float);
+                // Winograd's transforms need all the precision of `f32`.
+                let result = fused
+                    .shape
+                    .evaluate(hints)
+                    .ok()
+                    .filter(|_| gemm.spec.rhs == DType::F32);
                 let tiled =
                     result.and_then(|result| best_tile(conv, &result, channels, microkernels));
                 Some(match tiled {
                     Some((tile, true)) => Self::Winograd(tile),
                     Some((tile, false)) => Self::PlainWinograd(tile),
-                    None => Self::Filters { groups, element },
+                    None => Self::Filters { groups, gemm },
                 })
             }
             _ => None,
         }
     }
 
-    /// What the words of the weights hold, and those of the input that meets them.
-    pub fn element(self) -> Element {
+    /// The GEMM microkernel that the panels are for.
+    pub fn gemm(self, microkernels: &dyn Microkernels) -> GemmConfig {
         match self {
-            Self::Matrix(element) | Self::Filters { element, .. } => element,
-            _ => Element::Float,
+            Self::Matrix(gemm) | Self::Filters { gemm, .. } => gemm,
+            _ => microkernels.gemms().for_floats(DType::F32),
         }
     }
 
-    /// The number of matrices in a weight of the given shape, and the size of each.
+    /// Whether its panels are in their GEMM microkernel's own layout, rather than row-major.
+    pub fn is_gemm_operand(self) -> bool {
+        matches!(
+            self,
+            Self::Matrix(_) | Self::Filters { .. } | Self::Winograd(_)
+        )
+    }
+
+    /// The number of matrices in a weight of the given shape, and their row-major panels.
     pub fn matrices(self, shape: &[usize], microkernels: &dyn Microkernels) -> (usize, Panels) {
         let rest = || shape[1..].iter().product::<usize>();
         let (count, depth, columns) = match self {
             Self::Plain | Self::Table => (0, 0, 0),
-            Self::Matrix(element) => (1, shape[0].div_ceil(element.per_word()), shape[1]),
-            Self::Filters { groups, element } => {
+            Self::Matrix(gemm) => (1, shape[0].div_ceil(gemm.spec.per_word()), shape[1]),
+            Self::Filters { groups, gemm } => {
                 let channels = shape[shape.len() - 1];
                 (
                     groups,
-                    rest() / channels * channels.div_ceil(element.per_word()),
+                    rest() / channels * channels.div_ceil(gemm.spec.per_word()),
                     shape[0] / groups,
                 )
             }
@@ -143,7 +139,11 @@ impl Format {
             Self::PlainWinograd(_) => (1, rest(), shape[0]),
             Self::Winograd(tiling) => (tiling.positions(), rest() / 9, shape[0]),
         };
-        (count, Panels::new(depth, columns, microkernels))
+        let mut panels = Panels::row_major(self.gemm(microkernels).spec, depth, columns);
+        if self == Self::Channelwise {
+            panels.padded_columns = columns;
+        }
+        (count, panels)
     }
 
     /// The distance between the rows of [`Self::Channelwise`] filters. An odd number of cache lines
@@ -155,8 +155,12 @@ impl Format {
     /// The most words that packing writes.
     pub fn len(self, shape: &[usize], microkernels: &dyn Microkernels) -> usize {
         let (count, panels) = self.matrices(shape, microkernels);
-        let has_shifts = self.element() == Element::Quads { is_shifted: true };
-        panels.offset(count, 0) + usize::from(has_shifts) * count * panels.padded_columns
+        let gemm = self.gemm(microkernels);
+        let panels = match self.is_gemm_operand() {
+            true => panels.packed(gemm.spec),
+            false => panels,
+        };
+        panels.offset(count, 0) + usize::from(gemm.is_shifted) * count * panels.padded_columns
     }
 }
 
@@ -172,19 +176,6 @@ fn sums_in_i32(fused: &Fused) -> bool {
             })
         )
     )
-}
-
-/// The words in which tiles can multiply a kernel's integers.
-fn integer_element(fused: &Fused, microkernels: &dyn Microkernels) -> Option<Element> {
-    use DType::{I8, I16, U8};
-    match (fused.operands[0].dtype(), fused.operands[1].dtype()) {
-        _ if !sums_in_i32(fused) => None,
-        (input @ (U8 | I8), I8) if microkernels.multiplies_quads() => Some(Element::Quads {
-            is_shifted: input == I8,
-        }),
-        (U8 | I8 | I16, U8 | I8 | I16) => Some(Element::Pairs),
-        _ => None,
-    }
 }
 
 /// Whether a kernel sums products of bytes, and so few of them that `f32` loses nothing.

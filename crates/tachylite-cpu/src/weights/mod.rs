@@ -5,12 +5,14 @@ mod direct;
 mod format;
 mod halves;
 mod pack;
+mod panels;
 mod quantized;
 mod row_major;
 mod source;
 mod winograd_cost;
 
 pub use self::cache::{Cache, Weight};
-pub use self::format::{Format, Panels, Request, is_exact_in_floats};
+pub use self::format::{Format, Request, is_exact_in_floats};
 pub use self::pack::Packing;
-pub use self::winograd_cost::MAX_TILES;
+pub use self::panels::Panels;
+pub use self::winograd_cost::{MAX_TILES, tiles_per_chunk};

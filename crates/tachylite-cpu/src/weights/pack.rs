@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Result};
 
 use super::direct::DirectFilters;
-use super::format::{Format, Panels, Request};
+use super::format::{Format, Request};
 use super::halves::{half_code, interleave, write_half_panel};
+use super::panels::Panels;
 use super::quantized::QuantizedPanels;
 use super::source::Source;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::microkernels::{
-    Compressed, Element, Microkernels, Planes, SaturatingWeights, WinogradTile,
+    Compressed, GemmConfig, GemmSpec, Microkernels, Planes, SaturatingWeights, WinogradTile,
 };
 
 /// The fewest elements worth giving to another thread.
@@ -35,6 +36,19 @@ pub enum Packing {
     Winograd(DirectFilters),
 }
 
+/// Whether a weight may be compressed, if its values allow it.
+fn takes_compressed(request: &Request, microkernels: &dyn Microkernels) -> bool {
+    let Format::Matrix(gemm @ GemmConfig { spec, .. }) = request.format else {
+        return false;
+    };
+    // A microkernel that reads row-major panels is given decompressed ones as they are.
+    let is_as_wide =
+        (spec.nr, spec.n_step) == (microkernels.compressed_panel_width(), microkernels.lanes());
+    gemm.is_float()
+        && request.constant.count() >= MIN_COMPRESSED
+        && (is_as_wide || spec.needs_packing())
+}
+
 /// Packs a weight into zeros from `allocate`, which is asked once, for at most the format's length.
 pub(super) fn pack<'a>(
     request: &Request,
@@ -47,13 +61,10 @@ pub(super) fn pack<'a>(
         format,
     } = request;
     let (count, panels) = format.matrices(shape, microkernels);
-    if *format == Format::Matrix(Element::Float) && constant.count() >= MIN_COMPRESSED {
+    let gemm = format.gemm(microkernels);
+    if takes_compressed(request, microkernels) {
         let mut blocks = (BLOCKS.into_iter()).filter(|&block| shape[0].is_multiple_of(block));
-        let compressed = |form: Compressed| Panels {
-            depth: form.block_row(panels.depth),
-            ..panels
-        };
-        let width = microkernels.panel_width();
+        let compressed = |form| Panels::compressed(form, shape[0], shape[1], microkernels);
         if let Some(quantized) = constant
             .as_quantized()
             .filter(|_| constant.shape() == shape)
@@ -61,16 +72,11 @@ pub(super) fn pack<'a>(
         {
             let panels = compressed(codes.form);
             let write = |columns, panel: &mut [f32]| codes.write(columns, panel);
-            for_panels_of(
-                shape[1],
-                width,
-                panels,
-                allocate(panels.offset(1, 0)),
-                write,
-            );
+            for_panels(shape[1], panels, allocate(panels.offset(1, 0)), write);
             return Ok(Packing::Compressed(codes.form));
         }
         if let Some(block) = blocks.next()
+            && gemm.spec.rhs == DType::F32
             && let Some(code) = half_code(constant)
         {
             let form = Compressed {
@@ -83,7 +89,7 @@ pub(super) fn pack<'a>(
                 compressed(form),
             );
             for_panels(
-                &source,
+                source.columns(),
                 panels,
                 allocate(panels.offset(1, 0)),
                 |columns, panel| write_half_panel(&source, form, columns, panel),
@@ -99,63 +105,55 @@ pub(super) fn pack<'a>(
             shape[shape.len() - 1],
         ),
     };
-    let (packed, shifts) =
-        allocate(format.len(shape, microkernels)).split_at_mut(panels.offset(count, 0));
-    match (*format, format.element()) {
-        (Format::Channelwise, _) => pack_channelwise(&source, channels, panels, packed),
-        (Format::Winograd(tiling), _) => pack_winograd(&source, tiling, channels, panels, packed),
-        (Format::PlainWinograd(_), _) => for_panels(&source, panels, packed, |columns, panel| {
+    let packed = allocate(format.len(shape, microkernels));
+    let compensation_len = usize::from(gemm.is_shifted) * count * panels.padded_columns;
+    let (packed, compensation) = packed.split_at_mut(packed.len() - compensation_len);
+    let mut write = |rows: &mut [f32]| match *format {
+        Format::Channelwise => pack_channelwise(&source, channels, panels, rows),
+        Format::Winograd(tiling) => pack_winograd(&source, tiling, channels, panels, rows),
+        Format::PlainWinograd(_) => for_panels(source.columns(), panels, rows, |columns, panel| {
             pack_by_channel(&source, channels, columns, panel)
         }),
-        (_, Element::Float) => for_panels(&source, panels, packed, |columns, panel| {
+        _ if gemm.is_float() => for_panels(source.columns(), panels, rows, |columns, panel| {
             source.read(0..panels.depth, columns, panel)
         }),
-        (_, element) => {
-            for_panels(&source, panels, packed, |columns, panel| {
-                pack_integers(&source, element, channels, columns, panel)
+        _ => {
+            for_panels(source.columns(), panels, rows, |columns, panel| {
+                pack_integers(&source, gemm.spec, channels, columns, panel)
             });
-            write_shifts(
-                bytemuck::cast_slice(packed),
+            write_compensation(
+                bytemuck::cast_slice(rows),
                 panels,
-                microkernels.panel_width(),
-                bytemuck::cast_slice_mut(shifts),
+                bytemuck::cast_slice_mut(compensation),
             );
-            if element != Element::Pairs && microkernels.clips_quads() {
-                return Ok(Packing::Saturating(hazards(
-                    bytemuck::cast_slice(packed),
-                    panels,
-                    microkernels,
-                )));
-            }
         }
+    };
+    match format.is_gemm_operand() {
+        true => panels.pack(microkernels.gemms().get(gemm), packed, write),
+        false => write(packed),
     }
     Ok(match format {
         Format::Winograd(_) | Format::PlainWinograd(_) => {
             Packing::Winograd(DirectFilters::new(request))
         }
+        _ if gemm.spec.saturates => Packing::Saturating(saturating_weights(
+            bytemuck::cast_slice(packed),
+            panels,
+            microkernels,
+        )),
         _ => Packing::Whole,
     })
 }
 
-/// Calls `write` in parallel with each panel of `packed` and its columns of the source.
+/// Calls `write` in parallel with each panel of `packed` and its part of `columns`, which
+/// counts those of all the matrices.
 fn for_panels(
-    source: &Source<'_>,
-    panels: Panels,
-    packed: &mut [f32],
-    write: impl Fn(Range<usize>, &mut [f32]) + Sync,
-) {
-    let width = source.microkernels.panel_width();
-    for_panels_of(source.columns(), width, panels, packed, write);
-}
-
-/// The same for so many columns in all, in panels of the given width.
-fn for_panels_of(
     columns: usize,
-    width: usize,
     panels: Panels,
     packed: &mut [f32],
     write: impl Fn(Range<usize>, &mut [f32]) + Sync,
 ) {
+    let width = panels.width;
     let (matrix_len, panel_len) = (panels.offset(1, 0), width * panels.depth);
     let columns = columns / (packed.len() / matrix_len);
     packed
@@ -174,15 +172,12 @@ fn for_panels_of(
 
 fn pack_integers(
     source: &Source<'_>,
-    element: Element,
+    spec: &GemmSpec,
     channels: usize,
     columns: Range<usize>,
     panel: &mut [f32],
 ) {
-    let (width, per_word) = (
-        columns.len().next_multiple_of(source.microkernels.lanes()),
-        element.per_word(),
-    );
+    let (width, per_word) = (columns.len().next_multiple_of(spec.n_step), spec.per_word());
     let mut plain = vec![0.0; channels.next_multiple_of(per_word) * width];
     let taps = bytemuck::cast_slice_mut::<f32, u32>(panel).chunks_mut(plain.len() / per_word);
     for (tap, words) in taps.enumerate() {
@@ -202,20 +197,21 @@ fn low_bits(integer: f32) -> u32 {
     (integer + (3 << 22) as f32).to_bits()
 }
 
-/// Fills `shifts`, if it is not empty, with what undoes the shift of the input in each column.
-fn write_shifts(packed: &[[i8; 4]], panels: Panels, width: usize, shifts: &mut [i32]) {
-    for (matrix, shifts) in packed
+/// Fills `compensation`, if it is not empty, with what undoes the shift of the input in each column.
+fn write_compensation(packed: &[[i8; 4]], panels: Panels, compensation: &mut [i32]) {
+    let width = panels.width;
+    for (matrix, compensation) in packed
         .chunks(panels.offset(1, 0))
-        .zip(shifts.chunks_mut(panels.padded_columns))
+        .zip(compensation.chunks_mut(panels.padded_columns))
     {
-        for (panel, shifts) in matrix
+        for (panel, compensation) in matrix
             .chunks(width * panels.depth)
-            .zip(shifts.chunks_mut(width))
+            .zip(compensation.chunks_mut(width))
         {
-            for row in panel.chunks(shifts.len()) {
-                for (shift, quad) in shifts.iter_mut().zip(row) {
-                    *shift = shift.wrapping_sub(
-                        i32::from(Element::SHIFT) * quad.map(i32::from).iter().sum::<i32>(),
+            for row in panel.chunks(compensation.len()) {
+                for (sum, bytes) in compensation.iter_mut().zip(row) {
+                    *sum = sum.wrapping_sub(
+                        i32::from(GemmConfig::SHIFT) * bytes.map(i32::from).iter().sum::<i32>(),
                     );
                 }
             }
@@ -224,14 +220,14 @@ fn write_shifts(packed: &[[i8; 4]], panels: Panels, width: usize, shifts: &mut [
 }
 
 /// The hazards of all the matrices, with their columns numbered one after another.
-fn hazards(
+fn saturating_weights(
     packed: &[[i8; 4]],
     panels: Panels,
     microkernels: &dyn Microkernels,
 ) -> SaturatingWeights {
     let (mut hazards, mut left) = (SaturatingWeights::default(), 0);
     for matrix in packed.chunks(panels.offset(1, 0)) {
-        for panel in matrix.chunks(microkernels.panel_width() * panels.depth) {
+        for panel in matrix.chunks(panels.width * panels.depth) {
             let columns = left..left + panel.len() / panels.depth;
             left = columns.end;
             hazards.add(panel, columns, microkernels.lanes());
@@ -274,7 +270,7 @@ fn pack_winograd(
     packed: &mut [f32],
 ) {
     // A job transforms one panel's filters, and writes that panel of every position.
-    let (width, columns) = (source.microkernels.panel_width(), source.columns());
+    let (width, columns) = (panels.width, source.columns());
     let mut jobs: Vec<Vec<&mut [f32]>> = (0..columns.div_ceil(width)).map(|_| Vec::new()).collect();
     for matrix in packed.chunks_mut(panels.offset(1, 0)) {
         for (job, panel) in jobs.iter_mut().zip(matrix.chunks_mut(width * panels.depth)) {

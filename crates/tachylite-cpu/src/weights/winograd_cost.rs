@@ -5,13 +5,18 @@
 
 use std::cmp::min_by;
 
-use tachylite_ir::{Conv, Window};
+use tachylite_ir::{Conv, DType, Window};
 
-use crate::microkernels::{Microkernels, TILE_ROWS, WinogradTile};
+use crate::microkernels::{GemmSpec, Microkernels, WinogradTile};
 
-/// The most tiles in a chunk. More would use each weight more often, but push the transformed
-/// inputs out of the second cache.
-pub const MAX_TILES: usize = 4 * TILE_ROWS;
+/// No chunk has more tiles than this, whatever the microkernel.
+pub const MAX_TILES: usize = 32;
+
+/// The most tiles in a chunk. More would use each weight more often, but push the transformed inputs
+/// out of L2.
+pub fn tiles_per_chunk(spec: &GemmSpec) -> usize {
+    24_usize.next_multiple_of(spec.mr).min(MAX_TILES)
+}
 
 /// The most weights that storing a layer's filters transformed may add: 32 MiB for pictures. For
 /// volumes, whose activations already take several times the memory, it is 2 MiB.
@@ -30,7 +35,7 @@ const FETCH: f64 = 1.6;
 const EXPOSED: f64 = 0.3;
 
 /// A convolution whose last two axes have windows of three at every position.
-struct Layer {
+struct CostModel {
     images: usize,
     height: usize,
     width: usize,
@@ -38,10 +43,11 @@ struct Layer {
     depth: usize,
     outputs: usize,
     lanes: usize,
+    tiles_per_chunk: usize,
 }
 
 /// Costs are in multiply-adds, per pair of an input and an output channel.
-impl Layer {
+impl CostModel {
     fn new(
         conv: &Conv,
         result: &[usize],
@@ -61,6 +67,7 @@ impl Layer {
             depth: channels * outer.iter().map(|window| window.size).product::<usize>(),
             outputs,
             lanes: microkernels.lanes(),
+            tiles_per_chunk: tiles_per_chunk(microkernels.gemms().for_floats(DType::F32).spec),
         })
     }
 
@@ -77,7 +84,7 @@ impl Layer {
         if is_stored {
             return self.cost(positions as f64 * products, positions);
         }
-        let filters = TRANSFORM_WEIGHT * tiles.div_ceil(MAX_TILES) as f64;
+        let filters = TRANSFORM_WEIGHT * tiles.div_ceil(self.tiles_per_chunk) as f64;
         self.cost(positions as f64 * (products + filters), 9)
     }
 }
@@ -90,19 +97,19 @@ pub fn best_tile(
     channels: usize,
     microkernels: &dyn Microkernels,
 ) -> Option<(WinogradTile, bool)> {
-    let layer = Layer::new(conv, result, channels, microkernels)?;
-    let most_growth = MAX_GROWTH[usize::from(layer.depth > channels)];
-    let choice = |tiling: WinogradTile| match (tiling.positions() - 9) * layer.depth * layer.outputs
+    let model = CostModel::new(conv, result, channels, microkernels)?;
+    let most_growth = MAX_GROWTH[usize::from(model.depth > channels)];
+    let choice = |tiling: WinogradTile| match (tiling.positions() - 9) * model.depth * model.outputs
         <= most_growth
     {
-        true => (layer.tiled_cost(tiling, true), (tiling, true)),
-        false => (layer.tiled_cost(tiling, false), (tiling, false)),
+        true => (model.tiled_cost(tiling, true), (tiling, true)),
+        false => (model.tiled_cost(tiling, false), (tiling, false)),
     };
     let (cost, best) = min_by(
         choice(WinogradTile::Two),
         choice(WinogradTile::Four),
         |left, right| left.0.total_cmp(&right.0),
     );
-    let pixels = layer.images * layer.height * layer.width;
-    (cost < layer.cost(9.0 * pixels as f64, 9)).then_some(best)
+    let pixels = model.images * model.height * model.width;
+    (cost < model.cost(9.0 * pixels as f64, 9)).then_some(best)
 }

@@ -12,6 +12,7 @@ use super::mask::Mask;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::Split;
 use crate::base::view::{Access, Grouping, Place, View};
+use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
 use crate::kernels::elementwise::ELEMENT_COST;
 use crate::kernels::expr::Epilogue;
@@ -92,6 +93,7 @@ pub fn suits(operands: &[Access; 3]) -> bool {
 }
 
 pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -> Result<()> {
+    binder.set_algorithm(Algorithm::FlashDecoding);
     let rank = binder.shape.len();
     let (by_rows, heads) = (
         Grouping::by_last_axis(rank),

@@ -6,21 +6,23 @@ mod mask;
 use tachylite_ir::{self as ir, DType, Result};
 
 use self::mask::Mask;
+use super::algorithm::Algorithm;
 use super::binder::Binder;
 use super::expr::Epilogue;
-use super::gemm::{self, Depth, Rhs};
+use super::gemm::{Driver, Rhs};
+use super::indirection::rows_at;
 use super::launch::Launch;
 use super::worker::{Slot, Worker};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::Split;
 use crate::base::view::{Grouping, View};
-use crate::microkernels::{PostOps, Softmax, TILE_ROWS};
+use crate::microkernels::{PostOps, Softmax};
 
 /// The most scores in a chunk: 128 KiB, a quarter of a small second cache.
 const MAX_SCORES: usize = 32 << 10;
 
 /// Each chunk packs all the keys and values again, which fewer queries than this do not repay.
-const MIN_QUERIES: usize = 4 * TILE_ROWS;
+const MIN_QUERIES: usize = 24;
 
 struct Attention {
     options: Softmax,
@@ -33,10 +35,10 @@ struct Attention {
     /// Queries by keys, for one head.
     scores: Extent,
     queries: Split,
-    depths: [Depth; 2],
+    /// For the scores, and for the result.
+    drivers: [Driver; 2],
     epilogue: Epilogue,
     rows: Slot<*const f32>,
-    panels: [Slot<f32>; 2],
     weights: Slot<f32>,
     spare: Slot<()>,
 }
@@ -67,6 +69,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         value.view(&by_rows),
     );
 
+    let config = (binder.microkernels.gemms()).for_floats(binder.fused.operands[0].dtype());
     let heads: usize = binder.shape[..rank - 2].iter().product();
     let scores = Extent::new(binder.shape[rank - 2], key.columns.len());
     let features = query.columns.len() + value.columns.len();
@@ -82,13 +85,11 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         .min(3 * binder.threads)
         .div_ceil(heads)
         .min(scores.rows / MIN_QUERIES);
-    let queries = Split::at_most(scores.rows, TILE_ROWS, most).at_least(wanted);
+    let queries = Split::at_most(scores.rows, config.spec.mr, most).at_least(wanted);
     let capacity = queries.longest() * scores.columns;
     let mask = Mask::new(binder, capacity)?;
-    let depths = [
-        Depth::new(1, query.columns.len()),
-        Depth::new(1, scores.columns),
-    ];
+    let depths = [query.columns.len(), scores.columns];
+    binder.set_algorithm(Algorithm::Gemm(config.spec, None));
     let phase = Attention {
         options,
         spare: binder.values(DType::F32, queries.longest() * value.columns.len()),
@@ -99,10 +100,9 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         heads,
         scores,
         queries,
-        depths,
         epilogue: Epilogue::with_head(binder, &by_rows)?,
         rows: binder.scratch(queries.longest()),
-        panels: depths.map(|depth| depth.panel_scratch(binder)),
+        drivers: depths.map(|k| Driver::new(binder, config, queries.longest(), (1, k))),
         weights: binder.scratch(capacity),
     };
     binder.push(phase);
@@ -130,7 +130,7 @@ impl Launch for Attention {
         unsafe {
             if keys > 0 {
                 let base = worker.base(self.query.place);
-                let taps = gemm::rows_at(
+                let taps = rows_at(
                     table,
                     scores
                         .rows
@@ -138,16 +138,13 @@ impl Launch for Attention {
                         .map(|row| self.query.address(base, row, 0).cast()),
                 );
                 let corner = (head * self.query.columns.len(), 0);
-                let factors = Rhs::Live {
+                let rhs = Rhs::Unpacked {
                     view: &self.key,
                     corner,
-                    spare: self.panels[0],
                 };
-                gemm::multiply(
-                    worker,
+                self.drivers[0].activate(worker).multiply(
                     taps,
-                    &self.depths[0],
-                    factors,
+                    &rhs,
                     scores.extent(),
                     &PostOps::plain(weights),
                 );
@@ -159,21 +156,15 @@ impl Launch for Attention {
                     .microkernels
                     .softmax(self.options, mask, weights, weights, scores.extent());
             }
-            let taps = gemm::rows_at(table, (0..scores.rows.len()).map(|row| weights.at(row, 0)));
-            let factors = Rhs::Live {
+            let taps = rows_at(table, (0..scores.rows.len()).map(|row| weights.at(row, 0)));
+            let rhs = Rhs::Unpacked {
                 view: &self.value,
                 corner: (head * keys, 0),
-                spare: self.panels[1],
             };
             let finish = self.epilogue.finish(worker, &result, self.spare);
-            gemm::multiply(
-                worker,
-                taps,
-                &self.depths[1],
-                factors,
-                result.extent(),
-                &finish,
-            );
+            self.drivers[1]
+                .activate(worker)
+                .multiply(taps, &rhs, result.extent(), &finish);
             self.epilogue
                 .complete(worker, &result, finish.output.cast());
         }

@@ -5,12 +5,13 @@ use tachylite_ir::{DType, Result, Scalar};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
 use crate::base::window::{Window, Windowed};
+use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
 use crate::kernels::indirection::IndirectionBuffer;
 use crate::kernels::launch::{Grid, Launch, Layer};
 use crate::kernels::worker::{Slot, Worker};
-use crate::microkernels::{Channelwise, Indirection, Prefetch, TILE_ROWS, TileArgs};
+use crate::microkernels::{CHANNELWISE_ROWS, Channelwise, Indirection, Prefetch, TileArgs};
 use crate::weights::Format;
 
 /// The most results in a chunk, which stay in the second cache until the epilogue has run.
@@ -41,6 +42,7 @@ pub fn bind(
     kind: Channelwise,
     (weights, depth): (Place, usize),
 ) -> Result<()> {
+    binder.set_algorithm(Algorithm::Channelwise);
     let channels: usize = grouping
         .columns
         .iter()
@@ -49,12 +51,12 @@ pub fn bind(
     let extent = Extent::new(input.window.rows(), channels);
     let chunks = binder.chunks_for([extent.len(), input.window.taps(), depth.max(1), TAP_COST]);
     let most_rows = (MAX_RESULTS / channels).min(IndirectionBuffer::most_rows(&input));
-    let grain = Extent::new(TILE_ROWS, 4 * binder.microkernels.lanes());
+    let grain = Extent::new(CHANNELWISE_ROWS, 4 * binder.microkernels.lanes());
     let grid = Grid::new(
         extent,
         chunks,
         grain,
-        Extent::new(most_rows, MAX_RESULTS / TILE_ROWS),
+        Extent::new(most_rows, MAX_RESULTS / CHANNELWISE_ROWS),
     );
     let (padding, epilogue) = match kind {
         // Tiles start from the bias, which is right only for sums.

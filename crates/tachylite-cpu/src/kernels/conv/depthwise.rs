@@ -6,6 +6,7 @@ use tachylite_ir::{DType, Result};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
 use crate::base::window::{Window, WindowAxis, Windowed};
+use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
 use crate::kernels::indirection::IndirectionBuffer;
@@ -48,6 +49,7 @@ pub fn bind(
     weights: Place,
     group: usize,
 ) -> Result<()> {
+    binder.set_algorithm(Algorithm::Depthwise);
     let (last, rank) = (input.window.inner, binder.shape.len());
     let (filter, line) = (
         (last.taps, last.step),

@@ -20,7 +20,7 @@ use super::matmul;
 use crate::base::axis::Axis;
 use crate::base::view::{Access, Grouping};
 use crate::base::window::Windowed;
-use crate::microkernels::{Channelwise, Element};
+use crate::microkernels::{Channelwise, GemmConfig};
 use crate::weights::Format;
 
 /// Refuses a window with more taps than an indirection buffer should have entries.
@@ -61,7 +61,7 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
         "a convolution's channels are not last"
     );
     let rank = binder.shape.len();
-    let element = matmul::element(binder, binder.operand_shape(1)?[1..].iter().product());
+    let config = matmul::choose_gemm(binder, binder.operand_shape(1)?[1..].iter().product());
     let (by_pixel, filters) = (Grouping::by_last_axis(rank), binder.operand_shape(1)?);
     let (words, depth, pending) = match (binder.weight, filters[0] / conv.groups, filters[rank - 1])
     {
@@ -70,7 +70,7 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
         }
         _ => {
             let (words, pending) =
-                matmul::input(binder, element, |access| can_slide(access, &by_pixel))?;
+                matmul::input(binder, config, |access| can_slide(access, &by_pixel))?;
             let depth = words.axes[rank - 1].len() / conv.groups;
             (words, depth, pending)
         }
@@ -78,7 +78,7 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     let over_batch = ir::Window::UNIT;
     let windows = [&over_batch].into_iter().chain(&conv.windows);
     let input = windowed(binder, &words, windows.enumerate())?;
-    convolve(binder, input, element, conv.groups, depth)?;
+    convolve(binder, input, config, conv.groups, depth)?;
     pending.map_or(Ok(()), |pending| prologue::supply(binder, pending))
 }
 
@@ -86,7 +86,7 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
 fn convolve(
     binder: &mut Binder<'_>,
     input: Windowed,
-    element: Option<Element>,
+    config: Option<GemmConfig>,
     groups: usize,
     depth: usize,
 ) -> Result<()> {
@@ -119,10 +119,10 @@ fn convolve(
                 first_column: rank - 1,
                 depth,
                 columns: binder.shape[rank - 1] / groups,
-                element,
+                config,
                 weights: matmul::weights(
                     binder,
-                    element,
+                    config,
                     &Grouping {
                         rows: (1..rank).collect(),
                         columns: vec![0],

@@ -13,18 +13,17 @@ use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::{Split, pieces};
 use crate::base::view::{Grouping, Place};
 use crate::base::window::Windowed;
+use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::gemm::{self, Depth, PanelFormat, Rhs};
-use crate::kernels::indirection::IndirectionBuffer;
+use crate::kernels::gemm::{Driver, PackedRhs, Rhs};
+use crate::kernels::indirection::{IndirectionBuffer, rows_at};
 use crate::kernels::launch::{Grid, Launch};
 use crate::kernels::worker::{Slot, Worker};
-use crate::microkernels::{
-    Element, Indirection, Planes, PostOps, Prefetch, TILE_ROWS, TileArgs, WinogradTile,
-};
-use crate::weights::{MAX_TILES, Panels};
+use crate::microkernels::{Indirection, Planes, PostOps, Prefetch, TileArgs, WinogradTile};
+use crate::weights::{MAX_TILES, Panels, tiles_per_chunk};
 
-/// The output channels whose products are held at a time.
+/// About how many output channels' products are held at a time.
 const GROUP: usize = 64;
 
 /// Added to the length of a plane, so that the positions of a tile fall in different cache sets.
@@ -90,7 +89,11 @@ struct Winograd {
     /// Tiles by output channels.
     grid: Grid,
     table: IndirectionBuffer,
-    depth: Depth,
+    /// The input channels, for each tap of any earlier axes.
+    depth: usize,
+    /// The output channels whose products are held at a time: whole panels.
+    group: usize,
+    driver: Driver,
     epilogue: Epilogue,
     transformed: Slot<f32>,
     products: Slot<f32>,
@@ -121,45 +124,48 @@ pub fn bind(
         input.window.taps() / tiling.positions() * channels,
     );
 
+    let config = binder.microkernels.gemms().for_floats(DType::F32);
+    let (spec, group) = (config.spec, GROUP.next_multiple_of(config.spec.nr));
+    let is_on_the_fly = matches!(filters, Filters::Plain { .. });
+    binder.set_algorithm(Algorithm::Winograd {
+        tile: tiling,
+        is_on_the_fly,
+    });
     binder.account([tiles, tiling.positions(), depth, outputs]);
 
     // Chunks that share tiles each transform them again, and chunks that share output channels each
     // stream the weights again. So there are no more chunks than it takes to occupy the threads.
-    let mut rows = Split::at_most(tiles, 1, MAX_TILES);
+    let mut rows = Split::at_most(tiles, 1, tiles_per_chunk(spec));
     if rows.parts() >= binder.threads {
         rows = rows.at_least(rows.parts().next_multiple_of(binder.threads));
     } else {
-        let panels = outputs.div_ceil(binder.microkernels.panel_width());
-        rows = rows.at_least(
-            binder
-                .threads
-                .div_ceil(panels)
-                .min(tiles.div_ceil(TILE_ROWS)),
-        );
+        let panels = outputs.div_ceil(spec.nr);
+        rows = rows.at_least(binder.threads.div_ceil(panels).min(tiles.div_ceil(spec.mr)));
     }
-    let columns = Split::into_parts(
-        outputs,
-        binder.microkernels.panel_width(),
-        binder.threads / rows.parts(),
-    );
+    let columns = Split::into_parts(outputs, spec.nr, binder.threads / rows.parts());
     let most = rows.longest();
     let longest_line = Extent::new(most * tiling.outputs(), channels);
     let phase = Winograd {
         tiling,
         weights,
         filters,
-        panels: Panels::new(depth, outputs, binder.microkernels),
+        panels: match is_on_the_fly {
+            true => Panels::row_major(spec, depth, outputs),
+            false => Panels::row_major(spec, depth, outputs).packed(spec),
+        },
         image,
         grid: Grid { rows, columns },
         table: IndirectionBuffer::new(binder, &input, Extent::new(most, channels), 0.0),
         input,
-        depth: Depth::new(1, depth),
+        depth,
+        group,
         epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
         transformed: binder.scratch(tiling.positions() * (most * depth + STAGGER)),
-        products: binder.scratch(tiling.positions() * (most * GROUP + STAGGER)),
+        products: binder.scratch(tiling.positions() * (most * group + STAGGER)),
         rows: binder.scratch(most),
-        spares: std::array::from_fn(|_| binder.values(DType::F32, most * tiling.outputs() * GROUP)),
+        spares: std::array::from_fn(|_| binder.values(DType::F32, most * tiling.outputs() * group)),
         direct: Direct::new(binder, by_pixel, weights, longest_line),
+        driver: Driver::new(binder, config, most, (1, depth)),
     };
     binder.push(phase);
     Ok(())
@@ -204,15 +210,14 @@ impl Winograd {
         group: &Range<usize>,
         then: usize,
     ) {
-        let positions = self.tiling.positions();
+        let (driver, positions) = (self.driver.activate(worker), self.tiling.positions());
         for position in 0..positions {
             let then = match position + 1 < positions {
                 true => (position + 1, group.start),
                 false => (0, then),
             };
-            let factors = Rhs::packed(
+            let rhs = PackedRhs::new(
                 worker.base(self.weights),
-                PanelFormat::Whole(Element::Float),
                 self.panels,
                 (position, group.start),
                 Some(then),
@@ -223,20 +228,17 @@ impl Winograd {
                 PostOps::plain(operands.products.plane(position)),
             );
             // SAFETY: each position has inputs, weights and products of this extent.
-            unsafe { gemm::multiply(worker, taps, &self.depth, factors, extent, &finish) };
+            unsafe { driver.multiply(taps, &Rhs::Packed(rhs), extent, &finish) };
         }
     }
 
     /// The slices of plain filters for a group of channels, in the order that they are used.
     fn slices(&self, worker: &Worker<'_>, group: Range<usize>) -> impl Iterator<Item = Slice> {
-        let (lanes, width) = (
-            worker.microkernels.lanes(),
-            worker.microkernels.panel_width(),
-        );
+        let (n_step, width) = (self.driver.config().spec.n_step, self.panels.width);
         let weights = worker.element::<f32>(self.weights, 0);
-        pieces(0..self.panels.depth, SLICE / width).flat_map(move |steps| {
+        pieces(0..self.depth, SLICE / width).flat_map(move |steps| {
             pieces(group.clone(), width).map(move |columns| {
-                let extent = Extent::new(steps.len(), columns.len().next_multiple_of(lanes));
+                let extent = Extent::new(steps.len(), columns.len().next_multiple_of(n_step));
                 let start = self.panels.offset(0, columns.start) + steps.start * extent.columns;
                 Slice {
                     start: weights.wrapping_add(9 * start),
@@ -266,6 +268,7 @@ impl Winograd {
             first: MatrixPtr::dense(slice.start, 9 * slice.extent.columns),
             stride: slice.extent.columns,
         };
+        let driver = self.driver.activate(worker);
         for y in 0..side {
             // SAFETY: the slice has nine taps, and the line room for the longest.
             unsafe { microkernels.transform_filters(factors, y, taps, slice.extent, line) };
@@ -284,7 +287,7 @@ impl Winograd {
                     },
                 };
                 // SAFETY: the panel is a part of the operands, with the weights just made.
-                unsafe { microkernels.multiply(Element::Float, &panel) };
+                unsafe { driver.multiply_panel(&panel) };
             }
         }
     }
@@ -463,14 +466,14 @@ impl Launch for Winograd {
         } = self.grid.block(chunk);
         let transformed = planes(
             worker.scratch(self.transformed),
-            Extent::new(tiles.len(), self.panels.depth),
+            Extent::new(tiles.len(), self.depth),
         );
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the most tiles.
         unsafe {
             let outliers = &self.transform(worker, tiles.clone(), transformed)[..tiles.len()];
             let rows = (0..tiles.len()).map(|tile| transformed.first.at(tile, 0));
-            let taps = gemm::rows_at(worker.scratch(self.rows), rows);
-            for group in pieces(columns.clone(), GROUP) {
+            let taps = rows_at(worker.scratch(self.rows), rows);
+            for group in pieces(columns.clone(), self.group) {
                 let extent = Extent::new(tiles.len(), group.len());
                 let products = planes(worker.scratch(self.products), extent);
                 let operands = Operands {

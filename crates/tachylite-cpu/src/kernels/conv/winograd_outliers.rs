@@ -4,16 +4,16 @@
 //! infinity or NaN does not cancel, and a no-data mark such as -9999 or -3.4e38 leaves a rounding
 //! error that drowns the results whose windows never reach it.
 
-use tachylite_ir::Result;
+use tachylite_ir::{DType, Result};
 
 use crate::base::matrix::{Block, Extent};
 use crate::base::view::Place;
 use crate::base::window::Windowed;
 use crate::kernels::binder::Binder;
-use crate::kernels::gemm::{self, Depth, PanelFormat, Rhs};
+use crate::kernels::gemm::{Driver, PackedRhs, Rhs};
 use crate::kernels::indirection::IndirectionBuffer;
 use crate::kernels::worker::Worker;
-use crate::microkernels::{Element, Indirection, MAX_SIDE, Microkernels, PostOps, WinogradTile};
+use crate::microkernels::{Indirection, MAX_SIDE, Microkernels, PostOps, WinogradTile};
 use crate::weights::{Packing, Panels};
 
 /// How many times the sum of squares under a window that of its whole tile may be. The window's
@@ -57,18 +57,20 @@ pub struct Direct {
     weights: Place,
     panels: Panels,
     table: IndirectionBuffer,
-    depth: Depth,
+    driver: Driver,
 }
 
 impl Direct {
     /// `most` is the pixels that are computed at a time, by the channels of the input.
     pub fn new(binder: &mut Binder<'_>, input: Windowed, weights: Place, most: Extent) -> Self {
         let (taps, outputs) = (input.window.taps(), binder.shape[binder.shape.len() - 1]);
+        let config = binder.microkernels.gemms().for_floats(DType::F32);
         Self {
             weights,
-            panels: Panels::new(taps * most.columns, outputs, binder.microkernels),
+            panels: Panels::row_major(config.spec, taps * most.columns, outputs)
+                .packed(config.spec),
             table: IndirectionBuffer::new(binder, &input, most, 0.0),
-            depth: Depth::new(taps, most.columns),
+            driver: Driver::new(binder, config, most.rows, (taps, most.columns)),
             input,
         }
     }
@@ -87,9 +89,8 @@ impl Direct {
         let Packing::Winograd(filters) = worker.packing(self.weights) else {
             unreachable!("the weights were packed for Winograd's algorithm");
         };
-        let factors = Rhs::packed(
+        let rhs = PackedRhs::new(
             filters.start(worker.microkernels, worker.frame.guard_pages())?,
-            PanelFormat::Whole(Element::Float),
             self.panels,
             (0, block.columns.start),
             None,
@@ -97,7 +98,12 @@ impl Direct {
         // SAFETY: the table has room for the pixels, and the panels have every channel.
         unsafe {
             let taps = self.table.fill(worker, &self.input, 0, block.rows.clone());
-            gemm::multiply(worker, taps, &self.depth, factors, block.extent(), finish);
+            (self.driver.activate(worker)).multiply(
+                taps,
+                &Rhs::Packed(rhs),
+                block.extent(),
+                finish,
+            );
         }
         Ok(())
     }

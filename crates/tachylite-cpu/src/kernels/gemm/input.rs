@@ -8,7 +8,7 @@ use crate::base::axis::{Axis, Mode};
 use crate::base::view::Access;
 use crate::kernels::binder::Binder;
 use crate::kernels::elementwise;
-use crate::microkernels::Element;
+use crate::microkernels::GemmConfig;
 
 /// An input that has a temporary, but is not yet written to it.
 pub struct Pending<'a> {
@@ -30,15 +30,10 @@ impl Pending<'_> {
 /// read in place if it has that form already and `suits` the anchor, and else is pending.
 pub fn input_words<'a>(
     binder: &mut Binder<'a>,
-    element: Element,
+    gemm: GemmConfig,
     suits: impl Fn(&Access) -> bool,
 ) -> Result<(Access, Option<Pending<'a>>)> {
-    let per_word = element.per_word();
-    let dtype = match element {
-        Element::Float => DType::F32,
-        Element::Pairs => DType::I16,
-        Element::Quads { .. } => DType::U8,
-    };
+    let (dtype, per_word) = (gemm.spec.input_dtype(), gemm.spec.per_word());
     if let Some((input, layout)) = binder.fused.operands[0].expr.as_load() {
         let access = binder.load(input, layout)?;
         if access.dtype == dtype
@@ -50,10 +45,10 @@ pub fn input_words<'a>(
     }
 
     let mut expr = binder.operand_expr(0, dtype)?;
-    if element == (Element::Quads { is_shifted: true }) {
+    if gemm.is_shifted {
         let expr = expr.to_mut();
         let wide = expr.apply(ScalarOp::Cast(DType::I32), &[expr.last()])?;
-        let shift = expr.constant(Scalar::from_i64(DType::I32, Element::SHIFT.into()));
+        let shift = expr.constant(Scalar::from_i64(DType::I32, GemmConfig::SHIFT.into()));
         expr.apply(ScalarOp::Add, &[wide, shift])?;
     }
     let shape = binder.operand_shape(0)?;

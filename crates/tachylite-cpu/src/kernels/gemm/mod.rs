@@ -1,9 +1,14 @@
-//! GEMM: matmul, and convolution as an indirect GEMM.
+//! GEMM and GEMV: matmul, and convolution as an indirect GEMM.
 
+mod blocking;
+mod contraction;
 mod driver;
+mod gemv;
 mod input;
-mod launch;
+mod k_slices;
+mod rhs;
 
-pub use self::driver::{Depth, PanelFormat, Rhs, multiply, rows_at};
+pub use self::contraction::bind;
+pub use self::driver::Driver;
 pub use self::input::{Pending, input_words};
-pub use self::launch::bind;
+pub use self::rhs::{PackedRhs, Rhs};

@@ -1,0 +1,100 @@
+//! The arguments that GEMM, GEMV and convolution microkernels share.
+
+use crate::base::matrix::{Extent, MatrixPtr};
+use crate::simd::{Simd, Vector};
+
+/// Where the rows of the input are.
+#[derive(Clone, Copy)]
+pub struct Indirection {
+    /// One line per tap, holding an address per output row.
+    pub table: MatrixPtr<*const f32>,
+    pub count: usize,
+    /// Added to every address, in elements.
+    pub offset: usize,
+}
+
+/// What happens to sums while they are in registers: `clamp(start + sum + residual)`.
+#[derive(Clone, Copy)]
+pub struct PostOps {
+    /// A bias, or the sums so far.
+    pub start: Option<MatrixPtr>,
+    pub residual: Option<MatrixPtr>,
+    pub clamp: Option<(f32, f32)>,
+    pub output: MatrixPtr,
+}
+
+impl PostOps {
+    /// Stores the sums as they are.
+    pub fn plain(output: MatrixPtr) -> Self {
+        Self {
+            start: None,
+            residual: None,
+            clamp: None,
+            output,
+        }
+    }
+
+    /// The same work for the part of the output that starts at an element.
+    #[inline(always)]
+    pub fn from(&self, row: usize, column: usize) -> Self {
+        Self {
+            start: self.start.map(|start| start.from(row, column)),
+            residual: self.residual.map(|residual| residual.from(row, column)),
+            clamp: self.clamp,
+            output: self.output.from(row, column),
+        }
+    }
+
+    /// Finishes the first lanes of one vector of sums.
+    ///
+    /// # Safety
+    /// The strips must have those elements.
+    #[inline(always)]
+    pub(super) unsafe fn write<S: Simd>(
+        &self,
+        simd: S,
+        mut sum: S::Vector,
+        (row, column): (usize, usize),
+        lanes: usize,
+    ) {
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            if let Some(start) = self.start {
+                sum = sum + simd.load_first(start.at(row, column), lanes);
+            }
+            if let Some(residual) = self.residual {
+                sum = sum + simd.load_first(residual.at(row, column), lanes);
+            }
+            if let Some((low, high)) = self.clamp {
+                sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));
+            }
+            simd.store_first(self.output.at(row, column), lanes, sum);
+        }
+    }
+}
+
+/// Weights that will be needed next, to be fetched from memory while the tiles compute.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    pub start: *const f32,
+    pub len: usize,
+}
+
+impl Prefetch {
+    pub const NONE: Self = Self {
+        start: std::ptr::dangling(),
+        len: 0,
+    };
+}
+
+/// A block of output, and all that is needed to compute it.
+pub struct TileArgs {
+    pub extent: Extent,
+    pub taps: Indirection,
+    /// The rows of weights per tap.
+    pub depth: usize,
+    /// `depth` rows for each tap, padded to whole vectors.
+    pub weights: MatrixPtr,
+    pub upcoming: Prefetch,
+    pub finish: PostOps,
+}

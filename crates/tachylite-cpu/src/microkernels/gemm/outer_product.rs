@@ -1,0 +1,231 @@
+//! GEMM microkernels for plain SIMD, 6 rows by 2 or 4 vectors. Each step along K is an outer product:
+//! a word of every input row is broadcast, and meets a row of the RHS panel. The input is read in
+//! place, through the indirection buffer.
+
+#![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
+
+use tachylite_ir::DType;
+
+use super::interface::GemmMicrokernel;
+use super::spec::GemmSpec;
+use crate::base::matrix::{Extent, MatrixPtr};
+use crate::microkernels::args::TileArgs;
+use crate::microkernels::tile::{Accumulate, Prefetcher, Tap, UNROLL, tile};
+use crate::simd::{Simd, Vector};
+
+/// Six row pointers fit the general registers of x86-64, and six rows of accumulators take three
+/// quarters of the vector registers.
+const MR: usize = 6;
+
+// The instructions that multiply a word of the input by a vector of weights.
+const F32_FMA: u8 = 0;
+/// Bytes that are widened to `i16` multiply without saturating on any processor.
+const I16_DOT: u8 = 1;
+const U8I8_DOT: u8 = 2;
+const U8I8_SATURATING: u8 = 3;
+
+struct OuterProduct<S, const DOT: u8>(S);
+
+pub(super) fn detect<S: Simd>(simd: S) -> Vec<Box<dyn GemmMicrokernel>> {
+    let mut found = Vec::<Box<dyn GemmMicrokernel>>::new();
+    if simd.has_quads() {
+        found.push(Box::new(OuterProduct::<S, U8I8_DOT>(simd)));
+    } else if const { S::HAS_CLIPPED_QUADS } {
+        found.push(Box::new(OuterProduct::<S, U8I8_SATURATING>(simd)));
+    }
+    found.push(Box::new(OuterProduct::<S, I16_DOT>(simd)));
+    found.push(Box::new(OuterProduct::<S, F32_FMA>(simd)));
+    found
+}
+
+impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
+    fn spec(&self) -> &'static GemmSpec {
+        &const {
+            let (lhs, rhs, accumulator, k_step) = match DOT {
+                F32_FMA => (DType::F32, DType::F32, DType::F32, 1),
+                I16_DOT => (DType::I16, DType::I16, DType::I32, 2),
+                _ => (DType::U8, DType::I8, DType::I32, 4),
+            };
+            GemmSpec {
+                lhs,
+                rhs,
+                accumulator,
+                mr: MR,
+                nr: S::TILE_VECTORS * S::LANES,
+                n_step: S::LANES,
+                k_step,
+                lhs_interleave: None,
+                rhs_interleave: k_step,
+                saturates: DOT == U8I8_SATURATING,
+            }
+        }
+    }
+
+    unsafe fn run(&self, panel: &TileArgs) {
+        let Extent { rows, columns } = panel.extent;
+        let (tiles, vectors) = (rows.div_ceil(MR), columns.div_ceil(S::LANES));
+        let stacks = match DOT {
+            // Rows are shared evenly among the tiles, since a tile of one or two rows has too few
+            // independent sums to keep the multipliers busy.
+            F32_FMA => [
+                (rows / tiles + 1, rows % tiles),
+                (rows / tiles, tiles - rows % tiles),
+            ],
+            // Integers make do with two heights, which saves compiling the other four.
+            _ => [(MR, rows / MR), (1, rows % MR)],
+        };
+        let mut prefetcher = Prefetcher::new(panel, tiles, vectors * S::LANES);
+        let mut top = 0;
+        for (height, count) in stacks {
+            if count > 0 {
+                let stack = match vectors {
+                    1 => stack_of::<S, DOT, 1>(height),
+                    3 if const { S::TILE_VECTORS > 2 } => stack_of::<S, DOT, 3>(height),
+                    4 if const { S::TILE_VECTORS > 2 } => stack_of::<S, DOT, 4>(height),
+                    _ => stack_of::<S, DOT, 2>(height),
+                };
+                // SAFETY: the two stacks cover the rows exactly, and `detect` found the instruction.
+                unsafe { stack(self.0, panel, top, count, &mut prefetcher) };
+                top += height * count;
+            }
+        }
+    }
+}
+
+/// Computes some tiles of one shape, each below the last.
+type Stack<S> = unsafe fn(S, &TileArgs, usize, usize, &mut Prefetcher);
+
+fn stack_of<S: Simd, const DOT: u8, const VECTORS: usize>(height: usize) -> Stack<S> {
+    match height {
+        1 => stack::<S, DOT, 1, VECTORS>,
+        2 if const { DOT == F32_FMA } => stack::<S, DOT, 2, VECTORS>,
+        3 if const { DOT == F32_FMA } => stack::<S, DOT, 3, VECTORS>,
+        4 if const { DOT == F32_FMA } => stack::<S, DOT, 4, VECTORS>,
+        5 if const { DOT == F32_FMA } => stack::<S, DOT, 5, VECTORS>,
+        _ => stack::<S, DOT, MR, VECTORS>,
+    }
+}
+
+/// Computes `count` tiles of one shape, from row `top` down.
+///
+/// # Safety
+/// As for [`GemmMicrokernel::run`], and the tiles must lie within the panel and span its width.
+unsafe fn stack<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    panel: &TileArgs,
+    top: usize,
+    count: usize,
+    prefetcher: &mut Prefetcher,
+) {
+    let body = inlined(
+        #[inline(always)]
+        || {
+            // Restating the stride as a constant turns the weights' addresses into immediates.
+            let weights = MatrixPtr::dense(panel.weights.start, VECTORS * S::LANES);
+            let panel = TileArgs { weights, ..*panel };
+            let last_lanes = panel.extent.columns - (VECTORS - 1) * S::LANES;
+            let mut ahead = *prefetcher;
+            for index in 0..count {
+                let corner = (top + index * ROWS, 0);
+                // SAFETY: the caller vouches for these tiles.
+                unsafe {
+                    tile::<S, OuterProducts<DOT>, ROWS, VECTORS>(
+                        simd, &panel, corner, last_lanes, &mut ahead,
+                    )
+                };
+            }
+            *prefetcher = ahead;
+        },
+    );
+    if const { DOT == U8I8_DOT } {
+        // SAFETY: the caller vouches for the processor.
+        unsafe { simd.vectorize_quads(body) }
+    } else {
+        simd.vectorize(body)
+    }
+}
+
+/// Only a closure that is an argument may have attributes.
+#[inline(always)]
+fn inlined<F: FnOnce()>(body: F) -> F {
+    body
+}
+
+/// Each input row has `depth` words, and each word meets a row of weights.
+#[derive(Clone, Copy)]
+struct OuterProducts<const DOT: u8>;
+
+impl<const DOT: u8> Accumulate for OuterProducts<DOT> {
+    #[inline(always)]
+    unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        tap: Tap<ROWS>,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let mut step = 0;
+        if const { DOT == F32_FMA && ROWS == 1 } {
+            // One row has too few sums to hide the latency of a multiply-add, so each step of an
+            // iteration gets its own.
+            let mut chains = [[[simd.splat(0.0); VECTORS]; ROWS]; UNROLL];
+            while step < tap.depth / UNROLL * UNROLL {
+                for chain in &mut chains {
+                    // SAFETY: `step` is less than the depth.
+                    unsafe { outer_product::<S, DOT, ROWS, VECTORS>(&tap, simd, chain, step) };
+                    step += 1;
+                }
+            }
+            for chain in chains {
+                for vector in 0..VECTORS {
+                    sums[0][vector] = sums[0][vector] + chain[0][vector];
+                }
+            }
+        }
+        while step < tap.depth / UNROLL * UNROLL {
+            for _ in 0..Prefetcher::per_iteration(VECTORS * S::LANES) {
+                simd.prefetch(prefetcher.address);
+                prefetcher.address = prefetcher.address.wrapping_add(prefetcher.step);
+            }
+            // SAFETY: all four steps are less than the depth.
+            unsafe {
+                outer_product::<S, DOT, ROWS, VECTORS>(&tap, simd, sums, step);
+                outer_product::<S, DOT, ROWS, VECTORS>(&tap, simd, sums, step + 1);
+                outer_product::<S, DOT, ROWS, VECTORS>(&tap, simd, sums, step + 2);
+                outer_product::<S, DOT, ROWS, VECTORS>(&tap, simd, sums, step + 3);
+            }
+            step += UNROLL;
+        }
+        for step in step..tap.depth {
+            // SAFETY: `step` is less than the depth.
+            unsafe { outer_product::<S, DOT, ROWS, VECTORS>(&tap, simd, sums, step) };
+        }
+    }
+}
+
+/// # Safety
+/// `step` must be less than the depth, and the input rows that long. The processor must have
+/// the instruction.
+#[inline(always)]
+unsafe fn outer_product<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS: usize>(
+    tap: &Tap<ROWS>,
+    simd: S,
+    sums: &mut [[S::Vector; VECTORS]; ROWS],
+    step: usize,
+) {
+    // SAFETY: the caller vouches for `step`.
+    unsafe {
+        let weights = tap.weights::<S, VECTORS>(simd, step);
+        for row in 0..ROWS {
+            let input = simd.splat(tap.inputs[row].add(step).read_unaligned());
+            for vector in 0..VECTORS {
+                let (sum, weights) = (sums[row][vector], weights[vector]);
+                sums[row][vector] = match DOT {
+                    F32_FMA => input.mul_add(weights, sum),
+                    I16_DOT => sum.add_pairs(input, weights),
+                    U8I8_DOT => simd.add_quads(sum, input, weights),
+                    _ => simd.add_clipped_quads(sum, input, weights),
+                };
+            }
+        }
+    }
+}

@@ -1,13 +1,17 @@
-//! Tachylite's CPU target: SIMD kernels on a rayon pool.
+//! Tachylite's CPU target: SIMD kernels on a thread pool.
 //!
-//! From the top down:
+//! Each layer uses only those beneath it:
 //!
-//! - `target`, `compile` and `run` are the three steps. Compiling lowers a module and packs its
-//!   `weights`; `bind` turns each kernel into phases for actual sizes; a `team` of threads runs
-//!   them.
-//! - `phase` holds the kernels, which cut their work into chunks and cache-sized blocks. `eval`
-//!   runs the scalar expressions around them.
-//! - `microkernels` are the inner loops, the only code compiled once per instruction set, over `simd`.
+//! | layer | its job |
+//! |---|---|
+//! | `target` | the `Target` trait and its options |
+//! | `plan` | compiles a module, binds it to sizes, and runs it |
+//! | `kernels` | cuts each operator into chunks for threads and blocks for caches |
+//! | `weights` | packs constants |
+//! | `elements` | scalar operators, casts, loads and stores in every element type |
+//! | `microkernels` | the inner loops, the only code compiled once per instruction set |
+//! | `simd` | one file for each instruction set |
+//! | `base` | memory, views, guard pages and the thread pool |
 //!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 

@@ -45,7 +45,7 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// The instruction set. By default, the best that the processor has.
     pub isa: Option<Isa>,
-    /// The most `f32` in a vector: 1, 2, 4, 8 or 16. CompiledModule use the widest instructions within it.
+    /// The most `f32` in a vector: 1, 2, 4, 8 or 16. Kernels use the widest instructions within it.
     pub vector_width: Option<usize>,
     /// The passes that lower a module.
     pub pipeline: Pipeline,

@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-/// One digit of an index, and how far it moves the offset.
+/// One digit of a mixed-radix index, as in CuTe's layouts, and how far it moves the offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {
     pub size: usize,
     pub stride: isize,
 }
 
-/// A mixed-radix map from indices to offsets, with as few digits as possible.
+/// A mixed-radix map from indices to offsets, with as few modes as possible.
 ///
-/// Nearly every axis has one digit, which is kept apart so that it needs no allocation or division.
+/// Nearly every axis has one mode, which is kept apart so that it needs no allocation or division.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Axis {
-    /// The digits before the last, outermost first.
+    /// The modes before the last, outermost first.
     outer: Vec<Mode>,
     inner: Mode,
 }
@@ -28,7 +28,7 @@ pub struct Run {
 }
 
 impl Axis {
-    /// An axis of one digit.
+    /// An axis of one mode.
     pub fn linear(size: usize, stride: isize) -> Self {
         Self {
             outer: Vec::new(),
@@ -36,12 +36,12 @@ impl Axis {
         }
     }
 
-    /// Joins digits, given outermost first.
-    pub fn new(digits: impl IntoIterator<Item = Mode>) -> Self {
+    /// Joins modes, given outermost first.
+    pub fn new(modes: impl IntoIterator<Item = Mode>) -> Self {
         let mut axis = Self::linear(1, 0);
-        for digit in digits.into_iter().filter(|digit| digit.size != 1) {
-            let last = std::mem::replace(&mut axis.inner, digit);
-            if last.size == 1 || last.stride == digit.stride * digit.size as isize {
+        for mode in modes.into_iter().filter(|mode| mode.size != 1) {
+            let last = std::mem::replace(&mut axis.inner, mode);
+            if last.size == 1 || last.stride == mode.stride * mode.size as isize {
                 axis.inner.size *= last.size;
             } else {
                 axis.outer.push(last);
@@ -52,16 +52,16 @@ impl Axis {
 
     /// The axis whose index runs through all of `axes`, the last fastest.
     pub fn join<'a>(axes: impl IntoIterator<Item = &'a Self>) -> Self {
-        Self::new(axes.into_iter().flat_map(Self::digits))
+        Self::new(axes.into_iter().flat_map(Self::modes))
     }
 
-    /// The digits, outermost first.
-    pub fn digits(&self) -> impl Iterator<Item = Mode> {
+    /// The modes, outermost first.
+    pub fn modes(&self) -> impl Iterator<Item = Mode> {
         self.outer.iter().copied().chain([self.inner])
     }
 
     pub fn len(&self) -> usize {
-        self.digits().map(|digit| digit.size).product()
+        self.modes().map(|mode| mode.size).product()
     }
 
     /// The distance between neighbours, if it is the same everywhere.
@@ -83,15 +83,15 @@ impl Axis {
     pub fn offset(&self, index: usize) -> isize {
         match self.outer.is_empty() {
             true => index as isize * self.inner.stride,
-            false => self.offset_by_digits(index),
+            false => self.offset_by_modes(index),
         }
     }
 
-    fn offset_by_digits(&self, index: usize) -> isize {
+    fn offset_by_modes(&self, index: usize) -> isize {
         let (mut rest, mut offset) = (index, 0);
-        for digit in [&self.inner].into_iter().chain(self.outer.iter().rev()) {
-            offset += (rest % digit.size) as isize * digit.stride;
-            rest /= digit.size;
+        for mode in [&self.inner].into_iter().chain(self.outer.iter().rev()) {
+            offset += (rest % mode.size) as isize * mode.stride;
+            rest /= mode.size;
         }
         offset
     }

@@ -1,5 +1,5 @@
-//! Guard pages, for tests: a run in which every buffer lies alone against an unreadable page, so that
-//! a kernel that leaves a buffer by one element crashes.
+//! Guard pages, for tests: a run in which every buffer lies alone against an unreadable page, so
+//! that a kernel that leaves a buffer by one element crashes.
 
 use std::collections::HashMap;
 

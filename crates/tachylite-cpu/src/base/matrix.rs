@@ -1,4 +1,4 @@
-//! Raw two-dimensional windows on memory, the currency of every inner loop.
+//! Strided matrices as raw pointers, which is how every inner loop takes its operands.
 //!
 //! Threads write interleaved parts of one tensor, which slices cannot express. So these are
 //! pointers: making and moving one is safe, and whoever reads through it states why it is valid.
@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::base::partition::hull;
 
-/// The number of rows and columns that a routine works on.
+/// The number of rows and columns that a microkernel works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub rows: usize,
@@ -23,7 +23,7 @@ impl Extent {
         self.rows * self.columns
     }
 
-    /// The same elements as one row, if no strip with these strides has gaps between its rows.
+    /// The same elements as one row, if no matrix with these strides has gaps between its rows.
     pub fn flattened(self, strides: impl IntoIterator<Item = isize>) -> Self {
         match strides
             .into_iter()
@@ -101,7 +101,7 @@ impl<T> MatrixPtr<T> {
             .wrapping_offset(row as isize * self.stride + column as isize)
     }
 
-    /// The strip that starts at an element.
+    /// The matrix that starts at an element.
     #[inline(always)]
     pub fn from(self, row: usize, column: usize) -> Self {
         Self {
@@ -124,7 +124,7 @@ impl<T> MatrixPtr<T> {
 pub type AnyMatrixPtr = MatrixPtr<()>;
 
 impl AnyMatrixPtr {
-    /// The strip that starts at an element, given the size of one in bytes.
+    /// The matrix that starts at an element, given the size of one in bytes.
     pub fn skip(self, row: usize, column: usize, size: usize) -> Self {
         let elements = row as isize * self.stride + column as isize;
         Self {

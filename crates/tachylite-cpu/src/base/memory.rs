@@ -122,8 +122,8 @@ impl Memory {
     /// Makes this at least `len` bytes long. Its contents may be lost.
     pub fn reserve(&mut self, len: usize) -> Result<()> {
         if len > self.len {
-            // Doubling keeps a size that creeps up, like a cache of keys, from mapping anew on
-            // every run. Pages that are never touched cost nothing.
+            // Doubling keeps a size that creeps up, like a KV cache, from mapping anew on every
+            // run. Pages that are never touched cost nothing.
             let len = len.max(2 * self.len);
             *self = Self::empty();
             *self = Self::zeroed(len)?;

@@ -1,5 +1,5 @@
-//! Memory for results. A large tensor that the caller drops comes back to serve a later run, which
-//! spares it the zeroing and the page faults of a new allocation.
+//! A pool of output buffers. A large tensor that the caller drops comes back to serve a later run,
+//! which spares it the zeroing and the page faults of a new allocation.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -69,8 +69,7 @@ impl OutputPool {
     fn lend(self: &Arc<Self>, len: usize) -> Result<Loan> {
         let least = len.saturating_add(ALIGNMENT);
         let known = self.spare.lock().take(least);
-        // Room to spare lets a result that creeps up in size, like a cache of keys, reuse its
-        // block.
+        // Room to spare lets a result that creeps up in size, like a KV cache, reuse its block.
         let block = known.or_else(|| bytemuck::try_zeroed_vec(least.saturating_add(len / 8)).ok());
         let block =
             block.ok_or_else(|| error!(OutOfMemory, "cannot allocate a result of {len} bytes"))?;

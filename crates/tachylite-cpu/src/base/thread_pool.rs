@@ -1,13 +1,14 @@
-//! The threads that share a run.
+//! The thread pool: static partitioning with work stealing, and a spinning barrier between
+//! launches.
 //!
-//! A run is a list of phases, each cut into chunks that may run in any order. The calling thread
-//! works too, and recruits whichever threads of the rayon pool are idle, once for the whole run.
+//! A run is a list of launches, each cut into chunks that may run in any order. The calling thread
+//! works too, and takes the idle threads of the rayon pool as helpers, once for the whole run.
 //!
-//! Each worker owns a *lane*: the same contiguous share of every phase, so that what it wrote in
-//! one layer tends to be in its own cache for the next. A worker that has emptied its lane takes
-//! chunks from the others, so a phase never waits for a thread that has not arrived. Between phases
-//! workers spin; after the last they return to rayon and sleep. A phase of one chunk is always the
-//! caller's, so that a series of them costs no more than on one thread.
+//! Each worker owns a *queue*: the same contiguous share of every launch, so that what it wrote in
+//! one layer tends to be in its own cache for the next. A worker that has emptied its queue takes
+//! chunks from the others, so a launch never waits for a thread that has not arrived. Between
+//! launches workers spin; after the last they return to rayon and sleep. A launch of one chunk is
+//! always the caller's, so that a series of them costs no more than on one thread.
 
 use std::mem::ManuallyDrop;
 use std::process;
@@ -17,7 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use rayon::{Scope, ThreadPoolBuildError, ThreadPoolBuilder};
 
 /// Spins before a waiting worker starts to yield its processor: some tens of microseconds, which
-/// is longer than a phase's last chunk usually takes and far shorter than a time slice.
+/// is longer than a launch's last chunk usually takes and far shorter than a time slice.
 const SPINS: u32 = 2000;
 
 /// A thread pool, and a count of the threads at work in runs.
@@ -25,8 +26,8 @@ pub struct ThreadPool {
     pool: ManuallyDrop<rayon::ThreadPool>,
     /// The id of the process that has the threads.
     owner: u32,
-    /// Callers and recruits. Runs recruit only up to the pool's size, so that many callers
-    /// neither queue behind each other's recruits nor crowd the processors.
+    /// Callers and helpers. Runs take helpers only up to the pool's size, so that many callers
+    /// neither queue behind each other's helpers nor crowd the processors.
     busy: AtomicUsize,
 }
 
@@ -37,22 +38,22 @@ struct Padded<T>(T);
 
 /// The counters of one run, kept between runs to avoid allocating them.
 pub struct Progress {
-    /// Per lane, the phase it has reached (upper half) and the chunks claimed in it (lower half).
-    lanes: Box<[Padded<AtomicU64>]>,
-    /// Chunks finished, over all phases.
+    /// Per queue, the launch it has reached (upper half) and the chunks claimed in it (lower half).
+    queues: Box<[Padded<AtomicU64>]>,
+    /// Chunks finished, over all launches.
     finished: Padded<AtomicUsize>,
     /// Set when a worker panics, so that the others stop waiting for its chunk.
     abandoned: AtomicBool,
 }
 
-/// What a team runs.
+/// What a pool runs.
 pub trait Work: Sync {
-    /// The number of chunks in each phase, each under `2^32`.
-    fn phases(&self) -> &[usize];
+    /// The number of chunks in each launch, each under `2^32`.
+    fn launches(&self) -> &[usize];
 
     /// Runs one chunk. No two threads have the same `worker`, which is less than was asked for,
-    /// and every chunk of earlier phases has finished.
-    fn run(&self, phase: usize, chunk: usize, worker: usize);
+    /// and every chunk of earlier launches has finished.
+    fn run(&self, launch: usize, chunk: usize, worker: usize);
 }
 
 impl ThreadPool {
@@ -74,30 +75,30 @@ impl ThreadPool {
         self.pool.current_num_threads()
     }
 
-    /// Calls `body` with rayon's parallel iterators bound to this team's threads.
+    /// Calls `body` with rayon's parallel iterators bound to this pool's threads.
     pub fn install<R: Send>(&self, body: impl FnOnce() -> R + Send) -> R {
         self.pool.install(body)
     }
 
     /// Runs `work` on the calling thread and on idle ones, `workers` in all at most.
     pub fn run(&self, work: &dyn Work, workers: usize, progress: &mut Progress) {
-        let seats = self.take_seats(workers.min(progress.lanes.len()));
-        if seats.count == 1 {
-            for (phase, &chunks) in work.phases().iter().enumerate() {
-                (0..chunks).for_each(|chunk| work.run(phase, chunk, 0));
+        let reservation = self.reserve(workers.min(progress.queues.len()));
+        if reservation.count == 1 {
+            for (launch, &chunks) in work.launches().iter().enumerate() {
+                (0..chunks).for_each(|chunk| work.run(launch, chunk, 0));
             }
             return;
         }
         progress.reset();
-        let run = Run {
+        let run = SharedRun {
             work,
             progress,
-            workers: seats.count,
+            workers: reservation.count,
         };
         self.pool.in_place_scope(|scope| run.join(scope, 0));
     }
 
-    fn take_seats(&self, wanted: usize) -> Reservation<'_> {
+    fn reserve(&self, wanted: usize) -> Reservation<'_> {
         let granted = |busy: usize| self.size().saturating_sub(busy).min(wanted).max(1);
         let before = self
             .busy
@@ -136,59 +137,59 @@ impl Progress {
     /// Counters for a run of at most `workers` threads.
     pub fn new(workers: usize) -> Self {
         Self {
-            lanes: (0..workers).map(|_| Padded::default()).collect(),
+            queues: (0..workers).map(|_| Padded::default()).collect(),
             finished: Padded::default(),
             abandoned: AtomicBool::new(false),
         }
     }
 
     fn reset(&mut self) {
-        self.lanes.fill_with(Padded::default);
+        self.queues.fill_with(Padded::default);
         self.finished = Padded::default();
         self.abandoned = AtomicBool::new(false);
     }
 }
 
-struct Run<'a> {
+struct SharedRun<'a> {
     work: &'a dyn Work,
     progress: &'a Progress,
     workers: usize,
 }
 
-impl Run<'_> {
-    /// Wakes this worker's recruits, then works until the run ends.
+impl SharedRun<'_> {
+    /// Wakes this worker's helpers, then works until the run ends.
     fn join<'scope>(&'scope self, scope: &Scope<'scope>, worker: usize) {
         // Waking a thread takes microseconds, so the workers wake each other as a binary tree.
-        for recruit in (2 * worker).max(1)..(2 * worker + 2).min(self.workers) {
-            scope.spawn(move |scope| self.join(scope, recruit));
+        for helper in (2 * worker).max(1)..(2 * worker + 2).min(self.workers) {
+            scope.spawn(move |scope| self.join(scope, helper));
         }
-        let _alarm = AbandonOnPanic(&self.progress.abandoned);
+        let _guard = AbandonOnPanic(&self.progress.abandoned);
         let finished = &self.progress.finished.0;
-        // The chunks so far, and those of them that the caller has run without telling.
-        let (mut goal, mut untold) = (0, 0);
-        for (phase, &chunks) in self.work.phases().iter().enumerate() {
+        // The chunks so far, and those of them that the caller has run but not yet counted.
+        let (mut goal, mut unreported) = (0, 0);
+        for (launch, &chunks) in self.work.launches().iter().enumerate() {
             if chunks <= 1 {
                 if worker == 0 && chunks == 1 {
-                    self.work.run(phase, 0, worker);
-                    untold += 1;
+                    self.work.run(launch, 0, worker);
+                    unreported += 1;
                 }
                 goal += chunks;
                 continue;
             }
-            if untold > 0 {
-                finished.fetch_add(std::mem::take(&mut untold), Release);
+            if unreported > 0 {
+                finished.fetch_add(std::mem::take(&mut unreported), Release);
             }
             if !self.wait_for(goal) {
                 return;
             }
             goal += chunks;
-            for lane in (worker..self.workers).chain(0..worker) {
+            for queue in (worker..self.workers).chain(0..worker) {
                 if finished.load(Relaxed) >= goal {
                     break;
                 }
                 let mut done = 0;
-                while let Some(chunk) = self.claim(phase, chunks, lane) {
-                    self.work.run(phase, chunk, worker);
+                while let Some(chunk) = self.claim(launch, chunks, queue) {
+                    self.work.run(launch, chunk, worker);
                     done += 1;
                 }
                 if done > 0 {
@@ -201,15 +202,15 @@ impl Run<'_> {
         }
     }
 
-    /// Takes the next chunk of `lane`, unless the lane is empty or has moved to a later phase.
-    fn claim(&self, phase: usize, chunks: usize, lane: usize) -> Option<usize> {
-        let first = (chunks * lane).div_ceil(self.workers);
-        let count = (chunks * (lane + 1)).div_ceil(self.workers) - first;
-        let start = (phase as u64) << 32;
+    /// Takes the next chunk of `queue`, unless the queue is empty or has moved to a later launch.
+    fn claim(&self, launch: usize, chunks: usize, queue: usize) -> Option<usize> {
+        let first = (chunks * queue).div_ceil(self.workers);
+        let count = (chunks * (queue + 1)).div_ceil(self.workers) - first;
+        let start = (launch as u64) << 32;
         let claimed = |counter: u64| counter.saturating_sub(start);
         let take =
             |counter| (claimed(counter) < count as u64).then(|| start + claimed(counter) + 1);
-        let before = self.progress.lanes[lane]
+        let before = self.progress.queues[queue]
             .0
             .try_update(Relaxed, Relaxed, take)
             .ok()?;
@@ -249,26 +250,26 @@ mod tests {
 
     use super::*;
 
-    /// Counts each chunk's runs, and checks in each that the phase before is complete.
+    /// Counts each chunk's runs, and checks in each that the launch before is complete.
     struct Tally {
-        phases: Vec<usize>,
+        launches: Vec<usize>,
         runs: Vec<Vec<AtomicUsize>>,
-        failing_phase: Option<usize>,
+        failing_launch: Option<usize>,
     }
 
     impl Tally {
-        fn new(failing_phase: Option<usize>) -> Self {
-            let phases = [7, 0, 1, 64, 3, 2].repeat(20);
+        fn new(failing_launch: Option<usize>) -> Self {
+            let launches = [7, 0, 1, 64, 3, 2].repeat(20);
             let counters = |&chunks| (0..chunks).map(|_| AtomicUsize::new(0)).collect();
             Self {
-                runs: phases.iter().map(counters).collect(),
-                phases,
-                failing_phase,
+                runs: launches.iter().map(counters).collect(),
+                launches,
+                failing_launch,
             }
         }
 
-        fn ran_once(&self, phases: usize) -> bool {
-            self.runs[..phases]
+        fn ran_once(&self, launches: usize) -> bool {
+            self.runs[..launches]
                 .iter()
                 .flatten()
                 .all(|runs| runs.load(Relaxed) == 1)
@@ -276,44 +277,44 @@ mod tests {
     }
 
     impl Work for Tally {
-        fn phases(&self) -> &[usize] {
-            &self.phases
+        fn launches(&self) -> &[usize] {
+            &self.launches
         }
 
-        fn run(&self, phase: usize, chunk: usize, _worker: usize) {
-            assert!(self.ran_once(phase));
+        fn run(&self, launch: usize, chunk: usize, _worker: usize) {
+            assert!(self.ran_once(launch));
             assert_ne!(
-                Some((phase, chunk)),
-                self.failing_phase.map(|phase| (phase, 0))
+                Some((launch, chunk)),
+                self.failing_launch.map(|launch| (launch, 0))
             );
-            self.runs[phase][chunk].fetch_add(1, Relaxed);
+            self.runs[launch][chunk].fetch_add(1, Relaxed);
         }
     }
 
     #[test]
-    fn concurrent_callers_each_run_every_chunk_once_and_in_phase_order() {
-        let team = ThreadPool::new(5).unwrap();
+    fn concurrent_callers_each_run_every_chunk_once_and_in_launch_order() {
+        let pool = ThreadPool::new(5).unwrap();
         std::thread::scope(|scope| {
             for workers in [1, 2, 3, 5] {
-                let team = &team;
+                let pool = &pool;
                 scope.spawn(move || {
                     let mut progress = Progress::new(workers);
                     for _ in 0..3 {
                         let tally = Tally::new(None);
-                        team.run(&tally, workers, &mut progress);
-                        assert!(tally.ran_once(tally.phases.len()));
+                        pool.run(&tally, workers, &mut progress);
+                        assert!(tally.ran_once(tally.launches.len()));
                     }
                 });
             }
         });
-        assert_eq!(team.busy.load(Relaxed), 0);
+        assert_eq!(pool.busy.load(Relaxed), 0);
     }
 
     #[test]
     fn a_panic_in_one_chunk_ends_the_run() {
-        let team = ThreadPool::new(3).unwrap();
-        let run = || team.run(&Tally::new(Some(9)), 3, &mut Progress::new(3));
+        let pool = ThreadPool::new(3).unwrap();
+        let run = || pool.run(&Tally::new(Some(9)), 3, &mut Progress::new(3));
         assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
-        assert_eq!(team.busy.load(Relaxed), 0);
+        assert_eq!(pool.busy.load(Relaxed), 0);
     }
 }

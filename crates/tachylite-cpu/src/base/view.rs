@@ -1,4 +1,4 @@
-//! Tensors as kernels see them once sizes are known.
+//! Strided views of tensors at actual sizes, by axes or as matrices.
 
 use tachylite_ir::{DType, Layout};
 
@@ -107,7 +107,8 @@ impl Access {
 }
 
 impl View {
-    /// Whether every block is a strip.
+    /// Whether rows are evenly spaced and each is adjacent elements, so that any block is a
+    /// [`MatrixPtr`].
     pub fn is_row_major(&self) -> bool {
         self.columns.is_dense() && self.rows.stride().is_some()
     }
@@ -124,7 +125,8 @@ impl View {
             .cast()
     }
 
-    /// The transpose of the block where it lies, if that is a strip.
+    /// The transpose of the block where it lies, if its columns are evenly spaced and each is
+    /// adjacent elements.
     pub fn transposed_matrix(&self, base: *mut u8, block: &Block) -> Option<AnyMatrixPtr> {
         let is_row_major = self.rows.inner_stride() == 1
             && self.rows.is_run(&block.rows)

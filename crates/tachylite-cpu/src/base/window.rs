@@ -1,4 +1,4 @@
-//! Sliding windows over a channels-last tensor, and the tables of addresses that tiles read.
+//! Sliding windows over a channels-last tensor, and the filling of indirection buffers from them.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ pub struct WindowAxis {
     pub input_stride: isize,
     pub outputs: usize,
     pub taps: usize,
-    pub step: usize,
+    pub stride: usize,
     pub dilation: usize,
     /// The padding before the first input.
     pub padding: usize,
@@ -29,7 +29,7 @@ impl WindowAxis {
             input_stride,
             outputs: size,
             taps: 1,
-            step: 1,
+            stride: 1,
             dilation: 1,
             padding: 0,
         }
@@ -37,7 +37,7 @@ impl WindowAxis {
 
     /// The most inputs that some consecutive outputs read, from the first to the last.
     pub fn span(&self, outputs: usize) -> usize {
-        ((outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1).min(self.inputs)
+        ((outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1).min(self.inputs)
     }
 
     /// The inputs from the first to the last that some outputs read.
@@ -48,7 +48,7 @@ impl WindowAxis {
 
     /// The index that an output reads through a tap. Padding lies outside `0..inputs`.
     fn index(&self, output: usize, tap: usize) -> isize {
-        (output * self.step + tap * self.dilation) as isize - self.padding as isize
+        (output * self.stride + tap * self.dilation) as isize - self.padding as isize
     }
 
     fn offset(&self, output: usize, tap: usize) -> Option<isize> {
@@ -63,7 +63,7 @@ impl WindowAxis {
         let reaching = |index: usize| {
             (index + self.padding)
                 .saturating_sub(tap * self.dilation)
-                .div_ceil(self.step)
+                .div_ceil(self.stride)
         };
         reaching(0)..reaching(self.inputs)
     }
@@ -74,13 +74,13 @@ impl WindowAxis {
 #[derive(Clone, Debug)]
 pub struct Window {
     pub outer: Vec<WindowAxis>,
-    /// The last axis, along which tables are filled in runs.
+    /// The last axis, along which indirection buffers are filled in runs.
     pub inner: WindowAxis,
     /// Per tap of the last axis, the outputs that read no padding.
     inside: Vec<Range<usize>>,
 }
 
-/// An input, read through a window. Each address that the window gives starts adjacent lanes.
+/// An input, read through a window. Each address that the window gives starts adjacent channels.
 pub struct Windowed {
     pub place: Place,
     pub offset: isize,
@@ -97,11 +97,11 @@ pub struct TapSource {
 
 impl Window {
     /// A window over the given axes, outermost first.
-    pub fn new(mut slides: Vec<WindowAxis>) -> Self {
-        let inner = slides.pop().unwrap_or(WindowAxis::identity(1, 0));
+    pub fn new(mut axes: Vec<WindowAxis>) -> Self {
+        let inner = axes.pop().unwrap_or(WindowAxis::identity(1, 0));
         let inside = (0..inner.taps).map(|tap| inner.inside(tap)).collect();
         Self {
-            outer: slides,
+            outer: axes,
             inner,
             inside,
         }
@@ -110,29 +110,30 @@ impl Window {
     /// The window of one tap that visits the rows of a matrix.
     pub fn over_rows(rows: &Axis) -> Self {
         Self::new(
-            rows.digits()
-                .map(|digit| WindowAxis::identity(digit.size, digit.stride))
+            rows.modes()
+                .map(|mode| WindowAxis::identity(mode.size, mode.stride))
                 .collect(),
         )
     }
 
     /// The window whose rows are tiles of this one's outputs, `side` long on each of the last
-    /// `axes` axes, and whose taps are all the inputs of a tile. Those axes must have no dilation.
-    pub fn tiled(self, axes: usize, side: usize) -> Self {
-        let mut slides = self.outer;
-        slides.push(self.inner);
-        for slide in slides.iter_mut().rev().take(axes) {
-            slide.outputs = slide.outputs.div_ceil(side);
-            slide.taps += (side - 1) * slide.step;
-            slide.step *= side;
+    /// `tiled_axes` axes, and whose taps are all the inputs of a tile. Those axes must have no
+    /// dilation.
+    pub fn tiled(self, tiled_axes: usize, side: usize) -> Self {
+        let mut axes = self.outer;
+        axes.push(self.inner);
+        for axis in axes.iter_mut().rev().take(tiled_axes) {
+            axis.outputs = axis.outputs.div_ceil(side);
+            axis.taps += (side - 1) * axis.stride;
+            axis.stride *= side;
         }
-        Self::new(slides)
+        Self::new(axes)
     }
 
     pub fn rows(&self) -> usize {
         self.outer
             .iter()
-            .map(|slide| slide.outputs)
+            .map(|axis| axis.outputs)
             .product::<usize>()
             * self.inner.outputs
     }
@@ -143,14 +144,13 @@ impl Window {
 
     /// The number of taps over all axes but the last.
     pub fn outer_taps(&self) -> usize {
-        self.outer.iter().map(|slide| slide.taps).product()
+        self.outer.iter().map(|axis| axis.taps).product()
     }
 
     /// Whether some tap of some row reads padding.
     pub fn is_padded(&self) -> bool {
-        let reaches_out = |slide: &WindowAxis| {
-            slide.padding > 0
-                || slide.index(slide.outputs - 1, slide.taps - 1) >= slide.inputs as isize
+        let reaches_out = |axis: &WindowAxis| {
+            axis.padding > 0 || axis.index(axis.outputs - 1, axis.taps - 1) >= axis.inputs as isize
         };
         self.outer.iter().chain([&self.inner]).any(reaches_out)
     }
@@ -165,14 +165,14 @@ impl Window {
     pub fn reads(&self, rows: Range<usize>) -> Range<usize> {
         let of_run = |(_, mut line, outputs): (usize, usize, Range<usize>)| {
             let (mut read, mut stride) = (self.inner.reads(outputs), self.inner.inputs);
-            for slide in self.outer.iter().rev() {
-                let output = line % slide.outputs;
-                let lines = slide.reads(output..output + 1);
+            for axis in self.outer.iter().rev() {
+                let output = line % axis.outputs;
+                let lines = axis.reads(output..output + 1);
                 if read.is_empty() || lines.is_empty() {
                     return 0..0;
                 }
                 read = read.start + lines.start * stride..read.end + (lines.end - 1) * stride;
-                (line, stride) = (line / slide.outputs, stride * slide.inputs);
+                (line, stride) = (line / axis.outputs, stride * axis.inputs);
             }
             read
         };
@@ -182,10 +182,10 @@ impl Window {
     /// The offset along the outer axes.
     fn line(&self, mut line: usize, mut tap: usize) -> Option<isize> {
         let mut offset = 0;
-        for slide in self.outer.iter().rev() {
-            offset += slide.offset(line % slide.outputs, tap % slide.taps)?;
-            line /= slide.outputs;
-            tap /= slide.taps;
+        for axis in self.outer.iter().rev() {
+            offset += axis.offset(line % axis.outputs, tap % axis.taps)?;
+            line /= axis.outputs;
+            tap /= axis.taps;
         }
         Some(offset)
     }
@@ -228,7 +228,8 @@ impl Window {
                     let mut address = source.input.wrapping_offset(offset);
                     for entry in entries.iter_mut() {
                         *entry = address;
-                        address = address.wrapping_offset(inner.step as isize * inner.input_stride);
+                        address =
+                            address.wrapping_offset(inner.stride as isize * inner.input_stride);
                     }
                     let entry =
                         |output: usize| output.clamp(outputs.start, outputs.end) - outputs.start;
@@ -302,21 +303,21 @@ mod tests {
     fn rows_read_nothing_outside_what_they_declare() {
         let mut random = fastrand::Rng::with_seed(0);
         for _ in 0..2000 {
-            let (mut slides, mut stride) = (Vec::new(), 1);
+            let (mut axes, mut stride) = (Vec::new(), 1);
             for _ in 0..random.usize(1..4) {
-                let slide = WindowAxis {
+                let axis = WindowAxis {
                     inputs: random.usize(0..7),
                     input_stride: stride,
                     outputs: random.usize(1..6),
                     taps: random.usize(1..4),
-                    step: random.usize(1..4),
+                    stride: random.usize(1..4),
                     dilation: random.usize(1..4),
                     padding: random.usize(0..5),
                 };
-                stride *= slide.inputs as isize;
-                slides.insert(0, slide);
+                stride *= axis.inputs as isize;
+                axes.insert(0, axis);
             }
-            let window = Window::new(slides);
+            let window = Window::new(axes);
             let first = random.usize(..window.rows());
             let rows = first..random.usize(first..window.rows()) + 1;
             let declared = window.reads(rows.clone());

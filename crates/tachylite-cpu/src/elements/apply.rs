@@ -1,6 +1,6 @@
-//! One scalar operator over a block of lanes, for every element type.
+//! One scalar operator over a block of values, for every element type.
 //!
-//! Most operators on `f32` have a vector routine. The rest are plain loops, one per operator.
+//! Most operators on `f32` have a vector microkernel. The rest are plain loops, one per operator.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
@@ -16,8 +16,8 @@ use crate::microkernels::{Bounds, IntegerOp, Microkernels, VectorOp};
 /// Applies `op` to as many of `operands` as it takes, the last of which has the type `dtype`.
 ///
 /// # Safety
-/// The operator must take that type. Each strip in use must hold the extent in lanes of its type.
-/// The output may be an operand of the same lane type.
+/// The operator must take that type. Each matrix in use must hold the extent in its compute type.
+/// The output may be an operand of the same compute type.
 pub unsafe fn apply(
     microkernels: &dyn Microkernels,
     (op, dtype): (ScalarOp, DType),
@@ -25,16 +25,16 @@ pub unsafe fn apply(
     output: AnyMatrixPtr,
     extent: Extent,
 ) {
-    let extent = extent.flattened(operands.iter().chain([&output]).map(|strip| strip.stride));
+    let extent = extent.flattened(operands.iter().chain([&output]).map(|matrix| matrix.stride));
     let block = ScalarLoop {
         operands,
         output,
         extent,
     };
-    // SAFETY: each arm uses the lane types of this operator on this element type.
+    // SAFETY: each arm uses the compute types of this operator on this element type.
     unsafe {
-        if let Some(function) = as_words(op, dtype) {
-            return microkernels.words(function, [operands[0], operands[1]], output, extent);
+        if let Some(function) = as_integer_op(op, dtype) {
+            return microkernels.integer_op(function, [operands[0], operands[1]], output, extent);
         }
         match (op, ComputeType::of(dtype)) {
             _ if let Some(function) = as_conversion(op, dtype) => {
@@ -45,7 +45,7 @@ pub unsafe fn apply(
                     extent,
                 );
             }
-            // Every narrower integer in these lanes is an `i32` already.
+            // Every narrower integer is computed as an `i32` already.
             (ScalarOp::Cast(DType::I32), ComputeType::I32) => {
                 microkernels.copy(operands[0].cast(), output.cast(), extent)
             }
@@ -57,20 +57,20 @@ pub unsafe fn apply(
                     output.cast(),
                     extent,
                 ) {
-                    singles(block, op);
+                    apply_f32(block, op);
                 }
             }
             (ScalarOp::Select, ComputeType::I32) => block.select::<u32>(),
             (ScalarOp::Select, _) => block.select::<u64>(),
-            (_, ComputeType::F64) => doubles(block, op),
-            (_, ComputeType::I32) => integers::<i32>(block, op, dtype),
-            (_, ComputeType::I64) => integers::<i64>(block, op, dtype),
+            (_, ComputeType::F64) => apply_f64(block, op),
+            (_, ComputeType::I32) => apply_integer::<i32>(block, op, dtype),
+            (_, ComputeType::I64) => apply_integer::<i64>(block, op, dtype),
         }
     }
 }
 
-/// The vector routine for an operator on `i32` lanes, if there is one.
-fn as_words(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
+/// The vector microkernel for an operator on `i32` values, if there is one.
+fn as_integer_op(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
     match (op, dtype) {
         (ScalarOp::Add, DType::I32) => Some(IntegerOp::Add),
         (ScalarOp::Sub, DType::I32) => Some(IntegerOp::Sub),
@@ -79,7 +79,7 @@ fn as_words(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
     }
 }
 
-/// The vector routine for a cast between `f32` and `i32` lanes, if there is one.
+/// The vector microkernel for a cast between `f32` and `i32` values, if there is one.
 fn as_conversion(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
     match (op, ComputeType::of(dtype)) {
         (ScalarOp::Cast(DType::F32), ComputeType::I32) => Some(VectorOp::FromI32),
@@ -90,7 +90,7 @@ fn as_conversion(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
 
 /// # Safety
 /// The operands must be `f32`.
-unsafe fn singles(block: ScalarLoop, op: ScalarOp) {
+unsafe fn apply_f32(block: ScalarLoop, op: ScalarOp) {
     // SAFETY: these operators give `f32`.
     unsafe {
         match op {
@@ -107,7 +107,7 @@ unsafe fn singles(block: ScalarLoop, op: ScalarOp) {
 
 /// # Safety
 /// The operands must be `f64`.
-unsafe fn doubles(block: ScalarLoop, op: ScalarOp) {
+unsafe fn apply_f64(block: ScalarLoop, op: ScalarOp) {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     // SAFETY: comparisons give truth values, and the other operators `f64`.
     unsafe {
@@ -148,8 +148,8 @@ unsafe fn doubles(block: ScalarLoop, op: ScalarOp) {
 }
 
 /// # Safety
-/// The operands must be integers of the given type, whose lanes are `L`.
-unsafe fn integers<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DType) {
+/// The operands must be integers of the given type, whose compute type is `L`.
+unsafe fn apply_integer<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DType) {
     // Only a `u64` can look negative when it is not. Flipping its top bit restores the order.
     let (wrap, is_u64) = (wrap(dtype), size_of::<L>() == 8 && dtype == DType::U64);
     let flip = if is_u64 { i64::MIN } else { 0 };
@@ -164,7 +164,7 @@ unsafe fn integers<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DType) {
         };
     }
     let wrapped = move |value: i64| L::truncate(wrap(value));
-    // SAFETY: comparisons give truth values, and the other operators lanes like their operands'.
+    // SAFETY: comparisons give truth values, and the other operators their operands' type.
     unsafe {
         match op {
             ScalarOp::Neg => each!(unary, |x| wrapped(x.wrapping_neg())),

@@ -8,9 +8,9 @@ use super::scalar_loop::ScalarLoop;
 use super::wrap;
 
 /// # Safety
-/// The operand and the output must be lanes of `source` and of `target`.
+/// The operand and the output must be in the compute types of `source` and of `target`.
 pub(super) unsafe fn cast(block: ScalarLoop, source: DType, target: DType) {
-    // SAFETY: each arm reads the lanes of `source` and writes those of `target`.
+    // SAFETY: each arm reads the compute type of `source` and writes that of `target`.
     unsafe {
         match (ComputeType::of(source), target) {
             (ComputeType::F32, DType::F16) => block.round_to::<f16>(),
@@ -48,10 +48,10 @@ fn odd_double(value: u64) -> f64 {
 }
 
 /// # Safety
-/// The operand must be lanes of `L`, and the output lanes of `target`, an integer type.
+/// The operand must be `L`, and the output in the compute type of `target`, an integer type.
 unsafe fn rewrap<L: Integer>(block: ScalarLoop, target: DType) {
     let wrap = wrap(target);
-    // SAFETY: each arm writes the lanes of `target`.
+    // SAFETY: each arm writes the compute type of `target`.
     unsafe {
         match ComputeType::of(target) {
             ComputeType::I32 => block.unary(move |x: L| wrap(x.into()) as i32),
@@ -61,9 +61,9 @@ unsafe fn rewrap<L: Integer>(block: ScalarLoop, target: DType) {
 }
 
 /// # Safety
-/// The operand must be lanes of `T`, and the output lanes of `target`.
+/// The operand must be `T`, and the output in the compute type of `target`.
 unsafe fn through_double<T: Copy>(block: ScalarLoop, target: DType, double: impl Fn(T) -> f64) {
-    // SAFETY: each arm writes the lanes of `target`.
+    // SAFETY: each arm writes the compute type of `target`.
     unsafe {
         match target {
             DType::Bool => block.unary(|x| f32::from(double(x) != 0.0)),

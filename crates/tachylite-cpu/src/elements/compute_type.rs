@@ -1,4 +1,4 @@
-//! The types that values have while they are computed on.
+//! Compute types: what elements are widened to while they are computed on.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -40,7 +40,7 @@ impl ComputeType {
         }
     }
 
-    /// The element type that is stored exactly as this lane holds it.
+    /// The element type that is stored exactly as it is computed.
     pub fn dtype(self) -> DType {
         match self {
             Self::F32 => DType::F32,
@@ -93,7 +93,7 @@ impl Integer for i64 {
 }
 
 /// An element as it lies in memory.
-pub trait Stored: Copy {
+pub trait Element: Copy {
     /// The Rust type of its [`ComputeType`].
     type Wide: Number;
 
@@ -117,7 +117,7 @@ pub trait Stored: Copy {
 
 macro_rules! primitives {
     ($($stored:ty => $wide:ty),*) => {$(
-        impl Stored for $stored {
+        impl Element for $stored {
             type Wide = $wide;
 
             fn widen(self) -> $wide {
@@ -136,7 +136,7 @@ primitives!(u64 => u64, f32 => f32, f64 => f64);
 
 macro_rules! halves {
     ($($stored:ty),*) => {$(
-        impl Stored for $stored {
+        impl Element for $stored {
             type Wide = f32;
 
             fn widen(self) -> f32 {
@@ -165,7 +165,7 @@ halves!(f16, bf16);
 #[repr(transparent)]
 pub struct BoolByte(u8);
 
-impl Stored for BoolByte {
+impl Element for BoolByte {
     type Wide = f32;
 
     fn widen(self) -> f32 {
@@ -177,7 +177,7 @@ impl Stored for BoolByte {
     }
 }
 
-/// Calls a function that is generic over [`Stored`] with the Rust type of a [`DType`].
+/// Calls a function that is generic over [`Element`] with the Rust type of a [`DType`].
 macro_rules! with_stored {
     ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {{
         use tachylite_ir::DType;
@@ -201,27 +201,28 @@ macro_rules! with_stored {
 }
 pub(crate) use with_stored;
 
-/// Sets every lane of a block to `value`.
+/// Sets every value of a block to `value`.
 ///
 /// # Safety
-/// The strip must hold the extent, in lanes of the value's type.
-pub unsafe fn fill(value: Scalar, strip: AnyMatrixPtr, extent: Extent) {
+/// The matrix must hold the extent, in the value's compute type.
+pub unsafe fn fill(value: Scalar, matrix: AnyMatrixPtr, extent: Extent) {
     /// # Safety
-    /// The strip must hold the extent.
-    unsafe fn rows<T: Copy>(value: T, strip: MatrixPtr<T>, extent: Extent) {
+    /// The matrix must hold the extent.
+    unsafe fn rows<T: Copy>(value: T, matrix: MatrixPtr<T>, extent: Extent) {
         for row in 0..extent.rows {
             // SAFETY: the row is within the extent.
-            unsafe { std::slice::from_raw_parts_mut(strip.at(row, 0), extent.columns) }.fill(value);
+            unsafe { std::slice::from_raw_parts_mut(matrix.at(row, 0), extent.columns) }
+                .fill(value);
         }
     }
 
-    // SAFETY: the strip is used with the type of its lanes.
+    // SAFETY: the matrix is used with its compute type.
     unsafe {
         match ComputeType::of(value.dtype()) {
-            ComputeType::F32 => rows(value.to_f64() as f32, strip.cast(), extent),
-            ComputeType::F64 => rows(value.to_f64(), strip.cast(), extent),
-            ComputeType::I32 => rows(value.to_i128() as i32, strip.cast(), extent),
-            ComputeType::I64 => rows(value.to_i128() as i64, strip.cast(), extent),
+            ComputeType::F32 => rows(value.to_f64() as f32, matrix.cast(), extent),
+            ComputeType::F64 => rows(value.to_f64(), matrix.cast(), extent),
+            ComputeType::I32 => rows(value.to_i128() as i32, matrix.cast(), extent),
+            ComputeType::I64 => rows(value.to_i128() as i64, matrix.cast(), extent),
         }
     }
 }

@@ -1,10 +1,10 @@
-//! Moving a block between any view of memory and rows of lanes.
+//! Loads and stores of a block, between any view of memory and rows of its compute type.
 
 use std::slice;
 
 use tachylite_ir::DType;
 
-use super::compute_type::Stored;
+use super::compute_type::Element;
 use super::with_stored;
 use crate::base::axis::Run;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
@@ -60,7 +60,7 @@ impl Patch {
     }
 
     /// # Safety
-    /// Both strips must hold the patch, in the types that the function has there.
+    /// Both matrices must hold the patch, in the types that the function has there.
     unsafe fn convert(
         &self,
         microkernels: &dyn Microkernels,
@@ -70,35 +70,36 @@ impl Patch {
     ) {
         let extent = self.extent.flattened([from.stride, to.stride]);
         // SAFETY: the contract is the same.
-        unsafe { microkernels.words(function, [from; 2], to, extent) }
+        unsafe { microkernels.integer_op(function, [from; 2], to, extent) }
     }
 
     /// # Safety
-    /// Both strips must hold the patch.
+    /// Both matrices must hold the patch.
     unsafe fn copy(&self, microkernels: &dyn Microkernels, from: MatrixPtr, to: MatrixPtr) {
         // SAFETY: the contract is the same.
         unsafe { microkernels.copy(from, to, self.extent.flattened([from.stride, to.stride])) }
     }
 
-    fn lanes<T>(&self, lanes: AnyMatrixPtr) -> MatrixPtr<T> {
-        lanes.cast().from(self.corner.0, self.corner.1)
+    fn values<T>(&self, values: AnyMatrixPtr) -> MatrixPtr<T> {
+        values.cast().from(self.corner.0, self.corner.1)
     }
 }
 
-/// Reads a block of the buffer at `base` into lanes.
+/// Reads a block of the buffer at `base` into rows of its compute type.
 ///
 /// # Safety
-/// The block must lie within the view, the view within the buffer, and `lanes` must hold the block.
+/// The block must lie within the view, the view within the buffer, and `values` must hold the
+/// block.
 pub unsafe fn load(
     microkernels: &dyn Microkernels,
     view: &View,
     base: *mut u8,
     block: &Block,
-    lanes: AnyMatrixPtr,
+    values: AnyMatrixPtr,
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
-        let (from, to) = (patch.rows(), patch.lanes::<f32>(lanes));
+        let (from, to) = (patch.rows(), patch.values::<f32>(values));
         let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
         let Extent { rows, columns } = patch.extent;
         match (view.dtype, patch.row_stride, patch.column_stride) {
@@ -108,12 +109,12 @@ pub unsafe fn load(
             (DType::F32 | DType::I32, 1, 2..) => {
                 microkernels.transpose(patch.columns(), to, Extent::new(columns, rows));
             }
-            _ => with_stored!(view.dtype, load_patch(&patch, lanes)),
+            _ => with_stored!(view.dtype, load_patch(&patch, values)),
         }
     });
 }
 
-/// Writes lanes to a block of the buffer at `base`.
+/// Writes rows of the compute type to a block of the buffer at `base`.
 ///
 /// # Safety
 /// As for [`load`], and no other thread may use those elements.
@@ -122,11 +123,11 @@ pub unsafe fn store(
     view: &View,
     base: *mut u8,
     block: &Block,
-    lanes: AnyMatrixPtr,
+    values: AnyMatrixPtr,
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
-        let (from, to) = (patch.lanes::<f32>(lanes), patch.rows());
+        let (from, to) = (patch.values::<f32>(values), patch.rows());
         let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
         match (view.dtype, patch.row_stride, patch.column_stride) {
             (DType::F32 | DType::I32, _, 1) => patch.copy(microkernels, from, to),
@@ -135,23 +136,23 @@ pub unsafe fn store(
             (DType::F32 | DType::I32, 1, _) => {
                 microkernels.transpose(from, patch.columns(), patch.extent)
             }
-            _ => with_stored!(view.dtype, store_patch(&patch, lanes)),
+            _ => with_stored!(view.dtype, store_patch(&patch, values)),
         }
     });
 }
 
-/// Writes the offsets of a block's elements to `i64` lanes.
+/// Writes the offsets of a block's elements as `i64`.
 ///
 /// # Safety
-/// `lanes` must hold the block.
-pub unsafe fn offsets(view: &View, block: &Block, lanes: MatrixPtr<i64>) {
+/// `values` must hold the block.
+pub unsafe fn offsets(view: &View, block: &Block, values: MatrixPtr<i64>) {
     for (row, index) in block.rows.clone().enumerate() {
         let start = view.offset + view.rows.offset(index);
         for run in view.columns.runs(block.columns.clone()) {
             for step in 0..run.len {
                 let offset = start + run.offset + step as isize * view.columns.inner_stride();
                 // SAFETY: the element is within the block.
-                unsafe { *lanes.at(row, run.skipped + step) = offset as i64 };
+                unsafe { *values.at(row, run.skipped + step) = offset as i64 };
             }
         }
     }
@@ -160,19 +161,19 @@ pub unsafe fn offsets(view: &View, block: &Block, lanes: MatrixPtr<i64>) {
 /// Widens evenly spaced elements, which need not be aligned.
 ///
 /// # Safety
-/// There must be an element for each lane.
+/// There must be an element for each value.
 #[inline]
-pub unsafe fn load_run<T: Stored>(first: *const T, stride: isize, lanes: &mut [T::Wide]) {
+pub unsafe fn load_run<T: Element>(first: *const T, stride: isize, values: &mut [T::Wide]) {
     // SAFETY: each read is of one of the caller's elements.
     unsafe {
         match stride {
-            0 => lanes.fill(first.read_unaligned().widen()),
+            0 => values.fill(first.read_unaligned().widen()),
             1 if first.is_aligned() => {
-                T::widen_all(slice::from_raw_parts(first, lanes.len()), lanes)
+                T::widen_all(slice::from_raw_parts(first, values.len()), values)
             }
             _ => {
-                for (step, lane) in (0..).zip(lanes) {
-                    *lane = first.offset(step * stride).read_unaligned().widen();
+                for (step, value) in (0..).zip(values) {
+                    *value = first.offset(step * stride).read_unaligned().widen();
                 }
             }
         }
@@ -181,36 +182,36 @@ pub unsafe fn load_run<T: Stored>(first: *const T, stride: isize, lanes: &mut [T
 
 /// # Safety
 /// As for [`load`].
-unsafe fn load_patch<T: Stored>(patch: &Patch, lanes: AnyMatrixPtr) {
+unsafe fn load_patch<T: Element>(patch: &Patch, values: AnyMatrixPtr) {
     for row in 0..patch.extent.rows {
         // SAFETY: the row is within the patch.
         unsafe {
-            let lanes = slice::from_raw_parts_mut(
-                patch.lanes::<T::Wide>(lanes).at(row, 0),
+            let values = slice::from_raw_parts_mut(
+                patch.values::<T::Wide>(values).at(row, 0),
                 patch.extent.columns,
             );
-            load_run(patch.rows::<T>().at(row, 0), patch.column_stride, lanes);
+            load_run(patch.rows::<T>().at(row, 0), patch.column_stride, values);
         }
     }
 }
 
 /// # Safety
 /// As for [`store`].
-unsafe fn store_patch<T: Stored>(patch: &Patch, lanes: AnyMatrixPtr) {
+unsafe fn store_patch<T: Element>(patch: &Patch, values: AnyMatrixPtr) {
     for row in 0..patch.extent.rows {
         let first = patch.rows::<T>().at(row, 0);
         // SAFETY: the row is within the patch.
         unsafe {
-            let lanes = slice::from_raw_parts(
-                patch.lanes::<T::Wide>(lanes).at(row, 0),
+            let values = slice::from_raw_parts(
+                patch.values::<T::Wide>(values).at(row, 0),
                 patch.extent.columns,
             );
             if patch.column_stride == 1 {
-                T::narrow_all(lanes, slice::from_raw_parts_mut(first, lanes.len()));
+                T::narrow_all(values, slice::from_raw_parts_mut(first, values.len()));
                 continue;
             }
-            for (step, &lane) in (0..).zip(lanes) {
-                *first.offset(step * patch.column_stride) = T::narrow(lane);
+            for (step, &value) in (0..).zip(values) {
+                *first.offset(step * patch.column_stride) = T::narrow(value);
             }
         }
     }

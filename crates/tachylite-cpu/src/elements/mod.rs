@@ -11,6 +11,6 @@ mod scalar_loop;
 
 pub use self::apply::apply;
 pub(crate) use self::compute_type::with_stored;
-pub use self::compute_type::{BoolByte, ComputeType, Stored, fill, wrap};
+pub use self::compute_type::{BoolByte, ComputeType, Element, fill, wrap};
 pub use self::load_store::{load, load_run, offsets, store};
 pub use self::number::Number;

@@ -1,4 +1,4 @@
-//! Arithmetic on single lanes, for the kernels in which each step depends on the one before.
+//! Arithmetic on single values, for the kernels in which each step depends on the one before.
 
 use std::cmp::Ordering;
 

@@ -2,12 +2,12 @@
 
 use std::slice;
 
-use super::compute_type::Stored;
+use super::compute_type::Element;
 use crate::base::matrix::{AnyMatrixPtr, Extent};
 use crate::base::partition::pieces;
 
-/// The operands and the output of one operator. Whoever makes one promises that each strip in use
-/// holds the extent, and its methods must be called with the strips' true lane types.
+/// The operands and the output of one operator. Whoever makes one promises that each matrix in use
+/// holds the extent, and its methods must be called with the matrices' true compute types.
 #[derive(Clone, Copy)]
 pub(super) struct ScalarLoop {
     pub operands: [AnyMatrixPtr; 3],
@@ -17,7 +17,7 @@ pub(super) struct ScalarLoop {
 
 impl ScalarLoop {
     /// # Safety
-    /// `R` must be the output's lane type.
+    /// `R` must be the output's compute type.
     #[inline(always)]
     unsafe fn each<R>(self, value: impl Fn(usize, usize) -> R) {
         for row in 0..self.extent.rows {
@@ -29,7 +29,7 @@ impl ScalarLoop {
     }
 
     /// # Safety
-    /// `T` must be the operand's lane type, and the element within the extent.
+    /// `T` must be the operand's compute type, and the element within the extent.
     #[inline(always)]
     unsafe fn get<T: Copy>(self, operand: usize, row: usize, column: usize) -> T {
         // SAFETY: the caller vouches for the type and the element.
@@ -37,14 +37,14 @@ impl ScalarLoop {
     }
 
     /// # Safety
-    /// `T` and `R` must be the lane types of the operand and of the output.
+    /// `T` and `R` must be the compute types of the operand and of the output.
     pub unsafe fn unary<T: Copy, R>(self, function: impl Fn(T) -> R) {
         // SAFETY: the caller vouches for the types.
         unsafe { self.each(move |row, column| function(self.get(0, row, column))) }
     }
 
     /// # Safety
-    /// `T` and `R` must be the lane types of the operands and of the output.
+    /// `T` and `R` must be the compute types of the operands and of the output.
     pub unsafe fn binary<T: Copy, R>(self, function: impl Fn(T, T) -> R) {
         // SAFETY: the caller vouches for the types.
         unsafe {
@@ -58,12 +58,12 @@ impl ScalarLoop {
     ///
     /// # Safety
     /// The operand and the output must be `f32`.
-    pub unsafe fn round_to<T: Stored<Wide = f32> + Default>(self) {
+    pub unsafe fn round_to<T: Element<Wide = f32> + Default>(self) {
         let mut narrow = [T::default(); 256];
         for row in 0..self.extent.rows {
             for piece in pieces(0..self.extent.columns, narrow.len()) {
                 let [from, to] = [self.operands[0], self.output]
-                    .map(|strip| strip.cast::<f32>().at(row, piece.start));
+                    .map(|matrix| matrix.cast::<f32>().at(row, piece.start));
                 let narrow = &mut narrow[..piece.len()];
                 // SAFETY: the piece is within the extent, and is read before it is written.
                 unsafe {

@@ -1,4 +1,4 @@
-//! Turning one kernel, at actual sizes, into phases.
+//! The binder, through which a kernel gets its buffers and scratch memory and adds its launches.
 //!
 //! Every layout is checked against its buffer here. That check is what the raw accesses of a run
 //! rest on.
@@ -24,7 +24,7 @@ pub struct Buffer {
     pub len: usize,
 }
 
-/// What a kernel comes to, or several in a row.
+/// The launches of one kernel, or of several in a row.
 #[derive(Default)]
 pub struct Launches {
     pub list: Vec<Arc<dyn Launch>>,
@@ -46,7 +46,7 @@ impl Launches {
         self.first_buffer + self.lifetimes.len()
     }
 
-    /// Adds phases whose buffers come straight after these.
+    /// Adds launches whose buffers come straight after these.
     pub fn append(&mut self, other: &Self) {
         self.list.extend_from_slice(&other.list);
         self.lifetimes.extend_from_slice(&other.lifetimes);
@@ -59,12 +59,12 @@ impl Launches {
         // Some tens of microseconds of arithmetic, which is what it takes to wake a thread.
         const MIN_SHARE: usize = 1 << 21;
 
-        let chunks = self.list.iter().map(|phase| phase.chunks()).max();
+        let chunks = self.list.iter().map(|launch| launch.chunks()).max();
         chunks.unwrap_or(0).min(self.cost / MIN_SHARE).max(1)
     }
 }
 
-/// One kernel on its way to becoming phases.
+/// One kernel on its way to becoming launches.
 pub struct Binder<'a> {
     pub fused: &'a Fused,
     /// The sizes of the anchor's result.
@@ -82,8 +82,8 @@ pub struct Binder<'a> {
     pub threads: usize,
     /// The kernel's position in the schedule.
     pub step: usize,
-    pub phases: &'a mut Launches,
-    /// The scratch memory taken by the phase being built, in bytes.
+    pub launches: &'a mut Launches,
+    /// The scratch memory taken by the launch being built, in bytes.
     pub taken: usize,
 }
 
@@ -125,10 +125,10 @@ impl<'a> Binder<'a> {
         self.fused.operands[position].shape.evaluate(self.sizes)
     }
 
-    /// A buffer in the arena that lasts through this kernel's phases.
+    /// A buffer in the arena that lasts through this kernel's launches.
     pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Access {
-        let place = Place::Arena(self.phases.buffers());
-        self.phases.lifetimes.push(Lifetime {
+        let place = Place::Arena(self.launches.buffers());
+        self.launches.lifetimes.push(Lifetime {
             bytes: dtype.bytes_for(element_count(shape)),
             first_step: self.step,
             last_step: self.step,
@@ -136,14 +136,15 @@ impl<'a> Binder<'a> {
         Access::contiguous(place, dtype, shape)
     }
 
-    /// Gives back the memory of one of this kernel's temporaries, which a stand-in replaces.
+    /// Gives back the memory of one of this kernel's temporaries, which is redirected to scratch
+    /// memory.
     pub fn release(&mut self, temporary: Place) {
         if let Place::Arena(index) = temporary {
-            self.phases.lifetimes[index - self.phases.first_buffer].bytes = 0;
+            self.launches.lifetimes[index - self.launches.first_buffer].bytes = 0;
         }
     }
 
-    /// Takes scratch memory for the phase being built.
+    /// Takes scratch memory for the launch being built.
     pub fn scratch<T>(&mut self, len: usize) -> Slot<T> {
         let slot = Slot::new(self.taken, len);
         self.taken = slot.end();
@@ -159,7 +160,7 @@ impl<'a> Binder<'a> {
     /// Adds to the plan's cost some work, given as the factors of its cost in multiply-adds.
     pub fn account(&mut self, factors: impl IntoIterator<Item = usize>) -> usize {
         let cost = factors.into_iter().fold(1, usize::saturating_mul);
-        self.phases.cost = self.phases.cost.saturating_add(cost);
+        self.launches.cost = self.launches.cost.saturating_add(cost);
         cost
     }
 
@@ -185,12 +186,12 @@ impl<'a> Binder<'a> {
     }
 
     pub fn set_algorithm(&mut self, algorithm: Algorithm) {
-        self.phases.algorithm = Some(algorithm);
+        self.launches.algorithm = Some(algorithm);
     }
 
-    /// Ends the phase being built.
-    pub fn push(&mut self, phase: impl Launch + 'static) {
-        self.phases.scratch = self.phases.scratch.max(std::mem::take(&mut self.taken));
-        self.phases.list.push(Arc::new(phase));
+    /// Ends the launch being built.
+    pub fn push(&mut self, launch: impl Launch + 'static) {
+        self.launches.scratch = self.launches.scratch.max(std::mem::take(&mut self.taken));
+        self.launches.list.push(Arc::new(launch));
     }
 }

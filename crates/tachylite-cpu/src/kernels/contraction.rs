@@ -1,4 +1,5 @@
-//! Contractions: the one form to which matmul and convolution are brought, a batch of indirect GEMMs.
+//! Contractions: the one form to which matmul and convolution are brought, a batch of indirect
+//! GEMMs.
 
 use crate::base::axis::Axis;
 use crate::base::matrix::Block;
@@ -11,20 +12,20 @@ pub enum Weights {
     /// Panels, packed when the plan was compiled.
     Packed(Place),
     /// A matrix of depth by columns, with each matrix of a batch after the last as in the result.
-    Live(View),
+    Unpacked(View),
 }
 
-/// A batch of products, each of rows of taps by a matrix of weights.
+/// A batch of GEMMs, each of rows of taps by a matrix of weights.
 pub struct Contraction {
     pub input: Windowed,
-    /// How far each product's input is from the first's.
+    /// How far each item's input is from the first's.
     pub batch: Axis,
-    /// Whether the products are the groups of a convolution, whose results lie side by side. Else
-    /// they lie one below another.
+    /// Whether the items are the groups of a convolution, whose results lie side by side. Else they
+    /// lie one below another.
     pub grouped: bool,
     /// The elements read through each tap.
     pub depth: usize,
-    /// The columns of each product.
+    /// The columns of each item.
     pub columns: usize,
     pub weights: Weights,
     /// The first axis of the result that counts towards its columns.
@@ -34,11 +35,11 @@ pub struct Contraction {
 }
 
 impl Contraction {
-    /// Where a block of one product lies among them all, if each is `height` rows high.
-    pub fn locate(&self, product: usize, block: &Block, height: usize) -> Block {
+    /// Where a block of one item lies among them all, if each is `height` rows high.
+    pub fn locate(&self, item: usize, block: &Block, height: usize) -> Block {
         match self.grouped {
-            true => block.shifted(0, product * self.columns),
-            false => block.shifted(product * height, 0),
+            true => block.shifted(0, item * self.columns),
+            false => block.shifted(item * height, 0),
         }
     }
 }

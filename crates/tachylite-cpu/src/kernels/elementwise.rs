@@ -1,4 +1,5 @@
-//! Kernels with no anchor, and concat and pad, which are such kernels over parts of their result.
+//! Elementwise kernels, which have no anchor; and concat and pad, which are such kernels over parts
+//! of their result.
 
 use tachylite_ir::{DType, Expr, Padding, Result, Scalar, error};
 
@@ -10,14 +11,14 @@ use crate::base::axis::Axis;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::view::{Access, Grouping};
 
-/// What moving one element and applying an operator or two costs, in multiply-adds of a tile.
+/// What moving one element and applying an operator or two costs, in multiply-adds of a GEMM.
 pub const ELEMENT_COST: usize = 16;
 
 /// Rows shorter than this leave most of a vector empty, so a longer axis makes better columns.
 pub const NARROW: usize = 8;
 
 struct Elementwise {
-    program: Interpreter,
+    interpreter: Interpreter,
     grid: Grid,
 }
 
@@ -29,7 +30,10 @@ impl Launch for Elementwise {
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let nothing = MatrixPtr::dense(std::ptr::null_mut(), 0);
         // SAFETY: the grid's blocks are disjoint and cover the matrix. There is no given node.
-        unsafe { self.program.run(worker, &self.grid.block(chunk), nothing) };
+        unsafe {
+            self.interpreter
+                .run(worker, &self.grid.block(chunk), nothing)
+        };
     }
 }
 
@@ -66,19 +70,19 @@ fn arrange<'a>(accesses: impl Iterator<Item = &'a Access> + Clone, shape: &[usiz
     }
 }
 
-/// Adds the phase that performs a formula's stores over `shape`.
-fn launch(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, shape: &[usize]) {
+/// Adds the launch that performs an expression's stores over `shape`.
+fn add_launch(binder: &mut Binder<'_>, bound: &BoundExpr<'_>, shape: &[usize]) {
     if shape.contains(&0) {
         return;
     }
-    let grouping = arrange(formula.accesses(), shape);
+    let grouping = arrange(bound.accesses(), shape);
     let len = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
     let extent = Extent::new(len(&grouping.rows), len(&grouping.columns));
     let chunks = binder.chunks_for([extent.len(), ELEMENT_COST]);
     // Blocks of whole cache lines in both directions suit transposed accesses too.
     let grid = Grid::new(extent, chunks, Extent::new(16, 64), extent);
-    let program = Interpreter::new(binder, formula, &grouping);
-    binder.push(Elementwise { program, grid });
+    let interpreter = Interpreter::new(binder, bound, &grouping);
+    binder.push(Elementwise { interpreter, grid });
 }
 
 /// Adds a launch that stores an expression, evaluated over `shape`.
@@ -88,16 +92,16 @@ pub fn write(
     shape: &[usize],
     destination: Access,
 ) -> Result<()> {
-    let mut formula = BoundExpr::new(binder, expr)?;
-    formula.stores.push((expr.last(), destination));
-    launch(binder, &formula, shape);
+    let mut bound = BoundExpr::new(binder, expr)?;
+    bound.stores.push((expr.last(), destination));
+    add_launch(binder, &bound, shape);
     Ok(())
 }
 
 /// Binds a kernel that has no anchor.
 pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
-    let (formula, shape) = (BoundExpr::epilogue(binder)?, binder.shape.clone());
-    launch(binder, &formula, &shape);
+    let (bound, shape) = (BoundExpr::epilogue(binder)?, binder.shape.clone());
+    add_launch(binder, &bound, &shape);
     Ok(())
 }
 
@@ -119,7 +123,7 @@ pub fn write_box(
     write(binder, expr, shape, store)
 }
 
-/// Copies the operand as integers, which keep every bit on their way through lanes.
+/// Copies the operand as integers, which keep every bit on their way through the compute type.
 pub fn bit_cast(binder: &mut Binder<'_>) -> Result<()> {
     let operand = &binder.fused.operands[0];
     let (input, layout) =

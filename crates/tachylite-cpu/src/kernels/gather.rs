@@ -14,7 +14,7 @@ use super::worker::{Slot, Worker};
 use crate::base::axis::Axis;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent};
 use crate::base::view::{Grouping, View};
-use crate::elements::{Stored, fill, load_run, with_stored};
+use crate::elements::{Element, fill, load_run, with_stored};
 
 struct Gather {
     /// Rows are the axes before the gathered one, and columns the last few after it.
@@ -28,7 +28,7 @@ struct Gather {
     is_flat: bool,
     grid: Grid,
     epilogue: Epilogue,
-    spare: Slot<()>,
+    buffer: Slot<()>,
     /// Room for a flat block's decoded indices.
     offsets: Slot<isize>,
 }
@@ -39,9 +39,9 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
     let after = axis + indices.axes.len();
     let is_flat = binder.shape[after..].iter().all(|&size| size == 1);
     // Columns take as many axes as the epilogue can treat as one.
-    let formula = BoundExpr::epilogue(binder)?;
+    let bound = BoundExpr::epilogue(binder)?;
     let merges = |&first: &usize| {
-        formula
+        bound
             .accesses()
             .all(|access| access.join(first..rank).stride().is_some())
     };
@@ -62,7 +62,7 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
     let most = Extent::new((4 * BLOCK).div_ceil(extent.columns), 4 * BLOCK);
     let chunks = binder.chunks_for([count, ELEMENT_COST]);
     let grid = Grid::new(extent, chunks, Extent::new(1, 64), most);
-    let phase = Gather {
+    let launch = Gather {
         data: data_view,
         gathered: data.axes[axis].clone(),
         middle: data.join(axis + 1..first_data_column),
@@ -70,10 +70,10 @@ pub fn bind(binder: &mut Binder<'_>, axis: usize) -> Result<()> {
         is_flat,
         grid,
         epilogue: Epilogue::new(binder, &Grouping::split(first_column, binder.shape.len()))?,
-        spare: binder.values(data.dtype, grid.largest().len()),
+        buffer: binder.values(data.dtype, grid.largest().len()),
         offsets: binder.scratch(grid.largest().columns),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
@@ -113,7 +113,7 @@ unsafe fn decode<I: Copy + Into<i64>>(
 ///
 /// # Safety
 /// As for [`read`].
-unsafe fn read_flat<T: Stored>(
+unsafe fn read_flat<T: Element>(
     gather: &Gather,
     worker: &Worker<'_>,
     block: &Block,
@@ -134,7 +134,8 @@ unsafe fn read_flat<T: Stored>(
         let first = outer * count;
         let positions = elements.start.saturating_sub(first)..count.min(elements.end - first);
         let row = worker.element::<T>(data.place, data.offset + data.rows.offset(outer));
-        // SAFETY: each position has an index, the offsets have room for a block, and the output too.
+        // SAFETY: each position has an index, the offsets have room for a block, and the output
+        // too.
         unsafe {
             if positions != decoded {
                 decode(gather, worker, positions.clone(), offsets);
@@ -151,7 +152,7 @@ unsafe fn read_flat<T: Stored>(
 /// # Safety
 /// The gathered axis must not be empty. `T` must be the data's type, the block must lie within the
 /// result, and `output` must hold it.
-unsafe fn read<T: Stored>(
+unsafe fn read<T: Element>(
     gather: &Gather,
     worker: &Worker<'_>,
     block: &Block,
@@ -184,11 +185,11 @@ unsafe fn read<T: Stored>(
                 for step in 0..copies {
                     let first = worker
                         .element::<T>(data.place, start + middle.offset(line + step) + run.offset);
-                    let lanes = output.cast::<T::Wide>().at(row + step, run.skipped);
+                    let values = output.cast::<T::Wide>().at(row + step, run.skipped);
                     load_run(
                         first,
                         data.columns.inner_stride(),
-                        slice::from_raw_parts_mut(lanes, lines_each * run.len),
+                        slice::from_raw_parts_mut(values, lines_each * run.len),
                     );
                 }
             }
@@ -207,8 +208,8 @@ impl Launch for Gather {
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let block = self.grid.block(chunk);
-        let output = self.epilogue.output(worker, &block, self.spare);
-        // SAFETY: the block is this chunk's, and the spare holds the largest.
+        let output = self.epilogue.output(worker, &block, self.buffer);
+        // SAFETY: the block is this chunk's, and the buffer holds the largest.
         unsafe {
             match (self.gathered.len(), self.is_flat) {
                 (0, _) => fill(Scalar::from_i64(self.data.dtype, 0), output, block.extent()),

@@ -1,4 +1,5 @@
-//! The scratch memory in which a chunk lays out the addresses of its taps.
+//! The indirection buffer, as in XNNPACK: a chunk lays out the address that each row reads through
+//! each tap, so a convolution needs no im2col.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use crate::microkernels::Indirection;
 /// taps along the last axis are read as one.
 const FEW_CHANNELS: usize = 16;
 
-/// The addresses in a table: 64 KiB, which bounds the rows of a chunk when there are many taps.
+/// The addresses in a buffer: 64 KiB, which bounds the rows of a chunk when there are many taps.
 const MAX_ENTRIES: usize = 8192;
 
 pub struct IndirectionBuffer {
@@ -27,18 +28,18 @@ pub struct IndirectionBuffer {
 }
 
 impl IndirectionBuffer {
-    /// The most rows that a table for this input should have.
-    pub fn most_rows(input: &Windowed) -> usize {
+    /// The most rows that a buffer for this input should have.
+    pub fn max_rows(input: &Windowed) -> usize {
         MAX_ENTRIES / input.window.taps()
     }
 
-    /// A table whose taps each read `extent.columns` elements, or `padding` outside.
+    /// A buffer whose taps each read `extent.columns` elements, or `padding` outside.
     pub fn new(binder: &mut Binder<'_>, input: &Windowed, extent: Extent, padding: f32) -> Self {
         Self::with_taps(binder, input, input.window.taps(), extent, padding)
     }
 
-    /// Like [`Self::new`], for a product. It sums over taps and channels alike, so they may merge.
-    pub fn for_product(
+    /// Like [`Self::new`], for a GEMM. It sums over taps and channels alike, so they may merge.
+    pub fn for_gemm(
         binder: &mut Binder<'_>,
         input: &Windowed,
         extent: Extent,
@@ -77,7 +78,7 @@ impl IndirectionBuffer {
     /// The taps of some rows, for an input `shift` elements further on.
     ///
     /// # Safety
-    /// The table must have been made for this input and at least this many rows.
+    /// The buffer must have been made for this input and at least this many rows.
     pub unsafe fn fill(
         &self,
         worker: &Worker<'_>,

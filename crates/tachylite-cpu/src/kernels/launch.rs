@@ -13,7 +13,7 @@ use crate::base::window::Window;
 pub trait Launch: Send + Sync {
     fn chunks(&self) -> usize;
 
-    /// The phase as a part of a chain, if it can be one.
+    /// The launch as a part of a chain, if it can be one.
     fn layer(&self) -> Option<&dyn Layer> {
         None
     }
@@ -31,12 +31,13 @@ pub trait Launch: Send + Sync {
     /// Computes one chunk.
     ///
     /// # Safety
-    /// The worker's buffers must have the sizes that the phase was bound to, and its scratch memory
-    /// the size that the phase asked for. No other thread may run this chunk or another phase.
+    /// The worker's buffers must have the sizes that the launch was bound to, and its scratch
+    /// memory the size that the launch asked for. No other thread may run this chunk or another
+    /// launch.
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize);
 }
 
-/// A phase that can compute any block of a picture's pixels by its channels.
+/// A launch that can compute any block of a picture's pixels by its channels.
 pub trait Layer {
     /// Its rows are those of the blocks.
     fn window(&self) -> &Window;

@@ -4,7 +4,7 @@ use tachylite_ir::{DType, Result};
 
 use super::binder::Binder;
 use super::contraction::{Contraction, Weights};
-use super::gemm::{self, Pending, input_words};
+use super::gemm::{self, PendingInput, input_words};
 use super::naive;
 use crate::base::view::{Access, Grouping};
 use crate::base::window::{Window, Windowed};
@@ -12,7 +12,7 @@ use crate::elements::ComputeType;
 use crate::microkernels::GemmConfig;
 use crate::weights::is_exact_in_floats;
 
-fn lane(binder: &Binder<'_>) -> ComputeType {
+fn compute_type(binder: &Binder<'_>) -> ComputeType {
     ComputeType::of(binder.fused.operands[0].dtype())
 }
 
@@ -29,11 +29,11 @@ pub fn choose_gemm(binder: &Binder<'_>, terms: usize) -> Option<GemmConfig> {
     }
 }
 
-/// The type in which plain loops read a contraction's operands.
-fn plain_type(binder: &Binder<'_>) -> DType {
-    match lane(binder) {
+/// The type in which naive loops read a contraction's operands.
+fn naive_type(binder: &Binder<'_>) -> DType {
+    match compute_type(binder) {
         ComputeType::I32 => DType::I64,
-        lane => lane.dtype(),
+        compute_type => compute_type.dtype(),
     }
 }
 
@@ -41,10 +41,10 @@ pub fn input<'a>(
     binder: &mut Binder<'a>,
     config: Option<GemmConfig>,
     suits: impl Fn(&Access) -> bool,
-) -> Result<(Access, Option<Pending<'a>>)> {
+) -> Result<(Access, Option<PendingInput<'a>>)> {
     match config {
         Some(config) => input_words(binder, config, suits),
-        None => Ok((binder.operand_as(0, plain_type(binder), suits)?, None)),
+        None => Ok((binder.operand_as(0, naive_type(binder), suits)?, None)),
     }
 }
 
@@ -55,16 +55,18 @@ pub fn weights(
 ) -> Result<Weights> {
     let access = match (binder.weight, config) {
         (Some((place, _)), _) => return Ok(Weights::Packed(place)),
-        // Tiles read copies of the weights, which can be made from floats in any layout.
-        (None, Some(_)) if lane(binder) == ComputeType::F32 => binder.operand(1, |_| true)?,
+        // The driver packs the weights, which it can do from floats in any layout.
+        (None, Some(_)) if compute_type(binder) == ComputeType::F32 => {
+            binder.operand(1, |_| true)?
+        }
         (None, Some(_)) => binder.stage(1, DType::F32)?,
         (None, None) => {
             let order = [&grouping.rows[..], &grouping.columns].concat();
             let is_row_major = |access: &Access| access.view(grouping).is_row_major();
-            binder.operand_in_order(1, plain_type(binder), &order, is_row_major)?
+            binder.operand_in_order(1, naive_type(binder), &order, is_row_major)?
         }
     };
-    Ok(Weights::Live(access.view(grouping)))
+    Ok(Weights::Unpacked(access.view(grouping)))
 }
 
 /// Adds the launch of a contraction: a GEMM if there is a microkernel for its types.
@@ -77,8 +79,8 @@ pub fn contract(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()>
 
 pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
     let (last, right_rank) = (binder.shape.len() - 1, binder.fused.operands[1].shape.len());
-    if binder.shape[last] == 1 && lane(binder) == ComputeType::F32 {
-        return times_column(binder);
+    if binder.shape[last] == 1 && compute_type(binder) == ComputeType::F32 {
+        return bind_single_column(binder);
     }
     let config = choose_gemm(binder, binder.operand_shape(0)?[last]);
     let (left, pending) = input(binder, config, |access| access.axes[last].is_dense())?;
@@ -105,7 +107,7 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
 
 /// A matmul whose right side is one column would use one lane of each vector. Its transpose, a row
 /// times a matrix, has the same results in the same order.
-fn times_column(binder: &mut Binder<'_>) -> Result<()> {
+fn bind_single_column(binder: &mut Binder<'_>) -> Result<()> {
     let (last, batch_axes) = (
         binder.shape.len() - 1,
         binder.fused.operands[1].shape.len() - 2,
@@ -125,7 +127,7 @@ fn times_column(binder: &mut Binder<'_>) -> Result<()> {
         grouped: false,
         depth: column.axes[batch_axes].len(),
         columns: matrix.columns.len(),
-        weights: Weights::Live(matrix),
+        weights: Weights::Unpacked(matrix),
         first_column: batch_axes,
         config: Some(binder.microkernels.gemms().for_floats(DType::F32)),
     };

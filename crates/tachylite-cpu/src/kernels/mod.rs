@@ -1,7 +1,8 @@
 //! The kernels, and the dispatch from operators to them.
 //!
-//! A kernel is bound to actual sizes as one or more [`launch`]es, which cut its work into chunks for
-//! the threads and blocks for the caches. A new primitive needs a file here and an arm in [`Kernel::of`].
+//! A kernel is bound to actual sizes as one or more [`launch`]es, which cut its work into chunks
+//! for the threads and blocks for the caches. A new primitive needs a file here and an arm in
+//! [`Kernel::of`].
 
 pub mod algorithm;
 mod attention;

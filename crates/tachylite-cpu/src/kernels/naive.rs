@@ -1,4 +1,5 @@
-//! Matmul, convolution and pooling of integers and doubles, as plain loops over a row at a time.
+//! Naive matmul, convolution and pooling, a row at a time, for the types that have no microkernel:
+//! `f64` and wide integers.
 
 use std::slice;
 
@@ -17,34 +18,34 @@ use crate::base::view::{Grouping, View};
 use crate::base::window::Windowed;
 use crate::elements::{self, ComputeType};
 
-enum Work {
+enum Operation {
     Contraction(Box<Contraction>, View),
     Pool(Windowed, Reduction),
 }
 
 struct Naive {
-    function: Work,
+    operation: Operation,
     /// The type of the result.
     dtype: DType,
-    /// The rows of every product.
+    /// The rows of every item of the batch.
     rows: Split,
     columns: usize,
     epilogue: Epilogue,
-    spare: Slot<()>,
+    buffer: Slot<()>,
     /// Room for a row of integer sums.
     sums: Slot<i64>,
 }
 
 pub fn contraction(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
-    let Weights::Live(weights) = &contraction.weights else {
-        bail!(Internal, "plain loops cannot read packed weights");
+    let Weights::Unpacked(weights) = &contraction.weights else {
+        bail!(Internal, "naive loops cannot read packed weights");
     };
     let (weights, columns) = (weights.clone(), contraction.columns);
     let terms = contraction.input.window.taps() * contraction.depth;
     let grouping = Grouping::by_last_axis(binder.shape.len());
     bind(
         binder,
-        Work::Contraction(Box::new(contraction), weights),
+        Operation::Contraction(Box::new(contraction), weights),
         &grouping,
         columns,
         terms,
@@ -68,7 +69,7 @@ pub fn pool(
     );
     bind(
         binder,
-        Work::Pool(input, reduction),
+        Operation::Pool(input, reduction),
         grouping,
         columns,
         terms,
@@ -77,7 +78,7 @@ pub fn pool(
 
 fn bind(
     binder: &mut Binder<'_>,
-    function: Work,
+    operation: Operation,
     grouping: &Grouping,
     columns: usize,
     terms: usize,
@@ -90,16 +91,16 @@ fn bind(
         .iter()
         .find(|(_, node, _)| matches!(node, tachylite_ir::Node::Anchor));
     let dtype = anchor.map_or(binder.fused.operands[0].dtype(), |(.., dtype)| dtype);
-    let phase = Naive {
-        function,
+    let launch = Naive {
+        operation,
         dtype,
         rows: Split::into_parts(count / columns, 1, chunks),
         columns,
         epilogue: Epilogue::new(binder, grouping)?,
-        spare: binder.values(dtype, columns),
+        buffer: binder.values(dtype, columns),
         sums: binder.scratch(columns),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
@@ -107,7 +108,7 @@ fn bind(
 fn for_taps<T>(
     worker: &Worker<'_>,
     (contraction, weights): (&Contraction, &View),
-    (product, row): (usize, usize),
+    (item, row): (usize, usize),
     multiply: impl Fn(*const T, MatrixPtr<T>, Extent),
 ) {
     let Contraction {
@@ -117,14 +118,14 @@ fn for_taps<T>(
         ..
     } = contraction;
     let taps = input.window.taps();
-    let corner = contraction.locate(product, &Block::new(0..0, 0..0), taps * depth);
+    let corner = contraction.locate(item, &Block::new(0..0, 0..0), taps * depth);
     for tap in 0..taps {
         let Some(offset) = input.window.offset(row, tap) else {
             continue;
         };
         let values = worker.element::<T>(
             input.place,
-            input.offset + contraction.batch.offset(product) + offset,
+            input.offset + contraction.batch.offset(item) + offset,
         );
         let top = corner.rows.start + tap * depth;
         let factors = MatrixPtr {
@@ -170,7 +171,7 @@ impl Naive {
     unsafe fn run_row(&self, worker: &Worker<'_>, row: usize) {
         let mut block = Block::new(row..row + 1, 0..self.columns);
         let extent = block.extent();
-        // SAFETY: the output holds one row of lanes, and so does the input at each tap of a pool.
+        // SAFETY: the output holds one row of values, and so does the input at each tap of a pool.
         unsafe {
             let apply = |op, output, values| {
                 elements::apply(
@@ -182,8 +183,8 @@ impl Naive {
                 )
             };
             let output: AnyMatrixPtr;
-            match &self.function {
-                Work::Contraction(contraction, weights) => {
+            match &self.operation {
+                Operation::Contraction(contraction, weights) => {
                     let height = contraction.input.window.rows();
                     let at = (row / height, row % height);
                     block = contraction.locate(
@@ -191,7 +192,7 @@ impl Naive {
                         &Block::new(at.1..at.1 + 1, block.columns),
                         height,
                     );
-                    output = self.epilogue.output(worker, &block, self.spare);
+                    output = self.epilogue.output(worker, &block, self.buffer);
                     elements::fill(Scalar::from_i64(self.dtype, 0), output, extent);
                     let operands = (&**contraction, weights);
                     if ComputeType::of(self.dtype) == ComputeType::F64 {
@@ -216,8 +217,8 @@ impl Naive {
                         );
                     }
                 }
-                Work::Pool(input, reduction) => {
-                    output = self.epilogue.output(worker, &block, self.spare);
+                Operation::Pool(input, reduction) => {
+                    output = self.epilogue.output(worker, &block, self.buffer);
                     elements::fill(reduction.identity(self.dtype), output, extent);
                     for offset in
                         (0..input.window.taps()).filter_map(|tap| input.window.offset(row, tap))

@@ -13,7 +13,7 @@ use crate::base::axis::Axis;
 use crate::base::partition::Split;
 use crate::base::view::Access;
 
-struct Suppress {
+struct Nms {
     /// Contiguous boxes and scores, then the limit and the two thresholds.
     operands: Vec<Access>,
     output: Access,
@@ -29,7 +29,7 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
     let operands = operands.collect::<Result<_>>()?;
     let (classes, boxes) = (binder.shape[1], binder.shape[2]);
     let rows = binder.shape[0] * classes;
-    let phase = Suppress {
+    let launch = Nms {
         operands,
         output: binder.store(0)?,
         classes,
@@ -37,12 +37,12 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
         rows: Split::into_parts(rows, 1, binder.chunks_for([rows, boxes, 8 * ELEMENT_COST])),
         order: binder.scratch(boxes),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
 /// The intersection over union of two boxes, each given as two opposite corners.
-fn overlap(one: &[f32; 4], other: &[f32; 4]) -> f32 {
+fn intersection_over_union(one: &[f32; 4], other: &[f32; 4]) -> f32 {
     let sides = |axis: usize| {
         let [(low, high), (other_low, other_high)] = [one, other].map(|corners| {
             let (from, to) = (f64::from(corners[axis]), f64::from(corners[axis + 2]));
@@ -69,7 +69,7 @@ unsafe fn row_of<'a, T>(worker: &Worker<'a>, access: &Access, row: usize, len: u
     unsafe { slice::from_raw_parts(first.add(row * len), len) }
 }
 
-impl Launch for Suppress {
+impl Launch for Nms {
     fn chunks(&self) -> usize {
         self.rows.parts()
     }
@@ -78,7 +78,7 @@ impl Launch for Suppress {
         let (operands, count) = (&self.operands, self.boxes);
         for row in self.rows.part(chunk) {
             // SAFETY: the operator's type fixes these types and sizes, and the row is this chunk's.
-            let (boxes, scores, limit, [most_overlap, least_score], order, chosen) = unsafe {
+            let (boxes, scores, limit, [iou_threshold, score_threshold], order, chosen) = unsafe {
                 let first = worker.element::<i64>(self.output.place, (row * count) as isize);
                 (
                     row_of::<f32>(worker, &operands[0], row / self.classes, 4 * count),
@@ -90,7 +90,7 @@ impl Launch for Suppress {
                 )
             };
             let mut candidates = 0;
-            for position in (0..count).filter(|&position| scores[position] > least_score) {
+            for position in (0..count).filter(|&position| scores[position] > score_threshold) {
                 order[candidates] = position;
                 candidates += 1;
             }
@@ -104,14 +104,16 @@ impl Launch for Suppress {
 
             let (boxes, mut len) = (boxes.as_chunks().0, 0);
             for (step, &candidate) in order[..candidates].iter().enumerate() {
-                // One row cannot be cut into chunks, and its time grows with the square of its boxes.
+                // One row cannot be cut into chunks, and its time grows with the square of its
+                // boxes.
                 if len as i64 >= limit || (step % 256 == 0 && worker.frame.is_cancelled()) {
                     break;
                 }
-                let hides = |&other: &i64| {
-                    overlap(&boxes[candidate], &boxes[other as usize]) > most_overlap
+                let suppresses = |&other: &i64| {
+                    intersection_over_union(&boxes[candidate], &boxes[other as usize])
+                        > iou_threshold
                 };
-                if !chosen[..len].iter().any(hides) {
+                if !chosen[..len].iter().any(suppresses) {
                     chosen[len] = candidate as i64;
                     len += 1;
                 }

@@ -11,8 +11,9 @@ use crate::base::view::Access;
 use crate::elements::ComputeType;
 
 impl<'a> Binder<'a> {
-    /// An operand in memory: where it lies if that `suits` the anchor, and else in contiguous lanes
-    /// that an extra phase writes. Call this before taking scratch memory.
+    /// An operand in memory: where it lies if that `suits` the anchor, and else in a contiguous
+    /// buffer of its compute type that an extra launch writes. Call this before taking scratch
+    /// memory.
     pub fn operand(&mut self, position: usize, suits: impl Fn(&Access) -> bool) -> Result<Access> {
         let operand = &self.fused.operands[position];
         if let Some((input, layout)) = operand.expr.as_load() {
@@ -24,7 +25,7 @@ impl<'a> Binder<'a> {
         self.stage(position, ComputeType::of(operand.dtype()).dtype())
     }
 
-    /// An operand cast to a type, in a contiguous buffer that an extra phase writes.
+    /// An operand cast to a type, in a contiguous buffer that an extra launch writes.
     pub fn stage(&mut self, position: usize, dtype: DType) -> Result<Access> {
         self.operand_as(position, dtype, |_| false)
     }
@@ -70,7 +71,7 @@ impl<'a> Binder<'a> {
     pub fn operand_expr(&self, position: usize, dtype: DType) -> Result<Cow<'a, Expr>> {
         let operand = &self.fused.operands[position];
         let mut expr = Cow::Borrowed(&operand.expr);
-        // Within a kind of lane, the store does the conversion.
+        // Within one compute type, the store does the conversion.
         if ComputeType::of(dtype) != ComputeType::of(operand.dtype()) {
             expr.to_mut()
                 .apply(ScalarOp::Cast(dtype), &[operand.expr.last()])?;
@@ -78,14 +79,14 @@ impl<'a> Binder<'a> {
         Ok(expr)
     }
 
-    /// Adds a phase that stores an operand, cast to the destination's type.
+    /// Adds a launch that stores an operand, cast to the destination's type.
     pub fn write_operand(&mut self, position: usize, destination: Access) -> Result<()> {
         let expr = self.operand_expr(position, destination.dtype)?;
         let shape = self.operand_shape(position)?;
         elementwise::write(self, &expr, &shape, destination)
     }
 
-    /// Like [`Self::operand`], for an anchor that reads lanes in place.
+    /// Like [`Self::operand`], for an anchor that reads only compute types.
     pub fn native_operand(
         &mut self,
         position: usize,

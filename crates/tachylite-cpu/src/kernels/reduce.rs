@@ -2,8 +2,8 @@
 //!
 //! The operand is a matrix of kept by reduced elements, or the transpose, whichever has adjacent
 //! columns. Blocks of it are combined element by element into one block of partial results, which
-//! is then folded in halves. Every step is an ordinary elementwise loop, and sums come out nearly
-//! pairwise. A very long reduction is cut into segments, whose results a second phase reduces.
+//! is then reduced as a tree. Every step is an ordinary elementwise loop, and sums come out nearly
+//! pairwise. A very long reduction is cut into segments, whose results a second launch reduces.
 
 use std::ops::Range;
 
@@ -51,15 +51,15 @@ pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, axes: &[usize]) -> Re
     let (operand, shape) = (&binder.fused.operands[0], binder.operand_shape(0)?);
     let count = axes.iter().map(|&axis| shape[axis]).product();
     let divisor = (reduction == Reduction::Mean).then_some(count);
-    let formula = BoundExpr::new(binder, &operand.expr)?;
-    bind_level(binder, (reduction, divisor), &formula, &shape, axes)
+    let bound = BoundExpr::new(binder, &operand.expr)?;
+    bind_level(binder, (reduction, divisor), &bound, &shape, axes)
 }
 
-/// Reduces a formula's last node, in as many phases as that takes.
+/// Reduces an expression's last node, in as many launches as that takes.
 fn bind_level(
     binder: &mut Binder<'_>,
     (reduction, divisor): (Reduction, Option<usize>),
-    formula: &BoundExpr<'_>,
+    bound: &BoundExpr<'_>,
     shape: &[usize],
     axes: &[usize],
 ) -> Result<()> {
@@ -70,7 +70,7 @@ fn bind_level(
     let reduced: usize = axes.iter().map(|&axis| shape[axis]).product();
     let has_adjacent = |axes: &[usize]| {
         let is_adjacent = |access: &&Access| access.join(axes.iter().copied()).inner_stride() == 1;
-        formula.accesses().filter(is_adjacent).count()
+        bound.accesses().filter(is_adjacent).count()
     };
     let downwards = match kept.min(reduced) < NARROW {
         true => kept > reduced,
@@ -93,10 +93,10 @@ fn bind_level(
     let dtype = binder.fused.operands[0].dtype();
     let partials =
         (segments > 1).then(|| binder.temporary(ComputeType::of(dtype).dtype(), &[segments, kept]));
-    let phase = Reduce {
+    let launch = Reduce {
         reduction,
         dtype,
-        prologue: Interpreter::prologue(binder, formula, &Grouping { rows, columns }),
+        prologue: Interpreter::prologue(binder, bound, &Grouping { rows, columns }),
         epilogue: match &partials {
             Some(partials) => Epilogue::store(partials.view(&Grouping::by_last_axis(2))),
             None => Epilogue::new(binder, &Grouping::split(0, binder.shape.len()))?,
@@ -114,13 +114,13 @@ fn bind_level(
         loaded: binder.values(dtype, BLOCK),
         partial: binder.values(dtype, BLOCK),
     };
-    binder.push(phase);
+    binder.push(launch);
     let Some(partials) = partials else {
         return Ok(());
     };
     let mut expr = Expr::default();
     expr.load(0, Layout::contiguous(&[]), partials.dtype);
-    let formula = BoundExpr {
+    let bound = BoundExpr {
         expr: &expr,
         reads: vec![Some(partials)],
         checkers: vec![None],
@@ -130,7 +130,7 @@ fn bind_level(
     bind_level(
         binder,
         (reduction, divisor),
-        &formula,
+        &bound,
         &[segments, kept],
         &[0],
     )
@@ -150,14 +150,14 @@ impl Reduce {
         Extent::new(rows, columns)
     }
 
-    /// Copies the first partial result of each kept element to adjacent lanes.
+    /// Copies the first partial result of each kept element to adjacent values.
     ///
     /// # Safety
-    /// Both strips must have `kept` such lanes.
+    /// Both matrices must have `kept` such values.
     unsafe fn collect(&self, partial: AnyMatrixPtr, results: AnyMatrixPtr, kept: usize) {
         for index in 0..kept {
             let (row, column) = self.oriented(index, 0);
-            // SAFETY: the lanes are the caller's, and are copied at their own width.
+            // SAFETY: the values are the caller's, and are copied at their own width.
             unsafe {
                 match ComputeType::of(self.dtype).size() {
                     4 => *results.cast::<u32>().at(0, index) = *partial.cast().at(row, column),
@@ -167,7 +167,7 @@ impl Reduce {
         }
     }
 
-    /// Writes the results for some kept elements to adjacent lanes.
+    /// Writes the results for some kept elements to adjacent values.
     ///
     /// # Safety
     /// Both ranges must be within the operand, `kept` at most a group long, and `results` must hold
@@ -180,18 +180,18 @@ impl Reduce {
         results: AnyMatrixPtr,
     ) {
         let size = ComputeType::of(self.dtype).size();
-        let folds_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
+        let reduces_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
         let is_extreme = matches!(self.reduction, Reduction::Min | Reduction::Max);
         // Nothing is rounded on the way to an extreme, so one long chain does as well as pairs.
-        if folds_rows && is_extreme && !reduced.is_empty() {
+        if reduces_rows && is_extreme && !reduced.is_empty() {
             let block = Block::new(kept.clone(), reduced.clone());
             if let Some(values) = self.prologue.in_place(worker, &block) {
                 let (values, results) = (values.cast(), results.start.cast());
-                // SAFETY: the strip is the block's, and there is a result for each of its rows.
+                // SAFETY: the matrix is the block's, and there is a result for each of its rows.
                 return unsafe {
                     worker
                         .microkernels
-                        .fold(self.reduction, values, results, block.extent())
+                        .reduce_rows(self.reduction, values, results, block.extent())
                 };
             }
         }
@@ -215,7 +215,7 @@ impl Reduce {
                 self.prologue
                     .evaluate(worker, &Block::new(rows, columns), self.loaded)
             };
-            let values = if folds_rows && span == reduced.len() {
+            let values = if reduces_rows && span == reduced.len() {
                 evaluate(reduced)
             } else {
                 elements::fill(self.reduction.identity(self.dtype), partial, whole);
@@ -223,8 +223,8 @@ impl Reduce {
                     .for_each(|piece| combine(evaluate(piece.clone()), piece.len()));
                 partial
             };
-            if folds_rows {
-                worker.microkernels.fold(
+            if reduces_rows {
+                worker.microkernels.reduce_rows(
                     self.reduction,
                     values.cast(),
                     results.start.cast(),
@@ -263,7 +263,7 @@ impl Launch for Reduce {
         let reduced = segment * self.segment..self.reduced.min((segment + 1) * self.segment);
         for kept in pieces(self.kept.part(part), self.group) {
             let block = Block::new(segment..segment + 1, kept.clone());
-            // The loaded values are spent by the time the results are written.
+            // The loaded values are dead by the time the results are written.
             let results = self.epilogue.output(worker, &block, self.loaded);
             // SAFETY: the results are this chunk's, and at most a group.
             unsafe {

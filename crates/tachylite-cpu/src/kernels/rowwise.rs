@@ -1,4 +1,5 @@
-//! Functions of whole rows: prologue, function and epilogue over a few rows at a time.
+//! Softmax, norms, scans and top-k: prologue, operator and epilogue over a few whole rows at a
+//! time.
 
 use std::cmp::Ordering;
 use std::slice;
@@ -14,7 +15,7 @@ use super::worker::{Frame, Slot, Worker};
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent};
 use crate::base::partition::{Split, pieces};
 use crate::base::view::Grouping;
-use crate::elements::{Number, Stored, with_stored};
+use crate::elements::{Element, Number, with_stored};
 use crate::microkernels::Softmax;
 
 #[derive(Clone, Copy)]
@@ -39,7 +40,7 @@ struct Rows {
     columns: (usize, usize),
     /// The rows taken at a time, and room for their operands and their results.
     group: usize,
-    spares: (Slot<()>, Slot<()>),
+    buffers: (Slot<()>, Slot<()>),
     /// Room for the positions of a row, if they are to be ranked.
     order: Slot<usize>,
 }
@@ -52,27 +53,27 @@ pub fn bind(binder: &mut Binder<'_>, function: RowOp) -> Result<()> {
     let last = grouping.rows.len();
     let rows: usize = binder.shape[..last].iter().product();
     let columns = (binder.operand_shape(0)?[last], binder.shape[last]);
-    let formula = BoundExpr::new(binder, &operand.expr)?;
+    let bound = BoundExpr::new(binder, &operand.expr)?;
     // A transposed operand is read a whole cache line of rows at a time.
-    let is_transposed = formula
+    let is_transposed = bound
         .accesses()
         .any(|access| access.view(&grouping).is_transposed());
     let group = (2 * BLOCK)
         .div_ceil(columns.0)
         .max(if is_transposed { rows.min(16) } else { 1 });
-    let spare = binder.values(operand.dtype(), group * columns.0);
+    let buffer = binder.values(operand.dtype(), group * columns.0);
     let (results, order) = match function {
         RowOp::TopK { .. } => (
             binder.values(DType::I64, group * columns.1),
             binder.scratch(columns.0),
         ),
-        // The other functions can work in place.
-        _ => (spare, binder.scratch(0)),
+        // The other operators can work in place.
+        _ => (buffer, binder.scratch(0)),
     };
-    let phase = Rows {
+    let launch = Rows {
         function,
         dtype: operand.dtype(),
-        prologue: Interpreter::prologue(binder, &formula, &grouping),
+        prologue: Interpreter::prologue(binder, &bound, &grouping),
         epilogue: Epilogue::new(binder, &grouping)?,
         rows: Split::into_parts(
             rows,
@@ -81,10 +82,10 @@ pub fn bind(binder: &mut Binder<'_>, function: RowOp) -> Result<()> {
         ),
         columns,
         group,
-        spares: (spare, results),
+        buffers: (buffer, results),
         order,
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
@@ -110,8 +111,8 @@ pub fn choose_best<N: Number>(
 
 /// Moves the positions of the `count > 0` best values to the front of `order`, best first.
 ///
-/// Few values of a long row beat the worst of the best so far, and those that do not are passed over
-/// many at a time.
+/// Few values of a long row beat the worst of the best so far, and those that do not are passed
+/// over many at a time.
 fn find_best<N: Number>(
     values: &[N],
     largest: bool,
@@ -146,22 +147,23 @@ fn find_best<N: Number>(
 }
 
 /// # Safety
-/// The strips must hold `rows` rows of the operand, in lanes of `T`, and of the result.
-unsafe fn top_k<T: Stored>(
-    phase: &Rows,
+/// The matrices must hold `rows` rows of the operand, in the compute type of `T`, and of the
+/// result.
+unsafe fn top_k<T: Element>(
+    launch: &Rows,
     worker: &Worker<'_>,
     largest: bool,
     [input, output]: [AnyMatrixPtr; 2],
     rows: usize,
 ) {
-    let (len, count) = phase.columns;
+    let (len, count) = launch.columns;
     for row in 0..rows {
-        // SAFETY: the row is within the strips, and the order was given room for it.
+        // SAFETY: the row is within the matrices, and the order was given room for it.
         let (values, chosen, order) = unsafe {
             (
                 slice::from_raw_parts(input.cast::<T::Wide>().at(row, 0), len),
                 slice::from_raw_parts_mut(output.cast::<i64>().at(row, 0), count),
-                slice::from_raw_parts_mut(worker.scratch(phase.order), len),
+                slice::from_raw_parts_mut(worker.scratch(launch.order), len),
             )
         };
         find_best(values, largest, order, count, worker.frame);
@@ -170,9 +172,9 @@ unsafe fn top_k<T: Stored>(
 }
 
 /// # Safety
-/// The strips, which may be the same, must hold the extent in lanes of `T`.
-unsafe fn scan<T: Stored>(reduction: Reduction, strips: [AnyMatrixPtr; 2], extent: Extent) {
-    let [input, output] = strips.map(AnyMatrixPtr::cast::<T::Wide>);
+/// The matrices, which may be the same, must hold the extent in the compute type of `T`.
+unsafe fn scan<T: Element>(reduction: Reduction, matrices: [AnyMatrixPtr; 2], extent: Extent) {
+    let [input, output] = matrices.map(AnyMatrixPtr::cast::<T::Wide>);
     macro_rules! each_row {
         ($reduction:expr) => {
             for row in 0..extent.rows {
@@ -206,12 +208,12 @@ impl Launch for Rows {
         for rows in pieces(self.rows.part(chunk), self.group) {
             let operand = Block::new(rows.clone(), 0..self.columns.0);
             let (result, extent) = (Block::new(rows, 0..self.columns.1), operand.extent());
-            // SAFETY: the rows are this chunk's, and the spares hold them. Softmax and norms of
-            // doubles are decomposed, so their lanes are `f32`.
+            // SAFETY: the rows are this chunk's, and the buffers hold them. Softmax and norms of
+            // doubles are decomposed, so their values are `f32`.
             unsafe {
-                let input = self.prologue.evaluate(worker, &operand, self.spares.0);
-                let output = self.epilogue.output(worker, &result, self.spares.1);
-                let strips = [input, output];
+                let input = self.prologue.evaluate(worker, &operand, self.buffers.0);
+                let output = self.epilogue.output(worker, &result, self.buffers.1);
+                let matrices = [input, output];
                 match self.function {
                     RowOp::Softmax => {
                         microkernels.softmax(
@@ -226,12 +228,12 @@ impl Launch for Rows {
                         microkernels.normalize(norm, epsilon, input.cast(), output.cast(), extent);
                     }
                     RowOp::Scan(reduction) => {
-                        with_stored!(self.dtype, scan(reduction, strips, extent));
+                        with_stored!(self.dtype, scan(reduction, matrices, extent));
                     }
                     RowOp::TopK { largest } => {
                         with_stored!(
                             self.dtype,
-                            top_k(self, worker, largest, strips, extent.rows)
+                            top_k(self, worker, largest, matrices, extent.rows)
                         );
                     }
                 }

@@ -9,7 +9,7 @@ use super::launch::Launch;
 use super::worker::Worker;
 use crate::base::partition::Split;
 use crate::base::view::{Grouping, View};
-use crate::elements::{Number, Stored, with_stored};
+use crate::elements::{Element, Number, with_stored};
 
 /// Threads that write less than this of each row would fight over its cache lines.
 const MIN_COLUMNS: usize = 64;
@@ -18,7 +18,7 @@ struct Scatter {
     combine: Option<Reduction>,
     /// One row of `i64`.
     indices: View,
-    /// Lanes, with adjacent columns.
+    /// In their compute type, with adjacent columns.
     updates: View,
     output: View,
     columns: Split,
@@ -64,7 +64,7 @@ pub unsafe fn index_at(base: *mut u8, indices: &View, position: usize, end: usiz
 
 /// # Safety
 /// `T` must be the result's type, and the chunk this thread's.
-unsafe fn update<T: Stored>(scatter: &Scatter, worker: &Worker<'_>, chunk: usize) {
+unsafe fn update<T: Element>(scatter: &Scatter, worker: &Worker<'_>, chunk: usize) {
     let (output, updates) = (&scatter.output, &scatter.updates);
     let (rows, columns) = (output.rows.len(), scatter.columns.part(chunk));
     let first = |view: &View| view.offset + columns.start as isize;

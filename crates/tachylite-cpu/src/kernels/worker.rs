@@ -85,17 +85,17 @@ impl Frame<'_> {
 pub struct Worker<'a> {
     pub frame: &'a Frame<'a>,
     pub microkernels: &'a dyn Microkernels,
-    /// Memory that no other worker uses, as large as any phase has asked for.
+    /// Memory that no other worker uses, as large as any launch has asked for.
     pub scratch: *mut u8,
     /// Buffers of the arena that lie elsewhere for this worker.
-    pub stand_ins: [Option<(Place, Address)>; 2],
+    pub redirects: [Option<(Place, Address)>; 2],
 }
 
 impl Worker<'_> {
     pub fn base(&self, place: Place) -> *mut u8 {
         let frame = self.frame;
         match place {
-            _ if let Some(found) = self.stand_ins.iter().flatten().find(|each| each.0 == place) => {
+            _ if let Some(found) = self.redirects.iter().flatten().find(|each| each.0 == place) => {
                 found.1.0
             }
             Place::Input(index) => frame.inputs[index].0,
@@ -127,7 +127,7 @@ impl Worker<'_> {
         }
     }
 
-    /// A block of a view, if it can be used as lanes where it lies.
+    /// A block of a view, if it can be computed on where it lies.
     pub fn in_place(&self, view: &View, block: &Block) -> Option<AnyMatrixPtr> {
         ComputeType::is_native(view.dtype).then(|| view.matrix(self.base(view.place), block))?
     }

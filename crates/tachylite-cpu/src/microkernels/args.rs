@@ -3,7 +3,7 @@
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
-/// Where the rows of the input are.
+/// A filled indirection buffer: where the rows of the input are.
 #[derive(Clone, Copy)]
 pub struct Indirection {
     /// One line per tap, holding an address per output row.
@@ -13,11 +13,11 @@ pub struct Indirection {
     pub offset: usize,
 }
 
-/// What happens to sums while they are in registers: `clamp(start + sum + residual)`.
+/// Post-ops: what happens to sums while they are in registers: `clamp(initial + sum + residual)`.
 #[derive(Clone, Copy)]
 pub struct PostOps {
     /// A bias, or the sums so far.
-    pub start: Option<MatrixPtr>,
+    pub initial: Option<MatrixPtr>,
     pub residual: Option<MatrixPtr>,
     pub clamp: Option<(f32, f32)>,
     pub output: MatrixPtr,
@@ -27,7 +27,7 @@ impl PostOps {
     /// Stores the sums as they are.
     pub fn plain(output: MatrixPtr) -> Self {
         Self {
-            start: None,
+            initial: None,
             residual: None,
             clamp: None,
             output,
@@ -38,17 +38,17 @@ impl PostOps {
     #[inline(always)]
     pub fn from(&self, row: usize, column: usize) -> Self {
         Self {
-            start: self.start.map(|start| start.from(row, column)),
+            initial: self.initial.map(|initial| initial.from(row, column)),
             residual: self.residual.map(|residual| residual.from(row, column)),
             clamp: self.clamp,
             output: self.output.from(row, column),
         }
     }
 
-    /// Finishes the first lanes of one vector of sums.
+    /// Applies the post-ops to the first lanes of one vector of sums, and stores them.
     ///
     /// # Safety
-    /// The strips must have those elements.
+    /// The matrices must have those elements.
     #[inline(always)]
     pub(super) unsafe fn write<S: Simd>(
         &self,
@@ -59,14 +59,14 @@ impl PostOps {
     ) {
         // SAFETY: the caller vouches for the elements.
         unsafe {
-            if let Some(start) = self.start {
-                sum = sum + simd.load_first(start.at(row, column), lanes);
+            if let Some(initial) = self.initial {
+                sum = sum + simd.load_first(initial.at(row, column), lanes);
             }
             if let Some(residual) = self.residual {
                 sum = sum + simd.load_first(residual.at(row, column), lanes);
             }
             if let Some((low, high)) = self.clamp {
-                sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));
+                sum = sum.clamp_min(simd.splat(low)).clamp_max(simd.splat(high));
             }
             simd.store_first(self.output.at(row, column), lanes, sum);
         }
@@ -95,6 +95,6 @@ pub struct TileArgs {
     pub depth: usize,
     /// `depth` rows for each tap, padded to whole vectors.
     pub weights: MatrixPtr,
-    pub upcoming: Prefetch,
-    pub finish: PostOps,
+    pub prefetch: Prefetch,
+    pub post_ops: PostOps,
 }

@@ -1,5 +1,5 @@
-//! Microkernels whose vectors run along the channels: depthwise and small-group convolution with any
-//! window, and pooling.
+//! Microkernels whose vectors run along the channels: depthwise and small-group convolution with
+//! any window, and pooling.
 
 use std::ops::Range;
 
@@ -56,7 +56,7 @@ impl Accumulate for SmallGroups {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         let input = tap.input::<S, VECTORS>(simd, row, vector);
-                        *sum = *sum + (input * weights[vector]).exchange(distance);
+                        *sum = *sum + (input * weights[vector]).shuffle_xor(distance);
                     }
                 }
             }
@@ -92,7 +92,7 @@ impl<const MAXIMUM: bool> Accumulate for Pool<MAXIMUM> {
     }
 }
 
-/// The kinds of panel whose columns each depend on nearby columns of the input alone.
+/// The kinds of block whose columns each depend on nearby columns of the input alone.
 #[derive(Clone, Copy, Debug)]
 pub enum Channelwise {
     /// See [`Depthwise`].
@@ -105,57 +105,57 @@ pub enum Channelwise {
     Maximum,
 }
 
-/// Computes a panel of any width.
+/// Computes a block of any width.
 ///
 /// # Safety
-/// The panel must be as `kind` describes.
-pub(super) unsafe fn channelwise<S: Simd>(simd: S, kind: Channelwise, panel: &TileArgs) {
+/// The arguments must be as `kind` describes.
+pub(super) unsafe fn channelwise<S: Simd>(simd: S, kind: Channelwise, args: &TileArgs) {
     // SAFETY: each kind is given to the step that it names.
     unsafe {
         match kind {
-            Channelwise::Depthwise => all_tiles::<S, Depthwise>(simd, panel),
-            Channelwise::SmallGroups => all_tiles::<S, SmallGroups>(simd, panel),
-            Channelwise::Sum => all_tiles::<S, Pool<false>>(simd, panel),
-            Channelwise::Maximum => all_tiles::<S, Pool<true>>(simd, panel),
+            Channelwise::Depthwise => all_tiles::<S, Depthwise>(simd, args),
+            Channelwise::SmallGroups => all_tiles::<S, SmallGroups>(simd, args),
+            Channelwise::Sum => all_tiles::<S, Pool<false>>(simd, args),
+            Channelwise::Maximum => all_tiles::<S, Pool<true>>(simd, args),
         }
     }
 }
 
 /// # Safety
-/// The panel must be as `A` describes.
-unsafe fn all_tiles<S: Simd, A: Accumulate>(simd: S, panel: &TileArgs) {
-    let rows = panel.extent.rows;
+/// The arguments must be as `A` describes.
+unsafe fn all_tiles<S: Simd, A: Accumulate>(simd: S, args: &TileArgs) {
+    let rows = args.extent.rows;
     let whole = rows - rows % CHANNELWISE_ROWS;
-    // SAFETY: the two ranges cover the panel's rows, each with a whole number of tiles.
+    // SAFETY: the two ranges cover the block's rows, each with a whole number of tiles.
     unsafe {
-        tiles::<S, A, CHANNELWISE_ROWS>(simd, panel, 0..whole);
-        tiles::<S, A, 1>(simd, panel, whole..rows);
+        tiles::<S, A, CHANNELWISE_ROWS>(simd, args, 0..whole);
+        tiles::<S, A, 1>(simd, args, whole..rows);
     }
 }
 
 /// # Safety
-/// As for [`all_tiles`], and `rows` must be a whole number of tiles within the panel.
+/// As for [`all_tiles`], and `rows` must be a whole number of tiles within the block.
 unsafe fn tiles<S: Simd, A: Accumulate, const ROWS: usize>(
     simd: S,
-    panel: &TileArgs,
+    args: &TileArgs,
     rows: Range<usize>,
 ) {
     simd.vectorize(
         #[inline(always)]
         || {
-            let panel = TileArgs { ..*panel };
-            let columns = panel.extent.columns;
+            let args = TileArgs { ..*args };
+            let columns = args.extent.columns;
             let paired = columns - columns % (2 * S::LANES);
-            let idle = &mut Prefetcher::new(&panel, 0, 0);
+            let idle = &mut Prefetcher::new(&args, 0, 0);
             for top in rows.step_by(ROWS) {
-                // SAFETY: each tile lies within the panel's columns.
+                // SAFETY: each tile lies within the block's columns.
                 unsafe {
                     for left in (0..paired).step_by(2 * S::LANES) {
-                        tile::<S, A, ROWS, 2>(simd, &panel, (top, left), S::LANES, idle);
+                        tile::<S, A, ROWS, 2>(simd, &args, (top, left), S::LANES, idle);
                     }
                     for left in (paired..columns).step_by(S::LANES) {
                         let lanes = S::LANES.min(columns - left);
-                        tile::<S, A, ROWS, 1>(simd, &panel, (top, left), lanes, idle);
+                        tile::<S, A, ROWS, 1>(simd, &args, (top, left), lanes, idle);
                     }
                 }
             }

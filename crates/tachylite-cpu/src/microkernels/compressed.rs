@@ -1,5 +1,5 @@
-//! Weights that take fewer than 32 bits each, and are widened as they are used. A language model
-//! that makes one token at a time runs as fast as its weights come from memory.
+//! Compressed weights, of 16, 8 or 4 bits: their GEMV, and their decompression for a GEMM. A
+//! language model's decode runs as fast as its weights come from memory.
 //!
 //! A panel is a series of *blocks* along the depth. A block of integer codes starts with a row of
 //! scales and perhaps a row of offsets, and stands for `(code + offset) * scale`. The rest of a
@@ -36,7 +36,7 @@ impl Code {
     }
 }
 
-/// The form of a compact panel.
+/// The form of a compressed panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Compressed {
     pub code: Code,
@@ -98,32 +98,32 @@ unsafe fn decode<S: Simd>(simd: S, code: Code, words: *const f32, step: usize) -
     }
 }
 
-/// Widens some steps of a panel to rows of `f32`.
+/// Decompresses some steps of a panel to rows of `f32`.
 ///
 /// # Safety
-/// The steps must be whole words of the panel. Both strips must have the same stride, a whole
+/// The steps must be whole words of the panel. Both matrices must have the same stride, a whole
 /// number of vectors, and `output` room for a row per step.
 #[inline(always)]
-pub(super) unsafe fn widen<S: Simd>(
+pub(super) unsafe fn decompress<S: Simd>(
     simd: S,
     form: Compressed,
     panel: MatrixPtr,
     steps: Range<usize>,
     output: MatrixPtr,
 ) {
-    macro_rules! widen {
+    macro_rules! decompress {
         ($code:path) => {
             // SAFETY: the contract is the same.
-            unsafe { widen_code::<S, { $code as u8 }>(simd, form, panel, steps, output) }
+            unsafe { decompress_code::<S, { $code as u8 }>(simd, form, panel, steps, output) }
         };
     }
-    with_code!(form.code, widen)
+    with_code!(form.code, decompress)
 }
 
 /// # Safety
-/// As for [`widen`].
+/// As for [`decompress`].
 #[inline(always)]
-unsafe fn widen_code<S: Simd, const CODE: u8>(
+unsafe fn decompress_code<S: Simd, const CODE: u8>(
     simd: S,
     form: Compressed,
     panel: MatrixPtr,
@@ -168,12 +168,12 @@ unsafe fn widen_code<S: Simd, const CODE: u8>(
     }
 }
 
-/// How many bytes ahead of a row product its weights are asked for. Its loop is so long that the
+/// How many bytes ahead of a GEMV its weights are prefetched. Its loop is so long that the
 /// processor, left to itself, has too few reads under way to keep memory busy.
 const LOOKAHEAD: usize = 8 << 10;
 
-/// Moves down some rows of `VECTORS` vectors, and asks for as many upcoming weights. Panels are
-/// consecutive, so these may be the next one's.
+/// Moves down some rows of `VECTORS` vectors, and prefetches as many. Panels are consecutive, so
+/// these may be the next one's.
 #[inline(always)]
 pub(super) fn advance<S: Simd, const VECTORS: usize>(
     simd: S,
@@ -189,7 +189,7 @@ pub(super) fn advance<S: Simd, const VECTORS: usize>(
     panel.from(rows, 0)
 }
 
-/// A single row times compact panels, a few vectors of columns at a time.
+/// A single row times compressed panels, a few vectors of columns at a time.
 pub(super) trait Gemv: Copy {
     /// The products with `VECTORS` vectors of a panel.
     ///
@@ -202,18 +202,18 @@ pub(super) trait Gemv: Copy {
     ) -> [S::Vector; VECTORS];
 }
 
-/// Computes a product with consecutive panels. `size` is their depth by their columns.
+/// Runs a GEMV over consecutive panels. `size` is their depth by their columns.
 ///
 /// # Safety
-/// The product must be of that depth and form, and `finish` must have a row of those columns.
+/// The GEMV must be of that depth and form, and `post_ops` must have a row of those columns.
 #[inline(always)]
 pub(super) unsafe fn gemv_panels<S: Simd>(
     simd: S,
-    product: impl Gemv,
+    gemv: impl Gemv,
     form: Compressed,
     panels: *const f32,
     size: Extent,
-    finish: &PostOps,
+    post_ops: &PostOps,
 ) {
     let (width, height) = (S::TILE_VECTORS * S::LANES, form.block_row(size.rows));
     let whole = size.columns - size.columns % width;
@@ -223,9 +223,9 @@ pub(super) unsafe fn gemv_panels<S: Simd>(
         ($vectors:literal, $panel:expr, $left:expr, $lanes:expr) => {
             // SAFETY: the panel has these vectors, and the lanes are within the columns.
             unsafe {
-                let totals = product.vectors::<S, $vectors>(simd, $panel);
+                let totals = gemv.vectors::<S, $vectors>(simd, $panel);
                 for vector in 0..$vectors {
-                    finish.write(simd, totals[vector], (0, $left + vector * S::LANES), $lanes);
+                    post_ops.write(simd, totals[vector], (0, $left + vector * S::LANES), $lanes);
                 }
             }
         };
@@ -258,17 +258,17 @@ pub(super) unsafe fn gemv_compressed<S: Simd>(
     row: *const f32,
     panels: *const f32,
     size: Extent,
-    finish: &PostOps,
+    post_ops: &PostOps,
 ) {
     macro_rules! times {
         ($code:path) => {{
-            let product = Floats::<{ $code as u8 }> {
+            let gemv = Floats::<{ $code as u8 }> {
                 form,
                 row,
                 depth: size.rows,
             };
             // SAFETY: the contract is the same.
-            unsafe { gemv_panels(simd, product, form, panels, size, finish) }
+            unsafe { gemv_panels(simd, gemv, form, panels, size, post_ops) }
         }};
     }
     with_code!(form.code, times)
@@ -311,7 +311,7 @@ impl<const CODE: u8> Gemv for Floats<CODE> {
                     for_vectors!(S, form.block, |step, lanes| {
                         inputs = inputs + simd.load_first(row.add(step), lanes);
                     });
-                    let inputs = simd.total(inputs);
+                    let inputs = simd.reduce_sum(inputs);
                     for vector in 0..VECTORS {
                         sums[0][vector] = inputs * simd.load(headers.at(1, vector * S::LANES));
                     }

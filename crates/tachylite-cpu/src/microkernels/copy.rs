@@ -54,7 +54,7 @@ pub(super) unsafe fn transpose<S: Simd>(
 /// Copies rows.
 ///
 /// # Safety
-/// Both strips must hold the extent.
+/// Both matrices must hold the extent.
 #[inline(always)]
 pub(super) unsafe fn copy<S: Simd>(
     simd: S,

@@ -114,7 +114,7 @@ macro_rules! microkernels {
             }
 
             fn has_int4_gemv(&self) -> bool {
-                S::HAS_BYTE_PAIRS
+                S::HAS_MADD_U8I8
             }
 
             $(
@@ -134,31 +134,31 @@ macro_rules! microkernels {
 }
 
 microkernels! {
-    fn undo_saturation(hazards: &SaturatingWeights, block: SaturatedBlock) = saturation::undo_saturation;
-    fn widen(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::widen;
-    fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
+    fn undo_saturation(saturating: &SaturatingWeights, block: SaturatedBlock) = saturation::undo_saturation;
+    fn decompress(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::decompress;
+    fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, post_ops: &PostOps)
         = compressed::gemv_compressed;
-    fn write_limbs(form: Compressed, row: *const f32, depth: usize, digits: *mut f32) -> bool
+    fn write_limbs(form: Compressed, row: *const f32, depth: usize, limbs: *mut f32) -> bool
         = int4_gemv::write_limbs;
-    fn gemv_int4(form: Compressed, row: *const f32, panels: *const f32, size: Extent, finish: &PostOps)
+    fn gemv_int4(form: Compressed, row: *const f32, panels: *const f32, size: Extent, post_ops: &PostOps)
         = int4_gemv::gemv_int4;
-    fn channelwise(kind: Channelwise, panel: &TileArgs) = channelwise::channelwise;
+    fn channelwise(kind: Channelwise, args: &TileArgs) = channelwise::channelwise;
     fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
         = winograd::transform_filters;
-    fn transform_input(tiling: WinogradTile, taps: Indirection, extent: Extent, planes: Planes) -> u32
+    fn transform_input(tile_size: WinogradTile, taps: Indirection, extent: Extent, planes: Planes) -> u32
         = winograd::transform_input;
-    fn energy(row: *const f32, len: usize) -> f32 = winograd::energy;
-    fn transform_output(tiling: WinogradTile, planes: Planes, extent: Extent, lines: &[PostOps])
+    fn sum_of_squares(row: *const f32, len: usize) -> f32 = winograd::sum_of_squares;
+    fn transform_output(tile_size: WinogradTile, planes: Planes, extent: Extent, lines: &[PostOps])
         = winograd::transform_output;
-    fn depthwise(window: (usize, usize), panel: &TileArgs) = depthwise::depthwise;
-    fn gemv(row: *const f32, matrix: MatrixPtr, extent: Extent, finish: &PostOps)
+    fn depthwise(window: (usize, usize), args: &TileArgs) = depthwise::depthwise;
+    fn gemv(row: *const f32, matrix: MatrixPtr, extent: Extent, post_ops: &PostOps)
         = gemv::gemv;
-    fn gemv_transposed(row: *const f32, transpose: MatrixPtr, extent: Extent, finish: &PostOps)
+    fn gemv_transposed(row: *const f32, transpose: MatrixPtr, extent: Extent, post_ops: &PostOps)
         = gemv::gemv_transposed;
     fn map(function: VectorOp, operands: [MatrixPtr; 3], output: MatrixPtr, extent: Extent) -> bool
         = elementwise::map;
-    fn words(function: IntegerOp, operands: [AnyMatrixPtr; 2], output: AnyMatrixPtr, extent: Extent)
-        = integer::words;
+    fn integer_op(function: IntegerOp, operands: [AnyMatrixPtr; 2], output: AnyMatrixPtr, extent: Extent)
+        = integer::integer_op;
     fn requantize(steps: &Requantize<AnyMatrixPtr>, sums: MatrixPtr, extent: Extent)
         = requantize::requantize;
     fn softmax(options: Softmax, mask: Option<MatrixPtr>, input: MatrixPtr, output: MatrixPtr, extent: Extent)
@@ -166,7 +166,7 @@ microkernels! {
     fn attend(segment: &Segment) = flash_decoding::attend;
     fn normalize(norm: Norm, epsilon: f32, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::normalize;
-    fn fold(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::fold;
+    fn reduce_rows(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::reduce_rows;
     fn gemv_f64(row: *const f64, matrix: MatrixPtr<f64>, sums: *mut f64, extent: Extent)
         = gemv::gemv_f64;
     fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;

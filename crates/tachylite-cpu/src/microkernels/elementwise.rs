@@ -1,4 +1,5 @@
-//! One function over a block of `f32`. BoolByte values are the floats 0 and 1.
+//! Elementwise microkernels: one vector operation over a block of `f32`. Truth values are the
+//! floats 0 and 1.
 
 use tachylite_ir::{DType, Scalar, ScalarOp};
 
@@ -33,9 +34,9 @@ pub enum VectorOp {
         flip: u32,
     },
     ToI32(Bounds),
-    /// To a word.
+    /// To an `i32`.
     Quantize(Quantizer),
-    /// `round(x / y) + z` as a word.
+    /// `round(x / y) + z` as an `i32`.
     QuantizeBy(Bounds),
 }
 
@@ -52,7 +53,8 @@ impl Quantizer {
     /// themselves: given the choice for one vector, the compiler always divides.
     #[inline(always)]
     pub(super) fn code<V: Vector>(self, steps: V) -> V {
-        self.bounds.clamp(steps.round() + steps.filled(self.zero))
+        self.bounds
+            .clamp(steps.round() + steps.splat_like(self.zero))
     }
 }
 
@@ -66,7 +68,7 @@ pub struct Dequantizer {
 impl Dequantizer {
     #[inline(always)]
     pub(super) fn apply<V: Vector>(self, x: V) -> V {
-        (x - x.filled(self.zero)) * x.filled(self.scale)
+        (x - x.splat_like(self.zero)) * x.splat_like(self.scale)
     }
 }
 
@@ -87,8 +89,10 @@ impl Bounds {
 
     #[inline(always)]
     fn clamp<V: Vector>(self, x: V) -> V {
-        let number = x.where_or(x.equal(x), x.filled(0.0));
-        number.at_least(x.filled(self.0)).at_most(x.filled(self.1))
+        let number = x.blend(x.equal(x), x.splat_like(0.0));
+        number
+            .clamp_min(x.splat_like(self.0))
+            .clamp_max(x.splat_like(self.1))
     }
 }
 
@@ -107,7 +111,7 @@ impl AffineClamp {
         stages: 0,
     };
 
-    /// This ramp followed by an operator with a constant, if that is still a ramp.
+    /// This followed by an operator with a constant, if that is still an affine clamp.
     pub fn then(mut self, op: ScalarOp, constant: f32) -> Option<Self> {
         let order = [ScalarOp::Mul, ScalarOp::Add, ScalarOp::Max, ScalarOp::Min];
         let stage = (self.stages..order.len()).find(|&stage| order[stage] == op)?;
@@ -120,7 +124,7 @@ impl AffineClamp {
 /// it has no vector loop for them.
 ///
 /// # Safety
-/// The strips that are used must hold the extent. The output may be one of the operands.
+/// The matrices that are used must hold the extent. The output may be one of the operands.
 #[inline(always)]
 pub(super) unsafe fn map<S: Simd>(
     simd: S,
@@ -186,10 +190,10 @@ pub(super) unsafe fn map<S: Simd>(
             ..
         }) => each!(|x| {
             let line = x * simd.splat(scale) + simd.splat(shift);
-            line.at_least(simd.splat(low)).at_most(simd.splat(high))
+            line.clamp_min(simd.splat(low)).clamp_max(simd.splat(high))
         }),
         VectorOp::Divide(divisor) => each!(|x| x / simd.splat(divisor)),
-        VectorOp::Leaky(slope) => each!(|x| (x * simd.splat(slope)).where_or(x.less(zero), x)),
+        VectorOp::Leaky(slope) => each!(|x| (x * simd.splat(slope)).blend(x.less(zero), x)),
         VectorOp::Silu => interleaved!(math::silu),
         VectorOp::FromI32 => each!(|x| x.integer_to_float()),
         VectorOp::Dequantize(dequantizer) => each!(|x| dequantizer.apply(x.integer_to_float())),
@@ -238,12 +242,12 @@ pub(super) unsafe fn map<S: Simd>(
             ScalarOp::Min => each!(|x, y| x.minimum(y)),
             ScalarOp::Max | ScalarOp::Or => each!(|x, y| x.maximum(y)),
             ScalarOp::Xor => each!(|x, y| (x - y).abs()),
-            ScalarOp::Equal => each!(|x, y| one.where_or(x.equal(y), zero)),
-            ScalarOp::Less => each!(|x, y| one.where_or(x.less(y), zero)),
+            ScalarOp::Equal => each!(|x, y| one.blend(x.equal(y), zero)),
+            ScalarOp::Less => each!(|x, y| one.blend(x.less(y), zero)),
             ScalarOp::LessEqual => {
-                each!(|x, y| one.where_or(x.less(y), one.where_or(x.equal(y), zero)))
+                each!(|x, y| one.blend(x.less(y), one.blend(x.equal(y), zero)))
             }
-            ScalarOp::Select => each!(|condition, x, y| y.where_or(condition.equal(zero), x)),
+            ScalarOp::Select => each!(|condition, x, y| y.blend(condition.equal(zero), x)),
             _ => return false,
         },
     }
@@ -253,7 +257,7 @@ pub(super) unsafe fn map<S: Simd>(
 /// The greatest magnitude that is not NaN.
 ///
 /// # Safety
-/// The strip must hold the extent.
+/// The matrix must hold the extent.
 #[inline(always)]
 unsafe fn largest<S: Simd>(simd: S, values: MatrixPtr, extent: Extent) -> f32 {
     let mut peaks = simd.splat(0.0);
@@ -261,8 +265,8 @@ unsafe fn largest<S: Simd>(simd: S, values: MatrixPtr, extent: Extent) -> f32 {
         for_vectors!(S, extent.columns, |column, lanes| {
             // SAFETY: the lanes are within the extent.
             let magnitude = unsafe { simd.load_first(values.at(row, column), lanes) }.abs();
-            peaks = magnitude.where_or(peaks.less(magnitude), peaks);
+            peaks = magnitude.blend(peaks.less(magnitude), peaks);
         });
     }
-    simd.to_array(simd.peak(peaks))[0]
+    simd.to_array(simd.reduce_max(peaks))[0]
 }

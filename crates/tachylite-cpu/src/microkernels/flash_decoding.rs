@@ -1,4 +1,5 @@
-//! Attention of a few queries to a few keys that are read where they lie.
+//! The microkernel of flash decoding: attention of a few queries to one segment of keys, which are
+//! read where they lie.
 
 use super::args::PostOps;
 use super::gemv::{gemv, gemv_transposed};
@@ -13,7 +14,7 @@ pub struct Segment {
     pub keys: MatrixPtr,
     pub values: MatrixPtr,
     /// The keys and values that will be needed next, to be fetched meanwhile.
-    pub upcoming: [MatrixPtr; 2],
+    pub prefetch: [MatrixPtr; 2],
     pub mask: Option<MatrixPtr>,
     /// Queries by keys.
     pub scores: Extent,
@@ -27,7 +28,7 @@ pub struct Segment {
 }
 
 /// # Safety
-/// The strips must be as large as the segment says, but for the upcoming ones.
+/// The matrices must be as large as the segment says, but for those that are prefetched.
 #[inline(always)]
 pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
     let Segment {
@@ -50,7 +51,7 @@ pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
         );
         // SAFETY: every access is to this query's row, or to the segment's keys and values.
         unsafe {
-            fetch(segment.upcoming[0], depth);
+            fetch(segment.prefetch[0], depth);
             gemv_transposed(
                 simd,
                 segment.queries.at(query, 0),
@@ -60,9 +61,9 @@ pub(super) unsafe fn attend<S: Simd>(simd: S, segment: &Segment) {
             );
             let peak = write_scores(simd, segment.scale, mask, [weights; 2], keys);
             // Keys that are all masked out must get weights of zero, since others may not be.
-            let peak = peak.at_least(simd.splat(f32::MIN));
+            let peak = peak.clamp_min(simd.splat(f32::MIN));
             let total = exponentiate(simd, peak, weights, keys);
-            fetch(segment.upcoming[1], features);
+            fetch(segment.prefetch[1], features);
             gemv(
                 simd,
                 weights,

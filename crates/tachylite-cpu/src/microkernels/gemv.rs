@@ -1,5 +1,5 @@
-//! A single row times a matrix that is read where it lies. Packing the matrix first, as a taller
-//! product does, would cost more than the arithmetic.
+//! GEMV: a single row times a matrix that is read where it lies. Packing the matrix first, as a
+//! GEMM does, would cost more than the arithmetic.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -13,7 +13,7 @@ const CHAINS: usize = 4;
 /// Multiplies a row by a matrix of the given extent.
 ///
 /// # Safety
-/// `row` must have `extent.rows` elements, the matrix the extent, and `finish` a row of its
+/// `row` must have `extent.rows` elements, the matrix the extent, and `post_ops` a row of its
 /// columns.
 #[inline(always)]
 pub(super) unsafe fn gemv<S: Simd>(
@@ -21,7 +21,7 @@ pub(super) unsafe fn gemv<S: Simd>(
     row: *const f32,
     matrix: MatrixPtr,
     extent: Extent,
-    finish: &PostOps,
+    post_ops: &PostOps,
 ) {
     let whole = extent.columns - extent.columns % (CHAINS * S::LANES);
     // SAFETY: every vector lies within the extent.
@@ -36,7 +36,7 @@ pub(super) unsafe fn gemv<S: Simd>(
                 }
             }
             for chain in 0..CHAINS {
-                finish.write(simd, sums[chain], (0, left + chain * S::LANES), S::LANES);
+                post_ops.write(simd, sums[chain], (0, left + chain * S::LANES), S::LANES);
             }
         }
         for_vectors!(S, extent.columns - whole, |column, lanes| {
@@ -45,7 +45,7 @@ pub(super) unsafe fn gemv<S: Simd>(
                 let weights = simd.load_first(matrix.at(step, whole + column), lanes);
                 sum = simd.splat(*row.add(step)).mul_add(weights, sum);
             }
-            finish.write(simd, sum, (0, whole + column), lanes);
+            post_ops.write(simd, sum, (0, whole + column), lanes);
         });
     }
 }
@@ -60,7 +60,7 @@ pub(super) unsafe fn gemv_transposed<S: Simd>(
     row: *const f32,
     transpose: MatrixPtr,
     extent: Extent,
-    finish: &PostOps,
+    post_ops: &PostOps,
 ) {
     // SAFETY: columns past the end repeat the last one, and `totals` has room for them.
     unsafe {
@@ -77,10 +77,10 @@ pub(super) unsafe fn gemv_transposed<S: Simd>(
                     }
                 });
                 for chain in 0..CHAINS {
-                    totals[first + chain] = simd.to_array(simd.total(sums[chain]))[0];
+                    totals[first + chain] = simd.to_array(simd.reduce_sum(sums[chain]))[0];
                 }
             }
-            finish.write(simd, simd.load(totals.as_ptr()), (0, left), count);
+            post_ops.write(simd, simd.load(totals.as_ptr()), (0, left), count);
         }
     }
 }

@@ -20,9 +20,9 @@ pub enum IntegerOp {
 /// Applies `function` to as many of `operands` as it takes.
 ///
 /// # Safety
-/// Each strip in use must hold the extent, in the type that the function has there.
+/// Each matrix in use must hold the extent, in the type that the function has there.
 #[inline(always)]
-pub(super) unsafe fn words<S: Simd>(
+pub(super) unsafe fn integer_op<S: Simd>(
     _: S,
     function: IntegerOp,
     operands: [AnyMatrixPtr; 2],

@@ -1,7 +1,7 @@
-//! The inner loops, written once and compiled for each instruction set.
+//! Microkernels: the inner loops, written once and compiled for each instruction set.
 //!
-//! Everything else in the crate reaches them through `dyn Microkernels` and is compiled only once. A
-//! call does enough work that the indirection does not show.
+//! Everything else in the crate reaches them through `dyn Microkernels` and is compiled only once.
+//! A call does enough work that the dynamic dispatch does not show.
 
 /// Runs `$body` for each vector of a row. The ragged last vector gets its own copy of the body, so
 /// that the main loop has no masks.

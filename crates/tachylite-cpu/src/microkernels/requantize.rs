@@ -1,4 +1,4 @@
-//! From the integer sums of a quantised layer to its bytes, in one loop.
+//! Requantisation: from the integer sums of a quantised layer to its bytes, in one loop.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -40,7 +40,7 @@ impl<T> Requantize<T> {
 }
 
 /// # Safety
-/// Every strip must hold the extent, in the type that its field has.
+/// Every matrix must hold the extent, in the type that its field has.
 #[inline(always)]
 pub(super) unsafe fn requantize<S: Simd>(
     simd: S,
@@ -49,7 +49,7 @@ pub(super) unsafe fn requantize<S: Simd>(
     extent: Extent,
 ) {
     // A copy cannot be changed by the stores, so its fields need not be read again.
-    let steps = steps.map(|&strip| strip);
+    let steps = steps.map(|&matrix| matrix);
     let whole = extent.columns - extent.columns % (4 * S::LANES);
     // SAFETY: every vector, or its lanes in use, is within the extent.
     unsafe {
@@ -68,7 +68,7 @@ impl Requantize<AnyMatrixPtr> {
     /// Takes a few vectors through each step together, since one alone is a long chain.
     ///
     /// # Safety
-    /// The strips must have `lanes` elements of each vector.
+    /// The matrices must have `lanes` elements of each vector.
     #[inline(always)]
     unsafe fn apply<S: Simd, const VECTORS: usize>(
         &self,
@@ -87,8 +87,8 @@ impl Requantize<AnyMatrixPtr> {
             };
         }
         macro_rules! words {
-            ($strip:expr, $column:expr) => {
-                simd.load_first($strip.cast::<f32>().at(row, $column), lanes)
+            ($matrix:expr, $column:expr) => {
+                simd.load_first($matrix.cast::<f32>().at(row, $column), lanes)
             };
         }
         macro_rules! quantize {

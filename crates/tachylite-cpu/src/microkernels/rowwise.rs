@@ -1,4 +1,4 @@
-//! Softmax, normalisation and reductions, a few rows at a time while they are in the nearest cache.
+//! Softmax, normalisation and reductions, a few rows at a time while they are in L1.
 
 use std::f32::consts::LOG2_E;
 use std::ops::{Add, Mul, Range};
@@ -30,7 +30,7 @@ impl Softmax {
 /// overlaps with another's loads.
 const GROUP: usize = 8;
 
-/// Cuts rows into groups that fit the nearest cache.
+/// Cuts rows into groups that fit L1.
 #[inline(always)]
 fn groups(extent: Extent) -> impl Iterator<Item = Range<usize>> {
     pieces(0..extent.rows, (4096 / extent.columns).clamp(1, GROUP))
@@ -45,13 +45,13 @@ fn first_or<S: Simd>(simd: S, value: S::Vector, lanes: usize, filler: f32) -> S:
     let numbers: [f32; MAX_LANES] = std::array::from_fn(|lane| lane as f32);
     // SAFETY: the array holds any vector.
     let numbers = unsafe { simd.load(numbers.as_ptr()) };
-    value.where_or(numbers.less(simd.splat(lanes as f32)), simd.splat(filler))
+    value.blend(numbers.less(simd.splat(lanes as f32)), simd.splat(filler))
 }
 
 /// Softmax along each row. The mask is added after the scale.
 ///
 /// # Safety
-/// The strips must hold the extent. The output may be the input.
+/// The matrices must hold the extent. The output may be the input.
 #[inline(always)]
 pub(super) unsafe fn softmax<S: Simd>(
     simd: S,
@@ -116,10 +116,10 @@ pub(super) unsafe fn write_scores<S: Simd>(
                 score = score + simd.load_first(mask.add(column), lanes);
             }
             simd.store_first(output.add(column), lanes, score);
-            peaks = peaks.at_least(first_or(simd, score, lanes, f32::NEG_INFINITY));
+            peaks = peaks.clamp_min(first_or(simd, score, lanes, f32::NEG_INFINITY));
         });
     }
-    simd.peak(peaks)
+    simd.reduce_max(peaks)
 }
 
 /// Replaces each score by `e^(score - peak)`, and returns their sum in every lane.
@@ -138,7 +138,7 @@ pub(super) unsafe fn exponentiate<S: Simd>(
 
     #[inline(always)]
     fn weight<V: Vector>(score: V, peak: V) -> V {
-        math::exp2((score - peak) * score.filled(LOG2_E))
+        math::exp2((score - peak) * score.splat_like(LOG2_E))
     }
 
     let (mut sums, whole) = (simd.splat(0.0), len - len % (4 * S::LANES));
@@ -159,7 +159,7 @@ pub(super) unsafe fn exponentiate<S: Simd>(
             sums = sums + first_or(simd, weights, lanes, 0.0);
         });
     }
-    simd.total(sums)
+    simd.reduce_sum(sums)
 }
 
 /// The mean over a row of `x - centre`, or of its square, in every lane.
@@ -197,13 +197,13 @@ unsafe fn moment<S: Simd, const SQUARED: bool>(
         sums = sums + ((chains[0] + chains[1]) + (chains[2] + chains[3]));
         start += piece;
     }
-    simd.total(sums) / simd.splat(len as f32)
+    simd.reduce_sum(sums) / simd.splat(len as f32)
 }
 
 /// Normalises each row.
 ///
 /// # Safety
-/// The strips must hold the extent. The output may be the input.
+/// The matrices must hold the extent. The output may be the input.
 #[inline(always)]
 pub(super) unsafe fn normalize<S: Simd>(
     simd: S,
@@ -242,16 +242,16 @@ pub(super) unsafe fn normalize<S: Simd>(
 /// Reduces each row to one of `results`. A mean is taken as a sum.
 ///
 /// # Safety
-/// The strip must hold the extent, and `results` an element for each row. They may start together.
+/// The matrix must hold the extent, and `results` an element for each row. They may start together.
 #[inline(always)]
-pub(super) unsafe fn fold<S: Simd>(
+pub(super) unsafe fn reduce_rows<S: Simd>(
     simd: S,
     reduction: Reduction,
     input: MatrixPtr,
     results: *mut f32,
     extent: Extent,
 ) {
-    macro_rules! fold {
+    macro_rules! reduce {
         ($identity:expr, $combine:path) => {
             for row in 0..extent.rows {
                 let mut chains = [simd.splat($identity); 2];
@@ -265,7 +265,7 @@ pub(super) unsafe fn fold<S: Simd>(
                 });
                 let mut all = $combine(chains[0], chains[1]);
                 for level in 0..S::LANES.ilog2() {
-                    all = $combine(all, all.exchange(1 << level));
+                    all = $combine(all, all.shuffle_xor(1 << level));
                 }
                 // SAFETY: there is a result for each row, and no later row lies there.
                 unsafe { *results.add(row) = simd.to_array(all)[0] };
@@ -273,9 +273,9 @@ pub(super) unsafe fn fold<S: Simd>(
         };
     }
     match reduction {
-        Reduction::Sum | Reduction::Mean => fold!(0.0, Add::add),
-        Reduction::Product => fold!(1.0, Mul::mul),
-        Reduction::Min => fold!(f32::INFINITY, Vector::minimum),
-        Reduction::Max => fold!(f32::NEG_INFINITY, Vector::maximum),
+        Reduction::Sum | Reduction::Mean => reduce!(0.0, Add::add),
+        Reduction::Product => reduce!(1.0, Mul::mul),
+        Reduction::Min => reduce!(f32::INFINITY, Vector::minimum),
+        Reduction::Max => reduce!(f32::NEG_INFINITY, Vector::maximum),
     }
 }

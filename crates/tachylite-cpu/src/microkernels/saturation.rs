@@ -1,9 +1,9 @@
-//! What keeps products of bytes exact on processors whose instruction for them saturates.
+//! Compensation for the saturation of `vpmaddubsw`, which keeps 8-bit GEMMs exact.
 //!
-//! Without VNNI, x86 sums each two neighbouring products of bytes in 16 bits. That can overflow only
-//! if the two weights sum to more than 128 either way, and the two inputs to more than 255. In a
-//! trained layer both are rare. Packing lists those weights, and wherever they meet such inputs, what
-//! the tiles lost is added afterwards.
+//! Without VNNI, x86 sums each two neighbouring products of bytes in 16 bits. That can overflow
+//! only if the two weights sum to more than 128 either way, and the two inputs to more than 255. In
+//! a trained layer both are rare. Packing lists those weights, and wherever they meet such inputs,
+//! what the microkernel lost is added afterwards.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -45,35 +45,35 @@ impl SaturatingWeights {
     }
 }
 
-/// A block of a product that tiles have computed.
+/// A block of a GEMM that the microkernel has computed.
 #[derive(Clone, Copy)]
 pub struct SaturatedBlock {
     pub taps: Indirection,
     /// The words that are read through each tap.
     pub per_tap: usize,
-    /// The first column, as the hazards count them.
+    /// The first column, as [`SaturatingWeights`] counts them.
     pub left: usize,
     pub sums: MatrixPtr,
     pub extent: Extent,
     /// Room for a word for each step of the depth.
-    pub spare: *mut f32,
+    pub buffer: *mut f32,
 }
 
 /// Adds to a block's sums what saturation took from them.
 ///
 /// # Safety
-/// There must be clipped quads. The taps must have an address for each row and span the depth of
-/// the panels, and the sums must hold the extent.
+/// There must be [`Simd::saturating_dot_u8i8`]. The taps must have an address for each row and span
+/// the depth of the panels, and the sums must hold the extent.
 #[inline(always)]
 pub(super) unsafe fn undo_saturation<S: Simd>(
     simd: S,
-    hazards: &SaturatingWeights,
+    saturating: &SaturatingWeights,
     block: SaturatedBlock,
 ) {
     let SaturatedBlock { left, extent, .. } = block;
     let [first, end] = [left, left + extent.columns]
-        .map(|bound| hazards.places.partition_point(|place| place.0 < bound));
-    if first == end || !S::HAS_CLIPPED_QUADS {
+        .map(|bound| saturating.places.partition_point(|place| place.0 < bound));
+    if first == end || !S::HAS_SATURATING_DOT {
         return;
     }
     for top in (0..extent.rows).step_by(BAND) {
@@ -84,11 +84,11 @@ pub(super) unsafe fn undo_saturation<S: Simd>(
             }
             let mut index = first;
             while index < end {
-                let (column, step) = hazards.places[index];
+                let (column, step) = saturating.places[index];
                 index += match block.has_large_input(step) {
                     true => {
-                        let words = hazards.words[index * S::LANES..].as_ptr().cast();
-                        block.restore(simd, (top, column), &hazards.places[index..end], words)
+                        let words = saturating.words[index * S::LANES..].as_ptr().cast();
+                        block.restore(simd, (top, column), &saturating.places[index..end], words)
                     }
                     false => 1,
                 };
@@ -116,7 +116,7 @@ impl SaturatedBlock {
         inputs
     }
 
-    /// Writes to the spare, for each step, the bits of the sums of inputs that are set in some row
+    /// Writes to the buffer, for each step, the bits of the sums of inputs that are set in some row
     /// of a band. Returns whether any sum is large.
     ///
     /// # Safety
@@ -126,16 +126,16 @@ impl SaturatedBlock {
         let (zero, ones) = (simd.splat(0.0), simd.splat(f32::from_bits(0x0101_0101)));
         let mut all_marks = zero;
         for tap in 0..self.taps.count {
-            // SAFETY: the lanes are within the tap's words, for which the spare has room.
+            // SAFETY: the lanes are within the tap's words, for which the buffer has room.
             unsafe {
-                let (inputs, spare) = (self.inputs(tap, top), self.spare.add(tap * self.per_tap));
+                let (inputs, buffer) = (self.inputs(tap, top), self.buffer.add(tap * self.per_tap));
                 for_vectors!(S, self.per_tap, |step, lanes| {
                     let mut marks = zero;
                     for input in inputs {
                         let input = simd.load_first(input.add(step), lanes);
-                        marks = marks.or(simd.add_byte_pairs(zero, input, ones));
+                        marks = marks.or(simd.madd_u8i8(zero, input, ones));
                     }
-                    simd.store_first(spare.add(step), lanes, marks);
+                    simd.store_first(buffer.add(step), lanes, marks);
                     all_marks = all_marks.or(marks);
                 });
             }
@@ -148,11 +148,11 @@ impl SaturatedBlock {
     /// The inputs must have been marked, and the step be within the depth.
     #[inline(always)]
     unsafe fn has_large_input(&self, step: usize) -> bool {
-        // SAFETY: the spare has a word for each step.
-        unsafe { *self.spare.add(step).cast::<u32>() & LARGE != 0 }
+        // SAFETY: the buffer has a word for each step.
+        unsafe { *self.buffer.add(step).cast::<u32>() & LARGE != 0 }
     }
 
-    /// Mends a band in one column of vectors, whose hazards come first. Returns their number.
+    /// Mends a band in one column of vectors, whose places come first. Returns their number.
     ///
     /// # Safety
     /// The band's inputs must have been marked, and there must be a vector for each place.
@@ -178,7 +178,7 @@ impl SaturatedBlock {
                     for row in 0..BAND {
                         let input = inputs[row].add(step - tap * self.per_tap).read_unaligned();
                         errors[row] =
-                            simd.add_clipping_error(errors[row], simd.splat(input), weights);
+                            simd.add_saturation_error(errors[row], simd.splat(input), weights);
                     }
                 }
                 count += 1;

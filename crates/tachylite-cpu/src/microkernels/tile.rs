@@ -12,7 +12,7 @@ use crate::simd::{CACHE_LINE, Simd, Vector};
 /// Steps of the depth loop per iteration, enough to hide its counter and prefetches.
 pub(super) const UNROLL: usize = 4;
 
-/// The position of the prefetches within the upcoming weights.
+/// The position of the prefetches within the weights that are needed next.
 #[derive(Clone, Copy)]
 pub(super) struct Prefetcher {
     pub address: *const u8,
@@ -27,19 +27,19 @@ impl Prefetcher {
         (UNROLL * width * size_of::<f32>()).div_ceil(2 * CACHE_LINE)
     }
 
-    /// Spreads the fetches evenly over the panel's work, since a burst would stall it.
-    pub fn new(panel: &TileArgs, tiles: usize, width: usize) -> Self {
-        let iterations = tiles * panel.taps.count * (panel.depth / UNROLL);
+    /// Spreads the fetches evenly over the block's work, since a burst would stall it.
+    pub fn new(args: &TileArgs, tiles: usize, width: usize) -> Self {
+        let iterations = tiles * args.taps.count * (args.depth / UNROLL);
         let fetches = (iterations * Self::per_iteration(width)).max(1);
-        let step = (panel.upcoming.len * size_of::<f32>())
+        let step = (args.prefetch.len * size_of::<f32>())
             .div_ceil(fetches)
             .min(CACHE_LINE);
-        // With nothing to fetch, any mapped address will do. An unmapped one would walk the page tables
-        // every time.
+        // With nothing to fetch, any mapped address will do. An unmapped one would walk the page
+        // tables every time.
         let start = if step == 0 {
-            panel.weights.start
+            args.weights.start
         } else {
-            panel.upcoming.start
+            args.prefetch.start
         };
         Self {
             address: start.cast(),
@@ -117,11 +117,11 @@ impl<const ROWS: usize> Tap<ROWS> {
 /// Computes the tile whose corner is at `top` and `left`.
 ///
 /// # Safety
-/// The panel must be as `A` describes, and the tile must lie within its extent.
+/// The arguments must be as `A` describes, and the tile must lie within their extent.
 #[inline(always)]
 pub(super) unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    panel: &TileArgs,
+    args: &TileArgs,
     (top, left): (usize, usize),
     last_lanes: usize,
     prefetcher: &mut Prefetcher,
@@ -130,9 +130,9 @@ pub(super) unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTO
         taps,
         depth,
         weights,
-        finish,
+        post_ops,
         ..
-    } = *panel;
+    } = *args;
     let column = |vector| left + vector * S::LANES;
     let lanes = |vector| lanes_of::<S, VECTORS>(vector, last_lanes);
     let mut sums = [[simd.splat(A::IDENTITY); VECTORS]; ROWS];
@@ -149,11 +149,11 @@ pub(super) unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTO
         };
     }
 
-    // SAFETY: rows, columns, taps and depth all stay within what the panel describes.
+    // SAFETY: rows, columns, taps and depth all stay within what the arguments describe.
     unsafe {
-        if let Some(start) = finish.start {
+        if let Some(initial) = post_ops.initial {
             each!(|row, vector, sum| {
-                *sum = simd.load_first(start.at(row, column(vector)), lanes(vector))
+                *sum = simd.load_first(initial.at(row, column(vector)), lanes(vector))
             });
         }
         for tap in 0..taps.count {
@@ -174,18 +174,18 @@ pub(super) unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTO
                 prefetcher,
             );
         }
-        if let Some(residual) = finish.residual {
+        if let Some(residual) = post_ops.residual {
             each!(|row, vector, sum| {
                 *sum = *sum + simd.load_first(residual.at(row, column(vector)), lanes(vector))
             });
         }
-        if let Some((low, high)) = finish.clamp {
+        if let Some((low, high)) = post_ops.clamp {
             each!(|_row, _vector, sum| {
-                *sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high))
+                *sum = sum.clamp_min(simd.splat(low)).clamp_max(simd.splat(high))
             });
         }
         each!(|row, vector, sum| {
-            simd.store_first(finish.output.at(row, column(vector)), lanes(vector), *sum)
+            simd.store_first(post_ops.output.at(row, column(vector)), lanes(vector), *sum)
         });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A tile of `m × m` outputs depends on `(m + 2)²` inputs. Inputs and weights are evaluated as
 //! polynomials at `m + 2` points per axis, multiplied point by point, and interpolated back. Summed
-//! over channels, each of the `(m + 2)²` *positions* is one matrix product.
+//! over channels, each of the `(m + 2)²` *positions* is one GEMM.
 
 use super::args::{Indirection, PostOps};
 use crate::base::matrix::{Extent, MatrixPtr};
@@ -40,7 +40,7 @@ impl WinogradTile {
         self.outputs() + 2
     }
 
-    /// The number of matrix products.
+    /// The number of GEMMs.
     pub fn positions(self) -> usize {
         self.side() * self.side()
     }
@@ -87,7 +87,7 @@ impl Planes {
     }
 }
 
-/// Transforms filters for one line of positions. `factors` are a tiling's
+/// Transforms filters for one line of positions. `factors` are a tile size's
 /// [`weight_factors`](WinogradTile::weight_factors).
 ///
 /// # Safety
@@ -147,8 +147,8 @@ fn evaluate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE] {
             x[5],
         ];
     }
-    let [near, far] = [x[0].filled(NEAR), x[0].filled(FAR)];
-    let [less_near, less_far] = [x[0].filled(-NEAR * NEAR), x[0].filled(-FAR * FAR)];
+    let [near, far] = [x[0].splat_like(NEAR), x[0].splat_like(FAR)];
+    let [less_near, less_far] = [x[0].splat_like(-NEAR * NEAR), x[0].splat_like(-FAR * FAR)];
     let (product, sum) = (less_near * less_far, less_near + less_far);
     let (near_even, near_odd) = (x[2].mul_add(less_far, x[4]), x[1].mul_add(less_far, x[3]));
     let (far_even, far_odd) = (x[2].mul_add(less_near, x[4]), x[1].mul_add(less_near, x[3]));
@@ -171,12 +171,15 @@ fn interpolate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE -
     }
     let (far_even, far_odd) = (x[3] + x[4], x[3] - x[4]);
     let any = x[0];
-    let cubes = near_odd.mul_add(any.filled(NEAR * NEAR * NEAR), x[5]);
+    let cubes = near_odd.mul_add(any.splat_like(NEAR * NEAR * NEAR), x[5]);
     [
         x[0] + near_even + far_even,
-        far_odd.mul_add(any.filled(FAR), near_odd * any.filled(NEAR)),
-        far_even.mul_add(any.filled(FAR * FAR), near_even * any.filled(NEAR * NEAR)),
-        far_odd.mul_add(any.filled(FAR * FAR * FAR), cubes),
+        far_odd.mul_add(any.splat_like(FAR), near_odd * any.splat_like(NEAR)),
+        far_even.mul_add(
+            any.splat_like(FAR * FAR),
+            near_even * any.splat_like(NEAR * NEAR),
+        ),
+        far_odd.mul_add(any.splat_like(FAR * FAR * FAR), cubes),
     ]
 }
 
@@ -191,14 +194,14 @@ fn interpolate<V: Vector, const SIDE: usize>(x: [V; MAX_SIDE]) -> [V; MAX_SIDE -
 #[inline(always)]
 pub(super) unsafe fn transform_input<S: Simd>(
     simd: S,
-    tiling: WinogradTile,
+    tile_size: WinogradTile,
     taps: Indirection,
     extent: Extent,
     planes: Planes,
 ) -> u32 {
     // SAFETY: the side is the tiling's.
     unsafe {
-        match tiling {
+        match tile_size {
             WinogradTile::Two => evaluate_tiles::<S, 4>(simd, taps, extent, planes),
             WinogradTile::Four => evaluate_tiles::<S, 6>(simd, taps, extent, planes),
         }
@@ -260,18 +263,18 @@ unsafe fn is_large<S: Simd, const SIDE: usize>(
     let (zero, limit) = (simd.splat(0.0), simd.splat(LARGE * LARGE));
     let mut found = zero;
     for_vectors!(S, channels, |channel, lanes| {
-        let mut energy = zero;
+        let mut squares = zero;
         for y in [0, 1, SIDE - 1] {
             for x in [0, 1, SIDE - 1] {
                 let address = planes.plane(y * SIDE + x).at(tile, channel);
                 // SAFETY: the position and the lanes are within the tile.
                 let value = unsafe { simd.load_first(address, lanes) };
-                energy = value.mul_add(value, energy);
+                squares = value.mul_add(value, squares);
             }
         }
-        found = found.where_or(energy.less(limit), limit);
+        found = found.blend(squares.less(limit), limit);
     });
-    simd.to_array(simd.total(found))[0] > 0.0
+    simd.to_array(simd.reduce_sum(found))[0] > 0.0
 }
 
 /// The sum of the squares of a row.
@@ -279,14 +282,14 @@ unsafe fn is_large<S: Simd, const SIDE: usize>(
 /// # Safety
 /// `row` must have `len` elements.
 #[inline(always)]
-pub(super) unsafe fn energy<S: Simd>(simd: S, row: *const f32, len: usize) -> f32 {
+pub(super) unsafe fn sum_of_squares<S: Simd>(simd: S, row: *const f32, len: usize) -> f32 {
     let mut sum = simd.splat(0.0);
     for_vectors!(S, len, |column, lanes| {
         // SAFETY: the lanes are within the row.
         let value = unsafe { simd.load_first(row.add(column), lanes) };
         sum = value.mul_add(value, sum);
     });
-    simd.to_array(simd.total(sum))[0]
+    simd.to_array(simd.reduce_sum(sum))[0]
 }
 
 #[inline(always)]
@@ -304,14 +307,14 @@ fn column_of<V: Copy, const N: usize>(rows: &[[V; N]; MAX_SIDE], x: usize) -> [V
 #[inline(always)]
 pub(super) unsafe fn transform_output<S: Simd>(
     simd: S,
-    tiling: WinogradTile,
+    tile_size: WinogradTile,
     planes: Planes,
     extent: Extent,
     lines: &[PostOps],
 ) {
     // SAFETY: the side is the tiling's.
     unsafe {
-        match tiling {
+        match tile_size {
             WinogradTile::Two => interpolate_tiles::<S, 4>(simd, planes, extent, lines),
             WinogradTile::Four => interpolate_tiles::<S, 6>(simd, planes, extent, lines),
         }

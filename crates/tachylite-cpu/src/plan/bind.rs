@@ -29,7 +29,7 @@ pub struct CpuExecutable {
 struct Memo {
     /// The symbols that the kernel and its buffers depend on.
     symbols: Vec<Symbol>,
-    /// Their values, and the phases for those.
+    /// Their values, and the launches for those.
     bound: Option<(Vec<i64>, Launches)>,
 }
 
@@ -50,8 +50,8 @@ impl Memo {
         }
     }
 
-    /// The kernel's phases, which `bind` makes unless the last ones still serve.
-    fn phases(
+    /// The kernel's launches, which `bind` makes unless the last ones still serve.
+    fn launches(
         &mut self,
         sizes: &Sizes,
         first_buffer: usize,
@@ -62,19 +62,19 @@ impl Memo {
                 .iter()
                 .filter_map(|symbol| sizes.0.get(symbol.0 as usize).copied())
         };
-        let serves = |(known, phases): &(Vec<i64>, Launches)| {
+        let serves = |(known, launches): &(Vec<i64>, Launches)| {
             values().eq(known.iter().copied())
-                && (phases.lifetimes.is_empty() || phases.first_buffer == first_buffer)
+                && (launches.lifetimes.is_empty() || launches.first_buffer == first_buffer)
         };
         let bound = match self.bound.take().filter(serves) {
             Some(bound) => bound,
             None => {
-                let mut phases = Launches {
+                let mut launches = Launches {
                     first_buffer,
                     ..Launches::default()
                 };
-                bind(&mut phases)?;
-                (values().collect(), phases)
+                bind(&mut launches)?;
+                (values().collect(), launches)
             }
         };
         Ok(&self.bound.insert(bound).1)
@@ -116,11 +116,11 @@ impl Executable for CpuExecutable {
             types.iter().map(shaped).collect::<Result<Vec<Shaped>>>()
         };
         let (inputs, outputs) = (shaped(&schedule.inputs)?, shaped(&schedule.outputs)?);
-        let mut phases = Launches {
+        let mut launches = Launches {
             lifetimes: schedule.lifetimes(sizes)?,
             ..Launches::default()
         };
-        let mut phase_ends = Vec::with_capacity(schedule.kernels.len());
+        let mut launch_ends = Vec::with_capacity(schedule.kernels.len());
         let mut algorithms = Vec::with_capacity(schedule.kernels.len());
         for ((kernel, uses), memo) in schedule
             .kernels
@@ -139,7 +139,7 @@ impl Executable for CpuExecutable {
                     }
                     &target::Buffer::Temporary(index) => (
                         Place::Arena(index),
-                        phases.lifetimes[index].bytes / dtype.bytes_for(1),
+                        launches.lifetimes[index].bytes / dtype.bytes_for(1),
                     ),
                     target::Buffer::Constant(constant) => weight
                         .map_or((Place::Nowhere, 0), |index| {
@@ -148,7 +148,7 @@ impl Executable for CpuExecutable {
                 };
                 Buffer { place, dtype, len }
             };
-            let bind = |phases: &mut Launches| {
+            let bind = |launches: &mut Launches| {
                 kernels::bind(&mut Binder {
                     fused: &kernel.fused,
                     shape: kernel.fused.shape.evaluate(sizes)?,
@@ -174,30 +174,36 @@ impl Executable for CpuExecutable {
                     microkernels: &*runtime.microkernels,
                     threads: runtime.pool.size(),
                     step: kernel.step,
-                    phases,
+                    launches,
                     taken: 0,
                 })
             };
-            let bound = memo.phases(sizes, phases.buffers(), bind);
+            let bound = memo.launches(sizes, launches.buffers(), bind);
             let bound = bound.map_err(|error| error.context(&kernel.origin))?;
-            phases.append(bound);
+            launches.append(bound);
             algorithms.push(bound.algorithm);
-            phase_ends.push(phases.list.len());
+            launch_ends.push(launches.list.len());
         }
         let threads = runtime.pool.size();
-        depth_first::form_chains(&schedule.kernels, &phase_ends, &mut phases, sizes, threads)?;
+        depth_first::form_chains(
+            &schedule.kernels,
+            &launch_ends,
+            &mut launches,
+            sizes,
+            threads,
+        )?;
         Ok(Box::new(Binding {
             compiled: self.compiled.clone(),
             sizes: sizes.clone(),
             inputs,
             outputs,
-            memory: MemoryPlan::new(&phases.lifetimes, ALIGNMENT)?,
-            scratch: phases.scratch,
-            workers: phases.workers().min(threads),
-            chunks: phases.list.iter().map(|phase| phase.chunks()).collect(),
-            lifetimes: phases.lifetimes,
-            phases: phases.list,
-            phase_ends,
+            memory: MemoryPlan::new(&launches.lifetimes, ALIGNMENT)?,
+            scratch: launches.scratch,
+            workers: launches.workers().min(threads),
+            chunks: launches.list.iter().map(|launch| launch.chunks()).collect(),
+            lifetimes: launches.lifetimes,
+            launches: launches.list,
+            launch_ends,
             algorithms,
         }))
     }

@@ -7,7 +7,7 @@ use tachylite_ir::{Constant, Module, Op, Result, Sizes};
 use tachylite_target::{self as target, Kernel, Order, Schedule};
 
 use super::runtime::Runtime;
-use crate::plan::in_place::overwrite_spent_inputs;
+use crate::plan::in_place::reuse_dead_inputs;
 use crate::weights::{Format, Request, Weight};
 
 /// A module compiled for any sizes: what all its bindings share.
@@ -96,7 +96,7 @@ impl Requests {
 impl CompiledModule {
     pub fn new(runtime: Arc<Runtime>, module: &Module, hints: &Sizes) -> Result<Self> {
         let mut schedule = Schedule::new(module, Order::Sequential)?;
-        overwrite_spent_inputs(&mut schedule);
+        reuse_dead_inputs(&mut schedule);
         let mut requests = Requests::default();
         let uses = schedule
             .kernels

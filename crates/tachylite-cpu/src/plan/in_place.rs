@@ -1,4 +1,5 @@
-//! Results that take the place of an input, such as a residual, that nothing reads afterwards.
+//! In-place results: they take the place of an input, such as a residual, that nothing reads
+//! afterwards.
 //!
 //! That saves a buffer, and the kernel writes to cache lines that it has just fetched. In return
 //! every kernel reads an element of its epilogue's inputs before it writes that element's result.
@@ -7,7 +8,7 @@ use tachylite_ir::{Op, TensorType};
 use tachylite_target::{Buffer, Kernel, Schedule, Temporary};
 
 /// Moves each result that can into the temporary of such an input. Its own is left empty.
-pub fn overwrite_spent_inputs(schedule: &mut Schedule) {
+pub fn reuse_dead_inputs(schedule: &mut Schedule) {
     let Schedule {
         kernels,
         temporaries,
@@ -20,7 +21,7 @@ pub fn overwrite_spent_inputs(schedule: &mut Schedule) {
                 *index = homes[*index];
             }
         }
-        if let Some((input, result)) = spent_input(kernel, temporaries) {
+        if let Some((input, result)) = dead_input(kernel, temporaries) {
             (homes[result], kernel.outputs[0]) = (input, Buffer::Temporary(input));
             temporaries[input].last_step = temporaries[result].last_step;
             let ty = &mut temporaries[result].ty;
@@ -30,7 +31,7 @@ pub fn overwrite_spent_inputs(schedule: &mut Schedule) {
 }
 
 /// A temporary that the kernel is the last to read, and only where it stores; and its result.
-fn spent_input(kernel: &Kernel, temporaries: &[Temporary]) -> Option<(usize, usize)> {
+fn dead_input(kernel: &Kernel, temporaries: &[Temporary]) -> Option<(usize, usize)> {
     let (fused, &[Buffer::Temporary(result)]) = (&kernel.fused, &kernel.outputs[..]) else {
         return None;
     };
@@ -42,7 +43,7 @@ fn spent_input(kernel: &Kernel, temporaries: &[Temporary]) -> Option<(usize, usi
     {
         return None;
     }
-    let is_spent = |&input: &usize| {
+    let is_dead = |&input: &usize| {
         let is_it = |position: usize| kernel.inputs[position] == Buffer::Temporary(input);
         let mut of_operands = fused
             .operands
@@ -60,5 +61,5 @@ fn spent_input(kernel: &Kernel, temporaries: &[Temporary]) -> Option<(usize, usi
         Buffer::Temporary(index) => Some(index),
         _ => None,
     });
-    Some((inputs.find(is_spent)?, result))
+    Some((inputs.find(is_dead)?, result))
 }

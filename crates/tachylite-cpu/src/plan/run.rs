@@ -45,15 +45,15 @@ pub struct Binding {
     pub scratch: usize,
     /// The most threads that a run uses.
     pub workers: usize,
-    pub phases: Vec<Arc<dyn Launch>>,
-    /// The number of chunks in each phase.
+    pub launches: Vec<Arc<dyn Launch>>,
+    /// The number of chunks in each launch.
     pub chunks: Vec<usize>,
-    /// For each kernel, the number of phases up to its end.
-    pub phase_ends: Vec<usize>,
+    /// For each kernel, the number of launches up to its end.
+    pub launch_ends: Vec<usize>,
     pub algorithms: Vec<Option<Algorithm>>,
 }
 
-/// When a run started, and then when the last chunk of each phase ended.
+/// When a run started, and then when the last chunk of each launch ended.
 struct Clock {
     origin: Instant,
     nanoseconds: Vec<AtomicU64>,
@@ -66,37 +66,37 @@ impl Clock {
     }
 }
 
-struct Run<'a> {
+struct Execution<'a> {
     plan: &'a Binding,
     frame: Frame<'a>,
     scratch: Address,
     clock: Option<&'a Clock>,
 }
 
-impl Work for Run<'_> {
-    fn phases(&self) -> &[usize] {
+impl Work for Execution<'_> {
+    fn launches(&self) -> &[usize] {
         &self.plan.chunks
     }
 
-    fn run(&self, phase: usize, chunk: usize, worker: usize) {
-        // Whoever begins a later phase has seen this one end, and so sees why it stopped too.
+    fn run(&self, launch: usize, chunk: usize, worker: usize) {
+        // Whoever begins a later launch has seen this one end, and so sees why it stopped too.
         if self.frame.is_cancelled() || self.frame.fault.get().is_some() {
             return;
         }
         let worker = Worker {
             frame: &self.frame,
-            stand_ins: [None; 2],
+            redirects: [None; 2],
             microkernels: &*self.plan.compiled.runtime.microkernels,
             scratch: self
                 .scratch
                 .0
                 .wrapping_add(worker * self.plan.scratch.next_multiple_of(PAGE)),
         };
-        // SAFETY: the frame's buffers were checked or allocated at the plan's sizes, and the team
-        // gives each chunk and each worker's number to one thread, a phase at a time.
-        unsafe { self.plan.phases[phase].run(&worker, chunk) };
+        // SAFETY: the frame's buffers were checked or allocated at the plan's sizes, and the pool
+        // gives each chunk and each worker's number to one thread, a launch at a time.
+        unsafe { self.plan.launches[launch].run(&worker, chunk) };
         if let Some(clock) = self.clock {
-            clock.note(phase + 1);
+            clock.note(launch + 1);
         }
     }
 }
@@ -214,7 +214,7 @@ impl Binding {
             cancellation,
             guarded,
         };
-        let run = Run {
+        let run = Execution {
             plan: self,
             frame,
             scratch: Address(memory.start().wrapping_add(whole_pages(self.memory.bytes))),
@@ -252,9 +252,9 @@ impl Binding {
         }
         let start = index
             .checked_sub(1)
-            .map_or(0, |before| self.phase_ends[before]);
-        let phases = &self.phases[start..self.phase_ends[index]];
-        for remark in phases.iter().filter_map(|phase| phase.remark()) {
+            .map_or(0, |before| self.launch_ends[before]);
+        let launches = &self.launches[start..self.launch_ends[index]];
+        for remark in launches.iter().filter_map(|launch| launch.remark()) {
             name += &format!(", {remark}");
         }
         Ok(name)
@@ -274,14 +274,16 @@ impl Bound for Binding {
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>> {
         let clock = Clock {
             origin: Instant::now(),
-            nanoseconds: (0..=self.phases.len()).map(|_| AtomicU64::new(0)).collect(),
+            nanoseconds: (0..=self.launches.len())
+                .map(|_| AtomicU64::new(0))
+                .collect(),
         };
         self.execute(inputs, &[], Some(&clock), None)?;
         let entry = |index: usize| clock.nanoseconds[index].load(Ordering::Relaxed);
         let mut start = entry(0);
-        let time = |(index, &phases): (usize, &usize)| {
+        let time = |(index, &launches): (usize, &usize)| {
             let kernel = &self.compiled.schedule.kernels[index];
-            let end = entry(phases).max(start);
+            let end = entry(launches).max(start);
             let duration = Duration::from_nanos(end - std::mem::replace(&mut start, end));
             let work = target::Work::of_kernel(&kernel.fused, &self.sizes)?;
             Ok(KernelTime::new(
@@ -291,6 +293,6 @@ impl Bound for Binding {
                 work,
             ))
         };
-        self.phase_ends.iter().enumerate().map(time).collect()
+        self.launch_ends.iter().enumerate().map(time).collect()
     }
 }

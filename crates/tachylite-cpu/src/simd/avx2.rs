@@ -38,7 +38,7 @@ fn lane_numbers() -> __m256i {
 /// registers.
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
-fn add_pairs(mut sums: __m256, left: __m256, right: __m256) -> __m256 {
+fn dot_i16(mut sums: __m256, left: __m256, right: __m256) -> __m256 {
     // SAFETY: the instructions are enabled, and touch only these registers.
     unsafe {
         asm!(
@@ -57,7 +57,7 @@ fn add_pairs(mut sums: __m256, left: __m256, right: __m256) -> __m256 {
 /// In assembly for the same reason. A tile has no register left for the ones.
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
-fn add_clipped_quads(mut sums: __m256, unsigned: __m256, signed: __m256) -> __m256 {
+fn saturating_dot_u8i8(mut sums: __m256, unsigned: __m256, signed: __m256) -> __m256 {
     #[repr(align(32))]
     struct Aligned(#[expect(dead_code, reason = "the assembly reads it")] [i16; 16]);
     static ONES: Aligned = Aligned([1; 16]);
@@ -83,8 +83,8 @@ impl Simd for Avx2 {
     type Vector = F32x8;
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
-    const HAS_CLIPPED_QUADS: bool = true;
-    const HAS_BYTE_PAIRS: bool = true;
+    const HAS_SATURATING_DOT: bool = true;
+    const HAS_MADD_U8I8: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -97,12 +97,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn has_quads(self) -> bool {
+    fn has_dot_u8i8(self) -> bool {
         is_x86_feature_detected!("avxvnni")
     }
 
     #[inline(always)]
-    unsafe fn vectorize_quads(self, body: impl FnOnce()) {
+    unsafe fn vectorize_dot_u8i8(self, body: impl FnOnce()) {
         #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn enabled(body: impl FnOnce()) {
             body()
@@ -112,7 +112,7 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn add_quads(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+    unsafe fn dot_u8i8(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
         // SAFETY: the caller vouches for VNNI.
         F32x8::from_bits(unsafe {
             _mm256_dpbusd_avx_epi32(sums.bits(), unsigned.bits(), signed.bits())
@@ -120,10 +120,10 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
-        fn add_clipped_quads(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
-            F32x8(add_clipped_quads(sums.0, unsigned.0, signed.0))
+        fn saturating_dot_u8i8(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            F32x8(saturating_dot_u8i8(sums.0, unsigned.0, signed.0))
         }
-        fn add_clipping_error(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+        fn add_saturation_error(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
             let (input, weights) = (unsigned.bits(), signed.bits());
             let low = _mm256_and_si256(weights, _mm256_set1_epi16(0xff));
             let first = _mm256_maddubs_epi16(input, low);
@@ -131,9 +131,9 @@ impl Simd for Avx2 {
             // The exact sum wraps, but its distance from the clipped one fits.
             let error =
                 _mm256_sub_epi16(_mm256_adds_epi16(first, second), _mm256_add_epi16(first, second));
-            sums.add_pairs(F32x8::from_bits(error), F32x8::from_bits(_mm256_set1_epi16(1)))
+            sums.dot_i16(F32x8::from_bits(error), F32x8::from_bits(_mm256_set1_epi16(1)))
         }
-        fn add_byte_pairs(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+        fn madd_u8i8(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
             let products = _mm256_maddubs_epi16(unsigned.bits(), signed.bits());
             F32x8::from_bits(_mm256_add_epi16(sums.bits(), products))
         }
@@ -260,13 +260,13 @@ impl Vector for F32x8 {
     type Mask = __m256;
 
     intrinsics! {
-        fn filled(self, value: f32) -> Self { Self(_mm256_set1_ps(value)) }
+        fn splat_like(self, value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
         }
         // These two instructions return their second operand when either is NaN.
-        fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
-        fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+        fn clamp_min(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
+        fn clamp_max(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
         fn and(self, other: Self) -> Self { Self(_mm256_and_ps(self.0, other.0)) }
         fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
         fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
@@ -285,15 +285,15 @@ impl Vector for F32x8 {
         fn integer_sub(self, other: Self) -> Self {
             Self::from_bits(_mm256_sub_epi32(self.bits(), other.bits()))
         }
-        fn add_pairs(self, left: Self, right: Self) -> Self {
-            Self(add_pairs(self.0, left.0, right.0))
+        fn dot_i16(self, left: Self, right: Self) -> Self {
+            Self(dot_i16(self.0, left.0, right.0))
         }
         fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
         fn equal(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
-        fn where_or(self, mask: __m256, otherwise: Self) -> Self {
+        fn blend(self, mask: __m256, otherwise: Self) -> Self {
             Self(_mm256_blendv_ps(otherwise.0, self.0, mask))
         }
-        fn exchange(self, distance: usize) -> Self {
+        fn shuffle_xor(self, distance: usize) -> Self {
             let partners = _mm256_xor_si256(lane_numbers(), _mm256_set1_epi32(distance as i32));
             Self(_mm256_permutevar8x32_ps(self.0, partners))
         }

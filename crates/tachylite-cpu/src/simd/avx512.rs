@@ -31,7 +31,7 @@ fn first_lanes(count: usize) -> __mmask16 {
 /// In assembly, for the same reason as with AVX2.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw")]
-fn add_pairs(mut sums: __m512, left: __m512, right: __m512) -> __m512 {
+fn dot_i16(mut sums: __m512, left: __m512, right: __m512) -> __m512 {
     // SAFETY: the instructions are enabled, and touch only these registers.
     unsafe {
         asm!(
@@ -50,7 +50,7 @@ fn add_pairs(mut sums: __m512, left: __m512, right: __m512) -> __m512 {
 /// In assembly too. Here a tile has a register to spare for the ones.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw")]
-fn add_clipped_quads(mut sums: __m512, unsigned: __m512, signed: __m512) -> __m512 {
+fn saturating_dot_u8i8(mut sums: __m512, unsigned: __m512, signed: __m512) -> __m512 {
     // SAFETY: the instructions are enabled, and touch only these registers.
     unsafe {
         asm!(
@@ -72,8 +72,8 @@ impl Simd for Avx512 {
     type Vector = F32x16;
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
-    const HAS_CLIPPED_QUADS: bool = true;
-    const HAS_BYTE_PAIRS: bool = true;
+    const HAS_SATURATING_DOT: bool = true;
+    const HAS_MADD_U8I8: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -86,12 +86,12 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn has_quads(self) -> bool {
+    fn has_dot_u8i8(self) -> bool {
         is_x86_feature_detected!("avx512vnni")
     }
 
     #[inline(always)]
-    unsafe fn vectorize_quads(self, body: impl FnOnce()) {
+    unsafe fn vectorize_dot_u8i8(self, body: impl FnOnce()) {
         #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
         fn enabled(body: impl FnOnce()) {
             body()
@@ -101,7 +101,7 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn add_quads(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+    unsafe fn dot_u8i8(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
         // SAFETY: the caller vouches for VNNI.
         F32x16::from_bits(unsafe {
             _mm512_dpbusd_epi32(sums.bits(), unsigned.bits(), signed.bits())
@@ -109,19 +109,19 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
-        fn add_clipped_quads(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
-            F32x16(add_clipped_quads(sums.0, unsigned.0, signed.0))
+        fn saturating_dot_u8i8(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            F32x16(saturating_dot_u8i8(sums.0, unsigned.0, signed.0))
         }
-        fn add_clipping_error(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+        fn add_saturation_error(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
             let (input, weights) = (unsigned.bits(), signed.bits());
             let low = _mm512_and_si512(weights, _mm512_set1_epi16(0xff));
             let first = _mm512_maddubs_epi16(input, low);
             let second = _mm512_maddubs_epi16(input, _mm512_xor_si512(weights, low));
             let error =
                 _mm512_sub_epi16(_mm512_adds_epi16(first, second), _mm512_add_epi16(first, second));
-            sums.add_pairs(F32x16::from_bits(error), F32x16::from_bits(_mm512_set1_epi16(1)))
+            sums.dot_i16(F32x16::from_bits(error), F32x16::from_bits(_mm512_set1_epi16(1)))
         }
-        fn add_byte_pairs(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+        fn madd_u8i8(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
             let products = _mm512_maddubs_epi16(unsigned.bits(), signed.bits());
             F32x16::from_bits(_mm512_add_epi16(sums.bits(), products))
         }
@@ -204,13 +204,13 @@ impl Vector for F32x16 {
     type Mask = __mmask16;
 
     intrinsics! {
-        fn filled(self, value: f32) -> Self { Self(_mm512_set1_ps(value)) }
+        fn splat_like(self, value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
         }
         // These two instructions return their second operand when either is NaN.
-        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
-        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
+        fn clamp_min(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
+        fn clamp_max(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
         fn and(self, other: Self) -> Self {
             Self::from_bits(_mm512_and_si512(self.bits(), other.bits()))
         }
@@ -235,8 +235,8 @@ impl Vector for F32x16 {
         fn integer_sub(self, other: Self) -> Self {
             Self::from_bits(_mm512_sub_epi32(self.bits(), other.bits()))
         }
-        fn add_pairs(self, left: Self, right: Self) -> Self {
-            Self(add_pairs(self.0, left.0, right.0))
+        fn dot_i16(self, left: Self, right: Self) -> Self {
+            Self(dot_i16(self.0, left.0, right.0))
         }
         fn less(self, other: Self) -> __mmask16 {
             _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0)
@@ -244,10 +244,10 @@ impl Vector for F32x16 {
         fn equal(self, other: Self) -> __mmask16 {
             _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0)
         }
-        fn where_or(self, mask: __mmask16, otherwise: Self) -> Self {
+        fn blend(self, mask: __mmask16, otherwise: Self) -> Self {
             Self(_mm512_mask_blend_ps(mask, otherwise.0, self.0))
         }
-        fn exchange(self, distance: usize) -> Self {
+        fn shuffle_xor(self, distance: usize) -> Self {
             let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
             let partners = _mm512_xor_si512(lanes, _mm512_set1_epi32(distance as i32));
             Self(_mm512_permutexvar_ps(partners, self.0))

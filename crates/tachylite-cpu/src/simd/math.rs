@@ -9,9 +9,9 @@ use super::Vector;
 
 #[inline(always)]
 fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
-    let mut sum = x.filled(coefficients[N - 1]);
+    let mut sum = x.splat_like(coefficients[N - 1]);
     for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x, x.filled(coefficients[power]));
+        sum = sum.mul_add(x, x.splat_like(coefficients[power]));
     }
     sum
 }
@@ -28,9 +28,9 @@ const ROUNDER: f32 = (3 << 22) as f32;
 /// The integer nearest to `x`, and two to that power. -127 gives zero, and 128 infinity.
 #[inline(always)]
 fn nearest_power<V: Vector>(x: V) -> (V, V) {
-    let biased = x + x.filled(ROUNDER + 127.0);
+    let biased = x + x.splat_like(ROUNDER + 127.0);
     (
-        biased - x.filled(ROUNDER + 127.0),
+        biased - x.splat_like(ROUNDER + 127.0),
         biased.shift_left(FRACTION_BITS),
     )
 }
@@ -49,11 +49,16 @@ pub fn exp<V: Vector>(x: V) -> V {
     ];
 
     // Beyond these bounds the result is zero or infinite anyway.
-    let x = x.at_least(x.filled(-105.0)).at_most(x.filled(89.0));
-    let twos = nearest_power(x * x.filled(LOG2_E)).0;
-    let rest = twos.mul_add(x.filled(-LN_2_LOW), twos.mul_add(x.filled(-LN_2_HIGH), x));
+    let x = x
+        .clamp_min(x.splat_like(-105.0))
+        .clamp_max(x.splat_like(89.0));
+    let twos = nearest_power(x * x.splat_like(LOG2_E)).0;
+    let rest = twos.mul_add(
+        x.splat_like(-LN_2_LOW),
+        twos.mul_add(x.splat_like(-LN_2_HIGH), x),
+    );
     // Scaling in two halves reaches infinity and the subnormal numbers, which one power cannot.
-    let (half, power) = nearest_power(twos * x.filled(0.5));
+    let (half, power) = nearest_power(twos * x.splat_like(0.5));
     polynomial(rest, SERIES) * power * nearest_power(twos - half).1
 }
 
@@ -70,7 +75,7 @@ pub fn exp2<V: Vector>(x: V) -> V {
         0.001_326_472_7,
     ];
 
-    let x = x.at_least(x.filled(-127.0));
+    let x = x.clamp_min(x.splat_like(-127.0));
     let (twos, power) = nearest_power(x);
     polynomial(x - twos, SERIES) * power
 }
@@ -78,20 +83,20 @@ pub fn exp2<V: Vector>(x: V) -> V {
 /// `1 / (1 + e^-x)`, within 3e-7 relative where the result is a normal number.
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: V) -> V {
-    let one = x.filled(1.0);
+    let one = x.splat_like(1.0);
     one / (one + exp(x.negate()))
 }
 
 /// `x / (1 + 2^y)`.
 #[inline(always)]
 fn gated<V: Vector>(x: V, y: V) -> V {
-    x / (x.filled(1.0) + exp2(y.at_most(x.filled(128.0))))
+    x / (x.splat_like(1.0) + exp2(y.clamp_max(x.splat_like(128.0))))
 }
 
 /// `x sigmoid(x)`, within 3e-7 of `min(|x|, 1)` or of the result.
 #[inline(always)]
 pub fn silu<V: Vector>(x: V) -> V {
-    gated(x, x * x.filled(-LOG2_E))
+    gated(x, x * x.splat_like(-LOG2_E))
 }
 
 /// The natural logarithm, within 3e-7 relative.
@@ -101,26 +106,29 @@ pub fn log<V: Vector>(x: V) -> V {
     // ln((1 + s) / (1 - s)) / s in powers of s².
     const SERIES: [f32; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
 
-    let (zero, one) = (x.filled(0.0), x.filled(1.0));
-    let is_subnormal = x.less(x.filled(f32::MIN_POSITIVE));
-    let normal = (x * x.filled(16_777_216.0)).where_or(is_subnormal, x);
+    let (zero, one) = (x.splat_like(0.0), x.splat_like(1.0));
+    let is_subnormal = x.less(x.splat_like(f32::MIN_POSITIVE));
+    let normal = (x * x.splat_like(16_777_216.0)).blend(is_subnormal, x);
     let twos = normal.shift_right(FRACTION_BITS).integer_to_float()
-        - x.filled(127.0 + 24.0)
-            .where_or(is_subnormal, x.filled(127.0));
+        - x.splat_like(127.0 + 24.0)
+            .blend(is_subnormal, x.splat_like(127.0));
     // The significand is brought between √½ and √2, so that nothing cancels near one.
-    let significand = normal.and(x.filled(FRACTION)).xor(one);
-    let is_high = x.filled(SQRT_2).less(significand);
-    let significand = (significand * x.filled(0.5)).where_or(is_high, significand);
-    let twos = (twos + one).where_or(is_high, twos);
+    let significand = normal.and(x.splat_like(FRACTION)).xor(one);
+    let is_high = x.splat_like(SQRT_2).less(significand);
+    let significand = (significand * x.splat_like(0.5)).blend(is_high, significand);
+    let twos = (twos + one).blend(is_high, twos);
     let ratio = (significand - one) / (significand + one);
-    let rest = ratio.mul_add(polynomial(ratio * ratio, SERIES), twos * x.filled(LN_2_LOW));
+    let rest = ratio.mul_add(
+        polynomial(ratio * ratio, SERIES),
+        twos * x.splat_like(LN_2_LOW),
+    );
     let finite = twos
-        .mul_add(x.filled(LN_2_HIGH), rest)
-        .where_or(x.less(x.filled(f32::INFINITY)), x);
+        .mul_add(x.splat_like(LN_2_HIGH), rest)
+        .blend(x.less(x.splat_like(f32::INFINITY)), x);
     let not_positive = x
-        .filled(f32::NEG_INFINITY)
-        .where_or(x.equal(zero), x.filled(f32::NAN));
-    finite.where_or(zero.less(x), not_positive)
+        .splat_like(f32::NEG_INFINITY)
+        .blend(x.equal(zero), x.splat_like(f32::NAN));
+    finite.blend(zero.less(x), not_positive)
 }
 
 /// The arctangent, within 3e-7 relative.
@@ -139,12 +147,12 @@ pub fn atan<V: Vector>(x: V) -> V {
         0.002_920_669_7,
     ];
 
-    let (one, magnitude) = (x.filled(1.0), x.abs());
+    let (one, magnitude) = (x.splat_like(1.0), x.abs());
     let is_steep = one.less(magnitude);
-    let slope = (one / magnitude).where_or(is_steep, magnitude);
+    let slope = (one / magnitude).blend(is_steep, magnitude);
     let angle = slope * polynomial(slope * slope, RATIO);
-    (x.filled(FRAC_PI_2) - angle)
-        .where_or(is_steep, angle)
+    (x.splat_like(FRAC_PI_2) - angle)
+        .blend(is_steep, angle)
         .copysign(x)
 }
 
@@ -166,14 +174,15 @@ pub fn sine<V: Vector, const COSINE: bool>(x: V) -> V {
     ];
 
     // cos x = sin(x + π/2). Each half turn that is taken off the angle flips the sign.
-    let shift = x.filled(if COSINE { 0.5 } else { 0.0 });
-    let half_turns = x.mul_add(x.filled(FRAC_1_PI), shift) + x.filled(ROUNDER) - x.filled(ROUNDER);
+    let shift = x.splat_like(if COSINE { 0.5 } else { 0.0 });
+    let half_turns =
+        x.mul_add(x.splat_like(FRAC_1_PI), shift) + x.splat_like(ROUNDER) - x.splat_like(ROUNDER);
     let sign = half_turns
-        .mul_add(x.filled(256.0), x.filled(ROUNDER))
+        .mul_add(x.splat_like(256.0), x.splat_like(ROUNDER))
         .shift_left(FRACTION_BITS);
     let mut rest = x;
     for part in PI {
-        rest = (shift - half_turns).mul_add(x.filled(part), rest);
+        rest = (shift - half_turns).mul_add(x.splat_like(part), rest);
     }
     let square = rest * rest;
     (rest * square)
@@ -195,10 +204,10 @@ pub fn tanh<V: Vector>(x: V) -> V {
         -0.005_717_043,
     ];
 
-    let one = x.filled(1.0);
-    let decay = exp2(x.abs() * x.filled(-2.0 * LOG2_E));
+    let one = x.splat_like(1.0);
+    let decay = exp2(x.abs() * x.splat_like(-2.0 * LOG2_E));
     let large = ((one - decay) / (one + decay)).copysign(x);
-    (x * polynomial(x * x, SERIES)).where_or(x.abs().less(x.filled(SMALL)), large)
+    (x * polynomial(x * x, SERIES)).blend(x.abs().less(x.splat_like(SMALL)), large)
 }
 
 /// The error function, within 3e-7 relative.
@@ -225,10 +234,10 @@ pub fn erf<V: Vector>(x: V) -> V {
         0.000_222_513_3,
     ];
 
-    let one = x.filled(1.0);
-    let magnitude = x.abs().at_most(x.filled(4.0));
+    let one = x.splat_like(1.0);
+    let magnitude = x.abs().clamp_max(x.splat_like(4.0));
     let large = (one - exp2(polynomial(magnitude, TAIL))).copysign(x);
-    (x * polynomial(x * x, SERIES)).where_or(magnitude.less(one), large)
+    (x * polynomial(x * x, SERIES)).blend(magnitude.less(one), large)
 }
 
 /// GELU approximated with tanh, as `x sigmoid(2 √(2/π) (x + 0.044715 x³))`. The error is within
@@ -257,6 +266,6 @@ pub fn gelu<V: Vector>(x: V) -> V {
     ];
 
     // Φ(-|x|) needs one polynomial where erf needs two. It is zero long before the bound.
-    let tail = exp2(polynomial(x.abs().at_most(x.filled(16.0)), TAIL));
-    x * tail.where_or(x.less(x.filled(0.0)), x.filled(1.0) - tail)
+    let tail = exp2(polynomial(x.abs().clamp_max(x.splat_like(16.0)), TAIL));
+    x * tail.blend(x.less(x.splat_like(0.0)), x.splat_like(1.0) - tail)
 }

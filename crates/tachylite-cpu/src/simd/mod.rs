@@ -71,76 +71,77 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The width in vectors of a register tile: two with 16 registers, four with 32.
     const TILE_VECTORS: usize;
 
-    /// Whether there are [`Self::add_clipped_quads`] and [`Self::add_clipping_error`].
-    const HAS_CLIPPED_QUADS: bool = false;
+    /// Whether there are [`Self::saturating_dot_u8i8`] and [`Self::add_saturation_error`].
+    const HAS_SATURATING_DOT: bool = false;
 
-    /// Whether there is [`Self::add_byte_pairs`].
-    const HAS_BYTE_PAIRS: bool = false;
+    /// Whether there is [`Self::madd_u8i8`].
+    const HAS_MADD_U8I8: bool = false;
 
     /// Calls `body`, an `#[inline(always)]` closure, compiled with this instruction set.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
 
-    /// Whether the processor can multiply bytes in fours, without saturating.
+    /// Whether the processor has a dot product of four `u8` and `i8` that does not saturate, such
+    /// as VNNI's.
     #[inline(always)]
-    fn has_quads(self) -> bool {
+    fn has_dot_u8i8(self) -> bool {
         false
     }
 
-    /// Like [`Self::vectorize`], for a body that calls [`Self::add_quads`].
+    /// Like [`Self::vectorize`], for a body that calls [`Self::dot_u8i8`].
     ///
     /// # Safety
-    /// [`Self::has_quads`] must hold.
+    /// [`Self::has_dot_u8i8`] must hold.
     #[inline(always)]
-    unsafe fn vectorize_quads(self, _body: impl FnOnce()) {
-        unreachable!("this instruction set has no quads")
+    unsafe fn vectorize_dot_u8i8(self, _body: impl FnOnce()) {
+        unreachable!("this instruction set has no dot product of bytes")
     }
 
     /// Adds to the `i32` in each lane the four products of that lane's `u8` and `i8`.
     ///
     /// # Safety
-    /// [`Self::has_quads`] must hold.
+    /// [`Self::has_dot_u8i8`] must hold.
     #[inline(always)]
-    unsafe fn add_quads(
+    unsafe fn dot_u8i8(
         self,
         _sums: Self::Vector,
         _unsigned: Self::Vector,
         _signed: Self::Vector,
     ) -> Self::Vector {
-        unreachable!("this instruction set has no quads")
+        unreachable!("this instruction set has no dot product of bytes")
     }
 
-    /// Like [`Self::add_quads`], but the first two products and the last two must each sum to an
+    /// Like [`Self::dot_u8i8`], but the first two products and the last two must each sum to an
     /// `i16`. They saturate if not.
     #[inline(always)]
-    fn add_clipped_quads(
+    fn saturating_dot_u8i8(
         self,
         _sums: Self::Vector,
         _unsigned: Self::Vector,
         _signed: Self::Vector,
     ) -> Self::Vector {
-        unreachable!("this instruction set has no clipped quads")
+        unreachable!("this instruction set has no saturating dot product")
     }
 
-    /// Adds to the `i32` in each lane what [`Self::add_clipped_quads`] would, less the exact sum.
+    /// Adds to the `i32` in each lane what [`Self::saturating_dot_u8i8`] would, less the exact sum.
     #[inline(always)]
-    fn add_clipping_error(
+    fn add_saturation_error(
         self,
         _sums: Self::Vector,
         _unsigned: Self::Vector,
         _signed: Self::Vector,
     ) -> Self::Vector {
-        unreachable!("this instruction set has no clipped quads")
+        unreachable!("this instruction set has no saturating dot product")
     }
 
     /// Adds to each `i16` the two products of the `u8` and `i8` in its place. They must fit.
     #[inline(always)]
-    fn add_byte_pairs(
+    fn madd_u8i8(
         self,
         _sums: Self::Vector,
         _unsigned: Self::Vector,
         _signed: Self::Vector,
     ) -> Self::Vector {
-        unreachable!("this instruction set has no pairs of bytes")
+        unreachable!("this instruction set has no multiply-add of bytes")
     }
 
     /// Reads a vector of `f16`.
@@ -233,18 +234,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// The sum of the lanes, in every lane.
     #[inline(always)]
-    fn total(self, mut value: Self::Vector) -> Self::Vector {
+    fn reduce_sum(self, mut value: Self::Vector) -> Self::Vector {
         for level in 0..Self::LANES.ilog2() {
-            value = value + value.exchange(1 << level);
+            value = value + value.shuffle_xor(1 << level);
         }
         value
     }
 
     /// The greatest of the lanes, none of which is NaN, in every lane.
     #[inline(always)]
-    fn peak(self, mut value: Self::Vector) -> Self::Vector {
+    fn reduce_max(self, mut value: Self::Vector) -> Self::Vector {
         for level in 0..Self::LANES.ilog2() {
-            value = value.at_least(value.exchange(1 << level));
+            value = value.clamp_min(value.shuffle_xor(1 << level));
         }
         value
     }
@@ -293,16 +294,16 @@ pub trait Vector:
     type Mask: Copy;
 
     /// A vector of this type with `value` in every lane.
-    fn filled(self, value: f32) -> Self;
+    fn splat_like(self, value: f32) -> Self;
 
     /// `self * factor + addend`, rounded once where the processor can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
     /// The greater of the two. A NaN in `self` is kept; one in `bound` may be lost.
-    fn at_least(self, bound: Self) -> Self;
+    fn clamp_min(self, bound: Self) -> Self;
 
     /// The lesser of the two. A NaN in `self` is kept; one in `bound` may be lost.
-    fn at_most(self, bound: Self) -> Self;
+    fn clamp_max(self, bound: Self) -> Self;
 
     /// The square root.
     fn sqrt(self) -> Self;
@@ -329,7 +330,7 @@ pub trait Vector:
     fn integer_sub(self, other: Self) -> Self;
 
     /// Adds to the `i32` in each lane the two products of the `i16` in that lane of the factors.
-    fn add_pairs(self, left: Self, right: Self) -> Self;
+    fn dot_i16(self, left: Self, right: Self) -> Self;
 
     /// The bits that are set in both.
     fn and(self, other: Self) -> Self;
@@ -344,21 +345,21 @@ pub trait Vector:
     fn equal(self, other: Self) -> Self::Mask;
 
     /// `self` where `mask` holds and `otherwise` elsewhere.
-    fn where_or(self, mask: Self::Mask, otherwise: Self) -> Self;
+    fn blend(self, mask: Self::Mask, otherwise: Self) -> Self;
 
     /// In each lane `i`, lane `i ^ distance` of `self`. `distance` is less than the lane count.
-    fn exchange(self, distance: usize) -> Self;
+    fn shuffle_xor(self, distance: usize) -> Self;
 
     /// The greater of the two, or NaN if either is.
     #[inline(always)]
     fn maximum(self, other: Self) -> Self {
-        self.at_least(other).where_or(other.equal(other), other)
+        self.clamp_min(other).blend(other.equal(other), other)
     }
 
     /// The lesser of the two, or NaN if either is.
     #[inline(always)]
     fn minimum(self, other: Self) -> Self {
-        self.at_most(other).where_or(other.equal(other), other)
+        self.clamp_max(other).blend(other.equal(other), other)
     }
 
     /// The bits that are set in either. The compiler makes one instruction of it.
@@ -370,18 +371,18 @@ pub trait Vector:
     /// `-self`.
     #[inline(always)]
     fn negate(self) -> Self {
-        self.xor(self.filled(-0.0))
+        self.xor(self.splat_like(-0.0))
     }
 
     /// The magnitude.
     #[inline(always)]
     fn abs(self) -> Self {
-        self.and(self.filled(f32::from_bits(u32::MAX >> 1)))
+        self.and(self.splat_like(f32::from_bits(u32::MAX >> 1)))
     }
 
     /// The magnitude of `self` with the sign of `sign`.
     #[inline(always)]
     fn copysign(self, sign: Self) -> Self {
-        self.abs().xor(sign.and(self.filled(-0.0)))
+        self.abs().xor(sign.and(self.splat_like(-0.0)))
     }
 }

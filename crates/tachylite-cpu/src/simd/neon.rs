@@ -115,12 +115,12 @@ impl Vector for F32x4 {
     type Mask = uint32x4_t;
 
     intrinsics! {
-        fn filled(self, value: f32) -> Self { Self(vdupq_n_f32(value)) }
+        fn splat_like(self, value: f32) -> Self { Self(vdupq_n_f32(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(vfmaq_f32(addend.0, self.0, factor.0))
         }
-        fn at_least(self, bound: Self) -> Self { Self(vmaxq_f32(self.0, bound.0)) }
-        fn at_most(self, bound: Self) -> Self { Self(vminq_f32(self.0, bound.0)) }
+        fn clamp_min(self, bound: Self) -> Self { Self(vmaxq_f32(self.0, bound.0)) }
+        fn clamp_max(self, bound: Self) -> Self { Self(vminq_f32(self.0, bound.0)) }
         fn and(self, other: Self) -> Self { Self::from_bits(vandq_s32(self.bits(), other.bits())) }
         fn xor(self, other: Self) -> Self { Self::from_bits(veorq_s32(self.bits(), other.bits())) }
         fn sqrt(self) -> Self { Self(vsqrtq_f32(self.0)) }
@@ -137,17 +137,17 @@ impl Vector for F32x4 {
         fn integer_sub(self, other: Self) -> Self {
             Self::from_bits(vsubq_s32(self.bits(), other.bits()))
         }
-        fn add_pairs(self, left: Self, right: Self) -> Self {
+        fn dot_i16(self, left: Self, right: Self) -> Self {
             let (left, right) = (vreinterpretq_s16_f32(left.0), vreinterpretq_s16_f32(right.0));
             let low = vmull_s16(vget_low_s16(left), vget_low_s16(right));
             Self::from_bits(vaddq_s32(self.bits(), vpaddq_s32(low, vmull_high_s16(left, right))))
         }
         fn less(self, other: Self) -> uint32x4_t { vcltq_f32(self.0, other.0) }
         fn equal(self, other: Self) -> uint32x4_t { vceqq_f32(self.0, other.0) }
-        fn where_or(self, mask: uint32x4_t, otherwise: Self) -> Self {
+        fn blend(self, mask: uint32x4_t, otherwise: Self) -> Self {
             Self(vbslq_f32(mask, self.0, otherwise.0))
         }
-        fn exchange(self, distance: usize) -> Self {
+        fn shuffle_xor(self, distance: usize) -> Self {
             let bytes = vld1q_u8([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15].as_ptr());
             let partners = veorq_u8(bytes, vdupq_n_u8(4 * distance as u8));
             Self(vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(self.0), partners)))

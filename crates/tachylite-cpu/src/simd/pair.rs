@@ -82,10 +82,10 @@ impl<V: Vector> Vector for Pair<V> {
     type Mask = (V::Mask, V::Mask);
 
     both! {
-        filled(; value: f32)
+        splat_like(; value: f32)
         mul_add(factor, addend)
-        at_least(bound)
-        at_most(bound)
+        clamp_min(bound)
+        clamp_max(bound)
         sqrt()
         round()
         floor()
@@ -94,10 +94,10 @@ impl<V: Vector> Vector for Pair<V> {
         integer_to_float()
         float_to_integer()
         integer_sub(other)
-        add_pairs(left, right)
+        dot_i16(left, right)
         and(other)
         xor(other)
-        exchange(; distance: usize)
+        shuffle_xor(; distance: usize)
     }
 
     #[inline(always)]
@@ -111,10 +111,10 @@ impl<V: Vector> Vector for Pair<V> {
     }
 
     #[inline(always)]
-    fn where_or(self, mask: Self::Mask, otherwise: Self) -> Self {
+    fn blend(self, mask: Self::Mask, otherwise: Self) -> Self {
         Pair(
-            self.0.where_or(mask.0, otherwise.0),
-            self.1.where_or(mask.1, otherwise.1),
+            self.0.blend(mask.0, otherwise.0),
+            self.1.blend(mask.1, otherwise.1),
         )
     }
 }

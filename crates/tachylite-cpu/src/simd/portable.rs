@@ -85,13 +85,13 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
     type Mask = [bool; LANES];
 
     lanewise! {
-        fn filled(self, value: f32) = |_| value;
+        fn splat_like(self, value: f32) = |_| value;
         // `f32::mul_add` is a slow library call where the baseline has no such instruction.
         fn mul_add(self, factor: Self, addend: Self) = |i| self.0[i] * factor.0[i] + addend.0[i];
-        fn at_least(self, bound: Self) = |i| {
+        fn clamp_min(self, bound: Self) = |i| {
             if bound.0[i] > self.0[i] { bound.0[i] } else { self.0[i] }
         };
-        fn at_most(self, bound: Self) = |i| {
+        fn clamp_max(self, bound: Self) = |i| {
             if bound.0[i] < self.0[i] { bound.0[i] } else { self.0[i] }
         };
         fn and(self, other: Self) = |i| f32::from_bits(self.0[i].to_bits() & other.0[i].to_bits());
@@ -106,16 +106,16 @@ impl<const LANES: usize> Vector for Lanes<LANES> {
         fn integer_sub(self, other: Self) = |i| {
             float(integer(self.0[i]).wrapping_sub(integer(other.0[i])))
         };
-        fn add_pairs(self, left: Self, right: Self) = |i| {
+        fn dot_i16(self, left: Self, right: Self) = |i| {
             let (left, right) = (integer(left.0[i]), integer(right.0[i]));
             let low = i32::from(left as i16) * i32::from(right as i16);
             let high = (left >> 16) * (right >> 16);
             float(integer(self.0[i]).wrapping_add(low).wrapping_add(high))
         };
-        fn where_or(self, mask: Self::Mask, otherwise: Self) = |i| {
+        fn blend(self, mask: Self::Mask, otherwise: Self) = |i| {
             if mask[i] { self.0[i] } else { otherwise.0[i] }
         };
-        fn exchange(self, distance: usize) = |i| self.0[(i ^ distance) % LANES];
+        fn shuffle_xor(self, distance: usize) = |i| self.0[(i ^ distance) % LANES];
     }
 
     #[inline(always)]

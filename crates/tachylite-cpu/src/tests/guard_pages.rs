@@ -1,5 +1,5 @@
-//! Guard pages catch an overrun of one element. A child process runs a matmul whose microkernel reads
-//! just outside one of its buffers.
+//! Guard pages catch an overrun of one element. A child process runs a matmul whose microkernel
+//! reads just outside one of its buffers.
 
 use std::env;
 use std::os::unix::process::ExitStatusExt;
@@ -27,8 +27,8 @@ fn probe() -> Option<(String, isize)> {
 fn read_element(args: &TileArgs) {
     let (buffer, element) = probe().unwrap();
     // Only the second matmul has a residual.
-    let start = match (&*buffer, args.finish.residual) {
-        ("temporary", None) | ("output", Some(_)) => args.finish.output.start,
+    let start = match (&*buffer, args.post_ops.residual) {
+        ("temporary", None) | ("output", Some(_)) => args.post_ops.output.start,
         ("input", Some(residual)) => residual.start,
         ("weights", _) => args.weights.start,
         // SAFETY: the first row has an entry, which points to the packed LHS.

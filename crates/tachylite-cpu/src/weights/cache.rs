@@ -110,7 +110,7 @@ impl Cache {
         // little else is.
         missing.sort_by_key(|(request, _)| Reverse(request.constant.count()));
 
-        // One block for all of them wastes no part of a huge page between weights. What compact
+        // One block for all of them wastes no part of a huge page between weights. What compressed
         // forms leave of it is never touched.
         let bytes = |words: usize| {
             words

@@ -1,5 +1,5 @@
-//! The forms that a weight can take, and which one a kernel gets. For a convolution that is also
-//! the choice of algorithm.
+//! The packed formats of weights, and which one a kernel gets. For a convolution that is also the
+//! choice of algorithm.
 
 use tachylite_ir::{Constant, Conv, DType, Fused, Op, Operand, Sizes};
 
@@ -16,12 +16,12 @@ pub enum Format {
     Plain,
     /// Row-major at any alignment, so that a gather's table is read from its file.
     Table,
-    /// The right side of a matmul, as [`Panels`]. Floats take a compact form if they have one.
+    /// The right side of a matmul, as [`Panels`]. Floats take a compressed form if they have one.
     Matrix(GemmConfig),
     /// A convolution's filters: [`Panels`] for each group, with taps and channels as the depth.
     ///
     /// Each tap's channels are filled up to whole words. For a shifted input, both kinds of panels
-    /// are followed by a row per matrix of what the shift adds to the sums, negated.
+    /// are followed by a row per matrix of compensation: what the shift adds to the sums, negated.
     Filters { groups: usize, gemm: GemmConfig },
     /// Filters for [`Channelwise`](crate::microkernels::Channelwise) tiles: a row of all output
     /// channels for each tap and each channel of a group.
@@ -31,7 +31,7 @@ pub enum Format {
     Winograd(WinogradTile),
     /// 3×3 filters that are transformed as they are used: [`Panels`] with nine rows, one for each
     /// tap, for each step of that depth.
-    PlainWinograd(WinogradTile),
+    WinogradOnTheFly(WinogradTile),
 }
 
 /// A constant, and the form in which a kernel wants it.
@@ -71,7 +71,7 @@ impl Format {
             (Op::Conv(conv), &[outputs, .., channels]) => {
                 let (groups, takes_floats) =
                     (conv.groups, is_float || is_exact_in_floats(fused, terms));
-                // Integer tiles are quicker once a group fills a vector.
+                // An integer GEMM is quicker once a group fills a vector.
                 let widest = microkernels.lanes() - usize::from(!is_float);
                 let is_narrow = channels == 1
                     || (groups > 1 && channels.is_power_of_two() && channels <= widest);
@@ -97,7 +97,7 @@ impl Format {
                     result.and_then(|result| best_tile(conv, &result, channels, microkernels));
                 Some(match tiled {
                     Some((tile, true)) => Self::Winograd(tile),
-                    Some((tile, false)) => Self::PlainWinograd(tile),
+                    Some((tile, false)) => Self::WinogradOnTheFly(tile),
                     None => Self::Filters { groups, gemm },
                 })
             }
@@ -136,8 +136,8 @@ impl Format {
                 )
             }
             Self::Channelwise => (1, rest(), Self::channelwise_stride(shape[0])),
-            Self::PlainWinograd(_) => (1, rest(), shape[0]),
-            Self::Winograd(tiling) => (tiling.positions(), rest() / 9, shape[0]),
+            Self::WinogradOnTheFly(_) => (1, rest(), shape[0]),
+            Self::Winograd(tile_size) => (tile_size.positions(), rest() / 9, shape[0]),
         };
         let mut panels = Panels::row_major(self.gemm(microkernels).spec, depth, columns);
         if self == Self::Channelwise {

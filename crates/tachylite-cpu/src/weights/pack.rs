@@ -110,10 +110,12 @@ pub(super) fn pack<'a>(
     let (packed, compensation) = packed.split_at_mut(packed.len() - compensation_len);
     let mut write = |rows: &mut [f32]| match *format {
         Format::Channelwise => pack_channelwise(&source, channels, panels, rows),
-        Format::Winograd(tiling) => pack_winograd(&source, tiling, channels, panels, rows),
-        Format::PlainWinograd(_) => for_panels(source.columns(), panels, rows, |columns, panel| {
-            pack_by_channel(&source, channels, columns, panel)
-        }),
+        Format::Winograd(tile_size) => pack_winograd(&source, tile_size, channels, panels, rows),
+        Format::WinogradOnTheFly(_) => {
+            for_panels(source.columns(), panels, rows, |columns, panel| {
+                pack_by_channel(&source, channels, columns, panel)
+            })
+        }
         _ if gemm.is_float() => for_panels(source.columns(), panels, rows, |columns, panel| {
             source.read(0..panels.depth, columns, panel)
         }),
@@ -133,7 +135,7 @@ pub(super) fn pack<'a>(
         false => write(packed),
     }
     Ok(match format {
-        Format::Winograd(_) | Format::PlainWinograd(_) => {
+        Format::Winograd(_) | Format::WinogradOnTheFly(_) => {
             Packing::Winograd(DirectFilters::new(request))
         }
         _ if gemm.spec.saturates => Packing::Saturating(saturating_weights(
@@ -197,7 +199,8 @@ fn low_bits(integer: f32) -> u32 {
     (integer + (3 << 22) as f32).to_bits()
 }
 
-/// Fills `compensation`, if it is not empty, with what undoes the shift of the input in each column.
+/// Fills `compensation`, if it is not empty, with what undoes the shift of the input in each
+/// column.
 fn write_compensation(packed: &[[i8; 4]], panels: Panels, compensation: &mut [i32]) {
     let width = panels.width;
     for (matrix, compensation) in packed
@@ -219,21 +222,21 @@ fn write_compensation(packed: &[[i8; 4]], panels: Panels, compensation: &mut [i3
     }
 }
 
-/// The hazards of all the matrices, with their columns numbered one after another.
+/// The saturating weights of all the matrices, with their columns numbered one after another.
 fn saturating_weights(
     packed: &[[i8; 4]],
     panels: Panels,
     microkernels: &dyn Microkernels,
 ) -> SaturatingWeights {
-    let (mut hazards, mut left) = (SaturatingWeights::default(), 0);
+    let (mut saturating, mut left) = (SaturatingWeights::default(), 0);
     for matrix in packed.chunks(panels.offset(1, 0)) {
         for panel in matrix.chunks(panels.width * panels.depth) {
             let columns = left..left + panel.len() / panels.depth;
             left = columns.end;
-            hazards.add(panel, columns, microkernels.lanes());
+            saturating.add(panel, columns, microkernels.lanes());
         }
     }
-    hazards
+    saturating
 }
 
 fn pack_channelwise(source: &Source<'_>, group: usize, panels: Panels, packed: &mut [f32]) {
@@ -264,7 +267,7 @@ fn pack_by_channel(source: &Source<'_>, channels: usize, columns: Range<usize>, 
 
 fn pack_winograd(
     source: &Source<'_>,
-    tiling: WinogradTile,
+    tile_size: WinogradTile,
     channels: usize,
     panels: Panels,
     packed: &mut [f32],
@@ -277,7 +280,7 @@ fn pack_winograd(
             job.push(panel);
         }
     }
-    let factors = tiling.weight_factors();
+    let factors = tile_size.weight_factors();
     jobs.into_par_iter()
         .enumerate()
         .for_each(|(index, mut positions)| {
@@ -288,9 +291,9 @@ fn pack_winograd(
                 &mut plain,
             );
             let tap_len = positions[0].len() / panels.depth * channels;
-            let mut line = vec![0.0; tiling.side() * tap_len];
+            let mut line = vec![0.0; tile_size.side() * tap_len];
             for (outer_tap, filters) in plain.chunks_mut(9 * tap_len).enumerate() {
-                for (index, panels) in positions.chunks_mut(tiling.side()).enumerate() {
+                for (index, panels) in positions.chunks_mut(tile_size.side()).enumerate() {
                     let [taps, output] = [&mut *filters, &mut line].map(|rows| Planes {
                         first: MatrixPtr::dense(rows.as_mut_ptr(), 0),
                         stride: tap_len,

@@ -3,8 +3,8 @@
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::microkernels::{Compressed, GemmMicrokernel, GemmSpec, Microkernels};
 
-/// Matrices one after another, each cut into panels of `width` columns. The last panel of a matrix is
-/// only as wide as it needs to be.
+/// Matrices one after another, each cut into panels of `width` columns. The last panel of a matrix
+/// is only as wide as it needs to be.
 #[derive(Clone, Copy)]
 pub struct Panels {
     /// The words that a column takes.
@@ -50,8 +50,8 @@ impl Panels {
         (matrix * self.padded_columns + column) * self.depth
     }
 
-    /// Fills `packed` with matrices in a microkernel's layout, which `write` gives as these row-major
-    /// panels over zeros.
+    /// Fills `packed` with matrices in a microkernel's layout, which `write` gives as these
+    /// row-major panels over zeros.
     pub fn pack(
         self,
         microkernel: &dyn GemmMicrokernel,

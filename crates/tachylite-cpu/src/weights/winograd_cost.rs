@@ -1,7 +1,7 @@
 //! Whether a convolution is quicker by Winograd's algorithm, and with which tiles.
 //!
-//! Transformed filters are up to four times as large. Those of a small layer are stored so. Those of
-//! a large one are transformed as they are used, which saves memory and the time to fetch it.
+//! Transformed filters are up to four times as large. Those of a small layer are stored so. Those
+//! of a large one are transformed as they are used, which saves memory and the time to fetch it.
 
 use std::cmp::min_by;
 
@@ -12,8 +12,8 @@ use crate::microkernels::{GemmSpec, Microkernels, WinogradTile};
 /// No chunk has more tiles than this, whatever the microkernel.
 pub const MAX_TILES: usize = 32;
 
-/// The most tiles in a chunk. More would use each weight more often, but push the transformed inputs
-/// out of L2.
+/// The most tiles in a chunk. More would use each weight more often, but push the transformed
+/// inputs out of L2.
 pub fn tiles_per_chunk(spec: &GemmSpec) -> usize {
     24_usize.next_multiple_of(spec.mr).min(MAX_TILES)
 }
@@ -76,8 +76,8 @@ impl CostModel {
         arithmetic.max(fetching) + EXPOSED * arithmetic.min(fetching)
     }
 
-    fn tiled_cost(&self, tiling: WinogradTile, is_stored: bool) -> f64 {
-        let (side, positions) = (tiling.outputs(), tiling.positions());
+    fn tiled_cost(&self, tile_size: WinogradTile, is_stored: bool) -> f64 {
+        let (side, positions) = (tile_size.outputs(), tile_size.positions());
         let tiles = self.images * self.height.div_ceil(side) * self.width.div_ceil(side);
         let transforms = TRANSFORM / self.outputs as f64 + TRANSFORM / self.depth as f64;
         let products = tiles as f64 * (1.0 + transforms);
@@ -98,13 +98,14 @@ pub fn best_tile(
     microkernels: &dyn Microkernels,
 ) -> Option<(WinogradTile, bool)> {
     let model = CostModel::new(conv, result, channels, microkernels)?;
-    let most_growth = MAX_GROWTH[usize::from(model.depth > channels)];
-    let choice = |tiling: WinogradTile| match (tiling.positions() - 9) * model.depth * model.outputs
-        <= most_growth
-    {
-        true => (model.tiled_cost(tiling, true), (tiling, true)),
-        false => (model.tiled_cost(tiling, false), (tiling, false)),
-    };
+    let max_growth = MAX_GROWTH[usize::from(model.depth > channels)];
+    let choice =
+        |tile_size: WinogradTile| match (tile_size.positions() - 9) * model.depth * model.outputs
+            <= max_growth
+        {
+            true => (model.tiled_cost(tile_size, true), (tile_size, true)),
+            false => (model.tiled_cost(tile_size, false), (tile_size, false)),
+        };
     let (cost, best) = min_by(
         choice(WinogradTile::Two),
         choice(WinogradTile::Four),

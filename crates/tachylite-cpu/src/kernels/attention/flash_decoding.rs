@@ -1,8 +1,8 @@
-//! Attention for a few queries, as when a language model makes one token.
+//! Flash decoding, or split-KV: attention for a few queries, as in a language model's decode.
 //!
 //! The time goes on fetching keys and values, so they are read in place and in the order that they
-//! lie. Each *segment* of each head has a softmax of its own, which lets any number of threads share
-//! a few heads. A second phase weighs the segments against each other.
+//! lie. Each *segment* of each head has a softmax of its own, which lets any number of threads
+//! share a few heads. A second launch weighs the segments against each other.
 
 use std::slice;
 
@@ -20,13 +20,13 @@ use crate::kernels::launch::Launch;
 use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Segment, Softmax};
 
-/// With more queries than this, packing the keys and values for tiles repays itself.
+/// With more queries than this, packing the keys and values for a GEMM repays itself.
 const MAX_QUERIES: usize = 6;
 
-/// The most keys in a segment. They stay in the nearest cache while the queries go by.
+/// The most keys in a segment. They stay in L1 while the queries go by.
 const MAX_KEYS: usize = 64;
 
-/// Fetching an element takes about as long as this many multiply-adds in a tile.
+/// Fetching an element takes about as long as this many multiply-adds in a GEMM.
 const FETCH_COST: usize = 12;
 
 /// For each query, for each segment: its weighted values, its greatest score and the sum of its
@@ -44,13 +44,13 @@ impl Partials {
     }
 
     /// One segment's, from a query on.
-    fn strip(self, worker: &Worker<'_>, query: usize, segment: usize) -> MatrixPtr {
+    fn matrix(self, worker: &Worker<'_>, query: usize, segment: usize) -> MatrixPtr {
         let rows = MatrixPtr::dense(worker.element(self.place, 0), self.segments * self.width());
         rows.from(query, segment * self.width())
     }
 }
 
-struct Segments {
+struct SplitKv {
     scale: f32,
     /// Queries, keys and values by their features, each head below the last.
     operands: [View; 3],
@@ -74,7 +74,7 @@ struct Merge {
     partials: Partials,
     queries: Split,
     epilogue: Epilogue,
-    spare: Slot<()>,
+    buffer: Slot<()>,
 }
 
 /// Whether the queries are few, and all three operands are rows of `f32`.
@@ -130,7 +130,7 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         depth + features,
         FETCH_COST + 2 * queries,
     ]);
-    let phase = Segments {
+    let launch = SplitKv {
         scale: options.scale,
         operands: operands.each_ref().map(|access| access.view(&by_rows)),
         strides,
@@ -143,22 +143,22 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         weights: binder.scratch(keys.longest()),
         partials,
     };
-    binder.push(phase);
+    binder.push(launch);
 
     let chunks = binder.chunks_for([heads, queries, keys.parts(), features, ELEMENT_COST / 2]);
     let queries = Split::at_most(heads * queries, 1, MAX_KEYS).at_least(chunks);
-    let phase = Merge {
+    let launch = Merge {
         zero_nan_rows: options.zero_nan_rows,
         partials,
         queries,
         epilogue: Epilogue::new(binder, &by_rows)?,
-        spare: binder.values(DType::F32, queries.longest() * features),
+        buffer: binder.values(DType::F32, queries.longest() * features),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
-impl Segments {
+impl SplitKv {
     /// The head and the segment of a pair.
     fn pair(&self, index: usize) -> (usize, usize) {
         match self.is_position_major {
@@ -168,7 +168,7 @@ impl Segments {
     }
 
     /// A pair's queries, keys and values.
-    fn strips(&self, worker: &Worker<'_>, (head, segment): (usize, usize)) -> [MatrixPtr; 3] {
+    fn matrices(&self, worker: &Worker<'_>, (head, segment): (usize, usize)) -> [MatrixPtr; 3] {
         let first_key = head * self.scores.columns + self.keys.part(segment).start;
         let rows = [head * self.scores.rows, first_key, first_key];
         std::array::from_fn(|index| {
@@ -181,7 +181,7 @@ impl Segments {
     }
 }
 
-impl Launch for Segments {
+impl Launch for SplitKv {
     fn chunks(&self) -> usize {
         self.chunks.parts()
     }
@@ -193,8 +193,8 @@ impl Launch for Segments {
             let first_query = head * self.scores.rows;
             let scores =
                 Block::new(0..self.scores.rows, self.keys.part(segment)).shifted(first_query, 0);
-            let [queries, keys, values] = self.strips(worker, (head, segment));
-            let [_, next_keys, next_values] = self.strips(worker, self.pair(last.min(index + 1)));
+            let [queries, keys, values] = self.matrices(worker, (head, segment));
+            let [_, next_keys, next_values] = self.matrices(worker, self.pair(last.min(index + 1)));
             // SAFETY: the pair is this chunk's, and the scratch memory was sized for the longest.
             unsafe {
                 worker.microkernels.attend(&Segment {
@@ -202,7 +202,7 @@ impl Launch for Segments {
                     queries,
                     keys,
                     values,
-                    upcoming: [next_keys, next_values],
+                    prefetch: [next_keys, next_values],
                     mask: self
                         .mask
                         .as_ref()
@@ -210,7 +210,7 @@ impl Launch for Segments {
                     scores: scores.extent(),
                     features: (self.operands[1].columns.len(), self.partials.features),
                     weights: worker.scratch(self.weights),
-                    partials: self.partials.strip(worker, first_query, segment),
+                    partials: self.partials.matrix(worker, first_query, segment),
                 });
             }
         }
@@ -251,11 +251,11 @@ impl Launch for Merge {
             segments, features, ..
         } = self.partials;
         let block = Block::new(self.queries.part(chunk), 0..features);
-        let output = self.epilogue.output(worker, &block, self.spare);
-        // SAFETY: the queries are this chunk's, and the phase before wrote all their partials.
+        let output = self.epilogue.output(worker, &block, self.buffer);
+        // SAFETY: the queries are this chunk's, and the launch before wrote all their partials.
         unsafe {
             for (row, query) in block.rows.clone().enumerate() {
-                let partials = self.partials.strip(worker, query, 0).start;
+                let partials = self.partials.matrix(worker, query, 0).start;
                 self.merge(
                     slice::from_raw_parts(partials, segments * self.partials.width()),
                     slice::from_raw_parts_mut(output.cast().at(row, 0), features),

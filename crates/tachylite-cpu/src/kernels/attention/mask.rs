@@ -17,12 +17,12 @@ impl Mask {
         let Some(mask) = binder.fused.operands.get(3) else {
             return Ok(None);
         };
-        let (formula, by_rows) = (
+        let (bound, by_rows) = (
             BoundExpr::new(binder, &mask.expr)?,
             Grouping::by_last_axis(binder.shape.len()),
         );
         Ok(Some(Self(
-            Interpreter::prologue(binder, &formula, &by_rows),
+            Interpreter::prologue(binder, &bound, &by_rows),
             binder.values(mask.dtype(), capacity),
         )))
     }

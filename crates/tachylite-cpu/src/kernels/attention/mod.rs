@@ -1,4 +1,5 @@
-//! Attention, a block of queries at a time. Their scores never leave the core's cache.
+//! Fused attention: two GEMMs and a softmax for a block of queries at a time, whose scores never
+//! leave the core's cache.
 
 mod flash_decoding;
 mod mask;
@@ -18,7 +19,7 @@ use crate::base::partition::Split;
 use crate::base::view::{Grouping, View};
 use crate::microkernels::{PostOps, Softmax};
 
-/// The most scores in a chunk: 128 KiB, a quarter of a small second cache.
+/// The most scores in a chunk: 128 KiB, a quarter of a small L2.
 const MAX_SCORES: usize = 32 << 10;
 
 /// Each chunk packs all the keys and values again, which fewer queries than this do not repay.
@@ -40,7 +41,7 @@ struct Attention {
     epilogue: Epilogue,
     rows: Slot<*const f32>,
     weights: Slot<f32>,
-    spare: Slot<()>,
+    buffer: Slot<()>,
 }
 
 pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
@@ -90,9 +91,9 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     let mask = Mask::new(binder, capacity)?;
     let depths = [query.columns.len(), scores.columns];
     binder.set_algorithm(Algorithm::Gemm(config.spec, None));
-    let phase = Attention {
+    let launch = Attention {
         options,
-        spare: binder.values(DType::F32, queries.longest() * value.columns.len()),
+        buffer: binder.values(DType::F32, queries.longest() * value.columns.len()),
         query,
         key,
         value,
@@ -100,12 +101,12 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         heads,
         scores,
         queries,
-        epilogue: Epilogue::with_head(binder, &by_rows)?,
+        epilogue: Epilogue::with_post_ops(binder, &by_rows)?,
         rows: binder.scratch(queries.longest()),
         drivers: depths.map(|k| Driver::new(binder, config, queries.longest(), (1, k))),
         weights: binder.scratch(capacity),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
@@ -161,12 +162,12 @@ impl Launch for Attention {
                 view: &self.value,
                 corner: (head * keys, 0),
             };
-            let finish = self.epilogue.finish(worker, &result, self.spare);
+            let post_ops = self.epilogue.post_ops(worker, &result, self.buffer);
             self.drivers[1]
                 .activate(worker)
-                .multiply(taps, &rhs, result.extent(), &finish);
+                .multiply(taps, &rhs, result.extent(), &post_ops);
             self.epilogue
-                .complete(worker, &result, finish.output.cast());
+                .complete(worker, &result, post_ops.output.cast());
         }
     }
 }

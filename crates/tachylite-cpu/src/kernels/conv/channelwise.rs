@@ -14,13 +14,13 @@ use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{CHANNELWISE_ROWS, Channelwise, Indirection, Prefetch, TileArgs};
 use crate::weights::Format;
 
-/// The most results in a chunk, which stay in the second cache until the epilogue has run.
+/// The most results in a chunk, which stay in L2 until the epilogue has run.
 const MAX_RESULTS: usize = 32 << 10;
 
 /// Each multiply-add here needs a load of its own, and so costs as much as this many in a matmul.
 const TAP_COST: usize = 3;
 
-struct Sliding {
+struct ChannelwiseLaunch {
     kind: Channelwise,
     input: Windowed,
     weights: Place,
@@ -29,9 +29,9 @@ struct Sliding {
     channels: usize,
     has_channels_last: bool,
     grid: Grid,
-    table: IndirectionBuffer,
+    indirection: IndirectionBuffer,
     epilogue: Epilogue,
-    spare: Slot<()>,
+    buffer: Slot<()>,
 }
 
 /// The columns of the grouping are the channels.
@@ -50,13 +50,13 @@ pub fn bind(
         .product();
     let extent = Extent::new(input.window.rows(), channels);
     let chunks = binder.chunks_for([extent.len(), input.window.taps(), depth.max(1), TAP_COST]);
-    let most_rows = (MAX_RESULTS / channels).min(IndirectionBuffer::most_rows(&input));
+    let max_rows = (MAX_RESULTS / channels).min(IndirectionBuffer::max_rows(&input));
     let grain = Extent::new(CHANNELWISE_ROWS, 4 * binder.microkernels.lanes());
     let grid = Grid::new(
         extent,
         chunks,
         grain,
-        Extent::new(most_rows, MAX_RESULTS / CHANNELWISE_ROWS),
+        Extent::new(max_rows, MAX_RESULTS / CHANNELWISE_ROWS),
     );
     let (padding, epilogue) = match kind {
         // Tiles start from the bias, which is right only for sums.
@@ -64,10 +64,10 @@ pub fn bind(
             Scalar::lowest(binder.fused.operands[0].dtype()).to_f64() as f32,
             Epilogue::after_floats(binder, grouping)?,
         ),
-        _ => (0.0, Epilogue::with_head(binder, grouping)?),
+        _ => (0.0, Epilogue::with_post_ops(binder, grouping)?),
     };
-    let phase = Sliding {
-        table: IndirectionBuffer::new(
+    let launch = ChannelwiseLaunch {
+        indirection: IndirectionBuffer::new(
             binder,
             &input,
             Extent::new(grid.largest().rows, channels),
@@ -81,13 +81,13 @@ pub fn bind(
         has_channels_last: grouping.columns == [grouping.rows.len()],
         grid,
         epilogue,
-        spare: binder.values(DType::F32, grid.largest().len()),
+        buffer: binder.values(DType::F32, grid.largest().len()),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
-impl Launch for Sliding {
+impl Launch for ChannelwiseLaunch {
     fn chunks(&self) -> usize {
         self.grid.len()
     }
@@ -107,7 +107,7 @@ impl Launch for Sliding {
     }
 }
 
-impl Layer for Sliding {
+impl Layer for ChannelwiseLaunch {
     fn window(&self) -> &Window {
         &self.input.window
     }
@@ -118,11 +118,13 @@ impl Layer for Sliding {
 
     unsafe fn run_block(&self, worker: &Worker<'_>, block: Block) {
         let padded = Format::channelwise_stride(self.channels);
-        let finish = self.epilogue.finish(worker, &block, self.spare);
+        let post_ops = self.epilogue.post_ops(worker, &block, self.buffer);
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
         unsafe {
-            let taps = self.table.fill(worker, &self.input, 0, block.rows.clone());
-            let panel = TileArgs {
+            let taps = self
+                .indirection
+                .fill(worker, &self.input, 0, block.rows.clone());
+            let args = TileArgs {
                 extent: block.extent(),
                 taps: Indirection {
                     offset: block.columns.start,
@@ -133,11 +135,12 @@ impl Layer for Sliding {
                     worker.element(self.weights, block.columns.start as isize),
                     padded,
                 ),
-                upcoming: Prefetch::NONE,
-                finish,
+                prefetch: Prefetch::NONE,
+                post_ops,
             };
-            worker.microkernels.channelwise(self.kind, &panel);
-            self.epilogue.complete(worker, &block, finish.output.cast());
+            worker.microkernels.channelwise(self.kind, &args);
+            self.epilogue
+                .complete(worker, &block, post_ops.output.cast());
         }
     }
 }

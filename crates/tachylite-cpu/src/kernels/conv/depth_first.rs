@@ -1,8 +1,9 @@
-//! Consecutive layers that take a picture a few lines at a time.
+//! Depth-first execution with line buffers: consecutive layers take a picture a few lines at a
+//! time.
 //!
 //! The early layers of an image network have few weights and large results, and spend much of their
 //! time moving those through the outer caches. In a chain, each thread takes a strip of the picture
-//! through all the layers. What lies between two of them is only a *band* of the latest lines, in
+//! through all the layers. What lies between two of them is only a buffer of the latest lines, in
 //! that thread's scratch memory. The lines at the edge of a strip are computed by both neighbours.
 
 use std::ops::Range;
@@ -22,11 +23,11 @@ use crate::kernels::worker::{Slot, Worker};
 
 const MAX_LAYERS: usize = 8;
 
-/// A result of fewer bytes than this stays in the second caches anyway.
+/// A result of fewer bytes than this stays in L2 anyway.
 const MIN_RESULT: usize = 512 << 10;
 
-/// The most bytes of bands, and the most weights. Together they about fill a small second cache.
-const MAX_BANDS: usize = 400 << 10;
+/// The most bytes of line buffers, and the most weights. Together they about fill a small L2.
+const MAX_BUFFER_BYTES: usize = 400 << 10;
 const MAX_WEIGHTS: usize = 48 << 10;
 
 /// The most lines that the last layer computes at a time.
@@ -37,25 +38,25 @@ const MAX_OVERLAP: f64 = 1.2;
 
 #[derive(Clone)]
 struct Link {
-    phase: Arc<dyn Launch>,
+    launch: Arc<dyn Launch>,
     /// How the lines of its result read those of its input.
     vertical: WindowAxis,
     images: usize,
     weights: usize,
     line_bytes: usize,
-    /// Its position among the phases.
+    /// Its position among the launches.
     position: usize,
 }
 
 impl Link {
     fn new(
         kernel: &Kernel,
-        phases: &Launches,
+        launches: &Launches,
         position: usize,
         sizes: &Sizes,
     ) -> Result<Option<Self>> {
-        let (fused, phase) = (&kernel.fused, &phases.list[position]);
-        let window = phase.layer().map(Layer::window);
+        let (fused, launch) = (&kernel.fused, &launches.list[position]);
+        let window = launch.layer().map(Layer::window);
         let (Some(&[batch, vertical]), &[images, _, width, channels]) = (
             window.map(|window| &window.outer[..]),
             &fused.shape.evaluate(sizes)?[..],
@@ -68,14 +69,14 @@ impl Link {
             .map(|filters| filters.shape.evaluate(sizes))
             .transpose()?;
         let link = Self {
-            phase: phase.clone(),
+            launch: launch.clone(),
             vertical,
             images,
             weights: filters.map_or(0, |shape| shape.iter().product()),
             line_bytes: fused.stores[0].ty.dtype.bytes_for(width * channels),
             position,
         };
-        Ok((batch.taps == 1 && batch.step == 1 && batch.inputs == images).then_some(link))
+        Ok((batch.taps == 1 && batch.stride == 1 && batch.inputs == images).then_some(link))
     }
 
     fn result_bytes(&self) -> usize {
@@ -84,21 +85,21 @@ impl Link {
 }
 
 /// Where a layer's result is meant to be, and where its latest lines are.
-struct Band {
+struct LineBuffer {
     temporary: usize,
     lines: Slot<u8>,
 }
 
 struct Chain {
     links: Vec<Link>,
-    /// One fewer.
-    bands: Vec<Band>,
+    /// One between each two links.
+    buffers: Vec<LineBuffer>,
     /// The lines of an image of the last layer, and how many of them are computed at a time.
     strips: Split,
     step: usize,
 }
 
-/// What is left in the place of a phase that a chain before it runs.
+/// What is left in the place of a launch that a chain before it runs.
 struct Chained;
 
 impl Launch for Chained {
@@ -113,17 +114,17 @@ impl Launch for Chained {
     unsafe fn run(&self, _: &Worker<'_>, _: usize) {}
 }
 
-/// Joins whichever kernels gain by it. `ends` has the number of phases up to the end of each.
+/// Joins whichever kernels gain by it. `ends` has the number of launches up to the end of each.
 pub fn form_chains(
     kernels: &[Kernel],
     ends: &[usize],
-    phases: &mut Launches,
+    launches: &mut Launches,
     sizes: &Sizes,
     threads: usize,
 ) -> Result<()> {
-    let (shared_scratch, mut first) = (phases.scratch, 0);
+    let (shared_scratch, mut first) = (launches.scratch, 0);
     while first < kernels.len() {
-        let (links, temporaries) = candidates(&kernels[first..], &ends[first..], phases, sizes)?;
+        let (links, temporaries) = candidates(&kernels[first..], &ends[first..], launches, sizes)?;
         // A chain leaves one result in memory, so it ends where that is smallest.
         let plans = (1..=links.len())
             .rev()
@@ -134,26 +135,26 @@ pub fn form_chains(
             continue;
         };
         let (links, mut offset) = (&links[..len], shared_scratch);
-        let mut bands = Vec::new();
-        for (bytes, &temporary) in band_bytes(links, step).zip(&temporaries) {
+        let mut buffers = Vec::new();
+        for (bytes, &temporary) in buffer_bytes(links, step).zip(&temporaries) {
             let lines = Slot::new(offset, bytes);
-            bands.push(Band { temporary, lines });
+            buffers.push(LineBuffer { temporary, lines });
             offset = lines.end();
-            phases.lifetimes[temporary].bytes = 0;
+            launches.lifetimes[temporary].bytes = 0;
         }
-        phases.scratch = phases.scratch.max(offset);
+        launches.scratch = launches.scratch.max(offset);
         for output in &kernels[first + len - 1].outputs {
             if let &Buffer::Temporary(index) = output {
-                let born = &mut phases.lifetimes[index].first_step;
+                let born = &mut launches.lifetimes[index].first_step;
                 *born = kernels[first].step.min(*born);
             }
         }
         for link in &links[1..] {
-            phases.list[link.position] = Arc::new(Chained);
+            launches.list[link.position] = Arc::new(Chained);
         }
-        phases.list[links[0].position] = Arc::new(Chain {
+        launches.list[links[0].position] = Arc::new(Chain {
             links: links.to_vec(),
-            bands,
+            buffers,
             strips,
             step,
         });
@@ -166,7 +167,7 @@ pub fn form_chains(
 fn candidates(
     kernels: &[Kernel],
     ends: &[usize],
-    phases: &Launches,
+    launches: &Launches,
     sizes: &Sizes,
 ) -> Result<(Vec<Link>, Vec<usize>)> {
     let (mut links, mut temporaries) = (Vec::<Link>::new(), Vec::new());
@@ -188,12 +189,12 @@ fn candidates(
             let can_follow = before.result_bytes() >= MIN_RESULT
                 && ends[index] == ends[index - 1] + 1
                 && !kernel.outputs.iter().any(is_read);
-            match handed_on(&kernels[index - 1], kernel, phases).filter(|_| can_follow) {
+            match handed_on(&kernels[index - 1], kernel, launches).filter(|_| can_follow) {
                 Some(temporary) => temporaries.push(temporary),
                 None => break,
             }
         }
-        match Link::new(kernel, phases, ends[index] - 1, sizes)? {
+        match Link::new(kernel, launches, ends[index] - 1, sizes)? {
             Some(link) => links.push(link),
             None => break,
         }
@@ -202,11 +203,11 @@ fn candidates(
 }
 
 /// The temporary that holds a kernel's only result, if that is the next one's input and no more.
-fn handed_on(producer: &Kernel, consumer: &Kernel, phases: &Launches) -> Option<usize> {
+fn handed_on(producer: &Kernel, consumer: &Kernel, launches: &Launches) -> Option<usize> {
     let [ref buffer @ Buffer::Temporary(index)] = producer.outputs[..] else {
         return None;
     };
-    let (life, operand) = (phases.lifetimes[index], &consumer.fused.operands[0]);
+    let (life, operand) = (launches.lifetimes[index], &consumer.fused.operands[0]);
     let (input, layout) = operand.expr.as_load()?;
     let loads = consumer.fused.exprs().flat_map(|expr| expr.loads());
     let is_handed_on = (life.first_step, life.last_step) == (producer.step, consumer.step)
@@ -228,7 +229,7 @@ fn lines_needed(links: &[Link], index: usize, lines: usize) -> usize {
     later.fold(lines, |lines, link| link.vertical.span(lines))
 }
 
-fn band_bytes(links: &[Link], step: usize) -> impl Iterator<Item = usize> {
+fn buffer_bytes(links: &[Link], step: usize) -> impl Iterator<Item = usize> {
     (0..links.len() - 1)
         .map(move |index| lines_needed(links, index, step) * links[index].line_bytes)
 }
@@ -248,8 +249,8 @@ fn plan(links: &[Link], threads: usize) -> Option<(Split, usize)> {
         && is_even(&strips.parts())
         && links.iter().map(|link| link.weights).sum::<usize>() <= MAX_WEIGHTS;
     let fits = |&step: &usize| {
-        let aligned = band_bytes(links, step).map(|bytes| bytes.next_multiple_of(ALIGNMENT));
-        aligned.sum::<usize>() <= MAX_BANDS
+        let aligned = buffer_bytes(links, step).map(|bytes| bytes.next_multiple_of(ALIGNMENT));
+        aligned.sum::<usize>() <= MAX_BUFFER_BYTES
     };
     let step = (1..=MAX_LINES).rev().find(fits)?;
     is_worthwhile.then_some((strips, step))
@@ -257,10 +258,10 @@ fn plan(links: &[Link], threads: usize) -> Option<(Split, usize)> {
 
 impl Chain {
     /// Computes some lines of one layer, and first those of earlier layers that they read. `held`
-    /// has the lines that are in each band, which only ever move down.
+    /// has the lines that are in each buffer, which only ever move down.
     ///
     /// # Safety
-    /// The lines must be within this layer's band, or this chunk's if it is the last.
+    /// The lines must be within this layer's buffer, or this chunk's if it is the last.
     unsafe fn compute(
         &self,
         worker: &Worker<'_>,
@@ -270,10 +271,10 @@ impl Chain {
         held: &mut [Range<usize>],
     ) {
         let (link, before) = (&self.links[index], index.checked_sub(1));
-        let Some(layer) = link.phase.layer().filter(|_| !lines.is_empty()) else {
+        let Some(layer) = link.launch.layer().filter(|_| !lines.is_empty()) else {
             return;
         };
-        let start = |index: usize| worker.scratch(self.bands[index].lines);
+        let start = |index: usize| worker.scratch(self.buffers[index].lines);
         if let Some(before) = before {
             let (needed, line) = (
                 link.vertical.reads(lines.clone()),
@@ -281,31 +282,32 @@ impl Chain {
             );
             let old = std::mem::replace(&mut held[before], needed.clone());
             let kept = needed.start..old.end.clamp(needed.start, needed.end);
-            // SAFETY: the lines that are kept lie in the band, which has room for all those needed.
+            // SAFETY: the lines that are kept lie in the buffer, which has room for all those
+            // needed.
             unsafe {
                 let first = start(before).wrapping_add((needed.start - old.start) * line);
                 first.copy_to(start(before), kept.len() * line);
                 self.compute(worker, image, before, kept.end..needed.end, held);
             }
         }
-        // Where a whole result would start, for its lines to lie where the band has them.
-        let stand_in = |index: usize| {
-            let (band, link) = (self.bands.get(index)?, &self.links[index]);
+        // Where a whole result would start, for its lines to lie where the buffer has them.
+        let redirect = |index: usize| {
+            let (buffer, link) = (self.buffers.get(index)?, &self.links[index]);
             let above = (image * link.vertical.outputs + held[index].start) * link.line_bytes;
             Some((
-                Place::Arena(band.temporary),
+                Place::Arena(buffer.temporary),
                 Address(start(index).wrapping_sub(above)),
             ))
         };
         let worker = Worker {
-            stand_ins: [before.and_then(stand_in), stand_in(index)],
+            redirects: [before.and_then(redirect), redirect(index)],
             ..*worker
         };
         let (grid, width) = (layer.grid(), layer.window().inner.outputs);
         let row = |line: usize| (image * link.vertical.outputs + line) * width;
         for rows in pieces(row(lines.start)..row(lines.end), grid.largest().rows) {
             for part in 0..grid.columns.parts() {
-                // SAFETY: the block reads and writes only lines that the bands hold.
+                // SAFETY: the block reads and writes only lines that the buffers hold.
                 unsafe {
                     layer.run_block(&worker, Block::new(rows.clone(), grid.columns.part(part)))
                 };
@@ -324,7 +326,7 @@ impl Launch for Chain {
         let mut held = [const { 0..0 }; MAX_LAYERS];
         for lines in pieces(self.strips.part(strip), self.step) {
             // SAFETY: the lines are this chunk's.
-            unsafe { self.compute(worker, image, self.bands.len(), lines, &mut held) };
+            unsafe { self.compute(worker, image, self.buffers.len(), lines, &mut held) };
         }
     }
 }

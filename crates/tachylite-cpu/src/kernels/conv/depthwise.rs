@@ -15,16 +15,16 @@ use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Indirection, Prefetch, RUN, RUN_WINDOWS, TileArgs, run_span};
 use crate::weights::Format;
 
-/// The most channels in a chunk, so that their weights stay in the nearest cache.
+/// The most channels in a chunk, so that their weights stay in L1.
 const MAX_CHANNELS: usize = 256;
 
 /// What loading and storing a result adds to its taps, in multiply-adds.
 const RESULT_COST: usize = 16;
 
-struct Depthwise {
+struct DepthwiseLaunch {
     /// A window whose rows are runs, and whose taps are their inputs.
     input: Windowed,
-    /// The filter's taps and step along the last axis.
+    /// The filter's taps and stride along the last axis.
     filter: (usize, usize),
     weights: Place,
     /// The channels in a group.
@@ -33,14 +33,14 @@ struct Depthwise {
     line: Extent,
     /// Runs by channels.
     grid: Grid,
-    table: IndirectionBuffer,
+    indirection: IndirectionBuffer,
     epilogue: Epilogue,
-    spare: Slot<()>,
+    buffer: Slot<()>,
 }
 
 /// Whether there are runs for this window, and lines long enough for them.
 pub fn suits(last: &WindowAxis) -> bool {
-    last.dilation == 1 && RUN_WINDOWS.contains(&(last.taps, last.step)) && last.outputs > RUN / 2
+    last.dilation == 1 && RUN_WINDOWS.contains(&(last.taps, last.stride)) && last.outputs > RUN / 2
 }
 
 pub fn bind(
@@ -52,7 +52,7 @@ pub fn bind(
     binder.set_algorithm(Algorithm::Depthwise);
     let (last, rank) = (input.window.inner, binder.shape.len());
     let (filter, line) = (
-        (last.taps, last.step),
+        (last.taps, last.stride),
         Extent::new(last.outputs, binder.shape[rank - 1]),
     );
     let chunks = binder.chunks_for([
@@ -67,25 +67,30 @@ pub fn bind(
         Extent::new(input.window.rows(), line.columns),
         chunks,
         Extent::new(1, 2 * binder.microkernels.lanes()),
-        Extent::new(IndirectionBuffer::most_rows(&input) / 4, MAX_CHANNELS),
+        Extent::new(IndirectionBuffer::max_rows(&input) / 4, MAX_CHANNELS),
     );
     let most = grid.largest();
-    let phase = Depthwise {
-        table: IndirectionBuffer::new(binder, &input, Extent::new(most.rows, line.columns), 0.0),
+    let launch = DepthwiseLaunch {
+        indirection: IndirectionBuffer::new(
+            binder,
+            &input,
+            Extent::new(most.rows, line.columns),
+            0.0,
+        ),
         input,
         filter,
         weights,
         group,
         line,
         grid,
-        epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
-        spare: binder.values(DType::F32, line.rows.min(most.rows * RUN) * most.columns),
+        epilogue: Epilogue::with_post_ops(binder, &Grouping::by_last_axis(rank))?,
+        buffer: binder.values(DType::F32, line.rows.min(most.rows * RUN) * most.columns),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
-impl Launch for Depthwise {
+impl Launch for DepthwiseLaunch {
     fn chunks(&self) -> usize {
         self.grid.len()
     }
@@ -105,7 +110,7 @@ impl Launch for Depthwise {
     }
 }
 
-impl Layer for Depthwise {
+impl Layer for DepthwiseLaunch {
     fn window(&self) -> &Window {
         &self.input.window
     }
@@ -120,12 +125,12 @@ impl Layer for Depthwise {
             worker.element(self.weights, columns.start as isize),
             Format::channelwise_stride(self.line.columns),
         );
-        // SAFETY: the table was sized for the most runs.
-        let taps = unsafe { self.table.fill(worker, &self.input, 0, runs.clone()) };
+        // SAFETY: the indirection buffer was sized for the most runs.
+        let taps = unsafe { self.indirection.fill(worker, &self.input, 0, runs.clone()) };
         for (skipped, line, across) in self.input.window.runs(runs) {
             let pixels = across.start * RUN..self.line.rows.min(across.end * RUN);
             let block = Block::new(pixels, columns.clone()).shifted(line * self.line.rows, 0);
-            let panel = TileArgs {
+            let args = TileArgs {
                 extent: block.extent(),
                 taps: Indirection {
                     table: taps.table.from(0, skipped),
@@ -134,14 +139,14 @@ impl Layer for Depthwise {
                 },
                 depth: self.group,
                 weights,
-                upcoming: Prefetch::NONE,
-                finish: self.epilogue.finish(worker, &block, self.spare),
+                prefetch: Prefetch::NONE,
+                post_ops: self.epilogue.post_ops(worker, &block, self.buffer),
             };
-            // SAFETY: the block is this chunk's, and the spare holds its part of a line.
+            // SAFETY: the block is this chunk's, and the buffer holds its part of a line.
             unsafe {
-                worker.microkernels.depthwise(self.filter, &panel);
+                worker.microkernels.depthwise(self.filter, &args);
                 self.epilogue
-                    .complete(worker, &block, panel.finish.output.cast());
+                    .complete(worker, &block, args.post_ops.output.cast());
             }
         }
     }

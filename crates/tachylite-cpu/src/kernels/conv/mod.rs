@@ -82,7 +82,7 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     pending.map_or(Ok(()), |pending| prologue::supply(binder, pending))
 }
 
-/// Adds the phase that suits the form of the weights. Each group reads `depth` words of a pixel.
+/// Adds the launch that suits the form of the weights. Each group reads `depth` words of a pixel.
 fn convolve(
     binder: &mut Binder<'_>,
     input: Windowed,
@@ -92,12 +92,16 @@ fn convolve(
 ) -> Result<()> {
     let rank = binder.shape.len();
     match binder.weight {
-        Some((place, Format::Winograd(tiling))) => {
-            winograd::bind(binder, input, depth, (place, Filters::Transformed), tiling)
-        }
-        Some((place, Format::PlainWinograd(tiling))) => {
-            let filters = Filters::plain(binder, tiling);
-            winograd::bind(binder, input, depth, (place, filters), tiling)
+        Some((place, Format::Winograd(tile_size))) => winograd::bind(
+            binder,
+            input,
+            depth,
+            (place, Filters::Transformed),
+            tile_size,
+        ),
+        Some((place, Format::WinogradOnTheFly(tile_size))) => {
+            let filters = Filters::untransformed(binder, tile_size);
+            winograd::bind(binder, input, depth, (place, filters), tile_size)
         }
         Some((place, Format::Channelwise)) if depthwise::suits(&input.window.inner) => {
             depthwise::bind(binder, input, place, depth)

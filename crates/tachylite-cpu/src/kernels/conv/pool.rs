@@ -32,22 +32,22 @@ fn arrange_pool(windows: &[ir::Window], shape: &[usize], lanes: usize) -> Groupi
 pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window]) -> Result<()> {
     let dtype = binder.fused.operands[0].dtype();
     let is_small = dtype.bits() <= 16 && reduction == Reduction::Max;
-    let lane = if is_small {
+    let compute_type = if is_small {
         ComputeType::F32
     } else {
         ComputeType::of(dtype)
     };
     let grouping = arrange_pool(windows, &binder.shape, binder.microkernels.lanes());
     let order = [&grouping.rows[..], &grouping.columns].concat();
-    let lanes = binder.operand_in_order(0, lane.dtype(), &order, |access| {
+    let values = binder.operand_in_order(0, compute_type.dtype(), &order, |access| {
         can_slide(access, &grouping)
     })?;
     let input = windowed(
         binder,
-        &lanes,
+        &values,
         grouping.rows.iter().map(|&axis| (axis, &windows[axis])),
     )?;
-    if lane != ComputeType::F32 {
+    if compute_type != ComputeType::F32 {
         return naive::pool(binder, input, &grouping, reduction);
     }
     let kind = if reduction == Reduction::Max {

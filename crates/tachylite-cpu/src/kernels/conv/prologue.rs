@@ -1,9 +1,10 @@
-//! A convolution that evaluates its input as it reads it.
+//! A convolution's prologue: its input is evaluated a band of pixels at a time, as it is read.
 //!
-//! Tiles read each pixel many times, and by address, so an input that is an expression, or that has
-//! another type or layout, must lie in memory. But it need not lie there whole. A few consecutive
-//! chunks evaluate the *band* of pixels that they read into their thread's scratch memory, and use
-//! it while it is in the cache. The pixels at the edge of a band are evaluated by both neighbours.
+//! Microkernels read each pixel many times, and by address, so an input that is an expression, or
+//! that has another type or layout, must lie in memory. But it need not lie there whole. A few
+//! consecutive chunks evaluate the *band* of pixels that they read into their thread's scratch
+//! memory, and use it while it is in the cache. The pixels at the edge of a band are evaluated by
+//! both neighbours.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,11 +18,11 @@ use crate::base::view::{Grouping, Place};
 use crate::kernels::binder::Binder;
 use crate::kernels::elementwise::{ELEMENT_COST, NARROW};
 use crate::kernels::expr::{BoundExpr, Interpreter};
-use crate::kernels::gemm::Pending;
+use crate::kernels::gemm::PendingInput;
 use crate::kernels::launch::Launch;
 use crate::kernels::worker::{Slot, Worker};
 
-/// The most words in a band: 512 KiB, which stays in or near the second cache.
+/// The most words in a band: 512 KiB, which stays in or near L2.
 const MAX_WORDS: usize = 128 << 10;
 
 /// Bands that would evaluate more than this many times the input are slower than writing it whole.
@@ -39,8 +40,8 @@ struct Band {
 struct Banded {
     convolution: Arc<dyn Launch>,
     bands: Vec<Band>,
-    program: Interpreter,
-    /// The temporary that the program writes and the convolution reads. It has no memory.
+    interpreter: Interpreter,
+    /// The temporary that the interpreter writes and the convolution reads. It has no memory.
     place: Place,
     channels: usize,
     per_word: usize,
@@ -48,38 +49,38 @@ struct Banded {
 }
 
 /// Gives the convolution that was bound last its input: in bands, or else whole and beforehand.
-pub fn supply(binder: &mut Binder<'_>, input: Pending<'_>) -> Result<()> {
-    let convolution = (binder.phases.list.pop())
+pub fn supply(binder: &mut Binder<'_>, input: PendingInput<'_>) -> Result<()> {
+    let convolution = (binder.launches.list.pop())
         .ok_or_else(|| error!(Internal, "there is no convolution to supply"))?;
     let Some(bands) = plan(&*convolution, &input, binder.threads) else {
         input.write(binder)?;
-        binder.phases.list.push(convolution);
+        binder.launches.list.push(convolution);
         return Ok(());
     };
     let (place, rank) = (input.destination.place, input.shape.len());
     let channels = input.shape[rank - 1];
     let pixels = bands.iter().map(|band| band.block.rows.len()).max();
-    let mut formula = BoundExpr::new(binder, &input.expr)?;
-    formula.stores.push((input.expr.last(), input.destination));
+    let mut bound = BoundExpr::new(binder, &input.expr)?;
+    bound.stores.push((input.expr.last(), input.destination));
     binder.account([element_count(&input.shape), ELEMENT_COST]);
     binder.release(place);
     // The convolution's scratch memory is in use at the same time.
-    binder.taken = binder.phases.scratch;
-    let phase = Banded {
+    binder.taken = binder.launches.scratch;
+    let launch = Banded {
         convolution,
         bands,
-        program: Interpreter::new(binder, &formula, &Grouping::by_last_axis(rank)),
+        interpreter: Interpreter::new(binder, &bound, &Grouping::by_last_axis(rank)),
         place,
         channels,
         per_word: input.per_word,
         memory: binder.scratch(pixels.unwrap_or(0) * channels.div_ceil(input.per_word)),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
 /// Gathers each thread's share of the chunks into bands, unless these would not repay it.
-fn plan(convolution: &dyn Launch, input: &Pending<'_>, threads: usize) -> Option<Vec<Band>> {
+fn plan(convolution: &dyn Launch, input: &PendingInput<'_>, threads: usize) -> Option<Vec<Band>> {
     let (&channels, pixels) = input.shape.split_last()?;
     if channels < NARROW || convolution.chunks() > MAX_CHUNKS {
         return None;
@@ -122,7 +123,7 @@ impl Launch for Banded {
         let above = block.rows.start * self.channels.div_ceil(self.per_word);
         let start = worker.scratch(self.memory).wrapping_sub(above);
         let worker = &Worker {
-            stand_ins: [Some((self.place, Address(start.cast()))), None],
+            redirects: [Some((self.place, Address(start.cast()))), None],
             ..*worker
         };
         let channel = |word: usize| self.channels.min(word * self.per_word);
@@ -131,7 +132,7 @@ impl Launch for Banded {
         // SAFETY: the memory holds the longest band, and no other thread uses it. These chunks are
         // this thread's, and read nothing of the input outside the band.
         unsafe {
-            (self.program).run(worker, &Block::new(block.rows.clone(), channels), nothing);
+            (self.interpreter).run(worker, &Block::new(block.rows.clone(), channels), nothing);
             for chunk in chunks.clone() {
                 self.convolution.run(worker, chunk);
             }

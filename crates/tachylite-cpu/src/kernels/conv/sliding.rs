@@ -18,21 +18,21 @@ pub fn windowed<'a>(
     input: &Access,
     windows: impl Iterator<Item = (usize, &'a ir::Window)>,
 ) -> Result<Windowed> {
-    let slide = |(axis, window): (usize, &ir::Window)| {
+    let window_axis = |(axis, window): (usize, &ir::Window)| {
         Ok(WindowAxis {
             inputs: input.axes[axis].len(),
             input_stride: input.axes[axis].inner_stride(),
             outputs: binder.shape[axis],
             taps: window.size,
-            step: window.stride,
+            stride: window.stride,
             dilation: window.dilation,
             padding: window.padding.before.length(binder.sizes)?,
         })
     };
-    let slides = windows.map(slide).collect::<Result<_>>()?;
+    let axes = windows.map(window_axis).collect::<Result<_>>()?;
     Ok(Windowed {
         place: input.place,
         offset: input.offset,
-        window: Window::new(slides),
+        window: Window::new(axes),
     })
 }

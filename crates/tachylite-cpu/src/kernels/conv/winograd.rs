@@ -1,4 +1,4 @@
-//! Convolution by Winograd's algorithm over the last two spatial axes.
+//! Winograd convolution, F(2×2, 3×3) and F(4×4, 3×3), over the last two spatial axes.
 //!
 //! A chunk takes a few tiles through all three steps, so the transformed inputs and products never
 //! leave its core's cache. The taps of any earlier axes count as more input channels. Tiles with
@@ -32,8 +32,8 @@ const STAGGER: usize = 16;
 /// The most lines in a tile.
 const MAX_LINES: usize = 4;
 
-/// The plain weights of each tap that are transformed at a time. A line of positions made from them
-/// stays in or near the first cache.
+/// The untransformed weights of each tap that are transformed at a time. A line of positions made
+/// from them stays in or near L1.
 const SLICE: usize = 2048;
 
 /// The form in which the weights are stored.
@@ -41,7 +41,7 @@ pub enum Filters {
     /// A matrix for each position.
     Transformed,
     /// One matrix, with nine rows for each step of the depth.
-    Plain {
+    Untransformed {
         factors: Vec<[f32; 3]>,
         /// Room for a line of positions.
         line: Slot<f32>,
@@ -49,15 +49,15 @@ pub enum Filters {
 }
 
 impl Filters {
-    pub fn plain(binder: &mut Binder<'_>, tiling: WinogradTile) -> Self {
-        Self::Plain {
-            factors: tiling.weight_factors(),
-            line: binder.scratch(tiling.side() * (SLICE + STAGGER)),
+    pub fn untransformed(binder: &mut Binder<'_>, tile_size: WinogradTile) -> Self {
+        Self::Untransformed {
+            factors: tile_size.weight_factors(),
+            line: binder.scratch(tile_size.side() * (SLICE + STAGGER)),
         }
     }
 }
 
-/// Some steps of a panel of plain filters.
+/// Some steps of a panel of untransformed filters.
 struct Slice {
     start: *mut f32,
     steps: Range<usize>,
@@ -67,9 +67,9 @@ struct Slice {
 }
 
 impl Slice {
-    /// The part to fetch during the product for one position of the slice before.
-    fn share(&self, position: usize, tiling: WinogradTile) -> Prefetch {
-        let len = 9 * self.extent.len() / tiling.positions();
+    /// The part to prefetch during the GEMM for one position of the slice before.
+    fn share(&self, position: usize, tile_size: WinogradTile) -> Prefetch {
+        let len = 9 * self.extent.len() / tile_size.positions();
         Prefetch {
             start: self.start.wrapping_add(position * len),
             len,
@@ -78,7 +78,7 @@ impl Slice {
 }
 
 struct Winograd {
-    tiling: WinogradTile,
+    tile_size: WinogradTile,
     /// A window whose rows are tiles, and whose taps are their inputs.
     input: Windowed,
     weights: Place,
@@ -88,7 +88,7 @@ struct Winograd {
     image: Extent,
     /// Tiles by output channels.
     grid: Grid,
-    table: IndirectionBuffer,
+    indirection: IndirectionBuffer,
     /// The input channels, for each tap of any earlier axes.
     depth: usize,
     /// The output channels whose products are held at a time: whole panels.
@@ -98,7 +98,7 @@ struct Winograd {
     transformed: Slot<f32>,
     products: Slot<f32>,
     rows: Slot<*const f32>,
-    spares: [Slot<()>; MAX_LINES],
+    buffers: [Slot<()>; MAX_LINES],
     direct: Direct,
 }
 
@@ -107,7 +107,7 @@ pub fn bind(
     input: Windowed,
     channels: usize,
     (weights, filters): (Place, Filters),
-    tiling: WinogradTile,
+    tile_size: WinogradTile,
 ) -> Result<()> {
     let rank = binder.shape.len();
     let (image, outputs) = (
@@ -116,22 +116,22 @@ pub fn bind(
     );
     let by_pixel = input;
     let input = Windowed {
-        window: by_pixel.window.clone().tiled(2, tiling.outputs()),
+        window: by_pixel.window.clone().tiled(2, tile_size.outputs()),
         ..by_pixel
     };
     let (tiles, depth) = (
         input.window.rows(),
-        input.window.taps() / tiling.positions() * channels,
+        input.window.taps() / tile_size.positions() * channels,
     );
 
     let config = binder.microkernels.gemms().for_floats(DType::F32);
     let (spec, group) = (config.spec, GROUP.next_multiple_of(config.spec.nr));
-    let is_on_the_fly = matches!(filters, Filters::Plain { .. });
+    let is_on_the_fly = matches!(filters, Filters::Untransformed { .. });
     binder.set_algorithm(Algorithm::Winograd {
-        tile: tiling,
+        tile: tile_size,
         is_on_the_fly,
     });
-    binder.account([tiles, tiling.positions(), depth, outputs]);
+    binder.account([tiles, tile_size.positions(), depth, outputs]);
 
     // Chunks that share tiles each transform them again, and chunks that share output channels each
     // stream the weights again. So there are no more chunks than it takes to occupy the threads.
@@ -144,9 +144,9 @@ pub fn bind(
     }
     let columns = Split::into_parts(outputs, spec.nr, binder.threads / rows.parts());
     let most = rows.longest();
-    let longest_line = Extent::new(most * tiling.outputs(), channels);
-    let phase = Winograd {
-        tiling,
+    let longest_line = Extent::new(most * tile_size.outputs(), channels);
+    let launch = Winograd {
+        tile_size,
         weights,
         filters,
         panels: match is_on_the_fly {
@@ -155,19 +155,21 @@ pub fn bind(
         },
         image,
         grid: Grid { rows, columns },
-        table: IndirectionBuffer::new(binder, &input, Extent::new(most, channels), 0.0),
+        indirection: IndirectionBuffer::new(binder, &input, Extent::new(most, channels), 0.0),
         input,
         depth,
         group,
-        epilogue: Epilogue::with_head(binder, &Grouping::by_last_axis(rank))?,
-        transformed: binder.scratch(tiling.positions() * (most * depth + STAGGER)),
-        products: binder.scratch(tiling.positions() * (most * group + STAGGER)),
+        epilogue: Epilogue::with_post_ops(binder, &Grouping::by_last_axis(rank))?,
+        transformed: binder.scratch(tile_size.positions() * (most * depth + STAGGER)),
+        products: binder.scratch(tile_size.positions() * (most * group + STAGGER)),
         rows: binder.scratch(most),
-        spares: std::array::from_fn(|_| binder.values(DType::F32, most * tiling.outputs() * group)),
+        buffers: std::array::from_fn(|_| {
+            binder.values(DType::F32, most * tile_size.outputs() * group)
+        }),
         direct: Direct::new(binder, by_pixel, weights, longest_line),
         driver: Driver::new(binder, config, most, (1, depth)),
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
@@ -210,7 +212,7 @@ impl Winograd {
         group: &Range<usize>,
         then: usize,
     ) {
-        let (driver, positions) = (self.driver.activate(worker), self.tiling.positions());
+        let (driver, positions) = (self.driver.activate(worker), self.tile_size.positions());
         for position in 0..positions {
             let then = match position + 1 < positions {
                 true => (position + 1, group.start),
@@ -223,16 +225,17 @@ impl Winograd {
                 Some(then),
             );
             let extent = Extent::new(operands.tiles, group.len());
-            let (taps, finish) = (
+            let (taps, post_ops) = (
                 operands.inputs(position, 0),
                 PostOps::plain(operands.products.plane(position)),
             );
             // SAFETY: each position has inputs, weights and products of this extent.
-            unsafe { driver.multiply(taps, &Rhs::Packed(rhs), extent, &finish) };
+            unsafe { driver.multiply(taps, &Rhs::Packed(rhs), extent, &post_ops) };
         }
     }
 
-    /// The slices of plain filters for a group of channels, in the order that they are used.
+    /// The slices of untransformed filters for a group of channels, in the order that they are
+    /// used.
     fn slices(&self, worker: &Worker<'_>, group: Range<usize>) -> impl Iterator<Item = Slice> {
         let (n_step, width) = (self.driver.config().spec.n_step, self.panels.width);
         let weights = worker.element::<f32>(self.weights, 0);
@@ -262,7 +265,7 @@ impl Winograd {
         slice: &Slice,
         next: &Slice,
     ) {
-        let (microkernels, side) = (worker.microkernels, self.tiling.side());
+        let (microkernels, side) = (worker.microkernels, self.tile_size.side());
         let line = planes(worker.scratch(line), slice.extent);
         let taps = Planes {
             first: MatrixPtr::dense(slice.start, 9 * slice.extent.columns),
@@ -275,19 +278,19 @@ impl Winograd {
             for x in 0..side {
                 let position = y * side + x;
                 let products = operands.products.plane(position);
-                let panel = TileArgs {
+                let args = TileArgs {
                     extent: Extent::new(operands.tiles, slice.columns.len()),
                     taps: operands.inputs(position, slice.steps.start),
                     depth: slice.steps.len(),
                     weights: line.plane(x),
-                    upcoming: next.share(position, self.tiling),
-                    finish: PostOps {
-                        start: (slice.steps.start > 0).then_some(products),
+                    prefetch: next.share(position, self.tile_size),
+                    post_ops: PostOps {
+                        initial: (slice.steps.start > 0).then_some(products),
                         ..PostOps::plain(products)
                     },
                 };
-                // SAFETY: the panel is a part of the operands, with the weights just made.
-                unsafe { driver.multiply_panel(&panel) };
+                // SAFETY: the arguments are a part of the operands, with the weights just made.
+                unsafe { driver.multiply_panel(&args) };
             }
         }
     }
@@ -307,7 +310,7 @@ impl Winograd {
             true => group.end,
             false => columns.start,
         };
-        let Filters::Plain { factors, line } = &self.filters else {
+        let Filters::Untransformed { factors, line } = &self.filters else {
             // SAFETY: the filters are transformed.
             return unsafe { self.multiply(worker, operands, group, then) };
         };
@@ -328,7 +331,7 @@ impl Winograd {
     /// Cuts tiles where the image ends: the tiles before each run, its first pixel, and the lines
     /// and pixels that it has within the image.
     fn runs(&self, tiles: Range<usize>) -> impl Iterator<Item = (usize, usize, Extent)> {
-        let (side, image) = (self.tiling.outputs(), self.image);
+        let (side, image) = (self.tile_size.outputs(), self.image);
         let bands = image.rows.div_ceil(side);
         let runs = self.input.window.runs(tiles);
         runs.map(move |(skipped, band, across)| {
@@ -351,10 +354,11 @@ impl Winograd {
         transformed: Planes,
     ) -> [bool; MAX_TILES] {
         const { assert!(MAX_TILES <= u32::BITS as usize) };
-        let (tiling, channels, microkernels) = (self.tiling, self.table.depth, worker.microkernels);
-        let (positions, extent) = (tiling.positions(), Extent::new(tiles.len(), channels));
-        // SAFETY: the table was sized for the most tiles.
-        let taps = unsafe { self.table.fill(worker, &self.input, 0, tiles.clone()) };
+        let (tile_size, channels, microkernels) =
+            (self.tile_size, self.indirection.depth, worker.microkernels);
+        let (positions, extent) = (tile_size.positions(), Extent::new(tiles.len(), channels));
+        // SAFETY: the indirection buffer was sized for the most tiles.
+        let taps = unsafe { self.indirection.fill(worker, &self.input, 0, tiles.clone()) };
         let mut large = 0;
         for outer_tap in 0..taps.count / positions {
             let taps = Indirection {
@@ -364,17 +368,17 @@ impl Winograd {
             };
             let planes = transformed.from(0, outer_tap * channels);
             // SAFETY: these are the taps and the channels of one outer tap.
-            large |= unsafe { microkernels.transform_input(tiling, taps, extent, planes) };
+            large |= unsafe { microkernels.transform_input(tile_size, taps, extent, planes) };
         }
         let mut outliers = [false; MAX_TILES];
         for index in (0..tiles.len()).filter(|index| large >> index & 1 == 1) {
             let (tile, table) = (tiles.start + index, taps.table.from(0, index));
             outliers[index] = self.runs(tile..tile + 1).any(|(_, _, outputs)| {
-                // SAFETY: the table now starts at this tile.
+                // SAFETY: the indirection buffer now starts at this tile.
                 unsafe {
                     has_outlier(
                         microkernels,
-                        tiling,
+                        tile_size,
                         Indirection { table, ..taps },
                         channels,
                         outputs,
@@ -402,22 +406,23 @@ impl Winograd {
                 Block::new(first..first + width, channels.clone())
                     .shifted(line * self.image.columns, 0)
             };
-            let finishes: [PostOps; MAX_LINES] = std::array::from_fn(|index| {
+            let post_ops: [PostOps; MAX_LINES] = std::array::from_fn(|index| {
                 self.epilogue
-                    .finish(worker, &line(index.min(height - 1)), self.spares[index])
+                    .post_ops(worker, &line(index.min(height - 1)), self.buffers[index])
             });
-            let (finishes, extent) = (&finishes[..height], Extent::new(width, channels.len()));
-            // SAFETY: the lines are these tiles' pixels, and each spare holds a line of every tile.
+            let (post_ops, extent) = (&post_ops[..height], Extent::new(width, channels.len()));
+            // SAFETY: the lines are these tiles' pixels, and each buffer holds a line of every
+            // tile.
             unsafe {
                 worker.microkernels.transform_output(
-                    self.tiling,
+                    self.tile_size,
                     products.from(skipped, 0),
                     extent,
-                    finishes,
+                    post_ops,
                 );
-                for (index, finish) in finishes.iter().enumerate() {
+                for (index, line_ops) in post_ops.iter().enumerate() {
                     self.epilogue
-                        .complete(worker, &line(index), finish.output.cast());
+                        .complete(worker, &line(index), line_ops.output.cast());
                 }
             }
         }
@@ -437,11 +442,12 @@ impl Winograd {
         for (_, first, size) in self.runs(tiles) {
             for start in (first..).step_by(self.image.columns).take(size.rows) {
                 let line = Block::new(start..start + size.columns, channels.clone());
-                let finish = self.epilogue.finish(worker, &line, self.spares[0]);
-                // SAFETY: the line is of these tiles, and the spare holds a line of every tile.
+                let post_ops = self.epilogue.post_ops(worker, &line, self.buffers[0]);
+                // SAFETY: the line is of these tiles, and the buffer holds a line of every tile.
                 unsafe {
-                    self.direct.compute(worker, &line, &finish)?;
-                    self.epilogue.complete(worker, &line, finish.output.cast());
+                    self.direct.compute(worker, &line, &post_ops)?;
+                    self.epilogue
+                        .complete(worker, &line, post_ops.output.cast());
                 }
             }
         }
@@ -456,7 +462,7 @@ impl Launch for Winograd {
 
     fn reads(&self, chunk: usize) -> Option<Block> {
         let pixels = self.input.window.reads(self.grid.block(chunk).rows);
-        Some(Block::new(pixels, 0..self.table.depth))
+        Some(Block::new(pixels, 0..self.indirection.depth))
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {

@@ -27,16 +27,16 @@ const MAX_CONTRAST: f32 = 1024.0;
 /// The first row of `taps` must be the tile's, with `channels` elements at each address.
 pub unsafe fn has_outlier(
     microkernels: &dyn Microkernels,
-    tiling: WinogradTile,
+    tile_size: WinogradTile,
     taps: Indirection,
     channels: usize,
     outputs: Extent,
 ) -> bool {
-    let (side, mut pixels) = (tiling.side(), [[0.0; MAX_SIDE]; MAX_SIDE]);
+    let (side, mut pixels) = (tile_size.side(), [[0.0; MAX_SIDE]; MAX_SIDE]);
     for tap in 0..taps.count {
         // SAFETY: the caller vouches for each tap.
-        let energy = unsafe { microkernels.energy(*taps.table.at(tap, 0), channels) };
-        pixels[tap / side % side][tap % side] += energy;
+        let squares = unsafe { microkernels.sum_of_squares(*taps.table.at(tap, 0), channels) };
+        pixels[tap / side % side][tap % side] += squares;
     }
     let total: f32 = pixels.as_flattened().iter().sum();
     let is_dwarfed = |output: usize| {
@@ -56,7 +56,7 @@ pub struct Direct {
     input: Windowed,
     weights: Place,
     panels: Panels,
-    table: IndirectionBuffer,
+    indirection: IndirectionBuffer,
     driver: Driver,
 }
 
@@ -69,7 +69,7 @@ impl Direct {
             weights,
             panels: Panels::row_major(config.spec, taps * most.columns, outputs)
                 .packed(config.spec),
-            table: IndirectionBuffer::new(binder, &input, most, 0.0),
+            indirection: IndirectionBuffer::new(binder, &input, most, 0.0),
             driver: Driver::new(binder, config, most.rows, (taps, most.columns)),
             input,
         }
@@ -79,12 +79,12 @@ impl Direct {
     ///
     /// # Safety
     /// The block must start on a panel and have no more pixels than this was made for, and the
-    /// strips of `finish` must cover it.
+    /// matrices of `post_ops` must cover it.
     pub unsafe fn compute(
         &self,
         worker: &Worker<'_>,
         block: &Block,
-        finish: &PostOps,
+        post_ops: &PostOps,
     ) -> Result<()> {
         let Packing::Winograd(filters) = worker.packing(self.weights) else {
             unreachable!("the weights were packed for Winograd's algorithm");
@@ -95,14 +95,17 @@ impl Direct {
             (0, block.columns.start),
             None,
         );
-        // SAFETY: the table has room for the pixels, and the panels have every channel.
+        // SAFETY: the indirection buffer has room for the pixels, and the panels have every
+        // channel.
         unsafe {
-            let taps = self.table.fill(worker, &self.input, 0, block.rows.clone());
+            let taps = self
+                .indirection
+                .fill(worker, &self.input, 0, block.rows.clone());
             (self.driver.activate(worker)).multiply(
                 taps,
                 &Rhs::Packed(rhs),
                 block.extent(),
-                finish,
+                post_ops,
             );
         }
         Ok(())

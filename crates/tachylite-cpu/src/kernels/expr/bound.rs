@@ -46,11 +46,11 @@ impl<'a> BoundExpr<'a> {
 
     /// The kernel's epilogue with its stores.
     pub fn epilogue(binder: &Binder<'a>) -> Result<Self> {
-        let mut formula = Self::new(binder, &binder.fused.epilogue)?;
+        let mut bound = Self::new(binder, &binder.fused.epilogue)?;
         for (position, store) in binder.fused.stores.iter().enumerate() {
-            formula.stores.push((store.node, binder.store(position)?));
+            bound.stores.push((store.node, binder.store(position)?));
         }
-        Ok(formula)
+        Ok(bound)
     }
 
     /// The stores and then the reads.

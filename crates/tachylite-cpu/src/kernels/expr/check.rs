@@ -1,4 +1,4 @@
-//! Checks on a block of integer lanes.
+//! Checks on a block of integer values.
 
 use std::slice;
 
@@ -26,7 +26,7 @@ impl Checker {
     /// Reports the first value of a block that does not pass.
     ///
     /// # Safety
-    /// The strip must hold the extent in lanes of `dtype`, an integer type.
+    /// The matrix must hold the extent in the compute type of `dtype`, an integer type.
     pub unsafe fn run(
         &self,
         frame: &Frame<'_>,
@@ -34,7 +34,7 @@ impl Checker {
         values: AnyMatrixPtr,
         extent: Extent,
     ) {
-        // SAFETY: integers have one of these two kinds of lane.
+        // SAFETY: integers have one of these two compute types.
         let refused = unsafe {
             match ComputeType::of(dtype) {
                 ComputeType::I32 => self.first_refused::<i32>(values.cast(), extent),
@@ -47,7 +47,7 @@ impl Checker {
     }
 
     /// # Safety
-    /// The strip must hold the extent.
+    /// The matrix must hold the extent.
     unsafe fn first_refused<L: Copy + Into<i64>>(
         &self,
         values: MatrixPtr<L>,

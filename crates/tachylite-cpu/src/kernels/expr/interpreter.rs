@@ -1,9 +1,9 @@
-//! An expression turned into a list of steps over blocks.
+//! A vectorised interpreter, as in numexpr: each step of an expression is one loop over a block.
 //!
-//! Each step leaves a strip. That is usually a register in scratch memory, but a load of rows that
-//! are already lanes leaves them where they are, a broadcast row is held once, and a value that is
-//! about to be stored is computed straight into its destination. A value that is the same everywhere
-//! is computed once for all the parts of a block.
+//! Each step leaves a matrix. That is usually a register in scratch memory, but a load of rows that
+//! are already in their compute type leaves them where they are, a broadcast row is held once, and
+//! a value that is about to be stored is computed straight into its destination. A value that is
+//! the same everywhere is computed once for all the parts of a block.
 
 use tachylite_ir::{DType, Node, NodeId, Scalar, ScalarOp};
 
@@ -18,7 +18,7 @@ use crate::kernels::binder::Binder;
 use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::VectorOp;
 
-/// The lanes in a register: 4 KiB of `f32`, so that a handful stay in the nearest cache while each
+/// The values in a register: 4 KiB of `f32`, so that a handful stay in L1 while each
 /// loop is long enough to hide the cost of choosing it.
 pub const BLOCK: usize = 1024;
 
@@ -27,19 +27,19 @@ const TRANSPOSED_COLUMNS: usize = 32;
 
 /// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
 fn last_uses(
-    formula: &BoundExpr<'_>,
+    bound: &BoundExpr<'_>,
     result: Option<NodeId>,
-    compounds: &[Option<Superinstruction>],
+    superinstructions: &[Option<Superinstruction>],
 ) -> Vec<Option<NodeId>> {
-    let mut last_uses = vec![None; formula.expr.len()];
-    let kept = |node| Some(node) == result || formula.stores.iter().any(|store| store.0 == node);
-    for (node, ..) in formula.expr.iter().rev() {
+    let mut last_uses = vec![None; bound.expr.len()];
+    let kept = |node| Some(node) == result || bound.stores.iter().any(|store| store.0 == node);
+    for (node, ..) in bound.expr.iter().rev() {
         if kept(node) {
             last_uses[node.index()].get_or_insert(node);
         }
         if last_uses[node.index()].is_some() {
-            let compound = compounds[node.index()].as_ref();
-            for operand in compound.map_or(formula.operands(node), |(_, operands)| operands) {
+            let superinstruction = superinstructions[node.index()].as_ref();
+            for operand in superinstruction.map_or(bound.operands(node), |(_, operands)| operands) {
                 last_uses[operand.index()].get_or_insert(node);
             }
         }
@@ -91,7 +91,7 @@ impl Step {
     }
 }
 
-/// A formula ready to run on blocks of a matrix.
+/// An expression ready to run on blocks of a matrix.
 pub struct Interpreter {
     steps: Vec<Step>,
     /// Where each node's values are for the block in hand.
@@ -100,42 +100,42 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// The program that performs the formula's stores.
-    pub fn new(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, grouping: &Grouping) -> Self {
-        Self::build(binder, formula, grouping, None)
+    /// The interpreter that performs the expression's stores.
+    pub fn new(binder: &mut Binder<'_>, bound: &BoundExpr<'_>, grouping: &Grouping) -> Self {
+        Self::build(binder, bound, grouping, None)
     }
 
-    /// The program whose last node is read with [`Self::evaluate`].
-    pub fn prologue(binder: &mut Binder<'_>, formula: &BoundExpr<'_>, grouping: &Grouping) -> Self {
-        Self::build(binder, formula, grouping, Some(formula.expr.last()))
+    /// The interpreter whose last node is read with [`Self::evaluate`].
+    pub fn prologue(binder: &mut Binder<'_>, bound: &BoundExpr<'_>, grouping: &Grouping) -> Self {
+        Self::build(binder, bound, grouping, Some(bound.expr.last()))
     }
 
     fn build(
         binder: &mut Binder<'_>,
-        formula: &BoundExpr<'_>,
+        bound: &BoundExpr<'_>,
         grouping: &Grouping,
         result: Option<NodeId>,
     ) -> Self {
-        let compounds = peephole::recognize(formula);
-        let last_uses = last_uses(formula, result, &compounds);
+        let superinstructions = peephole::recognize(bound);
+        let last_uses = last_uses(bound, result, &superinstructions);
         let (mut steps, mut free) = (Vec::<Step>::new(), Vec::new());
-        for (id, node, dtype) in formula.expr.iter() {
+        for (id, node, dtype) in bound.expr.iter() {
             if last_uses[id.index()].is_none() {
                 continue;
             }
-            let read = formula.reads[id.index()]
+            let read = bound.reads[id.index()]
                 .as_ref()
                 .map(|access| access.view(grouping));
-            let operands = formula.operands(id);
+            let operands = bound.operands(id);
             let action = match (node, read, operands) {
-                _ if let Some((function, nodes)) = compounds[id.index()] => {
+                _ if let Some((function, nodes)) = superinstructions[id.index()] => {
                     Action::Map(function, nodes.map(NodeId::index))
                 }
                 (Node::Apply(op, _), _, [.., last]) => {
                     let nodes = std::array::from_fn(|at| operands.get(at).unwrap_or(last).index());
-                    Action::Apply((*op, formula.expr.dtype(*last)), nodes)
+                    Action::Apply((*op, bound.expr.dtype(*last)), nodes)
                 }
-                (_, _, [operand]) if let Some(checker) = &formula.checkers[id.index()] => {
+                (_, _, [operand]) if let Some(checker) = &bound.checkers[id.index()] => {
                     Action::Check(Box::new(checker.clone()), operand.index())
                 }
                 (Node::Constant(value), ..) => Action::Constant(*value),
@@ -143,7 +143,7 @@ impl Interpreter {
                 (_, Some(view), _) => Action::Load(view),
                 _ => Action::Given,
             };
-            let stores = formula.stores.iter().filter(|(node, _)| *node == id);
+            let stores = bound.stores.iter().filter(|(node, _)| *node == id);
             let stores = Vec::from_iter(stores.map(|(_, access)| access.view(grouping)));
             let is_uniform = stores.is_empty() && result != Some(id) && action.is_uniform(&steps);
             let reused = if is_uniform { None } else { free.pop() };
@@ -157,17 +157,16 @@ impl Interpreter {
                 is_uniform,
             });
             // Registers are freed only now, so that no step overwrites an operand that is narrower.
-            let spent = steps.iter().filter(|step| last_uses[step.node] == Some(id));
+            let dead = steps.iter().filter(|step| last_uses[step.node] == Some(id));
             free.extend(
-                spent
-                    .filter(|step| !step.is_uniform)
+                dead.filter(|step| !step.is_uniform)
                     .map(|step| step.register),
             );
         }
         let transposed = steps.iter().flat_map(Step::views).any(View::is_transposed);
         Self {
             steps,
-            values: binder.scratch(formula.expr.len()),
+            values: binder.scratch(bound.expr.len()),
             block_columns: if transposed {
                 TRANSPOSED_COLUMNS
             } else {
@@ -196,7 +195,7 @@ impl Interpreter {
         })
     }
 
-    /// Performs the stores of a block. `given` holds the block's values of the formula's given
+    /// Performs the stores of a block. `given` holds the block's values of the expression's given
     /// node.
     ///
     /// # Safety
@@ -217,21 +216,21 @@ impl Interpreter {
     }
 
     /// The values of a prologue over a block: where they lie if they can be read there, and else
-    /// computed into `spare`.
+    /// computed into `buffer`.
     ///
     /// # Safety
-    /// The block must lie within the matrix, and `spare` must have room for it.
+    /// The block must lie within the matrix, and `buffer` must have room for it.
     pub unsafe fn evaluate(
         &self,
         worker: &Worker<'_>,
         block: &Block,
-        spare: Slot<()>,
+        buffer: Slot<()>,
     ) -> AnyMatrixPtr {
-        if let Some(strip) = self.in_place(worker, block) {
-            return strip;
+        if let Some(matrix) = self.in_place(worker, block) {
+            return matrix;
         }
         let last = &self.steps[self.steps.len() - 1];
-        let output = MatrixPtr::dense(worker.scratch(spare), block.columns.len());
+        let output = MatrixPtr::dense(worker.scratch(buffer), block.columns.len());
         for (part, corner) in self.parts(block) {
             let output = output.skip(corner.0, corner.1, ComputeType::of(last.dtype).size());
             // SAFETY: the part is within the block, and fits a register.
@@ -271,8 +270,9 @@ impl Interpreter {
                 Some(_) => (output, part),
                 None => (MatrixPtr::dense(register.start, 0), first_row),
             };
-            // SAFETY: every strip holds the part in the lanes of its node, operands were computed
-            // by earlier steps, and binding checked that the views lie within their buffers.
+            // SAFETY: every matrix holds the part in the compute type of its node, operands were
+            // computed by earlier steps, and binding checked that the views lie within their
+            // buffers.
             unsafe {
                 let value = match &step.action {
                     Action::Given => {
@@ -289,7 +289,7 @@ impl Interpreter {
                         in_place.unwrap_or_else(|| {
                             let repeats =
                                 view.rows.inner_stride() == 0 && view.rows.is_run(&part.rows);
-                            let (lanes, part) = if repeats {
+                            let (loaded, part) = if repeats {
                                 (alike, alike_part)
                             } else {
                                 (output, part)
@@ -299,9 +299,9 @@ impl Interpreter {
                                 view,
                                 worker.base(view.place),
                                 part,
-                                lanes,
+                                loaded,
                             );
-                            lanes
+                            loaded
                         })
                     }
                     Action::Index(view) => {
@@ -316,7 +316,7 @@ impl Interpreter {
                         let operands = nodes.map(|node| (*values.add(node)).cast());
                         let strides = operands
                             .iter()
-                            .map(|strip| strip.stride)
+                            .map(|matrix| matrix.stride)
                             .chain([output.stride]);
                         microkernels.map(
                             *function,
@@ -350,7 +350,7 @@ impl Interpreter {
                     }
                 };
                 *values.add(step.node) = value;
-                let is_stored = destination.is_some_and(|strip| strip.start == value.start);
+                let is_stored = destination.is_some_and(|matrix| matrix.start == value.start);
                 for store in step.stores.iter().skip(usize::from(is_stored)) {
                     elements::store(microkernels, store, worker.base(store.place), part, value);
                 }

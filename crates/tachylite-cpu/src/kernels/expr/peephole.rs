@@ -1,4 +1,5 @@
-//! Short runs of operators that one loop does together, with the same roundings.
+//! Peephole matching of superinstructions: short runs of operators that one loop does together,
+//! with the same roundings.
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
@@ -6,51 +7,48 @@ use super::bound::BoundExpr;
 use crate::elements::ComputeType;
 use crate::microkernels::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorOp};
 
-/// A function, and the nodes that it reads in place of its own node's operands.
+/// A vector operation, and the nodes that it reads in place of its own node's operands.
 pub(super) type Superinstruction = (VectorOp, [NodeId; 3]);
 
-struct Matcher<'a> {
-    formula: &'a BoundExpr<'a>,
+struct Peephole<'a> {
+    bound: &'a BoundExpr<'a>,
     uses: Vec<usize>,
     found: Vec<Option<Superinstruction>>,
 }
 
-/// For each node, the compound that ends there, if any.
-pub(super) fn recognize(formula: &BoundExpr<'_>) -> Vec<Option<Superinstruction>> {
-    let mut uses = vec![0; formula.expr.len()];
-    let operands = formula
-        .expr
-        .iter()
-        .flat_map(|(id, ..)| formula.operands(id));
-    for node in operands.chain(formula.stores.iter().map(|(node, _)| node)) {
+/// For each node, the superinstruction that ends there, if any.
+pub(super) fn recognize(bound: &BoundExpr<'_>) -> Vec<Option<Superinstruction>> {
+    let mut uses = vec![0; bound.expr.len()];
+    let operands = bound.expr.iter().flat_map(|(id, ..)| bound.operands(id));
+    for node in operands.chain(bound.stores.iter().map(|(node, _)| node)) {
         uses[node.index()] += 1;
     }
-    let mut matcher = Matcher {
-        formula,
+    let mut peephole = Peephole {
+        bound,
         uses,
         found: Vec::new(),
     };
-    for (id, _, dtype) in formula.expr.iter() {
-        let is_single = dtype.is_float() && ComputeType::of(dtype) == ComputeType::F32;
-        let compound = match is_single {
-            true => matcher.compound(id),
+    for (id, _, dtype) in bound.expr.iter() {
+        let is_f32 = dtype.is_float() && ComputeType::of(dtype) == ComputeType::F32;
+        let superinstruction = match is_f32 {
+            true => peephole.superinstruction(id),
             false if ComputeType::of(dtype) == ComputeType::I32 => {
-                matcher.quantize(id).or_else(|| matcher.bits(id))
+                peephole.quantize(id).or_else(|| peephole.bits(id))
             }
             false => None,
         };
-        matcher.found.push(compound);
+        peephole.found.push(superinstruction);
     }
-    matcher.found
+    peephole.found
 }
 
-impl Matcher<'_> {
-    fn compound(&self, node: NodeId) -> Option<Superinstruction> {
-        let Node::Apply(op, _) = self.formula.expr[node] else {
+impl Peephole<'_> {
+    fn superinstruction(&self, node: NodeId) -> Option<Superinstruction> {
+        let Node::Apply(op, _) = self.bound.expr[node] else {
             return None;
         };
-        match (op, self.formula.operands(node)) {
-            (ScalarOp::Sub, &[x, y]) => self.ramp(ScalarOp::Add, x, -self.constant(y)?),
+        match (op, self.bound.operands(node)) {
+            (ScalarOp::Sub, &[x, y]) => self.affine_clamp(ScalarOp::Add, x, -self.constant(y)?),
             (ScalarOp::Div, &[x, y]) => Some((VectorOp::Divide(self.constant(y)?), [x; 3])),
             (ScalarOp::Select, &[condition, negative, x]) => {
                 let slope = self.slope(negative, x)?;
@@ -58,7 +56,8 @@ impl Matcher<'_> {
                     if tested == x && self.constant(zero) == Some(0.0));
                 is_sign.then_some((VectorOp::Leaky(slope), [x; 3]))
             }
-            // Of two zeros the first is taken, but a ramp would take the one that it is given.
+            // Of two zeros the first is taken, but an affine clamp would take the one that it is
+            // given.
             (ScalarOp::Min | ScalarOp::Max, &[x, _]) if self.constant(x) == Some(0.0) => None,
             (ScalarOp::Add | ScalarOp::Mul | ScalarOp::Min | ScalarOp::Max, &[x, y]) => self
                 .commutative(op, x, y)
@@ -70,12 +69,11 @@ impl Matcher<'_> {
     /// A cast of `round(x / divisor) + zero` to a small integer.
     fn quantize(&self, node: NodeId) -> Option<Superinstruction> {
         let (&Node::Apply(ScalarOp::Cast(target), _), &[shifted]) =
-            (&self.formula.expr[node], self.formula.operands(node))
+            (&self.bound.expr[node], self.bound.operands(node))
         else {
             return None;
         };
-        let bounds =
-            Bounds::of(target).filter(|_| self.formula.expr.dtype(shifted) == DType::F32)?;
+        let bounds = Bounds::of(target).filter(|_| self.bound.expr.dtype(shifted) == DType::F32)?;
         self.quantize_by_constants(shifted, bounds).or_else(|| {
             let &[rounded, zero] = self.inner(shifted, ScalarOp::Add)? else {
                 return None;
@@ -103,11 +101,11 @@ impl Matcher<'_> {
         ))
     }
 
-    /// A cast of an `i32` lane to a byte, or an exclusive or with a constant, or one after the
+    /// A cast of an `i32` value to a byte, or an exclusive or with a constant, or one after the
     /// other. That is how signed codes become unsigned.
     fn bits(&self, node: NodeId) -> Option<Superinstruction> {
-        let expr = self.formula.expr;
-        match (&expr[node], self.formula.operands(node)) {
+        let expr = self.bound.expr;
+        match (&expr[node], self.bound.operands(node)) {
             (Node::Apply(ScalarOp::Cast(DType::U8), _), &[x])
                 if ComputeType::of(expr.dtype(x)) == ComputeType::I32 =>
             {
@@ -136,19 +134,19 @@ impl Matcher<'_> {
         }
     }
 
-    /// `x * y`, where `x` is a cast of an `i32` lane, perhaps less a constant.
+    /// `x * y`, where `x` is a cast of an `i32` value, perhaps less a constant.
     fn dequantize(&self, x: NodeId, y: NodeId) -> Option<Superinstruction> {
-        let word = |node| {
-            let word = self.inner(node, ScalarOp::Cast(DType::F32))?[0];
-            (ComputeType::of(self.formula.expr.dtype(word)) == ComputeType::I32).then_some(word)
+        let integer = |node| {
+            let integer = self.inner(node, ScalarOp::Cast(DType::F32))?[0];
+            (ComputeType::of(self.bound.expr.dtype(integer)) == ComputeType::I32).then_some(integer)
         };
         let Some(scale) = self.constant(y) else {
-            return Some((VectorOp::Rescale, [word(x)?, y, y]));
+            return Some((VectorOp::Rescale, [integer(x)?, y, y]));
         };
         let (cast, zero) = self.with_constant(x, ScalarOp::Sub).unwrap_or((x, 0.0));
         Some((
             VectorOp::Dequantize(Dequantizer { zero, scale }),
-            [word(cast)?; 3],
+            [integer(cast)?; 3],
         ))
     }
 
@@ -160,21 +158,21 @@ impl Matcher<'_> {
 
     fn commutative(&self, op: ScalarOp, x: NodeId, y: NodeId) -> Option<Superinstruction> {
         if op == ScalarOp::Mul
-            && let Some(compound) = self.dequantize(x, y)
+            && let Some(superinstruction) = self.dequantize(x, y)
         {
-            return Some(compound);
+            return Some(superinstruction);
         }
         if let Some(constant) = self.constant(y) {
-            return self.ramp(op, x, constant);
+            return self.affine_clamp(op, x, constant);
         }
         match op {
             ScalarOp::Mul if self.inner(y, ScalarOp::Sigmoid)? == [x] => {
                 Some((VectorOp::Silu, [x; 3]))
             }
             ScalarOp::Add
-                if let Some((VectorOp::Rescale, [word, scale, _])) = self.found[x.index()] =>
+                if let Some((VectorOp::Rescale, [integer, scale, _])) = self.found[x.index()] =>
             {
-                (self.uses[x.index()] == 1).then_some((VectorOp::RescaleAdd, [word, scale, y]))
+                (self.uses[x.index()] == 1).then_some((VectorOp::RescaleAdd, [integer, scale, y]))
             }
             ScalarOp::Add if self.found[x.index()].is_none() => {
                 let factors = self.inner(x, ScalarOp::Mul)?;
@@ -184,17 +182,20 @@ impl Matcher<'_> {
         }
     }
 
-    /// `op` with a constant, as the next stage of the ramp that `x` is or else as a new ramp.
-    fn ramp(&self, op: ScalarOp, x: NodeId, constant: f32) -> Option<Superinstruction> {
+    /// `op` with a constant, as the next stage of the affine clamp that `x` is or else as a new
+    /// one.
+    fn affine_clamp(&self, op: ScalarOp, x: NodeId, constant: f32) -> Option<Superinstruction> {
         let extended = match self.found[x.index()] {
-            Some((VectorOp::AffineClamp(ramp), operands)) if self.uses[x.index()] == 1 => {
-                ramp.then(op, constant).map(|ramp| (ramp, operands))
+            Some((VectorOp::AffineClamp(affine_clamp), operands)) if self.uses[x.index()] == 1 => {
+                affine_clamp
+                    .then(op, constant)
+                    .map(|affine_clamp| (affine_clamp, operands))
             }
             _ => None,
         };
-        let (ramp, operands) =
+        let (affine_clamp, operands) =
             extended.or_else(|| Some((AffineClamp::IDENTITY.then(op, constant)?, [x; 3])))?;
-        Some((VectorOp::AffineClamp(ramp), operands))
+        Some((VectorOp::AffineClamp(affine_clamp), operands))
     }
 
     /// The factor, if `product` is `x` times a constant.
@@ -208,13 +209,13 @@ impl Matcher<'_> {
 
     /// The operands of a node that applies `op` and has one use.
     fn inner(&self, node: NodeId, op: ScalarOp) -> Option<&[NodeId]> {
-        let applies = matches!(self.formula.expr[node], Node::Apply(applied, _) if applied == op);
-        let operands = self.formula.operands(node);
+        let applies = matches!(self.bound.expr[node], Node::Apply(applied, _) if applied == op);
+        let operands = self.bound.operands(node);
         (applies && self.uses[node.index()] == 1 && !operands.is_empty()).then_some(operands)
     }
 
     fn constant(&self, node: NodeId) -> Option<f32> {
-        match self.formula.expr[node] {
+        match self.bound.expr[node] {
             Node::Constant(value) => Some(value.to_f64() as f32).filter(|value| !value.is_nan()),
             _ => None,
         }

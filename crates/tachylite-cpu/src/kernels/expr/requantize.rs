@@ -1,5 +1,5 @@
-//! Recognising the epilogue of a quantised layer, which has a routine of its own. As a
-//! [`Interpreter`](super::Interpreter) it would take longer than a shallow layer's products.
+//! Requantisation: the epilogue of a quantised layer, which has a microkernel of its own. In the
+//! [`Interpreter`](super::Interpreter) it would take longer than a shallow layer's GEMM.
 
 use tachylite_ir::{DType, Node, NodeId, ScalarOp};
 
@@ -10,19 +10,19 @@ use crate::base::view::{Grouping, View};
 use crate::kernels::worker::Worker;
 use crate::microkernels::{Dequantizer, Quantizer, Requantize, VectorOp};
 
-/// A [`Requantize`] over views, of which every block is a strip.
+/// A [`Requantize`] over row-major views.
 pub struct Requantization(Requantize<View>);
 
 struct Matcher<'a> {
-    formula: &'a BoundExpr<'a>,
-    compounds: Vec<Option<Superinstruction>>,
+    bound: &'a BoundExpr<'a>,
+    superinstructions: Vec<Option<Superinstruction>>,
     grouping: &'a Grouping,
 }
 
 impl Requantization {
-    /// The whole of a formula, if it has this form.
-    pub fn find(formula: &BoundExpr<'_>, grouping: &Grouping) -> Option<Self> {
-        let [(stored, access)] = &formula.stores[..] else {
+    /// The whole of an expression, if it has this form.
+    pub fn find(bound: &BoundExpr<'_>, grouping: &Grouping) -> Option<Self> {
+        let [(stored, access)] = &bound.stores[..] else {
             return None;
         };
         let output = access.view(grouping);
@@ -30,8 +30,8 @@ impl Requantization {
             return None;
         }
         let matcher = Matcher {
-            formula,
-            compounds: peephole::recognize(formula),
+            bound,
+            superinstructions: peephole::recognize(bound),
             grouping,
         };
         let (last, real) = matcher.quantize(*stored)?;
@@ -44,20 +44,20 @@ impl Requantization {
             None => (None, real),
         };
         let (bias, scaled) = matcher.peel(real, |term| matcher.load(term, DType::F32));
-        let (scales, scale, word) = match matcher.compounds[scaled.index()]? {
-            (VectorOp::Rescale, [word, scales, _]) => {
-                (Some(matcher.load(scales, DType::F32)?), 1.0, word)
+        let (scales, scale, integer) = match matcher.superinstructions[scaled.index()]? {
+            (VectorOp::Rescale, [integer, scales, _]) => {
+                (Some(matcher.load(scales, DType::F32)?), 1.0, integer)
             }
-            (VectorOp::Dequantize(Dequantizer { zero: 0.0, scale }), [word, ..]) => {
-                (None, scale, word)
+            (VectorOp::Dequantize(Dequantizer { zero: 0.0, scale }), [integer, ..]) => {
+                (None, scale, integer)
             }
             _ => return None,
         };
-        let (shifts, sums) = match (&formula.expr[word], formula.operands(word)) {
+        let (shifts, sums) = match (&bound.expr[integer], bound.operands(integer)) {
             (Node::Apply(ScalarOp::Sub, _), &[sums, shifts]) => {
                 (Some(matcher.load(shifts, DType::I32)?), sums)
             }
-            _ => (None, word),
+            _ => (None, integer),
         };
         let requantize = Requantize {
             shifts,
@@ -69,13 +69,13 @@ impl Requantization {
             last,
             output,
         };
-        (Some(sums) == formula.given).then_some(Self(requantize))
+        (Some(sums) == bound.given).then_some(Self(requantize))
     }
 
     /// # Safety
     /// As for [`Interpreter::run`](super::Interpreter::run).
     pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, sums: AnyMatrixPtr) {
-        let strips = self.0.map(|view| AnyMatrixPtr {
+        let matrices = self.0.map(|view| AnyMatrixPtr {
             start: view.address(
                 worker.base(view.place),
                 block.rows.start,
@@ -83,25 +83,25 @@ impl Requantization {
             ),
             stride: view.rows.inner_stride(),
         });
-        // SAFETY: every view is a strip of the type that was matched, and covers the block.
+        // SAFETY: every view is row-major, has the type that was matched, and covers the block.
         unsafe {
             worker
                 .microkernels
-                .requantize(&strips, sums.cast(), block.extent())
+                .requantize(&matrices, sums.cast(), block.extent())
         }
     }
 }
 
 impl Matcher<'_> {
     fn quantize(&self, node: NodeId) -> Option<(Quantizer, NodeId)> {
-        match self.compounds[node.index()]? {
+        match self.superinstructions[node.index()]? {
             (VectorOp::Quantize(quantizer), [real, ..]) => Some((quantizer, real)),
             _ => None,
         }
     }
 
     fn dequantize(&self, node: NodeId) -> Option<(Dequantizer, NodeId)> {
-        match self.compounds[node.index()]? {
+        match self.superinstructions[node.index()]? {
             (VectorOp::Dequantize(dequantizer), [codes, ..]) => Some((dequantizer, codes)),
             _ => None,
         }
@@ -115,17 +115,15 @@ impl Matcher<'_> {
     }
 
     fn load(&self, node: NodeId, dtype: DType) -> Option<View> {
-        let view = self.formula.reads[node.index()]
-            .as_ref()?
-            .view(self.grouping);
-        let is_load = matches!(self.formula.expr[node], Node::Load { .. });
+        let view = self.bound.reads[node.index()].as_ref()?.view(self.grouping);
+        let is_load = matches!(self.bound.expr[node], Node::Load { .. });
         (is_load && view.dtype == dtype && view.is_row_major()).then_some(view)
     }
 
     /// If a node adds a term that `matches`, what that gives and the other term. Else the node.
     fn peel<T>(&self, node: NodeId, matches: impl Fn(NodeId) -> Option<T>) -> (Option<T>, NodeId) {
         let (Node::Apply(ScalarOp::Add, _), &[left, right]) =
-            (&self.formula.expr[node], self.formula.operands(node))
+            (&self.bound.expr[node], self.bound.operands(node))
         else {
             return (None, node);
         };

@@ -5,16 +5,16 @@ use crate::kernels::binder::Binder;
 use crate::kernels::contraction::Contraction;
 use crate::kernels::indirection::IndirectionBuffer;
 
-/// The most rows in a chunk. With a slice of the depth each, they fill half of a 512 KiB cache.
+/// The most rows in a chunk. With a slice of K each, they fill half of a 512 KiB cache.
 const MAX_ROWS: usize = 144;
 
 /// However wide the result, a chunk may have this many rows.
 const MIN_ROWS: usize = 24;
 
-/// The most sums in a chunk, which stay in the second cache until the epilogue has run.
+/// The most sums in a chunk, which stay in L2 until the epilogue has run.
 const MAX_SUMS: usize = 16 << 10;
 
-/// The most weights that stay in the second cache while rows stream past them.
+/// The most weights that stay in L2 while rows stream past them.
 const FEW_WEIGHTS: usize = 64 << 10;
 
 /// Fetching a weight takes about as long as using it for this many rows.
@@ -23,40 +23,41 @@ const FETCH_ROWS: usize = 12;
 /// The fewest rows for which a thread fetches all the weights itself.
 const BAND: usize = 4 * FETCH_ROWS;
 
-/// How one product of a batch is cut into chunks.
-pub struct Cuts {
+/// How one GEMM of a batch is cut into chunks.
+pub struct Blocking {
     pub rows: Split,
     pub columns: Split,
     /// Whether consecutive chunks share their weights, rather than their rows.
     pub column_major: bool,
 }
 
-impl Cuts {
-    /// Chunks are whole tiles of `mr` rows where that is even enough, and whole panels of `width` columns.
+impl Blocking {
+    /// Chunks are whole tiles of `mr` rows where that is even enough, and whole panels of `width`
+    /// columns.
     pub fn new(
         binder: &mut Binder<'_>,
         contraction: &Contraction,
         mr: usize,
         width: usize,
     ) -> Self {
-        let (window, products) = (&contraction.input.window, contraction.batch.len());
+        let (window, batch_len) = (&contraction.input.window, contraction.batch.len());
         let (height, columns, threads) = (window.rows(), contraction.columns, binder.threads);
         let weights = columns.saturating_mul(window.taps() * contraction.depth);
         let is_cached = binder.weight.is_some() && binder.all_weights <= 2 * FEW_WEIGHTS;
         let fetch_rows = if is_cached { 1 } else { FETCH_ROWS };
-        let mut chunks = binder.chunks_for([products, height.max(fetch_rows), weights]);
+        let mut chunks = binder.chunks_for([batch_len, height.max(fetch_rows), weights]);
         if height < FETCH_ROWS {
             // Few weights may well be in a cache, and then take far less time than was assumed.
             // Many stream best in long runs.
-            let shares = weights.saturating_mul(products) / (2 * FEW_WEIGHTS * threads);
+            let shares = weights.saturating_mul(batch_len) / (2 * FEW_WEIGHTS * threads);
             chunks = chunks.min(shares.max(1) * threads);
         }
-        let chunks = chunks.div_ceil(products);
+        let chunks = chunks.div_ceil(batch_len);
         let share = |wanted: usize| wanted.next_multiple_of(threads.min(chunks));
 
         // With few weights the time goes on the results, and whole rows of them stream best.
         let has_few_weights = weights <= FEW_WEIGHTS;
-        let most_rows = if has_few_weights {
+        let max_rows = if has_few_weights {
             (MAX_SUMS / columns).clamp(MIN_ROWS, MAX_ROWS).max(mr)
         } else {
             MAX_ROWS.next_multiple_of(mr)
@@ -64,7 +65,7 @@ impl Cuts {
         let mut rows = Split::at_most(
             height,
             1,
-            most_rows.min(IndirectionBuffer::most_rows(&contraction.input)),
+            max_rows.min(IndirectionBuffer::max_rows(&contraction.input)),
         );
 
         // Threads take consecutive chunks. If each has a band of rows tall enough to hide the

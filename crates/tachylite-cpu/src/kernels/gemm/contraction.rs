@@ -2,7 +2,7 @@
 
 use tachylite_ir::{DType, Result};
 
-use super::blocking::Cuts;
+use super::blocking::Blocking;
 use super::driver::Driver;
 use super::gemv::max_compressed_rows;
 use super::rhs::{PackedRhs, Rhs};
@@ -21,13 +21,13 @@ use crate::weights::{Packing, Panels};
 
 struct Gemm {
     contraction: Contraction,
-    cuts: Cuts,
+    blocking: Blocking,
     /// The layout of packed weights.
     panels: Panels,
-    table: IndirectionBuffer,
+    indirection: IndirectionBuffer,
     driver: Driver,
     epilogue: Epilogue,
-    spare: Slot<()>,
+    buffer: Slot<()>,
 }
 
 pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfig) -> Result<()> {
@@ -37,64 +37,67 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
         Some(form) => Panels::compressed(form, k, columns, binder.microkernels),
         None => Panels::row_major(spec, k, columns).packed(spec),
     };
-    let cuts = Cuts::new(binder, &contraction, spec.mr, panels.width);
-    let rows = cuts.rows.longest();
+    let blocking = Blocking::new(binder, &contraction, spec.mr, panels.width);
+    let rows = blocking.rows.longest();
     let is_gemv = input.window.taps() == 1
         && match (&contraction.weights, compression) {
             (_, Some(form)) => rows <= max_compressed_rows(form, binder.microkernels),
-            (Weights::Live(view), _) => rows == 1 && view.dtype == DType::F32,
+            (Weights::Unpacked(view), _) => rows == 1 && view.dtype == DType::F32,
             _ => false,
         };
     binder.set_algorithm(match is_gemv {
         true => Algorithm::Gemv(compression),
         false => Algorithm::Gemm(spec, compression),
     });
-    let table = IndirectionBuffer::for_product(
+    let indirection = IndirectionBuffer::for_gemm(
         binder,
         input,
         Extent::new(rows, contraction.depth),
         config.zero_word(),
     );
     let grouping = Grouping::split(contraction.first_column, binder.shape.len());
-    let phase = Gemm {
+    let launch = Gemm {
         contraction,
         panels,
         epilogue: match config.is_float() {
-            true => Epilogue::with_head(binder, &grouping)?,
+            true => Epilogue::with_post_ops(binder, &grouping)?,
             false => Epilogue::new(binder, &grouping)?,
         },
-        driver: Driver::new(binder, config, rows, (table.taps, table.depth)),
-        table,
-        spare: binder.values(spec.accumulator, rows * cuts.columns.longest()),
-        cuts,
+        driver: Driver::new(binder, config, rows, (indirection.taps, indirection.depth)),
+        indirection,
+        buffer: binder.values(spec.accumulator, rows * blocking.columns.longest()),
+        blocking,
     };
-    binder.push(phase);
+    binder.push(launch);
     Ok(())
 }
 
 impl Gemm {
-    /// A chunk's product, and its block of that product.
+    /// A chunk's item of the batch, and its block of that item.
     fn chunk(&self, chunk: usize) -> (usize, Block) {
-        let (down, across) = (self.cuts.rows.parts(), self.cuts.columns.parts());
-        let (product, index) = (chunk / (down * across), chunk % (down * across));
-        let (row, column) = match self.cuts.column_major {
+        let (down, across) = (self.blocking.rows.parts(), self.blocking.columns.parts());
+        let (item, index) = (chunk / (down * across), chunk % (down * across));
+        let (row, column) = match self.blocking.column_major {
             true => (index % down, index / down),
             false => (index / across, index % across),
         };
         (
-            product,
-            Block::new(self.cuts.rows.part(row), self.cuts.columns.part(column)),
+            item,
+            Block::new(
+                self.blocking.rows.part(row),
+                self.blocking.columns.part(column),
+            ),
         )
     }
 
-    /// Computes a block of one product. `next` is the product and the column that are likely next.
+    /// Computes a block of one item. `next` is the item and the column that are likely next.
     ///
     /// # Safety
     /// As for [`Layer::run_block`].
     unsafe fn compute(
         &self,
         worker: &Worker<'_>,
-        (product, block): (usize, Block),
+        (item, block): (usize, Block),
         next: Option<(usize, usize)>,
     ) {
         let Contraction {
@@ -103,31 +106,30 @@ impl Gemm {
             weights,
             ..
         } = &self.contraction;
-        let total_depth = self.table.taps * self.table.depth;
-        let result = self
-            .contraction
-            .locate(product, &block, input.window.rows());
-        let mut finish = self.epilogue.finish(worker, &result, self.spare);
-        let mut hazards = None;
+        let total_depth = self.indirection.taps * self.indirection.depth;
+        let result = self.contraction.locate(item, &block, input.window.rows());
+        let mut post_ops = self.epilogue.post_ops(worker, &result, self.buffer);
+        let mut saturating = None;
         let rhs = match weights {
             Weights::Packed(place) => {
-                let (panels, first) = (self.panels, (product, block.columns.start));
+                let (panels, first) = (self.panels, (item, block.columns.start));
                 let mut packed = PackedRhs::new(worker.base(*place), panels, first, next);
-                let left = product * panels.padded_columns + block.columns.start;
+                let left = item * panels.padded_columns + block.columns.start;
                 match worker.packing(*place) {
                     Packing::Compressed(form) => packed.compression = Some(*form),
-                    Packing::Saturating(found) => hazards = Some((found, left)),
+                    Packing::Saturating(found) => saturating = Some((found, left)),
                     _ => {}
                 }
                 if self.driver.config().is_shifted {
                     let compensation = (panels.offset(batch.len(), 0) + left) as isize;
-                    finish.start = Some(MatrixPtr::dense(worker.element(*place, compensation), 0));
+                    post_ops.initial =
+                        Some(MatrixPtr::dense(worker.element(*place, compensation), 0));
                 }
                 Rhs::Packed(packed)
             }
-            Weights::Live(view) => {
+            Weights::Unpacked(view) => {
                 let top = Block::new(0..0, block.columns.clone());
-                let corner = self.contraction.locate(product, &top, total_depth);
+                let corner = self.contraction.locate(item, &top, total_depth);
                 Rhs::Unpacked {
                     view,
                     corner: (corner.rows.start, corner.columns.start),
@@ -137,29 +139,29 @@ impl Gemm {
         // SAFETY: the block is this chunk's, and the scratch memory was sized for the largest.
         unsafe {
             let taps = self
-                .table
-                .fill(worker, input, batch.offset(product), block.rows.clone());
-            (self.driver.activate(worker)).multiply(taps, &rhs, block.extent(), &finish);
-            if let Some((hazards, left)) = hazards {
-                let clipped = SaturatedBlock {
+                .indirection
+                .fill(worker, input, batch.offset(item), block.rows.clone());
+            (self.driver.activate(worker)).multiply(taps, &rhs, block.extent(), &post_ops);
+            if let Some((saturating, left)) = saturating {
+                let saturated = SaturatedBlock {
                     taps,
-                    per_tap: self.table.depth,
+                    per_tap: self.indirection.depth,
                     left,
-                    sums: finish.output,
+                    sums: post_ops.output,
                     extent: block.extent(),
-                    spare: worker.scratch(self.driver.buffer),
+                    buffer: worker.scratch(self.driver.buffer),
                 };
-                worker.microkernels.undo_saturation(hazards, clipped);
+                worker.microkernels.undo_saturation(saturating, saturated);
             }
             self.epilogue
-                .complete(worker, &result, finish.output.cast());
+                .complete(worker, &result, post_ops.output.cast());
         }
     }
 }
 
 impl Launch for Gemm {
     fn chunks(&self) -> usize {
-        self.contraction.batch.len() * self.cuts.rows.parts() * self.cuts.columns.parts()
+        self.contraction.batch.len() * self.blocking.rows.parts() * self.blocking.columns.parts()
     }
 
     fn layer(&self) -> Option<&dyn Layer> {
@@ -175,7 +177,7 @@ impl Launch for Gemm {
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let next = (chunk + 1 < self.chunks()).then(|| self.chunk(chunk + 1));
-        let next = next.map(|(product, block)| (product, block.columns.start));
+        let next = next.map(|(item, block)| (item, block.columns.start));
         // SAFETY: the block is this chunk's.
         unsafe { self.compute(worker, self.chunk(chunk), next) }
     }
@@ -188,8 +190,8 @@ impl Layer for Gemm {
 
     fn grid(&self) -> Grid {
         Grid {
-            rows: self.cuts.rows,
-            columns: self.cuts.columns,
+            rows: self.blocking.rows,
+            columns: self.blocking.columns,
         }
     }
 

@@ -1,8 +1,8 @@
 //! The GEMM driver: the loops around a microkernel for one block of the result, as in BLIS.
 //!
-//! K is cut into slices. For each slice the RHS comes a panel at a time, and every tile of rows passes
-//! over that panel while it is in L1. Meanwhile the microkernel prefetches the next panel, so that
-//! weights used only once per run still cost almost nothing.
+//! K is cut into slices. For each slice the RHS comes a panel at a time, and every tile of rows
+//! passes over that panel while it is in L1. Meanwhile the microkernel prefetches the next panel,
+//! so that weights used only once per run still cost almost nothing.
 
 use std::ops::Range;
 
@@ -19,8 +19,8 @@ use crate::microkernels::{
     GemmConfig, GemmMicrokernel, Indirection, PostOps, Prefetch, TileArgs, limbs_len,
 };
 
-/// The most words in a slice of K. Longer slices reload their sums less often, and shorter ones keep a
-/// block's input in L2 while the panels go by.
+/// The most words in a slice of K. Longer slices reload their sums less often, and shorter ones
+/// keep a block's input in L2 while the panels go by.
 const KC: usize = 512;
 
 /// Slices start on cache lines of the input, and so on whole words of compressed weights.
@@ -110,15 +110,15 @@ impl ActiveDriver<'_> {
     /// Computes a block.
     ///
     /// # Safety
-    /// `taps` must have an address for each row and tap, with a tap's words after it. The RHS and the
-    /// matrices of the post-ops must cover the extent, which must not be empty, or higher than the
-    /// driver was made for.
+    /// `taps` must have an address for each row and tap, with a tap's words after it. The RHS and
+    /// the matrices of the post-ops must cover the extent, which must not be empty, or higher than
+    /// the driver was made for.
     pub unsafe fn multiply(
         &self,
         taps: Indirection,
         rhs: &Rhs<'_>,
         extent: Extent,
-        finish: &PostOps,
+        post_ops: &PostOps,
     ) {
         let Driver {
             config,
@@ -130,7 +130,7 @@ impl ActiveDriver<'_> {
         // SAFETY: the contract is the same, and the buffer holds a row's limbs.
         if is_flat
             && unsafe {
-                gemv::try_multiply(self.worker, (taps, per_tap), rhs, extent, finish, buffer)
+                gemv::try_multiply(self.worker, (taps, per_tap), rhs, extent, post_ops, buffer)
             }
         {
             return;
@@ -165,18 +165,18 @@ impl ActiveDriver<'_> {
             let (taps, depth) =
                 unsafe { self.lhs(taps, slices.taps_and_words(index), extent.rows) };
             // The residual comes first, since the output may be in its place.
-            let finish = PostOps {
-                start: if index == 0 {
-                    finish.start
+            let post_ops = PostOps {
+                initial: if index == 0 {
+                    post_ops.initial
                 } else {
-                    Some(finish.output)
+                    Some(post_ops.output)
                 },
-                residual: finish.residual.filter(|_| index == 0),
-                clamp: finish.clamp.filter(|_| is_last),
-                output: finish.output,
+                residual: post_ops.residual.filter(|_| index == 0),
+                clamp: post_ops.clamp.filter(|_| is_last),
+                output: post_ops.output,
             };
             for columns in pieces(0..extent.columns, width) {
-                let upcoming = match rhs {
+                let prefetch = match rhs {
                     Rhs::Packed(packed) if !is_streamed => {
                         let following = match packed.next {
                             _ if columns.end < extent.columns => {
@@ -206,8 +206,8 @@ impl ActiveDriver<'_> {
                         taps,
                         depth,
                         weights: self.rhs(rhs, &block, padded(block.columns.start)),
-                        upcoming,
-                        finish: finish.from(0, block.columns.start),
+                        prefetch,
+                        post_ops: post_ops.from(0, block.columns.start),
                     };
                     match is_direct {
                         true => self.microkernel.run(&args),
@@ -281,8 +281,9 @@ impl ActiveDriver<'_> {
         }
     }
 
-    /// A slice of a panel, `width` wide with its padding. Weights that are packed for the microkernel
-    /// stay where they lie, and any others are written to the buffer as row-major `f32`.
+    /// A slice of a panel, `width` wide with its padding. Weights that are packed for the
+    /// microkernel stay where they lie, and any others are written to the buffer as row-major
+    /// `f32`.
     ///
     /// # Safety
     /// The block must be a slice of K by the columns of one panel of the RHS.
@@ -304,7 +305,7 @@ impl ActiveDriver<'_> {
                 unsafe {
                     worker
                         .microkernels
-                        .widen(form, panel, block.rows.clone(), buffer())
+                        .decompress(form, panel, block.rows.clone(), buffer())
                 };
             }
             Rhs::Unpacked { view, corner } => {
@@ -316,7 +317,8 @@ impl ActiveDriver<'_> {
         buffer()
     }
 
-    /// Runs the microkernel on `k` rows of `f32` weights of any width, packing them if it needs that.
+    /// Runs the microkernel on `k` rows of `f32` weights of any width, packing them if it needs
+    /// that.
     ///
     /// # Safety
     /// As for [`GemmMicrokernel::run`], but for the layout and the width of the weights.
@@ -331,7 +333,7 @@ impl ActiveDriver<'_> {
             let part = TileArgs {
                 extent: Extent::new(args.extent.rows, columns.len()),
                 weights: MatrixPtr::dense(panel, columns.len().next_multiple_of(spec.n_step)),
-                finish: args.finish.from(0, columns.start),
+                post_ops: args.post_ops.from(0, columns.start),
                 ..*args
             };
             // SAFETY: the columns are the caller's, and the slot holds a slice of a panel.

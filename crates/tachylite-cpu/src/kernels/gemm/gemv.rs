@@ -1,5 +1,5 @@
-//! GEMV: a block of very few rows, taken one row at a time where that spares packing or decompressing
-//! the RHS.
+//! GEMV: a block of very few rows, taken one row at a time where that saves packing or
+//! decompressing the RHS.
 
 use tachylite_ir::{DType, Reduction};
 
@@ -12,7 +12,8 @@ fn takes_limbs(form: Compressed, microkernels: &dyn Microkernels) -> bool {
     form.code == Code::Nibble && microkernels.has_int4_gemv()
 }
 
-/// Up to this many rows, decoding compressed weights anew for each is quicker than decompressing them.
+/// Up to this many rows, decoding compressed weights anew for each is quicker than decompressing
+/// them.
 pub fn max_compressed_rows(form: Compressed, microkernels: &dyn Microkernels) -> usize {
     match takes_limbs(form, microkernels) {
         true => 8,
@@ -23,14 +24,14 @@ pub fn max_compressed_rows(form: Compressed, microkernels: &dyn Microkernels) ->
 /// Computes a block if a GEMV suits it. Returns whether it did.
 ///
 /// # Safety
-/// As for [`ActiveDriver::multiply`](super::driver::ActiveDriver::multiply). There must be a single tap of
-/// `k > 0` floats, and `limbs` must have room for the limbs of one row.
+/// As for [`ActiveDriver::multiply`](super::driver::ActiveDriver::multiply). There must be a single
+/// tap of `k > 0` floats, and `limbs` must have room for the limbs of one row.
 pub unsafe fn try_multiply(
     worker: &Worker<'_>,
     (taps, k): (Indirection, usize),
     rhs: &Rhs<'_>,
     extent: Extent,
-    finish: &PostOps,
+    post_ops: &PostOps,
     limbs: Slot<f32>,
 ) -> bool {
     let (microkernels, size) = (worker.microkernels, Extent::new(k, extent.columns));
@@ -46,9 +47,9 @@ pub unsafe fn try_multiply(
                     view.matrix(base, &block),
                     view.transposed_matrix(base, &block),
                 ) {
-                    (Some(matrix), _) => microkernels.gemv(input(0), matrix.cast(), size, finish),
+                    (Some(matrix), _) => microkernels.gemv(input(0), matrix.cast(), size, post_ops),
                     (_, Some(transpose)) => {
-                        microkernels.gemv_transposed(input(0), transpose.cast(), size, finish)
+                        microkernels.gemv_transposed(input(0), transpose.cast(), size, post_ops)
                     }
                     _ => return false,
                 }
@@ -64,7 +65,9 @@ pub unsafe fn try_multiply(
             let is_finite = |row: usize| {
                 let (row, mut sum) = (MatrixPtr::dense(input(row).cast_mut(), k), 0.0_f32);
                 // SAFETY: the row has `k` elements, and is only read.
-                unsafe { microkernels.fold(Reduction::Sum, row, &mut sum, Extent::new(1, k)) };
+                unsafe {
+                    microkernels.reduce_rows(Reduction::Sum, row, &mut sum, Extent::new(1, k))
+                };
                 sum.is_finite()
             };
             if extent.rows > max_compressed_rows(form, microkernels)
@@ -74,13 +77,13 @@ pub unsafe fn try_multiply(
             }
             let (takes_limbs, limbs) = (takes_limbs(form, microkernels), worker.scratch(limbs));
             for row in 0..extent.rows {
-                let finish = finish.from(row, 0);
+                let post_ops = post_ops.from(row, 0);
                 // SAFETY: the row and the panels are the block's, and there is room for the limbs.
                 unsafe {
                     match takes_limbs && microkernels.write_limbs(form, input(row), k, limbs) {
-                        true => microkernels.gemv_int4(form, limbs, start, size, &finish),
+                        true => microkernels.gemv_int4(form, limbs, start, size, &post_ops),
                         false => {
-                            microkernels.gemv_compressed(form, input(row), start, size, &finish)
+                            microkernels.gemv_compressed(form, input(row), start, size, &post_ops)
                         }
                     }
                 }

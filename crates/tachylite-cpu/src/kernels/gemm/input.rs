@@ -1,4 +1,4 @@
-//! The input of a product, as the 32-bit words that its tiles read.
+//! The input of a GEMM, as the 32-bit words that its driver reads.
 
 use std::borrow::Cow;
 
@@ -11,7 +11,7 @@ use crate::kernels::elementwise;
 use crate::microkernels::GemmConfig;
 
 /// An input that has a temporary, but is not yet written to it.
-pub struct Pending<'a> {
+pub struct PendingInput<'a> {
     pub expr: Cow<'a, Expr>,
     pub shape: Vec<usize>,
     /// In row-major order, with each row of the last axis in whole words.
@@ -19,8 +19,8 @@ pub struct Pending<'a> {
     pub per_word: usize,
 }
 
-impl Pending<'_> {
-    /// Adds a phase that writes all of it.
+impl PendingInput<'_> {
+    /// Adds a launch that writes all of it.
     pub fn write(self, binder: &mut Binder<'_>) -> Result<()> {
         elementwise::write(binder, &self.expr, &self.shape, self.destination)
     }
@@ -32,7 +32,7 @@ pub fn input_words<'a>(
     binder: &mut Binder<'a>,
     gemm: GemmConfig,
     suits: impl Fn(&Access) -> bool,
-) -> Result<(Access, Option<Pending<'a>>)> {
+) -> Result<(Access, Option<PendingInput<'a>>)> {
     let (dtype, per_word) = (gemm.spec.input_dtype(), gemm.spec.per_word());
     if let Some((input, layout)) = binder.fused.operands[0].expr.as_load() {
         let access = binder.load(input, layout)?;
@@ -58,7 +58,7 @@ pub fn input_words<'a>(
     destination.axes[last] = Axis::linear(shape[last], 1);
     padded[last] /= per_word;
     let words = Access::contiguous(destination.place, DType::F32, &padded);
-    let pending = Pending {
+    let pending = PendingInput {
         expr,
         shape,
         destination,
@@ -72,14 +72,14 @@ fn in_words(access: &Access, per_word: usize) -> Option<Access> {
     let divide =
         |value: isize| (value % per_word as isize == 0).then_some(value / per_word as isize);
     let outer_axis = |axis: &Axis| {
-        let digit = |Mode { size, stride }| {
+        let mode = |Mode { size, stride }| {
             Some(Mode {
                 size,
                 stride: if size == 1 { 0 } else { divide(stride)? },
             })
         };
-        axis.digits()
-            .map(digit)
+        axis.modes()
+            .map(mode)
             .collect::<Option<Vec<_>>>()
             .map(Axis::new)
     };

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::base::partition::Split;
 
-/// K cut into the slices that a GEMM takes in turn. K is some taps, with the same number of words read
-/// through each. A slice is a few whole taps, or a part of one.
+/// K cut into the slices that a GEMM takes in turn. K is some taps, with the same number of words
+/// read through each. A slice is a few whole taps, or a part of one.
 #[derive(Clone, Copy)]
 pub struct KSlices {
     per_tap: usize,

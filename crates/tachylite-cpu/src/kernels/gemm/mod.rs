@@ -10,5 +10,5 @@ mod rhs;
 
 pub use self::contraction::bind;
 pub use self::driver::Driver;
-pub use self::input::{Pending, input_words};
+pub use self::input::{PendingInput, input_words};
 pub use self::rhs::{PackedRhs, Rhs};

@@ -1,6 +1,6 @@
-//! Microkernels for this crate's own tests, with the tile shapes and packed layouts of matrix units.
-//! They are scalar loops that index their panels as the spec says, and so show that the drivers
-//! assume nothing else.
+//! Microkernels for this crate's own tests, with the tile shapes and packed layouts of matrix
+//! units. They are scalar loops that index their panels as the spec says, and so show that the
+//! drivers assume nothing else.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -89,33 +89,33 @@ impl GemmMicrokernel for Emulated {
         CONFIGURED.set(None);
     }
 
-    unsafe fn run(&self, panel: &TileArgs) {
-        let (spec, finish, depth) = (self.0, panel.finish, panel.depth * self.0.per_word());
+    unsafe fn run(&self, args: &TileArgs) {
+        let (spec, post_ops, depth) = (self.0, args.post_ops, args.depth * self.0.per_word());
         assert_eq!(CONFIGURED.get(), Some(spec));
-        assert!(panel.extent.columns <= spec.nr && depth.is_multiple_of(spec.k_step));
-        BEFORE_RUN.get().inspect(|hook| hook(panel));
-        let width = panel.extent.columns.next_multiple_of(spec.n_step);
+        assert!(args.extent.columns <= spec.nr && depth.is_multiple_of(spec.k_step));
+        BEFORE_RUN.get().inspect(|hook| hook(args));
+        let width = args.extent.columns.next_multiple_of(spec.n_step);
         let index = |k: usize, width: usize, group: usize| k / group * group * width + k % group;
-        for row in 0..panel.extent.rows {
-            for column in 0..panel.extent.columns {
+        for row in 0..args.extent.rows {
+            for column in 0..args.extent.columns {
                 // SAFETY: the row and the column are within the extent, and `k` within the depth.
                 unsafe {
-                    let lhs = *panel.taps.table.at(0, row);
+                    let lhs = *args.taps.table.at(0, row);
                     let term = |k: usize| {
                         let left = index(k, spec.mr, spec.lhs_interleave.unwrap());
                         let right =
                             index(k, width, spec.rhs_interleave) + column * spec.rhs_interleave;
-                        read(spec.lhs, lhs, left) * read(spec.rhs, panel.weights.start, right)
+                        read(spec.lhs, lhs, left) * read(spec.rhs, args.weights.start, right)
                     };
                     let sum: f64 = (0..depth).map(term).sum();
-                    let addends = [finish.start, finish.residual].into_iter().flatten();
+                    let addends = [post_ops.initial, post_ops.residual].into_iter().flatten();
                     let addends = addends.map(|matrix| *matrix.at(row, column));
-                    *finish.output.at(row, column) = if spec.accumulator == DType::I32 {
+                    *post_ops.output.at(row, column) = if spec.accumulator == DType::I32 {
                         let add = |sum: u32, word: f32| sum.wrapping_add(word.to_bits());
                         f32::from_bits(addends.fold(sum as i64 as u32, add))
                     } else {
                         let (low, high) =
-                            finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+                            post_ops.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
                         (sum as f32 + addends.sum::<f32>()).clamp(low, high)
                     };
                 }

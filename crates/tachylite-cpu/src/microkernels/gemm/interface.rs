@@ -9,7 +9,8 @@ use crate::microkernels::args::{Indirection, TileArgs};
 pub trait GemmMicrokernel: Send + Sync {
     fn spec(&self) -> &'static GemmSpec;
 
-    /// Prepares the calling thread for a series of [`Self::run`], as by loading a tile configuration.
+    /// Prepares the calling thread for a series of [`Self::run`], as by loading a tile
+    /// configuration.
     fn set_up_thread(&self) {}
 
     /// Undoes [`Self::set_up_thread`].
@@ -17,12 +18,12 @@ pub trait GemmMicrokernel: Send + Sync {
 
     /// Multiplies any number of rows by one RHS panel, and applies the post-ops.
     ///
-    /// A packed LHS has one tap, and its indirection buffer points to each row's first element in its
-    /// panel. The depth is then whole steps.
+    /// A packed LHS has one tap, and its indirection buffer points to each row's first element in
+    /// its panel. The depth is then whole steps.
     ///
     /// # Safety
-    /// The thread must be set up. The extent must be at least one row high and at most `nr` wide, and
-    /// the operands must cover it in the layouts of the spec.
+    /// The thread must be set up. The extent must be at least one row high and at most `nr` wide,
+    /// and the operands must cover it in the layouts of the spec.
     unsafe fn run(&self, args: &TileArgs);
 
     /// Packs a block of the LHS into consecutive panels. Its columns count the words of all taps.

@@ -13,8 +13,8 @@ pub use self::registry::{GemmConfig, GemmRegistry};
 pub use self::spec::GemmSpec;
 use crate::simd::Simd;
 
-/// The microkernels that go with an instruction set, best first. Each file has a function that gives
-/// those of its own that the processor can run.
+/// The microkernels that go with an instruction set, best first. Each file has a function that
+/// gives those of its own that the processor can run.
 pub(super) fn detect<S: Simd>(simd: S) -> GemmRegistry {
     let files = [
         #[cfg(test)]

@@ -1,6 +1,6 @@
-//! GEMM microkernels for plain SIMD, 6 rows by 2 or 4 vectors. Each step along K is an outer product:
-//! a word of every input row is broadcast, and meets a row of the RHS panel. The input is read in
-//! place, through the indirection buffer.
+//! GEMM microkernels for plain SIMD, 6 rows by 2 or 4 vectors. Each step along K is an outer
+//! product: a word of every input row is broadcast, and meets a row of the RHS panel. The input is
+//! read in place, through the indirection buffer.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -28,9 +28,9 @@ struct OuterProduct<S, const DOT: u8>(S);
 
 pub(super) fn detect<S: Simd>(simd: S) -> Vec<Box<dyn GemmMicrokernel>> {
     let mut found = Vec::<Box<dyn GemmMicrokernel>>::new();
-    if simd.has_quads() {
+    if simd.has_dot_u8i8() {
         found.push(Box::new(OuterProduct::<S, U8I8_DOT>(simd)));
-    } else if const { S::HAS_CLIPPED_QUADS } {
+    } else if const { S::HAS_SATURATING_DOT } {
         found.push(Box::new(OuterProduct::<S, U8I8_SATURATING>(simd)));
     }
     found.push(Box::new(OuterProduct::<S, I16_DOT>(simd)));
@@ -61,8 +61,8 @@ impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
         }
     }
 
-    unsafe fn run(&self, panel: &TileArgs) {
-        let Extent { rows, columns } = panel.extent;
+    unsafe fn run(&self, args: &TileArgs) {
+        let Extent { rows, columns } = args.extent;
         let (tiles, vectors) = (rows.div_ceil(MR), columns.div_ceil(S::LANES));
         let stacks = match DOT {
             // Rows are shared evenly among the tiles, since a tile of one or two rows has too few
@@ -74,7 +74,7 @@ impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
             // Integers make do with two heights, which saves compiling the other four.
             _ => [(MR, rows / MR), (1, rows % MR)],
         };
-        let mut prefetcher = Prefetcher::new(panel, tiles, vectors * S::LANES);
+        let mut prefetcher = Prefetcher::new(args, tiles, vectors * S::LANES);
         let mut top = 0;
         for (height, count) in stacks {
             if count > 0 {
@@ -84,8 +84,9 @@ impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
                     4 if const { S::TILE_VECTORS > 2 } => stack_of::<S, DOT, 4>(height),
                     _ => stack_of::<S, DOT, 2>(height),
                 };
-                // SAFETY: the two stacks cover the rows exactly, and `detect` found the instruction.
-                unsafe { stack(self.0, panel, top, count, &mut prefetcher) };
+                // SAFETY: the two stacks cover the rows exactly, and `detect` found the
+                // instruction.
+                unsafe { stack(self.0, args, top, count, &mut prefetcher) };
                 top += height * count;
             }
         }
@@ -109,10 +110,10 @@ fn stack_of<S: Simd, const DOT: u8, const VECTORS: usize>(height: usize) -> Stac
 /// Computes `count` tiles of one shape, from row `top` down.
 ///
 /// # Safety
-/// As for [`GemmMicrokernel::run`], and the tiles must lie within the panel and span its width.
+/// As for [`GemmMicrokernel::run`], and the tiles must lie within the block and span its width.
 unsafe fn stack<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    panel: &TileArgs,
+    args: &TileArgs,
     top: usize,
     count: usize,
     prefetcher: &mut Prefetcher,
@@ -121,16 +122,16 @@ unsafe fn stack<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS: usize>
         #[inline(always)]
         || {
             // Restating the stride as a constant turns the weights' addresses into immediates.
-            let weights = MatrixPtr::dense(panel.weights.start, VECTORS * S::LANES);
-            let panel = TileArgs { weights, ..*panel };
-            let last_lanes = panel.extent.columns - (VECTORS - 1) * S::LANES;
+            let weights = MatrixPtr::dense(args.weights.start, VECTORS * S::LANES);
+            let args = TileArgs { weights, ..*args };
+            let last_lanes = args.extent.columns - (VECTORS - 1) * S::LANES;
             let mut ahead = *prefetcher;
             for index in 0..count {
                 let corner = (top + index * ROWS, 0);
                 // SAFETY: the caller vouches for these tiles.
                 unsafe {
                     tile::<S, OuterProducts<DOT>, ROWS, VECTORS>(
-                        simd, &panel, corner, last_lanes, &mut ahead,
+                        simd, &args, corner, last_lanes, &mut ahead,
                     )
                 };
             }
@@ -139,7 +140,7 @@ unsafe fn stack<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS: usize>
     );
     if const { DOT == U8I8_DOT } {
         // SAFETY: the caller vouches for the processor.
-        unsafe { simd.vectorize_quads(body) }
+        unsafe { simd.vectorize_dot_u8i8(body) }
     } else {
         simd.vectorize(body)
     }
@@ -221,9 +222,9 @@ unsafe fn outer_product<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS
                 let (sum, weights) = (sums[row][vector], weights[vector]);
                 sums[row][vector] = match DOT {
                     F32_FMA => input.mul_add(weights, sum),
-                    I16_DOT => sum.add_pairs(input, weights),
-                    U8I8_DOT => simd.add_quads(sum, input, weights),
-                    _ => simd.add_clipped_quads(sum, input, weights),
+                    I16_DOT => sum.dot_i16(input, weights),
+                    U8I8_DOT => simd.dot_u8i8(sum, input, weights),
+                    _ => simd.saturating_dot_u8i8(sum, input, weights),
                 };
             }
         }

@@ -9,8 +9,8 @@ use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::microkernels::args::Indirection;
 
-/// Writes a panel `width` wide of `size.columns` lines, each of `size.rows` words. A line is a row of
-/// the LHS or a column of the RHS, and `word` reads a line at a position along K.
+/// Writes a panel `width` wide of `size.columns` lines, each of `size.rows` words. A line is a row
+/// of the LHS or a column of the RHS, and `word` reads a line at a position along K.
 ///
 /// # Safety
 /// `panel` must have room for `width` packed lines.

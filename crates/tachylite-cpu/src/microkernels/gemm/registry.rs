@@ -13,8 +13,8 @@ pub struct GemmRegistry(Vec<Box<dyn GemmMicrokernel>>);
 pub struct GemmConfig {
     position: usize,
     pub spec: &'static GemmSpec,
-    /// Whether the input is `i8`, and becomes `u8` by having [`Self::SHIFT`] added. The packed weights
-    /// are then followed by a compensation for each column.
+    /// Whether the input is `i8`, and becomes `u8` by having [`Self::SHIFT`] added. The packed
+    /// weights are then followed by a compensation for each column.
     pub is_shifted: bool,
 }
 

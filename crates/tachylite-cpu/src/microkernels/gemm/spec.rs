@@ -1,17 +1,17 @@
 //! What a GEMM microkernel states about itself.
 //!
-//! The drivers count K in 32-bit *words* of the input: one `f32`, two `i16` or four bytes. Floats of
-//! every type reach them as `f32`, and are narrowed as they are packed.
+//! The drivers count K in 32-bit *words* of the input: one `f32`, two `i16` or four bytes. Floats
+//! of every type reach them as `f32`, and are narrowed as they are packed.
 
 use tachylite_ir::DType;
 
-/// A microkernel's tile shape, operand types and packed layouts. Blocking, weight packing and scratch
-/// memory all follow from it.
+/// A microkernel's tile shape, operand types and packed layouts. Blocking, weight packing and
+/// scratch memory all follow from it.
 ///
 /// A packed *panel* holds `mr` rows of the LHS or `nr` columns of the RHS. It is a series of groups
-/// along K. In a group, each row or column in turn has as many consecutive elements as the operand's
-/// *interleave*. Zeros fill up K to a multiple of `k_step`, and the rows or columns to the panel's
-/// width.
+/// along K. In a group, each row or column in turn has as many consecutive elements as the
+/// operand's *interleave*. Zeros fill up K to a multiple of `k_step`, and the rows or columns to
+/// the panel's width.
 ///
 /// | instructions | `k_step` | `lhs_interleave` | `rhs_interleave` |
 /// |---|---|---|---|
@@ -28,12 +28,13 @@ pub struct GemmSpec {
     /// The rows and columns of a full tile.
     pub mr: usize,
     pub nr: usize,
-    /// The last RHS panel is narrowed to a multiple of this, which is whole vectors and divides `nr`.
+    /// The last RHS panel is narrowed to a multiple of this, which is whole vectors and divides
+    /// `nr`.
     pub n_step: usize,
     /// The elements along K that one step consumes: a power of two, and at least a word.
     pub k_step: usize,
-    /// `None` if the LHS is read in place, through the indirection buffer. A step is then one word of
-    /// the input, and the RHS is rows of such words.
+    /// `None` if the LHS is read in place, through the indirection buffer. A step is then one word
+    /// of the input, and the RHS is rows of such words.
     pub lhs_interleave: Option<usize>,
     pub rhs_interleave: usize,
     /// Whether two neighbouring products of bytes are summed in 16 bits, so that the driver must

@@ -108,7 +108,7 @@ fn large_winograd_filters_are_transformed_as_they_are_used(on: &Runner) {
         let input = format!("1, {channels}, s0, s1, s2");
         layer("f32", &input, &[outputs, channels, 3, 3, 3], SAME_3D)
             .at(&[[depth, side, side], [1, 1, 5]])
-            .runs(CPU, &format!("{tile}, plain filters"))
+            .runs(CPU, &format!("{tile}, filters on the fly"))
             .sweep(on);
     }
 }

@@ -100,7 +100,7 @@ unsafe fn apply_f32(block: ScalarLoop, op: ScalarOp) {
             ScalarOp::Cos => block.unary(f32::cos),
             ScalarOp::Rem => block.binary(|x: f32, y| x % y),
             ScalarOp::Pow => block.binary(f32::powf),
-            _ => unreachable!("{op} has a vector routine, or takes no floats"),
+            _ => unreachable!("{op} has a microkernel, or takes no floats"),
         }
     }
 }

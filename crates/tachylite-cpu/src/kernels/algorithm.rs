@@ -47,7 +47,7 @@ impl fmt::Display for Algorithm {
             Self::Winograd {
                 is_on_the_fly: true,
                 ..
-            } => write!(formatter, ", plain filters"),
+            } => write!(formatter, ", filters on the fly"),
             _ => Ok(()),
         }
     }

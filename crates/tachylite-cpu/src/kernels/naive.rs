@@ -104,7 +104,7 @@ fn bind(
     Ok(())
 }
 
-/// Calls `multiply` with the input and the weights of each tap of one row of one product.
+/// Calls `multiply` with the input and the weights of each tap of one row of one item of the batch.
 fn for_taps<T>(
     worker: &Worker<'_>,
     (contraction, weights): (&Contraction, &View),

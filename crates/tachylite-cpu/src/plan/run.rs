@@ -67,7 +67,7 @@ impl Clock {
 }
 
 struct Execution<'a> {
-    plan: &'a Binding,
+    binding: &'a Binding,
     frame: Frame<'a>,
     scratch: Address,
     clock: Option<&'a Clock>,
@@ -75,7 +75,7 @@ struct Execution<'a> {
 
 impl Work for Execution<'_> {
     fn launches(&self) -> &[usize] {
-        &self.plan.chunks
+        &self.binding.chunks
     }
 
     fn run(&self, launch: usize, chunk: usize, worker: usize) {
@@ -86,15 +86,15 @@ impl Work for Execution<'_> {
         let worker = Worker {
             frame: &self.frame,
             redirects: [None; 2],
-            microkernels: &*self.plan.compiled.runtime.microkernels,
+            microkernels: &*self.binding.compiled.runtime.microkernels,
             scratch: self
                 .scratch
                 .0
-                .wrapping_add(worker * self.plan.scratch.next_multiple_of(PAGE)),
+                .wrapping_add(worker * self.binding.scratch.next_multiple_of(PAGE)),
         };
         // SAFETY: the frame's buffers were checked or allocated at the plan's sizes, and the pool
         // gives each chunk and each worker's number to one thread, a launch at a time.
-        unsafe { self.plan.launches[launch].run(&worker, chunk) };
+        unsafe { self.binding.launches[launch].run(&worker, chunk) };
         if let Some(clock) = self.clock {
             clock.note(launch + 1);
         }
@@ -215,7 +215,7 @@ impl Binding {
             guarded,
         };
         let run = Execution {
-            plan: self,
+            binding: self,
             frame,
             scratch: Address(memory.start().wrapping_add(whole_pages(self.memory.bytes))),
             clock,

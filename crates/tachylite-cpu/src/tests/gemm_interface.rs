@@ -174,7 +174,7 @@ fn winograd_with_stored_filters_and_with_an_outlier() {
 #[test]
 fn winograd_with_filters_transformed_on_the_fly() {
     check(
-        "plain filters",
+        "filters on the fly",
         r#"%x = parameter "x" : f32[1, 2, 8, 8, 151] %w = literal f32[70, 3, 3, 3, 151] seed=1
         %y = conv channels_last size=[3, 3, 3] padding=[1:1, 1:1, 1:1] %x, %w"#,
     );

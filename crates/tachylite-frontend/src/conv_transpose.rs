@@ -11,7 +11,6 @@
 
 use tachylite_ir::{DType, Dim, Padding, Result, Window, ensure};
 
-use crate::tracer::MAX_RANK;
 use crate::window::per_axis;
 use crate::{MAX_WINDOW_SETTING, Value};
 
@@ -314,11 +313,7 @@ impl Value<'_> {
             groups > 0 && settings.all(|setting| (1..=MAX_WINDOW_SETTING).contains(&setting)),
             "the groups must be positive, and sizes, strides and dilations from 1 to {MAX_WINDOW_SETTING}"
         );
-        ensure!(
-            self.rank() <= MAX_RANK,
-            Unsupported,
-            "a tensor is limited to {MAX_RANK} axes"
-        );
+        self.require_limited_rank()?;
         (self.tracer).require_equal(&self.dim(1), &weights.dim(0), || {
             format!("channels differ: the input {self}, and the weights {weights}")
         });

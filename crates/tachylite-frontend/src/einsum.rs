@@ -153,6 +153,7 @@ pub fn einsum<'a>(equation: &str, inputs: &[Value<'a>]) -> Result<Value<'a>> {
 
     let (mut operands, mut used) = (Vec::new(), BTreeMap::new());
     for (term, &input) in terms.into_iter().zip(inputs) {
+        input.require_limited_rank()?;
         let labels = labels(term, (input.rank() + 3).saturating_sub(term.len()))?;
         require!(
             labels.len() == input.rank(),

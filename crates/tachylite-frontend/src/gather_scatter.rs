@@ -56,7 +56,7 @@ impl Value<'_> {
     /// The checked indices. They lose the last axes along which they are only repeated, as `expand_as`
     /// leaves them, so that whole rows move at once.
     fn element_indices(self, axis: usize, indices: Self) -> Result<Self> {
-        let (tracer, size) = (self.tracer, self.dim(axis));
+        let (tracer, size) = (self.tracer, self.require_limited_rank()?.dim(axis));
         require!(
             self.rank() == indices.rank(),
             "the ranks of {self} and {indices} differ"
@@ -105,7 +105,8 @@ impl Value<'_> {
     }
 
     fn tuple_coordinates(self, tuples: Self, batch: usize) -> Result<Vec<Self>> {
-        let (tracer, last) = (self.tracer, tuples.axis(-1)?);
+        self.require_limited_rank()?;
+        let (tracer, last) = (self.tracer, tuples.require_limited_rank()?.axis(-1)?);
         let length = tracer.pin(&tuples.dim(last)) as usize;
         require!(
             batch <= last && batch + length <= self.rank(),

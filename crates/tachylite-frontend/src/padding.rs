@@ -61,6 +61,7 @@ impl Value<'_> {
 
     /// As [`Value::pad`], with elements of the tensor itself.
     pub fn pad_from_self(mut self, padding: &[Padding], mode: PadMode) -> Result<Self> {
+        self.require_limited_rank()?;
         require!(
             padding.len() == self.rank(),
             "cannot pad {self} along {} axes",

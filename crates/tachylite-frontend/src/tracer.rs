@@ -14,7 +14,7 @@ use crate::shape_env::ShapeEnv;
 use crate::symbolic::{Dependence, Known};
 
 /// The most axes that a tensor may have. Many operators take time quadratic in the rank.
-pub(crate) const MAX_RANK: usize = 64;
+const MAX_RANK: usize = 64;
 
 /// The most instructions in one stage, which bounds the time and memory that unrolling takes.
 const MAX_INSTRUCTIONS: usize = 1 << 21;
@@ -162,7 +162,7 @@ impl<'a> Tracer<'a> {
             let (module, mut dependences) = (env.module(), self.dependences.borrow_mut());
             dependences.resize(module.len(), Dependence::Data);
             let id = appended?;
-            // Without hints nothing is unrolled, and the sizes come from code and not from a file.
+            // Without hints nothing is unrolled, and only some operations limit the rank.
             if env.has_hints() {
                 check_limits(module, id)?;
             }
@@ -225,8 +225,12 @@ fn check_limits(module: &Module, last: ValueId) -> Result<()> {
         "the model needs more than {MAX_INSTRUCTIONS} instructions"
     );
     let mut results = module[last].ty.tensors().iter();
+    results.try_for_each(|ty| check_rank(ty.rank()))
+}
+
+pub(crate) fn check_rank(rank: usize) -> Result<()> {
     ensure!(
-        results.all(|ty| ty.rank() <= MAX_RANK),
+        rank <= MAX_RANK,
         Unsupported,
         "a tensor is limited to {MAX_RANK} axes"
     );

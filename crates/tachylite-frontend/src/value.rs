@@ -5,6 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use tachylite_ir::{DType, Dim, Op, Result, TensorType, ValueId, error};
 
 use crate::Tracer;
+use crate::tracer::check_rank;
 
 /// A tensor of the module under construction.
 #[derive(Clone, Copy)]
@@ -43,7 +44,16 @@ impl<'a> Value<'a> {
 
     /// The size of an axis. Fails, and gives 1, if there is no such axis.
     pub fn dim(self, axis: usize) -> Dim {
-        self.shape().get(axis).cloned().unwrap_or_else(|| {
+        let size = self
+            .tracer
+            .env
+            .borrow()
+            .module()
+            .ty(self.id)
+            .shape
+            .get(axis)
+            .cloned();
+        size.unwrap_or_else(|| {
             (self.tracer).fail(error!(InvalidModel, "{self} has too few axes"));
             Dim::ONE
         })
@@ -75,6 +85,12 @@ impl<'a> Value<'a> {
     /// The last axis, or 0 if there is none.
     pub fn last_axis(self) -> usize {
         self.rank().saturating_sub(1)
+    }
+
+    /// Fails if there are too many axes for an operation that goes through them one by one. With hints
+    /// no tensor has that many.
+    pub fn require_limited_rank(self) -> Result<Self> {
+        check_rank(self.rank()).map(|()| self)
     }
 
     /// Fails unless the elements are floats.

@@ -59,6 +59,7 @@ impl<'a> Value<'a> {
 
     /// Distinct axes of this tensor, in the order given.
     pub fn axes(self, axes: &[impl TryInto<i64> + Display + Copy]) -> Result<Vec<usize>> {
+        self.require_limited_rank()?;
         let mut positions = Vec::new();
         for &axis in axes {
             let position = self.axis(axis)?;
@@ -226,6 +227,7 @@ impl<'a> Value<'a> {
 
     /// The whole tensor repeated so many times along each axis.
     pub fn tile(mut self, repeats: &[Dim]) -> Result<Self> {
+        self.require_limited_rank()?;
         require!(
             repeats.len() == self.rank(),
             "{} repeats do not fit {self}",

@@ -49,6 +49,14 @@ fn attention_that_does_not_fit() {
     assert_snapshot!(attention(plain().softcap(0.0), &[&four; 3]), @"attention: the soft cap 0 is not a positive number");
 }
 
+#[test]
+fn work_for_each_axis_is_limited_to_64_of_them() {
+    let x = [counting(&[1; 65])];
+    assert!(build([(&Operator::pad(&[(0, 0); 65], 0.0), &x[..])], &[]).is_ok());
+    let error = build([(&Operator::tile(&[1; 65]), &x[..])], &[]).unwrap_err();
+    assert_eq!(error.to_string(), "tile: a tensor is limited to 64 axes");
+}
+
 /// Operators with a number as each of their settings in turn.
 fn with_setting(number: usize) -> Vec<Operator> {
     let (sum, padding) = (Combine::Sum, [(number, number); 3]);

@@ -40,8 +40,10 @@ operators! {
         => |[x]| Pool::new(windows.windows(&sizes)?).reduce(x, Reduction::Max);
 
     /// The mean under each window of the given sizes, along the last few axes. Padding does not count.
-    fn average_pool(sizes: &[usize], windows: Windows)
-        => |[x]| Pool::new(windows.windows(&sizes)?).average(x.require_float()?, false);
+    fn average_pool(sizes: &[usize], windows: Windows) => |[x]| {
+        let x = x.require_float()?.require_limited_rank()?;
+        Pool::new(windows.windows(&sizes)?).average(x, false)
+    };
 
     /// Softmax along the last axis.
     fn softmax() => |[x]| x.softmax();
@@ -71,7 +73,8 @@ operators! {
     /// `G` divides `H`, and each head of the key and the value serves `H / G` neighbouring heads of the
     /// query. The mask broadcasts to `[B, H, S, T]`. One of `bool`s is true where a key is seen, and one
     /// of the query's type is added to the scores. A query that sees no key gives zeros.
-    fn attention(options: AttentionOptions) => |node| node.trace(|_, inputs| attend(&options, inputs));
+    fn attention(options: AttentionOptions)
+        => |node| node.trace(|_, inputs| attend(&options, inputs));
 
     /// `(x [B, H, S, D], cosines, sines)`: rotary position embedding. The tables, of any float type,
     /// broadcast to `[B, S, P]`, and turn `P` pairs of the first `2 P` features. A pair is two

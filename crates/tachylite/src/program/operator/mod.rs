@@ -16,7 +16,8 @@ macro_rules! operators {
         fn $name:ident($($argument:ident: $ty:ty $(as $saved:ty)?),*) => |$inputs:tt| $body:expr;
     )*) => {
         pub(super) const TABLE: &[(&str, super::Lowering)] = &[$((stringify!($name), |node| {
-            $(let $argument = <operators!(@saved $ty $(, $saved)?) as super::Argument>::load(node)?;)*
+            $(let $argument =
+                <operators!(@saved $ty $(, $saved)?) as super::Argument>::load(node)?;)*
             node.check_arguments_are_used()?;
             operators!(@lower node, $inputs, $body)
         })),*];

@@ -40,7 +40,8 @@ operators! {
     fn cumulative_sum() => |node| node.primitive(Op::Scan { reduction: Reduction::Sum });
 
     /// The running product along the last axis.
-    fn cumulative_product() => |node| node.primitive(Op::Scan { reduction: Reduction::Product });
+    fn cumulative_product()
+        => |node| node.primitive(Op::Scan { reduction: Reduction::Product });
 
     /// The running minimum along the last axis.
     fn cumulative_min() => |node| node.primitive(Op::Scan { reduction: Reduction::Min });

@@ -29,7 +29,8 @@ operators! {
     fn broadcast(shape: &[Extent]) => |[x]| x.broadcast_to(&known(shape)?);
 
     /// The whole input repeated so many times along each axis.
-    fn tile(repeats: &[usize]) => |[x]| x.tile(&Vec::from_iter(repeats.into_iter().map(Dim::from)))?;
+    fn tile(repeats: &[usize])
+        => |[x]| x.tile(&Vec::from_iter(repeats.into_iter().map(Dim::from)))?;
 
     /// A range of positions along one axis, all of which must exist.
     fn slice(axis: usize, range: Range<usize>)
@@ -55,7 +56,8 @@ operators! {
     fn pad_edge(padding: &[(usize, usize)]) => |[x]| x.pad_from_self(&padding, PadMode::Edge)?;
 
     /// Adds positions before and after each axis, which mirror it about its first and last element.
-    fn pad_reflect(padding: &[(usize, usize)]) => |[x]| x.pad_from_self(&padding, PadMode::Reflect)?;
+    fn pad_reflect(padding: &[(usize, usize)])
+        => |[x]| x.pad_from_self(&padding, PadMode::Reflect)?;
 
     /// Adds positions before and after each axis, filled from its other end.
     fn pad_wrap(padding: &[(usize, usize)]) => |[x]| x.pad_from_self(&padding, PadMode::Wrap)?;

@@ -1,45 +1,14 @@
-//! Which kernel module runs each operator. This is the target's one list of operators: linking,
-//! `supports` and the limits of fusion all ask it.
+//! Linking, `supports` and the limits of fusion, each answered by an operator's [`anchor`].
 
 use tachylite_ir::{DType, Fused, Layout, Op, Operand, Result, TensorType, ensure, error};
 use tachylite_passes::Limits;
 
-use super::{
-    Anchor, KernelContext, attention, elementwise, gemm, movement, reduce, scan, scatter,
-    softmax_norm, sort,
-};
+use super::{KernelContext, anchor, elementwise};
 use crate::driver::Hardware;
 use crate::link::{Linked, is_emitted};
 
 /// The inputs and outputs of a kernel: their addresses fit in push constants, with room for some sizes.
 const MAX_BUFFERS: usize = 12;
-
-fn anchor(op: &Op) -> Option<Box<dyn Anchor + '_>> {
-    Some(match *op {
-        Op::BitCast(dtype) => Box::new(movement::BitCast { dtype }),
-        Op::Concat { axis } => Box::new(movement::Concat { axis }),
-        Op::Gather { axis } => Box::new(movement::Gather { axis }),
-        Op::Pad { ref padding, value } => Box::new(movement::Pad { padding, value }),
-        Op::Scatter { combine } => Box::new(scatter::Scatter { combine }),
-        Op::Reduce {
-            reduction,
-            ref axes,
-        } => Box::new(reduce::Reduce { reduction, axes }),
-        Op::WindowReduce {
-            reduction,
-            ref windows,
-        } => Box::new(reduce::Pooling { reduction, windows }),
-        Op::Scan { reduction } => Box::new(scan::Scan { reduction }),
-        Op::TopK { largest, .. } => Box::new(sort::TopK { largest }),
-        Op::NonMaxSuppression => Box::new(sort::Nms),
-        Op::MatMul { accumulator } => Box::new(gemm::MatMul { accumulator }),
-        Op::Conv(ref conv) => Box::new(gemm::Convolution(conv)),
-        Op::Softmax => Box::new(softmax_norm::SoftmaxNorm::softmax()),
-        Op::Normalize { norm, epsilon } => Box::new(softmax_norm::SoftmaxNorm::norm(norm, epsilon)),
-        Op::Attention(ref attention) => Box::new(attention::FlashAttention { attention }),
-        _ => return None,
-    })
-}
 
 /// The passes of a fused kernel, which run one after the other.
 pub(crate) fn link(context: KernelContext) -> Result<Vec<Linked>> {

@@ -1,6 +1,6 @@
 //! Kernels: each module picks a shader and its tiles for an operator, and fills the shader's hooks.
 //!
-//! [`dispatch`] finds the module for an operator. Tiles follow from the kernel's shape and the
+//! [`anchor`] finds the module for an operator. Tiles follow from the kernel's shape and the
 //! device's properties alone. Sizes steer that choice, but a linked kernel is right for any.
 
 mod attention;
@@ -24,7 +24,7 @@ mod weight;
 
 use std::ops::Range;
 
-use tachylite_ir::{DType, Expr, Operand, Result, TensorType};
+use tachylite_ir::{DType, Expr, Op, Operand, Result, TensorType};
 
 use crate::driver::Hardware;
 use crate::link::Linked;
@@ -58,6 +58,34 @@ trait Anchor {
 
     /// The passes of the kernel, which run one after the other. Most kernels have one.
     fn link(&self, context: KernelContext) -> Result<Vec<Linked>>;
+}
+
+/// The kernel of each operator. This is the target's one list of operators.
+fn anchor(op: &Op) -> Option<Box<dyn Anchor + '_>> {
+    Some(match *op {
+        Op::BitCast(dtype) => Box::new(movement::BitCast { dtype }),
+        Op::Concat { axis } => Box::new(movement::Concat { axis }),
+        Op::Gather { axis } => Box::new(movement::Gather { axis }),
+        Op::Pad { ref padding, value } => Box::new(movement::Pad { padding, value }),
+        Op::Scatter { combine } => Box::new(scatter::Scatter { combine }),
+        Op::Reduce {
+            reduction,
+            ref axes,
+        } => Box::new(reduce::Reduce { reduction, axes }),
+        Op::WindowReduce {
+            reduction,
+            ref windows,
+        } => Box::new(reduce::Pooling { reduction, windows }),
+        Op::Scan { reduction } => Box::new(scan::Scan { reduction }),
+        Op::TopK { largest, .. } => Box::new(sort::TopK { largest }),
+        Op::NonMaxSuppression => Box::new(sort::Nms),
+        Op::MatMul { accumulator } => Box::new(gemm::MatMul { accumulator }),
+        Op::Conv(ref conv) => Box::new(gemm::Convolution(conv)),
+        Op::Softmax => Box::new(softmax_norm::SoftmaxNorm::softmax()),
+        Op::Normalize { norm, epsilon } => Box::new(softmax_norm::SoftmaxNorm::norm(norm, epsilon)),
+        Op::Attention(ref attention) => Box::new(attention::FlashAttention { attention }),
+        _ => return None,
+    })
 }
 
 /// Threads in a workgroup that has no tile to go by. Every device allows this many.

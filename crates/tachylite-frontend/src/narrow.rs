@@ -142,7 +142,8 @@ impl Value<'_> {
         }
         let packed = |bytes: Constant| {
             let mut shape = bytes.shape().to_vec();
-            *shape.last_mut()? *= 8 / bits;
+            let last = shape.last_mut()?;
+            *last = last.checked_mul(8 / bits)?;
             Constant::packed(DType::U8, shape, bits as u32, bytes).ok()
         };
         if let Some(codes) = self.as_constant().and_then(packed) {

@@ -14,6 +14,7 @@ mod matmul;
 mod non_finite;
 mod normalization;
 mod quantized;
+mod quantized_constants;
 mod reduction;
 mod row_lengths;
 mod scan_and_sort;

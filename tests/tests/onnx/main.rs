@@ -5,3 +5,4 @@ mod import;
 mod invalid_models;
 mod non_finite;
 mod operators;
+mod quantized_weights;

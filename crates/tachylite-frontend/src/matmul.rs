@@ -14,7 +14,7 @@ impl Value<'_> {
     }
 
     /// `[batch.., M, K] x [batch.., K, N]` or `[batch.., M, K] x [K, N]`, with no broadcasting.
-    pub fn batch_matmul(self, right: Self) -> Self {
+    fn batch_matmul(self, right: Self) -> Self {
         let accumulator = self.accumulator();
         self.tracer.add(Op::MatMul { accumulator }, &[self, right])
     }

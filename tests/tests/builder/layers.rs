@@ -6,6 +6,28 @@ use tachylite_tests::run;
 use crate::{Case, assert_close, case, check, counting, everywhere, floats, random};
 
 #[test]
+fn matmul_broadcasts_and_takes_vectors() {
+    let (matrix, vector) = (
+        floats(&[2, 3], [2, 5, 5, 4, -1, 3]),
+        floats(&[3], [1, 0, 2]),
+    );
+    let stack = counting(&[2, 3, 1]);
+    check(
+        &[2, 3],
+        &[
+            case(Operator::matmul(), &[&matrix, &vector], &[2], [12, 10]),
+            case(Operator::matmul(), &[&vector, &stack], &[2, 1], [4, 13]),
+            case(
+                Operator::matmul(),
+                &[&matrix, &stack],
+                &[2, 2, 1],
+                [15, 5, 51, 23],
+            ),
+        ],
+    );
+}
+
+#[test]
 fn reductions_and_running_values() {
     let x = floats(&[2, 3], [2, 5, 5, 4, -1, 3]);
     let (large, with_nan) = (

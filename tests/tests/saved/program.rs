@@ -164,6 +164,21 @@ fn a_program_of_version_1_opens() -> Result<()> {
     ))?)
 }
 
+/// Release 0.1.0 saved these programs, which give `x - y` and `x * x`. The first broadcasts `x` to its
+/// own shape, and the second `y` too.
+#[test]
+fn a_no_op_broadcast_of_version_1_finds_its_input_or_says_that_it_cannot() -> Result<()> {
+    let session = Session::load(in_tests("fixtures/version-1-no-op-broadcast.tachy"))?;
+    let pair = |values: [f32; 2]| Tensor::new([2], values);
+    let outputs = run(&session, &[pair([5.0, 3.0])?, pair([1.0, 4.0])?])?;
+    assert_eq!(outputs, [pair([4.0, -1.0])?, pair([25.0, 9.0])?]);
+
+    let ambiguous = Session::load(in_tests("fixtures/version-1-ambiguous-broadcasts.tachy"));
+    let message = ambiguous.err().map(|error| error.to_string());
+    assert!(message.is_some_and(|message| message.contains("`broadcast` that changes nothing")));
+    Ok(())
+}
+
 #[test]
 fn regions_keep_their_targets_and_may_be_given_others() -> Result<()> {
     let Some(gpu) = gpu() else { return Ok(()) };

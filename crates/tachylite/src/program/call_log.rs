@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use tachylite_ir::{Constant, Contents, DType, Result, Tensor, bail, error};
 
+use super::numbering::Numbering;
 use super::{ModuleId, Operator, Program, ValueId};
 use crate::Extent;
 use crate::saved::{Reader, Span, Writer, unknown};
@@ -142,25 +143,17 @@ impl Program {
     }
 
     pub(crate) fn replay(calls: Vec<SavedCall>, reader: &Reader) -> Result<Self> {
-        let (mut program, mut given) = (Self::new(), Vec::new());
+        let (mut program, mut given) = (Self::new(), Numbering::new(&calls));
         let main = program.main();
         let id = |index| ModuleId { index, ..main };
         for call in calls {
-            let values = |numbers: Vec<usize>| {
-                let values = numbers.into_iter().map(|number| given.get(number).copied());
-                (values.collect::<Option<Vec<ValueId>>>())
-                    .ok_or_else(|| error!(InvalidModel, "a value is used before it is added"))
-            };
             let value = match call {
                 SavedCall::Module { name } => {
                     program.add_module(&name);
                     continue;
                 }
-                SavedCall::Return {
-                    module,
-                    values: numbers,
-                } => {
-                    program.add_return(id(module), &values(numbers)?)?;
+                SavedCall::Return { module, values } => {
+                    program.add_return(id(module), &given.values(&values)?)?;
                     continue;
                 }
                 SavedCall::Parameter {
@@ -193,7 +186,7 @@ impl Program {
                 } => {
                     let operator = Operator::from_saved(&operator, arguments)?.named(name);
                     let modules = Vec::from_iter(modules.into_iter().map(id));
-                    program.add_control(id(module), operator, &values(inputs)?, &modules)?
+                    program.add_control(id(module), operator, &given.values(&inputs)?, &modules)?
                 }
             };
             given.push(value);

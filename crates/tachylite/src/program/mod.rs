@@ -6,6 +6,7 @@
 mod call_log;
 mod control;
 mod module_builder;
+mod numbering;
 mod operator;
 mod source;
 

@@ -7,9 +7,9 @@ use super::settings::SavedAttention;
 use super::{AttentionOptions, Windows};
 
 operators! {
-    /// `[batch.., M, K] x [batch.., K, N]`, or `[batch.., M, K] x [K, N]`. Integers of fewer than
-    /// 32 bits give `i32`, here and in [`Self::conv`].
-    fn matmul() => |[left, right]| left.batch_matmul(right);
+    /// NumPy's `matmul`: `[batch.., M, K] x [batch.., K, N]`, whose batch axes broadcast. Integers of
+    /// fewer than 32 bits give `i32`, here and in [`Self::conv`].
+    fn matmul() => |[left, right]| left.matmul(right);
 
     /// NumPy's `einsum`, as in `"bij,bjk->bik"`, of inputs that have one type. They are contracted from
     /// left to right.

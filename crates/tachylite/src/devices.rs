@@ -6,10 +6,10 @@ use tachylite_target::{Backend, DeviceProperties};
 
 use crate::{InstructionSet, Result, Target, registry};
 
-/// A device with memory of its own, such as a GPU.
+/// A GPU, or any other device with memory of its own.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct DeviceInfo {
+pub struct GpuInfo {
     /// The target that runs on it.
     pub target: Target,
     /// Its position among the devices of its kind: the N of `gpu:N` and of [`Target::gpu_at`].
@@ -28,9 +28,6 @@ pub struct DeviceInfo {
     pub unusable: Option<String>,
 }
 
-/// A Vulkan device, as [`gpus`] lists it.
-pub type GpuInfo = DeviceInfo;
-
 /// The machine's devices of one kind.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -38,7 +35,7 @@ pub struct DeviceList {
     /// The name of the kind in a list of targets, such as `gpu`.
     pub kind: &'static str,
     /// The devices, best first, or the reason why there are none.
-    pub devices: Result<Vec<DeviceInfo>>,
+    pub devices: Result<Vec<GpuInfo>>,
 }
 
 /// One list for each kind of device that Tachylite knows.
@@ -72,8 +69,8 @@ pub fn gpus() -> Result<Vec<GpuInfo>> {
     devices_of(registry::GPU)
 }
 
-fn devices_of(backend: &'static dyn Backend) -> Result<Vec<DeviceInfo>> {
-    let describe = |(index, device): (usize, DeviceProperties)| DeviceInfo {
+fn devices_of(backend: &'static dyn Backend) -> Result<Vec<GpuInfo>> {
+    let describe = |(index, device): (usize, DeviceProperties)| GpuInfo {
         target: Target::new(backend, index),
         index,
         name: device.name,

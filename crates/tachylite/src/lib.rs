@@ -57,7 +57,7 @@ mod target;
 mod value;
 
 pub use decoder::Decoder;
-pub use devices::{CpuInfo, DeviceInfo, DeviceList, GpuInfo, cpu, devices, gpus};
+pub use devices::{CpuInfo, DeviceList, GpuInfo, cpu, devices, gpus};
 pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
 pub use options::Options;

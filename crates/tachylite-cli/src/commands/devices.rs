@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
-use tachylite::{CpuInfo, DeviceInfo, DeviceList, Target};
+use tachylite::{CpuInfo, DeviceList, GpuInfo, Target};
 
 use crate::text::table;
 
@@ -78,7 +78,7 @@ fn print(inventory: &Inventory, out: &mut dyn Write) -> Result<()> {
     Ok(table(out, rows, |_| false)?)
 }
 
-fn device_rows(device: &DeviceInfo) -> [Vec<String>; 3] {
+fn device_rows(device: &GpuInfo) -> [Vec<String>; 3] {
     let kind = match device.is_software {
         true => "software",
         false => "hardware",
@@ -98,7 +98,7 @@ fn device_rows(device: &DeviceInfo) -> [Vec<String>; 3] {
 
 /// Each kind of device has two fields, named as `gpus` and `no_gpu_reason` are.
 fn print_json(inventory: &Inventory, out: &mut dyn Write) -> Result<()> {
-    let describe = |device: &DeviceInfo| {
+    let describe = |device: &GpuInfo| {
         json!({
             "index": device.index,
             "name": device.name,

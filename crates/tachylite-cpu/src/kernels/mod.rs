@@ -143,7 +143,7 @@ pub fn supports(op: &Op, mut dtypes: impl Iterator<Item = DType>) -> Result<()> 
     }
     // Lowering turns these into expressions, loads and stores.
     let needs_no_kernel =
-        op.is_leaf() || op.is_view() || op.is_elementwise() || matches!(op, Op::Append { .. });
+        op.is_leaf() || op.is_view() || op.is_elementwise() || matches!(op, Op::Append);
     match needs_no_kernel {
         true => Ok(()),
         false => Kernel::of(op).map(drop),

@@ -127,8 +127,8 @@ impl ActiveDriver<'_> {
             ..
         } = *self.driver;
         let (spec, is_flat) = (config.spec, taps.count == 1 && per_tap > 0);
-        // SAFETY: the contract is the same, and the buffer holds a row's limbs.
         if is_flat
+            // SAFETY: the contract is the same, and the buffer holds a row's limbs.
             && unsafe {
                 gemv::try_multiply(self.worker, (taps, per_tap), rhs, extent, post_ops, buffer)
             }

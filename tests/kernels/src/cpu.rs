@@ -1,5 +1,6 @@
 //! The CPU under test.
 
+use std::env;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
@@ -20,15 +21,18 @@ pub fn open(threads: usize, options: Options) -> Cpu {
 }
 
 static CONFIGURATIONS: LazyLock<Vec<Configuration>> = LazyLock::new(|| {
+    let only_isa = env::var("TACHYLITE_ONLY_ISA").ok();
+    let only_isa = only_isa.map(|name| name.parse::<Isa>().unwrap());
     let mut configurations = Vec::new();
     let mut add = |threads, options: Options| {
-        let guard_pages = options.guard_pages;
         let cpu = open(threads, options);
-        let (description, lanes) = (cpu.description(), cpu.vector_width());
+        if only_isa.is_some_and(|isa| isa != cpu.isa()) {
+            return;
+        }
         configurations.push(Configuration {
-            label: format!("{description}, {lanes} lanes, guard pages at {guard_pages:?}"),
+            label: format!("{}, {} lanes", cpu.description(), cpu.vector_width()),
+            is_typical: configurations.is_empty() && cpu.isa() == Isa::detected()[0],
             target: Arc::new(cpu),
-            runs_named_kernels: configurations.is_empty(),
         });
     };
     // Guard pages take the place of the arena, so the runs without them are the test of that.
@@ -53,6 +57,10 @@ static CONFIGURATIONS: LazyLock<Vec<Configuration>> = LazyLock::new(|| {
         };
         add(2, options);
     }
+    assert!(
+        !configurations.is_empty(),
+        "the processor lacks {only_isa:?}"
+    );
     configurations
 });
 

@@ -72,6 +72,11 @@ pub trait TestTarget {
         false
     }
 
+    /// Whether it may take a subnormal float for zero.
+    fn may_flush_subnormals(&self) -> bool {
+        false
+    }
+
     /// An instance as users have it, for a test that drives the target by hand.
     fn instance(&self) -> Arc<dyn Target>;
 
@@ -86,8 +91,9 @@ pub struct Configuration {
     pub target: Arc<dyn Target>,
     /// Tells it from the others in the report of a failure.
     pub label: String,
-    /// Whether it must run the kernels that a case names. A narrower instruction set may choose others.
-    pub runs_named_kernels: bool,
+    /// Whether it must run the kernels that a case names, as a narrower instruction set need not. It
+    /// also runs each case twice.
+    pub is_typical: bool,
 }
 
 /// Steers a target to kernels that a small case would not get. A target ignores what it has no use for.

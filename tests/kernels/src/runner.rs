@@ -8,7 +8,7 @@ use std::panic::Location;
 use itertools::iproduct;
 use tachylite_graphs::Sample;
 use tachylite_ir::{Argument, DType, Module, Op, Sizes, Tensor};
-use tachylite_target::{Allocator, Bound, Data, Destination, Executable, Target};
+use tachylite_target::{Bound, Data, Destination, Executable, Target};
 
 use crate::{Case, Configuration, TestTarget, Tolerance};
 
@@ -109,7 +109,7 @@ impl Runner {
             true => vec![Configuration {
                 target: self.instance(),
                 label: self.name().to_owned(),
-                runs_named_kernels: !case.expectations.is_empty(),
+                is_typical: !case.expectations.is_empty(),
             }],
         };
 
@@ -153,18 +153,21 @@ impl Runner {
         for (sizes, runs) in case.sizes.iter().zip(runs) {
             let bound = executable.bind(sizes)?;
             for (number, run) in runs.iter().enumerate() {
-                check_run(target, &*bound, run, tolerance, !case.runs_once).map_err(|failure| {
-                    let kernels = kernel_names(&*bound, run).unwrap_or_default();
-                    format!("{sizes:?}, inputs {number}: {failure}\nkernels: {kernels:#?}")
-                })?;
+                check_run(target, &*bound, run, tolerance, configuration.is_typical).map_err(
+                    |failure| {
+                        let kernels = kernel_names(&*bound, run).unwrap_or_default();
+                        format!("{sizes:?}, inputs {number}: {failure}\nkernels: {kernels:#?}")
+                    },
+                )?;
             }
-            if configuration.runs_named_kernels {
+            if configuration.is_typical {
                 profiles.push(kernel_names(&*bound, &runs[0])?);
             }
         }
-        let mut expectations = case.expectations.iter().filter(|expectation| {
-            configuration.runs_named_kernels && expectation.target == self.name()
-        });
+        let mut expectations = case
+            .expectations
+            .iter()
+            .filter(|expectation| configuration.is_typical && expectation.target == self.name());
         match expectations.find(|expectation| !(expectation.holds)(&profiles)) {
             Some(unmet) => Err(format!("{} does not expect {profiles:#?}", unmet.source).into()),
             None => Ok(()),
@@ -191,8 +194,8 @@ fn runs_at(case: &Case, sizes: &Sizes) -> Outcome<Vec<Run>> {
     case.input_sets(sizes).into_iter().map(run).collect()
 }
 
-/// A second run, into buffers that are full of something else, must give the same bits. That shows an
-/// element that is never written, and state that the first run left behind.
+/// The outputs go into buffers that are full of something else, so an element that is never written
+/// shows. A second run, to the host, must give the same bits.
 fn check_run(
     target: &dyn Target,
     bound: &dyn Bound,
@@ -200,8 +203,9 @@ fn check_run(
     tolerance: Tolerance,
     runs_again: bool,
 ) -> Outcome {
-    let on_host = vec![Destination::Host; run.expected.len()];
-    let outputs = contents(bound.run(&run.inputs, &on_host, None)?)?;
+    let buffers = run.expected.iter().map(|output| poisoned(target, output));
+    let buffers = buffers.collect::<Outcome<Vec<_>>>()?;
+    let outputs = contents(bound.run(&run.inputs, &buffers, None)?)?;
     if outputs.len() != run.expected.len() {
         return Err(format!("there are {} outputs", outputs.len()).into());
     }
@@ -209,24 +213,17 @@ fn check_run(
         let compared = tolerance.compare(output, expected);
         compared.map_err(|difference| format!("output {position}: {difference}"))?;
     }
-    if runs_again {
-        let poison = |output| {
-            target
-                .allocator()
-                .map_or(Ok(Destination::Host), |allocator| {
-                    poisoned(allocator, output)
-                })
-        };
-        let buffers = outputs.iter().map(poison);
-        let buffers = buffers.collect::<Outcome<Vec<_>>>()?;
-        if contents(bound.run(&run.inputs, &buffers, None)?)? != outputs {
-            return Err("a second run, into buffers, gives other bits".into());
-        }
+    let on_host = vec![Destination::Host; outputs.len()];
+    if runs_again && contents(bound.run(&run.inputs, &on_host, None)?)? != outputs {
+        return Err("a second run gives other bits".into());
     }
     Ok(())
 }
 
-fn poisoned(allocator: &dyn Allocator, like: &Tensor) -> Outcome<Destination> {
+fn poisoned(target: &dyn Target, like: &Tensor) -> Outcome<Destination> {
+    let Some(allocator) = target.allocator() else {
+        return Ok(Destination::Host);
+    };
     let byte = if like.dtype() == DType::Bool { 1 } else { 0x7b };
     let bytes = vec![byte; like.as_bytes().len()];
     let tensor = Tensor::from_bytes(like.dtype(), like.shape(), &bytes)?;

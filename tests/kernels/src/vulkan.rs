@@ -58,6 +58,10 @@ impl TestTarget for TestVulkan {
         DEVICE.info().features.contains(&name)
     }
 
+    fn may_flush_subnormals(&self) -> bool {
+        !self.has_feature("subnormals")
+    }
+
     fn instance(&self) -> Arc<dyn Target> {
         Arc::new(DEVICE.share(&options()))
     }
@@ -66,7 +70,7 @@ impl TestTarget for TestVulkan {
         let configure = |tuning| Configuration {
             target: Arc::new(open(tuning)),
             label: format!("{}, {tuning:?}", DEVICE.info().name),
-            runs_named_kernels: true,
+            is_typical: true,
         };
         tunings.iter().map(configure).collect()
     }

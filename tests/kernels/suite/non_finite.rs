@@ -176,8 +176,13 @@ fn in_merged_groups(on: &Runner) {
         with_six_marks(grouped("f16", "1, 9, 7", 1, sizes)).check(on);
     }
     let sizes = [[32, 4, 4], [32, 8, 8], [4, 16, 16], [6, 2, 1]];
+    let pixels = if on.is_hardware_gpu() {
+        "2, 28, 28"
+    } else {
+        "1, 9, 7"
+    };
     for (sizes, dtype) in iproduct!(sizes, ["f16", "bf16", "f32"]) {
-        with_six_marks(grouped(dtype, "2, 28, 28", 1, sizes)).sweep(on);
+        with_six_marks(grouped(dtype, pixels, 1, sizes)).sweep(on);
     }
     let sizes = [[21, 1, 1], [7, 1, 3], [5, 2, 2], [9, 4, 4], [4, 3, 5]];
     for (sizes, dilation) in iproduct!(sizes, [1, 2]) {

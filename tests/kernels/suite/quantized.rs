@@ -299,10 +299,16 @@ fn merged_quantized_weights_stay_narrow(on: &Runner) {
 }
 
 fn four_bit_weights_meet_rows_of_any_magnitude(on: &Runner) {
+    // At 1e-35 some of the terms are subnormal.
+    let tiny = if on.may_flush_subnormals() {
+        1e-30
+    } else {
+        1e-35
+    };
     let magnitudes = [
         (1.0, 1e4),
         (1e30, 0.0),
-        (1e-35, 0.0),
+        (tiny, 0.0),
         (0.0, 1.0),
         (1.0, f64::NAN),
     ];

@@ -14,7 +14,8 @@ use std::path::PathBuf;
 use tachylite::compare::{Tolerance, ordered};
 use tachylite::{Options, Program, Result, Session, Target, Tensor, Value};
 
-pub use tachylite_graphs::{Case, RandomGraph, seeds, small_numbers};
+pub use tachylite_cpu::{Side, with_guard_pages};
+pub use tachylite_graphs::{Case, RandomGraph, Sample, seeds, small_numbers};
 
 /// Writes a line past the harness's capture.
 pub fn announce(line: &str) {

@@ -5,11 +5,14 @@
 
 mod bench;
 mod conda;
+mod drivers;
 mod fuzz;
 mod install;
 mod portability;
 mod process;
 mod python;
+mod quick;
+mod sample;
 #[cfg(feature = "shaderc")]
 mod shaders;
 mod test;
@@ -29,6 +32,8 @@ use workspace::Workspace;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Tachylite's chores")]
 enum Task {
+    /// Runs the tests that need no downloads and no Python, with a small sample on the GPU
+    Quick,
     /// Sets up what the tests need, and runs them on every Vulkan driver that can be had
     Test {
         /// Passed to `cargo test`, such as a filter or `--test models`
@@ -43,6 +48,12 @@ enum Task {
     Install(install::Arguments),
     /// Checks that the source compiles for Windows
     Windows,
+    /// Runs the kernel suite on the NEON kernels, under emulation
+    Neon {
+        /// Passed to the test program, such as a filter
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Compares many random graphs with the reference evaluator, on every target
     RandomGraphs {
         /// How many for each target, or a range of seeds as FIRST..END
@@ -88,11 +99,13 @@ enum Task {
 fn main() -> ExitCode {
     let task = Task::parse();
     let outcome = Workspace::locate().and_then(|workspace| match task {
+        Task::Quick => quick::run(&workspace),
         Task::Test { arguments } => test::run(&workspace, &arguments),
         Task::Large => test::large(&workspace),
         Task::Soak => test::soak(&workspace),
         Task::Install(arguments) => install::run(&workspace, &arguments),
         Task::Windows => portability::check_windows(&workspace),
+        Task::Neon { arguments } => portability::test_neon(&workspace, &arguments),
         Task::RandomGraphs { seeds } => random_graphs(&workspace, &seeds),
         Task::Fuzz(arguments) => fuzz::run(&workspace, &arguments),
         Task::Isolate { arguments } => isolate(&workspace, &arguments),

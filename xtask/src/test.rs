@@ -3,35 +3,31 @@
 //! Whatever cannot be set up is a skip. Skips are listed at the end, and under CI they fail.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
+use crate::drivers::{self, Driver, RECENT_LAVAPIPE, Skips};
 use crate::process::{Artifact, Build, Run};
 use crate::python::{self, Python};
-use crate::vulkan::{Environment, Runtime, lavapipe_under};
-use crate::workspace::{Workspace, variable};
+use crate::sample;
+use crate::vulkan::Runtime;
+use crate::workspace::Workspace;
 
 /// Every run selects the same packages, or their features would differ and be built again.
-const CARGO_TEST: &str = "test --workspace --no-fail-fast";
+pub const CARGO_TEST: &str = "test --workspace --no-fail-fast";
 
 /// The packages whose tests depend on the driver.
-const USING_VULKAN: [&str; 2] = ["crates/tachylite-vulkan", "tests"];
+const USING_VULKAN: [&str; 3] = ["crates/tachylite-vulkan", "tests", "tests/kernels"];
 
 /// A test with one of these in its name has nothing to learn from a second driver.
 const NOT_REPEATED: [&str; 2] = ["on_cpu", "one_driver"];
 
 /// An ignored test with this in its name is too slow for a software device, and no other.
 const NEEDS_HARDWARE: &str = "on_hardware";
-
-struct Driver {
-    device: String,
-    is_hardware: bool,
-    environment: Environment,
-}
 
 pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     let mut skips = Skips::default();
@@ -42,7 +38,8 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         (build, data.join().expect("preparing data does not panic"))
     });
     let build = build?;
-    let drivers = drivers(workspace, build.program("tachylite")?, &mut skips)?;
+    let runtime = skips.unless(RECENT_LAVAPIPE, Runtime::install(workspace));
+    let drivers = drivers::find(runtime.as_ref(), build.program("tachylite")?, &mut skips)?;
     // A run that is bound to fail should not take a quarter of an hour to say so.
     skips.forbid_under_ci()?;
 
@@ -50,6 +47,7 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         workspace,
         build: &build,
         data: &data,
+        sample: sample::choose(workspace)?,
     };
     let verdicts = suite.run(&drivers, arguments);
     for Verdict {
@@ -69,14 +67,15 @@ pub fn run(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         }
     }
     skips.show();
+    let (variable, number) = &suite.sample;
     ensure!(
         verdicts.iter().all(|verdict| verdict.failures.is_empty()),
-        "tests failed"
+        "tests failed, with {variable}={number}"
     );
     Ok(())
 }
 
-/// The cases run one at a time, since together they would not fit into most machines' memory.
+/// The convolutions of tensors past 4 GiB, on whichever Vulkan driver the environment has.
 pub fn large(workspace: &Workspace) -> Result<()> {
     workspace
         .cargo(CARGO_TEST)
@@ -96,6 +95,7 @@ struct Suite<'a> {
     workspace: &'a Workspace,
     build: &'a Build,
     data: &'a [(&'static str, PathBuf)],
+    sample: (&'static str, String),
 }
 
 struct Verdict {
@@ -144,12 +144,11 @@ impl Suite<'_> {
     ) -> Verdict {
         let start = Instant::now();
         let failures = commands.into_iter().filter_map(|mut command| {
-            command.envs(self.data.iter().cloned());
+            command
+                .envs(self.data.iter().cloned())
+                .env(self.sample.0, &self.sample.1);
             if let Some(driver) = driver {
-                driver
-                    .environment
-                    .apply(&mut command)
-                    .env("TACHYLITE_REQUIRE_GPU", "1");
+                driver.apply(&mut command);
             }
             run(&mut command).err()
         });
@@ -166,16 +165,11 @@ impl Suite<'_> {
     /// building them again, so they are started as it would start them.
     fn repeats(&self) -> impl Iterator<Item = Command> {
         let folders = USING_VULKAN.map(|folder| self.workspace.root().join(folder));
-        let names = env::var("TACHYLITE_REPEAT").ok();
-        let chosen = move |test: &&Artifact| {
-            let lists = |names: &String| names.split_whitespace().any(|name| name == test.name);
-            test.is_test
-                && folders.contains(&test.package_folder)
-                && names.as_ref().is_none_or(lists)
-        };
+        let chosen = move |test: &&Artifact| test.is_test && folders.contains(&test.package_folder);
         self.build.0.iter().filter(chosen).map(|test| {
             let mut command = Command::new(&test.executable);
             command
+                .args(names_in("TACHYLITE_REPEAT"))
                 .args(skipping(&NOT_REPEATED))
                 .current_dir(&test.package_folder)
                 .env("CARGO_MANIFEST_DIR", &test.package_folder)
@@ -187,11 +181,15 @@ impl Suite<'_> {
 
 /// Parts of the names of tests that are not to run. A whole module, `NAME::`, may be a model's.
 fn left_out() -> Vec<String> {
-    let names = env::var("TACHYLITE_SKIP").unwrap_or_default();
+    names_in("TACHYLITE_SKIP")
+}
+
+fn names_in(variable: &str) -> Vec<String> {
+    let names = env::var(variable).unwrap_or_default();
     names.split_whitespace().map(String::from).collect()
 }
 
-fn skipping(names: &[impl AsRef<str>]) -> impl Iterator<Item = &str> {
+pub fn skipping(names: &[impl AsRef<str>]) -> impl Iterator<Item = &str> {
     names.iter().flat_map(|name| ["--skip", name.as_ref()])
 }
 
@@ -226,82 +224,4 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
         data.push(("TACHYLITE_NODE_TESTS", folder));
     }
     data
-}
-
-/// A hardware GPU if there is one, and both lavapipes.
-fn drivers(workspace: &Workspace, tachylite: &Path, skips: &mut Skips) -> Result<Vec<Driver>> {
-    let recent = "conda-forge's lavapipe, which has cooperative matrices";
-    let runtime = skips.unless(recent, Runtime::install(workspace));
-    let system = "the system's lavapipe";
-    let manifest = lavapipe_under(Path::new("/usr"))
-        .ok_or_else(|| anyhow!("it is not installed; Debian has it in mesa-vulkan-drivers"));
-
-    let mut candidates: Vec<(&str, Option<PathBuf>)> = vec![("hardware", None)];
-    if let Some(runtime) = &runtime {
-        candidates.push((recent, Some(runtime.lavapipe()?)));
-    }
-    candidates.extend(
-        skips
-            .unless(system, manifest)
-            .map(|manifest| (system, Some(manifest))),
-    );
-
-    let mut drivers = Vec::new();
-    for (title, manifest) in candidates {
-        let environment = Environment::new(manifest.as_deref(), runtime.as_ref())?;
-        let probe = environment.probe(tachylite)?;
-        if manifest.is_none() && !probe.hardware {
-            continue;
-        }
-        let Some(device) = skips.unless(title, probe.device.map_err(anyhow::Error::msg)) else {
-            continue;
-        };
-        if !probe.validated {
-            skips.add(
-                &format!("validation on {device}"),
-                "the layer could not be loaded",
-            );
-        }
-        drivers.push(Driver {
-            device,
-            is_hardware: probe.hardware,
-            environment,
-        });
-    }
-    if drivers.is_empty() {
-        skips.add("ALL VULKAN TESTS", "no driver could be had");
-    }
-    Ok(drivers)
-}
-
-#[derive(Default)]
-struct Skips(Vec<String>);
-
-impl Skips {
-    fn add(&mut self, what: &str, why: &str) {
-        self.0.push(format!("SKIPPED {what}: {why}"));
-    }
-
-    /// The value that `setup` gave, or else a note that `what` is skipped.
-    fn unless<T>(&mut self, what: &str, setup: Result<T>) -> Option<T> {
-        setup
-            .map_err(|error| self.add(what, &format!("{error:#}")))
-            .ok()
-    }
-
-    fn show(&self) {
-        if !self.0.is_empty() {
-            let rule = "!".repeat(80);
-            eprintln!("\n{rule}\n{}\n{rule}\n", self.0.join("\n"));
-        }
-    }
-
-    fn forbid_under_ci(&self) -> Result<()> {
-        self.show();
-        ensure!(
-            self.0.is_empty() || variable("CI").is_none(),
-            "under CI nothing may be skipped"
-        );
-        Ok(())
-    }
 }

@@ -59,6 +59,14 @@ impl Runtime {
         Ok(Self { prefix })
     }
 
+    /// The runtime, if it is installed already.
+    pub fn find(workspace: &Workspace) -> Option<Self> {
+        let is_installed = workspace.is_installed("lavapipe", &RUNTIME.join(" "));
+        is_installed.then(|| Self {
+            prefix: workspace.cached("lavapipe"),
+        })
+    }
+
     pub fn lavapipe(&self) -> Result<PathBuf> {
         lavapipe_under(&self.prefix).context("its package has no driver manifest")
     }
@@ -119,6 +127,12 @@ impl Environment {
             ));
         }
         Ok(Self(variables))
+    }
+
+    /// One in which the loader finds no driver.
+    pub fn without_drivers() -> Self {
+        let names = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"];
+        Self(names.map(|name| (name, "/no/driver.json".into())).into())
     }
 
     pub fn apply<'a>(&self, command: &'a mut Command) -> &'a mut Command {

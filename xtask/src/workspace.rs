@@ -7,6 +7,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+/// The file in an installed folder that says what it was made from.
+const STAMP: &str = "recipe";
+
 /// The checkout, and a cache that all of a user's checkouts share.
 ///
 /// The cache is `TACHYLITE_DEV_DIR`, or `tachylite-dev` in `XDG_CACHE_HOME` or `~/.cache`.
@@ -56,6 +59,11 @@ impl Workspace {
         command
     }
 
+    /// Whether the cached folder `name` was last made from `recipe`.
+    pub fn is_installed(&self, name: &str, recipe: &str) -> bool {
+        fs::read_to_string(self.cached(name).join(STAMP)).is_ok_and(|found| found == recipe)
+    }
+
     /// The cached folder `name`, made anew by `install` unless it was last made from `recipe`.
     pub fn installed(
         &self,
@@ -64,19 +72,18 @@ impl Workspace {
         install: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let folder = self.cached(name);
-        let stamp = folder.join("recipe");
         let fill = || {
             fs::create_dir_all(&self.cache)?;
             let lock = fs::File::create(folder.with_extension("lock"))?;
             lock.lock()?;
-            if fs::read_to_string(&stamp).is_ok_and(|found| found == recipe) {
+            if self.is_installed(name, recipe) {
                 return Ok(());
             }
             if folder.exists() {
                 fs::remove_dir_all(&folder)?;
             }
             install(&folder)?;
-            anyhow::Ok(fs::write(&stamp, recipe)?)
+            anyhow::Ok(fs::write(folder.join(STAMP), recipe)?)
         };
         fill().with_context(|| format!("installing {}", folder.display()))?;
         Ok(folder)

@@ -22,6 +22,7 @@ mod microkernels;
 mod plan;
 mod simd;
 mod target;
+mod testing;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -29,3 +30,5 @@ mod weights;
 pub use base::memory::Side;
 pub use simd::isa::Isa;
 pub use target::{Cpu, CpuBackend, Options};
+#[cfg(feature = "guard-pages")]
+pub use testing::with_guard_pages;

@@ -32,7 +32,7 @@ impl Backend for CpuBackend {
             isa: settings.instruction_set.map(str::parse).transpose()?,
             vector_width: settings.vector_width,
             pipeline: Pipeline::without_all(request.disabled_passes)?,
-            guard_pages: None,
+            guard_pages: crate::testing::GUARD_PAGES.get(),
         })?))
     }
 }
@@ -110,7 +110,16 @@ impl Target for Cpu {
 
     fn description(&self) -> String {
         let plural = if self.threads() == 1 { "" } else { "s" };
-        format!("{}, {} thread{plural}", self.isa, self.threads())
+        let guards = self
+            .runtime
+            .guard_pages
+            .map(|side| format!(", guard pages at {side:?}"));
+        format!(
+            "{}, {} thread{plural}{}",
+            self.isa,
+            self.threads(),
+            guards.unwrap_or_default()
+        )
     }
 
     fn supports(&self, op: &Op, inputs: &[&TensorType]) -> Result<()> {

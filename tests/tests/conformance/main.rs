@@ -1,21 +1,26 @@
 //! ONNX's node tests at their own tolerances, and the project's tests against onnxruntime.
 //!
-//! `cargo xtask test` writes them and names their folder in `TACHYLITE_NODE_TESTS`. Each target has
-//! a list of known failures, and a test that is listed but passes is a failure too.
+//! `cargo xtask test` writes them and names their folder in `TACHYLITE_NODE_TESTS`. A test must pass, with
+//! all of its work on the target, unless `known_failures` or `known_fallbacks` lists it with a reason.
+//! A listed test that does better than its list says is a failure too.
 //!
 //! A software GPU takes minutes to compile all their shaders. With `TACHYLITE_GPU_STRIDE=N` the GPU
-//! runs only every Nth test.
+//! runs only every Nth test, from the one that `TACHYLITE_SAMPLE` chooses.
 
+mod known;
 mod operator_page;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, thread};
 
 use tachylite::compare::Tolerance;
 use tachylite::{Options, Session, Target};
-use tachylite_tests::{announce, backend, gpu, only, oracle, prepared};
+use tachylite_tests::{
+    Sample, Side, announce, backend, gpu, only, oracle, prepared, with_guard_pages,
+};
+
+use known::Known;
 
 struct Test {
     name: String,
@@ -29,8 +34,8 @@ struct Test {
 #[derive(PartialEq)]
 enum Outcome {
     Passed,
-    /// With some of the work on a target other than the first.
-    PassedWithFallback,
+    /// With some of the work on a target other than the first, as this says.
+    PassedWithFallback(String),
     Failed(String),
 }
 
@@ -60,28 +65,36 @@ fn tests() -> Vec<Test> {
     index.lines().skip(1).map(test).collect()
 }
 
+/// What a session ran on another target than its first, if anything.
+fn fallback(session: &Session) -> Option<String> {
+    session.plans().iter().find_map(|plan| {
+        let elsewhere = plan.regions().iter().find(|region| region.target_id != 0);
+        let reported = plan.fallbacks().first().map(ToString::to_string);
+        reported.or_else(|| elsewhere.map(ToString::to_string))
+    })
+}
+
 /// `kept` holds the last session, so that its device stays open for the next.
 fn run(test: &Test, options: &Options, kept: &mut Option<Session>) -> Outcome {
     match backend::check(&test.folder, options, &|_| test.tolerance) {
         Err(error) => Outcome::Failed(format!("{error:#}")),
-        Ok(session) => match kept
-            .insert(session)
-            .plans()
-            .iter()
-            .all(|plan| plan.fallbacks().is_empty())
-        {
-            true => Outcome::Passed,
-            false => Outcome::PassedWithFallback,
-        },
+        Ok(session) => {
+            fallback(kept.insert(session)).map_or(Outcome::Passed, Outcome::PassedWithFallback)
+        }
     }
 }
 
-fn run_all<'a>(tests: &'a [Test], options: &Options) -> Vec<(&'a Test, Outcome)> {
+fn run_all<'a>(
+    tests: &'a [Test],
+    options: &Options,
+    guard_pages: Option<Side>,
+) -> Vec<(&'a Test, Outcome)> {
     let next = AtomicUsize::new(0);
     let work = || {
         let mut kept = None;
         let claimed = std::iter::from_fn(|| tests.get(next.fetch_add(1, Ordering::Relaxed)));
-        Vec::from_iter(claimed.map(|test| (test, run(test, options, &mut kept))))
+        let outcomes = claimed.map(|test| (test, run(test, options, &mut kept)));
+        with_guard_pages(guard_pages, || Vec::from_iter(outcomes))
     };
     thread::scope(|scope| {
         let count = thread::available_parallelism().map_or(1, usize::from);
@@ -93,24 +106,7 @@ fn run_all<'a>(tests: &'a [Test], options: &Options) -> Vec<(&'a Test, Outcome)>
     })
 }
 
-/// The names in a target's list, and whether each fails on every device. A line that starts with
-/// `#` gives the reason for those below it, and a `?` after a name says that some devices pass.
-fn known_failures(target: &str) -> BTreeMap<String, bool> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/known_failures");
-    let list = fs::read_to_string(folder.join(target).with_extension("txt")).unwrap();
-    assert!(
-        list.split("\n\n").all(|group| group.starts_with("# ")),
-        "a failure has no reason"
-    );
-    let names = list
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    names
-        .map(|name| (name.trim_end_matches('?').into(), !name.ends_with('?')))
-        .collect()
-}
-
-fn judge(target: &str, outcomes: &[(&Test, Outcome)]) {
+fn judge(target: &str, known: &Known, outcomes: &[(&Test, Outcome)]) {
     let Some((test, _)) = outcomes.first() else {
         return;
     };
@@ -129,18 +125,16 @@ fn judge(target: &str, outcomes: &[(&Test, Outcome)]) {
         share(&["peer"], Outcome::is_pass),
     ));
 
-    let (mut known, mut surprises) = (known_failures(target), Vec::new());
-    for (Test { name, .. }, outcome) in outcomes {
-        match (outcome, known.remove(name)) {
-            (Outcome::Failed(cause), None) => surprises.push(format!("{name} fails: {cause}")),
-            (_, Some(true)) if outcome.is_pass() => {
-                surprises.push(format!("{name} is listed, but passes"))
-            }
-            _ => {}
-        }
-    }
+    let surprise = |(test, outcome): &(&Test, Outcome)| {
+        Some(format!(
+            "{} {}",
+            test.name,
+            known.surprise(&test.name, outcome)?
+        ))
+    };
+    let mut surprises = Vec::from_iter(outcomes.iter().filter_map(surprise));
     let absent = known
-        .keys()
+        .names()
         .filter(|name| !test.folder.with_file_name(name).exists());
     surprises.extend(absent.map(|name| format!("{name} is listed, but does not exist")));
     surprises.sort();
@@ -149,34 +143,48 @@ fn judge(target: &str, outcomes: &[(&Test, Outcome)]) {
 
 #[test]
 fn reference_on_cpu() {
-    judge("ref", &run_all(&tests(), &oracle()));
+    judge(
+        "ref",
+        &Known::on_reference(),
+        &run_all(&tests(), &oracle(), None),
+    );
+}
+
+fn check_cpu(title: &str, guard_pages: Option<Side>) {
+    let options = only(&Target::cpu().threads(1));
+    judge(
+        title,
+        &Known::on_cpu(),
+        &run_all(&tests(), &options, guard_pages),
+    );
 }
 
 #[test]
 fn on_cpu() {
-    let tests = tests();
-    let outcomes = run_all(&tests, &only(&Target::cpu().threads(1)));
-    judge("cpu", &outcomes);
-    for (test, outcome) in outcomes {
-        assert!(
-            outcome != Outcome::PassedWithFallback,
-            "{} runs on ref",
-            test.name
-        );
-    }
+    check_cpu("cpu", None);
+}
+
+#[test]
+fn on_cpu_with_guard_pages_before_buffers() {
+    check_cpu("cpu, with guard pages before,", Some(Side::Start));
+}
+
+#[test]
+fn on_cpu_with_guard_pages_after_buffers() {
+    check_cpu("cpu, with guard pages after,", Some(Side::End));
 }
 
 #[test]
 fn on_gpu_with_one_driver() {
     let Some(gpu) = gpu() else { return };
-    let stride = env::var("TACHYLITE_GPU_STRIDE").map_or(1, |stride| stride.parse().unwrap());
-    let tests = Vec::from_iter(tests().into_iter().step_by(stride));
-    let outcomes = run_all(
-        &tests,
-        &Options::new().targets([gpu, Target::cpu().threads(1)]),
-    );
-    if env::var_os("TACHYLITE_BLESS").is_some() && stride == 1 {
+    let sample = Sample::from_variable("TACHYLITE_GPU_STRIDE", 1);
+    let tests = tests().into_iter().enumerate();
+    let tests = tests.filter_map(|(position, test)| sample.contains(position).then_some(test));
+    let tests = Vec::from_iter(tests);
+    let options = Options::new().targets([gpu, Target::cpu().threads(1)]);
+    let outcomes = run_all(&tests, &options, None);
+    if env::var_os("TACHYLITE_BLESS").is_some() && sample.is_all() {
         operator_page::write(&outcomes);
     }
-    judge("gpu", &outcomes);
+    judge("gpu", &Known::on_gpu(), &outcomes);
 }

@@ -5,7 +5,9 @@
 mod mutated;
 
 use tachylite::{InstructionSet, Options, Target};
-use tachylite_tests::{RandomGraph, compile, gpu, only, oracle, run, seeds};
+use tachylite_tests::{
+    RandomGraph, Side, compile, gpu, only, oracle, run, seeds, with_guard_pages,
+};
 
 /// Enough to see whether failures have one cause.
 const MOST_REPORTED: usize = 5;
@@ -42,6 +44,19 @@ fn check(stream: u64, quick: u64, options: impl Fn(&mut fastrand::Rng) -> Option
 #[test]
 fn on_cpu() {
     check(1, 120, |_| only(&Target::cpu()));
+}
+
+#[test]
+fn on_cpu_with_guard_pages() {
+    for (stream, side) in [(4, Side::Start), (5, Side::End)] {
+        with_guard_pages(Some(side), || {
+            let session = compile(&RandomGraph::new(0).to_string(), &only(&Target::cpu())).unwrap();
+            assert!(session.targets()[0].description.contains("guard pages"));
+            check(stream, 40, |random| {
+                only(&Target::cpu().threads(random.usize(1..4)))
+            });
+        });
+    }
 }
 
 #[test]

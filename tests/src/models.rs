@@ -8,19 +8,19 @@ use tachylite::{Model, Session, Tensor, onnx};
 
 /// How far an output may be from the expected one.
 #[derive(Clone, Copy)]
-pub enum Mark {
+pub enum Accuracy {
     /// No element is off by more than 1e-4 of the largest expected value.
-    Single,
+    Fine,
     /// The difference has at most 2e-2 of the expected norm. This is for f16, and for quantised
     /// models, where a sum that rounds the other way moves an element by a whole step.
     Coarse,
 }
 
-impl Mark {
+impl Accuracy {
     fn check(self, actual: &Tensor, expected: &Tensor) -> Result<()> {
         let deviation = deviation(actual, expected)?;
         let (error, limit) = match self {
-            Self::Single => (deviation.largest, 1e-4),
+            Self::Fine => (deviation.largest, 1e-4),
             Self::Coarse => (deviation.norm, 2e-2),
         };
         ensure!(
@@ -46,12 +46,17 @@ impl Exported {
     }
 
     /// Runs a session of this model on both data sets.
-    pub fn check(&self, session: &Session, mark: Mark) -> Result<()> {
-        (0..2).try_for_each(|number| self.check_data_set(number, session, mark))
+    pub fn check(&self, session: &Session, accuracy: Accuracy) -> Result<()> {
+        (0..2).try_for_each(|number| self.check_data_set(number, session, accuracy))
     }
 
     /// Data set 0 has the shape that benchmarks time; 1 differs from it in every dynamic axis.
-    pub fn check_data_set(&self, number: usize, session: &Session, mark: Mark) -> Result<()> {
+    pub fn check_data_set(
+        &self,
+        number: usize,
+        session: &Session,
+        accuracy: Accuracy,
+    ) -> Result<()> {
         let read = |kind: &str, index: usize| {
             let file = self
                 .0
@@ -62,7 +67,8 @@ impl Exported {
         let inputs = (0..model.inputs().len()).map(|index| read("input", index));
         let outputs = crate::run(session, &inputs.collect::<Result<Vec<_>>>()?)?;
         for (index, port) in model.outputs().iter().enumerate() {
-            mark.check(&outputs[index], &read("output", index)?)
+            accuracy
+                .check(&outputs[index], &read("output", index)?)
                 .with_context(|| format!("data set {number}, output {port}"))?;
         }
         Ok(())

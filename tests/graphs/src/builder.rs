@@ -1,4 +1,4 @@
-//! A program while it grows, and the ways to find or make an operand for the next step.
+//! Builds a random program step by step, finding or making an operand for each step.
 
 use fastrand::Rng;
 use tachylite_ir::{

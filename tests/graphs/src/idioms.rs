@@ -123,12 +123,12 @@ fn softmax(builder: &mut Builder) -> Option<ValueId> {
 fn project(builder: &mut Builder, x: ValueId, width: usize) -> Option<ValueId> {
     let shape = Shape::new([builder.shape(x).last()?.clone(), width.into()]);
     let weights = builder.weights(builder.dtype(x), &shape)?;
-    let product = builder.matmul(x, weights)?;
+    let matmul = builder.matmul(x, weights)?;
     if builder.chance(0.2) {
-        return Some(product);
+        return Some(matmul);
     }
-    let bias = builder.along(builder.rank(x) - 1, product)?;
-    builder.either_way(Add, product, bias)
+    let bias = builder.along(builder.rank(x) - 1, matmul)?;
+    builder.either_way(Add, matmul, bias)
 }
 
 fn activate(builder: &mut Builder, x: ValueId) -> Option<ValueId> {

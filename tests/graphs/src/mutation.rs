@@ -1,4 +1,4 @@
-//! Texts that are nearly programs.
+//! Mutating the text of a random program, to test the parser and the verifier.
 
 use fastrand::Rng;
 

@@ -10,7 +10,7 @@ use crate::assert_refuses;
 const SHAPE: [usize; 2] = [37, 35];
 
 /// Runs `body` on `%x`, of ones and twos, and then with a 0 in some places. `CHECK` is a check that
-/// refuses a 0, as the lanes of padding are.
+/// refuses a 0, which is what pads a vector or a tile.
 #[track_caller]
 fn assert_exact(body: &str) {
     let body = body.replace("CHECK", r#"check "count" range=1:1000"#);
@@ -57,10 +57,10 @@ fn after_each_anchor() {
         "%a = window_reduce max size=[1, 1] %x",
         "%all = iota i32 35  %a = gather axis=1 %x, %all",
         "%floats = cast f32 %x  %tall = reshape [35*s0, 1] %floats  %w = literal f32[1, 3] {1.0, 2.0, 3.0}
-         %product = matmul %tall, %w  %a = cast i32 %product",
+         %sums = matmul %tall, %w  %a = cast i32 %sums",
         "%halves = cast f16 %x  %tall = reshape [35*s0, 1] %halves  %deep = broadcast [35*s0, 32] %tall
          %one = literal f16[1, 1] {1.0}  %w = broadcast [32, 19] %one
-         %product = matmul %deep, %w  %a = cast i32 %product",
+         %sums = matmul %deep, %w  %a = cast i32 %sums",
     ] {
         assert_exact(&format!("{anchor}  %y = CHECK %a from Node \"n\""));
     }

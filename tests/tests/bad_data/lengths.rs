@@ -246,9 +246,9 @@ fn quantised_tables() {
             "GatherBlockQuantized: the index 3 is outside the range [-3, 2]",
         )],
     );
-    let product = node("com.microsoft.MatMulNBits", "a,b,c,,d", "y");
+    let matmul = node("com.microsoft.MatMulNBits", "a,b,c,,d", "y");
     assert_limits(
-        product.int("K", 32).int("N", 1).int("block_size", 16),
+        matmul.int("K", 32).int("N", 1).int("block_size", 16),
         &[
             ones(&[1, 32]),
             bytes(&[1, 2, 8]),
@@ -264,7 +264,7 @@ fn quantised_tables() {
 }
 
 #[test]
-fn groups_of_a_product() {
+fn groups_of_a_quantized_matmul() {
     for rows in [1, 4] {
         assert_limits(
             node("GroupedMatMul", "a,b,c", "y"),

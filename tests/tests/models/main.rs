@@ -4,26 +4,31 @@ mod decoders;
 
 use anyhow::Result;
 use tachylite::{Precision, Session, Target, Tensor};
-use tachylite_tests::models::{Exported, Mark};
+use tachylite_tests::models::{Accuracy, Exported};
 use tachylite_tests::{gpu, only, run};
 
 fn cpu() -> Option<Target> {
     Some(Target::cpu())
 }
 
-fn check(name: &str, target: Option<Target>, precision: Precision, mark: Mark) -> Result<()> {
+fn check(
+    name: &str,
+    target: Option<Target>,
+    precision: Precision,
+    accuracy: Accuracy,
+) -> Result<()> {
     let (Some(exported), Some(target)) = (Exported::find(name), target) else {
         return Ok(());
     };
     let session = Session::new(exported.model()?, &only(&target).precision(precision))?;
-    exported.check(&session, mark)?;
+    exported.check(&session, accuracy)?;
     for plan in session.plans() {
         assert_eq!(plan.fallbacks(), [], "{target} did not run it all");
     }
     Ok(())
 }
 
-/// A module for each model, with a test for each `name: (target, precision, mark)`.
+/// A module for each model, with a test for each `name: (target, precision, accuracy)`.
 macro_rules! models {
     ([$($model:ident),+ $(,)?] $tests:tt) => {
         $(mod $model {
@@ -32,11 +37,11 @@ macro_rules! models {
             models!(@ $model $tests);
         })+
     };
-    (@ $model:ident { $($(#[$attribute:meta])* $test:ident: ($target:ident, $precision:ident, $mark:ident),)+ }) => {
+    (@ $model:ident { $($(#[$attribute:meta])* $test:ident: ($target:ident, $precision:ident, $accuracy:ident),)+ }) => {
         $(#[test]
         $(#[$attribute])*
         fn $test() -> Result<()> {
-            check(stringify!($model), $target(), Precision::$precision, Mark::$mark)
+            check(stringify!($model), $target(), Precision::$precision, Accuracy::$accuracy)
         })+
     };
 }
@@ -45,20 +50,20 @@ macro_rules! models {
 // only a few. docs/internals/testing.md says what the names of tests mean to `cargo xtask test`.
 
 models!([minilm] {
-    on_cpu: (cpu, Original, Single),
-    on_gpu: (gpu, Original, Single),
+    on_cpu: (cpu, Original, Fine),
+    on_gpu: (gpu, Original, Fine),
     on_gpu_in_f16: (gpu, F16, Coarse),
 });
 
 models!([resnet50, mobilenet_v2, bert_base] {
-    on_cpu: (cpu, Original, Single),
-    on_one_driver: (gpu, Original, Single),
+    on_cpu: (cpu, Original, Fine),
+    on_one_driver: (gpu, Original, Fine),
     on_one_driver_in_f16: (gpu, F16, Coarse),
 });
 
 models!([deberta_dynamo, denoiser_dynamo, llama_dynamo, recurrent] {
-    on_cpu: (cpu, Original, Single),
-    on_one_driver: (gpu, Original, Single),
+    on_cpu: (cpu, Original, Fine),
+    on_one_driver: (gpu, Original, Fine),
 });
 
 models!([
@@ -67,9 +72,9 @@ models!([
     hifigan, hifigan_dynamo, llama, lraspp, lraspp_dynamo, segformer, segformer_dynamo,
     swin, swin_dynamo, t5, t5_dynamo, wav2vec2, wav2vec2_dynamo, whisper, whisper_dynamo,
 ] {
-    on_cpu: (cpu, Original, Single),
+    on_cpu: (cpu, Original, Fine),
     #[ignore = "slow on a software device"]
-    on_hardware: (gpu, Original, Single),
+    on_hardware: (gpu, Original, Fine),
 });
 
 models!([bert_int8, resnet18_int8] {

@@ -24,7 +24,7 @@ fn reasons(session: &Session) -> Vec<Vec<Reason>> {
     reasons.collect()
 }
 
-/// Products that are worth a GPU, with a few small steps between them, two of which it cannot run.
+/// Matmuls that are worth a GPU, with a few small steps between them, two of which it cannot run.
 const INTERRUPTED: &str = r#"module main {
     %x = parameter "x" : f32[256, 512]
     %w = literal f32[512, 512] seed=1

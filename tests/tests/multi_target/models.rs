@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use tachylite::{Options, Session, Target};
-use tachylite_tests::models::{Exported, Mark};
+use tachylite_tests::models::{Accuracy, Exported};
 
 use crate::need_gpu;
 
 /// Gives the GPU a budget that ends partway through the model, and checks that both do real work.
-fn check_halves(name: &str, budget: u64) -> Result<()> {
+fn check_split(name: &str, budget: u64) -> Result<()> {
     need_gpu!();
     let Some(exported) = Exported::find(name) else {
         return Ok(());
     };
     let targets = [Target::gpu().weight_budget(budget), Target::cpu()];
     let session = Session::new(exported.model()?, &Options::new().targets(targets))?;
-    exported.check_data_set(1, &session, Mark::Single)?;
+    exported.check_data_set(1, &session, Accuracy::Fine)?;
     session.check_lowering()?;
 
     let plan = &session.plans()[0];
@@ -39,13 +39,13 @@ fn check_halves(name: &str, budget: u64) -> Result<()> {
 }
 
 #[test]
-fn resnet50_in_halves_with_one_driver() -> Result<()> {
+fn resnet50_on_gpu_and_cpu_with_one_driver() -> Result<()> {
     // Most of its 102 MB of weights are in its last layers.
-    check_halves("resnet50", 14_000_000)
+    check_split("resnet50", 14_000_000)
 }
 
 #[test]
-fn minilm_in_halves_with_one_driver() -> Result<()> {
+fn minilm_on_gpu_and_cpu_with_one_driver() -> Result<()> {
     // The embeddings take 48 MB, and each of six layers 7 MB.
-    check_halves("minilm", 69_000_000)
+    check_split("minilm", 69_000_000)
 }

@@ -1,9 +1,9 @@
-//! Every element type at every vector width, on every target: transfers, sums and products.
+//! Every element type at every vector width, on every target: transfers, sums and matmuls.
 //!
 //! All results are exact, so the width may change nothing but the kernel.
 //!
-//! A tile search builds two dozen pipelines, which is slow on a software device. By default only
-//! two types are searched; `--include-ignored` searches every type at every width.
+//! Autotuning builds two dozen pipelines, which is slow on a software device. By default only
+//! two types are autotuned; `--include-ignored` does every type at every width.
 
 use fastrand::Rng;
 use tachylite::compare::{Tolerance, ordered};
@@ -98,8 +98,8 @@ fn sums(extremes: &Tensor, operator: &str) -> Trial {
 }
 
 /// Integers wrap, whatever the order of a sum. Extreme floats would not add up exactly, so they are
-/// only moved about by a permutation matrix, and the other products are of small numbers.
-fn products(finite: &Tensor) -> Trial {
+/// only moved about by a permutation matrix, and the other matmuls are of small numbers.
+fn matmuls(finite: &Tensor) -> Trial {
     let (random, dtype) = (&mut Rng::with_seed(2), finite.dtype());
     let mut matrix = |shape: [usize; 2]| match dtype.is_float() {
         true => small_numbers(random, dtype, &shape),
@@ -124,7 +124,7 @@ fn products(finite: &Tensor) -> Trial {
     Trial::new(inputs, &instructions)
 }
 
-fn check_tuned_product(gpu: &Target, dtype: DType, width: usize) {
+fn check_autotuned_matmul(gpu: &Target, dtype: DType, width: usize) {
     println!("{dtype} at width {width}");
     let random = &mut Rng::with_seed(3);
     let [left, right] = [[21, 48], [48, 32]].map(|shape| small_numbers(random, dtype, &shape));
@@ -160,7 +160,7 @@ fn check_type(extremes: &Tensor, finite: &Tensor) {
         extremes,
         if dtype == DType::Bool { "xor" } else { "add" },
     )];
-    trials.extend((dtype != DType::Bool).then(|| products(finite)));
+    trials.extend((dtype != DType::Bool).then(|| matmuls(finite)));
     for target in targets() {
         for &width in widths(dtype) {
             println!("{target} at width {width}");
@@ -239,20 +239,20 @@ mod one_driver {
     }
 
     #[test]
-    fn products_after_a_tile_search() {
+    fn autotuned_matmuls() {
         let Some(gpu) = gpu() else { return };
-        check_tuned_product(&gpu, DType::F32, 4);
-        check_tuned_product(&gpu, DType::I8, 16);
+        check_autotuned_matmul(&gpu, DType::F32, 4);
+        check_autotuned_matmul(&gpu, DType::I8, 16);
     }
 }
 
 #[test]
 #[ignore = "takes several minutes on a software device"]
-fn every_product_after_a_tile_search_on_hardware() {
+fn every_autotuned_matmul_on_hardware() {
     let Some(gpu) = gpu() else { return };
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
         for &width in widths(dtype) {
-            check_tuned_product(&gpu, dtype, width);
+            check_autotuned_matmul(&gpu, dtype, width);
         }
     }
 }

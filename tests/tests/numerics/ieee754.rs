@@ -337,9 +337,9 @@ fn steps_see_rounded_operands() {
     check(&FLOATS, products, &formulas);
 }
 
-/// A product of 16-bit floats is summed in `f32`, where it does not overflow.
+/// A matmul of 16-bit floats is summed in `f32`, where it does not overflow.
 #[test]
-fn a_product_that_overflows_its_type_tests_as_infinite() {
+fn a_matmul_that_overflows_its_type_tests_as_infinite() {
     let text = r#"module main {
         %x = parameter "x" : f16[2, 2]  %y = matmul %x, %x
         %top = literal f16[1, 1] {inf}  %tops = broadcast [2, 2] %top
@@ -359,7 +359,7 @@ fn a_product_that_overflows_its_type_tests_as_infinite() {
 
 /// Where there are cooperative matrices of `bf16`, one kernel then has both 16-bit types.
 #[test]
-fn a_product_in_bf16_is_stored_as_f16() {
+fn a_matmul_in_bf16_is_stored_as_f16() {
     let text = r#"module main {
         %x = parameter "x" : bf16[64, 64]  %y = matmul %x, %x  %z = cast f16 %y  return %z }"#;
     let numbers = (0..64 * 64).map(|index| f64::from(index % 3 - 1));

@@ -291,7 +291,7 @@ fn assert_survives(bytes: Vec<u8>, inputs: &[Value], what: impl Fn() -> String) 
 }
 
 #[test]
-fn damaged_files_never_panic_on_cpu() {
+fn corrupted_files_never_panic_on_cpu() {
     let mut accepted = 0;
     for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("cases")).unwrap() {
         let folder = entry.unwrap().path();
@@ -308,7 +308,10 @@ fn damaged_files_never_panic_on_cpu() {
             }));
         }
     }
-    assert!(accepted > 0, "no damaged file got as far as its operators");
+    assert!(
+        accepted > 0,
+        "no corrupted file got as far as its operators"
+    );
 }
 
 const EDGES: [i64; 12] = [0, 1, 1, 1, 2, 2, 3, -1, -2, 1 << 40, i64::MAX, i64::MIN];

@@ -1,4 +1,4 @@
-//! Damaged programs are refused with an error, or else run on the CPU as they do on the reference.
+//! Mutated programs are refused with an error, or else run on the CPU as they do on the reference.
 //!
 //! `TACHYLITE_SEEDS=50000` tries more of them than the quick few.
 
@@ -28,7 +28,7 @@ fn inputs_for(session: &Session, seed: u64) -> Option<Vec<Tensor>> {
     session.model().inputs().iter().map(input).collect()
 }
 
-/// Tries each damaged program, and counts those that were accepted. An error must blame the text.
+/// Tries each mutated program, and counts those that were accepted. An error must blame the text.
 fn survivors(quick: u64, numbers: &[&str], attempt: fn(&str, u64) -> Result<bool>) -> usize {
     let survives = |&seed: &u64| {
         let text = mutate(&RandomGraph::new(seed / 8).to_string(), seed, numbers);
@@ -42,7 +42,7 @@ fn survivors(quick: u64, numbers: &[&str], attempt: fn(&str, u64) -> Result<bool
     seeds(quick).filter(survives).count()
 }
 
-/// Damage can make a program ill-conditioned, so only the types of the results are compared.
+/// A mutation can make a program ill-conditioned, so only the types of the results are compared.
 #[test]
 fn what_runs_on_the_reference_runs_on_cpu() {
     let ran = survivors(600, SMALL, |text, seed| {

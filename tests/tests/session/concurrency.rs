@@ -9,8 +9,8 @@ use tachylite_tests::{compile, only, run, targets};
 const LAYER: &str = r#"module main {
     %x = parameter "x" : f32[s0, 64]
     %w = literal f32[64, 64] seed=1
-    %product = matmul %x, %w
-    %y = softmax %product
+    %logits = matmul %x, %w
+    %y = softmax %logits
     return %y
 }"#;
 

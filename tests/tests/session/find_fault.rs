@@ -4,7 +4,7 @@ use tachylite::compare::deviation;
 use tachylite::{Fault, Precision, Result, Target, Tensor};
 use tachylite_tests::{compile, only, values};
 
-/// In f16, the squares of large inputs overflow as the second product takes them in. The model
+/// In f16, the squares of large inputs overflow as the second matmul takes them in. The model
 /// carries on from there, beside a value that is right.
 const OVERFLOWING: &str = r#"module main {
     %x = parameter "x" : f32[s0, 2]

@@ -209,7 +209,7 @@ fn a_cache_is_neither_copied_nor_converted() -> Result<()> {
             200 * input_and_output
         );
 
-        // One kernel converts the input, the product stores its row, and attention reads the cache.
+        // One kernel converts the input, the matmul stores its row, and attention reads the cache.
         let plan = session.plans()[1].to_string();
         assert_eq!(plan.matches("= assemble").count(), 1, "{plan}");
         assert!(

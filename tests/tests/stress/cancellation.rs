@@ -66,10 +66,10 @@ fn endless_loops_that_grow_or_are_constant_stop_on_cpu() -> Result<()> {
 #[test]
 fn a_long_run_of_one_region_stops_midway() -> Result<()> {
     let _turn = FaultInjector::begin();
-    let products = (0..128).map(|step| format!("%{} = matmul %{step}, %0\n", step + 1));
-    let products = String::from_iter(products);
+    let matmuls = (0..128).map(|step| format!("%{} = matmul %{step}, %0\n", step + 1));
+    let matmuls = String::from_iter(matmuls);
     let text =
-        format!(r#"module main {{ %0 = parameter "x" : f32[s0, s0] {products} return %128 }}"#);
+        format!(r#"module main {{ %0 = parameter "x" : f32[s0, s0] {matmuls} return %128 }}"#);
     let zeros = |size: usize| [Tensor::new([size, size], vec![0.0_f32; size * size]).unwrap()];
     for target in targets() {
         let is_slow = target.is_gpu() && tachylite::gpus()?[0].is_software;

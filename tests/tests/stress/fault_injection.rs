@@ -1,4 +1,4 @@
-//! A driver that fails, is missing, or is watched.
+//! Fault injection: a Vulkan driver whose calls fail, and a machine without one.
 
 use tachylite::{ErrorKind, Options, Result, Target, Tensor};
 use tachylite_tests::{compile, gpu, only, run};
@@ -83,7 +83,7 @@ fn without_a_loader_the_model_runs_on_cpu() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A software device is taken to do some GFLOP/s, so this one product is a long kernel there.
+/// A software device is taken to do some GFLOP/s, so this one matmul is a long kernel there.
 #[test]
 fn a_long_kernel_is_spread_over_submissions() -> Result<()> {
     const SIZE: usize = 1024;

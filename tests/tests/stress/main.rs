@@ -1,4 +1,4 @@
-//! Sessions that are cancelled, starved of memory, robbed of their device, or worn for long.
+//! Sessions that are cancelled, run out of memory, lose their device, or run for long.
 //!
 //! Each test holds the process's one `FaultInjector`, so they take turns and none disturbs what another
 //! injects or measures.
@@ -10,14 +10,14 @@ mod memory;
 use tachylite::{Options, Result, Session, Tensor};
 use tachylite_tests::{compile, run};
 
-/// A product with weights, an intermediate result, and an output that is easy to foresee for zeros.
+/// A matmul with weights, an intermediate result, and an output that is easy to foresee for zeros.
 const LAYER: &str = r#"module main {
     %x = parameter "x" : f32[s0, 32]
     %one = literal f32[1, 1] {1.0}
     %w = literal f32[32, 32] seed=1
     %ones = broadcast [s0, 32] %one
-    %product = matmul %x, %w
-    %weights = softmax %product
+    %logits = matmul %x, %w
+    %weights = softmax %logits
     %y = add %weights, %ones
     return %y
 }"#;

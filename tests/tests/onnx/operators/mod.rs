@@ -15,7 +15,7 @@ fn tensor<T: Element>(shape: &[usize], elements: &[T]) -> Tensor {
     Tensor::new(shape, elements.to_vec()).unwrap()
 }
 
-fn halves(shape: &[usize], elements: &[f32]) -> Tensor {
+fn in_f16(shape: &[usize], elements: &[f32]) -> Tensor {
     tensor(
         shape,
         &Vec::from_iter(elements.iter().copied().map(f16::from_f32)),

@@ -4,7 +4,7 @@ use tachylite::{Element, Session, Tensor};
 use tachylite_tests::onnx_file::{node, open_model};
 use tachylite_tests::{only, run, targets};
 
-use super::{assert_gives, halves, tensor};
+use super::{assert_gives, in_f16, tensor};
 
 #[track_caller]
 fn assert_means<T: Element + Into<i128> + TryFrom<i128>>(rows: &[[T; 3]]) {
@@ -55,7 +55,7 @@ fn the_count_of_a_mean_need_not_fit_the_type() {
 }
 
 #[test]
-fn integer_norms_and_scaled_products() {
+fn integer_norms_and_scaled_matmuls() {
     let sides = [tensor(&[2], &[300_000, -400_000])];
     assert_gives(
         node("ReduceL2", "a", "y"),
@@ -71,7 +71,7 @@ fn integer_norms_and_scaled_products() {
 }
 
 #[test]
-fn reductions_of_halves() {
+fn reductions_of_f16() {
     let cases: [(_, &[f32], f32); 6] = [
         ("ReduceMean", &[6e4; 300], 6e4),
         ("ReduceSum", &[6e4, 6e4, -6e4], 6e4),
@@ -81,13 +81,13 @@ fn reductions_of_halves() {
         ("ReduceLogSumExp", &[100.0, 100.0], 100.0 + 2_f32.ln()),
     ];
     for (operator, terms, wanted) in cases {
-        let terms = halves(&[terms.len()], terms);
-        assert_gives(node(operator, "a", "y"), &[terms], &halves(&[1], &[wanted]));
+        let terms = in_f16(&[terms.len()], terms);
+        assert_gives(node(operator, "a", "y"), &[terms], &in_f16(&[1], &[wanted]));
     }
 }
 
 #[test]
-fn pools_of_halves() {
+fn pools_of_f16() {
     let pooled = |operator| node(operator, "a", "y").ints("kernel_shape", &[2]);
     for (node, wanted) in [
         (pooled("AveragePool"), 4e4),
@@ -97,15 +97,15 @@ fn pools_of_halves() {
     ] {
         assert_gives(
             node,
-            &[halves(&[1, 1, 2], &[4e4; 2])],
-            &halves(&[1; 3], &[wanted]),
+            &[in_f16(&[1, 1, 2], &[4e4; 2])],
+            &in_f16(&[1; 3], &[wanted]),
         );
     }
 }
 
 #[test]
-fn sums_of_several_halves() {
-    let one = |number| halves(&[1], &[number]);
+fn sums_of_several_f16() {
+    let one = |number| in_f16(&[1], &[number]);
     assert_gives(node("Mean", "a,a", "y"), &[one(6e4)], &one(6e4));
     assert_gives(node("Sum", "a,a,b", "y"), &[one(6e4), one(-6e4)], &one(6e4));
     assert_gives(
@@ -113,31 +113,31 @@ fn sums_of_several_halves() {
         &[one(-6e4)],
         &one(0.0),
     );
-    let columns = halves(&[1, 3, 3], &[0.0, 0.0, 6e4, 0.0, 6e4, 0.0, -6e4, 0.0, 0.0]);
+    let columns = in_f16(&[1, 3, 3], &[0.0, 0.0, 6e4, 0.0, 6e4, 0.0, -6e4, 0.0, 0.0]);
     assert_gives(
         node("Col2Im", "a,b,c", "y"),
         &[columns, tensor(&[1], &[5_i64]), tensor(&[1], &[3_i64])],
-        &halves(&[1, 1, 5], &[0.0, 0.0, 6e4, 0.0, 0.0]),
+        &in_f16(&[1, 1, 5], &[0.0, 0.0, 6e4, 0.0, 0.0]),
     );
 }
 
 #[test]
-fn scaled_products_of_halves() {
-    let one = |number| halves(&[1, 1], &[number]);
+fn scaled_matmuls_of_f16() {
+    let one = |number| in_f16(&[1, 1], &[number]);
     for operator in ["Gemm", "com.microsoft.FusedMatMul"] {
         for alpha in [0.1, 0.001] {
-            let product = node(operator, "a,a", "y").float("alpha", alpha);
-            assert_gives(product, &[one(500.0)], &one(25e4 * alpha));
+            let matmul = node(operator, "a,a", "y").float("alpha", alpha);
+            assert_gives(matmul, &[one(500.0)], &one(25e4 * alpha));
         }
     }
     let chain = node("Einsum", "a,a,b", "y").text("equation", "ij,jk,kl->il");
     assert_gives(chain, &[one(500.0), one(0.125)], &one(31250.0));
 }
 
-/// The oracle rounds the product before it adds, as the IR allows.
+/// The oracle rounds the matmul before it adds, as the IR allows.
 #[test]
-fn products_of_halves_with_a_bias() {
-    let one = |rank, number| halves(&vec![1; rank], &[number]);
+fn matmuls_of_f16_with_a_bias() {
+    let one = |rank, number| in_f16(&vec![1; rank], &[number]);
     for (operator, rank) in [("Gemm", 2), ("Conv", 3)] {
         let inputs = [one(rank, 300.0), one(1, -6e4)];
         let model = open_model([node(operator, "a,a,b", "y")], 17, &inputs);
@@ -153,28 +153,28 @@ fn products_of_halves_with_a_bias() {
 }
 
 #[test]
-fn normalisations_of_halves() {
-    let one = |number| halves(&[1], &[number]);
+fn normalisations_of_f16() {
+    let one = |number| in_f16(&[1], &[number]);
     assert_gives(
         node("BatchNormalization", "a,b,c,d,c", "y").float("epsilon", 1e-4),
         &[
-            halves(&[2, 1], &[1000.0, 1001.0]),
+            in_f16(&[2, 1], &[1000.0, 1001.0]),
             one(1.0),
             one(0.0),
             one(1000.0),
         ],
-        &halves(&[2, 1], &[0.0, 100.0]),
+        &in_f16(&[2, 1], &[0.0, 100.0]),
     );
     assert_gives(
         node("com.microsoft.SkipLayerNormalization", "a,a,b", "y"),
-        &[halves(&[1, 1, 2], &[6e4, 0.0]), halves(&[2], &[1.0; 2])],
-        &halves(&[1, 1, 2], &[1.0, -1.0]),
+        &[in_f16(&[1, 1, 2], &[6e4, 0.0]), in_f16(&[2], &[1.0; 2])],
+        &in_f16(&[1, 1, 2], &[1.0, -1.0]),
     );
 }
 
 #[test]
-fn attention_over_halves() {
-    let rows = |numbers: &[f32]| halves(&[1, 1, numbers.len(), 1], numbers);
+fn attention_over_f16() {
+    let rows = |numbers: &[f32]| in_f16(&[1, 1, numbers.len(), 1], numbers);
     assert_gives(
         node("Attention", "a,b,c", "y"),
         &[rows(&[400.0]), rows(&[400.0, 300.0]), rows(&[7.0, 9.0])],
@@ -183,14 +183,14 @@ fn attention_over_halves() {
 }
 
 #[test]
-fn a_weighted_loss_of_halves() {
+fn a_weighted_loss_of_f16() {
     assert_gives(
         node("NegativeLogLikelihoodLoss", "a,b,c", "y"),
         &[
-            halves(&[1, 1], &[-500.0]),
+            in_f16(&[1, 1], &[-500.0]),
             tensor(&[1], &[0_i64]),
-            halves(&[1], &[500.0]),
+            in_f16(&[1], &[500.0]),
         ],
-        &halves(&[], &[500.0]),
+        &in_f16(&[], &[500.0]),
     );
 }

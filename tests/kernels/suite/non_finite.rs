@@ -95,7 +95,13 @@ fn in_winograd_tiles(on: &Runner) {
             "winograd",
             2,
         ),
-        ("1, 1, 12, 12, 150", "70, 3, 3, 3, 150", SAME_3D, "plain", 1),
+        (
+            "1, 1, 12, 12, 150",
+            "70, 3, 3, 3, 150",
+            SAME_3D,
+            "on the fly",
+            1,
+        ),
     ] {
         with_each_mark(convolution(input, filters, attributes), &marks, places)
             .runs(CPU, kernel)

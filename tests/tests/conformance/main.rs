@@ -65,6 +65,12 @@ fn tests() -> Vec<Test> {
     index.lines().skip(1).map(test).collect()
 }
 
+fn sampled(sample: Sample) -> Vec<Test> {
+    let tests = tests().into_iter().enumerate();
+    let chosen = tests.filter_map(|(position, test)| sample.contains(position).then_some(test));
+    chosen.collect()
+}
+
 /// What a session ran on another target than its first, if anything.
 fn fallback(session: &Session) -> Option<String> {
     session.plans().iter().find_map(|plan| {
@@ -152,10 +158,14 @@ fn reference_on_cpu() {
 
 fn check_cpu(title: &str, guard_pages: Option<Side>) {
     let options = only(&Target::cpu().threads(1));
+    let tests = sampled(match guard_pages {
+        Some(_) => Sample::from_variable("TACHYLITE_GUARD_STRIDE", 1),
+        None => Sample::ALL,
+    });
     judge(
         title,
         &Known::on_cpu(),
-        &run_all(&tests(), &options, guard_pages),
+        &run_all(&tests, &options, guard_pages),
     );
 }
 
@@ -178,9 +188,7 @@ fn on_cpu_with_guard_pages_after_buffers() {
 fn on_gpu_with_one_driver() {
     let Some(gpu) = gpu() else { return };
     let sample = Sample::from_variable("TACHYLITE_GPU_STRIDE", 1);
-    let tests = tests().into_iter().enumerate();
-    let tests = tests.filter_map(|(position, test)| sample.contains(position).then_some(test));
-    let tests = Vec::from_iter(tests);
+    let tests = sampled(sample);
     let options = Options::new().targets([gpu, Target::cpu().threads(1)]);
     let outcomes = run_all(&tests, &options, None);
     if env::var_os("TACHYLITE_BLESS").is_some() && sample.is_all() {

@@ -1,4 +1,4 @@
-// Operations that give IEEE 754's very bits, which Vulkan does not ask of its own. They rely only
+// Correctly rounded IEEE 754 operations, which Vulkan's built-ins need not be. They rely only
 // on integer arithmetic, on correctly rounded sums and products, and on Vulkan's bounds for the
 // rest. So `fma` may be fused or not, and subnormals survive a device that flushes them.
 

@@ -165,7 +165,7 @@ impl Case {
         on.run(self, false);
     }
 
-    /// Likewise for one case of many in a sweep, of which a software GPU runs only a sample.
+    /// Runs the case as one of many in a sweep, of which a software GPU runs only a sample.
     #[track_caller]
     pub fn sweep(self, on: &Runner) {
         on.run(self, true);
@@ -232,13 +232,13 @@ impl Case {
         self
     }
 
-    /// On this target, at the first sizes, some kernel has this in its name.
+    /// Expects that on `target`, at the first sizes, some kernel has `part` in its name.
     #[track_caller]
     pub fn runs(self, target: &'static str, part: &str) -> Self {
         self.runs_if(target, part, true)
     }
 
-    /// Likewise if the condition holds, and otherwise none has.
+    /// As [`Self::runs`] if the condition holds. Otherwise no kernel may have `part` in its name.
     #[track_caller]
     pub fn runs_if(self, target: &'static str, part: &str, condition: bool) -> Self {
         let part = part.to_owned();
@@ -247,13 +247,14 @@ impl Case {
         })
     }
 
-    /// On this target, at all sizes, every kernel has this in its name.
+    /// Expects that on `target`, at all sizes, every kernel has `part` in its name.
     #[track_caller]
     pub fn runs_only(self, target: &'static str, part: &str) -> Self {
         self.runs_only_if(target, part, true)
     }
 
-    /// Likewise if the condition holds, and otherwise none has.
+    /// As [`Self::runs_only`] if the condition holds. Otherwise no kernel may have `part` in its
+    /// name.
     #[track_caller]
     pub fn runs_only_if(self, target: &'static str, part: &str, condition: bool) -> Self {
         let part = part.to_owned();

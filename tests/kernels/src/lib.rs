@@ -24,7 +24,7 @@ pub use tolerance::Tolerance;
 
 /// The name by which a case says what holds for the CPU alone.
 pub const CPU: &str = "cpu";
-/// Likewise for Vulkan.
+/// The name by which a case says what holds for Vulkan alone.
 pub const VULKAN: &str = "vulkan";
 
 /// Makes each of the named functions into the tests `NAME::on_cpu`, `NAME::on_vulkan` and so on.

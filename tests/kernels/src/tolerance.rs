@@ -10,12 +10,12 @@ pub enum Tolerance {
     OfLargest,
     /// The type's usual error, relative to the element itself or to `floor` if that is larger.
     OfElement {
-        /// Keeps an element near 0 from needing digits of its own.
+        /// The least magnitude that the error is relative to, so elements near 0 get some room.
         floor: f64,
     },
-    /// The same, with `f32` held to 6e-7, which is five units in the last place.
+    /// As `OfElement`, with an error of 6e-7 for `f32`, which is five units in the last place.
     FiveUlps {
-        /// As above.
+        /// The least magnitude that the error is relative to.
         floor: f64,
     },
     /// `relative * |expected| + absolute`, whatever the type.

@@ -1,4 +1,4 @@
-//! Matmuls and convolutions of integers, and of floats by weights that stay narrow.
+//! Matmuls and convolutions of integers, and of floats by compressed weights.
 
 use itertools::iproduct;
 use tachylite_ir::DType;

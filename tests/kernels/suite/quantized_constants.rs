@@ -1,4 +1,5 @@
-//! Matmuls by quantised constants: each target packs them from their bytes, and keeps them narrow.
+//! Matmuls by quantised constants: each target packs them from their bytes, as compressed
+//! weights.
 
 use fastrand::Rng;
 use tachylite_kernel_tests::{CPU, Runner, VULKAN, on_every_target, operator};
@@ -12,7 +13,7 @@ on_every_target!(
     merged_with_siblings,
 );
 
-/// With any `K` here that is enough elements for the CPU to keep narrow. No vector width divides it.
+/// With any `K` here, enough columns for the CPU to compress weights. No vector width divides it.
 const COLUMNS: usize = 131;
 
 /// A weight of `[depth, columns]`, whose values are all exact in `f16`.

@@ -50,7 +50,7 @@ class Encoder(nn.Module):
 
 
 class Gated(nn.Module):
-    """Root-mean-square norms around a residual, CLIP's activation, and a scaled product."""
+    """Root-mean-square norms around a residual, CLIP's activation, and a scaled matmul."""
 
     def __init__(self) -> None:
         super().__init__()

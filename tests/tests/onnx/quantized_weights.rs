@@ -1,4 +1,5 @@
-//! Quantised weights and tables from a file give the right values, and stay narrow on every target.
+//! Quantised weights and tables from a file give the right values, and stay compressed on every
+//! target.
 
 use fastrand::Rng;
 use tachylite::compare::Tolerance;

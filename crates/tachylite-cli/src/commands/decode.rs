@@ -1,4 +1,4 @@
-//! `tachylite decode`
+//! `tachylite decode`: greedy decoding over a KV cache, with the times of prefill and decode.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -137,7 +137,7 @@ fn generate(decoder: &mut Decoder, arguments: &Arguments) -> Result<Round> {
 
 /// The first token with the highest logit.
 fn argmax(logits: &[f32]) -> Result<u32> {
-    // Unlike one search that remembers a position, each of these sweeps becomes vector code.
+    // Unlike one search that remembers a position, each of these loops becomes vector code.
     const BLOCK: usize = 512;
     let highest_of = |block: &[f32]| block.iter().copied().fold(f32::NAN, f32::max);
     let peaks = Vec::from_iter(logits.chunks(BLOCK).map(highest_of));

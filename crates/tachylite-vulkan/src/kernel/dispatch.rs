@@ -1,4 +1,5 @@
-//! Linking, `supports` and the limits of fusion, each answered by an operator's [`anchor`].
+//! Dispatch by operator: linking a kernel, whether a device supports it, and what it may fuse. Each
+//! asks the operator's [`anchor`].
 
 use tachylite_ir::{DType, Fused, Layout, Op, Operand, Result, TensorType, ensure, error};
 use tachylite_passes::Limits;

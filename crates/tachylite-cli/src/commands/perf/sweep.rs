@@ -1,4 +1,4 @@
-//! What it costs to meet a size for the first time.
+//! `perf --sweep`: the cost of the first run at each size of a dynamic axis.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;

@@ -1,4 +1,5 @@
-//! Flash attention: chooses among its three shaders, and fills their hooks.
+//! Flash attention: chooses among its three shaders, and fills their hooks. They serve prefill,
+//! and with split-KV also decode over a KV cache.
 
 mod tiling;
 

@@ -1,4 +1,5 @@
-//! Matmuls and convolutions: a tiled GEMM, or a GEMV if there are few rows.
+//! Matmuls and convolutions: a tiled GEMM for many rows, as in prefill, or a GEMV for few, as in
+//! decode.
 
 mod conv;
 mod cost;

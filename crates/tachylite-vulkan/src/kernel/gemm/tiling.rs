@@ -1,4 +1,5 @@
-//! GEMM tilings: the candidates for each shader, and which of them fit a device.
+//! GEMM tilings, with split-K and sliced-K: the candidates for each shader, and which of them fit a
+//! device. Autotuning times the best of them.
 
 use std::fmt;
 

@@ -336,8 +336,10 @@ impl TensorMut {
             "strings cannot be written in place"
         );
         let byte_length = dtype.bytes_for(element_count(&shape));
-        let storage = bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>()))
-            .map_err(|()| error!(OutOfMemory, "too little memory for {dtype}{shape:?}"))?;
+        let storage = crate::fits_in_memory(byte_length)
+            .then(|| bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>())).ok())
+            .flatten()
+            .ok_or_else(|| error!(OutOfMemory, "too little memory for {dtype}{shape:?}"))?;
         Ok(Self {
             dtype,
             shape,

@@ -1,7 +1,7 @@
 //! Zeroed, aligned memory for weights, activations and scratch.
 
 use memmap2::MmapMut;
-use tachylite_ir::{Result, error};
+use tachylite_ir::{Result, ensure, error, fits_in_memory};
 
 /// The alignment of every buffer: a cache line, so that no vector straddles two.
 pub const ALIGNMENT: usize = 64;
@@ -53,6 +53,11 @@ impl Memory {
         if len == 0 {
             return Ok(Self::empty());
         }
+        ensure!(
+            fits_in_memory(len),
+            OutOfMemory,
+            "cannot allocate {len} bytes"
+        );
         // A huge page must be aligned and lie wholly inside the mapping.
         let alignment = if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
         let mut mapping = MmapMut::map_anon(len.saturating_add(2 * (alignment - 1)))

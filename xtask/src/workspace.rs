@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 /// The file in an installed folder that says what it was made from.
-const STAMP: &str = "recipe";
+const STAMP: &str = "spec";
 
 /// The checkout, and a cache that all of a user's checkouts share.
 ///
@@ -59,16 +59,16 @@ impl Workspace {
         command
     }
 
-    /// Whether the cached folder `name` was last made from `recipe`.
-    pub fn is_installed(&self, name: &str, recipe: &str) -> bool {
-        fs::read_to_string(self.cached(name).join(STAMP)).is_ok_and(|found| found == recipe)
+    /// Whether the cached folder `name` was last made from `spec`.
+    pub fn is_installed(&self, name: &str, spec: &str) -> bool {
+        fs::read_to_string(self.cached(name).join(STAMP)).is_ok_and(|found| found == spec)
     }
 
-    /// The cached folder `name`, made anew by `install` unless it was last made from `recipe`.
+    /// The cached folder `name`, made anew by `install` unless it was last made from `spec`.
     pub fn installed(
         &self,
         name: &str,
-        recipe: &str,
+        spec: &str,
         install: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let folder = self.cached(name);
@@ -76,14 +76,14 @@ impl Workspace {
             fs::create_dir_all(&self.cache)?;
             let lock = fs::File::create(folder.with_extension("lock"))?;
             lock.lock()?;
-            if self.is_installed(name, recipe) {
+            if self.is_installed(name, spec) {
                 return Ok(());
             }
             if folder.exists() {
                 fs::remove_dir_all(&folder)?;
             }
             install(&folder)?;
-            anyhow::Ok(fs::write(folder.join(STAMP), recipe)?)
+            anyhow::Ok(fs::write(folder.join(STAMP), spec)?)
         };
         fill().with_context(|| format!("installing {}", folder.display()))?;
         Ok(folder)

@@ -1,5 +1,5 @@
 //! Bringing lazy constants into the explicit quantised form, which is the only one that targets
-//! keep narrow.
+//! keep compressed.
 //!
 //! Views, concatenations, casts and scalings of a quantised constant move into its codes, scales
 //! and zero points. A dequantisation that a model spells out as `cast`, `sub` and `mul` is the same

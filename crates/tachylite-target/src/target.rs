@@ -1,4 +1,4 @@
-//! Compiling, binding and running: three steps, each rarer than the next.
+//! A module is compiled once, bound for each set of sizes, and run many times.
 
 use std::time::Duration;
 

@@ -105,7 +105,7 @@ fn cases() -> impl Iterator<Item = ([&'static str; 4], bool)> {
 }
 
 #[test]
-fn matmuls_with_ragged_tiles_and_several_slices_of_k() {
+fn matmuls_with_ragged_tiles_and_several_blocks_of_k() {
     for ([lhs, rhs, sums, name], is_constant) in cases() {
         for (m, k, n) in [(2, 1, 2), (37, 67, 101), (19, 2103, 50), (170, 9, 17)] {
             let weights = operand(is_constant, &format!("{rhs}[{k}, {n}]"));
@@ -138,7 +138,7 @@ fn convolutions_with_padding_groups_and_merged_taps() {
 }
 
 #[test]
-fn post_ops_span_the_slices_of_k() {
+fn post_ops_span_the_blocks_of_k() {
     check(
         "gemm f32 16x48",
         r#"%x = parameter "x" : f32[21, 701] %w = literal f32[701, 70] seed=1

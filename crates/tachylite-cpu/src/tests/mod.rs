@@ -1,4 +1,4 @@
-//! Tests of the crate's own joints. The kernels are tested by the suite that all targets share.
+//! Tests of the crate's internal interfaces. The shared suite tests the kernels.
 
 mod gemm_interface;
 mod guard_pages;

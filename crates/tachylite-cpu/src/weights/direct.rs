@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tachylite_ir::Result;
 
 use super::format::Request;
+use super::matrix::WeightMatrix;
 use super::panels::Panels;
-use super::source::Source;
 use crate::base::memory::{Memory, Side};
 use crate::base::partition::pieces;
 use crate::microkernels::Microkernels;
@@ -45,7 +45,7 @@ impl DirectFilters {
         let Request {
             constant, shape, ..
         } = &self.request;
-        let source = Source::filters(constant, shape, microkernels)?;
+        let source = WeightMatrix::filters(constant, shape, microkernels)?;
         let gemm = microkernels
             .gemms()
             .get(self.request.format.gemm(microkernels));

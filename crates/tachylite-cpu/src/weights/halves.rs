@@ -5,7 +5,7 @@ use std::ops::Range;
 use half::f16;
 use tachylite_ir::{Constant, Contents, DType};
 
-use super::source::Source;
+use super::matrix::WeightMatrix;
 use crate::base::partition::pieces;
 use crate::microkernels::{Code, Compressed};
 
@@ -40,7 +40,7 @@ pub fn half_code(constant: &Constant) -> Option<Code> {
 
 /// Writes the panel of some columns over zeros.
 pub fn write_half_panel(
-    source: &Source<'_>,
+    source: &WeightMatrix<'_>,
     form: Compressed,
     columns: Range<usize>,
     panel: &mut [f32],

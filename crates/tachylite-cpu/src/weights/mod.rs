@@ -4,11 +4,11 @@ mod cache;
 mod direct;
 mod format;
 mod halves;
+mod matrix;
 mod pack;
 mod panels;
 mod quantized;
 mod row_major;
-mod source;
 mod winograd_cost;
 
 pub use self::cache::{Cache, Weight};

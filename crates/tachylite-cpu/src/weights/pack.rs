@@ -8,9 +8,9 @@ use tachylite_ir::{DType, Result};
 use super::direct::DirectFilters;
 use super::format::{Format, Request};
 use super::halves::{half_code, interleave, write_half_panel};
+use super::matrix::WeightMatrix;
 use super::panels::Panels;
 use super::quantized::QuantizedPanels;
-use super::source::Source;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::microkernels::{
@@ -85,7 +85,7 @@ pub(super) fn pack<'a>(
                 has_offsets: false,
             };
             let (source, panels) = (
-                Source::matrix(constant, shape, microkernels)?,
+                WeightMatrix::matmul(constant, shape, microkernels)?,
                 compressed(form),
             );
             for_panels(
@@ -99,9 +99,12 @@ pub(super) fn pack<'a>(
     }
 
     let (source, channels) = match format {
-        Format::Matrix(_) => (Source::matrix(constant, shape, microkernels)?, shape[0]),
+        Format::Matrix(_) => (
+            WeightMatrix::matmul(constant, shape, microkernels)?,
+            shape[0],
+        ),
         _ => (
-            Source::filters(constant, shape, microkernels)?,
+            WeightMatrix::filters(constant, shape, microkernels)?,
             shape[shape.len() - 1],
         ),
     };
@@ -173,7 +176,7 @@ fn for_panels(
 }
 
 fn pack_integers(
-    source: &Source<'_>,
+    source: &WeightMatrix<'_>,
     spec: &GemmSpec,
     channels: usize,
     columns: Range<usize>,
@@ -239,7 +242,7 @@ fn saturating_weights(
     saturating
 }
 
-fn pack_channelwise(source: &Source<'_>, group: usize, panels: Panels, packed: &mut [f32]) {
+fn pack_channelwise(source: &WeightMatrix<'_>, group: usize, panels: Panels, packed: &mut [f32]) {
     let (width, mut plain) = (panels.padded_columns, vec![0.0; packed.len()]);
     source.read(0..source.depth(), 0..source.columns(), &mut plain);
     for (row, packed) in packed.chunks_mut(width).enumerate() {
@@ -251,7 +254,12 @@ fn pack_channelwise(source: &Source<'_>, group: usize, panels: Panels, packed: &
 }
 
 /// Writes a panel of filters with the nine taps of each channel together.
-fn pack_by_channel(source: &Source<'_>, channels: usize, columns: Range<usize>, panel: &mut [f32]) {
+fn pack_by_channel(
+    source: &WeightMatrix<'_>,
+    channels: usize,
+    columns: Range<usize>,
+    panel: &mut [f32],
+) {
     let width = panel.len() / source.depth();
     let mut plain = vec![0.0; channels * width];
     for (tap, rows) in pieces(0..source.depth(), channels).enumerate() {
@@ -266,7 +274,7 @@ fn pack_by_channel(source: &Source<'_>, channels: usize, columns: Range<usize>, 
 }
 
 fn pack_winograd(
-    source: &Source<'_>,
+    source: &WeightMatrix<'_>,
     tile_size: WinogradTile,
     channels: usize,
     panels: Panels,

@@ -1,4 +1,4 @@
-//! The operators: a small closed set, to which every front end lowers.
+//! The operators: a small closed set, to which the frontend lowers.
 //!
 //! Each operator has one [`Definition`], in the file of its family, and one row in the table below.
 //! The definition gives its name, text form, type inference rule, and the properties that passes,

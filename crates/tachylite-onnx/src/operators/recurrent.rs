@@ -112,7 +112,7 @@ impl<'a> Pass<'a, '_> {
         self.activations[position].apply(clip.map_or(x, |limit| x.clamp(-limit, limit)))
     }
 
-    fn resets_after_product(&self) -> bool {
+    fn linear_before_reset(&self) -> bool {
         self.cell == Cell::Gated && self.node.flag("linear_before_reset", false)
     }
 
@@ -121,7 +121,7 @@ impl<'a> Pass<'a, '_> {
         let drive = self.project(x, INPUT_WEIGHTS, 0..self.cell.gates());
         match self.own(BIAS).map(|bias| bias.chunks(0)) {
             None => drive,
-            Some([of_input, _]) if self.resets_after_product() => drive + of_input,
+            Some([of_input, _]) if self.linear_before_reset() => drive + of_input,
             Some([of_input, of_state]) => drive + (of_input + of_state),
         }
     }
@@ -133,7 +133,7 @@ impl<'a> Pass<'a, '_> {
             Cell::Plain => vec![self.activate(0, drive + feedback(hidden, 0..1))],
             Cell::Gated => {
                 let [update, reset, candidate] = drive.chunks(1);
-                let [update, candidate] = if self.resets_after_product() {
+                let [update, candidate] = if self.linear_before_reset() {
                     let projected = feedback(hidden, 0..3);
                     let projected = self
                         .own(BIAS)

@@ -257,8 +257,8 @@ fn plan(links: &[Link], threads: usize) -> Option<(Split, usize)> {
 }
 
 impl Chain {
-    /// Computes some lines of one layer, and first those of earlier layers that they read. `held`
-    /// has the lines that are in each buffer, which only ever move down.
+    /// Computes some lines of one layer, and first those of earlier layers that they read.
+    /// `buffered` has the lines that are in each buffer, which only ever move down.
     ///
     /// # Safety
     /// The lines must be within this layer's buffer, or this chunk's if it is the last.
@@ -268,7 +268,7 @@ impl Chain {
         image: usize,
         index: usize,
         lines: Range<usize>,
-        held: &mut [Range<usize>],
+        buffered: &mut [Range<usize>],
     ) {
         let (link, before) = (&self.links[index], index.checked_sub(1));
         let Some(layer) = link.launch.layer().filter(|_| !lines.is_empty()) else {
@@ -280,20 +280,20 @@ impl Chain {
                 link.vertical.reads(lines.clone()),
                 self.links[before].line_bytes,
             );
-            let old = std::mem::replace(&mut held[before], needed.clone());
+            let old = std::mem::replace(&mut buffered[before], needed.clone());
             let kept = needed.start..old.end.clamp(needed.start, needed.end);
             // SAFETY: the lines that are kept lie in the buffer, which has room for all those
             // needed.
             unsafe {
                 let first = start(before).wrapping_add((needed.start - old.start) * line);
                 first.copy_to(start(before), kept.len() * line);
-                self.compute(worker, image, before, kept.end..needed.end, held);
+                self.compute(worker, image, before, kept.end..needed.end, buffered);
             }
         }
         // Where a whole result would start, for its lines to lie where the buffer has them.
         let redirect = |index: usize| {
             let (buffer, link) = (self.buffers.get(index)?, &self.links[index]);
-            let above = (image * link.vertical.outputs + held[index].start) * link.line_bytes;
+            let above = (image * link.vertical.outputs + buffered[index].start) * link.line_bytes;
             Some((
                 Place::Arena(buffer.temporary),
                 Address(start(index).wrapping_sub(above)),
@@ -323,10 +323,10 @@ impl Launch for Chain {
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let (image, strip) = (chunk / self.strips.parts(), chunk % self.strips.parts());
-        let mut held = [const { 0..0 }; MAX_LAYERS];
+        let mut buffered = [const { 0..0 }; MAX_LAYERS];
         for lines in pieces(self.strips.part(strip), self.step) {
             // SAFETY: the lines are this chunk's.
-            unsafe { self.compute(worker, image, self.buffers.len(), lines, &mut held) };
+            unsafe { self.compute(worker, image, self.buffers.len(), lines, &mut buffered) };
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::kernels::binder::Binder;
 use crate::kernels::contraction::Contraction;
 use crate::kernels::indirection::IndirectionBuffer;
 
-/// The most rows in a chunk. With a slice of K each, they fill half of a 512 KiB cache.
+/// The most rows in a chunk. With a block of K each, they fill half of a 512 KiB cache.
 const MAX_ROWS: usize = 144;
 
 /// However wide the result, a chunk may have this many rows.

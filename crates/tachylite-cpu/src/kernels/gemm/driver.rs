@@ -1,13 +1,13 @@
 //! The GEMM driver: the loops around a microkernel for one block of the result, as in BLIS.
 //!
-//! K is cut into slices. For each slice the RHS comes a panel at a time, and every tile of rows
+//! K is cut into blocks. For each K block the RHS comes a panel at a time, and every tile of rows
 //! passes over that panel while it is in L1. Meanwhile the microkernel prefetches the next panel,
 //! so that weights used only once per run still cost almost nothing.
 
 use std::ops::Range;
 
 use super::gemv;
-use super::k_slices::KSlices;
+use super::k_blocks::KBlocks;
 use super::rhs::{PackedRhs, Rhs};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::pieces;
@@ -19,11 +19,11 @@ use crate::microkernels::{
     GemmConfig, GemmMicrokernel, Indirection, PostOps, Prefetch, TileArgs, limbs_len,
 };
 
-/// The most words in a slice of K. Longer slices reload their sums less often, and shorter ones
+/// The most words in a block of K. Longer blocks reload their sums less often, and shorter ones
 /// keep a block's input in L2 while the panels go by.
 const KC: usize = 512;
 
-/// Slices start on cache lines of the input, and so on whole words of compressed weights.
+/// K blocks start on cache lines of the input, and so on whole words of compressed weights.
 const K_GRAIN: usize = 16;
 
 /// A microkernel, with the blocking and the scratch memory for GEMMs of one depth.
@@ -31,14 +31,14 @@ pub struct Driver {
     config: GemmConfig,
     /// The words that are read through each tap.
     per_tap: usize,
-    slices: KSlices,
-    /// Room for a slice of a row-major panel, or for a row of the input or its limbs.
+    k_blocks: KBlocks,
+    /// Room for a K block of a row-major panel, or for a row of the input or its limbs.
     pub buffer: Slot<f32>,
     /// For a microkernel that needs packing.
     packed: Option<PackedOperands>,
 }
 
-/// Room for a slice of each operand in the microkernel's layouts.
+/// Room for a K block of each operand in the microkernel's layouts.
 #[derive(Clone, Copy)]
 struct PackedOperands {
     lhs: Slot<f32>,
@@ -56,18 +56,18 @@ impl Driver {
         (taps, per_tap): (usize, usize),
     ) -> Self {
         let (spec, k) = (config.spec, taps * per_tap);
-        let slices = match spec.needs_packing() {
+        let k_blocks = match spec.needs_packing() {
             // Packing joins the taps, so only the end of K needs padding.
-            true => KSlices::new(1, k, K_GRAIN.max(spec.words_per_step()), KC),
-            false => KSlices::new(taps, per_tap, K_GRAIN, KC),
+            true => KBlocks::new(1, k, K_GRAIN.max(spec.words_per_step()), KC),
+            false => KBlocks::new(taps, per_tap, K_GRAIN, KC),
         };
         let width = spec.nr.max(binder.microkernels.compressed_panel_width());
         let packed_len = spec.packed_len(k.min(KC));
         Self {
             config,
             per_tap,
-            slices,
-            buffer: binder.scratch((slices.longest() * width).max(limbs_len(k))),
+            k_blocks,
+            buffer: binder.scratch((k_blocks.longest() * width).max(limbs_len(k))),
             packed: spec.needs_packing().then(|| PackedOperands {
                 lhs: binder.scratch(rows.next_multiple_of(spec.mr) * packed_len),
                 rows: binder.scratch(rows),
@@ -146,9 +146,9 @@ impl ActiveDriver<'_> {
         };
         // One tile uses each weight once. Memory is quickest when they are simply read in order.
         let is_streamed = is_direct && extent.rows <= spec.mr && !spec.needs_packing();
-        let slices = match is_streamed {
-            true => KSlices::new(taps.count, per_tap, K_GRAIN, usize::MAX),
-            false => self.driver.slices,
+        let k_blocks = match is_streamed {
+            true => KBlocks::new(taps.count, per_tap, K_GRAIN, usize::MAX),
+            false => self.driver.k_blocks,
         };
         let last_width = (extent.columns % width).next_multiple_of(n_step);
         let padded = |column: usize| {
@@ -158,12 +158,12 @@ impl ActiveDriver<'_> {
                 last_width
             }
         };
-        let count = slices.count();
+        let count = k_blocks.count();
         for index in 0..count {
-            let (k, is_last) = (slices.range(index), index + 1 == count);
-            // SAFETY: the slice and the rows are the caller's.
+            let (k, is_last) = (k_blocks.range(index), index + 1 == count);
+            // SAFETY: the K block and the rows are the caller's.
             let (taps, depth) =
-                unsafe { self.lhs(taps, slices.taps_and_words(index), extent.rows) };
+                unsafe { self.lhs(taps, k_blocks.taps_and_words(index), extent.rows) };
             // The residual comes first, since the output may be in its place.
             let post_ops = PostOps {
                 initial: if index == 0 {
@@ -182,8 +182,8 @@ impl ActiveDriver<'_> {
                             _ if columns.end < extent.columns => {
                                 Some((packed.start, columns.end, k.clone()))
                             }
-                            _ if !is_last => Some((packed.start, 0, slices.range(index + 1))),
-                            next => next.map(|next| (next, 0, slices.range(0))),
+                            _ if !is_last => Some((packed.start, 0, k_blocks.range(index + 1))),
+                            next => next.map(|next| (next, 0, k_blocks.range(0))),
                         };
                         following.map_or(Prefetch::NONE, |(first, column, k)| {
                             let words = packed.words_for(spec, k);
@@ -198,7 +198,7 @@ impl ActiveDriver<'_> {
                     _ => Prefetch::NONE,
                 };
                 let block = Block::new(k.clone(), columns);
-                // SAFETY: the slice of the panel is a part of the caller's RHS, and the arguments a
+                // SAFETY: the panel's K block is a part of the caller's RHS, and the arguments a
                 // part of the caller's block.
                 unsafe {
                     let args = TileArgs {
@@ -239,10 +239,10 @@ impl ActiveDriver<'_> {
         }
     }
 
-    /// A slice of the LHS as the microkernel reads it, and its depth per tap.
+    /// A K block of the LHS as the microkernel reads it, and its depth per tap.
     ///
     /// # Safety
-    /// The slice must be one of the driver's or shorter, and `input` must have it for so many rows.
+    /// The K block must be no longer than the driver's, and `input` must have it for so many rows.
     #[inline]
     unsafe fn lhs(
         &self,
@@ -251,12 +251,12 @@ impl ActiveDriver<'_> {
         rows: usize,
     ) -> (Indirection, usize) {
         let Some(packed) = self.driver.packed else {
-            let slice = Indirection {
+            let block = Indirection {
                 table: input.table.from(taps.start, 0),
                 count: taps.len(),
                 offset: input.offset + words.start,
             };
-            return (slice, words.len());
+            return (block, words.len());
         };
         let (spec, panels, k) = (
             self.driver.config.spec,
@@ -268,7 +268,7 @@ impl ActiveDriver<'_> {
             let panel = panels.wrapping_add((row - row % spec.mr) * spec.packed_len(k));
             panel.wrapping_byte_add(row % spec.mr * group)
         };
-        // SAFETY: both slots were sized for the most rows and the longest slice.
+        // SAFETY: both slots were sized for the most rows and the longest K block.
         unsafe {
             (self.microkernel).pack_lhs(
                 input,
@@ -281,12 +281,12 @@ impl ActiveDriver<'_> {
         }
     }
 
-    /// A slice of a panel, `width` wide with its padding. Weights that are packed for the
+    /// A K block of a panel, `width` wide with its padding. Weights that are packed for the
     /// microkernel stay where they lie, and any others are written to the buffer as row-major
     /// `f32`.
     ///
     /// # Safety
-    /// The block must be a slice of K by the columns of one panel of the RHS.
+    /// The block must be one K block by the columns of one panel of the RHS.
     #[inline]
     unsafe fn rhs(&self, rhs: &Rhs<'_>, block: &Block, width: usize) -> MatrixPtr {
         let Self { driver, worker, .. } = *self;
@@ -301,7 +301,7 @@ impl ActiveDriver<'_> {
                     let words = packed.words_for(driver.config.spec, block.rows.clone());
                     return panel.from(words.start, 0);
                 };
-                // SAFETY: slices start on multiples of the grain, and the buffer holds one.
+                // SAFETY: K blocks start on multiples of the grain, and the buffer holds one.
                 unsafe {
                     worker
                         .microkernels
@@ -310,7 +310,7 @@ impl ActiveDriver<'_> {
             }
             Rhs::Unpacked { view, corner } => {
                 let (base, block) = (worker.base(view.place), block.shifted(corner.0, corner.1));
-                // SAFETY: the block is within the view, and the buffer holds a slice of a panel.
+                // SAFETY: the block is within the view, and the buffer holds a K block of a panel.
                 unsafe { elements::load(worker.microkernels, view, base, &block, buffer().cast()) };
             }
         }
@@ -336,7 +336,7 @@ impl ActiveDriver<'_> {
                 post_ops: args.post_ops.from(0, columns.start),
                 ..*args
             };
-            // SAFETY: the columns are the caller's, and the slot holds a slice of a panel.
+            // SAFETY: the columns are the caller's, and the slot holds a K block of a panel.
             unsafe {
                 let size = Extent::new(k, columns.len());
                 (self.microkernel).pack_rhs(args.weights.from(0, columns.start), size, panel);

@@ -5,7 +5,7 @@ mod contraction;
 mod driver;
 mod gemv;
 mod input;
-mod k_slices;
+mod k_blocks;
 mod rhs;
 
 pub use self::contraction::bind;

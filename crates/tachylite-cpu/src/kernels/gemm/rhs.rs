@@ -10,7 +10,7 @@ use crate::weights::Panels;
 pub enum Rhs<'a> {
     /// Constant weights.
     Packed(PackedRhs),
-    /// A matrix that is packed a slice of a panel at a time, just before that is used.
+    /// A matrix that is packed a K block of a panel at a time, just before that is used.
     Unpacked {
         view: &'a View,
         /// The block's first row and column in the view.
@@ -48,7 +48,7 @@ impl PackedRhs {
         }
     }
 
-    /// The words of each column that hold a slice of K.
+    /// The words of each column that hold a block of K.
     pub fn words_for(&self, spec: &GemmSpec, k: Range<usize>) -> Range<usize> {
         match self.compression {
             Some(form) => form.block_row(k.start)..form.block_row(k.end + form.block - 1),

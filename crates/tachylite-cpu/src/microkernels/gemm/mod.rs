@@ -1,4 +1,4 @@
-//! GEMM microkernels: their [interface](GemmMicrokernel), and the list of those that there are.
+//! GEMM microkernels: their [interface](GemmMicrokernel), and the list of implementations.
 
 #[cfg(test)]
 pub mod emulated;

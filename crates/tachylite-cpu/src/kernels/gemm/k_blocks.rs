@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use crate::base::partition::Split;
 
-/// K cut into the slices that a GEMM takes in turn. K is some taps, with the same number of words
-/// read through each. A slice is a few whole taps, or a part of one.
+/// K cut into the blocks that a GEMM takes in turn. K is some taps, with the same number of words
+/// read through each. A block is a few whole taps, or a part of one.
 #[derive(Clone, Copy)]
-pub struct KSlices {
+pub struct KBlocks {
     per_tap: usize,
     taps: Split,
     steps: Split,
 }
 
-impl KSlices {
-    /// Slices of at most `longest` words. Within a tap they start on multiples of `grain`.
+impl KBlocks {
+    /// Blocks of at most `longest` words. Within a tap they start on multiples of `grain`.
     pub fn new(taps: usize, per_tap: usize, grain: usize, longest: usize) -> Self {
         Self {
             per_tap,
@@ -23,17 +23,17 @@ impl KSlices {
         }
     }
 
-    /// The words in the longest slice.
+    /// The words in the longest block.
     pub fn longest(&self) -> usize {
         self.taps.longest() * self.steps.longest()
     }
 
-    /// The number of slices. A K of nothing has one, which is empty.
+    /// The number of blocks. A K of nothing has one, which is empty.
     pub fn count(&self) -> usize {
         self.taps.parts() * self.steps.parts().max(1)
     }
 
-    /// A slice's taps, and its words within each.
+    /// A block's taps, and its words within each.
     pub fn taps_and_words(&self, index: usize) -> (Range<usize>, Range<usize>) {
         match self.steps.parts() {
             0 => (0..0, 0..0),
@@ -44,7 +44,7 @@ impl KSlices {
         }
     }
 
-    /// A slice as a range of K.
+    /// A block as a range of K.
     pub fn range(&self, index: usize) -> Range<usize> {
         let (taps, words) = self.taps_and_words(index);
         let start = taps.start * self.per_tap + words.start;

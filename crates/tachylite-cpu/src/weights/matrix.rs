@@ -11,15 +11,15 @@ use crate::elements::{self, ComputeType};
 use crate::microkernels::{Microkernels, VectorOp};
 
 /// A matrix whose elements `f32` holds exactly.
-pub struct Source<'a> {
+pub struct WeightMatrix<'a> {
     /// Side by side.
     parts: Vec<(RowMajor, View)>,
     pub microkernels: &'a dyn Microkernels,
 }
 
-impl<'a> Source<'a> {
+impl<'a> WeightMatrix<'a> {
     /// The right side of a matmul.
-    pub fn matrix(
+    pub fn matmul(
         constant: &Constant,
         shape: &[usize],
         microkernels: &'a dyn Microkernels,

@@ -2,7 +2,7 @@
 
 use tachylite_ir::ScalarOp::{Add, Cast, Div, Less, Max, Mul, Select, ShiftLeft, ShiftRight, Sub};
 use tachylite_ir::{
-    Blockwise, Constant, Contents, DType, Dim, Op, Result, Shape, Slice, Tensor, ValueId,
+    Blockwise, Constant, Contents, DType, Dim, Op, Quantized, Result, Slice, ValueId,
 };
 
 use crate::fold::SMALL;
@@ -10,7 +10,7 @@ use crate::lazy::LazyOps;
 use crate::quantized::to_quantized;
 use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 
-pub(super) const RULES: &[Rule] = &[gather_quantized, gather_packed];
+pub(super) const RULES: &[Rule] = &[gather_quantized, gather_packed, slice_quantized];
 
 /// A gather from a large constant.
 struct Lookup {
@@ -120,23 +120,49 @@ fn gather_quantized(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
 /// Gathers bytes, and unpacks only those, if each row is whole bytes.
 fn gather_packed(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some(lookup) = Lookup::find(rewriter, value));
-    need!(let Contents::Packed { bits, bytes } = lookup.table.contents());
-    let (outer, inner) = lookup.table.shape().split_at(lookup.axis + 1);
-    let (row, per_byte) = (inner.iter().product::<usize>(), 8 / *bits as usize);
-    need!(row.is_multiple_of(per_byte));
-    let bytes = bytes.reshape(&[outer, &[row / per_byte]].concat())?;
+    need!(let Some((bytes, bits)) = rows_of_bytes(&lookup.table, lookup.axis)?);
     let rows = lookup.in_table(rewriter, &bytes)?;
 
-    // Each integer moves to the top of a byte, and then down again with its sign.
+    // Each position in a byte is unpacked by itself, so that kernels read long runs. An integer moves
+    // to the top of its byte, and then down again with its sign.
     let count = rewriter.shape(rows).count();
-    let shape = Shape(vec![count.clone(), per_byte.into()]);
     let rows = rewriter.reshape(rows, &[count, Dim::ONE])?;
-    let rows = rewriter.broadcast(rows, &shape)?;
-    let shifts = Vec::from_iter((0..8_u8).step_by(*bits as usize).rev());
-    let shifts = rewriter.literal(&Tensor::new([1, per_byte], shifts)?.into())?;
-    let shifts = rewriter.broadcast(shifts, &shape)?;
-    let at_top = rewriter.emit(ShiftLeft, &[rows, shifts])?;
-    let at_top = rewriter.cast(at_top, lookup.table.dtype())?;
-    let integers = rewriter.with_scalar(ShiftRight, at_top, f64::from(8 - bits))?;
+    let mut planes = Vec::new();
+    for shift in (0..8_u8).step_by(bits as usize).rev() {
+        let at_top = rewriter.with_scalar(ShiftLeft, rows, f64::from(shift))?;
+        let at_top = rewriter.cast(at_top, lookup.table.dtype())?;
+        planes.push(rewriter.with_scalar(ShiftRight, at_top, f64::from(8 - bits))?);
+    }
+    let integers = rewriter.emit(Op::Concat { axis: 1 }, &planes)?;
     rewriter.reshape(integers, &rewriter.shape(value)).map(Some)
+}
+
+/// A lookup at known indices has become a slice, which moves into the codes, scales and zero points.
+fn slice_quantized(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((op @ Op::Slice(slice), [table])) = rewriter.parts(value));
+    need!(let Op::Literal(table) = rewriter.op(table));
+    need!(let Some(whole) = table.as_quantized());
+    need!(table.count() > SMALL && op.symbols().is_empty());
+    need!(let Some(part) = to_quantized(&table.then(op.clone())?));
+    let codes = match rows_of_bytes(whole.codes(), slice.axis)? {
+        Some((bytes, bits)) => {
+            let (dtype, shape) = (part.codes().dtype(), part.codes().shape().to_vec());
+            Constant::packed(dtype, shape, bits, bytes.then(op.clone())?)?
+        }
+        None => part.codes().clone(),
+    };
+    let (scales, zero_points) = (part.scales().clone(), part.zero_points().clone());
+    let part = Quantized::new(part.dtype(), codes, scales, zero_points)?;
+    rewriter.literal(&Constant::quantized(part)?).map(Some)
+}
+
+/// The bytes of packed codes and the bits of each code, if each position of `axis` is whole bytes.
+/// The bytes have the codes' axes up to that one, and then one more.
+fn rows_of_bytes(codes: &Constant, axis: usize) -> Result<Option<(Constant, u32)>> {
+    need!(let &Contents::Packed { bits, ref bytes } = codes.contents());
+    let (outer, inner) = codes.shape().split_at(axis + 1);
+    let (row, per_byte) = (inner.iter().product::<usize>(), 8 / bits as usize);
+    need!(row.is_multiple_of(per_byte));
+    let bytes = bytes.reshape(&[outer, &[row / per_byte]].concat())?;
+    Ok(Some((bytes, bits)))
 }

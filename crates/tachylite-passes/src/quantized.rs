@@ -44,6 +44,9 @@ fn within(constant: &Constant, steps: usize) -> Option<Quantized> {
     let [one, zero] = [1.0_f32, 0.0].map(|number| Blockwise::uniform(number.into(), shape));
     let (codes, scales, zero_points) = match (op, &inputs[..]) {
         (Op::Elementwise(Cast(_)), [codes]) if is_byte(codes.dtype()) => (codes.clone(), one, zero),
+        (Op::Elementwise(Cast(_)), [floats]) if is_round_trip(floats, constant.dtype()) => {
+            return None;
+        }
         (Op::Elementwise(Cast(_)), [floats]) => parts(inner(floats)?),
         // The arithmetic of a quantised constant is no wider than `f32`.
         (Op::Elementwise(_), _) if constant.dtype() == DType::F64 => return None,
@@ -85,6 +88,19 @@ fn within(constant: &Constant, steps: usize) -> Option<Quantized> {
         _ => return None,
     };
     Quantized::new(constant.dtype(), codes, scales, zero_points).ok()
+}
+
+/// Whether casting to `dtype` widens what another cast has just narrowed. Such a pair is there only
+/// for its rounding.
+fn is_round_trip(floats: &Constant, dtype: DType) -> bool {
+    let Contents::Lazy {
+        op: Op::Elementwise(Cast(narrow)),
+        inputs,
+    } = floats.contents()
+    else {
+        return false;
+    };
+    narrow.bits() < dtype.bits().min(inputs[0].dtype().bits())
 }
 
 fn parts(quantized: Quantized) -> (Constant, Blockwise, Blockwise) {

@@ -2,7 +2,8 @@
 //! weights.
 
 use fastrand::Rng;
-use tachylite_kernel_tests::{CPU, Runner, VULKAN, on_every_target, operator};
+use tachylite_ir::DType;
+use tachylite_kernel_tests::{CPU, Runner, VULKAN, on_every_target, operator, tensor};
 
 on_every_target!(
     of_each_width_and_sign,
@@ -11,6 +12,7 @@ on_every_target!(
     in_blocks_of_each_size,
     with_scales_of_16_bits,
     merged_with_siblings,
+    with_scales_that_are_subnormal_in_f16,
 );
 
 /// With any `K` here, enough columns for the CPU to compress weights. No vector width divides it.
@@ -251,4 +253,18 @@ fn merged_with_siblings(on: &Runner) {
     };
     check_in(on, "f32", &[narrow, unlike], [Some(4); 2]);
     check_in(on, "f32", &[narrow, Weight { bits: 8, ..Q4 }], [Some(8); 2]);
+}
+
+/// `f16` holds these weights to a part in a thousand, but their scale only to one in seventeen.
+fn with_scales_that_are_subnormal_in_f16(on: &Runner) {
+    let codes = elements("i8", &[64, COLUMNS], || "127".into());
+    let scales = elements("f32", &[2, COLUMNS], || "5.06e-7".into());
+    let operands = [
+        "f16[1, 64]".to_owned(),
+        format!("literal quantized f16 ({codes}, scales block=[32, 1] {scales})"),
+    ];
+    operator("matmul", &operands)
+        .given(0, tensor(DType::F16, &[1, 64], |_| 1.0))
+        .runs(VULKAN, "8-bit codes")
+        .check(on);
 }

@@ -1,7 +1,7 @@
 //! Keeping weights and tables in the explicit quantised form.
 
 use fastrand::Rng;
-use tachylite_ir::{Constant, Module, Op, Quantized};
+use tachylite_ir::{Constant, Contents, Module, Op, Quantized};
 use tachylite_passes::{merge_sibling_matmuls, simplify};
 
 use crate::check::{F32_TOLERANCE, count, rewritten};
@@ -181,4 +181,51 @@ fn a_table_is_gathered_as_its_packed_bytes() {
         let largest = literals(&module).map(|table| table.count()).max();
         assert_eq!(largest, Some(30 * 25 * 13), "{module}");
     }
+}
+
+/// The most elements that evaluating a constant unpacks or dequantises at once.
+fn most_codes(constant: &Constant) -> usize {
+    let own = match constant.contents() {
+        Contents::Quantized(_) | Contents::Packed { .. } => constant.count(),
+        _ => 0,
+    };
+    let parts = constant.contents().parts();
+    parts.into_iter().map(most_codes).fold(own, usize::max)
+}
+
+#[test]
+fn constant_indices_dequantise_only_their_rows() {
+    for indices in ["literal i64[] {3}", "iota i64 5"] {
+        let body = format!(
+            r#"%table = literal {}  %at = {indices}  %rows = gather axis=0 %table, %at
+               return %rows"#,
+            quantized(&[600, 64], &[1, 32], &[1, 32])
+        );
+        let module = rewritten(&simplify, &body, 0.0);
+        for literal in literals(&module) {
+            assert!(most_codes(literal) <= 5 * 64, "{module}");
+        }
+    }
+}
+
+#[test]
+fn an_expert_at_a_constant_index_stays_quantised() {
+    let body = format!(
+        r#"%x = parameter "x" : f32[s0, 256]  %experts = literal {}  %at = literal i64[] {{1}}
+           %w = gather axis=0 %experts, %at  %y = matmul %x, %w
+           return %y"#,
+        quantized(&[3, 256, 128], &[1, 32, 1], &[1, 32, 1])
+    );
+    let module = rewritten(&simplify, &body, F32_TOLERANCE);
+    let weights = literals(&module).find_map(Constant::as_quantized);
+    assert_eq!(weights.map(Quantized::bits), Some(4), "{module}");
+}
+
+#[test]
+fn a_cast_there_and_back_keeps_its_rounding() {
+    let matrix = quantized(&[64, 6], &[32, 1], &[64, 1]);
+    assert_eq!(
+        as_weights(&format!("cast f32 (cast bf16 ({matrix}))"), 64),
+        None
+    );
 }

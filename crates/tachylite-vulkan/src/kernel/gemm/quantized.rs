@@ -55,9 +55,11 @@ impl QuantizedOperand {
             weights.push(weight);
             expr
         };
-        // Rounding these to f16 costs no more than rounding the weights would.
+        // Rounding a scale to f16 costs about as much as rounding the weights would. But a subnormal
+        // scale has few bits, and an 8-bit code would magnify its error a hundredfold.
+        let is_exact = quantized.scales().values.dtype() == DType::F16;
         let parameter_type = match dtype {
-            DType::F16 => dtype,
+            DType::F16 if is_exact || bits == 4 => dtype,
             _ => DType::F32,
         };
         let parameters = |blockwise: &Blockwise, offset| Weight::Parameters {

@@ -1,6 +1,6 @@
 //! Embedding lookups in quantised tables, which need never be dequantised or unpacked whole.
 
-use tachylite_ir::ScalarOp::{Add, Cast, Div, Less, Max, Mul, Select, ShiftLeft, ShiftRight, Sub};
+use tachylite_ir::ScalarOp::{Add, And, Cast, Div, Less, Max, Mul, Select, ShiftRight, Sub, Xor};
 use tachylite_ir::{
     Blockwise, Constant, Contents, DType, Dim, Op, Quantized, Result, Slice, ValueId,
 };
@@ -123,15 +123,25 @@ fn gather_packed(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Some((bytes, bits)) = rows_of_bytes(&lookup.table, lookup.axis)?);
     let rows = lookup.in_table(rewriter, &bytes)?;
 
-    // Each position in a byte is unpacked by itself, so that kernels read long runs. An integer moves
-    // to the top of its byte, and then down again with its sign.
+    // Each position in a byte is unpacked by itself, so that kernels read long runs.
     let count = rewriter.shape(rows).count();
     let rows = rewriter.reshape(rows, &[count, Dim::ONE])?;
+    let (dtype, sign_bit) = (lookup.table.dtype(), f64::from(1 << (bits - 1)));
     let mut planes = Vec::new();
-    for shift in (0..8_u8).step_by(bits as usize).rev() {
-        let at_top = rewriter.with_scalar(ShiftLeft, rows, f64::from(shift))?;
-        let at_top = rewriter.cast(at_top, lookup.table.dtype())?;
-        planes.push(rewriter.with_scalar(ShiftRight, at_top, f64::from(8 - bits))?);
+    for shift in (0..8).step_by(bits as usize) {
+        let mut field = rows;
+        if shift > 0 {
+            field = rewriter.with_scalar(ShiftRight, field, f64::from(shift))?;
+        }
+        if shift + bits < 8 {
+            field = rewriter.with_scalar(And, field, f64::from((1 << bits) - 1))?;
+        }
+        field = rewriter.cast(field, dtype)?;
+        if dtype == DType::I8 {
+            let biased = rewriter.with_scalar(Xor, field, sign_bit)?;
+            field = rewriter.with_scalar(Sub, biased, sign_bit)?;
+        }
+        planes.push(field);
     }
     let integers = rewriter.emit(Op::Concat { axis: 1 }, &planes)?;
     rewriter.reshape(integers, &rewriter.shape(value)).map(Some)

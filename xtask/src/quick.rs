@@ -27,7 +27,8 @@ const SLOW: [&str; 1] = ["sixteen_million"];
 const GPU_STRIDE: &str = "23";
 
 pub fn run(workspace: &Workspace) -> Result<()> {
-    let build = Build::of(workspace.cargo(CARGO_TEST).args(["--no-run"]))?;
+    // Without `--tests` cargo would make another build of every crate, which the runs do not use.
+    let build = Build::of(workspace.cargo(CARGO_TEST).args(["--tests", "--no-run"]))?;
     let (start, sample) = (Instant::now(), sample::choose(workspace)?);
     let cargo_test = |selection: &str| -> Command {
         let mut command = workspace.cargo(&format!("{CARGO_TEST} --quiet {selection}"));

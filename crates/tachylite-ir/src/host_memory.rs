@@ -1,5 +1,13 @@
 //! The limit on one allocation in host memory.
 
+/// A vector of zeros, or `None` if there is too little memory for it.
+pub fn zeroed_vec<T: bytemuck::Zeroable>(count: usize) -> Option<Vec<T>> {
+    if !fits_in_memory(count.saturating_mul(size_of::<T>())) {
+        return None;
+    }
+    bytemuck::try_zeroed_vec(count).ok()
+}
+
 /// Whether the machine could ever hold so many bytes.
 ///
 /// Linux refuses an allocation larger than its memory and swap, but not where it is set to overcommit

@@ -43,7 +43,7 @@ pub use expansion::ExpandedSize;
 pub use expr::{Expr, Node, NodeId};
 pub use files::{LoadedFile, Loader, cache_directory, read_start, release_pages};
 pub use guard::SMALLEST_SYMBOLIC_SIZE;
-pub use host_memory::fits_in_memory;
+pub use host_memory::{fits_in_memory, zeroed_vec};
 pub use layout::{Layout, Mode};
 pub use module::{Instruction, Module, Origin, ValueId};
 pub use op::check::{Allowed, BoundCheck, Check};

@@ -336,9 +336,7 @@ impl TensorMut {
             "strings cannot be written in place"
         );
         let byte_length = dtype.bytes_for(element_count(&shape));
-        let storage = crate::fits_in_memory(byte_length)
-            .then(|| bytemuck::try_zeroed_vec(byte_length.div_ceil(size_of::<u64>())).ok())
-            .flatten()
+        let storage = crate::zeroed_vec(byte_length.div_ceil(size_of::<u64>()))
             .ok_or_else(|| error!(OutOfMemory, "too little memory for {dtype}{shape:?}"))?;
         Ok(Self {
             dtype,

@@ -149,8 +149,8 @@ impl ComputeType for i128 {
 
 /// A vector of zeros. Fails instead of aborting if there is too little memory.
 pub(crate) fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(count)
-        .map_err(|()| error!(OutOfMemory, "too little memory for {count} numbers"))
+    tachylite_ir::zeroed_vec(count)
+        .ok_or_else(|| error!(OutOfMemory, "too little memory for {count} numbers"))
 }
 
 /// Reads a non-empty view a block at a time.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tachylite_ir::{DType, Result, Tensor, TensorMut, element_count, error, fits_in_memory};
+use tachylite_ir::{DType, Result, Tensor, TensorMut, element_count, error, zeroed_vec};
 
 use super::memory::ALIGNMENT;
 
@@ -70,8 +70,7 @@ impl OutputPool {
         let least = len.saturating_add(ALIGNMENT);
         let known = self.spare.lock().take(least);
         // Room to spare lets a result that creeps up in size, like a KV cache, reuse its block.
-        let roomy = Some(least.saturating_add(len / 8)).filter(|&bytes| fits_in_memory(bytes));
-        let block = known.or_else(|| bytemuck::try_zeroed_vec(roomy?).ok());
+        let block = known.or_else(|| zeroed_vec(least.saturating_add(len / 8)));
         let block =
             block.ok_or_else(|| error!(OutOfMemory, "cannot allocate a result of {len} bytes"))?;
         Ok(Loan {

@@ -1,7 +1,7 @@
 //! Scaled dot-product attention and rotary embeddings, on `[batch, heads, positions, features]`.
 //!
-//! Masks of every kind become one additive bias. The plain case is the IR's `attention`, which targets
-//! run as one kernel. A soft cap, sinks and `f64` are written out as two matmuls and a softmax.
+//! Masks of every kind become one additive bias. The result is the IR's `attention`, except that `f64`
+//! is written out as two matmuls and a softmax.
 
 use tachylite_ir::{Attention, DType, Op, Result, Scalar};
 
@@ -121,22 +121,29 @@ impl<'a> Scores<'a> {
         }
         let mut operands = vec![query, key.cast(query.dtype()), value.cast(query.dtype())];
         let scores = [query.dims(..3), vec![key.dim(2)]].concat();
-        let mut mask = self.bias.map(|bias| bias.broadcast_to(&scores));
-        if self.softcap > 0.0 || self.sink.is_some() || query.dtype() == DType::F64 {
+        if query.dtype() == DType::F64 {
             return self.weigh(self.intermediates()[3], value);
         }
+        let rows = query.keepdims_shape(&[3]);
+        let sinks =
+            (self.sink).map(|sink| sink.cast(query.dtype()).along(1, 4).broadcast_to(&rows));
+        let bias = (self.bias).or_else(|| sinks.map(|_| tracer.number(query.dtype(), 0.0)));
+        let mask = bias.map(|bias| bias.broadcast_to(&scores));
+        let mut extras = Vec::from_iter(mask.into_iter().chain(sinks));
         if query.dim(2) == 1 {
             // In decode, the heads that share a key become its rows, so that it is read once.
             let as_rows = |x: Value<'a>| x.squeeze(2).split_into(1, key.dim(1));
-            (operands[0], mask) = (as_rows(query), mask.map(as_rows));
+            operands[0] = as_rows(query);
+            extras = extras.into_iter().map(as_rows).collect();
         } else {
             operands[1] = self.for_each_head(operands[1]);
             operands[2] = self.for_each_head(operands[2]);
         }
-        operands.extend(mask);
+        operands.extend(extras);
         let attention = Attention {
             scale: Scalar::from(self.scale as f32),
-            zero_nan_rows: mask.is_some(),
+            softcap: (self.softcap > 0.0).then(|| Scalar::from(self.softcap as f32)),
+            zero_nan_rows: mask.is_some() || self.softcap > 0.0,
         };
         let shape = [query.dims(..3), vec![value.dim(3)]].concat();
         (tracer.add(Op::Attention(attention), &operands)).reshape(&shape)

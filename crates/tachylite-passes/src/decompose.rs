@@ -1,8 +1,8 @@
 //! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for
 //! them.
 
-use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub};
-use tachylite_ir::{Attention, Module, Norm, Op, Reduction, Result, Scalar, ValueId};
+use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub, Tanh};
+use tachylite_ir::{Attention, Dim, Module, Norm, Op, Reduction, Result, Scalar, Slice, ValueId};
 
 use crate::Limits;
 use crate::rewrite::{Rewriter, rebuild};
@@ -44,7 +44,10 @@ impl Decomposer<'_, '_> {
                 .widened(inputs, |this, inputs| {
                     this.normalize(inputs[0], norm, epsilon)
                 }),
-            Op::Attention(attention) if is_missing(&op) => {
+            // Only paged attention has kernels with a soft cap or sinks.
+            Op::Attention(attention)
+                if attention.softcap.is_some() || inputs.len() > 4 || is_missing(&op) =>
+            {
                 self.widened(inputs, |this, inputs| this.attention(inputs, attention))
             }
             _ => self.rewriter.emit(op, inputs),
@@ -99,10 +102,30 @@ impl Decomposer<'_, '_> {
         let key = self.rewriter.transpose_matrices(key)?;
         let scores = self.rewriter.emit(matmul.clone(), &[query, key])?;
         let mut logits = (self.rewriter).with_scalar(Mul, scores, attention.scale.to_f64())?;
+        if let Some(cap) = attention.softcap.map(Scalar::to_f64) {
+            let ratios = self.rewriter.with_scalar(Div, logits, cap)?;
+            let bounded = self.rewriter.emit(Tanh, &[ratios])?;
+            logits = self.rewriter.with_scalar(Mul, bounded, cap)?;
+        }
         if let Some(&mask) = inputs.get(3) {
             logits = self.rewriter.emit(Add, &[logits, mask])?;
         }
-        let mut weights = self.emit(Op::Softmax, &[logits])?;
+        let mut weights = match inputs.get(4) {
+            None => self.emit(Op::Softmax, &[logits])?,
+            Some(&sinks) => {
+                let shape = self.rewriter.shape(logits);
+                let axis = shape.len() - 1;
+                let all = self.rewriter.emit(Op::Concat { axis }, &[logits, sinks])?;
+                let all = self.emit(Op::Softmax, &[all])?;
+                let keys = Slice {
+                    axis,
+                    start: Dim::ZERO,
+                    length: shape[axis].clone(),
+                    step: 1,
+                };
+                self.rewriter.emit(Op::Slice(keys), &[all])?
+            }
+        };
         if attention.zero_nan_rows {
             let is_number = self.rewriter.emit(Equal, &[weights, weights])?;
             let zero = self.rewriter.splat_like(0.0, weights)?;

@@ -117,7 +117,7 @@ fn parts_of_inputs(module: &Module, value: ValueId, part: &Slice) -> Option<Vec<
         }
         Op::Attention(_) if from_end > 1 => {
             let of_keys = same().filter(|_| from_end > 2);
-            [same(), of_keys.clone(), of_keys, same()][..inputs.len()].to_vec()
+            [same(), of_keys.clone(), of_keys, same(), same()][..inputs.len()].to_vec()
         }
         Op::Transpose(permutation) => vec![along(permutation[part.axis])],
         Op::Broadcast(_) => vec![same().filter(|_| input_shape(0)[part.axis] != 1)],

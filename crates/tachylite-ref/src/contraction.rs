@@ -4,6 +4,7 @@ use tachylite_ir::{Conv, DType, Result, Sizes, element_count};
 
 use crate::cancellation;
 use crate::compute_type::{ComputeType, narrowed, widened, zeros};
+use crate::movement::from_start;
 use crate::reduction::SlidingWindow;
 use crate::view::View;
 
@@ -65,6 +66,21 @@ pub(crate) fn matmul<N: ComputeType>(
         }
     }
     narrowed(dtype, shape, &sums)
+}
+
+pub(crate) fn gather_matmul(inputs: &[&View], shape: &[usize]) -> Result<View> {
+    let [count, depth, width] = [0, 1, 2].map(|axis| inputs[1].shape[axis]);
+    let mut sums = zeros::<f64>(element_count(shape))?;
+    if depth > 0 {
+        let (rows, columns) = (widened(inputs[0])?, widened(&inputs[1].move_axis(2, 1))?);
+        let rows = rows.chunks(depth).zip(widened(inputs[2])?);
+        for ((row, index), sums) in rows.zip(sums.chunks_mut(width)) {
+            let matrix = from_start(index, count).clamp(0, count as i128 - 1) as usize;
+            let columns = &columns[matrix * width * depth..][..width * depth];
+            gemm(row, columns, depth, sums, width)?;
+        }
+    }
+    narrowed(inputs[0].dtype, shape, &sums)
 }
 
 /// Works channels last: the patch under each window is a row, and each filter is a column.

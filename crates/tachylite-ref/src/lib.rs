@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attention;
 mod cancellation;
 mod composite;
 mod compute_type;

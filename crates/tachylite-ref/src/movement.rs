@@ -116,7 +116,7 @@ pub(crate) fn update_rows<T: Copy>(
 }
 
 /// The position of an index that counts from the end if it is negative.
-fn from_start(index: i128, size: usize) -> i128 {
+pub(crate) fn from_start(index: i128, size: usize) -> i128 {
     if index < 0 {
         index + size as i128
     } else {

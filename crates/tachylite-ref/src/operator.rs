@@ -5,7 +5,7 @@ use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail,
 use crate::compute_type::dispatch_dtype;
 use crate::elementwise::{checked, elementwise};
 use crate::view::{View, scalar};
-use crate::{composite, contraction, fused, interpreter, movement, reduction, sorting};
+use crate::{attention, composite, contraction, fused, interpreter, movement, reduction, sorting};
 
 /// The operator's result, or the members of its tuple.
 pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
@@ -53,7 +53,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
             dtype,
             ..inputs[0].clone()
         }),
-        Op::Scatter { combine: None } => movement::scatter(inputs),
+        Op::Scatter { combine: None } | Op::ScatterInPlace => movement::scatter(inputs),
         Op::Scatter {
             combine: Some(reduction),
         } => dispatch_dtype!(dtype, reduction::scatter_combining(inputs, *reduction)),
@@ -73,6 +73,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
             dtype,
             contraction::matmul(inputs[0], inputs[1], dtype, shape)
         ),
+        Op::GatherMatMul => contraction::gather_matmul(inputs, shape),
         Op::Conv(attributes) => {
             dispatch_dtype!(
                 dtype,
@@ -83,7 +84,8 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Normalize { norm, epsilon } => composite::map_rows(inputs[0], |row| {
             composite::normalize(row, *norm, epsilon.to_f64())
         }),
-        Op::Attention(attention) => composite::attention(inputs, attention, shape),
+        Op::Attention(attributes) => attention::attention(inputs, attributes, shape),
+        Op::PagedAttention(attributes) => attention::paged_attention(inputs, attributes, shape),
         Op::Parameter { .. }
         | Op::GetTupleElem { .. }
         | Op::Fused(_)

@@ -2,6 +2,7 @@
 
 use super::definition::{Access, Definition, Folding, HalfPrecision, OpKind};
 use super::infer::{exactly, tensor};
+use super::movement::check_indices;
 use crate::{DType, Dim, Result, Window, bail};
 
 /// `[batch.., M, K] x [batch.., K, N]`, or `[batch.., M, K] x [K, N]`.
@@ -31,6 +32,39 @@ pub const MATMUL: Definition<DType> = Definition {
     folding: Folding::IfCheap,
     half_precision: |_| HalfPrecision::Always,
     flops: |_, inputs, elements| elements * &inputs[0].shape[inputs[0].rank() - 1] * 2,
+};
+
+/// `(rows [.., K], matrices [E, K, N], indices [..])`: each row of floats times the matrix that its
+/// index names, as a token meets one expert of a mixture. Other matrices are not read. The indices are
+/// as for [`GATHER`](super::movement::GATHER).
+pub const GATHER_MATMUL: Definition<()> = Definition {
+    name: "gather_matmul",
+    attributes: |_| Ok(()),
+    infer: |(), inputs| {
+        let [rows, matrices, indices] = exactly(inputs)?;
+        check_indices(indices)?;
+        let ([outer @ .., inner], [count, depth, columns]) = (&rows.shape[..], &matrices.shape[..])
+        else {
+            bail!(
+                InvalidModel,
+                "{matrices} is no stack of matrices for {rows}"
+            );
+        };
+        require!(
+            rows.dtype.is_float()
+                && rows.dtype == matrices.dtype
+                && inner == depth
+                && *count != 0
+                && *outer == indices.shape[..],
+            "the rows {rows}, matrices {matrices} and indices {indices} do not fit together"
+        );
+        Ok(tensor(rows.dtype, rows.shape.with(outer.len(), columns)))
+    },
+    kind: OpKind::Anchor,
+    access: Access::Contraction,
+    folding: Folding::IfSmall,
+    half_precision: |_| HalfPrecision::Always,
+    flops: |_, inputs, elements| elements * &inputs[1].shape[1] * 2,
 };
 
 /// The attributes of [`CONV`].

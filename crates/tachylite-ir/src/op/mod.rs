@@ -11,6 +11,7 @@ mod infer;
 #[macro_use]
 mod table;
 
+pub mod attention;
 pub mod check;
 pub mod composite;
 pub mod contraction;
@@ -30,8 +31,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Attention, Check, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, Reduction, Result,
-    Scalar, ScalarOp, Shape, Slice, Symbol, TensorType, Type, Window, text,
+    Attention, Check, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, PagedAttention,
+    Reduction, Result, Scalar, ScalarOp, Shape, Slice, Symbol, TensorType, Type, Window, text,
 };
 
 pub use definition::{Access, Definition, Folding, HalfPrecision, OpKind};
@@ -56,6 +57,7 @@ operators! {
     Pad { padding: Vec<Padding>, value: Scalar } = movement::PAD,
     Gather { axis: usize } = movement::GATHER,
     Scatter { combine: Option<Reduction> } = movement::SCATTER,
+    ScatterInPlace = movement::SCATTER_IN_PLACE,
     Compress { length: Dim } = movement::COMPRESS,
 
     Reduce { reduction: Reduction, axes: Vec<usize> } = reduction::REDUCE,
@@ -66,11 +68,13 @@ operators! {
     NonMaxSuppression = sorting::NON_MAX_SUPPRESSION,
 
     MatMul { accumulator: DType } = contraction::MATMUL,
+    GatherMatMul = contraction::GATHER_MATMUL,
     Conv(conv: Conv) = contraction::CONV,
 
     Softmax = composite::SOFTMAX,
     Normalize { norm: Norm, epsilon: Scalar } = composite::NORMALIZE,
-    Attention(attention: Attention) = composite::ATTENTION,
+    Attention(attention: Attention) = attention::ATTENTION,
+    PagedAttention(attention: PagedAttention) = attention::PAGED_ATTENTION,
 
     If { then_branch: Arc<Module>, else_branch: Arc<Module> } = control::IF,
     Loop { body: Arc<Module> } = control::LOOP,

@@ -91,14 +91,7 @@ pub const SCATTER: Definition<Option<Reduction>> = Definition {
         visit.choice(&options, |combine| combine)
     },
     infer: |&combine, inputs| {
-        let [data, indices, updates] = exactly(inputs)?;
-        check_axis(data, 0)?;
-        check_indices(indices)?;
-        require!(
-            indices.rank() == 1
-                && *updates == typed(data.dtype, data.shape.with(0, &indices.shape[0])),
-            "the updates {updates} at the indices {indices} do not fit {data}"
-        );
+        let data = scattered_into(inputs)?;
         if let Some(reduction) = combine {
             check_running(data, reduction)?;
         }
@@ -107,6 +100,23 @@ pub const SCATTER: Definition<Option<Reduction>> = Definition {
     kind: OpKind::Anchor,
     access: Access::General,
     folding: Folding::Always,
+    half_precision: |_| HalfPrecision::Never,
+    flops: no_flops,
+};
+
+/// `(state [N, rest..], indices [M], rows [M, rest..])`: as a [`SCATTER`] that replaces, but in the
+/// state's own memory, as new keys go into the slots of a paged KV cache. If an index is repeated, each
+/// element of its row may come from any of those rows.
+///
+/// The state is a parameter that nothing else reads, and the result is an output. Whoever runs the
+/// module gives that output the state's memory as its destination, so only the rows are written.
+pub const SCATTER_IN_PLACE: Definition<()> = Definition {
+    name: "scatter_in_place",
+    attributes: |_| Ok(()),
+    infer: |(), inputs| Ok(scattered_into(inputs)?.clone().into()),
+    kind: OpKind::Anchor,
+    access: Access::General,
+    folding: Folding::Never,
     half_precision: |_| HalfPrecision::Never,
     flops: no_flops,
 };
@@ -150,7 +160,18 @@ fn concatenated(inputs: &[&TensorType], axis: usize) -> Result<Type> {
     Ok(tensor(first.dtype, first.shape.with(axis, total)))
 }
 
-fn check_indices(indices: &TensorType) -> Result<()> {
+fn scattered_into<'a>(inputs: &[&'a TensorType]) -> Result<&'a TensorType> {
+    let [data, indices, updates] = exactly(inputs)?;
+    check_axis(data, 0)?;
+    check_indices(indices)?;
+    require!(
+        indices.rank() == 1 && *updates == typed(data.dtype, data.shape.with(0, &indices.shape[0])),
+        "the updates {updates} at the indices {indices} do not fit {data}"
+    );
+    Ok(data)
+}
+
+pub(super) fn check_indices(indices: &TensorType) -> Result<()> {
     require!(
         matches!(indices.dtype, DType::I32 | DType::I64),
         "the indices are {indices}, not i32 or i64"

@@ -31,6 +31,7 @@ pub(super) fn attention(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
 
     let op = Op::Attention(Attention {
         scale: Scalar::from_f64(DType::F32, scores.scale),
+        softcap: None,
         zero_nan_rows: guarded.is_some(),
     });
     let shape = rewriter.shape(value);

@@ -234,6 +234,50 @@ fn attention() {
 }
 
 #[test]
+fn attention_with_a_soft_cap_and_sinks() {
+    // The cap brings both scores to 1, and the sink draws as much weight as each key.
+    let inputs = [
+        "f32[1, 1] {1}",
+        "f32[2, 1] {100, 200}",
+        "f32[2, 1] {3, 9}",
+        "f32[1, 2] {0, 0}",
+        "f32[1, 1] {1}",
+    ];
+    check_op("attention scale=1 softcap=1", &inputs, "f32[1, 1] {4}");
+}
+
+#[test]
+fn paged_attention_follows_the_block_table() {
+    // Every score is 0, so a query gives the mean of the values that it sees. Those of the sequence
+    // are 4, 8 and 3, and its queries are at the last two positions.
+    let inputs = [
+        "f32[1, 1, 2, 1] {0, 0}",
+        "f32[4, 1, 1] {1, NaN, 1, 1}",
+        "f32[4, 1, 1] {3, NaN, 4, 8}",
+        "i32[1, 2] {1, 0}",
+        "i32[1] {3}",
+    ];
+    for (mask, expected) in [
+        ("", "5, 5"),
+        ("causal", "6, 5"),
+        ("causal window=2", "6, 5.5"),
+    ] {
+        let op = format!("paged_attention scale=1 block_size=2 {mask}");
+        check_op(&op, &inputs, &format!("f32[1, 1, 2, 1] {{{expected}}}"));
+    }
+}
+
+#[test]
+fn gather_matmul_takes_one_matrix_for_each_row() {
+    let inputs = [
+        "f32[3, 2] {1, 2, 1, 2, 1, 0}",
+        "f32[2, 2, 1] {1, 10, 100, 1000}",
+        "i32[3] {1, 0, 7}",
+    ];
+    check_op("gather_matmul", &inputs, "f32[3, 1] {2100, 21, 100}");
+}
+
+#[test]
 fn top_k_is_stable_and_puts_nan_highest() {
     let row = ["f32[5] {1, NaN, 0, 1, -0.0}"];
     check_op("top_k largest count=s0 + 1", &row, "i64[3] {1, 0, 3}");

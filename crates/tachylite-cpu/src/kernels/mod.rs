@@ -103,6 +103,7 @@ impl<'a> Kernel<'a> {
             Op::Scatter { combine } => {
                 Self::new(Fuses::PROLOGUES, |binder| scatter::bind(binder, *combine))
             }
+            Op::ScatterInPlace => Self::new(Fuses::PROLOGUES, scatter::bind_in_place),
             Op::Reduce { reduction, axes } => {
                 Self::new(Fuses::ALL, |binder| reduce::bind(binder, *reduction, axes))
             }

@@ -1,14 +1,14 @@
-//! Scatter: a copy of the data, and then the updates in order. Threads share out the columns, so
-//! two updates of one row never race.
+//! Scatter: a copy of the data, unless it is in place, and then the updates in order. Threads share
+//! out the columns, so two updates of one row never race.
 
-use tachylite_ir::{DType, Reduction, Result};
+use tachylite_ir::{DType, Reduction, Result, bail, element_count};
 
 use super::binder::Binder;
 use super::elementwise::{ELEMENT_COST, write_box};
 use super::launch::Launch;
 use super::worker::Worker;
 use crate::base::partition::Split;
-use crate::base::view::{Grouping, View};
+use crate::base::view::{Grouping, Place, View};
 use crate::elements::{Element, Number, with_stored};
 
 /// Threads that write less than this of each row would fight over its cache lines.
@@ -24,14 +24,51 @@ struct Scatter {
     columns: Split,
 }
 
+/// Copies a state to its result, if the run was not given the same memory for both.
+struct CopyState {
+    state: Place,
+    result: Place,
+    bytes: usize,
+}
+
+impl Launch for CopyState {
+    fn chunks(&self) -> usize {
+        1
+    }
+
+    unsafe fn run(&self, worker: &Worker<'_>, _chunk: usize) {
+        let (state, result) = (worker.base(self.state), worker.base(self.result));
+        if state != result {
+            // SAFETY: both buffers have that many bytes, and buffers are the same or disjoint.
+            unsafe { result.copy_from_nonoverlapping(state, self.bytes) };
+        }
+    }
+}
+
 pub fn bind(binder: &mut Binder<'_>, combine: Option<Reduction>) -> Result<()> {
-    let shape = binder.shape.clone();
-    let by_row = Grouping::split(1, shape.len());
+    let (data, shape) = (&binder.fused.operands[0].expr, binder.shape.clone());
+    write_box(binder, data, &vec![0; shape.len()], &shape)?;
+    bind_updates(binder, combine)
+}
+
+pub fn bind_in_place(binder: &mut Binder<'_>) -> Result<()> {
+    let load = binder.fused.operands[0].expr.as_load();
+    let Some((input, layout)) = load.filter(|(_, layout)| layout.is_contiguous()) else {
+        bail!(Internal, "the state of a scatter in place is not a buffer");
+    };
+    let (state, result) = (binder.load(input, layout)?, binder.store(0)?);
+    binder.push(CopyState {
+        state: state.place,
+        result: result.place,
+        bytes: state.dtype.bytes_for(element_count(&binder.shape)),
+    });
+    bind_updates(binder, None)
+}
+
+fn bind_updates(binder: &mut Binder<'_>, combine: Option<Reduction>) -> Result<()> {
+    let by_row = Grouping::split(1, binder.shape.len());
     let indices = binder.operand(1, |_| true)?.view(&Grouping::split(0, 1));
     let updates = binder.native_operand(2, |access| access.view(&by_row).columns.is_dense())?;
-    let data = &binder.fused.operands[0].expr;
-    write_box(binder, data, &vec![0; shape.len()], &shape)?;
-
     let output = binder.store(0)?.view(&by_row);
     let columns = output.columns.len();
     let chunks = binder.chunks_for([indices.columns.len(), columns, ELEMENT_COST]);

@@ -55,16 +55,19 @@ impl Work {
 
     /// The work of a fused kernel: its anchor's arithmetic, and its loads and stores.
     pub fn of_kernel(fused: &Fused, sizes: &Sizes) -> Result<Self> {
-        let count = fused.shape.count();
-        let selected = match fused.anchor.as_ref().map(Op::access) {
-            Some(Access::Indexed) => count.length(sizes)?,
-            _ => usize::MAX,
+        let count = match fused.anchor {
+            Some(Op::ScatterInPlace) => fused.operands[2].shape.count(),
+            _ => fused.shape.count(),
         };
         let mut bytes = 0_usize;
-        for (_, node, dtype) in fused.exprs().flat_map(|expr| expr.iter()) {
-            if let Node::Load { layout, .. } = node {
-                let elements = distinct_elements(layout).length(sizes)?.min(selected);
-                bytes = bytes.saturating_add(dtype.bytes_for(elements));
+        for (position, expr) in fused.exprs().enumerate() {
+            let selected = selected_elements(fused, position);
+            let selected = selected.map_or(Ok(usize::MAX), |count| count.length(sizes))?;
+            for (_, node, dtype) in expr.iter() {
+                if let Node::Load { layout, .. } = node {
+                    let elements = distinct_elements(layout).length(sizes)?.min(selected);
+                    bytes = bytes.saturating_add(dtype.bytes_for(elements));
+                }
             }
         }
         for store in &fused.stores {
@@ -74,6 +77,19 @@ impl Work {
             flops: fused.flops().length(sizes)? as u64,
             bytes: bytes as u64,
         })
+    }
+}
+
+/// The most elements that a kernel reads of the operand at this position, if data selects them.
+fn selected_elements(fused: &Fused, position: usize) -> Option<Dim> {
+    let shape = |position: usize| &fused.operands[position].shape;
+    match (fused.anchor.as_ref()?, position) {
+        (Op::ScatterInPlace, 0) => Some(Dim::ZERO),
+        (Op::PagedAttention(attention), 1 | 2) => {
+            let slots = shape(3).count() * attention.block_size;
+            Some(shape(position).with(0, slots).count())
+        }
+        (anchor, _) => (anchor.access() == Access::Indexed).then(|| fused.shape.count()),
     }
 }
 

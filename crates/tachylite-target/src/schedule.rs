@@ -62,7 +62,7 @@ pub struct Schedule {
     /// The types of the arguments.
     pub inputs: Vec<TensorType>,
     /// The types of the results, each element of which exactly one store writes, unless it is
-    /// in the state of an [`Op::Append`].
+    /// in the state of an [`Op::Append`] or an [`Op::ScatterInPlace`].
     pub outputs: Vec<TensorType>,
     /// The intermediate results.
     pub temporaries: Vec<Temporary>,
@@ -168,6 +168,16 @@ impl Schedule {
             Buffer::Output(index) => &self.outputs[*index],
             Buffer::Temporary(index) => &self.temporaries[*index].ty,
         }
+    }
+
+    /// For each [`Op::ScatterInPlace`], the positions of the input and the output that share memory.
+    pub fn scattered_states(&self) -> impl Iterator<Item = (usize, usize)> {
+        let scatters = self.kernels.iter();
+        let scatters = scatters.filter(|kernel| kernel.fused.anchor == Some(Op::ScatterInPlace));
+        scatters.filter_map(|kernel| match (&kernel.inputs[0], &kernel.outputs[0]) {
+            (&Buffer::Input(input), &Buffer::Output(output)) => Some((input, output)),
+            _ => None,
+        })
     }
 
     /// The lifetime of each temporary at the given sizes. A target may append its own scratch

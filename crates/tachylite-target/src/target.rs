@@ -64,7 +64,7 @@ pub trait Bound: Send + Sync {
     /// The caller guarantees one input for each parameter and one destination for each output, of
     /// the bound types; that every buffer is the target's own; and that no destination buffer is
     /// also an input or another destination. But if the target has an allocator, the result of an
-    /// [`Op::Append`] goes into the same memory as its state.
+    /// [`Op::Append`] or an [`Op::ScatterInPlace`] goes into the same memory as its state.
     ///
     /// A target in host memory may give a host tensor for any other destination. The run should fail
     /// soon after it is cancelled.
@@ -75,7 +75,7 @@ pub trait Bound: Send + Sync {
         cancellation: Option<&Cancellation>,
     ) -> Result<Vec<Data>>;
 
-    /// Runs the module once and times each kernel.
+    /// Runs the module once and times each kernel. An [`Op::ScatterInPlace`] writes to its state.
     fn profile(&self, inputs: &[Data]) -> Result<Vec<KernelTime>>;
 }
 

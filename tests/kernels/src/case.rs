@@ -88,7 +88,7 @@ impl Case {
         self
     }
 
-    /// Gives a parameter this tensor, in place of a random one.
+    /// Gives a parameter this tensor, in place of a random one or an earlier one.
     pub fn given(mut self, position: usize, input: Tensor) -> Self {
         self.given.push((position, input));
         self
@@ -112,7 +112,7 @@ impl Case {
             let (dtype, shape) = (ty.dtype, ty.shape.evaluate(sizes).unwrap());
             let seed = position as u64 + 1;
             let mut numbers = Rng::with_seed(seed);
-            match self.given.iter().find(|(given, _)| *given == position) {
+            match self.given.iter().rfind(|(given, _)| *given == position) {
                 Some((_, input)) => input.clone(),
                 None if name == "index" => with_elements(dtype, &shape, |_| {
                     Scalar::from_i64(dtype, numbers.i64(-12..12))

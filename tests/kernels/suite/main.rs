@@ -13,6 +13,7 @@ mod execution;
 mod matmul;
 mod non_finite;
 mod normalization;
+mod paged_attention;
 mod quantized;
 mod quantized_constants;
 mod reduction;

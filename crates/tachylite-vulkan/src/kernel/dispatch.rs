@@ -76,8 +76,8 @@ impl Limits for Hardware {
         anchor(op).is_none_or(|anchor| anchor.fuses_prologue(position, operand))
     }
 
-    fn fuses_epilogue(&self, _: &Op) -> bool {
-        true
+    fn fuses_epilogue(&self, op: &Op) -> bool {
+        anchor(op).is_none_or(|anchor| anchor.fuses_epilogue())
     }
 
     fn fuses_store(&self, _: &Op, _: &Layout) -> bool {

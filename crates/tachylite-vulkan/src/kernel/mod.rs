@@ -51,6 +51,11 @@ trait Anchor {
         true
     }
 
+    /// Whether the kernel computes every element of its result, so that more work can follow it.
+    fn fuses_epilogue(&self) -> bool {
+        true
+    }
+
     /// Whether `link` reads [`KernelContext::fragment_layout`], which takes a probe to find.
     fn uses_fragment_layout(&self) -> bool {
         false
@@ -68,6 +73,7 @@ fn anchor(op: &Op) -> Option<Box<dyn Anchor + '_>> {
         Op::Gather { axis } => Box::new(movement::Gather { axis }),
         Op::Pad { ref padding, value } => Box::new(movement::Pad { padding, value }),
         Op::Scatter { combine } => Box::new(scatter::Scatter { combine }),
+        Op::ScatterInPlace => Box::new(scatter::ScatterInPlace),
         Op::Reduce {
             reduction,
             ref axes,

@@ -1,17 +1,19 @@
 //! Scatter as a gather: each element of the result looks up the updates to its row.
 //!
 //! So every element is written once, through the epilogue, and repeated indices take effect in
-//! their order.
+//! their order. Only a scatter in place goes over the updates instead.
 
 use itertools::concat;
-use tachylite_ir::{DType, Dim, Expr, Reduction, Result, Scalar, ScalarOp};
+use tachylite_ir::{DType, Dim, Expr, Fused, Reduction, Result, Scalar, ScalarOp};
 
 use super::cooperative_group::{Arithmetic, Monoid};
 use super::elementwise::{for_each, link_points};
 use super::movement::wrap_negative;
 use super::sort::Sort;
 use super::{Anchor, DEFAULT_THREADS, KernelContext, flatten, groups, regroup};
-use crate::link::{Emitter, Epilogue, Id, Index, Linked, Point, share_scratch, template};
+use crate::link::{
+    Emitter, Epilogue, Id, Index, Linked, Point, share_scratch, template, width_dividing,
+};
 
 /// So few updates that each element can look at them all.
 const FEW_UPDATES: i64 = 4;
@@ -35,18 +37,7 @@ pub(super) struct Scatter {
 impl Anchor for Scatter {
     fn link(&self, context: KernelContext) -> Result<Vec<Linked>> {
         let Self { combine } = *self;
-        let (operands, shape) = (&context.fused.operands, &context.fused.shape);
-        let matrix = groups([0..1, 1..shape.len()]);
-        let scatter = ScatterOperands {
-            data: regroup(&operands[0], &matrix),
-            indices: operands[1].expr.clone(),
-            updates: regroup(&operands[2], &matrix),
-            dtype: operands[0].dtype(),
-            index_dtype: operands[1].dtype(),
-            rows: shape[0].clone(),
-            columns: shape[1..].iter().product(),
-            update_count: operands[1].shape[0].clone(),
-        };
+        let scatter = ScatterOperands::new(context.fused);
         match (scatter.update_count.as_constant(), combine) {
             (Some(count @ ..=FEW_UPDATES), _) => scatter.link_few(context, count as usize, combine),
             (_, None) => scatter.link_replacing(context),
@@ -55,7 +46,50 @@ impl Anchor for Scatter {
     }
 }
 
+pub(super) struct ScatterInPlace;
+
+impl Anchor for ScatterInPlace {
+    fn fuses_epilogue(&self) -> bool {
+        false
+    }
+
+    fn link(&self, context: KernelContext) -> Result<Vec<Linked>> {
+        let scatter = ScatterOperands::new(context.fused);
+        let matrix = groups([0..1, 1..context.fused.shape.len()]);
+        let width = width_dividing(&scatter.columns, context.preferred_vector_width());
+        let vectors = [
+            scatter.update_count.clone(),
+            scatter.columns.div_floor(width),
+        ];
+        let (name, count) = (format!("width {width}"), vectors.iter().product());
+        for_each(context, &name, &count, |emitter, vector| {
+            let at = vector.delinearize(&vectors);
+            let source = Point::new([at[0], at[1] * width], width);
+            let row = scatter.row_of(emitter, &Point::new([at[0]], 1));
+            let values = emitter.read(&scatter.updates, &source);
+            let mut target = source.at([row, source.coordinates[1]]);
+            target.require_below(row, &scatter.rows);
+            emitter.write(&Epilogue::new(context.fused, &matrix), &target, &values);
+        })
+    }
+}
+
 impl ScatterOperands {
+    fn new(fused: &Fused) -> Self {
+        let (operands, shape) = (&fused.operands, &fused.shape);
+        let matrix = groups([0..1, 1..shape.len()]);
+        Self {
+            data: regroup(&operands[0], &matrix),
+            indices: operands[1].expr.clone(),
+            updates: regroup(&operands[2], &matrix),
+            dtype: operands[0].dtype(),
+            index_dtype: operands[1].dtype(),
+            rows: shape[0].clone(),
+            columns: shape[1..].iter().product(),
+            update_count: operands[1].shape[0].clone(),
+        }
+    }
+
     /// The row that an update names. If there is no such row, it is all ones.
     fn row_of<'e>(&self, emitter: &'e Emitter<'e>, update: &Point<'e>) -> Index<'e> {
         let dtype = self.index_dtype;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tachylite_ir::Result;
 use tachylite_target::{Data, Destination, KernelTime, Work};
 
-use super::Binding;
 use super::run::on_host;
 use super::staging::StagingLayout;
+use super::{Binding, Shared};
 use crate::driver::Timestamps;
 
 impl Binding {
@@ -42,7 +42,15 @@ impl Binding {
         rounds: usize,
     ) -> Result<Vec<Vec<Duration>>> {
         let first = &bindings[0];
-        let destinations = vec![Destination::Resident; first.shared.schedule.outputs.len()];
+        let Shared { gpu, schedule, .. } = &*first.shared;
+        let mut destinations = vec![Destination::Resident; schedule.outputs.len()];
+        for (input, output) in schedule.scattered_states() {
+            destinations[output] = match inputs.get(input) {
+                Some(Data::Device(state)) => Destination::Into(state.clone()),
+                Some(Data::Host(state)) => Destination::Into(gpu.upload(state)?),
+                None => continue,
+            };
+        }
         let outputs = first.place_outputs(inputs, &destinations)?;
         let on_host = on_host(inputs, &outputs);
         let mut rounds: Vec<Vec<Vec<Duration>>> = first.with_workspace(|workspace| {

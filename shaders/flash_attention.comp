@@ -13,9 +13,13 @@
 layout(constant_id = 6) const uint GROUP_QUERIES = 1;
 
 vec4 hook_load_query(const uint head, const uint query, const uint depth) { return vec4(0.0); }
-// Keys and values past the last are zeros.
-vec4 hook_load_key(const uint head, const uint key, const uint depth) { return vec4(0.0); }
-vec4 hook_load_value(const uint head, const uint key, const uint column) { return vec4(0.0); }
+// A key or a value that is not wanted is not read, and is zeros.
+vec4 hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
+    return vec4(0.0);
+}
+vec4 hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
+    return vec4(0.0);
+}
 float hook_load_mask(const uint head, const uint query, const uint key) { return 0.0; }
 void hook_store(const vec4 values, const uint head, const uint query, const uint column) {}
 
@@ -44,8 +48,6 @@ float maxima[GROUP_QUERIES];
 float row_sums[GROUP_QUERIES];
 vec4 sums[GROUP_QUERIES][MEMBER_VECTORS];
 
-uint head;
-uint first_query;
 uint member;
 
 // Groups are interleaved, so that those of a subgroup read neighbouring rows.
@@ -70,12 +72,16 @@ void load_queries() {
 
 void load_to_registers(const uint first_key) {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint key = first_key + vector_of(load) / QK_VECTORS;
-        next_keys[load] = hook_load_key(head, key, vector_of(load) % QK_VECTORS * 4);
+        const uint key = vector_of(load) / QK_VECTORS;
+        const bool is_wanted = is_within(wanted_keys, first_key + key);
+        const uint depth = vector_of(load) % QK_VECTORS * 4;
+        next_keys[load] = hook_load_key(is_wanted, head, slot_of(first_key, key), depth);
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint key = first_key + vector_of(load) / V_VECTORS;
-        next_values[load] = hook_load_value(head, key, vector_of(load) % V_VECTORS * 4);
+        const uint key = vector_of(load) / V_VECTORS;
+        const bool is_wanted = is_within(wanted_keys, first_key + key);
+        const uint column = vector_of(load) % V_VECTORS * 4;
+        next_values[load] = hook_load_value(is_wanted, head, slot_of(first_key, key), column);
     }
 }
 
@@ -116,10 +122,11 @@ void compute_scores(const uint first_key) {
     }
     [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         float maximum = maxima[row];
+        const uvec2 seen = keys_seen_by(first_query + tile_row(row));
         [[unroll]] for (uint i = 0; i < MEMBER_KEYS; i++) {
-            const float score = scores[row][i] * hook_scale() + masks[row][i];
-            const bool is_real = first_key + i * GROUP_SIZE + member < hook_keys();
-            scores[row][i] = is_real ? score : NEGATIVE_INFINITY;
+            const float score = score_of(scores[row][i], masks[row][i]);
+            const bool is_seen = is_within(seen, first_key + i * GROUP_SIZE + member);
+            scores[row][i] = is_seen ? score : NEGATIVE_INFINITY;
             maximum = max(maximum, scores[row][i]);
         }
         member_maxima[tile_row(row)][member] = maximum;
@@ -167,10 +174,10 @@ void accumulate_values() {
 
 void main() {
     uint workgroup;
-    if (!begin_workgroup(workgroup)) {
+    uint start;
+    if (!begin_workgroup(workgroup) || !begin_split(workgroup, start)) {
         return;
     }
-    locate_queries(workgroup / SPLIT_KV, head, first_query);
     member = gl_LocalInvocationIndex % GROUP_SIZE;
     [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         maxima[row] = INITIAL_MAXIMUM;
@@ -180,13 +187,13 @@ void main() {
         }
     }
 
-    const uint start = workgroup % SPLIT_KV * TILE_KEYS;
+    const uint end = wanted_keys.y;
     load_to_registers(start);
     load_queries();
-    [[dont_unroll]] for (uint first_key = start; first_key < hook_keys(); first_key += KEY_STEP) {
+    [[dont_unroll]] for (uint first_key = start; first_key < end; first_key += key_step()) {
         store_to_shared();
-        if (first_key + KEY_STEP < hook_keys()) {
-            load_to_registers(first_key + KEY_STEP);
+        if (first_key + key_step() < end) {
+            load_to_registers(first_key + key_step());
         }
         barrier();
         compute_scores(first_key);
@@ -204,8 +211,9 @@ void main() {
             if (query >= hook_queries() || vector >= V_VECTORS) {
                 continue;
             }
-            if (SPLIT_KV == 1) {
-                hook_store(normalized(sums[row][i], row_sums[row]), head, query, vector * 4);
+            if (!is_split()) {
+                const vec4 result = normalized(sums[row][i], query, maxima[row], row_sums[row]);
+                hook_store(result, head, query, vector * 4);
             } else {
                 const vec2 statistics = vec2(maxima[row], row_sums[row]);
                 store_partial_row(workgroup, tile_row(row), vector, sums[row][i], statistics);
@@ -213,7 +221,7 @@ void main() {
         }
     }
     const uint tile = workgroup / SPLIT_KV;
-    if (SPLIT_KV > 1 && arrives_last(tile)) {
+    if (is_split() && arrives_last(tile)) {
         const uint vectors = min(TILE_QUERIES, hook_queries() - first_query) * V_VECTORS;
         for (uint vector = gl_LocalInvocationIndex; vector < vectors; vector += THREADS) {
             const uint row = vector / V_VECTORS;

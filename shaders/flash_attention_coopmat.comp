@@ -13,9 +13,13 @@
 #include "flash_attention.glsl"
 
 uvec4 hook_load_query(const uint head, const uint query, const uint depth) { return uvec4(0); }
-// Keys and values past the last are zeros.
-uvec4 hook_load_key(const uint head, const uint key, const uint depth) { return uvec4(0); }
-uvec4 hook_load_value(const uint head, const uint key, const uint column) { return uvec4(0); }
+// A key or a value that is not wanted is not read, and is zeros.
+uvec4 hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
+    return uvec4(0);
+}
+uvec4 hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
+    return uvec4(0);
+}
 vec8 hook_load_mask(const uint head, const uint query, const uint key) { return vec8(0.0); }
 void hook_store(const vec8 values, const uint head, const uint query, const uint column) {}
 
@@ -50,9 +54,7 @@ uvec4 next_values[VALUE_LOADS];
 LeftFragment queries[QK_FRAGMENTS];
 AccumulatorFragment sums[V_FRAGMENTS];
 
-uint head;
-// The first query of this subgroup, the start of its shared memory, and this thread's row in it.
-uint first_query;
+// The start of this subgroup's shared memory, and this thread's row in it.
 uint private_start;
 uint row;
 uint member;
@@ -63,15 +65,17 @@ float row_sum;
 void load_to_registers(const uint first_key) {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
         const uint vector = load * THREADS + gl_LocalInvocationIndex;
-        const uint key = first_key + vector / QK_VECTORS;
+        const uint key = vector / QK_VECTORS;
+        const bool is_wanted = is_within(wanted_keys, first_key + key);
         const uint depth = vector % QK_VECTORS * 8;
-        next_keys[load] = hook_load_key(head, key, depth);
+        next_keys[load] = hook_load_key(is_wanted, head, slot_of(first_key, key), depth);
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
         const uint vector = load * THREADS + gl_LocalInvocationIndex;
-        const uint key = first_key + vector / V_VECTORS;
+        const uint key = vector / V_VECTORS;
+        const bool is_wanted = is_within(wanted_keys, first_key + key);
         const uint column = vector % V_VECTORS * 8;
-        next_values[load] = hook_load_value(head, key, column);
+        next_values[load] = hook_load_value(is_wanted, head, slot_of(first_key, key), column);
     }
 }
 
@@ -145,14 +149,18 @@ uint key_of(const uint vector) {
 // Turns the scores into f16 probabilities. `scores` arrives holding the mask.
 void online_softmax(const uint first_key, vec8 scores[MEMBER_VECTORS]) {
     vec4 maxima = vec4(maximum);
+    const bool is_interior = sees_all(first_query, FRAGMENT_M, first_key, TILE_KEYS);
+    const uvec2 seen = keys_seen_by(first_query + row);
     [[unroll]] for (uint vector = 0; vector < MEMBER_VECTORS; vector++) {
-        scores[vector] +=
-            read_vec8(private_start + row * SCORE_PITCH + key_of(vector) / 4) * hook_scale();
+        const vec8 products = read_vec8(private_start + row * SCORE_PITCH + key_of(vector) / 4);
         [[unroll]] for (uint part = 0; part < 2; part++) {
-            if (first_key + TILE_KEYS > hook_keys()) {
+            [[unroll]] for (uint i = 0; i < 4; i++) {
+                scores[vector][part][i] = score_of(products[part][i], scores[vector][part][i]);
+            }
+            if (!is_interior) {
                 const uvec4 keys = first_key + key_of(vector) + 4 * part + uvec4(0, 1, 2, 3);
-                const bvec4 real = lessThan(keys, uvec4(hook_keys()));
-                scores[vector][part] = mix(vec4(NEGATIVE_INFINITY), scores[vector][part], real);
+                const bvec4 is_seen = lessThan(keys - seen.x, uvec4(seen.y - seen.x));
+                scores[vector][part] = mix(vec4(NEGATIVE_INFINITY), scores[vector][part], is_seen);
             }
             maxima = max(maxima, scores[vector][part]);
         }
@@ -205,10 +213,14 @@ void store_result() {
         const uint line = (start + gl_SubgroupInvocationID) / V_VECTORS;
         const uint column = (start + gl_SubgroupInvocationID) % V_VECTORS * 8;
         const float line_sum = subgroupShuffle(row_sum, line % FRAGMENT_M);
-        if (line < FRAGMENT_M && first_query + line < hook_queries()) {
+        const float line_maximum = subgroupShuffle(maximum, line % FRAGMENT_M);
+        const uint query = first_query + line;
+        if (line < FRAGMENT_M && query < hook_queries()) {
             const vec8 sum = read_vec8(private_start + line * RESULT_PITCH + column / 4);
-            const vec8 values = vec8(normalized(sum[0], line_sum), normalized(sum[1], line_sum));
-            hook_store(values, head, first_query + line, column);
+            const vec8 values = vec8(
+                normalized(sum[0], query, line_maximum, line_sum),
+                normalized(sum[1], query, line_maximum, line_sum));
+            hook_store(values, head, query, column);
         }
     }
 }
@@ -218,7 +230,8 @@ void main() {
     if (!begin_workgroup(workgroup)) {
         return;
     }
-    locate_queries(workgroup, head, first_query);
+    locate_queries(workgroup);
+    // From here on it is the first query of this subgroup.
     first_query += gl_SubgroupID * FRAGMENT_M;
     private_start = PRIVATE_START + gl_SubgroupID * PRIVATE_VECTORS;
     row = gl_SubgroupInvocationID % FRAGMENT_M;
@@ -229,9 +242,11 @@ void main() {
         sums[j] = AccumulatorFragment(0.0);
     }
 
-    load_to_registers(0);
+    const uint start = first_tile_start();
+    const uint end = wanted_keys.y;
+    load_to_registers(start);
     load_queries();
-    [[dont_unroll]] for (uint first_key = 0; first_key < hook_keys(); first_key += TILE_KEYS) {
+    [[dont_unroll]] for (uint first_key = start; first_key < end; first_key += TILE_KEYS) {
         vec8 mask[MEMBER_VECTORS];
         [[unroll]] for (uint vector = 0; vector < MEMBER_VECTORS; vector++) {
             const uint key = first_key + key_of(vector);

@@ -15,10 +15,17 @@
 #include "flash_attention.glsl"
 #include "split_kv.glsl"
 
+// Whether the queries stay in registers, which leaves all of shared memory to the keys and values.
+layout(constant_id = 6) const bool QUERIES_IN_REGISTERS = false;
+
 uvec4 hook_load_query(const uint head, const uint query, const uint depth) { return uvec4(0); }
-// Keys and values past the last are zeros.
-uvec4 hook_load_key(const uint head, const uint key, const uint depth) { return uvec4(0); }
-uvec4 hook_load_value(const uint head, const uint key, const uint column) { return uvec4(0); }
+// A key or a value that is not wanted is not read, and is zeros.
+uvec4 hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
+    return uvec4(0);
+}
+uvec4 hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
+    return uvec4(0);
+}
 // The second is the same but faster, and right only if symbolic sizes leave no misalignment.
 uvec4 hook_load_mask(const uint head, const uint query, const uint key) { return uvec4(0); }
 uvec4 hook_load_aligned_mask(const uint head, const uint query, const uint key) { return uvec4(0); }
@@ -44,20 +51,19 @@ const uint VALUE_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
 const uint KEY_PITCH = QK_VECTORS + 1;
 const uint VALUE_PITCH = V_VECTORS + 1;
 const uint VALUE_START = TILE_KEYS * KEY_PITCH;
-const uint QUERY_START = VALUE_START + TILE_KEYS * VALUE_PITCH;
+const uint QUERY_START = QUERIES_IN_REGISTERS ? 0 : VALUE_START + TILE_KEYS * VALUE_PITCH;
 const uint RESULT_PITCH = V_HEAD_SIZE / 4 + 1;
 
 uvec4 next_keys[KEY_LOADS];
 uvec4 next_values[VALUE_LOADS];
 uvec4 mask[ROW_SLOTS][KEY_BLOCKS];
+LeftFragment queries[QK_FRAGMENTS];
 AccumulatorFragment scores[KEY_FRAGMENTS];
 AccumulatorFragment sums[V_FRAGMENTS];
 // For each of this invocation's rows: its greatest score, and the invocation's share of its sum.
 float maxima[ROW_SLOTS];
 float row_sums[ROW_SLOTS];
 
-uint head;
-uint first_query;
 uint thread;
 uint slice;
 // This subgroup's first row in the tile, and this invocation's first row and first key.
@@ -70,6 +76,11 @@ bool has_vector(const uint load, const uint count) {
     return (load + 1) * THREADS <= count || load * THREADS + thread < count;
 }
 
+void load_query_fragment(const uint i) {
+    const uint start = QUERY_START + subgroup_row * KEY_PITCH + i * FRAGMENT_K / 8;
+    coopMatLoad(queries[i], shared_tiles, start, KEY_PITCH, ROW_MAJOR);
+}
+
 void load_queries() {
     [[unroll]] for (uint load = 0; load < QUERY_LOADS; load++) {
         const uint row = (load * THREADS + thread) / QK_VECTORS;
@@ -79,19 +90,30 @@ void load_queries() {
             shared_tiles[QUERY_START + row * KEY_PITCH + vector] = loaded;
         }
     }
+    if (QUERIES_IN_REGISTERS) {
+        barrier();
+        [[unroll]] for (uint i = 0; i < QK_FRAGMENTS; i++) {
+            load_query_fragment(i);
+        }
+        barrier();
+    }
 }
 
 // Keys are permuted so that an invocation's scores are for eight consecutive keys.
 void load_to_registers(const uint first_key) {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
         const uint vector = load * THREADS + thread;
-        const uint key = first_key + permuted_column(vector / QK_VECTORS);
-        next_keys[load] = hook_load_key(head, key, vector % QK_VECTORS * 8);
+        const uint key = permuted_column(vector / QK_VECTORS);
+        const bool is_wanted = is_within(wanted_keys, first_key + key);
+        const uint depth = vector % QK_VECTORS * 8;
+        next_keys[load] = hook_load_key(is_wanted, head, slot_of(first_key, key), depth);
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
         const uint vector = load * THREADS + thread;
-        const uint key = first_key + permuted_column(vector / V_VECTORS);
-        next_values[load] = hook_load_value(head, key, vector % V_VECTORS * 8);
+        const uint key = permuted_column(vector / V_VECTORS);
+        const bool is_wanted = is_within(wanted_keys, first_key + key);
+        const uint column = vector % V_VECTORS * 8;
+        next_values[load] = hook_load_value(is_wanted, head, slot_of(first_key, key), column);
     }
 }
 
@@ -123,36 +145,55 @@ void load_mask(const uint first_key, const bool is_aligned) {
     }
 }
 
-void compute_scores() {
+void compute_products() {
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
         scores[j] = AccumulatorFragment(0.0);
     }
-    [[unroll]] for (uint depth = 0; depth < QK_VECTORS; depth += FRAGMENT_K / 8) {
-        LeftFragment queries;
-        const uint start = QUERY_START + subgroup_row * KEY_PITCH + depth;
-        coopMatLoad(queries, shared_tiles, start, KEY_PITCH, ROW_MAJOR);
+    [[unroll]] for (uint i = 0; i < QK_FRAGMENTS; i++) {
+        if (!QUERIES_IN_REGISTERS) {
+            load_query_fragment(i);
+        }
+        const uint depth = i * FRAGMENT_K / 8;
         [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
             RightFragment keys;
             const uint key = slice * SLICE_KEYS + j * FRAGMENT_N;
             coopMatLoad(keys, shared_tiles, key * KEY_PITCH + depth, KEY_PITCH, COLUMN_MAJOR);
-            scores[j] = coopMatMulAdd(queries, keys, scores[j]);
+            scores[j] = coopMatMulAdd(queries[i], keys, scores[j]);
+        }
+    }
+}
+
+void compute_scores(const uint first_key) {
+    compute_products();
+    [[unroll]] for (uint slot = 0; slot < ROW_SLOTS; slot++) {
+        [[unroll]] for (uint index = 0; index < 8 * KEY_BLOCKS; index++) {
+            const uint j = index / COLUMN_SLOTS;
+            const uint element = element_at(slot, index % COLUMN_SLOTS);
+            const float masking = float(half_of(mask[slot][index / 8], index % 8));
+            scores[j][element] = score_of(scores[j][element], masking);
+        }
+    }
+    const uint slice_key = first_key + slice * SLICE_KEYS;
+    [[dont_flatten]] if (!sees_all(first_query + subgroup_row, FRAGMENT_M, slice_key, SLICE_KEYS)) {
+        [[unroll]] for (uint slot = 0; slot < ROW_SLOTS; slot++) {
+            const uvec2 seen = keys_seen_by(first_query + invocation_row + slot * INVOCATIONS_M);
+            [[unroll]] for (uint index = 0; index < 8 * KEY_BLOCKS; index++) {
+                const uint j = index / COLUMN_SLOTS;
+                const uint element = element_at(slot, index % COLUMN_SLOTS);
+                const uint key = first_key + invocation_key + index / 8 * BLOCK + index % 8;
+                scores[j][element] = is_within(seen, key) ? scores[j][element] : NEGATIVE_INFINITY;
+            }
         }
     }
 }
 
 // Turns the scores of one of this invocation's rows into probabilities, and rescales what earlier
 // tiles accumulated. It does not use `exp2`, for which a mask of the lowest bf16 would overflow.
-void online_softmax(const uint first_key, const uint slot) {
+void online_softmax(const uint slot) {
     float maximum = maxima[slot];
     [[unroll]] for (uint index = 0; index < 8 * KEY_BLOCKS; index++) {
         const uint element = element_at(slot, index % COLUMN_SLOTS);
-        const float masking = float(half_of(mask[slot][index / 8], index % 8));
-        float score = scores[index / COLUMN_SLOTS][element];
-        score = fma(score, hook_scale(), masking);
-        const uint key = first_key + invocation_key + index / 8 * BLOCK + index % 8;
-        score = key < hook_keys() ? score : NEGATIVE_INFINITY;
-        scores[index / COLUMN_SLOTS][element] = score;
-        maximum = max(maximum, score);
+        maximum = max(maximum, scores[index / COLUMN_SLOTS][element]);
     }
     [[unroll]] for (uint distance = 1; distance < INVOCATIONS_N; distance *= 2) {
         maximum = max(maximum, subgroupShuffleXor(maximum, distance));
@@ -221,9 +262,12 @@ void merge_slices(const uint workgroup, const uint row, const uint column) {
         sum += read_vec8(result_start(other, row) + column / 4) * rescale;
         row_sum += statistics[other].y * rescale;
     }
-    if (SPLIT_KV == 1) {
-        const vec8 values = vec8(normalized(sum[0], row_sum), normalized(sum[1], row_sum));
-        hook_store(values, head, first_query + row, column);
+    if (!is_split()) {
+        const uint query = first_query + row;
+        const vec8 values = vec8(
+            normalized(sum[0], query, maximum, row_sum),
+            normalized(sum[1], query, maximum, row_sum));
+        hook_store(values, head, query, column);
     } else {
         store_partial_row(workgroup, row, column / 4, sum[0], vec2(maximum, row_sum));
         store_partial_row(workgroup, row, column / 4 + 1, sum[1], vec2(maximum, row_sum));
@@ -232,10 +276,10 @@ void merge_slices(const uint workgroup, const uint row, const uint column) {
 
 void main() {
     uint workgroup;
-    if (!begin_workgroup(workgroup)) {
+    uint start;
+    if (!begin_workgroup(workgroup) || !begin_split(workgroup, start)) {
         return;
     }
-    locate_queries(workgroup / SPLIT_KV, head, first_query);
     thread = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
     slice = KV_SLICES == 1 ? 0 : gl_SubgroupID / SUBGROUPS_M;
     subgroup_row = gl_SubgroupID % SUBGROUPS_M * FRAGMENT_M;
@@ -249,32 +293,31 @@ void main() {
         sums[j] = AccumulatorFragment(0.0);
     }
 
-    const uint start = workgroup % SPLIT_KV * TILE_KEYS;
+    const uint end = wanted_keys.y;
     load_to_registers(start);
     load_queries();
-    [[dont_unroll]] for (uint first_key = start; first_key < hook_keys(); first_key += KEY_STEP) {
+    [[dont_unroll]] for (uint first_key = start; first_key < end; first_key += key_step()) {
         store_to_shared();
         if (hook_mask_misalignment() == 0) {
             load_mask(first_key, true);
         } else {
             load_mask(first_key, false);
         }
-        if (first_key + KEY_STEP < hook_keys()) {
-            load_to_registers(first_key + KEY_STEP);
+        if (first_key + key_step() < end) {
+            load_to_registers(first_key + key_step());
         }
         barrier();
-        if (first_query + subgroup_row < hook_queries()
-            && first_key + slice * SLICE_KEYS < hook_keys()) {
-            compute_scores();
+        if (first_query + subgroup_row < hook_queries() && first_key + slice * SLICE_KEYS < end) {
+            compute_scores(first_key);
             [[unroll]] for (uint slot = 0; slot < ROW_SLOTS; slot++) {
-                online_softmax(first_key, slot);
+                online_softmax(slot);
             }
             accumulate_values();
         }
         barrier();
     }
 
-    if (start >= hook_keys()) {
+    if (start >= end) {
         barrier();
     }
     store_slice();
@@ -287,7 +330,7 @@ void main() {
         }
     }
     const uint tile = workgroup / SPLIT_KV;
-    if (SPLIT_KV > 1 && arrives_last(tile)) {
+    if (is_split() && arrives_last(tile)) {
         for (uint vector = thread; vector < vectors; vector += THREADS) {
             const uint row = vector / V_VECTORS;
             const uint first_vector = vector % V_VECTORS * 2;

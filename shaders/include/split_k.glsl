@@ -9,6 +9,11 @@
 
 layout(constant_id = 31) const uint SPLIT_K = 1;
 
+// The workgroups that arrive, if not all of a tile's take part.
+#ifndef ARRIVING
+#define ARRIVING SPLIT_K
+#endif
+
 uvec2 hook_scratch() { return uvec2(0); }
 uvec2 hook_arrivals() { return uvec2(0); }
 
@@ -37,7 +42,7 @@ bool arrives_last(const uint tile) {
         earlier_arrivals = atomicAdd(Arrivals(hook_arrivals()).counts[tile], 1);
     }
     barrier();
-    if (earlier_arrivals != SPLIT_K - 1) {
+    if (earlier_arrivals != ARRIVING - 1) {
         return false;
     }
     if (gl_LocalInvocationIndex == 0) {

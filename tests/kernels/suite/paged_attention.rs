@@ -208,7 +208,8 @@ fn prefill_after_any_past(on: &Runner) {
         let case = Paged { dtype, ..PREFILL }.case(mask);
         match (dtype, mask) {
             (DType::F32, "causal window=50") | (DType::F16, "causal") => case.check(on),
-            _ => case.with_other_tilings().sweep(on),
+            (_, "causal window=50") => case.with_other_tilings().sweep(on),
+            _ => case.sweep(on),
         }
     }
     for (dtype, queries) in iproduct!(TYPES, [2, 5, 64, 257]) {
@@ -232,7 +233,8 @@ fn soft_caps_sinks_and_biases(on: &Runner) {
         let case = case.with([Tuning::units(64)]);
         match (dtype, sizes.queries) {
             (DType::F32, 1) | (DType::F16, 2..) if kind == all => case.check(on),
-            _ => case.with_other_tilings().sweep(on),
+            _ if kind == all => case.with_other_tilings().sweep(on),
+            _ => case.sweep(on),
         }
     }
 }

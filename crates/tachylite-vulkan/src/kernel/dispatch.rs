@@ -44,7 +44,12 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
             ty.dtype
         );
     }
-    let dtype = inputs.last().map_or(DType::F32, |input| input.dtype);
+    let typed = match op {
+        // Its last input may be the lengths.
+        Op::PagedAttention(_) => inputs.first(),
+        _ => inputs.last(),
+    };
+    let dtype = typed.map_or(DType::F32, |input| input.dtype);
     let has_kernel = match op {
         Op::Elementwise(scalar) => is_emitted(*scalar, dtype),
         // Lowering makes these into loads, stores and elementwise work.

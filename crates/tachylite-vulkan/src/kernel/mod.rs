@@ -89,7 +89,8 @@ fn anchor(op: &Op) -> Option<Box<dyn Anchor + '_>> {
         Op::Conv(ref conv) => Box::new(gemm::Convolution(conv)),
         Op::Softmax => Box::new(softmax_norm::SoftmaxNorm::softmax()),
         Op::Normalize { norm, epsilon } => Box::new(softmax_norm::SoftmaxNorm::norm(norm, epsilon)),
-        Op::Attention(ref attention) => Box::new(attention::FlashAttention { attention }),
+        Op::Attention(ref attention) => Box::new(attention::FlashAttention::Dense(attention)),
+        Op::PagedAttention(ref attention) => Box::new(attention::FlashAttention::Paged(attention)),
         _ => return None,
     })
 }

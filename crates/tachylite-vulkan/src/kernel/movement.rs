@@ -91,9 +91,19 @@ pub(super) fn wrap_negative(emitter: &Emitter, index: Id, dtype: DType, size: &D
 
 /// Counts a negative index from the end of an axis, and clamps it to the axis.
 fn resolve_index<'e>(emitter: &'e Emitter<'e>, index: Id, dtype: DType, size: &Dim) -> Index<'e> {
+    let [index, size] = wrap_negative(emitter, index, dtype, size);
+    clamp_index(emitter, index, dtype, size)
+}
+
+/// The nearest index that is at least 0 and below `size`, which is of the same type.
+pub(super) fn clamp_index<'e>(
+    emitter: &'e Emitter<'e>,
+    index: Id,
+    dtype: DType,
+    size: Id,
+) -> Index<'e> {
     let apply = |op, left, right| emitter.apply(op, dtype, &[left, right]);
     let number = |value| emitter.constant(Scalar::from_i64(dtype, value));
-    let [index, size] = wrap_negative(emitter, index, dtype, size);
     let index = apply(ScalarOp::Min, index, apply(ScalarOp::Sub, size, number(1)));
     let index = apply(ScalarOp::Max, index, number(0));
     Index::new(emitter, emitter.cast(index, dtype, DType::I32))

@@ -3,14 +3,18 @@
 use std::fmt;
 
 use itertools::iproduct;
-use tachylite_ir::TensorType;
+use tachylite_ir::{DType, Dim, TensorType};
 
+use super::AttentionOperands;
 use crate::driver::{FragmentShape, Hardware};
-use crate::kernel::coopmat::{VECTOR_BYTES, WIDTH};
+use crate::kernel::coopmat::{self, VECTOR_BYTES, WIDTH};
 use crate::kernel::{DEFAULT_THREADS, KernelContext, floor_power_of_two};
+use crate::link::Emitter;
 
 /// Longer heads would not fit a thread's registers; they get two GEMMs and a softmax.
 const MAX_HEAD_SIZE: i64 = 256;
+/// Longer values may be divided among workgroups, since their sums take half of a thread's registers.
+const MAX_VALUE_PART: usize = 128;
 /// With more than this, slicing the keys only adds the work of merging them.
 const SUBGROUPS_PER_UNIT: usize = 8;
 /// One thread reads what all the splits have for its columns.
@@ -47,6 +51,16 @@ pub(super) struct AttentionTiling {
     /// Padded to what the shader steps by.
     pub qk_head_size: usize,
     pub v_head_size: usize,
+    /// The workgroups among which a head's values are divided. Each computes all of the scores.
+    pub value_parts: usize,
+    pub queries_in_registers: bool,
+}
+
+/// How the keys of one tile of queries are divided among workgroups.
+pub(super) struct SplitKv {
+    /// The workgroups that are launched. Those that the keys do not call for end at once.
+    pub most: usize,
+    pub tiles_per_split: Dim,
 }
 
 impl AttentionTiling {
@@ -75,6 +89,8 @@ impl AttentionTiling {
                 threads: subgroups_m * kv_slices * subgroup_size,
                 qk_head_size: qk_head_size.next_multiple_of(fragment.depth as usize),
                 v_head_size: v_head_size.next_multiple_of(fragment.columns as usize),
+                value_parts: 1,
+                queries_in_registers: false,
             };
             let subgroup_grids = [
                 (1, 4),
@@ -86,16 +102,18 @@ impl AttentionTiling {
                 (4, 1),
                 (8, 1),
             ];
-            for (block, (subgroups_m, kv_slices), blocks) in
-                iproduct!(block, subgroup_grids, [1, 2])
+            let value_parts = 1..=v_head_size.div_ceil(MAX_VALUE_PART);
+            for (block, value_parts, queries_in_registers, (subgroups_m, kv_slices), blocks) in
+                iproduct!(block, value_parts, [false, true], subgroup_grids, [1, 2])
             {
                 let variant = AttentionVariant::Registers(fragment, kv_slices);
-                tilings.push(tiling(
-                    variant,
-                    subgroups_m,
-                    kv_slices,
-                    kv_slices * blocks * block,
-                ));
+                let part = v_head_size.div_ceil(value_parts);
+                tilings.push(Self {
+                    v_head_size: part.next_multiple_of(fragment.columns as usize),
+                    value_parts,
+                    queries_in_registers,
+                    ..tiling(variant, subgroups_m, kv_slices, kv_slices * blocks * block)
+                });
             }
             for (subgroups_m, keys) in [(4, 64), (4, 32), (2, 64), (2, 32)] {
                 // Each of the threads that share a row of scores takes whole vectors of it.
@@ -117,6 +135,8 @@ impl AttentionTiling {
                 threads: DEFAULT_THREADS,
                 qk_head_size: qk_head_size.next_multiple_of(4),
                 v_head_size: v_head_size.next_multiple_of(4),
+                value_parts: 1,
+                queries_in_registers: false,
             });
         }
         // The shaders keep one more word, for split-KV.
@@ -151,25 +171,59 @@ impl AttentionTiling {
                 VECTOR_BYTES * (keys_and_values + queries * private.into_iter().fold(0, usize::max))
             }
             AttentionVariant::Registers(_, kv_slices) => {
-                let operands = keys_and_values + queries * halves(qk_head_size);
+                let operands = match self.queries_in_registers {
+                    true => keys_and_values.max(queries * halves(qk_head_size)),
+                    false => keys_and_values + queries * halves(qk_head_size),
+                };
                 VECTOR_BYTES * operands.max(kv_slices * queries * floats(v_head_size))
             }
         }
     }
 
-    /// Split-KV: the workgroups that should share the keys of one tile of queries.
-    pub fn split_kv(&self, context: KernelContext, [heads, queries, keys]: [usize; 3]) -> usize {
-        // Merging workgroups takes about as long as this many tiles of keys.
-        let merging = match self.variant {
-            AttentionVariant::Simt(_) => 2,
-            AttentionVariant::Registers(..) => 4,
-            AttentionVariant::Coopmat(_) => return 1,
+    /// Sets the shader's constants, for operands of a type.
+    pub fn specialize(&self, emitter: &Emitter, dtype: DType) {
+        emitter.specialize("TILE_QUERIES", self.queries);
+        emitter.specialize("TILE_KEYS", self.keys);
+        emitter.specialize("QK_HEAD_SIZE", self.qk_head_size);
+        emitter.specialize("V_HEAD_SIZE", self.v_head_size);
+        match self.variant {
+            AttentionVariant::Simt(rows) => emitter.specialize("GROUP_QUERIES", rows),
+            AttentionVariant::Coopmat(fragment) => {
+                coopmat::specialize(emitter, fragment, dtype, self.shared_bytes());
+            }
+            AttentionVariant::Registers(fragment, _) => {
+                coopmat::specialize(emitter, fragment, dtype, self.shared_bytes());
+                emitter.specialize("QUERIES_IN_REGISTERS", self.queries_in_registers);
+            }
+        }
+    }
+
+    /// `tiles` counts the tiles of queries of all heads.
+    pub fn split_kv(
+        &self,
+        context: KernelContext,
+        operands: &AttentionOperands,
+        tiles: &Dim,
+    ) -> SplitKv {
+        let [_, queries, keys] = operands.estimates(context);
+        let units = context.hardware.compute_units as usize;
+        let to_fill = |per_unit: usize| per_unit * units / context.estimate(tiles);
+        let steps = keys.div_ceil(self.keys);
+        let (most, tiles_per_split) = match self.variant {
+            AttentionVariant::Coopmat(_) => (1, Dim::ONE),
+            // In decode, one long sequence among short ones must not be left to a few workgroups.
+            _ if operands.is_paged() && queries <= self.queries => (
+                floor_power_of_two(to_fill(8)),
+                tiles.div_ceil(units.div_ceil(4)).minimum(8),
+            ),
+            // Merging workgroups takes about as long as these tiles of keys.
+            AttentionVariant::Simt(_) if steps <= 2 => (1, Dim::ONE),
+            AttentionVariant::Registers(..) if steps <= 4 => (1, Dim::ONE),
+            _ => (to_fill(2).min(steps), Dim::ONE),
         };
-        let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
-        let to_fill = 2 * context.hardware.compute_units as usize / tiles;
-        match keys.div_ceil(self.keys) {
-            steps if steps > merging => to_fill.min(steps).clamp(1, MAX_SPLIT_KV),
-            _ => 1,
+        SplitKv {
+            most: most.clamp(1, MAX_SPLIT_KV),
+            tiles_per_split,
         }
     }
 
@@ -181,15 +235,21 @@ impl AttentionTiling {
         &self,
         context: KernelContext,
         [heads, queries, keys]: [usize; 3],
-    ) -> [usize; 3] {
+    ) -> [usize; 5] {
         let units = context.hardware.compute_units as usize;
         let (rows, kv_slices) = match self.variant {
             AttentionVariant::Registers(fragment, kv_slices) => (fragment.rows as usize, kv_slices),
-            AttentionVariant::Coopmat(_) => return [usize::MAX - 1, 0, 0],
+            AttentionVariant::Coopmat(_) => return [usize::MAX - 1, 0, 0, 0, 0],
             AttentionVariant::Simt(_) => {
                 let tiles = heads.saturating_mul(queries.div_ceil(self.queries));
                 let is_too_large = tiles < units * 2 / 3 || self.queries >= 2 * queries;
-                return [usize::MAX, usize::from(is_too_large) * self.queries, 0];
+                return [
+                    usize::MAX,
+                    usize::from(is_too_large) * self.queries,
+                    0,
+                    0,
+                    0,
+                ];
             }
         };
         let query_fragments = heads.saturating_mul(queries.div_ceil(rows));
@@ -202,7 +262,13 @@ impl AttentionTiling {
             kv_slices.abs_diff(wanted),
             subgroups_m.abs_diff(self.queries / rows),
         ];
-        [distances[0], self.keys / kv_slices, distances[1]]
+        [
+            self.value_parts,
+            distances[0],
+            self.keys / kv_slices,
+            distances[1],
+            self.queries_in_registers.into(),
+        ]
     }
 }
 
@@ -211,6 +277,12 @@ impl fmt::Display for AttentionTiling {
         write!(formatter, "{}x{} tiles", self.queries, self.keys)?;
         if let AttentionVariant::Registers(_, kv_slices) = self.variant {
             write!(formatter, ", {kv_slices} KV slices")?;
+        }
+        if self.value_parts > 1 {
+            write!(formatter, ", values in {} parts", self.value_parts)?;
+        }
+        if self.queries_in_registers {
+            write!(formatter, ", queries in registers")?;
         }
         Ok(())
     }

@@ -2,13 +2,14 @@
 //!
 //! Exporters apply the scale to the scores, to the query, or in halves to the query and the key.
 //! They add any number of masks and biases, or select between the scores and a very low number, and
-//! may regroup the batch axes between any two of these steps.
+//! may regroup the batch axes between any two of these steps. Gemma 2 caps its scores with `tanh`, and
+//! gpt-oss appends a sink to each row of them.
 
-use tachylite_ir::ScalarOp::{Add, Cast, Equal, Max, Mul, Select};
-use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar, ValueId};
+use tachylite_ir::ScalarOp::{Add, Cast, Equal, Max, Mul, Select, Tanh};
+use tachylite_ir::{Attention, DType, Dim, Op, Reduction, Result, Scalar, ValueId};
 
-use super::pattern::factorize;
-use crate::rewrite::{Rewriter, Rewritten, either_order, need, splat_value};
+use super::pattern::{Pattern, factorize};
+use crate::rewrite::{Rewriter, Rewritten, broadcast_constant, either_order, need, splat_value};
 
 /// The most steps that are looked through between the matmul and the softmax.
 const MAX_STEPS: usize = 10;
@@ -25,27 +26,40 @@ pub(super) fn attention(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritte
     need!(rewriter.ty(value).dtype != DType::F64 && !rewriter.is_shared(weights));
     let weights = without_batch_reshape(rewriter, weights);
     let guarded = without_nan_guard(rewriter, weights);
-    need!(let Some(logits) = softmax_input(rewriter, guarded.unwrap_or(weights)));
-    need!(let Some(scores) = Scores::find(rewriter, logits, 0)?);
-    need!((scores.scale as f32).is_normal());
+    let weights = guarded.unwrap_or(weights);
+    let (logits, sinks) = match logits_and_sinks(rewriter, weights) {
+        Some([logits, sinks]) => (Some(logits), Some(sinks)),
+        None => (softmax_input(rewriter, weights), None),
+    };
+    need!(let Some(logits) = logits);
+    need!(let Some(mut scores) = Scores::find(rewriter, logits, 0)?);
+    let is_normal = |number: f64| (number as f32).is_normal();
+    need!(is_normal(scores.scale) && scores.softcap.is_none_or(is_normal));
+    if sinks.is_some() {
+        scores.mask = Some(scores.mask_or_zero(rewriter, logits)?);
+    }
 
     let op = Op::Attention(Attention {
         scale: Scalar::from_f64(DType::F32, scores.scale),
-        softcap: None,
+        softcap: (scores.softcap).map(|cap| Scalar::from_f64(DType::F32, cap)),
         zero_nan_rows: guarded.is_some(),
     });
     let shape = rewriter.shape(value);
     let Scores {
         query, key, mask, ..
     } = scores.regrouped(rewriter, &shape)?;
-    let mut inputs = vec![query, key, values];
+    let mut inputs = vec![query, key, batched_like(rewriter, values, value)?];
     inputs.extend(mask);
+    if let Some(sinks) = sinks {
+        inputs.push(rewriter.reshape(sinks, &shape.with(shape.len() - 1, 1))?);
+    }
     rewriter.emit(op, &inputs).map(Some)
 }
 
-/// `scale * query * keyᵀ + mask`.
+/// `scale * query * keyᵀ + mask`, with any soft cap applied before the mask.
 struct Scores {
     scale: f64,
+    softcap: Option<f64>,
     query: ValueId,
     key: ValueId,
     mask: Option<ValueId>,
@@ -59,10 +73,12 @@ impl Scores {
         if let Some([query, transposed_key]) = batched_matmul(rewriter, value) {
             let (query_scale, query) = unscaled(rewriter, query, MAX_STEPS)?;
             let (key_scale, transposed_key) = unscaled(rewriter, transposed_key, MAX_STEPS)?;
+            let key = rewriter.transpose_matrices(transposed_key)?;
             return Ok(Some(Self {
                 scale: query_scale * key_scale,
+                softcap: None,
                 query,
-                key: rewriter.transpose_matrices(transposed_key)?,
+                key: batched_like(rewriter, key, query)?,
                 mask: None,
             }));
         }
@@ -108,9 +124,15 @@ impl Scores {
                 }
             }
         }
+        if let Some([input]) = rewriter.operands(value, Tanh) {
+            need!(let Some(scores @ Self { mask: None, softcap: None, .. }) = inner(rewriter, input)?);
+            let softcap = Some(1.0);
+            return Ok(Some(Self { softcap, ..scores }));
+        }
         need!(let Some((factor, input)) = as_multiple(rewriter, value));
         need!(let Some(mut scores) = inner(rewriter, input)?);
         scores.scale *= factor;
+        scores.softcap = scores.softcap.map(|cap| cap * factor.abs());
         let scale_mask = |mask| rewriter.with_scalar(Mul, mask, factor);
         scores.map_mask(scale_mask).map(Some)
     }
@@ -144,12 +166,23 @@ impl Scores {
     }
 }
 
-/// The inputs of a matmul whose inputs have the same batch axes.
+/// The inputs of a matmul whose inputs have the same batch axes, or whose right one is a single
+/// computed matrix, as in multi-query attention.
 fn batched_matmul(rewriter: &Rewriter<'_>, value: ValueId) -> Option<[ValueId; 2]> {
     let Some((Op::MatMul { .. }, [left, right])) = rewriter.parts(value) else {
         return None;
     };
-    (rewriter.ty(left).rank() == rewriter.ty(right).rank()).then_some([left, right])
+    let is_batched = rewriter.ty(left).rank() == rewriter.ty(right).rank();
+    (is_batched || broadcast_constant(rewriter, right).is_none()).then_some([left, right])
+}
+
+/// The matrices with the batch axes of `like`, along which a single one is repeated.
+fn batched_like(rewriter: &mut Rewriter<'_>, matrices: ValueId, like: ValueId) -> Result<ValueId> {
+    let (own, like) = (rewriter.shape(matrices), rewriter.shape(like));
+    let missing = &like[..like.len() - own.len()];
+    let ones = vec![Dim::ONE; missing.len()];
+    let matrices = rewriter.reshape(matrices, &[&ones, &own[..]].concat())?;
+    rewriter.broadcast(matrices, &[missing, &own].concat())
 }
 
 /// Whether the value is a reshape of nothing but batch axes.
@@ -180,6 +213,24 @@ fn softmax_input(rewriter: &Rewriter<'_>, weights: ValueId) -> Option<ValueId> {
     }
     let [narrow] = rewriter.operands(logits, Cast(dtype.accumulator()))?;
     (rewriter.ty(narrow).dtype == dtype).then_some(narrow)
+}
+
+/// The two parts of a softmax's input, if the weights are all but the last column of its result.
+fn logits_and_sinks(rewriter: &Rewriter<'_>, weights: ValueId) -> Option<[ValueId; 2]> {
+    let (Op::Slice(slice), [all]) = rewriter.parts(weights)? else {
+        return None;
+    };
+    let axis = rewriter.ty(all).rank() - 1;
+    let shifted = softmax_input(rewriter, all).filter(|_| !rewriter.is_shared(all))?;
+    // Subtracting each row's maximum changes no softmax.
+    let row = || Pattern::Variable(0);
+    let found = (row() - row().per_row(Reduction::Max).along_row()).find(rewriter, shifted);
+    let unshifted = found.and_then(|found| found.values[0].filter(|_| found.axis == Some(axis)));
+    let (concat, [logits, sinks]) = rewriter.parts(unshifted.unwrap_or(shifted))?;
+    let is_last_column = *concat == Op::Concat { axis } && rewriter.shape(sinks)[axis] == 1;
+    let drops_it = slice.start == 0 && slice.step == 1 && slice.axis == axis;
+    (is_last_column && drops_it && rewriter.ty(weights) == rewriter.ty(logits))
+        .then_some([logits, sinks])
 }
 
 /// The constant and the other factor, if the value is a constant times one other value.

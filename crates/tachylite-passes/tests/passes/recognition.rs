@@ -182,3 +182,43 @@ fn attention_in_half_precision_with_a_widened_softmax() {
         );
     assert_eq!(count(&rewritten(&optimize, &body, 4e-3), "attention"), 1);
 }
+
+#[test]
+fn attention_with_one_head_of_keys_and_values() {
+    let body = r#"%q = parameter "q" : f32[1, 2, s0, 4]
+        %k = parameter "k" : f32[1, 1, s1, 4]  %v = parameter "v" : f32[1, 1, s1, 4]
+        %keys = broadcast [1, 2, s1, 4] %k  %values = broadcast [1, 2, s1, 4] %v
+        %transposed = transpose [0, 1, 3, 2] %keys  %scores = matmul %q, %transposed
+        %weights = softmax %scores  %y = matmul %weights, %values
+        return %y"#;
+    snapshot!(optimize, body);
+}
+
+#[test]
+fn attention_with_a_soft_cap() {
+    let capped = |input: &str| {
+        let steps = format!(
+            "{} %s = parameter \"bias\" : f32[{SCORES}]  %biased = add %scores, %s
+             %ratios = div {input}, %cap  %bounded = tanh %ratios  %logits = mul %bounded, %cap",
+            splat("cap", "4.0", SCORES)
+        );
+        attention(&steps, "%y")
+    };
+    snapshot!(optimize, capped("%scores"));
+    assert_eq!(count(&optimized(&capped("%biased")), "attention"), 0);
+}
+
+#[test]
+fn attention_with_sinks() {
+    let with_sinks = |start: usize| {
+        let steps = r#"%sinks = parameter "sinks" : f32[2*s0, s1, 1]
+            %all = concat axis=2 %scores, %sinks  %largest = reduce max axes=[2] %all
+            %kept = reshape [2*s0, s1, 1] %largest  %shift = broadcast [2*s0, s1, s1 + 1] %kept
+            %logits = sub %all, %shift"#;
+        let sliced =
+            format!("%p = softmax %logits  %weights = slice axis=2 start={start} length=s1 %p");
+        attention(steps, "%y").replace("%weights = softmax %logits", &sliced)
+    };
+    snapshot!(optimize, with_sinks(0));
+    assert_eq!(count(&optimized(&with_sinks(1)), "attention"), 0);
+}

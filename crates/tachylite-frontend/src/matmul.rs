@@ -19,6 +19,12 @@ impl Value<'_> {
         self.tracer.add(Op::MatMul { accumulator }, &[self, right])
     }
 
+    /// Each row of `[.., K]` times the one of the matrices `[E, K, N]` that its index names.
+    pub fn gather_matmul(self, matrices: Self, indices: Self) -> Self {
+        self.tracer
+            .add(Op::GatherMatMul, &[self, matrices, indices])
+    }
+
     /// NumPy's `matmul`. Integers narrower than 32 bits give `i32`.
     pub fn matmul(self, right: Self) -> Self {
         let (left, tracer) = (self, self.tracer);

@@ -50,8 +50,22 @@ impl Decomposer<'_, '_> {
             {
                 self.widened(inputs, |this, inputs| this.attention(inputs, attention))
             }
+            Op::GatherMatMul if is_missing(&op) => self.gather_matmul(inputs),
             _ => self.rewriter.emit(op, inputs),
         }
+    }
+
+    /// Copies a matrix for each row.
+    fn gather_matmul(&mut self, inputs: &[ValueId]) -> Result<ValueId> {
+        let (rewriter, rows) = (&mut *self.rewriter, inputs[0]);
+        let (mut shape, last) = (rewriter.shape(rows), rewriter.ty(rows).rank() - 1);
+        let result = shape.with(last, &rewriter.shape(inputs[1])[2]);
+        shape.0.insert(last, Dim::ONE);
+        let rows = rewriter.reshape(rows, &shape)?;
+        let matrices = rewriter.emit(Op::Gather { axis: 0 }, &inputs[1..])?;
+        let accumulator = rewriter.ty(rows).dtype.accumulator();
+        let products = rewriter.emit(Op::MatMul { accumulator }, &[rows, matrices])?;
+        rewriter.reshape(products, &result)
     }
 
     /// Computes in the accumulator's type, as the composite itself would.

@@ -48,6 +48,7 @@ pub use precision::{
     quantize_tables, quantize_weights,
 };
 pub use qdq::lower_qdq;
+pub use quantized::stack_as_matrix;
 pub use recognize::recognize_composites;
 pub use simplify::simplify;
 pub use slice_hoisting::hoist_slices;

@@ -6,7 +6,7 @@
 //! steps, starting from bytes with a scale of 1. Nothing is evaluated.
 
 use tachylite_ir::ScalarOp::{Cast, Mul, Sub};
-use tachylite_ir::{Blockwise, Constant, Contents, DType, Op, Quantized, ValueId};
+use tachylite_ir::{Blockwise, Constant, Contents, DType, Op, Quantized, Result, ValueId};
 
 use crate::blockwise::Spread;
 use crate::lazy::LazyOps;
@@ -20,12 +20,21 @@ const MAX_STEPS: usize = 12;
 /// Only weights are rewritten, since that drops the roundings between the steps, as kernels that
 /// read codes do.
 fn make_weights_explicit(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
-    need!(let Some((Op::MatMul { .. }, [input, weights])) = rewriter.parts(value));
-    need!(let Op::Literal(weights) = rewriter.op(weights));
+    need!(let (Op::MatMul { .. } | Op::GatherMatMul) = rewriter.op(value));
+    let mut inputs = rewriter[value].inputs.to_vec();
+    need!(let Op::Literal(weights) = rewriter.op(inputs[1]));
     need!(weights.as_quantized().is_none());
     need!(let Some(quantized) = to_quantized(weights));
-    let weights = rewriter.literal(&Constant::quantized(quantized)?)?;
-    rewriter.emit_copy(value, &[input, weights]).map(Some)
+    inputs[1] = rewriter.literal(&Constant::quantized(quantized)?)?;
+    rewriter.emit_copy(value, &inputs).map(Some)
+}
+
+/// A stack of matrices `[E, K, N]` side by side as `[K, E * N]`, which a target can pack as it does
+/// any matmul's weights. A quantised stack stays quantised.
+pub fn stack_as_matrix(stack: &Constant, [count, depth, columns]: [usize; 3]) -> Result<Constant> {
+    let swapped = (stack.reshape(&[count, depth, columns])?).then(Op::Transpose(vec![1, 0, 2]))?;
+    let matrix = swapped.reshape(&[depth, count * columns])?;
+    to_quantized(&matrix).map_or(Ok(matrix), Constant::quantized)
 }
 
 /// A constant as codes, scales and zero points, if it is quantised or lazily made from one that is.

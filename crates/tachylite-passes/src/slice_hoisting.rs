@@ -115,6 +115,7 @@ fn parts_of_inputs(module: &Module, value: ValueId, part: &Slice) -> Option<Vec<
             let is_batched = from_end > 2 && input_shape(1).len() > 2;
             vec![same(), same().filter(|_| is_batched)]
         }
+        Op::GatherMatMul if from_end > 1 => vec![same(), None, same()],
         Op::Attention(_) if from_end > 1 => {
             let of_keys = same().filter(|_| from_end > 2);
             [same(), of_keys.clone(), of_keys, same(), same()][..inputs.len()].to_vec()

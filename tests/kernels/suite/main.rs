@@ -10,6 +10,7 @@ mod convolution_prologues;
 mod data_movement;
 mod elementwise;
 mod execution;
+mod gather_matmul;
 mod matmul;
 mod non_finite;
 mod normalization;

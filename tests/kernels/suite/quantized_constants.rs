@@ -20,21 +20,21 @@ const COLUMNS: usize = 131;
 
 /// A weight of `[depth, columns]`, whose values are all exact in `f16`.
 #[derive(Clone, Copy, Debug)]
-struct Weight {
-    depth: usize,
-    columns: usize,
+pub struct Weight {
+    pub depth: usize,
+    pub columns: usize,
     /// `i8` or `u8`.
-    codes: &'static str,
-    bits: usize,
+    pub codes: &'static str,
+    pub bits: usize,
     /// Whether K is the inner axis in memory, as in `MatMulNBits`.
-    is_transposed: bool,
-    block: usize,
-    scales: &'static str,
-    zero_points: ZeroPoints,
+    pub is_transposed: bool,
+    pub block: usize,
+    pub scales: &'static str,
+    pub zero_points: ZeroPoints,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum ZeroPoints {
+pub enum ZeroPoints {
     Absent,
     Uniform(f32),
     /// As the codes are.
@@ -42,7 +42,7 @@ enum ZeroPoints {
     Floats,
 }
 
-const Q4: Weight = Weight {
+pub const Q4: Weight = Weight {
     depth: 128,
     columns: COLUMNS,
     codes: "u8",
@@ -59,7 +59,7 @@ fn elements(dtype: &str, shape: &[usize], mut element: impl FnMut() -> String) -
 }
 
 impl Weight {
-    fn text(self, random: &mut Rng) -> String {
+    pub fn text(self, random: &mut Rng) -> String {
         let stored = |mut pair: [usize; 2]| {
             if self.is_transposed {
                 pair.reverse();

@@ -6,7 +6,7 @@ initializers as in real files, and there are older opsets and the `com.microsoft
 
 from collections.abc import Iterator
 
-from testdata.peer_tests import classical, graphs, microsoft, optimised, standard
+from testdata.peer_tests import classical, experts, graphs, microsoft, optimised, standard
 from testdata.peer_tests.building import PeerTest
 
 
@@ -25,5 +25,6 @@ def every_test() -> Iterator[PeerTest]:
         microsoft.others,
         standard.leniencies,
         optimised.optimised,
+        experts.experts,
     ):
         yield from group()

@@ -27,18 +27,21 @@ class PeerTest:
     model: onnx.ModelProto
     inputs: Sequence[Fed]
     atol: float = 2e-5
+    # Gives the outputs in place of onnxruntime, for a form that its CPU kernel lacks.
+    formula: Callable[[list[Array]], list[Any]] | None = None
 
-    def data_sets(self) -> list[tuple[list[Array], list[Any]]]:
+    def run(self, inputs: list[Array]) -> list[Any]:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
         names = [port.name for port in self.model.graph.input]
+        return list(session.run(None, dict(zip(names, inputs, strict=True))))
+
+    def data_sets(self) -> list[tuple[list[Array], list[Any]]]:
         fed = ([np.asarray(make(size)) for make in self.inputs] for size in SIZES)
-        return [
-            (inputs, session.run(None, dict(zip(names, inputs, strict=True)))) for inputs in fed
-        ]
+        return [(inputs, (self.formula or self.run)(inputs)) for inputs in fed]
 
 
 def floats(*shape: int) -> Array:

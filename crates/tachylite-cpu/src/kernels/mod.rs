@@ -12,6 +12,7 @@ mod conv;
 mod elementwise;
 mod expr;
 mod gather;
+mod gather_matmul;
 mod gemm;
 mod indirection;
 pub mod launch;
@@ -117,6 +118,7 @@ impl<'a> Kernel<'a> {
             &Op::TopK { largest, .. } => rowwise(RowOp::TopK { largest }),
             Op::NonMaxSuppression => Self::new(Fuses::PROLOGUES, nms::bind),
             Op::MatMul { .. } => Self::new(Fuses::VIEWS_AND_EPILOGUE, matmul::bind),
+            Op::GatherMatMul => Self::new(Fuses::VIEWS_AND_EPILOGUE, gather_matmul::bind),
             Op::Conv(conv) => {
                 conv::check_windows(&conv.windows)?;
                 Self::new(Fuses::CONV, |binder| conv::bind(binder, conv))

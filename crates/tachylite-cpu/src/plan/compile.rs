@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tachylite_ir::{Constant, Module, Op, Result, Sizes};
+use tachylite_passes::stack_as_matrix;
 use tachylite_target::{self as target, Kernel, Order, Schedule};
 
 use super::runtime::Runtime;
@@ -63,6 +64,10 @@ impl Requests {
             return None;
         }
         let format = Format::choose(&kernel.fused, &shape, hints, &*runtime.microkernels)?;
+        if let (Format::Matrix(_), &[count, depth, columns]) = (format, &shape[..]) {
+            let matrix = stack_as_matrix(constant, [count, depth, columns]).ok()?;
+            return Some((self.add(&matrix, matrix.shape(), format), format));
+        }
         Some((self.add(constant, &shape, format), format))
     }
 

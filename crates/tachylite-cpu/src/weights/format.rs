@@ -67,7 +67,7 @@ impl Format {
         let gemm = gemm.filter(|_| !shape.contains(&0))?;
         match (anchor, shape) {
             (Op::MatMul { .. }, [_, 1]) if is_float => None,
-            (Op::MatMul { .. }, [_, _]) => Some(Self::Matrix(gemm)),
+            (Op::MatMul { .. }, [_, _]) | (Op::GatherMatMul, _) => Some(Self::Matrix(gemm)),
             (Op::Conv(conv), &[outputs, .., channels]) => {
                 let (groups, takes_floats) =
                     (conv.groups, is_float || is_exact_in_floats(fused, terms));

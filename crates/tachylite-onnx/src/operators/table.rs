@@ -35,6 +35,9 @@ const GEMM: &str = "alpha transA transB";
 const NODES: &str = "base_values base_values_as_tensor nodes_falsenodeids nodes_featureids \
     nodes_missing_value_tracks_true nodes_modes nodes_nodeids nodes_treeids \
     nodes_truenodeids nodes_values nodes_values_as_tensor post_transform";
+const EXPERTS: &str = "activation_alpha activation_beta activation_type k \
+    normalize_routing_weights swiglu_fusion swiglu_limit swiglu_limit_after_activation \
+    use_sparse_mixer";
 const SUPPORT: &str = "coefficients kernel_params kernel_type post_transform rho support_vectors";
 
 /// In order of name.
@@ -379,6 +382,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.MatMulIntegerToFloat"(7) => quantized::matmul_to_float,
     "com.microsoft.MatMulNBits"(6, "K N bits block_size weight_prepacked")
         => quantized::matmul_n_bits,
+    "com.microsoft.MoE"(8, EXPERTS) => microsoft::experts::plain,
     "com.microsoft.MultiHeadAttention"(10, "mask_filter_value num_heads scale unidirectional")
         => microsoft::attention::multi_head_attention,
     "com.microsoft.NhwcMaxPool"(1, WINDOW, "ceil_mode") => quantized::max_pool_channels_last,
@@ -401,6 +405,11 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.QLinearSigmoid"(5) => quantized::activation("Sigmoid"),
     "com.microsoft.QLinearSoftmax"(5, "axis opset") => quantized::softmax,
     "com.microsoft.QLinearWhere"(9) => quantized::select,
+    "com.microsoft.QMoE"(
+        21, EXPERTS,
+        "block_size expert_weight_bits fc1_expert_weight_bits fc2_expert_weight_bits",
+        "fc3_expert_weight_bits quant_type weights_prepacked"
+    ) => microsoft::experts::quantized,
     "com.microsoft.QuantizeLinear"(3, "axis") => quantization::quantize,
     "com.microsoft.QuickGelu"(1, "alpha") => activation("QuickGelu"),
     "com.microsoft.Range"(3) => creation::range,

@@ -49,10 +49,15 @@ fn quantize_module(
     };
     rebuild(module, nested, |rewriter, value, op, mut inputs| {
         let bits = if is_followed[value.index()] { bits } else { 8 };
-        if let (Op::MatMul { .. }, Some(layer)) = (&op, Layer::find(module, value))
-            && layer.weights.count() > SMALL
+        let weights = match op {
+            Op::MatMul { .. } => Layer::find(module, value).map(|layer| layer.weights),
+            Op::GatherMatMul => plain_weights(module, module[value].inputs[1]),
+            _ => None,
+        };
+        if let Some(weights) = weights
+            && weights.count() > SMALL
             && scope.includes(&module[value])
-            && let Some(weights) = quantize_columns(layer.weights, bits)?
+            && let Some(weights) = quantize_columns(weights, bits)?
         {
             inputs[1] = rewriter.literal(&weights)?;
         }
@@ -93,10 +98,14 @@ fn followed_values(module: &Module, are_outputs_followed: bool) -> Vec<bool> {
     is_followed
 }
 
-fn quantize_columns(matrix: &Constant, bits: u32) -> Result<Option<Constant>> {
-    let transposed = |matrix: &Constant| matrix.then(Op::Transpose(vec![1, 0]));
-    let rows = quantize_rows(&transposed(matrix)?, bits)?;
-    rows.map(|rows| transposed(&rows)).transpose()
+/// A matrix, or a stack of them, quantised along its columns.
+fn quantize_columns(matrices: &Constant, bits: u32) -> Result<Option<Constant>> {
+    let batch = matrices.shape().len() - 2;
+    let transpose = Op::Transpose((0..batch).chain([batch + 1, batch]).collect());
+    let (columns, depth) = (matrices.then(transpose.clone())?, matrices.shape()[batch]);
+    let rows = quantize_rows(&columns.reshape(&[columns.count() / depth, depth])?, bits)?;
+    let restored = |rows: Constant| rows.reshape(columns.shape())?.then(transpose);
+    rows.map(restored).transpose()
 }
 
 /// A matrix quantised along its rows, if they are whole blocks.

@@ -2,6 +2,7 @@
 
 mod attention;
 mod formulas;
+mod gather_matmul;
 mod pattern;
 
 use tachylite_ir::{Module, Result};
@@ -9,7 +10,7 @@ use tachylite_ir::{Module, Result};
 use crate::rewrite::rewrite;
 use crate::simplify::followed_by_simplify;
 
-/// Finds GELU, normalisation, softmax and attention in a simplified module.
+/// Finds GELU, normalisation, softmax, attention and gathered matmuls in a simplified module.
 pub fn recognize_composites(module: &Module) -> Result<Module> {
     let rules = followed_by_simplify(&[
         formulas::gelu,
@@ -17,6 +18,7 @@ pub fn recognize_composites(module: &Module) -> Result<Module> {
         formulas::normalize,
         formulas::softmax,
         attention::attention,
+        gather_matmul::gather_matmul,
     ]);
     rewrite(module, &rules)
 }

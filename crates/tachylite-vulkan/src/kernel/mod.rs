@@ -86,6 +86,7 @@ fn anchor(op: &Op) -> Option<Box<dyn Anchor + '_>> {
         Op::TopK { largest, .. } => Box::new(sort::TopK { largest }),
         Op::NonMaxSuppression => Box::new(sort::Nms),
         Op::MatMul { accumulator } => Box::new(gemm::MatMul { accumulator }),
+        Op::GatherMatMul => Box::new(gemm::GatherMatMul),
         Op::Conv(ref conv) => Box::new(gemm::Convolution(conv)),
         Op::Softmax => Box::new(softmax_norm::SoftmaxNorm::softmax()),
         Op::Normalize { norm, epsilon } => Box::new(softmax_norm::SoftmaxNorm::norm(norm, epsilon)),

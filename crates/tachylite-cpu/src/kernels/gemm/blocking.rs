@@ -6,13 +6,13 @@ use crate::kernels::contraction::Contraction;
 use crate::kernels::indirection::IndirectionBuffer;
 
 /// The most rows in a chunk. With a block of K each, they fill half of a 512 KiB cache.
-const MAX_ROWS: usize = 144;
+pub const MAX_ROWS: usize = 144;
 
 /// However wide the result, a chunk may have this many rows.
 const MIN_ROWS: usize = 24;
 
 /// The most sums in a chunk, which stay in L2 until the epilogue has run.
-const MAX_SUMS: usize = 16 << 10;
+pub const MAX_SUMS: usize = 16 << 10;
 
 /// The most weights that stay in L2 while rows stream past them.
 const FEW_WEIGHTS: usize = 64 << 10;

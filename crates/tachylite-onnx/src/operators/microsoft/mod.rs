@@ -1,6 +1,8 @@
 //! The operators of the `com.microsoft` domain, which onnxruntime's optimiser and quantiser emit.
 
 pub mod attention;
+mod expert_weights;
+pub mod experts;
 pub mod fused;
 pub mod grouped_query;
 pub mod quantized;

@@ -3,6 +3,7 @@
 
 mod conv;
 mod cost;
+mod gathered;
 mod gemv;
 mod operands;
 mod packing;
@@ -15,6 +16,7 @@ use tachylite_ir::{DType, Operand, Result};
 use super::{Anchor, KernelContext, is_coalesced_view};
 use crate::link::Linked;
 pub(super) use conv::Convolution;
+pub(super) use gathered::GatherMatMul;
 use operands::GemmOperands;
 
 pub(super) struct MatMul {

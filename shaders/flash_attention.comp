@@ -8,30 +8,25 @@
 
 #include "kernel.glsl"
 #include "flash_attention.glsl"
+#define MERGED_VECTORS 1
 #include "split_kv.glsl"
+
+#define KvVector vec4
+const uint KV_WIDTH = 4;
+#define key_in_row(row) (row)
+#include "kv_prefetch.glsl"
 
 layout(constant_id = 6) const uint GROUP_QUERIES = 1;
 
 vec4 hook_load_query(const uint head, const uint query, const uint depth) { return vec4(0.0); }
-// A key or a value that is not wanted is not read, and is zeros.
-vec4 hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
-    return vec4(0.0);
-}
-vec4 hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
-    return vec4(0.0);
-}
 float hook_load_mask(const uint head, const uint query, const uint key) { return 0.0; }
 void hook_store(const vec4 values, const uint head, const uint query, const uint column) {}
 
 const uint GROUPS = TILE_QUERIES / GROUP_QUERIES;
 const uint GROUP_SIZE = THREADS / GROUPS;
-const uint QK_VECTORS = QK_HEAD_SIZE / 4;
-const uint V_VECTORS = V_HEAD_SIZE / 4;
 const uint MEMBER_KEYS = TILE_KEYS / GROUP_SIZE;
 const uint MEMBER_VECTORS = (V_VECTORS + GROUP_SIZE - 1) / GROUP_SIZE;
 const uint QUERY_LOADS = (TILE_QUERIES * QK_VECTORS + THREADS - 1) / THREADS;
-const uint KEY_LOADS = (TILE_KEYS * QK_VECTORS + THREADS - 1) / THREADS;
-const uint VALUE_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
 // Padded, to spread neighbouring rows over the banks.
 const uint PITCH = QK_VECTORS + 1;
 
@@ -41,8 +36,6 @@ shared vec4 values[TILE_KEYS * V_VECTORS];
 shared float probabilities[TILE_QUERIES][TILE_KEYS + 4];
 shared float member_maxima[TILE_QUERIES][GROUP_SIZE];
 
-vec4 next_keys[KEY_LOADS];
-vec4 next_values[VALUE_LOADS];
 float scores[GROUP_QUERIES][MEMBER_KEYS];
 float maxima[GROUP_QUERIES];
 float row_sums[GROUP_QUERIES];
@@ -53,10 +46,6 @@ uint member;
 // Groups are interleaved, so that those of a subgroup read neighbouring rows.
 uint tile_row(const uint row) {
     return row * GROUPS + gl_LocalInvocationIndex / GROUP_SIZE;
-}
-
-uint vector_of(const uint load) {
-    return load * THREADS + gl_LocalInvocationIndex;
 }
 
 void load_queries() {
@@ -70,31 +59,16 @@ void load_queries() {
     }
 }
 
-void load_to_registers(const uint first_key) {
-    [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint key = vector_of(load) / QK_VECTORS;
-        const bool is_wanted = is_within(wanted_keys, first_key + key);
-        const uint depth = vector_of(load) % QK_VECTORS * 4;
-        next_keys[load] = hook_load_key(is_wanted, head, slot_of(first_key, key), depth);
-    }
-    [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint key = vector_of(load) / V_VECTORS;
-        const bool is_wanted = is_within(wanted_keys, first_key + key);
-        const uint column = vector_of(load) % V_VECTORS * 4;
-        next_values[load] = hook_load_value(is_wanted, head, slot_of(first_key, key), column);
-    }
-}
-
 void store_to_shared() {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
         const uint vector = vector_of(load);
         if (vector < TILE_KEYS * QK_VECTORS) {
-            keys[vector / QK_VECTORS * PITCH + vector % QK_VECTORS] = next_keys[load];
+            keys[vector / QK_VECTORS * PITCH + vector % QK_VECTORS] = prefetched_key(load);
         }
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
         if (vector_of(load) < TILE_KEYS * V_VECTORS) {
-            values[vector_of(load)] = next_values[load];
+            values[vector_of(load)] = prefetched_value(load);
         }
     }
 }
@@ -174,10 +148,10 @@ void accumulate_values() {
 
 void main() {
     uint workgroup;
-    uint start;
-    if (!begin_workgroup(workgroup) || !begin_split(workgroup, start)) {
+    if (!begin_workgroup(workgroup)) {
         return;
     }
+    thread = gl_LocalInvocationIndex;
     member = gl_LocalInvocationIndex % GROUP_SIZE;
     [[unroll]] for (uint row = 0; row < GROUP_QUERIES; row++) {
         maxima[row] = INITIAL_MAXIMUM;
@@ -187,13 +161,18 @@ void main() {
         }
     }
 
+    const uint start = begin_split(workgroup);
     const uint end = wanted_keys.y;
-    load_to_registers(start);
+    prefetch(start);
+    if (is_spare(workgroup)) {
+        return;
+    }
+    compute_forwarded();
     load_queries();
     [[dont_unroll]] for (uint first_key = start; first_key < end; first_key += key_step()) {
         store_to_shared();
         if (first_key + key_step() < end) {
-            load_to_registers(first_key + key_step());
+            prefetch(first_key + key_step());
         }
         barrier();
         compute_scores(first_key);
@@ -225,7 +204,7 @@ void main() {
         const uint vectors = min(TILE_QUERIES, hook_queries() - first_query) * V_VECTORS;
         for (uint vector = gl_LocalInvocationIndex; vector < vectors; vector += THREADS) {
             const uint row = vector / V_VECTORS;
-            const vec4 merged = merge_partial_rows(tile, row, vector % V_VECTORS);
+            const vec4 merged = merge_partial_rows(tile, row, vector % V_VECTORS)[0];
             hook_store(merged, head, first_query + row, vector % V_VECTORS * 4);
         }
     }

@@ -12,14 +12,12 @@
 #include "coopmat.glsl"
 #include "flash_attention.glsl"
 
+#define KvVector uvec4
+const uint KV_WIDTH = 8;
+#define key_in_row(row) (row)
+#include "kv_prefetch.glsl"
+
 uvec4 hook_load_query(const uint head, const uint query, const uint depth) { return uvec4(0); }
-// A key or a value that is not wanted is not read, and is zeros.
-uvec4 hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
-    return uvec4(0);
-}
-uvec4 hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
-    return uvec4(0);
-}
 vec8 hook_load_mask(const uint head, const uint query, const uint key) { return vec8(0.0); }
 void hook_store(const vec8 values, const uint head, const uint query, const uint column) {}
 
@@ -29,12 +27,8 @@ const uint SUBGROUP_SIZE = THREADS / SUBGROUPS;
 const uint GROUP_SIZE = SUBGROUP_SIZE / FRAGMENT_M;
 const uint MEMBER_VECTORS = TILE_KEYS / 8 / GROUP_SIZE;
 
-const uint QK_VECTORS = QK_HEAD_SIZE / 8;
-const uint V_VECTORS = V_HEAD_SIZE / 8;
 const uint QK_FRAGMENTS = QK_HEAD_SIZE / FRAGMENT_K;
 const uint V_FRAGMENTS = V_HEAD_SIZE / FRAGMENT_N;
-const uint KEY_LOADS = (TILE_KEYS * QK_VECTORS + THREADS - 1) / THREADS;
-const uint VALUE_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
 
 // Shared memory holds the keys, the values, and then each subgroup's private part. That part holds
 // in turn its queries, its scores, its probabilities beside its factors, and its result.
@@ -49,8 +43,6 @@ const uint FACTOR_START = FRAGMENT_M * PROBABILITY_PITCH;
 const uint FACTOR_PITCH = FRAGMENT_N / 4 + 1;
 const uint RESULT_PITCH = V_HEAD_SIZE / 4 + 1;
 
-uvec4 next_keys[KEY_LOADS];
-uvec4 next_values[VALUE_LOADS];
 LeftFragment queries[QK_FRAGMENTS];
 AccumulatorFragment sums[V_FRAGMENTS];
 
@@ -62,35 +54,18 @@ float maximum;
 // This thread's share of its row's sum.
 float row_sum;
 
-void load_to_registers(const uint first_key) {
-    [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint vector = load * THREADS + gl_LocalInvocationIndex;
-        const uint key = vector / QK_VECTORS;
-        const bool is_wanted = is_within(wanted_keys, first_key + key);
-        const uint depth = vector % QK_VECTORS * 8;
-        next_keys[load] = hook_load_key(is_wanted, head, slot_of(first_key, key), depth);
-    }
-    [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint vector = load * THREADS + gl_LocalInvocationIndex;
-        const uint key = vector / V_VECTORS;
-        const bool is_wanted = is_within(wanted_keys, first_key + key);
-        const uint column = vector % V_VECTORS * 8;
-        next_values[load] = hook_load_value(is_wanted, head, slot_of(first_key, key), column);
-    }
-}
-
 void store_to_shared() {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint vector = load * THREADS + gl_LocalInvocationIndex;
+        const uint vector = vector_of(load);
         if (vector < TILE_KEYS * QK_VECTORS) {
-            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] = next_keys[load];
+            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] = prefetched_key(load);
         }
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint vector = load * THREADS + gl_LocalInvocationIndex;
+        const uint vector = vector_of(load);
         if (vector < TILE_KEYS * V_VECTORS) {
             const uint place = vector / V_VECTORS * VALUE_PITCH + vector % V_VECTORS;
-            shared_tiles[VALUE_START + place] = next_values[load];
+            shared_tiles[VALUE_START + place] = prefetched_value(load);
         }
     }
 }
@@ -230,6 +205,7 @@ void main() {
     if (!begin_workgroup(workgroup)) {
         return;
     }
+    thread = gl_LocalInvocationIndex;
     locate_queries(workgroup);
     // From here on it is the first query of this subgroup.
     first_query += gl_SubgroupID * FRAGMENT_M;
@@ -244,7 +220,8 @@ void main() {
 
     const uint start = first_tile_start();
     const uint end = wanted_keys.y;
-    load_to_registers(start);
+    prefetch(start);
+    compute_forwarded();
     load_queries();
     [[dont_unroll]] for (uint first_key = start; first_key < end; first_key += TILE_KEYS) {
         vec8 mask[MEMBER_VECTORS];
@@ -255,7 +232,7 @@ void main() {
         barrier();
         store_to_shared();
         barrier();
-        load_to_registers(first_key + TILE_KEYS);
+        prefetch(first_key + TILE_KEYS);
         compute_scores();
         online_softmax(first_key, mask);
         accumulate_values();

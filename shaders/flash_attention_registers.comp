@@ -13,19 +13,19 @@
 #include "coopmat.glsl"
 #include "fragment_layout.glsl"
 #include "flash_attention.glsl"
+#define MERGED_VECTORS 2
 #include "split_kv.glsl"
+
+#define KvVector uvec4
+const uint KV_WIDTH = 8;
+// Keys are permuted so that an invocation's scores are for eight consecutive keys.
+#define key_in_row(row) permuted_column(row)
+#include "kv_prefetch.glsl"
 
 // Whether the queries stay in registers, which leaves all of shared memory to the keys and values.
 layout(constant_id = 6) const bool QUERIES_IN_REGISTERS = false;
 
 uvec4 hook_load_query(const uint head, const uint query, const uint depth) { return uvec4(0); }
-// A key or a value that is not wanted is not read, and is zeros.
-uvec4 hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
-    return uvec4(0);
-}
-uvec4 hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
-    return uvec4(0);
-}
 // The second is the same but faster, and right only if symbolic sizes leave no misalignment.
 uvec4 hook_load_mask(const uint head, const uint query, const uint key) { return uvec4(0); }
 uvec4 hook_load_aligned_mask(const uint head, const uint query, const uint key) { return uvec4(0); }
@@ -40,11 +40,7 @@ const uint KEY_FRAGMENTS = SLICE_KEYS / FRAGMENT_N;
 const uint QK_FRAGMENTS = QK_HEAD_SIZE / FRAGMENT_K;
 const uint V_FRAGMENTS = V_HEAD_SIZE / FRAGMENT_N;
 
-const uint QK_VECTORS = QK_HEAD_SIZE / 8;
-const uint V_VECTORS = V_HEAD_SIZE / 8;
 const uint QUERY_LOADS = (TILE_QUERIES * QK_VECTORS + THREADS - 1) / THREADS;
-const uint KEY_LOADS = (TILE_KEYS * QK_VECTORS + THREADS - 1) / THREADS;
-const uint VALUE_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
 
 // Shared memory holds the keys, the values and the queries. In the end it holds the sums of each
 // slice instead, with a row's maximum and sum in its padding.
@@ -54,8 +50,6 @@ const uint VALUE_START = TILE_KEYS * KEY_PITCH;
 const uint QUERY_START = QUERIES_IN_REGISTERS ? 0 : VALUE_START + TILE_KEYS * VALUE_PITCH;
 const uint RESULT_PITCH = V_HEAD_SIZE / 4 + 1;
 
-uvec4 next_keys[KEY_LOADS];
-uvec4 next_values[VALUE_LOADS];
 uvec4 mask[ROW_SLOTS][KEY_BLOCKS];
 LeftFragment queries[QK_FRAGMENTS];
 AccumulatorFragment scores[KEY_FRAGMENTS];
@@ -64,17 +58,11 @@ AccumulatorFragment sums[V_FRAGMENTS];
 float maxima[ROW_SLOTS];
 float row_sums[ROW_SLOTS];
 
-uint thread;
 uint slice;
 // This subgroup's first row in the tile, and this invocation's first row and first key.
 uint subgroup_row;
 uint invocation_row;
 uint invocation_key;
-
-// Whether this thread has a vector in this load, when the workgroup loads `count` of them.
-bool has_vector(const uint load, const uint count) {
-    return (load + 1) * THREADS <= count || load * THREADS + thread < count;
-}
 
 void load_query_fragment(const uint i) {
     const uint start = QUERY_START + subgroup_row * KEY_PITCH + i * FRAGMENT_K / 8;
@@ -83,8 +71,8 @@ void load_query_fragment(const uint i) {
 
 void load_queries() {
     [[unroll]] for (uint load = 0; load < QUERY_LOADS; load++) {
-        const uint row = (load * THREADS + thread) / QK_VECTORS;
-        const uint vector = (load * THREADS + thread) % QK_VECTORS;
+        const uint row = vector_of(load) / QK_VECTORS;
+        const uint vector = vector_of(load) % QK_VECTORS;
         const uvec4 loaded = hook_load_query(head, clamp_query(first_query + row), vector * 8);
         if (has_vector(load, TILE_QUERIES * QK_VECTORS)) {
             shared_tiles[QUERY_START + row * KEY_PITCH + vector] = loaded;
@@ -99,36 +87,18 @@ void load_queries() {
     }
 }
 
-// Keys are permuted so that an invocation's scores are for eight consecutive keys.
-void load_to_registers(const uint first_key) {
-    [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint vector = load * THREADS + thread;
-        const uint key = permuted_column(vector / QK_VECTORS);
-        const bool is_wanted = is_within(wanted_keys, first_key + key);
-        const uint depth = vector % QK_VECTORS * 8;
-        next_keys[load] = hook_load_key(is_wanted, head, slot_of(first_key, key), depth);
-    }
-    [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint vector = load * THREADS + thread;
-        const uint key = permuted_column(vector / V_VECTORS);
-        const bool is_wanted = is_within(wanted_keys, first_key + key);
-        const uint column = vector % V_VECTORS * 8;
-        next_values[load] = hook_load_value(is_wanted, head, slot_of(first_key, key), column);
-    }
-}
-
 void store_to_shared() {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
-        const uint vector = load * THREADS + thread;
+        const uint vector = vector_of(load);
         if (has_vector(load, TILE_KEYS * QK_VECTORS)) {
-            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] = next_keys[load];
+            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] = prefetched_key(load);
         }
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint vector = load * THREADS + thread;
+        const uint vector = vector_of(load);
         if (has_vector(load, TILE_KEYS * V_VECTORS)) {
             const uint place = vector / V_VECTORS * VALUE_PITCH + vector % V_VECTORS;
-            shared_tiles[VALUE_START + place] = next_values[load];
+            shared_tiles[VALUE_START + place] = prefetched_value(load);
         }
     }
 }
@@ -276,8 +246,7 @@ void merge_slices(const uint workgroup, const uint row, const uint column) {
 
 void main() {
     uint workgroup;
-    uint start;
-    if (!begin_workgroup(workgroup) || !begin_split(workgroup, start)) {
+    if (!begin_workgroup(workgroup)) {
         return;
     }
     thread = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
@@ -293,8 +262,13 @@ void main() {
         sums[j] = AccumulatorFragment(0.0);
     }
 
+    const uint start = begin_split(workgroup);
     const uint end = wanted_keys.y;
-    load_to_registers(start);
+    prefetch(start);
+    if (is_spare(workgroup)) {
+        return;
+    }
+    compute_forwarded();
     load_queries();
     [[dont_unroll]] for (uint first_key = start; first_key < end; first_key += key_step()) {
         store_to_shared();
@@ -304,7 +278,7 @@ void main() {
             load_mask(first_key, false);
         }
         if (first_key + key_step() < end) {
-            load_to_registers(first_key + key_step());
+            prefetch(first_key + key_step());
         }
         barrier();
         if (first_query + subgroup_row < hook_queries() && first_key + slice * SLICE_KEYS < end) {
@@ -334,10 +308,8 @@ void main() {
         for (uint vector = thread; vector < vectors; vector += THREADS) {
             const uint row = vector / V_VECTORS;
             const uint first_vector = vector % V_VECTORS * 2;
-            const vec8 values = vec8(
-                merge_partial_rows(tile, row, first_vector),
-                merge_partial_rows(tile, row, first_vector + 1));
-            hook_store(values, head, first_query + row, first_vector * 4);
+            const vec4 merged[2] = merge_partial_rows(tile, row, first_vector);
+            hook_store(vec8(merged[0], merged[1]), head, first_query + row, first_vector * 4);
         }
     }
 }

@@ -78,13 +78,6 @@ uint first_tile_start() {
     return wanted_keys.x / TILE_KEYS * TILE_KEYS;
 }
 
-// The slot of a key of a tile. Within one block, the compiler can share the look-up among keys.
-uint slot_of(const uint first_key, const uint offset) {
-    return TILE_KEYS <= BLOCK_SIZE
-        ? hook_slot(head, first_key) + offset % TILE_KEYS
-        : hook_slot(head, first_key + offset);
-}
-
 // A score from the product of a query and a key.
 float score_of(const float product, const float mask) {
     return hook_softcap() == 0.0

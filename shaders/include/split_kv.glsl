@@ -14,13 +14,20 @@ uint splits;
 // The tiles of keys that are worth a workgroup.
 uint hook_tiles_per_split() { return 0; }
 
-// Finds this workgroup's queries and its first tile of keys; false if the others need no help.
-bool begin_split(const uint workgroup, out uint start) {
+// Whether the keys are too few to need this workgroup. A shader asks only after its first prefetch,
+// so that the block table is read together with the length, and not after it.
+bool is_spare(const uint workgroup) {
+    return SPLIT_KV > 1 && workgroup % SPLIT_KV >= splits;
+}
+
+// Finds this workgroup's queries, and gives the first key of its first tile.
+uint begin_split(const uint workgroup) {
     locate_queries(workgroup / SPLIT_KV);
-    const uint span = wanted_keys.y - first_tile_start();
-    splits = clamp(divide_up(span, hook_tiles_per_split() * TILE_KEYS), 1, SPLIT_KV);
-    start = first_tile_start() + workgroup % SPLIT_KV * TILE_KEYS;
-    return SPLIT_KV == 1 || workgroup % SPLIT_KV < splits;
+    const uint first = first_tile_start();
+    const uint tiles = divide_up(wanted_keys.y - first, TILE_KEYS);
+    splits = clamp(divide_up(tiles, hook_tiles_per_split()), 1, SPLIT_KV);
+    wanted_keys.y = is_spare(workgroup) ? wanted_keys.x : wanted_keys.y;
+    return first + workgroup % SPLIT_KV * TILE_KEYS;
 }
 
 uint key_step() {
@@ -43,31 +50,44 @@ void store_partial_row(
     }
 }
 
-// Four columns of a row, merged over all splits and normalised.
-vec4 merge_partial_rows(const uint tile, const uint row, const uint vector) {
+// Goes over the splits in fours, and jumps past the fours that are all spare. Every instruction
+// shows in the time of so short a kernel, and a test of each split would make its loads wait.
+#define FOR_EACH_SPLIT \
+    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) if (split / 4 * 4 < splits)
+
+// The shader's MERGED_VECTORS of four columns of a row, merged over all splits and normalised.
+vec4[MERGED_VECTORS] merge_partial_rows(const uint tile, const uint row, const uint vector) {
     vec2 statistics[SPLIT_KV];
-    vec4 partial_sums[SPLIT_KV];
-    // Nothing but the loads is conditional, so that they are all in flight together.
-    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
-        statistics[split] = vec2(INITIAL_MAXIMUM, 0.0);
-        partial_sums[split] = vec4(0.0);
-        if (split < splits) {
-            statistics[split] =
-                uintBitsToFloat(load_partial(tile, split, (row + 1) * PARTIAL_PITCH - 1).xy);
-            partial_sums[split] =
-                uintBitsToFloat(load_partial(tile, split, row * PARTIAL_PITCH + vector));
+    vec4 partial_sums[SPLIT_KV][MERGED_VECTORS];
+    FOR_EACH_SPLIT {
+        const uint source = min(split, splits - 1);
+        statistics[split] =
+            uintBitsToFloat(load_partial(tile, source, (row + 1) * PARTIAL_PITCH - 1).xy);
+        [[unroll]] for (uint i = 0; i < MERGED_VECTORS; i++) {
+            partial_sums[split][i] =
+                uintBitsToFloat(load_partial(tile, source, row * PARTIAL_PITCH + vector + i));
         }
     }
     float maximum = INITIAL_MAXIMUM;
-    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
+    FOR_EACH_SPLIT {
         maximum = max(maximum, statistics[split].x);
     }
-    vec4 sums = vec4(0.0);
-    float row_sum = 0.0;
-    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
-        const float rescale = exp(statistics[split].x - maximum);
-        sums += partial_sums[split] * rescale;
-        row_sum += statistics[split].y * rescale;
+    vec4 sums[MERGED_VECTORS];
+    [[unroll]] for (uint i = 0; i < MERGED_VECTORS; i++) {
+        sums[i] = vec4(0.0);
     }
-    return normalized(sums, first_query + row, maximum, row_sum);
+    float row_sum = 0.0;
+    FOR_EACH_SPLIT {
+        if (split < splits) {
+            const float rescale = exp(statistics[split].x - maximum);
+            [[unroll]] for (uint i = 0; i < MERGED_VECTORS; i++) {
+                sums[i] += partial_sums[split][i] * rescale;
+            }
+            row_sum += statistics[split].y * rescale;
+        }
+    }
+    [[unroll]] for (uint i = 0; i < MERGED_VECTORS; i++) {
+        sums[i] = normalized(sums[i], first_query + row, maximum, row_sum);
+    }
+    return sums;
 }

@@ -18,6 +18,7 @@ on_every_target!(
     lengths_and_blocks_are_clamped,
     one_binding_serves_every_length,
     a_layer_writes_its_keys_and_then_attends_to_them,
+    a_single_new_key_is_seen_wherever_it_is_written,
 );
 
 /// The sizes of one paged attention.
@@ -354,4 +355,42 @@ fn a_layer_writes_its_keys_and_then_attends_to_them(on: &Runner) {
     .given(6, Tensor::vector([70, 1]))
     .expect(VULKAN, |profiles| profiles[0].len() == 3)
     .check(on);
+}
+
+/// Vulkan's attention does not wait for the write of one row, but computes the row for itself.
+fn a_single_new_key_is_seen_wherever_it_is_written(on: &Runner) {
+    for (dtype, size) in iproduct!(["f32", "f16", "bf16"], [64, 80, 20, 160]) {
+        // The last position, an earlier one, one beyond the length, one from the end, and none.
+        let slots = [64 + 35, 128 + 7, 64 + 36, -192, 256].map(|slot| Tensor::vector([slot]));
+        let case = module(&format!(
+            r#"%slot = parameter "slot" : i32[1]
+            %table = parameter "table" : i32[1, 4]
+            %lengths = parameter "lengths" : i32[1]
+            %keys = parameter "keys" : {dtype}[256, 2, {size}]
+            %values = parameter "values" : {dtype}[256, 2, {size}]
+            %x = parameter "x" : {dtype}[1, 10, {size}]
+            %projected = softmax %x
+            %key = slice axis=1 start=0 length=2 %projected
+            %value = slice axis=1 start=2 length=2 %projected
+            %heads = slice axis=1 start=4 length=6 %x
+            %query = reshape [1, 6, 1, {size}] %heads
+            %stretched = rsqrt %value
+            %all_keys = scatter_in_place %keys, %slot, %key
+            %all_values = scatter_in_place %values, %slot, %stretched
+            %mixed = paged_attention scale=0.3 block_size=64 causal
+                %query, %all_keys, %all_values, %table, %lengths
+            %y = softmax %mixed
+            return %mixed, %y, %all_keys, %all_values"#
+        ))
+        .given_each(slots)
+        .given(1, Tensor::new([1, 4], &[2, 1, 0, 0][..]).unwrap())
+        .given(2, Tensor::vector([100]))
+        .with([Tuning::units(64)])
+        .runs(VULKAN, "forwarding");
+        match (dtype, size) {
+            ("f16", 80) | ("f32", 20) => case.check(on),
+            (_, 64) => case.with_other_tilings().sweep(on),
+            _ => case.sweep(on),
+        }
+    }
 }

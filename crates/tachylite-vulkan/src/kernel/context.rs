@@ -17,6 +17,8 @@ const SATURATING_THREADS: usize = 1024;
 pub(crate) struct KernelContext<'a> {
     pub kernel: &'a Kernel,
     pub fused: &'a Fused,
+    /// The kernels of its step, which run at the same time.
+    pub concurrent: &'a [Kernel],
     pub hardware: &'a Hardware,
     pub fragment_layout: Option<&'a FragmentLayout>,
     pub sizes: &'a Sizes,
@@ -30,13 +32,13 @@ pub(crate) struct KernelContext<'a> {
 
 impl<'a> KernelContext<'a> {
     pub fn emitter(self, template: &'static Template) -> Emitter<'a> {
-        Emitter::new(
-            template,
-            &self.kernel.inputs,
-            &self.kernel.outputs,
-            self.hardware,
-        )
-        .with_64_bit_offsets(self.needs_64_bit_offsets)
+        self.emitter_reading(template, &self.kernel.inputs)
+    }
+
+    /// As [`Self::emitter`], with other inputs than the kernel's own.
+    pub fn emitter_reading(self, template: &'static Template, inputs: &[Buffer]) -> Emitter<'a> {
+        Emitter::new(template, inputs, &self.kernel.outputs, self.hardware)
+            .with_64_bit_offsets(self.needs_64_bit_offsets)
     }
 
     /// The candidate at `tiling_rank`, or else the last. Candidates come best first.

@@ -28,6 +28,7 @@ use tachylite_ir::{DType, Expr, Op, Operand, Result, TensorType};
 
 use crate::driver::Hardware;
 use crate::link::Linked;
+pub(crate) use attention::overlap_kv_writes;
 pub(crate) use context::KernelContext;
 pub(crate) use dispatch::{fragment_type, link, supports};
 pub(crate) use fragment_layout::FragmentLayout;

@@ -19,7 +19,7 @@ use crate::link::{
 const FEW_UPDATES: i64 = 4;
 
 /// The operands as matrices, and the indices as they are.
-struct ScatterOperands {
+pub(super) struct ScatterOperands {
     data: Expr,
     indices: Expr,
     updates: Expr,
@@ -75,7 +75,7 @@ impl Anchor for ScatterInPlace {
 }
 
 impl ScatterOperands {
-    fn new(fused: &Fused) -> Self {
+    pub fn new(fused: &Fused) -> Self {
         let (operands, shape) = (&fused.operands, &fused.shape);
         let matrix = groups([0..1, 1..shape.len()]);
         Self {
@@ -91,7 +91,7 @@ impl ScatterOperands {
     }
 
     /// The row that an update names. If there is no such row, it is all ones.
-    fn row_of<'e>(&self, emitter: &'e Emitter<'e>, update: &Point<'e>) -> Index<'e> {
+    pub fn row_of<'e>(&self, emitter: &'e Emitter<'e>, update: &Point<'e>) -> Index<'e> {
         let dtype = self.index_dtype;
         let apply = |op, left, right| emitter.apply(op, dtype, &[left, right]);
         let number = |value| emitter.constant(Scalar::from_i64(dtype, value));

@@ -218,7 +218,7 @@ impl Emitter<'_> {
     }
 
     /// Brings a register back to a value that its type can hold: rounds floats and wraps integers.
-    pub(super) fn round(&self, dtype: DType, value: Id) -> Id {
+    pub fn round(&self, dtype: DType, value: Id) -> Id {
         match dtype {
             // NVIDIA's driver drops the two conversions if it sees one lead to the other.
             DType::F16 if self.hardware.float_controls.converts_to_f16() => {

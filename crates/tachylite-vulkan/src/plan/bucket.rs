@@ -89,9 +89,11 @@ impl Bucket {
         let fragment_layout = fragment_layout.collect::<Result<Vec<_>>>()?;
         let budget = scratch_budget(&shared.schedule, sizes);
         let link = |(position, kernel): (usize, &Kernel)| {
+            let start = |step| kernels.partition_point(|other| other.step < step);
             let context = KernelContext {
                 kernel,
                 fused: &kernel.fused,
+                concurrent: &kernels[start(kernel.step)..start(kernel.step + 1)],
                 hardware: &gpu.hardware,
                 fragment_layout: fragment_layout[position],
                 sizes,

@@ -30,6 +30,7 @@ use tachylite_ir::{Module, Result, Sizes};
 use tachylite_target::{Bound, BoundsCheck, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
+use crate::kernel::overlap_kv_writes;
 use bind_ahead::BindAhead;
 use binding::Binding;
 use bucket::{Bucket, BucketKey};
@@ -60,7 +61,8 @@ struct Shared {
 impl Compiled {
     /// Loads the weights, and builds the pipelines for sizes near the hints.
     pub fn new(gpu: Arc<Gpu>, module: Module, hints: &Sizes) -> Result<Self> {
-        let schedule = Schedule::new(&module, Order::Levels)?;
+        let mut schedule = Schedule::new(&module, Order::Levels)?;
+        overlap_kv_writes(&mut schedule);
         let shared = Shared {
             bounds: BoundsCheck::new(&schedule),
             schedule,

@@ -1,17 +1,20 @@
 //! Flash attention: chooses among its three shaders, and fills their hooks. They serve prefill,
 //! and with split-KV also decode, over tensors or over a paged KV cache.
 
+mod forwarding;
+mod hooks;
 mod operands;
 mod tiling;
 
-use tachylite_ir::{
-    Attention, DType, Dim, Expr, Layout, Mode, Operand, PagedAttention, Result, Scalar, TensorType,
-};
+use tachylite_ir::{Attention, DType, Operand, PagedAttention, Result, TensorType};
 
 use super::coopmat::WIDTH;
 use super::{Anchor, KernelContext, is_coalesced_view, is_short};
 use crate::driver::Hardware;
-use crate::link::{Emitter, Form, Index, Linked, Point, template};
+use crate::link::{Form, Linked, template};
+use forwarding::Forwarded;
+pub(crate) use forwarding::overlap_kv_writes;
+use hooks::Hooks;
 use operands::AttentionOperands;
 use tiling::{AttentionTiling, AttentionVariant};
 
@@ -73,7 +76,8 @@ fn link(context: KernelContext, operands: &AttentionOperands) -> Result<Linked> 
         }
     };
 
-    let emitter = context.emitter(template);
+    let forwarded = Forwarded::find(context);
+    let emitter = context.emitter_reading(template, &forwarded.inputs);
     tiling.specialize(&emitter, query.dtype);
     let hooks = Hooks {
         emitter: &emitter,
@@ -84,6 +88,7 @@ fn link(context: KernelContext, operands: &AttentionOperands) -> Result<Linked> 
     };
     hooks.fill_scores();
     hooks.fill_loads_and_store();
+    hooks.fill_forwarding(&forwarded);
     hooks.fill_masks();
     if let (AttentionVariant::Registers(..), Some(layout)) =
         (tiling.variant, context.fragment_layout)
@@ -104,169 +109,10 @@ fn link(context: KernelContext, operands: &AttentionOperands) -> Result<Linked> 
     if split_kv.most > 1 {
         algorithm += &format!(", split-KV {}", split_kv.most);
     }
+    if forwarded.writes.iter().any(Option::is_some) {
+        algorithm += ", forwarding";
+    }
     let linked = emitter.finish(algorithm, tiling.threads, &tiles * split_kv.most)?;
     // A row of a partial result ends with a vector of statistics.
     Ok(linked.with_split_k_scratch(tiles, tiling.queries * (tiling.v_head_size + 4)))
-}
-
-/// What it takes to fill a shader's hooks. The shader sees each part of a head's values as a head.
-struct Hooks<'e> {
-    emitter: &'e Emitter<'e>,
-    operands: &'e AttentionOperands<'e>,
-    tiling: AttentionTiling,
-    /// How the shader takes vectors, and their width.
-    form: Form,
-    width: usize,
-}
-
-impl<'e> Hooks<'e> {
-    fn whole_head(&self, head: Index<'e>) -> Index<'e> {
-        head / self.tiling.value_parts
-    }
-
-    fn whole_column(&self, head: Index<'e>, column: Index<'e>) -> Index<'e> {
-        head % self.tiling.value_parts * self.tiling.v_head_size + column
-    }
-
-    fn query_point(&self, [head, query, last]: [Index<'e>; 3], width: usize) -> Point<'e> {
-        Point::new(
-            self.operands.of_query([self.whole_head(head), query, last]),
-            width,
-        )
-    }
-
-    /// Which keys a query sees, and how their scores are weighed.
-    fn fill_scores(&self) {
-        let Self {
-            emitter, operands, ..
-        } = *self;
-        operands.specialize(emitter);
-        emitter.size_hook("hook_queries", &operands.queries);
-        emitter.hook("hook_keys", |_, [head]| {
-            vec![operands.key_count(emitter, self.whole_head(head)).id()]
-        });
-        emitter.hook("hook_sink", |_, [head, query]| match &operands.sinks {
-            Some(sinks) => emitter.read(sinks, &self.query_point([head, query, head.zero()], 1)),
-            None => vec![emitter.constant(Scalar::from(f32::NEG_INFINITY))],
-        });
-    }
-
-    fn fill_loads_and_store(&self) {
-        let Self {
-            emitter,
-            operands,
-            tiling,
-            form,
-            width,
-        } = *self;
-        let qk_runs = |point: Point<'e>| {
-            let size = &operands.qk_head_size;
-            point.runs(size, size, tiling.qk_head_size)
-        };
-        let v_runs = |point: Point<'e>| {
-            let size = &operands.v_head_size;
-            point.runs(size, size, tiling.v_head_size)
-        };
-        let read = |expr, runs: Vec<Point<'e>>| emitter.read_runs(expr, &runs, runs[0].width, form);
-        let key_point = |is_wanted, head, slot, last| Point {
-            guard: Some(is_wanted),
-            ..Point::new(operands.of_key([self.whole_head(head), slot, last]), width)
-        };
-        emitter.hook("hook_slot", |_, [head, key]| {
-            vec![operands.slot(emitter, self.whole_head(head), key).id()]
-        });
-        emitter.hook("hook_load_query", |_, at| {
-            read(&operands.query, qk_runs(self.query_point(at, width)))
-        });
-        emitter.hook("hook_load_key", |is_wanted, [head, slot, depth]| {
-            read(
-                &operands.key,
-                qk_runs(key_point(is_wanted[0], head, slot, depth)),
-            )
-        });
-        emitter.hook("hook_load_value", |is_wanted, [head, slot, column]| {
-            let column = self.whole_column(head, column);
-            read(
-                &operands.value,
-                v_runs(key_point(is_wanted[0], head, slot, column)),
-            )
-        });
-        emitter.hook("hook_store", |values, [head, query, column]| {
-            let point = self.query_point([head, query, self.whole_column(head, column)], width);
-            emitter.write_runs(&operands.epilogue, &v_runs(point), values);
-            Vec::new()
-        });
-    }
-
-    fn fill_masks(&self) {
-        let Self {
-            emitter,
-            operands,
-            form,
-            width,
-            ..
-        } = *self;
-        let (mask, keys) = (operands.mask.as_ref(), &operands.keys);
-        let mask_hook = |name, mask: Option<&Expr>, keys: &Dim, width, form| {
-            emitter.hook(name, |_, at| {
-                let runs = self
-                    .query_point(at, width)
-                    .runs(keys, keys, self.tiling.keys);
-                let read = |mask| emitter.read_runs(mask, &runs, runs[0].width, form);
-                mask.map(read).unwrap_or_default()
-            });
-        };
-        match self.tiling.variant {
-            AttentionVariant::Registers(..) => {
-                let mut assumed = AssumeAligned::default();
-                let aligned = mask.map(|mask| mask.map_layouts(|layout| assumed.layout(layout)));
-                let aligned_keys = mask.map_or_else(|| keys.clone(), |_| assumed.dim(keys));
-                mask_hook("hook_load_mask", mask, keys, width, form);
-                mask_hook(
-                    "hook_load_aligned_mask",
-                    aligned.as_ref(),
-                    &aligned_keys,
-                    width,
-                    form,
-                );
-                emitter.size_hook("hook_mask_misalignment", &assumed.misalignment.iter().sum());
-            }
-            AttentionVariant::Simt(_) => mask_hook("hook_load_mask", mask, keys, 1, form),
-            AttentionVariant::Coopmat(_) => {
-                mask_hook("hook_load_mask", mask, keys, width, Form::Registers)
-            }
-        }
-    }
-}
-
-/// Specialises a layout for symbolic sizes that are whole vectors, as sequence lengths often are.
-/// The shader takes that fast path when their remainders are zero.
-#[derive(Default)]
-struct AssumeAligned {
-    misalignment: Vec<Dim>,
-}
-
-impl AssumeAligned {
-    fn dim(&mut self, dim: &Dim) -> Dim {
-        if dim.as_constant().is_some() {
-            return dim.clone();
-        }
-        let aligned = dim.div_floor(WIDTH) * WIDTH;
-        self.misalignment.push(dim - &aligned);
-        aligned
-    }
-
-    /// The layout with aligned distances, and an aligned length along the keys.
-    fn layout(&mut self, layout: &Layout) -> Layout {
-        let mut aligned = layout.clone();
-        aligned.offset = self.dim(&layout.offset);
-        for Mode { stride, .. } in aligned.axes.iter_mut().flatten() {
-            *stride = self.dim(stride);
-        }
-        if let Some(Mode { size, .. }) = aligned.axes.last_mut().and_then(|modes| modes.last_mut())
-        {
-            *size = self.dim(size);
-        }
-        aligned
-    }
 }

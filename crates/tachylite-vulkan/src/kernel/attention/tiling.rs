@@ -13,12 +13,16 @@ use crate::link::Emitter;
 
 /// Longer heads would not fit a thread's registers; they get two GEMMs and a softmax.
 const MAX_HEAD_SIZE: i64 = 256;
-/// Longer values may be divided among workgroups, since their sums take half of a thread's registers.
+/// The sums of longer values do not fit in registers beside the queries, so workgroups divide them.
 const MAX_VALUE_PART: usize = 128;
 /// With more than this, slicing the keys only adds the work of merging them.
 const SUBGROUPS_PER_UNIT: usize = 8;
 /// One thread reads what all the splits have for its columns.
 const MAX_SPLIT_KV: usize = 16;
+/// In decode, sequences of this length are split just enough to give each unit a workgroup.
+const FILLING_LENGTH: usize = 512;
+/// Over so many keys, larger tiles and queries in registers repay their slower start.
+const LONG_LENGTH: usize = 1024;
 
 /// The queries and keys of a tile of `flash_attention.comp`, and the queries of a cooperative
 /// group; largest first.
@@ -102,18 +106,22 @@ impl AttentionTiling {
                 (4, 1),
                 (8, 1),
             ];
-            let value_parts = 1..=v_head_size.div_ceil(MAX_VALUE_PART);
-            for (block, value_parts, queries_in_registers, (subgroups_m, kv_slices), blocks) in
-                iproduct!(block, value_parts, [false, true], subgroup_grids, [1, 2])
+            for (block, (subgroups_m, kv_slices), blocks) in
+                iproduct!(block, subgroup_grids, [1, 2])
             {
                 let variant = AttentionVariant::Registers(fragment, kv_slices);
-                let part = v_head_size.div_ceil(value_parts);
-                tilings.push(Self {
-                    v_head_size: part.next_multiple_of(fragment.columns as usize),
-                    value_parts,
-                    queries_in_registers,
-                    ..tiling(variant, subgroups_m, kv_slices, kv_slices * blocks * block)
-                });
+                let plain = tiling(variant, subgroups_m, kv_slices, kv_slices * blocks * block);
+                tilings.push(plain);
+                if kv_slices == 1 {
+                    let value_parts = v_head_size.div_ceil(MAX_VALUE_PART);
+                    let part = v_head_size.div_ceil(value_parts);
+                    tilings.push(Self {
+                        v_head_size: part.next_multiple_of(fragment.columns as usize),
+                        value_parts,
+                        queries_in_registers: true,
+                        ..plain
+                    });
+                }
             }
             for (subgroups_m, keys) in [(4, 64), (4, 32), (2, 64), (2, 32)] {
                 // Each of the threads that share a row of scores takes whole vectors of it.
@@ -213,8 +221,8 @@ impl AttentionTiling {
             AttentionVariant::Coopmat(_) => (1, Dim::ONE),
             // In decode, one long sequence among short ones must not be left to a few workgroups.
             _ if operands.is_paged() && queries <= self.queries => (
-                floor_power_of_two(to_fill(8)),
-                tiles.div_ceil(units.div_ceil(4)).minimum(8),
+                floor_power_of_two(to_fill(4)).max(2),
+                (tiles * FILLING_LENGTH.div_ceil(self.keys)).div_ceil(units),
             ),
             // Merging workgroups takes about as long as these tiles of keys.
             AttentionVariant::Simt(_) if steps <= 2 => (1, Dim::ONE),
@@ -228,9 +236,9 @@ impl AttentionTiling {
     }
 
     /// How far this is from what should suit the sizes best: `flash_attention_registers.comp`, with
-    /// as many slices as it takes to fill the device, four subgroups, and the fewest keys in
-    /// registers. The other shaders keep their order, except for tiles too large to fill the device
-    /// or be filled.
+    /// as many slices as it takes to fill the device, four subgroups, and the fewest registers unless
+    /// the keys are many. The other shaders keep their order, except for tiles too large to fill the
+    /// device or be filled.
     pub fn distance(
         &self,
         context: KernelContext,
@@ -257,17 +265,14 @@ impl AttentionTiling {
             .min(keys.div_ceil(self.keys / kv_slices));
         let wanted = floor_power_of_two(wanted).min(4);
         // With more workgroups than units, it is better that two fragments of queries share their keys.
-        let subgroups_m = (4 / wanted).max(if query_fragments > units { 2 } else { 1 });
-        let distances = [
+        let subgroups_m = (4 / kv_slices).max(if query_fragments > units { 2 } else { 1 });
+        let is_long = keys >= LONG_LENGTH && wanted == 1;
+        [
             kv_slices.abs_diff(wanted),
             subgroups_m.abs_diff(self.queries / rows),
-        ];
-        [
             self.value_parts,
-            distances[0],
-            self.keys / kv_slices,
-            distances[1],
-            self.queries_in_registers.into(),
+            (self.keys / kv_slices).abs_diff(if is_long { keys } else { 0 }),
+            usize::from(self.queries_in_registers != is_long),
         ]
     }
 }

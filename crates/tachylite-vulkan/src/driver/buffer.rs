@@ -86,7 +86,7 @@ impl Buffer {
         let raw = unsafe { device.raw.create_buffer(&description, None) }
             .map_err(|result| refuse(result.to_string()))?;
         let take = |count| (count < MAX_DEDICATED_BUFFERS).then_some(count + 1);
-        let is_dedicated = pool == MemoryPool::Persistent
+        let is_dedicated = matches!(pool, MemoryPool::Persistent | MemoryPool::Mapped)
             && !is_sparse
             && (device.dedicated_buffers)
                 .try_update(Ordering::Relaxed, Ordering::Relaxed, take)
@@ -117,6 +117,7 @@ impl Buffer {
                     // Also for uploads: `CpuToGpu` prefers mapped device memory, which can be tiny
                     // or slow.
                     MemoryPool::Staging => MemoryLocation::GpuToCpu,
+                    MemoryPool::Mapped => MemoryLocation::CpuToGpu,
                     _ => MemoryLocation::GpuOnly,
                 },
                 linear: true,
@@ -199,13 +200,21 @@ impl Drop for Buffer {
     }
 }
 
-/// A buffer in the host's cached memory, which the device reaches with copy commands, and kernels
-/// only to report a fault.
+/// A buffer that the host has mapped.
 pub(crate) struct StagingBuffer(Buffer);
 
 impl StagingBuffer {
+    /// In the host's cached memory. The device reaches it with copy commands, and kernels only to write a
+    /// fault or a few results.
     pub fn new(device: &Arc<Device>, bytes: u64) -> Result<Self> {
         Buffer::allocate(device, bytes, "staging", MemoryPool::Staging).map(Self)
+    }
+
+    /// In the device's own memory, if it has any left that can be mapped. The host should only write it.
+    pub fn on_device(device: &Arc<Device>, bytes: u64) -> Option<Self> {
+        let buffer = Buffer::allocate(device, bytes, "arguments", MemoryPool::Mapped).ok()?;
+        let properties = buffer.allocations[0].memory_properties();
+        (properties.contains(vk::MemoryPropertyFlags::DEVICE_LOCAL)).then_some(Self(buffer))
     }
 
     pub fn buffer(&self) -> &Buffer {

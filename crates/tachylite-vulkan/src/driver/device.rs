@@ -44,6 +44,8 @@ pub(super) enum MemoryPool {
     Transient,
     /// The host's cached memory.
     Staging,
+    /// The device's memory where the host can write it. It is allocated as persistent memory is.
+    Mapped,
 }
 
 /// The handles that are destroyed after everything else.
@@ -96,7 +98,12 @@ impl Device {
     }
 
     pub(super) fn allocator(&self, pool: MemoryPool) -> MutexGuard<'_, Allocator> {
-        self.allocators[pool as usize].lock()
+        let [persistent, transient, staging] = &self.allocators;
+        match pool {
+            MemoryPool::Persistent | MemoryPool::Mapped => persistent.lock(),
+            MemoryPool::Transient => transient.lock(),
+            MemoryPool::Staging => staging.lock(),
+        }
     }
 
     pub fn memory(&self) -> MemoryUse {

@@ -170,10 +170,8 @@ impl Binding {
         inputs: &[Data],
         outputs: &[Option<DeviceBuffer>],
     ) -> Result<()> {
-        let (device_staging, status) = (
-            memory.device_staging.address(),
-            recording.layout.status.clone(),
-        );
+        let [front, back] = memory.staging_addresses(&recording.layout);
+        let status = recording.layout.status.clone();
         let clear = Status::clear(memory.staging.buffer().address() + status.start as u64);
         let staging = memory.staging.contents();
         let table: &[u8] = bytemuck::cast_slice(&recording.table);
@@ -192,9 +190,11 @@ impl Binding {
                 Some(Data::Device(buffer)) => Some(buffer),
                 None => outputs[position - inputs.len()].as_ref(),
             };
+            let start = range.clone().unwrap_or_default().start as u64;
             let address = match buffer {
                 Some(buffer) => self.address_of(buffer, port)?,
-                None => device_staging + range.clone().unwrap_or_default().start as u64,
+                None if position < inputs.len() => front + start,
+                None => back + start,
             };
             staging[position * ADDRESS_BYTES..][..ADDRESS_BYTES]
                 .copy_from_slice(&address.to_le_bytes());
@@ -207,6 +207,7 @@ impl Binding {
             passed = range.end;
             (source, target)
         }));
+        memory.send_front(&recording.layout);
         Ok(())
     }
 

@@ -3,12 +3,17 @@
 //! The buffer exists twice: mapped on the host, and on the device. A run copies the front of it to
 //! the device before its first kernel, and the back to the host after its last.
 //!
+//! Each of those copies takes the device about 5 µs with its barrier, however small it is. So the host
+//! writes a small front straight into device memory, and kernels write a small back straight to the host.
+//!
 //! ```text
 //! | port addresses | status | arrival counters | overflowing arguments | inputs | outputs |
 //! |<------------------------ the argument table ---------------------->|
 //! ```
 
 use std::ops::Range;
+
+use tachylite_target::Buffer;
 
 use super::arenas::ALIGNMENT;
 use super::binding::{Binding, BoundArgument, Launch};
@@ -18,6 +23,11 @@ use crate::link::{PUSHED_BEFORE_OVERFLOW, Status};
 const WORD_BYTES: usize = size_of::<u32>();
 pub(super) const ADDRESS_BYTES: usize = size_of::<u64>();
 
+/// The largest front that the host writes to the device, and the largest back that kernels write to
+/// the host. Stores cross the bus one by one, so beyond these a copy is quicker.
+pub(super) const DIRECT_FRONT_BYTES: u64 = 32 << 10;
+const DIRECT_BACK_BYTES: usize = 1 << 10;
+
 pub(super) struct StagingLayout {
     pub status: Range<usize>,
     pub arrivals_start: usize,
@@ -25,6 +35,8 @@ pub(super) struct StagingLayout {
     /// Where each port lies, if it is a tensor on the host.
     pub ports: Vec<Option<Range<usize>>>,
     pub outputs: Range<usize>,
+    /// Whether kernels write the outputs to the host's copy.
+    pub has_direct_outputs: bool,
 }
 
 impl StagingLayout {
@@ -47,7 +59,12 @@ impl StagingLayout {
                 outputs_start = end;
             }
         }
+        let schedule = &binding.shared.schedule;
+        let mut reads = schedule.kernels.iter().flat_map(|kernel| &kernel.inputs);
+        let is_host_output = |buffer: &Buffer| matches!(buffer, Buffer::Output(output) if on_host[schedule.inputs.len() + output]);
         Self {
+            has_direct_outputs: end - outputs_start <= DIRECT_BACK_BYTES
+                && !reads.any(is_host_output),
             status: status_start..arrivals_start,
             arrivals_start,
             overflow_start,

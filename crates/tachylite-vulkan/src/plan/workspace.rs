@@ -6,7 +6,7 @@ use tachylite_ir::Result;
 
 use super::arenas::Placement;
 use super::binding::{Binding, BoundArgument, Launch};
-use super::staging::{ADDRESS_BYTES, StagingLayout};
+use super::staging::{ADDRESS_BYTES, DIRECT_FRONT_BYTES, StagingLayout};
 use crate::driver::{
     Barrier, Buffer, CommandPool, Commands, Device, PUSH_CONSTANT_WORDS, Recorder, StagingBuffer,
     Timestamps, address_words,
@@ -34,7 +34,9 @@ pub(super) struct WorkspaceMemory {
     arenas: Vec<Buffer>,
     /// The two copies of the staging buffer, as [`StagingLayout`] describes it.
     pub staging: StagingBuffer,
-    pub device_staging: Buffer,
+    device_staging: Buffer,
+    /// Stands in for the front of the device's copy, if that fits.
+    mapped_front: Option<StagingBuffer>,
 }
 
 pub(super) struct Recording {
@@ -52,6 +54,7 @@ impl Workspace {
             arenas: Vec::new(),
             staging: StagingBuffer::new(device, 0)?,
             device_staging: Buffer::new(device, 0, "inputs and outputs")?,
+            mapped_front: None,
         };
         Ok(Self {
             memory,
@@ -118,12 +121,14 @@ impl Workspace {
         commands.record(|recorder| {
             let (staging, outputs) = (memory.staging.buffer(), &layout.outputs);
             let start = outputs.start as u64;
-            recorder.copy((staging, 0), (&memory.device_staging, 0), start);
-            recorder.barrier(Barrier::Everything);
+            if memory.mapped_front(&layout).is_none() {
+                recorder.copy((staging, 0), (&memory.device_staging, 0), start);
+                recorder.barrier(Barrier::Everything);
+            }
             record_launches(recorder, binding, timestamps, |launch| {
                 memory.push_constants(binding, &layout, launch, &mut table)
             })?;
-            if !outputs.is_empty() {
+            if !outputs.is_empty() && !layout.has_direct_outputs {
                 recorder.barrier(Barrier::Everything);
                 recorder.copy(
                     (&memory.device_staging, start),
@@ -169,6 +174,7 @@ impl Workspace {
             let bytes = larger(memory.device_staging.bytes(), layout.outputs.end);
             memory.staging = StagingBuffer::new(device, bytes)?;
             memory.device_staging = Buffer::new(device, bytes, "inputs and outputs")?;
+            memory.mapped_front = StagingBuffer::on_device(device, bytes.min(DIRECT_FRONT_BYTES));
         }
         Ok(())
     }
@@ -181,6 +187,29 @@ impl WorkspaceMemory {
         buffers.map(|buffer| buffer.bytes() as usize).sum()
     }
 
+    fn mapped_front(&self, layout: &StagingLayout) -> Option<&Buffer> {
+        let front = self.mapped_front.as_ref()?.buffer();
+        (layout.outputs.start as u64 <= front.bytes()).then_some(front)
+    }
+
+    /// Where kernels find the buffer's start: for what lies in its front, and in its back.
+    pub fn staging_addresses(&self, layout: &StagingLayout) -> [u64; 2] {
+        let front = self.mapped_front(layout).unwrap_or(&self.device_staging);
+        let back = match layout.has_direct_outputs {
+            true => self.staging.buffer(),
+            false => &self.device_staging,
+        };
+        [front, back].map(Buffer::address)
+    }
+
+    /// Writes the front to the device, unless the commands are to copy it.
+    pub fn send_front(&mut self, layout: &StagingLayout) {
+        let (is_mapped, front) = (self.mapped_front(layout).is_some(), ..layout.outputs.start);
+        if let Some(mapped) = self.mapped_front.as_mut().filter(|_| is_mapped) {
+            mapped.contents()[front].copy_from_slice(&self.staging.contents()[front]);
+        }
+    }
+
     /// A launch's push constants. Arguments that do not fit in them are appended to the table.
     fn push_constants(
         &self,
@@ -189,7 +218,8 @@ impl WorkspaceMemory {
         launch: &Launch,
         table: &mut Vec<u32>,
     ) -> Vec<u32> {
-        let in_table = |offset: usize| self.device_staging.address() + offset as u64;
+        let [front, _] = self.staging_addresses(layout);
+        let in_table = |offset: usize| front + offset as u64;
         let mut words = Vec::with_capacity(PUSH_CONSTANT_WORDS);
         for value in &launch.arguments {
             words.extend(address_words(match *value {

@@ -25,7 +25,8 @@ uint begin_split(const uint workgroup) {
     locate_queries(workgroup / SPLIT_KV);
     const uint first = first_tile_start();
     const uint tiles = divide_up(wanted_keys.y - first, TILE_KEYS);
-    splits = clamp(divide_up(tiles, hook_tiles_per_split()), 1, SPLIT_KV);
+    // Merging takes longer than a second tile does.
+    splits = tiles <= 2 ? 1 : min(divide_up(tiles, hook_tiles_per_split()), SPLIT_KV);
     wanted_keys.y = is_spare(workgroup) ? wanted_keys.x : wanted_keys.y;
     return first + workgroup % SPLIT_KV * TILE_KEYS;
 }

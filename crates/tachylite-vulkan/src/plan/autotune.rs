@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rayon::prelude::*;
-use tachylite_ir::{Fused, Result, Sizes};
+use tachylite_ir::{Fused, Op, Result, Sizes};
 use tachylite_target::Data;
 
 use super::liveness::scratch_budget;
@@ -104,6 +104,10 @@ fn time_trials<'a>(shared: &'a Shared, trials: &[Binding]) -> Result<HashMap<&'a
     };
     let winners = seconds.into_iter();
     Ok(winners
-        .map(|(fused, seconds)| (fused, winner(seconds)))
+        .map(|(fused, seconds)| match fused.anchor {
+            // The inputs are zeros, so its sequences were empty and its times say nothing.
+            Some(Op::PagedAttention(_)) => (fused, 0),
+            _ => (fused, winner(seconds)),
+        })
         .collect())
 }

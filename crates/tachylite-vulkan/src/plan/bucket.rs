@@ -1,10 +1,11 @@
 //! Shape buckets: a module's pipelines and weights, for one range of sizes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use tachylite_ir::{Dim, Result, Sizes};
-use tachylite_target::{Kernel, Work};
+use tachylite_ir::{Dim, Op, Result, Shape, Sizes, Symbol};
+use tachylite_target::{Kernel, Schedule, Work};
 
 use super::Shared;
 use super::liveness::scratch_budget;
@@ -17,7 +18,7 @@ use crate::weights::Placed;
 /// What decides the pipelines for some sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct BucketKey {
-    /// The sizes, rounded up to powers of two.
+    /// The sizes, rounded up to powers of two. Those of [`pool_symbols`] are 1.
     pub sizes: Sizes,
     /// The kernels that need 64-bit offsets.
     wide_kernels: Vec<usize>,
@@ -41,8 +42,39 @@ pub(super) struct KernelPass {
     pub config: LaunchConfig,
     /// In the order of the arguments. Finding them by their keys would be most of a binding's time.
     pub weights: Vec<Arc<Placed>>,
-    /// A rough guess at the time that it takes.
-    pub seconds: f64,
+    /// A rough guess at the time that it takes, unless the bucket's sizes do not tell.
+    pub seconds: Option<f64>,
+}
+
+/// The symbols that size only pools and block tables. No tiling depends on them, so a KV cache can
+/// grow without leaving its bucket.
+pub(super) fn pool_symbols(schedule: &Schedule) -> BTreeSet<Symbol> {
+    let symbols = |shape: &Shape| Vec::from_iter(shape.iter().flat_map(Dim::symbols));
+    let (mut of_pools, mut others) = (BTreeSet::new(), BTreeSet::new());
+    for Kernel { fused, .. } in &schedule.kernels {
+        for (position, operand) in fused.operands.iter().enumerate() {
+            match (&fused.anchor, position) {
+                (Some(Op::PagedAttention(_)), 1..) | (Some(Op::ScatterInPlace), 0) => {
+                    of_pools.extend(symbols(&operand.shape));
+                }
+                (Some(Op::Gather { .. }), 0) => {}
+                _ => others.extend(symbols(&operand.shape)),
+            }
+        }
+        if fused.anchor != Some(Op::ScatterInPlace) {
+            others.extend(symbols(&fused.shape));
+        }
+    }
+    &of_pools - &others
+}
+
+impl Shared {
+    /// A rough guess at a kernel's time. Rounded sizes can make a derived size negative; such a kernel
+    /// is taken to be quick.
+    pub fn seconds(&self, kernel: usize, sizes: &Sizes) -> f64 {
+        let work = Work::of_kernel(&self.schedule.kernels[kernel].fused, sizes);
+        self.gpu.speed().seconds(work.unwrap_or_default())
+    }
 }
 
 impl BucketKey {
@@ -61,8 +93,11 @@ impl BucketKey {
             }
         }
         let round =
-            |&size: &i64| (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64;
-        let sizes = Sizes(sizes.0.iter().map(round).collect());
+            |(&size, symbol): (&i64, u32)| match shared.pool_symbols.contains(&Symbol(symbol)) {
+                true => 1,
+                false => (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64,
+            };
+        let sizes = Sizes(sizes.0.iter().zip(0..).map(round).collect());
         Ok(Self {
             sizes,
             wide_kernels,
@@ -113,13 +148,13 @@ impl Bucket {
         let mut linked = Vec::from_iter(linked.into_iter().flatten());
         linked.sort_by_key(|&(_, level, _)| level);
 
-        // Rounded sizes can make a derived size negative; such a kernel is taken to be quick.
-        let seconds = |kernel: usize| {
-            let work = Work::of_kernel(&kernels[kernel].fused, sizes);
-            gpu.speed().seconds(work.unwrap_or_default())
+        let seconds = |kernel: usize| match kernels[kernel].fused.anchor {
+            Some(Op::PagedAttention(_)) => None,
+            _ => Some(shared.seconds(kernel, sizes)),
         };
         for (kernel, _, linked) in &mut linked {
-            linked.shader.allows_dispatch_base = seconds(*kernel) > SUBMISSION_SECONDS;
+            linked.shader.allows_dispatch_base =
+                seconds(*kernel).is_none_or(|seconds| seconds > SUBMISSION_SECONDS);
         }
         let shaders = Vec::from_iter(linked.iter().map(|(_, _, linked)| &linked.shader));
         let weights = (linked.iter())

@@ -22,18 +22,18 @@ mod staging;
 mod workspace;
 mod workspace_pool;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Module, Result, Sizes};
+use tachylite_ir::{Module, Result, Sizes, Symbol};
 use tachylite_target::{Bound, BoundsCheck, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
 use crate::kernel::overlap_kv_writes;
 use bind_ahead::BindAhead;
 use binding::Binding;
-use bucket::{Bucket, BucketKey};
+use bucket::{Bucket, BucketKey, pool_symbols};
 use workspace_pool::IdleWorkspaces;
 pub(crate) use workspace_pool::WorkspacePool;
 
@@ -55,6 +55,7 @@ struct Shared {
     gpu: Arc<Gpu>,
     schedule: Schedule,
     bounds: BoundsCheck,
+    pool_symbols: BTreeSet<Symbol>,
     idle: Arc<IdleWorkspaces>,
 }
 
@@ -65,6 +66,7 @@ impl Compiled {
         overlap_kv_writes(&mut schedule);
         let shared = Shared {
             bounds: BoundsCheck::new(&schedule),
+            pool_symbols: pool_symbols(&schedule),
             schedule,
             idle: gpu.workspaces.register(),
             gpu,

@@ -270,9 +270,11 @@ fn record_launches(
             recorder.barrier(Barrier::Kernels);
         }
         // A kernel that is too long for one submission is spread over several.
-        let parts = (pass.seconds / SUBMISSION_SECONDS).ceil() as u32;
+        let whole =
+            (pass.seconds).unwrap_or_else(|| binding.shared.seconds(pass.kernel, &binding.sizes));
+        let parts = (whole / SUBMISSION_SECONDS).ceil() as u32;
         let parts = parts.min(launch.workgroups).clamp(1, u16::MAX.into()) as u16;
-        let (arguments, each) = (push_constants(launch), pass.seconds / f64::from(parts));
+        let (arguments, each) = (push_constants(launch), whole / f64::from(parts));
         for part in 0..parts {
             if seconds > 0.0 && seconds + each > SUBMISSION_SECONDS {
                 recorder.next_submission()?;

@@ -1,11 +1,11 @@
-//! Buffers of other devices, and autotuning.
+//! Buffers of other devices, autotuning and buckets.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tachylite_ir::{DType, ErrorKind, Sizes};
 use tachylite_kernel_tests::vulkan::options;
-use tachylite_kernel_tests::{Tolerance, operator, run_on_host};
+use tachylite_kernel_tests::{Tolerance, module, operator, run_on_host};
 use tachylite_target::{Allocator, AutotuneProgress, Data, Destination, Target};
 use tachylite_vulkan::VulkanOptions;
 
@@ -52,4 +52,30 @@ fn autotuning_happens_once_for_each_cache() {
     let ((first, first_trials), (second, second_trials)) = (autotune(), autotune());
     assert_eq!(first, second);
     assert!(first_trials > 0 && second_trials == 0);
+}
+
+#[test]
+fn a_paged_kv_cache_grows_within_one_bucket() {
+    let Some(device) = open(&options()) else {
+        return;
+    };
+    let layer = module(
+        r#"%pool = parameter "pool" : f32[64*s0, 1, 8]
+        %table = parameter "table" : i32[1, s1]
+        %lengths = parameter "lengths" : i32[1]
+        %rows = parameter "rows" : f32[s2, 1, 8]
+        %places = parameter "places" : i32[s2]
+        %entries = reshape [s1] %table
+        %slots = gather axis=0 %entries, %places
+        %written = scatter_in_place %pool, %slots, %rows
+        %query = reshape [1, 1, s2, 8] %rows
+        %y = paged_attention scale=1 block_size=64 %query, %written, %written, %table, %lengths
+        return %y, %written"#,
+    );
+    let compiled = device
+        .compile(&layer.module, &Sizes(vec![4, 4, 2]))
+        .unwrap();
+    let will_compile = |sizes: [i64; 3]| compiled.bind_will_compile(&Sizes(sizes.into())).unwrap();
+    assert!(!will_compile([1000, 512, 2]));
+    assert!(will_compile([4, 4, 3]));
 }

@@ -62,6 +62,13 @@ pub fn pieces(range: Range<usize>, longest: usize) -> impl Iterator<Item = Range
         .map(move |start| start..end.min(start + longest))
 }
 
+/// Cuts `range` at the multiples of `size`.
+pub fn aligned_pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { start, end } = range;
+    let pieces = pieces(start - start % size..end, size);
+    (pieces.map(move |piece| piece.start.max(start)..piece.end)).filter(|piece| !piece.is_empty())
+}
+
 /// The least range that holds all the indices of both.
 pub fn hull(first: Range<usize>, second: Range<usize>) -> Range<usize> {
     match (first.is_empty(), second.is_empty()) {

@@ -1,5 +1,6 @@
 //! Loads and stores of a block, between any view of memory and rows of its compute type.
 
+use std::mem::MaybeUninit;
 use std::slice;
 
 use tachylite_ir::DType;
@@ -8,8 +9,10 @@ use super::compute_type::Element;
 use super::with_stored;
 use crate::base::axis::Run;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
+use crate::base::partition::pieces;
 use crate::base::view::View;
 use crate::microkernels::{IntegerOp, Microkernels};
+use crate::simd::MAX_LANES;
 
 /// A part of a block in which both rows and columns are evenly spaced.
 struct Patch {
@@ -80,6 +83,36 @@ impl Patch {
         unsafe { microkernels.copy(from, to, self.extent.flattened([from.stride, to.stride])) }
     }
 
+    /// Loads 16-bit floats whose columns are adjacent elements, through a buffer in L1.
+    ///
+    /// # Safety
+    /// The columns must be aligned and fill a vector, and `to` must hold the patch.
+    unsafe fn widen_and_transpose(
+        &self,
+        microkernels: &dyn Microkernels,
+        dtype: DType,
+        to: MatrixPtr,
+    ) {
+        const SIDE: usize = 64;
+        #[repr(align(64))]
+        struct Square(MaybeUninit<[f32; SIDE * SIDE]>);
+
+        let mut square = Square(MaybeUninit::uninit());
+        let square = MatrixPtr::dense(square.0.as_mut_ptr().cast(), SIDE);
+        for columns in pieces(0..self.extent.columns, SIDE) {
+            for rows in pieces(0..self.extent.rows, SIDE) {
+                let top = rows.start.min(rows.end - MAX_LANES);
+                let extent = Extent::new(columns.len(), rows.end - top);
+                // SAFETY: the piece lies within the patch, and fits the square.
+                unsafe {
+                    let from = self.columns().from(columns.start, top);
+                    microkernels.widen(dtype, from, square, extent);
+                    microkernels.transpose(square, to.from(top, columns.start), extent);
+                }
+            }
+        }
+    }
+
     fn values<T>(&self, values: AnyMatrixPtr) -> MatrixPtr<T> {
         values.cast().from(self.corner.0, self.corner.1)
     }
@@ -99,11 +132,18 @@ pub unsafe fn load(
 ) {
     // SAFETY: a patch lies within the block.
     for_patches(view, base, block, |patch| unsafe {
-        let (from, to) = (patch.rows(), patch.values::<f32>(values));
+        let (from, to) = (patch.rows::<f32>(), patch.values::<f32>(values));
         let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
         let Extent { rows, columns } = patch.extent;
+        let can_widen = |len: usize| len >= MAX_LANES && from.start.cast::<u16>().is_aligned();
         match (view.dtype, patch.row_stride, patch.column_stride) {
             (DType::F32 | DType::I32, _, 1) => patch.copy(microkernels, from, to),
+            (DType::F16 | DType::BF16, _, 1) if can_widen(columns) => {
+                microkernels.widen(view.dtype, from.cast(), to, patch.extent);
+            }
+            (DType::F16 | DType::BF16, 1, 2..) if can_widen(rows) => {
+                patch.widen_and_transpose(microkernels, view.dtype, to);
+            }
             (DType::I8, _, 1) => convert(IntegerOp::FromI8),
             (DType::U8, _, 1) => convert(IntegerOp::FromU8),
             (DType::F32 | DType::I32, 1, 2..) => {

@@ -130,6 +130,9 @@ impl<'a> Kernel<'a> {
             Op::Attention(attention) => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                 attention::bind(binder, attention)
             }),
+            Op::PagedAttention(attention) => Self::new(Fuses::ALL, |binder| {
+                attention::paged::bind(binder, attention)
+            }),
             _ => bail!(
                 Unsupported,
                 "the CPU target has no kernel for {}",

@@ -1,5 +1,7 @@
 //! Copies between layouts: the loops that pack weights and load transposed operands.
 
+use tachylite_ir::DType;
+
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{SQUARE, Simd};
 
@@ -68,6 +70,36 @@ pub(super) unsafe fn copy<S: Simd>(
             unsafe {
                 let value = simd.load_first(source.at(row, column), lanes);
                 simd.store_first(destination.at(row, column), lanes, value);
+            }
+        });
+    }
+}
+
+/// Copies rows of `f16` or `bf16` as `f32`.
+///
+/// # Safety
+/// Both matrices must hold the extent, whose rows must fill a vector. They must be aligned for
+/// their elements.
+#[inline(always)]
+pub(super) unsafe fn widen<S: Simd>(
+    simd: S,
+    dtype: DType,
+    source: MatrixPtr<u16>,
+    destination: MatrixPtr,
+    extent: Extent,
+) {
+    for row in 0..extent.rows {
+        let (from, to) = (source.at(row, 0), destination.at(row, 0));
+        for_vectors!(S, extent.columns, |column, lanes| {
+            // The last vector overlaps the one before.
+            let column = column + lanes - S::LANES;
+            // SAFETY: the vector is within the row.
+            unsafe {
+                let value = match dtype {
+                    DType::F16 => simd.load_halves(from.add(column)),
+                    _ => simd.load_bfloats(from.add(column)),
+                };
+                simd.store(to.add(column), value);
             }
         });
     }

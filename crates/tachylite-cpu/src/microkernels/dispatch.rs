@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tachylite_ir::{Norm, Reduction, Result, ensure, error};
+use tachylite_ir::{DType, Norm, Reduction, Result, ensure, error};
 
 use super::args::{Indirection, PostOps, TileArgs};
 use super::channelwise::Channelwise;
@@ -11,13 +11,14 @@ use super::elementwise::VectorOp;
 use super::flash_decoding::Segment;
 use super::gemm::GemmRegistry;
 use super::integer::IntegerOp;
+use super::online_softmax::OnlineSoftmax;
 use super::requantize::Requantize;
 use super::rowwise::Softmax;
 use super::saturation::{SaturatedBlock, SaturatingWeights};
 use super::winograd::{Planes, WinogradTile};
 use super::{
     channelwise, compressed, copy, depthwise, elementwise, flash_decoding, gemm, gemv, int4_gemv,
-    integer, requantize, rowwise, saturation, winograd,
+    integer, online_softmax, requantize, rowwise, saturation, winograd,
 };
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::isa::Isa;
@@ -164,11 +165,13 @@ microkernels! {
     fn softmax(options: Softmax, mask: Option<MatrixPtr>, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::softmax;
     fn attend(segment: &Segment) = flash_decoding::attend;
+    fn online_softmax(tile: &OnlineSoftmax) = online_softmax::online_softmax;
     fn normalize(norm: Norm, epsilon: f32, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::normalize;
     fn reduce_rows(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::reduce_rows;
     fn gemv_f64(row: *const f64, matrix: MatrixPtr<f64>, sums: *mut f64, extent: Extent)
         = gemv::gemv_f64;
     fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;
+    fn widen(dtype: DType, source: MatrixPtr<u16>, destination: MatrixPtr, extent: Extent) = copy::widen;
     fn transpose(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::transpose;
 }

@@ -278,7 +278,13 @@ impl Bound for Binding {
                 .map(|_| AtomicU64::new(0))
                 .collect(),
         };
-        self.execute(inputs, &[], Some(&clock), None)?;
+        let mut destinations = vec![Destination::Host; self.outputs.len()];
+        for (input, output) in self.compiled.schedule.scattered_states() {
+            if let Some(Data::Device(state)) = inputs.get(input) {
+                destinations[output] = Destination::Into(state.clone());
+            }
+        }
+        self.execute(inputs, &destinations, Some(&clock), None)?;
         let entry = |index: usize| clock.nanoseconds[index].load(Ordering::Relaxed);
         let mut start = entry(0);
         let time = |(index, &launches): (usize, &usize)| {

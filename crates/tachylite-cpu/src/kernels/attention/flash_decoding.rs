@@ -4,18 +4,16 @@
 //! lie. Each *segment* of each head has a softmax of its own, which lets any number of threads
 //! share a few heads. A second launch weighs the segments against each other.
 
-use std::slice;
-
 use tachylite_ir::{DType, Result};
 
-use super::mask::Mask;
+use super::MASK;
+use super::bias::Bias;
+use super::merge::Partials;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::Split;
-use crate::base::view::{Access, Grouping, Place, View};
+use crate::base::view::{Access, Grouping, View};
 use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
-use crate::kernels::elementwise::ELEMENT_COST;
-use crate::kernels::expr::Epilogue;
 use crate::kernels::launch::Launch;
 use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{Segment, Softmax};
@@ -29,34 +27,13 @@ const MAX_KEYS: usize = 64;
 /// Fetching an element takes about as long as this many multiply-adds in a GEMM.
 const FETCH_COST: usize = 12;
 
-/// For each query, for each segment: its weighted values, its greatest score and the sum of its
-/// weights.
-#[derive(Clone, Copy)]
-struct Partials {
-    place: Place,
-    segments: usize,
-    features: usize,
-}
-
-impl Partials {
-    fn width(self) -> usize {
-        self.features + 2
-    }
-
-    /// One segment's, from a query on.
-    fn matrix(self, worker: &Worker<'_>, query: usize, segment: usize) -> MatrixPtr {
-        let rows = MatrixPtr::dense(worker.element(self.place, 0), self.segments * self.width());
-        rows.from(query, segment * self.width())
-    }
-}
-
 struct SplitKv {
     scale: f32,
     /// Queries, keys and values by their features, each head below the last.
     operands: [View; 3],
     /// The distance from one to the next within a head, for each of those.
     strides: [isize; 3],
-    mask: Option<Mask>,
+    mask: Option<Bias>,
     heads: usize,
     /// Queries by keys, for one head.
     scores: Extent,
@@ -67,14 +44,6 @@ struct SplitKv {
     chunks: Split,
     weights: Slot<f32>,
     partials: Partials,
-}
-
-struct Merge {
-    zero_nan_rows: bool,
-    partials: Partials,
-    queries: Split,
-    epilogue: Epilogue,
-    buffer: Slot<()>,
 }
 
 /// Whether the queries are few, and all three operands are rows of `f32`.
@@ -112,18 +81,7 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         Extent::new(queries, keys),
         Split::at_most(keys, 16, MAX_KEYS),
     );
-    let mut partials = Partials {
-        place: Place::Nowhere,
-        segments: keys.parts(),
-        features,
-    };
-    partials.place = binder
-        .temporary(
-            DType::F32,
-            &[heads, queries, partials.segments, partials.width()],
-        )
-        .place;
-
+    let partials = Partials::new(binder, keys.parts());
     let chunks = binder.chunks_for([
         heads,
         scores.columns,
@@ -134,7 +92,7 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         scale: options.scale,
         operands: operands.each_ref().map(|access| access.view(&by_rows)),
         strides,
-        mask: Mask::new(binder, queries * keys.longest())?,
+        mask: Bias::new(binder, Some(MASK), queries * keys.longest())?,
         heads,
         scores,
         keys,
@@ -144,18 +102,10 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
         partials,
     };
     binder.push(launch);
-
-    let chunks = binder.chunks_for([heads, queries, keys.parts(), features, ELEMENT_COST / 2]);
-    let queries = Split::at_most(heads * queries, 1, MAX_KEYS).at_least(chunks);
-    let launch = Merge {
-        zero_nan_rows: options.zero_nan_rows,
-        partials,
-        queries,
-        epilogue: Epilogue::new(binder, &by_rows)?,
-        buffer: binder.values(DType::F32, queries.longest() * features),
-    };
-    binder.push(launch);
-    Ok(())
+    match options.zero_nan_rows {
+        true => partials.merge(binder, |total| total == 0.0 || total.is_nan(), None),
+        false => partials.merge(binder, |_| false, None),
+    }
 }
 
 impl SplitKv {
@@ -213,55 +163,6 @@ impl Launch for SplitKv {
                     partials: self.partials.matrix(worker, first_query, segment),
                 });
             }
-        }
-    }
-}
-
-impl Merge {
-    fn merge(&self, partials: &[f32], result: &mut [f32]) {
-        let (features, segments) = (result.len(), partials.chunks(self.partials.width()));
-        let peak = segments
-            .clone()
-            .map(|partial| partial[features])
-            .fold(f32::MIN, f32::max);
-        let mut total = 0.0;
-        result.fill(0.0);
-        for partial in segments {
-            let factor = (partial[features] - peak).exp();
-            total += factor * partial[features + 1];
-            for (sum, value) in result.iter_mut().zip(partial) {
-                *sum += factor * value;
-            }
-        }
-        if total > 0.0 || !self.zero_nan_rows {
-            result.iter_mut().for_each(|sum| *sum /= total);
-        } else {
-            result.fill(0.0);
-        }
-    }
-}
-
-impl Launch for Merge {
-    fn chunks(&self) -> usize {
-        self.queries.parts()
-    }
-
-    unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
-        let Partials {
-            segments, features, ..
-        } = self.partials;
-        let block = Block::new(self.queries.part(chunk), 0..features);
-        let output = self.epilogue.output(worker, &block, self.buffer);
-        // SAFETY: the queries are this chunk's, and the launch before wrote all their partials.
-        unsafe {
-            for (row, query) in block.rows.clone().enumerate() {
-                let partials = self.partials.matrix(worker, query, 0).start;
-                self.merge(
-                    slice::from_raw_parts(partials, segments * self.partials.width()),
-                    slice::from_raw_parts_mut(output.cast().at(row, 0), features),
-                );
-            }
-            self.epilogue.complete(worker, &block, output);
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Fused attention: two GEMMs and a softmax for a block of queries at a time, whose scores never
 //! leave the core's cache.
 
+mod bias;
 mod flash_decoding;
-mod mask;
+mod merge;
+pub mod paged;
 
 use tachylite_ir::{self as ir, DType, Result};
 
-use self::mask::Mask;
+use self::bias::Bias;
 use super::algorithm::Algorithm;
 use super::binder::Binder;
 use super::expr::Epilogue;
@@ -25,13 +27,16 @@ const MAX_SCORES: usize = 32 << 10;
 /// Each chunk packs all the keys and values again, which fewer queries than this do not repay.
 const MIN_QUERIES: usize = 24;
 
+/// The position of that operand.
+const MASK: usize = 3;
+
 struct Attention {
     options: Softmax,
     /// Queries by features, features by keys and keys by features, each head below the last.
     query: View,
     key: View,
     value: View,
-    mask: Option<Mask>,
+    mask: Option<Bias>,
     heads: usize,
     /// Queries by keys, for one head.
     scores: Extent,
@@ -88,7 +93,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         .min(scores.rows / MIN_QUERIES);
     let queries = Split::at_most(scores.rows, config.spec.mr, most).at_least(wanted);
     let capacity = queries.longest() * scores.columns;
-    let mask = Mask::new(binder, capacity)?;
+    let mask = Bias::new(binder, Some(MASK), capacity)?;
     let depths = [query.columns.len(), scores.columns];
     binder.set_algorithm(Algorithm::Gemm(config.spec, None));
     let launch = Attention {

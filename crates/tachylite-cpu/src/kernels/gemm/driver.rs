@@ -27,6 +27,7 @@ const KC: usize = 512;
 const K_GRAIN: usize = 16;
 
 /// A microkernel, with the blocking and the scratch memory for GEMMs of one depth.
+#[derive(Clone, Copy)]
 pub struct Driver {
     config: GemmConfig,
     /// The words that are read through each tap.
@@ -73,6 +74,17 @@ impl Driver {
                 rows: binder.scratch(rows),
                 rhs: binder.scratch(spec.nr * packed_len),
             }),
+        }
+    }
+
+    /// The driver for a lesser depth. This one's must be one tap and one K block.
+    #[must_use]
+    pub fn shortened(&self, k: usize) -> Self {
+        assert!(k <= self.per_tap && self.k_blocks.count() == 1);
+        Self {
+            per_tap: k,
+            k_blocks: KBlocks::new(1, k, K_GRAIN, KC),
+            ..*self
         }
     }
 

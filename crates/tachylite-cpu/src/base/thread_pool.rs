@@ -7,10 +7,12 @@
 //! Each worker owns a *queue*: the same contiguous share of every launch, so that what it wrote in
 //! one layer tends to be in its own cache for the next. A worker that has emptied its queue takes
 //! chunks from the others, so a launch never waits for a thread that has not arrived. Between
-//! launches workers spin; after the last they return to rayon and sleep. A launch of one chunk is
+//! launches workers spin, and meanwhile prefetch weights for their next chunks, so that memory is
+//! busy even then. After the last launch they return to rayon and sleep. A launch of one chunk is
 //! always the caller's, so that a series of them costs no more than on one thread.
 
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::process;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -54,6 +56,17 @@ pub trait Work: Sync {
     /// Runs one chunk. No two threads have the same `worker`, which is less than was asked for,
     /// and every chunk of earlier launches has finished.
     fn run(&self, launch: usize, chunk: usize, worker: usize);
+
+    /// The launch whose memory is worth prefetching while a worker waits to start on `launch`.
+    fn prefetched(&self, _launch: usize) -> Option<usize> {
+        None
+    }
+
+    /// Prefetches one of the small parts of what some chunks will read. Returns false if there is no
+    /// such part.
+    fn prefetch(&self, _launch: usize, _chunks: Range<usize>, _part: usize) -> bool {
+        false
+    }
 }
 
 impl ThreadPool {
@@ -156,6 +169,13 @@ struct SharedRun<'a> {
     workers: usize,
 }
 
+/// A worker, and how far it has come with prefetching for a launch.
+struct Lookahead {
+    worker: usize,
+    launch: usize,
+    parts: usize,
+}
+
 impl SharedRun<'_> {
     /// Wakes this worker's helpers, then works until the run ends.
     fn join<'scope>(&'scope self, scope: &Scope<'scope>, worker: usize) {
@@ -167,6 +187,11 @@ impl SharedRun<'_> {
         let finished = &self.progress.finished.0;
         // The chunks so far, and those of them that the caller has run but not yet counted.
         let (mut goal, mut unreported) = (0, 0);
+        let mut lookahead = Lookahead {
+            worker,
+            launch: 0,
+            parts: 0,
+        };
         for (launch, &chunks) in self.work.launches().iter().enumerate() {
             if chunks <= 1 {
                 if worker == 0 && chunks == 1 {
@@ -179,7 +204,7 @@ impl SharedRun<'_> {
             if unreported > 0 {
                 finished.fetch_add(std::mem::take(&mut unreported), Release);
             }
-            if !self.wait_for(goal) {
+            if !self.wait_for(goal, launch, &mut lookahead) {
                 return;
             }
             goal += chunks;
@@ -196,16 +221,21 @@ impl SharedRun<'_> {
                     finished.fetch_add(done, Release);
                 }
             }
-            if !self.wait_for(goal) {
+            if !self.wait_for(goal, launch + 1, &mut lookahead) {
                 return;
             }
         }
     }
 
+    /// A queue's share of so many chunks.
+    fn share(&self, chunks: usize, queue: usize) -> Range<usize> {
+        (chunks * queue).div_ceil(self.workers)..(chunks * (queue + 1)).div_ceil(self.workers)
+    }
+
     /// Takes the next chunk of `queue`, unless the queue is empty or has moved to a later launch.
     fn claim(&self, launch: usize, chunks: usize, queue: usize) -> Option<usize> {
-        let first = (chunks * queue).div_ceil(self.workers);
-        let count = (chunks * (queue + 1)).div_ceil(self.workers) - first;
+        let share = self.share(chunks, queue);
+        let (first, count) = (share.start, share.len());
         let start = (launch as u64) << 32;
         let claimed = |counter: u64| counter.saturating_sub(start);
         let take =
@@ -217,10 +247,26 @@ impl SharedRun<'_> {
         Some(first + claimed(before) as usize)
     }
 
-    /// Waits until `goal` chunks have finished. Returns false if they never will.
-    fn wait_for(&self, goal: usize) -> bool {
+    /// Prefetches a little for a launch from `next` on. Returns false if there is nothing to fetch.
+    fn prefetch(&self, next: usize, lookahead: &mut Lookahead) -> bool {
+        let Some(launch) = self.work.prefetched(next) else {
+            return false;
+        };
+        if launch != lookahead.launch {
+            (lookahead.launch, lookahead.parts) = (launch, 0);
+        }
+        let share = self.share(self.work.launches()[launch], lookahead.worker);
+        lookahead.parts += 1;
+        self.work.prefetch(launch, share, lookahead.parts - 1)
+    }
+
+    /// Waits until `goal` chunks have finished, to go on with the launch `next`. Returns false if
+    /// they never will.
+    fn wait_for(&self, goal: usize, next: usize, lookahead: &mut Lookahead) -> bool {
+        let is_waiting = || self.progress.finished.0.load(Acquire) < goal;
+        while is_waiting() && self.prefetch(next, lookahead) {}
         let mut spins = 0;
-        while self.progress.finished.0.load(Acquire) < goal {
+        while is_waiting() {
             if spins < SPINS {
                 spins += 1;
                 std::hint::spin_loop();

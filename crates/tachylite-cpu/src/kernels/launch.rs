@@ -1,9 +1,12 @@
 //! Launches: the parallel loops that a kernel is bound to. The threads share out a launch's chunks,
 //! and finish them all before the next launch starts.
 
+use std::ops::Range;
+
 use super::worker::Worker;
 use crate::base::matrix::{Block, Extent};
 use crate::base::partition::Split;
+use crate::base::view::Place;
 use crate::base::window::Window;
 
 /// Work whose chunks are independent of each other.
@@ -20,6 +23,12 @@ pub trait Launch: Send + Sync {
 
     /// For a convolution, a block of its input's pixels by words that has all that a chunk reads.
     fn reads(&self, _chunk: usize) -> Option<Block> {
+        None
+    }
+
+    /// For a launch that runs as fast as its weights come from memory, those that some chunks read:
+    /// a buffer, and its words. A thread that is waiting fetches them ahead.
+    fn streams(&self, _chunks: Range<usize>) -> Option<(Place, Range<usize>)> {
         None
     }
 

@@ -1,9 +1,9 @@
 //! Compressed weights, of 16, 8 or 4 bits: their GEMV, and their decompression for a GEMM. A
 //! language model's decode runs as fast as its weights come from memory.
 //!
-//! A panel is a series of *blocks* along the depth. A block of integer codes starts with a row of
-//! scales and perhaps a row of offsets, and stands for `(code + offset) * scale`. The rest of a
-//! block is rows of 32-bit words, each holding a few consecutive steps of the depth.
+//! A panel is a series of *blocks* along the depth. A block of integer codes starts with *headers*:
+//! a row of scales and perhaps a row of offsets. It stands for `(code + offset) * scale`. The rest of
+//! a block is rows of 32-bit words, each holding a few consecutive steps of the depth.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -22,7 +22,8 @@ pub enum Code {
     BFloat,
     /// Four signed integers, likewise.
     Byte,
-    /// Eight signed integers, likewise, each with eight added.
+    /// Eight signed integers, each with eight added. The first four are the low halves of the bytes,
+    /// and the last four the high.
     Nibble,
 }
 
@@ -36,26 +37,135 @@ impl Code {
     }
 }
 
+/// What a row of scales or offsets holds. Its number is the 16-bit halves that a column takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Header {
+    Absent = 0,
+    F16 = 1,
+    F32 = 2,
+}
+
 /// The form of a compressed panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Compressed {
     pub code: Code,
-    /// The steps in a block: a multiple of eight that divides the depth.
+    /// The steps in a block: a power of two from eight up that divides the depth.
     pub block: usize,
-    pub has_offsets: bool,
+    pub scales: Header,
+    pub offsets: Header,
 }
 
 impl Compressed {
-    /// The rows of a block that come before its words.
     #[inline(always)]
-    pub fn headers(self) -> usize {
-        usize::from(self.code.per_word() > 2) + usize::from(self.has_offsets)
+    pub fn has_offsets(self) -> bool {
+        self.offsets != Header::Absent
     }
 
-    /// The row at which the block that has a step of the depth starts.
+    /// The 16-bit halves that the headers of a block take in each column.
     #[inline(always)]
-    pub fn block_row(self, step: usize) -> usize {
-        step / self.block * (self.headers() + self.block / self.code.per_word())
+    pub fn header_halves(self) -> usize {
+        self.scales as usize + self.offsets as usize
+    }
+
+    /// Likewise for the whole block.
+    #[inline(always)]
+    pub fn block_halves(self) -> usize {
+        self.header_halves() + 2 * self.block / self.code.per_word()
+    }
+
+    /// The words that a column takes before the block that has a step of the depth.
+    #[inline(always)]
+    pub fn words_before(self, step: usize) -> usize {
+        (step / self.block * self.block_halves()).div_ceil(2)
+    }
+}
+
+/// The blocks of a panel from one of them on.
+#[derive(Clone, Copy)]
+pub(super) struct Blocks {
+    pub form: Compressed,
+    start: *const u16,
+    /// The panel's columns, with their padding.
+    width: usize,
+    /// From one block to the next, in halves.
+    stride: usize,
+}
+
+impl Blocks {
+    /// The panel that starts at the column `left`, among consecutive ones of some depth.
+    #[inline(always)]
+    pub fn new(
+        form: Compressed,
+        panels: *const f32,
+        (depth, left): (usize, usize),
+        width: usize,
+    ) -> Self {
+        Self {
+            form,
+            start: panels.wrapping_add(left * form.words_before(depth)).cast(),
+            width,
+            stride: form.block_halves() * width,
+        }
+    }
+
+    #[inline(always)]
+    pub fn skip(self, blocks: usize) -> Self {
+        let start = self.start.wrapping_add(blocks * self.stride);
+        Self { start, ..self }
+    }
+
+    /// Those of the first block. They need not be aligned.
+    #[inline(always)]
+    pub fn words(self) -> MatrixPtr {
+        let start = (self.start).wrapping_add(self.form.header_halves() * self.width);
+        MatrixPtr::dense(start.cast_mut().cast(), self.width)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_headers<S: Simd>(self, simd: S) {
+        let words = self.form.header_halves() * self.width / 2;
+        prefetch_ahead(simd, self.start.cast(), words);
+    }
+
+    /// A vector of the first block's scales, or of ones.
+    ///
+    /// # Safety
+    /// The panel must have that block, and a vector at the column.
+    #[inline(always)]
+    pub unsafe fn scales<S: Simd>(self, simd: S, column: usize) -> S::Vector {
+        // SAFETY: the contract is the same.
+        unsafe { load_header(simd, self.form.scales, self.start, column, 1.0) }
+    }
+
+    /// Likewise of its offsets, or of zeros.
+    ///
+    /// # Safety
+    /// As for [`Self::scales`].
+    #[inline(always)]
+    pub unsafe fn offsets<S: Simd>(self, simd: S, column: usize) -> S::Vector {
+        let row = (self.start).wrapping_add(self.form.scales as usize * self.width);
+        // SAFETY: the contract is the same.
+        unsafe { load_header(simd, self.form.offsets, row, column, 0.0) }
+    }
+}
+
+/// # Safety
+/// Unless it is absent, the row must have a vector at the column.
+#[inline(always)]
+unsafe fn load_header<S: Simd>(
+    simd: S,
+    header: Header,
+    row: *const u16,
+    column: usize,
+    default: f32,
+) -> S::Vector {
+    // SAFETY: the caller vouches for the vector.
+    unsafe {
+        match header {
+            Header::F16 => simd.load_halves(row.add(column)),
+            Header::F32 => simd.load(row.add(2 * column).cast()),
+            Header::Absent => simd.splat(default),
+        }
     }
 }
 
@@ -89,9 +199,12 @@ unsafe fn decode<S: Simd>(simd: S, code: Code, words: *const f32, step: usize) -
                 .load(words)
                 .and(simd.splat(f32::from_bits(u32::MAX << bits))),
             (Code::Byte | Code::Nibble, _) => {
-                let signs = if code == Code::Nibble { 0x8888_8888 } else { 0 };
+                let (signs, field) = match code {
+                    Code::Nibble => (0x8888_8888, step % 4 * 2 + step / 4),
+                    _ => (0, step),
+                };
                 let word = simd.load(words).xor(simd.splat(f32::from_bits(signs)));
-                let top = word.shift_left(32 - bits * (step as u32 + 1));
+                let top = word.shift_left(32 - bits * (field as u32 + 1));
                 top.shift_right(32 - bits).integer_to_float()
             }
         }
@@ -135,19 +248,15 @@ unsafe fn decompress_code<S: Simd, const CODE: u8>(
         ..form
     };
     let (per_word, mut step) = (form.code.per_word(), steps.start);
+    let blocks = Blocks::new(form, panel.start, (0, 0), panel.stride as usize);
     while step < steps.end {
-        let (block, within) = (panel.from(form.block_row(step), 0), step % form.block);
+        let (block, within) = (blocks.skip(step / form.block), step % form.block);
         let len = (form.block - within).min(steps.end - step);
-        let words = block.from(form.headers() + within / per_word, 0);
-        for column in (0..panel.stride as usize).step_by(S::LANES) {
+        let words = block.words().from(within / per_word, 0);
+        for column in (0..block.width).step_by(S::LANES) {
             // SAFETY: the rows are those of one block, and the vector is within them.
             unsafe {
-                let scale = simd.load(block.at(0, column));
-                let offset = if form.has_offsets {
-                    simd.load(block.at(1, column))
-                } else {
-                    simd.splat(0.0)
-                };
+                let (scale, offset) = (block.scales(simd, column), block.offsets(simd, column));
                 for word in 0..len / per_word {
                     for part in 0..per_word {
                         let value = decode(simd, form.code, words.at(word, column), part);
@@ -172,58 +281,60 @@ unsafe fn decompress_code<S: Simd, const CODE: u8>(
 /// processor, left to itself, has too few reads under way to keep memory busy.
 const LOOKAHEAD: usize = 8 << 10;
 
-/// Moves down some rows of `VECTORS` vectors, and prefetches as many. Panels are consecutive, so
-/// these may be the next one's.
+/// Prefetches what a GEMV will read some time after these words. Panels are consecutive, so that may
+/// be the next one's.
 #[inline(always)]
-pub(super) fn advance<S: Simd, const VECTORS: usize>(
-    simd: S,
-    panel: MatrixPtr,
-    rows: usize,
-) -> MatrixPtr {
-    for row in 0..rows {
-        simd.prefetch_words(
-            panel.at(row, 0).wrapping_byte_add(LOOKAHEAD),
-            VECTORS * S::LANES,
-        );
-    }
-    panel.from(rows, 0)
+pub(super) fn prefetch_ahead<S: Simd>(simd: S, words: *const f32, len: usize) {
+    simd.prefetch_words(words.wrapping_byte_add(LOOKAHEAD), len);
 }
 
-/// A single row times compressed panels, a few vectors of columns at a time.
-pub(super) trait Gemv: Copy {
-    /// The products with `VECTORS` vectors of a panel.
-    ///
-    /// # Safety
-    /// The panel must have them, over the whole depth.
-    unsafe fn vectors<S: Simd, const VECTORS: usize>(
-        self,
-        simd: S,
-        panel: MatrixPtr,
-    ) -> [S::Vector; VECTORS];
-}
-
-/// Runs a GEMV over consecutive panels. `size` is their depth by their columns.
+/// Multiplies a row of floats by consecutive panels, whose weights it decodes as it goes. `size` is
+/// their depth by their columns.
 ///
 /// # Safety
-/// The GEMV must be of that depth and form, and `post_ops` must have a row of those columns.
+/// The panels must have that size and form, `row` must be as long as the depth, and `post_ops` must
+/// have a row of those columns.
 #[inline(always)]
-pub(super) unsafe fn gemv_panels<S: Simd>(
+pub(super) unsafe fn gemv_compressed<S: Simd>(
     simd: S,
-    gemv: impl Gemv,
     form: Compressed,
+    row: *const f32,
     panels: *const f32,
     size: Extent,
     post_ops: &PostOps,
 ) {
-    let (width, height) = (S::TILE_VECTORS * S::LANES, form.block_row(size.rows));
+    macro_rules! times {
+        ($code:path) => {
+            // SAFETY: the contract is the same.
+            unsafe { gemv_code::<S, { $code as u8 }>(simd, form, row, panels, size, post_ops) }
+        };
+    }
+    with_code!(form.code, times)
+}
+
+/// # Safety
+/// As for [`gemv_compressed`].
+#[inline(always)]
+unsafe fn gemv_code<S: Simd, const CODE: u8>(
+    simd: S,
+    form: Compressed,
+    row: *const f32,
+    panels: *const f32,
+    size: Extent,
+    post_ops: &PostOps,
+) {
+    let form = Compressed {
+        code: CODES[CODE as usize],
+        ..form
+    };
+    let (width, depth) = (S::TILE_VECTORS * S::LANES, size.rows);
     let whole = size.columns - size.columns % width;
-    let panel =
-        |left: usize, width| MatrixPtr::dense(panels.wrapping_add(left * height).cast_mut(), width);
+    let panel = |left, width| Blocks::new(form, panels, (depth, left), width);
     macro_rules! compute {
         ($vectors:literal, $panel:expr, $left:expr, $lanes:expr) => {
             // SAFETY: the panel has these vectors, and the lanes are within the columns.
             unsafe {
-                let totals = gemv.vectors::<S, $vectors>(simd, $panel);
+                let totals = products::<S, $vectors>(simd, (row, depth), $panel, $left % width);
                 for vector in 0..$vectors {
                     post_ops.write(simd, totals[vector], (0, $left + vector * S::LANES), $lanes);
                 }
@@ -238,107 +349,58 @@ pub(super) unsafe fn gemv_panels<S: Simd>(
     }
     let last = panel(whole, (size.columns - whole).next_multiple_of(S::LANES));
     for left in (whole..size.columns).step_by(S::LANES) {
-        compute!(
-            1,
-            last.from(0, left - whole),
-            left,
-            S::LANES.min(size.columns - left)
-        );
+        compute!(1, last, left, S::LANES.min(size.columns - left));
     }
 }
 
-/// Multiplies a row of floats by consecutive panels.
+/// The products of a row with `VECTORS` vectors of a panel, from the column `left` on.
 ///
 /// # Safety
-/// As for [`gemv_panels`], and `row` must be as long as the depth.
+/// The panel must have them, and both it and the row the whole depth.
 #[inline(always)]
-pub(super) unsafe fn gemv_compressed<S: Simd>(
+unsafe fn products<S: Simd, const VECTORS: usize>(
     simd: S,
-    form: Compressed,
-    row: *const f32,
-    panels: *const f32,
-    size: Extent,
-    post_ops: &PostOps,
-) {
-    macro_rules! times {
-        ($code:path) => {{
-            let gemv = Floats::<{ $code as u8 }> {
-                form,
-                row,
-                depth: size.rows,
-            };
-            // SAFETY: the contract is the same.
-            unsafe { gemv_panels(simd, gemv, form, panels, size, post_ops) }
-        }};
-    }
-    with_code!(form.code, times)
-}
-
-/// A row that meets weights as they are decoded.
-#[derive(Clone, Copy)]
-struct Floats<const CODE: u8> {
-    form: Compressed,
-    row: *const f32,
-    depth: usize,
-}
-
-impl<const CODE: u8> Gemv for Floats<CODE> {
-    #[inline(always)]
-    unsafe fn vectors<S: Simd, const VECTORS: usize>(
-        self,
-        simd: S,
-        mut panel: MatrixPtr,
-    ) -> [S::Vector; VECTORS] {
-        let Self {
-            form,
-            mut row,
-            depth,
-        } = self;
-        let form = Compressed {
-            code: CODES[CODE as usize],
-            ..form
-        };
-        let (zero, per_word) = (simd.splat(0.0), form.code.per_word());
-        let mut totals = [zero; VECTORS];
-        // SAFETY: the row and the panel advance together, a block at a time.
-        unsafe {
-            for _ in 0..depth / form.block {
-                // Even and odd steps have sums of their own, to hide the latency of a multiply-add.
-                let mut sums = [[zero; VECTORS]; 2];
-                let headers = panel;
-                if form.has_offsets {
-                    let mut inputs = zero;
-                    for_vectors!(S, form.block, |step, lanes| {
-                        inputs = inputs + simd.load_first(row.add(step), lanes);
-                    });
-                    let inputs = simd.reduce_sum(inputs);
-                    for vector in 0..VECTORS {
-                        sums[0][vector] = inputs * simd.load(headers.at(1, vector * S::LANES));
-                    }
-                }
-                panel = advance::<S, VECTORS>(simd, panel, form.headers());
-                for _ in 0..form.block / per_word {
-                    for part in 0..per_word {
-                        let input = simd.splat(*row.add(part));
-                        for vector in 0..VECTORS {
-                            let weights =
-                                decode(simd, form.code, panel.at(0, vector * S::LANES), part);
-                            sums[part % 2][vector] = input.mul_add(weights, sums[part % 2][vector]);
-                        }
-                    }
-                    (row, panel) = (row.add(per_word), advance::<S, VECTORS>(simd, panel, 1));
-                }
+    (mut row, depth): (*const f32, usize),
+    mut blocks: Blocks,
+    left: usize,
+) -> [S::Vector; VECTORS] {
+    let (form, zero) = (blocks.form, simd.splat(0.0));
+    let (per_word, mut totals) = (form.code.per_word(), [zero; VECTORS]);
+    let column = |vector: usize| left + vector * S::LANES;
+    // SAFETY: the row and the panel advance together, a block at a time.
+    unsafe {
+        for _ in 0..depth / form.block {
+            // Even and odd steps have sums of their own, to hide the latency of a multiply-add.
+            let mut sums = [[zero; VECTORS]; 2];
+            if form.has_offsets() {
+                let mut inputs = zero;
+                for_vectors!(S, form.block, |step, lanes| {
+                    inputs = inputs + simd.load_first(row.add(step), lanes);
+                });
+                let inputs = simd.reduce_sum(inputs);
                 for vector in 0..VECTORS {
-                    let scale = if per_word > 2 {
-                        simd.load(headers.at(0, vector * S::LANES))
-                    } else {
-                        simd.splat(1.0)
-                    };
-                    totals[vector] =
-                        (sums[0][vector] + sums[1][vector]).mul_add(scale, totals[vector]);
+                    sums[0][vector] = inputs * blocks.offsets(simd, column(vector));
                 }
             }
+            blocks.prefetch_headers(simd);
+            let mut words = blocks.words();
+            for _ in 0..form.block / per_word {
+                prefetch_ahead(simd, words.at(0, left), VECTORS * S::LANES);
+                for part in 0..per_word {
+                    let input = simd.splat(*row.add(part));
+                    for vector in 0..VECTORS {
+                        let weights = decode(simd, form.code, words.at(0, column(vector)), part);
+                        sums[part % 2][vector] = input.mul_add(weights, sums[part % 2][vector]);
+                    }
+                }
+                (row, words) = (row.add(per_word), words.from(1, 0));
+            }
+            for vector in 0..VECTORS {
+                let scale = blocks.scales(simd, column(vector));
+                totals[vector] = (sums[0][vector] + sums[1][vector]).mul_add(scale, totals[vector]);
+            }
+            blocks = blocks.skip(1);
         }
-        totals
     }
+    totals
 }

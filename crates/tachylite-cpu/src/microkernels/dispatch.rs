@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use tachylite_ir::{DType, Norm, Reduction, Result, ensure, error};
 
-use super::args::{Indirection, PostOps, TileArgs};
+use super::args::{Indirection, PostOps, Prefetch, TileArgs};
 use super::channelwise::Channelwise;
 use super::compressed::Compressed;
 use super::elementwise::VectorOp;
 use super::flash_decoding::Segment;
 use super::gemm::GemmRegistry;
+use super::int4_gemv::Limbs;
 use super::integer::IntegerOp;
 use super::online_softmax::OnlineSoftmax;
 use super::requantize::Requantize;
@@ -89,8 +90,11 @@ macro_rules! microkernels {
             /// The columns in a full panel of [`Compressed`] weights.
             fn compressed_panel_width(&self) -> usize;
 
-            /// Whether there are the instructions for [`int4_gemv`].
-            fn has_int4_gemv(&self) -> bool;
+            /// The most rows that [`int4_gemv`] takes, which is none without its instructions.
+            fn int4_gemv_rows(&self) -> usize;
+
+            /// Asks for some words to be brought near. They need not be valid.
+            fn prefetch(&self, words: Prefetch);
 
             $(
                 #[doc = concat!("Calls [`", stringify!($function), "`].")]
@@ -114,8 +118,12 @@ macro_rules! microkernels {
                 S::LANES * S::TILE_VECTORS
             }
 
-            fn has_int4_gemv(&self) -> bool {
-                S::HAS_MADD_U8I8
+            fn int4_gemv_rows(&self) -> usize {
+                int4_gemv::max_rows(self.simd)
+            }
+
+            fn prefetch(&self, words: Prefetch) {
+                self.simd.prefetch_words(words.start, words.len);
             }
 
             $(
@@ -139,10 +147,8 @@ microkernels! {
     fn decompress(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::decompress;
     fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, post_ops: &PostOps)
         = compressed::gemv_compressed;
-    fn write_limbs(form: Compressed, row: *const f32, depth: usize, limbs: *mut f32) -> bool
-        = int4_gemv::write_limbs;
-    fn gemv_int4(form: Compressed, row: *const f32, panels: *const f32, size: Extent, post_ops: &PostOps)
-        = int4_gemv::gemv_int4;
+    fn write_limbs(limbs: Limbs, row: usize, values: *const f32) -> bool = int4_gemv::write_limbs;
+    fn gemv_int4(limbs: Limbs, panels: *const f32, columns: usize, post_ops: &PostOps) = int4_gemv::gemv_int4;
     fn channelwise(kind: Channelwise, args: &TileArgs) = channelwise::channelwise;
     fn transform_filters(factors: &[[f32; 3]], line: usize, taps: Planes, extent: Extent, output: Planes)
         = winograd::transform_filters;

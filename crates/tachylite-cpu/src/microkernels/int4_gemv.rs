@@ -1,15 +1,17 @@
-//! GEMV for 4-bit weights, with the input quantised on the fly for the integer dot product
-//! instructions.
+//! GEMV of a few rows by 4-bit weights, with the input quantised on the fly for the integer dot
+//! product instructions.
 //!
-//! Turning each weight into a float takes longer than fetching it. So the row is turned into
-//! integers instead: each run of it is scaled to 24 bits, as many as an `f32` has, and cut into
-//! three signed *limbs* of a byte each. A limb meets 32 or 64 weights in one instruction.
+//! Turning each weight into a float takes longer than fetching it. So the rows are turned into
+//! integers instead: each run of a row is scaled to 24 bits, as many as an `f32` has, and cut into
+//! three signed *limbs* of a byte each. A limb meets 32 or 64 weights in one instruction. A run of
+//! weights is unpacked into registers once, for all the rows.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
 use super::args::PostOps;
-use super::compressed::{Compressed, Gemv, advance, gemv_panels};
-use crate::base::matrix::{Extent, MatrixPtr};
+use super::compressed::{Blocks, Compressed, prefetch_ahead};
+use crate::base::matrix::Extent;
+use crate::base::partition::pieces;
 use crate::simd::{Simd, Vector};
 
 const LIMBS: usize = 3;
@@ -20,209 +22,292 @@ const WORD: usize = 8;
 /// The most steps whose products are summed in 16 bits: `32 / 2 * 15 * 128 < 2^15`.
 const LONGEST_RUN: usize = 32;
 
-/// What the largest magnitude of a run is scaled to. Three signed limbs reach 8,355,711.
+/// What the largest magnitude of a run is scaled to. Three signed limbs reach 8,355,711, and a run's
+/// products with codes from −8 to 7 fit an `i32`.
 const PEAK: f32 = 8e6;
 
-/// A run starts with the value of its unit, and the sum of its integers.
-const HEADER: usize = 2;
+/// The most rows that any instruction set takes.
+const MAX_ROWS: usize = 16;
 
-/// The most words that the limbs of a row take.
-pub const fn limbs_len(depth: usize) -> usize {
-    depth + depth / WORD * HEADER
+/// A run of `8 * WORDS` steps of one row. The limbs of some rows are their first runs, then their
+/// second, and so on.
+#[repr(C)]
+struct Run<const WORDS: usize> {
+    /// The value of an integer 1.
+    unit: f32,
+    /// The sum of the integers.
+    sum: f32,
+    /// As an `i32`, what takes away the 8 that was added to every code.
+    correction: f32,
+    /// Each limb of each step, the lowest limb first.
+    limbs: [[[u8; WORD]; WORDS]; LIMBS],
 }
 
-/// Writes the limbs of a row: for each word of weights and each limb, a word for the even steps
-/// and one for the odd. Returns false if the row has values that cannot be scaled.
+/// Expands a macro with the number of words in a run.
+macro_rules! with_words {
+    ($form:expr, $body:ident) => {
+        match $form.block {
+            LONGEST_RUN.. => $body!(4),
+            16 => $body!(2),
+            _ => $body!(1),
+        }
+    };
+}
+
+/// Up to this many rows, this GEMV is quicker than decompressing the weights for a GEMM.
+pub(super) fn max_rows<S: Simd>(simd: S) -> usize {
+    match (simd.has_dot_u8i8(), S::HAS_MADD_U8I8) {
+        (true, _) => MAX_ROWS,
+        (false, true) => MAX_ROWS / 2,
+        (false, false) => 0,
+    }
+}
+
+/// The words that the limbs of a row take.
+pub fn limbs_len(form: Compressed, depth: usize) -> usize {
+    macro_rules! len {
+        ($words:literal) => {
+            depth / ($words * WORD) * size_of::<Run<$words>>() / size_of::<f32>()
+        };
+    }
+    with_words!(form, len)
+}
+
+/// Some rows as limbs.
+#[derive(Clone, Copy)]
+pub struct Limbs {
+    pub start: *mut f32,
+    /// The rows by their depth, which is a whole number of blocks.
+    pub extent: Extent,
+    /// Of the weights that they are for.
+    pub form: Compressed,
+}
+
+/// Writes the limbs of one of the rows. Returns false if it has values that cannot be scaled.
 ///
 /// # Safety
-/// `row` must have `depth` elements, a whole number of blocks, and `limbs` room for them.
+/// `values` must be as long as the depth, and there must be room for the limbs of all the rows.
 #[inline(always)]
 pub(super) unsafe fn write_limbs<S: Simd>(
     simd: S,
-    form: Compressed,
-    row: *const f32,
-    depth: usize,
-    mut limbs: *mut f32,
+    limbs: Limbs,
+    row: usize,
+    values: *const f32,
 ) -> bool {
-    let (run, zero) = (form.block.min(LONGEST_RUN), simd.splat(0.0));
-    let mut is_finite = true;
-    for start in (0..depth).step_by(run) {
-        let (mut peaks, mut sums, mut integers) = (zero, zero, [0_u32; LONGEST_RUN]);
-        // SAFETY: the run is within the row, and there is room for its header and its words.
+    macro_rules! write {
+        ($words:literal) => {
+            // SAFETY: the contract is the same.
+            unsafe { write_runs::<S, $words>(simd, limbs, row, values) }
+        };
+    }
+    // Without those instructions nothing calls this, and nothing need be compiled.
+    if const { S::HAS_MADD_U8I8 } {
+        with_words!(limbs.form, write)
+    } else {
+        false
+    }
+}
+
+/// # Safety
+/// As for [`write_limbs`].
+#[inline(always)]
+unsafe fn write_runs<S: Simd, const WORDS: usize>(
+    simd: S,
+    limbs: Limbs,
+    row: usize,
+    values: *const f32,
+) -> bool {
+    // Adding this and flipping the same bits makes each of the low three bytes a signed digit.
+    let halves = simd.splat(f32::from_bits(0x0080_8080));
+    let (zero, len) = (simd.splat(0.0), WORDS * WORD);
+    let mut checksum = zero;
+    for number in 0..limbs.extent.columns / len {
+        let (mut peaks, mut sums) = (zero, zero);
+        // SAFETY: the run is within the row, and has its place among the limbs.
         unsafe {
-            for_vectors!(S, run, |step, lanes| {
-                peaks = peaks.clamp_min(simd.load_first(row.add(start + step), lanes).abs());
+            let values = values.add(number * len);
+            let run = (limbs.start.cast::<Run<WORDS>>()).add(number * limbs.extent.rows + row);
+            for_vectors!(S, len, |step, lanes| {
+                peaks = peaks.clamp_min(simd.load_first(values.add(step), lanes).abs());
             });
             let peak = simd.to_array(simd.reduce_max(peaks))[0];
             let factor = simd.splat(if peak == 0.0 { 0.0 } else { PEAK / peak });
-            for_vectors!(S, run, |step, lanes| {
-                let scaled = (simd.load_first(row.add(start + step), lanes) * factor).round();
-                simd.store(
-                    integers.as_mut_ptr().add(step).cast(),
-                    scaled.float_to_integer(),
-                );
-                sums = sums + scaled;
+            for_vectors!(S, len, |step, lanes| {
+                let scaled = (simd.load_first(values.add(step), lanes) * factor).round();
+                let integers = scaled.float_to_integer();
+                (checksum, sums) = (checksum + scaled, sums.integer_add(integers));
+                let digits = integers.integer_add(halves).xor(halves);
+                for limb in 0..LIMBS {
+                    let bytes = simd.low_bytes(digits.shift_right(8 * limb as u32));
+                    let place = (&raw mut (*run).limbs[limb]).cast::<u8>().add(step);
+                    place.copy_from_nonoverlapping(bytes.as_ptr(), lanes);
+                }
             });
-            let sum = simd.to_array(simd.reduce_sum(sums))[0];
-            is_finite &= sum.is_finite();
-            limbs.cast::<[f32; HEADER]>().write([peak / PEAK, sum]);
-            limbs = limbs.add(HEADER);
-            for word in &integers.as_chunks().0[..run / WORD] {
-                limbs.cast::<[u8; 4 * WORD]>().write(by_limb(*word));
-                limbs = limbs.add(WORD);
+            for level in 0..S::LANES.ilog2() {
+                sums = sums.integer_add(sums.shuffle_xor(1 << level));
             }
+            let sum = simd.to_array(sums)[0].to_bits() as i32;
+            (*run).unit = peak * (1.0 / PEAK);
+            (*run).sum = sum as f32;
+            (*run).correction = f32::from_bits(sum.wrapping_mul(-8) as u32);
         }
     }
-    is_finite
+    simd.to_array(simd.reduce_sum(checksum))[0].is_finite()
 }
 
-#[inline(always)]
-fn by_limb(integers: [u32; WORD]) -> [u8; 4 * WORD] {
-    const HALVES: u32 = 0x0080_8080;
-    let bytes = integers.map(|integer| (integer.wrapping_add(HALVES) ^ HALVES).to_le_bytes());
-    std::array::from_fn(|at| bytes[at % 4 * 2 + at / 4 % 2][at / 8])
-}
-
-/// Multiplies a row, given as limbs, by consecutive panels of nibbles.
+/// Multiplies some rows by consecutive panels of nibbles.
 ///
 /// # Safety
-/// As for [`gemv_panels`]. There must be [`Simd::madd_u8i8`], and [`write_limbs`] must have
-/// succeeded.
+/// There must be at most [`max_rows`] rows, for each of which [`write_limbs`] has succeeded. The
+/// panels must have their depth and form, and `post_ops` those rows by the columns.
 #[inline(always)]
 pub(super) unsafe fn gemv_int4<S: Simd>(
     simd: S,
-    form: Compressed,
-    limbs: *const f32,
+    limbs: Limbs,
     panels: *const f32,
-    size: Extent,
+    columns: usize,
     post_ops: &PostOps,
 ) {
-    let depth = size.rows;
-    // SAFETY: the contract is the same, and the dot product is used only where there is one.
-    unsafe {
-        if simd.has_dot_u8i8() {
-            let gemv = Limbs::<true> { form, limbs, depth };
-            simd.vectorize_dot_u8i8(
-                #[inline(always)]
-                || gemv_panels(simd, gemv, form, panels, size, post_ops),
-            );
-        } else if const { S::HAS_MADD_U8I8 } {
-            gemv_panels(
-                simd,
-                Limbs::<false> { form, limbs, depth },
-                form,
-                panels,
-                size,
-                post_ops,
-            );
-        }
+    macro_rules! multiply {
+        ($words:literal) => {
+            // SAFETY: the contract is the same, and the dot product is used only where there is one.
+            unsafe {
+                match simd.has_dot_u8i8() {
+                    true => simd.vectorize_dot_u8i8(
+                        #[inline(always)]
+                        || multiply::<S, true, $words>(simd, limbs, panels, columns, post_ops),
+                    ),
+                    false => multiply::<S, false, $words>(simd, limbs, panels, columns, post_ops),
+                }
+            }
+        };
+    }
+    if const { S::HAS_MADD_U8I8 } {
+        with_words!(limbs.form, multiply);
     }
 }
 
-/// A row whose limbs go through [`Simd::dot_u8i8`], or else [`Simd::madd_u8i8`].
-#[derive(Clone, Copy)]
-struct Limbs<const HAS_DOT: bool> {
-    form: Compressed,
-    limbs: *const f32,
-    depth: usize,
-}
-
-impl<const HAS_DOT: bool> Gemv for Limbs<HAS_DOT> {
-    #[inline(always)]
-    unsafe fn vectors<S: Simd, const VECTORS: usize>(
-        self,
-        simd: S,
-        mut words: MatrixPtr,
-    ) -> [S::Vector; VECTORS] {
-        let Self {
-            form,
-            mut limbs,
-            depth,
-        } = self;
-        let (run, zero) = (form.block.min(LONGEST_RUN), simd.splat(0.0));
-        let (mut totals, runs) = ([zero; VECTORS], form.block / run);
-        // SAFETY: the limbs and the panel advance together, a run at a time.
+/// # Safety
+/// As for [`gemv_int4`]. `HAS_DOT` needs [`Simd::dot_u8i8`].
+#[inline(always)]
+unsafe fn multiply<S: Simd, const HAS_DOT: bool, const WORDS: usize>(
+    simd: S,
+    limbs: Limbs,
+    panels: *const f32,
+    columns: usize,
+    post_ops: &PostOps,
+) {
+    let (form, rows, depth) = (limbs.form, limbs.extent.rows, limbs.extent.columns);
+    let mut totals = [[simd.splat(0.0); 4]; MAX_ROWS];
+    let totals = &mut totals[..rows];
+    for columns in pieces(0..columns, S::TILE_VECTORS * S::LANES) {
+        let vectors = columns.len().div_ceil(S::LANES).min(S::TILE_VECTORS);
+        let mut blocks = Blocks::new(form, panels, (depth, columns.start), vectors * S::LANES);
+        let mut runs = limbs.start.cast::<Run<WORDS>>().cast_const();
+        // SAFETY: the limbs and the panel advance together, a run at a time, and the results are
+        // within the columns.
         unsafe {
             for _ in 0..depth / form.block {
-                let headers = words;
-                words = advance::<S, VECTORS>(simd, words, form.headers());
-                for _ in 0..runs {
-                    let [unit, inputs] = limbs.cast::<[f32; HEADER]>().read();
-                    limbs = limbs.add(HEADER);
-                    let mut sums = [[zero; LIMBS]; VECTORS];
-                    for _ in 0..run / WORD {
-                        add_word::<S, HAS_DOT, VECTORS>(simd, &mut sums, limbs, words.start);
-                        limbs = limbs.add(WORD);
-                        words = advance::<S, VECTORS>(simd, words, 1);
-                    }
-                    for vector in 0..VECTORS {
-                        let mut offset = simd.splat(-8.0);
-                        if form.has_offsets {
-                            offset = offset + simd.load(headers.at(1, vector * S::LANES));
-                        }
-                        let sum =
-                            combine::<S, HAS_DOT>(simd, sums[vector], offset * simd.splat(inputs));
-                        let scale = simd.load(headers.at(0, vector * S::LANES));
-                        totals[vector] = (sum * simd.splat(unit)).mul_add(scale, totals[vector]);
+                blocks.prefetch_headers(simd);
+                for word in (0..form.block / WORD).step_by(WORDS) {
+                    let inputs = std::slice::from_raw_parts(runs, rows);
+                    runs = runs.add(rows);
+                    // The codes of half a tile's vectors fill half of the registers.
+                    for first in (0..vectors).step_by(S::TILE_VECTORS / 2) {
+                        let pair = [first, (first + 1).min(vectors - 1)];
+                        add_run::<S, HAS_DOT, WORDS>(simd, blocks, word, pair, inputs, totals);
                     }
                 }
+                blocks = blocks.skip(1);
+            }
+            for (row, totals) in totals.iter_mut().enumerate() {
+                for_vectors!(S, columns.len(), |column, lanes| {
+                    let total = std::mem::replace(&mut totals[column / S::LANES], simd.splat(0.0));
+                    post_ops.write(simd, total, (row, columns.start + column), lanes);
+                });
             }
         }
-        totals
     }
 }
 
-/// Adds the products of eight steps.
+/// Adds to each row's totals the products of a run with half a tile's vectors: the first of
+/// `vectors`, or both. They may be the same.
 ///
 /// # Safety
-/// There must be limbs for a word, and `VECTORS` vectors of words. `HAS_DOT` needs its
+/// The first block must have those vectors, and the run from `first_word` on. `HAS_DOT` needs its
 /// instructions.
 #[inline(always)]
-unsafe fn add_word<S: Simd, const HAS_DOT: bool, const VECTORS: usize>(
+unsafe fn add_run<S: Simd, const HAS_DOT: bool, const WORDS: usize>(
     simd: S,
-    sums: &mut [[S::Vector; LIMBS]; VECTORS],
-    limbs: *const f32,
-    words: *const f32,
+    blocks: Blocks,
+    first_word: usize,
+    vectors: [usize; 2],
+    runs: &[Run<WORDS>],
+    totals: &mut [[S::Vector; 4]],
 ) {
+    let (zero, count) = (simd.splat(0.0), S::TILE_VECTORS / 2);
     let low_nibbles = simd.splat(f32::from_bits(0x0f0f_0f0f));
-    for parity in 0..2 {
-        for vector in 0..VECTORS {
-            // SAFETY: the caller vouches for the memory and the instructions.
-            unsafe {
-                let word = simd.load(words.add(vector * S::LANES));
-                let codes = word.shift_right(4 * parity as u32).and(low_nibbles);
-                for limb in 0..LIMBS {
-                    let (sum, input) = (
-                        sums[vector][limb],
-                        simd.splat(*limbs.add(2 * limb + parity)),
-                    );
-                    sums[vector][limb] = match HAS_DOT {
-                        true => simd.dot_u8i8(sum, codes, input),
-                        false => simd.madd_u8i8(sum, codes, input),
-                    };
+    let (mut codes, mut scales, mut offsets) = ([[[zero; 2]; WORDS]; 2], [zero; 2], [zero; 2]);
+    // SAFETY: the caller vouches for the memory and the instructions.
+    unsafe {
+        for at in 0..count {
+            let column = vectors[at] * S::LANES;
+            (scales[at], offsets[at]) = (blocks.scales(simd, column), blocks.offsets(simd, column));
+            for word in 0..WORDS {
+                let address = blocks.words().at(first_word + word, column);
+                prefetch_ahead(simd, address, S::LANES);
+                let both = simd.load(address);
+                codes[at][word] = [both.and(low_nibbles), both.shift_right(4).and(low_nibbles)];
+            }
+        }
+        for (run, totals) in runs.iter().zip(totals) {
+            let mut sums = [[zero; LIMBS]; 2];
+            for word in 0..WORDS {
+                for half in 0..2 {
+                    for limb in 0..LIMBS {
+                        let steps = run.limbs[limb][word].as_chunks().0[half];
+                        let input = simd.splat(f32::from_le_bytes(steps));
+                        for at in 0..count {
+                            let (sum, codes) = (sums[at][limb], codes[at][word][half]);
+                            sums[at][limb] = match HAS_DOT {
+                                true => simd.dot_u8i8(sum, codes, input),
+                                false => simd.madd_u8i8(sum, codes, input),
+                            };
+                        }
+                    }
                 }
+            }
+            let before = [totals[vectors[0] % 4], totals[vectors[1] % 4]];
+            for at in 0..count {
+                let mut sum = combine::<S, HAS_DOT>(simd, sums[at], simd.splat(run.correction));
+                if blocks.form.has_offsets() {
+                    sum = offsets[at].mul_add(simd.splat(run.sum), sum);
+                }
+                totals[vectors[at] % 4] =
+                    (sum * simd.splat(run.unit)).mul_add(scales[at], before[at]);
             }
         }
     }
 }
 
-/// `start` plus the sums of the limbs, each in its place.
+/// The integer `start` plus the sums of the limbs, each in its place. Only the whole need fit an
+/// `i32`.
 #[inline(always)]
 fn combine<S: Simd, const HAS_DOT: bool>(
     simd: S,
     [low, middle, high]: [S::Vector; LIMBS],
     start: S::Vector,
 ) -> S::Vector {
-    let lower = if HAS_DOT {
-        (middle.integer_to_float()).mul_add(simd.splat(256.0), low.integer_to_float())
+    let (lower, high) = if HAS_DOT {
+        (
+            start.integer_add(low).integer_add(middle.shift_left(8)),
+            high,
+        )
     } else {
-        let [ones, places] = [0x0001_0001, 0x0100_0100].map(f32::from_bits);
-        let low = simd.splat(0.0).dot_i16(low, simd.splat(ones));
-        low.dot_i16(middle, simd.splat(places)).integer_to_float()
+        let ones = simd.splat(f32::from_bits(0x0001_0001));
+        let places = simd.splat(f32::from_bits(0x0100_0100));
+        let lower = start.dot_i16(low, ones).dot_i16(middle, places);
+        (lower, simd.splat(0.0).dot_i16(high, ones))
     };
-    let high = match HAS_DOT {
-        true => high,
-        false => (simd.splat(0.0)).dot_i16(high, simd.splat(f32::from_bits(0x0001_0001))),
-    };
-    high.integer_to_float().mul_add(simd.splat(65536.0), start) + lower
+    lower.integer_add(high.shift_left(16)).integer_to_float()
 }

@@ -41,13 +41,13 @@ mod winograd;
 
 pub use self::args::{Indirection, PostOps, Prefetch, TileArgs};
 pub use self::channelwise::{CHANNELWISE_ROWS, Channelwise};
-pub use self::compressed::{Code, Compressed};
+pub use self::compressed::{Code, Compressed, Header};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
 pub use self::dispatch::{Microkernels, choose};
 pub use self::elementwise::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorOp};
 pub use self::flash_decoding::Segment;
 pub use self::gemm::{GemmConfig, GemmMicrokernel, GemmSpec};
-pub use self::int4_gemv::limbs_len;
+pub use self::int4_gemv::{Limbs, limbs_len};
 pub use self::integer::IntegerOp;
 pub use self::online_softmax::OnlineSoftmax;
 pub use self::requantize::Requantize;

@@ -192,7 +192,14 @@ impl Executable for CpuExecutable {
             sizes,
             threads,
         )?;
+        let mut next_streaming = Vec::with_capacity(launches.list.len());
+        for (number, launch) in launches.list.iter().enumerate() {
+            if launch.chunks() > 1 && launch.streams(0..1).is_some() {
+                next_streaming.resize(number + 1, number);
+            }
+        }
         Ok(Box::new(Binding {
+            next_streaming,
             compiled: self.compiled.clone(),
             sizes: sizes.clone(),
             inputs,

@@ -1,5 +1,6 @@
 //! A module bound to sizes, and its runs.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ use crate::base::view::Shaped;
 use crate::kernels::algorithm::Algorithm;
 use crate::kernels::launch::Launch;
 use crate::kernels::worker::{Frame, Worker};
+use crate::microkernels::Prefetch;
 
 /// Workers' scratch memory is this far apart, in multiples, so that prefetchers stay out of each
 /// other's.
@@ -48,6 +50,9 @@ pub struct Binding {
     pub launches: Vec<Arc<dyn Launch>>,
     /// The number of chunks in each launch.
     pub chunks: Vec<usize>,
+    /// For each launch, the first from there on that [streams](Launch::streams) its weights, as far
+    /// as there is one.
+    pub next_streaming: Vec<usize>,
     /// For each kernel, the number of launches up to its end.
     pub launch_ends: Vec<usize>,
     pub algorithms: Vec<Option<Algorithm>>,
@@ -73,6 +78,18 @@ struct Execution<'a> {
     clock: Option<&'a Clock>,
 }
 
+impl Execution<'_> {
+    fn worker(&self, number: usize) -> Worker<'_> {
+        let offset = number * self.binding.scratch.next_multiple_of(PAGE);
+        Worker {
+            frame: &self.frame,
+            redirects: [None; 2],
+            microkernels: &*self.binding.compiled.runtime.microkernels,
+            scratch: self.scratch.0.wrapping_add(offset),
+        }
+    }
+}
+
 impl Work for Execution<'_> {
     fn launches(&self) -> &[usize] {
         &self.binding.chunks
@@ -83,21 +100,32 @@ impl Work for Execution<'_> {
         if self.frame.is_cancelled() || self.frame.fault.get().is_some() {
             return;
         }
-        let worker = Worker {
-            frame: &self.frame,
-            redirects: [None; 2],
-            microkernels: &*self.binding.compiled.runtime.microkernels,
-            scratch: self
-                .scratch
-                .0
-                .wrapping_add(worker * self.binding.scratch.next_multiple_of(PAGE)),
-        };
+        let worker = self.worker(worker);
         // SAFETY: the frame's buffers were checked or allocated at the plan's sizes, and the pool
         // gives each chunk and each worker's number to one thread, a launch at a time.
         unsafe { self.binding.launches[launch].run(&worker, chunk) };
         if let Some(clock) = self.clock {
             clock.note(launch + 1);
         }
+    }
+
+    fn prefetched(&self, launch: usize) -> Option<usize> {
+        self.binding.next_streaming.get(launch).copied()
+    }
+
+    fn prefetch(&self, launch: usize, chunks: Range<usize>, part: usize) -> bool {
+        // In words. A part takes a fraction of a microsecond, and all of them half of a small L2.
+        const PART: usize = 512;
+        const MOST: usize = 64 << 10;
+
+        let Some((place, words)) = self.binding.launches[launch].streams(chunks) else {
+            return false;
+        };
+        let (worker, skipped) = (self.worker(0), part * PART);
+        let start = worker.element(place, (words.start + skipped) as isize);
+        let len = words.len().min(MOST).saturating_sub(skipped).min(PART);
+        worker.microkernels.prefetch(Prefetch { start, len });
+        len > 0
     }
 }
 

@@ -384,6 +384,12 @@ pub trait Vector:
         self.xor(other).xor(self.and(other))
     }
 
+    /// The wrapping sum of the `i32` in each lane. The compiler makes one instruction of it.
+    #[inline(always)]
+    fn integer_add(self, other: Self) -> Self {
+        self.integer_sub(self.splat_like(0.0).integer_sub(other))
+    }
+
     /// `-self`.
     #[inline(always)]
     fn negate(self) -> Self {

@@ -48,7 +48,7 @@ pub fn write_half_panel(
     let lanes = source.microkernels.lanes();
     let width = columns.len().next_multiple_of(lanes);
     let mut floats = vec![0.0; form.block * width];
-    let blocks = bytemuck::cast_slice_mut(panel).chunks_mut(form.block_row(form.block) * width);
+    let blocks = bytemuck::cast_slice_mut(panel).chunks_mut(form.words_before(form.block) * width);
     for (steps, block) in pieces(0..source.depth(), form.block).zip(blocks) {
         source.read(steps, columns.clone(), &mut floats);
         for (words, rows) in block.chunks_mut(width).zip(floats.chunks(2 * width)) {

@@ -14,7 +14,7 @@ use super::quantized::QuantizedPanels;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::microkernels::{
-    Compressed, GemmConfig, GemmSpec, Microkernels, Planes, SaturatingWeights, WinogradTile,
+    Compressed, GemmConfig, GemmSpec, Header, Microkernels, Planes, SaturatingWeights, WinogradTile,
 };
 
 /// The fewest elements worth giving to another thread.
@@ -82,7 +82,8 @@ pub(super) fn pack<'a>(
             let form = Compressed {
                 code,
                 block,
-                has_offsets: false,
+                scales: Header::Absent,
+                offsets: Header::Absent,
             };
             let (source, panels) = (
                 WeightMatrix::matmul(constant, shape, microkernels)?,

@@ -31,7 +31,7 @@ impl Panels {
         microkernels: &dyn Microkernels,
     ) -> Self {
         Self {
-            depth: form.block_row(k),
+            depth: form.words_before(k),
             width: microkernels.compressed_panel_width(),
             padded_columns: columns.next_multiple_of(microkernels.lanes()),
         }

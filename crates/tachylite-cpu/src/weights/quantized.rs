@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use tachylite_ir::{Blockwise, Quantized, Result};
+use half::f16;
+use tachylite_ir::{Blockwise, DType, Quantized, Result};
 use tachylite_ref::materialize;
 use tachylite_target::{CodeReader, ParameterReader};
 
-use crate::microkernels::{Code, Compressed};
+use crate::microkernels::{Code, Compressed, Header};
 
 /// A quantised `[K, N]` matrix on its way into panels.
 pub struct QuantizedPanels {
@@ -58,7 +59,16 @@ impl QuantizedPanels {
             form: Compressed {
                 code,
                 block,
-                has_offsets: !is_centre,
+                scales: match quantized.scales().values.beneath_views().0.dtype() {
+                    DType::F16 => Header::F16,
+                    _ => Header::F32,
+                },
+                offsets: match quantized.zero_points().values.beneath_views().0.dtype() {
+                    _ if is_centre => Header::Absent,
+                    // The difference of two bytes is an `f16`.
+                    DType::I8 | DType::U8 => Header::F16,
+                    _ => Header::F32,
+                },
             },
             depth,
             codes: CodeReader::new(quantized.codes(), bits, offset, materialize)?,
@@ -71,21 +81,56 @@ impl QuantizedPanels {
     /// Writes the panel of some columns over zeros.
     pub fn write(&self, columns: Range<usize>, panel: &mut [f32]) {
         let Self { form, depth, .. } = *self;
-        let width = panel.len() / form.block_row(depth);
-        let mut words = vec![0; depth / form.code.per_word()];
-        for (position, column) in columns.enumerate() {
-            self.codes.read(column, 0..depth, &mut words);
-            let blocks = panel.chunks_mut(form.block_row(form.block) * width);
-            let words = words.chunks(form.block / form.code.per_word());
-            for (index, (block, words)) in blocks.zip(words).enumerate() {
-                block[position] = self.scales.get(column, index);
-                if form.has_offsets {
-                    block[width + position] = self.centre - self.zero_points.get(column, index);
-                }
-                for (row, &word) in (form.headers()..).zip(words) {
-                    block[row * width + position] = f32::from_bits(word);
+        let (width, per_word) = (panel.len() / form.words_before(depth), form.code.per_word());
+        // Columns are read whole, as they usually lie. The padding spreads them over a cache's sets.
+        let (height, stride) = (depth / per_word, depth / per_word + 16);
+        let mut codes = vec![0; columns.len() * stride];
+        for (column, words) in columns.clone().zip(codes.chunks_mut(stride)) {
+            self.codes.read(column, 0..depth, &mut words[..height]);
+        }
+        if form.code == Code::Nibble {
+            codes.iter_mut().for_each(|word| *word = zip_halves(*word));
+        }
+
+        let halves = bytemuck::cast_slice_mut::<f32, [u8; 2]>(panel);
+        let blocks = halves.chunks_mut(form.block_halves() * width);
+        for (index, block) in blocks.take(depth / form.block).enumerate() {
+            let (headers, rows) = block.split_at_mut(form.header_halves() * width);
+            let (scales, offsets) = headers.split_at_mut(form.scales as usize * width);
+            let scale = |column| self.scales.get(column, index);
+            let offset = |column| self.centre - self.zero_points.get(column, index);
+            write_header(form.scales, columns.clone().map(scale), scales);
+            write_header(form.offsets, columns.clone().map(offset), offsets);
+            let rows = rows.as_flattened_mut().as_chunks_mut().0.chunks_mut(width);
+            for (row, words) in (index * form.block / per_word..).zip(rows) {
+                for (word, column) in words.iter_mut().zip(codes.chunks_exact(stride)) {
+                    *word = column[row].to_ne_bytes();
                 }
             }
         }
+    }
+}
+
+/// Alternates the low four nibbles of a word with the high four.
+fn zip_halves(word: u32) -> u32 {
+    let swap = |word: u32, distance: u32, mask: u32| {
+        let difference = (word ^ word >> distance) & mask;
+        word ^ difference ^ difference << distance
+    };
+    swap(swap(word, 8, 0x0000_ff00), 4, 0x00f0_00f0)
+}
+
+fn write_header(header: Header, values: impl Iterator<Item = f32>, row: &mut [[u8; 2]]) {
+    match header {
+        Header::Absent => {}
+        Header::F16 => (row.iter_mut().zip(values))
+            .for_each(|(half, value)| *half = f16::from_f32(value).to_ne_bytes()),
+        Header::F32 => (row
+            .as_flattened_mut()
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(values))
+        .for_each(|(word, value)| *word = value.to_ne_bytes()),
     }
 }

@@ -1,5 +1,7 @@
 //! The launch of a contraction: a batch of GEMMs whose rows are read through an indirection buffer.
 
+use std::ops::Range;
+
 use tachylite_ir::{DType, Result};
 
 use super::blocking::Blocking;
@@ -7,7 +9,7 @@ use super::driver::Driver;
 use super::gemv::max_compressed_rows;
 use super::rhs::{PackedRhs, Rhs};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
-use crate::base::view::Grouping;
+use crate::base::view::{Grouping, Place};
 use crate::base::window::Window;
 use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
@@ -24,6 +26,7 @@ struct Gemm {
     blocking: Blocking,
     /// The layout of packed weights.
     panels: Panels,
+    is_gemv: bool,
     indirection: IndirectionBuffer,
     driver: Driver,
     epilogue: Epilogue,
@@ -59,6 +62,7 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
     let launch = Gemm {
         contraction,
         panels,
+        is_gemv,
         epilogue: match config.is_float() {
             true => Epilogue::with_post_ops(binder, &grouping)?,
             false => Epilogue::new(binder, &grouping)?,
@@ -173,6 +177,16 @@ impl Launch for Gemm {
         let ((group, block), depth) = (self.chunk(chunk), self.contraction.depth);
         let pixels = self.window().reads(block.rows);
         Some(Block::new(pixels, 0..depth).shifted(0, group * depth))
+    }
+
+    fn streams(&self, chunks: Range<usize>) -> Option<(Place, Range<usize>)> {
+        let (true, &Weights::Packed(place)) = (self.is_gemv, &self.contraction.weights) else {
+            return None;
+        };
+        let [(first, left), (last, right)] =
+            [chunks.start, chunks.last()?].map(|chunk| self.chunk(chunk));
+        let start = self.panels.offset(first, left.columns.start);
+        Some((place, start..self.panels.offset(last, right.columns.end)))
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {

@@ -15,9 +15,7 @@ use crate::elements;
 use crate::kernels::binder::Binder;
 use crate::kernels::indirection::rows_at;
 use crate::kernels::worker::{Slot, Worker};
-use crate::microkernels::{
-    GemmConfig, GemmMicrokernel, Indirection, PostOps, Prefetch, TileArgs, limbs_len,
-};
+use crate::microkernels::{GemmConfig, GemmMicrokernel, Indirection, PostOps, Prefetch, TileArgs};
 
 /// The most words in a block of K. Longer blocks reload their sums less often, and shorter ones
 /// keep a block's input in L2 while the panels go by.
@@ -33,7 +31,7 @@ pub struct Driver {
     /// The words that are read through each tap.
     per_tap: usize,
     k_blocks: KBlocks,
-    /// Room for a K block of a row-major panel, or for a row of the input or its limbs.
+    /// Room for a K block of a row-major panel, or for a row of the input, or for limbs.
     pub buffer: Slot<f32>,
     /// For a microkernel that needs packing.
     packed: Option<PackedOperands>,
@@ -63,12 +61,13 @@ impl Driver {
             false => KBlocks::new(taps, per_tap, K_GRAIN, KC),
         };
         let width = spec.nr.max(binder.microkernels.compressed_panel_width());
+        let limbs = gemv::limbs_room(binder, Extent::new(rows, k));
         let packed_len = spec.packed_len(k.min(KC));
         Self {
             config,
             per_tap,
             k_blocks,
-            buffer: binder.scratch((k_blocks.longest() * width).max(limbs_len(k))),
+            buffer: binder.scratch((k_blocks.longest() * width).max(limbs)),
             packed: spec.needs_packing().then(|| PackedOperands {
                 lhs: binder.scratch(rows.next_multiple_of(spec.mr) * packed_len),
                 rows: binder.scratch(rows),
@@ -140,7 +139,7 @@ impl ActiveDriver<'_> {
         } = *self.driver;
         let (spec, is_flat) = (config.spec, taps.count == 1 && per_tap > 0);
         if is_flat
-            // SAFETY: the contract is the same, and the buffer holds a row's limbs.
+            // SAFETY: the contract is the same, and the buffer holds the limbs.
             && unsafe {
                 gemv::try_multiply(self.worker, (taps, per_tap), rhs, extent, post_ops, buffer)
             }

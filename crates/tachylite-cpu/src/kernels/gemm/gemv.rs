@@ -1,31 +1,42 @@
-//! GEMV: a block of very few rows, taken one row at a time where that saves packing or
-//! decompressing the RHS.
+//! GEMV: a block of very few rows, for which the RHS is neither packed nor decompressed.
 
 use tachylite_ir::{DType, Reduction};
 
 use super::rhs::{PackedRhs, Rhs};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
+use crate::base::partition::pieces;
+use crate::kernels::binder::Binder;
 use crate::kernels::worker::{Slot, Worker};
-use crate::microkernels::{Code, Compressed, Indirection, Microkernels, PostOps};
+use crate::microkernels::{Code, Compressed, Indirection, Limbs, Microkernels, PostOps, limbs_len};
 
-fn takes_limbs(form: Compressed, microkernels: &dyn Microkernels) -> bool {
-    form.code == Code::Nibble && microkernels.has_int4_gemv()
+/// Up to this many rows, decoding compressed weights to floats anew for each is quicker than
+/// decompressing them.
+const MAX_FLOAT_ROWS: usize = 2;
+
+fn max_limb_rows(form: Compressed, microkernels: &dyn Microkernels) -> usize {
+    match form.code {
+        Code::Nibble => microkernels.int4_gemv_rows(),
+        _ => 0,
+    }
 }
 
-/// Up to this many rows, decoding compressed weights anew for each is quicker than decompressing
-/// them.
+/// The most rows that a GEMV takes.
 pub fn max_compressed_rows(form: Compressed, microkernels: &dyn Microkernels) -> usize {
-    match takes_limbs(form, microkernels) {
-        true => 8,
-        false => 2,
-    }
+    max_limb_rows(form, microkernels).max(MAX_FLOAT_ROWS)
+}
+
+/// The words of scratch memory for the limbs of an input of at most this size.
+pub fn limbs_room(binder: &Binder<'_>, input: Extent) -> usize {
+    binder.compression.map_or(0, |form| {
+        input.rows.min(max_limb_rows(form, binder.microkernels)) * limbs_len(form, input.columns)
+    })
 }
 
 /// Computes a block if a GEMV suits it. Returns whether it did.
 ///
 /// # Safety
 /// As for [`ActiveDriver::multiply`](super::driver::ActiveDriver::multiply). There must be a single
-/// tap of `k > 0` floats, and `limbs` must have room for the limbs of one row.
+/// tap of `k > 0` floats, and `limbs` must have the [`limbs_room`] for the block.
 pub unsafe fn try_multiply(
     worker: &Worker<'_>,
     (taps, k): (Indirection, usize),
@@ -58,8 +69,23 @@ pub unsafe fn try_multiply(
         Rhs::Packed(PackedRhs {
             compression: Some(form),
             start,
+            panels,
             ..
         }) => {
+            let limbs = Limbs {
+                start: worker.scratch(limbs),
+                extent: Extent::new(extent.rows, k),
+                form,
+            };
+            // SAFETY: the rows and the panels are the block's, and there is room for the limbs.
+            unsafe {
+                if extent.rows <= max_limb_rows(form, microkernels)
+                    && (0..extent.rows).all(|row| microkernels.write_limbs(limbs, row, input(row)))
+                {
+                    microkernels.gemv_int4(limbs, start, extent.columns, post_ops);
+                    return true;
+                }
+            }
             // Offsets meet the sum of a block apart from the codes, which would make NaN of an
             // infinity.
             let is_finite = |row: usize| {
@@ -70,22 +96,21 @@ pub unsafe fn try_multiply(
                 };
                 sum.is_finite()
             };
-            if extent.rows > max_compressed_rows(form, microkernels)
-                || (form.has_offsets && !(0..extent.rows).all(is_finite))
+            if extent.rows > MAX_FLOAT_ROWS
+                || (form.has_offsets() && !(0..extent.rows).all(is_finite))
             {
                 return false;
             }
-            let (takes_limbs, limbs) = (takes_limbs(form, microkernels), worker.scratch(limbs));
-            for row in 0..extent.rows {
-                let post_ops = post_ops.from(row, 0);
-                // SAFETY: the row and the panels are the block's, and there is room for the limbs.
-                unsafe {
-                    match takes_limbs && microkernels.write_limbs(form, input(row), k, limbs) {
-                        true => microkernels.gemv_int4(form, limbs, start, size, &post_ops),
-                        false => {
-                            microkernels.gemv_compressed(form, input(row), start, size, &post_ops)
-                        }
-                    }
+            // A later row finds the panel in the cache.
+            for columns in pieces(0..extent.columns, panels.width) {
+                let panel = start.wrapping_add(panels.offset(0, columns.start));
+                for row in 0..extent.rows {
+                    let size = Extent::new(k, columns.len());
+                    let post_ops = post_ops.from(row, columns.start);
+                    // SAFETY: the row and the panel are the block's.
+                    unsafe {
+                        microkernels.gemv_compressed(form, input(row), panel, size, &post_ops)
+                    };
                 }
             }
         }

@@ -51,7 +51,7 @@ impl PackedRhs {
     /// The words of each column that hold a block of K.
     pub fn words_for(&self, spec: &GemmSpec, k: Range<usize>) -> Range<usize> {
         match self.compression {
-            Some(form) => form.block_row(k.start)..form.block_row(k.end + form.block - 1),
+            Some(form) => form.words_before(k.start)..form.words_before(k.end + form.block - 1),
             None if spec.needs_packing() => spec.packed_len(k.start)..spec.packed_len(k.end),
             None => k,
         }

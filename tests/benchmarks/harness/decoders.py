@@ -77,11 +77,15 @@ class Generator:
 
 
 def onnxruntime_cpu(subject: Subject) -> Peer:
+    return onnxruntime_generator(subject.file, subject.threads)
+
+
+def onnxruntime_generator(file: Path, threads: int) -> Peer:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = subject.threads
-    nodes = onnx.load(subject.file, load_external_data=False).graph.node
+    options.intra_op_num_threads = threads
+    nodes = onnx.load(file, load_external_data=False).graph.node
     shares_buffers = any(node.op_type == "GroupQueryAttention" for node in nodes)
-    session = onnxruntime.InferenceSession(subject.file, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
     def generate(prompt: list[int], count: int) -> list[int]:
         capacity = len(prompt) + count if shares_buffers else 0

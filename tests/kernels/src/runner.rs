@@ -119,11 +119,6 @@ impl Runner {
         if case.refused_by == Some(self.name()) {
             return support.map_or(Ok(()), |()| Err("it is no longer refused".into()));
         }
-        // Not every target has the kernels of a paged KV cache yet.
-        let is_paged = |op: &Op| matches!(op, Op::PagedAttention(_) | Op::ScatterInPlace);
-        if support.is_err() && case.module.iter().any(|(_, step)| is_paged(&step.op)) {
-            return Ok(());
-        }
         support?;
 
         let runs = case.sizes.iter().map(|sizes| runs_at(case, sizes));

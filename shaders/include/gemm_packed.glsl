@@ -5,12 +5,16 @@
 // do the same, and then subgroups never wait for each other. Or it is STAGED in shared memory,
 // which pays when several subgroups need the same rows.
 //
+// QUANTIZED weights come as a unit of codes for each invocation, which it dequantises in registers
+// just before it multiplies by them, as in Marlin.
+//
 // The shader that includes this defines the fragment types and, for them, SET_ELEMENT, `sum_bits`
 // and `add_to`. An element is 16 bits: a float, or two bytes that are neighbours along K.
 
 #include "fragment_layout.glsl"
 #include "gemm.glsl"
 #include "merged_groups.glsl"
+#include "unit.glsl"
 
 layout(constant_id = 7) const uint SUBGROUPS_M = 1;
 layout(constant_id = 8) const uint SUBGROUPS_N = 1;
@@ -24,6 +28,7 @@ layout(constant_id = 11) const bool PREFETCH = false;
 layout(constant_id = 12) const bool PRELOAD_EPILOGUE = false;
 // Bits to invert in each word of the left operand, which makes unsigned bytes signed.
 layout(constant_id = 13) const uint SIGN_FLIP = 0;
+layout(constant_id = 15) const bool QUANTIZED = false;
 
 // The bits of eight sums.
 struct Sums {
@@ -34,6 +39,12 @@ uvec4 hook_load_left(const uint batch, const uint row, const uint depth) { retur
 // Laid out as [batch][block of columns][block of depth][fragment][invocation], and padded with
 // zeros.
 uvec2 hook_weights() { return uvec2(0); }
+Unit hook_load_unit(const uint batch, const uint column, const uint block, const uint octet) {
+    Unit unset;
+    return unset;
+}
+// The weights of a unit, as this invocation's part of each right fragment.
+Unit hook_dequantize(const Unit codes) { return codes; }
 EpilogueInputs hook_load_epilogue_inputs(const uint batch, const uint row, const uint column) {
     EpilogueInputs unset;
     return unset;
@@ -91,6 +102,7 @@ uint invocation_row;
 uint invocation_start;
 // This invocation's first weights in each block of columns.
 uvec2 weights[BLOCKS_N];
+uint unit_columns[BLOCKS_N];
 
 uvec2 advance(const uvec2 address, const uint vectors) {
     uint carry;
@@ -106,6 +118,22 @@ bool is_within_depth(const uint depth) {
     return hook_depth() % (TILE_K * SPLIT_K) == 0 || depth < hook_depth();
 }
 
+void set_unit(const uint set, const uint block, const uint block_n, const Unit unit) {
+    [[unroll]] for (uint load = 0; load < BLOCK_LOADS; load++) {
+        right[set][block][block_n * BLOCK_LOADS + load] = unit.vectors[load % 4];
+    }
+}
+
+void dequantize(const uint set, const uint block) {
+    [[unroll]] for (uint block_n = 0; block_n < BLOCKS_N; block_n++) {
+        Unit codes;
+        [[unroll]] for (uint load = 0; load < 4; load++) {
+            codes.vectors[load] = right[set][block][block_n * BLOCK_LOADS + load % BLOCK_LOADS];
+        }
+        set_unit(set, block, block_n, hook_dequantize(codes));
+    }
+}
+
 // Past the depth this repeats the last block, which is never multiplied. A branch here would make
 // the compiler copy registers, and so wait for them.
 void load_to_registers(const uint step, const uint set) {
@@ -115,6 +143,13 @@ void load_to_registers(const uint step, const uint set) {
         const uint depth =
             is_exact ? depth_of(step, block) : min(depth_of(step, block), last_depth);
         [[unroll]] for (uint block_n = 0; block_n < BLOCKS_N; block_n++) {
+            if (QUANTIZED) {
+                const uint octet = invocation_start / 8;
+                set_unit(
+                    set, block, block_n,
+                    hook_load_unit(tile.batch, unit_columns[block_n], depth / BLOCK, octet));
+                continue;
+            }
             // Blocks that are known to follow each other share one address.
             const uint block_offset = is_exact ? block : 0;
             const uvec2 source =
@@ -192,6 +227,9 @@ LeftFragment left_fragment(
 }
 
 void multiply(const uint stage_start, const uint set, const uint block) {
+    if (QUANTIZED) {
+        dequantize(set, block);
+    }
     [[unroll]] for (uint fragment_k = 0; fragment_k < BLOCK_FRAGMENTS; fragment_k++) {
         [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
             const LeftFragment operand = left_fragment(stage_start, set, block, i, fragment_k);
@@ -242,9 +280,11 @@ void mainloop_step(const uint step, const uint set) {
 Sums sums_of(const uint vector) {
     const uint row = vector / BLOCKS_N;
     Sums values;
-    [[unroll]] for (uint column = 0; column < 8; column++) {
-        const uint j = vector % BLOCKS_N * BLOCK_FRAGMENTS + column / COLUMN_SLOTS;
-        const uint element = element_at(row % ROW_SLOTS, column % COLUMN_SLOTS);
+    [[unroll]] for (uint slot = 0; slot < 8; slot++) {
+        const uint j = vector % BLOCKS_N * BLOCK_FRAGMENTS + slot / COLUMN_SLOTS;
+        const uint element = element_at(row % ROW_SLOTS, slot % COLUMN_SLOTS);
+        // Weights are packed so that the columns of one invocation's right fragments are neighbours.
+        const uint column = slot % COLUMN_RUN * (8 / COLUMN_RUN) + slot / COLUMN_RUN;
         values.words[column / 4][column % 4] = sum_bits(sums[row / ROW_SLOTS][j][element]);
     }
     return values;
@@ -372,8 +412,10 @@ void locate_invocation() {
     const uint blocks = divide_up(hook_columns(), BLOCK);
     const uint vectors = divide_up(hook_depth(), BLOCK) * BLOCK_LOADS * SUBGROUP_SIZE;
     [[unroll]] for (uint block_n = 0; block_n < BLOCKS_N; block_n++) {
-        const uint block = tile.batch * blocks + min(first_column / BLOCK + block_n, blocks - 1);
-        weights[block_n] = advance(hook_weights(), block * vectors + invocation);
+        const uint block = min(first_column / BLOCK + block_n, blocks - 1);
+        weights[block_n] =
+            advance(hook_weights(), (tile.batch * blocks + block) * vectors + invocation);
+        unit_columns[block_n] = block * BLOCK + invocation / INVOCATIONS_N * 4;
     }
 }
 

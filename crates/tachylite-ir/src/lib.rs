@@ -49,7 +49,7 @@ pub use module::{Instruction, Module, Origin, ValueId};
 pub use op::attention::{Attention, PagedAttention, PagedInputs};
 pub use op::check::{Allowed, BoundCheck, Check};
 pub use op::composite::Norm;
-pub use op::contraction::{Conv, ConvLayout};
+pub use op::contraction::{Conv, ConvLayout, Gate, Projection};
 pub use op::fused::{Fused, Operand, Store};
 pub use op::reduction::Reduction;
 pub use op::view::Slice;

@@ -123,6 +123,13 @@ impl Quantized {
         &self.zero_points
     }
 
+    /// What the codes, at their width, and the scales and zero points take together.
+    pub fn bytes(&self) -> usize {
+        let parameters = [&self.scales.values, &self.zero_points.values];
+        let parameters = parameters.map(|values| values.dtype().bytes_for(values.count()));
+        self.codes.count().div_ceil(8 / self.bits as usize) + parameters[0] + parameters[1]
+    }
+
     /// Whether scales and zero points change along an axis only at multiples of `length`.
     pub fn is_constant_within(&self, axis: usize, length: usize) -> bool {
         let fits = |Blockwise { values, block }: &Blockwise| {

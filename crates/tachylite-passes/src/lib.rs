@@ -23,6 +23,7 @@ mod lazy;
 mod limits;
 mod pipeline;
 mod precision;
+mod projection;
 mod qdq;
 mod quantized;
 mod recognize;
@@ -47,6 +48,7 @@ pub use precision::{
     Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
     quantize_tables, quantize_weights,
 };
+pub use projection::fuse_projections;
 pub use qdq::lower_qdq;
 pub use quantized::stack_as_matrix;
 pub use recognize::recognize_composites;

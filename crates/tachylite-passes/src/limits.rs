@@ -1,6 +1,6 @@
 //! What a target tells the passes about its kernels: which composites it has, and what they can fuse.
 
-use tachylite_ir::{Layout, Op, Operand, TensorType};
+use tachylite_ir::{Constant, Layout, Op, Operand, Projection, TensorType};
 
 /// The kernels that a target can build.
 ///
@@ -16,6 +16,12 @@ pub trait Limits {
     /// Whether this matmul or convolution of `u8`s and constant `i8`s is quicker than the same one
     /// of floats.
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
+        false
+    }
+
+    /// Whether one kernel for this projection is quicker than those of its parts. A gate changes how
+    /// the weights are packed, so whether it fuses should not depend on the rows.
+    fn fuses_projection(&self, _: &Projection, _rows: &TensorType, _weights: &Constant) -> bool {
         false
     }
 
@@ -38,6 +44,10 @@ pub struct Unlimited;
 
 impl Limits for Unlimited {
     fn multiplies_integers(&self, _: &Op, _: &[&TensorType]) -> bool {
+        true
+    }
+
+    fn fuses_projection(&self, _: &Projection, _: &TensorType, _: &Constant) -> bool {
         true
     }
 

@@ -6,18 +6,20 @@ use tachylite_ir::{Error, Module, Result, bail, verify};
 
 use crate::fuse::make_separate_kernels;
 use crate::{
-    Limits, decompose, eliminate_dead_code, fold_conv_scales, fuse, hoist_slices, lower_qdq,
-    merge_sibling_matmuls, move_channels_last, recognize_composites, simplify, sink_transposes,
+    Limits, decompose, eliminate_dead_code, fold_conv_scales, fuse, fuse_projections, hoist_slices,
+    lower_qdq, merge_sibling_matmuls, move_channels_last, recognize_composites, simplify,
+    sink_transposes,
 };
 
 /// The passes that can be disabled, in the order that they run. Saved options hold these names.
-const OPTIONAL: [&str; 8] = [
+const OPTIONAL: [&str; 9] = [
     "simplify",
     "fold-conv-scales",
     "recognize-composites",
     "narrow-to-slices",
     "merge-sibling-matmuls",
     "use-integer-products",
+    "fuse-projections",
     "sink-transposes",
     "fuse",
 ];
@@ -81,6 +83,9 @@ impl Pipeline {
                 ("decompose", &|module| decompose(module, limits)),
                 ("merge-sibling-matmuls", &merge_sibling_matmuls),
                 ("use-integer-products", &|module| lower_qdq(module, limits)),
+                ("fuse-projections", &|module| {
+                    fuse_projections(module, limits)
+                }),
                 ("move-channels-last", &move_channels_last),
                 ("sink-transposes", &sink_transposes),
                 ("make-kernels", &make_kernels),

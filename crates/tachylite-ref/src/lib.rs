@@ -18,6 +18,7 @@ mod fused;
 mod interpreter;
 mod movement;
 mod operator;
+mod projection;
 mod quantized;
 mod reduction;
 mod sorting;

@@ -5,7 +5,9 @@ use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail,
 use crate::compute_type::dispatch_dtype;
 use crate::elementwise::{checked, elementwise};
 use crate::view::{View, scalar};
-use crate::{attention, composite, contraction, fused, interpreter, movement, reduction, sorting};
+use crate::{
+    attention, composite, contraction, fused, interpreter, movement, projection, reduction, sorting,
+};
 
 /// The operator's result, or the members of its tuple.
 pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View>> {
@@ -73,6 +75,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
             dtype,
             contraction::matmul(inputs[0], inputs[1], dtype, shape)
         ),
+        Op::Projection(attributes) => projection::projection(inputs, attributes, shape),
         Op::GatherMatMul => contraction::gather_matmul(inputs, shape),
         Op::Conv(attributes) => {
             dispatch_dtype!(

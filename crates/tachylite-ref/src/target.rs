@@ -92,7 +92,7 @@ impl Interpreted {
         let inputs = instruction.inputs.iter();
         let inputs: Vec<_> = inputs.map(|&input| self.module.ty(input)).collect();
         match (&instruction.op, &instruction.ty) {
-            (Op::Fused(kernel), _) => Work::of_kernel(kernel, &self.sizes),
+            (Op::Fused(kernel), _) => Work::of_fused(kernel, &[], &self.sizes),
             (op, Type::Tensor(result)) => Work::of_op(op, &inputs, result, &self.sizes),
             (_, Type::Tuple(_)) => Ok(Work::default()),
         }

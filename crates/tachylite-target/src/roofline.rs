@@ -2,6 +2,8 @@
 
 use tachylite_ir::{Access, Dim, Fused, Layout, Node, Op, Result, Sizes, TensorType};
 
+use crate::{Buffer, Kernel};
+
 /// A target's rough rates. Only their order of magnitude matters.
 #[derive(Clone, Copy, Debug)]
 pub struct Speed {
@@ -53,8 +55,14 @@ impl Work {
         Ok(Self { flops, bytes })
     }
 
-    /// The work of a fused kernel: its anchor's arithmetic, and its loads and stores.
-    pub fn of_kernel(fused: &Fused, sizes: &Sizes) -> Result<Self> {
+    /// The work of a fused kernel: its anchor's arithmetic, and its loads and stores. A quantised
+    /// weight counts as its codes, scales and zero points.
+    pub fn of_kernel(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
+        Self::of_fused(&kernel.fused, &kernel.inputs, sizes)
+    }
+
+    /// As [`Work::of_kernel`], with as many of the kernel's inputs as are known.
+    pub fn of_fused(fused: &Fused, inputs: &[Buffer], sizes: &Sizes) -> Result<Self> {
         let count = match fused.anchor {
             Some(Op::ScatterInPlace) => fused.operands[2].shape.count(),
             _ => fused.shape.count(),
@@ -64,9 +72,17 @@ impl Work {
             let selected = selected_elements(fused, position);
             let selected = selected.map_or(Ok(usize::MAX), |count| count.length(sizes))?;
             for (_, node, dtype) in expr.iter() {
-                if let Node::Load { layout, .. } = node {
+                if let Node::Load { input, layout } = node {
                     let elements = distinct_elements(layout).length(sizes)?.min(selected);
-                    bytes = bytes.saturating_add(dtype.bytes_for(elements));
+                    bytes = bytes.saturating_add(match inputs.get(*input) {
+                        Some(Buffer::Constant(weight))
+                            if let Some(parts) = weight.as_quantized() =>
+                        {
+                            (parts.bytes() as u128 * elements as u128 / weight.count() as u128)
+                                as usize
+                        }
+                        _ => dtype.bytes_for(elements),
+                    });
                 }
             }
         }

@@ -87,7 +87,7 @@ impl Target for VulkanTarget {
     }
 
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
-        let lowered = (self.gpu.options.pipeline).lower(module, &self.gpu.hardware)?;
+        let lowered = (self.gpu.options.pipeline).lower(module, &*self.gpu)?;
         Ok(Box::new(plan::Compiled::new(
             self.gpu.clone(),
             lowered,

@@ -15,6 +15,7 @@ mod matmul;
 mod non_finite;
 mod normalization;
 mod paged_attention;
+mod projection;
 mod quantized;
 mod quantized_constants;
 mod reduction;

@@ -193,7 +193,7 @@ fn in_blocks_of_each_size(on: &Runner) {
         (384, 128, [Some(4); 2]),
         (352, 64, [Some(4); 2]),
         (136, 32, [Some(4), None]),
-        (128, 128, [Some(4), None]),
+        (128, 128, [Some(4); 2]),
         (128, 20, [None; 2]),
         (129, 32, [None; 2]),
     ] {

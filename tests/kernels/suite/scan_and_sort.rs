@@ -2,13 +2,14 @@
 
 use itertools::iproduct;
 use tachylite_ir::{DType, Tensor};
-use tachylite_kernel_tests::{Runner, module, on_every_target, operator, tensor};
+use tachylite_kernel_tests::{Runner, Tuning, module, on_every_target, operator, tensor};
 
 use crate::numbers;
 
 on_every_target!(
     scans,
     top_k,
+    arg_max_of_a_vocabulary,
     every_type,
     zeros_tie_and_nan_is_largest,
     suppression_keeps_the_best_of_overlapping_boxes,
@@ -47,6 +48,16 @@ fn top_k(on: &Runner) {
     operator("top_k smallest count=3", &["u64[200, 5]"]).check(on);
     for ty in ["bf16[5, 300]", "i64[5, 300]", "u32[5, 300]"] {
         operator("top_k smallest count=1", &[ty]).check(on);
+    }
+}
+
+/// Small numbers tie everywhere, so the first of the largest must win within and between vectors.
+fn arg_max_of_a_vocabulary(on: &Runner) {
+    let case = |ty| operator("top_k largest count=1", &[ty]).with([Tuning::units(64)]);
+    case("f16[s0, 40008]").at(&[[1], [3]]).check(on);
+    for ty in ["f32[2, 50257]", "f32[1, 33000]", "i64[1, 40000]"] {
+        case(ty).sweep(on);
+        case(ty).of_small_numbers().sweep(on);
     }
 }
 

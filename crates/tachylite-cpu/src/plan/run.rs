@@ -319,7 +319,7 @@ impl Bound for Binding {
             let kernel = &self.compiled.schedule.kernels[index];
             let end = entry(launches).max(start);
             let duration = Duration::from_nanos(end - std::mem::replace(&mut start, end));
-            let work = target::Work::of_kernel(&kernel.fused, &self.sizes)?;
+            let work = target::Work::of_kernel(kernel, &self.sizes)?;
             Ok(KernelTime::new(
                 self.describe(index)?,
                 kernel.origin.clone(),

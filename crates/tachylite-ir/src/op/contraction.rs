@@ -3,7 +3,7 @@
 use super::definition::{Access, Definition, Folding, HalfPrecision, OpKind};
 use super::infer::{exactly, tensor};
 use super::movement::check_indices;
-use crate::{DType, Dim, Result, Window, bail};
+use crate::{DType, Dim, Norm, Result, Scalar, Window, bail};
 
 /// `[batch.., M, K] x [batch.., K, N]`, or `[batch.., M, K] x [K, N]`.
 ///
@@ -65,6 +65,85 @@ pub const GATHER_MATMUL: Definition<()> = Definition {
     folding: Folding::IfSmall,
     half_precision: |_| HalfPrecision::Always,
     flops: |_, inputs, elements| elements * &inputs[1].shape[1] * 2,
+};
+
+/// The attributes of [`PROJECTION`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Projection {
+    /// The norm of each row, before it is multiplied.
+    pub norm: Option<Norm>,
+    /// That norm's `f32`.
+    pub epsilon: Scalar,
+    /// What the first half of the columns go through, before they multiply the second half.
+    pub gate: Option<Gate>,
+}
+
+/// The activation of a gated linear unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Gate {
+    /// `x * sigmoid(x)`, as in SwiGLU.
+    Silu,
+    /// As in GeGLU.
+    Gelu,
+    /// The same, approximated by `tanh`.
+    GeluTanh,
+}
+
+/// `(rows [.., K], weights [K, N])`: a matmul of floats with a norm before it, a gate after it, or
+/// both. A gate leaves `N / 2` columns. The result has the weights' type.
+///
+/// A norm may have two more inputs of the rows' shape: its scale, and then its shift. Those and the
+/// rows may be floats of any type, and what they give is rounded to the weights' type.
+///
+/// Lowering makes this operator, for a target that has one kernel for all of that.
+pub const PROJECTION: Definition<Projection> = Definition {
+    name: "projection",
+    attributes: |visit| {
+        let norms = [
+            ("plain", None),
+            ("layer", Some(Norm::Layer)),
+            ("rms", Some(Norm::Rms)),
+        ];
+        let gates = [
+            ("linear", None),
+            ("silu", Some(Gate::Silu)),
+            ("gelu", Some(Gate::Gelu)),
+            ("gelu_tanh", Some(Gate::GeluTanh)),
+        ];
+        Ok(Projection {
+            norm: visit.choice(&norms, |projection| &projection.norm)?,
+            epsilon: visit.optional("epsilon", 0.0_f32.into(), |projection| &projection.epsilon)?,
+            gate: visit.choice(&gates, |projection| &projection.gate)?,
+        })
+    },
+    infer: |projection, inputs| {
+        let most = if projection.norm.is_some() { 2 } else { 0 };
+        let [rows, weights, affine @ ..] = inputs else {
+            bail!(InvalidModel, "takes at least 2 inputs");
+        };
+        let ([.., inner], [depth, columns]) = (&rows.shape[..], &weights.shape[..]) else {
+            bail!(InvalidModel, "{weights} is no matrix for {rows}");
+        };
+        let parts = if projection.gate.is_some() { 2 } else { 1 };
+        require!(
+            inputs.iter().all(|input| input.dtype.is_float())
+                && (projection.norm.is_some() || rows.dtype == weights.dtype)
+                && inner == depth
+                && columns.is_multiple_of(parts),
+            "the rows {rows} and weights {weights} do not fit together"
+        );
+        require!(
+            affine.len() <= most && affine.iter().all(|input| input.shape == rows.shape),
+            "only a norm takes a scale and a shift, of the shape of {rows}"
+        );
+        let shape = rows.shape.with(rows.rank() - 1, columns.div_floor(parts));
+        Ok(tensor(weights.dtype, shape))
+    },
+    kind: OpKind::Anchor,
+    access: Access::Contraction,
+    folding: Folding::Never,
+    half_precision: |_| HalfPrecision::FollowsInputs,
+    flops: |_, inputs, _| inputs[0].shape.count() * &inputs[1].shape[1] * 2,
 };
 
 /// The attributes of [`CONV`].

@@ -32,7 +32,8 @@ use std::sync::Arc;
 
 use crate::{
     Attention, Check, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, PagedAttention,
-    Reduction, Result, Scalar, ScalarOp, Shape, Slice, Symbol, TensorType, Type, Window, text,
+    Projection, Reduction, Result, Scalar, ScalarOp, Shape, Slice, Symbol, TensorType, Type,
+    Window, text,
 };
 
 pub use definition::{Access, Definition, Folding, HalfPrecision, OpKind};
@@ -69,6 +70,7 @@ operators! {
 
     MatMul { accumulator: DType } = contraction::MATMUL,
     GatherMatMul = contraction::GATHER_MATMUL,
+    Projection(projection: Projection) = contraction::PROJECTION,
     Conv(conv: Conv) = contraction::CONV,
 
     Softmax = composite::SOFTMAX,

@@ -5,6 +5,7 @@ mod fusion;
 mod layout;
 mod limits;
 mod precision;
+mod projection;
 mod quantization;
 mod quantized_constants;
 mod random;

@@ -1,11 +1,14 @@
 //! Dispatch by operator: linking a kernel, whether a device supports it, and what it may fuse. Each
 //! asks the operator's [`anchor`].
 
-use tachylite_ir::{DType, Fused, Layout, Op, Operand, Result, TensorType, ensure, error};
+use tachylite_ir::{
+    Constant, DType, Fused, Layout, Op, Operand, Projection, Result, TensorType, ensure, error,
+};
 use tachylite_passes::Limits;
 
-use super::{KernelContext, anchor, elementwise};
+use super::{KernelContext, anchor, elementwise, gemm};
 use crate::driver::Hardware;
+use crate::gpu::Gpu;
 use crate::link::{Linked, is_emitted};
 
 /// The inputs and outputs of a kernel: their addresses fit in push constants, with room for some sizes.
@@ -68,13 +71,22 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
     Ok(())
 }
 
-impl Limits for Hardware {
+impl Limits for Gpu {
     fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
-        anchor(op).is_none_or(|anchor| anchor.fits(self, inputs))
+        anchor(op).is_none_or(|anchor| anchor.fits(&self.hardware, inputs))
     }
 
     fn multiplies_integers(&self, _: &Op, _: &[&TensorType]) -> bool {
-        self.dot_products
+        self.hardware.dot_products
+    }
+
+    fn fuses_projection(
+        &self,
+        projection: &Projection,
+        rows: &TensorType,
+        weights: &Constant,
+    ) -> bool {
+        gemm::FusedProjection(*projection).pays(self, rows, weights)
     }
 
     fn fuses_prologue(&self, op: &Op, position: usize, operand: &Operand) -> bool {

@@ -5,6 +5,7 @@
 
 use itertools::iproduct;
 
+use super::panels::{BLOCK, OCTET, UNIT_COLUMNS};
 use crate::link::Emitter;
 
 /// The elements of a fragment that one invocation holds: 16 bytes of `f16`.
@@ -17,6 +18,9 @@ pub(crate) struct FragmentLayout {
     grid: InvocationGrid,
     /// For each element of a block of weights in fragment order, its column and its depth.
     pub(super) weight_order: Vec<[u8; 2]>,
+    /// Present if an invocation's part of a block is the unit of its own number, as on NVIDIA's GPUs.
+    /// For each word of that part, the column of the unit and the pair of its octet.
+    pub(super) unit_order: Option<Vec<[usize; 2]>>,
 }
 
 /// How left and accumulator fragments are spread over the invocations. `fragment_layout.glsl`
@@ -44,12 +48,19 @@ impl FragmentLayout {
         let grid = InvocationGrid::of(&uses[0], side).filter(|_| uses[0] == uses[2])?;
 
         let fragments = ELEMENTS_PER_INVOCATION * grid.invocations_n / side;
-        let in_block =
-            |fragment: usize, at: usize| grid.permuted_column(fragment * side + at) as u8;
         let order = iproduct!(0..fragments, 0..fragments, &uses[1]);
-        let order = order.map(|(k, n, &[row, column])| [in_block(n, column), in_block(k, row)]);
-        let weight_order = order.collect();
-        Some(Self { grid, weight_order })
+        let order = order.map(|(k, n, &[row, column])| {
+            [
+                grid.weight_column(n * side + column),
+                grid.permuted_column(k * side + row),
+            ]
+        });
+        let weight_order = Vec::from_iter(order.map(|place| place.map(|at| at as u8)));
+        Some(Self {
+            grid,
+            unit_order: grid.unit_order(&weight_order),
+            weight_order,
+        })
     }
 
     /// The side of the squares that weights are packed in.
@@ -112,12 +123,51 @@ impl InvocationGrid {
         ]
     }
 
+    /// [`FragmentLayout::unit_order`].
+    fn unit_order(self, weight_order: &[[u8; 2]]) -> Option<Vec<[usize; 2]>> {
+        let octets = BLOCK / OCTET;
+        if (self.invocations_n, self.column_run, weight_order.len()) != (octets, 2, BLOCK * BLOCK) {
+            return None;
+        }
+        let fragments = || weight_order.chunks(BLOCK * ELEMENTS_PER_INVOCATION);
+        let part = |invocation: usize| {
+            let held =
+                fragments().map(move |fragment| &fragment[invocation * ELEMENTS_PER_INVOCATION..]);
+            let places = held.flat_map(|held| &held[..ELEMENTS_PER_INVOCATION]);
+            places.map(|place| place.map(usize::from))
+        };
+        let words = Vec::from_iter(
+            part(0)
+                .step_by(2)
+                .map(|[column, depth]| [column, depth / 2]),
+        );
+        let is_unit = |invocation: usize| {
+            let (first, top) = (
+                invocation / octets * UNIT_COLUMNS,
+                invocation % octets * OCTET,
+            );
+            let unit = iproduct!(&words, 0..2)
+                .map(|(&[column, pair], half)| [first + column, top + 2 * pair + half]);
+            part(invocation).eq(unit)
+        };
+        (0..BLOCK).all(is_unit).then_some(words)
+    }
+
     /// As in `fragment_layout.glsl`, within one block.
     fn permuted_column(self, column: usize) -> usize {
         let run = column / self.column_run;
         run % self.invocations_n * ELEMENTS_PER_INVOCATION
             + run / self.invocations_n * self.column_run
             + column % self.column_run
+    }
+
+    /// The column of the weights that is kept in this column of a block's right fragments. Those that
+    /// one invocation holds are neighbours.
+    fn weight_column(self, column: usize) -> usize {
+        let run = column / self.column_run;
+        run % self.invocations_n * ELEMENTS_PER_INVOCATION
+            + column % self.column_run * (ELEMENTS_PER_INVOCATION / self.column_run)
+            + run / self.invocations_n
     }
 }
 
@@ -160,8 +210,10 @@ mod tests {
             FragmentLayout::from_report(&report([quarters, transposed_quarters, quarters]))
                 .unwrap();
         assert_eq!((layout.block(), layout.grid.row_run), (32, 2));
+        let words = layout.unit_order.unwrap();
+        assert_eq!(words[..5], [[0, 0], [1, 0], [0, 1], [1, 1], [2, 0]]);
         let mut order = layout.weight_order;
-        assert_eq!(order[..5], [[0, 0], [0, 1], [2, 0], [2, 1], [0, 2]]);
+        assert_eq!(order[..5], [[0, 0], [0, 1], [1, 0], [1, 1], [0, 2]]);
         order.sort_unstable();
         order.dedup();
         assert_eq!(order.len(), 32 * 32);

@@ -15,6 +15,7 @@ mod fragment_probe;
 mod gemm;
 mod movement;
 mod multiply_add;
+mod panels;
 mod reduce;
 mod scan;
 mod scatter;
@@ -88,6 +89,7 @@ fn anchor(op: &Op) -> Option<Box<dyn Anchor + '_>> {
         Op::NonMaxSuppression => Box::new(sort::Nms),
         Op::MatMul { accumulator } => Box::new(gemm::MatMul { accumulator }),
         Op::GatherMatMul => Box::new(gemm::GatherMatMul),
+        Op::Projection(projection) => Box::new(gemm::FusedProjection(projection)),
         Op::Conv(ref conv) => Box::new(gemm::Convolution(conv)),
         Op::Softmax => Box::new(softmax_norm::SoftmaxNorm::softmax()),
         Op::Normalize { norm, epsilon } => Box::new(softmax_norm::SoftmaxNorm::norm(norm, epsilon)),

@@ -1,20 +1,14 @@
 //! Weight packing: constants in the layouts that kernels read.
 
 use half::f16;
-use rayon::prelude::*;
 use tachylite_ir::{
-    Blockwise, Constant, DType, Element, Layout, Result, Sizes, Tensor, TensorMut, TensorType,
+    Blockwise, Constant, DType, Layout, Result, Sizes, Tensor, TensorMut, TensorType,
 };
 use tachylite_ref::materialize;
 use tachylite_target::{CodeReader, ParameterReader, check_view};
 
 use super::FragmentLayout;
-
-/// The rows of a quantised weight that share a scale. A larger block is stored as several.
-pub(super) const BLOCK: usize = 32;
-
-/// The blocks that one thread packs. Their codes are whole cache lines of each stored column.
-const BLOCKS_PER_JOB: usize = 8;
+use super::panels::Panels;
 
 /// A constant and its layout on the device, which is also the key by which plans share it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,16 +17,17 @@ pub(crate) enum Weight {
     /// For `gemm_packed.glsl`: a view of the constant's bytes as `[batch, N, K]` elements of 16
     /// bits, and the fragments whose order it is stored in.
     Fragments(Constant, Layout, FragmentLayout),
-    /// The codes of `[K, N]` plus `offset`, as `[block, column, word]` with the first code lowest.
+    /// The codes of a quantised matrix, plus `offset`.
     Codes {
         codes: Constant,
+        panels: Panels,
         bits: usize,
         offset: u8,
     },
-    /// The scales or zero points of a matrix of `shape`, plus `offset`, as `[block, column]`.
+    /// Its scales or zero points, plus `offset`.
     Parameters {
         blockwise: Blockwise,
-        shape: [usize; 2],
+        panels: Panels,
         offset: u8,
         /// `f16` or `f32`.
         dtype: DType,
@@ -61,8 +56,13 @@ impl Weight {
             Self::Fragments(_, view, fragment_layout) => {
                 DType::U16.bytes_for(packed_shape(view, fragment_layout)?.iter().product())
             }
-            Self::Codes { codes, bits, .. } => codes.count() / (8 / bits),
-            Self::Parameters { shape, dtype, .. } => dtype.bytes_for(shape[0] / BLOCK * shape[1]),
+            Self::Codes { panels, bits, .. } => panels.padded_columns() * (panels.depth * bits / 8),
+            Self::Parameters {
+                blockwise,
+                panels,
+                dtype,
+                ..
+            } => dtype.bytes_for(blockwise.values.shape()[0] * panels.padded_columns()),
         })
     }
 
@@ -81,33 +81,32 @@ impl Weight {
             }
             Self::Codes {
                 ref codes,
+                panels,
                 bits,
                 offset,
             } => {
                 let reader = CodeReader::new(codes, bits, offset, materialize)?;
-                let shape = [codes.shape()[0], codes.shape()[1]];
-                let read = |column, first: usize, words: &mut [u32]| {
-                    let start = first * BLOCK;
-                    reader.read(column, start..start + words.len() * 32 / bits, words);
-                };
                 match bits {
-                    4 => pack_blocks::<_, { BLOCK / 8 }>(shape, read),
-                    _ => pack_blocks::<_, { BLOCK / 4 }>(shape, read),
+                    4 => panels.pack_codes::<4>(&reader),
+                    _ => panels.pack_codes::<8>(&reader),
                 }?
             }
             Self::Parameters {
                 ref blockwise,
-                shape,
+                panels,
                 offset,
                 dtype,
             } => {
-                let reader = ParameterReader::new(blockwise, shape, BLOCK, materialize)?;
+                let (shape, rows) = ([panels.depth, panels.columns], blockwise.block[0]);
+                let reader = ParameterReader::new(blockwise, shape, rows, materialize)?;
                 // Adding −0 changes nothing, not even the sign of a 0.
                 let offset = if offset == 0 { -0.0 } else { f32::from(offset) };
                 let get = |column, block| reader.get(column, block) + offset;
                 match dtype {
-                    DType::F16 => pack_parameters(shape, |at, block| f16::from_f32(get(at, block))),
-                    _ => pack_parameters(shape, get),
+                    DType::F16 => {
+                        panels.pack_parameters(rows, |at, block| f16::from_f32(get(at, block)))
+                    }
+                    _ => panels.pack_parameters(rows, get),
                 }?
             }
         };
@@ -115,38 +114,6 @@ impl Weight {
         self.constant().release_pages();
         Ok(())
     }
-}
-
-/// Makes `[block, column, LENGTH]` in parallel. `read` gets a column, a block, and room for the
-/// elements of that block and of some after it.
-fn pack_blocks<T: Element, const LENGTH: usize>(
-    [depth, columns]: [usize; 2],
-    read: impl Fn(usize, usize, &mut [T]) + Sync,
-) -> Result<Tensor> {
-    let mut packed = TensorMut::zeroed(T::DTYPE, [depth / BLOCK, columns, LENGTH])?;
-    let all = packed.as_mut_slice::<T>()?.as_chunks_mut().0;
-    let jobs = all.par_chunks_mut(BLOCKS_PER_JOB * columns).enumerate();
-    jobs.for_each(|(job, packed)| {
-        let mut blocks = vec![[T::default(); LENGTH]; packed.len() / columns];
-        for column in 0..columns {
-            read(column, job * BLOCKS_PER_JOB, blocks.as_flattened_mut());
-            for (index, block) in blocks.iter().enumerate() {
-                packed[index * columns + column] = *block;
-            }
-        }
-    });
-    Ok(packed.freeze())
-}
-
-fn pack_parameters<T: Element>(
-    shape: [usize; 2],
-    get: impl Fn(usize, usize) -> T + Sync,
-) -> Result<Tensor> {
-    pack_blocks::<T, 1>(shape, |column, first, values| {
-        for (block, value) in (first..).zip(values) {
-            *value = get(column, block);
-        }
-    })
 }
 
 /// So many blocks, and their sides.

@@ -9,6 +9,7 @@
 
 mod arguments;
 mod check;
+mod codes;
 mod emitter;
 mod expr;
 mod float;
@@ -22,6 +23,7 @@ mod writer;
 
 pub(crate) use arguments::{Argument, PUSHED_BEFORE_OVERFLOW};
 pub(crate) use check::Status;
+pub(crate) use codes::Field;
 pub(crate) use emitter::{Emitter, LaunchConfig, Linked};
 pub(crate) use expr::{Epilogue, Form, accesses, loads_vectors};
 pub(crate) use index::{Index, Point, width_dividing};

@@ -154,23 +154,6 @@ impl Emitter<'_> {
         words.collect()
     }
 
-    /// An unsigned field of a word, at most 8 bits wide, plus 2 to the power of its width. That is the
-    /// float with the field at the top of its mantissa, which is quicker to make than to convert.
-    pub fn field_plus_range(&self, word: Id, offset: usize, bits: usize) -> Id {
-        const MANTISSA_BITS: usize = 23;
-        let (ty, place) = (self.word_type(), MANTISSA_BITS - bits);
-        let op =
-            |opcode, value, number: usize| self.op(opcode, ty, &[value, self.word(number as u32)]);
-        let moved = match offset < place {
-            true => op(Op::ShiftLeftLogical, word, place - offset),
-            false => op(Op::ShiftRightLogical, word, offset - place),
-        };
-        let mantissa = op(Op::BitwiseAnd, moved, ((1 << bits) - 1) << place);
-        let range = ((1 << bits) as f32).to_bits();
-        let float = op(Op::BitwiseOr, mantissa, range as usize);
-        self.op(Op::Bitcast, self.ty(DType::F32), &[float])
-    }
-
     /// The bits of registers of a type of up to 32 bits.
     pub fn registers_to_words(&self, dtype: DType, registers: &[Id]) -> Vec<Id> {
         match dtype.is_float() {

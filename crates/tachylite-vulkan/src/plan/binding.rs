@@ -203,7 +203,7 @@ mod tests {
         };
         let gpu = VulkanTarget::new(0, &options)?.gpu().clone();
         let module: Module = SLICE_AND_SCAN.parse()?;
-        let lowered = options.pipeline.lower(&module, &gpu.hardware)?;
+        let lowered = options.pipeline.lower(&module, &*gpu)?;
         let sizes = Sizes(sizes.to_vec());
         let compiled = Compiled::new(gpu, lowered, &sizes)?;
         Binding::new(compiled.shared.clone(), compiled.bucket(&sizes)?, &sizes)

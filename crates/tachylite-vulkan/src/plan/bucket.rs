@@ -72,7 +72,7 @@ impl Shared {
     /// A rough guess at a kernel's time. Rounded sizes can make a derived size negative; such a kernel
     /// is taken to be quick.
     pub fn seconds(&self, kernel: usize, sizes: &Sizes) -> f64 {
-        let work = Work::of_kernel(&self.schedule.kernels[kernel].fused, sizes);
+        let work = Work::of_kernel(&self.schedule.kernels[kernel], sizes);
         self.gpu.speed().seconds(work.unwrap_or_default())
     }
 }

@@ -27,7 +27,7 @@ impl Binding {
                     kernel.fused.name(),
                     pass.config.algorithm
                 );
-                let work = Work::of_kernel(&kernel.fused, &self.sizes)?;
+                let work = Work::of_kernel(kernel, &self.sizes)?;
                 Ok(KernelTime::new(name, kernel.origin.clone(), duration, work))
             });
         times.collect()

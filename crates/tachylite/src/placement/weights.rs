@@ -14,8 +14,23 @@ struct Usage {
     bytes: u64,
 }
 
+/// Every target keeps a quantised matrix compressed if it comes in whole blocks of so many rows.
+const COMPRESSED_BLOCK: usize = 32;
+
+/// What a weight takes on a target. Any other quantised weight may become floats, and counts as those.
 pub(super) fn bytes_of(constant: &Constant) -> u64 {
-    constant.dtype().bytes_for(constant.count()) as u64
+    let compressed = constant.as_quantized().filter(|quantized| {
+        let [.., depth, columns] = *constant.shape() else {
+            return false;
+        };
+        depth.is_multiple_of(COMPRESSED_BLOCK)
+            && columns >= COMPRESSED_BLOCK
+            && quantized.is_constant_within(constant.shape().len() - 2, COMPRESSED_BLOCK)
+    });
+    match compressed {
+        Some(quantized) => quantized.bytes() as u64,
+        None => constant.dtype().bytes_for(constant.count()) as u64,
+    }
 }
 
 impl WeightUsage {

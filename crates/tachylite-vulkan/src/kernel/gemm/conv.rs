@@ -150,6 +150,8 @@ impl GemmOperands {
             right_along_depth: true,
             weights: Vec::new(),
             quantized: None,
+            norm: None,
+            gate: None,
             epilogue: Epilogue::new(context.fused, &pixels_then_channels),
             left,
             right: regroup(weights, &groups([0..1, 1..last + 1])),

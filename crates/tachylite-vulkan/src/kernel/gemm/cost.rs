@@ -278,6 +278,7 @@ impl WorkgroupLoad {
             + self.shared * costs.shared
             + self.windows * costs.window
             + (self.accesses - self.left) * costs.access;
+        // Dequantising a code costs about what loading a float in its place would.
         let operand_bytes = ((tiling.rows + tiling.columns) * problem.element_bytes) as f64 * depth;
         let step = overlapped([
             area * depth * costs.multiply_add * imbalance,
@@ -335,7 +336,8 @@ fn least_bytes(problem: &GemmProblem) -> f64 {
     ];
     let [batches, rows, columns, depth] = sizes.map(|size| size as f64);
     let overlap = when(problem.is_windowed, WINDOW_OVERLAP).max(1.0);
-    let operands = (rows / overlap + columns) * depth * problem.element_bytes as f64;
+    let operands =
+        (rows / overlap + columns * problem.right_share) * depth * problem.element_bytes as f64;
     batches * (operands + rows * columns * problem.epilogue_bytes as f64)
 }
 

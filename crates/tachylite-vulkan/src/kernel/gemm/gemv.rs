@@ -1,138 +1,263 @@
-//! GEMV, as a reduction along K. It serves matmuls of so few rows that reading the right operand is
-//! all the work, and any of 64-bit types.
+//! GEMV by constant weights, as in decode: chooses a tiling, and fills the hooks of `gemv.glsl`. It
+//! reads the same packed weights as the GEMM of prefill does.
 
-use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp};
+use itertools::{Itertools, iproduct};
+use tachylite_ir::{DType, Expr, Norm, Reduction, Result, ScalarOp};
 
 use super::GemmOperands;
-use crate::kernel::KernelContext;
-use crate::kernel::reduce::{ArithmeticReduce, Step, max_accumulator_width};
-use crate::kernel::weight::BLOCK;
-use crate::link::{Emitter, Form, Id, Index, Linked, Point, width_dividing};
+use super::packing::Packing;
+use super::quantized::QuantizedOperand;
+use crate::driver::{FragmentShape, Hardware};
+use crate::kernel::cooperative_group::{self, Arithmetic};
+use crate::kernel::panels::{BLOCK, OCTET, UNIT_COLUMNS, fragment_units};
+use crate::kernel::{KernelContext, coopmat, flatten};
+use crate::link::{Emitter, Form, Linked, Point, template};
 
-/// Each row decodes the weights for itself. Beyond this many, tiles are quicker.
-const MAX_QUANTIZED_ROWS: usize = 4;
-/// The quantised columns that share their loads of the left operand, if there are enough of them.
-const QUANTIZED_COLUMNS: usize = 4;
+/// The rows that a workgroup takes at once, and the most for which that beats a tiled GEMM without
+/// cooperative matrices.
+const MAX_TILE_ROWS: usize = 4;
+const MAX_ROWS: usize = 16;
+const MAX_THREADS: usize = 1024;
+/// `GROUP_SIZE` in `gemv.glsl`, and the words of an `Octet`.
+const GROUP_SIZE: usize = 32;
+const OCTET_WORDS: usize = 8;
 
-/// Whether a GEMV is quicker than a tiled GEMM.
-pub(super) fn suits(context: KernelContext, gemm: &GemmOperands) -> bool {
-    let rows = context.estimate(&gemm.rows);
-    let is_packed = context.fragment_layout.is_some() && gemm.right_weight(context).is_some();
-    match gemm.quantized {
-        Some(_) => rows <= MAX_QUANTIZED_ROWS,
-        None => {
-            rows == 1
-                && context.operand_types()[0].is_float()
-                && !is_packed
-                && !gemm.is_convolution()
-        }
-    }
-}
-
-pub(super) fn link(
-    context: KernelContext,
-    gemm: &GemmOperands,
-    accumulator: DType,
-) -> Result<Vec<Linked>> {
-    // The columns of an item, and the depth of a step.
-    let (width, step_width) = match (&gemm.quantized, gemm.right_along_depth) {
-        (Some(_), _) => {
-            let blocks = context.estimate(&(&gemm.columns * &gemm.depth)) / BLOCK;
-            let most = (blocks / context.saturating_threads()).clamp(1, QUANTIZED_COLUMNS);
-            (width_dividing(&gemm.columns, most), BLOCK)
-        }
-        (None, true) => (1, width_dividing(&gemm.depth, context.max_vector_width())),
-        (None, false) => (
-            width_dividing(&gemm.columns, max_accumulator_width(context, accumulator)),
-            1,
-        ),
-    };
-    let reduce = ArithmeticReduce {
-        reduction: Reduction::Sum,
-        accumulator,
-        width,
-        steps: gemm.depth.div_floor(step_width),
-        terms: gemm.depth.clone(),
-        adjacent_steps: gemm.right_along_depth && gemm.quantized.is_none(),
-        step: match gemm.quantized {
-            Some(_) => Step::Block,
-            None => Step::of(width * step_width),
-        },
-    };
-    let shape: [&Dim; 3] = [&gemm.batches, &gemm.rows, &gemm.columns];
-    let terms = GemvStep {
-        gemm,
-        dtypes: context.operand_types(),
-        accumulator,
-        width,
-        step_width,
-    };
-    let mut passes = reduce.link(
-        context,
-        &gemm.weights,
-        |emitter, first, step| terms.at(emitter, &first.delinearize(shape), step * step_width),
-        |emitter, first, values| {
-            let runs = gemm.results(Point::new(first.delinearize(shape), width), width);
-            emitter.write_runs(&gemm.epilogue, &runs, values);
-        },
-    )?;
-    let algorithm = &mut passes[0].config.algorithm;
-    *algorithm = format!("gemv, K {}, {algorithm}{}", gemm.depth, gemm.codes());
-    Ok(passes)
-}
-
-/// What one step adds to each of `width` columns: the products over `step_width` of the depth.
-struct GemvStep<'a> {
+pub(super) struct Gemv<'a> {
+    context: KernelContext<'a>,
     gemm: &'a GemmOperands,
-    dtypes: [DType; 2],
-    accumulator: DType,
-    width: usize,
-    step_width: usize,
+    shader: Shader<'a>,
 }
 
-impl GemvStep<'_> {
-    fn at<'e>(&self, emitter: &'e Emitter<'e>, result: &[Index<'e>], depth: Index<'e>) -> Vec<Id> {
-        let Self {
+#[derive(Clone, Copy)]
+enum Shader<'a> {
+    MultiplyAdds(&'a QuantizedOperand),
+    Coopmat(&'a Packing<'a>, FragmentShape),
+}
+
+/// One workgroup's share, as `gemv.glsl` explains.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct GemvTiling {
+    rows: usize,
+    columns: usize,
+    slices: usize,
+    unroll: usize,
+    stages: usize,
+}
+
+/// Whether a row of this length and type can be normalised in shared memory.
+pub(super) fn holds_row(hardware: &Hardware, length: usize, dtype: DType) -> bool {
+    let for_sums = size_of::<f32>() * (MAX_THREADS + 2 * MAX_THREADS / GROUP_SIZE);
+    length.is_multiple_of(OCTET)
+        && dtype.bytes_for(length) + for_sums + coopmat::VECTOR_BYTES
+            <= hardware.shared_bytes as usize
+}
+
+impl<'a> Gemv<'a> {
+    /// `None` unless this is quicker than a tiled GEMM, or has a norm.
+    pub fn of(
+        context: KernelContext<'a>,
+        gemm: &'a GemmOperands,
+        packing: Option<&'a Packing>,
+    ) -> Option<Self> {
+        let (rows, dtype) = (context.estimate(&gemm.rows), context.operand_types()[1]);
+        let fragment = context.hardware.fragment_for(dtype);
+        let in_units = packing.filter(|packing| packing.fragment_layout.unit_order.is_some());
+        let shader = match (in_units.zip(fragment), &gemm.quantized) {
+            (Some((packing, fragment)), quantized) => {
+                let pays = quantized.is_some() || gemm.norm.is_some();
+                (rows == 1 && pays).then_some(Shader::Coopmat(packing, fragment))?
+            }
+            (None, Some(quantized)) => {
+                let most = if fragment.is_some() {
+                    MAX_TILE_ROWS
+                } else {
+                    MAX_ROWS
+                };
+                (rows <= most).then_some(Shader::MultiplyAdds(quantized))?
+            }
+            (None, None) => return None,
+        };
+        Some(Self {
+            context,
             gemm,
-            width,
-            step_width,
-            ..
-        } = *self;
-        let (batch, row, column) = (result[0], result[1], result[2]);
-        let apply = |op, left, right| emitter.accumulate(op, self.accumulator, &[left, right]);
-        let widened = |side: usize, values: Vec<Id>| {
-            let cast = |value| emitter.cast(value, self.dtypes[side], self.accumulator);
-            Vec::from_iter(values.into_iter().map(cast))
-        };
-        let left = Point::new([batch, row, depth], step_width);
-        let left = widened(0, gemm.left(emitter, left, step_width, Form::Registers));
-        let dot = |right: &[Id]| {
-            let first = apply(ScalarOp::Mul, left[0], right[0]);
-            (1..step_width).fold(first, |sum, at| {
-                apply(
-                    ScalarOp::Add,
-                    sum,
-                    apply(ScalarOp::Mul, left[at], right[at]),
-                )
-            })
-        };
-        let along_depth = |column| Point::new([batch, column, depth], step_width);
-        if let Some(quantized) = &gemm.quantized {
-            let term = |component| {
-                let (centred, scale) =
-                    quantized.read_unscaled(emitter, &along_depth(column + component));
-                apply(ScalarOp::Mul, dot(&centred), scale)
-            };
-            return (0..width).map(term).collect();
-        }
-        let right = match gemm.right_along_depth {
-            true => along_depth(column),
-            false => Point::new([batch, depth, column], width),
-        };
-        let right = widened(
-            1,
-            gemm.right(emitter, right, [step_width, width], Form::Registers),
-        );
-        right.chunks(step_width).map(dot).collect()
+            shader,
+        })
     }
+
+    /// The candidates, with the one that is expected to be fastest first.
+    fn tilings(&self) -> Vec<GemvTiling> {
+        let Self { context, gemm, .. } = *self;
+        let hardware = context.hardware;
+        let rows = context.estimate(&gemm.rows).min(MAX_TILE_ROWS);
+        let blocks = context.estimate(&gemm.depth).div_ceil(BLOCK);
+        let all_columns =
+            context.estimate(&(&gemm.batches * gemm.rows.div_ceil(rows) * &gemm.columns));
+        let most_threads = (MAX_THREADS / rows.min(2)).min(hardware.workgroup_threads as usize);
+        // So many workgroups for each compute unit, of about so many threads.
+        let tiling = |(workgroups, threads, unroll, stages): (usize, usize, usize, usize)| {
+            let threads = threads.min(most_threads);
+            let share = all_columns.div_ceil(hardware.compute_units as usize * workgroups);
+            let share = share.div_ceil(share.div_ceil(threads));
+            // Wide tiles have few slices, and their threads must still be whole groups.
+            let step = (share.next_power_of_two() / 4).clamp(UNIT_COLUMNS, GROUP_SIZE);
+            let columns = share.next_multiple_of(step);
+            let fewest = GROUP_SIZE >> columns.trailing_zeros().min(GROUP_SIZE.ilog2());
+            let slices = ((threads / columns).min(blocks) / fewest).max(1) * fewest;
+            let each = blocks.div_ceil(slices);
+            let unroll = unroll.min(each);
+            GemvTiling {
+                rows,
+                columns,
+                slices,
+                unroll,
+                stages: stages.min(each.div_ceil(unroll)),
+            }
+        };
+        let unroll = if gemm.quantized.is_some() && rows == 1 {
+            2
+        } else {
+            1
+        };
+        let candidates = iproduct!([1, 2], [512, 1024, 256], [unroll, 3 - unroll], [2, 3]);
+        let fits = |tiling: &GemvTiling| tiling.columns * tiling.slices <= most_threads;
+        candidates.map(tiling).filter(fits).unique().collect()
+    }
+
+    pub fn link(&self) -> Result<Linked> {
+        let Self {
+            context,
+            gemm,
+            shader,
+        } = *self;
+        let GemvTiling {
+            rows,
+            columns,
+            slices,
+            unroll,
+            stages,
+        } = context.choose(self.tilings())?;
+        let [_, dtype] = context.operand_types();
+        let (template, fragments) = match shader {
+            Shader::MultiplyAdds(_) => (template!("gemv"), &None),
+            Shader::Coopmat(packing, _) => (template!("gemv_coopmat"), &packing.weight),
+        };
+        let mut emitter = (context.emitter(template).with_weights(&gemm.weights))
+            .with_weights(fragments.as_slice());
+        emitter.pins_loads = true;
+        match shader {
+            Shader::MultiplyAdds(quantized) => {
+                emitter.specialize("TILE_M", rows);
+                emitter.hook("hook_widen_left", |words, []| {
+                    emitter.unpack(dtype, words, OCTET)
+                });
+                quantized.fill_float_hooks(&emitter);
+            }
+            Shader::Coopmat(packing, fragment) => {
+                coopmat::specialize(&emitter, fragment, dtype, 0);
+                packing.fragment_layout.specialize(&emitter);
+                match &gemm.quantized {
+                    Some(quantized) => {
+                        quantized.fill_fragment_hooks(&emitter, packing.fragment_layout)
+                    }
+                    None => fill_fragment_hooks(context, &emitter, gemm),
+                }
+            }
+        }
+        let sums = Arithmetic {
+            reduction: Reduction::Sum,
+            dtype: DType::F32,
+            width: rows,
+        };
+        cooperative_group::fill(&emitter, context.hardware, &sums);
+        emitter.specialize("TILE_N", columns);
+        emitter.specialize("UNROLL", unroll);
+        emitter.specialize("STAGES", stages);
+        emitter.size_hook("hook_batches", &gemm.batches);
+        emitter.size_hook("hook_rows", &gemm.rows);
+        emitter.size_hook("hook_columns", &gemm.columns);
+        emitter.size_hook("hook_depth", &gemm.depth);
+        emitter.hook("hook_load_left", |_, at @ [_, _, _]| {
+            gemm.left(&emitter, Point::new(at, OCTET), OCTET, Form::Packed)
+        });
+        fill_norm_hooks(context, &emitter, gemm);
+        let results = |at: [_; 3]| gemm.results(Point::new(at, 2), columns);
+        emitter.hook("hook_load_epilogue_inputs", |_, at| {
+            emitter.load_epilogue_inputs(&gemm.epilogue, &results(at))
+        });
+        emitter.hook("hook_store", |values, at| {
+            let (sums, epilogue_inputs) = values.split_at(2);
+            let sums = gemm.gated(&emitter, dtype, sums);
+            emitter.write_with(&gemm.epilogue, &results(at), &sums, epilogue_inputs);
+            Vec::new()
+        });
+
+        let (threads, depth) = (columns * slices, slices * unroll * BLOCK);
+        let algorithm = format!(
+            "{}, K {}, {rows}x{columns}x{depth} tiles, {threads} threads, {stages} stages{}",
+            template.name,
+            gemm.depth,
+            gemm.features()
+        );
+        let workgroups = &gemm.batches * gemm.rows.div_ceil(rows) * gemm.columns.div_ceil(columns);
+        emitter.finish(algorithm, threads, workgroups)
+    }
+}
+
+/// Says how `gemv_coopmat.comp` loads floats, which are packed as its fragments already.
+fn fill_fragment_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &GemmOperands) {
+    let sizes = [&gemm.batches, &gemm.columns, &gemm.depth].map(|size| context.estimate(size));
+    let mut units = Expr::default();
+    let input = context.kernel.inputs.len() + gemm.weights.len();
+    units.load(input, fragment_units(sizes), context.operand_types()[1]);
+    emitter.hook("hook_load_unit", |_, [batch, column, block, octet]| {
+        let at = [batch, column / UNIT_COLUMNS, block, octet, batch.zero()];
+        let width = UNIT_COLUMNS * OCTET;
+        emitter.read_runs(&units, &[Point::new(at, width)], width, Form::Packed)
+    });
+    emitter.hook("hook_dequantize", |words, []| words.to_vec());
+}
+
+fn fill_norm_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &GemmOperands) {
+    let [row_type, dtype] = context.operand_types();
+    let octets = context.estimate(&gemm.depth) / OCTET;
+    let (norm, octets, epsilon) = match gemm.norm {
+        None => (0, 1, 0.0_f32.into()),
+        Some((Norm::Layer, epsilon)) => (1, octets, epsilon),
+        Some((Norm::Rms, epsilon)) => (2, octets, epsilon),
+    };
+    emitter.specialize("NORM", norm);
+    emitter.specialize("ROW_OCTETS", octets);
+    emitter.specialize(
+        "OCTET_VECTORS",
+        dtype.bytes_for(OCTET) / coopmat::VECTOR_BYTES,
+    );
+    emitter.constant_hook("hook_epsilon", epsilon);
+    emitter.hook("hook_widen_row", |words, []| {
+        emitter.unpack(row_type, words, OCTET)
+    });
+    let affine = &context.fused.operands[2..];
+    emitter.hook("hook_load_affine", |_, [depth]| {
+        let octets = affine.iter().flat_map(|operand| {
+            let octet = [Point::new([depth], OCTET)];
+            let mut words = emitter.read_runs(&flatten(operand), &octet, OCTET, Form::Packed);
+            words.resize(OCTET_WORDS, words[0]);
+            words
+        });
+        octets.collect()
+    });
+    emitter.hook("hook_apply_affine", |values, []| {
+        let (normalized, loaded) = values.split_at(OCTET);
+        let mut values = normalized.to_vec();
+        let steps = [ScalarOp::Mul, ScalarOp::Add].into_iter().zip(affine);
+        for ((op, operand), words) in steps.zip(loaded.chunks(OCTET_WORDS)) {
+            for (value, other) in
+                values
+                    .iter_mut()
+                    .zip(emitter.unpack(operand.dtype(), words, OCTET))
+            {
+                *value = emitter.apply(op, DType::F32, &[*value, other]);
+            }
+        }
+        emitter.pack(dtype, &values)
+    });
 }

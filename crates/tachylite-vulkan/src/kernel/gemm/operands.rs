@@ -1,7 +1,10 @@
 //! The operands of a GEMM, `[batch, rows, depth] x [batch, depth, columns]`, and how hooks load
 //! them. Rows, columns and depth are M, N and K.
 
-use tachylite_ir::{Constant, DType, Dim, Expr, Layout, Op, Result};
+use tachylite_ir::{
+    Constant, DType, Dim, Expr, Gate, Layout, Norm, Op, Operand, Projection, Result, Scalar,
+    ScalarOp, Shape, error,
+};
 use tachylite_target::Buffer;
 
 use super::conv::ImplicitIm2col;
@@ -20,6 +23,10 @@ pub(super) struct GemmOperands {
     pub weights: Vec<Weight>,
     /// Present if it is read from their codes.
     pub quantized: Option<QuantizedOperand>,
+    /// The norm of the left operand's one row, and its epsilon.
+    pub norm: Option<(Norm, Scalar)>,
+    /// If there is one, each even column is the gate of the next, and the two give one result.
+    pub gate: Option<Gate>,
     pub epilogue: Epilogue,
     pub left: Expr,
     pub right: Expr,
@@ -31,7 +38,11 @@ pub(super) struct GemmOperands {
 }
 
 impl GemmOperands {
-    pub fn matmul(context: KernelContext, accumulator: DType) -> Result<Self> {
+    pub fn matmul(
+        context: KernelContext,
+        accumulator: DType,
+        projection: Option<Projection>,
+    ) -> Result<Self> {
         let (left, mut right) = (
             &context.fused.operands[0],
             context.fused.operands[1].clone(),
@@ -48,6 +59,12 @@ impl GemmOperands {
             right.expr = (operand.expr).map_layouts(|layout| layout.transpose(&swapped));
             weight = Some(turned);
         }
+        let gate = projection.and_then(|projection| projection.gate);
+        let is_gated = gate.is_some();
+        let quantized = QuantizedOperand::of(context, &context.fused.operands[1], is_gated)?;
+        if is_gated && quantized.is_none() {
+            right.expr = interleaved(&right)?;
+        }
         // If the right operand has no batch, the left's is just more rows.
         let result_groups = groups([0..batch_axes, batch_axes..last, last..last + 1]);
         let (depth_axis, column_axis) =
@@ -58,19 +75,20 @@ impl GemmOperands {
             true => groups([0..batch_axes, column_axis, depth_axis]),
             false => groups([0..batch_axes, depth_axis, column_axis]),
         };
-        let (quantized, weights) = match QuantizedOperand::of(context, &context.fused.operands[1])?
-        {
+        let (quantized, weights) = match quantized {
             Some((quantized, weights)) => (Some(quantized), weights),
             None => (None, Vec::from_iter(weight.map(Weight::from))),
         };
         Ok(Self {
             batches: shape[..batch_axes].iter().product(),
             rows: shape[batch_axes..last].iter().product(),
-            columns: shape[last].clone(),
+            columns: right.shape[batch_axes + 1].clone(),
             depth: left.shape[last].clone(),
             right_along_depth: right_along_depth || quantized.is_some(),
             weights,
             quantized,
+            norm: projection.and_then(|projection| Some((projection.norm?, projection.epsilon))),
+            gate,
             epilogue: Epilogue::new(context.fused, &result_groups),
             left: regroup(left, &result_groups),
             right: regroup(&right, &right_groups),
@@ -108,10 +126,14 @@ impl GemmOperands {
         accesses(&self.left, width).max(1) * neighbours / width
     }
 
-    /// What a profile adds about quantised weights.
-    pub fn codes(&self) -> String {
-        let named = |quantized: &QuantizedOperand| format!(", {}-bit codes", quantized.bits);
-        self.quantized.as_ref().map(named).unwrap_or_default()
+    /// What a profile adds about quantised weights, a norm and a gate.
+    pub fn features(&self) -> String {
+        let features = [
+            (self.quantized.as_ref()).map(|quantized| format!(", {}-bit codes", quantized.bits)),
+            self.norm.map(|_| ", norm".into()),
+            self.gate.map(|_| ", gate".into()),
+        ];
+        features.into_iter().flatten().collect()
     }
 
     pub fn is_convolution(&self) -> bool {
@@ -170,6 +192,11 @@ impl GemmOperands {
     /// The points of the epilogue at (batch, row, column). The shader covers the columns in steps of
     /// `tile`.
     pub fn results<'e>(&self, point: Point<'e>, tile: usize) -> Vec<Point<'e>> {
+        if self.gate.is_some() {
+            let (at, results) = (&point.coordinates, self.columns.div_floor(2));
+            let gated = Point::new([at[0], at[1], at[2] / 2], point.width / 2);
+            return gated.runs(&results, &results, tile / 2);
+        }
         let runs = point.runs(&self.columns, &self.columns, tile);
         let among_groups = |run: &Point<'e>| {
             let at = &run.coordinates;
@@ -180,4 +207,35 @@ impl GemmOperands {
             None => runs,
         }
     }
+
+    /// The results that the sums of neighbouring columns give.
+    pub fn gated(&self, emitter: &Emitter, dtype: DType, sums: &[Id]) -> Vec<Id> {
+        let Some(gate) = self.gate else {
+            return sums.to_vec();
+        };
+        let apply = |op, operands: &[Id]| emitter.apply(op, dtype, operands);
+        let activate = |sum| match gate {
+            Gate::Silu => apply(ScalarOp::Mul, &[sum, apply(ScalarOp::Sigmoid, &[sum])]),
+            Gate::Gelu => apply(ScalarOp::Gelu, &[sum]),
+            Gate::GeluTanh => apply(ScalarOp::GeluTanh, &[sum]),
+        };
+        let results = sums
+            .chunks(2)
+            .map(|pair| apply(ScalarOp::Mul, &[activate(pair[0]), pair[1]]));
+        results.collect()
+    }
+}
+
+/// The view of a matrix in which the halves of its columns alternate.
+fn interleaved(matrix: &Operand) -> Result<Expr> {
+    let (depth, half) = (&matrix.shape[0], matrix.shape[1].div_floor(2));
+    let halves = Shape::new([depth.clone(), 2.into(), half]);
+    let view = |layout: &Layout| {
+        layout
+            .reshape(&halves)?
+            .transpose(&[0, 2, 1])
+            .reshape(&matrix.shape)
+    };
+    (matrix.expr.try_map_layouts(view))
+        .ok_or_else(|| error!(Internal, "a gate's weights cannot be interleaved"))
 }

@@ -12,7 +12,8 @@ const SIGN_BITS: u32 = 0x8080_8080;
 
 pub(super) struct Packing<'a> {
     pub fragment_layout: &'a FragmentLayout,
-    weight: Weight,
+    /// `None` for codes, which are the GEMM's own weights.
+    pub weight: Option<Weight>,
     /// Fragments hold signed bytes, so the shader takes 128 from unsigned ones. This is what that
     /// takes from the sums, at (batch, row, column).
     correction: Option<(Constant, Expr)>,
@@ -24,10 +25,16 @@ impl<'a> Packing<'a> {
         let fragment_layout = context
             .fragment_layout
             .filter(|_| !context.needs_64_bit_offsets);
-        let (Some(fragment_layout), Some((constant, mut view))) =
-            (fragment_layout, gemm.right_weight(context))
-        else {
+        let Some(fragment_layout) = fragment_layout else {
             return Ok(None);
+        };
+        let Some((constant, mut view)) = gemm.right_weight(context) else {
+            let takes_codes = gemm.quantized.is_some() && fragment_layout.unit_order.is_some();
+            return Ok(takes_codes.then_some(Self {
+                fragment_layout,
+                weight: None,
+                correction: None,
+            }));
         };
         let mut correction = None;
         if constant.dtype() == DType::I8 {
@@ -55,7 +62,7 @@ impl<'a> Packing<'a> {
         let weight = Weight::Fragments(constant, view, fragment_layout.clone());
         Ok(Some(Self {
             fragment_layout,
-            weight,
+            weight: Some(weight),
             correction,
         }))
     }
@@ -67,13 +74,21 @@ impl<'a> Packing<'a> {
             .map(|(totals, _)| totals.clone().into())
     }
 
-    pub fn fill(&self, emitter: &Emitter) {
+    pub fn fill<'e>(&self, emitter: &'e Emitter<'e>, gemm: &GemmOperands) {
         self.fragment_layout.specialize(emitter);
         emitter.specialize(
             "SIGN_FLIP",
             self.correction.as_ref().map_or(0, |_| SIGN_BITS),
         );
-        emitter.address_hook("hook_weights", Some(Argument::Weight(self.weight.clone())));
+        emitter.address_hook("hook_weights", self.weight.clone().map(Argument::Weight));
+        emitter.specialize("QUANTIZED", gemm.quantized.is_some());
+        match &gemm.quantized {
+            Some(quantized) => quantized.fill_fragment_hooks(emitter, self.fragment_layout),
+            None => {
+                emitter.hook("hook_load_unit", |_, []| Vec::new());
+                emitter.hook("hook_dequantize", |_, []| Vec::new());
+            }
+        }
     }
 
     /// The true sums, given the shader's for some runs at (batch, row, column).

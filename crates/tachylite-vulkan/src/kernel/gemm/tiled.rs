@@ -14,10 +14,10 @@ const DOT_BYTES: usize = 4;
 pub(super) fn link(
     context: KernelContext,
     gemm: &GemmOperands,
+    packing: Option<Packing>,
     accumulator: DType,
 ) -> Result<Linked> {
     let dtypes @ [dtype, _] = context.operand_types();
-    let packing = Packing::of(context, gemm)?;
     let fragment = match packing {
         Some(_) => context.hardware.fragment,
         None => context.hardware.fragment_for(dtype),
@@ -37,6 +37,11 @@ pub(super) fn link(
         columns: context.estimate(&gemm.columns),
         depth: context.estimate(&depth),
         element_bytes: dtype.bytes_for(unit),
+        // A unit's scales take as many registers as two more bits for each code would.
+        right_share: match (&packing, &gemm.quantized) {
+            (Some(_), Some(quantized)) => (quantized.bits + 2) as f64 / 16.0,
+            _ => 1.0,
+        },
         right_along_depth: gemm.right_along_depth,
         left_accesses: gemm.left_accesses(8 * unit),
         is_windowed: gemm.is_windowed(),
@@ -91,7 +96,7 @@ pub(super) fn link(
         )
     });
     if let Some(packing) = &packing {
-        packing.fill(&emitter);
+        packing.fill(&emitter, gemm);
     } else {
         emitter.specialize("RIGHT_ALONG_DEPTH", gemm.right_along_depth);
         emitter.hook("hook_load_right", |_, at| {
@@ -117,7 +122,8 @@ pub(super) fn link(
                 emitter.registers_from_words(accumulator, &packing.correct(&emitter, &runs, sums))
             }
         };
-        emitter.write_with(&gemm.epilogue, &results(at), sums, epilogue_inputs);
+        let sums = gemm.gated(&emitter, dtype, sums);
+        emitter.write_with(&gemm.epilogue, &results(at), &sums, epilogue_inputs);
         Vec::new()
     });
 
@@ -133,7 +139,7 @@ pub(super) fn link(
         "{}, K {}, {tiling}{dots}{}",
         template.name,
         gemm.depth,
-        gemm.codes()
+        gemm.features()
     );
     let linked = emitter.finish(algorithm, tiling.threads, workgroups)?;
     Ok(linked.with_split_k_scratch(tiles, tiling.rows * tiling.columns))

@@ -29,6 +29,8 @@ pub(super) struct GemmProblem {
     pub columns: usize,
     pub depth: usize,
     pub element_bytes: usize,
+    /// What is loaded for an element of the right operand, as a share of `element_bytes`.
+    pub right_share: f64,
     pub right_along_depth: bool,
     /// The loads that eight neighbours of the left operand take.
     pub left_accesses: usize,
@@ -370,6 +372,7 @@ impl GemmTiling {
     /// What a thread needs for its sums, and for operands that it holds or has asked for.
     pub fn registers(&self, problem: &GemmProblem) -> usize {
         let [left, right] = self.loaded_lines();
+        let right = (right as f64 * problem.right_share) as usize;
         let halves = match self.variant {
             GemmVariant::Simt { .. } => 2 * (left + right),
             GemmVariant::Packed(packed) if packed.prefetches && self.steps(problem) > 1 => {

@@ -14,6 +14,8 @@ use crate::link::{Emitter, Id, Index, Linked, share_scratch, template};
 /// The items that a workgroup takes side by side if they are neighbours in memory: few while there
 /// is little work, and else enough to read long runs.
 const COALESCED_ITEMS: [usize; 2] = [4, 64];
+/// Combining a group costs about as much as this many steps, so each member gets as many.
+const STEPS_PER_MEMBER: usize = 4;
 /// A second pass costs about as much as this many steps.
 const STEPS_PER_PASS: usize = 32;
 /// A thread takes no more steps than about this, even on a device that is already full: lavapipe
@@ -25,8 +27,6 @@ const MAX_STEPS: usize = 4096;
 pub(crate) enum Step {
     Element,
     Vector,
-    /// Several vectors, with much arithmetic on them.
-    Block,
 }
 
 impl Step {
@@ -43,15 +43,6 @@ impl Step {
         match self {
             Self::Element => 16,
             Self::Vector => 9,
-            Self::Block => 2,
-        }
-    }
-
-    /// Combining a group costs about as much as this many steps, so each member gets as many.
-    fn per_member(self) -> usize {
-        match self {
-            Self::Element | Self::Vector => 4,
-            Self::Block => 1,
         }
     }
 }
@@ -84,7 +75,17 @@ impl<'a> TreeReduce<'a> {
         terms: impl LoadTerms,
         store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
     ) -> Result<Vec<Linked>> {
-        let parts = self.parts(context);
+        self.link_in_parts(context, self.parts(context), terms, store)
+    }
+
+    /// As [`TreeReduce::link`], with the steps of each item cut into so many parts.
+    pub fn link_in_parts(
+        &self,
+        context: KernelContext,
+        parts: usize,
+        terms: impl LoadTerms,
+        store: impl for<'e> FnOnce(&'e Emitter<'e>, Index<'e>, &[Id]),
+    ) -> Result<Vec<Linked>> {
         if parts == 1 {
             return Ok(vec![self.pass(context, None, terms, store)?]);
         }
@@ -124,8 +125,8 @@ impl<'a> TreeReduce<'a> {
         // The parts of an item lie side by side too.
         let (_, group_size) = self.launch_shape(context, COALESCED_ITEMS[1]);
         let steps = context.estimate(&self.steps) / group_size;
-        let to_fill = (self.filling_threads(context) / (items * group_size))
-            .min(steps / self.step.per_member());
+        let to_fill =
+            (self.filling_threads(context) / (items * group_size)).min(steps / STEPS_PER_MEMBER);
         let worthwhile = if steps > STEPS_PER_PASS { to_fill } else { 1 };
         worthwhile.max(steps.div_ceil(MAX_STEPS)).max(1)
     }
@@ -264,11 +265,7 @@ impl<'a> TreeReduce<'a> {
         if self.adjacent_steps {
             wanted = wanted.max(context.hardware.subgroup_size as usize);
         }
-        let group_size = floor_power_of_two(wanted.min(match self.step {
-            // A second batch of blocks takes longer than an idle member does.
-            Step::Block => steps.next_power_of_two(),
-            _ => steps / self.step.per_member(),
-        }));
+        let group_size = floor_power_of_two(wanted.min(steps / STEPS_PER_MEMBER));
         let [fewest, most] = COALESCED_ITEMS;
         let coalesced_items = match self.adjacent_steps {
             true => 1,

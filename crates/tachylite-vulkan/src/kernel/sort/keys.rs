@@ -29,9 +29,14 @@ impl Rows {
         }
     }
 
+    /// The key of each of a point's components.
     pub fn key<'e>(&self, emitter: &'e Emitter<'e>, point: &Point<'e>) -> Vec<Id> {
-        let value = emitter.read(&self.expr, point)[0];
-        key_of(emitter, self.dtype, value, !self.largest_first)
+        let key = |value| key_of(emitter, self.dtype, value, !self.largest_first);
+        emitter
+            .read(&self.expr, point)
+            .into_iter()
+            .flat_map(key)
+            .collect()
     }
 
     pub fn sort(&self, context: KernelContext, wanted: &Dim) -> Result<(Vec<Linked>, Sorted)> {

@@ -7,7 +7,11 @@ use crate::kernel::cooperative_group::Monoid;
 use crate::kernel::elementwise::link_points;
 use crate::kernel::reduce::{Step, TreeReduce};
 use crate::kernel::{Anchor, KernelContext, is_adjacent_along};
-use crate::link::{Emitter, Epilogue, Id, Linked, Point, share_scratch};
+use crate::link::{Emitter, Epilogue, Id, Linked, Point, share_scratch, width_dividing};
+
+/// An arg-max takes two passes from this length on, and cuts rows into parts of about this length.
+const LONG_ROW: usize = 1 << 15;
+const PART_LENGTH: usize = 1024;
 
 /// Keeps the lesser of two accumulators, whose words are a key and then a position.
 struct ArgMin {
@@ -73,24 +77,41 @@ impl Anchor for TopK {
 /// The position of the least key of each row.
 fn link_arg_min(context: KernelContext, rows: &Rows) -> Result<Vec<Linked>> {
     let position_word = key_words(rows.dtype);
+    let (length, adjacent_steps) = (
+        context.estimate(&rows.length),
+        is_adjacent_along(&rows.expr, 1),
+    );
+    // A few long rows, such as a vocabulary's logits, are read in vectors by many small groups.
+    let subgroups = context.saturating_threads() / context.hardware.subgroup_size as usize;
+    let is_long = adjacent_steps
+        && length >= LONG_ROW
+        && context.estimate(&rows.count) * (length / PART_LENGTH) <= subgroups;
+    let width = match is_long {
+        true => width_dividing(&rows.length, context.max_vector_width()),
+        false => 1,
+    };
     let tree = TreeReduce {
         monoid: &ArgMin {
             words: position_word + 1,
         },
         items: rows.count.clone(),
-        steps: rows.length.clone(),
-        adjacent_steps: is_adjacent_along(&rows.expr, 1),
-        step: Step::Element,
+        steps: rows.length.div_floor(width),
+        adjacent_steps,
+        step: Step::of(width),
         weights: &[],
     };
-    tree.link(
+    tree.link_in_parts(
         context,
-        |emitter, row, position| {
-            [
-                rows.key(emitter, &Point::new([row, position], 1)),
-                vec![position.id()],
-            ]
-            .concat()
+        if is_long {
+            length / PART_LENGTH
+        } else {
+            tree.parts(context)
+        },
+        |emitter, row, step| {
+            let keys = rows.key(emitter, &Point::new([row, step * width], width));
+            let terms = keys.chunks(position_word).enumerate();
+            let terms = terms.flat_map(|(at, key)| [key, &[(step * width + at).id()]].concat());
+            terms.collect()
         },
         |emitter, row, words| {
             let position = emitter.cast(words[position_word], DType::U32, DType::I64);

@@ -11,7 +11,7 @@ uint splits;
 #include "split_k.glsl"
 #define SPLIT_KV SPLIT_K
 
-// The tiles of keys that are worth a workgroup.
+// The tiles of keys that are worth a workgroup; zero if SPLIT_KV was chosen for these keys.
 uint hook_tiles_per_split() { return 0; }
 
 // Whether the keys are too few to need this workgroup. A shader asks only after its first prefetch,
@@ -24,10 +24,13 @@ bool is_spare(const uint workgroup) {
 uint begin_split(const uint workgroup) {
     locate_queries(workgroup / SPLIT_KV);
     const uint first = first_tile_start();
-    const uint tiles = divide_up(wanted_keys.y - first, TILE_KEYS);
-    // Merging takes longer than a second tile does.
-    splits = tiles <= 2 ? 1 : min(divide_up(tiles, hook_tiles_per_split()), SPLIT_KV);
-    wanted_keys.y = is_spare(workgroup) ? wanted_keys.x : wanted_keys.y;
+    splits = SPLIT_KV;
+    if (hook_tiles_per_split() != 0) {
+        const uint tiles = divide_up(wanted_keys.y - first, TILE_KEYS);
+        // Merging takes longer than a second tile does.
+        splits = tiles <= 2 ? 1 : min(divide_up(tiles, hook_tiles_per_split()), SPLIT_KV);
+        wanted_keys.y = is_spare(workgroup) ? wanted_keys.x : wanted_keys.y;
+    }
     return first + workgroup % SPLIT_KV * TILE_KEYS;
 }
 
@@ -51,16 +54,12 @@ void store_partial_row(
     }
 }
 
-// Goes over the splits in fours, and jumps past the fours that are all spare. Every instruction
-// shows in the time of so short a kernel, and a test of each split would make its loads wait.
-#define FOR_EACH_SPLIT \
-    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) if (split / 4 * 4 < splits)
-
 // The shader's MERGED_VECTORS of four columns of a row, merged over all splits and normalised.
 vec4[MERGED_VECTORS] merge_partial_rows(const uint tile, const uint row, const uint vector) {
     vec2 statistics[SPLIT_KV];
     vec4 partial_sums[SPLIT_KV][MERGED_VECTORS];
-    FOR_EACH_SPLIT {
+    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
+        // Spare splits repeat the last one: a branch would make each load wait for the one before.
         const uint source = min(split, splits - 1);
         statistics[split] =
             uintBitsToFloat(load_partial(tile, source, (row + 1) * PARTIAL_PITCH - 1).xy);
@@ -70,7 +69,7 @@ vec4[MERGED_VECTORS] merge_partial_rows(const uint tile, const uint row, const u
         }
     }
     float maximum = INITIAL_MAXIMUM;
-    FOR_EACH_SPLIT {
+    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
         maximum = max(maximum, statistics[split].x);
     }
     vec4 sums[MERGED_VECTORS];
@@ -78,7 +77,7 @@ vec4[MERGED_VECTORS] merge_partial_rows(const uint tile, const uint row, const u
         sums[i] = vec4(0.0);
     }
     float row_sum = 0.0;
-    FOR_EACH_SPLIT {
+    [[unroll]] for (uint split = 0; split < SPLIT_KV; split++) {
         if (split < splits) {
             const float rescale = exp(statistics[split].x - maximum);
             [[unroll]] for (uint i = 0; i < MERGED_VECTORS; i++) {

@@ -19,7 +19,7 @@ const MAX_VALUE_PART: usize = 128;
 const SUBGROUPS_PER_UNIT: usize = 8;
 /// One thread reads what all the splits have for its columns.
 const MAX_SPLIT_KV: usize = 16;
-/// In decode, sequences of this length are split just enough to give each unit a workgroup.
+/// Paged sequences of this length are split just enough to give each unit a workgroup.
 const FILLING_LENGTH: usize = 512;
 /// Over so many keys, larger tiles and queries in registers repay their slower start.
 const LONG_LENGTH: usize = 1024;
@@ -64,6 +64,7 @@ pub(super) struct AttentionTiling {
 pub(super) struct SplitKv {
     /// The workgroups that are launched. Those that the keys do not call for end at once.
     pub most: usize,
+    /// The tiles of keys that call for one. Zero stands for a length that calls for them all.
     pub tiles_per_split: Dim,
 }
 
@@ -217,17 +218,19 @@ impl AttentionTiling {
         let units = context.hardware.compute_units as usize;
         let to_fill = |per_unit: usize| per_unit * units / context.estimate(tiles);
         let steps = keys.div_ceil(self.keys);
-        let (most, tiles_per_split) = match self.variant {
-            AttentionVariant::Coopmat(_) => (1, Dim::ONE),
-            // In decode, one long sequence among short ones must not be left to a few workgroups.
-            _ if operands.is_paged() && queries <= self.queries => (
-                floor_power_of_two(to_fill(4)).max(2),
-                (tiles * FILLING_LENGTH.div_ceil(self.keys)).div_ceil(units),
-            ),
+        let is_decode = operands.is_paged() && queries <= self.queries;
+        let most = match self.variant {
+            AttentionVariant::Coopmat(_) => 1,
+            // One long sequence among short ones must not be left to a single workgroup.
+            _ if is_decode => floor_power_of_two(to_fill(4)).max(2),
             // Merging workgroups takes about as long as these tiles of keys.
-            AttentionVariant::Simt(_) if steps <= 2 => (1, Dim::ONE),
-            AttentionVariant::Registers(..) if steps <= 4 => (1, Dim::ONE),
-            _ => (to_fill(2).min(steps), Dim::ONE),
+            AttentionVariant::Simt(_) if steps <= 2 => 1,
+            AttentionVariant::Registers(..) if steps <= 4 => 1,
+            _ => to_fill(2).min(steps),
+        };
+        let tiles_per_split = match operands.is_paged() && most > 1 {
+            true => (tiles * FILLING_LENGTH.div_ceil(self.keys)).div_ceil(units),
+            false => Dim::ZERO,
         };
         SplitKv {
             most: most.clamp(1, MAX_SPLIT_KV),

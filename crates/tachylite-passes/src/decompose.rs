@@ -1,8 +1,13 @@
 //! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for
 //! them.
 
-use tachylite_ir::ScalarOp::{Add, Div, Equal, Exp, Mul, Rsqrt, Select, Sub, Tanh};
-use tachylite_ir::{Attention, Dim, Module, Norm, Op, Reduction, Result, Scalar, Slice, ValueId};
+use tachylite_ir::ScalarOp::{
+    Add, Div, Equal, Exp, Less, LessEqual, Max, Min, Mul, Rsqrt, Select, Sub, Tanh,
+};
+use tachylite_ir::{
+    Attention, DType, Dim, Module, Norm, Op, PagedAttention, Reduction, Result, Scalar, Shape,
+    Slice, ValueId,
+};
 
 use crate::Limits;
 use crate::rewrite::{Rewriter, rebuild};
@@ -51,6 +56,9 @@ impl Decomposer<'_, '_> {
                 self.widened(inputs, |this, inputs| this.attention(inputs, attention))
             }
             Op::GatherMatMul if is_missing(&op) => self.gather_matmul(inputs),
+            Op::PagedAttention(attention) if is_missing(&op) => {
+                self.paged_attention(inputs, attention)
+            }
             _ => self.rewriter.emit(op, inputs),
         }
     }
@@ -131,12 +139,7 @@ impl Decomposer<'_, '_> {
                 let axis = shape.len() - 1;
                 let all = self.rewriter.emit(Op::Concat { axis }, &[logits, sinks])?;
                 let all = self.emit(Op::Softmax, &[all])?;
-                let keys = Slice {
-                    axis,
-                    start: Dim::ZERO,
-                    length: shape[axis].clone(),
-                    step: 1,
-                };
+                let keys = Slice::run(axis, 0, &shape[axis]);
                 self.rewriter.emit(Op::Slice(keys), &[all])?
             }
         };
@@ -146,5 +149,77 @@ impl Decomposer<'_, '_> {
             weights = self.rewriter.emit(Select, &[is_number, weights, zero])?;
         }
         self.rewriter.emit(matmul, &[weights, values])
+    }
+
+    /// Copies each sequence's blocks out of the pools, and masks what it does not see.
+    fn paged_attention(&mut self, inputs: &[ValueId], paged: &PagedAttention) -> Result<ValueId> {
+        let (inputs, rewriter) = (paged.inputs(inputs.iter().copied())?, &mut *self.rewriter);
+        let query = rewriter.shape(inputs.query);
+        let capacity = &rewriter.shape(inputs.block_table)[1] * paged.block_size;
+        let table = rewriter.with_scalar(Max, inputs.block_table, 0.0)?;
+        let lengths = rewriter.cast(inputs.lengths, DType::I64)?;
+        let most = rewriter.dim_like(&capacity, lengths)?;
+        let lengths = rewriter.emit(Min, &[lengths, most])?;
+        let (keys, queries) = (rewriter.iota(&capacity)?, rewriter.iota(&query[2])?);
+        // For each key along an axis, how many of its sequence's positions come from there on.
+        let remaining = |rewriter: &mut Rewriter<'_>, axis: usize, shape: &[Dim]| {
+            let ends = [
+                rewriter.along(lengths, 0, shape)?,
+                rewriter.along(keys, axis, shape)?,
+            ];
+            rewriter.emit(Sub, &ends)
+        };
+        let unless = |rewriter: &mut Rewriter<'_>, is_hidden, value, otherwise: f64| {
+            let otherwise = rewriter.splat_like(otherwise, value)?;
+            rewriter.emit(Select, &[is_hidden, otherwise, value])
+        };
+
+        let mut operands = vec![inputs.query];
+        for pool in [inputs.keys, inputs.values] {
+            let shape = rewriter.shape(pool);
+            let (batch, shared, features) = (&query[0], &shape[1], &shape[2]);
+            let blocks = [
+                shape[0].div_floor(paged.block_size),
+                shared * features * paged.block_size,
+            ];
+            let blocks = rewriter.reshape(pool, &blocks)?;
+            let rows = rewriter.emit(Op::Gather { axis: 0 }, &[blocks, table])?;
+            let by_key = Shape::new([batch, &capacity, shared, &Dim::ONE, features]);
+            let rows = rewriter.reshape(rows, &by_key)?;
+            // A weight of 0 would not hide a NaN.
+            let remaining = remaining(rewriter, 1, &by_key)?;
+            let is_unused = rewriter.with_scalar(LessEqual, remaining, 0.0)?;
+            let rows = unless(rewriter, is_unused, rows, 0.0)?;
+            let rows = rewriter.broadcast(rows, &by_key.with(3, query[1].div_floor(shared)))?;
+            let rows = rewriter.transpose(rows, &[0, 2, 3, 1, 4])?;
+            operands.push(rewriter.reshape(rows, &query.with(2, &capacity).with(3, features))?);
+        }
+
+        let scores = query.with(3, &capacity);
+        let zero = Scalar::from_f64(rewriter.ty(inputs.query).dtype, 0.0);
+        let mut mask = (inputs.bias).map_or_else(|| rewriter.splat(zero, &scores), Ok)?;
+        let remaining = remaining(rewriter, 3, &scores)?;
+        let count = rewriter.dim_like(&query[2], remaining)?;
+        let first_distances = rewriter.emit(Sub, &[remaining, count])?;
+        let queries = rewriter.along(queries, 2, &scores)?;
+        let distances = rewriter.emit(Add, &[first_distances, queries])?;
+        let mut hidden = vec![rewriter.with_scalar(LessEqual, remaining, 0.0)?];
+        if paged.causal {
+            hidden.push(rewriter.with_scalar(Less, distances, 0.0)?);
+        }
+        if let Some(window) = paged.window {
+            let window = rewriter.splat_like(window as f64, distances)?;
+            hidden.push(rewriter.emit(LessEqual, &[window, distances])?);
+        }
+        for is_hidden in hidden {
+            mask = unless(rewriter, is_hidden, mask, f64::NEG_INFINITY)?;
+        }
+        operands.extend([mask].into_iter().chain(inputs.sinks));
+        let attention = Attention {
+            scale: paged.scale,
+            softcap: paged.softcap,
+            zero_nan_rows: true,
+        };
+        self.emit(Op::Attention(attention), &operands)
     }
 }

@@ -7,6 +7,8 @@
 //! A pass names an operator only in a rewrite that is particular to it. Everything else asks for the
 //! operator's [properties](tachylite_ir::op::Definition), so a new operator changes no pass.
 //!
+//! [`page_decoder`] and [`vmap`] are transformations: they change what a module takes and gives.
+//!
 //! This crate is an internal layer of `tachylite`. Its interface may change in any release.
 
 #![forbid(unsafe_code)]
@@ -21,6 +23,7 @@ mod horizontal_fusion;
 mod layout;
 mod lazy;
 mod limits;
+mod paging;
 mod pipeline;
 mod precision;
 mod projection;
@@ -31,6 +34,7 @@ mod rewrite;
 mod simplify;
 mod slice_hoisting;
 mod users;
+mod vmap;
 
 use tachylite_ir::{Module, Result};
 
@@ -43,6 +47,7 @@ pub use horizontal_fusion::merge_sibling_matmuls;
 pub use layout::{move_channels_last, sink_transposes};
 pub use lazy::LazyOps;
 pub use limits::{Limits, Unlimited};
+pub use paging::{DecoderInput, PagedSizes, page_decoder};
 pub use pipeline::Pipeline;
 pub use precision::{
     Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
@@ -54,6 +59,7 @@ pub use quantized::stack_as_matrix;
 pub use recognize::recognize_composites;
 pub use simplify::simplify;
 pub use slice_hoisting::hoist_slices;
+pub use vmap::vmap;
 
 /// A hash of this crate's source.
 pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");

@@ -105,22 +105,35 @@ impl<'a> Rewriter<'a> {
         mut replace: impl FnMut(&mut Self, ValueId, Op, Vec<ValueId>) -> Result<ValueId>,
     ) -> Result<Vec<ValueId>> {
         let original = self.original;
-        for (value, instruction) in original.iter() {
-            self.origin.clone_from(&instruction.origin);
-            let mut op = instruction.op.clone();
+        for (value, _) in original.iter() {
+            let (mut op, inputs) = self.begin(value);
             for module in op.modules_mut() {
                 *module = Arc::new(nested(value, module)?);
             }
-            let inputs = self.replacements_of(&instruction.inputs);
             let replacement = replace(self, value, op, inputs)?;
-            self.replacements.push(replacement);
-            self.use_counts[replacement.index()] += self.original_users.count(value);
+            self.end(value, replacement);
         }
         let mut outputs = self.replacements_of(original.outputs());
         for (output, ty) in outputs.iter_mut().zip(original.output_types()) {
             *output = self.cast(*output, ty.dtype)?;
         }
         Ok(outputs)
+    }
+
+    /// Starts on the original's next instruction, and returns its operator and its inputs' replacements.
+    pub fn begin(&mut self, value: ValueId) -> (Op, Vec<ValueId>) {
+        let instruction = &self.original[value];
+        self.origin.clone_from(&instruction.origin);
+        (
+            instruction.op.clone(),
+            self.replacements_of(&instruction.inputs),
+        )
+    }
+
+    /// Records the replacement of the instruction that was [begun](Self::begin).
+    pub fn end(&mut self, value: ValueId, replacement: ValueId) {
+        self.replacements.push(replacement);
+        self.use_counts[replacement.index()] += self.original_users.count(value);
     }
 
     /// The replacement of each of these original values.
@@ -206,9 +219,39 @@ impl<'a> Rewriter<'a> {
     /// The tensor of the given shape whose elements are all `scalar`.
     pub fn splat(&mut self, scalar: Scalar, shape: &Shape) -> Result<ValueId> {
         let literal = self.emit(Op::Literal(scalar.into()), &[])?;
-        let ones = Shape(vec![Dim::ONE; shape.len()]);
-        let reshaped = self.emit(Op::Reshape(ones), &[literal])?;
-        self.emit(Op::Broadcast(shape.clone()), &[reshaped])
+        self.repeated(literal, shape)
+    }
+
+    /// A value of one element, repeated to fill a shape.
+    pub fn repeated(&mut self, value: ValueId, shape: &[Dim]) -> Result<ValueId> {
+        let reshaped = self.reshape(value, &vec![Dim::ONE; shape.len()])?;
+        self.broadcast(reshaped, shape)
+    }
+
+    /// A vector that lies along one axis of a shape, and is repeated along the others.
+    pub fn along(&mut self, vector: ValueId, axis: usize, shape: &[Dim]) -> Result<ValueId> {
+        let aligned = Shape(vec![Dim::ONE; shape.len()]).with(axis, &shape[axis]);
+        let reshaped = self.reshape(vector, &aligned)?;
+        self.broadcast(reshaped, shape)
+    }
+
+    /// A dim as an `i64` tensor of the same shape as `like`.
+    pub fn dim_like(&mut self, dim: &Dim, like: ValueId) -> Result<ValueId> {
+        let value = self.emit(Op::DimValue(dim.clone()), &[])?;
+        self.repeated(value, &self.shape(like))
+    }
+
+    /// The `i64` vector 0, 1, 2, ... of a length.
+    pub fn iota(&mut self, length: &Dim) -> Result<ValueId> {
+        let (dtype, length) = (DType::I64, length.clone());
+        self.emit(Op::Iota { dtype, length }, &[])
+    }
+
+    /// Indices of a gather, with `size` added to those that count from the end.
+    pub fn wrap_indices(&mut self, indices: ValueId, size: ValueId) -> Result<ValueId> {
+        let is_negative = self.with_scalar(ScalarOp::Less, indices, 0.0)?;
+        let wrapped = self.emit(ScalarOp::Add, &[indices, size])?;
+        self.emit(ScalarOp::Select, &[is_negative, wrapped, indices])
     }
 
     /// The tensor of the same type as `like` whose elements are all `number`.

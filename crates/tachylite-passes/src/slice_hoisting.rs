@@ -120,6 +120,11 @@ fn parts_of_inputs(module: &Module, value: ValueId, part: &Slice) -> Option<Vec<
             let of_keys = same().filter(|_| from_end > 2);
             [same(), of_keys.clone(), of_keys, same(), same()][..inputs.len()].to_vec()
         }
+        // Its queries are the last positions, however many they are.
+        Op::PagedAttention(_) if part.axis == 2 && &part.start + &part.length == shape[2] => {
+            let has_queries = |position: usize| same().filter(|_| !(1..5).contains(&position));
+            (0..inputs.len()).map(has_queries).collect()
+        }
         Op::Transpose(permutation) => vec![along(permutation[part.axis])],
         Op::Broadcast(_) => vec![same().filter(|_| input_shape(0)[part.axis] != 1)],
         Op::Reshape(_) => {

@@ -119,6 +119,11 @@ impl Op {
         self.kind() == OpKind::Elementwise
     }
 
+    /// Whether the result takes the memory of the first input, which is a state.
+    pub fn is_in_place(&self) -> bool {
+        matches!(self, Self::Append | Self::ScatterInPlace)
+    }
+
     /// The symbols that the operator mentions, those of nested modules included.
     pub fn symbols(&self) -> BTreeSet<Symbol> {
         let nested = self.modules().into_iter();

@@ -108,8 +108,9 @@ pub const SCATTER: Definition<Option<Reduction>> = Definition {
 /// state's own memory, as new keys go into the slots of a paged KV cache. If an index is repeated, each
 /// element of its row may come from any of those rows.
 ///
-/// The state is a parameter that nothing else reads, and the result is an output. Whoever runs the
-/// module gives that output the state's memory as its destination, so only the rows are written.
+/// The state is a parameter, and the result is an output. Whoever runs the module gives that output
+/// the state's memory as its destination, so only the rows are written. Another kernel that reads those
+/// rows of the parameter may find either contents.
 pub const SCATTER_IN_PLACE: Definition<()> = Definition {
     name: "scatter_in_place",
     attributes: |_| Ok(()),

@@ -79,6 +79,18 @@ pub struct Slice {
     pub step: i64,
 }
 
+impl Slice {
+    /// Consecutive positions.
+    pub fn run(axis: usize, start: impl Into<Dim>, length: impl Into<Dim>) -> Self {
+        Self {
+            axis,
+            start: start.into(),
+            length: length.into(),
+            step: 1,
+        }
+    }
+}
+
 /// Evenly spaced positions along one axis.
 pub const SLICE: Definition<Slice> = Definition {
     name: "slice",

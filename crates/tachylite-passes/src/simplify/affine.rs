@@ -6,15 +6,16 @@
 
 use tachylite_ir::ScalarOp::{Add, Less, LessEqual, Mul, Sub};
 use tachylite_ir::{
-    Allowed, Constant, DType, Dim, Layout, Mode, Module, Op, Scalar, Slice, ValueId,
+    Allowed, Constant, DType, Dim, Layout, Mode, Module, Op, Reduction, Scalar, Slice, ValueId,
 };
 
 use crate::fold::SMALL;
-use crate::rewrite::{Rewriter, Rewritten, Rule, broadcast_constant, need};
+use crate::rewrite::{Rewriter, Rewritten, Rule, broadcast_constant, need, splat_value};
 
 pub(super) const RULES: &[Rule] = &[
     gather_one_position,
     gather_affine,
+    count_by_scan,
     fold_comparison,
     drop_check_of_affine,
     drop_check_of_constant,
@@ -82,6 +83,18 @@ fn gather_affine(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let spread = rewriter.reshape(sliced, &distinct)?;
     let repeated = rewriter.broadcast(spread, &with_modes(|mode| mode.size.clone()))?;
     rewriter.reshape(repeated, &rewriter.shape(value)).map(Some)
+}
+
+/// The running sum of ones, which is how exporters get positions from a mask, is a range.
+fn count_by_scan(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((Op::Scan { reduction: Reduction::Sum }, [input])) = rewriter.parts(value));
+    let ty = rewriter.ty(value).clone();
+    need!(ty.dtype.is_integer() && splat_value(rewriter, input).map(Scalar::to_i64) == Some(1));
+    let axis = ty.rank() - 1;
+    let positions = rewriter.iota(&ty.shape[axis])?;
+    let counts = rewriter.with_scalar(Add, positions, 1.0)?;
+    let counts = rewriter.cast(counts, ty.dtype)?;
+    rewriter.along(counts, axis, &ty.shape).map(Some)
 }
 
 /// A comparison that has the same answer at every position, such as whether a count is negative.

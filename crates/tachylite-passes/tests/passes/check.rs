@@ -51,7 +51,7 @@ pub fn rewritten(pass: &dyn Fn(&Module) -> Result<Module>, body: &str, tolerance
     rewritten
 }
 
-fn is_close(actual: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
+pub fn is_close(actual: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
     let (found, wanted) = (actual.to_f64_vec(), expected.to_f64_vec());
     let largest = wanted.iter().fold(0.0, |largest, x| x.abs().max(largest));
     (actual.dtype(), actual.shape()) == (expected.dtype(), expected.shape())

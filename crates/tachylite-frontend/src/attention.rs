@@ -161,8 +161,10 @@ impl Value<'_> {
         self.move_axis(1, 2).merge(2..4)
     }
 
-    /// The KV cache, if there is one, with these new keys or values after it.
+    /// The KV cache, if there is one, with these new keys or values after it. A cache with no positions
+    /// may have any other sizes, since a file need not declare them.
     pub fn appended_to_kv_cache(self, past: Option<Self>) -> Self {
+        let past = past.filter(|past| past.rank() != 4 || past.dim(2) != 0);
         past.map_or(self, |past| self.tracer.concat(&[past, self], 2))
     }
 

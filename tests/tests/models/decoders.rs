@@ -66,15 +66,9 @@ fn gives_the_same_tokens(name: &str, targets: Vec<Target>) -> Result<()> {
 
         let plans = session.plans();
         assert_eq!(plans.len(), 2, "{target}");
-        // Each cache's parameter is the first part of an assembly, and no kernel copies it.
         let text = plans[1].to_string();
-        let is_in_place = |number: &&str| text.contains(&format!("= assemble {number},"));
-        let parameters = text
-            .lines()
-            .filter(|line| line.contains("= parameter \"input_"));
-        let numbers = parameters.filter_map(|line| line.split_whitespace().next());
         let caches = recorded.model.cache_pairs().len();
-        assert_eq!(numbers.filter(is_in_place).count(), caches, "{text}");
+        assert_eq!(text.matches("scatter_in_place").count(), caches, "{text}");
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Serialize;
 use tachylite::{Decoder, KernelProfile, Model, Session};
@@ -32,6 +32,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "64")]
     tokens: NonZeroUsize,
 
+    /// Decodes this many sequences in each step; each has one token less of the prompt than the one before
+    #[arg(long, value_name = "N", default_value = "1")]
+    sequences: NonZeroUsize,
+
     /// After a warm-up, repeats the generation for this many seconds, and reports the median times
     #[arg(long, value_name = "S", value_parser = seconds)]
     seconds: Option<Duration>,
@@ -52,11 +56,15 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct DecodeReport {
     targets: String,
+    /// Those of the first sequence.
     tokens: Vec<u32>,
     plans: u64,
-    /// Prefill: the time to the first token.
+    sequences: usize,
+    /// From opening the model's file to the first token.
+    first_token_ms: f64,
+    /// Prefill: from the first sequence's prompt to its first token.
     prompt_ms: f64,
-    /// Decode: the mean for each later token, if there are any.
+    /// Decode: the mean for each later step, if there are any.
     token_ms: Option<f64>,
     kernels: Vec<Kernels>,
 }
@@ -78,17 +86,21 @@ struct Round {
 }
 
 pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let model = Model::load(model::locate(&arguments.model)?)?;
+    let path = model::locate(&arguments.model)?;
+    let start = Instant::now();
+    let model = Model::load(path)?;
     let session = Session::new(&model, &arguments.compiler.amend(model.options(), true)?)?;
-    let mut decoder = Decoder::new(&session)?;
-    let mut rounds = vec![generate(&mut decoder, arguments)?];
-    let tokens = rounds[0].tokens.clone();
+    let decoders = (0..arguments.sequences.get()).map(|_| Decoder::new(&session));
+    let mut decoders = decoders.collect::<Result<Vec<_>, _>>()?;
+    let loading = start.elapsed();
+    let mut rounds = vec![generate(&mut decoders, arguments)?];
+    let (tokens, first_token) = (rounds[0].tokens.clone(), loading + rounds[0].prefill);
     report_fallbacks(&session);
     if let Some(span) = arguments.seconds {
         let start = Instant::now();
         rounds.clear();
         while rounds.len() < FEWEST_ROUNDS || start.elapsed() < span {
-            rounds.push(generate(&mut decoder, arguments)?);
+            rounds.push(generate(&mut decoders, arguments)?);
         }
         let is_steady = rounds.iter().all(|round| round.tokens == tokens);
         ensure!(is_steady, "a repeat gave other tokens");
@@ -101,13 +113,19 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let later = tokens.len() - 1;
     let mut kernels = Vec::new();
     if arguments.profile {
-        decoder.truncate(0)?;
-        decoder.feed(&[&arguments.prompt, &tokens[..later / 2]].concat())?;
-        kernels = group_by_name(decoder.profile(&[tokens[later / 2]])?);
+        let (earlier, next) = tokens.split_at(later / 2);
+        for (number, decoder) in decoders.iter_mut().enumerate() {
+            decoder.truncate(0)?;
+            decoder.feed(&[arguments.prompt_of(number), earlier].concat())?;
+        }
+        let feeds = decoders.iter_mut().map(|decoder| (decoder, &next[..1]));
+        kernels = group_by_name(Decoder::profile_batch(feeds)?);
     }
     let report = DecodeReport {
         targets: targets_of(&session),
         plans: session.statistics().plans_compiled,
+        sequences: decoders.len(),
+        first_token_ms: first_token.as_secs_f64() * 1e3,
         prompt_ms: median_ms(|round| round.prefill),
         token_ms: (later > 0).then(|| median_ms(|round| round.decode) / later as f64),
         tokens,
@@ -120,32 +138,31 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn generate(decoder: &mut Decoder, arguments: &Arguments) -> Result<Round> {
-    decoder.truncate(0)?;
-    let start = Instant::now();
-    let mut tokens = vec![argmax(&decoder.feed(&arguments.prompt)?)?];
-    let prefill = start.elapsed();
+impl Arguments {
+    /// Each sequence leaves out one more token from the start, so that their lengths and tokens differ.
+    fn prompt_of(&self, sequence: usize) -> &[u32] {
+        &self.prompt[sequence % self.prompt.len()..]
+    }
+}
+
+fn generate(decoders: &mut [Decoder], arguments: &Arguments) -> Result<Round> {
+    let (mut latest, mut prefill) = (Vec::new(), None);
+    for (number, decoder) in decoders.iter_mut().enumerate() {
+        decoder.truncate(0)?;
+        let start = Instant::now();
+        latest.push(decoder.feed_greedy(arguments.prompt_of(number))?);
+        prefill.get_or_insert(start.elapsed());
+    }
+    let (mut tokens, start) = (vec![latest[0]], Instant::now());
     while tokens.len() < arguments.tokens.get() {
-        tokens.push(argmax(&decoder.feed(&tokens[tokens.len() - 1..])?)?);
+        latest = Decoder::feed_batch_greedy(decoders.iter_mut().zip(latest.chunks(1)))?;
+        tokens.push(latest[0]);
     }
     Ok(Round {
         tokens,
-        prefill,
-        decode: start.elapsed() - prefill,
+        prefill: prefill.unwrap_or_default(),
+        decode: start.elapsed(),
     })
-}
-
-/// The first token with the highest logit.
-fn argmax(logits: &[f32]) -> Result<u32> {
-    // Unlike one search that remembers a position, each of these loops becomes vector code.
-    const BLOCK: usize = 512;
-    let highest_of = |block: &[f32]| block.iter().copied().fold(f32::NAN, f32::max);
-    let peaks = Vec::from_iter(logits.chunks(BLOCK).map(highest_of));
-    let highest = highest_of(&peaks);
-    let find = |among: &[f32]| among.iter().position(|&logit| logit == highest);
-    let start = find(&peaks).map(|block| block * BLOCK);
-    let token = start.and_then(|start| Some(start + find(&logits[start..])?));
-    Ok(token.context("the model gave no logit that is a number")? as u32)
 }
 
 /// The kernels by name, slowest first.
@@ -191,28 +208,21 @@ impl DecodeReport {
         }
         let tokens = Vec::from_iter(self.tokens.iter().map(u32::to_string));
         summary.push(("plans", self.plans.to_string()));
+        summary.push(("start", format!("{} ms", figure(self.first_token_ms))));
         summary.push(("prompt", format!("{} ms", figure(self.prompt_ms))));
         summary.extend(self.token_ms.map(|ms| {
-            let rate = format!("{} ms, {} a second", figure(ms), figure(1e3 / ms));
-            ("each token", rate)
+            let rate = figure(self.sequences as f64 * 1e3 / ms);
+            let title = if self.sequences == 1 {
+                "each token"
+            } else {
+                "each step"
+            };
+            (title, format!("{} ms, {rate} tokens a second", figure(ms)))
         }));
         summary.push(("tokens", tokens.join(",")));
         let rows = summary
             .into_iter()
             .map(|(title, text)| vec![title.to_owned(), text]);
         table(out, rows, |_| false)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_of_the_highest_logits_wins() {
-        let mut logits = vec![-1.0; 2000];
-        (logits[3], logits[700], logits[1999]) = (f32::NAN, 2.0, 2.0);
-        assert_eq!(argmax(&logits).unwrap(), 700);
-        assert!(argmax(&[f32::NAN]).is_err() && argmax(&[]).is_err());
     }
 }

@@ -139,7 +139,7 @@ impl Engine {
             hints: stage.hints.clone(),
             rest: stage.rest.clone(),
         };
-        compile_pool::install(|| self.compiler.lower(&stage, None, &[]))
+        compile_pool::install(|| self.compiler.lower(&stage, |_, _| Ok(None), &[]))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use tachylite_ir::{Module, Result, Signature, Sizes, Source, Stage, Tensor};
+use tachylite_ir::{Module, Op, Result, Signature, Sizes, Source, Stage, Tensor};
 use tachylite_passes::{Pipeline, quantize_tables, simplify};
 use tachylite_target::Data;
 
@@ -12,7 +12,6 @@ use crate::log::timed;
 use crate::open_target::OpenTarget;
 use crate::placement::{Pins, Placement, Placer, WeightUsage, isolate_pins};
 use crate::precision::PrecisionOptions;
-use crate::state::StateRewrite;
 use crate::{Fallback, Region};
 
 /// What is the same for every plan of an engine.
@@ -38,6 +37,15 @@ pub(crate) struct CompiledPlan {
 }
 
 impl CompiledPlan {
+    /// The position among the targets of the one that computes an output.
+    pub fn target_id_of(&self, output: usize) -> Option<usize> {
+        let member = &self.module[self.module.outputs()[output]];
+        match self.module[*member.inputs.first()?].op {
+            Op::RunOnTarget { target_id, .. } => Some(target_id),
+            _ => None,
+        }
+    }
+
     /// A run that a session does not count, with inputs and outputs on the host.
     pub fn evaluate(&self, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
         let counters = Counters::default();
@@ -55,7 +63,7 @@ impl CompiledPlan {
 impl Compiler {
     /// Compiles a stage by itself.
     pub fn compile(&self, stage: Stage) -> Result<CompiledPlan> {
-        self.lower(&self.optimize(stage)?, None, &[])
+        self.lower(&self.optimize(stage)?, |_, _| Ok(None), &[])
     }
 
     /// The half of compiling that knows no target.
@@ -84,11 +92,12 @@ impl Compiler {
     }
 
     /// The other half: places an optimised stage, and has each target lower its regions. The
-    /// weights of `others` count towards each device's budget.
+    /// `rewrite` may replace the module first, and add hints for the symbols that it brings. The weights of
+    /// `others` count towards each device's budget.
     pub fn lower(
         &self,
         stage: &Stage,
-        rewrite: Option<StateRewrite<'_>>,
+        rewrite: impl FnOnce(&Module, &mut Sizes) -> Result<Option<Module>>,
         others: &[Arc<CompiledPlan>],
     ) -> Result<CompiledPlan> {
         let mut module = Cow::Borrowed(&stage.module);
@@ -96,11 +105,12 @@ impl Compiler {
         if self.numerics.quantizes() && self.targets.first().is_some_and(OpenTarget::is_device) {
             module = Cow::Owned(quantize_tables(&module, self.numerics.scope())?);
         }
-        if let Some(rewrite) = rewrite {
-            module = Cow::Owned(rewrite.apply(&module, self.pipeline)?);
+        let mut hints = stage.hints.clone();
+        if let Some(rewritten) = rewrite(&module, &mut hints)? {
+            module = Cow::Owned(rewritten);
         }
         let resident = others.iter().map(|other| &other.weights);
-        let placer = Placer::new(&self.targets, &self.pins, &stage.hints, resident);
+        let placer = Placer::new(&self.targets, &self.pins, &hints, resident);
         let Placement {
             module,
             regions,
@@ -113,7 +123,7 @@ impl Compiler {
         for fallback in &fallbacks {
             tracing::info!("{fallback}");
         }
-        let (block, module) = Block::compile(&module, &self.targets, &stage.hints)?;
+        let (block, module) = Block::compile(&module, &self.targets, &hints)?;
         Ok(CompiledPlan {
             signature: stage.signature.clone(),
             rest: stage.rest.clone(),

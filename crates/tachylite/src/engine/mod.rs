@@ -15,17 +15,28 @@ mod tests;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, Result, Sizes, Source, Stage, TensorType, error};
+use tachylite_ir::{Argument, Module, Result, Sizes, Source, Stage, TensorType, ensure, error};
 use tachylite_target::Destination;
 
 pub(crate) use self::calibration::Calibrator;
 pub(crate) use self::compiler::{CompiledPlan, Compiler};
 use self::plan_cache::{PlanCache, PlanKey};
 use crate::arguments::{self, Placeholder};
+use crate::decoder::PagedStep;
 use crate::execute::{Context, Counters, RuntimeTensor};
 use crate::log::timed;
 use crate::state::{Pairing, Restored, StateRewrite};
 use crate::{Port, background};
+
+/// What is done to an optimised stage, for the way in which it is called.
+#[derive(Clone, PartialEq)]
+enum Rewrite {
+    None,
+    /// It takes and gives the tensors of a `State` in their stored form.
+    State(Arc<Pairing>),
+    /// It is a step of a decoder with a paged KV cache.
+    Paged(PagedStep),
+}
 
 /// A source, and the plans that have been compiled from it for one list of targets. Clones share them.
 #[derive(Clone)]
@@ -53,6 +64,13 @@ impl Engine {
 
     pub fn plans(&self) -> Vec<Arc<CompiledPlan>> {
         self.cache.plans()
+    }
+
+    pub fn has_device(&self) -> bool {
+        self.compiler
+            .targets
+            .iter()
+            .any(|target| target.is_device())
     }
 
     /// Compiles the first stage now, if the declared inputs are all that it depends on.
@@ -98,10 +116,31 @@ impl Engine {
         Ok(plans)
     }
 
+    /// The optimised first stage that serves the arguments, and its sizes for them.
+    pub fn stage(&self, arguments: &[impl Argument]) -> Result<(Arc<Stage>, Sizes)> {
+        if let Some(found) = self.find_optimized(arguments)? {
+            return Ok(found);
+        }
+        arguments::check(&self.inputs, arguments)?;
+        let _compiling = self.compiling.lock();
+        self.optimize(&self.source, arguments)
+    }
+
+    /// The paged plan of a decoder, for the arguments that its model would take.
+    pub fn paged_plan(
+        &self,
+        step: PagedStep,
+        arguments: &[impl Argument],
+        context: &Context<'_>,
+    ) -> Result<(Arc<CompiledPlan>, Sizes)> {
+        let (source, rewrite) = (self.source.clone(), Rewrite::Paged(step));
+        self.plan(&PlanKey { source, rewrite }, arguments, context)
+    }
+
     fn first_stage(&self, pairing: Option<&Arc<Pairing>>) -> PlanKey {
         PlanKey {
             source: self.source.clone(),
-            pairing: pairing.cloned(),
+            rewrite: pairing.cloned().map_or(Rewrite::None, Rewrite::State),
         }
     }
 
@@ -134,9 +173,11 @@ impl Engine {
         arguments: &[impl Argument],
         context: &Context<'_>,
     ) -> Result<(Arc<CompiledPlan>, Sizes)> {
-        let (source, pairing) = (&key.source, key.pairing.as_deref());
-        let is_first = Arc::ptr_eq(source, &self.source);
-        let arguments = &Restored::all(arguments, pairing.filter(|_| is_first));
+        let is_first = Arc::ptr_eq(&key.source, &self.source);
+        let arguments = &match &key.rewrite {
+            Rewrite::State(pairing) if is_first => Restored::all(arguments, Some(pairing)),
+            _ => Restored::all(arguments, None),
+        };
         if let Some(found) = self.cache.find(key, arguments)? {
             tracing::debug!("plan cache hit for ({})", types(arguments));
             return Ok(found);
@@ -168,11 +209,23 @@ impl Engine {
             return Ok(found);
         }
         let (stage, sizes) = self.optimize(&key.source, arguments)?;
-        let rewrite = key.pairing.as_deref().map(|pairing| StateRewrite {
-            pairing,
-            is_first: Arc::ptr_eq(&key.source, &self.source),
-            is_last: stage.rest.is_none(),
-        });
+        let (pipeline, is_last) = (self.compiler.pipeline, stage.rest.is_none());
+        let rewrite = |module: &Module, hints: &mut Sizes| match &key.rewrite {
+            Rewrite::None => Ok(None),
+            Rewrite::State(pairing) => {
+                let is_first = Arc::ptr_eq(&key.source, &self.source);
+                let rewrite = StateRewrite {
+                    pairing,
+                    is_first,
+                    is_last,
+                };
+                rewrite.apply(module, pipeline).map(Some)
+            }
+            Rewrite::Paged(step) => {
+                ensure!(is_last, Unsupported, "a shape depends on computed data");
+                step.apply(module, hints, pipeline).map(Some)
+            }
+        };
         let plan = Arc::new(compile_pool::install(|| {
             self.compiler.lower(&stage, rewrite, &self.cache.plans())
         })?);

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 use tachylite_ir::{Argument, Result, Sizes, Source};
 
-use super::CompiledPlan;
-use crate::state::Pairing;
+use super::{CompiledPlan, Rewrite};
 
 /// More than the families of shapes that a model meets, unless a guard is on an exact value.
 pub(super) const PLANS_PER_SOURCE: usize = 16;
@@ -22,16 +21,16 @@ pub(super) struct PlanCache {
     clock: AtomicU64,
 }
 
-/// What plans are compiled from: a source, for runs that carry a state or for those that do not.
+/// What plans are compiled from: a source, and how it is rewritten for its caller.
 #[derive(Clone)]
 pub(super) struct PlanKey {
     pub source: Arc<dyn Source>,
-    pub pairing: Option<Arc<Pairing>>,
+    pub rewrite: Rewrite,
 }
 
 impl PartialEq for PlanKey {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.source, &other.source) && self.pairing == other.pairing
+        Arc::ptr_eq(&self.source, &other.source) && self.rewrite == other.rewrite
     }
 }
 

@@ -21,6 +21,18 @@ impl Engine {
         self.optimized.lock().clone()
     }
 
+    pub(super) fn find_optimized(
+        &self,
+        arguments: &[impl Argument],
+    ) -> Result<Option<(Arc<Stage>, Sizes)>> {
+        for stage in self.optimized() {
+            if let Some(sizes) = stage.signature.bind(arguments)? {
+                return Ok(Some((stage, sizes)));
+            }
+        }
+        Ok(None)
+    }
+
     /// The optimised stage of a source that serves the arguments, and its sizes for them.
     pub(super) fn optimize(
         &self,
@@ -28,11 +40,9 @@ impl Engine {
         arguments: &[impl Argument],
     ) -> Result<(Arc<Stage>, Sizes)> {
         let is_first = Arc::ptr_eq(source, &self.source);
-        for stage in self.optimized().into_iter().filter(|_| is_first) {
-            if let Some(sizes) = stage.signature.bind(arguments)? {
-                tracing::debug!("optimised IR cache hit: {}", stage.signature);
-                return Ok((stage, sizes));
-            }
+        if is_first && let Some((stage, sizes)) = self.find_optimized(arguments)? {
+            tracing::debug!("optimised IR cache hit: {}", stage.signature);
+            return Ok((stage, sizes));
         }
         let (stage, sizes) = specialize(&**source, arguments)?;
         let stage = Arc::new(compile_pool::install(|| self.compiler.optimize(stage))?);

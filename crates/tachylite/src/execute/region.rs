@@ -20,9 +20,11 @@ use crate::{KernelProfile, background};
 /// A binding is cheap to make again, and may hold working memory.
 const BINDINGS_KEPT: usize = 16;
 
-/// A run on the host evicts everything from the CPU's caches, after which one binding takes as long as
-/// four in a row. So a KV cache that grows steadily is bound this many decode steps ahead.
-const STEPS_AHEAD: i64 = 7;
+/// A state that runs out of capacity gets twice what it needs, within these bounds. Each token reads all
+/// of a KV cache, so one more copy in thousands of tokens is not worth more memory.
+fn spare_rows(shape: &[usize]) -> usize {
+    shape[0].clamp(128, 2048)
+}
 
 pub(super) struct CompiledRegion {
     pub target: OpenTarget,
@@ -35,12 +37,10 @@ pub(super) struct CompiledRegion {
     /// Each slice with the size of its axis. A source guards neither these nor the lengths where
     /// they are nested in control flow or depend on data.
     slices: HashSet<(Slice, Dim)>,
-    /// The position of each output that is appended in place, and of its state among the inputs.
-    appends: Vec<(usize, usize)>,
+    /// The position of each output that is written in place, and of its state among the inputs.
+    in_place: Vec<(usize, usize)>,
     /// The most recently used is last.
     bindings: Mutex<Vec<Arc<Binding>>>,
-    /// The sizes of the last two bindings that were made, the later one last.
-    recent_sizes: Mutex<[Sizes; 2]>,
 }
 
 struct Binding {
@@ -61,11 +61,11 @@ impl CompiledRegion {
                 slices.insert((slice.clone(), size.clone()));
             }
         }
-        let append = |(output, &value): (usize, &ValueId)| {
+        let state_of = |(output, &value): (usize, &ValueId)| {
             let state = body[value]
                 .inputs
                 .first()
-                .filter(|_| body[value].op == Op::Append)?;
+                .filter(|_| body[value].op.is_in_place())?;
             Some((output, body.parameters().binary_search(state).ok()?))
         };
         let outputs = body.outputs().iter().enumerate();
@@ -74,10 +74,10 @@ impl CompiledRegion {
             |_| format!("lowered {:?} for {}", body.name(), target.name()),
         )?;
         Ok(Self {
-            // A target with no buffers treats an append as a concatenation.
-            appends: outputs
+            // A target with no buffers copies the state.
+            in_place: outputs
                 .filter(|_| target.allocator().is_some())
-                .filter_map(append)
+                .filter_map(state_of)
                 .collect(),
             executable: executable.into(),
             target: target.clone(),
@@ -86,7 +86,6 @@ impl CompiledRegion {
             lengths,
             slices,
             bindings: Mutex::default(),
-            recent_sizes: Mutex::default(),
         })
     }
 
@@ -126,9 +125,10 @@ impl CompiledRegion {
             }
         }
         if let Some(allocator) = self.target.allocator() {
-            for &(output, input) in &self.appends {
+            for &(output, input) in &self.in_place {
                 let (state, shape) = (&inputs[input], &binding.output_shapes[output]);
-                let longer = state.extended(shape, allocator, context.counters)?;
+                let longer =
+                    state.extended(shape, spare_rows(shape), allocator, context.counters)?;
                 inputs[input] =
                     RuntimeTensor::new(Data::Device(prefix_of(&longer, state.shape())?));
                 destinations[output] = Destination::Into(longer);
@@ -208,45 +208,12 @@ impl CompiledRegion {
                 )
             },
         );
-        let binding =
-            self.cache_binding(binding.map_err(|error| self.explain_out_of_memory(error, sizes))?);
-        if !self.appends.is_empty() && !self.target.is_device() {
-            self.bind_ahead(sizes);
-        }
-        Ok(binding)
-    }
-
-    fn cache_binding(&self, binding: Binding) -> Arc<Binding> {
+        let binding = binding.map_err(|error| self.explain_out_of_memory(error, sizes))?;
         let mut bindings = self.bindings.lock();
         if bindings.len() == BINDINGS_KEPT {
             bindings.remove(0);
         }
-        bindings.push_mut(Arc::new(binding)).clone()
-    }
-
-    /// If these sizes continue a steady growth, as they do in decode, binds the next few steps too.
-    fn bind_ahead(&self, sizes: &Sizes) {
-        // Threads that take turns show no steady growth, so none need wait here.
-        let Some(mut recent_sizes) = self.recent_sizes.try_lock() else {
-            return;
-        };
-        let extrapolate = |[before, last]: &[Sizes; 2]| {
-            let next =
-                |(before, last): (&i64, &i64)| last.saturating_add(last.abs_diff(*before) as i64);
-            Sizes(before.0.iter().zip(&last.0).map(next).collect())
-        };
-        let is_steady = extrapolate(&recent_sizes) == *sizes && recent_sizes[1] != *sizes;
-        *recent_sizes = [recent_sizes[1].clone(), sizes.clone()];
-        for _ in (0..STEPS_AHEAD).filter(|_| is_steady) {
-            let next = extrapolate(&recent_sizes);
-            // If these sizes do come, their run reports what is wrong with them.
-            let Ok(binding) = (self.own_sizes(&next)).and_then(|own| self.bind(own, &next, None))
-            else {
-                break;
-            };
-            self.cache_binding(binding);
-            *recent_sizes = [recent_sizes[1].clone(), next];
-        }
+        Ok(bindings.push_mut(Arc::new(binding)).clone())
     }
 
     fn bind(

@@ -11,11 +11,6 @@ use tachylite_target::{Allocator, Data, DeviceBuffer};
 use super::Counters;
 use crate::open_target::OpenTarget;
 
-/// A KV cache that runs out of capacity gets twice what it needs, within these bounds. Each token
-/// reads all of it, so one more copy in thousands of tokens is not worth more memory.
-const FEWEST_SPARE_ROWS: usize = 128;
-const MOST_SPARE_ROWS: usize = 2048;
-
 #[derive(Clone)]
 pub(crate) struct RuntimeTensor(Arc<Inner>);
 
@@ -134,6 +129,7 @@ impl RuntimeTensor {
     pub fn extended(
         &self,
         shape: &[usize],
+        spare_rows: usize,
         allocator: &dyn Allocator,
         counters: &Counters,
     ) -> Result<DeviceBuffer> {
@@ -145,7 +141,7 @@ impl RuntimeTensor {
             return Ok(longer);
         }
         let mut capacity = shape.to_vec();
-        capacity[0] += shape[0].clamp(FEWEST_SPARE_ROWS, MOST_SPARE_ROWS);
+        capacity[0] += spare_rows;
         let memory = allocator.allocate(self.dtype(), &capacity)?;
         match own {
             _ if self.shape().contains(&0) => {}

@@ -173,14 +173,14 @@ impl Placer<'_> {
             Some(assignment) => !self.targets[assignment.target].shares_memory(target),
             None => target.offload_copy,
         };
-        // A state stays where it is appended to.
-        let is_append = |value: &ValueId| graph.module[*value].op == Op::Append;
-        let appends = boundary.members.iter().filter(|member| is_append(member));
-        uploaded.extend(appends.map(|&append| (boundary.target, graph.module[append].inputs[0])));
+        // A state stays where it is written.
+        let is_in_place = |value: &ValueId| graph.module[*value].op.is_in_place();
+        let writes = boundary.members.iter().filter(|member| is_in_place(member));
+        uploaded.extend(writes.map(|&write| (boundary.target, graph.module[write].inputs[0])));
         let arrives =
             |&value: &ValueId| is_elsewhere(&value) && uploaded.insert((boundary.target, value));
         let departs = |&value: &ValueId| {
-            (graph.is_output(value) && target.offload_copy && !is_append(&value))
+            (graph.is_output(value) && target.offload_copy && !is_in_place(&value))
                 || graph.readers(value).iter().any(is_elsewhere)
         };
         let copied = |value| match target.is_device() {

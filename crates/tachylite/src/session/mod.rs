@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use tachylite_ir::{DType, Result, ensure};
 
+use crate::decoder::Paging;
 use crate::engine::{Compiler, Engine};
 use crate::execute::Counters;
 use crate::open_target::{self, OpenTarget, Role};
@@ -53,6 +54,7 @@ pub struct Session {
     /// The type in which an `f32` KV cache is stored.
     kv_cache_dtype: DType,
     counters: Arc<Counters>,
+    paging: Arc<Paging>,
 }
 
 impl Session {
@@ -124,6 +126,7 @@ impl Session {
                 _ => DType::F32,
             },
             counters: Arc::default(),
+            paging: Arc::default(),
         };
         if is_plain {
             session.engines[0].compile_ahead(&session.counters)?;

@@ -133,7 +133,7 @@ impl Session {
         self.runtime_inputs_for(&self.inputs, inputs)
     }
 
-    pub(super) fn runtime_inputs_for(
+    pub(crate) fn runtime_inputs_for(
         &self,
         ports: &[Port],
         inputs: &[Value],

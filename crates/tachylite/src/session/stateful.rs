@@ -1,4 +1,4 @@
-//! Runs that carry a [`State`].
+//! Runs that carry a [`State`], and what a decoder needs of its session.
 
 use std::sync::Arc;
 
@@ -6,9 +6,11 @@ use tachylite_ir::{Result, ensure};
 use tachylite_target::Destination;
 
 use super::{ONLY_TENSORS, Session};
-use crate::execute::{Context, RuntimeTensor};
+use crate::decoder::Paging;
+use crate::engine::Engine;
+use crate::execute::{Context, Counters, RuntimeTensor};
 use crate::state::Pairing;
-use crate::{KernelProfile, Outputs, State, Value, arguments};
+use crate::{Outputs, State, Value, arguments};
 
 impl Session {
     /// Makes an empty state from (output, input) pairs of names. Each run's output becomes the next
@@ -20,7 +22,7 @@ impl Session {
         &self,
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<State> {
-        Ok(self.state_of(self.pairing(pairs)?))
+        Ok(self.state_of(self.pairing(pairs)?.into()))
     }
 
     /// Runs the model on a state and on its other inputs, by name. The paired outputs become the
@@ -30,11 +32,23 @@ impl Session {
         state: &mut State,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Outputs> {
-        let inputs = arguments::in_order(&state.pairing.inputs, inputs)?;
-        self.advance(state, &inputs)
+        ensure!(
+            Arc::ptr_eq(&state.owner, &self.inputs),
+            InvalidInput,
+            "the state belongs to another session"
+        );
+        let pairing = state.pairing.clone();
+        let inputs = arguments::in_order(&pairing.inputs, inputs)?;
+        let inputs = self.runtime_inputs_for(&pairing.inputs, &inputs)?;
+        let destinations = vec![self.destination(); self.model.outputs.len()];
+        let context = Context::new(&self.counters);
+        let results = self.execute_with_state(state, inputs, destinations, &context)?;
+        state.advance(results, &self.counters, |others| {
+            self.outputs(others, &pairing.outputs)
+        })
     }
 
-    pub(crate) fn state_of(&self, pairing: Pairing) -> State {
+    pub(crate) fn state_of(&self, pairing: Arc<Pairing>) -> State {
         State::new(pairing, self.inputs.clone())
     }
 
@@ -60,43 +74,31 @@ impl Session {
         )
     }
 
-    /// As [`Session::run_with_state`], on inputs in order.
-    pub(crate) fn advance(&self, state: &mut State, inputs: &[Value]) -> Result<Outputs> {
-        let results = self.execute_with_state(state, inputs, &Context::new(&self.counters))?;
-        let ports = state.pairing.outputs.clone();
-        state.advance(results, &self.counters, |others| {
-            self.outputs(others, &ports)
-        })
-    }
-
-    /// Times a run that the state does not keep, though it may write into the state's spare capacity.
-    pub(crate) fn profile_with_state(
-        &self,
-        state: &mut State,
-        inputs: &[Value],
-    ) -> Result<Vec<KernelProfile>> {
-        let context = Context::profiling(&self.counters);
-        self.execute_with_state(state, inputs, &context)?;
-        Ok(context.into_profile())
-    }
-
-    fn execute_with_state(
+    /// Runs the model on a state and its other inputs. The paired outputs stay on their targets.
+    pub(crate) fn execute_with_state(
         &self,
         state: &State,
-        inputs: &[Value],
+        inputs: Vec<RuntimeTensor>,
+        mut destinations: Vec<Destination>,
         context: &Context<'_>,
     ) -> Result<Vec<RuntimeTensor>> {
-        ensure!(
-            Arc::ptr_eq(&state.owner, &self.inputs),
-            InvalidInput,
-            "the state belongs to another session"
-        );
-        let pairing = &state.pairing;
-        let mut destinations = vec![self.destination(); self.model.outputs.len()];
-        for pair in &pairing.pairs {
+        for pair in &state.pairing.pairs {
             destinations[pair.output] = Destination::Resident;
         }
-        let arguments = state.insert_into(self.runtime_inputs_for(&pairing.inputs, inputs)?)?;
-        self.engines[0].run(arguments, Some(pairing), &destinations, context)
+        let arguments = state.insert_into(inputs)?;
+        (self.engine()).run(arguments, Some(&state.pairing), &destinations, context)
+    }
+
+    /// The engine of a session that can have a state.
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engines[0]
+    }
+
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub(crate) fn paging(&self) -> &Arc<Paging> {
+        &self.paging
     }
 }

@@ -6,12 +6,11 @@ mod rewrite;
 use std::fmt;
 use std::sync::Arc;
 
-use tachylite_ir::{Argument, Result, Tensor, bail, ensure, error};
+use tachylite_ir::{Argument, Result, Tensor, bail, ensure, error, inverse_permutation, permuted};
 use tachylite_target::Data;
 
-use self::pairing::Pair;
-pub(crate) use self::pairing::{Pairing, Restored};
-pub(crate) use self::rewrite::StateRewrite;
+pub(crate) use self::pairing::{Pair, Pairing, Restored};
+pub(crate) use self::rewrite::{StateRewrite, with_last_row};
 use crate::execute::{Counters, RuntimeTensor};
 use crate::{Port, arguments};
 
@@ -43,7 +42,7 @@ pub struct State {
     slots: Vec<Slot>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Slot {
     /// The tensor in its stored form. No other slot shares its memory.
     data: Option<Data>,
@@ -65,10 +64,10 @@ impl Slot {
 }
 
 impl State {
-    pub(crate) fn new(pairing: Pairing, owner: Arc<[Port]>) -> Self {
+    pub(crate) fn new(pairing: Arc<Pairing>, owner: Arc<[Port]>) -> Self {
         Self {
             slots: pairing.pairs.iter().map(|_| Slot::default()).collect(),
-            pairing: Arc::new(pairing),
+            pairing,
             owner,
         }
     }
@@ -124,6 +123,42 @@ impl State {
     /// The names of the model's inputs that the state supplies.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.pairing.pairs.iter().map(|pair| pair.port.name())
+    }
+
+    /// A state with these tensors in their stored form, one for each pair.
+    pub(crate) fn holding(self, tensors: impl IntoIterator<Item = Tensor>) -> Self {
+        let slots = tensors.into_iter().map(Data::Host).map(Slot::holding);
+        Self {
+            slots: slots.collect(),
+            ..self
+        }
+    }
+
+    /// A state in the same memory, to go back to. Only one of the two may be advanced.
+    pub(crate) fn checkpoint(&self) -> Self {
+        Self {
+            pairing: self.pairing.clone(),
+            owner: self.owner.clone(),
+            slots: self.slots.clone(),
+        }
+    }
+
+    /// A state with the same contents, and its own copy of what grows in place.
+    pub(crate) fn fork(&self) -> Result<Self> {
+        let mut fork = self.checkpoint();
+        for (pair, slot) in self.pairing.pairs.iter().zip(&mut fork.slots) {
+            if pair.axis.is_some() {
+                let copy = slot.current().map(Data::contents).transpose()?;
+                *slot = copy.map(Data::Host).map(Slot::holding).unwrap_or_default();
+            }
+        }
+        Ok(fork)
+    }
+
+    /// The shape that a pair's tensor has in the model, unless the state is empty.
+    pub(crate) fn shape(&self, number: usize) -> Option<Vec<usize>> {
+        let order = inverse_permutation(&self.pairing.pairs[number].order);
+        Some(permuted(self.slots[number].current()?.shape(), &order))
     }
 
     fn number_of(&self, input: &str) -> Result<usize> {
@@ -204,7 +239,7 @@ impl State {
     }
 }
 
-fn first_rows(data: &Data, length: usize) -> Result<Data> {
+pub(crate) fn first_rows(data: &Data, length: usize) -> Result<Data> {
     let shape = [&[length], &data.shape()[1..]].concat();
     if let Data::Device(buffer) = data
         && let Some(shorter) = buffer.resized(&shape)

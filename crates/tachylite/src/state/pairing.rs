@@ -53,14 +53,22 @@ fn axis_named(ports: &[Port], extent: &Extent) -> Option<(usize, usize)> {
     (ports.iter().enumerate()).find_map(|(position, port)| Some((position, axis(port)?)))
 }
 
-/// The last open axis that takes its size from no other input. Some exporters give the past and
-/// the new positions one name, so of several open axes one always grows.
-fn growing_axis(shape: &[Extent], others: &[Port]) -> Option<usize> {
+/// The last open axis that takes its size from no other input, and that the `output` declares
+/// differently if any such does. Some exporters give the past and the new positions one name, so of
+/// several open axes one always grows.
+fn growing_axis(shape: &[Extent], output: &Port, others: &[Port]) -> Option<usize> {
     let is_open = |&axis: &usize| !matches!(shape[axis], Extent::Fixed(_));
     let open = Vec::from_iter((0..shape.len()).filter(is_open));
-    let is_own = |&&axis: &&usize| axis_named(others, &shape[axis]).is_none();
+    let mut own = open
+        .iter()
+        .filter(|&&axis| axis_named(others, &shape[axis]).is_none());
+    let changes = |&&axis: &&usize| output.shape().is_some_and(|next| next[axis] != shape[axis]);
     let last_of_several = open.last().filter(|_| open.len() > 1);
-    open.iter().rfind(is_own).or(last_of_several).copied()
+    (own.clone()
+        .rfind(changes)
+        .or(own.next_back())
+        .or(last_of_several))
+    .copied()
 }
 
 impl Pairing {
@@ -105,7 +113,7 @@ impl Pairing {
                 InvalidInput,
                 "the output {source} does not fit the input {port}"
             );
-            let axis = growing_axis(shape, &others);
+            let axis = growing_axis(shape, source, &others);
             let inner = (0..shape.len()).filter(|&other| Some(other) != axis);
             Ok(Pair {
                 input,
@@ -136,14 +144,16 @@ impl Pairing {
             .ok()
     }
 
-    /// What a pair starts as, in its stored form: zeros, or empty if it grows. Its other open axes
-    /// take the sizes of the axes of the same name in `shapes`, those of the unpaired inputs.
-    pub fn initial_value(&self, pair: &Pair, shapes: &[&[usize]]) -> Result<Tensor> {
+    /// The shape that a pair starts with, which is empty if it grows. Its other open axes take the sizes
+    /// of the axes of the same name in `shapes`, those of the unpaired inputs. An empty tensor has 0 for
+    /// a size that none of them tells.
+    pub fn initial_shape(&self, pair: &Pair, shapes: &[&[usize]]) -> Result<Vec<usize>> {
         let size = |(axis, extent): (usize, &Extent)| match extent {
             _ if pair.axis == Some(axis) => Ok(0),
             Extent::Fixed(size) => Ok(*size),
             open => axis_named(&self.inputs, open)
                 .and_then(|(input, axis)| shapes[input].get(axis).copied())
+                .or(pair.axis.map(|_| 0))
                 .ok_or_else(|| {
                     let port = &pair.port;
                     error!(
@@ -152,15 +162,14 @@ impl Pairing {
                     )
                 }),
         };
-        let shape = pair
-            .port
-            .shape()
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .map(size);
-        let shape = shape.collect::<Result<Vec<_>>>()?;
-        Ok(TensorMut::zeroed(pair.stored_dtype, permuted(&shape, &pair.order))?.freeze())
+        let extents = pair.port.shape().into_iter().flatten();
+        extents.enumerate().map(size).collect()
+    }
+
+    /// What a pair starts as, in its stored form: zeros of its [initial shape](Self::initial_shape).
+    pub fn initial_value(&self, pair: &Pair, shapes: &[&[usize]]) -> Result<Tensor> {
+        let shape = permuted(&self.initial_shape(pair, shapes)?, &pair.order);
+        Ok(TensorMut::zeroed(pair.stored_dtype, shape)?.freeze())
     }
 }
 

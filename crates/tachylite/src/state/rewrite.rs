@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use tachylite_ir::{
-    Dim, Module, Op, Origin, Result, ScalarOp, Slice, TensorType, ValueId, ensure, permuted,
+    Module, Op, Origin, Result, ScalarOp, Slice, TensorType, ValueId, ensure, permuted,
 };
 use tachylite_passes::{Pipeline, eliminate_dead_code, hoist_slices};
 
@@ -80,37 +80,29 @@ fn extension(module: &Module, pair: &Pair) -> Option<ValueId> {
     is_extension.then_some(concat)
 }
 
-/// The module with an output cut down to the last row of each of its matrices, if they have several.
-/// Prefill then computes the logits of the last token only.
-fn with_last_row(module: &Module, output: usize) -> Result<Option<Module>> {
-    let mut outputs = module.outputs().to_vec();
+/// The module with an output cut down to the last row of each of its matrices. Prefill then computes
+/// the logits of the last token only.
+pub(crate) fn with_last_row(module: &Module, output: usize, pipeline: Pipeline) -> Result<Module> {
+    let (mut cut, mut outputs) = (module.clone(), module.outputs().to_vec());
     let shape = &module.ty(outputs[output]).shape;
     let has_several = |&axis: &usize| shape[axis].as_constant().is_none_or(|rows| rows > 1);
     let Some(axis) = shape.len().checked_sub(2).filter(has_several) else {
-        return Ok(None);
+        return Ok(cut);
     };
-    let last = Slice {
-        axis,
-        start: &shape[axis] - 1,
-        length: Dim::ONE,
-        step: 1,
-    };
-    let mut cut = module.clone();
+    let last = Slice::run(axis, &shape[axis] - 1, 1);
     outputs[output] = cut.add(Op::Slice(last), &[outputs[output]])?;
     cut.set_outputs(&outputs)?;
-    Ok(Some(cut))
+    match pipeline.runs("narrow-to-slices") {
+        true => hoist_slices(&cut),
+        false => Ok(cut),
+    }
 }
 
 impl StateRewrite<'_> {
     pub fn apply(self, module: &Module, pipeline: Pipeline) -> Result<Module> {
-        let Some(output) = self.pairing.last_row_of.filter(|_| self.is_last) else {
-            return self.rewrite_states(module);
-        };
-        match with_last_row(module, output)? {
-            Some(cut) if pipeline.runs("narrow-to-slices") => {
-                self.rewrite_states(&hoist_slices(&cut)?)
-            }
-            cut => self.rewrite_states(cut.as_ref().unwrap_or(module)),
+        match self.pairing.last_row_of.filter(|_| self.is_last) {
+            Some(output) => self.rewrite_states(&with_last_row(module, output, pipeline)?),
+            None => self.rewrite_states(module),
         }
     }
 

@@ -105,37 +105,21 @@ impl Commands {
 
     /// Submits the commands and waits for them.
     pub fn run(&mut self) -> Result<()> {
-        self.run_while(|| {})
+        self.run_submissions(0..self.recorded)
     }
 
-    /// As [`Self::run`], with something for the host to do before it waits.
-    pub fn run_while(&mut self, meanwhile: impl FnOnce()) -> Result<()> {
-        self.run_submissions(0..self.recorded, meanwhile)
-    }
-
-    /// As [`Self::run_while`], but one submission at a time, so that none is made after a cancellation.
-    pub fn run_cancellable(
-        &mut self,
-        cancellation: &Cancellation,
-        mut meanwhile: impl FnMut(),
-    ) -> Result<()> {
+    /// As [`Self::run`], but one submission at a time, so that none is made after a cancellation.
+    pub fn run_cancellable(&mut self, cancellation: &Cancellation) -> Result<()> {
         (0..self.recorded).try_for_each(|index| {
             cancellation.check()?;
-            self.run_submissions(index..index + 1, &mut meanwhile)
+            self.run_submissions(index..index + 1)
         })
     }
 
-    fn run_submissions(&mut self, range: Range<usize>, meanwhile: impl FnOnce()) -> Result<()> {
+    fn run_submissions(&mut self, range: Range<usize>) -> Result<()> {
         let device = &self.device.raw;
-        let submitted = self.submit(&self.buffers[range]);
-        let finished = match submitted {
-            Ok(()) => {
-                meanwhile();
-                self.wait()
-            }
-            Err(_) => Ok(()),
-        };
-        if submitted.is_err() || finished.is_err() {
+        let finished = self.submit(&self.buffers[range]).and_then(|()| self.wait());
+        if finished.is_err() {
             // Buffers may be freed as soon as this returns, so nothing may be left running. If this
             // fails too, the device is lost and runs nothing.
             // SAFETY: the lock gives exclusive use of the queue.
@@ -143,7 +127,7 @@ impl Commands {
         }
         // SAFETY: no submission is pending on the fence.
         let reset = unsafe { device.reset_fences(&[self.fence]) }.in_call("vkResetFences");
-        submitted.and(finished).and(reset).inspect_err(|error| {
+        finished.and(reset).inspect_err(|error| {
             let is_lost = error.kind() == ErrorKind::Device;
             self.device.is_lost.fetch_or(is_lost, Ordering::Relaxed);
         })?;

@@ -7,12 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
 use tachylite_ir::{BoundCheck, DType, Dim, Origin, Result, Sizes, TensorType, error};
 use tachylite_target::Lifetime;
 
 use super::arenas::ArenaPlan;
-use super::bind_ahead::BindAheadTask;
 use super::liveness::live_bytes;
 use super::{Bucket, Shared};
 use crate::link::Argument;
@@ -32,8 +30,6 @@ pub(super) struct Binding {
     pub arrivals: usize,
     /// The checks of all launches, in the order of their numbers.
     pub checks: Vec<(BoundCheck, Option<Origin>)>,
-    /// What its first run does while it waits for the device.
-    pub task: Mutex<Option<BindAheadTask>>,
 }
 
 /// An input or an output.
@@ -142,7 +138,6 @@ impl Binding {
             launches,
             arrivals,
             checks,
-            task: Mutex::default(),
         };
         binding.check_arenas()?;
         Ok(binding)

@@ -12,7 +12,6 @@
 
 mod arenas;
 mod autotune;
-mod bind_ahead;
 mod binding;
 mod bucket;
 mod liveness;
@@ -31,7 +30,6 @@ use tachylite_target::{Bound, BoundsCheck, Executable, Order, Schedule};
 
 use crate::gpu::Gpu;
 use crate::kernel::overlap_kv_writes;
-use bind_ahead::BindAhead;
 use binding::Binding;
 use bucket::{Bucket, BucketKey, pool_symbols};
 use workspace_pool::IdleWorkspaces;
@@ -47,7 +45,6 @@ pub(crate) struct Compiled {
     buckets: Mutex<VecDeque<Arc<Bucket>>>,
     /// The latest sizes and their key. `bind_will_compile` and then `bind` ask for the same.
     latest_key: Mutex<Option<(Sizes, BucketKey)>>,
-    bind_ahead: Arc<Mutex<BindAhead>>,
 }
 
 /// What a module's bindings share.
@@ -76,7 +73,6 @@ impl Compiled {
             shared: Arc::new(shared),
             buckets: Mutex::default(),
             latest_key: Mutex::default(),
-            bind_ahead: Arc::default(),
         };
         compiled.bucket(hints)?;
         Ok(compiled)
@@ -123,18 +119,11 @@ impl Executable for Compiled {
     }
 
     fn bind(&self, sizes: &Sizes) -> Result<Box<dyn Bound>> {
-        let bind_now = || Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes);
-        Ok(Box::new(BindAhead::bind(
-            &self.bind_ahead,
-            sizes,
-            bind_now,
-        )?))
+        let binding = Binding::new(self.shared.clone(), self.bucket(sizes)?, sizes)?;
+        Ok(Box::new(binding))
     }
 
     fn bind_will_compile(&self, sizes: &Sizes) -> Result<bool> {
-        if self.bind_ahead.lock().is_ready_for(sizes) {
-            return Ok(false);
-        }
         Ok(self.find_bucket(&self.key(sizes)?).is_none())
     }
 }

@@ -77,12 +77,10 @@ impl Binding {
         self.with_workspace(|workspace| {
             let mut recording = workspace.take(self, &on_host)?;
             self.stage(&mut workspace.memory, &recording, inputs, &outputs)?;
-            // The run that needs what fails here tries again, and reports it.
-            let meanwhile = || _ = self.bind_next(workspace, &on_host);
             let commands = &mut recording.commands;
             match cancellation {
-                Some(cancellation) => commands.run_cancellable(cancellation, meanwhile)?,
-                None => commands.run_while(meanwhile)?,
+                Some(cancellation) => commands.run_cancellable(cancellation)?,
+                None => commands.run()?,
             }
             if let Some(fault) = self.fault(&mut workspace.memory, &recording) {
                 workspace.keep(recording);

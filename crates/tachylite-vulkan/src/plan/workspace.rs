@@ -84,25 +84,6 @@ impl Workspace {
         self.recordings.push(recording);
     }
 
-    /// Records a binding for later, if it fits the memory that a run is using now.
-    pub fn record_ahead(&mut self, binding: &Binding, on_host: &[bool]) -> Result<()> {
-        let WorkspaceMemory {
-            arenas,
-            device_staging,
-            ..
-        } = &self.memory;
-        let fits = |(position, &needed): (usize, &usize)| {
-            (arenas.get(position)).is_some_and(|arena: &Buffer| arena.bytes() >= needed as u64)
-        };
-        if binding.arenas.bytes.iter().enumerate().all(fits)
-            && device_staging.bytes() >= StagingLayout::new(binding, on_host).outputs.end as u64
-        {
-            let recording = self.record(binding, on_host, None)?;
-            self.keep(recording);
-        }
-        Ok(())
-    }
-
     /// Records a binding afresh. With timestamps, kernels run one at a time between them.
     pub fn record(
         &mut self,

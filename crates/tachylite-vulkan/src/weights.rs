@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tachylite_ir::Result;
@@ -12,6 +13,11 @@ use tachylite_ir::Result;
 use crate::driver::Buffer;
 use crate::gpu::Gpu;
 use crate::kernel::Weight;
+
+/// A weight that is being packed takes twice its size of the host's memory. Loading in waves keeps that
+/// to a part of the model, however many threads there are.
+const WAVES: u64 = 4;
+const MIN_WAVE_BYTES: u64 = 128 << 20;
 
 /// Each weight lives as long as some plan uses it.
 #[derive(Default)]
@@ -66,9 +72,18 @@ impl Weights {
         // The largest start first, so that none of them is left to finish alone.
         missing.sort_by_key(|&(_, bytes)| Reverse(bytes));
         let places = place(gpu, missing.iter().map(|&(_, bytes)| bytes))?;
-        (missing.iter().zip(&places).par_bridge()).try_for_each(|((weight, _), placed)| {
-            weight.evaluate(|bytes| gpu.transfers.upload(bytes, &placed.slab, placed.offset))
-        })?;
+        let total: u64 = missing.iter().map(|&(_, bytes)| bytes).sum();
+        let (wave_bytes, mut end) = ((total / WAVES).max(MIN_WAVE_BYTES), 0);
+        let waves = missing.iter().zip(&places).chunk_by(|((_, bytes), _)| {
+            end += bytes;
+            (end - bytes) / wave_bytes
+        });
+        for (_, wave) in &waves {
+            let wave = Vec::from_iter(wave).into_iter().par_bridge();
+            wave.try_for_each(|((weight, _), placed)| {
+                weight.evaluate(|bytes| gpu.transfers.upload(bytes, &placed.slab, placed.offset))
+            })?;
+        }
 
         let mut known = self.0.lock();
         for ((weight, _), placed) in missing.into_iter().zip(places.into_iter().map(Arc::new)) {

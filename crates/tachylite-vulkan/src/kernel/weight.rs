@@ -1,6 +1,8 @@
 //! Weight packing: constants in the layouts that kernels read.
 
 use half::f16;
+use itertools::iproduct;
+use rayon::prelude::*;
 use tachylite_ir::{
     Blockwise, Constant, DType, Layout, Result, Sizes, Tensor, TensorMut, TensorType,
 };
@@ -144,24 +146,18 @@ fn pack_fragments(
 
     let source = tensor.as_bytes().as_chunks::<2>().0;
     let mut packed = TensorMut::zeroed(DType::U16, packed_shape(view, fragment_layout)?)?;
-    let mut blocks = packed
-        .as_bytes_mut()
-        .as_chunks_mut()
-        .0
-        .chunks_mut(side * side);
-    for batch in batches {
-        for columns in columns.chunks(side) {
-            for (depths, block) in depths.chunks(side).zip(&mut blocks) {
-                for (element, &[column, depth]) in
-                    block.iter_mut().zip(&fragment_layout.weight_order)
-                {
-                    let at = (columns.get(column as usize), depths.get(depth as usize));
-                    if let (Some(column), Some(depth)) = at {
-                        *element = source[(origin + batch + column + depth) as usize];
-                    }
+    let panels = Vec::from_iter(iproduct!(batches, columns.chunks(side)));
+    let panel_length = side * side * depths.len().div_ceil(side).max(1);
+    let elements = packed.as_bytes_mut().as_chunks_mut().0;
+    (elements.par_chunks_mut(panel_length).zip(panels)).for_each(|(panel, (batch, columns))| {
+        for (depths, block) in depths.chunks(side).zip(panel.chunks_mut(side * side)) {
+            for (element, &[column, depth]) in block.iter_mut().zip(&fragment_layout.weight_order) {
+                let at = (columns.get(column as usize), depths.get(depth as usize));
+                if let (Some(column), Some(depth)) = at {
+                    *element = source[(origin + batch + column + depth) as usize];
                 }
             }
         }
-    }
+    });
     Ok(packed.freeze())
 }

@@ -3,7 +3,7 @@
 //! Masks of every kind become one additive bias. The result is the IR's `attention`, except that `f64`
 //! is written out as two matmuls and a softmax.
 
-use tachylite_ir::{Attention, DType, Op, Result, Scalar};
+use tachylite_ir::{Attention, DType, Dim, Op, Result, Scalar};
 
 use crate::{Operand, Value};
 
@@ -174,19 +174,30 @@ impl Value<'_> {
     pub fn rotary_embedding(self, [cosine, sine]: [Self; 2], is_interleaved: bool) -> Self {
         let (tracer, pairs) = (self.tracer, cosine.dim(2));
         let width = &pairs * 2;
-        let (member, parts) = if is_interleaved {
-            (4, pairs)
-        } else {
-            (3, 2.into())
+        // If the features come in whole groups of that width, those that do not turn are selected by
+        // the same kernel. Otherwise they are copied.
+        let groups = self.dim(3).div_exact(&width).filter(|groups| *groups != 0);
+        let groups = groups.filter(|groups| groups.as_constant().is_some());
+        let covered = groups.as_ref().map_or(width.clone(), |_| self.dim(3));
+        let (member, sizes) = match is_interleaved {
+            true => (5, [groups.unwrap_or(Dim::ONE), pairs, 2.into()]),
+            false => (4, [groups.unwrap_or(Dim::ONE), 2.into(), pairs]),
         };
-        let x = self.slice(3, 0, &width).upcast().split_into(3, parts);
-        let [cosine, sine] =
-            [cosine, sine].map(|part| part.cast(x.dtype()).unsqueeze(1).unsqueeze(member));
-        // Each member reads its partner through a reversed view, so that this is one kernel.
-        let signs = (tracer.iota(x.dtype(), 2) * 2.0 - 1.0).along(member, 5);
-        let rotated = x * cosine + x.reverse(member) * (sine * signs);
-        let rotated = rotated.merge(3..5).cast(self.dtype());
-        match tracer.equal(&width, self.dim(3)) {
+        let x = self.slice(3, 0, &covered).split_axis(3, &sizes);
+        // Each member reads its partner through a reversed view, and widens it for itself, so that
+        // this is one kernel.
+        let (x, partner) = (x.upcast(), x.reverse(member).upcast());
+        let [cosine, sine] = [cosine, sine].map(|part| {
+            let part = part.cast(x.dtype()).unsqueeze(1).unsqueeze(3);
+            part.unsqueeze(member)
+        });
+        let signs = (tracer.iota(x.dtype(), 2) * 2.0 - 1.0).along(member, 6);
+        let mut rotated = x * cosine + partner * (sine * signs);
+        if sizes[0] != 1 {
+            rotated = rotated.only_if(x.positions(3).equal(0), x);
+        }
+        let rotated = rotated.merge(3..6).cast(self.dtype());
+        match tracer.equal(&covered, self.dim(3)) {
             true => rotated,
             false => tracer.concat(&[rotated, self.slice(3, &width, self.dim(3) - &width)], 3),
         }

@@ -41,6 +41,11 @@ impl Value<'_> {
     /// Divides by the `p`-norm along an axis, unless that is 0.
     pub fn lp_normalize(self, axis: usize, p: usize) -> Self {
         self.with_upcast(|x| {
+            if (self.dtype(), p) == (DType::F16, 2) {
+                // `f32` has room for any square, and this epsilon is too small to change any but 0.
+                let normalized = x.on_axis(axis, |rows| rows.normalize(Norm::Rms, 1e-36));
+                return normalized / self.tracer.size(x.dtype(), &x.dim(axis)).sqrt();
+            }
             // Scaled first, so that the powers neither overflow nor vanish.
             let largest = x.abs().reduce_keepdims(Reduction::Max, &[axis]);
             let scaled = x / largest.only_if(largest.greater(0) & largest.less(f64::INFINITY), 1);

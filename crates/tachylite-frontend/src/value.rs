@@ -99,6 +99,19 @@ impl<'a> Value<'a> {
         Ok(self)
     }
 
+    /// Fails unless this tensor, which the message calls `name`, has exactly the given shape.
+    pub fn require_shape(self, name: &str, shape: &[Dim]) {
+        let tracer = self.tracer;
+        let message = || {
+            let shape = tracer.shape_at_hints(shape);
+            format!("the {name} {self} should have the shape {shape}")
+        };
+        tracer.require_equal(&self.rank().into(), &shape.len().into(), message);
+        for (size, wanted) in self.shape().iter().zip(shape) {
+            tracer.require_equal(size, wanted, message);
+        }
+    }
+
     /// Fails unless the elements have the type of another tensor's.
     pub fn require_dtype_of(self, other: Self) -> Result<Self> {
         require!(

@@ -78,6 +78,16 @@ impl Graph {
         Self(Arc::new(model))
     }
 
+    /// The same graph, for a caller who feeds each KV cache back at whatever length it comes out. A
+    /// sliding cache that holds every position so far then grows, where it would have evicted.
+    #[must_use]
+    pub fn with_growing_caches(&self) -> Self {
+        Self(Arc::new(Model {
+            has_growing_caches: true,
+            ..Model::clone(&self.0)
+        }))
+    }
+
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs

@@ -73,6 +73,8 @@ pub(crate) struct Model {
     /// The seed of the random nodes that have none, if there are any. Unless it has been given an
     /// initializer, it is one more argument after all the others.
     pub seed: Option<Slot>,
+    /// Whether a sliding KV cache that holds every position grows instead of evicting.
+    pub has_growing_caches: bool,
 }
 
 impl Model {

@@ -6,7 +6,7 @@ initializers as in real files, and there are older opsets and the `com.microsoft
 
 from collections.abc import Iterator
 
-from testdata.peer_tests import classical, experts, graphs, microsoft, optimised, standard
+from testdata.peer_tests import classical, experts, graphs, microsoft, optimised, standard, stateful
 from testdata.peer_tests.building import PeerTest
 
 
@@ -26,5 +26,10 @@ def every_test() -> Iterator[PeerTest]:
         standard.leniencies,
         optimised.optimised,
         experts.experts,
+        stateful.linear_attentions,
+        stateful.convolutions,
+        stateful.gates,
+        stateful.rotations,
+        stateful.sliding_caches,
     ):
         yield from group()

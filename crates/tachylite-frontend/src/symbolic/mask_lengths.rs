@@ -47,6 +47,10 @@ impl Value<'_> {
                 let terms: Dim = axes.iter().map(|&axis| inputs[0].dim(axis)).product();
                 operand(0)?.map(|term| term * terms)
             }
+            Op::Reduce {
+                reduction: Reduction::Max,
+                ..
+            } if inputs[0].count() != 0 => operand(0)?,
             _ => None,
         })
     }

@@ -72,6 +72,7 @@ pub(super) fn resolve<'a>(
     let mut definitions = resolver.bodies.iter().flat_map(|body| &body.nodes);
     Ok(Model {
         seed: (definitions.any(operators::lacks_seed)).then(|| resolver.new_slot()),
+        has_growing_caches: false,
         inputs,
         defaults: resolver.defaults,
         outputs,

@@ -94,6 +94,11 @@ impl<'a> Node<'a> {
         self.tensor(&seed.unwrap_or(Item::Absent))
     }
 
+    /// Whether the caller lets [sliding caches grow](crate::Graph::with_growing_caches).
+    pub fn has_growing_caches(self) -> bool {
+        self.importer.model.has_growing_caches
+    }
+
     /// A constant of any element type.
     pub fn literal(self, constant: impl Into<Constant>) -> Item {
         self.importer.literal(&constant.into())

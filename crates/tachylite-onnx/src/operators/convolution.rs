@@ -1,7 +1,7 @@
 //! Convolutions.
 
 use tachylite_frontend::{Value, padding_of, split_padding, transposed_size};
-use tachylite_ir::{Padding, Result, Window};
+use tachylite_ir::{Padding, Result};
 
 use super::window::{auto_pad, settings, stated_windows, windows};
 use crate::import::Node;
@@ -40,29 +40,4 @@ pub fn conv_transpose(node: Node) -> Result<Value> {
     }
     let y = x.conv_transpose(weights, &windows, Some(&extra), groups)?;
     Ok(y.with_bias(node.optional(2)))
-}
-
-pub fn causal_conv(node: Node) -> Result<Vec<Value>> {
-    let ([x, weights], tracer) = (node.inputs(), node.tracer);
-    let [batch, channels, length] = x.sizes()?;
-    let size = x.kernel_shape(weights)?[0];
-    let dilation = node.positive("dilation", Some(1))?;
-    let window = Window {
-        size,
-        dilation,
-        ..Window::UNIT
-    };
-    let kept = window.span() - 1;
-    let past = node
-        .optional(3)
-        .unwrap_or_else(|| tracer.zeros(x.dtype(), &[batch, channels.clone(), kept.clone()]));
-    let samples = tracer.concat(&[past, x], 2);
-    let groups = tracer.pin(&channels).max(1) as usize;
-    let sums = (samples.upcast()).conv(weights.upcast(), vec![window], groups);
-    let y = sums.with_bias(node.optional(2));
-    let y = match node.choice("activation", &["none", "silu", "swish"])? {
-        "none" => y,
-        _ => y.swish(1.0),
-    };
-    Ok(vec![y.cast(x.dtype()), samples.slice(2, length, kept)])
 }

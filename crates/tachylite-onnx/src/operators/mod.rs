@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod causal_conv;
 mod control;
 mod convolution;
 mod creation;
@@ -13,6 +14,7 @@ mod creation;
 mod elementwise;
 mod gather;
 mod linear;
+mod linear_attention;
 mod loops;
 mod microsoft;
 mod ml;
@@ -32,6 +34,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod softmax;
+mod state_window;
 mod table;
 mod text;
 mod training;

@@ -15,6 +15,7 @@ const WITHOUT_EFFECT: &[(&str, Option<&str>)] = &[
     ("nodes_hitrates", None),
     ("nodes_hitrates_as_tensor", None),
     ("chunk_size", Some("LinearAttention")),
+    ("chunk_size", Some("com.microsoft.LinearAttention")),
     // Permission to do less: every output is made, sorted, and broadcast if need be.
     ("broadcast", None),
     ("output_sequence", None),
@@ -37,6 +38,10 @@ const WITHOUT_EFFECT: &[(&str, Option<&str>)] = &[
     ("ratio", Some("Dropout")),
     ("multi_class", Some("ai.onnx.ml.LinearClassifier")),
     ("training_mode", Some("com.microsoft.MatMulBnb4")),
+    // Permission for more tokens than the tables of angles have rows.
+    ("is_packed_batching", None),
+    // onnxruntime accepts it, and applies it nowhere.
+    ("scale", Some("com.microsoft.RotaryEmbedding")),
     // A setting of `do_rotary`, which is refused.
     ("rotary_embedding_dim", Some("com.microsoft.Attention")),
 ];

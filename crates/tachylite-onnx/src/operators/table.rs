@@ -73,7 +73,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "BlackmanWindow"(1, "output_datatype periodic") => signal::window(&[0.42, -0.5, 0.08]),
     "Cast"(1, "round_mode saturate to") => elementwise::cast,
     "CastLike"(2, "round_mode saturate") => elementwise::cast_like,
-    "CausalConvWithState"(4, "activation dilation") => convolution::causal_conv,
+    "CausalConvWithState"(4, "activation dilation") => causal_conv::causal_conv,
     "Ceil"(1) => elementwise::rounding(ScalarOp::Ceil),
     "Celu"(1, "alpha") => activation("Celu"),
     "CenterCropPad"(2, "axes") => rearrange::center_crop_pad,
@@ -150,7 +150,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "Less"(2, "axis") => binary(ScalarOp::Less),
     "LessOrEqual"(2) => binary(ScalarOp::LessEqual),
     "LinearAttention"(6, "kv_num_heads q_num_heads scale update_rule v_num_heads")
-        => recurrent::linear_attention,
+        => linear_attention::linear_attention,
     "Log"(1) => softmax::log,
     "Log1p"(1) => formula(Value::log1p),
     "LogCumSumExp"(1, "axis") => reduction::log_cum_sum_exp,
@@ -353,6 +353,11 @@ pub(super) static TABLE: &[Operator] = table! {
     ) => microsoft::attention::attention,
     "com.microsoft.BiasGelu"(2) => activation::biased(ScalarOp::Gelu),
     "com.microsoft.CDist"(2, "metric") => linear::distances,
+    "com.microsoft.CausalConvWithState"(
+        4,
+        "activation channels_last dilation input_channel_offset input_channels ndim",
+        "state_channels_last state_length state_update_capacity state_window"
+    ) => causal_conv::causal_conv,
     "com.microsoft.DequantizeLinear"(3, "axis") => quantization::dequantize,
     "com.microsoft.DynamicQuantizeLSTM"(12, RECURRENCE, "input_forget")
         => recurrent(Cell::QuantizedLongShortTerm),
@@ -366,6 +371,8 @@ pub(super) static TABLE: &[Operator] = table! {
         "activation activation_alpha activation_beta activation_gamma beta"
     ) => fused::gemm,
     "com.microsoft.FusedMatMul"(2, GEMM, "transBatchA transBatchB") => fused::matmul,
+    "com.microsoft.GatedAdd"(4) => microsoft::gated::add,
+    "com.microsoft.GatedRMSNorm"(3, "activation epsilon") => microsoft::gated::rms_norm,
     "com.microsoft.GatherBlockQuantized"(4, "bits block_size gather_axis quantize_axis")
         => quantized::gather_block_quantized,
     "com.microsoft.GatherND"(2) => moving(0, gather::gather_nd),
@@ -377,6 +384,13 @@ pub(super) static TABLE: &[Operator] = table! {
         "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved",
         "scale sliding_window_cache smooth_softmax softcap v_quant_type"
     ) => microsoft::grouped_query::attention,
+    "com.microsoft.LinearAttention"(6, "kv_num_heads q_num_heads scale state_window update_rule")
+        => linear_attention::linear_attention,
+    "com.microsoft.LinearAttentionGate"(4) => microsoft::gated::decay_and_rate,
+    "com.microsoft.MRotaryEmbedding"(
+        4,
+        "interleaved mrope_layout mrope_section num_heads rotary_embedding_dim scale"
+    ) => microsoft::rotary::multimodal_embedding,
     "com.microsoft.MatMulBnb4"(3, "K N block_size quant_type transB") => quantized::matmul_bnb4,
     "com.microsoft.MatMulInteger16"(2) => quantization::matmul_integer,
     "com.microsoft.MatMulIntegerToFloat"(7) => quantized::matmul_to_float,
@@ -413,10 +427,8 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.QuantizeLinear"(3, "axis") => quantization::quantize,
     "com.microsoft.QuickGelu"(1, "alpha") => activation("QuickGelu"),
     "com.microsoft.Range"(3) => creation::range,
-    "com.microsoft.RotaryEmbedding"(
-        4,
-        "interleaved is_packed_batching num_heads rotary_embedding_dim scale"
-    ) => microsoft::attention::rotary_embedding,
+    "com.microsoft.RotaryEmbedding"(4, "interleaved num_heads rotary_embedding_dim")
+        => microsoft::rotary::embedding,
     "com.microsoft.SkipLayerNormalization"(5, "epsilon") => fused::skip_normalization(Norm::Layer),
     "com.microsoft.SkipSimplifiedLayerNormalization"(4, "epsilon")
         => fused::skip_normalization(Norm::Rms),

@@ -3,6 +3,7 @@
 mod attention;
 mod classifiers;
 mod overflow;
+mod recurrent_state;
 mod settings;
 mod sizes;
 

@@ -1,10 +1,10 @@
-//! `Attention`, `MultiHeadAttention` and `RotaryEmbedding`. `past` and `present` are the KV cache.
+//! `Attention` and `MultiHeadAttention`. `past` and `present` are the KV cache.
 
 use tachylite_frontend::{Scores, Value};
-use tachylite_ir::{DType, Dim, Result, bail, ensure};
+use tachylite_ir::{Dim, Result, bail};
 
 use crate::import::Node;
-use crate::operators::attention::{angles_at, rotate_heads, scores};
+use crate::operators::attention::scores;
 use crate::operators::quantization::QuantizedValue;
 
 pub fn refuse_flags(node: Node, names: &[&str]) -> Result<()> {
@@ -150,29 +150,4 @@ pub fn multi_head_attention(node: Node) -> Result<Vec<Value>> {
         .into_iter()
         .chain(logits)
         .collect())
-}
-
-pub fn rotary_embedding(node: Node) -> Result<Value> {
-    refuse_flags(node, &["is_packed_batching"])?;
-    let [x, given, cosine, sine] = node.inputs();
-    let steps = node
-        .tracer
-        .iota(DType::I64, x.dim(x.axis(-2)?))
-        .unsqueeze(0);
-    let positions = if given.rank() < 2 {
-        given.reshape(&[]) + steps
-    } else {
-        given
-    };
-    let heads = || match node.int("num_heads", 0) {
-        0 => Ok(node.tracer.pin(&x.dim(2).div_floor(cosine.dim(1) * 2)) as usize),
-        _ => node.positive("num_heads", None),
-    };
-    ensure!(
-        node.float("scale", 1.0) == 1.0,
-        Unsupported,
-        "a scale is not supported"
-    );
-    let positions = positions.position_in("position", &cosine.dim(0));
-    rotate_heads(node, heads, angles_at([cosine, sine], positions))
 }

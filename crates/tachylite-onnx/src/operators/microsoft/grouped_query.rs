@@ -1,4 +1,7 @@
 //! `GroupQueryAttention`, whose KV cache may have room to spare and hold sequences of several lengths.
+//!
+//! A sliding cache has a fixed capacity, and evicts its oldest positions. It is treated as an ordinary
+//! cache that starts at the first position that it still holds.
 
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Norm, Result, ensure};
@@ -18,6 +21,7 @@ const SINK: usize = 11;
 const NORM_WEIGHTS: [usize; 2] = [14, 15];
 
 /// Where the new positions of each sequence lie in the KV cache.
+#[derive(Clone)]
 struct CacheUpdate<'a> {
     new: Dim,
     /// The positions that the cache has, in use or not.
@@ -31,13 +35,16 @@ struct CacheUpdate<'a> {
 }
 
 impl<'a> CacheUpdate<'a> {
-    fn new(node: Node<'a>, query: Value<'a>) -> Result<Self> {
+    /// The update, and what it evicts if the cache slides.
+    fn new(node: Node<'a>, query: Value<'a>) -> Result<(Self, Option<Eviction<'a>>)> {
         let (tracer, [batch, _, new, _]) = (node.tracer, query.sizes()?);
-        let total = node.input(TOTAL_LENGTH).to_dim()?;
+        let total = node.input(TOTAL_LENGTH);
+        let total = (total.as_uniform_dim()?).map_or_else(|| total.to_dim(), Ok)?;
         let cached = node
             .optional(KV_CACHE[0])
             .map_or(Dim::ZERO, |past| past.dim(2));
-        let most = &cached + &new;
+        let window = sliding_window(node, &cached, &(&total - &new))?;
+        let most = window.map_or(&cached + &new, |_| total.maximum(&new));
         ensure!(
             !tracer.less(&total, &new) && !tracer.less(&most, &total),
             InvalidInput,
@@ -57,13 +64,48 @@ impl<'a> CacheUpdate<'a> {
                 .along(0, 4)
                 + 1
         });
-        Ok(Self {
+        let update = Self {
             new,
             cached,
             total,
             is_prefill,
             lengths,
-        })
+        };
+        let eviction = window.map(|window| update.eviction(node, window));
+        Ok((update, eviction))
+    }
+
+    /// onnxruntime evicts at once all that a full cache holds beyond the next position's window.
+    fn eviction(&self, node: Node<'a>, window: usize) -> Eviction<'a> {
+        let stride = &self.cached + 1 - window;
+        let evicted = |length: Value<'a>| (length - window as i64).max(0) / &stride * &stride;
+        let total = node.tracer.size(DType::I64, &self.total).along(0, 4);
+        let lengths = self.lengths.unwrap_or(total);
+        let before = evicted(lengths - &self.new);
+        Eviction {
+            before,
+            count: evicted(lengths) - before,
+            lengths: lengths - before,
+        }
+    }
+
+    /// The same update in the rows of a sliding cache, with room for the new positions after those.
+    fn within(&self, eviction: Option<Eviction<'a>>) -> Self {
+        match eviction.filter(|_| !self.is_prefill) {
+            None => self.clone(),
+            Some(eviction) => Self {
+                total: &self.cached + &self.new,
+                lengths: Some(eviction.lengths),
+                ..self.clone()
+            },
+        }
+    }
+
+    /// The first new position of each sequence, and all of them as `[batch, 1, positions]`.
+    fn places(&self, query: Value<'a>) -> (Value<'a>, Value<'a>) {
+        let last = || query.tracer.size(DType::I64, &(&self.total - &self.new));
+        let start = self.starts().unwrap_or_else(last);
+        (start, (query.positions(2) + start).squeeze(3))
     }
 
     /// The first new position of each sequence, if that depends on data.
@@ -108,6 +150,37 @@ impl<'a> CacheUpdate<'a> {
     }
 }
 
+/// What a sliding cache drops. Each is `[batch, 1, 1, 1]`, or the same for the whole batch.
+#[derive(Clone, Copy)]
+struct Eviction<'a> {
+    /// The positions that earlier runs evicted.
+    before: Value<'a>,
+    /// The positions that this run evicts.
+    count: Value<'a>,
+    /// The length of each sequence, without the positions that earlier runs evicted.
+    lengths: Value<'a>,
+}
+
+/// The window, if the cache is one that evicts. onnxruntime refuses a cache that is shorter than the
+/// window. Here that grows, so that a sequence can start from an empty one.
+fn sliding_window(node: Node, cached: &Dim, earlier: &Dim) -> Result<Option<usize>> {
+    if !node.flag("sliding_window_cache", false) {
+        return Ok(None);
+    }
+    let window = node.positive("local_window_size", None)?;
+    let grows = (node.has_growing_caches() && node.tracer.equal(cached, earlier))
+        || node.tracer.less(cached, window);
+    Ok((!grows).then_some(window))
+}
+
+/// For each sequence, `length` positions of an axis from its own start. The last is repeated if need be.
+fn slice_each<'a>(x: Value<'a>, axis: usize, starts: Value<'a>, length: &Dim) -> Value<'a> {
+    let places = (x.tracer.iota(DType::I64, length).along(axis, 4) + starts).min(x.dim(axis) - 1);
+    let coordinates = (0..axis).map(|outer| x.positions(outer)).chain([places]);
+    let leading = |coordinate: Value<'a>| coordinate.merge(axis..4);
+    x.gather_points(&Vec::from_iter(coordinates.map(leading)))
+}
+
 fn projections(node: Node) -> Result<[Value; 3]> {
     let heads = node.positive("num_heads", None)?;
     let shared = node.positive("kv_num_heads", None)?;
@@ -128,10 +201,7 @@ fn projections(node: Node) -> Result<[Value; 3]> {
 }
 
 fn refuse_unsupported(node: Node) -> Result<()> {
-    refuse_flags(
-        node,
-        &["sliding_window_cache", "kv_cache_bit_width", "qk_output"],
-    )?;
+    refuse_flags(node, &["kv_cache_bit_width", "qk_output"])?;
     for name in ["k_quant_type", "v_quant_type"] {
         let is_plain = node.optional_text(name).is_none_or(|kind| kind == "NONE");
         ensure!(is_plain, Unsupported, "{name} is not supported");
@@ -145,10 +215,9 @@ fn refuse_unsupported(node: Node) -> Result<()> {
 pub fn attention(node: Node) -> Result<Vec<Value>> {
     refuse_unsupported(node)?;
     let (tracer, [mut query, mut key, value]) = (node.tracer, projections(node)?);
-    let cache = CacheUpdate::new(node, query)?;
-    let total = &cache.total;
-    let start = (cache.starts()).unwrap_or_else(|| tracer.size(DType::I64, &(total - &cache.new)));
-    let places = (query.positions(2) + start).squeeze(3);
+    let (whole, eviction) = CacheUpdate::new(node, query)?;
+    let cache = whole.within(eviction);
+    let (total, (start, places)) = (&cache.total, cache.places(query));
 
     for (x, position, name) in [
         (&mut query, NORM_WEIGHTS[0], "q_norm_epsilon"),
@@ -160,7 +229,7 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         }
     }
     if node.flag("do_rotary", false) {
-        let positions = cache.rotary_positions(node, places)?;
+        let positions = whole.rotary_positions(node, whole.places(query).1)?;
         let angles = angles_at(ANGLES.map(|table| node.input(table)), positions);
         let is_interleaved = node.flag("rotary_interleaved", false);
         [query, key] = [query, key].map(|x| x.rotary_embedding(angles, is_interleaved));
@@ -180,11 +249,14 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         scores.mask(distances.less(window), f64::NEG_INFINITY);
     }
     if let Some(bias) = node.optional(BIAS) {
-        scores.add_bias(bias.slice(3, 0, total));
+        let seen = bias.slice(3, 0, &whole.total);
+        scores.add_bias(eviction.map_or(seen, |gone| slice_each(seen, 3, gone.before, total)));
     }
     let is_smooth = node.int("smooth_softmax", 0) == 1;
     scores.sink =
         (node.optional(SINK)).or_else(|| is_smooth.then(|| tracer.number(DType::F32, 0.0)));
     let y = scores.attend(value.slice(2, 0, total)).join_heads();
+    let [key, value] = [key, value]
+        .map(|x| eviction.map_or(x, |gone| slice_each(x, 2, gone.count, &cache.cached)));
     Ok(vec![y, key, value])
 }

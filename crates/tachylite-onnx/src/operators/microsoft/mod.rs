@@ -4,5 +4,7 @@ pub mod attention;
 mod expert_weights;
 pub mod experts;
 pub mod fused;
+pub mod gated;
 pub mod grouped_query;
 pub mod quantized;
+pub mod rotary;

@@ -44,6 +44,16 @@ impl<'a> Value<'a> {
         copy
     }
 
+    /// This tensor with one row replaced, for the next stage. If an earlier stage made it, only that row is
+    /// written, so nothing else may read the tensor or the result in this one.
+    pub fn carried_with_row(self, position: Self, row: Self) -> Self {
+        if !self.is_parameter() {
+            return self.scatter(position, row, None);
+        }
+        let row = row.broadcast_to(&self.dims(1..)).unsqueeze(0);
+        (self.tracer).add(Op::ScatterInPlace, &[self, position.flatten(), row])
+    }
+
     /// The values of `then` if this condition holds, and else those of `otherwise`.
     pub fn select_each(self, then: &[Self], otherwise: &[Self]) -> Vec<Self> {
         let pairs = then.iter().zip(otherwise);

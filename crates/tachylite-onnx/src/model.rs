@@ -94,6 +94,8 @@ pub(crate) struct Body {
     pub inputs: Vec<Slot>,
     pub nodes: Vec<NodeDefinition>,
     pub outputs: Vec<Slot>,
+    /// What the file says of each input of a graph. A search feeds its subgraphs by their names.
+    pub declared_inputs: Vec<Port>,
     /// What the file says of each output, which is all there is to know if a loop makes no trips.
     pub declared_outputs: Vec<Option<Port>>,
 }

@@ -6,7 +6,16 @@ initializers as in real files, and there are older opsets and the `com.microsoft
 
 from collections.abc import Iterator
 
-from testdata.peer_tests import classical, experts, graphs, microsoft, optimised, standard, stateful
+from testdata.peer_tests import (
+    classical,
+    experts,
+    generation,
+    graphs,
+    microsoft,
+    optimised,
+    standard,
+    stateful,
+)
 from testdata.peer_tests.building import PeerTest
 
 
@@ -31,5 +40,8 @@ def every_test() -> Iterator[PeerTest]:
         stateful.gates,
         stateful.rotations,
         stateful.sliding_caches,
+        generation.shared_buffers,
+        generation.searches,
+        generation.position_biases,
     ):
         yield from group()

@@ -17,6 +17,9 @@ RANDOM = np.random.default_rng(0)
 # Each test is run with both of these as `n`, the size that its inputs depend on.
 SIZES = (5, 38)
 
+# Outputs whose types onnxruntime cannot infer go by these names.
+DECLARED_TYPES = {"text": onnx.TensorProto.STRING, "qk": onnx.TensorProto.FLOAT}
+
 Fed = Callable[[int], Array]
 Input = Fed | Array | None
 
@@ -99,8 +102,8 @@ def node(
     only = helper.make_node(operator, names, results, domain=domain, **settings)
     declared = [onnx.ValueInfoProto(name=result) for result in results if result]
     for port in declared:
-        if port.name == "text":
-            port.type.tensor_type.elem_type = onnx.TensorProto.STRING
+        if port.name in DECLARED_TYPES:
+            port.type.tensor_type.elem_type = DECLARED_TYPES[port.name]
     graph = helper.make_graph([only], name, ports, declared, constants)
     opsets = [
         helper.make_opsetid("", opset),

@@ -9,6 +9,7 @@
 
 mod known;
 mod operator_page;
+mod search;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};

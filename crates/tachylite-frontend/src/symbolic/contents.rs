@@ -46,7 +46,7 @@ impl<'a> Value<'a> {
         self.tracer.dependences.borrow()[self.id.index()]
     }
 
-    fn is_parameter(self) -> bool {
+    pub(crate) fn is_parameter(self) -> bool {
         let env = self.tracer.env.borrow();
         matches!(env.module()[self.id].op, Op::Parameter { .. })
     }

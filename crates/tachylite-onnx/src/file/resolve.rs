@@ -237,6 +237,8 @@ impl<'a> Resolver<'a> {
         let id = self.body(scope, inputs, &graph.node, &outputs, frame)?;
         let declared = graph.output.iter().map(|output| tensor::port(output).ok());
         self.bodies[id.0].declared_outputs = declared.collect();
+        let declared = free_inputs(graph).filter_map(|input| tensor::port(input).ok());
+        self.bodies[id.0].declared_inputs = declared.collect();
         Ok(id)
     }
 
@@ -273,6 +275,7 @@ impl<'a> Resolver<'a> {
             inputs,
             outputs: outputs.collect::<Result<_>>()?,
             nodes: topological_sort::sorted(definitions)?,
+            declared_inputs: Vec::new(),
             declared_outputs: Vec::new(),
         });
         frame.scopes.pop();

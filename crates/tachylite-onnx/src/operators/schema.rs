@@ -42,6 +42,11 @@ const WITHOUT_EFFECT: &[(&str, Option<&str>)] = &[
     ("is_packed_batching", None),
     // onnxruntime accepts it, and applies it nowhere.
     ("scale", Some("com.microsoft.RotaryEmbedding")),
+    // Whether the decoder has outputs that only `cross_qk`, which is refused, would need.
+    (
+        "decoder_output_cross_qk",
+        Some("com.microsoft.WhisperBeamSearch"),
+    ),
     // A setting of `do_rotary`, which is refused.
     ("rotary_embedding_dim", Some("com.microsoft.Attention")),
 ];

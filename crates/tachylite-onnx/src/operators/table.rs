@@ -5,6 +5,7 @@ use tachylite_ir::{Norm, Reduction, ScalarOp};
 
 use super::activation::activation;
 use super::elementwise::{binary, formula, unary, variadic};
+use super::microsoft::generation::{self, Architecture};
 use super::microsoft::{fused, quantized};
 use super::recurrent::{Cell, recurrent};
 use super::reduction::reduce;
@@ -38,6 +39,8 @@ const NODES: &str = "base_values base_values_as_tensor nodes_falsenodeids nodes_
 const EXPERTS: &str = "activation_alpha activation_beta activation_type k \
     normalize_routing_weights swiglu_fusion swiglu_limit swiglu_limit_after_activation \
     use_sparse_mixer";
+const SEARCH: &str = "decoder decoder_start_token_id encoder eos_token_id init_decoder model_type \
+    no_repeat_ngram_size pad_token_id vocab_size";
 const SUPPORT: &str = "coefficients kernel_params kernel_type post_transform rho support_vectors";
 
 /// In order of name.
@@ -351,6 +354,8 @@ pub(super) static TABLE: &[Operator] = table! {
         "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes scale",
         "unidirectional"
     ) => microsoft::attention::attention,
+    "com.microsoft.BeamSearch"(12, SEARCH, "early_stopping")
+        => generation::beam_search(Architecture::Gpt),
     "com.microsoft.BiasGelu"(2) => activation::biased(ScalarOp::Gelu),
     "com.microsoft.CDist"(2, "metric") => linear::distances,
     "com.microsoft.CausalConvWithState"(
@@ -358,6 +363,14 @@ pub(super) static TABLE: &[Operator] = table! {
         "activation channels_last dilation input_channel_offset input_channels ndim",
         "state_channels_last state_length state_update_capacity state_window"
     ) => causal_conv::causal_conv,
+    "com.microsoft.DecoderMaskedMultiHeadAttention"(
+        11,
+        "mask_filter_value num_heads output_qk past_present_share_buffer scale"
+    ) => microsoft::attention::decoder_multi_head_attention,
+    "com.microsoft.DecoderMaskedSelfAttention"(
+        9,
+        "do_rotary mask_filter_value num_heads past_present_share_buffer scale"
+    ) => microsoft::attention::decoder_self_attention,
     "com.microsoft.DequantizeLinear"(3, "axis") => quantization::dequantize,
     "com.microsoft.DynamicQuantizeLSTM"(12, RECURRENCE, "input_forget")
         => recurrent(Cell::QuantizedLongShortTerm),
@@ -377,6 +390,7 @@ pub(super) static TABLE: &[Operator] = table! {
         => quantized::gather_block_quantized,
     "com.microsoft.GatherND"(2) => moving(0, gather::gather_nd),
     "com.microsoft.Gelu"(1) => unary(ScalarOp::Gelu),
+    "com.microsoft.GreedySearch"(7, SEARCH) => generation::greedy_search,
     "com.microsoft.GridSample"(2, "align_corners mode padding_mode") => sampling::grid_sample,
     "com.microsoft.GroupQueryAttention"(
         17,
@@ -427,6 +441,8 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.QuantizeLinear"(3, "axis") => quantization::quantize,
     "com.microsoft.QuickGelu"(1, "alpha") => activation("QuickGelu"),
     "com.microsoft.Range"(3) => creation::range,
+    "com.microsoft.RelativePositionBias"(3, "is_bidirectional max_distance")
+        => microsoft::position_bias::relative_position_bias,
     "com.microsoft.RotaryEmbedding"(4, "interleaved num_heads rotary_embedding_dim")
         => microsoft::rotary::embedding,
     "com.microsoft.SkipLayerNormalization"(5, "epsilon") => fused::skip_normalization(Norm::Layer),
@@ -434,6 +450,11 @@ pub(super) static TABLE: &[Operator] = table! {
         => fused::skip_normalization(Norm::Rms),
     "com.microsoft.TransposeMatMul"(2, GEMM) => fused::matmul,
     "com.microsoft.Trilu"(2, "upper") => creation::trilu,
+    "com.microsoft.WhisperBeamSearch"(
+        15, SEARCH,
+        "beginning_timestamp_token_id early_stopping no_speech_token_id no_timestamps_token_id",
+        "start_of_lm_token_id transcribe_token_id translate_token_id"
+    ) => generation::beam_search(Architecture::Whisper),
 };
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
-//! `Attention` and `MultiHeadAttention`. `past` and `present` are the KV cache.
+//! `Attention` and `MultiHeadAttention`, and their `DecoderMasked` forms. `past` and `present` are the
+//! KV cache.
 
 use tachylite_frontend::{Scores, Value};
 use tachylite_ir::{Dim, Result, bail};
 
+use super::shared_buffer::SharedBuffer;
 use crate::import::Node;
 use crate::operators::attention::scores;
 use crate::operators::quantization::QuantizedValue;
@@ -61,15 +63,56 @@ fn mask_keys<'a>(
     Ok(())
 }
 
+/// What an attention takes besides its projections.
+struct Extras<'a> {
+    mask: Option<Value<'a>>,
+    bias: Option<Value<'a>>,
+    buffer: SharedBuffer<'a>,
+}
+
+impl<'a> Extras<'a> {
+    fn scores(&self, node: Node<'a>, query: Value<'a>, key: Value<'a>) -> Result<Scores<'a>> {
+        let mut scores = scores(node, query, key)?;
+        mask_keys(node, &mut scores, self.mask, [query, key])?;
+        self.bias.into_iter().for_each(|bias| scores.add_bias(bias));
+        Ok(scores)
+    }
+}
+
+/// The shared buffer of an operator that has an attribute to ask for one. The inputs from `first` on are
+/// `past_sequence_length`, `beam_width` and `cache_indirection`.
+fn buffer_if_shared(node: Node, past: usize, first: usize) -> Result<SharedBuffer> {
+    if !node.flag("past_present_share_buffer", false) || node.item(past).is_none() {
+        return Ok(SharedBuffer::default());
+    }
+    let [length, beam_width, indirection] = [0, 1, 2].map(|offset| node.optional(first + offset));
+    require!(
+        length.is_some(),
+        "past_present_share_buffer needs the input past_sequence_length"
+    );
+    Ok(SharedBuffer {
+        length,
+        beam_width,
+        indirection,
+    })
+}
+
+/// The operators for decode have no causal mask.
+fn require_one_position(node: Node) {
+    let x = node.input(0);
+    (node.tracer).require_equal(&x.dim(1), &Dim::ONE, || {
+        format!("takes one position, not {x}")
+    });
+}
+
 /// Attention over `projected`, which holds the query, the key and the value side by side.
 fn self_attention<'a>(
     node: Node<'a>,
     projected: Value<'a>,
-    mask: usize,
-    past: usize,
-    bias: Option<Value<'a>>,
+    past: Option<Value<'a>>,
+    extras: &Extras<'a>,
 ) -> Result<Vec<Value<'a>>> {
-    refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
+    refuse_flags(node, &["do_rotary"])?;
     let heads = node.positive("num_heads", None)?;
     let parts = match node.ints("qkv_hidden_sizes") {
         Some(&[query, key, value]) => projected.split(2, &[query, key, value].map(Dim::from)),
@@ -79,75 +122,102 @@ fn self_attention<'a>(
             "qkv_hidden_sizes should have 3 entries, but is {sizes:?}"
         ),
     };
-    let [query, key, value] = [0, 1, 2].map(|part| parts[part].split_heads(heads));
+    let [query, mut key, mut value] = [0, 1, 2].map(|part| parts[part].split_heads(heads));
     // The KV cache has keys and values in one tensor. It can grow in place only by one concatenation.
-    let new = || node.tracer.stack(&[key, value], 0);
-    let longer = (node.optional(past)).map(|past| node.tracer.concat(&[past, new()], 3));
-    let present = longer.or_else(|| node.wants(1).then(new));
-    let (key, value) = longer.map_or((key, value), |both| (both.at(0, 0), both.at(0, 1)));
-    let mut scores = scores(node, query, key)?;
-    mask_keys(node, &mut scores, node.optional(mask), [query, key])?;
-    bias.into_iter().for_each(|bias| scores.add_bias(bias));
-    Ok([scores.attend(value).join_heads()]
+    let update = || (extras.buffer).update(past, node.tracer.stack(&[key, value], 0));
+    let both = (past.is_some() || node.wants(1)).then(update).transpose()?;
+    if let Some(both) = both.filter(|_| past.is_some()) {
+        [key, value] = [0, 1].map(|part| both.seen.at(0, part));
+    }
+    let y = extras.scores(node, query, key)?.attend(value).join_heads();
+    Ok([y]
         .into_iter()
-        .chain(present)
+        .chain(both.map(|both| both.present))
         .collect())
 }
 
 pub fn attention(node: Node) -> Result<Vec<Value>> {
     let projected = node.input(0).matmul(node.input(1));
-    self_attention(
-        node,
-        node.optional(2).map_or(projected, |bias| projected + bias),
-        3,
-        4,
-        node.optional(5),
-    )
+    let projected = node.optional(2).map_or(projected, |bias| projected + bias);
+    let extras = Extras {
+        mask: node.optional(3),
+        bias: node.optional(5),
+        buffer: buffer_if_shared(node, 4, 6)?,
+    };
+    self_attention(node, projected, node.optional(4), &extras)
+}
+
+pub fn decoder_self_attention(node: Node) -> Result<Vec<Value>> {
+    require_one_position(node);
+    attention(node)
 }
 
 pub fn quantized_attention(node: Node) -> Result<Vec<Value>> {
+    refuse_flags(node, &["past_present_share_buffer"])?;
     let projected = QuantizedValue::at(node, [0, 3, 6]).matmul(QuantizedValue::at(node, [1, 4, 7]));
-    self_attention(
-        node,
-        projected.cast(node.dtype_of(2)) + node.input(2),
-        5,
-        8,
-        None,
-    )
+    let projected = projected.cast(node.dtype_of(2)) + node.input(2);
+    let extras = Extras {
+        mask: node.optional(5),
+        bias: None,
+        buffer: SharedBuffer::default(),
+    };
+    self_attention(node, projected, node.optional(8), &extras)
 }
 
-pub fn multi_head_attention(node: Node) -> Result<Vec<Value>> {
-    refuse_inputs(
-        node,
-        &[(8, "past_sequence_length"), (9, "cache_indirection")],
-    )?;
+/// Attention over the first three inputs. `past` is the position of the past keys, which the values follow.
+fn attend_to_inputs<'a>(
+    node: Node<'a>,
+    projection_bias: Option<Value<'a>>,
+    past: usize,
+    extras: &Extras<'a>,
+) -> Result<Vec<Value<'a>>> {
     let (heads, first) = (node.positive("num_heads", None)?, node.input(0));
     let unpacked = |packed, part: usize| Value::at(packed, 3, part).merge(2..4);
     let parts = match (node.optional(1), node.optional(2)) {
         (Some(key), Some(value)) => [first, key, value],
         (Some(packed), None) => [first, unpacked(packed, 0), unpacked(packed, 1)],
+        (None, _) if first.rank() == 3 => first.chunks(2),
         (None, _) => [0, 1, 2].map(|part| unpacked(first, part)),
     };
-    let [query, key, value] = [0, 1, 2].map(|part| match (parts[part], node.optional(3)) {
+    let [query, key, value] = [0, 1, 2].map(|part| match (parts[part], projection_bias) {
         // Keys and values that come as heads were projected, bias and all, by an earlier run.
         (x, _) if x.rank() == 4 => x,
         (x, Some(bias)) => (x + bias.slice(0, parts[0].dim(2) * part, x.dim(2))).split_heads(heads),
         (x, None) => x.split_heads(heads),
     });
-    let (key, value) = (
-        key.appended_to_kv_cache(node.optional(6)),
-        value.appended_to_kv_cache(node.optional(7)),
-    );
-    let mut scores = scores(node, query, key)?;
-    mask_keys(node, &mut scores, node.optional(4), [query, key])?;
-    node.optional(5)
-        .into_iter()
-        .for_each(|bias| scores.add_bias(bias));
-    let logits = node
-        .wants(3)
-        .then(|| scores.intermediates()[2].cast(query.dtype()));
-    Ok([scores.attend(value).join_heads(), key, value]
-        .into_iter()
-        .chain(logits)
-        .collect())
+    let key = extras.buffer.update(node.optional(past), key)?;
+    let value = extras.buffer.update(node.optional(past + 1), value)?;
+    let scores = extras.scores(node, query, key.seen)?;
+    // onnxruntime gives a key that comes after the query the lowest finite score.
+    let logits = || {
+        scores.intermediates()[2]
+            .max(f64::from(f32::MIN))
+            .cast(query.dtype())
+    };
+    let y = scores.attend(value.seen).join_heads();
+    let outputs = [y, key.present, value.present].into_iter();
+    Ok(outputs.chain(node.wants(3).then(logits)).collect())
+}
+
+pub fn multi_head_attention(node: Node) -> Result<Vec<Value>> {
+    let extras = Extras {
+        mask: node.optional(4),
+        bias: node.optional(5),
+        buffer: SharedBuffer {
+            length: node.optional(8),
+            beam_width: None,
+            indirection: node.optional(9),
+        },
+    };
+    attend_to_inputs(node, node.optional(3), 6, &extras)
+}
+
+pub fn decoder_multi_head_attention(node: Node) -> Result<Vec<Value>> {
+    require_one_position(node);
+    let extras = Extras {
+        mask: node.optional(3),
+        bias: node.optional(4),
+        buffer: buffer_if_shared(node, 5, 7)?,
+    };
+    attend_to_inputs(node, node.optional(10), 5, &extras)
 }

@@ -78,7 +78,7 @@ void load_to_registers(const Tile tile, const uint first_depth) {
             : uvec2(first_depth + vector / COLUMN_VECTORS,
                     tile.column + vector % COLUMN_VECTORS * 4);
         if (RIGHT_VECTORS % THREADS == 0 || vector < RIGHT_VECTORS) {
-            next_right[load] = hook_load_right(tile.batch, at.x, at.y);
+            next_right[load] = hook_load_right(tile.matrix, at.x, at.y);
         }
     }
 }
@@ -198,6 +198,9 @@ void main() {
         return;
     }
     const Tile tile = locate_tile(workgroup);
+    if (tile.is_padding) {
+        return;
+    }
     slice = K_SLICES == 1 ? 0 : gl_LocalInvocationIndex / SLICE_THREADS;
     member = gl_LocalInvocationIndex % SLICE_THREADS;
     const uint thread_m = member / THREADS_N;

@@ -86,7 +86,7 @@ void load_to_registers(const Tile tile, const uint first_depth) {
             ? uvec2(clamp_column(tile.column + line), first_depth + offset)
             : uvec2(first_depth + line, tile.column + offset);
         if (within(line, RIGHT_LINES, RIGHT_SPACING)) {
-            next_right[load] = hook_load_right(tile.batch, at.x, at.y);
+            next_right[load] = hook_load_right(tile.matrix, at.x, at.y);
         }
     }
     [[unroll]] for (uint load = 0; load < LEFT_LOADS; load++) {
@@ -267,6 +267,9 @@ void main() {
         return;
     }
     const Tile tile = locate_tile(workgroup);
+    if (tile.is_padding) {
+        return;
+    }
     subgroup_n = gl_SubgroupID % SUBGROUPS_N;
     subgroup_m = gl_SubgroupID / SUBGROUPS_N % SUBGROUPS_M;
     slice = K_SLICES == 1 ? 0 : gl_SubgroupID / (SUBGROUPS_N * SUBGROUPS_M);

@@ -10,8 +10,8 @@ layout(constant_id = 3) const uint TILE_K = 32;
 
 const uint PARTIAL_VECTORS = TILE_M * TILE_N / 4;
 #include "split_k.glsl"
+#include "batch.glsl"
 
-uint hook_batches() { return 0; }
 uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
 uint hook_depth() { return 0; }
@@ -19,6 +19,8 @@ uint hook_depth() { return 0; }
 struct Tile {
     uint index;
     uint batch;
+    uint matrix;
+    bool is_padding;
     uint row;
     uint column;
     uint split;
@@ -37,6 +39,9 @@ Tile locate_tile(const uint workgroup) {
     const uint band = tile.index / tiles_n;
     tile.batch = hook_batches() == 1 ? 0 : band / tiles_m;
     tile.row = (band - tile.batch * tiles_m) * TILE_M;
+    const Batch batch = hook_batch(tile.batch);
+    tile.matrix = batch.matrix;
+    tile.is_padding = tile.row >= batch.rows;
     tile.column = tile.index % tiles_n * TILE_N;
     tile.steps = divide_up(hook_depth(), TILE_K * SPLIT_K);
     tile.depth = tile.split * tile.steps * TILE_K;

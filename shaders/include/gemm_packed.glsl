@@ -147,7 +147,7 @@ void load_to_registers(const uint step, const uint set) {
                 const uint octet = invocation_start / 8;
                 set_unit(
                     set, block, block_n,
-                    hook_load_unit(tile.batch, unit_columns[block_n], depth / BLOCK, octet));
+                    hook_load_unit(tile.matrix, unit_columns[block_n], depth / BLOCK, octet));
                 continue;
             }
             // Blocks that are known to follow each other share one address.
@@ -414,7 +414,7 @@ void locate_invocation() {
     [[unroll]] for (uint block_n = 0; block_n < BLOCKS_N; block_n++) {
         const uint block = min(first_column / BLOCK + block_n, blocks - 1);
         weights[block_n] =
-            advance(hook_weights(), (tile.batch * blocks + block) * vectors + invocation);
+            advance(hook_weights(), (tile.matrix * blocks + block) * vectors + invocation);
         unit_columns[block_n] = block * BLOCK + invocation / INVOCATIONS_N * 4;
     }
 }
@@ -425,6 +425,9 @@ void main() {
         return;
     }
     tile = locate_tile(workgroup);
+    if (tile.is_padding) {
+        return;
+    }
     locate_invocation();
     [[unroll]] for (uint sum = 0; sum < FRAGMENTS_M * FRAGMENTS_N; sum++) {
         sums[sum / FRAGMENTS_N][sum % FRAGMENTS_N] = AccumulatorFragment(0);

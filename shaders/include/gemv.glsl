@@ -10,6 +10,7 @@
 //
 // The shader that includes this defines TILE_M, `clear_sums`, `accumulate` and `sums_of`.
 
+#include "batch.glsl"
 #include "cooperative_group.glsl"
 
 const uint NO_NORM = 0;
@@ -36,7 +37,6 @@ struct Affine {
     Octet octets[2];
 };
 
-uint hook_batches() { return 0; }
 uint hook_rows() { return 0; }
 uint hook_columns() { return 0; }
 uint hook_depth() { return 0; }
@@ -77,6 +77,7 @@ Affine affines[ROW_LOADS];
 EpilogueInputs epilogue_inputs[TILE_M];
 
 uint batch;
+uint matrix;
 uint first_row;
 // The first of this thread's four columns, and which octet of each block it takes.
 uint unit_column;
@@ -104,7 +105,7 @@ uvec2 place_of(const uint block) {
 void load_step(const uint step, const uint stage) {
     [[unroll]] for (uint load = 0; load < UNROLL; load++) {
         const uvec2 place = place_of(block_of(step, load));
-        units[stage][load] = hook_load_unit(batch, unit_column, place.x, place.y);
+        units[stage][load] = hook_load_unit(matrix, unit_column, place.x, place.y);
         if (NORM == NO_NORM) {
             [[unroll]] for (uint row = 0; row < TILE_M; row++) {
                 left[stage][load][row] =
@@ -222,6 +223,11 @@ void main() {
     const uint panel = workgroup / tiles_m;
     batch = hook_batches() == 1 ? 0 : panel / tiles_n;
     first_row = workgroup % tiles_m * TILE_M;
+    const Batch own_batch = hook_batch(batch);
+    if (first_row >= own_batch.rows) {
+        return;
+    }
+    matrix = own_batch.matrix;
     const uint column = (panel - batch * tiles_n) * TILE_N + thread % TILE_N;
     unit_column = min(column, hook_columns() - 1) / 4 * 4;
     unit_octet = thread % 4;

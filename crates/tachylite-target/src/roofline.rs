@@ -44,9 +44,13 @@ impl Work {
     ) -> Result<Self> {
         let result_bytes = result.bytes(sizes)? as u64;
         let mut bytes = result_bytes;
-        for input in inputs {
+        for (position, input) in inputs.iter().enumerate() {
             let whole = input.bytes(sizes)? as u64;
             bytes = bytes.saturating_add(match op.access() {
+                _ if (op, position) == (&Op::GatherMatMul, 1) => {
+                    let taken = input.shape.with(0, inputs[2].shape.count()).count();
+                    whole.min(input.dtype.bytes_for(taken.length(sizes)?) as u64)
+                }
                 Access::Indexed => whole.min(result_bytes),
                 _ => whole,
             });
@@ -105,6 +109,7 @@ fn selected_elements(fused: &Fused, position: usize) -> Option<Dim> {
             let slots = shape(3).count() * attention.block_size;
             Some(shape(position).with(0, slots).count())
         }
+        (Op::GatherMatMul, 1) => Some(shape(1).with(0, shape(2).count()).count()),
         (anchor, _) => (anchor.access() == Access::Indexed).then(|| fused.shape.count()),
     }
 }

@@ -62,8 +62,9 @@ fn by_quantised_matrices(on: &Runner) {
     };
     for (dtype, columns, weight) in [
         ("f16", 64, Q4),
-        ("f32", 37, with(4, 64, ZeroPoints::Packed)),
-        ("f16", 40, with(8, 32, ZeroPoints::Uniform(128.0))),
+        ("f16", 32, with(4, 64, ZeroPoints::Packed)),
+        ("f32", 37, Q4),
+        ("f16", 96, with(8, 32, ZeroPoints::Uniform(128.0))),
         ("f32", 32, with(4, Q4.depth, ZeroPoints::Uniform(8.0))),
     ] {
         let Weight { depth, bits, .. } = weight;
@@ -75,9 +76,13 @@ fn by_quantised_matrices(on: &Runner) {
             "literal cast {dtype} (transpose [1, 0, 2] (reshape [{depth}, {COUNT}, {columns}] ({})))",
             all.text(&mut Rng::with_seed(0))
         );
+        let is_sorted = |names: &Vec<String>| names.iter().any(|name| name.contains("sorting"));
         (gathered(dtype, depth, &stack).at(&[[4], [130]]))
+            .expect(VULKAN, move |profiles| {
+                profiles.iter().map(is_sorted).eq([false, true])
+            })
             .runs(CPU, &format!("gemv, {bits}-bit weights"))
-            .runs_only_if(VULKAN, "nothing", false)
+            .runs_if(VULKAN, &format!("{bits}-bit codes"), columns % 32 == 0)
             .of_small_numbers()
             .check(on);
     }
@@ -88,6 +93,7 @@ fn with_rows_that_all_take_one_matrix(on: &Runner) {
     gathered("f16", 32, "literal f16[5, 32, 48] seed=1")
         .at(&[[300]])
         .given(1, tensor(DType::I32, &[300], |_| 3.0))
+        .with_other_tilings()
         .check(on);
 }
 

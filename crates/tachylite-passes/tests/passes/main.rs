@@ -2,6 +2,7 @@
 
 mod check;
 mod fusion;
+mod gather_matmul;
 mod layout;
 mod limits;
 mod paging;

@@ -90,7 +90,12 @@ pub(super) fn wrap_negative(emitter: &Emitter, index: Id, dtype: DType, size: &D
 }
 
 /// Counts a negative index from the end of an axis, and clamps it to the axis.
-fn resolve_index<'e>(emitter: &'e Emitter<'e>, index: Id, dtype: DType, size: &Dim) -> Index<'e> {
+pub(super) fn resolve_index<'e>(
+    emitter: &'e Emitter<'e>,
+    index: Id,
+    dtype: DType,
+    size: &Dim,
+) -> Index<'e> {
     let [index, size] = wrap_negative(emitter, index, dtype, size);
     clamp_index(emitter, index, dtype, size)
 }

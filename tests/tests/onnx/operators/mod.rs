@@ -2,6 +2,7 @@
 
 mod attention;
 mod classifiers;
+mod experts;
 mod overflow;
 mod recurrent_state;
 mod settings;

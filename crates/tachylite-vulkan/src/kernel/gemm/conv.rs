@@ -163,6 +163,7 @@ impl GemmOperands {
                 tap_depth: weights.shape[last].clone(),
             }),
             unmerged: None,
+            gathering: None,
         }
     }
 }

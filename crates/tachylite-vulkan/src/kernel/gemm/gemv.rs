@@ -172,7 +172,7 @@ impl<'a> Gemv<'a> {
         emitter.specialize("TILE_N", columns);
         emitter.specialize("UNROLL", unroll);
         emitter.specialize("STAGES", stages);
-        emitter.size_hook("hook_batches", &gemm.batches);
+        gemm.fill_batch_hooks(&emitter);
         emitter.size_hook("hook_rows", &gemm.rows);
         emitter.size_hook("hook_columns", &gemm.columns);
         emitter.size_hook("hook_depth", &gemm.depth);
@@ -180,7 +180,7 @@ impl<'a> Gemv<'a> {
             gemm.left(&emitter, Point::new(at, OCTET), OCTET, Form::Packed)
         });
         fill_norm_hooks(context, &emitter, gemm);
-        let results = |at: [_; 3]| gemm.results(Point::new(at, 2), columns);
+        let results = |at: [_; 3]| gemm.results(&emitter, Point::new(at, 2), columns);
         emitter.hook("hook_load_epilogue_inputs", |_, at| {
             emitter.load_epilogue_inputs(&gemm.epilogue, &results(at))
         });
@@ -205,7 +205,7 @@ impl<'a> Gemv<'a> {
 
 /// Says how `gemv_coopmat.comp` loads floats, which are packed as its fragments already.
 fn fill_fragment_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &GemmOperands) {
-    let sizes = [&gemm.batches, &gemm.columns, &gemm.depth].map(|size| context.estimate(size));
+    let sizes = [gemm.matrices(), &gemm.columns, &gemm.depth].map(|size| context.estimate(size));
     let mut units = Expr::default();
     let input = context.kernel.inputs.len() + gemm.weights.len();
     units.load(input, fragment_units(sizes), context.operand_types()[1]);
@@ -235,7 +235,7 @@ fn fill_norm_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &
     emitter.hook("hook_widen_row", |words, []| {
         emitter.unpack(row_type, words, OCTET)
     });
-    let affine = &context.fused.operands[2..];
+    let affine = gemm.norm.map_or(&[][..], |_| &context.fused.operands[2..]);
     emitter.hook("hook_load_affine", |_, [depth]| {
         let octets = affine.iter().flat_map(|operand| {
             let octet = [Point::new([depth], OCTET)];

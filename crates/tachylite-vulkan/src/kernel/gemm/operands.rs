@@ -8,9 +8,10 @@ use tachylite_ir::{
 use tachylite_target::Buffer;
 
 use super::conv::ImplicitIm2col;
+use super::gathered::Gathering;
 use super::quantized::QuantizedOperand;
 use crate::kernel::{KernelContext, Weight, groups, is_adjacent_along, regroup};
-use crate::link::{Emitter, Epilogue, Form, Id, Point, accesses, width_dividing};
+use crate::link::{Emitter, Epilogue, Form, Id, Index, Point, accesses, width_dividing};
 
 pub(super) struct GemmOperands {
     pub batches: Dim,
@@ -35,6 +36,9 @@ pub(super) struct GemmOperands {
     pub im2col: Option<ImplicitIm2col>,
     /// The convolution with the model's own groups, if groups of floats were merged.
     pub unmerged: Option<Box<Self>>,
+    /// Present for a gathered matmul. Its left operand and its result then have no batch axis, and the
+    /// right operand's is that of the matrices.
+    pub gathering: Option<Gathering>,
 }
 
 impl GemmOperands {
@@ -94,7 +98,27 @@ impl GemmOperands {
             right: regroup(&right, &right_groups),
             im2col: None,
             unmerged: None,
+            gathering: None,
         })
+    }
+
+    /// The size of the right operand's batch axis.
+    pub fn matrices(&self) -> &Dim {
+        (self.gathering.as_ref()).map_or(&self.batches, |gathering| &gathering.matrices)
+    }
+
+    /// The words of a `Batch` of `batch.glsl`.
+    pub fn batch<'e>(&self, emitter: &'e Emitter<'e>, batch: Index<'e>) -> Vec<Id> {
+        match &self.gathering {
+            Some(gathering) => gathering.batch(emitter, batch),
+            None => vec![batch.id(), emitter.size(&self.rows)],
+        }
+    }
+
+    /// Fills the hooks of `batch.glsl`.
+    pub fn fill_batch_hooks<'e>(&self, emitter: &'e Emitter<'e>) {
+        emitter.size_hook("hook_batches", &self.batches);
+        emitter.hook("hook_batch", |_, [batch]| self.batch(emitter, batch));
     }
 
     /// The weight that the right operand is a view of, and that view as `[batch, columns, depth]`.
@@ -105,7 +129,7 @@ impl GemmOperands {
             Some(_) => return None,
             None => self.weights.first()?.constant(),
         };
-        let shape = [&self.batches, &self.columns, &self.depth].map(Dim::clone);
+        let shape = [self.matrices(), &self.columns, &self.depth].map(Dim::clone);
         let view = match (&self.im2col, self.right_along_depth) {
             (Some(_), _) => layout.reshape(&shape)?,
             (None, true) => layout.clone(),
@@ -152,6 +176,10 @@ impl GemmOperands {
         tile: usize,
         form: Form,
     ) -> Vec<Id> {
+        let point = match &self.gathering {
+            Some(gathering) => gathering.locate_left(emitter, &point),
+            None => point,
+        };
         let mut runs = point.runs(&self.depth, self.left_contiguous_depth(), tile);
         let pitch = runs[0].width;
         if let Some(im2col) = &self.im2col {
@@ -191,7 +219,16 @@ impl GemmOperands {
 
     /// The points of the epilogue at (batch, row, column). The shader covers the columns in steps of
     /// `tile`.
-    pub fn results<'e>(&self, point: Point<'e>, tile: usize) -> Vec<Point<'e>> {
+    pub fn results<'e>(
+        &self,
+        emitter: &'e Emitter<'e>,
+        point: Point<'e>,
+        tile: usize,
+    ) -> Vec<Point<'e>> {
+        if let Some(gathering) = &self.gathering {
+            let located = gathering.locate_result(emitter, &point);
+            return located.runs(&self.columns, &self.columns, tile);
+        }
         if self.gate.is_some() {
             let (at, results) = (&point.coordinates, self.columns.div_floor(2));
             let gated = Point::new([at[0], at[1], at[2] / 2], point.width / 2);

@@ -4,6 +4,7 @@
 use tachylite_ir::{
     Blockwise, Constant, DType, Expr, Layout, Operand, Quantized, Result, Scalar, ScalarOp,
 };
+use tachylite_passes::stack_as_matrix;
 
 use crate::kernel::panels::{BLOCK, OCTET, Panels, UNIT_COLUMNS, field_offset};
 use crate::kernel::{FragmentLayout, KernelContext, Weight};
@@ -24,6 +25,8 @@ pub(super) struct QuantizedOperand {
     has_whole_zeros: bool,
     /// Whether to dequantise in `f16`, two codes at a time.
     in_pairs: bool,
+    /// The matrices of a batch lie side by side, so many columns apart.
+    batch_columns: usize,
 }
 
 /// What a thread has loaded of an octet of some neighbouring columns.
@@ -53,7 +56,16 @@ impl QuantizedOperand {
         operand: &Operand,
         is_interleaved: bool,
     ) -> Result<Option<(Self, Vec<Weight>)>> {
-        let weight = context.weight(operand);
+        let (mut weight, mut batch_columns) = (context.weight(operand), 0);
+        if let Some(stack) = weight
+            .as_ref()
+            .filter(|stack| stack.as_quantized().is_some())
+            && let &[count, depth, columns] = stack.shape()
+            && columns.is_multiple_of(BLOCK)
+        {
+            weight = Some(stack_as_matrix(stack, [count, depth, columns])?);
+            batch_columns = columns;
+        }
         let Some(quantized) = weight.as_ref().and_then(compressed) else {
             return Ok(None);
         };
@@ -126,6 +138,7 @@ impl QuantizedOperand {
             words,
             parameters: [zeros, scales],
             has_whole_zeros,
+            batch_columns,
             // A device with cooperative matrices has arithmetic in `f16`.
             in_pairs: [zero_type, scale_type] == [DType::F16; 2]
                 && context.hardware.fragment.is_some(),
@@ -166,7 +179,8 @@ impl QuantizedOperand {
     }
 
     fn fill_load_hook<'e>(&self, emitter: &'e Emitter<'e>) {
-        emitter.hook("hook_load_unit", |_, [_, column, block, octet]| {
+        emitter.hook("hook_load_unit", |_, [batch, column, block, octet]| {
+            let column = batch * self.batch_columns + column;
             self.load(emitter, &Point::new([block, octet, column], UNIT_COLUMNS))
         });
     }
@@ -195,7 +209,8 @@ impl QuantizedOperand {
 
     /// The weights themselves, for components at (batch, column, depth) that lie in one octet.
     pub fn read<'e>(&self, emitter: &'e Emitter<'e>, point: &Point<'e>, form: Form) -> Vec<Id> {
-        let (column, depth) = (point.coordinates[1], point.coordinates[2]);
+        let [batch, column, depth] = [0, 1, 2].map(|axis| point.coordinates[axis]);
+        let column = batch * self.batch_columns + column;
         let octet = Point {
             width: 1,
             ..point.at([depth / BLOCK, depth % BLOCK / OCTET, column])

@@ -54,7 +54,7 @@ pub(super) fn link(
         &gemm.weights,
         |emitter, first, step| terms.at(emitter, &first.delinearize(shape), step * step_width),
         |emitter, first, values| {
-            let runs = gemm.results(Point::new(first.delinearize(shape), width), width);
+            let runs = gemm.results(emitter, Point::new(first.delinearize(shape), width), width);
             emitter.write_runs(&gemm.epilogue, &runs, values);
         },
     )?;
@@ -98,9 +98,10 @@ impl GemvStep<'_> {
                 )
             })
         };
+        let matrix = Index::new(emitter, gemm.batch(emitter, batch)[0]);
         let right = match gemm.right_along_depth {
-            true => Point::new([batch, column, depth], step_width),
-            false => Point::new([batch, depth, column], width),
+            true => Point::new([matrix, column, depth], step_width),
+            false => Point::new([matrix, depth, column], width),
         };
         let right = widened(
             1,

@@ -3,6 +3,7 @@
 use tachylite_ir::{DType, Result, ScalarOp};
 
 use super::GemmOperands;
+use super::gathered::Gathering;
 use super::packing::Packing;
 use super::tiling::{self, GemmProblem, GemmTiling, GemmVariant};
 use crate::kernel::{KernelContext, coopmat, multiply_add};
@@ -47,6 +48,7 @@ pub(super) fn link(
         is_windowed: gemm.is_windowed(),
         epilogue_bytes: gemm.epilogue.bytes_per_element(),
         scratch_budget: context.scratch_budget,
+        allows_split_k: !gemm.gathering.as_ref().is_some_and(Gathering::is_sorted),
         fragment,
     };
     let layout = packing.as_ref().map(|packing| packing.fragment_layout);
@@ -75,7 +77,7 @@ pub(super) fn link(
         Some(shape) => coopmat::specialize(&emitter, shape, dtype, tiling.shared_bytes(&problem)),
         None => fill_simt_hooks(&emitter, dtypes, uses_dot_products),
     }
-    emitter.size_hook("hook_batches", &gemm.batches);
+    gemm.fill_batch_hooks(&emitter);
     emitter.size_hook("hook_rows", &gemm.rows);
     emitter.size_hook("hook_columns", &gemm.columns);
     emitter.size_hook("hook_depth", &depth);
@@ -104,7 +106,7 @@ pub(super) fn link(
             gemm.right(&emitter, operand_at(at, width, unit), tile, Form::Packed)
         });
     }
-    let results = |at| gemm.results(Point::new(at, width), tiling.columns);
+    let results = |at| gemm.results(&emitter, Point::new(at, width), tiling.columns);
     if fragment.is_some() {
         emitter.hook("hook_load_epilogue_inputs", |_, at| {
             emitter.load_epilogue_inputs(&gemm.epilogue, &results(at))

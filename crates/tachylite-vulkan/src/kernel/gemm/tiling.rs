@@ -40,6 +40,7 @@ pub(super) struct GemmProblem {
     pub epilogue_bytes: usize,
     /// The bytes that the partial sums of split-K should keep to.
     pub scratch_budget: usize,
+    pub allows_split_k: bool,
     /// Present if the GEMM is to run on cooperative matrices.
     pub fragment: Option<FragmentShape>,
 }
@@ -198,7 +199,8 @@ pub(super) fn ranked(
         let steps = problem.depth.div_ceil(tiling.depth);
         let max_tiles = MAX_SPLIT_WORKGROUPS * hardware.compute_units as usize / tiling.split_k;
         tiling.split_k == 1
-            || (tiling.tiles(problem) <= max_tiles
+            || (problem.allows_split_k
+                && tiling.tiles(problem) <= max_tiles
                 && (tiling.split_k - 1) * tiling.steps(problem) < steps)
     };
     let cost = |tiling: &GemmTiling| {

@@ -17,7 +17,8 @@ pub enum Accuracy {
 }
 
 impl Accuracy {
-    fn check(self, actual: &Tensor, expected: &Tensor) -> Result<()> {
+    /// Fails if the difference is beyond the limit.
+    pub fn check(self, actual: &Tensor, expected: &Tensor) -> Result<()> {
         let deviation = deviation(actual, expected)?;
         let (error, limit) = match self {
             Self::Fine => (deviation.largest, 1e-4),

@@ -59,12 +59,16 @@ impl Python {
         if variable("TACHYLITE_PYTHON").is_some() {
             return Ok(());
         }
-        self.module("pip")
-            .args(["install", "--quiet", "--requirement"])
-            .arg(self.tooling.join(requirements))
-            .args(options)
-            .env("PIP_ROOT_USER_ACTION", "ignore")
-            .run()
+        let file = self.tooling.join(requirements);
+        self.pip_install(&file).args(options).run()
+    }
+
+    fn pip_install(&self, requirements: &Path) -> Command {
+        let mut command = self.module("pip");
+        command.args(["install", "--quiet", "--requirement"]);
+        command.arg(requirements);
+        command.env("PIP_ROOT_USER_ACTION", "ignore");
+        command
     }
 
     pub fn interpreter(&self) -> &Path {
@@ -83,14 +87,44 @@ impl Python {
 
     /// One of the project's own modules, such as `testdata.export`.
     pub fn script(&self, name: &str) -> Command {
+        self.script_with(name, &self.tooling)
+    }
+
+    /// Likewise, with a folder of packages that come before the environment's.
+    fn script_with(&self, name: &str, packages: &Path) -> Command {
         let mut command = self.module(name);
         let mut path = self.packages.clone().into_os_string();
         path.push(if cfg!(windows) { ";" } else { ":" });
-        path.push(&self.tooling);
+        path.push(packages);
         command.env("PYTHONPATH", path);
         command.env("ORT_DISABLE_TELEMETRY", "1");
         command.env("TRANSFORMERS_VERBOSITY", "error");
         command
+    }
+
+    /// Brings the small language models of each exporter up to date, and returns their folder.
+    ///
+    /// The exporters disagree on the version of transformers. So each has a folder of the packages
+    /// that it needs besides or instead of the environment's, and they share PyTorch.
+    pub fn export_language_models(&self, workspace: &Workspace) -> Result<PathBuf> {
+        let folder = workspace.cached("exports");
+        for exporter in ["genai", "optimum"] {
+            let file = self.tooling.join(format!("requirements-{exporter}.txt"));
+            let requirements = fs::read_to_string(&file)?;
+            let spec = format!("{}\n{requirements}", self.interpreter.display());
+            let packages = workspace.installed(exporter, &spec, |target| {
+                self.pip_install(&file)
+                    .args(["--no-deps", "--no-compile", "--target"])
+                    .arg(target)
+                    .run()
+            })?;
+            self.script_with("testdata.exports", &packages)
+                .arg(exporter)
+                .arg(&folder)
+                .env("OMP_NUM_THREADS", "1")
+                .run()?;
+        }
+        Ok(folder)
     }
 }
 

@@ -13,10 +13,11 @@ use crate::vulkan::{Environment, Runtime};
 use crate::workspace::Workspace;
 
 /// Without these, the tests that need exported data or Python do nothing.
-const NEEDING_PYTHON: [&str; 4] = [
+const NEEDING_PYTHON: [&str; 5] = [
     "TACHYLITE_PYTHON",
     "TACHYLITE_MODELS",
     "TACHYLITE_DECODERS",
+    "TACHYLITE_EXPORTS",
     "TACHYLITE_NODE_TESTS",
 ];
 

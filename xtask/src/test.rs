@@ -218,6 +218,10 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
         }
         data.push(("TACHYLITE_MODELS", models));
     }
+    let exported = python.export_language_models(workspace);
+    if let Some(folder) = skips.unless("the exporters' language models", exported) {
+        data.push(("TACHYLITE_EXPORTS", folder));
+    }
     let folder = workspace.cached("node-tests");
     let written = python.script("testdata.node_tests").arg(&folder).run();
     if skips.unless("ONNX's node tests", written).is_some() {

@@ -1,6 +1,7 @@
 //! Whole models against onnxruntime's outputs, each at two shapes.
 
 mod decoders;
+mod exports;
 
 use anyhow::Result;
 use tachylite::{Precision, Session, Target, Tensor};

@@ -58,7 +58,8 @@ void store_to_shared() {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
         const uint vector = vector_of(load);
         if (vector < TILE_KEYS * QK_VECTORS) {
-            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] = prefetched_key(load);
+            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] =
+                prefetched_key(load);
         }
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {

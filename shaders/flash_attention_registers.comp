@@ -39,7 +39,6 @@ const uint KEY_BLOCKS = SLICE_KEYS / BLOCK;
 const uint KEY_FRAGMENTS = SLICE_KEYS / FRAGMENT_N;
 const uint QK_FRAGMENTS = QK_HEAD_SIZE / FRAGMENT_K;
 const uint V_FRAGMENTS = V_HEAD_SIZE / FRAGMENT_N;
-
 const uint QUERY_LOADS = (TILE_QUERIES * QK_VECTORS + THREADS - 1) / THREADS;
 
 // Shared memory holds the keys, the values and the queries. In the end it holds the sums of each
@@ -91,7 +90,8 @@ void store_to_shared() {
     [[unroll]] for (uint load = 0; load < KEY_LOADS; load++) {
         const uint vector = vector_of(load);
         if (has_vector(load, TILE_KEYS * QK_VECTORS)) {
-            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] = prefetched_key(load);
+            shared_tiles[vector / QK_VECTORS * KEY_PITCH + vector % QK_VECTORS] =
+                prefetched_key(load);
         }
     }
     [[unroll]] for (uint load = 0; load < VALUE_LOADS; load++) {

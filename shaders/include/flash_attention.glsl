@@ -13,7 +13,7 @@ layout(constant_id = 2) const uint TILE_KEYS = 32;
 // The head size of queries and keys, and of values, rounded up to what the loops step by.
 layout(constant_id = 3) const uint QK_HEAD_SIZE = 64;
 layout(constant_id = 4) const uint V_HEAD_SIZE = 64;
-// Whether a row gives zeros if its every key is masked, and if its softmax is NaN for other reasons.
+// Whether a row gives zeros if its every key is masked, and if its softmax is otherwise NaN.
 layout(constant_id = 5) const bool ZERO_EMPTY_ROWS = false;
 layout(constant_id = 7) const bool ZERO_NAN_ROWS = false;
 // The keys in a block, whose slots are consecutive. It is a power of two.

@@ -1,8 +1,8 @@
-// Prefetching: each thread loads its vectors of the next tile of keys and values into registers, and
-// moves them to shared memory a step later.
+// Prefetching: each thread loads its vectors of the next tile of keys and values into registers,
+// and moves them to shared memory a step later.
 //
 // In decode, another kernel writes the newest key and value into their slots while this one runs.
-// Those slots are not read. Their contents are forwarded: computed here as that kernel computes them.
+// Those slots are not read. Their contents are forwarded: this kernel computes them too.
 //
 // The shader defines KvVector and its KV_WIDTH, and `key_in_row`, the order of a tile's keys.
 
@@ -10,7 +10,9 @@
 KvVector hook_load_key(const bool is_wanted, const uint head, const uint slot, const uint depth) {
     return KvVector(0);
 }
-KvVector hook_load_value(const bool is_wanted, const uint head, const uint slot, const uint column) {
+KvVector hook_load_value(
+    const bool is_wanted, const uint head, const uint slot, const uint column
+) {
     return KvVector(0);
 }
 bool hook_forwards_key(const uint slot) { return false; }

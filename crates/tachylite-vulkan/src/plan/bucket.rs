@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use tachylite_ir::{Dim, Op, Result, Shape, Sizes, Symbol};
+use tachylite_ir::{Dim, Module, Op, Result, Shape, Sizes, Symbol};
 use tachylite_target::{Kernel, Schedule, Work};
 
 use super::Shared;
@@ -18,7 +18,7 @@ use crate::weights::Placed;
 /// What decides the pipelines for some sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct BucketKey {
-    /// The sizes, rounded up to powers of two. Those of [`pool_symbols`] are 1.
+    /// The sizes, rounded up to powers of two. All but the [`tiling_symbols`] are 1.
     pub sizes: Sizes,
     /// The kernels that need 64-bit offsets.
     wide_kernels: Vec<usize>,
@@ -46,9 +46,9 @@ pub(super) struct KernelPass {
     pub seconds: Option<f64>,
 }
 
-/// The symbols that size only pools and block tables. No tiling depends on them, so a KV cache can
-/// grow without leaving its bucket.
-pub(super) fn pool_symbols(schedule: &Schedule) -> BTreeSet<Symbol> {
+/// The symbols that a tiling may depend on: the module's own, except those that size only pools and block
+/// tables. So a KV cache can grow without leaving its bucket.
+pub(super) fn tiling_symbols(module: &Module, schedule: &Schedule) -> BTreeSet<Symbol> {
     let symbols = |shape: &Shape| Vec::from_iter(shape.iter().flat_map(Dim::symbols));
     let (mut of_pools, mut others) = (BTreeSet::new(), BTreeSet::new());
     for Kernel { fused, .. } in &schedule.kernels {
@@ -65,7 +65,7 @@ pub(super) fn pool_symbols(schedule: &Schedule) -> BTreeSet<Symbol> {
             others.extend(symbols(&fused.shape));
         }
     }
-    &of_pools - &others
+    &module.symbols() - &(&of_pools - &others)
 }
 
 impl Shared {
@@ -93,9 +93,9 @@ impl BucketKey {
             }
         }
         let round =
-            |(&size, symbol): (&i64, u32)| match shared.pool_symbols.contains(&Symbol(symbol)) {
-                true => 1,
-                false => (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64,
+            |(&size, symbol): (&i64, u32)| match shared.tiling_symbols.contains(&Symbol(symbol)) {
+                true => (size.clamp(1, i32::MAX.into()) as u64).next_power_of_two() as i64,
+                false => 1,
             };
         let sizes = Sizes(sizes.0.iter().zip(0..).map(round).collect());
         Ok(Self {

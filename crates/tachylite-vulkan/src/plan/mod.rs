@@ -31,7 +31,7 @@ use tachylite_target::{Bound, BoundsCheck, Executable, Order, Schedule};
 use crate::gpu::Gpu;
 use crate::kernel::overlap_kv_writes;
 use binding::Binding;
-use bucket::{Bucket, BucketKey, pool_symbols};
+use bucket::{Bucket, BucketKey, tiling_symbols};
 use workspace_pool::IdleWorkspaces;
 pub(crate) use workspace_pool::WorkspacePool;
 
@@ -52,7 +52,7 @@ struct Shared {
     gpu: Arc<Gpu>,
     schedule: Schedule,
     bounds: BoundsCheck,
-    pool_symbols: BTreeSet<Symbol>,
+    tiling_symbols: BTreeSet<Symbol>,
     idle: Arc<IdleWorkspaces>,
 }
 
@@ -63,7 +63,7 @@ impl Compiled {
         overlap_kv_writes(&mut schedule);
         let shared = Shared {
             bounds: BoundsCheck::new(&schedule),
-            pool_symbols: pool_symbols(&schedule),
+            tiling_symbols: tiling_symbols(&module, &schedule),
             schedule,
             idle: gpu.workspaces.register(),
             gpu,

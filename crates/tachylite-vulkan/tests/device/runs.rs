@@ -73,9 +73,10 @@ fn a_paged_kv_cache_grows_within_one_bucket() {
         return %y, %written"#,
     );
     let compiled = device
-        .compile(&layer.module, &Sizes(vec![4, 4, 2]))
+        .compile(&layer.module, &Sizes(vec![4, 4, 2, 9]))
         .unwrap();
-    let will_compile = |sizes: [i64; 3]| compiled.bind_will_compile(&Sizes(sizes.into())).unwrap();
-    assert!(!will_compile([1000, 512, 2]));
-    assert!(will_compile([4, 4, 3]));
+    let will_compile = |sizes: [i64; 4]| compiled.bind_will_compile(&Sizes(sizes.into())).unwrap();
+    // The last symbol is of another part of the model.
+    assert!(!will_compile([1000, 512, 2, 30_000]));
+    assert!(will_compile([4, 4, 3, 9]));
 }

@@ -2,8 +2,9 @@
 //
 // A workgroup takes TILE_N columns over the whole depth, so no sum crosses workgroups. Its threads
 // form slices that each take a block of 32 depths at a time, a unit for each thread. A thread keeps
-// STAGES steps of UNROLL units in registers, and asks for a new step as soon as it has used one. So a
-// small matrix is all in flight at once.
+// the units of STAGES steps in registers, and asks for a new one as soon as it has used one. So a
+// small matrix is all in flight at once. Deeper unrolling is slower: so short a kernel pays for
+// fetching each of its instructions.
 //
 // With a NORM, each workgroup normalises the one row into shared memory while its first weights are
 // on their way.
@@ -19,7 +20,6 @@ const uint RMS_NORM = 2;
 
 // Any multiple of four, so that each compute unit can get an equal share of the columns.
 layout(constant_id = 2) const uint TILE_N = 32;
-layout(constant_id = 3) const uint UNROLL = 1;
 // At most the steps that the depth takes.
 layout(constant_id = 4) const uint STAGES = 1;
 layout(constant_id = 5) const uint NORM = 0;
@@ -70,8 +70,8 @@ shared uvec4 shared_row[ROW_OCTETS * OCTET_VECTORS];
 // The sums of each group: of the row, and of its squares.
 shared float shared_sums[2][THREADS / GROUP_SIZE];
 
-Unit units[STAGES][UNROLL];
-Octet left[STAGES][UNROLL][TILE_M];
+Unit units[STAGES];
+Octet left[STAGES][TILE_M];
 Octet row_octets[ROW_LOADS];
 Affine affines[ROW_LOADS];
 EpilogueInputs epilogue_inputs[TILE_M];
@@ -88,45 +88,39 @@ uint row_of(const uint row) {
     return min(first_row + row, hook_rows() - 1);
 }
 
-uint block_of(const uint step, const uint load) {
-    return (step * UNROLL + load) * SLICES + gl_LocalInvocationIndex / TILE_N;
+uint block_of(const uint step) {
+    return step * SLICES + gl_LocalInvocationIndex / TILE_N;
 }
 
-bool is_within_depth(const uint block) {
-    return hook_depth() % (32 * SLICES * UNROLL) == 0 || block * 32 + unit_octet * 8 < hook_depth();
+bool is_within_depth(const uint step) {
+    return hook_depth() % (32 * SLICES) == 0 || block_of(step) * 32 + unit_octet * 8 < hook_depth();
 }
 
-// Past the depth a load repeats the first unit, which is never multiplied. A branch here would make
-// the compiler copy registers, and so wait for them.
-uvec2 place_of(const uint block) {
-    return is_within_depth(block) ? uvec2(block, unit_octet) : uvec2(0);
+// A block and an octet of it. Past the depth a load repeats the first unit, which does not count. A
+// branch here would make the compiler copy registers, and so wait for them.
+uvec2 place_of(const uint step) {
+    return is_within_depth(step) ? uvec2(block_of(step), unit_octet) : uvec2(0);
 }
 
 void load_step(const uint step, const uint stage) {
-    [[unroll]] for (uint load = 0; load < UNROLL; load++) {
-        const uvec2 place = place_of(block_of(step, load));
-        units[stage][load] = hook_load_unit(matrix, unit_column, place.x, place.y);
-        if (NORM == NO_NORM) {
-            [[unroll]] for (uint row = 0; row < TILE_M; row++) {
-                left[stage][load][row] =
-                    hook_load_left(batch, row_of(row), place.x * 32 + place.y * 8);
-            }
+    const uvec2 place = place_of(step);
+    units[stage] = hook_load_unit(matrix, unit_column, place.x, place.y);
+    if (NORM == NO_NORM) {
+        [[unroll]] for (uint row = 0; row < TILE_M; row++) {
+            left[stage][row] = hook_load_left(batch, row_of(row), place.x * 32 + place.y * 8);
         }
     }
 }
 
 void multiply_step(const uint step, const uint stage) {
-    [[unroll]] for (uint load = 0; load < UNROLL; load++) {
-        const uint block = block_of(step, load);
-        const uvec2 place = place_of(block);
-        const uint octet = place.x * 4 + place.y;
-        if (NORM != NO_NORM) {
-            [[unroll]] for (uint vector = 0; vector < OCTET_VECTORS; vector++) {
-                left[stage][load][0].vectors[vector] = shared_row[octet * OCTET_VECTORS + vector];
-            }
+    if (NORM != NO_NORM) {
+        const uvec2 place = place_of(step);
+        const uint first = (place.x * 4 + place.y) * OCTET_VECTORS;
+        [[unroll]] for (uint vector = 0; vector < OCTET_VECTORS; vector++) {
+            left[stage][0].vectors[vector] = shared_row[first + vector];
         }
-        accumulate(left[stage][load], units[stage][load], is_within_depth(block));
     }
+    accumulate(left[stage], units[stage], is_within_depth(step));
 }
 
 uint row_octet(const uint load) {
@@ -235,7 +229,7 @@ void main() {
     if (NORM != NO_NORM) {
         load_row();
     }
-    const uint steps = divide_up(hook_depth(), 32 * SLICES * UNROLL);
+    const uint steps = divide_up(hook_depth(), 32 * SLICES);
     [[unroll]] for (uint stage = 0; stage < STAGES; stage++) {
         load_step(stage, stage);
     }

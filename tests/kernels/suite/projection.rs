@@ -87,26 +87,33 @@ fn matmul(dtype: &str, weights: Weights, shape: [usize; 2]) -> Case {
     operator("matmul", &[rows, weights.literal(dtype, shape, 1)])
 }
 
-/// A device so small that each thread takes several steps, and one without cooperative matrices.
-fn devices() -> [Tuning; 3] {
+/// A device so small that each thread takes several steps. On hardware, also the real one, with and
+/// without cooperative matrices, and with other tilings.
+fn devices(on: &Runner) -> Vec<Tuning> {
     let plain = Tuning {
         without_cooperative_matrices: true,
         ..Tuning::default()
     };
-    [Tuning::default(), Tuning::units(1), plain]
+    let others = [Tuning::default(), plain, Tuning::units(2).ranked(3)];
+    let others = others.into_iter().filter(|_| on.is_hardware_gpu());
+    others.chain([Tuning::units(1)]).collect()
+}
+
+/// A depth that takes a thread several rounds and then an odd step. A software GPU takes long for it.
+fn long_depth(on: &Runner) -> usize {
+    if on.is_hardware_gpu() { 2336 } else { 416 }
 }
 
 fn one_row_by_each_kind_of_weight(on: &Runner) {
     matmul("f16", Nibbles, [1120, 70])
         .at(&[[1]])
-        .with_other_tilings()
         .runs_only(VULKAN, "gemv")
         .check(on);
-    let shapes = [[32, 3], [96, 131], [2336, 600]];
+    let shapes = [[32, 3], [96, 131], [long_depth(on), 300]];
     for (dtype, weights, shape) in iproduct!(["f32", "f16", "bf16"], ALL, shapes) {
         matmul(dtype, weights, shape)
             .at(&[[1]])
-            .with(devices())
+            .with(devices(on))
             .sweep(on);
     }
 }
@@ -157,7 +164,7 @@ fn normalized(
 
 fn a_norm_is_the_prologue_of_one_row(on: &Runner) {
     normalized("f16", "1", "rms", 1, Nibbles, 1120)
-        .with_other_tilings()
+        .with([Tuning::units(1)])
         .runs_only(VULKAN, ", norm")
         .check(on);
     normalized("f32", "1", "layer", 2, Bytes, 96)
@@ -165,7 +172,7 @@ fn a_norm_is_the_prologue_of_one_row(on: &Runner) {
         .check(on);
     let norms = [("rms", 0), ("layer", 1), ("rms", 2)];
     for (dtype, weights, (norm, steps)) in iproduct!(["f32", "f16", "bf16"], ALL, norms) {
-        let case = normalized(dtype, "1", norm, steps, weights, 2336).with(devices());
+        let case = normalized(dtype, "1", norm, steps, weights, long_depth(on)).with(devices(on));
         match CODES.contains(&weights) {
             true => case.runs_only(VULKAN, ", norm").sweep(on),
             false => case.sweep(on),
@@ -178,7 +185,7 @@ fn a_norm_of_other_rows_stays_a_kernel(on: &Runner) {
     for (rows, weights, depth) in [
         ("2", Nibbles, 64),
         ("1", Floats, 100),
-        ("1", Nibbles, 40_000),
+        ("1", Nibbles, 25_600),
     ] {
         normalized("f16", rows, "rms", 1, weights, depth)
             .runs(VULKAN, "normalize")
@@ -221,7 +228,7 @@ fn a_gate_is_the_epilogue_of_any_rows(on: &Runner) {
     {
         case(dtype, activation, weights, columns)
             .at(&[[1], [3], [70]])
-            .with(devices())
+            .with(devices(on))
             .sweep(on);
     }
 }

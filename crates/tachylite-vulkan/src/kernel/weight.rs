@@ -1,5 +1,7 @@
 //! Weight packing: constants in the layouts that kernels read.
 
+use std::slice;
+
 use half::f16;
 use itertools::iproduct;
 use rayon::prelude::*;
@@ -79,7 +81,7 @@ impl Weight {
         let tensor = match *self {
             Self::RowMajor(ref constant) => materialize(constant)?,
             Self::Fragments(ref constant, ref view, ref fragment_layout) => {
-                pack_fragments(&materialize(constant)?, view, fragment_layout)?
+                pack_fragments(constant, view, fragment_layout)?
             }
             Self::Codes {
                 ref codes,
@@ -129,7 +131,7 @@ fn packed_shape(view: &Layout, fragment_layout: &FragmentLayout) -> Result<[usiz
 }
 
 fn pack_fragments(
-    tensor: &Tensor,
+    constant: &Constant,
     view: &Layout,
     fragment_layout: &FragmentLayout,
 ) -> Result<Tensor> {
@@ -141,20 +143,52 @@ fn pack_fragments(
         let offsets = (0..shape[axis] as i64).map(|at| line.offset_of(at) - line.offset);
         Ok(offsets.collect())
     };
-    let (batches, columns, depths) = (steps(0)?, steps(1)?, steps(2)?);
+    let (batches, columns, mut depths) = (steps(0)?, steps(1)?, steps(2)?);
     let (side, origin) = (fragment_layout.block(), view.offset.evaluate(&sizes)?);
 
-    let source = tensor.as_bytes().as_chunks::<2>().0;
+    // Merged matrices are read where they lie, if the view keeps to their rows.
+    let width = constant.shape().last().map_or(1, |&width| width as i64);
+    let is_merged = constant.side_by_side().len() > 1
+        && constant.dtype().is_float()
+        && (origin, &batches[..]) == (0, &[0])
+        && columns.iter().all(|column| (0..width).contains(column))
+        && depths.iter().all(|depth| depth % width == 0);
+    let parts = match is_merged {
+        true => constant.side_by_side(),
+        false => slice::from_ref(constant),
+    };
+    let tensors = parts.iter().map(materialize).collect::<Result<Vec<_>>>()?;
+    if is_merged {
+        depths.iter_mut().for_each(|depth| *depth /= width);
+    }
+    // The elements that a column is among, its first, and what to multiply its steps of depth by.
+    let locate = |mut offset: i64| {
+        let mut tensors = tensors.iter();
+        loop {
+            let tensor = tensors.next().expect("a column is in one of the parts");
+            let pitch = if is_merged {
+                tensor.shape()[1] as i64
+            } else {
+                1
+            };
+            if !is_merged || offset < pitch {
+                return (tensor.as_bytes().as_chunks::<2>().0, offset, pitch);
+            }
+            offset -= pitch;
+        }
+    };
+
     let mut packed = TensorMut::zeroed(DType::U16, packed_shape(view, fragment_layout)?)?;
     let panels = Vec::from_iter(iproduct!(batches, columns.chunks(side)));
-    let panel_length = side * side * depths.len().div_ceil(side).max(1);
     let elements = packed.as_bytes_mut().as_chunks_mut().0;
-    (elements.par_chunks_mut(panel_length).zip(panels)).for_each(|(panel, (batch, columns))| {
+    let places = elements.par_chunks_mut(side * depths.len().next_multiple_of(side));
+    places.zip(panels).for_each(|(panel, (batch, columns))| {
+        let columns = Vec::from_iter(columns.iter().map(|column| locate(origin + batch + column)));
         for (depths, block) in depths.chunks(side).zip(panel.chunks_mut(side * side)) {
             for (element, &[column, depth]) in block.iter_mut().zip(&fragment_layout.weight_order) {
                 let at = (columns.get(column as usize), depths.get(depth as usize));
-                if let (Some(column), Some(depth)) = at {
-                    *element = source[(origin + batch + column + depth) as usize];
+                if let (Some(&(source, first, pitch)), Some(depth)) = at {
+                    *element = source[(first + depth * pitch) as usize];
                 }
             }
         }

@@ -148,6 +148,10 @@ const REGISTER_ERROR: f64 = 8.0;
 /// About how often a convolution reads each element of its input.
 const WINDOW_OVERLAP: f64 = 6.0;
 
+/// What dequantising a vector into fragments takes of a unit's time, and of its thread's.
+const DEQUANTIZE: f64 = 0.12;
+const DEQUANTIZE_LATENCY: f64 = 60.0;
+
 /// The work of one workgroup. Vectors are counted for one step.
 struct WorkgroupLoad {
     costs: &'static Costs,
@@ -161,6 +165,7 @@ struct WorkgroupLoad {
     shared: f64,
     accesses: f64,
     windows: f64,
+    dequantized: f64,
     is_staged: bool,
     prefetches: bool,
 }
@@ -247,6 +252,7 @@ impl WorkgroupLoad {
             shared: vectors(shared_lines),
             accesses: left * problem.left_accesses as f64,
             windows: when(problem.is_windowed, left),
+            dequantized: when(problem.right_share < 1.0, right),
             is_staged,
             prefetches,
         }
@@ -278,7 +284,6 @@ impl WorkgroupLoad {
             + self.shared * costs.shared
             + self.windows * costs.window
             + (self.accesses - self.left) * costs.access;
-        // Dequantising a code costs about what loading a float in its place would.
         let operand_bytes = ((tiling.rows + tiling.columns) * problem.element_bytes) as f64 * depth;
         let step = overlapped([
             area * depth * costs.multiply_add * imbalance,
@@ -286,7 +291,7 @@ impl WorkgroupLoad {
             operand_bytes * costs.operand_byte,
         ]);
         let (sums, split_k) = (tiling.sums() as f64, tiling.split_k as f64);
-        self.steps * step
+        self.steps * (step + self.dequantized * DEQUANTIZE)
             + area * problem.epilogue_bytes as f64 / split_k * costs.epilogue_byte
             + when(sums > area, sums * costs.slice_sum)
             + when(split_k > 1.0, 8.0 * area * costs.partial_byte)
@@ -304,7 +309,7 @@ impl WorkgroupLoad {
         let issuing =
             (self.accesses + self.right) * costs.load_latency + self.windows * costs.window_latency;
         let work = area * depth / self.subgroups * costs.multiply_add_latency
-            + issuing / self.threads
+            + (issuing + self.dequantized * DEQUANTIZE_LATENCY) / self.threads
             + when(self.is_staged, self.subgroups * costs.barrier);
         let hidden = if self.is_staged {
             costs.staged_hidden

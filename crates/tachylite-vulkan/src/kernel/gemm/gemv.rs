@@ -10,13 +10,15 @@ use super::quantized::QuantizedOperand;
 use crate::driver::{FragmentShape, Hardware};
 use crate::kernel::cooperative_group::{self, Arithmetic};
 use crate::kernel::panels::{BLOCK, OCTET, UNIT_COLUMNS, fragment_units};
-use crate::kernel::{KernelContext, coopmat, flatten};
+use crate::kernel::{KernelContext, coopmat, flatten, floor_power_of_two};
 use crate::link::{Emitter, Form, Linked, Point, template};
 
 /// The rows that a workgroup takes at once, and the most for which that beats a tiled GEMM without
 /// cooperative matrices.
 const MAX_TILE_ROWS: usize = 4;
 const MAX_ROWS: usize = 16;
+/// A tiled GEMM is as quick for one row by floats, unless both their sides are this long.
+const LARGE_SIDE: usize = 2048;
 const MAX_THREADS: usize = 1024;
 /// `GROUP_SIZE` in `gemv.glsl`, and the words of an `Octet`.
 const GROUP_SIZE: usize = 32;
@@ -40,7 +42,6 @@ struct GemvTiling {
     rows: usize,
     columns: usize,
     slices: usize,
-    unroll: usize,
     stages: usize,
 }
 
@@ -64,7 +65,10 @@ impl<'a> Gemv<'a> {
         let in_units = packing.filter(|packing| packing.fragment_layout.unit_order.is_some());
         let shader = match (in_units.zip(fragment), &gemm.quantized) {
             (Some((packing, fragment)), quantized) => {
-                let pays = quantized.is_some() || gemm.norm.is_some();
+                let [columns, depth] =
+                    [&gemm.columns, &gemm.depth].map(|size| context.estimate(size));
+                let is_large = columns.min(depth) >= LARGE_SIDE && !gemm.is_convolution();
+                let pays = quantized.is_some() || gemm.norm.is_some() || is_large;
                 (rows == 1 && pays).then_some(Shader::Coopmat(packing, fragment))?
             }
             (None, Some(quantized)) => {
@@ -92,35 +96,40 @@ impl<'a> Gemv<'a> {
         let blocks = context.estimate(&gemm.depth).div_ceil(BLOCK);
         let all_columns =
             context.estimate(&(&gemm.batches * gemm.rows.div_ceil(rows) * &gemm.columns));
-        let most_threads = (MAX_THREADS / rows.min(2)).min(hardware.workgroup_threads as usize);
-        // So many workgroups for each compute unit, of about so many threads.
-        let tiling = |(workgroups, threads, unroll, stages): (usize, usize, usize, usize)| {
-            let threads = threads.min(most_threads);
+        // So many workgroups for each compute unit, each with an equal share of the columns, and with at
+        // most so many threads.
+        let tiling = |((workgroups, threads), stages): ((usize, usize), usize)| {
+            let threads = threads.min(floor_power_of_two(hardware.workgroup_threads as usize));
             let share = all_columns.div_ceil(hardware.compute_units as usize * workgroups);
-            let share = share.div_ceil(share.div_ceil(threads));
-            // Wide tiles have few slices, and their threads must still be whole groups.
-            let step = (share.next_power_of_two() / 4).clamp(UNIT_COLUMNS, GROUP_SIZE);
-            let columns = share.next_multiple_of(step);
-            let fewest = GROUP_SIZE >> columns.trailing_zeros().min(GROUP_SIZE.ilog2());
-            let slices = ((threads / columns).min(blocks) / fewest).max(1) * fewest;
-            let each = blocks.div_ceil(slices);
-            let unroll = unroll.min(each);
+            let share = share
+                .div_ceil(share.div_ceil(threads))
+                .max(2 * UNIT_COLUMNS);
+            // Depths tend to be multiples of a power of two, and then no slice ever idles.
+            let slices = floor_power_of_two((threads / share).min(blocks / 2));
             GemvTiling {
                 rows,
-                columns,
+                columns: share.next_multiple_of((GROUP_SIZE / slices).max(UNIT_COLUMNS)),
                 slices,
-                unroll,
-                stages: stages.min(each.div_ceil(unroll)),
+                stages: stages.min(blocks.div_ceil(slices)),
             }
         };
-        let unroll = if gemm.quantized.is_some() && rows == 1 {
-            2
-        } else {
-            1
+        // Codes take more threads than floats to keep as many bytes in flight. Several rows take so
+        // many registers that small workgroups pack better.
+        let likely = match (rows, &gemm.quantized) {
+            (1, Some(_)) => (2, 512),
+            (1, None) => (2, 256),
+            _ => (4, 128),
         };
-        let candidates = iproduct!([1, 2], [512, 1024, 256], [unroll, 3 - unroll], [2, 3]);
-        let fits = |tiling: &GemvTiling| tiling.columns * tiling.slices <= most_threads;
-        candidates.map(tiling).filter(fits).unique().collect()
+        let grids = [
+            likely,
+            (2, 256),
+            (2, 512),
+            (1, 512),
+            (4, 256),
+            (1, MAX_THREADS / rows.min(2)),
+        ];
+        let candidates = iproduct!(grids, [2, 3]).map(tiling);
+        candidates.unique().collect()
     }
 
     pub fn link(&self) -> Result<Linked> {
@@ -133,7 +142,6 @@ impl<'a> Gemv<'a> {
             rows,
             columns,
             slices,
-            unroll,
             stages,
         } = context.choose(self.tilings())?;
         let [_, dtype] = context.operand_types();
@@ -170,7 +178,6 @@ impl<'a> Gemv<'a> {
         };
         cooperative_group::fill(&emitter, context.hardware, &sums);
         emitter.specialize("TILE_N", columns);
-        emitter.specialize("UNROLL", unroll);
         emitter.specialize("STAGES", stages);
         gemm.fill_batch_hooks(&emitter);
         emitter.size_hook("hook_rows", &gemm.rows);
@@ -191,7 +198,7 @@ impl<'a> Gemv<'a> {
             Vec::new()
         });
 
-        let (threads, depth) = (columns * slices, slices * unroll * BLOCK);
+        let (threads, depth) = (columns * slices, slices * BLOCK);
         let algorithm = format!(
             "{}, K {}, {rows}x{columns}x{depth} tiles, {threads} threads, {stages} stages{}",
             template.name,

@@ -4,6 +4,7 @@ use tachylite_ir::{DType, Dim, Result, ScalarOp};
 
 use super::keys::{Rows, key_words};
 use crate::kernel::cooperative_group::Monoid;
+use crate::kernel::coopmat::VECTOR_BYTES;
 use crate::kernel::elementwise::link_points;
 use crate::kernel::reduce::{Step, TreeReduce};
 use crate::kernel::{Anchor, KernelContext, is_adjacent_along};
@@ -87,7 +88,7 @@ fn link_arg_min(context: KernelContext, rows: &Rows) -> Result<Vec<Linked>> {
         && length >= LONG_ROW
         && context.estimate(&rows.count) * (length / PART_LENGTH) <= subgroups;
     let width = match is_long {
-        true => width_dividing(&rows.length, context.max_vector_width()),
+        true => width_dividing(&rows.length, VECTOR_BYTES / rows.dtype.bytes_for(1).max(2)),
         false => 1,
     };
     let tree = TreeReduce {

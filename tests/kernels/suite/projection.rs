@@ -7,6 +7,7 @@ on_every_target!(
     one_row_by_each_kind_of_weight,
     several_rows_by_codes,
     a_norm_is_the_prologue_of_one_row,
+    a_norm_reads_a_row_of_a_tensor_that_needs_64_bit_offsets,
     a_norm_of_other_rows_stays_a_kernel,
     a_gate_is_the_epilogue_of_any_rows,
     a_layer_is_a_kernel_for_each_matmul,
@@ -177,6 +178,28 @@ fn a_norm_is_the_prologue_of_one_row(on: &Runner) {
             true => case.runs_only(VULKAN, ", norm").sweep(on),
             false => case.sweep(on),
         }
+    }
+}
+
+fn a_norm_reads_a_row_of_a_tensor_that_needs_64_bit_offsets(on: &Runner) {
+    if !on.has_feature("sparse binding") {
+        return;
+    }
+    let small_allocations = Tuning {
+        allocation_limit: Some(1 << 16),
+        ..Tuning::default()
+    };
+    for weights in [Floats, Nibbles] {
+        let weights = weights.literal("f16", [64, 40], 1);
+        module(&format!(
+            r#"%x = parameter "x" : f16[1100, 64]
+            %last = slice axis=0 start=1099 length=1 %x
+            %normal = normalize rms epsilon=0.01 %last
+            %w = {weights}  %y = matmul %normal, %w
+            return %y"#
+        ))
+        .with([small_allocations])
+        .check(on);
     }
 }
 

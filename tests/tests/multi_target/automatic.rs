@@ -168,6 +168,34 @@ fn a_model_over_budget_is_cut_once_for_each_gpu() -> Result<()> {
 }
 
 #[test]
+fn quantized_weights_count_as_their_codes_and_scales() -> Result<()> {
+    need_gpu!();
+    let model = |block: usize| {
+        format!(
+            r#"module main {{
+                %x = parameter "x" : f32[1, 256]
+                %w = literal quantized f32 (u8[256, 128] seed=1, scales block=[{block}, 1] f32[{}, 128] seed=2)
+                %y = matmul %x, %w
+                return %y
+            }}"#,
+            256 / block
+        )
+    };
+    let options = Options::new().targets([Target::gpu().weight_budget(24 << 10)]);
+    let (session, input) = (compile(&model(32), &options)?, counting(&[1, 256]));
+    let profile = session.profile(&[input.clone().into()])?;
+    // The codes, the scales, and one zero point.
+    let weight_bytes = 256 * 128 / 2 + 8 * 128 * 4 + 4;
+    assert_eq!(session.plans()[0].regions()[0].weight_bytes, weight_bytes);
+    assert_eq!(profile[0].bytes, weight_bytes + (256 + 128) * 4);
+
+    // A GPU makes floats of such small blocks.
+    let refused = compile(&model(16), &options).and_then(|session| run_one(&session, &[input]));
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::OutOfMemory);
+    Ok(())
+}
+
+#[test]
 fn a_model_that_fits_nowhere_is_an_error() -> Result<()> {
     need_gpu!();
     let error =

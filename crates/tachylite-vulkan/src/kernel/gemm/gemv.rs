@@ -72,10 +72,10 @@ impl<'a> Gemv<'a> {
                 (rows == 1 && pays).then_some(Shader::Coopmat(packing, fragment))?
             }
             (None, Some(quantized)) => {
-                let most = if fragment.is_some() {
-                    MAX_TILE_ROWS
-                } else {
-                    MAX_ROWS
+                let most = match (gemm.norm, fragment) {
+                    (Some(_), _) => 1,
+                    (None, Some(_)) => MAX_TILE_ROWS,
+                    (None, None) => MAX_ROWS,
                 };
                 (rows <= most).then_some(Shader::MultiplyAdds(quantized))?
             }
@@ -113,13 +113,19 @@ impl<'a> Gemv<'a> {
                 stages: stages.min(blocks.div_ceil(slices)),
             }
         };
-        // Codes take more threads than floats to keep as many bytes in flight. Several rows take so
-        // many registers that small workgroups pack better.
+        // Codes take more threads than floats to keep as many bytes in flight. But a row that is not in
+        // shared memory takes registers, and several rows take so many that small workgroups pack better.
+        let is_wide = all_columns > hardware.compute_units as usize * BLOCK;
         let likely = match (rows, &gemm.quantized) {
-            (1, Some(_)) => (2, 512),
-            (1, None) => (2, 256),
+            (1, Some(_)) if is_wide || gemm.norm.is_some() => (2, 512),
+            (1, _) => (2, 256),
             _ => (4, 128),
         };
+        // A third stage makes up for threads that the columns leave unused.
+        let first = tiling((likely, 2));
+        let is_sparse =
+            gemm.quantized.is_none() && 4 * first.columns * first.slices <= 3 * likely.1;
+        let stages = if is_sparse { [3, 2] } else { [2, 3] };
         let grids = [
             likely,
             (2, 256),
@@ -128,7 +134,7 @@ impl<'a> Gemv<'a> {
             (4, 256),
             (1, MAX_THREADS / rows.min(2)),
         ];
-        let candidates = iproduct!(grids, [2, 3]).map(tiling);
+        let candidates = iproduct!(grids, stages).map(tiling);
         candidates.unique().collect()
     }
 
@@ -257,11 +263,8 @@ fn fill_norm_hooks<'e>(context: KernelContext, emitter: &'e Emitter<'e>, gemm: &
         let mut values = normalized.to_vec();
         let steps = [ScalarOp::Mul, ScalarOp::Add].into_iter().zip(affine);
         for ((op, operand), words) in steps.zip(loaded.chunks(OCTET_WORDS)) {
-            for (value, other) in
-                values
-                    .iter_mut()
-                    .zip(emitter.unpack(operand.dtype(), words, OCTET))
-            {
+            let others = emitter.unpack(operand.dtype(), words, OCTET);
+            for (value, other) in values.iter_mut().zip(others) {
                 *value = emitter.apply(op, DType::F32, &[*value, other]);
             }
         }

@@ -12,7 +12,7 @@ mod reduced;
 mod tiled;
 mod tiling;
 
-use tachylite_ir::{Constant, DType, Dim, Operand, Projection, Result, TensorType};
+use tachylite_ir::{Constant, DType, Dim, Operand, Projection, Result, TensorType, bail};
 
 use super::{Anchor, KernelContext, is_coalesced_view};
 use crate::gpu::Gpu;
@@ -76,11 +76,8 @@ impl Anchor for FusedProjection {
     }
 
     fn link(&self, context: KernelContext) -> Result<Vec<Linked>> {
-        link(
-            context,
-            &GemmOperands::matmul(context, DType::F32, Some(self.0))?,
-            DType::F32,
-        )
+        let gemm = GemmOperands::matmul(context, DType::F32, Some(self.0))?;
+        link(context, &gemm, DType::F32)
     }
 }
 
@@ -88,6 +85,11 @@ fn link(context: KernelContext, gemm: &GemmOperands, accumulator: DType) -> Resu
     let packing = Packing::of(context, gemm)?;
     if let Some(gemv) = Gemv::of(context, gemm, packing.as_ref()) {
         Ok(vec![gemv.link()?])
+    } else if gemm.norm.is_some() {
+        bail!(
+            Unsupported,
+            "only one row by packed weights can have a norm"
+        )
     } else if !context.fits_32_bits(accumulator) || reduced::suits(context, gemm) {
         reduced::link(context, gemm, accumulator)
     } else {

@@ -22,9 +22,9 @@ pub(super) struct Packing<'a> {
 impl<'a> Packing<'a> {
     /// `None` if the right operand is no weight, or the device cannot multiply by it so.
     pub fn of(context: KernelContext<'a>, gemm: &GemmOperands) -> Result<Option<Self>> {
-        let fragment_layout = context
-            .fragment_layout
-            .filter(|_| !context.needs_64_bit_offsets);
+        // `gemm_packed.glsl` has only 32-bit offsets. A norm means the GEMV, which has either.
+        let has_offsets = !context.needs_64_bit_offsets || gemm.norm.is_some();
+        let fragment_layout = context.fragment_layout.filter(|_| has_offsets);
         let Some(fragment_layout) = fragment_layout else {
             return Ok(None);
         };

@@ -104,10 +104,12 @@ impl QuantizedOperand {
         };
 
         // Rounding a scale to f16 costs about as much as rounding the weights would. But a subnormal
-        // scale has few bits, and an 8-bit code would magnify its error a hundredfold.
+        // scale has few bits, and an 8-bit code would magnify its error a hundredfold. With one scale
+        // to a column, rounding it would save nothing.
+        let is_blocked = quantized.scales().block[0] < panels.depth;
         let is_exact = quantized.scales().values.dtype() == DType::F16;
         let scale_type = match dtype {
-            DType::F16 if is_exact || bits == 4 => dtype,
+            DType::F16 if is_exact || (bits == 4 && is_blocked) => dtype,
             _ => DType::F32,
         };
         let scales = parameters(quantized.scales(), 0, scale_type);

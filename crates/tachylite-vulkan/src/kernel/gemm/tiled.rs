@@ -47,8 +47,12 @@ pub(super) fn link(
         left_accesses: gemm.left_accesses(8 * unit),
         is_windowed: gemm.is_windowed(),
         epilogue_bytes: gemm.epilogue.bytes_per_element(),
-        scratch_budget: context.scratch_budget,
         allows_split_k: !gemm.gathering.as_ref().is_some_and(Gathering::is_sorted),
+        // The partial sums of many rows can be more bytes than the codes that they come from.
+        scratch_budget: match (&packing, &gemm.quantized) {
+            (Some(_), Some(_)) => 0,
+            _ => context.scratch_budget,
+        },
         fragment,
     };
     let layout = packing.as_ref().map(|packing| packing.fragment_layout);

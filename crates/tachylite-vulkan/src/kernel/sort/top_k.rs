@@ -78,15 +78,10 @@ impl Anchor for TopK {
 /// The position of the least key of each row.
 fn link_arg_min(context: KernelContext, rows: &Rows) -> Result<Vec<Linked>> {
     let position_word = key_words(rows.dtype);
-    let (length, adjacent_steps) = (
-        context.estimate(&rows.length),
-        is_adjacent_along(&rows.expr, 1),
-    );
-    // A few long rows, such as a vocabulary's logits, are read in vectors by many small groups.
-    let subgroups = context.saturating_threads() / context.hardware.subgroup_size as usize;
-    let is_long = adjacent_steps
-        && length >= LONG_ROW
-        && context.estimate(&rows.count) * (length / PART_LENGTH) <= subgroups;
+    let length = context.estimate(&rows.length);
+    let adjacent_steps = is_adjacent_along(&rows.expr, 1);
+    // Long rows, such as a vocabulary's logits, are read in vectors by many small groups.
+    let is_long = adjacent_steps && length >= LONG_ROW;
     let width = match is_long {
         true => width_dividing(&rows.length, VECTOR_BYTES / rows.dtype.bytes_for(1).max(2)),
         false => 1,
@@ -101,13 +96,13 @@ fn link_arg_min(context: KernelContext, rows: &Rows) -> Result<Vec<Linked>> {
         step: Step::of(width),
         weights: &[],
     };
+    let parts = match is_long {
+        true => length / PART_LENGTH,
+        false => tree.parts(context),
+    };
     tree.link_in_parts(
         context,
-        if is_long {
-            length / PART_LENGTH
-        } else {
-            tree.parts(context)
-        },
+        parts,
         |emitter, row, step| {
             let keys = rows.key(emitter, &Point::new([row, step * width], width));
             let terms = keys.chunks(position_word).enumerate();

@@ -21,5 +21,8 @@ mod targets {}
 #[doc = include_str!("../../docs/language-models.md")]
 mod language_models {}
 
+#[doc = include_str!("../../docs/text-generation.md")]
+mod text_generation {}
+
 #[doc = include_str!("../../docs/precision.md")]
 mod precision {}

@@ -82,12 +82,6 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Exports a language model from its published weights, and runs the example `generate` on it
-    Generate {
-        #[arg(value_parser = ["gpt2", "smollm2"])]
-        model: String,
-        prompt: String,
-    },
     /// Checks Tachylite and times it and its peers in turn: on `models` (the default), `kernels`, ...
     #[command(disable_help_flag = true)]
     Bench {
@@ -112,7 +106,6 @@ fn main() -> ExitCode {
         Task::Lint => lint(&workspace),
         Task::Shaders { check } => shaders(&workspace, check),
         Task::Models { arguments } => python::export_models(&workspace, &arguments),
-        Task::Generate { model, prompt } => generate(&workspace, &model, &prompt),
         Task::Bench { arguments } => bench::run(&workspace, &arguments),
     });
     match outcome {
@@ -138,20 +131,6 @@ fn isolate(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         .arg("--tachylite")
         .arg(build.program("tachylite")?)
         .args(arguments)
-        .run()
-}
-
-fn generate(workspace: &Workspace, model: &str, prompt: &str) -> Result<()> {
-    let models = workspace.models(&[]);
-    Python::install(workspace)?
-        .script("testdata.export_decoder")
-        .arg(model)
-        .arg(&models)
-        .run()?;
-    workspace
-        .cargo("run --release --example generate --")
-        .args([model, prompt])
-        .arg(models.join(model).join("model.onnx"))
         .run()
 }
 

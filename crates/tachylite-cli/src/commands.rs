@@ -3,6 +3,7 @@
 pub mod compile;
 pub mod decode;
 pub mod devices;
+pub mod generate;
 pub mod inspect;
 pub mod perf;
 pub mod run;

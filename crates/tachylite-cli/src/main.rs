@@ -22,7 +22,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use commands::{compile, decode, devices, inspect, perf, run, test, verify};
+use commands::{compile, decode, devices, generate, inspect, perf, run, test, verify};
 
 /// The exit status that clap gives for it.
 const WRONG_USAGE: u8 = 2;
@@ -37,6 +37,8 @@ enum Command {
     Compile(compile::Arguments),
     /// Measure a model's latency, and the time of each kernel
     Perf(perf::Arguments),
+    /// Reply to a prompt with a language model, or chat with one
+    Generate(generate::Arguments),
     /// Continue a prompt by greedy decoding, and time prefill and decode
     Decode(decode::Arguments),
     /// Compare a target's outputs with those of the reference evaluator
@@ -57,6 +59,7 @@ impl Command {
             Self::Run(arguments) => run::execute(arguments, out),
             Self::Compile(arguments) => compile::execute(arguments, out),
             Self::Perf(arguments) => perf::execute(arguments, out),
+            Self::Generate(arguments) => generate::execute(arguments),
             Self::Decode(arguments) => decode::execute(arguments, out),
             Self::Verify(arguments) => verify::execute(arguments, out),
             Self::Test(arguments) => test::execute(arguments, out),

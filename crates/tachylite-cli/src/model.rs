@@ -7,8 +7,22 @@ use tachylite::Model;
 
 /// The model's file, which is downloaded first if `argument` is `hf:OWNER/REPO/PATH`.
 pub fn locate(argument: &Path) -> Result<PathBuf> {
+    locate_as(argument, Kind::Single)
+}
+
+/// As [`locate`], for a language model with its tokenizer and configs.
+pub fn locate_text_model(argument: &Path) -> Result<PathBuf> {
+    locate_as(argument, Kind::Text)
+}
+
+enum Kind {
+    Single,
+    Text,
+}
+
+fn locate_as(argument: &Path, kind: Kind) -> Result<PathBuf> {
     match argument.to_str().and_then(|text| text.strip_prefix("hf:")) {
-        Some(name) => download(name),
+        Some(name) => download(name, kind),
         None => Ok(argument.to_owned()),
     }
 }
@@ -23,12 +37,12 @@ pub fn check_destination(model: &Model, path: &Path) -> Result<()> {
 }
 
 #[cfg(not(feature = "hub"))]
-fn download(name: &str) -> Result<PathBuf> {
+fn download(name: &str, _: Kind) -> Result<PathBuf> {
     anyhow::bail!("downloading {name:?} needs the command's cargo feature `hub`")
 }
 
 #[cfg(feature = "hub")]
-fn download(name: &str) -> Result<PathBuf> {
+fn download(name: &str, kind: Kind) -> Result<PathBuf> {
     use indicatif::{ProgressBar, ProgressStyle};
     use tachylite::hub::{self, Progress};
 
@@ -47,5 +61,8 @@ fn download(name: &str) -> Result<PathBuf> {
         }
         bar.set_position(progress.received);
     };
-    Ok(hub::fetch_model(name, show)?)
+    Ok(match kind {
+        Kind::Single => hub::fetch_model(name, show)?,
+        Kind::Text => hub::fetch_text_model(name, show)?,
+    })
 }

@@ -27,6 +27,13 @@ pub enum Stored {
 }
 
 impl Stored {
+    pub fn into_tensor(self) -> Result<Tensor> {
+        match self {
+            Self::Array(tensor) => Ok(tensor),
+            Self::Message(path) => Ok(onnx::read_tensor(path)?.1),
+        }
+    }
+
     pub fn value_for(self, port: &Port) -> Result<Value> {
         match self {
             Self::Array(tensor) => Ok(tensor.into()),

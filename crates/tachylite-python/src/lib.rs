@@ -3,6 +3,8 @@
 
 #![deny(unsafe_code)]
 
+mod decoder;
+mod generation;
 mod log;
 mod session;
 mod signals;
@@ -51,6 +53,10 @@ fn raise(error: tachylite::Error) -> PyErr {
 mod native {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use super::decoder::{Decoder, State};
+    #[pymodule_export]
+    use super::generation::{Chat, TextModel};
     #[pymodule_export]
     use super::log::set_default_logger_severity;
     #[pymodule_export]

@@ -29,7 +29,7 @@ fn load_again(path: &Path, digest: u128) -> tachylite::Result<Model> {
 
 /// Read from the attributes of the package's `Settings`. What is `None` stays as the model was saved.
 #[derive(FromPyObject)]
-struct Settings {
+pub struct Settings {
     targets: Option<String>,
     precision: Option<String>,
     keep_precision: Vec<String>,
@@ -43,7 +43,7 @@ struct Settings {
 }
 
 impl Settings {
-    fn amend(self, mut options: Options) -> tachylite::Result<Options> {
+    pub fn amend(self, mut options: Options) -> tachylite::Result<Options> {
         let configure = |mut target: Target| {
             if let Some(enabled) = self.offload_copy {
                 target = target.offload_copy(enabled);
@@ -134,6 +134,12 @@ fn ports(ports: &[tachylite::Port]) -> Vec<Port> {
 #[pyclass(frozen, module = "tachylite._native")]
 pub struct Cancellation(tachylite::Cancellation);
 
+impl Cancellation {
+    pub fn or_new(given: Option<&Self>) -> tachylite::Cancellation {
+        given.map(|given| given.0.clone()).unwrap_or_default()
+    }
+}
+
 #[pymethods]
 impl Cancellation {
     #[new]
@@ -152,7 +158,7 @@ impl Cancellation {
 
 #[pyclass(frozen, module = "tachylite._native")]
 pub struct Session {
-    session: tachylite::Session,
+    pub session: tachylite::Session,
     options: Options,
 }
 
@@ -239,6 +245,10 @@ impl Session {
 
     fn outputs(&self) -> Vec<Port> {
         ports(self.session.model().outputs())
+    }
+
+    fn cache_pairs(&self) -> Vec<(&str, &str)> {
+        self.session.model().cache_pairs()
     }
 
     fn targets(&self) -> Vec<String> {

@@ -23,16 +23,20 @@
 mod address;
 mod cache;
 mod http;
+#[cfg(feature = "text")]
+mod repository;
 mod retry;
 mod server;
 mod settings;
 
 use std::path::PathBuf;
-use std::{io, mem, thread};
+use std::{io, mem};
 
 use address::Address;
 use cache::Cache;
-use retry::{Backoff, MOST_RETRIES, Retry};
+#[cfg(feature = "text")]
+pub use repository::fetch_text_model;
+use retry::{Backoff, Retry};
 use server::Server;
 use settings::Settings;
 
@@ -109,15 +113,18 @@ pub fn fetch(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathB
 
 /// Like [`fetch`] for an ONNX model, and also fetches the files that hold its external data.
 pub fn fetch_model(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
-    let (address, settings) = (Address::parse(name)?, Settings::from_env());
-    let (model, commit) = locate(&address, &settings, &mut progress)?;
+    locate_model(&Address::parse(name)?, &Settings::from_env(), &mut progress)
+}
+
+fn locate_model(
+    address: &Address,
+    settings: &Settings,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<PathBuf> {
+    let (model, commit) = locate(address, settings, progress)?;
     for location in tachylite_onnx::external_files(&model)? {
         // Asking for the model's own commit keeps the two together while the branch moves on.
-        locate(
-            &address.beside(&location, &commit)?,
-            &settings,
-            &mut progress,
-        )?;
+        locate(&address.beside(&location, &commit)?, settings, progress)?;
     }
     Ok(model)
 }
@@ -163,13 +170,7 @@ fn locate(
             }),
         };
         match &stored {
-            Err(error @ Error::Network { retry, .. })
-                if let Some(wait) = backoff.next_wait(*retry) =>
-            {
-                let retries = backoff.retries;
-                tracing::warn!("{error}; retry {retries} of {MOST_RETRIES} in {wait:?}");
-                thread::sleep(wait);
-            }
+            Err(error) if backoff.waits_after(error) => {}
             _ => return stored,
         }
     }

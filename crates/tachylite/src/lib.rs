@@ -22,6 +22,7 @@
 //! | `onnx` | on | ONNX models |
 //! | `vulkan` | on | GPUs |
 //! | `hub` | off | downloads from the Hugging Face Hub |
+//! | `text` | off | text generation: tokenizers and chat templates |
 
 #![deny(unsafe_code)]
 
@@ -36,6 +37,7 @@ mod decoder;
 mod devices;
 mod engine;
 mod execute;
+mod generation;
 #[cfg(feature = "hub")]
 pub mod hub;
 #[doc(hidden)]
@@ -54,10 +56,13 @@ mod saved;
 mod session;
 mod state;
 mod target;
+#[cfg(feature = "text")]
+pub mod text;
 mod value;
 
 pub use decoder::Decoder;
 pub use devices::{CpuInfo, DeviceList, GpuInfo, cpu, devices, gpus};
+pub use generation::{Completion, FinishReason, GenerationOptions};
 pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
 pub use options::Options;

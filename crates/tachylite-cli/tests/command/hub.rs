@@ -225,3 +225,33 @@ fn refusals_are_explained() {
     hub.run("hf:maker/private/model.onnx").fails(1, "HF_TOKEN");
     hub.run("hf:maker/net").fails(1, "OWNER/REPO/PATH");
 }
+
+#[test]
+fn a_language_model_is_fetched_without_its_other_variants() {
+    let hub = Hub::start();
+    let generate = |model: &str| {
+        let mut command = hub.command("generate", model);
+        command.args(["--prompt=2", "--max-new-tokens=4"]);
+        command
+    };
+    let offline = || {
+        generate("hf:maker/chat")
+            .env("HF_HUB_OFFLINE", "1")
+            .output()
+    };
+    assert!(!offline().unwrap().status.success());
+    assert_eq!(generate("hf:maker/chat").succeeds().report, "3624\n");
+    assert!(!hub.requests().concat().contains("q4"));
+
+    assert_eq!(
+        generate("hf:maker/chat/onnx/model.onnx").succeeds().report,
+        "3624\n"
+    );
+    assert_eq!(hub.requests().len(), 1);
+    generate("hf:maker/chat/onnx/model_q4.onnx").fails(1, "404");
+    generate("hf:maker/chat/other").fails(1, "\"hf:maker/chat/other\" has no");
+
+    assert_eq!(offline().unwrap().stdout, b"3624\n");
+    hub.state.lock().unwrap().is_down = true;
+    assert_eq!(generate("hf:maker/chat").succeeds().report, "3624\n");
+}

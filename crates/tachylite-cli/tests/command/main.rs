@@ -2,6 +2,7 @@
 
 mod compile;
 mod decode;
+mod generate;
 mod hub;
 #[cfg(target_os = "linux")]
 mod loading;

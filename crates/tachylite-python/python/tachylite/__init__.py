@@ -6,6 +6,7 @@
 """
 
 from tachylite._arrays import Buffer
+from tachylite._decoder import Completion, Decoder, GenerationOptions, KernelProfile
 from tachylite._native import VERSION as __version__
 from tachylite._native import (
     Cancelled,
@@ -25,20 +26,31 @@ from tachylite._settings import (
     get_available_providers,
     get_device,
 )
+from tachylite._state import State
+from tachylite._text import Chat, Reply, Speech, TextModel
 
 __all__ = [
     "Buffer",
     "Cancelled",
+    "Chat",
+    "Completion",
+    "Decoder",
     "DeviceError",
     "Error",
     "ExecutionMode",
+    "GenerationOptions",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidInput",
     "InvalidModel",
+    "KernelProfile",
     "NodeArg",
+    "Reply",
     "RunOptions",
     "SessionOptions",
+    "Speech",
+    "State",
+    "TextModel",
     "Unsupported",
     "__version__",
     "get_available_providers",

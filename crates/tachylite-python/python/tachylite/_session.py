@@ -19,9 +19,11 @@ from tachylite._settings import (
     RunOptions,
     SessionOptions,
     Settings,
+    cancellation_of,
     provider_of,
     targets_for,
 )
+from tachylite._state import State, named_tensors
 
 Feed = Mapping[str, object]
 
@@ -158,11 +160,27 @@ class InferenceSession:
                 raise _native.InvalidInput(f"no output {name!r}: the model has {self._outputs}")
         session = self._variant(frozenset(input_feed.keys() - self._inputs))
         inputs = in_order(input_feed, session)
-        cancellation = run_options._cancellation if run_options else None
         is_main_thread = threading.get_ident() == threading.main_thread().ident
-        values = session.run(inputs, cancellation, is_main_thread)
+        values = session.run(inputs, cancellation_of(run_options), is_main_thread)
         outputs = dict(zip(self._outputs, values, strict=True))
         return [from_value(outputs[name]) for name in output_names or self._outputs]
+
+    def cache_pairs(self) -> list[tuple[str, str]]:
+        """The names of each output and input that make up a language model's KV cache."""
+        return self._session.cache_pairs()
+
+    def new_state(self, pairs: Iterable[tuple[str, str]] | None = None) -> State:
+        """An empty state, from (output, input) pairs of names. The default is `cache_pairs()`."""
+        self._survive_fork()
+        return State(self._session, self.cache_pairs() if pairs is None else list(pairs))
+
+    def run_with_state(self, state: State, input_feed: Feed) -> dict[str, Any]:
+        """Runs on a state and the other inputs. Returns the outputs that the state does not keep.
+
+        A run that fails leaves the state as it was. Ctrl-C waits for the run to end.
+        """
+        outputs = state._checked.run(self._session, named_tensors(input_feed, self._session))
+        return {name: from_value(value) for name, value in outputs}
 
     def _survive_fork(self) -> None:
         """A forked process has none of its parent's threads, so it compiles the model again."""

@@ -81,6 +81,10 @@ class RunOptions:
             self._cancellation = _native.Cancellation()
 
 
+def cancellation_of(options: RunOptions | None) -> _native.Cancellation | None:
+    return options._cancellation if options else None
+
+
 def provider_of(target: str) -> str:
     backend = target.partition(":")[0]
     return PROVIDERS.get(backend, f"{backend.title()}ExecutionProvider")

@@ -21,6 +21,15 @@ impl Address {
         Self::split(name).ok_or_else(|| Error::Name(name.to_owned()))
     }
 
+    /// The address of a file, a folder or a whole repository, whose path is empty.
+    #[cfg(feature = "text")]
+    pub fn parse_folder(name: &str) -> Result<Self, Error> {
+        let inside = Self::split(&format!("{}/file", name.trim_end_matches('/')));
+        let mut address = inside.ok_or_else(|| Error::Name(name.to_owned()))?;
+        address.path.truncate(address.path.rfind('/').unwrap_or(0));
+        Ok(address)
+    }
+
     fn split(name: &str) -> Option<Self> {
         let (owner, rest) = name.split_once('/')?;
         let (repository, revision, path) = match rest.split_once('@') {

@@ -38,13 +38,20 @@ impl<'a> Cache<'a> {
 
     /// The file as of the last time its revision was looked up, and that commit.
     pub fn find(&self) -> Option<(PathBuf, String)> {
+        let (folder, commit) = self.find_snapshot()?;
+        let path = folder.join(&self.address.path);
+        path.is_file().then_some((path, commit))
+    }
+
+    /// As [`Cache::find`], for the folder of all the repository's files.
+    pub fn find_snapshot(&self) -> Option<(PathBuf, String)> {
         let commit = if self.address.names_a_commit() {
             self.address.revision.clone()
         } else {
             fs::read_to_string(self.reference()).ok()?.trim().to_owned()
         };
-        let path = self.snapshot(&commit);
-        (is_file_name(&commit) && path.is_file()).then_some((path, commit))
+        let folder = self.snapshot(&commit);
+        (is_file_name(&commit) && folder.is_dir()).then_some((folder, commit))
     }
 
     /// Enters `file`, calling `download` on as much as there is of its contents unless that is all.
@@ -53,13 +60,10 @@ impl<'a> Cache<'a> {
         file: &RemoteFile,
         download: impl FnOnce(&mut File) -> Result<(), Interrupted>,
     ) -> Result<PathBuf, Error> {
-        let path = self.snapshot(&file.commit);
+        let path = self.snapshot(&file.commit).join(&self.address.path);
         match self.fill(&path, &file.etag, download) {
             Ok(()) => {
-                // A cache that is read-only still serves what it has.
-                if let Err(error) = self.remember(&file.commit) {
-                    tracing::warn!("the cache does not record the revision: {error}");
-                }
+                self.remember(&file.commit);
                 Ok(path)
             }
             Err(Interrupted::Source(error)) => Err(error),
@@ -122,7 +126,15 @@ impl<'a> Cache<'a> {
         fs::rename(self.repository.join(blob), path)
     }
 
-    fn remember(&self, commit: &str) -> io::Result<()> {
+    /// Records the commit that the revision names.
+    pub fn remember(&self, commit: &str) {
+        // A cache that is read-only still serves what it has.
+        if let Err(error) = self.write_reference(commit) {
+            tracing::warn!("the cache does not record the revision: {error}");
+        }
+    }
+
+    fn write_reference(&self, commit: &str) -> io::Result<()> {
         let reference = self.reference();
         let known = fs::read_to_string(&reference).is_ok_and(|known| known == commit);
         if known || self.address.names_a_commit() {
@@ -138,8 +150,7 @@ impl<'a> Cache<'a> {
     }
 
     fn snapshot(&self, commit: &str) -> PathBuf {
-        let folder = self.repository.join("snapshots").join(commit);
-        folder.join(&self.address.path)
+        self.repository.join("snapshots").join(commit)
     }
 }
 

@@ -1,10 +1,13 @@
 //! Trying again with exponential backoff.
 
+use std::thread;
 use std::time::Duration;
+
+use super::Error;
 
 /// Tries that may follow a failure before more of the file has come. With the waits, which double,
 /// they bridge a quarter of a minute.
-pub(super) const MOST_RETRIES: u32 = 5;
+const MOST_RETRIES: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 
 /// The most that a server may ask for. The Hub counts requests in windows of five minutes.
@@ -20,7 +23,7 @@ pub(super) enum Retry {
 
 #[derive(Default)]
 pub(super) struct Backoff {
-    pub retries: u32,
+    retries: u32,
     /// The most bytes of the file that there have been.
     furthest: u64,
 }
@@ -33,8 +36,22 @@ impl Backoff {
         }
     }
 
+    /// Whether there is to be another try after this failure. If so, this waits for its time.
+    pub fn waits_after(&mut self, error: &Error) -> bool {
+        let Error::Network { retry, .. } = error else {
+            return false;
+        };
+        let Some(wait) = self.next_wait(*retry) else {
+            return false;
+        };
+        let retries = self.retries;
+        tracing::warn!("{error}; retry {retries} of {MOST_RETRIES} in {wait:?}");
+        thread::sleep(wait);
+        true
+    }
+
     /// How long to wait before the next try, unless there is to be none.
-    pub fn next_wait(&mut self, retry: Retry) -> Option<Duration> {
+    fn next_wait(&mut self, retry: Retry) -> Option<Duration> {
         let wait = match retry {
             _ if self.retries == MOST_RETRIES => return None,
             Retry::Never => return None,

@@ -54,9 +54,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn describe(&self, address: &Address) -> Result<RemoteFile, Error> {
-        let [owner, repository, revision] =
-            [&address.owner, &address.repository, &address.revision]
-                .map(|name| utf8_percent_encode(name, ESCAPED_IN_NAMES));
+        let [owner, repository, revision] = escaped_names(address);
         let path = utf8_percent_encode(&address.path, ESCAPED_IN_PATHS);
         let endpoint = &self.0.settings.endpoint;
         let first = format!("{endpoint}/{owner}/{repository}/resolve/{revision}/{path}");
@@ -70,6 +68,18 @@ impl<'a> Server<'a> {
             let reason = "the answer lacks the commit and ETag that a Hub gives";
             Error::server(&first, reason)
         })
+    }
+
+    /// The JSON that lists the files of a revision, after its URL.
+    #[cfg(feature = "text")]
+    pub fn describe_revision(&self, address: &Address) -> Result<(String, Vec<u8>), Error> {
+        let [owner, repository, revision] = escaped_names(address);
+        let endpoint = &self.0.settings.endpoint;
+        let url = format!("{endpoint}/api/models/{owner}/{repository}/revision/{revision}");
+        let (_, answer) = (self.0).follow(Method::Get { from_byte: 0 }, &url, |_| false)?;
+        let json = answer.into_body().read_to_vec();
+        let json = json.map_err(|cause| Error::network(&url, Retry::Soon, cause))?;
+        Ok((url, json))
     }
 
     /// Adds what is missing of `file` to its start in `partial`, and fails unless that then has the
@@ -149,6 +159,11 @@ impl<'a> Server<'a> {
         }
         Ok(length)
     }
+}
+
+fn escaped_names(address: &Address) -> [String; 3] {
+    [&address.owner, &address.repository, &address.revision]
+        .map(|name| utf8_percent_encode(name, ESCAPED_IN_NAMES).to_string())
 }
 
 fn etag<'a>(answer: &'a Answer, name: &str) -> Option<&'a str> {

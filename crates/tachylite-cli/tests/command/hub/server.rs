@@ -9,9 +9,10 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{case, tachylite};
+use crate::{case, generate, tachylite};
 
 pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 /// The tag of the large file.
@@ -78,7 +79,11 @@ impl Hub {
     }
 
     pub fn run(&self, model: &str) -> Command {
-        let mut command = tachylite(&["run", model, "--target", "cpu"]);
+        self.command("run", model)
+    }
+
+    pub fn command(&self, verb: &str, model: &str) -> Command {
+        let mut command = tachylite(&[verb, model, "--target", "cpu"]);
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy().to_uppercase();
             if text.starts_with("HF_") || text.ends_with("_PROXY") {
@@ -168,6 +173,21 @@ impl State {
                     302,
                     format!("{commit}{file}Location: http://127.0.0.1:{storage}/large\r\n"),
                 )
+            }
+            "/api/models/maker/chat/revision/main" => {
+                let names = generate::files().map(|(name, _)| name);
+                let names = names.into_iter().chain(["onnx/model_q4.onnx"]);
+                let files = Vec::from_iter(names.map(|name| json!({"rfilename": name})));
+                let listing = json!({"sha": COMMIT, "siblings": files}).to_string();
+                (200, String::new(), listing.into(), usize::MAX)
+            }
+            _ if let Some(wanted) =
+                path.strip_prefix(&format!("/maker/chat/resolve/{COMMIT}/"))
+                && let Some((_, body)) =
+                    generate::files().into_iter().find(|file| file.0 == wanted) =>
+            {
+                let headers = format!("{commit}ETag: \"{}\"\r\n", wanted.replace('/', "-"));
+                (200, headers, body, usize::MAX)
             }
             "/large" => self.large(first_byte(&request)),
             _ if let Some(rest) = path.strip_prefix("/maker/renamed") => moved(port, rest),

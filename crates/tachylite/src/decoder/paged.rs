@@ -51,7 +51,8 @@ impl Paging {
             true => (&self.batch_refusal, "sequences run one at a time"),
             false => (&self.refusal, "the KV cache is not paged"),
         };
-        tracing::warn!("{}", refusal.get_or_init(|| format!("{what}: {cause}")));
+        let reason = refusal.get_or_init(|| format!("{what}: {cause}"));
+        tracing::warn!("{reason}");
     }
 }
 

@@ -3,7 +3,7 @@
 //! Every value that differs among the items gains a leading axis. A value that they share stays as it
 //! is, so weights are read once, and a GEMV becomes a GEMM.
 
-use tachylite_ir::ScalarOp::{Add, Max, Min, Mul};
+use tachylite_ir::ScalarOp::{Add, Equal, Max, Min, Mul, Select};
 use tachylite_ir::{
     Access, DType, Dim, Module, Op, Padding, Result, Shape, Slice, TensorType, ValueId, Window,
     bail,
@@ -135,6 +135,7 @@ impl Batcher<'_> {
                 Op::WindowReduce { reduction, windows }
             }
             Op::Gather { axis } => return self.gather(axis, operands[0], operands[1]),
+            Op::Scatter { .. } => return self.scatter(op, operands),
             Op::MatMul { .. } => return self.matmul(op, operands[0], operands[1]),
             Op::ScatterInPlace => return self.emit_merged(op, operands, &[0]),
             Op::Conv(_) => {
@@ -194,7 +195,8 @@ impl Batcher<'_> {
             let moved = self.rewriter.transpose(table, &Vec::from_iter(order))?;
             let merged = Shape::new(&shape[1..]).with(axis, self.count * size);
             table = self.rewriter.reshape(moved, &merged)?;
-            positions = self.within_own_stretch(positions, size)?;
+            let (_, clamped) = self.wrapped_and_clamped(positions, size)?;
+            positions = self.within_own_stretch(clamped, size)?;
         }
         let gathered = self
             .rewriter
@@ -204,19 +206,42 @@ impl Batcher<'_> {
         self.rewriter.transpose(gathered, &Vec::from_iter(order))
     }
 
-    /// The indices as `gather` would wrap and clamp them for one item, plus `size` for each earlier item.
-    fn within_own_stretch(&mut self, indices: ValueId, size: &Dim) -> Result<ValueId> {
+    fn scatter(&mut self, op: Op, operands: &[Operand]) -> Result<ValueId> {
+        let [data, indices] = [self.batched(operands[0])?, self.batched(operands[1])?];
+        let size = self.rewriter.shape(data)[1].clone();
+        let (own, clamped) = self.wrapped_and_clamped(indices, &size)?;
+        let positions = self.within_own_stretch(clamped, &size)?;
+        let is_in_range = self.rewriter.emit(Equal, &[own, clamped])?;
+        let beyond = self.rewriter.dim_like(&(self.count * size), positions)?;
+        let mut operands = operands.to_vec();
+        operands[1] = Operand {
+            value: (self.rewriter).emit(Select, &[is_in_range, positions, beyond])?,
+            is_batched: true,
+        };
+        let merged = self.emit_merged(op, &operands, &[])?;
+        self.rewriter.reshape(merged, &self.rewriter.shape(data))
+    }
+
+    /// Indices into an axis as `i64`s from its start, and the same within its range.
+    fn wrapped_and_clamped(&mut self, indices: ValueId, size: &Dim) -> Result<(ValueId, ValueId)> {
         let rewriter = &mut self.rewriter;
         let indices = rewriter.cast(indices, DType::I64)?;
-        let size = rewriter.dim_like(size, indices)?;
-        let own = rewriter.wrap_indices(indices, size)?;
-        let last = rewriter.with_scalar(Add, size, -1.0)?;
-        let own = rewriter.emit(Min, &[own, last])?;
-        let own = rewriter.with_scalar(Max, own, 0.0)?;
+        let (size, last) = (
+            rewriter.dim_like(size, indices)?,
+            rewriter.dim_like(&(size - 1), indices)?,
+        );
+        let wrapped = rewriter.wrap_indices(indices, size)?;
+        let at_most_last = rewriter.emit(Min, &[wrapped, last])?;
+        Ok((wrapped, rewriter.with_scalar(Max, at_most_last, 0.0)?))
+    }
 
+    /// Each item's indices, plus `size` for each earlier item.
+    fn within_own_stretch(&mut self, indices: ValueId, size: &Dim) -> Result<ValueId> {
+        let rewriter = &mut self.rewriter;
         let items = rewriter.iota(self.count)?;
         let items = rewriter.along(items, 0, &rewriter.shape(indices))?;
+        let size = rewriter.dim_like(size, items)?;
         let starts = rewriter.emit(Mul, &[items, size])?;
-        rewriter.emit(Add, &[starts, own])
+        rewriter.emit(Add, &[starts, indices])
     }
 }

@@ -15,6 +15,7 @@ use crate::rewrite::{Rewriter, Rewritten, Rule, broadcast_constant, need, splat_
 pub(super) const RULES: &[Rule] = &[
     gather_one_position,
     gather_affine,
+    scatter_everywhere,
     count_by_scan,
     fold_comparison,
     drop_check_of_affine,
@@ -83,6 +84,15 @@ fn gather_affine(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     let spread = rewriter.reshape(sliced, &distinct)?;
     let repeated = rewriter.broadcast(spread, &with_modes(|mode| mode.size.clone()))?;
     rewriter.reshape(repeated, &rewriter.shape(value)).map(Some)
+}
+
+/// A scatter that replaces every row in order, as an assignment to a whole slice is exported, gives its
+/// updates.
+fn scatter_everywhere(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((Op::Scatter { combine: None }, [data, indices, updates])) = rewriter.parts(value));
+    need!(let Some(positions) = as_affine(rewriter, indices, &mut { BUDGET }));
+    need!(positions.is_contiguous() && rewriter.ty(data) == rewriter.ty(updates));
+    Ok(Some(updates))
 }
 
 /// The running sum of ones, which is how exporters get positions from a mask, is a range.

@@ -223,3 +223,18 @@ fn a_rule_that_follows_a_long_chain_does_not_exhaust_the_stack() {
     );
     assert!(count(&rewritten(&simplify, &body, 0.0), "concat") < 3000);
 }
+
+#[test]
+fn counting_ones_and_assigning_everything_need_no_kernels() {
+    snapshot!(
+        simplify,
+        r#"%x = parameter "x" : i64[s0]
+        %one = literal i64[1] {1}
+        %ones = broadcast [s0] %one
+        %counts = scan sum %ones
+        %all = iota i64 s0
+        %assigned = scatter replace %x, %all, %counts
+        %shifted = scatter replace %x, %counts, %all
+        return %assigned, %shifted"#,
+    );
+}

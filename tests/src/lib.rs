@@ -6,6 +6,7 @@ pub mod models;
 mod manual;
 
 pub mod backend;
+pub mod language_model;
 pub mod onnx_file;
 
 use std::io::Write;

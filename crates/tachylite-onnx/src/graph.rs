@@ -80,12 +80,15 @@ impl Graph {
 
     /// The same graph, for a caller who feeds each KV cache back at whatever length it comes out. A
     /// sliding cache that holds every position so far then grows, where it would have evicted.
-    #[must_use]
-    pub fn with_growing_caches(&self) -> Self {
-        Self(Arc::new(Model {
+    /// Gives `None` if the graph has no sliding cache.
+    pub fn with_growing_caches(&self) -> Option<Self> {
+        let nodes = self.0.bodies.iter().flat_map(|body| &body.nodes);
+        let mut attributes = nodes.flat_map(|node| &node.attributes);
+        attributes.find(|(name, _)| name == "sliding_window_cache")?;
+        Some(Self(Arc::new(Model {
             has_growing_caches: true,
             ..Model::clone(&self.0)
-        }))
+        })))
     }
 
     /// The outputs in order.

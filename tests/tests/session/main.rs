@@ -2,6 +2,7 @@
 
 mod compare;
 mod concurrency;
+mod decoder;
 mod find_fault;
 mod plans;
 mod state;

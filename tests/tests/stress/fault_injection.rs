@@ -1,6 +1,7 @@
 //! Fault injection: a Vulkan driver whose calls fail, and a machine without one.
 
-use tachylite::{ErrorKind, Options, Result, Target, Tensor};
+use tachylite::{Decoder, ErrorKind, Options, Result, Session, Target, Tensor};
+use tachylite_tests::language_model::{Oracle, Values, language_model, tokens};
 use tachylite_tests::{compile, gpu, only, run};
 use tachylite_vulkan::testing::FaultInjector;
 
@@ -25,6 +26,30 @@ fn memory_may_run_out_at_any_allocation() -> Result<()> {
         run_layer(&session, 8)?;
         drop(session);
         assert_eq!(injector.allocated_bytes(), 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sequence_outlives_running_out_of_memory() -> anyhow::Result<()> {
+    let (injector, Some(gpu)) = (FaultInjector::begin(), gpu()) else {
+        return Ok(());
+    };
+    let model = language_model(Values::Recurrent);
+    let (first, more) = (tokens(5, 0), tokens(400, 1));
+    for allocations in 0.. {
+        let session = Session::new(&model, &only(&gpu))?;
+        let (mut decoder, mut oracle) = (Decoder::new(&session)?, Oracle::new(&model)?);
+        oracle.check(&first, decoder.feed(&first)?)?;
+        injector.run_out_of_memory_after(Some(allocations));
+        let outcome = decoder.feed(&more);
+        injector.run_out_of_memory_after(None);
+        let Err(error) = outcome else {
+            assert!(allocations >= 2, "only {allocations} allocations were made");
+            break;
+        };
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
+        oracle.check(&[7, 8], decoder.feed(&[7, 8])?)?;
     }
     Ok(())
 }

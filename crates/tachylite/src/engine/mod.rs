@@ -62,6 +62,15 @@ impl Engine {
         }
     }
 
+    /// An engine for another source of the same model, whose plans are listed with this one's.
+    pub fn with_source(&self, source: Arc<dyn Source>) -> Self {
+        Self {
+            source,
+            optimized: Arc::default(),
+            ..self.clone()
+        }
+    }
+
     pub fn plans(&self) -> Vec<Arc<CompiledPlan>> {
         self.cache.plans()
     }

@@ -28,6 +28,11 @@ pub(crate) trait Definition: Send + Sync {
     /// Dims whose names are in `pinned` are compiled in.
     fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>>;
 
+    /// The source for runs that feed their KV cache back, if that is not the usual one.
+    fn stateful_source(&self, _pinned: BTreeSet<String>) -> Option<Arc<dyn Source>> {
+        None
+    }
+
     fn save(&self, writer: &mut Writer) -> Result<SavedModel>;
 
     /// The highest target id that it names, if it names any.
@@ -196,6 +201,11 @@ impl Model {
     /// The model as a source of modules. Dims whose names are in `pinned` are compiled in.
     pub(crate) fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
         self.definition.source(pinned)
+    }
+
+    /// The source for runs that feed their KV cache back, if that is not the usual one.
+    pub(crate) fn stateful_source(&self, pinned: BTreeSet<String>) -> Option<Arc<dyn Source>> {
+        self.definition.stateful_source(pinned)
     }
 
     /// The operator and name of every node.

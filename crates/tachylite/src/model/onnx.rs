@@ -63,6 +63,10 @@ impl Definition for Onnx {
         Ok(self.graph.source(pinned))
     }
 
+    fn stateful_source(&self, pinned: BTreeSet<String>) -> Option<Arc<dyn Source>> {
+        Some(self.graph.with_growing_caches()?.source(pinned))
+    }
+
     fn save(&self, writer: &mut Writer) -> Result<SavedModel> {
         let Files {
             model,

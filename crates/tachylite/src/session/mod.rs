@@ -49,6 +49,8 @@ pub struct Session {
     targets: Arc<[OpenTarget]>,
     /// One for each GPU if batches are split among some, and else one in all.
     engines: Arc<[Engine]>,
+    /// The engine of states and decoders.
+    stateful_engine: Engine,
     /// The positions of the inputs that are split among the engines.
     batched: Arc<[usize]>,
     /// The type in which an `f32` KV cache is stored.
@@ -72,7 +74,8 @@ impl Session {
     pub fn new(model: impl Into<Model>, options: &Options) -> Result<Self> {
         let model = model.into();
         let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
-        let source = model.source(options.dims.keys().cloned().collect())?;
+        let pinned = || options.dims.keys().cloned().collect();
+        let source = model.source(pinned())?;
         let pipeline = options.pipeline()?;
         let targets = open_target::open_all(options)?;
         if let Some(id) = model.highest_target_id() {
@@ -113,8 +116,13 @@ impl Session {
             };
             Engine::new(compiler, source.clone(), declared.clone()).with_optimized(&stages)
         };
+        let engines: Arc<[Engine]> = lists.into_iter().map(engine).collect();
         let session = Self {
-            engines: lists.into_iter().map(engine).collect(),
+            stateful_engine: match model.stateful_source(pinned()) {
+                Some(source) => engines[0].with_source(source),
+                None => engines[0].clone(),
+            },
+            engines,
             model,
             options: options.clone().into(),
             inputs,

@@ -91,7 +91,7 @@ impl Session {
 
     /// The engine of a session that can have a state.
     pub(crate) fn engine(&self) -> &Engine {
-        &self.engines[0]
+        &self.stateful_engine
     }
 
     pub(crate) fn counters(&self) -> &Counters {

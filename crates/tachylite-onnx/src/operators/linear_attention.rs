@@ -12,7 +12,7 @@
 //! and only the state goes from one chunk to the next.
 
 use tachylite_frontend::{Iteration, Value};
-use tachylite_ir::{DType, Dim, Reduction, Result};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
 use super::state_window::StateWindow;
 use crate::import::Node;
@@ -43,9 +43,8 @@ struct Tokens<'a> {
     decay: Option<Value<'a>>,
     /// β.
     rate: Option<Value<'a>>,
-    /// The factor of the results, and their type.
+    /// The factor of the results.
     scale: f64,
-    dtype: DType,
 }
 
 impl<'a> Tokens<'a> {
@@ -97,7 +96,6 @@ impl<'a> Tokens<'a> {
                 0.0 => (features as f64).sqrt().recip(),
                 scale => scale,
             },
-            dtype: query.dtype(),
         })
     }
 
@@ -190,10 +188,12 @@ impl<'a> Tokens<'a> {
                 tracer.number(DType::Bool, 1.0),
             );
             let width = self.query.dim(0) * state.dim(1) * state.dim(3);
-            let all = tracer.zeros(self.dtype, &[trips, span.clone(), state.dim(0), width]);
+            let all = tracer.zeros(DType::F32, &[trips, span.clone(), state.dim(0), width]);
             let last = tracer.while_loop(limit, always, &[state, all], |trip, carried| {
                 let (state, results) = block(trip, carried[0]);
-                Ok((always, vec![state, carried[1].scatter(trip, results, None)]))
+                // Copying the earlier results on each trip would take quadratic time.
+                let inputs = [carried[1], trip.unsqueeze(0), results.unsqueeze(0)];
+                Ok((always, vec![state, tracer.add(Op::ScatterInPlace, &inputs)]))
             })?;
             (last[0], last[1].merge(0..2))
         };
@@ -202,8 +202,9 @@ impl<'a> Tokens<'a> {
 
     /// The node's results, as `[tokens, batch, heads * readers * features]`.
     fn joined(self, results: Value<'a>) -> Value<'a> {
-        let results = (results * self.scale).cast(self.dtype);
-        results.transpose(&[3, 1, 2, 0, 4]).merge(2..5)
+        (results * self.scale)
+            .transpose(&[3, 1, 2, 0, 4])
+            .merge(2..5)
     }
 }
 
@@ -290,8 +291,9 @@ impl<'a> Chunk<'a> {
 pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
     let (tracer, tokens, window) = (node.tracer, Tokens::of(node)?, StateWindow::of(node)?);
     let [_, batch, heads, length, features] = tokens.key.sizes()?;
+    let dtype = tokens.query.dtype();
     let past = window.past(node, 3, &[batch, heads, features, tokens.value.dim(4)]);
-    let mut state = match length == 1 && past.dtype() == tokens.dtype {
+    let mut state = match length == 1 && past.dtype() == dtype {
         true => past,
         false => past.cast(DType::F32),
     };
@@ -322,7 +324,8 @@ pub fn linear_attention(node: Node) -> Result<Vec<Value>> {
         Some(states) if window.0 > 0 => window.padded(states),
         _ => state.cast(past.dtype()),
     };
-    let mut outputs = vec![tracer.concat(&results, 0).move_axis(0, 1), present];
+    let y = tracer.concat(&results, 0).move_axis(0, 1).cast(dtype);
+    let mut outputs = vec![y, present];
     outputs.extend(states.map(|states| states.move_axis(0, 1)));
     Ok(outputs)
 }

@@ -125,7 +125,8 @@ impl RuntimeTensor {
     }
 
     /// A buffer of the allocator that begins with this state and has the given longer shape: the state's
-    /// own memory if that has room, and else more, with rows to spare.
+    /// own memory if that has room, and else more, with rows to spare. A state that keeps its shape is
+    /// about to be overwritten, so it is copied if a later step of the run will read it.
     pub fn extended(
         &self,
         shape: &[usize],
@@ -137,11 +138,13 @@ impl RuntimeTensor {
             Data::Device(buffer) if allocator.owns(buffer) => Some(buffer),
             _ => None,
         };
-        if let Some(longer) = own.and_then(|buffer| buffer.resized(shape)) {
+        let grows = shape != self.shape();
+        let is_writable = grows || self.0.is_borrowed || self.is_last_use();
+        if let Some(longer) = own.and_then(|buffer| buffer.resized(shape).filter(|_| is_writable)) {
             return Ok(longer);
         }
         let mut capacity = shape.to_vec();
-        capacity[0] += spare_rows;
+        capacity[0] += if grows { spare_rows } else { 0 };
         let memory = allocator.allocate(self.dtype(), &capacity)?;
         match own {
             _ if self.shape().contains(&0) => {}

@@ -80,6 +80,20 @@ fn one_plan_serves_every_prompt_and_one_token_needs_no_loop() {
     assert_eq!(session.statistics().plans_compiled, 2);
 }
 
+/// Both loops write their results in place, into zeros that the passes make one tensor.
+#[test]
+fn two_prompts_of_one_shape_keep_their_own_results() {
+    let nodes = [
+        linear_attention("a,a,a", "ones").text("update_rule", "linear"),
+        linear_attention("a,a,b", "threes").text("update_rule", "linear"),
+        node("Sub", "threes,ones", "y"),
+    ];
+    let inputs = [1.0, 3.0].map(|element| filled(&[1, 300, 1], element));
+    let sums = Vec::from_iter((1..=300).map(|count| 2.0 * count as f32));
+    let model = open_model(nodes, 21, &inputs);
+    assert_model_gives(&model, &inputs, &tensor(&[1, 300, 1], &sums));
+}
+
 #[test]
 fn a_projected_gate_goes_through_a_sigmoid() {
     let (x, weights) = (counting(&[1, 2]), [2.0 * 3.0_f32.ln(), -0.5 * 3.0_f32.ln()]);

@@ -11,7 +11,6 @@ from testdata.data_sets import Array
 from testdata.peer_tests.building import (
     RANDOM,
     Fed,
-    Input,
     PeerTest,
     codes,
     floats,
@@ -22,6 +21,7 @@ from testdata.peer_tests.building import (
 
 Length = Callable[[int], int]
 KEY_SIZE, VALUE_SIZE = 8, 12
+CONVOLUTION = "com.microsoft.CausalConvWithState"
 
 
 def linear_attention(
@@ -32,10 +32,11 @@ def linear_attention(
     rates: int | None = None,
     has_past: bool = True,
     dtype: DTypeLike = np.float32,
-    **attributes: Any,
+    settings: dict[str, Any] | None = None,
 ) -> PeerTest:
     """`heads` are those of the query, the key and the state. A head has `decays` decays."""
     query_heads, key_heads, state_heads = heads
+    attributes = settings or {}
     rule = attributes.get("update_rule", "gated_delta")
 
     def rows(width: int) -> Fed:
@@ -47,10 +48,11 @@ def linear_attention(
         return unit.reshape(2, length(n), -1).astype(dtype)
 
     def decay(n: int) -> Array:
-        """Most tokens forget little, so that the state lasts across chunks, and a few forget all."""
+        """Most tokens forget little, so the state lasts across chunks. A few forget all."""
         shape = (2, length(n), state_heads * decays)
         logs = RANDOM.choice([0.03, 30, 1e6, np.inf], shape, p=[0.97, 0.01, 0.01, 0.01])
-        return np.maximum(-logs * RANDOM.uniform(size=shape), np.finfo(np.float32).min).astype(dtype)
+        with np.errstate(over="ignore"):
+            return (-logs * RANDOM.uniform(size=shape)).astype(dtype)
 
     return node(
         name,
@@ -58,7 +60,9 @@ def linear_attention(
         rows(query_heads * KEY_SIZE),
         keys,
         rows(state_heads * VALUE_SIZE),
-        (lambda _: floats(2, state_heads, KEY_SIZE, VALUE_SIZE).astype(dtype)) if has_past else None,
+        (lambda _: floats(2, state_heads, KEY_SIZE, VALUE_SIZE).astype(dtype))
+        if has_past
+        else None,
         decay if "gated" in rule else None,
         (lambda n: abs(rows(rates or state_heads)(n))) if "delta" in rule else None,
         outputs="y,state",
@@ -73,47 +77,53 @@ def linear_attentions() -> Iterator[PeerTest]:
     lengths: dict[str, Length] = {"token": lambda _: 1, "prompt": lambda n: 8 * n - 3}
     for name, length in lengths.items():
         for rule in ("linear", "gated", "delta"):
-            yield linear_attention(f"{name}_{rule}", length, update_rule=rule)
-        yield linear_attention(f"{name}_shared_queries", length, (2, 2, 4), scale=0.7)
+            yield linear_attention(f"{name}_{rule}", length, settings={"update_rule": rule})
+        yield linear_attention(f"{name}_shared_queries", length, (2, 2, 4), settings={"scale": 0.7})
         yield linear_attention(f"{name}_decay_of_features", length, (4, 1, 2), KEY_SIZE, rates=1)
-    yield linear_attention("fixed_length", lambda _: 70, has_past=False, chunk_size=16)
-    yield linear_attention("token_f16", lengths["token"], dtype=np.float16, atol=2e-3)
+    yield linear_attention(
+        "fixed_length", lambda _: 70, has_past=False, settings={"chunk_size": 16}
+    )
+    yield replace(linear_attention("token_f16", lengths["token"], dtype=np.float16), atol=2e-3)
 
     # One key, overwritten by every token, is the worst case for the chunk's triangular system.
-    repeated = linear_attention("repeated_key", lambda _: 32, update_rule="delta")
+    repeated = linear_attention("repeated_key", lambda _: 32, settings={"update_rule": "delta"})
     query, _, value, past, _ = repeated.inputs
     key: Fed = lambda _: np.full((2, 32, 2 * KEY_SIZE), KEY_SIZE**-0.5, np.float32)  # noqa: E731
     rate: Fed = lambda _: np.ones((2, 32, 2), np.float32)  # noqa: E731
     yield replace(repeated, inputs=[query, key, value, past, rate])
 
 
-def convolutions() -> Iterator[PeerTest]:
-    def convolution(name: str, x: Fed, taps: int, *rest: Input, **attributes: Any) -> PeerTest:
-        operator, weights = "com.microsoft.CausalConvWithState", floats(6, 1, taps)
-        return node(name, operator, x, weights, *rest, outputs="y,state", **attributes)
+def convolutions_of(name: str, length: Length) -> Iterator[PeerTest]:
+    yield node(
+        f"{name}_silu",
+        CONVOLUTION,
+        lambda n: floats(2, 6, length(n)),
+        floats(6, 1, 4),
+        floats(6),
+        lambda _: floats(2, 6, 3),
+        outputs="y,state",
+        activation="silu",
+        ndim=1,
+        state_window=0,
+    )
+    yield node(
+        f"{name}_dilated_channels_last",
+        CONVOLUTION,
+        lambda n: floats(2, length(n), 2, 3),
+        floats(6, 1, 3),
+        None,
+        lambda _: floats(2, 4, 2, 3),
+        outputs="y,state",
+        channels_last=1,
+        dilation=2,
+    )
 
-    lengths: dict[str, Length] = {"token": lambda _: 1, "prompt": lambda n: n - 3}
-    for name, length in lengths.items():
-        yield convolution(
-            f"{name}_silu",
-            lambda n, length=length: floats(2, 6, length(n)),  # type: ignore[misc]
-            4,
-            floats(6),
-            lambda _: floats(2, 6, 3),
-            activation="silu",
-            ndim=1,
-            state_window=0,
-        )
-        yield convolution(
-            f"{name}_dilated_channels_last",
-            lambda n, length=length: floats(2, length(n), 2, 3),  # type: ignore[misc]
-            3,
-            None,
-            lambda _: floats(2, 4, 2, 3),
-            channels_last=1,
-            dilation=2,
-        )
-    yield convolution("no_past", lambda n: floats(2, 6, n), 2, activation="swish")
+
+def convolutions() -> Iterator[PeerTest]:
+    yield from convolutions_of("token", lambda _: 1)
+    yield from convolutions_of("prompt", lambda n: n - 3)
+    x, weights = lambda n: floats(2, 6, n), floats(6, 1, 2)
+    yield node("no_past", CONVOLUTION, x, weights, outputs="y,state", activation="swish")
 
 
 def gates() -> Iterator[PeerTest]:
@@ -161,7 +171,7 @@ def rotations() -> Iterator[PeerTest]:
 
 
 def sliding_cache(
-    name: str, capacity: int, new: Length, totals: Callable[[int], list[int]], **attributes: Any
+    name: str, capacity: int, new: Length, totals: Callable[[int], list[int]], softcap: float = 0.0
 ) -> PeerTest:
     """The window is 4, and the sequences have `totals` positions, the new ones included."""
     batch = len(totals(9))
@@ -192,7 +202,7 @@ def sliding_cache(
         do_rotary=1,
         local_window_size=4,
         sliding_window_cache=1,
-        **attributes,
+        softcap=softcap,
     )
 
 

@@ -107,10 +107,12 @@ fn gather_quantized(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     }
     let count = rewriter.shape(lookup.indices).count();
     lookup.indices = rewriter.reshape(lookup.indices, &[count])?;
+    // The codes come last, so that the arithmetic is the epilogue of their kernel.
+    let zero_points = lookup.parameters(rewriter, quantized.zero_points())?;
+    let scales = lookup.parameters(rewriter, quantized.scales())?;
     let codes = lookup.in_table(rewriter, quantized.codes())?;
     let mut rows = rewriter.cast(codes, DType::F32)?;
-    for (op, parameters) in [(Sub, quantized.zero_points()), (Mul, quantized.scales())] {
-        let parameters = lookup.parameters(rewriter, parameters)?;
+    for (op, parameters) in [(Sub, zero_points), (Mul, scales)] {
         rows = rewriter.emit(op, &[rows, parameters])?;
     }
     let rows = rewriter.cast(rows, quantized.dtype())?;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tachylite_ir::{Constant, Contents, Module, Op, Quantized};
-use tachylite_passes::{merge_sibling_matmuls, simplify};
+use tachylite_passes::{Unlimited, fuse, merge_sibling_matmuls, simplify};
 
 use crate::check::{F32_TOLERANCE, count, rewritten};
 
@@ -180,6 +180,11 @@ fn a_table_is_gathered_as_its_packed_bytes() {
         assert_eq!(count(&module, "gather"), gathers, "{module}");
         let largest = literals(&module).map(|table| table.count()).max();
         assert_eq!(largest, Some(30 * 25 * 13), "{module}");
+        // The kernel that unpacks the codes also dequantises them.
+        let fused = fuse(&module, &Unlimited).unwrap();
+        let last = &fused[fused.outputs()[0]].op;
+        let is_unpacking = matches!(last, Op::Fused(kernel) if kernel.name() == "concat");
+        assert!(is_unpacking, "{fused}");
     }
 }
 

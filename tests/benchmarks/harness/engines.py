@@ -71,7 +71,9 @@ def call(command: list[str], timeout: float, variables: dict[str, str] | None = 
     """The standard output of a command that has to succeed."""
     env = os.environ | (variables or {})
     try:
-        result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env)
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=timeout, env=env
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EngineError(str(error)) from error
     if result.returncode != 0:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from benchmarks.harness import peak_memory
-from benchmarks.harness.engines import Startup, call
+from benchmarks.harness.engines import EngineError, Startup, call
 from benchmarks.problems.seeded_llama import FIRST_CHARACTER, Llama
 
 
@@ -96,12 +96,16 @@ class LlamaCpp:
         tokens, threads = self.settings.tokens, self.settings.threads
         if sequences == 1:
             return self._bench(model, f"-p 0 -n {tokens} -d {past}")
-        # The first of the two passes is the warm-up.
-        work = f"-npp {past} -ntg {tokens} -npl {sequences},{sequences}"
+        # The first pass is the warm-up. The last is there because the command may end before its
+        # logging thread has printed the final line.
+        work = f"-npp {past} -ntg {tokens} -npl {sequences},{sequences},1"
         options = f"-c {sequences * (past + tokens)} -fa on -t {threads} --output-format jsonl"
         command = self._command("llama-batched-bench", model, f"{work} {options}")
         lines = call(command, self.settings.timeout).splitlines()
-        return float([json.loads(line) for line in lines if line.startswith("{")][-1]["speed_tg"])
+        passes = [json.loads(line) for line in lines if line.startswith("{")]
+        if len(passes) < 2:
+            raise EngineError("llama-batched-bench printed no result")
+        return float(passes[1]["speed_tg"])
 
     def prefill(self, model: Llama, length: int) -> float:
         return self._bench(model, f"-p {length} -n 0")

@@ -75,6 +75,10 @@ fn as_integer_op(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
         (ScalarOp::Add, DType::I32) => Some(IntegerOp::Add),
         (ScalarOp::Sub, DType::I32) => Some(IntegerOp::Sub),
         (ScalarOp::Mul, DType::I32) => Some(IntegerOp::Mul),
+        // These unpack the rows of 4-bit tables, and never leave a type's range.
+        (ScalarOp::And, DType::I8 | DType::U8) => Some(IntegerOp::And),
+        (ScalarOp::Xor, DType::I8 | DType::U8) => Some(IntegerOp::Xor),
+        (ScalarOp::ShiftRight, DType::I8 | DType::U8) => Some(IntegerOp::ShiftRight),
         _ => None,
     }
 }

@@ -21,6 +21,7 @@ on_every_target!(
     quantized_weights_stay_narrow,
     merged_quantized_weights_stay_narrow,
     four_bit_weights_meet_rows_of_any_magnitude,
+    the_largest_nibbles_never_overflow,
 );
 
 const INTO_I32: &str = "matmul accumulator=i32";
@@ -324,6 +325,22 @@ fn four_bit_weights_meet_rows_of_any_magnitude(on: &Runner) {
         let weights =
             format!("literal reshape [384, 70] (mul (cast f32 (i8{shape} seed=1), {scales}))");
         operator("matmul", &["f32[1, 384]", &weights])
+            .given_each(rows.clone())
+            .runs(CPU, "4-bit weights")
+            .sweep(on);
+    }
+}
+
+/// The CPU sums 32 products of 24-bit integers in an `i32`, for several rows at once.
+fn the_largest_nibbles_never_overflow(on: &Runner) {
+    let rows =
+        [1.0, f64::NAN].map(|last| tensor(DType::F32, &[3, 128], |at| [3.0, -3.0, last][at / 128]));
+    for byte in ["0x88", "0x77"] {
+        let bytes = vec![byte; 128 * 70].join(", ");
+        let codes = format!("packed i8[128, 140] bits=4 (u8[{}] {{{bytes}}})", 128 * 70);
+        let scales = "scales block=[32, 1] f16[4, 140] seed=1";
+        let weights = format!("literal quantized f32 ({codes}, {scales})");
+        operator("matmul", &["f32[3, 128]", &weights])
             .given_each(rows.clone())
             .runs(CPU, "4-bit weights")
             .sweep(on);

@@ -123,7 +123,11 @@ fn check_in(
         format!("{dtype}[s0, {depth}]"),
         format!("literal cast {dtype} ({matrix})"),
     ];
-    let mut case = operator("matmul", &operands).at(&[[1], [9]]);
+    // Up to 16 rows can be a GEMV on the CPU.
+    let mut case = match on.name() {
+        CPU => operator("matmul", &operands).at(&[[1], [2], [9], [16], [17]]),
+        _ => operator("matmul", &operands).at(&[[1], [9]]),
+    };
     for bits in [4, 8] {
         case = case
             .runs_if(CPU, &format!("{bits}-bit weights"), cpu_bits == Some(bits))

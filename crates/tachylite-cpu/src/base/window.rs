@@ -81,6 +81,7 @@ pub struct Window {
 }
 
 /// An input, read through a window. Each address that the window gives starts adjacent channels.
+#[derive(Clone)]
 pub struct Windowed {
     pub place: Place,
     pub offset: isize,

@@ -86,7 +86,7 @@ pub(super) struct Blocks {
     pub form: Compressed,
     start: *const u16,
     /// The panel's columns, with their padding.
-    width: usize,
+    pub width: usize,
     /// From one block to the next, in halves.
     stride: usize,
 }

@@ -197,35 +197,63 @@ unsafe fn multiply<S: Simd, const HAS_DOT: bool, const WORDS: usize>(
     columns: usize,
     post_ops: &PostOps,
 ) {
-    let (form, rows, depth) = (limbs.form, limbs.extent.rows, limbs.extent.columns);
-    let mut totals = [[simd.splat(0.0); 4]; MAX_ROWS];
-    let totals = &mut totals[..rows];
-    for columns in pieces(0..columns, S::TILE_VECTORS * S::LANES) {
-        let vectors = columns.len().div_ceil(S::LANES).min(S::TILE_VECTORS);
-        let mut blocks = Blocks::new(form, panels, (depth, columns.start), vectors * S::LANES);
-        let mut runs = limbs.start.cast::<Run<WORDS>>().cast_const();
-        // SAFETY: the limbs and the panel advance together, a run at a time, and the results are
-        // within the columns.
+    let (width, rows) = (S::TILE_VECTORS * S::LANES, limbs.extent.rows);
+    let zeros = [simd.splat(0.0); 4];
+    let mut totals = [zeros; MAX_ROWS];
+    for columns in pieces(0..columns, width) {
+        let corner = (limbs.extent.columns, columns.start);
+        let panel = |width| Blocks::new(limbs.form, panels, corner, width);
+        // SAFETY: the panel is one of the caller's, and the results are within the columns.
         unsafe {
-            for _ in 0..depth / form.block {
-                blocks.prefetch_headers(simd);
-                for word in (0..form.block / WORD).step_by(WORDS) {
-                    let inputs = std::slice::from_raw_parts(runs, rows);
-                    runs = runs.add(rows);
-                    // The codes of half a tile's vectors fill half of the registers.
-                    for first in (0..vectors).step_by(S::TILE_VECTORS / 2) {
-                        let pair = [first, (first + 1).min(vectors - 1)];
-                        add_run::<S, HAS_DOT, WORDS>(simd, blocks, word, pair, inputs, totals);
-                    }
-                }
-                blocks = blocks.skip(1);
+            // With constant sizes, the usual case keeps its totals and its addresses in registers.
+            if WORDS * WORD == LONGEST_RUN && rows == 1 && columns.len() == width {
+                let mut only = [zeros];
+                add_panel::<S, HAS_DOT, WORDS>(simd, limbs, panel(width), &mut only);
+                totals[0] = only[0];
+            } else {
+                let blocks = panel(columns.len().next_multiple_of(S::LANES));
+                add_panel::<S, HAS_DOT, WORDS>(simd, limbs, blocks, &mut totals[..rows]);
             }
-            for (row, totals) in totals.iter_mut().enumerate() {
+            for (row, totals) in totals[..rows].iter_mut().enumerate() {
                 for_vectors!(S, columns.len(), |column, lanes| {
-                    let total = std::mem::replace(&mut totals[column / S::LANES], simd.splat(0.0));
+                    let total = totals[column / S::LANES];
                     post_ops.write(simd, total, (row, columns.start + column), lanes);
                 });
+                *totals = zeros;
             }
+        }
+    }
+}
+
+/// Adds to each row's totals its products with a panel.
+///
+/// # Safety
+/// As for [`multiply`], and there must be totals for just the rows of the limbs.
+#[inline(always)]
+unsafe fn add_panel<S: Simd, const HAS_DOT: bool, const WORDS: usize>(
+    simd: S,
+    limbs: Limbs,
+    mut blocks: Blocks,
+    totals: &mut [[S::Vector; 4]],
+) {
+    let (form, vectors) = (limbs.form, blocks.width / S::LANES);
+    let mut runs = limbs.start.cast::<Run<WORDS>>().cast_const();
+    // SAFETY: the limbs and the panel advance together, a run at a time.
+    unsafe {
+        for _ in 0..limbs.extent.columns / form.block {
+            blocks.prefetch_headers(simd);
+            for run in 0..form.block / (WORDS * WORD) {
+                let inputs = std::slice::from_raw_parts(runs, totals.len());
+                runs = runs.add(totals.len());
+                // The codes of half a tile's vectors fill half of the registers.
+                let pair = |first: usize| [first, (first + 1).min(vectors - 1)];
+                let (word, half) = (run * WORDS, S::TILE_VECTORS / 2);
+                add_run::<S, HAS_DOT, WORDS>(simd, blocks, word, pair(0), inputs, totals);
+                if vectors > half {
+                    add_run::<S, HAS_DOT, WORDS>(simd, blocks, word, pair(half), inputs, totals);
+                }
+            }
+            blocks = blocks.skip(1);
         }
     }
 }

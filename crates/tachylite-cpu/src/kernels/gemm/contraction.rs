@@ -6,8 +6,9 @@ use tachylite_ir::{DType, Result};
 
 use super::blocking::Blocking;
 use super::driver::Driver;
-use super::gemv::max_compressed_rows;
+use super::gemv::{max_compressed_rows, max_limb_rows};
 use super::rhs::{PackedRhs, Rhs};
+use super::shared_limbs::SharedLimbs;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::view::{Grouping, Place};
 use crate::base::window::Window;
@@ -18,7 +19,7 @@ use crate::kernels::expr::Epilogue;
 use crate::kernels::indirection::IndirectionBuffer;
 use crate::kernels::launch::{Grid, Launch, Layer};
 use crate::kernels::worker::{Slot, Worker};
-use crate::microkernels::{GemmConfig, SaturatedBlock};
+use crate::microkernels::{Compressed, GemmConfig, SaturatedBlock};
 use crate::weights::{Packing, Panels};
 
 struct Gemm {
@@ -27,6 +28,7 @@ struct Gemm {
     /// The layout of packed weights.
     panels: Panels,
     is_gemv: bool,
+    limbs: Option<SharedLimbs>,
     indirection: IndirectionBuffer,
     driver: Driver,
     epilogue: Epilogue,
@@ -52,6 +54,13 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
         true => Algorithm::Gemv(compression),
         false => Algorithm::Gemm(spec, compression),
     });
+    // Only a matmul has compressed weights, and its input is one tap.
+    let shares_limbs = |&form: &Compressed| {
+        (blocking.rows.parts(), contraction.batch.len()) == (1, 1)
+            && rows <= max_limb_rows(form, binder.microkernels)
+    };
+    let limbs =
+        (compression.filter(shares_limbs)).map(|form| SharedLimbs::new(binder, input, k, form));
     let indirection = IndirectionBuffer::for_gemm(
         binder,
         input,
@@ -63,6 +72,7 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
         contraction,
         panels,
         is_gemv,
+        limbs,
         epilogue: match config.is_float() {
             true => Epilogue::with_post_ops(binder, &grouping)?,
             false => Epilogue::new(binder, &grouping)?,
@@ -145,7 +155,12 @@ impl Gemm {
             let taps = self
                 .indirection
                 .fill(worker, input, batch.offset(item), block.rows.clone());
-            (self.driver.activate(worker)).multiply(taps, &rhs, block.extent(), &post_ops);
+            match (self.limbs.and_then(|limbs| limbs.get(worker)), rhs) {
+                (Some(limbs), Rhs::Packed(PackedRhs { start, .. })) => {
+                    (worker.microkernels).gemv_int4(limbs, start, block.columns.len(), &post_ops);
+                }
+                _ => (self.driver.activate(worker)).multiply(taps, &rhs, block.extent(), &post_ops),
+            }
             if let Some((saturating, left)) = saturating {
                 let saturated = SaturatedBlock {
                     taps,
@@ -170,7 +185,8 @@ impl Launch for Gemm {
 
     fn layer(&self) -> Option<&dyn Layer> {
         let Contraction { batch, weights, .. } = &self.contraction;
-        (batch.len() == 1 && matches!(weights, Weights::Packed(_))).then_some(self)
+        let is_packed = matches!(weights, Weights::Packed(_));
+        (batch.len() == 1 && is_packed && self.limbs.is_none()).then_some(self)
     }
 
     fn reads(&self, chunk: usize) -> Option<Block> {

@@ -13,7 +13,8 @@ use crate::microkernels::{Code, Compressed, Indirection, Limbs, Microkernels, Po
 /// decompressing them.
 const MAX_FLOAT_ROWS: usize = 2;
 
-fn max_limb_rows(form: Compressed, microkernels: &dyn Microkernels) -> usize {
+/// The most rows that a GEMV takes as limbs.
+pub fn max_limb_rows(form: Compressed, microkernels: &dyn Microkernels) -> usize {
     match form.code {
         Code::Nibble => microkernels.int4_gemv_rows(),
         _ => 0,

@@ -7,6 +7,7 @@ mod gemv;
 mod input;
 mod k_blocks;
 mod rhs;
+mod shared_limbs;
 
 pub use self::blocking::{MAX_ROWS, MAX_SUMS};
 pub use self::contraction::bind;

@@ -70,19 +70,27 @@ def gpt(attention: str = "Attention", *, is_shared: bool = False) -> onnx.GraphP
         }}""")
 
 
+def followed_by(subgraph: onnx.GraphProto, nodes: str) -> onnx.GraphProto:
+    """The nodes make new logits from the `raw` ones."""
+    subgraph.node[-1].output[0] = "raw"
+    subgraph.node.extend(onnx.parser.parse_graph(f"further () => () {{ {nodes} }}").node)
+    return subgraph
+
+
+def with_padded_logits(subgraph: onnx.GraphProto) -> onnx.GraphProto:
+    return followed_by(subgraph, "logits = Concat <axis = 2> (raw, raw)")
+
+
 def with_graph_break(subgraph: onnx.GraphProto) -> onnx.GraphProto:
     """The logits pass through a branch on computed data, which changes them in some steps."""
-    subgraph.node[-1].output[0] = "raw"
-    branch = onnx.parser.parse_graph("""branch () => () {
+    branch = """
         total = ReduceSum <keepdims = 0> (hidden)
         zero = Constant <value_float = 0.0> ()
         is_positive = Greater(total, zero)
         logits = If (is_positive) <
             then_branch = same () => (float[] kept) { kept = Identity(raw) },
-            else_branch = sharper () => (float[] doubled) { doubled = Add(raw, raw) }>
-    }""")
-    subgraph.node.extend(branch.node)
-    return subgraph
+            else_branch = sharper () => (float[] doubled) { doubled = Add(raw, raw) }>"""
+    return followed_by(subgraph, branch)
 
 
 def layer(tokens: str, mask: str, cross: str, self_attention: str) -> str:
@@ -91,7 +99,8 @@ def layer(tokens: str, mask: str, cross: str, self_attention: str) -> str:
         x = Gather(embedding, {tokens})
         key = MatMul(x, to_key)
         value = MatMul(x, to_value)
-        y, present_key_self_0, present_value_self_0 = com.microsoft.{self_attention}
+        packed = Concat <axis = 2> (x, key, value)
+        y, present_key_self_0, present_value_self_0 = {self_attention}
         query = Add(x, y)
         z = com.microsoft.MultiHeadAttention <num_heads = 2>
             (query, {cross}_key_cross_0, {cross}_value_cross_0, "", {mask})
@@ -124,22 +133,22 @@ def encoder(*, is_whisper: bool, runs_prompt: bool = True) -> onnx.GraphProto:
         inputs += ", int32[B, S] decoder_input_ids"
         outputs = f"""float[B, S, {VOCABULARY}] logits, float[B, E, 8] encoder_hidden_states,
             {pair("present_{}_self", "S")}, {outputs}"""
-        attention = "MultiHeadAttention <num_heads = 2, unidirectional = 1> (x, key, value)"
+        attention = """com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1>
+            (x, key, value)"""
         nodes += layer("decoder_input_ids", mask, "present", attention)
     return onnx.parser.parse_graph(f"encoder ({inputs}) => ({outputs}) {{ {nodes} }}")
 
 
-def decoder(
-    *, is_whisper: bool, further: str = "", tokens: str = "1", is_shared: bool = False
-) -> onnx.GraphProto:
-    mask = '""' if is_whisper else "encoder_attention_mask"
-    inputs = further if is_whisper else f"int32[B, E] {mask}, {further}"
-    past = 'x, key, value, "", "", {}past_key_self_0, past_value_self_0'
-    attention = f"MultiHeadAttention <num_heads = 2> ({past.format('"", ')})"
+def decoder(inputs: str = "", *, tokens: str = "1", is_shared: bool = False) -> onnx.GraphProto:
+    """`inputs` are declared between the tokens and the past."""
+    mask = "encoder_attention_mask" if "mask" in inputs else '""'
+    past = "past_key_self_0, past_value_self_0"
+    attention = f"""com.microsoft.MultiHeadAttention <num_heads = 2>
+        (x, key, value, "", "", "", {past})"""
     if is_shared:
-        attention = f"""DecoderMaskedMultiHeadAttention
+        attention = f"""com.microsoft.DecoderMaskedMultiHeadAttention
             <num_heads = 2, past_present_share_buffer = 1>
-            ({past.format("")}, past_sequence_length, beam_width, cache_indirection)"""
+            (packed, "", "", "", "", {past}, past_sequence_length, beam_width, cache_indirection)"""
     return onnx.parser.parse_graph(f"""
         decoder (int32[B, {tokens}] input_ids, {inputs}
                  {pair("past_{}_self", "P")}, {pair("past_{}_cross", "E")} {SHARED * is_shared})
@@ -237,7 +246,9 @@ def searches() -> Iterator[PeerTest]:
         "attention_mask": mask,
     }
 
-    plain = search("gpt", "BeamSearch", beams, decoder=gpt())
+    # With these, when a member of the first batch stops depends on the others' scores.
+    patient = {**beams, "max_length": setting(17, 14), "length_penalty": setting(1.5, 0.5)}
+    plain = search("gpt", "BeamSearch", patient, decoder=gpt())
     yield plain
     yield search(
         "gpt_with_rules",
@@ -246,7 +257,6 @@ def searches() -> Iterator[PeerTest]:
         decoder=gpt(),
         no_repeat_ngram_size=2,
         early_stopping=1,
-        vocab_size=VOCABULARY,
     )
     # onnxruntime does not write the scores of steps that it does not take, so no sequence may end.
     endless = {**beams, "min_length": setting(99, 99)}
@@ -261,23 +271,25 @@ def searches() -> Iterator[PeerTest]:
         eos_token_id=10,
     )
     yield search("gpt_graph_break", "GreedySearch", lengths, decoder=with_graph_break(gpt()))
-    # onnxruntime shares a buffer in a search only on CUDA. The result is the same as without.
+    # onnxruntime shares a buffer and pads logits only on CUDA. Neither changes the result.
     shared = search(
         "gpt_shared_buffer",
         "BeamSearch",
-        beams,
-        init_decoder=gpt(is_shared=True),
-        decoder=gpt("DecoderMaskedSelfAttention", is_shared=True),
+        patient,
+        init_decoder=with_padded_logits(gpt(is_shared=True)),
+        decoder=with_padded_logits(gpt("DecoderMaskedSelfAttention", is_shared=True)),
+        vocab_size=VOCABULARY,
     )
     yield replace(shared, formula=plain.run)
 
+    encoder_mask = "int32[B, E] encoder_attention_mask,"
     t5: dict[str, Any] = {"model_type": 1, "decoder_start_token_id": START}
     yield search(
         "t5",
         "BeamSearch",
         {**beams, "attention_mask": mask},
         encoder=encoder(is_whisper=False, runs_prompt=False),
-        decoder=decoder(is_whisper=False),
+        decoder=decoder(encoder_mask),
         no_repeat_ngram_size=1,
         **t5,
     )
@@ -287,20 +299,21 @@ def searches() -> Iterator[PeerTest]:
         {**beams, "num_beams": setting(1, 4), "num_return_sequences": setting(1, 1)},
         encoder=encoder(is_whisper=False),
         decoder=decoder(
-            is_whisper=False, further="float[B, E, 8] encoder_hidden_states,", tokens="S"
+            f"int32[B, E] encoder_input_ids, {encoder_mask} float[B, E, 8] encoder_hidden_states,",
+            tokens="S",
         ),
         **t5,
     )
 
     whisper: dict[str, Any] = {
         "encoder": encoder(is_whisper=True),
-        "decoder": decoder(is_whisper=True),
+        "decoder": decoder(),
         "decoder_start_token_id": START,
         "model_type": 2,
     }
     speech = {**beams, "input_ids": features}
     plain = search("whisper", "BeamSearch", speech, **whisper)
-    masked = {**whisper, "decoder": decoder(is_whisper=True, is_shared=True)}
+    masked = {**whisper, "decoder": decoder(is_shared=True)}
     shared = search("whisper_shared_buffer", "BeamSearch", speech, **masked)
     yield replace(shared, formula=plain.run)
     yield search(

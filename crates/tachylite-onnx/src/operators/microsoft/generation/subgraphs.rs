@@ -306,7 +306,7 @@ impl<'a> Subgraphs<'a> {
                 }
                 name => match remembered.next() {
                     Some(part) => part,
-                    None => bail!(InvalidModel, "the decoder has no input for {name:?}"),
+                    None => bail!(InvalidModel, "the input {name:?} is one too many"),
                 },
             })
         };

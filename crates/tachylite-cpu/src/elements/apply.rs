@@ -75,10 +75,12 @@ fn as_integer_op(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
         (ScalarOp::Add, DType::I32) => Some(IntegerOp::Add),
         (ScalarOp::Sub, DType::I32) => Some(IntegerOp::Sub),
         (ScalarOp::Mul, DType::I32) => Some(IntegerOp::Mul),
-        // These unpack the rows of 4-bit tables, and never leave a type's range.
+        // These unpack the rows of 4-bit tables.
         (ScalarOp::And, DType::I8 | DType::U8) => Some(IntegerOp::And),
         (ScalarOp::Xor, DType::I8 | DType::U8) => Some(IntegerOp::Xor),
         (ScalarOp::ShiftRight, DType::I8 | DType::U8) => Some(IntegerOp::ShiftRight),
+        (ScalarOp::Sub, DType::I8) => Some(IntegerOp::SubI8),
+        (ScalarOp::Cast(DType::I8), DType::U8) => Some(IntegerOp::WrapI8),
         _ => None,
     }
 }

@@ -13,6 +13,9 @@ pub enum IntegerOp {
     And,
     Xor,
     ShiftRight,
+    /// These wrap their results into the range of `i8`.
+    SubI8,
+    WrapI8,
 
     FromI8,
     FromU8,
@@ -56,6 +59,8 @@ pub(super) unsafe fn integer_op<S: Simd>(
         IntegerOp::And => each!(|x: i32, y: i32| -> i32 { x & y }),
         IntegerOp::Xor => each!(|x: i32, y: i32| -> i32 { x ^ y }),
         IntegerOp::ShiftRight => each!(|x: i32, y: u32| -> i32 { x >> y.min(i32::BITS - 1) }),
+        IntegerOp::SubI8 => each!(|x: i32, y: i32| -> i32 { (x.wrapping_sub(y) as i8).into() }),
+        IntegerOp::WrapI8 => each!(|x: i32| -> i32 { (x as i8).into() }),
         IntegerOp::FromI8 => each!(|x: i8| -> i32 { x.into() }),
         IntegerOp::FromU8 => each!(|x: u8| -> i32 { x.into() }),
         IntegerOp::ToByte => each!(|x: i32| -> u8 { x as u8 }),

@@ -90,17 +90,19 @@ pub(super) unsafe fn widen<S: Simd>(
 ) {
     for row in 0..extent.rows {
         let (from, to) = (source.at(row, 0), destination.at(row, 0));
-        for_vectors!(S, extent.columns, |column, lanes| {
-            // The last vector overlaps the one before.
-            let column = column + lanes - S::LANES;
-            // SAFETY: the vector is within the row.
-            unsafe {
-                let value = match dtype {
-                    DType::F16 => simd.load_halves(from.add(column)),
-                    _ => simd.load_bfloats(from.add(column)),
-                };
-                simd.store(to.add(column), value);
+        // SAFETY: every element and vector is within the row.
+        unsafe {
+            if dtype == DType::BF16 {
+                for column in 0..extent.columns {
+                    *to.add(column) = f32::from_bits(u32::from(*from.add(column)) << 16);
+                }
+                continue;
             }
-        });
+            for_vectors!(S, extent.columns, |column, lanes| {
+                // The last vector overlaps the one before.
+                let column = column + lanes - S::LANES;
+                simd.store(to.add(column), simd.load_halves(from.add(column)));
+            });
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tachylite_ir::{DType, Norm, Reduction, Result, ensure, error};
 
-use super::args::{Indirection, PostOps, Prefetch, TileArgs};
+use super::args::{Indirection, PostOps, TileArgs};
 use super::channelwise::Channelwise;
 use super::compressed::Compressed;
 use super::elementwise::VectorOp;
@@ -93,8 +93,8 @@ macro_rules! microkernels {
             /// The most rows that [`int4_gemv`] takes, which is none without its instructions.
             fn int4_gemv_rows(&self) -> usize;
 
-            /// Asks for some words to be brought near. They need not be valid.
-            fn prefetch(&self, words: Prefetch);
+            /// Asks for some rows of bytes to be brought near. They need not be valid.
+            fn prefetch(&self, bytes: MatrixPtr<u8>, extent: Extent);
 
             $(
                 #[doc = concat!("Calls [`", stringify!($function), "`].")]
@@ -122,8 +122,10 @@ macro_rules! microkernels {
                 int4_gemv::max_rows(self.simd)
             }
 
-            fn prefetch(&self, words: Prefetch) {
-                self.simd.prefetch_words(words.start, words.len);
+            fn prefetch(&self, bytes: MatrixPtr<u8>, extent: Extent) {
+                for row in 0..extent.rows {
+                    self.simd.prefetch_words(bytes.at(row, 0).cast(), extent.columns.div_ceil(4));
+                }
             }
 
             $(

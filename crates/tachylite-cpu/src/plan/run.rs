@@ -14,13 +14,13 @@ use super::compile::CompiledModule;
 use super::runtime::Workspace;
 use crate::base::buffer::Claims;
 use crate::base::guard_pages::GuardedRun;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::memory::{Address, Memory};
 use crate::base::thread_pool::{Progress, Work};
 use crate::base::view::Shaped;
 use crate::kernels::algorithm::Algorithm;
 use crate::kernels::launch::Launch;
 use crate::kernels::worker::{Frame, Worker};
-use crate::microkernels::Prefetch;
 
 /// Workers' scratch memory is this far apart, in multiples, so that prefetchers stay out of each
 /// other's.
@@ -122,9 +122,10 @@ impl Work for Execution<'_> {
             return false;
         };
         let (worker, skipped) = (self.worker(0), part * PART);
-        let start = worker.element(place, (words.start + skipped) as isize);
+        let start = worker.element::<f32>(place, (words.start + skipped) as isize);
         let len = words.len().min(MOST).saturating_sub(skipped).min(PART);
-        worker.microkernels.prefetch(Prefetch { start, len });
+        let bytes = Extent::new(1, len * size_of::<f32>());
+        (worker.microkernels).prefetch(MatrixPtr::dense(start.cast(), 0), bytes);
         len > 0
     }
 }

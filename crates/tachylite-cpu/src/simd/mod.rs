@@ -159,22 +159,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
-    /// Reads a vector of `bf16`.
-    ///
-    /// # Safety
-    /// As for [`Self::load_halves`].
-    #[inline(always)]
-    unsafe fn load_bfloats(self, source: *const u16) -> Self::Vector {
-        let mut lanes = [0.0; MAX_LANES];
-        // SAFETY: the caller vouches for `source`, and `lanes` holds any vector.
-        unsafe {
-            for (lane, value) in lanes[..Self::LANES].iter_mut().enumerate() {
-                *value = f32::from_bits(u32::from(*source.add(lane)) << 16);
-            }
-            self.load(lanes.as_ptr())
-        }
-    }
-
     /// A vector with `value` in every lane.
     fn splat(self, value: f32) -> Self::Vector;
 

@@ -44,10 +44,13 @@ struct Paged {
     /// The positions that a query sees, relative to its own.
     visible: Range<isize>,
     block_size: usize,
-    /// Queries by features, features by slots and slots by features, each head below the last.
+    /// Queries or slots by their features, each head below the last.
     query: View,
     keys: View,
     values: View,
+    /// Features by slots, likewise.
+    transposed_keys: View,
+    slots: usize,
     /// A row for each sequence.
     block_table: View,
     lengths: View,
@@ -115,8 +118,10 @@ pub fn bind(binder: &mut Binder<'_>, attention: &PagedAttention) -> Result<()> {
         visible: 1 - window..if attention.causal { 1 } else { UNBOUNDED },
         block_size: attention.block_size,
         query: query.view(&Grouping::by_last_axis(4)),
-        keys: keys.view(&by_head(2, 0)),
+        keys: keys.view(&by_head(0, 2)),
         values: values.view(&by_head(0, 2)),
+        transposed_keys: keys.view(&by_head(2, 0)),
+        slots: keys.axes[0].len(),
         block_table,
         lengths,
         bias: Bias::new(binder, positions.bias, queries.longest() * TILE)?,
@@ -190,7 +195,7 @@ impl Paged {
         tile: Range<usize>,
     ) -> impl Iterator<Item = (Range<usize>, usize)> {
         let (size, left) = (self.block_size, tile.start);
-        let last_block = self.keys.columns.len() / size - 1;
+        let last_block = self.slots / size - 1;
         aligned_pieces(tile, size).map(move |Range { start, end }| {
             let entry = (sequence, start / size);
             // SAFETY: the caller vouches for the entry.
@@ -199,7 +204,32 @@ impl Paged {
         })
     }
 
-    /// Writes the products of a chunk's queries with a tile of keys.
+    /// Prefetches a chunk's keys or values at some positions. One head's rows lie too far apart for
+    /// the processor to do that by itself.
+    ///
+    /// # Safety
+    /// The positions must lie within the sequence.
+    unsafe fn prefetch(
+        &self,
+        worker: &Worker<'_>,
+        chunk: &Chunk,
+        pool: &View,
+        positions: Range<usize>,
+    ) {
+        let size = pool.dtype.bytes_for(1);
+        // SAFETY: the contract is the same.
+        for (rows, slot) in unsafe { self.slots(worker, chunk.sequence, positions) } {
+            let first = chunk.kv_head * self.slots + slot;
+            let bytes = MatrixPtr {
+                start: pool.address(worker.base(pool.place), first, 0).cast(),
+                stride: pool.rows.inner_stride() * size as isize,
+            };
+            let extent = Extent::new(rows.len(), pool.columns.len() * size);
+            worker.microkernels.prefetch(bytes, extent);
+        }
+    }
+
+    /// Writes the products of a chunk's queries with a tile of keys, and prefetches its values.
     ///
     /// # Safety
     /// The tile must lie within the sequence, and `queries` must have the chunk's rows.
@@ -214,9 +244,11 @@ impl Paged {
         let (driver, rows) = (self.drivers[0].activate(worker), self.rows(chunk));
         // SAFETY: a block that was clamped lies within the pool, and the scores hold a tile.
         unsafe {
-            for (columns, slot) in self.slots(worker, chunk.sequence, tile) {
+            for (columns, slot) in self.slots(worker, chunk.sequence, tile.clone()) {
+                let positions = tile.start + columns.start..tile.start + columns.end;
+                self.prefetch(worker, chunk, &self.values, positions);
                 let keys = Rhs::Unpacked {
-                    view: &self.keys,
+                    view: &self.transposed_keys,
                     corner: (chunk.kv_head * self.query.columns.len(), slot),
                 };
                 let post_ops = PostOps::plain(scores.from(0, columns.start));
@@ -225,15 +257,18 @@ impl Paged {
         }
     }
 
-    /// Adds a tile of values to a chunk's sums, in proportion to their weights.
+    /// Adds a tile of values to a chunk's sums, in proportion to their weights, and prefetches the
+    /// keys that are a tile further on and before `end`.
     ///
     /// # Safety
-    /// The tile must lie within the sequence, and `weights` must have it for the chunk's rows.
+    /// The tile and `end` must lie within the sequence, and `weights` must have the tile for the
+    /// chunk's rows.
     unsafe fn accumulate(
         &self,
         worker: &Worker<'_>,
         chunk: &Chunk,
         tile: Range<usize>,
+        end: usize,
         weights: Indirection,
     ) {
         let extent = Extent::new(self.rows(chunk), self.partials.features);
@@ -243,10 +278,17 @@ impl Paged {
         };
         // SAFETY: a block that was clamped lies within the pool, and the sums have the extent.
         unsafe {
-            for (columns, slot) in self.slots(worker, chunk.sequence, tile) {
+            for (columns, slot) in self.slots(worker, chunk.sequence, tile.clone()) {
+                let ahead = |column: usize| end.min(tile.start + TILE + column);
+                self.prefetch(
+                    worker,
+                    chunk,
+                    &self.keys,
+                    ahead(columns.start)..ahead(columns.end),
+                );
                 let values = Rhs::Unpacked {
                     view: &self.values,
-                    corner: (chunk.kv_head * self.keys.columns.len() + slot, 0),
+                    corner: (chunk.kv_head * self.slots + slot, 0),
                 };
                 let weights = Indirection {
                     offset: columns.start,
@@ -293,7 +335,9 @@ impl Launch for Paged {
                 *sums.at(row, self.partials.features) = f32::MIN;
             }
 
-            for tile in aligned_pieces(self.positions(chunk, first, length), TILE) {
+            let Range { start, end } = self.positions(chunk, first, length);
+            self.prefetch(worker, chunk, &self.keys, start..end.min(start + TILE));
+            for tile in aligned_pieces(start..end, TILE) {
                 if worker.frame.is_cancelled() {
                     return;
                 }
@@ -312,7 +356,7 @@ impl Launch for Paged {
                         features: self.partials.features,
                     });
                 }
-                self.accumulate(worker, chunk, tile, weights);
+                self.accumulate(worker, chunk, tile, end, weights);
             }
 
             for (row, query) in self.heads(chunk).flatten().enumerate() {

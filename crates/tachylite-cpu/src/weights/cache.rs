@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use tachylite_ir::Result;
 
 use super::format::{Format, Request};
-use super::pack::{Packing, pack};
+use super::pack::{Packing, most_words, pack};
 use super::row_major::RowMajor;
 use crate::base::memory::{ALIGNMENT, Memory, Side};
 use crate::base::thread_pool::ThreadPool;
@@ -119,7 +119,7 @@ impl Cache {
         };
         let most = missing
             .iter()
-            .map(|(request, _)| bytes(request.format.len(&request.shape, microkernels)));
+            .map(|(request, _)| bytes(most_words(request, microkernels)));
         let most = most.fold(0, usize::saturating_add);
         let (memory, end) = (Arc::new(Memory::zeroed(most)?), AtomicUsize::new(0));
         let make = |request: &Request| match request.format {

@@ -49,7 +49,29 @@ fn takes_compressed(request: &Request, microkernels: &dyn Microkernels) -> bool 
         && (is_as_wide || spec.needs_packing())
 }
 
-/// Packs a weight into zeros from `allocate`, which is asked once, for at most the format's length.
+/// The lengths of block that divide a depth, longest first.
+fn blocks_in(depth: usize) -> impl Iterator<Item = usize> + Clone {
+    (BLOCKS.into_iter()).filter(move |&block| depth.is_multiple_of(block))
+}
+
+/// The most words that packing asks for. Counted as floats, a model in 4 bits would seem too large
+/// for a machine that holds it easily.
+pub(super) fn most_words(request: &Request, microkernels: &dyn Microkernels) -> usize {
+    let Request {
+        constant,
+        shape,
+        format,
+    } = request;
+    let form = (constant.as_quantized())
+        .filter(|_| constant.shape() == shape && takes_compressed(request, microkernels))
+        .and_then(|quantized| QuantizedPanels::largest_form(quantized, blocks_in(shape[0])));
+    match form {
+        Some(form) => Panels::compressed(form, shape[0], shape[1], microkernels).offset(1, 0),
+        None => format.len(shape, microkernels),
+    }
+}
+
+/// Packs a weight into zeros from `allocate`, which is asked once, for at most [`most_words`].
 pub(super) fn pack<'a>(
     request: &Request,
     microkernels: &dyn Microkernels,
@@ -63,7 +85,7 @@ pub(super) fn pack<'a>(
     let (count, panels) = format.matrices(shape, microkernels);
     let gemm = format.gemm(microkernels);
     if takes_compressed(request, microkernels) {
-        let mut blocks = (BLOCKS.into_iter()).filter(|&block| shape[0].is_multiple_of(block));
+        let mut blocks = blocks_in(shape[0]);
         let compressed = |form| Panels::compressed(form, shape[0], shape[1], microkernels);
         if let Some(quantized) = constant
             .as_quantized()

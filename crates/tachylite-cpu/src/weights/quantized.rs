@@ -21,23 +21,41 @@ pub struct QuantizedPanels {
 }
 
 impl QuantizedPanels {
-    /// Takes the first length of block within which no scale or zero point changes, if any.
-    pub fn new(
+    /// The form with the largest headers, for the first length of block within which no scale or
+    /// zero point changes, if there is one. This reads none of the parts.
+    pub fn largest_form(
         quantized: &Quantized,
         mut lengths: impl Iterator<Item = usize>,
+    ) -> Option<Compressed> {
+        Some(Compressed {
+            code: if quantized.bits() <= 4 {
+                Code::Nibble
+            } else {
+                Code::Byte
+            },
+            block: lengths.find(|&length| quantized.is_constant_within(0, length))?,
+            scales: Header::F32,
+            offsets: Header::F32,
+        })
+    }
+
+    /// Takes the [largest form](Self::largest_form), with no more headers than the parts need.
+    pub fn new(
+        quantized: &Quantized,
+        lengths: impl Iterator<Item = usize>,
     ) -> Result<Option<Self>> {
         let (scales, zero_points) = (quantized.scales(), quantized.zero_points());
         let [depth, columns] = [0, 1].map(|axis| quantized.codes().shape()[axis]);
-        let Some(block) = lengths.find(|&length| quantized.is_constant_within(0, length)) else {
+        let Some(Compressed { code, block, .. }) = Self::largest_form(quantized, lengths) else {
             return Ok(None);
         };
         let reader =
             |values: &Blockwise| ParameterReader::new(values, [depth, columns], block, materialize);
         let (scales, zero_points) = (reader(scales)?, reader(zero_points)?);
 
-        let (code, bits, half) = match quantized.bits() {
-            ..=4 => (Code::Nibble, 4, 8.0),
-            _ => (Code::Byte, 8, 128.0),
+        let (bits, half) = match code {
+            Code::Nibble => (4, 8.0),
+            _ => (8, 128.0),
         };
         let count = (1 << quantized.bits()) as f32;
         let lowest = if quantized.is_signed() {

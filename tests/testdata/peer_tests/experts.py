@@ -23,15 +23,20 @@ def logits(n: int) -> Array:
     return 2 * floats(2 * n, EXPERTS)
 
 
-def moe(name: str, *weights: Input, **attributes: Any) -> PeerTest:
-    return node(name, "com.microsoft.MoE", unit_rows(HIDDEN), logits, *weights, **attributes)
+def mixture(name: str, operator: str, *weights: Input, **attributes: object) -> PeerTest:
+    settings: dict[str, Any] = attributes
+    return node(name, f"com.microsoft.{operator}", unit_rows(HIDDEN), logits, *weights, **settings)
 
 
-def qmoe(name: str, first: Codes, second: Codes, *rest: Input, **attributes: Any) -> PeerTest:
+def moe(name: str, *weights: Input, **attributes: object) -> PeerTest:
+    return mixture(name, "MoE", *weights, **attributes)
+
+
+def qmoe(name: str, layers: tuple[Codes, Codes], *rest: Input, **attributes: object) -> PeerTest:
+    first, second = layers
     biases = floats(EXPERTS, first[1].shape[1]), floats(EXPERTS, HIDDEN)
     inputs = *first[:2], biases[0], *second[:2], biases[1], None, None, None, first[2], second[2]
-    operator = "com.microsoft.QMoE"
-    return node(name, operator, unit_rows(HIDDEN), logits, *inputs, None, *rest, k=2, **attributes)
+    return mixture(name, "QMoE", *inputs, None, *rest, k=2, **attributes)
 
 
 def matrices(columns: int, depth: int) -> Array:
@@ -61,10 +66,11 @@ def float_experts() -> Iterator[PeerTest]:
 
 
 def quantised_experts() -> Iterator[PeerTest]:
-    def pair(bits: int, block: int, has_zero_points: bool = False) -> list[Codes]:
-        sizes = (2 * INNER, HIDDEN), (HIDDEN, INNER)
-        return [integers(*size, bits, block, has_zero_points) for size in sizes]
+    def pair(bits: int, block: int, has_zero_points: bool = False) -> tuple[Codes, Codes]:
+        form = bits, block, has_zero_points
+        return integers(2 * INNER, HIDDEN, *form), integers(HIDDEN, INNER, *form)
 
+    settings: dict[str, object]
     # onnxruntime rounds the activations of blocks of 2 or 8 bits to bytes.
     for bits, block, has_zero_points in (
         (2, 0, True),
@@ -77,18 +83,18 @@ def quantised_experts() -> Iterator[PeerTest]:
     ):
         name = f"{bits}_bits_in_blocks_of_{block}{'_with_zero_points' * has_zero_points}"
         settings = {"expert_weight_bits": bits, **({"block_size": block} if block else {})}
-        yield qmoe(name, *pair(bits, block, has_zero_points), **settings, **GPT_OSS)
+        yield qmoe(name, pair(bits, block, has_zero_points), **settings, **GPT_OSS)
     for normalizes in (0, 1):
         yield qmoe(
             f"router_weights_{normalizes}",
-            *pair(4, 0),
+            pair(4, 0),
             lambda n: 30 * positive(2 * n, EXPERTS),
             normalize_routing_weights=normalizes,
             **FUSED,
         )
     for bits in (2, 4):
         settings = {"expert_weight_bits": bits, "block_size": 64, **FUSED}
-        yield qmoe(f"{bits}_bits_for_cuda", *pair(bits, 64), weights_prepacked=1, **settings)
+        yield qmoe(f"{bits}_bits_for_cuda", pair(bits, 64), weights_prepacked=1, **settings)
 
     # A file for CUDA need not say so, but onnxruntime's CPU kernel has to be told.
     first, second = (
@@ -96,7 +102,7 @@ def quantised_experts() -> Iterator[PeerTest]:
         for packed, scales, _ in pair(4, 32)
     )
     settings = {"block_size": 32, "normalize_routing_weights": 1, **GPT_OSS}
-    test = qmoe("for_cuda_by_its_shapes", first, second, **settings)
+    test = qmoe("for_cuda_by_its_shapes", (first, second), **settings)
     told = deepcopy(test)
     told.model.graph.node[0].attribute.append(helper.make_attribute("weights_prepacked", 1))
     yield replace(test, formula=told.run)
@@ -109,9 +115,9 @@ def by_formula(
 ) -> PeerTest:
     """The test of two experts to a token, with the results of a function for each."""
 
-    def mix(token: Array, row: Array) -> Any:
+    def mix(token: Array, row: Array) -> Array:
         top = np.argsort(-row)[:2]
-        return shares(row, top) @ np.stack([expert(token, chosen) for chosen in top])
+        return np.asarray(shares(row, top) @ [expert(token, chosen) for chosen in top])
 
     def formula(inputs: list[Array]) -> list[Any]:
         x, router = inputs
@@ -121,14 +127,14 @@ def by_formula(
     return replace(test, formula=formula)
 
 
-def silu(x: Array) -> Any:
-    return x / (1 + np.exp(-x))
+def silu(x: Array) -> Array:
+    return np.asarray(x / (1 + np.exp(-x)))
 
 
 def sparse_mixer(row: Array, top: Array) -> Array:
-    def share(best: float, others: Array) -> Any:
+    def share(best: float, others: Array) -> float:
         near = others[best - others <= 0.02 * np.maximum(np.abs(others), best)]
-        return 1 / np.exp(near - best).sum()
+        return 1 / float(np.exp(near - best).sum())
 
     return np.array([share(row[top[0]], row), share(row[top[1]], np.delete(row, top[0]))])
 
@@ -140,8 +146,8 @@ def gated_experts() -> Iterator[PeerTest]:
     def gated(function: Callable[[Array, Array], Any]) -> Callable[[Array, int], Array]:
         return lambda x, chosen: down[chosen] @ function(gate[chosen] @ x, up[chosen] @ x)
 
-    def gelu(x: Array) -> Any:
-        return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    def gelu(x: Array) -> Array:
+        return np.asarray(x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))))
 
     swiglu = gated(lambda g, u: silu(g) * u)
     yield by_formula(moe("unfused", *apart, k=2, activation_type="swiglu"), swiglu)
@@ -174,9 +180,9 @@ def four_bit_floats(kind: str, block: int, scale_type: int, is_row_major: bool) 
         return packed, scales.astype(helper.tensor_dtype_to_np_dtype(scale_type)), whole, values
 
     up, down = projection(INNER, HIDDEN), projection(HIDDEN, INNER)
-    inputs = unit_rows(HIDDEN), logits, *up[:2], None, *down[:2], *[None] * 8, up[2], down[2]
-    settings: dict[str, Any] = {"quant_type": kind, "weights_prepacked": int(is_row_major)}
-    test = node(kind, "com.microsoft.QMoE", *inputs, k=2, activation_type="silu", **settings)
+    inputs = *up[:2], None, *down[:2], *[None] * 8, up[2], down[2]
+    settings = {"quant_type": kind, "weights_prepacked": int(is_row_major)}
+    test = mixture(kind, "QMoE", *inputs, k=2, activation_type="silu", **settings)
     return by_formula(test, lambda x, chosen: down[3][chosen] @ silu(up[3][chosen] @ x))
 
 

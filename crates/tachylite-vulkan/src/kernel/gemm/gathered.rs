@@ -107,8 +107,8 @@ impl Gathering {
     fn new(context: KernelContext, matrices: &Dim, indices: &Operand) -> Self {
         let rows = indices.shape.count();
         let usual_rows = context.estimate(&rows).div_ceil(context.estimate(matrices));
-        // Until most matrices have several rows, sorting spares few reads of them.
-        let pays = usual_rows > 1 && context.estimate(&rows) > MIN_GROUP;
+        // With fewer rows than this, so few share a matrix that sorting costs more than it spares.
+        let pays = context.estimate(&rows) > MIN_GROUP.max(context.estimate(matrices) / 2);
         let fits =
             (matrices.as_constant()).is_some_and(|count| count as usize <= MAX_SORTED_MATRICES);
         // A matrix wastes half a group on average, but larger groups make better tiles.

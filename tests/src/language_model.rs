@@ -68,13 +68,13 @@ pub fn language_model(values: Values) -> Model {
             (nodes, length)
         }
         Values::ReadsCacheAfter(length) => {
-            let sum = node("ReduceSum", "past_value", "sum").int("keepdims", 0);
+            let peak = node("ReduceMax", "past_value", "peak").int("keepdims", 0);
             after(
                 length,
                 vec![
-                    sum,
-                    node("Sin", "sum", "sine"),
-                    node("Add", "x,sine", "chosen"),
+                    peak,
+                    node("Sigmoid", "peak", "shift"),
+                    node("Add", "x,shift", "chosen"),
                 ],
             )
         }

@@ -132,9 +132,9 @@ impl<'a> Scores<'a> {
         let mut extras = Vec::from_iter(mask.into_iter().chain(sinks));
         if query.dim(2) == 1 {
             // In decode, the heads that share a key become its rows, so that it is read once.
-            let as_rows = |x: Value<'a>| x.squeeze(2).split_into(1, key.dim(1));
-            operands[0] = as_rows(query);
-            extras = extras.into_iter().map(as_rows).collect();
+            for x in operands[..1].iter_mut().chain(&mut extras) {
+                *x = x.squeeze(2).split_into(1, key.dim(1));
+            }
         } else {
             operands[1] = self.for_each_head(operands[1]);
             operands[2] = self.for_each_head(operands[2]);

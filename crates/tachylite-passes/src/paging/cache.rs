@@ -81,6 +81,7 @@ pub(super) fn page(
             } => {
                 let present = module.outputs()[output];
                 let slots = &sizes.blocks * sizes.block_size;
+                let dtype = narrow_source(module, present).unwrap_or(dtype);
                 let cache = Cache::find(module, [past, present], axis, dtype, lengths)
                     .ok_or_else(|| error!(Unsupported, "{name:?} is not just appended to"))?;
                 let (ty, pool) = (
@@ -154,6 +155,17 @@ fn beneath_views(module: &Module, mut value: ValueId, pool: DType) -> (ValueId, 
         value = input;
     }
     (value, steps)
+}
+
+/// The 16-bit type that a value was widened from. A model that computes in 16 bits may still take and give
+/// its cache as `f32`, and the pool then loses nothing by being narrow.
+fn narrow_source(module: &Module, mut value: ValueId) -> Option<DType> {
+    while module[value].op.is_view() {
+        value = module[value].inputs[0];
+    }
+    let is_widened = module[value].op == Cast(DType::F32).into();
+    let source = is_widened.then(|| module.ty(module[value].inputs[0]).dtype)?;
+    matches!(source, DType::F16 | DType::BF16).then_some(source)
 }
 
 fn layout_after(module: &Module, base: ValueId, steps: &[Op]) -> Option<Layout> {

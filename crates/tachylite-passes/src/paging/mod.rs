@@ -36,7 +36,7 @@ pub enum DecoderInput {
         output: usize,
         /// The axis of the positions.
         axis: usize,
-        /// The type that the pool has.
+        /// The type of the pool, unless the model widens the output from a narrower one.
         dtype: DType,
     },
     /// A state of a fixed size, such as a convolution's or linear attention's.

@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, Error, ErrorKind, Result, Sizes, Tensor, permuted};
+use tachylite_ir::{Argument, ErrorKind, Result, Sizes, Tensor, permuted};
 use tachylite_passes::DecoderInput;
 use tachylite_target::{Data, Destination};
 
@@ -46,13 +46,19 @@ impl Paging {
         self.batch_refusal.get().is_none()
     }
 
-    fn refuse(&self, is_batch: bool, cause: &Error) {
+    /// Turns an `Unsupported` error into `None`, and records it as the reason for a slower path.
+    fn or_refuse<T>(&self, outcome: Result<T>, is_batch: bool) -> Result<Option<T>> {
+        let cause = match outcome {
+            Err(cause) if cause.kind() == ErrorKind::Unsupported => cause,
+            outcome => return outcome.map(Some),
+        };
         let (refusal, what) = match is_batch {
             true => (&self.batch_refusal, "sequences run one at a time"),
             false => (&self.refusal, "the KV cache is not paged"),
         };
         let reason = refusal.get_or_init(|| format!("{what}: {cause}"));
         tracing::warn!("{reason}");
+        Ok(None)
     }
 }
 
@@ -135,15 +141,12 @@ impl PagedSequence {
             let Some(shape) = self.shape(interface, number, length) else {
                 return Ok(state);
             };
-            let bytes = match pair.axis {
-                Some(_) => pools.read_rows(number, (0..length).map(slot))?,
-                None => pools.read_rows(number, [self.state_row.number].into_iter())?,
+            let rows = match pair.axis {
+                Some(_) => (0..length).map(|position| slot(position) as i32).collect(),
+                None => vec![self.state_row.number as i32],
             };
-            tensors.push(Tensor::from_bytes(
-                pair.stored_dtype,
-                permuted(&shape, &pair.order),
-                &bytes,
-            )?);
+            let rows = pools.read_rows(number, rows, pair.stored_dtype)?;
+            tensors.push(rows.reshape(permuted(&shape, &pair.order))?);
         }
         Ok(state.holding(tensors))
     }
@@ -181,7 +184,10 @@ pub(super) fn run<P: Prediction>(
     };
 
     let mut pools = store.pools.lock();
-    pools.prepare(&plan, &interface.pairing.pairs, needed, context.counters)?;
+    let prepared = pools.prepare(&plan, &interface.pairing.pairs, needed, context.counters);
+    if (interface.session.paging().or_refuse(prepared, false)?).is_none() {
+        return Ok(None);
+    }
     let numbers = |(index, entry, copy): &(usize, usize, Arc<Lease>)| {
         [sequences[*index].0.table[*entry].number, copy.number]
     };
@@ -232,14 +238,8 @@ fn find_plan(
         logits: interface.logits,
         is_batch,
     };
-    let found = match engine.paged_plan(form, &arguments, context) {
-        Err(cause) if cause.kind() == ErrorKind::Unsupported => {
-            paging.refuse(is_batch, &cause);
-            return Ok(None);
-        }
-        outcome => outcome?,
-    };
-    if sequence.store.shapes.get().is_none() {
+    let found = paging.or_refuse(engine.paged_plan(form, &arguments, context), is_batch)?;
+    if found.is_some() && sequence.store.shapes.get().is_none() {
         let (stage, sizes) = engine.stage(&arguments)?;
         let shape = |output: usize| {
             stage
@@ -255,7 +255,7 @@ fn find_plan(
             .map(|pair| shape(pair.output));
         _ = sequence.store.shapes.set(shapes.collect::<Result<_>>()?);
     }
-    Ok(Some(found))
+    Ok(found)
 }
 
 /// The lengths, the block tables and the state rows of a step.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tachylite_ir::{
-    Argument, DType, Dim, Module, Op, Result, Sizes, Symbol, Tensor, TensorMut, TensorType,
-    ValueId, ensure, error,
+    Argument, DType, Dim, Module, Op, Result, ScalarOp, Sizes, Symbol, Tensor, TensorMut,
+    TensorType, ValueId, ensure, error,
 };
 use tachylite_target::{Data, Destination};
 
@@ -132,9 +132,9 @@ impl Pools {
             }
             let pool = &mut self.pools[number];
             ensure!(
-                pool.data.shape()[1..] == shape[1..],
-                InvalidInput,
-                "the rows of {} differ in shape from one step to another",
+                pool.data.dtype() == ty.dtype && pool.data.shape()[1..] == shape[1..],
+                Unsupported,
+                "the rows of {} differ in type from one step to another",
                 pair.port
             );
             if std::mem::replace(&mut pool.target_id, target_id) != target_id {
@@ -254,14 +254,12 @@ impl Pools {
         Ok(placed)
     }
 
-    /// Some rows of a pool, as bytes on the host.
-    pub fn read_rows(&self, number: usize, rows: impl Iterator<Item = usize>) -> Result<Vec<u8>> {
-        let pool = self.pools[number].data.contents()?;
-        let width = pool.as_bytes().len() / pool.shape()[0];
-        Ok(rows
-            .flat_map(|row| &pool.as_bytes()[row * width..][..width])
-            .copied()
-            .collect())
+    /// Some rows of a pool, on the host and in a given type.
+    pub fn read_rows(&self, number: usize, rows: Vec<i32>, dtype: DType) -> Result<Tensor> {
+        let sizes = Sizes::default();
+        let inputs = [self.pools[number].data.contents()?, Tensor::vector(rows)];
+        let rows = tachylite_ref::evaluate(&Op::Gather { axis: 0 }, &inputs, &sizes)?;
+        Ok(tachylite_ref::evaluate(&ScalarOp::Cast(dtype).into(), &rows, &sizes)?.remove(0))
     }
 }
 

@@ -75,7 +75,8 @@ impl PagedStep {
         // A model that draws random numbers has a last parameter for their seed.
         let mut roles = self.roles.to_vec();
         roles.resize(module.parameters().len(), DecoderInput::Other);
-        let module = page_decoder(module, &roles, self.logits, &sizes)?;
+        let module = self.without_other_outputs(module, pipeline)?;
+        let module = page_decoder(&module, &roles, self.logits, &sizes)?;
         let module = with_likeliest_token(with_last_row(&module, LOGITS, pipeline)?)?;
         if !self.is_batch {
             return Ok(module);
@@ -87,6 +88,23 @@ impl PagedStep {
             *is_mapped = *role == DecoderInput::Tokens;
         }
         vmap(&module, &is_mapped, &dims.sequences)
+    }
+
+    /// The module with the logits in place of each output that a decoder ignores. Attention whose weights
+    /// were an output can only then be recognised.
+    fn without_other_outputs(&self, module: &Module, pipeline: Pipeline) -> Result<Module> {
+        let mut outputs = vec![module.outputs()[self.logits]; module.outputs().len()];
+        for role in self.roles.iter() {
+            if let DecoderInput::Cache { output, .. } | DecoderInput::Recurrent { output } = *role {
+                outputs[output] = module.outputs()[output];
+            }
+        }
+        let mut pruned = module.clone();
+        pruned.set_outputs(&outputs)?;
+        match outputs == module.outputs() {
+            true => Ok(pruned),
+            false => pipeline.optimize(&pruned),
+        }
     }
 }
 

@@ -11,8 +11,8 @@ class Export:
     arguments: str
     """For the exporter's command line."""
     oracle: str | None = None
-    """Where onnxruntime's CPU provider cannot run this form, the arguments of the nearest one
-    that it can, with the same weights."""
+    """Where onnxruntime's CPU provider cannot run this form, or not accurately, the arguments of
+    the nearest one that it can, with the same weights."""
     conversion: str = ""
     """What `conversions.py` then does to the file."""
 
@@ -25,13 +25,19 @@ def builder(provider: str, precision: str, options: str = "") -> str:
     return f"-e {provider} -p {precision} --extra_options hf_token=false {options}"
 
 
-def genai(architecture: str, *form: str, oracle: str | None = None) -> Export:
-    provider = form[0]
+def genai(
+    architecture: str, provider: str, precision: str, options: str = "", oracle: str | None = None
+) -> Export:
+    arguments, changes = builder(provider, precision, options), ""
     if provider != "cpu" and architecture in ("qwen3", "gemma3", "lfm2"):
-        oracle = oracle or builder(*form) + " fuse_qk_norm_gqa=false"
-    if form == ("cuda", "int4") and architecture == "gpt_oss":
-        oracle = builder(*form, "qmoe_weights_prepacked=0")
-    return Export("genai", architecture, builder(*form), oracle)
+        changes += " fuse_qk_norm_gqa=false"
+    if precision == "int4" and provider == "cuda" and architecture == "gpt_oss":
+        changes += " qmoe_weights_prepacked=0"
+    # These files allow 8-bit activations, with which onnxruntime is itself 2% off or more.
+    if precision == "int4" and provider != "cuda" and architecture in ("gemma3", "gpt_oss"):
+        changes += " accuracy_level=1"
+    nearest = arguments + changes if changes else None
+    return Export("genai", architecture, arguments, oracle or nearest)
 
 
 def optimum(architecture: str, task: str = "text-generation", options: str = "") -> Export:

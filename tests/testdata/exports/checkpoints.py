@@ -90,7 +90,10 @@ QWEN3_5: Settings = DECODER | {
 }
 
 ARCHITECTURES: dict[str, tuple[str, Settings]] = {
-    "llama": ("LlamaForCausalLM", DECODER | WIDE_HEADS | {"rope_scaling": LLAMA_ROPE}),
+    "llama": (
+        "LlamaForCausalLM",
+        DECODER | WIDE_HEADS | {"rope_scaling": LLAMA_ROPE, "max_position_embeddings": 640},
+    ),
     "qwen3": ("Qwen3ForCausalLM", DECODER | TIED | {"head_dim": 128}),
     "gemma3": (
         "Gemma3ForCausalLM",
@@ -170,6 +173,8 @@ def seeded(name: str, like: torch.Tensor, architecture: str) -> torch.Tensor:
     inputs = like[0].numel() if "conv" in name else like.shape[1]
     # T5 leaves the scaling of its attention to the weights.
     inputs *= 64 if name.endswith("Attention.q.weight") else 1
+    # Where rounding swaps a token's last expert for another, a sharp router gives it little weight.
+    inputs //= 16 if "router" in name else 1
     return noise / 2 ** math.ceil(math.log2(inputs) / 2)
 
 

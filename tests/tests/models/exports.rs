@@ -6,10 +6,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tachylite::{Decoder, Model, Session, Target, Tensor, onnx};
 use tachylite_tests::models::Accuracy;
 use tachylite_tests::{Sample, announce, gpu, only, prepared};
+
+/// These attend in another type than their KV cache has, so it stays contiguous.
+const NOT_PAGED: [&str; 3] = [
+    "optimum_llama_fp16",
+    "optimum_llama_half",
+    "optimum_llama_q4f16",
+];
 
 /// One sequence: the tokens of each step, and a row of logits for each.
 struct Sequence {
@@ -146,15 +153,18 @@ impl Export<'_> {
                 (sequence.check(&rows, accuracy))
                     .with_context(|| format!("{file}, sequence {index}"))?;
             }
-            if let Some(reason) = start()?.slow_path() {
-                bail!("{file} is not paged: {reason}");
-            }
             let decoders = sequences.iter().map(|_| start());
             let rows = in_a_batch(decoders.collect::<Result<_, _>>()?, &sequences)?;
             for (index, (sequence, rows)) in sequences.iter().zip(rows).enumerate() {
                 (sequence.check(&rows, accuracy))
                     .with_context(|| format!("{file}, sequence {index} of a batch"))?;
             }
+            let reason = start()?.slow_path();
+            let is_listed = NOT_PAGED.iter().any(|name| self.folder.ends_with(name));
+            ensure!(
+                reason.is_some() == is_listed,
+                "{file} has the slow path {reason:?}"
+            );
         }
         for plan in self.sessions.iter().flat_map(Session::plans) {
             ensure!(plan.fallbacks().is_empty(), "{:?}", plan.fallbacks());
@@ -198,21 +208,25 @@ fn check_all(target: &Target, sample: Sample) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         folders.extend(Some(entry?.path()).filter(|path| path.is_dir()));
     }
-    ensure!(!folders.is_empty(), "there are no exports");
     folders.sort();
-    let filter = std::env::var("TACHYLITE_ONLY_EXPORTS").unwrap_or_default();
+    let filter = std::env::var("TACHYLITE_ONLY_EXPORTS").ok();
+    let chosen = |(position, folder): (usize, PathBuf)| {
+        let name = folder.file_name()?.to_str()?.to_owned();
+        let is_chosen =
+            (filter.as_ref()).map_or(sample.contains(position), |part| name.contains(part));
+        is_chosen.then_some((name, folder))
+    };
+    let chosen = Vec::from_iter(folders.into_iter().enumerate().filter_map(chosen));
+    ensure!(!chosen.is_empty(), "no export is chosen");
     let mut failures = Vec::new();
-    for (position, folder) in folders.iter().enumerate() {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    for (name, folder) in &chosen {
         let sessions = Vec::new();
-        let mut export = Export {
+        if let Err(error) = (Export {
             folder,
             target,
             sessions,
-        };
-        if sample.contains(position)
-            && name.contains(&filter)
-            && let Err(error) = export.check()
+        })
+        .check()
         {
             announce(&format!("{name} on {target}: {error:#}"));
             failures.push(name);
@@ -220,6 +234,24 @@ fn check_all(target: &Target, sample: Sample) -> Result<()> {
     }
     ensure!(failures.is_empty(), "these failed: {failures:?}");
     Ok(())
+}
+
+/// This export takes one token at a time after a past, and the prompt is longer than a chunk.
+#[test]
+fn a_prompt_that_cannot_be_divided_goes_whole_on_cpu() -> Result<()> {
+    let Some(folder) = prepared("TACHYLITE_EXPORTS", "a long prompt") else {
+        return Ok(());
+    };
+    let prompt = Vec::from_iter((0..530).map(|position| position % 300));
+    let logits = |name: &str| {
+        let model = Model::load(folder.join(name).join("model.onnx"))?;
+        let session = Session::new(model, &only(&Target::cpu()))?;
+        anyhow::Ok(Tensor::vector(Decoder::new(&session)?.feed(&prompt)?))
+    };
+    Accuracy::Coarse.check(
+        &logits("genai_llama_cpu_f16")?,
+        &logits("genai_llama_cpu_f32")?,
+    )
 }
 
 #[test]
@@ -232,6 +264,12 @@ fn give_the_same_tokens_on_cpu() -> Result<()> {
 
 #[test]
 fn give_the_same_tokens_on_one_driver() -> Result<()> {
-    let sample = Sample::from_variable("TACHYLITE_GPU_STRIDE", 1);
+    let sample = Sample::from_variable("TACHYLITE_GPU_EXPORT_STRIDE", 41);
     gpu().map_or(Ok(()), |gpu| check_all(&gpu, sample))
+}
+
+#[test]
+#[ignore = "slow on a software device"]
+fn give_the_same_tokens_on_hardware() -> Result<()> {
+    gpu().map_or(Ok(()), |gpu| check_all(&gpu, Sample::ALL))
 }

@@ -206,11 +206,17 @@ impl Decoder {
         mut tokens: &[u32],
         context: &Context<'_>,
     ) -> Result<Option<P>> {
-        if let Cache::Paged(sequence) = &mut self.cache {
-            sequence.reserve(self.position + tokens.len());
-        }
+        let (start, all, mut length) = (self.position, tokens, None);
         loop {
-            let (chunk, rest) = tokens.split_at(self.chunk_length(tokens)?);
+            if length.is_none() && self.refuses_several(tokens) {
+                self.truncate(start)?;
+                (tokens, length) = (all, Some(if start == 0 { all.len() } else { 1 }));
+            }
+            if let Cache::Paged(sequence) = &mut self.cache {
+                sequence.reserve(self.position + tokens.len());
+            }
+            let (chunk, rest) =
+                tokens.split_at(length.map_or_else(|| self.chunk_length(tokens), Ok)?);
             let (interface, step) = (&self.interface, self.step(chunk));
             let prediction = match &mut self.cache {
                 Cache::Paged(sequence) => paged::run(interface, &mut [(sequence, step)], context)?
@@ -244,6 +250,16 @@ impl Decoder {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
             outcome => Ok(Some(outcome?.0)),
         }
+    }
+
+    /// Whether the model cannot take even two of the tokens now. Some exports make a mask that fits only a
+    /// whole prompt, or a single token after it.
+    fn refuses_several(&self, tokens: &[u32]) -> bool {
+        self.position > 0
+            && tokens.len() > 1
+            && self.interface.fixed_length().is_none()
+            && self.stage(tokens).is_err()
+            && self.stage(&tokens[..2]).is_err()
     }
 
     /// How many of the tokens the next step takes.

@@ -12,11 +12,7 @@ use tachylite_tests::models::Accuracy;
 use tachylite_tests::{Sample, announce, gpu, only, prepared};
 
 /// These attend in another type than their KV cache has, so it stays contiguous.
-const NOT_PAGED: [&str; 3] = [
-    "optimum_llama_fp16",
-    "optimum_llama_half",
-    "optimum_llama_q4f16",
-];
+const NOT_PAGED: [&str; 1] = ["optimum_llama_half"];
 
 /// One sequence: the tokens of each step, and a row of logits for each.
 struct Sequence {

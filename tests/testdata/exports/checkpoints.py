@@ -175,7 +175,7 @@ def seeded(name: str, like: torch.Tensor, architecture: str) -> torch.Tensor:
     inputs *= 64 if name.endswith("Attention.q.weight") else 1
     # Where rounding swaps a token's last expert for another, a sharp router gives it little weight.
     inputs //= 16 if "router" in name else 1
-    return noise / 2 ** math.ceil(math.log2(inputs) / 2)
+    return noise / (1 << math.ceil(math.log2(inputs) / 2))
 
 
 def add_mxfp4_experts(file: Path) -> None:

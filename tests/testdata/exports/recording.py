@@ -27,11 +27,10 @@ Schedule = list[tuple[list[int], int]]
 SCHEDULE: Schedule = [([56], 31), ([150], 5), ([1], 5), ([21, 2, 50, 1, 60], 5)]
 SCHEDULE_AFTER_ENCODER: Schedule = [([1], 31), ([1] * 4, 5)]
 
-TYPES = {"float": np.float32, "float16": np.float16, "int32": np.int32, "int64": np.int64}
 
-
-def element_type(port: onnxruntime.NodeArg) -> type[np.generic]:
-    return TYPES[port.type.removeprefix("tensor(").removesuffix(")")]
+def element_type(port: onnxruntime.NodeArg) -> str:
+    name: str = port.type.removeprefix("tensor(").removesuffix(")")
+    return "float32" if name == "float" else name
 
 
 def past_name(present: str, names: set[str]) -> str | None:
@@ -70,9 +69,9 @@ class Sequence:
             self.inputs[name] = rows.astype(element_type(port))
         outputs = run(self.session, self.inputs)
         for present, array in outputs.items():
-            if name := past_name(present, set(self.ports)):
-                self.inputs[name] = array
-        return outputs["logits"][0, -1].astype(np.float32)
+            if cache := past_name(present, set(self.ports)):
+                self.inputs[cache] = array
+        return np.asarray(outputs["logits"][0, -1], np.float32)
 
 
 def run(session: onnxruntime.InferenceSession, inputs: Arrays) -> Arrays:

@@ -230,7 +230,7 @@ fn a_scattered_mean_counts_the_row_itself() {
 }
 
 #[test]
-fn attention_is_one_primitive_unless_it_has_sinks() {
+fn attention_is_one_primitive_even_with_sinks() {
     fn attend(x: Value, has_sink: bool) -> Result<Value> {
         let mut scores = Scores::new(x, x, Some(0.0))?;
         scores.sink = has_sink.then(|| x.tracer.number(DType::F32, 0.0));
@@ -240,7 +240,7 @@ fn attention_is_one_primitive_unless_it_has_sinks() {
     // A sink takes as much weight as each of the three keys.
     for (has_sink, mean) in [(false, 1.0), (true, 0.75)] {
         let stage = stage(&input, |x| attend(x, has_sink)).unwrap();
-        assert_eq!(primitives(&stage.module).contains(&"attention"), !has_sink);
+        assert!(primitives(&stage.module).contains(&"attention"));
         assert_eq!(run(&stage, &input).unwrap(), [mean; 3]);
     }
 }

@@ -229,7 +229,8 @@ def searches() -> Iterator[PeerTest]:
 
     def mask(n: int) -> Array:
         """It hides a token that is not padding."""
-        return ((prompts(n) != PAD) & (np.arange(prompts(n).shape[1]) != 3)).astype(np.int32)
+        is_seen = (prompts(n) != PAD) & (np.arange(prompts(n).shape[1]) != 3)
+        return np.asarray(is_seen, np.int32)
 
     lengths = {"input_ids": prompts, "max_length": setting(14, 17), "min_length": setting(0, 0)}
     beams = {

@@ -47,7 +47,7 @@ pub use horizontal_fusion::merge_sibling_matmuls;
 pub use layout::{move_channels_last, sink_transposes};
 pub use lazy::LazyOps;
 pub use limits::{Limits, Unlimited};
-pub use paging::{DecoderInput, PagedSizes, page_decoder};
+pub use paging::{DecoderInput, PagedSizes, is_causal, page_decoder};
 pub use pipeline::Pipeline;
 pub use precision::{
     Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,

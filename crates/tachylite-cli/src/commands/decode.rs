@@ -33,8 +33,8 @@ pub struct Arguments {
     tokens: NonZeroUsize,
 
     /// Decodes this many sequences in each step; each has one token less of the prompt than the one before
-    #[arg(long, value_name = "N", default_value = "1")]
-    sequences: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    sequences: u16,
 
     /// After a warm-up, repeats the generation for this many seconds, and reports the median times
     #[arg(long, value_name = "S", value_parser = seconds)]
@@ -90,7 +90,7 @@ pub fn execute(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let start = Instant::now();
     let model = Model::load(path)?;
     let session = Session::new(&model, &arguments.compiler.amend(model.options(), true)?)?;
-    let decoders = (0..arguments.sequences.get()).map(|_| Decoder::new(&session));
+    let decoders = (0..arguments.sequences).map(|_| Decoder::new(&session));
     let mut decoders = decoders.collect::<Result<Vec<_>, _>>()?;
     let loading = start.elapsed();
     let mut rounds = vec![generate(&mut decoders, arguments)?];

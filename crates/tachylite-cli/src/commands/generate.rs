@@ -41,11 +41,11 @@ pub struct Arguments {
     features: Vec<PathBuf>,
 
     /// The language of the speech, such as de [default: detected]
-    #[arg(long, value_name = "CODE", requires = "features")]
+    #[arg(long, value_name = "CODE", requires = "features", conflicts_with_all = ["prompts", "system", "raw"])]
     language: Option<String>,
 
     /// Translates the speech into English
-    #[arg(long, requires = "features")]
+    #[arg(long, requires = "features", conflicts_with_all = ["prompts", "system", "raw"])]
     translate: bool,
 
     /// Prints each reply when it has ended, as one line of JSON

@@ -16,8 +16,8 @@ const KEY: Symbol = Symbol(u32::MAX - 1);
 /// How many instructions are looked through for one mask.
 const BUDGET: usize = 400;
 
-/// A key with a bias this low gets no weight. The oldest exporters mask with just this number.
-const HIDDEN: f64 = -1e4;
+/// A key with a bias this low gets no weight. The lowest `f16` is just below it.
+const HIDDEN: f64 = -6.5e4;
 
 /// The keys that a query sees, as [`PagedAttention`](tachylite_ir::PagedAttention) states them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

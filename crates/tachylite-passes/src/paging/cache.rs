@@ -157,7 +157,7 @@ fn beneath_views(module: &Module, mut value: ValueId, pool: DType) -> (ValueId, 
     (value, steps)
 }
 
-/// The 16-bit type that a value was widened from. A model that computes in 16 bits may still take and give
+/// The 16-bit type that a value was widened from, if attention has that type. A model that computes in 16 bits may still take and give
 /// its cache as `f32`, and the pool then loses nothing by being narrow.
 fn narrow_source(module: &Module, mut value: ValueId) -> Option<DType> {
     while module[value].op.is_view() {
@@ -165,7 +165,10 @@ fn narrow_source(module: &Module, mut value: ValueId) -> Option<DType> {
     }
     let is_widened = module[value].op == Cast(DType::F32).into();
     let source = is_widened.then(|| module.ty(module[value].inputs[0]).dtype)?;
-    matches!(source, DType::F16 | DType::BF16).then_some(source)
+    let attends_in_it = module.iter().any(|(value, instruction)| {
+        matches!(instruction.op, Op::Attention(_)) && module.ty(value).dtype == source
+    });
+    (source.bits() == 16 && attends_in_it).then_some(source)
 }
 
 fn layout_after(module: &Module, base: ValueId, steps: &[Op]) -> Option<Layout> {

@@ -60,7 +60,7 @@ pub(super) fn substitute(module: &Module, inputs: &[DecoderInput]) -> Result<(Mo
     let substituted = rebuild(&module, nested, |rewriter, value, op, operands| {
         let copy = rewriter.emit(op, &operands)?;
         let position = module.parameters().binary_search(&value).ok();
-        match position.map(|position| &inputs[position]) {
+        match position.and_then(|position| inputs.get(position)) {
             Some(DecoderInput::Mask) => rewriter.splat_like(1.0, copy),
             Some(DecoderInput::Positions) => {
                 let ty = rewriter.ty(copy).clone();

@@ -12,11 +12,13 @@
 
 mod band;
 mod cache;
+mod causality;
 mod inputs;
 mod padding;
 
 use tachylite_ir::{DType, Dim, Module, Op, Result, ValueId, bail};
 
+pub use self::causality::is_causal;
 use crate::users::Users;
 
 /// What a parameter of a decoder is for.

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tachylite_graphs::small_numbers;
 use tachylite_ir::{DType, Dim, Module, Result, Sizes, Symbol, Tensor, verify};
-use tachylite_passes::{DecoderInput, PagedSizes, decompose, optimize, page_decoder};
+use tachylite_passes::{DecoderInput, PagedSizes, decompose, is_causal, optimize, page_decoder};
 
 use crate::check::{F32_TOLERANCE, count, is_close, parse, splat};
 use crate::limits::Abilities;
@@ -49,6 +49,17 @@ fn decoder(mask: &str) -> Module {
     ))
 }
 
+const INPUTS: [DecoderInput; 4] = [
+    DecoderInput::Tokens,
+    DecoderInput::Mask,
+    DecoderInput::Positions,
+    DecoderInput::Cache {
+        output: 1,
+        axis: 2,
+        dtype: DType::F32,
+    },
+];
+
 fn page(module: &Module) -> Result<Module> {
     let [table_width, blocks, states] = [3, 4, 5].map(|number| Dim::from(Symbol(number)));
     let sizes = PagedSizes {
@@ -57,18 +68,7 @@ fn page(module: &Module) -> Result<Module> {
         blocks,
         states,
     };
-    let (output, axis, dtype) = (1, 2, DType::F32);
-    let inputs = [
-        DecoderInput::Tokens,
-        DecoderInput::Mask,
-        DecoderInput::Positions,
-        DecoderInput::Cache {
-            output,
-            axis,
-            dtype,
-        },
-    ];
-    page_decoder(&optimize(module)?, &inputs, 0, &sizes)
+    page_decoder(&optimize(module)?, &INPUTS, 0, &sizes)
 }
 
 /// Feeds both modules the same steps. The pool starts as NaN, which nothing may read.
@@ -144,7 +144,7 @@ fn a_stored_triangle_is_causal() {
         if index % 12 <= index / 12 {
             "0"
         } else {
-            "-1e4"
+            "-65504"
         }
     };
     let elements = Vec::from_iter((0..144).map(element)).join(", ");
@@ -155,7 +155,7 @@ fn a_stored_triangle_is_causal() {
     );
     assert_eq!(form_of(&mask), "causal");
     assert_eq!(
-        form_of(&mask.replacen("0, 0, -1e4", "0, 1, -1e4", 1)),
+        form_of(&mask.replacen("0, 0, -65504", "0, 1, -65504", 1)),
         "bias"
     );
 }
@@ -209,4 +209,33 @@ fn what_cannot_be_paged_is_named() {
     its softmax depends on the number of earlier tokens
     "past" is read by more than attention
     "#);
+}
+
+#[test]
+fn a_bias_that_a_score_could_outweigh_hides_nothing() {
+    let low = splat("low", "-1e4", "s0, s0 + s1");
+    assert_eq!(
+        form_of(&format!("{low} {}", CAUSAL.replace("%lowest", "%low"))),
+        "bias"
+    );
+}
+
+#[test]
+fn only_a_model_whose_tokens_ignore_later_ones_is_causal() {
+    let verdict = |mask: &str, factor: &str| {
+        let text = format!("{:#}", decoder(mask));
+        let (body, outputs) = text.rsplit_once("return ").unwrap();
+        let (y, rest) = outputs.split_once(',').unwrap();
+        let text = format!(
+            "{body} {factor} %unit_factor = reshape [1, 1, 1] %factor
+            %factors = broadcast [4, s0, 3] %unit_factor %scaled = mul {y}, %factors
+            return %scaled, {rest}"
+        );
+        is_causal(&optimize(&text.parse().unwrap()).unwrap(), &INPUTS)
+    };
+    let by_past = "%length = dim_value s1 %factor = cast f32 %length";
+    assert!(verdict(CAUSAL, by_past));
+    assert!(!verdict("%mask = add %zero, %zero", by_past));
+    assert!(!verdict(CAUSAL, &by_past.replace("s1", "s0 + s1")));
+    assert!(!verdict(CAUSAL, "%factor = reduce max axes=[0, 1, 2] %0"));
 }

@@ -6,8 +6,8 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, ErrorKind, Result, Sizes, Tensor, permuted};
-use tachylite_passes::DecoderInput;
+use tachylite_ir::{Argument, ErrorKind, Result, Sizes, Stage, Tensor, permuted};
+use tachylite_passes::{DecoderInput, is_causal};
 use tachylite_target::{Data, Destination};
 
 use super::blocks::{Allocator, BLOCK_SIZE, Lease};
@@ -31,9 +31,20 @@ pub(crate) struct Paging {
     refusal: OnceLock<String>,
     /// Likewise, why its sequences cannot share a step.
     batch_refusal: OnceLock<String>,
+    /// Whether each stage that has met a long prompt is causal.
+    causal_stages: Mutex<Vec<(Weak<Stage>, bool)>>,
 }
 
 impl Paging {
+    pub(super) fn is_causal(&self, stage: &Arc<Stage>, roles: &[DecoderInput]) -> bool {
+        let (mut known, key) = (self.causal_stages.lock(), Arc::downgrade(stage));
+        known.retain(|(stage, _)| stage.strong_count() > 0);
+        match known.iter().find(|(stage, _)| stage.ptr_eq(&key)) {
+            Some(&(_, verdict)) => verdict,
+            None => known.push_mut((key, is_causal(&stage.module, roles))).1,
+        }
+    }
+
     pub(super) fn refusal(&self) -> Option<String> {
         self.refusal.get().or(self.batch_refusal.get()).cloned()
     }

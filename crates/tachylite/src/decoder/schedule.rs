@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use tachylite_ir::ScalarOp::{Less, LessEqual};
-use tachylite_ir::{ErrorKind, Module, Op, Result, Stage, ensure};
-use tachylite_passes::DecoderInput;
+use tachylite_ir::{ErrorKind, Result, Stage, ensure};
 
 use super::blocks::Lease;
 use super::interface::{Step, StepArgument};
@@ -265,7 +263,8 @@ impl Decoder {
     /// How many of the tokens the next step takes.
     ///
     /// A model may treat every token of a long prompt differently, as Phi's long rotary scaling does. So a
-    /// chunk must be long enough to pass the guards that all the tokens at once would pass.
+    /// chunk must be long enough to pass the guards that all the tokens at once would pass. A model that
+    /// is not causal takes them all.
     fn chunk_length(&self, tokens: &[u32]) -> Result<usize> {
         if let Some(length @ 1..) = self.interface.fixed_length() {
             return Ok(length.min(tokens.len()));
@@ -276,7 +275,7 @@ impl Decoder {
         };
         if tokens.len() > length
             && let Some(stage) = self.stage(tokens)?
-            && !switches_on_length(&stage.module, &self.interface.roles)
+            && (self.interface.session.paging()).is_causal(&stage, &self.interface.roles)
         {
             while length < tokens.len()
                 && (stage.signature.bind(&self.arguments(&tokens[..length])?)?).is_none()
@@ -287,23 +286,4 @@ impl Decoder {
         }
         Ok(tokens.len())
     }
-}
-
-/// Whether the module makes one choice for all its tokens from lengths or positions alone, as it runs. No
-/// guard shows such a choice, so its prompts are not divided.
-fn switches_on_length(module: &Module, roles: &[DecoderInput]) -> bool {
-    let mut reads_data = vec![false; module.len()];
-    for (parameter, role) in module.parameters().iter().zip(roles) {
-        reads_data[parameter.index()] = role.is_state() || role.stays_a_parameter();
-    }
-    module.iter().any(|(value, instruction)| {
-        let reads = instruction
-            .inputs
-            .iter()
-            .any(|input| reads_data[input.index()]);
-        reads_data[value.index()] |= reads;
-        matches!(instruction.op, Op::Elementwise(Less | LessEqual))
-            && !reads
-            && module.ty(value).shape.count() == 1
-    })
 }

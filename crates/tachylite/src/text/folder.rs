@@ -138,7 +138,7 @@ impl Tree<'_> {
             None => None,
         };
         let first_decoder = match encoder.is_some() && file.starts_with("decoder_with_past") {
-            true => Some(self.existing(join(folder, &format!("decoder_model{variant}")))?),
+            true => self.part(folder, "decoder_model", variant)?,
             false => None,
         };
         let fetch = &mut *self.fetch;

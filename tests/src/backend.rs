@@ -50,6 +50,11 @@ fn compare(actual: &Value, expected: &Value, tolerance: &dyn Fn(DType) -> Tolera
         (Value::Optional(Some(actual)), Value::Optional(Some(expected))) => {
             compare(actual, expected, tolerance)
         }
+        (Value::Map(actual), Value::Map(expected)) if actual.keys() == expected.keys() => compare(
+            &actual.values().into(),
+            &expected.values().into(),
+            tolerance,
+        ),
         (Value::Optional(None), Value::Optional(None)) => Ok(()),
         _ => bail!("{actual:?} is not {expected:?}"),
     }

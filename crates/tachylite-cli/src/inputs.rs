@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use tachylite::{DType, Element, Extent, Model, Port, Tensor, Value, bf16, f16};
+use tachylite::{Container, DType, Element, Extent, Map, Model, Port, Tensor, Value, bf16, f16};
 
 use crate::tensor_file::{self, Contents, Stored};
 use crate::text::{tell, type_of};
@@ -42,6 +42,16 @@ pub fn gather(
         values.push(match value {
             Some(value) => value,
             None if port.is_optional() => Value::Optional(None),
+            None if let (&[Container::Map(key)], Some(dtype)) =
+                (port.containers(), port.dtype()) =>
+            {
+                let name = port.name();
+                tell(
+                    "note",
+                    format_args!("generated input {name:?}: an empty map"),
+                );
+                Map::new(empty(key)?, empty(dtype)?)?.into()
+            }
             None => {
                 let name = port.name();
                 let tensor = generate(port, &sizes, &mut random)
@@ -56,6 +66,13 @@ pub fn gather(
         });
     }
     Ok(values)
+}
+
+fn empty(dtype: DType) -> tachylite::Result<Tensor> {
+    match dtype {
+        DType::String => Tensor::from_strings([0], [""; 0]),
+        _ => Tensor::from_bytes(dtype, [0], &[]),
+    }
 }
 
 /// The same inputs, but for those with the dimension `dim`, which are generated with that size.

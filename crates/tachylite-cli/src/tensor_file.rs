@@ -22,7 +22,7 @@ pub enum Contents {
 #[derive(Clone)]
 pub enum Stored {
     Array(Tensor),
-    /// A `.pb` file, which does not tell whether it holds a tensor, a sequence or an optional.
+    /// A `.pb` file, which does not tell whether it holds a tensor or a container.
     Message(PathBuf),
 }
 

@@ -1,4 +1,4 @@
-//! Inputs and outputs that a module cannot take: sequences, optionals, strings, narrow numbers.
+//! Inputs and outputs that a module cannot take: sequences, optionals, maps, strings, narrow numbers.
 //!
 //! They cross as the ordinary tensors inside them, followed by one more, the [`Manifest`], which
 //! says how those fit together. A plan is guarded on its manifest like on any input that it reads,
@@ -23,6 +23,9 @@ pub enum HostValue {
     Sequence(Vec<HostValue>),
     /// One value or none.
     Optional(Option<Box<HostValue>>),
+    /// A vector of keys, and one of their values. An input's keys are distinct and ascending. In an
+    /// output, a matrix of values stands for a sequence of maps, one for each row.
+    Map(Tensor, Tensor),
 }
 
 /// The strings in use. A tensor of strings is carried as their positions here, so equal strings
@@ -91,7 +94,7 @@ pub(crate) struct Manifest {
     pub strings: Vec<String>,
 }
 
-/// The next tensor of the list, or a sequence, or with neither an empty optional.
+/// The next tensor of the list, or a sequence or a map, or else an empty optional.
 #[derive(Message)]
 pub(crate) struct Entry {
     /// The ONNX code of the element type that the tensor stands for.
@@ -101,6 +104,9 @@ pub(crate) struct Entry {
     pub is_sequence: bool,
     #[prost(message, repeated, tag = "3")]
     pub members: Vec<Entry>,
+    /// Whether the members are the keys and the values of a map.
+    #[prost(bool, tag = "4")]
+    pub is_map: bool,
 }
 
 impl Entry {
@@ -113,9 +119,17 @@ impl Entry {
 
     pub fn sequence(members: Vec<Self>) -> Self {
         Self {
-            element_type: None,
             is_sequence: true,
             members,
+            ..Self::default()
+        }
+    }
+
+    pub fn map(keys: Self, values: Self) -> Self {
+        Self {
+            is_map: true,
+            members: vec![keys, values],
+            ..Self::default()
         }
     }
 
@@ -180,6 +194,22 @@ fn take_apart(
             let members = members.iter().map(|value| member(value, inner));
             members.collect::<Result<_>>().map(Entry::sequence)
         }
+        (HostValue::Map(keys, values), &[Container::Map(key)]) => {
+            let mut part = |tensor: &Tensor, dtype, name| {
+                take_apart(
+                    &HostValue::Tensor(tensor.clone()),
+                    &[],
+                    dtype,
+                    tensors,
+                    strings,
+                )
+                .map_err(|error| error.context(name))
+            };
+            Ok(Entry::map(
+                part(keys, Some(key), "its keys")?,
+                part(values, dtype, "its values")?,
+            ))
+        }
         (HostValue::Tensor(tensor), []) => {
             let (actual, expected) = (tensor.dtype(), dtype.unwrap_or(tensor.dtype()));
             ensure!(
@@ -195,6 +225,10 @@ fn take_apart(
         }
         (_, []) => bail!(InvalidInput, "should be a tensor"),
         (_, [Container::Sequence, ..]) => bail!(InvalidInput, "should be a sequence"),
+        (_, [Container::Map(_)]) => bail!(InvalidInput, "should be a map"),
+        (_, [Container::Map(_), ..]) => {
+            bail!(Unsupported, "a map's values must be single elements")
+        }
     }
 }
 
@@ -221,7 +255,7 @@ fn assemble(
 ) -> Result<HostValue> {
     let inner = containers.get(1..).unwrap_or_default();
     Ok(match entry.dtype()? {
-        None if !entry.is_sequence => HostValue::Optional(None),
+        None if !entry.is_sequence && !entry.is_map => HostValue::Optional(None),
         _ if containers.first() == Some(&Container::Optional) => {
             HostValue::Optional(Some(Box::new(assemble(entry, inner, tensors, strings)?)))
         }
@@ -230,7 +264,13 @@ fn assemble(
                 .members
                 .iter()
                 .map(|member| assemble(member, inner, tensors, strings));
-            HostValue::Sequence(members.collect::<Result<_>>()?)
+            let members: Vec<_> = members.collect::<Result<_>>()?;
+            match &members[..] {
+                [HostValue::Tensor(keys), HostValue::Tensor(values)] if entry.is_map => {
+                    HostValue::Map(keys.clone(), values.clone())
+                }
+                _ => HostValue::Sequence(members),
+            }
         }
         Some(dtype) => {
             let tensor = tensors.next().ok_or_else(too_few_tensors)?;

@@ -38,6 +38,8 @@ pub enum Container {
     Sequence,
     /// One value or none.
     Optional,
+    /// Keys of this type, each with a value.
+    Map(DType),
 }
 
 /// The declared size of an axis.

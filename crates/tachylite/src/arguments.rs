@@ -8,7 +8,7 @@ use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, bail, ensure, er
 use tachylite_target::Data;
 
 use crate::execute::RuntimeTensor;
-use crate::{Extent, Model, Port, Value};
+use crate::{Container, Extent, Model, Port, Value};
 
 /// The items quoted, with commas between them.
 pub(crate) fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -113,7 +113,7 @@ fn declared_to_runtime(
         for (value, port) in values
             .iter()
             .zip(ports)
-            .filter(|(_, port)| !port.is_sequence())
+            .filter(|(_, port)| matches!(port.containers(), [] | [Container::Optional]))
         {
             if let Value::Tensor(tensor) = value {
                 check(std::slice::from_ref(port), std::slice::from_ref(tensor))?;

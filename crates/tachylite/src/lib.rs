@@ -42,6 +42,7 @@ mod generation;
 pub mod hub;
 #[doc(hidden)]
 pub mod log;
+mod map;
 mod model;
 #[cfg(feature = "onnx")]
 pub mod onnx;
@@ -64,7 +65,8 @@ pub use decoder::Decoder;
 pub use devices::{CpuInfo, DeviceList, GpuInfo, cpu, devices, gpus};
 pub use generation::{Completion, FinishReason, GenerationOptions};
 pub use half::{bf16, f16};
-pub use model::{Extent, Model, Port};
+pub use map::Map;
+pub use model::{Container, Extent, Model, Port};
 pub use options::Options;
 pub use precision::{Calibration, LayerError, Precision};
 pub use program::{AttentionOptions, Combine, ModuleId, Operator, Program, ValueId, Windows};

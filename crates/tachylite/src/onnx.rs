@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use tachylite_ir::{Result, Tensor};
-use tachylite_onnx::Container;
 
 use crate::atomic_file::AtomicFile;
-use crate::{Port, Value};
+use crate::{Container, Port, Value};
 
 /// Reads a `TensorProto`: its name, which may be empty, and its elements.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Tensor)> {
@@ -29,17 +28,18 @@ pub fn write_tensor(path: impl AsRef<Path>, name: &str, tensor: &Tensor) -> Resu
     write_value(path, name, &tensor.into())
 }
 
-/// Reads the `TensorProto`, `SequenceProto` or `OptionalProto` that a port calls for. The file
-/// itself cannot tell which it is.
+/// Reads the `TensorProto`, `SequenceProto`, `OptionalProto` or `MapProto` that a port calls for.
+/// The file itself cannot tell which it is.
 pub fn read_value(path: impl AsRef<Path>, port: &Port) -> Result<Value> {
-    let container = match port.is_optional() {
-        true => Some(Container::Optional),
-        false => port.is_sequence().then_some(Container::Sequence),
-    };
-    tachylite_onnx::read_value(path.as_ref(), container).map(Value::from_onnx)
+    let container = port.containers().first().map(|container| match container {
+        Container::Sequence => tachylite_onnx::Container::Sequence,
+        Container::Optional => tachylite_onnx::Container::Optional,
+        Container::Map(key) => tachylite_onnx::Container::Map(*key),
+    });
+    tachylite_onnx::read_value(path.as_ref(), container, port.dtype()).and_then(Value::from_onnx)
 }
 
-/// Writes a `TensorProto`, `SequenceProto` or `OptionalProto`. A failure leaves an earlier file whole.
+/// Writes a value as the message that [`read_value`] reads. A failure leaves an earlier file whole.
 pub fn write_value(path: impl AsRef<Path>, name: &str, value: &Value) -> Result<()> {
     AtomicFile::write(path.as_ref(), &encode_value(name, value)?)?.commit()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tachylite_ir::{Argument, DType, Element, Result, Tensor, bail};
 use tachylite_target::DeviceBuffer;
 
-use crate::Port;
+use crate::{Map, Port};
 
 /// A row-major tensor in a GPU's memory. Clones refer to the same memory.
 ///
@@ -81,6 +81,8 @@ pub enum Value {
     Sequence(Vec<Value>),
     /// A value or nothing.
     Optional(Option<Box<Value>>),
+    /// Keys, each with one element.
+    Map(Map),
 }
 
 impl Value {
@@ -108,6 +110,14 @@ impl Value {
         }
     }
 
+    /// The map, if this is one.
+    pub fn as_map(&self) -> Result<&Map> {
+        match self {
+            Self::Map(map) => Ok(map),
+            other => bail!(InvalidInput, "the value is {}, not a map", other.kind()),
+        }
+    }
+
     /// The elements, if this is a host tensor of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.as_tensor()?.as_slice()
@@ -127,6 +137,7 @@ impl Value {
             Self::Buffer(_) => "a device buffer",
             Self::Sequence(_) => "a sequence",
             Self::Optional(_) => "an optional",
+            Self::Map(_) => "a map",
         }
     }
 }
@@ -152,6 +163,12 @@ impl From<Buffer> for Value {
 impl From<&Buffer> for Value {
     fn from(buffer: &Buffer) -> Self {
         Self::Buffer(buffer.clone())
+    }
+}
+
+impl From<Map> for Value {
+    fn from(map: Map) -> Self {
+        Self::Map(map)
     }
 }
 

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tachylite::{Model, Options, Precision, Session, Target, Tensor, Value};
+use tachylite::{Model, Options, Precision, Session, Target, Tensor, Value, onnx};
 use tachylite_tests::onnx_file::{FLOAT, graph, model, node};
 use tachylite_tests::{backend, gpu, only, run};
 
@@ -75,7 +75,9 @@ fn every_case_gives_the_same_bits_and_plans_once_saved_on_cpu() -> Result<()> {
         // Later data sets may fail the guards of the saved plan.
         for inputs in &data_sets {
             let [expected, actual] = [&original, &loaded].map(|session| {
-                let outputs = session.run_ordered(inputs).unwrap().to_tensors().unwrap();
+                let outputs = session.run_ordered(inputs).unwrap();
+                let encoded = |output| onnx::encode_value("", output).unwrap();
+                let outputs = Vec::from_iter(outputs.iter().map(encoded));
                 let plans = session.prepare(inputs).unwrap();
                 (
                     outputs,

@@ -186,8 +186,8 @@ pub struct Type {
     pub tensor_type: Option<TensorType>,
     #[prost(message, optional, boxed, tag = "4")]
     pub sequence_type: Option<Box<ContainerType>>,
-    #[prost(message, optional, tag = "5")]
-    pub map_type: Option<()>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map_type: Option<Box<MapType>>,
     #[prost(message, optional, tag = "8")]
     pub sparse_tensor_type: Option<()>,
     #[prost(message, optional, boxed, tag = "9")]
@@ -198,6 +198,14 @@ pub struct Type {
 pub struct ContainerType {
     #[prost(message, optional, tag = "1")]
     pub elem_type: Option<Type>,
+}
+
+#[derive(Message)]
+pub struct MapType {
+    #[prost(int32, tag = "1")]
+    pub key_type: i32,
+    #[prost(message, optional, tag = "2")]
+    pub value_type: Option<Type>,
 }
 
 /// A `SequenceProto` or an `OptionalProto`, which number their fields alike.
@@ -211,6 +219,8 @@ pub struct Container {
     pub tensors: Vec<Tensor>,
     #[prost(message, repeated, tag = "5")]
     pub sequences: Vec<Container>,
+    #[prost(message, repeated, tag = "6")]
+    pub maps: Vec<Map>,
     #[prost(message, repeated, tag = "7")]
     pub optionals: Vec<Container>,
 }
@@ -218,7 +228,23 @@ pub struct Container {
 impl Container {
     pub const TENSOR: i32 = 1;
     pub const SEQUENCE: i32 = 3;
+    pub const MAP: i32 = 4;
     pub const OPTIONAL: i32 = 5;
+}
+
+#[derive(Message)]
+pub struct Map {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int32, tag = "2")]
+    pub key_type: i32,
+    #[prost(int64, repeated, tag = "3")]
+    pub keys: Vec<i64>,
+    #[prost(string, repeated, tag = "4")]
+    pub string_keys: Vec<String>,
+    /// A sequence of tensors, each of one element.
+    #[prost(message, optional, tag = "5")]
+    pub values: Option<Container>,
 }
 
 #[derive(Message)]

@@ -239,19 +239,22 @@ pub(super) fn sparse(
 pub(super) fn port(info: &proto::ValueInfo) -> Result<Port> {
     let (mut declared, mut containers) = (info.ty.as_ref(), Vec::new());
     while let Some(ty) = declared {
-        ensure!(ty.map_type.is_none(), Unsupported, "maps are not supported");
         ensure!(
             ty.sparse_tensor_type.is_none(),
             Unsupported,
             "only constants may be sparse"
         );
-        let (container, inner) = match (&ty.sequence_type, &ty.optional_type) {
-            (Some(inner), _) => (Container::Sequence, inner),
-            (_, Some(inner)) => (Container::Optional, inner),
+        let (container, inner) = match (&ty.sequence_type, &ty.optional_type, &ty.map_type) {
+            (Some(sequence), ..) => (Container::Sequence, &sequence.elem_type),
+            (_, Some(optional), _) => (Container::Optional, &optional.elem_type),
+            (.., Some(map)) => (
+                Container::Map(element_type(map.key_type.into())?),
+                &map.value_type,
+            ),
             _ => break,
         };
         containers.push(container);
-        declared = inner.elem_type.as_ref();
+        declared = inner.as_ref();
     }
     let tensor = declared.and_then(|ty| ty.tensor_type.as_ref());
     let code = tensor.map(|ty| ty.elem_type).filter(|&code| code != 0);

@@ -26,6 +26,7 @@ enum LiveValue {
     Sizes(TensorType, Vec<Dim>),
     Coded(DType, Box<LiveValue>),
     Sequence(Vec<LiveValue>),
+    Map(Box<[LiveValue; 2]>),
     Absent,
 }
 
@@ -145,6 +146,10 @@ impl LiveOuts<'_> {
                 let items = items.iter().map(|item| self.add(item));
                 return items.collect::<Result<_>>().map(LiveValue::Sequence);
             }
+            Item::Map(parts) => {
+                let parts = [self.add(&parts[0])?, self.add(&parts[1])?];
+                return Ok(LiveValue::Map(Box::new(parts)));
+            }
             Item::Coded(dtype, id) => {
                 return Ok(LiveValue::Coded(
                     *dtype,
@@ -228,6 +233,12 @@ fn restore<'a>(
                 .iter()
                 .map(|item| restore(item, tracer, inputs, symbols));
             Item::Sequence(items.collect())
+        }
+        LiveValue::Map(parts) => {
+            let [keys, values] = parts
+                .each_ref()
+                .map(|part| restore(part, tracer, inputs, symbols));
+            Item::map(keys, values)
         }
         LiveValue::Sizes(ty, dims) => {
             let renamed = |dim: &Dim| dim.substitute(&|symbol| symbols.get(&symbol).cloned());

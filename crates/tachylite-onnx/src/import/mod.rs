@@ -35,10 +35,17 @@ pub(crate) enum Item {
     /// A tensor of a storage type, as the [codes](tachylite_frontend::carrier) of its elements.
     Coded(DType, ValueId),
     Sequence(Rc<[Item]>),
+    /// A vector of distinct keys in ascending order, and one of their values. A matrix of values
+    /// stands for a sequence of maps, one for each row, whose length is then no part of the plan.
+    Map(Rc<[Item; 2]>),
     Absent,
 }
 
 impl Item {
+    pub fn map(keys: Self, values: Self) -> Self {
+        Self::Map(Rc::new([keys, values]))
+    }
+
     /// A tensor of any type, from its codes if that is a storage type.
     pub fn of_type(dtype: DType, codes: Value) -> Self {
         match dtype.is_storage() {
@@ -141,6 +148,7 @@ impl<'a> Importer<'a> {
             Item::Tensor(id) => Ok(self.tracer.value(*id)),
             Item::Coded(dtype, _) => bail!(InvalidModel, "does not take a tensor of {dtype}"),
             Item::Sequence(_) => bail!(InvalidModel, "expected a tensor, not a sequence"),
+            Item::Map(_) => bail!(InvalidModel, "expected a tensor, not a map"),
             Item::Absent => bail!(InvalidModel, "expected a tensor, not an empty optional"),
         }
     }

@@ -7,7 +7,7 @@ use tachylite_ir::{Argument, InputAxis, Result, ValueId, ensure};
 
 use super::{Importer, Item};
 use crate::host_value::{Entry, Manifest, Strings, too_few_tensors};
-use crate::model::{Extent, Port};
+use crate::model::{Container, Extent, Port};
 
 impl<'a> Importer<'a> {
     pub(super) fn inputs(
@@ -75,11 +75,12 @@ impl<'a> Importer<'a> {
         pinned: &BTreeSet<String>,
     ) -> Value<'a> {
         let rank = argument.shape().len();
+        let is_map = matches!(port.containers.last(), Some(Container::Map(_)));
         // Files often declare the shape of one member of a sequence as that of all.
         let extents = port
             .shape
             .as_ref()
-            .filter(|shape| port.containers.is_empty() || shape.len() == rank);
+            .filter(|shape| port.containers.is_empty() || (shape.len() == rank && !is_map));
         let axes = match extents {
             Some(extents) => extents.iter().map(|extent| axis(extent, pinned)).collect(),
             None => vec![InputAxis::Dynamic; rank],
@@ -119,6 +120,10 @@ impl<'a> Importer<'a> {
                     .map(|member| self.take_apart(member, results));
                 return Entry::sequence(members.collect());
             }
+            Item::Map(parts) => {
+                let [keys, values] = parts.each_ref().map(|part| self.take_apart(part, results));
+                return Entry::map(keys, values);
+            }
         };
         results.push(*id);
         Entry::tensor(dtype)
@@ -139,6 +144,9 @@ fn assemble<'a>(entry: &Entry, next: &mut dyn FnMut() -> Option<Value<'a>>) -> R
         None if entry.is_sequence => {
             let members = entry.members.iter().map(|member| assemble(member, next));
             Item::Sequence(members.collect::<Result<_>>()?)
+        }
+        None if let [keys, values] = &entry.members[..] => {
+            Item::map(assemble(keys, next)?, assemble(values, next)?)
         }
         None => Item::Absent,
     })

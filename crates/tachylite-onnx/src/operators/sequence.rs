@@ -7,19 +7,38 @@ use tachylite_ir::{DType, Dim, Result, Scalar, bail, ensure};
 
 use crate::import::{Item, Node};
 
-/// The most members that splitting a tensor may give.
+/// The most members that splitting a tensor, or a batch of maps, may give.
 const MAX_MEMBERS: i64 = 1 << 16;
 
 fn members(node: Node) -> Result<Rc<[Item]>> {
     match node.required_item(0)? {
         Item::Sequence(members) => Ok(members),
+        Item::Map(parts) if let Some(rows) = rows_of_maps(node, &parts) => {
+            let count = node.tracer.pin(&rows.dim(0));
+            ensure!(
+                count <= MAX_MEMBERS,
+                Unsupported,
+                "at most {MAX_MEMBERS} maps can be taken apart"
+            );
+            let map = |row| Item::map(parts[0].clone(), rows.at(0, row).into());
+            Ok((0..count).map(map).collect())
+        }
         _ => bail!(InvalidModel, "input 0 is not a sequence"),
     }
 }
 
-/// Sequences hold only tensors, which also keeps them from nesting without end.
+/// The values, if the parts of an [`Item::Map`] stand for a sequence of maps.
+fn rows_of_maps<'a>(node: Node<'a>, [_, values]: &[Item; 2]) -> Option<Value<'a>> {
+    Some(node.seeing_codes().tensor(values)).filter(|values| values.rank() == 2)
+}
+
+/// Sequences hold only tensors and maps, which also keeps them from nesting without end.
 fn sequence_of(node: Node, members: Vec<Item>) -> Item {
-    node.seeing_codes().tensors(&members);
+    for member in &members {
+        if !matches!(member, Item::Map(parts) if rows_of_maps(node, parts).is_none()) {
+            node.seeing_codes().tensor(member);
+        }
+    }
     Item::Sequence(members.into())
 }
 

@@ -339,6 +339,7 @@ pub(super) static TABLE: &[Operator] = table! {
         "aggregate_function n_targets target_ids target_nodeids target_treeids target_weights",
         "target_weights_as_tensor"
     ) => ml::trees::regressor,
+    "ai.onnx.ml.ZipMap"(1, "classlabels_int64s classlabels_strings") => ml::maps::zip,
     "ai.onnx.preview.FlexAttention"(3, "prob_mod scale score_mod softmax_precision")
         => attention::flex_attention,
     "ai.onnx.preview.training.Adagrad"(ANY, "decay_factor epsilon norm_coefficient")

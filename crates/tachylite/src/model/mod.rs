@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tachylite_ir::{Argument, DType, LoadedFile, Origin, Result, Source, Tensor, error};
 
-pub use self::port::{Extent, Port};
+pub use self::port::{Container, Extent, Port};
 use crate::saved::{self, Plans, SavedModel, Writer};
 use crate::{Options, Program, Value, arguments};
 

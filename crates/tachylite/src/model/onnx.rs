@@ -9,10 +9,9 @@ use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 pub(crate) use tachylite_onnx::FINGERPRINT;
 use tachylite_onnx::{Files, Graph, HostValue};
 
-use super::port::Container;
 use super::{Definition, Flattening};
 use crate::saved::{SavedModel, Writer};
-use crate::{Extent, Port, Value};
+use crate::{Container, Extent, Map, Port, Value};
 
 /// A graph, and how it has been changed since it was read.
 struct Onnx {
@@ -124,7 +123,7 @@ impl Flattening for Onnx {
 
     fn unflatten(&self, results: Vec<Tensor>) -> Result<Vec<Value>> {
         let data = self.graph.unflatten(results)?;
-        Ok(data.into_iter().map(Value::from_onnx).collect())
+        data.into_iter().map(Value::from_onnx).collect()
     }
 }
 
@@ -138,6 +137,7 @@ impl Port {
         let container = |container: &_| match container {
             tachylite_onnx::Container::Sequence => Container::Sequence,
             tachylite_onnx::Container::Optional => Container::Optional,
+            tachylite_onnx::Container::Map(key) => Container::Map(*key),
         };
         Self {
             name: port.name.clone(),
@@ -161,19 +161,42 @@ impl Value {
                     .transpose()?
                     .map(Box::new),
             ),
+            Self::Map(map) => HostValue::Map(map.keys().clone(), map.values().clone()),
             tensor => HostValue::Tensor(tensor.to_tensor()?),
         })
     }
 
-    pub(crate) fn from_onnx(value: HostValue) -> Self {
-        match value {
+    pub(crate) fn from_onnx(value: HostValue) -> Result<Self> {
+        Ok(match value {
             HostValue::Tensor(tensor) => Self::Tensor(tensor),
-            HostValue::Sequence(members) => {
-                Self::Sequence(members.into_iter().map(Self::from_onnx).collect())
+            HostValue::Sequence(members) => Self::Sequence(
+                members
+                    .into_iter()
+                    .map(Self::from_onnx)
+                    .collect::<Result<_>>()?,
+            ),
+            HostValue::Optional(None) => Self::Optional(None),
+            HostValue::Optional(Some(member)) => {
+                Self::Optional(Some(Box::new(Self::from_onnx(*member)?)))
             }
-            HostValue::Optional(member) => {
-                Self::Optional(member.map(|member| Box::new(Self::from_onnx(*member))))
+            HostValue::Map(keys, values) if values.shape().len() == 2 => {
+                Self::Sequence(map_of_each_row(keys, &values)?)
             }
-        }
+            HostValue::Map(keys, values) => Self::Map(Map::new(keys, values)?),
+        })
     }
+}
+
+/// The keys are in order already, and no element is copied.
+fn map_of_each_row(keys: Tensor, matrix: &Tensor) -> Result<Vec<Value>> {
+    let (dtype, count, bytes) = (matrix.dtype(), keys.len(), matrix.shared_bytes());
+    let (keys, width) = (Arc::new(keys), dtype.bytes_for(count));
+    let map = |row: usize| {
+        let bytes = bytes.slice(row * width..(row + 1) * width);
+        Ok(Value::Map(Map {
+            keys: keys.clone(),
+            values: Tensor::from_shared(dtype, vec![count], bytes)?,
+        }))
+    };
+    (0..matrix.shape()[0]).map(map).collect()
 }

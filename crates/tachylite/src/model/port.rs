@@ -40,9 +40,14 @@ impl fmt::Display for Extent {
 
 /// A value that holds others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Container {
+#[non_exhaustive]
+pub enum Container {
+    /// Any number of values.
     Sequence,
+    /// One value or none.
     Optional,
+    /// A [`Map`](crate::Map) with keys of this type.
+    Map(DType),
 }
 
 /// An input or output of a model, as it is declared.
@@ -62,7 +67,6 @@ pub struct Port {
     pub(crate) name: String,
     pub(crate) dtype: Option<DType>,
     pub(crate) shape: Option<Vec<Extent>>,
-    /// What the tensors are wrapped in, outermost first.
     pub(crate) containers: Vec<Container>,
 }
 
@@ -82,6 +86,12 @@ impl Port {
         self.shape.as_deref()
     }
 
+    /// What the tensors are wrapped in, outermost first. The element type and the axes are those of
+    /// the innermost tensors, or of a map's values.
+    pub fn containers(&self) -> &[Container] {
+        &self.containers
+    }
+
     /// Whether the value is a [sequence](crate::Value::Sequence), whose members have the type and shape.
     pub fn is_sequence(&self) -> bool {
         self.containers.contains(&Container::Sequence)
@@ -98,15 +108,16 @@ impl Port {
         let axes = self
             .shape()
             .map_or("..".into(), |shape| axes(shape).join(", "));
-        let containers = self.containers.iter().map(|container| match container {
-            Container::Sequence => "sequence of ",
-            Container::Optional => "optional ",
-        });
-        format!(
-            "{}{}[{axes}]",
-            String::from_iter(containers),
-            self.dtype.map_or("?", DType::name)
-        )
+        let mut text = self.dtype.map_or("?", DType::name).to_owned();
+        if !matches!(self.containers.last(), Some(Container::Map(_))) {
+            text += &format!("[{axes}]");
+        }
+        let wrap = |inner, container: &_| match container {
+            Container::Sequence => format!("sequence of {inner}"),
+            Container::Optional => format!("optional {inner}"),
+            Container::Map(key) => format!("map from {key} to {inner}"),
+        };
+        self.containers.iter().rfold(text, wrap)
     }
 }
 

@@ -11,7 +11,7 @@ mod npy;
 use std::io::Cursor;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
-use tachylite::Tensor;
+use tachylite::{DType, Tensor};
 use tachylite_fuzz::{accepted, protobuf};
 use tachylite_onnx::{Container, decode_value, encode_value};
 
@@ -26,7 +26,9 @@ fuzz_target!(|bytes: &[u8]| {
     } else if bytes.starts_with(npy::MAGIC) {
         npy::decode(bytes).iter().for_each(assert_survives);
     } else {
-        for container in [None, Some(Container::Sequence), Some(Container::Optional)] {
+        let map = Container::Map(DType::I64);
+        let containers = [Container::Sequence, Container::Optional, map];
+        for container in containers.map(Some).into_iter().chain([None]) {
             if let Some(value) = accepted(decode_value(bytes.to_vec(), container)) {
                 let again = decode_value(encode_value("", &value), container);
                 assert_eq!(again.expect("what was written can be read"), value);

@@ -1,8 +1,11 @@
 //! The operators of the `ai.onnx.ml` domain, which scikit-learn and boosting libraries export.
 
 pub mod features;
+pub mod maps;
 pub mod support_vectors;
 pub mod trees;
+
+use std::f64::consts::PI;
 
 use tachylite_frontend::Value;
 use tachylite_ir::{Constant, DType, Dim, Reduction, Result, Tensor, bail, ensure, error};
@@ -92,8 +95,23 @@ fn transformed<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Value<'a>> {
         "NONE" => scores,
         "SOFTMAX" | "SOFTMAX_ZERO" => ranked(node, scores)?.softmax(),
         "LOGISTIC" => scores.sigmoid(),
-        name => bail!(Unsupported, "the transform {name} is not supported"),
+        "PROBIT" => probit(scores),
+        name => bail!(InvalidModel, "the transform is {name}"),
     })
+}
+
+/// The normal distribution's quantile, by Winitzki's closed form of the inverse error function. That
+/// is off by up to 0.2%, but it is what both onnxruntime and ONNX's reference give.
+fn probit(probability: Value) -> Value {
+    const SHAPE: f64 = 0.147;
+    let centred = probability * 2.0 - 1.0;
+    let log = (-centred.square()).log1p();
+    let (middle, excess) = (log * 0.5 + 2.0 / (PI * SHAPE), log / -SHAPE);
+    let root = (middle.square() + excess).sqrt();
+    // The two forms are equal, and each avoids cancellation on its own side.
+    let square = (excess / (root + middle)).only_if(middle.greater(0), root - middle);
+    let magnitude = (square * 2.0).sqrt();
+    magnitude.replace_if(centred.less(0), -magnitude)
 }
 
 /// The labels of the classes, with strings as their codes, and their element type.

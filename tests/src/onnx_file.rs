@@ -120,6 +120,11 @@ impl Message {
         self.field(5, tensor.field(8, name))
     }
 
+    /// A model with an entry in its metadata.
+    pub fn property(self, key: &str, value: impl AsRef<[u8]>) -> Self {
+        self.field(14, Self::default().field(1, key).field(2, value))
+    }
+
     /// A model with a function of the domain `local`, from `x` to `y`.
     pub fn function(self, name: &str, nodes: impl IntoIterator<Item = Self>) -> Self {
         let function = Self::default().field(1, name).field(4, "x").field(5, "y");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 
 use crate::model::{Model, Port};
-use crate::{Files, HostValue, file, host_value, import};
+use crate::{Files, HostValue, ModelMetadata, file, host_value, import};
 
 /// An ONNX model that has been read and checked. Cheap to clone.
 #[derive(Clone)]
@@ -32,7 +32,17 @@ impl Graph {
 
     /// Reads a model whose files are in memory.
     pub fn from_files(files: Files) -> Result<Self> {
-        file::parse(files).map(|model| Self(Arc::new(model)))
+        Self::beside(files, None)
+    }
+
+    /// As [`Graph::from_files`], but loads any other external data as if the model had this path.
+    pub fn beside(files: Files, origin: Option<(&Path, &mut Loader)>) -> Result<Self> {
+        file::parse(files, origin).map(|model| Self(Arc::new(model)))
+    }
+
+    /// What the model says about itself.
+    pub fn metadata(&self) -> Result<ModelMetadata> {
+        file::metadata(self.0.files.model.clone())
     }
 
     /// The files that it was read from.
@@ -94,6 +104,21 @@ impl Graph {
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The graph with only the outputs at these positions, and the nodes that they need.
+    #[must_use]
+    pub fn with_outputs(&self, positions: &[usize]) -> Self {
+        fn select<T: Clone>(items: &mut Vec<T>, positions: &[usize]) {
+            *items = Vec::from_iter(positions.iter().map(|&position| items[position].clone()));
+        }
+        let mut model = Model::clone(&self.0);
+        let main = &mut model.bodies[model.main.0];
+        select(&mut model.outputs, positions);
+        select(&mut main.outputs, positions);
+        select(&mut main.declared_outputs, positions);
+        main.remove_dead_nodes();
+        Self(Arc::new(model))
     }
 
     /// The operator and name of every node, those of subgraphs and functions included.

@@ -21,7 +21,8 @@ mod model;
 mod operators;
 
 pub use file::{
-    Files, decode_value, encode_tensor, encode_value, external_files, read_tensor, read_value,
+    Files, ModelMetadata, decode_value, encode_tensor, encode_value, external_files, read_tensor,
+    read_value, with_initializers,
 };
 pub use graph::Graph;
 pub use host_value::HostValue;

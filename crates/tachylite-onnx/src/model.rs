@@ -3,7 +3,7 @@
 //! Each call of a model-local function has its own copy of the function's body, so no body is ever
 //! active twice at once and one flat table of slots serves the whole model.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tachylite_ir::{Constant, DType, Origin};
@@ -100,6 +100,19 @@ pub(crate) struct Body {
     pub declared_inputs: Vec<Port>,
     /// What the file says of each output, which is all there is to know if a loop makes no trips.
     pub declared_outputs: Vec<Option<Port>>,
+}
+
+impl Body {
+    pub fn remove_dead_nodes(&mut self) {
+        let mut live = HashSet::<_>::from_iter(self.outputs.iter().copied());
+        self.nodes.reverse();
+        self.nodes.retain(|node| {
+            let is_needed = (node.outputs.iter().flatten()).any(|slot| live.contains(slot));
+            live.extend(node.reads().filter(|_| is_needed));
+            is_needed
+        });
+        self.nodes.reverse();
+    }
 }
 
 /// A node, with its operator and its values resolved.

@@ -133,7 +133,8 @@ fn declared_to_runtime(
     values.iter().zip(ports).map(converted).collect()
 }
 
-/// Checks that each argument has the type and shape that its port declares.
+/// Checks that each argument has the type and shape that its port declares. One element with any number
+/// of axes passes for a scalar.
 pub(crate) fn check(ports: &[Port], arguments: &[impl Argument]) -> Result<()> {
     for (port, argument) in ports.iter().zip(arguments) {
         let sizes = argument.shape();
@@ -141,8 +142,10 @@ pub(crate) fn check(ports: &[Port], arguments: &[impl Argument]) -> Result<()> {
             Extent::Fixed(fixed) => fixed == size,
             Extent::Named(_) | Extent::Unknown => true,
         };
-        let shape_fits =
-            |shape: &[Extent]| shape.len() == sizes.len() && shape.iter().zip(sizes).all(admits);
+        let shape_fits = |shape: &[Extent]| match shape {
+            [] => sizes.iter().all(|&size| size == 1),
+            _ => shape.len() == sizes.len() && shape.iter().zip(sizes).all(admits),
+        };
         let dtype_fits = port.dtype.is_none_or(|dtype| dtype == argument.dtype());
         if !dtype_fits || !port.shape().is_none_or(shape_fits) {
             return Err(mismatch(port, TensorType::of(argument)));
@@ -168,11 +171,11 @@ pub(crate) struct Placeholder {
 }
 
 impl Placeholder {
-    /// The placeholder for a port whose type and shape are fixed.
-    pub fn new(port: &Port) -> Option<Self> {
+    /// The placeholder for a port whose type and shape are fixed, but for axes of the `dynamic_size`.
+    pub fn new(port: &Port, dynamic_size: Option<usize>) -> Option<Self> {
         let size = |extent: &Extent| match extent {
             Extent::Fixed(size) => Some(*size),
-            Extent::Named(_) | Extent::Unknown => None,
+            Extent::Named(_) | Extent::Unknown => dynamic_size,
         };
         Some(Self {
             dtype: port.dtype?,

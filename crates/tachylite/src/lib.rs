@@ -33,6 +33,9 @@ pub mod atomic_file;
 pub mod background;
 mod batch;
 pub mod compare;
+#[cfg(feature = "onnx")]
+#[doc(hidden)]
+pub mod compat;
 mod decoder;
 mod devices;
 mod engine;
@@ -66,7 +69,7 @@ pub use devices::{CpuInfo, DeviceList, GpuInfo, cpu, devices, gpus};
 pub use generation::{Completion, FinishReason, GenerationOptions};
 pub use half::{bf16, f16};
 pub use map::Map;
-pub use model::{Container, Extent, Model, Port};
+pub use model::{Container, Extent, Metadata, Model, Port};
 pub use options::Options;
 pub use precision::{Calibration, LayerError, Precision};
 pub use program::{AttentionOptions, Combine, ModuleId, Operator, Program, ValueId, Windows};

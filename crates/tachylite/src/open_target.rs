@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use tachylite_ir::{Result, ensure};
-use tachylite_target::{DeviceBuffer, DeviceId, OpenRequest, Target as Implementation};
+use tachylite_ir::{Result, ensure, error};
+use tachylite_target::{Device, DeviceBuffer, DeviceId, OpenRequest, Target as Implementation};
 
 use crate::{Options, Target};
 
@@ -125,6 +125,12 @@ fn open(
         weight_budget: target.weight_budget.unwrap_or(default_budget),
         ..opened
     })
+}
+
+/// The device of the target with an id that a user gave.
+pub(crate) fn device_by_id(targets: &[OpenTarget], id: usize) -> Result<&dyn Device> {
+    let target = by_id(targets, id)?;
+    (target.device()).ok_or_else(|| error!(Unsupported, "{} has no device memory", target.name()))
 }
 
 /// The target with an id that a user gave.

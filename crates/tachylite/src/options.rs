@@ -1,6 +1,6 @@
 //! How a session compiles its model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tachylite_ir::Result;
@@ -34,6 +34,8 @@ pub struct Options {
     pub(crate) autotune_progress: Option<AutotuneProgress>,
     pub(crate) unoptimized: bool,
     pub(crate) disabled_passes: Vec<String>,
+    /// onnxruntime takes an input with no axes for one whose axes are not declared, and files rely on it.
+    pub(crate) scalars_take_any_shape: bool,
 }
 
 impl Options {
@@ -148,6 +150,10 @@ impl Options {
     /// The names of the optional passes, which may change between releases.
     pub fn passes() -> Vec<&'static str> {
         Pipeline::names().to_vec()
+    }
+
+    pub(crate) fn pinned_names(&self) -> BTreeSet<String> {
+        self.dims.keys().cloned().collect()
     }
 
     /// The names of the optional passes that do not run.

@@ -135,7 +135,9 @@ fn tuning_keeps_the_results_right_with_one_driver() {
 fn inspect_shows_ports_and_ir() {
     let report = on_case("inspect", ATTENTION, "").succeeds().report;
     assert!(
-        report.contains("i64[batch, sequence]") && report.contains("matmul"),
+        report.starts_with("metadata\n")
+            && report.contains("i64[batch, sequence]")
+            && report.contains("matmul"),
         "{report}"
     );
     let report = on_case("inspect", "file_names_with_slashes_and_non_ascii", "")

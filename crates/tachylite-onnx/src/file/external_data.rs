@@ -44,26 +44,12 @@ pub(super) fn may_name_a_file(model: &Path) -> io::Result<bool> {
 #[derive(Default)]
 pub(super) struct ExternalData<'a> {
     /// The model's path and what loaded it, if it came from a file.
-    origin: Option<(&'a Path, &'a mut Loader)>,
+    pub origin: Option<(&'a Path, &'a mut Loader)>,
     /// The files that have been read, by location.
     pub files: BTreeMap<String, Bytes>,
 }
 
-impl<'a> ExternalData<'a> {
-    pub fn beside(model: &'a Path, loader: &'a mut Loader) -> Self {
-        Self {
-            origin: Some((model, loader)),
-            files: BTreeMap::new(),
-        }
-    }
-
-    pub fn holding(files: BTreeMap<String, Bytes>) -> Self {
-        Self {
-            origin: None,
-            files,
-        }
-    }
-
+impl ExternalData<'_> {
     /// The data of an external tensor whose type and shape call for `expected` bytes.
     pub fn bytes_of(&mut self, tensor: &proto::Tensor, expected: usize) -> Result<Bytes> {
         let number = |key: &str, default: usize| match tensor.external_entry(key) {

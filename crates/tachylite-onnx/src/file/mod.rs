@@ -1,6 +1,7 @@
 //! Reading ONNX files. Nothing in them is trusted.
 
 mod external_data;
+mod metadata;
 mod path_traversal;
 mod proto;
 mod resolve;
@@ -14,10 +15,11 @@ use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tachylite_ir::{Error, Loader, Result, bail, error, read_start};
+use tachylite_ir::{Error, Loader, Result, Tensor, bail, error, read_start};
 
 use crate::model::Model;
 use external_data::ExternalData;
+pub use metadata::ModelMetadata;
 use sniff::OtherFormat;
 pub(crate) use tensor::{element_code, element_type};
 pub use value_files::{decode_value, encode_tensor, encode_value, read_tensor, read_value};
@@ -37,21 +39,44 @@ pub struct Files {
 pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Model> {
     check_start(path)?;
     let model = loader.load(path)?;
-    build(model, ExternalData::beside(path, loader), false).map_err(in_file(path))
+    let files = Files {
+        model,
+        ..Files::default()
+    };
+    parse(files, Some((path, loader))).map_err(in_file(path))
 }
 
-pub(crate) fn parse(files: Files) -> Result<Model> {
-    build(
-        files.model,
-        ExternalData::holding(files.external),
-        files.is_lenient,
-    )
-}
-
-fn build(model: Bytes, external_data: ExternalData, is_lenient: bool) -> Result<Model> {
-    let mut resolved = resolve::resolve(&decode_model(model.clone())?, external_data, is_lenient)?;
-    resolved.files.model = model;
+/// External data that is not among the files is loaded from beside the `origin`.
+pub(crate) fn parse(files: Files, origin: Option<(&Path, &mut Loader)>) -> Result<Model> {
+    let model = decode_model(files.model.clone())?;
+    let external_data = ExternalData {
+        origin,
+        files: files.external,
+    };
+    let mut resolved = resolve::resolve(&model, external_data, files.is_lenient)?;
+    resolved.files.model = files.model;
     Ok(resolved)
+}
+
+pub(crate) fn metadata(model: Bytes) -> Result<ModelMetadata> {
+    decode(model, "model")
+}
+
+/// A model's file with some initializers replaced. Protobuf merges messages that follow each other, and of
+/// two initializers with one name the last counts.
+pub fn with_initializers(model: Bytes, initializers: &[(String, Tensor)]) -> Bytes {
+    if initializers.is_empty() {
+        return model;
+    }
+    let messages = (initializers.iter()).map(|(name, tensor)| tensor::message(name, tensor));
+    let addition = proto::Model {
+        graph: Some(proto::Graph {
+            initializer: messages.collect(),
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    [&model, &addition.encode_to_vec()[..]].concat().into()
 }
 
 /// A file of another kind can have many gigabytes, so it is refused by its start if it can be.

@@ -29,7 +29,7 @@ pub(super) fn checked_path(model: &Path, location: &str) -> Result<PathBuf> {
     let file = follow(&folder.join(location)).map_err(|error| error.context("external data"))?;
     require!(
         file.starts_with(follow(folder)?)
-            || file.parent() == follow(model)?.parent()
+            || follow(model).is_ok_and(|model| file.parent() == model.parent())
             || repositories(model).any(|repository| is_blob(&file, &repository)),
         "the external data {location:?} is a link to a file outside the model's folder"
     );

@@ -213,7 +213,12 @@ impl<'a> Resolver<'a> {
         let inputs = inputs.collect::<Result<_>>()?;
         let external_data = &mut self.external_data;
         let mut constants = Vec::new();
-        for dense in &graph.initializer {
+        // Of two with one name the last counts, as in onnxruntime. The other's data may be missing.
+        let last: HashMap<_, _> =
+            (graph.initializer.iter().map(|dense| &dense.name).zip(0..)).collect();
+        for (dense, _) in
+            (graph.initializer.iter().zip(0..)).filter(|(dense, at)| last[&dense.name] == *at)
+        {
             constants.push((&dense.name, tensor::dense(dense, external_data)));
         }
         for sparse in &graph.sparse_initializer {

@@ -19,11 +19,14 @@ fn as_input(error: Error) -> Error {
 
 fn read<T>(path: &Path, parse: impl FnOnce(Bytes, &mut ExternalData) -> Result<T>) -> Result<T> {
     let mut loader = Loader::in_memory();
-    let parsed = parse(
-        loader.load(path)?,
-        &mut ExternalData::beside(path, &mut loader),
-    );
-    parsed.map_err(as_input).map_err(in_file(path))
+    let file = loader.load(path)?;
+    let mut external_data = ExternalData {
+        origin: Some((path, &mut loader)),
+        ..ExternalData::default()
+    };
+    parse(file, &mut external_data)
+        .map_err(as_input)
+        .map_err(in_file(path))
 }
 
 /// Reads a `.pb` file that holds one tensor, and gives its name too.

@@ -77,10 +77,10 @@ impl<'a> Importer<'a> {
         let rank = argument.shape().len();
         let is_map = matches!(port.containers.last(), Some(Container::Map(_)));
         // Files often declare the shape of one member of a sequence as that of all.
-        let extents = port
-            .shape
-            .as_ref()
-            .filter(|shape| port.containers.is_empty() || (shape.len() == rank && !is_map));
+        // A scalar may come with axes, which it keeps, as in onnxruntime.
+        let is_binding = |shape: &[Extent]| port.containers.is_empty() && !shape.is_empty();
+        let extents = (port.shape.as_ref())
+            .filter(|shape| is_binding(shape) || (shape.len() == rank && !is_map));
         let axes = match extents {
             Some(extents) => extents.iter().map(|extent| axis(extent, pinned)).collect(),
             None => vec![InputAxis::Dynamic; rank],

@@ -63,12 +63,17 @@ impl Engine {
     }
 
     /// An engine for another source of the same model, whose plans are listed with this one's.
-    pub fn with_source(&self, source: Arc<dyn Source>) -> Self {
+    pub fn with_source(&self, source: Arc<dyn Source>, inputs: Arc<[Port]>) -> Self {
         Self {
             source,
+            inputs,
             optimized: Arc::default(),
             ..self.clone()
         }
+    }
+
+    pub fn source(&self) -> &dyn Source {
+        &*self.source
     }
 
     pub fn plans(&self) -> Vec<Arc<CompiledPlan>> {
@@ -84,8 +89,8 @@ impl Engine {
 
     /// Compiles the first stage now, if the declared inputs are all that it depends on.
     pub fn compile_ahead(&self, counters: &Counters) -> Result<()> {
-        let placeholders: Option<Vec<_>> = self.inputs.iter().map(Placeholder::new).collect();
-        let Some(placeholders) = placeholders else {
+        let placeholders = self.inputs.iter().map(|port| Placeholder::new(port, None));
+        let Some(placeholders) = placeholders.collect::<Option<Vec<_>>>() else {
             return Ok(());
         };
         match self.plan(

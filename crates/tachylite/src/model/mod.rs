@@ -1,6 +1,7 @@
 //! Models, whether read from a file or built in code.
 
 mod files;
+mod metadata;
 #[cfg_attr(not(feature = "onnx"), path = "without_onnx.rs")]
 pub(crate) mod onnx;
 mod port;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tachylite_ir::{Argument, DType, LoadedFile, Origin, Result, Source, Tensor, error};
 
+pub use self::metadata::Metadata;
 pub use self::port::{Container, Extent, Port};
 use crate::saved::{self, Plans, SavedModel, Writer};
 use crate::{Options, Program, Value, arguments};
@@ -24,6 +26,13 @@ pub(crate) trait Definition: Send + Sync {
 
     /// The operator and name of every node.
     fn nodes(&self) -> Vec<Origin>;
+
+    fn metadata(&self) -> Result<Metadata> {
+        Ok(Metadata::default())
+    }
+
+    /// The same, but with only the outputs at these positions. It is never saved.
+    fn with_outputs(&self, positions: &[usize]) -> Result<Arc<dyn Definition>>;
 
     /// Dims whose names are in `pinned` are compiled in.
     fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>>;
@@ -179,6 +188,19 @@ impl Model {
     /// The outputs in order.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
+    }
+
+    /// What the model's file says about it.
+    pub fn metadata(&self) -> Result<Metadata> {
+        self.definition.metadata()
+    }
+
+    pub(crate) fn with_outputs(&self, positions: &[usize]) -> Result<Self> {
+        let outputs = positions.iter().map(|&position| &self.outputs[position]);
+        Ok(Self {
+            outputs: outputs.cloned().collect(),
+            ..self.redefined(self.definition.with_outputs(positions)?)
+        })
     }
 
     /// The unoptimised IR for inputs like these, for people to read. It ends at the first graph

@@ -9,7 +9,7 @@ use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 pub(crate) use tachylite_onnx::FINGERPRINT;
 use tachylite_onnx::{Files, Graph, HostValue};
 
-use super::{Definition, Flattening};
+use super::{Definition, Flattening, Metadata};
 use crate::saved::{SavedModel, Writer};
 use crate::{Container, Extent, Map, Port, Value};
 
@@ -37,7 +37,7 @@ pub(crate) fn read(
     .map(unchanged)
 }
 
-fn unchanged(graph: Graph) -> Arc<dyn Definition> {
+pub(crate) fn unchanged(graph: Graph) -> Arc<dyn Definition> {
     Arc::new(Onnx {
         graph,
         without_defaults: Vec::new(),
@@ -56,6 +56,27 @@ impl Definition for Onnx {
 
     fn nodes(&self) -> Vec<Origin> {
         self.graph.nodes().cloned().collect()
+    }
+
+    fn metadata(&self) -> Result<Metadata> {
+        let model = self.graph.metadata()?;
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Metadata {
+            producer_name: text(&model.producer_name),
+            producer_version: text(&model.producer_version),
+            domain: text(&model.domain),
+            version: model.model_version,
+            description: text(&model.doc_string),
+            graph_name: text(&model.graph.name),
+            graph_description: text(&model.graph.doc_string),
+            properties: (model.metadata_props.iter())
+                .map(|property| (text(&property.key), text(&property.value)))
+                .collect(),
+        })
+    }
+
+    fn with_outputs(&self, positions: &[usize]) -> Result<Arc<dyn Definition>> {
+        Ok(unchanged(self.graph.with_outputs(positions)))
     }
 
     fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {

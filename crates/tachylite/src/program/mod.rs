@@ -332,6 +332,15 @@ impl Definition for Program {
             .collect()
     }
 
+    fn with_outputs(&self, positions: &[usize]) -> Result<Arc<dyn Definition>> {
+        let main = self.modules[0].close(&[])?;
+        let outputs = Vec::from_iter(positions.iter().map(|&position| main.outputs()[position]));
+        let mut program = self.clone();
+        program.modules[0] = ModuleBuilder::from(main);
+        program.modules[0].set_results(outputs)?;
+        Ok(Arc::new(program))
+    }
+
     fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {
         self.finish(&pinned)
     }

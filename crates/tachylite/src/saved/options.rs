@@ -91,6 +91,7 @@ impl SavedOptions {
             targets: _,
             batch_dim: _,
             autotune_progress: _,
+            scalars_take_any_shape: _,
             numerics:
                 PrecisionOptions {
                     precision,
@@ -125,6 +126,7 @@ impl SavedOptions {
             targets: (!targets.is_empty()).then_some(targets),
             batch_dim: self.split_batch,
             autotune_progress: None,
+            scalars_take_any_shape: false,
             numerics: PrecisionOptions {
                 precision: precision.unwrap_or_default(),
                 calibration: self.calibration.map(|ranges| Calibration {

@@ -3,7 +3,7 @@
 use tachylite_ir::{DType, Result, Tensor, TensorType, ensure, error};
 use tachylite_target::{Data, Destination, Device, DeviceBuffer};
 
-use super::{ONLY_TENSORS, Session};
+use super::{Location, ONLY_TENSORS, Session};
 use crate::execute::{Context, RuntimeTensor};
 use crate::open_target;
 use crate::{Buffer, GpuMemory, Value};
@@ -66,7 +66,7 @@ impl Session {
         let into = |output: &Buffer| Destination::Into(output.inner.clone());
         let destinations: Vec<_> = outputs.iter().map(into).collect();
         let context = Context::new(&self.counters);
-        let results = self.execute_each(inputs, &destinations, &context)?;
+        let results = self.execute(inputs, &destinations, &context)?;
         for (position, (result, output)) in results.iter().zip(outputs).enumerate() {
             (result.store(&output.inner, &self.counters)).map_err(in_output(position))?;
         }
@@ -74,23 +74,42 @@ impl Session {
     }
 
     fn device(&self, target_id: usize) -> Result<&dyn Device> {
-        let target = open_target::by_id(&self.targets, target_id)?;
-        (target.device())
-            .ok_or_else(|| error!(Unsupported, "{} has no device memory", target.name()))
+        open_target::device_by_id(&self.targets, target_id)
     }
 
-    /// The devices whose offload copy is off, so that outputs stay on them.
-    pub(super) fn output_devices(&self) -> impl Iterator<Item = &dyn Device> {
-        let keeping = self.targets.iter().filter(|target| !target.offload_copy);
+    /// The devices that an output at this location may be on. With none, it is on the host.
+    pub(super) fn devices_at(&self, location: Location) -> impl Iterator<Item = &dyn Device> {
+        let keeping = self.targets.iter().filter(move |target| match location {
+            Location::Default => !target.offload_copy,
+            Location::Host => false,
+            Location::Device => true,
+        });
         keeping.filter_map(|target| target.device())
     }
 
-    /// Where the outputs that a caller gets should be made.
-    pub(super) fn destination(&self) -> Destination {
-        match self.output_devices().next() {
+    /// Where an output that a caller wants at this location should be made.
+    pub(super) fn destination(&self, location: Location) -> Destination {
+        match self.devices_at(location).next() {
             Some(_) => Destination::Resident,
             None => Destination::Host,
         }
+    }
+
+    /// The inputs, with any buffer that is not on one of the session's devices downloaded.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn reachable<'a>(
+        &self,
+        inputs: &'a [Value],
+    ) -> Result<std::borrow::Cow<'a, [Value]>> {
+        let mut reachable = std::borrow::Cow::Borrowed(inputs);
+        for (position, input) in inputs.iter().enumerate() {
+            if let Value::Buffer(buffer) = input
+                && self.check_buffer(&buffer.inner).is_err()
+            {
+                reachable.to_mut()[position] = buffer.download()?.into();
+            }
+        }
+        Ok(reachable)
     }
 
     /// Fails unless a user's buffer is on one of the session's devices.
@@ -105,16 +124,17 @@ impl Session {
         Ok(())
     }
 
-    /// A result as a buffer that nothing else refers to: its own if that is on an output device, and
+    /// A result as a buffer that nothing else refers to: its own if that is at the location, and
     /// else a copy on `default_device`.
     pub(super) fn output_buffer(
         &self,
         result: RuntimeTensor,
+        location: Location,
         default_device: &dyn Device,
     ) -> Result<Buffer> {
         if let Data::Device(inner) = result.original()
             && result.is_exclusive()
-            && self.output_devices().any(|device| device.owns(&inner))
+            && self.devices_at(location).any(|device| device.owns(&inner))
         {
             return Ok(Buffer { inner });
         }

@@ -22,7 +22,8 @@ impl Session {
     /// ```
     pub fn profile(&self, inputs: &[Value]) -> Result<Vec<KernelProfile>> {
         let context = Context::profiling(&self.counters);
-        self.execute(inputs, &Destination::Host, &context)?;
+        let destinations = vec![Destination::Host; self.model.outputs.len()];
+        self.execute(inputs, &destinations, &context)?;
         Ok(context.into_profile())
     }
 

@@ -3,14 +3,18 @@
 mod buffers;
 mod diagnosis;
 mod running;
+mod selection;
+mod shape_inference;
 mod stateful;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tachylite_ir::{DType, Result, ensure};
 
+pub use self::selection::Location;
+use self::selection::Selections;
 use crate::decoder::Paging;
 use crate::engine::{Compiler, Engine};
 use crate::execute::Counters;
@@ -57,6 +61,8 @@ pub struct Session {
     kv_cache_dtype: DType,
     counters: Arc<Counters>,
     paging: Arc<Paging>,
+    selections: Arc<Selections>,
+    inferred_outputs: Arc<OnceLock<Vec<Port>>>,
 }
 
 impl Session {
@@ -73,9 +79,11 @@ impl Session {
     /// The options that a model was saved with are ignored. To use them, pass [`Model::options`].
     pub fn new(model: impl Into<Model>, options: &Options) -> Result<Self> {
         let model = model.into();
-        let inputs: Arc<[Port]> = arguments::with_dims(model.inputs(), &options.dims)?.into();
-        let pinned = || options.dims.keys().cloned().collect();
-        let source = model.source(pinned())?;
+        let mut inputs = arguments::with_dims(model.inputs(), &options.dims)?;
+        for port in inputs.iter_mut().filter(|_| options.scalars_take_any_shape) {
+            port.shape.take_if(|shape| shape.is_empty());
+        }
+        let source = model.source(options.pinned_names())?;
         let pipeline = options.pipeline()?;
         let targets = open_target::open_all(options)?;
         if let Some(id) = model.highest_target_id() {
@@ -95,13 +103,7 @@ impl Session {
             InvalidInput,
             "offload copy can be off only if {ONLY_TENSORS}"
         );
-        // Flattened inputs are checked before they are flattened.
-        let declared: Arc<[Port]> = if is_plain {
-            inputs.iter().cloned().chain(model.seed_port()).collect()
-        } else {
-            Arc::default()
-        };
-
+        let declared = declared_arguments(&model, &inputs);
         let (lists, batched) = match &options.batch_dim {
             Some(dim) => (batch::replicas(&targets)?, batch::batched(&inputs, dim)?),
             None => (vec![targets.clone()], Vec::new()),
@@ -118,14 +120,14 @@ impl Session {
         };
         let engines: Arc<[Engine]> = lists.into_iter().map(engine).collect();
         let session = Self {
-            stateful_engine: match model.stateful_source(pinned()) {
-                Some(source) => engines[0].with_source(source),
+            stateful_engine: match model.stateful_source(options.pinned_names()) {
+                Some(source) => engines[0].with_source(source, declared.clone()),
                 None => engines[0].clone(),
             },
             engines,
             model,
             options: options.clone().into(),
-            inputs,
+            inputs: inputs.into(),
             targets: targets.into(),
             batched: batched.into(),
             kv_cache_dtype: match options.get_precision() {
@@ -135,6 +137,8 @@ impl Session {
             },
             counters: Arc::default(),
             paging: Arc::default(),
+            selections: Arc::default(),
+            inferred_outputs: Arc::default(),
         };
         if is_plain {
             session.engines[0].compile_ahead(&session.counters)?;
@@ -170,6 +174,32 @@ impl Session {
     /// The model.
     pub fn model(&self) -> &Model {
         &self.model
+    }
+
+    /// The model's inputs, with the sizes that the options [fix](Options::dim).
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The model's outputs, with any types and sizes that its file leaves out and its operators imply.
+    /// Nothing is inferred if a shape depends on data. The first call traces the model up to three times.
+    pub fn inferred_outputs(&self) -> &[Port] {
+        let (source, outputs) = (self.engines[0].source(), self.model.outputs());
+        if self.model.flattening().is_some() {
+            return outputs;
+        }
+        self.inferred_outputs.get_or_init(|| {
+            let mut inputs = self.inputs.to_vec();
+            for (port, declared) in inputs.iter_mut().zip(self.model.inputs()) {
+                port.shape = port.shape.take().or_else(|| declared.shape.clone());
+            }
+            shape_inference::infer(source, &declared_arguments(&self.model, &inputs), outputs)
+        })
+    }
+
+    #[cfg(feature = "onnx")]
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
     }
 
     /// The targets, by id.
@@ -208,6 +238,15 @@ impl Session {
             "nothing is compiled yet: run or prepare the session first"
         );
         plans.iter().try_for_each(Plan::check_lowering)
+    }
+}
+
+/// The ports that an engine checks its arguments against. Flattened inputs are checked before they are
+/// flattened.
+fn declared_arguments(model: &Model, inputs: &[Port]) -> Arc<[Port]> {
+    match model.flattening() {
+        None => inputs.iter().cloned().chain(model.seed_port()).collect(),
+        Some(_) => Arc::default(),
     }
 }
 

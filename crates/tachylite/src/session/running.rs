@@ -1,11 +1,9 @@
 //! A run: from the caller's values, through the engines, to the caller's outputs.
 
-use std::sync::Arc;
-
 use tachylite_ir::Result;
 use tachylite_target::{Cancellation, Destination};
 
-use super::Session;
+use super::{Location, Session};
 use crate::execute::{Context, RuntimeTensor};
 use crate::{Outputs, Plan, Port, Value, arguments, batch};
 
@@ -86,21 +84,23 @@ impl Session {
     }
 
     fn run_in(&self, inputs: &[Value], context: Context<'_>) -> Result<Outputs> {
-        let results = self.execute(inputs, &self.destination(), &context)?;
-        self.outputs(results, &self.model.outputs)
+        let ports = self.model.outputs.clone();
+        let values = self.run_to(inputs, ports.iter().map(|_| Location::Default), &context)?;
+        Ok(Outputs { ports, values })
+    }
+
+    /// Runs the model, and gives each output at its location.
+    pub(super) fn run_to(
+        &self,
+        inputs: &[Value],
+        locations: impl Iterator<Item = Location> + Clone,
+        context: &Context<'_>,
+    ) -> Result<Vec<Value>> {
+        let destinations = Vec::from_iter(locations.clone().map(|place| self.destination(place)));
+        self.values(self.execute(inputs, &destinations, context)?, locations)
     }
 
     pub(super) fn execute(
-        &self,
-        inputs: &[Value],
-        destination: &Destination,
-        context: &Context<'_>,
-    ) -> Result<Vec<RuntimeTensor>> {
-        let destinations = vec![destination.clone(); self.model.outputs.len()];
-        self.execute_each(inputs, &destinations, context)
-    }
-
-    pub(super) fn execute_each(
         &self,
         inputs: &[Value],
         destinations: &[Destination],
@@ -149,26 +149,20 @@ impl Session {
         arguments::to_runtime(&self.model, ports, inputs)
     }
 
-    pub(super) fn outputs(
+    /// The caller's values for the results of a run.
+    pub(super) fn values(
         &self,
         results: Vec<RuntimeTensor>,
-        ports: &Arc<[Port]>,
-    ) -> Result<Outputs> {
-        let values = match self.output_devices().next() {
-            None => {
-                let to_host = |result: RuntimeTensor| result.into_tensor(&self.counters);
-                let tensors: Vec<_> = results.into_iter().map(to_host).collect::<Result<_>>()?;
-                match self.model.flattening() {
-                    None => tensors.into_iter().map(Value::Tensor).collect(),
-                    Some(flattening) => flattening.unflatten(tensors)?,
-                }
-            }
-            Some(device) => {
-                let to_buffer = |result| self.output_buffer(result, device).map(Value::Buffer);
-                results.into_iter().map(to_buffer).collect::<Result<_>>()?
-            }
+        locations: impl Iterator<Item = Location>,
+    ) -> Result<Vec<Value>> {
+        let to_host = |result: RuntimeTensor| result.into_tensor(&self.counters);
+        if let Some(flattening) = self.model.flattening() {
+            return flattening.unflatten(results.into_iter().map(to_host).collect::<Result<_>>()?);
+        }
+        let value = |(result, location)| match self.devices_at(location).next() {
+            None => to_host(result).map(Value::Tensor),
+            Some(first) => (self.output_buffer(result, location, first)).map(Value::Buffer),
         };
-        let ports = ports.clone();
-        Ok(Outputs { ports, values })
+        results.into_iter().zip(locations).map(value).collect()
     }
 }

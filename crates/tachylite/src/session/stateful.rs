@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tachylite_ir::{Result, ensure};
 use tachylite_target::Destination;
 
-use super::{ONLY_TENSORS, Session};
+use super::{Location, ONLY_TENSORS, Session};
 use crate::decoder::Paging;
 use crate::engine::Engine;
 use crate::execute::{Context, Counters, RuntimeTensor};
@@ -40,11 +40,13 @@ impl Session {
         let pairing = state.pairing.clone();
         let inputs = arguments::in_order(&pairing.inputs, inputs)?;
         let inputs = self.runtime_inputs_for(&pairing.inputs, &inputs)?;
-        let destinations = vec![self.destination(); self.model.outputs.len()];
+        let destinations = vec![self.destination(Location::Default); self.model.outputs.len()];
         let context = Context::new(&self.counters);
         let results = self.execute_with_state(state, inputs, destinations, &context)?;
         state.advance(results, &self.counters, |others| {
-            self.outputs(others, &pairing.outputs)
+            let values = self.values(others, std::iter::repeat(Location::Default))?;
+            let ports = pairing.outputs.clone();
+            Ok(Outputs { ports, values })
         })
     }
 

@@ -104,6 +104,8 @@ fn t5_gives_the_same_tokens_merged_or_not() {
         InvalidModel,
         "encoder_model.onnx\" is missing",
     );
+    let alone = Folder::new().file("decoder_model_merged.onnx", merged_decoder());
+    assert_fails(alone.load_at(""), InvalidModel, "no encoder_model.onnx");
 }
 
 /// genai's form, whose encoder gives cross-attention's keys, and whose config lists no prompt.

@@ -118,6 +118,8 @@ fn defaults_come_from_the_most_particular_config() {
     };
     let (first, later) = (endless[0], endless[2]);
     assert_ne!(first, later);
+    let lacks_end = Folder::with_model().json("config.json", json!({"eos_token_id": -1}));
+    assert_eq!(reply(&lacks_end.load()), endless);
 
     let names_end = json!({"eos_token": TOKENS[later as usize]});
     let folder = Folder::with_model().json("tokenizer_config.json", names_end);

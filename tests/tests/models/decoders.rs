@@ -35,17 +35,10 @@ impl Recorded {
     }
 }
 
-fn best(logits: &[f32]) -> u32 {
-    let best = (0..)
-        .zip(logits)
-        .max_by(|left, right| left.1.total_cmp(right.1));
-    best.expect("there are logits").0
-}
-
 /// Adds so many tokens to a sequence, of which the decoder has seen all but the last.
 fn extend(decoder: &mut Decoder, tokens: &mut Vec<u32>, count: usize) -> Result<()> {
     for _ in 0..count {
-        tokens.push(best(&decoder.feed(&tokens[decoder.position()..])?));
+        tokens.push(decoder.feed_greedy(&tokens[decoder.position()..])?);
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use tachylite_ir::{Argument, DType, Result, Scalar, Tensor, bail, ensure};
 use tachylite_passes::DecoderInput;
 use tachylite_target::Data;
 
+use super::step::with_batch;
 use crate::arguments::{self, quoted};
 use crate::execute::RuntimeTensor;
 use crate::state::{Pair, Pairing};
@@ -160,13 +161,33 @@ impl Interface {
 
     /// The inputs that are in no pair, and then any seed that the model takes.
     pub fn inputs(&self, step: Step<'_>) -> Result<Vec<RuntimeTensor>> {
-        let input = |(port, supply): (&Port, &Supply)| match supply {
-            Supply::Filled(filled) => {
-                Ok(RuntimeTensor::new(Data::Host(filled.tensor(port, step)?)))
+        let inputs = self.pairing.inputs.iter().zip(&self.supplies);
+        self.with_seed(inputs.map(|(port, supply)| supply.input(port, step)))
+    }
+
+    /// Those of the [inputs](Self::inputs) that a paged step still takes, with the tokens of all its
+    /// sequences stacked.
+    pub fn paged_inputs(&self, steps: &[Step<'_>]) -> Result<Vec<RuntimeTensor>> {
+        let input = |(port, supply): (&Port, &Supply)| {
+            if supply.role() != DecoderInput::Tokens {
+                return supply.input(port, steps[0]);
             }
-            Supply::Given(tensor) => Ok(tensor.clone()),
+            let rows = steps.iter().map(|&step| Filled::Tokens.tensor(port, step));
+            let rows = rows.collect::<Result<Vec<_>>>()?;
+            let shape = with_batch(rows.len(), rows[0].shape());
+            let bytes = Vec::from_iter(rows.iter().map(Tensor::as_bytes)).concat();
+            let stacked = Tensor::from_bytes(rows[0].dtype(), shape, &bytes)?;
+            Ok(RuntimeTensor::new(Data::Host(stacked)))
         };
-        let inputs = self.pairing.inputs.iter().zip(&self.supplies).map(input);
+        let inputs = self.pairing.inputs.iter().zip(&self.supplies);
+        let kept = inputs.filter(|(_, supply)| supply.role().stays_a_parameter());
+        self.with_seed(kept.map(input))
+    }
+
+    fn with_seed(
+        &self,
+        inputs: impl Iterator<Item = Result<RuntimeTensor>>,
+    ) -> Result<Vec<RuntimeTensor>> {
         let seed = arguments::to_runtime(self.session.model(), &[], &[])?;
         inputs.chain(seed.into_iter().map(Ok)).collect()
     }
@@ -211,6 +232,13 @@ fn role_of(pair: &Pair) -> DecoderInput {
 }
 
 impl Supply {
+    fn input(&self, port: &Port, step: Step<'_>) -> Result<RuntimeTensor> {
+        Ok(match self {
+            Self::Filled(filled) => RuntimeTensor::new(Data::Host(filled.tensor(port, step)?)),
+            Self::Given(tensor) => tensor.clone(),
+        })
+    }
+
     fn role(&self) -> DecoderInput {
         match self {
             Self::Filled(Filled::Tokens) => DecoderInput::Tokens,

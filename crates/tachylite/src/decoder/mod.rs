@@ -26,6 +26,7 @@ use tachylite_target::Cancellation;
 use self::interface::Interface;
 use self::paged::PagedSequence;
 pub(crate) use self::paged::Paging;
+pub(crate) use self::prediction::{highest_logit, likeliest_token};
 pub(crate) use self::step::PagedStep;
 use crate::{KernelProfile, Session, State, Value};
 
@@ -125,7 +126,7 @@ impl Decoder {
     }
 
     /// As [`Decoder::feed`], but returns the likeliest next token. It is picked where the logits are
-    /// computed, so they are not copied. Fails if a logit is NaN.
+    /// computed, so they are not copied. Fails if a logit is NaN or +∞.
     pub fn feed_greedy(&mut self, tokens: &[u32]) -> Result<u32> {
         Ok(Self::feed_batch_greedy([(self, tokens)])?[0])
     }

@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tachylite_ir::{Argument, ErrorKind, Result, Sizes, Stage, Tensor, permuted};
+use tachylite_ir::{ErrorKind, Result, Sizes, Stage, Tensor, permuted};
 use tachylite_passes::{DecoderInput, is_causal};
 use tachylite_target::{Data, Destination};
 
@@ -14,7 +14,7 @@ use super::blocks::{Allocator, BLOCK_SIZE, Lease};
 use super::interface::{Interface, Step, StepArgument};
 use super::pools::{Capacity, Pools};
 use super::prediction::{PREDICTIONS, Prediction};
-use super::step::{PagedStep, StepSizes};
+use super::step::{PagedStep, StepSizes, with_batch};
 use crate::State;
 use crate::engine::CompiledPlan;
 use crate::execute::{Context, RuntimeTensor};
@@ -128,7 +128,7 @@ impl PagedSequence {
     }
 
     /// The shape that a pair's tensor has in the model, unless the sequence is empty.
-    pub fn shape(&self, interface: &Interface, number: usize, length: usize) -> Option<Vec<usize>> {
+    fn shape(&self, interface: &Interface, number: usize, length: usize) -> Option<Vec<usize>> {
         let mut shape = self.store.shapes.get().filter(|_| length > 0)?[number].clone();
         if let Some(axis) = interface.pairing.pairs[number].axis {
             shape[axis] = length;
@@ -136,7 +136,7 @@ impl PagedSequence {
         Some(shape)
     }
 
-    fn arguments(&self, interface: &Interface, step: Step<'_>) -> Result<Vec<StepArgument>> {
+    pub fn arguments(&self, interface: &Interface, step: Step<'_>) -> Result<Vec<StepArgument>> {
         interface.arguments(step, |number| self.shape(interface, number, step.past))
     }
 
@@ -219,7 +219,7 @@ pub(super) fn run<P: Prediction>(
     let on_host = |tensor| RuntimeTensor::new(Data::Host(tensor));
     let inputs = [
         [lengths, tables, state_rows].map(on_host).to_vec(),
-        kept_inputs(interface, sequences)?,
+        interface.paged_inputs(&Vec::from_iter(sequences.iter().map(|&(_, step)| step)))?,
     ];
     let mut destinations = vec![Destination::Resident; PREDICTIONS];
     for &output in P::OUTPUTS {
@@ -297,37 +297,4 @@ fn tables(
         tensor(&[1, width], entries.collect())?,
         tensor(&[2], rows.collect())?,
     ])
-}
-
-fn with_batch(count: usize, shape: &[usize]) -> Vec<usize> {
-    let batch = (count > 1).then_some(count);
-    batch.into_iter().chain(shape.iter().copied()).collect()
-}
-
-/// The model's own inputs that a paged step still takes, with the tokens of all the sequences.
-fn kept_inputs(
-    interface: &Interface,
-    sequences: &[(&mut PagedSequence, Step<'_>)],
-) -> Result<Vec<RuntimeTensor>> {
-    let tokens = Vec::from_iter(sequences.iter().flat_map(|(_, step)| step.tokens).copied());
-    let (first, tokens) = (sequences[0].1, &tokens[..]);
-    let mut roles = (interface.roles.iter()).filter(|role| !role.is_state());
-    let mut kept = Vec::new();
-    for input in interface.inputs(Step { tokens, ..first })? {
-        match roles.next().unwrap_or(&DecoderInput::Other) {
-            DecoderInput::Tokens => {
-                let all = input.original().contents()?;
-                let mut shape = all.shape().to_vec();
-                shape
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|length| *length = first.tokens.len());
-                let stacked = all.reshape(with_batch(sequences.len(), &shape))?;
-                kept.push(RuntimeTensor::new(Data::Host(stacked)));
-            }
-            role if role.stays_a_parameter() => kept.push(input),
-            _ => {}
-        }
-    }
-    Ok(kept)
 }

@@ -1,6 +1,6 @@
 //! The memory of a paged KV cache: one pool for each of the model's states, on the target that writes it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tachylite_ir::{
     Argument, DType, Dim, Module, Op, Result, ScalarOp, Sizes, Symbol, Tensor, TensorMut,
@@ -105,6 +105,8 @@ impl Pool {
 pub(super) struct Pools {
     pools: Vec<Pool>,
     pub capacity: Capacity,
+    /// The plan that they have last been made ready for.
+    ready_for: Weak<CompiledPlan>,
     /// The plan that copies blocks, for the targets that the pools are on.
     copier: Option<Block>,
 }
@@ -113,11 +115,30 @@ impl Pools {
     /// Gives every pool at least the rows that are needed, on the target where the plan writes it.
     pub fn prepare(
         &mut self,
-        plan: &CompiledPlan,
+        plan: &Arc<CompiledPlan>,
         pairs: &[Pair],
         needed: Capacity,
         counters: &Counters,
     ) -> Result<()> {
+        let exact = self.capacity.covering(needed);
+        if exact == self.capacity && self.ready_for.as_ptr() == Arc::as_ptr(plan) {
+            return Ok(());
+        }
+        self.ready_for = Weak::new();
+        self.assign(plan, pairs)?;
+        let ample = exact.with_spare(self.capacity);
+        if ample == exact || self.grow(ample, &plan.targets, counters).is_err() {
+            self.grow(exact, &plan.targets, counters).map_err(|error| {
+                let positions = exact.blocks * BLOCK_SIZE;
+                error.context(format_args!("a KV cache of {positions} positions in all"))
+            })?;
+        }
+        self.ready_for = Arc::downgrade(plan);
+        Ok(())
+    }
+
+    /// Notes the target on which the plan writes each pool, and makes any that is missing.
+    fn assign(&mut self, plan: &CompiledPlan, pairs: &[Pair]) -> Result<()> {
         let types = plan.module.parameter_types().skip(TABLES);
         for (number, (pair, (_, ty))) in pairs.iter().zip(types).enumerate() {
             let target_id = (plan.target_id_of(PREDICTIONS + number))
@@ -141,14 +162,7 @@ impl Pools {
                 self.copier = None;
             }
         }
-        let exact = self.capacity.covering(needed);
-        match exact.with_spare(self.capacity) {
-            ample if ample != exact && self.grow(ample, &plan.targets, counters).is_ok() => Ok(()),
-            _ => self.grow(exact, &plan.targets, counters).map_err(|error| {
-                let positions = exact.blocks * BLOCK_SIZE;
-                error.context(format_args!("a KV cache of {positions} positions in all"))
-            }),
-        }
+        Ok(())
     }
 
     /// Grows all the pools, or none.

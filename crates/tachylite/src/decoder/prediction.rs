@@ -39,7 +39,7 @@ impl Prediction for u32 {
     const OUTPUTS: &[usize] = &[TOKEN, HIGHEST_LOGIT];
 
     fn from_outputs(outputs: &[Tensor], _: usize) -> Result<Vec<Self>> {
-        check_numbers(Scalar::elements_of(&outputs[1]).all(|logit| !logit.to_f64().is_nan()))?;
+        Scalar::elements_of(&outputs[1]).try_for_each(|logit| check_highest(logit.to_f64()))?;
         Ok((outputs[0]
             .as_slice::<i64>()?
             .iter()
@@ -47,24 +47,38 @@ impl Prediction for u32 {
         .collect())
     }
 
-    /// The first token with the highest logit.
     fn from_logits(logits: Vec<f32>) -> Result<Self> {
-        // Unlike one search that remembers a position, each of these loops becomes vector code.
-        check_numbers(
-            logits
-                .iter()
-                .fold(!logits.is_empty(), |all, logit| all & !logit.is_nan()),
-        )?;
-        let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        Ok(logits.iter().take_while(|&&logit| logit != highest).count() as u32)
+        likeliest_token(&logits)
     }
 }
 
-fn check_numbers(are_numbers: bool) -> Result<()> {
+/// The first token with the highest logit.
+pub(crate) fn likeliest_token(logits: &[f32]) -> Result<u32> {
+    let highest = highest_logit(logits)?;
+    Ok(logits.iter().take_while(|&&logit| logit != highest).count() as u32)
+}
+
+/// Fails unless the logits have a softmax.
+pub(crate) fn highest_logit(logits: &[f32]) -> Result<f32> {
+    // Neither fold has an early exit, and so each is vectorised.
+    let highest = match logits.iter().fold(false, |any, logit| any | logit.is_nan()) {
+        true => f32::NAN,
+        false => logits.iter().copied().fold(f32::NEG_INFINITY, f32::max),
+    };
+    check_highest(highest.into()).map(|()| highest)
+}
+
+/// Takes the maximum of some logits, which is NaN if any is.
+fn check_highest(highest: f64) -> Result<()> {
     ensure!(
-        are_numbers,
+        highest < f64::INFINITY,
         InvalidInput,
-        "the model gave a logit that is not a number; if it overflows in f16, try bf16 or f32"
+        "the model gave a logit that is NaN or infinite; if it overflows in f16, try bf16 or f32"
+    );
+    ensure!(
+        highest.is_finite(),
+        InvalidInput,
+        "every token is forbidden"
     );
     Ok(())
 }
@@ -86,8 +100,10 @@ mod tests {
 
     #[test]
     fn the_first_of_the_highest_logits_wins() {
-        assert_eq!(u32::from_logits(vec![-1.0, 2.0, 0.0, 2.0]).unwrap(), 1);
-        assert!(u32::from_logits(vec![1.0, f32::NAN]).is_err());
-        assert!(u32::from_logits(Vec::new()).is_err());
+        assert_eq!(likeliest_token(&[-1.0, 2.0, 0.0, 2.0]).unwrap(), 1);
+        let infinity = f32::INFINITY;
+        for logits in [&[1.0, f32::NAN][..], &[infinity, 1.0], &[-infinity; 2], &[]] {
+            assert!(likeliest_token(logits).is_err(), "{logits:?}");
+        }
     }
 }

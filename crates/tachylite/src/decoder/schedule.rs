@@ -235,11 +235,11 @@ impl Decoder {
     }
 
     fn arguments(&self, tokens: &[u32]) -> Result<Vec<StepArgument>> {
-        let shape_of = |number| match &self.cache {
-            Cache::Paged(sequence) => sequence.shape(&self.interface, number, self.position),
-            Cache::Contiguous(state) => state.shape(number),
-        };
-        self.interface.arguments(self.step(tokens), shape_of)
+        let (interface, step) = (&self.interface, self.step(tokens));
+        match &self.cache {
+            Cache::Paged(sequence) => sequence.arguments(interface, step),
+            Cache::Contiguous(state) => interface.arguments(step, |number| state.shape(number)),
+        }
     }
 
     /// The optimised model that would take these tokens next, if its guards need no state's elements.

@@ -12,6 +12,12 @@ use crate::state::with_last_row;
 /// The parameters of a paged step that come before its pools: lengths, block tables and state rows.
 pub(super) const TABLES: usize = 3;
 
+/// The shape in a step of so many sequences of what has this shape for each.
+pub(super) fn with_batch(count: usize, shape: &[usize]) -> Vec<usize> {
+    let batch = (count > 1).then_some(count);
+    batch.into_iter().chain(shape.iter().copied()).collect()
+}
+
 /// The sizes that a paged step has besides the model's own, whose symbols come after the model's.
 #[derive(Clone, Copy)]
 pub(super) struct StepSizes<Size> {

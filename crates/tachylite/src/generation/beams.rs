@@ -4,9 +4,10 @@
 
 use tachylite_ir::{Result, error};
 
-use super::sampler::{check_logits, likeliest};
+use super::sampler::likeliest;
 use super::{Completion, GenerationOptions, Sequence, penalties};
 use crate::Decoder;
+use crate::decoder::highest_logit;
 
 struct Beam {
     sequence: Sequence,
@@ -85,7 +86,7 @@ fn extensions(
     let count = options.beams * (1 + options.end_tokens.len());
     let mut extensions = Vec::new();
     for (parent, (beam, mut scores)) in beams.iter().zip(logits).enumerate() {
-        check_logits(&scores)?;
+        highest_logit(&scores)?;
         log_softmax(&mut scores);
         penalties::apply(&mut scores, &beam.sequence, options);
         extensions.extend(likeliest(&scores, count).iter().map(|candidate| Extension {

@@ -3,9 +3,10 @@
 //! Each filter is a threshold that selection finds in linear time, so the vocabulary is never sorted.
 //! Candidates stay in the order of their ids, and a seed's tokens do not depend on how selection works.
 
-use tachylite_ir::{Result, ensure};
+use tachylite_ir::Result;
 
 use super::GenerationOptions;
+use crate::decoder::{highest_logit, likeliest_token};
 
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
@@ -24,11 +25,10 @@ impl Sampler {
     }
 
     pub fn choose(&mut self, logits: &[f32], options: &GenerationOptions) -> Result<u32> {
-        check_logits(logits)?;
         if !options.is_sampling() {
-            return Ok(likeliest(logits, 1)[0].token);
+            return likeliest_token(logits);
         }
-        let candidates = distribution(logits, options);
+        let candidates = distribution(logits, options)?;
         let mut left = self.0.f64() * total(&candidates);
         let drawn = candidates.iter().position(|candidate| {
             left -= f64::from(candidate.score);
@@ -39,32 +39,14 @@ impl Sampler {
     }
 }
 
-/// Fails unless the logits have a softmax.
-pub(super) fn check_logits(logits: &[f32]) -> Result<()> {
-    // A fold has no early exit, and so is vectorised.
-    let are_numbers = (logits.iter()).fold(true, |all, &logit| all & (logit < f32::INFINITY));
-    ensure!(
-        are_numbers,
-        InvalidModel,
-        "the model gave a logit that is NaN or infinite; it may need a higher precision"
-    );
-    ensure!(
-        logits.iter().any(|logit| logit.is_finite()),
-        InvalidInput,
-        "every token is forbidden"
-    );
-    Ok(())
-}
-
 /// The tokens that may be drawn, with their weights.
-fn distribution(logits: &[f32], options: &GenerationOptions) -> Vec<Candidate> {
+fn distribution(logits: &[f32], options: &GenerationOptions) -> Result<Vec<Candidate>> {
+    let highest = highest_logit(logits)?;
     let count = match options.top_k {
         0 => logits.len(),
         count => count,
     };
     let mut candidates = likeliest(logits, count);
-    let scores = candidates.iter().map(|candidate| candidate.score);
-    let highest = scores.fold(f32::MIN, f32::max);
     for Candidate { score, .. } in &mut candidates {
         *score = ((*score - highest) / options.temperature).exp();
     }
@@ -74,7 +56,7 @@ fn distribution(logits: &[f32], options: &GenerationOptions) -> Vec<Candidate> {
         least = least.max(least_in_nucleus(&candidates, options.top_p));
     }
     candidates.retain(|candidate| candidate.score >= least);
-    candidates
+    Ok(candidates)
 }
 
 /// The `count` best tokens and any that tie with the last, in the order of their ids. Forbidden
@@ -164,7 +146,7 @@ mod tests {
                 .top_k(random.choice([0, 1, 7, 50, usize::MAX]).unwrap())
                 .top_p(random.choice([0.0, 0.3, 0.9, 1.0]).unwrap())
                 .min_p(random.choice([0.0, 0.1, 1.0]).unwrap());
-            let kept = distribution(&logits, &options);
+            let kept = distribution(&logits, &options).unwrap();
             let kept = Vec::from_iter(kept.iter().map(|candidate| candidate.token));
             assert_eq!(kept, by_sorting(&logits, &options), "{options:?}");
         }
@@ -183,18 +165,5 @@ mod tests {
             [2.0, 0.0, 12.0, 6.0]
         );
         assert_eq!(counts[1], 0.0);
-    }
-
-    #[test]
-    fn the_first_of_equals_is_the_likeliest_and_nan_is_an_error() {
-        let choose = |logits: &[f32]| Sampler::new(None, 0).choose(logits, &Default::default());
-        assert_eq!(choose(&[1.0, 3.0, 3.0, 3.0, 2.0]).unwrap(), 1);
-        for logits in [
-            [1.0, f32::NAN],
-            [f32::INFINITY, 1.0],
-            [f32::NEG_INFINITY; 2],
-        ] {
-            assert!(choose(&logits).is_err());
-        }
     }
 }

@@ -100,6 +100,8 @@ impl Config {
         let mut options = generation_options(&search)?;
         options.end_tokens = match all.0.get("eos_token_id") {
             Some(Value::Array(_)) => all.get("eos_token_id")?.unwrap_or_default(),
+            // Some configs write -1 for a token that the model lacks.
+            Some(token) if *token == -1 => Vec::new(),
             _ => Vec::from_iter(all.get("eos_token_id")?),
         };
         options.rope_switch = rope_switch(&all)?;

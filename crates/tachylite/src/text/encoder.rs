@@ -24,8 +24,19 @@ pub(super) struct Encoder {
 
 impl Encoder {
     /// `None` for a model that is a decoder alone.
-    pub fn open(files: &Files, open: impl Fn(&Path) -> Result<Session>) -> Result<Option<Self>> {
+    pub fn open(
+        files: &Files,
+        decoder: &Session,
+        open: impl Fn(&Path) -> Result<Session>,
+    ) -> Result<Option<Self>> {
         let Some(encoder) = &files.encoder else {
+            let is_encoded = |port: &Port| port.name().contains("encoder");
+            ensure!(
+                !decoder.inputs().iter().any(is_encoded),
+                InvalidModel,
+                "{:?} is the decoder of an encoder-decoder, but has no encoder_model.onnx beside it",
+                files.decoder
+            );
             return Ok(None);
         };
         Ok(Some(Self {

@@ -65,7 +65,7 @@ impl TextModel {
             let reader = reader.spawn_scoped(scope, || Tokenizer::read(&files.tokenizer));
             let reader = reader.map_err(no_thread)?;
             let sessions = open(&files.decoder).and_then(|session| {
-                let encoder = Encoder::open(&files, open)?;
+                let encoder = Encoder::open(&files, &session, open)?;
                 Ok((session, encoder))
             });
             // The tokenizers crate panics on some malformed files.

@@ -132,7 +132,7 @@ impl Trial<'_> {
         for entry in fs::read_dir(self.checkout().join("crates"))? {
             names.push(entry?.file_name().to_string_lossy().into_owned());
         }
-        names.retain(|name| name != "tachylite-python");
+        names.retain(|name| name != "tachylite-python" && name != "tachylite-c");
         self.cargo("package --locked --no-verify", &self.checkout())
             .args(names.iter().flat_map(|name| ["--package", name]))
             .run()?;

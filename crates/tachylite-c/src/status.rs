@@ -1,0 +1,78 @@
+//! `OrtStatus`: an error code and a message.
+
+use std::ffi::{CStr, CString, c_int};
+use std::fmt::{self, Display};
+
+use ort_sys::{OrtErrorCode, OrtStatus};
+use tachylite::ErrorKind;
+
+use crate::abi::{c_string, handles};
+
+pub struct Status {
+    /// An `OrtErrorCode`, or any other number that a caller chose.
+    code: c_int,
+    message: CString,
+}
+
+handles!(Status: OrtStatus);
+
+pub type Result<T = (), E = Status> = std::result::Result<T, E>;
+
+impl Status {
+    pub fn new(code: OrtErrorCode, message: impl Display) -> Self {
+        Self {
+            code: code as c_int,
+            message: c_string(message.to_string()),
+        }
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.message.to_string_lossy().fmt(formatter)
+    }
+}
+
+impl From<tachylite::Error> for Status {
+    fn from(error: tachylite::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::InvalidModel => OrtErrorCode::ORT_INVALID_GRAPH,
+            ErrorKind::Unsupported => OrtErrorCode::ORT_NOT_IMPLEMENTED,
+            ErrorKind::InvalidInput => OrtErrorCode::ORT_INVALID_ARGUMENT,
+            ErrorKind::Device => OrtErrorCode::ORT_EP_FAIL,
+            _ => OrtErrorCode::ORT_FAIL,
+        };
+        Self::new(code, error)
+    }
+}
+
+/// Makes a [`Status`] from the name of an error code and a format string.
+macro_rules! status {
+    ($code:ident, $($message:tt)+) => {
+        $crate::status::Status::new(ort_sys::OrtErrorCode::$code, format_args!($($message)+))
+    };
+}
+
+/// Returns early with `ORT_INVALID_ARGUMENT` unless a condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::status::status!(ORT_INVALID_ARGUMENT, $($message)+));
+        }
+    };
+}
+
+pub(crate) use {require, status};
+
+pub fn create(code: c_int, message: Option<&CStr>) -> Result {
+    let message = message.unwrap_or_default().to_owned();
+    Err(Status { code, message })
+}
+
+pub fn code(status: Option<&Status>) -> Result<c_int> {
+    Ok(status.map_or(0, |status| status.code))
+}
+
+pub fn message(status: Option<&Status>) -> Result<&CStr> {
+    Ok(status.map_or(c"", |status| &status.message))
+}

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{DType, Module, Op, Result, Sizes, TensorType, error};
+use tachylite_ir::{DType, Module, Op, Result, Sizes, TensorType, Threads, error};
 use tachylite_passes::Pipeline;
 use tachylite_target::{Allocator, Backend, DeviceBuffer, Executable, OpenRequest, Speed, Target};
 
@@ -153,6 +153,10 @@ impl Target for Cpu {
 
     fn allocator(&self) -> Option<&dyn Allocator> {
         Some(self)
+    }
+
+    fn host_threads(&self) -> Option<&dyn Threads> {
+        Some(&self.runtime.pool)
     }
 }
 

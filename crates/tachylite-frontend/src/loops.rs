@@ -60,8 +60,11 @@ impl<'a> Value<'a> {
         Vec::from_iter(pairs.map(|(then, &otherwise)| then.only_if(self, otherwise)))
     }
 
-    /// The sizes that the next stage may rely on.
-    pub fn guarded_sizes(self) -> Vec<Option<Dim>> {
+    /// The sizes that the next stage may rely on, if it may rely on the rank.
+    pub fn guarded_sizes(self) -> Option<Vec<Option<Dim>>> {
+        if self.tracer.env.borrow().module().is_unranked(self.id) {
+            return None;
+        }
         let dynamic = self
             .tracer
             .dynamic_axes
@@ -70,9 +73,8 @@ impl<'a> Value<'a> {
             .cloned()
             .unwrap_or_default();
         let sizes = self.shape().into_iter().enumerate();
-        sizes
-            .map(|(axis, size)| (!dynamic.contains(&axis)).then_some(size))
-            .collect()
+        let guarded = sizes.map(|(axis, size)| (!dynamic.contains(&axis)).then_some(size));
+        Some(guarded.collect())
     }
 }
 
@@ -85,15 +87,15 @@ impl<'a> Tracer<'a> {
         self.env.borrow().module().len()
     }
 
-    /// Whether any instruction from this position on may fail a run.
-    fn may_fail_from(&self, start: usize) -> bool {
+    /// Whether any operator from this position on meets a condition.
+    fn any_from(&self, start: usize, condition: fn(&Op) -> bool) -> bool {
         let env = self.env.borrow();
         let mut added = env
             .module()
             .iter()
             .rev()
             .take(self.instruction_count() - start);
-        added.any(|(_, instruction)| may_fail(&instruction.op))
+        added.any(|(_, instruction)| condition(&instruction.op))
     }
 
     /// Whether sizes alone show that a loop makes a first trip.
@@ -139,7 +141,7 @@ impl<'a> Tracer<'a> {
         self.check()?;
         let (proceed, next) = body(trip, carried.clone())?;
         self.check_invariant(&carried, &next)?;
-        let may_not_run = self.may_fail_from(start) && !self.is_entered(limit, condition)?;
+        let may_not_run = self.any_from(start, may_fail) && !self.is_entered(limit, condition)?;
 
         let ids = |first: Value, rest: &[Value]| {
             Vec::from_iter(
@@ -168,8 +170,8 @@ impl<'a> Tracer<'a> {
             .collect())
     }
 
-    /// Takes `length` steps, each a function of its number and the state. A few more may be taken,
-    /// whose results are dropped. If a step may fail, those repeat one that counts.
+    /// Takes `length` steps, each a function of its number and the state. If steps are pure a few
+    /// more may be taken, whose results are dropped. If a step may fail, those repeat one that counts.
     pub fn scan(
         &'a self,
         length: &Dim,
@@ -184,7 +186,9 @@ impl<'a> Tracer<'a> {
         self.check()?;
         let sample = step(number, state)?;
         self.check_invariant(&initial, &sample.state)?;
-        let (cost, may_fail) = (self.instruction_count() - start, self.may_fail_from(start));
+        let cost = self.instruction_count() - start;
+        let may_fail = self.any_from(start, may_fail);
+        let is_impure = self.any_from(start, |op| !op.is_pure());
 
         let fixed = self
             .resolve(length)
@@ -197,7 +201,10 @@ impl<'a> Tracer<'a> {
                 step(self.size(DType::I64, &offset.into()), state)
             });
         }
-        let steps = (TRIP_INSTRUCTIONS / cost).clamp(1, TRIP_STEPS);
+        let steps = match is_impure {
+            true => 1,
+            false => (TRIP_INSTRUCTIONS / cost).clamp(1, TRIP_STEPS),
+        };
         let trips = length.div_ceil(steps);
         let buffers = sample.results.iter().map(|result| {
             self.zeros(

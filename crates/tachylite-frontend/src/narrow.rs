@@ -32,7 +32,6 @@ pub fn carrier(dtype: DType) -> DType {
     match StorageFormat::of(dtype) {
         Some(StorageFormat::Integer { signed: true, .. }) => DType::I8,
         Some(_) => DType::U8,
-        None if dtype == DType::String => DType::I32,
         None => dtype,
     }
 }

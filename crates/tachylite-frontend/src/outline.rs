@@ -65,14 +65,13 @@ pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
 
 /// Whether an instruction may fail a run, and so must be run only where the model runs it.
 pub(crate) fn may_fail(op: &Op) -> bool {
-    let mut nested = op.modules().into_iter().flat_map(|module| module.iter());
-    matches!(op, Op::Check(_)) || nested.any(|(_, instruction)| may_fail(&instruction.op))
+    op.contains(|op| matches!(op, Op::Check(_) | Op::Host(_)))
 }
 
 /// The module that computes `outputs` from `parameters`, and the values from outside that it takes
 /// as further parameters. It has its own copy of views and of what `is_known`, so that its kernels
-/// can fuse them. Whatever else does not depend on the parameters stays outside, unless it
-/// [may fail](may_fail) and the module `may_not_run`.
+/// can fuse them. Whatever else does not depend on the parameters stays outside, unless it is impure,
+/// or [may fail](may_fail) and the module `may_not_run`.
 pub(crate) fn outline(
     source: &Module,
     parameters: &[ValueId],
@@ -84,7 +83,7 @@ pub(crate) fn outline(
     let first = varying.first().copied();
     for value in needed(source, outputs, |value| Some(value) < first) {
         let Instruction { op, inputs, .. } = &source[value];
-        let stays_inside = may_not_run && Some(value) > first && may_fail(op);
+        let stays_inside = Some(value) > first && (!op.is_pure() || (may_not_run && may_fail(op)));
         if stays_inside || inputs.iter().any(|input| varying.contains(input)) {
             varying.insert(value);
         }

@@ -184,8 +184,14 @@ impl<'a> Tracer<'a> {
 
     /// Appends one primitive, whose inputs must fit it exactly.
     pub fn add(&'a self, op: impl Into<Op>, inputs: &[Value<'a>]) -> Value<'a> {
+        let op = op.into();
+        if inputs.iter().any(|input| input.dtype() == DType::String)
+            && let Some(result) = self.add_on_strings(&op, inputs)
+        {
+            return result;
+        }
         let inputs: Vec<_> = inputs.iter().map(|input| input.id).collect();
-        self.record(|env| env.add(op.into(), &inputs))
+        self.record(|env| env.add(op, &inputs))
     }
 
     /// A literal.

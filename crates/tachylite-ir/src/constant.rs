@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::tensor::check_byte_length;
+use crate::tensor::{END_OF_STRING, check_byte_length};
 use crate::{
     DType, Layout, Op, Quantized, Result, Scalar, ScalarOp, StorageFormat, Tensor, TensorType,
     Type, bail, element_count, ensure, error,
@@ -119,9 +119,12 @@ impl Constant {
         Self::derived(ty.dtype, shape, Contents::Lazy { op, inputs })
     }
 
-    /// One element, under `rank` axes of size 1.
+    /// One element, under `rank` axes of size 1. A scalar holds no text, so it is the empty string.
     pub fn unit(scalar: Scalar, rank: usize) -> Self {
-        let bytes = &scalar.bits().to_le_bytes()[..scalar.dtype().bytes_for(1)];
+        let bytes = match scalar.dtype() {
+            DType::String => &[END_OF_STRING],
+            dtype => &scalar.bits().to_le_bytes()[..dtype.bytes_for(1)],
+        };
         let contents = Contents::Stored(Bytes::copy_from_slice(bytes));
         Self::new(scalar.dtype(), vec![1; rank], contents)
     }
@@ -239,10 +242,10 @@ impl Constant {
         }
     }
 
-    /// The element, if exactly one is stored.
+    /// The element, if exactly one number is stored.
     pub fn as_scalar(&self) -> Option<Scalar> {
         match self.contents() {
-            Contents::Stored(bytes) if self.count() == 1 => {
+            Contents::Stored(bytes) if self.count() == 1 && self.dtype() != DType::String => {
                 Some(Scalar::from_le_bytes(self.dtype(), bytes))
             }
             _ => None,

@@ -38,7 +38,7 @@ macro_rules! dtypes {
 
             const STORAGE: &[Self] = &[$(Self::$stored),*];
 
-            /// Whether a model's inputs and outputs may have this type, but nothing computes in it.
+            /// Whether a model's inputs and outputs may have this type, but no target computes in it.
             /// In a tensor such a number takes a whole byte, and a signed integer fills it.
             pub const fn is_storage(self) -> bool {
                 matches!(self, $(Self::$stored)|*)

@@ -141,7 +141,13 @@ impl Module {
             return Ok(Type::Tensor(members[*index].clone()));
         }
         let types = inputs.iter().map(|&input| self.checked_type(input));
-        op.infer(&types.collect::<Result<Vec<_>>>()?)
+        let types = types.collect::<Result<Vec<_>>>()?;
+        ensure!(
+            !inputs.iter().any(|&input| self.is_unranked(input)),
+            InvalidModel,
+            "an unranked result can only be an output"
+        );
+        op.infer(&types)
     }
 
     /// Makes these tensors the module's results. A value may be listed more than once.
@@ -170,6 +176,13 @@ impl Module {
     /// anything but [`Op::GetTupleElem`].
     pub fn ty(&self, value: ValueId) -> &TensorType {
         &self[value].ty.tensors()[0]
+    }
+
+    /// Whether a value is a result of a host kernel that [decides its shape](crate::Host::is_unranked).
+    pub fn is_unranked(&self, value: ValueId) -> bool {
+        let Instruction { op, inputs, .. } = &self[value];
+        matches!(op, Op::GetTupleElem { .. })
+            && matches!(&self[inputs[0]].op, Op::Host(host) if host.is_unranked)
     }
 
     /// The module's name.

@@ -83,7 +83,8 @@ impl Scalar {
         elements.map(move |bytes| Self::from_le_bytes(dtype, bytes))
     }
 
-    pub(crate) fn from_le_bytes(dtype: DType, bytes: &[u8]) -> Self {
+    /// The element that is stored in these little-endian bytes.
+    pub fn from_le_bytes(dtype: DType, bytes: &[u8]) -> Self {
         let mut padded = [0; size_of::<u64>()];
         padded[..bytes.len()].copy_from_slice(bytes);
         Self::from_bits(dtype, u64::from_le_bytes(padded))

@@ -18,6 +18,8 @@ pub struct Tensor {
     bytes: Bytes,
     /// Counts what shares the memory, if that is on the heap and was given up by its maker.
     holders: Option<Arc<()>>,
+    /// For strings, where each starts in `bytes`, and then where the next would.
+    string_starts: Option<Arc<Vec<usize>>>,
 }
 
 impl PartialEq for Tensor {
@@ -47,7 +49,7 @@ impl<T: Element> AsRef<[u8]> for Owner<T> {
 }
 
 /// Follows each string of a tensor. It is no part of any UTF-8 text.
-const END_OF_STRING: u8 = 0xff;
+pub(crate) const END_OF_STRING: u8 = 0xff;
 
 pub(crate) fn check_byte_length(dtype: DType, shape: &[usize], length: usize) -> Result<()> {
     ensure!(
@@ -64,6 +66,29 @@ pub(crate) fn check_byte_length(dtype: DType, shape: &[usize], length: usize) ->
     Ok(())
 }
 
+fn check_count(shape: &[usize], count: usize) -> Result<()> {
+    ensure!(
+        count == element_count(shape),
+        InvalidInput,
+        "the shape {shape:?} holds {} elements, but {count} were given",
+        element_count(shape)
+    );
+    Ok(())
+}
+
+/// Makes room for more, and fails instead of aborting if there is too little memory.
+#[inline]
+fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = (vector.len().saturating_add(more)).saturating_mul(2 * size_of::<T>());
+    ensure!(
+        more <= vector.capacity() - vector.len()
+            || (crate::fits_in_memory(bytes) && vector.try_reserve(more).is_ok()),
+        OutOfMemory,
+        "too little memory for the strings"
+    );
+    Ok(())
+}
+
 impl Tensor {
     /// A tensor of the given shape. A `Vec` of elements is taken over without a copy.
     ///
@@ -73,13 +98,7 @@ impl Tensor {
         elements: impl Into<Vec<T>>,
     ) -> Result<Self> {
         let (shape, elements) = (shape.into(), elements.into());
-        ensure!(
-            elements.len() == element_count(&shape),
-            InvalidInput,
-            "the shape {shape:?} holds {} elements, but {} were given",
-            element_count(&shape),
-            elements.len()
-        );
+        check_count(&shape, elements.len())?;
         Ok(Self::from_parts(shape, elements))
     }
 
@@ -154,35 +173,55 @@ impl Tensor {
         shape: impl Into<Vec<usize>>,
         strings: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self> {
-        let (mut bytes, mut count) = (Vec::new(), 0);
+        let strings = strings.into_iter();
+        let (mut bytes, mut starts) = (Vec::new(), vec![0]);
+        reserve(&mut starts, strings.size_hint().0)?;
         for string in strings {
-            bytes.extend(string.as_ref().bytes().chain([END_OF_STRING]));
-            count += 1;
+            let string = string.as_ref().as_bytes();
+            reserve(&mut bytes, string.len() + 1)?;
+            bytes.extend_from_slice(string);
+            bytes.push(END_OF_STRING);
+            starts.push(bytes.len());
         }
-        let vector = Self {
+        let (shape, count) = (shape.into(), starts.len() - 1);
+        check_count(&shape, count)?;
+        Ok(Self {
             dtype: DType::String,
-            shape: vec![count],
+            shape,
             bytes: bytes.into(),
             holders: Some(Arc::default()),
-        };
-        vector.reshape(shape)
+            string_starts: Some(starts.into()),
+        })
     }
 
     /// The strings in row-major order. Fails if the element type is not [`DType::String`].
     pub fn to_strings(&self) -> Result<Vec<&str>> {
+        self.strings().map(Iterator::collect)
+    }
+
+    /// As [`Tensor::to_strings`], one by one.
+    #[doc(hidden)]
+    pub fn strings(&self) -> Result<impl ExactSizeIterator<Item = &str> + Clone> {
         ensure!(
             self.dtype == DType::String,
             InvalidInput,
             "the tensor holds {}, not strings",
             self.dtype
         );
-        let pieces = self
-            .bytes
-            .split(|&byte| byte == END_OF_STRING)
-            .take(self.len());
-        let strings =
-            pieces.map(|piece| str::from_utf8(piece).map_err(|cause| error!(Internal, "{cause}")));
-        strings.collect()
+        Ok((0..self.len()).map(|position| self.string(position)))
+    }
+
+    /// The string at a position in row-major order, or the empty one if there is none.
+    #[doc(hidden)]
+    #[inline]
+    pub fn string(&self, position: usize) -> &str {
+        let starts = self.string_starts.as_ref();
+        match starts.and_then(|starts| starts.get(position..)) {
+            Some(&[start, next, ..]) => {
+                str::from_utf8(&self.bytes[start..next - 1]).unwrap_or_default()
+            }
+            _ => "",
+        }
     }
 
     fn from_parts<T: Element>(shape: Vec<usize>, elements: Vec<T>) -> Self {
@@ -191,6 +230,7 @@ impl Tensor {
             shape,
             bytes: Bytes::from_owner(Owner(elements)),
             holders: Some(Arc::default()),
+            string_starts: None,
         }
     }
 
@@ -202,16 +242,24 @@ impl Tensor {
     }
 
     /// The same for the bytes of a constant, which are known to fit, and may be those of strings.
-    pub(crate) fn from_stored(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn from_stored(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
         let is_aligned = bytes.as_ptr().addr().is_multiple_of(dtype.bytes_for(1));
         if !is_aligned || dtype == DType::Bool {
             return Self::from_bytes(dtype, shape, &bytes);
         }
+        let string_starts = (dtype == DType::String).then(|| {
+            let nexts = (1..)
+                .zip(&bytes)
+                .filter(|(_, byte)| **byte == END_OF_STRING);
+            Arc::new([0].into_iter().chain(nexts.map(|(next, _)| next)).collect())
+        });
         Ok(Self {
             dtype,
             shape,
             bytes,
             holders: None,
+            string_starts,
         })
     }
 
@@ -370,6 +418,7 @@ impl TensorMut {
             shape: self.shape,
             bytes: Bytes::from_owner(Owner(self.storage)).slice(..self.byte_length),
             holders: Some(Arc::default()),
+            string_starts: None,
         }
     }
 }

@@ -121,7 +121,7 @@ fn a_saved_stage_shares_the_bytes_of_the_codes() {
                 module main { %w = literal $3 return %w }";
     let elements = [[1, 2, 3, 4], [0, 60, 0, 64]].map(|bytes| bytes.to_vec().into());
     let stage = Stage::from_text(text, elements.to_vec()).unwrap();
-    let (text, saved) = stage.to_text();
+    let (text, saved) = stage.to_text().unwrap();
     let again = literal_of(&Stage::from_text(&text, saved).unwrap().module);
     assert_eq!(again, literal_of(&stage.module));
     let bytes = again.as_quantized().unwrap().codes().contents().parts()[0];

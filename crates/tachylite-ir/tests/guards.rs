@@ -112,7 +112,7 @@ fn a_mask_of_ones_is_guarded_and_saved() {
             .input("mask", &masks[hint], &[InputAxis::Dynamic])
             .unwrap();
         assert_eq!(builder.input_is_all_ones(input).unwrap(), served[0]);
-        let (text, elements) = builder.finish(&[input]).unwrap().to_text();
+        let (text, elements) = builder.finish(&[input]).unwrap().to_text().unwrap();
         let signature = Stage::from_text(&text, elements).unwrap().signature;
         let serves = |mask| signature.bind(&[mask]).unwrap().is_some();
         assert_eq!(masks.clone().map(serves), served);

@@ -1,11 +1,8 @@
-//! Inputs and outputs that a module cannot take: sequences, optionals, maps, strings, narrow numbers.
+//! Inputs and outputs that a target cannot take: sequences, optionals, maps, strings, narrow numbers.
 //!
 //! They cross as the ordinary tensors inside them, followed by one more, the [`Manifest`], which
 //! says how those fit together. A plan is guarded on its manifest like on any input that it reads,
 //! so nothing beyond the importer knows about structure.
-
-use std::collections::HashMap;
-use std::sync::Arc;
 
 use prost::Message;
 use tachylite_frontend::carrier;
@@ -28,61 +25,13 @@ pub enum HostValue {
     Map(Tensor, Tensor),
 }
 
-/// The strings in use. A tensor of strings is carried as their positions here, so equal strings
-/// are equal numbers.
-#[derive(Default)]
-pub(crate) struct Strings {
-    list: Vec<Arc<str>>,
-    positions: HashMap<Arc<str>, i32>,
-}
-
-impl Strings {
-    pub fn new(distinct: &[impl AsRef<str>]) -> Self {
-        let mut strings = Self::default();
-        for text in distinct {
-            strings.intern(text.as_ref());
-        }
-        strings
-    }
-
-    pub fn list(&self) -> &[Arc<str>] {
-        &self.list
-    }
-
-    pub fn intern(&mut self, text: &str) -> i32 {
-        *self
-            .positions
-            .entry(text.into())
-            .or_insert_with_key(|text| {
-                self.list.push(text.clone());
-                self.list.len() as i32 - 1
-            })
-    }
-
-    /// A tensor of a storage type as one of the type that carries it.
-    pub fn encode(&mut self, tensor: &Tensor) -> Result<Tensor> {
-        let Some(narrow) = StorageFormat::of(tensor.dtype()) else {
-            let positions = tensor
-                .to_strings()?
-                .into_iter()
-                .map(|text| self.intern(text));
-            return Tensor::new(tensor.shape(), positions.collect::<Vec<_>>());
-        };
-        let codes: Vec<_> = tensor
-            .as_bytes()
-            .iter()
-            .map(|&code| narrow.extend(code))
-            .collect();
-        Tensor::from_bytes(carrier(tensor.dtype()), tensor.shape(), &codes)
-    }
-
-    pub fn decode(&self, dtype: DType, codes: &Tensor) -> Result<Tensor> {
-        if dtype != DType::String {
-            return Tensor::from_bytes(dtype, codes.shape(), codes.as_bytes());
-        }
-        let text = |&position: &i32| self.list.get(position as usize).map_or("", |text| text);
-        Tensor::from_strings(codes.shape(), codes.as_slice()?.iter().map(text))
-    }
+/// A tensor of narrow numbers as one of the type that carries their codes. Any other stays as it is.
+fn to_codes(tensor: &Tensor) -> Result<Tensor> {
+    let Some(narrow) = StorageFormat::of(tensor.dtype()) else {
+        return Ok(tensor.clone());
+    };
+    let codes = Vec::from_iter(tensor.as_bytes().iter().map(|&code| narrow.extend(code)));
+    Tensor::from_bytes(carrier(tensor.dtype()), tensor.shape(), &codes)
 }
 
 /// How a list of tensors makes up the inputs or outputs.
@@ -90,8 +39,6 @@ impl Strings {
 pub(crate) struct Manifest {
     #[prost(message, repeated, tag = "1")]
     pub entries: Vec<Entry>,
-    #[prost(string, repeated, tag = "2")]
-    pub strings: Vec<String>,
 }
 
 /// The next tensor of the list, or a sequence or a map, or else an empty optional.
@@ -141,9 +88,8 @@ impl Entry {
 }
 
 impl Manifest {
-    pub fn write(entries: Vec<Entry>, strings: &Strings) -> Tensor {
-        let strings = strings.list.iter().map(|text| text.to_string()).collect();
-        Tensor::vector(Self { entries, strings }.encode_to_vec())
+    pub fn write(entries: Vec<Entry>) -> Tensor {
+        Tensor::vector(Self { entries }.encode_to_vec())
     }
 
     pub fn read(tensor: &Tensor) -> Result<Self> {
@@ -160,19 +106,13 @@ pub(crate) fn flatten(ports: &[Port], inputs: &[HostValue]) -> Result<Vec<Tensor
         ports.len(),
         inputs.len()
     );
-    let (mut tensors, mut strings, mut entries) = (Vec::new(), Strings::default(), Vec::new());
+    let (mut tensors, mut entries) = (Vec::new(), Vec::new());
     for (port, input) in ports.iter().zip(inputs) {
-        let entry = take_apart(
-            input,
-            &port.containers,
-            port.dtype,
-            &mut tensors,
-            &mut strings,
-        );
+        let entry = take_apart(input, &port.containers, port.dtype, &mut tensors);
         entries
             .push(entry.map_err(|error| error.context(format_args!("the input {:?}", port.name)))?);
     }
-    tensors.push(Manifest::write(entries, &strings));
+    tensors.push(Manifest::write(entries));
     Ok(tensors)
 }
 
@@ -181,9 +121,8 @@ fn take_apart(
     containers: &[Container],
     dtype: Option<DType>,
     tensors: &mut Vec<Tensor>,
-    strings: &mut Strings,
 ) -> Result<Entry> {
-    let mut member = |value, containers| take_apart(value, containers, dtype, tensors, strings);
+    let mut member = |value, containers| take_apart(value, containers, dtype, tensors);
     match (value, containers) {
         (HostValue::Optional(None), [Container::Optional, ..]) => Ok(Entry::default()),
         (HostValue::Optional(Some(value)), [Container::Optional, inner @ ..]) => {
@@ -196,14 +135,8 @@ fn take_apart(
         }
         (HostValue::Map(keys, values), &[Container::Map(key)]) => {
             let mut part = |tensor: &Tensor, dtype, name| {
-                take_apart(
-                    &HostValue::Tensor(tensor.clone()),
-                    &[],
-                    dtype,
-                    tensors,
-                    strings,
-                )
-                .map_err(|error| error.context(name))
+                take_apart(&HostValue::Tensor(tensor.clone()), &[], dtype, tensors)
+                    .map_err(|error| error.context(name))
             };
             Ok(Entry::map(
                 part(keys, Some(key), "its keys")?,
@@ -217,10 +150,7 @@ fn take_apart(
                 InvalidInput,
                 "should hold {expected}, not {actual}"
             );
-            tensors.push(match actual.is_storage() {
-                true => strings.encode(tensor)?,
-                false => tensor.clone(),
-            });
+            tensors.push(to_codes(tensor)?);
             Ok(Entry::tensor(actual))
         }
         (_, []) => bail!(InvalidInput, "should be a tensor"),
@@ -234,9 +164,9 @@ fn take_apart(
 
 pub(crate) fn unflatten(ports: &[Port], mut results: Vec<Tensor>) -> Result<Vec<HostValue>> {
     let manifest = Manifest::read(&results.pop().ok_or_else(too_few_tensors)?)?;
-    let (strings, mut tensors) = (Strings::new(&manifest.strings), results.into_iter());
+    let mut tensors = results.into_iter();
     (manifest.entries.iter().zip(ports))
-        .map(|(entry, port)| assemble(entry, &port.containers, &mut tensors, &strings))
+        .map(|(entry, port)| assemble(entry, &port.containers, &mut tensors))
         .collect()
 }
 
@@ -251,19 +181,18 @@ fn assemble(
     entry: &Entry,
     containers: &[Container],
     tensors: &mut impl Iterator<Item = Tensor>,
-    strings: &Strings,
 ) -> Result<HostValue> {
     let inner = containers.get(1..).unwrap_or_default();
     Ok(match entry.dtype()? {
         None if !entry.is_sequence && !entry.is_map => HostValue::Optional(None),
         _ if containers.first() == Some(&Container::Optional) => {
-            HostValue::Optional(Some(Box::new(assemble(entry, inner, tensors, strings)?)))
+            HostValue::Optional(Some(Box::new(assemble(entry, inner, tensors)?)))
         }
         None => {
             let members = entry
                 .members
                 .iter()
-                .map(|member| assemble(member, inner, tensors, strings));
+                .map(|member| assemble(member, inner, tensors));
             let members: Vec<_> = members.collect::<Result<_>>()?;
             match &members[..] {
                 [HostValue::Tensor(keys), HostValue::Tensor(values)] if entry.is_map => {
@@ -274,10 +203,9 @@ fn assemble(
         }
         Some(dtype) => {
             let tensor = tensors.next().ok_or_else(too_few_tensors)?;
-            HostValue::Tensor(if dtype.is_storage() {
-                strings.decode(dtype, &tensor)?
-            } else {
-                tensor
+            HostValue::Tensor(match dtype == tensor.dtype() {
+                true => tensor,
+                false => Tensor::from_bytes(dtype, tensor.shape(), tensor.as_bytes())?,
             })
         }
     })

@@ -29,5 +29,5 @@ pub use host_value::HostValue;
 pub use model::{Container, Extent, Port};
 pub use operators::operator_names;
 
-/// A hash of this crate's source.
-pub const FINGERPRINT: &str = env!("SOURCE_FINGERPRINT");
+/// Hashes of this crate's source and of its host kernels', whose results may be folded into a plan.
+pub const FINGERPRINTS: [&str; 2] = [env!("SOURCE_FINGERPRINT"), tachylite_host::FINGERPRINT];

@@ -3,8 +3,9 @@
 //! Each call of a model-local function has its own copy of the function's body, so no body is ever
 //! active twice at once and one flat table of slots serves the whole model.
 
+use std::any::Any;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tachylite_ir::{Constant, DType, Origin};
 
@@ -25,7 +26,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// Whether the port takes one tensor that a module could take too.
+    /// Whether the port takes one tensor that a target could take too.
     pub(crate) fn is_plain(&self) -> bool {
         self.containers.is_empty() && !self.dtype.is_some_and(DType::is_storage)
     }
@@ -129,6 +130,8 @@ pub(crate) struct NodeDefinition {
     /// Where the node keeps its work across a graph break.
     pub saved: Slot,
     pub attributes: Vec<(String, Attribute)>,
+    /// What the lowering has made of the attributes, for every plan.
+    pub cache: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl NodeDefinition {

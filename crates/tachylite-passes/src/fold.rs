@@ -24,7 +24,7 @@ const MAX_PADDING_GROWTH: usize = 8;
 /// About a tenth of a second of the reference evaluator.
 const MAX_FLOPS: i64 = 1 << 29;
 
-pub(crate) const RULES: &[Rule] = &[reshape_stored, fold];
+pub(crate) const RULES: &[Rule] = &[reshape_stored, fold, fold_host_result];
 
 /// Replaces instructions that depend only on constants with literals.
 pub fn fold_constants(module: &Module) -> Result<Module> {
@@ -77,6 +77,26 @@ fn fold(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
         lazy
     };
     rewriter.literal(&constant).map(Some)
+}
+
+/// A result of a pure host kernel on small constants. Its failure is left for a run to meet, since the
+/// call may be in a loop that makes no trips.
+fn fold_host_result(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((&Op::GetTupleElem { index }, [call])) = rewriter.parts(value));
+    need!(let op @ Op::Host(host) = rewriter.op(call));
+    need!(op.is_pure() && !host.is_unranked);
+    let mut counts = host.results.iter().map(|ty| ty.shape.count().as_constant());
+    need!(counts.all(|count| count.is_some_and(|count| count <= SMALL as i64)));
+    let mut inputs = Vec::new();
+    for &input in &rewriter[call].inputs {
+        need!(let Op::Literal(constant) = rewriter.op(input));
+        need!(is_small(constant));
+        inputs.push(tachylite_ref::materialize(constant)?);
+    }
+    need!(let Ok(mut results) = tachylite_ref::evaluate(op, &inputs, &Sizes::default()));
+    rewriter
+        .literal(&results.swap_remove(index).into())
+        .map(Some)
 }
 
 /// Whether a lazy constant's last step takes about one sweep over its inputs, or is a small matmul.

@@ -155,7 +155,7 @@ impl<'a> Rewriter<'a> {
             return Ok(known);
         }
         let mut value = self.append(key.0.clone(), inputs)?;
-        if matches!(key.0, Op::Parameter { .. }) {
+        if matches!(key.0, Op::Parameter { .. }) || !key.0.is_pure() {
             return Ok(value);
         }
         if self.depth < MAX_DEPTH {

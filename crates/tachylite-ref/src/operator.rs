@@ -6,7 +6,8 @@ use crate::compute_type::dispatch_dtype;
 use crate::elementwise::{checked, elementwise};
 use crate::view::{View, scalar};
 use crate::{
-    attention, composite, contraction, fused, interpreter, movement, projection, reduction, sorting,
+    attention, cancellation, composite, contraction, fused, interpreter, movement, projection,
+    reduction, sorting,
 };
 
 /// The operator's result, or the members of its tuple.
@@ -19,6 +20,15 @@ pub(crate) fn apply(op: &Op, inputs: &[&View], sizes: &Sizes) -> Result<Vec<View
     let types: Vec<_> = inputs.iter().map(|input| input.ty()).collect();
     match (op, actual.infer(&types.iter().collect::<Vec<_>>())?) {
         (Op::Fused(kernel), _) => fused::fused(kernel, inputs, sizes),
+        (Op::Literal(constant), _) if constant.dtype() == DType::String => {
+            Ok(vec![interpreter::constant(constant)?])
+        }
+        (Op::Host(host), _) => {
+            let inputs = inputs.iter().map(|input| input.to_tensor());
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            let results = host.run(&inputs, sizes, None, &cancellation::check)?;
+            Ok(results.into_iter().map(View::from).collect())
+        }
         (_, Type::Tensor(ty)) => {
             let shape = ty.shape.evaluate(sizes)?;
             Ok(vec![match element_count(&shape) {
@@ -92,6 +102,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Parameter { .. }
         | Op::GetTupleElem { .. }
         | Op::Fused(_)
+        | Op::Host(_)
         | Op::If { .. }
         | Op::Loop { .. }
         | Op::SelectModule { .. }

@@ -74,6 +74,10 @@ impl View {
     }
 
     pub fn to_tensor(&self) -> Result<Tensor> {
+        // No view operator takes strings, so those are as they were made.
+        if self.dtype == DType::String {
+            return Tensor::from_stored(self.dtype, self.shape.clone(), self.bytes.clone());
+        }
         let dense = self.dense()?;
         Tensor::from_shared(dense.dtype, dense.shape, dense.bytes)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tachylite_ir::{Module, Op, Result, Sizes, TensorType};
+use tachylite_ir::{Module, Op, Result, Sizes, TensorType, Threads};
 
 use crate::{Allocator, Cancellation, Data, Destination, Device, Speed, Work};
 
@@ -35,6 +35,11 @@ pub trait Target: Send + Sync {
     /// needs one only to grow a KV cache in place.
     fn allocator(&self) -> Option<&dyn Allocator> {
         Some(self.device()?)
+    }
+
+    /// The threads that it lends to host kernels, if it has any.
+    fn host_threads(&self) -> Option<&dyn Threads> {
+        None
     }
 
     /// Whether it runs operators as they are written, instead of lowering them to fused kernels.

@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use rayon::{Scope, ThreadPoolBuildError, ThreadPoolBuilder};
+use tachylite_ir::Threads;
 
 /// Spins before a waiting worker starts to yield its processor: some tens of microseconds, which
 /// is longer than a launch's last chunk usually takes and far shorter than a time slice.
@@ -120,6 +121,31 @@ impl ThreadPool {
             busy: &self.busy,
             count: granted(before),
         }
+    }
+}
+
+impl Threads for ThreadPool {
+    fn count(&self) -> usize {
+        self.size()
+    }
+
+    fn repeat(&self, times: usize, task: &(dyn Fn() + Sync)) {
+        let workers = self.size().min(times);
+        let work = Repetition(times, task);
+        self.run(&work, workers, &mut Progress::new(workers));
+    }
+}
+
+/// One launch of so many chunks, each of which calls the function.
+struct Repetition<'a>(usize, &'a (dyn Fn() + Sync));
+
+impl Work for Repetition<'_> {
+    fn launches(&self) -> &[usize] {
+        std::slice::from_ref(&self.0)
+    }
+
+    fn run(&self, _launch: usize, _chunk: usize, _worker: usize) {
+        self.1();
     }
 }
 

@@ -58,6 +58,7 @@ impl<'a> Value<'a> {
 
     fn prepare_to_read(self) -> Result<()> {
         self.tracer.check()?;
+        require!(self.dtype() != DType::String, "takes numbers, not {self}");
         if !self.is_readable() {
             return Err(self.tracer.graph_break());
         }

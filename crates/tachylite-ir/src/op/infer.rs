@@ -37,7 +37,6 @@ pub(super) fn may_be_a_size(dim: &Dim) -> bool {
 }
 
 pub(super) fn check_sizes(ty: &TensorType) -> Result<()> {
-    require!(!ty.dtype.is_storage(), "nothing computes in {}", ty.dtype);
     require!(
         ty.shape.iter().all(may_be_a_size),
         "{ty} has a negative size"

@@ -19,6 +19,7 @@ pub mod control;
 mod definition;
 pub mod elementwise;
 pub mod fused;
+pub mod host;
 pub mod leaf;
 pub mod movement;
 pub mod reduction;
@@ -31,9 +32,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Attention, Check, Constant, Conv, DType, Dim, Fused, Module, Norm, Padding, PagedAttention,
-    Projection, Reduction, Result, Scalar, ScalarOp, Shape, Slice, Symbol, TensorType, Type,
-    Window, text,
+    Attention, Check, Constant, Conv, DType, Dim, Fused, Host, Module, Norm, Padding,
+    PagedAttention, Projection, Reduction, Result, Scalar, ScalarOp, Shape, Slice, Symbol,
+    TensorType, Type, Window, text,
 };
 
 pub use definition::{Access, Definition, Folding, HalfPrecision, OpKind};
@@ -84,6 +85,8 @@ operators! {
     RunOnTarget { target_id: usize, body: Arc<Module> } = control::RUN_ON_TARGET,
     GetTupleElem { index: usize } = control::GET_TUPLE_ELEM,
 
+    Host(host: Host) = host::HOST,
+
     Fused(kernel: Arc<Fused>) = fused::FUSED,
     Assemble = fused::ASSEMBLE,
 }
@@ -101,7 +104,28 @@ impl Op {
     pub fn infer(&self, inputs: &[&TensorType]) -> Result<Type> {
         let ty = self.infer_unchecked(inputs)?;
         ty.tensors().iter().try_for_each(infer::check_sizes)?;
+        // The session passes strings around, but no target can.
+        let takes_strings = matches!(ty, Type::Tuple(_)) && self.kind() == OpKind::Host
+            || matches!(self, Self::Parameter { .. } | Self::Literal(_));
+        for TensorType { dtype, .. } in inputs.iter().copied().chain(ty.tensors()) {
+            require!(
+                !dtype.is_storage() || (*dtype == DType::String && takes_strings),
+                "{} does not compute in {dtype}",
+                self.name()
+            );
+        }
         Ok(ty)
+    }
+
+    /// Whether the operator, or any that is nested in it, meets a condition.
+    pub fn contains(&self, condition: fn(&Self) -> bool) -> bool {
+        let mut nested = self.modules().into_iter().flat_map(|module| module.iter());
+        condition(self) || nested.any(|(_, instruction)| instruction.op.contains(condition))
+    }
+
+    /// Whether the result follows from the inputs alone.
+    pub fn is_pure(&self) -> bool {
+        !self.contains(|op| matches!(op, Self::Host(host) if !host.kernel.is_pure()))
     }
 
     /// Whether the operator is an [`OpKind::Leaf`].

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::printer::joined;
 use super::{Parser, Printer};
 use crate::{
-    Allowed, Constant, DType, Dim, Module, Padding, Reduction, Result, Scalar, Shape, TensorType,
-    Window,
+    Allowed, Constant, DType, Dim, Module, Padding, Reduction, Result, Scalar, Shape, SharedKernel,
+    TensorType, Window,
 };
 
 /// A value that an operator's definition can give to a [`Visitor`](super::Visitor).
@@ -81,6 +81,12 @@ attribute!(
     print: |module, out| display(&out.reference(module), out),
     parse: |text| text.reference(),
     // `Op::map_dims` goes into nested modules by itself.
+    map_dims: no_dims,
+);
+attribute!(
+    SharedKernel,
+    print: |kernel, out| write!(out, "{:?}", kernel.name()),
+    parse: |text| Err(text.error(text.mark(), "a host kernel cannot be read back")),
     map_dims: no_dims,
 );
 attribute!(

@@ -62,6 +62,12 @@ impl Printer<'_> {
             Contents::Stored(_) if !self.is_complete && constant.count() > SHOWN_ELEMENTS => {
                 write!(self, "{ty} {{...}}")
             }
+            Contents::Stored(_) if dtype == DType::String => {
+                let tensor = constant.stored().ok().flatten().ok_or(fmt::Error)?;
+                let strings = tensor.strings().map_err(|_| fmt::Error)?;
+                let quoted = joined(strings.map(|text| format!("{text:?}"))).to_string();
+                write!(self, "{ty} {{{quoted}}}")
+            }
             Contents::Stored(bytes) => {
                 let elements = bytes.chunks(dtype.bytes_for(1));
                 let elements =

@@ -21,8 +21,17 @@ use crate::{
 };
 
 impl Stage {
-    /// All but the [rest](Self::rest) as text, and the elements of the constants that it names.
-    pub fn to_text(&self) -> (String, Vec<Bytes>) {
+    /// All but the [rest](Self::rest) as text, and the elements of the constants that it names. A stage
+    /// that has host kernels or strings has no text that could be read back.
+    pub fn to_text(&self) -> Option<(String, Vec<Bytes>)> {
+        let needs_host = |op: &Op| match op {
+            Op::Literal(constant) => constant.dtype() == DType::String,
+            Op::Parameter { ty, .. } => ty.dtype == DType::String,
+            _ => matches!(op, Op::Host(_)),
+        };
+        if operators(&self.module).into_iter().any(needs_host) {
+            return None;
+        }
         let inputs = self.signature.inputs.iter();
         let exact = inputs.filter_map(|input| input.exact.clone().map(Constant::from));
         let constants = topological_order(literals(&self.module).chain(exact).collect());
@@ -31,7 +40,7 @@ impl Stage {
             Contents::Stored(bytes) => Some(bytes.clone()),
             _ => None,
         });
-        (format!("{text:#}"), elements.flatten().collect())
+        Some((format!("{text:#}"), elements.flatten().collect()))
     }
 
     /// Reads what [`Stage::to_text`] gave, for a stage that has not been lowered.

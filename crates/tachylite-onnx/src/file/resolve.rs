@@ -346,6 +346,7 @@ impl<'a> Resolver<'a> {
             outputs,
             saved,
             attributes,
+            cache: Default::default(),
         })
     }
 

@@ -14,7 +14,6 @@ use tachylite_ir::{
 };
 
 use super::{Importer, Item, Unfinished};
-use crate::host_value::Strings;
 use crate::model::{Model, Slot};
 
 /// An [`Item`] between two stages.
@@ -35,9 +34,8 @@ enum LiveValue {
 struct LiveState {
     unfinished: Unfinished,
     slots: Vec<(Slot, LiveValue)>,
-    /// The sizes of each input, but for those that may be anything.
-    inputs: Vec<Vec<Option<Dim>>>,
-    strings: Vec<Arc<str>>,
+    /// The sizes of each input, but for those that may be anything. So may the rank of some.
+    inputs: Vec<Option<Vec<Option<Dim>>>>,
     /// Symbols that tracked sizes use but no input has as a size. One more input holds them.
     unbound_symbols: Vec<Symbol>,
 }
@@ -87,7 +85,7 @@ pub(super) fn capture<'a>(
         .iter()
         .map(|output| output.guarded_sizes())
         .collect();
-    for size in inputs.iter().flatten().flatten() {
+    for size in inputs.iter().flatten().flatten().flatten() {
         live_outs
             .symbols
             .retain(|&symbol| size.as_symbol() != Some(symbol));
@@ -107,7 +105,6 @@ pub(super) fn capture<'a>(
         unfinished,
         slots,
         inputs,
-        strings: importer.strings.borrow().list().to_vec(),
         unbound_symbols,
     };
     let mut in_use = continuations
@@ -185,6 +182,8 @@ impl Source for Continuation {
         let tracer = Tracer::new("stage")?;
         let (mut inputs, mut symbols) = (Vec::new(), BTreeMap::new());
         for (position, (sizes, &argument)) in state.inputs.iter().zip(arguments).enumerate() {
+            let open = vec![None; argument.shape().len()];
+            let sizes = sizes.as_ref().unwrap_or(&open);
             let names: Vec<_> = sizes.iter().map(|size| format!("{size:?}")).collect();
             let axes = sizes.iter().zip(&names).map(|(size, name)| match size {
                 None => InputAxis::Dynamic,
@@ -205,7 +204,6 @@ impl Source for Continuation {
         }
 
         let importer = Importer::new(&self.model, &tracer, state.unfinished.clone());
-        importer.strings.replace(Strings::new(&state.strings));
         for (slot, live) in &state.slots {
             let item = restore(live, &tracer, &inputs, &symbols);
             importer.slots.borrow_mut().insert(*slot, item);

@@ -19,7 +19,6 @@ use tachylite_ir::{
     ValueId, bail, ensure, error,
 };
 
-use crate::host_value::Strings;
 use crate::model::{BodyId, Model, NodeDefinition, Slot};
 use continuation::ContinuationCache;
 pub(crate) use node::{Node, Outputs};
@@ -32,7 +31,7 @@ const MAX_ELEMENTS: i64 = 1 << 42;
 #[derive(Clone)]
 pub(crate) enum Item {
     Tensor(ValueId),
-    /// A tensor of a storage type, as the [codes](tachylite_frontend::carrier) of its elements.
+    /// A tensor of narrow numbers, as the [codes](tachylite_frontend::carrier) of its elements.
     Coded(DType, ValueId),
     Sequence(Rc<[Item]>),
     /// A vector of distinct keys in ascending order, and one of their values. A matrix of values
@@ -46,11 +45,11 @@ impl Item {
         Self::Map(Rc::new([keys, values]))
     }
 
-    /// A tensor of any type, from its codes if that is a storage type.
+    /// A tensor of any type, from its codes if those are narrow numbers.
     pub fn of_type(dtype: DType, codes: Value) -> Self {
-        match dtype.is_storage() {
-            true => Self::Coded(dtype, codes.id),
-            false => codes.into(),
+        match StorageFormat::of(dtype) {
+            Some(_) => Self::Coded(dtype, codes.id),
+            None => codes.into(),
         }
     }
 }
@@ -70,7 +69,6 @@ pub(crate) struct Importer<'a> {
     tracer: &'a Tracer<'a>,
     slots: RefCell<HashMap<Slot, Item>>,
     unfinished: RefCell<Unfinished>,
-    strings: RefCell<Strings>,
     /// The trip number of each loop around the present node.
     trips: RefCell<Vec<Value<'a>>>,
 }
@@ -118,7 +116,6 @@ impl<'a> Importer<'a> {
             tracer,
             slots: RefCell::default(),
             unfinished: RefCell::new(unfinished),
-            strings: RefCell::default(),
             trips: RefCell::default(),
         }
     }
@@ -165,14 +162,6 @@ impl<'a> Importer<'a> {
                 *bits,
                 bytes.clone(),
             ),
-            _ if dtype == DType::String
-                && let Ok(Some(strings)) = constant.stored() =>
-            {
-                self.strings
-                    .borrow_mut()
-                    .encode(&strings)
-                    .map(Constant::from)
-            }
             _ => Ok(constant.clone()),
         };
         let codes = codes.map_or_else(

@@ -3,8 +3,10 @@
 //! A missing input or an attribute of the wrong kind is a sticky failure, like those of the
 //! vocabulary.
 
+use std::sync::Arc;
+
 use tachylite_frontend::{Tracer, Value};
-use tachylite_ir::{Constant, DType, Dim, Error, Result, Tensor, error};
+use tachylite_ir::{Constant, DType, Dim, Error, HostKernel, Result, error};
 
 use super::{Importer, Item};
 use crate::file::element_type;
@@ -110,15 +112,6 @@ impl<'a> Node<'a> {
             Some(Item::Coded(dtype, _)) => dtype,
             _ => self.input(position).dtype(),
         }
-    }
-
-    /// The elements of an input of any type, which the plan will be guarded on.
-    pub fn contents_of(self, position: usize) -> Result<Tensor> {
-        let codes = self.seeing_codes().input(position).contents()?;
-        self.importer
-            .strings
-            .borrow()
-            .decode(self.dtype_of(position), &codes)
     }
 
     pub fn required_item(self, position: usize) -> Result<Item> {
@@ -307,6 +300,40 @@ impl<'a> Node<'a> {
             );
         }
         Ok((size.to_dim()?, values))
+    }
+
+    /// What `build` makes of the node's attributes, such as a host kernel with its tables. It is made
+    /// once, and shared by all plans.
+    pub fn cached<T: Send + Sync + 'static>(
+        self,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let cache = &self.definition.cache;
+        let cached = match cache.get() {
+            Some(cached) => cached,
+            None => {
+                let built = build()?;
+                self.tracer.check()?;
+                cache.get_or_init(|| Arc::new(built))
+            }
+        };
+        (cached.clone().downcast()).map_err(|_| error!(Internal, "a node has only one cache"))
+    }
+
+    /// The results of a host kernel that decides their shapes. The graph breaks there, and the next
+    /// stage is guarded on those shapes as on any input's. A node may ask only once.
+    pub fn call_unranked(
+        self,
+        kernel: Arc<dyn HostKernel>,
+        inputs: &[Value<'a>],
+        dtypes: &[DType],
+    ) -> Result<Vec<Value<'a>>> {
+        if let Some(results) = self.saved() {
+            return Ok(self.tensors(&results));
+        }
+        let results = self.tracer.call_unranked(kernel, inputs, dtypes);
+        self.tracer.check()?;
+        Err(self.graph_break_with(results.into_iter().map(Item::from).collect()))
     }
 
     /// Keeps `state` for the next stage, in which the operator is called again.

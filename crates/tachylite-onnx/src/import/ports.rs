@@ -6,7 +6,7 @@ use tachylite_frontend::Value;
 use tachylite_ir::{Argument, InputAxis, Result, ValueId, ensure};
 
 use super::{Importer, Item};
-use crate::host_value::{Entry, Manifest, Strings, too_few_tensors};
+use crate::host_value::{Entry, Manifest, too_few_tensors};
 use crate::model::{Container, Extent, Port};
 
 impl<'a> Importer<'a> {
@@ -51,7 +51,6 @@ impl<'a> Importer<'a> {
 
         let (&last, arguments) = arguments.split_last().ok_or_else(too_few_tensors)?;
         let manifest = Manifest::read(&last.contents()?)?;
-        self.strings.replace(Strings::new(&manifest.strings));
         let mut arguments = arguments.iter().enumerate();
         let mut items = Vec::new();
         for (port, entry) in ports.iter().zip(&manifest.entries) {
@@ -101,11 +100,7 @@ impl<'a> Importer<'a> {
             .iter()
             .map(|item| self.take_apart(item, &mut results))
             .collect();
-        results.push(
-            self.tracer
-                .constant(Manifest::write(entries, &self.strings.borrow()))
-                .id,
-        );
+        results.push(self.tracer.constant(Manifest::write(entries)).id);
         Ok(results)
     }
 

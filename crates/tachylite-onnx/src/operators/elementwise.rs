@@ -128,10 +128,7 @@ pub fn cast_like(node: Node) -> Result<Item> {
 
 /// The numbers of an input, whose type may be a narrow one.
 pub fn numbers(node: Node, position: usize) -> Value {
-    match node.dtype_of(position) {
-        DType::String => node.input(position),
-        dtype => node.seeing_codes().input(position).decoded(dtype),
-    }
+    (node.seeing_codes().input(position)).decoded(node.dtype_of(position))
 }
 
 /// Casts numbers to any numeric type as the node's attributes say.
@@ -152,8 +149,8 @@ pub fn encode<'a>(node: Node<'a>, x: Value<'a>, dtype: DType) -> Result<Item> {
 fn cast_to(node: Node, dtype: DType) -> Result<Item> {
     match (node.dtype_of(0), dtype) {
         (from, to) if from == to => node.required_item(0),
-        (_, DType::String) => text::to_strings(node),
-        (DType::String, _) => encode(node, text::parse(node, dtype)?, dtype),
+        (_, DType::String) => Ok(text::format(numbers(node, 0)).into()),
+        (DType::String, _) => encode(node, text::parse(node.input(0), dtype), dtype),
         _ => {
             let x = numbers(node, 0);
             encode(node, x.truncated_sizes(dtype).unwrap_or(x), dtype)
@@ -186,18 +183,6 @@ pub fn bit_cast(node: Node) -> Result<Item> {
             bits
         },
     ))
-}
-
-pub fn equal(node: Node) -> Value {
-    let has_strings = [0, 1].map(|position| node.dtype_of(position)) == [DType::String; 2];
-    binary(
-        if has_strings {
-            node.seeing_codes()
-        } else {
-            node
-        },
-        ScalarOp::Equal,
-    )
 }
 
 pub fn select(node: Node) -> Value {

@@ -43,7 +43,7 @@ mod window;
 
 use std::ops::RangeInclusive;
 
-use tachylite_ir::Result;
+use tachylite_ir::{Result, StorageFormat};
 
 use crate::import::{Item, Node, Outputs};
 pub(crate) use random::lacks_seed;
@@ -83,14 +83,14 @@ pub fn operator_names() -> impl Iterator<Item = &'static str> {
 }
 
 /// Applies an operator that only moves the elements of the input at `position`, which may
-/// therefore be of a storage type.
+/// therefore be narrow numbers.
 fn moving<'a, T: Outputs>(
     node: Node<'a>,
     position: usize,
     operator: fn(Node<'a>) -> T,
 ) -> Result<Vec<Item>> {
     let dtype = node.dtype_of(position);
-    if !dtype.is_storage() {
+    if StorageFormat::of(dtype).is_none() {
         return operator(node).into_items();
     }
     let codes = operator(node.seeing_codes()).into_items()?;

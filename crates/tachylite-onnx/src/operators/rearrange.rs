@@ -35,7 +35,9 @@ pub fn pad(node: Node) -> Result<Value> {
         let stated = Scalar::from_f64(x.dtype(), node.float("value", 0.0));
         return Ok(match node.optional(2).filter(|value| value.count() != 0) {
             None => x.pad(&padding, stated),
-            Some(value) if value.dependence() == Dependence::Constants => {
+            Some(value)
+                if value.dependence() == Dependence::Constants && x.dtype() != DType::String =>
+            {
                 x.pad(&padding, value.cast(x.dtype()).to_scalar()?)
             }
             Some(value) => {

@@ -4,8 +4,7 @@
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
-use super::text;
-use crate::import::{Item, Node};
+use crate::import::Node;
 
 /// The positions at which a vector of truth values holds, and the values that `compute` gives
 /// along with it.
@@ -26,7 +25,7 @@ fn selected<'a, const COUNT: usize>(
 
 pub fn non_zero(node: Node) -> Result<Value> {
     let x = node.input(0);
-    let (positions, []) = selected(node, || (x.flatten().cast(DType::Bool), []))?;
+    let (positions, []) = selected(node, || (!x.flatten().equal(0), []))?;
     Ok(match x.rank() {
         0 => node
             .tracer
@@ -124,52 +123,17 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
     ))
 }
 
-pub fn unique(node: Node) -> Result<Vec<Item>> {
-    let (given, dtype, tracer) = (node.seeing_codes().input(0), node.dtype_of(0), node.tracer);
-    let x = match dtype {
-        DType::String => text::ranks(node)?,
-        _ => node.input(0),
+pub fn unique(node: Node) -> Result<Vec<Value>> {
+    let x = node.input(0);
+    let axis = node.optional_int("axis").map(|axis| x.axis(axis));
+    let axis = axis.transpose()?;
+    let kernel = tachylite_host::unique(axis.is_some(), node.flag("sorted", true));
+    let items = axis.map_or(x, |axis| x.move_axis(axis, 0));
+    let mut results = node.call_unranked(kernel, &[items], &[DType::I64; 3])?;
+    let distinct = match axis {
+        Some(axis) => x.gather(axis, results[0]),
+        None => x.flatten().gather(0, results[0]),
     };
-    let (x, axis) = match node.optional_int("axis") {
-        Some(axis) => (x, x.axis(axis)?),
-        None => (x.flatten(), 0),
-    };
-    let (rows, count) = (x.move_axis(axis, 0).merge(1..x.rank()), x.dim(axis));
-    let width = tracer.pin(&rows.dim(1));
-    let (starts, [order, is_new]) = selected(node, || {
-        // Sorts are stable, so sorting by each column from the last orders whole rows.
-        let columns = (0..width).rev().take_while(|_| tracer.check().is_ok());
-        let order = columns.fold(x.positions(axis).flatten(), |order, column| {
-            order.gather(
-                0,
-                rows.at(1, column)
-                    .gather(0, order)
-                    .top_k_indices(0, &count, false),
-            )
-        });
-        let (sorted, places) = (rows.gather(0, order), order.positions(0));
-        let previous = sorted.gather(0, places - 1);
-        let repeats = (sorted.equal(previous) | (sorted.is_nan() & previous.is_nan()))
-            .reduce(Reduction::Min, &[1]);
-        let is_new = !repeats | places.equal(0);
-        (is_new, [order, is_new])
-    })?;
-    let groups = is_new.cast(DType::I64).cumulative(0, Reduction::Sum) - 1;
-    let zeros = |like: Value| tracer.zeros(DType::I64, &like.shape());
-    let mut first = order.gather(0, starts);
-    let mut inverse = zeros(order).scatter(order, groups, None);
-    let mut counts =
-        zeros(starts).scatter(groups, tracer.number(DType::I64, 1.0), Some(Reduction::Sum));
-    if !node.flag("sorted", true) {
-        let by_appearance = first.top_k_indices(0, &first.count(), false);
-        (first, counts) = (
-            first.gather(0, by_appearance),
-            counts.gather(0, by_appearance),
-        );
-        inverse = zeros(first)
-            .scatter(by_appearance, first.positions(0), None)
-            .gather(0, inverse);
-    }
-    let distinct = Item::of_type(dtype, given.reshape(&x.shape()).gather(axis, first));
-    Ok(vec![distinct, first.into(), inverse.into(), counts.into()])
+    results.insert(0, distinct);
+    Ok(results)
 }

@@ -112,7 +112,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "DynamicSlice"(4) => moving(0, shape::slice),
     "Einsum"(ANY, "equation") => linear::einsum,
     "Elu"(1, "alpha") => activation("Elu"),
-    "Equal"(2, "axis") => elementwise::equal,
+    "Equal"(2, "axis") => binary(ScalarOp::Equal),
     "Erf"(1) => unary(ScalarOp::Erf),
     "Exp"(1) => unary(ScalarOp::Exp),
     "Expand"(2) => moving(0, shape::expand),
@@ -298,7 +298,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "ai.onnx.ml.ArrayFeatureExtractor"(2) => ml::features::extract,
     "ai.onnx.ml.Binarizer"(1, "threshold") => ml::features::binarize,
     "ai.onnx.ml.CategoryMapper"(1, "cats_int64s cats_strings default_int64 default_string")
-        => ml::features::map_categories,
+        => ml::labels::map_categories,
     "ai.onnx.ml.FeatureVectorizer"(ANY, "inputdimensions") => ml::features::vectorize,
     "ai.onnx.ml.Imputer"(
         1,
@@ -306,9 +306,10 @@ pub(super) static TABLE: &[Operator] = table! {
     ) => ml::features::impute,
     "ai.onnx.ml.LabelEncoder"(
         1,
-        "default_float default_int64 default_string default_tensor keys_floats keys_int64s",
-        "keys_strings keys_tensor values_floats values_int64s values_strings values_tensor"
-    ) => ml::features::encode_labels,
+        "classes_strings default_float default_int64 default_string default_tensor keys_floats",
+        "keys_int64s keys_strings keys_tensor values_floats values_int64s values_strings",
+        "values_tensor"
+    ) => ml::labels::encode,
     "ai.onnx.ml.LinearClassifier"(
         1,
         "classlabels_ints classlabels_strings coefficients intercepts post_transform"
@@ -316,7 +317,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "ai.onnx.ml.LinearRegressor"(1, "coefficients intercepts post_transform targets")
         => ml::linear_regressor,
     "ai.onnx.ml.Normalizer"(1, "norm") => ml::features::normalize,
-    "ai.onnx.ml.OneHotEncoder"(1, "cats_int64s cats_strings zeros") => ml::features::one_hot,
+    "ai.onnx.ml.OneHotEncoder"(1, "cats_int64s cats_strings zeros") => ml::labels::one_hot,
     "ai.onnx.ml.SVMClassifier"(
         1, SUPPORT,
         "classlabels_ints classlabels_strings prob_a prob_b vectors_per_class"
@@ -414,6 +415,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.MoE"(8, EXPERTS) => microsoft::experts::plain,
     "com.microsoft.MultiHeadAttention"(10, "mask_filter_value num_heads scale unidirectional")
         => microsoft::attention::multi_head_attention,
+    "com.microsoft.MurmurHash3"(1, "positive seed") => text::murmur_hash,
     "com.microsoft.NhwcMaxPool"(1, WINDOW, "ceil_mode") => quantized::max_pool_channels_last,
     "com.microsoft.Pad"(3, "mode") => rearrange::pad,
     "com.microsoft.QAttention"(
@@ -449,6 +451,8 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.SkipLayerNormalization"(5, "epsilon") => fused::skip_normalization(Norm::Layer),
     "com.microsoft.SkipSimplifiedLayerNormalization"(4, "epsilon")
         => fused::skip_normalization(Norm::Rms),
+    "com.microsoft.Tokenizer"(1, "mark mincharnum pad_value separators tokenexp")
+        => text::tokenize,
     "com.microsoft.TransposeMatMul"(2, GEMM) => fused::matmul,
     "com.microsoft.Trilu"(2, "upper") => creation::trilu,
     "com.microsoft.WhisperBeamSearch"(

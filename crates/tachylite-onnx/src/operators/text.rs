@@ -1,142 +1,68 @@
-//! Operators on strings. They run while importing, so a plan serves only the strings it has seen.
+//! Operators on strings, which are host kernels.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
-use regex_lite::Regex;
 use tachylite_frontend::Value;
-use tachylite_ir::{
-    DType, Reduction, Result, Scalar, Shape, Tensor, TensorMut, bail, ensure, error,
+use tachylite_host::{
+    Case, FullMatch, NgramCounter, NgramPool, Normalizer, Pattern, Tokenizer, Tokens, Weighting,
 };
+use tachylite_ir::{DType, Dim, HostKernel, Result, Tensor, TensorType, bail, ensure};
 
-use crate::import::{Item, Node};
-
-/// The most elements of a result.
-const MAX_RESULT: usize = 1 << 24;
+use crate::import::Node;
 
 /// Unicode changes case alike in every language but these.
 const LANGUAGES_WITH_OWN_CASES: [&str; 3] = ["az", "lt", "tr"];
 
-pub fn to_strings(node: Node) -> Result<Item> {
-    let numbers = node.contents_of(0)?;
-    let text = |number: Scalar| match number.to_f64() {
-        f64::INFINITY => "INF".to_owned(),
-        f64::NEG_INFINITY => "-INF".to_owned(),
-        _ if number.dtype() == DType::Bool => number.to_i64().to_string(),
-        _ => number.to_string().trim_end_matches(".0").to_owned(),
-    };
-    Ok(node.literal(Tensor::from_strings(
-        numbers.shape(),
-        Scalar::elements_of(&numbers).map(text),
-    )?))
+fn strings(node: Node, position: usize) -> Result<Value> {
+    let x = node.input(position);
+    require!(x.dtype() == DType::String, "takes strings, not {x}");
+    Ok(x)
+}
+
+/// The result of a kernel that gives one element for each of its first input's.
+pub fn map_elements<'a>(
+    kernel: Arc<dyn HostKernel>,
+    inputs: &[Value<'a>],
+    dtype: DType,
+) -> Value<'a> {
+    let ty = TensorType::new(dtype, inputs[0].shape());
+    inputs[0].tracer.call(kernel, inputs, &[ty])[0]
+}
+
+pub fn format(numbers: Value) -> Value {
+    map_elements(tachylite_host::format_numbers(), &[numbers], DType::String)
 }
 
 /// The numbers that strings spell, in the widest type of the kind of `dtype`.
-pub fn parse(node: Node, dtype: DType) -> Result<Value> {
-    let strings = node.contents_of(0)?;
-    let wide = if dtype.is_integer() {
-        DType::I64
-    } else {
-        DType::F64
+pub fn parse(strings: Value, dtype: DType) -> Value {
+    let wide = match dtype.is_integer() {
+        true => DType::I64,
+        false => DType::F64,
     };
-    let mut numbers = TensorMut::zeroed(wide, strings.shape())?;
-    for (bytes, text) in numbers
-        .as_bytes_mut()
-        .chunks_mut(8)
-        .zip(strings.to_strings()?)
-    {
-        let number = match (text.trim().parse::<i128>(), text.trim().parse()) {
-            (Ok(whole), _) if wide == DType::I64 => Scalar::from_i64(wide, whole as i64),
-            (_, Ok(real)) => Scalar::from_f64(wide, real),
-            _ => bail!(InvalidInput, "{text:?} is not a number"),
-        };
-        bytes.copy_from_slice(&number.bits().to_le_bytes());
-    }
-    Ok(node.tracer.constant(numbers.freeze()))
+    map_elements(tachylite_host::parse_numbers(wide), &[strings], wide)
 }
 
-/// For each string, how many come before it in order.
-pub fn ranks(node: Node) -> Result<Value> {
-    let strings = node.contents_of(0)?;
-    let texts = strings.to_strings()?;
-    let mut sorted = texts.clone();
-    sorted.sort_unstable();
-    let rank = |text| sorted.partition_point(|other| other < text) as i64;
-    let ranks = Tensor::new(strings.shape(), Vec::from_iter(texts.iter().map(rank)))?;
-    Ok(node.tracer.constant(ranks))
+pub fn concat(node: Node) -> Result<Value> {
+    let [left, right] = [strings(node, 0)?, strings(node, 1)?];
+    let shape = node.tracer.broadcast_shapes(&left.shape(), &right.shape());
+    let pair = [left, right].map(|side| side.broadcast_to(&shape));
+    let kernel = tachylite_host::join_strings();
+    Ok(map_elements(kernel, &pair, DType::String))
 }
 
-pub fn concat(node: Node) -> Result<Item> {
-    let [left, right] = [node.contents_of(0)?, node.contents_of(1)?];
-    // Broadcasting the positions says which strings meet.
-    let [first, second] = [&left, &right].map(|strings| {
-        let shape = Shape::new(strings.shape().iter().copied());
-        node.tracer.iota(DType::I64, strings.len()).reshape(&shape)
-    });
-    let pairs = (first * right.len() as i64 + second).contents()?;
-    let (left, right) = (left.to_strings()?, right.to_strings()?);
-    let join = |&pair: &i64| {
-        [
-            left[pair as usize / right.len()],
-            right[pair as usize % right.len()],
-        ]
-        .concat()
-    };
-    Ok(node.literal(Tensor::from_strings(
-        pairs.shape(),
-        pairs.as_slice()?.iter().map(join),
-    )?))
-}
-
-pub fn split(node: Node) -> Result<Vec<Item>> {
-    let strings = node.contents_of(0)?;
+pub fn split(node: Node) -> Result<Vec<Value>> {
     let delimiter = node.optional_text("delimiter").unwrap_or_default();
-    let most = usize::try_from(node.int("maxsplit", -1)).map_or(usize::MAX, |splits| splits + 1);
-    let rows: Vec<Vec<_>> = (strings.to_strings()?.into_iter())
-        .map(|text| match delimiter {
-            "" => words(text, most),
-            _ => text.splitn(most, delimiter).collect(),
-        })
-        .collect();
-    let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-    ensure!(
-        width * rows.len() <= MAX_RESULT,
-        Unsupported,
-        "the result is too large"
-    );
-    let padded = rows
-        .iter()
-        .flat_map(|row| (0..width).map(|place| row.get(place).unwrap_or(&"")));
-    let counts: Vec<_> = rows.iter().map(|row| row.len() as i64).collect();
-    Ok(vec![
-        node.literal(Tensor::from_strings(
-            [strings.shape(), &[width]].concat(),
-            padded,
-        )?),
-        node.literal(Tensor::new(strings.shape(), counts)?),
-    ])
+    let splits = usize::try_from(node.int("maxsplit", -1)).unwrap_or(usize::MAX);
+    let kernel = tachylite_host::split_strings(delimiter.to_owned(), splits.saturating_add(1));
+    node.call_unranked(kernel, &[strings(node, 0)?], &[DType::String, DType::I64])
 }
 
-/// At most `most` words, the last of which is all the rest.
-fn words(text: &str, most: usize) -> Vec<&str> {
-    let (mut words, mut rest) = (Vec::new(), text.trim_start());
-    while !rest.is_empty() {
-        let parts = rest
-            .split_once(char::is_whitespace)
-            .filter(|_| words.len() + 1 < most);
-        let (word, after) = parts.unwrap_or((rest, ""));
-        words.push(word);
-        rest = after.trim_start();
-    }
-    words
-}
-
-pub fn normalize(node: Node) -> Result<Item> {
-    let strings = node.contents_of(0)?;
+pub fn normalize(node: Node) -> Result<Value> {
+    let x = strings(node, 0)?;
     ensure!(
-        matches!(strings.shape(), [_] | [1, _]),
+        x.rank() == 1 || (x.rank() == 2 && node.tracer.equal(x.dim(0), 1)),
         InvalidInput,
-        "takes one row of strings, not the shape {:?}",
-        strings.shape()
+        "takes one row of strings, not {x}"
     );
     let locale = node.optional_text("locale").unwrap_or_default();
     let language = locale.split(['_', '-', '.']).next().unwrap_or_default();
@@ -145,109 +71,101 @@ pub fn normalize(node: Node) -> Result<Item> {
         Unsupported,
         "the locale {locale:?} is not supported"
     );
-    let caseless = |text: &str| match node.flag("is_case_sensitive", false) {
-        true => text.to_owned(),
-        false => text.to_lowercase(),
+    let case = match node.choice("case_change_action", &["NONE", "LOWER", "UPPER"])? {
+        "LOWER" => Case::Lower,
+        "UPPER" => Case::Upper,
+        _ => Case::Unchanged,
     };
-    let stopwords = node.texts("stopwords").unwrap_or_default();
-    let stopwords: HashSet<_> = stopwords.iter().map(|word| caseless(word)).collect();
-    let change: fn(&str) -> String =
-        match node.choice("case_change_action", &["NONE", "LOWER", "UPPER"])? {
-            "LOWER" => str::to_lowercase,
-            "UPPER" => str::to_uppercase,
-            _ => str::to_owned,
-        };
-    let kept = strings
-        .to_strings()?
-        .into_iter()
-        .filter(|text| !stopwords.contains(&caseless(text)));
-    let mut kept: Vec<_> = kept.map(change).collect();
-    kept.resize(kept.len().max(1), String::new());
-    let shape = [&strings.shape()[..strings.shape().len() - 1], &[kept.len()]].concat();
-    Ok(node.literal(Tensor::from_strings(shape, kept)?))
-}
-
-pub fn full_match(node: Node) -> Result<Item> {
-    let pattern = node.required("pattern", Node::optional_text)?;
-    let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-    let whole = whole.map_err(|cause| error!(Unsupported, "the pattern {pattern:?}: {cause}"))?;
-    let strings = node.contents_of(0)?;
-    let matches: Vec<_> = strings
-        .to_strings()?
-        .iter()
-        .map(|text| whole.is_match(text))
-        .collect();
-    Ok(node.literal(Tensor::new(strings.shape(), matches)?))
-}
-
-/// Counts n-grams by comparing every one of the pool with every place, which needs no plan for
-/// each text.
-pub fn tf_idf(node: Node) -> Result<Value> {
-    let (tracer, x) = (node.tracer, node.seeing_codes().input(0));
-    let pool = match node.texts("pool_strings") {
-        Some(strings) => node.literal(Tensor::from_strings([strings.len()], strings)?),
-        None => node.literal(Tensor::vector(node.required("pool_int64s", Node::ints)?)),
-    };
-    let pool = node.seeing_codes().tensor(&pool).cast(x.dtype());
-    let last = x.axis(-1)?;
-    let starts = node.required("ngram_counts", Node::ints)?;
-    let places = node.required("ngram_indexes", Node::ints)?;
-    let lengths =
-        node.positive("min_gram_length", None)?..=node.positive("max_gram_length", None)?;
-    let skips = node.required("max_skip_count", Node::optional_int)?;
-
-    let mut counts = Vec::new();
-    for (length, &start) in (1..).zip(starts) {
-        let end = starts.get(length).map_or(pool.count(), |&end| end.into());
-        let grams = pool
-            .slice(0, start, &end - start)
-            .reshape(&[(end - start).div_floor(length), length.into()]);
-        let mut count = tracer.zeros(DType::F32, &[x.dims(..last), vec![grams.dim(0)]].concat());
-        let distances = 1..=if length == 1 {
-            1
-        } else {
-            skips.saturating_add(1)
-        };
-        for distance in distances
-            .filter(|_| lengths.contains(&length))
-            .take_while(|_| grams.dim(0) != 0)
-        {
-            let places = x.dim(last) - distance.saturating_mul(length as i64 - 1);
-            if !tracer.less(0, &places) {
-                break;
-            }
-            let agrees = |word: usize| {
-                let words = x.slice(last, distance * word as i64, &places);
-                words.unsqueeze(last + 1).equal(grams.at(1, word))
-            };
-            count = count
-                + (1..length)
-                    .map(agrees)
-                    .fold(agrees(0), |all, next| all & next)
-                    .cast(DType::F32)
-                    .sum(last);
-            tracer.check()?;
-        }
-        counts.push(count);
-    }
-    let width = places
-        .iter()
-        .max()
-        .map_or(0, |place| place.saturating_add(1));
-    let zeros = tracer.zeros(DType::F32, &[vec![width.into()], x.dims(..last)].concat());
-    let places = tracer.constant(Tensor::vector(places));
-    let counts = tracer.concat(&counts, last);
-    let counts = zeros
-        .scatter(places, counts.move_axis(last, 0), Some(Reduction::Sum))
-        .move_axis(0, last);
-    let weights = node.floats("weights").filter(|weights| !weights.is_empty());
-    let weights = weights.map_or_else(
-        || tracer.number(DType::F32, 1.0),
-        |weights| tracer.constant(Tensor::vector(weights)),
-    );
-    Ok(match node.choice("mode", &["TF", "IDF", "TFIDF"])? {
-        "TF" => counts,
-        "IDF" => counts.min(1.0) * weights,
-        _ => counts * weights,
+    let stop_words = node.texts("stopwords").unwrap_or_default();
+    let is_case_sensitive = node.flag("is_case_sensitive", false);
+    let kernel = node.cached(|| Ok(Normalizer::new(stop_words, is_case_sensitive, case)))?;
+    Ok(match stop_words.is_empty() && x.count() != 0 {
+        true => map_elements(kernel, &[x], DType::String),
+        false => node.call_unranked(kernel, &[x], &[DType::String])?[0],
     })
+}
+
+pub fn full_match(node: Node) -> Result<Value> {
+    let kernel = node.cached(|| FullMatch::new(node.required("pattern", Node::optional_text)?))?;
+    Ok(map_elements(kernel, &[strings(node, 0)?], DType::Bool))
+}
+
+fn tokens(node: Node) -> Result<Tokens> {
+    Ok(
+        match (node.texts("separators"), node.optional_text("tokenexp")) {
+            (Some([only]), _) if only.is_empty() => Tokens::Characters,
+            (Some(separators @ [_, ..]), _) => {
+                let patterns = separators.iter().map(|pattern| Pattern::new(pattern));
+                Tokens::Between(patterns.collect::<Result<_>>()?)
+            }
+            (_, Some(".")) => Tokens::Characters,
+            (_, Some(pattern)) if !pattern.is_empty() => Tokens::Matching(Pattern::new(pattern)?),
+            _ => bail!(InvalidModel, "needs either separators or tokenexp"),
+        },
+    )
+}
+
+pub fn tokenize(node: Node) -> Result<Value> {
+    let x = strings(node, 0)?;
+    require!(
+        matches!(x.rank(), 1 | 2),
+        "takes a vector or a matrix, not {x}"
+    );
+    let kernel = node.cached(|| {
+        let (tokens, shortest) = (tokens(node)?, node.positive("mincharnum", None)?);
+        require!(
+            shortest == 1 || !matches!(tokens, Tokens::Characters),
+            "mincharnum is {shortest}, but each token is one character"
+        );
+        Ok(Tokenizer {
+            tokens,
+            shortest,
+            has_marks: node.required("mark", Node::optional_int)? != 0,
+            padding: node.required("pad_value", Node::optional_text)?.to_owned(),
+        })
+    })?;
+    // As in onnxruntime, no texts get no new axis.
+    Ok(match x.count() == 0 {
+        true => x.reshape(&[x.dims(..x.last_axis()), vec![Dim::ZERO]].concat()),
+        false => node.call_unranked(kernel, &[x], &[DType::String])?[0],
+    })
+}
+
+pub fn murmur_hash(node: Node) -> Value {
+    let dtype = match node.flag("positive", true) {
+        true => DType::U32,
+        false => DType::I32,
+    };
+    let kernel = tachylite_host::murmur_hash(node.int("seed", 0) as u32, dtype);
+    map_elements(kernel, &[node.input(0)], dtype)
+}
+
+fn ngram_counter(node: Node) -> Result<NgramCounter> {
+    let tokens = match node.texts("pool_strings") {
+        Some(strings) => Tensor::from_strings([strings.len()], strings)?,
+        None => Tensor::vector(node.required("pool_int64s", Node::ints)?),
+    };
+    let pool = NgramPool {
+        tokens: &tokens,
+        starts: node.required("ngram_counts", Node::ints)?,
+        columns: node.required("ngram_indexes", Node::ints)?,
+        lengths: node.positive("min_gram_length", None)?
+            ..=node.positive("max_gram_length", None)?,
+    };
+    let skips = node.required("max_skip_count", Node::optional_int)?;
+    require!(skips >= 0, "max_skip_count is negative");
+    let mode = node.choice("mode", &["TF", "IDF", "TFIDF"])?;
+    let weights = node.floats("weights").filter(|weights| !weights.is_empty());
+    let weighting = Weighting {
+        is_binary: mode == "IDF",
+        weights: weights.filter(|_| mode != "TF").map(<[_]>::to_vec),
+    };
+    NgramCounter::new(pool, skips as usize, weighting)
+}
+
+pub fn tf_idf(node: Node) -> Result<Value> {
+    let (x, kernel) = (node.input(0), node.cached(|| ngram_counter(node))?);
+    let shape = [x.dims(..x.last_axis()), vec![kernel.width().into()]].concat();
+    let ty = TensorType::new(DType::F32, shape);
+    Ok(node.tracer.call(kernel, &[x], &[ty])[0])
 }

@@ -16,7 +16,7 @@ pub fn convert_to_f32(module: &Module, scope: Scope<'_>) -> Result<Module> {
             |(&input, &original): (&ValueId, &ValueId)| rewriter[input].ty != module[original].ty;
         let widens = scope.includes(instruction)
             && match op {
-                Op::BitCast(_) | Op::GetTupleElem { .. } => false,
+                Op::BitCast(_) | Op::GetTupleElem { .. } | Op::Host(_) => false,
                 // These round nothing, and a table is best left narrow until its rows are taken.
                 _ if op.is_view() || op.access() == Access::Indexed => {
                     inputs.iter().zip(&instruction.inputs).any(is_widened)

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use tachylite_ir::{Module, Op, Result, Sizes, ValueId, error};
+use tachylite_ir::{Module, Op, Origin, Result, Sizes, ValueId, error};
 use tachylite_target::{Data, Destination};
 
 use super::control::Control;
+use super::host::HostCall;
 use super::region::CompiledRegion;
 use super::{Context, RuntimeTensor, run_concurrently};
 use crate::open_target::OpenTarget;
@@ -35,6 +36,7 @@ struct Step {
 enum Action {
     Region(CompiledRegion),
     Control(Control),
+    Host(HostCall),
 }
 
 #[derive(Clone, Copy)]
@@ -75,16 +77,24 @@ impl Action {
             (Self::Region(reader), Self::Region(producer)) => {
                 reader.target.shares_memory(&producer.target)
             }
-            (Self::Region(reader), Self::Control(_)) => reader.target.is_device(),
+            (Self::Region(reader), _) => reader.target.is_device(),
             (Self::Control(Control::If { .. }), _) => position >= 1,
             (Self::Control(Control::Loop { .. }), _) => position >= 2,
             (Self::Control(Control::Select { .. }), _) => true,
-            (Self::Control(Control::Compress { .. }), _) => false,
+            (Self::Control(Control::Compress { .. }) | Self::Host(_), _) => false,
         }
     }
 
     /// Compiles an operator, and replaces its nested modules by their lowered forms.
-    fn compile(op: &mut Op, targets: &[OpenTarget], hints: &Sizes) -> Result<Self> {
+    fn compile(
+        op: &mut Op,
+        origin: Option<&Origin>,
+        targets: &[OpenTarget],
+        hints: &Sizes,
+    ) -> Result<Self> {
+        if let Op::Host(host) = op {
+            return Ok(Self::Host(HostCall::new(host, origin, targets)));
+        }
         if let Op::RunOnTarget { target_id, body } = op {
             let region = CompiledRegion::compile(&targets[*target_id], body, hints)?;
             *body = Arc::new(region.lowered().clone());
@@ -132,7 +142,12 @@ impl Block {
                     initial.resize(next + count, None);
                     steps.push(Step {
                         target_ids: target_ids(&op),
-                        action: Action::compile(&mut op, targets, hints)?,
+                        action: Action::compile(
+                            &mut op,
+                            instruction.origin.as_ref(),
+                            targets,
+                            hints,
+                        )?,
                         inputs: instruction
                             .inputs
                             .iter()
@@ -189,6 +204,13 @@ impl Block {
             phases.resize_with(phases.len().max(phase + 1), Vec::new);
             phases[phase].push(step);
         }
+        // A step that uses no target is not worth a thread, so it joins another's stream.
+        for phase in &mut phases {
+            let shared = phase.iter().map(|step| step.target_ids.clone()).max();
+            for step in phase.iter_mut().filter(|step| step.target_ids.is_empty()) {
+                step.target_ids = shared.clone().unwrap_or_default();
+            }
+        }
         let mut is_read_later = vec![false; initial.len()];
         let inputs = phases
             .iter_mut()
@@ -234,10 +256,12 @@ impl Block {
             *slot = Some(input);
         }
         for phase in &self.phases {
-            if let [step] = &phase[..] {
-                let inputs = fetch(&step.inputs, &mut slots)?;
-                let results = step.run(inputs, &sizes, destinations, context)?;
-                step.finish(results, &mut slots, &mut sizes);
+            if (phase.iter().skip(1)).all(|step| step.target_ids == phase[0].target_ids) {
+                for step in phase {
+                    let inputs = fetch(&step.inputs, &mut slots)?;
+                    let results = step.run(inputs, &sizes, destinations, context)?;
+                    step.finish(results, &mut slots, &mut sizes);
+                }
                 continue;
             }
             let run_stream = |stream: Stream<'_>| -> Result<Vec<_>> {
@@ -308,6 +332,7 @@ impl Step {
         match &self.action {
             Action::Region(region) => region.run(inputs, sizes, destinations, context),
             Action::Control(control) => control.run(inputs, sizes, &destinations, context),
+            Action::Host(call) => call.run(inputs, sizes, context),
         }
     }
 

@@ -1,7 +1,8 @@
-//! The executor: runs regions on their targets, and control flow on the host.
+//! The executor: runs regions on their targets, and control flow and host kernels on the host.
 
 mod block;
 mod control;
+mod host;
 mod region;
 mod runtime_tensor;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
-pub(crate) use tachylite_onnx::FINGERPRINT;
+pub(crate) use tachylite_onnx::FINGERPRINTS;
 use tachylite_onnx::{Files, Graph, HostValue};
 
 use super::{Definition, Flattening, Metadata};

@@ -9,7 +9,7 @@ use tachylite_ir::{Error, Loader, Result, error};
 
 use super::Definition;
 
-pub(crate) const FINGERPRINT: &str = "";
+pub(crate) const FINGERPRINTS: [&str; 0] = [];
 
 pub(crate) fn load(path: &Path, _: &mut Loader) -> Result<Arc<dyn Definition>> {
     Err(left_out().context(path.display()))

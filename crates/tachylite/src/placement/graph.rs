@@ -15,7 +15,7 @@ const LONGEST_DUPLICATED_CHAIN: usize = 16;
 pub(super) enum Class {
     /// Nothing needs it.
     Dead,
-    /// It stays outside all regions: a parameter, control flow, or a member of a tuple.
+    /// It stays outside all regions: a parameter, control flow, a host kernel, or a member of a tuple.
     Outer,
     /// It costs nothing, so each region that uses it gets a copy. A broadcast thus crosses between
     /// targets as its small input, and a weight never crosses at all.

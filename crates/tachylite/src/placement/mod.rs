@@ -1,7 +1,7 @@
 //! Placement: graph partitioning among targets.
 //!
-//! Placement turns any module into one that holds only parameters, literals, control flow and
-//! `run_on_target` regions, which is the form that a user can write by hand.
+//! Placement turns any module into one that holds only parameters, literals, control flow, host
+//! kernels and `run_on_target` regions, which is the form that a user can write by hand.
 //!
 //! | step | what it does |
 //! |---|---|

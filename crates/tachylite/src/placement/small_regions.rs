@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use tachylite_ir::ValueId;
+use tachylite_ir::{Op, ValueId};
 use tachylite_target::Work;
 
 use super::Placer;
@@ -53,6 +53,11 @@ impl Placer<'_> {
             let assignment = assignments[value.index()].as_ref();
             assignment.filter(|assignment| !self.targets[assignment.target].is_device())
         };
+        let is_host_kernel = |value: ValueId| matches!(graph.module[value].op, Op::Host(_));
+        let is_host_result = |value: ValueId| {
+            let call = graph.module[value].inputs.first();
+            call.is_some_and(|&call| is_host_kernel(call))
+        };
         let is_adjacent = |&member: &ValueId| {
             let mut readers = graph
                 .readers(member)
@@ -61,7 +66,8 @@ impl Placer<'_> {
             // A cut where a budget runs out is intended.
             graph
                 .operands(member)
-                .any(|operand| on_host(operand).is_some())
+                .any(|operand| on_host(operand).is_some() || is_host_result(operand))
+                || graph.readers(member).iter().copied().any(is_host_kernel)
                 || readers.any(|reader| reader.reason != Reason::OverBudget)
         };
         if !members.iter().any(is_adjacent) {

@@ -148,6 +148,7 @@ impl Program {
 
     /// Adds a constant.
     pub fn add_literal(&mut self, module: ModuleId, tensor: Tensor) -> Result<ValueId> {
+        check_computable(tensor.dtype())?;
         let (builder, constant) = (self.open_module(module)?, Constant::from(tensor));
         let inner = builder.module.add(Op::Literal(constant.clone()), &[])?;
         let value = self.added(module, inner);
@@ -367,4 +368,14 @@ impl fmt::Debug for Program {
             Err(_) => write!(formatter, "{}", self.modules[0].module),
         }
     }
+}
+
+/// The IR can pass strings to host kernels, but a program has no operator that calls one.
+fn check_computable(dtype: DType) -> Result<()> {
+    ensure!(
+        !dtype.is_storage(),
+        InvalidModel,
+        "nothing computes in {dtype}"
+    );
+    Ok(())
 }

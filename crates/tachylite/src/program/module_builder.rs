@@ -63,6 +63,7 @@ impl ModuleBuilder {
     }
 
     pub fn add_parameter(&mut self, name: &str, ty: TensorType) -> Result<ir::ValueId> {
+        super::check_computable(ty.dtype)?;
         let parameter = self.module.parameter(name, ty)?;
         self.names.insert(name.to_owned());
         Ok(parameter)

@@ -40,6 +40,7 @@ fn label(instruction: &Instruction) -> Label {
             .as_ref()
             .map_or("elementwise", Op::name)
             .to_owned(),
+        Op::Host(host) => format!("host {:?}", host.kernel.name()),
         op => op.name().to_owned(),
     };
     let origin = instruction.origin.iter().map(ToString::to_string);

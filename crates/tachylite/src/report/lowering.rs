@@ -19,7 +19,7 @@ pub(super) fn check(module: &Module, targets: &[OpenTarget], fallbacks: &[Fallba
     check_outer(module, targets)
 }
 
-/// Outside its regions, a placed module only moves values around.
+/// Outside its regions, a placed module only moves values around and calls host kernels.
 fn check_outer(module: &Module, targets: &[OpenTarget]) -> Result<()> {
     for (value, instruction) in module.iter() {
         match &instruction.op {
@@ -27,7 +27,8 @@ fn check_outer(module: &Module, targets: &[OpenTarget]) -> Result<()> {
             Op::Parameter { .. }
             | Op::Literal(_)
             | Op::GetTupleElem { .. }
-            | Op::Compress { .. } => {}
+            | Op::Compress { .. }
+            | Op::Host(_) => {}
             op => {
                 ensure!(
                     !op.modules().is_empty(),

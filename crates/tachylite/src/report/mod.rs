@@ -68,7 +68,7 @@ pub struct KernelProfile {
     pub name: String,
     /// The node of the model that it came from; may be empty.
     pub node: String,
-    /// The name of the target that ran it.
+    /// The name of the target that ran it, or `host` for a host kernel.
     pub target: String,
     /// The time it took.
     pub duration: Duration,

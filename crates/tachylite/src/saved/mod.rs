@@ -63,7 +63,7 @@ fn build() -> String {
         tachylite_ref::FINGERPRINT,
         tachylite_passes::FINGERPRINT,
         tachylite_frontend::FINGERPRINT,
-        onnx::FINGERPRINT,
+        &onnx::FINGERPRINTS.concat(),
         env!("SOURCE_FINGERPRINT"),
     ];
     let fingerprint = XxHash3_128::oneshot(sources.concat().as_bytes());

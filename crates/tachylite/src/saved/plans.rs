@@ -21,12 +21,14 @@ struct SavedPlan {
     constants: Vec<Span>,
 }
 
-/// Adds the stages that fit the allowance, if any do.
+/// Adds the stages that have a text and fit the allowance, if any do.
 pub(super) fn save(stages: &[Arc<Stage>], writer: &mut Writer) -> Result<Option<Span>> {
     let limit = writer.len() + writer.len() / ALLOWANCE_DIVISOR + ALLOWANCE_BYTES;
     let (mut plans, mut text_bytes) = (Vec::new(), 0);
     for stage in stages {
-        let (text, constants) = stage.to_text();
+        let Some((text, constants)) = stage.to_text() else {
+            continue;
+        };
         let mut grown = writer.clone();
         let constants = Vec::from_iter(constants.into_iter().map(|bytes| grown.add(bytes)));
         if grown.len() + text_bytes + text.len() <= limit {

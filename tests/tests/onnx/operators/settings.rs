@@ -39,8 +39,7 @@ fn every_operator_takes_what_its_schemas_list_and_no_more() {
         [
             "Pad paddings",
             "Upsample height_scale",
-            "Upsample width_scale",
-            "ai.onnx.ml.LabelEncoder classes_strings"
+            "Upsample width_scale"
         ]
     );
     assert_eq!(

@@ -1,6 +1,7 @@
 //! The operators of the `ai.onnx.ml` domain, which scikit-learn and boosting libraries export.
 
 pub mod features;
+pub mod labels;
 pub mod maps;
 pub mod support_vectors;
 pub mod trees;
@@ -34,7 +35,7 @@ fn listed(node: Node, names: &[&str]) -> Option<Constant> {
         .find(|constant: &Constant| constant.count() > 0)
 }
 
-/// The same as a value, with strings as their codes, and its element type.
+/// The same as a value, and its element type.
 fn table<'a>(node: Node<'a>, names: &[&str]) -> Result<(Value<'a>, DType)> {
     let constant = listed(node, names)
         .ok_or_else(|| error!(InvalidModel, "the attribute {} is missing", names[0]))?;
@@ -114,7 +115,7 @@ fn probit(probability: Value) -> Value {
     magnitude.replace_if(centred.less(0), -magnitude)
 }
 
-/// The labels of the classes, with strings as their codes, and their element type.
+/// The labels of the classes, and their element type.
 fn labels(node: Node) -> Result<(Value, DType)> {
     table(
         node,

@@ -115,6 +115,23 @@ impl Message {
         self.field(11, new().field(1, name).field(2, new().field(1, tensor)))
     }
 
+    /// A graph with an input that maps keys of one element type to values of another.
+    pub fn map_input(self, name: &str, key: i64, value: i64) -> Self {
+        self.field(
+            11,
+            Self::default()
+                .field(1, name)
+                .field(2, map_type(key, value)),
+        )
+    }
+
+    /// A graph with an output that is a sequence of maps to floats.
+    pub fn maps_output(self, name: &str, key: i64) -> Self {
+        let new = Self::default;
+        let sequence = new().field(4, new().field(1, map_type(key, FLOAT)));
+        self.field(12, new().field(1, name).field(2, sequence))
+    }
+
     /// A graph with an initializer.
     pub fn constant(self, name: &str, tensor: Self) -> Self {
         self.field(5, tensor.field(8, name))
@@ -130,6 +147,12 @@ impl Message {
         let function = Self::default().field(1, name).field(4, "x").field(5, "y");
         self.field(25, function.field(10, "local").fields(7, nodes))
     }
+}
+
+fn map_type(key: i64, value: i64) -> Message {
+    let new = Message::default;
+    let value = new().field(1, new().number(1, value));
+    new().field(5, new().number(1, key).field(2, value))
 }
 
 /// A tensor with any bytes.

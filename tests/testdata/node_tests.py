@@ -62,6 +62,8 @@ def serialized(port: onnx.ValueInfoProto, value: object) -> bytes:
     message: Any = value
     if port.type.HasField("sequence_type"):
         message = numpy_helper.from_list(message, port.name)
+    elif port.type.HasField("map_type"):
+        message = numpy_helper.from_dict(message, port.name)
     elif port.type.HasField("optional_type"):
         message = numpy_helper.from_optional(message, port.name)
     elif not isinstance(value, TensorProto):

@@ -16,6 +16,7 @@ mod numerals;
 mod pattern;
 mod split;
 mod text;
+pub mod trees;
 mod unique;
 
 pub use keys::Keys;

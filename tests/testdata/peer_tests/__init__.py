@@ -43,5 +43,8 @@ def every_test() -> Iterator[PeerTest]:
         generation.shared_buffers,
         generation.searches,
         generation.position_biases,
+        classical.branches,
+        classical.probits,
+        classical.maps,
     ):
         yield from group()

@@ -1,6 +1,6 @@
 """What a test is, and shorthand for writing one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,8 @@ Input = Fed | Array | None
 class PeerTest:
     name: str
     model: onnx.ModelProto
-    inputs: Sequence[Fed]
+    # Each gives a tensor, or a dict for a map.
+    inputs: Sequence[Callable[[int], Any]]
     atol: float = 2e-5
     # Gives the outputs in place of onnxruntime, for a form that its CPU kernel lacks.
     formula: Callable[[list[Array]], list[Any]] | None = None
@@ -43,7 +44,11 @@ class PeerTest:
         return list(session.run(None, dict(zip(names, inputs, strict=True))))
 
     def data_sets(self) -> list[tuple[list[Array], list[Any]]]:
-        fed = ([np.asarray(make(size)) for make in self.inputs] for size in SIZES)
+        made = ([make(size) for make in self.inputs] for size in SIZES)
+        fed: Iterator[list[Any]] = (
+            [value if isinstance(value, dict) else np.asarray(value) for value in values]
+            for values in made
+        )
         return [(inputs, (self.formula or self.run)(inputs)) for inputs in fed]
 
 

@@ -1,10 +1,11 @@
 """The `ai.onnx.ml` domain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
 
 import numpy as np
+import onnx
 
 from testdata.data_sets import Array
 from testdata.peer_tests.building import RANDOM, PeerTest, codes, floats, node
@@ -121,3 +122,86 @@ def support_vectors() -> Iterator[PeerTest]:
         settings |= {"prob_a": (floats(pairs) - 3).tolist(), "prob_b": floats(pairs).tolist()}
         yield node(f"{classes}_probabilities", classifier, x, outputs="y,z", **settings)
     yield node("resized", "ai.onnx.ml.FeatureVectorizer", x, x, inputdimensions=[3, 6])
+
+
+def branches() -> Iterator[PeerTest]:
+    """Each test of a feature, on values that are often missing or equal to the threshold."""
+
+    def x(n: int) -> Array:
+        return RANDOM.choice(np.array([np.nan, -1, -0.0, 0, 1, 2], np.float32), (n, 4))
+
+    regressor = "ai.onnx.ml.TreeEnsembleRegressor"
+    for mode in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ"):
+        settings = forest("target", 2, -1) | {
+            "nodes_modes": [f"BRANCH_{mode}", "LEAF", f"BRANCH_{mode}", "LEAF", "LEAF"] * 3,
+            "nodes_values": [0.0, 0.0, 1.0, 0.0, 0.0] * 3,
+            "nodes_missing_value_tracks_true": [1] * 7 + [0] * 8,
+        }
+        yield node(mode.lower(), regressor, x, n_targets=2, **settings)
+    # skl2onnx writes this for `decision_leaf`.
+    repeated = forest("target", 3, -1) | {"target_ids": [0] * 27}
+    yield node("repeated_votes", regressor, x, n_targets=1, **repeated)
+
+    # One threshold is the nearest f32 to the other.
+    def near(n: int) -> Array:
+        return RANDOM.choice([0.1, float(np.float32(0.1))], (n, 4))
+
+    doubles = forest("target", 1, -1)
+    del doubles["nodes_values"]
+    doubles["nodes_values_as_tensor"] = onnx.numpy_helper.from_array(np.full(15, 0.1))
+    yield node("doubles", regressor, near, n_targets=1, **doubles)
+
+
+def probits() -> Iterator[PeerTest]:
+    def x(n: int) -> Array:
+        return floats(n, 4)
+
+    def shares(n: int) -> Array:
+        return RANDOM.choice(np.array([0, 1e-3, 0.2, 0.5, 0.9, 1], np.float32), (n, 2))
+
+    ml, identity = "ai.onnx.ml.", [1.0, 0.0, 0.0, 1.0]
+    probit: dict[str, Any] = {"post_transform": "PROBIT"}
+    linear = probit | {"coefficients": identity, "intercepts": [0.0, 0.0]}
+    yield node("probit", ml + "LinearRegressor", shares, targets=2, **linear)
+    linear |= {"classlabels_ints": [4, 5]}
+    yield node("probit", ml + "LinearClassifier", shares, outputs="y,z", **linear)
+    # onnxruntime's own rounding is this large near a probability of one half.
+    probit |= {"atol": 5e-4}
+    trees = probit | forest("target", 1, 0)
+    yield node("probit", ml + "TreeEnsembleRegressor", x, n_targets=1, **trees)
+    trees = probit | forest("class", 3, 0) | {"classlabels_int64s": [4, 5, 6]}
+    yield node("probit", ml + "TreeEnsembleClassifier", x, outputs="y,z", **trees)
+
+
+def maps() -> Iterator[PeerTest]:
+    def case(name: str, ports: str, call: str, make: Callable[[int], Any]) -> PeerTest:
+        header = '<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1]> main '
+        model = onnx.parser.parse_model(f"{header}{ports} {{ y = ai.onnx.ml.{call} (x) }}")
+        return PeerTest(name, model, [make])
+
+    def scores(n: int) -> Array:
+        return floats(n, 3)
+
+    def numbered(n: int) -> dict[int, float]:
+        return {int(key): float(floats(1)[0] * 9) for key in RANDOM.permutation(2 * n)[:n]}
+
+    def named(n: int) -> dict[str, float]:
+        return {f"k{key}": value for key, value in numbered(n).items()}
+
+    def spelt(n: int) -> dict[int, str]:
+        return {key: f"{value:.2f}" for key, value in numbered(n).items()}
+
+    for key, labels in (("int64", "[7, -1, 3]"), ("string", '["b", "é", "a"]')):
+        ports = f"(float[n, 3] x) => (seq(map({key}, float)) y)"
+        yield case(f"zipmap_{key}", ports, f"ZipMap <classlabels_{key}s = {labels}>", scores)
+
+    words = 'DictVectorizer <string_vocabulary = ["k3", "none", "k0", "k1", "k3", "k2"]>'
+    yield case("dictvectorizer_words", "(map(string, float) x) => (float[1, 6] y)", words, named)
+    ids = "DictVectorizer <int64_vocabulary = [3, 99, 0, 1, 4, 2]>"
+    yield case("dictvectorizer_ids", "(map(int64, string) x) => (string[1, 6] y)", ids, spelt)
+
+    sources = {"float": numbered, "string": spelt}
+    for source, to, form in product(sources, ("float", "int64", "string"), ("DENSE", "SPARSE")):
+        ports = f"(map(int64, {source}) x) => ({to}[1, m] y)"
+        call = f'CastMap <cast_to = "TO_{to.upper()}", map_form = "{form}", max_map = 7>'
+        yield case(f"castmap_{source}_to_{to}_{form.lower()}", ports, call, sources[source])

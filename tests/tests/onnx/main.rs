@@ -3,6 +3,8 @@
 mod cases;
 mod import;
 mod invalid_models;
+mod maps;
 mod non_finite;
 mod operators;
 mod quantized_weights;
+mod trees;

@@ -424,3 +424,21 @@ fn without_vulkan_auto_is_the_cpu_and_gpu_is_an_error() {
     without_vulkan(&mut on_case("run", DENSE, "--target gpu")).fails(1, "Vulkan");
     on_case("run", DENSE, "--target gpu:99").exits(1);
 }
+
+#[test]
+fn a_classifiers_maps_are_shown_and_written_as_one_table() {
+    let (scratch, name) = (Scratch::new(), "classifier_ends_in_zipmap");
+    let report = scratch.run(name, "--output-dir=.").succeeds().report;
+    assert!(
+        report.contains("maps.keys    i64[3]     [3, 5, 8]"),
+        "{report}"
+    );
+    assert!(report.contains("maps.values  f32[4, 3]"), "{report}");
+    assert!(
+        scratch
+            .read("output_1_keys.npy")
+            .ends_with(&8_i64.to_le_bytes())
+    );
+    let values = scratch.read("output_1_values.npy");
+    assert!(String::from_utf8_lossy(&values).contains("'shape': (4,3,)"));
+}

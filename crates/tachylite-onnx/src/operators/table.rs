@@ -297,8 +297,10 @@ pub(super) static TABLE: &[Operator] = table! {
     "Xor"(2, "axis") => binary(ScalarOp::Xor),
     "ai.onnx.ml.ArrayFeatureExtractor"(2) => ml::features::extract,
     "ai.onnx.ml.Binarizer"(1, "threshold") => ml::features::binarize,
+    "ai.onnx.ml.CastMap"(1, "cast_to map_form max_map") => ml::maps::cast,
     "ai.onnx.ml.CategoryMapper"(1, "cats_int64s cats_strings default_int64 default_string")
         => ml::labels::map_categories,
+    "ai.onnx.ml.DictVectorizer"(1, "int64_vocabulary string_vocabulary") => ml::maps::vectorize,
     "ai.onnx.ml.FeatureVectorizer"(ANY, "inputdimensions") => ml::features::vectorize,
     "ai.onnx.ml.Imputer"(
         1,

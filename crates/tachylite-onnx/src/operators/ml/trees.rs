@@ -1,47 +1,42 @@
-//! Ensembles of decision trees. Every sample goes down every tree at once, a level at a time.
+//! Ensembles of decision trees: reading their attributes for the [host kernel](tachylite_host::trees).
 
-use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use tachylite_frontend::{Iteration, Value};
-use tachylite_ir::{DType, Reduction, Result, Tensor, ensure, error};
+use tachylite_frontend::Value;
+use tachylite_host::trees::{Branch, Forest, Test, Vote};
+use tachylite_ir::{DType, Reduction, Result, TensorType, bail, ensure, error};
 
-use super::{classified, listed, samples, table, transform, transformed};
+use super::{classified, listed, samples, transform, transformed};
 use crate::import::{Item, Node};
 
-/// The tests that a branch can make, each at the position of its code.
-const MODES: [&str; 7] = [
-    "BRANCH_LEQ",
-    "BRANCH_LT",
-    "BRANCH_GTE",
-    "BRANCH_GT",
-    "BRANCH_EQ",
-    "BRANCH_NEQ",
-    "BRANCH_MEMBER",
+/// The names of the tests that compare with a threshold, in the order of their codes.
+const COMPARISONS: [(&str, fn(f64) -> Test); 6] = [
+    ("BRANCH_LEQ", Test::LessEqual),
+    ("BRANCH_LT", Test::Less),
+    ("BRANCH_GTE", Test::GreaterEqual),
+    ("BRANCH_GT", Test::Greater),
+    ("BRANCH_EQ", Test::Equal),
+    ("BRANCH_NEQ", Test::NotEqual),
 ];
-const MEMBER: usize = 6;
 
-/// Branches and leaves in one table. Both children of a leaf are the leaf.
-#[derive(Default)]
-struct Forest {
-    roots: Vec<i64>,
-    /// Where to go if the test fails, and if it holds.
-    children: Vec<[i64; 2]>,
-    modes: Vec<i64>,
-    thresholds: Vec<f64>,
-    /// For each test of membership, in order, the members.
-    sets: Vec<Vec<f64>>,
-    /// Each is a leaf, a target, and what the one adds to the other.
-    votes: Vec<(i64, i64, f64)>,
-}
+/// The aggregate functions, in the order of their codes.
+const AGGREGATES: [Reduction; 4] = [
+    Reduction::Mean,
+    Reduction::Sum,
+    Reduction::Min,
+    Reduction::Max,
+];
 
-fn numbers(node: Node, names: &[&str]) -> Result<Vec<f64>> {
-    let stored = listed(node, names)
-        .map(|constant| constant.stored())
-        .transpose()?;
+/// An attribute of numbers, which may be a list or, under a longer name, a tensor.
+fn numbers(node: Node, name: &str) -> Result<Vec<f64>> {
+    let constant = listed(node, &[name, &format!("{name}_as_tensor")]);
+    let stored = constant.map(|constant| constant.stored()).transpose()?;
     Ok(stored
         .flatten()
-        .map(|tensor| tensor.to_f64_vec())
-        .unwrap_or_default())
+        .map_or_else(Vec::new, |tensor| match tensor.as_slice::<f32>() {
+            Ok(floats) => floats.iter().map(|&float| float.into()).collect(),
+            Err(_) => tensor.to_f64_vec(),
+        }))
 }
 
 /// Attributes that list one integer for each of `count` things.
@@ -58,288 +53,247 @@ fn columns<'a, const COUNT: usize>(
     Ok(columns)
 }
 
-impl Forest {
-    /// From the attributes of `TreeEnsemble`.
-    fn indexed(node: Node) -> Result<Self> {
-        let thresholds = numbers(node, &["nodes_splits"])?;
-        let weights = numbers(node, &["leaf_weights"])?;
-        let names = [
-            "nodes_falsenodeids",
-            "nodes_falseleafs",
-            "nodes_truenodeids",
-            "nodes_trueleafs",
-        ];
-        let [no, no_is_leaf, yes, yes_is_leaf] = columns(node, names, thresholds.len())?;
-        let [targets] = columns(node, ["leaf_targetids"], weights.len())?;
-        let first_leaf = thresholds.len() as i64;
-        let place = |number: i64, is_leaf: i64| {
-            number.saturating_add(if is_leaf == 0 { 0 } else { first_leaf })
-        };
-        let branches = (0..thresholds.len()).map(|at| {
-            [
-                place(no[at], no_is_leaf[at]),
-                place(yes[at], yes_is_leaf[at]),
-            ]
-        });
-        let leaves = (first_leaf..).take(weights.len());
-        let members = numbers(node, &["membership_values"])?;
-        Ok(Self {
-            roots: node.required("tree_roots", Node::ints)?.to_vec(),
-            children: branches
-                .chain(leaves.clone().map(|leaf| [leaf; 2]))
-                .collect(),
-            modes: numbers(node, &["nodes_modes"])?
-                .iter()
-                .map(|&mode| mode as i64)
-                .collect(),
-            thresholds,
-            sets: members
-                .split(|member| member.is_nan())
-                .map(Vec::from)
-                .collect(),
-            votes: leaves
-                .zip(targets)
-                .zip(weights)
-                .map(|((leaf, &target), weight)| (leaf, target, weight))
-                .collect(),
+/// A function that completes the branch at a position, of `count` that have so many thresholds.
+fn branches(
+    node: Node<'_>,
+    count: usize,
+    thresholds: usize,
+) -> Result<impl Fn(usize, Test, [usize; 2]) -> Result<Branch>> {
+    let [features] = columns(node, ["nodes_featureids"], count)?;
+    let missing = node
+        .ints("nodes_missing_value_tracks_true")
+        .unwrap_or_default();
+    require!(
+        thresholds == count && (missing.len() == count || missing.iter().all(|&flag| flag == 0)),
+        "each of the {count} nodes should have one threshold and one way for missing values"
+    );
+    Ok(move |at: usize, test, children| {
+        let feature = features[at];
+        Ok(Branch {
+            feature: (feature.try_into())
+                .map_err(|_| error!(InvalidModel, "a tree tests the feature {feature}"))?,
+            test,
+            passes_missing: missing.get(at).is_some_and(|&flag| flag != 0),
+            children,
         })
-    }
+    })
+}
 
-    /// From the attributes of the older operators, whose votes are named by `prefix`.
-    fn named(node: Node, prefix: &str) -> Result<Self> {
-        let modes = node.required("nodes_modes", Node::texts)?;
-        let names = [
-            "nodes_treeids",
-            "nodes_nodeids",
-            "nodes_falsenodeids",
-            "nodes_truenodeids",
+/// From the attributes of `TreeEnsemble`, which numbers its branches and its leaves from 0.
+fn indexed(node: Node) -> Result<Forest> {
+    let (modes, thresholds) = (
+        numbers(node, "nodes_modes")?,
+        numbers(node, "nodes_splits")?,
+    );
+    let weights = numbers(node, "leaf_weights")?;
+    let count = modes.len();
+    let branch = branches(node, count, thresholds.len())?;
+    let [no, yes] = columns(node, ["nodes_falsenodeids", "nodes_truenodeids"], count)?;
+    let [no_is_leaf, yes_is_leaf] = columns(node, ["nodes_falseleafs", "nodes_trueleafs"], count)?;
+    let [targets] = columns(node, ["leaf_targetids"], weights.len())?;
+    let place = |number: i64, is_leaf: i64| {
+        (number as usize).saturating_add(if is_leaf == 0 { 0 } else { count })
+    };
+
+    let members = numbers(node, "membership_values")?;
+    let mut sets = members.split(|member| member.is_nan());
+    let mut forest = Forest::default();
+    for (at, mode) in modes.into_iter().map(|mode| mode as usize).enumerate() {
+        let test = match COMPARISONS.get(mode) {
+            Some((_, test)) => test(thresholds[at]),
+            None if mode == COMPARISONS.len() => {
+                forest.sets.push(sets.next().unwrap_or_default().to_vec());
+                Test::Member(forest.sets.len() - 1)
+            }
+            None => bail!(InvalidModel, "the mode {mode} is not known"),
+        };
+        let children = [
+            place(no[at], no_is_leaf[at]),
+            place(yes[at], yes_is_leaf[at]),
         ];
-        let [trees, ids, no, yes] = columns(node, names, modes.len())?;
-        let places: HashMap<_, _> = trees.iter().zip(ids).zip(0_i64..).collect();
-        let place = |tree: &i64, id: &i64| {
-            (places.get(&(tree, id)).copied())
-                .ok_or_else(|| error!(InvalidModel, "tree {tree} has no node {id}"))
+        forest.nodes.push(Some(branch(at, test, children)?));
+    }
+    for (&target, weight) in targets.iter().zip(weights) {
+        let (leaf, target) = (forest.nodes.len(), target as usize);
+        forest.votes.push(Vote {
+            leaf,
+            target,
+            weight,
+        });
+        forest.nodes.push(None);
+    }
+    let roots = node.required("tree_roots", Node::ints)?;
+    forest.roots.extend(roots.iter().map(|&root| root as usize));
+    Ok(forest)
+}
+
+/// Finds a node's position from its tree and its number.
+struct Directory {
+    /// Trees, numbers and positions, in ascending order.
+    entries: Vec<(i64, i64, usize)>,
+    last_found: usize,
+}
+
+impl Directory {
+    fn new(trees: &[i64], ids: &[i64]) -> Self {
+        let mut entries = Vec::from_iter((0..trees.len()).map(|at| (trees[at], ids[at], at)));
+        entries.sort();
+        Self {
+            entries,
+            last_found: 0,
+        }
+    }
+
+    fn find(&mut self, tree: i64, id: i64) -> Result<usize> {
+        // Numbers seldom have gaps, so within a tree there is no need to search.
+        let last_id = self.entries.get(self.last_found).map_or(0, |entry| entry.1);
+        let guess = self
+            .last_found
+            .wrapping_add(id.wrapping_sub(last_id) as usize);
+        self.last_found = match self.entries.get(guess) {
+            Some(entry) if (entry.0, entry.1) == (tree, id) => guess,
+            _ => (self
+                .entries
+                .binary_search_by_key(&(tree, id), |entry| (entry.0, entry.1)))
+            .map_err(|_| error!(InvalidModel, "tree {tree} has no node {id}"))?,
         };
-        let thresholds = numbers(node, &["nodes_values", "nodes_values_as_tensor"])?;
-        let mut forest = Self {
-            thresholds,
-            ..Self::default()
-        };
-        let mut seen = BTreeSet::new();
-        for (at, (mode, tree)) in modes.iter().zip(trees).enumerate() {
-            let code = MODES[..MEMBER].iter().position(|known| known == mode);
-            require!(
-                code.is_some() || mode == "LEAF",
-                "the mode {mode:?} is not known"
-            );
-            forest.roots.extend(seen.insert(tree).then_some(at as i64));
-            forest.modes.push(code.unwrap_or(0) as i64);
-            forest.children.push(match code {
-                Some(_) => [place(tree, &no[at])?, place(tree, &yes[at])?],
-                None => [at as i64; 2],
-            });
-        }
-        let [weights, exact, trees, ids, targets] =
-            ["weights", "weights_as_tensor", "treeids", "nodeids", "ids"]
-                .map(|name| format!("{prefix}_{name}"));
-        let weights = numbers(node, &[&weights, &exact])?;
-        let [trees, ids, targets] = columns(node, [&trees, &ids, &targets], weights.len())?;
-        for (at, weight) in weights.into_iter().enumerate() {
-            forest
-                .votes
-                .push((place(&trees[at], &ids[at])?, targets[at], weight));
-        }
-        Ok(forest)
+        Ok(self.entries[self.last_found].2)
     }
 
-    /// The most branches between a root and a leaf.
-    fn depth(&self) -> Result<usize> {
-        let (mut level, mut visits): (BTreeSet<_>, _) = (self.roots.iter().copied().collect(), 0);
-        let mut depth = 0;
-        loop {
-            visits += level.len();
-            require!(
-                visits <= 2 * self.children.len(),
-                "the nodes do not form trees"
-            );
-            let mut below = BTreeSet::new();
-            for place in level {
-                let children = self
-                    .children
-                    .get(place as usize)
-                    .ok_or_else(|| error!(InvalidModel, "there is no node {place}"))?;
-                below.extend(children.iter().filter(|&&child| child != place));
-            }
-            if below.is_empty() {
-                return Ok(depth);
-            }
-            (level, depth) = (below, depth + 1);
-        }
-    }
-
-    /// The feature that each node tests. `x` must have those of the branches.
-    fn features<'a>(&self, node: Node<'a>, x: Value<'a>) -> Result<&'a [i64]> {
-        let [features] = columns(node, ["nodes_featureids"], self.modes.len())?;
-        let nodes = (0..).zip(&self.children).zip(features);
-        let branches = nodes.filter(|&((place, children), _)| *children != [place; 2]);
-        let tested: BTreeSet<_> = branches.map(|(_, &feature)| feature).collect();
-        if let Some((&first, &last)) = tested.first().zip(tested.last()) {
-            require!(first >= 0, "a tree tests the feature {first}");
-            ensure!(
-                node.tracer.less(last, x.dim(1)),
-                InvalidInput,
-                "a tree tests the feature {last}, but the samples {x} have only {}",
-                node.tracer.at_hints(&x.dim(1))
-            );
-        }
-        Ok(features)
-    }
-
-    /// The leaf that each sample reaches in each tree.
-    fn leaves<'a>(&self, node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
-        let tracer = node.tracer;
-        let whole = |values: &[i64]| tracer.constant(Tensor::vector(values));
-        let real = |values: &[f64]| tracer.constant(Tensor::vector(values)).cast(x.dtype());
-        let features = whole(self.features(node, x)?);
-        let children = whole(self.children.as_flattened());
-        let modes = whole(&self.modes);
-        let thresholds = real(&self.thresholds);
-        let missing = node
-            .ints("nodes_missing_value_tracks_true")
-            .filter(|flags| flags.iter().any(|&flag| flag != 0));
-        let count = self.modes.len();
-        require!(
-            self.thresholds.len() == count && missing.is_none_or(|flags| flags.len() == count),
-            "each of the {count} nodes should have one threshold and one way for missing values"
-        );
-        let testers = (0..)
-            .zip(&self.modes)
-            .filter(|(_, mode)| **mode == MEMBER as i64);
-        let (owners, members): (Vec<i64>, Vec<f64>) = testers
-            .zip(&self.sets)
-            .flat_map(|((owner, _), set)| set.iter().map(move |&member| (owner, member)))
-            .unzip();
-        let used: BTreeSet<_> = self.modes.iter().copied().collect();
-
-        let roots = whole(&self.roots).broadcast_to(&[x.dim(0), self.roots.len().into()]);
-        let end = tracer.scan(&self.depth()?.into(), vec![roots], |_, state| {
-            let places = state[0];
-            let feature = x.take_along_axis(1, features.gather(0, places));
-            let threshold = thresholds.gather(0, places);
-            let test = |mode: i64| match mode {
-                0 => feature.less_equal(threshold),
-                1 => feature.less(threshold),
-                2 => feature.greater_equal(threshold),
-                3 => feature.greater(threshold),
-                4 => feature.equal(threshold),
-                5 => !feature.equal(threshold),
-                _ => (places.unsqueeze(2).equal(whole(&owners))
-                    & feature.unsqueeze(2).equal(real(&members)))
-                .reduce(Reduction::Max, &[2]),
-            };
-            let holds = used.iter().fold(None, |others, &mode| {
-                Some(others.map_or(test(mode), |others: Value| {
-                    test(mode).only_if(modes.gather(0, places).equal(mode), others)
-                }))
-            });
-            let mut holds = holds.unwrap_or_else(|| test(0));
-            if let Some(flags) = missing {
-                holds =
-                    holds | (feature.is_nan() & whole(flags).gather(0, places).cast(DType::Bool));
-            }
-            Ok(Iteration {
-                state: vec![children.gather(0, places * 2 + holds.cast(DType::I64))],
-                results: Vec::new(),
-            })
-        })?;
-        Ok(end.state[0])
-    }
-
-    /// `[samples, targets]`.
-    fn scores<'a>(&self, node: Node<'a>, targets: usize, combine: Reduction) -> Result<Value<'a>> {
-        let (x, tracer) = (samples(node)?, node.tracer);
-        require!(
-            self.votes
-                .iter()
-                .all(|vote| (0..targets as i64).contains(&vote.1)),
-            "a leaf votes for no target"
-        );
-        let (leaves, voted): (Vec<_>, Vec<_>) =
-            self.votes.iter().map(|vote| (vote.0, vote.1)).unzip();
-        let [leaves, voted] = [leaves, voted].map(|values| tracer.constant(Tensor::vector(values)));
-        let weights = tracer.constant(Tensor::vector(Vec::from_iter(
-            self.votes.iter().map(|vote| vote.2),
-        )));
-        let nothing = combine.identity(x.dtype());
-        let reduction = if combine == Reduction::Mean {
-            Reduction::Sum
-        } else {
-            combine
-        };
-        let blank = tracer
-            .constant(nothing)
-            .broadcast_to(&[self.children.len().into(), targets.into()]);
-        let votes = blank.flatten().scatter(
-            blank.ravel_index(&[leaves, voted]),
-            weights.cast(x.dtype()),
-            Some(reduction),
-        );
-        let scores = votes
-            .reshape(&blank.shape())
-            .folded()
-            .gather(0, self.leaves(node, x)?)
-            .reduce(combine, &[1]);
-        let scores = scores.replace_if(scores.equal(nothing.to_f64()), 0);
-        let base = table(node, &["base_values", "base_values_as_tensor"]);
-        Ok(base.map_or(scores, |(base, _)| {
-            scores + base.cast(x.dtype()).flatten().resized(0, targets)
-        }))
+    /// The node of each tree that is listed first, in the order of the list.
+    fn roots(&self) -> Vec<usize> {
+        let trees = self.entries.chunk_by(|first, second| first.0 == second.0);
+        let mut roots =
+            Vec::from_iter(trees.filter_map(|tree| tree.iter().map(|entry| entry.2).min()));
+        roots.sort();
+        roots
     }
 }
 
-const AGGREGATES: [Reduction; 4] = [
-    Reduction::Mean,
-    Reduction::Sum,
-    Reduction::Min,
-    Reduction::Max,
-];
+/// From the attributes of the older operators, whose votes are named by `prefix`.
+fn named(node: Node, prefix: &str) -> Result<Forest> {
+    let modes = node.required("nodes_modes", Node::texts)?;
+    let thresholds = numbers(node, "nodes_values")?;
+    let branch = branches(node, modes.len(), thresholds.len())?;
+    let [trees, ids] = columns(node, ["nodes_treeids", "nodes_nodeids"], modes.len())?;
+    let [no, yes] = columns(
+        node,
+        ["nodes_falsenodeids", "nodes_truenodeids"],
+        modes.len(),
+    )?;
+    let mut directory = Directory::new(trees, ids);
+    let mut forest = Forest {
+        roots: directory.roots(),
+        bias: numbers(node, "base_values")?,
+        ..Forest::default()
+    };
+    for (at, mode) in modes.iter().enumerate() {
+        forest
+            .nodes
+            .push(match COMPARISONS.iter().find(|(name, _)| name == mode) {
+                Some((_, test)) => {
+                    let children = [
+                        directory.find(trees[at], no[at])?,
+                        directory.find(trees[at], yes[at])?,
+                    ];
+                    Some(branch(at, test(thresholds[at]), children)?)
+                }
+                None if mode == "LEAF" => None,
+                None => bail!(InvalidModel, "the mode {mode:?} is not known"),
+            });
+    }
+
+    let weights = numbers(node, &format!("{prefix}_weights"))?;
+    let [trees, ids, targets] =
+        ["treeids", "nodeids", "ids"].map(|name| format!("{prefix}_{name}"));
+    let [trees, ids, targets] = columns(node, [&trees, &ids, &targets], weights.len())?;
+    for (at, weight) in weights.into_iter().enumerate() {
+        let (leaf, target) = (directory.find(trees[at], ids[at])?, targets[at] as usize);
+        forest.votes.push(Vote {
+            leaf,
+            target,
+            weight,
+        });
+    }
+    Ok(forest)
+}
+
+/// `[samples, targets]`.
+fn scores<'a>(
+    node: Node<'a>,
+    forest: impl FnOnce() -> Result<Forest>,
+    targets: usize,
+    reduction: Reduction,
+) -> Result<Value<'a>> {
+    let (x, tracer) = (samples(node)?, node.tracer);
+    let (features, kernel) = Arc::unwrap_or_clone(node.cached(|| {
+        let forest = forest()?;
+        Ok((
+            forest.features(),
+            forest.kernel(x.dtype(), targets, reduction)?,
+        ))
+    })?);
+    ensure!(
+        !tracer.less(x.dim(1), features),
+        InvalidInput,
+        "a tree tests the feature {}, but the samples {x} have only {}",
+        features - 1,
+        tracer.at_hints(&x.dim(1))
+    );
+    let ty = TensorType::new(x.dtype(), [x.dim(0), targets.into()]);
+    Ok(tracer.call(kernel, &[x], &[ty])[0])
+}
 
 pub fn ensemble(node: Node) -> Result<Value> {
     let code = node.int("aggregate_function", 1);
-    let combine = AGGREGATES
+    let reduction = AGGREGATES
         .get(code as usize)
         .ok_or_else(|| error!(InvalidModel, "aggregate_function is {code}"))?;
-    let scores =
-        Forest::indexed(node)?.scores(node, node.positive("n_targets", None)?, *combine)?;
+    let scores = scores(
+        node,
+        || indexed(node),
+        node.positive("n_targets", None)?,
+        *reduction,
+    )?;
     Ok(transformed(node, scores)?.cast(node.dtype_of(0)))
 }
 
 pub fn regressor(node: Node) -> Result<Value> {
-    let combine = match node.choice("aggregate_function", &["SUM", "AVERAGE", "MIN", "MAX"])? {
+    let reduction = match node.choice("aggregate_function", &["SUM", "AVERAGE", "MIN", "MAX"])? {
         "SUM" => Reduction::Sum,
         "AVERAGE" => Reduction::Mean,
         "MIN" => Reduction::Min,
         _ => Reduction::Max,
     };
-    let scores =
-        Forest::named(node, "target")?.scores(node, node.positive("n_targets", None)?, combine)?;
+    let targets = node.positive("n_targets", None)?;
+    let forest = || {
+        let mut forest = named(node, "target")?;
+        // onnxruntime counts only a leaf's first vote for a lone target, and skl2onnx relies on that.
+        if targets == 1 {
+            forest.votes.sort_by_key(|vote| vote.leaf);
+            forest.votes.dedup_by_key(|vote| vote.leaf);
+        }
+        Ok(forest)
+    };
+    let scores = scores(node, forest, targets, reduction)?;
     Ok(transformed(node, scores)?.cast(DType::F32))
 }
 
 pub fn classifier(node: Node) -> Result<Vec<Item>> {
-    let forest = Forest::named(node, "class")?;
+    let scores = |classes| scores(node, || named(node, "class"), classes, Reduction::Sum);
     let classes = listed(node, &["classlabels_int64s", "classlabels_strings"])
         .map_or(0, |labels| labels.count());
-    if classes != 2 || forest.votes.iter().any(|vote| vote.1 != 0) {
-        return classified(node, forest.scores(node, classes, Reduction::Sum)?);
+    let voted = node.ints("class_ids").unwrap_or_default();
+    if classes != 2 || voted.iter().any(|&class| class != 0) {
+        return classified(node, scores(classes)?);
     }
     // Two classes may have one score: a margin if a vote is negative or the logistic function is
     // still to come, and else a probability.
-    let second = forest.scores(node, 1, Reduction::Sum)?;
-    let is_margin = transform(node)? == "LOGISTIC" || forest.votes.iter().any(|vote| vote.2 < 0.0);
-    classified(
-        node,
-        node.tracer
-            .concat(&[if is_margin { -second } else { 1.0 - second }, second], 1),
-    )
+    let second = scores(1)?;
+    let is_margin = transform(node)? == "LOGISTIC"
+        || numbers(node, "class_weights")?
+            .iter()
+            .any(|&weight| weight < 0.0);
+    let first = if is_margin { -second } else { 1.0 - second };
+    classified(node, node.tracer.concat(&[first, second], 1))
 }

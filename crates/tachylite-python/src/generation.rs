@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
+use tachylite::GenerationOptions;
 use tachylite::text::{self, Message, Speech};
-use tachylite::{GenerationOptions, Options};
 
-use crate::session::{self, Cancellation};
+use crate::session::Cancellation;
+use crate::settings::TextSettings;
 use crate::value::Tensor;
 use crate::{raise, signals};
 
@@ -128,11 +129,11 @@ impl TextModel {
     fn new(
         py: Python<'_>,
         path: PathBuf,
-        settings: session::Settings,
+        settings: TextSettings,
         template_variables: Option<String>,
     ) -> PyResult<Self> {
         signals::run_in_background(py, move || {
-            let mut model = text::TextModel::load(path, &settings.amend(Options::new())?)?;
+            let mut model = text::TextModel::load(path, &settings.options()?)?;
             if let Some(json) = template_variables {
                 model.set_template_variables(&json)?;
             }

@@ -7,7 +7,7 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
 
-use crate::{Error, InvalidInput, raise};
+use crate::errors::{Error, InvalidArgument, raise};
 
 /// By onnxruntime's numbers for them.
 const LEVELS: [LevelFilter; 5] = [
@@ -43,6 +43,6 @@ fn filter() -> &'static reload::Handle<LevelFilter, Registry> {
 #[pyfunction]
 pub fn set_default_logger_severity(severity: usize) -> PyResult<()> {
     let level = (LEVELS.get(severity))
-        .ok_or_else(|| InvalidInput::new_err(format!("a severity is 0 to 4, not {severity}")))?;
+        .ok_or_else(|| InvalidArgument::new_err(format!("a severity is 0 to 4, not {severity}")))?;
     set_level(*level)
 }

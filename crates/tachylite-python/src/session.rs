@@ -5,10 +5,15 @@ use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use tachylite::{Error, ErrorKind, Extent, Model, Options, Precision, Target, Value};
+use pyo3::types::{PyDict, PyList};
+use tachylite::compat::{self, Location, RunControl};
+use tachylite::{Error, ErrorKind, KernelProfile, Model, Options, Precision, Value};
 
+use crate::errors::{InvalidArgument, raise, raise_from_loading};
+use crate::port::Port;
+use crate::settings::Settings;
+use crate::signals;
 use crate::value::{self, Tensor};
-use crate::{InvalidInput, raise, signals};
 
 #[derive(FromPyObject)]
 enum Source {
@@ -25,106 +30,6 @@ fn load_again(path: &Path, digest: u128) -> tachylite::Result<Model> {
         return Err(Error::new(ErrorKind::InvalidModel, message));
     }
     Ok(model)
-}
-
-/// Read from the attributes of the package's `Settings`. What is `None` stays as the model was saved.
-#[derive(FromPyObject)]
-pub struct Settings {
-    targets: Option<String>,
-    precision: Option<String>,
-    keep_precision: Vec<String>,
-    threads: usize,
-    optimize: bool,
-    offload_copy: Option<bool>,
-    weight_budget: Option<u64>,
-    dims: BTreeMap<String, usize>,
-    pin_nodes: BTreeMap<String, usize>,
-    pin_operators: BTreeMap<String, usize>,
-}
-
-impl Settings {
-    pub fn amend(self, mut options: Options) -> tachylite::Result<Options> {
-        let configure = |mut target: Target| {
-            if let Some(enabled) = self.offload_copy {
-                target = target.offload_copy(enabled);
-            }
-            if let Some(bytes) = self.weight_budget {
-                target = target.weight_budget(bytes);
-            }
-            target.threads(self.threads)
-        };
-        let targets = match &self.targets {
-            Some(list) => Target::parse_list(list)?,
-            None => options.get_targets(),
-        };
-        options = options.targets(targets.into_iter().map(configure));
-        if let Some(precision) = self.precision {
-            options = options.precision(precision.parse()?);
-        }
-        for name in self.keep_precision {
-            options = options.keep_precision(name);
-        }
-        if !self.optimize {
-            options = options.optimize(false);
-        }
-        for (name, size) in self.dims {
-            options = options.dim(name, size);
-        }
-        for (name, target_id) in self.pin_nodes {
-            options = options.pin_node(name, target_id);
-        }
-        for (name, target_id) in self.pin_operators {
-            options = options.pin_operator(name, target_id);
-        }
-        Ok(options)
-    }
-}
-
-#[derive(IntoPyObject)]
-enum Size {
-    Fixed(usize),
-    Named(String),
-}
-
-#[pyclass(frozen, module = "tachylite._native")]
-pub struct Port(tachylite::Port);
-
-#[pymethods]
-impl Port {
-    #[getter]
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    #[getter]
-    fn dtype(&self) -> Option<&'static str> {
-        self.0.dtype().map(tachylite::DType::name)
-    }
-
-    #[getter]
-    fn shape(&self) -> Vec<Option<Size>> {
-        let size = |extent: &Extent| match extent {
-            Extent::Fixed(size) => Some(Size::Fixed(*size)),
-            Extent::Named(name) => Some(Size::Named(name.clone())),
-            _ => None,
-        };
-        self.0
-            .shape()
-            .unwrap_or_default()
-            .iter()
-            .map(size)
-            .collect()
-    }
-
-    #[getter]
-    fn is_sequence(&self) -> bool {
-        self.0.is_sequence()
-    }
-
-    #[getter]
-    fn is_optional(&self) -> bool {
-        self.0.is_optional()
-    }
 }
 
 fn ports(ports: &[tachylite::Port]) -> Vec<Port> {
@@ -169,7 +74,7 @@ impl Session {
     }
 
     fn values(&self, inputs: &[Bound<'_, PyAny>]) -> PyResult<Vec<Value>> {
-        let inputs = inputs.iter().zip(self.session.model().inputs());
+        let inputs = inputs.iter().zip(self.session.inputs());
         inputs
             .map(|(object, port)| value::from_python(object, port))
             .collect()
@@ -180,17 +85,27 @@ impl Session {
 impl Session {
     #[new]
     fn new(py: Python<'_>, source: Source, settings: Settings) -> PyResult<Self> {
-        let open = move || {
+        signals::run_in_background(py, move || {
             let model = match source {
-                Source::Bytes(bytes) => Model::from_bytes(&*bytes),
-                Source::Path(path) => Model::load(path),
+                Source::Bytes(bytes) => settings.config.read(bytes.to_vec()),
+                Source::Path(path) => settings.config.load(path),
                 Source::Pickled(path, digest) => load_again(&path, digest),
             };
-            let model = model?;
-            let options = settings.amend(model.options())?;
-            Self::open(model, options)
-        };
-        signals::run_in_background(py, open)
+            match model {
+                Ok(model) => Self::open(model.clone(), settings.options(&model)?).map(Ok),
+                Err(error) => Ok(Err(error)),
+            }
+        })?
+        .map_err(raise_from_loading)
+    }
+
+    /// A session of the same model and options, on the targets that `settings` ask for.
+    fn retargeted(&self, py: Python<'_>, settings: Settings) -> PyResult<Self> {
+        let (model, earlier) = (self.session.model().clone(), self.options.clone());
+        signals::run_in_background(py, move || {
+            let targets = settings.options(&model)?.get_targets();
+            Self::open(model, earlier.targets(targets))
+        })
     }
 
     /// A session of the same model and options that shares nothing else with this one.
@@ -210,7 +125,7 @@ impl Session {
 
     fn calibrated(&self, py: Python<'_>, samples: Vec<Vec<Bound<'_, PyAny>>>) -> PyResult<Self> {
         if self.options.get_precision() != Precision::Int8 {
-            return Err(InvalidInput::new_err(
+            return Err(InvalidArgument::new_err(
                 "calibration is for the precision int8",
             ));
         }
@@ -231,12 +146,16 @@ impl Session {
         self.session.model().files_have_changed()
     }
 
+    fn has_external_data(&self) -> bool {
+        self.session.model().has_external_data()
+    }
+
     fn digest(&self, py: Python<'_>) -> Option<u128> {
         py.detach(|| self.session.model().digest())
     }
 
     fn inputs(&self) -> Vec<Port> {
-        ports(self.session.model().inputs())
+        ports(self.session.inputs())
     }
 
     fn defaults(&self) -> Vec<Port> {
@@ -245,6 +164,30 @@ impl Session {
 
     fn outputs(&self) -> Vec<Port> {
         ports(self.session.model().outputs())
+    }
+
+    fn inferred_outputs(&self, py: Python<'_>) -> Vec<Port> {
+        ports(py.detach(|| self.session.inferred_outputs()))
+    }
+
+    /// The keywords of the package's `ModelMetadata`.
+    fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let metadata = self.session.model().metadata().map_err(raise)?;
+        let fields = PyDict::new(py);
+        fields.set_item("producer_name", metadata.producer_name)?;
+        fields.set_item("domain", metadata.domain)?;
+        // That is how onnxruntime says that there is none.
+        fields.set_item("version", metadata.version.unwrap_or(i64::MAX))?;
+        fields.set_item("description", metadata.description)?;
+        fields.set_item("graph_name", metadata.graph_name)?;
+        fields.set_item("graph_description", metadata.graph_description)?;
+        fields.set_item("custom_metadata_map", metadata.properties)?;
+        Ok(fields)
+    }
+
+    fn providers(&self) -> Vec<(String, BTreeMap<String, String>)> {
+        let providers = compat::providers_of(&self.session).into_iter();
+        Vec::from_iter(providers.map(|provider| (provider.name, provider.options)))
     }
 
     fn cache_pairs(&self) -> Vec<(&str, &str)> {
@@ -277,23 +220,52 @@ impl Session {
         py.detach(|| self.session.save(path)).map_err(raise)
     }
 
+    /// Gives the outputs at some positions. `on_device` says where each is wanted, unless that is left
+    /// to the targets. `profile` gets the name, node, target and seconds of each kernel.
+    #[allow(clippy::too_many_arguments)]
     fn run(
         &self,
         py: Python<'_>,
         inputs: Vec<Bound<'_, PyAny>>,
+        positions: Vec<usize>,
+        on_device: Option<Vec<bool>>,
         cancellation: Option<&Cancellation>,
         is_main_thread: bool,
+        profile: Option<&Bound<'_, PyList>>,
     ) -> PyResult<Vec<Py<PyAny>>> {
         let inputs = self.values(&inputs)?;
-        let run = |cancellation: &_| self.session.run_interruptible(&inputs, cancellation);
-        let outputs = match (cancellation.map(|given| given.0.clone()), is_main_thread) {
-            (given, true) => signals::run_cancellable(py, &given.unwrap_or_default(), run)?,
-            (Some(given), false) => py.detach(|| run(&given)).map_err(raise)?,
-            (None, false) => (py.detach(|| self.session.run_ordered(&inputs))).map_err(raise)?,
+        let location = |number| match on_device.as_ref().and_then(|all| all.get(number)) {
+            None => Location::Default,
+            Some(false) => Location::Host,
+            Some(true) => Location::Device,
         };
-        outputs
-            .into_iter()
-            .map(|output| value::to_python(py, output))
-            .collect()
+        let outputs = Vec::from_iter(positions.into_iter().zip((0..).map(location)));
+        let mut kernels = profile.map(|_| Vec::new());
+        let mut run = |cancellation: Option<&_>| {
+            let control = RunControl {
+                cancellation,
+                interruptible: cancellation.is_some(),
+                profile: kernels.as_mut(),
+            };
+            compat::run(&self.session, &inputs, &outputs, control)
+        };
+        let outputs = if is_main_thread {
+            signals::run_cancellable(py, &Cancellation::or_new(cancellation), |it| run(Some(it)))?
+        } else {
+            (py.detach(|| run(cancellation.map(|given| &given.0)))).map_err(raise)?
+        };
+        if let Some((list, kernels)) = profile.zip(kernels) {
+            for KernelProfile {
+                name,
+                node,
+                target,
+                duration,
+                ..
+            } in kernels
+            {
+                list.append((name, node, target, duration.as_secs_f64()))?;
+            }
+        }
+        value::all_to_python(py, outputs)
     }
 }

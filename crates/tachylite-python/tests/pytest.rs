@@ -6,6 +6,19 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let copy = to.join(entry.file_name());
+        match entry.file_type()?.is_dir() {
+            true => copy_folder(&entry.path(), &copy)?,
+            false => drop(fs::copy(entry.path(), copy)?),
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn the_python_package_passes_its_tests() -> io::Result<()> {
     let Some(python) = env::var_os("TACHYLITE_PYTHON") else {
@@ -17,13 +30,7 @@ fn the_python_package_passes_its_tests() -> io::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let site = tempfile::tempdir()?;
     let package = site.path().join("tachylite");
-    fs::create_dir(&package)?;
-    for entry in fs::read_dir(root.join("python/tachylite"))? {
-        let entry = entry?;
-        if entry.file_type()?.is_file() {
-            fs::copy(entry.path(), package.join(entry.file_name()))?;
-        }
-    }
+    copy_folder(&root.join("python/tachylite"), &package)?;
     let library = format!("{DLL_PREFIX}tachylite_python{DLL_SUFFIX}");
     let module = if cfg!(windows) {
         "_native.pyd"

@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from models import ADD, X, model
 
 import tachylite
 from tachylite import backend
@@ -21,20 +22,6 @@ from tachylite._arrays import to_array, to_tensor
 
 CASES = Path(__file__).parents[3] / "tests/cases"
 ATTENTION = CASES / "dynamic_batch_and_sequence_self_attention"
-
-
-def model(graph: str, opset: int = 21) -> bytes:
-    header = f'<ir_version: 10, opset_import: ["": {opset}]>'
-    parsed = onnx.parser.parse_model(f"{header} graph {graph}")
-    data: bytes = parsed.SerializeToString()
-    return data
-
-
-ADD = model(
-    "(float[n, 2] x, float[2] y = {1, 2}) => (float[n, 2] sum, float[n, 2] minus) "
-    "{ sum = Add(x, y) minus = Neg(x) }"
-)
-X = np.array([[10, 20], [30, 40]], np.float32)
 
 
 def tensor(number: int, kind: str) -> np.typing.NDArray[Any]:
@@ -236,13 +223,13 @@ def test_an_endless_loop_is_terminated() -> None:
 
 
 def test_another_gpus_provider_means_the_best_device_and_warns_if_there_is_none(
-    recwarn: pytest.WarningsRecorder,
+    capfd: pytest.CaptureFixture[str],
 ) -> None:
     providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
     session = tachylite.InferenceSession(ADD, providers=providers)
     assert session.get_providers() == tachylite.get_available_providers()
     assert tachylite.get_device() == ("CPU" if session.targets == ["cpu"] else "GPU")
-    assert len(recwarn) == (session.targets == ["cpu"])
+    assert ("no GPU" in capfd.readouterr().err) == (session.targets == ["cpu"])
 
 
 def test_the_engines_warnings_are_shown_unless_they_are_turned_off(

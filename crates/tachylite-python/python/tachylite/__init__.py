@@ -5,55 +5,25 @@
 >>> (scores,) = session.run(None, {"pixels": pixels})
 """
 
-from tachylite._arrays import Buffer
-from tachylite._decoder import Completion, Decoder, GenerationOptions, KernelProfile
-from tachylite._native import VERSION as __version__
-from tachylite._native import (
-    Cancelled,
-    DeviceError,
-    Error,
-    InvalidInput,
-    InvalidModel,
-    Unsupported,
-    set_default_logger_severity,
-)
-from tachylite._session import InferenceSession, NodeArg
-from tachylite._settings import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-)
-from tachylite._state import State
-from tachylite._text import Chat, Reply, Speech, TextModel
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Buffer",
-    "Cancelled",
-    "Chat",
-    "Completion",
-    "Decoder",
-    "DeviceError",
-    "Error",
-    "ExecutionMode",
-    "GenerationOptions",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "InvalidInput",
-    "InvalidModel",
-    "KernelProfile",
-    "NodeArg",
-    "Reply",
-    "RunOptions",
-    "SessionOptions",
-    "Speech",
-    "State",
-    "TextModel",
-    "Unsupported",
-    "__version__",
-    "get_available_providers",
-    "get_device",
-    "set_default_logger_severity",
-]
+from tachylite._native import VERSION as __version__  # noqa: F401
+
+if TYPE_CHECKING:
+    from tachylite import capi as capi
+    from tachylite._api import *  # noqa: F403
+else:
+    # Importing the API imports NumPy, which `python -m tachylite` must not have to wait for.
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            api = import_module("tachylite._api")
+            globals().update({public: getattr(api, public) for public in api.__all__})
+            globals()["__all__"] = [*api.__all__, "__version__"]
+            import_module("tachylite.capi")
+        if name not in globals():
+            raise AttributeError(f"module 'tachylite' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -7,8 +7,10 @@ from typing import Self, TypedDict, Unpack
 
 from tachylite import _native
 from tachylite._arrays import Array, to_array
-from tachylite._session import Feed, InferenceSession
-from tachylite._settings import RunOptions, cancellation_of
+from tachylite._errors import InvalidInput
+from tachylite._options import RunOptions, cancellation_of
+from tachylite._runner import Feed
+from tachylite._session import InferenceSession
 from tachylite._state import check_process, named_tensors
 
 
@@ -67,7 +69,7 @@ Steps = Iterable[tuple["Decoder", Iterable[int]]]
 def native_steps(steps: Steps) -> list[tuple[_native.Decoder, list[int]]]:
     pairs = [(decoder._checked, list(tokens)) for decoder, tokens in steps]
     if len({id(decoder) for decoder, _ in pairs}) < len(pairs):
-        raise _native.InvalidInput("a decoder is in the batch twice; fork it")
+        raise InvalidInput("a decoder is in the batch twice; fork it")
     return pairs
 
 
@@ -89,9 +91,9 @@ class Decoder:
         *,
         context_length: int | None = None,
     ) -> None:
-        session._survive_fork()
-        tensors = named_tensors(inputs or {}, session._session)
-        self._decoder, self._process = _native.Decoder(session._session, tensors), os.getpid()
+        native = session._sess.native
+        tensors = named_tensors(inputs or {}, native)
+        self._decoder, self._process = _native.Decoder(native, tensors), os.getpid()
         if context_length is not None:
             self.context_length = context_length
 

@@ -2,57 +2,46 @@
 
 import copy
 import os
-import tempfile
-import threading
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from tachylite import _native
-from tachylite._arrays import TYPES, Buffer, from_value, to_tensor, to_value
+from tachylite._arrays import Buffer, from_value, to_tensor
+from tachylite._binding import IOBinding
+from tachylite._devices import OrtEpDevice, OrtMemoryInfo, ep_device
+from tachylite._environment import without_effect
+from tachylite._errors import InvalidArgument, InvalidValue, ModelLoadCanceled
+from tachylite._optimized import write_optimized
+from tachylite._options import GraphOptimizationLevel, Provider, RunOptions, SessionOptions
+from tachylite._ports import ModelMetadata, NodeArg, describe
+from tachylite._profile import Profile
+from tachylite._runner import Feed, Runner
 from tachylite._settings import (
-    GraphOptimizationLevel,
-    Provider,
-    RunOptions,
-    SessionOptions,
+    PRECISION_ENTRY,
+    TARGETS_ENTRY,
+    Config,
+    ProviderOptions,
     Settings,
-    cancellation_of,
-    provider_of,
-    targets_for,
+    provider_list,
+    target_list,
 )
 from tachylite._state import State, named_tensors
+from tachylite._values import OrtValue
 
-Feed = Mapping[str, object]
-
-Source = bytes | str | tuple[str, int]
-"""A model's contents, its path, or its path and the digest of what its files must hold."""
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output as the model declares it."""
+class Attribute(Generic[T]):
+    """A property that a subclass may overwrite, as it may onnxruntime's plain attributes."""
 
-    name: str
-    type: str
-    """Such as `tensor(float)`."""
-    shape: list[int | str | None]
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
 
-
-def describe(port: _native.Port) -> NodeArg:
-    kind = f"tensor({TYPES[port.dtype][1] if port.dtype else 'undefined'})"
-    kind = f"seq({kind})" if port.is_sequence else kind
-    return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, port.shape)
-
-
-def in_order(feed: Feed, session: _native.Session) -> list["_native.Value"]:
-    ports = session.inputs()
-    missing = [port.name for port in ports if port.name not in feed and not port.is_optional]
-    if missing:
-        raise _native.InvalidInput(f"the inputs {missing} are missing")
-    return [to_value(feed.get(port.name), port) for port in ports]
+    def __get__(self, instance: object, owner: type) -> T:
+        return cast(T, self) if instance is None else self.compute(instance)
 
 
 class InferenceSession:
@@ -64,7 +53,7 @@ class InferenceSession:
         path_or_bytes: an ONNX file or a saved model, or its contents.
         sess_options: threads, optimisation and fixed dimensions, as onnxruntime takes them.
         providers: the CPU if `CPUExecutionProvider` comes first, or else the best device.
-        provider_options: ignored.
+        provider_options: a dictionary for each provider, in which `device_id` picks the GPU.
         targets: instead of providers, `"gpu,cpu"` or `["gpu", "cpu"]`, say. Each must be there.
         precision: `"f32"`, `"f16"`, `"bf16"`, `"int8"` or `"int4"`, instead of the model's own.
         keep_precision: the names of nodes that stay in the model's own types.
@@ -73,6 +62,7 @@ class InferenceSession:
         weight_budget: the most bytes of weights that each GPU may hold.
         pin_nodes: for names of nodes, the position in `targets` to run them on.
         pin_operators: the same for types of operators.
+        kwargs: as in onnxruntime, any other keyword is accepted.
     """
 
     def __init__(
@@ -80,7 +70,7 @@ class InferenceSession:
         path_or_bytes: str | bytes | os.PathLike[str],
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
-        provider_options: Sequence[Mapping[str, object]] | None = None,
+        provider_options: ProviderOptions | None = None,
         *,
         targets: str | Sequence[str] | None = None,
         precision: str | None = None,
@@ -90,58 +80,49 @@ class InferenceSession:
         weight_budget: int | None = None,
         pin_nodes: Mapping[str, int] | None = None,
         pin_operators: Mapping[str, int] | None = None,
+        **kwargs: Any,  # noqa: ANN401
     ) -> None:
+        start = time.time_ns()
         if targets is not None and providers:
-            raise _native.InvalidInput("give providers or targets, not both")
-        if targets is None:
-            targets = targets_for(providers)
-        elif not isinstance(targets, str):
-            targets = ",".join(targets)
+            raise InvalidArgument("give providers or targets, not both")
         options = sess_options or SessionOptions()
-        settings = Settings(
-            targets=targets,
-            precision=precision,
-            keep_precision=copy.copy(keep_precision),
+        own = {TARGETS_ENTRY: target_list(targets), PRECISION_ENTRY: precision}
+        config = Config(
+            providers=provider_list(providers, provider_options)
+            or provider_list(options._providers, None),
+            entries=options._entries | {key: it for key, it in own.items() if it is not None},
             threads=options.intra_op_num_threads,
-            optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            unoptimized=options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL,
+            dims=dict(options._dims),
+            initializers={name: to_tensor(it) for name, it in options._initializers.items()},
+            external_files=options._external_files,
+        )
+        settings = Settings(
+            config=config,
+            keep_precision=copy.copy(keep_precision),
             offload_copy=offload_copy,
             weight_budget=weight_budget,
-            dims=dict(options._dims),
             pin_nodes=dict(pin_nodes or {}),
             pin_operators=dict(pin_operators or {}),
         )
+        # Libraries read these of onnxruntime's private attributes, and the properties below.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options = options
         # A pickle may be opened in another folder.
-        source = path_or_bytes
-        self._source: Source = source if isinstance(source, bytes) else str(Path(source).absolute())
-        self._settings = settings
-        session = _native.Session(self._source, settings)
+        source = (
+            str(Path(self._model_path).absolute()) if self._model_path else self._model_bytes or b""
+        )
+        self._sess = Runner(source, settings)
+        if options._is_load_cancelled:
+            raise ModelLoadCanceled("loading was cancelled")
         if calibration is not None:
-            session = session.calibrated([in_order(feed, session) for feed in calibration])
-        self._adopt(session, is_calibrated=calibration is not None)
-
-    def __getstate__(self) -> tuple[Source, Settings]:
-        if self._is_calibrated or self._session.files_have_changed():
-            with tempfile.TemporaryDirectory() as folder:
-                file = Path(folder) / "model.tachy"
-                self.save(file)
-                return file.read_bytes(), self._settings
-        if isinstance(self._source, str) and (digest := self._session.digest()) is not None:
-            self._source = self._source, digest
-        return self._source, self._settings
-
-    def __setstate__(self, state: tuple[Source, Settings]) -> None:
-        self._source, self._settings = state
-        self._adopt(_native.Session(*state), is_calibrated=False)
-
-    def _adopt(self, session: _native.Session, *, is_calibrated: bool) -> None:
-        self._session = session
-        # Then the source alone does not give the same session again.
-        self._is_calibrated = is_calibrated
-        self._inputs = {port.name for port in self._session.inputs()}
-        self._outputs = [port.name for port in self._session.outputs()]
-        # One for each set of initializers that runs have overridden.
-        self._variants = {frozenset[str](): self._session}
-        self._process = os.getpid()
+            self._sess.calibrate(calibration)
+        if options.optimized_model_filepath:
+            disabled = kwargs.get("disabled_optimizers") or ()
+            write_optimized(source, self._sess.native, options, disabled)
+        if options.enable_profiling:
+            self._sess.profile = Profile(options.profile_file_prefix, start)
 
     def run(
         self,
@@ -149,84 +130,172 @@ class InferenceSession:
         input_feed: Feed,
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """The named outputs, or all. Sequences are lists, and empty optionals are `None`.
+        """The named outputs, or all. Nothing is computed that they do not need.
 
-        Inputs are read where they are, so they must not be written until this returns.
-        Ctrl-C stops the run, and the session can be used again.
+        Sequences are lists, maps are dictionaries, and empty optionals are `None`. Inputs are read
+        where they are, so they must not be written until this returns. Ctrl-C stops the run, and
+        the session can be used again.
         """
-        self._survive_fork()
-        for name in output_names or ():
-            if name not in self._outputs:
-                raise _native.InvalidInput(f"no output {name!r}: the model has {self._outputs}")
-        session = self._variant(frozenset(input_feed.keys() - self._inputs))
-        inputs = in_order(input_feed, session)
-        is_main_thread = threading.get_ident() == threading.main_thread().ident
-        values = session.run(inputs, cancellation_of(run_options), is_main_thread)
-        outputs = dict(zip(self._outputs, values, strict=True))
-        return [from_value(outputs[name]) for name in output_names or self._outputs]
+        return list(map(from_value, self._sess.run(output_names, input_feed, run_options)))
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As `run`, but the outputs are `OrtValue`s."""
+        outputs = self._sess.run(output_names, input_dict_ort_values, run_options)
+        return [OrtValue(from_value(output)) for output in outputs]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error)`.
+
+        The error is the message of a failure, or else empty.
+        """
+        self._sess.plain.check_complete(input_feed)
+        arguments = list(output_names or ()), dict(input_feed), run_options
+
+        def finish(future: Any) -> None:  # noqa: ANN401
+            if error := future.exception():
+                callback([], user_data, str(error) or repr(error))
+            else:
+                callback(future.result(), user_data, "")
+
+        future = self._sess.background().submit(InferenceSession.run, self, *arguments)
+        future.add_done_callback(finish)
+
+    def io_binding(self) -> IOBinding:
+        """An empty binding for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Computes the bound outputs from the bound inputs."""
+        if iobinding._runner is not self._sess:
+            raise InvalidValue("the binding belongs to another session")
+        iobinding._run(run_options)
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: DTypeLike | int,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        """A tensor of zeros, which any session takes."""
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
 
     def cache_pairs(self) -> list[tuple[str, str]]:
         """The names of each output and input that make up a language model's KV cache."""
-        return self._session.cache_pairs()
+        return self._sess.plain.session.cache_pairs()
 
     def new_state(self, pairs: Iterable[tuple[str, str]] | None = None) -> State:
         """An empty state, from (output, input) pairs of names. The default is `cache_pairs()`."""
-        self._survive_fork()
-        return State(self._session, self.cache_pairs() if pairs is None else list(pairs))
+        return State(self._sess.native, self.cache_pairs() if pairs is None else list(pairs))
 
     def run_with_state(self, state: State, input_feed: Feed) -> dict[str, Any]:
         """Runs on a state and the other inputs. Returns the outputs that the state does not keep.
 
         A run that fails leaves the state as it was. Ctrl-C waits for the run to end.
         """
-        outputs = state._checked.run(self._session, named_tensors(input_feed, self._session))
+        checked, session = state._checked, self._sess.native
+        outputs = checked.run(session, named_tensors(input_feed, session))
         return {name: from_value(value) for name, value in outputs}
-
-    def _survive_fork(self) -> None:
-        """A forked process has none of its parent's threads, so it compiles the model again."""
-        if self._process != os.getpid():
-            self._adopt(self._session.reopened(), is_calibrated=self._is_calibrated)
-
-    def _variant(self, overridden: frozenset[str]) -> _native.Session:
-        if overridden not in self._variants:
-            unknown = sorted(overridden - {port.name for port in self._session.defaults()})
-            if unknown:
-                raise _native.InvalidInput(
-                    f"no inputs {unknown}: the model has {sorted(self._inputs)}"
-                )
-            self._variants[overridden] = self._session.without_defaults(sorted(overridden))
-        return self._variants[overridden]
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no initializer."""
-        return [describe(port) for port in self._session.inputs()]
+        return list(self._sess.inputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that a run may leave out."""
-        return [describe(port) for port in self._session.defaults()]
+        return [describe(port) for port in self._sess.plain.session.defaults()]
 
     def get_outputs(self) -> list[NodeArg]:
-        """The outputs, in the order that `run` gives them."""
-        return [describe(port) for port in self._session.outputs()]
+        """The outputs, in the order that `run` gives them, with the shapes that can be inferred."""
+        return list(self._sess.outputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**self._sess.plain.session.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         """The kinds of device that are in use."""
-        return list(dict.fromkeys(map(provider_of, self.targets)))
+        return [name for name, _ in self._sess.plain.session.providers()]
 
-    @property
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """For each provider in use, its `device_id` if it has one."""
+        return dict(self._sess.plain.session.providers())
+
+    def set_providers(
+        self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: ProviderOptions | None = None,
+    ) -> None:
+        """Compiles the model again for other providers."""
+        self._sess = self._sess.retargeted(provider_list(providers, provider_options))
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        """For each input, the session's first device."""
+        name, options = self._sess.plain.session.providers()[0]
+        return [ep_device(name, int(options.get("device_id", 0)))] * len(self._sess.inputs)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [device.memory_info() for device in self.get_input_epdevices()]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [ep_device(self.get_providers()[0]).memory_info()] * len(self._sess.outputs)
+
+    def end_profiling(self) -> str:
+        """Stops profiling and writes the trace. Returns its path, or "" if there is none."""
+        profile, self._sess.profile = self._sess.profile, None
+        if profile is None:
+            return ""
+        profile.end()
+        return profile.path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._sess.profile.start if self._sess.profile else 0
+
+    def get_tuning_results(self) -> list[object]:
+        """onnxruntime's kernels have none here."""
+        return []
+
+    # Any fallback is decided when the model is compiled, and is reported.
+    enable_fallback = disable_fallback = without_effect
+    set_tuning_results = set_ep_dynamic_options = release_captured_graph = without_effect
+
+    _providers = Attribute(get_providers)
+    _provider_options = Attribute(get_provider_options)
+    _inputs_meta = Attribute(get_inputs)
+    _outputs_meta = Attribute(get_outputs)
+    _model_meta = Attribute(get_modelmeta)
+
+    @Attribute
     def targets(self) -> list[str]:
         """The targets that are in use, such as `["gpu:0", "cpu"]`."""
-        return self._session.targets()
+        return self._sess.plain.session.targets()
 
     def plans(self) -> list[str]:
         """Each plan compiled so far: its regions, why each is on its target, and its IR."""
-        return [plan for session in list(self._variants.values()) for plan in session.plans()]
+        variants = list(self._sess.variants.values())
+        return [plan for variant in variants for plan in variant.session.plans()]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model with its settings and plans as one file, which opens on any machine."""
-        self._session.save(os.fspath(path))
+        self._sess.plain.session.save(os.fspath(path))
 
     def upload(self, array: ArrayLike, target_id: int = 0) -> Buffer:
         """Copies an array to the device of one of the targets."""
-        self._survive_fork()
-        return Buffer(self._session.upload(target_id, to_tensor(array)))
+        return Buffer(self._sess.native.upload(target_id, to_tensor(array)))

@@ -4,23 +4,21 @@ import os
 from collections.abc import Mapping
 
 from tachylite import _native
-from tachylite._arrays import Array, Buffer, to_array, to_tensor
+from tachylite._arrays import Array, to_array, to_tensor
+from tachylite._errors import Error
 
 
 def check_process(owner: int) -> None:
     """A forked process has none of the threads and devices that its parent's sessions run on."""
     if owner != os.getpid():
-        raise _native.Error("this belongs to the process that made it; make another after a fork")
+        raise Error("this belongs to the process that made it; make another after a fork")
 
 
 def named_tensors(
     feed: Mapping[str, object], session: _native.Session
 ) -> dict[str, _native.Tensor]:
     declared = {port.name: port.dtype for port in session.inputs()}
-    return {
-        name: value._native if isinstance(value, Buffer) else to_tensor(value, declared.get(name))
-        for name, value in feed.items()
-    }
+    return {name: to_tensor(value, declared.get(name)) for name, value in feed.items()}
 
 
 class State:

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from tachylite import _native
 from tachylite._arrays import to_tensor
 from tachylite._decoder import GenerationOptions, all_options
-from tachylite._settings import RunOptions, Settings, cancellation_of
+from tachylite._errors import InvalidInput
+from tachylite._options import RunOptions, cancellation_of
+from tachylite._settings import target_list
 from tachylite._state import check_process
 
 Message = Mapping[str, str]
@@ -48,7 +50,7 @@ def pairs_of(messages: Iterable[Message]) -> list[tuple[str, str]]:
     def pair(message: Message) -> tuple[str, str]:
         is_plain = message.keys() == {"role", "content"}
         if not (is_plain and all(isinstance(value, str) for value in message.values())):
-            raise _native.InvalidInput(
+            raise InvalidInput(
                 f"a message has only the strings 'role' and 'content', unlike {message!r:.200}"
             )
         return message["role"], message["content"]
@@ -63,7 +65,7 @@ def native_prompt(prompt: Prompt, raw: bool) -> "_native.Prompt":
         return to_tensor(prompt.features, "f32"), prompt.language, prompt.translate
     items: list[Any] = list(prompt)
     if any(isinstance(item, str) for item in items):
-        raise _native.InvalidInput("several prompts are for generate_batch")
+        raise InvalidInput("several prompts are for generate_batch")
     return pairs_of(items) if items and isinstance(items[0], Mapping) else items
 
 
@@ -89,18 +91,7 @@ class TextModel:
         threads: int = 0,
         template_variables: Mapping[str, object] | None = None,
     ) -> None:
-        settings = Settings(
-            targets=targets if targets is None or isinstance(targets, str) else ",".join(targets),
-            precision=precision,
-            keep_precision=(),
-            threads=threads,
-            optimize=True,
-            offload_copy=None,
-            weight_budget=weight_budget,
-            dims={},
-            pin_nodes={},
-            pin_operators={},
-        )
+        settings = target_list(targets), precision, threads, weight_budget
         variables = json.dumps(dict(template_variables)) if template_variables else None
         self._model = _native.TextModel(os.fspath(path), settings, variables)
         self._process = os.getpid()
@@ -169,7 +160,7 @@ class TextModel:
         """As `generate` for several prompts. `on_text` first gets the number of the prompt."""
         check_process(self._process)
         if isinstance(prompts, str):
-            raise _native.InvalidInput("one prompt is for generate")
+            raise InvalidInput("one prompt is for generate")
         replies = self._model.generate_batch(
             [native_prompt(prompt, raw) for prompt in prompts],
             all_options(options),

@@ -1,11 +1,14 @@
 """Tachylite as an `onnx.backend`, for tools that take one. This needs the `onnx` package."""
 
+import os
 from typing import Any
 
 import onnx
 from onnx.backend import base
 
 from tachylite import InferenceSession
+
+Model = onnx.ModelProto | str | bytes | os.PathLike[str]
 
 TARGETS = {"CPU": "cpu", "VULKAN": "gpu,cpu"}
 
@@ -30,15 +33,21 @@ def supports_device(device: str) -> bool:
     return device in TARGETS
 
 
-def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: object) -> BackendRep:
+def is_compatible(model: Model, device: str = "CPU", **kwargs: object) -> bool:
+    """Whether the device is known. Only `prepare` looks at the model."""
+    return supports_device(device)
+
+
+def prepare(model: Model, device: str = "CPU", **kwargs: object) -> BackendRep:
     """Opens a session on `CPU` or `VULKAN`."""
     if not supports_device(device):
         raise ValueError(f"the device {device!r} is not one of {list(TARGETS)}")
-    return BackendRep(InferenceSession(model.SerializeToString(), targets=TARGETS[device]))
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return BackendRep(InferenceSession(source, targets=TARGETS[device]))
 
 
 def run_model(
-    model: onnx.ModelProto, inputs: object, device: str = "CPU", **kwargs: object
+    model: Model, inputs: object, device: str = "CPU", **kwargs: object
 ) -> tuple[Any, ...]:
     """Prepares a model and runs it once."""
     return prepare(model, device).run(inputs)

@@ -58,6 +58,12 @@ impl Model {
         !self.files.iter().all(|file| file.is_unchanged())
     }
 
+    /// Whether the model was loaded from more than one file.
+    #[doc(hidden)]
+    pub fn has_external_data(&self) -> bool {
+        self.files.len() > 1
+    }
+
     /// Whether `path` is a file that the model was loaded from, under any name or link.
     pub fn is_loaded_from(&self, path: impl AsRef<Path>) -> bool {
         self.files.iter().any(|file| file.is_at(path.as_ref()))

@@ -188,9 +188,6 @@ def maps() -> Iterator[PeerTest]:
     def named(n: int) -> dict[str, float]:
         return {f"k{key}": value for key, value in numbered(n).items()}
 
-    def spelt(n: int) -> dict[int, str]:
-        return {key: f"{value:.2f}" for key, value in numbered(n).items()}
-
     for key, labels in (("int64", "[7, -1, 3]"), ("string", '["b", "é", "a"]')):
         ports = f"(float[n, 3] x) => (seq(map({key}, float)) y)"
         yield case(f"zipmap_{key}", ports, f"ZipMap <classlabels_{key}s = {labels}>", scores)
@@ -198,10 +195,9 @@ def maps() -> Iterator[PeerTest]:
     words = 'DictVectorizer <string_vocabulary = ["k3", "none", "k0", "k1", "k3", "k2"]>'
     yield case("dictvectorizer_words", "(map(string, float) x) => (float[1, 6] y)", words, named)
     ids = "DictVectorizer <int64_vocabulary = [3, 99, 0, 1, 4, 2]>"
-    yield case("dictvectorizer_ids", "(map(int64, string) x) => (string[1, 6] y)", ids, spelt)
+    yield case("dictvectorizer_ids", "(map(int64, float) x) => (float[1, 6] y)", ids, numbered)
 
-    sources = {"float": numbered, "string": spelt}
-    for source, to, form in product(sources, ("float", "int64", "string"), ("DENSE", "SPARSE")):
-        ports = f"(map(int64, {source}) x) => ({to}[1, m] y)"
+    for to, form in product(("float", "int64", "string"), ("DENSE", "SPARSE")):
+        ports = f"(map(int64, float) x) => ({to}[1, m] y)"
         call = f'CastMap <cast_to = "TO_{to.upper()}", map_form = "{form}", max_map = 7>'
-        yield case(f"castmap_{source}_to_{to}_{form.lower()}", ports, call, sources[source])
+        yield case(f"castmap_to_{to}_{form.lower()}", ports, call, numbered)

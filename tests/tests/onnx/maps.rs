@@ -124,6 +124,28 @@ fn new_keys_need_no_new_plan_on_cpu() {
     assert_eq!(features(named(&[], &[])), [0.0; 3]);
 }
 
+/// onnxruntime's Python package cannot be given such a map, so no peer test has one.
+#[test]
+fn strings_as_values_become_features_on_cpu() {
+    let map = Map::new(Tensor::vector([2_i64, 0]), words(&["-7", "1.5"])).unwrap();
+    let cast = |to| node("ai.onnx.ml.CastMap", "m", "y").text("cast_to", to);
+    let sparse = |to| cast(to).text("map_form", "SPARSE").int("max_map", 3);
+    let vectorizer = node("ai.onnx.ml.DictVectorizer", "m", "y").ints("int64_vocabulary", &[2, 5]);
+    for (node, wanted) in [
+        (cast("TO_FLOAT"), Tensor::vector([1.5_f32, -7.0])),
+        (sparse("TO_INT64"), Tensor::vector([1_i64, 0, -7])),
+        (cast("TO_STRING"), words(&["1.5", "-7"])),
+        (vectorizer, words(&["-7", ""])),
+    ] {
+        let session = open(graph([node], "y").map_input("m", INT64, STRING));
+        let outputs = session.run([("m", map.clone())]).unwrap();
+        assert_eq!(
+            outputs.to_tensors().unwrap(),
+            [wanted.reshape([1, wanted.len()]).unwrap()]
+        );
+    }
+}
+
 #[test]
 fn a_map_that_does_not_fit_is_refused_on_cpu() {
     let cast = node("ai.onnx.ml.CastMap", "m", "y").text("map_form", "SPARSE");

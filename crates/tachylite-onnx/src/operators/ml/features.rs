@@ -34,7 +34,7 @@ pub fn binarize(node: Node) -> Value {
 
 /// A table that has one number for all the features of the input, or one for each.
 fn per_feature<'a>(node: Node<'a>, names: &[&str]) -> Result<Value<'a>> {
-    let (numbers, _) = table(node, names)?;
+    let numbers = table(node, names)?;
     if numbers.count() != 1 {
         expect_features(node.input(0), &numbers.count())?;
     }
@@ -71,7 +71,6 @@ pub fn impute(node: Node) -> Result<Value> {
     } else {
         "replaced_value_int64"
     };
-    let missing =
-        table(node, &[name]).map_or(node.tracer.number(x.dtype(), 0.0), |(missing, _)| missing);
+    let missing = table(node, &[name]).unwrap_or(node.tracer.number(x.dtype(), 0.0));
     Ok(x.replace_if(same(x, missing), fillers.cast(x.dtype())))
 }

@@ -25,7 +25,7 @@ pub fn zip(node: Node) -> Result<Item> {
         _ => scores,
     };
     scores.sizes::<2>()?;
-    expect_features(scores, &labels(node)?.0.count())?;
+    expect_features(scores, &labels(node)?.count())?;
     let (keys, columns) = match node.texts("classlabels_strings") {
         Some(labels @ [_, ..]) => {
             let (keys, columns) = sorted(labels);
@@ -81,7 +81,7 @@ pub fn vectorize(node: Node) -> Result<Value> {
     };
     Ok(look_up(
         [keys, values],
-        table(node, &[vocabulary])?.0,
+        table(node, &[vocabulary])?,
         blank(values, "")?,
     ))
 }

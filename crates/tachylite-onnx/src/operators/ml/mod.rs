@@ -35,12 +35,11 @@ fn listed(node: Node, names: &[&str]) -> Option<Constant> {
         .find(|constant: &Constant| constant.count() > 0)
 }
 
-/// The same as a value, and its element type.
-fn table<'a>(node: Node<'a>, names: &[&str]) -> Result<(Value<'a>, DType)> {
+/// The same as a value.
+fn table<'a>(node: Node<'a>, names: &[&str]) -> Result<Value<'a>> {
     let constant = listed(node, names)
         .ok_or_else(|| error!(InvalidModel, "the attribute {} is missing", names[0]))?;
-    let dtype = constant.dtype();
-    Ok((node.seeing_codes().tensor(&node.literal(constant)), dtype))
+    Ok(node.tensor(&node.literal(constant)))
 }
 
 /// The input as `[samples, features]`.
@@ -69,7 +68,7 @@ fn expect_features(x: Value, count: &Dim) -> Result<()> {
 
 /// A table as a matrix of so many rows, each of which has a number for each feature of `x`.
 fn rows_for<'a>(node: Node<'a>, name: &str, rows: &Dim, x: Value<'a>) -> Result<Value<'a>> {
-    let matrix = table(node, &[name])?.0.split_into(0, rows);
+    let matrix = table(node, &[name])?.split_into(0, rows);
     node.tracer.check()?;
     expect_features(x, &matrix.dim(1))?;
     Ok(matrix)
@@ -115,8 +114,8 @@ fn probit(probability: Value) -> Value {
     magnitude.replace_if(centred.less(0), -magnitude)
 }
 
-/// The labels of the classes, and their element type.
-fn labels(node: Node) -> Result<(Value, DType)> {
+/// The labels of the classes.
+fn labels(node: Node) -> Result<Value> {
     table(
         node,
         &[
@@ -134,7 +133,7 @@ fn classified<'a>(node: Node<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
 
 /// The label of the class that has the most votes in each row, and the transformed scores.
 fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<Vec<Item>> {
-    let (labels, dtype) = labels(node)?;
+    let labels = labels(node)?;
     node.tracer
         .require_equal(&labels.count(), &votes.dim(1), || {
             format!(
@@ -145,7 +144,7 @@ fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<V
         });
     let best = labels.gather(0, votes.arg_reduce(Reduction::Max, 1, false).squeeze(1));
     Ok(vec![
-        Item::of_type(dtype, best),
+        best.into(),
         transformed(node, scores)?.cast(DType::F32).into(),
     ])
 }
@@ -154,7 +153,7 @@ fn labelled<'a>(node: Node<'a>, votes: Value<'a>, scores: Value<'a>) -> Result<V
 fn linear_scores<'a>(node: Node<'a>, count: Dim) -> Result<Value<'a>> {
     let x = samples(node)?.cast(DType::F32);
     let scores = x.matmul(rows_for(node, "coefficients", &count, x)?.transposed());
-    Ok(table(node, &["intercepts"]).map_or(scores, |(intercepts, _)| scores + intercepts))
+    Ok(table(node, &["intercepts"]).map_or(scores, |intercepts| scores + intercepts))
 }
 
 /// One score for each intercept, if there are any.
@@ -168,8 +167,8 @@ pub fn linear_regressor(node: Node) -> Result<Value> {
 }
 
 pub fn linear_classifier(node: Node) -> Result<Vec<Item>> {
-    let classes = labels(node)?.0.count();
-    let weights = table(node, &["coefficients"])?.0.count();
+    let classes = labels(node)?.count();
+    let weights = table(node, &["coefficients"])?.count();
     // Two classes may share one score.
     let count = match intercept_count(node) {
         Some(count) => count.into(),

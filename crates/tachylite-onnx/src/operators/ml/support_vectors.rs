@@ -11,7 +11,7 @@ use crate::operators::linear::squared_distances;
 const LEAST_PROBABILITY: f64 = 1e-7;
 
 fn numbers<'a>(node: Node<'a>, name: &str) -> Result<Value<'a>> {
-    Ok(table(node, &[name])?.0)
+    table(node, &[name])
 }
 
 /// The kernel function of each sample and each of `count` vectors.
@@ -58,7 +58,7 @@ pub fn classifier(node: Node) -> Result<Vec<Item>> {
     let x = samples(node)?.cast(DType::F32);
     let counts = node.ints("vectors_per_class").unwrap_or_default();
     if counts.iter().all(|&count| count == 0) {
-        return classified(node, weighted(node, x, &labels(node)?.0.count())?);
+        return classified(node, weighted(node, x, &labels(node)?.count())?);
     }
     let pairs = Pairs::new(node, counts.len())?;
     let decisions = decide(node, x, counts, &pairs)?;

@@ -1,13 +1,18 @@
-//! Links the library so that Linux's loader takes it for any release of onnxruntime.
+//! Compiles the one C++ function, and links the library so that Linux's loader takes it for any release of onnxruntime.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
+const EXCEPTIONS: &str = "src/custom/exceptions.cpp";
 const SONAME: &str = "libonnxruntime.so.1";
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed={EXCEPTIONS}");
+    cc::Build::new()
+        .cpp(true)
+        .file(EXCEPTIONS)
+        .compile("exceptions");
     if env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
         return Ok(());
     }

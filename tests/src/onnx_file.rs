@@ -98,7 +98,7 @@ impl Message {
     }
 
     /// A node with a string attribute.
-    pub fn text(self, name: &str, value: &str) -> Self {
+    pub fn text(self, name: &str, value: impl AsRef<[u8]>) -> Self {
         self.attribute(name, 3, Self::default().field(4, value))
     }
 

@@ -8,6 +8,7 @@ mod adapter;
 mod allocator;
 mod binding;
 mod containers;
+mod custom;
 mod devices;
 mod element;
 mod environment;
@@ -28,4 +29,5 @@ mod tensor;
 mod type_info;
 mod value;
 
+pub use custom::load_operators;
 pub use table::{FAMILIES, MISSING, OrtGetApiBase, WITHOUT_EFFECT};

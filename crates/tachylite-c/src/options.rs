@@ -9,6 +9,7 @@ use ort_sys::{OrtLoggingFunction, OrtSessionOptions, OrtValue, os_char};
 use tachylite::compat::SessionConfig;
 
 use crate::abi::{Array, Out, give_text, handles};
+use crate::custom::Domain;
 use crate::environment;
 use crate::logging::{self, Logger, Sink};
 use crate::pairs::{Pairs, Texts};
@@ -18,6 +19,7 @@ use crate::value::Value;
 #[derive(Clone, Default)]
 pub struct SessionOptions {
     pub config: SessionConfig,
+    pub domains: Vec<Domain>,
     /// Whether the environment says how many threads to use.
     pub shares_threads: bool,
     /// Where the session is saved once it is made.
@@ -219,7 +221,7 @@ pub fn add_external_files(
         .zip(lengths.items(count)?);
     for (location, (bytes, &length)) in locations.read::<PathBuf>(count)?.iter().zip(contents) {
         let location = location.to_string_lossy().into_owned();
-        let bytes = bytes.of_bytes().items(length)?.to_vec();
+        let bytes = bytes.of_bytes().items(length)?.into();
         options.config.external_files.insert(location, bytes);
     }
     Ok(())

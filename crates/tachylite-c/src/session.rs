@@ -12,6 +12,7 @@ use tachylite::{ErrorKind, Metadata, Model, Options, Port};
 
 use crate::abi::{Array, handles};
 use crate::allocator::Allocator;
+use crate::custom;
 use crate::environment::{Environment, Unused};
 use crate::logging::Logger;
 use crate::memory_info::HOST;
@@ -146,18 +147,13 @@ fn create(
         given.profile_prefix.as_deref().map(Profile::start),
     );
     unless_cancelled()?;
-    let model = read(&given.config)?;
+    // As in onnxruntime, the CPU comes last, and is all that a program gets unasked.
+    let mut config = given.config.clone();
+    config.providers.push(Provider::new(CPU_PROVIDER));
+    config.operators = custom::operators(&given.domains);
+    let model = read(&config)?;
     unless_cancelled()?;
 
-    // As in onnxruntime, the CPU comes last, and is all that a program gets unasked.
-    let mut config = SessionConfig {
-        providers: [&given.config.providers[..], &[Provider::new(CPU_PROVIDER)]].concat(),
-        entries: given.config.entries.clone(),
-        dims: given.config.dims.clone(),
-        initializers: Vec::new(),
-        external_files: Default::default(),
-        ..given.config
-    };
     if given.shares_threads {
         config.threads = environment.threads()?.into();
     }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_int};
 use std::fmt::{self, Display};
 
-use ort_sys::{OrtErrorCode, OrtStatus};
+use ort_sys::{OrtErrorCode, OrtStatus, OrtStatusPtr};
 use tachylite::ErrorKind;
 
 use crate::abi::{c_string, handles};
@@ -30,6 +30,33 @@ impl Status {
 impl Display for Status {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.message.to_string_lossy().fmt(formatter)
+    }
+}
+
+impl Status {
+    /// The outcome that a function of the caller's has returned.
+    ///
+    /// # Safety
+    ///
+    /// The status must be null, or one of this library's that nothing else releases.
+    pub unsafe fn take(OrtStatusPtr(status): OrtStatusPtr) -> Result {
+        match status.is_null() {
+            true => Ok(()),
+            // SAFETY: every status is given away as a box.
+            false => Err(*unsafe { Box::from_raw(status.cast()) }),
+        }
+    }
+}
+
+/// A custom operator's failure, on its way through the facade.
+impl From<Status> for tachylite::Error {
+    fn from(status: Status) -> Self {
+        let kind = match status.code {
+            code if code == OrtErrorCode::ORT_INVALID_ARGUMENT as c_int => ErrorKind::InvalidInput,
+            code if code == OrtErrorCode::ORT_NOT_IMPLEMENTED as c_int => ErrorKind::Unsupported,
+            _ => ErrorKind::Internal,
+        };
+        Self::new(kind, status)
     }
 }
 

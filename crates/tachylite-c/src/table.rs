@@ -12,6 +12,9 @@ use crate::abi::{c_string, entry, inert, release};
 use crate::adapter::{self, Adapter};
 use crate::allocator::{self, Allocator};
 use crate::binding::{self, Binding};
+use crate::custom::context::{self, Context};
+use crate::custom::info::{self, KernelInfo};
+use crate::custom::{self, Domain};
 use crate::devices::{self, Device};
 use crate::environment::{self, ThreadingOptions, Unused};
 use crate::logging::{self, Logger};
@@ -54,6 +57,10 @@ extern "system" fn get_api(version: u32) -> *const OrtApi {
         1..=NEWEST => ptr::from_ref(&*TABLE).cast(),
         _ => ptr::null(),
     }
+}
+
+pub fn api() -> *const OrtApi {
+    get_api(NEWEST)
 }
 
 extern "system" fn version() -> *const c_char {
@@ -394,6 +401,46 @@ table! {
         ReleaseArenaCfg: release::<Unused>,
     }
 
+    "Custom operators" {
+        CreateCustomOpDomain: custom::create_domain,
+        CustomOpDomain_Add: custom::add_operator,
+        AddCustomOpDomain: custom::add_domain,
+        ReleaseCustomOpDomain: release::<Domain>,
+        RegisterCustomOpsLibrary: custom::register_library,
+        RegisterCustomOpsLibrary_V2: custom::register_library_for_good,
+        RegisterCustomOpsUsingFunction: custom::register_by_name,
+        KernelInfoGetAttribute_int64: info::int,
+        KernelInfoGetAttribute_float: info::float,
+        KernelInfoGetAttribute_string: info::text,
+        KernelInfoGetAttribute_tensor: info::tensor,
+        KernelInfoGetAttributeArray_int64: info::ints,
+        KernelInfoGetAttributeArray_float: info::floats,
+        KernelInfoGetAttributeArray_string: info::texts,
+        KernelInfo_GetInputCount: |info: &KernelInfo| Ok(info.inputs.len()),
+        KernelInfo_GetOutputCount: |info: &KernelInfo| Ok(info.outputs.len()),
+        KernelInfo_GetInputName: info::input_name,
+        KernelInfo_GetOutputName: info::output_name,
+        KernelInfo_GetInputTypeInfo: info::input_type,
+        KernelInfo_GetOutputTypeInfo: info::output_type,
+        KernelInfoGetConstantInput_tensor: info::constant_input,
+        KernelInfo_GetNodeName: info::node_name,
+        KernelInfo_GetOperatorType: info::operator_name,
+        KernelInfo_GetOperatorDomain: info::operator_domain,
+        KernelInfo_GetOperatorSinceVersion: |info: &KernelInfo| Ok(*info.operator.versions.start() as c_int),
+        KernelInfo_GetLogger: info::logger,
+        KernelInfoGetAllocator: |_: &KernelInfo, _: c_int| Ok(Allocator::host()),
+        CopyKernelInfo: |info: &KernelInfo| Ok(Box::new(info.clone())),
+        ReleaseKernelInfo: release::<KernelInfo>,
+        KernelContext_GetInputCount: |context: &Context| Ok(context.info.inputs.len()),
+        KernelContext_GetOutputCount: |context: &Context| Ok(context.info.outputs.len()),
+        KernelContext_GetInput: context::input,
+        KernelContext_GetOutput: context::output,
+        KernelContext_GetLogger: context::logger,
+        KernelContext_GetAllocator: |_: &Context, _: &MemoryInfo| Ok(Allocator::host()),
+        KernelContext_GetScratchBuffer: |_: &Context, _: &MemoryInfo, bytes: usize| Allocator::host().allocate(bytes),
+        KernelContext_GetGPUComputeStream: |_: &Context| Ok(ptr::null_mut()),
+        KernelContext_ParallelFor: context::for_each,
+    }
     without effect {
         EnableTelemetryEvents DisableTelemetryEvents SetLanguageProjection EnableCpuMemArena
         DisableCpuMemArena SetInterOpNumThreads SetSessionLogVerbosityLevel SetDeterministicCompute
@@ -408,30 +455,19 @@ table! {
 
     missing {
         CreateROCMProviderOptions UpdateROCMProviderOptions GetROCMProviderOptionsAsString
-        ReleaseROCMProviderOptions
-        CreateCustomOpDomain CustomOpDomain_Add AddCustomOpDomain RegisterCustomOpsLibrary
-        CreateOpaqueValue GetOpaqueValue KernelInfoGetAttribute_float KernelInfoGetAttribute_int64
-        KernelInfoGetAttribute_string KernelContext_GetInputCount KernelContext_GetOutputCount
-        KernelContext_GetInput KernelContext_GetOutput ReleaseCustomOpDomain SetCurrentGpuDeviceId
-        GetCurrentGpuDeviceId KernelInfoGetAttributeArray_float KernelInfoGetAttributeArray_int64
-        EnableOrtCustomOps CreateSparseTensorAsOrtValue FillSparseTensorCoo FillSparseTensorCsr
-        FillSparseTensorBlockSparse CreateSparseTensorWithValuesAsOrtValue UseCooIndices
-        UseCsrIndices UseBlockSparseIndices GetSparseTensorFormat GetSparseTensorValuesTypeAndShape
-        GetSparseTensorValues GetSparseTensorIndicesTypeShape GetSparseTensorIndices
-        KernelContext_GetGPUComputeStream CreateOpAttr ReleaseOpAttr CreateOp InvokeOp ReleaseOp
-        CopyKernelInfo ReleaseKernelInfo GetTrainingApi SessionOptionsAppendExecutionProvider_CANN
-        CreateCANNProviderOptions UpdateCANNProviderOptions GetCANNProviderOptionsAsString
-        ReleaseCANNProviderOptions RegisterCustomOpsLibrary_V2 RegisterCustomOpsUsingFunction
-        KernelInfo_GetInputCount KernelInfo_GetOutputCount KernelInfo_GetInputName
-        KernelInfo_GetOutputName KernelInfo_GetInputTypeInfo KernelInfo_GetOutputTypeInfo
-        KernelInfoGetAttribute_tensor KernelInfo_GetNodeName KernelInfo_GetLogger
-        KernelContext_GetLogger KernelInfoGetConstantInput_tensor KernelContext_GetAllocator
+        ReleaseROCMProviderOptions CreateOpaqueValue GetOpaqueValue SetCurrentGpuDeviceId
+        GetCurrentGpuDeviceId EnableOrtCustomOps CreateSparseTensorAsOrtValue FillSparseTensorCoo
+        FillSparseTensorCsr FillSparseTensorBlockSparse CreateSparseTensorWithValuesAsOrtValue
+        UseCooIndices UseCsrIndices UseBlockSparseIndices GetSparseTensorFormat
+        GetSparseTensorValuesTypeAndShape GetSparseTensorValues GetSparseTensorIndicesTypeShape
+        GetSparseTensorIndices CreateOpAttr ReleaseOpAttr CreateOp InvokeOp ReleaseOp GetTrainingApi
+        SessionOptionsAppendExecutionProvider_CANN CreateCANNProviderOptions
+        UpdateCANNProviderOptions GetCANNProviderOptionsAsString ReleaseCANNProviderOptions
         GetTensorRTProviderOptionsByName GetCUDAProviderOptionsByName KernelContext_GetResource
         ShapeInferContext_GetInputCount ShapeInferContext_GetInputTypeShape
         ShapeInferContext_GetAttribute ShapeInferContext_SetOutputTypeShape ReadOpAttr
-        KernelContext_ParallelFor SessionOptionsAppendExecutionProvider_VitisAI
-        KernelContext_GetScratchBuffer KernelInfoGetAllocator ReleaseValueInfo ReleaseNode
-        ReleaseGraph ReleaseModel GetValueInfoName GetValueInfoTypeInfo GetModelEditorApi
+        SessionOptionsAppendExecutionProvider_VitisAI ReleaseValueInfo ReleaseNode ReleaseGraph
+        ReleaseModel GetValueInfoName GetValueInfoTypeInfo GetModelEditorApi
         RegisterExecutionProviderLibrary UnregisterExecutionProviderLibrary
         SessionOptionsSetEpSelectionPolicyDelegate GetEpApi ValueInfo_GetValueProducer
         ValueInfo_GetValueNumConsumers ValueInfo_GetValueConsumers ValueInfo_GetInitializerValue
@@ -450,7 +486,6 @@ table! {
         ExternalInitializerInfo_GetByteSize CreateSharedAllocator ReleaseSharedAllocator
         CreateSyncStreamForEpDevice SyncStream_GetHandle ReleaseSyncStream Graph_GetModelMetadata
         GetModelCompatibilityForEpDevices CreateExternalInitializerInfo KernelInfo_GetConfigEntries
-        KernelInfo_GetOperatorDomain KernelInfo_GetOperatorType KernelInfo_GetOperatorSinceVersion
         GetInteropApi GetHardwareDeviceEpIncompatibilityDetails
         DeviceEpIncompatibilityDetails_GetReasonsBitmask DeviceEpIncompatibilityDetails_GetNotes
         DeviceEpIncompatibilityDetails_GetErrorCode ReleaseDeviceEpIncompatibilityDetails
@@ -458,9 +493,9 @@ table! {
         Session_GetEpGraphAssignmentInfo EpAssignedSubgraph_GetEpName EpAssignedSubgraph_GetNodes
         EpAssignedNode_GetName EpAssignedNode_GetDomain EpAssignedNode_GetOperatorType
         RunOptionsSetSyncStream RunOptionsEnableProfiling RunOptionsDisableProfiling
-        KernelInfoGetAttributeArray_string SetPerSessionThreadPoolCallbacks
-        SessionReleaseCapturedGraph GetExperimentalFunction KernelContext_GetSyncStream
-        SessionOptionsSetWeightlessSourceModelBuffer KernelContext_GetPreallocatedOutput
-        SessionOptionsSetEpContextDataReadFunc GetModelPackageApi
+        SetPerSessionThreadPoolCallbacks SessionReleaseCapturedGraph GetExperimentalFunction
+        KernelContext_GetSyncStream SessionOptionsSetWeightlessSourceModelBuffer
+        KernelContext_GetPreallocatedOutput SessionOptionsSetEpContextDataReadFunc
+        GetModelPackageApi
     }
 }

@@ -40,7 +40,7 @@ struct Memory {
 enum Owner {
     Caller,
     Allocator(Allocator),
-    /// A result, which nothing else refers to.
+    /// A result, or the input of a custom operator.
     Engine {
         _result: tachylite::Tensor,
     },
@@ -126,11 +126,15 @@ impl Tensor {
 
     /// Takes over the tensor's memory, unless something else refers to it.
     pub fn from_result(tensor: tachylite::Tensor) -> Result<Self> {
-        let dtype = tensor.dtype();
-        if dtype == DType::String || element::per_byte(dtype) > 1 || tensor.is_empty() {
-            return Self::copy_of(&tensor, Allocator::host());
+        Self::view(tensor.into_exclusive()?)
+    }
+
+    /// The tensor in place, if C lays it out alike. It may be written only if nothing else refers to it.
+    pub fn view(result: tachylite::Tensor) -> Result<Self> {
+        let dtype = result.dtype();
+        if dtype == DType::String || element::per_byte(dtype) > 1 || result.is_empty() {
+            return Self::copy_of(&result, Allocator::host());
         }
-        let result = tensor.into_exclusive()?;
         Ok(Self {
             dtype,
             dims: dims_of(result.shape()),

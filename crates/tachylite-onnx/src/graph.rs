@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 
 use crate::model::{Model, Port};
-use crate::{Files, HostValue, ModelMetadata, file, host_value, import};
+use crate::{CustomOperators, Files, HostValue, ModelMetadata, file, host_value, import};
 
 /// An ONNX model that has been read and checked. Cheap to clone.
 #[derive(Clone)]
@@ -18,26 +18,23 @@ impl Graph {
     /// Loads a model, and then its external data.
     ///
     /// Fails with one error that lists every unsupported operator in the model.
-    pub fn load(path: &Path, loader: &mut Loader) -> Result<Self> {
-        file::load(path, loader).map(|model| Self(Arc::new(model)))
+    pub fn load(path: &Path, loader: &mut Loader, custom: &CustomOperators) -> Result<Self> {
+        file::load(path, loader, custom).map(|model| Self(Arc::new(model)))
     }
 
-    /// Reads a model that has no external data.
-    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        Self::from_files(Files {
-            model: bytes.into(),
-            ..Files::default()
-        })
+    /// Reads a model whose files are in memory. Any other external data is loaded as if the model had the
+    /// path of its `origin`.
+    pub fn read(
+        files: Files,
+        origin: Option<(&Path, &mut Loader)>,
+        custom: &CustomOperators,
+    ) -> Result<Self> {
+        file::parse(files, origin, custom).map(|model| Self(Arc::new(model)))
     }
 
-    /// Reads a model whose files are in memory.
-    pub fn from_files(files: Files) -> Result<Self> {
-        Self::beside(files, None)
-    }
-
-    /// As [`Graph::from_files`], but loads any other external data as if the model had this path.
-    pub fn beside(files: Files, origin: Option<(&Path, &mut Loader)>) -> Result<Self> {
-        file::parse(files, origin).map(|model| Self(Arc::new(model)))
+    /// Whether any node's operator is the user's.
+    pub fn has_custom_operators(&self) -> bool {
+        (self.0.bodies.iter().flat_map(|body| &body.nodes)).any(|node| node.custom.is_some())
     }
 
     /// What the model says about itself.

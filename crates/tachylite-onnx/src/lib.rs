@@ -13,6 +13,7 @@
 #[macro_use]
 extern crate tachylite_frontend;
 
+mod custom;
 mod file;
 mod graph;
 mod host_value;
@@ -20,6 +21,7 @@ mod import;
 mod model;
 mod operators;
 
+pub use custom::{CustomAttribute, CustomLowering, CustomNode, CustomOperators, Lowered};
 pub use file::{
     Files, ModelMetadata, decode_value, encode_tensor, encode_value, external_files, read_tensor,
     read_value, with_initializers,

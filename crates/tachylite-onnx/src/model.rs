@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use tachylite_ir::{Constant, DType, Origin};
 
-use crate::Files;
 use crate::operators::Lowering;
+use crate::{CustomLowering, Files};
 
 /// An input or output of a model, as the file declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,6 +121,8 @@ impl Body {
 pub(crate) struct NodeDefinition {
     pub origin: Origin,
     pub lowering: Lowering,
+    /// What the lowering calls, if the operator is the user's.
+    pub custom: Option<Arc<dyn CustomLowering>>,
     /// The version of the operator's domain that the node's graph or function imports.
     pub opset: i64,
     pub inputs: Vec<Option<Slot>>,
@@ -146,7 +148,7 @@ impl NodeDefinition {
 pub(crate) enum Attribute {
     Int(i64),
     Float(f32),
-    Text(Arc<str>),
+    Text(Text),
     Ints(Arc<[i64]>),
     Floats(Arc<[f32]>),
     Texts(Arc<[String]>),
@@ -154,4 +156,11 @@ pub(crate) enum Attribute {
     Graph(BodyId),
     /// Of a kind that no supported operator reads.
     Other,
+}
+
+/// A string attribute. ONNX's operators take UTF-8, but a custom one may take any bytes.
+#[derive(Clone)]
+pub(crate) struct Text {
+    pub bytes: Arc<[u8]>,
+    pub lossy: Arc<str>,
 }

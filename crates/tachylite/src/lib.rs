@@ -36,6 +36,8 @@ pub mod compare;
 #[cfg(feature = "onnx")]
 #[doc(hidden)]
 pub mod compat;
+#[cfg(feature = "onnx")]
+pub mod custom;
 mod decoder;
 mod devices;
 mod engine;

@@ -1,6 +1,7 @@
 //! The ONNX importer, on models that the tests write or that the repository holds.
 
 mod cases;
+mod custom;
 mod import;
 mod invalid_models;
 mod maps;

@@ -9,6 +9,7 @@ use std::slice;
 use ort_sys::*;
 
 use super::{Give, Returned};
+use crate::custom::context::Task;
 use crate::status::{Result, require, status};
 
 /// A Rust value that is read from a parameter of type `C`.
@@ -184,6 +185,7 @@ by_value! {
     usize: usize;
     *mut c_void: *mut c_void;
     Option<OrtLoggingFunction>: OrtLoggingFunction;
+    Option<Task>: Task;
     RunAsyncCallbackFn: RunAsyncCallbackFn;
     c_int: c_int, ExecutionMode, GraphOptimizationLevel, ONNXTensorElementDataType, ONNXType,
         OrtAllocatorType, OrtDeviceMemoryType, OrtErrorCode, OrtExecutionProviderDevicePolicy,

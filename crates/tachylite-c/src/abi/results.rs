@@ -58,6 +58,7 @@ by_value! {
     (): ();
     bool: bool;
     u8: u8;
+    f32: f32;
     u32: u32;
     i64: i64;
     u64: u64;

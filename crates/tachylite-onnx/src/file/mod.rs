@@ -17,6 +17,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use tachylite_ir::{Error, Loader, Result, Tensor, bail, error, read_start};
 
+use crate::CustomOperators;
 use crate::model::Model;
 use external_data::ExternalData;
 pub use metadata::ModelMetadata;
@@ -36,24 +37,28 @@ pub struct Files {
     pub is_lenient: bool,
 }
 
-pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Model> {
+pub(crate) fn load(path: &Path, loader: &mut Loader, custom: &CustomOperators) -> Result<Model> {
     check_start(path)?;
     let model = loader.load(path)?;
     let files = Files {
         model,
         ..Files::default()
     };
-    parse(files, Some((path, loader))).map_err(in_file(path))
+    parse(files, Some((path, loader)), custom).map_err(in_file(path))
 }
 
 /// External data that is not among the files is loaded from beside the `origin`.
-pub(crate) fn parse(files: Files, origin: Option<(&Path, &mut Loader)>) -> Result<Model> {
+pub(crate) fn parse(
+    files: Files,
+    origin: Option<(&Path, &mut Loader)>,
+    custom: &CustomOperators,
+) -> Result<Model> {
     let model = decode_model(files.model.clone())?;
     let external_data = ExternalData {
         origin,
         files: files.external,
     };
-    let mut resolved = resolve::resolve(&model, external_data, files.is_lenient)?;
+    let mut resolved = resolve::resolve(&model, external_data, files.is_lenient, custom)?;
     resolved.files.model = files.model;
     Ok(resolved)
 }

@@ -3,13 +3,15 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
+use std::sync::Arc;
 
 use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
 
 use super::external_data::ExternalData;
 use super::{proto, tensor, topological_sort};
-use crate::model::{Attribute, Body, BodyId, Model, NodeDefinition, Port, Slot};
+use crate::model::{Attribute, Body, BodyId, Model, NodeDefinition, Port, Slot, Text};
 use crate::operators::{self, OPSETS};
+use crate::{CustomAttribute, CustomLowering, CustomNode, CustomOperators, custom};
 
 /// How deep subgraphs and function calls may nest. Each level costs stack, here and on import.
 const MAX_NESTING: usize = 48;
@@ -24,6 +26,7 @@ pub(super) fn resolve<'a>(
     model: &'a proto::Model,
     external_data: ExternalData<'a>,
     is_lenient: bool,
+    custom: &'a CustomOperators,
 ) -> Result<Model> {
     let Some(graph) = &model.graph else {
         bail!(
@@ -42,6 +45,8 @@ pub(super) fn resolve<'a>(
     });
     let mut resolver = Resolver {
         functions: functions.collect(),
+        custom,
+        imports: &model.opset_import,
         external_data,
         is_lenient,
         has_passed_over: false,
@@ -90,6 +95,10 @@ pub(super) fn resolve<'a>(
 /// The default domain has two spellings.
 fn domain(name: &str) -> &str {
     if name == "ai.onnx" { "" } else { name }
+}
+
+fn key(node: &proto::Node) -> (String, String) {
+    (domain(&node.domain).into(), node.op_type.clone())
 }
 
 fn default_opset(imports: &[proto::Opset]) -> Result<Option<i64>> {
@@ -149,6 +158,8 @@ impl Frame<'_> {
 
 struct Resolver<'a> {
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
+    custom: &'a CustomOperators,
+    imports: &'a [proto::Opset],
     external_data: ExternalData<'a>,
     is_lenient: bool,
     has_passed_over: bool,
@@ -173,7 +184,9 @@ impl<'a> Resolver<'a> {
     fn check_operators(&self, model: &'a proto::Model) -> Result<()> {
         let missing = model.all_nodes().into_iter().filter(|node| {
             let operator = operators::find(domain(&node.domain), &node.op_type);
-            operator.is_none() && self.function(node).is_none()
+            operator.is_none()
+                && self.function(node).is_none()
+                && !self.custom.contains_key(&key(node))
         });
         let names = missing.map(|node| match domain(&node.domain) {
             "" => node.op_type.escape_debug().to_string(),
@@ -310,7 +323,9 @@ impl<'a> Resolver<'a> {
         let mut attributes = self.attributes(&node.attribute, frame)?;
         let captures = self.captures(&attributes, saved);
 
+        let custom = self.instantiate(node, &origin, &attributes)?;
         let lowering = match self.function(node) {
+            _ if custom.is_some() => custom::lower,
             Some(function) => {
                 let body = self.copy(function, &inputs, attributes, frame.opset)?;
                 attributes = vec![("body".to_owned(), Attribute::Graph(body))];
@@ -340,6 +355,7 @@ impl<'a> Resolver<'a> {
         Ok(NodeDefinition {
             origin,
             lowering,
+            custom,
             opset: frame.opset.unwrap_or(*OPSETS.end()),
             inputs,
             captures,
@@ -348,6 +364,31 @@ impl<'a> Resolver<'a> {
             attributes,
             cache: Default::default(),
         })
+    }
+
+    /// The lowering of a node whose operator is the user's.
+    fn instantiate(
+        &self,
+        node: &proto::Node,
+        origin: &Origin,
+        attributes: &[(String, Attribute)],
+    ) -> Result<Option<Arc<dyn CustomLowering>>> {
+        if self.custom.is_empty() {
+            return Ok(None);
+        }
+        let Some(instantiate) = self.custom.get(&key(node)) else {
+            return Ok(None);
+        };
+        let import =
+            (self.imports.iter()).find(|opset| domain(&opset.domain) == domain(&node.domain));
+        let lowering = instantiate(CustomNode {
+            name: origin.name.to_string(),
+            version: import.map(|opset| opset.version),
+            inputs: node.input.clone(),
+            outputs: node.output.clone(),
+            attributes: CustomAttribute::all(attributes)?,
+        })?;
+        Ok(Some(lowering.into()))
     }
 
     /// What a node's subgraphs use from outside: slots are numbered in order, so those are the
@@ -459,7 +500,10 @@ fn plain_attribute(
     } else if is(proto::Attribute::FLOAT, message.f.is_some()) {
         Attribute::Float(message.f())
     } else if is(proto::Attribute::STRING, message.s.is_some()) {
-        Attribute::Text(text(message.s()).into())
+        Attribute::Text(Text {
+            bytes: message.s().into(),
+            lossy: text(message.s()).into(),
+        })
     } else if is(proto::Attribute::INTS, !message.ints.is_empty()) {
         Attribute::Ints(message.ints[..].into())
     } else if is(proto::Attribute::FLOATS, !message.floats.is_empty()) {

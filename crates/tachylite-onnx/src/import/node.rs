@@ -9,6 +9,7 @@ use tachylite_frontend::{Tracer, Value};
 use tachylite_ir::{Constant, DType, Dim, Error, HostKernel, Result, error};
 
 use super::{Importer, Item};
+use crate::CustomLowering;
 use crate::file::element_type;
 use crate::model::{Attribute, Body, BodyId, NodeDefinition};
 
@@ -83,6 +84,10 @@ impl<'a> Node<'a> {
             sees_codes: true,
             ..self
         }
+    }
+
+    pub fn custom(self) -> Option<&'a dyn CustomLowering> {
+        self.definition.custom.as_deref()
     }
 
     /// A number that no other node has.
@@ -182,7 +187,7 @@ impl<'a> Node<'a> {
     attribute_readers! {
         optional_int: "an integer", Int(value) => *value, i64;
         optional_float: "a float", Float(value) => f64::from(*value), f64;
-        optional_text: "a string", Text(value) => value, &'a str;
+        optional_text: "a string", Text(value) => &value.lossy, &'a str;
         ints: "a list of integers", Ints(values) => values, &'a [i64];
         floats: "a list of floats", Floats(values) => values, &'a [f32];
         texts: "a list of strings", Texts(values) => values, &'a [String];

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tachylite_ir::{Loader, Result, Tensor, bail, ensure};
 
 use super::{Provider, providers};
+use crate::custom::Operators;
 use crate::model::onnx;
 use crate::{Extent, Model, Options, Target, saved};
 
@@ -45,7 +47,9 @@ pub struct SessionConfig {
     /// Tensors that replace the model's initializers of the same names.
     pub initializers: Vec<(String, Tensor)>,
     /// The contents of files of external data, by their locations.
-    pub external_files: BTreeMap<String, Vec<u8>>,
+    pub external_files: BTreeMap<String, Arc<[u8]>>,
+    /// The custom operators that the model may use.
+    pub operators: Operators,
 }
 
 impl SessionConfig {
@@ -53,7 +57,7 @@ impl SessionConfig {
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let (path, mut loader) = (path.as_ref(), Loader::default());
         if !self.supplies_weights() {
-            return Model::load(path);
+            return self.operators.load(path);
         }
         self.assemble(loader.load(path)?, Some(path), loader)
     }
@@ -63,7 +67,7 @@ impl SessionConfig {
         let folder = self.entries.get(EXTERNAL_FOLDER);
         let path = folder.map(|folder| Path::new(folder).join("model"));
         if !self.supplies_weights() && (path.is_none() || saved::is_saved(&file)) {
-            return Model::from_bytes(file);
+            return self.operators.read(file);
         }
         self.assemble(file.into(), path.as_deref(), Loader::default())
     }
@@ -79,14 +83,16 @@ impl SessionConfig {
             Unsupported,
             "the weights of a saved model cannot be replaced"
         );
-        let copied =
-            |(location, bytes): (&String, &Vec<u8>)| (location.clone(), bytes.clone().into());
+        let copied = |(location, bytes): (&String, &Arc<[u8]>)| {
+            (location.clone(), Bytes::from_owner(bytes.clone()))
+        };
         let files = tachylite_onnx::Files {
             model: tachylite_onnx::with_initializers(file, &self.initializers),
             external: self.external_files.iter().map(copied).collect(),
             is_lenient: false,
         };
-        let graph = tachylite_onnx::Graph::beside(files, path.map(|path| (path, &mut loader)))?;
+        let origin = path.map(|path| (path, &mut loader));
+        let graph = tachylite_onnx::Graph::read(files, origin, &self.operators.0)?;
         loader.finish()?;
         Ok(Model::new(onnx::unchanged(graph)))
     }

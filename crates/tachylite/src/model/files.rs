@@ -5,7 +5,8 @@ use std::path::Path;
 use tachylite_ir::{Loader, Result, ensure, read_start, release_pages};
 use twox_hash::XxHash3_128;
 
-use super::{Model, onnx};
+use super::Model;
+use super::onnx::{self, CustomOperators};
 use crate::log::timed;
 use crate::saved::{self, PIECE_BYTES};
 
@@ -16,9 +17,9 @@ impl Model {
     /// The model maps an unlinked copy of each large file in the cache folder, which takes disk space
     /// and not memory. If no local disk can hold the copy, the file is read into memory.
     ///
-    /// If the model has unsupported operators, the error lists them all.
+    /// If the model has unsupported operators, the error lists them all. You can [supply](crate::custom) them.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with(path.as_ref(), Loader::default())
+        Self::load_with(path.as_ref(), Loader::default(), &CustomOperators::new())
     }
 
     /// As [`Model::load`], but maps the files themselves, which saves the time and the disk space
@@ -32,19 +33,24 @@ impl Model {
     #[allow(unsafe_code)]
     pub unsafe fn load_in_place(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller keeps the files as they are.
-        Self::load_with(path.as_ref(), unsafe { Loader::in_place() })
+        let loader = unsafe { Loader::in_place() };
+        Self::load_with(path.as_ref(), loader, &CustomOperators::new())
     }
 
-    fn load_with(path: &Path, loader: Loader) -> Result<Self> {
-        timed(|| Self::read(path, loader), |_| format!("loaded {path:?}"))
+    pub(crate) fn load_with(path: &Path, loader: Loader, custom: &CustomOperators) -> Result<Self> {
+        timed(
+            || Self::read(path, loader, custom),
+            |_| format!("loaded {path:?}"),
+        )
     }
 
-    fn read(path: &Path, mut loader: Loader) -> Result<Self> {
+    fn read(path: &Path, mut loader: Loader, custom: &CustomOperators) -> Result<Self> {
         let is_saved = saved::is_saved(&read_start(path)?)
             || path.extension().is_some_and(|found| found == "tachy");
         let model = match is_saved {
-            true => saved::open(loader.load(path)?).map_err(|error| error.context(path.display())),
-            false => onnx::load(path, &mut loader).map(Self::new),
+            true => saved::open(loader.load(path)?, custom)
+                .map_err(|error| error.context(path.display())),
+            false => onnx::load(path, &mut loader, custom).map(Self::new),
         }?;
         Ok(Self {
             files: loader.finish()?.into(),

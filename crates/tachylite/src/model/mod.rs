@@ -14,6 +14,7 @@ use bytes::Bytes;
 use tachylite_ir::{Argument, DType, LoadedFile, Origin, Result, Source, Tensor, error};
 
 pub use self::metadata::Metadata;
+use self::onnx::CustomOperators;
 pub use self::port::{Container, Extent, Port};
 use crate::saved::{self, Plans, SavedModel, Writer};
 use crate::{Options, Program, Value, arguments};
@@ -47,6 +48,10 @@ pub(crate) trait Definition: Send + Sync {
     /// The highest target id that it names, if it names any.
     fn highest_target_id(&self) -> Option<usize> {
         None
+    }
+
+    fn has_custom_operators(&self) -> bool {
+        false
     }
 
     fn defaults(&self) -> Vec<Port> {
@@ -104,10 +109,13 @@ pub struct Model {
 impl Model {
     /// Reads the contents of a saved model, or of an ONNX file that has no external data.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        let file = Bytes::from(bytes.into());
+        Self::read_with(bytes.into().into(), &CustomOperators::new())
+    }
+
+    pub(crate) fn read_with(file: Bytes, custom: &CustomOperators) -> Result<Self> {
         match saved::is_saved(&file) {
-            true => saved::open(file),
-            false => onnx::read(file, BTreeMap::new(), false).map(Self::new),
+            true => saved::open(file, custom),
+            false => onnx::read(file, BTreeMap::new(), false, custom).map(Self::new),
         }
     }
 

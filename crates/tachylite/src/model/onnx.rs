@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
+pub(crate) use tachylite_onnx::CustomOperators;
 pub(crate) use tachylite_onnx::FINGERPRINTS;
 use tachylite_onnx::{Files, Graph, HostValue};
 
@@ -20,21 +21,26 @@ struct Onnx {
     seed: Option<u32>,
 }
 
-pub(crate) fn load(path: &Path, loader: &mut Loader) -> Result<Arc<dyn Definition>> {
-    Graph::load(path, loader).map(unchanged)
+pub(crate) fn load(
+    path: &Path,
+    loader: &mut Loader,
+    custom: &CustomOperators,
+) -> Result<Arc<dyn Definition>> {
+    Graph::load(path, loader, custom).map(unchanged)
 }
 
 pub(crate) fn read(
     model: Bytes,
     external: BTreeMap<String, Bytes>,
     is_lenient: bool,
+    custom: &CustomOperators,
 ) -> Result<Arc<dyn Definition>> {
-    Graph::from_files(Files {
+    let files = Files {
         model,
         external,
         is_lenient,
-    })
-    .map(unchanged)
+    };
+    Graph::read(files, None, custom).map(unchanged)
 }
 
 pub(crate) fn unchanged(graph: Graph) -> Arc<dyn Definition> {
@@ -102,6 +108,10 @@ impl Definition for Onnx {
             seed: self.seed,
             lenient: is_lenient,
         })
+    }
+
+    fn has_custom_operators(&self) -> bool {
+        self.graph.has_custom_operators()
     }
 
     fn defaults(&self) -> Vec<Port> {

@@ -9,13 +9,24 @@ use tachylite_ir::{Error, Loader, Result, error};
 
 use super::Definition;
 
+pub(crate) type CustomOperators = BTreeMap<(), ()>;
+
 pub(crate) const FINGERPRINTS: [&str; 0] = [];
 
-pub(crate) fn load(path: &Path, _: &mut Loader) -> Result<Arc<dyn Definition>> {
+pub(crate) fn load(
+    path: &Path,
+    _: &mut Loader,
+    _: &CustomOperators,
+) -> Result<Arc<dyn Definition>> {
     Err(left_out().context(path.display()))
 }
 
-pub(crate) fn read(_: Bytes, _: BTreeMap<String, Bytes>, _: bool) -> Result<Arc<dyn Definition>> {
+pub(crate) fn read(
+    _: Bytes,
+    _: BTreeMap<String, Bytes>,
+    _: bool,
+    _: &CustomOperators,
+) -> Result<Arc<dyn Definition>> {
     Err(left_out())
 }
 

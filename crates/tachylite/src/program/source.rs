@@ -21,6 +21,12 @@ struct ProgramSource {
 }
 
 impl Program {
+    /// The main module, and what each symbol stands for.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn into_main(self) -> Result<(Module, Vec<Extent>)> {
+        Ok((self.modules[0].close(&[])?, self.symbols))
+    }
+
     /// Dims whose names are in `pinned` are compiled in.
     pub(super) fn finish(&self, pinned: &BTreeSet<String>) -> Result<Arc<dyn Source>> {
         let main = self.modules[0].close(&[])?;

@@ -78,6 +78,12 @@ pub(crate) fn save(
     path: &Path,
 ) -> Result<()> {
     model.check_destination(path)?;
+    // The same name may stand for other code when the file is opened.
+    let stages = if model.definition.has_custom_operators() {
+        &[]
+    } else {
+        stages
+    };
     let mut writer = Writer::default();
     let manifest = Manifest {
         release: build(),
@@ -88,7 +94,7 @@ pub(crate) fn save(
     writer.finish(&to_json(&manifest)?, path)
 }
 
-pub(crate) fn open(file: Bytes) -> Result<Model> {
+pub(crate) fn open(file: Bytes, custom: &onnx::CustomOperators) -> Result<Model> {
     let reader = Reader::new(file)?;
     let manifest: Manifest = serde_json::from_slice(reader.manifest()).map_err(unknown)?;
     let mut model = match manifest.model {
@@ -104,7 +110,7 @@ pub(crate) fn open(file: Bytes) -> Result<Model> {
             let external = (external.into_iter())
                 .map(|(location, span)| Ok((location, reader.get(span)?)))
                 .collect::<Result<_>>()?;
-            let model = Model::new(onnx::read(reader.get(file)?, external, lenient)?);
+            let model = Model::new(onnx::read(reader.get(file)?, external, lenient, custom)?);
             let model = seed
                 .iter()
                 .fold(model, |model, &seed| model.with_seed(seed));
@@ -122,6 +128,7 @@ pub(crate) fn open(file: Bytes) -> Result<Model> {
 pub(crate) fn stages(model: &Model, options: &Options) -> Vec<Arc<Stage>> {
     let settings = SavedOptions::before_placement;
     match &model.plans {
+        _ if model.definition.has_custom_operators() => Vec::new(),
         Some(plans) if settings(options) == settings(&model.options) => plans.stages(),
         _ => Vec::new(),
     }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use tachylite_fuzz::{accepted, assert_text_is_faithful, protobuf};
 use tachylite_ir::{Argument, DType, Module, Op, Scalar, Sizes, Tensor, verify};
-use tachylite_onnx::{Container, Extent, Graph, HostValue, Port};
+use tachylite_onnx::{Container, Extent, Files, Graph, HostValue, Port};
 
 /// A valid model may take any time and memory to run, so only small ones are.
 const MOST_ELEMENTS: usize = 1 << 10;
@@ -24,7 +24,11 @@ fuzz_target!(|bytes: &[u8]| {
 });
 
 fn import(bytes: &[u8]) -> Option<()> {
-    let graph = accepted(Graph::from_bytes(bytes.to_vec()))?;
+    let files = Files {
+        model: bytes.to_vec().into(),
+        ..Files::default()
+    };
+    let graph = accepted(Graph::read(files, None, &Default::default()))?;
     let mut inputs = arguments(&graph, &mut Rng::with_seed(bytes.len() as u64))?;
     let mut source = graph.source(BTreeSet::new());
     for _ in 0..MOST_STAGES {

@@ -20,7 +20,7 @@ fn listed(node: Node, names: &[&str]) -> Option<Constant> {
         Some(match node.attribute(name)? {
             Attribute::Int(value) => Tensor::scalar(*value).into(),
             Attribute::Float(value) => Tensor::scalar(*value).into(),
-            Attribute::Text(value) => Tensor::from_strings([], [value]).ok()?.into(),
+            Attribute::Text(value) => Tensor::from_strings([], [&value.lossy]).ok()?.into(),
             Attribute::Ints(values) => Tensor::vector(&values[..]).into(),
             Attribute::Floats(values) => Tensor::vector(&values[..]).into(),
             Attribute::Texts(values) => Tensor::from_strings([values.len()], &values[..])

@@ -108,6 +108,13 @@ macro_rules! readers {
 }
 
 impl CustomNode {
+    /// An item for each of the node's inputs, from those of the inputs that it does not leave out.
+    pub fn spread<T>(&self, given: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
+        let mut given = given.into_iter();
+        let item = |name: &String| (!name.is_empty()).then(|| given.next()).flatten();
+        self.inputs.iter().map(item).collect()
+    }
+
     readers! {
         int: "an integer", Int(number) => Some(*number), i64;
         float: "a float", Float(number) => Some(*number), f32;

@@ -4,6 +4,8 @@ use pyo3::exceptions::PyMemoryError;
 use pyo3::{PyErr, import_exception};
 use tachylite::ErrorKind;
 
+use crate::custom;
+
 import_exception!(tachylite._errors, Cancelled);
 import_exception!(tachylite._errors, DeviceError);
 import_exception!(tachylite._errors, Error);
@@ -16,7 +18,7 @@ import_exception!(tachylite._errors, NotImplemented);
 
 pub fn raise(error: tachylite::Error) -> PyErr {
     let message = error.to_string();
-    match error.kind() {
+    custom::with_cause(match error.kind() {
         ErrorKind::InvalidModel => InvalidModel::new_err(message),
         ErrorKind::Unsupported => NotImplemented::new_err(message),
         ErrorKind::InvalidInput => InvalidArgument::new_err(message),
@@ -24,7 +26,7 @@ pub fn raise(error: tachylite::Error) -> PyErr {
         ErrorKind::Cancelled => Cancelled::new_err(message),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         _ => Fail::new_err(message),
-    }
+    })
 }
 
 /// onnxruntime has classes of their own for a model that cannot be read.

@@ -3,6 +3,7 @@
 
 #![deny(unsafe_code)]
 
+mod custom;
 mod decoder;
 mod errors;
 mod generation;
@@ -22,6 +23,8 @@ mod native {
     use pyo3::prelude::*;
     use tachylite::compat;
 
+    #[pymodule_export]
+    use super::custom::Library;
     #[pymodule_export]
     use super::decoder::{Decoder, State};
     #[pymodule_export]

@@ -23,8 +23,7 @@ enum Source {
     Pickled(PathBuf, u128),
 }
 
-fn load_again(path: &Path, digest: u128) -> tachylite::Result<Model> {
-    let model = Model::load(path)?;
+fn unless_changed(model: Model, path: &Path, digest: u128) -> tachylite::Result<Model> {
     if model.digest() != Some(digest) {
         let message = format!("{path:?} has changed: it is not the model that was pickled");
         return Err(Error::new(ErrorKind::InvalidModel, message));
@@ -89,7 +88,8 @@ impl Session {
             let model = match source {
                 Source::Bytes(bytes) => settings.config.read(bytes.to_vec()),
                 Source::Path(path) => settings.config.load(path),
-                Source::Pickled(path, digest) => load_again(&path, digest),
+                Source::Pickled(path, digest) => (settings.config.load(&path))
+                    .and_then(|model| unless_changed(model, &path, digest)),
             };
             match model {
                 Ok(model) => Self::open(model.clone(), settings.options(&model)?).map(Ok),

@@ -7,6 +7,7 @@ use pyo3::pybacked::PyBackedBytes;
 use tachylite::compat::{Provider, SessionConfig};
 use tachylite::{Model, Options, Target};
 
+use crate::custom::{self, Library};
 use crate::raise;
 use crate::value::Tensor;
 
@@ -32,6 +33,8 @@ struct Config<'py> {
     dims: BTreeMap<String, usize>,
     initializers: BTreeMap<String, PyRef<'py, Tensor>>,
     external_files: BTreeMap<String, PyBackedBytes>,
+    libraries: Vec<PyRef<'py, Library>>,
+    functions: Vec<Bound<'py, PyAny>>,
 }
 
 fn session_config(object: &Bound<'_, PyAny>) -> PyResult<SessionConfig> {
@@ -53,7 +56,13 @@ fn session_config(object: &Bound<'_, PyAny>) -> PyResult<SessionConfig> {
         unoptimized: config.unoptimized,
         dims: config.dims,
         initializers: (config.initializers.into_iter().map(copy)).collect::<PyResult<_>>()?,
-        external_files: files.map(|(name, bytes)| (name, bytes.to_vec())).collect(),
+        external_files: files
+            .map(|(name, bytes)| (name, bytes[..].into()))
+            .collect(),
+        operators: (config.libraries.iter())
+            .fold(custom::functions(config.functions)?, |all, library| {
+                all.and(&library.operators)
+            }),
     })
 }
 

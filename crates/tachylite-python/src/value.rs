@@ -36,7 +36,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    fn input(value: impl Into<Value>) -> Self {
+    pub fn input(value: impl Into<Value>) -> Self {
         Self {
             value: value.into(),
             is_writable: false,

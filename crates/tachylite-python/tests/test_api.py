@@ -55,7 +55,6 @@ OMITTED = {
     "ModelPackageOptions",
     "ModelPackageWriteMode",
     "set_default_logger_callback",
-    "register_custom_ops_library",
     "set_seed",
 }
 

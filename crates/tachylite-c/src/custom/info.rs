@@ -23,7 +23,7 @@ pub struct KernelInfo {
     /// `None` for an input that is left out.
     pub inputs: Vec<Option<DType>>,
     pub outputs: Vec<DType>,
-    pub logger: Logger,
+    pub logger: Arc<Logger>,
 }
 
 handles!(KernelInfo: OrtKernelInfo);

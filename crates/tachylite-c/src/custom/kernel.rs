@@ -41,12 +41,6 @@ impl NodeKernel {
         })
     }
 
-    /// One item for each of the node's inputs, with `None` for those that it leaves out.
-    fn spread<T>(&self, mut given: impl Iterator<Item = T>) -> Vec<Option<T>> {
-        let item = |name: &String| (!name.is_empty()).then(|| given.next()).flatten();
-        self.node.inputs.iter().map(item).collect()
-    }
-
     fn instance(&self, inputs: Vec<Option<DType>>) -> Result<Arc<Instance>> {
         let mut instances = self.instances.lock();
         if let Some(known) = instances.iter().find(|known| known.info.inputs == inputs) {
@@ -99,7 +93,7 @@ impl NodeKernel {
 
 impl Kernel for NodeKernel {
     fn infer(&self, inputs: &[Type]) -> Result<Vec<Type>> {
-        let instance = self.instance(self.spread(inputs.iter().map(|ty| ty.dtype)))?;
+        let instance = self.instance(self.node.spread(inputs.iter().map(|ty| ty.dtype)))?;
         Ok((instance
             .info
             .outputs
@@ -110,8 +104,8 @@ impl Kernel for NodeKernel {
     }
 
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let instance = self.instance(self.spread(inputs.iter().map(Tensor::dtype)))?;
-        let context = Context::new(instance.info.clone(), self.spread(inputs.iter()))?;
+        let instance = self.instance(self.node.spread(inputs.iter().map(Tensor::dtype)))?;
+        let context = Context::new(instance.info.clone(), self.node.spread(inputs.iter()))?;
         instance.compute(&context)?;
         Ok(context.into_outputs()?)
     }

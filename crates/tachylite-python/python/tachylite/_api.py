@@ -2,6 +2,7 @@
 
 from tachylite._arrays import Buffer
 from tachylite._binding import IOBinding, SessionIOBinding
+from tachylite._custom import register_operator
 from tachylite._decoder import Completion, Decoder, GenerationOptions, KernelProfile
 from tachylite._devices import (
     OrtAllocatorType,
@@ -105,6 +106,7 @@ __all__ = [
     "has_collective_ops",
     "preload_dlls",
     "print_debug_info",
+    "register_operator",
     "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

@@ -33,6 +33,9 @@ class Port:
     containers: list[tuple[str, str | None]]
     is_optional: bool
 
+class Library:
+    def __init__(self, path: str) -> None: ...
+
 class Cancellation:
     def cancel(self) -> None: ...
     def is_cancelled(self) -> bool: ...

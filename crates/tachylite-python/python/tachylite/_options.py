@@ -1,5 +1,6 @@
 """onnxruntime's options for sessions and runs."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -85,6 +86,7 @@ class SessionOptions:
     _providers: list[Provider] = field(default_factory=list, init=False)
     _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
     _external_files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
+    _libraries: list[_native.Library] = field(default_factory=list, init=False, repr=False)
     _is_load_cancelled: bool = field(default=False, init=False)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
@@ -115,6 +117,10 @@ class SessionOptions:
         """Gives the contents of files of external data."""
         for name, buffer, length in zip(names, buffers, lengths, strict=True):
             self._external_files[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Loads a library of custom operators that was written for onnxruntime."""
+        self._libraries.append(_native.Library(os.fspath(path)))
 
     def add_provider(self, name: str, options: Mapping[str, str]) -> None:
         """Adds a provider for sessions that are given none."""

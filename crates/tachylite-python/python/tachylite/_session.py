@@ -96,6 +96,7 @@ class InferenceSession:
             dims=dict(options._dims),
             initializers={name: to_tensor(it) for name, it in options._initializers.items()},
             external_files=options._external_files,
+            libraries=list(options._libraries),
         )
         settings = Settings(
             config=config,

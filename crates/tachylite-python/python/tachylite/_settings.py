@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tachylite import _native
+from tachylite._custom import REGISTERED, Function
 from tachylite._errors import InvalidValue
 from tachylite._options import Provider
 
@@ -25,6 +26,12 @@ class Config:
     dims: dict[str, int]
     initializers: dict[str, _native.Tensor]
     external_files: dict[str, bytes]
+    libraries: list[_native.Library]
+
+    @property
+    def functions(self) -> list[Function]:
+        """A pickle holds none, and gets those of the process that opens it."""
+        return list(REGISTERED.values())
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ mod saved_models {}
 #[doc = include_str!("../../docs/rust.md")]
 mod rust {}
 
+#[doc = include_str!("../../docs/custom-operators.md")]
+mod custom_operators {}
+
 #[doc = include_str!("../../docs/programs.md")]
 mod programs {}
 

@@ -1,6 +1,7 @@
 """Custom operators: Python functions, and onnxruntime-extensions' library."""
 
 import json
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -58,7 +59,9 @@ def tokenizing(operator, outputs, **attributes):
         make_node("Add", [outputs[0], "one"], ["next"]),
     ]
     text = make_tensor_value_info("text", onnx.TensorProto.STRING, [None])
-    results = [make_tensor_value_info(it, onnx.TensorProto.INT64, None) for it in ["next", *outputs]]
+    results = [
+        make_tensor_value_info(it, onnx.TensorProto.INT64, None) for it in ["next", *outputs]
+    ]
     opsets = [make_opsetid("", 18), make_opsetid("ai.onnx.contrib", 1)]
     graph = make_graph(nodes, "tokenizer", [text], results)
     return make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
@@ -81,15 +84,24 @@ GPT2 = tokenizing(
 )
 
 
-@pytest.mark.parametrize("file", [BERT, GPT2], ids=["bert", "gpt2"])
-def test_the_tokenizers_of_onnxruntime_extensions(file):
-    ours, theirs = (with_extensions(engine, file) for engine in (tachylite, onnxruntime))
+def results(session):
     batches = [["the cats sat"], ["The café sat, and sat"], ["the cat", "cats sat the cat"]]
-    for session in (ours, pickle.loads(pickle.dumps(ours))):
-        for texts in batches:
-            feed = {"text": np.array(texts)}
-            for actual, expected in zip(session.run(None, feed), theirs.run(None, feed), strict=True):
-                np.testing.assert_array_equal(actual, expected, strict=True)
+    return [output for texts in batches for output in session.run(None, {"text": texts})]
+
+
+def results_of_onnxruntime():
+    return [results(with_extensions(onnxruntime, file)) for file in (BERT, GPT2)]
+
+
+def test_the_tokenizers_of_onnxruntime_extensions():
+    # The library remembers the first engine that loads it, so the two cannot share a process.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        wanted = pool.apply(results_of_onnxruntime)
+    for file, expected in zip((BERT, GPT2), wanted, strict=True):
+        session = with_extensions(tachylite, file)
+        for copy in (session, pickle.loads(pickle.dumps(session))):
+            for ours, theirs in zip(results(copy), expected, strict=True):
+                np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def test_a_librarys_failures_are_errors_and_a_saved_model_never_loads_it(tmp_path):

@@ -4,6 +4,7 @@
 //! [`workspace::Workspace`] names. Nothing else on the machine is changed.
 
 mod bench;
+mod c_library;
 mod conda;
 mod drivers;
 mod fuzz;
@@ -46,6 +47,10 @@ enum Task {
     Soak,
     /// Installs the last commit in each way that users can, and runs minilm with it
     Install(install::Arguments),
+    /// Builds the C library, with the links and the pkg-config file that its clients look for
+    CLibrary(c_library::Package),
+    /// Runs real clients of the C library, and compares their results with onnxruntime's
+    CClients(c_library::Clients),
     /// Checks that the source compiles for Windows
     Windows,
     /// Runs the kernel suite on the NEON kernels, under emulation
@@ -98,6 +103,8 @@ fn main() -> ExitCode {
         Task::Large => test::large(&workspace),
         Task::Soak => test::soak(&workspace),
         Task::Install(arguments) => install::run(&workspace, &arguments),
+        Task::CLibrary(arguments) => c_library::package(&workspace, &arguments),
+        Task::CClients(arguments) => c_library::test_clients(&workspace, &arguments),
         Task::Windows => portability::check_windows(&workspace),
         Task::Neon { arguments } => portability::test_neon(&workspace, &arguments),
         Task::RandomGraphs { seeds } => random_graphs(&workspace, &seeds),
@@ -164,7 +171,12 @@ fn lint(workspace: &Workspace) -> Result<()> {
     for (folder, sources) in [
         (
             python.tooling(),
-            &[".", "../../tests/benchmarks", "../../tests/testdata"][..],
+            &[
+                ".",
+                "../../tests/benchmarks",
+                "../../tests/c_clients",
+                "../../tests/testdata",
+            ][..],
         ),
         (&package, &["python", "tests", "examples"]),
     ] {

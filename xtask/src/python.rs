@@ -15,7 +15,7 @@ pub struct Python {
     interpreter: PathBuf,
     /// `xtask/python`, with the requirements and the linters' settings.
     tooling: PathBuf,
-    /// `tests`, with the packages `benchmarks` and `testdata`.
+    /// `tests`, with the packages `benchmarks`, `c_clients` and `testdata`.
     packages: PathBuf,
 }
 
@@ -91,7 +91,7 @@ impl Python {
     }
 
     /// Likewise, with a folder of packages that come before the environment's.
-    fn script_with(&self, name: &str, packages: &Path) -> Command {
+    pub fn script_with(&self, name: &str, packages: &Path) -> Command {
         let mut command = self.module(name);
         let mut path = self.packages.clone().into_os_string();
         path.push(if cfg!(windows) { ";" } else { ":" });

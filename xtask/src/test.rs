@@ -13,9 +13,9 @@ use anyhow::{Result, ensure};
 use crate::drivers::{self, Driver, RECENT_LAVAPIPE, Skips};
 use crate::process::{Artifact, Build, Run};
 use crate::python::{self, Python};
-use crate::sample;
 use crate::vulkan::Runtime;
 use crate::workspace::Workspace;
+use crate::{c_library, sample};
 
 /// Every run selects the same packages, or their features would differ and be built again.
 pub const CARGO_TEST: &str = "test --workspace --no-fail-fast";
@@ -221,6 +221,11 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
     let exported = python.export_language_models(workspace);
     if let Some(folder) = skips.unless("the exporters' language models", exported) {
         data.push(("TACHYLITE_EXPORTS", folder));
+        let installed = c_library::install_headers(workspace);
+        data.extend(
+            (skips.unless("the C library's clients", installed))
+                .map(|folder| ("TACHYLITE_C_CLIENTS", folder)),
+        );
     }
     let folder = workspace.cached("node-tests");
     let written = python.script("testdata.node_tests").arg(&folder).run();

@@ -5,6 +5,7 @@ use std::ffi::c_char;
 use ort_sys::{OrtIoBinding, OrtValue};
 use parking_lot::Mutex;
 
+use crate::Few;
 use crate::abi::{Out, handles};
 use crate::allocator::Allocator;
 use crate::memory_info::{HOST, MemoryInfo};
@@ -75,7 +76,7 @@ pub fn run(session: &Session, options: Option<&RunOptions>, binding: &Binding) -
         &session.0,
         &Control::of(options),
         inputs,
-        &Vec::from_iter(wanted),
+        &Few::from_iter(wanted),
     )?;
     for ((_, output), value) in outputs.iter_mut().zip(values) {
         if let Some(value) = value {

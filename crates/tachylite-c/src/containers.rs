@@ -7,7 +7,7 @@ use tachylite::{DType, Map};
 
 use crate::abi::Array;
 use crate::allocator::Allocator;
-use crate::status::{Result, require, status};
+use crate::status::{Result, status};
 use crate::tensor::Tensor;
 use crate::type_info::TypeInfo;
 use crate::value::Value;
@@ -84,10 +84,12 @@ pub fn count(value: &Value) -> Result<usize> {
 pub fn part(value: &Value, index: c_int, allocator: Allocator) -> Result<Box<Value>> {
     let count = count(value)?;
     let position = usize::try_from(index).unwrap_or(usize::MAX);
-    require!(
-        position < count,
-        "there is no part {index} in a value of {count}"
-    );
+    if position >= count {
+        return Err(status!(
+            ORT_FAIL,
+            "there is no part {index} in a value of {count}"
+        ));
+    }
     let tensor = match contents(value)? {
         tachylite::Value::Sequence(members) => match &members[position] {
             tachylite::Value::Tensor(tensor) => tensor.clone(),

@@ -119,7 +119,6 @@ pub fn create_with_all(
         id: id.unwrap_or_default().into(),
         sink: Sink::new(function, parameter),
     };
-    logging::forward_events();
     let fresh = State {
         references: 0,
         logger: logger.into(),
@@ -127,6 +126,7 @@ pub fn create_with_all(
         allocators: Vec::new(),
     };
     ENVIRONMENT.0.lock().get_or_insert(fresh).references += 1;
+    logging::forward_events();
     Ok((&raw const ENVIRONMENT).cast_mut().cast())
 }
 
@@ -143,7 +143,9 @@ pub fn set_severity(environment: &Environment, severity: c_int) -> Result {
     environment.with(|state| {
         Arc::make_mut(&mut state.logger).severity = severity;
         Ok(())
-    })
+    })?;
+    logging::forward_events();
+    Ok(())
 }
 
 pub fn set_threads(options: &mut ThreadingOptions, threads: c_int) -> Result {

@@ -29,5 +29,8 @@ mod tensor;
 mod type_info;
 mod value;
 
+/// A list that is usually short, and then costs a run no allocation.
+type Few<T> = smallvec::SmallVec<[T; 4]>;
+
 pub use custom::load_operators;
 pub use table::{FAMILIES, MISSING, OrtGetApiBase, WITHOUT_EFFECT};

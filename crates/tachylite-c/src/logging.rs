@@ -10,8 +10,7 @@ use ort_sys::OrtLoggingLevel::{self, *};
 use ort_sys::{OrtLogger, OrtLoggingFunction};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing::subscriber::Interest;
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
@@ -19,12 +18,12 @@ use crate::abi::{c_string, handles};
 use crate::environment;
 use crate::status::{Result, status};
 
-const SEVERITIES: [(OrtLoggingLevel, &str); 5] = [
-    (ORT_LOGGING_LEVEL_VERBOSE, "verbose"),
-    (ORT_LOGGING_LEVEL_INFO, "info"),
-    (ORT_LOGGING_LEVEL_WARNING, "warning"),
-    (ORT_LOGGING_LEVEL_ERROR, "error"),
-    (ORT_LOGGING_LEVEL_FATAL, "fatal"),
+const SEVERITIES: [(OrtLoggingLevel, &str, LevelFilter); 5] = [
+    (ORT_LOGGING_LEVEL_VERBOSE, "verbose", LevelFilter::TRACE),
+    (ORT_LOGGING_LEVEL_INFO, "info", LevelFilter::INFO),
+    (ORT_LOGGING_LEVEL_WARNING, "warning", LevelFilter::WARN),
+    (ORT_LOGGING_LEVEL_ERROR, "error", LevelFilter::ERROR),
+    (ORT_LOGGING_LEVEL_FATAL, "fatal", LevelFilter::OFF),
 ];
 
 /// The caller's function, and the parameter that it gets.
@@ -63,12 +62,8 @@ impl Default for Logger {
 }
 
 impl Logger {
-    pub fn writes(&self, severity: OrtLoggingLevel) -> bool {
-        severity as c_int >= self.severity as c_int
-    }
-
     pub fn log(&self, severity: OrtLoggingLevel, place: impl Display, message: impl Display) {
-        if !self.writes(severity) {
+        if (severity as c_int) < self.severity as c_int {
             return;
         }
         let Some(Sink(function, parameter)) = self.sink else {
@@ -111,21 +106,19 @@ fn severity_of(level: Level) -> OrtLoggingLevel {
     }
 }
 
-/// Sends the engine's events to the environment's logger, from now on.
+/// Sends the engine's events to the environment's logger, at the severity that it has now.
 pub fn forward_events() {
     // It fails only if it has been done before.
     _ = tracing_subscriber::registry().with(Forward).try_init();
+    tracing::callsite::rebuild_interest_cache();
 }
 
 struct Forward;
 
 impl<S: Subscriber> Layer<S> for Forward {
-    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
-        Interest::sometimes()
-    }
-
-    fn enabled(&self, event: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        environment::logger().writes(severity_of(*event.level()))
+    /// With this, an event that is not wanted costs a run one comparison.
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(SEVERITIES[environment::logger().severity as usize].2)
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {

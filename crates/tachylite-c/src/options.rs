@@ -153,12 +153,9 @@ pub fn fix_dim(options: &mut SessionOptions, name: &str, size: i64) -> Result {
 pub fn check_entry(key: &[u8], value: &[u8]) -> Result {
     require!(
         (1..=1024).contains(&key.len()),
-        "a config entry's key takes 1 to 1024 bytes"
+        "Config key is empty or has more than 1024 bytes"
     );
-    require!(
-        value.len() <= 8192,
-        "a config entry's value takes at most 8192 bytes"
-    );
+    require!(value.len() <= 8192, "Config value has more than 8192 bytes");
     Ok(())
 }
 

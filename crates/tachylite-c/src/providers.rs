@@ -11,7 +11,7 @@ use crate::abi::{self, Argument, Array, Out, entry, handles};
 use crate::allocator::Allocator;
 use crate::options::SessionOptions;
 use crate::pairs::{self, Texts};
-use crate::status::{Result, require};
+use crate::status::{Result, require, status};
 use crate::table::missing;
 
 /// The names that `SessionOptionsAppendExecutionProvider` takes, with or without [`SUFFIX`], in any case.
@@ -165,6 +165,36 @@ pub fn update(settings: &mut ProviderOptions, keys: Texts, values: Texts, count:
 pub fn as_text(settings: &ProviderOptions, allocator: Allocator) -> Result<*mut c_char> {
     let pairs = (settings.0.iter()).map(|(key, value)| format!("{key}={value}"));
     allocator.text(&Vec::from_iter(pairs).join(";"))
+}
+
+// ROCm's settings are a public structure, which a caller may also fill in itself.
+handles!(OrtROCMProviderOptions: OrtROCMProviderOptions);
+
+pub fn create_for_rocm() -> Result<Box<OrtROCMProviderOptions>> {
+    // SAFETY: it holds only numbers and raw pointers.
+    Ok(Box::new(unsafe { std::mem::zeroed() }))
+}
+
+pub fn update_for_rocm(
+    settings: &mut OrtROCMProviderOptions,
+    keys: Texts,
+    values: Texts,
+    count: usize,
+) -> Result {
+    if let Some(text) = pairs::read(keys, values, count)?.get("device_id") {
+        let number = text.parse();
+        settings.device_id = number.map_err(|_| {
+            status!(
+                ORT_INVALID_ARGUMENT,
+                "the device_id {text:?} is not a number"
+            )
+        })?;
+    }
+    Ok(())
+}
+
+pub fn rocm_as_text(settings: DeviceId, allocator: Allocator) -> Result<*mut c_char> {
+    allocator.text(&format!("device_id={}", settings.0))
 }
 
 /// A GPU is listed as CUDA's provider. Clients look for that name before they ask for a GPU, and

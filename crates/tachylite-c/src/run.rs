@@ -7,15 +7,16 @@ use std::time::Instant;
 
 use ort_sys::{OrtStatusPtr, OrtValue, RunAsyncCallbackFn};
 use tachylite::compat::{self, Location, RunControl};
-use tachylite::{Cancellation, Port};
+use tachylite::{Cancellation, Extent, Port};
 
+use crate::Few;
 use crate::abi::{Array, Returned, catching};
 use crate::adapter::Adapter;
 use crate::memory_info::{HOST, MemoryInfo};
 use crate::pairs::Texts;
 use crate::run_options::RunOptions;
 use crate::session::{Loaded, Session};
-use crate::status::{Result, require, status};
+use crate::status::{Result, Status, require, status};
 use crate::tensor::Tensor;
 use crate::value::{Value, detached};
 
@@ -63,7 +64,7 @@ pub fn execute<'a>(
     control: &'a Control,
     inputs: impl Iterator<Item = (&'a str, &'a Value)> + Clone,
     outputs: &[Wanted],
-) -> Result<Vec<Option<Value>>> {
+) -> Result<Few<Option<Value>>> {
     require!(!outputs.is_empty(), "a run needs at least one output");
     let parameters = control.adapters.iter().flat_map(|adapter| adapter.0.iter());
     let inputs = inputs.chain(parameters.map(|(name, value)| (name.as_str(), value)));
@@ -76,7 +77,7 @@ pub fn execute<'a>(
         };
         Ok((compat::output_position(&engine, output.name)?, location))
     };
-    let selected: Vec<_> = outputs.iter().map(select).collect::<Result<_>>()?;
+    let selected: Few<_> = outputs.iter().map(select).collect::<Result<_>>()?;
 
     let cancellation = control.termination.as_ref();
     cancellation.map_or(Ok(()), Cancellation::check)?;
@@ -90,7 +91,8 @@ pub fn execute<'a>(
         interruptible: false,
         profile: profile.as_mut().map(|(_, kernels)| kernels),
     };
-    let results = compat::run(&engine, &inputs, &selected, control)?;
+    let results = compat::run(&engine, &inputs, &selected, control);
+    let results = results.map_err(|error| explained(error, engine.inputs(), &inputs))?;
     if let Some((start, kernels)) = profile
         && let Some(profile) = &mut *session.profile.lock()
     {
@@ -99,6 +101,24 @@ pub fn execute<'a>(
     cancellation.map_or(Ok(()), Cancellation::check)?;
     drop(inputs);
     deliver(results, outputs)
+}
+
+/// Puts onnxruntime's words in front of an input that does not fit, since programs look for them.
+fn explained(error: tachylite::Error, ports: &[Port], inputs: &[tachylite::Value]) -> Status {
+    let misfit = |(port, input): (&Port, &tachylite::Value)| {
+        let tensor = input.as_tensor().ok()?;
+        let differs = |(extent, &size): (&Extent, _)| matches!(*extent, Extent::Fixed(fixed) if fixed != size);
+        match port.shape() {
+            _ if port.dtype()? != tensor.dtype() => Some("Unexpected input data type"),
+            Some([_, ..]) if port.shape()?.len() != tensor.shape().len() => {
+                Some("Invalid rank for input")
+            }
+            shape => (shape?.iter().zip(tensor.shape()).any(differs))
+                .then_some("Got invalid dimensions for input"),
+        }
+    };
+    let words = ports.iter().zip(inputs).find_map(misfit);
+    error.at(words).into()
 }
 
 /// The session that takes whichever of the model's defaults are among the inputs.
@@ -120,8 +140,8 @@ fn engine_for<'a, 'b>(
 fn in_order<'a>(
     ports: &[Port],
     named: impl Iterator<Item = (&'a str, &'a Value)>,
-) -> Result<Vec<tachylite::Value>> {
-    let mut given = vec![None; ports.len()];
+) -> Result<Few<tachylite::Value>> {
+    let mut given = Few::from_elem(None, ports.len());
     for (index, (name, value)) in named.enumerate() {
         // Most callers keep the model's order, and a language model has many inputs.
         let mut candidates = (index..ports.len()).chain(0..index.min(ports.len()));
@@ -146,9 +166,8 @@ fn in_order<'a>(
 
 /// No output is written until all are known to fit, and until no result lies in the caller's memory,
 /// since an output may share that with an input.
-fn deliver(results: Vec<tachylite::Value>, outputs: &[Wanted]) -> Result<Vec<Option<Value>>> {
-    let mut stores = Vec::new();
-    let mut values = Vec::with_capacity(outputs.len());
+fn deliver(results: Vec<tachylite::Value>, outputs: &[Wanted]) -> Result<Few<Option<Value>>> {
+    let (mut stores, mut values) = (Few::new(), Few::new());
     for (result, output) in results.into_iter().zip(outputs) {
         values.push(match output.tensor() {
             None => Some(Value::from_result(result, output.memory)?),
@@ -175,7 +194,7 @@ fn named<'a>(
     names: &Texts<'a>,
     inputs: &Inputs<'a>,
     count: usize,
-) -> Result<Vec<(&'a str, &'a Value)>> {
+) -> Result<Few<(&'a str, &'a Value)>> {
     (0..count)
         .map(|at| Ok((names.get(at)?, inputs.get(at)?)))
         .collect()
@@ -185,7 +204,7 @@ fn named<'a>(
 fn wanted<'a>(
     names: impl Iterator<Item = Result<&'a str>>,
     slots: &Slots<'a>,
-) -> Result<Vec<Wanted<'a>>> {
+) -> Result<Few<Wanted<'a>>> {
     let wanted = |(position, name): (usize, Result<_>)| {
         let (name, into, memory) = (name?, slots.get(position)?, &HOST);
         Ok(Wanted { name, into, memory })
@@ -193,7 +212,7 @@ fn wanted<'a>(
     names.enumerate().map(wanted).collect()
 }
 
-fn hand_over(values: Vec<Option<Value>>, slots: &Slots) -> Result {
+fn hand_over(values: Few<Option<Value>>, slots: &Slots) -> Result {
     for (position, value) in values.into_iter().enumerate() {
         let Some(value) = value else { continue };
         match slots.get::<Option<&mut Value>>(position)? {

@@ -8,6 +8,24 @@ use tachylite::ErrorKind;
 
 use crate::abi::{c_string, handles};
 
+/// Makes a [`Status`] from the name of an error code and a format string.
+macro_rules! status {
+    ($code:ident, $($message:tt)+) => {
+        $crate::status::Status::new(ort_sys::OrtErrorCode::$code, format_args!($($message)+))
+    };
+}
+
+/// Returns early with `ORT_INVALID_ARGUMENT` unless a condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::status::status!(ORT_INVALID_ARGUMENT, $($message)+));
+        }
+    };
+}
+
+pub(crate) use {require, status};
+
 pub struct Status {
     /// An `OrtErrorCode`, or any other number that a caller chose.
     code: c_int,
@@ -67,29 +85,15 @@ impl From<tachylite::Error> for Status {
             ErrorKind::Unsupported => OrtErrorCode::ORT_NOT_IMPLEMENTED,
             ErrorKind::InvalidInput => OrtErrorCode::ORT_INVALID_ARGUMENT,
             ErrorKind::Device => OrtErrorCode::ORT_EP_FAIL,
+            // The code says nothing, so programs tell termination by these words.
+            ErrorKind::Cancelled => {
+                return status!(ORT_FAIL, "Exiting due to terminate flag being set to true.");
+            }
             _ => OrtErrorCode::ORT_FAIL,
         };
         Self::new(code, error)
     }
 }
-
-/// Makes a [`Status`] from the name of an error code and a format string.
-macro_rules! status {
-    ($code:ident, $($message:tt)+) => {
-        $crate::status::Status::new(ort_sys::OrtErrorCode::$code, format_args!($($message)+))
-    };
-}
-
-/// Returns early with `ORT_INVALID_ARGUMENT` unless a condition holds.
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err($crate::status::status!(ORT_INVALID_ARGUMENT, $($message)+));
-        }
-    };
-}
-
-pub(crate) use {require, status};
 
 pub fn create(code: c_int, message: Option<&CStr>) -> Result {
     let message = message.unwrap_or_default().to_owned();

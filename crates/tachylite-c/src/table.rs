@@ -217,6 +217,10 @@ table! {
         UpdateTensorRTProviderOptions: providers::update,
         GetTensorRTProviderOptionsAsString: providers::as_text,
         ReleaseTensorRTProviderOptions: release::<ProviderOptions>,
+        CreateROCMProviderOptions: providers::create_for_rocm,
+        UpdateROCMProviderOptions: providers::update_for_rocm,
+        GetROCMProviderOptionsAsString: providers::rocm_as_text,
+        ReleaseROCMProviderOptions: release::<ort_sys::OrtROCMProviderOptions>,
         CreateDnnlProviderOptions: create::<ProviderOptions>,
         UpdateDnnlProviderOptions: providers::update,
         GetDnnlProviderOptionsAsString: providers::as_text,
@@ -454,8 +458,7 @@ table! {
     }
 
     missing {
-        CreateROCMProviderOptions UpdateROCMProviderOptions GetROCMProviderOptionsAsString
-        ReleaseROCMProviderOptions CreateOpaqueValue GetOpaqueValue SetCurrentGpuDeviceId
+        CreateOpaqueValue GetOpaqueValue SetCurrentGpuDeviceId
         GetCurrentGpuDeviceId EnableOrtCustomOps CreateSparseTensorAsOrtValue FillSparseTensorCoo
         FillSparseTensorCsr FillSparseTensorBlockSparse CreateSparseTensorWithValuesAsOrtValue
         UseCooIndices UseCsrIndices UseBlockSparseIndices GetSparseTensorFormat

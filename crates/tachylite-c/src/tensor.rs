@@ -4,22 +4,24 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::{ptr, slice};
 
+use ort_sys::OrtErrorCode::{self, ORT_FAIL, ORT_INVALID_ARGUMENT};
 use ort_sys::{ONNXTensorElementDataType, OrtSyncStream, OrtValue};
 use parking_lot::Mutex;
 use tachylite::{Buffer, DType};
 
+use crate::Few;
 use crate::abi::{Array, Out};
 use crate::allocator::Allocator;
 use crate::element;
 use crate::environment::Environment;
 use crate::memory_info::MemoryInfo;
-use crate::status::{Result, require, status};
+use crate::status::{Result, Status, require, status};
 use crate::value::Value;
 
 pub struct Tensor {
     pub dtype: DType,
     /// No size is negative, and their product fits in a `usize`.
-    pub dims: Vec<i64>,
+    pub dims: Few<i64>,
     pub info: MemoryInfo,
     storage: Storage,
 }
@@ -77,24 +79,20 @@ impl AsRef<[u8]> for Lent {
 }
 
 /// The number of elements, if the sizes are valid.
-fn count(dims: &[i64]) -> Result<usize> {
+fn count(dims: &[i64], code: OrtErrorCode) -> Result<usize> {
     let times = |count: usize, &size| count.checked_mul(usize::try_from(size).ok()?);
-    (dims.iter().try_fold(1, times)).ok_or_else(|| {
-        status!(
-            ORT_INVALID_ARGUMENT,
-            "no tensor can have the shape {dims:?}"
-        )
-    })
+    let invalid = || Status::new(code, format_args!("no tensor can have the shape {dims:?}"));
+    dims.iter().try_fold(1, times).ok_or_else(invalid)
 }
 
-fn dims_of(shape: &[usize]) -> Vec<i64> {
+fn dims_of(shape: &[usize]) -> Few<i64> {
     shape.iter().map(|&size| size as i64).collect()
 }
 
 impl Tensor {
     /// Strings start empty, and numbers as whatever the allocator's memory held.
     pub fn allocate(allocator: Allocator, dtype: DType, dims: &[i64]) -> Result<Self> {
-        let (count, info) = (count(dims)?, allocator.info()?.clone());
+        let (count, info) = (count(dims, ORT_FAIL)?, allocator.info()?.clone());
         let storage = if dtype == DType::String {
             let mut strings = Vec::new();
             (strings.try_reserve_exact(count)).map_err(|cause| status!(ORT_FAIL, "{cause}"))?;
@@ -108,7 +106,7 @@ impl Tensor {
                 owner: Owner::Allocator(allocator),
             })
         };
-        let dims = dims.to_vec();
+        let dims = dims.into();
         Ok(Self {
             dtype,
             dims,
@@ -164,7 +162,7 @@ impl Tensor {
         match &self.storage {
             Storage::Strings(strings) => Ok(strings),
             _ => Err(status!(
-                ORT_INVALID_ARGUMENT,
+                ORT_FAIL,
                 "the tensor holds {}, not strings",
                 self.dtype
             )),
@@ -311,7 +309,7 @@ fn over(
         "Vulkan cannot read the memory of {:?}",
         info.name
     );
-    let length = element::bytes_for(dtype, count(dims)?);
+    let length = element::bytes_for(dtype, count(dims, ORT_INVALID_ARGUMENT)?);
     require!(
         bytes >= length,
         "{dtype}{dims:?} takes {length} bytes, but the data has {bytes}"
@@ -320,7 +318,7 @@ fn over(
     let start = data.cast();
     let tensor = Tensor {
         dtype,
-        dims: dims.to_vec(),
+        dims: dims.into(),
         info: info.clone(),
         storage: Storage::Host(Memory {
             start,

@@ -98,7 +98,7 @@ pub fn of_value(value: &Value) -> Result<Box<TypeInfo>> {
 
 pub fn of_tensor(value: &Value) -> Result<Box<TensorInfo>> {
     let tensor = value.tensor()?;
-    Ok(TensorInfo::new(tensor.dtype, Some(tensor.dims.clone())).into())
+    Ok(TensorInfo::new(tensor.dtype, Some(tensor.dims.to_vec())).into())
 }
 
 pub fn kind(info: &TypeInfo) -> Result<c_int> {

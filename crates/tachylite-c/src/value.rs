@@ -58,7 +58,7 @@ impl Value {
     pub fn tensor(&self) -> Result<&Arc<Tensor>> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
-            _ => Err(status!(ORT_INVALID_ARGUMENT, "the value is not a tensor")),
+            _ => Err(status!(ORT_FAIL, "the value is not a tensor")),
         }
     }
 }

@@ -79,7 +79,7 @@ pub fn output(
     };
     let before = &value.tensor()?.dims;
     require!(
-        before == dims,
+        before[..] == *dims,
         "output {position} has the shape {before:?} already, not {dims:?}"
     );
     Ok(ptr::from_ref(value).cast_mut().cast())

@@ -132,14 +132,14 @@ def branches() -> Iterator[PeerTest]:
 
     regressor = "ai.onnx.ml.TreeEnsembleRegressor"
     for mode in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ"):
-        settings = forest("target", 2, -1) | {
+        settings: dict[str, Any] = forest("target", 2, -1) | {
             "nodes_modes": [f"BRANCH_{mode}", "LEAF", f"BRANCH_{mode}", "LEAF", "LEAF"] * 3,
             "nodes_values": [0.0, 0.0, 1.0, 0.0, 0.0] * 3,
             "nodes_missing_value_tracks_true": [1] * 7 + [0] * 8,
         }
         yield node(mode.lower(), regressor, x, n_targets=2, **settings)
     # skl2onnx writes this for `decision_leaf`.
-    repeated = forest("target", 3, -1) | {"target_ids": [0] * 27}
+    repeated: dict[str, Any] = forest("target", 3, -1) | {"target_ids": [0] * 27}
     yield node("repeated_votes", regressor, x, n_targets=1, **repeated)
 
     # One threshold is the nearest f32 to the other.
@@ -161,7 +161,7 @@ def probits() -> Iterator[PeerTest]:
 
     ml, identity = "ai.onnx.ml.", [1.0, 0.0, 0.0, 1.0]
     probit: dict[str, Any] = {"post_transform": "PROBIT"}
-    linear = probit | {"coefficients": identity, "intercepts": [0.0, 0.0]}
+    linear: dict[str, Any] = probit | {"coefficients": identity, "intercepts": [0.0, 0.0]}
     yield node("probit", ml + "LinearRegressor", shares, targets=2, **linear)
     linear |= {"classlabels_ints": [4, 5]}
     yield node("probit", ml + "LinearClassifier", shares, outputs="y,z", **linear)

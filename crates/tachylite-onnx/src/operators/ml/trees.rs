@@ -9,8 +9,10 @@ use tachylite_ir::{DType, Reduction, Result, TensorType, bail, ensure, error};
 use super::{classified, listed, samples, transform, transformed};
 use crate::import::{Item, Node};
 
+type Comparison = fn(f64) -> Test;
+
 /// The names of the tests that compare with a threshold, in the order of their codes.
-const COMPARISONS: [(&str, fn(f64) -> Test); 6] = [
+const COMPARISONS: [(&str, Comparison); 6] = [
     ("BRANCH_LEQ", Test::LessEqual),
     ("BRANCH_LT", Test::Less),
     ("BRANCH_GTE", Test::GreaterEqual),

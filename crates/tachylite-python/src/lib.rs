@@ -53,6 +53,12 @@ mod native {
         super::log::start()
     }
 
+    /// Makes the random operators of all later runs repeatable.
+    #[pyfunction]
+    fn set_seed(seed: i64) {
+        compat::set_seed(seed);
+    }
+
     /// The providers that a session uses by default, best first.
     #[pyfunction]
     fn get_available_providers() -> Vec<String> {

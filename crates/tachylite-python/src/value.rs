@@ -9,6 +9,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, ffi};
 use tachylite::{DType, Map, Value, compat};
+use twox_hash::XxHash3_128;
 
 use crate::errors::{InvalidArgument, raise};
 
@@ -103,6 +104,12 @@ impl Tensor {
     fn strings(&self) -> PyResult<Vec<&str>> {
         let tensor = self.value.as_tensor();
         tensor.and_then(|tensor| tensor.to_strings()).map_err(raise)
+    }
+
+    /// A hash of the bytes of a tensor on the host.
+    fn digest(&self, py: Python<'_>) -> PyResult<u128> {
+        let bytes = self.value.as_tensor().map_err(raise)?.as_bytes();
+        Ok(py.detach(|| XxHash3_128::oneshot(bytes)))
     }
 
     fn download(&self, py: Python<'_>) -> PyResult<Self> {

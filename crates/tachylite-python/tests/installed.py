@@ -1,12 +1,18 @@
 """Checks a model in a folder of ONNX's test layout. `cargo xtask install` tries a wheel so."""
 
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 import tachylite
+
+# The wheel must carry the stand-in with its metadata, and register the backend.
+tachylite.replace_onnxruntime()
+assert metadata.version("onnxruntime") == sys.modules["onnxruntime"].__version__
+assert "tachylite" in metadata.entry_points(group="torch_dynamo_backends").names
 
 folder = Path(sys.argv[1])
 tensors = {

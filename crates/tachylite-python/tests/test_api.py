@@ -55,7 +55,6 @@ OMITTED = {
     "ModelPackageOptions",
     "ModelPackageWriteMode",
     "set_default_logger_callback",
-    "set_seed",
 }
 
 
@@ -171,6 +170,7 @@ TEXTS = "(string[n] x) => (string[n] y) { y = Identity(x) }"
         ("(seq(float[2]) x) => (seq(float[2]) y) { y = Identity(x) }", list(X)),
         ("(seq(float[2]) x) => (seq(float[2]) y) { y = Identity(x) }", []),
         ("(optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", None),
+        (VECTORIZER, {"b": 2.5, "a": 1, "c": 3}),
         (ZIP.format("int64", "classlabels_int64s = [7, 3]"), X / 3),
         (ZIP.format("string", 'classlabels_strings = ["b", "a"]'), X / 3),
     ],
@@ -250,6 +250,18 @@ def test_a_subclass_has_its_own_attributes_and_keeps_them_in_a_pickle():
     session = pickle.loads(pickle.dumps(Labelled(ADD)))
     assert session.targets == session._session == "mine"
     assert session.run(["minus"], {"x": X})[0].tolist() == (-X).tolist()
+
+
+def test_a_seed_makes_a_series_of_draws_repeatable(engine):
+    def draws(seed):
+        engine.set_seed(seed)
+        noise = model("(float[2, 2] x) => (float[2, 2] y) { y = RandomNormalLike(x) }")
+        session = engine.InferenceSession(noise)
+        return [session.run(None, {"x": X})[0].tolist() for _ in range(2)]
+
+    first, second = draws(7)
+    assert first != second
+    assert draws(7) == [first, second] != draws(8)
 
 
 def test_run_async_calls_back_with_outputs_or_an_error(engine):

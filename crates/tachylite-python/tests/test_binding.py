@@ -40,6 +40,7 @@ def test_a_value_shares_its_arrays_memory(engine):
 def test_a_tensor_from_dlpack_is_shared_writable_and_kept_alive(engine, as_capsule):
     x = X.copy()
     value = engine.OrtValue.from_dlpack(x.__dlpack__() if as_capsule else x)
+    value = engine.OrtValue(value._ortvalue)
     value.update_inplace(-X)
     assert x.tolist() == (-X).tolist()
     del x
@@ -97,8 +98,9 @@ def test_a_kv_cache_may_share_its_past_and_its_present():
     import onnxruntime
 
     attention = model(
-        "(float[1, s, 16] x, float[1, 1, p, 16] k, float[1, 1, p, 16] v, int32[1] last, int32 total)"
-        " => (float[1, s, 16] y, float[1, 1, t, 16] keys, float[1, 1, t, 16] values) "
+        "(float[1, s, 16] x, float[1, 1, p, 16] k, float[1, 1, p, 16] v, "
+        "int32[1] last, int32 total) "
+        "=> (float[1, s, 16] y, float[1, 1, t, 16] keys, float[1, 1, t, 16] values) "
         "{ y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1> "
         "(x, x, x, k, v, last, total) }",
         more=', "com.microsoft": 1',

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_session import model
+from models import model
 from test_signals import signalled
 
 import tachylite

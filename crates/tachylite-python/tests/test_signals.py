@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_session import ADD, model
+from models import ADD, model
 
 import tachylite
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
+use parking_lot::Mutex;
 use tachylite_ir::{Argument, DType, Result, Tensor, TensorType, bail, ensure, error};
 use tachylite_target::Data;
 
@@ -83,6 +84,19 @@ pub(crate) fn in_order(
     values.into_iter().zip(ports).map(required).collect()
 }
 
+/// The state from which runs draw their seeds, once a front has been told to make them repeatable.
+pub(crate) static SEEDS: Mutex<Option<u64>> = Mutex::new(None);
+
+fn next_seed() -> u32 {
+    let Some(state) = &mut *SEEDS.lock() else {
+        return RandomState::new().hash_one(()) as u32;
+    };
+    // Knuth's linear congruential generator, whose high bits are the good ones.
+    *state =
+        (state.wrapping_mul(6_364_136_223_846_793_005)).wrapping_add(1_442_695_040_888_963_407);
+    (*state >> 32) as u32
+}
+
 /// The values as run-time tensors, followed by a new seed if the model takes one.
 pub(crate) fn to_runtime(
     model: &Model,
@@ -91,7 +105,7 @@ pub(crate) fn to_runtime(
 ) -> Result<Vec<RuntimeTensor>> {
     let mut converted = declared_to_runtime(model, ports, values)?;
     if model.seed_port().is_some() {
-        let seed = Tensor::scalar(RandomState::new().hash_one(()) as u32);
+        let seed = Tensor::scalar(next_seed());
         converted.push(RuntimeTensor::new(Data::Host(seed)));
     }
     Ok(converted)

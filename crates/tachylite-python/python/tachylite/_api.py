@@ -17,7 +17,6 @@ from tachylite._devices import (
     OrtMemoryInfoDeviceType,
     OrtMemType,
     get_all_providers,
-    get_available_providers,
     get_device,
     get_ep_devices,
 )
@@ -31,11 +30,11 @@ from tachylite._environment import (
     has_collective_ops,
     preload_dlls,
     print_debug_info,
-    set_default_logger_severity,
     set_default_logger_verbosity,
     set_global_thread_pool_sizes,
 )
 from tachylite._errors import Cancelled, DeviceError, Error, InvalidInput, InvalidModel, Unsupported
+from tachylite._native import get_available_providers, set_default_logger_severity, set_seed
 from tachylite._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -111,4 +110,5 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
+    "set_seed",
 ]

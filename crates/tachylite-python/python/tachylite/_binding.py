@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tachylite import _memory, _types
 from tachylite._arrays import Buffer, from_value
 from tachylite._devices import OrtDevice
 from tachylite._errors import InvalidArgument, InvalidValue
 from tachylite._options import RunOptions
+from tachylite._types import TypeLike
 from tachylite._values import BY_HANDLE, OrtValue, describe
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def value_at(
-    device: OrtDevice, element_type: DTypeLike | int, shape: Sequence[int], pointer: int
+    device: OrtDevice, element_type: TypeLike, shape: Sequence[int], pointer: int
 ) -> OrtValue:
     kind = _types.element_type(element_type)
     value = BY_HANDLE.get(pointer)
@@ -76,7 +76,7 @@ class IOBinding:
         name: str,
         device_type: str,
         device_id: int | None,
-        element_type: DTypeLike | int,
+        element_type: TypeLike,
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
@@ -93,7 +93,7 @@ class IOBinding:
         name: str,
         device_type: str = "cpu",
         device_id: int | None = 0,
-        element_type: DTypeLike | int | None = None,
+        element_type: TypeLike | None = None,
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
@@ -142,7 +142,7 @@ class IOBinding:
             if isinstance(place, OrtValue):
                 place.update_inplace(results[name])
             else:
-                self._results[name] = OrtValue(results[name], place)
+                self._results[name] = OrtValue(results[name], device=place)
 
 
 def check_fit(name: str, result: np.ndarray | Buffer, place: np.ndarray | Buffer) -> None:

@@ -5,8 +5,7 @@ from enum import IntEnum
 from typing import Self
 
 from tachylite._errors import InvalidArgument
-from tachylite._native import CPU_PROVIDER, GPU_PROVIDER, VERSION
-from tachylite._native import get_available_providers as get_available_providers
+from tachylite._native import CPU_PROVIDER, GPU_PROVIDER, VERSION, get_available_providers
 
 GPU_NAMES = ("gpu", "vulkan", "cuda", "rocm", "hip", "dml", "webgpu", "cann", "npu")
 

@@ -1,7 +1,6 @@
 """onnxruntime's functions that concern the whole process."""
 
 from tachylite._native import ONNXRUNTIME_VERSION, VERSION, get_available_providers
-from tachylite._native import set_default_logger_severity as set_default_logger_severity
 
 
 def get_version_string() -> str:

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from tachylite import _native
 from tachylite._arrays import Array
-from tachylite._devices import OrtEpDevice, get_available_providers, get_ep_devices
+from tachylite._devices import OrtEpDevice, get_ep_devices
 from tachylite._errors import InvalidArgument
 from tachylite._values import OrtValue
 
@@ -134,7 +134,8 @@ class SessionOptions:
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
         wants_cpu = policy <= OrtExecutionProviderDevicePolicy.PREFER_CPU
-        self._providers = [_native.CPU_PROVIDER] if wants_cpu else [*get_available_providers()]
+        names = [_native.CPU_PROVIDER] if wants_cpu else _native.get_available_providers()
+        self._providers = list(names)
 
     def set_provider_selection_policy_delegate(self, delegate: Delegate) -> None:
         """Has a function choose among the devices. It is called at once, without any metadata."""

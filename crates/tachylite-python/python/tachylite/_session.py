@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from tachylite._arrays import Buffer, from_value, to_tensor
 from tachylite._binding import IOBinding
@@ -29,6 +29,7 @@ from tachylite._settings import (
     target_list,
 )
 from tachylite._state import State, named_tensors
+from tachylite._types import TypeLike
 from tachylite._values import OrtValue
 
 T = TypeVar("T")
@@ -162,16 +163,17 @@ class InferenceSession:
         The error is the message of a failure, or else empty.
         """
         self._sess.plain.check_complete(input_feed)
-        arguments = list(output_names or ()), dict(input_feed), run_options
+        runner, names, feed = self._sess, list(output_names or ()), dict(input_feed)
 
-        def finish(future: Any) -> None:  # noqa: ANN401
-            if error := future.exception():
-                callback([], user_data, str(error) or repr(error))
-            else:
-                callback(future.result(), user_data, "")
+        def job() -> None:
+            try:
+                outputs, message = list(map(from_value, runner.run(names, feed, run_options))), ""
+            except Exception as error:
+                outputs, message = [], str(error) or repr(error)
+            callback(outputs, user_data, message)
 
-        future = self._sess.background().submit(InferenceSession.run, self, *arguments)
-        future.add_done_callback(finish)
+        # Asking for the result logs whatever the callback raises.
+        runner.background().submit(job).add_done_callback(lambda future: future.result())
 
     def io_binding(self) -> IOBinding:
         """An empty binding for `run_with_iobinding`."""
@@ -188,7 +190,7 @@ class InferenceSession:
     def create_ortvalue_from_shape_and_type(
         self,
         shape: Sequence[int],
-        element_type: DTypeLike | int,
+        element_type: TypeLike,
         device_type: str,
         device_id: int = 0,
         vendor_id: int = -1,

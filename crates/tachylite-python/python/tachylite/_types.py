@@ -5,9 +5,11 @@ import importlib
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tachylite._errors import InvalidArgument
+
+TypeLike = np.dtype[Any] | type | str | int
+"""A type as NumPy takes it, or ONNX's number for one."""
 
 
 class ElementType:
@@ -19,7 +21,8 @@ class ElementType:
     def dtype(self) -> np.dtype[Any]:
         if self.numpy_name in np.sctypeDict:
             return np.dtype(self.numpy_name)
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), self.numpy_name))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), self.numpy_name)
+        return np.dtype(scalar)
 
 
 TYPES = {
@@ -67,8 +70,7 @@ ORDINARY = {
 
 
 @functools.lru_cache
-def element_type(given: DTypeLike | int) -> ElementType:
-    """The type that NumPy or ONNX knows so."""
+def element_type(given: TypeLike) -> ElementType:
     if isinstance(given, int):
         found = BY_ONNX_NUMBER.get(given)
     else:

@@ -13,6 +13,7 @@ from tachylite import _errors, _memory
 from tachylite._arrays import Array, Buffer, Holder, to_tensor
 from tachylite._devices import OrtDevice, OrtMemoryInfo
 from tachylite._errors import InvalidArgument
+from tachylite._types import TypeLike
 from tachylite._types import element_type as element_type_of
 
 HOST = OrtDevice("cpu", 0)
@@ -27,19 +28,24 @@ HANDLES = itertools.count(1 << 62, 1 << 36)
 class OrtValue(Holder):
     """A tensor, a sequence, a map or nothing. A tensor on the host shares its memory with NumPy."""
 
-    def __init__(self, held: object, device: OrtDevice = HOST) -> None:
+    def __init__(self, held: object, numpy_obj: object = None, *, device: OrtDevice = HOST) -> None:
+        # onnxruntime's class is made from the one in `capi`, which is this one here.
+        if isinstance(held, OrtValue):
+            held, device = held._held, held._device
         # A buffer is never written to, but replaced. So values may share one.
         self._held = held
         is_on_gpu = isinstance(held, Buffer)
-        self._device = (OrtDevice("gpu", 0) if device == HOST else device) if is_on_gpu else HOST
+        self._device: OrtDevice = (
+            (OrtDevice("gpu", 0) if device == HOST else device) if is_on_gpu else HOST
+        )
         self._handle = 0
 
     @classmethod
     def _on(cls, array: Array, device: OrtDevice) -> Self:
         if device._name == "cpu":
             element_type_of(array.dtype)
-            return cls(np.require(array, requirements="CE"))
-        return cls(Buffer(to_tensor(array).upload(device._id)), device)
+            return cls(np.require(array, requirements=["C", "E"]))
+        return cls(Buffer(to_tensor(array).upload(device._id)), device=device)
 
     @classmethod
     def ortvalue_from_numpy(
@@ -62,7 +68,7 @@ class OrtValue(Holder):
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
-        element_type: DTypeLike | int,
+        element_type: TypeLike,
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,

@@ -69,3 +69,8 @@ pub fn upload(device_id: usize, tensor: &Tensor) -> Result<Buffer> {
     let inner = open_target::device_by_id(&targets, 0)?.upload(tensor)?;
     Ok(Buffer { inner })
 }
+
+/// From now on, the process's runs draw random numbers that depend only on `seed` and on their order.
+pub fn set_seed(seed: i64) {
+    *arguments::SEEDS.lock() = Some(seed.cast_unsigned());
+}

@@ -18,7 +18,8 @@ def write_optimized(
         raise _errors.NotImplemented(
             "optimized_model_filepath cannot write added initializers, or ORT's own format"
         )
-    if _stand_in.is_standing_in() and _stand_in.real_package():
+    # A library of custom operators can serve only one engine in a process.
+    if _stand_in.is_standing_in() and _stand_in.real_package() and not options._libraries:
         optimize_with_onnxruntime(source, options, set(disabled))
     elif isinstance(source, bytes):
         path.write_bytes(source)

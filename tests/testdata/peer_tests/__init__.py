@@ -10,6 +10,7 @@ from testdata.peer_tests import (
     classical,
     experts,
     generation,
+    gpu_fusions,
     graphs,
     microsoft,
     optimised,
@@ -46,5 +47,11 @@ def every_test() -> Iterator[PeerTest]:
         classical.branches,
         classical.probits,
         classical.maps,
+        generation.samplings,
+        microsoft.converted,
+        gpu_fusions.images,
+        gpu_fusions.rows,
+        gpu_fusions.packed,
+        optimised.for_other_hardware,
     ):
         yield from group()

@@ -1,4 +1,4 @@
-"""Beam and greedy search around tiny decoders, and attention over a shared buffer.
+"""Beam search, greedy search and sampling around tiny decoders, and attention over a shared buffer.
 
 The subgraphs have the inputs and outputs that onnxruntime's converters give them. The vocabulary is
 small, so that sequences often end and repeat themselves.
@@ -29,7 +29,8 @@ BEAM_INPUTS = (
     "logits_processor cross_qk_layer_head extra_decoding_ids temperature"
 )
 GREEDY_INPUTS = (
-    "input_ids max_length min_length repetition_penalty vocab_mask prefix_vocab_mask attention_mask"
+    "input_ids max_length min_length repetition_penalty vocab_mask prefix_vocab_mask "
+    "attention_mask presence_mask seed"
 )
 
 
@@ -171,7 +172,7 @@ def search(
     outputs: str = "sequences,sequences_scores",
     **attributes: object,
 ) -> PeerTest:
-    is_greedy = operator == "GreedySearch"
+    is_greedy = operator in ("GreedySearch", "Sampling")
     order = (GREEDY_INPUTS if is_greedy else BEAM_INPUTS).split()
     names = [port if port in inputs else "" for port in order]
     while not names[-1]:
@@ -434,3 +435,22 @@ def position_bias(name: str, *, is_bidirectional: bool) -> PeerTest:
 def position_biases() -> Iterator[PeerTest]:
     yield position_bias("causal", is_bidirectional=False)
     yield position_bias("bidirectional", is_bidirectional=True)
+
+
+def samplings() -> Iterator[PeerTest]:
+    inputs = {"input_ids": prompts, "max_length": setting(14, 17), "min_length": setting(9, 7)}
+    seeded = {**inputs, "seed": setting(7, 123456)}
+    yield search("seeded", "Sampling", seeded, decoder=gpt(), top_p=0.9, temperature=3.0)
+    yield search("fewest", "Sampling", inputs, decoder=gpt(), top_p=0.1, min_tokens_to_keep=3)
+    yield search("custom", "Sampling", inputs, decoder=gpt(), top_p=0.8, custom=1)
+
+    # onnxruntime's CPU kernel misapplies this penalty. One so large forbids what a mask would.
+    def marked(n: int) -> Array:
+        return np.tile(np.arange(VOCABULARY, dtype=np.int32) % 2, (batch(n), 1))
+
+    settings: dict[str, Any] = {"decoder": gpt(), "top_p": 0.9}
+    unmarked = {**inputs, "vocab_mask": lambda n: 1 - marked(n)[0]}
+    masked = search("masked", "Sampling", unmarked, **settings)
+    present = {**inputs, "presence_mask": marked}
+    penalised = search("penalised", "Sampling", present, presence_penalty=1e4, **settings)
+    yield replace(penalised, formula=lambda fed: masked.run([*fed[:-1], 1 - fed[-1][0]]))

@@ -381,6 +381,59 @@ def grouped_query(
     )
 
 
+def converted() -> Iterator[PeerTest]:
+    """What converters write where ONNX has no operator, and what a session adds."""
+
+    def boxes(n: int) -> Array:
+        """The first is the whole image. Others are flipped, or reach out of it."""
+        return np.vstack([[0, 0, 1, 1], floats(n - 1, 4) * 0.7 + 0.5]).astype(np.float32)
+
+    def invertible(size: int) -> Array:
+        """The diagonal is 0, so rows must be swapped."""
+        identity = np.eye(size, dtype=np.float32)
+        return (floats(2, 3, size, size) + size * np.roll(identity, 1, 0)) * (1 - identity)
+
+    microsoft = "com.microsoft."
+    for mode, size in (("bilinear", [4, 7]), ("nearest", [3, 1])):
+        yield node(
+            mode,
+            microsoft + "CropAndResize",
+            *(image(), boxes, lambda n: codes(np.int32, 0, 2, n), np.array(size, np.int32)),
+            mode=mode,
+            extrapolation_value=9.0,
+        )
+    yield node(
+        "grouped",
+        microsoft + "ConvTransposeWithDynamicPads",
+        *(image(4), floats(4, 3, 3, 2), lambda n: ints(1, 0, n % 3, 2), floats(6)),
+        strides=[2, 3],
+        output_padding=[1, 0],
+        group=2,
+    )
+    yield node("any_size", microsoft + "Inverse", invertible)
+    yield node("one_matrix", microsoft + "Inverse", lambda _: invertible(3)[0, 0])
+    yield node("middle", microsoft + "UnfoldTensor", image(), dim=2, size=3, step=2)
+    whole: Fed = lambda n: codes(np.float32, 0, 9, n)  # noqa: E731
+    yield node("in_order", microsoft + "Unique", whole, outputs="y,i,c")
+    warping = microsoft + "DynamicTimeWarping"
+    yield node("wide", warping, lambda n: floats(1, n, 2 * n))
+    yield node("tall_with_ties", warping, lambda n: codes(np.float32, 0, 3, n, 4))
+    tokens: Fed = lambda n: codes(np.int64, 0, 3, 2, n)  # noqa: E731
+    for length in (2, 6):
+        operator = microsoft + "NGramRepeatBlock"
+        yield node(f"of_{length}", operator, tokens, lambda _: floats(2, 4), ngram_size=length)
+    yield node(
+        "calibrated",
+        microsoft + "QLinearSoftmax",
+        *(lambda n: codes(np.uint8, 0, 256, n, 3), scalar(0.02), scalar(0, np.uint8)),
+        *(scalar(1 / 200.9), scalar(0, np.uint8)),
+        axis=-1,
+        opset_=13,
+    )
+    for operator in ("MemcpyFromHost", "MemcpyToHost"):
+        yield node("rows", operator, unit_rows(3))
+
+
 def others() -> Iterator[PeerTest]:
     def pixels(n: int) -> Array:
         return codes(np.uint8, 0, 256, 2, n, 6, 4)

@@ -5,9 +5,12 @@ Each test names the operators that it is there for, and is not written unless th
 
 import io
 import logging
+import platform
 import tempfile
 import warnings
 from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +18,19 @@ import onnx
 import onnxruntime
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from testdata.decoders import llama
 from testdata.peer_tests.building import SIZES, Fed, PeerTest, codes, floats, image, unit_rows
 
 WIDTH, HEADS, VOCABULARY = 64, 4, 96
+
+# An encoder's tokens, mask and segments.
+TEXT: list[Fed] = [
+    lambda n: codes(np.int64, 0, VOCABULARY, 2, n),
+    lambda n: (np.arange(n) < [[n], [n - 2]]).astype(np.int64),
+    lambda n: codes(np.int64, 0, 2, 2, n),
+]
 
 
 class Encoder(nn.Module):
@@ -44,7 +55,7 @@ class Encoder(nn.Module):
         weights = (scores + (1.0 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000.0).softmax(-1)
         heads = (weights @ value.permute(0, 2, 1, 3)).permute(0, 2, 1, 3).contiguous()
         x = self.norms[1](self.mix(heads.view(heads.size(0), heads.size(1), WIDTH)) + x)
-        inner = nn.functional.gelu(self.up(x), approximate=self.approximate)
+        inner = functional.gelu(self.up(x), approximate=self.approximate)
         result: Tensor = self.norms[2](self.down(inner) + x)
         return result
 
@@ -66,6 +77,47 @@ class Gated(nn.Module):
         inner = self.up(x)
         x = self.norm(inner * torch.sigmoid(1.702 * inner) + x, 1)
         return x @ x.transpose(1, 2) * 0.125
+
+
+class Branches(nn.Module):
+    """Each convolution and pool that has a form in blocks. Some blocks are not full."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.depthwise = nn.Conv2d(2, 32, 3), nn.Conv2d(32, 32, 3, 1, 1, groups=32)
+        self.grouped, self.squeeze = (
+            nn.Conv2d(32, 32, (3, 1), 1, (1, 0), 1, 2),
+            nn.Conv2d(32, 32, 1),
+        )
+        self.narrow, self.last = nn.Conv2d(64, 24, 1), nn.Conv2d(20, 5, 1)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        x = self.first(x).relu()
+        x = (self.grouped(functional.silu(self.depthwise(x))) + x).relu()
+        x = x + self.squeeze(functional.adaptive_avg_pool2d(x, 1))
+        pools = functional.max_pool2d(x, 2), functional.avg_pool2d(x, 3, 2, 1, False, False)
+        larger = functional.interpolate(pools[0], scale_factor=2.0)
+        smooth = functional.interpolate(pools[1], scale_factor=(2.0, 3.0), mode="bilinear")
+        y = self.last(self.narrow(torch.cat([larger, larger.tanh()], 1))[:, :20])
+        return y.permute(0, 2, 3, 1), smooth, functional.adaptive_max_pool2d(x, 1)
+
+
+class Denoiser(nn.Module):
+    """A residual block of a diffusion U-Net."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(64, 64, size, padding="same") for size in (1, 3)
+        )
+        self.norms = nn.ModuleList(nn.GroupNorm(32, 64) for _ in range(2))
+        for parameter in self.norms.parameters():
+            nn.init.uniform_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            x = x + convolution(functional.silu(norm(x)))
+        return x
 
 
 def exported(network: nn.Module, *inputs: Fed) -> onnx.ModelProto:
@@ -90,23 +142,26 @@ def exported(network: nn.Module, *inputs: Fed) -> onnx.ModelProto:
     return onnx.load_from_string(file.getvalue())
 
 
-def by_session(model: onnx.ModelProto) -> onnx.ModelProto:
+def by_session(model: onnx.ModelProto, level: str = "ORT_ENABLE_EXTENDED") -> onnx.ModelProto:
     """What a session makes of a model as it loads it."""
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        options.log_severity_level = 3
         options.optimized_model_filepath = str(Path(folder, "model.onnx"))
         onnxruntime.InferenceSession(model.SerializeToString(), options)
         return onnx.load(options.optimized_model_filepath)
 
 
-def by_optimiser(model: onnx.ModelProto, multi_head: bool = False) -> onnx.ModelProto:
+def by_optimiser(
+    model: onnx.ModelProto, kind: str = "bert", multi_head: bool = False
+) -> onnx.ModelProto:
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
-    options = FusionOptions("bert")
+    options = FusionOptions(kind)
     options.use_multi_head_attention = multi_head
-    optimised = optimize_by_fusion(model, "bert", HEADS, WIDTH, options)
+    optimised = optimize_by_fusion(model, kind, HEADS, WIDTH, options)
     optimised.topological_sort()
     result: onnx.ModelProto = optimised.model
     return result
@@ -133,17 +188,12 @@ def test(name: str, operators: str, model: onnx.ModelProto, *inputs: Fed) -> Pee
 def optimised() -> Iterator[PeerTest]:
     logging.disable(logging.WARNING)
     torch.manual_seed(0)
-    text: list[Fed] = [
-        lambda n: codes(np.int64, 0, VOCABULARY, 2, n),
-        lambda n: (np.arange(n) < [[n], [n - 2]]).astype(np.int64),
-        lambda n: codes(np.int64, 0, 2, 2, n),
-    ]
-    bert = by_optimiser(exported(Encoder("none"), *text))
+    bert = by_optimiser(exported(Encoder("none"), *TEXT))
     yield test(
-        "bert", "EmbedLayerNormalization Attention SkipLayerNormalization BiasGelu", bert, *text
+        "bert", "EmbedLayerNormalization Attention SkipLayerNormalization BiasGelu", bert, *TEXT
     )
-    heads = by_optimiser(exported(Encoder("tanh"), *text), multi_head=True)
-    yield test("bert_by_heads", "MultiHeadAttention FastGelu", heads, *text)
+    heads = by_optimiser(exported(Encoder("tanh"), *TEXT), multi_head=True)
+    yield test("bert_by_heads", "MultiHeadAttention FastGelu", heads, *TEXT)
 
     rows = unit_rows(WIDTH)
     gated = by_optimiser(exported(Gated(), rows))
@@ -170,3 +220,34 @@ def optimised() -> Iterator[PeerTest]:
         ]
         operator = "GroupQueryAttention" if is_grouped else "RotaryEmbedding"
         yield test(f"int4_{name}", f"MatMulNBits GatherBlockQuantized {operator}", decoder, *step)
+
+
+def for_other_hardware() -> Iterator[PeerTest]:
+    """Forms for one kind of processor, for CUDA, or for little memory."""
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.convert_to_packing_mode import PackingMode
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    torch.manual_seed(0)
+    if platform.machine() in ("x86_64", "AMD64"):
+        plain = PeerTest("", exported(Branches(), image()), [])
+        blocked = by_session(plain.model, "ORT_ENABLE_ALL")
+        operators = "ReorderInput ReorderOutput Upsample Reshape"
+        yield replace(test("blocks", operators, blocked, image()), formula=plain.run)
+
+    features: Fed = lambda n: floats(2, 64, n, 3)  # noqa: E731
+    plain = PeerTest("", exported(Denoiser(), features), [])
+    unet = by_optimiser(deepcopy(plain.model), "unet")
+    yield replace(test("unet", "NhwcConv GroupNorm", unet, features), formula=plain.run)
+
+    bert = PeerTest("", by_optimiser(exported(Encoder("none"), *TEXT)), [])
+    packer = OnnxModel(deepcopy(bert.model))
+    PackingMode(packer).convert(use_symbolic_shape_infer=False)
+    packed = test("packed", "RemovePadding PackedAttention RestorePadding", packer.model, *TEXT)
+    yield replace(packed, formula=lambda fed: [np.where(fed[1][..., None], bert.run(fed)[0], 0)])
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.onnx")
+        bert.model.opset_import.add(domain="com.microsoft", version=1)
+        quantize_dynamic(bert.model, file, ["EmbedLayerNormalization"])
+        yield test("int8_embeddings", "QEmbedLayerNormalization", onnx.load(file), *TEXT)

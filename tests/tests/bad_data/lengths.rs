@@ -283,6 +283,28 @@ fn groups_of_a_quantized_matmul() {
 }
 
 #[test]
+fn packed_sequences() {
+    assert_limits(
+        node("com.microsoft.RemovePadding", "a,b", "y"),
+        &[ones(&[2, 3, 1]), words(&[2], &[0, 3])],
+        &[(
+            1,
+            words(&[2], &[1, 4]),
+            "RemovePadding: the sequence length 4 is outside the range [0, 3]",
+        )],
+    );
+    assert_limits(
+        node("com.microsoft.RestorePadding", "a,b", "y"),
+        &[ones(&[2, 1]), words(&[2, 2], &[0, 3, 1, 2])],
+        &[(
+            1,
+            words(&[2, 2], &[0, 4, 1, 2]),
+            "RestorePadding: the token offset 4 is outside the range [0, 3]",
+        )],
+    );
+}
+
+#[test]
 fn regions_and_pools() {
     let images = ones(&[2, 1, 2, 2]);
     assert_limits(
@@ -300,6 +322,16 @@ fn regions_and_pools() {
                 "RoiAlign: each of the regions f32[2, 5] should have 4 numbers",
             ),
         ],
+    );
+    let square = |side: f32| Tensor::new([1, 4], [0.0, 0.0, side, side]).unwrap();
+    assert_limits(
+        node("RoiAlign", "a,b,c", "y"),
+        &[images.clone(), square(3.0), ids(&[1], &[0])],
+        &[(
+            1,
+            square(1e6),
+            "RoiAlign: the size of a bin 1000000 is outside the range [0, 4096]",
+        )],
     );
     let region = Tensor::new([1, 5], [2.0_f32, 0.0, 0.0, 1.0, 1.0]).unwrap();
     assert_limits(

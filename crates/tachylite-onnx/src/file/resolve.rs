@@ -10,7 +10,7 @@ use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
 use super::external_data::ExternalData;
 use super::{proto, tensor, topological_sort};
 use crate::model::{Attribute, Body, BodyId, Model, NodeDefinition, Port, Slot, Text};
-use crate::operators::{self, OPSETS};
+use crate::operators::{self, OPSETS, nchwc};
 use crate::{CustomAttribute, CustomLowering, CustomNode, CustomOperators, custom};
 
 /// How deep subgraphs and function calls may nest. Each level costs stack, here and on import.
@@ -289,10 +289,17 @@ impl<'a> Resolver<'a> {
             (frame.look_up(name).ok().flatten())
                 .ok_or_else(|| error!(InvalidModel, "the output {name:?} is not defined"))
         });
+        let outputs = outputs.collect::<Result<_>>()?;
+        let blocked = (nodes.iter().zip(&definitions))
+            .filter(|(node, _)| node.domain == nchwc::DOMAIN)
+            .map(|(_, definition)| definition.saved)
+            .collect();
+        let mut nodes = topological_sort::sorted(definitions)?;
+        nchwc::skip_reshapes(&mut nodes, &blocked);
         self.bodies.push(Body {
             inputs,
-            outputs: outputs.collect::<Result<_>>()?,
-            nodes: topological_sort::sorted(definitions)?,
+            outputs,
+            nodes,
             declared_inputs: Vec::new(),
             declared_outputs: Vec::new(),
         });

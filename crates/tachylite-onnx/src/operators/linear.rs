@@ -1,7 +1,7 @@
 //! Matmuls and other linear algebra.
 
-use tachylite_frontend::Value;
-use tachylite_ir::{DType, Reduction, Result};
+use tachylite_frontend::{Iteration, Value};
+use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use crate::import::Node;
 
@@ -99,18 +99,21 @@ pub fn distances(node: Node) -> Result<Value> {
     )
 }
 
+fn square_size(x: Value) -> Result<Dim> {
+    let (rows, columns) = (x.dim(x.axis(-2)?), x.dim(x.axis(-1)?));
+    (x.tracer).require_equal(&rows, &columns, || format!("{x} is not square"));
+    Ok(rows)
+}
+
 /// Gaussian elimination with partial pivoting.
 pub fn determinant(node: Node) -> Result<Value> {
     let (x, tracer) = (node.input(0), node.tracer);
-    let (rows, columns) = (x.axis(-2)?, x.axis(-1)?);
-    tracer.require_equal(&x.dim(rows), &x.dim(columns), || {
-        format!("{x} is not square")
-    });
+    let (size, rows, columns) = (square_size(x)?, x.axis(-2)?, x.axis(-1)?);
     let mut matrix = x.upcast();
     let mut product = tracer
         .number(matrix.dtype(), 1.0)
         .broadcast_to(&x.keepdims_shape(&[rows, columns]));
-    for left in (0..tracer.pin(&x.dim(rows))).rev() {
+    for left in (0..tracer.pin(&size)).rev() {
         tracer.check()?;
         let best = matrix
             .slice(columns, 0, 1)
@@ -129,4 +132,29 @@ pub fn determinant(node: Node) -> Result<Value> {
         product = product * pivot.only_if(best.equal(0), -pivot);
     }
     Ok(product.reshape(&x.dims(..rows)).cast(x.dtype()))
+}
+
+/// Gauss–Jordan elimination with partial pivoting, of the matrices with the identity beside them.
+pub fn inverse(node: Node) -> Result<Value> {
+    let (x, tracer) = (node.input(0), node.tracer);
+    let size = square_size(x)?;
+    let matrices = x.require_float()?.upcast().merge(0..x.axis(-2)?);
+    let rows = matrices.positions(1);
+    let identity = rows.equal(matrices.positions(2)).cast(matrices.dtype());
+    let both = tracer.concat(&[matrices, identity.broadcast_to(&matrices.shape())], 2);
+    let end = tracer.scan(&size, vec![both], |step, state| {
+        let (both, here) = (state[0], step.flatten());
+        let candidates = both.gather(2, here).abs().replace_if(rows.less(step), -1);
+        let best = candidates.arg_reduce(Reduction::Max, 1, false);
+        let pivot_row = both.take_along_axis(1, best.squeeze(2).min(&size - 1));
+        let unit_row = pivot_row / pivot_row.gather(2, here);
+        let swapped = both.replace_if(rows.equal(best), both.gather(1, here));
+        let cleared = swapped - swapped.gather(2, here) * unit_row;
+        Ok(Iteration {
+            state: vec![cleared.replace_if(rows.equal(step), unit_row)],
+            results: Vec::new(),
+        })
+    })?;
+    let inverses = end.state[0].slice(2, &size, &size);
+    Ok(inverses.reshape(&x.shape()).cast(x.dtype()))
 }

@@ -26,6 +26,7 @@ mod random;
 mod rearrange;
 mod recurrent;
 mod reduction;
+mod regions;
 mod resize;
 mod sampling;
 mod schema;
@@ -46,6 +47,7 @@ use std::ops::RangeInclusive;
 use tachylite_ir::{Result, StorageFormat};
 
 use crate::import::{Item, Node, Outputs};
+pub(crate) use microsoft::nchwc;
 pub(crate) use random::lacks_seed;
 use table::TABLE;
 

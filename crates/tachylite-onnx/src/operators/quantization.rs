@@ -247,7 +247,7 @@ pub fn conv_integer(node: Node) -> Result<Value> {
 }
 
 /// Rounds numbers that have been divided by their scale to codes of `dtype`.
-fn to_codes<'a>(
+pub fn to_codes<'a>(
     node: Node<'a>,
     steps: Value<'a>,
     zero: Option<Value<'a>>,

@@ -21,6 +21,7 @@ pub fn lacks_seed(definition: &NodeDefinition) -> bool {
         "Bernoulli" | "Multinomial" => true,
         "RandomNormal" | "RandomNormalLike" | "RandomUniform" | "RandomUniformLike" => true,
         "Dropout" => matches!(definition.inputs.get(2), Some(Some(_))),
+        "BiasDropout" => matches!(definition.inputs.get(4), Some(Some(_))),
         _ => false,
     };
     draws && definition.attributes.iter().all(|(name, _)| name != "seed")
@@ -105,24 +106,28 @@ pub fn multinomial(node: Node) -> Result<Value> {
 }
 
 pub fn dropout(node: Node) -> Result<Vec<Value>> {
-    let x = node.input(0);
-    if node.optional(2).map_or(Ok(0), Value::to_int)? == 0 {
+    Ok(dropped(node, node.input(0), 1)?.to_vec())
+}
+
+/// `x` after dropout, and the mask. The ratio is the input at `first`, and the next says whether to train.
+pub fn dropped<'a>(node: Node<'a>, x: Value<'a>, first: usize) -> Result<[Value<'a>; 2]> {
+    if node.optional(first + 1).map_or(Ok(0), Value::to_int)? == 0 {
         let mask_type = if node.opset < 10 {
             x.dtype()
         } else {
             DType::Bool
         };
-        return Ok(vec![
+        return Ok([
             x,
             node.tracer.number(mask_type, 1.0).broadcast_to(&x.shape()),
         ]);
     }
     let draws = fractions(node, &x.shape(), 0);
     let ratio = node
-        .optional(1)
+        .optional(first)
         .map_or_else(|| 0.5.like(draws), |ratio| ratio.cast(DType::F32));
     let kept = draws.greater_equal(ratio);
-    Ok(vec![
+    Ok([
         (x * (1.0 / (1.0 - ratio)).cast(x.dtype())).only_if(kept, 0),
         kept,
     ])

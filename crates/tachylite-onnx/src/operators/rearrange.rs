@@ -183,3 +183,21 @@ pub fn crop(node: Node) -> Result<Value> {
     Ok(x.slice(2, border[1], &sizes[0])
         .slice(3, border[0], &sizes[1]))
 }
+
+/// PyTorch's `Tensor.unfold`: the windows along an axis, with their elements along a new last one.
+pub fn unfold(node: Node) -> Result<Value> {
+    let x = node.input(0);
+    let axis = x.axis(node.int("dim", -1))?;
+    let (size, step) = (
+        node.positive("size", None)?,
+        node.positive("step", Some(1))?,
+    );
+    let spare = x.dim(axis) - size;
+    if node.tracer.less(&spare, 0) {
+        let message = format!("a window of {size} does not fit axis {axis} of {x}");
+        return Err(node.tracer.shape_error(&[&spare], message));
+    }
+    let starts = node.tracer.iota(DType::I64, spare.div_floor(step) + 1) * step as i64;
+    let taps = starts.unsqueeze(1) + node.tracer.iota(DType::I64, size);
+    Ok(x.gather(axis, taps).move_axis(axis + 1, x.rank()))
+}

@@ -5,6 +5,7 @@ use tachylite_ir::{DType, Dim, Result, ensure};
 
 use super::rearrange::chosen_axes;
 use super::sampling::{cubic, triangle, weighted};
+use super::window::settings;
 use crate::import::Node;
 
 /// A scale that is a whole number of these parts gives sizes that stay symbolic.
@@ -334,4 +335,29 @@ pub fn resize(node: Node) -> Result<Value> {
         )?;
     }
     Ok(if is_exact { y } else { y.round() }.cast(x.dtype()))
+}
+
+/// The `Upsample` of `com.microsoft.nchwc`, whose scales are whole numbers.
+pub fn upsample_by_factors(node: Node) -> Result<Value> {
+    let (mut x, transformations) = (node.input(0), ["asymmetric", "align_corners", "half_pixel"]);
+    let method = Method {
+        mode: node.choice("mode", &["nearest", "linear"])?,
+        coordinates: node.choice("coordinate_transformation_mode", &transformations)?,
+        rounding: "floor",
+    };
+    for (axis, factor) in settings(node, "scales", x.rank(), 1)?
+        .into_iter()
+        .enumerate()
+        .rev()
+    {
+        let stretch = Stretch {
+            axis,
+            from: x.dim(axis),
+            to: x.dim(axis) * factor,
+            scale: Some(factor as f64),
+            region: None,
+        };
+        x = method.resize(node, x, &stretch)?;
+    }
+    Ok(x)
 }

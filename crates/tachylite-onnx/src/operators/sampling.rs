@@ -2,8 +2,8 @@
 //!
 //! Channels go last, so that each point fetches one row.
 
-use tachylite_frontend::{Iteration, Operand, Value};
-use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, ensure};
+use tachylite_frontend::{Operand, Value};
+use tachylite_ir::{DType, Dim, Result, ScalarOp, ensure};
 
 use super::window::windows;
 use crate::import::Node;
@@ -30,14 +30,18 @@ pub fn weighted<'a>(pixels: Value<'a>, weights: Value<'a>) -> Value<'a> {
 
 /// Whole positions along one axis, and how much each counts.
 #[derive(Clone, Copy)]
-struct Tap<'a> {
-    places: Value<'a>,
-    weights: Value<'a>,
+pub struct Tap<'a> {
+    pub places: Value<'a>,
+    pub weights: Value<'a>,
 }
 
 impl<'a> Tap<'a> {
     /// The pixels within `reach` of some points.
-    fn around(points: Value<'a>, reach: i64, weigh: impl Fn(Value<'a>) -> Value<'a>) -> Vec<Self> {
+    pub fn around(
+        points: Value<'a>,
+        reach: i64,
+        weigh: impl Fn(Value<'a>) -> Value<'a>,
+    ) -> Vec<Self> {
         let tap = |offset| {
             let places = points.floor() + offset;
             Self {
@@ -57,7 +61,7 @@ impl<'a> Tap<'a> {
 
 /// Combines the weighted pixels of `images`, `[batch, spatial.., channels]`, at each
 /// combination of one tap for each axis. The channels come after the shape of the points.
-fn interpolate<'a>(
+pub fn interpolate<'a>(
     images: Value<'a>,
     batch: Value<'a>,
     taps: &[Vec<Tap<'a>>],
@@ -183,129 +187,6 @@ pub fn affine_grid(node: Node) -> Result<Value> {
         .merge(0..sizes.len())
         .matmul(theta.upcast().transposed());
     Ok(moved.split_axis(1, sizes).cast(theta.dtype()))
-}
-
-/// How many regions there are. Each must be a row of `width` numbers.
-fn region_count(regions: Value, width: usize) -> Result<Dim> {
-    let [count, given] = regions.sizes()?;
-    regions.tracer.require_equal(&given, &width.into(), || {
-        format!("each of the regions {regions} should have {width} numbers")
-    });
-    Ok(count)
-}
-
-pub fn roi_align(node: Node) -> Result<Value> {
-    let ([x, regions, batch], tracer) = (node.inputs(), node.tracer);
-    let ([_, channels, height, width], count) = (x.sizes()?, region_count(regions, 4)?);
-    tracer.require_equal(&batch.count(), &count, || {
-        format!("there are not as many batch indices {batch} as regions {regions}")
-    });
-    let batch = batch.position_in("batch index", &x.dim(0));
-    let modes = match node.opset {
-        ..16 => ["output_half_pixel", "half_pixel"],
-        _ => ["half_pixel", "output_half_pixel"],
-    };
-    let is_centred = node.choice("coordinate_transformation_mode", &modes)? == "half_pixel";
-    let combine = if node.choice("mode", &["avg", "max"])? == "avg" {
-        ScalarOp::Add
-    } else {
-        ScalarOp::Max
-    };
-    let bins = [
-        node.positive("output_height", Some(1))?,
-        node.positive("output_width", Some(1))?,
-    ];
-    let corners =
-        regions.upcast() * node.float("spatial_scale", 1.0) - if is_centred { 0.5 } else { 0.0 };
-
-    // Each of these is `[regions, 1, 1]`, for the height and then the width.
-    let corner = |column: usize| corners.at(1, column).along(0, 3);
-    let starts = [corner(1), corner(0)];
-    let bin_sizes = [0, 1].map(|axis| {
-        let extent = corner(3 - axis) - starts[axis];
-        (if is_centred { extent } else { extent.max(1.0) }) / bins[axis] as f64
-    });
-    let ratio = node.int("sampling_ratio", 0);
-    let samples = bin_sizes.map(|size| {
-        if ratio > 0 {
-            ratio.like(size)
-        } else {
-            size.ceil().max(0.0)
-        }
-        .cast(DType::I64)
-    });
-    let total = samples[0] * samples[1];
-    let (most, _) =
-        node.data_dependent_size(|| (total.reduce_all(Reduction::Max).max(0), Vec::new()))?;
-
-    let (images, sizes) = (x.move_axis(1, 3), [height, width]);
-    let nothing = tracer.number(
-        x.dtype().accumulator(),
-        if combine == ScalarOp::Add {
-            0.0
-        } else {
-            f64::NEG_INFINITY
-        },
-    );
-    let pooled = nothing.broadcast_to(&[count, bins[0].into(), bins[1].into(), channels]);
-    let end = tracer.scan(&most, vec![pooled], |number, state| {
-        let within_bin = [number / samples[1], number % samples[1]];
-        let taps = [0, 1].map(|axis| {
-            let [sample, samples] =
-                [within_bin[axis], samples[axis]].map(|whole| whole.cast(corners.dtype()));
-            let bins = tracer.iota(corners.dtype(), bins[axis]).along(axis + 1, 3);
-            let points =
-                starts[axis] + (bins + (sample + 0.5) / samples.max(1.0)) * bin_sizes[axis];
-            let is_near = points.greater_equal(-1) & points.less_equal(&sizes[axis]);
-            Tap::around(points.clamp(0, &sizes[axis] - 1), 1, |distance| {
-                triangle(distance).only_if(is_near, 0)
-            })
-        });
-        let sample = interpolate(images, batch.along(0, 3), &taps, combine)?;
-        let state = vec![state[0].binary(
-            combine,
-            sample.only_if(number.less(total).along(0, 4), nothing),
-        )];
-        Ok(Iteration {
-            state,
-            results: Vec::new(),
-        })
-    })?;
-    let (pooled, total) = (end.state[0], total.along(0, 4).cast(nothing.dtype()));
-    let y = if combine == ScalarOp::Add {
-        pooled / total.max(1.0)
-    } else {
-        pooled.only_if(total.greater(0), 0)
-    };
-    Ok(y.cast(x.dtype()).move_axis(3, 1))
-}
-
-pub fn max_roi_pool(node: Node) -> Result<Value> {
-    let [x, regions] = node.inputs();
-    let (bins, _) = (node.required("pooled_shape", Node::ints)?, x.sizes::<4>()?);
-    require!(
-        bins.len() == 2,
-        "pooled_shape should have 2 entries, but is {bins:?}"
-    );
-    let corner = |column: usize| {
-        let exact = regions.at(1, column).upcast() * node.float("spatial_scale", 1.0);
-        (exact.sign() * (exact.abs() + 0.5).floor()).along(0, 5)
-    };
-    region_count(regions, 5)?;
-    let mut y = x.gather(0, regions.at(1, 0).position_in("batch index", &x.dim(0)));
-    for (axis, &count) in (2..).zip(bins) {
-        let start = corner(4 - axis);
-        let size = (corner(6 - axis) - start + 1.0).max(1.0) / count;
-        let pixels = y.unsqueeze(axis);
-        let bins = node.tracer.iota(start.dtype(), count).along(axis, 5);
-        let places = pixels.positions(axis + 1).cast(start.dtype()) - start;
-        let inside =
-            places.greater_equal((bins * size).floor()) & places.less(((bins + 1.0) * size).ceil());
-        y = pixels
-            .only_if(inside, f64::NEG_INFINITY)
-            .reduce(Reduction::Max, &[axis + 1]);
-    }
-    Ok(y.replace_if(y.equal(f64::NEG_INFINITY), 0))
 }
 
 pub fn deform_conv(node: Node) -> Result<Value> {

@@ -29,6 +29,8 @@ const WITHOUT_EFFECT: &[(&str, Option<&str>)] = &[
     ("stash_type", Some("GroupNormalization")),
     ("stash_type", Some("Range")),
     ("accuracy_level", Some("com.microsoft.MatMulNBits")),
+    ("accuracy_level", Some("com.microsoft.MatMulNBitsMlp")),
+    ("accuracy_level", Some("com.microsoft.MatMulNBitsQkv")),
     ("accuracy_level", Some("com.microsoft.QMoE")),
     // The type of members that there are none of.
     ("type", Some("Optional")),

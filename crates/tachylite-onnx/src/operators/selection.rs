@@ -124,10 +124,21 @@ pub fn non_max_suppression(node: Node) -> Result<Value> {
 }
 
 pub fn unique(node: Node) -> Result<Vec<Value>> {
+    distinct(node, node.flag("sorted", true))
+}
+
+/// The `Unique` of `com.microsoft`, which lacks the output of first positions.
+pub fn unique_in_order(node: Node) -> Result<Vec<Value>> {
+    let mut outputs = distinct(node, false)?;
+    outputs.remove(1);
+    Ok(outputs)
+}
+
+fn distinct(node: Node, is_sorted: bool) -> Result<Vec<Value>> {
     let x = node.input(0);
     let axis = node.optional_int("axis").map(|axis| x.axis(axis));
     let axis = axis.transpose()?;
-    let kernel = tachylite_host::unique(axis.is_some(), node.flag("sorted", true));
+    let kernel = tachylite_host::unique(axis.is_some(), is_sorted);
     let items = axis.map_or(x, |axis| x.move_axis(axis, 0));
     let mut results = node.call_unranked(kernel, &[items], &[DType::I64; 3])?;
     let distinct = match axis {

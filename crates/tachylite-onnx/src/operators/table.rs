@@ -6,7 +6,7 @@ use tachylite_ir::{Norm, Reduction, ScalarOp};
 use super::activation::activation;
 use super::elementwise::{binary, formula, unary, variadic};
 use super::microsoft::generation::{self, Architecture};
-use super::microsoft::{fused, quantized};
+use super::microsoft::{diffusion, fused, packed, quantized};
 use super::recurrent::{Cell, recurrent};
 use super::reduction::reduce;
 use super::*;
@@ -33,6 +33,7 @@ const WINDOW: &str = "auto_pad dilations kernel_shape pads strides";
 const REDUCTION: &str = "axes keepdims noop_with_empty_axes";
 const RECURRENCE: &str = "activation_alpha activation_beta activations clip direction hidden_size";
 const GEMM: &str = "alpha transA transB";
+const FUSED_CONV: &str = "activation activation_params group";
 const NODES: &str = "base_values base_values_as_tensor nodes_falsenodeids nodes_featureids \
     nodes_missing_value_tracks_true nodes_modes nodes_nodeids nodes_treeids \
     nodes_truenodeids nodes_values nodes_values_as_tensor post_transform";
@@ -165,12 +166,14 @@ pub(super) static TABLE: &[Operator] = table! {
     "MatMulInteger"(4) => quantization::matmul_integer,
     "Max"(ANY) => variadic(ScalarOp::Max),
     "MaxPool"(1, WINDOW, "ceil_mode storage_order") => pooling::max_pool,
-    "MaxRoiPool"(2, "pooled_shape spatial_scale") => sampling::max_roi_pool,
+    "MaxRoiPool"(2, "pooled_shape spatial_scale") => regions::max_roi_pool,
     "MaxUnpool"(3, "kernel_shape pads strides") => pooling::max_unpool,
     "Mean"(ANY) => elementwise::mean,
     "MeanVarianceNormalization"(1, "across_channels axes epsilon normalize_variance")
         => normalization::mean_variance_normalization,
     "MelWeightMatrix"(5, "output_datatype") => signal::mel_weight_matrix,
+    "MemcpyFromHost"(1) => control::identity,
+    "MemcpyToHost"(1) => control::identity,
     "Min"(ANY) => variadic(ScalarOp::Min),
     "Mish"(1) => activation("Mish"),
     "Mod"(2, "fmod") => elementwise::modulo,
@@ -226,7 +229,7 @@ pub(super) static TABLE: &[Operator] = table! {
         3,
         "coordinate_transformation_mode mode output_height output_width sampling_ratio",
         "spatial_scale"
-    ) => sampling::roi_align,
+    ) => regions::roi_align,
     "RotaryEmbedding"(4, "interleaved num_heads rotary_embedding_dim")
         => attention::rotary_embedding,
     "Round"(1) => elementwise::rounding(ScalarOp::Round),
@@ -360,13 +363,20 @@ pub(super) static TABLE: &[Operator] = table! {
     ) => microsoft::attention::attention,
     "com.microsoft.BeamSearch"(12, SEARCH, "early_stopping")
         => generation::beam_search(Architecture::Gpt),
+    "com.microsoft.BiasAdd"(3) => diffusion::bias_add,
+    "com.microsoft.BiasDropout"(5, "seed") => fused::bias_dropout,
     "com.microsoft.BiasGelu"(2) => activation::biased(ScalarOp::Gelu),
+    "com.microsoft.BiasSoftmax"(2, "axis is_inner_broadcast") => fused::bias_softmax,
+    "com.microsoft.BiasSplitGelu"(2) => diffusion::bias_split_gelu,
     "com.microsoft.CDist"(2, "metric") => linear::distances,
     "com.microsoft.CausalConvWithState"(
         4,
         "activation channels_last dilation input_channel_offset input_channels ndim",
         "state_channels_last state_length state_update_capacity state_window"
     ) => causal_conv::causal_conv,
+    "com.microsoft.ConvTransposeWithDynamicPads"(4, WINDOW, "group output_padding")
+        => convolution::conv_transpose_with_dynamic_pads,
+    "com.microsoft.CropAndResize"(4, "extrapolation_value mode") => regions::crop_and_resize,
     "com.microsoft.DecoderMaskedMultiHeadAttention"(
         11,
         "mask_filter_value num_heads output_qk past_present_share_buffer scale"
@@ -379,29 +389,40 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.DynamicQuantizeLSTM"(12, RECURRENCE, "input_forget")
         => recurrent(Cell::QuantizedLongShortTerm),
     "com.microsoft.DynamicQuantizeMatMul"(5) => quantized::dynamic_matmul,
+    "com.microsoft.DynamicTimeWarping"(1) => microsoft::time_warping::cheapest_path,
     "com.microsoft.EmbedLayerNormalization"(9, "epsilon") => fused::embed_normalization,
     "com.microsoft.ExpandDims"(2) => moving(0, shape::unsqueeze),
     "com.microsoft.FastGelu"(2) => activation::biased(ScalarOp::GeluTanh),
-    "com.microsoft.FusedConv"(4, WINDOW, "activation activation_params group") => fused::conv,
+    "com.microsoft.FusedConv"(4, WINDOW, FUSED_CONV) => fused::conv,
     "com.microsoft.FusedGemm"(
         3, GEMM,
         "activation activation_alpha activation_beta activation_gamma beta"
     ) => fused::gemm,
     "com.microsoft.FusedMatMul"(2, GEMM, "transBatchA transBatchB") => fused::matmul,
+    "com.microsoft.FusedMatMulActivation"(
+        2, GEMM,
+        "activation activation_alpha activation_axis activation_beta activation_gamma",
+        "transBatchA transBatchB"
+    ) => fused::matmul_activation,
     "com.microsoft.GatedAdd"(4) => microsoft::gated::add,
     "com.microsoft.GatedRMSNorm"(3, "activation epsilon") => microsoft::gated::rms_norm,
+    "com.microsoft.GatedRelativePositionBias"(7, "num_heads") => microsoft::position_bias::gated,
     "com.microsoft.GatherBlockQuantized"(4, "bits block_size gather_axis quantize_axis")
         => quantized::gather_block_quantized,
     "com.microsoft.GatherND"(2) => moving(0, gather::gather_nd),
     "com.microsoft.Gelu"(1) => unary(ScalarOp::Gelu),
+    "com.microsoft.GemmFastGelu"(3) => fused::matmul_gelu,
     "com.microsoft.GreedySearch"(7, SEARCH) => generation::greedy_search,
     "com.microsoft.GridSample"(2, "align_corners mode padding_mode") => sampling::grid_sample,
+    "com.microsoft.GroupNorm"(3, "activation channels_last epsilon groups")
+        => diffusion::group_norm,
     "com.microsoft.GroupQueryAttention"(
         17,
         "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads",
         "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved",
         "scale sliding_window_cache smooth_softmax softcap v_quant_type"
     ) => microsoft::grouped_query::attention,
+    "com.microsoft.Inverse"(1) => linear::inverse,
     "com.microsoft.LinearAttention"(6, "kv_num_heads q_num_heads scale state_window update_rule")
         => linear_attention::linear_attention,
     "com.microsoft.LinearAttentionGate"(4) => microsoft::gated::decay_and_rate,
@@ -414,16 +435,27 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.MatMulIntegerToFloat"(7) => quantized::matmul_to_float,
     "com.microsoft.MatMulNBits"(6, "K N bits block_size weight_prepacked")
         => quantized::matmul_n_bits,
+    "com.microsoft.MatMulNBitsMlp"(9, "K N activation bits block_size epsilon")
+        => quantized::gated_projection,
+    "com.microsoft.MatMulNBitsQkv"(12, "K Nkv Nq bits block_size epsilon")
+        => quantized::query_key_value,
     "com.microsoft.MoE"(8, EXPERTS) => microsoft::experts::plain,
     "com.microsoft.MultiHeadAttention"(10, "mask_filter_value num_heads scale unidirectional")
         => microsoft::attention::multi_head_attention,
     "com.microsoft.MurmurHash3"(1, "positive seed") => text::murmur_hash,
+    "com.microsoft.NGramRepeatBlock"(2, "ngram_size") => generation::block_repeats,
+    "com.microsoft.NhwcConv"(3, WINDOW, "group") => diffusion::conv,
+    "com.microsoft.NhwcFusedConv"(4, WINDOW, FUSED_CONV) => fused::conv_channels_last,
     "com.microsoft.NhwcMaxPool"(1, WINDOW, "ceil_mode") => quantized::max_pool_channels_last,
+    "com.microsoft.PackedAttention"(6, "num_heads qkv_hidden_sizes scale") => packed::attention,
+    "com.microsoft.PackedMultiHeadAttention"(7, "mask_filter_value num_heads scale")
+        => packed::multi_head_attention,
     "com.microsoft.Pad"(3, "mode") => rearrange::pad,
     "com.microsoft.QAttention"(
         9,
         "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"
     ) => microsoft::attention::quantized_attention,
+    "com.microsoft.QEmbedLayerNormalization"(18, "epsilon") => quantized::embed_normalization,
     "com.microsoft.QGemm"(9, GEMM) => quantized::gemm,
     "com.microsoft.QLinearAdd"(8) => quantized::binary(ScalarOp::Add),
     "com.microsoft.QLinearAveragePool"(
@@ -448,20 +480,42 @@ pub(super) static TABLE: &[Operator] = table! {
     "com.microsoft.Range"(3) => creation::range,
     "com.microsoft.RelativePositionBias"(3, "is_bidirectional max_distance")
         => microsoft::position_bias::relative_position_bias,
+    "com.microsoft.RemovePadding"(2) => packed::remove_padding,
+    "com.microsoft.RestorePadding"(2) => packed::restore_padding,
     "com.microsoft.RotaryEmbedding"(4, "interleaved num_heads rotary_embedding_dim")
         => microsoft::rotary::embedding,
+    "com.microsoft.Sampling"(
+        9, SEARCH,
+        "custom filter_value min_tokens_to_keep presence_penalty temperature top_p"
+    ) => generation::sampling,
+    "com.microsoft.SkipGroupNorm"(5, "activation channels_last epsilon groups")
+        => diffusion::skip_group_norm,
     "com.microsoft.SkipLayerNormalization"(5, "epsilon") => fused::skip_normalization(Norm::Layer),
     "com.microsoft.SkipSimplifiedLayerNormalization"(4, "epsilon")
         => fused::skip_normalization(Norm::Rms),
+    "com.microsoft.SwiGLU"(2, "activation_alpha activation_beta limit round_activation")
+        => fused::swiglu,
     "com.microsoft.Tokenizer"(1, "mark mincharnum pad_value separators tokenexp")
         => text::tokenize,
     "com.microsoft.TransposeMatMul"(2, GEMM) => fused::matmul,
     "com.microsoft.Trilu"(2, "upper") => creation::trilu,
+    "com.microsoft.UnfoldTensor"(1, "dim size step") => moving(0, rearrange::unfold),
+    "com.microsoft.Unique"(1) => selection::unique_in_order,
     "com.microsoft.WhisperBeamSearch"(
         15, SEARCH,
         "beginning_timestamp_token_id early_stopping no_speech_token_id no_timestamps_token_id",
         "start_of_lm_token_id transcribe_token_id translate_token_id"
     ) => generation::beam_search(Architecture::Whisper),
+    "com.microsoft.nchwc.AveragePool"(1, WINDOW, "ceil_mode count_include_pad")
+        => pooling::average_pool,
+    "com.microsoft.nchwc.Conv"(4, WINDOW, FUSED_CONV) => nchwc::conv,
+    "com.microsoft.nchwc.GlobalAveragePool"(1) => pooling::global(Reduction::Mean),
+    "com.microsoft.nchwc.GlobalMaxPool"(1) => pooling::global(Reduction::Max),
+    "com.microsoft.nchwc.MaxPool"(1, WINDOW, "ceil_mode storage_order") => pooling::max_pool,
+    "com.microsoft.nchwc.ReorderInput"(1, "channels_last") => nchwc::reorder_input,
+    "com.microsoft.nchwc.ReorderOutput"(1, "channels channels_last") => nchwc::reorder_output,
+    "com.microsoft.nchwc.Upsample"(1, "coordinate_transformation_mode mode scales")
+        => resize::upsample_by_factors,
 };
 
 #[cfg(test)]

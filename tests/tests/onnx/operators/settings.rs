@@ -51,6 +51,7 @@ fn every_operator_takes_what_its_schemas_list_and_no_more() {
 #[test]
 fn settings_that_cannot_be_obeyed_are_refused() {
     let numbers = tensor(&[1, 1, 2], &[1.0_f32, 2.0]);
+    let image = tensor(&[1, 4, 1, 1], &[1.0_f32; 4]);
     let text = Tensor::from_strings([1], ["I"]).unwrap();
     for (node, input, message) in [
         (
@@ -74,6 +75,16 @@ fn settings_that_cannot_be_obeyed_are_refused() {
             node("com.microsoft.GroupQueryAttention", "a", "y").text("k_quant_type", "PER_TENSOR"),
             &numbers,
             "k_quant_type is not supported",
+        ),
+        (
+            node("com.microsoft.nchwc.ReorderOutput", "a", "y").int("channels", 3),
+            &image,
+            "another kind of processor; use the original, or one saved at ORT_ENABLE_EXTENDED",
+        ),
+        (
+            node("com.microsoft.UnfoldTensor", "a", "y").int("size", 3),
+            &numbers,
+            "a window of 3 does not fit axis 2 of f32[1, 1, 2]",
         ),
         (
             node("StringNormalizer", "a", "y").text("locale", "tr_TR"),

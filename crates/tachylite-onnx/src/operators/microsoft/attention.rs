@@ -64,10 +64,11 @@ fn mask_keys<'a>(
 }
 
 /// What an attention takes besides its projections.
-struct Extras<'a> {
-    mask: Option<Value<'a>>,
-    bias: Option<Value<'a>>,
-    buffer: SharedBuffer<'a>,
+#[derive(Default)]
+pub(super) struct Extras<'a> {
+    pub mask: Option<Value<'a>>,
+    pub bias: Option<Value<'a>>,
+    pub buffer: SharedBuffer<'a>,
 }
 
 impl<'a> Extras<'a> {
@@ -106,7 +107,7 @@ fn require_one_position(node: Node) {
 }
 
 /// Attention over `projected`, which holds the query, the key and the value side by side.
-fn self_attention<'a>(
+pub(super) fn self_attention<'a>(
     node: Node<'a>,
     projected: Value<'a>,
     past: Option<Value<'a>>,
@@ -164,16 +165,17 @@ pub fn quantized_attention(node: Node) -> Result<Vec<Value>> {
     self_attention(node, projected, node.optional(8), &extras)
 }
 
-/// Attention over the first three inputs. `past` is the position of the past keys, which the values follow.
-fn attend_to_inputs<'a>(
+/// Attention over a query, a key and a value. One that is left out is inside the one before it.
+pub(super) fn attend_to_inputs<'a>(
     node: Node<'a>,
+    (first, [second, third]): (Value<'a>, [Option<Value<'a>>; 2]),
     projection_bias: Option<Value<'a>>,
-    past: usize,
+    [past_key, past_value]: [Option<Value<'a>>; 2],
     extras: &Extras<'a>,
 ) -> Result<Vec<Value<'a>>> {
-    let (heads, first) = (node.positive("num_heads", None)?, node.input(0));
+    let heads = node.positive("num_heads", None)?;
     let unpacked = |packed, part: usize| Value::at(packed, 3, part).merge(2..4);
-    let parts = match (node.optional(1), node.optional(2)) {
+    let parts = match (second, third) {
         (Some(key), Some(value)) => [first, key, value],
         (Some(packed), None) => [first, unpacked(packed, 0), unpacked(packed, 1)],
         (None, _) if first.rank() == 3 => first.chunks(2),
@@ -185,8 +187,8 @@ fn attend_to_inputs<'a>(
         (x, Some(bias)) => (x + bias.slice(0, parts[0].dim(2) * part, x.dim(2))).split_heads(heads),
         (x, None) => x.split_heads(heads),
     });
-    let key = extras.buffer.update(node.optional(past), key)?;
-    let value = extras.buffer.update(node.optional(past + 1), value)?;
+    let key = extras.buffer.update(past_key, key)?;
+    let value = extras.buffer.update(past_value, value)?;
     let scores = extras.scores(node, query, key.seen)?;
     // onnxruntime gives a key that comes after the query the lowest finite score.
     let logits = || {
@@ -209,7 +211,14 @@ pub fn multi_head_attention(node: Node) -> Result<Vec<Value>> {
             indirection: node.optional(9),
         },
     };
-    attend_to_inputs(node, node.optional(3), 6, &extras)
+    let [others, past] = [[1, 2], [6, 7]].map(|pair| pair.map(|position| node.optional(position)));
+    attend_to_inputs(
+        node,
+        (node.input(0), others),
+        node.optional(3),
+        past,
+        &extras,
+    )
 }
 
 pub fn decoder_multi_head_attention(node: Node) -> Result<Vec<Value>> {
@@ -219,5 +228,12 @@ pub fn decoder_multi_head_attention(node: Node) -> Result<Vec<Value>> {
         bias: node.optional(4),
         buffer: buffer_if_shared(node, 5, 7)?,
     };
-    attend_to_inputs(node, node.optional(10), 5, &extras)
+    let [others, past] = [[1, 2], [5, 6]].map(|pair| pair.map(|position| node.optional(position)));
+    attend_to_inputs(
+        node,
+        (node.input(0), others),
+        node.optional(10),
+        past,
+        &extras,
+    )
 }

@@ -1,8 +1,9 @@
-//! `RelativePositionBias`: T5's learned bias of attention scores, by buckets of distance.
+//! T5's learned bias of attention scores, by buckets of distance, and the gate that Turing puts on it.
 
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Result, Tensor, ensure};
 
+use super::packed::padded;
 use crate::import::Node;
 
 /// Bounds the table of each distance's bucket.
@@ -54,4 +55,15 @@ pub fn relative_position_bias(node: Node) -> Result<Value> {
         .reshape(&[heads, buckets])
         .gather(1, chosen)
         .unsqueeze(0))
+}
+
+pub fn gated(node: Node) -> Result<Value> {
+    let [query, query_bias, by_position, weights, bias, factor] = node.inputs();
+    let query = (node.optional(6)).map_or(query, |offsets| padded(query, offsets)) + query_bias;
+    let logits = query
+        .split_heads(node.positive("num_heads", None)?)
+        .matmul(weights)
+        + bias;
+    let [update, reset] = logits.in_groups(3, 2).sum(4).sigmoid().chunks(3);
+    Ok((update * (reset * factor - 1.0) + 2.0) * by_position)
 }

@@ -1,13 +1,16 @@
 //! Operators on quantised tensors.
 
 use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, Tensor, bail, ensure};
+use tachylite_ir::{DType, Dim, Norm, Reduction, Result, ScalarOp, Tensor, bail, ensure};
 
+use super::fused::{embed_and_normalize, plus};
 use crate::import::{Item, Node};
 use crate::operators::activation::Activation;
 use crate::operators::linear::{oriented, scaled};
 use crate::operators::pooling;
-use crate::operators::quantization::{QuantizedValue, integer_matmul, requantize};
+use crate::operators::quantization::{
+    QuantizedValue, integer_matmul, requantize, to_codes, zero_point,
+};
 
 fn code_bits(node: Node) -> Result<usize> {
     let bits = node.positive("bits", Some(4))?;
@@ -31,15 +34,30 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
         Unsupported,
         "weights packed for a device are not supported"
     );
+    let layout = [node.optional(3), node.optional(4)];
+    Ok(plus(
+        times_n_bits(node, x, "N", [packed, scales], layout)?,
+        node.optional(5),
+    ))
+}
+
+/// `x` times a matrix of packed codes, which has as many columns as the attribute `width` says.
+fn times_n_bits<'a>(
+    node: Node<'a>,
+    x: Value<'a>,
+    width: &str,
+    [packed, scales]: [Value<'a>; 2],
+    [zero, block_of]: [Option<Value<'a>>; 2],
+) -> Result<Value<'a>> {
     let depth = node.positive("K", None)?;
-    let columns = node.positive("N", None)?;
+    let columns = node.positive(width, None)?;
     let bits = code_bits(node)?;
     let block = node.positive("block_size", None)?;
     let blocks = Dim::from(depth).div_ceil(block);
     let rows = |x| Value::flatten(x).split_into(0, columns);
     let padded = [columns.into(), &blocks * block];
     let codes = (rows(packed).unpacked(bits).reshape(&padded)).slice(1, 0, depth);
-    let zero = node.optional(3).map(|zero| match zero.dtype() {
+    let zero = zero.map(|zero| match zero.dtype() {
         DType::U8 => rows(zero).unpacked(bits).slice(1, 0, &blocks),
         _ => rows(zero),
     });
@@ -48,7 +66,7 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
         scale: rows(scales),
         zero: zero.or(Some(middle(codes, bits))),
     };
-    let block_of = (node.optional(4)).map(|given| {
+    let block_of = block_of.map(|given| {
         given
             .slice(0, 0, depth)
             .position_in("entry of g_idx", &blocks)
@@ -58,8 +76,41 @@ pub fn matmul_n_bits(node: Node) -> Result<Value> {
             .dequantize_blocks(1, 1, x.dtype()),
         None => weights.dequantize_blocks(1, block as i64, x.dtype()),
     };
-    let y = x.matmul(weights.transposed().folded());
-    Ok(node.optional(5).map_or(y, |bias| y + bias))
+    Ok(x.matmul(weights.transposed().folded()))
+}
+
+/// Projections of one input, after an optional residual and RMS norm. Each has three inputs: its codes,
+/// scales and bias. The sum with the residual comes after them.
+fn projections<'a>(node: Node<'a>, widths: &[&str], epsilon: f64) -> Result<Vec<Value<'a>>> {
+    let sum = plus(node.input(0), node.optional(1));
+    let normalized = || sum.normalize(Norm::Rms, node.float("epsilon", epsilon));
+    let x = node.optional(2).map_or(sum, |scale| normalized() * scale);
+    let project = |(first, width): (usize, &&str)| {
+        let weights = [node.input(first), node.input(first + 1)];
+        let y = times_n_bits(node, x, width, weights, [None; 2])?;
+        Ok(plus(y, node.optional(first + 2)))
+    };
+    ((3..).step_by(3).zip(widths).map(project).chain([Ok(sum)])).collect()
+}
+
+pub fn query_key_value(node: Node) -> Result<Vec<Value>> {
+    projections(node, &["Nq", "Nkv", "Nkv"], 1e-6)
+}
+
+pub fn gated_projection(node: Node) -> Result<Vec<Value>> {
+    let parts = projections(node, &["N", "N"], 1e-5)?;
+    node.choice("activation", &["silu"])?;
+    Ok(vec![parts[0].swish(1.0) * parts[1], parts[2]])
+}
+
+pub fn embed_normalization(node: Node) -> Result<Vec<Value>> {
+    embed_and_normalize(node, None, |position| {
+        QuantizedValue::at(node, [position, position + 6, position + 11]).dequantize_blocks(
+            0,
+            1,
+            DType::F32,
+        )
+    })
 }
 
 /// The numbers that bitsandbytes' 4-bit codes stand for: small floats, whose top bit is the sign,
@@ -237,17 +288,17 @@ pub fn activation(node: Node, name: &str) -> Result<Item> {
 }
 
 pub fn softmax(node: Node) -> Result<Item> {
-    unary(node, |x| {
-        let axis = x.axis(node.int("axis", -1))?;
-        let rows = if node.int("opset", 13) < 13 {
-            x.merge(axis..x.rank())
-        } else {
-            x
-        };
-        Ok(rows
-            .on_axis(axis, |rows| rows.softmax())
-            .reshape(&x.shape()))
-    })
+    let x = QuantizedValue::from(node, 0).real();
+    let axis = x.axis(node.int("axis", -1))?;
+    let rows = if node.int("opset", 13) < 13 {
+        x.merge(axis..x.rank())
+    } else {
+        x
+    };
+    let shares = rows.on_axis(axis, Value::softmax).reshape(&x.shape());
+    // onnxruntime rounds the number of steps from 0 to 1 down.
+    let steps = shares * (1.0 / node.input(3).reshape(&[])).floor();
+    to_codes(node, steps, zero_point(node, 4), node.dtype_of(0))
 }
 
 pub fn average_pool(node: Node, is_global: bool) -> Result<Item> {

@@ -41,9 +41,7 @@ impl<'a> Processors<'a> {
         }
         let size = search.node.int("no_repeat_ngram_size", 0);
         if size > 0 && tracer.less(size, &search.max_length) {
-            let forbidden = tracer.number(DType::F32, FORBIDDEN);
-            let repeats = sequences.only_if(would_repeat(sequences, size), -1);
-            scores = scores.write_along(1, repeats, forbidden);
+            scores = without_repeats(scores, sequences, size, FORBIDDEN);
         }
         if let Some(mask) = self.vocabulary_mask {
             let mask = require_shape(mask, "vocab_mask", std::slice::from_ref(&vocabulary))?;
@@ -82,6 +80,24 @@ fn positive<'a>(setting: Value<'a>, name: &str) -> Result<Value<'a>> {
         )
     });
     Ok(setting * sign.cast(DType::F32))
+}
+
+/// `NGramRepeatBlock`, which is one of the rules as an operator.
+pub fn block_repeats(node: Node) -> Result<Value> {
+    let [sequences, scores] = node.inputs();
+    let ([rows, vocabulary], size) = (scores.sizes()?, node.positive("ngram_size", None)?);
+    let sequences = require_shape(sequences, "input_ids", &[rows, sequences.dim(1)])?;
+    let tokens = sequences.position_in("token", &vocabulary);
+    Ok(match node.tracer.less(tokens.dim(1), size) {
+        true => scores,
+        false => without_repeats(scores, tokens, size as i64, f64::NEG_INFINITY),
+    })
+}
+
+/// Gives the score `low` to each token that would repeat an n-gram of `size` tokens.
+fn without_repeats<'a>(scores: Value<'a>, sequences: Value<'a>, size: i64, low: f64) -> Value<'a> {
+    let repeats = sequences.only_if(would_repeat(sequences, size), -1);
+    scores.write_along(1, repeats, scores.tracer.number(scores.dtype(), low))
 }
 
 /// For each token of the sequences, whether the `size - 1` before it are also the last ones, so that

@@ -1,4 +1,4 @@
-//! `BeamSearch`, `WhisperBeamSearch` and `GreedySearch`: text generation around a decoder subgraph.
+//! `BeamSearch`, `WhisperBeamSearch`, `GreedySearch` and `Sampling`: text generation around a decoder subgraph.
 //!
 //! The KV cache grows, so the search cannot be the IR's loop, whose values keep their shapes. Each token is
 //! a stage instead, which runs the decoder, chooses, and ends at a graph break. All that grows crosses the
@@ -9,13 +9,15 @@
 mod beams;
 mod greedy;
 mod logits;
+mod sampler;
 mod subgraphs;
 
 use tachylite_frontend::Value;
 use tachylite_ir::{Allowed, Check, DType, Dim, Reduction, Result, ensure};
 
 pub use self::beams::beam_search;
-pub use self::greedy::greedy_search;
+pub use self::greedy::{greedy_search, sampling};
+pub use self::logits::block_repeats;
 pub use self::subgraphs::Architecture;
 use self::subgraphs::Subgraphs;
 use crate::import::{Item, Node};

@@ -1,0 +1,263 @@
+//! Regions of interest: boxes of an image, each pooled or resampled to one size.
+
+use std::slice;
+
+use tachylite_frontend::{Iteration, Operand, Value};
+use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, bail, ensure};
+
+use super::sampling::{Tap, interpolate, triangle};
+use crate::import::Node;
+
+/// The most samples along a side of a bin.
+const MAX_SAMPLES: i64 = 4096;
+
+/// With fewer items, a trip of a loop would cost more to start than to run.
+const FEWEST_ITEMS: usize = 16;
+
+/// How many regions there are. Each must be a row of `width` numbers.
+fn region_count(regions: Value, width: usize) -> Result<Dim> {
+    let [count, given] = regions.sizes()?;
+    regions.tracer.require_equal(&given, &width.into(), || {
+        format!("each of the regions {regions} should have {width} numbers")
+    });
+    Ok(count)
+}
+
+/// The image of each region as `[regions, 1, 1]`, if the inputs are images, regions and batch indices.
+fn batch_indices(node: Node) -> Result<Value> {
+    let [x, regions, batch] = node.inputs();
+    (node.tracer).require_equal(&batch.count(), &region_count(regions, 4)?, || {
+        format!("there are not as many batch indices {batch} as regions {regions}")
+    });
+    Ok((batch.flatten().position_in("batch index", &x.dim(0))).along(0, 3))
+}
+
+/// Regions that are cut into bins, each with a grid of samples. The values are `[regions, 1, 1]`, and pairs
+/// are for the height and then the width.
+#[derive(Clone, Copy)]
+struct Bins<'a> {
+    batch: Value<'a>,
+    starts: [Value<'a>; 2],
+    sizes: [Value<'a>; 2],
+    samples: [Value<'a>; 2],
+    counts: [usize; 2],
+}
+
+impl<'a> Bins<'a> {
+    fn new(node: Node<'a>) -> Result<Self> {
+        let batch = batch_indices(node)?;
+        let modes = match node.opset {
+            ..16 => ["output_half_pixel", "half_pixel"],
+            _ => ["half_pixel", "output_half_pixel"],
+        };
+        let is_centred = node.choice("coordinate_transformation_mode", &modes)? == "half_pixel";
+        let counts = [
+            node.positive("output_height", Some(1))?,
+            node.positive("output_width", Some(1))?,
+        ];
+        let corners = node.input(1).upcast() * node.float("spatial_scale", 1.0);
+        let corners = corners - if is_centred { 0.5 } else { 0.0 };
+        let corner = |column: usize| corners.at(1, column).along(0, 3);
+        let starts = [corner(1), corner(0)];
+        let sizes = [0, 1].map(|axis| {
+            let extent = corner(3 - axis) - starts[axis];
+            (if is_centred { extent } else { extent.max(1.0) }) / counts[axis] as f64
+        });
+        let ratio = node.int("sampling_ratio", 0);
+        ensure!(
+            ratio <= MAX_SAMPLES,
+            Unsupported,
+            "sampling_ratio is limited to {MAX_SAMPLES}"
+        );
+        let samples = sizes.map(|size| match ratio {
+            1.. => ratio.like(batch).broadcast_to(&batch.shape()),
+            _ => (size.ceil().max(0.0).cast(DType::I64)).between("size of a bin", 0, MAX_SAMPLES),
+        });
+        Ok(Self {
+            batch,
+            starts,
+            sizes,
+            samples,
+            counts,
+        })
+    }
+
+    fn of_regions(self, regions: Value<'a>) -> Self {
+        let chosen = |x: Value<'a>| x.gather(0, regions);
+        Self {
+            batch: chosen(self.batch),
+            starts: self.starts.map(chosen),
+            sizes: self.sizes.map(chosen),
+            samples: self.samples.map(chosen),
+            ..self
+        }
+    }
+
+    /// One sample of each bin, as `[regions, rows, columns, channels]`.
+    fn sample(self, images: Value<'a>, number: Value<'a>, combine: ScalarOp) -> Result<Value<'a>> {
+        let within_bin = [number / self.samples[1], number % self.samples[1]];
+        let taps = [0, 1].map(|axis| {
+            let (dtype, size) = (self.starts[axis].dtype(), images.dim(axis + 1));
+            let [sample, samples] = [within_bin[axis], self.samples[axis]].map(|x| x.cast(dtype));
+            let bins = (images.tracer.iota(dtype, self.counts[axis])).along(axis + 1, 3);
+            let points =
+                self.starts[axis] + (bins + (sample + 0.5) / samples.max(1.0)) * self.sizes[axis];
+            let is_near = points.greater_equal(-1) & points.less_equal(&size);
+            Tap::around(points.clamp(0, &size - 1), 1, |distance| {
+                triangle(distance).only_if(is_near, 0)
+            })
+        });
+        interpolate(images, self.batch, &taps, combine)
+    }
+}
+
+/// Goes through the items of ragged rows, about as many at a time as there are rows. `step` gets the state,
+/// and the row of each item with its position there. After the last item, the row is one beyond the last.
+fn fold_ragged<'a>(
+    lengths: Value<'a>,
+    initial: &[Value<'a>],
+    step: impl FnOnce(Vec<Value<'a>>, Value<'a>, Value<'a>) -> Result<Vec<Value<'a>>>,
+) -> Result<Vec<Value<'a>>> {
+    let (tracer, last_row) = (lengths.tracer, lengths.count() - 1);
+    let width = lengths.count().maximum(FEWEST_ITEMS);
+    let ends = lengths.cumulative(0, Reduction::Sum);
+    let trips = (lengths.sum(0) + (&width - 1)) / &width;
+    let always = tracer.number(DType::Bool, 1.0);
+    tracer.while_loop(trips, always, initial, |trip, state| {
+        let first = trip * &width;
+        // An item's row is the number of rows that end at or before it.
+        let zeros = tracer.zeros(DType::I64, slice::from_ref(&width));
+        let places = (ends - first).clamp(0, &width);
+        let ending = zeros.scatter(places, 1.like(ends), Some(Reduction::Sum));
+        let rows = ending.cumulative(0, Reduction::Sum);
+        let starts = (ends - lengths).gather(0, rows.min(last_row));
+        Ok((
+            always,
+            step(state, rows, first + rows.positions(0) - starts)?,
+        ))
+    })
+}
+
+pub fn roi_align(node: Node) -> Result<Value> {
+    let (x, tracer) = (node.input(0), node.tracer);
+    let ([_, channels, _, _], bins) = (x.sizes()?, Bins::new(node)?);
+    let (combine, reduction, nothing) = match node.choice("mode", &["avg", "max"])? {
+        "avg" => (ScalarOp::Add, Reduction::Sum, 0.0),
+        _ => (ScalarOp::Max, Reduction::Max, f64::NEG_INFINITY),
+    };
+    let (images, count, [rows, columns]) = (x.move_axis(1, 3), bins.batch.count(), bins.counts);
+    let shape = [count.clone(), rows.into(), columns.into(), channels];
+    let initial = (tracer.number(x.dtype().accumulator(), nothing)).broadcast_to(&shape);
+    let totals = (bins.samples[0] * bins.samples[1]).flatten();
+    let pooled = match node.int("sampling_ratio", 0) {
+        _ if count == 0 => initial,
+        ratio @ 1.. => {
+            let end = tracer.scan(
+                &(Dim::from(ratio) * ratio),
+                vec![initial],
+                |number, state| {
+                    Ok(Iteration {
+                        state: vec![
+                            state[0].binary(combine, bins.sample(images, number, combine)?),
+                        ],
+                        results: Vec::new(),
+                    })
+                },
+            )?;
+            end.state[0]
+        }
+        // A region has about one sample for each pixel, and small ones must not wait for the largest.
+        _ => {
+            // As a state, the images are copied with their channels last. That pays if most pixels are read.
+            let least_read = &count * rows * columns * 4;
+            let is_copied = tracer.less(images.dims(..3).iter().product::<Dim>(), least_read);
+            let initial = Vec::from_iter([initial].into_iter().chain(is_copied.then_some(images)));
+            let end = fold_ragged(totals, &initial, |mut state, regions, numbers| {
+                let images = state.get(1).copied().unwrap_or(images);
+                let bins = bins.of_regions(regions.min(&count - 1));
+                let samples = bins.sample(images, numbers.along(0, 3), combine)?;
+                state[0] = state[0].scatter(regions, samples, Some(reduction));
+                Ok(state)
+            })?;
+            end[0]
+        }
+    };
+    let totals = totals.along(0, 4).cast(pooled.dtype());
+    let y = match reduction {
+        Reduction::Sum => pooled / totals.max(1.0),
+        _ => pooled.only_if(totals.greater(0), 0),
+    };
+    Ok(y.cast(x.dtype()).move_axis(3, 1))
+}
+
+pub fn max_roi_pool(node: Node) -> Result<Value> {
+    let [x, regions] = node.inputs();
+    let (bins, _) = (node.required("pooled_shape", Node::ints)?, x.sizes::<4>()?);
+    require!(
+        bins.len() == 2,
+        "pooled_shape should have 2 entries, but is {bins:?}"
+    );
+    let corner = |column: usize| {
+        let exact = regions.at(1, column).upcast() * node.float("spatial_scale", 1.0);
+        (exact.sign() * (exact.abs() + 0.5).floor()).along(0, 5)
+    };
+    region_count(regions, 5)?;
+    let mut y = x.gather(0, regions.at(1, 0).position_in("batch index", &x.dim(0)));
+    for (axis, &count) in (2..).zip(bins) {
+        let start = corner(4 - axis);
+        let size = (corner(6 - axis) - start + 1.0).max(1.0) / count;
+        let pixels = y.unsqueeze(axis);
+        let bins = node.tracer.iota(start.dtype(), count).along(axis, 5);
+        let places = pixels.positions(axis + 1).cast(start.dtype()) - start;
+        let inside =
+            places.greater_equal((bins * size).floor()) & places.less(((bins + 1.0) * size).ceil());
+        y = pixels
+            .only_if(inside, f64::NEG_INFINITY)
+            .reduce(Reduction::Max, &[axis + 1]);
+    }
+    Ok(y.replace_if(y.equal(f64::NEG_INFINITY), 0))
+}
+
+/// TensorFlow's `crop_and_resize`. A region's corners are fractions of the image, and are sampled themselves.
+pub fn crop_and_resize(node: Node) -> Result<Value> {
+    let ([x, regions, _, crop], batch) = (node.inputs(), batch_indices(node)?);
+    let [_, _, height, width] = x.sizes()?;
+    let (counts, sizes) = match crop.to_ints()?[..] {
+        [rows, columns] if rows > 0 && columns > 0 => ([rows, columns], [height, width]),
+        ref other => bail!(
+            InvalidModel,
+            "crop_size is {other:?}, not 2 positive numbers"
+        ),
+    };
+    let is_nearest = node.choice("mode", &["bilinear", "nearest"])? == "nearest";
+    let points = [0, 1].map(|axis| {
+        let corner = |column| regions.at(1, column).upcast().along(0, 3);
+        let (start, end, steps) = (corner(axis), corner(axis + 2), counts[axis] - 1);
+        let (last_pixel, middle) = ((&sizes[axis] - 1).like(start), (start + end) * 0.5);
+        let step = node
+            .tracer
+            .iota(start.dtype(), counts[axis])
+            .along(axis + 1, 3);
+        let spread = start * last_pixel + step * ((end - start) * last_pixel / steps.max(1));
+        // Rounding must not carry the last point out of the image.
+        spread.replace_if(
+            step.equal(steps),
+            if steps == 0 { middle } else { end } * last_pixel,
+        )
+    });
+    let taps = points.map(|points| match is_nearest {
+        true => vec![Tap {
+            places: (points + 0.5).floor(),
+            weights: 1.0.like(points),
+        }],
+        false => Tap::around(points, 1, triangle),
+    });
+    let y = interpolate(x.move_axis(1, 3), batch, &taps, ScalarOp::Add)?;
+    let is_inside =
+        |axis: usize| points[axis].greater_equal(0) & points[axis].less_equal(&sizes[axis] - 1);
+    let y = y.only_if(
+        (is_inside(0) & is_inside(1)).unsqueeze(3),
+        node.float("extrapolation_value", 0.0),
+    );
+    Ok(y.cast(x.dtype()).move_axis(3, 1))
+}

@@ -8,6 +8,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "images")]
+mod images;
 mod keys;
 mod lookup;
 mod murmur;
@@ -19,6 +21,8 @@ mod text;
 pub mod trees;
 mod unique;
 
+#[cfg(feature = "images")]
+pub use images::{Channels, decode_image};
 pub use keys::Keys;
 pub use lookup::{Lookup, OneHot};
 pub use murmur::murmur_hash;

@@ -13,6 +13,7 @@ mod creation;
 
 mod elementwise;
 mod gather;
+mod image;
 mod linear;
 mod linear_attention;
 mod loops;

@@ -143,6 +143,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "Hardmax"(1, "axis") => softmax::hardmax,
     "Identity"(1) => control::identity,
     "If"(1, "else_branch then_branch") => control::branch,
+    "ImageDecoder"(1, "pixel_format") => image::decode,
     "ImageScaler"(1, "bias scale") => normalization::image_scaler,
     "InstanceNormalization"(3, "epsilon") => normalization::instance_normalization,
     "IsInf"(1, "detect_negative detect_positive") => elementwise::is_inf,

@@ -1,9 +1,9 @@
 //! The operators that combine elements along axes. Their results are never empty here.
 
-use tachylite_ir::{DType, Reduction, Result, Sizes, Window, element_count};
+use tachylite_ir::{Reduction, Result, Sizes, Window, element_count};
 
 use crate::cancellation;
-use crate::compute_type::{ComputeType, dispatch_dtype, narrowed, widened, zeros};
+use crate::compute_type::{BLOCK, ComputeType, Reader, dispatch_dtype, narrowed, widened, zeros};
 use crate::movement::update_rows;
 use crate::view::View;
 
@@ -14,15 +14,6 @@ fn combine<N: ComputeType>(reduction: Reduction, total: N, value: N) -> N {
         Reduction::Min => total.smaller(value),
         Reduction::Max => total.larger(value),
     }
-}
-
-fn reduce_all<N: ComputeType>(
-    reduction: Reduction,
-    dtype: DType,
-    values: impl Iterator<Item = N>,
-) -> N {
-    let identity = N::of(reduction.identity(dtype));
-    values.fold(identity, |total, value| combine(reduction, total, value))
 }
 
 pub(crate) fn reduce(
@@ -53,17 +44,30 @@ pub(crate) fn reduce(
     narrowed(input.dtype, shape, &sums)
 }
 
-/// Reduces the axes that `rows` has beyond `shape`.
+/// Reduces the axes that `rows` has beyond `shape`. It widens a block at a time, since the column sums of
+/// 8-bit weights would otherwise take 16 bytes for each.
 fn reduce_rows<N: ComputeType>(
     rows: &View,
     reduction: Reduction,
     shape: &[usize],
 ) -> Result<Vec<N>> {
-    let (values, mut totals) = (widened::<N>(rows)?, zeros(element_count(shape))?);
-    let length = values.len() / totals.len();
-    for (index, total) in totals.iter_mut().enumerate() {
-        let row = &values[index * length..][..length];
-        *total = reduce_all(reduction, rows.dtype, row.iter().copied());
+    let (count, mut totals) = (rows.count(), zeros(element_count(shape))?);
+    totals.fill(N::of(reduction.identity(rows.dtype)));
+    if count == 0 {
+        return Ok(totals);
+    }
+    let (length, mut reader) = (count / totals.len(), Reader::new(rows)?);
+    let (mut block, mut position) = ([N::default(); BLOCK], 0);
+    while position < count {
+        cancellation::check_at(position / BLOCK)?;
+        let values = &mut block[..BLOCK.min(count - position)];
+        reader.read(position, values);
+        let (rest_of_row, later) = values.split_at(values.len().min(length - position % length));
+        let pieces = [rest_of_row].into_iter().chain(later.chunks(length));
+        for (total, piece) in totals[position / length..].iter_mut().zip(pieces) {
+            *total = (piece.iter()).fold(*total, |total, &value| combine(reduction, total, value));
+        }
+        position += values.len();
     }
     Ok(totals)
 }

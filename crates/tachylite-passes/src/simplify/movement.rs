@@ -1,6 +1,6 @@
 //! Rules that remove data movement: empty results, identities, and padding before a window.
 
-use tachylite_ir::{Dim, Op, Padding, Scalar, Type, ValueId, Window};
+use tachylite_ir::{DType, Dim, Op, Padding, Scalar, Type, ValueId, Window};
 
 use crate::rewrite::{Rewriter, Rewritten, Rule, need};
 
@@ -16,6 +16,8 @@ fn skip_empty_result(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
     need!(let Type::Tensor(ty) = rewriter[value].ty.clone());
     let op = rewriter.op(value);
     need!(ty.shape.contains(&Dim::ZERO) && !op.is_leaf() && !op.is_view());
+    // There is no broadcast of strings.
+    need!(ty.dtype != DType::String);
     let zero = Scalar::from_i64(ty.dtype, 0);
     rewriter.splat(zero, &ty.shape).map(Some)
 }

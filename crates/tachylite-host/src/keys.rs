@@ -1,26 +1,30 @@
-//! Hash tables from strings or numbers to their positions in a list.
+//! Hash tables from strings or numbers to their positions in a list, or to other values.
 
 use std::ops::Range;
 
 use foldhash::HashMap;
 use tachylite_ir::{DType, Result, Scalar, Tensor, ensure};
 
-/// Integer keys are an array if that has at most so many slots for each. It is then no larger than
+/// Integer keys are an array if that has at most so many slots for each. It is then about as large as
 /// their hash table would be.
 const SLOTS_PER_KEY: u64 = 4;
 
 /// A list of keys that can be searched in constant time. Of equal keys the last is found. All NaNs
 /// are equal, and so are both zeros.
-pub struct Keys(Table);
+pub struct Keys<Value = i32> {
+    table: Table<Value>,
+    /// What is found for anything that is no key.
+    missing: Value,
+}
 
-enum Table {
-    Strings(HashMap<Box<str>, i32>),
-    Floats(HashMap<u64, i32>),
-    Integers(HashMap<i64, i32>),
-    /// The position of each integer from `lowest` on.
+enum Table<Value> {
+    Strings(HashMap<Box<str>, Value>),
+    Floats(HashMap<u64, Value>),
+    Integers(HashMap<i64, Value>),
+    /// The value of each integer from `lowest` on.
     Dense {
         lowest: i64,
-        positions: Vec<i32>,
+        values: Vec<Value>,
     },
 }
 
@@ -84,29 +88,36 @@ impl Keys {
             Unsupported,
             "a table is limited to 2^31 keys"
         );
-        let all = 0..keys.len();
-        Ok(Self(match keys.dtype() {
-            DType::String => Table::Strings(keys.strings()?.map(Box::from).zip(0..).collect()),
-            dtype if dtype.is_float() => {
-                let bits = map_floats(keys, all, ordered_bits);
-                Table::Floats(bits.into_iter().zip(0..).collect())
-            }
-            _ => Table::of_integers(map_integers(keys, all, |key| key)),
-        }))
+        Self::with_values(keys, 0.., -1)
     }
 
     /// The position among the keys of each element, or -1 for one that is no key.
     pub fn positions(&self, elements: &Tensor) -> Result<Vec<i32>> {
-        self.positions_within(elements, 0..elements.len())
+        self.find(elements, 0..elements.len())
+    }
+}
+
+impl<Value: Copy> Keys<Value> {
+    pub(crate) fn with_values(
+        keys: &Tensor,
+        values: impl Iterator<Item = Value>,
+        missing: Value,
+    ) -> Result<Self> {
+        let all = 0..keys.len();
+        let table = match keys.dtype() {
+            DType::String => Table::Strings(keys.strings()?.map(Box::from).zip(values).collect()),
+            dtype if dtype.is_float() => {
+                let bits = map_floats(keys, all, ordered_bits);
+                Table::Floats(bits.into_iter().zip(values).collect())
+            }
+            _ => Table::of_integers(map_integers(keys, all, |key| key), values, missing),
+        };
+        Ok(Self { table, missing })
     }
 
-    /// As [`Keys::positions`], for some of the elements.
-    pub(crate) fn positions_within(
-        &self,
-        elements: &Tensor,
-        range: Range<usize>,
-    ) -> Result<Vec<i32>> {
-        let has_strings = matches!(self.0, Table::Strings(_));
+    /// The values of some of the elements.
+    pub(crate) fn find(&self, elements: &Tensor, range: Range<usize>) -> Result<Vec<Value>> {
+        let has_strings = matches!(self.table, Table::Strings(_));
         ensure!(
             has_strings == (elements.dtype() == DType::String),
             InvalidModel,
@@ -114,8 +125,8 @@ impl Keys {
             if has_strings { "strings" } else { "numbers" },
             elements.dtype()
         );
-        let found = |position: Option<&i32>| position.copied().unwrap_or(-1);
-        Ok(match &self.0 {
+        let found = |value: Option<&Value>| value.copied().unwrap_or(self.missing);
+        Ok(match &self.table {
             Table::Strings(table) => {
                 Vec::from_iter(range.map(|element| found(table.get(elements.string(element)))))
             }
@@ -123,25 +134,25 @@ impl Keys {
                 map_floats(elements, range, |key| found(table.get(&ordered_bits(key))))
             }
             Table::Integers(table) => map_integers(elements, range, |key| found(table.get(&key))),
-            Table::Dense { lowest, positions } => map_integers(elements, range, |key| {
+            Table::Dense { lowest, values } => map_integers(elements, range, |key| {
                 let slot = usize::try_from(key.wrapping_sub(*lowest) as u64);
-                found(slot.ok().and_then(|slot| positions.get(slot)))
+                found(slot.ok().and_then(|slot| values.get(slot)))
             }),
         })
     }
 }
 
-impl Table {
-    fn of_integers(keys: Vec<i64>) -> Self {
+impl<Value: Copy> Table<Value> {
+    fn of_integers(keys: Vec<i64>, given: impl Iterator<Item = Value>, missing: Value) -> Self {
         let lowest = keys.iter().copied().min().unwrap_or(0);
         let span = keys.iter().max().map_or(0, |key| key.abs_diff(lowest));
         if span >= SLOTS_PER_KEY * keys.len() as u64 {
-            return Self::Integers(keys.into_iter().zip(0..).collect());
+            return Self::Integers(keys.into_iter().zip(given).collect());
         }
-        let mut positions = vec![-1; span as usize + 1];
-        for (key, position) in keys.into_iter().zip(0..) {
-            positions[key.abs_diff(lowest) as usize] = position;
+        let mut values = vec![missing; span as usize + 1];
+        for (key, value) in keys.into_iter().zip(given) {
+            values[key.abs_diff(lowest) as usize] = value;
         }
-        Self::Dense { lowest, positions }
+        Self::Dense { lowest, values }
     }
 }

@@ -1,17 +1,18 @@
 //! Look-up tables: from keys to values, and from categories to one-hot vectors.
 
-use tachylite_ir::{
-    DType, HostContext, HostKernel, Result, Scalar, Tensor, TensorMut, bail, ensure,
-};
+use tachylite_ir::{DType, HostContext, HostKernel, Result, Scalar, Tensor, bail, ensure};
 
 use crate::Keys;
 use crate::keys::map_integers;
+use crate::spare::Spare;
 
 /// Replaces each element by the value of its key, or by a default.
 pub struct Lookup {
-    keys: Keys,
-    /// The default, and then the value of each key.
-    values: Tensor,
+    /// The bits of each number, so that a look-up misses the cache once; or a position in `strings`.
+    table: Keys<u64>,
+    /// If the values are strings, the default and then each of them.
+    strings: Option<Tensor>,
+    dtype: DType,
 }
 
 impl Lookup {
@@ -29,34 +30,28 @@ impl Lookup {
             InvalidModel,
             "the default {default:?} is not one value of {dtype}"
         );
-        let values = match dtype {
-            DType::String => {
-                Tensor::from_strings([1 + count], default.strings()?.chain(values.strings()?))?
-            }
-            _ => {
-                let default = Scalar::from_le_bytes(default.dtype(), default.as_bytes());
-                let default = match default.dtype().is_float() {
-                    true => Scalar::from_f64(dtype, default.to_f64()),
-                    false => Scalar::from_i64(dtype, default.to_i64()),
-                };
-                let default = &default.bits().to_le_bytes()[..dtype.bytes_for(1)];
-                Tensor::from_bytes(dtype, [1 + count], &[default, values.as_bytes()].concat())?
-            }
+        let (table, strings) = if dtype == DType::String {
+            let strings = default.strings()?.chain(values.strings()?);
+            let strings = Tensor::from_strings([1 + count], strings)?;
+            (Keys::with_values(keys, 1.., 0)?, Some(strings))
+        } else {
+            let default = match Scalar::from_le_bytes(default.dtype(), default.as_bytes()) {
+                float if float.dtype().is_float() => Scalar::from_f64(dtype, float.to_f64()),
+                integer => Scalar::from_i64(dtype, integer.to_i64()),
+            };
+            let bits = Scalar::elements_of(values).map(Scalar::bits);
+            (Keys::with_values(keys, bits, default.bits())?, None)
         };
-        let keys = Keys::new(keys)?;
-        Ok(Self { keys, values })
+        Ok(Self {
+            table,
+            strings,
+            dtype,
+        })
     }
 
     /// The element type of the result.
     pub fn dtype(&self) -> DType {
-        self.values.dtype()
-    }
-}
-
-fn copy_each<const WIDTH: usize>(from: &[u8], rows: impl Iterator<Item = usize>, to: &mut [u8]) {
-    let from = from.as_chunks::<WIDTH>().0;
-    for (element, row) in to.as_chunks_mut().0.iter_mut().zip(rows) {
-        *element = from[row];
+        self.dtype
     }
 }
 
@@ -66,21 +61,25 @@ impl HostKernel for Lookup {
     }
 
     fn run(&self, inputs: &[Tensor], context: &HostContext<'_>) -> Result<Vec<Tensor>> {
-        let positions = self.keys.positions(&inputs[0])?.into_iter();
-        let rows = positions.map(|position| (position + 1) as usize);
-        if self.dtype() == DType::String {
-            let strings = rows.map(|row| self.values.string(row));
-            return Ok(vec![Tensor::from_strings(context.shape(0), strings)?]);
-        }
-        let mut result = TensorMut::zeroed(self.dtype(), context.shape(0))?;
-        let (from, to) = (self.values.as_bytes(), result.as_bytes_mut());
-        match self.dtype().bytes_for(1) {
-            1 => copy_each::<1>(from, rows, to),
-            2 => copy_each::<2>(from, rows, to),
-            4 => copy_each::<4>(from, rows, to),
-            _ => copy_each::<8>(from, rows, to),
-        }
-        Ok(vec![result.freeze()])
+        let found = self.table.find(&inputs[0], 0..inputs[0].len())?;
+        let (dtype, shape) = (self.dtype, context.shape(0));
+        let result = match (dtype, &self.strings) {
+            (_, Some(strings)) => {
+                Tensor::from_strings(shape, found.iter().map(|&row| strings.string(row as usize)))
+            }
+            (DType::I64, _) => Tensor::new(shape, bytemuck::cast_vec::<_, i64>(found)),
+            (DType::F32, _) => {
+                let floats = found.into_iter().map(|bits| f32::from_bits(bits as u32));
+                Tensor::new(shape, Vec::from_iter(floats))
+            }
+            _ => {
+                let low_bytes =
+                    |bits: &u64| bits.to_le_bytes().into_iter().take(dtype.bytes_for(1));
+                let bytes = Vec::from_iter(found.iter().flat_map(low_bytes));
+                Tensor::from_bytes(dtype, shape, &bytes)
+            }
+        };
+        Ok(vec![result?])
     }
 }
 
@@ -89,6 +88,7 @@ pub struct OneHot {
     keys: Keys,
     count: usize,
     allows_unknown: bool,
+    spare: Spare,
 }
 
 impl OneHot {
@@ -98,6 +98,7 @@ impl OneHot {
             keys: Keys::new(categories)?,
             count: categories.len(),
             allows_unknown,
+            spare: Spare::default(),
         })
     }
 
@@ -114,22 +115,25 @@ impl HostKernel for OneHot {
 
     fn run(&self, inputs: &[Tensor], context: &HostContext<'_>) -> Result<Vec<Tensor>> {
         let (given, count) = (&inputs[0], self.count);
-        let mut result = TensorMut::zeroed(DType::F32, context.shape(0))?;
-        let rows = result.as_mut_slice::<f32>()?;
-        for (row, position) in self.keys.positions(given)?.into_iter().enumerate() {
-            if let Ok(position) = usize::try_from(position) {
-                rows[row * count + position] = 1.0;
-            } else if !self.allows_unknown {
-                let category = match given.dtype() {
-                    DType::String => format!("{:?}", given.string(row)),
-                    _ => map_integers(given, row..row + 1, |key| key.to_string()).concat(),
-                };
-                bail!(
-                    InvalidInput,
-                    "the category {category} is not among the {count} that are known"
-                );
-            }
+        let positions = self.keys.positions(given)?;
+        if !self.allows_unknown
+            && let Some(row) = positions.iter().position(|&position| position < 0)
+        {
+            let category = match given.dtype() {
+                DType::String => format!("{:?}", given.string(row)),
+                _ => map_integers(given, row..row + 1, |key| key.to_string()).concat(),
+            };
+            bail!(
+                InvalidInput,
+                "the category {category} is not among the {count} that are known"
+            );
         }
-        Ok(vec![result.freeze()])
+        let rows = self.spare.tensor(context.shape(0), |rows| {
+            for (row, position) in (0..).zip(positions).filter(|(_, position)| *position >= 0) {
+                rows[row * count + position as usize] = 1.0;
+            }
+            Ok(())
+        })?;
+        Ok(vec![rows])
     }
 }

@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use tachylite_ir::{DType, HostContext, HostKernel, Result, Tensor, TensorMut, ensure, error};
+use tachylite_ir::{HostContext, HostKernel, Result, Tensor, ensure, error};
 
 use crate::Keys;
+use crate::spare::Spare;
 
 /// Enough tokens to be worth waking a thread for.
 const TOKENS_PER_TASK: usize = 2048;
@@ -18,16 +19,17 @@ pub struct NgramPool<'a> {
     pub starts: &'a [i64],
     /// The column of the result that each n-gram counts towards.
     pub columns: &'a [i64],
+    /// What each n-gram counts for, if not 1.
+    pub weights: Option<&'a [f32]>,
     /// The lengths that count.
     pub lengths: RangeInclusive<usize>,
 }
 
-/// What becomes of the counts.
-pub struct Weighting {
-    /// Whether any count above 1 is 1.
-    pub is_binary: bool,
-    /// A factor for each column.
-    pub weights: Option<Vec<f32>>,
+/// What an occurrence of an n-gram does to the result.
+#[derive(Clone, Copy)]
+struct Entry {
+    column: u32,
+    weight: f32,
 }
 
 /// Gives a row of `f32` counts for each row of tokens.
@@ -35,17 +37,19 @@ pub struct NgramCounter {
     vocabulary: Keys,
     /// The node of the trie for a node and the next token. A lone token's node is its number.
     children: HashMap<(i32, i32), i32>,
-    /// For each node, the column of the n-gram that ends there, if one does.
-    columns: Vec<Option<u32>>,
+    /// For each node, the n-gram that ends there, if one does.
+    entries: Vec<Option<Entry>>,
     width: usize,
     /// The greatest distance between neighbours in an n-gram.
     reach: usize,
-    weighting: Weighting,
+    is_binary: bool,
+    spare: Spare,
 }
 
 impl NgramCounter {
-    /// N-grams are also sought with up to `max_skip` tokens between each of theirs and the next.
-    pub fn new(pool: NgramPool<'_>, max_skip: usize, weighting: Weighting) -> Result<Self> {
+    /// N-grams are also sought with up to `max_skip` tokens between each of theirs and the next. If
+    /// `is_binary`, one counts once however often it occurs.
+    pub fn new(pool: NgramPool<'_>, max_skip: usize, is_binary: bool) -> Result<Self> {
         let vocabulary = Keys::new(pool.tokens)?;
         let tokens = vocabulary.positions(pool.tokens)?;
         let column = |&column: &i64| {
@@ -54,32 +58,37 @@ impl NgramCounter {
         let given: Vec<_> = pool.columns.iter().map(column).collect::<Result<_>>()?;
         let width = given.iter().max().map_or(0, |&last| last as usize + 1);
         ensure!(
-            (weighting.weights.as_ref()).is_none_or(|weights| weights.len() >= width),
+            pool.weights
+                .is_none_or(|weights| weights.len() == given.len()),
             InvalidModel,
-            "there are fewer weights than the {width} columns"
+            "there should be a weight for each of the {} n-grams",
+            given.len()
         );
 
-        let (mut children, mut columns) = (HashMap::default(), vec![None; tokens.len()]);
-        let mut given = given.into_iter();
+        let (mut children, mut entries) = (HashMap::default(), vec![None; tokens.len()]);
+        let mut given = given.into_iter().enumerate();
         for (length, &start) in (1..).zip(pool.starts) {
             let end = pool.starts.get(length).map(|&end| end as usize);
             let ngrams = (tokens.get(start as usize..end.unwrap_or(tokens.len())))
                 .filter(|ngrams| ngrams.len().is_multiple_of(length))
                 .ok_or_else(|| error!(InvalidModel, "the {length}-grams do not fit the pool"))?;
             for ngram in ngrams.chunks(length) {
-                let column = (given.next())
+                let (number, column) = (given.next())
                     .ok_or_else(|| error!(InvalidModel, "there are more n-grams than columns"))?;
                 if !pool.lengths.contains(&length) {
                     continue;
                 }
                 let node = ngram[1..].iter().fold(ngram[0], |node, &token| {
                     *children.entry((node, token)).or_insert_with(|| {
-                        columns.push(None);
-                        columns.len() as i32 - 1
+                        entries.push(None);
+                        entries.len() as i32 - 1
                     })
                 });
+                let weight = pool.weights.map_or(1.0, |weights| weights[number]);
                 ensure!(
-                    columns[node as usize].replace(column).is_none(),
+                    entries[node as usize]
+                        .replace(Entry { column, weight })
+                        .is_none(),
                     InvalidModel,
                     "a {length}-gram is listed twice"
                 );
@@ -93,9 +102,10 @@ impl NgramCounter {
             },
             vocabulary,
             children,
-            columns,
+            entries,
             width,
-            weighting,
+            is_binary,
+            spare: Spare::default(),
         })
     }
 
@@ -105,12 +115,14 @@ impl NgramCounter {
     }
 
     fn count(&self, tokens: &[i32], counts: &mut [f32], context: &HostContext<'_>) -> Result<()> {
-        // Rows are sparse, so only the columns that were met are weighted.
-        let mut met = Vec::new();
         let mut visit = |node: i32| {
-            if let Some(column) = self.columns[node as usize].map(|column| column as usize) {
-                met.extend((counts[column] == 0.0).then_some(column));
-                counts[column] += 1.0;
+            if let Some(Entry { column, weight }) = self.entries[node as usize] {
+                let count = &mut counts[column as usize];
+                *count = if self.is_binary {
+                    weight
+                } else {
+                    *count + weight
+                };
             }
         };
         let known = || (0..).zip(tokens).filter(|(_, token)| **token >= 0);
@@ -125,11 +137,6 @@ impl NgramCounter {
                 });
             }
         }
-        let Weighting { is_binary, weights } = &self.weighting;
-        for column in met {
-            let count = if *is_binary { 1.0 } else { counts[column] };
-            counts[column] = count * weights.as_ref().map_or(1.0, |weights| weights[column]);
-        }
         Ok(())
     }
 }
@@ -141,20 +148,21 @@ impl HostKernel for NgramCounter {
 
     fn run(&self, inputs: &[Tensor], context: &HostContext<'_>) -> Result<Vec<Tensor>> {
         let (texts, width) = (&inputs[0], self.width);
-        let mut result = TensorMut::zeroed(DType::F32, context.shape(0))?;
-        if texts.is_empty() || width == 0 {
-            return Ok(vec![result.freeze()]);
-        }
-        let length = texts.shape().last().copied().unwrap_or(1);
+        let length = texts.shape().last().map_or(1, |&length| length.max(1));
         let rows = TOKENS_PER_TASK.div_ceil(length);
-        let tasks = result.as_mut_slice()?.chunks_mut(rows * width).enumerate();
-        context.for_each(tasks, |(task, counts)| {
+        let count_rows = |(task, counts): (usize, &mut [f32])| {
             let start = task * rows * length;
             let range = start..start + counts.len() / width * length;
-            let tokens = self.vocabulary.positions_within(texts, range)?;
+            let tokens = self.vocabulary.find(texts, range)?;
             let mut rows = tokens.chunks(length).zip(counts.chunks_mut(width));
             rows.try_for_each(|(tokens, counts)| self.count(tokens, counts, context))
+        };
+        let counts = self.spare.tensor(context.shape(0), |counts| {
+            match texts.is_empty() || width == 0 {
+                true => Ok(()),
+                false => context.for_each(counts.chunks_mut(rows * width).enumerate(), count_rows),
+            }
         })?;
-        Ok(vec![result.freeze()])
+        Ok(vec![counts])
     }
 }

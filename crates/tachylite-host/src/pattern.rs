@@ -7,8 +7,8 @@ use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input, MatchKind};
 use tachylite_ir::{HostContext, HostKernel, Result, Tensor, error};
 
-/// A pattern of RE2 in Rust's syntax. In RE2 `\w`, `\d`, `\s` and `\b` know only ASCII, classes do not
-/// nest, and `\Q` quotes up to `\E`.
+/// A pattern of RE2 in Rust's syntax. In RE2 `\w`, `\d`, `\s` and `\b` know only ASCII, classes have no
+/// nesting or set operations, and `\Q` quotes up to `\E`.
 fn translated(pattern: &str) -> String {
     let literal = |character: char| format!(r"\x{{{:x}}}", u32::from(character));
     let (mut result, mut rest, mut is_in_class) = (String::new(), pattern.chars(), false);
@@ -29,7 +29,7 @@ fn translated(pattern: &str) -> String {
                     result.extend(quoted.chars().map(literal));
                     rest = after.chars();
                 }
-                Some(bracket @ ('<' | '>')) => result.push(bracket),
+                Some(mark) if mark.is_ascii_punctuation() => result += &literal(mark),
                 other => result.extend([character].into_iter().chain(other)),
             },
             '[' if !is_in_class => {
@@ -43,7 +43,8 @@ fn translated(pattern: &str) -> String {
                 result.extend(["[:", name, ":]"]);
                 rest = after.chars();
             }
-            '[' | '&' | '~' if is_in_class => result += &literal(character),
+            '[' | '^' | '&' | '~' if is_in_class => result += &literal(character),
+            '-' if is_in_class && result.ends_with(['[', '^', '-']) => result += &literal('-'),
             _ => {
                 is_in_class &= character != ']';
                 result.push(character);

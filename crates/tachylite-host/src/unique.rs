@@ -1,10 +1,10 @@
-//! Finding distinct elements or rows by hashing. Only the distinct ones are sorted.
+//! Finding distinct elements or rows by a stable sort. Rows are compared where they lie, and only as
+//! far as they agree.
 
-use std::hash::Hash;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use tachylite_ir::{DType, HostKernel, Tensor, host_function};
+use tachylite_ir::{DType, HostKernel, Scalar, Tensor, host_function};
 
 use crate::keys::{map_floats, map_integers, ordered_bits};
 
@@ -15,59 +15,75 @@ use crate::keys::{map_floats, map_integers, ordered_bits};
 /// of each group. Groups are in ascending order if `is_sorted`, and else in order of appearance.
 pub fn unique(by_rows: bool, is_sorted: bool) -> Arc<dyn HostKernel> {
     host_function("unique", move |inputs, _| {
-        let (items, all) = (&inputs[0], 0..inputs[0].len());
-        let rows = by_rows.then(|| items.shape()[0]);
-        let vectors = match items.dtype() {
-            DType::String => group_rows(&items.to_strings()?, rows, is_sorted),
-            dtype => {
-                let sign = u64::from(dtype.is_signed_integer()) << 63;
-                let ordered = match dtype.is_float() {
-                    true => map_floats(items, all, ordered_bits),
-                    false => map_integers(items, all, |integer| integer as u64 ^ sign),
-                };
-                group_rows(&ordered, rows, is_sorted)
+        let (x, dtype) = (&inputs[0], inputs[0].dtype());
+        let count = if by_rows { x.shape()[0] } else { x.len() };
+        let width = x.len() / count.max(1);
+        let vectors = match dtype {
+            DType::String => group(rows(&x.to_strings()?, count), Ord::cmp, is_sorted),
+            _ if width != 1 => {
+                let compare = |left: &&[u8], right: &&[u8]| compare_rows(dtype, left, right);
+                group(rows(x.as_bytes(), count), compare, is_sorted)
+            }
+            _ if dtype.is_float() => {
+                group(map_floats(x, 0..count, ordered_bits), Ord::cmp, is_sorted)
+            }
+            _ => {
+                let ordered = map_integers(x, 0..count, |value| ordered_integer(dtype, value));
+                group(ordered, Ord::cmp, is_sorted)
             }
         };
         Ok(vectors.map(Tensor::vector).into())
     })
 }
 
-fn group_rows<T: Copy + Ord + Hash>(
-    elements: &[T],
-    rows: Option<usize>,
-    is_sorted: bool,
-) -> [Vec<i64>; 3] {
-    let Some(rows) = rows else {
-        return group(elements.iter().copied(), is_sorted);
-    };
-    let width = elements.len() / rows.max(1);
-    let rows = (0..rows).map(|row| &elements[row * width..][..width]);
-    group(rows, is_sorted)
+/// So many rows, which may be empty.
+fn rows<T>(elements: &[T], count: usize) -> impl Iterator<Item = &[T]> {
+    let width = elements.len() / count.max(1);
+    (0..count).map(move |row| &elements[row * width..][..width])
 }
 
-fn group<T: Ord + Hash>(items: impl Iterator<Item = T>, is_sorted: bool) -> [Vec<i64>; 3] {
-    let (mut groups, mut firsts, mut sizes) = (HashMap::default(), Vec::new(), Vec::new());
-    let mut inverse = Vec::from_iter(items.zip(0..).map(|(item, position)| {
-        let group = *groups.entry(item).or_insert_with(|| {
-            firsts.push(position);
-            sizes.push(0);
-            firsts.len() - 1
-        });
-        sizes[group] += 1;
-        group as i64
-    }));
+/// Bits that are ordered as the integers of a type are.
+fn ordered_integer(dtype: DType, value: i64) -> u64 {
+    value as u64 ^ u64::from(dtype.is_signed_integer()) << 63
+}
+
+fn compare_rows(dtype: DType, left: &[u8], right: &[u8]) -> Ordering {
+    /// Equal blocks of so many bytes are skipped at the speed of `memcmp`.
+    const BLOCK: usize = 256;
+    let ordered = |bytes| match Scalar::from_le_bytes(dtype, bytes) {
+        float if dtype.is_float() => ordered_bits(float.to_f64()),
+        integer => ordered_integer(dtype, integer.to_i64()),
+    };
+    let differing = |left, right, size| {
+        let pairs = <[u8]>::chunks(left, size).zip(<[u8]>::chunks(right, size));
+        pairs.filter(|(left, right)| left != right)
+    };
+    differing(left, right, BLOCK)
+        .flat_map(|(left, right)| differing(left, right, dtype.bytes_for(1)))
+        .map(|(left, right)| ordered(left).cmp(&ordered(right)))
+        .find(|ordering| ordering.is_ne())
+        .unwrap_or(Ordering::Equal)
+}
+
+fn group<T>(
+    items: impl IntoIterator<Item = T>,
+    compare: impl Fn(&T, &T) -> Ordering,
+    is_sorted: bool,
+) -> [Vec<i64>; 3] {
+    let mut numbered = Vec::from_iter(items.into_iter().enumerate());
+    numbered.sort_by(|(_, left), (_, right)| compare(left, right));
+    let groups = numbered.chunk_by(|(_, left), (_, right)| compare(left, right).is_eq());
+    let mut groups = Vec::from_iter(groups);
     if !is_sorted {
-        return [firsts, inverse, sizes];
+        groups.sort_unstable_by_key(|members| members[0].0);
     }
-    let mut order = Vec::from_iter(groups);
-    order.sort_unstable();
-    let mut ranks = vec![0; order.len()];
-    for ((_, group), rank) in order.iter().zip(0..) {
-        ranks[*group] = rank;
+    let mut inverse = vec![0; numbered.len()];
+    for (members, number) in groups.iter().zip(0..) {
+        for (position, _) in *members {
+            inverse[*position] = number;
+        }
     }
-    for group in &mut inverse {
-        *group = ranks[*group as usize];
-    }
-    let sorted = |values: &[i64]| order.iter().map(|(_, group)| values[*group]).collect();
-    [sorted(&firsts), inverse, sorted(&sizes)]
+    let firsts = groups.iter().map(|members| members[0].0 as i64);
+    let sizes = groups.iter().map(|members| members.len() as i64);
+    [firsts.collect(), inverse, sizes.collect()]
 }

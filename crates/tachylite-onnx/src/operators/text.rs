@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tachylite_frontend::Value;
 use tachylite_host::{
-    Case, FullMatch, NgramCounter, NgramPool, Normalizer, Pattern, Tokenizer, Tokens, Weighting,
+    Case, FullMatch, NgramCounter, NgramPool, Normalizer, Pattern, Tokenizer, Tokens,
 };
 use tachylite_ir::{DType, Dim, HostKernel, Result, Tensor, TensorType, bail, ensure};
 
@@ -145,22 +145,18 @@ fn ngram_counter(node: Node) -> Result<NgramCounter> {
         Some(strings) => Tensor::from_strings([strings.len()], strings)?,
         None => Tensor::vector(node.required("pool_int64s", Node::ints)?),
     };
+    let mode = node.choice("mode", &["TF", "IDF", "TFIDF"])?;
     let pool = NgramPool {
         tokens: &tokens,
         starts: node.required("ngram_counts", Node::ints)?,
         columns: node.required("ngram_indexes", Node::ints)?,
+        weights: (node.floats("weights")).filter(|weights| mode != "TF" && !weights.is_empty()),
         lengths: node.positive("min_gram_length", None)?
             ..=node.positive("max_gram_length", None)?,
     };
     let skips = node.required("max_skip_count", Node::optional_int)?;
     require!(skips >= 0, "max_skip_count is negative");
-    let mode = node.choice("mode", &["TF", "IDF", "TFIDF"])?;
-    let weights = node.floats("weights").filter(|weights| !weights.is_empty());
-    let weighting = Weighting {
-        is_binary: mode == "IDF",
-        weights: weights.filter(|_| mode != "TF").map(<[_]>::to_vec),
-    };
-    NgramCounter::new(pool, skips as usize, weighting)
+    NgramCounter::new(pool, skips as usize, mode == "IDF")
 }
 
 pub fn tf_idf(node: Node) -> Result<Value> {

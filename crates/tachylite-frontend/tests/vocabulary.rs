@@ -1,11 +1,14 @@
 //! The vocabulary by itself: formulas are traced, and the reference evaluator runs the module.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
 use tachylite_frontend::{
     Iteration, PadMode, Pool, Scores, Tracer, Value, WindowOptions, padding_of, trace_into,
 };
 use tachylite_ir::{
-    DType, Dim, ErrorKind, InputAxis, Module, Op, Origin, Reduction, Result, Stage, Symbol, Tensor,
-    TensorType,
+    DType, Dim, ErrorKind, HostContext, HostKernel, InputAxis, Module, Op, Origin, Reduction,
+    Result, Stage, Symbol, Tensor, TensorType,
 };
 
 fn counting(shape: &[usize]) -> Tensor {
@@ -269,4 +272,36 @@ fn a_scan_of_any_length_is_a_loop() {
         run(&sums, &counting(&[40])).unwrap(),
         Vec::from_iter(wanted)
     );
+}
+
+#[test]
+fn an_impure_kernel_runs_once_for_each_step() {
+    struct Counter(AtomicU8);
+
+    impl HostKernel for Counter {
+        fn name(&self) -> &str {
+            "counter"
+        }
+
+        fn is_pure(&self) -> bool {
+            false
+        }
+
+        fn run(&self, _: &[Tensor], _: &HostContext<'_>) -> Result<Vec<Tensor>> {
+            Ok(vec![Tensor::scalar(self.0.fetch_add(1, Ordering::Relaxed))])
+        }
+    }
+
+    let counter = Arc::new(Counter(AtomicU8::new(0)));
+    let counts = stage(&counting(&[3]), |x| {
+        let ty = [TensorType::new(DType::U8, [0; 0])];
+        let end = x.tracer.scan(&x.dim(0), Vec::new(), |_, state| {
+            let results = x.tracer.call(counter.clone(), &[], &ty);
+            Ok(Iteration { state, results })
+        })?;
+        Ok(end.results[0])
+    });
+    let counts = run(&counts.unwrap(), &counting(&[3])).unwrap();
+    assert_eq!(counts, [0.0, 1.0, 2.0]);
+    assert_eq!(counter.0.load(Ordering::Relaxed), 3);
 }

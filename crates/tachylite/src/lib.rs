@@ -22,6 +22,7 @@
 //! | `onnx` | on | ONNX models |
 //! | `vulkan` | on | GPUs |
 //! | `hub` | off | downloads from the Hugging Face Hub |
+//! | `images` | off | the ONNX operator `ImageDecoder` |
 //! | `text` | off | text generation: tokenizers and chat templates |
 
 #![deny(unsafe_code)]

@@ -16,6 +16,7 @@ from testdata.peer_tests import (
     optimised,
     standard,
     stateful,
+    strings,
 )
 from testdata.peer_tests.building import PeerTest
 
@@ -53,5 +54,8 @@ def every_test() -> Iterator[PeerTest]:
         gpu_fusions.rows,
         gpu_fusions.packed,
         optimised.for_other_hardware,
+        strings.movements,
+        strings.texts,
+        strings.tables,
     ):
         yield from group()

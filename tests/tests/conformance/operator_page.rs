@@ -53,8 +53,9 @@ An operator's tests are its node tests in `onnx`, and the project's own comparis
 `--target gpu,cpu` on {device}.
 
 \"GPU\" means that no test fell back to the CPU. A test falls back if it needs an `f64` function that Vulkan lacks,
-or an element type that the device lacks. Operators on strings, sequences and shapes are evaluated while compiling,
-whatever the target. The node tests of random operators fail because they expect NumPy's numbers.
+or an element type that the device lacks. Whatever the target, operators on sequences and shapes are evaluated while
+compiling, and [host kernels](onnx.md#strings-and-look-up-tables) run on the host. The node tests of random operators
+fail because they expect NumPy's numbers.
 
 | operator | tests passed | runs on |
 |---|---|---|

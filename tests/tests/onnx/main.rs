@@ -2,6 +2,7 @@
 
 mod cases;
 mod custom;
+mod host_kernels;
 mod import;
 mod invalid_models;
 mod maps;

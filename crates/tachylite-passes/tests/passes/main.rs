@@ -3,6 +3,7 @@
 mod check;
 mod fusion;
 mod gather_matmul;
+mod host_kernels;
 mod layout;
 mod limits;
 mod paging;

@@ -1,0 +1,199 @@
+"""Strings, look-up tables and trees beside onnxruntime, at one size and at ten times the work."""
+
+import argparse
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+
+from benchmarks.harness import rounds
+from benchmarks.harness.engines import FEWEST_ITERATIONS, Tachylite, call, latencies
+from benchmarks.harness.results import figure, table
+from testdata.data_sets import Array, Arrays, DataSet, Oracle
+
+RANDOM = np.random.default_rng(0)
+
+SCALES = (1, 10)
+
+OPSETS = {"": 21, "ai.onnx.ml": 3, "com.microsoft": 1}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Nodes that give the last one's outputs. The first axis of each input is dynamic."""
+
+    nodes: list[onnx.NodeProto]
+    inputs: Arrays
+
+    def model(self) -> onnx.ModelProto:
+        inputs = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), ["rows", *array.shape[1:]]
+            )
+            for name, array in self.inputs.items()
+        ]
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.nodes[-1].output]
+        graph = helper.make_graph(self.nodes, "main", inputs, outputs)
+        opsets = [helper.make_opsetid(*opset) for opset in OPSETS.items()]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def node(operator: str, inputs: str, outputs: str, **attributes: Any) -> onnx.NodeProto:  # noqa: ANN401
+    domain, _, name = operator.rpartition(".")
+    return helper.make_node(name, inputs.split(), outputs.split(), domain=domain, **attributes)
+
+
+def words(numbers: Array) -> Array:
+    return np.strings.add("w", numbers.astype(str)).astype(object)
+
+
+def label_ids(scale: int) -> Problem:
+    keys = RANDOM.choice(2**40, 50_000 * scale, replace=False)
+    values = list(range(len(keys)))
+    encoder = node("ai.onnx.ml.LabelEncoder", "x", "y", keys_int64s=keys, values_int64s=values)
+    return Problem([encoder], {"x": RANDOM.choice(keys, 10_000 * scale)})
+
+
+def label_words(scale: int) -> Problem:
+    keys = words(np.arange(50_000 * scale))
+    values = list(range(len(keys)))
+    encoder = node("ai.onnx.ml.LabelEncoder", "x", "y", keys_strings=keys, values_int64s=values)
+    return Problem([encoder], {"x": RANDOM.choice(keys, 10_000 * scale)})
+
+
+def ngram_counter(source: str, pool: str, spell: Callable[[Array], Array]) -> onnx.NodeProto:
+    """20,000 tokens, and as many pairs of the commonest."""
+    pairs = np.divmod(RANDOM.choice(200**2, 20_000, replace=False), 200)
+    tokens = np.concatenate([np.arange(20_000), np.stack(pairs, 1).ravel()])
+    return node(
+        "TfIdfVectorizer",
+        source,
+        "y",
+        mode="TFIDF",
+        min_gram_length=1,
+        max_gram_length=2,
+        max_skip_count=0,
+        ngram_counts=[0, 20_000],
+        ngram_indexes=range(40_000),
+        weights=RANDOM.uniform(1, 2, 40_000),
+        **{pool: spell(tokens)},
+    )
+
+
+def tokens(texts: int, length: int) -> Array:
+    return np.asarray(RANDOM.zipf(1.2, (texts, length)) % 30_000, np.int64)
+
+
+def tf_idf(scale: int) -> Problem:
+    return Problem([ngram_counter("x", "pool_int64s", np.asarray)], {"x": tokens(32 * scale, 300)})
+
+
+def text_pipeline(scale: int) -> Problem:
+    settings = {"mark": 0, "mincharnum": 1, "pad_value": "#", "tokenexp": "[a-zA-Z0-9_]+"}
+    nodes = [
+        node("StringNormalizer", "x", "lower", case_change_action="LOWER", locale="C"),
+        node("com.microsoft.Tokenizer", "lower", "tokens", **settings),
+        ngram_counter("tokens", "pool_strings", words),
+    ]
+    texts = [" ".join(text).upper() for text in words(tokens(110 * scale, 230))]
+    return Problem(nodes, {"x": np.array(texts, object)})
+
+
+def unique_rows(scale: int) -> Problem:
+    rows = RANDOM.random((12 * scale, 3072), np.float32)
+    return Problem([node("Unique", "x", "y i j c", axis=0)], {"x": RANDOM.choice(rows, 16 * scale)})
+
+
+def forest(prefix: str, trees: int, depth: int, features: int, targets: int) -> dict[str, Any]:
+    """Full trees over features in [0, 1), each of which adds to one target."""
+    size, branches = 2 ** (depth + 1) - 1, 2**depth - 1
+    tree, place = np.divmod(np.arange(trees * size), size)
+    is_leaf = place >= branches
+    return {
+        "nodes_treeids": tree,
+        "nodes_nodeids": place,
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        "nodes_featureids": RANDOM.integers(0, features, len(place)),
+        "nodes_values": RANDOM.random(len(place)),
+        "nodes_truenodeids": np.where(is_leaf, 0, 2 * place + 1),
+        "nodes_falsenodeids": np.where(is_leaf, 0, 2 * place + 2),
+        f"{prefix}_treeids": tree[is_leaf],
+        f"{prefix}_nodeids": place[is_leaf],
+        f"{prefix}_ids": tree[is_leaf] % targets,
+        f"{prefix}_weights": RANDOM.random(is_leaf.sum()) / trees,
+    }
+
+
+def categories(scale: int) -> Problem:
+    known = words(np.arange(10))
+    trees = forest("target", 300, 6, 40, 1)
+    nodes = [
+        *(node("ai.onnx.ml.OneHotEncoder", x, f"{x}_hot", cats_strings=known) for x in "abcd"),
+        node("Concat", "a_hot b_hot c_hot d_hot", "hot", axis=2),
+        node("Flatten", "hot", "features"),
+        node("ai.onnx.ml.TreeEnsembleRegressor", "features", "y", n_targets=1, **trees),
+    ]
+    return Problem(nodes, {x: RANDOM.choice(known, (scale, 1)) for x in "abcd"})
+
+
+PROBLEMS: dict[Callable[[int], Problem], str] = {
+    label_ids: "`LabelEncoder`, 10,000 ids and 50,000 keys",
+    label_words: "the same with strings",
+    tf_idf: "`TfIdfVectorizer`, 32 texts of 300 tokens, 40,000 n-grams",
+    text_pipeline: "110 texts of 1 KB: lower case, `Tokenizer`, `TfIdfVectorizer`",
+    unique_rows: "`Unique` along axis 0 of 16×3,072",  # noqa: RUF001
+    categories: "one row of 4 string categories through 300 trees",
+}
+
+
+def measure(problem: Problem, given: argparse.Namespace, folder: Path) -> list[str]:
+    """Checks Tachylite's outputs, and gives both engines' times and their ratio."""
+    model, data_set = folder / "model.onnx", DataSet(folder / "test_data_set_0")
+    onnx.save(problem.model(), model)
+    Oracle(model).record(data_set, problem.inputs)
+    options = ("--target=cpu", *rounds.cpu_options(given))
+    call([str(given.tachylite), "test", str(folder), *options], given.timeout)
+
+    engine = Tachylite(given.tachylite, model, options, True, False, given.timeout)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = given.threads
+    peer = onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
+    ours, theirs = [], []
+    for _ in range(given.rounds):
+        ours.append(engine.time(data_set, given.seconds)["median_ms"])
+        turn = latencies(lambda: peer.run(None, problem.inputs), given.seconds, FEWEST_ITERATIONS)
+        theirs.append(statistics.median(turn))
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    return [figure(statistics.median(values)) for values in (ours, theirs, ratios)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="cargo xtask bench host_kernels", description=__doc__)
+    rounds.add_arguments(parser)
+    parser.set_defaults(seconds=0.3, threads=1)
+    names = [make.__name__ for make in PROBLEMS]
+    parser.add_argument("--problems", nargs="+", choices=names, default=names)
+    parser.add_argument("--folder", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+
+    rows = []
+    for make, title in PROBLEMS.items():
+        if make.__name__ in given.problems:
+            rows.append([title])
+            for scale in SCALES:
+                with tempfile.TemporaryDirectory() as folder:
+                    rows[-1] += measure(make(scale), given, Path(folder))
+            rounds.progress(" | ".join(rows[-1]))
+    columns = ["onnxruntime", "ratio"]
+    print(table(["work", "ms", *columns, "ten times, ms", *columns], rows))
+
+
+if __name__ == "__main__":
+    main()

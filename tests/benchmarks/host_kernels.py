@@ -143,6 +143,29 @@ def categories(scale: int) -> Problem:
     return Problem(nodes, {x: RANDOM.choice(known, (scale, 1)) for x in "abcd"})
 
 
+def boosted_classes(rows: int) -> Problem:
+    trees = forest("class", 2600, 4, 16, 26)
+    # Such weights sum exactly in any order, so that both engines choose the same labels.
+    trees["class_weights"] = RANDOM.integers(-256, 256, len(trees["class_ids"])) / 1024
+    settings = {"classlabels_int64s": range(26), "post_transform": "SOFTMAX", **trees}
+    classifier = node("ai.onnx.ml.TreeEnsembleClassifier", "x", "label scores", **settings)
+    return Problem([classifier], {"x": RANDOM.random((rows, 16), np.float32)})
+
+
+def trees_batch(scale: int) -> Problem:
+    return boosted_classes(2000 * scale)
+
+
+def trees_row(scale: int) -> Problem:
+    return boosted_classes(scale)
+
+
+def deep_trees(scale: int) -> Problem:
+    trees = forest("target", 100, 10, 16, 1)
+    regressor = node("ai.onnx.ml.TreeEnsembleRegressor", "x", "y", n_targets=1, **trees)
+    return Problem([regressor], {"x": RANDOM.random((2000 * scale, 16), np.float32)})
+
+
 PROBLEMS: dict[Callable[[int], Problem], str] = {
     label_ids: "`LabelEncoder`, 10,000 ids and 50,000 keys",
     label_words: "the same with strings",
@@ -150,6 +173,9 @@ PROBLEMS: dict[Callable[[int], Problem], str] = {
     text_pipeline: "110 texts of 1 KB: lower case, `Tokenizer`, `TfIdfVectorizer`",
     unique_rows: "`Unique` along axis 0 of 16×3,072",  # noqa: RUF001
     categories: "one row of 4 string categories through 300 trees",
+    trees_batch: "2,600 trees of depth 4 and 26 classes, 2,000 rows",
+    trees_row: "the same, one row",
+    deep_trees: "100 trees of depth 10, 2,000 rows",
 }
 
 

@@ -54,6 +54,7 @@ def every_test() -> Iterator[PeerTest]:
         gpu_fusions.rows,
         gpu_fusions.packed,
         optimised.for_other_hardware,
+        standard.uneven_regions,
         strings.movements,
         strings.texts,
         strings.tables,

@@ -95,14 +95,6 @@ def windows() -> Iterator[PeerTest]:
             sampling_ratio=ratio,
             spatial_scale=0.9,
         )
-
-    def uneven(n: int) -> Array:
-        """One region is the whole image, and has most of the samples. One has none."""
-        return np.array([[0, 0, n + 3, n], [3, 3, 1, 1], [0.5, 1, 2, 2.5]], np.float32)
-
-    for mode in ("avg", "max"):
-        images = np.array([1, 0, 0])
-        yield node(f"uneven_{mode}", "RoiAlign", image(), uneven, images, mode=mode, output_width=2)
     yield node(
         "regions",
         "MaxRoiPool",
@@ -254,3 +246,13 @@ def leniencies() -> Iterator[PeerTest]:
         outputs="y,h",
         hidden_size=2,
     )
+
+
+def uneven_regions() -> Iterator[PeerTest]:
+    def uneven(n: int) -> Array:
+        """One region is the whole image, and has most of the samples. One has none."""
+        return np.array([[0, 0, n + 3, n], [3, 3, 1, 1], [0.5, 1, 2, 2.5]], np.float32)
+
+    for mode in ("avg", "max"):
+        images = np.array([1, 0, 0])
+        yield node(f"uneven_{mode}", "RoiAlign", image(), uneven, images, mode=mode, output_width=2)

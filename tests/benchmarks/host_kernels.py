@@ -166,6 +166,15 @@ def deep_trees(scale: int) -> Problem:
     return Problem([regressor], {"x": RANDOM.random((2000 * scale, 16), np.float32)})
 
 
+def uneven_regions(scale: int) -> Problem:
+    starts = RANDOM.uniform(0, 48, (50 * scale, 2))
+    boxes = np.hstack([starts, starts + RANDOM.uniform(0, 16, starts.shape)]).astype(np.float32)
+    boxes[0] = [0, 0, 64, 64]
+    align = node("RoiAlign", "x boxes images", "y", output_height=7, output_width=7)
+    x = RANDOM.random((1, 64, 64, 64), np.float32)
+    return Problem([align], {"x": x, "boxes": boxes, "images": np.zeros(len(boxes), np.int64)})
+
+
 PROBLEMS: dict[Callable[[int], Problem], str] = {
     label_ids: "`LabelEncoder`, 10,000 ids and 50,000 keys",
     label_words: "the same with strings",
@@ -176,6 +185,7 @@ PROBLEMS: dict[Callable[[int], Problem], str] = {
     trees_batch: "2,600 trees of depth 4 and 26 classes, 2,000 rows",
     trees_row: "the same, one row",
     deep_trees: "100 trees of depth 10, 2,000 rows",
+    uneven_regions: "`RoiAlign` with `sampling_ratio=0`, 50 boxes, one as large as the picture",
 }
 
 

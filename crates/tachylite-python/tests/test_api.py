@@ -231,6 +231,22 @@ def test_providers_and_options_that_only_tune_are_taken(engine, tmp_path, argume
     assert session.run(["minus", "minus"], {"x": X})[1].tolist() == (-X).tolist()
 
 
+def test_the_options_may_choose_the_providers(engine):
+    cpu = engine.get_ep_devices()[-1:]
+    for choose in (
+        lambda it: it.add_provider_for_devices(cpu, {}),
+        lambda it: it.set_provider_selection_policy(
+            engine.OrtExecutionProviderDevicePolicy.PREFER_CPU
+        ),
+        lambda it: it.set_provider_selection_policy_delegate(lambda *_: cpu),
+    ):
+        options = engine.SessionOptions()
+        assert not options.has_providers()
+        choose(options)
+        assert options.has_providers()
+        assert engine.InferenceSession(ADD, options).get_providers() == ["CPUExecutionProvider"]
+
+
 def test_set_providers_moves_a_session_but_not_its_copies():
     session = tachylite.InferenceSession(ADD, targets="ref")
     twin = copy.copy(session)

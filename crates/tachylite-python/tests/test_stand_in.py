@@ -1,6 +1,7 @@
 """Programs that import onnxruntime, each in an interpreter of its own."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from models import ADD, X
 
 import tachylite
+from tachylite._stand_in import FOLDER
 
 IS_STAND_IN = """
 import importlib.metadata, importlib.util, sys
@@ -65,6 +68,24 @@ assert importlib.util.find_spec("onnxruntime.backend")
 assert importlib.util.find_spec("onnxruntime.quantization") is None
 """
     output_of("-S", "-c", program)
+
+
+def test_the_modules_that_it_brings_for_that_answer_as_onnxruntimes_do():
+    from onnxruntime.transformers.io_binding_helper import TypeHelper
+
+    ours = runpy.run_path(FOLDER / "onnxruntime/transformers/io_binding_helper.py")["TypeHelper"]
+    session = tachylite.InferenceSession(ADD)
+    for kind in ("onnx", "numpy", "torch"):
+        name = f"get_io_{kind}_type_map"
+        assert getattr(ours, name)(session) == getattr(TypeHelper, name)(session)
+    assert ours.get_input_type(session, "x") == ours.get_output_type(session, "sum")
+    for text in ("tensor(bool)", "tensor(int64)", "tensor(float16)", "tensor(bfloat16)"):
+        assert ours.ort_type_to_onnx_type(text) == TypeHelper.ort_type_to_onnx_type(text)
+        torch_type = TypeHelper.ort_type_to_torch_type(text)
+        assert ours.ort_type_to_torch_type(text) == torch_type
+        assert ours.torch_type_to_numpy_type(torch_type) == ours.ort_type_to_numpy_type(text)
+    backend = runpy.run_path(FOLDER / "onnxruntime/backend.py")
+    assert backend["run"](ADD, X)[1].tolist() == (-X).tolist()
 
 
 WORKERS = f"""

@@ -9,10 +9,10 @@ import onnx
 import onnxruntime
 import onnxruntime_extensions
 import pytest
+from models import model
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
 import tachylite
-from models import model
 
 MY = ', "my": 1'
 

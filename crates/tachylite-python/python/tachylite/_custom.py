@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tachylite import _native
 from tachylite._arrays import from_value, to_tensor
-from tachylite._types import TYPES, element_type
+from tachylite._types import TYPES, TypeLike, element_type
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def register_operator(
     domain: str,
     name: str,
     function: Callable[..., Any],
-    output_types: Sequence[DTypeLike] | None = None,
+    output_types: Sequence[TypeLike] | None = None,
 ) -> None:
     """Has a function compute an operator, in every session that is made from now on.
 

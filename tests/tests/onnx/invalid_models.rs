@@ -320,21 +320,30 @@ const NUMBER_ATTRIBUTES: &str = "axis batch_dims bits block_size blocksize group
 const LIST_ATTRIBUTES: &str =
     "axes dilations kernel_shape output_shape pads perm pooled_shape shape strides";
 
+/// Whether a node gets past the check of its schema, and so as far as its operator.
+fn fits_schema(node: Message) -> bool {
+    let graph = graph([node], "y").input("x", FLOAT, &[]);
+    Model::from_bytes(model(graph, 21)).is_ok()
+}
+
 fn arbitrary_node(operator: &str, random: &mut Rng) -> Message {
     let edges = |random: &mut Rng, count| {
         Vec::from_iter((0..count).map(|_| EDGES[random.usize(..EDGES.len())]))
     };
-    let names = Vec::from_iter((0..random.usize(1..9)).map(|position| format!("x{position}")));
+    let takes = |name| fits_schema(node(operator, "", "y").int(name, 0));
+    let fits = |count: &usize| fits_schema(node(operator, &"x,".repeat(*count), "y"));
+    let count = (0..random.usize(2..10)).rfind(fits).unwrap_or(0);
+    let names = Vec::from_iter((0..count).map(|position| format!("x{position}")));
     let outputs = ["y", "y,a", "y,a,b,c"][random.usize(..6).saturating_sub(3)];
     let mut only = node(operator, &names.join(","), outputs);
     for name in NUMBER_ATTRIBUTES.split_whitespace() {
-        if random.bool() {
+        if random.bool() && takes(name) {
             only = only.int(name, edges(random, 1)[0]);
         }
     }
     for name in LIST_ATTRIBUTES.split_whitespace() {
         let count = random.usize(..12);
-        if count < 5 {
+        if count < 5 && takes(name) {
             only = only.ints(name, &edges(random, count));
         }
     }
@@ -359,12 +368,12 @@ fn arbitrary_node(operator: &str, random: &mut Rng) -> Message {
 fn arbitrary_operands_never_panic_on_cpu() {
     let mut accepted = 0;
     for (number, operator) in (0..).zip(onnx::operators()) {
-        for seed in seeds(60) {
+        for seed in seeds(10) {
             let model = arbitrary_node(operator, &mut Rng::with_seed(seed << 16 | number));
             accepted += usize::from(assert_survives(model.into(), &[], || {
                 format!("{operator}, seed {seed}")
             }));
         }
     }
-    assert!(accepted > 0, "no node was ever valid");
+    assert!(accepted > 100, "only {accepted} nodes were valid");
 }

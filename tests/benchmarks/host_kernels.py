@@ -51,7 +51,7 @@ def node(operator: str, inputs: str, outputs: str, **attributes: Any) -> onnx.No
 
 
 def words(numbers: Array) -> Array:
-    return np.strings.add("w", numbers.astype(str)).astype(object)
+    return np.array(np.strings.add("w", numbers.astype(str)), object)
 
 
 def label_ids(scale: int) -> Problem:

@@ -80,7 +80,7 @@ def matrix(n: int) -> Array:
 
 def sentences(separators: list[str]) -> Fed:
     def sentence() -> str:
-        count = RANDOM.integers(0, 6)
+        count = int(RANDOM.integers(0, 6))
         return "".join(words(count) + drawn(separators, object, count))
 
     return lambda n: np.array([sentence() for _ in range(n)], object)
@@ -147,10 +147,11 @@ def texts() -> Iterator[PeerTest]:
         "characters": {"separators": [""]},
         "no_tokens": {"tokenexp": "z", "mark": 1},
     }
+    usual: dict[str, Any] = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
     for name, own in tokenizers.items():
-        settings = {"mark": 0, "mincharnum": 1, "pad_value": "#"} | own
+        settings = usual | own
         yield node(name, "com.microsoft.Tokenizer", listed, outputs="text", **settings)
-    settings = {"mark": 0, "mincharnum": 1, "pad_value": "", "tokenexp": "."}
+    settings = usual | {"tokenexp": "."}
     yield node("matrix", "com.microsoft.Tokenizer", matrix, outputs="text", **settings)
     yield node("no_texts", "com.microsoft.Tokenizer", lambda n: words(n, 0), **settings)
 

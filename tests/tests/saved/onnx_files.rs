@@ -129,3 +129,30 @@ fn external_data_may_be_among_the_blobs_of_the_hubs_cache_and_nowhere_else() -> 
     assert_refused();
     Ok(())
 }
+
+/// onnxruntime's blocked layout, whose block size its files leave to the processor.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_saved_model_keeps_the_block_size_that_its_weights_were_read_with() -> Result<()> {
+    use tachylite::{Session, Tensor};
+    use tachylite_tests::onnx_file::{FLOAT, graph, model, node, tensor};
+
+    let weights = Tensor::vector(Vec::from_iter((0..256).map(|number| number as f32)));
+    let graph = graph([node("com.microsoft.nchwc.Conv", "x,w", "y")], "y")
+        .input("x", FLOAT, &[-1, 16, 1, 1])
+        .constant("w", tensor(FLOAT, &[16, 16, 1, 1], weights.as_bytes()));
+    let session = Session::new(Model::from_bytes(model(graph, 18))?, &crate::cpu())?;
+    let mut file = crate::saved(&session)?;
+    // The last output's weight for the first input, in blocks of 16 and of 8.
+    let last = |file| -> Result<f32> {
+        let first = Vec::from_iter((0..16).map(|channel| f32::from(channel == 0)));
+        let outputs = crate::open(file)?.run([("x", Tensor::new([1, 16, 1, 1], first)?)])?;
+        Ok(outputs[0].as_slice::<f32>()?[15])
+    };
+    if is_x86_feature_detected!("avx512f") {
+        assert_eq!(last(file.clone())?, 15.0);
+        file = crate::forge(file, b"\"nchwc_block\":16", b"\"nchwc_block\": 8");
+    }
+    assert_eq!(last(file)?, 135.0);
+    Ok(())
+}

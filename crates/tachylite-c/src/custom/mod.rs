@@ -73,7 +73,10 @@ pub fn operators(domains: &[Domain]) -> Operators {
 
 /// Gives the library's handle, which the caller may close once its sessions are released.
 pub fn register_library(options: &mut SessionOptions, path: &str) -> Result<*mut c_void> {
-    Ok(open(options, path.as_ref())?.into_raw() as *mut c_void)
+    let handle = open(options, path.as_ref())?.into_raw();
+    #[cfg(windows)]
+    let handle = handle as *mut c_void;
+    Ok(handle)
 }
 
 /// The library is never unloaded: threads that it has started may outlive its sessions.

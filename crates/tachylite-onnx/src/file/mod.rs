@@ -19,6 +19,7 @@ use tachylite_ir::{Error, Loader, Result, Tensor, bail, error, read_start};
 
 use crate::CustomOperators;
 use crate::model::Model;
+use crate::operators::nchwc;
 use external_data::ExternalData;
 pub use metadata::ModelMetadata;
 use sniff::OtherFormat;
@@ -35,6 +36,9 @@ pub struct Files {
     /// Whether an input or an attribute that is not known is passed over with a warning, and not
     /// refused. Once the files have been read, whether there was any.
     pub is_lenient: bool,
+    /// The channels in a block of `com.microsoft.nchwc`, if not this processor's. Once the files have
+    /// been read, those that the model is taken to have, if it has such blocks.
+    pub nchwc_block: Option<usize>,
 }
 
 pub(crate) fn load(path: &Path, loader: &mut Loader, custom: &CustomOperators) -> Result<Model> {
@@ -60,6 +64,14 @@ pub(crate) fn parse(
     };
     let mut resolved = resolve::resolve(&model, external_data, files.is_lenient, custom)?;
     resolved.files.model = files.model;
+    if (model.all_nodes().iter()).any(|node| node.domain == nchwc::DOMAIN) {
+        resolved.files.nchwc_block = files.nchwc_block.or_else(|| {
+            tracing::warn!(
+                "the model was optimised for one kind of processor, and is taken to be for this kind"
+            );
+            nchwc::block_of_this_processor()
+        });
+    }
     Ok(resolved)
 }
 

@@ -9,9 +9,9 @@ use tachylite_frontend::{Tracer, Value};
 use tachylite_ir::{Constant, DType, Dim, Error, HostKernel, Result, error};
 
 use super::{Importer, Item};
-use crate::CustomLowering;
 use crate::file::element_type;
 use crate::model::{Attribute, Body, BodyId, NodeDefinition};
+use crate::{CustomLowering, Files};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
@@ -88,6 +88,10 @@ impl<'a> Node<'a> {
 
     pub fn custom(self) -> Option<&'a dyn CustomLowering> {
         self.definition.custom.as_deref()
+    }
+
+    pub fn files(self) -> &'a Files {
+        &self.importer.model.files
     }
 
     /// A number that no other node has.

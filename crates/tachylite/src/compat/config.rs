@@ -89,7 +89,7 @@ impl SessionConfig {
         let files = tachylite_onnx::Files {
             model: tachylite_onnx::with_initializers(file, &self.initializers),
             external: self.external_files.iter().map(copied).collect(),
-            is_lenient: false,
+            ..Default::default()
         };
         let origin = path.map(|path| (path, &mut loader));
         let graph = tachylite_onnx::Graph::read(files, origin, &self.operators.0)?;

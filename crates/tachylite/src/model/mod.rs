@@ -6,7 +6,7 @@ mod metadata;
 pub(crate) mod onnx;
 mod port;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use bytes::Bytes;
 use tachylite_ir::{Argument, DType, LoadedFile, Origin, Result, Source, Tensor, error};
 
 pub use self::metadata::Metadata;
-use self::onnx::CustomOperators;
+use self::onnx::{CustomOperators, Files};
 pub use self::port::{Container, Extent, Port};
 use crate::saved::{self, Plans, SavedModel, Writer};
 use crate::{Options, Program, Value, arguments};
@@ -113,10 +113,14 @@ impl Model {
     }
 
     pub(crate) fn read_with(file: Bytes, custom: &CustomOperators) -> Result<Self> {
-        match saved::is_saved(&file) {
-            true => saved::open(file, custom),
-            false => onnx::read(file, BTreeMap::new(), false, custom).map(Self::new),
+        if saved::is_saved(&file) {
+            return saved::open(file, custom);
         }
+        let files = Files {
+            model: file,
+            ..Files::default()
+        };
+        onnx::read(files, custom).map(Self::new)
     }
 
     pub(crate) fn new(definition: Arc<dyn Definition>) -> Self {

@@ -1,6 +1,6 @@
 //! Models that were read from ONNX.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,7 +8,8 @@ use bytes::Bytes;
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 pub(crate) use tachylite_onnx::CustomOperators;
 pub(crate) use tachylite_onnx::FINGERPRINTS;
-use tachylite_onnx::{Files, Graph, HostValue};
+pub(crate) use tachylite_onnx::Files;
+use tachylite_onnx::{Graph, HostValue};
 
 use super::{Definition, Flattening, Metadata};
 use crate::saved::{SavedModel, Writer};
@@ -29,17 +30,7 @@ pub(crate) fn load(
     Graph::load(path, loader, custom).map(unchanged)
 }
 
-pub(crate) fn read(
-    model: Bytes,
-    external: BTreeMap<String, Bytes>,
-    is_lenient: bool,
-    custom: &CustomOperators,
-) -> Result<Arc<dyn Definition>> {
-    let files = Files {
-        model,
-        external,
-        is_lenient,
-    };
+pub(crate) fn read(files: Files, custom: &CustomOperators) -> Result<Arc<dyn Definition>> {
     Graph::read(files, None, custom).map(unchanged)
 }
 
@@ -98,6 +89,7 @@ impl Definition for Onnx {
             model,
             external,
             is_lenient,
+            nchwc_block,
         } = self.graph.files().clone();
         Ok(SavedModel::Onnx {
             file: writer.add(model),
@@ -107,6 +99,7 @@ impl Definition for Onnx {
             without_defaults: self.without_defaults.clone(),
             seed: self.seed,
             lenient: is_lenient,
+            nchwc_block,
         })
     }
 

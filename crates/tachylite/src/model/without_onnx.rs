@@ -21,12 +21,16 @@ pub(crate) fn load(
     Err(left_out().context(path.display()))
 }
 
-pub(crate) fn read(
-    _: Bytes,
-    _: BTreeMap<String, Bytes>,
-    _: bool,
-    _: &CustomOperators,
-) -> Result<Arc<dyn Definition>> {
+#[derive(Default)]
+#[expect(dead_code, reason = "only the importer reads them")]
+pub(crate) struct Files {
+    pub model: Bytes,
+    pub external: BTreeMap<String, Bytes>,
+    pub is_lenient: bool,
+    pub nchwc_block: Option<usize>,
+}
+
+pub(crate) fn read(_: Files, _: &CustomOperators) -> Result<Arc<dyn Definition>> {
     Err(left_out())
 }
 

@@ -49,6 +49,9 @@ pub(crate) enum SavedModel {
         /// Whether it has inputs or attributes that are ignored, as they were when it was first saved.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         lenient: bool,
+        /// The channels in a block of its weights, if onnxruntime has laid them out for a processor.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        nchwc_block: Option<usize>,
     },
     Program(Vec<SavedCall>),
 }
@@ -104,13 +107,20 @@ pub(crate) fn open(file: Bytes, custom: &onnx::CustomOperators) -> Result<Model>
             without_defaults,
             seed,
             lenient,
+            nchwc_block,
         } => {
             // Builds without a fingerprint ignored whatever they did not know, and did not say so.
-            let lenient = lenient || !manifest.release.contains('+');
+            let is_lenient = lenient || !manifest.release.contains('+');
             let external = (external.into_iter())
                 .map(|(location, span)| Ok((location, reader.get(span)?)))
                 .collect::<Result<_>>()?;
-            let model = Model::new(onnx::read(reader.get(file)?, external, lenient, custom)?);
+            let files = onnx::Files {
+                model: reader.get(file)?,
+                external,
+                is_lenient,
+                nchwc_block,
+            };
+            let model = Model::new(onnx::read(files, custom)?);
             let model = seed
                 .iter()
                 .fold(model, |model, &seed| model.with_seed(seed));

@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 
 use tachylite_frontend::Value;
-use tachylite_ir::{Dim, Result, bail, ensure};
+use tachylite_ir::{Dim, Result, ensure, error};
 
 use super::fused;
 use crate::import::{Node, Outputs};
@@ -20,16 +20,20 @@ pub const DOMAIN: &str = "com.microsoft.nchwc";
 
 /// The channels in a block. A file does not state this: onnxruntime takes it from the processor, both
 /// when it writes and when it reads.
-fn block() -> Result<usize> {
+pub fn block_of_this_processor() -> Option<usize> {
     #[cfg(target_arch = "x86_64")]
-    let block = Some(if is_x86_feature_detected!("avx512f") {
+    return Some(if is_x86_feature_detected!("avx512f") {
         16
     } else {
         8
     });
     #[cfg(not(target_arch = "x86_64"))]
-    let block = None;
-    block.map_or_else(|| bail!(Unsupported, "{OTHER_PROCESSOR}"), Ok)
+    None
+}
+
+fn block(node: Node) -> Result<usize> {
+    let known = (node.files().nchwc_block).filter(|block| matches!(block, 8 | 16));
+    known.ok_or_else(|| error!(Unsupported, "{OTHER_PROCESSOR}"))
 }
 
 const OTHER_PROCESSOR: &str = "onnxruntime optimised the model for another kind of processor; \
@@ -37,7 +41,7 @@ const OTHER_PROCESSOR: &str = "onnxruntime optimised the model for another kind 
 
 /// Fails unless `padded` is `channels` rounded up to whole blocks.
 fn require_blocks(node: Node, padded: &Dim, channels: &Dim) -> Result<()> {
-    let block = block()?;
+    let block = block(node)?;
     let fits = node.tracer.equal(padded, channels.div_ceil(block) * block);
     ensure!(fits, Unsupported, "{OTHER_PROCESSOR}");
     Ok(())
@@ -53,7 +57,7 @@ fn channel_axis(node: Node) -> usize {
 
 pub fn reorder_input(node: Node) -> Result<Value> {
     let x = node.input(0).move_axis(channel_axis(node), 1);
-    let ([_, channels, _, _], block) = (x.sizes()?, block()?);
+    let ([_, channels, _, _], block) = (x.sizes()?, block(node)?);
     Ok(x.resized(1, channels.div_ceil(block) * block))
 }
 
@@ -65,7 +69,7 @@ pub fn reorder_output(node: Node) -> Result<Value> {
 }
 
 pub fn conv(node: Node) -> Result<Value> {
-    let ([x, stored], block) = (node.inputs(), block()?);
+    let ([x, stored], block) = (node.inputs(), block(node)?);
     let [outputs, inputs, height, width] = stored.sizes()?;
     require_blocks(node, &outputs, &outputs)?;
     // The input channels of a depthwise or a first convolution are too few to be in blocks.

@@ -13,8 +13,8 @@ use crate::{Dependence, Tracer, Value};
 /// A scan of a fixed length is unrolled if it takes no more instructions than this.
 const UNROLLED_INSTRUCTIONS: usize = 2048;
 
-/// Several steps of a scan share a trip, and with it the cost of starting one and of copying the
-/// stacked results: as many as fit in these two bounds.
+/// Several steps of a scan share a trip, and with it the cost of starting one: as many as fit in these
+/// two bounds.
 const TRIP_INSTRUCTIONS: usize = 1024;
 const TRIP_STEPS: usize = 16;
 
@@ -50,6 +50,12 @@ impl<'a> Value<'a> {
         if !self.is_parameter() {
             return self.scatter(position, row, None);
         }
+        self.with_row_in_place(position, row)
+    }
+
+    /// Writes one row of a value that a loop carries, which nothing else in the trip may read. Copying the
+    /// other rows on each trip would take quadratic time.
+    pub fn with_row_in_place(self, position: Self, row: Self) -> Self {
         let row = row.broadcast_to(&self.dims(1..)).unsqueeze(0);
         (self.tracer).add(Op::ScatterInPlace, &[self, position.flatten(), row])
     }
@@ -239,7 +245,9 @@ impl<'a> Tracer<'a> {
                         Ok(Iteration { state, ..iteration })
                     })?;
                     for (buffer, results) in buffers.into_iter().zip(iteration.results) {
-                        iteration.state.push(buffer.scatter(trip, results, None));
+                        iteration
+                            .state
+                            .push(buffer.with_row_in_place(trip, results));
                     }
                     Ok((always, iteration.state))
                 },

@@ -53,7 +53,7 @@ impl<'a> Tracer<'a> {
         let moved: Vec<_> = match op {
             Op::Concat { .. } | Op::Elementwise(ScalarOp::Equal) => (0..inputs.len()).collect(),
             Op::Elementwise(ScalarOp::Select) => vec![1, 2],
-            Op::Scatter { combine: None } => vec![0, 2],
+            Op::Scatter { combine: None } | Op::ScatterInPlace => vec![0, 2],
             Op::Gather { .. } | Op::Pad { .. } => vec![0],
             _ if op.is_view() => vec![0],
             _ => return None,
@@ -80,6 +80,7 @@ impl<'a> Tracer<'a> {
                 padding,
                 value: Scalar::from(0_i64),
             },
+            Op::ScatterInPlace => Op::Scatter { combine: None },
             other => other,
         };
         let (mut operands, mut sources, mut next) = (inputs.to_vec(), Vec::new(), Dim::ONE);

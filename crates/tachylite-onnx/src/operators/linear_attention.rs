@@ -12,7 +12,7 @@
 //! and only the state goes from one chunk to the next.
 
 use tachylite_frontend::{Iteration, Value};
-use tachylite_ir::{DType, Dim, Op, Reduction, Result};
+use tachylite_ir::{DType, Dim, Reduction, Result};
 
 use super::state_window::StateWindow;
 use crate::import::Node;
@@ -191,9 +191,10 @@ impl<'a> Tokens<'a> {
             let all = tracer.zeros(DType::F32, &[trips, span.clone(), state.dim(0), width]);
             let last = tracer.while_loop(limit, always, &[state, all], |trip, carried| {
                 let (state, results) = block(trip, carried[0]);
-                // Copying the earlier results on each trip would take quadratic time.
-                let inputs = [carried[1], trip.unsqueeze(0), results.unsqueeze(0)];
-                Ok((always, vec![state, tracer.add(Op::ScatterInPlace, &inputs)]))
+                Ok((
+                    always,
+                    vec![state, carried[1].with_row_in_place(trip, results)],
+                ))
             })?;
             (last[0], last[1].merge(0..2))
         };

@@ -5,6 +5,7 @@ mod classifiers;
 mod experts;
 mod overflow;
 mod recurrent_state;
+mod scans;
 mod settings;
 mod sizes;
 

@@ -1,5 +1,6 @@
 //! The engine's warnings and notes, which go to standard error as onnxruntime's do.
 
+use std::env;
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
@@ -39,10 +40,14 @@ fn filter() -> &'static reload::Handle<LevelFilter, Registry> {
 }
 
 /// Sets what is written to standard error: 0 for all, 1 for notes such as nodes that fall back to
-/// another target, 2 for warnings, as is the default, and 3 or 4 for neither.
+/// another target, 2 for warnings, as is the default, and 3 or 4 for neither. `TACHYLITE_LOG`
+/// overrides it, since the call may be in a library that the user cannot change.
 #[pyfunction]
 pub fn set_default_logger_severity(severity: usize) -> PyResult<()> {
     let level = (LEVELS.get(severity))
         .ok_or_else(|| InvalidArgument::new_err(format!("a severity is 0 to 4, not {severity}")))?;
-    set_level(*level)
+    match env::var_os("TACHYLITE_LOG").is_some_and(|name| !name.is_empty()) {
+        true => Ok(()),
+        false => set_level(*level),
+    }
 }

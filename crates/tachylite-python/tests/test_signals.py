@@ -128,7 +128,8 @@ def run_script(script: str, level: str, folder: Path) -> subprocess.CompletedPro
 
 def test_the_environment_sets_the_level_of_the_log(tmp_path: Path) -> None:
     (tmp_path / "add.onnx").write_bytes(ADD)
-    script = "import tachylite; tachylite.InferenceSession('add.onnx').run(None, {'x': [[1, 2]]})"
+    script = "import tachylite; tachylite.set_default_logger_severity(3)\n"
+    script += "tachylite.InferenceSession('add.onnx').run(None, {'x': [[1, 2]]})"
     log = run_script(script, "debug", tmp_path).stderr
     for step in ("loaded", "plan cache miss", "specialised", "pass simplify", "lowered", "bound"):
         assert step in log

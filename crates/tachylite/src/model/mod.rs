@@ -16,6 +16,7 @@ use tachylite_ir::{Argument, DType, LoadedFile, Origin, Result, Source, Tensor, 
 pub use self::metadata::Metadata;
 use self::onnx::{CustomOperators, Files};
 pub use self::port::{Container, Extent, Port};
+use crate::log::timed;
 use crate::saved::{self, Plans, SavedModel, Writer};
 use crate::{Options, Program, Value, arguments};
 
@@ -113,14 +114,18 @@ impl Model {
     }
 
     pub(crate) fn read_with(file: Bytes, custom: &CustomOperators) -> Result<Self> {
-        if saved::is_saved(&file) {
-            return saved::open(file, custom);
-        }
-        let files = Files {
-            model: file,
-            ..Files::default()
+        let length = file.len();
+        let read = || {
+            if saved::is_saved(&file) {
+                return saved::open(file, custom);
+            }
+            let files = Files {
+                model: file,
+                ..Files::default()
+            };
+            onnx::read(files, custom).map(Self::new)
         };
-        onnx::read(files, custom).map(Self::new)
+        timed(read, |_| format!("loaded a model of {length} bytes"))
     }
 
     pub(crate) fn new(definition: Arc<dyn Definition>) -> Self {

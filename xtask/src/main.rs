@@ -12,6 +12,7 @@ mod install;
 mod portability;
 mod process;
 mod python;
+mod python_clients;
 mod quick;
 mod sample;
 #[cfg(feature = "shaderc")]
@@ -45,6 +46,12 @@ enum Task {
     Large,
     /// Checks that memory stays flat over 100,000 runs and 200 sessions
     Soak,
+    /// Runs real packages on the Python package, and compares their results with onnxruntime's
+    #[command(disable_help_flag = true)]
+    PythonClients {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Installs the last commit in each way that users can, and runs minilm with it
     Install(install::Arguments),
     /// Builds the C library, with the links and the pkg-config file that its clients look for
@@ -102,6 +109,7 @@ fn main() -> ExitCode {
         Task::Test { arguments } => test::run(&workspace, &arguments),
         Task::Large => test::large(&workspace),
         Task::Soak => test::soak(&workspace),
+        Task::PythonClients { arguments } => python_clients::run(&workspace, &arguments),
         Task::Install(arguments) => install::run(&workspace, &arguments),
         Task::CLibrary(arguments) => c_library::package(&workspace, &arguments),
         Task::CClients(arguments) => c_library::test_clients(&workspace, &arguments),

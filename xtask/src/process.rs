@@ -83,16 +83,20 @@ pub struct Artifact {
 pub struct Build(pub Vec<Artifact>);
 
 impl Build {
-    /// Runs a cargo command that builds programs.
+    /// Runs a cargo command that builds programs or shared libraries.
     pub fn of(cargo: &mut Command) -> Result<Self> {
         let messages = cargo
             .arg("--message-format=json-render-diagnostics")
             .read()?;
         let artifact = |line: &str| {
             let message: serde_json::Value = serde_json::from_str(line).ok()?;
+            let file = match message["target"]["kind"][0].as_str()? {
+                "cdylib" => &message["filenames"][0],
+                _ => &message["executable"],
+            };
             Some(Artifact {
                 name: message["target"]["name"].as_str()?.to_owned(),
-                executable: message["executable"].as_str()?.into(),
+                executable: file.as_str()?.into(),
                 package_folder: Path::new(message["manifest_path"].as_str()?)
                     .parent()?
                     .into(),

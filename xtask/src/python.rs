@@ -63,6 +63,19 @@ impl Python {
         self.pip_install(&file).args(options).run()
     }
 
+    /// A folder with the packages of `requirements-NAME.txt`, to put before the environment's.
+    pub fn install_apart(&self, workspace: &Workspace, name: &str) -> Result<PathBuf> {
+        let file = self.tooling.join(format!("requirements-{name}.txt"));
+        let requirements = fs::read_to_string(&file)?;
+        let spec = format!("{}\n{requirements}", self.interpreter.display());
+        workspace.installed(name, &spec, |target| {
+            self.pip_install(&file)
+                .args(["--no-deps", "--no-compile", "--target"])
+                .arg(target)
+                .run()
+        })
+    }
+
     fn pip_install(&self, requirements: &Path) -> Command {
         let mut command = self.module("pip");
         command.args(["install", "--quiet", "--requirement"]);
@@ -109,15 +122,7 @@ impl Python {
     pub fn export_language_models(&self, workspace: &Workspace) -> Result<PathBuf> {
         let folder = workspace.cached("exports");
         for exporter in ["genai", "optimum"] {
-            let file = self.tooling.join(format!("requirements-{exporter}.txt"));
-            let requirements = fs::read_to_string(&file)?;
-            let spec = format!("{}\n{requirements}", self.interpreter.display());
-            let packages = workspace.installed(exporter, &spec, |target| {
-                self.pip_install(&file)
-                    .args(["--no-deps", "--no-compile", "--target"])
-                    .arg(target)
-                    .run()
-            })?;
+            let packages = self.install_apart(workspace, exporter)?;
             self.script_with("testdata.exports", &packages)
                 .arg(exporter)
                 .arg(&folder)

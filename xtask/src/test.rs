@@ -201,6 +201,10 @@ fn prepare_data(workspace: &Workspace, skips: &mut Skips) -> Vec<(&'static str, 
     };
     let mut data = vec![("TACHYLITE_PYTHON", python.interpreter().to_owned())];
     skips.unless("the Ray example", python.install_package_tools());
+    let clients = python.install_apart(workspace, "clients");
+    if let Some(folder) = skips.unless("programs written for onnxruntime", clients) {
+        data.push(("TACHYLITE_PYTHON_CLIENTS", folder));
+    }
     let left_out = left_out();
     let unused = left_out.iter().filter_map(|name| name.strip_suffix("::"));
     let choice = Vec::from_iter(["--without"].into_iter().chain(unused).map(OsString::from));

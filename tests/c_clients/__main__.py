@@ -91,7 +91,9 @@ def time_rows(name: str, client: Client, library: Path, rounds: int) -> list[lis
 def check_under_valgrind(places: Places, sessions: int) -> None:
     for client in compiled(places, "tour"), compiled(places, "calls", "1", str(sessions)):
         client.command[:0] = [*VALGRIND, *LEAKS]
-        run(client, places.library)
+        # Vulkan's loader, layers and drivers have findings of their own.
+        client.environment["LD_LIBRARY_PATH"] = client.slot.parent
+        run(client, places.library, VK_DRIVER_FILES=os.devnull, VK_LOADER_LAYERS_DISABLE="~all~")
     print(f"valgrind: no fault and no leak, in the tour and in {sessions} sessions")
 
 

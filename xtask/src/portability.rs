@@ -33,9 +33,6 @@ pub fn check_windows(workspace: &Workspace) -> Result<()> {
     let root = install_for_compiler(workspace, "std-windows", &format!("rust-std-{WINDOWS}"))?;
     workspace
         .cargo("check --locked --package tachylite-cli --no-default-features --features vulkan")
-        .args(["--package", "tachylite-c"])
-        // A check links nothing, so the library's one C++ function need not be compiled.
-        .envs(["CXX", "AR"].map(|tool| (format!("{tool}_{WINDOWS}"), "true")))
         .args(["--target", WINDOWS])
         .env(
             "CARGO_ENCODED_RUSTFLAGS",

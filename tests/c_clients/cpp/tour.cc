@@ -110,7 +110,8 @@ static void descriptions(Ort::Env& env) {
     cout << name << ':';
     print(session.GetInputNames());
     print(session.GetOutputNames());
-    print(session.GetOverridableInitializerNames());
+    for (size_t at = 0; at < session.GetOverridableInitializerCount(); at++)
+      cout << ' ' << session.GetOverridableInitializerNameAllocated(at, allocator).get();
     for (size_t at = 0; at < session.GetInputCount(); at++)
       print_type(session.GetInputTypeInfo(at));
     print_type(session.GetOutputTypeInfo(0));

@@ -179,7 +179,9 @@ fn deliver(results: Vec<tachylite::Value>, outputs: &[Wanted]) -> Result<Few<Opt
                         output.name
                     )
                 };
-                let result = detached(result)?.to_tensor()?;
+                let tachylite::Value::Tensor(result) = detached(result)? else {
+                    return Err(in_output(status!(ORT_FAIL, "it is not a tensor")));
+                };
                 destination.check_fits(&result).map_err(in_output)?;
                 stores.push((destination, result));
                 None

@@ -112,6 +112,19 @@ fn reductions() {
 }
 
 #[test]
+fn rows_may_straddle_the_blocks_that_are_read() {
+    for (length, sums) in [(200, "200, 400, 600"), (700, "700, 1400, 2100")] {
+        check(
+            &format!(
+                "%0 = literal i32[3, 1] {{1, 2, 3}} %1 = broadcast [3, {length}] %0 \
+                 %r = reduce sum axes=[1] %1"
+            ),
+            &format!("i32[3] {{{sums}}}"),
+        );
+    }
+}
+
+#[test]
 fn reductions_of_nothing() {
     check_op("reduce mean axes=[1]", &["f32[1, 0] {}"], "f32[1] {NaN}");
     check_op("reduce product axes=[0]", &["f32[0] {}"], "f32[] {1}");

@@ -72,7 +72,7 @@ impl From<Status> for tachylite::Error {
         let kind = match status.code {
             code if code == OrtErrorCode::ORT_INVALID_ARGUMENT as c_int => ErrorKind::InvalidInput,
             code if code == OrtErrorCode::ORT_NOT_IMPLEMENTED as c_int => ErrorKind::Unsupported,
-            _ => ErrorKind::Internal,
+            _ => ErrorKind::CustomOperator,
         };
         Self::new(kind, status)
     }

@@ -1,6 +1,7 @@
 //! The one error type of every Tachylite library.
 
 use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
 
 /// Whose fault a failure is, and so what can be done about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +23,8 @@ pub enum ErrorKind {
     Cancelled,
     /// A fault in Tachylite itself.
     Internal,
+    /// A custom operator has failed.
+    CustomOperator,
 }
 
 /// A failure: its [kind](ErrorKind) and a message that names the cause.
@@ -61,6 +64,15 @@ impl Error {
             None => self,
         }
     }
+}
+
+/// Calls a function, and turns its panic into an error of this kind.
+pub fn catch_panic<T>(kind: ErrorKind, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|cause| {
+        let formatted = cause.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(cause.downcast_ref().copied()).unwrap_or("?");
+        Err(Error::new(kind, format_args!("a panic: {message}")))
+    })
 }
 
 /// Makes an [`Error`] from the name of an [`ErrorKind`] and a format string.

@@ -3,10 +3,9 @@
 //! They serve what tensor primitives would do badly or not at all: strings, hash tables, trees, and
 //! users' own operators.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::{Host, Result, Sizes, Tensor, TensorType, ensure, error};
+use crate::{ErrorKind, Host, Result, Sizes, Tensor, TensorType, catch_panic, ensure};
 
 /// What a [`host`](crate::op::host::HOST) instruction runs. Several threads may run it at once.
 pub trait HostKernel: Send + Sync {
@@ -116,12 +115,7 @@ impl Host {
             threads,
             check_cancellation,
         };
-        let run = AssertUnwindSafe(|| self.kernel.run(inputs, &context));
-        let results = panic::catch_unwind(run).map_err(|cause| {
-            let formatted = cause.downcast_ref::<String>().map(String::as_str);
-            let message = formatted.or(cause.downcast_ref().copied());
-            error!(Internal, "the kernel panicked: {}", message.unwrap_or("?"))
-        })??;
+        let results = catch_panic(ErrorKind::Internal, || self.kernel.run(inputs, &context))?;
         ensure!(
             results.len() == self.results.len(),
             InvalidModel,

@@ -275,12 +275,7 @@ mod tests {
 
     #[test]
     fn a_slice_may_take_whole_blocks_of_a_merged_axis() {
-        let range = |start: i64, length: i64| Slice {
-            axis: 0,
-            start: start.into(),
-            length: length.into(),
-            step: 1,
-        };
+        let range = |start: i64, length: i64| Slice::run(0, start, length);
         let transposed = Layout::contiguous(&Shape::new([2, 3])).transpose(&[1, 0]);
         let merged = transposed.reshape(&Shape::new([6])).unwrap();
         assert_eq!(offsets(&merged.slice(&range(2, 4)).unwrap()), [1, 4, 2, 5]);

@@ -39,7 +39,7 @@ pub use builder::{Builder, InputAxis};
 pub use constant::{Constant, Contents};
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
 pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use expansion::ExpandedSize;
 pub use expr::{Expr, Node, NodeId};
 pub use files::{LoadedFile, Loader, cache_directory, read_start, release_pages};

@@ -200,7 +200,6 @@ impl Tensor {
     }
 
     /// As [`Tensor::to_strings`], one by one.
-    #[doc(hidden)]
     pub fn strings(&self) -> Result<impl ExactSizeIterator<Item = &str> + Clone> {
         ensure!(
             self.dtype == DType::String,

@@ -37,7 +37,7 @@ fn results_must_have_the_stated_types() {
     );
     assert_eq!(
         failure(|_, context| panic!("at {:?}", context.shape(0))),
-        "the kernel panicked: at [2]"
+        "a panic: at [2]"
     );
 }
 

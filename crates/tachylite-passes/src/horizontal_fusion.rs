@@ -55,12 +55,12 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(slot) => *slot.insert(merge(rewriter, input, matmul, siblings)?),
         };
-        let columns = Slice {
-            axis: module.ty(value).rank() - 1,
-            start: siblings[..position].iter().map(Projection::width).sum(),
-            length: siblings[position].width().into(),
-            step: 1,
-        };
+        let start: Dim = siblings[..position].iter().map(Projection::width).sum();
+        let columns = Slice::run(
+            module.ty(value).rank() - 1,
+            start,
+            siblings[position].width(),
+        );
         rewriter.emit(Op::Slice(columns), &[whole])
     })
 }

@@ -106,15 +106,7 @@ impl Kernel for Call {
         let dtypes = self.dtypes(inputs.first().map(tachylite::Tensor::dtype))?;
         Python::attach(|py| {
             self.call(py, inputs, &dtypes).map_err(|cause| {
-                let is_interrupt = cause.is_instance_of::<PyKeyboardInterrupt>(py);
-                let error = Error::new(
-                    if is_interrupt {
-                        ErrorKind::Cancelled
-                    } else {
-                        ErrorKind::InvalidInput
-                    },
-                    &cause,
-                );
+                let error = Error::new(ErrorKind::CustomOperator, &cause);
                 RAISED.set(Some(cause));
                 error
             })

@@ -29,12 +29,7 @@ pub(crate) fn projection(
     let mut sums = matmul::<f64>(&rows, weights, DType::F64, &all_columns)?;
     if let Some(gate) = projection.gate {
         let half = |start: usize| {
-            let columns = Slice {
-                axis,
-                start: start.into(),
-                length: shape[axis].into(),
-                step: 1,
-            };
+            let columns = Slice::run(axis, start, shape[axis]);
             sums.slice(&columns, &Sizes::default())
         };
         let (first, second) = (half(0)?, half(shape[axis])?);

@@ -35,12 +35,7 @@ fn gather_one_position(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
     need!(let Some(index) = indices.as_scalar().map(Scalar::to_i64));
     need!(let Some(size @ 1..) = rewriter.ty(data).shape[axis].as_constant());
     let position = if index < 0 { index + size } else { index };
-    let slice = Slice {
-        axis,
-        start: position.clamp(0, size - 1).into(),
-        length: Dim::ONE,
-        step: 1,
-    };
+    let slice = Slice::run(axis, position.clamp(0, size - 1), Dim::ONE);
     let sliced = rewriter.emit(Op::Slice(slice), &[data])?;
     rewriter.reshape(sliced, &rewriter.shape(value)).map(Some)
 }

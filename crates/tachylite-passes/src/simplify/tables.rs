@@ -85,12 +85,7 @@ fn repeat_interleave(
     let once = rewriter.reshape(value, &split)?;
     let repeated = rewriter.broadcast(once, &split.with(axis + 1, copies))?;
     let merged = rewriter.reshape(repeated, &shape.with(axis, &shape[axis] * copies))?;
-    let first = Slice {
-        axis,
-        start: Dim::ZERO,
-        length: size.clone(),
-        step: 1,
-    };
+    let first = Slice::run(axis, Dim::ZERO, size.clone());
     rewriter.emit(Op::Slice(first), &[merged])
 }
 

@@ -7,6 +7,7 @@ use tachylite_ir::{HostContext, HostKernel, Result, Tensor, TensorType};
 use tachylite_onnx::{CustomLowering, Lowered};
 
 use super::axes::{Axes, Type};
+use super::without_panic;
 
 /// The code of one node. Its inputs are those that the node does not leave out. An error or a panic
 /// becomes the error of the run, with the node's name.
@@ -66,7 +67,7 @@ impl<K: Kernel> HostKernel for Named<K> {
     }
 
     fn run(&self, inputs: &[Tensor], _: &HostContext<'_>) -> Result<Vec<Tensor>> {
-        self.kernel.run(inputs)
+        without_panic(|| self.kernel.run(inputs))
     }
 }
 

@@ -21,11 +21,10 @@ mod function;
 mod kernel;
 
 use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 
-use tachylite_ir::{Loader, Result, error};
+use tachylite_ir::{ErrorKind, Loader, Result, catch_panic};
 pub use tachylite_onnx::{CustomAttribute as Attribute, CustomNode as Node};
 use tachylite_onnx::{CustomLowering, CustomOperators};
 
@@ -119,9 +118,5 @@ impl fmt::Debug for Operators {
 
 /// Calls the user's code, and turns a panic into an error.
 fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|cause| {
-        let formatted = cause.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or(cause.downcast_ref().copied()).unwrap_or("?");
-        Err(error!(Internal, "the operator panicked: {message}"))
-    })
+    catch_panic(ErrorKind::CustomOperator, call)
 }

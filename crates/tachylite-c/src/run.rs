@@ -71,11 +71,16 @@ pub fn execute<'a>(
     let engine = engine_for(session, inputs.clone().map(|(name, _)| name))?;
     let inputs = in_order(engine.inputs(), inputs)?;
     let select = |output: &Wanted| {
-        let location = match output.tensor().is_some() || output.memory.is_host_accessible() {
-            true => Location::Host,
-            false => Location::Device,
+        let position = compat::output_position(&engine, output.name)?;
+        let location = match output.tensor() {
+            Some(tensor) => match compat::past_of(&engine, position) {
+                Some(past) if tensor.is_lent_as(&inputs[past]) => Location::InPlace,
+                _ => Location::Host,
+            },
+            None if output.memory.is_host_accessible() => Location::Host,
+            None => Location::Device,
         };
-        Ok((compat::output_position(&engine, output.name)?, location))
+        Ok((position, location))
     };
     let selected: Few<_> = outputs.iter().map(select).collect::<Result<_>>()?;
 
@@ -100,7 +105,7 @@ pub fn execute<'a>(
     }
     cancellation.map_or(Ok(()), Cancellation::check)?;
     drop(inputs);
-    deliver(results, outputs)
+    deliver(results, outputs, &selected)
 }
 
 /// Puts onnxruntime's words in front of an input that does not fit, since programs look for them.
@@ -166,9 +171,13 @@ fn in_order<'a>(
 
 /// No output is written until all are known to fit, and until no result lies in the caller's memory,
 /// since an output may share that with an input.
-fn deliver(results: Vec<tachylite::Value>, outputs: &[Wanted]) -> Result<Few<Option<Value>>> {
+fn deliver(
+    results: Vec<tachylite::Value>,
+    outputs: &[Wanted],
+    selected: &[(usize, Location)],
+) -> Result<Few<Option<Value>>> {
     let (mut stores, mut values) = (Few::new(), Few::new());
-    for (result, output) in results.into_iter().zip(outputs) {
+    for ((result, output), &(_, location)) in results.into_iter().zip(outputs).zip(selected) {
         values.push(match output.tensor() {
             None => Some(Value::from_result(result, output.memory)?),
             Some(destination) => {
@@ -182,13 +191,21 @@ fn deliver(results: Vec<tachylite::Value>, outputs: &[Wanted]) -> Result<Few<Opt
                 let tachylite::Value::Tensor(result) = detached(result)? else {
                     return Err(in_output(status!(ORT_FAIL, "it is not a tensor")));
                 };
-                destination.check_fits(&result).map_err(in_output)?;
-                stores.push((destination, result));
+                let is_part = location == Location::InPlace && destination.has_room_for(&result);
+                if !is_part {
+                    destination.check_fits(&result).map_err(in_output)?;
+                }
+                stores.push((destination, result, is_part));
                 None
             }
         });
     }
-    (stores.iter()).try_for_each(|(destination, result)| destination.store(result))?;
+    for (destination, result, is_part) in stores {
+        match is_part {
+            true => destination.store_part(&result)?,
+            false => destination.store(&result)?,
+        }
+    }
     Ok(values)
 }
 

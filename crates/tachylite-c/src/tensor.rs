@@ -234,6 +234,45 @@ impl Tensor {
         Ok(())
     }
 
+    /// Whether the tensor is like this one, but for being shorter along an axis.
+    pub fn has_room_for(&self, part: &tachylite::Tensor) -> bool {
+        let (whole, sizes) = (self.shape(), part.shape());
+        (self.dtype, whole.len()) == (part.dtype(), sizes.len())
+            && sizes.iter().zip(&whole).all(|(size, room)| size <= room)
+            && sizes
+                .iter()
+                .zip(&whole)
+                .filter(|(size, room)| size < room)
+                .count()
+                <= 1
+            && element::per_byte(self.dtype) == 1
+    }
+
+    /// Overwrites the start of one axis with a tensor that lies elsewhere.
+    pub fn store_part(&self, part: &tachylite::Tensor) -> Result {
+        require!(self.has_room_for(part), "the result does not fit");
+        let (memory, whole) = (self.memory()?, self.shape());
+        let axis = (whole.iter().zip(part.shape())).position(|(room, size)| room != size);
+        let bytes =
+            |shape: &[usize]| (self.dtype).bytes_for(shape[axis.unwrap_or(0)..].iter().product());
+        let rows = part.as_bytes().chunks(bytes(part.shape()).max(1));
+        for (row, offset) in rows.zip((0..).map(|number| number * bytes(&whole))) {
+            // SAFETY: there are as many rows here, and none is shorter.
+            unsafe { ptr::copy(row.as_ptr(), memory.start.add(offset), row.len()) }
+        }
+        Ok(())
+    }
+
+    pub fn shape(&self) -> Few<usize> {
+        self.dims.iter().map(|&size| size as usize).collect()
+    }
+
+    /// Whether the value is a view of this very memory, in the same shape.
+    pub fn is_lent_as(&self, value: &tachylite::Value) -> bool {
+        matches!((&self.storage, value), (Storage::Host(memory), tachylite::Value::Tensor(view))
+            if view.as_bytes().as_ptr() == memory.start && *view.shape() == *self.shape())
+    }
+
     fn memory(&self) -> Result<&Memory> {
         match &self.storage {
             Storage::Host(memory) => Ok(memory),

@@ -1,14 +1,16 @@
 //! A loaded model.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use tachylite_ir::{Loader, Origin, Result, Source, Tensor};
 
-use crate::model::{Model, Port};
-use crate::{CustomOperators, Files, HostValue, ModelMetadata, file, host_value, import};
+use crate::model::{Model, NodeDefinition, Port, Slot};
+use crate::{
+    CustomOperators, Files, HostValue, ModelMetadata, file, host_value, import, operators,
+};
 
 /// An ONNX model that has been read and checked. Cheap to clone.
 #[derive(Clone)]
@@ -103,14 +105,39 @@ impl Graph {
         &self.0.outputs
     }
 
-    /// The graph with only the outputs at these positions, and the nodes that they need.
+    /// The positions of each input and output that are the past and the present of a KV cache with room to
+    /// spare. A caller may keep the two in one buffer.
+    pub fn shared_buffers(&self) -> Vec<(usize, usize)> {
+        let main = &self.0.bodies[self.0.main.0];
+        let pairs = Vec::from_iter(main.nodes.iter().flat_map(operators::shared_buffers));
+        if pairs.is_empty() {
+            return Vec::new();
+        }
+        let read = HashSet::<_>::from_iter(main.nodes.iter().flat_map(NodeDefinition::reads));
+        let only = |slots: &[Slot], slot| {
+            let first = slots.iter().position(|&other| other == slot)?;
+            (!slots[first + 1..].contains(&slot)).then_some(first)
+        };
+        (pairs
+            .into_iter()
+            .filter(|(_, present)| !read.contains(present)))
+        .filter_map(|(past, present)| only(&main.inputs, past).zip(only(&main.outputs, present)))
+        .collect()
+    }
+
+    /// The graph with only the outputs at these positions, and the nodes that they need. Each of the
+    /// [shared buffers](Self::shared_buffers) that is `in_place` may lack rows that stay as they were.
     #[must_use]
-    pub fn with_outputs(&self, positions: &[usize]) -> Self {
+    pub fn with_outputs(&self, positions: &[usize], in_place: &[usize]) -> Self {
         fn select<T: Clone>(items: &mut Vec<T>, positions: &[usize]) {
             *items = Vec::from_iter(positions.iter().map(|&position| items[position].clone()));
         }
         let mut model = Model::clone(&self.0);
         let main = &mut model.bodies[model.main.0];
+        model.in_place = in_place
+            .iter()
+            .map(|&position| main.outputs[position])
+            .collect();
         select(&mut model.outputs, positions);
         select(&mut main.outputs, positions);
         select(&mut main.declared_outputs, positions);

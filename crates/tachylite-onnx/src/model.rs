@@ -78,6 +78,8 @@ pub(crate) struct Model {
     pub seed: Option<Slot>,
     /// Whether a sliding KV cache that holds every position grows instead of evicting.
     pub has_growing_caches: bool,
+    /// The outputs that the caller writes over their pasts.
+    pub in_place: HashSet<Slot>,
 }
 
 impl Model {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyDict, PyList};
 use tachylite::compat::{self, Location, RunControl};
 use tachylite::{Error, ErrorKind, KernelProfile, Model, Options, Precision, Value};
@@ -190,6 +190,15 @@ impl Session {
         Vec::from_iter(providers.map(|provider| (provider.name, provider.options)))
     }
 
+    /// For each output that may be written over an input in place, that input.
+    fn pasts(&self) -> BTreeMap<&str, &str> {
+        let outputs = self.session.model().outputs().iter().enumerate();
+        let past = |position| {
+            Some(self.session.inputs()[compat::past_of(&self.session, position)?].name())
+        };
+        (outputs.filter_map(|(position, output)| Some((output.name(), past(position)?)))).collect()
+    }
+
     fn cache_pairs(&self) -> Vec<(&str, &str)> {
         self.session.model().cache_pairs()
     }
@@ -228,16 +237,21 @@ impl Session {
         py: Python<'_>,
         inputs: Vec<Bound<'_, PyAny>>,
         positions: Vec<usize>,
-        on_device: Option<Vec<bool>>,
+        places: Option<Vec<PyBackedStr>>,
         cancellation: Option<&Cancellation>,
         is_main_thread: bool,
         profile: Option<&Bound<'_, PyList>>,
     ) -> PyResult<Vec<Py<PyAny>>> {
         let inputs = self.values(&inputs)?;
-        let location = |number| match on_device.as_ref().and_then(|all| all.get(number)) {
+        let location = |number: usize| match places
+            .as_ref()
+            .and_then(|all| all.get(number))
+            .map(|place| &**place)
+        {
             None => Location::Default,
-            Some(false) => Location::Host,
-            Some(true) => Location::Device,
+            Some("device") => Location::Device,
+            Some("in place") => Location::InPlace,
+            Some(_) => Location::Host,
         };
         let outputs = Vec::from_iter(positions.into_iter().zip((0..).map(location)));
         let mut kernels = profile.map(|_| Vec::new());

@@ -1,6 +1,7 @@
 """`OrtValue` and I/O binding. A test that takes `engine` also runs on onnxruntime."""
 
 import gc
+import itertools
 import os
 
 import ml_dtypes
@@ -94,35 +95,40 @@ def test_outputs_may_overwrite_the_inputs_that_other_outputs_need():
     assert [a.tolist(), b.tolist()] == [[30, 40], [-10, -20]]
 
 
-def test_a_kv_cache_may_share_its_past_and_its_present():
+@pytest.mark.parametrize("padding", [[0], [0, 1]], ids=["alone", "ragged"])
+def test_a_kv_cache_may_share_its_past_and_its_present(padding):
     import onnxruntime
 
     attention = model(
-        "(float[1, s, 16] x, float[1, 1, p, 16] k, float[1, 1, p, 16] v, "
-        "int32[1] last, int32 total) "
-        "=> (float[1, s, 16] y, float[1, 1, t, 16] keys, float[1, 1, t, 16] values) "
-        "{ y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1> "
+        "(float[b, s, 32] x, float[b, 2, p, 16] k, float[b, 2, p, 16] v, "
+        "int32[b] last, int32 total) "
+        "=> (float[b, s, 32] y, float[b, 2, t, 16] keys, float[b, 2, t, 16] values) "
+        "{ y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 2> "
         "(x, x, x, k, v, last, total) }",
         more=', "com.microsoft": 1',
     )
+    batch, capacity = len(padding), 50
 
-    def decode(engine):
-        session, cache = engine.InferenceSession(attention), np.zeros((2, 1, 1, 8, 16), np.float32)
+    def decode(session, engine):
+        cache, results = np.full((2, batch, 2, capacity, 16), 7, np.float32), []
         binding = session.io_binding()
         binding.bind_output("y")
         for past, present, array in (("k", "keys", cache[0]), ("v", "values", cache[1])):
             value = engine.OrtValue.ortvalue_from_numpy(array)
             binding.bind_ortvalue_input(past, value)
             binding.bind_ortvalue_output(present, value)
-        tokens = np.random.default_rng(0).standard_normal((3, 1, 1, 16), np.float32)
-        for position, token in enumerate(tokens):
-            binding.bind_cpu_input("x", token)
-            binding.bind_cpu_input("last", np.array([position], np.int32))
-            binding.bind_cpu_input("total", np.array(position + 1, np.int32))
+        tokens = np.random.default_rng(0).standard_normal((batch, 6, 32), np.float32)
+        for start, total in itertools.pairwise([0, 3, 4, 5, 6]):
+            binding.bind_cpu_input("x", tokens[:, start:total].copy())
+            binding.bind_cpu_input("last", total - 1 - np.array(padding, np.int32))
+            binding.bind_cpu_input("total", np.array(total, np.int32))
             session.run_with_iobinding(binding)
-        return binding.copy_outputs_to_cpu()
+            results.append(binding.copy_outputs_to_cpu()[0][:, :2])
+        return *results, cache[..., :5, :], cache[..., 6:, :]
 
-    for ours, theirs in zip(decode(tachylite), decode(onnxruntime), strict=True):
+    session = tachylite.InferenceSession(attention)
+    wanted = decode(onnxruntime.InferenceSession(attention), onnxruntime)
+    for ours, theirs in zip(decode(session, tachylite), wanted, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6, strict=True)
 
 

@@ -78,6 +78,7 @@ pub(super) fn resolve<'a>(
     Ok(Model {
         seed: (definitions.any(operators::lacks_seed)).then(|| resolver.new_slot()),
         has_growing_caches: false,
+        in_place: HashSet::new(),
         inputs,
         defaults: resolver.defaults,
         outputs,

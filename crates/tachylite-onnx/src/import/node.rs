@@ -174,6 +174,11 @@ impl<'a> Node<'a> {
         self.definition.outputs.len()
     }
 
+    /// Whether the caller writes an output [over its past](crate::Graph::shared_buffers).
+    pub fn is_in_place(self, position: usize) -> bool {
+        matches!(self.definition.outputs.get(position), Some(Some(slot)) if self.importer.model.in_place.contains(slot))
+    }
+
     /// Whether the model uses an output.
     pub fn wants(self, position: usize) -> bool {
         matches!(self.definition.outputs.get(position), Some(Some(_)))

@@ -48,6 +48,7 @@ use std::ops::RangeInclusive;
 use tachylite_ir::{Result, StorageFormat};
 
 use crate::import::{Item, Node, Outputs};
+pub(crate) use microsoft::grouped_query::shared_buffers;
 pub(crate) use microsoft::nchwc;
 pub(crate) use random::lacks_seed;
 use table::TABLE;

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tachylite import _memory, _types
+from tachylite import _memory, _native, _types
 from tachylite._arrays import Buffer, from_value
 from tachylite._devices import OrtDevice
 from tachylite._errors import InvalidArgument, InvalidValue
@@ -127,22 +127,37 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
+    def _place(self, name: str) -> "_native.Place":
+        output = self._outputs[name]
+        if (output._device if isinstance(output, OrtValue) else output)._name != "cpu":
+            return "device"
+        past = self._inputs.get(self._runner.pasts.get(name, ""))
+        if not isinstance(past, OrtValue | np.ndarray) or not isinstance(output, OrtValue):
+            return "host"
+        past = OrtValue(past)
+        is_shared = (past.data_ptr(), past.shape()) == (output.data_ptr(), output.shape())
+        return "in place" if is_shared else "host"
+
     def _run(self, options: RunOptions | None) -> None:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
-        bound = self._outputs
-        devices = (it._device if isinstance(it, OrtValue) else it for it in bound.values())
-        on_device = [device._name != "cpu" for device in devices]
-        values = self._runner.run(bound, self._inputs, options, on_device)
-        results = dict(zip(bound, map(from_value, values), strict=True))
-        for name, place in bound.items():
-            if isinstance(place, OrtValue):
-                check_fit(name, OrtValue(results[name])._tensor, place._tensor)
-        for name, place in bound.items():
-            if isinstance(place, OrtValue):
-                place.update_inplace(results[name])
-            else:
-                self._results[name] = OrtValue(results[name], device=place)
+        places = [self._place(name) for name in self._outputs]
+        values = self._runner.run(self._outputs, self._inputs, options, places)
+        made, writes = {}, []
+        for (name, bound), place, value in zip(self._outputs.items(), places, values, strict=True):
+            result = from_value(value)
+            if isinstance(bound, OrtDevice):
+                made[name] = OrtValue(result, device=bound)
+                continue
+            # The rest of a shared buffer stays as it is.
+            part = (
+                OrtValue(bound.numpy()[*map(slice, result.shape)]) if place == "in place" else bound
+            )
+            check_fit(name, OrtValue(result)._tensor, part._tensor)
+            writes.append((part, result))
+        for part, result in writes:
+            part.update_inplace(result)
+        self._results.update(made)
 
 
 def check_fit(name: str, result: np.ndarray | Buffer, place: np.ndarray | Buffer) -> None:

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -25,6 +25,7 @@ class Tensor:
 
 Input: TypeAlias = Tensor | list[Input] | tuple[Tensor, Tensor] | None
 Output: TypeAlias = Tensor | list[Output] | dict[Any, Any] | None
+Place: TypeAlias = Literal["host", "device", "in place"]
 Kernel: TypeAlias = tuple[str, str, str, float]
 
 class Port:
@@ -56,6 +57,7 @@ class Session:
     def inferred_outputs(self) -> list[Port]: ...
     def metadata(self) -> dict[str, Any]: ...
     def providers(self) -> list[tuple[str, dict[str, str]]]: ...
+    def pasts(self) -> dict[str, str]: ...
     def cache_pairs(self) -> list[tuple[str, str]]: ...
     def targets(self) -> list[str]: ...
     def plans(self) -> list[str]: ...
@@ -65,7 +67,7 @@ class Session:
         self,
         inputs: Sequence[Input],
         positions: Sequence[int],
-        on_device: Sequence[bool] | None,
+        places: Sequence[Place] | None,
         cancellation: Cancellation | None,
         is_main_thread: bool,
         profile: list[Kernel] | None,

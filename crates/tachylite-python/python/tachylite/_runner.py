@@ -63,6 +63,7 @@ class Runner:
         config = replace(settings.config, initializers={}, external_files={})
         self.settings = replace(settings, config=config)
         self.positions = {port.name: number for number, port in enumerate(self.outputs)}
+        self.pasts = self.native.pasts()
         self.all_positions = list(range(len(self.outputs)))
         self.defaults = frozenset(port.name for port in self.native.defaults())
 
@@ -132,7 +133,7 @@ class Runner:
         names: Iterable[str] | None,
         feed: Feed,
         options: RunOptions | None,
-        on_device: Sequence[bool] | None = None,
+        places: "Sequence[_native.Place] | None" = None,
     ) -> "list[_native.Output]":
         self.survive_fork()
         variant = self.plain if self.plain.names.issuperset(feed) else self.variant(feed)
@@ -145,9 +146,9 @@ class Runner:
         cancellation = options._cancellation if options else None
         is_main = threading.get_ident() == self.main_thread
         if (profile := self.profile) is None:
-            return variant.session.run(inputs, positions, on_device, cancellation, is_main, None)
+            return variant.session.run(inputs, positions, places, cancellation, is_main, None)
         start, kernels = time.time_ns(), list[tuple[str, str, str, float]]()
-        outputs = variant.session.run(inputs, positions, on_device, cancellation, is_main, kernels)
+        outputs = variant.session.run(inputs, positions, places, cancellation, is_main, kernels)
         profile.add_run(start, kernels)
         return outputs
 

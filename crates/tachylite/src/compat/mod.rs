@@ -42,6 +42,12 @@ pub fn output_position(session: &Session, name: &str) -> Result<usize> {
     arguments::position(session.model().outputs(), name, "output")
 }
 
+/// The position of the input that is the past of the same KV cache as an output, if that may have room to
+/// spare. Where the caller has the two in one buffer, the output can be [`Location::InPlace`].
+pub fn past_of(session: &Session, output: usize) -> Option<usize> {
+    session.model().past_of(output)
+}
+
 /// Computes the outputs at some positions, and nothing that they do not need. The inputs are in order,
 /// and may be on any device.
 pub fn run(

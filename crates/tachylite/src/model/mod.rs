@@ -33,8 +33,14 @@ pub(crate) trait Definition: Send + Sync {
         Ok(Metadata::default())
     }
 
-    /// The same, but with only the outputs at these positions. It is never saved.
-    fn with_outputs(&self, positions: &[usize]) -> Result<Arc<dyn Definition>>;
+    /// The same, but with only the outputs at these positions. Those that are also `in_place` may lack the
+    /// rows that stay as they were. It is never saved.
+    fn with_outputs(&self, positions: &[usize], in_place: &[usize]) -> Result<Arc<dyn Definition>>;
+
+    /// The positions of each input and output that a caller may keep in one buffer.
+    fn shared_buffers(&self) -> Vec<(usize, usize)> {
+        Vec::new()
+    }
 
     /// Dims whose names are in `pinned` are compiled in.
     fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>>;
@@ -100,6 +106,8 @@ pub struct Model {
     pub(crate) definition: Arc<dyn Definition>,
     pub(crate) inputs: Arc<[Port]>,
     pub(crate) outputs: Arc<[Port]>,
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
+    shared_buffers: Arc<[(usize, usize)]>,
     /// What it was saved with.
     pub(crate) options: Arc<Options>,
     pub(crate) plans: Option<Plans>,
@@ -132,6 +140,7 @@ impl Model {
         Self {
             inputs: definition.inputs().into(),
             outputs: definition.outputs().into(),
+            shared_buffers: definition.shared_buffers().into(),
             definition,
             options: Arc::default(),
             plans: None,
@@ -212,11 +221,18 @@ impl Model {
         self.definition.metadata()
     }
 
-    pub(crate) fn with_outputs(&self, positions: &[usize]) -> Result<Self> {
+    /// The position of the input whose buffer an output may share.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn past_of(&self, output: usize) -> Option<usize> {
+        let pair = self.shared_buffers.iter().find(|pair| pair.1 == output);
+        pair.map(|pair| pair.0)
+    }
+
+    pub(crate) fn with_outputs(&self, positions: &[usize], in_place: &[usize]) -> Result<Self> {
         let outputs = positions.iter().map(|&position| &self.outputs[position]);
         Ok(Self {
             outputs: outputs.cloned().collect(),
-            ..self.redefined(self.definition.with_outputs(positions)?)
+            ..self.redefined(self.definition.with_outputs(positions, in_place)?)
         })
     }
 

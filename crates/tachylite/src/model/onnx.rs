@@ -72,8 +72,12 @@ impl Definition for Onnx {
         })
     }
 
-    fn with_outputs(&self, positions: &[usize]) -> Result<Arc<dyn Definition>> {
-        Ok(unchanged(self.graph.with_outputs(positions)))
+    fn with_outputs(&self, positions: &[usize], in_place: &[usize]) -> Result<Arc<dyn Definition>> {
+        Ok(unchanged(self.graph.with_outputs(positions, in_place)))
+    }
+
+    fn shared_buffers(&self) -> Vec<(usize, usize)> {
+        self.graph.shared_buffers()
     }
 
     fn source(&self, pinned: BTreeSet<String>) -> Result<Arc<dyn Source>> {

@@ -333,7 +333,7 @@ impl Definition for Program {
             .collect()
     }
 
-    fn with_outputs(&self, positions: &[usize]) -> Result<Arc<dyn Definition>> {
+    fn with_outputs(&self, positions: &[usize], _: &[usize]) -> Result<Arc<dyn Definition>> {
         let main = self.modules[0].close(&[])?;
         let outputs = Vec::from_iter(positions.iter().map(|&position| main.outputs()[position]));
         let mut program = self.clone();

@@ -81,7 +81,7 @@ impl Session {
     pub(super) fn devices_at(&self, location: Location) -> impl Iterator<Item = &dyn Device> {
         let keeping = self.targets.iter().filter(move |target| match location {
             Location::Default => !target.offload_copy,
-            Location::Host => false,
+            Location::Host | Location::InPlace => false,
             Location::Device => true,
         });
         keeping.filter_map(|target| target.device())

@@ -1,4 +1,4 @@
-//! Runs that want only some outputs. Each such set has a session of the model pruned to it, which
+//! Runs that want only some outputs, or only the changed part of some. Each such set has a session of the model pruned to it, which
 //! shares the whole one's targets, weights and plan cache.
 
 use std::sync::Arc;
@@ -13,9 +13,16 @@ use crate::{Outputs, Value, arguments};
 /// The most sets of outputs that a session remembers.
 const MAX_SELECTIONS: usize = 16;
 
-/// The pruned sessions by the positions of their outputs, least recently used first.
+/// The pruned sessions, least recently used first.
 #[derive(Default)]
-pub(super) struct Selections(Mutex<Vec<(Vec<usize>, Arc<Session>)>>);
+pub(super) struct Selections(Mutex<Vec<(Selection, Arc<Session>)>>);
+
+/// Positions among the model's outputs, in order.
+#[derive(PartialEq)]
+struct Selection {
+    outputs: Vec<usize>,
+    in_place: Vec<usize>,
+}
 
 /// Where a caller wants an output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +33,9 @@ pub enum Location {
     Host,
     /// On one of the session's devices, if it has any.
     Device,
+    /// On the host, where the caller writes it over the start of each axis of an input. It may be shorter
+    /// than that along one axis.
+    InPlace,
 }
 
 impl Session {
@@ -65,42 +75,54 @@ impl Session {
         context: &Context<'_>,
     ) -> Result<Vec<Value>> {
         let count = self.model.outputs.len();
-        if wanted.iter().map(|&(position, _)| position).eq(0..count) {
+        let in_place =
+            |&(position, place): &(usize, _)| (place == Location::InPlace).then_some(position);
+        if wanted.iter().map(|&(position, _)| position).eq(0..count)
+            && wanted.iter().find_map(in_place).is_none()
+        {
             return self.run_to(inputs, wanted.iter().map(|&(_, place)| place), context);
         }
+        // Of two requests for one output, the one that needs all of it counts.
         let mut distinct = wanted.to_vec();
-        distinct.sort_by_key(|&(position, _)| position);
+        distinct.sort_by_key(|request| (request.0, in_place(request)));
         distinct.dedup_by_key(|&mut (position, _)| position);
-        let (positions, locations): (Vec<_>, Vec<_>) = distinct.into_iter().unzip();
         ensure!(
-            positions.last().is_some_and(|&last| last < count),
+            distinct.last().is_some_and(|&(last, _)| last < count),
             InvalidInput,
             "a run needs one or more of the model's {count} outputs"
         );
-        let values = match positions.len() == count {
-            true => self.run_to(inputs, locations.into_iter(), context),
-            false => (self.pruned(&positions)?).run_to(inputs, locations.into_iter(), context),
+        let selection = Selection {
+            outputs: distinct.iter().map(|&(position, _)| position).collect(),
+            in_place: distinct.iter().filter_map(in_place).collect(),
+        };
+        let locations = distinct.iter().map(|&(_, place)| place);
+        let values = match selection.outputs.len() == count && selection.in_place.is_empty() {
+            true => self.run_to(inputs, locations, context),
+            false => self.pruned(selection)?.run_to(inputs, locations, context),
         }?;
         let value = |&(position, _): &(usize, _)| {
-            values[positions.partition_point(|&other| other < position)].clone()
+            values[distinct.partition_point(|&(other, _)| other < position)].clone()
         };
         Ok(wanted.iter().map(value).collect())
     }
 
-    fn pruned(&self, positions: &[usize]) -> Result<Arc<Self>> {
+    fn pruned(&self, selection: Selection) -> Result<Arc<Self>> {
         let mut known = self.selections.0.lock();
-        let entry = match known.iter().position(|(other, _)| other == positions) {
-            Some(index) => known.remove(index),
-            None => (positions.to_vec(), Arc::new(self.prune(positions)?)),
+        let session = match known.iter().position(|(other, _)| *other == selection) {
+            Some(index) => known.remove(index).1,
+            None => Arc::new(self.prune(&selection)?),
         };
         if known.len() == MAX_SELECTIONS {
             known.remove(0);
         }
-        Ok(known.push_mut(entry).1.clone())
+        known.push((selection, session.clone()));
+        Ok(session)
     }
 
-    fn prune(&self, positions: &[usize]) -> Result<Self> {
-        let model = self.model.with_outputs(positions)?;
+    fn prune(&self, selection: &Selection) -> Result<Self> {
+        let model = self
+            .model
+            .with_outputs(&selection.outputs, &selection.in_place)?;
         let source = model.source(self.options.pinned_names())?;
         let declared = super::declared_arguments(&model, &self.inputs);
         let engines = (self.engines.iter())

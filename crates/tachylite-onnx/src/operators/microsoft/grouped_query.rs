@@ -2,12 +2,16 @@
 //!
 //! A sliding cache has a fixed capacity, and evicts its oldest positions. It is treated as an ordinary
 //! cache that starts at the first position that it still holds.
+//!
+//! A caller may keep the past and the present in one buffer. The present is then given without its spare
+//! rows, so a token costs nothing for the room that it does not use.
 
 use tachylite_frontend::Value;
 use tachylite_ir::{DType, Dim, Norm, Result, ensure};
 
 use super::attention::{refuse_flags, refuse_inputs};
 use crate::import::Node;
+use crate::model::{NodeDefinition, Slot};
 use crate::operators::attention::{angles_at, scores, within_table};
 
 /// The positions of the inputs.
@@ -19,6 +23,22 @@ const POSITION_IDS: usize = 9;
 const BIAS: usize = 10;
 const SINK: usize = 11;
 const NORM_WEIGHTS: [usize; 2] = [14, 15];
+
+/// The position of the output that each of the `KV_CACHE` becomes.
+const PRESENT: [usize; 2] = [1, 2];
+
+/// The past and the present of each buffer that a node could update in place.
+pub fn shared_buffers(node: &NodeDefinition) -> impl Iterator<Item = (Slot, Slot)> {
+    let is_attention = &*node.origin.operator == "GroupQueryAttention" && node.custom.is_none();
+    let slots = |(past, present): (usize, usize)| {
+        Option::zip(*node.inputs.get(past)?, *node.outputs.get(present)?)
+    };
+    (KV_CACHE
+        .into_iter()
+        .zip(PRESENT)
+        .filter(move |_| is_attention))
+    .filter_map(slots)
+}
 
 /// Where the new positions of each sequence lie in the KV cache.
 #[derive(Clone)]
@@ -98,6 +118,18 @@ impl<'a> CacheUpdate<'a> {
                 lengths: Some(eviction.lengths),
                 ..self.clone()
             },
+        }
+    }
+
+    /// The same update of only those rows of the cache that it reads or writes.
+    fn without_spare_rows(&self) -> Self {
+        let cached = match self.starts() {
+            None => &self.total - &self.new,
+            Some(_) => self.total.clone(),
+        };
+        Self {
+            cached,
+            ..self.clone()
         }
     }
 
@@ -234,8 +266,16 @@ pub fn attention(node: Node) -> Result<Vec<Value>> {
         let is_interleaved = node.flag("rotary_interleaved", false);
         [query, key] = [query, key].map(|x| x.rotary_embedding(angles, is_interleaved));
     }
-    let [key, value] = [(KV_CACHE[0], key), (KV_CACHE[1], value)]
-        .map(|(position, update)| cache.store(node.optional(position), update, places));
+    let [key, value] = [(0, key), (1, value)].map(|(part, update)| {
+        let is_in_place = node.is_in_place(PRESENT[part]) && eviction.is_none();
+        match node.optional(KV_CACHE[part]) {
+            Some(past) if is_in_place && !tracer.less(&cache.cached, total) => {
+                let used = cache.without_spare_rows();
+                used.store(Some(past.slice(2, 0, &used.cached)), update, places)
+            }
+            past => cache.store(past, update, places),
+        }
+    });
 
     let mut scores = scores(node, query, key.slice(2, 0, total))?;
     let (distances, is_causal) = (scores.distances(start), node.flag("causal", true));

@@ -26,6 +26,11 @@ fn spare_rows(shape: &[usize]) -> usize {
     shape[0].clamp(128, 2048)
 }
 
+/// `==` would call `memcmp`. With AVX-512, that takes 150 ns on the dangling address of an empty list.
+fn are_equal<T: PartialEq>(left: &[T], right: &[T]) -> bool {
+    left.iter().eq(right)
+}
+
 pub(super) struct CompiledRegion {
     pub target: OpenTarget,
     body: Arc<Module>,
@@ -107,7 +112,7 @@ impl CompiledRegion {
         context: &Context<'_>,
     ) -> Result<Vec<RuntimeTensor>> {
         let binding = self.binding(sizes, context.background_wait())?;
-        let fits = |(input, shape): (&RuntimeTensor, &Vec<usize>)| input.shape() == shape;
+        let fits = |(input, shape): (&RuntimeTensor, &Vec<usize>)| are_equal(input.shape(), shape);
         ensure!(
             inputs.iter().zip(&binding.input_shapes).all(fits),
             Internal,
@@ -191,7 +196,7 @@ impl CompiledRegion {
             let mut bindings = self.bindings.lock();
             if let Some(position) = bindings
                 .iter()
-                .rposition(|binding| binding.sizes == own_sizes)
+                .rposition(|binding| are_equal(&binding.sizes, &own_sizes))
             {
                 tracing::trace!("binding cache hit: {:?} at {own_sizes:?}", self.body.name());
                 bindings[position..].rotate_left(1);

@@ -110,9 +110,10 @@ impl Message {
     /// A graph with an input. A negative size is dynamic.
     pub fn input(self, name: &str, element: i64, shape: &[i64]) -> Self {
         let new = Self::default;
-        let shape = new().fields(1, shape.iter().map(|&size| new().number(1, size)));
-        let tensor = new().number(1, element).field(2, shape);
-        self.field(11, new().field(1, name).field(2, new().field(1, tensor)))
+        self.field(
+            11,
+            new().field(1, name).field(2, shaped_type(element, shape)),
+        )
     }
 
     /// A graph with an input that maps keys of one element type to values of another.
@@ -127,9 +128,22 @@ impl Message {
 
     /// A graph with an output that is a sequence of maps to floats.
     pub fn maps_output(self, name: &str, key: i64) -> Self {
-        let new = Self::default;
-        let sequence = new().field(4, new().field(1, map_type(key, FLOAT)));
-        self.field(12, new().field(1, name).field(2, sequence))
+        self.field(12, sequence_port(name, map_type(key, FLOAT)))
+    }
+
+    /// Adds an input to a subgraph, which need not say what it is.
+    pub fn untyped_input(self, name: &str) -> Self {
+        self.field(11, Self::default().field(1, name))
+    }
+
+    /// Adds an input to a graph that is a sequence of tensors.
+    pub fn sequence_input(self, name: &str, element: i64, shape: &[i64]) -> Self {
+        self.field(11, sequence_port(name, shaped_type(element, shape)))
+    }
+
+    /// Adds an output to a graph that is a sequence of tensors of floats.
+    pub fn sequence_output(self, name: &str) -> Self {
+        self.field(12, sequence_port(name, tensor_type(FLOAT)))
     }
 
     /// A graph with an initializer.
@@ -149,10 +163,25 @@ impl Message {
     }
 }
 
+fn sequence_port(name: &str, member: Message) -> Message {
+    let new = Message::default;
+    let sequence = new().field(4, new().field(1, member));
+    new().field(1, name).field(2, sequence)
+}
+
+fn tensor_type(element: i64) -> Message {
+    Message::default().field(1, Message::default().number(1, element))
+}
+
+fn shaped_type(element: i64, shape: &[i64]) -> Message {
+    let new = Message::default;
+    let shape = new().fields(1, shape.iter().map(|&size| new().number(1, size)));
+    new().field(1, new().number(1, element).field(2, shape))
+}
+
 fn map_type(key: i64, value: i64) -> Message {
     let new = Message::default;
-    let value = new().field(1, new().number(1, value));
-    new().field(5, new().number(1, key).field(2, value))
+    new().field(5, new().number(1, key).field(2, tensor_type(value)))
 }
 
 /// A tensor with any bytes.

@@ -260,6 +260,38 @@ impl<'a> Tracer<'a> {
         Ok(Iteration { state, results })
     }
 
+    /// Takes at most `capacity` steps, for as long as the first value of the state is true. The results
+    /// have that many rows, and those of the steps that were not taken are zeros.
+    pub fn scan_while(
+        &'a self,
+        capacity: &Dim,
+        initial: Vec<Value<'a>>,
+        step: impl Fn(Vec<Value<'a>>) -> Result<Iteration<'a>>,
+    ) -> Result<Iteration<'a>> {
+        let sample = step(placeholders(&initial))?;
+        self.check_invariant(&initial, &sample.state)?;
+        let buffers = sample.results.iter().map(|result| {
+            self.zeros(
+                result.dtype(),
+                &[vec![capacity.clone()], result.shape()].concat(),
+            )
+        });
+        let (limit, state) = (
+            self.size(DType::I64, capacity),
+            [initial.clone(), buffers.collect()].concat(),
+        );
+        let mut state = self.while_loop(limit, state[0], &state, |trip, mut state| {
+            let buffers = state.split_off(initial.len());
+            let Iteration { mut state, results } = step(state)?;
+            for (buffer, result) in buffers.into_iter().zip(results) {
+                state.push(buffer.with_row_in_place(trip, result));
+            }
+            Ok((state[0], state))
+        })?;
+        let results = state.split_off(initial.len());
+        Ok(Iteration { state, results })
+    }
+
     fn unroll(
         &'a self,
         count: usize,

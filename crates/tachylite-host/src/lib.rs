@@ -16,6 +16,7 @@ mod murmur;
 mod ngrams;
 mod numerals;
 mod pattern;
+pub mod ragged;
 mod spare;
 mod split;
 mod text;

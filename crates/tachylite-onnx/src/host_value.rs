@@ -6,10 +6,12 @@
 
 use prost::Message;
 use tachylite_frontend::carrier;
+use tachylite_host::ragged;
 use tachylite_ir::{DType, Error, Result, StorageFormat, Tensor, bail, ensure, error};
 
 use crate::file::{element_code, element_type};
 use crate::model::{Container, Port};
+use crate::operators::MAX_LISTED;
 
 /// An input or output of any kind, in host memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,12 @@ pub(crate) struct Entry {
     /// Whether the members are the keys and the values of a map.
     #[prost(bool, tag = "4")]
     pub is_map: bool,
+    /// Whether the tensor's rows are the members of a sequence.
+    #[prost(bool, tag = "5")]
+    pub is_stacked: bool,
+    /// Whether the sequence is the next two tensors, a ragged tensor's elements and layout.
+    #[prost(bool, tag = "6")]
+    is_ragged: bool,
 }
 
 impl Entry {
@@ -69,6 +77,20 @@ impl Entry {
             is_sequence: true,
             members,
             ..Self::default()
+        }
+    }
+
+    pub fn stacked(self) -> Self {
+        Self {
+            is_stacked: true,
+            ..self
+        }
+    }
+
+    pub fn ragged() -> Self {
+        Self {
+            is_ragged: true,
+            ..Self::sequence(Vec::new())
         }
     }
 
@@ -116,19 +138,58 @@ pub(crate) fn flatten(ports: &[Port], inputs: &[HostValue]) -> Result<Vec<Tensor
     Ok(tensors)
 }
 
+/// The members as the rows of one tensor, if they are many, and numbers of one type and shape.
+fn stack(members: &[HostValue]) -> Option<Result<Tensor>> {
+    let HostValue::Tensor(first) = members.get(MAX_LISTED)? else {
+        return None;
+    };
+    let (dtype, shape) = (first.dtype(), first.shape());
+    let is_plain = dtype != DType::String && StorageFormat::of(dtype).is_none();
+    let rows = members.iter().map(|member| match member {
+        HostValue::Tensor(row) if is_plain && row.dtype() == dtype && row.shape() == shape => {
+            Some(row.as_bytes())
+        }
+        _ => None,
+    });
+    let bytes = rows.collect::<Option<Vec<_>>>()?.concat();
+    Some(Tensor::from_bytes(
+        dtype,
+        [&[members.len()], shape].concat(),
+        &bytes,
+    ))
+}
+
+fn unstack(rows: &Tensor) -> Result<Vec<Tensor>> {
+    let (dtype, shape) = (rows.dtype(), &rows.shape()[1..]);
+    let (count, bytes) = (shape.iter().product::<usize>(), rows.shared_bytes());
+    let row = |row: usize| match (dtype, row * count..(row + 1) * count) {
+        (DType::String, own) => Tensor::from_strings(shape, own.map(|at| rows.string(at))),
+        (_, own) => {
+            let own = bytes.slice(dtype.bytes_for(own.start)..dtype.bytes_for(own.end));
+            Tensor::from_shared(dtype, shape.to_vec(), own)
+        }
+    };
+    (0..rows.shape()[0]).map(row).collect()
+}
+
 fn take_apart(
     value: &HostValue,
     containers: &[Container],
     dtype: Option<DType>,
     tensors: &mut Vec<Tensor>,
 ) -> Result<Entry> {
-    let mut member = |value, containers| take_apart(value, containers, dtype, tensors);
+    let mut member = |value: &_, containers: &_| take_apart(value, containers, dtype, tensors);
     match (value, containers) {
         (HostValue::Optional(None), [Container::Optional, ..]) => Ok(Entry::default()),
         (HostValue::Optional(Some(value)), [Container::Optional, inner @ ..]) => {
             member(value, inner)
         }
         (_, [Container::Optional, inner @ ..]) => member(value, inner),
+        (HostValue::Sequence(members), [Container::Sequence])
+            if let Some(rows) = stack(members) =>
+        {
+            Ok(member(&HostValue::Tensor(rows?), &[])?.stacked())
+        }
         (HostValue::Sequence(members), [Container::Sequence, inner @ ..]) => {
             let members = members.iter().map(|value| member(value, inner));
             members.collect::<Result<_>>().map(Entry::sequence)
@@ -183,11 +244,16 @@ fn assemble(
     tensors: &mut impl Iterator<Item = Tensor>,
 ) -> Result<HostValue> {
     let inner = containers.get(1..).unwrap_or_default();
+    let mut next = || tensors.next().ok_or_else(too_few_tensors);
+    let sequence =
+        |members: Vec<_>| HostValue::Sequence(members.into_iter().map(HostValue::Tensor).collect());
     Ok(match entry.dtype()? {
         None if !entry.is_sequence && !entry.is_map => HostValue::Optional(None),
         _ if containers.first() == Some(&Container::Optional) => {
             HostValue::Optional(Some(Box::new(assemble(entry, inner, tensors)?)))
         }
+        None if entry.is_ragged => sequence(ragged::members(&next()?, &next()?)?),
+        Some(_) if entry.is_stacked => sequence(unstack(&next()?)?),
         None => {
             let members = entry
                 .members
@@ -202,7 +268,7 @@ fn assemble(
             }
         }
         Some(dtype) => {
-            let tensor = tensors.next().ok_or_else(too_few_tensors)?;
+            let tensor = next()?;
             HostValue::Tensor(match dtype == tensor.dtype() {
                 true => tensor,
                 false => Tensor::from_bytes(dtype, tensor.shape(), tensor.as_bytes())?,

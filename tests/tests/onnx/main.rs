@@ -5,6 +5,7 @@ mod custom;
 mod host_kernels;
 mod import;
 mod invalid_models;
+mod loops;
 mod maps;
 mod non_finite;
 mod operators;

@@ -25,6 +25,8 @@ enum LiveValue {
     Sizes(TensorType, Vec<Dim>),
     Coded(DType, Box<LiveValue>),
     Sequence(Vec<LiveValue>),
+    Stacked(Box<LiveValue>),
+    Ragged(Box<[LiveValue; 2]>),
     Map(Box<[LiveValue; 2]>),
     Absent,
 }
@@ -143,6 +145,15 @@ impl LiveOuts<'_> {
                 let items = items.iter().map(|item| self.add(item));
                 return items.collect::<Result<_>>().map(LiveValue::Sequence);
             }
+            Item::Stacked(rows) => {
+                return Ok(LiveValue::Stacked(Box::new(
+                    self.add(&Item::Tensor(*rows))?,
+                )));
+            }
+            Item::Ragged(parts) => {
+                let [elements, layout] = parts.map(|part| self.add(&Item::Tensor(part)));
+                return Ok(LiveValue::Ragged(Box::new([elements?, layout?])));
+            }
             Item::Map(parts) => {
                 let parts = [self.add(&parts[0])?, self.add(&parts[1])?];
                 return Ok(LiveValue::Map(Box::new(parts)));
@@ -231,6 +242,16 @@ fn restore<'a>(
                 .iter()
                 .map(|item| restore(item, tracer, inputs, symbols));
             Item::Sequence(items.collect())
+        }
+        LiveValue::Stacked(rows) => match restore(rows, tracer, inputs, symbols) {
+            Item::Tensor(rows) => Item::Stacked(rows),
+            other => other,
+        },
+        LiveValue::Ragged(parts) => {
+            match (parts.each_ref()).map(|part| restore(part, tracer, inputs, symbols)) {
+                [Item::Tensor(elements), Item::Tensor(layout)] => Item::Ragged([elements, layout]),
+                [other, _] => other,
+            }
         }
         LiveValue::Map(parts) => {
             let [keys, values] = parts

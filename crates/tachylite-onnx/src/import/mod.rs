@@ -33,7 +33,13 @@ pub(crate) enum Item {
     Tensor(ValueId),
     /// A tensor of narrow numbers, as the [codes](tachylite_frontend::carrier) of its elements.
     Coded(DType, ValueId),
+    /// A sequence whose members are listed, so that its length is part of the plan.
     Sequence(Rc<[Item]>),
+    /// A sequence of any length whose members have one shape, as the rows of a tensor.
+    Stacked(ValueId),
+    /// A sequence of any length and shapes, as the elements and the layout of a
+    /// [ragged tensor](tachylite_host::ragged).
+    Ragged([ValueId; 2]),
     /// A vector of distinct keys in ascending order, and one of their values. A matrix of values
     /// stands for a sequence of maps, one for each row, whose length is then no part of the plan.
     Map(Rc<[Item; 2]>),
@@ -43,6 +49,10 @@ pub(crate) enum Item {
 impl Item {
     pub fn map(keys: Self, values: Self) -> Self {
         Self::Map(Rc::new([keys, values]))
+    }
+
+    pub fn is_sequence(&self) -> bool {
+        matches!(self, Self::Sequence(_) | Self::Stacked(_) | Self::Ragged(_))
     }
 
     /// A tensor of any type, from its codes if those are narrow numbers.
@@ -144,7 +154,9 @@ impl<'a> Importer<'a> {
         match item {
             Item::Tensor(id) => Ok(self.tracer.value(*id)),
             Item::Coded(dtype, _) => bail!(InvalidModel, "does not take a tensor of {dtype}"),
-            Item::Sequence(_) => bail!(InvalidModel, "expected a tensor, not a sequence"),
+            Item::Sequence(_) | Item::Stacked(_) | Item::Ragged(_) => {
+                bail!(InvalidModel, "expected a tensor, not a sequence")
+            }
             Item::Map(_) => bail!(InvalidModel, "expected a tensor, not a map"),
             Item::Absent => bail!(InvalidModel, "expected a tensor, not an empty optional"),
         }

@@ -54,9 +54,18 @@ impl<'a> Importer<'a> {
         let mut arguments = arguments.iter().enumerate();
         let mut items = Vec::new();
         for (port, entry) in ports.iter().zip(&manifest.entries) {
+            let mut port = port.clone();
+            if let Some(shape) = port.shape.as_mut().filter(|_| entry.is_stacked) {
+                shape.insert(0, Extent::Unknown);
+            }
             let mut next = || {
                 let (position, &argument) = arguments.next()?;
-                Some(self.parameter(&format!("{}#{position}", port.name), port, argument, pinned))
+                Some(self.parameter(
+                    &format!("{}#{position}", port.name),
+                    &port,
+                    argument,
+                    pinned,
+                ))
             };
             items.push(assemble(entry, &mut next)?);
         }
@@ -115,6 +124,13 @@ impl<'a> Importer<'a> {
                     .map(|member| self.take_apart(member, results));
                 return Entry::sequence(members.collect());
             }
+            Item::Stacked(rows) => {
+                return self.take_apart(&Item::Tensor(*rows), results).stacked();
+            }
+            Item::Ragged(parts) => {
+                results.extend(parts);
+                return Entry::ragged();
+            }
             Item::Map(parts) => {
                 let [keys, values] = parts.each_ref().map(|part| self.take_apart(part, results));
                 return Entry::map(keys, values);
@@ -135,6 +151,7 @@ fn axis<'a>(extent: &'a Extent, pinned: &BTreeSet<String>) -> InputAxis<'a> {
 
 fn assemble<'a>(entry: &Entry, next: &mut dyn FnMut() -> Option<Value<'a>>) -> Result<Item> {
     Ok(match entry.dtype()? {
+        Some(_) if entry.is_stacked => Item::Stacked(next().ok_or_else(too_few_tensors)?.id),
         Some(dtype) => Item::of_type(dtype, next().ok_or_else(too_few_tensors)?),
         None if entry.is_sequence => {
             let members = entry.members.iter().map(|member| assemble(member, next));

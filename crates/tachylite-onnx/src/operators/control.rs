@@ -5,7 +5,8 @@
 use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Error, Result, bail};
 
-use super::loops::{Loop, Trip, items};
+use super::loops::{Loop, Trip, is_append_only, items};
+use super::sequence::forms;
 use crate::import::{Item, Node};
 use crate::model::{BodyId, Port};
 
@@ -41,17 +42,29 @@ fn body_of<'a>(node: Node<'a>, carried: usize) -> Result<(BodyId, &'a [Option<Po
 }
 
 pub fn while_loop(node: Node) -> Result<Vec<Item>> {
-    let initial = node.items(2);
+    let mut initial = node.items(2);
     let count = initial.len();
     let (id, declared) = body_of(node, 1 + count)?;
+    let sequences = Vec::from_iter((0..count).filter(|&position| {
+        initial[position].is_sequence() && is_append_only(node, node.body(id), position)
+    }));
+    // Each trip gives only its own new members of those.
+    let take_sequences = |carried: &mut Vec<Item>| {
+        let positions = sequences.iter().enumerate();
+        Vec::from_iter(positions.map(|(taken, position)| carried.remove(position - taken)))
+    };
     let always = node.tracer.number(DType::Bool, 1.0);
-    let body = |number, carried| {
+    let body = |number, mut carried: Vec<Item>| {
+        for &position in &sequences {
+            carried.insert(position, Item::Sequence([].into()));
+        }
         let inputs = [items(vec![number, always]), carried].concat();
         let mut outputs = node.run_trip(id, number, inputs)?;
         let scanned = node.tensors(&outputs.split_off(1 + count));
         let proceed = node.tensor(&outputs.remove(0));
         Ok(Trip {
             proceed,
+            appended: take_sequences(&mut outputs),
             carried: outputs,
             scanned,
         })
@@ -61,9 +74,15 @@ pub fn while_loop(node: Node) -> Result<Vec<Item>> {
         node,
         limit,
         declared,
+        sequences: sequences.len(),
         body: &body,
     };
-    let end = looped.run(node.optional(1).unwrap_or(always), initial)?;
+    let heads = take_sequences(&mut initial);
+    let mut end = looped.run(node.optional(1).unwrap_or(always), initial)?;
+    for ((&position, head), tail) in sequences.iter().zip(heads).zip(end.appended) {
+        end.carried
+            .insert(position, forms::joined(node, &[head, tail])?);
+    }
     Ok([end.carried, items(end.scanned)].concat())
 }
 
@@ -111,6 +130,7 @@ fn scan_trip<'a>(
         proceed: node.tracer.number(DType::Bool, 1.0),
         carried,
         scanned,
+        appended: Vec::new(),
     })
 }
 
@@ -138,6 +158,7 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
         node,
         limit: Some(node.tracer.size(DType::I64, &length)),
         declared: body_of(node, states.len())?.1,
+        sequences: 0,
         body: &|number, carried| scan_trip(node, &inputs, number, carried),
     };
     let mut end = looped.run(node.tracer.number(DType::Bool, 1.0), states)?;

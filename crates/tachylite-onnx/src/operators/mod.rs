@@ -51,6 +51,7 @@ use crate::import::{Item, Node, Outputs};
 pub(crate) use microsoft::grouped_query::shared_buffers;
 pub(crate) use microsoft::nchwc;
 pub(crate) use random::lacks_seed;
+pub(crate) use sequence::MAX_LISTED;
 use table::TABLE;
 
 /// The versions of the default domain that the functions here implement.

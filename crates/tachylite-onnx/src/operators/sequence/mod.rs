@@ -1,18 +1,28 @@
 //! Sequences and optionals, which exist only while importing.
+//!
+//! A short sequence is a list of values. A long one is packed into tensors, so that one plan serves every
+//! length. An operator that cannot work on that [form](forms) lists it again.
+
+pub mod forms;
 
 use std::rc::Rc;
 
-use tachylite_frontend::Value;
+use tachylite_frontend::{Dependence, Iteration, Value};
+use tachylite_host::ragged;
 use tachylite_ir::{DType, Dim, Result, Scalar, bail, ensure};
 
 use crate::import::{Item, Node};
+use crate::model::BodyId;
 
 /// The most members that splitting a tensor, or a batch of maps, may give.
 const MAX_MEMBERS: i64 = 1 << 16;
 
+/// An input or a split with more members than this is stacked, if they have one shape.
+pub const MAX_LISTED: usize = 8;
+
 fn members(node: Node) -> Result<Rc<[Item]>> {
     match node.required_item(0)? {
-        Item::Sequence(members) => Ok(members),
+        sequence if sequence.is_sequence() => forms::listed(node, &sequence),
         Item::Map(parts) if let Some(rows) = rows_of_maps(node, &parts) => {
             let count = node.tracer.pin(&rows.dim(0));
             ensure!(
@@ -63,15 +73,51 @@ pub fn construct(node: Node) -> Item {
 }
 
 pub fn length(node: Node) -> Result<Value> {
-    Ok(node.tracer.size(DType::I64, &members(node)?.len().into()))
+    let length = match node.required_item(0)? {
+        Item::Stacked(rows) | Item::Ragged([_, rows]) => node.tracer.value(rows).dim(0),
+        _ => members(node)?.len().into(),
+    };
+    Ok(node.tracer.size(DType::I64, &length))
 }
 
 pub fn at(node: Node) -> Result<Item> {
-    let members = members(node)?;
-    Ok(members[position(node.input(1), members.len(), members.len())?].clone())
+    let (tracer, given) = (node.tracer, node.input(1));
+    let checked = |rows: Value| {
+        given
+            .reshape(&[])
+            .indices_into(&rows.dim(0))
+            .wrap_negative(&rows.dim(0))
+    };
+    Ok(match node.required_item(0)? {
+        Item::Stacked(rows) => match (tracer.value(rows), checked(tracer.value(rows))) {
+            (rows, position) if position.dependence() <= Dependence::Sizes => {
+                rows.at(0, position.to_dim()?).into()
+            }
+            (rows, position) => rows.gather(0, position).into(),
+        },
+        Item::Ragged(parts) => {
+            let [elements, layout] = parts.map(|part| tracer.value(part));
+            let (start, row) = node.data_dependent_size(|| {
+                let (position, counts) = (checked(layout).cast(DType::I64), layout.at(1, 0));
+                let before = counts.only_if(counts.positions(0).less(position), 0);
+                (before.sum(0).opaque(), vec![layout.gather(0, position)])
+            })?;
+            forms::ragged_member(elements, start, &row[0].to_dims()?).into()
+        }
+        _ => {
+            let members = members(node)?;
+            members[position(given, members.len(), members.len())?].clone()
+        }
+    })
 }
 
 pub fn insert(node: Node) -> Result<Item> {
+    if let (sequence @ (Item::Stacked(_) | Item::Ragged(_)), None) =
+        (node.required_item(0)?, node.item(2))
+    {
+        let last = sequence_of(node, vec![node.required_item(1)?]);
+        return forms::joined(node, &[sequence, last]);
+    }
     let mut members = members(node)?.to_vec();
     let length = members.len();
     let place = node
@@ -92,12 +138,39 @@ pub fn erase(node: Node) -> Result<Item> {
 
 pub fn concat(node: Node) -> Result<Item> {
     let axis = node.required("axis", Node::optional_int)?;
+    let (tracer, is_new) = (node.tracer, node.flag("new_axis", false));
+    match node.required_item(0)? {
+        Item::Stacked(rows) => {
+            let rows = tracer.value(rows);
+            ensure!(
+                tracer.less(0, rows.dim(0)),
+                InvalidInput,
+                "the sequence is empty"
+            );
+            let axis = if is_new { rows } else { rows.at(0, 0) }.axis(axis)?;
+            let whole = rows.move_axis(0, axis);
+            return Ok(if is_new {
+                whole
+            } else {
+                whole.merge(axis..axis + 2)
+            }
+            .into());
+        }
+        Item::Ragged(parts) => {
+            let (kernel, parts) = (
+                ragged::concat(axis, is_new),
+                parts.map(|part| tracer.value(part)),
+            );
+            return Ok(node.call_unranked(kernel, &parts, &[parts[0].dtype()])?[0].into());
+        }
+        _ => {}
+    }
     let members = members(node)?;
     let parts = node.seeing_codes().tensors(&members);
     ensure!(!parts.is_empty(), InvalidInput, "the sequence is empty");
-    let whole = match node.flag("new_axis", false) {
-        true => node.tracer.stack(&parts, parts[0].unsqueeze(0).axis(axis)?),
-        false => node.tracer.concat(&parts, parts[0].axis(axis)?),
+    let whole = match is_new {
+        true => tracer.stack(&parts, parts[0].unsqueeze(0).axis(axis)?),
+        false => tracer.concat(&parts, parts[0].axis(axis)?),
     };
     Ok(match members[0] {
         Item::Coded(dtype, _) => Item::of_type(dtype, whole),
@@ -108,17 +181,30 @@ pub fn concat(node: Node) -> Result<Item> {
 pub fn split(node: Node) -> Result<Item> {
     let (x, given) = (node.seeing_codes().input(0), node.optional(1));
     let axis = x.axis(node.int("axis", 0))?;
+    let drops_axis = given.is_none() && !node.flag("keepdims", true);
     let lengths = match given {
         Some(lengths) if lengths.rank() > 0 => lengths.to_dims()?,
         _ => {
             let chunk = given.map_or(Ok(Dim::ONE), Value::to_dim)?;
             require!(node.tracer.less(0, &chunk), "the pieces must not be empty");
-            let count = node.tracer.pin(&x.dim(axis).div_ceil(&chunk));
+            let count = x.dim(axis).div_ceil(&chunk);
             ensure!(
-                count <= MAX_MEMBERS,
+                !node.tracer.less(MAX_MEMBERS, &count),
                 Unsupported,
                 "a tensor splits into at most {MAX_MEMBERS} pieces"
             );
+            if node.dtype_of(0) == x.dtype()
+                && node.tracer.less(MAX_LISTED, &count)
+                && node.tracer.equal(&count * &chunk, x.dim(axis))
+            {
+                let pieces = if drops_axis {
+                    x
+                } else {
+                    x.split_axis(axis, &[count, chunk])
+                };
+                return Ok(Item::Stacked(pieces.move_axis(axis, 0).id));
+            }
+            let count = node.tracer.pin(&count);
             let length = |piece| {
                 if piece + 1 < count {
                     chunk.clone()
@@ -129,7 +215,6 @@ pub fn split(node: Node) -> Result<Item> {
             (0..count).map(length).collect()
         }
     };
-    let drops_axis = given.is_none() && !node.flag("keepdims", true);
     let pieces = x.split(axis, &lengths).into_iter();
     let member = |piece: Value| {
         let piece = if drops_axis {
@@ -142,8 +227,36 @@ pub fn split(node: Node) -> Result<Item> {
     Ok(Item::Sequence(pieces.map(member).collect()))
 }
 
+/// `SequenceMap` as one scan, if all its sequences are stacked.
+fn map_rows(node: Node, body: BodyId, inputs: &[Item], length: &Dim) -> Result<Vec<Item>> {
+    let mapped = node.tracer.scan(length, Vec::new(), |number, state| {
+        let argument = |input: &Item| match *input {
+            Item::Stacked(rows) if node.tracer.equal(node.tracer.value(rows).dim(0), length) => {
+                Ok(node.tracer.value(rows).gather(0, number).into())
+            }
+            _ if input.is_sequence() => bail!(Unsupported, "the sequences differ in form"),
+            _ => Ok(input.clone()),
+        };
+        let arguments = inputs.iter().map(argument).collect::<Result<_>>()?;
+        let results = node.tensors(&node.run_trip(body, number, arguments)?);
+        Ok(Iteration { state, results })
+    })?;
+    Ok(Vec::from_iter(
+        mapped.results.iter().map(|rows| Item::Stacked(rows.id)),
+    ))
+}
+
 pub fn map(node: Node) -> Result<Vec<Item>> {
-    let (body, inputs) = (node.required("body", Node::optional_graph)?, node.items(0));
+    let (body, mut inputs) = (node.required("body", Node::optional_graph)?, node.items(0));
+    if let (Some(&Item::Stacked(rows)), None) = (inputs.first(), node.saved()) {
+        let length = node.tracer.value(rows).dim(0);
+        if let Some(outputs) = node.speculate(|| map_rows(node, body, &inputs, &length))? {
+            return Ok(outputs);
+        }
+    }
+    for input in inputs.iter_mut().filter(|input| input.is_sequence()) {
+        *input = Item::Sequence(forms::listed(node, input)?);
+    }
     let length = members(node)?.len();
     let mut rows = node.saved().unwrap_or_default();
     while rows.len() < length {

@@ -269,6 +269,24 @@ fn only_nodes_without_a_seed_draw_anew_in_each_run() {
     assert_eq!(session.statistics().plans_compiled, plans);
 }
 
+/// A few samples are compared with every class, and more are searched for.
+#[test]
+fn many_samples_of_a_multinomial_begin_as_a_few_do() {
+    let draw = |count, output| {
+        node("Multinomial", "x", output)
+            .int("sample_size", count)
+            .float("seed", 3.0)
+    };
+    let graph = graph([draw(8, "few"), draw(50, "many")], "few,many").input("x", FLOAT, &[1, -1]);
+    let session = session(graph, &Target::cpu());
+    for classes in [1, 2, 3, 7, 8, 9, 1000] {
+        let logits = Vec::from_iter((0..classes).map(|class| (class % 3) as f32));
+        let outputs = run(&session, &[Tensor::new([1, classes], logits).unwrap()]).unwrap();
+        let [few, many] = [0, 1].map(|output| outputs[output].as_slice::<i32>().unwrap());
+        assert_eq!(few, &many[..8], "{classes} classes");
+    }
+}
+
 #[test]
 fn an_input_may_be_called_seed() {
     let noise = graph([node("RandomNormalLike", "seed", "y")], "y").input("seed", FLOAT, &[2]);

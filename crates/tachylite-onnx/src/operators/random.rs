@@ -15,6 +15,9 @@ use crate::model::{Attribute, NodeDefinition};
 /// The bits of a draw: few enough that the middle of each step is an `f32`.
 const PRECISION: i64 = 23;
 
+/// So few samples of a `Multinomial` are compared with every class, in one kernel.
+const FEW_SAMPLES: usize = 8;
+
 /// Whether a node may draw random numbers, and has no seed of its own.
 pub fn lacks_seed(definition: &NodeDefinition) -> bool {
     let draws = match &*definition.origin.operator {
@@ -88,21 +91,33 @@ pub fn bernoulli(node: Node) -> Result<Value> {
 pub fn multinomial(node: Node) -> Result<Value> {
     let logits = node.input(0).cast(DType::F32);
     let [batch, classes] = logits.sizes()?;
-    let bounds = logits.softmax().cumulative(1, Reduction::Sum).unsqueeze(1);
-    let draws = fractions(
-        node,
-        &[
-            batch,
-            node.positive("sample_size", Some(1))?.into(),
-            Dim::ONE,
-        ],
-        0,
+    let (bounds, samples) = (
+        logits.softmax().cumulative(1, Reduction::Sum),
+        node.positive("sample_size", Some(1))?,
     );
-    let passed = bounds.less(draws * bounds.slice(2, classes - 1, 1));
-    Ok(passed
-        .cast(DType::I32)
-        .sum(2)
-        .cast(node.dtype("dtype", DType::I32)?))
+    let draws = fractions(node, &[batch, samples.into()], 0) * bounds.slice(1, classes - 1, 1);
+    let passed = match samples <= FEW_SAMPLES {
+        true => (bounds
+            .unsqueeze(1)
+            .less(draws.unsqueeze(2))
+            .cast(DType::I32))
+        .sum(2),
+        false => search_sorted(bounds, draws),
+    };
+    Ok(passed.cast(node.dtype("dtype", DType::I32)?))
+}
+
+/// Binary search: how many of a row's ascending `bounds` are below each of its values, none of which is
+/// above the last.
+fn search_sorted<'a>(bounds: Value<'a>, values: Value<'a>) -> Value<'a> {
+    let (tracer, size) = (bounds.tracer, bounds.dim(1));
+    let steps = (0..i64::BITS - 1).map(|bit| 1_i64 << bit);
+    let steps = Vec::from_iter(steps.take_while(|&step| tracer.less(step, &size)));
+    let none = tracer.zeros(DType::I64, &values.shape());
+    steps.into_iter().rev().fold(none, |count, step| {
+        let bound = bounds.take_along_axis(1, (count + (step - 1)).min(&size - 1));
+        count.replace_if(bound.less(values), count + step)
+    })
 }
 
 pub fn dropout(node: Node) -> Result<Vec<Value>> {

@@ -115,15 +115,15 @@ impl<'a> Bins<'a> {
 /// and the row of each item with its position there. After the last item, the row is one beyond the last.
 fn fold_ragged<'a>(
     lengths: Value<'a>,
-    initial: &[Value<'a>],
-    step: impl FnOnce(Vec<Value<'a>>, Value<'a>, Value<'a>) -> Result<Vec<Value<'a>>>,
-) -> Result<Vec<Value<'a>>> {
+    initial: Value<'a>,
+    step: impl FnOnce(Value<'a>, Value<'a>, Value<'a>) -> Result<Value<'a>>,
+) -> Result<Value<'a>> {
     let (tracer, last_row) = (lengths.tracer, lengths.count() - 1);
     let width = lengths.count().maximum(FEWEST_ITEMS);
     let ends = lengths.cumulative(0, Reduction::Sum);
     let trips = (lengths.sum(0) + (&width - 1)) / &width;
     let always = tracer.number(DType::Bool, 1.0);
-    tracer.while_loop(trips, always, initial, |trip, state| {
+    let end = tracer.while_loop(trips, always, &[initial], |trip, state| {
         let first = trip * &width;
         // An item's row is the number of rows that end at or before it.
         let zeros = tracer.zeros(DType::I64, slice::from_ref(&width));
@@ -131,11 +131,10 @@ fn fold_ragged<'a>(
         let ending = zeros.scatter(places, 1.like(ends), Some(Reduction::Sum));
         let rows = ending.cumulative(0, Reduction::Sum);
         let starts = (ends - lengths).gather(0, rows.min(last_row));
-        Ok((
-            always,
-            step(state, rows, first + rows.positions(0) - starts)?,
-        ))
-    })
+        let next = step(state[0], rows, first + rows.positions(0) - starts)?;
+        Ok((always, vec![next]))
+    })?;
+    Ok(end[0])
 }
 
 pub fn roi_align(node: Node) -> Result<Value> {
@@ -167,20 +166,11 @@ pub fn roi_align(node: Node) -> Result<Value> {
             end.state[0]
         }
         // A region has about one sample for each pixel, and small ones must not wait for the largest.
-        _ => {
-            // As a state, the images are copied with their channels last. That pays if most pixels are read.
-            let least_read = &count * rows * columns * 4;
-            let is_copied = tracer.less(images.dims(..3).iter().product::<Dim>(), least_read);
-            let initial = Vec::from_iter([initial].into_iter().chain(is_copied.then_some(images)));
-            let end = fold_ragged(totals, &initial, |mut state, regions, numbers| {
-                let images = state.get(1).copied().unwrap_or(images);
-                let bins = bins.of_regions(regions.min(&count - 1));
-                let samples = bins.sample(images, numbers.along(0, 3), combine)?;
-                state[0] = state[0].scatter(regions, samples, Some(reduction));
-                Ok(state)
-            })?;
-            end[0]
-        }
+        _ => fold_ragged(totals, initial, |pooled, regions, numbers| {
+            let bins = bins.of_regions(regions.min(&count - 1));
+            let samples = bins.sample(images, numbers.along(0, 3), combine)?;
+            Ok(pooled.scatter(regions, samples, Some(reduction)))
+        })?,
     };
     let totals = totals.along(0, 4).cast(pooled.dtype());
     let y = match reduction {
@@ -190,32 +180,56 @@ pub fn roi_align(node: Node) -> Result<Value> {
     Ok(y.cast(x.dtype()).move_axis(3, 1))
 }
 
-pub fn max_roi_pool(node: Node) -> Result<Value> {
+pub fn max_roi_pool<'a>(node: Node<'a>) -> Result<Value<'a>> {
     let [x, regions] = node.inputs();
     let (bins, _) = (node.required("pooled_shape", Node::ints)?, x.sizes::<4>()?);
     require!(
         bins.len() == 2,
         "pooled_shape should have 2 entries, but is {bins:?}"
     );
+    let (tracer, count) = (node.tracer, region_count(regions, 5)?);
+    let batch = regions.at(1, 0).position_in("batch index", &x.dim(0));
     let corner = |column: usize| {
         let exact = regions.at(1, column).upcast() * node.float("spatial_scale", 1.0);
-        (exact.sign() * (exact.abs() + 0.5).floor()).along(0, 5)
+        (exact.sign() * (exact.abs() + 0.5).floor()).unsqueeze(1)
     };
-    region_count(regions, 5)?;
-    let mut y = x.gather(0, regions.at(1, 0).position_in("batch index", &x.dim(0)));
-    for (axis, &count) in (2..).zip(bins) {
-        let start = corner(4 - axis);
-        let size = (corner(6 - axis) - start + 1.0).max(1.0) / count;
-        let pixels = y.unsqueeze(axis);
-        let bins = node.tracer.iota(start.dtype(), count).along(axis, 5);
-        let places = pixels.positions(axis + 1).cast(start.dtype()) - start;
-        let inside =
-            places.greater_equal((bins * size).floor()) & places.less(((bins + 1.0) * size).ceil());
-        y = pixels
-            .only_if(inside, f64::NEG_INFINITY)
-            .reduce(Reduction::Max, &[axis + 1]);
+    // Along each axis, the first pixel of each bin and how many it has, as `[regions, bins]`.
+    let spans = [0, 1].map(|axis| {
+        let start = corner(2 - axis);
+        let size = (corner(4 - axis) - start + 1.0).max(1.0) / bins[axis];
+        let numbers = tracer.iota(start.dtype(), bins[axis]);
+        let [first, end] = [(numbers * size).floor(), ((numbers + 1.0) * size).ceil()]
+            .map(|offset| (start + offset).cast(DType::I64).clamp(0, x.dim(axis + 2)));
+        (first, (end - first).max(0))
+    });
+    let [heights, widths] = spans.map(|(_, lengths)| lengths.reduce(Reduction::Max, &[1]).max(0));
+    // A last pixel that is lower than all stands in for those that a bin lacks.
+    let pixels = x.move_axis(1, 3).merge(0..3);
+    let (nothing, pixels) = (
+        pixels.dim(0),
+        pixels.pad_axis(0, Dim::ZERO, Dim::ONE, f64::NEG_INFINITY),
+    );
+    let shape = [count.clone(), bins[0].into(), bins[1].into(), x.dim(1)];
+    let mut y = tracer
+        .number(x.dtype(), f64::NEG_INFINITY)
+        .broadcast_to(&shape);
+    if count != 0 {
+        y = fold_ragged(heights * widths, y, |y, regions, numbers| {
+            let chosen = |values: Value<'a>| values.gather(0, regions.min(&count - 1));
+            let width = chosen(widths).max(1);
+            let (mut places, mut is_inside) =
+                (chosen(batch).along(0, 3), tracer.number(DType::Bool, 1.0));
+            for (axis, offset) in [numbers / width, numbers % width].into_iter().enumerate() {
+                let [first, lengths] =
+                    [spans[axis].0, spans[axis].1].map(|span| chosen(span).unsqueeze(2 - axis));
+                places = places * x.dim(axis + 2) + first + offset.along(0, 3);
+                is_inside = is_inside & offset.along(0, 3).less(lengths);
+            }
+            let samples = pixels.gather(0, places.only_if(is_inside, &nothing));
+            Ok(y.scatter(regions, samples, Some(Reduction::Max)))
+        })?;
     }
-    Ok(y.replace_if(y.equal(f64::NEG_INFINITY), 0))
+    Ok(y.replace_if(y.equal(f64::NEG_INFINITY), 0).move_axis(3, 1))
 }
 
 /// TensorFlow's `crop_and_resize`. A region's corners are fractions of the image, and are sampled themselves.

@@ -88,11 +88,20 @@ pub fn interpolate<'a>(
             .collect();
     }
     let pixels = images.merge(0..images.last_axis());
-    let term = |Tap { places, weights }: &Tap<'a>| {
-        weighted(
-            pixels.gather(0, *places).upcast(),
-            weights.unsqueeze(weights.rank()),
-        )
+    // If most pixels are read, it pays to copy them with their channels together. Padding does that, and
+    // adds a pixel of zeros to stand in for those that have no weight.
+    let (count, reads) = (pixels.dim(0), corners[0].places.count() * corners.len());
+    let copy = (images.tracer.less(&count, reads)).then(|| pixels.resized(0, &count + 1));
+    let term = |&Tap { places, weights }: &Tap<'a>| {
+        let column = weights.unsqueeze(weights.rank());
+        match copy {
+            Some(copy) => {
+                copy.gather(0, places.replace_if(weights.equal(0), &count))
+                    .upcast()
+                    * column
+            }
+            None => weighted(pixels.gather(0, places).upcast(), column),
+        }
     };
     Ok(corners[1..].iter().fold(term(&corners[0]), |total, next| {
         total.binary(combine, term(next))

@@ -1,53 +1,17 @@
 """Strings, look-up tables and trees beside onnxruntime, at one size and at ten times the work."""
 
 import argparse
-import statistics
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx import helper
 
-from benchmarks.harness import rounds
-from benchmarks.harness.engines import FEWEST_ITERATIONS, Tachylite, call, latencies
-from benchmarks.harness.results import figure, table
-from testdata.data_sets import Array, Arrays, DataSet, Oracle
+from benchmarks.harness import two_sizes
+from benchmarks.harness.two_sizes import Problem, node
+from testdata.data_sets import Array
 
 RANDOM = np.random.default_rng(0)
-
-SCALES = (1, 10)
-
-OPSETS = {"": 21, "ai.onnx.ml": 3, "com.microsoft": 1}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Nodes that give the last one's outputs. The first axis of each input is dynamic."""
-
-    nodes: list[onnx.NodeProto]
-    inputs: Arrays
-
-    def model(self) -> onnx.ModelProto:
-        inputs = [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(array.dtype), ["rows", *array.shape[1:]]
-            )
-            for name, array in self.inputs.items()
-        ]
-        outputs = [onnx.ValueInfoProto(name=name) for name in self.nodes[-1].output]
-        graph = helper.make_graph(self.nodes, "main", inputs, outputs)
-        opsets = [helper.make_opsetid(*opset) for opset in OPSETS.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
-
-
-def node(operator: str, inputs: str, outputs: str, **attributes: Any) -> onnx.NodeProto:  # noqa: ANN401
-    domain, _, name = operator.rpartition(".")
-    return helper.make_node(name, inputs.split(), outputs.split(), domain=domain, **attributes)
 
 
 def words(numbers: Array) -> Array:
@@ -189,47 +153,7 @@ PROBLEMS: dict[Callable[[int], Problem], str] = {
 }
 
 
-def measure(problem: Problem, given: argparse.Namespace, folder: Path) -> list[str]:
-    """Checks Tachylite's outputs, and gives both engines' times and their ratio."""
-    model, data_set = folder / "model.onnx", DataSet(folder / "test_data_set_0")
-    onnx.save(problem.model(), model)
-    Oracle(model).record(data_set, problem.inputs)
-    options = ("--target=cpu", *rounds.cpu_options(given))
-    call([str(given.tachylite), "test", str(folder), *options], given.timeout)
-
-    engine = Tachylite(given.tachylite, model, options, True, False, given.timeout)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = given.threads
-    peer = onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
-    ours, theirs = [], []
-    for _ in range(given.rounds):
-        ours.append(engine.time(data_set, given.seconds)["median_ms"])
-        turn = latencies(lambda: peer.run(None, problem.inputs), given.seconds, FEWEST_ITERATIONS)
-        theirs.append(statistics.median(turn))
-    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
-    return [figure(statistics.median(values)) for values in (ours, theirs, ratios)]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="cargo xtask bench host_kernels", description=__doc__)
-    rounds.add_arguments(parser)
-    parser.set_defaults(seconds=0.3, threads=1)
-    names = [make.__name__ for make in PROBLEMS]
-    parser.add_argument("--problems", nargs="+", choices=names, default=names)
-    parser.add_argument("--folder", help=argparse.SUPPRESS)
-    given = parser.parse_args()
-
-    rows = []
-    for make, title in PROBLEMS.items():
-        if make.__name__ in given.problems:
-            rows.append([title])
-            for scale in SCALES:
-                with tempfile.TemporaryDirectory() as folder:
-                    rows[-1] += measure(make(scale), given, Path(folder))
-            rounds.progress(" | ".join(rows[-1]))
-    columns = ["onnxruntime", "ratio"]
-    print(table(["work", "ms", *columns, "ten times, ms", *columns], rows))
-
-
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(prog="cargo xtask bench host_kernels", description=__doc__)
+    titles = {make.__name__: title for make, title in PROBLEMS.items()}
+    two_sizes.run(parser, {make.__name__: make for make in PROBLEMS}, titles, seconds=0.3)

@@ -100,7 +100,7 @@ class Tachylite:
 
     def time(self, data_set: DataSet, seconds: float, *extra: str) -> Timing:
         copy = "on" if self.offload_copy else "off"
-        pace = (f"--warm-up={WARM_UP_SECONDS}", f"--seconds={seconds}")
+        pace = (f"--warm-up={min(WARM_UP_SECONDS, seconds)}", f"--seconds={seconds}")
         timing: Timing = json.loads(
             self._call("perf", data_set, "--json", f"--offload-copy={copy}", *pace, *extra)
         )

@@ -1,0 +1,344 @@
+"""Each operator beside onnxruntime, at a realistic size and at ten times that."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import two_sizes
+from benchmarks.harness.two_sizes import Problem, node
+from testdata.data_sets import Array
+
+RANDOM = np.random.default_rng(0)
+
+
+@dataclass(frozen=True)
+class Data:
+    """An input whose first axis grows with the scale. Its elements are uniform in a range."""
+
+    shape: tuple[int, ...]
+    dtype: type = np.float32
+    low: float = -1
+    high: float = 1
+
+    def draw(self, scale: int = 1) -> Array:
+        shape = (self.shape[0] * scale, *self.shape[1:])
+        return np.asarray(RANDOM.uniform(self.low, self.high, shape).astype(self.dtype))
+
+
+def real(*shape: int) -> Data:
+    return Data(shape)
+
+
+def positive(*shape: int) -> Data:
+    return Data(shape, np.float32, 0.1, 1)
+
+
+def index(limit: int, *shape: int, dtype: type = np.int64) -> Data:
+    return Data(shape, dtype, 0, limit)
+
+
+def codes(*shape: int) -> Data:
+    return index(256, *shape, dtype=np.uint8)
+
+
+def truth(*shape: int) -> Callable[[int], Array]:
+    return lambda scale: real(*shape).draw(scale) > 0
+
+
+def texts(count: int) -> Callable[[int], Array]:
+    numbers = index(1000, count, 8)
+    return lambda scale: np.array([" ".join(map(str, row)) for row in numbers.draw(scale)], object)
+
+
+def boxes(count: int, side: float, batch: bool = False) -> Callable[[int], Array]:
+    """Corners of boxes that span up to a quarter of a side, perhaps after a batch index."""
+
+    def draw(scale: int) -> Array:
+        starts, sizes = RANDOM.random((2, count * scale, 2), np.float32) * side / 4
+        return np.hstack([np.zeros_like(starts[:, :batch]), 3 * starts, 3 * starts + sizes])
+
+    return draw
+
+
+def weights(*shape: int) -> Array:
+    return np.asarray(real(*shape).draw() / np.float32(np.sqrt(shape[-1])))
+
+
+def fixed(data: Data) -> Callable[[int], Array]:
+    """An input that does not grow."""
+    return lambda _: data.draw()
+
+
+def problem(
+    operator: str, operands: tuple[Any, ...], attributes: dict[str, Any], scale: int
+) -> Problem:
+    """`Data` and functions of the scale are inputs, `None` is left out, and the rest constants."""
+    inputs, constants, names = {}, {}, []
+    for position, operand in enumerate(operands):
+        names.append("-" if operand is None else f"x{position}")
+        if isinstance(operand, Data) or callable(operand):
+            inputs[names[-1]] = getattr(operand, "draw", operand)(scale)
+        elif operand is not None:
+            array = np.asarray(operand)
+            constants[names[-1]] = array.astype(np.float32) if array.dtype == float else array
+    rest = dict(attributes)
+    outputs, opset = " ".join("yzuv"[: rest.pop("outputs", 1)]), rest.pop("opset", 21)
+    tolerance = rest.pop("tolerance", ("--atol=1e-3",))
+    only = node(operator, " ".join(names), outputs, **rest)
+    return Problem([only], inputs, constants, opset, tolerance)
+
+
+PROBLEMS: dict[str, Callable[[int], Problem]] = {}
+
+
+def add(names: str, *operands: Any, **attributes: Any) -> None:  # noqa: ANN401
+    """A problem for each name, which is an operator and perhaps, after a slash, a variant."""
+    domain = attributes.pop("domain", "")
+    for name in names.split():
+        operator = domain + name.partition("/")[0]
+        PROBLEMS[name] = partial(problem, operator, operands, attributes)
+
+
+microsoft, classical = partial(add, domain="com.microsoft."), partial(add, domain="ai.onnx.ml.")
+
+X, POSITIVE, INTEGERS = real(128, 768), positive(128, 768), Data((128, 768), np.int32, 1, 999)
+IMAGE, TOKENS, HEADS, TABLE = (
+    real(1, 32, 56, 56),
+    real(1, 128, 768),
+    real(1, 12, 128, 64),
+    real(1000, 64),
+)
+CHANNELS, FEATURES, KERNEL = positive(32).draw(), weights(768), weights(32, 32, 3, 3)
+U8, I8 = (0.02, np.uint8(128)), (0.02, np.int8(0))
+MATRIX_CODES = Data((768, 256), np.int8, -64, 64).draw()
+# A quantised tie may round either way, and integers are compared exactly.
+ROUNDED, WHOLE = {"tolerance": None}, {"tolerance": ("--whole",)}
+
+# Elementwise.
+add("Abs Acos Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid", X)
+add("HardSwish IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh", X)
+add("Softplus Softsign Tan Tanh ThresholdedRelu Dropout Identity", X)
+add("Swish", X, opset=24)
+add("Log Reciprocal Sqrt", POSITIVE)
+add("Acosh", replace(X, low=1, high=9))
+add("Add Sub Mul Div Pow Max Min Mean Sum PRelu", POSITIVE, X)
+add("Equal Greater GreaterOrEqual Less LessOrEqual", X, X)
+add("Add/i32 Div/i32 Mod BitwiseAnd BitwiseOr BitwiseXor", INTEGERS, INTEGERS)
+add("Mod/f32", X, POSITIVE, fmod=1)
+add("BitwiseNot", INTEGERS)
+add("BitShift", codes(128, 768), np.uint8(3), direction="RIGHT")
+add("And Or Xor", truth(128, 768), truth(128, 768))
+add("Not", truth(128, 768))
+add("Where", truth(128, 768), X, X)
+add("Clip", X, -0.5, 0.5)
+add("Cast", X, to=10)
+add("Cast/i64", X, to=7)
+add("CastLike", INTEGERS, 0.0)
+microsoft("FastGelu BiasGelu", X, FEATURES)
+microsoft("QuickGelu", X)
+
+# Reductions and norms.
+for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"):
+    add(f"Reduce{name}", POSITIVE, [1])
+add("ReduceSum/columns ReduceMax/columns", X, [0])
+add("ArgMax ArgMin Softmax LogSoftmax Hardmax LpNormalization", X, axis=1)
+add("ArgMax/channels Softmax/channels", IMAGE, axis=1)
+add("CumSum", X, 1)
+add("CumSum/columns", X, 0)
+add("CumProd", POSITIVE, 1, opset=26)
+add("TopK", real(4, 32000), [50], outputs=2)
+add("TopK/all", real(16, 4096), [4096], outputs=2)
+add("LayerNormalization SimplifiedLayerNormalization", X, FEATURES)
+add("RMSNormalization", X, FEATURES, opset=23)
+add("BatchNormalization", IMAGE, *[CHANNELS] * 4)
+add("InstanceNormalization", IMAGE, CHANNELS, CHANNELS)
+add("GroupNormalization", IMAGE, CHANNELS, CHANNELS, num_groups=8)
+add("MeanVarianceNormalization", IMAGE)
+add("LRN", IMAGE, size=5)
+add("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", X, index(768, 128))
+microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization", TOKENS, TOKENS, FEATURES)
+
+# Moving elements.
+add("Concat", X, X, axis=1)
+add("Split", X, axis=1, num_outputs=3, outputs=3)
+add("Slice", X, [1], [700], [1], [2])
+add("Transpose", X)
+add("Transpose/heads", HEADS, perm=[0, 2, 1, 3])
+add("Transpose/channels", IMAGE, perm=[0, 2, 3, 1])
+add("Reshape", X, [-1, 64])
+add("Flatten", IMAGE)
+add("Squeeze", real(128, 1, 768), [1])
+add("Unsqueeze", X, [1])
+add("Expand", real(128, 1), [1, 768])
+add("Tile", real(128, 96), [1, 8])
+add("Trilu EyeLike", X)
+add("DepthToSpace SpaceToDepth", IMAGE, blocksize=2)
+for mode in ("constant", "reflect", "edge", "wrap"):
+    add(f"Pad/{mode}", IMAGE, [0, 0, 2, 2] * 2, mode=mode)
+add("CenterCropPad", IMAGE, [48, 64], axes=[2, 3])
+add("ReverseSequence", real(8, 128, 96), index(128, 8), batch_axis=0, time_axis=1)
+add("Gather", weights(5000, 768), index(5000, 128))
+add("Gather/columns", X, index(768, 512).draw(), axis=1)
+add("GatherElements", X, index(768, 128, 768), axis=1)
+add("GatherND", fixed(X), index(128, 20000, 2))
+add("ScatterElements", X, index(768, 128, 96), real(128, 96), axis=1, reduction="add")
+add("ScatterND", TABLE, index(1000, 2000, 1), real(2000, 64), reduction="add")
+add("TensorScatter", HEADS, real(1, 12, 1, 64), index(128, 1), opset=24)
+add("OneHot", index(768, 128), 768, [0.0, 1.0])
+add("OneHot/channels", index(21, 1, 64, 64), 21, [0.0, 1.0], axis=1)
+add("ConstantOfShape", lambda scale: np.array([128 * scale, 768]))
+add("Range", 0, lambda scale: np.array(100_000 * scale), 1)
+add("NonZero", truth(128, 768))
+add("Compress", TABLE, truth(1000), axis=0)
+add("Compress/flat", X, truth(128 * 768))
+add("Unique", index(5000, 20000), outputs=4)
+
+# Products, windows and images.
+add("MatMul Gemm", X, weights(768, 256))
+add("MatMul/batched", HEADS, real(1, 12, 64, 128))
+add("Einsum", HEADS, HEADS, equation="bhqd,bhkd->bhqk")
+add("Det", real(100, 8, 8))
+add("Det/large", replace(real(1, 64, 64), low=-0.3, high=0.3))
+add("Conv ConvTranspose", IMAGE, KERNEL)
+add("Conv/depthwise", IMAGE, weights(32, 1, 3, 3), group=32)
+add("Conv/1d", real(1, 64, 1000), weights(64, 64, 5))
+add("Conv/3d", real(1, 8, 16, 24, 24), weights(16, 8, 3, 3, 3))
+add("ConvTranspose/strided", IMAGE, weights(32, 16, 4, 4), strides=[2, 2])
+add("DeformConv", IMAGE, KERNEL, real(1, 18, 54, 54), opset=22)
+add("MaxPool AveragePool LpPool", IMAGE, kernel_shape=[3, 3], strides=[2, 2])
+add("MaxPool/indices", IMAGE, kernel_shape=[2, 2], strides=[2, 2], outputs=2)
+add("GlobalAveragePool GlobalMaxPool GlobalLpPool", IMAGE)
+add(
+    "MaxUnpool",
+    real(1, 32, 28, 28),
+    lambda scale: np.arange(scale * 32 * 28 * 28).reshape(-1, 32, 28, 28) * 4,
+    kernel_shape=[2, 2],
+    strides=[2, 2],
+)
+add("Col2Im", real(1, 16 * 9, 30 * 30), [32, 32], [3, 3])
+for mode in ("nearest", "linear", "cubic"):
+    add(f"Resize/{mode}", IMAGE, None, [1.0, 1.0, 2.0, 2.0], mode=mode)
+    add(f"GridSample/{mode}", IMAGE, real(1, 56, 56, 2), mode=mode)
+add("Resize/antialias", real(1, 3, 480, 640), None, [1, 1, 0.3, 0.3], mode="linear", antialias=1)
+add("AffineGrid", real(1, 2, 3), lambda scale: np.array([scale, 3, 224, 224]))
+MAP, BINS = fixed(real(1, 64, 64, 64)), {"output_height": 7, "output_width": 7}
+add("RoiAlign", MAP, boxes(50, 64), index(1, 50), sampling_ratio=2, **BINS)
+add("RoiAlign/adaptive", MAP, boxes(50, 64), index(1, 50), **BINS)
+add("MaxRoiPool", MAP, boxes(50, 64, batch=True), pooled_shape=[7, 7])
+microsoft(
+    "CropAndResize", MAP, boxes(50, 1), index(1, 50, dtype=np.int32), np.array([7, 7], np.int32)
+)
+for name, classes, most in (("", 1, 300), ("/classes", 80, 100)):
+    add(
+        f"NonMaxSuppression{name}",
+        lambda scale: boxes(1000, 640)(scale)[None],
+        lambda scale, classes=classes: RANDOM.random((1, classes, 1000 * scale), np.float32) ** 9,
+        [most],
+        [0.5],
+        [0.25],
+    )
+
+# Signals and sequences.
+add("DFT", real(100, 512, 1), onesided=1)
+add("DFT/400", real(100, 400, 1), onesided=1, **WHOLE)
+add("DFT/long", real(1, 16384, 2), **WHOLE)
+add("STFT", real(1, 16000, 1), 160, positive(400).draw())
+add("HannWindow HammingWindow BlackmanWindow", lambda scale: np.array(2048 * scale))
+add("MelWeightMatrix", 80, lambda scale: np.array(512 * scale), 16000, 0.0, 8000.0)
+for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+    add(name, real(1500, 1, 128), *(weights(1, gates * 128, 128) for _ in "wr"), hidden_size=128)
+add("Attention", HEADS, HEADS, HEADS, is_causal=1, opset=23)
+add("RotaryEmbedding", HEADS, weights(128, 32), weights(128, 32), index(128, 1, 128), opset=23)
+microsoft("Attention/fused", TOKENS, weights(768, 768) / 4, FEATURES, num_heads=4)
+microsoft("MultiHeadAttention", TOKENS, TOKENS, TOKENS, num_heads=12)
+microsoft("DynamicTimeWarping", real(50, 1500))
+microsoft("UnfoldTensor", X, dim=1, size=7)
+microsoft("CDist", real(128, 64), weights(512, 64), metric="sqeuclidean")
+microsoft("Inverse", lambda scale: real(100, 8, 8).draw(scale) + 8 * np.eye(8, dtype=np.float32))
+
+# Quantised.
+add("QuantizeLinear", X, *U8, **ROUNDED)
+add("DequantizeLinear", codes(128, 768), *U8)
+add("DynamicQuantizeLinear", X, outputs=3, **ROUNDED)
+add("MatMulInteger", codes(128, 768), MATRIX_CODES)
+add("QLinearMatMul", codes(128, 768), *U8, MATRIX_CODES, *I8, 1.0, U8[1], **ROUNDED)
+add("ConvInteger", codes(1, 32, 56, 56), codes(32, 32, 3, 3).draw() // 2)
+add(
+    "QLinearConv",
+    codes(1, 32, 56, 56),
+    *U8,
+    (KERNEL * 99).astype(np.int8),
+    *I8,
+    1.0,
+    U8[1],
+    **ROUNDED,
+)
+microsoft("DynamicQuantizeMatMul", X, MATRIX_CODES, 0.002, **WHOLE)
+microsoft(
+    "MatMulNBits",
+    X,
+    codes(256, 24, 16).draw(),
+    weights(256 * 24),
+    K=768,
+    N=256,
+    block_size=32,
+    bits=4,
+)
+microsoft("QLinearAdd QLinearMul", codes(128, 768), *U8, codes(128, 768), *U8, *U8, **ROUNDED)
+microsoft("QLinearSigmoid QLinearLeakyRelu", codes(128, 768), *U8, *U8, **ROUNDED)
+microsoft("QLinearGlobalAveragePool", codes(1, 32, 56, 56), *U8, *U8, **ROUNDED)
+microsoft("QLinearAveragePool", codes(1, 32, 56, 56), *U8, *U8, kernel_shape=[2, 2], **ROUNDED)
+
+# Random.
+add("RandomUniformLike RandomNormalLike Bernoulli", POSITIVE, tolerance=None)
+add("Multinomial", real(4, 32000), tolerance=None)
+add("Multinomial/many", real(4, 1000), sample_size=1000, tolerance=None)
+
+# Strings and classical models. The tables and trees are in `host_kernels`.
+add("StringConcat Equal/strings", texts(1000), texts(1000))
+add("StringSplit", texts(1000), outputs=2)
+add("RegexFullMatch", texts(1000), pattern=r"(\d+ )*1\d*")
+add("Cast/strings", INTEGERS, to=8)
+classical("Binarizer Normalizer", TABLE)
+classical("Scaler", TABLE, offset=weights(64), scale=weights(64))
+classical("Imputer", TABLE, imputed_value_floats=weights(64), replaced_value_float=np.nan)
+classical("ArrayFeatureExtractor", TABLE, index(64, 16).draw())
+classical("FeatureVectorizer", TABLE, TABLE, inputdimensions=[64, 64])
+classical("OneHotEncoder", index(100, 1000), cats_int64s=range(100))
+classical("LinearRegressor", TABLE, coefficients=weights(64), intercepts=[0.5])
+classical(
+    "LinearClassifier",
+    TABLE,
+    coefficients=weights(640),
+    intercepts=weights(10),
+    classlabels_ints=range(10),
+    post_transform="SOFTMAX",
+    outputs=2,
+)
+SUPPORT = {
+    "kernel_type": "RBF",
+    "kernel_params": [0.1, 0.0, 3.0],
+    "support_vectors": real(32000).draw(),
+}
+classical(
+    "SVMRegressor", real(100, 64), coefficients=weights(500), rho=[0.5], n_supports=500, **SUPPORT
+)
+classical(
+    "SVMClassifier",
+    real(100, 64),
+    coefficients=weights(9 * 500),
+    rho=weights(45),
+    vectors_per_class=[50] * 10,
+    classlabels_ints=range(10),
+    outputs=2,
+    **SUPPORT,
+)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="cargo xtask bench operators", description=__doc__)
+    two_sizes.run(parser, PROBLEMS, {}, seconds=0.03, rounds=1, timeout=60)

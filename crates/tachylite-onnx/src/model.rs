@@ -139,6 +139,11 @@ pub(crate) struct NodeDefinition {
 }
 
 impl NodeDefinition {
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        let found = self.attributes.iter().find(|(own, _)| own == name);
+        found.map(|(_, value)| value)
+    }
+
     /// Every value that must be there before the node can run.
     pub fn reads(&self) -> impl Iterator<Item = Slot> {
         (self.inputs.iter().flatten().chain(&self.captures)).copied()

@@ -44,9 +44,12 @@ fn walk(is_counted: bool, start: Message, steps: Vec<Message>) -> Vec<Message> {
     let head = [
         node("Gather", "x,trip", "row"),
         node("Add", "trip,one", "next"),
+        node("Less", "next,count", "has_more"),
+        node("Gather", "row,zero", "first"),
+        node("Equal", "first,first", "is_number"),
         match is_counted {
             true => node("Identity", "go", "again"),
-            false => node("Less", "next,count", "again"),
+            false => node("And", "has_more,is_number", "again"),
         },
     ];
     let body = graph(head.into_iter().chain(steps), "again,new,row");
@@ -129,7 +132,7 @@ fn a_loop_with_a_computed_condition_scans_in_a_few_plans() {
         node("Identity", "zero", "start"),
         vec![node("Identity", "old", "new")],
     );
-    check(graph(nodes, "scanned"), 5, matrix);
+    check(graph(nodes, "scanned"), 3, matrix);
 }
 
 #[test]
@@ -140,7 +143,7 @@ fn a_loop_appends_to_a_sequence_in_a_few_plans() {
             node("SequenceInsert", "longer,row", "new"),
         ]
     };
-    for (is_counted, plans) in [(true, 1), (false, 5)] {
+    for (is_counted, plans) in [(true, 1), (false, 3)] {
         let model = graph(appending(is_counted, twice()), "").sequence_output("last");
         check(model, plans, |rows| {
             sequence(rows.iter().flat_map(|row| [row.clone(), row.clone()]))
@@ -180,11 +183,7 @@ fn a_loop_appends_in_a_branch() {
             "else_branch",
             graph([node("Identity", "old", "same")], "same"),
         );
-    let steps = vec![
-        node("Gather", "row,zero", "first"),
-        node("Cast", "first", "is_kept").int("to", BOOL),
-        branches,
-    ];
+    let steps = vec![node("Cast", "first", "is_kept").int("to", BOOL), branches];
     let mut nodes = appending(false, steps);
     nodes.push(
         node("ConcatFromSequence", "last", "y")
@@ -208,7 +207,7 @@ fn a_loop_may_read_the_sequence_that_it_appends_to() {
         node("SequenceInsert", "longer,earlier", "new"),
     ];
     check(
-        graph(appending(false, steps), "").sequence_output("last"),
+        graph(appending(true, steps), "").sequence_output("last"),
         7,
         |rows| {
             let mut members = Vec::new();
@@ -222,13 +221,41 @@ fn a_loop_may_read_the_sequence_that_it_appends_to() {
 }
 
 #[test]
-fn a_growing_value_and_a_computed_condition_take_a_few_plans() {
-    let grow = node("Concat", "old,row", "new").int("axis", 0);
-    let nodes = walk(false, node("Gather", "x,zero", "start"), vec![grow]);
-    check(graph(nodes.clone(), "last"), 7, |rows| {
-        vector([rows[0].clone(), rows.concat()].concat())
-    });
-    check(graph(nodes, "scanned"), 7, matrix);
+fn a_loop_appends_to_a_tensor_in_a_few_plans() {
+    for (is_counted, plans) in [(true, 1), (false, 3)] {
+        let grow = node("Concat", "old,row", "new").int("axis", -1);
+        let nodes = walk(is_counted, node("Gather", "x,one", "start"), vec![grow]);
+        check(graph(nodes, "last"), plans, |rows| {
+            vector([rows[1].clone(), rows.concat()].concat())
+        });
+    }
+}
+
+#[test]
+fn a_value_that_grows_otherwise_takes_a_few_plans() {
+    let prepending = |is_counted| {
+        let grow = node("Concat", "row,old", "new").int("axis", 0);
+        walk(is_counted, node("Gather", "x,one", "start"), vec![grow])
+    };
+    check(graph(prepending(false), "scanned"), 5, matrix);
+    let model = with_inputs(graph(prepending(true), "last"));
+    let session = Session::new(&model, &only(&Target::cpu())).unwrap();
+    for rows in (130..150).map(rows) {
+        let expected = vector(
+            rows.iter()
+                .rev()
+                .chain([&rows[1]])
+                .flatten()
+                .copied()
+                .collect(),
+        );
+        assert_eq!(
+            tensors(&output(&session, matrix(&rows))),
+            tensors(&expected)
+        );
+    }
+    let plans = session.statistics().plans_compiled;
+    assert!(plans <= 6, "{plans} plans");
 }
 
 #[test]

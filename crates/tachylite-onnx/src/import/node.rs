@@ -185,12 +185,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn attribute(self, name: &str) -> Option<&'a Attribute> {
-        let found = self
-            .definition
-            .attributes
-            .iter()
-            .find(|(own, _)| own == name);
-        found.map(|(_, value)| value)
+        self.definition.attribute(name)
     }
 
     attribute_readers! {

@@ -5,8 +5,7 @@
 use tachylite_frontend::{Iteration, Value};
 use tachylite_ir::{DType, Error, Result, bail};
 
-use super::loops::{Loop, Trip, is_append_only, items};
-use super::sequence::forms;
+use super::loops::{Accumulator, Loop, Trip, items};
 use crate::import::{Item, Node};
 use crate::model::{BodyId, Port};
 
@@ -42,21 +41,42 @@ fn body_of<'a>(node: Node<'a>, carried: usize) -> Result<(BodyId, &'a [Option<Po
 }
 
 pub fn while_loop(node: Node) -> Result<Vec<Item>> {
+    let initial = node.items(2);
+    let body = node.body(body_of(node, 1 + initial.len())?.0);
+    let carried = initial.iter().enumerate();
+    let mut accumulators = Vec::from_iter(
+        carried.filter_map(|(position, initial)| Accumulator::find(node, body, position, initial)),
+    );
+    if let Some(outputs) = run_loop(node, &accumulators, |looped, start| {
+        looped.as_instruction(start)
+    })? {
+        return Ok(outputs);
+    }
+    // A tensor's new parts may differ in shape here, so it is carried whole.
+    accumulators.retain(|accumulator| accumulator.axis.is_none());
+    let outputs = run_loop(node, &accumulators, |looped, start| {
+        looped.trip_by_trip(start).map(Some)
+    })?;
+    Ok(outputs.unwrap_or_default())
+}
+
+/// The outputs of a `Loop`, if `run` gets to its end.
+fn run_loop<'a>(
+    node: Node<'a>,
+    accumulators: &[Accumulator],
+    run: impl FnOnce(&Loop<'a, '_>, &Trip<'a>) -> Result<Option<Trip<'a>>>,
+) -> Result<Option<Vec<Item>>> {
     let mut initial = node.items(2);
     let count = initial.len();
     let (id, declared) = body_of(node, 1 + count)?;
-    let sequences = Vec::from_iter((0..count).filter(|&position| {
-        initial[position].is_sequence() && is_append_only(node, node.body(id), position)
-    }));
-    // Each trip gives only its own new members of those.
-    let take_sequences = |carried: &mut Vec<Item>| {
-        let positions = sequences.iter().enumerate();
-        Vec::from_iter(positions.map(|(taken, position)| carried.remove(position - taken)))
+    let take_accumulators = |carried: &mut Vec<Item>| {
+        let all = accumulators.iter().enumerate();
+        Vec::from_iter(all.map(|(taken, own)| own.new_parts(carried.remove(own.position - taken))))
     };
     let always = node.tracer.number(DType::Bool, 1.0);
     let body = |number, mut carried: Vec<Item>| {
-        for &position in &sequences {
-            carried.insert(position, Item::Sequence([].into()));
+        for accumulator in accumulators {
+            carried.insert(accumulator.position, accumulator.empty(node));
         }
         let inputs = [items(vec![number, always]), carried].concat();
         let mut outputs = node.run_trip(id, number, inputs)?;
@@ -64,26 +84,27 @@ pub fn while_loop(node: Node) -> Result<Vec<Item>> {
         let proceed = node.tensor(&outputs.remove(0));
         Ok(Trip {
             proceed,
-            appended: take_sequences(&mut outputs),
+            appended: take_accumulators(&mut outputs),
             carried: outputs,
             scanned,
         })
     };
-    let limit = node.optional(0).map(|limit| limit.reshape(&[]));
     let looped = Loop {
         node,
-        limit,
+        limit: node.optional(0).map(|limit| limit.reshape(&[])),
         declared,
-        sequences: sequences.len(),
+        accumulators: accumulators.len(),
         body: &body,
     };
-    let heads = take_sequences(&mut initial);
-    let mut end = looped.run(node.optional(1).unwrap_or(always), initial)?;
-    for ((&position, head), tail) in sequences.iter().zip(heads).zip(end.appended) {
-        end.carried
-            .insert(position, forms::joined(node, &[head, tail])?);
+    take_accumulators(&mut initial);
+    let start = Trip::start(node.optional(1).unwrap_or(always), initial);
+    let Some(mut end) = run(&looped, &start)? else {
+        return Ok(None);
+    };
+    for (accumulator, parts) in accumulators.iter().zip(end.appended) {
+        (end.carried).insert(accumulator.position, accumulator.last(node, parts)?);
     }
-    Ok([end.carried, items(end.scanned)].concat())
+    Ok(Some([end.carried, items(end.scanned)].concat()))
 }
 
 /// A setting that `Scan` has for each of its scanned inputs or outputs.
@@ -158,10 +179,12 @@ pub fn scan(node: Node) -> Result<Vec<Item>> {
         node,
         limit: Some(node.tracer.size(DType::I64, &length)),
         declared: body_of(node, states.len())?.1,
-        sequences: 0,
+        accumulators: 0,
         body: &|number, carried| scan_trip(node, &inputs, number, carried),
     };
-    let mut end = looped.run(node.tracer.number(DType::Bool, 1.0), states)?;
+    let start = Trip::start(node.tracer.number(DType::Bool, 1.0), states);
+    let mut end =
+        (looped.as_instruction(&start)?).map_or_else(|| looped.trip_by_trip(&start), Ok)?;
     for (position, output) in end.scanned.into_iter().enumerate() {
         let axis = output.axis(setting(node, "scan_output_axes", position))?;
         let output = directed(node, "scan_output_directions", position, output);

@@ -114,16 +114,19 @@ pub fn tile(node: Node) -> Result<Value> {
 
 pub fn concat(node: Node) -> Result<Value> {
     let axis = node.required("axis", Node::optional_int)?;
-    let mut parts = node.all_inputs();
-    // As in onnxruntime, an empty tensor of any shape stands for nothing beside one that is not
-    // empty. As in PyTorch, an empty vector does so beside any tensor.
+    concatenated(node.all_inputs(), axis)
+}
+
+/// As in onnxruntime, an empty tensor of any shape stands for nothing beside one that is not empty. As in
+/// PyTorch, an empty vector does so beside any tensor.
+pub fn concatenated(mut parts: Vec<Value>, axis: i64) -> Result<Value> {
     let is_empty = |part: &Value| part.shape().contains(&Dim::ZERO);
     if !parts.iter().all(is_empty) {
         parts.retain(|part| !is_empty(part));
     } else if parts.iter().any(|part| part.rank() > 1) {
         parts.retain(|part| part.shape() != [Dim::ZERO]);
     }
-    Ok(node.tracer.concat(&parts, parts[0].axis(axis)?))
+    Ok(parts[0].tracer.concat(&parts, parts[0].axis(axis)?))
 }
 
 pub fn split(node: Node) -> Result<Vec<Value>> {

@@ -13,7 +13,7 @@ use std::cell::Cell;
 use tachylite_frontend::{Dependence, Iteration, Value};
 use tachylite_ir::{DType, Dim, Result, ensure, error};
 
-pub use self::append_only::is_append_only;
+pub use self::append_only::Accumulator;
 use super::sequence::forms;
 use crate::import::{Item, Node};
 use crate::model::Port;
@@ -29,7 +29,7 @@ pub struct Trip<'a> {
     pub proceed: Value<'a>,
     pub carried: Vec<Item>,
     pub scanned: Vec<Value<'a>>,
-    /// The new members of each sequence that is [only appended to](is_append_only).
+    /// The sequence of the new parts of each [`Accumulator`].
     pub appended: Vec<Item>,
 }
 
@@ -39,8 +39,8 @@ pub struct Loop<'a, 'b> {
     pub limit: Option<Value<'a>>,
     /// What the file says of each scanned output of the body.
     pub declared: &'a [Option<Port>],
-    /// How many sequences each trip appends to.
-    pub sequences: usize,
+    /// How many values each trip only appends to.
+    pub accumulators: usize,
     /// Maps the trip number and the carried values.
     pub body: &'b dyn Fn(Value<'a>, Vec<Item>) -> Result<Trip<'a>>,
 }
@@ -49,15 +49,26 @@ pub fn items(values: Vec<Value>) -> Vec<Item> {
     values.into_iter().map(Item::from).collect()
 }
 
-impl<'a> Loop<'a, '_> {
-    pub fn run(&self, proceed: Value<'a>, carried: Vec<Item>) -> Result<Trip<'a>> {
-        let node = self.node;
-        let start = Trip {
+impl<'a> Trip<'a> {
+    pub fn start(proceed: Value<'a>, carried: Vec<Item>) -> Self {
+        Self {
             proceed,
             carried,
             scanned: Vec::new(),
             appended: Vec::new(),
-        };
+        }
+    }
+}
+
+impl<'a> Loop<'a, '_> {
+    fn limit(&self) -> Value<'a> {
+        let endless = || self.node.tracer.size(DType::I64, &i64::MAX.into());
+        self.limit.unwrap_or_else(endless)
+    }
+
+    /// The end of the loop, unless it has to go trip by trip.
+    pub fn as_instruction(&self, start: &Trip<'a>) -> Result<Option<Trip<'a>>> {
+        let node = self.node;
         let fixed = self
             .limit
             .filter(|limit| limit.dependence() == Dependence::Constants);
@@ -65,25 +76,14 @@ impl<'a> Loop<'a, '_> {
             .map(Value::to_int)
             .transpose()?
             .is_some_and(|limit| (1..=SHORT_LOOP).contains(&limit));
-        let end = match node.saved().as_deref() {
+        match node.saved().as_deref() {
             Some([Item::Sequence(state), Item::Sequence(columns)]) => {
-                return self.after_burst(node.tensors(state), &node.tensors(columns));
+                return (self.after_burst(node.tensors(state), &node.tensors(columns))).map(Some);
             }
-            None if !is_short => self.as_instruction(&start)?,
-            _ => None,
-        };
-        end.map_or_else(|| self.trip_by_trip(&start), Ok)
-    }
-
-    fn limit(&self) -> Value<'a> {
-        let endless = || self.node.tracer.size(DType::I64, &i64::MAX.into());
-        self.limit.unwrap_or_else(endless)
-    }
-
-    /// The end of the loop, unless it has to go trip by trip.
-    fn as_instruction(&self, start: &Trip<'a>) -> Result<Option<Trip<'a>>> {
-        let node = self.node;
-        if self.declared.is_empty() && self.sequences == 0 {
+            None if !is_short => {}
+            _ => return Ok(None),
+        }
+        if self.declared.is_empty() && self.accumulators == 0 {
             return node.speculate(|| self.without_columns(start));
         }
         let (limit, may_end_early) = (self.limit().to_dim()?, Cell::new(false));
@@ -91,8 +91,8 @@ impl<'a> Loop<'a, '_> {
         if end.is_some() || !may_end_early.get() {
             return Ok(end);
         }
-        if let Some(end) = node.speculate(|| self.unrolled(start))? {
-            return Ok(Some(end));
+        if node.speculate(|| self.require_short(start))?.is_some() {
+            return Ok(None);
         }
         let first = node.speculate(|| {
             let number = node.tracer.number(DType::I64, 0.0);
@@ -178,7 +178,7 @@ impl<'a> Loop<'a, '_> {
         Ok(self.end(state[0], state.split_off(2), filled.collect()))
     }
 
-    /// What a trip adds to each column: its scanned values, and then its new members of each sequence.
+    /// What a trip adds to each column: its scanned values, and then its new parts of each accumulator.
     fn rows(&self, trip: &Trip<'a>) -> Result<Vec<Value<'a>>> {
         let appended = trip.appended.chunks(1).map(|members| {
             (forms::stacked(self.node, members))

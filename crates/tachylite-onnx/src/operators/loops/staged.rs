@@ -13,9 +13,9 @@ use crate::operators::sequence::forms;
 const TRIPS_PER_STAGE: usize = 64;
 
 impl<'a> Loop<'a, '_> {
-    /// The whole loop in this stage, which spares a graph break, if it is short and the model alone says
-    /// so. Inside another loop a break would come on every trip, so there sizes may say so too.
-    pub(super) fn unrolled(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
+    /// Fails unless the model alone shows that all trips fit in this stage, which spares a graph break.
+    /// Inside another loop a break would come on every trip, so there sizes may show it too.
+    pub(super) fn require_short(&self, start: &Trip<'a>) -> Result<()> {
         let mut progress = self.progress(start);
         for _ in 0..TRIPS_PER_STAGE {
             ensure!(
@@ -25,19 +25,23 @@ impl<'a> Loop<'a, '_> {
                 "the condition is computed"
             );
             if !self.advance(&mut progress)? {
-                return self.finish(progress);
+                return Ok(());
             }
         }
         bail!(Unsupported, "the loop is long")
     }
 
-    pub(super) fn trip_by_trip(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
+    pub fn trip_by_trip(&self, start: &Trip<'a>) -> Result<Trip<'a>> {
         let (node, tracer) = (self.node, self.node.tracer);
         let (mut progress, is_resumed) = (self.progress(start), node.saved().is_some());
         for trips in 0.. {
-            // A body with a graph break would otherwise hand new constants to a new plan at every trip.
-            let should_pause =
-                is_resumed && trips == 1 && progress.has_changing_constants(node, &start.carried);
+            let should_pause = is_resumed
+                && match trips {
+                    // A body with a graph break would hand new constants to a new plan at every trip.
+                    1 => progress.has_changing_constants(node, &start.carried),
+                    2 => self.is_near_limit(&progress)?,
+                    _ => false,
+                };
             let next = match should_pause || trips == TRIPS_PER_STAGE {
                 true => Err(tracer.graph_break()),
                 false => self.advance(&mut progress),
@@ -53,6 +57,19 @@ impl<'a> Loop<'a, '_> {
             }
         }
         self.finish(progress)
+    }
+
+    /// Whether the last trips should go two to a stage. Unrolled, each number of them would need a plan.
+    /// A listed sequence needs one for each stage anyway.
+    fn is_near_limit(&self, progress: &Progress<'a>) -> Result<bool> {
+        let limit = self
+            .limit
+            .filter(|limit| limit.dependence() != Dependence::Constants);
+        let Some(limit) = limit.filter(|_| !progress.carried.iter().any(Item::is_sequence)) else {
+            return Ok(false);
+        };
+        let left = limit.to_dim()? - progress.number.to_dim()?;
+        Ok(self.node.tracer.less(left, TRIPS_PER_STAGE))
     }
 
     /// Where an earlier stage left off, or else the start.
@@ -76,7 +93,7 @@ impl<'a> Loop<'a, '_> {
             proceed: start.proceed,
             carried: start.carried.clone(),
             scanned: vec![Column::default(); self.declared.len()],
-            appended: vec![Column::default(); self.sequences],
+            appended: vec![Column::default(); self.accumulators],
         }
     }
 

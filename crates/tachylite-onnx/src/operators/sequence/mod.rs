@@ -7,7 +7,7 @@ pub mod forms;
 
 use std::rc::Rc;
 
-use tachylite_frontend::{Dependence, Iteration, Value};
+use tachylite_frontend::{Dependence, Iteration, Value, normalize_axis};
 use tachylite_host::ragged;
 use tachylite_ir::{DType, Dim, Result, Scalar, bail, ensure};
 
@@ -136,6 +136,12 @@ pub fn erase(node: Node) -> Result<Item> {
     Ok(Item::Sequence(members.into()))
 }
 
+/// The rows of a tensor, joined along one of their own axes.
+pub fn concat_rows(rows: Value, axis: i64) -> Result<Value> {
+    let axis = normalize_axis(axis, rows.rank() - 1)?;
+    Ok(rows.move_axis(0, axis).merge(axis..axis + 2))
+}
+
 pub fn concat(node: Node) -> Result<Item> {
     let axis = node.required("axis", Node::optional_int)?;
     let (tracer, is_new) = (node.tracer, node.flag("new_axis", false));
@@ -147,14 +153,10 @@ pub fn concat(node: Node) -> Result<Item> {
                 InvalidInput,
                 "the sequence is empty"
             );
-            let axis = if is_new { rows } else { rows.at(0, 0) }.axis(axis)?;
-            let whole = rows.move_axis(0, axis);
-            return Ok(if is_new {
-                whole
-            } else {
-                whole.merge(axis..axis + 2)
-            }
-            .into());
+            return Ok(match is_new {
+                true => rows.move_axis(0, rows.axis(axis)?).into(),
+                false => concat_rows(rows, axis)?.into(),
+            });
         }
         Item::Ragged(parts) => {
             let (kernel, parts) = (

@@ -39,17 +39,27 @@ class Client:
     """For the numbers of a line, as a share of the largest."""
 
 
-def compiled(places: Places, program: str, *arguments: str) -> Client:
-    """A C++ program, linked against onnxruntime's own library."""
+def build(places: Places, program: str, name: str, *options: str) -> Path:
+    """A C++ file, linked against onnxruntime's own library."""
     headers = places.installed / "c-headers/include/onnxruntime/core/session"
-    path = places.scratch / program
+    source, path = HERE / f"cpp/{program}.cc", places.scratch / name
     if not path.exists():
-        source = HERE / f"cpp/{program}.cc"
-        options = ["-std=c++17", "-pthread", f"-I{headers}", *["-O1"] * (program == "calls")]
-        subprocess.run(["c++", *options, source, ONNXRUNTIME, "-o", path], check=True)
+        command = ["c++", "-std=c++17", "-pthread", f"-I{headers}", *options]
+        subprocess.run([*command, source, ONNXRUNTIME, "-o", path], check=True)
+    return path
+
+
+def compiled(places: Places, program: str, *arguments: str | Path) -> Client:
+    options = {"calls": ["-O1"], "custom": ["-Wl,--export-dynamic-symbol=RegisterCustomOps"]}
+    path = build(places, program, program, *options.get(program, []))
     slot = places.scratch / "libonnxruntime.so.1"
     search = os.pathsep.join(filter(None, [str(slot.parent), os.getenv("LD_LIBRARY_PATH")]))
     return Client([path, places.scratch, *arguments], slot, environment={"LD_LIBRARY_PATH": search})
+
+
+def custom(places: Places) -> Client:
+    library = build(places, "custom", "libcustom.so", "-shared", "-fPIC")
+    return compiled(places, "custom", library)
 
 
 def linked_copy(places: Places, name: str, library: str) -> tuple[Path, Path, Path]:
@@ -115,6 +125,7 @@ def exported(places: Places, *names: str) -> list[Path]:
 
 CLIENTS: dict[str, Callable[[Places], Client]] = {
     "cpp": lambda places: compiled(places, "tour"),
+    "custom": custom,
     "genai": lambda places: genai(places, 20, *exported(places, "llama_cpu_f32")),
     "calls": lambda places: compiled(places, "calls", "100000", "200"),
     "node": node,

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-HEADER = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>'
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3, "org.example" : 1]>'
 
 GRAPHS = {
     "relu": "relu (float[4] x) => (float[4] y) { y = Relu(x) }",
@@ -42,6 +42,16 @@ GRAPHS = {
     "endless": """endless (int64 trips, float x) => (float y) { y = Loop(trips, , x)
         <body = step (int64 trip, bool again, float a) => (bool still, float b)
         { still = Identity(again)  b = Cos(a) }> }""",
+    "custom": """custom (float[1] a, float[1] b, int64[n] unread)
+        => (float[1] total, float[1] offset, float[1] half,
+        float[1] ratio, int64[1] whole, string[3] words, int64[1] count)
+        <string[1] word = {"lava"}, float[1] part>
+        { [the_total] total = org.example.Total(a, b, a)
+          [the_offset] offset = org.example.Offset<i = 10, f = 0.5, is = [1, 200],
+            fs = [1.0, 0.25], s = "abc", t = float[1] {3000}>(a)
+          half = org.example.Divide(a)  ratio = org.example.Divide(a, b)
+          integer = Cast<to = 7>(a)  whole = org.example.Divide(integer)
+          words = org.example.Echo(word)  part, count = org.example.Count(a, b) }""",
     "malformed": "malformed (float[4] x) => (float[4] y) { y = Concat(x, x) }",
 }
 

@@ -33,7 +33,7 @@ pub struct Package {
 
 #[derive(Args)]
 pub struct Clients {
-    /// Some of cpp, genai, calls, node, rust, sherpa and smollm [default: all]
+    /// Some of cpp, custom, genai, calls, node, rust, sherpa and smollm [default: all]
     clients: Vec<String>,
 
     /// Then times each under both libraries, in so many rounds

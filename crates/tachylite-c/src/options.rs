@@ -142,10 +142,17 @@ pub fn set_log_function(
     Ok(())
 }
 
-pub fn fix_dim(options: &mut SessionOptions, name: &str, size: i64) -> Result {
+pub fn fix_dim<const IS_DENOTATION: bool>(
+    options: &mut SessionOptions,
+    name: &str,
+    size: i64,
+) -> Result {
     let size = usize::try_from(size)
         .map_err(|_| status!(ORT_INVALID_ARGUMENT, "{name:?} cannot have the size {size}"))?;
-    options.config.dims.insert(name.into(), size);
+    match IS_DENOTATION {
+        true => options.config.denoted_dims.insert(name.into(), size),
+        false => options.config.dims.insert(name.into(), size),
+    };
     Ok(())
 }
 

@@ -65,11 +65,14 @@ pub fn execute<'a>(
     inputs: impl Iterator<Item = (&'a str, &'a Value)> + Clone,
     outputs: &[Wanted],
 ) -> Result<Few<Option<Value>>> {
-    require!(!outputs.is_empty(), "a run needs at least one output");
+    require!(
+        !outputs.is_empty(),
+        "At least one output should be requested."
+    );
     let parameters = control.adapters.iter().flat_map(|adapter| adapter.0.iter());
     let inputs = inputs.chain(parameters.map(|(name, value)| (name.as_str(), value)));
     let engine = engine_for(session, inputs.clone().map(|(name, _)| name))?;
-    let inputs = in_order(engine.inputs(), inputs)?;
+    let inputs = in_order(&engine, inputs)?;
     let select = |output: &Wanted| {
         let position = compat::output_position(&engine, output.name)?;
         let location = match output.tensor() {
@@ -141,11 +144,12 @@ fn engine_for<'a, 'b>(
     session.overriding(overridden).map(Cow::Owned)
 }
 
-/// The facade's view of each input. An optional one may be left out.
+/// The facade's view of each input. One that is optional, or that nothing reads, may be left out.
 fn in_order<'a>(
-    ports: &[Port],
+    engine: &tachylite::Session,
     named: impl Iterator<Item = (&'a str, &'a Value)>,
 ) -> Result<Few<tachylite::Value>> {
+    let ports = engine.inputs();
     let mut given = Few::from_elem(None, ports.len());
     for (index, (name, value)) in named.enumerate() {
         // Most callers keep the model's order, and a language model has many inputs.
@@ -159,14 +163,13 @@ fn in_order<'a>(
         };
         given[position] = Some(value);
     }
-    let lend = |(port, value): (&Port, Option<&Value>)| {
-        require!(
-            value.is_some() || port.is_optional(),
-            "the input {port} is missing"
-        );
-        value.unwrap_or(&Value::Nothing).lend(port)
+    let lend = |(position, (port, value)): (_, (&Port, Option<&Value>))| match value {
+        Some(value) => value.lend(port),
+        None if port.is_optional() => Value::Nothing.lend(port),
+        None => (compat::filler(engine, position))
+            .ok_or_else(|| status!(ORT_INVALID_ARGUMENT, "Missing Input: {port}")),
     };
-    ports.iter().zip(given).map(lend).collect()
+    ports.iter().zip(given).enumerate().map(lend).collect()
 }
 
 /// No output is written until all are known to fit, and until no result lies in the caller's memory,

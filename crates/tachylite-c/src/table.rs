@@ -184,7 +184,8 @@ table! {
         SetSessionLogSeverityLevel: options::set_log_severity,
         SetUserLoggingFunction: options::set_log_function,
         SessionOptionsSetLoadCancellationFlag: options::cancel_load,
-        AddFreeDimensionOverrideByName: options::fix_dim,
+        AddFreeDimensionOverride: options::fix_dim::<true>,
+        AddFreeDimensionOverrideByName: options::fix_dim::<false>,
         AddSessionConfigEntry: options::add_entry,
         HasSessionConfigEntry: options::has_entry,
         GetSessionConfigEntry: options::entry,
@@ -448,7 +449,7 @@ table! {
     without effect {
         EnableTelemetryEvents DisableTelemetryEvents SetLanguageProjection EnableCpuMemArena
         DisableCpuMemArena SetInterOpNumThreads SetSessionLogVerbosityLevel SetDeterministicCompute
-        AddFreeDimensionOverride SetGlobalInterOpNumThreads SetGlobalSpinControl
+        SetGlobalInterOpNumThreads SetGlobalSpinControl
         SetGlobalDenormalAsZero SetGlobalIntraOpThreadAffinity SessionOptionsSetCustomCreateThreadFn
         SessionOptionsSetCustomThreadCreationOptions SessionOptionsSetCustomJoinThreadFn
         SetGlobalCustomCreateThreadFn SetGlobalCustomThreadCreationOptions

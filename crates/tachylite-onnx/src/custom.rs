@@ -40,6 +40,8 @@ pub struct CustomNode {
     pub inputs: Vec<String>,
     /// The names of the outputs.
     pub outputs: Vec<String>,
+    /// The element type of each output, if the model declares it.
+    pub output_types: Vec<Option<DType>>,
     /// The attributes, but for subgraphs.
     pub attributes: BTreeMap<String, CustomAttribute>,
 }

@@ -54,6 +54,18 @@ impl Graph {
         &self.0.inputs
     }
 
+    /// Whether an input is an output, or any node reads it.
+    pub fn uses_input(&self, position: usize) -> bool {
+        let main = &self.0.bodies[self.0.main.0];
+        let read = main.nodes.iter().flat_map(NodeDefinition::reads);
+        (read.chain(main.outputs.iter().copied())).any(|slot| slot == main.inputs[position])
+    }
+
+    /// What named axes of the inputs stand for, such as `DATA_BATCH`, each with the axis's name.
+    pub fn denotations(&self) -> &[(String, String)] {
+        &self.0.denotations
+    }
+
     /// The inputs that have an initializer.
     pub fn defaults(&self) -> impl Iterator<Item = &Port> {
         self.0.defaults.iter().map(|(port, _)| port)

@@ -78,6 +78,8 @@ pub(crate) struct Model {
     pub seed: Option<Slot>,
     /// Whether a sliding KV cache that holds every position grows instead of evicting.
     pub has_growing_caches: bool,
+    /// What named axes of the inputs stand for, such as `DATA_BATCH`, and their names.
+    pub denotations: Vec<(String, String)>,
     /// The outputs that the caller writes over their pasts.
     pub in_place: HashSet<Slot>,
 }

@@ -59,21 +59,19 @@ pub fn functions(functions: Vec<Bound<'_, PyAny>>) -> PyResult<Operators> {
 
 struct Call {
     function: Arc<Py<PyAny>>,
-    /// By default, every output has the type of the first input.
+    /// By default, an output has the type that the model declares, or else that of the first input.
     dtypes: Option<Vec<DType>>,
     node: Node,
 }
 
 impl Call {
     fn dtypes(&self, first_input: Option<DType>) -> tachylite::Result<Vec<DType>> {
-        let like_input = first_input.map(|dtype| vec![dtype; self.node.outputs.len()]);
-        let unknown = || {
-            Error::new(
-                ErrorKind::InvalidInput,
-                "a node with no input needs output_types",
-            )
-        };
-        self.dtypes.clone().or(like_input).ok_or_else(unknown)
+        if let Some(dtypes) = &self.dtypes {
+            return Ok(dtypes.clone());
+        }
+        let declared = self.node.output_types.iter();
+        let dtypes: Option<_> = declared.map(|dtype| dtype.or(first_input)).collect();
+        dtypes.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the operator needs output_types"))
     }
 
     fn call(

@@ -31,6 +31,7 @@ struct Config<'py> {
     threads: i64,
     unoptimized: bool,
     dims: BTreeMap<String, usize>,
+    denoted_dims: BTreeMap<String, usize>,
     initializers: BTreeMap<String, PyRef<'py, Tensor>>,
     external_files: BTreeMap<String, PyBackedBytes>,
     libraries: Vec<PyRef<'py, Library>>,
@@ -55,6 +56,7 @@ fn session_config(object: &Bound<'_, PyAny>) -> PyResult<SessionConfig> {
         threads: config.threads,
         unoptimized: config.unoptimized,
         dims: config.dims,
+        denoted_dims: config.denoted_dims,
         initializers: (config.initializers.into_iter().map(copy)).collect::<PyResult<_>>()?,
         external_files: files
             .map(|(name, bytes)| (name, bytes[..].into()))

@@ -349,3 +349,12 @@ def test_the_optimized_model_is_onnx_or_is_refused(tmp_path):
         options.optimized_model_filepath = str(tmp_path / name)
         with pytest.raises(tachylite.Unsupported, match="optimized_model_filepath"):
             tachylite.InferenceSession(path, options)
+
+
+def test_a_dimension_is_overridden_by_its_denotation(engine):
+    proto = onnx.load_from_string(ADD)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    options = engine.SessionOptions()
+    options.add_free_dimension_override_by_denotation("data_batch", 3)
+    session = engine.InferenceSession(proto.SerializeToString(), options)
+    assert session.get_inputs()[0].shape == [3, 2]

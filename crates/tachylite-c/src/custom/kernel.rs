@@ -41,6 +41,38 @@ impl NodeKernel {
         })
     }
 
+    /// The kernel writes an output as it sees fit, so a wrong guess here would overrun its memory.
+    fn output_type(
+        &self,
+        operator: &Operator,
+        inputs: &[Option<DType>],
+        position: usize,
+    ) -> Result<DType> {
+        let name = &self.node.outputs[position];
+        let own = (operator.outputs.get(position))
+            .ok_or_else(|| invalid(format_args!("the operator has no output for {name:?}")))?;
+        match (own.dtype, self.node.output_types[position]) {
+            (Some(own), Some(declared)) if own != declared => Err(invalid(format_args!(
+                "the output {name:?} is {own}, but is declared as {declared}"
+            ))),
+            (Some(dtype), _) | (_, Some(dtype)) => Ok(dtype),
+            // As in onnxruntime, an output of any type has that of the first input of any type.
+            (None, None) => (inputs.iter().enumerate())
+                .filter(|_| !(own.is_variadic() && operator.has_mixed_outputs))
+                .find_map(|(at, dtype)| {
+                    dtype.filter(|_| {
+                        operator
+                            .inputs
+                            .get(at)
+                            .is_some_and(|own| own.dtype.is_none())
+                    })
+                })
+                .ok_or_else(|| {
+                    invalid(format_args!("the model must declare the type of {name:?}"))
+                }),
+        }
+    }
+
     fn instance(&self, inputs: Vec<Option<DType>>) -> Result<Arc<Instance>> {
         let mut instances = self.instances.lock();
         if let Some(known) = instances.iter().find(|known| known.info.inputs == inputs) {
@@ -55,29 +87,7 @@ impl NodeKernel {
                 names.join(", ")
             )));
         };
-        // An output of any type has that of the first input of any type.
-        let is_open = |&(at, _): &(usize, _)| {
-            operator
-                .inputs
-                .get(at)
-                .is_some_and(|own| own.dtype.is_none())
-        };
-        let open = inputs
-            .iter()
-            .enumerate()
-            .filter(is_open)
-            .find_map(|(_, dtype)| *dtype);
-        let output = |position| {
-            let dtype = operator
-                .outputs
-                .get(position)
-                .and_then(|own| own.dtype.or(open));
-            dtype.ok_or_else(|| {
-                invalid(format_args!(
-                    "the operator gives no type for output {position}"
-                ))
-            })
-        };
+        let output = |position| self.output_type(operator, &inputs, position);
         let instance = Instance::new(KernelInfo {
             outputs: (0..self.node.outputs.len())
                 .map(output)

@@ -116,11 +116,18 @@ fn open(options: &mut SessionOptions, path: &Path) -> Result<Library> {
 fn register(options: &mut SessionOptions, library: &Library, function: &CStr) -> Result {
     type Register =
         unsafe extern "system-unwind" fn(*mut OrtSessionOptions, *const OrtApiBase) -> OrtStatusPtr;
+    let missing = |_| {
+        status!(
+            ORT_FAIL,
+            "Failed to get symbol {}",
+            function.to_string_lossy()
+        )
+    };
     // SAFETY: the header gives the function this signature, and it returns a status of ours or none.
     unsafe {
         let register = library
             .get::<Register>(function.to_bytes_with_nul())
-            .map_err(failure)?;
+            .map_err(missing)?;
         let options = ptr::from_mut(options).cast();
         Status::take(catching(|| register(options, crate::OrtGetApiBase()))?)
     }

@@ -43,6 +43,8 @@ pub struct Operator {
     pub versions: RangeInclusive<i64>,
     pub inputs: Parameters,
     pub outputs: Parameters,
+    /// Whether its variadic outputs may differ in type, so that only the model can tell their types.
+    pub has_mixed_outputs: bool,
 }
 
 // SAFETY: onnxruntime too calls an operator from any thread.
@@ -61,11 +63,17 @@ pub struct Parameter {
     characteristic: c_int,
 }
 
+impl Parameter {
+    pub fn is_variadic(&self) -> bool {
+        self.characteristic == INPUT_OUTPUT_VARIADIC as c_int
+    }
+}
+
 impl Parameters {
     /// A last parameter that is variadic stands for all that follow.
     pub fn get(&self, position: usize) -> Option<Parameter> {
-        let is_variadic = |last: &&Parameter| last.characteristic == INPUT_OUTPUT_VARIADIC as c_int;
-        (self.0.get(position).or(self.0.last().filter(is_variadic))).copied()
+        let rest = self.0.last().filter(|last| last.is_variadic());
+        self.0.get(position).or(rest).copied()
     }
 
     /// Whether a node with these types, and `None` for what it leaves out, may have the operator.
@@ -126,7 +134,10 @@ impl Operator {
             require!(!name.is_null(), "the operator's name is null");
             let first = call!(table, 17, GetStartVersion(table => Table) -> c_int)?;
             let last = call!(table, 17, GetEndVersion(table => Table) -> c_int)?;
+            let is_uniform =
+                call!(table, 14, GetVariadicOutputHomogeneity(table => Table) -> c_int)?;
             Ok(Some(Self {
+                has_mixed_outputs: is_uniform == Some(0),
                 table,
                 domain,
                 name: CStr::from_ptr(name).to_string_lossy().into(),

@@ -121,7 +121,7 @@ fn the_quick_clients_give_onnxruntimes_results() {
         );
     };
     let status = Command::new(python)
-        .args(["-m", "c_clients", "cpp", "genai", "--installed"])
+        .args(["-m", "c_clients", "cpp", "custom", "genai", "--installed"])
         .arg(installed)
         .arg("--library")
         .arg(library())

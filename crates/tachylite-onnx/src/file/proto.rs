@@ -33,6 +33,9 @@ pub struct Graph {
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfo>,
+    /// Each is a [`ValueInfo`]. Only custom operators need them.
+    #[prost(bytes = "bytes", repeated, tag = "13")]
+    pub value_info: Vec<Bytes>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializer: Vec<SparseTensor>,
 }
@@ -267,6 +270,8 @@ pub struct Dimension {
     pub dim_value: Option<i64>,
     #[prost(string, tag = "2")]
     pub dim_param: String,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub denotation: Bytes,
 }
 
 impl Model {

@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
 
-use tachylite_ir::{Constant, Origin, Result, bail, ensure, error};
+use prost::Message;
+use prost::bytes::Bytes;
+use tachylite_ir::{Constant, DType, Origin, Result, bail, ensure, error};
 
 use super::external_data::ExternalData;
 use super::{proto, tensor, topological_sort};
@@ -47,6 +49,7 @@ pub(super) fn resolve<'a>(
         functions: functions.collect(),
         custom,
         imports: &model.opset_import,
+        declared_types: HashMap::new(),
         external_data,
         is_lenient,
         has_passed_over: false,
@@ -79,6 +82,7 @@ pub(super) fn resolve<'a>(
         seed: (definitions.any(operators::lacks_seed)).then(|| resolver.new_slot()),
         has_growing_caches: false,
         in_place: HashSet::new(),
+        denotations: graph.input.iter().flat_map(tensor::denotations).collect(),
         inputs,
         defaults: resolver.defaults,
         outputs,
@@ -161,6 +165,8 @@ struct Resolver<'a> {
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
     custom: &'a CustomOperators,
     imports: &'a [proto::Opset],
+    /// Of the values of the graphs so far, if there are custom operators.
+    declared_types: HashMap<String, DType>,
     external_data: ExternalData<'a>,
     is_lenient: bool,
     has_passed_over: bool,
@@ -251,6 +257,13 @@ impl<'a> Resolver<'a> {
                 Some((tensor::port(input).ok()?, slot))
             });
             self.defaults = defaults.collect();
+        }
+        if !self.custom.is_empty() {
+            let decode = |bytes: &Bytes| proto::ValueInfo::decode(bytes.clone()).ok();
+            let inner = Vec::from_iter(graph.value_info.iter().filter_map(decode));
+            let ports =
+                (inner.iter().chain(&graph.output)).filter_map(|info| tensor::port(info).ok());
+            (self.declared_types).extend(ports.filter_map(|port| Some((port.name, port.dtype?))));
         }
         let outputs: Vec<_> = graph.output.iter().map(|output| &*output.name).collect();
         let id = self.body(scope, inputs, &graph.node, &outputs, frame)?;
@@ -389,11 +402,19 @@ impl<'a> Resolver<'a> {
         };
         let import =
             (self.imports.iter()).find(|opset| domain(&opset.domain) == domain(&node.domain));
+        // A function has names of its own.
+        let declared = |name| {
+            self.declared_types
+                .get(name)
+                .copied()
+                .filter(|_| self.calls.is_empty())
+        };
         let lowering = instantiate(CustomNode {
             name: origin.name.to_string(),
             version: import.map(|opset| opset.version),
             inputs: node.input.clone(),
             outputs: node.output.clone(),
+            output_types: node.output.iter().map(declared).collect(),
             attributes: CustomAttribute::all(attributes)?,
         })?;
         Ok(Some(lowering.into()))

@@ -236,6 +236,19 @@ pub(super) fn sparse(
     Ok(result.freeze().into())
 }
 
+/// The denotation and the name of each axis that has both.
+pub(super) fn denotations(info: &proto::ValueInfo) -> impl Iterator<Item = (String, String)> {
+    let shape = (info.ty.as_ref()).and_then(|ty| ty.tensor_type.as_ref()?.shape.as_ref());
+    (shape.into_iter().flat_map(|shape| &shape.dim))
+        .filter(|dim| !dim.denotation.is_empty() && !dim.dim_param.is_empty())
+        .map(|dim| {
+            (
+                String::from_utf8_lossy(&dim.denotation).into(),
+                dim.dim_param.clone(),
+            )
+        })
+}
+
 pub(super) fn port(info: &proto::ValueInfo) -> Result<Port> {
     let (mut declared, mut containers) = (info.ty.as_ref(), Vec::new());
     while let Some(ty) = declared {

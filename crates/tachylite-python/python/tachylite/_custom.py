@@ -52,7 +52,8 @@ def register_operator(
         name: the operator's name.
         function: takes a node's inputs as read-only arrays, with `None` for one that is left out,
             and its attributes as keywords. It returns an array of any shape, or a tuple of them.
-        output_types: the type of each output. By default, each has the type of the first input.
+        output_types: the type of each output. By default it is the one that the model declares, or
+            else that of the first input.
     """
     names = None if output_types is None else [element_type(it).name for it in output_types]
     REGISTERED[domain, name] = Function((domain, name), function, names)

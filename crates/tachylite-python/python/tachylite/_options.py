@@ -82,6 +82,7 @@ class SessionOptions:
     use_per_session_threads: bool = True
 
     _dims: dict[str, int] = field(default_factory=dict, init=False)
+    _denoted_dims: dict[str, int] = field(default_factory=dict, init=False)
     _entries: dict[str, str] = field(default_factory=dict, init=False)
     _providers: list[Provider] = field(default_factory=list, init=False)
     _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
@@ -94,7 +95,8 @@ class SessionOptions:
         self._dims[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Has no effect: a session compiles for the sizes that it is given."""
+        """The same for the named dimensions that stand for something, such as `DATA_BATCH`."""
+        self._denoted_dims[denotation] = size
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

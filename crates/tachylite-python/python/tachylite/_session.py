@@ -95,6 +95,7 @@ class InferenceSession:
             threads=options.intra_op_num_threads,
             unoptimized=options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL,
             dims=dict(options._dims),
+            denoted_dims=dict(options._denoted_dims),
             initializers={name: to_tensor(it) for name, it in options._initializers.items()},
             external_files=options._external_files,
             libraries=list(options._libraries),

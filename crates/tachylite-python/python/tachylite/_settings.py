@@ -24,6 +24,7 @@ class Config:
     threads: int
     unoptimized: bool
     dims: dict[str, int]
+    denoted_dims: dict[str, int]
     initializers: dict[str, _native.Tensor]
     external_files: dict[str, bytes]
     libraries: list[_native.Library]

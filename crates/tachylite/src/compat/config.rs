@@ -44,6 +44,8 @@ pub struct SessionConfig {
     pub unoptimized: bool,
     /// Sizes for named axes. A name that the model lacks is ignored.
     pub dims: BTreeMap<String, usize>,
+    /// Likewise for named axes by their denotations, such as `DATA_BATCH`, in any case.
+    pub denoted_dims: BTreeMap<String, usize>,
     /// Tensors that replace the model's initializers of the same names.
     pub initializers: Vec<(String, Tensor)>,
     /// The contents of files of external data, by their locations.
@@ -115,7 +117,17 @@ impl SessionConfig {
             options = options.precision(precision);
         }
         let axes = || (model.inputs().iter()).flat_map(|port| port.shape().unwrap_or_default());
-        for (name, &size) in &self.dims {
+        let denotations = model.definition.graph().map(|graph| graph.denotations());
+        let denoted = (denotations.unwrap_or_default().iter()).filter_map(|(denotation, name)| {
+            let mut given = self.denoted_dims.iter();
+            Some((
+                name,
+                given
+                    .find(|(other, _)| other.eq_ignore_ascii_case(denotation))?
+                    .1,
+            ))
+        });
+        for (name, &size) in denoted.chain(&self.dims) {
             if axes().any(|axis| matches!(axis, Extent::Named(other) if other == name)) {
                 options = options.dim(name, size);
             }

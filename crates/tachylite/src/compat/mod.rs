@@ -4,7 +4,9 @@
 mod config;
 mod providers;
 
-use tachylite_ir::{Result, Tensor};
+use std::iter::repeat_n;
+
+use tachylite_ir::{DType, Result, Tensor, TensorMut, element_count};
 use tachylite_target::Cancellation;
 
 pub use self::config::SessionConfig;
@@ -13,7 +15,7 @@ pub use self::providers::{
 };
 use crate::execute::Context;
 pub use crate::session::Location;
-use crate::{Buffer, KernelProfile, Options, Session, Value, arguments, open_target};
+use crate::{Buffer, Extent, KernelProfile, Options, Session, Value, arguments, open_target};
 
 /// The release of onnxruntime whose interface the fronts have.
 pub const VERSION: &str = "1.32.0";
@@ -29,12 +31,25 @@ pub struct RunControl<'a> {
     pub profile: Option<&'a mut Vec<KernelProfile>>,
 }
 
-/// Named values in the order of the session's inputs.
-pub fn in_order(
-    session: &Session,
-    named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
-) -> Result<Vec<Value>> {
-    arguments::in_order(session.inputs(), named)
+/// A value for an input that the caller has left out, if nothing in the model reads it.
+pub fn filler(session: &Session, position: usize) -> Option<Value> {
+    let (port, graph) = (
+        &session.inputs()[position],
+        session.model().definition.graph()?,
+    );
+    if graph.uses_input(position) || !port.containers().is_empty() {
+        return None;
+    }
+    let size = |extent: &Extent| match extent {
+        Extent::Fixed(size) => *size,
+        _ => 0,
+    };
+    let shape = Vec::from_iter(port.shape().unwrap_or_default().iter().map(size));
+    let tensor = match port.dtype().unwrap_or(DType::F32) {
+        DType::String => Tensor::from_strings(&shape[..], repeat_n("", element_count(&shape))),
+        dtype => TensorMut::zeroed(dtype, shape).map(TensorMut::freeze),
+    };
+    tensor.ok().map(Value::Tensor)
 }
 
 /// The position of the output with this name.

@@ -57,6 +57,12 @@ pub(crate) trait Definition: Send + Sync {
         None
     }
 
+    /// The graph, if it is ONNX's.
+    #[cfg(feature = "onnx")]
+    fn graph(&self) -> Option<&tachylite_onnx::Graph> {
+        None
+    }
+
     fn has_custom_operators(&self) -> bool {
         false
     }

@@ -107,6 +107,10 @@ impl Definition for Onnx {
         })
     }
 
+    fn graph(&self) -> Option<&Graph> {
+        Some(&self.graph)
+    }
+
     fn has_custom_operators(&self) -> bool {
         self.graph.has_custom_operators()
     }

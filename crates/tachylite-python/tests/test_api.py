@@ -212,6 +212,10 @@ def test_metadata_and_inferred_shapes(engine):
         (["CPUExecutionProvider"], [{}]),
         ("CPUExecutionProvider",),
         (["nonsense"],),
+        (["CUDAExecutionProvider", "CPUExecutionProvider"], [{"device_id": 0}]),
+        ([("CUDAExecutionProvider", {"device_id": -1})],),
+        ([("CPUExecutionProvider", None)],),
+        ([None],),
     ],
 )
 def test_providers_and_options_that_only_tune_are_taken(engine, tmp_path, arguments):
@@ -358,3 +362,18 @@ def test_a_dimension_is_overridden_by_its_denotation(engine):
     options.add_free_dimension_override_by_denotation("data_batch", 3)
     session = engine.InferenceSession(proto.SerializeToString(), options)
     assert session.get_inputs()[0].shape == [3, 2]
+
+
+def test_none_is_no_entry_of_a_feed(engine):
+    total, _ = engine.InferenceSession(ADD).run(None, {"x": X, "y": None, "absent": None})
+    assert total.tolist() == [[11, 22], [31, 42]]
+
+
+def test_an_array_with_gaps_is_copied_when_it_is_bound(engine):
+    session, array = engine.InferenceSession(ADD), X.copy().T
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", array)
+    binding.bind_output("minus")
+    array[:] = 0
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == (-X.T).tolist()

@@ -120,3 +120,13 @@ def test_a_librarys_failures_are_errors_and_a_saved_model_never_loads_it(tmp_pat
         tachylite.InferenceSession(tmp_path / "model.tachy")
     (ids,) = with_extensions(tachylite, tmp_path / "model.tachy").run(["ids"], {"text": ["cats"]})
     assert ids.tolist() == [2, 6, 7, 3]
+
+
+def test_an_output_has_its_declared_type_and_never_changes_its_kind():
+    tachylite.register_operator("my", "Order", np.argsort)
+    declared = model("(float[2] x) => (int64[2] y) { y = my.Order(x) }", more=MY)
+    (y,) = tachylite.InferenceSession(declared).run(None, {"x": [5, 3]})
+    assert (y.dtype, y.tolist()) == (np.int64, [1, 0])
+    hidden = model("(float[2] x) => (float[2] y) { at = my.Order(x) y = Neg(at) }", more=MY)
+    with pytest.raises(tachylite.Error, match="int64, not f32; output_types"):
+        tachylite.InferenceSession(hidden).run(None, {"x": [5, 3]})

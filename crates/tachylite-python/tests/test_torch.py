@@ -186,3 +186,15 @@ def test_operators_that_pytorch_translates_wrongly_or_not_at_all(sessions):
 def test_what_cannot_be_exported_is_an_error_that_names_it(function, cause):
     with pytest.raises(RuntimeError, match=f"Unsupported: .*{cause}"):
         compiled(function)(torch.eye(3))
+
+
+def test_angles_and_small_logarithms_are_those_of_eager_mode():
+    def function(y, x):
+        return y.atan2(x), torch.complex(x, y).angle(), y.log1p(), y.expm1(), (x > 0) + (y > 0)
+
+    values = torch.tensor([0.0, -0.0, 1e-9, -1e-7, 0.5, -1, 90, torch.inf, -torch.inf, torch.nan])
+    y, x = torch.cartesian_prod(values, values).T.contiguous()
+    expected = function(y, x)
+    torch.testing.assert_close(
+        compiled(function)(y, x), expected, rtol=1e-5, atol=0, equal_nan=True
+    )

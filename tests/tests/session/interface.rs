@@ -27,8 +27,11 @@ fn shapes_are_inferred_where_they_hold_at_any_size() {
         node("Transpose", "x", "turned"),
         node("Shape", "x", "sizes"),
         node("Slice", "x,zero,five", "first_five"),
+        node("Slice", "x,late,end", "tail"),
     ];
-    let graph = graph(nodes, "turned,sizes,first_five")
+    let graph = graph(nodes, "turned,sizes,first_five,tail")
+        .constant("late", integers(&[1], &[400]))
+        .constant("end", integers(&[1], &[i64::MAX]))
         .input("x", FLOAT, &[-1, 3])
         .constant("zero", integers(&[1], &[0]))
         .constant("five", integers(&[1], &[5]));
@@ -38,7 +41,8 @@ fn shapes_are_inferred_where_they_hold_at_any_size() {
         [
             "turned: f32[3, ?]",
             "sizes: i64[2]",
-            "first_five: f32[?, 3]"
+            "first_five: f32[?, 3]",
+            "tail: f32[?, 3]"
         ]
     );
 }

@@ -64,8 +64,10 @@ class IOBinding:
         return self
 
     def bind_cpu_input(self, name: str, arr_on_cpu: object) -> None:
-        """Binds anything that `run` takes."""
+        """Binds anything that `run` takes. An array that is not contiguous is copied now."""
         self._runner.check_inputs([name])
+        if isinstance(arr_on_cpu, np.ndarray):
+            arr_on_cpu = np.asarray(arr_on_cpu, order="C")
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tachylite import _native
 from tachylite._arrays import from_value, to_tensor
@@ -30,10 +31,20 @@ class Function:
         outputs = results if isinstance(results, tuple) else (results,)
         if len(outputs) != len(output_types):
             raise ValueError(f"{len(outputs)} outputs were returned, not {len(output_types)}")
-        return [
-            to_tensor(np.asarray(output).astype(TYPES[name].dtype, casting="same_kind", copy=False))
-            for output, name in zip(outputs, output_types, strict=True)
-        ]
+        return list(map(converted, outputs, output_types))
+
+
+def converted(output: ArrayLike | None, type_name: str) -> _native.Tensor:
+    """A number may change its width, as NumPy's arithmetic widens it, but not its kind."""
+    array, wanted = np.asarray(output), TYPES[type_name].dtype
+    if output is None or (array.size and kind_of(array.dtype) != kind_of(wanted)):
+        given = output if output is None else array.dtype
+        raise TypeError(f"an output is {given}, not {type_name}; output_types can say otherwise")
+    return to_tensor(array.astype(wanted, copy=False))
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    return {"u": "i", "V": "f", "S": "O", "U": "O", "T": "O"}.get(dtype.kind, dtype.kind)
 
 
 REGISTERED: dict[tuple[str, str], Function] = {}

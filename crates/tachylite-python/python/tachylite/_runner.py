@@ -136,7 +136,13 @@ class Runner:
         places: "Sequence[_native.Place] | None" = None,
     ) -> "list[_native.Output]":
         self.survive_fork()
-        variant = self.plain if self.plain.names.issuperset(feed) else self.variant(feed)
+        variant = self.plain
+        if not variant.names.issuperset(feed):
+            # As in onnxruntime, `None` stands for no entry, if the model can do without one.
+            feed = {
+                name: it for name, it in feed.items() if it is not None or name in variant.names
+            }
+            variant = self.variant(feed)
         inputs = variant.in_order(feed)
         try:
             positions = [self.positions[name] for name in names] if names else self.all_positions

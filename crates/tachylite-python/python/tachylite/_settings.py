@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from tachylite import _native
 from tachylite._custom import REGISTERED, Function
-from tachylite._errors import InvalidValue
 from tachylite._options import Provider
 
 TARGETS_ENTRY = "tachylite.targets"
@@ -54,16 +53,21 @@ def target_list(targets: str | Sequence[str] | None) -> str | None:
 def provider_list(
     providers: Sequence[Provider] | None, options: ProviderOptions | None
 ) -> list[tuple[str, dict[str, str]]]:
-    """Each provider with its options. As in onnxruntime, a name that is none means the CPU."""
+    """Each provider with its options. As in onnxruntime, a malformed list means the CPU."""
     providers = [providers] if isinstance(providers, str) else list(providers or ())
-    pairs = [(it, {}) if isinstance(it, str) else it for it in providers]
-    if options and providers:
-        if len(options) != len(providers):
-            raise InvalidValue("provider_options needs one dictionary for each provider")
-        pairs = [(name, {**own, **more}) for (name, own), more in zip(pairs, options, strict=True)]
-    for name, _ in pairs:
-        if not name.endswith("ExecutionProvider"):
-            message = f"{name!r} is not a provider, so the CPU is used; targets= takes targets"
-            warnings.warn(message, stacklevel=3)
-            return [(_native.CPU_PROVIDER, {})]
-    return [(name, {str(key): str(value) for key, value in own.items()}) for name, own in pairs]
+    if not providers:
+        return []
+    try:
+        pairs = zip(providers, options or [{}] * len(providers), strict=True)
+        return [with_options(*pair) for pair in pairs]
+    except (TypeError, ValueError) as cause:
+        message = f"the CPU is used, since the providers {providers} are malformed: {cause}"
+        warnings.warn(message, stacklevel=3)
+        return [(_native.CPU_PROVIDER, {})]
+
+
+def with_options(provider: Provider, more: Mapping[str, object]) -> tuple[str, dict[str, str]]:
+    name, own = (provider, {}) if isinstance(provider, str) else provider
+    if not str(name).endswith("ExecutionProvider"):
+        raise ValueError(f"{name!r} is not a provider; targets= takes targets")
+    return name, {str(key): str(value) for key, value in {**own, **more}.items()}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tachylite_ir::{Result, ensure, error};
+use tachylite_ir::{Result, ensure};
 
 use crate::{Session, Target};
 
@@ -75,15 +75,18 @@ pub(super) fn targets(providers: &[Provider]) -> Result<Option<Vec<Target>>> {
     if first.name == CPU_PROVIDER {
         return Ok(Some(vec![Target::cpu()]));
     }
-    let parse = |text: &String| {
-        (text.parse()).map_err(|_| error!(InvalidInput, "the device_id {text:?} is not a number"))
-    };
-    let device_id = first.options.get("device_id").map_or(Ok(0), parse)?;
     let auto = Target::auto();
     if !auto[0].is_device() {
         tracing::warn!("there is no GPU for {:?}, so the CPU is used", first.name);
-    } else if device_id > 0 {
-        return Ok(Some(vec![Target::gpu_at(device_id), Target::cpu()]));
+        return Ok(Some(auto));
     }
-    Ok(Some(auto))
+    let text = first.options.get("device_id").map_or("0", String::as_str);
+    Ok(Some(match text.parse() {
+        Ok(0) => auto,
+        Ok(device_id) => vec![Target::gpu_at(device_id), Target::cpu()],
+        Err(_) => {
+            tracing::warn!("no GPU has the device_id {text:?}, so the CPU is used");
+            vec![Target::cpu()]
+        }
+    }))
 }

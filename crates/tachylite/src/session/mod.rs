@@ -182,7 +182,7 @@ impl Session {
     }
 
     /// The model's outputs, with any types and sizes that its file leaves out and its operators imply.
-    /// Nothing is inferred if a shape depends on data. The first call traces the model up to three times.
+    /// Nothing is inferred if a shape depends on data. The first call traces the model up to four times.
     pub fn inferred_outputs(&self) -> &[Port] {
         let (source, outputs) = (self.engines[0].source(), self.model.outputs());
         if self.model.flattening().is_some() {

@@ -11,6 +11,10 @@ use crate::{Extent, Port};
 /// What every dynamic axis is, in turn. A model refuses those that are too small or too large for it.
 const TRIAL_SIZES: [usize; 3] = [2, 64, 256];
 
+/// A size of 0 or 1 is traced as a constant, even if it would grow, as the frames of a sound do. So such a
+/// size has to hold at this one too.
+const LONG_TRIAL: usize = 1 << 16;
+
 /// The outputs, with whatever tracing adds to what they declare.
 pub(super) fn infer(source: &dyn Source, inputs: &[Port], outputs: &[Port]) -> Vec<Port> {
     let is_fixed = |port: &Port| Placeholder::new(port, None).is_some();
@@ -19,10 +23,26 @@ pub(super) fn infer(source: &dyn Source, inputs: &[Port], outputs: &[Port]) -> V
         (_, true) => (&TRIAL_SIZES[..1], 1),
         _ => (&TRIAL_SIZES[..], 2),
     };
-    let traces = Vec::from_iter(sizes.iter().filter_map(|&size| trace(source, inputs, size)));
+    let mut traces = Vec::from_iter(sizes.iter().filter_map(|&size| trace(source, inputs, size)));
     if traces.len() < least {
         return outputs.to_vec();
     }
+    let inferred = refine_all(&traces, inputs, outputs);
+    let small_sizes = |ports: &[Port]| {
+        let axes = ports
+            .iter()
+            .flat_map(|port| port.shape().unwrap_or_default());
+        axes.filter(|axis| matches!(axis, Extent::Fixed(0 | 1)))
+            .count()
+    };
+    if sizes.len() == 1 || small_sizes(&inferred) == small_sizes(outputs) {
+        return inferred;
+    }
+    traces.extend(trace(source, inputs, LONG_TRIAL));
+    refine_all(&traces, inputs, outputs)
+}
+
+fn refine_all(traces: &[Module], inputs: &[Port], outputs: &[Port]) -> Vec<Port> {
     let refine = |(position, declared): (usize, &Port)| {
         let types = traces.iter().map(|module| {
             let ty = module.ty(module.outputs()[position]);

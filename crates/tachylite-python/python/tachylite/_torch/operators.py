@@ -49,11 +49,52 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **{operator: functools.partial(scatter, operator) for operator in scatters},
         aten.as_strided.default: as_strided,
         aten.as_strided_scatter.default: as_strided_scatter,
+        aten.atan2.default: atan2,
+        aten.angle.default: angle,
+        aten.log1p.default: log1p,
+        aten.expm1.default: expm1,
+        aten.add.Tensor: add,
         aten.zero.default: torch.zeros_like,
         aten.avg_pool2d.default: average_pool,
         aten.avg_pool3d.default: average_pool,
         aten._transformer_encoder_layer_fwd.default: encoder_layer,
     }
+
+
+def is_negative(x: Tensor) -> Tensor:
+    """True of a negative zero too."""
+    return (x < 0) | (1 / x < 0)
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    ratio = torch.where(x.isinf() & y.isinf(), y.sign() * x.sign(), y / x)
+    base = torch.where((x == 0) & (y == 0), y, ratio).atan()
+    turned = torch.where(is_negative(y), base - torch.pi, base + torch.pi)
+    return torch.where(is_negative(x), turned, base)
+
+
+def angle(z: Tensor) -> object:
+    return atan2(*reversed(torch.view_as_real(z).unbind(-1))) if z.is_complex() else NotImplemented
+
+
+def log1p(x: Tensor) -> Tensor:
+    """Kahan's form, in which the rounding of `1 + x` cancels out. So is `expm1`'s."""
+    total = 1.0 + x
+    return torch.where((total == 1) | (total == torch.inf), x, total.log() * (x / (total - 1)))
+
+
+def expm1(x: Tensor) -> Tensor:
+    power = x.exp()
+    small = torch.where(power == 1, x, (power - 1) * (x / power.log()))
+    return torch.where(x.abs() < 1, small, power - 1)
+
+
+def add(left: Tensor, right: object, alpha: float = 1) -> object:
+    """ONNX does not add booleans."""
+    is_logical = alpha == 1 and all(
+        getattr(it, "dtype", None) == torch.bool for it in (left, right)
+    )
+    return left | right if is_logical else NotImplemented
 
 
 def average_pool(*arguments: object) -> object:

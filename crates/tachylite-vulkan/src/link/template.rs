@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use miniz_oxide::inflate::decompress_to_vec;
 use rspirv::dr::{self, Operand};
 use rspirv::spirv::{Decoration, Op};
 
@@ -11,7 +12,7 @@ use super::Id;
 /// A shader whose hooks are still placeholders.
 pub(crate) struct Template {
     pub name: &'static str,
-    spirv: &'static [u8],
+    deflated: &'static [u8],
     parsed: OnceLock<Parsed>,
 }
 
@@ -28,12 +29,7 @@ macro_rules! template {
     ($name:literal) => {{
         static TEMPLATE: $crate::link::Template = $crate::link::Template::new(
             $name,
-            include_bytes!(concat!(
-                env!("CARGO_MANIFEST_DIR"),
-                "/spirv/",
-                $name,
-                ".spv"
-            )),
+            include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".spv")),
         );
         &TEMPLATE
     }};
@@ -41,17 +37,18 @@ macro_rules! template {
 pub(crate) use template;
 
 impl Template {
-    pub const fn new(name: &'static str, spirv: &'static [u8]) -> Self {
+    pub const fn new(name: &'static str, deflated: &'static [u8]) -> Self {
         Self {
             name,
-            spirv,
+            deflated,
             parsed: OnceLock::new(),
         }
     }
 
     pub(super) fn parsed(&self) -> &Parsed {
         self.parsed.get_or_init(|| {
-            let words: Vec<u32> = bytemuck::pod_collect_to_vec(self.spirv);
+            let spirv = decompress_to_vec(self.deflated).expect("the build compressed it");
+            let words: Vec<u32> = bytemuck::pod_collect_to_vec(&spirv);
             Parsed::new(dr::load_words(words).expect("the embedded SPIR-V is valid"))
         })
     }

@@ -119,6 +119,7 @@ def test_a_kv_cache_may_share_its_past_and_its_present(padding):
             binding.bind_ortvalue_output(present, value)
         tokens = np.random.default_rng(0).standard_normal((batch, 6, 32), np.float32)
         for start, total in itertools.pairwise([0, 3, 4, 5, 6]):
+            binding.bind_output("y")
             binding.bind_cpu_input("x", tokens[:, start:total].copy())
             binding.bind_cpu_input("last", total - 1 - np.array(padding, np.int32))
             binding.bind_cpu_input("total", np.array(total, np.int32))

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, thread};
 
 use tachylite::compare::Tolerance;
-use tachylite::{Options, Session, Target};
+use tachylite::{Options, Reason, Region, Session, Target};
 use tachylite_tests::{
     Sample, Side, announce, backend, gpu, only, oracle, prepared, with_guard_pages,
 };
@@ -72,10 +72,18 @@ fn sampled(sample: Sample) -> Vec<Test> {
     chosen.collect()
 }
 
-/// What a session ran on another target than its first, if anything.
+/// What a session ran on another target than its first, if anything. A little work beside a host kernel
+/// stays on the host by choice.
 fn fallback(session: &Session) -> Option<String> {
     session.plans().iter().find_map(|plan| {
-        let elsewhere = plan.regions().iter().find(|region| region.target_id != 0);
+        let is_by_choice = |region: &Region| {
+            region
+                .reasons
+                .iter()
+                .all(|&(reason, _)| reason == Reason::Island)
+        };
+        let elsewhere =
+            (plan.regions().iter()).find(|region| region.target_id != 0 && !is_by_choice(region));
         let reported = plan.fallbacks().first().map(ToString::to_string);
         reported.or_else(|| elsewhere.map(ToString::to_string))
     })

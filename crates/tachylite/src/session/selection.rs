@@ -1,5 +1,5 @@
-//! Runs that want only some outputs, or only the changed part of some. Each such set has a session of the model pruned to it, which
-//! shares the whole one's targets, weights and plan cache.
+//! Runs that want only some outputs, or only the changed part of some. Each such set has a session of
+//! the model pruned to it, which shares the whole one's targets, weights and plan cache.
 
 use std::sync::Arc;
 
@@ -26,6 +26,10 @@ struct Selection {
 
 /// Where a caller wants an output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(feature = "onnx"),
+    expect(dead_code, reason = "only `compat` chooses")
+)]
 pub enum Location {
     /// On the host, unless a target's offload copy is off.
     Default,

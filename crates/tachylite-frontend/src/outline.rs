@@ -1,4 +1,4 @@
-//! Outlining and dead code elimination: copying the part of a module that some values need.
+//! Outlining: copying the part of a module that some values need.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -40,27 +40,6 @@ pub(crate) fn copy_into(
         }
     }
     Ok(())
-}
-
-/// As [`copy_into`], and makes `outputs` the results.
-fn completed(
-    mut target: Module,
-    mut copies: HashMap<ValueId, ValueId>,
-    source: &Module,
-    values: BTreeSet<ValueId>,
-    outputs: &[ValueId],
-) -> Result<Module> {
-    copy_into(&mut target, &mut copies, source, values, None)?;
-    target.set_outputs(&Vec::from_iter(outputs.iter().map(|output| copies[output])))?;
-    Ok(target)
-}
-
-/// Drops the instructions that only served to work out sizes.
-pub(crate) fn without_dead_code(module: &Module) -> Result<Module> {
-    let roots = [module.parameters(), module.outputs()].concat();
-    let live = needed(module, &roots, |_| false);
-    let pruned = Module::new(module.name());
-    completed(pruned, HashMap::new(), module, live, module.outputs())
 }
 
 /// Whether an instruction may fail a run, and so must be run only where the model runs it.
@@ -109,5 +88,7 @@ pub(crate) fn outline(
             body.parameter(format!("input_{position}"), source.ty(value).clone())?,
         );
     }
-    Ok((completed(body, copies, source, values, outputs)?, captured))
+    copy_into(&mut body, &mut copies, source, values, None)?;
+    body.set_outputs(&Vec::from_iter(outputs.iter().map(|output| copies[output])))?;
+    Ok((body, captured))
 }

@@ -9,7 +9,7 @@ use tachylite_ir::{
 };
 
 use crate::Value;
-use crate::outline::{copy_into, needed, without_dead_code};
+use crate::outline::{copy_into, needed};
 use crate::shape_env::ShapeEnv;
 use crate::symbolic::{Dependence, Known};
 
@@ -95,7 +95,7 @@ impl<'a> Tracer<'a> {
         self.check()?;
         let builder = std::mem::replace(self.env.borrow_mut().hinted()?, Builder::new(""));
         let mut stage = builder.finish(outputs)?;
-        stage.module = without_dead_code(&stage.module)?;
+        stage.module.remove_dead_code();
         Ok(stage)
     }
 

@@ -79,9 +79,9 @@ impl ShapeEnv {
 
     /// The dim without the symbols that have been eliminated.
     pub fn resolve(&self, dim: &Dim) -> Dim {
-        match self.replacements.is_empty() {
-            true => dim.clone(),
-            false => dim.substitute(&|symbol| self.replacements.get(&symbol).cloned()),
+        match dim.mentions(&|symbol| self.replacements.contains_key(&symbol)) {
+            true => dim.substitute(&|symbol| self.replacements.get(&symbol).cloned()),
+            false => dim.clone(),
         }
     }
 

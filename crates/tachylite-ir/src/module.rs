@@ -159,6 +159,34 @@ impl Module {
         Ok(())
     }
 
+    /// Drops the instructions that no output depends on, and renumbers the rest. Parameters stay, since
+    /// arguments bind by position, and so does [`Op::Compress`], whose symbol others may use.
+    pub fn remove_dead_code(&mut self) {
+        let mut is_live = vec![false; self.len()];
+        for root in self.outputs.iter().chain(&self.parameters) {
+            is_live[root.index()] = true;
+        }
+        for (value, instruction) in self.iter().rev() {
+            is_live[value.index()] |= matches!(instruction.op, Op::Compress { .. });
+            if is_live[value.index()] {
+                (instruction.inputs.iter()).for_each(|input| is_live[input.index()] = true);
+            }
+        }
+        let number = |live: &mut u32, &is_live: &bool| {
+            Some(ValueId(std::mem::replace(live, *live + u32::from(is_live))))
+        };
+        let numbers = Vec::from_iter(is_live.iter().scan(0, number));
+        let mut is_live = is_live.into_iter();
+        self.instructions.retain(|_| is_live.next() == Some(true));
+        let inputs = self
+            .instructions
+            .iter_mut()
+            .flat_map(|each| &mut each.inputs);
+        for value in inputs.chain(&mut self.parameters).chain(&mut self.outputs) {
+            *value = numbers[value.index()];
+        }
+    }
+
     fn get(&self, value: ValueId) -> Result<&Instruction> {
         (self.instructions.get(value.index()))
             .ok_or_else(|| error!(InvalidModel, "{value} is not defined"))
@@ -204,6 +232,11 @@ impl Module {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (ValueId, &Instruction)> {
         let numbered = self.instructions.iter().enumerate();
         numbered.map(|(index, instruction)| (ValueId(index as u32), instruction))
+    }
+
+    /// The modules nested in the instructions, to be replaced by ones of the same types.
+    pub fn modules_mut(&mut self) -> impl Iterator<Item = &mut Arc<Self>> {
+        (self.instructions.iter_mut()).flat_map(|instruction| instruction.op.modules_mut())
     }
 
     /// The parameters in order.

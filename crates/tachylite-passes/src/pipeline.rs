@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use tachylite_ir::{Error, Module, Result, bail, verify};
+use tachylite_ir::{Error, Instruction, Module, Op, Result, bail, verify};
 
 use crate::fuse::make_separate_kernels;
+use crate::quantized::is_byte;
 use crate::{
     Limits, decompose, eliminate_dead_code, fold_conv_scales, fuse, fuse_projections, hoist_slices,
     lower_qdq, merge_sibling_matmuls, move_channels_last, recognize_composites, simplify,
@@ -24,7 +25,23 @@ const OPTIONAL: [&str; 9] = [
     "fuse",
 ];
 
-type Pass<'a> = (&'static str, &'a dyn Fn(&Module) -> Result<Module>);
+/// A name, what a module must hold for the pass to have any work, and the pass.
+type Pass<'a> = (&'static str, Trigger, &'a dyn Fn(&Module) -> Result<Module>);
+
+type Trigger = fn(&Instruction) -> bool;
+
+const ANYTHING: Trigger = |_| true;
+const BYTES: Trigger = |each| each.ty.tensors().iter().any(|ty| is_byte(ty.dtype));
+const CONV: Trigger = |each| matches!(each.op, Op::Conv(_));
+const MATMUL: Trigger = |each| matches!(each.op, Op::MatMul { .. });
+const SLICE: Trigger = |each| matches!(each.op, Op::Slice(_));
+const TRANSPOSE: Trigger = |each| matches!(each.op, Op::Transpose(_));
+
+fn holds(module: &Module, trigger: Trigger) -> bool {
+    module.iter().any(|(_, each)| {
+        trigger(each) || (each.op.modules().into_iter()).any(|nested| holds(nested, trigger))
+    })
+}
 
 /// A choice of passes. The default has them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -63,10 +80,10 @@ impl Pipeline {
         self.run(
             module,
             &[
-                ("simplify", &simplify),
-                ("fold-conv-scales", &fold_conv_scales),
-                ("recognize-composites", &recognize_composites),
-                ("narrow-to-slices", &hoist_slices),
+                ("simplify", ANYTHING, &simplify),
+                ("fold-conv-scales", CONV, &fold_conv_scales),
+                ("recognize-composites", ANYTHING, &recognize_composites),
+                ("narrow-to-slices", SLICE, &hoist_slices),
             ],
         )
     }
@@ -80,15 +97,17 @@ impl Pipeline {
         self.run(
             module,
             &[
-                ("decompose", &|module| decompose(module, limits)),
-                ("merge-sibling-matmuls", &merge_sibling_matmuls),
-                ("use-integer-products", &|module| lower_qdq(module, limits)),
-                ("fuse-projections", &|module| {
+                ("decompose", ANYTHING, &|module| decompose(module, limits)),
+                ("merge-sibling-matmuls", MATMUL, &merge_sibling_matmuls),
+                ("use-integer-products", BYTES, &|module| {
+                    lower_qdq(module, limits)
+                }),
+                ("fuse-projections", MATMUL, &|module| {
                     fuse_projections(module, limits)
                 }),
-                ("move-channels-last", &move_channels_last),
-                ("sink-transposes", &sink_transposes),
-                ("make-kernels", &make_kernels),
+                ("move-channels-last", CONV, &move_channels_last),
+                ("sink-transposes", TRANSPOSE, &sink_transposes),
+                ("make-kernels", ANYTHING, &make_kernels),
             ],
         )
     }
@@ -101,7 +120,10 @@ impl Pipeline {
 
     fn run(self, module: &Module, passes: &[Pass<'_>]) -> Result<Module> {
         let mut module = eliminate_dead_code(module)?;
-        for (name, pass) in passes.iter().filter(|(name, _)| self.runs(name)) {
+        for &(name, trigger, pass) in passes {
+            if !self.runs(name) || !holds(&module, trigger) {
+                continue;
+            }
             let (start, before) = (Instant::now(), module.len());
             let in_pass = |error: Error| error.context(format_args!("pass {name}"));
             module = pass(&module).map_err(in_pass)?;

@@ -6,17 +6,17 @@
 //! gives up halfway leaves only dead code, which is eliminated at the end. CSE is by hash-consing:
 //! emitting an instruction that exists already returns the existing one.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use tachylite_ir::{
     Constant, DType, Dim, Instruction, Module, Op, Origin, Reduction, Result, Scalar, ScalarOp,
     Shape, ValueId,
 };
 
-use crate::users::Users;
-use crate::{eliminate_dead_code, simplify};
+use crate::simplify;
 
 /// How deeply rules may recurse through what they emit. A rule that follows a chain of instructions
 /// stops here before the stack runs out, however long the chain is.
@@ -68,11 +68,14 @@ pub(crate) fn rebuild(
 /// The module being rebuilt, which it dereferences to.
 pub(crate) struct Rewriter<'a> {
     original: &'a Module,
-    original_users: Users,
+    /// The number of uses of each original value.
+    original_uses: Vec<usize>,
     rules: &'a [&'a [Rule]],
     module: Module,
     replacements: Vec<ValueId>,
-    emitted: HashMap<(Op, Vec<ValueId>), ValueId>,
+    /// By the hash of an operator and its inputs: the instruction that has them, and what the rules made of
+    /// it. Keys that held both would take a third of a pass to copy and to drop.
+    emitted: HashMap<u64, [ValueId; 2]>,
     /// For each new value, the uses of the original values that it replaces.
     use_counts: Vec<usize>,
     origin: Option<Origin>,
@@ -81,13 +84,16 @@ pub(crate) struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub fn new(original: &'a Module, rules: &'a [&'a [Rule]]) -> Self {
+        let mut original_uses = vec![0; original.len()];
+        let inputs = original.iter().flat_map(|(_, each)| &each.inputs);
+        (inputs.chain(original.outputs())).for_each(|value| original_uses[value.index()] += 1);
         Self {
             original,
-            original_users: Users::new(original),
+            original_uses,
             rules,
             module: Module::new(original.name()),
             replacements: Vec::with_capacity(original.len()),
-            emitted: HashMap::new(),
+            emitted: HashMap::with_capacity(original.len()),
             use_counts: Vec::new(),
             origin: None,
             depth: 0,
@@ -133,7 +139,7 @@ impl<'a> Rewriter<'a> {
     /// Records the replacement of the instruction that was [begun](Self::begin).
     pub fn end(&mut self, value: ValueId, replacement: ValueId) {
         self.replacements.push(replacement);
-        self.use_counts[replacement.index()] += self.original_users.count(value);
+        self.use_counts[replacement.index()] += self.original_uses[value.index()];
     }
 
     /// The replacement of each of these original values.
@@ -145,19 +151,27 @@ impl<'a> Rewriter<'a> {
     /// The new module with these outputs.
     pub fn finish(mut self, outputs: &[ValueId]) -> Result<Module> {
         self.module.set_outputs(outputs)?;
-        eliminate_dead_code(&self.module)
+        self.module.remove_dead_code();
+        Ok(self.module)
     }
 
     /// Adds an instruction, applying CSE and the rules, and returns the value that results.
     pub fn emit(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
-        let key = (op.into(), inputs.to_vec());
-        if let Some(&known) = self.emitted.get(&key) {
-            return Ok(known);
+        let op = op.into();
+        // Different constants may have one hash, so a key that is taken leads on to the next.
+        let mut key = self.emitted.hasher().hash_one((&op, inputs));
+        while let Some(&[known, result]) = self.emitted.get(&key) {
+            if self[known].inputs == inputs && self[known].op == op {
+                return Ok(result);
+            }
+            key = key.wrapping_add(1);
         }
-        let mut value = self.append(key.0.clone(), inputs)?;
-        if matches!(key.0, Op::Parameter { .. }) || !key.0.is_pure() {
-            return Ok(value);
+        let is_unique = matches!(op, Op::Parameter { .. }) || !op.is_pure();
+        let appended = self.append(op, inputs)?;
+        if is_unique {
+            return Ok(appended);
         }
+        let mut value = appended;
         if self.depth < MAX_DEPTH {
             self.depth += 1;
             let mut rules = self.rules.iter().copied().flatten();
@@ -165,7 +179,10 @@ impl<'a> Rewriter<'a> {
             self.depth -= 1;
             value = found.transpose()?.unwrap_or(value);
         }
-        self.emitted.insert(key, value);
+        while self.emitted.contains_key(&key) {
+            key = key.wrapping_add(1);
+        }
+        self.emitted.insert(key, [appended, value]);
         Ok(value)
     }
 

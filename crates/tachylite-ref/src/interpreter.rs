@@ -12,7 +12,7 @@ use crate::cancellation;
 use crate::compute_type::widened;
 use crate::elementwise::checked;
 use crate::operator::apply;
-use crate::quantized::{dequantize, unpack};
+use crate::quantized::{dequantize, sums_of_codes, unpack};
 use crate::view::{View, scalar};
 
 /// Applies one operator. Gives its result, or the members of its tuple.
@@ -75,6 +75,9 @@ pub(crate) fn constant(root: &Constant) -> Result<View> {
             Contents::Lazy { op, inputs } if is_ready => {
                 let inputs: Vec<_> = inputs.iter().map(|input| values[input]).collect();
                 module.add(op.clone(), &inputs)?
+            }
+            Contents::Lazy { .. } if let Some(sums) = sums_of_codes(constant)? => {
+                module.add(Op::Literal(sums.into()), &[])?
             }
             Contents::Lazy { inputs, .. } => {
                 pending.push((constant, true));

@@ -1,7 +1,8 @@
-//! The values of packed and of quantised constants.
+//! The values of packed and of quantised constants, and the sums of their codes.
 
 use tachylite_ir::{
-    Blockwise, Constant, DType, Op, Quantized, Result, ScalarOp, StorageFormat, Tensor, TensorMut,
+    Blockwise, Constant, Contents, DType, Op, Quantized, Reduction, Result, ScalarOp,
+    StorageFormat, Tensor, TensorMut,
 };
 
 use crate::{cancellation, materialize};
@@ -35,6 +36,56 @@ pub(crate) fn dequantize(quantized: &Quantized) -> Result<Tensor> {
     by_block(elements, shape, quantized.zero_points(), |x, zero| x - zero)?;
     by_block(elements, shape, quantized.scales(), |x, scale| x * scale)?;
     cast(values.freeze().into(), quantized.dtype())
+}
+
+/// The sums of constant bytes along one axis, if the constant is that. Every integer matmul has them for
+/// its zero point, and evaluated step by step they would take longer than all else in compiling it.
+pub(crate) fn sums_of_codes(constant: &Constant) -> Result<Option<Tensor>> {
+    let step = |constant: &Constant| match constant.contents() {
+        Contents::Lazy { op, inputs } => Some((op.clone(), inputs.first()?.clone())),
+        _ => None,
+    };
+    let Some((
+        Op::Reduce {
+            reduction: Reduction::Sum,
+            axes,
+        },
+        widened,
+    )) = step(constant)
+    else {
+        return Ok(None);
+    };
+    let (&[axis], Some((Op::Elementwise(ScalarOp::Cast(DType::I32)), codes))) =
+        (&axes[..], step(&widened))
+    else {
+        return Ok(None);
+    };
+    if !matches!(codes.dtype(), DType::I8 | DType::U8) || codes.count() == 0 {
+        return Ok(None);
+    }
+    let (length, width) = (
+        codes.shape()[axis],
+        codes.shape()[axis + 1..].iter().product(),
+    );
+    // Flipping the sign bit and taking its value off again extends the sign.
+    let sign = if codes.dtype() == DType::I8 { 0x80 } else { 0 };
+    let add =
+        |sum: i32, &code: &u8| sum.wrapping_add(i32::from(code ^ sign).wrapping_sub(sign.into()));
+    let (codes, mut sums) = (
+        materialize(&codes)?,
+        TensorMut::zeroed(DType::I32, constant.shape())?,
+    );
+    let matrices = codes.as_bytes().chunks(length * width);
+    for (matrix, sums) in matrices.zip(sums.as_mut_slice::<i32>()?.chunks_mut(width)) {
+        cancellation::check()?;
+        match sums {
+            [sum] => *sum = matrix.iter().fold(0, add),
+            _ => matrix.chunks(width).for_each(|row| {
+                (sums.iter_mut().zip(row)).for_each(|(sum, code)| *sum = add(*sum, code));
+            }),
+        }
+    }
+    Ok(Some(sums.freeze()))
 }
 
 /// Combines each element with its block's value.

@@ -29,6 +29,16 @@ impl Dim {
         }
     }
 
+    /// Fails if the product of some dims would pass the limit. Only long ones need multiplying to tell.
+    pub(crate) fn check_product<'a>(dims: impl Iterator<Item = &'a Self> + Clone) -> Result<()> {
+        let sum = dims.clone().map(Self::parts).fold(0, usize::saturating_add);
+        let terms = dims.clone().map(|dim| dim.terms().len());
+        match sum <= MAX_DEGREE && terms.fold(sum, usize::saturating_mul) <= MAX_PARTS {
+            true => Ok(()),
+            false => dims.product::<Self>().check_length(),
+        }
+    }
+
     /// The number of terms and factors, at all levels.
     pub(crate) fn parts(&self) -> usize {
         match &self.0 {

@@ -82,8 +82,10 @@ impl Dim {
 
     /// The symbol, if the dim is exactly one symbol.
     pub fn as_symbol(&self) -> Option<Symbol> {
-        match &*self.terms() {
-            [term] if term.coefficient == 1 => term.as_symbol(),
+        match &self.0 {
+            Form::Sum(terms) if terms.len() == 1 && terms[0].coefficient == 1 => {
+                terms[0].as_symbol()
+            }
             _ => None,
         }
     }
@@ -113,6 +115,19 @@ impl Dim {
             }
         }
         symbols
+    }
+
+    /// Whether the dim depends on a symbol that meets a condition.
+    pub fn mentions(&self, condition: &dyn Fn(Symbol) -> bool) -> bool {
+        let Form::Sum(terms) = &self.0 else {
+            return false;
+        };
+        (terms.iter().flat_map(|term| &term.factors)).any(|atom| match atom {
+            Atom::Symbol(symbol) => condition(*symbol),
+            Atom::Quotient(left, right) | Atom::Min(left, right) | Atom::Max(left, right) => {
+                left.mentions(condition) || right.mentions(condition)
+            }
+        })
     }
 
     /// Whether the dim's form alone shows that no sizes make it negative.

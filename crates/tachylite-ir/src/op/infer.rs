@@ -46,8 +46,7 @@ pub(super) fn check_sizes(ty: &TensorType) -> Result<()> {
     let count = constants.fold(1_i64, |count, size| count.saturating_mul(size.max(1)));
     require!(count <= MAX_ELEMENTS, "{ty} has too many elements");
     // Counts are compared by their formulas.
-    let symbolic = ty.shape.iter().filter(|dim| dim.as_constant().is_none());
-    symbolic.product::<Dim>().check_length()
+    Dim::check_product(ty.shape.iter().filter(|dim| dim.as_constant().is_none()))
 }
 
 pub(super) fn check_axis(ty: &TensorType, axis: usize) -> Result<()> {

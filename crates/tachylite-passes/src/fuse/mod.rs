@@ -20,8 +20,8 @@ mod values;
 use tachylite_ir::{Module, Result};
 
 use self::in_place_concat::InPlaceConcats;
+use crate::Limits;
 use crate::users::Users;
-use crate::{Limits, eliminate_dead_code};
 
 /// How large a kernel may grow.
 #[derive(Clone, Copy)]
@@ -65,5 +65,7 @@ fn make_kernels(
     for group in &groups {
         fuser.add(group)?;
     }
-    eliminate_dead_code(&fuser.finish()?)
+    let mut kernels = fuser.finish()?;
+    kernels.remove_dead_code();
+    Ok(kernels)
 }

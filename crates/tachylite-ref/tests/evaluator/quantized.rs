@@ -37,3 +37,14 @@ fn each_code_takes_the_scale_and_zero_point_of_its_block() {
         "f16[] {2296.0}",
     );
 }
+
+#[test]
+fn sums_of_codes_follow_their_axis_and_their_sign() {
+    let sums = |axis: usize, codes: &str| format!("reduce sum axes=[{axis}] (cast i32 ({codes}))");
+    let signed = "i8[2, 2, 2] {-128, 127, -1, 2, 3, -4, 5, 6}";
+    check_constant(&sums(0, signed), "i32[2, 2] {-125, 123, 4, 8}");
+    check_constant(&sums(1, signed), "i32[2, 2] {-129, 129, 8, 2}");
+    check_constant(&sums(2, signed), "i32[2, 2] {-1, 1, -1, 11}");
+    check_constant(&sums(0, "u8[2, 1] {255, 128}"), "i32[1] {383}");
+    check_constant(&sums(0, "u8[0, 2] {}"), "i32[2] {0, 0}");
+}

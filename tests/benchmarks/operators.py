@@ -251,6 +251,29 @@ add("HannWindow HammingWindow BlackmanWindow", lambda scale: np.array(2048 * sca
 add("MelWeightMatrix", 80, lambda scale: np.array(512 * scale), 16000, 0.0, 8000.0)
 for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
     add(name, real(1500, 1, 128), *(weights(1, gates * 128, 128) for _ in "wr"), hidden_size=128)
+for name, x, ways, units in (
+    ("LSTM/step", real(1, 1, 128), 1, 128),
+    ("LSTM/batch", real(50, 32, 128), 1, 128),
+    ("LSTM/wide", real(50, 1, 512), 1, 512),
+    ("LSTM/both", real(128, 1, 256), 2, 128),
+    ("GRU/both", real(128, 1, 112), 2, 56),
+):
+    rows = (4 if name.startswith("LSTM") else 3) * units
+    given = weights(ways, rows, x.shape[2]), weights(ways, rows, units), weights(ways, 2 * rows)
+    states = [fixed(real(ways, x.shape[1], units))] * (rows // units - 2)
+    settings = {"direction": ("forward", "bidirectional")[ways - 1], "hidden_size": units}
+    settings |= {"linear_before_reset": 1} if len(states) == 1 else {}
+    add(name, x, *given, None, *states, outputs=1 + len(states), **settings)
+microsoft(
+    "DynamicQuantizeLSTM",
+    real(50, 1, 512),
+    *(Data((2, 512, 2048), np.int8, -64, 64).draw() for _ in "wr"),
+    *[None] * 5,
+    *(np.full(2, 5e-4), np.zeros(2, np.int8)) * 2,
+    direction="bidirectional",
+    hidden_size=512,
+    tolerance=("--atol=2e-2",),
+)
 add("Attention", HEADS, HEADS, HEADS, is_causal=1, opset=23)
 add("RotaryEmbedding", HEADS, weights(128, 32), weights(128, 32), index(128, 1, 128), opset=23)
 microsoft("Attention/fused", TOKENS, weights(768, 768) / 4, FEATURES, num_heads=4)

@@ -54,6 +54,7 @@ pub use op::composite::Norm;
 pub use op::contraction::{Conv, ConvLayout, Gate, Projection};
 pub use op::fused::{Fused, Operand, Store};
 pub use op::host::{Host, SharedKernel};
+pub use op::recurrent::{Cell, Direction, Recurrent, RecurrentInputs};
 pub use op::reduction::Reduction;
 pub use op::view::Slice;
 pub use op::window::{Padding, Window};

@@ -20,6 +20,7 @@ mod movement;
 mod operator;
 mod projection;
 mod quantized;
+mod recurrent;
 mod reduction;
 mod sorting;
 mod strided;

@@ -7,7 +7,7 @@ use crate::elementwise::{checked, elementwise};
 use crate::view::{View, scalar};
 use crate::{
     attention, cancellation, composite, contraction, fused, interpreter, movement, projection,
-    reduction, sorting,
+    recurrent, reduction, sorting,
 };
 
 /// The operator's result, or the members of its tuple.
@@ -99,6 +99,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         }),
         Op::Attention(attributes) => attention::attention(inputs, attributes, shape),
         Op::PagedAttention(attributes) => attention::paged_attention(inputs, attributes, shape),
+        Op::Recurrent(layer) => recurrent::recurrent(inputs, layer, shape),
         Op::Parameter { .. }
         | Op::GetTupleElem { .. }
         | Op::Fused(_)

@@ -18,6 +18,7 @@ mod paged_attention;
 mod projection;
 mod quantized;
 mod quantized_constants;
+mod recurrent;
 mod reduction;
 mod row_lengths;
 mod scan_and_sort;

@@ -58,5 +58,6 @@ def every_test() -> Iterator[PeerTest]:
         strings.movements,
         strings.texts,
         strings.tables,
+        standard.long_recurrences,
     ):
         yield from group()

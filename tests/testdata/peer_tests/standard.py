@@ -256,3 +256,36 @@ def uneven_regions() -> Iterator[PeerTest]:
     for mode in ("avg", "max"):
         images = np.array([1, 0, 0])
         yield node(f"uneven_{mode}", "RoiAlign", image(), uneven, images, mode=mode, output_width=2)
+
+
+def long_recurrences() -> Iterator[PeerTest]:
+    """Too long to unroll, and with more units than a vector has lanes."""
+
+    def steps(n: int) -> Array:
+        return floats(9 * n, 2, 3)
+
+    states = floats(1, 2, 20), floats(1, 2, 20)
+    hard = {"activations": ["HardSigmoid", "Tanh"], "activation_alpha": [0.2]}
+    variants: list[tuple[str, str, int, tuple[Array, ...], dict[str, Any]]] = [
+        ("RNN", "long", 1, (), {}),
+        ("GRU", "long", 3, states[:1], {"linear_before_reset": 1, "direction": "reverse"}),
+        ("GRU", "hard_gates", 3, (), {**hard, "activation_beta": [0.5]}),
+        ("LSTM", "long_with_peepholes", 4, (*states, floats(1, 60)), {}),
+    ]
+    for operator, name, gates, rest, settings in variants:
+        weights = floats(1, gates * 20, 3), floats(1, gates * 20, 20) / 4, floats(1, gates * 40)
+        outputs = "y,h,c" if gates == 4 else "y,h"
+        given = steps, *weights, None, *rest
+        yield node(name, operator, *given, outputs=outputs, hidden_size=20, **settings)
+    scale, zero = np.array([0.002], np.float32), np.array([120], np.uint8)
+    yield node(
+        "unsigned",
+        "com.microsoft.DynamicQuantizeLSTM",
+        steps,
+        *(codes(np.uint8, 0, 256, 1, depth, 80) for depth in (3, 20)),
+        *(None, None, *states, None),
+        *(scale, zero) * 2,
+        outputs="y,h,c",
+        hidden_size=20,
+        atol=1e-2,
+    )

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tachylite::{Model, Options, Precision, Session, Target, Tensor, Value, onnx};
-use tachylite_tests::onnx_file::{FLOAT, graph, model, node};
+use tachylite_tests::onnx_file::{FLOAT, graph, model, node, open_model};
 use tachylite_tests::{backend, gpu, only, run};
 
 const ATTENTION: &str = "dynamic_batch_and_sequence_self_attention";
@@ -305,5 +305,24 @@ fn the_options_of_version_1_keep_their_meaning() -> Result<()> {
     let input = Tensor::new([1, 2, 2], [5.0_f32, 2.0, 1.0, 4.0])?;
     let outputs = run(&Session::new(&model, &without_a_gpu)?, &[input])?;
     assert_eq!(outputs[0].as_slice::<f32>()?, [3.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_recurrent_layer_runs_in_its_targets_own_way_wherever_it_was_saved() -> Result<()> {
+    let Some(gpu) = gpu() else { return Ok(()) };
+    let inputs =
+        [[2, 1, 1], [1; 3]].map(|shape| Tensor::new(shape, vec![0.5_f32; shape[0]]).unwrap());
+    let layer = open_model([node("RNN", "a,b,b", "y")], 17, &inputs);
+    for (saver, opener, has_kernel) in [(cpu(), only(&gpu), false), (only(&gpu), cpu(), true)] {
+        let session = Session::new(&layer, &saver)?;
+        run(&session, &inputs)?;
+        let opened = Session::new(Model::from_bytes(saved(&session)?)?, &opener)?;
+        let kernels = opened.profile(&inputs.clone().map(Value::from))?;
+        let is_recurrent = kernels
+            .iter()
+            .any(|kernel| kernel.name.starts_with("recurrent"));
+        assert_eq!(is_recurrent, has_kernel);
+    }
     Ok(())
 }

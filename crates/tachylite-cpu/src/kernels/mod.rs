@@ -20,6 +20,7 @@ mod matmul;
 mod naive;
 mod nms;
 mod operand;
+mod recurrent;
 mod reduce;
 mod rowwise;
 mod scatter;
@@ -133,6 +134,7 @@ impl<'a> Kernel<'a> {
             Op::PagedAttention(attention) => Self::new(Fuses::ALL, |binder| {
                 attention::paged::bind(binder, attention)
             }),
+            Op::Recurrent(layer) => Self::new(Fuses::ALL, |binder| recurrent::bind(binder, layer)),
             _ => bail!(
                 Unsupported,
                 "the CPU target has no kernel for {}",
@@ -144,7 +146,9 @@ impl<'a> Kernel<'a> {
 
 /// Succeeds if there are kernels for this operator on these element types.
 pub fn supports(op: &Op, mut dtypes: impl Iterator<Item = DType>) -> Result<()> {
-    if let Some(dtype) = dtypes.find(|&dtype| !ComputeType::exists_for(dtype)) {
+    let is_too_wide = |dtype| dtype == DType::F64 && matches!(op, Op::Recurrent(_));
+    if let Some(dtype) = dtypes.find(|&dtype| !ComputeType::exists_for(dtype) || is_too_wide(dtype))
+    {
         bail!(Unsupported, "the CPU target does not compute with {dtype}");
     }
     // Lowering turns these into expressions, loads and stores.

@@ -13,13 +13,14 @@ use super::gemm::GemmRegistry;
 use super::int4_gemv::Limbs;
 use super::integer::IntegerOp;
 use super::online_softmax::OnlineSoftmax;
+use super::recurrent::{CodeProducts, Gates, Levels};
 use super::requantize::Requantize;
 use super::rowwise::Softmax;
 use super::saturation::{SaturatedBlock, SaturatingWeights};
 use super::winograd::{Planes, WinogradTile};
 use super::{
     channelwise, compressed, copy, depthwise, elementwise, flash_decoding, gemm, gemv, int4_gemv,
-    integer, online_softmax, requantize, rowwise, saturation, winograd,
+    integer, online_softmax, recurrent, requantize, rowwise, saturation, winograd,
 };
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::isa::Isa;
@@ -174,6 +175,9 @@ microkernels! {
         = rowwise::softmax;
     fn attend(segment: &Segment) = flash_decoding::attend;
     fn online_softmax(tile: &OnlineSoftmax) = online_softmax::online_softmax;
+    fn apply_gates(gates: &Gates) = recurrent::apply_gates;
+    fn centered_codes(levels: Levels, values: *const f32, codes: *mut f32, len: usize) = recurrent::centered_codes;
+    fn dequantize_products(products: &CodeProducts) = recurrent::dequantize_products;
     fn normalize(norm: Norm, epsilon: f32, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::normalize;
     fn reduce_rows(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::reduce_rows;

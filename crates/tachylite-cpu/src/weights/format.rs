@@ -1,7 +1,7 @@
 //! The packed formats of weights, and which one a kernel gets. For a convolution that is also the
 //! choice of algorithm.
 
-use tachylite_ir::{Constant, Conv, DType, Fused, Op, Operand, Sizes};
+use tachylite_ir::{Constant, Conv, DType, Fused, Op, Operand, Recurrent, Sizes};
 
 use super::panels::Panels;
 use super::winograd_cost::best_tile;
@@ -53,6 +53,10 @@ impl Format {
         microkernels: &dyn Microkernels,
     ) -> Option<Self> {
         let (anchor, terms) = (fused.anchor.as_ref()?, shape.iter().skip(1).product());
+        if let Op::Recurrent(layer) = anchor {
+            let format = Self::for_recurrent(layer, fused.operands[1].dtype(), microkernels);
+            return format.filter(|_| !shape.contains(&0));
+        }
         let is_float = ComputeType::of(fused.operands[1].dtype()) == ComputeType::F32;
         let (gemms, dtypes) = (
             microkernels.gemms(),
@@ -103,6 +107,24 @@ impl Format {
             }
             _ => None,
         }
+    }
+
+    /// A matrix for each gate, so that a block of units starts a panel in all of them.
+    fn for_recurrent(
+        layer: &Recurrent,
+        weights: DType,
+        microkernels: &dyn Microkernels,
+    ) -> Option<Self> {
+        let gemms = microkernels.gemms();
+        // A shifted input's compensation serves any zero point, and `i16`s are centred and need none.
+        let gemm = match layer.is_quantized {
+            true => (gemms.choose([DType::I8, weights], DType::I32))
+                .filter(|gemm| gemm.is_shifted && !gemm.spec.saturates)
+                .or_else(|| gemms.choose([DType::I16, weights], DType::I32))?,
+            false => gemms.for_floats(DType::F32),
+        };
+        let groups = layer.directions() * layer.cell.gates();
+        Some(Self::Filters { groups, gemm })
     }
 
     /// The GEMM microkernel that the panels are for.

@@ -13,6 +13,6 @@ mod winograd_cost;
 
 pub use self::cache::{Cache, Weight};
 pub use self::format::{Format, Request, is_exact_in_floats};
-pub use self::pack::Packing;
+pub use self::pack::{Packing, low_bits};
 pub use self::panels::Panels;
 pub use self::winograd_cost::{MAX_TILES, tiles_per_chunk};

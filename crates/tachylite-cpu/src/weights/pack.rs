@@ -221,7 +221,7 @@ fn pack_integers(
 }
 
 /// A word whose low 16 bits are those of a small integer. Unlike a cast, this is vectorised.
-fn low_bits(integer: f32) -> u32 {
+pub fn low_bits(integer: f32) -> u32 {
     (integer + (3 << 22) as f32).to_bits()
 }
 

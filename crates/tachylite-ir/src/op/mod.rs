@@ -22,6 +22,7 @@ pub mod fused;
 pub mod host;
 pub mod leaf;
 pub mod movement;
+pub mod recurrent;
 pub mod reduction;
 pub mod sorting;
 pub mod view;
@@ -33,8 +34,8 @@ use std::sync::Arc;
 
 use crate::{
     Attention, Check, Constant, Conv, DType, Dim, Fused, Host, Module, Norm, Padding,
-    PagedAttention, Projection, Reduction, Result, Scalar, ScalarOp, Shape, Slice, Symbol,
-    TensorType, Type, Window, text,
+    PagedAttention, Projection, Recurrent, Reduction, Result, Scalar, ScalarOp, Shape, Slice,
+    Symbol, TensorType, Type, Window, text,
 };
 
 pub use definition::{Access, Definition, Folding, HalfPrecision, OpKind};
@@ -78,6 +79,7 @@ operators! {
     Normalize { norm: Norm, epsilon: Scalar } = composite::NORMALIZE,
     Attention(attention: Attention) = attention::ATTENTION,
     PagedAttention(attention: PagedAttention) = attention::PAGED_ATTENTION,
+    Recurrent(layer: Recurrent) = recurrent::RECURRENT,
 
     If { then_branch: Arc<Module>, else_branch: Arc<Module> } = control::IF,
     Loop { body: Arc<Module> } = control::LOOP,

@@ -3,10 +3,8 @@
 //! Integer matmuls and convolutions multiply the raw codes, and account for zero points afterwards
 //! with sums of rows and columns, as gemmlowp does. That leaves targets one plain kernel to provide.
 
-use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{
-    Blockwise, Constant, DType, Padding, Quantized, Reduction, Result, Scalar, StorageFormat,
-};
+use tachylite_frontend::{Operand, Value, integer_matmul};
+use tachylite_ir::{Blockwise, Constant, DType, Padding, Quantized, Result, Scalar, StorageFormat};
 
 use super::elementwise::{encode, numbers};
 use super::window::windows;
@@ -53,15 +51,11 @@ impl<'a> QuantizedValue<'a> {
 
     /// As bytes, over the range of the elements and 0.
     pub fn dynamic(x: Value<'a>) -> Self {
-        let lowest = x.reduce_all(Reduction::Min).min(0.0);
-        let highest = x.reduce_all(Reduction::Max).max(0.0);
-        let scale = ((highest - lowest) / 255.0).replace_if(highest.equal(lowest), 1);
-        let zero = (-lowest / scale).round();
-        let codes = ((x / scale).round() + zero).cast(DType::U8);
+        let [codes, scale, zero] = x.quantize_dynamically();
         Self {
             codes,
             scale,
-            zero: Some(zero.cast(DType::U8)),
+            zero: Some(zero),
         }
     }
 
@@ -158,37 +152,6 @@ fn per_row(parameter: Value) -> Value {
     } else {
         parameter
     }
-}
-
-/// `(left - zeros[0]) · (right - zeros[1])` in `i32`.
-pub fn integer_matmul<'a>(
-    [left, right]: [Value<'a>; 2],
-    zeros: [Option<Value<'a>>; 2],
-) -> Value<'a> {
-    match (left.rank(), right.rank()) {
-        (rank @ 1.., 1) => {
-            return integer_matmul([left, right.unsqueeze(1)], zeros).squeeze(rank - 1);
-        }
-        (1, rank @ 2..) => {
-            return integer_matmul([left.unsqueeze(0), right], zeros).squeeze(rank - 2);
-        }
-        _ => {}
-    }
-    let [left_zero, right_zero] = zeros.map(|zero| Some(zero?.cast(DType::I32)));
-    let sums = |side: Value<'a>, axis| {
-        side.cast(DType::I32)
-            .reduce_keepdims(Reduction::Sum, &[axis])
-            .folded()
-    };
-    let mut result = left.matmul(right);
-    if let Some(zero) = left_zero {
-        let columns = sums(right, right.rank().saturating_sub(2));
-        let columns = right_zero.map_or(columns, |other| {
-            columns - other * left.dim(left.last_axis())
-        });
-        result = result - zero * columns;
-    }
-    right_zero.map_or(result, |zero| result - zero * sums(left, left.last_axis()))
 }
 
 /// As [`integer_matmul`], for the convolution that the node describes.

@@ -7,7 +7,7 @@ use super::activation::activation;
 use super::elementwise::{binary, formula, unary, variadic};
 use super::microsoft::generation::{self, Architecture};
 use super::microsoft::{diffusion, fused, packed, quantized};
-use super::recurrent::{Cell, recurrent};
+use super::recurrent::{gru, lstm, rnn};
 use super::reduction::reduce;
 use super::*;
 
@@ -121,7 +121,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "EyeLike"(1, "dtype k") => creation::eye_like,
     "Flatten"(1, "axis") => moving(0, shape::flatten),
     "Floor"(1) => elementwise::rounding(ScalarOp::Floor),
-    "GRU"(6, RECURRENCE, "layout linear_before_reset") => recurrent(Cell::Gated),
+    "GRU"(6, RECURRENCE, "layout linear_before_reset") => gru,
     "Gather"(2, "axis") => moving(0, gather::gather),
     "GatherElements"(2, "axis") => moving(0, gather::gather_elements),
     "GatherND"(2, "batch_dims") => moving(0, gather::gather_nd),
@@ -149,7 +149,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "IsInf"(1, "detect_negative detect_positive") => elementwise::is_inf,
     "IsNaN"(1) => elementwise::is_nan,
     "LRN"(1, "alpha beta bias size") => normalization::local_response,
-    "LSTM"(8, RECURRENCE, "input_forget layout") => recurrent(Cell::LongShortTerm),
+    "LSTM"(8, RECURRENCE, "input_forget layout") => lstm(false),
     "LayerNormalization"(3, "axis epsilon stash_type") => normalization::layer_normalization,
     "LeakyRelu"(1, "alpha") => activation("LeakyRelu"),
     "Less"(2, "axis") => binary(ScalarOp::Less),
@@ -200,7 +200,7 @@ pub(super) static TABLE: &[Operator] = table! {
     "QuantizeLinear"(3, "axis block_size output_dtype precision saturate")
         => quantization::quantize,
     "RMSNormalization"(2, "axis epsilon stash_type") => normalization::rms_normalization,
-    "RNN"(6, RECURRENCE, "layout") => recurrent(Cell::Plain),
+    "RNN"(6, RECURRENCE, "layout") => rnn,
     "RandomNormal"(0, "dtype mean scale seed shape") => random::normal,
     "RandomNormalLike"(1, "dtype mean scale seed") => random::normal,
     "RandomUniform"(0, "dtype high low seed shape") => random::uniform,
@@ -388,7 +388,7 @@ pub(super) static TABLE: &[Operator] = table! {
     ) => microsoft::attention::decoder_self_attention,
     "com.microsoft.DequantizeLinear"(3, "axis") => quantization::dequantize,
     "com.microsoft.DynamicQuantizeLSTM"(12, RECURRENCE, "input_forget")
-        => recurrent(Cell::QuantizedLongShortTerm),
+        => lstm(true),
     "com.microsoft.DynamicQuantizeMatMul"(5) => quantized::dynamic_matmul,
     "com.microsoft.DynamicTimeWarping"(1) => microsoft::time_warping::cheapest_path,
     "com.microsoft.EmbedLayerNormalization"(9, "epsilon") => fused::embed_normalization,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tachylite_frontend::decompose_recurrent;
 use tachylite_ir::{Dim, Module, Op, Reduction, Result, Shape, Sizes, Symbol, ensure};
 use tachylite_passes::{DecoderInput, PagedSizes, Pipeline, page_decoder, vmap};
 
@@ -93,6 +94,8 @@ impl PagedStep {
         for (is_mapped, role) in is_mapped.iter_mut().rev().zip(kept) {
             *is_mapped = *role == DecoderInput::Tokens;
         }
+        // Batching has no rule for a recurrent layer, whose one step needs no loop.
+        let module = decompose_recurrent(&module, &|_, _| true)?;
         vmap(&module, &is_mapped, &dims.sequences)
     }
 

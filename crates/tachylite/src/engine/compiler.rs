@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use tachylite_ir::{Module, Op, Result, Signature, Sizes, Source, Stage, Tensor};
+use tachylite_frontend::{decompose_recurrent, has_recurrent};
+use tachylite_ir::{
+    Instruction, Module, Op, Result, Signature, Sizes, Source, Stage, Tensor, TensorType,
+};
 use tachylite_passes::{Pipeline, quantize_tables, simplify};
 use tachylite_target::Data;
 
@@ -66,7 +69,7 @@ impl Compiler {
         self.lower(&self.optimize(stage)?, |_, _| Ok(None), &[])
     }
 
-    /// The half of compiling that knows no target.
+    /// The half of compiling that is the same for all targets, unless it [decomposes](Self::decomposes).
     pub fn optimize(&self, stage: Stage) -> Result<Stage> {
         let optimize = || {
             let module = self.run_passes(&stage.module, self.numerics.quantizes())?;
@@ -81,6 +84,11 @@ impl Compiler {
     /// Optimises a module in its own types. Quantising needs each layer's weights as one constant, so
     /// a module is simplified for it even if that pass is off.
     pub fn run_passes(&self, module: &Module, to_quantize: bool) -> Result<Module> {
+        let unwanted = |layer: &Instruction, inputs: &[&TensorType]| self.lacks(layer, inputs);
+        let module = &*match self.decomposes(module) {
+            true => Cow::Owned(decompose_recurrent(module, &unwanted)?),
+            false => Cow::Borrowed(module),
+        };
         let module = match self.pins.is_empty() {
             true => self.pipeline.optimize(module)?,
             false => self.pipeline.optimize(&isolate_pins(module, &self.pins)?)?,
@@ -89,6 +97,17 @@ impl Compiler {
             true => simplify(&module),
             false => Ok(module),
         }
+    }
+
+    /// Whether optimising turns a recurrent layer of the module into a loop, and so depends on the targets.
+    pub fn decomposes(&self, module: &Module) -> bool {
+        has_recurrent(module, &|layer, inputs| self.lacks(layer, inputs))
+    }
+
+    /// Whether the target that is offered an instruction first has no kernel for it.
+    fn lacks(&self, instruction: &Instruction, inputs: &[&TensorType]) -> bool {
+        let pin = (instruction.origin.as_ref()).and_then(|origin| self.pins.target_of(origin));
+        (self.targets[pin.unwrap_or(0)].supports(&instruction.op, inputs)).is_err()
     }
 
     /// The other half: places an optimised stage, and has each target lower its regions. The

@@ -45,7 +45,7 @@ pub(crate) struct Engine {
     source: Arc<dyn Source>,
     inputs: Arc<[Port]>,
     cache: Arc<PlanCache>,
-    optimized: Arc<Mutex<Vec<Arc<Stage>>>>,
+    optimized: Arc<Mutex<Vec<stage_cache::Optimized>>>,
     /// Held while compiling, so that threads that miss together make one plan.
     compiling: Arc<Mutex<()>>,
 }

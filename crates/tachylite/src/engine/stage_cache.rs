@@ -8,24 +8,42 @@ use tachylite_ir::{Argument, Result, Sizes, Source, Stage};
 use super::plan_cache::PLANS_PER_SOURCE;
 use super::{Engine, compile_pool, specialize};
 
+/// A stage in the cache.
+#[derive(Clone)]
+pub(super) struct Optimized {
+    stage: Arc<Stage>,
+    /// Whether any targets would have been given the same.
+    is_portable: bool,
+}
+
 impl Engine {
     /// Takes stages that were optimised for this engine's source and options.
     #[must_use]
     pub fn with_optimized(self, stages: &[Arc<Stage>]) -> Self {
-        *self.optimized.lock() = stages.to_vec();
+        let suited = stages
+            .iter()
+            .filter(|stage| !self.compiler.decomposes(&stage.module));
+        let entry = |stage: &Arc<Stage>| Optimized {
+            stage: stage.clone(),
+            is_portable: true,
+        };
+        *self.optimized.lock() = suited.map(entry).collect();
         self
     }
 
-    /// The latest stages that are the whole model. One that ends at a graph break cannot be saved.
+    /// The latest stages that are the whole model, and suit other targets. One that ends at a graph break
+    /// cannot be saved.
     pub fn optimized(&self) -> Vec<Arc<Stage>> {
-        self.optimized.lock().clone()
+        let portable = |entry: &Optimized| entry.is_portable.then(|| entry.stage.clone());
+        self.optimized.lock().iter().filter_map(portable).collect()
     }
 
     pub(super) fn find_optimized(
         &self,
         arguments: &[impl Argument],
     ) -> Result<Option<(Arc<Stage>, Sizes)>> {
-        for stage in self.optimized() {
+        let entries = self.optimized.lock().clone();
+        for Optimized { stage, .. } in entries {
             if let Some(sizes) = stage.signature.bind(arguments)? {
                 return Ok(Some((stage, sizes)));
             }
@@ -45,13 +63,15 @@ impl Engine {
             return Ok((stage, sizes));
         }
         let (stage, sizes) = specialize(&**source, arguments)?;
+        let is_portable = !self.compiler.decomposes(&stage.module);
         let stage = Arc::new(compile_pool::install(|| self.compiler.optimize(stage))?);
         if is_first && stage.rest.is_none() {
             let mut optimized = self.optimized.lock();
             if optimized.len() >= PLANS_PER_SOURCE {
                 optimized.remove(0);
             }
-            optimized.push(stage.clone());
+            let stage = stage.clone();
+            optimized.push(Optimized { stage, is_portable });
         }
         Ok((stage, sizes))
     }

@@ -1,6 +1,6 @@
 //! Operators on quantised tensors.
 
-use tachylite_frontend::{Operand, Value};
+use tachylite_frontend::{Operand, Value, integer_matmul};
 use tachylite_ir::{DType, Dim, Norm, Reduction, Result, ScalarOp, Tensor, bail, ensure};
 
 use super::fused::{embed_and_normalize, plus};
@@ -8,9 +8,7 @@ use crate::import::{Item, Node};
 use crate::operators::activation::Activation;
 use crate::operators::linear::{oriented, scaled};
 use crate::operators::pooling;
-use crate::operators::quantization::{
-    QuantizedValue, integer_matmul, requantize, to_codes, zero_point,
-};
+use crate::operators::quantization::{QuantizedValue, requantize, to_codes, zero_point};
 
 fn code_bits(node: Node) -> Result<usize> {
     let bits = node.positive("bits", Some(4))?;

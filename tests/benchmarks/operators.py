@@ -162,6 +162,61 @@ add("LRN", IMAGE, size=5)
 add("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", X, index(768, 128))
 microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization", TOKENS, TOKENS, FEATURES)
 
+# Masks, positions and other types, as exports have them.
+POSITIONS, HALF, DOUBLE = (
+    Data((128, 768), np.int64, 1, 999),
+    replace(X, dtype=np.float16),
+    replace(POSITIVE, dtype=np.float64),
+)
+add("Add/i64 Mul/i64 Div/i64 Mod/i64 Min/i64 Equal/i64 Less/i64", POSITIONS, POSITIONS)
+add("Div/constant Mod/constant", POSITIONS, 7)
+add("Abs/i64 Neg/i64", POSITIONS)
+add("Where/i64", truth(128, 768), POSITIONS, POSITIONS)
+add("Where/mask", truth(128, 1, 96), -1e9, real(128, 8, 96))
+add("Less/positions", index(768, 128, 1), np.arange(768))
+add("And/outer", truth(128, 1), lambda _: truth(1, 768)(1))
+add("Cast/from_bool", truth(128, 768), to=1)
+add("Cast/bool_to_i64", truth(128, 768), to=7)
+add("Cast/from_i64", POSITIONS, to=1)
+add("Cast/i64_to_i32", POSITIONS, to=6)
+add("Cast/i64_to_bool", POSITIONS, to=9)
+add("Cast/i32", X, to=6)
+add("Cast/u8", POSITIVE, to=2)
+add("Cast/from_f16", HALF, to=1)
+add("Cast/from_f64", DOUBLE, to=1)
+add("Cast/f64", X, to=11)
+add("Add/f16 Mul/f16", HALF, HALF, tolerance=("--atol=1e-2",))
+add("Sigmoid/f16 Softmax/f16", HALF, tolerance=("--atol=1e-2",))
+add("Add/f64 Div/f64 Max/f64 Less/f64 Pow/f64", DOUBLE, DOUBLE)
+add("Sqrt/f64 Exp/f64 Log/f64 Tanh/f64 Sigmoid/f64 Sin/f64 Floor/f64 Softmax/f64", DOUBLE)
+add("Pow/constant", POSITIVE, 2.4)
+add("Pow/cube", X, 3.0)
+
+# Short rows, middle axes and one long row.
+for length in (2, 3, 4):
+    add(f"Mul/by_{length}", real(30000, length), weights(length))
+    add(f"Div/rows_of_{length}", real(30000, length), positive(30000, 1))
+add("Mul/channels", IMAGE, CHANNELS[:, None, None])
+add("Add/middle", real(128, 96, 8), real(128, 1, 8))
+for length in (2, 4, 10, 21):
+    ROWS = real(100_000 // length, length)
+    add(f"ReduceSum/of_{length} ReduceMax/of_{length}", ROWS, [1])
+    add(f"Softmax/of_{length} ArgMax/of_{length} LogSoftmax/of_{length}", ROWS, axis=1)
+add("LayerNormalization/of_8", real(12000, 8), weights(8))
+add("ReduceMean/middle ReduceMax/middle ReduceL2/middle", real(8, 128, 96), [1])
+add("ReduceSum/narrow_middle", real(128, 256, 3), [1])
+add("Softmax/middle LogSoftmax/middle ArgMax/middle", real(8, 128, 96), axis=1)
+add("Softmax/narrow_middle", real(1, 2, 224, 224), axis=1)
+add("ReduceSum/long ReduceMax/long", real(100_000), [0])
+add("Softmax/long LogSoftmax/long ArgMax/long", real(100_000), axis=0)
+add("CumSum/long", positive(100_000), 0)
+add("CumSum/i64", POSITIONS, 1)
+add("ReduceSum/i64 ReduceMax/i64", POSITIONS, [1])
+add("ReduceSum/f64", DOUBLE, [1])
+add("ArgMax/i64", POSITIONS, axis=1)
+add("TopK/of_8", real(12000, 8), [2], outputs=2)
+add("TopK/300", real(1, 24000), [300], outputs=2)
+
 # Moving elements.
 add("Concat", X, X, axis=1)
 add("Split", X, axis=1, num_outputs=3, outputs=3)

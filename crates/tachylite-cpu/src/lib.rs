@@ -9,7 +9,7 @@
 //! | `kernels` | cuts each operator into chunks for threads and blocks for caches |
 //! | `weights` | packs constants |
 //! | `elements` | scalar operators, casts, loads and stores in every element type |
-//! | `microkernels` | the inner loops, the only code compiled once per instruction set |
+//! | `microkernels` | the inner loops over vectors, compiled once per instruction set |
 //! | `simd` | one file for each instruction set |
 //! | `base` | memory, views, guard pages and the thread pool |
 //!

@@ -61,11 +61,7 @@ impl Value<'_> {
 
     /// The logarithm of the softmax along the last axis.
     pub fn log_softmax(self) -> Self {
-        let last = [self.last_axis()];
-        self.with_upcast(|rows| {
-            let shifted = rows - rows.reduce_keepdims(Reduction::Max, &last);
-            shifted - shifted.log_sum_exp_of_shifted(&last)
-        })
+        self.with_upcast(|rows| rows.apply(Op::LogSoftmax))
     }
 
     /// log Σ eˣ over rows whose largest element is 0, with the axes kept. That one's 1 is left out of

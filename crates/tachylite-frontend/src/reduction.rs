@@ -1,6 +1,6 @@
 //! Reductions, cumulative ones included.
 
-use tachylite_ir::{DType, Dim, Op, Reduction, Result, ensure};
+use tachylite_ir::{ArgReduce, DType, Dim, Op, Reduction, Result, ensure};
 
 use crate::Value;
 
@@ -66,22 +66,15 @@ impl Value<'_> {
     }
 
     /// The `i64` position of the first or last element of an axis that is its maximum or minimum.
-    /// The axis remains. Two reductions suit any axis and any target better than a sort.
+    /// The axis remains.
     pub fn arg_reduce(self, extreme: Reduction, axis: usize, last: bool) -> Self {
-        let is_extreme = self.equal(self.reduce_keepdims(extreme, &[axis])) | self.is_nan();
-        let positions = self
-            .tracer
-            .iota(DType::I32, self.dim(axis))
-            .along(axis, self.rank());
-        let (others, pick) = if last {
-            (0, Reduction::Max)
-        } else {
-            (i32::MAX.into(), Reduction::Min)
-        };
-        positions
-            .only_if(is_extreme, others)
-            .reduce_keepdims(pick, &[axis])
-            .cast(DType::I64)
+        if self.dtype() == DType::Bool {
+            return self.cast(DType::I32).arg_reduce(extreme, axis, last);
+        }
+        let largest = extreme == Reduction::Max;
+        self.on_axis(axis, |rows| {
+            rows.apply(Op::ArgReduce(ArgReduce { largest, last }))
+        })
     }
 
     /// As [`Value::arg_reduce`], but it is an error if there is nothing to choose from.

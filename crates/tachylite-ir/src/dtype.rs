@@ -45,6 +45,7 @@ macro_rules! dtypes {
             }
 
             /// The bits that one element takes in a tensor; for strings, the fewest.
+            #[inline]
             pub const fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => 8 * size_of::<$element>(),)*
@@ -118,6 +119,7 @@ impl DType {
     }
 
     /// The bytes that `count` elements take, or `usize::MAX` if that overflows.
+    #[inline]
     pub const fn bytes_for(self, count: usize) -> usize {
         match count.checked_mul(self.bits()) {
             Some(bits) => bits.div_ceil(8),

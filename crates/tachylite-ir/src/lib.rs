@@ -56,6 +56,7 @@ pub use op::fused::{Fused, Operand, Store};
 pub use op::host::{Host, SharedKernel};
 pub use op::recurrent::{Cell, Direction, Recurrent, RecurrentInputs};
 pub use op::reduction::Reduction;
+pub use op::sorting::ArgReduce;
 pub use op::view::Slice;
 pub use op::window::{Padding, Window};
 pub use op::{Access, Folding, HalfPrecision, Op, OpKind};

@@ -2,11 +2,11 @@
 //! them.
 
 use tachylite_ir::ScalarOp::{
-    Add, Div, Equal, Exp, Less, LessEqual, Max, Min, Mul, Rsqrt, Select, Sub, Tanh,
+    Add, Div, Equal, Exp, Less, LessEqual, Log, Max, Min, Mul, Not, Or, Rsqrt, Select, Sub, Tanh,
 };
 use tachylite_ir::{
-    Attention, DType, Dim, Module, Norm, Op, PagedAttention, Reduction, Result, Scalar, Shape,
-    Slice, ValueId,
+    ArgReduce, Attention, DType, Dim, Module, Norm, Op, PagedAttention, Reduction, Result, Scalar,
+    Shape, Slice, ValueId,
 };
 
 use crate::Limits;
@@ -42,8 +42,12 @@ impl Decomposer<'_, '_> {
                 let parts = parts.collect::<Result<Vec<_>>>()?;
                 self.emit(op, &parts)
             }
+            &Op::ArgReduce(wanted) if is_missing(&op) => self.arg_reduce(inputs[0], wanted),
             Op::Softmax if is_missing(&op) => {
                 self.widened(inputs, |this, inputs| this.softmax(inputs[0]))
+            }
+            Op::LogSoftmax if is_missing(&op) => {
+                self.widened(inputs, |this, inputs| this.log_softmax(inputs[0]))
             }
             &Op::Normalize { norm, epsilon } if is_missing(&op) => self
                 .widened(inputs, |this, inputs| {
@@ -96,12 +100,61 @@ impl Decomposer<'_, '_> {
         self.rewriter.broadcast(kept, &shape)
     }
 
+    /// Two reductions suit any layout better than a sort.
+    fn arg_reduce(&mut self, rows: ValueId, wanted: ArgReduce) -> Result<ValueId> {
+        let extreme = self.per_row(wanted.reduction(), rows)?;
+        let (shape, rewriter) = (self.rewriter.shape(rows), &mut *self.rewriter);
+        let is_equal = rewriter.emit(Equal, &[rows, extreme])?;
+        let is_number = rewriter.emit(Equal, &[rows, rows])?;
+        let is_nan = rewriter.emit(Not, &[is_number])?;
+        let is_extreme = rewriter.emit(Or, &[is_equal, is_nan])?;
+        let axis = shape.len() - 1;
+        let (dtype, length) = (DType::I32, shape[axis].clone());
+        let positions = rewriter.emit(Op::Iota { dtype, length }, &[])?;
+        let positions = rewriter.along(positions, axis, &shape)?;
+        let (others, pick) = match wanted.last {
+            true => (0, Reduction::Max),
+            false => (i32::MAX, Reduction::Min),
+        };
+        let others = rewriter.splat(others.into(), &shape)?;
+        let candidates = rewriter.emit(Select, &[is_extreme, positions, others])?;
+        let position = rewriter.reduce_keep_dims(pick, candidates, &[axis])?;
+        rewriter.cast(position, DType::I64)
+    }
+
     fn softmax(&mut self, rows: ValueId) -> Result<ValueId> {
         let largest = self.per_row(Reduction::Max, rows)?;
         let shifted = self.rewriter.emit(Sub, &[rows, largest])?;
         let weights = self.rewriter.emit(Exp, &[shifted])?;
         let total = self.per_row(Reduction::Sum, weights)?;
         self.rewriter.emit(Div, &[weights, total])
+    }
+
+    /// The 1 of a largest element is left out of the sum, where it would swamp the other terms.
+    fn log_softmax(&mut self, rows: ValueId) -> Result<ValueId> {
+        let largest = self.per_row(Reduction::Max, rows)?;
+        let (shape, rewriter) = (self.rewriter.shape(rows), &mut *self.rewriter);
+        let last = [shape.len() - 1];
+        let shifted = rewriter.emit(Sub, &[rows, largest])?;
+        let zero = rewriter.splat_like(0.0, rows)?;
+        let is_largest = rewriter.emit(Equal, &[shifted, zero])?;
+        let ones = rewriter.cast(is_largest, rewriter.ty(rows).dtype)?;
+        let count = rewriter.reduce_keep_dims(Reduction::Sum, ones, &last)?;
+        let ties = rewriter.with_scalar(Sub, count, 1.0)?;
+        let weights = rewriter.emit(Exp, &[shifted])?;
+        let lesser = rewriter.emit(Select, &[is_largest, zero, weights])?;
+        let lesser = rewriter.reduce_keep_dims(Reduction::Sum, lesser, &last)?;
+        let excess = rewriter.emit(Add, &[lesser, ties])?;
+        // log(1 + excess), with the rounding of that sum divided out again.
+        let sum = rewriter.with_scalar(Add, excess, 1.0)?;
+        let rough = rewriter.emit(Log, &[sum])?;
+        let rounded = rewriter.with_scalar(Sub, sum, 1.0)?;
+        let correction = rewriter.emit(Div, &[excess, rounded])?;
+        let corrected = rewriter.emit(Mul, &[rough, correction])?;
+        let is_tiny = rewriter.with_scalar(Equal, sum, 1.0)?;
+        let logarithm = rewriter.emit(Select, &[is_tiny, excess, corrected])?;
+        let logarithm = rewriter.broadcast(logarithm, &shape)?;
+        rewriter.emit(Sub, &[shifted, logarithm])
     }
 
     fn normalize(&mut self, mut rows: ValueId, norm: Norm, epsilon: Scalar) -> Result<ValueId> {

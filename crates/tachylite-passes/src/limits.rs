@@ -7,8 +7,8 @@ use tachylite_ir::{Constant, Layout, Op, Operand, Projection, TensorType};
 /// Every target must build any kernel without an anchor, and any anchor that it supports with
 /// contiguous operands and one contiguous store. Whatever it declines here is split into those.
 pub trait Limits {
-    /// Whether the target has a kernel for this softmax, normalisation or attention, paged or not. If not, the
-    /// operator is decomposed.
+    /// Whether the target has a kernel for this composite, such as a softmax or an attention. If not,
+    /// the operator is decomposed.
     fn has_composite(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
         true
     }

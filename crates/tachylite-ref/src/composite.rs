@@ -24,6 +24,16 @@ pub(crate) fn softmax(row: &mut [f64]) {
     row.iter_mut().for_each(|x| *x /= sum);
 }
 
+pub(crate) fn log_softmax(row: &mut [f64]) {
+    let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::larger);
+    row.iter_mut().for_each(|x| *x -= largest);
+    // The 1 of a largest element is left out of the sum, where it would swamp the other terms.
+    let ties = row.iter().filter(|&&x| x == 0.0).count() as f64 - 1.0;
+    let lesser: f64 = row.iter().filter(|&&x| x != 0.0).map(|x| x.exp()).sum();
+    let logarithm = (lesser + ties).ln_1p();
+    row.iter_mut().for_each(|x| *x -= logarithm);
+}
+
 pub(crate) fn normalize(row: &mut [f64], norm: Norm, epsilon: f64) {
     let length = row.len() as f64;
     if norm == Norm::Layer {

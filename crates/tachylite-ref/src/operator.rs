@@ -70,6 +70,12 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
             combine: Some(reduction),
         } => dispatch_dtype!(dtype, reduction::scatter_combining(inputs, *reduction)),
         Op::Scan { reduction } => dispatch_dtype!(dtype, reduction::scan(inputs[0], *reduction)),
+        &Op::ArgReduce(wanted) => {
+            dispatch_dtype!(
+                inputs[0].dtype,
+                sorting::arg_reduce(inputs[0], wanted, shape)
+            )
+        }
         Op::TopK { largest, .. } => {
             dispatch_dtype!(inputs[0].dtype, sorting::top_k(inputs[0], *largest, shape))
         }
@@ -94,6 +100,7 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
             )
         }
         Op::Softmax => composite::map_rows(inputs[0], composite::softmax),
+        Op::LogSoftmax => composite::map_rows(inputs[0], composite::log_softmax),
         Op::Normalize { norm, epsilon } => composite::map_rows(inputs[0], |row| {
             composite::normalize(row, *norm, epsilon.to_f64())
         }),

@@ -1,6 +1,6 @@
-//! Top-k and non-maximum suppression. Their results are never empty here.
+//! Argmax, top-k and non-maximum suppression. Their results are never empty here.
 
-use tachylite_ir::{DType, Result, TensorMut};
+use tachylite_ir::{ArgReduce, DType, Result, TensorMut};
 use tachylite_target::partial_sort;
 
 use crate::cancellation;
@@ -37,6 +37,26 @@ pub(crate) fn top_k<N: ComputeType>(input: &View, largest: bool, shape: &[usize]
     for (row, chosen) in values.chunks(order.len()).zip(chosen) {
         sort_positions(row, largest, &mut order)?;
         (chosen.iter_mut().zip(&order)).for_each(|(slot, &position)| *slot = position as i64);
+    }
+    Ok(result.into())
+}
+
+pub(crate) fn arg_reduce<N: ComputeType>(
+    input: &View,
+    wanted: ArgReduce,
+    shape: &[usize],
+) -> Result<View> {
+    let (values, mut result) = (widened::<N>(input)?, TensorMut::zeroed(DType::I64, shape)?);
+    let rows = values.chunks(input.size_from_end(1).max(1));
+    for (row, position) in rows.zip(result.as_mut_slice::<i64>()?) {
+        let beats =
+            |x: N, y: N| !y.is_nan() && (x.is_nan() || if wanted.largest { x > y } else { x < y });
+        let choose = |best: usize, next: usize| match wanted.last {
+            true if !beats(row[best], row[next]) => next,
+            false if beats(row[next], row[best]) => next,
+            _ => best,
+        };
+        *position = (1..row.len()).fold(0, choose) as i64;
     }
     Ok(result.into())
 }

@@ -3,37 +3,37 @@
 
 use std::cmp::Ordering;
 
-/// As many positions as are sorted, or compared with a pivot, between two checks for cancellation.
+/// As many items as are sorted, or compared with a pivot, between two checks for cancellation.
 const PIECE: usize = 1 << 18;
 
-/// A pivot is the median of so many positions.
+/// A pivot is the median of so many items.
 const SAMPLES: usize = 63;
 
-/// Moves the `count` least of some positions to the front, in order. No two may compare equal.
+/// Moves the `count` least of some items to the front, in order. No two may compare equal.
 ///
 /// Once `should_stop` says so, it returns and leaves them in any order.
-pub fn partial_sort(
-    positions: &mut [usize],
+pub fn partial_sort<T: Copy>(
+    items: &mut [T],
     count: usize,
-    compare: impl Fn(&usize, &usize) -> Ordering + Copy,
+    compare: impl Fn(&T, &T) -> Ordering + Copy,
     should_stop: &dyn Fn() -> bool,
 ) {
-    let is_run = |positions: &[usize]| {
-        let way = compare(&positions[0], &positions[1]);
-        positions.is_sorted_by(|left, right| compare(left, right) == way)
+    let is_run = |items: &[T]| {
+        let way = compare(&items[0], &items[1]);
+        items.is_sorted_by(|left, right| compare(left, right) == way)
     };
-    let mut rest = (positions, count);
+    let mut rest = (items, count);
     // A rising or falling run is quick to sort as it is.
     while rest.0.len() > PIECE && !is_run(rest.0) {
-        let (positions, count) = rest;
-        let Some(split) = partition(positions, compare, should_stop) else {
+        let (items, count) = rest;
+        let Some(split) = partition(items, compare, should_stop) else {
             return;
         };
         // Only a row that was made to mislead the samples is split so badly.
-        if split.min(positions.len() - split) < positions.len() / 16 {
-            return sort_at_once(positions, count, compare);
+        if split.min(items.len() - split) < items.len() / 16 {
+            return sort_at_once(items, count, compare);
         }
-        let (low, high) = positions.split_at_mut(split);
+        let (low, high) = items.split_at_mut(split);
         rest = match count.checked_sub(split) {
             None | Some(0) => (low, count),
             Some(others) => {
@@ -45,34 +45,30 @@ pub fn partial_sort(
     sort_at_once(rest.0, rest.1, compare);
 }
 
-fn sort_at_once(
-    positions: &mut [usize],
-    count: usize,
-    compare: impl Fn(&usize, &usize) -> Ordering + Copy,
-) {
-    if count < positions.len() {
-        positions.select_nth_unstable_by(count, compare);
+fn sort_at_once<T>(items: &mut [T], count: usize, compare: impl Fn(&T, &T) -> Ordering + Copy) {
+    if count < items.len() {
+        items.select_nth_unstable_by(count, compare);
     }
-    positions[..count].sort_unstable_by(compare);
+    items[..count].sort_unstable_by(compare);
 }
 
 /// Moves about the lesser half to the front, and gives its length unless it was stopped.
-fn partition(
-    positions: &mut [usize],
-    compare: impl Fn(&usize, &usize) -> Ordering + Copy,
+fn partition<T: Copy>(
+    items: &mut [T],
+    compare: impl Fn(&T, &T) -> Ordering + Copy,
     should_stop: &dyn Fn() -> bool,
 ) -> Option<usize> {
     // Steps of the golden ratio avoid any period that the row has.
-    let place = |sample| (sample as f64 * 0.618_033_988_749_895).fract() * positions.len() as f64;
-    let mut samples: [_; SAMPLES] = std::array::from_fn(|sample| positions[place(sample) as usize]);
+    let place = |sample| (sample as f64 * 0.618_033_988_749_895).fract() * items.len() as f64;
+    let mut samples: [_; SAMPLES] = std::array::from_fn(|sample| items[place(sample) as usize]);
     let pivot = *samples.select_nth_unstable_by(SAMPLES / 2, compare).1;
     let mut split = 0;
-    for index in 0..positions.len() {
+    for index in 0..items.len() {
         if index % PIECE == 0 && should_stop() {
             return None;
         }
-        let is_less = compare(&positions[index], &pivot).is_lt();
-        positions.swap(index, split);
+        let is_less = compare(&items[index], &pivot).is_lt();
+        items.swap(index, split);
         split += usize::from(is_less);
     }
     Some(split)

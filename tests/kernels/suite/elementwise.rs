@@ -13,10 +13,17 @@ on_every_target!(
     casts_between_all_types,
     chains_of_operators_that_share_a_loop,
     functions_keep_their_stated_error,
+    doubles_keep_their_stated_error,
+    powers_keep_their_stated_error,
+    functions_keep_the_sign_of_zero,
     gelu_of_every_f16,
+    narrow_integers_divide_exactly,
     wide_integers_divide_at_every_magnitude,
     widened_integers_compare_with_constants,
     a_cast_to_f16_rounds,
+    casts_to_16_bit_floats_round_once,
+    casts_that_are_stored_and_used,
+    bytes_are_dequantized_and_quantized_in_any_layout,
     bit_casts_keep_every_bit,
     broadcasts_and_views,
     misaligned_views,
@@ -144,6 +151,9 @@ fn chains_of_operators_that_share_a_loop(on: &Runner) {
         "%a = sigmoid %x %z = mul %a, %y",
         "%a = less %x, %zero %b = mul %x, %half %z = select %a, %b, %x",
         "%a = less %y, %zero %b = mul %x, %half %z = select %a, %b, %x",
+        "%a = less %half, %x %z = select %a, %y, %two",
+        "%a = less %zero, %x %z = select %a, %y, %x",
+        "%a = cast i32 %x %b = cast i32 %two %c = less %a, %b %z = select %c, %y, %x",
     ] {
         let constants = constants.join(" ");
         on_extremes(DType::F32, &format!("{constants} {steps} return %z")).sweep(on);
@@ -179,6 +189,106 @@ fn functions_keep_their_stated_error(on: &Runner) {
             .within_on(CPU, Tolerance::FiveUlps { floor })
             .given(0, tensor(DType::F32, &[COUNT], value))
             .sweep(on);
+    }
+}
+
+fn doubles_keep_their_stated_error(on: &Runner) {
+    const COUNT: usize = 20_001;
+    for (op, from, to) in [
+        ("exp", -750.0, 715.0),
+        ("exp", -1.0, 1.0),
+        ("sigmoid", -708.0, 40.0),
+        ("tanh", -21.0, 21.0),
+        ("tanh", -0.5, 0.5),
+        ("tanh", -1e-300, 1e-300),
+    ] {
+        let value = |position| from + (to - from) * position as f64 / (COUNT - 1) as f64;
+        operator(op, &[format!("f64[{COUNT}]")])
+            .within(Tolerance::within(7e-16, 5e-324))
+            .given(0, tensor(DType::F64, &[COUNT], value))
+            .refused_if(VULKAN, true)
+            .sweep(on);
+    }
+}
+
+/// Bases of every magnitude, with exponents that spread the results over the whole range and beyond.
+fn powers_keep_their_stated_error(on: &Runner) {
+    const COUNT: usize = 20_000;
+    // A GPU takes a logarithm in `f32`, whose error grows with the exponent.
+    if on.name() != CPU {
+        return;
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    let pairs = Vec::from_iter((0..COUNT).map(|position| {
+        let base = match position % 3 {
+            0 => 1.0 + (random.f32() - 0.5) * 0.5_f32.powi(random.i32(0..22)),
+            _ => f32::from_bits(random.u32(1..f32::INFINITY.to_bits())),
+        };
+        let exponent = (random.f64() * 290.0 - 155.0) / f64::from(base).log2();
+        match position % 5 {
+            0 => [-f64::from(base), exponent.round()],
+            _ => [base.into(), exponent],
+        }
+    }));
+    let operand = |side: usize| tensor(DType::F32, &[COUNT], |position| pairs[position][side]);
+    operator("pow", &[format!("f32[{COUNT}]"), format!("f32[{COUNT}]")])
+        .within(Tolerance::within(1.2e-7, 1.5e-45))
+        .given(0, operand(0))
+        .given(1, operand(1))
+        .check(on);
+}
+
+/// A reciprocal turns the sign of a zero into that of an infinity, which comparisons can see.
+fn functions_keep_the_sign_of_zero(on: &Runner) {
+    // Vulkan does not promise it.
+    if on.name() != CPU {
+        return;
+    }
+    for (dtype, function) in [
+        (DType::F32, "pow %x, %y"),
+        (DType::F64, "tanh %x"),
+        (DType::F64, "exp %x"),
+        (DType::F64, "sigmoid %x"),
+    ] {
+        let instructions = format!(
+            "%one = literal {dtype}[1] {{1}} %ones = broadcast [s0] %one
+            %value = {function} %reciprocal = div %ones, %value %z = sign %reciprocal return %z"
+        );
+        on_extremes(dtype, &instructions).check(on);
+    }
+}
+
+/// The CPU divides in `f64` where every operand of a block fits an `i32`.
+fn narrow_integers_divide_exactly(on: &Runner) {
+    let (least, most) = (i32::MIN, i32::MAX);
+    let values = [
+        least,
+        least + 1,
+        -46_341,
+        -7,
+        -2,
+        -1,
+        0,
+        1,
+        2,
+        3,
+        46_341,
+        most - 1,
+        most,
+    ];
+    let count = values.len().pow(2);
+    for dtype in [DType::I32, DType::I64, DType::U32] {
+        let value = |at: usize| Scalar::from_i64(dtype, values[at % values.len()].into());
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[{count}]  %y = parameter "y" : {dtype}[{count}]
+            %quotient = div %x, %y  %remainder = rem %x, %y  return %quotient, %remainder"#
+        ))
+        .given(0, with_elements(dtype, &[count], value))
+        .given(
+            1,
+            with_elements(dtype, &[count], |at| value(at / values.len())),
+        )
+        .sweep(on);
     }
 }
 
@@ -248,6 +358,76 @@ fn a_cast_to_f16_rounds(on: &Runner) {
         return %lost"#,
     )
     .sweep(on);
+}
+
+/// Each number is next to a tie of `f16` or of `bf16`, and would be that tie as an `f32`.
+fn casts_to_16_bit_floats_round_once(on: &Runner) {
+    // A GPU goes through `f32`.
+    if on.name() != CPU {
+        return;
+    }
+    let near_ties = |top: u32| {
+        let steps = iproduct!([8, 11], [1, 3], [-1, 0, 1], [-1, 1]);
+        steps.map(move |(digits, odd, nudge, sign): (u32, i64, i64, i64)| {
+            sign * ((1 << top) + (odd << (top - digits)) + nudge)
+        })
+    };
+    for (dtype, top) in [
+        (DType::F64, 40),
+        (DType::I32, 30),
+        (DType::I64, 62),
+        (DType::U64, 62),
+    ] {
+        let numbers = Vec::from_iter(near_ties(top));
+        let element = |at: usize| match dtype {
+            DType::F64 => Scalar::from_f64(dtype, numbers[at] as f64 / (1_i64 << top) as f64),
+            _ => Scalar::from_i64(dtype, numbers[at]),
+        };
+        for target in ["f16", "bf16"] {
+            operator(
+                &format!("cast {target}"),
+                &[format!("{dtype}[{}]", numbers.len())],
+            )
+            .given(0, with_elements(dtype, &[numbers.len()], element))
+            .within(Tolerance::EXACT)
+            .check(on);
+        }
+    }
+}
+
+/// A store may do the work of a cast, but not for the cast's other users.
+fn casts_that_are_stored_and_used(on: &Runner) {
+    for (wide, narrow) in [
+        ("f32", "f16"),
+        ("f32", "bf16"),
+        ("i32", "i8"),
+        ("i64", "u32"),
+    ] {
+        module(&format!(
+            r#"%x = parameter "x" : {wide}[37]  %square = mul %x, %x  %cube = mul %square, %x
+            %stored = cast {narrow} %square  %used = cast {narrow} %cube  %back = cast {wide} %used
+            %is_kept = equal %back, %cube
+            return %stored, %used, %back, %is_kept, %square"#
+        ))
+        .sweep(on);
+    }
+}
+
+fn bytes_are_dequantized_and_quantized_in_any_layout(on: &Runner) {
+    for (dtype, order) in iproduct!(["i8", "u8"], ["0, 1", "1, 0"]) {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[s0, s1]
+            %three = literal f32[1, 1] {{3}}  %zero = broadcast [s0, s1] %three
+            %quarter = literal f32[1, 1] {{0.25}}  %scale = broadcast [s0, s1] %quarter
+            %codes = cast f32 %x  %shifted = sub %codes, %zero  %real = mul %shifted, %scale
+            %square = mul %real, %real
+            %steps = div %square, %scale  %whole = round %steps  %new = add %whole, %zero
+            %bytes = cast {dtype} %new  %y = transpose [{order}] %bytes
+            return %y"#
+        ))
+        .at(&[[3, 5], [70, 67], [17, 300]])
+        .sweep(on);
+    }
 }
 
 fn bit_casts_keep_every_bit(on: &Runner) {

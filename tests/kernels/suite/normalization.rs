@@ -1,19 +1,24 @@
 //! Softmax, layer norm and RMS norm.
 
 use itertools::iproduct;
-use tachylite_ir::Tensor;
-use tachylite_kernel_tests::{Runner, VULKAN, module, on_every_target, operator};
+use tachylite_ir::{DType, Tensor};
+use tachylite_kernel_tests::{
+    Runner, Tolerance, VULKAN, module, on_every_target, operator, tensor,
+};
 
 use crate::FLOATS;
 
 on_every_target!(
     short_and_long_rows,
     between_a_prologue_and_an_epilogue,
+    short_lines_and_outer_axes,
     softmax_of_huge_and_masked_rows,
+    a_log_softmax_keeps_the_digits_of_a_near_certainty,
 );
 
-const OPERATORS: [&str; 3] = [
+const OPERATORS: [&str; 4] = [
     "softmax",
+    "log_softmax",
     "normalize layer epsilon=1e-5",
     "normalize rms epsilon=1e-6",
 ];
@@ -61,10 +66,48 @@ fn between_a_prologue_and_an_epilogue(on: &Runner) {
     }
 }
 
+fn short_lines_and_outer_axes(on: &Runner) {
+    for (dtype, op) in iproduct!(["f32", "f16"], OPERATORS) {
+        operator(op, &[format!("{dtype}[s0, s1]")])
+            .at(&[[1100, 2], [700, 3], [9, 4], [40, 7], [131, 31]])
+            .sweep(on);
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[2, s0, s1]
+            %rows = transpose [0, 2, 1] %x  %result = {op} %rows  %y = transpose [0, 2, 1] %result
+            return %y"#
+        ))
+        .at(&[[2, 1100], [21, 70], [256, 17], [257, 17], [40, 3]])
+        .sweep(on);
+    }
+}
+
 fn softmax_of_huge_and_masked_rows(on: &Runner) {
     let hidden = f32::NEG_INFINITY;
-    let rows = [[1e4, 1e4, 0.0], [hidden, 1.0, 2.0], [hidden; 3], [-3e38; 3]];
-    operator("softmax", &["f32[4, 3]"])
-        .given(0, Tensor::new([4, 3], rows.concat()).unwrap())
-        .check(on);
+    let rows = [
+        [1e4, 1e4, 0.0],
+        [hidden, 1.0, 2.0],
+        [hidden; 3],
+        [-3e38; 3],
+        [1.0, f32::NAN, 2.0],
+        [1.0, f32::INFINITY, 2.0],
+    ];
+    for (op, copies) in iproduct!(["softmax", "log_softmax"], [1, 4]) {
+        let shape = [rows.len() * copies, 3];
+        operator(op, &[format!("f32{shape:?}")])
+            .given(0, Tensor::new(shape, rows.concat().repeat(copies)).unwrap())
+            .check(on);
+    }
+}
+
+fn a_log_softmax_keeps_the_digits_of_a_near_certainty(on: &Runner) {
+    for length in [3, 45] {
+        let score = |at: usize| match at % length {
+            1 => 0.0,
+            _ => -2.0 * (at / length) as f64,
+        };
+        operator("log_softmax", &[format!("f32[40, {length}]")])
+            .given(0, tensor(DType::F32, &[40, length], score))
+            .within(Tolerance::OfElement { floor: 1e-37 })
+            .check(on);
+    }
 }

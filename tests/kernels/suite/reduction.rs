@@ -10,6 +10,7 @@ on_every_target!(
     every_reduction_of_every_type,
     every_set_of_axes,
     rows_and_columns_that_are_not_whole_vectors,
+    short_rows_and_middle_axes,
     long_reductions_are_split,
     a_long_sum_loses_few_digits,
     an_extreme_is_found_anywhere_in_a_long_row,
@@ -77,6 +78,18 @@ fn rows_and_columns_that_are_not_whole_vectors(on: &Runner) {
             .at(&[[333, 257], [1, 65], [7, 128]])
             .with([Tuning::units(1)])
             .check(on);
+    }
+}
+
+fn short_rows_and_middle_axes(on: &Runner) {
+    for (dtype, reduction) in iproduct!(["f32", "f64", "i64", "u8"], ["sum", "min"]) {
+        let reduce = format!("reduce {reduction} axes=[1]");
+        operator(&reduce, &[format!("{dtype}[s0, s1]")])
+            .at(&[[1100, 2], [700, 3], [9, 4], [1031, 5], [23, 33], [3, 9000]])
+            .sweep(on);
+        operator(&reduce, &[format!("{dtype}[3, s0, s1]")])
+            .at(&[[50, 96], [300, 3], [2, 2100], [9, 300]])
+            .sweep(on);
     }
 }
 

@@ -8,7 +8,10 @@ use crate::numbers;
 
 on_every_target!(
     scans,
+    scans_along_an_outer_axis,
     top_k,
+    arg_reduce_in_any_layout,
+    arg_reduce_prefers_nan,
     arg_max_of_a_vocabulary,
     every_type,
     zeros_tie_and_nan_is_largest,
@@ -37,6 +40,19 @@ fn scans(on: &Runner) {
     .check(on);
 }
 
+fn scans_along_an_outer_axis(on: &Runner) {
+    for (dtype, reduction) in iproduct!(["f32", "f16", "i8", "i64"], ["sum", "max"]) {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[2, s0, s1]
+            %rows = transpose [0, 2, 1] %x  %running = scan {reduction} %rows
+            %y = transpose [0, 2, 1] %running
+            return %y"#
+        ))
+        .at(&[[5, 1100], [300, 9], [1, 40]])
+        .sweep(on);
+    }
+}
+
 fn top_k(on: &Runner) {
     operator("top_k largest count=2", &["f32[3, s0]"])
         .at(&LENGTHS)
@@ -48,6 +64,42 @@ fn top_k(on: &Runner) {
     operator("top_k smallest count=3", &["u64[200, 5]"]).check(on);
     for ty in ["bf16[5, 300]", "i64[5, 300]", "u32[5, 300]"] {
         operator("top_k smallest count=1", &[ty]).check(on);
+    }
+}
+
+const WANTED: [&str; 4] = [
+    "largest first",
+    "largest last",
+    "smallest first",
+    "smallest last",
+];
+
+fn arg_reduce_in_any_layout(on: &Runner) {
+    let dtypes = ["f32", "f16", "f64", "i8", "u64"];
+    for (dtype, wanted, order) in iproduct!(dtypes, WANTED, ["0, 1", "1, 0"]) {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[s0, s1]
+            %rows = transpose [{order}] %x  %y = arg_reduce {wanted} %rows  return %y"#
+        ))
+        .at(&[[3, 5], [300, 3], [150, 40], [2, 9001]])
+        .of_small_numbers()
+        .sweep(on);
+    }
+}
+
+fn arg_reduce_prefers_nan(on: &Runner) {
+    for (wanted, [rows, length]) in iproduct!(WANTED, [[20, 9], [5, 9001]]) {
+        // The first row has no NaN, and the others up to three.
+        let element = |at: usize| match at >= length && at.is_multiple_of(length / 3 + 2) {
+            true => f64::NAN,
+            false => (at as f64).sin(),
+        };
+        operator(
+            &format!("arg_reduce {wanted}"),
+            &[format!("f32[{rows}, {length}]")],
+        )
+        .given(0, tensor(DType::F32, &[rows, length], element))
+        .sweep(on);
     }
 }
 

@@ -74,6 +74,11 @@ impl Axis {
         self.inner.stride
     }
 
+    /// The length of a whole [`Run`].
+    pub fn run_len(&self) -> usize {
+        self.inner.size
+    }
+
     /// Whether index `i` is at offset `i`.
     pub fn is_dense(&self) -> bool {
         self.outer.is_empty() && (self.inner.stride == 1 || self.inner.size <= 1)

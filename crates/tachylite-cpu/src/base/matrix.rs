@@ -97,8 +97,15 @@ impl<T> MatrixPtr<T> {
     /// The address of an element.
     #[inline(always)]
     pub fn at(self, row: usize, column: usize) -> *mut T {
-        self.start
-            .wrapping_offset(row as isize * self.stride + column as isize)
+        self.start.wrapping_offset(self.offset(row, column))
+    }
+
+    /// It wraps like the address, so that no build checks for overflow in an inner loop.
+    #[inline(always)]
+    fn offset(self, row: usize, column: usize) -> isize {
+        (row as isize)
+            .wrapping_mul(self.stride)
+            .wrapping_add(column as isize)
     }
 
     /// The matrix that starts at an element.
@@ -125,10 +132,11 @@ pub type AnyMatrixPtr = MatrixPtr<()>;
 
 impl AnyMatrixPtr {
     /// The matrix that starts at an element, given the size of one in bytes.
+    #[inline(always)]
     pub fn skip(self, row: usize, column: usize, size: usize) -> Self {
-        let elements = row as isize * self.stride + column as isize;
+        let bytes = self.offset(row, column).wrapping_mul(size as isize);
         Self {
-            start: self.start.wrapping_byte_offset(elements * size as isize),
+            start: self.start.wrapping_byte_offset(bytes),
             ..self
         }
     }

@@ -60,6 +60,13 @@ impl Grouping {
     pub fn by_last_axis(rank: usize) -> Self {
         Self::split(rank.saturating_sub(1), rank)
     }
+
+    pub fn transposed(self) -> Self {
+        Self {
+            rows: self.columns,
+            columns: self.rows,
+        }
+    }
 }
 
 impl Access {

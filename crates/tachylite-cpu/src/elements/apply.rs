@@ -9,15 +9,16 @@ use tachylite_ir::{DType, ScalarOp};
 use super::cast::cast;
 use super::compute_type::{ComputeType, Integer};
 use super::scalar_loop::ScalarLoop;
-use super::wrap;
+use super::{double, wrap};
 use crate::base::matrix::{AnyMatrixPtr, Extent};
-use crate::microkernels::{Bounds, IntegerOp, Microkernels, VectorOp};
+use crate::microkernels::{Bounds, Microkernels, VectorOp};
 
-/// Applies `op` to as many of `operands` as it takes, the last of which has the type `dtype`.
+/// Applies `op` to as many of `operands` as it takes, the last of which has the type `dtype`. It
+/// also stands in for those that the operator does not take.
 ///
 /// # Safety
-/// The operator must take that type. Each matrix in use must hold the extent in its compute type.
-/// The output may be an operand of the same compute type.
+/// The operator must take that type. Each matrix must hold the extent in its compute type. The
+/// output may be an operand of the same compute type.
 pub unsafe fn apply(
     microkernels: &dyn Microkernels,
     (op, dtype): (ScalarOp, DType),
@@ -26,42 +27,27 @@ pub unsafe fn apply(
     extent: Extent,
 ) {
     let extent = extent.flattened(operands.iter().chain([&output]).map(|matrix| matrix.stride));
-    let block = ScalarLoop {
-        operands,
-        output,
-        extent,
-    };
-    // SAFETY: each arm uses the compute types of this operator on this element type.
+    // SAFETY: each loop uses the compute types of this operator on this element type.
     unsafe {
-        if let Some(function) = as_integer_op(op, dtype) {
-            return microkernels.integer_op(function, [operands[0], operands[1]], output, extent);
+        let floats = operands.map(AnyMatrixPtr::cast);
+        if as_vector_op(op, dtype)
+            .is_some_and(|function| microkernels.map(function, floats, output.cast(), extent))
+        {
+            return;
         }
+        let block = &ScalarLoop {
+            autovectorizer: microkernels.autovectorizer(),
+            operands,
+            output,
+            extent,
+        };
         match (op, ComputeType::of(dtype)) {
-            _ if let Some(function) = as_conversion(op, dtype) => {
-                microkernels.map(
-                    function,
-                    operands.map(AnyMatrixPtr::cast),
-                    output.cast(),
-                    extent,
-                );
-            }
-            // Every narrower integer is computed as an `i32` already.
-            (ScalarOp::Cast(DType::I32), ComputeType::I32) => {
-                microkernels.copy(operands[0].cast(), output.cast(), extent)
-            }
-            (ScalarOp::Cast(target), _) => cast(block, dtype, target),
-            (_, ComputeType::F32) => {
-                if !microkernels.map(
-                    VectorOp::Scalar(op),
-                    operands.map(AnyMatrixPtr::cast),
-                    output.cast(),
-                    extent,
-                ) {
-                    apply_f32(block, op);
-                }
-            }
-            (ScalarOp::Select, ComputeType::I32) => block.select::<u32>(),
-            (ScalarOp::Select, _) => block.select::<u64>(),
+            (ScalarOp::Cast(target), _) => cast(microkernels, block, dtype, target),
+            (ScalarOp::Select, ComputeType::Bool) => block.ternary(select::<u8>),
+            (ScalarOp::Select, ComputeType::F32 | ComputeType::I32) => block.ternary(select::<u32>),
+            (ScalarOp::Select, _) => block.ternary(select::<u64>),
+            (_, ComputeType::Bool) => apply_bool(block, op),
+            (_, ComputeType::F32) => apply_f32(block, op),
             (_, ComputeType::F64) => apply_f64(block, op),
             (_, ComputeType::I32) => apply_integer::<i32>(block, op, dtype),
             (_, ComputeType::I64) => apply_integer::<i64>(block, op, dtype),
@@ -69,43 +55,62 @@ pub unsafe fn apply(
     }
 }
 
-/// The vector microkernel for an operator on `i32` values, if there is one.
-fn as_integer_op(op: ScalarOp, dtype: DType) -> Option<IntegerOp> {
-    match (op, dtype) {
-        (ScalarOp::Add, DType::I32) => Some(IntegerOp::Add),
-        (ScalarOp::Sub, DType::I32) => Some(IntegerOp::Sub),
-        (ScalarOp::Mul, DType::I32) => Some(IntegerOp::Mul),
-        // These unpack the rows of 4-bit tables.
-        (ScalarOp::And, DType::I8 | DType::U8) => Some(IntegerOp::And),
-        (ScalarOp::Xor, DType::I8 | DType::U8) => Some(IntegerOp::Xor),
-        (ScalarOp::ShiftRight, DType::I8 | DType::U8) => Some(IntegerOp::ShiftRight),
-        (ScalarOp::Sub, DType::I8) => Some(IntegerOp::SubI8),
-        (ScalarOp::Cast(DType::I8), DType::U8) => Some(IntegerOp::WrapI8),
+/// What to ask of the vector microkernel, which has `f32` and the `i32` work of quantised layers.
+fn as_vector_op(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
+    match (op, ComputeType::of(dtype)) {
+        (ScalarOp::Cast(DType::F32), ComputeType::I32) => Some(VectorOp::FromI32),
+        (ScalarOp::Cast(target), ComputeType::F32) if target != DType::F16 => {
+            Bounds::of(target).map(VectorOp::ToI32)
+        }
+        (_, ComputeType::F32) => Some(VectorOp::Scalar(op)),
+        (ScalarOp::Add, _) if dtype == DType::I32 => Some(VectorOp::IntegerAdd),
+        (ScalarOp::Sub, _) if dtype == DType::I32 => Some(VectorOp::IntegerSub),
         _ => None,
     }
 }
 
-/// The vector microkernel for a cast between `f32` and `i32` values, if there is one.
-fn as_conversion(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
-    match (op, ComputeType::of(dtype)) {
-        (ScalarOp::Cast(DType::F32), ComputeType::I32) => Some(VectorOp::FromI32),
-        (ScalarOp::Cast(target), ComputeType::F32) => Bounds::of(target).map(VectorOp::ToI32),
-        _ => None,
+#[inline(always)]
+fn select<T>(condition: u8, chosen: T, otherwise: T) -> T {
+    if condition != 0 { chosen } else { otherwise }
+}
+
+/// # Safety
+/// The operands must be truth values.
+unsafe fn apply_bool(block: &ScalarLoop, op: ScalarOp) {
+    // SAFETY: these operators give truth values.
+    unsafe {
+        match op {
+            ScalarOp::Not => block.unary(|x: u8| x ^ 1),
+            ScalarOp::And => block.binary(|x: u8, y| x & y),
+            ScalarOp::Or => block.binary(|x: u8, y| x | y),
+            ScalarOp::Xor => block.binary(|x: u8, y| x ^ y),
+            ScalarOp::Equal => block.binary(|x: u8, y| u8::from(x == y)),
+            _ => unreachable!("{op} takes no truth values"),
+        }
     }
 }
 
 /// # Safety
 /// The operands must be `f32`.
-unsafe fn apply_f32(block: ScalarLoop, op: ScalarOp) {
-    // SAFETY: these operators give `f32`.
+#[expect(
+    clippy::redundant_closure,
+    reason = "a function would be called out of line"
+)]
+unsafe fn apply_f32(block: &ScalarLoop, op: ScalarOp) {
+    // SAFETY: comparisons give truth values, and the other operators `f32`.
     unsafe {
         match op {
             ScalarOp::Sign => block.unary(|x: f32| if x == 0.0 { 0.0 } else { x.signum() }),
-
-            ScalarOp::Sin => block.unary(f32::sin),
-            ScalarOp::Cos => block.unary(f32::cos),
-            ScalarOp::Rem => block.binary(|x: f32, y| x % y),
-            ScalarOp::Pow => block.binary(f32::powf),
+            ScalarOp::Sin => block.call(&|x: f32, _| x.sin()),
+            ScalarOp::Cos => block.call(&|x: f32, _| x.cos()),
+            ScalarOp::Rem => block.call(&|x: f32, y| x % y),
+            ScalarOp::Pow => block.binary(
+                #[inline(always)]
+                |x, y| double::pow(x, y),
+            ),
+            ScalarOp::Equal => block.binary(|x: f32, y| u8::from(x == y)),
+            ScalarOp::Less => block.binary(|x: f32, y| u8::from(x < y)),
+            ScalarOp::LessEqual => block.binary(|x: f32, y| u8::from(x <= y)),
             _ => unreachable!("{op} has a microkernel, or takes no floats"),
         }
     }
@@ -113,8 +118,7 @@ unsafe fn apply_f32(block: ScalarLoop, op: ScalarOp) {
 
 /// # Safety
 /// The operands must be `f64`.
-unsafe fn apply_f64(block: ScalarLoop, op: ScalarOp) {
-    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+unsafe fn apply_f64(block: &ScalarLoop, op: ScalarOp) {
     // SAFETY: comparisons give truth values, and the other operators `f64`.
     unsafe {
         match op {
@@ -126,28 +130,29 @@ unsafe fn apply_f64(block: ScalarLoop, op: ScalarOp) {
             ScalarOp::Round => block.unary(f64::round_ties_even),
             ScalarOp::Sqrt => block.unary(f64::sqrt),
             ScalarOp::Rsqrt => block.unary(|x: f64| x.sqrt().recip()),
-            ScalarOp::Exp => block.unary(f64::exp),
-            ScalarOp::Log => block.unary(f64::ln),
-            ScalarOp::Sin => block.unary(f64::sin),
-            ScalarOp::Cos => block.unary(f64::cos),
-            ScalarOp::Atan => block.unary(f64::atan),
-            ScalarOp::Tanh => block.unary(f64::tanh),
-            ScalarOp::Erf => block.unary(libm::erf),
-            ScalarOp::Sigmoid => block.unary(sigmoid),
-            ScalarOp::Gelu => block.unary(|x: f64| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2)),
-            ScalarOp::GeluTanh => block
-                .unary(|x: f64| x * sigmoid(FRAC_2_SQRT_PI * SQRT_2 * (x + 0.044_715 * x * x * x))),
+            ScalarOp::Exp => block.unary(double::exp),
+            ScalarOp::Tanh => block.unary(double::tanh),
+            ScalarOp::Sigmoid => block.unary(double::sigmoid),
+            ScalarOp::Log => block.call(&|x: f64, _| x.ln()),
+            ScalarOp::Sin => block.call(&|x: f64, _| x.sin()),
+            ScalarOp::Cos => block.call(&|x: f64, _| x.cos()),
+            ScalarOp::Atan => block.call(&|x: f64, _| x.atan()),
+            ScalarOp::Erf => block.call(&|x, _| libm::erf(x)),
+            ScalarOp::Gelu => block.call(&|x: f64, _| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2)),
+            ScalarOp::GeluTanh => block.call(&|x: f64, _| {
+                x * double::sigmoid(FRAC_2_SQRT_PI * SQRT_2 * (x + 0.044_715 * x * x * x))
+            }),
             ScalarOp::Add => block.binary(|x: f64, y| x + y),
             ScalarOp::Sub => block.binary(|x: f64, y| x - y),
             ScalarOp::Mul => block.binary(|x: f64, y| x * y),
             ScalarOp::Div => block.binary(|x: f64, y| x / y),
-            ScalarOp::Rem => block.binary(|x: f64, y| x % y),
-            ScalarOp::Pow => block.binary(f64::powf),
+            ScalarOp::Rem => block.call(&|x: f64, y| x % y),
+            ScalarOp::Pow => block.call(&f64::powf),
             ScalarOp::Min => block.binary(|x: f64, y| if x <= y || x.is_nan() { x } else { y }),
             ScalarOp::Max => block.binary(|x: f64, y| if x >= y || x.is_nan() { x } else { y }),
-            ScalarOp::Equal => block.binary(|x: f64, y| f32::from(x == y)),
-            ScalarOp::Less => block.binary(|x: f64, y| f32::from(x < y)),
-            ScalarOp::LessEqual => block.binary(|x: f64, y| f32::from(x <= y)),
+            ScalarOp::Equal => block.binary(|x: f64, y| u8::from(x == y)),
+            ScalarOp::Less => block.binary(|x: f64, y| u8::from(x < y)),
+            ScalarOp::LessEqual => block.binary(|x: f64, y| u8::from(x <= y)),
             _ => unreachable!("{op} takes no floats"),
         }
     }
@@ -155,11 +160,14 @@ unsafe fn apply_f64(block: ScalarLoop, op: ScalarOp) {
 
 /// # Safety
 /// The operands must be integers of the given type, whose compute type is `L`.
-unsafe fn apply_integer<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DType) {
+unsafe fn apply_integer<L: Integer>(block: &ScalarLoop, op: ScalarOp, dtype: DType) {
     // Only a `u64` can look negative when it is not. Flipping its top bit restores the order.
     let (wrap, is_u64) = (wrap(dtype), size_of::<L>() == 8 && dtype == DType::U64);
     let flip = if is_u64 { i64::MIN } else { 0 };
-    let less = move |x: i64, y: i64| (x ^ flip) < (y ^ flip);
+    let less = move |x: i64, y: i64| match size_of::<L>() {
+        8 => (x ^ flip) < (y ^ flip),
+        _ => x < y,
+    };
     let count = |count: i64| u32::try_from(count).unwrap_or(u32::MAX);
     macro_rules! each {
         ($method:ident, |$($operand:ident),*| $value:expr) => {
@@ -172,6 +180,7 @@ unsafe fn apply_integer<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DTyp
     let wrapped = move |value: i64| L::truncate(wrap(value));
     // SAFETY: comparisons give truth values, and the other operators their operands' type.
     unsafe {
+        let are_wide = || size_of::<L>() == 8 && block.any(|x: i64| x != i64::from(x as i32));
         match op {
             ScalarOp::Neg => each!(unary, |x| wrapped(x.wrapping_neg())),
             ScalarOp::Abs => each!(unary, |x| wrapped(if less(x, 0) {
@@ -186,15 +195,16 @@ unsafe fn apply_integer<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DTyp
             ScalarOp::Add => each!(binary, |x, y| wrapped(x.wrapping_add(y))),
             ScalarOp::Sub => each!(binary, |x, y| wrapped(x.wrapping_sub(y))),
             ScalarOp::Mul => each!(binary, |x, y| wrapped(x.wrapping_mul(y))),
-            ScalarOp::Div if is_u64 => block.binary(|x: u64, y| x.checked_div(y).unwrap_or(0)),
-            ScalarOp::Div => each!(binary, |x, y| wrapped(if y == 0 {
-                0
-            } else {
-                x.wrapping_div(y)
-            })),
-            ScalarOp::Rem if is_u64 => block.binary(|x: u64, y| x.checked_rem(y).unwrap_or(0)),
-            ScalarOp::Rem => each!(binary, |x, y| L::truncate(x.checked_rem(y).unwrap_or(0))),
-            ScalarOp::Pow => each!(binary, |x, y| {
+            ScalarOp::Div if is_u64 => block.call(&|x: u64, y| x.checked_div(y).unwrap_or(0)),
+            ScalarOp::Div if are_wide() => {
+                block.call(&|x: i64, y| if y == 0 { 0 } else { x.wrapping_div(y) })
+            }
+            ScalarOp::Div => each!(binary, |x, y| wrapped(quotient(x as i32, y as i32))),
+            ScalarOp::Rem if is_u64 => block.call(&|x: u64, y| x.checked_rem(y).unwrap_or(0)),
+            ScalarOp::Rem if are_wide() => block.call(&|x: i64, y| x.checked_rem(y).unwrap_or(0)),
+            ScalarOp::Rem => each!(binary, |x, y| L::truncate(remainder(x as i32, y as i32))),
+            ScalarOp::Pow => block.call(&|x: L, y| {
+                let (x, y): (i64, i64) = (x.into(), y.into());
                 let is_fraction = less(y, 0) && x.unsigned_abs() != 1;
                 wrapped(if is_fraction { 0 } else { power(x, y as u64) })
             }),
@@ -205,15 +215,32 @@ unsafe fn apply_integer<L: Integer>(block: ScalarLoop, op: ScalarOp, dtype: DTyp
             ScalarOp::Xor => each!(binary, |x, y| L::truncate(x ^ y)),
             ScalarOp::ShiftLeft => each!(binary, |x, y| wrapped(x.unbounded_shl(count(y)))),
             ScalarOp::ShiftRight if is_u64 => {
-                block.binary(|x: u64, y| x.unbounded_shr(count(y as i64)))
+                block.binary(move |x: u64, y| x.unbounded_shr(count(y as i64)))
             }
-            ScalarOp::ShiftRight => each!(binary, |x, y| L::truncate(x.unbounded_shr(count(y)))),
-            ScalarOp::Equal => each!(binary, |x, y| f32::from(x == y)),
-            ScalarOp::Less => each!(binary, |x, y| f32::from(less(x, y))),
-            ScalarOp::LessEqual => each!(binary, |x, y| f32::from(!less(y, x))),
+            ScalarOp::ShiftRight => block.binary(L::shift_right),
+            ScalarOp::Equal => each!(binary, |x, y| u8::from(x == y)),
+            ScalarOp::Less => each!(binary, |x, y| u8::from(less(x, y))),
+            ScalarOp::LessEqual => each!(binary, |x, y| u8::from(!less(y, x))),
             _ => unreachable!("{op} takes no integers"),
         }
     }
+}
+
+/// Division in `f64`, which vectors have. No quotient of two `i32` is so near the next integer that
+/// it rounds to it. A divisor of 0 gives 0.
+#[inline(always)]
+fn quotient(dividend: i32, divisor: i32) -> i64 {
+    let is_factor = matches!(divisor, -1..=0);
+    let ratio = f64::from(dividend) / f64::from(if is_factor { 1 } else { divisor });
+    // SAFETY: the ratio is finite, and either the dividend itself or at most half as large.
+    let whole = unsafe { ratio.to_int_unchecked::<i32>() };
+    i64::from(whole).wrapping_mul(if is_factor { divisor } else { 1 }.into())
+}
+
+#[inline(always)]
+fn remainder(dividend: i32, divisor: i32) -> i64 {
+    let rest = dividend.wrapping_sub((quotient(dividend, divisor) as i32).wrapping_mul(divisor));
+    if divisor == 0 { 0 } else { rest.into() }
 }
 
 /// A wrapping power with a 64-bit exponent.

@@ -10,8 +10,9 @@ use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 /// How the values of an element type are held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ComputeType {
-    /// `f32`, for floats of up to 32 bits. Also for `bool`, as 0 or 1, so that comparing floats and
-    /// selecting among them are vector loops over one width.
+    /// A byte that is 0 or 1.
+    Bool,
+    /// `f32`, for floats of up to 32 bits.
     F32,
     /// `f64`.
     F64,
@@ -33,16 +34,18 @@ impl ComputeType {
 
     pub fn of(dtype: DType) -> Self {
         match dtype {
+            DType::Bool => Self::Bool,
+            DType::F16 | DType::BF16 | DType::F32 => Self::F32,
             DType::F64 => Self::F64,
             DType::U32 | DType::I64 | DType::U64 => Self::I64,
-            _ if dtype.is_integer() => Self::I32,
-            _ => Self::F32,
+            _ => Self::I32,
         }
     }
 
     /// The element type that is stored exactly as it is computed.
     pub fn dtype(self) -> DType {
         match self {
+            Self::Bool => DType::Bool,
             Self::F32 => DType::F32,
             Self::F64 => DType::F64,
             Self::I32 => DType::I32,
@@ -54,7 +57,12 @@ impl ComputeType {
         self.dtype().bytes_for(1)
     }
 
-    /// Whether memory of this type can be computed on where it lies.
+    /// Whether the type has every value of its compute type.
+    pub fn holds_all(dtype: DType) -> bool {
+        dtype == DType::Bool || Self::is_native(dtype)
+    }
+
+    /// Whether memory of this type can be computed on where it lies. A [`BoolByte`] cannot.
     pub fn is_native(dtype: DType) -> bool {
         matches!(
             dtype,
@@ -78,19 +86,28 @@ pub fn wrap(dtype: DType) -> impl Fn(i64) -> i64 + Copy {
 /// compiler narrows them.
 pub trait Integer: Copy + Into<i64> {
     fn truncate(value: i64) -> Self;
+
+    /// The one operator that the compiler cannot narrow.
+    fn shift_right(self, count: Self) -> Self;
 }
 
-impl Integer for i32 {
-    fn truncate(value: i64) -> Self {
-        value as Self
-    }
+macro_rules! integers {
+    ($($signed:ty: $unsigned:ty),*) => {$(
+        impl Integer for $signed {
+            #[inline(always)]
+            fn truncate(value: i64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn shift_right(self, count: Self) -> Self {
+                self >> (count as $unsigned).min((Self::BITS - 1).into())
+            }
+        }
+    )*};
 }
 
-impl Integer for i64 {
-    fn truncate(value: i64) -> Self {
-        value
-    }
-}
+integers!(i32: u32, i64: u64);
 
 /// An element as it lies in memory.
 pub trait Element: Copy {
@@ -166,14 +183,14 @@ halves!(f16, bf16);
 pub struct BoolByte(u8);
 
 impl Element for BoolByte {
-    type Wide = f32;
+    type Wide = u8;
 
-    fn widen(self) -> f32 {
-        f32::from(self.0 != 0)
+    fn widen(self) -> u8 {
+        u8::from(self.0 != 0)
     }
 
-    fn narrow(wide: f32) -> Self {
-        Self(u8::from(wide != 0.0))
+    fn narrow(wide: u8) -> Self {
+        Self(wide)
     }
 }
 
@@ -201,6 +218,23 @@ macro_rules! with_stored {
 }
 pub(crate) use with_stored;
 
+/// Calls a function that is generic over [`Number`] with the one that a type of numbers is computed
+/// as.
+macro_rules! with_numbers {
+    ($dtype:expr, $function:ident($($argument:expr),*)) => {{
+        use $crate::elements::ComputeType;
+        match ComputeType::of($dtype) {
+            ComputeType::F32 => $function::<f32>($($argument),*),
+            ComputeType::F64 => $function::<f64>($($argument),*),
+            ComputeType::I32 => $function::<i32>($($argument),*),
+            ComputeType::I64 if $dtype == DType::U64 => $function::<u64>($($argument),*),
+            ComputeType::I64 => $function::<i64>($($argument),*),
+            ComputeType::Bool => unreachable!("truth values are not numbers"),
+        }
+    }};
+}
+pub(crate) use with_numbers;
+
 /// Sets every value of a block to `value`.
 ///
 /// # Safety
@@ -219,6 +253,7 @@ pub unsafe fn fill(value: Scalar, matrix: AnyMatrixPtr, extent: Extent) {
     // SAFETY: the matrix is used with its compute type.
     unsafe {
         match ComputeType::of(value.dtype()) {
+            ComputeType::Bool => rows(value.to_i128() as u8, matrix.cast(), extent),
             ComputeType::F32 => rows(value.to_f64() as f32, matrix.cast(), extent),
             ComputeType::F64 => rows(value.to_f64(), matrix.cast(), extent),
             ComputeType::I32 => rows(value.to_i128() as i32, matrix.cast(), extent),

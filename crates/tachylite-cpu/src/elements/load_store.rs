@@ -5,116 +5,184 @@ use std::slice;
 
 use tachylite_ir::DType;
 
-use super::compute_type::Element;
+use super::cast::to_bf16;
+use super::compute_type::{ComputeType, Element, Integer};
+use super::scalar_loop::ScalarLoop;
 use super::with_stored;
-use crate::base::axis::Run;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::base::view::View;
-use crate::microkernels::{IntegerOp, Microkernels};
-use crate::simd::MAX_LANES;
+use crate::microkernels::Microkernels;
+use crate::simd::autovectorizer::Autovectorizer;
+use crate::simd::{MAX_LANES, SQUARE};
 
 /// A part of a block in which both rows and columns are evenly spaced.
-struct Patch {
-    /// Its first element in memory.
-    memory: *mut (),
-    row_stride: isize,
+#[derive(Clone, Copy)]
+struct Patch<'a> {
+    microkernels: &'a dyn Microkernels,
+    dtype: DType,
+    /// Its first element in memory, and the distance between rows there.
+    memory: AnyMatrixPtr,
     column_stride: isize,
-    /// Its first row and column within the block.
-    corner: (usize, usize),
+    /// The same elements in their compute type.
+    values: AnyMatrixPtr,
     extent: Extent,
 }
 
-fn for_patches(view: &View, base: *mut u8, block: &Block, mut visit: impl FnMut(Patch)) {
+#[inline(always)]
+fn for_patches(
+    microkernels: &dyn Microkernels,
+    view: &View,
+    base: *mut u8,
+    block: &Block,
+    values: AnyMatrixPtr,
+    visit: impl Fn(&Patch<'_>),
+) {
     let size = view.dtype.bytes_for(1) as isize;
+    let value_size = ComputeType::of(view.dtype).size();
     for rows in view.rows.runs(block.rows.clone()) {
-        for Run {
-            skipped,
-            offset,
-            len,
-        } in view.columns.runs(block.columns.clone())
-        {
-            visit(Patch {
-                memory: base
-                    .wrapping_offset((view.offset + rows.offset + offset) * size)
-                    .cast(),
-                row_stride: view.rows.inner_stride(),
+        for columns in view.columns.runs(block.columns.clone()) {
+            let offset = view.offset + rows.offset + columns.offset;
+            visit(&Patch {
+                microkernels,
+                dtype: view.dtype,
+                memory: MatrixPtr {
+                    start: base.wrapping_offset(offset * size).cast(),
+                    stride: view.rows.inner_stride(),
+                },
                 column_stride: view.columns.inner_stride(),
-                corner: (rows.skipped, skipped),
-                extent: Extent::new(rows.len, len),
+                values: values.skip(rows.skipped, columns.skipped, value_size),
+                extent: Extent::new(rows.len, columns.len),
             });
         }
     }
 }
 
-impl Patch {
-    fn rows<T>(&self) -> MatrixPtr<T> {
+impl Patch<'_> {
+    /// The memory of a patch whose columns are adjacent elements, with those as the rows.
+    fn transposed_memory(&self) -> AnyMatrixPtr {
         MatrixPtr {
-            start: self.memory.cast(),
-            stride: self.row_stride,
-        }
-    }
-
-    fn columns<T>(&self) -> MatrixPtr<T> {
-        MatrixPtr {
-            start: self.memory.cast(),
+            start: self.memory.start,
             stride: self.column_stride,
         }
     }
 
-    /// # Safety
-    /// Both matrices must hold the patch, in the types that the function has there.
-    unsafe fn convert(
-        &self,
-        microkernels: &dyn Microkernels,
-        function: IntegerOp,
-        from: AnyMatrixPtr,
-        to: AnyMatrixPtr,
-    ) {
-        let extent = self.extent.flattened([from.stride, to.stride]);
-        // SAFETY: the contract is the same.
-        unsafe { microkernels.integer_op(function, [from; 2], to, extent) }
+    /// Whether it is worth converting a transposed patch in one pass and transposing it in another.
+    fn suits_squares(&self) -> bool {
+        ComputeType::of(self.dtype).size() == size_of::<f32>()
+            && self.extent.rows >= MAX_LANES
+            && self.extent.columns >= SQUARE
     }
 
-    /// # Safety
-    /// Both matrices must hold the patch.
-    unsafe fn copy(&self, microkernels: &dyn Microkernels, from: MatrixPtr, to: MatrixPtr) {
-        // SAFETY: the contract is the same.
-        unsafe { microkernels.copy(from, to, self.extent.flattened([from.stride, to.stride])) }
-    }
-
-    /// Loads 16-bit floats whose columns are adjacent elements, through a buffer in L1.
-    ///
-    /// # Safety
-    /// The columns must be aligned and fill a vector, and `to` must hold the patch.
-    unsafe fn widen_and_transpose(
-        &self,
-        microkernels: &dyn Microkernels,
-        dtype: DType,
-        to: MatrixPtr,
-    ) {
+    /// Cuts a patch whose columns are adjacent elements into squares that fit L1. Each comes as the
+    /// patch of its transpose, whose values are in a buffer, and the place of its own values.
+    fn for_squares(&self, visit: &dyn Fn(&Patch<'_>, MatrixPtr)) {
         const SIDE: usize = 64;
         #[repr(align(64))]
         struct Square(MaybeUninit<[f32; SIDE * SIDE]>);
 
-        let mut square = Square(MaybeUninit::uninit());
-        let square = MatrixPtr::dense(square.0.as_mut_ptr().cast(), SIDE);
+        let (mut square, size) = (Square(MaybeUninit::uninit()), self.dtype.bytes_for(1));
         for columns in pieces(0..self.extent.columns, SIDE) {
             for rows in pieces(0..self.extent.rows, SIDE) {
+                // The last square overlaps the one before, if it would not fill a vector.
                 let top = rows.start.min(rows.end - MAX_LANES);
-                let extent = Extent::new(columns.len(), rows.end - top);
-                // SAFETY: the piece lies within the patch, and fits the square.
-                unsafe {
-                    let from = self.columns().from(columns.start, top);
-                    microkernels.widen(dtype, from, square, extent);
-                    microkernels.transpose(square, to.from(top, columns.start), extent);
-                }
+                let transposed = Patch {
+                    memory: self.transposed_memory().skip(columns.start, top, size),
+                    column_stride: 1,
+                    values: MatrixPtr::dense(square.0.as_mut_ptr().cast(), SIDE),
+                    extent: Extent::new(columns.len(), rows.end - top),
+                    ..*self
+                };
+                visit(&transposed, self.values.cast().from(top, columns.start));
             }
         }
     }
 
-    fn values<T>(&self, values: AnyMatrixPtr) -> MatrixPtr<T> {
-        values.cast().from(self.corner.0, self.corner.1)
+    fn flattened(&self) -> Extent {
+        self.extent
+            .flattened([self.memory.stride, self.values.stride])
+    }
+
+    fn scalar_loop(&self, from: AnyMatrixPtr, to: AnyMatrixPtr) -> ScalarLoop {
+        ScalarLoop {
+            autovectorizer: self.microkernels.autovectorizer(),
+            operands: [from; 3],
+            output: to,
+            extent: self.flattened(),
+        }
+    }
+
+    /// # Safety
+    /// As for [`load`].
+    unsafe fn load(&self) {
+        let (microkernels, from, to) = (self.microkernels, self.memory, self.values);
+        let (rows, extent) = (|| self.scalar_loop(from, to), self.flattened());
+        // A weight may lie anywhere in its file.
+        let is_aligned = from.start.addr() & (self.dtype.bytes_for(1) - 1) == 0;
+        // SAFETY: each arm reads the element type and writes its compute type, within the patch.
+        unsafe {
+            match (self.dtype, from.stride, self.column_stride) {
+                (DType::F32 | DType::I32, _, 1) => {
+                    microkernels.copy(from.cast(), to.cast(), extent)
+                }
+                (DType::F64 | DType::I64 | DType::U64, _, 1) => rows().copy(size_of::<u64>()),
+                (DType::I8 | DType::U8, _, 1) => {
+                    microkernels.load_bytes(self.dtype, None, from.cast(), to.cast(), extent);
+                }
+                (DType::Bool, _, 1) => rows().unary(|x: u8| u8::from(x != 0)),
+                (DType::I16, _, 1) if is_aligned => rows().unary(i16::widen),
+                (DType::U16, _, 1) if is_aligned => rows().unary(u16::widen),
+                (DType::U32, _, 1) if is_aligned => rows().unary(u32::widen),
+                (DType::F16 | DType::BF16, _, 1) if is_aligned && extent.columns >= MAX_LANES => {
+                    microkernels.widen(self.dtype, from.cast(), to.cast(), extent);
+                }
+                (DType::F32 | DType::I32, 1, 2..) => {
+                    let extent = Extent::new(self.extent.columns, self.extent.rows);
+                    microkernels.transpose(self.transposed_memory().cast(), to.cast(), extent);
+                }
+                (_, 1, 2..) if self.suits_squares() => self.for_squares(&|square, values| {
+                    square.load();
+                    microkernels.transpose(square.values.cast(), values, square.extent);
+                }),
+                _ => with_stored!(self.dtype, load_strided(self)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`store`].
+    unsafe fn store(&self) {
+        let (microkernels, from, to) = (self.microkernels, self.values, self.memory);
+        let (rows, extent) = (|| self.scalar_loop(from, to), self.flattened());
+        // SAFETY: each arm reads the compute type and writes the element type, within the patch.
+        unsafe {
+            match (self.dtype, to.stride, self.column_stride) {
+                (DType::F32 | DType::I32, _, 1) => {
+                    microkernels.copy(from.cast(), to.cast(), extent)
+                }
+                (DType::I8 | DType::U8, _, 1) => {
+                    microkernels.store_bytes(None, from.cast(), to.cast(), extent);
+                }
+                (DType::I16 | DType::U16, _, 1) => rows().unary(i16::narrow),
+                (DType::U32, _, 1) => rows().unary(u32::narrow),
+                (DType::F16, _, 1) => microkernels.narrow(from.cast(), to.cast(), extent),
+                (DType::BF16, _, 1) => rows().unary(to_bf16),
+                (_, _, 1) => rows().copy(self.dtype.bytes_for(1)),
+                (DType::F32 | DType::I32, 1, _) => {
+                    microkernels.transpose(
+                        from.cast(),
+                        self.transposed_memory().cast(),
+                        self.extent,
+                    );
+                }
+                (_, 1, _) if self.suits_squares() => self.for_squares(&|square, values| {
+                    let extent = Extent::new(square.extent.columns, square.extent.rows);
+                    microkernels.transpose(values, square.values.cast(), extent);
+                    square.store();
+                }),
+                _ => with_stored!(self.dtype, store_strided(self)),
+            }
+        }
     }
 }
 
@@ -131,27 +199,8 @@ pub unsafe fn load(
     values: AnyMatrixPtr,
 ) {
     // SAFETY: a patch lies within the block.
-    for_patches(view, base, block, |patch| unsafe {
-        let (from, to) = (patch.rows::<f32>(), patch.values::<f32>(values));
-        let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
-        let Extent { rows, columns } = patch.extent;
-        let can_widen = |len: usize| len >= MAX_LANES && from.start.cast::<u16>().is_aligned();
-        match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32 | DType::I32, _, 1) => patch.copy(microkernels, from, to),
-            (DType::F16 | DType::BF16, _, 1) if can_widen(columns) => {
-                microkernels.widen(view.dtype, from.cast(), to, patch.extent);
-            }
-            (DType::F16 | DType::BF16, 1, 2..) if can_widen(rows) => {
-                patch.widen_and_transpose(microkernels, view.dtype, to);
-            }
-            (DType::I8, _, 1) => convert(IntegerOp::FromI8),
-            (DType::U8, _, 1) => convert(IntegerOp::FromU8),
-            (DType::F32 | DType::I32, 1, 2..) => {
-                microkernels.transpose(patch.columns(), to, Extent::new(columns, rows));
-            }
-            _ => with_stored!(view.dtype, load_patch(&patch, values)),
-        }
-    });
+    let load = |patch: &Patch<'_>| unsafe { patch.load() };
+    for_patches(microkernels, view, base, block, values, load);
 }
 
 /// Writes rows of the compute type to a block of the buffer at `base`.
@@ -166,34 +215,37 @@ pub unsafe fn store(
     values: AnyMatrixPtr,
 ) {
     // SAFETY: a patch lies within the block.
-    for_patches(view, base, block, |patch| unsafe {
-        let (from, to) = (patch.values::<f32>(values), patch.rows());
-        let convert = |function| patch.convert(microkernels, function, from.cast(), to.cast());
-        match (view.dtype, patch.row_stride, patch.column_stride) {
-            (DType::F32 | DType::I32, _, 1) => patch.copy(microkernels, from, to),
-            (DType::I8 | DType::U8, _, 1) => convert(IntegerOp::ToByte),
-            (DType::I16 | DType::U16, _, 1) => convert(IntegerOp::ToI16),
-            (DType::F32 | DType::I32, 1, _) => {
-                microkernels.transpose(from, patch.columns(), patch.extent)
-            }
-            _ => with_stored!(view.dtype, store_patch(&patch, values)),
-        }
-    });
+    let store = |patch: &Patch<'_>| unsafe { patch.store() };
+    for_patches(microkernels, view, base, block, values, store);
 }
 
-/// Writes the offsets of a block's elements as `i64`.
+/// Writes the offsets of a block's elements, wrapped into the range of `L`.
 ///
 /// # Safety
 /// `values` must hold the block.
-pub unsafe fn offsets(view: &View, block: &Block, values: MatrixPtr<i64>) {
+pub unsafe fn offsets<L: Integer>(
+    microkernels: &dyn Microkernels,
+    view: &View,
+    block: &Block,
+    values: MatrixPtr<L>,
+) {
+    let step = view.columns.inner_stride() as i64;
     for (row, index) in block.rows.clone().enumerate() {
         let start = view.offset + view.rows.offset(index);
         for run in view.columns.runs(block.columns.clone()) {
-            for step in 0..run.len {
-                let offset = start + run.offset + step as isize * view.columns.inner_stride();
-                // SAFETY: the element is within the block.
-                unsafe { *values.at(row, run.skipped + step) = offset as i64 };
-            }
+            // SAFETY: the run is within the block.
+            let values = unsafe { slice::from_raw_parts_mut(values.at(row, run.skipped), run.len) };
+            let mut offset = L::truncate((start + run.offset) as i64);
+            microkernels.autovectorizer().run(
+                values,
+                #[inline(always)]
+                move |values| {
+                    for value in values {
+                        *value = offset;
+                        offset = L::truncate(offset.into().wrapping_add(step));
+                    }
+                },
+            );
         }
     }
 }
@@ -220,38 +272,48 @@ pub unsafe fn load_run<T: Element>(first: *const T, stride: isize, values: &mut 
     }
 }
 
+/// Generic over the compute type alone, so that element types share its loops.
+fn repeat<T: Copy>(autovectorizer: Autovectorizer, value: T, row: &mut [T]) {
+    autovectorizer.run(
+        row,
+        #[inline(always)]
+        move |row| row.iter_mut().for_each(|slot| *slot = value),
+    );
+}
+
 /// # Safety
 /// As for [`load`].
-unsafe fn load_patch<T: Element>(patch: &Patch, values: AnyMatrixPtr) {
+unsafe fn load_strided<T: Element>(patch: &Patch<'_>) {
+    let (values, autovectorizer) = (patch.values.cast(), patch.microkernels.autovectorizer());
     for row in 0..patch.extent.rows {
+        let first = patch.memory.cast::<T>().at(row, 0);
         // SAFETY: the row is within the patch.
         unsafe {
-            let values = slice::from_raw_parts_mut(
-                patch.values::<T::Wide>(values).at(row, 0),
-                patch.extent.columns,
-            );
-            load_run(patch.rows::<T>().at(row, 0), patch.column_stride, values);
+            let values = slice::from_raw_parts_mut(values.at(row, 0), patch.extent.columns);
+            if patch.column_stride == 0 {
+                repeat(autovectorizer, first.read_unaligned().widen(), values);
+                continue;
+            }
+            let mut element = first;
+            for value in values {
+                *value = element.read_unaligned().widen();
+                element = element.wrapping_offset(patch.column_stride);
+            }
         }
     }
 }
 
 /// # Safety
 /// As for [`store`].
-unsafe fn store_patch<T: Element>(patch: &Patch, values: AnyMatrixPtr) {
+unsafe fn store_strided<T: Element>(patch: &Patch<'_>) {
     for row in 0..patch.extent.rows {
-        let first = patch.rows::<T>().at(row, 0);
+        let mut element = patch.memory.cast::<T>().at(row, 0);
         // SAFETY: the row is within the patch.
         unsafe {
-            let values = slice::from_raw_parts(
-                patch.values::<T::Wide>(values).at(row, 0),
-                patch.extent.columns,
-            );
-            if patch.column_stride == 1 {
-                T::narrow_all(values, slice::from_raw_parts_mut(first, values.len()));
-                continue;
-            }
-            for (step, &value) in (0..).zip(values) {
-                *first.offset(step * patch.column_stride) = T::narrow(value);
+            let values = patch.values.cast::<T::Wide>().at(row, 0);
+            for &value in slice::from_raw_parts(values, patch.extent.columns) {
+                *element = T::narrow(value);
+                element = element.wrapping_offset(patch.column_stride);
             }
         }
     }

@@ -5,6 +5,7 @@
 //! [`Kernel::of`].
 
 pub mod algorithm;
+mod arg_reduce;
 mod attention;
 pub mod binder;
 mod contraction;
@@ -23,7 +24,9 @@ mod operand;
 mod recurrent;
 mod reduce;
 mod rowwise;
+mod scan;
 mod scatter;
+mod top_k;
 pub mod worker;
 
 use tachylite_ir::{DType, Layout, Op, Operand, Result, TensorType, bail};
@@ -31,9 +34,8 @@ use tachylite_passes::Limits;
 
 use self::binder::Binder;
 pub use self::conv::depth_first;
-use self::rowwise::RowOp;
 use crate::elements::ComputeType;
-use crate::microkernels::Microkernels;
+use crate::microkernels::{LineOp, Microkernels};
 
 /// What a kernel takes on besides its own operator.
 #[derive(Clone, Copy)]
@@ -115,8 +117,15 @@ impl<'a> Kernel<'a> {
                     conv::pool::bind(binder, *reduction, windows)
                 })
             }
-            Op::Scan { reduction } => rowwise(RowOp::Scan(*reduction)),
-            &Op::TopK { largest, .. } => rowwise(RowOp::TopK { largest }),
+            Op::Scan { reduction } => {
+                Self::new(Fuses::ALL, |binder| scan::bind(binder, *reduction))
+            }
+            Op::ArgReduce(wanted) => {
+                Self::new(Fuses::ALL, |binder| arg_reduce::bind(binder, *wanted))
+            }
+            Op::TopK { largest, .. } => {
+                Self::new(Fuses::ALL, |binder| top_k::bind(binder, *largest))
+            }
             Op::NonMaxSuppression => Self::new(Fuses::PROLOGUES, nms::bind),
             Op::MatMul { .. } => Self::new(Fuses::VIEWS_AND_EPILOGUE, matmul::bind),
             Op::GatherMatMul => Self::new(Fuses::VIEWS_AND_EPILOGUE, gather_matmul::bind),
@@ -124,9 +133,10 @@ impl<'a> Kernel<'a> {
                 conv::check_windows(&conv.windows)?;
                 Self::new(Fuses::CONV, |binder| conv::bind(binder, conv))
             }
-            Op::Softmax => rowwise(RowOp::Softmax),
+            Op::Softmax => rowwise(LineOp::Softmax),
+            Op::LogSoftmax => rowwise(LineOp::LogSoftmax),
             Op::Normalize { norm, epsilon } => {
-                rowwise(RowOp::Normalize(*norm, epsilon.to_f64() as f32))
+                rowwise(LineOp::Normalize(*norm, epsilon.to_f64() as f32))
             }
             Op::Attention(attention) => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                 attention::bind(binder, attention)
@@ -173,8 +183,8 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
 pub struct FusionLimits<'a>(pub &'a dyn Microkernels);
 
 impl Limits for FusionLimits<'_> {
-    fn has_composite(&self, _op: &Op, inputs: &[&TensorType]) -> bool {
-        inputs.iter().all(|input| input.dtype != DType::F64)
+    fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
+        matches!(op, Op::ArgReduce(_)) || inputs.iter().all(|input| input.dtype != DType::F64)
     }
 
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {

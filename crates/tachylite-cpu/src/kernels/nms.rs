@@ -7,7 +7,7 @@ use tachylite_ir::Result;
 use super::binder::Binder;
 use super::elementwise::ELEMENT_COST;
 use super::launch::Launch;
-use super::rowwise::choose_best;
+use super::top_k::{Candidate, choose_best};
 use super::worker::{Slot, Worker};
 use crate::base::axis::Axis;
 use crate::base::partition::Split;
@@ -20,7 +20,7 @@ struct Nms {
     classes: usize,
     boxes: usize,
     rows: Split,
-    order: Slot<usize>,
+    order: Slot<Candidate>,
 }
 
 pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
@@ -91,19 +91,17 @@ impl Launch for Nms {
             };
             let mut candidates = 0;
             for position in (0..count).filter(|&position| scores[position] > score_threshold) {
-                order[candidates] = position;
+                order[candidates] = Candidate::new(scores[position], position, true);
                 candidates += 1;
             }
-            choose_best(
-                scores,
-                true,
-                &mut order[..candidates],
-                candidates,
-                worker.frame,
-            );
+            choose_best(&mut order[..candidates], candidates, worker.frame);
 
             let (boxes, mut len) = (boxes.as_chunks().0, 0);
-            for (step, &candidate) in order[..candidates].iter().enumerate() {
+            for (step, candidate) in order[..candidates]
+                .iter()
+                .map(|best| best.position())
+                .enumerate()
+            {
                 // One row cannot be cut into chunks, and its time grows with the square of its
                 // boxes.
                 if len as i64 >= limit || (step % 256 == 0 && worker.frame.is_cancelled()) {

@@ -1,9 +1,9 @@
 //! Reductions over any axes, of any element type.
 //!
 //! The operand is a matrix of kept by reduced elements, or the transpose, whichever has adjacent
-//! columns. Blocks of it are combined element by element into one block of partial results, which
-//! is then reduced as a tree. Every step is an ordinary elementwise loop, and sums come out nearly
-//! pairwise. A very long reduction is cut into segments, whose results a second launch reduces.
+//! columns. Rows are reduced a piece at a time. Columns are combined element by element into one
+//! block of partial results, which is then reduced as a tree. A very long reduction is cut into
+//! segments, whose results a second launch reduces.
 
 use std::ops::Range;
 
@@ -15,18 +15,25 @@ use super::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
 use super::launch::Launch;
 use super::worker::{Slot, Worker};
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
-use crate::base::partition::{Split, pieces};
-use crate::base::view::{Access, Grouping};
+use crate::base::partition::{Split, aligned_pieces, pieces};
+use crate::base::view::{Access, Grouping, Place};
 use crate::elements::{self, ComputeType};
+use crate::simd::MAX_LANES;
 
-/// The most results in progress at a time. That leaves room for eight partial results each.
-const MAX_RESULTS: usize = BLOCK / 8;
+/// The most values in a block.
+const BUFFERED: usize = 2 * BLOCK;
 
-/// An axis shorter than this wastes too much of each vector to serve as the columns.
-const NARROW: usize = 16;
+/// The partial results of each column, if it has so many elements.
+const PARTIALS: usize = 8;
 
-/// The most terms in one partial result, which bounds its rounding error.
-const MAX_TERMS: usize = 128;
+/// Fewer adjacent elements than this are quicker to transpose than to take as a row.
+const NARROW: usize = 5;
+
+/// The same for rows that are reduced, if a prologue must compute them or they are not `f32`.
+const SHORT: usize = 32;
+
+/// The most terms in one chain of additions, which bounds its rounding error.
+const MAX_TERMS: usize = 64;
 
 struct Reduce {
     reduction: Reduction,
@@ -41,10 +48,14 @@ struct Reduce {
     segment: usize,
     /// What the results are divided by, if they are the sums of a mean.
     divisor: Option<usize>,
-    /// The results in progress at a time.
+    /// The results in progress at a time, which never straddle a multiple of `kept_run`.
     group: usize,
+    kept_run: usize,
+    /// The reduced elements of a row that are taken at a time.
+    piece: usize,
     loaded: Slot<()>,
     partial: Slot<()>,
+    results: Slot<()>,
 }
 
 pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, axes: &[usize]) -> Result<()> {
@@ -68,35 +79,64 @@ fn bind_level(
         .collect();
     let kept: usize = binder.shape.iter().product();
     let reduced: usize = axes.iter().map(|&axis| shape[axis]).product();
-    let has_adjacent = |axes: &[usize]| {
-        let is_adjacent = |access: &&Access| access.join(axes.iter().copied()).inner_stride() == 1;
-        bound.accesses().filter(is_adjacent).count()
+    let dtype = binder.fused.operands[0].dtype();
+    let loads = || (bound.accesses()).filter(|access| access.place != Place::Nowhere);
+    let adjacent = |axes: &[usize]| {
+        let is_adjacent = |load: &&Access| load.join(axes.iter().copied()).inner_stride() == 1;
+        loads().filter(is_adjacent).count()
     };
-    let downwards = match kept.min(reduced) < NARROW {
-        true => kept > reduced,
-        false => has_adjacent(&kept_axes) > has_adjacent(axes),
+    let run = |axes: &[usize], whole| {
+        let runs = loads().map(|load| load.join(axes.iter().copied()).run_len());
+        runs.fold(whole, usize::min)
     };
-    let (rows, columns, group) = match downwards {
-        true => (axes.to_vec(), kept_axes, MAX_RESULTS.min(kept)),
-        false => (
-            kept_axes,
-            axes.to_vec(),
-            (BLOCK / reduced.max(1)).clamp(1, MAX_RESULTS),
+    let (kept_run, reduced_run) = (run(&kept_axes, kept), run(axes, reduced));
+    let is_plain = bound.expr.len() == 1 && dtype == DType::F32;
+    let downwards = match kept_run < NARROW || reduced_run < if is_plain { NARROW } else { SHORT } {
+        true => kept_run > reduced_run,
+        // A broadcast along the reduced axes is adjacent along the others, but costs little.
+        false => adjacent(axes) == 0 && adjacent(&kept_axes) > 0,
+    };
+    // A block within one run of the kept axes can be read in place.
+    let kept_run = if downwards && kept_run >= SHORT {
+        kept_run
+    } else {
+        kept
+    };
+    let grouping = Grouping {
+        rows: kept_axes,
+        columns: axes.to_vec(),
+    };
+    let grouping = if downwards {
+        grouping.transposed()
+    } else {
+        grouping
+    };
+    let prologue = Interpreter::prologue(binder, bound, &grouping);
+    // The microkernel has four chains in each lane.
+    let chains = 4 * binder.microkernels.lanes();
+    let (group, piece) = match reduced.max(1) {
+        reduced if downwards => {
+            let group = (BUFFERED / reduced.min(PARTIALS)).min(kept_run);
+            (group, BUFFERED / group)
+        }
+        _ if prologue.is_in_place() => (BLOCK, MAX_TERMS * chains),
+        reduced => (
+            (BUFFERED / reduced).max(1),
+            BUFFERED.min(MAX_TERMS * chains),
         ),
     };
     let chunks = binder.chunks_for([kept, reduced, ELEMENT_COST / 2]);
     // If there are fewer results than threads, each thread takes a segment.
     let share = reduced.div_ceil(chunks.min(binder.threads).div_ceil(kept));
-    let segment = share.clamp(1, MAX_TERMS * (BLOCK / group));
+    let segment = share.clamp(1, 2 * MAX_TERMS * piece);
     let segments = reduced.div_ceil(segment).max(1);
 
-    let dtype = binder.fused.operands[0].dtype();
     let partials =
         (segments > 1).then(|| binder.temporary(ComputeType::of(dtype).dtype(), &[segments, kept]));
     let launch = Reduce {
         reduction,
         dtype,
-        prologue: Interpreter::prologue(binder, bound, &Grouping { rows, columns }),
+        prologue,
         epilogue: match &partials {
             Some(partials) => Epilogue::store(partials.view(&Grouping::by_last_axis(2))),
             None => Epilogue::new(binder, &Grouping::split(0, binder.shape.len()))?,
@@ -104,15 +144,18 @@ fn bind_level(
         downwards,
         kept: Split::into_parts(
             kept,
-            if downwards { 4 * NARROW } else { 1 },
+            if downwards { 4 * MAX_LANES } else { 1 },
             chunks.div_ceil(segments),
         ),
         reduced,
         segment,
         divisor: divisor.filter(|_| partials.is_none()),
         group,
-        loaded: binder.values(dtype, BLOCK),
-        partial: binder.values(dtype, BLOCK),
+        kept_run,
+        piece,
+        loaded: binder.values(dtype, BUFFERED),
+        partial: binder.values(dtype, BUFFERED),
+        results: binder.values(dtype, group),
     };
     binder.push(launch);
     let Some(partials) = partials else {
@@ -137,118 +180,110 @@ fn bind_level(
 }
 
 impl Reduce {
-    fn oriented<T>(&self, kept: T, reduced: T) -> (T, T) {
-        if self.downwards {
-            (reduced, kept)
-        } else {
-            (kept, reduced)
+    /// Applies an operator to `target` and `other`, in the place of `target`.
+    ///
+    /// # Safety
+    /// Both must hold the extent in the compute type of the operand.
+    unsafe fn update(
+        worker: &Worker<'_>,
+        op: (ScalarOp, DType),
+        target: AnyMatrixPtr,
+        other: AnyMatrixPtr,
+        extent: Extent,
+    ) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            elements::apply(
+                worker.microkernels,
+                op,
+                [target, other, other],
+                target,
+                extent,
+            )
         }
     }
 
-    fn extent(&self, kept: usize, reduced: usize) -> Extent {
-        let (rows, columns) = self.oriented(kept, reduced);
-        Extent::new(rows, columns)
-    }
-
-    /// Copies the first partial result of each kept element to adjacent values.
+    /// Writes the results for some kept elements, which are rows, to adjacent values.
     ///
     /// # Safety
-    /// Both matrices must have `kept` such values.
-    unsafe fn collect(&self, partial: AnyMatrixPtr, results: AnyMatrixPtr, kept: usize) {
-        for index in 0..kept {
-            let (row, column) = self.oriented(index, 0);
-            // SAFETY: the values are the caller's, and are copied at their own width.
-            unsafe {
-                match ComputeType::of(self.dtype).size() {
-                    4 => *results.cast::<u32>().at(0, index) = *partial.cast().at(row, column),
-                    _ => *results.cast::<u64>().at(0, index) = *partial.cast().at(row, column),
-                }
-            }
-        }
-    }
-
-    /// Writes the results for some kept elements to adjacent values.
-    ///
-    /// # Safety
-    /// Both ranges must be within the operand, `kept` at most a group long, and `results` must hold
-    /// it.
-    unsafe fn reduce(
+    /// Both ranges must be within the operand and not empty, `kept` at most a group long, and
+    /// `results` must hold it.
+    unsafe fn reduce_rows(
         &self,
         worker: &Worker<'_>,
         kept: Range<usize>,
         reduced: Range<usize>,
         results: AnyMatrixPtr,
     ) {
-        let size = ComputeType::of(self.dtype).size();
-        let reduces_rows = !self.downwards && self.dtype.is_float() && size == size_of::<f32>();
-        let is_extreme = matches!(self.reduction, Reduction::Min | Reduction::Max);
-        // Nothing is rounded on the way to an extreme, so one long chain does as well as pairs.
-        if reduces_rows && is_extreme && !reduced.is_empty() {
-            let block = Block::new(kept.clone(), reduced.clone());
-            if let Some(values) = self.prologue.in_place(worker, &block) {
-                let (values, results) = (values.cast(), results.start.cast());
-                // SAFETY: the matrix is the block's, and there is a result for each of its rows.
-                return unsafe {
-                    worker
-                        .microkernels
-                        .reduce_rows(self.reduction, values, results, block.extent())
-                };
+        let (reduction, row) = ((self.reduction, self.dtype), Extent::new(1, kept.len()));
+        let partial = MatrixPtr::dense(worker.scratch(self.partial), kept.len());
+        for piece in pieces(reduced.clone(), self.piece) {
+            let is_first = piece.start == reduced.start;
+            let (block, output) = (
+                Block::new(kept.clone(), piece),
+                if is_first { results } else { partial },
+            );
+            // SAFETY: the block fits its buffer unless it is in place, and a group fits the other.
+            unsafe {
+                let values = self.prologue.evaluate(worker, &block, self.loaded);
+                elements::reduce_rows(
+                    worker.microkernels,
+                    reduction,
+                    values,
+                    output,
+                    block.extent(),
+                );
+                if !is_first {
+                    Self::update(
+                        worker,
+                        (self.reduction.combiner(), self.dtype),
+                        results,
+                        partial,
+                        row,
+                    );
+                }
             }
         }
-        let mut span = (BLOCK / kept.len()).min(reduced.len()).max(1);
-        let whole = self.extent(kept.len(), span);
-        let partial = MatrixPtr::dense(worker.scratch(self.partial), whole.columns);
-        // SAFETY: no extent is larger than `whole`, which fits a register.
+    }
+
+    /// # Safety
+    /// As for [`Self::reduce_rows`], where the kept elements are columns.
+    unsafe fn reduce_columns(
+        &self,
+        worker: &Worker<'_>,
+        kept: Range<usize>,
+        reduced: Range<usize>,
+        results: AnyMatrixPtr,
+    ) {
+        let (compute_type, combiner) = (
+            ComputeType::of(self.dtype),
+            (self.reduction.combiner(), self.dtype),
+        );
+        let partial = MatrixPtr::dense(worker.scratch(self.partial), kept.len());
+        let mut rows = (BUFFERED / kept.len()).min(reduced.len());
+        let extent = |rows| Extent::new(rows, kept.len());
+        // SAFETY: no block has more than `rows` rows, which fit both buffers.
         unsafe {
-            let combine = |values, span| {
-                let op = (self.reduction.combiner(), self.dtype);
-                elements::apply(
-                    worker.microkernels,
-                    op,
-                    [partial, values, values],
-                    partial,
-                    self.extent(kept.len(), span),
-                );
+            let copy = |from, to, rows| {
+                let cast = (ScalarOp::Cast(compute_type.dtype()), self.dtype);
+                elements::apply(worker.microkernels, cast, [from; 3], to, extent(rows));
             };
-            let evaluate = |piece| {
-                let (rows, columns) = self.oriented(kept.clone(), piece);
-                self.prologue
-                    .evaluate(worker, &Block::new(rows, columns), self.loaded)
-            };
-            let values = if reduces_rows && span == reduced.len() {
-                evaluate(reduced)
-            } else {
-                elements::fill(self.reduction.identity(self.dtype), partial, whole);
-                pieces(reduced, span)
-                    .for_each(|piece| combine(evaluate(piece.clone()), piece.len()));
-                partial
-            };
-            if reduces_rows {
-                worker.microkernels.reduce_rows(
-                    self.reduction,
-                    values.cast(),
-                    results.start.cast(),
-                    whole,
-                );
-            } else {
-                while span > 1 {
-                    let (row, column) = self.oriented(0, span.div_ceil(2));
-                    combine(partial.skip(row, column, size), span / 2);
-                    span = span.div_ceil(2);
-                }
-                self.collect(partial, results, kept.len());
+            let first = Block::new(reduced.start..reduced.start + rows, kept.clone());
+            let values = self.prologue.evaluate(worker, &first, self.partial);
+            if values.start != partial.start {
+                copy(values, partial, rows);
             }
-            if let Some(divisor) = self.divisor {
-                let (dtype, row) = (self.dtype.accumulator(), Extent::new(1, kept.len()));
-                elements::fill(Scalar::from_f64(dtype, divisor as f64), partial, row);
-                elements::apply(
-                    worker.microkernels,
-                    (ScalarOp::Div, dtype),
-                    [results, partial, partial],
-                    results,
-                    row,
-                );
+            for piece in pieces(first.rows.end..reduced.end, rows) {
+                let block = Block::new(piece, kept.clone());
+                let values = self.prologue.evaluate(worker, &block, self.loaded);
+                Self::update(worker, combiner, partial, values, block.extent());
             }
+            while rows > 1 {
+                let lower = partial.skip(rows.div_ceil(2), 0, compute_type.size());
+                Self::update(worker, combiner, partial, lower, extent(rows / 2));
+                rows = rows.div_ceil(2);
+            }
+            copy(partial, results, 1);
         }
     }
 }
@@ -261,13 +296,28 @@ impl Launch for Reduce {
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
         let (segment, part) = (chunk / self.kept.parts(), chunk % self.kept.parts());
         let reduced = segment * self.segment..self.reduced.min((segment + 1) * self.segment);
-        for kept in pieces(self.kept.part(part), self.group) {
+        let runs = aligned_pieces(self.kept.part(part), self.kept_run);
+        for kept in runs.flat_map(|run| pieces(run, self.group)) {
             let block = Block::new(segment..segment + 1, kept.clone());
-            // The loaded values are dead by the time the results are written.
-            let results = self.epilogue.output(worker, &block, self.loaded);
+            let (results, row) = (
+                self.epilogue.output(worker, &block, self.results),
+                block.extent(),
+            );
             // SAFETY: the results are this chunk's, and at most a group.
             unsafe {
-                self.reduce(worker, kept, reduced.clone(), results);
+                match self.downwards {
+                    _ if reduced.is_empty() => {
+                        elements::fill(self.reduction.identity(self.dtype), results, row)
+                    }
+                    true => self.reduce_columns(worker, kept, reduced.clone(), results),
+                    false => self.reduce_rows(worker, kept, reduced.clone(), results),
+                }
+                if let Some(divisor) = self.divisor {
+                    let dtype = self.dtype.accumulator();
+                    let divisors = MatrixPtr::dense(worker.scratch(self.partial), row.columns);
+                    elements::fill(Scalar::from_f64(dtype, divisor as f64), divisors, row);
+                    Self::update(worker, (ScalarOp::Div, dtype), results, divisors, row);
+                }
                 self.epilogue.complete(worker, &block, results);
             }
         }

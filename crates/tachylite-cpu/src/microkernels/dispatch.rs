@@ -6,12 +6,12 @@ use tachylite_ir::{DType, Norm, Reduction, Result, ensure, error};
 
 use super::args::{Indirection, PostOps, TileArgs};
 use super::channelwise::Channelwise;
+use super::columnwise::LineOp;
 use super::compressed::Compressed;
-use super::elementwise::VectorOp;
+use super::elementwise::{Dequantizer, Quantizer, VectorOp};
 use super::flash_decoding::Segment;
 use super::gemm::GemmRegistry;
 use super::int4_gemv::Limbs;
-use super::integer::IntegerOp;
 use super::online_softmax::OnlineSoftmax;
 use super::recurrent::{CodeProducts, Gates, Levels};
 use super::requantize::Requantize;
@@ -19,10 +19,11 @@ use super::rowwise::Softmax;
 use super::saturation::{SaturatedBlock, SaturatingWeights};
 use super::winograd::{Planes, WinogradTile};
 use super::{
-    channelwise, compressed, copy, depthwise, elementwise, flash_decoding, gemm, gemv, int4_gemv,
-    integer, online_softmax, recurrent, requantize, rowwise, saturation, winograd,
+    bytes, channelwise, columnwise, compressed, copy, depthwise, elementwise, flash_decoding, gemm,
+    gemv, int4_gemv, online_softmax, recurrent, requantize, rowwise, saturation, winograd,
 };
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
+use crate::simd::autovectorizer::Autovectorizer;
 use crate::simd::isa::Isa;
 use crate::simd::portable::Portable;
 use crate::simd::{self, MAX_LANES, Simd};
@@ -86,6 +87,8 @@ macro_rules! microkernels {
             /// The number of `f32` in a vector.
             fn lanes(&self) -> usize;
 
+            fn autovectorizer(&self) -> Autovectorizer;
+
             fn gemms(&self) -> &GemmRegistry;
 
             /// The columns in a full panel of [`Compressed`] weights.
@@ -109,6 +112,10 @@ macro_rules! microkernels {
         impl<S: Simd> Microkernels for Table<S> {
             fn lanes(&self) -> usize {
                 S::LANES
+            }
+
+            fn autovectorizer(&self) -> Autovectorizer {
+                self.simd.autovectorizer()
             }
 
             fn gemms(&self) -> &GemmRegistry {
@@ -167,12 +174,16 @@ microkernels! {
         = gemv::gemv_transposed;
     fn map(function: VectorOp, operands: [MatrixPtr; 3], output: MatrixPtr, extent: Extent) -> bool
         = elementwise::map;
-    fn integer_op(function: IntegerOp, operands: [AnyMatrixPtr; 2], output: AnyMatrixPtr, extent: Extent)
-        = integer::integer_op;
+    fn load_bytes(dtype: DType, dequantizer: Option<Dequantizer>, source: MatrixPtr<u8>, destination: MatrixPtr, extent: Extent)
+        = bytes::load_bytes;
+    fn store_bytes(quantizer: Option<Quantizer>, source: MatrixPtr, destination: MatrixPtr<u8>, extent: Extent)
+        = bytes::store_bytes;
     fn requantize(steps: &Requantize<AnyMatrixPtr>, sums: MatrixPtr, extent: Extent)
         = requantize::requantize;
     fn softmax(options: Softmax, mask: Option<MatrixPtr>, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::softmax;
+    fn log_softmax(input: MatrixPtr, output: MatrixPtr, extent: Extent) = rowwise::log_softmax;
+    fn columnwise(function: LineOp, input: MatrixPtr, output: MatrixPtr, extent: Extent) = columnwise::columnwise;
     fn attend(segment: &Segment) = flash_decoding::attend;
     fn online_softmax(tile: &OnlineSoftmax) = online_softmax::online_softmax;
     fn apply_gates(gates: &Gates) = recurrent::apply_gates;
@@ -185,5 +196,6 @@ microkernels! {
         = gemv::gemv_f64;
     fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;
     fn widen(dtype: DType, source: MatrixPtr<u16>, destination: MatrixPtr, extent: Extent) = copy::widen;
+    fn narrow(source: MatrixPtr, destination: MatrixPtr<u16>, extent: Extent) = copy::narrow;
     fn transpose(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::transpose;
 }

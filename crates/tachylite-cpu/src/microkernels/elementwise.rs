@@ -1,5 +1,4 @@
-//! Elementwise microkernels: one vector operation over a block of `f32`. Truth values are the
-//! floats 0 and 1.
+//! Elementwise microkernels: one vector operation over a block of `f32`, or of `i32`.
 
 use tachylite_ir::{DType, Scalar, ScalarOp};
 
@@ -20,6 +19,14 @@ pub enum VectorOp {
     Silu,
     /// `x`, times a slope where it is negative.
     Leaky(f32),
+    /// `y` where `x` is less than a threshold, or with a `sign` of -0 greater; and else `z`.
+    Choose {
+        threshold: f32,
+        sign: f32,
+    },
+    /// The wrapping sum and difference of `i32`s.
+    IntegerAdd,
+    IntegerSub,
     /// The value of an `i32`.
     FromI32,
     /// Of an `i32`.
@@ -153,7 +160,8 @@ pub(super) unsafe fn map<S: Simd>(
         ($function:expr) => {
             for row in 0..extent.rows {
                 let (input, output, mut column) = (operands[0].at(row, 0), output.at(row, 0), 0);
-                while column + 4 * S::LANES <= extent.columns {
+                // The portable code of the narrowest vectors is not worth its size.
+                while S::LANES >= 4 && column + 4 * S::LANES <= extent.columns {
                     // SAFETY: the vectors are within the extent.
                     let x = unsafe { Four::load(simd, input.add(column)) };
                     let values: Four<S::Vector> = $function(x);
@@ -194,6 +202,12 @@ pub(super) unsafe fn map<S: Simd>(
         }),
         VectorOp::Divide(divisor) => each!(|x| x / simd.splat(divisor)),
         VectorOp::Leaky(slope) => each!(|x| (x * simd.splat(slope)).blend(x.less(zero), x)),
+        VectorOp::Choose { threshold, sign } => {
+            let sign = simd.splat(sign);
+            each!(|x, y, z| y.blend(x.xor(sign).less(simd.splat(threshold).xor(sign)), z));
+        }
+        VectorOp::IntegerAdd => each!(|x, y| x.integer_add(y)),
+        VectorOp::IntegerSub => each!(|x, y| x.integer_sub(y)),
         VectorOp::Silu => interleaved!(math::silu),
         VectorOp::FromI32 => each!(|x| x.integer_to_float()),
         VectorOp::Dequantize(dequantizer) => each!(|x| dequantizer.apply(x.integer_to_float())),
@@ -234,20 +248,17 @@ pub(super) unsafe fn map<S: Simd>(
             ScalarOp::Sigmoid => interleaved!(math::sigmoid),
             ScalarOp::Gelu => interleaved!(math::gelu),
             ScalarOp::GeluTanh => interleaved!(math::gelu_tanh),
-            ScalarOp::Not => each!(|x| one - x),
+            ScalarOp::Cast(DType::F16) => each!(|x| {
+                let halves = simd.to_halves(x);
+                // SAFETY: the array holds any vector.
+                unsafe { simd.load_halves(halves.as_ptr()) }
+            }),
             ScalarOp::Add => each!(|x, y| x + y),
             ScalarOp::Sub => each!(|x, y| x - y),
-            ScalarOp::Mul | ScalarOp::And => each!(|x, y| x * y),
+            ScalarOp::Mul => each!(|x, y| x * y),
             ScalarOp::Div => each!(|x, y| x / y),
             ScalarOp::Min => each!(|x, y| x.minimum(y)),
-            ScalarOp::Max | ScalarOp::Or => each!(|x, y| x.maximum(y)),
-            ScalarOp::Xor => each!(|x, y| (x - y).abs()),
-            ScalarOp::Equal => each!(|x, y| one.blend(x.equal(y), zero)),
-            ScalarOp::Less => each!(|x, y| one.blend(x.less(y), zero)),
-            ScalarOp::LessEqual => {
-                each!(|x, y| one.blend(x.less(y), one.blend(x.equal(y), zero)))
-            }
-            ScalarOp::Select => each!(|condition, x, y| y.blend(condition.equal(zero), x)),
+            ScalarOp::Max => each!(|x, y| x.maximum(y)),
             _ => return false,
         },
     }

@@ -1,7 +1,8 @@
 //! Microkernels: the inner loops, written once and compiled for each instruction set.
 //!
-//! Everything else in the crate reaches them through `dyn Microkernels` and is compiled only once.
-//! A call does enough work that the dynamic dispatch does not show.
+//! Everything else in the crate reaches them through `dyn Microkernels`, and is compiled only once
+//! unless it asks for an [`Autovectorizer`](crate::simd::autovectorizer::Autovectorizer). A call
+//! does enough work that the dynamic dispatch does not show.
 
 /// Runs `$body` for each vector of a row. The ragged last vector gets its own copy of the body, so
 /// that the main loop has no masks.
@@ -21,7 +22,9 @@ macro_rules! for_vectors {
 }
 
 mod args;
+mod bytes;
 mod channelwise;
+mod columnwise;
 mod compressed;
 mod copy;
 mod depthwise;
@@ -31,7 +34,6 @@ mod flash_decoding;
 pub mod gemm;
 mod gemv;
 mod int4_gemv;
-mod integer;
 mod online_softmax;
 mod recurrent;
 mod requantize;
@@ -42,6 +44,7 @@ mod winograd;
 
 pub use self::args::{Indirection, PostOps, Prefetch, TileArgs};
 pub use self::channelwise::{CHANNELWISE_ROWS, Channelwise};
+pub use self::columnwise::LineOp;
 pub use self::compressed::{Code, Compressed, Header};
 pub use self::depthwise::{RUN, RUN_WINDOWS, run_span};
 pub use self::dispatch::{Microkernels, choose};
@@ -49,7 +52,6 @@ pub use self::elementwise::{AffineClamp, Bounds, Dequantizer, Quantizer, VectorO
 pub use self::flash_decoding::Segment;
 pub use self::gemm::{GemmConfig, GemmMicrokernel, GemmSpec};
 pub use self::int4_gemv::{Limbs, limbs_len};
-pub use self::integer::IntegerOp;
 pub use self::online_softmax::OnlineSoftmax;
 pub use self::recurrent::{CodeProducts, Gates, Levels};
 pub use self::requantize::Requantize;

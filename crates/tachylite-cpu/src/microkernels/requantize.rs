@@ -137,7 +137,7 @@ impl Requantize<AnyMatrixPtr> {
 /// # Safety
 /// There must be `lanes` bytes at `source`.
 #[inline(always)]
-unsafe fn load_bytes<S: Simd>(simd: S, source: *const u8, lanes: usize) -> S::Vector {
+pub(super) unsafe fn load_bytes<S: Simd>(simd: S, source: *const u8, lanes: usize) -> S::Vector {
     let mut bytes = [0; MAX_LANES];
     // SAFETY: the caller vouches for `source`, and the array holds any vector's bytes.
     unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), lanes) };
@@ -147,7 +147,12 @@ unsafe fn load_bytes<S: Simd>(simd: S, source: *const u8, lanes: usize) -> S::Ve
 /// # Safety
 /// There must be room for `lanes` bytes at `destination`.
 #[inline(always)]
-unsafe fn store_bytes<S: Simd>(simd: S, destination: *mut u8, lanes: usize, words: S::Vector) {
+pub(super) unsafe fn store_bytes<S: Simd>(
+    simd: S,
+    destination: *mut u8,
+    lanes: usize,
+    words: S::Vector,
+) {
     // SAFETY: the caller vouches for `destination`, and the array has a byte for each lane.
     unsafe { destination.copy_from_nonoverlapping(simd.low_bytes(words).as_ptr(), lanes) };
 }

@@ -30,6 +30,9 @@ impl Softmax {
 /// overlaps with another's loads.
 const GROUP: usize = 8;
 
+/// The weights that are summed before being set aside, so that a long row loses few digits.
+const SPAN: usize = 4096;
+
 /// Cuts rows into groups that fit L1.
 #[inline(always)]
 fn groups(extent: Extent) -> impl Iterator<Item = Range<usize>> {
@@ -42,10 +45,104 @@ fn first_or<S: Simd>(simd: S, value: S::Vector, lanes: usize, filler: f32) -> S:
     if lanes == S::LANES {
         return value;
     }
+    value.blend(
+        lane_numbers(simd).less(simd.splat(lanes as f32)),
+        simd.splat(filler),
+    )
+}
+
+#[inline(always)]
+fn lane_numbers<S: Simd>(simd: S) -> S::Vector {
     let numbers: [f32; MAX_LANES] = std::array::from_fn(|lane| lane as f32);
     // SAFETY: the array holds any vector.
-    let numbers = unsafe { simd.load(numbers.as_ptr()) };
-    value.blend(numbers.less(simd.splat(lanes as f32)), simd.splat(filler))
+    unsafe { simd.load(numbers.as_ptr()) }
+}
+
+/// `e^(score - peak)`.
+#[inline(always)]
+pub(super) fn weight<V: Vector>(score: V, peak: V) -> V {
+    math::exp2((score - peak) * score.splat_like(LOG2_E))
+}
+
+/// `log Σ e^x` in each lane, where the greatest `x` is 0. That one's 1 is left out of the sum,
+/// where it would swamp the other terms.
+pub(super) struct LogSum<V> {
+    lesser: V,
+    /// The number of zeros.
+    peaks: V,
+}
+
+impl<V: Vector> LogSum<V> {
+    #[inline(always)]
+    pub fn new(zero: V) -> Self {
+        Self {
+            lesser: zero,
+            peaks: zero,
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, x: V) {
+        let is_peak = x.equal(x.splat_like(0.0));
+        self.peaks = (self.peaks + x.splat_like(1.0)).blend(is_peak, self.peaks);
+        self.lesser = self.lesser.blend(is_peak, self.lesser + math::exp(x));
+    }
+
+    #[inline(always)]
+    pub fn logarithm(self) -> V {
+        let one = self.peaks.splat_like(1.0);
+        let excess = self.lesser + (self.peaks - one);
+        // The rounding of the sum is divided out again.
+        let sum = excess + one;
+        excess.blend(sum.equal(one), math::log(sum) * (excess / (sum - one)))
+    }
+}
+
+/// The logarithm of the softmax along each row.
+///
+/// # Safety
+/// The matrices must hold the extent. The output may be the input.
+#[inline(always)]
+pub(super) unsafe fn log_softmax<S: Simd>(
+    simd: S,
+    input: MatrixPtr,
+    output: MatrixPtr,
+    extent: Extent,
+) {
+    let (zero, len) = (simd.splat(0.0), extent.columns);
+    for rows in groups(extent) {
+        let mut statistics = [(zero, zero); GROUP];
+        // SAFETY: every access is to lanes of these rows.
+        unsafe {
+            for (row, (peak, _)) in rows.clone().zip(&mut statistics) {
+                *peak = write_scores(simd, 1.0, None, [input.at(row, 0), output.at(row, 0)], len);
+            }
+            for (row, (peak, logarithm)) in rows.clone().zip(&mut statistics) {
+                let mut total = LogSum::new(zero);
+                for span in pieces(0..len, SPAN) {
+                    let (scores, mut sum) = (output.at(row, span.start), LogSum::new(zero));
+                    for_vectors!(S, span.len(), |column, lanes| {
+                        let shifted = simd.load_first(scores.add(column), lanes) - *peak;
+                        // Empty lanes count as peaks, whose exponential is quick, and come off below.
+                        sum.add(first_or(simd, shifted, lanes, 0.0));
+                    });
+                    total.lesser = total.lesser + sum.lesser;
+                    total.peaks = total.peaks + sum.peaks;
+                }
+                let empty = simd.splat((len.next_multiple_of(S::LANES) - len) as f32);
+                total.lesser = simd.reduce_sum(total.lesser);
+                total.peaks = simd.reduce_sum(total.peaks) - empty;
+                *logarithm = total.logarithm();
+            }
+            for (row, &(peak, logarithm)) in rows.zip(&statistics) {
+                let scores = output.at(row, 0);
+                for_vectors!(S, len, |column, lanes| {
+                    let shifted = simd.load_first(scores.add(column), lanes) - peak;
+                    simd.store_first(scores.add(column), lanes, shifted - logarithm);
+                });
+            }
+        }
+    }
 }
 
 /// Softmax along each row. The mask is added after the scale.
@@ -133,14 +230,6 @@ pub(super) unsafe fn exponentiate<S: Simd>(
     row: *mut f32,
     len: usize,
 ) -> S::Vector {
-    // The weights that are summed before being set aside, so that a long row loses few digits.
-    const SPAN: usize = 4096;
-
-    #[inline(always)]
-    fn weight<V: Vector>(score: V, peak: V) -> V {
-        math::exp2((score - peak) * score.splat_like(LOG2_E))
-    }
-
     let (mut sums, whole) = (simd.splat(0.0), len - len % (4 * S::LANES));
     // SAFETY: the lanes are within the row.
     unsafe {
@@ -242,7 +331,7 @@ pub(super) unsafe fn normalize<S: Simd>(
 /// Reduces each row to one of `results`. A mean is taken as a sum.
 ///
 /// # Safety
-/// The matrix must hold the extent, and `results` an element for each row. They may start together.
+/// The matrix must hold the extent, and `results` an element for each row.
 #[inline(always)]
 pub(super) unsafe fn reduce_rows<S: Simd>(
     simd: S,
@@ -251,24 +340,42 @@ pub(super) unsafe fn reduce_rows<S: Simd>(
     results: *mut f32,
     extent: Extent,
 ) {
+    let whole = extent.columns - extent.columns % (4 * S::LANES);
     macro_rules! reduce {
         ($identity:expr, $combine:path) => {
-            for row in 0..extent.rows {
-                let mut chains = [simd.splat($identity); 2];
-                for_vectors!(S, extent.columns, |column, lanes| {
-                    // SAFETY: the lanes are within the row.
-                    let value = unsafe { simd.load_first(input.at(row, column), lanes) };
-                    chains = [
-                        chains[1],
-                        $combine(chains[0], first_or(simd, value, lanes, $identity)),
-                    ];
-                });
-                let mut all = $combine(chains[0], chains[1]);
-                for level in 0..S::LANES.ilog2() {
-                    all = $combine(all, all.shuffle_xor(1 << level));
+            for rows in pieces(0..extent.rows, S::LANES) {
+                let mut vectors = [simd.splat($identity); MAX_LANES];
+                for (row, vector) in rows.clone().zip(&mut vectors) {
+                    let row = input.at(row, 0);
+                    if whole > 0 {
+                        let mut chains = Four::repeat(*vector);
+                        for column in (0..whole).step_by(4 * S::LANES) {
+                            // SAFETY: the vectors are within the row.
+                            chains = $combine(chains, unsafe { Four::load(simd, row.add(column)) });
+                        }
+                        let pair = $combine(chains.0, chains.1);
+                        *vector = $combine(pair.0, pair.1);
+                    }
+                    for_vectors!(S, extent.columns - whole, |column, lanes| {
+                        // SAFETY: the lanes are within the row.
+                        let value = unsafe { simd.load_first(row.add(whole + column), lanes) };
+                        *vector = $combine(*vector, first_or(simd, value, lanes, $identity));
+                    });
                 }
-                // SAFETY: there is a result for each row, and no later row lies there.
-                unsafe { *results.add(row) = simd.to_array(all)[0] };
+                // Each level halves the lanes of two vectors and puts them in one, until each row
+                // has a single lane.
+                for level in 0..S::LANES.ilog2() {
+                    let bit = simd.splat(f32::from_bits(1 << level));
+                    let is_high = lane_numbers(simd).float_to_integer().and(bit);
+                    let is_low = is_high.integer_to_float().equal(simd.splat(0.0));
+                    for pair in 0..rows.len().div_ceil(2 << level) {
+                        let (low, high) = (vectors[2 * pair], vectors[2 * pair + 1]);
+                        let partners = high.blend(is_low, low).shuffle_xor(1 << level);
+                        vectors[pair] = $combine(low.blend(is_low, high), partners);
+                    }
+                }
+                // SAFETY: there is a result for each row.
+                unsafe { simd.store_first(results.add(rows.start), rows.len(), vectors[0]) };
             }
         };
     }

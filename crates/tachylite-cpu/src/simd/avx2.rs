@@ -3,6 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use super::autovectorizer::Autovectorizer;
 use super::{MAX_LANES, Simd, Vector};
 
 /// Proof that the processor has AVX2, FMA and F16C.
@@ -97,6 +98,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn autovectorizer(self) -> Autovectorizer {
+        Autovectorizer::Avx2(self)
+    }
+
+    #[inline(always)]
     fn has_dot_u8i8(self) -> bool {
         is_x86_feature_detected!("avxvnni")
     }
@@ -144,6 +150,9 @@ impl Simd for Avx2 {
             let halves = _mm256_shuffle_epi8(words.bits(), _mm256_set1_epi32(0x0c08_0400));
             let upper = _mm256_extracti128_si256::<1>(halves);
             bytemuck::cast(_mm_unpacklo_epi32(_mm256_castsi256_si128(halves), upper))
+        }
+        fn to_halves(self, value: F32x8) -> [u16; MAX_LANES] {
+            bytemuck::cast([_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0); 2])
         }
         fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

@@ -3,10 +3,11 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use super::autovectorizer::Autovectorizer;
 use super::avx2::Avx2;
 use super::{MAX_LANES, Simd, Vector};
 
-/// Proof that the processor has AVX-512F and BW, and with it AVX2.
+/// Proof that the processor has AVX-512F, BW, DQ and VL, and with it AVX2.
 #[derive(Clone, Copy)]
 pub struct Avx512(Avx2);
 
@@ -19,6 +20,9 @@ impl Avx512 {
     pub fn detect() -> Option<Self> {
         Avx2::detect()
             .filter(|_| is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"))
+            .filter(|_| {
+                is_x86_feature_detected!("avx512dq") && is_x86_feature_detected!("avx512vl")
+            })
             .map(Self)
     }
 }
@@ -86,6 +90,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn autovectorizer(self) -> Autovectorizer {
+        Autovectorizer::Avx512(self)
+    }
+
+    #[inline(always)]
     fn has_dot_u8i8(self) -> bool {
         is_x86_feature_detected!("avx512vnni")
     }
@@ -130,6 +139,9 @@ impl Simd for Avx512 {
         }
         fn low_bytes(self, words: F32x16) -> [u8; MAX_LANES] {
             bytemuck::cast(_mm512_cvtepi32_epi8(words.bits()))
+        }
+        fn to_halves(self, value: F32x16) -> [u16; MAX_LANES] {
+            bytemuck::cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0))
         }
         fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
     }
@@ -217,6 +229,7 @@ impl Vector for F32x16 {
         fn xor(self, other: Self) -> Self {
             Self::from_bits(_mm512_xor_si512(self.bits(), other.bits()))
         }
+        fn scale(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn round(self) -> Self {
             Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))

@@ -9,7 +9,7 @@ use tachylite_ir::{Error, error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
-    /// x86-64 with AVX-512F and BW.
+    /// x86-64 with AVX-512F, BW, DQ and VL.
     Avx512,
     /// x86-64 with AVX2, FMA and F16C.
     Avx2,

@@ -27,7 +27,7 @@ const ROUNDER: f32 = (3 << 22) as f32;
 
 /// The integer nearest to `x`, and two to that power. -127 gives zero, and 128 infinity.
 #[inline(always)]
-fn nearest_power<V: Vector>(x: V) -> (V, V) {
+pub(super) fn nearest_power<V: Vector>(x: V) -> (V, V) {
     let biased = x + x.splat_like(ROUNDER + 127.0);
     (
         biased - x.splat_like(ROUNDER + 127.0),
@@ -57,9 +57,7 @@ pub fn exp<V: Vector>(x: V) -> V {
         x.splat_like(-LN_2_LOW),
         twos.mul_add(x.splat_like(-LN_2_HIGH), x),
     );
-    // Scaling in two halves reaches infinity and the subnormal numbers, which one power cannot.
-    let (half, power) = nearest_power(twos * x.splat_like(0.5));
-    polynomial(rest, SERIES) * power * nearest_power(twos - half).1
+    polynomial(rest, SERIES).scale(twos)
 }
 
 /// `2^x` for `x <= 128`, within 3e-7 relative. Results under `2^-126.5` are zero.

@@ -10,6 +10,10 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use half::slice::HalfFloatSliceExt;
+
+use self::autovectorizer::Autovectorizer;
+
 /// Implements the arithmetic operators of a one-field vector type with the given intrinsics.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! operators {
@@ -38,6 +42,7 @@ macro_rules! intrinsics {
     )*};
 }
 
+pub mod autovectorizer;
 #[cfg(target_arch = "x86_64")]
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -79,6 +84,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Calls `body`, an `#[inline(always)]` closure, compiled with this instruction set.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
+
+    /// What runs plain loops with this instruction set.
+    #[inline(always)]
+    fn autovectorizer(self) -> Autovectorizer {
+        Autovectorizer::Baseline
+    }
 
     /// Whether the processor has a dot product of four `u8` and `i8` that does not saturate, such
     /// as VNNI's.
@@ -154,9 +165,17 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the caller vouches for `source`, and `lanes` holds any vector.
         unsafe {
             let halves = std::slice::from_raw_parts(source.cast::<half::f16>(), Self::LANES);
-            half::slice::HalfFloatSliceExt::convert_to_f32_slice(halves, &mut lanes[..Self::LANES]);
+            halves.convert_to_f32_slice(&mut lanes[..Self::LANES]);
             self.load(lanes.as_ptr())
         }
+    }
+
+    /// The nearest `f16` to each lane, followed by anything.
+    #[inline(always)]
+    fn to_halves(self, value: Self::Vector) -> [u16; MAX_LANES] {
+        let mut halves = [half::f16::ZERO; MAX_LANES];
+        halves[..Self::LANES].convert_from_f32_slice(&self.to_array(value)[..Self::LANES]);
+        halves.map(half::f16::to_bits)
     }
 
     /// A vector with `value` in every lane.
@@ -349,6 +368,14 @@ pub trait Vector:
 
     /// In each lane `i`, lane `i ^ distance` of `self`. `distance` is less than the lane count.
     fn shuffle_xor(self, distance: usize) -> Self;
+
+    /// `self` times two to the power of an integer from -252 to 254.
+    #[inline(always)]
+    fn scale(self, exponent: Self) -> Self {
+        // Scaling in two halves reaches infinity and the subnormal numbers, which one power cannot.
+        let (half, power) = math::nearest_power(exponent * self.splat_like(0.5));
+        self * power * math::nearest_power(exponent - half).1
+    }
 
     /// The greater of the two, or NaN if either is.
     #[inline(always)]

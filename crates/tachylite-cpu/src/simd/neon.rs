@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
-use super::{Simd, Vector};
+use super::{MAX_LANES, Simd, Vector};
 
 /// Proof that the processor has NEON.
 #[derive(Clone, Copy)]
@@ -39,6 +39,16 @@ impl Simd for Neon {
 
     intrinsics! {
         fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
+        fn to_halves(self, value: F32x4) -> [u16; MAX_LANES] {
+            let halves: uint16x4_t;
+            asm!(
+                "fcvtn {0:v}.4h, {1:v}.4s",
+                lateout(vreg) halves,
+                in(vreg) value.0,
+                options(pure, nomem, nostack),
+            );
+            bytemuck::cast([halves; 4])
+        }
         fn prefetch(self, address: *const u8) -> () {
             asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack))
         }

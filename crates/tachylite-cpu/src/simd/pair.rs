@@ -86,6 +86,7 @@ impl<V: Vector> Vector for Pair<V> {
         mul_add(factor, addend)
         clamp_min(bound)
         clamp_max(bound)
+        scale(exponent)
         sqrt()
         round()
         floor()

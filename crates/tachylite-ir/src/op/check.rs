@@ -117,7 +117,15 @@ impl BoundCheck {
     /// Whether a value passes.
     #[inline]
     pub fn admits(&self, value: i64) -> bool {
-        (self.range.as_ref()).map_or(value != 0, |range| range.contains(&value))
+        self.test()(value)
+    }
+
+    /// [`Self::admits`] as a function without branches, for a loop that is to use vectors.
+    #[inline]
+    pub fn test(&self) -> impl Fn(i64) -> bool + Copy + use<> {
+        let admits_zero = self.range.is_some();
+        let (low, high) = (self.range.clone().unwrap_or(i64::MIN..=i64::MAX)).into_inner();
+        move |value| (low <= value) & (value <= high) & (admits_zero | (value != 0))
     }
 
     /// The error of a run in which this value does not pass.

@@ -17,6 +17,13 @@ pub const SOFTMAX: Definition<()> = Definition {
     flops: flop_per_element,
 };
 
+/// The logarithm of the softmax, which is accurate even where that underflows or rounds to 1.
+pub const LOG_SOFTMAX: Definition<()> = Definition {
+    name: "log_softmax",
+    half_precision: |_| HalfPrecision::MayOverflow,
+    ..SOFTMAX
+};
+
 /// The kinds of [`NORMALIZE`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Norm {

@@ -33,7 +33,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Attention, Check, Constant, Conv, DType, Dim, Fused, Host, Module, Norm, Padding,
+    ArgReduce, Attention, Check, Constant, Conv, DType, Dim, Fused, Host, Module, Norm, Padding,
     PagedAttention, Projection, Recurrent, Reduction, Result, Scalar, ScalarOp, Shape, Slice,
     Symbol, TensorType, Type, Window, text,
 };
@@ -67,6 +67,7 @@ operators! {
     WindowReduce { reduction: Reduction, windows: Vec<Window> } = reduction::WINDOW_REDUCE,
     Scan { reduction: Reduction } = reduction::SCAN,
 
+    ArgReduce(wanted: ArgReduce) = sorting::ARG_REDUCE,
     TopK { largest: bool, count: Dim } = sorting::TOP_K,
     NonMaxSuppression = sorting::NON_MAX_SUPPRESSION,
 
@@ -76,6 +77,7 @@ operators! {
     Conv(conv: Conv) = contraction::CONV,
 
     Softmax = composite::SOFTMAX,
+    LogSoftmax = composite::LOG_SOFTMAX,
     Normalize { norm: Norm, epsilon: Scalar } = composite::NORMALIZE,
     Attention(attention: Attention) = attention::ATTENTION,
     PagedAttention(attention: PagedAttention) = attention::PAGED_ATTENTION,

@@ -1,8 +1,52 @@
-//! The operators that sort elements to choose among them.
+//! The operators that compare or sort elements to choose among them.
 
 use super::definition::{Access, Definition, Folding, HalfPrecision, OpKind, no_flops};
 use super::infer::{exactly, may_be_a_size, tensor, typed};
-use crate::{DType, Dim, Shape, TensorType};
+use crate::{DType, Dim, Reduction, Shape, TensorType};
+
+/// The element of a row that [`ARG_REDUCE`] finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ArgReduce {
+    /// Whether it is the largest, and not the smallest. NaN counts as both.
+    pub largest: bool,
+    /// Whether it is the last of several such, and not the first.
+    pub last: bool,
+}
+
+impl ArgReduce {
+    /// The reduction that gives the element itself.
+    pub fn reduction(self) -> Reduction {
+        match self.largest {
+            true => Reduction::Max,
+            false => Reduction::Min,
+        }
+    }
+}
+
+/// Argmax or argmin: an `i64` position along the last axis, which stays with size 1. It is a
+/// composite of two reductions. An empty row gives some number.
+pub const ARG_REDUCE: Definition<ArgReduce> = Definition {
+    name: "arg_reduce",
+    attributes: |visit| {
+        let orders = [("largest", true), ("smallest", false)];
+        let largest = visit.choice(&orders, |wanted| &wanted.largest)?;
+        let last = visit.choice(&[("first", false), ("last", true)], |wanted| &wanted.last)?;
+        Ok(ArgReduce { largest, last })
+    },
+    infer: |_, inputs| {
+        let [input] = exactly(inputs)?;
+        require!(
+            input.dtype != DType::Bool && input.rank() > 0,
+            "takes numbers with at least one axis, not {input}"
+        );
+        Ok(tensor(DType::I64, input.shape.with(input.rank() - 1, 1)))
+    },
+    kind: OpKind::Anchor,
+    access: Access::Rowwise,
+    folding: Folding::Always,
+    half_precision: |_| HalfPrecision::FollowsInputs,
+    flops: |_, inputs, _| inputs[0].shape.count(),
+};
 
 /// The `i64` positions of the first `count` numbers when the last axis is sorted, with the largest
 /// first or else the smallest. Equal numbers keep their order, and NaN is above every other. The

@@ -42,7 +42,10 @@ pub fn is_causal(module: &Module, inputs: &[DecoderInput]) -> bool {
                 let shape = &module.ty(inputs[0]).shape;
                 !axes.iter().any(|&axis| spans_tokens(&shape[axis]))
             }
-            Op::Softmax | Op::Normalize { .. } => !spans_tokens(size_from_end(value, 1)),
+            Op::Softmax | Op::LogSoftmax | Op::Normalize { .. } => {
+                !spans_tokens(size_from_end(value, 1))
+            }
+            Op::ArgReduce(_) => !spans_tokens(size_from_end(inputs[0], 1)),
             Op::Attention(_) => {
                 let [queries, keys] = [0, 1].map(|input| size_from_end(inputs[input], 2));
                 let band = || find_band(&module, *inputs.get(3)?, queries, keys);

@@ -75,7 +75,7 @@ fn sensitive_values(module: &Module) -> Vec<bool> {
         let (op, inputs) = (&instruction.op, &instruction.inputs[..]);
         is_sensitive[value.index()] |= matches!(op, Op::Elementwise(Round | Floor | Ceil));
         let reached = match op {
-            Op::Softmax => inputs,
+            Op::Softmax | Op::LogSoftmax => inputs,
             // As in a softmax that is spelt out, or its logarithm.
             Op::Elementwise(Exp) if module[inputs[0]].op == Sub.into() => inputs,
             Op::Attention(_) => &inputs[MASK..],

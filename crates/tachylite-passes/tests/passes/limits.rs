@@ -67,7 +67,11 @@ impl Abilities {
         };
         let is_composite = matches!(
             anchor,
-            Op::Softmax | Op::Normalize { .. } | Op::Attention(_)
+            Op::ArgReduce(_)
+                | Op::Softmax
+                | Op::LogSoftmax
+                | Op::Normalize { .. }
+                | Op::Attention(_)
         );
         (self.composites || !is_composite)
             && (kernel.operands.iter())

@@ -102,6 +102,21 @@ fn composites_decompose_for_a_target_that_lacks_them() {
 }
 
 #[test]
+fn log_softmax_and_arg_reduce_decompose_to_the_same_results() {
+    for op in [
+        "log_softmax",
+        "arg_reduce largest first",
+        "arg_reduce smallest last",
+    ] {
+        let body = format!(
+            r#"%x = parameter "x" : f32[s0, 9]  %tied = round %x  %y = {op} %tied  return %y"#
+        );
+        let pass = |module: &_| decompose(module, &Abilities::NONE);
+        assert!(count(&rewritten(&pass, &body, F32_TOLERANCE), "reduce") >= 2);
+    }
+}
+
+#[test]
 fn a_pass_is_disabled_by_its_name() {
     let body = batch_norm("%y");
     let multiplications = |pipeline: Pipeline| {

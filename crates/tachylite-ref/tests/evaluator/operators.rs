@@ -211,11 +211,25 @@ fn conv() {
 }
 
 #[test]
+fn arg_reduce_breaks_ties_as_told_and_prefers_nan() {
+    let rows = "f32[2, 4] {1, 5, 1, 5, 0, NaN, NaN, 9}";
+    check_op("arg_reduce largest first", &[rows], "i64[2, 1] {1, 1}");
+    check_op("arg_reduce largest last", &[rows], "i64[2, 1] {3, 2}");
+    check_op("arg_reduce smallest first", &[rows], "i64[2, 1] {0, 1}");
+    check_op("arg_reduce smallest last", &[rows], "i64[2, 1] {2, 2}");
+}
+
+#[test]
 fn softmax_and_norms() {
     check_op(
         "softmax",
         &["f32[2, 3] {1000, -inf, 1000, -inf, -inf, -inf}"],
         "f32[2, 3] {0.5, 0, 0.5, NaN, NaN, NaN}",
+    );
+    check_op(
+        "log_softmax",
+        &["f32[3, 2] {1000, -1000, 7, 7, -inf, -inf}"],
+        "f32[3, 2] {0, -2000, -0.6931472, -0.6931472, NaN, NaN}",
     );
     check_op(
         "normalize layer epsilon=3",

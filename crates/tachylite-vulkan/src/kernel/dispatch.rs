@@ -2,7 +2,8 @@
 //! asks the operator's [`anchor`].
 
 use tachylite_ir::{
-    Constant, DType, Fused, Layout, Op, Operand, Projection, Result, TensorType, ensure, error,
+    Constant, DType, Fused, Layout, Op, Operand, Projection, Result, ScalarOp, TensorType, ensure,
+    error,
 };
 use tachylite_passes::Limits;
 
@@ -55,6 +56,9 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
     let dtype = typed.map_or(DType::F32, |input| input.dtype);
     let has_kernel = match op {
         Op::Elementwise(scalar) => is_emitted(*scalar, dtype),
+        // These two are decomposed.
+        Op::ArgReduce(_) => true,
+        Op::LogSoftmax => is_emitted(ScalarOp::Exp, dtype),
         // Lowering makes these into loads, stores and elementwise work.
         Op::Check(_) | Op::Append | Op::GetTupleElem { .. } | Op::Fused(_) => true,
         _ if op.is_leaf() || op.is_view() => true,
@@ -73,7 +77,8 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
 
 impl Limits for Gpu {
     fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
-        anchor(op).is_none_or(|anchor| anchor.fits(&self.hardware, inputs))
+        !matches!(op, Op::ArgReduce(_) | Op::LogSoftmax)
+            && anchor(op).is_none_or(|anchor| anchor.fits(&self.hardware, inputs))
     }
 
     fn multiplies_integers(&self, _: &Op, _: &[&TensorType]) -> bool {

@@ -6,7 +6,8 @@ use tachylite_ir::{BoundCheck, Check, DType, Origin, Result, Sizes};
 
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::elements::ComputeType;
-use crate::kernels::worker::Frame;
+use crate::kernels::worker::Worker;
+use crate::simd::autovectorizer::Autovectorizer;
 
 /// A check at actual sizes, and the node of the model that its fault is reported for.
 #[derive(Clone)]
@@ -29,20 +30,23 @@ impl Checker {
     /// The matrix must hold the extent in the compute type of `dtype`, an integer type.
     pub unsafe fn run(
         &self,
-        frame: &Frame<'_>,
+        worker: &Worker<'_>,
         dtype: DType,
         values: AnyMatrixPtr,
         extent: Extent,
     ) {
+        let autovectorizer = worker.microkernels.autovectorizer();
         // SAFETY: integers have one of these two compute types.
         let refused = unsafe {
             match ComputeType::of(dtype) {
-                ComputeType::I32 => self.first_refused::<i32>(values.cast(), extent),
-                _ => self.first_refused::<i64>(values.cast(), extent),
+                ComputeType::I32 => {
+                    self.first_refused::<i32>(autovectorizer, values.cast(), extent)
+                }
+                _ => self.first_refused::<i64>(autovectorizer, values.cast(), extent),
             }
         };
         if let Some(value) = refused {
-            (frame.fault).get_or_init(|| self.check.fault(value).at(self.origin.as_ref()));
+            (worker.frame.fault).get_or_init(|| self.check.fault(value).at(self.origin.as_ref()));
         }
     }
 
@@ -50,15 +54,18 @@ impl Checker {
     /// The matrix must hold the extent.
     unsafe fn first_refused<L: Copy + Into<i64>>(
         &self,
+        autovectorizer: Autovectorizer,
         values: MatrixPtr<L>,
         extent: Extent,
     ) -> Option<i64> {
         let extent = extent.flattened([values.stride]);
+        let admits = self.check.test();
         (0..extent.rows).find_map(|row| {
             // SAFETY: the row is within the extent.
             let row = unsafe { slice::from_raw_parts(values.at(row, 0), extent.columns) };
+            let is_refused = autovectorizer.any(row, move |value| !admits(value.into()));
             let mut row = row.iter().map(|&value| value.into());
-            row.find(|&value| !self.check.admits(value))
+            is_refused.then(|| row.find(|&value| !admits(value)))?
         })
     }
 }

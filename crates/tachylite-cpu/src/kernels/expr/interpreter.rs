@@ -5,98 +5,40 @@
 //! a value that is about to be stored is computed straight into its destination. A value that is
 //! the same everywhere is computed once for all the parts of a block.
 
-use tachylite_ir::{DType, Node, NodeId, Scalar, ScalarOp};
+use tachylite_ir::{NodeId, ScalarOp};
 
 use super::bound::BoundExpr;
-use super::check::Checker;
-use super::peephole::{self, Superinstruction};
+use super::steps::{self, Action, Step};
 use crate::base::matrix::{AnyMatrixPtr, Block, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::base::view::{Grouping, View};
 use crate::elements::{self, ComputeType, apply, fill};
 use crate::kernels::binder::Binder;
 use crate::kernels::worker::{Slot, Worker};
-use crate::microkernels::VectorOp;
 
-/// The values in a register: 4 KiB of `f32`, so that a handful stay in L1 while each
+/// The fewest values in a register: 4 KiB of `f32`, so that a handful stay in L1 while each
 /// loop is long enough to hide the cost of choosing it.
 pub const BLOCK: usize = 1024;
+
+/// An expression with few or narrow registers has longer ones, while they fit half of a small L1.
+const MAX_BLOCK: usize = 4 * BLOCK;
+const REGISTER_BYTES: usize = 16 << 10;
 
 /// The width of a block when some view is transposed. A square reads and writes whole cache lines.
 const TRANSPOSED_COLUMNS: usize = 32;
 
-/// For each node, the last that uses it; itself if it is only stored; `None` if it is unneeded.
-fn last_uses(
-    bound: &BoundExpr<'_>,
-    result: Option<NodeId>,
-    superinstructions: &[Option<Superinstruction>],
-) -> Vec<Option<NodeId>> {
-    let mut last_uses = vec![None; bound.expr.len()];
-    let kept = |node| Some(node) == result || bound.stores.iter().any(|store| store.0 == node);
-    for (node, ..) in bound.expr.iter().rev() {
-        if kept(node) {
-            last_uses[node.index()].get_or_insert(node);
-        }
-        if last_uses[node.index()].is_some() {
-            let superinstruction = superinstructions[node.index()].as_ref();
-            for operand in superinstruction.map_or(bound.operands(node), |(_, operands)| operands) {
-                last_uses[operand.index()].get_or_insert(node);
-            }
-        }
-    }
-    last_uses
-}
-
-enum Action {
-    Given,
-    Constant(Scalar),
-    Load(View),
-    Index(View),
-    /// An operator with the type of its last operand, and the nodes it reads.
-    Apply((ScalarOp, DType), [usize; 3]),
-    Map(VectorOp, [usize; 3]),
-    Check(Box<Checker>, usize),
-}
-
-struct Step {
-    node: usize,
-    dtype: DType,
-    action: Action,
-    register: Slot<()>,
-    stores: Vec<View>,
-    /// Whether it leaves one row of one number, in a register that no other step uses.
-    is_uniform: bool,
-}
-
-impl Action {
-    fn is_uniform(&self, earlier: &[Step]) -> bool {
-        match self {
-            Self::Constant(_) => true,
-            Self::Load(view) => view.rows.stride() == Some(0) && view.columns.stride() == Some(0),
-            Self::Apply(_, nodes) | Self::Map(_, nodes) => {
-                (earlier.iter()).all(|step| step.is_uniform || !nodes.contains(&step.node))
-            }
-            Self::Given | Self::Index(_) | Self::Check(..) => false,
-        }
-    }
-}
-
-impl Step {
-    fn views(&self) -> impl Iterator<Item = &View> {
-        let load = match &self.action {
-            Action::Load(view) => Some(view),
-            _ => None,
-        };
-        load.into_iter().chain(&self.stores)
-    }
-}
+/// In rows shorter than this, a uniform value is written out, so that its users have one long loop.
+const SHORT_ROW: usize = 64;
 
 /// An expression ready to run on blocks of a matrix.
 pub struct Interpreter {
     steps: Vec<Step>,
-    /// Where each node's values are for the block in hand.
+    registers: Vec<Slot<()>>,
+    /// Where each step's values are for the part in hand.
     values: Slot<AnyMatrixPtr>,
-    block_columns: usize,
+    /// The most values in a part, and its width if the block has enough rows.
+    part_len: usize,
+    part_columns: usize,
 }
 
 impl Interpreter {
@@ -116,83 +58,57 @@ impl Interpreter {
         grouping: &Grouping,
         result: Option<NodeId>,
     ) -> Self {
-        let superinstructions = peephole::recognize(bound);
-        let last_uses = last_uses(bound, result, &superinstructions);
-        let (mut steps, mut free) = (Vec::<Step>::new(), Vec::new());
-        for (id, node, dtype) in bound.expr.iter() {
-            if last_uses[id.index()].is_none() {
-                continue;
-            }
-            let read = bound.reads[id.index()]
-                .as_ref()
-                .map(|access| access.view(grouping));
-            let operands = bound.operands(id);
-            let action = match (node, read, operands) {
-                _ if let Some((function, nodes)) = superinstructions[id.index()] => {
-                    Action::Map(function, nodes.map(NodeId::index))
-                }
-                (Node::Apply(op, _), _, [.., last]) => {
-                    let nodes = std::array::from_fn(|at| operands.get(at).unwrap_or(last).index());
-                    Action::Apply((*op, bound.expr.dtype(*last)), nodes)
-                }
-                (_, _, [operand]) if let Some(checker) = &bound.checkers[id.index()] => {
-                    Action::Check(Box::new(checker.clone()), operand.index())
-                }
-                (Node::Constant(value), ..) => Action::Constant(*value),
-                (Node::Index(_), Some(view), _) => Action::Index(view),
-                (_, Some(view), _) => Action::Load(view),
-                _ => Action::Given,
-            };
-            let stores = bound.stores.iter().filter(|(node, _)| *node == id);
-            let stores = Vec::from_iter(stores.map(|(_, access)| access.view(grouping)));
-            let is_uniform = stores.is_empty() && result != Some(id) && action.is_uniform(&steps);
-            let reused = if is_uniform { None } else { free.pop() };
-            steps.push(Step {
-                node: id.index(),
-                dtype,
-                action,
-                // A register may be reused for values of any type.
-                register: reused.unwrap_or_else(|| binder.values(DType::F64, BLOCK)),
-                stores,
-                is_uniform,
-            });
-            // Registers are freed only now, so that no step overwrites an operand that is narrower.
-            let dead = steps.iter().filter(|step| last_uses[step.node] == Some(id));
-            free.extend(
-                dead.filter(|step| !step.is_uniform)
-                    .map(|step| step.register),
-            );
-        }
-        let transposed = steps.iter().flat_map(Step::views).any(View::is_transposed);
-        Self {
-            steps,
-            values: binder.scratch(bound.expr.len()),
-            block_columns: if transposed {
-                TRANSPOSED_COLUMNS
+        let mut steps = steps::select(bound, grouping, result);
+        // A register may be reused for values of any type.
+        let mut sizes = vec![(0, 0); steps::allocate_registers(&mut steps)];
+        for step in &steps {
+            let ((widest, used), size) = (&mut sizes[step.register], step.compute_type.size());
+            *widest = size.max(*widest);
+            *used = if step.is_in_place() {
+                *used
             } else {
-                BLOCK
-            },
+                size.max(*used)
+            };
+        }
+        let used: usize = sizes.iter().map(|(_, used)| used).sum();
+        let longest =
+            (REGISTER_BYTES / used.max(1)).clamp(BLOCK, MAX_BLOCK) / SHORT_ROW * SHORT_ROW;
+        let (part_len, part_columns) =
+            match steps.iter().flat_map(Step::views).any(View::is_transposed) {
+                true => (BLOCK, TRANSPOSED_COLUMNS),
+                false => (longest, longest),
+            };
+        let register =
+            |&(widest, _): &(usize, _)| binder.scratch::<u8>(widest * part_len).untyped();
+        Self {
+            registers: sizes.iter().map(register).collect(),
+            values: binder.scratch(steps.len()),
+            steps,
+            part_len,
+            part_columns,
         }
     }
 
     /// Cuts a block into parts that fit a register, each with its corner within the block. None
-    /// is wider than the first.
-    fn parts(&self, block: &Block) -> impl Iterator<Item = (Block, (usize, usize))> {
-        let Block { rows, columns } = block.clone();
-        let width = self
-            .block_columns
-            .max(BLOCK / rows.len().max(1))
-            .min(columns.len())
-            .max(1);
-        pieces(rows.clone(), BLOCK / width).flat_map(move |part_rows| {
-            let (top, left) = (part_rows.start - rows.start, columns.start);
-            pieces(columns.clone(), width).map(move |part| {
-                (
-                    Block::new(part_rows.clone(), part.clone()),
-                    (top, part.start - left),
-                )
-            })
-        })
+    /// is wider or taller than the first.
+    fn for_parts(&self, block: &Block, mut visit: impl FnMut(&Block, (usize, usize))) {
+        let Block { rows, columns } = block;
+        if rows.len() * columns.len() <= self.part_len {
+            if !rows.is_empty() && !columns.is_empty() {
+                visit(block, (0, 0));
+            }
+            return;
+        }
+        let width = (self.part_columns.max(self.part_len / rows.len())).min(columns.len());
+        for part_rows in pieces(rows.clone(), self.part_len / width) {
+            for part_columns in pieces(columns.clone(), width) {
+                let corner = (
+                    part_rows.start - rows.start,
+                    part_columns.start - columns.start,
+                );
+                visit(&Block::new(part_rows.clone(), part_columns), corner);
+            }
+        }
     }
 
     /// Performs the stores of a block. `given` holds the block's values of the expression's given
@@ -201,10 +117,15 @@ impl Interpreter {
     /// # Safety
     /// The block must lie within the matrix, and no other thread may store to it.
     pub unsafe fn run(&self, worker: &Worker<'_>, block: &Block, given: AnyMatrixPtr) {
-        for (part, corner) in self.parts(block) {
+        self.for_parts(block, |part, corner| {
             // SAFETY: the part is within the block, and fits a register.
-            unsafe { self.run_part(worker, &part, given, corner, None) };
-        }
+            unsafe { self.run_part(worker, part, given, corner, None) };
+        });
+    }
+
+    /// Whether every block of a prologue can be read where it lies.
+    pub fn is_in_place(&self) -> bool {
+        matches!(&self.steps[..], [step] if step.is_in_place())
     }
 
     /// The values of a prologue over a block, if they can be read where they lie.
@@ -219,7 +140,8 @@ impl Interpreter {
     /// computed into `buffer`.
     ///
     /// # Safety
-    /// The block must lie within the matrix, and `buffer` must have room for it.
+    /// The block must lie within the matrix. `buffer` must have room for it, unless the prologue
+    /// [is in place](Self::is_in_place).
     pub unsafe fn evaluate(
         &self,
         worker: &Worker<'_>,
@@ -229,13 +151,13 @@ impl Interpreter {
         if let Some(matrix) = self.in_place(worker, block) {
             return matrix;
         }
-        let last = &self.steps[self.steps.len() - 1];
+        let size = self.steps[self.steps.len() - 1].compute_type.size();
         let output = MatrixPtr::dense(worker.scratch(buffer), block.columns.len());
-        for (part, corner) in self.parts(block) {
-            let output = output.skip(corner.0, corner.1, ComputeType::of(last.dtype).size());
+        self.for_parts(block, |part, corner| {
+            let output = output.skip(corner.0, corner.1, size);
             // SAFETY: the part is within the block, and fits a register.
-            unsafe { self.run_part(worker, &part, output, corner, Some(output)) };
-        }
+            unsafe { self.run_part(worker, part, output, corner, Some(output)) };
+        });
         output
     }
 
@@ -252,104 +174,101 @@ impl Interpreter {
     ) {
         let (microkernels, values) = (worker.microkernels, worker.scratch(self.values));
         let first_row = &Block::new(part.rows.start..part.rows.start + 1, part.columns.clone());
+        let bytes = |view: &View| MatrixPtr {
+            start: (view.address(worker.base(view.place), part.rows.start, part.columns.start))
+                .cast(),
+            stride: view.rows.inner_stride(),
+        };
         for (position, step) in self.steps.iter().enumerate() {
-            let (part, stride) = match step.is_uniform {
-                true if corner != (0, 0) => continue,
-                true => (first_row, 0),
-                false => (part, part.columns.len()),
-            };
-            let extent = part.extent();
-            let register = MatrixPtr::dense(worker.scratch(step.register), stride);
+            if step.is_uniform && corner != (0, 0) {
+                continue;
+            }
             let destination = match step.stores.first() {
                 Some(store) => worker.in_place(store, part),
                 None => result.filter(|_| position + 1 == self.steps.len()),
             };
-            let output = destination.unwrap_or(register);
             // Rows that are all alike are made once, unless they are wanted somewhere.
-            let (alike, alike_part) = match destination {
-                Some(_) => (output, part),
-                None => (MatrixPtr::dense(register.start, 0), first_row),
+            let has_one_row = match &step.action {
+                _ if step.is_uniform => part.columns.len() >= SHORT_ROW,
+                Action::Constant(_) => true,
+                Action::Load(view) | Action::Index(view) => {
+                    view.rows.inner_stride() == 0 && view.rows.is_run(&part.rows)
+                }
+                _ => false,
             };
-            // SAFETY: every matrix holds the part in the compute type of its node, operands were
+            let register = worker.scratch(self.registers[step.register]);
+            let (output, computed) = match destination {
+                Some(destination) => (destination, part),
+                None if has_one_row => (MatrixPtr::dense(register, 0), first_row),
+                None => (MatrixPtr::dense(register, part.columns.len()), part),
+            };
+            let extent = computed.extent();
+            // SAFETY: every matrix holds the part in the compute type of its step, operands were
             // computed by earlier steps, and binding checked that the views lie within their
             // buffers.
             unsafe {
-                let value = match &step.action {
+                let operands = match step.operands {
+                    Some([x, y, z]) => [*values.add(x), *values.add(y), *values.add(z)],
+                    None => [output; 3],
+                };
+                let mut value = output;
+                match &step.action {
                     Action::Given => {
-                        given.skip(corner.0, corner.1, ComputeType::of(step.dtype).size())
+                        value = given.skip(corner.0, corner.1, step.compute_type.size())
                     }
-                    Action::Constant(value) => {
-                        fill(*value, alike, alike_part.extent());
-                        alike
+                    Action::Constant(constant) => fill(*constant, output, extent),
+                    Action::Load(view) => match worker.in_place(view, part) {
+                        Some(matrix) if destination.is_none() => value = matrix,
+                        _ => elements::load(
+                            microkernels,
+                            view,
+                            worker.base(view.place),
+                            computed,
+                            output,
+                        ),
+                    },
+                    Action::Dequantize(view, dequantizer) => {
+                        let (codes, dequantizer) = (bytes(view), Some(*dequantizer));
+                        let extent = extent.flattened([codes.stride, output.stride]);
+                        microkernels.load_bytes(
+                            view.dtype,
+                            dequantizer,
+                            codes,
+                            output.cast(),
+                            extent,
+                        );
                     }
-                    Action::Load(view) => {
-                        let in_place = worker
-                            .in_place(view, part)
-                            .filter(|_| destination.is_none());
-                        in_place.unwrap_or_else(|| {
-                            let repeats =
-                                view.rows.inner_stride() == 0 && view.rows.is_run(&part.rows);
-                            let (loaded, part) = if repeats {
-                                (alike, alike_part)
-                            } else {
-                                (output, part)
-                            };
-                            elements::load(
-                                microkernels,
-                                view,
-                                worker.base(view.place),
-                                part,
-                                loaded,
-                            );
-                            loaded
-                        })
+                    Action::Quantize(view, quantizer) => {
+                        let (codes, reals) = (bytes(view), operands[0].cast());
+                        let extent = extent.flattened([codes.stride, reals.stride]);
+                        microkernels.store_bytes(Some(*quantizer), reals, codes, extent);
+                    }
+                    Action::Index(view) if step.compute_type == ComputeType::I32 => {
+                        elements::offsets::<i32>(microkernels, view, computed, output.cast());
                     }
                     Action::Index(view) => {
-                        let mut offsets = [0_i64; BLOCK];
-                        let offsets = MatrixPtr::dense(offsets.as_mut_ptr(), extent.columns);
-                        elements::offsets(view, part, offsets);
-                        let op = (ScalarOp::Cast(step.dtype), DType::I64);
-                        apply(microkernels, op, [offsets.cast(); 3], output, extent);
-                        output
+                        elements::offsets::<i64>(microkernels, view, computed, output.cast());
                     }
-                    Action::Map(function, nodes) => {
-                        let operands = nodes.map(|node| (*values.add(node)).cast());
-                        let strides = operands
-                            .iter()
-                            .map(|matrix| matrix.stride)
-                            .chain([output.stride]);
-                        microkernels.map(
-                            *function,
+                    Action::Map(function) => {
+                        let strides = operands.iter().chain([&output]).map(|matrix| matrix.stride);
+                        let (floats, extent) =
+                            (operands.map(MatrixPtr::cast), extent.flattened(strides));
+                        microkernels.map(*function, floats, output.cast(), extent);
+                    }
+                    Action::Check(checker) => {
+                        let dtype = step.compute_type.dtype();
+                        checker.run(worker, dtype, operands[0], extent);
+                        apply(
+                            microkernels,
+                            (ScalarOp::Cast(dtype), dtype),
                             operands,
-                            output.cast(),
-                            extent.flattened(strides),
-                        );
-                        output
-                    }
-                    Action::Check(checker, node) => {
-                        let (operand, copy) = (*values.add(*node), ScalarOp::Cast(step.dtype));
-                        checker.run(worker.frame, step.dtype, operand, extent);
-                        apply(
-                            microkernels,
-                            (copy, step.dtype),
-                            [operand; 3],
                             output,
                             extent,
                         );
-                        output
                     }
-                    Action::Apply(op, nodes) => {
-                        apply(
-                            microkernels,
-                            *op,
-                            nodes.map(|node| *values.add(node)),
-                            output,
-                            extent,
-                        );
-                        output
-                    }
-                };
-                *values.add(step.node) = value;
+                    Action::Apply(op) => apply(microkernels, *op, operands, output, extent),
+                }
+                *values.add(position) = value;
                 let is_stored = destination.is_some_and(|matrix| matrix.start == value.start);
                 for store in step.stores.iter().skip(usize::from(is_stored)) {
                     elements::store(microkernels, store, worker.base(store.place), part, value);

@@ -6,6 +6,7 @@ mod epilogue;
 mod interpreter;
 mod peephole;
 mod requantize;
+mod steps;
 
 pub use self::bound::BoundExpr;
 pub use self::epilogue::Epilogue;

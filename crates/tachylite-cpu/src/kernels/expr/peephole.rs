@@ -50,12 +50,7 @@ impl Peephole<'_> {
         match (op, self.bound.operands(node)) {
             (ScalarOp::Sub, &[x, y]) => self.affine_clamp(ScalarOp::Add, x, -self.constant(y)?),
             (ScalarOp::Div, &[x, y]) => Some((VectorOp::Divide(self.constant(y)?), [x; 3])),
-            (ScalarOp::Select, &[condition, negative, x]) => {
-                let slope = self.slope(negative, x)?;
-                let is_sign = matches!(self.inner(condition, ScalarOp::Less)?, &[tested, zero]
-                    if tested == x && self.constant(zero) == Some(0.0));
-                is_sign.then_some((VectorOp::Leaky(slope), [x; 3]))
-            }
+            (ScalarOp::Select, &[condition, y, z]) => self.choose(condition, y, z),
             // Of two zeros the first is taken, but an affine clamp would take the one that it is
             // given.
             (ScalarOp::Min | ScalarOp::Max, &[x, _]) if self.constant(x) == Some(0.0) => None,
@@ -64,6 +59,25 @@ impl Peephole<'_> {
                 .or_else(|| self.commutative(op, y, x)),
             _ => None,
         }
+    }
+
+    /// A selection by comparing a float with a constant, as activations have.
+    fn choose(&self, condition: NodeId, y: NodeId, z: NodeId) -> Option<Superinstruction> {
+        let &[left, right] = self.inner(condition, ScalarOp::Less)? else {
+            return None;
+        };
+        let (x, threshold, sign) = match self.constant(right) {
+            _ if ComputeType::of(self.bound.expr.dtype(left)) != ComputeType::F32 => return None,
+            Some(0.0)
+                if left == z
+                    && let Some(slope) = self.slope(y, z) =>
+            {
+                return Some((VectorOp::Leaky(slope), [z; 3]));
+            }
+            Some(threshold) => (left, threshold, 0.0),
+            None => (right, self.constant(left)?, -0.0),
+        };
+        Some((VectorOp::Choose { threshold, sign }, [x, y, z]))
     }
 
     /// A cast of `round(x / divisor) + zero` to a small integer.

@@ -16,7 +16,9 @@ on_every_target!(
     bytes_on_their_own_cooperative_matrices,
     integer_convolutions,
     a_few_large_bytes_in_an_image_do_not_saturate,
+    depthwise_convolutions_of_bytes,
     requantization_rounds_as_the_reference_does,
+    requantization_takes_any_start_of_an_epilogue,
     sixteen_bit_weights_stay_narrow,
     quantized_weights_stay_narrow,
     merged_quantized_weights_stay_narrow,
@@ -177,6 +179,74 @@ fn a_few_large_bytes_in_an_image_do_not_saturate(on: &Runner) {
     operator(&conv, &["u8[1, 9, 11, 40]", &filters])
         .given(0, tensor(DType::U8, &[1, 9, 11, 40], byte))
         .sweep(on);
+}
+
+fn depthwise_convolutions_of_bytes(on: &Runner) {
+    for (channels, (size, stride), group) in [
+        (24, (3, 1), 1),
+        (100, (3, 2), 1),
+        (36, (5, 1), 2),
+        (4, (5, 2), 1),
+        (58, (7, 1), 1),
+    ] {
+        let conv = format!(
+            "conv channels_last strides=[{stride}, {stride}] padding=[[1, 2], [2, 1]] groups={} accumulator=i32",
+            channels / group
+        );
+        let filters = format!("literal {}", literal("i8", &[channels, size, size, group]));
+        operator(&conv, &[format!("u8[2, 9, 17, {channels}]"), filters])
+            .runs(CPU, "depthwise")
+            .sweep(on);
+    }
+}
+
+fn requantization_takes_any_start_of_an_epilogue(on: &Runner) {
+    // A function of one byte, with few enough bits that no step of it rounds.
+    let activation = "%wide = cast f32 %codes %centred = sub %wide, %zero %size = abs %centred
+        %bent = mul %centred, %size %less = mul %bent, %step %near = round %less
+        %raised = add %near, %zero %active = cast u8 %raised";
+    let real = "%back = cast f32 %active %real = mul %back, %step";
+    for (dtype, rest) in [
+        ("u8", format!("{activation} return %active")),
+        ("i8", format!("{activation} return %active")),
+        ("u8", format!("{activation} return %active, %centred")),
+        (
+            "u8",
+            format!("{activation} {real} return %codes, %active, %real"),
+        ),
+        (
+            "u8",
+            format!("{activation} {real} %y = max %real, %scaled return %y"),
+        ),
+        ("u8", "%y = transpose [1, 0] %scaled return %y".into()),
+        ("i8", "return %corrected, %codes".into()),
+    ] {
+        // Some of the scales are not finite.
+        let scale = |row| [0.25, f64::NAN, 2.0, f64::INFINITY, -0.5][row % 5];
+        let case = module(&format!(
+            r#"%scale = parameter "scale" : f32[s0, 1]
+            %x = parameter "x" : u8[s0, 2]
+            %by_row = parameter "row" : i8[s0, 1]
+            %w = literal i8[2, 43] seed=1
+            %zero_1 = literal f32[1, 1] {{101.0}} %zero = broadcast [s0, 43] %zero_1
+            %step_1 = literal f32[1, 1] {{0.0625}} %step = broadcast [s0, 43] %step_1
+            %shift = cast i32 %by_row %shifts = broadcast [s0, 43] %shift
+            %scales = broadcast [s0, 43] %scale
+            %sums = matmul accumulator=i32 %x, %w
+            %corrected = add %shifts, %sums
+            %float = cast f32 %corrected
+            %scaled = mul %scales, %float
+            %whole = round %scaled
+            %code = add %whole, %zero
+            %codes = cast {dtype} %code
+            {rest}"#
+        ));
+        for rows in [2, 21] {
+            (case.clone().at(&[[rows as i64]]))
+                .given(0, tensor(DType::F32, &[rows, 1], scale))
+                .sweep(on);
+        }
+    }
 }
 
 fn requantization_rounds_as_the_reference_does(on: &Runner) {

@@ -3,7 +3,6 @@
 use tachylite_ir::DType;
 
 use super::elementwise::{Dequantizer, Quantizer};
-use super::requantize;
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};
 
@@ -28,7 +27,7 @@ pub(super) unsafe fn load_bytes<S: Simd>(
                 let (from, to) = (source.at(row, 0), destination.at(row, 0));
                 for_vectors!(S, extent.columns, |column, lanes| {
                     // SAFETY: the lanes are within the extent.
-                    let bytes = unsafe { requantize::load_bytes(simd, from.add(column), lanes) };
+                    let bytes = unsafe { simd.load_bytes(from.add(column), lanes) };
                     let $code = bytes.xor(sign).integer_sub(sign);
                     // SAFETY: the lanes are within the extent.
                     unsafe { simd.store_first(to.add(column), lanes, $value) };
@@ -62,7 +61,7 @@ pub(super) unsafe fn store_bytes<S: Simd>(
                     // SAFETY: the lanes are within the extent.
                     let $value = unsafe { simd.load_first(from.add(column), lanes) };
                     // SAFETY: the lanes are within the extent.
-                    unsafe { requantize::store_bytes(simd, to.add(column), lanes, $code) };
+                    unsafe { simd.store_bytes(to.add(column), lanes, $code) };
                 });
             }
         };
@@ -71,7 +70,7 @@ pub(super) unsafe fn store_bytes<S: Simd>(
         return each!(|code| code);
     };
     match quantizer.divisor {
-        Some(step) => each!(|x| quantizer.code(x / simd.splat(step)).float_to_integer()),
-        None => each!(|x| quantizer.code(x).float_to_integer()),
+        Some(step) => each!(|x| quantizer.code(quantizer.without_nan(x / simd.splat(step)))),
+        None => each!(|x| quantizer.code(quantizer.without_nan(x))),
     }
 }

@@ -19,28 +19,44 @@ pub const fn run_span((taps, stride): (usize, usize)) -> usize {
     (RUN - 1) * stride + taps
 }
 
-/// Computes part of one line of output. The block's rows are its pixels.
+/// Computes part of one line of output. The block's rows are its pixels. An input of `u8` is
+/// converted as it is loaded, and its sums, which must be exact in `f32`, are stored as `i32`.
 ///
 /// # Safety
 /// The window must be one of [`RUN_WINDOWS`]. For each of its `count` outer taps, the indirection
 /// buffer must have [`run_span`] lines with an address for each run, and the weights `depth` rows
 /// for each tap of the window, as [`SmallGroups`](super::channelwise::SmallGroups) describes. All
 /// must be as wide as the block.
-pub(super) unsafe fn depthwise<S: Simd>(simd: S, window: (usize, usize), args: &TileArgs) {
-    let line = match window {
-        (3, 1) => line::<S, 3, 1>,
-        (3, _) => line::<S, 3, 2>,
-        (5, 1) => line::<S, 5, 1>,
-        (5, _) => line::<S, 5, 2>,
-        _ => line::<S, 7, 1>,
+pub(super) unsafe fn depthwise<S: Simd>(
+    simd: S,
+    window: (usize, usize),
+    reads_bytes: bool,
+    args: &TileArgs,
+) {
+    let line = match reads_bytes {
+        true => line_for::<S, true>(window),
+        false => line_for::<S, false>(window),
     };
     // SAFETY: the contract is the same.
     unsafe { line(simd, args) }
 }
 
+fn line_for<S: Simd, const BYTES: bool>(window: (usize, usize)) -> unsafe fn(S, &TileArgs) {
+    match window {
+        (3, 1) => line::<S, BYTES, 3, 1>,
+        (3, _) => line::<S, BYTES, 3, 2>,
+        (5, 1) => line::<S, BYTES, 5, 1>,
+        (5, _) => line::<S, BYTES, 5, 2>,
+        _ => line::<S, BYTES, 7, 1>,
+    }
+}
+
 /// # Safety
 /// As for [`depthwise`].
-unsafe fn line<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, args: &TileArgs) {
+unsafe fn line<S: Simd, const BYTES: bool, const TAPS: usize, const STRIDE: usize>(
+    simd: S,
+    args: &TileArgs,
+) {
     simd.vectorize(
         #[inline(always)]
         || {
@@ -48,7 +64,7 @@ unsafe fn line<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, args: &
             for index in 0..args.extent.rows.div_ceil(RUN) {
                 for_vectors!(S, args.extent.columns, |column, lanes| {
                     // SAFETY: the run starts within the block, and the lanes lie within it.
-                    unsafe { run::<S, TAPS, STRIDE>(simd, &args, index, column, lanes) };
+                    unsafe { run::<S, BYTES, TAPS, STRIDE>(simd, &args, index, column, lanes) };
                 });
             }
         },
@@ -58,7 +74,7 @@ unsafe fn line<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, args: &
 /// # Safety
 /// As for [`depthwise`], and the run must start within the block and the lanes lie within it.
 #[inline(always)]
-unsafe fn run<S: Simd, const TAPS: usize, const STRIDE: usize>(
+unsafe fn run<S: Simd, const BYTES: bool, const TAPS: usize, const STRIDE: usize>(
     simd: S,
     args: &TileArgs,
     index: usize,
@@ -67,7 +83,7 @@ unsafe fn run<S: Simd, const TAPS: usize, const STRIDE: usize>(
 ) {
     let (taps, post_ops) = (args.taps, args.post_ops.from(index * RUN, column));
     let (span, pixels) = (run_span((TAPS, STRIDE)), args.extent.rows - index * RUN);
-    let mut sums = [simd.splat(0.0); RUN];
+    let (channel, mut sums) = (taps.offset + column, [simd.splat(0.0); RUN]);
     // SAFETY: the indirection buffer has every input of the run, and only pixels within the block
     // are stored.
     unsafe {
@@ -84,7 +100,10 @@ unsafe fn run<S: Simd, const TAPS: usize, const STRIDE: usize>(
                 // Spelled out, since the compiler gives up unrolling loops this large.
                 macro_rules! positions {
                     ($($position:literal)*) => {$(if $position < span {
-                        let input = simd.load_first((*entry).add(taps.offset + column), lanes);
+                        let input = match BYTES {
+                            true => simd.load_bytes((*entry).cast::<u8>().add(channel), lanes).integer_to_float(),
+                            false => simd.load_first((*entry).add(channel), lanes),
+                        };
                         entry = entry.wrapping_offset(taps.table.stride);
                         for pixel in 0..RUN {
                             let tap = usize::wrapping_sub($position, pixel * STRIDE);
@@ -104,7 +123,14 @@ unsafe fn run<S: Simd, const TAPS: usize, const STRIDE: usize>(
         }
         for pixel in 0..RUN {
             if pixel < pixels {
-                post_ops.write(simd, sums[pixel], (pixel, 0), lanes);
+                match BYTES {
+                    true => simd.store_first(
+                        post_ops.output.at(pixel, 0),
+                        lanes,
+                        sums[pixel].float_to_integer(),
+                    ),
+                    false => post_ops.write(simd, sums[pixel], (pixel, 0), lanes),
+                }
             }
         }
     }

@@ -14,7 +14,7 @@ use super::gemm::GemmRegistry;
 use super::int4_gemv::Limbs;
 use super::online_softmax::OnlineSoftmax;
 use super::recurrent::{CodeProducts, Gates, Levels};
-use super::requantize::Requantize;
+use super::requantize::RequantizeStep;
 use super::rowwise::Softmax;
 use super::saturation::{SaturatedBlock, SaturatingWeights};
 use super::winograd::{Planes, WinogradTile};
@@ -167,7 +167,7 @@ microkernels! {
     fn sum_of_squares(row: *const f32, len: usize) -> f32 = winograd::sum_of_squares;
     fn transform_output(tile_size: WinogradTile, planes: Planes, extent: Extent, lines: &[PostOps])
         = winograd::transform_output;
-    fn depthwise(window: (usize, usize), args: &TileArgs) = depthwise::depthwise;
+    fn depthwise(window: (usize, usize), reads_bytes: bool, args: &TileArgs) = depthwise::depthwise;
     fn gemv(row: *const f32, matrix: MatrixPtr, extent: Extent, post_ops: &PostOps)
         = gemv::gemv;
     fn gemv_transposed(row: *const f32, transpose: MatrixPtr, extent: Extent, post_ops: &PostOps)
@@ -178,7 +178,7 @@ microkernels! {
         = bytes::load_bytes;
     fn store_bytes(quantizer: Option<Quantizer>, source: MatrixPtr, destination: MatrixPtr<u8>, extent: Extent)
         = bytes::store_bytes;
-    fn requantize(steps: &Requantize<AnyMatrixPtr>, sums: MatrixPtr, extent: Extent)
+    fn requantize(steps: &[RequantizeStep], matrices: &[AnyMatrixPtr], sums: MatrixPtr, extent: Extent)
         = requantize::requantize;
     fn softmax(options: Softmax, mask: Option<MatrixPtr>, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::softmax;

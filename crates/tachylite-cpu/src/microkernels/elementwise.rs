@@ -56,12 +56,31 @@ pub struct Quantizer {
 }
 
 impl Quantizer {
-    /// The code of a number that has been divided already. Loops branch around the division
-    /// themselves: given the choice for one vector, the compiler always divides.
+    /// The `i32` code of a number that has been divided already. NaN gets the lowest. Loops branch
+    /// around the division themselves: given the choice for one vector, the compiler always divides.
     #[inline(always)]
     pub(super) fn code<V: Vector>(self, steps: V) -> V {
-        self.bounds
-            .clamp(steps.round() + steps.splat_like(self.zero))
+        // Adding this rounds a small number, and leaves it in the low bits.
+        const SHIFTER: f32 = (3 << 22) as f32;
+
+        let Bounds(low, high) = self.bounds;
+        let [low, high] = [
+            steps.splat_like(low - self.zero),
+            steps.splat_like(high - self.zero),
+        ];
+        let shifted = steps.blend(low.less(steps), low).clamp_max(high) + steps.splat_like(SHIFTER);
+        shifted.integer_sub(steps.splat_like(SHIFTER - self.zero))
+    }
+
+    /// Whether the lowest code is not 0, which is the code of NaN.
+    pub(super) fn is_signed(self) -> bool {
+        self.bounds.0 < 0.0
+    }
+
+    /// NaN becomes the number whose code is 0.
+    #[inline(always)]
+    pub(super) fn without_nan<V: Vector>(self, steps: V) -> V {
+        steps.blend(steps.equal(steps), steps.splat_like(-self.zero))
     }
 }
 
@@ -222,8 +241,8 @@ pub(super) unsafe fn map<S: Simd>(
         }
         VectorOp::ToI32(bounds) => each!(|x| bounds.clamp(x).float_to_integer()),
         VectorOp::Quantize(quantizer) => match quantizer.divisor {
-            Some(step) => each!(|x| quantizer.code(x / simd.splat(step)).float_to_integer()),
-            None => each!(|x| quantizer.code(x).float_to_integer()),
+            Some(step) => each!(|x| quantizer.code(quantizer.without_nan(x / simd.splat(step)))),
+            None => each!(|x| quantizer.code(quantizer.without_nan(x))),
         },
         VectorOp::QuantizeBy(bounds) => {
             each!(|x, y, z| bounds.clamp((x / y).round() + z).float_to_integer())

@@ -54,7 +54,7 @@ pub use self::gemm::{GemmConfig, GemmMicrokernel, GemmSpec};
 pub use self::int4_gemv::{Limbs, limbs_len};
 pub use self::online_softmax::OnlineSoftmax;
 pub use self::recurrent::{CodeProducts, Gates, Levels};
-pub use self::requantize::Requantize;
+pub use self::requantize::{RequantizeStep, Source};
 pub use self::rowwise::Softmax;
 pub use self::saturation::{SaturatedBlock, SaturatingWeights};
 pub use self::winograd::{MAX_SIDE, Planes, WinogradTile};

@@ -1,158 +1,157 @@
-//! Requantisation: from the integer sums of a quantised layer to its bytes, in one loop.
+//! Requantisation: an accumulator machine that takes the integer sums of a quantised layer through
+//! a list of steps, a few vectors at a time, without their leaving the registers.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
 use super::elementwise::{Dequantizer, Quantizer};
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::{Simd, Vector};
 
-/// The steps, in order, with operands of type `T` that each have an element for every sum.
-pub struct Requantize<T> {
-    /// The `i32` that are taken from the sums.
-    pub shifts: Option<T>,
-    /// The `f32` that multiply them, or else the one number that does.
-    pub scales: Option<T>,
-    pub scale: f32,
-    pub bias: Option<T>,
-    /// A rounding to the codes that the layer's own result would have had.
-    pub rounding: Option<(Quantizer, Dequantizer)>,
-    /// `u8` codes to add.
-    pub residual: Option<(T, Dequantizer)>,
-    pub last: Quantizer,
-    pub output: T,
+/// The rows that take each step together, which is enough to hide the choosing of the next.
+const ROWS: usize = 8;
+
+/// The second operand of a step. A number is a position among the matrices of words.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Constant(f32),
+    /// A matrix of one column.
+    PerRow(usize),
+    /// A matrix of one row.
+    PerColumn(usize),
+    PerElement(usize),
 }
 
-impl<T> Requantize<T> {
-    #[inline(always)]
-    pub fn map<U>(&self, convert: impl Fn(&T) -> U + Copy) -> Requantize<U> {
-        Requantize {
-            shifts: self.shifts.as_ref().map(convert),
-            scales: self.scales.as_ref().map(convert),
-            scale: self.scale,
-            bias: self.bias.as_ref().map(convert),
-            rounding: self.rounding,
-            residual: (self.residual.as_ref())
-                .map(|(codes, dequantizer)| (convert(codes), *dequantizer)),
-            last: self.last,
-            output: convert(&self.output),
-        }
-    }
+/// What happens next to the accumulator, which holds `i32` or `f32`.
+pub enum RequantizeStep {
+    IntegerAdd(Source),
+    IntegerSub(Source),
+    ToFloat,
+    Add(Source),
+    Sub(Source),
+    Mul(Source),
+    Div(Source),
+    /// To an `i32`. The quantiser has no divisor.
+    Quantize(Quantizer),
+    /// The lowest byte becomes its entry in the table.
+    LookUp(Box<[u8; 256]>),
+    /// Adds the numbers that a matrix of `u8` codes stands for.
+    AddCodes(usize, Dequantizer),
+    StoreBytes(usize),
+    StoreWords(usize),
 }
 
 /// # Safety
-/// Every matrix must hold the extent, in the type that its field has.
+/// The sums and every matrix that a step names must cover the extent, as that step reads it.
 #[inline(always)]
 pub(super) unsafe fn requantize<S: Simd>(
     simd: S,
-    steps: &Requantize<AnyMatrixPtr>,
+    steps: &[RequantizeStep],
+    matrices: &[AnyMatrixPtr],
     sums: MatrixPtr,
     extent: Extent,
 ) {
-    // A copy cannot be changed by the stores, so its fields need not be read again.
-    let steps = steps.map(|&matrix| matrix);
-    let whole = extent.columns - extent.columns % (4 * S::LANES);
-    // SAFETY: every vector, or its lanes in use, is within the extent.
+    let mut top = 0;
+    // SAFETY: every row, and every lane in use, is within the extent.
     unsafe {
-        for row in 0..extent.rows {
-            for column in (0..whole).step_by(4 * S::LANES) {
-                steps.apply::<_, 4>(simd, sums, (row, column), S::LANES);
-            }
-            for_vectors!(S, extent.columns - whole, |column, lanes| {
-                steps.apply::<_, 1>(simd, sums, (row, whole + column), lanes);
+        while top + 2 < extent.rows {
+            // A short group repeats its last row, which gets the same results twice.
+            let rows: [_; ROWS] = std::array::from_fn(|row| (top + row).min(extent.rows - 1));
+            for_vectors!(S, extent.columns, |column, lanes| {
+                run(simd, steps, matrices, sums, (rows, column), lanes);
+            });
+            top += ROWS;
+        }
+        for row in top..extent.rows {
+            for_vectors!(S, extent.columns, |column, lanes| {
+                run(simd, steps, matrices, sums, ([row], column), lanes);
             });
         }
     }
 }
 
-impl Requantize<AnyMatrixPtr> {
-    /// Takes a few vectors through each step together, since one alone is a long chain.
-    ///
-    /// # Safety
-    /// The matrices must have `lanes` elements of each vector.
-    #[inline(always)]
-    unsafe fn apply<S: Simd, const VECTORS: usize>(
-        &self,
-        simd: S,
-        sums: MatrixPtr,
-        (row, left): (usize, usize),
-        lanes: usize,
-    ) {
-        let mut values = [simd.splat(0.0); VECTORS];
-        macro_rules! each {
-            (|$value:pat_param, $column:pat_param| $next:expr) => {
-                for vector in 0..VECTORS {
-                    let ($value, $column) = (values[vector], left + vector * S::LANES);
-                    values[vector] = $next;
+/// Takes one vector of each row through all the steps.
+///
+/// # Safety
+/// As for [`requantize`], and the lanes must be within the extent.
+#[inline(always)]
+unsafe fn run<S: Simd, const ROWS: usize>(
+    simd: S,
+    steps: &[RequantizeStep],
+    matrices: &[AnyMatrixPtr],
+    sums: MatrixPtr,
+    (rows, column): ([usize; ROWS], usize),
+    lanes: usize,
+) {
+    let mut values = [simd.splat(0.0); ROWS];
+    macro_rules! each {
+        (|$value:pat_param, $row:pat_param| $next:expr) => {
+            for index in 0..ROWS {
+                let ($value, $row) = (values[index], rows[index]);
+                values[index] = $next;
+            }
+        };
+    }
+    macro_rules! combine {
+        ($source:expr, $function:path) => {
+            match $source {
+                Source::Constant(other) => each!(|value, _| $function(value, simd.splat(other))),
+                Source::PerRow(matrix) => {
+                    let matrix = matrices[matrix].cast::<f32>();
+                    each!(|value, row| $function(value, simd.splat(*matrix.at(row, 0))));
                 }
-            };
-        }
-        macro_rules! words {
-            ($matrix:expr, $column:expr) => {
-                simd.load_first($matrix.cast::<f32>().at(row, $column), lanes)
-            };
-        }
-        macro_rules! quantize {
-            ($quantizer:expr) => {
-                if let Some(divisor) = $quantizer.divisor {
-                    each!(|real, _| real / simd.splat(divisor));
+                Source::PerColumn(matrix) => {
+                    let other =
+                        simd.load_first(matrices[matrix].cast::<f32>().at(0, column), lanes);
+                    each!(|value, _| $function(value, other));
                 }
-                each!(|steps, _| $quantizer.code(steps));
-            };
-        }
-        // SAFETY: the caller vouches for the elements.
-        unsafe {
-            each!(|_, column| words!(sums, column));
-            if let Some(shifts) = self.shifts {
-                each!(|sum, column| sum.integer_sub(words!(shifts, column)));
-            }
-            match self.scales {
-                Some(scales) => {
-                    each!(|sum, column| sum.integer_to_float() * words!(scales, column))
+                Source::PerElement(matrix) => {
+                    let matrix = matrices[matrix].cast::<f32>();
+                    each!(|value, row| {
+                        $function(value, simd.load_first(matrix.at(row, column), lanes))
+                    });
                 }
-                None => each!(|sum, _| sum.integer_to_float() * simd.splat(self.scale)),
             }
-            if let Some(bias) = self.bias {
-                each!(|real, column| real + words!(bias, column));
-            }
-            if let Some((quantizer, dequantizer)) = self.rounding {
-                quantize!(quantizer);
-                each!(|code, _| dequantizer.apply(code));
-            }
-            if let Some((codes, dequantizer)) = self.residual {
-                each!(|real, column| {
-                    let codes = load_bytes(simd, codes.cast::<u8>().at(row, column), lanes);
-                    real + dequantizer.apply(codes.integer_to_float())
-                });
-            }
-            quantize!(self.last);
-            each!(|code, _| code.float_to_integer());
-            for vector in 0..VECTORS {
-                let output = self.output.cast::<u8>().at(row, left + vector * S::LANES);
-                store_bytes(simd, output, lanes, values[vector]);
+        };
+    }
+    // SAFETY: the caller vouches for the elements.
+    unsafe {
+        each!(|_, row| simd.load_first(sums.at(row, column), lanes));
+        for step in steps {
+            match *step {
+                RequantizeStep::IntegerAdd(source) => combine!(source, Vector::integer_add),
+                RequantizeStep::IntegerSub(source) => combine!(source, Vector::integer_sub),
+                RequantizeStep::ToFloat => each!(|value, _| value.integer_to_float()),
+                RequantizeStep::Add(source) => combine!(source, std::ops::Add::add),
+                RequantizeStep::Sub(source) => combine!(source, std::ops::Sub::sub),
+                RequantizeStep::Mul(source) => combine!(source, std::ops::Mul::mul),
+                RequantizeStep::Div(source) => combine!(source, std::ops::Div::div),
+                RequantizeStep::Quantize(quantizer) => {
+                    if quantizer.is_signed() {
+                        each!(|value, _| quantizer.without_nan(value));
+                    }
+                    each!(|value, _| quantizer.code(value));
+                }
+                RequantizeStep::LookUp(ref table) => each!(|value, _| simd.look_up(table, value)),
+                RequantizeStep::AddCodes(matrix, dequantizer) => {
+                    let matrix = matrices[matrix].cast::<u8>();
+                    each!(|value, row| {
+                        let codes = simd.load_bytes(matrix.at(row, column), lanes);
+                        value + dequantizer.apply(codes.integer_to_float())
+                    });
+                }
+                RequantizeStep::StoreBytes(matrix) => {
+                    let matrix = matrices[matrix].cast::<u8>();
+                    for index in 0..ROWS {
+                        simd.store_bytes(matrix.at(rows[index], column), lanes, values[index]);
+                    }
+                }
+                RequantizeStep::StoreWords(matrix) => {
+                    let matrix = matrices[matrix].cast::<f32>();
+                    for index in 0..ROWS {
+                        simd.store_first(matrix.at(rows[index], column), lanes, values[index]);
+                    }
+                }
             }
         }
     }
-}
-
-/// # Safety
-/// There must be `lanes` bytes at `source`.
-#[inline(always)]
-pub(super) unsafe fn load_bytes<S: Simd>(simd: S, source: *const u8, lanes: usize) -> S::Vector {
-    let mut bytes = [0; MAX_LANES];
-    // SAFETY: the caller vouches for `source`, and the array holds any vector's bytes.
-    unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), lanes) };
-    simd.widen_bytes(bytes)
-}
-
-/// # Safety
-/// There must be room for `lanes` bytes at `destination`.
-#[inline(always)]
-pub(super) unsafe fn store_bytes<S: Simd>(
-    simd: S,
-    destination: *mut u8,
-    lanes: usize,
-    words: S::Vector,
-) {
-    // SAFETY: the caller vouches for `destination`, and the array has a byte for each lane.
-    unsafe { destination.copy_from_nonoverlapping(simd.low_bytes(words).as_ptr(), lanes) };
 }

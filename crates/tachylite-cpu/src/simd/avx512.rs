@@ -143,7 +143,48 @@ impl Simd for Avx512 {
         fn to_halves(self, value: F32x16) -> [u16; MAX_LANES] {
             bytemuck::cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0))
         }
+        fn look_up(self, table: &[u8; 256], words: F32x16) -> F32x16 {
+            // Without VBMI only words can be permuted, so the entry is then cut out of its word.
+            let quarter = table.as_ptr().cast::<__m512i>();
+            let (bytes, word) = (words.bits(), _mm512_srli_epi32::<2>(words.bits()));
+            let entries = _mm512_mask_blend_epi32(
+                _mm512_test_epi32_mask(bytes, _mm512_set1_epi32(0x80)),
+                _mm512_permutex2var_epi32(quarter.read_unaligned(), word, quarter.add(1).read_unaligned()),
+                _mm512_permutex2var_epi32(quarter.add(2).read_unaligned(), word, quarter.add(3).read_unaligned()),
+            );
+            let entry = _mm512_rorv_epi32(entries, _mm512_slli_epi32::<3>(bytes));
+            F32x16::from_bits(_mm512_and_si512(entry, _mm512_set1_epi32(0xff)))
+        }
         fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, source: *const u8, count: usize) -> F32x16 {
+        // SAFETY: the caller vouches for `count` bytes, and the mask keeps the load to those.
+        F32x16::from_bits(unsafe {
+            _mm512_cvtepu8_epi32(match count {
+                Self::LANES => _mm_loadu_si128(source.cast()),
+                _ => _mm512_castsi512_si128(_mm512_maskz_loadu_epi8(
+                    first_lanes(count).into(),
+                    source.cast(),
+                )),
+            })
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, destination: *mut u8, count: usize, words: F32x16) {
+        // SAFETY: the caller vouches for `count` bytes, and the mask keeps the store to those.
+        unsafe {
+            match count {
+                Self::LANES => destination.cast::<[u8; 16]>().write(self.low_bytes(words)),
+                _ => _mm512_mask_cvtepi32_storeu_epi8(
+                    destination.cast(),
+                    first_lanes(count),
+                    words.bits(),
+                ),
+            }
+        }
     }
 
     #[inline(always)]

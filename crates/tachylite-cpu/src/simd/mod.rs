@@ -251,6 +251,38 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.to_array(words).map(|lane| lane.to_bits() as u8)
     }
 
+    /// Reads `count <= LANES` bytes, each as an `i32`.
+    ///
+    /// # Safety
+    /// `source` must be readable for `count` bytes.
+    #[inline(always)]
+    unsafe fn load_bytes(self, source: *const u8, count: usize) -> Self::Vector {
+        let mut bytes = [0; MAX_LANES];
+        // SAFETY: the caller vouches for `source`, and the array holds any vector's bytes.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), count) };
+        self.widen_bytes(bytes)
+    }
+
+    /// Writes the lowest byte of each of the first `count <= LANES` lanes.
+    ///
+    /// # Safety
+    /// `destination` must be writable for `count` bytes.
+    #[inline(always)]
+    unsafe fn store_bytes(self, destination: *mut u8, count: usize, words: Self::Vector) {
+        // SAFETY: the caller vouches for `destination`, and the array has a byte for each lane.
+        unsafe { destination.copy_from_nonoverlapping(self.low_bytes(words).as_ptr(), count) };
+    }
+
+    /// The table's entry for the lowest byte of each lane, as an `i32`.
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 256], words: Self::Vector) -> Self::Vector {
+        let (bytes, mut entries) = (self.low_bytes(words), [0; MAX_LANES]);
+        for lane in 0..Self::LANES {
+            entries[lane] = table[usize::from(bytes[lane])];
+        }
+        self.widen_bytes(entries)
+    }
+
     /// The sum of the lanes, in every lane.
     #[inline(always)]
     fn reduce_sum(self, mut value: Self::Vector) -> Self::Vector {

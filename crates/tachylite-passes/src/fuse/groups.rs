@@ -8,6 +8,7 @@ use tachylite_ir::{Instruction, Module, Op, Result, ScalarOp, Type, ValueId, ens
 
 use super::in_place_concat::InPlaceConcats;
 use crate::Limits;
+use crate::quantized::is_byte;
 use crate::rewrite::splat_value;
 use crate::users::Users;
 
@@ -93,8 +94,8 @@ fn last_anchors(module: &Module) -> Vec<Option<ValueId>> {
 }
 
 /// Whether the value is a cast to a wider type that, after a scale and a shift, only the epilogue
-/// of a later kernel reads, as with a quantised residual. That kernel should load the narrow type
-/// and cast it.
+/// of a later kernel reads, as with a quantised residual; or a cast of bytes that only a reduction
+/// reads. That kernel should load the narrow type and cast it.
 fn widens_for_later(
     module: &Module,
     users: &Users,
@@ -110,8 +111,13 @@ fn widens_for_later(
         users.only(link).filter(is_elementwise)
     };
     let mut chain = std::iter::successors(next(&value), next).take(LONGEST_CHAIN);
-    wide.bits() > module.ty(module[value].inputs[0]).dtype.bits()
-        && chain.any(|link| last_anchors[link.index()] > last_anchors[value.index()])
+    let narrow = module.ty(module[value].inputs[0]).dtype;
+    let reader = std::iter::successors(users.only(value), |&view| users.only(view))
+        .find(|&user| !module[user].op.is_view());
+    let is_reduced = reader.is_some_and(|user| matches!(module[user].op, Op::Reduce { .. }));
+    wide.bits() > narrow.bits()
+        && ((is_byte(narrow) && is_reduced)
+            || chain.any(|link| last_anchors[link.index()] > last_anchors[value.index()]))
 }
 
 /// The groups of a module, each after those that it depends on.

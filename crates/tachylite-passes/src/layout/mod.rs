@@ -25,6 +25,7 @@ pub fn sink_transposes(module: &Module) -> Result<Module> {
         sink_through_elementwise,
         sink_through_concat,
         sink_through_reduce,
+        reduce_all_in_memory_order,
         sink_through_axis_operator,
         reshape::sink_through_reshape,
         reshape::normalize_in_memory_order,
@@ -126,6 +127,17 @@ fn sink_through_reduce(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten
     }
     let reduced = rewriter.emit(Op::Reduce { reduction, axes }, &[rewriter.input(input)])?;
     rewriter.transpose(reduced, &permutation).map(Some)
+}
+
+/// A reduction of every axis does not mind a reshape, which would hide a transpose from it.
+fn reduce_all_in_memory_order(rewriter: &mut Rewriter<'_>, value: ValueId) -> Rewritten {
+    need!(let Some((&Op::Reduce { reduction, .. }, [reshaped])) = rewriter.parts(value));
+    need!(let Some((Op::Reshape(_), [transposed])) = rewriter.parts(reshaped));
+    need!(rewriter.ty(value).rank() == 0 && permutation_of(rewriter, transposed).is_some());
+    let axes = (0..rewriter.ty(transposed).rank()).collect();
+    rewriter
+        .emit(Op::Reduce { reduction, axes }, &[transposed])
+        .map(Some)
 }
 
 /// Operators that keep the rank and treat each axis on its own.

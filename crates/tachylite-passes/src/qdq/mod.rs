@@ -119,21 +119,23 @@ impl Contraction {
         if w.codes.dtype() == DType::U8 {
             self.weights = flip_signedness(rewriter, self.weights)?;
         }
-        let mut sums = rewriter.emit(self.op.clone(), &[self.input, self.weights])?;
-        let mut totals = self.weight_sums(rewriter)?;
+        let (mut totals, mut corrections) = (self.weight_sums(rewriter)?, Vec::new());
         if let Some(zero) = &w.zero {
             let zero = rewriter.literal(zero)?;
             let terms = weights.count() / weights.shape()[self.outputs];
             let excess = rewriter.with_scalar(Mul, zero, terms as f64)?;
             totals = rewriter.emit(Sub, &[totals, excess])?;
             let factors = [self.input_sums(rewriter)?, self.spread(rewriter, zero)?];
-            let excess = rewriter.emit(Mul, &factors)?;
-            sums = rewriter.emit(Sub, &[sums, excess])?;
+            corrections.push(rewriter.emit(Mul, &factors)?);
         }
         if x.zero != 0.0 {
             let offsets = rewriter.with_scalar(Mul, totals, x.zero)?;
-            let offsets = self.spread(rewriter, offsets)?;
-            sums = rewriter.emit(Sub, &[sums, offsets])?;
+            corrections.push(self.spread(rewriter, offsets)?);
+        }
+        // The sums come after what corrects them, so that all the rest is their epilogue.
+        let mut sums = rewriter.emit(self.op.clone(), &[self.input, self.weights])?;
+        for correction in corrections {
+            sums = rewriter.emit(Sub, &[sums, correction])?;
         }
         let scales = rewriter.literal(&w.scale)?;
         let scales = rewriter.with_scalar(Mul, scales, x.scale)?;
@@ -153,9 +155,9 @@ impl Contraction {
             return Ok(Some(self.value));
         }
         let signed = flip_signedness(rewriter, self.weights)?;
-        let sums = rewriter.emit(self.op.clone(), &[self.input, signed])?;
         let input_sums = self.input_sums(rewriter)?;
         let lacking = rewriter.with_scalar(Mul, input_sums, SHIFT)?;
+        let sums = rewriter.emit(self.op.clone(), &[self.input, signed])?;
         rewriter.emit(Add, &[sums, lacking]).map(Some)
     }
 

@@ -1,14 +1,16 @@
 //! Depthwise and small-group convolution with the commonest windows, in runs of pixels along the
 //! last axis.
 
-use tachylite_ir::{DType, Result};
+use tachylite_ir::{self as ir, DType, Result};
 
+use super::sliding::can_slide;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
-use crate::base::view::{Grouping, Place};
-use crate::base::window::{Window, WindowAxis, Windowed};
+use crate::base::view::{Access, Grouping, Place};
+use crate::base::window::{Window, Windowed};
 use crate::kernels::algorithm::Algorithm;
 use crate::kernels::binder::Binder;
 use crate::kernels::expr::Epilogue;
+use crate::kernels::gemm::in_words;
 use crate::kernels::indirection::IndirectionBuffer;
 use crate::kernels::launch::{Grid, Launch, Layer};
 use crate::kernels::worker::{Slot, Worker};
@@ -26,6 +28,7 @@ struct DepthwiseLaunch {
     input: Windowed,
     /// The filter's taps and stride along the last axis.
     filter: (usize, usize),
+    reads_bytes: bool,
     weights: Place,
     /// The channels in a group.
     group: usize,
@@ -38,14 +41,30 @@ struct DepthwiseLaunch {
     buffer: Slot<()>,
 }
 
-/// Whether there are runs for this window, and lines long enough for them.
-pub fn suits(last: &WindowAxis) -> bool {
-    last.dilation == 1 && RUN_WINDOWS.contains(&(last.taps, last.stride)) && last.outputs > RUN / 2
+/// Whether there are runs for the last of these windows, and lines long enough for them.
+pub fn suits(binder: &Binder<'_>, windows: &[ir::Window]) -> bool {
+    windows.last().is_some_and(|last| {
+        last.dilation == 1
+            && RUN_WINDOWS.contains(&(last.size, last.stride))
+            && binder.shape[windows.len()] > RUN / 2
+    })
+}
+
+/// The input in words, if it is `u8` that the microkernel can read in place.
+pub fn bytes_in_place(binder: &Binder<'_>) -> Result<Option<Access>> {
+    let Some((input, layout)) = binder.fused.operands[0].expr.as_load() else {
+        return Ok(None);
+    };
+    let bytes = binder.load(input, layout)?;
+    let suits =
+        bytes.dtype == DType::U8 && can_slide(&bytes, &Grouping::by_last_axis(bytes.axes.len()));
+    Ok(in_words(&bytes, size_of::<u32>()).filter(|_| suits))
 }
 
 pub fn bind(
     binder: &mut Binder<'_>,
     mut input: Windowed,
+    reads_bytes: bool,
     weights: Place,
     group: usize,
 ) -> Result<()> {
@@ -69,7 +88,7 @@ pub fn bind(
         Extent::new(1, 2 * binder.microkernels.lanes()),
         Extent::new(IndirectionBuffer::max_rows(&input) / 4, MAX_CHANNELS),
     );
-    let most = grid.largest();
+    let (most, by_pixel) = (grid.largest(), Grouping::by_last_axis(rank));
     let launch = DepthwiseLaunch {
         indirection: IndirectionBuffer::new(
             binder,
@@ -79,11 +98,15 @@ pub fn bind(
         ),
         input,
         filter,
+        reads_bytes,
         weights,
         group,
         line,
         grid,
-        epilogue: Epilogue::with_post_ops(binder, &Grouping::by_last_axis(rank))?,
+        epilogue: match reads_bytes {
+            true => Epilogue::new(binder, &by_pixel)?,
+            false => Epilogue::with_post_ops(binder, &by_pixel)?,
+        },
         buffer: binder.values(DType::F32, line.rows.min(most.rows * RUN) * most.columns),
     };
     binder.push(launch);
@@ -144,7 +167,9 @@ impl Layer for DepthwiseLaunch {
             };
             // SAFETY: the block is this chunk's, and the buffer holds its part of a line.
             unsafe {
-                worker.microkernels.depthwise(self.filter, &args);
+                worker
+                    .microkernels
+                    .depthwise(self.filter, self.reads_bytes, &args);
                 self.epilogue
                     .complete(worker, &block, args.post_ops.output.cast());
             }

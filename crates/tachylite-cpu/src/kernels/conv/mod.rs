@@ -63,10 +63,18 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     let rank = binder.shape.len();
     let config = matmul::choose_gemm(binder, binder.operand_shape(1)?[1..].iter().product());
     let (by_pixel, filters) = (Grouping::by_last_axis(rank), binder.operand_shape(1)?);
+    let mut reads_bytes = false;
     let (words, depth, pending) = match (binder.weight, filters[0] / conv.groups, filters[rank - 1])
     {
         (Some((_, Format::Channelwise)), copies @ 2.., 1) => {
             (repeat_channels(binder, copies)?, 1, None)
+        }
+        (Some((_, Format::Channelwise)), _, depth)
+            if depthwise::suits(binder, &conv.windows)
+                && let Some(words) = depthwise::bytes_in_place(binder)? =>
+        {
+            reads_bytes = true;
+            (words, depth, None)
         }
         _ => {
             let (words, pending) =
@@ -78,7 +86,12 @@ pub fn bind(binder: &mut Binder<'_>, conv: &Conv) -> Result<()> {
     let over_batch = ir::Window::UNIT;
     let windows = [&over_batch].into_iter().chain(&conv.windows);
     let input = windowed(binder, &words, windows.enumerate())?;
-    convolve(binder, input, config, conv.groups, depth)?;
+    match binder.weight {
+        Some((place, Format::Channelwise)) if depthwise::suits(binder, &conv.windows) => {
+            depthwise::bind(binder, input, reads_bytes, place, depth)
+        }
+        _ => convolve(binder, input, config, conv.groups, depth),
+    }?;
     pending.map_or(Ok(()), |pending| prologue::supply(binder, pending))
 }
 
@@ -102,9 +115,6 @@ fn convolve(
         Some((place, Format::WinogradOnTheFly(tile_size))) => {
             let filters = Filters::untransformed(binder, tile_size);
             winograd::bind(binder, input, depth, (place, filters), tile_size)
-        }
-        Some((place, Format::Channelwise)) if depthwise::suits(&input.window.inner) => {
-            depthwise::bind(binder, input, place, depth)
         }
         Some((place, Format::Channelwise)) => {
             let kind = if depth == 1 {

@@ -1,12 +1,13 @@
 //! Max and sum pooling.
 
-use tachylite_ir::{self as ir, Reduction, Result};
+use tachylite_ir::{self as ir, DType, Reduction, Result};
 
-use super::channelwise;
 use super::sliding::{can_slide, windowed};
-use crate::base::view::{Grouping, Place};
+use super::{channelwise, prologue};
+use crate::base::view::{Access, Grouping, Place};
 use crate::elements::ComputeType;
 use crate::kernels::binder::Binder;
+use crate::kernels::gemm::input_words;
 use crate::kernels::naive;
 use crate::microkernels::Channelwise;
 
@@ -39,9 +40,19 @@ pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window
     };
     let grouping = arrange_pool(windows, &binder.shape, binder.microkernels.lanes());
     let order = [&grouping.rows[..], &grouping.columns].concat();
-    let values = binder.operand_in_order(0, compute_type.dtype(), &order, |access| {
-        can_slide(access, &grouping)
-    })?;
+    let suits = |access: &Access| can_slide(access, &grouping);
+    let (values, pending) = match grouping.columns == [grouping.rows.len()] {
+        // With channels last, a narrower type is widened in bands.
+        true if compute_type == ComputeType::F32 => input_words(
+            binder,
+            binder.microkernels.gemms().for_floats(DType::F32),
+            suits,
+        )?,
+        _ => (
+            binder.operand_in_order(0, compute_type.dtype(), &order, suits)?,
+            None,
+        ),
+    };
     let input = windowed(
         binder,
         &values,
@@ -55,5 +66,6 @@ pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, windows: &[ir::Window
     } else {
         Channelwise::Sum
     };
-    channelwise::bind(binder, input, &grouping, kind, (Place::Nowhere, 0))
+    channelwise::bind(binder, input, &grouping, kind, (Place::Nowhere, 0))?;
+    pending.map_or(Ok(()), |pending| prologue::supply(binder, pending))
 }

@@ -1,8 +1,9 @@
 //! Epilogues: the elementwise work on an anchor's result.
 //!
 //! An epilogue that starts with a bias, a residual or a clamp hands those to the microkernel as
-//! post-ops. If nothing else is left, the microkernel stores straight to the output. Otherwise the
-//! rest runs in an [`Interpreter`] while the block is still in the cache.
+//! post-ops. If nothing else is left, the microkernel stores straight to the output. Integer sums
+//! start with a [`Requantization`] instead. The rest runs in an [`Interpreter`] while the block is
+//! still in the cache.
 
 use tachylite_ir::{DType, Node, NodeId, Result, ScalarOp};
 
@@ -31,13 +32,9 @@ pub struct Epilogue {
     destination: Option<View>,
     /// Whether the anchor leaves as `f32` what should be `i32`.
     has_float_sums: bool,
+    requantization: Option<Requantization>,
     /// What is left to do.
-    rest: Option<Rest>,
-}
-
-enum Rest {
-    Interpreter(Interpreter),
-    Requantize(Box<Requantization>),
+    rest: Option<Interpreter>,
 }
 
 impl PostOpViews {
@@ -94,12 +91,7 @@ impl Epilogue {
     /// The kernel's epilogue, for an anchor that calls [`Self::output`].
     pub fn new(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
         let bound = BoundExpr::epilogue(binder)?;
-        Ok(Self::after(
-            PostOpViews::default(),
-            binder,
-            &bound,
-            grouping,
-        ))
+        Ok(Self::after(PostOpViews::default(), binder, bound, grouping))
     }
 
     /// Like [`Self::new`], for an anchor that works in `f32` even on small integers.
@@ -123,7 +115,7 @@ impl Epilogue {
         {
             bound.given = Some(next);
         }
-        Ok(Self::after(post_op_views, binder, &bound, grouping))
+        Ok(Self::after(post_op_views, binder, bound, grouping))
     }
 
     /// No epilogue: values go to a row-major view.
@@ -132,6 +124,7 @@ impl Epilogue {
             post_op_views: PostOpViews::default(),
             destination: Some(view),
             has_float_sums: false,
+            requantization: None,
             rest: None,
         }
     }
@@ -139,9 +132,20 @@ impl Epilogue {
     fn after(
         post_op_views: PostOpViews,
         binder: &mut Binder<'_>,
-        bound: &BoundExpr<'_>,
+        mut bound: BoundExpr<'_>,
         grouping: &Grouping,
     ) -> Self {
+        let requantization = Requantization::take(binder, &mut bound, grouping);
+        if requantization.is_some() {
+            return Self {
+                post_op_views,
+                destination: None,
+                has_float_sums: false,
+                requantization,
+                rest: (!bound.stores.is_empty())
+                    .then(|| Interpreter::new(binder, &bound, grouping)),
+            };
+        }
         let compute_type = |node| ComputeType::of(bound.expr.dtype(node));
         let (destination, is_done) = match (&bound.stores[..], bound.given) {
             ([(node, access)], Some(given)) if compute_type(*node) == compute_type(given) => {
@@ -151,12 +155,8 @@ impl Epilogue {
         };
         let destination =
             destination.filter(|view| ComputeType::is_native(view.dtype) && view.is_row_major());
-        let rest = (destination.is_none() || !is_done).then(|| {
-            match Requantization::find(bound, grouping) {
-                Some(requantization) => Rest::Requantize(Box::new(requantization)),
-                None => Rest::Interpreter(Interpreter::new(binder, bound, grouping)),
-            }
-        });
+        let rest =
+            (destination.is_none() || !is_done).then(|| Interpreter::new(binder, &bound, grouping));
         // The rest may still have to read the input whose place the output takes.
         let is_read = |view: &View| binder.inputs.iter().any(|input| input.place == view.place);
         let destination = destination.filter(|view| rest.is_none() || !is_read(view));
@@ -164,6 +164,7 @@ impl Epilogue {
             post_op_views,
             destination,
             has_float_sums: false,
+            requantization,
             rest,
         }
     }
@@ -217,10 +218,11 @@ impl Epilogue {
         }
         // SAFETY: the contract is the same.
         unsafe {
-            match &self.rest {
-                Some(Rest::Interpreter(interpreter)) => interpreter.run(worker, block, values),
-                Some(Rest::Requantize(requantization)) => requantization.run(worker, block, values),
-                None => {}
+            if let Some(requantization) = &self.requantization {
+                requantization.run(worker, block, values);
+            }
+            if let Some(interpreter) = &self.rest {
+                interpreter.run(worker, block, values);
             }
         }
     }

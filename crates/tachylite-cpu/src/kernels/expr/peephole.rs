@@ -99,7 +99,7 @@ impl Peephole<'_> {
 
     fn quantize_by_constants(&self, shifted: NodeId, bounds: Bounds) -> Option<Superinstruction> {
         let (rounded, zero) = (self.with_constant(shifted, ScalarOp::Add))
-            .filter(|(_, zero)| zero.fract() == 0.0)
+            .filter(|&(_, zero)| zero.fract() == 0.0 && zero.abs() <= u16::MAX.into())
             .unwrap_or((shifted, 0.0));
         let steps = self.inner(rounded, ScalarOp::Round)?[0];
         let (x, divisor) = self

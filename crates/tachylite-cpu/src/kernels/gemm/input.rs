@@ -68,7 +68,7 @@ pub fn input_words<'a>(
 }
 
 /// The same memory counted in words, if every row of the dense last axis is whole words.
-fn in_words(access: &Access, per_word: usize) -> Option<Access> {
+pub fn in_words(access: &Access, per_word: usize) -> Option<Access> {
     let divide =
         |value: isize| (value % per_word as isize == 0).then_some(value / per_word as isize);
     let outer_axis = |axis: &Axis| {

@@ -13,5 +13,5 @@ pub use self::blocking::{MAX_ROWS, MAX_SUMS};
 pub use self::contraction::bind;
 pub use self::driver::{ActiveDriver, Driver};
 pub use self::gemv::max_compressed_rows;
-pub use self::input::{PendingInput, input_words};
+pub use self::input::{PendingInput, in_words, input_words};
 pub use self::rhs::{PackedRhs, Rhs};

@@ -67,6 +67,14 @@ impl Grouping {
             columns: self.rows,
         }
     }
+
+    /// The last axis but one is the columns, so each matrix of a batch is transposed.
+    pub fn transposed_matrices(rank: usize) -> Self {
+        Self {
+            rows: (0..rank - 2).chain([rank - 1]).collect(),
+            columns: vec![rank - 2],
+        }
+    }
 }
 
 impl Access {

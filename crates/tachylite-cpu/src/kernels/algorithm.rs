@@ -16,6 +16,7 @@ pub enum Algorithm {
     },
     Depthwise,
     Channelwise,
+    FlashAttention,
     FlashDecoding,
     Naive,
 }
@@ -37,6 +38,7 @@ impl fmt::Display for Algorithm {
             Self::Winograd { tile, .. } => write!(formatter, "winograd {0}x{0}", tile.outputs()),
             Self::Depthwise => write!(formatter, "depthwise"),
             Self::Channelwise => write!(formatter, "channelwise"),
+            Self::FlashAttention => write!(formatter, "flash attention"),
             Self::FlashDecoding => write!(formatter, "flash decoding"),
             Self::Naive => write!(formatter, "naive"),
         }?;

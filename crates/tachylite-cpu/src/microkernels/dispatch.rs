@@ -9,6 +9,7 @@ use super::channelwise::Channelwise;
 use super::columnwise::LineOp;
 use super::compressed::Compressed;
 use super::elementwise::{Dequantizer, Quantizer, VectorOp};
+use super::flash_attention::{self, KeyTile};
 use super::flash_decoding::Segment;
 use super::gemm::GemmRegistry;
 use super::int4_gemv::Limbs;
@@ -184,6 +185,7 @@ microkernels! {
         = rowwise::softmax;
     fn log_softmax(input: MatrixPtr, output: MatrixPtr, extent: Extent) = rowwise::log_softmax;
     fn columnwise(function: LineOp, input: MatrixPtr, output: MatrixPtr, extent: Extent) = columnwise::columnwise;
+    fn attend_to_tile(tile: &KeyTile) = flash_attention::attend_to_tile;
     fn attend(segment: &Segment) = flash_decoding::attend;
     fn online_softmax(tile: &OnlineSoftmax) = online_softmax::online_softmax;
     fn apply_gates(gates: &Gates) = recurrent::apply_gates;

@@ -182,7 +182,7 @@ fn winograd_with_filters_transformed_on_the_fly() {
 
 #[test]
 fn attention() {
-    for [dtype, .., name] in &TYPES[..2] {
+    for (dtype, [.., name]) in ["f16", "bf16"].into_iter().zip(TYPES) {
         check(
             name,
             &format!(

@@ -2,6 +2,7 @@
 //! leave the core's cache.
 
 mod bias;
+mod flash;
 mod flash_decoding;
 mod merge;
 pub mod paged;
@@ -52,10 +53,6 @@ struct Attention {
 pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     let rank = binder.shape.len();
     let by_rows = Grouping::by_last_axis(rank);
-    let transposed = Grouping {
-        rows: (0..rank - 2).chain([rank - 1]).collect(),
-        columns: vec![rank - 2],
-    };
     let options = Softmax {
         scale: attention.scale.to_f64() as f32,
         zero_nan_rows: attention.zero_nan_rows,
@@ -68,10 +65,13 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     if flash_decoding::suits(&operands) {
         return flash_decoding::bind(binder, options, &operands);
     }
+    if flash::suits(&operands) {
+        return flash::bind(binder, options, &operands);
+    }
     let [query, key, value] = &operands;
     let (query, key, value) = (
         query.view(&by_rows),
-        key.view(&transposed),
+        key.view(&Grouping::transposed_matrices(rank)),
         value.view(&by_rows),
     );
 

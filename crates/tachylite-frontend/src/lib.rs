@@ -60,7 +60,7 @@ pub use loops::Iteration;
 pub use narrow::{Overflow, Rounding, carrier};
 pub use padding::PadMode;
 pub use pooling::Pool;
-pub use quantization::integer_matmul;
+pub use quantization::{integer_matmul, signed_weights};
 pub use recurrent::{Activations, Unwanted, decompose_recurrent, has_recurrent};
 pub use symbolic::Dependence;
 pub use tracer::{Tracer, trace_into};

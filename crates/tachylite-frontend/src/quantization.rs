@@ -16,6 +16,20 @@ impl Value<'_> {
     }
 }
 
+/// Constant `u8` weights as `i8`, which dot products take, if an `i32` zero point can make up for it.
+pub fn signed_weights<'a>(
+    weights: Value<'a>,
+    zero: Option<Value<'a>>,
+) -> (Value<'a>, Option<Value<'a>>) {
+    match zero {
+        Some(zero) if weights.dtype() == DType::U8 && weights.as_constant().is_some() => (
+            (weights.cast(DType::I8) ^ i64::from(i8::MIN)).folded(),
+            Some(zero - 128).filter(|zero| !zero.is_zero()),
+        ),
+        _ => (weights, zero),
+    }
+}
+
 /// `(left - zeros[0]) · (right - zeros[1])` in `i32`.
 pub fn integer_matmul<'a>(
     [left, right]: [Value<'a>; 2],
@@ -36,13 +50,15 @@ pub fn integer_matmul<'a>(
             .reduce_keepdims(Reduction::Sum, &[axis])
             .folded()
     };
-    let mut result = left.matmul(right);
-    if let Some(zero) = left_zero {
+    let by_column = left_zero.map(|zero| {
         let columns = sums(right, right.rank().saturating_sub(2));
-        let columns = right_zero.map_or(columns, |other| {
+        zero * right_zero.map_or(columns, |other| {
             columns - other * left.dim(left.last_axis())
-        });
-        result = result - zero * columns;
-    }
-    right_zero.map_or(result, |zero| result - zero * sums(left, left.last_axis()))
+        })
+    });
+    let (right, right_zero) = signed_weights(right, right_zero);
+    let by_row = right_zero.map(|zero| zero * sums(left, left.last_axis()));
+    // The matmul comes after its corrections, so that they can be its epilogue.
+    let corrections = by_column.into_iter().chain(by_row);
+    corrections.fold(left.matmul(right), |sums, correction| sums - correction)
 }

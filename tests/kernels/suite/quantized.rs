@@ -190,7 +190,7 @@ fn depthwise_convolutions_of_bytes(on: &Runner) {
         (58, (7, 1), 1),
     ] {
         let conv = format!(
-            "conv channels_last strides=[{stride}, {stride}] padding=[[1, 2], [2, 1]] groups={} accumulator=i32",
+            "conv channels_last size=[{size}, {size}] stride=[{stride}, {stride}] padding=[1:2, 2:1] groups={} accumulator=i32",
             channels / group
         );
         let filters = format!("literal {}", literal("i8", &[channels, size, size, group]));
@@ -223,7 +223,7 @@ fn requantization_takes_any_start_of_an_epilogue(on: &Runner) {
     ] {
         // Some of the scales are not finite.
         let scale = |row| [0.25, f64::NAN, 2.0, f64::INFINITY, -0.5][row % 5];
-        let case = module(&format!(
+        let text = format!(
             r#"%scale = parameter "scale" : f32[s0, 1]
             %x = parameter "x" : u8[s0, 2]
             %by_row = parameter "row" : i8[s0, 1]
@@ -240,9 +240,10 @@ fn requantization_takes_any_start_of_an_epilogue(on: &Runner) {
             %code = add %whole, %zero
             %codes = cast {dtype} %code
             {rest}"#
-        ));
+        );
         for rows in [2, 21] {
-            (case.clone().at(&[[rows as i64]]))
+            module(&text)
+                .at(&[[rows as i64]])
                 .given(0, tensor(DType::F32, &[rows, 1], scale))
                 .sweep(on);
         }

@@ -3,7 +3,7 @@
 //! Integer matmuls and convolutions multiply the raw codes, and account for zero points afterwards
 //! with sums of rows and columns, as gemmlowp does. That leaves targets one plain kernel to provide.
 
-use tachylite_frontend::{Operand, Value, integer_matmul};
+use tachylite_frontend::{Operand, Value, integer_matmul, signed_weights};
 use tachylite_ir::{Blockwise, Constant, DType, Padding, Quantized, Result, Scalar, StorageFormat};
 
 use super::elementwise::{encode, numbers};
@@ -174,24 +174,28 @@ fn integer_conv<'a>(
             None => (x - zero).pad(&padding, Scalar::from_i64(x.dtype(), 0)) + zero,
         };
     }
-    let mut y = x.conv(weights, windows.clone(), groups);
-    let mut shifted = weights.cast(DType::I32);
-    if let Some(zero) = zeros[1].map(|zero| zero.cast(DType::I32)) {
+    let [input_zero, zero] = zeros.map(|zero| Some(zero?.cast(DType::I32)));
+    let by_channel = input_zero.map(|input_zero| {
+        let wide = weights.cast(DType::I32);
+        let shifted = zero.map_or(wide, |zero| wide - zero.along(0, weights.rank()));
+        shifted.merge(1..weights.rank()).sum(1).folded() * input_zero
+    });
+    let (weights, zero) = signed_weights(weights, zero);
+    let by_patch = zero.map(|zero| {
         let ones = 1
             .like(weights)
             .broadcast_to(&[vec![groups.into()], weights.dims(1..)].concat());
-        let patches = x
-            .conv(ones.folded(), windows, groups)
-            .repeat_interleave(1, y.dim(1).div_floor(groups));
-        (y, shifted) = (
-            y - patches * zero.per_channel(y),
-            shifted - zero.along(0, weights.rank()),
-        );
-    }
-    let filters = shifted.merge(1..weights.rank()).sum(1).folded();
-    Ok(zeros[0].map_or(y, |zero| {
-        y - (filters * zero.cast(DType::I32)).per_channel(y)
-    }))
+        let patches = x.conv(ones.folded(), windows.clone(), groups);
+        let repeated =
+            |patches: Value<'a>| patches.repeat_interleave(1, weights.dim(0).div_floor(groups));
+        match zero.rank() {
+            0 => repeated(patches * zero),
+            _ => repeated(patches) * zero.per_channel(patches),
+        }
+    });
+    let y = x.conv(weights, windows, groups);
+    let y = by_patch.map_or(y, |correction| y - correction);
+    Ok(by_channel.map_or(y, |correction| y - correction.per_channel(y)))
 }
 
 pub fn matmul_integer(node: Node) -> Value {

@@ -55,6 +55,16 @@ fn work_is_not_repeated_under_a_broadcast_or_for_two_readers() {
 }
 
 #[test]
+fn a_reduction_widens_bytes_as_it_loads_them() {
+    snapshot!(
+        fuse_all,
+        r#"%x = parameter "x" : f32[s0, 4]  %codes = cast u8 %x
+           %wide = cast i32 %codes  %sums = reduce sum axes=[1] %wide
+           return %codes, %sums"#
+    );
+}
+
+#[test]
 fn a_result_that_is_read_in_another_order_ends_its_kernel() {
     snapshot!(
         fuse_all,

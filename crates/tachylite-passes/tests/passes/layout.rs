@@ -40,6 +40,17 @@ fn transposes_cancel_across_the_operators_between_layers() {
 }
 
 #[test]
+fn a_reduction_of_everything_reads_in_memory_order() {
+    snapshot!(
+        lay_out,
+        r#"%heads = parameter "heads" : f32[3, s0, 4]
+           %tokens = transpose [1, 0, 2] %heads  %joined = reshape [s0, 12] %tokens
+           %peak = reduce max axes=[0, 1] %joined
+           return %peak"#
+    );
+}
+
+#[test]
 fn upsampling_keeps_channels_last() {
     snapshot!(
         lay_out,

@@ -21,6 +21,13 @@ const SELECTIONS: [&str; 4] = [
 const WINDOWS: &str = "x86_64-pc-windows-msvc";
 const ARM: &str = "aarch64-unknown-linux-gnu";
 
+/// QEMU's processors: one with i8mm and `bf16`, one with only the dot product, and one with neither.
+/// Pointer authentication is very slow to emulate.
+const ARM_PROCESSORS: [&str; 3] = ["max,pauth=off", "neoverse-n1", "cortex-a72"];
+
+/// The tests of the kernels that depend on those features.
+const FEATURE_TESTS: &str = "matrix_instructions::";
+
 pub fn check_features(workspace: &Workspace) -> Result<()> {
     SELECTIONS.iter().try_for_each(|selection| {
         let arguments = format!("clippy --locked --no-default-features {selection} -- -D warnings");
@@ -41,8 +48,19 @@ pub fn check_windows(workspace: &Workspace) -> Result<()> {
         .run()
 }
 
-/// Runs the kernel suite for 64-bit Arm under QEMU. `arguments` go to the test program.
+/// Runs the kernel suite for 64-bit Arm under QEMU: first all of the feature tests on each processor,
+/// and then the others, to which the `arguments` go, on the first.
 pub fn test_neon(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+    for processor in ARM_PROCESSORS {
+        let mut suite = emulated_suite(workspace, processor)?;
+        (suite.env_remove("TACHYLITE_CASE_STRIDE").arg(FEATURE_TESTS)).run()?;
+    }
+    let mut suite = emulated_suite(workspace, ARM_PROCESSORS[0])?;
+    suite.args(["--skip", FEATURE_TESTS]).args(arguments).run()
+}
+
+/// The command that builds the suite and runs it, ready for the test program's arguments.
+fn emulated_suite(workspace: &Workspace, processor: &str) -> Result<Command> {
     let (linker, emulator) = ("aarch64-linux-gnu-gcc", "qemu-aarch64");
     ensure!(
         process::exists(linker) && process::exists(emulator),
@@ -77,17 +95,15 @@ pub fn test_neon(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
         );
     }
 
-    // Pointer authentication is very slow to emulate.
-    let runner = format!("{emulator} -cpu max,pauth=off -L /usr/aarch64-linux-gnu");
+    let runner = format!("{emulator} -cpu {processor} -L /usr/aarch64-linux-gnu");
     let (variable, number) = sample::choose(workspace)?;
     cargo
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", linker)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", runner)
         .env("TACHYLITE_ONLY_ISA", "neon")
         .env(variable, number)
-        .arg("--")
-        .args(arguments)
-        .run()
+        .arg("--");
+    Ok(cargo)
 }
 
 /// Installs a part of Rust from conda-forge, of exactly the compiler's release.

@@ -141,6 +141,14 @@ impl Target for Cpu {
         }
     }
 
+    fn gains_from_half_activations(&self) -> bool {
+        false
+    }
+
+    fn gains_from(&self, dtype: DType, op: &Op, shapes: [&[usize]; 3]) -> bool {
+        weights::gains_from(dtype, op, shapes, &*self.runtime.microkernels)
+    }
+
     fn compile(&self, module: &Module, hints: &Sizes) -> Result<Box<dyn Executable>> {
         let limits = FusionLimits(&*self.runtime.microkernels);
         let lowered = self.pipeline.lower(module, &limits)?;

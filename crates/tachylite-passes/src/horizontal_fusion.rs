@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use tachylite_ir::ScalarOp::Add;
-use tachylite_ir::{Constant, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
+use tachylite_ir::ScalarOp::{Add, Cast};
+use tachylite_ir::{Constant, DType, Dim, Module, Op, Result, Scalar, Shape, Slice, ValueId};
 
 use crate::quantized::to_quantized;
 use crate::rewrite::{Rewriter, broadcast_constant, either_order, rebuild};
@@ -17,7 +17,7 @@ use crate::users::Users;
 struct Projection<'a> {
     weights: &'a Constant,
     bias: Option<&'a Constant>,
-    /// The sum, or the matmul if there is no bias.
+    /// The sum or its cast, or the matmul if there is no bias.
     result: ValueId,
 }
 
@@ -31,6 +31,7 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
                 instruction.inputs[0],
                 &instruction.op,
                 projection.weights.dtype(),
+                module.ty(projection.result).dtype,
                 // Beside floats or codes of the other sign, codes would have to be dequantised for
                 // good.
                 to_quantized(projection.weights).map(|weights| weights.is_signed()),
@@ -53,7 +54,10 @@ pub fn merge_sibling_matmuls(module: &Module) -> Result<Module> {
         };
         let whole = match merged.entry(siblings[0].result) {
             Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(slot) => *slot.insert(merge(rewriter, input, matmul, siblings)?),
+            Entry::Vacant(slot) => {
+                let whole = merge(rewriter, input, matmul, siblings)?;
+                *slot.insert(rewriter.cast(whole, module.ty(value).dtype)?)
+            }
         };
         let start: Dim = siblings[..position].iter().map(Projection::width).sum();
         let columns = Slice::run(
@@ -79,14 +83,20 @@ impl<'a> Projection<'a> {
         let &[_, width] = weights.shape() else {
             return None;
         };
-        let biased = users.only(matmul).and_then(|sum| {
+        // Where only the operands are `bf16`, the bias is added in `f32`.
+        let cast_of = |value, dtype| {
+            let is_it = |&user: &ValueId| module[user].op == Cast(dtype).into();
+            (users.only(value).filter(is_it)).filter(|_| weights.dtype() == DType::BF16)
+        };
+        let sums = cast_of(matmul, DType::F32).unwrap_or(matmul);
+        let biased = users.only(sums).and_then(|sum| {
             let summands = module[sum].inputs[..].try_into().ok()?;
             let bias = (either_order(summands).into_iter())
                 .find_map(|(_, bias)| broadcast_constant(module, bias))?;
             let is_per_column = bias.count() == width && bias.shape().last() == Some(&width);
             (module[sum].op == Add.into() && is_per_column).then_some((sum, bias))
         });
-        let result = biased.map_or(matmul, |(sum, _)| sum);
+        let result = biased.map_or(matmul, |(sum, _)| cast_of(sum, DType::BF16).unwrap_or(sum));
         let is_elementwise = |&user: &ValueId| matches!(module[user].op, Op::Elementwise(_));
         let has_no_epilogue =
             !users.is_output(result) && !users.of(result).iter().any(is_elementwise);
@@ -116,19 +126,24 @@ fn merge(
     let weights = rewriter.literal(&weights)?;
     let input = rewriter.replacements_of(&[input])[0];
     let result = rewriter.emit(matmul.clone(), &[input, weights])?;
-    if siblings.iter().all(|member| member.bias.is_none()) {
+    let dtypes = siblings
+        .iter()
+        .filter_map(|member| Some(member.bias?.dtype()));
+    let Some(dtype) = dtypes.max_by_key(|dtype| dtype.bits()) else {
         return Ok(result);
-    }
+    };
 
+    let result = rewriter.cast(result, dtype)?;
     let ty = rewriter.ty(result).clone();
     let axis = ty.rank() - 1;
     let mut biases = Vec::new();
     for member in siblings {
         let row = Shape(vec![Dim::ONE; ty.rank()]).with(axis, member.width());
-        biases.push(match member.bias {
+        let bias = match member.bias {
             Some(bias) => rewriter.literal(bias)?,
-            None => rewriter.splat(Scalar::from_f64(ty.dtype, -0.0), &row)?,
-        });
+            None => rewriter.splat(Scalar::from_f64(dtype, -0.0), &row)?,
+        };
+        biases.push(rewriter.cast(bias, dtype)?);
     }
     let bias = rewriter.emit(Op::Concat { axis }, &biases)?;
     let bias = rewriter.emit(Op::Broadcast(ty.shape), &[bias])?;

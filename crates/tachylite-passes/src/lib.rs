@@ -50,8 +50,8 @@ pub use limits::{Limits, Unlimited};
 pub use paging::{DecoderInput, PagedSizes, is_causal, page_decoder};
 pub use pipeline::Pipeline;
 pub use precision::{
-    Ranges, Scope, contractions, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
-    quantize_tables, quantize_weights,
+    Gains, Ranges, Scope, contractions, convert_to_f32, convert_to_half, narrow_operands,
+    observe_ranges, quantize_layers, quantize_tables, quantize_weights,
 };
 pub use projection::fuse_projections;
 pub use qdq::lower_qdq;

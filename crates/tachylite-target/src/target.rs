@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tachylite_ir::{Module, Op, Result, Sizes, TensorType, Threads};
+use tachylite_ir::{DType, Module, Op, Result, Sizes, TensorType, Threads};
 
 use crate::{Allocator, Cancellation, Data, Destination, Device, Speed, Work};
 
@@ -21,6 +21,18 @@ pub trait Target: Send + Sync {
 
     /// Rough rates, for deciding where work goes.
     fn speed(&self) -> Speed;
+
+    /// Whether it is quicker to keep all activations in 16 bits than only the operands of some
+    /// contractions.
+    fn gains_from_half_activations(&self) -> bool {
+        true
+    }
+
+    /// Whether a contraction of `f32` is quicker with operands of `dtype`: a 16-bit float, or `u8`.
+    /// The shapes are typical ones of its first two inputs and of its result.
+    fn gains_from(&self, _dtype: DType, _op: &Op, _shapes: [&[usize]; 3]) -> bool {
+        true
+    }
 
     /// Lowers a module whose every instruction is supported, and packs its weights. `hints` are
     /// typical sizes: they may steer the choice of kernels, but the result must be right for any.

@@ -5,12 +5,14 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use tachylite_ir::{DType, Error, Module, Result, ensure, error};
+use tachylite_ir::{DType, Dim, Error, Module, Op, Result, Sizes, ValueId, ensure, error};
 use tachylite_passes::{
-    Ranges, Scope, convert_to_f32, convert_to_half, quantize_layers, quantize_weights,
+    Ranges, Scope, convert_to_f32, convert_to_half, narrow_operands, quantize_layers,
+    quantize_weights,
 };
 
 use crate::Model;
+use crate::open_target::OpenTarget;
 
 /// The number format that a model computes in. Its inputs and outputs always keep their types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,7 +23,8 @@ pub enum Precision {
     Original,
     /// The model's `f16` and `bf16` arithmetic is done in `f32`.
     F32,
-    /// `f32` weights and activations are stored as `f16` wherever that is safe. Sums stay `f32`.
+    /// `f32` weights and activations are stored as `f16` wherever that is safe, and on the CPU only
+    /// where it is also quicker. Sums stay `f32`.
     F16,
     /// As [`F16`](Self::F16), with `bf16`: fewer digits, and the range of `f32`.
     BF16,
@@ -140,15 +143,63 @@ impl PrecisionOptions {
     }
 
     /// Converts the part of an optimised module that is in `scope`.
-    pub fn convert(&self, module: &Module, scope: Scope<'_>) -> Result<Module> {
+    pub fn convert(&self, module: &Module, scope: Scope<'_>, usage: Usage<'_>) -> Result<Module> {
+        let to_half = |half| match usage.only_target() {
+            Some(target) if !target.gains_from_half_activations() => {
+                narrow_operands(module, half, scope, &|module, value| {
+                    usage.may_read_cache(module, value) || usage.gains_from(half, module, value)
+                })
+            }
+            _ => convert_to_half(module, half, scope),
+        };
         match (self.precision, &self.calibration) {
             (Precision::Original, _) => Ok(module.clone()),
             (Precision::F32, _) => convert_to_f32(module, scope),
-            (Precision::F16, _) => convert_to_half(module, DType::F16, scope),
-            (Precision::BF16, _) => convert_to_half(module, DType::BF16, scope),
-            (Precision::Int8, Some(seen)) => quantize_layers(module, &seen.ranges, scope),
+            (Precision::F16, _) => to_half(DType::F16),
+            (Precision::BF16, _) => to_half(DType::BF16),
+            (Precision::Int8, Some(seen)) => {
+                quantize_layers(module, &seen.ranges, scope, &|module, value| {
+                    usage.gains_from(DType::U8, module, value)
+                })
+            }
             (Precision::Int8, None) => quantize_weights(module, 8, scope),
             (Precision::Int4, _) => quantize_weights(module, 4, scope),
         }
+    }
+}
+
+/// Where and how a module is to run, which decides the layers that gain from a lower precision.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage<'a> {
+    pub targets: &'a [OpenTarget],
+    pub hints: &'a Sizes,
+    /// Whether the session keeps its KV cache, which then has the lower precision.
+    pub has_cache: bool,
+}
+
+impl Usage<'_> {
+    /// The target that gets the work, unless placement may give some to a device.
+    fn only_target(&self) -> Option<&OpenTarget> {
+        let has_device = self.targets.iter().any(OpenTarget::is_device);
+        self.targets.first().filter(|_| !has_device)
+    }
+
+    fn gains_from(&self, dtype: DType, module: &Module, contraction: ValueId) -> bool {
+        /// What stands for a size that only a run can tell.
+        const TYPICAL: usize = 64;
+
+        let size = |dim: &Dim| dim.length(self.hints).unwrap_or(TYPICAL);
+        let (op, inputs) = (&module[contraction].op, &module[contraction].inputs);
+        let [input, weights, result] = [inputs[0], inputs[1], contraction]
+            .map(|value| Vec::from_iter(module.ty(value).shape.iter().map(size)));
+        (self.only_target())
+            .is_none_or(|target| target.gains_from(dtype, op, [&input, &weights, &result]))
+    }
+
+    /// Widening a whole cache for each token would take longer than any kernel saves.
+    fn may_read_cache(&self, module: &Module, contraction: ValueId) -> bool {
+        let (op, inputs) = (&module[contraction].op, &module[contraction].inputs);
+        let is_batched = matches!(op, Op::MatMul { .. }) && module.ty(inputs[1]).rank() > 2;
+        self.has_cache && (is_batched || matches!(op, Op::Attention(_)))
     }
 }

@@ -101,7 +101,7 @@ class OpenVino:
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": self.subject.threads,
             # Its default is bf16 on processors that have it.
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": self.subject.precision,
         }
         request = self.core.compile_model(model, "CPU", settings).create_infer_request()
 
@@ -265,6 +265,10 @@ class Setup:
 SETUPS = {
     "onnxruntime": Setup("onnxruntime CPU", onnxruntime_cpu, "cpu", "f32"),
     "openvino": Setup("OpenVINO", OpenVino, "cpu", "f32"),
+    "openvino-bf16": Setup("OpenVINO", OpenVino, "cpu", "bf16"),
+    # Its CPU provider has no lower precision, so it runs the model in f32.
+    "onnxruntime-bf16": Setup("onnxruntime CPU", onnxruntime_cpu, "cpu", "bf16"),
+    "onnxruntime-f16": Setup("onnxruntime CPU", onnxruntime_cpu, "cpu", "f16"),
     "pytorch": Setup("PyTorch + CUDA graph", CudaGraph, "gpu", "f16", host_copies=False),
     "pytorch-tuned": Setup(
         "PyTorch + CUDA graph", CudaGraph, "gpu", "f16", host_copies=False, tune=True

@@ -10,7 +10,7 @@ from benchmarks.harness.engines import Startup, Timing
 from benchmarks.harness.processor import Limits
 from testdata.data_sets import Array
 
-TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "int8": 2e-2}
+TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1, "int8": 2e-2}
 
 GROSS_DEVIATION = 0.25
 

@@ -69,6 +69,34 @@ impl TestTarget for TestCpu {
         CPU
     }
 
+    /// What the processor should multiply with instructions of their own, found apart from the target.
+    fn has_feature(&self, name: &str) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        let [bytes, nibbles, bf16] = {
+            let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+            let has_avx2 = is_x86_feature_detected!("avx2");
+            [
+                has_avx2,
+                has_avx2,
+                is_amd && is_x86_feature_detected!("avx512bf16"),
+            ]
+        };
+        #[cfg(target_arch = "aarch64")]
+        let [bytes, nibbles, bf16] = [
+            std::arch::is_aarch64_feature_detected!("dotprod"),
+            std::arch::is_aarch64_feature_detected!("i8mm"),
+            std::arch::is_aarch64_feature_detected!("bf16") && cfg!(not(target_vendor = "apple")),
+        ];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let [bytes, nibbles, bf16] = [false; 3];
+        match name {
+            "byte products" => bytes,
+            "4-bit products" => nibbles,
+            "bf16 products" => bf16,
+            _ => false,
+        }
+    }
+
     fn instance(&self) -> Arc<dyn Target> {
         Arc::new(open(3, Options::default()))
     }

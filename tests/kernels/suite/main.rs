@@ -12,6 +12,8 @@ mod elementwise;
 mod execution;
 mod gather_matmul;
 mod matmul;
+#[cfg(feature = "cpu")]
+mod matrix_instructions;
 mod non_finite;
 mod normalization;
 mod paged_attention;

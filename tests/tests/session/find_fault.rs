@@ -19,7 +19,10 @@ const OVERFLOWING: &str = r#"module main {
 }"#;
 
 fn find_fault(precision: Precision, element: f32) -> Result<Option<Fault>> {
-    let session = compile(OVERFLOWING, &only(&Target::cpu()).precision(precision))?;
+    let session = compile(
+        OVERFLOWING,
+        &only(&Target::reference()).precision(precision),
+    )?;
     let inputs = values(&[Tensor::new([3, 2], [element; 6])?]);
     session.find_fault(&inputs, |actual, expected| {
         deviation(actual, expected).is_ok_and(|deviation| deviation.norm < 1e-2)

@@ -7,4 +7,5 @@ mod decoder;
 mod find_fault;
 mod interface;
 mod plans;
+mod precision;
 mod state;

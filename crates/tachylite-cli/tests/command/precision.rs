@@ -14,7 +14,8 @@ const DEPTHWISE: &str = "conv2d_depthwise_strided_dilated_with_prologue_and_epil
 
 #[test]
 fn a_case_s_own_data_sets_calibrate_its_convolutions() {
-    let targets = ["cpu"].into_iter().chain(has_gpu().then_some("gpu"));
+    // The CPU leaves such small convolutions in floats.
+    let targets = ["ref"].into_iter().chain(has_gpu().then_some("gpu"));
     let inputs = [0, 1, 2]
         .map(|k| format!("--input test_data_set_0/input_{k}.pb"))
         .join(" ");
@@ -55,7 +56,7 @@ fn convolutions_that_are_left_as_they_are_get_a_warning() {
 
 #[test]
 fn verify_names_the_layers_with_the_worst_first() {
-    let options = "--target cpu --precision bf16 --dim sequence=9 --layers 2";
+    let options = "--target ref --precision bf16 --dim sequence=9 --layers 2";
     let report = on_case("verify", ATTENTION, options).succeeds().report;
     let rows = report.lines().skip_while(|line| !line.contains("share"));
     let error = |row: &str| row.split_whitespace().next()?.parse().ok();

@@ -59,7 +59,9 @@ pub unsafe fn apply(
 fn as_vector_op(op: ScalarOp, dtype: DType) -> Option<VectorOp> {
     match (op, ComputeType::of(dtype)) {
         (ScalarOp::Cast(DType::F32), ComputeType::I32) => Some(VectorOp::FromI32),
-        (ScalarOp::Cast(target), ComputeType::F32) if target != DType::F16 => {
+        (ScalarOp::Cast(target), ComputeType::F32)
+            if !matches!(target, DType::F16 | DType::BF16) =>
+        {
             Bounds::of(target).map(VectorOp::ToI32)
         }
         (_, ComputeType::F32) => Some(VectorOp::Scalar(op)),

@@ -39,8 +39,7 @@ pub(super) unsafe fn cast(
             (F64, I32 | I64) => saturate::<f64>(block, target),
             (I32, I32 | I64) => rewrap::<i32>(block, target),
             (I64, I32 | I64) => rewrap::<i64>(block, target),
-            // A microkernel rounds to `f16`.
-            (F32, F32) => block.unary(|x| f32::from_bits(u32::from(to_bf16(x)) << 16)),
+            (F32, F32) => unreachable!("a microkernel rounds to {target}"),
             (F64, F32) if target == DType::F32 => block.unary(|x: f64| x as f32),
             (I64, F32) if target == DType::F32 && is_u64 => block.unary(|x: u64| x as f32),
             (I64, F32) if target == DType::F32 => block.unary(|x: i64| x as f32),
@@ -60,20 +59,6 @@ pub(super) unsafe fn cast(
             }
         }
     }
-}
-
-/// The bits of the nearest `bf16`, ties to even.
-#[inline(always)]
-pub(super) fn to_bf16(value: f32) -> u16 {
-    const QUIET: u32 = 1 << 22;
-
-    let bits = value.to_bits();
-    let rounded = bits.wrapping_add(0x7fff).wrapping_add((bits >> 16) & 1);
-    (if value.is_nan() {
-        bits | QUIET
-    } else {
-        rounded
-    } >> 16) as u16
 }
 
 /// Rounding to odd: an `f32` that rounds to the same 16-bit floats as the `f64` does.

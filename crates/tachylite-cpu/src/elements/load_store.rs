@@ -5,7 +5,6 @@ use std::slice;
 
 use tachylite_ir::DType;
 
-use super::cast::to_bf16;
 use super::compute_type::{ComputeType, Element, Integer};
 use super::scalar_loop::ScalarLoop;
 use super::with_stored;
@@ -165,8 +164,9 @@ impl Patch<'_> {
                 }
                 (DType::I16 | DType::U16, _, 1) => rows().unary(i16::narrow),
                 (DType::U32, _, 1) => rows().unary(u32::narrow),
-                (DType::F16, _, 1) => microkernels.narrow(from.cast(), to.cast(), extent),
-                (DType::BF16, _, 1) => rows().unary(to_bf16),
+                (dtype @ (DType::F16 | DType::BF16), _, 1) => {
+                    microkernels.narrow(dtype, from.cast(), to.cast(), extent)
+                }
                 (_, _, 1) => rows().copy(self.dtype.bytes_for(1)),
                 (DType::F32 | DType::I32, 1, _) => {
                     microkernels.transpose(

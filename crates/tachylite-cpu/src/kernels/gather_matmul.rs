@@ -104,7 +104,7 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
 
     let panels = match compression {
         Some(form) => Panels::compressed(form, depth, all_columns, binder.microkernels),
-        None => Panels::row_major(spec, depth, all_columns).packed(spec),
+        None => Panels::row_major(spec, depth / spec.per_word(), all_columns).packed(spec),
     };
     let usual_rows = rows.div_ceil(matrices);
     binder.set_algorithm(match compression {
@@ -129,7 +129,7 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
         all_columns,
         columns,
         width,
-        driver: Driver::new(binder, config, most_rows, (1, depth)),
+        driver: Driver::flat(binder, config, most_rows, depth),
         epilogue: Epilogue::new(binder, &by_row)?,
         addresses: binder.scratch(most_rows),
         sums: binder.scratch(most_rows * columns.longest()),
@@ -221,12 +221,7 @@ impl Launch for GroupedGemm {
                 corner: (0, start),
             },
         };
-        let post_ops = PostOps {
-            initial: None,
-            residual: None,
-            clamp: None,
-            output: MatrixPtr::dense(worker.scratch(self.sums), covered.len()),
-        };
+        let post_ops = PostOps::plain(MatrixPtr::dense(worker.scratch(self.sums), covered.len()));
         let address =
             |&row: &usize| worker.element(input.place, input.offset + input.rows.offset(row));
         // SAFETY: scratch memory was sized for the most rows and columns. Each row is in one group,

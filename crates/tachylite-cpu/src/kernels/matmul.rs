@@ -1,6 +1,6 @@
 //! Matmul as a contraction, and the steps that convolution shares with it.
 
-use tachylite_ir::{DType, Result};
+use tachylite_ir::{DType, Op, Result, element_count};
 
 use super::binder::Binder;
 use super::contraction::{Contraction, Weights};
@@ -16,16 +16,34 @@ fn compute_type(binder: &Binder<'_>) -> ComputeType {
     ComputeType::of(binder.fused.operands[0].dtype())
 }
 
+/// For fewer rows than this, turning decompressed weights into `bf16` takes longer than it saves.
+const MIN_PAIRED_ROWS: usize = 24;
+
 /// The microkernel for a sum of so many terms, if there is one.
 pub fn choose_gemm(binder: &Binder<'_>, terms: usize) -> Option<GemmConfig> {
-    let (gemms, dtypes) = (
+    let (gemms, dtype) = (
         binder.microkernels.gemms(),
-        [0, 1].map(|at| binder.fused.operands[at].dtype()),
+        binder.fused.operands[0].dtype(),
     );
+    let right = binder.operand_shape(1).ok()?;
     match binder.weight {
+        // Compressed weights suit any microkernel for floats, so the rows decide.
+        Some(_) if binder.compression.is_some() => {
+            let matrices = element_count(&right[..right.len() - 2]);
+            let rows = element_count(&binder.shape[..binder.shape.len() - 1]) / matrices;
+            Some(gemms.for_floats(if rows < MIN_PAIRED_ROWS {
+                DType::F32
+            } else {
+                dtype
+            }))
+        }
         Some((_, format)) => Some(format.gemm(binder.microkernels)),
         None if is_exact_in_floats(binder.fused, terms) => Some(gemms.for_floats(DType::F32)),
-        None => gemms.choose(dtypes, DType::F32),
+        None if compute_type(binder) != ComputeType::F32 => None,
+        None => Some(match binder.fused.anchor {
+            Some(Op::Conv(_)) => gemms.for_rows_of(dtype, right[right.len() - 1]),
+            _ => gemms.for_rows_of(dtype, terms),
+        }),
     }
 }
 

@@ -21,6 +21,10 @@ pub struct PostOps {
     pub residual: Option<MatrixPtr>,
     pub clamp: Option<(f32, f32)>,
     pub output: MatrixPtr,
+    /// Only for a GEMM microkernel of `bf16`: one more residual, and where the results go instead.
+    /// `output` is then for the sums between blocks of K.
+    pub bf16_residual: Option<MatrixPtr<u16>>,
+    pub bf16_output: Option<MatrixPtr<u16>>,
 }
 
 impl PostOps {
@@ -31,6 +35,8 @@ impl PostOps {
             residual: None,
             clamp: None,
             output,
+            bf16_residual: None,
+            bf16_output: None,
         }
     }
 
@@ -42,6 +48,8 @@ impl PostOps {
             residual: self.residual.map(|residual| residual.from(row, column)),
             clamp: self.clamp,
             output: self.output.from(row, column),
+            bf16_residual: self.bf16_residual.map(|matrix| matrix.from(row, column)),
+            bf16_output: self.bf16_output.map(|matrix| matrix.from(row, column)),
         }
     }
 
@@ -53,10 +61,29 @@ impl PostOps {
     pub(super) unsafe fn write<S: Simd>(
         &self,
         simd: S,
-        mut sum: S::Vector,
+        sum: S::Vector,
         (row, column): (usize, usize),
         lanes: usize,
     ) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            let result = self.apply(simd, sum, (row, column), lanes);
+            simd.store_first(self.output.at(row, column), lanes, result);
+        }
+    }
+
+    /// Likewise, but without the store.
+    ///
+    /// # Safety
+    /// The matrices must have those elements.
+    #[inline(always)]
+    pub(super) unsafe fn apply<S: Simd>(
+        &self,
+        simd: S,
+        mut sum: S::Vector,
+        (row, column): (usize, usize),
+        lanes: usize,
+    ) -> S::Vector {
         // SAFETY: the caller vouches for the elements.
         unsafe {
             if let Some(initial) = self.initial {
@@ -68,8 +95,8 @@ impl PostOps {
             if let Some((low, high)) = self.clamp {
                 sum = sum.clamp_min(simd.splat(low)).clamp_max(simd.splat(high));
             }
-            simd.store_first(self.output.at(row, column), lanes, sum);
         }
+        sum
     }
 }
 

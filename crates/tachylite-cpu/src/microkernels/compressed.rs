@@ -253,11 +253,12 @@ unsafe fn decompress_code<S: Simd, const CODE: u8>(
         let (block, within) = (blocks.skip(step / form.block), step % form.block);
         let len = (form.block - within).min(steps.end - step);
         let words = block.words().from(within / per_word, 0);
-        for column in (0..block.width).step_by(S::LANES) {
-            // SAFETY: the rows are those of one block, and the vector is within them.
-            unsafe {
-                let (scale, offset) = (block.scales(simd, column), block.offsets(simd, column));
-                for word in 0..len / per_word {
+        // The output lies in L2, which takes stores quickest in the order of their addresses.
+        for word in 0..len / per_word {
+            for column in (0..block.width).step_by(S::LANES) {
+                // SAFETY: the rows are those of one block, and the vector is within them.
+                unsafe {
+                    let (scale, offset) = (block.scales(simd, column), block.offsets(simd, column));
                     for part in 0..per_word {
                         let value = decode(simd, form.code, words.at(word, column), part);
                         let value = if per_word > 2 {

@@ -2,8 +2,8 @@
 
 use tachylite_ir::DType;
 
-use crate::base::matrix::{Extent, MatrixPtr};
-use crate::simd::{SQUARE, Simd};
+use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
+use crate::simd::{SQUARE, Simd, Vector};
 
 /// Transposes `N` rows into rows of `N` that have nothing between them, or with `SPLIT` the other
 /// way. With constant strides the compiler shuffles whole vectors.
@@ -117,28 +117,27 @@ pub(super) unsafe fn widen<S: Simd>(
         let (from, to) = (source.at(row, 0), destination.at(row, 0));
         // SAFETY: every element and vector is within the row.
         unsafe {
-            if dtype == DType::BF16 {
-                for column in 0..extent.columns {
-                    *to.add(column) = f32::from_bits(u32::from(*from.add(column)) << 16);
-                }
-                continue;
-            }
             for_vectors!(S, extent.columns, |column, lanes| {
                 // The last vector overlaps the one before.
                 let column = column + lanes - S::LANES;
-                simd.store(to.add(column), simd.load_halves(from.add(column)));
+                let values = match dtype {
+                    DType::BF16 => simd.load_bf16(from.add(column), S::LANES),
+                    _ => simd.load_halves(from.add(column)),
+                };
+                simd.store(to.add(column), values);
             });
         }
     }
 }
 
-/// Copies rows of `f32` as `f16`.
+/// Copies rows of `f32` as `f16` or `bf16`.
 ///
 /// # Safety
-/// Both matrices must hold the extent.
+/// Both matrices must hold the extent. They must be disjoint, or have their rows start alike.
 #[inline(always)]
 pub(super) unsafe fn narrow<S: Simd>(
     simd: S,
+    dtype: DType,
     source: MatrixPtr,
     destination: MatrixPtr<u16>,
     extent: Extent,
@@ -148,9 +147,47 @@ pub(super) unsafe fn narrow<S: Simd>(
         for_vectors!(S, extent.columns, |column, lanes| {
             // SAFETY: the lanes are within the extent.
             unsafe {
-                let halves = simd.to_halves(simd.load_first(from.add(column), lanes));
-                to.add(column)
-                    .copy_from_nonoverlapping(halves.as_ptr(), lanes);
+                let (value, to) = (simd.load_first(from.add(column), lanes), to.add(column));
+                match dtype {
+                    DType::BF16 => simd.store_bf16(to, lanes, value),
+                    _ => to.copy_from_nonoverlapping(simd.to_halves(value).as_ptr(), lanes),
+                }
+            }
+        });
+    }
+}
+
+/// Makes each two rows of `f32` or `bf16` one row of words, which hold two `bf16` with the upper
+/// row's lowest. An odd last row is paired with zeros.
+///
+/// # Safety
+/// `source` must hold the extent, and `words` half its rows. They must be disjoint, unless they are
+/// the same matrix of `f32`.
+#[inline(always)]
+pub(super) unsafe fn pair_rows<S: Simd>(
+    simd: S,
+    dtype: DType,
+    source: AnyMatrixPtr,
+    words: MatrixPtr,
+    extent: Extent,
+) {
+    let low_half = simd.splat(f32::from_bits(0xffff));
+    for top in (0..extent.rows).step_by(2) {
+        for_vectors!(S, extent.columns, |column, lanes| {
+            let mut pair = [simd.splat(0.0); 2];
+            // SAFETY: the lanes are within the extent.
+            unsafe {
+                for (row, values) in [top, top + 1].into_iter().zip(&mut pair) {
+                    *values = match dtype {
+                        _ if row == extent.rows => continue,
+                        DType::BF16 => simd.load_bf16(source.cast().at(row, column), lanes),
+                        _ => {
+                            (simd.load_first(source.cast().at(row, column), lanes)).round_to_bf16()
+                        }
+                    };
+                }
+                let both = pair[0].shift_right(16).and(low_half).xor(pair[1]);
+                simd.store_first(words.at(top / 2, column), lanes, both);
             }
         });
     }

@@ -198,6 +198,7 @@ microkernels! {
         = gemv::gemv_f64;
     fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;
     fn widen(dtype: DType, source: MatrixPtr<u16>, destination: MatrixPtr, extent: Extent) = copy::widen;
-    fn narrow(source: MatrixPtr, destination: MatrixPtr<u16>, extent: Extent) = copy::narrow;
+    fn narrow(dtype: DType, source: MatrixPtr, destination: MatrixPtr<u16>, extent: Extent) = copy::narrow;
+    fn pair_rows(dtype: DType, source: AnyMatrixPtr, words: MatrixPtr, extent: Extent) = copy::pair_rows;
     fn transpose(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::transpose;
 }

@@ -254,6 +254,7 @@ pub(super) unsafe fn map<S: Simd>(
             ScalarOp::Cos => interleaved!(math::sine::<_, true>),
             ScalarOp::Atan => interleaved!(math::atan),
             ScalarOp::Log => each!(|x| math::log(x)),
+            ScalarOp::Cast(DType::BF16) => each!(|x| x.round_to_bf16()),
             ScalarOp::Neg => each!(|x| x.negate()),
             ScalarOp::Abs => each!(|x| x.abs()),
             ScalarOp::Floor => each!(|x| x.floor()),

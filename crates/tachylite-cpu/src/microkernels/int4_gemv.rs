@@ -101,7 +101,7 @@ pub(super) unsafe fn write_limbs<S: Simd>(
         };
     }
     // Without those instructions nothing calls this, and nothing need be compiled.
-    if const { S::HAS_MADD_U8I8 } {
+    if const { S::MAY_HAVE_DOT_U8I8 } {
         with_words!(limbs.form, write)
     } else {
         false
@@ -182,7 +182,7 @@ pub(super) unsafe fn gemv_int4<S: Simd>(
             }
         };
     }
-    if const { S::HAS_MADD_U8I8 } {
+    if const { S::MAY_HAVE_DOT_U8I8 } {
         with_words!(limbs.form, multiply);
     }
 }

@@ -53,6 +53,9 @@ pub(super) trait Accumulate: Copy {
     /// What the sums start from when there is no bias.
     const IDENTITY: f32 = 0.0;
 
+    /// Whether the post-ops may have matrices of `bf16`.
+    const TAKES_BF16: bool = false;
+
     /// # Safety
     /// The inputs and the weights must be as the implementing type describes.
     unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
@@ -137,17 +140,22 @@ pub(super) unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTO
     let lanes = |vector| lanes_of::<S, VECTORS>(vector, last_lanes);
     let mut sums = [[simd.splat(A::IDENTITY); VECTORS]; ROWS];
 
-    /// Runs a statement for each sum. Closures could be left out of line, and spill the tile.
+    /// Runs a statement for each sum. Closures could be left out of line, and a loop over the rows
+    /// left rolled, and either would spill the tile.
     macro_rules! each {
         (|$row:ident, $vector:ident, $sum:ident| $body:expr) => {
-            for index in 0..ROWS {
+            each!(0 1 2 3 4 5 |$row, $vector, $sum| $body)
+        };
+        ($($index:literal)* |$row:ident, $vector:ident, $sum:ident| $body:expr) => {$(
+            if const { $index < ROWS } {
                 for $vector in 0..VECTORS {
-                    let ($row, $sum) = (top + index, &mut sums[index][$vector]);
+                    let ($row, $sum) = (top + $index, &mut sums[$index % ROWS][$vector]);
                     $body;
                 }
             }
-        };
+        )*};
     }
+    const { assert!(ROWS <= 6) };
 
     // SAFETY: rows, columns, taps and depth all stay within what the arguments describe.
     unsafe {
@@ -179,10 +187,25 @@ pub(super) unsafe fn tile<S: Simd, A: Accumulate, const ROWS: usize, const VECTO
                 *sum = *sum + simd.load_first(residual.at(row, column(vector)), lanes(vector))
             });
         }
+        if const { A::TAKES_BF16 }
+            && let Some(residual) = post_ops.bf16_residual
+        {
+            each!(|row, vector, sum| {
+                *sum = *sum + simd.load_bf16(residual.at(row, column(vector)), lanes(vector))
+            });
+        }
         if let Some((low, high)) = post_ops.clamp {
             each!(|_row, _vector, sum| {
                 *sum = sum.clamp_min(simd.splat(low)).clamp_max(simd.splat(high))
             });
+        }
+        if const { A::TAKES_BF16 }
+            && let Some(output) = post_ops.bf16_output
+        {
+            each!(|row, vector, sum| {
+                simd.store_bf16(output.at(row, column(vector)), lanes(vector), *sum)
+            });
+            return;
         }
         each!(|row, vector, sum| {
             simd.store_first(post_ops.output.at(row, column(vector)), lanes(vector), *sum)

@@ -63,7 +63,13 @@ impl Requests {
         if !layout.is_contiguous() || constant.count() != shape.iter().product() {
             return None;
         }
-        let format = Format::choose(&kernel.fused, &shape, hints, &*runtime.microkernels)?;
+        let format = Format::choose(
+            &kernel.fused,
+            constant,
+            &shape,
+            hints,
+            &*runtime.microkernels,
+        )?;
         if let (Format::Matrix(_), &[count, depth, columns]) = (format, &shape[..]) {
             let matrix = stack_as_matrix(constant, [count, depth, columns]).ok()?;
             return Some((self.add(&matrix, matrix.shape(), format), format));

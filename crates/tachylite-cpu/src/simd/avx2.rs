@@ -86,6 +86,7 @@ impl Simd for Avx2 {
     const TILE_VECTORS: usize = 2;
     const HAS_SATURATING_DOT: bool = true;
     const HAS_MADD_U8I8: bool = true;
+    const MAY_HAVE_DOT_U8I8: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {

@@ -78,6 +78,8 @@ impl Simd for Avx512 {
     const TILE_VECTORS: usize = 4;
     const HAS_SATURATING_DOT: bool = true;
     const HAS_MADD_U8I8: bool = true;
+    const MAY_HAVE_DOT_U8I8: bool = true;
+    const MAY_HAVE_DOT_BF16: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -114,6 +116,34 @@ impl Simd for Avx512 {
         // SAFETY: the caller vouches for VNNI.
         F32x16::from_bits(unsafe {
             _mm512_dpbusd_epi32(sums.bits(), unsigned.bits(), signed.bits())
+        })
+    }
+
+    /// AMD's cores issue `vdpbf16ps` as often as a multiply-add. On Intel's, a GEMM with it takes
+    /// about twice as long as one in `f32`.
+    fn has_dot_bf16(self) -> bool {
+        let vendor = __cpuid(0);
+        let name = [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes);
+        is_x86_feature_detected!("avx512bf16") && name.as_flattened() == b"AuthenticAMD"
+    }
+
+    #[inline(always)]
+    unsafe fn vectorize_dot_bf16(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
+        fn enabled(body: impl FnOnce()) {
+            body()
+        }
+        // SAFETY: the token proves the first two features, and the caller vouches for BF16.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_bf16(self, sums: F32x16, left: F32x16, right: F32x16) -> F32x16 {
+        use std::mem::transmute;
+        // SAFETY: the caller vouches for BF16, and both types are 64 bytes of any value.
+        F32x16(unsafe {
+            let [left, right] = transmute::<[__m512; 2], [__m512bh; 2]>([left.0, right.0]);
+            _mm512_dpbf16_ps(sums.0, left, right)
         })
     }
 
@@ -197,6 +227,35 @@ impl Simd for Avx512 {
     unsafe fn load_halves(self, source: *const u16) -> F32x16 {
         // SAFETY: the caller vouches for `source`.
         F32x16(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(source.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, source: *const u16, count: usize) -> F32x16 {
+        // SAFETY: the caller vouches for `count` elements, and masked lanes are not read.
+        let words = unsafe {
+            _mm512_cvtepu16_epi32(match count {
+                16 => _mm256_loadu_si256(source.cast()),
+                _ => _mm512_castsi512_si256(_mm512_maskz_loadu_epi16(
+                    first_lanes(count).into(),
+                    source.cast(),
+                )),
+            })
+        };
+        F32x16::from_bits(words).shift_left(16)
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, destination: *mut u16, count: usize, value: F32x16) {
+        let words = value.round_to_bf16().shift_right(16).bits();
+        // SAFETY: the caller vouches for `count` elements, and masked lanes are not written.
+        unsafe {
+            match count {
+                16 => _mm256_storeu_si256(destination.cast(), _mm512_cvtepi32_epi16(words)),
+                _ => {
+                    _mm512_mask_cvtepi32_storeu_epi16(destination.cast(), first_lanes(count), words)
+                }
+            }
+        }
     }
 
     #[inline(always)]

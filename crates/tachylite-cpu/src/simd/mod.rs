@@ -82,6 +82,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether there is [`Self::madd_u8i8`].
     const HAS_MADD_U8I8: bool = false;
 
+    /// Whether some processors with this instruction set have [`Self::dot_u8i8`].
+    const MAY_HAVE_DOT_U8I8: bool = false;
+
+    /// Likewise for [`Self::dot_bf16`].
+    const MAY_HAVE_DOT_BF16: bool = false;
+
     /// Calls `body`, an `#[inline(always)]` closure, compiled with this instruction set.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
 
@@ -119,6 +125,35 @@ pub trait Simd: Copy + Send + Sync + 'static {
         _signed: Self::Vector,
     ) -> Self::Vector {
         unreachable!("this instruction set has no dot product of bytes")
+    }
+
+    /// Whether the processor has a dot product of two `bf16` that is quicker than two multiply-adds.
+    #[inline(always)]
+    fn has_dot_bf16(self) -> bool {
+        false
+    }
+
+    /// Like [`Self::vectorize`], for a body that calls [`Self::dot_bf16`].
+    ///
+    /// # Safety
+    /// [`Self::has_dot_bf16`] must hold.
+    #[inline(always)]
+    unsafe fn vectorize_dot_bf16(self, _body: impl FnOnce()) {
+        unreachable!("this instruction set has no dot product of bf16")
+    }
+
+    /// Adds to each lane the two products of that lane's `bf16`. Subnormal numbers count as 0.
+    ///
+    /// # Safety
+    /// [`Self::has_dot_bf16`] must hold.
+    #[inline(always)]
+    unsafe fn dot_bf16(
+        self,
+        _sums: Self::Vector,
+        _left: Self::Vector,
+        _right: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("this instruction set has no dot product of bf16")
     }
 
     /// Like [`Self::dot_u8i8`], but the first two products and the last two must each sum to an
@@ -176,6 +211,34 @@ pub trait Simd: Copy + Send + Sync + 'static {
         let mut halves = [half::f16::ZERO; MAX_LANES];
         halves[..Self::LANES].convert_from_f32_slice(&self.to_array(value)[..Self::LANES]);
         halves.map(half::f16::to_bits)
+    }
+
+    /// Reads `count <= LANES` of `bf16`, leaving zeros in the other lanes.
+    ///
+    /// # Safety
+    /// `source` must be readable for `count` elements.
+    #[inline(always)]
+    unsafe fn load_bf16(self, source: *const u16, count: usize) -> Self::Vector {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `source`, and `lanes` holds any vector.
+        unsafe {
+            for (index, lane) in lanes[..count].iter_mut().enumerate() {
+                *lane = f32::from_bits(u32::from(source.add(index).read_unaligned()) << 16);
+            }
+            self.load(lanes.as_ptr())
+        }
+    }
+
+    /// Writes the first `count <= LANES` lanes as `bf16`.
+    ///
+    /// # Safety
+    /// `destination` must be writable for `count` elements.
+    #[inline(always)]
+    unsafe fn store_bf16(self, destination: *mut u16, count: usize, value: Self::Vector) {
+        let halves =
+            (self.to_array(value.round_to_bf16())).map(|lane| (lane.to_bits() >> 16) as u16);
+        // SAFETY: the caller vouches for `destination`, and there are at least `count` lanes.
+        unsafe { destination.copy_from_nonoverlapping(halves.as_ptr(), count) }
     }
 
     /// A vector with `value` in every lane.
@@ -431,6 +494,17 @@ pub trait Vector:
     #[inline(always)]
     fn integer_add(self, other: Self) -> Self {
         self.integer_sub(self.splat_like(0.0).integer_sub(other))
+    }
+
+    /// The nearest `bf16`, ties to even.
+    #[inline(always)]
+    fn round_to_bf16(self) -> Self {
+        let bits = |bits: u32| self.splat_like(f32::from_bits(bits));
+        let odd = self.shift_right(16).and(bits(1));
+        let carried = self.integer_add(bits(0x7fff)).integer_add(odd);
+        // A carry could turn a NaN into an infinity or a zero.
+        let number = carried.blend(self.equal(self), self.or(bits(0x0040_0000)));
+        number.and(bits(0xffff_0000))
     }
 
     /// `-self`.

@@ -11,7 +11,7 @@ pub struct Neon(());
 
 /// Four `f32`.
 #[derive(Clone, Copy)]
-pub struct F32x4(float32x4_t);
+pub struct F32x4(pub float32x4_t);
 
 impl Neon {
     /// The token, if this processor has the instructions.
@@ -20,10 +20,28 @@ impl Neon {
     }
 }
 
+/// In assembly, since Rust's intrinsic is not stable.
+#[inline]
+#[target_feature(enable = "neon,i8mm")]
+fn dot_u8i8(mut sums: float32x4_t, unsigned: float32x4_t, signed: float32x4_t) -> float32x4_t {
+    // SAFETY: the instruction is enabled, and touches only these registers.
+    unsafe {
+        asm!(
+            "usdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sums,
+            in(vreg) unsigned,
+            in(vreg) signed,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 impl Simd for Neon {
     type Vector = F32x4;
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 4;
+    const MAY_HAVE_DOT_U8I8: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -37,7 +55,37 @@ impl Simd for Neon {
         unsafe { enabled(body) }
     }
 
+    #[inline(always)]
+    fn has_dot_u8i8(self) -> bool {
+        is_aarch64_feature_detected!("i8mm")
+    }
+
+    #[inline(always)]
+    unsafe fn vectorize_dot_u8i8(self, body: impl FnOnce()) {
+        #[target_feature(enable = "neon,i8mm")]
+        fn enabled(body: impl FnOnce()) {
+            body()
+        }
+        // SAFETY: the token proves the first feature, and the caller vouches for i8mm.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_u8i8(self, sums: F32x4, unsigned: F32x4, signed: F32x4) -> F32x4 {
+        // SAFETY: the caller vouches for i8mm.
+        F32x4(unsafe { dot_u8i8(sums.0, unsigned.0, signed.0) })
+    }
+
     intrinsics! {
+        fn widen_bytes(self, bytes: [u8; MAX_LANES]) -> F32x4 {
+            let halves = vget_low_u16(vmovl_u8(vld1_u8(bytes.as_ptr())));
+            F32x4(vreinterpretq_f32_u32(vmovl_u16(halves)))
+        }
+        fn low_bytes(self, words: F32x4) -> [u8; MAX_LANES] {
+            let bytes = vreinterpretq_u8_f32(words.0);
+            let even = vuzp1q_u8(bytes, bytes);
+            bytemuck::cast(vuzp1q_u8(even, even))
+        }
         fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
         fn to_halves(self, value: F32x4) -> [u16; MAX_LANES] {
             let halves: uint16x4_t;

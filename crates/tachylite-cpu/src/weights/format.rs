@@ -48,6 +48,7 @@ impl Format {
     /// one. `hints` are typical sizes.
     pub fn choose(
         fused: &Fused,
+        constant: &Constant,
         shape: &[usize],
         hints: &Sizes,
         microkernels: &dyn Microkernels,
@@ -63,7 +64,14 @@ impl Format {
             [0, 1].map(|at| fused.operands[at].dtype()),
         );
         let gemm = match is_float {
-            true => gemms.choose(dtypes, DType::F32),
+            // Codes stay compressed, and the microkernel is then chosen for each number of rows.
+            true if constant.as_quantized().is_some() && !matches!(anchor, Op::Conv(_)) => {
+                Some(gemms.for_floats(DType::F32))
+            }
+            true => {
+                let depth = fused.operands[0].shape.last()?.as_constant()? as usize;
+                Some(gemms.for_rows_of(dtypes[0], depth))
+            }
             false => gemms
                 .choose(dtypes, DType::I32)
                 .filter(|_| sums_in_i32(fused)),
@@ -91,14 +99,9 @@ impl Format {
                         gemm: gemms.for_floats(DType::F32),
                     });
                 }
-                // Winograd's transforms need all the precision of `f32`.
-                let result = fused
-                    .shape
-                    .evaluate(hints)
-                    .ok()
-                    .filter(|_| gemm.spec.rhs == DType::F32);
-                let tiled =
-                    result.and_then(|result| best_tile(conv, &result, channels, microkernels));
+                let result = fused.shape.evaluate(hints).ok().filter(|_| is_float);
+                let tiled = result
+                    .and_then(|result| best_tile(conv, &result, channels, gemm.spec, microkernels));
                 Some(match tiled {
                     Some((tile, true)) => Self::Winograd(tile),
                     Some((tile, false)) => Self::WinogradOnTheFly(tile),

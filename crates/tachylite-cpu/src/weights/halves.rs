@@ -1,11 +1,13 @@
-//! Packing weights that 16-bit floats hold without loss as [`Compressed`] panels.
+//! Packing weights that 16-bit floats hold without loss: as [`Compressed`] panels, or for a `bf16`
+//! microkernel.
 
 use std::ops::Range;
 
 use half::f16;
-use tachylite_ir::{Constant, Contents, DType};
+use tachylite_ir::{Constant, Contents, DType, Op, Result, ScalarOp};
 
 use super::matrix::WeightMatrix;
+use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::microkernels::{Code, Compressed};
 
@@ -38,24 +40,64 @@ pub fn half_code(constant: &Constant) -> Option<Code> {
     codes.all(|code| code == Some(first)).then_some(first)
 }
 
-/// Writes the panel of some columns over zeros.
+/// The constant without its lazy casts to a 16-bit float. Packing in that type rounds just as they
+/// do, and so spares a copy of the weights.
+pub fn unrounded(constant: &Constant) -> Result<Constant> {
+    let Contents::Lazy { op, inputs } = constant.contents() else {
+        return Ok(constant.clone());
+    };
+    let source = inputs.first().map(Constant::dtype);
+    match (op, source) {
+        (Op::Elementwise(ScalarOp::Cast(DType::F16 | DType::BF16)), Some(DType::F32)) => {
+            Ok(inputs[0].clone())
+        }
+        (Op::Elementwise(ScalarOp::Cast(DType::F32)), Some(DType::F16 | DType::BF16)) => {
+            unrounded(&inputs[0])
+        }
+        _ if op.is_view() || constant.side_by_side().len() > 1 => {
+            let inputs = inputs.iter().map(unrounded).collect::<Result<_>>()?;
+            // Parts that now differ in type cannot be joined.
+            Ok(Constant::lazy(op.clone(), inputs).unwrap_or_else(|_| constant.clone()))
+        }
+        _ => Ok(constant.clone()),
+    }
+}
+
+/// Writes the panel of some columns as rows of words, each with two `bf16` along the depth.
+pub fn write_pairs(source: &WeightMatrix<'_>, columns: Range<usize>, panel: &mut [f32]) {
+    /// The rows that are read at a time, which stay in L1.
+    const ROWS: usize = 64;
+
+    let width = 2 * panel.len() / source.depth();
+    let mut floats = vec![0.0; ROWS * width];
+    for (rows, words) in pieces(0..source.depth(), ROWS).zip(panel.chunks_mut(ROWS / 2 * width)) {
+        let extent = Extent::new(rows.len(), width);
+        source.read(rows, columns.clone(), &mut floats[..extent.len()]);
+        let [floats, words] =
+            [&mut floats[..], words].map(|rows| MatrixPtr::dense(rows.as_mut_ptr(), width));
+        // SAFETY: the floats have the extent, and the words half its rows.
+        unsafe { (source.microkernels).pair_rows(DType::F32, floats.cast(), words, extent) };
+    }
+}
+
+/// Writes the panel of some columns.
 pub fn write_half_panel(
     source: &WeightMatrix<'_>,
     form: Compressed,
     columns: Range<usize>,
     panel: &mut [f32],
 ) {
+    if form.code == Code::BFloat {
+        return write_pairs(source, columns, panel);
+    }
     let lanes = source.microkernels.lanes();
     let width = columns.len().next_multiple_of(lanes);
     let mut floats = vec![0.0; form.block * width];
-    let blocks = bytemuck::cast_slice_mut(panel).chunks_mut(form.words_before(form.block) * width);
+    let blocks = panel.chunks_mut(form.words_before(form.block) * width);
     for (steps, block) in pieces(0..source.depth(), form.block).zip(blocks) {
         source.read(steps, columns.clone(), &mut floats);
         for (words, rows) in block.chunks_mut(width).zip(floats.chunks(2 * width)) {
-            match form.code {
-                Code::Half => write_halves(rows, lanes, words),
-                _ => interleave(rows, words, |value| value.to_bits() >> 16),
-            }
+            write_halves(rows, lanes, words);
         }
     }
 }
@@ -70,7 +112,7 @@ pub fn interleave(rows: &[f32], words: &mut [u32], field: impl Fn(f32) -> u32) {
     }
 }
 
-fn write_halves(rows: &[f32], lanes: usize, words: &mut [u32]) {
+fn write_halves(rows: &[f32], lanes: usize, words: &mut [f32]) {
     use half::slice::HalfFloatSliceExt;
 
     let (first, second) = rows.split_at(words.len());
@@ -78,7 +120,7 @@ fn write_halves(rows: &[f32], lanes: usize, words: &mut [u32]) {
         .chunks(lanes)
         .zip(second.chunks(lanes))
         .flat_map(<[_; 2]>::from);
-    for (halves, step) in bytemuck::cast_slice_mut::<u32, f16>(words)
+    for (halves, step) in bytemuck::cast_slice_mut::<f32, f16>(words)
         .chunks_mut(lanes)
         .zip(steps)
     {

@@ -7,7 +7,7 @@ use tachylite_ir::{DType, Result};
 
 use super::direct::DirectFilters;
 use super::format::{Format, Request};
-use super::halves::{half_code, interleave, write_half_panel};
+use super::halves::{half_code, interleave, unrounded, write_half_panel, write_pairs};
 use super::matrix::WeightMatrix;
 use super::panels::Panels;
 use super::quantized::QuantizedPanels;
@@ -38,13 +38,13 @@ pub enum Packing {
 
 /// Whether a weight may be compressed, if its values allow it.
 fn takes_compressed(request: &Request, microkernels: &dyn Microkernels) -> bool {
-    let Format::Matrix(gemm @ GemmConfig { spec, .. }) = request.format else {
+    let Format::Matrix(GemmConfig { spec, .. }) = request.format else {
         return false;
     };
     // A microkernel that reads row-major panels is given decompressed ones as they are.
     let is_as_wide =
         (spec.nr, spec.n_step) == (microkernels.compressed_panel_width(), microkernels.lanes());
-    gemm.is_float()
+    spec.rhs == DType::F32
         && request.constant.count() >= MIN_COMPRESSED
         && (is_as_wide || spec.needs_packing())
 }
@@ -98,7 +98,6 @@ pub(super) fn pack<'a>(
             return Ok(Packing::Compressed(codes.form));
         }
         if let Some(block) = blocks.next()
-            && gemm.spec.rhs == DType::F32
             && let Some(code) = half_code(constant)
         {
             let form = Compressed {
@@ -108,7 +107,7 @@ pub(super) fn pack<'a>(
                 offsets: Header::Absent,
             };
             let (source, panels) = (
-                WeightMatrix::matmul(constant, shape, microkernels)?,
+                WeightMatrix::matmul(&unrounded(constant)?, shape, microkernels)?,
                 compressed(form),
             );
             for_panels(
@@ -121,6 +120,10 @@ pub(super) fn pack<'a>(
         }
     }
 
+    let constant = &match gemm.spec.rhs {
+        DType::BF16 => unrounded(constant)?,
+        _ => constant.clone(),
+    };
     let (source, channels) = match format {
         Format::Matrix(_) => (
             WeightMatrix::matmul(constant, shape, microkernels)?,
@@ -140,6 +143,11 @@ pub(super) fn pack<'a>(
         Format::WinogradOnTheFly(_) => {
             for_panels(source.columns(), panels, rows, |columns, panel| {
                 pack_by_channel(&source, channels, columns, panel)
+            })
+        }
+        _ if gemm.spec.rhs == DType::BF16 => {
+            for_panels(source.columns(), panels, rows, |columns, panel| {
+                write_pairs(&source, columns, panel)
             })
         }
         _ if gemm.is_float() => for_panels(source.columns(), panels, rows, |columns, panel| {

@@ -40,7 +40,7 @@ impl Panels {
     /// What row-major panels become in a microkernel's own layout.
     pub fn packed(self, spec: &GemmSpec) -> Self {
         Self {
-            depth: spec.packed_len(self.depth),
+            depth: spec.padded_k(self.depth),
             ..self
         }
     }

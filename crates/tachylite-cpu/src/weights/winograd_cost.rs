@@ -89,12 +89,13 @@ impl CostModel {
     }
 }
 
-/// The tile with which Winograd's algorithm beats a direct convolution by most, if any does, and
-/// whether its filters are stored transformed.
+/// The tile with which Winograd's algorithm, which always runs in `f32`, beats a convolution on the
+/// `direct` microkernel by most, if any does; and whether its filters are stored transformed.
 pub fn best_tile(
     conv: &Conv,
     result: &[usize],
     channels: usize,
+    direct: &GemmSpec,
     microkernels: &dyn Microkernels,
 ) -> Option<(WinogradTile, bool)> {
     let model = CostModel::new(conv, result, channels, microkernels)?;
@@ -112,5 +113,6 @@ pub fn best_tile(
         |left, right| left.0.total_cmp(&right.0),
     );
     let pixels = model.images * model.height * model.width;
-    (cost < model.cost(9.0 * pixels as f64, 9)).then_some(best)
+    let arithmetic = 9.0 * pixels as f64 * 100.0 / f64::from(direct.rate);
+    (cost < model.cost(arithmetic, 9_usize.div_ceil(direct.per_word()))).then_some(best)
 }

@@ -17,7 +17,7 @@ use tachylite_ir::{
 
 use super::layer::Layer;
 use super::ranges::key_of;
-use super::{Ranges, Scope};
+use super::{Gains, Ranges, Scope};
 use crate::lazy::{LazyOps, aligned, axes_but};
 use crate::qdq::codes::Quantize;
 use crate::rewrite::{Rewriter, broadcast_constant, rebuild};
@@ -30,10 +30,16 @@ const SMOOTHING: f64 = 1.0 / 3.0;
 /// No channel's magnitude counts as less than this share of the largest.
 const MIN_SHARE: f64 = 1.0 / 64.0;
 
-/// Quantises the inputs and weights of the layers whose ranges are known.
+/// Quantises the inputs and weights of the layers whose ranges are known. A convolution must also
+/// gain by it. A matmul always does with few rows, since its weights shrink.
 ///
 /// Fails if the module has layers and the ranges are of none of them.
-pub fn quantize_layers(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result<Module> {
+pub fn quantize_layers(
+    module: &Module,
+    ranges: &Ranges,
+    scope: Scope<'_>,
+    gains: Gains<'_>,
+) -> Result<Module> {
     let layers = module
         .iter()
         .filter_map(|(value, _)| Layer::find(module, value));
@@ -46,15 +52,21 @@ pub fn quantize_layers(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Re
          never reached them",
         unknown.len()
     );
-    quantize_module(module, ranges, scope)
+    quantize_module(module, ranges, scope, gains)
 }
 
-fn quantize_module(module: &Module, ranges: &Ranges, scope: Scope<'_>) -> Result<Module> {
+fn quantize_module(
+    module: &Module,
+    ranges: &Ranges,
+    scope: Scope<'_>,
+    gains: Gains<'_>,
+) -> Result<Module> {
     // Inputs of convolutions that a residual connection may read as codes too.
     let mut skips: HashMap<ValueId, InputQuantization> = HashMap::new();
-    let nested = |_, nested: &Module| quantize_module(nested, ranges, scope);
+    let nested = |_, nested: &Module| quantize_module(nested, ranges, scope, gains);
     rebuild(module, nested, |rewriter, value, op, mut inputs| {
         if let Some(layer) = Layer::find(module, value).filter(|_| scope.includes(&module[value]))
+            && (!matches!(op, Op::Conv(_)) || gains(module, value))
             && let Some(quantization) = InputQuantization::of(module, value, &layer, ranges)
         {
             let centred = quantization.centred_codes(rewriter, inputs[0])?;

@@ -17,7 +17,7 @@ use crate::quantized::{is_byte, to_quantized};
 use crate::rewrite::{Rewriter, rebuild};
 
 /// The position of the mask among the inputs of [`Op::Attention`].
-const MASK: usize = 3;
+pub(super) const MASK: usize = 3;
 
 /// Stores the `f32` activations and weights of a module as `half` wherever that is safe.
 pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result<Module> {
@@ -96,7 +96,7 @@ fn sensitive_values(module: &Module) -> Vec<bool> {
 }
 
 /// Whether both operands of a contraction are dequantised bytes, so that lowering can multiply those.
-fn is_quantized(module: &Module, contraction: ValueId) -> bool {
+pub(super) fn is_quantized(module: &Module, contraction: ValueId) -> bool {
     let &[input, weights] = &module[contraction].inputs[..] else {
         return false;
     };
@@ -148,7 +148,11 @@ fn is_size(module: &Module, mut value: ValueId) -> bool {
 }
 
 /// Raises a mask's finite values to the lowest `dtype`. As −∞ they would make a hidden row NaN.
-fn keep_finite(rewriter: &mut Rewriter<'_>, mask: ValueId, dtype: DType) -> Result<ValueId> {
+pub(super) fn keep_finite(
+    rewriter: &mut Rewriter<'_>,
+    mask: ValueId,
+    dtype: DType,
+) -> Result<ValueId> {
     if dtype == DType::F32 || rewriter.ty(mask).dtype == dtype {
         return Ok(mask);
     }

@@ -4,20 +4,25 @@
 mod calibrated;
 mod half;
 mod layer;
+mod operands;
 mod ranges;
 mod weight_only;
 mod widen;
 
 use std::collections::BTreeSet;
 
-use tachylite_ir::Instruction;
+use tachylite_ir::{Instruction, Module, ValueId};
 
 pub use self::calibrated::quantize_layers;
 pub use self::half::convert_to_half;
 pub use self::layer::contractions;
+pub use self::operands::narrow_operands;
 pub use self::ranges::{Ranges, observe_ranges};
 pub use self::weight_only::{quantize_tables, quantize_weights};
 pub use self::widen::convert_to_f32;
+
+/// Whether a contraction of a module is quicker with narrow operands.
+pub type Gains<'a> = &'a dyn Fn(&Module, ValueId) -> bool;
 
 /// The instructions that a conversion may touch.
 #[derive(Clone, Copy, Debug)]

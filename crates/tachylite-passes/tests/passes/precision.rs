@@ -4,8 +4,8 @@ use fastrand::Rng;
 use tachylite_graphs::small_numbers;
 use tachylite_ir::{DType, Module, Result, Sizes, Tensor};
 use tachylite_passes::{
-    Ranges, Scope, convert_to_f32, convert_to_half, observe_ranges, quantize_layers,
-    quantize_tables, quantize_weights,
+    Ranges, Scope, convert_to_f32, convert_to_half, merge_sibling_matmuls, narrow_operands,
+    observe_ranges, quantize_layers, quantize_tables, quantize_weights,
 };
 
 use crate::check::{count, parse, rewritten, splat};
@@ -27,6 +27,56 @@ fn layers_become_half_between_inputs_and_outputs_that_do_not() {
         %y = normalize layer epsilon=1e-5 %sum
         return %y"#;
     insta::assert_snapshot!(rewritten(&convert_to_f16, body, TOLERANCE));
+}
+
+#[test]
+fn only_the_operands_of_layers_that_gain_are_narrowed_where_they_are_computed() {
+    let body = r#"
+        %x = parameter "x" : f32[s0, 4]
+        %w = literal f32[4, 4] seed=1  %wide = literal f32[4, 5000] seed=2
+        %early = tanh %x  %turned = transpose [1, 0] %early  %joined = concat axis=0 %turned, %turned
+        %part = slice axis=0 start=2 length=4 %joined  %rows = transpose [1, 0] %part
+        %product = matmul %rows, %w
+        %sum = add %product, %x
+        %y = matmul %sum, %wide
+        return %y"#;
+    let is_square = |module: &Module, value| module.ty(value).shape[1] == 4;
+    let pass = |module: &Module| narrow_operands(module, DType::F16, Scope::ALL, &is_square);
+    insta::assert_snapshot!(rewritten(&pass, body, TOLERANCE));
+}
+
+fn with_bf16_operands(module: &Module) -> Result<Module> {
+    narrow_operands(module, DType::BF16, Scope::ALL, &|_, _| true)
+}
+
+#[test]
+fn a_residual_is_read_as_the_narrow_operand_that_it_is_too() {
+    let body = r#"
+        %x = parameter "x" : f32[s0, 3, 4]  %w = literal f32[4, 1, 4] seed=1
+        %skip = abs %x  %layer = conv channels_last size=[1] %skip, %w  %y = add %layer, %skip
+        return %y"#;
+    insta::assert_snapshot!(rewritten(&with_bf16_operands, body, 2e-2));
+}
+
+#[test]
+fn siblings_with_narrow_operands_and_wide_biases_still_merge() {
+    let layer = |name: &str, seed| {
+        format!(
+            "%w{name} = literal f32[4, 4] seed={seed}  %b{name} = literal f32[1, 4] seed={seed}
+             %bias{name} = broadcast [s0, 4] %b{name}  %sums{name} = matmul %x, %w{name}
+             %{name} = add %sums{name}, %bias{name}"
+        )
+    };
+    let body = format!(
+        r#"%x = parameter "x" : f32[s0, 4] {} {}
+           %wk = literal f32[4, 4] seed=3  %k = matmul %x, %wk
+           %y = attention scale=0.1 %q, %k, %v
+           return %y"#,
+        layer("q", 1),
+        layer("v", 2)
+    );
+    let pass = |module: &Module| merge_sibling_matmuls(&with_bf16_operands(module)?);
+    assert_eq!(count(&rewritten(&pass, &body, 3e-2), "matmul"), 1);
 }
 
 #[test]
@@ -217,7 +267,7 @@ fn ranges_of(module: &Module) -> Ranges {
 }
 
 fn calibrated(module: &Module) -> Result<Module> {
-    quantize_layers(module, &ranges_of(module), Scope::ALL)
+    quantize_layers(module, &ranges_of(module), Scope::ALL, &|_, _| true)
 }
 
 #[test]
@@ -234,6 +284,10 @@ fn each_channel_s_step_moves_into_the_weights_that_meet_it() {
                return %y"#
         );
         assert_eq!(count(&rewritten(&calibrated, &body, 2e-2), "round"), 1);
+
+        let module = parse(&body);
+        let without_gain = quantize_layers(&module, &ranges_of(&module), Scope::ALL, &|_, _| false);
+        assert_eq!(count(&without_gain.unwrap(), "round"), 0);
     }
 }
 
@@ -247,7 +301,7 @@ fn a_layer_whose_input_was_always_zero_stays_as_it_is() {
     ranges
         .values_mut()
         .for_each(|channels| channels.fill([0.0; 2]));
-    assert!(quantize_layers(&module, &ranges, Scope::ALL).unwrap() == module);
+    assert!(quantize_layers(&module, &ranges, Scope::ALL, &|_, _| true).unwrap() == module);
 }
 
 /// Saved models hold these keys, so they may not change with the passes.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tachylite_ir::{Module, Origin, Result, Sizes, Source, Stage, Tensor, ensure};
 use tachylite_passes::{Ranges, Scope, contractions, observe_ranges};
 
+use super::compiler::with_module;
 use super::{CompiledPlan, Engine, compile_pool, specialize};
 use crate::compare::deviation;
 use crate::{Calibration, LayerError, arguments};
@@ -110,11 +111,12 @@ impl Engine {
             // While this plan lives, each trial has only its own layer's weights to pack.
             let baseline = self.build(&stage, module.clone())?;
             let expected = baseline.evaluate(&inputs, &sizes)?;
-            let unconverted = numerics.convert(&module, Scope::Nothing)?;
+            let usage = compiler.usage(&stage, false);
+            let unconverted = numerics.convert(&module, Scope::Nothing, usage)?;
             for layer in contractions(&module) {
                 let text = |part: fn(&Origin) -> &str| layer.origin.as_ref().map_or("", part);
                 let (operator, name) = (text(|it| &it.operator), text(|it| &it.name));
-                let trial = numerics.convert(&module, Scope::Only(layer))?;
+                let trial = numerics.convert(&module, Scope::Only(layer), usage)?;
                 if trial == unconverted || numerics.kept_nodes.contains(name) {
                     continue;
                 }
@@ -133,12 +135,7 @@ impl Engine {
 
     /// A plan for a stage, from a module that needs no more optimising.
     fn build(&self, stage: &Stage, module: Module) -> Result<CompiledPlan> {
-        let stage = Stage {
-            module,
-            signature: stage.signature.clone(),
-            hints: stage.hints.clone(),
-            rest: stage.rest.clone(),
-        };
+        let stage = with_module(stage, module);
         compile_pool::install(|| self.compiler.lower(&stage, |_, _| Ok(None), &[]))
     }
 }

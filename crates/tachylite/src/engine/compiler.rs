@@ -14,7 +14,7 @@ use crate::execute::{Block, Context, Counters, RuntimeTensor};
 use crate::log::timed;
 use crate::open_target::OpenTarget;
 use crate::placement::{Pins, Placement, Placer, WeightUsage, isolate_pins};
-use crate::precision::PrecisionOptions;
+use crate::precision::{PrecisionOptions, Usage};
 use crate::{Fallback, Region};
 
 /// What is the same for every plan of an engine.
@@ -66,19 +66,32 @@ impl CompiledPlan {
 impl Compiler {
     /// Compiles a stage by itself.
     pub fn compile(&self, stage: Stage) -> Result<CompiledPlan> {
-        self.lower(&self.optimize(stage)?, |_, _| Ok(None), &[])
+        let stage = self.set_precision(&self.optimize(stage)?, false)?;
+        self.lower(&stage, |_, _| Ok(None), &[])
     }
 
-    /// The half of compiling that is the same for all targets, unless it [decomposes](Self::decomposes).
+    /// The part of compiling that is the same for all targets, unless it [decomposes](Self::decomposes).
     pub fn optimize(&self, stage: Stage) -> Result<Stage> {
-        let optimize = || {
-            let module = self.run_passes(&stage.module, self.numerics.quantizes())?;
-            self.numerics.convert(&module, self.numerics.scope())
-        };
+        let optimize = || self.run_passes(&stage.module, self.numerics.quantizes());
         let module = timed(optimize, |module| {
             format!("optimised: {} instructions", module.len())
         })?;
         Ok(Stage { module, ..stage })
+    }
+
+    /// Converts an optimised stage to the precision of the options, as suits the targets.
+    pub fn set_precision(&self, stage: &Stage, has_cache: bool) -> Result<Stage> {
+        let usage = self.usage(stage, has_cache);
+        let module = (self.numerics).convert(&stage.module, self.numerics.scope(), usage)?;
+        Ok(with_module(stage, module))
+    }
+
+    pub fn usage<'a>(&'a self, stage: &'a Stage, has_cache: bool) -> Usage<'a> {
+        Usage {
+            targets: &self.targets,
+            hints: &stage.hints,
+            has_cache,
+        }
     }
 
     /// Optimises a module in its own types. Quantising needs each layer's weights as one constant, so
@@ -110,7 +123,7 @@ impl Compiler {
         (self.targets[pin.unwrap_or(0)].supports(&instruction.op, inputs)).is_err()
     }
 
-    /// The other half: places an optimised stage, and has each target lower its regions. The
+    /// The last part: places a stage, and has each target lower its regions. The
     /// `rewrite` may replace the module first, and add hints for the symbols that it brings. The weights of
     /// `others` count towards each device's budget.
     pub fn lower(
@@ -153,5 +166,15 @@ impl Compiler {
             fallbacks,
             weights,
         })
+    }
+}
+
+/// A stage like another, but for its module.
+pub(super) fn with_module(stage: &Stage, module: Module) -> Stage {
+    Stage {
+        module,
+        signature: stage.signature.clone(),
+        hints: stage.hints.clone(),
+        rest: stage.rest.clone(),
     }
 }

@@ -241,6 +241,8 @@ impl Engine {
             }
         };
         let plan = Arc::new(compile_pool::install(|| {
+            let has_cache = !matches!(key.rewrite, Rewrite::None);
+            let stage = self.compiler.set_precision(&stage, has_cache)?;
             self.compiler.lower(&stage, rewrite, &self.cache.plans())
         })?);
         count();

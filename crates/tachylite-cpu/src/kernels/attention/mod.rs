@@ -13,14 +13,14 @@ use self::bias::Bias;
 use super::algorithm::Algorithm;
 use super::binder::Binder;
 use super::expr::Epilogue;
-use super::gemm::{Driver, Rhs};
+use super::gemm::{Driver, Rhs, input_words};
 use super::indirection::rows_at;
 use super::launch::Launch;
 use super::worker::{Slot, Worker};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::Split;
-use crate::base::view::{Grouping, View};
-use crate::microkernels::{PostOps, Softmax};
+use crate::base::view::{Access, Grouping, View};
+use crate::microkernels::{GemmConfig, PostOps, Softmax};
 
 /// The most scores in a chunk: 128 KiB, a quarter of a small L2.
 const MAX_SCORES: usize = 32 << 10;
@@ -33,10 +33,12 @@ const MASK: usize = 3;
 
 struct Attention {
     options: Softmax,
-    /// Queries by features, features by keys and keys by features, each head below the last.
+    /// Queries by words, features by keys and keys by features, each head below the last.
     query: View,
     key: View,
     value: View,
+    /// The features of a query or a key.
+    depth: usize,
     mask: Option<Bias>,
     heads: usize,
     /// Queries by keys, for one head.
@@ -50,6 +52,16 @@ struct Attention {
     buffer: Slot<()>,
 }
 
+/// The microkernel for both GEMMs, and the queries as its words.
+fn query_words(binder: &mut Binder<'_>) -> Result<(GemmConfig, Access)> {
+    let (shape, dtype) = (binder.operand_shape(0)?, binder.fused.operands[0].dtype());
+    let last = shape.len() - 1;
+    let config = binder.microkernels.gemms().for_rows_of(dtype, shape[last]);
+    let (words, pending) = input_words(binder, config, |access| access.axes[last].is_dense())?;
+    pending.map_or(Ok(()), |pending| pending.write(binder))?;
+    Ok((config, words))
+}
+
 pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     let rank = binder.shape.len();
     let by_rows = Grouping::by_last_axis(rank);
@@ -57,28 +69,29 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         scale: attention.scale.to_f64() as f32,
         zero_nan_rows: attention.zero_nan_rows,
     };
+    let (config, query) = query_words(binder)?;
     let operands = [
-        binder.native_operand(0, |access| access.axes[rank - 1].is_dense())?,
+        query,
         binder.operand(1, |_| true)?,
         binder.operand(2, |_| true)?,
     ];
-    if flash_decoding::suits(&operands) {
+    if config.spec.lhs == DType::F32 && flash_decoding::suits(&operands) {
         return flash_decoding::bind(binder, options, &operands);
     }
     if flash::suits(&operands) {
         return flash::bind(binder, options, &operands);
     }
     let [query, key, value] = &operands;
+    let depth = key.axes[rank - 1].len();
     let (query, key, value) = (
         query.view(&by_rows),
         key.view(&Grouping::transposed_matrices(rank)),
         value.view(&by_rows),
     );
 
-    let config = (binder.microkernels.gemms()).for_floats(binder.fused.operands[0].dtype());
     let heads: usize = binder.shape[..rank - 2].iter().product();
     let scores = Extent::new(binder.shape[rank - 2], key.columns.len());
-    let features = query.columns.len() + value.columns.len();
+    let features = depth + value.columns.len();
     let cost = [
         heads,
         scores.rows.max(MIN_QUERIES),
@@ -94,7 +107,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
     let queries = Split::at_most(scores.rows, config.spec.mr, most).at_least(wanted);
     let capacity = queries.longest() * scores.columns;
     let mask = Bias::new(binder, Some(MASK), capacity)?;
-    let depths = [query.columns.len(), scores.columns];
+    let depths = [depth, scores.columns];
     binder.set_algorithm(Algorithm::Gemm(config.spec, None));
     let launch = Attention {
         options,
@@ -102,13 +115,14 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         query,
         key,
         value,
+        depth,
         mask,
         heads,
         scores,
         queries,
         epilogue: Epilogue::with_post_ops(binder, &by_rows)?,
         rows: binder.scratch(queries.longest()),
-        drivers: depths.map(|k| Driver::new(binder, config, queries.longest(), (1, k))),
+        drivers: depths.map(|k| Driver::flat(binder, config, queries.longest(), k)),
         weights: binder.scratch(capacity),
     };
     binder.push(launch);
@@ -143,7 +157,7 @@ impl Launch for Attention {
                         .clone()
                         .map(|row| self.query.address(base, row, 0).cast()),
                 );
-                let corner = (head * self.query.columns.len(), 0);
+                let corner = (head * self.depth, 0);
                 let rhs = Rhs::Unpacked {
                     view: &self.key,
                     corner,
@@ -168,9 +182,9 @@ impl Launch for Attention {
                 corner: (head * keys, 0),
             };
             let post_ops = self.epilogue.post_ops(worker, &result, self.buffer);
-            self.drivers[1]
-                .activate(worker)
-                .multiply(taps, &rhs, result.extent(), &post_ops);
+            let driver = self.drivers[1].activate(worker);
+            driver.narrow_in_place(weights, scores.rows.len());
+            driver.multiply(taps, &rhs, result.extent(), &post_ops);
             self.epilogue
                 .complete(worker, &result, post_ops.output.cast());
         }

@@ -11,6 +11,7 @@ use tachylite_ir::{PagedAttention, Result};
 
 use super::bias::Bias;
 use super::merge::Partials;
+use super::query_words;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::{Split, aligned_pieces};
 use crate::base::view::{Grouping, View};
@@ -44,7 +45,7 @@ struct Paged {
     /// The positions that a query sees, relative to its own.
     visible: Range<isize>,
     block_size: usize,
-    /// Queries or slots by their features, each head below the last.
+    /// Queries by their words, or slots by their features, each head below the last.
     query: View,
     keys: View,
     values: View,
@@ -81,7 +82,7 @@ struct Chunk {
 
 pub fn bind(binder: &mut Binder<'_>, attention: &PagedAttention) -> Result<()> {
     let positions = attention.inputs(0..binder.fused.operands.len())?;
-    let query = binder.native_operand(positions.query, |access| access.axes[3].is_dense())?;
+    let (config, query) = query_words(binder)?;
     let mut anywhere = |position| binder.operand(position, |_| true);
     let (keys, values) = (anywhere(positions.keys)?, anywhere(positions.values)?);
     let block_table = anywhere(positions.block_table)?.view(&Grouping::split(1, 2));
@@ -90,7 +91,6 @@ pub fn bind(binder: &mut Binder<'_>, attention: &PagedAttention) -> Result<()> {
     let [kv_heads, depth] = [1, 2].map(|axis| keys.axes[axis].len());
     let group = heads / kv_heads;
 
-    let config = (binder.microkernels.gemms()).for_floats(keys.dtype);
     binder.set_algorithm(Algorithm::Gemm(config.spec, None));
     let queries = Split::at_most(height, 1, MAX_ROWS / group);
     let (blocks, rows) = (
@@ -130,7 +130,7 @@ pub fn bind(binder: &mut Binder<'_>, attention: &PagedAttention) -> Result<()> {
         height,
         queries,
         partials,
-        drivers: [depth, TILE].map(|k| Driver::new(binder, config, rows, (1, k))),
+        drivers: [depth, TILE].map(|k| Driver::flat(binder, config, rows, k)),
         taps: [rows; 2].map(|rows| binder.scratch(rows)),
         scores: binder.scratch(rows * TILE),
         sums: binder.scratch(rows * partials.width().next_multiple_of(MAX_LANES)),
@@ -249,7 +249,7 @@ impl Paged {
                 self.prefetch(worker, chunk, &self.values, positions);
                 let keys = Rhs::Unpacked {
                     view: &self.transposed_keys,
-                    corner: (chunk.kv_head * self.query.columns.len(), slot),
+                    corner: (chunk.kv_head * self.keys.columns.len(), slot),
                 };
                 let post_ops = PostOps::plain(scores.from(0, columns.start));
                 driver.multiply(queries, &keys, Extent::new(rows, columns.len()), &post_ops);
@@ -295,7 +295,10 @@ impl Paged {
                     ..weights
                 };
                 let driver = self.drivers[1].shortened(columns.len());
-                (driver.activate(worker)).multiply(weights, &values, extent, &post_ops);
+                let driver = driver.activate(worker);
+                let scores = MatrixPtr::dense(worker.scratch(self.scores), TILE);
+                driver.narrow_in_place(scores.from(0, columns.start), extent.rows);
+                driver.multiply(weights, &values, extent, &post_ops);
             }
         }
     }

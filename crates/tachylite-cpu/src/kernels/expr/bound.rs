@@ -1,6 +1,6 @@
 //! An expression at actual sizes.
 
-use tachylite_ir::{DType, Expr, Node, NodeId, Result};
+use tachylite_ir::{DType, Expr, Node, NodeId, Result, ScalarOp};
 
 use super::check::Checker;
 use crate::base::view::Access;
@@ -48,7 +48,16 @@ impl<'a> BoundExpr<'a> {
     pub fn epilogue(binder: &Binder<'a>) -> Result<Self> {
         let mut bound = Self::new(binder, &binder.fused.epilogue)?;
         for (position, store) in binder.fused.stores.iter().enumerate() {
-            bound.stores.push((store.node, binder.store(position)?));
+            // A store rounds to its own type anyway.
+            let node = match &bound.expr[store.node] {
+                Node::Apply(ScalarOp::Cast(DType::F16 | DType::BF16), operands)
+                    if bound.expr.dtype(operands[0]) == DType::F32 =>
+                {
+                    operands[0]
+                }
+                _ => store.node,
+            };
+            bound.stores.push((node, binder.store(position)?));
         }
         Ok(bound)
     }

@@ -23,6 +23,10 @@ struct PostOpViews {
     residual: Option<View>,
     low: Option<f32>,
     high: Option<f32>,
+    /// Whether the microkernel takes the next two.
+    takes_bf16: bool,
+    bf16_residual: Option<View>,
+    bf16_output: Option<View>,
 }
 
 pub struct Epilogue {
@@ -38,6 +42,20 @@ pub struct Epilogue {
 }
 
 impl PostOpViews {
+    /// Takes over the start of a kernel's epilogue, and returns what is left.
+    fn absorb_all<'a>(
+        &mut self,
+        binder: &Binder<'a>,
+        grouping: &Grouping,
+    ) -> Result<BoundExpr<'a>> {
+        let mut bound = BoundExpr::epilogue(binder)?;
+        while let Some(next) = (bound.given).and_then(|value| self.absorb(&bound, value, grouping))
+        {
+            bound.given = Some(next);
+        }
+        Ok(bound)
+    }
+
     /// Takes over the one use of `value`, if registers can do it. Returns the node that results.
     fn absorb(
         &mut self,
@@ -53,18 +71,31 @@ impl PostOpViews {
         if uses.next().is_some() || bound.stores.iter().any(|(node, _)| *node == value) {
             return None;
         }
+        // Sums of 16-bit floats are `f32` already.
+        if *op == ScalarOp::Cast(DType::F32) {
+            return Some(user);
+        }
         let other = *operands.iter().find(|&&operand| operand != value)?;
+        let other = match (&bound.expr[other], bound.expr[other].operands()) {
+            (Node::Apply(ScalarOp::Cast(DType::F32), _), &[narrow])
+                if bound.expr.dtype(narrow) == DType::BF16 =>
+            {
+                narrow
+            }
+            _ => other,
+        };
         let unclamped = self.low.is_none() && self.high.is_none();
         match (op, &bound.expr[other]) {
             (ScalarOp::Add, Node::Load { .. }) if unclamped => {
                 let view = bound.reads[other.index()].as_ref()?.view(grouping);
                 let is_bias = view.rows.stride() == Some(0) && self.bias.is_none();
-                let slot = if is_bias {
-                    &mut self.bias
-                } else {
-                    &mut self.residual
+                let slot = match view.dtype {
+                    DType::F32 if is_bias => &mut self.bias,
+                    DType::F32 => &mut self.residual,
+                    DType::BF16 if self.takes_bf16 => &mut self.bf16_residual,
+                    _ => return None,
                 };
-                if slot.is_some() || view.dtype != DType::F32 || !view.is_row_major() {
+                if slot.is_some() || !view.is_row_major() {
                     return None;
                 }
                 *slot = Some(view);
@@ -107,13 +138,28 @@ impl Epilogue {
         if has_integer_operands(binder) {
             return Self::after_floats(binder, grouping);
         }
-        let (mut bound, mut post_op_views) = (BoundExpr::epilogue(binder)?, PostOpViews::default());
+        let mut post_op_views = PostOpViews::default();
+        let bound = post_op_views.absorb_all(binder, grouping)?;
+        Ok(Self::after(post_op_views, binder, bound, grouping))
+    }
 
-        while let Some(next) = bound
-            .given
-            .and_then(|value| post_op_views.absorb(&bound, value, grouping))
+    /// Likewise for a GEMM microkernel of `bf16`, which can also add and store that type.
+    pub fn with_bf16_post_ops(binder: &mut Binder<'_>, grouping: &Grouping) -> Result<Self> {
+        let mut post_op_views = PostOpViews {
+            takes_bf16: true,
+            ..PostOpViews::default()
+        };
+        let bound = post_op_views.absorb_all(binder, grouping)?;
+        if let [(node, access)] = &bound.stores[..]
+            && (Some(*node), access.dtype) == (bound.given, DType::BF16)
+            && access.view(grouping).is_row_major()
         {
-            bound.given = Some(next);
+            post_op_views.bf16_output = Some(access.view(grouping));
+            return Ok(Self {
+                post_op_views,
+                destination: None,
+                ..Self::store(access.view(grouping))
+            });
         }
         Ok(Self::after(post_op_views, binder, bound, grouping))
     }
@@ -147,19 +193,25 @@ impl Epilogue {
             };
         }
         let compute_type = |node| ComputeType::of(bound.expr.dtype(node));
-        let (destination, is_done) = match (&bound.stores[..], bound.given) {
-            ([(node, access)], Some(given)) if compute_type(*node) == compute_type(given) => {
-                (Some(access.view(grouping)), *node == given)
+        // The values may also be stored in several types, of which the interpreter writes the others.
+        let only_stores = (bound.stores.iter()).all(|(node, _)| Some(*node) == bound.given);
+        let destination = match (&bound.stores[..], bound.given) {
+            ([(node, access), others @ ..], Some(given))
+                if compute_type(*node) == compute_type(given)
+                    && (others.is_empty() || only_stores) =>
+            {
+                Some(access.view(grouping))
             }
-            _ => (None, false),
+            _ => None,
         };
+        let is_done = only_stores && bound.stores.len() == 1;
         let destination =
             destination.filter(|view| ComputeType::is_native(view.dtype) && view.is_row_major());
         let rest =
             (destination.is_none() || !is_done).then(|| Interpreter::new(binder, &bound, grouping));
         // The rest may still have to read the input whose place the output takes.
         let is_read = |view: &View| binder.inputs.iter().any(|input| input.place == view.place);
-        let destination = destination.filter(|view| rest.is_none() || !is_read(view));
+        let destination = destination.filter(|view| only_stores || !is_read(view));
         Self {
             post_op_views,
             destination,
@@ -185,7 +237,14 @@ impl Epilogue {
             residual,
             low,
             high,
+            bf16_residual,
+            bf16_output,
+            ..
         } = &self.post_op_views;
+        let halves = |view: &Option<View>| {
+            let view = view.as_ref()?;
+            Some(view.matrix(worker.base(view.place), block)?.cast())
+        };
         let matrix = |view: &Option<View>| Some(worker.in_place(view.as_ref()?, block)?.cast());
         let bounds = (
             low.unwrap_or(f32::NEG_INFINITY),
@@ -196,6 +255,8 @@ impl Epilogue {
             residual: matrix(residual),
             clamp: low.or(*high).map(|_| bounds),
             output: self.output(worker, block, buffer).cast(),
+            bf16_residual: halves(bf16_residual),
+            bf16_output: halves(bf16_output),
         }
     }
 

@@ -39,12 +39,13 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
     let (input, spec, compression) = (&contraction.input, config.spec, binder.compression);
     let (k, columns) = (input.window.taps() * contraction.depth, contraction.columns);
     let panels = match compression {
-        Some(form) => Panels::compressed(form, k, columns, binder.microkernels),
+        Some(form) => Panels::compressed(form, k * spec.per_word(), columns, binder.microkernels),
         None => Panels::row_major(spec, k, columns).packed(spec),
     };
     let blocking = Blocking::new(binder, &contraction, spec.mr, panels.width);
     let rows = blocking.rows.longest();
     let is_gemv = input.window.taps() == 1
+        && spec.lhs == DType::F32
         && match (&contraction.weights, compression) {
             (_, Some(form)) => rows <= max_compressed_rows(form, binder.microkernels),
             (Weights::Unpacked(view), _) => rows == 1 && view.dtype == DType::F32,
@@ -56,7 +57,8 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
     });
     // Only a matmul has compressed weights, and its input is one tap.
     let shares_limbs = |&form: &Compressed| {
-        (blocking.rows.parts(), contraction.batch.len()) == (1, 1)
+        is_gemv
+            && (blocking.rows.parts(), contraction.batch.len()) == (1, 1)
             && rows <= max_limb_rows(form, binder.microkernels)
     };
     let limbs =
@@ -73,9 +75,10 @@ pub fn bind(binder: &mut Binder<'_>, contraction: Contraction, config: GemmConfi
         panels,
         is_gemv,
         limbs,
-        epilogue: match config.is_float() {
-            true => Epilogue::with_post_ops(binder, &grouping)?,
-            false => Epilogue::new(binder, &grouping)?,
+        epilogue: match spec.lhs {
+            DType::F32 => Epilogue::with_post_ops(binder, &grouping)?,
+            DType::BF16 => Epilogue::with_bf16_post_ops(binder, &grouping)?,
+            _ => Epilogue::new(binder, &grouping)?,
         },
         driver: Driver::new(binder, config, rows, (indirection.taps, indirection.depth)),
         indirection,
@@ -120,7 +123,6 @@ impl Gemm {
             weights,
             ..
         } = &self.contraction;
-        let total_depth = self.indirection.taps * self.indirection.depth;
         let result = self.contraction.locate(item, &block, input.window.rows());
         let mut post_ops = self.epilogue.post_ops(worker, &result, self.buffer);
         let mut saturating = None;
@@ -143,7 +145,12 @@ impl Gemm {
             }
             Weights::Unpacked(view) => {
                 let top = Block::new(0..0, block.columns.clone());
-                let corner = self.contraction.locate(item, &top, total_depth);
+                let matrices = if self.contraction.grouped {
+                    1
+                } else {
+                    batch.len()
+                };
+                let corner = (self.contraction).locate(item, &top, view.rows.len() / matrices);
                 Rhs::Unpacked {
                     view,
                     corner: (corner.rows.start, corner.columns.start),

@@ -6,12 +6,13 @@
 
 use std::ops::Range;
 
+use tachylite_ir::DType;
+
 use super::gemv;
 use super::k_blocks::KBlocks;
-use super::rhs::{PackedRhs, Rhs};
+use super::rhs::{PAIRED_ROWS, PackedRhs, Rhs};
 use crate::base::matrix::{Block, Extent, MatrixPtr};
 use crate::base::partition::pieces;
-use crate::elements;
 use crate::kernels::binder::Binder;
 use crate::kernels::indirection::rows_at;
 use crate::kernels::worker::{Slot, Worker};
@@ -30,6 +31,8 @@ pub struct Driver {
     config: GemmConfig,
     /// The words that are read through each tap.
     per_tap: usize,
+    /// K in elements, which need not fill the last word.
+    elements: usize,
     k_blocks: KBlocks,
     /// Room for a K block of a row-major panel, or for a row of the input, or for limbs.
     pub buffer: Slot<f32>,
@@ -62,12 +65,14 @@ impl Driver {
         };
         let width = spec.nr.max(binder.microkernels.compressed_panel_width());
         let limbs = gemv::limbs_room(binder, Extent::new(rows, k));
-        let packed_len = spec.packed_len(k.min(KC));
+        let packed_len = spec.padded_k(k.min(KC));
+        let slack = usize::from(spec.rhs == DType::BF16) * PAIRED_ROWS;
         Self {
             config,
             per_tap,
+            elements: k * spec.per_word(),
             k_blocks,
-            buffer: binder.scratch((k_blocks.longest() * width).max(limbs)),
+            buffer: binder.scratch(((k_blocks.longest() + slack) * width).max(limbs)),
             packed: spec.needs_packing().then(|| PackedOperands {
                 lhs: binder.scratch(rows.next_multiple_of(spec.mr) * packed_len),
                 rows: binder.scratch(rows),
@@ -76,12 +81,23 @@ impl Driver {
         }
     }
 
-    /// The driver for a lesser depth. This one's must be one tap and one K block.
+    /// Like [`Self::new`], for one tap of so many elements.
+    pub fn flat(binder: &mut Binder<'_>, config: GemmConfig, rows: usize, elements: usize) -> Self {
+        let k = elements.div_ceil(config.spec.per_word());
+        Self {
+            elements,
+            ..Self::new(binder, config, rows, (1, k))
+        }
+    }
+
+    /// The driver for fewer elements. This one's must be one tap and one K block.
     #[must_use]
-    pub fn shortened(&self, k: usize) -> Self {
-        assert!(k <= self.per_tap && self.k_blocks.count() == 1);
+    pub fn shortened(&self, elements: usize) -> Self {
+        assert!(elements <= self.elements && self.k_blocks.count() == 1);
+        let k = elements.div_ceil(self.config.spec.per_word());
         Self {
             per_tap: k,
+            elements,
             k_blocks: KBlocks::new(1, k, K_GRAIN, KC),
             ..*self
         }
@@ -118,6 +134,33 @@ impl Drop for ActiveDriver<'_> {
 }
 
 impl ActiveDriver<'_> {
+    /// Turns rows of `f32` into the microkernel's words, each where it starts.
+    ///
+    /// # Safety
+    /// The matrix must have so many rows of the driver's depth, which no other thread uses.
+    pub unsafe fn narrow_in_place(&self, floats: MatrixPtr, rows: usize) {
+        if self.driver.config.spec.lhs != DType::BF16 {
+            return;
+        }
+        let halves = MatrixPtr {
+            start: floats.start.cast::<u16>(),
+            stride: 2 * floats.stride,
+        };
+        let depth = self.driver.elements;
+        // SAFETY: each row's words take no more room than its floats.
+        unsafe {
+            (self.worker.microkernels).narrow(
+                DType::BF16,
+                floats,
+                halves,
+                Extent::new(rows, depth),
+            );
+            if depth % 2 == 1 {
+                (0..rows).for_each(|row| *halves.at(row, depth) = 0);
+            }
+        }
+    }
+
     /// Computes a block.
     ///
     /// # Safety
@@ -139,6 +182,7 @@ impl ActiveDriver<'_> {
         } = *self.driver;
         let (spec, is_flat) = (config.spec, taps.count == 1 && per_tap > 0);
         if is_flat
+            && spec.lhs == DType::F32
             // SAFETY: the contract is the same, and the buffer holds the limbs.
             && unsafe {
                 gemv::try_multiply(self.worker, (taps, per_tap), rhs, extent, post_ops, buffer)
@@ -185,6 +229,8 @@ impl ActiveDriver<'_> {
                 residual: post_ops.residual.filter(|_| index == 0),
                 clamp: post_ops.clamp.filter(|_| is_last),
                 output: post_ops.output,
+                bf16_residual: post_ops.bf16_residual.filter(|_| index == 0),
+                bf16_output: post_ops.bf16_output.filter(|_| is_last),
             };
             for columns in pieces(0..extent.columns, width) {
                 let prefetch = match rhs {
@@ -276,7 +322,7 @@ impl ActiveDriver<'_> {
         );
         let group = spec.lhs.bytes_for(spec.lhs_interleave.unwrap_or(0));
         let start_of = |row: usize| {
-            let panel = panels.wrapping_add((row - row % spec.mr) * spec.packed_len(k));
+            let panel = panels.wrapping_add((row - row % spec.mr) * spec.padded_k(k));
             panel.wrapping_byte_add(row % spec.mr * group)
         };
         // SAFETY: both slots were sized for the most rows and the longest K block.
@@ -293,42 +339,38 @@ impl ActiveDriver<'_> {
     }
 
     /// A K block of a panel, `width` wide with its padding. Weights that are packed for the
-    /// microkernel stay where they lie, and any others are written to the buffer as row-major
-    /// `f32`.
+    /// microkernel stay where they lie, and any others are written to the buffer as rows of
+    /// words.
     ///
     /// # Safety
     /// The block must be one K block by the columns of one panel of the RHS.
     #[inline]
     unsafe fn rhs(&self, rhs: &Rhs<'_>, block: &Block, width: usize) -> MatrixPtr {
         let Self { driver, worker, .. } = *self;
-        let buffer = || MatrixPtr::dense(worker.scratch(driver.buffer), width);
-        match *rhs {
-            Rhs::Packed(packed) => {
-                let start = packed
-                    .start
-                    .wrapping_add(packed.panels.offset(0, block.columns.start));
-                let panel = MatrixPtr::dense(start.cast_mut(), width);
-                let Some(form) = packed.compression else {
-                    let words = packed.words_for(driver.config.spec, block.rows.clone());
-                    return panel.from(words.start, 0);
-                };
-                // SAFETY: K blocks start on multiples of the grain, and the buffer holds one.
-                unsafe {
-                    worker
-                        .microkernels
-                        .decompress(form, panel, block.rows.clone(), buffer())
-                };
-            }
-            Rhs::Unpacked { view, corner } => {
-                let (base, block) = (worker.base(view.place), block.shifted(corner.0, corner.1));
-                // SAFETY: the block is within the view, and the buffer holds a K block of a panel.
-                unsafe { elements::load(worker.microkernels, view, base, &block, buffer().cast()) };
+        let spec = driver.config.spec;
+        if let Rhs::Packed(packed) = rhs
+            && packed.compression.is_none()
+        {
+            let words = packed.words_for(spec, block.rows.clone());
+            return packed
+                .panel(block.columns.start, width)
+                .from(words.start, 0);
+        }
+        let buffer = MatrixPtr::dense(worker.scratch(driver.buffer), width);
+        // SAFETY: K blocks start on multiples of the grain, and the buffer holds one of a panel.
+        unsafe {
+            match spec.rhs {
+                DType::BF16 => {
+                    let rows = 2 * block.rows.start..driver.elements.min(2 * block.rows.end);
+                    rhs.read_pairs(worker, &Block::new(rows, block.columns.clone()), buffer);
+                }
+                _ => rhs.read(worker, block, buffer),
             }
         }
-        buffer()
+        buffer
     }
 
-    /// Runs the microkernel on `k` rows of `f32` weights of any width, packing them if it needs
+    /// Runs the microkernel on `k` rows of words of any width, packing them if it needs
     /// that.
     ///
     /// # Safety

@@ -33,7 +33,7 @@ pub fn input_words<'a>(
     gemm: GemmConfig,
     suits: impl Fn(&Access) -> bool,
 ) -> Result<(Access, Option<PendingInput<'a>>)> {
-    let (dtype, per_word) = (gemm.spec.input_dtype(), gemm.spec.per_word());
+    let (dtype, per_word) = (gemm.spec.lhs, gemm.spec.per_word());
     if let Some((input, layout)) = binder.fused.operands[0].expr.as_load() {
         let access = binder.load(input, layout)?;
         if access.dtype == dtype

@@ -101,7 +101,7 @@ impl Quantization {
             for row in 0..extent.rows {
                 let codes = std::slice::from_raw_parts(centered.at(row, 0), units);
                 let words = std::slice::from_raw_parts_mut(words.at(row, 0), words.stride as usize);
-                match spec.input_dtype() {
+                match spec.lhs {
                     DType::F32 => words.copy_from_slice(codes),
                     DType::U8 => narrow(codes, words, |code| low_bits(code + zero) as u8),
                     _ => narrow(codes, words, |code| low_bits(code) as u16),

@@ -24,6 +24,7 @@ const WIDE_F32: GemmSpec = GemmSpec {
     lhs_interleave: Some(2),
     rhs_interleave: 2,
     saturates: false,
+    rate: 100,
 };
 
 const LIKE_AMX: GemmSpec = GemmSpec {
@@ -32,6 +33,7 @@ const LIKE_AMX: GemmSpec = GemmSpec {
     nr: 16,
     k_step: 32,
     lhs_interleave: Some(32),
+    rate: 800,
     ..WIDE_F32
 };
 
@@ -44,6 +46,7 @@ const LIKE_I8MM: GemmSpec = GemmSpec {
     k_step: 8,
     lhs_interleave: Some(8),
     rhs_interleave: 8,
+    rate: 800,
     ..WIDE_F32
 };
 
@@ -110,14 +113,20 @@ impl GemmMicrokernel for Emulated {
                     let sum: f64 = (0..depth).map(term).sum();
                     let addends = [post_ops.initial, post_ops.residual].into_iter().flatten();
                     let addends = addends.map(|matrix| *matrix.at(row, column));
-                    *post_ops.output.at(row, column) = if spec.accumulator == DType::I32 {
+                    let output = post_ops.output.at(row, column);
+                    if spec.accumulator == DType::I32 {
                         let add = |sum: u32, word: f32| sum.wrapping_add(word.to_bits());
-                        f32::from_bits(addends.fold(sum as i64 as u32, add))
-                    } else {
-                        let (low, high) =
-                            post_ops.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-                        (sum as f32 + addends.sum::<f32>()).clamp(low, high)
-                    };
+                        *output = f32::from_bits(addends.fold(sum as i64 as u32, add));
+                        continue;
+                    }
+                    let narrow = (post_ops.bf16_residual)
+                        .map(|matrix| bf16::from_bits(*matrix.at(row, column)).to_f32());
+                    let (low, high) = post_ops.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+                    let result = (sum as f32 + addends.chain(narrow).sum::<f32>()).clamp(low, high);
+                    match post_ops.bf16_output {
+                        Some(matrix) => *matrix.at(row, column) = bf16::from_f32(result).to_bits(),
+                        None => *output = result,
+                    }
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! GEMM microkernels: their [interface](GemmMicrokernel), and the list of implementations.
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 #[cfg(test)]
 pub mod emulated;
 mod interface;
@@ -19,6 +21,8 @@ pub(super) fn detect<S: Simd>(simd: S) -> GemmRegistry {
     let files = [
         #[cfg(test)]
         emulated::detect(simd),
+        #[cfg(target_arch = "aarch64")]
+        arm::detect(simd),
         outer_product::detect(simd),
     ];
     GemmRegistry::new(files.into_iter().flatten().collect(), S::LANES)

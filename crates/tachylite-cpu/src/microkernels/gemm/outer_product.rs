@@ -23,12 +23,20 @@ const F32_FMA: u8 = 0;
 const I16_DOT: u8 = 1;
 const U8I8_DOT: u8 = 2;
 const U8I8_SATURATING: u8 = 3;
+const BF16_DOT: u8 = 4;
+
+const fn sums_floats(dot: u8) -> bool {
+    dot == F32_FMA || dot == BF16_DOT
+}
 
 struct OuterProduct<S, const DOT: u8>(S);
 
 pub(super) fn detect<S: Simd>(simd: S) -> Vec<Box<dyn GemmMicrokernel>> {
     let mut found = Vec::<Box<dyn GemmMicrokernel>>::new();
-    if simd.has_dot_u8i8() {
+    if const { S::MAY_HAVE_DOT_BF16 } && simd.has_dot_bf16() {
+        found.push(Box::new(OuterProduct::<S, BF16_DOT>(simd)));
+    }
+    if const { S::MAY_HAVE_DOT_U8I8 } && simd.has_dot_u8i8() {
         found.push(Box::new(OuterProduct::<S, U8I8_DOT>(simd)));
     } else if const { S::HAS_SATURATING_DOT } {
         found.push(Box::new(OuterProduct::<S, U8I8_SATURATING>(simd)));
@@ -41,10 +49,12 @@ pub(super) fn detect<S: Simd>(simd: S) -> Vec<Box<dyn GemmMicrokernel>> {
 impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
     fn spec(&self) -> &'static GemmSpec {
         &const {
-            let (lhs, rhs, accumulator, k_step) = match DOT {
-                F32_FMA => (DType::F32, DType::F32, DType::F32, 1),
-                I16_DOT => (DType::I16, DType::I16, DType::I32, 2),
-                _ => (DType::U8, DType::I8, DType::I32, 4),
+            let (lhs, rhs, accumulator, k_step, rate) = match DOT {
+                F32_FMA => (DType::F32, DType::F32, DType::F32, 1, 100),
+                BF16_DOT => (DType::BF16, DType::BF16, DType::F32, 2, 200),
+                I16_DOT => (DType::I16, DType::I16, DType::I32, 2, 100),
+                U8I8_DOT => (DType::U8, DType::I8, DType::I32, 4, 400),
+                _ => (DType::U8, DType::I8, DType::I32, 4, 140),
             };
             GemmSpec {
                 lhs,
@@ -57,6 +67,7 @@ impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
                 lhs_interleave: None,
                 rhs_interleave: k_step,
                 saturates: DOT == U8I8_SATURATING,
+                rate,
             }
         }
     }
@@ -67,7 +78,7 @@ impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
         let stacks = match DOT {
             // Rows are shared evenly among the tiles, since a tile of one or two rows has too few
             // independent sums to keep the multipliers busy.
-            F32_FMA => [
+            F32_FMA | BF16_DOT => [
                 (rows / tiles + 1, rows % tiles),
                 (rows / tiles, tiles - rows % tiles),
             ],
@@ -99,10 +110,10 @@ type Stack<S> = unsafe fn(S, &TileArgs, usize, usize, &mut Prefetcher);
 fn stack_of<S: Simd, const DOT: u8, const VECTORS: usize>(height: usize) -> Stack<S> {
     match height {
         1 => stack::<S, DOT, 1, VECTORS>,
-        2 if const { DOT == F32_FMA } => stack::<S, DOT, 2, VECTORS>,
-        3 if const { DOT == F32_FMA } => stack::<S, DOT, 3, VECTORS>,
-        4 if const { DOT == F32_FMA } => stack::<S, DOT, 4, VECTORS>,
-        5 if const { DOT == F32_FMA } => stack::<S, DOT, 5, VECTORS>,
+        2 if const { sums_floats(DOT) } => stack::<S, DOT, 2, VECTORS>,
+        3 if const { sums_floats(DOT) } => stack::<S, DOT, 3, VECTORS>,
+        4 if const { sums_floats(DOT) } => stack::<S, DOT, 4, VECTORS>,
+        5 if const { sums_floats(DOT) } => stack::<S, DOT, 5, VECTORS>,
         _ => stack::<S, DOT, MR, VECTORS>,
     }
 }
@@ -141,6 +152,9 @@ unsafe fn stack<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS: usize>
     if const { DOT == U8I8_DOT } {
         // SAFETY: the caller vouches for the processor.
         unsafe { simd.vectorize_dot_u8i8(body) }
+    } else if const { DOT == BF16_DOT } {
+        // SAFETY: the caller vouches for the processor.
+        unsafe { simd.vectorize_dot_bf16(body) }
     } else {
         simd.vectorize(body)
     }
@@ -157,6 +171,8 @@ fn inlined<F: FnOnce()>(body: F) -> F {
 struct OuterProducts<const DOT: u8>;
 
 impl<const DOT: u8> Accumulate for OuterProducts<DOT> {
+    const TAKES_BF16: bool = DOT == BF16_DOT;
+
     #[inline(always)]
     unsafe fn tap<S: Simd, const ROWS: usize, const VECTORS: usize>(
         simd: S,
@@ -165,7 +181,7 @@ impl<const DOT: u8> Accumulate for OuterProducts<DOT> {
         prefetcher: &mut Prefetcher,
     ) {
         let mut step = 0;
-        if const { DOT == F32_FMA && ROWS == 1 } {
+        if const { sums_floats(DOT) && ROWS == 1 } {
             // One row has too few sums to hide the latency of a multiply-add, so each step of an
             // iteration gets its own.
             let mut chains = [[[simd.splat(0.0); VECTORS]; ROWS]; UNROLL];
@@ -222,6 +238,7 @@ unsafe fn outer_product<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS
                 let (sum, weights) = (sums[row][vector], weights[vector]);
                 sums[row][vector] = match DOT {
                     F32_FMA => input.mul_add(weights, sum),
+                    BF16_DOT => simd.dot_bf16(sum, input, weights),
                     I16_DOT => sum.dot_i16(input, weights),
                     U8I8_DOT => simd.dot_u8i8(sum, input, weights),
                     _ => simd.saturating_dot_u8i8(sum, input, weights),

@@ -1,8 +1,5 @@
-//! Packing into any layout that a [`GemmSpec`] can state, an element at a time. A microkernel may
+//! Packing into any layout that a [`GemmSpec`] can state, a word at a time. A microkernel may
 //! bring quicker loops of its own.
-
-use half::{bf16, f16};
-use tachylite_ir::DType;
 
 use super::spec::GemmSpec;
 use crate::base::matrix::{Block, Extent, MatrixPtr};
@@ -29,15 +26,8 @@ unsafe fn write_panel(
                 true => word(line, k),
                 false => 0.0,
             };
-            let at = first + line * group;
-            // SAFETY: the element lies within the panel, counted in its own type or in words.
-            unsafe {
-                match spec.rhs {
-                    DType::BF16 => *panel.cast::<bf16>().add(at) = bf16::from_f32(value),
-                    DType::F16 => *panel.cast::<f16>().add(at) = f16::from_f32(value),
-                    _ => *panel.add(at) = value,
-                }
-            }
+            // SAFETY: the word lies within the panel.
+            unsafe { *panel.add(first + line * group) = value };
         }
     }
 }
@@ -74,7 +64,7 @@ pub(super) unsafe fn lhs(
                 panel,
             )
         };
-        panel = panel.wrapping_add(spec.mr * spec.packed_len(depth));
+        panel = panel.wrapping_add(spec.mr * spec.padded_k(depth));
     }
 }
 

@@ -72,6 +72,16 @@ impl GemmRegistry {
         (self.choose([dtype; 2], DType::F32)).expect("every instruction set multiplies f32")
     }
 
+    /// Likewise, for an input whose rows have `depth` elements. Anything may fill up a row's last
+    /// word, and a NaN there would spoil the sum, so the rows must be whole words.
+    pub fn for_rows_of(&self, dtype: DType, depth: usize) -> GemmConfig {
+        let best = self.for_floats(dtype);
+        match depth.is_multiple_of(best.spec.per_word()) {
+            true => best,
+            false => self.for_floats(DType::F32),
+        }
+    }
+
     pub fn get(&self, config: GemmConfig) -> &dyn GemmMicrokernel {
         &*self.0[config.position]
     }

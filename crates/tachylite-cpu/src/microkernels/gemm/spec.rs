@@ -1,7 +1,7 @@
 //! What a GEMM microkernel states about itself.
 //!
-//! The drivers count K in 32-bit *words* of the input: one `f32`, two `i16` or four bytes. Floats
-//! of every type reach them as `f32`, and are narrowed as they are packed.
+//! The drivers count K in 32-bit *words* of the operands: one `f32`, two `bf16` or `i16`, or four
+//! bytes.
 
 use tachylite_ir::DType;
 
@@ -10,14 +10,16 @@ use tachylite_ir::DType;
 ///
 /// A packed *panel* holds `mr` rows of the LHS or `nr` columns of the RHS. It is a series of groups
 /// along K. In a group, each row or column in turn has as many consecutive elements as the
-/// operand's *interleave*. Zeros fill up K to a multiple of `k_step`, and the rows or columns to
-/// the panel's width.
+/// operand's *interleave*. Zeros fill up K to a multiple of `k_step`, and anything the rows or
+/// columns to the panel's width.
 ///
 /// | instructions | `k_step` | `lhs_interleave` | `rhs_interleave` |
 /// |---|---|---|---|
 /// | FMA | 1 | in place | 1 |
 /// | VNNI | 4 | in place | 4 |
-/// | Arm i8mm | 8 | 8 | 8 |
+/// | AVX-512 BF16 | 2 | in place | 2 |
+/// | Arm's `sdot` | 8 | 8 | 4 |
+/// | Arm's i8mm | 8 | 8 | 8 |
 /// | AMX, `bf16` | 32 | 32 | 2 |
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct GemmSpec {
@@ -40,20 +42,14 @@ pub struct GemmSpec {
     /// Whether two neighbouring products of bytes are summed in 16 bits, so that the driver must
     /// [undo saturation](crate::microkernels::saturation).
     pub saturates: bool,
+    /// About how many multiply-adds it does while the `f32` microkernel does 100.
+    pub rate: u16,
 }
 
 impl GemmSpec {
-    /// The type in which the drivers hold the input.
-    pub fn input_dtype(&self) -> DType {
-        match self.lhs.is_float() {
-            true => DType::F32,
-            false => self.lhs,
-        }
-    }
-
     /// The elements in a word of the input.
     pub fn per_word(&self) -> usize {
-        4 >> self.input_dtype().bytes_for(1).ilog2()
+        4 >> self.lhs.bytes_for(1).ilog2()
     }
 
     /// Whether the operands have other layouts than rows of words.
@@ -66,15 +62,10 @@ impl GemmSpec {
         self.k_step >> self.per_word().ilog2()
     }
 
-    /// `k` words, filled up to whole steps.
+    /// `k` words, filled up to whole steps: what a row or a column takes in a panel.
     pub fn padded_k(&self, k: usize) -> usize {
         let mask = self.words_per_step() - 1;
         (k + mask) & !mask
-    }
-
-    /// The words that a row or a column of `k` words takes in a panel.
-    pub fn packed_len(&self, k: usize) -> usize {
-        self.rhs.bytes_for(self.padded_k(k) * self.per_word()) / size_of::<u32>()
     }
 
     /// Whether the fields keep the rules that they state.
@@ -83,13 +74,12 @@ impl GemmSpec {
         let is_interleave = |len: usize| len >= per_word && self.k_step.is_multiple_of(len);
         let has_valid_layouts = match self.lhs_interleave {
             Some(interleave) => is_interleave(interleave) && !self.saturates,
-            None => self.lhs == self.input_dtype() && self.k_step == per_word,
+            None => self.k_step == per_word,
         };
         has_valid_layouts
             && is_interleave(self.rhs_interleave)
             && self.lhs.bits() == self.rhs.bits()
             && self.k_step.is_power_of_two()
-            && self.rhs.bytes_for(self.k_step) >= size_of::<u32>()
             && self.n_step.is_multiple_of(lanes)
             && self.nr.is_multiple_of(self.n_step)
     }

@@ -115,26 +115,13 @@ impl<'a> Value<'a> {
         rows.scatter(offsets, update, None).reshape(&self.shape())
     }
 
-    /// Two values that compare as each element's own diagonal does with the given one.
-    pub fn diagonals(self, diagonal: impl Operand<'a>) -> Result<[Self; 2]> {
-        let (columns, rows) = (
-            self.positions(self.axis(-1)?),
-            self.positions(self.axis(-2)?),
-        );
-        let diagonal = diagonal.like(columns);
-        Ok(match diagonal.is_zero() {
-            true => [columns, rows],
-            false => [columns - rows, diagonal],
-        })
-    }
-
     /// The upper or lower triangle of each matrix, up to a diagonal, and zeros elsewhere. The main
     /// diagonal is 0, and those above it are positive.
     pub fn triangle(self, is_upper: bool, diagonal: impl Operand<'a>) -> Result<Self> {
-        let [own, given] = self.diagonals(diagonal)?;
+        let diagonals = self.positions(self.axis(-1)?) - self.positions(self.axis(-2)?);
         let kept = match is_upper {
-            true => own.greater_equal(given),
-            false => own.less_equal(given),
+            true => diagonals.greater_equal(diagonal),
+            false => diagonals.less_equal(diagonal),
         };
         Ok(self.only_if(kept, 0))
     }

@@ -1,7 +1,7 @@
 //! Scalar operators, casts, views and vector widths.
 
 use itertools::{Itertools, iproduct};
-use tachylite_ir::{DType, Scalar};
+use tachylite_ir::{DType, Scalar, Tensor};
 use tachylite_kernel_tests::{
     CPU, Case, Runner, Tolerance, Tuning, VULKAN, module, on_every_target, operator, random,
     tensor, with_elements,
@@ -29,6 +29,7 @@ on_every_target!(
     misaligned_views,
     transposes,
     positions_and_sizes_as_values,
+    positions_are_compared_with_a_number_for_each_row,
     uniform_values_outlast_the_steps_around_them,
     large_tensors_go_in_vectors_whatever_their_size,
     the_vector_width_changes_the_kernel_and_not_the_result,
@@ -531,6 +532,41 @@ fn positions_and_sizes_as_values(on: &Runner) {
     )
     .at(&[[3000], [1], [0]])
     .sweep(on);
+}
+
+fn positions_are_compared_with_a_number_for_each_row(on: &Runner) {
+    const COLUMNS: i64 = 1500;
+    let limits = [i64::MIN, -1, 0, 1, 700, COLUMNS - 1, COLUMNS, i64::MAX];
+    let literal = |first: i64| {
+        format!(
+            "literal i64[{COLUMNS}] {{{}}}",
+            (first..first + COLUMNS).join(", ")
+        )
+    };
+    for positions in [format!("iota i64 {COLUMNS}"), literal(0), literal(1)] {
+        let mut body = format!(
+            r#"%limit = parameter "limit" : i64[8, 1]  %limits = broadcast [8, {COLUMNS}] %limit
+            %positions = {positions}  %line = reshape [1, {COLUMNS}] %positions
+            %columns = broadcast [8, {COLUMNS}] %line
+            %backwards = slice axis=1 start={COLUMNS} - 1 length={COLUMNS} step=-1 %columns
+            %count = iota i64 8  %column = reshape [8, 1] %count  %rows = broadcast [8, {COLUMNS}] %column
+            %diagonals = sub %columns, %rows
+            %one = literal i64[1, 1] {{-3}}  %constant = broadcast [8, {COLUMNS}] %one"#
+        );
+        let sides = [
+            "%columns, %limits",
+            "%limits, %backwards",
+            "%constant, %diagonals",
+        ];
+        let mut results = Vec::new();
+        for (op, sides) in iproduct!(["less", "less_equal", "equal"], sides) {
+            body += &format!(" %{} = {op} {sides}", results.len());
+            results.push(format!("%{}", results.len()));
+        }
+        module(&format!("{body} return {}", results.join(", ")))
+            .given(0, Tensor::new([8, 1], limits.to_vec()).unwrap())
+            .sweep(on);
+    }
 }
 
 fn uniform_values_outlast_the_steps_around_them(on: &Runner) {

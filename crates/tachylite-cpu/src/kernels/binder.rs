@@ -22,6 +22,8 @@ pub struct Buffer {
     pub place: Place,
     pub dtype: DType,
     pub len: usize,
+    /// Whether it is a constant of the `i64`s 0, 1, 2 and so on.
+    pub is_iota: bool,
 }
 
 /// The launches of one kernel, or of several in a row.

@@ -13,6 +13,10 @@ macro_rules! for_vectors {
             let $lanes = <$simd>::LANES;
             $body
             $column += $lanes;
+            // The compiler would widen the narrowest vectors, with several versions of each loop.
+            if <$simd>::LANES < 4 {
+                std::hint::black_box(());
+            }
         }
         if $column < $len {
             let $lanes = $len - $column;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tachylite_ir::{Dim, Module, Result, Sizes, Symbol, TensorType};
+use tachylite_ir::{Constant, DType, Dim, Module, Result, Sizes, Symbol, TensorType};
 use tachylite_target::{self as target, Bound, Executable, Kernel, MemoryPlan, Schedule};
 
 use super::compile::CompiledModule;
@@ -94,6 +94,16 @@ impl CpuExecutable {
     }
 }
 
+fn is_iota(constant: &Constant) -> bool {
+    // More than constant folding makes, and few enough to read whenever a kernel is bound.
+    const LONGEST: usize = 1 << 15;
+
+    let counts = |numbers: &[i64]| numbers.iter().copied().eq(0..numbers.len() as i64);
+    constant.dtype() == DType::I64
+        && constant.count() <= LONGEST
+        && matches!(constant.stored(), Ok(Some(tensor)) if tensor.as_slice().is_ok_and(counts))
+}
+
 impl Executable for CpuExecutable {
     fn module(&self) -> &Module {
         &self.module
@@ -146,7 +156,14 @@ impl Executable for CpuExecutable {
                             (Place::Weight(index), constant.count())
                         }),
                 };
-                Buffer { place, dtype, len }
+                let is_iota =
+                    matches!(buffer, target::Buffer::Constant(constant) if is_iota(constant));
+                Buffer {
+                    place,
+                    dtype,
+                    len,
+                    is_iota,
+                }
             };
             let bind = |launches: &mut Launches| {
                 kernels::bind(&mut Binder {

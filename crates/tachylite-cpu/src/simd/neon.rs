@@ -95,7 +95,7 @@ impl Simd for Neon {
                 in(vreg) value.0,
                 options(pure, nomem, nostack),
             );
-            bytemuck::cast([halves; 4])
+            std::mem::transmute::<[uint16x4_t; 4], [u16; MAX_LANES]>([halves; 4])
         }
         fn prefetch(self, address: *const u8) -> () {
             asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack))

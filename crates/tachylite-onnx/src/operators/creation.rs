@@ -45,8 +45,9 @@ pub fn constant_of_shape(node: Node) -> Result<Item> {
 pub fn eye_like(node: Node) -> Result<Value> {
     let x = node.input(0);
     x.sizes::<2>()?;
-    let [own, given] = x.diagonals(node.int("k", 0))?;
-    Ok(own.equal(given).cast(node.dtype("dtype", x.dtype())?))
+    Ok((x.positions(1) - x.positions(0))
+        .equal(node.int("k", 0))
+        .cast(node.dtype("dtype", x.dtype())?))
 }
 
 pub fn trilu(node: Node) -> Result<Value> {

@@ -58,7 +58,7 @@ impl Interpreter {
         grouping: &Grouping,
         result: Option<NodeId>,
     ) -> Self {
-        let mut steps = steps::select(bound, grouping, result);
+        let mut steps = steps::select(bound, grouping, &binder.inputs, result);
         // A register may be reused for values of any type.
         let mut sizes = vec![(0, 0); steps::allocate_registers(&mut steps)];
         for step in &steps {
@@ -266,6 +266,7 @@ impl Interpreter {
                             extent,
                         );
                     }
+                    Action::Threshold(threshold) => threshold.run(worker, computed, output.cast()),
                     Action::Apply(op) => apply(microkernels, *op, operands, output, extent),
                 }
                 *values.add(position) = value;

@@ -7,6 +7,7 @@ mod interpreter;
 mod peephole;
 mod requantize;
 mod steps;
+mod threshold;
 
 pub use self::bound::BoundExpr;
 pub use self::epilogue::Epilogue;

@@ -5,8 +5,10 @@ use tachylite_ir::{DType, Node, NodeId, Scalar, ScalarOp};
 use super::bound::BoundExpr;
 use super::check::Checker;
 use super::peephole;
+use super::threshold::Threshold;
 use crate::base::view::{Grouping, View};
 use crate::elements::ComputeType;
+use crate::kernels::binder::Buffer;
 use crate::microkernels::{Dequantizer, Quantizer, VectorOp};
 
 pub(super) enum Action {
@@ -23,6 +25,7 @@ pub(super) enum Action {
     Apply((ScalarOp, DType)),
     Map(VectorOp),
     Check(Box<Checker>),
+    Threshold(Box<Threshold>),
 }
 
 pub(super) struct Step {
@@ -67,6 +70,7 @@ impl Step {
 pub(super) fn select(
     bound: &BoundExpr<'_>,
     grouping: &Grouping,
+    inputs: &[Buffer],
     result: Option<NodeId>,
 ) -> Vec<Step> {
     let superinstructions = peephole::recognize(bound);
@@ -100,6 +104,10 @@ pub(super) fn select(
                 Action::Quantize(stores.remove(0), *quantizer)
             }
             (Some((function, _)), ..) => Action::Map(*function),
+            _ if let Some(threshold) = Threshold::find(bound, grouping, inputs, id) => {
+                operands = None;
+                Action::Threshold(Box::new(threshold))
+            }
             // A cast needs no step if it changes no value, or only as its stores do.
             (_, Node::Apply(ScalarOp::Cast(_), _), _, Some([source, ..]))
                 if steps[source].compute_type == ComputeType::of(dtype)

@@ -153,9 +153,9 @@ fn of_many_units(on: &Runner) {
         let layer = Layer {
             direction: "reverse",
             flags: &format!("sequence {own}"),
-            ..Layer::new(cell, if gates == 1 { 270 } else { 150 })
+            ..Layer::new(cell, if gates == 1 { 370 } else { 210 })
         };
-        layer.case().at(&[[30, 1], [3, 2]]).check(on);
+        layer.case().at(&[[12, 1], [3, 2]]).check(on);
         let on_three_threads = layer.case().at(&[[2, 1]]).once();
         on_three_threads.runs(CPU, "each step").check(on);
     }

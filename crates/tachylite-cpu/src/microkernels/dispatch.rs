@@ -171,6 +171,7 @@ microkernels! {
     fn depthwise(window: (usize, usize), reads_bytes: bool, args: &TileArgs) = depthwise::depthwise;
     fn gemv(row: *const f32, matrix: MatrixPtr, extent: Extent, post_ops: &PostOps)
         = gemv::gemv;
+    fn gemv_panels(row: *const f32, panels: *const f32, extent: Extent, post_ops: &PostOps) = gemv::gemv_panels;
     fn gemv_transposed(row: *const f32, transpose: MatrixPtr, extent: Extent, post_ops: &PostOps)
         = gemv::gemv_transposed;
     fn map(function: VectorOp, operands: [MatrixPtr; 3], output: MatrixPtr, extent: Extent) -> bool

@@ -50,6 +50,78 @@ pub(super) unsafe fn gemv<S: Simd>(
     }
 }
 
+/// Like [`gemv`], given the row-major panels of a register tile's width that a GEMM would take. It is for
+/// weights in a cache, beside which that GEMM's set-up would show.
+///
+/// # Safety
+/// As for [`gemv`], but `panels` must hold the extent.
+#[inline(always)]
+pub(super) unsafe fn gemv_panels<S: Simd>(
+    simd: S,
+    row: *const f32,
+    panels: *const f32,
+    extent: Extent,
+    post_ops: &PostOps,
+) {
+    let width = S::TILE_VECTORS * S::LANES;
+    for left in (0..extent.columns).step_by(width) {
+        let size = Extent::new(extent.rows, width.min(extent.columns - left));
+        // SAFETY: the panel is within the extent, and padded to whole vectors.
+        unsafe {
+            let (panel, post_ops) = (panels.add(left * extent.rows), &post_ops.from(0, left));
+            match size.columns.div_ceil(S::LANES) {
+                1 => gemv_panel::<S, 1, 8>(simd, row, panel, size, post_ops),
+                3 if const { S::TILE_VECTORS > 2 } => gemv_panel::<S, 3, 4>(simd, row, panel, size, post_ops),
+                4 if const { S::TILE_VECTORS > 2 } => gemv_panel::<S, 4, 2>(simd, row, panel, size, post_ops),
+                _ => gemv_panel::<S, 2, 4>(simd, row, panel, size, post_ops),
+            }
+        }
+    }
+}
+
+/// Each of `STEPS` neighbouring rows has sums of its own.
+///
+/// # Safety
+/// As for [`gemv_panels`], with one panel of `VECTORS`.
+#[inline(always)]
+unsafe fn gemv_panel<S: Simd, const VECTORS: usize, const STEPS: usize>(
+    simd: S,
+    row: *const f32,
+    panel: *const f32,
+    extent: Extent,
+    post_ops: &PostOps,
+) {
+    let mut sums = [[simd.splat(0.0); VECTORS]; STEPS];
+    let whole = extent.rows - extent.rows % STEPS;
+    // SAFETY: every step and vector lies within the panel.
+    unsafe {
+        macro_rules! add {
+            ($sums:expr, $step:expr) => {
+                let input = simd.splat(*row.add($step));
+                for vector in 0..VECTORS {
+                    let weights = simd.load(panel.add(($step * VECTORS + vector) * S::LANES));
+                    $sums[vector] = input.mul_add(weights, $sums[vector]);
+                }
+            };
+        }
+        for first in (0..whole).step_by(STEPS) {
+            for offset in 0..STEPS {
+                add!(sums[offset], first + offset);
+            }
+        }
+        for step in whole..extent.rows {
+            add!(sums[0], step);
+        }
+        for vector in 0..VECTORS {
+            let (mut sum, left) = (sums[0][vector], vector * S::LANES);
+            for offset in 1..STEPS {
+                sum = sum + sums[offset][vector];
+            }
+            post_ops.write(simd, sum, (0, left), S::LANES.min(extent.columns - left));
+        }
+    }
+}
+
 /// Like [`gemv`], given the transpose of the matrix.
 ///
 /// # Safety

@@ -1,10 +1,13 @@
 //! The elementwise part of a recurrent layer's step: its gates, which stay in registers from their sums to
 //! the new states, and the conversions around a quantised product.
 
+use std::f32::consts::LOG2_E;
+
 use tachylite_ir::Cell;
 
 use crate::base::matrix::MatrixPtr;
-use crate::simd::math::{sigmoid, tanh};
+use crate::simd::math::{gated, tanh};
+use crate::simd::pair::{Four, Pair};
 use crate::simd::{Simd, Vector};
 
 /// Some units of one row. Each matrix has a row for each gate.
@@ -13,7 +16,7 @@ pub struct Gates {
     /// Whether only [`Cell::Gru`]'s reset gate is applied, to give what its candidate's weights meet.
     pub only_resets: bool,
     /// The greatest magnitude of a gate.
-    pub limit: f32,
+    pub limit: Option<f32>,
     pub units: usize,
     pub drive: MatrixPtr,
     /// Those of the state and the weights.
@@ -27,87 +30,98 @@ pub struct Gates {
     pub memory: *mut f32,
 }
 
-/// The gates of the units in one vector.
+/// Four vectors of units, whose activations hide each other's latency. Beside those, masks cost too little
+/// to be worth a second copy of the code without them.
 struct Units<'a, S> {
     simd: S,
     gates: &'a Gates,
     first: usize,
-    lanes: usize,
+    lanes: [usize; 4],
 }
 
 /// # Safety
-/// The unsafe methods need a gate that the cell has, and the contract of [`apply_gates`].
+/// The unsafe methods need rows that the cell has, and the contract of [`apply_gates`].
 impl<S: Simd> Units<'_, S> {
     #[inline(always)]
-    unsafe fn load(&self, row: *const f32) -> S::Vector {
-        // SAFETY: the row has these units.
-        unsafe { self.simd.load_first(row.add(self.first), self.lanes) }
+    unsafe fn load(&self, row: *const f32) -> Four<S::Vector> {
+        let mut vectors = [self.simd.splat(0.0); 4];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            let source = row.wrapping_add(self.first + index * S::LANES);
+            // SAFETY: the row has these lanes.
+            *vector = unsafe { self.simd.load_first(source, self.lanes[index]) };
+        }
+        Pair(Pair(vectors[0], vectors[1]), Pair(vectors[2], vectors[3]))
     }
 
     #[inline(always)]
-    unsafe fn sum(&self, gate: usize) -> S::Vector {
-        // SAFETY: both matrices have the gate.
-        unsafe {
-            self.load(self.gates.drive.at(gate, 0)) + self.load(self.gates.products.at(gate, 0))
+    unsafe fn store(&self, row: *mut f32, Pair(low, high): Four<S::Vector>) {
+        for (index, vector) in [low.0, low.1, high.0, high.1].into_iter().enumerate() {
+            let destination = row.wrapping_add(self.first + index * S::LANES);
+            // SAFETY: the row has these lanes.
+            unsafe { (self.simd).store_first(destination, self.lanes[index], vector) };
         }
     }
 
+    /// A gate before its activation, with its product scaled.
     #[inline(always)]
-    fn clipped(&self, sum: S::Vector) -> S::Vector {
-        let limit = self.simd.splat(self.gates.limit);
-        sum.clamp_min(limit.negate()).clamp_max(limit)
-    }
-
-    /// One of an LSTM's sigmoid gates, which may look at the cell state.
-    #[inline(always)]
-    unsafe fn looking(&self, gate: usize, memory: S::Vector) -> S::Vector {
+    unsafe fn clipped(&self, gate: usize, scale: Four<S::Vector>, memory: Four<S::Vector>) -> Four<S::Vector> {
+        let gates = self.gates;
         // SAFETY: the matrices have the gate.
-        let sum = unsafe {
-            match self.gates.peepholes {
-                Some(factors) => (self.load(factors.at(gate, 0))).mul_add(memory, self.sum(gate)),
-                None => self.sum(gate),
+        unsafe {
+            let product = self.load(gates.products.at(gate, 0));
+            let mut sum = product.mul_add(scale, self.load(gates.drive.at(gate, 0)));
+            if let Some(factors) = gates.peepholes.filter(|_| gate < 3) {
+                sum = self.load(factors.at(gate, 0)).mul_add(memory, sum);
             }
-        };
-        sigmoid(self.clipped(sum))
+            match gates.limit {
+                Some(limit) => sum.clamp_min(sum.splat_like(-limit)).clamp_max(sum.splat_like(limit)),
+                None => sum,
+            }
+        }
     }
 
     /// The new hidden state.
     #[inline(always)]
-    unsafe fn hidden(&self) -> S::Vector {
-        let (simd, gates, one) = (self.simd, self.gates, self.simd.splat(1.0));
+    unsafe fn hidden(&self) -> Four<S::Vector> {
+        let (gates, cell, one) = (self.gates, self.gates.cell, Four::repeat(self.simd.splat(1.0)));
         // SAFETY: each cell reads only its own gates and states.
         unsafe {
-            match gates.cell {
-                Cell::Tanh => tanh(self.clipped(self.sum(0))),
-                Cell::Relu => self.clipped(self.sum(0)).clamp_min(simd.splat(0.0)),
-                Cell::Gru if gates.only_resets => {
-                    sigmoid(self.clipped(self.sum(1))) * self.load(gates.before)
-                }
-                Cell::Gru | Cell::GruResetAfter => {
-                    let reset = match gates.cell {
-                        Cell::Gru => one,
-                        _ => sigmoid(self.clipped(self.sum(1))),
-                    };
-                    let feedback = self.load(gates.products.at(2, 0));
-                    let candidate = reset.mul_add(feedback, self.load(gates.drive.at(2, 0)));
-                    let update = sigmoid(self.clipped(self.sum(0)));
-                    let kept = update * self.load(gates.before);
-                    (one - update).mul_add(tanh(self.clipped(candidate)), kept)
-                }
+            let old = self.load(if cell.is_lstm() { gates.memory } else { gates.before });
+            if gates.only_resets {
+                return sigmoid(self.clipped(1, one, old)) * old;
+            }
+            // A GRU's update and reset gates, or an LSTM's input and forget gates.
+            let first = match cell.gates() {
+                1 => one,
+                _ => sigmoid(self.clipped(0, one, old)),
+            };
+            let second = match cell {
+                Cell::GruResetAfter | Cell::Lstm => sigmoid(self.clipped(cell.gates() - 2, one, old)),
+                _ => one - first,
+            };
+            let scale = if cell == Cell::GruResetAfter { second } else { one };
+            let candidate = self.clipped(cell.gates() - 1, scale, old);
+            if cell == Cell::Relu {
+                return candidate.clamp_min(one.splat_like(0.0));
+            }
+            let candidate = tanh(candidate);
+            match cell {
+                Cell::Tanh | Cell::Relu => candidate,
+                Cell::Gru | Cell::GruResetAfter => (one - first).mul_add(candidate, first * old),
                 Cell::Lstm | Cell::CoupledLstm => {
-                    let memory = self.load(gates.memory);
-                    let input = self.looking(0, memory);
-                    let forget = match gates.cell {
-                        Cell::Lstm => self.looking(2, memory),
-                        _ => one - input,
-                    };
-                    let memory = forget.mul_add(memory, input * tanh(self.clipped(self.sum(3))));
-                    simd.store_first(gates.memory.add(self.first), self.lanes, memory);
-                    self.looking(1, memory) * tanh(memory)
+                    let memory = second.mul_add(old, first * candidate);
+                    self.store(gates.memory, memory);
+                    sigmoid(self.clipped(1, one, memory)) * tanh(memory)
                 }
             }
         }
     }
+}
+
+/// A gate needs only a small absolute error, which takes half the work of a small relative one.
+#[inline(always)]
+fn sigmoid<V: Vector>(x: V) -> V {
+    gated(x.splat_like(1.0), x * x.splat_like(-LOG2_E))
 }
 
 /// Writes the new states.
@@ -116,17 +130,11 @@ impl<S: Simd> Units<'_, S> {
 /// Every row that the cell uses must have the units.
 #[inline(always)]
 pub(super) unsafe fn apply_gates<S: Simd>(simd: S, gates: &Gates) {
-    // Beside the activations, masks cost too little to be worth a second copy of this loop.
-    for first in (0..gates.units).step_by(S::LANES) {
-        let lanes = S::LANES.min(gates.units - first);
-        let units = Units {
-            simd,
-            gates,
-            first,
-            lanes,
-        };
+    for first in (0..gates.units).step_by(4 * S::LANES) {
+        let lanes = [0, 1, 2, 3].map(|index| (gates.units - first).saturating_sub(index * S::LANES).min(S::LANES));
+        let units = Units { simd, gates, first, lanes };
         // SAFETY: the lanes are within the units.
-        unsafe { simd.store_first(gates.after.add(first), lanes, units.hidden()) };
+        unsafe { units.store(gates.after, units.hidden()) };
     }
 }
 

@@ -87,7 +87,7 @@ pub fn sigmoid<V: Vector>(x: V) -> V {
 
 /// `x / (1 + 2^y)`.
 #[inline(always)]
-fn gated<V: Vector>(x: V, y: V) -> V {
+pub fn gated<V: Vector>(x: V, y: V) -> V {
     x / (x.splat_like(1.0) + exp2(y.clamp_max(x.splat_like(128.0))))
 }
 

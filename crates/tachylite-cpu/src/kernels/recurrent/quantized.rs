@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use tachylite_ir::{DType, Reduction};
 
-use super::{Layer, Weights, from_row};
+use super::chunk::element;
+use super::{Layer, Weights};
 use crate::base::matrix::{Extent, MatrixPtr};
-use crate::base::view::View;
+use crate::base::view::Access;
 use crate::kernels::binder::Binder;
 use crate::kernels::worker::{Slot, Worker};
 use crate::microkernels::{CodeProducts, GemmConfig, Levels};
@@ -15,8 +16,8 @@ use crate::weights::low_bits;
 pub struct Quantization {
     config: GemmConfig,
     /// Those of the weights, with a row for each direction.
-    scales: View,
-    zero_points: View,
+    scales: Access,
+    zero_points: Access,
     /// For each row, its codes less their zero point, their sum, and the words that the GEMM reads.
     centered: Slot<f32>,
     totals: Slot<f32>,
@@ -37,7 +38,7 @@ impl Quantization {
     pub fn new(
         binder: &mut Binder<'_>,
         config: GemmConfig,
-        (scales, zero_points): (View, View),
+        (scales, zero_points): (Access, Access),
         most: Extent,
     ) -> Self {
         Self {
@@ -143,7 +144,7 @@ impl Codes<'_> {
             ..
         } = *self;
         let (config, gates) = (quantization.config, layer.attributes.cell.gates());
-        let own = |view| from_row(worker, view, direction).at(0, gate * layer.units + units.start);
+        let own = |access| element(worker, access, &[direction, gate * layer.units + units.start]);
         // Packing left what cancels a zero point of `SHIFT` behind the panels.
         let compensation = match layer.weights {
             Weights::Packed(place, panels) if config.is_shifted => {
@@ -158,7 +159,7 @@ impl Codes<'_> {
             _ => None,
         };
         for row in 0..self.count {
-            // SAFETY: the views and the compensation have the units, and each row has its total.
+            // SAFETY: the accesses and the compensation have the units, and each row has its total.
             unsafe {
                 worker.microkernels.dequantize_products(&CodeProducts {
                     sums: products.at(row, 0),

@@ -78,6 +78,9 @@ GRAPHS = {
     "appending_ragged": loop(FILTER, "sequence", True),
     "growing": loop([node("Concat", "old row", "new", axis=0)], "last", False),
     "prepending": loop([node("Concat", "row old", "new", axis=0)], "last", False),
+    "rereading": loop(
+        [node("Neg", "old", "read"), node("Concat", "read row", "new", axis=0)], "last", False
+    ),
     "Scan": [node("Scan", "first x", "last all", body=SCAN, num_scan_inputs=1)],
     "SequenceMap": [
         node("SplitToSequence", "x", "rows", keepdims=0),

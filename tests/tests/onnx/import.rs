@@ -169,7 +169,8 @@ fn one_plan_counts_in_floats_up_to_any_size() {
 #[test]
 fn the_trips_of_a_growing_loop_share_their_plans() {
     let step = [
-        node("Concat", "x,so_far", "longer").int("axis", 0),
+        node("Abs", "so_far", "read"),
+        node("Concat", "x,read", "longer").int("axis", 0),
         node("Identity", "go", "again"),
     ];
     let body = graph(step, "again,longer")

@@ -232,10 +232,31 @@ fn a_loop_appends_to_a_tensor_in_a_few_plans() {
 }
 
 #[test]
+fn a_loop_prepends_to_a_tensor_in_a_few_plans() {
+    for (is_counted, plans) in [(true, 1), (false, 3)] {
+        let grow = node("Concat", "row,old", "new").int("axis", -1);
+        let nodes = walk(is_counted, node("Gather", "x,one", "start"), vec![grow]);
+        check(graph(nodes, "last"), plans, |rows| {
+            vector(
+                rows.iter()
+                    .rev()
+                    .chain([&rows[1]])
+                    .flatten()
+                    .copied()
+                    .collect(),
+            )
+        });
+    }
+}
+
+#[test]
 fn a_value_that_grows_otherwise_takes_a_few_plans() {
     let prepending = |is_counted| {
-        let grow = node("Concat", "row,old", "new").int("axis", 0);
-        walk(is_counted, node("Gather", "x,one", "start"), vec![grow])
+        let steps = vec![
+            node("Abs", "old", "read"),
+            node("Concat", "row,read", "new").int("axis", 0),
+        ];
+        walk(is_counted, node("Gather", "x,one", "start"), steps)
     };
     check(graph(prepending(false), "scanned"), 5, matrix);
     let model = with_inputs(graph(prepending(true), "last"));

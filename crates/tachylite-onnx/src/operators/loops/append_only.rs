@@ -1,4 +1,4 @@
-//! Data-flow analysis that finds the carried values to which a loop only appends.
+//! Data-flow analysis that finds the carried values to which a loop only appends, or only prepends.
 //!
 //! What such a value holds cannot affect a trip. So each trip starts with an empty one, and the loop
 //! collects the new parts as it does scanned outputs.
@@ -21,6 +21,8 @@ pub struct Accumulator {
     initial: Item,
     /// The axis along which a tensor grows. A sequence has none.
     pub axis: Option<i64>,
+    /// Whether a tensor grows at its start instead of its end.
+    prepends: bool,
 }
 
 impl Accumulator {
@@ -33,10 +35,20 @@ impl Accumulator {
             }
             _ => initial.is_sequence().then_some(None)?,
         };
-        (Flow { node, axis }.output_of(body, input) == Some(1 + position)).then(|| Self {
+        let is_passed_on = |&prepends: &bool| {
+            Flow {
+                node,
+                axis,
+                prepends,
+            }
+            .output_of(body, input)
+                == Some(1 + position)
+        };
+        Some(Self {
             position,
             initial: initial.clone(),
             axis,
+            prepends: [false, true].into_iter().find(is_passed_on)?,
         })
     }
 
@@ -68,7 +80,11 @@ impl Accumulator {
         if node.tracer.equal(rows.dim(0), 0) {
             return Ok(initial.into());
         }
-        Ok(concatenated(vec![initial, concat_rows(rows, axis)?], axis)?.into())
+        let parts = match self.prepends {
+            true => vec![concat_rows(rows.reverse(0), axis)?, initial],
+            false => vec![initial, concat_rows(rows, axis)?],
+        };
+        Ok(concatenated(parts, axis)?.into())
     }
 }
 
@@ -76,6 +92,7 @@ impl Accumulator {
 struct Flow<'a> {
     node: Node<'a>,
     axis: Option<i64>,
+    prepends: bool,
 }
 
 impl Flow<'_> {
@@ -119,7 +136,11 @@ impl Flow<'_> {
                     && definition.inputs.iter().skip(2).all(Option::is_none)
             }
         };
-        (position == 0 && (appends || is(definition, "Identity"))).then_some(0)
+        let end = match self.prepends && self.axis.is_some() {
+            true => definition.inputs.len() - 1,
+            false => 0,
+        };
+        (position == end && (appends || is(definition, "Identity"))).then_some(0)
     }
 }
 

@@ -11,7 +11,7 @@ mod quantized;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tachylite_ir::{Cell, DType, Recurrent, Result};
+use tachylite_ir::{Cell, DType, Recurrent, Result, element_count, ensure, fits_in_memory};
 
 use self::chunk::Chunk;
 use self::quantized::Quantization;
@@ -108,7 +108,8 @@ pub fn bind(binder: &mut Binder<'_>, attributes: &Recurrent) -> Result<()> {
     let [even, odd, second] = states;
     let mut rows_of = |position: usize, dtype| {
         let has_rows = |access: &Access| {
-            access.axes.iter().all(|axis| axis.stride().is_some()) && access.axes.last().is_some_and(Axis::is_dense)
+            access.axes.iter().all(|axis| axis.stride().is_some())
+                && access.axes.last().is_some_and(Axis::is_dense)
         };
         binder.operand_as(position, dtype, has_rows)
     };
@@ -176,6 +177,13 @@ pub fn bind(binder: &mut Binder<'_>, attributes: &Recurrent) -> Result<()> {
     });
     // The range over which a state is quantised is that of all its rows.
     let is_coupled = grid.columns.parts() > 1 || attributes.is_quantized && grid.len() > 1;
+    // A run would find this out only after its launches had filled the memory.
+    let drive_bytes = DType::F32.bytes_for(element_count(&binder.operand_shape(2)?));
+    ensure!(
+        fits_in_memory(drive_bytes),
+        OutOfMemory,
+        "cannot allocate {drive_bytes} bytes"
+    );
     let rounds = steps * layer.rounds_per_step() + 1;
     for rounds in pieces(0..rounds, if is_coupled { 1 } else { rounds }) {
         binder.push(Rounds(layer.clone(), rounds));

@@ -144,7 +144,13 @@ impl Codes<'_> {
             ..
         } = *self;
         let (config, gates) = (quantization.config, layer.attributes.cell.gates());
-        let own = |access| element(worker, access, &[direction, gate * layer.units + units.start]);
+        let own = |access| {
+            element(
+                worker,
+                access,
+                &[direction, gate * layer.units + units.start],
+            )
+        };
         // Packing left what cancels a zero point of `SHIFT` behind the panels.
         let compensation = match layer.weights {
             Weights::Packed(place, panels) if config.is_shifted => {

@@ -412,10 +412,12 @@ impl TensorMut {
                 *byte = u8::from(*byte != 0);
             }
         }
+        let mut bytes = Bytes::from_owner(Owner(self.storage));
+        bytes.truncate(self.byte_length);
         Tensor {
             dtype: self.dtype,
             shape: self.shape,
-            bytes: Bytes::from_owner(Owner(self.storage)).slice(..self.byte_length),
+            bytes,
             holders: Some(Arc::default()),
             string_starts: None,
         }

@@ -42,7 +42,10 @@ pub enum Output {
 
 impl OutputPool {
     /// Memory for each of one run's results.
-    pub fn outputs(self: &Arc<Self>, types: &[(DType, Vec<usize>)]) -> Result<Vec<Output>> {
+    pub fn outputs<'a>(
+        self: &Arc<Self>,
+        types: impl IntoIterator<Item = &'a (DType, Vec<usize>)>,
+    ) -> Result<Vec<Output>> {
         let mut lent = 0_usize;
         let output = |(dtype, shape): &(DType, Vec<usize>)| {
             let len = dtype.bytes_for(element_count(shape));
@@ -52,7 +55,7 @@ impl OutputPool {
             lent = lent.saturating_add(len);
             self.lend(len).map(Output::Large)
         };
-        let outputs = types.iter().map(output).collect();
+        let outputs = types.into_iter().map(output).collect();
         if lent > 0 {
             self.spare.lock().limit = lent.saturating_mul(2);
         }

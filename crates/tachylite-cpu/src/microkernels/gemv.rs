@@ -71,8 +71,12 @@ pub(super) unsafe fn gemv_panels<S: Simd>(
             let (panel, post_ops) = (panels.add(left * extent.rows), &post_ops.from(0, left));
             match size.columns.div_ceil(S::LANES) {
                 1 => gemv_panel::<S, 1, 8>(simd, row, panel, size, post_ops),
-                3 if const { S::TILE_VECTORS > 2 } => gemv_panel::<S, 3, 4>(simd, row, panel, size, post_ops),
-                4 if const { S::TILE_VECTORS > 2 } => gemv_panel::<S, 4, 2>(simd, row, panel, size, post_ops),
+                3 if const { S::TILE_VECTORS > 2 } => {
+                    gemv_panel::<S, 3, 4>(simd, row, panel, size, post_ops)
+                }
+                4 if const { S::TILE_VECTORS > 2 } => {
+                    gemv_panel::<S, 4, 2>(simd, row, panel, size, post_ops)
+                }
                 _ => gemv_panel::<S, 2, 4>(simd, row, panel, size, post_ops),
             }
         }

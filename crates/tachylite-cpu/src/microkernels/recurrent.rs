@@ -64,7 +64,12 @@ impl<S: Simd> Units<'_, S> {
 
     /// A gate before its activation, with its product scaled.
     #[inline(always)]
-    unsafe fn clipped(&self, gate: usize, scale: Four<S::Vector>, memory: Four<S::Vector>) -> Four<S::Vector> {
+    unsafe fn clipped(
+        &self,
+        gate: usize,
+        scale: Four<S::Vector>,
+        memory: Four<S::Vector>,
+    ) -> Four<S::Vector> {
         let gates = self.gates;
         // SAFETY: the matrices have the gate.
         unsafe {
@@ -74,7 +79,9 @@ impl<S: Simd> Units<'_, S> {
                 sum = self.load(factors.at(gate, 0)).mul_add(memory, sum);
             }
             match gates.limit {
-                Some(limit) => sum.clamp_min(sum.splat_like(-limit)).clamp_max(sum.splat_like(limit)),
+                Some(limit) => sum
+                    .clamp_min(sum.splat_like(-limit))
+                    .clamp_max(sum.splat_like(limit)),
                 None => sum,
             }
         }
@@ -83,10 +90,18 @@ impl<S: Simd> Units<'_, S> {
     /// The new hidden state.
     #[inline(always)]
     unsafe fn hidden(&self) -> Four<S::Vector> {
-        let (gates, cell, one) = (self.gates, self.gates.cell, Four::repeat(self.simd.splat(1.0)));
+        let (gates, cell, one) = (
+            self.gates,
+            self.gates.cell,
+            Four::repeat(self.simd.splat(1.0)),
+        );
         // SAFETY: each cell reads only its own gates and states.
         unsafe {
-            let old = self.load(if cell.is_lstm() { gates.memory } else { gates.before });
+            let old = self.load(if cell.is_lstm() {
+                gates.memory
+            } else {
+                gates.before
+            });
             if gates.only_resets {
                 return sigmoid(self.clipped(1, one, old)) * old;
             }
@@ -96,10 +111,16 @@ impl<S: Simd> Units<'_, S> {
                 _ => sigmoid(self.clipped(0, one, old)),
             };
             let second = match cell {
-                Cell::GruResetAfter | Cell::Lstm => sigmoid(self.clipped(cell.gates() - 2, one, old)),
+                Cell::GruResetAfter | Cell::Lstm => {
+                    sigmoid(self.clipped(cell.gates() - 2, one, old))
+                }
                 _ => one - first,
             };
-            let scale = if cell == Cell::GruResetAfter { second } else { one };
+            let scale = if cell == Cell::GruResetAfter {
+                second
+            } else {
+                one
+            };
             let candidate = self.clipped(cell.gates() - 1, scale, old);
             if cell == Cell::Relu {
                 return candidate.clamp_min(one.splat_like(0.0));
@@ -131,8 +152,17 @@ fn sigmoid<V: Vector>(x: V) -> V {
 #[inline(always)]
 pub(super) unsafe fn apply_gates<S: Simd>(simd: S, gates: &Gates) {
     for first in (0..gates.units).step_by(4 * S::LANES) {
-        let lanes = [0, 1, 2, 3].map(|index| (gates.units - first).saturating_sub(index * S::LANES).min(S::LANES));
-        let units = Units { simd, gates, first, lanes };
+        let lanes = [0, 1, 2, 3].map(|index| {
+            (gates.units - first)
+                .saturating_sub(index * S::LANES)
+                .min(S::LANES)
+        });
+        let units = Units {
+            simd,
+            gates,
+            first,
+            lanes,
+        };
         // SAFETY: the lanes are within the units.
         unsafe { units.store(gates.after, units.hidden()) };
     }

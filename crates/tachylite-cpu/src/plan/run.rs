@@ -193,7 +193,10 @@ impl Binding {
         for (input, ty @ (dtype, shape)) in inputs.iter().zip(&self.inputs) {
             match input {
                 Data::Device(buffer) => addresses.push(claims.claim(buffer, ty)?),
-                Data::Host(tensor) if tensor.dtype() == *dtype && tensor.shape() == shape => {
+                // `==` would call `memcmp`, which is slow on the dangling address of a scalar's shape.
+                Data::Host(tensor)
+                    if tensor.dtype() == *dtype && tensor.shape().iter().eq(shape) =>
+                {
                     addresses.push(Address(tensor.as_bytes().as_ptr().cast_mut()));
                 }
                 _ => bail!(
@@ -208,8 +211,7 @@ impl Binding {
         };
         let types = || self.outputs.iter().enumerate();
         let on_host = types().filter(|&(position, _)| buffer_for(position).is_none());
-        let on_host = Vec::from_iter(on_host.map(|(_, ty)| ty.clone()));
-        let mut tensors = self.compiled.runtime.outputs.outputs(&on_host)?;
+        let mut tensors = (self.compiled.runtime.outputs).outputs(on_host.map(|(_, ty)| ty))?;
         let mut starts = tensors.iter_mut().map(|tensor| Address(tensor.start()));
         for (position, ty) in types() {
             addresses.extend(match buffer_for(position) {

@@ -17,6 +17,9 @@ use crate::base::memory::{ALIGNMENT, Memory, Side};
 use crate::base::thread_pool::ThreadPool;
 use crate::microkernels::{Compressed, Microkernels};
 
+/// Fewer elements than this are packed sooner than another thread wakes.
+const MIN_SHARED: usize = 1 << 14;
+
 enum Storage {
     RowMajor(RowMajor),
     /// Part of the memory that holds everything packed for one plan.
@@ -145,20 +148,22 @@ impl Cache {
                 })
             }
         };
-        pool.install(|| {
-            missing
-                .into_iter()
-                .par_bridge()
-                .try_for_each(|(request, weight)| {
-                    *weight = Some(Arc::new(match guard_pages {
-                        Some(side) => make(request)?.guarded(side)?,
-                        None => make(request)?,
-                    }));
-                    // What is still read from the file comes back as it is needed.
-                    request.constant.release_pages();
-                    Result::Ok(())
-                })
-        })?;
+        let is_little = (missing.iter().map(|(request, _)| request.constant.count()))
+            .fold(0, usize::saturating_add)
+            < MIN_SHARED;
+        let fill = |(request, weight): (&Request, &mut Option<_>)| {
+            *weight = Some(Arc::new(match guard_pages {
+                Some(side) => make(request)?.guarded(side)?,
+                None => make(request)?,
+            }));
+            // What is still read from the file comes back as it is needed.
+            request.constant.release_pages();
+            Result::Ok(())
+        };
+        match is_little {
+            true => missing.into_iter().try_for_each(fill)?,
+            false => pool.install(|| missing.into_iter().par_bridge().try_for_each(fill))?,
+        }
         let weights: Vec<_> = weights.into_iter().flatten().collect();
         self.0.lock().extend(
             requests

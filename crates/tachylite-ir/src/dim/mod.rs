@@ -216,6 +216,14 @@ impl Dim {
     }
 }
 
+impl Symbol {
+    /// Its size, if it has one.
+    pub fn evaluate(self, sizes: &Sizes) -> Result<i64> {
+        (sizes.0.get(self.0 as usize).copied())
+            .ok_or_else(|| error!(InvalidModel, "no input gives the size {self}"))
+    }
+}
+
 impl Term {
     /// The symbol, if the term is a multiple of exactly one.
     pub fn as_symbol(&self) -> Option<Symbol> {
@@ -229,8 +237,7 @@ impl Term {
 impl Atom {
     fn evaluate(&self, sizes: &Sizes) -> Result<i64> {
         Ok(match self {
-            Self::Symbol(symbol) => *(sizes.0.get(symbol.0 as usize))
-                .ok_or_else(|| error!(InvalidModel, "no input gives the size {symbol}"))?,
+            Self::Symbol(symbol) => symbol.evaluate(sizes)?,
             Self::Quotient(left, right) => {
                 division::floor_quotient(left.evaluate(sizes)?, right.evaluate(sizes)?)
             }

@@ -14,7 +14,7 @@ use tachylite_target::{Data, Destination};
 use super::control::Control;
 use super::host::HostCall;
 use super::region::CompiledRegion;
-use super::{Context, RuntimeTensor, run_concurrently};
+use super::{Context, RuntimeTensor, run_concurrently, try_map};
 use crate::open_target::OpenTarget;
 
 pub(crate) struct Block {
@@ -313,7 +313,7 @@ fn fetch(reads: &[Read], slots: &mut [Option<RuntimeTensor>]) -> Result<Vec<Runt
         };
         value.ok_or_else(|| error!(Internal, "slot {slot} is read while it is empty"))
     };
-    reads.iter().map(fetch_one).collect()
+    try_map(reads, fetch_one)
 }
 
 impl Step {

@@ -84,7 +84,7 @@ impl Control {
             Self::If {
                 then_block,
                 else_block,
-            } => match integer(&inputs.remove(0), context)? {
+            } => match integer(inputs.remove(0), context)? {
                 0 => else_block.run(inputs, sizes, destinations, context),
                 _ => then_block.run(inputs, sizes, destinations, context),
             },
@@ -109,8 +109,8 @@ impl Control {
 }
 
 /// The one element of a condition or a count.
-fn integer(value: &RuntimeTensor, context: &Context<'_>) -> Result<i64> {
-    let tensor = value.tensor(context.counters)?;
+fn integer(value: RuntimeTensor, context: &Context<'_>) -> Result<i64> {
+    let tensor = value.into_tensor(context.counters)?;
     Ok(Scalar::elements_of(&tensor)
         .next()
         .map_or(0, Scalar::to_i64))
@@ -122,8 +122,8 @@ fn repeat(
     sizes: &Sizes,
     context: &Context<'_>,
 ) -> Result<Vec<RuntimeTensor>> {
-    let limit = integer(&inputs.remove(0), context)?;
-    let mut proceeds = integer(&inputs.remove(0), context)? != 0;
+    let limit = integer(inputs.remove(0), context)?;
+    let mut proceeds = integer(inputs.remove(0), context)? != 0;
     let invariant = inputs.split_off(body.output_count() - 1);
     let mut carried = inputs;
     let mut destinations = vec![Destination::Resident; body.output_count()];
@@ -136,7 +136,7 @@ fn repeat(
             .chain(carried)
             .chain(invariant.iter().cloned());
         carried = body.run(inputs.collect(), sizes, &destinations, context)?;
-        proceeds = integer(&carried.remove(0), context)? != 0;
+        proceeds = integer(carried.remove(0), context)? != 0;
         trip += 1;
     }
     Ok(carried)

@@ -92,6 +92,20 @@ impl<'a> Context<'a> {
     }
 }
 
+/// Unlike collecting results, this allocates once. A loop's trip makes several such lists, and may have
+/// only a microsecond of work.
+fn try_map<Item, Output>(
+    items: impl IntoIterator<Item = Item, IntoIter: ExactSizeIterator>,
+    mut function: impl FnMut(Item) -> Result<Output>,
+) -> Result<Vec<Output>> {
+    let items = items.into_iter();
+    let mut outputs = Vec::with_capacity(items.len());
+    for item in items {
+        outputs.push(function(item)?);
+    }
+    Ok(outputs)
+}
+
 /// Does the jobs at the same time, the last on the calling thread, and gives their results in order.
 pub(crate) fn run_concurrently<Job: Send, Output: Send>(
     mut jobs: Vec<Job>,

@@ -12,7 +12,7 @@ use tachylite_ir::{
 use tachylite_target::{Bound, Cancellation, Data, Destination, Executable};
 
 use super::runtime_tensor::prefix_of;
-use super::{Context, RuntimeTensor};
+use super::{Context, RuntimeTensor, try_map};
 use crate::log::timed;
 use crate::open_target::OpenTarget;
 use crate::{KernelProfile, background};
@@ -139,10 +139,9 @@ impl CompiledRegion {
                 destinations[output] = Destination::Into(longer);
             }
         }
-        let inputs = inputs
-            .into_iter()
-            .map(|input| input.into_input(&self.target, context.counters));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let inputs = try_map(inputs, |input| {
+            input.into_input(&self.target, context.counters)
+        })?;
         if let Some(profile) = &context.profile {
             // The lock keeps other regions from disturbing the times.
             let mut profile = profile.lock();
@@ -181,17 +180,12 @@ impl CompiledRegion {
         }
     }
 
-    fn own_sizes(&self, sizes: &Sizes) -> Result<Vec<i64>> {
-        let size = |&symbol| Dim::from(symbol).evaluate(sizes);
-        self.symbols.iter().map(size).collect()
-    }
-
     fn binding(
         &self,
         sizes: &Sizes,
         background_wait: Option<&Cancellation>,
     ) -> Result<Arc<Binding>> {
-        let own_sizes = self.own_sizes(sizes)?;
+        let own_sizes = try_map(&self.symbols, |symbol| symbol.evaluate(sizes))?;
         {
             let mut bindings = self.bindings.lock();
             if let Some(position) = bindings

@@ -24,6 +24,15 @@ pub(crate) fn elementwise(op: ScalarOp, inputs: &[&View], shape: &[usize]) -> Re
                 cast_slice_mut::<_, f16>(output).convert_from_f32_slice(cast_slice(inputs[0]));
             })
         }
+        // So do these two, when unsigned codes become signed.
+        (ScalarOp::Cast(_), ..)
+            if from.is_integer() && to.is_integer() && from.bits() == to.bits() =>
+        {
+            blockwise.on_bytes(|inputs, output| output.copy_from_slice(inputs[0]))
+        }
+        (ScalarOp::Xor, ..) if from.is_integer() => {
+            blockwise.on_bytes(|inputs, output| zip(inputs[0], inputs[1], output, |x, y| x ^ y))
+        }
         (_, true, true) => blockwise.on_widened(|x, y, output| on_floats(op, x, y, output)),
         (_, true, false) => blockwise.on_widened(|x, y, output| from_floats(op, x, y, output)),
         (_, false, false) => {

@@ -11,6 +11,24 @@ impl<'a> Value<'a> {
         self.tracer.add(Op::Gather { axis }, &[self, indices])
     }
 
+    /// The sum or the maximum of weighted gathers, one for each tap along the first axis of the
+    /// indices and the weights. An element with no weight counts as 0, even if it is not finite.
+    pub fn gather_reduce(
+        self,
+        reduction: Reduction,
+        axis: usize,
+        indices: Self,
+        weights: Self,
+    ) -> Self {
+        if self.dim(axis) == 0 {
+            return self.gather(axis, indices.at(0, 0)).cast(weights.dtype());
+        }
+        (self.tracer).add(
+            Op::GatherReduce { reduction, axis },
+            &[self, indices, weights],
+        )
+    }
+
     /// Each element's position along an axis, shaped to broadcast against this tensor.
     pub fn positions(self, axis: usize) -> Self {
         (self.tracer.iota(DType::I64, self.dim(axis))).along(axis, self.rank())
@@ -177,12 +195,7 @@ impl<'a> Value<'a> {
 
     /// How many of this vector of truth values hold, and a vector that starts with their positions.
     pub fn nonzero_padded(self) -> (Self, Self) {
-        let (flags, length) = (self.cast(DType::I32), self.count());
-        let places = (flags.cumulative(0, Reduction::Sum) - 1).only_if(self, &length);
-        let positions =
-            self.tracer
-                .zeros(DType::I64, &[length])
-                .scatter(places, self.positions(0), None);
-        (flags.reduce_all(Reduction::Sum), positions)
+        let count = self.cast(DType::I32).reduce_all(Reduction::Sum);
+        (count, self.apply(Op::NonZero))
     }
 }

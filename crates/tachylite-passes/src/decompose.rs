@@ -1,6 +1,9 @@
 //! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for
 //! them.
 
+mod determinant;
+mod gathers;
+
 use tachylite_ir::ScalarOp::{
     Add, Div, Equal, Exp, Less, LessEqual, Log, Max, Min, Mul, Not, Or, Rsqrt, Select, Sub, Tanh,
 };
@@ -60,6 +63,11 @@ impl Decomposer<'_, '_> {
                 self.widened(inputs, |this, inputs| this.attention(inputs, attention))
             }
             Op::GatherMatMul if is_missing(&op) => self.gather_matmul(inputs),
+            &Op::GatherReduce { reduction, axis } if is_missing(&op) => {
+                self.gather_reduce(inputs, reduction, axis)
+            }
+            Op::Determinant if is_missing(&op) => self.determinant(inputs[0]),
+            Op::NonZero if is_missing(&op) => self.nonzero(inputs[0]),
             Op::PagedAttention(attention) if is_missing(&op) => {
                 self.paged_attention(inputs, attention)
             }

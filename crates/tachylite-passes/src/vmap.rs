@@ -150,6 +150,12 @@ impl Batcher<'_> {
                 shared = Some(1);
                 op
             }
+            Op::GatherReduce { reduction, axis }
+                if !operands[1..].iter().any(|tap| tap.is_batched) =>
+            {
+                let (axis, inputs) = (axis + 1, [0, 1, 2].map(|at| operands[at].value));
+                return (self.rewriter).emit(Op::GatherReduce { reduction, axis }, &inputs);
+            }
             Op::BitCast(_) | Op::Attention(_) | Op::TopK { .. } | Op::Scan { .. } => op,
             _ if op.is_elementwise() || op.access() == Access::Rowwise => op,
             _ => bail!(Unsupported, "a batch cannot share a {}", op.name()),

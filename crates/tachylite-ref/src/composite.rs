@@ -1,10 +1,11 @@
-//! Softmax and norms, a row at a time. Their results are never empty here.
+//! Softmax, norms and the other composites of few lines. Their results are never empty here.
 
-use tachylite_ir::{Norm, Result};
+use tachylite_ir::{DType, Norm, Reduction, Result, element_count};
 
 use crate::cancellation;
-use crate::compute_type::{ComputeType, narrowed, widened};
+use crate::compute_type::{ComputeType, narrowed, widened, zeros};
 use crate::contraction::dot;
+use crate::movement::from_start;
 use crate::view::View;
 
 /// Changes each row along the last axis.
@@ -42,4 +43,74 @@ pub(crate) fn normalize(row: &mut [f64], norm: Norm, epsilon: f64) {
     }
     let deviation = (dot(row, row) / length + epsilon).sqrt();
     row.iter_mut().for_each(|x| *x /= deviation);
+}
+
+pub(crate) fn gather_reduce(
+    inputs: &[&View],
+    reduction: Reduction,
+    axis: usize,
+    shape: &[usize],
+) -> Result<View> {
+    let (data, weights) = (widened::<f64>(inputs[0])?, widened::<f64>(inputs[2])?);
+    let (indices, size) = (widened::<i128>(inputs[1])?, inputs[0].shape[axis]);
+    let width = element_count(&inputs[0].shape[axis + 1..]);
+    let points = element_count(&inputs[1].shape[1..]);
+    let mut results = zeros::<f64>(element_count(shape))?;
+    results.fill(reduction.identity(DType::F64).to_f64());
+    for (row, results) in results.chunks_mut(width).enumerate() {
+        cancellation::check_at(row)?;
+        for tap in (row % points..indices.len()).step_by(points) {
+            let position = from_start(indices[tap], size).clamp(0, size as i128 - 1) as usize;
+            let elements = &data[(row / points * size + position) * width..];
+            for (result, element) in results.iter_mut().zip(elements) {
+                let term = if weights[tap] == 0.0 {
+                    0.0
+                } else {
+                    weights[tap] * element
+                };
+                *result = match reduction {
+                    Reduction::Sum => *result + term,
+                    _ => result.larger(term),
+                };
+            }
+        }
+    }
+    narrowed(inputs[2].dtype, shape, &results)
+}
+
+pub(crate) fn nonzero(flags: &View) -> Result<View> {
+    let (bytes, mut positions) = (flags.dense()?.bytes, zeros::<i128>(flags.count())?);
+    let found = (0..).zip(bytes.iter()).filter(|(_, flag)| **flag != 0);
+    for (slot, (position, _)) in positions.iter_mut().zip(found) {
+        *slot = position;
+    }
+    narrowed(DType::I64, &flags.shape, &positions)
+}
+
+/// By Gaussian elimination with partial pivoting.
+pub(crate) fn determinant(matrices: &View, shape: &[usize]) -> Result<View> {
+    let (elements, size) = (widened::<f64>(matrices)?, matrices.size_from_end(1));
+    let mut products = zeros::<f64>(element_count(shape))?;
+    let mut all_rows = elements.chunks(size.max(1)).map(<[f64]>::to_vec);
+    for product in &mut products {
+        let mut rows = Vec::from_iter(all_rows.by_ref().take(size));
+        *product = 1.0;
+        for step in 0..size {
+            cancellation::check()?;
+            let is_larger =
+                |&one: &usize, &other: &usize| rows[one][step].abs() > rows[other][step].abs();
+            let best = (step..size).fold(
+                step,
+                |best, row| if is_larger(&row, &best) { row } else { best },
+            );
+            rows.swap(step, best);
+            let top = rows[step].clone();
+            *product *= if best == step { top[step] } else { -top[step] };
+            for row in &mut rows[step + 1..] {
+                let factor = row[step] / if top[step] == 0.0 { 1.0 } else { top[step] };
+                (row.iter_mut().zip(&top)).for_each(|(element, above)| *element -= factor * above);
+            }
+        }
+    }
+    narrowed(matrices.dtype, shape, &products)
 }

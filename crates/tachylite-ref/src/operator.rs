@@ -60,6 +60,11 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Assemble => movement::assemble(inputs, shape),
         Op::Pad { padding, value } => movement::pad(inputs[0], padding, *value, shape, sizes),
         Op::Gather { axis } => movement::gather(inputs[0], inputs[1], *axis, shape),
+        &Op::GatherReduce { reduction, axis } => {
+            composite::gather_reduce(inputs, reduction, axis, shape)
+        }
+        Op::Determinant => composite::determinant(inputs[0], shape),
+        Op::NonZero => composite::nonzero(inputs[0]),
         Op::Compress { .. } => movement::compress(inputs[0], inputs[1], shape),
         Op::BitCast(_) => Ok(View {
             dtype,

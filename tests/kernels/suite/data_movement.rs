@@ -1,4 +1,4 @@
-//! Concat, pad, gather and scatter.
+//! Copies, concat, pad, gathers and scatter.
 
 use itertools::iproduct;
 use tachylite_ir::{DType, Scalar, Tensor};
@@ -7,14 +7,40 @@ use tachylite_kernel_tests::{Runner, module, on_every_target, operator, with_ele
 use crate::numbers;
 
 on_every_target!(
+    copies_between_layouts,
     concat_along_each_axis,
     concat_of_more_operands_than_push_constants_hold,
     nested_concats_whose_parts_have_other_readers,
     pad_with_a_constant,
     gather_along_each_axis_clamps_its_indices,
+    gather_of_consecutive_elements,
     gather_with_an_epilogue,
+    gather_at_computed_indices,
+    weighted_gathers_along_each_axis,
+    weighted_gathers_ignore_what_has_no_weight,
+    nonzero_of_dense_and_sparse_flags,
     scatter_takes_repeated_indices_in_order_and_skips_stray_ones,
 );
+
+fn copies_between_layouts(on: &Runner) {
+    for dtype in ["f32", "u8", "f16", "i64"] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[s0, 6, s1]
+            %rotated = transpose [2, 0, 1] %x
+            %swapped = transpose [1, 0, 2] %x
+            %reversed = slice axis=2 start=s1 - 1 length=s1 step=-1 %x
+            %column = reshape [s0, 6, s1, 1] %x
+            %twice = broadcast [s0, 6, s1, 2] %column
+            %doubled = reshape [s0, 6, 2*s1] %twice
+            %filled = broadcast [s0, 6, s1, 9] %column
+            %blocks = reshape [s0, 2, 3, s1] %x
+            %spread = transpose [0, 2, 3, 1] %blocks
+            return %rotated, %swapped, %reversed, %doubled, %filled, %spread"#
+        ))
+        .at(&[[3, 41], [1, 1], [47, 3], [19, 300]])
+        .sweep(on);
+    }
+}
 
 fn concat_along_each_axis(on: &Runner) {
     operator("concat axis=1", &["f16[3, 8]", "f16[3, 0]", "f16[3, 24]"]).check(on);
@@ -115,6 +141,83 @@ fn gather_along_each_axis_clamps_its_indices(on: &Runner) {
         .at(&[[9, 5], [1, 1], [0, 3], [3, 0], [300, 40]])
         .sweep(on);
     }
+}
+
+fn gather_of_consecutive_elements(on: &Runner) {
+    // The second run goes on beyond both ends of the axis, where it is no run in memory.
+    let reflected = Vec::from_iter([2, 1].into_iter().chain(0..40).chain([38, 37]));
+    for (indices, dtype) in [(reflected, "f32"), (Vec::from_iter(-2_i64..42), "u8")] {
+        operator("gather axis=1", &[&format!("{dtype}[200, 40]"), "i64[44]"])
+            .given(1, Tensor::vector(indices))
+            .sweep(on);
+    }
+}
+
+fn gather_at_computed_indices(on: &Runner) {
+    for row in ["", ", 3"] {
+        module(&format!(
+            r#"%x = parameter "x" : f32[11{row}]
+            %index = parameter "index" : i32[s0, 5]
+            %turned = transpose [1, 0] %index
+            %negated = neg %turned
+            %y = gather axis=0 %x, %negated
+            return %y"#
+        ))
+        .at(&[[2], [1500]])
+        .fuses_into(1)
+        .sweep(on);
+    }
+}
+
+fn weighted_gathers_along_each_axis(on: &Runner) {
+    let kinds = [
+        ("sum", "f32", "f32"),
+        ("max", "f32", "f32"),
+        ("sum", "f16", "f32"),
+        ("max", "bf16", "bf16"),
+        ("sum", "f64", "f64"),
+    ];
+    for ((reduction, dtype, weight), axis) in iproduct!(kinds, 0..3) {
+        // A few points on a long axis read it in place, however it lies.
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[s0, 5, s1]
+            %index = parameter "index" : i32[3, 2, s2]
+            %weights = parameter "weights" : {weight}[3, 2, s2]
+            %turned = transpose [2, 1, 0] %x
+            %y = gather_reduce {reduction} axis={axis} %x, %index, %weights
+            %z = gather_reduce {reduction} axis={axis} %turned, %index, %weights
+            %negated = neg %z
+            return %y, %negated"#
+        ))
+        .at(&[[7, 83, 9], [1, 1, 1], [50, 50, 1], [3, 2, 0], [14, 250, 20]])
+        .of_small_numbers()
+        .sweep(on);
+    }
+}
+
+fn weighted_gathers_ignore_what_has_no_weight(on: &Runner) {
+    let data = [1.0, 2.0, f32::NAN, f32::INFINITY];
+    operator(
+        "gather_reduce sum axis=0",
+        &["f32[2, 2]", "i64[2, 1]", "f32[2, 1]"],
+    )
+    .given(0, Tensor::new([2, 2], data).unwrap())
+    .given(1, Tensor::new([2, 1], [0_i64, 1]).unwrap())
+    .given(2, Tensor::new([2, 1], [3.0_f32, 0.0]).unwrap())
+    .giving([Tensor::new([1, 2], [3.0_f32, 6.0]).unwrap()])
+    .check(on);
+}
+
+fn nonzero_of_dense_and_sparse_flags(on: &Runner) {
+    let every =
+        |step: usize| with_elements(DType::Bool, &[90], |at| (at % step == 37 % step).into());
+    operator("nonzero", &["bool[90]"])
+        .given_each([1, 2, 52, 90].map(every))
+        .check(on);
+    operator("nonzero", &["bool[3]"])
+        .given(0, Tensor::vector([false, true, true]))
+        .giving([Tensor::vector([1_i64, 2, 0])])
+        .sweep(on);
 }
 
 fn gather_with_an_epilogue(on: &Runner) {

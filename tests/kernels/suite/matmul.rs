@@ -1,7 +1,8 @@
 //! GEMM and GEMV of floats.
 
 use itertools::iproduct;
-use tachylite_kernel_tests::{Runner, Tuning, VULKAN, module, on_every_target, operator};
+use tachylite_ir::Tensor;
+use tachylite_kernel_tests::{CPU, Runner, Tuning, VULKAN, module, on_every_target, operator};
 
 use crate::FLOATS;
 
@@ -16,6 +17,10 @@ on_every_target!(
     split_k_can_run_again,
     large_tiles,
     every_float_type,
+    doubles_and_wide_integers_in_blocks,
+    two_computed_matrices_of_narrow_integers,
+    squared_distances_between_rows,
+    determinants,
     cooperative_matrices_are_used_unless_turned_off,
     bf16_on_its_own_cooperative_matrices,
 );
@@ -239,6 +244,74 @@ fn every_float_type(on: &Runner) {
         ))
         .at(&[[4], [1], [29]])
         .sweep(on);
+    }
+}
+
+fn doubles_and_wide_integers_in_blocks(on: &Runner) {
+    for (dtype, accumulator) in [
+        ("f64", "f64"),
+        ("i32", "i32"),
+        ("u32", "u32"),
+        ("i8", "i64"),
+    ] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[2, s0, s1]
+            %w = parameter "w" : {dtype}[2, s1, s2]
+            %y = matmul accumulator={accumulator} %x, %w
+            return %y"#
+        ))
+        .at(&[
+            [13, 101, 57],
+            [1, 7, 64],
+            [200, 3, 1],
+            [7, 0, 9],
+            [8, 5, 300],
+        ])
+        .runs(CPU, "pairwise")
+        .sweep(on);
+    }
+}
+
+fn two_computed_matrices_of_narrow_integers(on: &Runner) {
+    for [left, right] in [["u8", "i8"], ["u8", "u8"], ["i8", "i8"], ["i16", "u8"]] {
+        let operands = [format!("{left}[2, s0, s1]"), format!("{right}[2, s1, s2]")];
+        operator("matmul accumulator=i32", &operands)
+            .at(&[[13, 301, 70], [1, 8, 3], [7, 0, 9], [2, 2100, 17]])
+            .runs(CPU, "gemm")
+            .sweep(on);
+    }
+}
+
+fn squared_distances_between_rows(on: &Runner) {
+    for (dtype, sides) in [("f32", "%left, %right"), ("f64", "%right, %left")] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[2, s0, 1, s2]
+            %y = parameter "y" : {dtype}[2, 1, s1, s2]
+            %left = broadcast [2, s0, s1, s2] %x
+            %right = broadcast [2, s0, s1, s2] %y
+            %differences = sub {sides}
+            %squares = mul %differences, %differences
+            %sums = reduce sum axes=[3] %squares
+            %distances = sqrt %sums
+            return %distances"#
+        ))
+        .at(&[[13, 90, 101], [2, 8, 1], [7, 300, 3]])
+        .runs(CPU, "pairwise")
+        .sweep(on);
+    }
+}
+
+fn determinants(on: &Runner) {
+    // The first needs a swap, and the second is singular.
+    let matrices = [0.0_f32, 2.0, 3.0, 4.0, 0.0, 1.0, 0.0, 5.0];
+    operator("determinant", &["f32[2, 2, 2]"])
+        .given(0, Tensor::new([2, 2, 2], matrices).unwrap())
+        .giving([Tensor::vector([-6.0_f32, 0.0])])
+        .check(on);
+    for matrices in ["f32[s0, 6, 6]", "f64[3, s0, 9, 9]", "f32[s0, 0, 0]"] {
+        operator("determinant", &[matrices])
+            .at(&[[40], [1]])
+            .sweep(on);
     }
 }
 

@@ -18,6 +18,7 @@ pub enum Algorithm {
     Channelwise,
     FlashAttention,
     FlashDecoding,
+    Pairwise,
     Naive,
 }
 
@@ -40,6 +41,7 @@ impl fmt::Display for Algorithm {
             Self::Channelwise => write!(formatter, "channelwise"),
             Self::FlashAttention => write!(formatter, "flash attention"),
             Self::FlashDecoding => write!(formatter, "flash decoding"),
+            Self::Pairwise => write!(formatter, "pairwise"),
             Self::Naive => write!(formatter, "naive"),
         }?;
         match *self {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tachylite_ir::{DType, Fused, Layout, Result, Sizes, element_count, ensure};
+use tachylite_ir::{DType, Fused, Layout, Node, Result, Sizes, element_count, ensure};
 use tachylite_target::Lifetime;
 
 use super::algorithm::Algorithm;
@@ -121,6 +121,13 @@ impl<'a> Binder<'a> {
             buffer.len
         );
         Ok(Access::new(buffer.place, buffer.dtype, &layout))
+    }
+
+    /// The type of the anchor's result.
+    pub fn anchor_dtype(&self) -> DType {
+        let mut nodes = self.fused.epilogue.iter();
+        let anchor = nodes.find(|(_, node, _)| matches!(node, Node::Anchor));
+        anchor.map_or(self.fused.operands[0].dtype(), |(.., dtype)| dtype)
     }
 
     pub fn operand_shape(&self, position: usize) -> Result<Vec<usize>> {

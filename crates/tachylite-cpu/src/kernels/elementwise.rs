@@ -4,6 +4,7 @@
 use tachylite_ir::{DType, Expr, Padding, Result, Scalar, error};
 
 use super::binder::Binder;
+use super::copy;
 use super::expr::{BoundExpr, Interpreter};
 use super::launch::{Grid, Launch};
 use super::worker::Worker;
@@ -72,7 +73,7 @@ fn arrange<'a>(accesses: impl Iterator<Item = &'a Access> + Clone, shape: &[usiz
 
 /// Adds the launch that performs an expression's stores over `shape`.
 fn add_launch(binder: &mut Binder<'_>, bound: &BoundExpr<'_>, shape: &[usize]) {
-    if shape.contains(&0) {
+    if shape.contains(&0) || copy::try_bind(binder, bound) {
         return;
     }
     let grouping = arrange(bound.accesses(), shape);

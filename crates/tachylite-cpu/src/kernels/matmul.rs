@@ -1,15 +1,16 @@
 //! Matmul as a contraction, and the steps that convolution shares with it.
 
-use tachylite_ir::{DType, Op, Result, element_count};
+use tachylite_ir::{DType, Expr, Op, Result, Scalar, element_count};
 
 use super::binder::Binder;
 use super::contraction::{Contraction, Weights};
 use super::gemm::{self, PendingInput, input_words};
-use super::naive;
+use super::{elementwise, pairwise};
+use crate::base::axis::Axis;
 use crate::base::view::{Access, Grouping};
 use crate::base::window::{Window, Windowed};
 use crate::elements::ComputeType;
-use crate::microkernels::GemmConfig;
+use crate::microkernels::{GemmConfig, Term};
 use crate::weights::is_exact_in_floats;
 
 fn compute_type(binder: &Binder<'_>) -> ComputeType {
@@ -47,14 +48,6 @@ pub fn choose_gemm(binder: &Binder<'_>, terms: usize) -> Option<GemmConfig> {
     }
 }
 
-/// The type in which naive loops read a contraction's operands.
-fn naive_type(binder: &Binder<'_>) -> DType {
-    match compute_type(binder) {
-        ComputeType::I32 => DType::I64,
-        compute_type => compute_type.dtype(),
-    }
-}
-
 pub fn input<'a>(
     binder: &mut Binder<'a>,
     config: Option<GemmConfig>,
@@ -62,7 +55,10 @@ pub fn input<'a>(
 ) -> Result<(Access, Option<PendingInput<'a>>)> {
     match config {
         Some(config) => input_words(binder, config, suits),
-        None => Ok((binder.operand_as(0, naive_type(binder), suits)?, None)),
+        None => Ok((
+            binder.operand_as(0, pairwise::operand_type(binder), suits)?,
+            None,
+        )),
     }
 }
 
@@ -78,20 +74,58 @@ pub fn weights(
             binder.operand(1, |_| true)?
         }
         (None, Some(_)) => binder.stage(1, DType::F32)?,
-        (None, None) => {
-            let order = [&grouping.rows[..], &grouping.columns].concat();
-            let is_row_major = |access: &Access| access.view(grouping).is_row_major();
-            binder.operand_in_order(1, naive_type(binder), &order, is_row_major)?
-        }
+        (None, None) => binder.operand_as(1, pairwise::operand_type(binder), |_| true)?,
     };
     Ok(Weights::Unpacked(access.view(grouping)))
+}
+
+/// The microkernel for a matmul of two computed matrices of narrow integers. It must read its
+/// operands as they come, with none of the corrections that packing weights prepares.
+fn integer_gemm(binder: &Binder<'_>) -> Option<GemmConfig> {
+    let (gemms, dtypes) = (
+        binder.microkernels.gemms(),
+        [0, 1].map(|at| binder.fused.operands[at].dtype()),
+    );
+    let is_narrow = |dtype: &DType| matches!(dtype, DType::U8 | DType::I8 | DType::I16);
+    if binder.weight.is_some()
+        || binder.anchor_dtype() != DType::I32
+        || !dtypes.iter().all(is_narrow)
+    {
+        return None;
+    }
+    let choices = [dtypes, [DType::I16; 2]].map(|dtypes| gemms.choose(dtypes, DType::I32));
+    (choices.into_iter().flatten())
+        .find(|config| !config.is_shifted && !config.spec.saturates && !config.spec.needs_packing())
+}
+
+/// A copy of the second operand in which each column is whole words, filled up with zeros.
+fn weights_in_words(binder: &mut Binder<'_>, config: GemmConfig) -> Result<Weights> {
+    let (dtype, per_word) = (config.spec.rhs, config.spec.per_word());
+    let mut shape = binder.operand_shape(1)?;
+    let (rank, depth) = (shape.len(), shape[shape.len() - 2]);
+    let (mut stored, padded) = (shape.clone(), depth.next_multiple_of(per_word));
+    (stored[rank - 2], stored[rank - 1]) = (shape[rank - 1], padded);
+    let mut copy = binder.temporary(dtype, &stored);
+    stored[rank - 1] /= per_word;
+    let mut words = Access::contiguous(copy.place, DType::I32, &stored);
+    copy.axes.swap(rank - 2, rank - 1);
+    words.axes.swap(rank - 2, rank - 1);
+
+    copy.axes[rank - 2] = Axis::linear(depth, 1);
+    binder.write_operand(1, copy.clone())?;
+    let mut zero = Expr::default();
+    zero.constant(Scalar::from_i64(dtype, 0));
+    (copy.offset, shape[rank - 2]) = (depth as isize, padded - depth);
+    copy.axes[rank - 2] = Axis::linear(padded - depth, 1);
+    elementwise::write(binder, &zero, &shape, copy)?;
+    Ok(Weights::Unpacked(words.view(&Grouping::by_last_axis(rank))))
 }
 
 /// Adds the launch of a contraction: a GEMM if there is a microkernel for its types.
 pub fn contract(binder: &mut Binder<'_>, contraction: Contraction) -> Result<()> {
     match contraction.config {
         Some(config) => gemm::bind(binder, contraction, config),
-        None => naive::contraction(binder, contraction),
+        None => pairwise::bind(binder, contraction, Term::Product),
     }
 }
 
@@ -100,7 +134,8 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
     if binder.shape[last] == 1 && compute_type(binder) == ComputeType::F32 {
         return bind_single_column(binder);
     }
-    let config = choose_gemm(binder, binder.operand_shape(0)?[last]);
+    let (integers, depth) = (integer_gemm(binder), binder.operand_shape(0)?[last]);
+    let config = integers.or_else(|| choose_gemm(binder, depth));
     let (left, pending) = input(binder, config, |access| access.axes[last].is_dense())?;
     pending.map_or(Ok(()), |pending| pending.write(binder))?;
     // When there is one matrix on the right, the batch is only more rows.
@@ -117,7 +152,10 @@ pub fn bind(binder: &mut Binder<'_>) -> Result<()> {
         depth: left.axes[last].len(),
         columns: binder.shape[last],
         first_column: last,
-        weights: weights(binder, config, &Grouping::by_last_axis(right_rank))?,
+        weights: match integers {
+            Some(config) => weights_in_words(binder, config)?,
+            None => weights(binder, config, &Grouping::by_last_axis(right_rank))?,
+        },
         config,
     };
     contract(binder, contraction)

@@ -10,17 +10,22 @@ mod attention;
 pub mod binder;
 mod contraction;
 mod conv;
+mod copy;
+mod determinant;
 mod elementwise;
 mod expr;
 mod gather;
 mod gather_matmul;
+mod gather_reduce;
 mod gemm;
 mod indirection;
 pub mod launch;
 mod matmul;
 mod naive;
 mod nms;
+mod nonzero;
 mod operand;
+mod pairwise;
 mod recurrent;
 mod reduce;
 mod rowwise;
@@ -40,14 +45,15 @@ use crate::microkernels::{LineOp, Microkernels};
 /// What a kernel takes on besides its own operator.
 #[derive(Clone, Copy)]
 struct Fuses {
-    prologue: fn(&Operand) -> bool,
+    /// Whether it computes the operand at a position as it loads it.
+    prologue: fn(usize, &Operand) -> bool,
     /// Whether it takes any epilogue, and stores through any layout.
     epilogue: bool,
 }
 
 impl Fuses {
     const ALL: Self = Self {
-        prologue: |_| true,
+        prologue: |_, _| true,
         epilogue: true,
     };
 
@@ -60,7 +66,7 @@ impl Fuses {
     /// For a kernel that reads an element more than once, or by address. It takes any view, and
     /// copies the few that it cannot read in place, but arithmetic is better done by the producer.
     const VIEWS_AND_EPILOGUE: Self = Self {
-        prologue: |operand| operand.expr.as_load().is_some(),
+        prologue: |_, operand| operand.expr.as_load().is_some(),
         ..Self::ALL
     };
 
@@ -69,9 +75,15 @@ impl Fuses {
         ..Self::VIEWS_AND_EPILOGUE
     };
 
+    /// A gather along the first axis reads each index once.
+    const INDICES: Self = Self {
+        prologue: |position, operand| position == 1 || operand.expr.as_load().is_some(),
+        ..Self::ALL
+    };
+
     /// A convolution also combines tensors, a band of its input at a time.
     const CONV: Self = Self {
-        prologue: |operand| operand.combines_tensors() || operand.expr.as_load().is_some(),
+        prologue: |_, operand| operand.combines_tensors() || operand.expr.as_load().is_some(),
         ..Self::ALL
     };
 }
@@ -101,9 +113,15 @@ impl<'a> Kernel<'a> {
             Op::Pad { padding, value } => Self::new(Fuses::PROLOGUES, |binder| {
                 elementwise::pad(binder, padding, *value)
             }),
+            Op::Gather { axis: 0 } => Self::new(Fuses::INDICES, |binder| gather::bind(binder, 0)),
             Op::Gather { axis } => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                 gather::bind(binder, *axis)
             }),
+            Op::GatherReduce { reduction, axis } => {
+                Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
+                    gather_reduce::bind(binder, *reduction, *axis)
+                })
+            }
             Op::Scatter { combine } => {
                 Self::new(Fuses::PROLOGUES, |binder| scatter::bind(binder, *combine))
             }
@@ -126,6 +144,7 @@ impl<'a> Kernel<'a> {
             Op::TopK { largest, .. } => {
                 Self::new(Fuses::ALL, |binder| top_k::bind(binder, *largest))
             }
+            Op::NonZero => Self::new(Fuses::VIEWS, nonzero::bind),
             Op::NonMaxSuppression => Self::new(Fuses::PROLOGUES, nms::bind),
             Op::MatMul { .. } => Self::new(Fuses::VIEWS_AND_EPILOGUE, matmul::bind),
             Op::GatherMatMul => Self::new(Fuses::VIEWS_AND_EPILOGUE, gather_matmul::bind),
@@ -138,6 +157,7 @@ impl<'a> Kernel<'a> {
             Op::Normalize { norm, epsilon } => {
                 rowwise(LineOp::Normalize(*norm, epsilon.to_f64() as f32))
             }
+            Op::Determinant => Self::new(Fuses::PROLOGUES, determinant::bind),
             Op::Attention(attention) => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                 attention::bind(binder, attention)
             }),
@@ -184,7 +204,8 @@ pub struct FusionLimits<'a>(pub &'a dyn Microkernels);
 
 impl Limits for FusionLimits<'_> {
     fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
-        matches!(op, Op::ArgReduce(_)) || inputs.iter().all(|input| input.dtype != DType::F64)
+        matches!(op, Op::ArgReduce(_) | Op::Determinant)
+            || inputs.iter().all(|input| input.dtype != DType::F64)
     }
 
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {
@@ -192,8 +213,8 @@ impl Limits for FusionLimits<'_> {
         config.is_some_and(|config| config.spec.lhs == DType::U8)
     }
 
-    fn fuses_prologue(&self, anchor: &Op, _position: usize, operand: &Operand) -> bool {
-        Kernel::of(anchor).is_ok_and(|kernel| (kernel.fuses.prologue)(operand))
+    fn fuses_prologue(&self, anchor: &Op, position: usize, operand: &Operand) -> bool {
+        Kernel::of(anchor).is_ok_and(|kernel| (kernel.fuses.prologue)(position, operand))
     }
 
     fn fuses_epilogue(&self, anchor: &Op) -> bool {

@@ -13,11 +13,13 @@ use super::binder::Binder;
 use super::elementwise::ELEMENT_COST;
 use super::expr::{BLOCK, BoundExpr, Epilogue, Interpreter};
 use super::launch::Launch;
+use super::pairwise;
 use super::worker::{Slot, Worker};
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::partition::{Split, aligned_pieces, pieces};
 use crate::base::view::{Access, Grouping, Place};
 use crate::elements::{self, ComputeType};
+use crate::microkernels::Term;
 use crate::simd::MAX_LANES;
 
 /// The most values in a block.
@@ -63,6 +65,11 @@ pub fn bind(binder: &mut Binder<'_>, reduction: Reduction, axes: &[usize]) -> Re
     let count = axes.iter().map(|&axis| shape[axis]).product();
     let divisor = (reduction == Reduction::Mean).then_some(count);
     let bound = BoundExpr::new(binder, &operand.expr)?;
+    if let (Reduction::Sum, &[axis]) = (reduction, axes)
+        && let Some(distances) = pairwise::as_distances(binder, &bound, axis)
+    {
+        return pairwise::bind(binder, distances, Term::SquaredDifference);
+    }
     bind_level(binder, (reduction, divisor), &bound, &shape, axes)
 }
 

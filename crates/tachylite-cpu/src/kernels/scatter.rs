@@ -1,6 +1,8 @@
 //! Scatter: a copy of the data, unless it is in place, and then the updates in order. Threads share
 //! out the columns, so two updates of one row never race.
 
+use std::slice;
+
 use tachylite_ir::{DType, Reduction, Result, bail, element_count};
 
 use super::binder::Binder;
@@ -16,7 +18,7 @@ const MIN_COLUMNS: usize = 64;
 
 struct Scatter {
     combine: Option<Reduction>,
-    /// One row of `i64`.
+    /// One row, evenly spaced.
     indices: View,
     /// In their compute type, with adjacent columns.
     updates: View,
@@ -67,7 +69,9 @@ pub fn bind_in_place(binder: &mut Binder<'_>) -> Result<()> {
 
 fn bind_updates(binder: &mut Binder<'_>, combine: Option<Reduction>) -> Result<()> {
     let by_row = Grouping::split(1, binder.shape.len());
-    let indices = binder.operand(1, |_| true)?.view(&Grouping::split(0, 1));
+    let indices = binder
+        .operand(1, |access| access.axes[0].stride().is_some())?
+        .view(&Grouping::split(0, 1));
     let updates = binder.native_operand(2, |access| access.view(&by_row).columns.is_dense())?;
     let output = binder.store(0)?.view(&by_row);
     let columns = output.columns.len();
@@ -82,56 +86,91 @@ fn bind_updates(binder: &mut Binder<'_>, combine: Option<Reduction>) -> Result<(
     Ok(())
 }
 
-/// Reads element `position` of a row of `i32` or `i64`, and counts a negative one from `end`.
+/// Applies `merge` to each row that is updated, and its update.
 ///
 /// # Safety
-/// The view, of the buffer at `base`, must have that element.
-#[inline(always)]
-pub unsafe fn index_at(base: *mut u8, indices: &View, position: usize, end: usize) -> i64 {
-    let offset = indices.offset + indices.columns.offset(position);
-    // SAFETY: the caller vouches for the element, which is read as its own type.
-    let index = unsafe {
-        match indices.dtype {
-            DType::I32 => i64::from(*base.cast::<i32>().offset(offset)),
-            _ => *base.cast::<i64>().offset(offset),
-        }
-    };
-    if index < 0 { index + end as i64 } else { index }
-}
-
-/// # Safety
 /// `T` must be the result's type, and the chunk this thread's.
-unsafe fn update<T: Element>(scatter: &Scatter, worker: &Worker<'_>, chunk: usize) {
-    let (output, updates) = (&scatter.output, &scatter.updates);
-    let (rows, columns) = (output.rows.len(), scatter.columns.part(chunk));
+#[inline(always)]
+unsafe fn update<T: Element>(
+    scatter: &Scatter,
+    worker: &Worker<'_>,
+    chunk: usize,
+    merge: impl Fn(&mut [T], &[T::Wide]),
+) {
+    let Scatter {
+        output,
+        updates,
+        indices,
+        ..
+    } = scatter;
+    let (rows, columns) = (output.rows.len() as u64, scatter.columns.part(chunk));
     let first = |view: &View| view.offset + columns.start as isize;
     let (old, new) = (
         worker.element::<T>(output.place, first(output)),
         worker.element::<T::Wide>(updates.place, first(updates)),
     );
-    let indices = worker.base(scatter.indices.place);
-    for position in 0..scatter.indices.columns.len() {
-        // SAFETY: the row is checked, the columns are in range, and both views have them adjacent.
-        unsafe {
-            let index = index_at(indices, &scatter.indices, position, rows);
-            let Some(row) = usize::try_from(index).ok().filter(|&row| row < rows) else {
-                continue;
-            };
-            let new = std::slice::from_raw_parts(
-                new.offset(updates.rows.offset(position)),
-                columns.len(),
-            );
-            let old =
-                std::slice::from_raw_parts_mut(old.offset(output.rows.offset(row)), columns.len());
-            match (scatter.combine, old, new) {
-                (None, [old], &[new]) => *old = T::narrow(new),
-                (None, old, _) => T::narrow_all(new, old),
-                (Some(reduction), old, _) => {
-                    for (old, &new) in old.iter_mut().zip(new) {
-                        *old = T::narrow(old.widen().combine(reduction, new));
-                    }
+    // In locals, these need not be read again after each write.
+    let (old_stride, new_stride) = (output.rows.inner_stride(), updates.rows.inner_stride());
+    let (base, is_narrow) = (worker.base(indices.place), indices.dtype == DType::I32);
+    let (mut at, index_stride) = (indices.offset, indices.columns.inner_stride());
+    for run in updates.rows.runs(0..indices.columns.len()) {
+        for step in 0..run.len as isize {
+            // SAFETY: the row is checked, the columns are in range, and both views have them adjacent.
+            unsafe {
+                let index = match is_narrow {
+                    true => i64::from(*base.cast::<i32>().offset(at)),
+                    false => *base.cast::<i64>().offset(at),
+                };
+                at += index_stride;
+                let row = if index < 0 {
+                    index + rows as i64
+                } else {
+                    index
+                };
+                if row as u64 >= rows {
+                    continue;
+                }
+                let old = old.offset(row as isize * old_stride);
+                let new = new.offset(run.offset + step * new_stride);
+                match columns.len() {
+                    1 => merge(slice::from_mut(&mut *old), slice::from_ref(&*new)),
+                    len => merge(
+                        slice::from_raw_parts_mut(old, len),
+                        slice::from_raw_parts(new, len),
+                    ),
                 }
             }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`update`].
+#[inline(always)]
+unsafe fn combine<T: Element>(
+    scatter: &Scatter,
+    worker: &Worker<'_>,
+    chunk: usize,
+    reduction: Reduction,
+) {
+    let merge = |old: &mut [T], new: &[T::Wide]| {
+        for (old, &new) in old.iter_mut().zip(new) {
+            *old = T::narrow(old.widen().combine(reduction, new));
+        }
+    };
+    // SAFETY: the contract is the same.
+    unsafe { update(scatter, worker, chunk, merge) }
+}
+
+/// # Safety
+/// As for [`update`].
+#[inline(never)]
+unsafe fn apply<T: Element>(scatter: &Scatter, worker: &Worker<'_>, chunk: usize) {
+    // SAFETY: the contract is the same.
+    unsafe {
+        match scatter.combine {
+            None => update(scatter, worker, chunk, |old, new| T::narrow_all(new, old)),
+            Some(reduction) => combine::<T>(scatter, worker, chunk, reduction),
         }
     }
 }
@@ -142,7 +181,15 @@ impl Launch for Scatter {
     }
 
     unsafe fn run(&self, worker: &Worker<'_>, chunk: usize) {
+        use Reduction::{Max, Sum};
         // SAFETY: the type is the result's.
-        unsafe { with_stored!(self.output.dtype, update(self, worker, chunk)) }
+        unsafe {
+            // The commonest reductions get loops without a choice in them, which vectorise.
+            match (self.output.dtype, self.combine) {
+                (DType::F32, Some(Sum)) => combine::<f32>(self, worker, chunk, Sum),
+                (DType::F32, Some(Max)) => combine::<f32>(self, worker, chunk, Max),
+                (dtype, _) => with_stored!(dtype, apply(self, worker, chunk)),
+            }
+        }
     }
 }

@@ -3,7 +3,7 @@
 use tachylite_ir::DType;
 
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
-use crate::simd::{SQUARE, Simd, Vector};
+use crate::simd::{MAX_LANES, SQUARE, Simd, Vector};
 
 /// Transposes `N` rows into rows of `N` that have nothing between them, or with `SPLIT` the other
 /// way. With constant strides the compiler shuffles whole vectors.
@@ -11,9 +11,9 @@ use crate::simd::{SQUARE, Simd, Vector};
 /// # Safety
 /// There must be `len` elements in each of the `planes`, and `N` times as many at `interleaved`.
 #[inline(always)]
-unsafe fn interleave<const N: usize, const SPLIT: bool>(
-    planes: MatrixPtr,
-    interleaved: *mut f32,
+unsafe fn interleave<T, const N: usize, const SPLIT: bool>(
+    planes: MatrixPtr<T>,
+    interleaved: *mut T,
     len: usize,
 ) {
     for column in 0..len {
@@ -31,48 +31,91 @@ unsafe fn interleave<const N: usize, const SPLIT: bool>(
     }
 }
 
+/// Transposes a square of side [`MAX_LANES`] by perfect shuffles. Each rotates the bits of every
+/// element's position by one, until the row's have changed places with the column's.
+///
+/// # Safety
+/// Both matrices must hold the square.
+#[inline(always)]
+unsafe fn shuffle_square<T: Copy + Default>(source: MatrixPtr<T>, destination: MatrixPtr<T>) {
+    let mut squares = [[[T::default(); MAX_LANES]; MAX_LANES]; 2];
+    for (row, elements) in squares[0].iter_mut().enumerate() {
+        // SAFETY: the row is within the square.
+        *elements = unsafe { source.at(row, 0).cast::<[T; MAX_LANES]>().read_unaligned() };
+    }
+    let [mut from, mut to] = squares.each_mut().map(|square| square.as_flattened_mut());
+    for _ in 0..MAX_LANES.ilog2() {
+        let (low, high) = from.split_at(from.len() / 2);
+        for ((pair, &low), &high) in to.as_chunks_mut().0.iter_mut().zip(low).zip(high) {
+            *pair = [low, high];
+        }
+        (from, to) = (to, from);
+    }
+    for (row, elements) in from.as_chunks::<MAX_LANES>().0.iter().enumerate() {
+        // SAFETY: the row is within the square.
+        unsafe {
+            destination
+                .at(row, 0)
+                .cast::<[T; MAX_LANES]>()
+                .write(*elements)
+        };
+    }
+}
+
 /// Copies the transpose of `source`, whose size is `extent`, to `destination`.
 ///
 /// # Safety
 /// `source` must hold the extent and `destination` its transpose, and they must be disjoint.
 #[inline(always)]
-pub(super) unsafe fn transpose<S: Simd>(
+pub(super) unsafe fn transpose<S: Simd, T: Copy + Default>(
     simd: S,
-    source: MatrixPtr,
-    destination: MatrixPtr,
+    source: MatrixPtr<T>,
+    destination: MatrixPtr<T>,
     extent: Extent,
 ) {
-    let Extent { rows, columns } = extent;
+    let (Extent { rows, columns }, is_word) = (extent, size_of::<T>() == size_of::<f32>());
     // SAFETY: every square and element lies within the extent.
     unsafe {
         // Colours, complex numbers and the corners of boxes.
         match ((rows, destination.stride), (columns, source.stride)) {
             // The portable code of the narrowest vectors is not worth its size.
             _ if S::LANES < 4 => {}
-            ((2, 2), _) => return interleave::<2, false>(source, destination.start, columns),
-            ((3, 3), _) => return interleave::<3, false>(source, destination.start, columns),
-            ((4, 4), _) => return interleave::<4, false>(source, destination.start, columns),
-            (_, (2, 2)) => return interleave::<2, true>(destination, source.start, rows),
-            (_, (3, 3)) => return interleave::<3, true>(destination, source.start, rows),
-            (_, (4, 4)) => return interleave::<4, true>(destination, source.start, rows),
+            ((3, 3), _) => return interleave::<T, 3, false>(source, destination.start, columns),
+            (_, (3, 3)) => return interleave::<T, 3, true>(destination, source.start, rows),
+            _ if !is_word => {}
+            ((2, 2), _) => return interleave::<T, 2, false>(source, destination.start, columns),
+            ((4, 4), _) => return interleave::<T, 4, false>(source, destination.start, columns),
+            (_, (2, 2)) => return interleave::<T, 2, true>(destination, source.start, rows),
+            (_, (4, 4)) => return interleave::<T, 4, true>(destination, source.start, rows),
             _ => {}
         }
-        if rows < SQUARE || columns < SQUARE {
+        // The last square of each axis overlaps the one before, so that no edge is ragged.
+        let starts =
+            |len: usize, side: usize| (0..len).step_by(side).map(move |at| at.min(len - side));
+        // Shuffles pay where a row of their square fits a vector.
+        if const { size_of::<[T; MAX_LANES]>() <= size_of::<S::Vector>() }
+            && rows.min(columns) >= MAX_LANES
+        {
+            for top in starts(rows, MAX_LANES) {
+                for left in starts(columns, MAX_LANES) {
+                    shuffle_square(source.from(top, left), destination.from(left, top));
+                }
+            }
+        } else if is_word && rows.min(columns) >= SQUARE {
+            for top in starts(rows, SQUARE) {
+                for left in starts(columns, SQUARE) {
+                    let (from, to) = (
+                        source.at(top, left).cast(),
+                        destination.at(left, top).cast(),
+                    );
+                    simd.transpose_square(from, source.stride, to, destination.stride);
+                }
+            }
+        } else {
             for row in 0..rows {
                 for column in 0..columns {
                     *destination.at(column, row) = source.at(row, column).read_unaligned();
                 }
-            }
-            return;
-        }
-        // The last square of each axis overlaps the one before, so that no edge is ragged.
-        for top in (0..rows).step_by(SQUARE).map(|top| top.min(rows - SQUARE)) {
-            for left in (0..columns)
-                .step_by(SQUARE)
-                .map(|left| left.min(columns - SQUARE))
-            {
-                let (from, to) = (source.at(top, left), destination.at(left, top));
-                simd.transpose_square(from, source.stride, to, destination.stride);
             }
         }
     }

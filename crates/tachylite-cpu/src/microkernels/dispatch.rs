@@ -11,9 +11,11 @@ use super::compressed::Compressed;
 use super::elementwise::{Dequantizer, Quantizer, VectorOp};
 use super::flash_attention::{self, KeyTile};
 use super::flash_decoding::Segment;
+use super::gather::{self, WeightedTaps};
 use super::gemm::GemmRegistry;
 use super::int4_gemv::Limbs;
 use super::online_softmax::OnlineSoftmax;
+use super::pairwise::{self, PairwiseArgs};
 use super::recurrent::{CodeProducts, Gates, Levels};
 use super::requantize::RequantizeStep;
 use super::rowwise::Softmax;
@@ -195,11 +197,14 @@ microkernels! {
     fn normalize(norm: Norm, epsilon: f32, input: MatrixPtr, output: MatrixPtr, extent: Extent)
         = rowwise::normalize;
     fn reduce_rows(reduction: Reduction, input: MatrixPtr, results: *mut f32, extent: Extent) = rowwise::reduce_rows;
-    fn gemv_f64(row: *const f64, matrix: MatrixPtr<f64>, sums: *mut f64, extent: Extent)
-        = gemv::gemv_f64;
+    fn pairwise(args: &PairwiseArgs<'_>) = pairwise::pairwise;
+    fn gather_reduce(reduction: Reduction, taps: WeightedTaps, table: MatrixPtr, output: MatrixPtr, extent: Extent)
+        = gather::gather_reduce;
     fn copy(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::copy;
     fn widen(dtype: DType, source: MatrixPtr<u16>, destination: MatrixPtr, extent: Extent) = copy::widen;
     fn narrow(dtype: DType, source: MatrixPtr, destination: MatrixPtr<u16>, extent: Extent) = copy::narrow;
     fn pair_rows(dtype: DType, source: AnyMatrixPtr, words: MatrixPtr, extent: Extent) = copy::pair_rows;
     fn transpose(source: MatrixPtr, destination: MatrixPtr, extent: Extent) = copy::transpose;
+    fn transpose_bytes(source: MatrixPtr<u8>, destination: MatrixPtr<u8>, extent: Extent) = copy::transpose;
+    fn transpose_halves(source: MatrixPtr<u16>, destination: MatrixPtr<u16>, extent: Extent) = copy::transpose;
 }

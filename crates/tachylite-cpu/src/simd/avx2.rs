@@ -155,6 +155,11 @@ impl Simd for Avx2 {
         fn to_halves(self, value: F32x8) -> [u16; MAX_LANES] {
             bytemuck::cast([_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0); 2])
         }
+        fn splat_f64(self, value: f64) -> F32x8 { F32x8(_mm256_castpd_ps(_mm256_set1_pd(value))) }
+        fn mul_add_f64(self, left: F32x8, right: F32x8, addend: F32x8) -> F32x8 {
+            let (left, right) = (_mm256_castps_pd(left.0), _mm256_castps_pd(right.0));
+            F32x8(_mm256_castpd_ps(_mm256_fmadd_pd(left, right, _mm256_castps_pd(addend.0))))
+        }
         fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }

@@ -185,6 +185,11 @@ impl Simd for Avx512 {
             let entry = _mm512_rorv_epi32(entries, _mm512_slli_epi32::<3>(bytes));
             F32x16::from_bits(_mm512_and_si512(entry, _mm512_set1_epi32(0xff)))
         }
+        fn splat_f64(self, value: f64) -> F32x16 { F32x16(_mm512_castpd_ps(_mm512_set1_pd(value))) }
+        fn mul_add_f64(self, left: F32x16, right: F32x16, addend: F32x16) -> F32x16 {
+            let (left, right) = (_mm512_castps_pd(left.0), _mm512_castps_pd(right.0));
+            F32x16(_mm512_castpd_ps(_mm512_fmadd_pd(left, right, _mm512_castps_pd(addend.0))))
+        }
         fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
     }
 

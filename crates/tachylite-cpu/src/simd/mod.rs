@@ -346,6 +346,31 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.widen_bytes(entries)
     }
 
+    /// A vector whose bits are copies of an `f64`. It must have room for one.
+    #[inline(always)]
+    fn splat_f64(self, value: f64) -> Self::Vector {
+        // SAFETY: the array holds any vector.
+        unsafe { self.load([value; MAX_LANES / 2].as_ptr().cast()) }
+    }
+
+    /// [`Vector::mul_add`] on the `f64` that the bits of the vectors hold.
+    #[inline(always)]
+    fn mul_add_f64(
+        self,
+        left: Self::Vector,
+        right: Self::Vector,
+        addend: Self::Vector,
+    ) -> Self::Vector {
+        let doubles = bytemuck::cast::<[f32; MAX_LANES], [f64; MAX_LANES / 2]>;
+        let (left, right) = (doubles(self.to_array(left)), doubles(self.to_array(right)));
+        let mut sums = doubles(self.to_array(addend));
+        for lane in 0..Self::LANES / 2 {
+            sums[lane] += left[lane] * right[lane];
+        }
+        // SAFETY: the array holds any vector.
+        unsafe { self.load(sums.as_ptr().cast()) }
+    }
+
     /// The sum of the lanes, in every lane.
     #[inline(always)]
     fn reduce_sum(self, mut value: Self::Vector) -> Self::Vector {

@@ -86,6 +86,11 @@ impl Simd for Neon {
             let even = vuzp1q_u8(bytes, bytes);
             bytemuck::cast(vuzp1q_u8(even, even))
         }
+        fn splat_f64(self, value: f64) -> F32x4 { F32x4(vreinterpretq_f32_f64(vdupq_n_f64(value))) }
+        fn mul_add_f64(self, left: F32x4, right: F32x4, addend: F32x4) -> F32x4 {
+            let (left, right) = (vreinterpretq_f64_f32(left.0), vreinterpretq_f64_f32(right.0));
+            F32x4(vreinterpretq_f32_f64(vfmaq_f64(vreinterpretq_f64_f32(addend.0), left, right)))
+        }
         fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
         fn to_halves(self, value: F32x4) -> [u16; MAX_LANES] {
             let halves: uint16x4_t;

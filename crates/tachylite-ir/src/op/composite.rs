@@ -49,6 +49,26 @@ pub const NORMALIZE: Definition<(Norm, Scalar)> = Definition {
     flops: flop_per_element,
 };
 
+/// `[batch.., N, N]`: the determinant of each matrix of `f32` or `f64`. `N` is a constant.
+pub const DETERMINANT: Definition<()> = Definition {
+    name: "determinant",
+    attributes: |_| Ok(()),
+    infer: |(), inputs| {
+        let [input] = exactly(inputs)?;
+        let is_square = matches!(&input.shape[..], [.., rows, columns] if rows == columns && rows.as_constant().is_some());
+        require!(
+            is_square && input.dtype.is_float() && input.dtype.bits() >= 32,
+            "takes square matrices of f32 or f64, of a fixed size, not {input}"
+        );
+        Ok(TensorType::new(input.dtype, &input.shape[..input.rank() - 2]).into())
+    },
+    kind: OpKind::Anchor,
+    access: Access::General,
+    folding: Folding::IfSmall,
+    half_precision: |_| HalfPrecision::Never,
+    flops: |_, inputs, _| inputs[0].shape.count() * &inputs[0].shape[inputs[0].rank() - 1],
+};
+
 fn float_rows(inputs: &[&TensorType]) -> Result<Type> {
     let [input] = exactly(inputs)?;
     require!(

@@ -59,6 +59,7 @@ operators! {
     Append = movement::APPEND,
     Pad { padding: Vec<Padding>, value: Scalar } = movement::PAD,
     Gather { axis: usize } = movement::GATHER,
+    GatherReduce { reduction: Reduction, axis: usize } = movement::GATHER_REDUCE,
     Scatter { combine: Option<Reduction> } = movement::SCATTER,
     ScatterInPlace = movement::SCATTER_IN_PLACE,
     Compress { length: Dim } = movement::COMPRESS,
@@ -69,6 +70,7 @@ operators! {
 
     ArgReduce(wanted: ArgReduce) = sorting::ARG_REDUCE,
     TopK { largest: bool, count: Dim } = sorting::TOP_K,
+    NonZero = sorting::NONZERO,
     NonMaxSuppression = sorting::NON_MAX_SUPPRESSION,
 
     MatMul { accumulator: DType } = contraction::MATMUL,
@@ -79,6 +81,7 @@ operators! {
     Softmax = composite::SOFTMAX,
     LogSoftmax = composite::LOG_SOFTMAX,
     Normalize { norm: Norm, epsilon: Scalar } = composite::NORMALIZE,
+    Determinant = composite::DETERMINANT,
     Attention(attention: Attention) = attention::ATTENTION,
     PagedAttention(attention: PagedAttention) = attention::PAGED_ATTENTION,
     Recurrent(layer: Recurrent) = recurrent::RECURRENT,

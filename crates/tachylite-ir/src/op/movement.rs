@@ -78,6 +78,48 @@ pub const GATHER: Definition<usize> = Definition {
     flops: no_flops,
 };
 
+/// `(data, indices [T, points..], weights [T, points..])`: a composite that interpolates, as an
+/// embedding bag does. Each of the `T` taps is a [`GATHER`] of floats times its weights, and the
+/// result is their sum or their maximum, in the weights' type. A term whose weight is 0 is 0, even
+/// if its element is not finite.
+///
+/// `T` is a constant, and neither it nor the data's axis is empty.
+pub const GATHER_REDUCE: Definition<(Reduction, usize)> = Definition {
+    name: "gather_reduce",
+    attributes: |visit| {
+        let reductions = [("sum", Reduction::Sum), ("max", Reduction::Max)];
+        let reduction = visit.choice(&reductions, |(reduction, _)| reduction)?;
+        Ok((reduction, visit.named("axis", |(_, axis)| axis)?))
+    },
+    infer: |&(reduction, axis), inputs| {
+        let [data, indices, weights] = exactly(inputs)?;
+        check_axis(data, axis)?;
+        check_indices(indices)?;
+        let taps = indices.shape.first().and_then(Dim::as_constant);
+        require!(
+            matches!(reduction, Reduction::Sum | Reduction::Max)
+                && data.dtype.is_float()
+                && weights.dtype.is_float()
+                && indices.shape == weights.shape
+                && taps > Some(0)
+                && data.shape[axis] != 0,
+            "cannot interpolate {data} at the indices {indices} with the weights {weights}"
+        );
+        let shape = [
+            &data.shape[..axis],
+            &indices.shape[1..],
+            &data.shape[axis + 1..],
+        ]
+        .concat();
+        Ok(tensor(weights.dtype, Shape(shape)))
+    },
+    kind: OpKind::Anchor,
+    access: Access::General,
+    folding: Folding::Always,
+    half_precision: |_| HalfPrecision::FollowsInputs,
+    flops: |_, inputs, elements| elements * &inputs[1].shape[0] * 2,
+};
+
 /// `(data [N, rest..], indices [M], updates [M, rest..])`: the data with each update applied, in
 /// order, to the row that its `i32` or `i64` index names. A negative index counts from the end, and
 /// one still out of range is skipped.

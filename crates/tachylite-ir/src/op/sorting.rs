@@ -75,6 +75,25 @@ pub const TOP_K: Definition<(bool, Dim)> = Definition {
     flops: no_flops,
 };
 
+/// A composite: the `i64` positions of a vector's true values, and then zeros to fill its length.
+pub const NONZERO: Definition<()> = Definition {
+    name: "nonzero",
+    attributes: |_| Ok(()),
+    infer: |(), inputs| {
+        let [flags] = exactly(inputs)?;
+        require!(
+            flags.dtype == DType::Bool && flags.rank() == 1,
+            "takes a vector of truth values, not {flags}"
+        );
+        Ok(tensor(DType::I64, flags.shape.clone()))
+    },
+    kind: OpKind::Anchor,
+    access: Access::General,
+    folding: Folding::Always,
+    half_precision: |_| HalfPrecision::Never,
+    flops: no_flops,
+};
+
 /// `(boxes [B, N, 4], scores [B, C, N], limit, overlap threshold, score threshold)`: for each image
 /// and class, the indices of the chosen boxes and then −1s, as `i64[B, C, N]`.
 ///

@@ -1,7 +1,7 @@
 //! Matmuls and other linear algebra.
 
 use tachylite_frontend::{Iteration, Value};
-use tachylite_ir::{DType, Dim, Reduction, Result};
+use tachylite_ir::{DType, Dim, Op, Reduction, Result};
 
 use crate::import::Node;
 
@@ -105,33 +105,11 @@ fn square_size(x: Value) -> Result<Dim> {
     Ok(rows)
 }
 
-/// Gaussian elimination with partial pivoting.
 pub fn determinant(node: Node) -> Result<Value> {
-    let (x, tracer) = (node.input(0), node.tracer);
-    let (size, rows, columns) = (square_size(x)?, x.axis(-2)?, x.axis(-1)?);
-    let mut matrix = x.upcast();
-    let mut product = tracer
-        .number(matrix.dtype(), 1.0)
-        .broadcast_to(&x.keepdims_shape(&[rows, columns]));
-    for left in (0..tracer.pin(&size)).rev() {
-        tracer.check()?;
-        let best = matrix
-            .slice(columns, 0, 1)
-            .abs()
-            .arg_reduce(Reduction::Max, rows, false);
-        let is_best = matrix.positions(rows).equal(best);
-        let pivot_row = matrix
-            .only_if(is_best, 0)
-            .reduce_keepdims(Reduction::Sum, &[rows]);
-        let pivot = pivot_row.slice(columns, 0, 1);
-        let others = matrix
-            .replace_if(is_best, matrix.slice(rows, 0, 1))
-            .slice(rows, 1, left);
-        let factors = others.slice(columns, 0, 1) / pivot.replace_if(pivot.equal(0), 1);
-        matrix = (others - factors * pivot_row).slice(columns, 1, left);
-        product = product * pivot.only_if(best.equal(0), -pivot);
-    }
-    Ok(product.reshape(&x.dims(..rows)).cast(x.dtype()))
+    let x = node.input(0).require_float()?;
+    let size = Dim::from(node.tracer.pin(&square_size(x)?));
+    let matrices = x.reshape_axes(x.axis(-2)?..x.rank(), &[size.clone(), size]);
+    Ok(matrices.with_upcast(|matrices| matrices.apply(Op::Determinant)))
 }
 
 /// Gauss–Jordan elimination with partial pivoting, of the matrices with the identity beside them.
@@ -139,22 +117,40 @@ pub fn inverse(node: Node) -> Result<Value> {
     let (x, tracer) = (node.input(0), node.tracer);
     let size = square_size(x)?;
     let matrices = x.require_float()?.upcast().merge(0..x.axis(-2)?);
-    let rows = matrices.positions(1);
-    let identity = rows.equal(matrices.positions(2)).cast(matrices.dtype());
-    let both = tracer.concat(&[matrices, identity.broadcast_to(&matrices.shape())], 2);
+    // Vectors run along the last axis, so many small matrices go side by side there.
+    let batch = if tracer.less(&size * 2, matrices.dim(0)) {
+        2
+    } else {
+        0
+    };
+    let (matrices, [down, across]) = (
+        matrices.move_axis(0, batch),
+        [1, 2].map(|axis| axis - batch / 2),
+    );
+    let rows = matrices.positions(down);
+    let identity = rows
+        .equal(matrices.positions(across))
+        .cast(matrices.dtype());
+    let both = tracer.concat(
+        &[matrices, identity.broadcast_to(&matrices.shape())],
+        across,
+    );
     let end = tracer.scan(&size, vec![both], |step, state| {
         let (both, here) = (state[0], step.flatten());
-        let candidates = both.gather(2, here).abs().replace_if(rows.less(step), -1);
-        let best = candidates.arg_reduce(Reduction::Max, 1, false);
-        let pivot_row = both.take_along_axis(1, best.squeeze(2).min(&size - 1));
-        let unit_row = pivot_row / pivot_row.gather(2, here);
-        let swapped = both.replace_if(rows.equal(best), both.gather(1, here));
-        let cleared = swapped - swapped.gather(2, here) * unit_row;
+        let column = both.gather(across, here);
+        let candidates = column.abs().replace_if(rows.less(step), -1);
+        let is_best = rows.equal(candidates.arg_reduce(Reduction::Max, down, false));
+        let pivot_row = both
+            .only_if(is_best, 0)
+            .reduce_keepdims(Reduction::Sum, &[down]);
+        let unit_row = pivot_row / pivot_row.gather(across, here);
+        let [swapped, factors] =
+            [both, column].map(|x| x.replace_if(is_best, x.gather(down, here)));
         Ok(Iteration {
-            state: vec![cleared.replace_if(rows.equal(step), unit_row)],
+            state: vec![(swapped - factors * unit_row).replace_if(rows.equal(step), unit_row)],
             results: Vec::new(),
         })
     })?;
-    let inverses = end.state[0].slice(2, &size, &size);
+    let inverses = end.state[0].slice(across, &size, &size).move_axis(batch, 0);
     Ok(inverses.reshape(&x.shape()).cast(x.dtype()))
 }

@@ -3,7 +3,7 @@
 use std::slice;
 
 use tachylite_frontend::{Iteration, Operand, Value};
-use tachylite_ir::{DType, Dim, Reduction, Result, ScalarOp, bail, ensure};
+use tachylite_ir::{DType, Dim, Reduction, Result, bail, ensure};
 
 use super::sampling::{Tap, interpolate, triangle};
 use crate::import::Node;
@@ -94,7 +94,12 @@ impl<'a> Bins<'a> {
     }
 
     /// One sample of each bin, as `[regions, rows, columns, channels]`.
-    fn sample(self, images: Value<'a>, number: Value<'a>, combine: ScalarOp) -> Result<Value<'a>> {
+    fn sample(
+        self,
+        images: Value<'a>,
+        number: Value<'a>,
+        reduction: Reduction,
+    ) -> Result<Value<'a>> {
         let within_bin = [number / self.samples[1], number % self.samples[1]];
         let taps = [0, 1].map(|axis| {
             let (dtype, size) = (self.starts[axis].dtype(), images.dim(axis + 1));
@@ -107,7 +112,7 @@ impl<'a> Bins<'a> {
                 triangle(distance).only_if(is_near, 0)
             })
         });
-        interpolate(images, self.batch, &taps, combine)
+        interpolate(images, self.batch, &taps, reduction)
     }
 }
 
@@ -140,9 +145,9 @@ fn fold_ragged<'a>(
 pub fn roi_align(node: Node) -> Result<Value> {
     let (x, tracer) = (node.input(0), node.tracer);
     let ([_, channels, _, _], bins) = (x.sizes()?, Bins::new(node)?);
-    let (combine, reduction, nothing) = match node.choice("mode", &["avg", "max"])? {
-        "avg" => (ScalarOp::Add, Reduction::Sum, 0.0),
-        _ => (ScalarOp::Max, Reduction::Max, f64::NEG_INFINITY),
+    let (reduction, nothing) = match node.choice("mode", &["avg", "max"])? {
+        "avg" => (Reduction::Sum, 0.0),
+        _ => (Reduction::Max, f64::NEG_INFINITY),
     };
     let (images, count, [rows, columns]) = (x.move_axis(1, 3), bins.batch.count(), bins.counts);
     let shape = [count.clone(), rows.into(), columns.into(), channels];
@@ -156,9 +161,10 @@ pub fn roi_align(node: Node) -> Result<Value> {
                 vec![initial],
                 |number, state| {
                     Ok(Iteration {
-                        state: vec![
-                            state[0].binary(combine, bins.sample(images, number, combine)?),
-                        ],
+                        state: vec![state[0].binary(
+                            reduction.combiner(),
+                            bins.sample(images, number, reduction)?,
+                        )],
                         results: Vec::new(),
                     })
                 },
@@ -168,7 +174,7 @@ pub fn roi_align(node: Node) -> Result<Value> {
         // A region has about one sample for each pixel, and small ones must not wait for the largest.
         _ => fold_ragged(totals, initial, |pooled, regions, numbers| {
             let bins = bins.of_regions(regions.min(&count - 1));
-            let samples = bins.sample(images, numbers.along(0, 3), combine)?;
+            let samples = bins.sample(images, numbers.along(0, 3), reduction)?;
             Ok(pooled.scatter(regions, samples, Some(reduction)))
         })?,
     };
@@ -266,7 +272,7 @@ pub fn crop_and_resize(node: Node) -> Result<Value> {
         }],
         false => Tap::around(points, 1, triangle),
     });
-    let y = interpolate(x.move_axis(1, 3), batch, &taps, ScalarOp::Add)?;
+    let y = interpolate(x.move_axis(1, 3), batch, &taps, Reduction::Sum)?;
     let is_inside =
         |axis: usize| points[axis].greater_equal(0) & points[axis].less_equal(&sizes[axis] - 1);
     let y = y.only_if(

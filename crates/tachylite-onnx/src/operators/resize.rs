@@ -1,10 +1,10 @@
-//! `Resize` and `Upsample`, one axis at a time: a few gathers, weighted and summed.
+//! `Resize` and `Upsample`, one axis at a time: a gather, or a weighted sum of a few.
 
 use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{DType, Dim, Result, ensure};
+use tachylite_ir::{DType, Dim, Reduction, Result, ensure};
 
 use super::rearrange::chosen_axes;
-use super::sampling::{cubic, triangle, weighted};
+use super::sampling::{cubic, triangle};
 use super::window::settings;
 use crate::import::Node;
 
@@ -178,65 +178,35 @@ impl Method {
         );
         let excludes_outside = node.flag("exclude_outside", false);
 
-        let tap = |offset: i64| {
-            let places = sources.floor() + offset;
-            let distances = (places - sources).abs() * narrowing.unwrap_or(1.0);
-            let weights = match self.mode {
-                "cubic" => cubic(distances, node.float("cubic_coeff_a", -0.75)),
-                _ => triangle(distances),
-            };
-            (
-                places,
-                if excludes_outside {
-                    weights.only_if(places.is_within(&stretch.from), 0)
-                } else {
-                    weights
-                },
-            )
+        // These have a row for each tap.
+        let taps = node
+            .tracer
+            .iota(sources.dtype(), 2 * reach as i64)
+            .unsqueeze(1);
+        let places = sources.floor() + (taps + (1.0 - reach));
+        let distances = (places - sources).abs() * narrowing.unwrap_or(1.0);
+        let mut weights = match self.mode {
+            "cubic" => cubic(distances, node.float("cubic_coeff_a", -0.75)),
+            _ => triangle(distances),
         };
-        let mut taps: Vec<_> = (1 - reach as i64..=reach as i64).map(tap).collect();
-        if let [first, second] = taps[..] {
-            taps = vec![standing_in(first, second), standing_in(second, first)];
+        if excludes_outside {
+            weights = weights.only_if(places.is_within(&stretch.from), 0);
         }
-        let total = taps[1..]
-            .iter()
-            .fold(taps[0].1, |total, (_, weights)| total + *weights);
-        let term = |&(places, weights): &(Value<'a>, Value<'a>)| {
-            let weights = if excludes_outside || narrowing.is_some() {
-                weights / total
-            } else {
-                weights
-            };
-            let pixels = read(x, stretch.axis, places);
-            let weights = weights.cast(x.dtype()).along(stretch.axis, x.rank());
-            match taps.len() {
-                2 => pixels * weights,
-                _ => weighted(pixels, weights),
-            }
-        };
-        Ok(taps[1..]
-            .iter()
-            .fold(term(&taps[0]), |sum, tap| sum + term(tap)))
+        if excludes_outside || narrowing.is_some() {
+            weights = weights / weights.sum(0);
+        }
+        let (indices, weights) = (indices_of(places), weights.cast(x.dtype()));
+        Ok(x.gather_reduce(Reduction::Sum, stretch.axis, indices, weights))
     }
 }
 
-/// The places and weights of one tap of two. Where either has no weight, both take half of the other's
-/// pixel. Like [`weighted`], that keeps out an infinity or NaN, but costs nothing for each element.
-fn standing_in<'a>(
-    (places, weights): (Value<'a>, Value<'a>),
-    (other_places, other_weights): (Value<'a>, Value<'a>),
-) -> (Value<'a>, Value<'a>) {
-    let is_unused = weights.equal(0);
-    let halves = (weights + other_weights) * 0.5;
-    (
-        places.replace_if(is_unused, other_places),
-        weights.replace_if(is_unused | other_weights.equal(0), halves),
-    )
+/// The indices of some places of an axis, or of its nearer end.
+fn indices_of(places: Value) -> Value {
+    places.cast(DType::I32).max(0)
 }
 
-/// The elements at some places of an axis, or at its nearer end.
 fn read<'a>(x: Value<'a>, axis: usize, places: Value<'a>) -> Value<'a> {
-    x.gather(axis, places.cast(DType::I32).max(0))
+    x.gather(axis, indices_of(places))
 }
 
 fn scaled_size(node: Node, size: &Dim, scale: f64) -> Dim {

@@ -3,7 +3,7 @@
 //! Channels go last, so that each point fetches one row.
 
 use tachylite_frontend::{Operand, Value};
-use tachylite_ir::{DType, Dim, Result, ScalarOp, ensure};
+use tachylite_ir::{DType, Dim, Reduction, Result, bail, ensure};
 
 use super::window::windows;
 use crate::import::Node;
@@ -21,11 +21,6 @@ pub fn cubic(distance: Value, a: f64) -> Value {
     let near = ((a + 2.0) * distance - (a + 3.0)) * distance.square() + 1.0;
     let far = a * (distance - 1.0) * (distance - 2.0).square();
     near.only_if(distance.less_equal(1), far.only_if(distance.less(2), 0))
-}
-
-/// Pixels times their weights. One with no weight takes no part, even if it is infinite or NaN.
-pub fn weighted<'a>(pixels: Value<'a>, weights: Value<'a>) -> Value<'a> {
-    (pixels * weights).replace_if(weights.equal(0), 0)
 }
 
 /// Whole positions along one axis, and how much each counts.
@@ -65,7 +60,7 @@ pub fn interpolate<'a>(
     images: Value<'a>,
     batch: Value<'a>,
     taps: &[Vec<Tap<'a>>],
-    combine: ScalarOp,
+    reduction: Reduction,
 ) -> Result<Value<'a>> {
     let mut corners = vec![Tap {
         places: batch.cast(DType::I64),
@@ -87,25 +82,24 @@ pub fn interpolate<'a>(
             .flat_map(|outer| taps.iter().map(|inner| extend(outer, inner)))
             .collect();
     }
-    let pixels = images.merge(0..images.last_axis());
-    // If most pixels are read, it pays to copy them with their channels together. Padding does that, and
-    // adds a pixel of zeros to stand in for those that have no weight.
-    let (count, reads) = (pixels.dim(0), corners[0].places.count() * corners.len());
-    let copy = (images.tracer.less(&count, reads)).then(|| pixels.resized(0, &count + 1));
-    let term = |&Tap { places, weights }: &Tap<'a>| {
-        let column = weights.unsqueeze(weights.rank());
-        match copy {
-            Some(copy) => {
-                copy.gather(0, places.replace_if(weights.equal(0), &count))
-                    .upcast()
-                    * column
-            }
-            None => weighted(pixels.gather(0, places).upcast(), column),
-        }
+    let (tracer, mut pixels) = (images.tracer, images.merge(0..images.last_axis()));
+    let points = corners[0].places.shape();
+    let stacked = |part: fn(&Tap<'a>) -> Value<'a>| {
+        let parts = corners
+            .iter()
+            .map(|corner| part(corner).broadcast_to(&points));
+        tracer.stack(&Vec::from_iter(parts), 0)
     };
-    Ok(corners[1..].iter().fold(term(&corners[0]), |total, next| {
-        total.binary(combine, term(next))
-    }))
+    let (places, weights) = (
+        stacked(|corner| corner.places),
+        stacked(|corner| corner.weights),
+    );
+    // If most pixels are read, it pays to copy them with their channels together. Padding makes that
+    // copy, and only once if this is in a loop.
+    if tracer.less(pixels.dim(0), places.count()) {
+        pixels = pixels.resized(0, pixels.dim(0) + 1);
+    }
+    Ok(pixels.gather_reduce(reduction, 0, places, weights))
 }
 
 pub fn grid_sample(node: Node) -> Result<Value> {
@@ -170,7 +164,7 @@ pub fn grid_sample(node: Node) -> Result<Value> {
         images,
         batch,
         &Vec::from_iter((0..rank).map(taps)),
-        ScalarOp::Add,
+        Reduction::Sum,
     )?;
     Ok(y.cast(x.dtype()).move_axis(rank + 1, 1))
 }
@@ -187,15 +181,31 @@ pub fn affine_grid(node: Node) -> Result<Value> {
         };
         (spread - 1.0).along(axis, sizes.len())
     };
-    let columns = sizes.iter().enumerate().rev().map(coordinate).chain([one]);
-    let points = tracer.stack(
-        &Vec::from_iter(columns.map(|column| column.broadcast_to(sizes))),
-        sizes.len(),
+    let Some((width, outer)) = sizes.split_last() else {
+        bail!(InvalidModel, "the size has no spatial axes");
+    };
+    let mut coordinates = sizes.iter().enumerate().rev().map(coordinate);
+    let across = coordinates.next().unwrap_or(one).flatten().unsqueeze(1);
+    // A whole line of the grid is linear in its place along the outer axes, and makes a long row.
+    let places = coordinates
+        .chain([one])
+        .map(|place| place.broadcast_to(&[outer, &[Dim::ONE]].concat()));
+    let places = tracer.concat(&Vec::from_iter(places), outer.len());
+    let columns = theta.upcast().transposed().unsqueeze(2);
+    let [batch, count, _, rank] = columns.sizes()?;
+    require!(
+        tracer.equal(&count, sizes.len() + 1),
+        "the matrices {theta} do not fit {} axes",
+        sizes.len()
     );
-    let moved = points
-        .merge(0..sizes.len())
-        .matmul(theta.upcast().transposed());
-    Ok(moved.split_axis(1, sizes).cast(theta.dtype()))
+    let slopes = columns.slice(1, 1, outer.len());
+    let slopes = slopes.broadcast_to(&[batch, outer.len().into(), width.clone(), rank.clone()]);
+    let middle = across * columns.slice(1, 0, 1) + columns.slice(1, sizes.len(), 1);
+    let lines = tracer.concat(&[slopes, middle], 1).merge(2..4);
+    let moved = places.merge(0..outer.len()).matmul(lines);
+    Ok(moved
+        .reshape_axes(1..3, &[sizes, &[rank]].concat())
+        .cast(theta.dtype()))
 }
 
 pub fn deform_conv(node: Node) -> Result<Value> {
@@ -237,7 +247,7 @@ pub fn deform_conv(node: Node) -> Result<Value> {
     let batch = tracer
         .iota(DType::I64, images.dim(0))
         .along(0, 2 * rank + 1);
-    let mut patches = interpolate(images, batch, &corners, ScalarOp::Add)?.cast(x.dtype());
+    let mut patches = interpolate(images, batch, &corners, Reduction::Sum)?.cast(x.dtype());
     if let Some(mask) = node.optional(4) {
         patches = patches * mask.reshape(&layout(&[])).unsqueeze(2 * rank + 1);
     }

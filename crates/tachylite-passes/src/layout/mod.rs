@@ -149,6 +149,9 @@ fn sink_through_axis_operator(rewriter: &mut Rewriter<'_>, value: ValueId) -> Re
     match &mut op {
         Op::Slice(Slice { axis, .. }) => *axis = permutation[*axis],
         Op::Gather { axis } if rewriter.ty(others[0]).rank() == 1 => *axis = permutation[*axis],
+        Op::GatherReduce { axis, .. } if rewriter.ty(others[0]).rank() == 2 => {
+            *axis = permutation[*axis];
+        }
         Op::Pad { padding, .. } => *padding = permuted(padding, &inverse),
         Op::WindowReduce { windows, .. } => *windows = permuted(windows, &inverse),
         _ => return Ok(None),

@@ -56,7 +56,10 @@ pub fn convert_to_half(module: &Module, half: DType, scope: Scope<'_>) -> Result
             if matches!(op, Op::Attention(_)) && position == MASK {
                 inputs[position] = keep_finite(rewriter, inputs[position], dtype)?;
             }
-            inputs[position] = rewriter.cast(inputs[position], dtype)?;
+            // This reads its data in any type, and perhaps only a little of it.
+            if !matches!((&op, position), (Op::GatherReduce { .. }, 0)) {
+                inputs[position] = rewriter.cast(inputs[position], dtype)?;
+            }
         }
         if let (Op::Pad { value, .. }, false) = (&mut op, floats.is_empty()) {
             *value = Scalar::from_f64(dtype, value.to_f64());

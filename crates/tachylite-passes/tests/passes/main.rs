@@ -1,6 +1,7 @@
 //! Each pass on small modules, and all of them on random ones.
 
 mod check;
+mod composites;
 mod fusion;
 mod gather_matmul;
 mod host_kernels;

@@ -56,8 +56,8 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
     let dtype = typed.map_or(DType::F32, |input| input.dtype);
     let has_kernel = match op {
         Op::Elementwise(scalar) => is_emitted(*scalar, dtype),
-        // These two are decomposed.
-        Op::ArgReduce(_) => true,
+        // These composites have no kernel, and are decomposed.
+        Op::ArgReduce(_) | Op::GatherReduce { .. } | Op::NonZero | Op::Determinant => true,
         Op::LogSoftmax => is_emitted(ScalarOp::Exp, dtype),
         // Lowering makes these into loads, stores and elementwise work.
         Op::Check(_) | Op::Append | Op::GetTupleElem { .. } | Op::Fused(_) => true,
@@ -77,8 +77,7 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
 
 impl Limits for Gpu {
     fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
-        !matches!(op, Op::ArgReduce(_) | Op::LogSoftmax)
-            && anchor(op).is_none_or(|anchor| anchor.fits(&self.hardware, inputs))
+        anchor(op).is_some_and(|anchor| anchor.fits(&self.hardware, inputs))
     }
 
     fn multiplies_integers(&self, _: &Op, _: &[&TensorType]) -> bool {

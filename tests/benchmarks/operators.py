@@ -241,6 +241,7 @@ add("ReverseSequence", real(8, 128, 96), index(128, 8), batch_axis=0, time_axis=
 add("Gather", weights(5000, 768), index(5000, 128))
 add("Gather/columns", X, index(768, 512).draw(), axis=1)
 add("GatherElements", X, index(768, 128, 768), axis=1)
+add("GatherElements/down", X, index(128, 128, 768), axis=0)
 add("GatherND", fixed(X), index(128, 20000, 2))
 add("ScatterElements", X, index(768, 128, 96), real(128, 96), axis=1, reduction="add")
 add("ScatterND", TABLE, index(1000, 2000, 1), real(2000, 64), reduction="add")
@@ -340,7 +341,9 @@ microsoft(
     tolerance=("--atol=2e-2",),
 )
 add("Attention", HEADS, HEADS, HEADS, is_causal=1, opset=23)
-add("RotaryEmbedding", HEADS, weights(128, 32), weights(128, 32), index(128, 1, 128), opset=23)
+ANGLES = (weights(128, 32), weights(128, 32), index(128, 1, 128))
+add("RotaryEmbedding", HEADS, *ANGLES, opset=23)
+add("RotaryEmbedding/interleaved", HEADS, *ANGLES, interleaved=1, opset=23)
 microsoft("Attention/fused", TOKENS, weights(768, 768) / 4, FEATURES, num_heads=4)
 microsoft("MultiHeadAttention", TOKENS, TOKENS, TOKENS, num_heads=12)
 microsoft("DynamicTimeWarping", real(50, 1500))

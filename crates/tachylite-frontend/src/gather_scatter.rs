@@ -3,7 +3,7 @@
 //! Indices are `i32`s or `i64`s. A negative one counts from the end, and one that is still out of range
 //! fails the run. A scatter's updates broadcast to the shape that the matching gather gives.
 
-use tachylite_ir::{Reduction, Result};
+use tachylite_ir::{DType, Op, Reduction, Result};
 
 use crate::Value;
 
@@ -33,7 +33,16 @@ impl Value<'_> {
     /// PyTorch's `gather`: for each index, the element at the index's own coordinates, but with its
     /// value along `axis`.
     pub fn gather_elements(self, axis: usize, indices: Self) -> Result<Self> {
-        Ok(self.take_along_axis(axis, self.element_indices(axis, indices)?))
+        let (indices, rows) = (self.element_indices(axis, indices)?, self.dims(..axis));
+        let has_own_rows = axis == self.last_axis()
+            && self.dtype() != DType::String
+            && rows.iter().any(|size| *size != 1)
+            && (rows.iter().zip(indices.shape()))
+                .all(|(size, given)| self.tracer.equal(size, given));
+        Ok(match has_own_rows {
+            true => self.tracer.add(Op::GatherElements, &[self, indices]),
+            false => self.take_along_axis(axis, self.coordinate(axis, indices)),
+        })
     }
 
     /// Updates the elements that [`Value::gather_elements`] would read.
@@ -44,13 +53,22 @@ impl Value<'_> {
         updates: Self,
         combine: Option<Reduction>,
     ) -> Result<Self> {
-        let indices = self.element_indices(axis, indices)?;
+        let indices = self.coordinate(axis, self.element_indices(axis, indices)?);
         Ok(self.scatter_points(
             &indices.coordinates_along(axis),
             &indices.shape(),
             updates,
             combine,
         ))
+    }
+
+    /// Checked indices into an axis, as `i64`s for [`Value::ravel_index`]. A negative one on the first
+    /// axis gives a negative position, which counts from the end as it should.
+    fn coordinate(self, axis: usize, indices: Self) -> Self {
+        match axis {
+            0 => indices.cast(DType::I64),
+            _ => indices.wrap_negative(&self.dim(axis)),
+        }
     }
 
     /// The checked indices. They lose the last axes along which they are only repeated, as `expand_as`
@@ -73,9 +91,7 @@ impl Value<'_> {
         let repeated = (axis + 1..self.rank()).rev().take_while(is_repeated);
         let rank = self.rank() - repeated.count();
         let rows = source.reshape(&source.dims(..rank)).indices_into(&size);
-        Ok(rows
-            .wrap_negative(&size)
-            .broadcast_to(&indices.dims(..rank)))
+        Ok(rows.broadcast_to(&indices.dims(..rank)))
     }
 
     /// The slices that tuples of coordinates name. The tuples lie along the last axis, and their first
@@ -119,10 +135,7 @@ impl Value<'_> {
         let batches = (0..batch).map(|axis| tuples.positions(axis).squeeze(last));
         let given = (0..length).map(|entry| {
             let size = self.dim(batch + entry);
-            tuples
-                .at(last, entry)
-                .indices_into(&size)
-                .wrap_negative(&size)
+            self.coordinate(batch + entry, tuples.at(last, entry).indices_into(&size))
         });
         Ok(batches.chain(given).collect())
     }

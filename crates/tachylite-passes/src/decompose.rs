@@ -1,7 +1,7 @@
 //! Decomposition: composite operators in terms of simpler ones, for targets that have no kernel for
 //! them.
 
-mod determinant;
+mod elimination;
 mod gathers;
 
 use tachylite_ir::ScalarOp::{
@@ -67,6 +67,8 @@ impl Decomposer<'_, '_> {
                 self.gather_reduce(inputs, reduction, axis)
             }
             Op::Determinant if is_missing(&op) => self.determinant(inputs[0]),
+            Op::Inverse if is_missing(&op) => self.inverse(inputs[0]),
+            Op::GatherElements if is_missing(&op) => self.gather_elements(inputs[0], inputs[1]),
             Op::NonZero if is_missing(&op) => self.nonzero(inputs[0]),
             Op::PagedAttention(attention) if is_missing(&op) => {
                 self.paged_attention(inputs, attention)

@@ -271,6 +271,22 @@ impl<'a> Rewriter<'a> {
         self.emit(ScalarOp::Select, &[is_negative, wrapped, indices])
     }
 
+    /// Indices into an axis as `i64`s from its start, and the same within its range.
+    pub fn wrapped_and_clamped(
+        &mut self,
+        indices: ValueId,
+        size: &Dim,
+    ) -> Result<(ValueId, ValueId)> {
+        let indices = self.cast(indices, DType::I64)?;
+        let (size, last) = (
+            self.dim_like(size, indices)?,
+            self.dim_like(&(size - 1), indices)?,
+        );
+        let wrapped = self.wrap_indices(indices, size)?;
+        let at_most_last = self.emit(ScalarOp::Min, &[wrapped, last])?;
+        Ok((wrapped, self.with_scalar(ScalarOp::Max, at_most_last, 0.0)?))
+    }
+
     /// The tensor of the same type as `like` whose elements are all `number`.
     pub fn splat_like(&mut self, number: f64, like: ValueId) -> Result<ValueId> {
         let scalar = Scalar::from_f64(self.ty(like).dtype, number);

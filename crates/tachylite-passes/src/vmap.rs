@@ -3,10 +3,9 @@
 //! Every value that differs among the items gains a leading axis. A value that they share stays as it
 //! is, so weights are read once, and a GEMV becomes a GEMM.
 
-use tachylite_ir::ScalarOp::{Add, Equal, Max, Min, Mul, Select};
+use tachylite_ir::ScalarOp::{Add, Equal, Mul, Select};
 use tachylite_ir::{
-    Access, DType, Dim, Module, Op, Padding, Result, Shape, Slice, TensorType, ValueId, Window,
-    bail,
+    Access, Dim, Module, Op, Padding, Result, Shape, Slice, TensorType, ValueId, Window, bail,
 };
 
 use crate::rewrite::Rewriter;
@@ -201,7 +200,7 @@ impl Batcher<'_> {
             let moved = self.rewriter.transpose(table, &Vec::from_iter(order))?;
             let merged = Shape::new(&shape[1..]).with(axis, self.count * size);
             table = self.rewriter.reshape(moved, &merged)?;
-            let (_, clamped) = self.wrapped_and_clamped(positions, size)?;
+            let (_, clamped) = self.rewriter.wrapped_and_clamped(positions, size)?;
             positions = self.within_own_stretch(clamped, size)?;
         }
         let gathered = self
@@ -215,7 +214,7 @@ impl Batcher<'_> {
     fn scatter(&mut self, op: Op, operands: &[Operand]) -> Result<ValueId> {
         let [data, indices] = [self.batched(operands[0])?, self.batched(operands[1])?];
         let size = self.rewriter.shape(data)[1].clone();
-        let (own, clamped) = self.wrapped_and_clamped(indices, &size)?;
+        let (own, clamped) = self.rewriter.wrapped_and_clamped(indices, &size)?;
         let positions = self.within_own_stretch(clamped, &size)?;
         let is_in_range = self.rewriter.emit(Equal, &[own, clamped])?;
         let beyond = self.rewriter.dim_like(&(self.count * size), positions)?;
@@ -226,19 +225,6 @@ impl Batcher<'_> {
         };
         let merged = self.emit_merged(op, &operands, &[])?;
         self.rewriter.reshape(merged, &self.rewriter.shape(data))
-    }
-
-    /// Indices into an axis as `i64`s from its start, and the same within its range.
-    fn wrapped_and_clamped(&mut self, indices: ValueId, size: &Dim) -> Result<(ValueId, ValueId)> {
-        let rewriter = &mut self.rewriter;
-        let indices = rewriter.cast(indices, DType::I64)?;
-        let (size, last) = (
-            rewriter.dim_like(size, indices)?,
-            rewriter.dim_like(&(size - 1), indices)?,
-        );
-        let wrapped = rewriter.wrap_indices(indices, size)?;
-        let at_most_last = rewriter.emit(Min, &[wrapped, last])?;
-        Ok((wrapped, rewriter.with_scalar(Max, at_most_last, 0.0)?))
     }
 
     /// Each item's indices, plus `size` for each earlier item.

@@ -1,4 +1,4 @@
-//! Softmax, norms and the other composites of few lines. Their results are never empty here.
+//! Softmax, norms, weighted gathers and compaction. Their results are never empty here.
 
 use tachylite_ir::{DType, Norm, Reduction, Result, element_count};
 
@@ -85,32 +85,4 @@ pub(crate) fn nonzero(flags: &View) -> Result<View> {
         *slot = position;
     }
     narrowed(DType::I64, &flags.shape, &positions)
-}
-
-/// By Gaussian elimination with partial pivoting.
-pub(crate) fn determinant(matrices: &View, shape: &[usize]) -> Result<View> {
-    let (elements, size) = (widened::<f64>(matrices)?, matrices.size_from_end(1));
-    let mut products = zeros::<f64>(element_count(shape))?;
-    let mut all_rows = elements.chunks(size.max(1)).map(<[f64]>::to_vec);
-    for product in &mut products {
-        let mut rows = Vec::from_iter(all_rows.by_ref().take(size));
-        *product = 1.0;
-        for step in 0..size {
-            cancellation::check()?;
-            let is_larger =
-                |&one: &usize, &other: &usize| rows[one][step].abs() > rows[other][step].abs();
-            let best = (step..size).fold(
-                step,
-                |best, row| if is_larger(&row, &best) { row } else { best },
-            );
-            rows.swap(step, best);
-            let top = rows[step].clone();
-            *product *= if best == step { top[step] } else { -top[step] };
-            for row in &mut rows[step + 1..] {
-                let factor = row[step] / if top[step] == 0.0 { 1.0 } else { top[step] };
-                (row.iter_mut().zip(&top)).for_each(|(element, above)| *element -= factor * above);
-            }
-        }
-    }
-    narrowed(matrices.dtype, shape, &products)
 }

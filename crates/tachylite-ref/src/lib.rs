@@ -14,6 +14,7 @@ mod composite;
 mod compute_type;
 mod contraction;
 mod elementwise;
+mod elimination;
 mod fused;
 mod interpreter;
 mod movement;

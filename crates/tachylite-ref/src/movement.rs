@@ -62,6 +62,24 @@ pub(crate) fn gather(data: &View, indices: &View, axis: usize, shape: &[usize]) 
     Ok(result.into())
 }
 
+pub(crate) fn gather_elements(data: &View, indices: &View, shape: &[usize]) -> Result<View> {
+    let mut result = TensorMut::zeroed(data.dtype, shape)?;
+    let (size, count, width) = (
+        data.size_from_end(1),
+        indices.size_from_end(1),
+        data.dtype.bytes_for(1),
+    );
+    if size == 0 {
+        return Ok(result.into());
+    }
+    let (data, elements) = (data.dense()?, result.as_bytes_mut().chunks_mut(width));
+    for (at, (index, element)) in widened(indices)?.into_iter().zip(elements).enumerate() {
+        let position = from_start(index, size).clamp(0, size as i128 - 1) as usize;
+        element.copy_from_slice(&data.bytes[(at / count * size + position) * width..][..width]);
+    }
+    Ok(result.into())
+}
+
 pub(crate) fn compress(data: &View, keep: &View, shape: &[usize]) -> Result<View> {
     let (data, keep) = (data.dense()?, keep.dense()?);
     let row_bytes = data.dtype.bytes_for(element_count(&shape[1..]));

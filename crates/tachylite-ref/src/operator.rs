@@ -4,6 +4,7 @@ use tachylite_ir::{DType, Dim, Layout, Op, Result, Sizes, TensorMut, Type, bail,
 
 use crate::compute_type::dispatch_dtype;
 use crate::elementwise::{checked, elementwise};
+use crate::elimination::eliminate;
 use crate::view::{View, scalar};
 use crate::{
     attention, cancellation, composite, contraction, fused, interpreter, movement, projection,
@@ -60,10 +61,11 @@ fn tensor(op: &Op, inputs: &[&View], dtype: DType, shape: &[usize], sizes: &Size
         Op::Assemble => movement::assemble(inputs, shape),
         Op::Pad { padding, value } => movement::pad(inputs[0], padding, *value, shape, sizes),
         Op::Gather { axis } => movement::gather(inputs[0], inputs[1], *axis, shape),
+        Op::GatherElements => movement::gather_elements(inputs[0], inputs[1], shape),
         &Op::GatherReduce { reduction, axis } => {
             composite::gather_reduce(inputs, reduction, axis, shape)
         }
-        Op::Determinant => composite::determinant(inputs[0], shape),
+        Op::Determinant | Op::Inverse => eliminate(inputs[0], *op == Op::Inverse, shape),
         Op::NonZero => composite::nonzero(inputs[0]),
         Op::Compress { .. } => movement::compress(inputs[0], inputs[1], shape),
         Op::BitCast(_) => Ok(View {

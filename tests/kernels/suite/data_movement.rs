@@ -8,6 +8,8 @@ use crate::numbers;
 
 on_every_target!(
     copies_between_layouts,
+    arithmetic_on_swapped_halves,
+    arithmetic_on_swapped_and_repeated_pairs,
     concat_along_each_axis,
     concat_of_more_operands_than_push_constants_hold,
     nested_concats_whose_parts_have_other_readers,
@@ -16,6 +18,7 @@ on_every_target!(
     gather_of_consecutive_elements,
     gather_with_an_epilogue,
     gather_at_computed_indices,
+    gather_by_element_from_each_row,
     weighted_gathers_along_each_axis,
     weighted_gathers_ignore_what_has_no_weight,
     nonzero_of_dense_and_sparse_flags,
@@ -38,6 +41,36 @@ fn copies_between_layouts(on: &Runner) {
             return %rotated, %swapped, %reversed, %doubled, %filled, %spread"#
         ))
         .at(&[[3, 41], [1, 1], [47, 3], [19, 300]])
+        .sweep(on);
+    }
+}
+
+fn arithmetic_on_swapped_halves(on: &Runner) {
+    module(
+        r#"%x = parameter "x" : f32[3, s0, 40]
+        %halves = reshape [3, s0, 2, 20] %x
+        %reversed = slice axis=2 start=1 length=2 step=-1 %halves
+        %swapped = reshape [3, s0, 40] %reversed
+        %y = sub %x, %swapped
+        return %y"#,
+    )
+    .at(&[[70], [1]])
+    .sweep(on);
+}
+
+fn arithmetic_on_swapped_and_repeated_pairs(on: &Runner) {
+    for dtype in ["f32", "f16", "u8", "i64"] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[5, s0, 2]
+            %w = parameter "w" : {dtype}[5, s0, 1]
+            %reversed = slice axis=2 start=1 length=2 step=-1 %x
+            %swapped = reshape [5, 2*s0] %reversed
+            %twice = broadcast [5, s0, 2] %w
+            %repeated = reshape [5, 2*s0] %twice
+            %y = max %swapped, %repeated
+            return %y"#
+        ))
+        .at(&[[37], [1], [16], [3000]])
         .sweep(on);
     }
 }
@@ -146,10 +179,14 @@ fn gather_along_each_axis_clamps_its_indices(on: &Runner) {
 fn gather_of_consecutive_elements(on: &Runner) {
     // The second run goes on beyond both ends of the axis, where it is no run in memory.
     let reflected = Vec::from_iter([2, 1].into_iter().chain(0..40).chain([38, 37]));
-    for (indices, dtype) in [(reflected, "f32"), (Vec::from_iter(-2_i64..42), "u8")] {
-        operator("gather axis=1", &[&format!("{dtype}[200, 40]"), "i64[44]"])
-            .given(1, Tensor::vector(indices))
-            .sweep(on);
+    let runs = [(reflected, "f32"), (Vec::from_iter(-2_i64..42), "u8")];
+    for ((indices, dtype), row) in iproduct!(runs, ["", ", 3"]) {
+        operator(
+            "gather axis=1",
+            &[&format!("{dtype}[200, 40{row}]"), "i64[44]"],
+        )
+        .given(1, Tensor::vector(indices))
+        .sweep(on);
     }
 }
 
@@ -165,6 +202,28 @@ fn gather_at_computed_indices(on: &Runner) {
         ))
         .at(&[[2], [1500]])
         .fuses_into(1)
+        .sweep(on);
+    }
+}
+
+fn gather_by_element_from_each_row(on: &Runner) {
+    for (dtype, index) in [
+        ("f32", "i64"),
+        ("f16", "i32"),
+        ("bool", "i64"),
+        ("f64", "i32"),
+    ] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[3, s0, s1]
+            %index = parameter "index" : {index}[3, s0, s2]
+            %positive = abs %index
+            %first = slice axis=1 start=0 length=1 %index
+            %shared = broadcast [3, s0, s2] %first
+            %y = gather_elements %x, %positive
+            %z = gather_elements %x, %shared
+            return %y, %z"#
+        ))
+        .at(&[[5, 13, 7], [1, 1, 1], [2, 0, 3], [70, 9, 90], [1, 20, 5000]])
         .sweep(on);
     }
 }

@@ -20,7 +20,7 @@ on_every_target!(
     doubles_and_wide_integers_in_blocks,
     two_computed_matrices_of_narrow_integers,
     squared_distances_between_rows,
-    determinants,
+    determinants_and_inverses,
     cooperative_matrices_are_used_unless_turned_off,
     bf16_on_its_own_cooperative_matrices,
 );
@@ -301,13 +301,20 @@ fn squared_distances_between_rows(on: &Runner) {
     }
 }
 
-fn determinants(on: &Runner) {
+fn determinants_and_inverses(on: &Runner) {
     // The first needs a swap, and the second is singular.
     let matrices = [0.0_f32, 2.0, 3.0, 4.0, 0.0, 1.0, 0.0, 5.0];
     operator("determinant", &["f32[2, 2, 2]"])
         .given(0, Tensor::new([2, 2, 2], matrices).unwrap())
         .giving([Tensor::vector([-6.0_f32, 0.0])])
         .check(on);
+    operator("inverse", &["f32[2, 2]"])
+        .given(0, Tensor::new([2, 2], [0.0_f32, 2.0, 4.0, 1.0]).unwrap())
+        .giving([Tensor::new([2, 2], [-0.125_f32, 0.25, 0.5, 0.0]).unwrap()])
+        .check(on);
+    operator("inverse", &["f64[s0, 7, 7]"])
+        .at(&[[5], [0]])
+        .sweep(on);
     for matrices in ["f32[s0, 6, 6]", "f64[3, s0, 9, 9]", "f32[s0, 0, 0]"] {
         operator("determinant", &[matrices])
             .at(&[[40], [1]])

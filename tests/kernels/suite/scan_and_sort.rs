@@ -145,6 +145,8 @@ fn suppression_keeps_the_best_of_overlapping_boxes(on: &Runner) {
         (1, 5, 0.5_f32, -2.0_f32),
         (700, i64::MAX, 0.3, -0.9),
         (700, 9, 0.0, 0.0),
+        (700, 20, 0.05, -2.0),
+        (30, 9, -0.1, -2.0),
         (700, -1, 0.5, 0.0),
     ] {
         let (corners, scores) = (format!("f32[2, {boxes}, 4]"), format!("f32[2, 3, {boxes}]"));

@@ -60,6 +60,11 @@ impl Axis {
         self.outer.iter().copied().chain([self.inner])
     }
 
+    /// The axis without its last mode, and that mode, if there are several.
+    pub fn split_inner(&self) -> Option<(Self, Mode)> {
+        (!self.outer.is_empty()).then(|| (Self::new(self.outer.iter().copied()), self.inner))
+    }
+
     pub fn len(&self) -> usize {
         self.modes().map(|mode| mode.size).product()
     }

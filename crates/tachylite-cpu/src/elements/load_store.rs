@@ -6,6 +6,7 @@ use std::slice;
 use tachylite_ir::DType;
 
 use super::compute_type::{ComputeType, Element, Integer};
+use super::pairs;
 use super::scalar_loop::ScalarLoop;
 use super::with_stored;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
@@ -198,6 +199,10 @@ pub unsafe fn load(
     block: &Block,
     values: AnyMatrixPtr,
 ) {
+    // SAFETY: the contract is the same.
+    if unsafe { pairs::try_load(microkernels, view, base, block, values) } {
+        return;
+    }
     // SAFETY: a patch lies within the block.
     let load = |patch: &Patch<'_>| unsafe { patch.load() };
     for_patches(microkernels, view, base, block, values, load);

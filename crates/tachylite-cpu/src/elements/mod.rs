@@ -8,6 +8,7 @@ mod compute_type;
 mod double;
 mod load_store;
 mod number;
+mod pairs;
 mod reduce;
 mod scalar_loop;
 

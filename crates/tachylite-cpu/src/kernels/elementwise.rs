@@ -8,7 +8,7 @@ use super::copy;
 use super::expr::{BoundExpr, Interpreter};
 use super::launch::{Grid, Launch};
 use super::worker::Worker;
-use crate::base::axis::Axis;
+use crate::base::axis::{Axis, Mode};
 use crate::base::matrix::{Extent, MatrixPtr};
 use crate::base::view::{Access, Grouping};
 
@@ -71,11 +71,47 @@ fn arrange<'a>(accesses: impl Iterator<Item = &'a Access> + Clone, shape: &[usiz
     }
 }
 
+/// If some access reads the last axis in long runs, as it does the swapped halves of a row, splits
+/// that axis so that a run is a row and can be read in place. The new axis goes outside the rows.
+fn split_into_runs<'a>(
+    bound: &BoundExpr<'a>,
+    shape: &[usize],
+) -> Option<(BoundExpr<'a>, Vec<usize>)> {
+    let (&width, &[.., height]) = shape.split_last()? else {
+        return None;
+    };
+    let last = shape.len() - 1;
+    let runs = bound
+        .accesses()
+        .map(|access| access.axes[last].modes().last());
+    let run = runs.flatten().map(|mode| mode.size).min()?;
+    if run == width || run < 2 * NARROW || height < NARROW {
+        return None;
+    }
+    let (mut split, mut shape) = (bound.clone(), shape.to_vec());
+    let stores = split.stores.iter_mut().map(|(_, access)| access);
+    for access in stores.chain(split.reads.iter_mut().flatten()) {
+        let mut outer = Vec::from_iter(access.axes[last].modes());
+        let Mode { size, stride } = outer.pop().filter(|mode| mode.size.is_multiple_of(run))?;
+        outer.push(Mode {
+            size: size / run,
+            stride: stride * run as isize,
+        });
+        access.axes[last] = Axis::linear(run, stride);
+        access.axes.insert(last - 1, Axis::new(outer));
+    }
+    shape[last] = run;
+    shape.insert(last - 1, width / run);
+    Some((split, shape))
+}
+
 /// Adds the launch that performs an expression's stores over `shape`.
 fn add_launch(binder: &mut Binder<'_>, bound: &BoundExpr<'_>, shape: &[usize]) {
     if shape.contains(&0) || copy::try_bind(binder, bound) {
         return;
     }
+    let split = split_into_runs(bound, shape);
+    let (bound, shape) = (split.as_ref()).map_or((bound, shape), |(bound, shape)| (bound, shape));
     let grouping = arrange(bound.accesses(), shape);
     let len = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
     let extent = Extent::new(len(&grouping.rows), len(&grouping.columns));

@@ -11,10 +11,11 @@ pub mod binder;
 mod contraction;
 mod conv;
 mod copy;
-mod determinant;
 mod elementwise;
+mod elimination;
 mod expr;
 mod gather;
+mod gather_elements;
 mod gather_matmul;
 mod gather_reduce;
 mod gemm;
@@ -75,7 +76,7 @@ impl Fuses {
         ..Self::VIEWS_AND_EPILOGUE
     };
 
-    /// A gather along the first axis reads each index once.
+    /// For a gather that reads each index once.
     const INDICES: Self = Self {
         prologue: |position, operand| position == 1 || operand.expr.as_load().is_some(),
         ..Self::ALL
@@ -117,6 +118,9 @@ impl<'a> Kernel<'a> {
             Op::Gather { axis } => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                 gather::bind(binder, *axis)
             }),
+            Op::GatherElements => Self::new(Fuses::INDICES, |binder| {
+                gather_elements::bind(binder, binder.shape.len() - 1, false)
+            }),
             Op::GatherReduce { reduction, axis } => {
                 Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                     gather_reduce::bind(binder, *reduction, *axis)
@@ -157,7 +161,9 @@ impl<'a> Kernel<'a> {
             Op::Normalize { norm, epsilon } => {
                 rowwise(LineOp::Normalize(*norm, epsilon.to_f64() as f32))
             }
-            Op::Determinant => Self::new(Fuses::PROLOGUES, determinant::bind),
+            Op::Determinant | Op::Inverse => Self::new(Fuses::PROLOGUES, move |binder| {
+                elimination::bind(binder, *op == Op::Inverse)
+            }),
             Op::Attention(attention) => Self::new(Fuses::VIEWS_AND_EPILOGUE, |binder| {
                 attention::bind(binder, attention)
             }),
@@ -204,8 +210,10 @@ pub struct FusionLimits<'a>(pub &'a dyn Microkernels);
 
 impl Limits for FusionLimits<'_> {
     fn has_composite(&self, op: &Op, inputs: &[&TensorType]) -> bool {
-        matches!(op, Op::ArgReduce(_) | Op::Determinant)
-            || inputs.iter().all(|input| input.dtype != DType::F64)
+        matches!(
+            op,
+            Op::ArgReduce(_) | Op::GatherElements | Op::Determinant | Op::Inverse
+        ) || inputs.iter().all(|input| input.dtype != DType::F64)
     }
 
     fn multiplies_integers(&self, _op: &Op, _inputs: &[&TensorType]) -> bool {

@@ -114,32 +114,34 @@ unsafe fn update<T: Element>(
     let (base, is_narrow) = (worker.base(indices.place), indices.dtype == DType::I32);
     let (mut at, index_stride) = (indices.offset, indices.columns.inner_stride());
     for run in updates.rows.runs(0..indices.columns.len()) {
-        for step in 0..run.len as isize {
-            // SAFETY: the row is checked, the columns are in range, and both views have them adjacent.
-            unsafe {
-                let index = match is_narrow {
-                    true => i64::from(*base.cast::<i32>().offset(at)),
-                    false => *base.cast::<i64>().offset(at),
-                };
-                at += index_stride;
-                let row = if index < 0 {
-                    index + rows as i64
-                } else {
-                    index
-                };
-                if row as u64 >= rows {
-                    continue;
-                }
-                let old = old.offset(row as isize * old_stride);
-                let new = new.offset(run.offset + step * new_stride);
-                match columns.len() {
-                    1 => merge(slice::from_mut(&mut *old), slice::from_ref(&*new)),
-                    len => merge(
-                        slice::from_raw_parts_mut(old, len),
-                        slice::from_raw_parts(new, len),
-                    ),
+        // A call with constants compiles to a loop with no choices in it.
+        let mut apply = |is_narrow: bool, len: usize| {
+            for step in 0..run.len as isize {
+                // SAFETY: the row is checked, the columns are in range, and both views have them
+                // adjacent.
+                unsafe {
+                    let mut row = match is_narrow {
+                        true => i64::from(*base.cast::<i32>().offset(at)),
+                        false => *base.cast::<i64>().offset(at),
+                    };
+                    at += index_stride;
+                    if row as u64 >= rows {
+                        std::hint::cold_path();
+                        row = row.wrapping_add(rows as i64);
+                        if row as u64 >= rows {
+                            continue;
+                        }
+                    }
+                    merge(
+                        slice::from_raw_parts_mut(old.offset(row as isize * old_stride), len),
+                        slice::from_raw_parts(new.offset(run.offset + step * new_stride), len),
+                    );
                 }
             }
+        };
+        match (is_narrow, columns.len()) {
+            (false, 1) => apply(false, 1),
+            (_, len) => apply(is_narrow, len),
         }
     }
 }
@@ -187,7 +189,12 @@ impl Launch for Scatter {
             // The commonest reductions get loops without a choice in them, which vectorise.
             match (self.output.dtype, self.combine) {
                 (DType::F32, Some(Sum)) => combine::<f32>(self, worker, chunk, Sum),
-                (DType::F32, Some(Max)) => combine::<f32>(self, worker, chunk, Max),
+                (DType::F32, Some(Max)) => update::<f32>(self, worker, chunk, |old, new| {
+                    for (old, &new) in old.iter_mut().zip(new) {
+                        let is_kept = (*old >= new) | old.is_nan();
+                        *old = std::hint::select_unpredictable(is_kept, *old, new);
+                    }
+                }),
                 (dtype, _) => with_stored!(dtype, apply(self, worker, chunk)),
             }
         }

@@ -1,5 +1,5 @@
-//! Softmax and norms: composite operators, which the passes decompose into simpler ones for a target
-//! that lacks their kernels.
+//! Softmax, norms, determinants and inverses: composite operators, which the passes decompose into
+//! simpler ones for a target that lacks their kernels.
 
 use super::definition::{Access, Definition, Folding, HalfPrecision, OpKind, flop_per_element};
 use super::infer::exactly;
@@ -52,22 +52,37 @@ pub const NORMALIZE: Definition<(Norm, Scalar)> = Definition {
 /// `[batch.., N, N]`: the determinant of each matrix of `f32` or `f64`. `N` is a constant.
 pub const DETERMINANT: Definition<()> = Definition {
     name: "determinant",
-    attributes: |_| Ok(()),
     infer: |(), inputs| {
-        let [input] = exactly(inputs)?;
-        let is_square = matches!(&input.shape[..], [.., rows, columns] if rows == columns && rows.as_constant().is_some());
-        require!(
-            is_square && input.dtype.is_float() && input.dtype.bits() >= 32,
-            "takes square matrices of f32 or f64, of a fixed size, not {input}"
-        );
+        let input = square_matrices(inputs)?;
         Ok(TensorType::new(input.dtype, &input.shape[..input.rank() - 2]).into())
     },
+    ..INVERSE
+};
+
+/// The inverse of each such matrix. That of a singular one is not finite.
+pub const INVERSE: Definition<()> = Definition {
+    name: "inverse",
+    attributes: |_| Ok(()),
+    infer: |(), inputs| Ok(square_matrices(inputs)?.clone().into()),
     kind: OpKind::Anchor,
     access: Access::General,
     folding: Folding::IfSmall,
     half_precision: |_| HalfPrecision::Never,
     flops: |_, inputs, _| inputs[0].shape.count() * &inputs[0].shape[inputs[0].rank() - 1],
 };
+
+fn square_matrices<'a>(inputs: &[&'a TensorType]) -> Result<&'a TensorType> {
+    let [input] = exactly(inputs)?;
+    let is_square = match &input.shape[..] {
+        [.., rows, columns] => rows == columns && rows.as_constant().is_some(),
+        _ => false,
+    };
+    require!(
+        is_square && input.dtype.is_float() && input.dtype.bits() >= 32,
+        "takes square matrices of f32 or f64, of a fixed size, not {input}"
+    );
+    Ok(input)
+}
 
 fn float_rows(inputs: &[&TensorType]) -> Result<Type> {
     let [input] = exactly(inputs)?;

@@ -78,6 +78,28 @@ pub const GATHER: Definition<usize> = Definition {
     flops: no_flops,
 };
 
+/// `(data [rows.., N], indices [rows.., M])`: a composite, in which each row is a [`GATHER`] from its
+/// own row of the data.
+pub const GATHER_ELEMENTS: Definition<()> = Definition {
+    name: "gather_elements",
+    attributes: |_| Ok(()),
+    infer: |(), inputs| {
+        let [data, indices] = exactly(inputs)?;
+        check_indices(indices)?;
+        let rows = [data, indices].map(|input| Some(input.shape.split_last()?.1));
+        require!(
+            rows[0].is_some() && rows[0] == rows[1],
+            "the indices {indices} do not have a row for each of {data}"
+        );
+        Ok(tensor(data.dtype, indices.shape.clone()))
+    },
+    kind: OpKind::Anchor,
+    access: Access::Rowwise,
+    folding: Folding::Always,
+    half_precision: |_| HalfPrecision::FollowsInputs,
+    flops: no_flops,
+};
+
 /// `(data, indices [T, points..], weights [T, points..])`: a composite that interpolates, as an
 /// embedding bag does. Each of the `T` taps is a [`GATHER`] of floats times its weights, and the
 /// result is their sum or their maximum, in the weights' type. A term whose weight is 0 is 0, even

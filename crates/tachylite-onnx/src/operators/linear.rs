@@ -1,7 +1,7 @@
 //! Matmuls and other linear algebra.
 
-use tachylite_frontend::{Iteration, Value};
-use tachylite_ir::{DType, Dim, Op, Reduction, Result};
+use tachylite_frontend::Value;
+use tachylite_ir::{DType, Dim, Op, Result};
 
 use crate::import::Node;
 
@@ -99,58 +99,20 @@ pub fn distances(node: Node) -> Result<Value> {
     )
 }
 
-fn square_size(x: Value) -> Result<Dim> {
+/// The determinant or the inverse of each matrix.
+fn of_square_matrices(node: Node, op: Op) -> Result<Value> {
+    let x = node.input(0).require_float()?;
     let (rows, columns) = (x.dim(x.axis(-2)?), x.dim(x.axis(-1)?));
-    (x.tracer).require_equal(&rows, &columns, || format!("{x} is not square"));
-    Ok(rows)
+    (node.tracer).require_equal(&rows, &columns, || format!("{x} is not square"));
+    let size = Dim::from(node.tracer.pin(&rows));
+    let matrices = x.reshape_axes(x.rank() - 2..x.rank(), &[size.clone(), size]);
+    Ok(matrices.with_upcast(|matrices| matrices.apply(op)))
 }
 
 pub fn determinant(node: Node) -> Result<Value> {
-    let x = node.input(0).require_float()?;
-    let size = Dim::from(node.tracer.pin(&square_size(x)?));
-    let matrices = x.reshape_axes(x.axis(-2)?..x.rank(), &[size.clone(), size]);
-    Ok(matrices.with_upcast(|matrices| matrices.apply(Op::Determinant)))
+    of_square_matrices(node, Op::Determinant)
 }
 
-/// Gauss–Jordan elimination with partial pivoting, of the matrices with the identity beside them.
 pub fn inverse(node: Node) -> Result<Value> {
-    let (x, tracer) = (node.input(0), node.tracer);
-    let size = square_size(x)?;
-    let matrices = x.require_float()?.upcast().merge(0..x.axis(-2)?);
-    // Vectors run along the last axis, so many small matrices go side by side there.
-    let batch = if tracer.less(&size * 2, matrices.dim(0)) {
-        2
-    } else {
-        0
-    };
-    let (matrices, [down, across]) = (
-        matrices.move_axis(0, batch),
-        [1, 2].map(|axis| axis - batch / 2),
-    );
-    let rows = matrices.positions(down);
-    let identity = rows
-        .equal(matrices.positions(across))
-        .cast(matrices.dtype());
-    let both = tracer.concat(
-        &[matrices, identity.broadcast_to(&matrices.shape())],
-        across,
-    );
-    let end = tracer.scan(&size, vec![both], |step, state| {
-        let (both, here) = (state[0], step.flatten());
-        let column = both.gather(across, here);
-        let candidates = column.abs().replace_if(rows.less(step), -1);
-        let is_best = rows.equal(candidates.arg_reduce(Reduction::Max, down, false));
-        let pivot_row = both
-            .only_if(is_best, 0)
-            .reduce_keepdims(Reduction::Sum, &[down]);
-        let unit_row = pivot_row / pivot_row.gather(across, here);
-        let [swapped, factors] =
-            [both, column].map(|x| x.replace_if(is_best, x.gather(down, here)));
-        Ok(Iteration {
-            state: vec![(swapped - factors * unit_row).replace_if(rows.equal(step), unit_row)],
-            results: Vec::new(),
-        })
-    })?;
-    let inverses = end.state[0].slice(across, &size, &size).move_axis(batch, 0);
-    Ok(inverses.reshape(&x.shape()).cast(x.dtype()))
+    of_square_matrices(node, Op::Inverse)
 }

@@ -1,12 +1,27 @@
-//! The decompositions of weighted gathers and of stream compaction.
+//! The decompositions of weighted gathers, of gathers by element and of stream compaction.
 
-use tachylite_ir::ScalarOp::{Equal, Mul, Select, Sub};
+use tachylite_ir::ScalarOp::{Add, Equal, Mul, Select, Sub};
 use tachylite_ir::{DType, Dim, Op, Reduction, Result, Slice, ValueId};
 
 use super::Decomposer;
 use crate::rewrite::Rewriter;
 
 impl Decomposer<'_, '_> {
+    /// One gather from all the rows, end to end.
+    pub(super) fn gather_elements(&mut self, data: ValueId, indices: ValueId) -> Result<ValueId> {
+        let (shape, rewriter) = (self.rewriter.shape(data), &mut *self.rewriter);
+        let (last, result) = (shape.len() - 1, rewriter.shape(indices));
+        let (_, positions) = rewriter.wrapped_and_clamped(indices, &shape[last])?;
+        let rows = rewriter.iota(&shape[..last].iter().product())?;
+        let size = rewriter.dim_like(&shape[last], rows)?;
+        let starts = rewriter.emit(Mul, &[rows, size])?;
+        let starts = rewriter.reshape(starts, &shape.with(last, 1))?;
+        let starts = rewriter.broadcast(starts, &result)?;
+        let offsets = rewriter.emit(Add, &[starts, positions])?;
+        let elements = rewriter.reshape(data, &[shape.count()])?;
+        rewriter.emit(Op::Gather { axis: 0 }, &[elements, offsets])
+    }
+
     /// A gather for each tap, whose epilogue weights it and combines it with those before.
     pub(super) fn gather_reduce(
         &mut self,
@@ -30,7 +45,10 @@ impl Decomposer<'_, '_> {
             let weights = rewriter.broadcast(weights, &rewriter.shape(elements))?;
             let product = rewriter.emit(Mul, &[elements, weights])?;
             let zero = rewriter.splat_like(0.0, weights)?;
-            let is_unused = rewriter.emit(Equal, &[weights, zero])?;
+            // A test of the weights alone would move ahead of their broadcast, into a kernel of its own.
+            let is_number = rewriter.emit(Equal, &[product, product])?;
+            let telling = rewriter.emit(Select, &[is_number, product, weights])?;
+            let is_unused = rewriter.emit(Equal, &[telling, zero])?;
             rewriter.emit(Select, &[is_unused, zero, product])
         };
         let first = term(rewriter, 0)?;

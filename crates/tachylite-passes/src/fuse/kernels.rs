@@ -151,7 +151,10 @@ impl<'a> Fuser<'a> {
     ) -> Result<Operand> {
         let operand = self.values.operand_of(input)?;
         // Any other prologue may also be evaluated on padding, which must not fail.
-        let is_exact = matches!((anchor, position), (Op::Gather { .. }, 1));
+        let is_exact = matches!(
+            (anchor, position),
+            (Op::Gather { .. } | Op::GatherElements, 1)
+        );
         let is_accepted = is_contiguous_load(&operand)
             || ((is_exact || !operand.expr.has_checks())
                 && self.limits.fuses_prologue(anchor, position, &operand)

@@ -178,7 +178,9 @@ impl Analysis<'_> {
                 self.element(inputs[0], (0..before.len()).map(position).collect())
             }
             // Any element will do, if all are the same.
-            Op::Gather { .. } => self.element(inputs[0], vec![None; module.ty(inputs[0]).rank()]),
+            Op::Gather { .. } | Op::GatherElements => {
+                self.element(inputs[0], vec![None; module.ty(inputs[0]).rank()])
+            }
             &Op::Concat { axis } => self.after_past(inputs, axis, index),
             &Op::Elementwise(op) => self.elementwise(op, inputs, &index),
             _ => None,

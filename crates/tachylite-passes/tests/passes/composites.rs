@@ -1,4 +1,4 @@
-//! Weighted gathers, compaction and determinants through the passes.
+//! The composites that gather, compact and eliminate, through the passes.
 
 use tachylite_ir::{DType, Module, Op};
 use tachylite_passes::{decompose, sink_transposes, vmap};
@@ -29,10 +29,20 @@ fn nonzero_becomes_a_scan_and_a_scatter() {
 }
 
 #[test]
-fn a_determinant_becomes_steps_of_elimination() {
-    let body = r#"%x = parameter "x" : f32[s0, 4, 4]  %y = determinant %x  return %y"#;
-    let module = rewritten(&decomposed, body, F32_TOLERANCE);
-    assert_eq!(count(&module, "determinant"), 0);
+fn a_gather_by_element_becomes_one_from_all_rows() {
+    let body = r#"%x = parameter "x" : f32[s0, 2, 4]
+        %index = literal i32[1, 2, 3] {0, 3, -1, 4, -5, 2}  %indices = broadcast [s0, 2, 3] %index
+        %y = gather_elements %x, %indices  return %y"#;
+    snapshot!(decomposed, body);
+}
+
+#[test]
+fn determinants_and_inverses_become_steps_of_elimination() {
+    for operator in ["determinant", "inverse"] {
+        let body = format!(r#"%x = parameter "x" : f64[s0, 4, 4]  %y = {operator} %x  return %y"#);
+        let module = rewritten(&decomposed, &body, F32_TOLERANCE);
+        assert_eq!(count(&module, operator), 0);
+    }
 }
 
 #[test]

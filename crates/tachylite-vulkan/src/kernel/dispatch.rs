@@ -57,7 +57,8 @@ pub(crate) fn supports(hardware: &Hardware, op: &Op, inputs: &[&TensorType]) -> 
     let has_kernel = match op {
         Op::Elementwise(scalar) => is_emitted(*scalar, dtype),
         // These composites have no kernel, and are decomposed.
-        Op::ArgReduce(_) | Op::GatherReduce { .. } | Op::NonZero | Op::Determinant => true,
+        Op::ArgReduce(_) | Op::GatherElements | Op::GatherReduce { .. } | Op::NonZero => true,
+        Op::Determinant | Op::Inverse => true,
         Op::LogSoftmax => is_emitted(ScalarOp::Exp, dtype),
         // Lowering makes these into loads, stores and elementwise work.
         Op::Check(_) | Op::Append | Op::GetTupleElem { .. } | Op::Fused(_) => true,

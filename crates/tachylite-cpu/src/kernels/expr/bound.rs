@@ -7,6 +7,7 @@ use crate::base::view::Access;
 use crate::kernels::binder::Binder;
 
 /// An expression with its layouts at actual sizes, and what becomes of its values.
+#[derive(Clone)]
 pub struct BoundExpr<'a> {
     pub expr: &'a Expr,
     /// For each node that is a load or an index, where it reads.

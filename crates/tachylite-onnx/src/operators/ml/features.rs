@@ -57,12 +57,6 @@ pub fn normalize(node: Node) -> Result<Value> {
     Ok(x / norm.replace_if(norm.equal(0), 1))
 }
 
-/// Equality, under which NaN equals NaN.
-fn same<'a>(left: Value<'a>, right: Value<'a>) -> Value<'a> {
-    let right = right.cast(left.dtype());
-    left.equal(right) | (left.is_nan() & right.is_nan())
-}
-
 pub fn impute(node: Node) -> Result<Value> {
     let x = node.input(0);
     let fillers = per_feature(node, &["imputed_value_floats", "imputed_value_int64s"])?;
@@ -72,5 +66,9 @@ pub fn impute(node: Node) -> Result<Value> {
         "replaced_value_int64"
     };
     let missing = table(node, &[name]).unwrap_or(node.tracer.number(x.dtype(), 0.0));
-    Ok(x.replace_if(same(x, missing), fillers.cast(x.dtype())))
+    let (missing, fillers) = (missing.cast(x.dtype()), fillers.cast(x.dtype()));
+    Ok(match missing.to_floats()?[..] {
+        [only] if only.is_nan() => x.only_if(x.equal(x), fillers),
+        _ => x.replace_if(x.equal(missing), fillers),
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
+use std::mem::transmute;
 
 use super::{MAX_LANES, Simd, Vector};
 
@@ -84,7 +85,7 @@ impl Simd for Neon {
         fn low_bytes(self, words: F32x4) -> [u8; MAX_LANES] {
             let bytes = vreinterpretq_u8_f32(words.0);
             let even = vuzp1q_u8(bytes, bytes);
-            bytemuck::cast(vuzp1q_u8(even, even))
+            transmute::<uint8x16_t, [u8; MAX_LANES]>(vuzp1q_u8(even, even))
         }
         fn splat_f64(self, value: f64) -> F32x4 { F32x4(vreinterpretq_f32_f64(vdupq_n_f64(value))) }
         fn mul_add_f64(self, left: F32x4, right: F32x4, addend: F32x4) -> F32x4 {
@@ -100,7 +101,7 @@ impl Simd for Neon {
                 in(vreg) value.0,
                 options(pure, nomem, nostack),
             );
-            std::mem::transmute::<[uint16x4_t; 4], [u16; MAX_LANES]>([halves; 4])
+            transmute::<[uint16x4_t; 4], [u16; MAX_LANES]>([halves; 4])
         }
         fn prefetch(self, address: *const u8) -> () {
             asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack))

@@ -94,8 +94,8 @@ macro_rules! microkernels {
 
             fn gemms(&self) -> &GemmRegistry;
 
-            /// The columns in a full panel of [`Compressed`] weights.
-            fn compressed_panel_width(&self) -> usize;
+            /// The columns of an `f32` register tile, and so of a full panel of [`Compressed`] weights.
+            fn tile_width(&self) -> usize;
 
             /// The most rows that [`int4_gemv`] takes, which is none without its instructions.
             fn int4_gemv_rows(&self) -> usize;
@@ -125,7 +125,7 @@ macro_rules! microkernels {
                 &self.gemms
             }
 
-            fn compressed_panel_width(&self) -> usize {
+            fn tile_width(&self) -> usize {
                 S::LANES * S::TILE_VECTORS
             }
 

@@ -42,8 +42,7 @@ fn takes_compressed(request: &Request, microkernels: &dyn Microkernels) -> bool 
         return false;
     };
     // A microkernel that reads row-major panels is given decompressed ones as they are.
-    let is_as_wide =
-        (spec.nr, spec.n_step) == (microkernels.compressed_panel_width(), microkernels.lanes());
+    let is_as_wide = (spec.nr, spec.n_step) == (microkernels.tile_width(), microkernels.lanes());
     spec.rhs == DType::F32
         && request.constant.count() >= MIN_COMPRESSED
         && (is_as_wide || spec.needs_packing())

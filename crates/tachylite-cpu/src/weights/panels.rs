@@ -32,7 +32,7 @@ impl Panels {
     ) -> Self {
         Self {
             depth: form.words_before(k),
-            width: microkernels.compressed_panel_width(),
+            width: microkernels.tile_width(),
             padded_columns: columns.next_multiple_of(microkernels.lanes()),
         }
     }

@@ -61,12 +61,8 @@ pub fn bind(binder: &mut Binder<'_>, options: Softmax, operands: &[Access; 3]) -
     let (depth, features) = (key.axes[rank - 1].len(), binder.shape[rank - 1]);
 
     let chunks = binder.chunks_for([heads, size.rows.max(lanes), size.columns, depth + features]);
-    let query_blocks = Split::at_most(
-        size.rows,
-        lanes,
-        binder.microkernels.compressed_panel_width(),
-    )
-    .at_least(chunks.min(binder.threads).div_ceil(heads));
+    let query_blocks = Split::at_most(size.rows, lanes, binder.microkernels.tile_width())
+        .at_least(chunks.min(binder.threads).div_ceil(heads));
     let key_tiles = Split::at_most(size.columns, KEY_GRAIN, MAX_KEYS);
     let width = query_blocks.longest().next_multiple_of(lanes);
     let tile = key_tiles.longest() * width;

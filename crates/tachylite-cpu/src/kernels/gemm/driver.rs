@@ -63,7 +63,7 @@ impl Driver {
             true => KBlocks::new(1, k, K_GRAIN.max(spec.words_per_step()), KC),
             false => KBlocks::new(taps, per_tap, K_GRAIN, KC),
         };
-        let width = spec.nr.max(binder.microkernels.compressed_panel_width());
+        let width = spec.nr.max(binder.microkernels.tile_width());
         let limbs = gemv::limbs_room(binder, Extent::new(rows, k));
         let packed_len = spec.padded_k(k.min(KC));
         let slack = usize::from(spec.rhs == DType::BF16) * PAIRED_ROWS;

@@ -60,7 +60,7 @@ impl<'a> Chunk<'a> {
         let takes_gemv = block.rows.len() == 1
             && config.is_float()
             && !config.spec.needs_packing()
-            && config.spec.nr == worker.microkernels.compressed_panel_width();
+            && config.spec.nr == worker.microkernels.tile_width();
         Self {
             layer,
             worker,

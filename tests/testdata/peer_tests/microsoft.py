@@ -55,6 +55,16 @@ def quantised() -> Iterator[PeerTest]:
         **conv,
     )
     yield node(
+        "zero_point_per_channel",
+        "QLinearConv",
+        *with_parameters(unsigned(2, 4, 0, 6)),
+        filters,
+        positive(6),
+        np.full(6, 57, np.uint8),
+        *result,
+        **conv,
+    )
+    yield node(
         "per_column",
         microsoft + "DynamicQuantizeMatMul",
         lambda n: floats(2, n, 8),

@@ -57,9 +57,10 @@ pub struct KeyTile {
     pub partials: *mut f32,
     /// Whether the partials are yet to be written.
     pub is_first: bool,
-    /// If the tile is the last, the weighted values are divided by the sum. This says whether a
-    /// query whose weights would be NaN then gets zeros.
-    pub last: Option<bool>,
+    /// Whether the weighted values are then divided by the sum.
+    pub is_last: bool,
+    /// Whether a query whose weights would be NaN gets zeros.
+    pub zero_nan_rows: bool,
 }
 
 /// # Safety
@@ -93,10 +94,10 @@ unsafe fn attend<S: Simd, const VECTORS: usize>(simd: S, tile: &KeyTile) {
             (!tile.is_first).then_some(&factors),
         );
         multiply::<S, VECTORS>(simd, values, size, tile.scores, kept, tile.partials);
-        if let Some(zero_nan_rows) = tile.last {
+        if tile.is_last {
             simd.vectorize(
                 #[inline(always)]
-                || divide::<S, VECTORS>(simd, partials, features, zero_nan_rows),
+                || divide::<S, VECTORS>(simd, partials, features, tile.zero_nan_rows),
             );
         }
     }

@@ -1,8 +1,6 @@
 //! Requantisation: an accumulator machine that takes the integer sums of a quantised layer through
 //! a list of steps, a few vectors at a time, without their leaving the registers.
 
-#![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
-
 use super::elementwise::{Dequantizer, Quantizer};
 use crate::base::matrix::{AnyMatrixPtr, Extent, MatrixPtr};
 use crate::simd::{Simd, Vector};

@@ -190,7 +190,10 @@ fn integer_conv<'a>(
             |patches: Value<'a>| patches.repeat_interleave(1, weights.dim(0).div_floor(groups));
         match zero.rank() {
             0 => repeated(patches * zero),
-            _ => repeated(patches) * zero.per_channel(patches),
+            _ => {
+                let patches = repeated(patches);
+                patches * zero.per_channel(patches)
+            }
         }
     });
     let y = x.conv(weights, windows, groups);

@@ -170,7 +170,8 @@ impl Launch for FlashAttention {
                     scores: worker.scratch(self.scores),
                     partials: partials.start,
                     is_first: keys.start == 0,
-                    last: (keys.end == self.size.columns).then_some(self.options.zero_nan_rows),
+                    is_last: keys.end == self.size.columns,
+                    zero_nan_rows: self.options.zero_nan_rows,
                 });
             }
             let output = self.epilogue.output(worker, &result, self.buffer);

@@ -75,10 +75,12 @@ pub fn bind(binder: &mut Binder<'_>, attention: &ir::Attention) -> Result<()> {
         binder.operand(1, |_| true)?,
         binder.operand(2, |_| true)?,
     ];
-    if config.spec.lhs == DType::F32 && flash_decoding::suits(&operands) {
+    // Words of narrower queries have the type `f32` too.
+    let has_f32_queries = config.spec.lhs == DType::F32;
+    if has_f32_queries && flash_decoding::suits(&operands) {
         return flash_decoding::bind(binder, options, &operands);
     }
-    if flash::suits(&operands) {
+    if has_f32_queries && flash::suits(&operands) {
         return flash::bind(binder, options, &operands);
     }
     let [query, key, value] = &operands;

@@ -407,7 +407,8 @@ impl TensorMut {
 
     /// The finished tensor.
     pub fn freeze(mut self) -> Tensor {
-        if self.dtype == DType::Bool {
+        let all_bits = |bytes: &[u8]| bytes.iter().fold(0, |bits, byte| bits | byte);
+        if self.dtype == DType::Bool && all_bits(self.as_bytes_mut()) > 1 {
             for byte in self.as_bytes_mut() {
                 *byte = u8::from(*byte != 0);
             }

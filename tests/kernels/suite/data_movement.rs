@@ -20,6 +20,7 @@ on_every_target!(
     gather_at_computed_indices,
     gather_by_element_from_each_row,
     weighted_gathers_along_each_axis,
+    weighted_gather_of_lines_into_planes,
     weighted_gathers_ignore_what_has_no_weight,
     nonzero_of_dense_and_sparse_flags,
     scatter_takes_repeated_indices_in_order_and_skips_stray_ones,
@@ -249,6 +250,22 @@ fn weighted_gathers_along_each_axis(on: &Runner) {
             return %y, %negated"#
         ))
         .at(&[[7, 83, 9], [1, 1, 1], [50, 50, 1], [3, 2, 0], [14, 250, 20]])
+        .of_small_numbers()
+        .sweep(on);
+    }
+}
+
+fn weighted_gather_of_lines_into_planes(on: &Runner) {
+    for dtype in ["f32", "f16"] {
+        module(&format!(
+            r#"%x = parameter "x" : {dtype}[2, 3, s0, s1]
+            %index = parameter "index" : i32[2, 4]
+            %weights = parameter "weights" : {dtype}[2, 4]
+            %lines = gather_reduce sum axis=1 %x, %index, %weights
+            %y = transpose [0, 3, 1, 2] %lines
+            return %y"#
+        ))
+        .at(&[[131, 21], [400, 3], [5, 40], [2, 1100]])
         .of_small_numbers()
         .sweep(on);
     }

@@ -111,14 +111,21 @@ impl Axis {
         self.outer.is_empty() || indices.start % self.inner.size + indices.len() <= self.inner.size
     }
 
+    /// How many of `count` indices from `start` on are in the first run.
+    #[inline]
+    pub fn first_run(&self, start: usize, count: usize) -> usize {
+        match self.outer.is_empty() {
+            true => count,
+            false => count.min(self.inner.size - start % self.inner.size),
+        }
+    }
+
     /// Cuts a range of indices into runs.
     pub fn runs(&self, indices: Range<usize>) -> impl Iterator<Item = Run> {
         let mut index = indices.start;
         std::iter::from_fn(move || {
-            let mut len = indices.end.checked_sub(index).filter(|&left| left > 0)?;
-            if !self.outer.is_empty() {
-                len = len.min(self.inner.size - index % self.inner.size);
-            }
+            let rest = indices.end.checked_sub(index).filter(|&rest| rest > 0)?;
+            let len = self.first_run(index, rest);
             let run = Run {
                 skipped: index - indices.start,
                 offset: self.offset(index),

@@ -9,6 +9,7 @@ use super::compute_type::{ComputeType, Element, Integer};
 use super::pairs;
 use super::scalar_loop::ScalarLoop;
 use super::with_stored;
+use crate::base::axis::Axis;
 use crate::base::matrix::{AnyMatrixPtr, Block, Extent, MatrixPtr};
 use crate::base::partition::pieces;
 use crate::base::view::View;
@@ -40,10 +41,11 @@ fn for_patches(
 ) {
     let size = view.dtype.bytes_for(1) as isize;
     let value_size = ComputeType::of(view.dtype).size();
+    let transposed = transposed_runs(view);
     for rows in view.rows.runs(block.rows.clone()) {
-        for columns in view.columns.runs(block.columns.clone()) {
-            let offset = view.offset + rows.offset + columns.offset;
-            visit(&Patch {
+        let patch = |column: usize, len: usize| {
+            let offset = view.offset + rows.offset + view.columns.offset(column);
+            Patch {
                 microkernels,
                 dtype: view.dtype,
                 memory: MatrixPtr {
@@ -51,14 +53,52 @@ fn for_patches(
                     stride: view.rows.inner_stride(),
                 },
                 column_stride: view.columns.inner_stride(),
-                values: values.skip(rows.skipped, columns.skipped, value_size),
-                extent: Extent::new(rows.len, columns.len),
-            });
+                values: values.skip(rows.skipped, column - block.columns.start, value_size),
+                extent: Extent::new(rows.len, len),
+            }
+        };
+        let (mut column, run_len) = (block.columns.start, view.columns.run_len());
+        while column < block.columns.end {
+            let rest = block.columns.end - column;
+            let len = view.columns.first_run(column, rest);
+            let whole_runs = match &transposed {
+                Some(runs) if len == run_len => runs.first_run(column / run_len, rest / run_len),
+                _ => 1,
+            };
+            match whole_runs {
+                1 => visit(&patch(column, len)),
+                _ => patch(column, len).for_rows_as_matrices(whole_runs, &visit),
+            }
+            column += whole_runs * len;
         }
     }
 }
 
+/// The axis of a row's runs, if neighbours in memory are in neighbouring runs and not in
+/// neighbouring rows. So it is for a line of pixels with their channels last, of an NCHW picture.
+fn transposed_runs(view: &View) -> Option<Axis> {
+    if view.columns.inner_stride() <= 1 || view.rows.inner_stride() == 1 {
+        return None;
+    }
+    let (runs, _) = view.columns.split_inner()?;
+    (runs.inner_stride() == 1).then_some(runs)
+}
+
 impl Patch<'_> {
+    /// Takes each row, and so many runs from it on, as a matrix whose columns are adjacent elements.
+    fn for_rows_as_matrices(&self, runs: usize, visit: &dyn Fn(&Patch<'_>)) {
+        let (size, value_size) = (self.dtype.bytes_for(1), ComputeType::of(self.dtype).size());
+        for row in 0..self.extent.rows {
+            let columns = self.extent.columns;
+            visit(&Patch {
+                memory: MatrixPtr::dense(self.memory.skip(row, 0, size).start, 1),
+                values: MatrixPtr::dense(self.values.skip(row, 0, value_size).start, columns),
+                extent: Extent::new(runs, columns),
+                ..*self
+            });
+        }
+    }
+
     /// The memory of a patch whose columns are adjacent elements, with those as the rows.
     fn transposed_memory(&self) -> AnyMatrixPtr {
         MatrixPtr {

@@ -11,6 +11,9 @@ use crate::import::Node;
 /// The most pixels that one point may be made of.
 const MAX_CORNERS: usize = 4096;
 
+/// Each corner takes 12 bytes for each point, until its group has been gathered.
+const CORNERS_AT_A_TIME: usize = 4;
+
 /// The weight of a pixel at a distance, for linear interpolation.
 pub fn triangle(distance: Value) -> Value {
     (1.0 - distance).max(0.0)
@@ -84,22 +87,30 @@ pub fn interpolate<'a>(
     }
     let (tracer, mut pixels) = (images.tracer, images.merge(0..images.last_axis()));
     let points = corners[0].places.shape();
-    let stacked = |part: fn(&Tap<'a>) -> Value<'a>| {
-        let parts = corners
-            .iter()
-            .map(|corner| part(corner).broadcast_to(&points));
-        tracer.stack(&Vec::from_iter(parts), 0)
-    };
-    let (places, weights) = (
-        stacked(|corner| corner.places),
-        stacked(|corner| corner.weights),
-    );
     // If most pixels are read, it pays to copy them with their channels together. Padding makes that
     // copy, and only once if this is in a loop.
-    if tracer.less(pixels.dim(0), places.count()) {
+    if tracer.less(
+        pixels.dim(0),
+        corners[0].places.count() * corners.len() as i64,
+    ) {
         pixels = pixels.resized(0, pixels.dim(0) + 1);
     }
-    Ok(pixels.gather_reduce(reduction, 0, places, weights))
+    let combined = |corners: &[Tap<'a>]| {
+        let stacked = |part: fn(&Tap<'a>) -> Value<'a>| {
+            let parts = corners
+                .iter()
+                .map(|corner| part(corner).broadcast_to(&points));
+            tracer.stack(&Vec::from_iter(parts), 0)
+        };
+        let (places, weights) = (stacked(|tap| tap.places), stacked(|tap| tap.weights));
+        pixels.gather_reduce(reduction, 0, places, weights)
+    };
+    let (first, rest) = corners.split_at(corners.len().min(CORNERS_AT_A_TIME));
+    Ok(
+        (rest.chunks(CORNERS_AT_A_TIME).map(combined)).fold(combined(first), |total, part| {
+            total.binary(reduction.combiner(), part)
+        }),
+    )
 }
 
 pub fn grid_sample(node: Node) -> Result<Value> {

@@ -12,6 +12,7 @@ on_every_target!(
     integer_matmuls_are_exact_and_wrap,
     small_integers_never_saturate,
     the_largest_bytes_never_saturate,
+    a_few_large_weights_never_saturate,
     bytes_by_dot_products,
     bytes_on_their_own_cooperative_matrices,
     integer_convolutions,
@@ -83,6 +84,19 @@ fn the_largest_bytes_never_saturate(on: &Runner) {
     operator(INTO_I32, &["u8[13, 8]", &weights])
         .given(0, tensor(DType::U8, &[13, 8], |_| 255.0))
         .sweep(on);
+}
+
+/// Without VNNI, these sums are mended, where those of larger weights are computed another way.
+fn a_few_large_weights_never_saturate(on: &Runner) {
+    let (depth, columns) = (402, 19);
+    let weight = |at: usize| match (at / columns / 2 % 40, at % columns % 3) {
+        (0, 0) => "127",
+        (7, 1) => "-128",
+        _ => ["-60", "3", "64"][at % 3],
+    };
+    let weights = Vec::from_iter((0..depth * columns).map(weight)).join(", ");
+    let weights = format!("literal i8[{depth}, {columns}] {{{weights}}}");
+    operator(INTO_I32, &[&format!("u8[21, {depth}]"), &weights]).sweep(on);
 }
 
 fn bytes_by_dot_products(on: &Runner) {

@@ -156,6 +156,7 @@ macro_rules! microkernels {
 }
 
 microkernels! {
+    fn often_saturates(saturating: &SaturatingWeights, block: SaturatedBlock) -> bool = saturation::often_saturates;
     fn undo_saturation(saturating: &SaturatingWeights, block: SaturatedBlock) = saturation::undo_saturation;
     fn decompress(form: Compressed, panel: MatrixPtr, steps: Range<usize>, output: MatrixPtr) = compressed::decompress;
     fn gemv_compressed(form: Compressed, row: *const f32, panels: *const f32, size: Extent, post_ops: &PostOps)

@@ -3,7 +3,8 @@
 //! Without VNNI, x86 sums each two neighbouring products of bytes in 16 bits. That can overflow
 //! only if the two weights sum to more than 128 either way, and the two inputs to more than 255. In
 //! a trained layer both are rare. Packing lists those weights, and wherever they meet such inputs,
-//! what the microkernel lost is added afterwards.
+//! what the microkernel lost is added afterwards. A block in which they often meet gets a slower,
+//! exact microkernel instead.
 
 #![expect(clippy::needless_range_loop, reason = "constant ranges always unroll")]
 
@@ -18,6 +19,9 @@ const BAND: usize = 8;
 
 /// The bits of a word that are set in its two sums of inputs, if they are more than 255.
 const LARGE: u32 = 0x0100_0100;
+
+/// Mending one vector of weights costs about what the exact microkernel adds to so many.
+const MENDING_COST: usize = 6;
 
 /// The vectors of some panels that have a pair of weights whose products can saturate.
 #[derive(Default)]
@@ -43,9 +47,15 @@ impl SaturatingWeights {
             }
         }
     }
+
+    /// The indices of those in the columns of a block.
+    fn within(&self, block: &SaturatedBlock) -> Range<usize> {
+        let before = |column| self.places.partition_point(|place| place.0 < column);
+        before(block.left)..before(block.left + block.extent.columns)
+    }
 }
 
-/// A block of a GEMM that the microkernel has computed.
+/// A block of a GEMM.
 #[derive(Clone, Copy)]
 pub struct SaturatedBlock {
     pub taps: Indirection,
@@ -59,6 +69,29 @@ pub struct SaturatedBlock {
     pub buffer: *mut f32,
 }
 
+/// Whether mending a block would cost more than computing it exactly, to judge by its middle band.
+///
+/// # Safety
+/// As for [`undo_saturation`].
+#[inline(always)]
+pub(super) unsafe fn often_saturates<S: Simd>(
+    simd: S,
+    saturating: &SaturatingWeights,
+    block: SaturatedBlock,
+) -> bool {
+    let Extent { rows, columns } = block.extent;
+    let vectors = block.taps.count * block.per_tap * columns.div_ceil(S::LANES);
+    let most = vectors * rows.min(BAND) / (MENDING_COST * BAND);
+    let places = &saturating.places[saturating.within(&block)];
+    // SAFETY: the band starts within the block, and each place lies within it too.
+    unsafe {
+        S::HAS_SATURATING_DOT
+            && places.len() > most
+            && block.mark_large_inputs(simd, rows.saturating_sub(BAND) / 2)
+            && (places.iter().filter(|place| block.has_large_input(place.1))).count() > most
+    }
+}
+
 /// Adds to a block's sums what saturation took from them.
 ///
 /// # Safety
@@ -70,13 +103,11 @@ pub(super) unsafe fn undo_saturation<S: Simd>(
     saturating: &SaturatingWeights,
     block: SaturatedBlock,
 ) {
-    let SaturatedBlock { left, extent, .. } = block;
-    let [first, end] = [left, left + extent.columns]
-        .map(|bound| saturating.places.partition_point(|place| place.0 < bound));
+    let Range { start: first, end } = saturating.within(&block);
     if first == end || !S::HAS_SATURATING_DOT {
         return;
     }
-    for top in (0..extent.rows).step_by(BAND) {
+    for top in (0..block.extent.rows).step_by(BAND) {
         // SAFETY: the band starts within the block, and each place lies within it too.
         unsafe {
             if !block.mark_large_inputs(simd, top) {

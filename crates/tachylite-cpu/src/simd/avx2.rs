@@ -130,6 +130,14 @@ impl Simd for Avx2 {
         fn saturating_dot_u8i8(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
             F32x8(saturating_dot_u8i8(sums.0, unsigned.0, signed.0))
         }
+        fn split_bytes(self, words: F32x8, are_signed: bool) -> [F32x8; 2] {
+            let words = words.bits();
+            let (even, odd) = match are_signed {
+                true => (_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(words)), _mm256_srai_epi16::<8>(words)),
+                false => (_mm256_and_si256(words, _mm256_set1_epi16(0xff)), _mm256_srli_epi16::<8>(words)),
+            };
+            [F32x8::from_bits(even), F32x8::from_bits(odd)]
+        }
         fn add_saturation_error(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
             let (input, weights) = (unsigned.bits(), signed.bits());
             let low = _mm256_and_si256(weights, _mm256_set1_epi16(0xff));

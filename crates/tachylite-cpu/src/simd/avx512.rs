@@ -151,6 +151,14 @@ impl Simd for Avx512 {
         fn saturating_dot_u8i8(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
             F32x16(saturating_dot_u8i8(sums.0, unsigned.0, signed.0))
         }
+        fn split_bytes(self, words: F32x16, are_signed: bool) -> [F32x16; 2] {
+            let words = words.bits();
+            let (even, odd) = match are_signed {
+                true => (_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(words)), _mm512_srai_epi16::<8>(words)),
+                false => (_mm512_and_si512(words, _mm512_set1_epi16(0xff)), _mm512_srli_epi16::<8>(words)),
+            };
+            [F32x16::from_bits(even), F32x16::from_bits(odd)]
+        }
         fn add_saturation_error(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
             let (input, weights) = (unsigned.bits(), signed.bits());
             let low = _mm512_and_si512(weights, _mm512_set1_epi16(0xff));

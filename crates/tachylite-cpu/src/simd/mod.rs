@@ -76,7 +76,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The width in vectors of a register tile: two with 16 registers, four with 32.
     const TILE_VECTORS: usize;
 
-    /// Whether there are [`Self::saturating_dot_u8i8`] and [`Self::add_saturation_error`].
+    /// Whether there are [`Self::saturating_dot_u8i8`], and the methods that make up for it.
     const HAS_SATURATING_DOT: bool = false;
 
     /// Whether there is [`Self::madd_u8i8`].
@@ -165,6 +165,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         _unsigned: Self::Vector,
         _signed: Self::Vector,
     ) -> Self::Vector {
+        unreachable!("this instruction set has no saturating dot product")
+    }
+
+    /// The even bytes of some words as `i16`s, and the odd ones.
+    #[inline(always)]
+    fn split_bytes(self, _words: Self::Vector, _are_signed: bool) -> [Self::Vector; 2] {
         unreachable!("this instruction set has no saturating dot product")
     }
 

@@ -162,22 +162,38 @@ impl Gemm {
             let taps = self
                 .indirection
                 .fill(worker, input, batch.offset(item), block.rows.clone());
-            match (self.limbs.and_then(|limbs| limbs.get(worker)), rhs) {
-                (Some(limbs), Rhs::Packed(PackedRhs { start, .. })) => {
-                    (worker.microkernels).gemv_int4(limbs, start, block.columns.len(), &post_ops);
+            let microkernels = worker.microkernels;
+            let multiply = |driver: &Driver| {
+                (driver.activate(worker)).multiply(taps, &rhs, block.extent(), &post_ops);
+            };
+            match (
+                self.limbs.and_then(|limbs| limbs.get(worker)),
+                &rhs,
+                saturating,
+            ) {
+                (Some(limbs), Rhs::Packed(packed), _) => {
+                    microkernels.gemv_int4(limbs, packed.start, block.columns.len(), &post_ops);
                 }
-                _ => (self.driver.activate(worker)).multiply(taps, &rhs, block.extent(), &post_ops),
-            }
-            if let Some((saturating, left)) = saturating {
-                let saturated = SaturatedBlock {
-                    taps,
-                    per_tap: self.indirection.depth,
-                    left,
-                    sums: post_ops.output,
-                    extent: block.extent(),
-                    buffer: worker.scratch(self.driver.buffer),
-                };
-                worker.microkernels.undo_saturation(saturating, saturated);
+                (.., Some((saturating, left))) => {
+                    let saturated = SaturatedBlock {
+                        taps,
+                        per_tap: self.indirection.depth,
+                        left,
+                        sums: post_ops.output,
+                        extent: block.extent(),
+                        buffer: worker.scratch(self.driver.buffer),
+                    };
+                    if microkernels.often_saturates(saturating, saturated) {
+                        let exact = microkernels
+                            .gemms()
+                            .without_saturation(self.driver.config());
+                        multiply(&self.driver.with_config(exact));
+                    } else {
+                        multiply(&self.driver);
+                        microkernels.undo_saturation(saturating, saturated);
+                    }
+                }
+                _ => multiply(&self.driver),
             }
             self.epilogue
                 .complete(worker, &result, post_ops.output.cast());

@@ -103,6 +103,12 @@ impl Driver {
         }
     }
 
+    /// The driver for another microkernel with the same layouts.
+    #[must_use]
+    pub fn with_config(&self, config: GemmConfig) -> Self {
+        Self { config, ..*self }
+    }
+
     pub fn config(&self) -> GemmConfig {
         self.config
     }

@@ -23,7 +23,9 @@ const F32_FMA: u8 = 0;
 const I16_DOT: u8 = 1;
 const U8I8_DOT: u8 = 2;
 const U8I8_SATURATING: u8 = 3;
-const BF16_DOT: u8 = 4;
+/// The even bytes and then the odd ones, as `i16`s. It is exact, and slower by a third or more.
+const U8I8_WIDENING: u8 = 4;
+const BF16_DOT: u8 = 5;
 
 const fn sums_floats(dot: u8) -> bool {
     dot == F32_FMA || dot == BF16_DOT
@@ -40,6 +42,7 @@ pub(super) fn detect<S: Simd>(simd: S) -> Vec<Box<dyn GemmMicrokernel>> {
         found.push(Box::new(OuterProduct::<S, U8I8_DOT>(simd)));
     } else if const { S::HAS_SATURATING_DOT } {
         found.push(Box::new(OuterProduct::<S, U8I8_SATURATING>(simd)));
+        found.push(Box::new(OuterProduct::<S, U8I8_WIDENING>(simd)));
     }
     found.push(Box::new(OuterProduct::<S, I16_DOT>(simd)));
     found.push(Box::new(OuterProduct::<S, F32_FMA>(simd)));
@@ -54,7 +57,8 @@ impl<S: Simd, const DOT: u8> GemmMicrokernel for OuterProduct<S, DOT> {
                 BF16_DOT => (DType::BF16, DType::BF16, DType::F32, 2, 200),
                 I16_DOT => (DType::I16, DType::I16, DType::I32, 2, 100),
                 U8I8_DOT => (DType::U8, DType::I8, DType::I32, 4, 400),
-                _ => (DType::U8, DType::I8, DType::I32, 4, 140),
+                U8I8_SATURATING => (DType::U8, DType::I8, DType::I32, 4, 140),
+                _ => (DType::U8, DType::I8, DType::I32, 4, 80),
             };
             GemmSpec {
                 lhs,
@@ -231,6 +235,10 @@ unsafe fn outer_product<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS
 ) {
     // SAFETY: the caller vouches for `step`.
     unsafe {
+        if const { DOT == U8I8_WIDENING } {
+            half_product::<S, 0, ROWS, VECTORS>(tap, simd, sums, step);
+            return half_product::<S, 1, ROWS, VECTORS>(tap, simd, sums, step);
+        }
         let weights = tap.weights::<S, VECTORS>(simd, step);
         for row in 0..ROWS {
             let input = simd.splat(tap.inputs[row].add(step).read_unaligned());
@@ -243,6 +251,33 @@ unsafe fn outer_product<S: Simd, const DOT: u8, const ROWS: usize, const VECTORS
                     U8I8_DOT => simd.dot_u8i8(sum, input, weights),
                     _ => simd.saturating_dot_u8i8(sum, input, weights),
                 };
+            }
+        }
+    }
+}
+
+/// The outer product of the even bytes of a step, or of the odd ones.
+///
+/// # Safety
+/// As for [`outer_product`].
+#[inline(always)]
+unsafe fn half_product<S: Simd, const HALF: usize, const ROWS: usize, const VECTORS: usize>(
+    tap: &Tap<ROWS>,
+    simd: S,
+    sums: &mut [[S::Vector; VECTORS]; ROWS],
+    step: usize,
+) {
+    // SAFETY: the caller vouches for `step`.
+    unsafe {
+        let mut weights = tap.weights::<S, VECTORS>(simd, step);
+        for vector in &mut weights {
+            *vector = simd.split_bytes(*vector, true)[HALF];
+        }
+        for row in 0..ROWS {
+            let input = simd.splat(tap.inputs[row].add(step).read_unaligned());
+            let input = simd.split_bytes(input, false)[HALF];
+            for vector in 0..VECTORS {
+                sums[row][vector] = sums[row][vector].dot_i16(input, weights[vector]);
             }
         }
     }

@@ -5,7 +5,8 @@ use tachylite_ir::DType;
 use super::interface::GemmMicrokernel;
 use super::spec::GemmSpec;
 
-/// The GEMM microkernels that this processor has, best first.
+/// The GEMM microkernels that this processor has, best first. One that saturates is followed by an
+/// exact one with the same layouts.
 pub struct GemmRegistry(Vec<Box<dyn GemmMicrokernel>>);
 
 /// A microkernel of a [`GemmRegistry`], and how an operator's input is fitted to it.
@@ -65,6 +66,18 @@ impl GemmRegistry {
                     is_shifted,
                 })
             })
+    }
+
+    /// The microkernel that takes the same operands as one that saturates, and is exact.
+    pub fn without_saturation(&self, config: GemmConfig) -> GemmConfig {
+        let position = config.position + 1;
+        let spec = self.0[position].spec();
+        assert!(spec.lhs == config.spec.lhs && !spec.saturates);
+        GemmConfig {
+            position,
+            spec,
+            ..config
+        }
     }
 
     /// The best microkernel for two operands of a type that is computed as `f32`.

@@ -1,7 +1,7 @@
 //! onnxruntime's C API over the facade: an independent implementation, with the same ABI.
 //!
-//! A client calls `OrtGetApiBase`, and gets a [table] of functions. Each is written as a safe Rust
-//! function, in the file of its family, and [`abi`] makes the entry that C calls.
+//! A client calls `OrtGetApiBase`, and gets a table of functions. Each is written as a safe Rust
+//! function, in the file of its family, and `abi` makes the entry that C calls.
 
 mod abi;
 mod adapter;

@@ -133,7 +133,9 @@ def test_a_lower_precision_rounds_and_keeps_the_types() -> None:
     square = model("(float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }")
     x = np.full((2, 2), 1 + 2.0**-12, np.float32)
     exact, rounded = (
-        tachylite.InferenceSession(square, targets="ref", precision=precision).run(None, {"x": x})[0]
+        tachylite.InferenceSession(square, targets="ref", precision=precision).run(None, {"x": x})[
+            0
+        ]
         for precision in (None, "f16")
     )
     np.testing.assert_allclose(exact, x @ x, 1e-6, strict=True)

@@ -1,4 +1,4 @@
-//! Compiles the one C++ function, and links the library so that Linux's loader takes it for any release of onnxruntime.
+//! Compiles the one C++ function, and links the library so that the system's loader takes it for any release of onnxruntime.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -6,16 +6,26 @@ use std::{env, fs, io};
 
 const EXCEPTIONS: &str = "src/custom/exceptions.cpp";
 const SONAME: &str = "libonnxruntime.so.1";
+const INSTALL_NAME: &str = "@rpath/libonnxruntime.dylib";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={EXCEPTIONS}");
-    cc::Build::new()
-        .cpp(true)
-        .file(EXCEPTIONS)
-        .compile("exceptions");
-    if env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
-        return Ok(());
+    let mut compiler = cc::Build::new();
+    if env::var("CARGO_CFG_TARGET_ENV").as_deref() == Ok("msvc") {
+        // Without this `catch (...)` takes crashes too. The usual `/EHsc` assumes that C functions never throw.
+        compiler.flag("/EHs");
     }
+    compiler.cpp(true).file(EXCEPTIONS).compile("exceptions");
+    match env::var("CARGO_CFG_TARGET_OS").as_deref() {
+        Ok("linux") => link_for_linux()?,
+        // The name is otherwise the path at which the library was built.
+        Ok("macos") => println!("cargo::rustc-link-arg=-Wl,-install_name,{INSTALL_NAME}"),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn link_for_linux() -> io::Result<()> {
     let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
     // Some bindings unload the library, while the threads of its pools live on.
     println!("cargo::rustc-link-arg=-Wl,-soname,{SONAME},-z,nodelete");

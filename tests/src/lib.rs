@@ -35,6 +35,16 @@ pub fn prepared(variable: &str, what: &str) -> Option<PathBuf> {
     folder.map(PathBuf::from)
 }
 
+/// The bytes of this process's memory that are resident.
+pub fn resident_bytes() -> usize {
+    #[cfg(target_os = "linux")]
+    return memory_bytes("VmRSS");
+    #[cfg(not(target_os = "linux"))]
+    memory_stats::memory_stats()
+        .expect("the system tells")
+        .physical_mem
+}
+
 /// The bytes of this process's memory by one of Linux's measures, such as `VmRSS`. Elsewhere, 0.
 ///
 /// What glibc keeps of freed memory is given back first. It keeps some for each thread, which comes to

@@ -28,6 +28,8 @@ mod table;
 mod tensor;
 mod type_info;
 mod value;
+#[cfg(windows)]
+mod windows;
 
 /// A list that is usually short, and then costs a run no allocation.
 type Few<T> = smallvec::SmallVec<[T; 4]>;

@@ -39,6 +39,8 @@ pub extern "system" fn OrtGetApiBase() -> *const OrtApiBase {
         GetApi: get_api,
         GetVersionString: version,
     };
+    #[cfg(windows)]
+    crate::windows::pin_this_library();
     &raw const BASE
 }
 

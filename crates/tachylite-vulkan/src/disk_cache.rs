@@ -54,10 +54,13 @@ impl DiskCache {
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.directory)?;
             let suffix = format!(".{PARTIAL_EXTENSION}");
-            let mut file = tempfile::NamedTempFile::with_suffix_in(suffix, &self.directory)?;
+            // tempfile's own ways to make and rename a file take no long path on Windows.
+            let mut file = (tempfile::Builder::new().suffix(&suffix))
+                .make_in(&self.directory, |path| fs::File::create_new(path))?;
             file.write_all(&self.hash(data).to_le_bytes())?;
             file.write_all(data)?;
-            file.persist(self.path(key))?;
+            fs::rename(&file, self.path(key))?;
+            file.disable_cleanup(true);
             Ok(())
         };
         match write() {
@@ -109,6 +112,17 @@ impl DiskCache {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_path_may_be_long_and_in_any_script() {
+        let root = tempfile::tempdir().unwrap();
+        let directory = root.path().join(["Кэш 缓存"; 40].join("/"));
+        let files = DiskCache::new(&directory, "pipelines", [0; 16]);
+        for data in [b"old", b"new"] {
+            files.write(&0, data);
+            assert_eq!(files.read(&0).unwrap(), data);
+        }
+    }
 
     #[test]
     fn damaged_files_and_other_drivers_files_are_misses() {

@@ -21,7 +21,7 @@ impl AtomicFile {
         let fill = |file: &mut File| file.write_all(contents);
         // Opening the old file shows that it may be written to.
         let write = || match File::options().write(true).open(path) {
-            Ok(old) if old.metadata()?.is_file() => Self::beside(&fs::canonicalize(path)?, fill),
+            Ok(old) if is_regular(&old)? => Self::beside(&fs::canonicalize(path)?, fill),
             Ok(mut stream) => {
                 let (temporary, path) = (None, path.to_owned());
                 fill(&mut stream).map(|()| Self { temporary, path })
@@ -44,11 +44,10 @@ impl AtomicFile {
         let path = std::path::absolute(path)?;
         let mut builder = tempfile::Builder::new();
         builder.prefix(".tachy-").suffix(".partial");
-        // A temporary file is otherwise private. The process's mask still applies.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        // tempfile's own way makes a private file, which Windows also marks as temporary.
+        let create = |path: &Path| File::create_new(path);
         let (mut file, temporary) =
-            (builder.tempfile_in(path.parent().unwrap_or(&path))?).into_parts();
+            (builder.make_in(path.parent().unwrap_or(&path), create)?).into_parts();
         if let Ok(old) = path.metadata() {
             if !old.is_file() {
                 return Err(io::Error::other("not a regular file"));
@@ -63,11 +62,37 @@ impl AtomicFile {
 
     /// Renames the file to its destination.
     pub fn commit(self) -> Result<()> {
-        let renamed = (self.temporary).map_or(Ok(()), |temporary| temporary.persist(&self.path));
-        renamed.map_err(|cause| failure(&self.path, cause.error))
+        let Some(mut temporary) = self.temporary else {
+            return Ok(());
+        };
+        // On Windows `TempPath::persist` takes no long path, and replaces no file that is open.
+        fs::rename(&temporary, &self.path).map_err(|cause| failure(&self.path, cause))?;
+        temporary.disable_cleanup(true);
+        Ok(())
     }
+}
+
+fn is_regular(file: &File) -> io::Result<bool> {
+    // The metadata of a pipe is like a file's there, and a device has none.
+    #[cfg(windows)]
+    return Ok(winapi_util::file::typ(file)?.is_disk());
+    #[cfg(not(windows))]
+    Ok(file.metadata()?.is_file())
 }
 
 fn failure(path: &Path, cause: io::Error) -> Error {
     error!(Io, "cannot write {path:?}: {cause}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_is_written_to_directly() -> Result<()> {
+        let device = if cfg!(windows) { "NUL" } else { "/dev/null" };
+        let written = AtomicFile::write(Path::new(device), b"contents")?;
+        assert!(written.temporary.is_none());
+        written.commit()
+    }
 }

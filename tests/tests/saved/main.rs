@@ -3,6 +3,7 @@
 mod growth;
 mod onnx_files;
 mod ownership;
+mod paths;
 mod program;
 mod refusals;
 
@@ -210,7 +211,6 @@ fn changes_to_a_model_are_kept() -> Result<()> {
 }
 
 #[test]
-#[cfg(unix)]
 fn a_file_that_is_in_use_can_be_saved_over() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("model.tachy");

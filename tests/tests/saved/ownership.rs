@@ -1,6 +1,7 @@
 //! What is done to a model's files after loading, and what saving may do to them.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -118,12 +119,12 @@ fn files_are_mapped_themselves_only_on_request() -> Result<()> {
 }
 
 #[test]
-#[cfg(unix)]
 fn saving_spares_the_onnx_file_and_its_data_under_any_name() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let at = |name: &str| folder.path().join(name);
     let path = export(folder.path(), Form::ExternalData, ROWS[0], 1.0)?;
     let session = Session::new(Model::load(path)?.with_seed(1), &cpu())?;
+    #[cfg(unix)]
     std::os::unix::fs::symlink(folder.path(), at("here"))?;
     let assert_spared = |name: &str, reason: &str| {
         let before = fs::read(at(name)).unwrap();
@@ -133,10 +134,17 @@ fn saving_spares_the_onnx_file_and_its_data_under_any_name() -> Result<()> {
         assert_eq!(fs::read(at(name)).unwrap(), before);
     };
     for (name, reason) in [("model", "the model itself"), ("weights", "external data")] {
-        let [soft, hard, moved] = ["soft", "hard", "moved"].map(|kind| format!("{name}.{kind}"));
-        std::os::unix::fs::symlink(name, at(&soft))?;
+        let [hard, moved] = ["hard", "moved"].map(|kind| format!("{name}.{kind}"));
         fs::hard_link(at(name), at(&hard))?;
-        for alias in [name, &format!("here/./{name}"), &soft, &hard] {
+        // A symbolic link takes a privilege on Windows, where a name has other spellings instead.
+        #[cfg(unix)]
+        let aliases = {
+            std::os::unix::fs::symlink(name, at(&format!("{name}.soft")))?;
+            [format!("{name}.soft"), format!("here/./{name}")]
+        };
+        #[cfg(windows)]
+        let aliases = [name.to_uppercase(), format!(r".\{name}. ")];
+        for alias in [name, &hard, &aliases[0], &aliases[1]] {
             assert_spared(alias, reason);
         }
         fs::rename(at(name), at(&moved))?;
@@ -153,5 +161,50 @@ fn a_saved_model_may_be_saved_over_itself() -> Result<()> {
     let path = export(folder.path(), Form::Saved, ROWS[1], 1.0)?;
     Session::new(Model::load(&path)?, &cpu())?.save(&path)?;
     assert_gathers(&Session::new(Model::load(&path)?, &cpu())?, 2, 1.0);
+    Ok(())
+}
+
+#[test]
+fn saving_over_an_open_file_leaves_its_reader_the_old_one() -> Result<()> {
+    let [old, new] = [tempfile::tempdir()?, tempfile::tempdir()?];
+    let path = export(old.path(), Form::Saved, ROWS[1], 1.0)?;
+    let session = Session::new(
+        Model::load(export(new.path(), Form::Onnx, 1, 2.0)?)?,
+        &cpu(),
+    )?;
+    let (before, mut reader, mut read) = (fs::read(&path)?, File::open(&path)?, Vec::new());
+
+    // Windows renames over an open file on NTFS, but not on FAT or under Wine 8.
+    let [from, to] = ["from", "to"].map(|name| new.path().join(name));
+    let _open = [File::create(&from)?, File::create(&to)?];
+    let is_possible = fs::rename(from, to).is_ok();
+    assert_eq!(session.save(&path).is_ok(), is_possible);
+
+    reader.read_to_end(&mut read)?;
+    assert!(read == before);
+    let in_file = if is_possible { 2.0 } else { 1.0 };
+    assert_gathers(&Session::new(Model::load(&path)?, &cpu())?, 2, in_file);
+    assert_eq!(fs::read_dir(&old)?.count(), 1);
+    Ok(())
+}
+
+/// Windows may refuse. The model and its file must then be whole, and nothing left beside them.
+#[test]
+fn saving_over_a_mapped_file_changes_no_model() -> Result<()> {
+    let [old, new] = [tempfile::tempdir()?, tempfile::tempdir()?];
+    let path = export(old.path(), Form::Saved, ROWS[1], 1.0)?;
+    // SAFETY: saving replaces a file, and never writes into it.
+    let mapped = Session::new(unsafe { Model::load_in_place(&path) }?, &cpu())?;
+    let session = Session::new(
+        Model::load(export(new.path(), Form::Onnx, 1, 2.0)?)?,
+        &cpu(),
+    )?;
+    let in_file = match session.save(&path) {
+        Err(error) if cfg!(windows) && error.kind() == ErrorKind::Io => 1.0,
+        saved => saved.map(|()| 2.0)?,
+    };
+    assert_gathers(&mapped, 2, 1.0);
+    assert_gathers(&Session::new(Model::load(&path)?, &cpu())?, 2, in_file);
+    assert_eq!(fs::read_dir(&old)?.count(), 1);
     Ok(())
 }

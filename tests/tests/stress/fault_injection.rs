@@ -1,6 +1,6 @@
 //! Fault injection: a Vulkan driver whose calls fail, and a machine without one.
 
-use tachylite::{Decoder, ErrorKind, Options, Result, Session, Target, Tensor};
+use tachylite::{Decoder, ErrorKind, Result, Session, Target, Tensor};
 use tachylite_tests::language_model::{Oracle, Values, language_model, tokens};
 use tachylite_tests::{compile, gpu, only, run};
 use tachylite_vulkan::testing::FaultInjector;
@@ -91,7 +91,7 @@ fn without_a_loader_the_model_runs_on_cpu() -> anyhow::Result<()> {
         let error = layer(&only(&Target::gpu())).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Device);
         assert!(error.to_string().contains("Vulkan loader"), "{error}");
-        let session = layer(&Options::new())?;
+        let session = layer(&tachylite::Options::new())?;
         assert_eq!(session.targets()[0].name, "cpu");
         return Ok(run_layer(&session, 8)?);
     }

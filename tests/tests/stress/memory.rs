@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use tachylite::{Result, Tensor};
-use tachylite_tests::{compile, memory_bytes, only, run, targets};
+use tachylite_tests::{compile, only, resident_bytes, run, targets};
 use tachylite_vulkan::testing::FaultInjector;
 
 use crate::{layer, run_layer};
@@ -78,7 +78,7 @@ impl Usage {
     fn now(injector: &FaultInjector) -> Self {
         Self {
             heap: settled_heap(),
-            resident: memory_bytes("VmRSS"),
+            resident: resident_bytes(),
             device: injector.allocated_bytes(),
         }
     }
@@ -153,7 +153,7 @@ fn one_large_run_leaves_no_large_arena_with_one_driver() -> Result<()> {
             (0..runs).try_for_each(|_| run(&session, &x).map(drop))?;
             Ok(match session.gpu_memory(0) {
                 Ok(_) => injector.allocated_bytes() as usize,
-                Err(_) => memory_bytes("VmRSS"),
+                Err(_) => resident_bytes(),
             })
         };
         let large = bytes_after(LARGE_BYTES / (4 * COLUMNS), 1)?;

@@ -104,8 +104,12 @@ pub unsafe fn load_operators(path: &Path) -> tachylite::Result<Operators> {
 }
 
 fn open(options: &mut SessionOptions, path: &Path) -> Result<Library> {
+    #[cfg(unix)]
+    let load = Library::new;
+    #[cfg(windows)]
+    let load = crate::windows::load_library;
     // SAFETY: the caller names the library in order to run its code.
-    let library = unsafe { Library::new(path) }.map_err(failure)?;
+    let library = unsafe { load(path) }.map_err(failure)?;
     let count = options.domains.len();
     // A library that fails is unloaded, so nothing that it has added may stay.
     let registered = register(options, &library, c"RegisterCustomOps");

@@ -1,13 +1,15 @@
 //! The library as C sees it. What onnxruntime can be asked too is compared in `tests/c_clients`.
 
-#![cfg(target_os = "linux")]
-
 mod heap;
-mod loading;
+#[cfg(target_os = "linux")]
+mod linux_loader;
 mod sessions;
 mod table;
+#[cfg(windows)]
+mod windows_loader;
 
-use std::ffi::{CStr, CString};
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, ptr};
@@ -71,7 +73,7 @@ fn root() -> PathBuf {
 fn library() -> PathBuf {
     env::current_exe()
         .unwrap()
-        .with_file_name("libonnxruntime.so")
+        .with_file_name(format!("{DLL_PREFIX}onnxruntime{DLL_SUFFIX}"))
 }
 
 /// Whether this process runs only one test. If not, the named test is run in one that does.
@@ -92,8 +94,13 @@ fn is_alone(test: &str) -> bool {
     false
 }
 
-fn c_path(path: &Path) -> CString {
-    CString::new(path.as_os_str().as_encoded_bytes()).unwrap()
+/// Bytes, or UTF-16 on Windows, and then a zero.
+fn c_path(path: &Path) -> Vec<os_char> {
+    #[cfg(unix)]
+    let units = path.as_os_str().as_encoded_bytes().iter().copied();
+    #[cfg(windows)]
+    let units = std::os::windows::ffi::OsStrExt::encode_wide(path.as_os_str());
+    units.chain([0]).map(|unit| unit as os_char).collect()
 }
 
 /// A tensor over the elements, which must outlive it.

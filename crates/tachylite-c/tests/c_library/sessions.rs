@@ -1,10 +1,10 @@
 //! What onnxruntime cannot be asked: Tachylite's settings, its GPU, and what the header leaves open.
 
-use std::env;
 use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
+use std::{env, fs};
 
 use ort_sys::OrtErrorCode::*;
 use ort_sys::*;
@@ -152,6 +152,28 @@ fn config_entries_choose_the_targets_and_the_log_says_which() {
         code == ORT_INVALID_ARGUMENT && message.contains("tachylite.precision"),
         "{message}"
     );
+}
+
+#[test]
+fn paths_may_be_long_and_in_any_script() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join(["модель 🙂"; 30].join("/"));
+    fs::create_dir_all(&folder).unwrap();
+    let [saved, prefix] = ["保存", "測定"].map(|name| c_path(&folder.join(name)));
+    let session = Dense::with(|options| {
+        check!(SetOptimizedModelFilePath(options, saved.as_ptr()));
+        check!(EnableProfiling(options, prefix.as_ptr()));
+    });
+    let (session, host) = (session.unwrap(), get!(GetAllocatorWithDefaultOptions()));
+    assert_eq!(session.run(), [3.0]);
+
+    // This path comes back as UTF-8 on every system.
+    let profile = get!(SessionEndProfiling(session.0, host));
+    // SAFETY: it is a C string.
+    let profile = Path::new(unsafe { CStr::from_ptr(profile) }.to_str().unwrap());
+    assert!(profile.starts_with(&folder) && profile.is_file());
+    let reopened = Dense(open(&folder.join("保存"), |_| ()).unwrap());
+    assert_eq!(reopened.run(), [3.0]);
 }
 
 #[test]

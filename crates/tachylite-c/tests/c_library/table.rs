@@ -48,7 +48,7 @@ fn every_entry_survives_null_and_a_missing_one_gives_its_name() {
             .filter_map(|word| word.strip_suffix(':')),
     );
     assert_eq!(names.len() * size_of::<Entry>(), mem::size_of_val(api()));
-    // SAFETY: the table holds only functions. No parameter is a float or a structure, and Linux lets
+    // SAFETY: the table holds only functions. No parameter is a float or a structure, and the ABI lets
     // a caller pass more of them than are read.
     let entries =
         unsafe { slice::from_raw_parts(ptr::from_ref(api()).cast::<Entry>(), names.len()) };

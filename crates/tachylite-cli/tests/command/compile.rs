@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::{ATTENTION, DENSE, Outcome, case, has_gpu, on_case, tachylite, without_vulkan};
 
@@ -105,7 +105,7 @@ fn a_process_that_is_killed_while_it_writes_leaves_the_old_file_whole() {
             "cpu",
         ])
         .args([&case(ATTENTION), Path::new("-o"), &file])
-        .stderr(Stdio::null())
+        .stderr(std::process::Stdio::null())
         .status()
         .unwrap();
     assert_eq!(status.code(), None, "it should have been killed");

@@ -1,5 +1,6 @@
 //! The `tachylite` command, run as a user or a script would run it.
 
+mod cache;
 mod compile;
 mod decode;
 mod generate;

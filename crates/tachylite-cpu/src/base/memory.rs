@@ -84,19 +84,17 @@ impl Memory {
     /// need no more than that.
     #[cfg(feature = "guard-pages")]
     pub fn guarded(len: usize, side: Side) -> Result<Self> {
-        use rustix::mm::{MprotectFlags, mprotect};
-
         let refused = |cause: std::io::Error| {
             error!(OutOfMemory, "cannot allocate {len} guarded bytes: {cause}")
         };
-        let page = rustix::param::page_size();
+        let page = region::page::size();
         let inner = len.div_ceil(page).saturating_mul(page);
         let mut mapping = MmapMut::map_anon(inner.saturating_add(2 * page)).map_err(refused)?;
         let first = mapping.as_mut_ptr().wrapping_add(page);
         for guard in [first.wrapping_sub(page), first.wrapping_add(inner)] {
             // SAFETY: the page lies in the new mapping, which is reached only through `start`.
-            unsafe { mprotect(guard.cast(), page, MprotectFlags::empty()) }
-                .map_err(|cause| refused(cause.into()))?;
+            unsafe { region::protect(guard, page, region::Protection::NONE) }
+                .map_err(|cause| refused(std::io::Error::other(cause)))?;
         }
         Ok(Self {
             start: match side {

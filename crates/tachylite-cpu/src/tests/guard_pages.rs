@@ -2,7 +2,6 @@
 //! reads just outside one of its buffers.
 
 use std::env;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use tachylite_ir::{Module, Sizes, Tensor};
@@ -65,6 +64,12 @@ fn child(buffer: &str, element: isize) -> ExitStatus {
     command.output().unwrap().status
 }
 
+/// A signal leaves no exit code, and an exception of Windows leaves its own.
+fn is_crash(status: ExitStatus) -> bool {
+    const ACCESS_VIOLATION: u32 = 0xc000_0005;
+    status.code() == cfg!(windows).then_some(ACCESS_VIOLATION.cast_signed())
+}
+
 #[test]
 fn an_overrun_of_one_element_is_a_crash() {
     if let Some((_, element)) = probe() {
@@ -74,10 +79,7 @@ fn an_overrun_of_one_element_is_a_crash() {
     for buffer in ["input", "output", "temporary", "weights", "scratch"] {
         for (inside, outside) in [(0, -1), (LEN - 1, LEN)] {
             assert!(child(buffer, inside).success(), "{buffer}[{inside}]");
-            assert!(
-                child(buffer, outside).signal().is_some(),
-                "{buffer}[{outside}]"
-            );
+            assert!(is_crash(child(buffer, outside)), "{buffer}[{outside}]");
         }
     }
 }

@@ -4,6 +4,7 @@
 //! cutting it short would raise `SIGBUS`. Reading it would keep every weight in memory beside its
 //! packed form. So a large file gets a [`private_copy`] on disk, and that is mapped.
 
+mod identity;
 mod mapping;
 mod private_copy;
 
@@ -15,6 +16,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use self::identity::Identity;
 pub use self::mapping::release_pages;
 pub use self::private_copy::cache_directory;
 use crate::{Error, Result, ensure, error};
@@ -95,7 +97,7 @@ impl Loader {
     fn contents(&self, file: &File, path: &Path, length: u64) -> io::Result<Bytes> {
         match self.method {
             Method::Copy if length > LARGEST_READ_BYTES => match private_copy::make(file, length) {
-                // SAFETY: the copy has no name to be opened by, and its only handle is closed here.
+                // SAFETY: nothing else can open the copy, and nothing writes through this handle.
                 Ok(copy) => unsafe { mapping::map(&copy) },
                 Err(causes) => {
                     let message = format!(
@@ -144,23 +146,15 @@ impl LoadedFile {
 /// Tells files apart, and the versions of one, without reading them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Stamp {
-    #[cfg(unix)]
-    device_and_inode: (u64, u64),
-    #[cfg(not(unix))]
-    canonical_path: PathBuf,
+    identity: Identity,
     length: u64,
     modified: Option<SystemTime>,
 }
 
 impl Stamp {
-    fn new(_path: &Path, metadata: &Metadata) -> io::Result<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
+    fn new(path: &Path, metadata: &Metadata) -> io::Result<Self> {
         Ok(Self {
-            #[cfg(unix)]
-            device_and_inode: (metadata.dev(), metadata.ino()),
-            #[cfg(not(unix))]
-            canonical_path: _path.canonicalize()?,
+            identity: Identity::new(path, metadata)?,
             length: metadata.len(),
             modified: metadata.modified().ok(),
         })
@@ -218,10 +212,11 @@ mod tests {
     fn a_file_with_several_names_is_loaded_once() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("data"), [1; 8]).unwrap();
+        fs::hard_link(folder.path().join("data"), folder.path().join("link")).unwrap();
         let mut loader = Loader::default();
-        let [first, second] =
-            ["data", "././data"].map(|name| loader.load(&folder.path().join(name)).unwrap());
-        assert_eq!(first.as_ptr(), second.as_ptr());
+        let [first, others @ ..] = ["data", "././data", "link"]
+            .map(|name| loader.load(&folder.path().join(name)).unwrap());
+        assert_eq!(others.map(|other| other.as_ptr()), [first.as_ptr(); 2]);
         assert_eq!(loader.finish().unwrap().len(), 1);
     }
 

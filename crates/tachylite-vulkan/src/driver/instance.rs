@@ -1,4 +1,4 @@
-//! The loader and the instance.
+//! The instance.
 //!
 //! An instance lives as long as the process. Creating one takes a tenth of a second on some
 //! drivers, and unloading a driver whose threads still run crashes on others.
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tachylite_ir::{Error, Result, bail, error};
 
 use super::error::VkResultExt;
+use super::loader;
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
@@ -33,9 +34,7 @@ impl Instance {
     }
 
     fn create(validated: bool) -> Result<Self> {
-        // SAFETY: this opens the system's Vulkan loader, which is never closed again.
-        let entry = unsafe { ash::Entry::load() }
-            .map_err(|error| error!(Device, "the Vulkan loader could not be opened: {error}"))?;
+        let entry = loader::open()?;
         // SAFETY: the call has no preconditions.
         let offered = unsafe { entry.enumerate_instance_extension_properties(None) }
             .in_call("vkEnumerateInstanceExtensionProperties")?;
@@ -63,6 +62,9 @@ impl Instance {
         // SAFETY: `info` and everything it points to outlive the call.
         let raw = match unsafe { entry.create_instance(&info, None) } {
             Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(no_driver()),
+            Err(vk::Result::ERROR_INITIALIZATION_FAILED) => {
+                Err(error!(Device, "the Vulkan loader could not start a driver"))
+            }
             Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => Err(error!(
                 Device,
                 "validation is on, but the layer {VALIDATION_LAYER:?} could not be loaded"

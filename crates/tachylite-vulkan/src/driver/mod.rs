@@ -14,6 +14,7 @@ pub(crate) mod fault_injection;
 mod float_controls;
 mod hardware;
 mod instance;
+mod loader;
 mod pipeline;
 mod recorder;
 mod timestamps;

@@ -91,7 +91,8 @@ fn split_revision(text: &str) -> Option<(&str, &str)> {
 
 /// Whether `text` names an entry of the folder that it is joined to, on every platform.
 pub(super) fn is_file_name(text: &str) -> bool {
-    !matches!(text, "" | "." | "..")
+    // Windows drops the dots and spaces at the end of a name.
+    !text.trim_end_matches(['.', ' ']).is_empty()
         && !text.contains(|letter: char| letter.is_control() || "/\\:".contains(letter))
 }
 
@@ -125,6 +126,9 @@ mod tests {
             "/r/x",
             "o/r/a\\b",
             "o/r//x",
+            "o/r/.. /x",
+            "o/r/...",
+            "o/r/C:x",
             "o/r@..%2F..%2Fx/y",
             "o/r@%2Fx/y",
             "o/r@refs/pr/../y",

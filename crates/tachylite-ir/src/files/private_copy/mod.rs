@@ -1,4 +1,5 @@
-//! Copies of files that have no name, so that nothing else can open them.
+//! Copies of files that have no name, so that nothing else can open them. On Windows a copy may have
+//! one, but is opened without sharing.
 //!
 //! The system may drop a copy's pages from memory, which it cannot do with the heap's unless there is
 //! swap. It frees the copy when the last process that maps it ends, however that happens. A file

@@ -1,6 +1,6 @@
 //! The C library: its package, and the real clients that test it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,11 +9,9 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use crate::conda;
-use crate::process::Run;
+use crate::process::{Build, Run};
 use crate::python::Python;
 use crate::workspace::Workspace;
-
-const LIBRARY: &str = "libonnxruntime.so";
 
 /// The newest package on conda-forge that has the headers and no CUDA.
 const HEADERS: &str = "onnxruntime-cpp=1.24.2=*cpu";
@@ -61,11 +59,7 @@ impl Library {
             return Ok(library.clone());
         }
         let mut build = workspace.cargo("build --release --package tachylite-c");
-        let messages = build
-            .arg("--message-format=json-render-diagnostics")
-            .read()?;
-        let found = messages.split('"').find(|word| word.ends_with(LIBRARY));
-        Ok(found.context("cargo built no library for Linux")?.into())
+        Ok(Build::of(&mut build)?.program("onnxruntime")?.into())
     }
 }
 
@@ -84,20 +78,35 @@ pub fn package(workspace: &Workspace, arguments: &Package) -> Result<()> {
 }
 
 fn lay_out(library: &Path, folder: &Path, version: &str) -> Result<()> {
-    fs::create_dir_all(folder.join("pkgconfig"))?;
+    fs::create_dir_all(folder)?;
     // A file is renamed over, not written to: a program may be running from it.
-    let (file, temporary) = (format!("{LIBRARY}.{version}"), folder.join(".new"));
-    fs::copy(library, &temporary).with_context(|| format!("copying {}", library.display()))?;
-    fs::rename(&temporary, folder.join(&file))?;
+    let temporary = folder.join(".new");
+    let copy = |source: &Path, name: &str| {
+        fs::copy(source, &temporary).with_context(|| format!("copying {}", source.display()))?;
+        anyhow::Ok(fs::rename(&temporary, folder.join(name))?)
+    };
+    let extension = library.extension().and_then(OsStr::to_str);
+    if extension == Some("dll") {
+        copy(library, "onnxruntime.dll")?;
+        return copy(&library.with_added_extension("lib"), "onnxruntime.lib");
+    }
+
+    let name = |suffix: &str| match extension {
+        Some("dylib") => format!("libonnxruntime{suffix}.dylib"),
+        _ => format!("libonnxruntime.so{suffix}"),
+    };
+    let file = name(&format!(".{version}"));
+    copy(library, &file)?;
 
     // Up to 1.18, each release had a soname of its own.
     let old = (0..=18).flat_map(|minor| (0..=3).map(move |patch| format!(".1.{minor}.{patch}")));
     for suffix in old.chain([".1".into(), String::new()]) {
         #[cfg(unix)]
         std::os::unix::fs::symlink(&file, &temporary)?;
-        fs::rename(&temporary, folder.join(format!("{LIBRARY}{suffix}")))?;
+        fs::rename(&temporary, folder.join(name(&suffix)))?;
     }
 
+    fs::create_dir_all(folder.join("pkgconfig"))?;
     let description = format!(
         "prefix=${{pcfiledir}}/../..
 libdir=${{prefix}}/lib
@@ -221,12 +230,33 @@ mod tests {
         }
         for suffix in ["", ".1", ".1.17.3", ".1.32.0"] {
             assert_eq!(
-                fs::read_to_string(package.join(format!("{LIBRARY}{suffix}")))?,
+                fs::read_to_string(package.join(format!("libonnxruntime.so{suffix}")))?,
                 "later"
             );
         }
         let description = fs::read_to_string(package.join("pkgconfig/libonnxruntime.pc"))?;
         assert!(description.contains("Version: 1.32.0\nLibs: -L${libdir} -lonnxruntime"));
+        Ok(())
+    }
+
+    #[test]
+    fn macos_and_windows_get_their_own_names() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let package = folder.path().join("lib");
+        for built in ["a.dylib", "a.dll", "a.dll.lib"] {
+            fs::write(folder.path().join(built), built)?;
+        }
+        for library in ["a.dylib", "a.dll"] {
+            lay_out(&folder.path().join(library), &package, "1.32.0")?;
+        }
+        for (name, built) in [
+            ("libonnxruntime.dylib", "a.dylib"),
+            ("libonnxruntime.1.dylib", "a.dylib"),
+            ("onnxruntime.dll", "a.dll"),
+            ("onnxruntime.lib", "a.dll.lib"),
+        ] {
+            assert_eq!(fs::read_to_string(package.join(name))?, built);
+        }
         Ok(())
     }
 }

@@ -1,7 +1,8 @@
 //! The project's chores: `cargo xtask help` lists them.
 //!
 //! What they need besides Rust is installed on first use, outside the checkout, in the folder that
-//! [`workspace::Workspace`] names. Nothing else on the machine is changed.
+//! [`workspace::Workspace`] names. Nothing else on the machine is changed, except that `windows`
+//! installs Debian's packages.
 
 mod bench;
 mod c_library;
@@ -19,10 +20,13 @@ mod sample;
 mod shaders;
 mod test;
 mod vulkan;
+mod windows;
 mod workspace;
 
 use std::ffi::OsString;
-use std::process::ExitCode;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::{fs, io};
 
 use anyhow::Result;
 use clap::Parser;
@@ -58,8 +62,14 @@ enum Task {
     CLibrary(c_library::Package),
     /// Runs real clients of the C library, and compares their results with onnxruntime's
     CClients(c_library::Clients),
-    /// Checks that the source compiles for Windows
-    Windows,
+    /// Builds for Windows, and runs the quick tests and minilm under Wine
+    Windows {
+        /// Passed to the test programs, such as a filter
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Type-checks the workspace for Apple silicon, and for Windows with MSVC
+    Platforms,
     /// Runs the kernel suite on the NEON kernels, under emulation
     Neon {
         /// Passed to the test program, such as a filter
@@ -80,7 +90,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Runs rustfmt, clippy and rustdoc on the Rust, and ruff and mypy on the Python
+    /// Runs rustfmt, clippy and rustdoc on the Rust, ruff and mypy on the Python, and actionlint
     Lint,
     /// Compiles shaders/ into the SPIR-V that is committed
     Shaders {
@@ -113,7 +123,8 @@ fn main() -> ExitCode {
         Task::Install(arguments) => install::run(&workspace, &arguments),
         Task::CLibrary(arguments) => c_library::package(&workspace, &arguments),
         Task::CClients(arguments) => c_library::test_clients(&workspace, &arguments),
-        Task::Windows => portability::check_windows(&workspace),
+        Task::Windows { arguments } => windows::run(&workspace, &arguments),
+        Task::Platforms => portability::check_platforms(&workspace),
         Task::Neon { arguments } => portability::test_neon(&workspace, &arguments),
         Task::RandomGraphs { seeds } => random_graphs(&workspace, &seeds),
         Task::Fuzz(arguments) => fuzz::run(&workspace, &arguments),
@@ -151,6 +162,7 @@ fn isolate(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
 
 fn lint(workspace: &Workspace) -> Result<()> {
     workspace.cargo("fmt --all --check").run()?;
+    lint_workflows(workspace)?;
 
     // With all features xtask links shaderc, whose build script otherwise builds it from source.
     let libraries = vulkan::install_shaderc(workspace)?;
@@ -199,6 +211,18 @@ fn lint(workspace: &Workspace) -> Result<()> {
     Ok(())
 }
 
+fn lint_workflows(workspace: &Workspace) -> Result<()> {
+    const ACTIONLINT: &str = "actionlint=1.7.12";
+    let create = |prefix: &Path| conda::create(prefix, &["--no-deps", ACTIONLINT]);
+    let prefix = workspace.installed("actionlint", ACTIONLINT, create)?;
+    // Left to find the files itself, it needs a git repository.
+    let workflows = fs::read_dir(workspace.root().join(".github/workflows"))?;
+    let files: io::Result<Vec<_>> = workflows.map(|entry| Ok(entry?.path())).collect();
+    Command::new(prefix.join("bin/actionlint"))
+        .args(files?)
+        .run()
+}
+
 #[cfg(feature = "shaderc")]
 fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
     shaders::run(workspace.root(), check)
@@ -214,7 +238,7 @@ fn shaders(workspace: &Workspace, check: bool) -> Result<()> {
             .cargo("build --package xtask --features shaderc")
             .env("SHADERC_LIB_DIR", &libraries),
     )?;
-    std::process::Command::new(build.program("xtask")?)
+    Command::new(build.program("xtask")?)
         .arg("shaders")
         .args(check.then_some("--check"))
         .env("LD_LIBRARY_PATH", &libraries)

@@ -1,4 +1,4 @@
-//! Checks that the source compiles with fewer features and for Windows, and that the NEON kernels work.
+//! Checks that the source compiles with fewer features and for other systems, and that the NEON kernels work.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const SELECTIONS: [&str; 4] = [
     "--package tachylite-cli",
 ];
 
-const WINDOWS: &str = "x86_64-pc-windows-msvc";
+const UNLINKED: [&str; 2] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"];
 const ARM: &str = "aarch64-unknown-linux-gnu";
 
 /// QEMU's processors: one with i8mm and `bf16`, one with only the dot product, and one with neither.
@@ -35,17 +35,24 @@ pub fn check_features(workspace: &Workspace) -> Result<()> {
     })
 }
 
-/// The Hub's client is left out, since its TLS needs a C compiler for Windows.
-pub fn check_windows(workspace: &Workspace) -> Result<()> {
-    let root = install_for_compiler(workspace, "std-windows", &format!("rust-std-{WINDOWS}"))?;
-    workspace
-        .cargo("check --locked --package tachylite-cli --no-default-features --features vulkan")
-        .args(["--target", WINDOWS])
-        .env(
-            "CARGO_ENCODED_RUSTFLAGS",
-            format!("--sysroot={}", root.display()),
-        )
-        .run()
+/// Runs clippy on the whole workspace for systems whose SDKs cannot be had here.
+pub fn check_platforms(workspace: &Workspace) -> Result<()> {
+    for target in UNLINKED {
+        let mut clippy = cross(
+            workspace,
+            "clippy --locked --workspace --all-targets",
+            target,
+        )?;
+        // Nothing is linked, so the C and C++ parts need not be compiled.
+        let stand_in = workspace.root().join("xtask/cross/no-compiler");
+        for tool in ["CC", "CXX", "AR"] {
+            clippy.env(format!("{tool}_{target}"), &stand_in);
+        }
+        (clippy.env("SDKROOT", workspace.root()))
+            .args(["--", "-D", "warnings"])
+            .run()?;
+    }
+    Ok(())
 }
 
 /// Runs the kernel suite for 64-bit Arm under QEMU: first all of the feature tests on each processor,
@@ -66,34 +73,9 @@ fn emulated_suite(workspace: &Workspace, processor: &str) -> Result<Command> {
         process::exists(linker) && process::exists(emulator),
         "this needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user"
     );
-    let mut cargo =
-        workspace.cargo("test --locked --package tachylite-kernel-tests --test kernels");
-    cargo.args([
-        "--no-default-features",
-        "--features",
-        "cpu",
-        "--target",
-        ARM,
-    ]);
-    // Build scripts watch `RUSTC_BOOTSTRAP`, so sharing a folder would make other builds start over.
-    cargo.args(["--target-dir", "target/neon"]);
-
-    // Without rustup's standard library for Arm, it is built from source.
-    let sysroot = Command::new("rustc")
-        .args(["--print", "sysroot"])
-        .current_dir(workspace.root())
-        .read()?;
-    if !Path::new(sysroot.trim())
-        .join("lib/rustlib")
-        .join(ARM)
-        .exists()
-    {
-        let source = install_for_compiler(workspace, "std-source", "rust-src")?;
-        cargo.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env(
-            "__CARGO_TESTS_ONLY_SRC_ROOT",
-            source.join("lib/rustlib/src/rust/library"),
-        );
-    }
+    let test = "test --locked --package tachylite-kernel-tests --test kernels";
+    let mut cargo = cross(workspace, test, ARM)?;
+    cargo.args(["--no-default-features", "--features", "cpu"]);
 
     let runner = format!("{emulator} -cpu {processor} -L /usr/aarch64-linux-gnu");
     let (variable, number) = sample::choose(workspace)?;
@@ -106,12 +88,32 @@ fn emulated_suite(workspace: &Workspace, processor: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Installs a part of Rust from conda-forge, of exactly the compiler's release.
-fn install_for_compiler(workspace: &Workspace, folder: &str, package: &str) -> Result<PathBuf> {
+/// Cargo, building for another `target`.
+pub fn cross(workspace: &Workspace, arguments: &str, target: &str) -> Result<Command> {
+    let mut cargo = workspace.cargo(arguments);
+    // Build scripts watch `RUSTC_BOOTSTRAP`, so sharing a folder would make other builds start over.
+    cargo.args(["--target", target, "--target-dir", "target/cross"]);
+    if let Some(source) = std_source(workspace, target)? {
+        (cargo.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1"))
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
+    }
+    Ok(cargo)
+}
+
+/// The source of the compiler's standard library, unless rustup has a build of it for `target`.
+pub fn std_source(workspace: &Workspace, target: &str) -> Result<Option<PathBuf>> {
+    let sysroot = Command::new("rustc")
+        .args(["--print", "sysroot"])
+        .current_dir(workspace.root())
+        .read()?;
+    let builds = Path::new(sysroot.trim()).join("lib/rustlib");
+    if builds.join(target).exists() {
+        return Ok(None);
+    }
     let release = workspace.cargo("--version").read()?;
-    let release = release.split(' ').nth(1).unwrap_or_default();
-    let package = format!("{package}={release}");
-    workspace.installed(folder, &package, |prefix| {
+    let package = format!("rust-src={}", release.split(' ').nth(1).unwrap_or_default());
+    let prefix = workspace.installed("std-source", &package, |prefix| {
         conda::create(prefix, &["--no-deps", &package])
-    })
+    })?;
+    Ok(Some(prefix.join("lib/rustlib/src/rust/library")))
 }

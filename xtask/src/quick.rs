@@ -27,16 +27,21 @@ const SLOW: [&str; 1] = ["sixteen_million"];
 /// The GPU runs every Nth of the kernel suite's cases.
 const GPU_STRIDE: &str = "23";
 
+/// Makes a `cargo test`, which is ready for the test programs' arguments, run only the quick tests.
+pub fn select(cargo_test: &mut Command) -> &mut Command {
+    for name in NEEDING_PYTHON {
+        cargo_test.env_remove(name);
+    }
+    cargo_test.args(skipping(&SLOW))
+}
+
 pub fn run(workspace: &Workspace) -> Result<()> {
     // Without `--tests` cargo would make another build of every crate, which the runs do not use.
     let build = Build::of(workspace.cargo(CARGO_TEST).args(["--tests", "--no-run"]))?;
     let (start, sample) = (Instant::now(), sample::choose(workspace)?);
     let cargo_test = |selection: &str| -> Command {
         let mut command = workspace.cargo(&format!("{CARGO_TEST} --quiet {selection}"));
-        command.args(skipping(&SLOW)).env(sample.0, &sample.1);
-        for name in NEEDING_PYTHON {
-            command.env_remove(name);
-        }
+        select(&mut command).env(sample.0, &sample.1);
         command
     };
 

@@ -55,8 +55,13 @@ impl DiskCache {
             fs::create_dir_all(&self.directory)?;
             let suffix = format!(".{PARTIAL_EXTENSION}");
             // tempfile's own ways to make and rename a file take no long path on Windows.
+            let mut options = fs::File::options();
+            options.write(true).create_new(true);
+            // A pipeline tells of the model that it is for.
+            #[cfg(unix)]
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
             let mut file = (tempfile::Builder::new().suffix(&suffix))
-                .make_in(&self.directory, |path| fs::File::create_new(path))?;
+                .make_in(&self.directory, |path| options.open(path))?;
             file.write_all(&self.hash(data).to_le_bytes())?;
             file.write_all(data)?;
             fs::rename(&file, self.path(key))?;
@@ -122,6 +127,17 @@ mod tests {
             files.write(&0, data);
             assert_eq!(files.read(&0).unwrap(), data);
         }
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn only_the_owner_may_read_a_file() {
+        use std::os::unix::fs::MetadataExt;
+
+        let directory = tempfile::tempdir().unwrap();
+        let files = DiskCache::new(directory.path(), "pipelines", [0; 16]);
+        files.write(&0, b"data");
+        assert_eq!(fs::metadata(files.path(&0)).unwrap().mode() & 0o777, 0o600);
     }
 
     #[test]
